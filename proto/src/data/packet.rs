@@ -1,0 +1,122 @@
+//! The layout of a packet: two lengths, a header, every checksum, then all the data.
+//!
+//! The first length counts itself, the checksums and the data. The second is the header's.
+
+use prost::Message;
+
+use super::frame;
+use crate::checksum::sums_len;
+use crate::limits::PACKET_BYTES_MAX;
+use crate::wire::{Ack, PacketHeader};
+use crate::{Error, ErrorKind, Result, fail};
+
+/// The size of the two lengths that start a packet.
+pub const LENGTHS_BYTES: usize = 6;
+const HEADER_BYTES_MAX: usize = 128;
+
+/// The sequence number of an empty packet that only keeps a pipeline alive.
+pub const HEARTBEAT: i64 = -1;
+/// The sequence number of an acknowledgement that reports a failure.
+const FAILED: i64 = -2;
+
+const STATUS_SUCCESS: i32 = 0;
+const STATUS_ERROR: i32 = 1;
+const STATUS_BAD_CHECKSUM: i32 = 2;
+
+/// Appends the lengths and the header. The checksums and the data go next.
+pub fn append_header(header: &PacketHeader, out: &mut Vec<u8>) {
+    let data = header.data_bytes();
+    out.extend_from_slice(&((4 + sums_len(data) + data) as u32).to_be_bytes());
+    out.extend_from_slice(&(header.encoded_len() as u16).to_be_bytes());
+    header.encode(out).expect("a vector grows as needed");
+}
+
+/// The two lengths, known to be within the limits.
+#[derive(Clone, Copy, Debug)]
+pub struct Lengths {
+    payload: usize,
+    /// How many bytes of header follow.
+    pub header: usize,
+}
+
+impl Lengths {
+    /// Reads the start of a packet.
+    pub fn parse([a, b, c, d, e, f]: [u8; LENGTHS_BYTES]) -> Result<Lengths> {
+        let payload = u32::from_be_bytes([a, b, c, d]) as usize;
+        let header = usize::from(u16::from_be_bytes([e, f]));
+        if payload > 4 + sums_len(PACKET_BYTES_MAX) + PACKET_BYTES_MAX || header > HEADER_BYTES_MAX
+        {
+            fail!(LimitExceeded, "the packet is larger than the limit of {PACKET_BYTES_MAX} bytes");
+        }
+        Ok(Lengths { payload, header })
+    }
+
+    /// Reads the header, and checks that it agrees with the lengths.
+    pub fn parse_header(self, bytes: &[u8]) -> Result<PacketHeader> {
+        let header: PacketHeader = frame::decode(bytes)?;
+        let data = header.data_bytes();
+        if header.offset < 0 || header.length < 0 || self.payload != 4 + sums_len(data) + data {
+            fail!(InvalidInput, "malformed packet: its lengths disagree");
+        }
+        Ok(header)
+    }
+}
+
+impl PacketHeader {
+    /// How many data bytes the packet carries.
+    pub fn data_bytes(&self) -> usize {
+        self.length.max(0) as usize
+    }
+
+    /// The offset in the block just past the packet.
+    pub fn end(&self) -> u64 {
+        self.offset as u64 + self.data_bytes() as u64
+    }
+}
+
+impl Ack {
+    /// Says that `nodes` nodes, down to the tail, have written a packet.
+    pub fn success(sequence: i64, nodes: usize) -> Ack {
+        Ack { sequence, statuses: vec![STATUS_SUCCESS; nodes], failure: None }
+    }
+
+    /// Blames the node that is `hops` hops down from the sender.
+    pub fn blame(hops: usize, error: Error) -> Ack {
+        let mut statuses = vec![STATUS_SUCCESS; hops];
+        let bad_checksum = error.kind() == ErrorKind::Corrupt;
+        statuses.push(if bad_checksum { STATUS_BAD_CHECKSUM } else { STATUS_ERROR });
+        Ack { sequence: FAILED, statuses, failure: Some(error.into()) }
+    }
+
+    /// Checks that this acknowledges `sequence`. Otherwise returns how many hops down from its
+    /// sender the fault lies, and what it is.
+    pub fn confirm(self, sequence: i64) -> Result<(), (usize, Error)> {
+        let failed = self.statuses.iter().position(|status| *status != STATUS_SUCCESS);
+        if failed.is_none() && self.sequence == sequence {
+            return Ok(());
+        }
+        let unexplained = || Error::new(ErrorKind::Other, "an acknowledgement came out of turn");
+        Err((failed.unwrap_or(0), self.failure.map_or_else(unexplained, Error::from)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_layout_is_hadoops() {
+        let mut bytes = Vec::new();
+        append_header(&PacketHeader { length: 513, ..PacketHeader::default() }, &mut bytes);
+        assert_eq!(bytes[..6], [0, 0, 2, 13, 0, 25]);
+        assert_eq!(bytes.len(), 31);
+    }
+
+    #[test]
+    fn lengths_that_are_too_large_or_disagree_are_refused() {
+        assert_eq!(Lengths::parse([255; 6]).unwrap_err().kind(), ErrorKind::LimitExceeded);
+        let header = PacketHeader { length: 10, ..PacketHeader::default() }.encode_to_vec();
+        assert!(Lengths::parse([0, 0, 0, 18, 0, 25]).unwrap().parse_header(&header).is_ok());
+        assert!(Lengths::parse([0, 0, 0, 19, 0, 25]).unwrap().parse_header(&header).is_err());
+    }
+}

@@ -1,0 +1,22 @@
+//! What every part of KeelFS shares: ids, wire messages, the data protocol, checksums, tokens,
+//! topology and errors.
+//!
+//! This crate serves the other KeelFS crates. Programs use `keelfs-client`.
+
+pub mod checksum;
+pub mod data;
+mod error;
+pub mod grpc;
+mod ids;
+pub mod limits;
+pub mod token;
+pub mod topology;
+
+pub use error::{Error, ErrorKind, Result};
+pub use ids::{BlockId, InodeId, NodeId, SessionId};
+
+/// The messages and services of `schema/`.
+#[allow(unreachable_pub, unused_qualifications, clippy::large_enum_variant, reason = "generated")]
+pub mod wire {
+    tonic::include_proto!("keelfs.v1");
+}

@@ -1,0 +1,47 @@
+//! The ceilings that clients and servers agree on. `docs/limits.md` lists them for users.
+//!
+//! The state machine enforces several of these, so replaying an old log depends on them: changing
+//! one takes a new feature level.
+
+/// Bytes in one name.
+pub const NAME_BYTES_MAX: usize = 255;
+/// Bytes in a path.
+pub const PATH_BYTES_MAX: usize = 8192;
+/// Names in a path.
+pub const PATH_DEPTH_MAX: usize = 1000;
+/// Bytes in the target of a symbolic link.
+pub const SYMLINK_BYTES_MAX: usize = 4095;
+/// Symbolic links followed for one path.
+pub const SYMLINK_HOPS_MAX: u32 = 40;
+/// Names of one file.
+pub const LINKS_MAX: u32 = 65_000;
+/// Bytes in the value of one extended attribute.
+pub const XATTR_VALUE_BYTES_MAX: usize = 64 * 1024;
+/// Extended attributes on one inode.
+pub const XATTRS_MAX: usize = 128;
+/// Copies of a block.
+pub const REPLICATION_MAX: u32 = 32;
+/// The smallest block size. Every block size is a multiple of the checksum chunk.
+pub const BLOCK_BYTES_MIN: u64 = 1024;
+/// The largest block size.
+pub const BLOCK_BYTES_MAX: u64 = 2 << 30;
+/// The length of a file.
+pub const FILE_BYTES_MAX: u64 = i64::MAX as u64;
+/// Extents in one file.
+pub const FILE_EXTENTS_MAX: u64 = 1 << 20;
+/// Extents, seals or sources in one change.
+pub const CHANGE_ITEMS_MAX: usize = 4096;
+/// Extents that one concat moves.
+pub const CONCAT_EXTENTS_MAX: u64 = 65_536;
+/// Entries in a page of a listing, and extents in a page of a layout.
+pub const PAGE_ITEMS_MAX: usize = 1000;
+/// Bytes in one encoded call.
+pub const CALL_BYTES_MAX: usize = 1 << 20;
+/// Bytes in one gRPC message.
+pub const MESSAGE_BYTES_MAX: usize = 16 << 20;
+/// Data bytes in one packet.
+pub const PACKET_BYTES_MAX: usize = 1 << 20;
+/// Bytes in a request or reply on the data port, packets aside.
+pub const FRAME_BYTES_MAX: usize = 256 * 1024;
+/// Ranges in one read request.
+pub const READ_RANGES_MAX: usize = 1024;
