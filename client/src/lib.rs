@@ -1,0 +1,58 @@
+//! The KeelFS client library.
+//!
+//! [`Client`] is asynchronous and works with the `tokio::io` traits. [`blocking::Client`] has the
+//! same methods for plain threads, and works with `std::io`.
+//!
+//! ```no_run
+//! use keelfs_client::{Client, Config, CreateOptions};
+//! use tokio::io::AsyncWriteExt;
+//!
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let client = Client::connect(Config::from_environment()?).await?;
+//! let mut writer = client.create("/logs/today", &CreateOptions::new().parents(true)).await?;
+//! writer.write_all(b"hello\n").await?;
+//! writer.close().await?; // Now on the disks of every node of the pipeline.
+//! assert_eq!(client.read("/logs/today").await?, "hello\n");
+//! client.close().await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! # Paths
+//!
+//! Paths are absolute. A name is any bytes but `/` and NUL, and nothing in it is special.
+//!
+//! # Errors
+//!
+//! The client finds the leading NameNode, and retries until [`Config::with_timeout`] has passed. A
+//! retried change happens once. What reaches the caller is an [`Error`], whose [`ErrorKind`] says
+//! what to do next. The I/O traits wrap it in an `io::Error`, and `Error::from` takes it back out.
+#![warn(missing_docs)]
+
+mod admin;
+pub mod blocking;
+mod client;
+mod config;
+mod namespace;
+mod nodes;
+mod read;
+mod retry;
+mod rpc;
+mod session;
+mod types;
+mod write;
+
+pub use admin::{
+    Admin, ClusterReport, DataNodeReport, Health, NameNodeReport, NameNodeStatus, NodeState,
+    Trouble,
+};
+pub use bytes::Bytes;
+pub use client::Client;
+pub use config::Config;
+pub use keelfs_proto::{Error, ErrorKind, Result};
+pub use read::{FileChecksum, FileReader};
+pub use types::{
+    Attributes, BlockLocation, CreateOptions, DataNode, DirEntry, DirPage, FileKind, Space, Status,
+    Summary,
+};
+pub use write::{FileUpdater, FileWriter};

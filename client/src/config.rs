@@ -1,0 +1,188 @@
+//! What a client needs to know, and the `client.toml` file that holds it.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, fmt, fs};
+
+use keelfs_proto::topology::Location;
+use keelfs_proto::wire::Origin;
+use keelfs_proto::{Error, ErrorKind, Result, fail, grpc};
+use serde::Deserialize;
+
+/// How to reach a cluster, and as whom.
+#[derive(Clone)]
+pub struct Config {
+    pub(crate) namenodes: Vec<String>,
+    pub(crate) token: String,
+    pub(crate) origin: Origin,
+    pub(crate) timeout: Duration,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ConfigFile {
+    namenodes: Vec<String>,
+    token: String,
+    host: Option<String>,
+    location: Option<String>,
+    timeout: Option<String>,
+}
+
+impl Config {
+    /// A configuration with the `host:port` of each NameNode and the caller's token.
+    pub fn new(
+        namenodes: impl IntoIterator<Item = impl Into<String>>,
+        token: impl Into<String>,
+    ) -> Config {
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        Config {
+            namenodes: namenodes.into_iter().map(Into::into).collect(),
+            token: token.into().trim().to_owned(),
+            origin: Origin { host, location: String::new() },
+            timeout: Duration::from_secs(30),
+        }
+    }
+
+    /// Reads a `client.toml`. An unknown key or a bad value is an error that names it.
+    pub fn load(path: impl AsRef<Path>) -> Result<Config> {
+        let path = path.as_ref();
+        let text = fs::read_to_string(path).map_err(Error::from);
+        text.and_then(|text| Self::parse(&text)).map_err(|error| error.context(path.display()))
+    }
+
+    /// Reads the file that `KEELFS_CONFIG` names, or else that of the default local cluster.
+    pub fn from_environment() -> Result<Config> {
+        if let Some(path) = env::var_os("KEELFS_CONFIG").filter(|path| !path.is_empty()) {
+            return Self::load(path);
+        }
+        let path = Self::default_local_dir()?.join("client.toml");
+        if !path.exists() {
+            fail!(
+                NotFound,
+                "no cluster is configured: run `keelfs local start`, or name a client.toml in \
+                 KEELFS_CONFIG"
+            );
+        }
+        Self::load(path)
+    }
+
+    /// Where `keelfs local start` keeps its cluster unless told otherwise: `~/.keelfs/local`.
+    pub fn default_local_dir() -> Result<PathBuf> {
+        match env::home_dir() {
+            Some(home) => Ok(home.join(".keelfs/local")),
+            None => fail!(NotFound, "this user has no home directory; set HOME"),
+        }
+    }
+
+    /// Replaces the token.
+    #[must_use]
+    pub fn with_token(mut self, token: impl Into<String>) -> Config {
+        self.token = token.into().trim().to_owned();
+        self
+    }
+
+    /// Sets the name under which the cluster knows this machine; the default is its host name.
+    /// A DataNode on the same host gets the first replica of each write and is read first.
+    #[must_use]
+    pub fn with_host(mut self, host: impl Into<String>) -> Config {
+        self.origin.host = host.into();
+        self
+    }
+
+    /// Sets this machine's rack, such as `/dc1/rack2`. By default the NameNode works it out.
+    #[must_use]
+    pub fn with_location(mut self, location: impl Into<String>) -> Config {
+        self.origin.location = location.into();
+        self
+    }
+
+    /// Sets how long an operation that makes no progress is retried. The default is 30 seconds.
+    #[must_use]
+    pub fn with_timeout(mut self, timeout: Duration) -> Config {
+        self.timeout = timeout;
+        self
+    }
+
+    /// The address of each NameNode.
+    pub fn namenodes(&self) -> &[String] {
+        &self.namenodes
+    }
+
+    fn parse(text: &str) -> Result<Config> {
+        let invalid = |message: String| Error::new(ErrorKind::InvalidInput, message);
+        let file: ConfigFile = toml::from_str(text).map_err(|error: toml::de::Error| {
+            // The parser would quote the faulty line, which may be the one with the token.
+            let start = error.span().map_or(0, |span| span.start);
+            let line = text.as_bytes()[..start].iter().filter(|byte| **byte == b'\n').count();
+            let key = text.lines().nth(line).and_then(|line| line.split_once('='));
+            let key = key.map_or(String::new(), |(key, _)| format!(" ({})", key.trim()));
+            invalid(format!("line {}{key}: {}", line + 1, error.message()))
+        })?;
+        let mut config = Config::new(file.namenodes, file.token);
+        config.origin.host = file.host.unwrap_or(config.origin.host);
+        config.origin.location = file.location.unwrap_or_default();
+        if let Some(timeout) = file.timeout {
+            config.timeout = humantime::parse_duration(&timeout)
+                .map_err(|error| invalid(format!("timeout: {error}")))?;
+        }
+        config.validate()?;
+        Ok(config)
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        if self.namenodes.is_empty() {
+            fail!(InvalidInput, "namenodes: the list is empty");
+        }
+        for address in &self.namenodes {
+            grpc::endpoint(address).map_err(|error| error.context("namenodes"))?;
+        }
+        if !self.origin.location.is_empty() {
+            self.origin.location.parse::<Location>().map_err(|error| error.context("location"))?;
+        }
+        if self.timeout.is_zero() || self.timeout > Duration::from_secs(24 * 3600) {
+            fail!(InvalidInput, "timeout: it must be more than zero and at most 24h");
+        }
+        Ok(())
+    }
+}
+
+/// Leaves out the token.
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Config")
+            .field("namenodes", &self.namenodes)
+            .field("origin", &self.origin)
+            .field("timeout", &self.timeout)
+            .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CLEAN: &str = "namenodes = [\"a:1\"]\ntoken = \"hush\"\n";
+
+    #[test]
+    fn a_file_saved_on_windows_reads_the_same() {
+        let text = format!("\u{feff}{CLEAN}timeout = \"2s\"\n").replace('\n', "\r\n");
+        let config = Config::parse(&text).unwrap();
+        assert_eq!(config.namenodes, ["a:1"]);
+        assert_eq!((config.token.as_str(), config.timeout.as_secs()), ("hush", 2));
+    }
+
+    #[test]
+    fn an_error_names_its_key_and_never_shows_the_token() {
+        for (text, key) in [
+            (format!("{CLEAN}timout = \"1s\""), "timout"),
+            (format!("{CLEAN}timeout = \"soon\""), "timeout"),
+            (format!("{CLEAN}timeout = 5"), "timeout"),
+            (format!("{CLEAN}location = \"rack 1\""), "location"),
+            (CLEAN.replace("a:1", "a"), "namenodes"),
+            (CLEAN.replace("hush\"", "hush"), "token"),
+        ] {
+            let message = Config::parse(&text).unwrap_err().to_string();
+            assert!(message.contains(key) && !message.contains("hush"), "{message}");
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! What a client keeps about DataNodes: idle connections, and which nodes failed lately.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use keelfs_proto::data::{Connection, Op};
+use keelfs_proto::wire::{BlockRange, Node, OpReply};
+use keelfs_proto::{ErrorKind, Result};
+use parking_lot::Mutex;
+
+/// Longer than it takes the NameNode to notice a silent node and stop offering it.
+const SUSPICION: Duration = Duration::from_secs(15);
+/// Shorter than a DataNode keeps an idle connection.
+const IDLE_MAX: Duration = Duration::from_secs(20);
+const IDLE_CONNECTIONS_MAX: usize = 256;
+
+pub(crate) struct Nodes {
+    pub(crate) io_timeout: Duration,
+    /// Oldest first.
+    idle: Mutex<Vec<(String, Connection, Instant)>>,
+    suspects: Mutex<HashMap<u32, Instant>>,
+}
+
+impl Nodes {
+    pub(crate) fn new(io_timeout: Duration) -> Nodes {
+        Nodes { io_timeout, idle: Mutex::default(), suspects: Mutex::default() }
+    }
+
+    /// Makes a call that has one reply.
+    pub(crate) async fn call(&self, node: &Node, op: Op, range: &BlockRange) -> Result<OpReply> {
+        let exchange = |mut connection: Connection| async move {
+            Ok((connection.call(op, range).await?, connection))
+        };
+        self.exchange(node, exchange).await
+    }
+
+    /// Runs `exchange` on an idle connection or a new one, and keeps the connection if it succeeds.
+    pub(crate) async fn exchange<T, F: Future<Output = Result<(T, Connection)>>>(
+        &self,
+        node: &Node,
+        exchange: impl Fn(Connection) -> F,
+    ) -> Result<T> {
+        let mut idle = self.take_idle(&node.address);
+        let result = loop {
+            let (reused, started) = (idle.is_some(), Instant::now());
+            let connection = match idle.take() {
+                Some(connection) => connection,
+                None => match Connection::open(&node.address, self.io_timeout).await {
+                    Ok(connection) => connection,
+                    Err(error) => break Err(error),
+                },
+            };
+            match exchange(connection).await {
+                // An idle connection that fails at once was closed by a node that may be well.
+                Err(error)
+                    if reused
+                        && error.kind() == ErrorKind::Unavailable
+                        && started.elapsed() < self.io_timeout => {}
+                result => break result,
+            }
+        };
+        match result {
+            Ok((value, connection)) => {
+                self.keep_idle(&node.address, connection);
+                Ok(value)
+            }
+            Err(error) => {
+                if error.kind() == ErrorKind::Unavailable {
+                    self.suspect(node.id);
+                }
+                Err(error.context(format_args!("DataNode {}", node.name)))
+            }
+        }
+    }
+
+    /// Avoids a node for a while. Returns whether it was being avoided already.
+    pub(crate) fn suspect(&self, node: u32) -> bool {
+        self.suspects.lock().insert(node, Instant::now()).is_some_and(|at| at.elapsed() < SUSPICION)
+    }
+
+    pub(crate) fn suspects(&self) -> Vec<u32> {
+        let mut suspects = self.suspects.lock();
+        suspects.retain(|_, since| since.elapsed() < SUSPICION);
+        suspects.keys().copied().collect()
+    }
+
+    fn take_idle(&self, address: &str) -> Option<Connection> {
+        let mut idle = self.idle.lock();
+        let expired = idle.partition_point(|(_, _, since)| since.elapsed() > IDLE_MAX);
+        idle.drain(..expired);
+        let newest = idle.iter().rposition(|(to, _, _)| to == address)?;
+        Some(idle.remove(newest).1)
+    }
+
+    fn keep_idle(&self, address: &str, connection: Connection) {
+        let mut idle = self.idle.lock();
+        if idle.len() == IDLE_CONNECTIONS_MAX {
+            idle.remove(0);
+        }
+        idle.push((address.to_owned(), connection, Instant::now()));
+    }
+}

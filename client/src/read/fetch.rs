@@ -1,0 +1,182 @@
+//! Getting a file's bytes from DataNodes.
+//!
+//! The first attempt asks each nearest node for all its spans in one request. Whatever that does
+//! not deliver is fetched span by span, from one replica after another.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::{Bytes, BytesMut};
+use futures::future::{BoxFuture, join_all};
+use keelfs_proto::checksum::{chunk_end, chunk_start};
+use keelfs_proto::data::{Connection, Op};
+use keelfs_proto::limits::READ_RANGES_MAX;
+use keelfs_proto::wire::Node;
+use keelfs_proto::{Error, ErrorKind, Result, fail};
+
+use super::source::{Source, Span};
+use crate::retry::Retry;
+
+/// The most that one call returns, since it is all held in memory.
+const READ_BYTES_MAX: u64 = 1 << 30;
+
+impl Source {
+    /// Reads a range that lies within the file.
+    pub(crate) async fn read(&self, range: Range<u64>) -> Result<Bytes> {
+        Ok(self.read_ranges(&[range]).await?.remove(0))
+    }
+
+    /// Reads ranges that lie within the file.
+    pub(super) async fn read_ranges(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let lengths = ranges.iter().map(|range| range.end - range.start);
+        if lengths.fold(0, u64::saturating_add) > READ_BYTES_MAX {
+            fail!(LimitExceeded, "one call reads at most {READ_BYTES_MAX} bytes into memory");
+        }
+        let (mut spans, mut counts) = (Vec::new(), Vec::new());
+        for range in ranges {
+            let more = self.spans(range.clone()).await?;
+            counts.push(more.len());
+            spans.extend(more);
+        }
+        let delivered = self.read_from_nearest(&spans).await;
+        let mut parts = Vec::with_capacity(spans.len());
+        for (span, data) in spans.iter().zip(delivered) {
+            let data = match data {
+                Some(data) => data,
+                None => self.read_stubbornly(span.range()).await?,
+            };
+            parts.push((span.extent.offset, data));
+        }
+        let mut parts = parts.into_iter();
+        let join = |(range, count)| assemble(range, parts.by_ref().take(count).collect());
+        Ok(ranges.iter().cloned().zip(counts).map(join).collect())
+    }
+
+    async fn read_from_nearest(&self, spans: &[Span]) -> Vec<Option<Bytes>> {
+        let mut by_node = BTreeMap::<u32, (&Arc<Node>, Vec<usize>)>::new();
+        for (index, span) in spans.iter().enumerate() {
+            if let Some(node) = span.replicas.in_order(&self.cluster).first() {
+                by_node.entry(node.id).or_insert((node, Vec::new())).1.push(index);
+            }
+        }
+        let ask = |(node, indexes): (&Arc<Node>, Vec<usize>)| {
+            let node = node.clone();
+            async move {
+                let mut delivered = Vec::new();
+                for batch in indexes.chunks(READ_RANGES_MAX) {
+                    let wanted: Vec<&Span> = batch.iter().map(|index| &spans[*index]).collect();
+                    // The second pass finds out what is wrong.
+                    let Ok(data) = self.read_from(&node, &wanted).await else { break };
+                    delivered.extend(batch.iter().copied().zip(data));
+                }
+                delivered
+            }
+        };
+        let asked: Vec<_> = by_node.into_values().map(ask).collect();
+        let mut delivered = vec![None; spans.len()];
+        for (index, data) in join_all(asked).await.into_iter().flatten() {
+            delivered[index] = Some(data);
+        }
+        delivered
+    }
+
+    /// Tries every replica, and asks the NameNode again between rounds.
+    async fn read_stubbornly(&self, range: Range<u64>) -> Result<Bytes> {
+        let mut retry = Retry::new(self.cluster.rpc.config().timeout);
+        let mut fresh = false;
+        loop {
+            let attempt = async {
+                let mut parts = Vec::new();
+                for span in self.spans(range.clone()).await? {
+                    parts.push((span.extent.offset, self.read_from_any(span).await?));
+                }
+                Ok::<_, Error>(assemble(range.clone(), parts))
+            };
+            let error = match attempt.await {
+                Ok(data) => return Ok(data),
+                Err(error) => error,
+            };
+            // With fresh locations, only a node that is down may do better in a moment.
+            let settled = fresh && error.kind() != ErrorKind::Unavailable;
+            if settled || !retry.pause().await {
+                return Err(error);
+            }
+            self.forget();
+            fresh = true;
+        }
+    }
+
+    fn read_from_any(&self, span: Span) -> BoxFuture<'_, Result<Bytes>> {
+        Box::pin(async move {
+            let mut errors = Vec::new();
+            for node in span.replicas.in_order(&self.cluster) {
+                match self.read_from(node, &[&span]).await {
+                    Ok(mut data) => return Ok(data.remove(0)),
+                    Err(error) => {
+                        tracing::warn!(block = span.extent.block, %error, "cannot read a replica");
+                        if error.kind() == ErrorKind::Corrupt {
+                            // The node checks for itself, since the wire may be to blame. The
+                            // read goes on whatever it finds.
+                            let _ =
+                                self.cluster.nodes.call(node, Op::Verify, &span.request()).await;
+                        }
+                        errors.push(error);
+                    }
+                }
+            }
+            // Replicas that are damaged in different chunks still add up to the right bytes.
+            let damaged = errors.iter().filter(|error| error.kind() == ErrorKind::Corrupt).count();
+            if let Some(middle) = middle_chunk(&span).filter(|_| damaged > 1) {
+                let first = self.read_from_any(span.cut(0..middle)).await?;
+                let second = self.read_from_any(span.cut(middle..u64::MAX)).await?;
+                return Ok([first, second].concat().into());
+            }
+            Err(unreadable(&span, &errors))
+        })
+    }
+
+    async fn read_from(&self, node: &Node, spans: &[&Span]) -> Result<Vec<Bytes>> {
+        let exchange = |mut connection: Connection| async move {
+            connection.request_ranges(spans.iter().map(|span| span.request()).collect()).await?;
+            let mut data = Vec::with_capacity(spans.len());
+            for Span { extent, .. } in spans {
+                data.push(connection.receive_range(extent.block_offset, extent.length).await?);
+            }
+            Ok((data, connection))
+        };
+        self.cluster.nodes.exchange(node, exchange).await
+    }
+}
+
+/// The bytes of `range`, given the parts of it that are stored.
+fn assemble(range: Range<u64>, mut parts: Vec<(u64, Bytes)>) -> Bytes {
+    let length = (range.end - range.start) as usize;
+    if parts.len() == 1 && parts[0].1.len() == length {
+        return parts.remove(0).1;
+    }
+    let mut whole = BytesMut::with_capacity(length);
+    for (offset, data) in parts {
+        whole.resize((offset - range.start) as usize, 0);
+        whole.extend_from_slice(&data);
+    }
+    whole.resize(length, 0);
+    whole.freeze()
+}
+
+/// The file offset of a chunk boundary near the middle of a span, if it crosses any.
+fn middle_chunk(span: &Span) -> Option<u64> {
+    let (start, length) = (span.extent.block_offset, span.extent.length);
+    let middle = chunk_start(start + length / 2).max(chunk_end(start + 1));
+    (middle < start + length).then(|| span.extent.offset + (middle - start))
+}
+
+fn unreadable(span: &Span, errors: &[Error]) -> Error {
+    let any = |kind| errors.iter().any(|error| error.kind() == kind).then_some(kind);
+    let kind = any(ErrorKind::Unavailable).or(any(ErrorKind::Unauthenticated));
+    let causes: Vec<String> = errors.iter().map(Error::to_string).collect();
+    let causes = if causes.is_empty() { "no node has it".into() } else { causes.join("; ") };
+    let (block, offset) = (span.extent.block, span.extent.offset);
+    let message = format!("no good replica of block {block}, at offset {offset}: {causes}");
+    Error::new(kind.unwrap_or(ErrorKind::Corrupt), message)
+}

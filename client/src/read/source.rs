@@ -1,0 +1,172 @@
+//! An open file's map from offsets to replicas, fetched from the NameNode a page at a time.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use keelfs_proto::data::Op;
+use keelfs_proto::wire::{self, BlockRange, Extent, Layout, Locate, Located, Node, Target, query};
+use keelfs_proto::{Error, ErrorKind, Result, fail};
+use parking_lot::Mutex;
+
+use crate::client::{Cluster, by_inode};
+
+const PAGES_MAX: usize = 64;
+
+pub(crate) struct Source {
+    pub(super) cluster: Arc<Cluster>,
+    pub(crate) status: wire::Status,
+    /// The committed and flushed bytes when the file was opened.
+    pub(crate) length: u64,
+    /// By the offset at which each starts.
+    pages: Mutex<BTreeMap<u64, Arc<Page>>>,
+}
+
+/// The spans from some offset up to `end`.
+struct Page {
+    spans: Vec<Span>,
+    end: u64,
+}
+
+/// A range of the file that lies in one block.
+#[derive(Clone)]
+pub(crate) struct Span {
+    pub(crate) extent: Extent,
+    pub(crate) replicas: Arc<Replicas>,
+}
+
+pub(crate) struct Replicas {
+    grant: Bytes,
+    /// The good ones, nearest first, and then the doubtful ones.
+    nodes: Vec<Arc<Node>>,
+    good: usize,
+    pub(crate) replication: u32,
+}
+
+impl Source {
+    pub(crate) async fn open(cluster: Arc<Cluster>, target: Target) -> Result<Source> {
+        let (status, length, page) = locate(&cluster, target, 0).await?;
+        let pages = Mutex::new(BTreeMap::from([(0, Arc::new(page))]));
+        Ok(Source { cluster, status, length, pages })
+    }
+
+    /// The stored parts of `range`, cut to fit it. The rest are holes.
+    pub(crate) async fn spans(&self, range: Range<u64>) -> Result<Vec<Span>> {
+        let (mut spans, mut position) = (Vec::new(), range.start);
+        while position < range.end {
+            let page = self.page_at(position).await?;
+            let wanted = position..range.end.min(page.end);
+            let first = page.spans.partition_point(|span| span.range().end <= wanted.start);
+            let inside = page.spans[first..].iter().take_while(|s| s.extent.offset < wanted.end);
+            spans.extend(inside.map(|span| span.cut(wanted.clone())));
+            position = wanted.end;
+        }
+        Ok(spans)
+    }
+
+    /// Drops what is known, because replicas have moved or blocks have been replaced.
+    pub(super) fn forget(&self) {
+        self.pages.lock().clear();
+    }
+
+    async fn page_at(&self, offset: u64) -> Result<Arc<Page>> {
+        let known = self.pages.lock().range(..=offset).next_back().map(|(_, page)| page.clone());
+        if let Some(page) = known.filter(|page| offset < page.end) {
+            return Ok(page);
+        }
+        let (_, length, page) = locate(&self.cluster, by_inode(self.status.inode), offset).await?;
+        if length <= offset {
+            fail!(Other, "the file was truncated to {length} bytes after it was opened");
+        }
+        let (page, mut pages) = (Arc::new(page), self.pages.lock());
+        if pages.len() == PAGES_MAX {
+            pages.pop_first();
+        }
+        pages.insert(offset, page.clone());
+        Ok(page)
+    }
+}
+
+/// The file's status, its readable length, and the page that starts at `offset`.
+async fn locate(
+    cluster: &Cluster,
+    target: Target,
+    offset: u64,
+) -> Result<(wire::Status, u64, Page)> {
+    let locate = query::Body::Locate(Locate { target: Some(target), offset });
+    let Layout { status, extents, end, tail, nodes } = cluster.rpc.query(locate).await?;
+    let nodes: BTreeMap<_, _> = nodes.into_iter().map(|node| (node.id, Arc::new(node))).collect();
+    let span = |located: Located| {
+        let ids = located.nodes.iter().chain(&located.doubtful);
+        let replicas = Replicas {
+            nodes: ids.filter_map(|id| nodes.get(id).cloned()).collect(),
+            good: located.nodes.len(),
+            grant: located.grant,
+            replication: located.replication,
+        };
+        Span { extent: located.extent.unwrap_or_default(), replicas: Arc::new(replicas) }
+    };
+    let status = status.unwrap_or_default();
+    let mut page = Page { spans: extents.into_iter().map(span).collect(), end };
+    let mut length = status.length;
+    if let Some(mut tail) = tail.map(span) {
+        tail.extent.length =
+            visible(cluster, &tail).await?.saturating_sub(tail.extent.block_offset);
+        length += tail.extent.length;
+        if page.end == status.length && tail.extent.length > 0 {
+            page.spans.push(tail);
+            page.end = length;
+        }
+    }
+    Ok((status, length, page))
+}
+
+/// How much of an open block its writer has flushed.
+async fn visible(cluster: &Cluster, tail: &Span) -> Result<u64> {
+    let mut best = Err(Error::new(ErrorKind::Unavailable, "it has no node"));
+    for node in tail.replicas.in_order(cluster) {
+        match cluster.nodes.call(node, Op::Visible, &tail.request()).await {
+            Ok(reply) if !reply.interrupted() => return Ok(reply.length()),
+            Ok(reply) => best = Ok(best.unwrap_or(0).max(reply.length())),
+            // The writer has not set up its pipeline yet.
+            Err(error) if error.kind() == ErrorKind::NotFound => best = Ok(best.unwrap_or(0)),
+            Err(error) => best = best.map_err(|_| error),
+        }
+    }
+    best.map_err(|error| error.context("cannot learn the length of the block being written"))
+}
+
+impl Span {
+    pub(super) fn range(&self) -> Range<u64> {
+        self.extent.offset..self.extent.offset + self.extent.length
+    }
+
+    /// The part inside `range`, which overlaps the span.
+    pub(super) fn cut(&self, range: Range<u64>) -> Span {
+        let offset = self.extent.offset.max(range.start);
+        let length = self.range().end.min(range.end) - offset;
+        let block_offset = self.extent.block_offset + (offset - self.extent.offset);
+        let extent = Extent { offset, length, block_offset, ..self.extent };
+        Span { extent, replicas: self.replicas.clone() }
+    }
+
+    pub(super) fn request(&self) -> BlockRange {
+        let Extent { block_offset: offset, length, .. } = self.extent;
+        BlockRange { grant: self.replicas.grant.clone(), offset, length }
+    }
+}
+
+impl Replicas {
+    pub(super) fn good(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().take(self.good).map(|node| &**node)
+    }
+
+    /// The order in which to try the nodes: those that failed lately come last.
+    pub(super) fn in_order(&self, cluster: &Cluster) -> Vec<&Arc<Node>> {
+        let suspects = cluster.nodes.suspects();
+        let mut nodes: Vec<_> = self.nodes.iter().collect();
+        nodes.sort_by_key(|node| suspects.contains(&node.id));
+        nodes
+    }
+}

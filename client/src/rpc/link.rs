@@ -1,0 +1,109 @@
+//! One gRPC stream to one NameNode. Calls that queue up travel in one batch.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::task::{Poll, ready};
+use std::time::Duration;
+
+use futures::Stream;
+use keelfs_proto::limits::{CALL_BYTES_MAX, MESSAGE_BYTES_MAX};
+use keelfs_proto::wire::namespace_client::NamespaceClient;
+use keelfs_proto::wire::{Call, CallBatch, Origin, ReplyBatch, outcome};
+use keelfs_proto::{Error, ErrorKind, Result, fail, grpc};
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::task::AbortOnDropHandle;
+use tonic::Streaming;
+
+use super::Ledger;
+use crate::Config;
+
+const OPEN_TIMEOUT: Duration = Duration::from_secs(3);
+const QUEUED_CALLS_MAX: usize = 256;
+
+/// Who waits for each call's reply, or why no more replies will come.
+type Waiters = Mutex<Result<HashMap<u64, oneshot::Sender<Option<outcome::Body>>>>>;
+
+pub(super) struct Link {
+    calls: mpsc::Sender<Call>,
+    waiters: Arc<Waiters>,
+    _receiver: AbortOnDropHandle<()>,
+}
+
+impl Link {
+    pub(super) async fn open(address: &str, config: &Config, ledger: Arc<Ledger>) -> Result<Link> {
+        let (calls, queue) = mpsc::channel(QUEUED_CALLS_MAX);
+        let request = grpc::request(batches(queue, ledger, config.origin.clone()), &config.token)?;
+        let channel = grpc::endpoint(address)?.connect_lazy();
+        let mut client = NamespaceClient::new(channel).max_decoding_message_size(MESSAGE_BYTES_MAX);
+        let Ok(response) = tokio::time::timeout(OPEN_TIMEOUT, client.calls(request)).await else {
+            fail!(Unavailable, "no answer within {OPEN_TIMEOUT:?}");
+        };
+        let replies = response.map_err(|status| grpc::error(&status))?.into_inner();
+        let waiters = Arc::new(Mutex::new(Ok(HashMap::new())));
+        let receiver = AbortOnDropHandle::new(tokio::spawn(deliver(replies, waiters.clone())));
+        Ok(Link { calls, waiters, _receiver: receiver })
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.waiters.lock().is_ok()
+    }
+
+    /// An error means that the link broke, and the call may have been received.
+    pub(super) async fn call(&self, call: Call) -> Result<outcome::Body> {
+        let (waiter, reply) = oneshot::channel();
+        self.waiters.lock().as_mut().map_err(|error| error.clone())?.insert(call.id, waiter);
+        let unknown = || Error::new(ErrorKind::Unsupported, "the answer is from a newer release");
+        if self.calls.send(call).await.is_ok()
+            && let Ok(body) = reply.await
+        {
+            return Ok(body.unwrap_or_else(|| outcome::Body::Failure(unknown().into())));
+        }
+        Err(self.waiters.lock().as_ref().err().cloned().unwrap_or_else(closed))
+    }
+}
+
+fn closed() -> Error {
+    Error::new(ErrorKind::Unavailable, "the NameNode closed the connection")
+}
+
+fn batches(
+    mut queue: mpsc::Receiver<Call>,
+    ledger: Arc<Ledger>,
+    origin: Origin,
+) -> impl Stream<Item = CallBatch> {
+    let mut origin = Some(origin);
+    futures::stream::poll_fn(move |context| {
+        let Some(first) = ready!(queue.poll_recv(context)) else { return Poll::Ready(None) };
+        let mut bytes = first.encoded_len();
+        let mut calls = vec![first];
+        while bytes < CALL_BYTES_MAX
+            && calls.len() < QUEUED_CALLS_MAX
+            && let Ok(call) = queue.try_recv()
+        {
+            bytes += call.encoded_len();
+            calls.push(call);
+        }
+        let (client, settled_below) = (ledger.client.clone(), ledger.settled_below());
+        Poll::Ready(Some(CallBatch { client, settled_below, calls, origin: origin.take() }))
+    })
+}
+
+async fn deliver(mut replies: Streaming<ReplyBatch>, waiters: Arc<Waiters>) {
+    let cause = loop {
+        let batch = match replies.message().await {
+            Ok(Some(batch)) => batch,
+            Ok(None) => break closed(),
+            Err(status) => break grpc::error(&status),
+        };
+        let Ok(waiters) = &mut *waiters.lock() else { return };
+        for reply in batch.replies {
+            if let Some(waiter) = waiters.remove(&reply.id) {
+                // The caller may have stopped waiting.
+                let _ = waiter.send(reply.outcome.and_then(|outcome| outcome.body));
+            }
+        }
+    };
+    *waiters.lock() = Err(cause);
+}

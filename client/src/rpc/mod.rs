@@ -1,0 +1,208 @@
+//! Calls to the leading NameNode: finding it, and retrying so that a change happens once.
+
+mod link;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use keelfs_proto::limits::CALL_BYTES_MAX;
+use keelfs_proto::wire::{self, Call, Code, call, change, outcome, query};
+use keelfs_proto::{Error, ErrorKind, Result, fail};
+use link::Link;
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::time::{Instant, timeout_at};
+
+use crate::Config;
+use crate::retry::Retry;
+
+/// A client that has never reached any NameNode stops trying after this long: the address is
+/// probably wrong, or the cluster is not running.
+const FIRST_CONTACT: Duration = Duration::from_secs(3);
+
+pub(crate) struct Rpc {
+    config: Config,
+    ledger: Arc<Ledger>,
+    route: tokio::sync::Mutex<Route>,
+    reached: AtomicBool,
+}
+
+/// The link in use, and which NameNode to try when it fails.
+#[derive(Default)]
+struct Route {
+    link: Option<Arc<Link>>,
+    next: usize,
+}
+
+/// Numbers the calls, and knows which may still be retried.
+struct Ledger {
+    client: Bytes,
+    calls: Mutex<(u64, BTreeSet<u64>)>,
+}
+
+/// Keeps a call's id in the ledger until the caller has its answer or stops waiting.
+struct Unsettled<'a> {
+    ledger: &'a Ledger,
+    id: u64,
+}
+
+impl Rpc {
+    pub(crate) fn new(config: Config) -> Rpc {
+        let client = Bytes::copy_from_slice(&rand::random::<[u8; 16]>());
+        let ledger = Arc::new(Ledger { client, calls: Mutex::new((1, BTreeSet::new())) });
+        Rpc { config, ledger, route: Default::default(), reached: AtomicBool::new(false) }
+    }
+
+    pub(crate) fn config(&self) -> &Config {
+        &self.config
+    }
+
+    pub(crate) async fn query<A: Answer>(&self, body: query::Body) -> Result<A> {
+        self.query_within(body, self.config.timeout).await
+    }
+
+    /// For a query that walks a whole tree, and so may take longer than the usual timeout.
+    pub(crate) async fn query_within<A: Answer>(
+        &self,
+        body: query::Body,
+        patience: Duration,
+    ) -> Result<A> {
+        A::take(self.call(call::Body::Query(wire::Query { body: Some(body) }), patience).await?)
+    }
+
+    pub(crate) async fn change<A: Answer>(&self, body: change::Body) -> Result<A> {
+        let body = call::Body::Change(wire::Change { body: Some(body) });
+        A::take(self.call(body, self.config.timeout).await?)
+    }
+
+    /// Retries for the configured timeout, and waits up to `patience` for a NameNode at work.
+    async fn call(&self, body: call::Body, patience: Duration) -> Result<outcome::Body> {
+        let unsettled = self.ledger.begin();
+        let is_change = matches!(body, call::Body::Change(_));
+        let call = Call { id: unsettled.id, body: Some(body) };
+        if call.encoded_len() > CALL_BYTES_MAX {
+            fail!(LimitExceeded, "the request is larger than the limit of {CALL_BYTES_MAX} bytes");
+        }
+        let started = Instant::now();
+        let mut retry = Retry::new(self.config.timeout);
+        let mut in_doubt = false;
+        let mut cause = Error::new(ErrorKind::Unavailable, "no answer in time");
+        while let Ok(link) = timeout_at(retry.deadline(), self.link()).await {
+            match link {
+                Err(error) if error.kind() != ErrorKind::Unavailable => return Err(error),
+                Err(error) => cause = error,
+                Ok(link) => match timeout_at(started + patience, link.call(call.clone())).await {
+                    Ok(Ok(outcome::Body::Failure(failure))) => {
+                        match failure.code() {
+                            Code::Unavailable => {}
+                            Code::NotLeader => self.leave(&link).await,
+                            Code::OutcomeUnknown => {
+                                in_doubt = true;
+                                self.leave(&link).await;
+                            }
+                            _ => return Err(failure.into()),
+                        }
+                        cause = failure.into();
+                    }
+                    Ok(Ok(answer)) => return Ok(answer),
+                    Ok(Err(broken)) => {
+                        in_doubt = true;
+                        cause = broken;
+                        self.leave(&link).await;
+                    }
+                    Err(_) => in_doubt = true,
+                },
+            }
+            let hopeless = !self.reached.load(Ordering::Relaxed) && self.tried_all(started).await;
+            if hopeless || !retry.pause().await {
+                break;
+            }
+        }
+        if !self.reached.load(Ordering::Relaxed) {
+            let tried = self.config.namenodes.join(", ");
+            fail!(Unavailable, "cannot reach the cluster at {tried}; is it running? ({cause})");
+        }
+        let waited = started.elapsed().as_secs_f32();
+        if in_doubt && is_change {
+            fail!(OutcomeUnknown, "no result in {waited:.0}s; it may yet happen ({cause})");
+        }
+        fail!(Unavailable, "gave up after {waited:.0}s ({cause})")
+    }
+
+    async fn link(&self) -> Result<Arc<Link>> {
+        let mut route = self.route.lock().await;
+        if let Some(link) = route.link.as_ref().filter(|link| link.is_open()) {
+            return Ok(link.clone());
+        }
+        let address = &self.config.namenodes[route.next % self.config.namenodes.len()];
+        route.next += 1;
+        let link = Link::open(address, &self.config, self.ledger.clone()).await;
+        let link = link.map_err(|error| error.context(format_args!("NameNode {address}")))?;
+        self.reached.store(true, Ordering::Relaxed);
+        Ok(route.link.insert(Arc::new(link)).clone())
+    }
+
+    /// Moves on to the next NameNode, unless another call has done so already.
+    async fn leave(&self, link: &Arc<Link>) {
+        self.route.lock().await.link.take_if(|current| Arc::ptr_eq(current, link));
+    }
+
+    async fn tried_all(&self, started: Instant) -> bool {
+        started.elapsed() > FIRST_CONTACT
+            && self.route.lock().await.next >= self.config.namenodes.len()
+    }
+}
+
+impl Ledger {
+    fn begin(&self) -> Unsettled<'_> {
+        let (next, unsettled) = &mut *self.calls.lock();
+        let id = std::mem::replace(next, *next + 1);
+        unsettled.insert(id);
+        Unsettled { ledger: self, id }
+    }
+
+    fn settled_below(&self) -> u64 {
+        let (next, unsettled) = &*self.calls.lock();
+        *unsettled.first().unwrap_or(next)
+    }
+}
+
+impl Drop for Unsettled<'_> {
+    fn drop(&mut self) {
+        self.ledger.calls.lock().1.remove(&self.id);
+    }
+}
+
+/// A message that a call can be answered with.
+pub(crate) trait Answer: Sized {
+    fn take(body: outcome::Body) -> Result<Self>;
+}
+
+/// For callers that need only know that the change was made.
+impl Answer for () {
+    fn take(_: outcome::Body) -> Result<()> {
+        Ok(())
+    }
+}
+
+macro_rules! answers {
+    ($($variant:ident($message:ident)),*) => {$(
+        impl Answer for wire::$message {
+            fn take(body: outcome::Body) -> Result<Self> {
+                match body {
+                    outcome::Body::$variant(message) => Ok(message),
+                    _ => fail!(Unsupported, "the NameNode's answer is of an unexpected kind"),
+                }
+            }
+        }
+    )*};
+}
+
+answers! {
+    Status(Status), Listing(Listing), Layout(Layout), Summary(Summary), Xattrs(Xattrs),
+    Session(Session), Allocation(Allocation), Defaults(Defaults), Space(Space),
+    Report(ClusterReport), Health(Health), Member(MemberStatus)
+}

@@ -1,0 +1,334 @@
+//! The plain values that the client takes and returns.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use keelfs_proto::{Result, fail, wire};
+
+/// What an inode is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FileKind {
+    /// A regular file.
+    File,
+    /// A directory.
+    Directory,
+    /// A symbolic link.
+    Symlink,
+}
+
+/// The attributes of a file, directory or symbolic link.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// A number that stays with the inode through renames and is never reused.
+    pub inode: u64,
+    /// What it is.
+    pub kind: FileKind,
+    /// A file's committed bytes, the length of a link's target, or 0 for a directory.
+    pub length: u64,
+    /// The permission, set-id and sticky bits.
+    pub mode: u32,
+    /// The owning user.
+    pub owner: String,
+    /// The owning group.
+    pub group: String,
+    /// How many names it has, counted as POSIX does.
+    pub links: u32,
+    /// When its contents last changed.
+    pub modified: SystemTime,
+    /// When it was made, or the time last set. Reading does not change it.
+    pub accessed: SystemTime,
+    /// When its contents or attributes last changed.
+    pub changed: SystemTime,
+    /// How many copies a file's bytes should have.
+    pub replication: u32,
+    /// The size at which a file's writer starts a new block.
+    pub block_size: u64,
+    /// How many names a directory holds.
+    pub entries: u64,
+    /// Where a symbolic link points.
+    pub symlink: Option<PathBuf>,
+    /// Whether a streaming writer has the file open.
+    pub being_written: bool,
+}
+
+impl Status {
+    /// Whether it is a directory.
+    pub fn is_dir(&self) -> bool {
+        self.kind == FileKind::Directory
+    }
+
+    /// Whether it is a regular file.
+    pub fn is_file(&self) -> bool {
+        self.kind == FileKind::File
+    }
+
+    pub(crate) fn from_wire(status: wire::Status) -> Status {
+        let kind = match status.kind() {
+            wire::Kind::File => FileKind::File,
+            wire::Kind::Directory => FileKind::Directory,
+            wire::Kind::Symlink => FileKind::Symlink,
+        };
+        Status {
+            inode: status.inode,
+            kind,
+            length: status.length,
+            mode: status.mode,
+            owner: status.owner,
+            group: status.group,
+            links: status.links,
+            modified: time_from_wire(status.modified),
+            accessed: time_from_wire(status.accessed),
+            changed: time_from_wire(status.changed),
+            replication: status.replication,
+            block_size: status.block_size,
+            entries: status.entries,
+            symlink: (kind == FileKind::Symlink).then(|| os_string(&status.symlink).into()),
+            being_written: status.leased,
+        }
+    }
+}
+
+/// One name in a directory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DirEntry {
+    /// The name, without its directory.
+    pub name: OsString,
+    /// The attributes of what it names. A symbolic link is not followed.
+    pub status: Status,
+}
+
+/// Part of a directory, in byte order of the names.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DirPage {
+    /// At most 1,000 entries.
+    pub entries: Vec<DirEntry>,
+    /// Whether names follow the last of these.
+    pub more: bool,
+}
+
+/// The totals of a tree at one instant. A file with several names in it counts once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The lengths of the files.
+    pub length: u64,
+    /// Files and symbolic links.
+    pub files: u64,
+    /// Directories, with the top one.
+    pub directories: u64,
+    /// Each file's length times its replication.
+    pub space_consumed: u64,
+}
+
+/// Bytes on DataNodes, before replication.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Space {
+    /// The size of the disks.
+    pub capacity: u64,
+    /// What replicas take.
+    pub used: u64,
+    /// What new replicas can take.
+    pub available: u64,
+}
+
+impl Space {
+    pub(crate) fn from_wire(wire::Space { capacity, used, available }: wire::Space) -> Space {
+        Space { capacity, used, available }
+    }
+}
+
+/// A DataNode.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DataNode {
+    /// Its name in reports and logs.
+    pub name: String,
+    /// The `host:port` of its data port.
+    pub address: String,
+    /// The machine that it runs on.
+    pub host: String,
+    /// Its rack, such as `/dc1/rack2`.
+    pub location: String,
+}
+
+impl DataNode {
+    pub(crate) fn from_wire(wire::Node { name, address, host, location, .. }: wire::Node) -> Self {
+        DataNode { name, address, host, location }
+    }
+}
+
+/// Where one range of a file is stored.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BlockLocation {
+    /// Where the range starts in the file.
+    pub offset: u64,
+    /// Its length.
+    pub length: u64,
+    /// The block that holds it. Small files share blocks.
+    pub block: u64,
+    /// Where the range starts in the block.
+    pub block_offset: u64,
+    /// The nodes with a good replica, nearest first.
+    pub nodes: Vec<DataNode>,
+}
+
+/// How to make a file.
+#[derive(Clone, Debug)]
+pub struct CreateOptions {
+    pub(crate) overwrite: bool,
+    pub(crate) parents: bool,
+    pub(crate) atomic: bool,
+    pub(crate) mode: u32,
+    pub(crate) replication: Option<u32>,
+    pub(crate) block_size: Option<u64>,
+}
+
+impl Default for CreateOptions {
+    fn default() -> Self {
+        CreateOptions {
+            overwrite: false,
+            parents: false,
+            atomic: false,
+            mode: 0o644,
+            replication: None,
+            block_size: None,
+        }
+    }
+}
+
+impl CreateOptions {
+    /// A new file with mode `0644` in a directory that exists, and the cluster's defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Whether to replace a file that has the name. The new file is a new inode.
+    #[must_use]
+    pub fn overwrite(self, overwrite: bool) -> Self {
+        CreateOptions { overwrite, ..self }
+    }
+
+    /// Whether to make missing directories on the way, with mode `0755`.
+    #[must_use]
+    pub fn parents(self, parents: bool) -> Self {
+        CreateOptions { parents, ..self }
+    }
+
+    /// Whether the file takes its name only when it is closed, whole. If its writer fails or dies,
+    /// nothing is left behind and a file that it was to replace is untouched.
+    #[must_use]
+    pub fn atomic(self, atomic: bool) -> Self {
+        CreateOptions { atomic, ..self }
+    }
+
+    /// The permission bits.
+    #[must_use]
+    pub fn mode(self, mode: u32) -> Self {
+        CreateOptions { mode, ..self }
+    }
+
+    /// How many copies to keep, from 1 to 32.
+    #[must_use]
+    pub fn replication(self, replication: u32) -> Self {
+        CreateOptions { replication: Some(replication), ..self }
+    }
+
+    /// The block size: a multiple of 512 from 1 KiB to 2 GiB.
+    #[must_use]
+    pub fn block_size(self, block_size: u64) -> Self {
+        CreateOptions { block_size: Some(block_size), ..self }
+    }
+}
+
+/// Attributes to change in one step. Those not set stay as they are.
+#[derive(Clone, Debug, Default)]
+pub struct Attributes {
+    mode: Option<u32>,
+    owner: Option<String>,
+    group: Option<String>,
+    modified: Option<SystemTime>,
+    accessed: Option<SystemTime>,
+    pub(crate) no_follow: bool,
+}
+
+impl Attributes {
+    /// No change.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The permission, set-id and sticky bits. Only the owner may set them.
+    #[must_use]
+    pub fn mode(self, mode: u32) -> Self {
+        Attributes { mode: Some(mode), ..self }
+    }
+
+    /// The owner. Only an administrator may give a file away.
+    #[must_use]
+    pub fn owner(self, owner: impl Into<String>) -> Self {
+        Attributes { owner: Some(owner.into()), ..self }
+    }
+
+    /// The group. The owner may choose among their own.
+    #[must_use]
+    pub fn group(self, group: impl Into<String>) -> Self {
+        Attributes { group: Some(group.into()), ..self }
+    }
+
+    /// The modification time. Setting a time takes ownership or write permission.
+    #[must_use]
+    pub fn modified(self, time: SystemTime) -> Self {
+        Attributes { modified: Some(time), ..self }
+    }
+
+    /// The access time.
+    #[must_use]
+    pub fn accessed(self, time: SystemTime) -> Self {
+        Attributes { accessed: Some(time), ..self }
+    }
+
+    /// Whether to change a symbolic link itself rather than what it points to.
+    #[must_use]
+    pub fn no_follow(self, no_follow: bool) -> Self {
+        Attributes { no_follow, ..self }
+    }
+
+    pub(crate) fn to_wire(&self, target: wire::Target) -> Result<wire::SetAttrs> {
+        Ok(wire::SetAttrs {
+            target: Some(target),
+            mode: self.mode,
+            owner: self.owner.clone(),
+            group: self.group.clone(),
+            modified: self.modified.map(time_to_wire).transpose()?,
+            accessed: self.accessed.map(time_to_wire).transpose()?,
+        })
+    }
+}
+
+pub(crate) fn os_string(bytes: &[u8]) -> OsString {
+    OsStr::from_bytes(bytes).to_owned()
+}
+
+fn time_from_wire(nanoseconds: i64) -> SystemTime {
+    let distance = Duration::from_nanos(nanoseconds.unsigned_abs());
+    if nanoseconds < 0 { UNIX_EPOCH - distance } else { UNIX_EPOCH + distance }
+}
+
+fn time_to_wire(time: SystemTime) -> Result<i64> {
+    let nanoseconds = match time.duration_since(UNIX_EPOCH) {
+        Ok(after) => after.as_nanos() as i128,
+        Err(before) => -(before.duration().as_nanos() as i128),
+    };
+    match nanoseconds.try_into() {
+        Ok(nanoseconds) => Ok(nanoseconds),
+        Err(_) => fail!(InvalidInput, "times must lie between the years 1678 and 2262"),
+    }
+}

@@ -1,0 +1,121 @@
+//! The client's ways to write: whole files, streams, and overwrites in place.
+
+mod block;
+mod pack;
+mod queue;
+mod replication;
+mod stream;
+mod updater;
+mod writer;
+
+use std::path::Path;
+
+use bytes::Bytes;
+use keelfs_proto::wire::{self, Hold, Naming, change};
+use keelfs_proto::{Result, fail};
+pub(crate) use pack::Packer;
+use stream::Stream;
+pub use updater::FileUpdater;
+pub use writer::FileWriter;
+
+use crate::client::{doing, followed, named};
+use crate::session::Session;
+use crate::{Client, CreateOptions};
+
+impl Client {
+    /// Makes a file and opens it for writing, with an exclusive lease.
+    pub async fn create(
+        &self,
+        path: impl AsRef<Path>,
+        options: &CreateOptions,
+    ) -> Result<FileWriter> {
+        let path = path.as_ref();
+        doing("create", path, async {
+            let session = self.session().await?;
+            let mut create = creation(&session, path, options)?;
+            create.set_hold(Hold::Lease);
+            create.unnamed = options.atomic;
+            let publish = create.naming.clone().filter(|_| options.atomic);
+            let status = session.change(change::Body::Create(create)).await?;
+            Ok(FileWriter::spawn(path, Stream::new(session, &status, publish)))
+        })
+        .await
+    }
+
+    /// Opens a file for writing at its end, with an exclusive lease. Fails with
+    /// [`Busy`](crate::ErrorKind::Busy) while another writer has it.
+    pub async fn append(&self, path: impl AsRef<Path>) -> Result<FileWriter> {
+        let path = path.as_ref();
+        doing("append to", path, async {
+            let session = self.session().await?;
+            let status = open(&session, path, Hold::Lease).await?;
+            Ok(FileWriter::spawn(path, Stream::new(session, &status, None)))
+        })
+        .await
+    }
+
+    /// Opens a file for writing at any offset. Several clients may do so at once.
+    pub async fn open_for_update(&self, path: impl AsRef<Path>) -> Result<FileUpdater> {
+        let path = path.as_ref();
+        doing("open", path, async {
+            let session = self.session().await?;
+            let status = open(&session, path, Hold::Pin).await?;
+            Ok(FileUpdater::new(session, path, &status))
+        })
+        .await
+    }
+
+    /// Makes a file with the given contents. It appears whole and durable, or not at all.
+    ///
+    /// This is the fastest way to store small files: those written at the same time share one
+    /// pipeline and one sync.
+    pub async fn write(
+        &self,
+        path: impl AsRef<Path>,
+        data: impl Into<Bytes>,
+        options: &CreateOptions,
+    ) -> Result<()> {
+        let (path, data) = (path.as_ref(), data.into());
+        let defaults = &self.cluster.defaults;
+        let block_size = options.block_size.unwrap_or(defaults.block_size);
+        if data.len() > pack::piece_bytes_max(block_size.min(defaults.block_size)) {
+            let mut writer = self.create(path, &options.clone().atomic(true)).await?;
+            writer.write_bytes(data).await?;
+            return writer.close().await;
+        }
+        doing("write", path, async {
+            let session = self.session().await?;
+            let mut create = creation(&session, path, options)?;
+            let replication = options.replication.unwrap_or(defaults.replication);
+            create.replication = replication;
+            let piece = match data.is_empty() {
+                true => None,
+                false => Some(pack::store(&session, replication, data).await?),
+            };
+            create.extents.extend(piece.iter().map(|piece| piece.at(0)));
+            session.change(change::Body::Create(create)).await
+        })
+        .await
+    }
+}
+
+fn creation(session: &Session, path: &Path, options: &CreateOptions) -> Result<wire::Create> {
+    // On the wire, zero asks for the default.
+    if options.replication == Some(0) || options.block_size == Some(0) {
+        fail!(InvalidInput, "neither the replication nor the block size can be 0");
+    }
+    let CreateOptions { overwrite, parents, .. } = *options;
+    Ok(wire::Create {
+        naming: Some(Naming { target: Some(named(path)?), overwrite, parents }),
+        session: session.id,
+        mode: options.mode,
+        replication: options.replication.unwrap_or(0),
+        block_size: options.block_size.unwrap_or(0),
+        ..wire::Create::default()
+    })
+}
+
+async fn open(session: &Session, path: &Path, hold: Hold) -> Result<wire::Status> {
+    let open = wire::Open { target: Some(followed(path)?), session: session.id, hold: hold.into() };
+    session.change(change::Body::Open(open)).await
+}

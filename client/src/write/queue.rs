@@ -1,0 +1,51 @@
+//! Bytes that wait to be sent, cut into packets without a copy where they allow it.
+
+use std::collections::VecDeque;
+
+use bytes::{Bytes, BytesMut};
+
+#[derive(Default)]
+pub(super) struct ByteQueue {
+    pieces: VecDeque<Bytes>,
+    len: usize,
+}
+
+impl ByteQueue {
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(super) fn push_back(&mut self, piece: Bytes) {
+        self.len += piece.len();
+        self.pieces.push_back(piece);
+    }
+
+    pub(super) fn push_front(&mut self, piece: Bytes) {
+        self.len += piece.len();
+        self.pieces.push_front(piece);
+    }
+
+    /// Takes the first `most` bytes, or all if there are fewer.
+    pub(super) fn take(&mut self, most: usize) -> Bytes {
+        let wanted = most.min(self.len);
+        let first = self.take_from_first(wanted);
+        if first.len() == wanted {
+            return first;
+        }
+        let mut joined = BytesMut::with_capacity(wanted);
+        joined.extend_from_slice(&first);
+        while joined.len() < wanted {
+            joined.extend_from_slice(&self.take_from_first(wanted - joined.len()));
+        }
+        joined.freeze()
+    }
+
+    fn take_from_first(&mut self, most: usize) -> Bytes {
+        let taken = match self.pieces.front_mut() {
+            Some(first) if first.len() > most => first.split_to(most),
+            _ => self.pieces.pop_front().unwrap_or_default(),
+        };
+        self.len -= taken.len();
+        taken
+    }
+}
