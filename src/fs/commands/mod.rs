@@ -1,0 +1,47 @@
+//! The commands. Each is a constant beside the function that carries it out.
+
+mod attributes;
+mod contents;
+mod copy;
+mod find;
+mod inspect;
+mod ls;
+mod names;
+mod read;
+mod setrep;
+mod usage;
+
+use super::syntax::Command;
+
+/// In the order in which help lists them.
+pub(super) const ALL: &[&Command] = &[
+    &ls::LS,
+    &find::FIND,
+    &inspect::STAT,
+    &inspect::TEST,
+    &inspect::CHECKSUM,
+    &usage::DU,
+    &usage::COUNT,
+    &usage::DF,
+    &copy::PUT,
+    &Command { name: "copyFromLocal", about: "The same as put", ..copy::PUT },
+    &copy::GET,
+    &Command { name: "copyToLocal", about: "The same as get", ..copy::GET },
+    &copy::CP,
+    &read::CAT,
+    &read::HEAD,
+    &read::TAIL,
+    &read::GETMERGE,
+    &contents::APPEND,
+    &contents::TRUNCATE,
+    &contents::TOUCH,
+    &contents::TOUCHZ,
+    &names::MKDIR,
+    &names::MV,
+    &names::RM,
+    &names::RMDIR,
+    &attributes::CHMOD,
+    &attributes::CHOWN,
+    &attributes::CHGRP,
+    &setrep::SETREP,
+];

@@ -1,0 +1,85 @@
+//! `setrep`.
+
+use std::ffi::OsStr;
+use std::time::Duration;
+
+use keelfs_client::{Admin, NodeState};
+use keelfs_proto::limits::REPLICATION_MAX;
+use serde_json::json;
+
+use crate::fs::failure::{At, Failure, Result};
+use crate::fs::place::Entry;
+use crate::fs::shell::Shell;
+use crate::fs::syntax::{Call, Command, JSON, MANY, number};
+use crate::output::count;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+
+pub(super) const SETREP: Command = Command {
+    name: "setrep",
+    about: "Set how many copies a file has, or every file in a tree",
+    flags: &[
+        ("-R", "Change whole trees, as setrep always does"),
+        ("-w", "Wait until every block has that many copies"),
+        JSON,
+    ],
+    operands: ("COPIES PATH...", 2..=MANY),
+    run: |shell, call| Box::pin(setrep(shell, call)),
+};
+
+async fn setrep(shell: &Shell, call: &Call) -> Result<()> {
+    let copies = replication(&call.operands[0])?;
+    let set = async |Entry { place, status }| {
+        if !status.is_file() {
+            return Ok(None);
+        }
+        shell.client.set_replication(&place.path, copies).await.at(&place)?;
+        let (text, json) =
+            (format!("Replication {copies} set: "), || json!({ "replication": copies }));
+        Ok(Some(shell.printer.row(&place, [&text, &place, &"\n"], json)))
+    };
+    shell.for_each_in_trees(&call.operands[1..], set).await?;
+    if !call.has("-w") {
+        return Ok(());
+    }
+    if shell.has_failed() {
+        return Err(Failure::new("Not waiting, since not every file was changed"));
+    }
+    shell.printer.flush().await?;
+    require_nodes(shell, copies).await?;
+    let wait = async |Entry { place, status }| {
+        if !status.is_file() {
+            return Ok(None);
+        }
+        let blocks =
+            async || shell.client.block_locations(&place.path, 0..u64::MAX).await.at(&place);
+        while blocks().await?.iter().any(|block| block.nodes.len() != copies as usize) {
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+        let row =
+            || shell.printer.row(&place, [&"Waiting for ", &place, &" ... done\n"], || json!({}));
+        Ok((!call.has("--json")).then(row))
+    };
+    shell.for_each_in_trees(&call.operands[1..], wait).await
+}
+
+pub(super) fn replication(word: &OsStr) -> Result<u32> {
+    let copies = number("the replication", word)?;
+    let outside = || Failure::usage(format!("The replication must be from 1 to {REPLICATION_MAX}"));
+    (1..=REPLICATION_MAX).contains(&copies).then_some(copies).ok_or_else(outside)
+}
+
+/// Refuses a wait that could not end. A user who may not see the nodes just waits.
+async fn require_nodes(shell: &Shell, copies: u32) -> Result<()> {
+    let Ok(report) = async { Admin::new(shell.config.clone())?.report().await }.await else {
+        return Ok(());
+    };
+    let live = report.datanodes.iter().filter(|node| node.state != NodeState::Dead).count() as u64;
+    match live < copies.into() {
+        true => Err(Failure::new(format!(
+            "Not waiting for {copies} copies on {}",
+            count(live, "live DataNode")
+        ))),
+        false => Ok(()),
+    }
+}

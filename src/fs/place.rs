@@ -1,0 +1,79 @@
+//! A path in two forms: the one to act on, and the one that the user would recognize.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use keelfs_client::Status;
+
+#[derive(Clone, Debug)]
+pub(super) struct Place {
+    pub(super) path: PathBuf,
+    /// Relative if the argument was.
+    pub(super) shown: PathBuf,
+}
+
+/// A place in the cluster and what is there. A symbolic link is not followed.
+pub(super) struct Entry {
+    pub(super) place: Place,
+    pub(super) status: Status,
+}
+
+impl Place {
+    pub(super) fn local(path: impl Into<PathBuf>) -> Place {
+        let path = path.into();
+        Place { shown: path.clone(), path }
+    }
+
+    /// `..` is left to the NameNode, which knows where symbolic links lead.
+    pub(super) fn remote(home: &Path, typed: impl AsRef<Path>) -> Place {
+        Place { path: home.join(&typed).components().collect(), shown: typed.as_ref().to_owned() }
+    }
+
+    pub(super) fn join(&self, name: impl AsRef<Path>) -> Place {
+        let is_here = self.shown.as_os_str() == ".";
+        let shown = if is_here { name.as_ref().to_owned() } else { self.shown.join(&name) };
+        Place { path: self.path.join(name), shown }
+    }
+
+    /// The directory that holds it. Errors there are still shown under this place's name.
+    pub(super) fn parent(&self) -> Place {
+        let parent = self.path.parent().unwrap_or(&self.path);
+        let path = if parent.as_os_str().is_empty() { ".".into() } else { parent.to_owned() };
+        Place { path, shown: self.shown.clone() }
+    }
+
+    /// The last name as typed, unless that is `.`, `..` or the root.
+    pub(super) fn name(&self) -> Option<&OsStr> {
+        let mut names = self.shown.as_os_str().as_bytes().rsplit(|byte| *byte == b'/');
+        let last = names.find(|name| !name.is_empty())?;
+        (last != b"." && last != b"..").then(|| OsStr::from_bytes(last))
+    }
+
+    /// Whether it was typed with a slash at the end, which only a directory may have.
+    pub(super) fn wants_directory(&self) -> bool {
+        self.shown.as_os_str().as_bytes().ends_with(b"/")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn remote(typed: &str) -> Place {
+        Place::remote(Path::new("/user/ann"), typed)
+    }
+
+    #[test]
+    fn relative_paths_start_at_home_and_are_shown_as_typed() {
+        let child = remote(".").join("a");
+        assert_eq!((child.path.to_str(), child.shown.to_str()), (Some("/user/ann/a"), Some("a")));
+        assert_eq!(remote("//b/./../c/").path.as_os_str(), "/b/../c");
+    }
+
+    #[test]
+    fn dots_and_the_root_are_not_names() {
+        assert_eq!(remote("a/b//").name(), Some("b".as_ref()));
+        assert!(["/", ".", "a/.", "a/../"].iter().all(|typed| remote(typed).name().is_none()));
+    }
+}

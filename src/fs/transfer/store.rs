@@ -1,0 +1,91 @@
+//! What a transfer needs from each of its two ends.
+
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use super::stream::Input;
+use crate::fs::failure::Result;
+use crate::fs::place::Place;
+
+/// The local disk or the cluster.
+pub(in crate::fs) trait Store {
+    /// A position in a directory.
+    type Cursor;
+
+    /// What `place` leads to, if anything.
+    async fn stat(&self, place: &Place) -> Result<Option<Meta>>;
+
+    fn list(&self, directory: Place) -> Self::Cursor;
+
+    /// Some entries, with links not followed, and the position of the rest if there may be more.
+    async fn next_page(&self, cursor: Self::Cursor) -> Result<(Page, Option<Self::Cursor>)>;
+
+    /// Opens a file, which is read to its end even if that is not at the expected `length`.
+    async fn open(&self, place: &Place, length: u64) -> Result<Input>;
+
+    /// Makes a file that appears whole or not at all.
+    async fn write(
+        &self,
+        place: &Place,
+        input: Input,
+        overwrite: bool,
+        kept: Option<Kept>,
+    ) -> Result<()>;
+
+    async fn make_link(
+        &self,
+        place: &Place,
+        target: &Path,
+        overwrite: bool,
+        kept: Option<Kept>,
+    ) -> Result<()>;
+
+    /// Makes a directory that we can fill, or accepts one that is there. A link is not accepted,
+    /// since one that was copied a moment ago could lead anywhere.
+    async fn make_directory(&self, place: &Place, kept: Option<Kept>) -> Result<()>;
+
+    /// Makes the names in a directory durable, and gives it its attributes.
+    async fn finish_directory(&self, place: &Place, kept: Option<Kept>) -> Result<()>;
+}
+
+pub(in crate::fs) type Page = Vec<Result<(Place, Meta)>>;
+
+#[derive(PartialEq)]
+pub(in crate::fs) enum Kind {
+    File,
+    Directory,
+    Link(PathBuf),
+    /// A pipe, socket or device.
+    Special,
+}
+
+pub(in crate::fs) struct Meta {
+    pub(in crate::fs) kind: Kind,
+    pub(in crate::fs) length: u64,
+    pub(super) attributes: Kept,
+}
+
+/// The attributes that `-p` keeps.
+#[derive(Clone)]
+pub(in crate::fs) struct Kept {
+    pub(super) mode: u32,
+    pub(super) modified: SystemTime,
+    pub(super) accessed: SystemTime,
+    /// The owner and group in the cluster. A machine's accounts are not the cluster's users.
+    pub(super) owners: Option<Box<(String, String)>>,
+}
+
+/// The mode bits that are safe under another owner: all but set-user-id and set-group-id.
+pub(super) const PORTABLE_BITS: u32 = 0o1777;
+
+#[derive(Clone, Copy, Default)]
+pub(in crate::fs) struct Policy {
+    pub(in crate::fs) overwrite: bool,
+    pub(in crate::fs) preserve: bool,
+}
+
+impl Policy {
+    pub(super) fn kept(self, meta: &Meta) -> Option<Kept> {
+        self.preserve.then(|| meta.attributes.clone())
+    }
+}

@@ -1,0 +1,166 @@
+//! Bytes on their way in and out. Local I/O runs on the blocking pool, and buffers are handed over
+//! rather than copied.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use keelfs_client::{Client, FileReader, FileWriter};
+
+use super::progress::Progress;
+use crate::fs::failure::{At, Result, reading};
+use crate::fs::place::Place;
+
+/// The size of a local read. It is also the most that goes into a pack, so a file that ends within
+/// its first chunk is a small one.
+pub(super) const CHUNK_BYTES: u64 = 1 << 20;
+
+/// The contents of a file, in order.
+pub(in crate::fs) struct Input {
+    place: Place,
+    /// Read on opening, so that opening many small files at once also reads them at once.
+    first: Option<Bytes>,
+    rest: Option<Rest>,
+    progress: Option<Progress>,
+}
+
+enum Rest {
+    Local(File),
+    Cluster(Box<FileReader>),
+}
+
+impl Input {
+    /// Opens a local file of about `length` bytes, or standard input for `-`.
+    pub(in crate::fs) async fn local(place: &Place, length: u64) -> Result<Input> {
+        let (path, buffer) = (place.path.clone(), chunk_buffer(length));
+        let start = blocking(move || {
+            let file =
+                if path.as_os_str() == "-" { duplicate(io::stdin()) } else { File::open(path) };
+            read_chunk(file?, buffer)
+        });
+        let (first, rest) = start.await.at(place)?;
+        Ok(Input { place: place.clone(), first: Some(first), rest, progress: None })
+    }
+
+    pub(in crate::fs) async fn cluster(client: &Client, place: &Place) -> Result<Input> {
+        let reader = client.open(&place.path).await.at(place)?;
+        let (first, rest) = match reader.length() < CHUNK_BYTES {
+            true => (Some(reading(reader.read_at(0, CHUNK_BYTES).await, place)?), None),
+            false => (None, Some(Rest::Cluster(Box::new(reader)))),
+        };
+        Ok(Input { place: place.clone(), first, rest, progress: None })
+    }
+
+    /// Has every byte that is taken move `progress` on.
+    pub(in crate::fs) fn counted(self, progress: &Progress) -> Input {
+        Input { progress: Some(progress.clone()), ..self }
+    }
+
+    /// Whether the next piece is all that is left.
+    pub(super) fn is_in_memory(&self) -> bool {
+        self.rest.is_none()
+    }
+
+    pub(in crate::fs) fn is_empty(&self) -> bool {
+        self.is_in_memory() && self.first.as_ref().is_none_or(Bytes::is_empty)
+    }
+
+    pub(super) async fn next(&mut self) -> Result<Option<Bytes>> {
+        let piece = match (self.first.take(), self.rest.take()) {
+            (None, Some(Rest::Local(file))) => {
+                let buffer = chunk_buffer(CHUNK_BYTES);
+                let (piece, rest) = blocking(|| read_chunk(file, buffer)).await.at(&self.place)?;
+                self.rest = rest;
+                Some(piece)
+            }
+            (None, Some(Rest::Cluster(mut reader))) => {
+                let piece = reading(reader.next_bytes().await, &self.place)?;
+                self.rest = piece.is_some().then_some(Rest::Cluster(reader));
+                piece
+            }
+            (first, rest) => {
+                self.rest = rest;
+                first
+            }
+        };
+        if let (Some(piece), Some(progress)) = (&piece, &self.progress) {
+            progress.advance(piece.len() as u64);
+        }
+        Ok(piece)
+    }
+
+    /// Sends the rest to `writer`, which writes to `place`.
+    pub(in crate::fs) async fn send(
+        mut self,
+        writer: &mut FileWriter,
+        place: &Place,
+    ) -> Result<()> {
+        while let Some(piece) = self.next().await? {
+            writer.write_bytes(piece).await.at(place)?;
+        }
+        Ok(())
+    }
+}
+
+/// Made by the caller, since memory that each thread of the pool allocates stays with that thread.
+/// The spare byte lets the read see the end of a small file without growing the buffer.
+fn chunk_buffer(length: u64) -> Vec<u8> {
+    Vec::with_capacity(length.saturating_add(1).min(CHUNK_BYTES) as usize)
+}
+
+fn read_chunk(file: File, mut buffer: Vec<u8>) -> io::Result<(Bytes, Option<Rest>)> {
+    let length = (&file).take(CHUNK_BYTES).read_to_end(&mut buffer)?;
+    Ok((buffer.into(), (length as u64 == CHUNK_BYTES).then_some(Rest::Local(file))))
+}
+
+/// An open local file, pipe or device.
+pub(in crate::fs) struct Output {
+    place: Place,
+    file: Arc<File>,
+}
+
+impl Output {
+    pub(super) fn new(place: &Place, file: Arc<File>) -> Output {
+        Output { place: place.clone(), file }
+    }
+
+    /// Standard output, without the line buffer that the standard library puts in front of it.
+    pub(in crate::fs) fn stdout() -> Result<Output> {
+        let place = Place::local("stdout");
+        Ok(Output::new(&place, duplicate(io::stdout()).at(&place)?.into()))
+    }
+
+    /// Opens a pipe or device that exists.
+    pub(in crate::fs) async fn special(place: &Place) -> Result<Output> {
+        let path = place.path.clone();
+        let file = blocking(move || File::options().write(true).open(path)).await.at(place)?;
+        Ok(Output::new(place, file.into()))
+    }
+
+    pub(in crate::fs) async fn write(&self, data: Bytes) -> Result<()> {
+        if data.is_empty() {
+            return Ok(());
+        }
+        let file = self.file.clone();
+        blocking(move || (&*file).write_all(&data)).await.at(&self.place)
+    }
+
+    pub(in crate::fs) async fn write_all(&self, mut input: Input) -> Result<()> {
+        while let Some(piece) = input.next().await? {
+            self.write(piece).await?;
+        }
+        Ok(())
+    }
+}
+
+fn duplicate(stream: impl AsFd) -> io::Result<File> {
+    stream.as_fd().try_clone_to_owned().map(File::from)
+}
+
+pub(super) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}
