@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fmt, fs};
 
+use keelfs_proto::limits::RETRY_TIME_MAX;
 use keelfs_proto::topology::Location;
 use keelfs_proto::wire::Origin;
 use keelfs_proto::{Error, ErrorKind, Result, fail, grpc};
@@ -96,7 +97,8 @@ impl Config {
         self
     }
 
-    /// Sets how long an operation that makes no progress is retried. The default is 30 seconds.
+    /// Sets how long an operation that makes no progress is retried: 30 seconds by default, and at
+    /// most 30 minutes.
     #[must_use]
     pub fn with_timeout(mut self, timeout: Duration) -> Config {
         self.timeout = timeout;
@@ -139,8 +141,8 @@ impl Config {
         if !self.origin.location.is_empty() {
             self.origin.location.parse::<Location>().map_err(|error| error.context("location"))?;
         }
-        if self.timeout.is_zero() || self.timeout > Duration::from_secs(24 * 3600) {
-            fail!(InvalidInput, "timeout: it must be more than zero and at most 24h");
+        if self.timeout.is_zero() || self.timeout > RETRY_TIME_MAX {
+            fail!(InvalidInput, "timeout: it must be more than zero and at most 30m");
         }
         Ok(())
     }

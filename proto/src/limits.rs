@@ -3,7 +3,9 @@
 //! The state machine enforces several of these, so replaying an old log depends on them: changing
 //! one takes a new feature level.
 
-/// Bytes in one name.
+use std::time::Duration;
+
+/// Bytes in one name, also of a user, a group or an extended attribute.
 pub const NAME_BYTES_MAX: usize = 255;
 /// Bytes in a path.
 pub const PATH_BYTES_MAX: usize = 8192;
@@ -45,3 +47,5 @@ pub const PACKET_BYTES_MAX: usize = 1 << 20;
 pub const FRAME_BYTES_MAX: usize = 256 * 1024;
 /// Ranges in one read request.
 pub const READ_RANGES_MAX: usize = 1024;
+/// How long a client may retry a change. NameNodes keep their replies for twice as long.
+pub const RETRY_TIME_MAX: Duration = Duration::from_secs(30 * 60);

@@ -204,7 +204,8 @@ impl Stream {
             extents: Vec::from_iter(extent),
             releases: seal.iter().map(|seal| seal.block).collect(),
             seals: Vec::from_iter(seal),
-            close: if close { Hold::Lease } else { Hold::None }.into(),
+            hold: Hold::Lease.into(),
+            close,
             publish: self.publish.clone().filter(|_| close),
         };
         self.session.change::<()>(change::Body::Commit(commit)).await?;

@@ -62,7 +62,7 @@ impl FileUpdater {
         let piece_max = pack::piece_bytes_max(self.session.cluster.defaults.block_size);
         while !data.is_empty() {
             if self.buffered >= BUFFER_BYTES_MAX || self.writes.len() == CHANGE_ITEMS_MAX {
-                self.commit(Hold::None).await?;
+                self.commit(false).await?;
             }
             let continues = |(start, piece): &(u64, BytesMut)| {
                 start + piece.len() as u64 == offset && piece.len() < piece_max
@@ -82,15 +82,15 @@ impl FileUpdater {
 
     /// Makes every write so far durable and visible.
     pub async fn sync(&mut self) -> Result<()> {
-        if self.writes.is_empty() { self.check() } else { self.commit(Hold::None).await }
+        if self.writes.is_empty() { self.check() } else { self.commit(false).await }
     }
 
     /// Syncs, and lets go of the file.
     pub async fn close(mut self) -> Result<()> {
-        self.commit(Hold::Pin).await
+        self.commit(true).await
     }
 
-    async fn commit(&mut self, close: Hold) -> Result<()> {
+    async fn commit(&mut self, close: bool) -> Result<()> {
         self.check()?;
         // This stands if the caller stops waiting.
         self.failure = Some(Error::new(ErrorKind::OutcomeUnknown, "an earlier call was cancelled"));
@@ -98,7 +98,7 @@ impl FileUpdater {
         self.check()
     }
 
-    async fn store_and_commit(&mut self, close: Hold) -> Result<()> {
+    async fn store_and_commit(&mut self, close: bool) -> Result<()> {
         let (session, replication) = (&self.session, self.replication);
         let store = |(offset, data): (u64, BytesMut)| async move {
             Ok::<_, Error>((offset, pack::store(session, replication, data.freeze()).await?))
@@ -109,11 +109,12 @@ impl FileUpdater {
             session: session.id,
             inode: self.inode,
             extents: pieces.iter().map(|(offset, piece)| piece.at(*offset)).collect(),
-            close: close.into(),
+            hold: Hold::Pin.into(),
+            close,
             ..Commit::default()
         };
         // A pin is counted, so it must not be given up again if this commit may have done so.
-        self.pinned = close == Hold::None;
+        self.pinned = !close;
         let result = session.change(change::Body::Commit(commit)).await;
         self.pinned |=
             result.as_ref().is_err_and(|error| error.kind() != ErrorKind::OutcomeUnknown);
@@ -132,8 +133,8 @@ impl FileUpdater {
 impl Drop for FileUpdater {
     fn drop(&mut self) {
         if self.pinned {
-            let (session, inode, close) = (self.session.id, self.inode, Hold::Pin.into());
-            let unpin = Commit { session, inode, close, ..Commit::default() };
+            let (session, inode, hold) = (self.session.id, self.inode, Hold::Pin.into());
+            let unpin = Commit { session, inode, hold, close: true, ..Commit::default() };
             self.session.release_later(change::Body::Commit(unpin));
         }
     }

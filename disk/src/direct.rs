@@ -1,0 +1,95 @@
+//! Writes that bypass the page cache.
+
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::{Arc, mpsc};
+use std::{fs, io};
+
+use rustix::fs::OFlags;
+
+use crate::ring::{RingFile, Write};
+use crate::{Buffer, File, about};
+
+/// The offset and the length of a direct write are multiples of this.
+pub const DIRECT_ALIGN: usize = 4096;
+
+/// A second handle on a [`File`]. That file's sync covers the writes that have been waited for.
+pub struct DirectFile {
+    path: Arc<Path>,
+    route: Route,
+}
+
+enum Route {
+    Ring(RingFile),
+    Plain(File),
+}
+
+/// A write on its way. It goes on if this is dropped, and keeps its buffer until it has ended.
+#[must_use]
+pub struct PendingWrite {
+    path: Arc<Path>,
+    result: mpsc::Receiver<io::Result<()>>,
+}
+
+impl File {
+    /// `None` if the file system refuses direct I/O.
+    pub fn direct(&self) -> io::Result<Option<DirectFile>> {
+        let flags = OFlags::DIRECT.bits() as i32;
+        let inner = match fs::File::options().write(true).custom_flags(flags).open(&self.path) {
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => return Ok(None),
+            opened => opened.map_err(about("open", &self.path))?,
+        };
+        let ring = self.disk.ring.as_ref();
+        #[cfg(feature = "faults")]
+        let ring = ring.filter(|_| self.disk.faults.is_none());
+        let route = match ring {
+            Some(ring) => Route::Ring(ring.adopt(inner)),
+            None => Route::Plain(File { disk: self.disk.clone(), path: self.path.clone(), inner }),
+        };
+        Ok(Some(DirectFile { path: self.path.as_path().into(), route }))
+    }
+}
+
+impl DirectFile {
+    /// Starts to write the first `length` bytes of `buffer` at `offset`.
+    pub fn submit(&self, buffer: Buffer, length: usize, offset: u64) -> PendingWrite {
+        let (done, result) = mpsc::sync_channel(1);
+        match &self.route {
+            Route::Ring(file) => file.write(Write { buffer, length, offset, done }),
+            Route::Plain(file) => drop(done.send(file.write_all_at(&buffer[..length], offset))),
+        }
+        PendingWrite { path: self.path.clone(), result }
+    }
+}
+
+impl PendingWrite {
+    pub fn wait(self) -> io::Result<()> {
+        let gone = |_| Err(about("write", &self.path)(io::Error::other("io_uring has stopped")));
+        self.result.recv().unwrap_or_else(gone)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{BufferPool, Disk, Engine};
+
+    #[test]
+    fn both_engines_write_the_bytes_and_return_the_buffers() {
+        for engine in [Engine::Uring, Engine::Plain] {
+            let dir = tempfile::tempdir().unwrap();
+            let (disk, pool) = (Disk::new(engine), BufferPool::new(3, 8192));
+            let file = disk.create(&dir.path().join("f")).unwrap();
+            let direct = file.direct().unwrap().expect("TMPDIR must allow direct I/O");
+            let buffers: Vec<_> = std::iter::from_fn(|| pool.try_take()).collect();
+            let mut pending = Vec::new();
+            for (n, mut buffer) in (0..).zip(buffers) {
+                buffer.fill(n + 1);
+                pending.push(direct.submit(buffer, 4096, u64::from(n) * 4096));
+            }
+            drop(direct);
+            pending.into_iter().for_each(|write| write.wait().unwrap());
+            assert_eq!(disk.read(file.path()).unwrap(), [[1; 4096], [2; 4096], [3; 4096]].concat());
+            assert_eq!(std::iter::from_fn(|| pool.try_take()).collect::<Vec<_>>().len(), 3);
+        }
+    }
+}

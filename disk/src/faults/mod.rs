@@ -1,0 +1,123 @@
+//! A disk that a test controls from outside the process.
+//!
+//! A process whose `KEELFS_FAULTS` names a directory obeys the [`Rule`] there, and journals how to
+//! undo each step until it is synced. Once the process is dead, [`power_cut`] undoes them. The
+//! directory must be on the same file system as the data.
+
+mod journal;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
+
+pub use journal::power_cut;
+use parking_lot::Mutex;
+use prost::Message;
+use rustix::process::{Signal, getpid, kill_process};
+
+use crate::{Disk, Engine, Step};
+
+/// The environment variable that names the directory.
+pub const VARIABLE: &str = "KEELFS_FAULTS";
+
+/// Makes some steps go wrong.
+#[derive(Clone, PartialEq, Message)]
+pub struct Rule {
+    #[prost(enumeration = "Op", tag = "1")]
+    op: i32,
+    #[prost(string, tag = "2")]
+    path_contains: String,
+    #[prost(enumeration = "Action", tag = "3")]
+    action: i32,
+}
+
+/// A kind of step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
+pub enum Op {
+    Write = 0,
+    Sync = 1,
+    Create = 2,
+    Remove = 3,
+    Rename = 4,
+    SyncDir = 5,
+}
+
+/// What happens at a step that a rule matches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
+pub enum Action {
+    FailWithNoSpace = 0,
+    FailWithIoError = 1,
+    CrashBefore = 2,
+    CrashAfter = 3,
+}
+
+impl Rule {
+    pub fn new(op: Op, path_contains: &str, action: Action) -> Rule {
+        Rule { op: op.into(), path_contains: path_contains.into(), action: action.into() }
+    }
+}
+
+/// Sets or lifts the rule of the process that uses `dir`, from its next step on.
+pub fn set_rule(dir: &Path, rule: Option<&Rule>) -> io::Result<()> {
+    fs::write(dir.join("rule.new"), rule.map_or(Vec::new(), Rule::encode_length_delimited_to_vec))?;
+    fs::rename(dir.join("rule.new"), dir.join("rule"))
+}
+
+impl Disk {
+    /// A disk under the control of `dir`, whatever the environment says.
+    pub fn with_faults(dir: &Path) -> Disk {
+        Disk { faults: Some(Injector::new(dir.into())), ..Disk::new(Engine::Plain) }
+    }
+}
+
+pub(crate) struct Injector {
+    /// Locked for a whole step, so that the journal has the steps in their true order.
+    dir: Mutex<PathBuf>,
+}
+
+impl Injector {
+    pub(crate) fn new(dir: PathBuf) -> Arc<Injector> {
+        Arc::new(Injector { dir: Mutex::new(dir) })
+    }
+
+    pub(crate) fn perform<T>(
+        &self,
+        step: &Step<'_>,
+        path: &Path,
+        perform: impl FnOnce() -> io::Result<T>,
+    ) -> io::Result<T> {
+        let dir = self.dir.lock();
+        let op = match step {
+            Step::Remove if !path.exists() => return perform(),
+            Step::Write(..) | Step::Resize(..) => Op::Write,
+            Step::Sync(_) => Op::Sync,
+            Step::Create => Op::Create,
+            Step::Remove => Op::Remove,
+            Step::Rename { .. } => Op::Rename,
+            Step::SyncDir => Op::SyncDir,
+        };
+        let rule = fs::read(dir.join("rule")).unwrap_or_default();
+        let rule = Rule::decode_length_delimited(&rule[..]).ok();
+        let matches =
+            |rule: &Rule| rule.op() == op && path.to_string_lossy().contains(&rule.path_contains);
+        let action = rule.filter(matches).map(|rule| rule.action());
+        match action {
+            Some(Action::FailWithNoSpace) => return Err(rustix::io::Errno::NOSPC.into()),
+            Some(Action::FailWithIoError) => return Err(rustix::io::Errno::IO.into()),
+            Some(Action::CrashBefore) => crash(),
+            Some(Action::CrashAfter) | None => {}
+        }
+        let result = journal::record(&dir, step, path, perform);
+        if action == Some(Action::CrashAfter) {
+            crash();
+        }
+        result
+    }
+}
+
+fn crash() -> ! {
+    kill_process(getpid(), Signal::KILL).expect("a process may kill itself");
+    loop {
+        std::thread::park();
+    }
+}

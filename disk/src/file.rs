@@ -1,0 +1,161 @@
+//! Files written through the page cache, and replacing one so that a crash leaves the old or the new.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use rustix::fs::FallocateFlags;
+use rustix::io::Errno;
+
+use crate::{Disk, Step, about, parent};
+
+/// Ends the name of a file that is not whole yet. One that is found at start-up can be removed.
+pub const TEMPORARY_SUFFIX: &str = ".tmp";
+
+/// An open file.
+pub struct File {
+    pub(crate) disk: Disk,
+    pub(crate) path: PathBuf,
+    pub(crate) inner: fs::File,
+}
+
+/// A file that takes its name, durably, once it is whole. Dropping it sooner removes it.
+pub struct Replacement {
+    file: File,
+    target: PathBuf,
+    length: u64,
+    committed: bool,
+}
+
+impl Disk {
+    /// Makes an empty file for the owner alone, in place of any that has the name.
+    pub fn create(&self, path: &Path) -> io::Result<File> {
+        self.remove(path)?;
+        let create = || read_write().create_new(true).mode(0o600).open(path);
+        Ok(self.file(path, self.perform(Step::Create, path, create)?))
+    }
+
+    /// Opens a file for reading and writing.
+    pub fn open(&self, path: &Path) -> io::Result<File> {
+        Ok(self.file(path, read_write().open(path).map_err(about("open", path))?))
+    }
+
+    /// Opens a file for reading.
+    pub fn open_read(&self, path: &Path) -> io::Result<File> {
+        Ok(self.file(path, fs::File::open(path).map_err(about("open", path))?))
+    }
+
+    /// Reads a whole file.
+    pub fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
+        fs::read(path).map_err(about("read", path))
+    }
+
+    /// Gives `path` these contents, atomically and durably.
+    pub fn replace(&self, path: &Path, contents: &[u8]) -> io::Result<()> {
+        let mut replacement = self.begin_replace(path)?;
+        io::Write::write_all(&mut replacement, contents)?;
+        replacement.commit()
+    }
+
+    /// The same, for contents that are streamed.
+    pub fn begin_replace(&self, path: &Path) -> io::Result<Replacement> {
+        let mut temporary = path.as_os_str().to_owned();
+        temporary.push(TEMPORARY_SUFFIX);
+        let file = self.create(temporary.as_ref())?;
+        Ok(Replacement { file, target: path.into(), length: 0, committed: false })
+    }
+
+    fn file(&self, path: &Path, inner: fs::File) -> File {
+        File { disk: self.clone(), path: path.into(), inner }
+    }
+}
+
+fn read_write() -> fs::OpenOptions {
+    fs::File::options().read(true).write(true).clone()
+}
+
+impl File {
+    /// The name under which it was opened.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn size(&self) -> io::Result<u64> {
+        Ok(self.inner.metadata().map_err(about("measure", &self.path))?.len())
+    }
+
+    pub fn read_exact_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<()> {
+        self.inner.read_exact_at(bytes, offset).map_err(about("read", &self.path))
+    }
+
+    pub fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        let step = Step::Write(&self.inner, offset..offset + bytes.len() as u64);
+        self.disk.perform(step, &self.path, || self.inner.write_all_at(bytes, offset))
+    }
+
+    pub fn set_len(&self, length: u64) -> io::Result<()> {
+        let step = Step::Resize(&self.inner, length);
+        self.disk.perform(step, &self.path, || self.inner.set_len(length))
+    }
+
+    /// Lengthens the file from `from` to `to` with zeros, and claims the space if the file system can.
+    pub fn allocate(&self, from: u64, to: u64) -> io::Result<()> {
+        self.disk.perform(
+            Step::Resize(&self.inner, to),
+            &self.path,
+            || match rustix::fs::fallocate(&self.inner, FallocateFlags::empty(), from, to - from) {
+                Err(Errno::OPNOTSUPP) => self.inner.set_len(to),
+                result => Ok(result?),
+            },
+        )
+    }
+
+    /// Makes the bytes and the length durable. After a failure the kernel may have dropped them, and
+    /// a second call would succeed all the same, so the caller must stop trusting the file.
+    pub fn sync(&self) -> io::Result<()> {
+        self.disk.perform(Step::Sync(&self.inner), &self.path, || self.inner.sync_data())
+    }
+}
+
+impl AsFd for File {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.inner.as_fd()
+    }
+}
+
+impl Replacement {
+    /// The file under its temporary name.
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// Syncs the file, renames it and syncs its directory.
+    pub fn commit(mut self) -> io::Result<()> {
+        self.file.sync()?;
+        self.file.disk.rename(&self.file.path, &self.target)?;
+        self.committed = true;
+        self.file.disk.sync_dir(parent(&self.target))
+    }
+}
+
+impl io::Write for Replacement {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write_all_at(bytes, self.length)?;
+        self.length += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for Replacement {
+    fn drop(&mut self) {
+        if !self.committed {
+            // Whatever stopped the writer is the error to report.
+            let _ = self.file.disk.remove(&self.file.path);
+        }
+    }
+}
