@@ -1,0 +1,62 @@
+//! The KeelFS DataNode: it keeps replicas on its volumes, serves them on the data port, and tells
+//! the NameNodes what it has.
+//!
+//! The data port has a thread for each connection, since its work is blocking copies between sockets
+//! and files. Heartbeats are tasks.
+
+mod config;
+mod copy;
+mod heartbeat;
+mod index;
+mod port;
+mod replica;
+mod store;
+mod volume;
+
+use std::net::TcpListener;
+use std::sync::Arc;
+
+pub use config::Config;
+use keelfs_disk::{BufferPool, Disk};
+use keelfs_proto::Result;
+use keelfs_proto::limits::PACKET_BYTES_MAX;
+use store::Store;
+use tokio::task::JoinSet;
+
+/// Enough for sixteen streams at full depth. Further ones write through the page cache.
+const BUFFERS: usize = 80;
+
+/// What every part of a running node shares.
+struct Node {
+    config: Config,
+    store: Store,
+    buffers: BufferPool,
+}
+
+/// Runs a DataNode until `shutdown` ends, and then syncs its open replicas.
+pub async fn run(
+    config: Config,
+    listener: TcpListener,
+    shutdown: impl Future<Output = ()> + Send,
+) -> Result<()> {
+    let node = blocking(move || {
+        let store = Store::open(&Disk::new(config.io_engine), &config)?;
+        let buffers = BufferPool::new(BUFFERS, PACKET_BYTES_MAX);
+        Result::<_>::Ok(Arc::new(Node { config, store, buffers }))
+    });
+    let node = node.await?;
+    let mut tasks = JoinSet::new();
+    tasks.spawn(port::listen(node.clone(), listener));
+    heartbeat::spawn(&node, &mut tasks)?;
+    let outcome = tokio::select! {
+        Some(ended) = tasks.join_next() => ended.expect("a panic stops the node"),
+        () = shutdown => Ok(()),
+    };
+    tasks.shutdown().await;
+    blocking(move || node.store.close()).await;
+    outcome
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    tokio::task::spawn_blocking(work).await.expect("a panic stops the node")
+}

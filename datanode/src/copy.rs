@@ -1,0 +1,77 @@
+//! Fetching a sealed block from other nodes, on a NameNode's order.
+
+use std::time::Duration;
+
+use bytes::BytesMut;
+use keelfs_proto::checksum::append_sums;
+use keelfs_proto::data::{Connection, Op};
+use keelfs_proto::limits::PACKET_BYTES_MAX;
+use keelfs_proto::wire::{self, BlockRange};
+use keelfs_proto::{Error, ErrorKind, Result};
+use tokio::runtime::Handle;
+
+use crate::Node;
+use crate::replica::Payload;
+
+/// Blocks until the replica is durable. Every byte is checked against its writer's checksum, so
+/// damage is never copied; a source that fails is left for the next.
+pub(crate) fn run(node: &Node, order: &wire::Copy, runtime: &Handle) -> Result<()> {
+    let mut sources =
+        Sources { order, current: 0, connection: None, timeout: node.config.io_timeout };
+    node.store.receive_copy(order, |writer| {
+        let (mut data, mut sums) = (BytesMut::new(), Vec::new());
+        for offset in (0..order.length).step_by(PACKET_BYTES_MAX) {
+            let length = (order.length - offset).min(PACKET_BYTES_MAX as u64);
+            let range = BlockRange { grant: order.grant.clone(), offset, length };
+            runtime.block_on(sources.fetch(&range, &mut data))?;
+            let mut payload = Payload::new(&node.buffers, length as usize);
+            // The source may hold more than was sealed, and then its last checksum covers more.
+            payload.copy_from_slice(&data[..length as usize]);
+            sums.clear();
+            append_sums(&data[..length as usize], &mut sums);
+            writer.append(offset, payload, &sums)?;
+        }
+        Ok(())
+    })
+}
+
+struct Sources<'a> {
+    order: &'a wire::Copy,
+    current: usize,
+    connection: Option<Connection>,
+    timeout: Duration,
+}
+
+impl Sources<'_> {
+    async fn fetch(&mut self, range: &BlockRange, data: &mut BytesMut) -> Result<()> {
+        let mut failure = Error::new(ErrorKind::NotFound, "the order names no source");
+        for _ in &self.order.sources {
+            let address = &self.order.sources[self.current];
+            let attempt = async {
+                let mut connection = match self.connection.take() {
+                    Some(connection) => connection,
+                    None => Connection::open(address, self.timeout).await?,
+                };
+                data.clear();
+                connection.request_ranges(vec![range.clone()]).await?;
+                connection.receive_chunks(range.offset, range.length, data).await?;
+                Result::<_>::Ok(connection)
+            };
+            match attempt.await {
+                Ok(connection) => {
+                    self.connection = Some(connection);
+                    return Ok(());
+                }
+                Err(error) => failure = error.context(address),
+            }
+            if failure.kind() == ErrorKind::Corrupt
+                && let Ok(mut connection) = Connection::open(address, self.timeout).await
+            {
+                // The source reports the damage itself, if it finds any.
+                let _ = connection.call(Op::Verify, range).await;
+            }
+            self.current = (self.current + 1) % self.order.sources.len();
+        }
+        Err(failure)
+    }
+}

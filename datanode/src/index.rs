@@ -1,0 +1,76 @@
+//! A volume's list of closed replicas, which saves start-up from reading every `.meta` file.
+//!
+//! It is only a cache. `sled` can lose or damage it in a power cut, so each row is checked against
+//! the replica's size before use, and any failure only means that the files are read instead.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::Path;
+
+use bytes::{Buf, BufMut};
+use keelfs_proto::BlockId;
+use tracing::{debug, warn};
+
+use crate::replica::Prefix;
+
+const CACHE_BYTES: u64 = 1 << 20;
+const ROW_BYTES: usize = 12;
+
+pub(crate) struct Index(Option<sled::Db>);
+
+impl Index {
+    /// Opens the index of the volume in `dir`, or starts an empty one, and returns its rows.
+    pub(crate) fn open(dir: &Path) -> (Index, HashMap<BlockId, Prefix>) {
+        // The name carries the format. The marker outlives a start that a damaged index crashed.
+        let (path, marker) = (dir.join("index-1"), dir.join("index-1.opening"));
+        let old =
+            (!marker.exists()).then(|| fs::write(&marker, []).ok().and_then(|()| load(&path).ok()));
+        let loaded = old.flatten().map_or_else(
+            || {
+                warn!(index = %path.display(), "rebuilding the index");
+                drop(fs::remove_dir_all(&path));
+                load(&path)
+            },
+            Ok,
+        );
+        drop(fs::remove_file(marker));
+        let loaded = loaded.inspect_err(|error| warn!(%error, "going on without an index"));
+        let (db, rows) = loaded.ok().unzip();
+        (Index(db), rows.unwrap_or_default())
+    }
+
+    pub(crate) fn insert(&self, block: BlockId, synced: Prefix) {
+        let mut row = Vec::with_capacity(ROW_BYTES);
+        row.put_u64(synced.length);
+        row.put_u32(synced.tail_sum);
+        self.change(|db| db.insert(block.0.to_be_bytes(), row));
+    }
+
+    pub(crate) fn remove(&self, block: BlockId) {
+        self.change(|db| db.remove(block.0.to_be_bytes()));
+    }
+
+    pub(crate) fn flush(&self) {
+        self.change(|db| db.flush());
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&sled::Db) -> sled::Result<T>) {
+        if let Some(Err(error)) = self.0.as_ref().map(change) {
+            debug!(%error, "cannot update the index");
+        }
+    }
+}
+
+fn load(path: &Path) -> sled::Result<(sled::Db, HashMap<BlockId, Prefix>)> {
+    let db = sled::Config::new().path(path).cache_capacity(CACHE_BYTES).open()?;
+    let mut rows = HashMap::new();
+    for row in db.iter() {
+        let (key, value) = row?;
+        if let (Ok(key), ROW_BYTES) = (key[..].try_into(), value.len()) {
+            let mut value = &value[..];
+            let synced = Prefix { length: value.get_u64(), tail_sum: value.get_u32() };
+            rows.insert(BlockId(u64::from_be_bytes(key)), synced);
+        }
+    }
+    Ok((db, rows))
+}

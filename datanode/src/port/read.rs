@@ -1,0 +1,138 @@
+//! The operations that read a replica. Bytes leave with their stored checksums, unchecked: the
+//! reader checks them, and so covers the disk and the wire at once.
+
+use std::io::Write;
+use std::net::{Shutdown, TcpStream};
+use std::ops::Range;
+
+use keelfs_proto::checksum::{chunk_end, chunk_start};
+use keelfs_proto::data::packet;
+use keelfs_proto::limits::READ_RANGES_MAX;
+use keelfs_proto::wire::{BlockRange, OpReply, PacketHeader, ReadRequest};
+use keelfs_proto::{BlockId, Error, Result, fail};
+use prost::Message;
+use rustix::net::SendFlags;
+
+use crate::Node;
+use crate::replica::Reader;
+use crate::store::LastRead;
+
+/// Small enough to be still in the reader's processor cache when it is checked.
+const PACKET_BYTES: u64 = 256 * 1024;
+/// Up to this, a copy that shares one system call with its neighbours beats `sendfile`.
+const COPY_BYTES_MAX: u64 = 32 * 1024;
+/// The checksums of this many bytes fit in a reply.
+const CHECKSUM_RANGE_MAX: u64 = 16 << 20;
+
+pub(super) fn send_ranges(
+    node: &Node,
+    request: &ReadRequest,
+    mut socket: &TcpStream,
+    last: &mut LastRead,
+) -> Result<()> {
+    if request.ranges.len() > READ_RANGES_MAX {
+        fail!(LimitExceeded, "one request reads at most {READ_RANGES_MAX} ranges");
+    }
+    let mut out = Vec::new();
+    for wanted in &request.ranges {
+        let (reader, range) = match open(node, wanted, last) {
+            Ok(opened) => opened,
+            Err(error) => return socket.write_all(&out).map_err(Error::from).and(Err(error)),
+        };
+        out.extend(OpReply::default().encode_length_delimited_to_vec());
+        if let Err(error) = send_packets(reader, range, socket, &mut out) {
+            node.store.condemn(last, &error);
+            // A reply in the middle of a packet would be taken for data.
+            socket.shutdown(Shutdown::Both)?;
+            return Err(error);
+        }
+    }
+    Ok(socket.write_all(&out)?)
+}
+
+fn send_packets(
+    reader: &Reader,
+    range: Range<u64>,
+    mut socket: &TcpStream,
+    out: &mut Vec<u8>,
+) -> Result<()> {
+    for (sequence, start) in (0..).zip(range.clone().step_by(PACKET_BYTES as usize)) {
+        let end = range.end.min(start + PACKET_BYTES);
+        let (offset, length) = (start as i64, (end - start) as i32);
+        packet::append_header(
+            &PacketHeader { offset, sequence, length, ..PacketHeader::default() },
+            out,
+        );
+        reader.append_sums(start..end, out)?;
+        if end - start > COPY_BYTES_MAX {
+            send_from_file(reader, start..end, socket, out)?;
+            out.clear();
+        } else {
+            reader.append_data(start..end, out)?;
+            if out.len() as u64 >= PACKET_BYTES {
+                socket.write_all(out)?;
+                out.clear();
+            }
+        }
+    }
+    Ok(())
+}
+
+fn send_from_file(
+    reader: &Reader,
+    range: Range<u64>,
+    socket: &TcpStream,
+    mut head: &[u8],
+) -> Result<()> {
+    let io = |error: rustix::io::Errno| Error::from(std::io::Error::from(error));
+    let flags = SendFlags::MORE | SendFlags::NOSIGNAL;
+    while !head.is_empty() {
+        head = &head
+            [rustix::io::retry_on_intr(|| rustix::net::send(socket, head, flags)).map_err(io)?..];
+    }
+    let mut position = range.start;
+    while position < range.end {
+        let count = (range.end - position) as usize;
+        let send = || rustix::fs::sendfile(socket, &reader.data, Some(&mut position), count);
+        if rustix::io::retry_on_intr(send).map_err(io)? == 0 {
+            fail!(Corrupt, "{} has been cut short", reader.data.path().display());
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn checksums(node: &Node, wanted: &BlockRange, last: &mut LastRead) -> Result<OpReply> {
+    if wanted.length > CHECKSUM_RANGE_MAX {
+        fail!(LimitExceeded, "one request covers at most {CHECKSUM_RANGE_MAX} bytes");
+    }
+    let (reader, range) = open(node, wanted, last)?;
+    let mut sums = Vec::new();
+    reader.append_sums(range, &mut sums).inspect_err(|error| node.store.condemn(last, error))?;
+    Ok(OpReply { checksums: Some(sums.into()), ..OpReply::default() })
+}
+
+pub(super) fn verify(node: &Node, wanted: &BlockRange, last: &mut LastRead) -> Result<OpReply> {
+    let (reader, range) = open(node, wanted, last)?;
+    reader.verify(range).inspect_err(|error| node.store.condemn(last, error))?;
+    Ok(OpReply::default())
+}
+
+/// Checks the grant, and returns the replica with the whole chunks that cover the range.
+fn open<'a>(
+    node: &Node,
+    wanted: &BlockRange,
+    last: &'a mut LastRead,
+) -> Result<(&'a Reader, Range<u64>)> {
+    let grant = node.config.secret.verify_grant(&wanted.grant)?;
+    let (block, start, end) =
+        (BlockId(grant.block), wanted.offset, wanted.offset.saturating_add(wanted.length));
+    if start < grant.start || end > grant.end {
+        fail!(PermissionDenied, "the grant does not cover bytes {start} to {end} of block {block}");
+    }
+    let reader = node.store.reader(block, last)?;
+    let length = reader.readable.length;
+    if end > length {
+        fail!(NotFound, "its replica of block {block} has {length} bytes, not {end}");
+    }
+    Ok((reader, chunk_start(start)..chunk_end(end).min(length)))
+}

@@ -1,0 +1,212 @@
+//! One node's part in a replication pipeline: each packet is forwarded, checked and then written.
+//!
+//! Forwarding comes first so that the nodes work at the same time. Every node checks the writer's own
+//! checksums, so a packet that was damaged on the way is stored nowhere.
+
+use std::io::{IoSlice, Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::time::Duration;
+use std::{io, thread};
+
+use keelfs_proto::checksum::{first_mismatch, sums_len};
+use keelfs_proto::data::packet::{HEARTBEAT, LENGTHS_BYTES, Lengths};
+use keelfs_proto::data::{Op, frame, hop_timeout};
+use keelfs_proto::wire::{OpReply, PacketHeader, WriteRequest};
+use keelfs_proto::{BlockId, Error, ErrorKind, Result, fail};
+use tracing::warn;
+
+use super::relay::{Blame, Receipt, Relay};
+use super::{Input, STACK_BYTES, send};
+use crate::Node;
+use crate::replica::Payload;
+use crate::store::SharedWriter;
+
+/// More than a writer keeps in flight.
+const RECEIPTS_MAX: usize = 1024;
+
+struct Receiver<'a> {
+    node: &'a Node,
+    block: BlockId,
+    /// The block may not grow past this.
+    end: u64,
+    writer: SharedWriter,
+    next: Option<&'a TcpStream>,
+    sequence: i64,
+    /// The lengths, header and checksums of the current packet.
+    head: Vec<u8>,
+}
+
+/// An error is one that happened before the pipeline stood. Later ones go out as acknowledgements.
+pub(super) fn run(node: &Node, request: WriteRequest, input: &mut Input<'_>) -> Result<()> {
+    let upstream = *input.get_ref();
+    let position = request.position as usize;
+    let refuse = |(hops, error): Blame| {
+        let culprit = Some((position + hops) as u32);
+        Ok(send(upstream, &OpReply { culprit, ..OpReply::from(error) })?)
+    };
+    let grant = match node.config.secret.verify_grant(&request.grant) {
+        Ok(grant) if grant.pipeline.get(position) == Some(&node.config.advertise) => grant,
+        Ok(_) => {
+            return refuse((
+                0,
+                Error::new(ErrorKind::PermissionDenied, "the grant is for other nodes"),
+            ));
+        }
+        Err(error) => return refuse((0, error)),
+    };
+    let (block, nodes) = (BlockId(grant.block), grant.pipeline.len() - position);
+    let io_timeout = node.config.io_timeout;
+    // A writer sends a heartbeat at half of this, but may be waiting for a stalled node first.
+    upstream.set_read_timeout(Some(2 * hop_timeout(io_timeout, grant.pipeline.len())))?;
+
+    let connect = |address: &String| extend(address, &request, io_timeout, nodes - 1);
+    let next = match grant.pipeline.get(position + 1).map(connect).transpose() {
+        Ok(next) => next,
+        Err(blame) => return refuse(blame),
+    };
+    let writer = match node.store.create(block, grant.generation) {
+        Ok(writer) => writer,
+        Err(error) => return refuse((0, error)),
+    };
+    let relay = Relay { node, block, upstream, next: next.as_ref(), nodes };
+    let mut receiver = Receiver {
+        node,
+        block,
+        end: grant.end,
+        writer,
+        next: next.as_ref(),
+        sequence: 0,
+        head: Vec::new(),
+    };
+    let outcome = send(upstream, &OpReply::default()).and_then(|()| receiver.pump(input, &relay));
+    if let Err(error) = outcome {
+        warn!(%block, %error, "cannot start a pipeline");
+    }
+    // Whatever went wrong, the writer may yet seal the block at what was acknowledged.
+    drop(node.store.finish(block));
+    Ok(())
+}
+
+/// Sets up the `nodes` nodes downstream, of which the first is at `address`.
+fn extend(
+    address: &str,
+    request: &WriteRequest,
+    io_timeout: Duration,
+    nodes: usize,
+) -> Result<TcpStream, Blame> {
+    let position = request.position + 1;
+    let set_up = || -> Result<(TcpStream, OpReply)> {
+        let mut attempt = Err(io::Error::other("the name has no address"));
+        for resolved in address.to_socket_addrs()? {
+            attempt = attempt.or_else(|_| TcpStream::connect_timeout(&resolved, io_timeout));
+        }
+        let mut next = attempt?;
+        next.set_nodelay(true)?;
+        next.set_read_timeout(Some(hop_timeout(io_timeout, nodes)))?;
+        next.set_write_timeout(Some(hop_timeout(io_timeout, nodes)))?;
+        next.write_all(&frame::request(Op::Write, &WriteRequest { position, ..request.clone() }))?;
+        let reply = frame::read_blocking(&mut next)?;
+        Ok((next, reply))
+    };
+    let (next, reply) = set_up().map_err(|error| (1, error))?;
+    let hops = 1 + reply.culprit().saturating_sub(position) as usize;
+    reply.into_result().map(|_| next).map_err(|error| (hops, error))
+}
+
+impl Receiver<'_> {
+    /// Takes in packets until the last, or until anything fails.
+    fn pump(&mut self, input: &mut Input<'_>, relay: &Relay<'_>) -> io::Result<()> {
+        if self.next.is_none() {
+            while relay.acknowledge(self.take_packet(input), None) {}
+            return Ok(());
+        }
+        // Waiting for the next node's acknowledgements takes a thread of its own.
+        thread::scope(|scope| {
+            let (receipts, queue) = std::sync::mpsc::sync_channel(RECEIPTS_MAX);
+            let thread = thread::Builder::new().name("relay".into()).stack_size(STACK_BYTES);
+            thread.spawn_scoped(scope, || relay.run(queue))?;
+            loop {
+                let receipt = self.take_packet(input);
+                let ends = !matches!(receipt, Ok(Receipt { last: false, .. }));
+                if receipts.send(receipt).is_err() || ends {
+                    return Ok(());
+                }
+            }
+        })
+    }
+
+    fn take_packet(&mut self, input: &mut Input<'_>) -> Result<Receipt, Blame> {
+        let own = |error| (0, error);
+        let (header, payload) = self.read_packet(input).map_err(own)?;
+        if let Some(next) = self.next {
+            forward(next, &self.head, &payload).map_err(|error| (1, error.into()))?;
+        }
+        let visible = self.store_packet(&header, payload).map_err(own)?;
+        Ok(Receipt { sequence: header.sequence, last: header.last, visible })
+    }
+
+    fn read_packet(&mut self, input: &mut Input<'_>) -> Result<(PacketHeader, Payload)> {
+        let mut start = [0; LENGTHS_BYTES];
+        input.read_exact(&mut start)?;
+        let lengths = Lengths::parse(start)?;
+        self.head.clear();
+        self.head.extend_from_slice(&start);
+        let header = lengths.parse_header(read_more(input, &mut self.head, lengths.header)?)?;
+        read_more(input, &mut self.head, sums_len(header.data_bytes()))?;
+        let mut payload = Payload::new(&self.node.buffers, header.data_bytes());
+        input.read_exact(&mut payload)?;
+        Ok((header, payload))
+    }
+
+    /// Returns how much readers may see once the nodes downstream have the packet too.
+    fn store_packet(&mut self, header: &PacketHeader, payload: Payload) -> Result<Option<u64>> {
+        let (store, block) = (&self.node.store, self.block);
+        if header.sequence != HEARTBEAT || !payload.is_empty() || header.last {
+            if header.sequence != self.sequence || header.end() > self.end {
+                fail!(InvalidInput, "packet {} of block {block} is out of place", header.sequence);
+            }
+            self.sequence += 1;
+        }
+        let sums = &self.head[self.head.len() - sums_len(payload.len())..];
+        if let Some(bad) = first_mismatch(&payload, sums) {
+            fail!(Corrupt, "bad checksum on arrival at offset {}", header.offset as usize + bad);
+        }
+        let mut held = self.writer.lock();
+        let Some(writer) = &mut *held else {
+            fail!(SessionExpired, "block {block} has been closed to its writer");
+        };
+        if !payload.is_empty() {
+            writer.append(header.offset as u64, payload, sums)?;
+        }
+        if !(header.last || header.sync() || header.flush()) {
+            return Ok(None);
+        }
+        let readable = if header.sync() { writer.sync()? } else { writer.flush()? };
+        store.advance(block, readable, header.sync());
+        drop(held);
+        if header.last && store.finish(block)?.interrupted {
+            fail!(Other, "cannot sync block {block}; the node's log says why");
+        }
+        Ok(Some(readable.length))
+    }
+}
+
+fn read_more<'a>(
+    input: &mut Input<'_>,
+    bytes: &'a mut Vec<u8>,
+    count: usize,
+) -> io::Result<&'a [u8]> {
+    let start = bytes.len();
+    bytes.resize(start + count, 0);
+    input.read_exact(&mut bytes[start..])?;
+    Ok(&bytes[start..])
+}
+
+fn forward(mut next: &TcpStream, head: &[u8], data: &[u8]) -> io::Result<()> {
+    let sent = match next.write_vectored(&[IoSlice::new(head), IoSlice::new(data)]) {
+        Err(error) if error.kind() == io::ErrorKind::Interrupted => 0,
+        sent => sent?,
+    };
+    next.write_all(&head[sent.min(head.len())..])?;
+    next.write_all(&data[sent.saturating_sub(head.len())..])
+}

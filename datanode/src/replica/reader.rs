@@ -1,0 +1,72 @@
+//! Reading a replica's bytes and checksums, in whole chunks.
+
+use std::io;
+use std::ops::Range;
+
+use keelfs_disk::{Disk, File};
+use keelfs_proto::checksum::{chunk_start, first_mismatch};
+use keelfs_proto::limits::PACKET_BYTES_MAX;
+use keelfs_proto::{BlockId, Error, ErrorKind, Result, fail};
+
+use super::slot::{Slot, sum_position};
+use super::{Paths, Prefix};
+
+/// Every range starts on a chunk boundary, and ends on one or at the end of `readable`.
+pub(crate) struct Reader {
+    pub(crate) data: File,
+    meta: File,
+    pub(crate) readable: Prefix,
+}
+
+impl Reader {
+    pub(crate) fn open(
+        disk: &Disk,
+        paths: &Paths,
+        block: BlockId,
+        readable: Prefix,
+    ) -> Result<Reader> {
+        let (data, meta) = (disk.open_read(&paths.data)?, disk.open_read(&paths.meta)?);
+        // Another block's two files would agree with each other.
+        Slot::read_both(&meta, block)?;
+        if data.size()? < readable.length {
+            fail!(Corrupt, "{} has been cut short", paths.data.display());
+        }
+        Ok(Reader { data, meta, readable })
+    }
+
+    pub(crate) fn append_sums(&self, range: Range<u64>, out: &mut Vec<u8>) -> Result<()> {
+        append(&self.meta, sum_position(range.start)..sum_position(range.end), out)?;
+        if range.end != chunk_start(range.end) {
+            out.extend_from_slice(&self.readable.tail_sum.to_be_bytes());
+        }
+        Ok(())
+    }
+
+    pub(crate) fn append_data(&self, range: Range<u64>, out: &mut Vec<u8>) -> Result<()> {
+        append(&self.data, range, out)
+    }
+
+    /// Checks the bytes against their checksums.
+    pub(crate) fn verify(&self, range: Range<u64>) -> Result<()> {
+        for start in range.clone().step_by(PACKET_BYTES_MAX) {
+            let piece = start..range.end.min(start + PACKET_BYTES_MAX as u64);
+            let (mut data, mut sums) = (Vec::new(), Vec::new());
+            self.append_data(piece.clone(), &mut data)?;
+            self.append_sums(piece, &mut sums)?;
+            if let Some(bad) = first_mismatch(&data, &sums) {
+                let (path, offset) = (self.data.path().display(), start + bad as u64);
+                fail!(Corrupt, "{path} fails its checksum at offset {offset}");
+            }
+        }
+        Ok(())
+    }
+}
+
+fn append(file: &File, range: Range<u64>, out: &mut Vec<u8>) -> Result<()> {
+    let start = out.len();
+    out.resize(start + (range.end - range.start) as usize, 0);
+    file.read_exact_at(&mut out[start..], range.start).map_err(|error| match error.kind() {
+        io::ErrorKind::UnexpectedEof => Error::new(ErrorKind::Corrupt, error.to_string()),
+        _ => error.into(),
+    })
+}

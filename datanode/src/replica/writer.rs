@@ -1,0 +1,248 @@
+//! Appending to a replica, and making it durable.
+//!
+//! The order of a sync is data, then checksums with the slot, then the directory. A slot that
+//! verifies therefore never describes bytes that a power cut could take.
+
+use std::collections::VecDeque;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use keelfs_disk::{Buffer, BufferPool, DIRECT_ALIGN, DirectFile, File, PendingWrite};
+use keelfs_proto::checksum::{CHUNK_BYTES, SUM_BYTES, chunk_start, sum};
+use keelfs_proto::limits::BLOCK_BYTES_MAX;
+use keelfs_proto::{BlockId, Error, Result, fail};
+
+use super::slot::{Slot, sum_position};
+use super::{Paths, Prefix};
+use crate::volume::Volume;
+
+/// Smaller writes are usually followed by a flush or a read, which the page cache serves better.
+const DIRECT_BYTES_MIN: usize = 128 * 1024;
+const DIRECT_DEPTH: usize = 4;
+/// Space is claimed ahead of direct writes, because one that lengthens its file runs alone.
+const CLAIM_BYTES_MAX: u64 = 32 << 20;
+const CLAIM_BYTES_MIN: u64 = 1 << 20;
+const HELD_SUM_BYTES_MAX: usize = 64 * 1024;
+
+pub(crate) struct Writer {
+    volume: Arc<Volume>,
+    paths: Paths,
+    data: File,
+    meta: File,
+    /// Opened for the first large write. The inner `None` is a file system that refuses it.
+    direct: Option<Option<DirectFile>>,
+    pending: VecDeque<PendingWrite>,
+    /// All that has been appended, including what is pending.
+    accepted: Prefix,
+    /// The checksums of the last full chunks, which are not in the file yet.
+    held_sums: Vec<u8>,
+    sums_crc: u32,
+    /// How far the volume is known to have room, and how long the data file is.
+    room: u64,
+    file_length: u64,
+    slot: Slot,
+    /// Set once accepted bytes may be lost. Only the synced ones count after that.
+    failure: Option<Error>,
+}
+
+/// The data of one packet: in an aligned buffer if it is large and one is free.
+pub(crate) enum Payload {
+    Aligned(Buffer, usize),
+    Plain(Vec<u8>),
+}
+
+impl Writer {
+    pub(crate) fn create(
+        volume: Arc<Volume>,
+        paths: Paths,
+        block: BlockId,
+        generation: u64,
+    ) -> Result<Writer> {
+        let create = || Ok((volume.disk.create(&paths.data)?, volume.disk.create(&paths.meta)?));
+        // The first error is the one to report.
+        let (data, meta) = create().inspect_err(|_: &Error| drop(paths.remove(&volume.disk)))?;
+        Ok(Writer {
+            volume,
+            paths,
+            data,
+            meta,
+            direct: None,
+            pending: VecDeque::new(),
+            accepted: Prefix::default(),
+            held_sums: Vec::new(),
+            sums_crc: 0,
+            room: 0,
+            file_length: 0,
+            slot: Slot { block, generation, ..Slot::default() },
+            failure: None,
+        })
+    }
+
+    /// Appends a packet whose `sums` have been verified. One that extends a partial chunk starts
+    /// with that chunk's old bytes. A refusal for lack of space leaves the earlier bytes good.
+    pub(crate) fn append(&mut self, offset: u64, payload: Payload, sums: &[u8]) -> Result<()> {
+        let Prefix { length, tail_sum } = self.accepted;
+        let (repeated, end) =
+            ((length - chunk_start(length)) as usize, offset + payload.len() as u64);
+        if offset != chunk_start(length) || end <= length || end > BLOCK_BYTES_MAX {
+            fail!(InvalidInput, "bytes {offset} to {end} do not continue a replica of {length}");
+        }
+        if repeated > 0 && sum(&payload[..repeated]) != tail_sum {
+            fail!(InvalidInput, "the packet at {offset} changes bytes that were written before");
+        }
+        self.make_room(end)?;
+        let (full, partial) = sums.split_at(payload.len() / CHUNK_BYTES * SUM_BYTES);
+        match payload {
+            Payload::Aligned(buffer, bytes) if self.can_go_direct(length, bytes)? => {
+                self.write_direct(buffer, bytes)?;
+            }
+            payload => {
+                self.wait_for_writes(0)?;
+                self.data.write_all_at(&payload[repeated..], length)?;
+                self.file_length = self.file_length.max(end);
+            }
+        }
+        self.held_sums.extend_from_slice(full);
+        self.sums_crc = crc32c::crc32c_append(self.sums_crc, full);
+        let tail_sum = partial.first_chunk().map_or(0, |sum| u32::from_be_bytes(*sum));
+        self.accepted = Prefix { length: end, tail_sum };
+        if self.held_sums.len() >= HELD_SUM_BYTES_MAX {
+            self.write_sums()?;
+        }
+        Ok(())
+    }
+
+    /// Returns once everything so far can be read from the files.
+    pub(crate) fn flush(&mut self) -> Result<Prefix> {
+        self.wait_for_writes(0)?;
+        self.write_sums()?;
+        Ok(self.accepted)
+    }
+
+    /// Returns once everything so far is durable.
+    pub(crate) fn sync(&mut self) -> Result<Prefix> {
+        if self.flush()? != self.slot.synced {
+            self.vital(|writer| {
+                writer.data.sync().map_err(Error::from).and_then(|()| writer.record())
+            })?;
+        }
+        Ok(self.accepted)
+    }
+
+    /// Syncs, and marks the replica as one that no crash has cut short.
+    pub(crate) fn close(mut self) -> Result<Slot> {
+        self.flush()?;
+        self.vital(|writer| {
+            if writer.file_length != writer.accepted.length {
+                writer.data.set_len(writer.accepted.length)?;
+            }
+            writer.data.sync()?;
+            if writer.accepted != writer.slot.synced {
+                writer.meta.sync()?;
+            }
+            writer.slot.closed = true;
+            writer.record()
+        })?;
+        Ok(self.slot)
+    }
+
+    fn record(&mut self) -> Result<()> {
+        (self.slot.synced, self.slot.sums_crc) = (self.accepted, self.sums_crc);
+        self.slot.write_next(&self.meta)?;
+        self.meta.sync()?;
+        if self.slot.sequence == 1 {
+            self.volume.disk.sync_dir(self.paths.dir())?;
+        }
+        Ok(())
+    }
+
+    fn make_room(&mut self, end: u64) -> Result<()> {
+        if end > self.room {
+            let available = self.volume.space()?.available;
+            let needed = end - self.accepted.length;
+            if available < needed {
+                fail!(NoSpace, "No space left on volume {}", self.volume.dir.display());
+            }
+            self.room =
+                end + end.clamp(CLAIM_BYTES_MIN, CLAIM_BYTES_MAX).min((available - needed) / 4);
+        }
+        Ok(())
+    }
+
+    fn can_go_direct(&mut self, offset: u64, bytes: usize) -> Result<bool> {
+        if !(offset as usize | bytes).is_multiple_of(DIRECT_ALIGN) {
+            return Ok(false);
+        }
+        if self.direct.is_none() {
+            self.direct = Some(self.data.direct()?);
+        }
+        Ok(matches!(self.direct, Some(Some(_))))
+    }
+
+    fn write_direct(&mut self, buffer: Buffer, bytes: usize) -> Result<()> {
+        let offset = self.accepted.length;
+        if offset + bytes as u64 > self.file_length {
+            // Even a failed claim may have lengthened the file, which `close` must undo.
+            let from = std::mem::replace(&mut self.file_length, self.room);
+            self.data.allocate(from, self.room)?;
+        }
+        self.wait_for_writes(DIRECT_DEPTH - 1)?;
+        let direct = self.direct.iter().flatten().next().expect("the caller opened it");
+        self.pending.push_back(direct.submit(buffer, bytes, offset));
+        Ok(())
+    }
+
+    fn wait_for_writes(&mut self, keep: usize) -> Result<()> {
+        self.vital(|writer| {
+            let oldest = writer.pending.len().saturating_sub(keep);
+            Ok(writer.pending.drain(..oldest).try_for_each(PendingWrite::wait)?)
+        })
+    }
+
+    fn write_sums(&mut self) -> Result<()> {
+        if !self.held_sums.is_empty() {
+            let position = sum_position(self.accepted.length) - self.held_sums.len() as u64;
+            self.meta.write_all_at(&self.held_sums, position)?;
+            self.held_sums.clear();
+        }
+        Ok(())
+    }
+
+    /// Runs a step whose failure loses accepted bytes, and so must never be tried again.
+    fn vital(&mut self, step: impl FnOnce(&mut Writer) -> Result<()>) -> Result<()> {
+        if self.failure.is_none() {
+            self.failure = step(self).inspect_err(|error| self.volume.note_failure(error)).err();
+        }
+        self.failure.clone().map_or(Ok(()), Err)
+    }
+}
+
+impl Payload {
+    /// Room for `bytes` bytes, which the caller must fill.
+    pub(crate) fn new(pool: &BufferPool, bytes: usize) -> Payload {
+        match (bytes >= DIRECT_BYTES_MIN).then(|| pool.try_take()).flatten() {
+            Some(buffer) => Payload::Aligned(buffer, bytes),
+            None => Payload::Plain(vec![0; bytes]),
+        }
+    }
+}
+
+impl Deref for Payload {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Payload::Aligned(buffer, bytes) => &buffer[..*bytes],
+            Payload::Plain(bytes) => bytes,
+        }
+    }
+}
+
+impl DerefMut for Payload {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        match self {
+            Payload::Aligned(buffer, bytes) => &mut buffer[..*bytes],
+            Payload::Plain(bytes) => bytes,
+        }
+    }
+}

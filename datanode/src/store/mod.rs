@@ -1,0 +1,316 @@
+//! Every replica on the node's volumes, and each change to them.
+//!
+//! The table is locked briefly and never across I/O. Work on one block's files is ordered by that
+//! block's turn, which is taken before the table.
+
+mod changes;
+mod volumes;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub(crate) use changes::Changes;
+use keelfs_disk::Disk;
+use keelfs_proto::wire::{self, ReplicaState};
+use keelfs_proto::{BlockId, Error, ErrorKind, Result, fail};
+use parking_lot::{Mutex, MutexGuard};
+use tracing::warn;
+use volumes::Volumes;
+
+use crate::Config;
+use crate::replica::{Prefix, Reader, Writer};
+use crate::volume::{Stored, Volume};
+
+const TURNS: usize = 64;
+
+pub(crate) struct Store {
+    pub(crate) volumes: Volumes,
+    /// What each NameNode has yet to be told, in the order of the configuration.
+    pub(crate) changes: Vec<Changes>,
+    table: Mutex<Table>,
+    turns: [Mutex<()>; TURNS],
+}
+
+#[derive(Default)]
+struct Table {
+    replicas: BTreeMap<BlockId, Replica>,
+    /// Counts the changes that NameNodes hear of.
+    version: u64,
+    used: u64,
+    writers: u32,
+}
+
+#[derive(Clone)]
+pub(crate) struct Replica {
+    volume: Arc<Volume>,
+    /// The table's version when the replica last changed.
+    version: u64,
+    pub(crate) synced: u64,
+    readable: Prefix,
+    /// How much the writer has flushed to the end of the pipeline.
+    pub(crate) visible: u64,
+    /// It was not closed in good order, so it may lack bytes that it acknowledged.
+    pub(crate) interrupted: bool,
+    corrupt: bool,
+    writer: Option<SharedWriter>,
+}
+
+/// Taking the writer out shuts its pipeline out.
+pub(crate) type SharedWriter = Arc<Mutex<Option<Writer>>>;
+
+/// The files of the replica that a connection read last.
+#[derive(Default)]
+pub(crate) struct LastRead(Option<((BlockId, u64), Reader)>);
+
+impl Store {
+    pub(crate) fn open(disk: &Disk, config: &Config) -> Result<Store> {
+        let mut table = Table::default();
+        let volumes = Volumes::open(disk, config, |volume, block, stored| {
+            let replica = Replica::new(volume.clone(), stored);
+            let rank = |replica: &Replica| (!replica.corrupt, replica.synced);
+            if table.replicas.get(&block).is_none_or(|twin| rank(twin) < rank(&replica)) {
+                table.put(block, Some(replica));
+            }
+        })?;
+        Ok(Store {
+            volumes,
+            changes: config.namenodes.iter().map(|_| Changes::default()).collect(),
+            table: Mutex::new(table),
+            turns: [const { Mutex::new(()) }; TURNS],
+        })
+    }
+
+    pub(crate) fn get(&self, block: BlockId) -> Result<Replica> {
+        match self.table.lock().replicas.get(&block) {
+            Some(replica) => Ok(replica.clone()),
+            None => fail!(NotFound, "it has no replica of block {block}"),
+        }
+    }
+
+    /// Starts an empty replica. The caller [finishes](Store::finish) it, whatever happens.
+    pub(crate) fn create(&self, block: BlockId, generation: u64) -> Result<SharedWriter> {
+        let _turn = self.turn(block);
+        if self.get(block).is_ok() {
+            fail!(AlreadyExists, "it has a replica of block {block} already");
+        }
+        let volume = self.volumes.choose(1)?;
+        let writer = Writer::create(volume.clone(), volume.paths(block), block, generation)?;
+        let writer = Arc::new(Mutex::new(Some(writer)));
+        let replica = Replica::new(volume, Stored { closed: true, ..Stored::default() });
+        // No NameNode is told yet: it knows an open block's nodes from the allocation.
+        self.table.lock().put(block, Some(Replica { writer: Some(writer.clone()), ..replica }));
+        Ok(writer)
+    }
+
+    /// Notes how much of an open replica can be read, and whether all of that is durable. The caller
+    /// holds its writer.
+    pub(crate) fn advance(&self, block: BlockId, readable: Prefix, synced: bool) {
+        let mut table = self.table.lock();
+        if let Some(replica) = table.replicas.get_mut(&block) {
+            replica.readable = readable;
+            let before = replica.synced;
+            replica.synced = if synced { readable.length } else { before };
+            table.used += replica.synced - before;
+        }
+    }
+
+    pub(crate) fn reveal(&self, block: BlockId, visible: u64) {
+        if let Some(replica) = self.table.lock().replicas.get_mut(&block) {
+            replica.visible = visible;
+        }
+    }
+
+    /// Shuts the writer out, if there is one, and syncs what it wrote. Returns what is durable.
+    pub(crate) fn finish(&self, block: BlockId) -> Result<Replica> {
+        let Some(shared) = self.get(block)?.writer else { return self.get(block) };
+        // Held until the table is up to date, so that a second caller waits for the result.
+        let mut slot = shared.lock();
+        if let Some(writer) = slot.take() {
+            let closed =
+                writer.close().inspect_err(|error| warn!(%block, %error, "cannot sync a replica"));
+            let mut replica =
+                Replica { writer: None, interrupted: closed.is_err(), ..self.get(block)? };
+            if let Ok(closed) = closed {
+                (replica.synced, replica.readable) = (closed.synced.length, closed.synced);
+                replica.volume.index.insert(block, closed.synced);
+            }
+            self.publish(block, Some(replica));
+        }
+        self.get(block)
+    }
+
+    /// Opens a replica for reading, unless `last` has it open.
+    pub(crate) fn reader<'a>(&self, block: BlockId, last: &'a mut LastRead) -> Result<&'a Reader> {
+        let Replica { volume, version, readable, .. } = self.get(block)?;
+        if last.0.as_ref().is_none_or(|(key, _)| *key != (block, version)) {
+            last.0 = None;
+            match Reader::open(&volume.disk, &volume.paths(block), block, readable) {
+                Ok(reader) => last.0 = Some(((block, version), reader)),
+                Err(error) => {
+                    let lost = error.kind() == ErrorKind::NotFound && volume.is_present();
+                    if lost || error.kind() == ErrorKind::Corrupt {
+                        self.condemn_version(block, version, &error);
+                    }
+                    return Err(error);
+                }
+            }
+        }
+        let (_, reader) = last.0.as_mut().expect("it was just opened");
+        reader.readable = readable;
+        Ok(reader)
+    }
+
+    /// Reports the replica that `last` has open, if `error` shows that it is damaged.
+    pub(crate) fn condemn(&self, last: &LastRead, error: &Error) {
+        if let Some(((block, version), _)) =
+            last.0.as_ref().filter(|_| error.kind() == ErrorKind::Corrupt)
+        {
+            self.condemn_version(*block, *version, error);
+        }
+    }
+
+    /// The replica stays, and is still served: its other chunks may be the only good ones.
+    fn condemn_version(&self, block: BlockId, version: u64, error: &Error) {
+        let _turn = self.turn(block);
+        let mut table = self.table.lock();
+        let current = table.replicas.get_mut(&block).filter(|replica| replica.version == version);
+        if current.is_some_and(|replica| !std::mem::replace(&mut replica.corrupt, true)) {
+            drop(table);
+            warn!(%block, %error, "a replica is damaged");
+            self.changes.iter().for_each(|changes| changes.add([block]));
+        }
+    }
+
+    /// Deletes a replica, unless it has changed since the table's `version`.
+    pub(crate) fn delete(&self, block: BlockId, version: u64) -> Result<()> {
+        let _turn = self.turn(block);
+        match self.get(block) {
+            Ok(replica) if replica.version > version => return Ok(()),
+            Ok(_) => {
+                let Replica { volume, .. } = self.finish(block)?;
+                volume.index.remove(block);
+                volume.paths(block).remove(&volume.disk)?;
+            }
+            Err(_) => {}
+        }
+        self.publish(block, None);
+        Ok(())
+    }
+
+    /// Has `fill` write a whole replica aside, and then puts that in place of any that is here.
+    pub(crate) fn receive_copy(
+        &self,
+        order: &wire::Copy,
+        fill: impl FnOnce(&mut Writer) -> Result<()>,
+    ) -> Result<()> {
+        let block = BlockId(order.block);
+        let volume = match self.finish(block) {
+            Ok(old) if !old.volume.has_failed() => old.volume,
+            _ => self.volumes.choose(order.length)?,
+        };
+        let (disk, paths) = (&volume.disk, volume.paths(block));
+        let aside = paths.temporary();
+        let copy = || {
+            let mut writer =
+                Writer::create(volume.clone(), aside.clone(), block, order.generation)?;
+            fill(&mut writer)?;
+            let synced = writer.close()?.synced;
+            let _turn = self.turn(block);
+            if self.get(block).is_ok_and(|old| old.writer.is_some()) {
+                fail!(Busy, "a writer has started a replica of block {block}");
+            }
+            // A crash in between leaves the new bytes under the old description, which is no worse.
+            disk.rename(&aside.data, &paths.data)?;
+            disk.rename(&aside.meta, &paths.meta)?;
+            disk.sync_dir(paths.dir())?;
+            volume.index.insert(block, synced);
+            let stored = Stored { synced, closed: true, corrupt: false };
+            self.publish(block, Some(Replica::new(volume.clone(), stored)));
+            Ok(())
+        };
+        // Start-up removes whatever this cannot.
+        copy().inspect_err(|_| drop(aside.remove(disk)))
+    }
+
+    /// Syncs the open replicas and the indexes, so that the next start finds nothing interrupted.
+    pub(crate) fn close(&self) {
+        let table = self.table.lock();
+        let open = table.replicas.iter().filter(|(_, replica)| replica.writer.is_some());
+        let open: Vec<BlockId> = open.map(|(block, _)| *block).collect();
+        drop(table);
+        open.into_iter().for_each(|block| drop(self.finish(block)));
+        self.volumes.flush_indexes();
+    }
+
+    /// The table's version, the bytes in all replicas, and how many are being written.
+    pub(crate) fn totals(&self) -> (u64, u64, u32) {
+        let table = self.table.lock();
+        (table.version, table.used, table.writers)
+    }
+
+    /// What to tell a NameNode of a block.
+    pub(crate) fn report(&self, block: BlockId) -> wire::Replica {
+        let absent =
+            wire::Replica { block: block.0, length: 0, state: ReplicaState::Absent.into() };
+        self.table.lock().replicas.get(&block).map_or(absent, |replica| replica.report(block))
+    }
+
+    /// One page of a full report.
+    pub(crate) fn report_from(&self, first: BlockId, most: usize) -> Vec<wire::Replica> {
+        let table = self.table.lock();
+        table
+            .replicas
+            .range(first..)
+            .take(most)
+            .map(|(block, replica)| replica.report(*block))
+            .collect()
+    }
+
+    fn publish(&self, block: BlockId, replica: Option<Replica>) {
+        self.table.lock().put(block, replica);
+        self.changes.iter().for_each(|changes| changes.add([block]));
+    }
+
+    fn turn(&self, block: BlockId) -> MutexGuard<'_, ()> {
+        self.turns[block.0 as usize % TURNS].lock()
+    }
+}
+
+impl Table {
+    fn put(&mut self, block: BlockId, replica: Option<Replica>) {
+        self.version += 1;
+        if let Some(old) = self.replicas.remove(&block) {
+            self.used -= old.synced;
+            self.writers -= u32::from(old.writer.is_some());
+        }
+        if let Some(new) = replica {
+            self.used += new.synced;
+            self.writers += u32::from(new.writer.is_some());
+            self.replicas.insert(block, Replica { version: self.version, ..new });
+        }
+    }
+}
+
+impl Replica {
+    fn new(volume: Arc<Volume>, Stored { synced, closed, corrupt }: Stored) -> Replica {
+        Replica {
+            volume,
+            version: 0,
+            synced: synced.length,
+            readable: synced,
+            visible: synced.length,
+            interrupted: !closed,
+            corrupt,
+            writer: None,
+        }
+    }
+
+    pub(crate) fn report(&self, block: BlockId) -> wire::Replica {
+        let state = match self.writer {
+            _ if self.corrupt => ReplicaState::Corrupt,
+            Some(_) => ReplicaState::Writing,
+            None => ReplicaState::Closed,
+        };
+        wire::Replica { block: block.0, length: self.synced, state: state.into() }
+    }
+}

@@ -1,0 +1,188 @@
+//! A directory on one disk: whose it is, how much room it has, and which replicas are in it.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use bytes::{Buf, BufMut};
+use keelfs_disk::{DirLock, Disk, Space, TEMPORARY_SUFFIX};
+use keelfs_proto::{BlockId, Error, ErrorKind, Result, fail};
+use tracing::{error, warn};
+
+use crate::index::Index;
+use crate::replica::slot::Slot;
+use crate::replica::{Paths, Prefix};
+
+const LABEL_FILE: &str = "volume";
+const MAGIC: [u8; 8] = *b"KEELVOLM";
+const FORMAT: u32 = 1;
+/// Replicas are spread over this many directories by the low byte of the block's id.
+const SHELVES: u64 = 256;
+
+pub(crate) struct Volume {
+    pub(crate) disk: Disk,
+    pub(crate) dir: PathBuf,
+    pub(crate) index: Index,
+    reserved: u64,
+    /// It takes no new replicas. Those that it has are still served, and checked by their readers.
+    failed: AtomicBool,
+    _lock: DirLock,
+}
+
+/// Which node a volume belongs to, and which file system that node serves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Label {
+    pub(crate) node: [u8; 16],
+    pub(crate) namespace: Option<[u8; 16]>,
+}
+
+type Inventory = Vec<(BlockId, Stored)>;
+
+/// A replica that was there at start-up.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Stored {
+    pub(crate) synced: Prefix,
+    pub(crate) closed: bool,
+    pub(crate) corrupt: bool,
+}
+
+impl Volume {
+    /// Locks a directory, making it if need be, and returns what is in it.
+    pub(crate) fn open(
+        disk: &Disk,
+        dir: &Path,
+        reserved: u64,
+    ) -> Result<(Volume, Option<Label>, Inventory)> {
+        disk.create_dir_all(dir)?;
+        let _lock =
+            disk.lock_dir(dir).map_err(|error| Error::new(ErrorKind::Busy, error.to_string()))?;
+        let label = match disk.read(&dir.join(LABEL_FILE)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            bytes => Some(
+                Label::decode(&bytes?).map_err(|e| e.context(dir.join(LABEL_FILE).display()))?,
+            ),
+        };
+        let (index, rows) = Index::open(dir);
+        let failed = AtomicBool::new(false);
+        let volume = Volume { disk: disk.clone(), dir: dir.into(), index, reserved, failed, _lock };
+        let replicas = volume.scan(rows)?;
+        if label.is_none() && !replicas.is_empty() {
+            fail!(Corrupt, "{} holds replicas but has lost its `{LABEL_FILE}` file", dir.display());
+        }
+        Ok((volume, label, replicas))
+    }
+
+    pub(crate) fn write_label(&self, label: Label) -> Result<()> {
+        Ok(self.disk.replace(&self.dir.join(LABEL_FILE), &label.encode())?)
+    }
+
+    /// False while the disk is unmounted or hidden, when a missing file proves nothing.
+    pub(crate) fn is_present(&self) -> bool {
+        self.dir.join(LABEL_FILE).exists()
+    }
+
+    pub(crate) fn paths(&self, block: BlockId) -> Paths {
+        Paths::new(&self.shelf(block.0), block)
+    }
+
+    /// The file system's space, less what is reserved.
+    pub(crate) fn space(&self) -> Result<Space> {
+        let space = self.disk.space(&self.dir)?;
+        Ok(Space { available: space.available.saturating_sub(self.reserved), ..space })
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.failed.load(Ordering::Relaxed)
+    }
+
+    /// Takes the volume out of use after a lost write or sync, unless it was only full.
+    pub(crate) fn note_failure(&self, error: &Error) {
+        if error.kind() != ErrorKind::NoSpace && !self.failed.swap(true, Ordering::Relaxed) {
+            let volume = self.dir.display();
+            error!(%volume, %error, "the volume takes no new replicas until the node restarts");
+        }
+    }
+
+    fn shelf(&self, block: u64) -> PathBuf {
+        self.dir.join(format!("replicas/{:02x}", block % SHELVES))
+    }
+
+    fn scan(&self, mut rows: HashMap<BlockId, Prefix>) -> Result<Inventory> {
+        self.disk.create_dir(&self.dir.join("replicas"))?;
+        let mut replicas = Vec::new();
+        for shelf in (0..SHELVES).map(|number| self.shelf(number)) {
+            self.disk.create_dir(&shelf)?;
+            let mut blocks = BTreeSet::new();
+            for name in self.disk.list(&shelf)? {
+                if name.ends_with(TEMPORARY_SUFFIX) {
+                    self.disk.remove(&shelf.join(&name))?;
+                }
+                blocks.extend(Paths::block_of(&name));
+            }
+            for block in blocks {
+                replicas.push((block, self.examine(block, rows.remove(&block))?));
+            }
+        }
+        self.disk.sync_dir(&self.dir.join("replicas"))?;
+        self.disk.sync_dir(&self.dir)?;
+        rows.into_keys().for_each(|gone| self.index.remove(gone));
+        Ok(replicas)
+    }
+
+    fn examine(&self, block: BlockId, indexed: Option<Prefix>) -> Result<Stored> {
+        let paths = self.paths(block);
+        let size = paths.data.metadata().map_or(0, |metadata| metadata.len());
+        if let Some(synced) = indexed.filter(|synced| synced.length == size) {
+            return Ok(Stored { synced, closed: true, corrupt: false });
+        }
+        let recover = || {
+            let meta = self.disk.open_read(&paths.meta)?;
+            // The last run may have died before its sync, and left the slot in the page cache.
+            meta.sync()?;
+            self.disk.sync_dir(paths.dir())?;
+            Slot::recover(&meta, block)
+        };
+        match recover() {
+            Ok(Slot { synced, closed, .. }) => {
+                if closed {
+                    self.index.insert(block, synced);
+                }
+                Ok(Stored { synced, closed, corrupt: size < synced.length })
+            }
+            Err(error) if error.kind() == ErrorKind::Unsupported => Err(error),
+            Err(error) => {
+                warn!(%block, %error, "cannot read a replica");
+                Ok(Stored { corrupt: true, ..Stored::default() })
+            }
+        }
+    }
+}
+
+impl Label {
+    fn encode(&self) -> Vec<u8> {
+        let mut bytes = MAGIC.to_vec();
+        bytes.put_u32(FORMAT);
+        bytes.extend(self.node.iter().chain(self.namespace.iter().flatten()));
+        bytes.put_u32(crc32c::crc32c(&bytes));
+        bytes
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Label> {
+        let checked = bytes
+            .split_last_chunk()
+            .filter(|(body, crc)| crc32c::crc32c(body).to_be_bytes() == **crc);
+        let Some(mut body) = checked.and_then(|(body, _)| body.strip_prefix(&MAGIC)) else {
+            fail!(Corrupt, "it is damaged, or not a KeelFS file");
+        };
+        match (body.try_get_u32().unwrap_or(0), body.split_first_chunk()) {
+            (FORMAT, Some((node, namespace))) => {
+                Ok(Label { node: *node, namespace: namespace.try_into().ok() })
+            }
+            (format, _) => fail!(
+                Unsupported,
+                "it has volume format {format}; this release knows only {FORMAT}"
+            ),
+        }
+    }
+}
