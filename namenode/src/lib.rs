@@ -1,0 +1,87 @@
+//! The KeelFS NameNode: the namespace, its edit log, and the care of DataNodes and their replicas.
+//!
+//! `state` is the replicated state machine and `raft` keeps its log and checkpoints. `cluster` knows
+//! what is true only for now: which nodes are alive, and what they hold. Neither `state` nor `cluster`
+//! does I/O. `server` answers calls, and `duties` does what nobody asks for.
+
+mod cluster;
+mod config;
+mod duties;
+mod racks;
+mod raft;
+mod server;
+mod state;
+mod table;
+
+/// The messages and services of `schema/`.
+#[allow(unreachable_pub, unused_qualifications, clippy::large_enum_variant, reason = "generated")]
+mod stored {
+    tonic::include_proto!("keelfs.namenode.v1");
+}
+
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+pub use config::{Config, Topology};
+use keelfs_disk::{Disk, Engine};
+use keelfs_proto::Result;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+
+/// More at once would only take processors from the calls that are quick.
+const TREE_WALKS_MAX: usize = 4;
+
+/// What every part of a running node shares.
+struct Node {
+    config: Config,
+    raft: raft::Raft,
+    machine: raft::Machine,
+    racks: racks::Racks,
+    renewals: Mutex<duties::Renewals>,
+    /// The node has applied the log that it found at start-up.
+    caught_up: AtomicBool,
+    /// The last term in which this node led, and had applied all that earlier leaders committed.
+    ready_term: AtomicU64,
+    tree_walks: Arc<Semaphore>,
+}
+
+/// Runs a NameNode until `shutdown` ends, or until it can no longer trust its disk.
+pub async fn run(
+    config: Config,
+    listener: TcpListener,
+    shutdown: impl Future<Output = ()> + Send,
+) -> Result<()> {
+    let racks = racks::Racks::new(config.topology.clone()).await?;
+    let disk = Disk::new(Engine::Plain);
+    disk.create_dir_all(&config.dir)?;
+    let _lock = disk.lock_dir(&config.dir)?;
+    let (raft, machine) = raft::start(disk, &config).await?;
+    let node = Arc::new(Node {
+        config,
+        raft,
+        machine,
+        racks,
+        renewals: Mutex::default(),
+        caught_up: AtomicBool::new(false),
+        ready_term: AtomicU64::new(0),
+        tree_walks: Arc::new(Semaphore::new(TREE_WALKS_MAX)),
+    });
+    let mut tasks = JoinSet::new();
+    tasks.spawn(server::serve(node.clone(), listener));
+    duties::spawn(&node, &mut tasks);
+    let outcome = tokio::select! {
+        error = raft::failure(&node.raft) => Err(error),
+        Some(ended) = tasks.join_next() => ended.expect("a panic stops the node"),
+        () = shutdown => Ok(()),
+    };
+    tasks.shutdown().await;
+    // Everything acknowledged is synced already, so there is nothing that a failure here could lose.
+    let _ = node.raft.shutdown().await;
+    outcome
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    tokio::task::spawn_blocking(work).await.expect("a panic stops the node")
+}

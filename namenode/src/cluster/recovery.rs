@@ -1,0 +1,62 @@
+//! Sealing the open blocks of writers that have gone.
+//!
+//! Each node of the pipeline is fenced: it shuts the writer out, syncs, and says what it has.
+
+use std::time::Instant;
+
+use keelfs_proto::wire::{Fenced, NodeState, ReplicaState};
+use keelfs_proto::{InodeId, NodeId};
+
+use super::Cluster;
+use crate::state::State;
+use crate::stored::Recovered;
+
+impl Cluster {
+    /// Starts to fence the blocks that need it, and returns the seals of those that have been.
+    pub(crate) fn plan_recoveries(&mut self, state: &State, now: Instant) -> Vec<Recovered> {
+        let mut seals = Vec::new();
+        for (id, open) in
+            state.open_blocks.iter().filter(|(id, _)| state.block(*id).is_recovering())
+        {
+            let answers = self.recoveries.entry(id).or_default().clone();
+            let silent =
+                open.pipeline.iter().map(|id| NodeId(*id)).filter(|id| !answers.contains_key(id));
+            let best_silent = silent.map(|id| self.state_of(id, now)).min();
+            // Only a named stream has flushed bytes to save, and any node that stayed up has them all.
+            let has_tail = state.find(InodeId(open.inode)).is_some_and(|file| file.links > 0);
+            let informed =
+                !has_tail || answers.values().any(|answer| !answer.interrupted && is_sound(answer));
+            if best_silent == Some(NodeState::Live)
+                || (best_silent == Some(NodeState::Stale) && !informed)
+            {
+                continue;
+            }
+            let sound = || answers.values().filter(|answer| is_sound(answer));
+            let length =
+                state.block(id).length.max(if has_tail { agreed_length(sound()) } else { 0 });
+            let holders =
+                answers.iter().filter(|(_, answer)| is_sound(answer) && synced(answer) >= length);
+            seals.push(Recovered {
+                block: id.0,
+                length,
+                holders: holders.map(|(id, _)| id.0).collect(),
+            });
+        }
+        seals
+    }
+}
+
+/// The shortest replica that no crash cut short, or else the longest; and all that a reader saw.
+fn agreed_length<'a>(answers: impl Iterator<Item = &'a Fenced> + Clone) -> u64 {
+    let shortest = answers.clone().filter(|answer| !answer.interrupted).map(synced).min();
+    let length = shortest.or(answers.clone().map(synced).max());
+    answers.map(|answer| answer.visible).chain(length).max().unwrap_or(0)
+}
+
+fn synced(answer: &Fenced) -> u64 {
+    answer.replica.map_or(0, |replica| replica.length)
+}
+
+fn is_sound(answer: &Fenced) -> bool {
+    answer.replica.is_some_and(|replica| replica.state() == ReplicaState::Closed)
+}

@@ -1,0 +1,155 @@
+//! Taking in a DataNode's heartbeat, and answering it with orders.
+
+use std::time::Instant;
+
+use keelfs_proto::wire::{Beat, Fence, Identity, NodeState, Orders, Replica, ReplicaState};
+use keelfs_proto::{BlockId, NodeId, Result, fail};
+
+use super::{Cluster, Report};
+use crate::state::State;
+use crate::stored::NodeRow;
+
+const DELETES_PER_BEAT: usize = 1000;
+
+impl Cluster {
+    /// The node's id and location, if the register has it as it describes itself.
+    pub(crate) fn admit(
+        &self,
+        identity: &Identity,
+        boot: u64,
+        now: Instant,
+    ) -> Result<Option<(NodeId, String)>> {
+        let Some((id, node)) = self.by_uuid.get(&identity.uuid).map(|id| (*id, &self.nodes[id]))
+        else {
+            return Ok(None);
+        };
+        let NodeRow { name, address, host, location, .. } = &node.row;
+        let other_boot = node.last.as_ref().is_some_and(|last| last.boot != boot);
+        if other_boot
+            && *address != identity.address
+            && node.state(&self.policy, now) == NodeState::Live
+        {
+            fail!(InvalidInput, "its volumes are those of {name}, which is running at {address}");
+        }
+        let same = (name, address, host) == (&identity.name, &identity.address, &identity.host);
+        Ok(same.then(|| (id, location.clone())))
+    }
+
+    /// Returns whether the call was taken in. One that a later call has overtaken is not.
+    pub(crate) fn take_beat(
+        &mut self,
+        state: &State,
+        id: NodeId,
+        mut beat: Beat,
+        now: Instant,
+    ) -> bool {
+        let node = self.node_mut(id);
+        match node.last.as_ref().filter(|last| last.boot == beat.boot) {
+            Some(last) if last.sequence >= beat.sequence => return false,
+            Some(_) => {}
+            None => (node.report, node.copies) = (Report::Wanted, Default::default()),
+        }
+        (node.heard, node.new_blocks) = (now, 0);
+        if beat.full_report_starts {
+            node.garbage.clear();
+            self.node_mut(id).report = Report::Partial(self.replicas.blocks_on(id));
+        }
+        for replica in std::mem::take(&mut beat.replicas) {
+            self.file_replica(state, id, replica);
+        }
+        let node = self.node_mut(id);
+        if let (Report::Partial(unnamed), true) = (&mut node.report, beat.full_report_ends) {
+            let unnamed = std::mem::take(unnamed);
+            node.report = Report::Whole;
+            unnamed.iter().for_each(|block| self.replicas.remove(BlockId(block), id));
+            self.unchecked |= unnamed;
+        }
+        for block in beat.failed_copies.drain(..) {
+            self.node_mut(id).copies.remove(&BlockId(block));
+            self.waiting.0.insert(block);
+        }
+        for fenced in beat.fenced.drain(..) {
+            let block = BlockId(fenced.replica.unwrap_or_default().block);
+            self.recoveries.entry(block).and_modify(|answers| _ = answers.insert(id, fenced));
+        }
+        self.node_mut(id).last = Some(beat);
+        true
+    }
+
+    /// A replica is good exactly when its block is sealed and it has synced that many bytes: byte `n`
+    /// of a block has one value for ever, so neither its generation nor any surplus matters.
+    pub(super) fn file_replica(&mut self, state: &State, id: NodeId, replica: Replica) {
+        let block = BlockId(replica.block);
+        let node = self.nodes.get_mut(&id).expect("a node is never forgotten");
+        if let Report::Partial(unnamed) = &mut node.report {
+            unnamed.remove(block.0);
+        }
+        node.garbage.remove(block.0);
+        let stored = state.blocks.get(block);
+        match stored {
+            _ if replica.state() == ReplicaState::Absent => self.replicas.remove(block, id),
+            // Ids are never reused, so this is evidence that the block was deleted.
+            None if block.0 <= state.meta.last_block => {
+                self.replicas.remove(block, id);
+                node.garbage.insert(block.0);
+            }
+            Some(sealed)
+                if !sealed.open
+                    && replica.length >= sealed.length
+                    && replica.state() != ReplicaState::Corrupt =>
+            {
+                node.copies.remove(&block);
+                self.replicas.add_good(block, id);
+            }
+            _ => self.replicas.add_unsound(id, replica),
+        }
+        if stored.is_some() {
+            self.unchecked.insert(block.0);
+        }
+    }
+
+    /// What a node should do. Only the leader, which passes its `term`, orders more than a report.
+    pub(crate) fn orders(
+        &mut self,
+        state: &State,
+        id: NodeId,
+        term: Option<u64>,
+        now: Instant,
+    ) -> Orders {
+        let wants_full_report = !matches!(self.nodes[&id].report, Report::Whole);
+        let mut orders = Orders { accepted: true, wants_full_report, ..Orders::default() };
+        let Some(term) = term else { return orders };
+        for (block, _) in self.recoveries.iter().filter(|(_, answers)| !answers.contains_key(&id)) {
+            if state.open_blocks.get(*block).is_some_and(|open| open.pipeline.contains(&id.0)) {
+                orders
+                    .fences
+                    .push(Fence { block: block.0, generation: state.block(*block).generation });
+            }
+        }
+        if self.check_log_is_whole(state).is_ok() {
+            orders.copies = self.copy_orders(state, id, now);
+            orders.deletes = self.nodes[&id].garbage.iter().take(DELETES_PER_BEAT).collect();
+            // Other replicas may have been lost since this one was found to be spare.
+            let count = orders.deletes.len();
+            orders.deletes.retain(|block| self.has_enough(state, BlockId(*block), term, now));
+            if orders.deletes.len() < count {
+                (self.node_mut(id).report, orders.wants_full_report) = (Report::Wanted, true);
+            }
+        }
+        orders
+    }
+
+    /// Fails if a node has a block that the log has not reached, as when the NameNodes were restored
+    /// from an old backup. Then we must neither delete replicas nor give out ids again.
+    pub(super) fn check_log_is_whole(&self, state: &State) -> Result<()> {
+        match self.replicas.last_unsound().filter(|(block, _)| block.0 > state.meta.last_block) {
+            None => Ok(()),
+            Some((block, node)) => fail!(
+                Other,
+                "DataNode {} holds block {block}, which is newer than the NameNodes' log; no data is \
+                 written or deleted until the NameNodes have their latest files back",
+                self.nodes[&node].row.name
+            ),
+        }
+    }
+}

@@ -1,0 +1,244 @@
+use std::collections::BTreeSet;
+
+use keelfs_proto::ErrorKind;
+use keelfs_proto::wire::change::Body;
+use keelfs_proto::wire::{
+    Beat, Commit, Extent, Fenced, Hold, Orders, Replica, ReplicaState, Seal, Space,
+};
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+
+use super::*;
+use crate::state::tests::World;
+use crate::stored::edit;
+
+const TERM: u64 = 2;
+const SECOND: Duration = Duration::from_secs(1);
+
+/// A leader with simulated DataNodes. Node `n` is on the host `hn`, and has the id `n`.
+struct Sim {
+    world: World,
+    cluster: Cluster,
+    now: Instant,
+    sequence: u64,
+    random: StdRng,
+}
+
+impl Sim {
+    fn new(racks: &[&str]) -> Sim {
+        let policy = Policy {
+            stale_after: 5 * SECOND,
+            dead_after: 60 * SECOND,
+            replication_min: 1,
+            block_size: 1024,
+        };
+        let (world, now) = (World::new(), Instant::now());
+        let cluster = Cluster::new(policy, &world.state, now);
+        let mut sim = Sim { world, cluster, now, sequence: 0, random: StdRng::seed_from_u64(1) };
+        for (n, rack) in (1..).zip(racks) {
+            let [name, address, host] = ["dn", "address", "h"].map(|prefix| format!("{prefix}{n}"));
+            let row = NodeRow {
+                uuid: vec![n as u8; 16].into(),
+                name,
+                address,
+                host,
+                location: rack.to_string(),
+            };
+            sim.world.edit(edit::Body::RegisterNode(row));
+            sim.beat(n, |beat| (beat.full_report_starts, beat.full_report_ends) = (true, true));
+        }
+        sim
+    }
+
+    fn follow(&mut self) {
+        for effect in self.world.state.take_effects() {
+            self.cluster.follow(&self.world.state, effect, self.now);
+        }
+    }
+
+    fn beat(&mut self, node: u32, amend: impl FnOnce(&mut Beat)) -> Orders {
+        self.follow();
+        self.sequence += 1;
+        let space = Some(Space { available: 1 << 30, ..Space::default() });
+        let mut beat = Beat { sequence: self.sequence, term: TERM, space, ..Beat::default() };
+        amend(&mut beat);
+        self.cluster.take_beat(&self.world.state, NodeId(node), beat, self.now);
+        self.cluster.orders(&self.world.state, NodeId(node), Some(TERM), self.now)
+    }
+
+    fn report(&mut self, node: u32, block: u64, length: u64, state: ReplicaState) -> Orders {
+        self.beat(node, |beat| beat.replicas.push(Replica { block, length, state: state.into() }))
+    }
+
+    /// After `pause`, the `nodes` call, the leader plans, and they call again for their orders.
+    fn round(&mut self, pause: Duration, nodes: &[u32]) -> Vec<Orders> {
+        self.now += pause;
+        nodes.iter().for_each(|node| drop(self.beat(*node, |_| {})));
+        self.cluster.watch(self.now);
+        self.cluster.plan_repairs(&self.world.state, TERM, self.now, &mut self.random);
+        nodes.iter().map(|node| self.beat(*node, |_| {})).collect()
+    }
+
+    fn allocate(
+        &mut self,
+        host: &str,
+        avoid: &[u32],
+        replication: u32,
+    ) -> keelfs_proto::Result<Vec<u32>> {
+        let writer = Whereabouts { host: host.into(), location: Location::default() };
+        let nodes = self.cluster.allocate(
+            &self.world.state,
+            (&writer, avoid),
+            replication,
+            self.now,
+            &mut self.random,
+        );
+        Ok(nodes?.into_iter().map(|node| node.0).collect())
+    }
+
+    /// A file of one 100-byte block, which wants three replicas.
+    fn store(&mut self, holders: &[u32]) -> u64 {
+        let session = self.world.session();
+        let inode = self.world.create(&format!("/{session}"), session, Hold::Lease, false).unwrap();
+        let block = self.world.allocate(session, inode, holders);
+        let (extents, hold) =
+            (vec![Extent { length: 100, block, ..Extent::default() }], Hold::Lease.into());
+        let (seals, releases) =
+            (vec![Seal { block, length: 100, holders: holders.into() }], vec![block]);
+        let commit =
+            Commit { session, inode, extents, seals, releases, hold, close: true, publish: None };
+        self.world.change(Body::Commit(commit)).unwrap();
+        holders.iter().for_each(|node| drop(self.report(*node, block, 100, ReplicaState::Closed)));
+        block
+    }
+}
+
+fn each<T>(orders: &[Orders], count: impl Fn(&Orders) -> &Vec<T>) -> Vec<usize> {
+    orders.iter().map(|orders| count(orders).len()).collect()
+}
+
+#[test]
+fn replicas_go_to_the_writer_then_another_rack_then_another_data_centre() {
+    let mut one_centre = Sim::new(&["/r1", "/r1", "/r2", "/r2", "/r3", "/r3"]);
+    let mut two_centres = Sim::new(&["/a/1", "/a/1", "/a/2", "/a/2", "/b/1", "/b/2"]);
+    let mut seen = BTreeSet::new();
+    for _ in 0..50 {
+        let nodes = one_centre.allocate("h1", &[], 3).unwrap();
+        assert!(matches!(nodes[..], [1, 3, 4] | [1, 4, 3] | [1, 5, 6] | [1, 6, 5]), "{nodes:?}");
+        seen.insert(nodes);
+        let nodes = two_centres.allocate("H2", &[], 3).unwrap();
+        assert!(matches!(nodes[..], [2, 3 | 4, 5 | 6]), "{nodes:?}");
+    }
+    assert_eq!(seen.len(), 4);
+}
+
+#[test]
+fn suspects_full_and_silent_nodes_are_passed_over() {
+    let mut sim = Sim::new(&["/r1", "/r2", "/r2"]);
+    assert_eq!(sim.allocate("h1", &[1, 2], 3).unwrap(), [3]);
+    assert_eq!(sim.allocate("h1", &[1, 2, 3], 3).unwrap(), [1]);
+    sim.round(6 * SECOND, &[1, 2]);
+    sim.beat(1, |beat| beat.space = None);
+    assert_eq!(sim.allocate("h1", &[], 3).unwrap(), [2]);
+    sim.beat(2, |beat| beat.space = None);
+    assert_eq!(sim.allocate("h1", &[], 3).unwrap_err().kind(), ErrorKind::NoSpace);
+    sim.round(6 * SECOND, &[]);
+    assert_eq!(sim.allocate("h1", &[], 3).unwrap_err().kind(), ErrorKind::Unavailable);
+}
+
+#[test]
+fn readers_get_the_nearest_live_replica_first() {
+    let mut sim = Sim::new(&["/b/1", "/a/2", "/a/1", "/a/1"]);
+    let block = BlockId(sim.store(&[1, 2, 3, 4]));
+    let reader = Whereabouts { host: "h4".into(), location: "/a/1".parse().unwrap() };
+    assert_eq!(
+        sim.cluster.locate(&sim.world.state, block, &reader, sim.now).unwrap(),
+        [vec![4, 3, 2, 1], vec![]]
+    );
+    sim.round(6 * SECOND, &[1, 2, 3]);
+    sim.report(3, block.0, 100, ReplicaState::Corrupt);
+    assert_eq!(
+        sim.cluster.locate(&sim.world.state, block, &reader, sim.now).unwrap(),
+        [vec![2, 1, 4], vec![3]]
+    );
+}
+
+#[test]
+fn a_dead_nodes_replica_is_made_again_and_the_spare_trimmed_when_it_returns() {
+    let mut sim = Sim::new(&["/r1", "/r2", "/r2", "/r1", "/r2"]);
+    let block = sim.store(&[1, 2, 3]);
+    assert_eq!(each(&sim.round(30 * SECOND, &[2, 3, 4, 5]), |orders| &orders.copies), [0; 4]);
+    assert_eq!(each(&sim.round(31 * SECOND, &[2, 3, 4, 5]), |orders| &orders.copies), [0, 0, 1, 0]);
+    sim.report(4, block, 100, ReplicaState::Closed);
+
+    // Until node 1 has heard of this term, an earlier leader's order could still delete its replica.
+    sim.beat(1, |beat| beat.term = TERM - 1);
+    assert_eq!(each(&sim.round(SECOND, &[2, 3, 4, 5]), |orders| &orders.deletes), [0; 4]);
+    let deletes = each(&sim.round(6 * SECOND, &[1, 2, 3, 4, 5]), |orders| &orders.deletes);
+    assert_eq!(deletes.iter().sum::<usize>(), 1);
+
+    // The order is taken back if another replica is lost before it is carried out.
+    let victim = deletes.iter().position(|count| *count == 1).unwrap() as u32 + 1;
+    sim.report(if victim == 1 { 2 } else { 1 }, block, 0, ReplicaState::Absent);
+    let orders = sim.beat(victim, |_| {});
+    assert!(orders.deletes.is_empty() && orders.wants_full_report);
+}
+
+#[test]
+fn only_evidence_deletes_a_replica() {
+    let mut sim = Sim::new(&["/r1", "/r2"]);
+    let block = sim.store(&[1]);
+    sim.report(1, block, 100, ReplicaState::Corrupt);
+    assert_eq!(each(&sim.round(6 * SECOND, &[1, 2]), |orders| &orders.deletes), [0, 0]);
+    sim.world.delete("/1", wire::DeleteMode::File).unwrap();
+    assert_eq!(sim.beat(1, |_| {}).deletes, [block]);
+
+    // A block from the future shows that the log is not the latest.
+    sim.report(2, block + 5, 100, ReplicaState::Closed);
+    assert!(sim.beat(1, |_| {}).deletes.is_empty());
+    assert!(sim.allocate("h1", &[], 1).unwrap_err().to_string().contains("newer than"));
+}
+
+#[test]
+fn a_late_report_is_ignored_and_a_full_one_drops_what_it_leaves_out() {
+    let mut sim = Sim::new(&["/r1"]);
+    let (kept, lost) = (sim.store(&[1]), sim.store(&[1]));
+    let counts = |sim: &Sim| {
+        [kept, lost]
+            .map(|block| sim.cluster.count_replicas(&sim.world.state, BlockId(block), sim.now).0)
+    };
+    sim.beat(1, |beat| {
+        (beat.sequence, beat.full_report_starts, beat.full_report_ends) = (1, true, true)
+    });
+    assert_eq!(counts(&sim), [1, 1]);
+    sim.beat(1, |beat| beat.full_report_starts = true);
+    sim.report(1, kept, 100, ReplicaState::Closed);
+    sim.beat(1, |beat| beat.full_report_ends = true);
+    assert_eq!(counts(&sim), [1, 0]);
+}
+
+#[test]
+fn a_dead_writers_block_is_sealed_at_the_shortest_replica_that_stayed_up() {
+    // Each node's synced length, how much was visible on it, and whether it restarted.
+    for (answers, length, holders) in [
+        ([(900, 0, false), (700, 0, false), (100, 100, true)], 700, vec![1, 2]),
+        ([(900, 800, false), (700, 700, false), (900, 0, false)], 800, vec![1, 3]),
+        ([(300, 300, true), (500, 500, true), (0, 0, true)], 500, vec![2]),
+    ] {
+        let mut sim = Sim::new(&["/r1", "/r2", "/r2"]);
+        let session = sim.world.session();
+        let inode = sim.world.create("/f", session, Hold::Lease, false).unwrap();
+        let block = sim.world.allocate(session, inode, &[1, 2, 3]);
+        sim.world.edit(edit::Body::ExpireSession(session));
+        for (node, (length, visible, interrupted)) in (1..).zip(answers) {
+            assert!(sim.cluster.plan_recoveries(&sim.world.state, sim.now).is_empty());
+            assert_eq!(sim.beat(node, |_| {}).fences.len(), 1);
+            let replica = Some(Replica { block, length, ..Replica::default() });
+            sim.beat(node, |beat| {
+                beat.fenced.push(Fenced { replica, generation: 1, visible, interrupted })
+            });
+        }
+        let seals = sim.cluster.plan_recoveries(&sim.world.state, sim.now);
+        assert_eq!(seals, [crate::stored::Recovered { block, length, holders }]);
+    }
+}

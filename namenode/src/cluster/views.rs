@@ -1,0 +1,110 @@
+//! What clients and operators are told of nodes and replicas.
+
+use std::time::Instant;
+
+use keelfs_proto::topology::Location;
+use keelfs_proto::wire::{self, NodeReport, NodeState, ReplicaState, Space};
+use keelfs_proto::{BlockId, NodeId, Result, fail};
+
+use super::{Cluster, Whereabouts};
+use crate::state::State;
+
+/// A reader can try this many nodes that have not reported. With more, it is told to wait.
+const GUESSES_MAX: usize = 8;
+
+impl Cluster {
+    /// The nodes to read a block from, nearest first, and then those that are worth a try.
+    pub(crate) fn locate(
+        &self,
+        state: &State,
+        block: BlockId,
+        reader: &Whereabouts,
+        now: Instant,
+    ) -> Result<[Vec<u32>; 2]> {
+        let mut holders = self.holders(state, block);
+        // Equally near nodes share the blocks out, and every reader of a block warms the same cache.
+        let turn = block.0 as usize % holders.len().max(1);
+        holders.rotate_left(turn);
+        holders.sort_by_key(|id| (self.state_of(*id, now), reader.distance(&self.nodes[id])));
+        let mut doubtful = holders
+            .split_off(holders.partition_point(|id| self.state_of(*id, now) != NodeState::Dead));
+        let mut others: Vec<_> = self.replicas.unsound(block).map(|(node, _)| node).collect();
+        if !holders.iter().any(|id| self.is_live(*id, now)) {
+            let unreported: Vec<_> = self.unreported(now).take(GUESSES_MAX + 1).collect();
+            if unreported.len() > GUESSES_MAX && holders.is_empty() {
+                fail!(Unavailable, "block {block} is not ready yet: DataNodes are still to report");
+            }
+            others.extend(unreported);
+        }
+        for node in others {
+            if !holders.contains(&node) && !doubtful.contains(&node) {
+                doubtful.push(node);
+            }
+        }
+        // Whatever answers at a replaced node's old address does not have its replicas.
+        doubtful.retain(|id| !self.nodes[id].row.address.is_empty());
+        Ok([holders, doubtful].map(|nodes| nodes.into_iter().map(|id| id.0).collect()))
+    }
+
+    /// How many good replicas of a block are on live nodes, and how many replicas are damaged.
+    pub(crate) fn count_replicas(&self, state: &State, block: BlockId, now: Instant) -> (u32, u64) {
+        let live =
+            self.holders(state, block).into_iter().filter(|id| self.is_live(*id, now)).count();
+        let damaged = self
+            .replicas
+            .unsound(block)
+            .filter(|(_, replica)| replica.state() == ReplicaState::Corrupt);
+        (live as u32, damaged.count() as u64)
+    }
+
+    fn holders(&self, state: &State, block: BlockId) -> Vec<NodeId> {
+        match state.open_blocks.get(block) {
+            Some(open) => open.pipeline.into_iter().map(NodeId).collect(),
+            None => self.replicas.believed(block).collect(),
+        }
+    }
+
+    pub(crate) fn describe(&self, id: u32) -> wire::Node {
+        let row = self.nodes[&NodeId(id)].row.clone();
+        wire::Node {
+            id,
+            name: row.name,
+            address: row.address,
+            host: row.host,
+            location: row.location,
+        }
+    }
+
+    /// The rack of a DataNode on `host`.
+    pub(crate) fn location_of(&self, host: &str) -> Option<Location> {
+        let on_host = self.nodes.values().rfind(|node| node.row.host.eq_ignore_ascii_case(host));
+        on_host.map(|node| node.location.clone())
+    }
+
+    pub(crate) fn space(&self, now: Instant) -> Space {
+        let counted =
+            self.nodes.values().filter(|node| node.state(&self.policy, now) != NodeState::Dead);
+        counted.map(|node| node.space()).fold(Space::default(), |total, more| Space {
+            capacity: total.capacity + more.capacity,
+            used: total.used + more.used,
+            available: total.available + more.available,
+        })
+    }
+
+    /// By location and name. A node whose address another has taken is left out.
+    pub(crate) fn node_reports(&self, now: Instant) -> Vec<NodeReport> {
+        let mut nodes: Vec<_> =
+            self.nodes.iter().filter(|(_, node)| !node.row.address.is_empty()).collect();
+        nodes.sort_by_key(|(_, node)| (&node.location, &node.row.name));
+        let report = |(id, node): (&NodeId, &super::DataNode)| NodeReport {
+            node: Some(self.describe(id.0)),
+            state: node.state(&self.policy, now).into(),
+            space: Some(node.space()),
+            replicas: self.replicas.good_count(*id),
+            silent_ms: now.saturating_duration_since(node.heard).as_millis() as u64,
+            io_engine: node.last.as_ref().map(|beat| beat.io_engine.clone()).unwrap_or_default(),
+            failed_volumes: node.last.as_ref().map_or(0, |beat| beat.failed_volumes),
+        };
+        nodes.into_iter().map(report).collect()
+    }
+}

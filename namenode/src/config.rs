@@ -1,0 +1,77 @@
+//! What a NameNode needs to be told. None of it reaches the state machine.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use keelfs_proto::token::Secret;
+
+/// The settings of one NameNode. The caller checks their ranges.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// This node's key in `members`.
+    pub id: u64,
+    /// The address of each member. They found the group when `dir` is empty.
+    pub members: BTreeMap<u64, String>,
+    /// Holds the edit log and the checkpoints.
+    pub dir: PathBuf,
+    pub secret: Secret,
+    /// For files whose writer does not choose one, and for packs.
+    pub block_size: u64,
+    /// For files whose writer does not choose one.
+    pub replication: u32,
+    /// A write fails rather than go on with fewer nodes than this.
+    pub replication_min: u32,
+    /// How often DataNodes call.
+    pub heartbeat: Duration,
+    /// The silence after which a DataNode's replicas are made again elsewhere.
+    pub dead_after: Duration,
+    /// The silence after which a writer loses its files.
+    pub session_timeout: Duration,
+    /// How long clients wait for a DataNode.
+    pub io_timeout: Duration,
+    /// The least silence of the leader after which another member stands for election.
+    pub election_timeout: Duration,
+    /// How long an overwritten block is kept for readers that still use it.
+    pub superseded_grace: Duration,
+    /// A checkpoint starts when the log has grown by this many bytes and outgrown the last one.
+    pub checkpoint_after: u64,
+    pub topology: Topology,
+}
+
+/// How to find the rack of a host that does not state its own.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub enum Topology {
+    /// Every such host is in `/default-rack`.
+    #[default]
+    Flat,
+    /// A file with a host and its location on each line.
+    Table(PathBuf),
+    /// A program that is given hosts as arguments and prints a location for each.
+    Script(PathBuf),
+}
+
+impl Config {
+    /// A configuration with the default settings.
+    pub fn new(id: u64, members: BTreeMap<u64, String>, dir: PathBuf, secret: Secret) -> Config {
+        Config {
+            id,
+            members,
+            dir,
+            secret,
+            block_size: 128 << 20,
+            replication: 3,
+            replication_min: 1,
+            heartbeat: Duration::from_secs(1),
+            dead_after: Duration::from_secs(300),
+            session_timeout: Duration::from_secs(60),
+            io_timeout: Duration::from_secs(20),
+            election_timeout: Duration::from_millis(500),
+            superseded_grace: Duration::from_secs(300),
+            checkpoint_after: 64 << 20,
+            topology: Topology::Flat,
+        }
+    }
+}

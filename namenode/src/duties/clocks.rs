@@ -1,0 +1,74 @@
+//! The leader's timers. They run on its monotonic clock and start again with each leader, so a change
+//! of leader or of the time of day can only make something last longer.
+
+use std::collections::{HashMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use keelfs_proto::SessionId;
+
+use crate::state::State;
+
+const NOTE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// When each session was last heard from.
+#[derive(Default)]
+pub(crate) struct Renewals(HashMap<SessionId, Instant>);
+
+impl Renewals {
+    pub(crate) fn renew(&mut self, session: SessionId, now: Instant) {
+        self.0.insert(session, now);
+    }
+
+    /// The sessions that have been silent for `timeout`. A new one is timed from now.
+    pub(super) fn overdue(
+        &mut self,
+        state: &State,
+        timeout: Duration,
+        now: Instant,
+    ) -> Vec<SessionId> {
+        let heard = |session| (session, self.0.get(&session).copied().unwrap_or(now));
+        self.0 = state.sessions.keys_from(SessionId(0)).map(heard).collect();
+        self.0
+            .iter()
+            .filter(|(_, heard)| **heard + timeout <= now)
+            .map(|(session, _)| *session)
+            .collect()
+    }
+}
+
+/// How many edits there had been at some moments in the past.
+#[derive(Default)]
+pub(super) struct EditAges(VecDeque<(Instant, u64)>);
+
+impl EditAges {
+    /// Notes the count, and forgets what no question about ages up to `longest` needs.
+    pub(super) fn note(&mut self, edits: u64, now: Instant, longest: Duration) {
+        if self.0.back().is_none_or(|(at, count)| *count != edits && *at + NOTE_INTERVAL <= now) {
+            self.0.push_back((now, edits));
+        }
+        while self.0.get(1).is_some_and(|(at, _)| *at + longest <= now) {
+            self.0.pop_front();
+        }
+    }
+
+    /// The number of an edit that is at least `age` old.
+    pub(super) fn last_older_than(&self, age: Duration, now: Instant) -> Option<u64> {
+        let older = self.0.partition_point(|(at, _)| *at + age <= now);
+        Some(self.0[older.checked_sub(1)?].1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_edit_is_never_taken_for_older_than_it_is() {
+        let (start, minute) = (Instant::now(), Duration::from_secs(60));
+        let mut ages = EditAges::default();
+        (0..10).for_each(|n| ages.note(n.into(), start + minute * n, minute * 3));
+        assert_eq!(ages.last_older_than(minute * 3, start + minute * 9), Some(6));
+        assert_eq!(ages.last_older_than(minute * 3 / 2, start + minute * 9), Some(7));
+        assert_eq!(ages.last_older_than(minute * 4, start + minute * 9), None);
+    }
+}

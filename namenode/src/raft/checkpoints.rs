@@ -1,0 +1,137 @@
+//! The directory of images. The last two are kept, with the log that follows the older, so that a
+//! node whose newest image is damaged can still start.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use keelfs_disk::{Disk, TEMPORARY_SUFFIX};
+use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf};
+use parking_lot::Mutex;
+use tracing::{error, info};
+
+use super::codec::LogId;
+use super::image::Applied;
+use super::{Types, damaged};
+
+const SUFFIX: &str = ".image";
+
+/// What `openraft` passes around as a snapshot.
+pub(crate) enum Image {
+    Stored(fs::File),
+    Received(Box<Applied>),
+}
+
+pub(super) struct Checkpoints {
+    disk: Disk,
+    dir: PathBuf,
+    /// Held while an image is written.
+    writing: Mutex<()>,
+    kept: Mutex<Kept>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Kept {
+    pub(crate) newest: Option<SnapshotMetaOf<Types>>,
+    pub(crate) newest_bytes: u64,
+    /// The last entry in the image before the newest.
+    pub(crate) previous: Option<LogId>,
+}
+
+impl Checkpoints {
+    pub(super) fn new(disk: &Disk, dir: &Path) -> io::Result<Checkpoints> {
+        disk.create_dir_all(dir)?;
+        // The last run may have died just before this, and the log is about to rely on the names.
+        disk.sync_dir(dir)?;
+        Ok(Checkpoints {
+            disk: disk.clone(),
+            dir: dir.into(),
+            writing: Mutex::new(()),
+            kept: Mutex::default(),
+        })
+    }
+
+    pub(super) fn is_empty(&self) -> io::Result<bool> {
+        Ok(!self.disk.list(&self.dir)?.iter().any(|name| name.ends_with(SUFFIX)))
+    }
+
+    pub(super) fn kept(&self) -> Kept {
+        self.kept.lock().clone()
+    }
+
+    /// The newest whole image. The log must go on from it, which means that it reaches `purged`.
+    pub(super) fn load(&self, purged: Option<LogId>) -> io::Result<Applied> {
+        let mut names = self.disk.list(&self.dir)?;
+        names.sort_unstable();
+        let (mut applied, mut failures) = (Applied::default(), String::new());
+        for path in
+            names.iter().rev().filter(|name| name.ends_with(SUFFIX)).map(|name| self.dir.join(name))
+        {
+            match fs::File::open(&path).and_then(Applied::read) {
+                Ok(loaded) => {
+                    let newest_bytes = path.metadata()?.len();
+                    *self.kept.lock() =
+                        Kept { newest: Some(loaded.meta()), newest_bytes, previous: None };
+                    applied = loaded;
+                    break;
+                }
+                Err(error) if error.kind() == io::ErrorKind::Unsupported => {
+                    return Err(io::Error::new(
+                        error.kind(),
+                        format!("{}: {error}", path.display()),
+                    ));
+                }
+                Err(error) => {
+                    error!(image = %path.display(), %error, "passing over a damaged checkpoint");
+                    failures += &format!("; {}: {error}", path.display());
+                }
+            }
+        }
+        match purged.filter(|purged| applied.last < Some(*purged)) {
+            Some(LogId { index, .. }) => {
+                let dir = self.dir.display();
+                Err(damaged(format!(
+                    "{dir} lacks a whole checkpoint of the log up to entry {index}{failures}"
+                )))
+            }
+            None => Ok(applied),
+        }
+    }
+
+    /// Writes an image, unless one as new is there, and then removes those that are not needed.
+    pub(super) fn store(&self, applied: &Applied) -> io::Result<()> {
+        let _writing = self.writing.lock();
+        let previous = self.kept().newest.map(|meta| meta.last_log_id);
+        if previous.is_some_and(|previous| previous >= applied.last) {
+            return Ok(());
+        }
+        let mut image = self.disk.begin_replace(&self.path(applied.last))?;
+        applied.write(&mut image)?;
+        let bytes = image.file().size()?;
+        image.commit()?;
+        *self.kept.lock() = Kept {
+            newest: Some(applied.meta()),
+            newest_bytes: bytes,
+            previous: previous.flatten(),
+        };
+        info!(entry = applied.last.map(|last| last.index), bytes, "wrote a checkpoint");
+
+        let wanted = [self.path(applied.last), self.path(previous.flatten())];
+        let ours = |name: &String| name.ends_with(SUFFIX) || name.ends_with(TEMPORARY_SUFFIX);
+        let paths =
+            self.disk.list(&self.dir)?.into_iter().filter(ours).map(|name| self.dir.join(name));
+        paths.filter(|path| !wanted.contains(path)).try_for_each(|path| self.disk.remove(&path))
+    }
+
+    pub(super) fn newest(&self) -> io::Result<Option<SnapshotOf<Types, Image>>> {
+        let kept = self.kept.lock();
+        let open = |meta: SnapshotMetaOf<Types>| {
+            let snapshot = Image::Stored(fs::File::open(self.path(meta.last_log_id))?);
+            Ok(SnapshotOf::<Types, Image> { meta, snapshot })
+        };
+        kept.newest.clone().map(open).transpose()
+    }
+
+    fn path(&self, last: Option<LogId>) -> PathBuf {
+        self.dir.join(format!("{:020}{SUFFIX}", last.map_or(0, |last| last.index)))
+    }
+}

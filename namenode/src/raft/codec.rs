@@ -1,0 +1,94 @@
+//! Between `openraft`'s types and our own messages, which are what is stored and sent.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use openraft::type_config::alias::EntryOf;
+use openraft::{BasicNode, EntryPayload, Membership};
+
+use super::{Command, Types, damaged};
+use crate::stored::{self, log_entry::Payload};
+
+type LeaderId = openraft::impls::leader_id_adv::LeaderId<u64, u64>;
+pub(super) type LogId = openraft::LogId<LeaderId>;
+pub(super) type Vote = openraft::Vote<LeaderId>;
+pub(super) type Entry = EntryOf<Types>;
+
+impl From<LogId> for stored::LogId {
+    fn from(id: LogId) -> Self {
+        stored::LogId { term: id.leader_id.term, leader: id.leader_id.node_id, index: id.index }
+    }
+}
+
+impl From<stored::LogId> for LogId {
+    fn from(id: stored::LogId) -> Self {
+        LogId::new(LeaderId { term: id.term, node_id: id.leader }, id.index)
+    }
+}
+
+impl From<Vote> for stored::Vote {
+    fn from(vote: Vote) -> Self {
+        stored::Vote {
+            term: vote.leader_id.term,
+            node: vote.leader_id.node_id,
+            committed: vote.committed,
+        }
+    }
+}
+
+impl From<stored::Vote> for Vote {
+    fn from(vote: stored::Vote) -> Self {
+        Vote { committed: vote.committed, ..Vote::new(vote.term, vote.node) }
+    }
+}
+
+impl From<&Membership<u64, BasicNode>> for stored::Membership {
+    fn from(membership: &Membership<u64, BasicNode>) -> Self {
+        let voters = membership.get_joint_config().iter();
+        let member =
+            |(id, node): (&u64, &BasicNode)| stored::Member { id: *id, address: node.addr.clone() };
+        stored::Membership {
+            voters: voters
+                .map(|ids| stored::Voters { ids: ids.iter().copied().collect() })
+                .collect(),
+            members: membership.nodes().map(member).collect(),
+        }
+    }
+}
+
+pub(super) fn membership(stored: stored::Membership) -> io::Result<Membership<u64, BasicNode>> {
+    if stored.voters.is_empty() {
+        return Ok(Membership::default());
+    }
+    let voters = stored.voters.into_iter().map(|voters| voters.ids.into_iter().collect()).collect();
+    let nodes =
+        stored.members.into_iter().map(|member| (member.id, BasicNode::new(member.address)));
+    Membership::new(voters, nodes.collect::<BTreeMap<_, _>>())
+        .map_err(|error| damaged(error.to_string()))
+}
+
+impl From<Entry> for stored::LogEntry {
+    fn from(entry: Entry) -> Self {
+        let payload = match entry.payload {
+            EntryPayload::Blank => None,
+            EntryPayload::Normal(Command(edit)) => Some(Payload::Edit(edit)),
+            EntryPayload::Membership(membership) => Some(Payload::Membership((&membership).into())),
+        };
+        stored::LogEntry { id: Some(entry.log_id.into()), payload }
+    }
+}
+
+pub(super) fn entry(stored: stored::LogEntry) -> io::Result<Entry> {
+    let payload = match stored.payload {
+        None => EntryPayload::Blank,
+        Some(Payload::Edit(edit)) => EntryPayload::Normal(Command(edit)),
+        Some(Payload::Membership(stored)) => EntryPayload::Membership(membership(stored)?),
+    };
+    Ok(Entry { log_id: stored.id.unwrap_or_default().into(), payload })
+}
+
+impl stored::LogEntry {
+    pub(super) fn index(&self) -> u64 {
+        self.id.map_or(0, |id| id.index)
+    }
+}

@@ -1,0 +1,228 @@
+//! The log's segment files: recovering them, appending to the last, and reading old entries.
+//!
+//! A full segment is closed by an `End` record, but only after the next one exists. So a missing
+//! segment is noticed, even the last.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use keelfs_disk::{Disk, File, TEMPORARY_SUFFIX};
+use prost::Message;
+
+use super::index::{Index, Position};
+use super::segment::{self, FIRST_RECORD, HEADER_BYTES, SEGMENT_BYTES, Salt, record_bytes};
+use crate::raft::{damaged, too_new};
+use crate::stored::{LogEntry, Record, record};
+
+/// Kept free in each segment, for the `End` record and a mark.
+const CLOSING_BYTES: usize = 64;
+
+#[derive(Clone)]
+pub(super) struct Segments {
+    disk: Disk,
+    dir: PathBuf,
+}
+
+/// The segment being written.
+pub(super) struct Tail {
+    segments: Segments,
+    pub(super) number: u32,
+    file: File,
+    salt: Salt,
+    synced: usize,
+    batch: Vec<u8>,
+}
+
+impl Segments {
+    /// Replays the log in `dir`, or starts one there if `may_be_new`.
+    pub(super) fn recover(disk: &Disk, dir: &Path, may_be_new: bool) -> io::Result<(Index, Tail)> {
+        disk.create_dir_all(dir)?;
+        disk.sync_dir(dir)?;
+        let (segments, mut index) =
+            (Segments { disk: disk.clone(), dir: dir.into() }, Index::default());
+        let numbers = segments.list()?;
+        let Some(&last) = numbers.last() else {
+            let tail = may_be_new.then(|| segments.create(1));
+            let lost =
+                || damaged(format!("{} is empty, though there is a checkpoint", dir.display()));
+            return Ok((index, tail.ok_or_else(lost)??));
+        };
+        // Those before a gap are left over from a purge, or else the check below fails.
+        let unbroken =
+            numbers.iter().rev().zip((1..=last).rev()).take_while(|(a, b)| **a == *b).count();
+        let first = last + 1 - unbroken as u32;
+        let mut number = first;
+        let tail = loop {
+            match segments.replay(number, last, &mut index).map_err(segments.naming(number))? {
+                Some(tail) => break tail,
+                None => number += 1,
+            }
+        };
+        let needed = index.purge.map_or(1, |purge| purge.first_segment) as u32;
+        if first > needed {
+            return Err(segments.naming(first - 1)(damaged("it is missing".into())));
+        }
+        segments.remove_before(needed)?;
+        Ok((index, tail))
+    }
+
+    /// Returns the tail, unless the log goes on in the next segment.
+    fn replay(&self, number: u32, last: u32, index: &mut Index) -> io::Result<Option<Tail>> {
+        let mut bytes = self.disk.read(&self.path(number))?;
+        let scan = segment::scan(&bytes, number.into())?;
+        for (offset, body) in scan.records {
+            match Record::decode(&bytes[body])?.body.ok_or_else(|| too_new("a record"))? {
+                record::Body::End(_) => return Ok(None),
+                record => {
+                    index.absorb(&record, Position { segment: number, offset: offset as u32 })
+                }
+            }
+        }
+        let (start, end) = (scan.last_batch.start, scan.last_batch.end);
+        if number < last {
+            // A crash came between making the next segment and closing this one.
+            let next = segment::scan(&self.disk.read(&self.path(last))?, last.into())?;
+            if number + 1 < last || !next.records.is_empty() {
+                return Err(damaged(format!("the synced record at offset {end} is damaged")));
+            }
+        }
+        // The last batch is written again, since after a failed sync the page cache can show bytes
+        // that the disk lacks. Zeros replace the torn tail, which later batches might half cover.
+        bytes.truncate(end);
+        bytes.resize(SEGMENT_BYTES, 0);
+        let file = self.disk.open(&self.path(number))?;
+        file.write_all_at(&bytes[start..], start as u64)?;
+        file.sync()?;
+        let tail = Tail {
+            segments: self.clone(),
+            number,
+            file,
+            salt: scan.salt,
+            synced: end,
+            batch: Vec::new(),
+        };
+        tail.mark()?;
+        Ok(Some(tail))
+    }
+
+    /// Reads entries until they add up to `bytes_max`.
+    pub(super) fn read(
+        &self,
+        positions: &[Position],
+        bytes_max: usize,
+    ) -> io::Result<Vec<LogEntry>> {
+        let (mut entries, mut total) = (Vec::new(), 0);
+        for run in positions.chunk_by(|a, b| a.segment == b.segment) {
+            let number = run[0].segment;
+            let mut read = || {
+                let (file, mut head) = (self.disk.open_read(&self.path(number))?, [0; 32]);
+                file.read_exact_at(&mut head, 0)?;
+                let salt = Salt::of(&head, number.into())?;
+                for position in run {
+                    if total >= bytes_max {
+                        break;
+                    }
+                    entries.push(read_entry(&file, salt, position.offset as usize)?);
+                    total += entries.last().map_or(0, LogEntry::encoded_len);
+                }
+                Ok(())
+            };
+            read().map_err(self.naming(number))?;
+        }
+        Ok(entries)
+    }
+
+    /// It needs no sync: recovery passes over what comes back.
+    pub(super) fn remove_before(&self, first: u32) -> io::Result<()> {
+        let old = self.list()?.into_iter().take_while(|number| *number < first);
+        old.map(|number| self.path(number)).try_for_each(|path| self.disk.remove(&path))
+    }
+
+    fn create(&self, number: u32) -> io::Result<Tail> {
+        let (salt, bytes) = segment::blank(number.into());
+        self.disk.replace(&self.path(number), &bytes)?;
+        let file = self.disk.open(&self.path(number))?;
+        Ok(Tail {
+            segments: self.clone(),
+            number,
+            file,
+            salt,
+            synced: FIRST_RECORD,
+            batch: Vec::new(),
+        })
+    }
+
+    /// The numbers of the segments, in order. Half-made ones are removed.
+    fn list(&self) -> io::Result<Vec<u32>> {
+        let mut numbers = Vec::new();
+        for name in self.disk.list(&self.dir)? {
+            if name.ends_with(TEMPORARY_SUFFIX) {
+                self.disk.remove(&self.dir.join(&name))?;
+            }
+            numbers.extend(name.strip_suffix(".log").and_then(|number| number.parse::<u32>().ok()));
+        }
+        numbers.sort_unstable();
+        Ok(numbers)
+    }
+
+    fn path(&self, number: u32) -> PathBuf {
+        self.dir.join(format!("{number:010}.log"))
+    }
+
+    fn naming(&self, number: u32) -> impl FnOnce(io::Error) -> io::Error {
+        move |error| {
+            io::Error::new(error.kind(), format!("{}: {error}", self.path(number).display()))
+        }
+    }
+}
+
+fn read_entry(file: &File, salt: Salt, offset: usize) -> io::Result<LogEntry> {
+    let bad = || damaged(format!("the synced record at offset {offset} is damaged"));
+    let mut header = [0; HEADER_BYTES];
+    file.read_exact_at(&mut header, offset as u64)?;
+    let header = salt.header(&header, offset).ok_or_else(bad)?;
+    let mut body = vec![0; header.body_bytes.min(SEGMENT_BYTES)];
+    file.read_exact_at(&mut body, (offset + HEADER_BYTES) as u64)?;
+    match header.matches(&body).then(|| Record::decode(bytes::Bytes::from(body))) {
+        Some(Ok(Record { body: Some(record::Body::Entry(entry)) })) => Ok(entry),
+        _ => Err(bad()),
+    }
+}
+
+impl Tail {
+    pub(super) fn segments(&self) -> &Segments {
+        &self.segments
+    }
+
+    /// Adds a record to the batch, and returns where it will lie.
+    pub(super) fn push(&mut self, record: &Record) -> io::Result<Position> {
+        let body = record.encode_to_vec();
+        let fits = |used: usize| used + record_bytes(body.len()) + CLOSING_BYTES <= SEGMENT_BYTES;
+        assert!(fits(FIRST_RECORD), "the limit on a call keeps an edit far below a segment");
+        if !fits(self.synced + self.batch.len()) {
+            let next = self.segments.create(self.number + 1)?;
+            let end = Record { body: Some(record::Body::End(true)) };
+            self.salt.append(&mut self.batch, self.synced, &end.encode_to_vec());
+            self.sync()?;
+            *self = next;
+        }
+        let offset = (self.synced + self.batch.len()) as u32;
+        self.salt.append(&mut self.batch, self.synced, &body);
+        Ok(Position { segment: self.number, offset })
+    }
+
+    /// Makes the batch durable. After a failure the tail must not be used again.
+    pub(super) fn sync(&mut self) -> io::Result<()> {
+        self.file.write_all_at(&self.batch, self.synced as u64)?;
+        self.file.sync()?;
+        self.synced += self.batch.len();
+        self.batch.clear();
+        self.mark()
+    }
+
+    fn mark(&self) -> io::Result<()> {
+        let mut mark = Vec::new();
+        self.salt.append(&mut mark, self.synced, &[]);
+        self.file.write_all_at(&mark, self.synced as u64)
+    }
+}

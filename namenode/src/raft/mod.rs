@@ -1,0 +1,124 @@
+//! The edit log, which is the Raft log, and everything that `openraft` needs around it.
+//!
+//! One NameNode is a group of one, and runs the same code as three.
+
+mod checkpoints;
+mod codec;
+mod image;
+mod log;
+mod machine;
+mod network;
+mod service;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use bytes::Bytes;
+use keelfs_disk::Disk;
+use keelfs_proto::wire::Outcome;
+use keelfs_proto::{Error, ErrorKind, Result, fail};
+pub(crate) use machine::Machine;
+use openraft::{BasicNode, SnapshotPolicy};
+pub(crate) use service::Peers;
+
+use crate::{Config, blocking};
+
+openraft::declare_raft_types!(pub(crate) Types: D = Command, R = Outcome, NodeId = u64, Node = BasicNode);
+
+pub(crate) type Raft = openraft::Raft<Types, Machine>;
+
+/// An encoded `Edit`.
+#[derive(Clone, Debug)]
+pub(crate) struct Command(pub(crate) Bytes);
+
+impl fmt::Display for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "an edit of {} bytes", self.0.len())
+    }
+}
+
+/// A large image on a slow link takes this long. A dead peer is noticed much sooner, by its pings.
+const IMAGE_TIMEOUT: Duration = Duration::from_secs(3600);
+
+/// Opens the log and the newest checkpoint, and joins or founds the group.
+pub(crate) async fn start(disk: Disk, config: &Config) -> Result<(Raft, Machine)> {
+    let own = config.clone();
+    let (log, machine) = blocking(move || open(&disk, &own)).await?;
+    let election = config.election_timeout.as_millis() as u64;
+    let settings = openraft::Config {
+        cluster_name: "keelfs".into(),
+        heartbeat_interval: election / 5,
+        election_timeout_min: election,
+        election_timeout_max: election * 3 / 2,
+        install_snapshot_timeout: IMAGE_TIMEOUT.as_millis() as u64,
+        // `duties` decides when to checkpoint and how much log to keep.
+        snapshot_policy: SnapshotPolicy::Never,
+        max_in_snapshot_log_to_keep: u64::MAX,
+        enable_pre_vote: Some(true),
+        // A leader may have sent entries that it then lost in a power cut, so it needs a new term.
+        enable_leader_restore: Some(false),
+        ..openraft::Config::default()
+    };
+    let settings = Arc::new(settings.validate().map_err(other)?);
+    let network = network::Network::new(config);
+    let raft =
+        Raft::new(config.id, settings, network, log, machine.clone()).await.map_err(other)?;
+
+    if !raft.is_initialized().await.map_err(other)? {
+        let member = |(id, address): (&u64, &String)| (*id, BasicNode::new(address));
+        raft.initialize(config.members.iter().map(member).collect::<BTreeMap<_, _>>())
+            .await
+            .map_err(other)?;
+    } else {
+        let voters = |state: &openraft::RaftState<Types>| {
+            state.membership_state.effective().voter_ids().collect()
+        };
+        let voters: Vec<u64> = raft.with_raft_state(voters).await.map_err(other)?;
+        if !voters.is_empty() && !voters.iter().eq(config.members.keys()) {
+            let dir = config.dir.display();
+            fail!(
+                InvalidInput,
+                "members: the log in {dir} is that of a group with the ids {voters:?}"
+            );
+        }
+        if voters == [config.id] {
+            // There is nobody to wait for.
+            raft.trigger().elect(false).await.map_err(other)?;
+        }
+    }
+    Ok((raft, machine))
+}
+
+fn open(disk: &Disk, config: &Config) -> io::Result<(log::Log, Machine)> {
+    let images = checkpoints::Checkpoints::new(disk, &config.dir.join("images"))?;
+    let log = log::Log::open(disk, &config.dir.join("log"), images.is_empty()?)?;
+    let machine = Machine::open(images, log.purged(), config)?;
+    Ok((log, machine))
+}
+
+/// Ends if Raft stops, as it does when a write to the log fails. The node must then exit.
+pub(crate) async fn failure(raft: &Raft) -> Error {
+    let stopped =
+        raft.wait(None).metrics(|metrics| metrics.running_state.is_err(), "failure").await;
+    let cause = match stopped.map(|metrics| metrics.running_state) {
+        Ok(Err(fatal)) => fatal.to_string(),
+        _ => "for an unknown reason".into(),
+    };
+    Error::new(ErrorKind::Other, format!("the edit log has stopped: {cause}"))
+}
+
+fn other(error: impl fmt::Display) -> Error {
+    Error::new(ErrorKind::Other, error.to_string())
+}
+
+fn damaged(message: String) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, message)
+}
+
+fn too_new(what: impl fmt::Display) -> io::Error {
+    io::Error::new(io::ErrorKind::Unsupported, format!("{what} is from a newer release of KeelFS"))
+}

@@ -1,0 +1,180 @@
+//! Calling the other members of the group.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use futures::stream;
+use keelfs_proto::token::Secret;
+use keelfs_proto::{Error, ErrorKind, Result, grpc};
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::RPCOption;
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse,
+};
+use openraft::type_config::alias::SnapshotOf;
+use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
+use tokio::io::AsyncReadExt;
+use tonic::transport::Channel;
+use tonic::{Request, Response, Status};
+use tracing::{info, warn};
+
+use super::Types;
+use super::checkpoints::Image;
+use super::codec::Vote;
+use crate::Config;
+use crate::stored::raft_client::RaftClient;
+use crate::stored::{self, AppendRequest, ImagePart, append_reply};
+
+/// Long enough for a slow sync on the follower. A dead peer is noticed sooner, by its pings.
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+const IMAGE_PART_BYTES: usize = 1 << 20;
+
+pub(super) struct Network {
+    /// The configuration overrules the addresses in the log, so that a member can be moved.
+    addresses: BTreeMap<u64, String>,
+    secret: Secret,
+}
+
+pub(super) struct Peer {
+    address: String,
+    client: Result<RaftClient<Channel>>,
+    secret: Secret,
+    failing: bool,
+}
+
+impl Network {
+    pub(super) fn new(config: &Config) -> Network {
+        Network { addresses: config.members.clone(), secret: config.secret.clone() }
+    }
+}
+
+impl RaftNetworkFactory<Types> for Network {
+    type Network = Peer;
+
+    async fn new_client(&mut self, id: u64, node: &BasicNode) -> Peer {
+        let address = self.addresses.get(&id).unwrap_or(&node.addr).clone();
+        let client =
+            grpc::endpoint(&address).map(|endpoint| RaftClient::new(endpoint.connect_lazy()));
+        Peer { address, client, secret: self.secret.clone(), failing: false }
+    }
+}
+
+impl Peer {
+    async fn call<M, R, F: Future<Output = Result<Response<R>, Status>>>(
+        &self,
+        message: M,
+        timeout: Duration,
+        method: impl FnOnce(RaftClient<Channel>, Request<M>) -> F,
+    ) -> Result<R> {
+        let call = method(self.client.clone()?, grpc::request(message, &self.secret.node_token())?);
+        let late = |_| Error::new(ErrorKind::Unavailable, "no answer in time");
+        let reply = tokio::time::timeout(timeout, call).await.map_err(late)?;
+        reply.map(Response::into_inner).map_err(|status| grpc::error(&status))
+    }
+
+    async fn ask_vote(
+        &self,
+        request: VoteRequest<Types>,
+        pre_vote: bool,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        let request = stored::VoteRequest {
+            vote: Some(request.vote.into()),
+            last: request.last_log_id.map(Into::into),
+            pre_vote,
+            leadership_transfer: request.leadership_transfer,
+        };
+        let call = self.call(request, CALL_TIMEOUT, |mut client, request| async move {
+            client.request_vote(request).await
+        });
+        let reply = call.await.map_err(|error| Unreachable::new(&error))?;
+        Ok(VoteResponse::new(
+            Vote::from(reply.vote.unwrap_or_default()),
+            reply.last.map(Into::into),
+            reply.granted,
+        ))
+    }
+}
+
+impl RaftNetworkV2<Types> for Peer {
+    type SnapshotData = Image;
+
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        _: RPCOption,
+    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
+        let request = AppendRequest {
+            vote: Some(request.vote.into()),
+            previous: request.prev_log_id.map(Into::into),
+            entries: request.entries.into_iter().map(Into::into).collect(),
+            committed: request.leader_commit.map(Into::into),
+        };
+        let reply = self
+            .call(request, CALL_TIMEOUT, |mut client, request| async move {
+                client.append(request).await
+            })
+            .await;
+        match (std::mem::replace(&mut self.failing, reply.is_err()), &reply) {
+            (false, Err(error)) => warn!(member = self.address, %error, "cannot reach a NameNode"),
+            (true, Ok(_)) => info!(member = self.address, "a NameNode is back"),
+            _ => {}
+        }
+        match reply.map_err(|error| Unreachable::new(&error))?.body {
+            Some(append_reply::Body::Success(_)) => Ok(AppendEntriesResponse::Success),
+            Some(append_reply::Body::Conflict(_)) => Ok(AppendEntriesResponse::Conflict),
+            Some(append_reply::Body::HigherVote(vote)) => {
+                Ok(AppendEntriesResponse::HigherVote(vote.into()))
+            }
+            Some(append_reply::Body::Partial(partial)) => {
+                Ok(AppendEntriesResponse::PartialSuccess(partial.matched.map(Into::into)))
+            }
+            None => Err(Unreachable::new(&super::too_new("the reply")).into()),
+        }
+    }
+
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.ask_vote(request, false).await
+    }
+
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.ask_vote(request, true).await
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: Vote,
+        snapshot: SnapshotOf<Types, Image>,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        let Image::Stored(file) = snapshot.snapshot else {
+            return Err(
+                Unreachable::new(&io::Error::other("only a stored image can be sent")).into()
+            );
+        };
+        // A failed read ends the stream early, and the receiver then misses the digest.
+        let parts = stream::unfold(tokio::fs::File::from_std(file), move |mut file| async move {
+            let mut data = BytesMut::with_capacity(IMAGE_PART_BYTES);
+            file.read_buf(&mut data).await.ok().filter(|read| *read > 0)?;
+            Some((ImagePart { vote: Some(vote.into()), data: data.freeze() }, file))
+        });
+        info!(member = self.address, "sending a checkpoint");
+        let call = self.call(parts, super::IMAGE_TIMEOUT, |mut client, parts| async move {
+            client.install_image(parts).await
+        });
+        tokio::select! {
+            reply = call => Ok(SnapshotResponse::new(reply.map_err(|error| Unreachable::new(&error))?.into())),
+            closed = cancel => Err(closed.into()),
+        }
+    }
+}

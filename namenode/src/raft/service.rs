@@ -1,0 +1,90 @@
+//! Answering the other members of the group.
+
+use std::io;
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use keelfs_proto::grpc::authenticate_node;
+use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse};
+use openraft::type_config::alias::SnapshotOf;
+use tokio_util::io::{StreamReader, SyncIoBridge};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::checkpoints::Image;
+use super::image::Applied;
+use super::{Types, codec};
+use crate::stored::append_reply::Body;
+use crate::stored::{
+    AppendReply, AppendRequest, ImagePart, Partial, Vote, VoteReply, VoteRequest, raft_server,
+};
+use crate::{Node, blocking};
+
+pub(crate) struct Peers(pub(crate) Arc<Node>);
+
+#[tonic::async_trait]
+impl raft_server::Raft for Peers {
+    async fn append(
+        &self,
+        request: Request<AppendRequest>,
+    ) -> Result<Response<AppendReply>, Status> {
+        authenticate_node(&self.0.config.secret, &request)?;
+        let AppendRequest { vote, previous, entries, committed } = request.into_inner();
+        let request = AppendEntriesRequest {
+            vote: vote.unwrap_or_default().into(),
+            prev_log_id: previous.map(Into::into),
+            entries: entries.into_iter().map(codec::entry).collect::<io::Result<_>>()?,
+            leader_commit: committed.map(Into::into),
+        };
+        let body = match self.0.raft.append_entries(request).await.map_err(stopped)? {
+            AppendEntriesResponse::Success => Body::Success(true),
+            AppendEntriesResponse::Conflict => Body::Conflict(true),
+            AppendEntriesResponse::HigherVote(vote) => Body::HigherVote(vote.into()),
+            AppendEntriesResponse::PartialSuccess(last) => {
+                Body::Partial(Partial { matched: last.map(Into::into) })
+            }
+        };
+        Ok(Response::new(AppendReply { body: Some(body) }))
+    }
+
+    async fn request_vote(
+        &self,
+        request: Request<VoteRequest>,
+    ) -> Result<Response<VoteReply>, Status> {
+        authenticate_node(&self.0.config.secret, &request)?;
+        let VoteRequest { vote, last, pre_vote, leadership_transfer } = request.into_inner();
+        let (vote, last_log_id) = (vote.unwrap_or_default().into(), last.map(Into::into));
+        let request = openraft::raft::VoteRequest { vote, last_log_id, leadership_transfer };
+        let raft = &self.0.raft;
+        let reply = if pre_vote { raft.pre_vote(request).await } else { raft.vote(request).await };
+        let reply = reply.map_err(stopped)?;
+        let (vote, last) = (Some(reply.vote.into()), reply.last_log_id.map(Into::into));
+        Ok(Response::new(VoteReply { vote, granted: reply.vote_granted, last }))
+    }
+
+    /// The image is checked whole before anything is replaced.
+    async fn install_image(
+        &self,
+        request: Request<Streaming<ImagePart>>,
+    ) -> Result<Response<Vote>, Status> {
+        authenticate_node(&self.0.config.secret, &request)?;
+        let mut parts = request.into_inner();
+        let first = parts.message().await?.unwrap_or_default();
+        let vote = first.vote.unwrap_or_default().into();
+        let bytes = stream::iter([Ok(first)])
+            .chain(parts)
+            .map_ok(|part| part.data)
+            .map_err(io::Error::other);
+        let input = SyncIoBridge::new(StreamReader::new(bytes));
+        let applied = blocking(|| Applied::read(input)).await?;
+        let image = SnapshotOf::<Types, Image> {
+            meta: applied.meta(),
+            snapshot: Image::Received(applied.into()),
+        };
+        let reply = self.0.raft.install_full_snapshot(vote, image).await.map_err(stopped)?;
+        Ok(Response::new(reply.vote.into()))
+    }
+}
+
+fn stopped(error: impl ToString) -> Status {
+    Status::unavailable(error.to_string())
+}

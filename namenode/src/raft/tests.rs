@@ -1,0 +1,47 @@
+use std::io::ErrorKind::{InvalidData, Unsupported};
+
+use keelfs_disk::Engine;
+use keelfs_proto::token::Secret;
+use openraft::StorageError;
+use openraft::testing::log::{StoreBuilder, Suite};
+use tempfile::TempDir;
+
+use super::image::Applied;
+use super::*;
+use crate::state::tests::World;
+
+struct Fresh;
+
+impl StoreBuilder<Types, log::Log, Machine, TempDir> for Fresh {
+    async fn build(&self) -> Result<(TempDir, log::Log, Machine), StorageError<Types>> {
+        let dir = tempfile::tempdir().unwrap();
+        let config = Config::new(1, BTreeMap::new(), dir.path().into(), Secret::generate());
+        let (log, machine) = open(&Disk::new(Engine::Plain), &config).unwrap();
+        Ok((dir, log, machine))
+    }
+}
+
+#[tokio::test]
+async fn the_storage_passes_openrafts_suite() {
+    Suite::test_all(Fresh).await.unwrap();
+}
+
+#[test]
+fn an_image_gives_the_same_state_back_or_is_refused() {
+    let applied =
+        Applied { state: World::after_random_changes(5, 300).state, ..Applied::default() };
+    let mut image = Vec::new();
+    let digest = applied.write(&mut image).unwrap();
+    assert_eq!(Applied::read(&image[..]).unwrap().write(io::sink()).unwrap(), digest);
+    for at in (0..image.len()).step_by(7) {
+        assert!(Applied::read(&image[..at]).is_err(), "cut at {at}");
+        image[at] ^= 0x10;
+        assert!(Applied::read(&image[..]).is_err(), "flipped at {at}");
+        image[at] ^= 0x10;
+    }
+    *image.last_mut().unwrap() ^= 1;
+    assert_eq!(Applied::read(&image[..]).err().unwrap().kind(), InvalidData);
+    image[11] = 2;
+    let error = Applied::read(&image[..]).err().unwrap();
+    assert!(error.kind() == Unsupported && error.to_string().contains("format 2"), "{error}");
+}

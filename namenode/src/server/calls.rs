@@ -1,0 +1,151 @@
+//! A client's stream of calls. They are answered in any order, and only as fast as the client reads.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::future::{BoxFuture, Shared};
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use keelfs_proto::limits::CALL_BYTES_MAX;
+use keelfs_proto::wire::{
+    Call, CallBatch, Claims, Failure, Origin, Outcome, Reply, ReplyBatch, call, namespace_server,
+    outcome,
+};
+use keelfs_proto::{Error, Result, fail, grpc};
+use prost::Message;
+use tokio::sync::OnceCell;
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::Node;
+use crate::cluster::Whereabouts;
+use crate::stored::Caller;
+
+const CALLS_IN_FLIGHT_MAX: usize = 256;
+const REPLIES_PER_BATCH_MAX: usize = 64;
+
+pub(super) struct Clients(pub(super) Arc<Node>);
+
+/// Who is at the other end of a stream.
+pub(super) struct Conversation {
+    pub(super) node: Arc<Node>,
+    pub(super) caller: Caller,
+    claims: Claims,
+    origin: std::sync::OnceLock<Origin>,
+    whereabouts: OnceCell<Whereabouts>,
+}
+
+/// What the calls of one batch share.
+#[derive(Clone)]
+pub(super) struct Batch {
+    pub(super) client: Bytes,
+    pub(super) settled_below: u64,
+    /// It starts when a query first waits for it, which is after they have all arrived.
+    pub(super) barrier: Shared<BoxFuture<'static, Result<(), Failure>>>,
+}
+
+#[tonic::async_trait]
+impl namespace_server::Namespace for Clients {
+    type CallsStream = BoxStream<'static, Result<ReplyBatch, Status>>;
+
+    async fn calls(
+        &self,
+        request: Request<Streaming<CallBatch>>,
+    ) -> Result<Response<Self::CallsStream>, Status> {
+        let claims = grpc::authenticate(&self.0.config.secret, &request)?;
+        if claims.user.is_empty() {
+            return Err(Status::permission_denied("the token names no user"));
+        }
+        let caller = Caller {
+            user: claims.user.clone(),
+            groups: claims.groups.clone(),
+            admin: claims.admin,
+        };
+        let (origin, whereabouts) = Default::default();
+        let conversation =
+            Arc::new(Conversation { node: self.0.clone(), caller, claims, origin, whereabouts });
+        let calls = request.into_inner().map_ok(
+            move |CallBatch { client, settled_below, calls, origin }| {
+                let (conversation, node) = (conversation.clone(), conversation.node.clone());
+                conversation.origin.get_or_init(|| origin.unwrap_or_default());
+                let batch = Batch {
+                    client,
+                    settled_below,
+                    barrier: async move { node.barrier().await }.boxed().shared(),
+                };
+                stream::iter(calls).map(move |call| {
+                    Ok::<_, Status>(conversation.clone().answer(batch.clone(), call).map(Ok))
+                })
+            },
+        );
+        let replies = calls.try_flatten().try_buffer_unordered(CALLS_IN_FLIGHT_MAX);
+        Ok(Response::new(
+            replies
+                .ready_chunks(REPLIES_PER_BATCH_MAX)
+                .flat_map(|ready| stream::iter(pack(ready)))
+                .boxed(),
+        ))
+    }
+}
+
+/// Gathers replies into messages that stay well within the limit.
+fn pack(ready: Vec<Result<Reply, Status>>) -> Vec<Result<ReplyBatch, Status>> {
+    let (mut batches, mut bytes) = (Vec::new(), 0);
+    for reply in ready {
+        let length = reply.as_ref().map_or(0, Reply::encoded_len);
+        match (batches.last_mut(), reply) {
+            (Some(Ok(ReplyBatch { replies })), Ok(reply)) if bytes < CALL_BYTES_MAX => {
+                replies.push(reply)
+            }
+            (_, reply) => {
+                batches.push(reply.map(|reply| ReplyBatch { replies: vec![reply] }));
+                bytes = 0;
+            }
+        }
+        bytes += length;
+    }
+    batches
+}
+
+impl Conversation {
+    async fn answer(self: Arc<Self>, batch: Batch, call: Call) -> Reply {
+        let id = call.id;
+        let body = self.perform(&batch, call).await.unwrap_or_else(outcome::Body::Failure);
+        Reply { id, outcome: Some(Outcome { body: Some(body) }) }
+    }
+
+    async fn perform(&self, batch: &Batch, call: Call) -> Result<outcome::Body, Failure> {
+        self.claims.check_expiry()?;
+        if call.encoded_len() + batch.client.len() > CALL_BYTES_MAX + 16 {
+            fail!(LimitExceeded, "the request is larger than the limit of {CALL_BYTES_MAX} bytes");
+        }
+        match call.body {
+            Some(call::Body::Query(keelfs_proto::wire::Query { body: Some(query) })) => {
+                self.query(batch, query).await
+            }
+            Some(call::Body::Change(keelfs_proto::wire::Change { body: Some(change) })) => {
+                self.change(batch, call.id, change).await
+            }
+            _ => fail!(
+                Unsupported,
+                "this NameNode does not know the request; it may be of an older release"
+            ),
+        }
+    }
+
+    /// Worked out when first needed, since it may run a script.
+    pub(super) async fn whereabouts(&self) -> &Whereabouts {
+        let find = async {
+            let Origin { host, location } = self.origin.get().cloned().unwrap_or_default();
+            let beside = || self.node.machine.with_cluster(|_, cluster| cluster.location_of(&host));
+            let location = match location.parse().ok().or_else(beside) {
+                Some(location) => location,
+                None => self.node.racks.locate(&[&host]).await.unwrap_or_else(|error: Error| {
+                    tracing::warn!(%error, "cannot find a client's rack");
+                    Default::default()
+                }),
+            };
+            Whereabouts { host, location }
+        };
+        self.whereabouts.get_or_init(|| find).await
+    }
+}

@@ -1,0 +1,115 @@
+//! A client's change on its way into the log. The leader adds whatever depends on its configuration
+//! or on the live cluster, so that applying the edit needs neither.
+
+use std::time::Instant;
+
+use keelfs_proto::limits::BLOCK_BYTES_MAX;
+use keelfs_proto::wire::{
+    Allocate, Allocation, Change, DeleteMode, Failure, Grant, Hold, RenameMode, change, outcome,
+};
+use keelfs_proto::{Result, fail};
+use prost::Message;
+
+use super::calls::{Batch, Conversation};
+use crate::state::DONE;
+use crate::stored::{Request, edit};
+
+impl Conversation {
+    pub(super) async fn change(
+        &self,
+        batch: &Batch,
+        call: u64,
+        mut change: change::Body,
+    ) -> Result<outcome::Body, Failure> {
+        let node = &self.node;
+        check_enums(&change)?;
+        node.require_leading()?;
+        let mut request = Request {
+            caller: Some(self.caller.clone()),
+            client: batch.client.clone(),
+            call,
+            settled_below: batch.settled_below,
+            ..Request::default()
+        };
+        let or_default =
+            |replication| if replication == 0 { node.config.replication } else { replication };
+        match &mut change {
+            change::Body::Create(create) => {
+                create.replication = or_default(create.replication);
+                if create.block_size == 0 {
+                    create.block_size = node.config.block_size;
+                }
+            }
+            // A retry gets its first answer, whether or not there would be nodes for another block.
+            change::Body::Allocate(allocate)
+                if node.machine.read().state.earlier_reply(&batch.client, call).is_none() =>
+            {
+                allocate.replication = or_default(allocate.replication);
+                request.pipeline = self.choose_pipeline(allocate).await?;
+                allocate.excluded.clear();
+            }
+            change::Body::Delete(delete)
+                if delete.mode() == DeleteMode::Tree && !self.caller.admin =>
+            {
+                let (caller, target) =
+                    (self.caller.clone(), delete.target.clone().unwrap_or_default());
+                let checked = node.on_snapshot(move |state| {
+                    state.check_tree_removal(&state.who(&caller), target)
+                });
+                // A refusal is left to the edit, which knows whether this is a retry.
+                request.checked_tree = checked.await.map_or(0, |inode| inode.0);
+            }
+            _ => {}
+        }
+        request.change = Change { body: Some(change) }.encode_to_vec().into();
+        Ok(match node.propose(edit::Body::Request(request)).await?.body {
+            Some(outcome::Body::Allocation(allocation)) => {
+                outcome::Body::Allocation(self.address(allocation))
+            }
+            body => body.unwrap_or(DONE),
+        })
+    }
+
+    async fn choose_pipeline(&self, allocate: &Allocate) -> Result<Vec<u32>> {
+        let writer = (self.whereabouts().await, &allocate.excluded[..]);
+        self.node.machine.with_cluster(|state, cluster| {
+            let replication = state.replication_for(allocate)?;
+            let nodes =
+                cluster.allocate(state, writer, replication, Instant::now(), &mut rand::rng())?;
+            Ok(nodes.into_iter().map(|node| node.0).collect())
+        })
+    }
+
+    /// Adds the nodes' addresses, and the grant to write to them.
+    fn address(&self, Allocation { block, generation, pipeline, .. }: Allocation) -> Allocation {
+        let describe = |cluster: &crate::cluster::Cluster| {
+            pipeline.iter().map(|node| cluster.describe(node.id)).collect()
+        };
+        let pipeline: Vec<_> = self.node.machine.with_cluster(|_, cluster| describe(cluster));
+        let addresses = pipeline.iter().map(|node| node.address.clone()).collect();
+        let grant = Grant {
+            block,
+            generation,
+            end: BLOCK_BYTES_MAX,
+            pipeline: addresses,
+            ..Grant::default()
+        };
+        Allocation { block, generation, pipeline, grant: self.node.config.secret.sign_grant(grant) }
+    }
+}
+
+/// A value that we do not know would be applied as the default now, and as itself by a later release.
+fn check_enums(change: &change::Body) -> Result<()> {
+    let known = match change {
+        change::Body::Create(op) => Hold::try_from(op.hold).is_ok(),
+        change::Body::Open(op) => Hold::try_from(op.hold).is_ok(),
+        change::Body::Commit(op) => Hold::try_from(op.hold).is_ok(),
+        change::Body::Rename(op) => RenameMode::try_from(op.mode).is_ok(),
+        change::Body::Delete(op) => DeleteMode::try_from(op.mode).is_ok(),
+        _ => true,
+    };
+    if !known {
+        fail!(Unsupported, "this NameNode does not know an option of the request");
+    }
+    Ok(())
+}

@@ -1,0 +1,107 @@
+//! DataNodes' calls: registering a node, and passing its reports and orders to and from `cluster`.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use keelfs_proto::topology::Location;
+use keelfs_proto::wire::{Beat, Grant, Identity, Orders, cluster_server};
+use keelfs_proto::{NodeId, Result, fail, grpc};
+use tonic::{Request, Response, Status};
+use tracing::warn;
+
+use crate::stored::{NodeRow, edit};
+use crate::{Node, blocking};
+
+/// A longer report is taken in on a thread of its own.
+const INLINE_REPLICAS_MAX: usize = 256;
+
+pub(super) struct DataNodes(pub(super) Arc<Node>);
+
+#[tonic::async_trait]
+impl cluster_server::Cluster for DataNodes {
+    async fn heartbeat(&self, request: Request<Beat>) -> Result<Response<Orders>, Status> {
+        grpc::authenticate_node(&self.0.config.secret, &request)?;
+        let orders = self.answer(request.into_inner()).await;
+        orders.map(Response::new).map_err(|error| Status::failed_precondition(error.to_string()))
+    }
+}
+
+impl DataNodes {
+    async fn answer(&self, mut beat: Beat) -> Result<Orders> {
+        let node = self.0.clone();
+        let namespace = node.machine.read().state.meta.namespace.clone();
+        // A node joins the file system, on its disks, before any replica of it is counted.
+        let joined = !namespace.is_empty() && beat.namespace == namespace;
+        let identity = beat.identity.take().unwrap_or_default();
+        let id = match joined && node.caught_up.load(Ordering::Relaxed) {
+            true => self.register(identity, beat.boot).await?,
+            false => None,
+        };
+        let Some(id) = id else { return Ok(Orders { namespace, ..Orders::default() }) };
+        let (term, is_long) = (node.leading_term(), beat.replicas.len() > INLINE_REPLICAS_MAX);
+        let exchange = move || {
+            node.machine.with_cluster(|state, cluster| {
+                let now = Instant::now();
+                cluster
+                    .take_beat(state, id, beat, now)
+                    .then(|| cluster.orders(state, id, term, now))
+            })
+        };
+        let mut orders =
+            if is_long { blocking(exchange).await } else { exchange() }.unwrap_or_default();
+        for copy in &mut orders.copies {
+            let grant = Grant { block: copy.block, end: copy.length, ..Grant::default() };
+            copy.grant = self.0.config.secret.sign_grant(grant);
+        }
+        Ok(Orders { namespace, term: term.unwrap_or(0), ..orders })
+    }
+
+    /// The node's id, once the register has it as it describes itself. The leader sees to that.
+    async fn register(&self, identity: Identity, boot: u64) -> Result<Option<NodeId>> {
+        let node = &self.0;
+        if identity.uuid.len() != 16
+            || [&identity.name, &identity.address, &identity.host]
+                .iter()
+                .any(|text| text.len() > 300)
+        {
+            fail!(InvalidInput, "the node's identity is malformed");
+        }
+        let admit = || {
+            node.machine.with_cluster(|_, cluster| cluster.admit(&identity, boot, Instant::now()))
+        };
+        let registered = admit()?;
+        if node.leading_term().is_some() {
+            let location = match (self.locate(&identity).await, &registered) {
+                (Ok(location), _) => location.to_string(),
+                (Err(error), None) => return Err(error),
+                (Err(error), Some((_, location))) => {
+                    warn!(node = identity.name, %error, "keeping a DataNode's last location");
+                    location.clone()
+                }
+            };
+            if registered.as_ref().is_none_or(|(_, old)| *old != location) {
+                let Identity { uuid, name, address, host, .. } = identity.clone();
+                node.propose(edit::Body::RegisterNode(NodeRow {
+                    uuid,
+                    name,
+                    address,
+                    host,
+                    location,
+                }))
+                .await?;
+                return Ok(admit()?.map(|(id, _)| id));
+            }
+        }
+        Ok(registered.map(|(id, _)| id))
+    }
+
+    async fn locate(&self, identity: &Identity) -> Result<Location> {
+        if !identity.location.is_empty() {
+            return identity.location.parse();
+        }
+        let dialled =
+            identity.address.rsplit_once(':').map_or("", |(host, _)| host.trim_matches(['[', ']']));
+        self.0.racks.locate(&[&identity.host, dialled]).await
+    }
+}

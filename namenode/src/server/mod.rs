@@ -1,0 +1,125 @@
+//! The NameNode's one port, and the way into the log that all its services share.
+
+mod calls;
+mod changes;
+mod fsck;
+mod heartbeats;
+mod queries;
+
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use futures::StreamExt;
+use keelfs_proto::limits::MESSAGE_BYTES_MAX;
+use keelfs_proto::wire::cluster_server::ClusterServer;
+use keelfs_proto::wire::namespace_server::NamespaceServer;
+use keelfs_proto::wire::{Code, Failure, Outcome};
+use keelfs_proto::{Error, ErrorKind, Result, grpc};
+use openraft::ReadPolicy;
+use prost::Message;
+use tokio::time::{sleep, timeout};
+use tonic::transport::Server;
+use tonic::transport::server::TcpIncoming;
+
+use crate::raft::{Command, Peers};
+use crate::state::State;
+use crate::stored::raft_server::RaftServer;
+use crate::stored::{Edit, edit};
+use crate::{Node, blocking};
+
+/// A client that answers no ping for this long is gone, and what is queued for it is dropped.
+const PING_INTERVAL: Duration = Duration::from_secs(60);
+const STREAMS_PER_CONNECTION_MAX: u32 = 16;
+/// With no majority for this long, a client is better off asking another member.
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(crate) async fn serve(node: Arc<Node>, listener: TcpListener) -> Result<()> {
+    listener.set_nonblocking(true)?;
+    let incoming =
+        TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?).with_nodelay(Some(true));
+    let incoming = incoming.then(|accepted| async {
+        if let Err(error) = &accepted {
+            // Mostly a lack of descriptors, which passes as connections end.
+            tracing::warn!(%error, "cannot accept a connection");
+            sleep(Duration::from_millis(100)).await;
+        }
+        accepted
+    });
+    Server::builder()
+        .http2_keepalive_interval(Some(PING_INTERVAL))
+        .http2_keepalive_timeout(Some(PING_INTERVAL))
+        .max_concurrent_streams(STREAMS_PER_CONNECTION_MAX)
+        .add_service(NamespaceServer::new(calls::Clients(node.clone())))
+        .add_service(
+            ClusterServer::new(heartbeats::DataNodes(node.clone()))
+                .max_decoding_message_size(MESSAGE_BYTES_MAX),
+        )
+        .add_service(RaftServer::new(Peers(node)).max_decoding_message_size(MESSAGE_BYTES_MAX))
+        .serve_with_incoming(incoming)
+        .await
+        .map_err(|error| Error::new(ErrorKind::Other, grpc::root_cause(&error)))
+}
+
+impl Node {
+    /// The term in which this node leads and is ready, as far as it knows.
+    pub(crate) fn leading_term(&self) -> Option<u64> {
+        let term = self.raft.as_leader().ok()?.leader_id().term;
+        (term == self.ready_term.load(Ordering::Relaxed)).then_some(term)
+    }
+
+    fn require_leading(&self) -> Result<(), Failure> {
+        match self.leading_term() {
+            Some(_) => Ok(()),
+            None if self.raft.is_leader() => {
+                Err(failure(Code::Unavailable, "the leader is replaying its log"))
+            }
+            None => Err(not_leader()),
+        }
+    }
+
+    /// Returns once the state holds every change that was acknowledged before the call.
+    pub(crate) async fn barrier(&self) -> Result<(), Failure> {
+        let confirmed =
+            timeout(COMMIT_TIMEOUT, self.raft.ensure_linearizable(ReadPolicy::ReadIndex)).await;
+        confirmed.ok().and_then(Result::ok).map(drop).ok_or_else(not_leader)
+    }
+
+    /// Commits an edit and returns what applying it gave. On failure it may yet be committed.
+    pub(crate) async fn propose(&self, body: edit::Body) -> Result<Outcome, Failure> {
+        let time =
+            SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as i64);
+        let command = Command(Edit { time, body: Some(body) }.encode_to_vec().into());
+        match timeout(COMMIT_TIMEOUT, self.raft.client_write(command)).await {
+            Ok(Ok(written)) => Ok(written.data),
+            _ => Err(failure(
+                Code::OutcomeUnknown,
+                "the leader cannot reach a majority of the NameNodes",
+            )),
+        }
+    }
+
+    /// Runs long work on a snapshot and a thread of its own, so that edits go on.
+    async fn on_snapshot<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&State) -> T + Send + 'static,
+    ) -> T {
+        let (walks, machine) = (self.tree_walks.clone(), self.machine.clone());
+        // In a task, because the caller is not polled while its client is slow, and would block the queue.
+        let task = tokio::spawn(async move {
+            let _turn = walks.acquire().await;
+            let state = machine.read().state.clone();
+            blocking(move || work(&state)).await
+        });
+        task.await.expect("a panic stops the node")
+    }
+}
+
+fn failure(code: Code, message: &str) -> Failure {
+    Failure { code: code.into(), message: message.into() }
+}
+
+fn not_leader() -> Failure {
+    failure(Code::NotLeader, "no NameNode leads; a majority of them must be running")
+}

@@ -1,0 +1,164 @@
+//! Calls that change nothing. Each waits for the barrier, and so sees every acknowledged change.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::time::Instant;
+
+use keelfs_proto::limits::BLOCK_BYTES_MAX;
+use keelfs_proto::wire::outcome::Body;
+use keelfs_proto::wire::{
+    ClusterReport, Defaults, Extent, Failure, Grant, Layout, Locate, Located, Member, MemberStatus,
+    query,
+};
+use keelfs_proto::{BlockId, Error, Result, fail};
+use openraft::async_runtime::WatchReceiver;
+
+use super::calls::{Batch, Conversation};
+use super::fsck;
+use crate::blocking;
+use crate::state::{DONE, LEVEL_MAX};
+
+impl Conversation {
+    pub(super) async fn query(&self, batch: &Batch, query: query::Body) -> Result<Body, Failure> {
+        use query::Body::{Check, Checkpoint, Member, Report};
+        if matches!(query, Report(_) | Check(_) | Member(_) | Checkpoint(_)) && !self.caller.admin {
+            fail!(
+                PermissionDenied,
+                "Permission denied: user {:?} is not an administrator",
+                self.caller.user
+            );
+        }
+        if !matches!(query, Member(_) | Checkpoint(_)) {
+            self.node.require_leading()?;
+            batch.barrier.clone().await?;
+        }
+        Ok(self.look_up(query).await?)
+    }
+
+    async fn look_up(&self, query: query::Body) -> Result<Body> {
+        let (node, caller) = (&self.node, &self.caller);
+        let read =
+            |look: &dyn Fn(&crate::state::State) -> Result<Body>| look(&node.machine.read().state);
+        match query {
+            query::Body::Stat(target) => {
+                read(&|state| state.stat(&state.who(caller), target.clone()).map(Body::Status))
+            }
+            query::Body::List(op) => {
+                read(&|state| state.list(&state.who(caller), &op).map(Body::Listing))
+            }
+            query::Body::GetXattrs(op) => {
+                read(&|state| state.get_xattrs(&state.who(caller), &op).map(Body::Xattrs))
+            }
+            query::Body::RenewSession(id) => read(&|state| {
+                let session = state.own_session(&state.who(caller), id)?;
+                node.renewals.lock().renew(session, Instant::now());
+                Ok(DONE)
+            }),
+            query::Body::Locate(op) => self.locate(&op).await.map(Body::Layout),
+            query::Body::Summarize(target) => {
+                let caller = caller.clone();
+                node.on_snapshot(move |state| state.summarize(&state.who(&caller), target))
+                    .await
+                    .map(Body::Summary)
+            }
+            query::Body::Check(target) => {
+                let (caller, machine) = (caller.clone(), node.machine.clone());
+                node.on_snapshot(move |state| fsck::check(&machine, state, &caller, target))
+                    .await
+                    .map(Body::Health)
+            }
+            query::Body::Defaults(_) => Ok(Body::Defaults(Defaults {
+                block_size: node.config.block_size,
+                replication: node.config.replication,
+                replication_min: node.config.replication_min,
+                io_timeout_ms: node.config.io_timeout.as_millis() as u64,
+                session_timeout_ms: node.config.session_timeout.as_millis() as u64,
+                user: caller.user.clone(),
+            })),
+            query::Body::Space(_) => Ok(Body::Space(
+                node.machine.with_cluster(|_, cluster| cluster.space(Instant::now())),
+            )),
+            query::Body::Report(_) => Ok(Body::Report(self.report())),
+            query::Body::Member(ask) => self.member_status(ask.digest).await.map(Body::Member),
+            query::Body::Checkpoint(_) => {
+                node.checkpoint().await?;
+                self.member_status(false).await.map(Body::Member)
+            }
+        }
+    }
+
+    async fn locate(&self, op: &Locate) -> Result<Layout> {
+        let (reader, now) = (self.whereabouts().await, Instant::now());
+        let mut layout = self.node.machine.with_cluster(|state, cluster| {
+            let page = state.extent_page(&state.who(&self.caller), op)?;
+            let mut named = BTreeSet::new();
+            let mut locate = |extent: Extent| {
+                let block = BlockId(extent.block);
+                let [nodes, doubtful] = cluster.locate(state, block, reader, now)?;
+                named.extend(nodes.iter().chain(&doubtful).copied());
+                let replication = state.block(block).replication;
+                Ok::<_, Error>(Located {
+                    extent: Some(extent),
+                    nodes,
+                    doubtful,
+                    replication,
+                    ..Located::default()
+                })
+            };
+            let extents = page.extents.into_iter().map(&mut locate).collect::<Result<_>>()?;
+            let tail = page.tail.map(locate).transpose()?;
+            let nodes = named.into_iter().map(|id| cluster.describe(id)).collect();
+            Ok::<_, Error>(Layout {
+                status: Some(page.status),
+                extents,
+                end: page.end,
+                tail,
+                nodes,
+            })
+        })?;
+        for located in layout.extents.iter_mut().chain(&mut layout.tail) {
+            let Extent { block, block_offset: start, length, .. } =
+                located.extent.unwrap_or_default();
+            // Only the tail has no length, and the rest of its block is this file's alone.
+            let end = if length == 0 { BLOCK_BYTES_MAX } else { start + length };
+            located.grant =
+                self.node.config.secret.sign_grant(Grant { block, start, end, ..Grant::default() });
+        }
+        Ok(layout)
+    }
+
+    fn report(&self) -> ClusterReport {
+        let (config, now) = (&self.node.config, Instant::now());
+        let member = |(id, address): (&u64, &String)| Member {
+            id: *id,
+            address: address.clone(),
+            leader: *id == config.id,
+        };
+        self.node.machine.with_cluster(|state, cluster| ClusterReport {
+            nodes: cluster.node_reports(now),
+            members: config.members.iter().map(member).collect(),
+            space: Some(cluster.space(now)),
+            inodes: state.inodes.len(),
+            blocks: state.blocks.len(),
+        })
+    }
+
+    async fn member_status(&self, digest: bool) -> Result<MemberStatus> {
+        let applied = self.node.machine.read().clone();
+        let applied_index = applied.last.map_or(0, |last| last.index);
+        let digest = match digest {
+            true => blocking(move || applied.write(io::sink())).await?.as_bytes().to_vec(),
+            false => Vec::new(),
+        };
+        let term = self.node.raft.metrics().borrow_watched().current_term;
+        let (id, leader) = (self.node.config.id, self.node.leading_term().is_some());
+        Ok(MemberStatus {
+            id,
+            leader,
+            term,
+            applied_index,
+            digest: digest.into(),
+            level_max: LEVEL_MAX,
+        })
+    }
+}

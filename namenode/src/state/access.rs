@@ -1,0 +1,123 @@
+//! Users, groups and permission checks.
+
+use keelfs_proto::limits::NAME_BYTES_MAX;
+use keelfs_proto::{Result, fail};
+
+use super::State;
+use crate::stored::{Caller, Inode};
+
+pub(super) const READ: u32 = 4;
+pub(super) const WRITE: u32 = 2;
+pub(super) const SEARCH: u32 = 1;
+const STICKY: u32 = 0o1000;
+
+/// A caller, with its names turned into the numbers that inodes hold.
+pub(crate) struct Who<'a> {
+    caller: &'a Caller,
+    user: Option<u32>,
+    groups: Vec<u32>,
+}
+
+impl State {
+    pub(crate) fn who<'a>(&self, caller: &'a Caller) -> Who<'a> {
+        let id = |name: &String| self.principal_ids.get(name.as_bytes());
+        Who {
+            caller,
+            user: id(&caller.user),
+            groups: caller.groups.iter().filter_map(id).collect(),
+        }
+    }
+
+    pub(super) fn principal(&self, id: u32) -> String {
+        self.principals.get(id.into()).expect("principals are never removed")
+    }
+
+    /// The number of a name that has passed [`check_principal`].
+    pub(super) fn intern(&mut self, name: &str) -> u32 {
+        self.principal_ids.get(name.as_bytes()).unwrap_or_else(|| {
+            self.meta.last_principal += 1;
+            let id = self.meta.last_principal;
+            self.principals.insert(id.into(), &name.to_owned());
+            self.principal_ids.insert(name.as_bytes(), &id);
+            id
+        })
+    }
+}
+
+impl Who<'_> {
+    pub(super) fn name(&self) -> &str {
+        &self.caller.user
+    }
+
+    pub(super) fn is_admin(&self) -> bool {
+        self.caller.admin
+    }
+
+    pub(super) fn is_in_group(&self, group: &str) -> bool {
+        self.is_admin() || self.caller.groups.iter().any(|own| own == group)
+    }
+
+    pub(super) fn owns(&self, inode: &Inode) -> bool {
+        self.is_admin() || self.user == Some(inode.owner)
+    }
+
+    pub(super) fn may(&self, wanted: u32, inode: &Inode) -> bool {
+        let shift = match self.user == Some(inode.owner) {
+            true => 6,
+            false if self.groups.contains(&inode.group) => 3,
+            false => 0,
+        };
+        self.is_admin() || inode.mode >> shift & wanted == wanted
+    }
+
+    pub(super) fn require(&self, wanted: u32, inode: &Inode) -> Result<()> {
+        if self.may(wanted, inode) {
+            return Ok(());
+        }
+        let verb = match wanted {
+            SEARCH => "enter a directory on the way",
+            _ if wanted & WRITE == 0 => "read it",
+            _ if inode.is_directory() => "change the directory",
+            _ => "write to it",
+        };
+        let (user, mode) = (self.name(), inode.mode);
+        fail!(PermissionDenied, "Permission denied: user {user:?} may not {verb} (mode {mode:04o})")
+    }
+
+    pub(super) fn require_owner(&self, inode: &Inode) -> Result<()> {
+        if !self.owns(inode) {
+            fail!(PermissionDenied, "Permission denied: user {:?} is not the owner", self.name());
+        }
+        Ok(())
+    }
+
+    /// Whether the caller may take the name of `inode` out of `directory`.
+    pub(super) fn require_removable(&self, directory: &Inode, inode: &Inode) -> Result<()> {
+        self.require(WRITE | SEARCH, directory)?;
+        if directory.mode & STICKY != 0 && !self.owns(directory) && !self.owns(inode) {
+            let user = self.name();
+            fail!(
+                PermissionDenied,
+                "Permission denied: the directory is sticky, and user {user:?} is not the owner"
+            );
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn check_principal(name: &str) -> Result<()> {
+    if name.is_empty() || name.len() > NAME_BYTES_MAX || name.contains(char::is_control) {
+        fail!(
+            InvalidInput,
+            "the name of a user or group is 1 to {NAME_BYTES_MAX} bytes, without control characters"
+        );
+    }
+    Ok(())
+}
+
+pub(super) fn check_mode(mode: u32) -> Result<()> {
+    if mode > 0o7777 {
+        fail!(InvalidInput, "mode {mode:o} has bits beyond 7777");
+    }
+    Ok(())
+}

@@ -1,0 +1,227 @@
+//! New files, new blocks, and the commits that put written bytes into files.
+//!
+//! A commit may name only blocks that its session holds.
+
+use keelfs_proto::checksum::CHUNK_BYTES;
+use keelfs_proto::limits::{
+    BLOCK_BYTES_MAX, BLOCK_BYTES_MIN, CHANGE_ITEMS_MAX, FILE_BYTES_MAX, FILE_EXTENTS_MAX,
+    REPLICATION_MAX,
+};
+use keelfs_proto::wire::{
+    Allocate, Allocation, Commit, Create, Extent, Hold, Kind, Node, Seal, Status,
+};
+use keelfs_proto::{BlockId, InodeId, Result, SessionId, fail};
+
+use super::access::check_mode;
+use super::inode::Found;
+use super::{Context, State};
+use crate::stored::{Block, Lease, OpenBlock};
+
+impl State {
+    pub(super) fn create(&mut self, context: &Context, op: Create) -> Result<Status> {
+        check_mode(op.mode)?;
+        check_replication(op.replication)?;
+        let size = op.block_size;
+        if !(BLOCK_BYTES_MIN..=BLOCK_BYTES_MAX).contains(&size)
+            || !size.is_multiple_of(CHUNK_BYTES as u64)
+        {
+            fail!(
+                InvalidInput,
+                "a block size is a multiple of 512 from 1 KiB to 2 GiB, not {size}"
+            );
+        }
+        let session = SessionId(op.session);
+        if op.hold() != Hold::None || !op.extents.is_empty() {
+            self.own_session(&context.who, op.session)?;
+        }
+        if op.unnamed && op.hold() == Hold::None {
+            fail!(InvalidInput, "a file without a name must be held open");
+        }
+        let place = self.check_naming(&context.who, &op.naming.clone().unwrap_or_default())?;
+        self.check_extents(session, InodeId(0), &op.extents, &[])?;
+
+        let mut file = self.new_inode(context, Kind::File, op.mode, place.directory.group);
+        file.replication = op.replication;
+        file.block_chunks = (size / CHUNK_BYTES as u64) as u32;
+        self.take_hold(session, &mut file, op.hold());
+        self.add_extents(&mut file, &op.extents);
+        match op.unnamed {
+            true => self.save(&file),
+            false => self.name_file(context, &place, file),
+        }
+        Ok(self.status(&self.inode(file.id)))
+    }
+
+    /// The reply names the nodes by id alone. The server adds their addresses and the grant.
+    pub(super) fn allocate(
+        &mut self,
+        context: &Context,
+        op: &Allocate,
+        pipeline: &[u32],
+    ) -> Result<Allocation> {
+        let session = self.own_session(&context.who, op.session)?;
+        let replication = self.replication_for(op)?;
+        let id = BlockId(self.meta.last_block + 1);
+        if op.inode != 0 {
+            let file = self.held_file(session, InodeId(op.inode), Hold::Lease)?;
+            if self.leases.get(file.id).is_some_and(|lease| lease.block != 0) {
+                fail!(InvalidInput, "the file's last block must be sealed before the next");
+            }
+            self.leases.insert(file.id, &Lease { session: session.0, block: id.0 });
+        }
+        self.meta.last_block = id.0;
+        let block = Block { replication, session: session.0, open: true, ..Block::default() };
+        self.blocks.insert(id, &block);
+        self.open_blocks.insert(id, &OpenBlock { pipeline: pipeline.into(), inode: op.inode });
+        self.session_blocks.insert((session, id), &());
+        let pipeline = pipeline.iter().map(|id| Node { id: *id, ..Node::default() }).collect();
+        Ok(Allocation { block: id.0, generation: block.generation, pipeline, ..Default::default() })
+    }
+
+    /// How many replicas the block will need. A stream block follows its file.
+    pub(crate) fn replication_for(&self, op: &Allocate) -> Result<u32> {
+        let replication =
+            self.find(InodeId(op.inode)).map_or(op.replication, |file| file.replication);
+        check_replication(replication).map(|()| replication)
+    }
+
+    pub(super) fn commit(&mut self, context: &Context, op: Commit) -> Result<()> {
+        let session = self.own_session(&context.who, op.session)?;
+        check_count(op.seals.len() + op.releases.len())?;
+        op.seals.iter().try_for_each(|seal| self.check_seal(session, seal))?;
+        if op.inode != 0 {
+            self.commit_to_file(context, session, &op)?;
+        } else if !op.extents.is_empty() || op.close || op.publish.is_some() {
+            fail!(InvalidInput, "the commit names no file");
+        }
+        for seal in &op.seals {
+            self.seal(BlockId(seal.block), seal.length, seal.holders.clone());
+        }
+        for block in &op.releases {
+            self.release_block(session, BlockId(*block));
+        }
+        if op.close {
+            self.drop_hold(session, InodeId(op.inode), op.hold());
+        }
+        Ok(())
+    }
+
+    fn commit_to_file(&mut self, context: &Context, session: SessionId, op: &Commit) -> Result<()> {
+        let mut file = self.held_file(session, InodeId(op.inode), op.hold())?;
+        if op.hold() != Hold::Lease && !op.extents.is_empty() {
+            self.require_unleased(&file)?;
+        }
+        self.check_extents(session, file.id, &op.extents, &op.seals)?;
+        check_extent_room(&file, op.extents.len() as u64)?;
+        let naming = op.publish.as_ref().map(|naming| self.check_naming(&context.who, naming));
+        let place = naming.transpose()?;
+        if place.is_some() && file.links > 0 {
+            fail!(InvalidInput, "the file has a name already");
+        }
+        if !op.extents.is_empty() {
+            file.overwrites +=
+                u64::from(op.extents.iter().any(|extent| extent.offset < file.length));
+            self.add_extents(&mut file, &op.extents);
+            file.touch_contents(context.time);
+        }
+        match place {
+            Some(place) => self.name_file(context, &place, file),
+            None => self.save(&file),
+        }
+        Ok(())
+    }
+
+    /// Splices in extents that passed [`State::check_extents`]. The caller saves the file.
+    pub(super) fn add_extents(&mut self, file: &mut Found, extents: &[Extent]) {
+        for extent in extents {
+            let (id, end) = (BlockId(extent.block), extent.block_offset + extent.length);
+            let block = self.block(id);
+            if end > block.length {
+                self.blocks.insert(id, &Block { length: end, ..block });
+            }
+            self.splice(file, *extent);
+        }
+    }
+
+    pub(super) fn check_extents(
+        &self,
+        session: SessionId,
+        file: InodeId,
+        extents: &[Extent],
+        seals: &[Seal],
+    ) -> Result<()> {
+        check_count(extents.len())?;
+        for extent in extents {
+            check_extent(extent)?;
+            let block = self.held_block(session, extent.block)?;
+            let open = self.open_blocks.get(BlockId(extent.block));
+            if open.is_some_and(|open| open.inode != 0 && open.inode != file.0) {
+                fail!(InvalidInput, "block {} is the stream of another file", extent.block);
+            }
+            let sealing = seals.iter().filter(|seal| seal.block == extent.block);
+            let sealed = (!block.open).then_some(block.length);
+            let length = sealing.map(|seal| seal.length).chain(sealed).min();
+            if length.is_some_and(|length| extent.block_offset + extent.length > length) {
+                fail!(InvalidInput, "an extent runs past the end of block {}", extent.block);
+            }
+        }
+        Ok(())
+    }
+
+    fn check_seal(&self, session: SessionId, seal: &Seal) -> Result<()> {
+        let block = self.held_block(session, seal.block)?;
+        if block.open && !(block.length..=BLOCK_BYTES_MAX).contains(&seal.length) {
+            fail!(InvalidInput, "block {} cannot be sealed at {} bytes", seal.block, seal.length);
+        }
+        Ok(())
+    }
+
+    fn held_block(&self, session: SessionId, id: u64) -> Result<Block> {
+        match self.blocks.get(BlockId(id)).filter(|block| block.session == session.0) {
+            Some(block) => Ok(block),
+            None => fail!(SessionExpired, "the session does not hold block {id}"),
+        }
+    }
+}
+
+pub(super) fn check_extent(extent: &Extent) -> Result<()> {
+    if extent.length == 0 || extent.block_offset.saturating_add(extent.length) > BLOCK_BYTES_MAX {
+        fail!(InvalidInput, "an extent must be within a block, and not empty");
+    }
+    check_length(extent.offset.saturating_add(extent.length))
+}
+
+pub(super) fn check_length(length: u64) -> Result<()> {
+    if length > FILE_BYTES_MAX {
+        fail!(LimitExceeded, "a file holds at most {FILE_BYTES_MAX} bytes");
+    }
+    Ok(())
+}
+
+/// Each new extent can also split an old one.
+pub(super) fn check_extent_room(file: &Found, more: u64) -> Result<()> {
+    if more > 0 && file.extents + 2 * more > FILE_EXTENTS_MAX {
+        fail!(
+            LimitExceeded,
+            "the file has reached the limit of {FILE_EXTENTS_MAX} extents; copy it"
+        );
+    }
+    Ok(())
+}
+
+pub(super) fn check_count(items: usize) -> Result<()> {
+    if items > CHANGE_ITEMS_MAX {
+        fail!(
+            LimitExceeded,
+            "one change names at most {CHANGE_ITEMS_MAX} extents, blocks or files"
+        );
+    }
+    Ok(())
+}
+
+pub(super) fn check_replication(replication: u32) -> Result<()> {
+    if !(1..=REPLICATION_MAX).contains(&replication) {
+        fail!(InvalidInput, "replication is from 1 to {REPLICATION_MAX}, not {replication}");
+    }
+    Ok(())
+}

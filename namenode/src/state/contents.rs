@@ -1,0 +1,136 @@
+//! Changes to a file's contents that move no bytes: truncate, concat, replication and relocation.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use keelfs_proto::limits::CONCAT_EXTENTS_MAX;
+use keelfs_proto::wire::{Concat, Extent, Relocate, SetReplication, Status, Target, Truncate};
+use keelfs_proto::{BlockId, InodeId, Result, fail};
+
+use super::access::{READ, WRITE, Who};
+use super::commit::{
+    check_count, check_extent, check_extent_room, check_length, check_replication,
+};
+use super::extents::{Fate, clip};
+use super::inode::Found;
+use super::{Context, Effect, State};
+use crate::stored::Block;
+
+impl State {
+    pub(super) fn truncate(&mut self, context: &Context, op: Truncate) -> Result<()> {
+        let mut file = self.writable_file(&context.who, &op.target)?;
+        self.require_unleased(&file)?;
+        check_length(op.length)?;
+        self.cut(&mut file, op.length..u64::MAX, Fate::Deleted);
+        file.overwrites += u64::from(op.length < file.length);
+        file.length = op.length;
+        file.touch_contents(context.time);
+        self.save(&file);
+        Ok(())
+    }
+
+    pub(super) fn concat(&mut self, context: &Context, op: Concat) -> Result<()> {
+        let who = &context.who;
+        let mut file = self.writable_file(who, &op.target)?;
+        self.require_unleased(&file)?;
+        check_count(op.sources.len())?;
+        let (mut sources, mut seen) = (Vec::new(), BTreeSet::from([file.id]));
+        let (mut length, mut extents) = (file.length, 0);
+        for source in op.sources {
+            let place = self.resolve(who, &Some(source))?;
+            let source = place.existing_entry()?;
+            source.require_file()?;
+            who.require(READ, &source)?;
+            who.require_removable(&place.directory, &source)?;
+            self.require_unleased(&source)?;
+            if !seen.insert(source.id) {
+                fail!(InvalidInput, "a file is named twice");
+            }
+            if source.replication != file.replication {
+                fail!(InvalidInput, "the files do not all have the same replication");
+            }
+            length = length.saturating_add(source.length);
+            extents += source.extents;
+            sources.push((place, source));
+        }
+        check_length(length)?;
+        if extents > CONCAT_EXTENTS_MAX {
+            fail!(LimitExceeded, "one concat moves at most {CONCAT_EXTENTS_MAX} extents");
+        }
+        check_extent_room(&file, extents)?;
+
+        // The extents are shared rather than moved, so a source's other names keep its bytes.
+        for (place, source) in sources {
+            let start = file.length;
+            for extent in self.extents_in(source.id, 0..u64::MAX) {
+                self.splice(&mut file, Extent { offset: start + extent.offset, ..extent });
+            }
+            file.length = start + source.length;
+            self.unlink(place.directory.id, &place.name, source.id, Some(context.time));
+        }
+        file.touch_contents(context.time);
+        self.save(&file);
+        Ok(())
+    }
+
+    /// Retargets the blocks that are this file's alone. The client rewrites the other extents.
+    pub(super) fn set_replication(
+        &mut self,
+        context: &Context,
+        op: SetReplication,
+    ) -> Result<Status> {
+        let mut file = self.writable_file(&context.who, &op.target)?;
+        check_replication(op.replication)?;
+        let stream = self.leases.get(file.id).map(|lease| lease.block).filter(|block| *block != 0);
+        let mut references: BTreeMap<u64, u64> =
+            stream.map(|block| (block, 0)).into_iter().collect();
+        for extent in self.extents_from(file.id, 0) {
+            *references.entry(extent.block).or_default() += 1;
+        }
+        for (id, references) in references {
+            let block = self.block(BlockId(id));
+            // A pack that a session still holds may yet gain other files.
+            let settled = (block.session == 0 && !block.open) || stream == Some(id);
+            if settled && block.references == references && block.replication != op.replication {
+                self.blocks.insert(BlockId(id), &Block { replication: op.replication, ..block });
+                self.effects.push(Effect::Retargeted(BlockId(id)));
+            }
+        }
+        file.replication = op.replication;
+        file.touch_attributes(context.time);
+        self.save(&file);
+        Ok(self.status(&file))
+    }
+
+    pub(super) fn relocate(&mut self, context: &Context, op: &Relocate) -> Result<()> {
+        let session = self.own_session(&context.who, op.session)?;
+        let mut file = self.by_id(&context.who, InodeId(op.inode))?;
+        file.require_file()?;
+        context.who.require(WRITE, &file)?;
+        check_count(op.moves.len())?;
+        let mut extents = Vec::new();
+        for shift in &op.moves {
+            let from = shift.from.unwrap_or_default();
+            let to = Extent { block: shift.block, block_offset: shift.block_offset, ..from };
+            check_extent(&from).and(check_extent(&to))?;
+            for now in self.extents_in(file.id, from.offset..from.offset + from.length) {
+                let range = now.offset..now.offset + now.length;
+                if clip(from, range.clone()) == clip(now, from.offset..from.offset + from.length) {
+                    extents.extend(clip(to, range));
+                }
+            }
+            check_count(extents.len())?;
+        }
+        self.check_extents(session, file.id, &extents, &[])?;
+        check_extent_room(&file, extents.len() as u64)?;
+        self.add_extents(&mut file, &extents);
+        self.save(&file);
+        Ok(())
+    }
+
+    fn writable_file(&self, who: &Who, target: &Option<Target>) -> Result<Found> {
+        let file = self.lookup(who, target)?;
+        file.require_file()?;
+        who.require(WRITE, &file)?;
+        Ok(file)
+    }
+}

@@ -1,0 +1,162 @@
+//! An inode's row, and making a new one.
+
+use std::ops::{Deref, DerefMut};
+
+use keelfs_proto::checksum::CHUNK_BYTES;
+use keelfs_proto::wire::{Kind, Status};
+use keelfs_proto::{InodeId, Result, fail};
+
+use super::{Context, State};
+use crate::stored::{Format, Inode};
+
+const ROOT_OWNER: &str = "keelfs";
+/// HDFS's name for the administrators' group.
+const ROOT_GROUP: &str = "supergroup";
+
+/// A copy of an inode's row. Changes to it count once it is [saved](State::save).
+#[derive(Clone, Copy)]
+pub(crate) struct Found {
+    pub(crate) id: InodeId,
+    row: Inode,
+}
+
+impl Deref for Found {
+    type Target = Inode;
+
+    fn deref(&self) -> &Inode {
+        &self.row
+    }
+}
+
+impl DerefMut for Found {
+    fn deref_mut(&mut self) -> &mut Inode {
+        &mut self.row
+    }
+}
+
+impl Inode {
+    pub(crate) fn kind(&self) -> Kind {
+        Kind::try_from(self.kind).expect("a row holds only kinds of its feature level")
+    }
+
+    pub(crate) fn is_directory(&self) -> bool {
+        self.kind() == Kind::Directory
+    }
+
+    pub(super) fn require_directory(&self) -> Result<()> {
+        if !self.is_directory() {
+            fail!(NotADirectory, "Not a directory");
+        }
+        Ok(())
+    }
+
+    pub(super) fn require_file(&self) -> Result<()> {
+        match self.kind() {
+            Kind::File => Ok(()),
+            Kind::Directory => fail!(IsADirectory, "Is a directory"),
+            Kind::Symlink => fail!(InvalidInput, "it is a symbolic link, not a file"),
+        }
+    }
+
+    pub(crate) fn block_size(&self) -> u64 {
+        u64::from(self.block_chunks) * CHUNK_BYTES as u64
+    }
+
+    pub(super) fn accessed(&self) -> i64 {
+        self.modified.wrapping_add(self.accessed_offset)
+    }
+
+    pub(super) fn set_times(&mut self, modified: i64, accessed: i64, changed: i64) {
+        self.modified = modified;
+        self.accessed_offset = accessed.wrapping_sub(modified);
+        self.changed_offset = changed.wrapping_sub(modified);
+    }
+
+    /// Its contents have changed.
+    pub(super) fn touch_contents(&mut self, time: i64) {
+        self.set_times(time, self.accessed(), time);
+    }
+
+    /// Its attributes or names have changed.
+    pub(super) fn touch_attributes(&mut self, time: i64) {
+        self.changed_offset = time.wrapping_sub(self.modified);
+    }
+}
+
+impl State {
+    pub(super) fn format(&mut self, format: Format, time: i64) {
+        // Two leaders in turn may each have proposed it.
+        if !self.is_formatted() {
+            (self.meta.namespace, self.meta.level) = (format.namespace, format.level);
+            self.meta.last_inode = InodeId::ROOT.0;
+            let root = Inode {
+                kind: Kind::Directory.into(),
+                mode: 0o755,
+                owner: self.intern(ROOT_OWNER),
+                group: self.intern(ROOT_GROUP),
+                parent: InodeId::ROOT.0,
+                links: 2,
+                modified: time,
+                ..Inode::default()
+            };
+            self.inodes.insert(InodeId::ROOT, &root);
+        }
+    }
+
+    pub(crate) fn find(&self, id: InodeId) -> Option<Found> {
+        self.inodes.get(id).map(|row| Found { id, row })
+    }
+
+    /// An inode that something in the state refers to.
+    pub(super) fn inode(&self, id: InodeId) -> Found {
+        self.find(id).expect("an inode outlives every reference to it")
+    }
+
+    pub(super) fn save(&mut self, inode: &Found) {
+        self.inodes.insert(inode.id, inode);
+    }
+
+    /// An inode that has no name and is not saved yet. As in HDFS, it takes its directory's group.
+    pub(super) fn new_inode(
+        &mut self,
+        context: &Context,
+        kind: Kind,
+        mode: u32,
+        group: u32,
+    ) -> Found {
+        self.meta.last_inode += 1;
+        let owner = self.intern(context.who.name());
+        let row = Inode {
+            kind: kind.into(),
+            mode,
+            owner,
+            group,
+            modified: context.time,
+            ..Inode::default()
+        };
+        Found { id: InodeId(self.meta.last_inode), row }
+    }
+
+    pub(super) fn status(&self, inode: &Found) -> Status {
+        let (length, entries) =
+            if inode.is_directory() { (0, inode.length) } else { (inode.length, 0) };
+        let symlink = (inode.kind() == Kind::Symlink).then(|| self.symlinks.get(inode.id));
+        Status {
+            inode: inode.id.0,
+            kind: inode.kind,
+            length,
+            mode: inode.mode,
+            owner: self.principal(inode.owner),
+            group: self.principal(inode.group),
+            links: inode.links,
+            modified: inode.modified,
+            accessed: inode.accessed(),
+            changed: inode.modified.wrapping_add(inode.changed_offset),
+            replication: inode.replication,
+            block_size: inode.block_size(),
+            entries,
+            symlink: symlink.flatten().unwrap_or_default(),
+            leased: inode.holds > 0 && self.leases.contains(inode.id),
+        }
+    }
+}

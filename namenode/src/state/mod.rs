@@ -1,0 +1,199 @@
+//! The replicated state machine: the namespace, the blocks, and who is writing what.
+//!
+//! [`State::apply`] has no clock, randomness, configuration or I/O, so every NameNode that applies
+//! the same edits holds the same bytes. Every operation checks all that can refuse it before it
+//! changes anything. Replica locations and liveness live elsewhere, in `cluster`.
+
+mod access;
+mod attributes;
+mod commit;
+mod contents;
+mod extents;
+mod inode;
+mod names;
+mod nodes;
+mod query;
+mod reap;
+mod resolve;
+mod retries;
+mod sessions;
+#[cfg(test)]
+pub(crate) mod tests;
+mod walk;
+
+use std::io;
+
+use access::Who;
+use bytes::Bytes;
+use keelfs_proto::wire::{Change, Empty, Outcome, change, outcome};
+use keelfs_proto::{BlockId, Error, InodeId, NodeId, Result, SessionId};
+use prost::Message;
+pub(crate) use walk::Visit;
+
+use crate::stored::{
+    Block, ClientRow, Edit, ExtentRow, Inode, Lease, Meta, NodeRow, OpenBlock, Request, edit,
+};
+use crate::table::{Name, Table, Tree};
+
+/// The highest feature level whose edits this release can apply.
+pub(crate) const LEVEL_MAX: u32 = 1;
+
+/// Declares the state with its tables, each under the tag of its section in the image.
+macro_rules! state {
+    ($($(#[$doc:meta])* $tag:literal $visibility:vis $name:ident: $key:ty => $row:ty,)*) => {
+        /// A clone is a snapshot, and costs next to nothing.
+        #[derive(Clone, Default)]
+        pub(crate) struct State {
+            pub(crate) meta: Meta,
+            /// What the edits since the last [`State::take_effects`] mean for the live cluster.
+            effects: Vec<Effect>,
+            $($(#[$doc])* $visibility $name: Table<$key, $row>,)*
+        }
+
+        impl State {
+            pub(crate) fn sections(&self) -> Vec<(u32, &Tree)> {
+                vec![$(($tag, &self.$name.tree)),*]
+            }
+
+            pub(crate) fn section_mut(&mut self, tag: u32) -> Option<&mut Tree> {
+                match tag {
+                    $($tag => Some(&mut self.$name.tree),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+state! {
+    1 pub(crate) inodes: InodeId => Inode,
+    /// Each directory's names, and the inode of each.
+    2 entries: (InodeId, Name) => u64,
+    /// By file and offset. A file's extents never overlap.
+    3 extents: (InodeId, u64) => ExtentRow,
+    4 pub(crate) blocks: BlockId => Block,
+    5 pub(crate) open_blocks: BlockId => OpenBlock,
+    6 symlinks: InodeId => Bytes,
+    7 xattrs: (InodeId, Name) => Bytes,
+    /// How many names a file has in each directory, besides the one that its inode knows of.
+    8 other_parents: (InodeId, InodeId) => u64,
+    /// The names of users and groups, which inodes hold by number.
+    9 principals: u64 => String,
+    10 principal_ids: Name => u32,
+    /// The user of each session.
+    11 pub(crate) sessions: SessionId => String,
+    12 session_blocks: (SessionId, BlockId) => (),
+    13 session_leases: (SessionId, InodeId) => (),
+    14 session_pins: (SessionId, InodeId) => u64,
+    15 pub(crate) leases: InodeId => Lease,
+    /// Inodes that are deleted, and whose contents are still to be freed.
+    16 doomed: InodeId => (),
+    /// Blocks that were overwritten, by the number of the edit that did it.
+    17 superseded: (u64, BlockId) => (),
+    18 clients: [u8; 16] => ClientRow,
+    /// The reply to each change that its client may still retry.
+    19 replies: ([u8; 16], u64) => Outcome,
+    20 pub(crate) nodes: NodeId => NodeRow,
+}
+
+/// Something that an edit means for replicas or nodes.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Effect {
+    Sealed { block: BlockId, holders: Vec<u32> },
+    Dropped(BlockId),
+    Retargeted(BlockId),
+    NodeChanged(NodeId),
+}
+
+/// Who makes a change, and when.
+struct Context<'a> {
+    who: Who<'a>,
+    time: i64,
+}
+
+impl State {
+    /// Applies a committed edit. A refusal is an outcome. The only error is an edit from a newer
+    /// release, which must stop the node.
+    pub(crate) fn apply(&mut self, edit: &[u8]) -> io::Result<Outcome> {
+        let Edit { time, body } = Edit::decode(edit)?;
+        self.meta.edits += 1;
+        match body.ok_or_else(too_new)? {
+            edit::Body::Request(request) => {
+                let change = Change::decode(request.change.clone())?.body.ok_or_else(too_new)?;
+                return Ok(self.once(&request, |state| state.change(&request, change, time)));
+            }
+            edit::Body::Format(format) if format.level > LEVEL_MAX => return Err(too_new()),
+            edit::Body::Format(format) => self.format(format, time),
+            edit::Body::RegisterNode(node) => self.register_node(&node),
+            edit::Body::Reap(_) => self.reap(reap::EDIT_BUDGET),
+            edit::Body::ExpireSession(session) => self.end_session(SessionId(session)),
+            edit::Body::Recovered(recovered) => self.seal_recovered(recovered, time),
+            edit::Body::DropSuperseded(edit) => self.drop_superseded(edit),
+            edit::Body::ForgetClients(forget) => self.forget_clients(&forget),
+        }
+        Ok(Outcome { body: Some(DONE) })
+    }
+
+    pub(crate) fn take_effects(&mut self) -> Vec<Effect> {
+        std::mem::take(&mut self.effects)
+    }
+
+    /// Whether the root exists yet.
+    pub(crate) fn is_formatted(&self) -> bool {
+        self.meta.level > 0
+    }
+
+    fn change(
+        &mut self,
+        request: &Request,
+        change: change::Body,
+        time: i64,
+    ) -> Result<outcome::Body> {
+        use change::Body as Op;
+        use outcome::Body::{Allocation, Session, Status};
+        let caller = request.caller.clone().unwrap_or_default();
+        let context = &Context { who: self.who(&caller), time };
+        access::check_principal(&caller.user)?;
+        let done = |()| DONE;
+        let result = match change {
+            Op::OpenSession(_) => Ok(Session(self.open_session(context))),
+            Op::CloseSession(session) => self.close_session(context, SessionId(session)).map(done),
+            Op::Mkdir(op) => self.mkdir(context, op).map(done),
+            Op::Create(op) => self.create(context, op).map(Status),
+            Op::Open(op) => self.open(context, op).map(Status),
+            Op::Allocate(op) => self.allocate(context, &op, &request.pipeline).map(Allocation),
+            Op::Commit(op) => self.commit(context, op).map(done),
+            Op::Rename(op) => self.rename(context, op).map(done),
+            Op::Delete(op) => self.delete(context, op, InodeId(request.checked_tree)).map(done),
+            Op::Symlink(op) => self.symlink(context, op).map(done),
+            Op::Link(op) => self.link(context, op).map(done),
+            Op::SetAttrs(op) => self.set_attrs(context, op).map(done),
+            Op::SetXattr(op) => self.set_xattr(context, op).map(done),
+            Op::Truncate(op) => self.truncate(context, op).map(done),
+            Op::Concat(op) => self.concat(context, op).map(done),
+            Op::SetReplication(op) => self.set_replication(context, op).map(Status),
+            Op::Relocate(op) => self.relocate(context, &op).map(done),
+            Op::Abandon(op) => self.abandon(context, op).map(done),
+        };
+        if result.is_ok() {
+            // Enough to free a small file at once, without an edit of its own.
+            self.reap(reap::INLINE_BUDGET);
+        }
+        result
+    }
+}
+
+/// The answer to a call that returns nothing.
+pub(crate) const DONE: outcome::Body = outcome::Body::Done(Empty {});
+
+/// A result as it is sent.
+pub(crate) fn outcome(result: Result<outcome::Body>) -> Outcome {
+    Outcome {
+        body: Some(result.unwrap_or_else(|error: Error| outcome::Body::Failure(error.into()))),
+    }
+}
+
+fn too_new() -> io::Error {
+    let message = "the log holds an edit from a newer release of KeelFS; upgrade this NameNode";
+    io::Error::new(io::ErrorKind::Unsupported, message)
+}

@@ -1,0 +1,238 @@
+//! Giving, moving and taking away names.
+
+use keelfs_proto::limits::{LINKS_MAX, SYMLINK_BYTES_MAX};
+use keelfs_proto::wire::{
+    Delete, DeleteMode, Kind, Link, Mkdir, Naming, Rename, RenameMode, Symlink, Target,
+};
+use keelfs_proto::{InodeId, Result, fail};
+
+use super::access::{SEARCH, WRITE, Who, check_mode};
+use super::inode::Found;
+use super::resolve::{Place, not_found};
+use super::{Context, State};
+
+/// The mode of a directory that is made on the way to a file.
+const PARENT_MODE: u32 = 0o755;
+
+impl State {
+    pub(super) fn mkdir(&mut self, context: &Context, op: Mkdir) -> Result<()> {
+        check_mode(op.mode)?;
+        let place = self.resolve(&context.who, &op.target)?;
+        if op.parents && place.found.is_some_and(|found| found.is_directory()) {
+            return Ok(());
+        }
+        check_vacant(&context.who, &place, op.parents)?;
+        // The owner must be able to go on into the parents.
+        let parent = self.make_parents(context, &place, op.mode | 0o300);
+        let directory = self.new_inode(context, Kind::Directory, op.mode, place.directory.group);
+        self.attach(parent, &place.name, directory, context.time);
+        Ok(())
+    }
+
+    pub(super) fn symlink(&mut self, context: &Context, op: Symlink) -> Result<()> {
+        if op.points_to.len() > SYMLINK_BYTES_MAX {
+            fail!(NameTooLong, "a link's target is limited to {SYMLINK_BYTES_MAX} bytes");
+        }
+        if op.points_to.is_empty() || op.points_to.contains(&0) {
+            fail!(InvalidInput, "a link's target cannot be empty or hold a NUL byte");
+        }
+        let place = self.vacant_place(&context.who, &op.target)?;
+        let mut link = self.new_inode(context, Kind::Symlink, 0o777, place.directory.group);
+        link.length = op.points_to.len() as u64;
+        self.symlinks.insert(link.id, &op.points_to);
+        self.attach(place.directory.id, &place.name, link, context.time);
+        Ok(())
+    }
+
+    pub(super) fn link(&mut self, context: &Context, op: Link) -> Result<()> {
+        let inode = self.lookup(&context.who, &op.existing)?;
+        if inode.is_directory() {
+            fail!(IsADirectory, "a directory cannot have a second name");
+        }
+        if inode.links >= LINKS_MAX {
+            fail!(LimitExceeded, "a file has at most {LINKS_MAX} names");
+        }
+        let place = self.vacant_place(&context.who, &op.target)?;
+        self.attach(place.directory.id, &place.name, inode, context.time);
+        Ok(())
+    }
+
+    pub(super) fn rename(&mut self, context: &Context, op: Rename) -> Result<()> {
+        let who = &context.who;
+        let (from, to) = (self.resolve(who, &op.from)?, self.resolve(who, &op.to)?);
+        let moved = from.existing_entry()?;
+        who.require_removable(&from.directory, &moved)?;
+        if to.found.is_none() || op.mode() == RenameMode::NoReplace {
+            check_vacant(who, &to, false)?;
+        }
+        if moved.is_directory() {
+            self.climb(to.directory.id, |above| match above.id == moved.id {
+                true => fail!(InvalidInput, "a directory cannot be moved into itself"),
+                false => Ok(()),
+            })?;
+        }
+        if to.found.is_some() {
+            let replaced = to.existing_entry()?;
+            if replaced.id == moved.id {
+                return Ok(());
+            }
+            who.require_removable(&to.directory, &replaced)?;
+            let mode =
+                if moved.is_directory() { DeleteMode::EmptyDirectory } else { DeleteMode::File };
+            check_deletable(&replaced, mode)?;
+            self.unlink(to.directory.id, &to.name, replaced.id, Some(context.time));
+        }
+        let moved = self.detach(from.directory.id, &from.name, moved.id, Some(context.time));
+        self.attach(to.directory.id, &to.name, moved, context.time);
+        Ok(())
+    }
+
+    /// Takes the same time whatever is beneath the name, since `reap` frees that later.
+    pub(super) fn delete(&mut self, context: &Context, op: Delete, checked: InodeId) -> Result<()> {
+        let place = self.resolve(&context.who, &op.target)?;
+        let inode = place.existing_entry()?;
+        context.who.require_removable(&place.directory, &inode)?;
+        check_deletable(&inode, op.mode())?;
+        if inode.is_directory()
+            && inode.length > 0
+            && !context.who.is_admin()
+            && checked != inode.id
+        {
+            let user = context.who.name();
+            fail!(
+                PermissionDenied,
+                "Permission denied: user {user:?} may not remove all that is in it"
+            );
+        }
+        self.unlink(place.directory.id, &place.name, inode.id, Some(context.time));
+        Ok(())
+    }
+
+    /// Checks that a file can be given a name, and finds the place.
+    pub(super) fn check_naming(&self, who: &Who, naming: &Naming) -> Result<Place> {
+        let place = self.resolve(who, &naming.target)?;
+        match place.found {
+            Some(old) if naming.overwrite => {
+                check_deletable(&old, DeleteMode::File)?;
+                place.existing_entry()?;
+                who.require(WRITE, &old)?;
+                who.require_removable(&place.directory, &old)?;
+            }
+            _ => check_vacant(who, &place, naming.parents)?,
+        }
+        Ok(place)
+    }
+
+    /// Gives a file that has no name the one that [`State::check_naming`] checked, and saves it.
+    pub(super) fn name_file(&mut self, context: &Context, place: &Place, file: Found) {
+        let parent = self.make_parents(context, place, PARENT_MODE);
+        if let Some(old) = place.found {
+            self.unlink(parent, &place.name, old.id, Some(context.time));
+        }
+        self.attach(parent, &place.name, file, context.time);
+    }
+
+    /// Removes a name, and dooms the inode if nothing else keeps it. Without a `time`, no time
+    /// changes.
+    pub(super) fn unlink(
+        &mut self,
+        directory: InodeId,
+        name: &[u8],
+        id: InodeId,
+        time: Option<i64>,
+    ) {
+        let mut inode = self.detach(directory, name, id, time);
+        if inode.is_directory() {
+            inode.links = 0;
+        }
+        self.save_or_doom(&inode);
+    }
+
+    fn vacant_place(&self, who: &Who, target: &Option<Target>) -> Result<Place> {
+        let place = self.resolve(who, target)?;
+        check_vacant(who, &place, false)?;
+        Ok(place)
+    }
+
+    fn make_parents(&mut self, context: &Context, place: &Place, mode: u32) -> InodeId {
+        place.missing.iter().fold(place.directory.id, |parent, name| {
+            let directory = self.new_inode(context, Kind::Directory, mode, place.directory.group);
+            self.attach(parent, name, directory, context.time);
+            directory.id
+        })
+    }
+
+    /// Enters `inode` in a directory, and saves both.
+    fn attach(&mut self, directory: InodeId, name: &[u8], mut inode: Found, time: i64) {
+        let mut directory = self.inode(directory);
+        directory.length += 1;
+        directory.touch_contents(time);
+        if inode.is_directory() {
+            directory.links += 1;
+            inode.links = inode.links.max(2);
+        } else {
+            inode.links += 1;
+        }
+        if inode.parent == 0 {
+            inode.parent = directory.id.0;
+        } else {
+            let names = self.other_parents.get((inode.id, directory.id)).unwrap_or(0);
+            self.other_parents.insert((inode.id, directory.id), &(names + 1));
+        }
+        inode.touch_attributes(time);
+        self.entries.insert((directory.id, name), &inode.id.0);
+        self.save(&directory);
+        self.save(&inode);
+    }
+
+    /// Takes a name out of a directory. The caller saves the inode that it returns.
+    fn detach(&mut self, directory: InodeId, name: &[u8], id: InodeId, time: Option<i64>) -> Found {
+        let (mut directory, mut inode) = (self.inode(directory), self.inode(id));
+        directory.length -= 1;
+        if inode.is_directory() {
+            // A deleted directory stays at 0.
+            directory.links = directory.links.saturating_sub(1);
+        } else {
+            inode.links -= 1;
+        }
+        let mut other = Some(directory.id);
+        if inode.parent == directory.id.0 {
+            other = self.other_parents.keys_under(id).next();
+            inode.parent = other.map_or(0, |parent| parent.0);
+        }
+        if let Some(parent) = other {
+            match self.other_parents.get((id, parent)).expect("each name is counted") {
+                1 => drop(self.other_parents.remove((id, parent))),
+                names => self.other_parents.insert((id, parent), &(names - 1)),
+            }
+        }
+        if let Some(time) = time {
+            directory.touch_contents(time);
+            inode.touch_attributes(time);
+        }
+        self.entries.remove((directory.id, name));
+        self.save(&directory);
+        inode
+    }
+}
+
+fn check_vacant(who: &Who, place: &Place, parents: bool) -> Result<()> {
+    if place.found.is_some() {
+        fail!(AlreadyExists, "File exists");
+    }
+    if !parents && !place.missing.is_empty() {
+        return Err(not_found());
+    }
+    who.require(WRITE | SEARCH, &place.directory)
+}
+
+fn check_deletable(inode: &Found, mode: DeleteMode) -> Result<()> {
+    match mode {
+        DeleteMode::File if inode.is_directory() => fail!(IsADirectory, "Is a directory"),
+        DeleteMode::EmptyDirectory if inode.is_directory() && inode.length > 0 => {
+            fail!(DirectoryNotEmpty, "Directory is not empty")
+        }
+        DeleteMode::EmptyDirectory => inode.require_directory(),
+        DeleteMode::File | DeleteMode::Tree => Ok(()),
+    }
+}

@@ -1,0 +1,57 @@
+//! Questions about one inode, each answered in bounded time.
+
+use bytes::Bytes;
+use keelfs_proto::limits::PAGE_ITEMS_MAX;
+use keelfs_proto::wire::{Entry, Extent, List, Listing, Locate, Status, Target};
+use keelfs_proto::{BlockId, InodeId, Result};
+
+use super::State;
+use super::access::{READ, SEARCH, Who};
+
+/// One page of a file's extents, before replicas and grants are added.
+pub(crate) struct ExtentPage {
+    pub(crate) status: Status,
+    pub(crate) extents: Vec<Extent>,
+    pub(crate) end: u64,
+    /// Where the uncommitted bytes of the open stream block start.
+    pub(crate) tail: Option<Extent>,
+}
+
+impl State {
+    pub(crate) fn stat(&self, who: &Who, target: Target) -> Result<Status> {
+        self.lookup(who, &Some(target)).map(|inode| self.status(&inode))
+    }
+
+    pub(crate) fn list(&self, who: &Who, op: &List) -> Result<Listing> {
+        let directory = self.lookup(who, &op.target)?;
+        directory.require_directory()?;
+        who.require(READ | SEARCH, &directory)?;
+        let limit =
+            if op.limit == 0 { PAGE_ITEMS_MAX } else { PAGE_ITEMS_MAX.min(op.limit as usize) };
+        let names = self.entries.under_from(directory.id, &op.after);
+        let mut names = names.skip_while(|(name, _)| *name == op.after);
+        let entry = |(name, id)| Entry {
+            name: Bytes::copy_from_slice(name),
+            status: Some(self.status(&self.inode(InodeId(id)))),
+        };
+        let entries = names.by_ref().take(limit).map(entry).collect();
+        Ok(Listing { entries, more: names.next().is_some(), directory: directory.id.0 })
+    }
+
+    pub(crate) fn extent_page(&self, who: &Who, op: &Locate) -> Result<ExtentPage> {
+        let file = self.lookup(who, &op.target)?;
+        file.require_file()?;
+        who.require(READ, &file)?;
+        let mut all = self.extents_from(file.id, op.offset);
+        let extents = all.by_ref().take(PAGE_ITEMS_MAX).collect();
+        let end = all.next().map_or(file.length, |next| next.offset);
+        let open = self.leases.get(file.id).map(|lease| lease.block).filter(|block| *block != 0);
+        let tail = open.map(|block| Extent {
+            offset: file.length,
+            length: 0,
+            block,
+            block_offset: self.block(BlockId(block)).length,
+        });
+        Ok(ExtentPage { status: self.status(&file), extents, end, tail })
+    }
+}

@@ -1,0 +1,70 @@
+//! Makes a retried change happen once, by keeping its reply for as long as it may be retried.
+
+use bytes::Bytes;
+use keelfs_proto::wire::Outcome;
+use keelfs_proto::{Error, ErrorKind, Result};
+
+use super::{State, outcome};
+use crate::stored::{ClientRow, ForgetClients, Request};
+
+const CLIENTS_PER_EDIT: usize = 1000;
+
+impl State {
+    pub(super) fn once(
+        &mut self,
+        request: &Request,
+        change: impl FnOnce(&mut State) -> Result<outcome::Body>,
+    ) -> Outcome {
+        let refuse = |message| outcome(Err(Error::new(ErrorKind::InvalidInput, message)));
+        let Ok(client) = request.client[..].try_into() else {
+            return refuse("a client's id is 16 bytes");
+        };
+        let known = self.clients.get(client).unwrap_or_default().settled_below;
+        let settled_below = known.max(request.settled_below);
+        self.clients.insert(client, &ClientRow { settled_below, last_edit: self.meta.edits });
+        if settled_below > known {
+            self.drop_replies(client, settled_below);
+        }
+        if request.call < settled_below {
+            // A copy that was delayed on its way. Its reply is gone, and nobody waits for it.
+            return refuse("the client has given up on this call");
+        }
+        self.replies.get((client, request.call)).unwrap_or_else(|| {
+            let reply = outcome(change(self));
+            self.replies.insert((client, request.call), &reply);
+            reply
+        })
+    }
+
+    /// The reply to a change that has been applied, if it is still kept.
+    pub(crate) fn earlier_reply(&self, client: &[u8], call: u64) -> Option<Outcome> {
+        self.replies.get((client.try_into().ok()?, call))
+    }
+
+    /// The edit that forgets some of the clients that have made none since edit number `edit`.
+    pub(crate) fn idle_clients(&self, edit: u64) -> Option<ForgetClients> {
+        let idle = self.clients.iter().filter(|(_, row)| row.last_edit <= edit);
+        let clients: Vec<_> = idle
+            .take(CLIENTS_PER_EDIT)
+            .map(|(client, _)| Bytes::copy_from_slice(&client))
+            .collect();
+        (!clients.is_empty()).then_some(ForgetClients { clients, idle_since_edit: edit })
+    }
+
+    pub(super) fn forget_clients(&mut self, forget: &ForgetClients) {
+        for client in forget.clients.iter().filter_map(|client| client[..].try_into().ok()) {
+            if self.clients.get(client).is_some_and(|row| row.last_edit <= forget.idle_since_edit) {
+                self.clients.remove(client);
+                self.drop_replies(client, u64::MAX);
+            }
+        }
+    }
+
+    fn drop_replies(&mut self, client: [u8; 16], below: u64) {
+        for call in
+            self.replies.keys_under(client).take_while(|call| *call < below).collect::<Vec<_>>()
+        {
+            self.replies.remove((client, call));
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! Sessions and what they hold: leases, pins and blocks. Also what happens when a writer goes away.
+
+use keelfs_proto::wire::{self, Abandon, Extent, Hold, Open, Status};
+use keelfs_proto::{BlockId, InodeId, Result, SessionId, fail};
+
+use super::access::{WRITE, Who};
+use super::extents::Fate;
+use super::inode::Found;
+use super::{Context, Effect, State};
+use crate::stored::{Lease, Recovered};
+
+impl State {
+    pub(super) fn open_session(&mut self, context: &Context) -> wire::Session {
+        self.meta.last_session += 1;
+        self.sessions.insert(SessionId(self.meta.last_session), &context.who.name().to_owned());
+        wire::Session { id: self.meta.last_session }
+    }
+
+    pub(super) fn close_session(&mut self, context: &Context, session: SessionId) -> Result<()> {
+        if self.sessions.contains(session) {
+            self.own_session(&context.who, session.0)?;
+            self.end_session(session);
+        }
+        Ok(())
+    }
+
+    /// Checks that a session is alive and is the caller's.
+    pub(crate) fn own_session(&self, who: &Who, id: u64) -> Result<SessionId> {
+        match self.sessions.get(SessionId(id)) {
+            Some(user) if user == who.name() => Ok(SessionId(id)),
+            Some(_) => fail!(PermissionDenied, "Permission denied: session {id} is another user's"),
+            None => fail!(SessionExpired, "the session has ended, and its files were closed"),
+        }
+    }
+
+    pub(super) fn end_session(&mut self, session: SessionId) {
+        for block in self.session_blocks.keys_under(session).collect::<Vec<_>>() {
+            self.release_block(session, block);
+        }
+        for file in self.session_leases.keys_under(session).collect::<Vec<_>>() {
+            self.drop_hold(session, file, Hold::Lease);
+        }
+        for file in self.session_pins.keys_under(session).collect::<Vec<_>>() {
+            self.session_pins.insert((session, file), &1);
+            self.drop_hold(session, file, Hold::Pin);
+        }
+        self.sessions.remove(session);
+    }
+
+    pub(super) fn open(&mut self, context: &Context, op: Open) -> Result<Status> {
+        let session = self.own_session(&context.who, op.session)?;
+        let mut file = self.lookup(&context.who, &op.target)?;
+        file.require_file()?;
+        context.who.require(WRITE, &file)?;
+        self.require_unleased(&file)?;
+        self.take_hold(session, &mut file, op.hold());
+        self.save(&file);
+        Ok(self.status(&file))
+    }
+
+    pub(super) fn abandon(&mut self, context: &Context, op: Abandon) -> Result<()> {
+        let session = self.own_session(&context.who, op.session)?;
+        let file = self.held_file(session, InodeId(op.inode), Hold::Lease)?;
+        self.drop_hold(session, file.id, Hold::Lease);
+        Ok(())
+    }
+
+    pub(super) fn require_unleased(&self, file: &Found) -> Result<()> {
+        match self.leases.get(file.id) {
+            None => Ok(()),
+            Some(Lease { session: 0, .. }) => {
+                fail!(Busy, "its last writer went away, and it is being recovered; try again soon")
+            }
+            Some(_) => fail!(Busy, "another writer has it open"),
+        }
+    }
+
+    /// A file on which the session has the given hold. Permissions were checked when it took that.
+    pub(super) fn held_file(&self, session: SessionId, file: InodeId, hold: Hold) -> Result<Found> {
+        let held = match hold {
+            Hold::None => false,
+            Hold::Pin => self.session_pins.contains((session, file)),
+            Hold::Lease => self.session_leases.contains((session, file)),
+        };
+        if !held {
+            fail!(SessionExpired, "the session does not have the file open");
+        }
+        Ok(self.inode(file))
+    }
+
+    /// The caller saves the file.
+    pub(super) fn take_hold(&mut self, session: SessionId, file: &mut Found, hold: Hold) {
+        match hold {
+            Hold::None => {}
+            Hold::Pin => {
+                let pins = self.session_pins.get((session, file.id)).unwrap_or(0);
+                self.session_pins.insert((session, file.id), &(pins + 1));
+                file.holds += u32::from(pins == 0);
+            }
+            Hold::Lease => {
+                self.session_leases.insert((session, file.id), &());
+                self.leases.insert(file.id, &Lease { session: session.0, block: 0 });
+                file.holds += 1;
+            }
+        }
+    }
+
+    /// A lease with an open block outlives its session, until that block has been recovered.
+    pub(super) fn drop_hold(&mut self, session: SessionId, file: InodeId, hold: Hold) {
+        if hold == Hold::Pin {
+            match self.session_pins.get((session, file)).expect("the caller checked the hold") {
+                1 => drop(self.session_pins.remove((session, file))),
+                pins => return self.session_pins.insert((session, file), &(pins - 1)),
+            }
+        } else {
+            self.session_leases.remove((session, file));
+            let Lease { block, .. } = self.leases.get(file).expect("the caller checked the hold");
+            if block != 0 {
+                self.leases.insert(file, &Lease { session: 0, block });
+                return self.release_block(session, BlockId(block));
+            }
+            self.leases.remove(file);
+        }
+        self.let_go(self.inode(file));
+    }
+
+    /// Takes a block out of a session, if it is in it. An open one must then be recovered, under a
+    /// generation that shuts its writer out.
+    pub(super) fn release_block(&mut self, session: SessionId, id: BlockId) {
+        if self.session_blocks.remove((session, id)) {
+            let mut block = self.block(id);
+            block.session = 0;
+            block.generation += u64::from(block.open);
+            self.save_block(id, &block, Fate::Deleted);
+        }
+    }
+
+    /// Seals a block whose writer has gone. A stream's flushed tail joins its file.
+    pub(super) fn seal_recovered(&mut self, recovered: Recovered, time: i64) {
+        let id = BlockId(recovered.block);
+        let Some(block) = self.blocks.get(id).filter(|block| block.is_recovering()) else { return };
+        let stream_of = self.open_blocks.get(id).expect("the block is open").inode;
+        let mut length = block.length;
+        if stream_of != 0 {
+            let mut file = self.inode(InodeId(stream_of));
+            if let Some(tail) = self.tail_extent(&file, id, recovered.length) {
+                self.splice(&mut file, tail);
+                file.touch_contents(time);
+                self.save(&file);
+                length = recovered.length;
+            }
+            if self.leases.get(file.id).is_some_and(|lease| lease.session == 0) {
+                self.leases.remove(file.id);
+                self.let_go(file);
+            }
+        }
+        self.seal(id, length, recovered.holders);
+    }
+
+    /// What a file gains when its open block turns out to be `length` bytes long.
+    fn tail_extent(&self, file: &Found, id: BlockId, length: u64) -> Option<Extent> {
+        let block_offset = self.block(id).length;
+        let length = length.checked_sub(block_offset)?;
+        let tail = Extent { offset: file.length, length, block: id.0, block_offset };
+        super::commit::check_extent(&tail).is_ok().then_some(tail)
+    }
+
+    pub(super) fn seal(&mut self, id: BlockId, length: u64, holders: Vec<u32>) {
+        let Some(open) = self.open_blocks.get(id) else { return };
+        self.open_blocks.remove(id);
+        if let Some(lease) = self.leases.get(InodeId(open.inode)) {
+            self.leases.insert(InodeId(open.inode), &Lease { block: 0, ..lease });
+        }
+        let holders = open.pipeline.into_iter().filter(|node| holders.contains(node)).collect();
+        self.effects.push(Effect::Sealed { block: id, holders });
+        let block = crate::stored::Block { length, open: false, ..self.block(id) };
+        self.save_block(id, &block, Fate::Deleted);
+    }
+
+    fn let_go(&mut self, mut file: Found) {
+        file.holds -= 1;
+        self.save_or_doom(&file);
+    }
+}

@@ -1,0 +1,133 @@
+//! The state machine, driven by edits alone.
+
+mod model;
+mod random;
+mod rules;
+
+use bytes::Bytes;
+use keelfs_proto::wire::{self, Change, Hold, Target, change, outcome};
+use keelfs_proto::{Error, Result};
+use prost::Message;
+
+use super::{LEVEL_MAX, State};
+use crate::stored::{Caller, Edit, Format, Request, edit};
+
+/// A formatted state, and one client.
+pub(crate) struct World {
+    pub(crate) state: State,
+    pub(crate) caller: Caller,
+    calls: u64,
+}
+
+pub(crate) fn at(path: &str) -> Option<Target> {
+    Some(Target { path: Bytes::copy_from_slice(path.as_bytes()), ..Target::default() })
+}
+
+impl World {
+    pub(crate) fn new() -> World {
+        let caller = Caller { user: "root".into(), groups: Vec::new(), admin: true };
+        let mut world = World { state: State::default(), caller, calls: 0 };
+        world.edit(edit::Body::Format(Format { namespace: vec![7; 16].into(), level: LEVEL_MAX }));
+        world
+    }
+
+    pub(crate) fn edit(&mut self, body: edit::Body) -> outcome::Body {
+        let edit = Edit { time: self.state.meta.edits as i64, body: Some(body) };
+        self.state.apply(&edit.encode_to_vec()).unwrap().body.unwrap()
+    }
+
+    pub(crate) fn change(&mut self, body: change::Body) -> Result<outcome::Body> {
+        self.change_with(body, |_| {})
+    }
+
+    /// A refusal must change nothing but the record of calls.
+    pub(crate) fn change_with(
+        &mut self,
+        body: change::Body,
+        amend: impl FnOnce(&mut Request),
+    ) -> Result<outcome::Body> {
+        self.calls += 1;
+        let mut request = Request {
+            caller: Some(self.caller.clone()),
+            client: vec![1; 16].into(),
+            call: self.calls,
+            settled_below: self.calls.saturating_sub(3),
+            change: Change { body: Some(body) }.encode_to_vec().into(),
+            ..Request::default()
+        };
+        amend(&mut request);
+        let before = self.state.clone();
+        match self.edit(edit::Body::Request(request)) {
+            outcome::Body::Failure(failure) => {
+                let rows = |state: &State| {
+                    let tables =
+                        state.sections().into_iter().filter(|(tag, _)| ![18, 19].contains(tag));
+                    let rows = tables.flat_map(|(tag, tree)| {
+                        tree.iter_from(&[]).map(move |(k, v)| (tag, k.to_vec(), v.to_vec()))
+                    });
+                    (
+                        rows.collect::<Vec<_>>(),
+                        crate::stored::Meta { edits: 0, ..state.meta.clone() },
+                    )
+                };
+                assert_eq!(rows(&before), rows(&self.state), "{failure:?} changed the state");
+                Err(Error::from(failure))
+            }
+            body => Ok(body),
+        }
+    }
+
+    pub(crate) fn session(&mut self) -> u64 {
+        self.change(change::Body::OpenSession(wire::Empty {})).unwrap();
+        self.state.meta.last_session
+    }
+
+    pub(crate) fn create(
+        &mut self,
+        path: &str,
+        session: u64,
+        hold: Hold,
+        overwrite: bool,
+    ) -> Result<u64> {
+        let naming = Some(wire::Naming { target: at(path), overwrite, parents: false });
+        let create = wire::Create {
+            naming,
+            session,
+            hold: hold.into(),
+            mode: 0o644,
+            replication: 3,
+            block_size: 1024,
+            ..Default::default()
+        };
+        self.change(change::Body::Create(create)).map(|_| self.state.meta.last_inode)
+    }
+
+    pub(crate) fn allocate(&mut self, session: u64, inode: u64, pipeline: &[u32]) -> u64 {
+        let allocate = wire::Allocate { session, inode, replication: 3, excluded: Vec::new() };
+        self.change_with(change::Body::Allocate(allocate), |request| {
+            request.pipeline = pipeline.into()
+        })
+        .unwrap();
+        self.state.meta.last_block
+    }
+
+    pub(crate) fn mkdir(&mut self, path: &str, mode: u32) -> Result<outcome::Body> {
+        self.change(change::Body::Mkdir(wire::Mkdir { target: at(path), mode, parents: false }))
+    }
+
+    pub(crate) fn delete(&mut self, path: &str, mode: wire::DeleteMode) -> Result<outcome::Body> {
+        self.change(change::Body::Delete(wire::Delete { target: at(path), mode: mode.into() }))
+    }
+
+    pub(crate) fn stat(&self, path: &str) -> Result<wire::Status> {
+        self.state.stat(&self.state.who(&self.caller), at(path).unwrap())
+    }
+
+    /// Frees all that the leader would, in time.
+    pub(crate) fn settle(&mut self) {
+        while self.state.has_doomed() {
+            self.edit(edit::Body::Reap(true));
+        }
+        self.edit(edit::Body::DropSuperseded(u64::MAX));
+    }
+}

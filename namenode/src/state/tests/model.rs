@@ -1,0 +1,157 @@
+//! A file system too simple to be wrong: maps for directories, and one cell for each byte of a file.
+
+use std::collections::BTreeMap;
+
+use keelfs_proto::ErrorKind::{self, *};
+use keelfs_proto::wire::DeleteMode;
+
+/// The block and the offset in it, or a hole.
+pub(super) type Byte = Option<(u64, u64)>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Node {
+    Directory(BTreeMap<String, usize>),
+    File(Vec<Byte>),
+    Symlink(String),
+}
+
+/// Nodes are never removed; only the root's reach counts.
+pub(super) struct Model(pub(super) Vec<Node>);
+
+/// The directories from the root down, the last name, and what it names.
+pub(super) struct Place(Vec<usize>, String, Option<usize>);
+
+type Result<T = ()> = std::result::Result<T, ErrorKind>;
+
+impl Model {
+    pub(super) fn new() -> Model {
+        Model(vec![Node::Directory(BTreeMap::new())])
+    }
+
+    fn find(&self, path: &str) -> Result<Place> {
+        let mut names: Vec<String> =
+            path.rsplit('/').filter(|name| !name.is_empty()).map(Into::into).collect();
+        let (mut chain, mut hops) = (vec![0], 0);
+        loop {
+            let Node::Directory(entries) = &self.0[*chain.last().unwrap()] else {
+                return Err(NotADirectory);
+            };
+            let name = names.pop().unwrap();
+            let found = entries.get(&name).copied();
+            if names.is_empty() {
+                return Ok(Place(chain, name, found));
+            }
+            match &self.0[found.ok_or(NotFound)?] {
+                Node::Symlink(_) if hops == 40 => return Err(TooManySymlinks),
+                Node::Symlink(target) => {
+                    hops += 1;
+                    names.extend(
+                        target.rsplit('/').filter(|name| !name.is_empty()).map(String::from),
+                    );
+                    chain.truncate(if target.starts_with('/') { 1 } else { chain.len() });
+                }
+                _ => chain.extend(found),
+            }
+        }
+    }
+
+    fn set(&mut self, Place(chain, name, _): &Place, node: Option<usize>) {
+        let Node::Directory(entries) = &mut self.0[*chain.last().unwrap()] else { unreachable!() };
+        entries.remove(name);
+        entries.extend(node.map(|node| (name.clone(), node)));
+    }
+
+    fn is_directory(&self, node: usize) -> bool {
+        matches!(self.0[node], Node::Directory(_))
+    }
+
+    fn check_delete(&self, node: usize, mode: DeleteMode) -> Result {
+        match (&self.0[node], mode) {
+            (Node::Directory(_), DeleteMode::File) => Err(IsADirectory),
+            (Node::Directory(entries), DeleteMode::EmptyDirectory) if !entries.is_empty() => {
+                Err(DirectoryNotEmpty)
+            }
+            (Node::File(_) | Node::Symlink(_), DeleteMode::EmptyDirectory) => Err(NotADirectory),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn make(&mut self, path: &str, node: Node, overwrite: bool) -> Result {
+        let place = self.find(path)?;
+        match place.2 {
+            Some(old) if overwrite => self.check_delete(old, DeleteMode::File)?,
+            Some(_) => return Err(AlreadyExists),
+            None => {}
+        }
+        self.0.push(node);
+        self.set(&place, Some(self.0.len() - 1));
+        Ok(())
+    }
+
+    pub(super) fn link(&mut self, existing: &str, path: &str) -> Result {
+        let node = self.find(existing)?.2.ok_or(NotFound)?;
+        self.check_delete(node, DeleteMode::File)?;
+        let place = self.find(path)?;
+        place.2.map_or(Ok(()), |_| Err(AlreadyExists))?;
+        self.set(&place, Some(node));
+        Ok(())
+    }
+
+    pub(super) fn delete(&mut self, path: &str, mode: DeleteMode) -> Result {
+        let place = self.find(path)?;
+        self.check_delete(place.2.ok_or(NotFound)?, mode)?;
+        self.set(&place, None);
+        Ok(())
+    }
+
+    pub(super) fn rename(&mut self, from: &str, to: &str, replace: bool) -> Result {
+        // A missing directory on the way to the source is reported after any fault in the target.
+        let (from, to) = match (self.find(from), self.find(to)) {
+            (Err(NotFound), Err(kind)) => return Err(kind),
+            (from, to) => (from?, to?),
+        };
+        let node = from.2.ok_or(NotFound)?;
+        match to.2 {
+            Some(_) if !replace => return Err(AlreadyExists),
+            _ if to.0.contains(&node) => return Err(InvalidInput),
+            Some(old) if old == node => return Ok(()),
+            Some(old) if self.is_directory(node) => {
+                self.check_delete(old, DeleteMode::EmptyDirectory)?
+            }
+            Some(old) => self.check_delete(old, DeleteMode::File)?,
+            None => {}
+        }
+        self.set(&from, None);
+        self.set(&to, Some(node));
+        Ok(())
+    }
+
+    pub(super) fn file(&mut self, path: &str) -> Result<(usize, &mut Vec<Byte>)> {
+        let node = self.find(path)?.2.ok_or(NotFound)?;
+        match &mut self.0[node] {
+            Node::File(bytes) => Ok((node, bytes)),
+            Node::Directory(_) => Err(IsADirectory),
+            Node::Symlink(_) => Err(InvalidInput),
+        }
+    }
+
+    pub(super) fn concat(&mut self, path: &str, source: &str) -> Result {
+        let target = self.file(path)?.0;
+        let (node, more) = self.file(source).map(|(node, bytes)| (node, bytes.clone()))?;
+        if node == target {
+            return Err(InvalidInput);
+        }
+        self.file(path)?.1.extend(more);
+        self.delete(source, DeleteMode::File)
+    }
+
+    /// Every path but the root's, with its node, in order.
+    pub(super) fn paths(&self, prefix: &str, node: usize, out: &mut Vec<(String, usize)>) {
+        if let Node::Directory(entries) = &self.0[node] {
+            for (name, child) in entries {
+                out.push((format!("{prefix}/{name}"), *child));
+                self.paths(&format!("{prefix}/{name}"), *child, out);
+            }
+        }
+    }
+}

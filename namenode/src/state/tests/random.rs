@@ -1,0 +1,261 @@
+//! Seeded random changes, made to the state and to the model alike.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use keelfs_proto::wire::change::Body;
+use keelfs_proto::wire::{self, DeleteMode, Extent, Hold, Kind, outcome};
+use keelfs_proto::{BlockId, InodeId, Result};
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+
+use super::model::{Byte, Model, Node};
+use super::{World, at};
+
+struct Run {
+    world: World,
+    model: Model,
+    random: StdRng,
+    session: u64,
+    successes: [u32; 9],
+}
+
+impl World {
+    pub(crate) fn after_random_changes(seed: u64, count: usize) -> World {
+        Run::of(seed, count).world
+    }
+}
+
+#[test]
+fn the_namespace_and_the_extents_agree_with_the_model() {
+    let mut successes = [0; 9];
+    for seed in 0..25 {
+        let Run { mut world, model, session, successes: more, .. } = Run::of(seed, 400);
+        successes.iter_mut().zip(more).for_each(|(total, more)| *total += more);
+
+        // Nothing may be left behind once everything is deleted.
+        let Node::Directory(top) = &model.0[0] else { unreachable!() };
+        top.keys()
+            .for_each(|name| drop(world.delete(&format!("/{name}"), DeleteMode::Tree).unwrap()));
+        world.change(Body::CloseSession(session)).unwrap();
+        world.settle();
+        let kept = world
+            .state
+            .sections()
+            .into_iter()
+            .filter(|(_, tree)| tree.len() > 0)
+            .map(|(tag, _)| tag);
+        assert_eq!(kept.collect::<Vec<_>>(), [1, 9, 10, 18, 19], "seed {seed}");
+        assert_eq!(world.state.inodes.len(), 1, "seed {seed}");
+    }
+    assert!(
+        successes.iter().all(|count| *count > 50),
+        "too few changes of some kind: {successes:?}"
+    );
+}
+
+impl Run {
+    fn of(seed: u64, count: usize) -> Run {
+        let mut world = World::new();
+        let (session, random) = (world.session(), StdRng::seed_from_u64(seed));
+        let mut run = Run { world, model: Model::new(), random, session, successes: [0; 9] };
+        for step in 0..count {
+            let context = format!("seed {seed}, step {step}");
+            run.step(&context);
+            run.compare(&context);
+        }
+        run
+    }
+
+    /// Mostly a path that exists, or one just beneath it.
+    fn path(&mut self) -> String {
+        let mut paths = Vec::new();
+        self.model.paths("", 0, &mut paths);
+        let mut path = paths
+            .choose(&mut self.random)
+            .filter(|_| self.random.random_bool(0.9))
+            .map_or(String::new(), |found| found.0.clone());
+        while path.is_empty() || self.random.random_bool(0.35) {
+            path += ["/a", "/b", "/c d", "/é", "/%"].choose(&mut self.random).unwrap();
+        }
+        path
+    }
+
+    fn step(&mut self, context: &str) {
+        let (path, other, flag) = (self.path(), self.path(), self.random.random_bool(0.5));
+        let kind = *[0, 0, 0, 1, 1, 1, 1, 2, 3, 3, 3, 3, 3, 4, 5, 5, 6, 7, 7, 7, 8, 8, 8]
+            .choose(&mut self.random)
+            .unwrap();
+        let (world, model, target) = (&mut self.world, &mut self.model, at(&path));
+        let (actual, expected) = match kind {
+            0 => (
+                world.mkdir(&path, 0o755).map(drop),
+                model.make(&path, Node::Directory(BTreeMap::new()), false),
+            ),
+            1 => (
+                world.create(&path, 0, Hold::None, flag).map(drop),
+                model.make(&path, Node::File(Vec::new()), flag),
+            ),
+            2 => {
+                let points_to = other[usize::from(flag)..].to_owned();
+                let link = wire::Symlink { target, points_to: points_to.clone().into() };
+                (
+                    world.change(Body::Symlink(link)).map(drop),
+                    model.make(&path, Node::Symlink(points_to), false),
+                )
+            }
+            3 => (
+                world.change(Body::Link(wire::Link { existing: at(&other), target })).map(drop),
+                model.link(&other, &path),
+            ),
+            4 => {
+                let mode = *[DeleteMode::File, DeleteMode::EmptyDirectory, DeleteMode::Tree]
+                    .choose(&mut self.random)
+                    .unwrap();
+                (world.delete(&path, mode).map(drop), model.delete(&path, mode))
+            }
+            5 => {
+                let rename = wire::Rename { from: at(&other), to: target, mode: flag.into() };
+                (world.change(Body::Rename(rename)).map(drop), model.rename(&other, &path, flag))
+            }
+            6 => {
+                let length = self.random.random_range(0..120);
+                let expected =
+                    model.file(&path).map(|(_, bytes)| bytes.resize(length as usize, None));
+                (
+                    world.change(Body::Truncate(wire::Truncate { target, length })).map(drop),
+                    expected,
+                )
+            }
+            7 => {
+                let concat = wire::Concat { target, sources: Vec::from_iter(at(&other)) };
+                (world.change(Body::Concat(concat)).map(drop), model.concat(&path, &other))
+            }
+            _ => (self.overwrite(&path), self.model.file(&path).map(drop)),
+        };
+        assert_eq!(
+            actual.map_err(|error| error.kind()),
+            expected,
+            "{context}: kind {kind}, {path:?}, {other:?}, {flag}"
+        );
+        self.successes[kind] += u32::from(expected.is_ok());
+    }
+
+    /// Commits a few pieces of a new pack at random offsets.
+    fn overwrite(&mut self, path: &str) -> Result<()> {
+        let (session, hold) = (self.session, Hold::Pin.into());
+        let outcome::Body::Status(file) =
+            self.world.change(Body::Open(wire::Open { target: at(path), session, hold }))?
+        else {
+            unreachable!()
+        };
+        let block = self.world.allocate(session, 0, &[1]);
+        let (mut extents, mut block_offset, mut offset) = (Vec::new(), 0, 0);
+        for _ in 0..self.random.random_range(1..6) {
+            let length = self.random.random_range(1..40);
+            offset = if self.random.random_bool(0.3) {
+                offset
+            } else {
+                self.random.random_range(0..100)
+            };
+            extents.push(Extent { offset, length, block, block_offset });
+            (offset, block_offset) = (offset + length, block_offset + length);
+        }
+        extents.iter().for_each(|extent| paint(self.model.file(path).unwrap().1, extent));
+        let seals = vec![wire::Seal { block, length: block_offset, holders: vec![1] }];
+        let commit = wire::Commit {
+            session,
+            inode: file.inode,
+            extents,
+            seals,
+            releases: vec![block],
+            hold,
+            close: true,
+            publish: None,
+        };
+        self.world.change(Body::Commit(commit)).map(drop)
+    }
+
+    fn compare(&self, context: &str) {
+        let (state, mut paths) = (&self.world.state, Vec::new());
+        let who = state.who(&self.world.caller);
+        self.model.paths("", 0, &mut paths);
+        let mut inodes = BTreeMap::new();
+        for (path, node) in [("/".to_owned(), 0)].iter().chain(&paths) {
+            let status = self.world.stat(path).unwrap();
+            assert_eq!(
+                *inodes.entry(*node).or_insert(status.inode),
+                status.inode,
+                "{context}: {path}"
+            );
+            let names = paths.iter().filter(|(_, other)| other == node).count();
+            let actual = match status.kind() {
+                Kind::Symlink => Node::Symlink(String::from_utf8(status.symlink.to_vec()).unwrap()),
+                Kind::File => {
+                    assert_eq!(status.links as usize, names, "{context}: {path}");
+                    let (mut bytes, mut end) = (vec![None; status.length as usize], 0);
+                    for extent in state
+                        .extent_page(&who, &wire::Locate { target: at(path), offset: 0 })
+                        .unwrap()
+                        .extents
+                    {
+                        assert!(extent.offset >= end && extent.length > 0, "{context}: {path}");
+                        end = extent.offset + extent.length;
+                        paint(&mut bytes, &extent);
+                    }
+                    Node::File(bytes)
+                }
+                Kind::Directory => {
+                    let Node::Directory(entries) = &self.model.0[*node] else {
+                        panic!("{context}: {path}")
+                    };
+                    let (mut list, mut listed) = (
+                        wire::List { target: at(path), limit: 2, ..Default::default() },
+                        Vec::new(),
+                    );
+                    loop {
+                        let page = state.list(&who, &list).unwrap();
+                        listed.extend(page.entries);
+                        let Some(last) = listed.last().filter(|_| page.more) else { break };
+                        list.after = last.name.clone();
+                    }
+                    assert!(
+                        listed
+                            .iter()
+                            .map(|entry| &entry.name[..])
+                            .eq(entries.keys().map(String::as_bytes)),
+                        "{context}: {path}"
+                    );
+                    assert_eq!(status.entries as usize, entries.len(), "{context}: {path}");
+                    continue;
+                }
+            };
+            assert_eq!(actual, self.model.0[*node], "{context}: {path}");
+        }
+        assert_eq!(inodes.values().collect::<BTreeSet<_>>().len(), inodes.len(), "{context}");
+        let summary = state.summarize(&who, at("/").unwrap()).unwrap();
+        assert_eq!((summary.files + summary.directories) as usize, inodes.len(), "{context}");
+
+        let mut counted = BTreeMap::<BlockId, (u64, u64)>::new();
+        for extent in
+            state.inodes.keys_from(InodeId(0)).flat_map(|inode| state.extents_from(inode, 0))
+        {
+            let (references, bytes) = counted.entry(BlockId(extent.block)).or_default();
+            (*references, *bytes) = (*references + 1, *bytes + extent.length);
+        }
+        let recorded =
+            state.blocks.iter().map(|(id, block)| (id, (block.references, block.live_bytes)));
+        assert_eq!(
+            recorded.filter(|(_, counts)| *counts != (0, 0)).collect::<BTreeMap<_, _>>(),
+            counted,
+            "{context}"
+        );
+    }
+}
+
+fn paint(bytes: &mut Vec<Byte>, extent: &Extent) {
+    bytes.resize(bytes.len().max((extent.offset + extent.length) as usize), None);
+    for n in 0..extent.length {
+        bytes[(extent.offset + n) as usize] = Some((extent.block, extent.block_offset + n));
+    }
+}

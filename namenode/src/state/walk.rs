@@ -1,0 +1,92 @@
+//! Questions about a whole tree. They can take long, so they are asked of a snapshot.
+
+use std::collections::HashSet;
+
+use keelfs_proto::wire::{Summary, Target};
+use keelfs_proto::{InodeId, Result};
+
+use super::State;
+use super::access::{READ, SEARCH, WRITE, Who};
+use super::inode::Found;
+
+/// One name met on a walk.
+pub(crate) struct Visit<'a> {
+    pub(crate) path: &'a [u8],
+    pub(crate) inode: &'a Found,
+    /// The directory that holds the name; `None` at the top.
+    directory: Option<&'a Found>,
+    /// False for a file that was met before, under another name.
+    pub(crate) first: bool,
+}
+
+impl State {
+    /// Visits `target` and all that is beneath it, in order of path, without recursion.
+    pub(crate) fn walk(
+        &self,
+        who: &Who,
+        target: Target,
+        mut visit: impl FnMut(Visit) -> Result<()>,
+    ) -> Result<InodeId> {
+        let mut path = target.path.to_vec();
+        let top = self.lookup(who, &Some(target))?;
+        visit(Visit { path: &path, inode: &top, directory: None, first: true })?;
+        path.truncate(path.len() - usize::from(path.ends_with(b"/")));
+        let mut open = vec![(top, self.entries.under(top.id), path.len())];
+        let mut linked = HashSet::new();
+        while let Some((directory, entries, path_len)) = open.last_mut() {
+            let Some((name, id)) = entries.next() else {
+                open.pop();
+                continue;
+            };
+            path.truncate(*path_len);
+            path.push(b'/');
+            path.extend_from_slice(name);
+            let inode = self.inode(InodeId(id));
+            let first = inode.is_directory() || inode.links == 1 || linked.insert(id);
+            visit(Visit { path: &path, inode: &inode, directory: Some(directory), first })?;
+            if inode.is_directory() {
+                open.push((inode, self.entries.under(inode.id), path.len()));
+            }
+        }
+        Ok(top.id)
+    }
+
+    pub(crate) fn summarize(&self, who: &Who, target: Target) -> Result<Summary> {
+        let mut total = Summary::default();
+        self.walk(who, target, |visit| {
+            if visit.inode.is_directory() {
+                let place = || format!("{:?}", String::from_utf8_lossy(visit.path));
+                who.require(READ | SEARCH, visit.inode).map_err(|error| error.context(place()))?;
+            }
+            visit.count(&mut total);
+            Ok(())
+        })?;
+        Ok(total)
+    }
+
+    /// Checks that the caller may remove everything beneath `target`, and returns its inode.
+    pub(crate) fn check_tree_removal(&self, who: &Who, target: Target) -> Result<InodeId> {
+        self.walk(who, target, |visit| match visit.directory {
+            Some(directory) => {
+                who.require(READ | WRITE | SEARCH, directory)?;
+                who.require_removable(directory, visit.inode)
+            }
+            None => Ok(()),
+        })
+    }
+}
+
+impl Visit<'_> {
+    pub(crate) fn count(&self, total: &mut Summary) {
+        if self.inode.is_directory() {
+            total.directories += 1;
+        } else if self.first {
+            total.files += 1;
+            // A symbolic link has no replication, and its length is not data.
+            let length = if self.inode.replication == 0 { 0 } else { self.inode.length };
+            let consumed = length.saturating_mul(self.inode.replication.into());
+            total.length = total.length.saturating_add(length);
+            total.space_consumed = total.space_consumed.saturating_add(consumed);
+        }
+    }
+}

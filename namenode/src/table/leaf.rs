@@ -1,0 +1,104 @@
+//! A page of records in key order: two allocations, however many records it holds.
+
+use std::ops::Range;
+
+const KEY_LEN_BITS: u32 = 10;
+/// A page grows by this much at a time, so that it is never much larger than its records.
+const GROWTH_BYTES: usize = 256;
+
+#[derive(Clone, Default)]
+pub(super) struct Leaf {
+    /// Each record's key and then its value.
+    bytes: Vec<u8>,
+    /// Each record's start in `bytes`, above the length of its key.
+    slots: Vec<u32>,
+}
+
+impl Leaf {
+    pub(super) fn len(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub(super) fn record(&self, index: usize) -> Option<(&[u8], &[u8])> {
+        let key = self.key(*self.slots.get(index)?);
+        Some((key, &self.bytes[self.span(index)][key.len()..]))
+    }
+
+    pub(super) fn find(&self, key: &[u8]) -> Result<usize, usize> {
+        // Ids rise, so most new keys go at the end.
+        if self.slots.last().is_none_or(|last| self.key(*last) < key) {
+            return Err(self.len());
+        }
+        self.slots.binary_search_by(|slot| self.key(*slot).cmp(key))
+    }
+
+    /// Stores a record at the place that [`Leaf::find`] gave for its key.
+    pub(super) fn put(&mut self, place: Result<usize, usize>, key: &[u8], value: &[u8]) {
+        let index = place.unwrap_or_else(|index| {
+            if self.slots.len() == self.slots.capacity() {
+                self.slots.reserve_exact(16);
+            }
+            self.slots.insert(index, (self.start(index) << KEY_LEN_BITS | key.len()) as u32);
+            index
+        });
+        let start = self.start(index);
+        self.resize_record(index, key.len() + value.len());
+        self.bytes[start..][..key.len()].copy_from_slice(key);
+        self.bytes[start + key.len()..][..value.len()].copy_from_slice(value);
+    }
+
+    pub(super) fn remove(&mut self, index: usize) {
+        self.resize_record(index, 0);
+        self.slots.remove(index);
+    }
+
+    /// Moves the records from `index` on into a new page.
+    pub(super) fn split_off(&mut self, index: usize) -> Leaf {
+        let start = self.start(index);
+        let mut right =
+            Leaf { bytes: self.bytes.split_off(start), slots: self.slots.split_off(index) };
+        right.slots.iter_mut().for_each(|slot| *slot -= (start << KEY_LEN_BITS) as u32);
+        self.bytes.shrink_to_fit();
+        self.slots.shrink_to_fit();
+        right
+    }
+
+    pub(super) fn append(&mut self, right: &Leaf) {
+        let shift = (self.bytes.len() << KEY_LEN_BITS) as u32;
+        self.slots.extend(right.slots.iter().map(|slot| slot + shift));
+        self.bytes.reserve_exact(right.bytes.len());
+        self.bytes.extend_from_slice(&right.bytes);
+    }
+
+    fn resize_record(&mut self, index: usize, size: usize) {
+        let (old, total) = (self.span(index), self.bytes.len());
+        if old.len() == size {
+            return;
+        }
+        let new_total = total - old.len() + size;
+        if new_total > self.bytes.capacity() {
+            self.bytes.reserve_exact(new_total - total + GROWTH_BYTES);
+        }
+        self.bytes.resize(total.max(new_total), 0);
+        self.bytes.copy_within(old.end..total, old.start + size);
+        self.bytes.truncate(new_total);
+        let shift = (size.wrapping_sub(old.len()) << KEY_LEN_BITS) as u32;
+        self.slots[index + 1..].iter_mut().for_each(|slot| *slot = slot.wrapping_add(shift));
+    }
+
+    fn key(&self, slot: u32) -> &[u8] {
+        &self.bytes[(slot >> KEY_LEN_BITS) as usize..][..slot as usize % (1 << KEY_LEN_BITS)]
+    }
+
+    fn start(&self, index: usize) -> usize {
+        self.slots.get(index).map_or(self.bytes.len(), |slot| (slot >> KEY_LEN_BITS) as usize)
+    }
+
+    fn span(&self, index: usize) -> Range<usize> {
+        self.start(index)..self.start(index + 1)
+    }
+}
