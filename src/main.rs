@@ -1,1 +1,91 @@
-fn main() {}
+//! The `keelfs` executable: the command line, and the wiring of each command to the crates.
+
+mod admin;
+mod config;
+mod demo;
+mod fs;
+mod init;
+mod local;
+mod logging;
+mod node;
+mod output;
+mod signals;
+
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{Parser, Subcommand};
+use keelfs_client::Config;
+
+/// What a shell reports for a command that SIGPIPE ended.
+const EXIT_BROKEN_PIPE: u8 = 141;
+
+/// An HDFS-like distributed file system in one executable
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    /// A node's file, or a client.toml [clients' default: $KEELFS_CONFIG, else the local cluster]
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show the product on a throw-away cluster, then clean up
+    Demo(demo::Args),
+    /// Run a whole cluster on this machine
+    #[command(subcommand)]
+    Local(local::Command),
+    /// Work with files, as `hdfs dfs` does
+    Fs(fs::Args),
+    /// Inspect a cluster and issue tokens
+    #[command(subcommand)]
+    Admin(admin::Command),
+    /// Write the configuration of a cluster of several machines
+    Init(init::Args),
+    /// Run a NameNode in the foreground, from --config FILE
+    Namenode,
+    /// Run a DataNode in the foreground, from --config FILE
+    Datanode,
+}
+
+fn main() -> ExitCode {
+    run(Cli::parse()).unwrap_or_else(|error| {
+        let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
+        if kind == Some(io::ErrorKind::BrokenPipe) {
+            return ExitCode::from(EXIT_BROKEN_PIPE);
+        }
+        eprintln!("keelfs: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run(cli: Cli) -> Result<ExitCode> {
+    let is_node = matches!(cli.command, Command::Namenode | Command::Datanode);
+    logging::init(if is_node { logging::NODE } else { logging::COMMAND })?;
+    let runtime = tokio::runtime::Runtime::new().context("start the runtime")?;
+    let outcome = runtime.block_on(dispatch(cli));
+    // Dropping it would wait for a thread that is blocked, on standard input for example.
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn dispatch(Cli { config, command }: Cli) -> Result<ExitCode> {
+    let node_file = || config.as_deref().context("a node needs its file: add --config FILE");
+    let client_config =
+        || Ok(config.as_ref().map_or_else(Config::from_environment, Config::load)?);
+    match command {
+        Command::Fs(args) => return Ok(fs::run(args, client_config).await),
+        Command::Admin(command) => return admin::run(command, client_config).await,
+        Command::Demo(args) => demo::run(args).await?,
+        Command::Local(command) => local::run(command).await?,
+        Command::Init(args) => init::run(&args)?,
+        Command::Namenode => node::namenode(node_file()?).await?,
+        Command::Datanode => node::datanode(node_file()?).await?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,115 @@
+//! The files that configure a cluster: reading them, checking them and writing them.
+//!
+//! Every error names its file and its key. The defaults belong to the node crates, and
+//! `docs/configuration.md` lists them for users.
+
+mod credentials;
+mod datanode;
+mod listen;
+mod namenode;
+mod settings;
+mod units;
+
+use std::fs::{self, DirBuilder, File};
+use std::io::Write;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+pub(crate) use credentials::{admin_client_file, check_account_name, read_secret};
+pub(crate) use datanode::DataNodeFile;
+pub(crate) use listen::{check_address, listen};
+pub(crate) use namenode::{NameNodeFile, check_group_size};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+pub(crate) use settings::Settings;
+use tempfile::{NamedTempFile, PersistError};
+
+/// The name that `local start` and `init` give the file with the cluster's secret.
+pub(crate) const SECRET_FILE: &str = "secret";
+/// The name that they give the administrator's client configuration.
+pub(crate) const CLIENT_FILE: &str = "client.toml";
+
+/// Reads a TOML file. The caller puts the file's name in front of any error.
+pub(crate) fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    parse(&fs::read_to_string(path)?)
+}
+
+fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
+    let table = text.parse().map_err(|error: toml::de::Error| {
+        // The parser would quote the faulty line, which in a file named by mistake may be secret.
+        let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
+        let line = before.iter().filter(|byte| **byte == b'\n').count();
+        let key = text.lines().nth(line).and_then(|line| line.split_once('='));
+        let key = key.map_or(String::new(), |(key, _)| format!(" ({})", key.trim()));
+        anyhow!("line {}{key}: {}", line + 1, error.message())
+    })?;
+    from_table(table)
+}
+
+/// Unlike the parser's own errors, those of a table give the whole path of the key.
+fn from_table<T: DeserializeOwned>(table: toml::Table) -> Result<T> {
+    table.try_into().map_err(|error: toml::de::Error| {
+        match error.to_string().trim_end().rsplit_once("\nin ") {
+            Some((message, key)) => anyhow!("{}: {message}", key.trim_matches('`')),
+            None => anyhow!("{}", error.message()),
+        }
+    })
+}
+
+/// The text of a TOML file that opens with a comment.
+pub(crate) fn render(comment: &str, contents: &impl Serialize) -> Result<String> {
+    Ok(format!("# {comment}\n{}", toml::to_string(contents)?))
+}
+
+/// Replaces a file durably and in one step, with one that its owner alone can read.
+pub(crate) fn write_private(path: &Path, text: &str) -> Result<()> {
+    write(path, text, |file| file.persist(path))
+}
+
+/// Like [`write_private`], but fails if the file exists.
+pub(crate) fn write_new_private(path: &Path, text: &str) -> Result<()> {
+    write(path, text, |file| file.persist_noclobber(path))
+}
+
+fn write(
+    path: &Path,
+    text: &str,
+    persist: impl FnOnce(NamedTempFile) -> Result<File, PersistError>,
+) -> Result<()> {
+    let write = || -> Result<()> {
+        let folder = folder_of(path)?;
+        let mut file = NamedTempFile::new_in(&folder)?;
+        file.write_all(text.as_bytes())?;
+        file.as_file().sync_all()?;
+        persist(file).map_err(|error| error.error)?;
+        Ok(File::open(folder)?.sync_all()?)
+    };
+    write().with_context(|| format!("write {}", path.display()))
+}
+
+/// Makes a folder, and any missing ones above it, that their owner alone can enter.
+pub(crate) fn create_private_dir(dir: &Path) -> Result<()> {
+    let created = DirBuilder::new().recursive(true).mode(0o700).create(dir);
+    created.with_context(|| format!("create {}", dir.display()))
+}
+
+/// What the relative paths in a file start from.
+pub(crate) fn folder_of(file: &Path) -> Result<PathBuf> {
+    let mut folder = std::path::absolute(file)?;
+    folder.pop();
+    Ok(folder)
+}
+
+/// The path that `key` gives, made absolute.
+fn resolve(key: &str, folder: &Path, path: &Path) -> Result<PathBuf> {
+    ensure!(!path.as_os_str().is_empty(), "{key}: the path is empty");
+    ensure!(!path.starts_with("~"), "{key}: `~` means nothing here; write the whole path");
+    Ok(folder.join(path).components().collect())
+}
+
+/// The first item that comes a second time.
+pub(crate) fn repeated<T: Ord + Copy>(items: impl IntoIterator<Item = T>) -> Option<T> {
+    let mut seen = std::collections::BTreeSet::new();
+    items.into_iter().find(|item| !seen.insert(*item))
+}

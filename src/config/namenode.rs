@@ -1,0 +1,123 @@
+//! A NameNode's configuration file.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use keelfs_namenode::Config;
+use serde::{Deserialize, Serialize};
+
+use super::{Settings, check_address, read_secret, repeated, resolve};
+
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct NameNodeFile {
+    pub(crate) id: u64,
+    pub(crate) listen: String,
+    pub(crate) dir: PathBuf,
+    pub(crate) secret_file: PathBuf,
+    #[serde(default)]
+    pub(crate) allow_plaintext: bool,
+    /// By id, which is text here because every TOML key is.
+    pub(crate) members: BTreeMap<String, String>,
+    #[serde(default)]
+    pub(crate) settings: Settings,
+}
+
+impl NameNodeFile {
+    /// The `[members]` table of a new group, with ids from 1.
+    pub(crate) fn number(addresses: &[String]) -> BTreeMap<String, String> {
+        (1u64..).map(|id| id.to_string()).zip(addresses.iter().cloned()).collect()
+    }
+
+    /// Checks the file, which lies in `folder`, and reads the secret.
+    pub(crate) fn into_config(mut self, folder: &Path) -> Result<Config> {
+        let members = self.members().context("members")?;
+        ensure!(members.contains_key(&self.id), "id: {} is not a key of [members]", self.id);
+        self.settings.anchor(folder)?;
+        self.settings.check()?;
+        self.settings.check_topology_files()?;
+        let dir = resolve("dir", folder, &self.dir)?;
+        let secret_file = resolve("secret_file", folder, &self.secret_file)?;
+        let secret = read_secret(&secret_file).context("secret_file")?;
+        let mut config = Config::new(self.id, members, dir, secret);
+        self.settings.apply_to_namenode(&mut config);
+        Ok(config)
+    }
+
+    fn members(&self) -> Result<BTreeMap<u64, String>> {
+        check_group_size(self.members.len())?;
+        if let Some(address) = repeated(self.members.values()) {
+            bail!("{address:?} is listed twice");
+        }
+        let mut members = BTreeMap::new();
+        for (key, address) in &self.members {
+            let Ok(id @ 1..) = key.parse::<u64>() else {
+                bail!("{key:?} is not an id; write lines such as 1 = \"host:port\"");
+            };
+            check_address(address)?;
+            ensure!(members.insert(id, address.clone()).is_none(), "id {id} is listed twice");
+        }
+        Ok(members)
+    }
+}
+
+/// An even group survives no more failures than the odd one below it.
+pub(crate) fn check_group_size(namenodes: usize) -> Result<()> {
+    ensure!(matches!(namenodes, 1 | 3 | 5), "a cluster has 1, 3 or 5 NameNodes, not {namenodes}");
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use keelfs_proto::token::Secret;
+
+    use super::*;
+    use crate::config::{parse, write_private};
+
+    const CLEAN: &str = r#"id = 1
+listen = "127.0.0.1:1"
+dir = "meta"
+secret_file = "secret"
+[members]
+1 = "a:1"
+[settings]
+block_size = "1MiB"
+"#;
+
+    fn load(text: &str) -> Result<(Config, tempfile::TempDir)> {
+        let folder = tempfile::tempdir()?;
+        write_private(&folder.path().join("secret"), &Secret::generate().to_text())?;
+        Ok((parse::<NameNodeFile>(text)?.into_config(folder.path())?, folder))
+    }
+
+    #[test]
+    fn a_file_saved_on_windows_reads_the_same_and_its_paths_start_beside_it() {
+        let (config, folder) = load(&format!("\u{feff}{CLEAN}").replace('\n', "\r\n")).unwrap();
+        assert_eq!(config.dir, folder.path().join("meta"));
+        assert_eq!((config.members[&1].as_str(), config.block_size), ("a:1", 1 << 20));
+    }
+
+    #[test]
+    fn an_error_names_its_key() {
+        for (from, to, named) in [
+            ("id = 1", "id = 2", "id: 2"),
+            ("id = 1", "id = \"1\"", "id: "),
+            ("id = 1", "", "`id`"),
+            ("id = 1", "id = 1\nreplication = 2", "`replication`"),
+            ("\"meta\"", "\"~/meta\"", "dir: "),
+            ("\"secret\"", "\"lost\"", "secret_file: "),
+            ("1 = \"a:1\"", "one = \"a:1\"", "members: \"one\""),
+            ("1 = \"a:1\"", "1 = \"a\"", "members: \"a\""),
+            ("1 = \"a:1\"", "1 = \"a:1\"\n2 = \"b:1\"", "1, 3 or 5"),
+            ("1 = \"a:1\"", "1 = \"a:1\"\n2 = \"b:1\"\n3 = \"a:1\"", "twice"),
+            ("\"1MiB\"", "1MiB", "line 8 (block_size)"),
+            ("\"1MiB\"", "\"1MB\"", "settings.block_size: "),
+            ("block_size", "topology_table", "topology_table: "),
+            ("block_size", "topology_script", "topology_script: "),
+        ] {
+            let message = format!("{:#}", load(&CLEAN.replace(from, to)).unwrap_err());
+            assert!(message.contains(named), "{to}: {message}");
+        }
+    }
+}

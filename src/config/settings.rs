@@ -1,0 +1,285 @@
+//! The `[settings]` table. It is the same for both roles, and each takes the keys that it needs.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use keelfs_disk::Engine;
+use keelfs_namenode::Topology;
+use keelfs_proto::checksum::CHUNK_BYTES;
+use keelfs_proto::limits::{BLOCK_BYTES_MAX, BLOCK_BYTES_MIN, REPLICATION_MAX};
+use keelfs_proto::token::Secret;
+use serde::{Deserialize, Serialize};
+
+use super::units::{Size, Span};
+use super::{from_table, resolve};
+
+/// With only `dead_after` given, a node may miss this many heartbeats before it counts as dead.
+const HEARTBEATS_PER_DEAD_AFTER: u32 = 4;
+
+/// The settings that were given. `None` leaves a key at its default.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, expecting = "a table of settings")]
+pub(crate) struct Settings {
+    block_size: Option<Size>,
+    replication: Option<u32>,
+    replication_min: Option<u32>,
+    heartbeat: Option<Span>,
+    dead_after: Option<Span>,
+    session_timeout: Option<Span>,
+    io_timeout: Option<Span>,
+    election_timeout: Option<Span>,
+    superseded_grace: Option<Span>,
+    checkpoint_after: Option<Size>,
+    topology_table: Option<PathBuf>,
+    topology_script: Option<PathBuf>,
+    reserved_space: Option<Size>,
+    io_engine: Option<IoEngine>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum IoEngine {
+    IoUring,
+    Plain,
+}
+
+impl Settings {
+    /// These settings after each `KEY=VALUE` in turn. An empty value restores the default.
+    pub(crate) fn with(&self, assignments: &[String]) -> Result<Settings> {
+        let mut table = toml::Table::try_from(self)?;
+        for assignment in assignments {
+            let Some((key, value)) = assignment.split_once('=') else {
+                bail!("{assignment:?} is not of the form KEY=VALUE");
+            };
+            let (key, value) = (key.trim(), value.trim());
+            if !value.is_empty() || table.remove(key).is_none() {
+                let value = value.parse::<i64>().map_or_else(|_| value.into(), Into::into);
+                table.insert(key.into(), value);
+            }
+        }
+        from_table(table)
+    }
+
+    /// Makes the paths absolute, starting from `folder`.
+    pub(crate) fn anchor(&mut self, folder: &Path) -> Result<()> {
+        for (key, path) in [
+            ("topology_table", &mut self.topology_table),
+            ("topology_script", &mut self.topology_script),
+        ] {
+            if let Some(path) = path {
+                *path = resolve(key, folder, path)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Lowers the default replication to what a small cluster can hold, and checks the result.
+    pub(crate) fn fit(&mut self, datanodes: usize) -> Result<()> {
+        let wanted = self.effective();
+        if self.replication.is_none() && datanodes < wanted.replication as usize {
+            self.replication = Some(datanodes as u32);
+        }
+        ensure!(
+            wanted.replication_min as usize <= datanodes,
+            "replication_min: no write could reach {} DataNodes in a cluster of {datanodes}",
+            wanted.replication_min
+        );
+        self.check()
+    }
+
+    /// Whether the NameNodes look up racks in a table or ask a script.
+    pub(crate) fn has_topology(&self) -> bool {
+        self.topology_table.is_some() || self.topology_script.is_some()
+    }
+
+    /// Checks each range, and the keys that depend on each other.
+    pub(super) fn check(&self) -> Result<()> {
+        let ms = |millis| Span(Duration::from_millis(millis));
+        let hours = |hours: u64| Span(Duration::from_secs(hours * 3600));
+        within("block_size", self.block_size, Size(BLOCK_BYTES_MIN), Size(BLOCK_BYTES_MAX))?;
+        within("replication", self.replication, 1, REPLICATION_MAX)?;
+        within("replication_min", self.replication_min, 1, REPLICATION_MAX)?;
+        within("heartbeat", self.heartbeat, ms(10), ms(60_000))?;
+        within("dead_after", self.dead_after, ms(100), hours(7 * 24))?;
+        within("session_timeout", self.session_timeout, ms(100), hours(24))?;
+        within("io_timeout", self.io_timeout, ms(100), hours(1))?;
+        within("election_timeout", self.election_timeout, ms(50), ms(60_000))?;
+        within("superseded_grace", self.superseded_grace, ms(0), hours(7 * 24))?;
+        within("checkpoint_after", self.checkpoint_after, Size(1 << 10), Size(1 << 40))?;
+
+        let config = self.effective();
+        ensure!(
+            config.block_size.is_multiple_of(CHUNK_BYTES as u64),
+            "block_size: {} is not a multiple of {CHUNK_BYTES} bytes",
+            Size(config.block_size)
+        );
+        ensure!(
+            config.replication_min <= config.replication,
+            "replication_min: {} is more than replication, which is {}",
+            config.replication_min,
+            config.replication
+        );
+        ensure!(
+            config.dead_after >= 2 * config.heartbeat,
+            "dead_after: {} is less than twice the heartbeat of {}",
+            Span(config.dead_after),
+            Span(config.heartbeat)
+        );
+        ensure!(
+            self.topology_table.is_none() || self.topology_script.is_none(),
+            "topology_table and topology_script: set only one of the two"
+        );
+        Ok(())
+    }
+
+    /// Checks the files that only a NameNode's machine needs to have.
+    pub(crate) fn check_topology_files(&self) -> Result<()> {
+        if let Some(path) = &self.topology_table {
+            File::open(path).with_context(|| format!("topology_table: {}", path.display()))?;
+        }
+        if let Some(path) = &self.topology_script {
+            rustix::fs::access(path, rustix::fs::Access::EXEC_OK)
+                .with_context(|| format!("topology_script: cannot run {}", path.display()))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn apply_to_namenode(&self, config: &mut keelfs_namenode::Config) {
+        let span = |given: Option<Span>, default| given.map_or(default, |span| span.0);
+        let size = |given: Option<Size>, default| given.map_or(default, |size| size.0);
+        config.block_size = size(self.block_size, config.block_size);
+        config.replication = self.replication.unwrap_or(config.replication);
+        config.replication_min = self.replication_min.unwrap_or(config.replication_min);
+        config.heartbeat = self.heartbeat(config.heartbeat);
+        config.dead_after = span(self.dead_after, config.dead_after);
+        config.session_timeout = span(self.session_timeout, config.session_timeout);
+        config.io_timeout = span(self.io_timeout, config.io_timeout);
+        config.election_timeout = span(self.election_timeout, config.election_timeout);
+        config.superseded_grace = span(self.superseded_grace, config.superseded_grace);
+        config.checkpoint_after = size(self.checkpoint_after, config.checkpoint_after);
+        if let Some(table) = &self.topology_table {
+            config.topology = Topology::Table(table.clone());
+        }
+        if let Some(script) = &self.topology_script {
+            config.topology = Topology::Script(script.clone());
+        }
+    }
+
+    pub(super) fn apply_to_datanode(&self, config: &mut keelfs_datanode::Config) {
+        config.heartbeat = self.heartbeat(config.heartbeat);
+        config.io_timeout = self.io_timeout.map_or(config.io_timeout, |span| span.0);
+        config.reserved_space = self.reserved_space.map_or(config.reserved_space, |size| size.0);
+        match self.io_engine {
+            Some(IoEngine::IoUring) => config.io_engine = Engine::Uring,
+            Some(IoEngine::Plain) => config.io_engine = Engine::Plain,
+            None => {}
+        }
+    }
+
+    fn heartbeat(&self, default: Duration) -> Duration {
+        match (self.heartbeat, self.dead_after) {
+            (Some(heartbeat), _) => heartbeat.0,
+            (None, Some(dead_after)) => default.min(dead_after.0 / HEARTBEATS_PER_DEAD_AFTER),
+            (None, None) => default,
+        }
+    }
+
+    /// What any NameNode would run with, defaults included.
+    fn effective(&self) -> keelfs_namenode::Config {
+        let mut config =
+            keelfs_namenode::Config::new(0, BTreeMap::new(), PathBuf::new(), Secret::generate());
+        self.apply_to_namenode(&mut config);
+        config
+    }
+}
+
+fn within<T: PartialOrd + Display>(key: &str, value: Option<T>, least: T, most: T) -> Result<()> {
+    match value {
+        Some(value) if value < least || value > most => {
+            bail!("{key}: {value} is outside the range from {least} to {most}")
+        }
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn set(assignments: &str) -> Result<Settings> {
+        let assignments: Vec<_> = assignments.split(' ').map(String::from).collect();
+        let settings = Settings::default().with(&assignments)?;
+        settings.check().map(|()| settings)
+    }
+
+    fn datanode(settings: &Settings) -> keelfs_datanode::Config {
+        let mut config =
+            keelfs_datanode::Config::new("a:1".into(), vec![], vec![], Secret::generate());
+        settings.apply_to_datanode(&mut config);
+        config
+    }
+
+    #[test]
+    fn every_key_reaches_its_node() {
+        let settings = set("block_size=1MiB replication=5 replication_min=2 heartbeat=2s \
+             dead_after=9s session_timeout=3s io_timeout=4s election_timeout=5s \
+             superseded_grace=6s checkpoint_after=4096 topology_script=/racks \
+             reserved_space=1GiB io_engine=plain")
+        .unwrap();
+        let nn = settings.effective();
+        assert_eq!((nn.block_size, nn.checkpoint_after), (1 << 20, 4096));
+        assert_eq!((nn.replication, nn.replication_min), (5, 2));
+        assert_eq!([nn.heartbeat, nn.dead_after].map(|span| span.as_secs()), [2, 9]);
+        let waits = [nn.session_timeout, nn.io_timeout, nn.election_timeout, nn.superseded_grace];
+        assert_eq!(waits.map(|span| span.as_secs()), [3, 4, 5, 6]);
+        assert!(matches!(nn.topology, Topology::Script(path) if path == Path::new("/racks")));
+        let dn = datanode(&settings);
+        assert_eq!((dn.heartbeat, dn.io_timeout), (nn.heartbeat, nn.io_timeout));
+        assert_eq!(dn.reserved_space, 1 << 30);
+        assert!(matches!(dn.io_engine, Engine::Plain));
+        assert_eq!(settings.with(&[]).unwrap(), settings);
+    }
+
+    #[test]
+    fn the_default_heartbeat_shrinks_to_fit_on_both_roles() {
+        let settings = set("dead_after=1s").unwrap();
+        assert_eq!(settings.effective().heartbeat, Duration::from_millis(250));
+        assert_eq!(datanode(&settings).heartbeat, Duration::from_millis(250));
+        let default = Settings::default().effective().heartbeat;
+        assert_eq!(set("dead_after=1h").unwrap().effective().heartbeat, default);
+    }
+
+    #[test]
+    fn an_empty_value_restores_the_default() {
+        assert_eq!(set("replication=2 replication=").unwrap(), Settings::default());
+    }
+
+    #[test]
+    fn a_bad_setting_is_named() {
+        for (assignments, named) in [
+            ("blocksize=1MiB", "blocksize"),
+            ("blocksize=", "blocksize"),
+            ("block_size", "KEY=VALUE"),
+            ("block_size=128MB", "block_size"),
+            ("block_size=128", "block_size"),
+            ("block_size=4GiB", "block_size"),
+            ("block_size=1025", "block_size"),
+            ("replication=0", "replication"),
+            ("replication=-1", "replication"),
+            ("replication=three", "replication"),
+            ("replication_min=4", "replication_min"),
+            ("dead_after=5", "dead_after"),
+            ("dead_after=5M", "dead_after"),
+            ("dead_after=3s heartbeat=2s", "dead_after"),
+            ("io_engine=fast", "io_engine"),
+            ("topology_table=a topology_script=b", "topology_script"),
+        ] {
+            let message = format!("{:#}", set(assignments).unwrap_err());
+            assert!(message.contains(named), "{assignments}: {message}");
+        }
+    }
+}

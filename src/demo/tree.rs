@@ -1,0 +1,86 @@
+//! The local tree that the demo stores, with the digest of each file.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use walkdir::WalkDir;
+
+use crate::output::printable;
+
+/// Readable on most machines, and not changing.
+const CANDIDATES: [&str; 8] = [
+    "/usr/include",
+    "/usr/share/doc",
+    "/usr/share",
+    "/usr/lib",
+    "/usr/bin",
+    "/usr/local",
+    "/bin",
+    "/lib",
+];
+/// A tree that nobody chose should be done with in seconds.
+const FOUND_FILES_MAX: usize = 30_000;
+const FOUND_BYTES_MAX: u64 = 512 << 20;
+
+pub(super) struct Tree {
+    pub(super) root: PathBuf,
+    pub(super) files: Vec<File>,
+}
+
+pub(super) struct File {
+    /// From the root.
+    pub(super) path: PathBuf,
+    pub(super) length: u64,
+    pub(super) digest: blake3::Hash,
+}
+
+impl Tree {
+    /// Reads the `named` tree, or else the largest usual one that is small enough.
+    pub(super) fn choose(named: Option<PathBuf>, cluster: &Path) -> Result<Tree> {
+        let found = || {
+            let sized = CANDIDATES
+                .iter()
+                .filter_map(|root| Some((modest_size(root)?, PathBuf::from(root))));
+            sized.max().map(|(_, root)| root)
+        };
+        let root =
+            named.or_else(found).context("found no tree to store; name one: keelfs demo DIR")?;
+        let root = root.canonicalize().with_context(|| printable(&root))?;
+        ensure!(root.is_dir(), "{} is not a directory", printable(&root));
+        ensure!(
+            !cluster.canonicalize()?.starts_with(&root),
+            "the cluster would be inside the tree; move it with --scratch DIR"
+        );
+        let mut files = Vec::new();
+        for entry in WalkDir::new(&root) {
+            let entry = entry?;
+            if entry.file_type().is_file() {
+                let mut hasher = blake3::Hasher::new();
+                let read = std::fs::File::open(entry.path())
+                    .and_then(|file| hasher.update_reader(file).map(drop));
+                read.with_context(|| printable(entry.path()))?;
+                let path = entry.path().strip_prefix(&root)?.to_owned();
+                files.push(File { path, length: hasher.count(), digest: hasher.finalize() });
+            }
+        }
+        let tree = Tree { root, files };
+        ensure!(tree.bytes() > 0, "{} holds no data", printable(&tree.root));
+        Ok(tree)
+    }
+
+    pub(super) fn bytes(&self) -> u64 {
+        self.files.iter().map(|file| file.length).sum()
+    }
+}
+
+/// The bytes in a tree, if it is small enough and all of it can be read.
+fn modest_size(root: &str) -> Option<u64> {
+    let mut bytes = 0;
+    for (count, entry) in WalkDir::new(root).into_iter().enumerate() {
+        let entry = entry.ok().filter(|_| count < FOUND_FILES_MAX && bytes < FOUND_BYTES_MAX)?;
+        if entry.file_type().is_file() {
+            bytes += std::fs::File::open(entry.path()).ok()?.metadata().ok()?.len();
+        }
+    }
+    Some(bytes)
+}

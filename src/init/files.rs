@@ -1,0 +1,158 @@
+//! From the flags of `keelfs init` to the text of each node's file.
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::Args;
+use super::machine::Machine;
+use crate::config::{self, DataNodeFile, NameNodeFile, SECRET_FILE, Settings, repeated};
+
+const NAMENODE_PORT: u16 = 7420;
+const DATANODE_PORT: u16 = 7421;
+
+#[derive(Debug)]
+pub(super) struct NodeFile {
+    pub(super) host: String,
+    /// `namenode` or `datanode`.
+    pub(super) command: &'static str,
+    pub(super) name: String,
+    pub(super) text: String,
+}
+
+/// The addresses of the NameNodes, and a file for every node.
+pub(super) fn plan(args: &Args) -> Result<(Vec<String>, Vec<NodeFile>)> {
+    let namenodes: Vec<_> = args.namenodes.iter().map(|nn| nn.address(NAMENODE_PORT)).collect();
+    check_machines(args, &namenodes)?;
+    check_volumes(args).context("--volumes")?;
+    let mut settings = Settings::default().with(&args.set).context("--set")?;
+    settings.fit(args.datanodes.len()).context("--set")?;
+
+    let mut files = Vec::new();
+    for (id, machine) in (1..).zip(&args.namenodes) {
+        let file = NameNodeFile {
+            id,
+            listen: machine.listen(NAMENODE_PORT),
+            dir: format!("namenode-{}", machine.label()).into(),
+            secret_file: SECRET_FILE.into(),
+            allow_plaintext: args.allow_plaintext,
+            members: NameNodeFile::number(&namenodes),
+            settings: settings.clone(),
+        };
+        files.push(NodeFile::new("namenode", machine, &file)?);
+    }
+    for machine in &args.datanodes {
+        let beside = || vec![format!("datanode-{}", machine.label()).into()];
+        let file = DataNodeFile {
+            listen: machine.listen(DATANODE_PORT),
+            advertise: Some(machine.address(DATANODE_PORT)),
+            name: Some(machine.label()),
+            host: None,
+            location: machine.rack.as_ref().map(ToString::to_string),
+            namenodes: namenodes.clone(),
+            volumes: if args.volumes.is_empty() { beside() } else { args.volumes.clone() },
+            secret_file: SECRET_FILE.into(),
+            allow_plaintext: args.allow_plaintext,
+            settings: settings.clone(),
+        };
+        files.push(NodeFile::new("datanode", machine, &file)?);
+    }
+    if let Some(name) = repeated(files.iter().map(|file| &file.name)) {
+        bail!("two nodes would share the file {name}; give each its port");
+    }
+    Ok((namenodes, files))
+}
+
+impl NodeFile {
+    fn new(command: &'static str, on: &Machine, file: &impl serde::Serialize) -> Result<NodeFile> {
+        let name = format!("{command}-{}.toml", on.label());
+        let comment = format!("On {}, run: keelfs {command} --config {name}", on.host);
+        Ok(NodeFile { host: on.host.clone(), command, text: config::render(&comment, file)?, name })
+    }
+}
+
+fn check_machines(args: &Args, namenodes: &[String]) -> Result<()> {
+    config::check_group_size(namenodes.len()).context("--namenodes")?;
+    let unracked = args.namenodes.iter().all(|machine| machine.rack.is_none());
+    ensure!(unracked, "--namenodes: only DataNodes have racks");
+    let datanodes: Vec<_> = args.datanodes.iter().map(|dn| dn.address(DATANODE_PORT)).collect();
+    if let Some(address) = repeated(namenodes.iter().chain(&datanodes)) {
+        bail!("two nodes would listen on {address}; give each its own port");
+    }
+    let machines = || args.namenodes.iter().chain(&args.datanodes);
+    let Some(remote) = machines().find(|machine| !machine.is_loopback()) else { return Ok(()) };
+    if let Some(local) = machines().find(|machine| machine.is_loopback()) {
+        bail!("{} could not reach {}; use a name that all machines know", remote.host, local.host);
+    }
+    ensure!(
+        args.allow_plaintext,
+        "KeelFS has no TLS yet, so tokens and data would cross the network unencrypted; on a \
+         network that you trust, add --allow-plaintext"
+    );
+    Ok(())
+}
+
+fn check_volumes(args: &Args) -> Result<()> {
+    if args.volumes.is_empty() {
+        return Ok(());
+    }
+    if let Some(relative) = args.volumes.iter().find(|volume| volume.is_relative()) {
+        bail!("{relative:?} is for another machine, so it must start with a slash");
+    }
+    if let Some(host) = repeated(args.datanodes.iter().map(|machine| &machine.host)) {
+        bail!("the DataNodes on {host} cannot share volumes; set them in each node's file");
+    }
+    DataNodeFile::check_volumes(&args.volumes)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    fn init(flags: &str) -> Result<Vec<NodeFile>> {
+        #[derive(Parser)]
+        struct Flags {
+            #[command(flatten)]
+            args: Args,
+        }
+        let flags = Flags::try_parse_from(format!("init --dir d {flags}").split_whitespace())?;
+        Ok(plan(&flags.args)?.1)
+    }
+
+    #[test]
+    fn a_datanode_listens_everywhere_and_advertises_its_name() {
+        let flags = "--namenodes a,b,c --datanodes a=dc/r --volumes /x,/y --allow-plaintext";
+        let expected = r#"# On a, run: keelfs datanode --config datanode-a.toml
+listen = "0.0.0.0:7421"
+advertise = "a:7421"
+name = "a"
+location = "/dc/r"
+namenodes = ["a:7420", "b:7420", "c:7420"]
+volumes = ["/x", "/y"]
+secret_file = "secret"
+allow_plaintext = true
+
+[settings]
+replication = 1
+"#;
+        assert_eq!(init(flags).unwrap()[3].text, expected);
+    }
+
+    #[test]
+    fn a_cluster_that_could_not_work_is_refused() {
+        let message = init("--namenodes a --datanodes b").unwrap_err().to_string();
+        assert!(message.contains("--allow-plaintext"), "{message}");
+        for (flags, named) in [
+            ("--namenodes a,b --datanodes a", "1, 3 or 5"),
+            ("--namenodes a=/r --datanodes a", "only DataNodes"),
+            ("--namenodes a --datanodes a:7420", "a:7420"),
+            ("--namenodes localhost --datanodes b", "b could not reach localhost"),
+            ("--namenodes a --datanodes a --volumes data", "start with a slash"),
+            ("--namenodes a --datanodes a:1,a:2 --volumes /data", "cannot share"),
+            ("--namenodes a --datanodes a --set replication=0", "replication"),
+        ] {
+            let message = format!("{:#}", init(&format!("{flags} --allow-plaintext")).unwrap_err());
+            assert!(message.contains(named), "{flags}: {message}");
+        }
+    }
+}

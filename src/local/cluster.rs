@@ -1,0 +1,224 @@
+//! A local cluster's folder: `local.toml`, the secret, `client.toml` and a folder for each node.
+
+use std::fs::{File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use keelfs_client::{ClusterReport, Config};
+use keelfs_proto::token::Secret;
+use rustix::process::Signal;
+use tokio::time::sleep;
+
+use super::plan::{Node, Plan, Shape};
+use super::ports::Claims;
+use super::process::{Lifetime, Process};
+use super::ready;
+use crate::config::{self, CLIENT_FILE, SECRET_FILE};
+use crate::output::shell_word;
+
+const PLAN_FILE: &str = "local.toml";
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// How long a node has to obey a signal.
+const STOP_TIMEOUT: Duration = Duration::from_secs(15);
+
+pub(crate) struct Cluster {
+    dir: PathBuf,
+    pub(super) plan: Plan,
+}
+
+impl Cluster {
+    /// The cluster in `dir`, whether or not it runs.
+    pub(super) fn open(dir: &Path) -> Result<Cluster> {
+        Self::find(dir)?.with_context(|| {
+            format!(
+                "there is no local cluster in {}; `keelfs local start` makes one",
+                dir.display()
+            )
+        })
+    }
+
+    /// Makes or revises the cluster in the absolute `dir`, and starts the nodes that are down.
+    /// Returns the report that showed it ready.
+    pub(crate) async fn start(
+        dir: &Path,
+        shape: &Shape,
+        lifetime: Lifetime,
+    ) -> Result<(Cluster, ClusterReport)> {
+        let here = std::env::current_dir().context("find the current directory")?;
+        if !dir.exists() {
+            // Bad flags should leave no folder behind.
+            Plan::revise(None, shape, &here, |_| Ok(0))?.settings.check_topology_files()?;
+        }
+        config::create_private_dir(dir)?;
+        let _lock = lock(dir).await?;
+        let old = Self::find(dir)?;
+        let mut claims = Claims::default();
+        let old_plan = old.as_ref().map(|old| &old.plan);
+        let plan = Plan::revise(old_plan, shape, &here, |had| claims.free_port(had))?;
+        plan.settings.check_topology_files()?;
+        let cluster = Cluster { dir: dir.into(), plan };
+        cluster.write_files(old.as_ref())?;
+        let report = ready::bring_up(&cluster, lifetime).await?;
+        Ok((cluster, report))
+    }
+
+    /// Stops the nodes that are up, and returns how many there were.
+    pub(super) async fn stop(&self) -> Result<usize> {
+        let _lock = lock(&self.dir).await?;
+        let nodes = self.running()?;
+        for node in &nodes {
+            self.process(node).signal(Signal::TERM)?;
+            // A frozen node must run to act on it.
+            self.process(node).signal(Signal::CONT)?;
+        }
+        let deadline = Instant::now() + STOP_TIMEOUT;
+        for node in &nodes {
+            if !self.is_down_by(node, deadline).await? {
+                eprintln!("keelfs: {} did not stop in {STOP_TIMEOUT:?}; killing it", node.name);
+                self.kill(&node.name).await?;
+            }
+        }
+        Ok(nodes.len())
+    }
+
+    /// Sends a node SIGKILL, and waits until it is gone.
+    pub(crate) async fn kill(&self, name: &str) -> Result<()> {
+        let node = self.plan.nodes().into_iter().find(|node| node.name == name);
+        let node = node.with_context(|| format!("the cluster has no node {name:?}"))?;
+        self.process(&node).signal(Signal::KILL)?;
+        let gone = self.is_down_by(&node, Instant::now() + STOP_TIMEOUT).await?;
+        ensure!(gone, "{name} still runs after SIGKILL; its disk may be stuck");
+        Ok(())
+    }
+
+    /// Kills every node of the cluster in `dir`, if there is one.
+    pub(crate) async fn kill_all(dir: &Path) -> Result<()> {
+        let Some(cluster) = Self::find(dir)? else { return Ok(()) };
+        for node in cluster.running()? {
+            cluster.kill(&node.name).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn client_config(&self) -> Result<Config> {
+        Ok(Config::load(self.client_file())?)
+    }
+
+    pub(super) fn client_file(&self) -> PathBuf {
+        self.dir.join(CLIENT_FILE)
+    }
+
+    pub(super) fn process(&self, node: &Node) -> Process {
+        Process { dir: self.dir.join(&node.name) }
+    }
+
+    fn find(dir: &Path) -> Result<Option<Cluster>> {
+        let path = dir.join(PLAN_FILE);
+        let find = || path.try_exists()?.then(|| Plan::read(&path)).transpose();
+        let plan = find().with_context(|| path.display().to_string())?;
+        Ok(plan.map(|plan| Cluster { dir: dir.into(), plan }))
+    }
+
+    fn running(&self) -> Result<Vec<Node>> {
+        let mut running = Vec::new();
+        for node in self.plan.nodes() {
+            if self.process(&node).pid()?.is_some() {
+                running.push(node);
+            }
+        }
+        Ok(running)
+    }
+
+    async fn is_down_by(&self, node: &Node, deadline: Instant) -> Result<bool> {
+        while self.process(node).pid()?.is_some() {
+            if Instant::now() > deadline {
+                return Ok(false);
+            }
+            sleep(POLL_INTERVAL).await;
+        }
+        Ok(true)
+    }
+
+    /// Writes what is missing or out of date, so an interrupted start can be run again.
+    fn write_files(&self, old: Option<&Cluster>) -> Result<()> {
+        match old {
+            None => self.check_vacant()?,
+            Some(old) if old.plan.settings != self.plan.settings => {
+                ensure!(
+                    old.running()?.is_empty(),
+                    "--set: the cluster is running with other settings; first run \
+                     `keelfs local stop --dir {}`",
+                    shell_word(&self.dir)
+                );
+                // Before the plan, so that no node keeps settings that the plan has left behind.
+                for node in old.plan.nodes() {
+                    self.write_node_file(&node)?;
+                }
+            }
+            Some(_) => {}
+        }
+        if old.is_none_or(|old| old.plan != self.plan) {
+            let comment =
+                "What `keelfs local start` remembers. Change it with that command's flags.";
+            config::write_private(
+                &self.dir.join(PLAN_FILE),
+                &config::render(comment, &self.plan)?,
+            )?;
+        }
+        let secret_file = self.dir.join(SECRET_FILE);
+        let new_secret = !secret_file.exists();
+        if new_secret {
+            config::write_new_private(&secret_file, &(Secret::generate().to_text() + "\n"))?;
+        }
+        if new_secret || !self.client_file().exists() {
+            let secret = config::read_secret(&secret_file)?;
+            let text = config::admin_client_file(self.plan.namenode_addresses(), &secret)?;
+            config::write_private(&self.client_file(), &text)?;
+        }
+        for node in self.plan.nodes() {
+            if !self.process(&node).config_file().exists() {
+                self.write_node_file(&node)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn write_node_file(&self, node: &Node) -> Result<()> {
+        let process = self.process(node);
+        config::create_private_dir(&process.dir)?;
+        config::write_private(&process.config_file(), &self.plan.node_file(node)?)
+    }
+
+    /// A new cluster may share its folder with other files, but takes over none of them.
+    fn check_vacant(&self) -> Result<()> {
+        let nodes = self.plan.nodes().into_iter().map(|node| node.name);
+        for name in [SECRET_FILE.into(), CLIENT_FILE.into()].into_iter().chain(nodes) {
+            ensure!(
+                !self.dir.join(&name).exists(),
+                "{} holds `{name}` but no local cluster; use another --dir",
+                self.dir.display()
+            );
+        }
+        Ok(())
+    }
+}
+
+/// Lets one `start` or `stop` at a time work on a folder.
+async fn lock(dir: &Path) -> Result<File> {
+    let context = || format!("lock {}", dir.display());
+    let folder = File::open(dir).with_context(context)?;
+    let deadline = Instant::now() + ready::START_TIMEOUT;
+    loop {
+        match folder.try_lock() {
+            Ok(()) => return Ok(folder),
+            Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
+                sleep(POLL_INTERVAL).await;
+            }
+            Err(TryLockError::WouldBlock) => {
+                bail!("another `keelfs local` command is still at work in {}", dir.display())
+            }
+            Err(TryLockError::Error(error)) => return Err(error).with_context(context),
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! `keelfs local`: a whole cluster on this machine, with each node in a process of its own.
+
+mod cluster;
+mod plan;
+mod ports;
+mod process;
+mod ready;
+mod status;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+pub(crate) use cluster::Cluster;
+use keelfs_client::Config;
+pub(crate) use plan::Shape;
+pub(crate) use process::Lifetime;
+
+use crate::output::{count, say, shell_word};
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Start a cluster, or those of its nodes that are down, and wait until it takes writes
+    Start {
+        #[command(flatten)]
+        folder: Folder,
+        #[command(flatten)]
+        shape: Shape,
+    },
+    /// List the nodes and their processes
+    Status {
+        #[command(flatten)]
+        folder: Folder,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Stop every node; the files stay
+    Stop {
+        #[command(flatten)]
+        folder: Folder,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct Folder {
+    /// The folder with the cluster's configuration, data and logs [default: ~/.keelfs/local]
+    #[arg(long)]
+    dir: Option<PathBuf>,
+}
+
+impl Folder {
+    fn path(self) -> Result<PathBuf> {
+        Ok(std::path::absolute(self.dir.map_or_else(Config::default_local_dir, Ok)?)?)
+    }
+}
+
+pub(crate) async fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Start { folder, shape } => start(&folder.path()?, &shape).await,
+        Command::Status { folder, json } => {
+            let status = status::of(&Cluster::open(&folder.path()?)?).await?;
+            if json {
+                Ok(say!("{}", serde_json::to_string_pretty(&status)?)?)
+            } else {
+                Ok(say!("{status}")?)
+            }
+        }
+        Command::Stop { folder } => {
+            let stopped = Cluster::open(&folder.path()?)?.stop().await?;
+            Ok(say!("Stopped {}.", count(stopped as u64, "node"))?)
+        }
+    }
+}
+
+async fn start(dir: &Path, shape: &Shape) -> Result<()> {
+    let (cluster, report) = Cluster::start(dir, shape, Lifetime::Detached).await?;
+    say!("{}\n", status::from_report(&cluster, Some(&report))?)?;
+    if report.space.available == 0 {
+        eprintln!("keelfs: the disk has no room beyond reserved_space, so writing data will fail");
+    }
+    say!("The cluster is ready. Try:")?;
+    let chosen = std::env::var_os("KEELFS_CONFIG").is_some_and(|path| !path.is_empty());
+    if chosen || Config::default_local_dir().ok().as_deref() != Some(dir) {
+        say!("  export KEELFS_CONFIG={}", shell_word(&cluster.client_file()))?;
+    }
+    Ok(say!("  keelfs fs ls /")?)
+}

@@ -1,0 +1,243 @@
+//! What a local cluster consists of, and how the flags of `local start` may change that.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, value_parser};
+use serde::{Deserialize, Serialize};
+
+use crate::config::{self, DataNodeFile, NameNodeFile, SECRET_FILE, Settings};
+
+const FORMAT: u32 = 1;
+/// A slip of the finger should not start thousands of processes.
+const DATANODES_MAX: i64 = 100;
+
+/// What the user asks for. Whatever is left out stays as it was.
+#[derive(Args, Default)]
+pub(crate) struct Shape {
+    /// How many NameNodes: 1, 3 or 5 [default: 1]
+    #[arg(long, value_name = "N")]
+    pub(crate) namenodes: Option<u16>,
+    /// How many DataNodes; a cluster can grow later [default: 3]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=DATANODES_MAX))]
+    pub(crate) datanodes: Option<u16>,
+    /// How many racks to deal the DataNodes into [default: 2]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=DATANODES_MAX))]
+    pub(crate) racks: Option<u16>,
+    /// A setting for every node, such as block_size=1MiB, replication=2 or dead_after=5s
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub(crate) set: Vec<String>,
+}
+
+/// What a cluster's folder remembers.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Plan {
+    format: u32,
+    namenode_ports: Vec<u16>,
+    datanode_ports: Vec<u16>,
+    racks: u16,
+    pub(super) settings: Settings,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Role {
+    NameNode,
+    DataNode,
+}
+
+/// One node of a plan.
+pub(super) struct Node {
+    pub(super) role: Role,
+    /// From 1 within its role. A NameNode's is its id.
+    pub(super) number: u64,
+    pub(super) name: String,
+    pub(super) address: SocketAddr,
+    /// `None` for a NameNode, and where a table or a script decides.
+    pub(super) rack: Option<String>,
+}
+
+impl Plan {
+    /// The plan that `shape` makes of the `old` one. Its relative paths start from `here`, and
+    /// `free_port` is told which ports the plan has already.
+    pub(super) fn revise(
+        old: Option<&Plan>,
+        shape: &Shape,
+        here: &Path,
+        mut free_port: impl FnMut(&[u16]) -> Result<u16>,
+    ) -> Result<Plan> {
+        let (had_namenodes, had_datanodes) =
+            old.map_or((1, 3), |old| (old.namenode_ports.len(), old.datanode_ports.len()));
+        let namenodes = shape.namenodes.map_or(had_namenodes, usize::from);
+        let datanodes = shape.datanodes.map_or(had_datanodes, usize::from);
+        let racks = shape.racks.or(old.map(|old| old.racks)).unwrap_or(2);
+        config::check_group_size(namenodes).context("--namenodes")?;
+        let mut ports = Vec::new();
+        let mut settings = Settings::default();
+        if let Some(old) = old {
+            let fixed = |flag, had| {
+                format!("--{flag}: this cluster has {had}; keep that, or use another --dir")
+            };
+            ensure!(namenodes == had_namenodes, fixed("namenodes", had_namenodes));
+            ensure!(datanodes >= had_datanodes, fixed("datanodes", had_datanodes));
+            ensure!(racks == old.racks, fixed("racks", old.racks.into()));
+            ports = [&old.namenode_ports[..], &old.datanode_ports].concat();
+            settings = old.settings.clone();
+        }
+
+        let mut settings = settings.with(&shape.set).context("--set")?;
+        settings.anchor(here).and_then(|()| settings.fit(datanodes)).context("--set")?;
+        ensure!(
+            shape.racks.is_none() || !settings.has_topology(),
+            "--racks: the topology table or script decides this cluster's racks"
+        );
+        while ports.len() < namenodes + datanodes {
+            ports.push(free_port(&ports)?);
+        }
+        let datanode_ports = ports.split_off(namenodes);
+        Ok(Plan { format: FORMAT, namenode_ports: ports, datanode_ports, racks, settings })
+    }
+
+    /// Reads a stored plan. The format comes first, since a newer one may have other keys.
+    pub(super) fn read(path: &Path) -> Result<Plan> {
+        #[derive(Deserialize)]
+        struct Header {
+            format: u32,
+        }
+        let Header { format } = config::read(path)?;
+        ensure!(format == FORMAT, "it has format {format}, and this release knows only {FORMAT}");
+        let plan: Plan = config::read(path)?;
+        ensure!(plan.racks > 0, "racks: there must be at least one");
+        Ok(plan)
+    }
+
+    /// The NameNodes and then the DataNodes.
+    pub(super) fn nodes(&self) -> Vec<Node> {
+        let node = |role, prefix, number: u64, port: &u16| Node {
+            role,
+            number,
+            name: format!("{prefix}{number}"),
+            address: (Ipv4Addr::LOCALHOST, *port).into(),
+            rack: (role == Role::DataNode && !self.settings.has_topology())
+                .then(|| format!("/rack{}", (number - 1) % u64::from(self.racks) + 1)),
+        };
+        let namenodes = (1..).zip(&self.namenode_ports);
+        let datanodes = (1..).zip(&self.datanode_ports);
+        namenodes
+            .map(|(number, port)| node(Role::NameNode, "nn", number, port))
+            .chain(datanodes.map(|(number, port)| node(Role::DataNode, "dn", number, port)))
+            .collect()
+    }
+
+    pub(super) fn namenode_addresses(&self) -> Vec<String> {
+        let namenodes = self.nodes().into_iter().filter(|node| node.role == Role::NameNode);
+        namenodes.map(|node| node.address.to_string()).collect()
+    }
+
+    /// The text of a node's configuration. Its paths are relative, so the folder can be moved.
+    pub(super) fn node_file(&self, node: &Node) -> Result<String> {
+        let comment = "`keelfs local start` writes this file again when --set changes a setting.";
+        let listen = node.address.to_string();
+        let secret_file = Path::new("..").join(SECRET_FILE);
+        let settings = self.settings.clone();
+        match node.role {
+            Role::NameNode => {
+                let file = NameNodeFile {
+                    id: node.number,
+                    listen,
+                    dir: "meta".into(),
+                    secret_file,
+                    allow_plaintext: false,
+                    members: NameNodeFile::number(&self.namenode_addresses()),
+                    settings,
+                };
+                config::render(comment, &file)
+            }
+            Role::DataNode => {
+                let file = DataNodeFile {
+                    listen,
+                    advertise: None,
+                    name: Some(node.name.clone()),
+                    // A table or a script can tell the nodes apart only by their hosts.
+                    host: settings.has_topology().then(|| node.name.clone()),
+                    location: node.rack.clone(),
+                    namenodes: self.namenode_addresses(),
+                    volumes: vec!["data".into()],
+                    secret_file,
+                    allow_plaintext: false,
+                    settings,
+                };
+                config::render(comment, &file)
+            }
+        }
+    }
+}
+
+impl Role {
+    /// The command that runs such a node.
+    pub(super) fn command(self) -> &'static str {
+        match self {
+            Role::NameNode => "namenode",
+            Role::DataNode => "datanode",
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    fn revise(old: Option<&Plan>, flags: &str) -> Result<Plan> {
+        #[derive(Parser)]
+        struct Flags {
+            #[command(flatten)]
+            shape: Shape,
+        }
+        let flags = Flags::try_parse_from(format!("start {flags}").split_whitespace())?;
+        Plan::revise(old, &flags.shape, Path::new("/here"), |had| Ok(had.len() as u16 + 1))
+    }
+
+    fn outline(plan: &Plan) -> Vec<String> {
+        let line = |node: Node| {
+            format!("{}:{}{}", node.name, node.address.port(), node.rack.unwrap_or_default())
+        };
+        plan.nodes().into_iter().map(line).collect()
+    }
+
+    #[test]
+    fn a_cluster_keeps_its_nodes_and_settings_as_it_grows() {
+        let first = revise(None, "--set block_size=1MiB").unwrap();
+        assert_eq!(outline(&first), ["nn1:1", "dn1:2/rack1", "dn2:3/rack2", "dn3:4/rack1"]);
+        assert_eq!(revise(Some(&first), "").unwrap(), first);
+        assert_eq!(revise(Some(&first), "--racks 2 --set block_size=1024KiB").unwrap(), first);
+        let grown = revise(Some(&first), "--datanodes 4").unwrap();
+        assert_eq!(outline(&grown), [outline(&first), vec!["dn4:5/rack2".into()]].concat());
+        assert_eq!(grown.settings, first.settings);
+    }
+
+    #[test]
+    fn the_default_replication_fits_the_cluster() {
+        let told = revise(None, "--set replication=2").unwrap();
+        assert_eq!(revise(None, "--datanodes 2").unwrap().settings, told.settings);
+    }
+
+    #[test]
+    fn what_cannot_be_applied_is_refused() {
+        let old = revise(None, "").unwrap();
+        for (flags, named) in [
+            ("--namenodes 3", "--namenodes: this cluster has 1"),
+            ("--namenodes 2", "1, 3 or 5"),
+            ("--datanodes 2", "--datanodes: this cluster has 3"),
+            ("--racks 3", "--racks: this cluster has 2"),
+            ("--racks 2 --set topology_table=t", "--racks: the topology"),
+            ("--set replication=5 --set replication_min=4", "replication_min"),
+        ] {
+            let message = format!("{:#}", revise(Some(&old), flags).unwrap_err());
+            assert!(message.contains(named), "{flags}: {message}");
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Text for people: lines, tables and quantities.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+/// `println!` that returns the error, such as a closed pipe, instead of panicking.
+macro_rules! say {
+    ($($argument:tt)*) => {{
+        use std::io::Write;
+        writeln!(std::io::stdout(), $($argument)*)
+    }};
+}
+pub(crate) use say;
+
+/// Lines up `rows` under `header`. No cell can move the cursor or start a line.
+pub(crate) fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let rows = rows.into_iter().map(|row| row.map(printable));
+    let rows: Vec<_> = [header.map(String::from)].into_iter().chain(rows).collect();
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
+    });
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
+        cells.collect::<String>().trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+/// Spells out control characters and bytes that are not UTF-8.
+pub(crate) fn printable(text: impl AsRef<Path>) -> String {
+    let mut shown = String::new();
+    for chunk in text.as_ref().as_os_str().as_bytes().utf8_chunks() {
+        for character in chunk.valid().chars() {
+            if character.is_control() {
+                shown.extend(character.escape_default());
+            } else {
+                shown.push(character);
+            }
+        }
+        shown.extend(chunk.invalid().escape_ascii().map(char::from));
+    }
+    shown
+}
+
+/// A path as one word of a command that the reader can paste into a shell.
+pub(crate) fn shell_word(path: &Path) -> String {
+    let word = printable(path);
+    if word.chars().all(|c| c.is_alphanumeric() || "/._-+:@".contains(c)) {
+        word
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
+/// Such as `1.5 GiB`.
+pub(crate) fn size(bytes: u64) -> String {
+    bytesize::ByteSize(bytes).display().iec().to_string()
+}
+
+/// Such as `1 block` or `1,024 blocks`.
+pub(crate) fn count(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", indicatif::HumanCount(number), if number == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::OsStr;
+
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_break_out_of_its_cell() {
+        let rows = [["a\n\x1b[2Jé".to_owned(), "1".to_owned()]];
+        assert_eq!(table(["NAME", "N"], rows), "NAME           N\na\\n\\u{1b}[2Jé  1");
+        assert_eq!(printable(OsStr::from_bytes(b"a\xff")), r"a\xff");
+    }
+
+    #[test]
+    fn a_word_is_quoted_only_when_a_shell_would_change_it() {
+        assert_eq!(shell_word(Path::new("/a/b.toml")), "/a/b.toml");
+        assert_eq!(shell_word(Path::new("/it's here")), r"'/it'\''s here'");
+    }
+}

@@ -1,0 +1,18 @@
+//! The signals that ask a process to stop.
+
+use std::io;
+
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Catches SIGTERM and SIGINT from now on. The future ends with the number of the first to come.
+pub(crate) fn stop_requested() -> io::Result<impl Future<Output = u8> + Send + use<>> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    Ok(async move {
+        let kind = tokio::select! {
+            _ = terminate.recv() => SignalKind::terminate(),
+            _ = interrupt.recv() => SignalKind::interrupt(),
+        };
+        kind.as_raw_value() as u8
+    })
+}

@@ -1,0 +1,7 @@
+//! The one integration-test binary: a module per topic, all against real processes.
+
+mod admin;
+mod local;
+mod nodes;
+mod shell;
+mod support;
