@@ -1,6 +1,8 @@
 //! The one integration-test binary: a module per topic, all against real processes.
 
 mod admin;
+mod client;
+mod faults;
 mod local;
 mod nodes;
 mod shell;

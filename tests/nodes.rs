@@ -1,7 +1,6 @@
 //! `keelfs init`, and nodes that run in the foreground from the files that it writes.
 
 use std::fs;
-use std::net::{TcpListener, UdpSocket};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::{Child, Command};
@@ -11,13 +10,12 @@ use keelfs_client::{Config, CreateOptions};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use crate::support::{keelfs, refuse, succeed, wait_for};
+use crate::support::{Port, keelfs, refuse, succeed, wait_for};
 
 /// What `keelfs init` wrote for a NameNode and two DataNodes on loopback.
 struct Site {
     home: TempDir,
-    /// Held as `local start` holds them, which keeps the clusters of other tests off these ports.
-    claims: [UdpSocket; 3],
+    ports: [Port; 3],
 }
 
 /// Kills its process on drop.
@@ -25,20 +23,16 @@ struct Running(Child);
 
 impl Site {
     fn new() -> Site {
-        let claim = || {
-            let address = ("127.0.0.1", rand::random_range(10_000..32_768));
-            UdpSocket::bind(address).ok().filter(|_| TcpListener::bind(address).is_ok())
-        };
-        let claims = std::array::from_fn(|_| wait_for("a free port", claim));
-        let site = Site { home: tempfile::tempdir().unwrap(), claims };
+        let ports = std::array::from_fn(|_| Port::claim());
+        let site = Site { home: tempfile::tempdir().unwrap(), ports };
         succeed(&mut site.init());
         site
     }
 
     fn init(&self) -> Command {
-        let [nn, one, two] = self.claims.each_ref().map(|claim| claim.local_addr().unwrap());
+        let [nn, one, two] = self.ports.each_ref().map(Port::address);
         let mut command = keelfs(self.home.path());
-        command.args(["init", "--dir", "out", "--namenodes", &nn.to_string(), "--datanodes"]);
+        command.args(["init", "--dir", "out", "--namenodes", &nn, "--datanodes"]);
         command.arg(format!("{one}=/dc/one,{two}=/dc/two"));
         command
     }
@@ -50,7 +44,7 @@ impl Site {
     /// The role and the file of a node; the NameNode is 0.
     fn file(&self, node: usize) -> (&str, PathBuf) {
         let role = if node == 0 { "namenode" } else { "datanode" };
-        let port = self.claims[node].local_addr().unwrap().port();
+        let port = self.ports[node].number();
         (role, self.path(&format!("{role}-127.0.0.1-{port}.toml")))
     }
 

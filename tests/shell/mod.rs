@@ -68,9 +68,6 @@ impl Shell {
     }
 }
 
-/// Bytes in which a piece that is out of place shows.
 fn pattern(length: usize) -> Vec<u8> {
-    let mut bytes = vec![0; length];
-    blake3::Hasher::new().finalize_xof().fill(&mut bytes);
-    bytes
+    crate::support::pattern(0, length).into()
 }

@@ -1,13 +1,47 @@
 //! What the integration tests share.
 
+pub(crate) mod cluster;
 pub(crate) mod local;
+pub(crate) mod node;
+pub(crate) mod proxy;
 
+use std::net::{TcpListener, UdpSocket};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
+
 /// Generous, because tests run side by side in debug builds.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A free TCP port on loopback. It is held as `local start` holds one, by the UDP port of the same
+/// number, which keeps the clusters of other tests off it while its node is down.
+pub(crate) struct Port(UdpSocket);
+
+impl Port {
+    pub(crate) fn claim() -> Port {
+        wait_for("a free port", || {
+            let address = ("127.0.0.1", rand::random_range(10_000..32_768));
+            UdpSocket::bind(address).ok().filter(|_| TcpListener::bind(address).is_ok()).map(Port)
+        })
+    }
+
+    pub(crate) fn number(&self) -> u16 {
+        self.0.local_addr().unwrap().port()
+    }
+
+    pub(crate) fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.number())
+    }
+}
+
+/// Bytes in which a piece that is out of place, or from another seed, shows.
+pub(crate) fn pattern(seed: u64, length: usize) -> Bytes {
+    let mut bytes = vec![0; length];
+    blake3::Hasher::new().update(&seed.to_be_bytes()).finalize_xof().fill(&mut bytes);
+    bytes.into()
+}
 
 /// The executable, run in `home` and cut off from the developer's own clusters.
 pub(crate) fn keelfs(home: &Path) -> Command {
@@ -48,5 +82,17 @@ pub(crate) fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T
         }
         assert!(Instant::now() < deadline, "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// [`wait_for`] in a task.
+pub(crate) async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = probe().await {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        tokio::time::sleep(Duration::from_millis(20)).await;
     }
 }

@@ -1,0 +1,7 @@
+//! The client library against real nodes.
+
+mod bad_input;
+mod namespace;
+mod placement;
+mod reading;
+mod writing;

@@ -1,0 +1,112 @@
+//! One NameNode or DataNode process, on a disk that the test controls.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::{Child, Command};
+use std::sync::Mutex;
+
+use keelfs_disk::faults::{self, Action, Op, Rule};
+
+use super::{Port, keelfs, wait_for};
+
+/// Kills its process on drop, and shows its log if the test is failing.
+pub(crate) struct Node {
+    /// Such as `nn1` or `dn3`.
+    pub(crate) name: String,
+    pub(crate) port: Port,
+    /// Holds `node.toml`, `log`, `faults/` and the node's own `data/`.
+    pub(crate) home: PathBuf,
+    process: Mutex<Option<Child>>,
+}
+
+impl Node {
+    pub(super) fn new(name: String, home: PathBuf) -> Node {
+        fs::create_dir_all(home.join("faults")).unwrap();
+        Node { name, port: Port::claim(), home, process: Mutex::default() }
+    }
+
+    /// The command that runs the node, for a test to add to.
+    pub(crate) fn command(&self) -> Command {
+        let role = if self.name.starts_with("nn") { "namenode" } else { "datanode" };
+        let log = File::options().create(true).append(true).open(self.home.join("log")).unwrap();
+        let mut command = keelfs(&self.home);
+        command.args([role, "--config", "node.toml"]).env_remove("KEELFS_LOG").stderr(log);
+        command.env(faults::VARIABLE, self.home.join("faults"));
+        command
+    }
+
+    pub(crate) fn start(&self) {
+        self.start_with(self.command());
+    }
+
+    /// Starts the node afresh, with no rule on its disk.
+    pub(crate) fn start_with(&self, mut command: Command) {
+        self.kill();
+        self.lift_rule();
+        *self.process.lock().unwrap() = Some(command.spawn().unwrap());
+    }
+
+    pub(crate) fn pid(&self) -> u32 {
+        self.process.lock().unwrap().as_ref().expect("the node was started").id()
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        let mut process = self.process.lock().unwrap();
+        process.as_mut().is_some_and(|child| child.try_wait().unwrap().is_none())
+    }
+
+    /// Sends SIGKILL, and returns when the process is gone.
+    pub(crate) fn kill(&self) {
+        if let Some(mut child) = self.process.lock().unwrap().take() {
+            child.kill().unwrap();
+            child.wait().unwrap();
+        }
+    }
+
+    /// Makes each `op` on a path that contains `path` go wrong from now on.
+    pub(crate) fn set_rule(&self, op: Op, path: &str, action: Action) {
+        faults::set_rule(&self.home.join("faults"), Some(&Rule::new(op, path, action))).unwrap();
+    }
+
+    pub(crate) fn lift_rule(&self) {
+        faults::set_rule(&self.home.join("faults"), None).unwrap();
+    }
+
+    #[track_caller]
+    pub(crate) fn await_exit(&self) {
+        wait_for(&format!("{} to stop", self.name), || (!self.is_running()).then_some(()));
+    }
+
+    /// Kills the node and takes back what it had not synced: all with seed 0, else some of it.
+    pub(crate) fn power_cut(&self, seed: u64) {
+        self.kill();
+        faults::power_cut(&self.home.join("faults"), seed).unwrap();
+    }
+
+    /// The node's stored files whose names end in `suffix`, in order.
+    pub(crate) fn files(&self, suffix: &str) -> Vec<PathBuf> {
+        let entries = walkdir::WalkDir::new(self.home.join("data")).sort_by_file_name();
+        let paths = entries.into_iter().flatten().map(walkdir::DirEntry::into_path);
+        paths.filter(|path| path.to_string_lossy().ends_with(suffix)).collect()
+    }
+
+    /// The data file of the node's replica of `block`.
+    pub(crate) fn replica(&self, block: u64) -> Option<PathBuf> {
+        self.files(&format!("/{block}.data")).pop()
+    }
+
+    pub(crate) fn log(&self) -> String {
+        fs::read_to_string(self.home.join("log")).unwrap_or_default()
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!("-- {}\n{}", self.name, lines[lines.len().saturating_sub(15)..].join("\n"));
+        }
+    }
+}

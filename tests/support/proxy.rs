@@ -1,0 +1,164 @@
+//! Links between processes that a test can watch and break.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use keelfs_proto::checksum::sums_len;
+use keelfs_proto::data::packet::{LENGTHS_BYTES, Lengths};
+use keelfs_proto::data::{Op, frame};
+use keelfs_proto::wire::{PacketHeader, WriteRequest};
+
+use super::Port;
+use super::cluster::Cluster;
+use super::node::Node;
+
+/// Forwards connections to one node, until it is dropped.
+pub(crate) struct Proxy {
+    pub(crate) port: Port,
+    muted: Arc<AtomicBool>,
+    stopped: Arc<AtomicBool>,
+}
+
+/// What is about to reach the node at `position` in a pipeline.
+pub(crate) struct Arrival<'a> {
+    pub(crate) node: &'a Node,
+    pub(crate) position: u32,
+    /// `None` is the request that sets the pipeline up.
+    pub(crate) header: Option<PacketHeader>,
+    pub(crate) data: &'a mut [u8],
+}
+
+/// Returns whether it has done its work, and then sees no more.
+type Trap = Box<dyn FnMut(Arrival<'_>) -> bool + Send>;
+
+/// A proxy in front of each DataNode, which shows pipelines to a trap.
+pub(crate) struct Taps {
+    trap: Arc<Mutex<Option<Trap>>>,
+    _proxies: Vec<Proxy>,
+}
+
+impl Proxy {
+    pub(crate) fn to(node: &Node) -> Proxy {
+        Proxy::start(node, |mut from, mut to| io::copy(&mut from, &mut to).map(drop))
+    }
+
+    /// While this is on, replies are dropped in silence. A connection that has lost some stays so.
+    pub(crate) fn mute(&self, muted: bool) {
+        self.muted.store(muted, Ordering::SeqCst);
+    }
+
+    fn start(
+        node: &Node,
+        forward: impl Fn(&TcpStream, &TcpStream) -> io::Result<()> + Clone + Send + 'static,
+    ) -> Proxy {
+        let proxy = Proxy { port: Port::claim(), muted: Arc::default(), stopped: Arc::default() };
+        let (listener, target) = (TcpListener::bind(proxy.port.address()), node.port.address());
+        let (listener, muted, stopped) =
+            (listener.unwrap(), proxy.muted.clone(), proxy.stopped.clone());
+        thread::spawn(move || {
+            for caller in listener.incoming().flatten() {
+                if stopped.load(Ordering::SeqCst) {
+                    return;
+                }
+                let Ok(server) = TcpStream::connect(&target) else { continue };
+                let (forward, muted) = (forward.clone(), muted.clone());
+                // Either end may go away at any moment, so errors only end the copying.
+                thread::spawn(move || {
+                    let _ = (caller.set_nodelay(true), server.set_nodelay(true));
+                    thread::scope(|scope| {
+                        scope.spawn(|| {
+                            let _ = pass_replies(&server, &caller, &muted);
+                            let _ = caller.shutdown(Shutdown::Write);
+                        });
+                        let _ = forward(&caller, &server);
+                        let _ = server.shutdown(Shutdown::Write);
+                    });
+                });
+            }
+        });
+        proxy
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.stopped.store(true, Ordering::SeqCst);
+        drop(TcpStream::connect(self.port.address()));
+    }
+}
+
+fn pass_replies(server: &TcpStream, mut caller: &TcpStream, muted: &AtomicBool) -> io::Result<()> {
+    let mut server = BufReader::with_capacity(1 << 16, server);
+    while let bytes @ [_, ..] = server.fill_buf()? {
+        if muted.load(Ordering::SeqCst) {
+            return io::copy(&mut server, &mut io::sink()).map(drop);
+        }
+        caller.write_all(bytes)?;
+        let length = bytes.len();
+        server.consume(length);
+    }
+    Ok(())
+}
+
+impl Taps {
+    /// Makes each DataNode advertise its proxy, from its next start.
+    pub(crate) fn install(cluster: &Cluster) -> Taps {
+        let trap = Arc::<Mutex<Option<Trap>>>::default();
+        let tap = |node: &Arc<Node>| {
+            // The proxy's threads must not keep a process alive past its test.
+            let (weak, trap) = (Arc::downgrade(node), trap.clone());
+            let proxy = Proxy::start(node, move |from, to| {
+                pass_requests(from, to, |position, header, data| {
+                    if let Some(node) = weak.upgrade() {
+                        let arrival = Arrival { node: &node, position, header, data };
+                        trap.lock().unwrap().take_if(|trap| trap(arrival));
+                    }
+                })
+            });
+            cluster.configure(node, |file| {
+                file.insert("advertise".into(), proxy.port.address().into());
+            });
+            proxy
+        };
+        Taps { _proxies: cluster.datanodes.iter().map(tap).collect(), trap }
+    }
+
+    pub(crate) fn set(&self, trap: impl FnMut(Arrival<'_>) -> bool + Send + 'static) {
+        *self.trap.lock().unwrap() = Some(Box::new(trap));
+    }
+
+    pub(crate) fn has_sprung(&self) -> bool {
+        self.trap.lock().unwrap().is_none()
+    }
+}
+
+fn pass_requests(
+    mut from: &TcpStream,
+    mut to: &TcpStream,
+    show: impl Fn(u32, Option<PacketHeader>, &mut [u8]),
+) -> io::Result<()> {
+    let mut start = [0; 3];
+    from.read_exact(&mut start)?;
+    if Op::parse(start)? != Op::Write {
+        return io::copy(&mut start.chain(from), &mut to).map(drop);
+    }
+    let request: WriteRequest = frame::read_blocking(&mut from)?;
+    show(request.position, None, &mut []);
+    to.write_all(&frame::request(Op::Write, &request))?;
+    let mut take = |count: usize| {
+        let mut bytes = vec![0; count];
+        from.read_exact(&mut bytes).map(|()| bytes)
+    };
+    loop {
+        let start = take(LENGTHS_BYTES)?;
+        let lengths = Lengths::parse(start[..].try_into().unwrap())?;
+        let head = take(lengths.header)?;
+        let header = lengths.parse_header(&head)?;
+        let (sums, mut data) = (take(sums_len(header.data_bytes()))?, take(header.data_bytes())?);
+        show(request.position, Some(header), &mut data);
+        to.write_all(&[start, head, sums, data].concat())?;
+    }
+}
