@@ -1,0 +1,95 @@
+//! Three chained TCP hops. Each writes one preallocated file by direct I/O and syncs it at the end.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::Path;
+use std::sync::mpsc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use rustix::fs::FallocateFlags;
+
+use super::{Running, Sums};
+use crate::payload::Payload;
+
+/// Writes in flight on each hop.
+const DEPTH: usize = 4;
+const ALIGN: usize = 4096;
+
+/// The time until all three files are durable.
+pub(crate) fn measure(payload: &Payload, packet: usize, scratch: &Path) -> Result<Duration> {
+    let files = ["last", "middle", "first"].map(|name| scratch.join(name));
+    let mut hops = Vec::<Running>::new();
+    for file in &files {
+        let (numbers, next) =
+            ([payload.length, packet as u64], hops.last().map(|hop| &hop.address));
+        let numbers = numbers.map(|number| number.to_string());
+        let hop = Running::start(|command| command.arg("hop").arg(file).args(numbers).args(next))?;
+        hops.push(hop);
+    }
+
+    let started = Instant::now();
+    let (mut socket, mut sums) = (hops[2].connect()?, Sums::default());
+    for piece in payload.pieces(packet) {
+        sums.add(&piece);
+        socket.write_all(&piece)?;
+    }
+    sums.check(read_total(&mut socket)?)?;
+    let time = started.elapsed();
+    files.iter().try_for_each(fs::remove_file)?;
+    Ok(time)
+}
+
+pub(super) fn hop(
+    mut socket: TcpStream,
+    path: &Path,
+    length: u64,
+    packet: usize,
+    next: Option<SocketAddr>,
+) -> Result<()> {
+    let mut next = next.map(TcpStream::connect).transpose()?;
+    let file =
+        File::options().create_new(true).write(true).custom_flags(libc::O_DIRECT).open(path)?;
+    rustix::fs::fallocate(&file, FallocateFlags::empty(), 0, length)?;
+    let mut memory = vec![0; (DEPTH + 1) * packet + ALIGN];
+    let start = memory.as_ptr().align_offset(ALIGN);
+    let mut sums = Sums::default();
+
+    // Each buffer has a thread that writes it, and one buffer is being filled.
+    thread::scope(|scope| -> Result<()> {
+        let lanes = memory[start..].chunks_exact_mut(packet).map(|buffer| {
+            let ((full, filled), (free, freed)) = (mpsc::channel(), mpsc::channel());
+            let (file, first) = (&file, free.send(Ok(buffer)));
+            first.expect("the receiver is here");
+            scope.spawn(move || {
+                filled.into_iter().try_for_each(|(buffer, offset): (&mut [u8], u64)| {
+                    free.send(file.write_all_at(buffer, offset).map(|()| buffer))
+                })
+            });
+            (full, freed)
+        });
+        let lanes: Vec<_> = lanes.collect();
+        for (offset, (full, freed)) in (0..length).step_by(packet).zip(lanes.iter().cycle()) {
+            let buffer = freed.recv()??;
+            socket.read_exact(buffer)?;
+            match &mut next {
+                Some(next) => next.write_all(buffer)?,
+                None => sums.add(buffer),
+            }
+            full.send((buffer, offset)).expect("a lane outlives its sender");
+        }
+        lanes.iter().try_for_each(|(_, freed)| Ok(freed.recv()?.map(drop)?))
+    })?;
+    file.sync_data()?;
+    let total = next.as_mut().map_or(Ok(sums.total), read_total)?;
+    Ok(socket.write_all(&total.to_be_bytes())?)
+}
+
+fn read_total(socket: &mut TcpStream) -> Result<u64> {
+    let mut total = [0; 8];
+    socket.read_exact(&mut total)?;
+    Ok(u64::from_be_bytes(total))
+}

@@ -1,0 +1,34 @@
+//! The bytes that every contestant moves.
+
+use keelfs_client::Bytes;
+
+/// More than the processor's caches hold, as a real file would be.
+const PERIOD_BYTES: usize = 64 << 20;
+
+/// Random bytes that repeat, made before any clock starts.
+pub(crate) struct Payload {
+    period: Bytes,
+    pub(crate) length: u64,
+}
+
+impl Payload {
+    pub(crate) fn new(length: u64) -> Payload {
+        let mut period = vec![0; PERIOD_BYTES];
+        blake3::Hasher::new().finalize_xof().fill(&mut period);
+        Payload { period: period.into(), length }
+    }
+
+    /// The whole payload, in pieces of `size`, which is a power of two.
+    pub(crate) fn pieces(&self, size: usize) -> impl Iterator<Item = Bytes> {
+        (0..self.length).step_by(size).map(move |offset| {
+            let start = offset as usize % PERIOD_BYTES;
+            self.period.slice(start..start + size.min((self.length - offset) as usize))
+        })
+    }
+
+    pub(crate) fn digest(&self) -> blake3::Hash {
+        let mut hasher = blake3::Hasher::new();
+        self.pieces(PERIOD_BYTES).for_each(|piece| _ = hasher.update(&piece));
+        hasher.finalize()
+    }
+}
