@@ -78,6 +78,11 @@ async fn dispatch(Cli { config, command }: Cli) -> Result<ExitCode> {
     let node_file = || config.as_deref().context("a node needs its file: add --config FILE");
     let client_config =
         || Ok(config.as_ref().map_or_else(Config::from_environment, Config::load)?);
+    let takes_none = matches!(command, Command::Demo(_) | Command::Local(_) | Command::Init(_));
+    anyhow::ensure!(
+        config.is_none() || !takes_none,
+        "this command takes no --config; a local cluster is chosen by --dir"
+    );
     match command {
         Command::Fs(args) => return Ok(fs::run(args, client_config).await),
         Command::Admin(command) => return admin::run(command, client_config).await,

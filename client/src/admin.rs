@@ -30,6 +30,8 @@ pub struct ClusterReport {
     pub inodes: u64,
     /// Blocks.
     pub blocks: u64,
+    /// The error that writing data would meet, if any.
+    pub write_obstacle: Option<crate::Error>,
 }
 
 /// One member of the Raft group.
@@ -42,6 +44,20 @@ pub struct NameNodeReport {
     pub address: String,
     /// Whether it leads.
     pub leader: bool,
+    /// Whether it counts towards a majority.
+    pub state: MemberState,
+}
+
+/// Whether a NameNode counts towards a majority.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MemberState {
+    /// It does.
+    Voting,
+    /// It started with an empty directory, and has not caught up.
+    Joining,
+    /// It does not answer the leader.
+    Unreachable,
 }
 
 /// Whether a DataNode is heard from.
@@ -147,8 +163,16 @@ impl Admin {
     /// The nodes and their space.
     pub async fn report(&self) -> Result<ClusterReport> {
         let report: wire::ClusterReport = self.rpc.query(query::Body::Report(Empty {})).await?;
-        let namenode =
-            |wire::Member { id, address, leader }| NameNodeReport { id, address, leader };
+        let namenode = |member: wire::Member| NameNodeReport {
+            state: match member.state() {
+                wire::MemberState::Voting => MemberState::Voting,
+                wire::MemberState::Joining => MemberState::Joining,
+                wire::MemberState::Unreachable => MemberState::Unreachable,
+            },
+            id: member.id,
+            address: member.address,
+            leader: member.leader,
+        };
         let datanode = |node: wire::NodeReport| DataNodeReport {
             state: match node.state() {
                 wire::NodeState::Live => NodeState::Live,
@@ -168,6 +192,7 @@ impl Admin {
             space: Space::from_wire(report.space.unwrap_or_default()),
             inodes: report.inodes,
             blocks: report.blocks,
+            write_obstacle: report.write_obstacle.map(Into::into),
         })
     }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use std::{env, fmt, fs};
 
 use keelfs_proto::limits::RETRY_TIME_MAX;
+use keelfs_proto::settings::explain_toml;
 use keelfs_proto::topology::Location;
 use keelfs_proto::wire::Origin;
 use keelfs_proto::{Error, ErrorKind, Result, fail, grpc};
@@ -113,12 +114,7 @@ impl Config {
     fn parse(text: &str) -> Result<Config> {
         let invalid = |message: String| Error::new(ErrorKind::InvalidInput, message);
         let file: ConfigFile = toml::from_str(text).map_err(|error: toml::de::Error| {
-            // The parser would quote the faulty line, which may be the one with the token.
-            let start = error.span().map_or(0, |span| span.start);
-            let line = text.as_bytes()[..start].iter().filter(|byte| **byte == b'\n').count();
-            let key = text.lines().nth(line).and_then(|line| line.split_once('='));
-            let key = key.map_or(String::new(), |(key, _)| format!(" ({})", key.trim()));
-            invalid(format!("line {}{key}: {}", line + 1, error.message()))
+            invalid(explain_toml(text, error.span().map_or(0, |span| span.start), error.message()))
         })?;
         let mut config = Config::new(file.namenodes, file.token);
         config.origin.host = file.host.unwrap_or(config.origin.host);

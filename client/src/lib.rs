@@ -43,8 +43,8 @@ mod types;
 mod write;
 
 pub use admin::{
-    Admin, ClusterReport, DataNodeReport, Health, NameNodeReport, NameNodeStatus, NodeState,
-    Trouble,
+    Admin, ClusterReport, DataNodeReport, Health, MemberState, NameNodeReport, NameNodeStatus,
+    NodeState, Trouble,
 };
 pub use bytes::Bytes;
 pub use client::Client;

@@ -31,7 +31,7 @@ pub(crate) fn run(node: &Node, order: &wire::Copy, runtime: &Handle) -> Result<(
             append_sums(&data[..length as usize], &mut sums);
             writer.append(offset, payload, &sums)?;
         }
-        Ok(())
+        writer.flush().map(drop)
     })
 }
 

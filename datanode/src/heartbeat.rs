@@ -46,6 +46,8 @@ struct Reporter {
     sequence: u64,
     /// Where the next page of a full report starts.
     full_report: Option<BlockId>,
+    /// Changes were dropped in favour of a full report, whose end is not known to have arrived.
+    owes_full_report: bool,
     /// Reported, but not known to have arrived.
     unconfirmed: BTreeSet<BlockId>,
     fenced: Vec<Fenced>,
@@ -62,6 +64,7 @@ pub(crate) fn spawn(node: &Arc<Node>, tasks: &mut JoinSet<Result<()>>) -> Result
             position,
             sequence: 0,
             full_report: None,
+            owes_full_report: false,
             unconfirmed: BTreeSet::new(),
             fenced: Vec::new(),
             failed_copies: Arc::default(),
@@ -124,7 +127,10 @@ impl Reporter {
             Some(changed) if self.unconfirmed.len() < REPORT_PAGE => {
                 self.unconfirmed.extend(changed)
             }
-            _ => (self.full_report, self.unconfirmed) = (Some(BlockId(0)), BTreeSet::new()),
+            _ => {
+                (self.full_report, self.unconfirmed) = (Some(BlockId(0)), BTreeSet::new());
+                self.owes_full_report = true;
+            }
         }
         let mut replicas: Vec<_> =
             self.unconfirmed.iter().map(|block| store.report(*block)).collect();
@@ -164,7 +170,7 @@ impl Reporter {
     /// After a call that may not have arrived. A NameNode that lacks the end of a full report asks
     /// for a new one, and orders again whatever it has no answer to.
     fn start_over(&mut self) {
-        self.full_report = None;
+        self.full_report = self.owes_full_report.then_some(BlockId(0));
     }
 
     /// Returns whether the NameNode took the call in.
@@ -178,6 +184,7 @@ impl Reporter {
             return Ok(false);
         }
         self.unconfirmed.clear();
+        self.owes_full_report &= self.full_report.is_some();
         if orders.wants_full_report {
             self.full_report.get_or_insert(BlockId(0));
         }

@@ -43,6 +43,8 @@ type Inventory = Vec<(BlockId, Stored)>;
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Stored {
     pub(crate) synced: Prefix,
+    /// How many of the last bytes their writer never flushed.
+    pub(crate) hidden: u32,
     pub(crate) closed: bool,
     pub(crate) corrupt: bool,
 }
@@ -113,15 +115,18 @@ impl Volume {
         let mut replicas = Vec::new();
         for shelf in (0..SHELVES).map(|number| self.shelf(number)) {
             self.disk.create_dir(&shelf)?;
-            let mut blocks = BTreeSet::new();
+            let (mut blocks, mut damaged) = (BTreeSet::new(), BTreeSet::new());
             for name in self.disk.list(&shelf)? {
                 if name.ends_with(TEMPORARY_SUFFIX) {
                     self.disk.remove(&shelf.join(&name))?;
                 }
                 blocks.extend(Paths::block_of(&name));
+                damaged.extend(Paths::block_of(&name).filter(|_| name.ends_with(".bad")));
             }
             for block in blocks {
-                replicas.push((block, self.examine(block, rows.remove(&block))?));
+                let mut stored = self.examine(block, rows.remove(&block))?;
+                stored.corrupt |= damaged.contains(&block);
+                replicas.push((block, stored));
             }
         }
         self.disk.sync_dir(&self.dir.join("replicas"))?;
@@ -134,7 +139,7 @@ impl Volume {
         let paths = self.paths(block);
         let size = paths.data.metadata().map_or(0, |metadata| metadata.len());
         if let Some(synced) = indexed.filter(|synced| synced.length == size) {
-            return Ok(Stored { synced, closed: true, corrupt: false });
+            return Ok(Stored { synced, closed: true, ..Stored::default() });
         }
         let recover = || {
             let meta = self.disk.open_read(&paths.meta)?;
@@ -144,11 +149,11 @@ impl Volume {
             Slot::recover(&meta, block)
         };
         match recover() {
-            Ok(Slot { synced, closed, .. }) => {
-                if closed {
+            Ok(Slot { synced, hidden, closed, .. }) => {
+                if closed && hidden == 0 {
                     self.index.insert(block, synced);
                 }
-                Ok(Stored { synced, closed, corrupt: size < synced.length })
+                Ok(Stored { synced, hidden, closed, corrupt: size < synced.length })
             }
             Err(error) if error.kind() == ErrorKind::Unsupported => Err(error),
             Err(error) => {

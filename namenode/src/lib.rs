@@ -38,6 +38,7 @@ struct Node {
     config: Config,
     raft: raft::Raft,
     machine: raft::Machine,
+    joining: raft::Joining,
     racks: racks::Racks,
     renewals: Mutex<duties::Renewals>,
     /// The node has applied the log that it found at start-up.
@@ -57,11 +58,12 @@ pub async fn run(
     let disk = Disk::new(Engine::Plain);
     disk.create_dir_all(&config.dir)?;
     let _lock = disk.lock_dir(&config.dir)?;
-    let (raft, machine) = raft::start(disk, &config).await?;
+    let (raft, machine, joining) = raft::start(disk, &config).await?;
     let node = Arc::new(Node {
         config,
         raft,
         machine,
+        joining,
         racks,
         renewals: Mutex::default(),
         caught_up: AtomicBool::new(false),

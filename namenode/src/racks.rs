@@ -36,12 +36,8 @@ impl Racks {
     /// The location of a machine with the given names: that of the first one that is placed.
     pub(crate) async fn locate(&self, names: &[&str]) -> Result<Location> {
         // Clients choose their names, so nothing else may reach a command line.
-        let is_host = |name: &&&str| {
-            let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "._-:".contains(c));
-            plain && (1..=255).contains(&name.len()) && !name.starts_with('-')
-        };
         let names: Vec<String> =
-            names.iter().filter(is_host).map(|name| name.to_string()).collect();
+            names.iter().filter(|name| is_host(name)).map(|name| name.to_string()).collect();
         let known = self.remembered.lock().get(&names).cloned();
         if let Some((location, _)) = known.filter(|(_, since)| since.elapsed() < REMEMBER_FOR) {
             return Ok(location);
@@ -66,6 +62,11 @@ impl Racks {
     }
 }
 
+fn is_host(name: &str) -> bool {
+    let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "._-:".contains(c));
+    plain && (1..=255).contains(&name.len()) && !name.starts_with('-')
+}
+
 async fn read_table(path: &Path) -> Result<HashMap<String, Location>> {
     let text = tokio::fs::read_to_string(path).await.map_err(Error::from);
     let table = text.and_then(|text| parse_table(&text));
@@ -82,7 +83,7 @@ fn parse_table(text: &str) -> Result<HashMap<String, Location>> {
             line.split(|c: char| c.is_whitespace() || c == ',').filter(|word| !word.is_empty());
         let (host, location) = match [words.next(), words.next(), words.next()] {
             [None, ..] => continue,
-            [Some(host), Some(location), None] => (host.to_lowercase(), location),
+            [Some(host), Some(location), None] if is_host(host) => (host.to_lowercase(), location),
             _ => fail!(
                 InvalidInput,
                 "line {number}: write a host and its location, such as `node1 /dc1/rack2`"
@@ -96,6 +97,9 @@ fn parse_table(text: &str) -> Result<HashMap<String, Location>> {
         {
             fail!(InvalidInput, "line {number}: an earlier line puts {host:?} in {earlier}");
         }
+    }
+    if table.is_empty() {
+        fail!(InvalidInput, "it names no host");
     }
     Ok(table)
 }
@@ -144,7 +148,14 @@ mod tests {
 
     #[test]
     fn a_bad_line_is_named() {
-        for text in ["a /r\r\nb", "a /r\nb /rack 2", "a /r\nA /other", "a /r\nb /"] {
+        for text in [
+            "a /r\r\nb",
+            "a /r\nb /rack 2",
+            "a /r\nA /other",
+            "a /r\nb /",
+            "a /r\n/r b",
+            "a /r\n\"b\",\"/r\"",
+        ] {
             assert!(parse_table(text).unwrap_err().to_string().starts_with("line 2"), "{text:?}");
         }
     }

@@ -9,6 +9,7 @@ mod error;
 pub mod grpc;
 mod ids;
 pub mod limits;
+pub mod settings;
 pub mod token;
 pub mod topology;
 

@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 use crate::output::{count, printable, size};
 
 const IF_MISSING: &str = "\
-MISSING blocks cannot be read: no live DataNode has a good replica. Find the nodes that are down or
-have a failed volume with `keelfs admin report`, and bring them back with their disks. If those are
-lost for good, put the files again from their source, or remove them with `keelfs fs rm`.";
+MISSING blocks cannot be read: no live DataNode has a good replica. If `keelfs admin report` shows
+nodes that are down or have a failed volume, bring them back with their disks. If those are lost for
+good, or every replica is corrupt, put the files again from their source, or remove them.";
 
 const IF_UNDER_REPLICATED: &str = "\
 UNDER-REPLICATED blocks can be read, but have too few replicas. Start the DataNodes that

@@ -1,15 +1,15 @@
 //! What `keelfs admin report` prints.
 
-use keelfs_client::{ClusterReport, DataNodeReport, NameNodeReport, NodeState};
+use keelfs_client::{ClusterReport, DataNodeReport, MemberState, NameNodeReport, NodeState};
 use serde_json::{Value, json};
 
 use crate::output::{count, size, table};
 
 pub(super) fn text(report: &ClusterReport) -> String {
-    let namenodes = report.namenodes.iter().map(|member| {
-        let role = if member.leader { "leader" } else { "-" };
-        [member.id.to_string(), member.address.clone(), role.into()]
-    });
+    let namenodes = report
+        .namenodes
+        .iter()
+        .map(|member| [member.id.to_string(), member.address.clone(), role(member).into()]);
     let datanodes = report.datanodes.iter().map(|listed| {
         [
             listed.node.name.clone(),
@@ -24,8 +24,9 @@ pub(super) fn text(report: &ClusterReport) -> String {
     });
     let header = ["DATANODE", "ADDRESS", "RACK", "STATE", "REPLICAS", "USED", "AVAILABLE", "I/O"];
     let live = report.datanodes.iter().filter(|listed| listed.state == NodeState::Live).count();
+    let obstacle = report.write_obstacle.iter().map(|error| format!("\nWrites fail: {error}"));
     format!(
-        "{}\n\n{}\n\n{live} of {} live; {} and {}; {} used and {} available, of {}",
+        "{}\n\n{}\n\n{live} of {} live; {} and {}; {} used and {} available, of {}{}",
         table(["NAMENODE", "ADDRESS", "ROLE"], namenodes),
         table(header, datanodes),
         count(report.datanodes.len() as u64, "DataNode"),
@@ -34,6 +35,7 @@ pub(super) fn text(report: &ClusterReport) -> String {
         size(report.space.used),
         size(report.space.available),
         size(report.space.capacity),
+        obstacle.collect::<String>(),
     )
 }
 
@@ -43,6 +45,7 @@ pub(super) fn json(report: &ClusterReport) -> Value {
             "id": member.id,
             "address": member.address,
             "leader": member.leader,
+            "state": role(member),
         })
     };
     let datanode = |listed: &DataNodeReport| {
@@ -69,7 +72,17 @@ pub(super) fn json(report: &ClusterReport) -> Value {
         "available": report.space.available,
         "inodes": report.inodes,
         "blocks": report.blocks,
+        "write_obstacle": report.write_obstacle.as_ref().map(ToString::to_string),
     })
+}
+
+fn role(member: &NameNodeReport) -> &'static str {
+    match member.state {
+        _ if member.leader => "leader",
+        MemberState::Voting => "follower",
+        MemberState::Joining => "joining",
+        _ => "unreachable",
+    }
 }
 
 fn state(listed: &DataNodeReport) -> &'static str {

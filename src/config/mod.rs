@@ -18,6 +18,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 pub(crate) use credentials::{admin_client_file, check_account_name, read_secret};
 pub(crate) use datanode::DataNodeFile;
+use keelfs_proto::settings::explain_toml;
 pub(crate) use listen::{check_address, listen};
 pub(crate) use namenode::{NameNodeFile, check_group_size};
 use serde::Serialize;
@@ -37,12 +38,7 @@ pub(crate) fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
 
 fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     let table = text.parse().map_err(|error: toml::de::Error| {
-        // The parser would quote the faulty line, which in a file named by mistake may be secret.
-        let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
-        let line = before.iter().filter(|byte| **byte == b'\n').count();
-        let key = text.lines().nth(line).and_then(|line| line.split_once('='));
-        let key = key.map_or(String::new(), |(key, _)| format!(" ({})", key.trim()));
-        anyhow!("line {}{key}: {}", line + 1, error.message())
+        anyhow!(explain_toml(text, error.span().map_or(0, |span| span.start), error.message()))
     })?;
     from_table(table)
 }

@@ -91,6 +91,10 @@ impl Settings {
         self.check()
     }
 
+    pub(crate) fn replication(&self) -> Option<u32> {
+        self.replication
+    }
+
     /// Whether the NameNodes look up racks in a table or ask a script.
     pub(crate) fn has_topology(&self) -> bool {
         self.topology_table.is_some() || self.topology_script.is_some()

@@ -45,6 +45,11 @@ impl Failure {
     }
 
     pub(super) fn at(place: &Place, reason: impl Display) -> Failure {
+        let is_home = place.shown.as_os_str() == "." && place.path.starts_with("/user");
+        if is_home && reason.to_string() == NOT_FOUND {
+            let home = printable(&place.path);
+            return Failure::new(format!("`.': {NOT_FOUND}; `keelfs fs mkdir -p .` makes {home}"));
+        }
         Failure::new(format_args!("`{}': {reason}", printable(&place.shown)))
     }
 

@@ -52,6 +52,13 @@ pub(crate) async fn run(args: Args, config: impl FnOnce() -> anyhow::Result<Conf
 }
 
 async fn execute(call: &Call, config: impl FnOnce() -> anyhow::Result<Config>) -> Result<u8> {
+    let is_uri = |word: &&OsString| {
+        let scheme = word.to_str().and_then(|word| word.split_once("://"));
+        scheme.is_some_and(|(scheme, _)| scheme.chars().all(|c| c.is_ascii_alphanumeric()))
+    };
+    if let Some(uri) = call.operands.iter().find(is_uri) {
+        return Err(Failure::usage(format!("{} is a URI; give just its path", uri.display())));
+    }
     let config = config().map_err(|error| Failure::new(format!("{error:#}")))?;
     let shell = Shell::connect(config, call).await?;
     let stop = stop_requested().map_err(Failure::new)?;
@@ -76,7 +83,7 @@ fn end(command: Option<&syntax::Command>, failure: &Failure) -> u8 {
     if failure.severity == Severity::Usage {
         let hint = command.map_or("`keelfs fs help` lists the commands.".into(), |c| c.usage());
         failure::complain(name, format_args!("{failure}\n{hint}"));
-    } else {
+    } else if failure.severity != Severity::ClosedPipe {
         failure::complain(name, failure);
     }
     match failure.severity {

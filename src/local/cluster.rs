@@ -10,7 +10,7 @@ use keelfs_proto::token::Secret;
 use rustix::process::Signal;
 use tokio::time::sleep;
 
-use super::plan::{Node, Plan, Shape};
+use super::plan::{Node, Plan, Role, Shape};
 use super::ports::Claims;
 use super::process::{Lifetime, Process};
 use super::ready;
@@ -53,6 +53,7 @@ impl Cluster {
         config::create_private_dir(dir)?;
         let _lock = lock(dir).await?;
         let old = Self::find(dir)?;
+        old.as_ref().map_or(Ok(()), Cluster::check_namespace)?;
         let mut claims = Claims::default();
         let old_plan = old.as_ref().map(|old| &old.plan);
         let plan = Plan::revise(old_plan, shape, &here, |had| claims.free_port(had))?;
@@ -188,6 +189,20 @@ impl Cluster {
         let process = self.process(node);
         config::create_private_dir(&process.dir)?;
         config::write_private(&process.config_file(), &self.plan.node_file(node)?)
+    }
+
+    /// With most NameNodes' directories gone, the nodes could only wait, or found another file system.
+    fn check_namespace(&self) -> Result<()> {
+        let (namenodes, datanodes): (Vec<_>, _) =
+            self.plan.nodes().into_iter().partition(|node| node.role == Role::NameNode);
+        let data_dir = |node: &Node| self.process(node).dir.join(node.role.data_dir());
+        let lost: Vec<_> = namenodes.iter().map(data_dir).filter(|dir| !dir.exists()).collect();
+        ensure!(
+            lost.len() <= namenodes.len() / 2 || !datanodes.iter().any(|n| data_dir(n).exists()),
+            "{} is missing, and the cluster's files with it; put it back, or use another --dir",
+            lost[0].display()
+        );
+        Ok(())
     }
 
     /// A new cluster may share its folder with other files, but takes over none of them.

@@ -76,8 +76,13 @@ pub(crate) async fn run(command: Command) -> Result<()> {
 async fn start(dir: &Path, shape: &Shape) -> Result<()> {
     let (cluster, report) = Cluster::start(dir, shape, Lifetime::Detached).await?;
     say!("{}\n", status::from_report(&cluster, Some(&report))?)?;
-    if report.space.available == 0 {
-        eprintln!("keelfs: the disk has no room beyond reserved_space, so writing data will fail");
+    if let Some(obstacle) = report.write_obstacle {
+        anyhow::bail!("the cluster is running, but writing data would fail: {obstacle}");
+    }
+    if let Some(copies) = cluster.plan.settings.replication().filter(|copies| *copies < 3)
+        && report.datanodes.len() > copies as usize
+    {
+        say!("New files have replication {copies}; `--set replication=N` changes that.")?;
     }
     say!("The cluster is ready. Try:")?;
     let chosen = std::env::var_os("KEELFS_CONFIG").is_some_and(|path| !path.is_empty());

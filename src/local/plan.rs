@@ -147,7 +147,7 @@ impl Plan {
                 let file = NameNodeFile {
                     id: node.number,
                     listen,
-                    dir: "meta".into(),
+                    dir: node.role.data_dir().into(),
                     secret_file,
                     allow_plaintext: false,
                     members: NameNodeFile::number(&self.namenode_addresses()),
@@ -164,7 +164,7 @@ impl Plan {
                     host: settings.has_topology().then(|| node.name.clone()),
                     location: node.rack.clone(),
                     namenodes: self.namenode_addresses(),
-                    volumes: vec!["data".into()],
+                    volumes: vec![node.role.data_dir().into()],
                     secret_file,
                     allow_plaintext: false,
                     settings,
@@ -176,6 +176,14 @@ impl Plan {
 }
 
 impl Role {
+    /// Where in its folder such a node stores things.
+    pub(super) fn data_dir(self) -> &'static str {
+        match self {
+            Role::NameNode => "meta",
+            Role::DataNode => "data",
+        }
+    }
+
     /// The command that runs such a node.
     pub(super) fn command(self) -> &'static str {
         match self {

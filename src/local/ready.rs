@@ -5,7 +5,7 @@ use std::process::Child;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use keelfs_client::{Admin, ClusterReport, ErrorKind, NodeState};
+use keelfs_client::{Admin, ClusterReport, ErrorKind, MemberState, NodeState};
 use tokio::time::sleep;
 
 use super::cluster::{Cluster, POLL_INTERVAL};
@@ -78,11 +78,9 @@ async fn probe(admin: &Admin, nodes: &[Watched]) -> Result<Result<ClusterReport,
     };
     for watched in nodes {
         let answers = match watched.node.role {
-            Role::NameNode => {
-                let address = watched.node.address.to_string();
-                let status = tokio::time::timeout(CALL_TIMEOUT, admin.namenode_status(&address));
-                matches!(status.await, Ok(Ok(_)))
-            }
+            Role::NameNode => report.namenodes.iter().any(|member| {
+                member.id == watched.node.number && member.state == MemberState::Voting
+            }),
             Role::DataNode => watched.is_live(&report, asked),
         };
         if !answers || watched.process.pid()?.is_none_or(is_doomed) {

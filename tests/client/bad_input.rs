@@ -89,7 +89,7 @@ async fn a_cluster_that_is_gone_gives_an_error_by_the_deadline() {
     assert_fails(client.read("/file").await, ErrorKind::Unavailable, "dn1");
     assert_fails(client.write("/other", "data", &options).await, ErrorKind::Unavailable, "/other");
     cluster.namenodes[1..].iter().for_each(|node| node.kill());
-    assert_fails(client.stat("/file").await, ErrorKind::Unavailable, "gave up");
+    assert_fails(client.stat("/file").await, ErrorKind::Unavailable, "a majority");
     cluster.namenodes[0].kill();
     assert_fails(Client::connect(config).await, ErrorKind::Unavailable, &cluster.addresses()[0]);
 }

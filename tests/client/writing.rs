@@ -146,6 +146,13 @@ async fn replication_changes_for_one_file_and_not_its_neighbour_in_a_pack() {
         }
         assert_eq!(copies("/neighbour").await, [2].into());
     }
+
+    // This writer chose its pack for one copy.
+    let mut writer = client.append("/small").await.unwrap();
+    client.set_replication("/small", 3).await.unwrap();
+    writer.write_all(b"more").await.unwrap();
+    writer.close().await.unwrap();
+    cluster.verify().await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

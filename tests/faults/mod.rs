@@ -1,10 +1,9 @@
-//! Crashes, power cuts and broken links. Each test ends with [`Cluster::verify`].
-//!
-//! [`Cluster::verify`]: crate::support::cluster::Cluster::verify
+//! Crashes, power cuts and broken links. `Cluster::verify` is what must hold after them.
 
 mod datanode_power;
 mod determinism;
 mod edit_log;
 mod io_uring;
+mod lost_state;
 mod pipeline;
 mod retries;

@@ -20,6 +20,7 @@ fn help_and_usage_errors_need_no_cluster() {
         shell.exits(255, "-ls -e /")[1].starts_with("ls: Illegal option -e\nUsage: keelfs fs ls ")
     );
     assert!(shell.exits(255, "-head")[1].starts_with("head: Not enough arguments"));
+    assert!(shell.exits(255, "mkdir -p hdfs://nn/data")[1].contains("is a URI"));
     assert!(shell.fails("ls /").contains("client.toml"));
 }
 
@@ -45,10 +46,7 @@ fn broken_outputs(shell: &Shell) {
         .unwrap();
     cat.stdout.take().unwrap().read_exact(&mut [0; 10]).unwrap();
     let output = cat.wait_with_output().unwrap();
-    assert_eq!(
-        (output.status.code(), &*output.stderr),
-        (Some(141), &b"cat: `stdout': Broken pipe\n"[..])
-    );
+    assert_eq!((output.status.code(), &*output.stderr), (Some(141), &b""[..]));
     for line in ["cat /big /big", "ls /"] {
         let full = File::options().write(true).open("/dev/full").unwrap();
         let error = refuse(shell.command(line).stdout(full));

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use keelfs_client::{Admin, Bytes, Client, Config, NodeState, Status};
+use keelfs_client::{Admin, Bytes, Client, Config, MemberState, NodeState, Status};
 use keelfs_proto::token::Secret;
 use tempfile::TempDir;
 
@@ -100,12 +100,13 @@ impl Cluster {
         let since = std::time::Instant::now();
         self.nodes().filter(|node| !node.is_running()).for_each(|node| node.start());
         let admin = self.admin();
-        eventually("every DataNode", async || {
+        eventually("every node", async || {
             let elapsed = since.elapsed();
-            let report = admin.report().await.ok()?.datanodes;
-            let heard = report.iter().filter(|node| node.silent_for < elapsed);
+            let report = admin.report().await.ok()?;
+            let heard = report.datanodes.iter().filter(|node| node.silent_for < elapsed);
             let live = heard.filter(|node| node.state == NodeState::Live).count();
-            (live == self.datanodes.len()).then_some(())
+            let all_vote = report.namenodes.iter().all(|node| node.state == MemberState::Voting);
+            (all_vote && live == self.datanodes.len()).then_some(())
         })
         .await;
     }

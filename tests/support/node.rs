@@ -6,6 +6,7 @@ use std::process::{Child, Command};
 use std::sync::Mutex;
 
 use keelfs_disk::faults::{self, Action, Op, Rule};
+use rustix::process::{Pid, Signal, kill_process};
 
 use super::{Port, keelfs, wait_for};
 
@@ -53,6 +54,10 @@ impl Node {
     pub(crate) fn is_running(&self) -> bool {
         let mut process = self.process.lock().unwrap();
         process.as_mut().is_some_and(|child| child.try_wait().unwrap().is_none())
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_raw(self.pid() as i32).unwrap(), signal).unwrap();
     }
 
     /// Sends SIGKILL, and returns when the process is gone.

@@ -111,8 +111,12 @@ async fn locate(
     let mut page = Page { spans: extents.into_iter().map(span).collect(), end };
     let mut length = status.length;
     if let Some(mut tail) = tail.map(span) {
-        tail.extent.length =
-            visible(cluster, &tail).await?.saturating_sub(tail.extent.block_offset);
+        let visible = match visible(cluster, &tail).await {
+            // Its nodes all count as dead, which should not lock away the file's synced bytes.
+            Err(_) if tail.replicas.good == 0 => 0,
+            visible => visible?,
+        };
+        tail.extent.length = visible.saturating_sub(tail.extent.block_offset);
         length += tail.extent.length;
         if page.end == status.length && tail.extent.length > 0 {
             page.spans.push(tail);

@@ -20,6 +20,8 @@ use super::Ledger;
 use crate::Config;
 
 const OPEN_TIMEOUT: Duration = Duration::from_secs(3);
+/// A failure to open that takes this long was no refusal.
+pub(super) const SILENCE: Duration = Duration::from_millis(1500);
 const QUEUED_CALLS_MAX: usize = 256;
 
 /// Who waits for each call's reply, or why no more replies will come.

@@ -19,7 +19,7 @@ use tokio::time::{Instant, timeout_at};
 use crate::Config;
 use crate::retry::Retry;
 
-/// A client that has never reached any NameNode stops trying after this long: the address is
+/// A client that every NameNode has refused from the start stops trying after this long: the address is
 /// probably wrong, or the cluster is not running.
 const FIRST_CONTACT: Duration = Duration::from_secs(3);
 
@@ -74,7 +74,7 @@ impl Rpc {
     }
 
     pub(crate) async fn change<A: Answer>(&self, body: change::Body) -> Result<A> {
-        let body = call::Body::Change(wire::Change { body: Some(body) });
+        let body = call::Body::Change(wire::Change { body: Some(body), level: 1 });
         A::take(self.call(body, self.config.timeout).await?)
     }
 
@@ -90,10 +90,17 @@ impl Rpc {
         let mut retry = Retry::new(self.config.timeout);
         let mut in_doubt = false;
         let mut cause = Error::new(ErrorKind::Unavailable, "no answer in time");
-        while let Ok(link) = timeout_at(retry.deadline(), self.link()).await {
+        let (mut met_silence, mut leaderless) = (false, None);
+        loop {
+            let asked = Instant::now();
+            let Ok(link) = timeout_at(retry.deadline(), self.link()).await else { break };
             match link {
                 Err(error) if error.kind() != ErrorKind::Unavailable => return Err(error),
-                Err(error) => cause = error,
+                Err(error) => {
+                    // Only a refusal comes at once. A NameNode that is slow may yet answer.
+                    met_silence |= asked.elapsed() >= link::SILENCE;
+                    cause = error;
+                }
                 Ok(link) => match timeout_at(started + patience, link.call(call.clone())).await {
                     Ok(Ok(outcome::Body::Failure(failure))) => {
                         match failure.code() {
@@ -105,7 +112,9 @@ impl Rpc {
                             }
                             _ => return Err(failure.into()),
                         }
+                        let is_follower = failure.code() == Code::NotLeader;
                         cause = failure.into();
+                        leaderless = is_follower.then(|| cause.clone());
                     }
                     Ok(Ok(answer)) => return Ok(answer),
                     Ok(Err(broken)) => {
@@ -116,7 +125,9 @@ impl Rpc {
                     Err(_) => in_doubt = true,
                 },
             }
-            let hopeless = !self.reached.load(Ordering::Relaxed) && self.tried_all(started).await;
+            let hopeless = !met_silence
+                && !self.reached.load(Ordering::Relaxed)
+                && self.tried_all(started).await;
             if hopeless || !retry.pause().await {
                 break;
             }
@@ -125,6 +136,8 @@ impl Rpc {
             let tried = self.config.namenodes.join(", ");
             fail!(Unavailable, "cannot reach the cluster at {tried}; is it running? ({cause})");
         }
+        // It says more than the last refused connection.
+        let cause = leaderless.unwrap_or(cause);
         let waited = started.elapsed().as_secs_f32();
         if in_doubt && is_change {
             fail!(OutcomeUnknown, "no result in {waited:.0}s; it may yet happen ({cause})");

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use keelfs_proto::Result;
 use keelfs_proto::data::Fault;
-use keelfs_proto::wire::{self, Abandon, Commit, Extent, Hold, Naming, Seal, change};
+use keelfs_proto::wire::{self, Abandon, Commit, Extent, Hold, Naming, Seal, change, query};
 
 use super::block::{self, OpenBlock, Setbacks};
 use super::pack;
@@ -163,6 +163,8 @@ impl Stream {
         } else {
             let holders = block::survivors(&cluster, &allocation, length, fault.culprit).await;
             if holders.len() < cluster.defaults.replication_min.min(self.replication) as usize {
+                // The nodes also shut out a writer whose session has ended, which is then the cause.
+                cluster.rpc.query::<()>(query::Body::RenewSession(self.session.id)).await?;
                 let error = block::describe(&allocation, &fault);
                 return Err(error.context("too few nodes are left with the bytes written so far"));
             }

@@ -37,7 +37,17 @@ impl Paths {
 
     /// The block that a file in a replica directory belongs to.
     pub(crate) fn block_of(name: &str) -> Option<BlockId> {
-        name.strip_suffix(".data").or(name.strip_suffix(".meta"))?.parse().ok().map(BlockId)
+        [".data", ".meta", ".bad"]
+            .iter()
+            .find_map(|suffix| name.strip_suffix(suffix))?
+            .parse()
+            .ok()
+            .map(BlockId)
+    }
+
+    /// An empty file that says, across restarts, that the replica has been found damaged.
+    pub(crate) fn damage_mark(&self) -> PathBuf {
+        self.meta.with_extension("bad")
     }
 
     /// Where a copy is put together.
@@ -56,6 +66,8 @@ impl Paths {
 
     /// It needs no sync: a replica that comes back is reported, and deleted again.
     pub(crate) fn remove(&self, disk: &Disk) -> io::Result<()> {
-        disk.remove(&self.meta).and_then(|()| disk.remove(&self.data))
+        [&self.meta, &self.data, &self.damage_mark()]
+            .into_iter()
+            .try_for_each(|path| disk.remove(path))
     }
 }

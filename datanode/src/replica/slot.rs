@@ -27,6 +27,8 @@ pub(crate) struct Slot {
     pub(super) sums_crc: u32,
     /// The writer is gone, and the checksums were synced before this slot was written.
     pub(crate) closed: bool,
+    /// How many of the last synced bytes readers may not see, since their writer never flushed them.
+    pub(crate) hidden: u32,
 }
 
 /// Where in the `.meta` file the checksum of the chunk that holds `offset` lies.
@@ -87,6 +89,7 @@ impl Slot {
         bytes.put_u32(self.synced.tail_sum);
         bytes.put_u32(self.sums_crc);
         bytes.put_u8(self.closed.into());
+        bytes.put_u32(self.hidden);
         bytes.resize(SLOT_BYTES - 4, 0);
         bytes.put_u32(crc32c::crc32c(&bytes));
         bytes
@@ -107,6 +110,7 @@ impl Slot {
             synced: Prefix { length: body.get_u64(), tail_sum: body.get_u32() },
             sums_crc: body.get_u32(),
             closed: body.get_u8() != 0,
+            hidden: body.get_u32(),
         }))
     }
 }

@@ -41,6 +41,8 @@ pub(crate) struct Writer {
     room: u64,
     file_length: u64,
     slot: Slot,
+    /// How much the writer has asked readers to see.
+    flushed: u64,
     /// Set once accepted bytes may be lost. Only the synced ones count after that.
     failure: Option<Error>,
 }
@@ -74,6 +76,7 @@ impl Writer {
             room: 0,
             file_length: 0,
             slot: Slot { block, generation, ..Slot::default() },
+            flushed: 0,
             failure: None,
         })
     }
@@ -116,6 +119,7 @@ impl Writer {
     pub(crate) fn flush(&mut self) -> Result<Prefix> {
         self.wait_for_writes(0)?;
         self.write_sums()?;
+        self.flushed = self.accepted.length;
         Ok(self.accepted)
     }
 
@@ -131,6 +135,7 @@ impl Writer {
 
     /// Syncs, and marks the replica as one that no crash has cut short.
     pub(crate) fn close(mut self) -> Result<Slot> {
+        self.slot.hidden = (self.accepted.length - self.flushed) as u32;
         self.flush()?;
         self.vital(|writer| {
             if writer.file_length != writer.accepted.length {

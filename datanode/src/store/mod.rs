@@ -132,7 +132,9 @@ impl Store {
                 Replica { writer: None, interrupted: closed.is_err(), ..self.get(block)? };
             if let Ok(closed) = closed {
                 (replica.synced, replica.readable) = (closed.synced.length, closed.synced);
-                replica.volume.index.insert(block, closed.synced);
+                if closed.hidden == 0 {
+                    replica.volume.index.insert(block, closed.synced);
+                }
             }
             self.publish(block, Some(replica));
         }
@@ -174,8 +176,14 @@ impl Store {
         let _turn = self.turn(block);
         let mut table = self.table.lock();
         let current = table.replicas.get_mut(&block).filter(|replica| replica.version == version);
-        if current.is_some_and(|replica| !std::mem::replace(&mut replica.corrupt, true)) {
+        if let Some(replica) = current.filter(|replica| !replica.corrupt) {
+            replica.corrupt = true;
+            let volume = replica.volume.clone();
             drop(table);
+            // Were this forgotten, a good copy could be deleted in its favour.
+            if let Err(error) = volume.disk.replace(&volume.paths(block).damage_mark(), &[]) {
+                warn!(%block, %error, "cannot mark a replica as damaged");
+            }
             warn!(%block, %error, "a replica is damaged");
             self.changes.iter().for_each(|changes| changes.add([block]));
         }
@@ -222,9 +230,10 @@ impl Store {
             // A crash in between leaves the new bytes under the old description, which is no worse.
             disk.rename(&aside.data, &paths.data)?;
             disk.rename(&aside.meta, &paths.meta)?;
+            disk.remove(&paths.damage_mark())?;
             disk.sync_dir(paths.dir())?;
             volume.index.insert(block, synced);
-            let stored = Stored { synced, closed: true, corrupt: false };
+            let stored = Stored { synced, closed: true, ..Stored::default() };
             self.publish(block, Some(Replica::new(volume.clone(), stored)));
             Ok(())
         };
@@ -292,13 +301,13 @@ impl Table {
 }
 
 impl Replica {
-    fn new(volume: Arc<Volume>, Stored { synced, closed, corrupt }: Stored) -> Replica {
+    fn new(volume: Arc<Volume>, Stored { synced, hidden, closed, corrupt }: Stored) -> Replica {
         Replica {
             volume,
             version: 0,
             synced: synced.length,
             readable: synced,
-            visible: synced.length,
+            visible: synced.length.saturating_sub(hidden.into()),
             interrupted: !closed,
             corrupt,
             writer: None,

@@ -12,7 +12,7 @@ mod reports;
 mod tests;
 mod views;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use keelfs_proto::topology::Location;
@@ -46,6 +46,8 @@ pub(crate) struct Cluster {
     unchecked: RoaringTreemap,
     /// Blocks that do, where nothing could be done yet, and when they were last tried.
     waiting: (RoaringTreemap, Instant),
+    /// Reported blocks that the log did not know at the time. It may just have been behind.
+    strangers: BTreeSet<BlockId>,
     /// Where a new leader has got to in checking every block.
     sweep: Option<BlockId>,
     /// What the nodes of each block whose writer has gone said when they were fenced.
@@ -95,6 +97,7 @@ impl Cluster {
             replicas: Replicas::default(),
             unchecked: RoaringTreemap::new(),
             waiting: (RoaringTreemap::new(), now),
+            strangers: BTreeSet::new(),
             sweep: None,
             recoveries: BTreeMap::new(),
             started: now,
@@ -117,6 +120,7 @@ impl Cluster {
             Effect::Retargeted(block) => drop(self.unchecked.insert(block.0)),
             Effect::Sealed { block, holders } => {
                 self.recoveries.remove(&block);
+                self.strangers.remove(&block);
                 // A node that has not called yet will name its replicas when it does.
                 let is_calling =
                     |id: &NodeId| self.nodes.get(id).is_some_and(|node| node.last.is_some());

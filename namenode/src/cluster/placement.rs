@@ -44,6 +44,20 @@ impl Cluster {
         now: Instant,
         random: &mut impl Rng,
     ) -> Result<Vec<NodeId>> {
+        let chosen = self.choose(state, (writer, avoid), replication, now, random)?;
+        chosen.iter().for_each(|id| self.node_mut(*id).new_blocks += 1);
+        Ok(chosen)
+    }
+
+    /// The same, without counting the block as given out.
+    pub(crate) fn choose(
+        &mut self,
+        state: &State,
+        (writer, avoid): (&Whereabouts, &[u32]),
+        replication: u32,
+        now: Instant,
+        random: &mut impl Rng,
+    ) -> Result<Vec<NodeId>> {
         self.check_log_is_whole(state)?;
         let (wanted, least) =
             (replication as usize, self.policy.replication_min.min(replication) as usize);
@@ -69,9 +83,8 @@ impl Cluster {
             (true, live) => {
                 fail!(Unavailable, "{live} DataNodes are live, and a write needs {least}")
             }
-            _ => chosen.iter().for_each(|id| self.node_mut(*id).new_blocks += 1),
+            _ => Ok(chosen),
         }
-        Ok(chosen)
     }
 
     /// Adds `candidates` to the nodes that are `chosen`, until there are `count`.

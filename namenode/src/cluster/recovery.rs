@@ -26,7 +26,9 @@ impl Cluster {
             let has_tail = state.find(InodeId(open.inode)).is_some_and(|file| file.links > 0);
             let informed =
                 !has_tail || answers.values().any(|answer| !answer.interrupted && is_sound(answer));
-            if best_silent == Some(NodeState::Live)
+            // Nodes that count as dead may still come back with the only copies of those bytes.
+            if (has_tail && answers.is_empty())
+                || best_silent == Some(NodeState::Live)
                 || (best_silent == Some(NodeState::Stale) && !informed)
             {
                 continue;

@@ -47,11 +47,6 @@ impl Replicas {
         self.unsound.range(of(block)).map(|((_, node), replica)| (*node, *replica))
     }
 
-    /// The highest block of which some node has an unsound replica.
-    pub(super) fn last_unsound(&self) -> Option<(BlockId, NodeId)> {
-        self.unsound.last_key_value().map(|(key, _)| *key)
-    }
-
     pub(super) fn good_count(&self, node: NodeId) -> u64 {
         self.good_by_node.get(&node).map_or(0, RoaringTreemap::len)
     }

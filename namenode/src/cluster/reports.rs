@@ -89,7 +89,7 @@ impl Cluster {
         match stored {
             _ if replica.state() == ReplicaState::Absent => self.replicas.remove(block, id),
             // Ids are never reused, so this is evidence that the block was deleted.
-            None if block.0 <= state.meta.last_block => {
+            None if state.was_issued(block) => {
                 self.replicas.remove(block, id);
                 node.garbage.insert(block.0);
             }
@@ -105,6 +105,8 @@ impl Cluster {
         }
         if stored.is_some() {
             self.unchecked.insert(block.0);
+        } else if !state.was_issued(block) {
+            self.strangers.insert(block);
         }
     }
 
@@ -141,8 +143,18 @@ impl Cluster {
 
     /// Fails if a node has a block that the log has not reached, as when the NameNodes were restored
     /// from an old backup. Then we must neither delete replicas nor give out ids again.
-    pub(super) fn check_log_is_whole(&self, state: &State) -> Result<()> {
-        match self.replicas.last_unsound().filter(|(block, _)| block.0 > state.meta.last_block) {
+    pub(crate) fn check_log_is_whole(&mut self, state: &State) -> Result<()> {
+        let mut found = None;
+        while found.is_none()
+            && let Some(&block) = self.strangers.first()
+        {
+            let holder = self.replicas.unsound(block).next().filter(|_| !state.was_issued(block));
+            found = holder.map(|(node, _)| (block, node));
+            if found.is_none() {
+                self.strangers.pop_first();
+            }
+        }
+        match found {
             None => Ok(()),
             Some((block, node)) => fail!(
                 Other,

@@ -92,6 +92,7 @@ async fn checkpoint_when_due(node: Arc<Node>) -> Result<()> {
 }
 
 async fn lead_when_elected(node: Arc<Node>) -> Result<()> {
+    node.join().await?;
     loop {
         let wait = node.raft.wait(None);
         if let Ok(metrics) = wait.state(ServerState::Leader, "election").await
@@ -111,6 +112,7 @@ async fn take_office(node: &Node, term: u64) -> Result<(), keelfs_proto::wire::F
         let namespace = rand::random::<[u8; 16]>().to_vec().into();
         node.propose(edit::Body::Format(Format { namespace, level: LEVEL_MAX })).await?;
     }
+    node.propose(edit::Body::SkipBlocks(true)).await?;
     node.machine.with_cluster(|_, cluster| cluster.take_office());
     *node.renewals.lock() = Renewals::default();
     node.ready_term.store(term, Ordering::Relaxed);

@@ -70,7 +70,7 @@ pub(super) fn membership(stored: stored::Membership) -> io::Result<Membership<u6
 impl From<Entry> for stored::LogEntry {
     fn from(entry: Entry) -> Self {
         let payload = match entry.payload {
-            EntryPayload::Blank => None,
+            EntryPayload::Blank => Some(Payload::Blank(true)),
             EntryPayload::Normal(Command(edit)) => Some(Payload::Edit(edit)),
             EntryPayload::Membership(membership) => Some(Payload::Membership((&membership).into())),
         };
@@ -80,7 +80,8 @@ impl From<Entry> for stored::LogEntry {
 
 pub(super) fn entry(stored: stored::LogEntry) -> io::Result<Entry> {
     let payload = match stored.payload {
-        None => EntryPayload::Blank,
+        None => return Err(super::too_new("a log entry")),
+        Some(Payload::Blank(_)) => EntryPayload::Blank,
         Some(Payload::Edit(edit)) => EntryPayload::Normal(Command(edit)),
         Some(Payload::Membership(stored)) => EntryPayload::Membership(membership(stored)?),
     };

@@ -5,6 +5,7 @@
 mod checkpoints;
 mod codec;
 mod image;
+mod joining;
 mod log;
 mod machine;
 mod network;
@@ -12,12 +13,12 @@ mod service;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
 use bytes::Bytes;
+pub(crate) use joining::Joining;
 use keelfs_disk::Disk;
 use keelfs_proto::wire::Outcome;
 use keelfs_proto::{Error, ErrorKind, Result, fail};
@@ -44,10 +45,10 @@ impl fmt::Display for Command {
 /// A large image on a slow link takes this long. A dead peer is noticed much sooner, by its pings.
 const IMAGE_TIMEOUT: Duration = Duration::from_secs(3600);
 
-/// Opens the log and the newest checkpoint, and joins or founds the group.
-pub(crate) async fn start(disk: Disk, config: &Config) -> Result<(Raft, Machine)> {
+/// Opens the log and the newest checkpoint. A member that starts empty must then [join](Joining).
+pub(crate) async fn start(disk: Disk, config: &Config) -> Result<(Raft, Machine, Joining)> {
     let own = config.clone();
-    let (log, machine) = blocking(move || open(&disk, &own)).await?;
+    let (log, machine, joining) = blocking(move || open(&disk, &own)).await?;
     let election = config.election_timeout.as_millis() as u64;
     let settings = openraft::Config {
         cluster_name: "keelfs".into(),
@@ -58,6 +59,9 @@ pub(crate) async fn start(disk: Disk, config: &Config) -> Result<(Raft, Machine)
         // `duties` decides when to checkpoint and how much log to keep.
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: u64::MAX,
+        enable_elect: joining.votes(),
+        // A member that has lost its directory is filled again, and `joining` makes that safe.
+        allow_log_reversion: Some(true),
         enable_pre_vote: Some(true),
         // A leader may have sent entries that it then lost in a power cut, so it needs a new term.
         enable_leader_restore: Some(false),
@@ -68,36 +72,27 @@ pub(crate) async fn start(disk: Disk, config: &Config) -> Result<(Raft, Machine)
     let raft =
         Raft::new(config.id, settings, network, log, machine.clone()).await.map_err(other)?;
 
-    if !raft.is_initialized().await.map_err(other)? {
-        let member = |(id, address): (&u64, &String)| (*id, BasicNode::new(address));
-        raft.initialize(config.members.iter().map(member).collect::<BTreeMap<_, _>>())
-            .await
-            .map_err(other)?;
-    } else {
-        let voters = |state: &openraft::RaftState<Types>| {
-            state.membership_state.effective().voter_ids().collect()
-        };
-        let voters: Vec<u64> = raft.with_raft_state(voters).await.map_err(other)?;
-        if !voters.is_empty() && !voters.iter().eq(config.members.keys()) {
-            let dir = config.dir.display();
-            fail!(
-                InvalidInput,
-                "members: the log in {dir} is that of a group with the ids {voters:?}"
-            );
-        }
-        if voters == [config.id] {
-            // There is nobody to wait for.
-            raft.trigger().elect(false).await.map_err(other)?;
-        }
+    let voters = |state: &openraft::RaftState<Types>| {
+        state.membership_state.effective().voter_ids().collect()
+    };
+    let voters: Vec<u64> = raft.with_raft_state(voters).await.map_err(other)?;
+    if !voters.is_empty() && !voters.iter().eq(config.members.keys()) {
+        let dir = config.dir.display();
+        fail!(InvalidInput, "members: the log in {dir} is that of a group with the ids {voters:?}");
     }
-    Ok((raft, machine))
+    if voters == [config.id] {
+        // There is nobody to wait for.
+        raft.trigger().elect(false).await.map_err(other)?;
+    }
+    Ok((raft, machine, joining))
 }
 
-fn open(disk: &Disk, config: &Config) -> io::Result<(log::Log, Machine)> {
+fn open(disk: &Disk, config: &Config) -> io::Result<(log::Log, Machine, Joining)> {
+    let joining = Joining::open(disk, &config.dir)?;
     let images = checkpoints::Checkpoints::new(disk, &config.dir.join("images"))?;
     let log = log::Log::open(disk, &config.dir.join("log"), images.is_empty()?)?;
     let machine = Machine::open(images, log.purged(), config)?;
-    Ok((log, machine))
+    Ok((log, machine, joining))
 }
 
 /// Ends if Raft stops, as it does when a write to the log fails. The node must then exit.

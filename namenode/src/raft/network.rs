@@ -29,6 +29,8 @@ use crate::stored::{self, AppendRequest, ImagePart, append_reply};
 
 /// Long enough for a slow sync on the follower. A dead peer is noticed sooner, by its pings.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// A report waits this long for a frozen member.
+const STANDING_TIMEOUT: Duration = Duration::from_millis(500);
 const IMAGE_PART_BYTES: usize = 1 << 20;
 
 pub(super) struct Network {
@@ -54,14 +56,24 @@ impl RaftNetworkFactory<Types> for Network {
     type Network = Peer;
 
     async fn new_client(&mut self, id: u64, node: &BasicNode) -> Peer {
-        let address = self.addresses.get(&id).unwrap_or(&node.addr).clone();
-        let client =
-            grpc::endpoint(&address).map(|endpoint| RaftClient::new(endpoint.connect_lazy()));
-        Peer { address, client, secret: self.secret.clone(), failing: false }
+        Peer::new(self.addresses.get(&id).unwrap_or(&node.addr), &self.secret)
     }
 }
 
 impl Peer {
+    pub(super) fn new(address: &str, secret: &Secret) -> Peer {
+        let client =
+            grpc::endpoint(address).map(|endpoint| RaftClient::new(endpoint.connect_lazy()));
+        Peer { address: address.into(), client, secret: secret.clone(), failing: false }
+    }
+
+    pub(super) async fn standing(&self) -> Result<stored::Standing> {
+        self.call(stored::StandingRequest {}, STANDING_TIMEOUT, |mut client, request| async move {
+            client.get_standing(request).await
+        })
+        .await
+    }
+
     async fn call<M, R, F: Future<Output = Result<Response<R>, Status>>>(
         &self,
         message: M,

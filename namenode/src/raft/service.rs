@@ -15,7 +15,8 @@ use super::image::Applied;
 use super::{Types, codec};
 use crate::stored::append_reply::Body;
 use crate::stored::{
-    AppendReply, AppendRequest, ImagePart, Partial, Vote, VoteReply, VoteRequest, raft_server,
+    AppendReply, AppendRequest, ImagePart, Partial, Standing, StandingRequest, Vote, VoteReply,
+    VoteRequest, raft_server,
 };
 use crate::{Node, blocking};
 
@@ -29,6 +30,7 @@ impl raft_server::Raft for Peers {
     ) -> Result<Response<AppendReply>, Status> {
         authenticate_node(&self.0.config.secret, &request)?;
         let AppendRequest { vote, previous, entries, committed } = request.into_inner();
+        self.require(self.0.joining.follows(vote.unwrap_or_default().term))?;
         let request = AppendEntriesRequest {
             vote: vote.unwrap_or_default().into(),
             prev_log_id: previous.map(Into::into),
@@ -51,6 +53,7 @@ impl raft_server::Raft for Peers {
         request: Request<VoteRequest>,
     ) -> Result<Response<VoteReply>, Status> {
         authenticate_node(&self.0.config.secret, &request)?;
+        self.require(self.0.joining.votes())?;
         let VoteRequest { vote, last, pre_vote, leadership_transfer } = request.into_inner();
         let (vote, last_log_id) = (vote.unwrap_or_default().into(), last.map(Into::into));
         let request = openraft::raft::VoteRequest { vote, last_log_id, leadership_transfer };
@@ -61,6 +64,14 @@ impl raft_server::Raft for Peers {
         Ok(Response::new(VoteReply { vote, granted: reply.vote_granted, last }))
     }
 
+    async fn get_standing(
+        &self,
+        request: Request<StandingRequest>,
+    ) -> Result<Response<Standing>, Status> {
+        authenticate_node(&self.0.config.secret, &request)?;
+        Ok(Response::new(self.0.standing()))
+    }
+
     /// The image is checked whole before anything is replaced.
     async fn install_image(
         &self,
@@ -69,6 +80,7 @@ impl raft_server::Raft for Peers {
         authenticate_node(&self.0.config.secret, &request)?;
         let mut parts = request.into_inner();
         let first = parts.message().await?.unwrap_or_default();
+        self.require(self.0.joining.follows(first.vote.unwrap_or_default().term))?;
         let vote = first.vote.unwrap_or_default().into();
         let bytes = stream::iter([Ok(first)])
             .chain(parts)
@@ -82,6 +94,14 @@ impl raft_server::Raft for Peers {
         };
         let reply = self.0.raft.install_full_snapshot(vote, image).await.map_err(stopped)?;
         Ok(Response::new(reply.vote.into()))
+    }
+}
+
+impl Peers {
+    fn require(&self, has_joined: bool) -> Result<(), Status> {
+        has_joined
+            .then_some(())
+            .ok_or_else(|| Status::unavailable("it started empty, and is joining"))
     }
 }
 

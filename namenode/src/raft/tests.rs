@@ -15,8 +15,8 @@ struct Fresh;
 impl StoreBuilder<Types, log::Log, Machine, TempDir> for Fresh {
     async fn build(&self) -> Result<(TempDir, log::Log, Machine), StorageError<Types>> {
         let dir = tempfile::tempdir().unwrap();
-        let config = Config::new(1, BTreeMap::new(), dir.path().into(), Secret::generate());
-        let (log, machine) = open(&Disk::new(Engine::Plain), &config).unwrap();
+        let config = Config::new(1, Default::default(), dir.path().into(), Secret::generate());
+        let (log, machine, _) = open(&Disk::new(Engine::Plain), &config).unwrap();
         Ok((dir, log, machine))
     }
 }

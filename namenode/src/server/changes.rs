@@ -61,7 +61,7 @@ impl Conversation {
             }
             _ => {}
         }
-        request.change = Change { body: Some(change) }.encode_to_vec().into();
+        request.change = Change { body: Some(change), level: 0 }.encode_to_vec().into();
         Ok(match node.propose(edit::Body::Request(request)).await?.body {
             Some(outcome::Body::Allocation(allocation)) => {
                 outcome::Body::Allocation(self.address(allocation))

@@ -35,6 +35,7 @@ pub(super) fn check(
     if machine.with_cluster(|_, cluster| cluster.is_warming_up(Instant::now())) {
         fail!(Unavailable, "the NameNode has just started, and waits for DataNodes to report");
     }
+    machine.with_cluster(|state, cluster| cluster.check_log_is_whole(state))?;
     let mut tally = Tally::default();
     snapshot.walk(&snapshot.who(caller), target, |visit| {
         visit.count(&mut tally.total);

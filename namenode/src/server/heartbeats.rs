@@ -81,6 +81,10 @@ impl DataNodes {
                 }
             };
             if registered.as_ref().is_none_or(|(_, old)| *old != location) {
+                let is_flat = matches!(node.config.topology, crate::Topology::Flat);
+                if !is_flat && location == Location::default().to_string() {
+                    warn!(host = identity.host, "the topology does not place a DataNode");
+                }
                 let Identity { uuid, name, address, host, .. } = identity.clone();
                 node.propose(edit::Body::RegisterNode(NodeRow {
                     uuid,

@@ -7,8 +7,8 @@ use std::time::Instant;
 use keelfs_proto::limits::BLOCK_BYTES_MAX;
 use keelfs_proto::wire::outcome::Body;
 use keelfs_proto::wire::{
-    ClusterReport, Defaults, Extent, Failure, Grant, Layout, Locate, Located, Member, MemberStatus,
-    query,
+    ClusterReport, Defaults, Extent, Failure, Grant, Layout, Locate, Located, Member, MemberState,
+    MemberStatus, query,
 };
 use keelfs_proto::{BlockId, Error, Result, fail};
 use openraft::async_runtime::WatchReceiver;
@@ -78,7 +78,7 @@ impl Conversation {
             query::Body::Space(_) => Ok(Body::Space(
                 node.machine.with_cluster(|_, cluster| cluster.space(Instant::now())),
             )),
-            query::Body::Report(_) => Ok(Body::Report(self.report())),
+            query::Body::Report(_) => Ok(Body::Report(self.report().await)),
             query::Body::Member(ask) => self.member_status(ask.digest).await.map(Body::Member),
             query::Body::Checkpoint(_) => {
                 node.checkpoint().await?;
@@ -127,12 +127,19 @@ impl Conversation {
         Ok(layout)
     }
 
-    fn report(&self) -> ClusterReport {
+    async fn report(&self) -> ClusterReport {
+        let standings = self.node.ask_members().await;
         let (config, now) = (&self.node.config, Instant::now());
         let member = |(id, address): (&u64, &String)| Member {
             id: *id,
             address: address.clone(),
             leader: *id == config.id,
+            state: match standings.get(id) {
+                None if *id != config.id => MemberState::Unreachable,
+                Some(standing) if !standing.votes => MemberState::Joining,
+                _ => MemberState::Voting,
+            }
+            .into(),
         };
         self.node.machine.with_cluster(|state, cluster| ClusterReport {
             nodes: cluster.node_reports(now),
@@ -140,6 +147,16 @@ impl Conversation {
             space: Some(cluster.space(now)),
             inodes: state.inodes.len(),
             blocks: state.blocks.len(),
+            write_obstacle: cluster
+                .choose(
+                    state,
+                    (&Default::default(), &[]),
+                    config.replication,
+                    now,
+                    &mut rand::rng(),
+                )
+                .err()
+                .map(Into::into),
         })
     }
 

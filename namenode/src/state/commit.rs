@@ -14,7 +14,7 @@ use keelfs_proto::{BlockId, InodeId, Result, SessionId, fail};
 
 use super::access::check_mode;
 use super::inode::Found;
-use super::{Context, State};
+use super::{Context, Effect, State};
 use crate::stored::{Block, Lease, OpenBlock};
 
 impl State {
@@ -136,8 +136,14 @@ impl State {
         for extent in extents {
             let (id, end) = (BlockId(extent.block), extent.block_offset + extent.length);
             let block = self.block(id);
-            if end > block.length {
-                self.blocks.insert(id, &Block { length: end, ..block });
+            // The file's replication may have been raised since its writer chose the block.
+            let (length, replication) =
+                (end.max(block.length), file.replication.max(block.replication));
+            if replication > block.replication {
+                self.effects.push(Effect::Retargeted(id));
+            }
+            if (length, replication) != (block.length, block.replication) {
+                self.blocks.insert(id, &Block { length, replication, ..block });
             }
             self.splice(file, *extent);
         }

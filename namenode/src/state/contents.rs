@@ -107,18 +107,19 @@ impl State {
         file.require_file()?;
         context.who.require(WRITE, &file)?;
         check_count(op.moves.len())?;
-        let mut extents = Vec::new();
+        let (mut extents, mut examined) = (Vec::new(), 0);
         for shift in &op.moves {
             let from = shift.from.unwrap_or_default();
             let to = Extent { block: shift.block, block_offset: shift.block_offset, ..from };
             check_extent(&from).and(check_extent(&to))?;
             for now in self.extents_in(file.id, from.offset..from.offset + from.length) {
+                examined += 1;
+                check_count(examined)?;
                 let range = now.offset..now.offset + now.length;
                 if clip(from, range.clone()) == clip(now, from.offset..from.offset + from.length) {
                     extents.extend(clip(to, range));
                 }
             }
-            check_count(extents.len())?;
         }
         self.check_extents(session, file.id, &extents, &[])?;
         check_extent_room(&file, extents.len() as u64)?;

@@ -6,6 +6,7 @@
 
 mod access;
 mod attributes;
+mod block_ids;
 mod commit;
 mod contents;
 mod extents;
@@ -94,6 +95,8 @@ state! {
     /// The reply to each change that its client may still retry.
     19 replies: ([u8; 16], u64) => Outcome,
     20 pub(crate) nodes: NodeId => NodeRow,
+    /// Ranges of block ids that were never given out: the last of each, and its first.
+    21 skipped_blocks: BlockId => u64,
 }
 
 /// Something that an edit means for replicas or nodes.
@@ -130,6 +133,7 @@ impl State {
             edit::Body::Recovered(recovered) => self.seal_recovered(recovered, time),
             edit::Body::DropSuperseded(edit) => self.drop_superseded(edit),
             edit::Body::ForgetClients(forget) => self.forget_clients(&forget),
+            edit::Body::SkipBlocks(_) => self.skip_blocks(time),
         }
         Ok(Outcome { body: Some(DONE) })
     }

@@ -31,7 +31,10 @@ impl Place {
     /// What the path names, where the name itself is to be removed.
     pub(super) fn existing_entry(&self) -> Result<Found> {
         if self.name.is_empty() {
-            fail!(InvalidInput, "the root, `.` and `..` cannot be removed, moved or replaced");
+            fail!(
+                InvalidInput,
+                "the root, `.`, `..` and what lies behind `LINK/` cannot be removed, moved or replaced"
+            );
         }
         self.existing()
     }

@@ -71,7 +71,10 @@ impl State {
             Some(Lease { session: 0, .. }) => {
                 fail!(Busy, "its last writer went away, and it is being recovered; try again soon")
             }
-            Some(_) => fail!(Busy, "another writer has it open"),
+            Some(_) => fail!(
+                Busy,
+                "another writer has it open; one that has died loses it when its session expires"
+            ),
         }
     }
 

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::num::NonZeroUsize;
 
 use keelfs_client::CreateOptions;
+use keelfs_proto::settings::HadoopSize;
 
 use super::read::write_files;
 use super::setrep::replication;
@@ -174,29 +175,9 @@ pub(super) fn create_options(call: &Call) -> Result<CreateOptions> {
         match setting.to_str().and_then(|setting| setting.split_once('=')).ok_or_else(invalid)? {
             ("dfs.replication", copies) => Ok(options.replication(replication(copies.as_ref())?)),
             ("dfs.blocksize", size) => {
-                Ok(options.block_size(binary_size(size).ok_or_else(invalid)?))
+                Ok(options.block_size(size.parse::<HadoopSize>().map_err(|_| invalid())?.0))
             }
             _ => Err(invalid()),
         }
     })
-}
-
-/// Bytes, or as in `128m`, where Hadoop counts in powers of 1,024.
-fn binary_size(text: &str) -> Option<u64> {
-    let unit =
-        |(letter, shift)| Some((text.to_lowercase().strip_suffix(letter)?.to_owned(), shift));
-    let (digits, shift) =
-        [('k', 10), ('m', 20), ('g', 30)].into_iter().find_map(unit).unwrap_or((text.into(), 0));
-    digits.parse::<u64>().ok()?.checked_mul(1 << shift)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn block_sizes_are_binary() {
-        let sizes = ["4096", "64k", "128M", "m", "1.5g", "99999999999999g"].map(binary_size);
-        assert_eq!(sizes, [Some(4096), Some(64 << 10), Some(128 << 20), None, None, None]);
-    }
 }

@@ -52,7 +52,7 @@ impl World {
             client: vec![1; 16].into(),
             call: self.calls,
             settled_below: self.calls.saturating_sub(3),
-            change: Change { body: Some(body) }.encode_to_vec().into(),
+            change: Change { body: Some(body), level: 0 }.encode_to_vec().into(),
             ..Request::default()
         };
         amend(&mut request);

@@ -1,0 +1,180 @@
+//! How a member with an empty directory comes to vote.
+//!
+//! It cannot know whether the group is new, or whether it has lost edits and votes that others rely
+//! on. So it asks. If every member is empty, they found the group. Otherwise it follows a leader
+//! without voting, until it has all that the leader had. A file marks it as joining across restarts.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use futures::future::join_all;
+use keelfs_disk::Disk;
+use keelfs_proto::Result;
+use openraft::BasicNode;
+use openraft::async_runtime::WatchReceiver;
+use openraft::errors::{InitializeError, RaftError};
+use tracing::{info, warn};
+
+use super::network::Peer;
+use super::other;
+use crate::stored::Standing;
+use crate::{Node, blocking};
+
+const MARKER: &str = "joining";
+const PAUSE: Duration = Duration::from_millis(25);
+
+pub(crate) struct Joining {
+    disk: Disk,
+    marker: PathBuf,
+    votes: AtomicBool,
+    /// The earliest term whose leader it follows. It may have voted in any term that it has lost.
+    term_min: AtomicU64,
+}
+
+#[derive(Debug, PartialEq)]
+enum Step {
+    Wait,
+    Found,
+    /// Follow leaders of this term or later, and vote once this entry is applied.
+    Follow(u64, Option<u64>),
+}
+
+impl Joining {
+    /// Must come before the log is made.
+    pub(super) fn open(disk: &Disk, dir: &Path) -> io::Result<Joining> {
+        let marker = dir.join(MARKER);
+        let holds_files = |part| disk.list(&dir.join(part)).is_ok_and(|names| !names.is_empty());
+        if !holds_files("log") && !holds_files("images") {
+            disk.replace(&marker, &[])?;
+        }
+        let votes = !marker.try_exists()?;
+        let term_min = AtomicU64::new(if votes { 0 } else { u64::MAX });
+        Ok(Joining { disk: disk.clone(), marker, votes: votes.into(), term_min })
+    }
+
+    pub(super) fn votes(&self) -> bool {
+        self.votes.load(Ordering::SeqCst)
+    }
+
+    pub(super) fn follows(&self, term: u64) -> bool {
+        term >= self.term_min.load(Ordering::SeqCst)
+    }
+}
+
+/// `others` has the answer of each other member that gave one.
+fn decide(members: usize, own: &Standing, others: &[Standing]) -> Step {
+    // Entry 0 names the members, and only a leader writes more.
+    if others.len() + 1 == members && others.iter().chain([own]).all(|one| one.last_index == 0) {
+        return Step::Found;
+    }
+    // Every majority that this member was ever part of has a member among these.
+    let witnesses = || others.iter().filter(|one| one.votes);
+    let Some(term) = witnesses().map(|one| one.term).max() else { return Step::Wait };
+    if witnesses().count() <= members / 2 {
+        return Step::Wait;
+    }
+    let leader = witnesses().find(|one| one.leads && one.term == term);
+    Step::Follow(term, leader.map(|leader| leader.last_index))
+}
+
+impl Node {
+    pub(crate) fn standing(&self) -> Standing {
+        let metrics = self.raft.metrics().borrow_watched().clone();
+        Standing {
+            votes: self.joining.votes(),
+            leads: self.leading_term() == Some(metrics.current_term),
+            term: metrics.current_term,
+            last_index: metrics.last_log_index.unwrap_or(0),
+        }
+    }
+
+    /// What each other member says of itself, if it answers soon.
+    pub(crate) async fn ask_members(&self) -> BTreeMap<u64, Standing> {
+        let others = self.config.members.iter().filter(|(id, _)| **id != self.config.id);
+        let ask = async |(id, address): (&u64, &String)| {
+            Some((*id, Peer::new(address, &self.config.secret).standing().await.ok()?))
+        };
+        join_all(others.map(ask).collect::<Vec<_>>()).await.into_iter().flatten().collect()
+    }
+
+    /// Returns once this member votes.
+    pub(crate) async fn join(&self) -> Result<()> {
+        if !self.joining.votes() {
+            self.earn_vote().await?;
+        }
+        // Only a founder can vote with an empty log.
+        if !self.raft.is_initialized().await.map_err(other)? {
+            let member = |(id, address): (&u64, &String)| (*id, BasicNode::new(address));
+            let members: BTreeMap<_, _> = self.config.members.iter().map(member).collect();
+            match self.raft.initialize(members).await {
+                // Another founder has just got here first.
+                Ok(()) | Err(RaftError::APIError(InitializeError::NotAllowed(_))) => {}
+                Err(error) => return Err(other(error)),
+            }
+        }
+        Ok(())
+    }
+
+    async fn earn_vote(&self) -> Result<()> {
+        let (members, joining) = (&self.config.members, &self.joining);
+        let mut rounds = 0u32;
+        let founds = loop {
+            let others: Vec<_> = self.ask_members().await.into_values().collect();
+            match decide(members.len(), &self.standing(), &others) {
+                Step::Found => break true,
+                Step::Follow(term, target) => {
+                    joining.term_min.store(term, Ordering::SeqCst);
+                    let wait = self.raft.wait(Some(40 * PAUSE));
+                    if target.is_some() && wait.applied_index_at_least(target, "join").await.is_ok()
+                    {
+                        break false;
+                    }
+                }
+                Step::Wait => {}
+            }
+            rounds += 1;
+            if rounds >= 128 && rounds.is_power_of_two() {
+                let answer = others.len();
+                warn!(answer, "this NameNode started empty, and needs the other members to join");
+            }
+            tokio::time::sleep(PAUSE).await;
+        };
+
+        let (disk, marker, dir) =
+            (joining.disk.clone(), joining.marker.clone(), self.config.dir.clone());
+        blocking(move || disk.remove(&marker).and_then(|()| disk.sync_dir(&dir))).await?;
+        joining.term_min.store(0, Ordering::SeqCst);
+        joining.votes.store(true, Ordering::SeqCst);
+        self.raft.runtime_config().elect(true);
+        info!("{}", if founds { "founded a new file system" } else { "caught up; now voting" });
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_empty_member_founds_only_with_everyone_and_follows_only_on_a_majoritys_word() {
+        let empty = Standing::default();
+        let follower = Standing { votes: true, leads: false, term: 3, last_index: 8 };
+        let leader = Standing { leads: true, last_index: 9, ..follower };
+        let deposed = Standing { term: 2, ..leader };
+        for (members, others, step) in [
+            (1, vec![], Step::Found),
+            (3, vec![empty, empty], Step::Found),
+            (3, vec![empty], Step::Wait),
+            (3, vec![leader], Step::Wait),
+            (3, vec![empty, leader], Step::Wait),
+            (3, vec![follower, leader], Step::Follow(3, Some(9))),
+            (3, vec![follower, deposed], Step::Follow(3, None)),
+            (5, vec![follower, follower, leader], Step::Follow(3, Some(9))),
+        ] {
+            assert_eq!(decide(members, &empty, &others), step, "{others:?}");
+        }
+    }
+}
