@@ -5,6 +5,7 @@ mod config;
 mod demo;
 mod fs;
 mod init;
+mod job;
 mod local;
 mod logging;
 mod node;
@@ -42,6 +43,9 @@ enum Command {
     Local(local::Command),
     /// Work with files, as `hdfs dfs` does
     Fs(fs::Args),
+    /// Run batch jobs on the nodes that hold the data
+    #[command(subcommand)]
+    Job(job::Command),
     /// Inspect a cluster and issue tokens
     #[command(subcommand)]
     Admin(admin::Command),
@@ -54,6 +58,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    keelfs_compute::Program::new().run_task_if_asked();
     run(Cli::parse()).unwrap_or_else(|error| {
         let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
         if kind == Some(io::ErrorKind::BrokenPipe) {
@@ -86,6 +91,9 @@ async fn dispatch(Cli { config, command }: Cli) -> Result<ExitCode> {
     match command {
         Command::Fs(args) => return Ok(fs::run(args, client_config).await),
         Command::Admin(command) => return admin::run(command, client_config).await,
+        Command::Job(command) => {
+            return tokio::task::spawn_blocking(|| job::run(command, config)).await?;
+        }
         Command::Demo(args) => demo::run(args).await?,
         Command::Local(command) => local::run(command).await?,
         Command::Init(args) => init::run(&args)?,

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use keelfs_compute::host::{Runner, RunnerConfig, Scheduler};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::{info, warn};
 
@@ -15,11 +16,20 @@ pub(crate) async fn namenode(path: &Path) -> Result<()> {
     let load = || -> Result<_> {
         let file: NameNodeFile = config::read(path)?;
         let listener = config::listen(&file.listen, file.allow_plaintext)?;
-        Ok((file.into_config(&config::folder_of(path)?)?, listener))
+        let runner_timeout = file.settings.runner_timeout();
+        Ok((file.into_config(&config::folder_of(path)?)?, listener, runner_timeout))
     };
-    let (config, listener) = load().with_context(|| path.display().to_string())?;
+    let (config, listener, runner_timeout) = load().with_context(|| path.display().to_string())?;
     info!(version = env!("CARGO_PKG_VERSION"), listen = %listener.local_addr()?, ?config, "starting");
-    keelfs_namenode::run(config, listener, shutdown).await?;
+
+    let (leading, led) = tokio::sync::watch::channel(None);
+    // The scheduler works only while this node leads, so that is the one to ask first.
+    let mut namenodes: Vec<_> = config.members.values().cloned().collect();
+    namenodes.sort_by_key(|address| *address != config.members[&config.id]);
+    let scheduler = Scheduler::new(namenodes, config.secret.clone(), runner_timeout, led);
+    let hosted = keelfs_namenode::Hosted { routes: scheduler.routes(), leading };
+    tokio::spawn(async move { scheduler.run().await });
+    keelfs_namenode::run(config, listener, hosted, shutdown).await?;
     info!("stopped");
     Ok(())
 }
@@ -30,11 +40,34 @@ pub(crate) async fn datanode(path: &Path) -> Result<()> {
     let load = || -> Result<_> {
         let file: DataNodeFile = config::read(path)?;
         let listener = config::listen(&file.listen, file.allow_plaintext)?;
-        Ok((file.into_config(&config::folder_of(path)?, listener.local_addr()?)?, listener))
+        let settings = file.settings.clone();
+        Ok((
+            file.into_config(&config::folder_of(path)?, listener.local_addr()?)?,
+            listener,
+            settings,
+        ))
     };
-    let (config, listener) = load().with_context(|| path.display().to_string())?;
+    let (config, listener, settings) = load().with_context(|| path.display().to_string())?;
     info!(version = env!("CARGO_PKG_VERSION"), listen = %listener.local_addr()?, ?config, "starting");
-    keelfs_datanode::run(config, listener, shutdown).await?;
+
+    let (slots, (opened, is_open)) = (settings.task_slots(), tokio::sync::oneshot::channel());
+    let runner = Runner::new(RunnerConfig {
+        address: config.advertise.clone(),
+        namenodes: config.namenodes.clone(),
+        volumes: config.volumes.clone(),
+        secret: config.secret.clone(),
+        slots,
+        cache_bytes: settings.job_cache_size(),
+    });
+    let server = runner.clone();
+    let hosted =
+        keelfs_datanode::Hosted { serve: Box::new(move |input| server.serve(input)), opened };
+    tokio::spawn(async move {
+        if is_open.await.is_ok() && slots > 0 {
+            runner.run().await;
+        }
+    });
+    keelfs_datanode::run(config, listener, hosted, shutdown).await?;
     info!("stopped");
     Ok(())
 }

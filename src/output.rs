@@ -1,7 +1,8 @@
 //! Text for people: lines, tables and quantities.
 
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+
+pub(crate) use keelfs_proto::text::printable;
 
 /// `println!` that returns the error, such as a closed pipe, instead of panicking.
 macro_rules! say {
@@ -29,22 +30,6 @@ pub(crate) fn table<const N: usize>(
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
-/// Spells out control characters and bytes that are not UTF-8.
-pub(crate) fn printable(text: impl AsRef<Path>) -> String {
-    let mut shown = String::new();
-    for chunk in text.as_ref().as_os_str().as_bytes().utf8_chunks() {
-        for character in chunk.valid().chars() {
-            if character.is_control() {
-                shown.extend(character.escape_default());
-            } else {
-                shown.push(character);
-            }
-        }
-        shown.extend(chunk.invalid().escape_ascii().map(char::from));
-    }
-    shown
-}
-
 /// A path as one word of a command that the reader can paste into a shell.
 pub(crate) fn shell_word(path: &Path) -> String {
     let word = printable(path);
@@ -68,6 +53,7 @@ pub(crate) fn count(number: u64, noun: &str) -> String {
 #[cfg(test)]
 mod tests {
     use std::ffi::OsStr;
+    use std::os::unix::ffi::OsStrExt;
 
     use super::*;
 

@@ -3,6 +3,7 @@
 mod admin;
 mod client;
 mod faults;
+mod jobs;
 mod local;
 mod nodes;
 mod shell;

@@ -1,5 +1,7 @@
 //! A local cluster with the default settings, run by the `keelfs` that lies beside this program.
 
+use std::fs::File;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -7,17 +9,17 @@ use anyhow::{Context, Result, ensure};
 use keelfs_client::Config;
 use rustix::process::Pid;
 
-/// One NameNode and three DataNodes. They stop on drop.
+/// One NameNode and three DataNodes, unless its flags say otherwise. They stop on drop.
 pub(crate) struct Cluster {
     executable: PathBuf,
-    pub(crate) dir: PathBuf,
+    dir: PathBuf,
 }
 
 impl Cluster {
-    pub(crate) fn start(scratch: &Path) -> Result<Cluster> {
+    pub(crate) fn start(scratch: &Path, flags: &[&str]) -> Result<Cluster> {
         let executable = std::env::current_exe()?.with_file_name("keelfs");
         let cluster = Cluster { executable, dir: scratch.join("cluster") };
-        cluster.start_nodes()?;
+        cluster.local(&[&["start"], flags].concat())?;
         Ok(cluster)
     }
 
@@ -47,12 +49,39 @@ impl Cluster {
         Ok(status["nodes"].as_array().into_iter().flatten().filter_map(process).collect())
     }
 
+    /// Runs `keelfs LINE`, whose words are split at spaces, and returns what it printed.
+    pub(crate) fn keelfs(&self, line: &str) -> Result<Vec<u8>> {
+        self.output(self.command().args(line.split(' ')))
+    }
+
+    /// Direct writes leave nothing in the page cache.
+    pub(crate) fn cache_replicas(&self) -> Result<()> {
+        let paths = walkdir::WalkDir::new(&self.dir)
+            .into_iter()
+            .flatten()
+            .map(walkdir::DirEntry::into_path);
+        let mut replicas =
+            paths.filter(|path| path.extension().is_some_and(|suffix| suffix == "data"));
+        Ok(replicas.try_for_each(|path| load_into_cache(&path))?)
+    }
+
     fn local(&self, args: &[&str]) -> Result<Vec<u8>> {
-        let output = self.command().arg("local").args(args).arg("--dir").arg(&self.dir).output();
-        let output = output.with_context(|| format!("run {}", self.executable.display()))?;
+        self.output(self.command().arg("local").args(args).arg("--dir").arg(&self.dir))
+    }
+
+    fn output(&self, command: &mut Command) -> Result<Vec<u8>> {
+        let output =
+            command.output().with_context(|| format!("run {}", self.executable.display()))?;
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         Ok(output.stdout)
     }
+}
+
+/// Every file gets there the same way, since the way decides the size of its pages.
+pub(crate) fn load_into_cache(path: &Path) -> io::Result<()> {
+    let mut file = File::open(path)?;
+    rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed)?;
+    io::copy(&mut file, &mut io::sink()).map(drop)
 }
 
 impl Drop for Cluster {

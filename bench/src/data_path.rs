@@ -1,17 +1,14 @@
 //! One large file, written durably at replication 3 and read from the page cache.
 
-use std::fs::File;
-use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use keelfs_client::{Client, CreateOptions};
-use rustix::fs::Advice;
 use tokio::runtime::Runtime;
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, load_into_cache};
 use crate::floor;
 use crate::payload::Payload;
 use crate::samples::Samples;
@@ -34,7 +31,7 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args, scratch: &Path) -> Result<()> {
     let length = args.size.as_u64();
     ensure!(length > 0 && length.is_multiple_of(1 << 20), "--size must be a whole number of MiB");
-    let (payload, cluster) = (Payload::new(length), Cluster::start(scratch)?);
+    let (payload, cluster) = (Payload::new(length), Cluster::start(scratch, &[])?);
     let runtime = Runtime::new()?;
     let client = runtime.block_on(Client::connect(cluster.config()?))?;
 
@@ -50,10 +47,8 @@ pub(crate) fn run(args: &Args, scratch: &Path) -> Result<()> {
 
     runtime.block_on(write(&client, &payload))?;
     let source = floor::read::Source::create(&payload, scratch)?;
-    let replicas = walkdir::WalkDir::new(&cluster.dir).into_iter().flatten();
-    let replicas = replicas.map(walkdir::DirEntry::into_path);
-    let replicas = replicas.filter(|path| path.extension().is_some_and(|suffix| suffix == "data"));
-    replicas.chain([source.path.clone()]).try_for_each(|path| load_into_cache(&path))?;
+    cluster.cache_replicas()?;
+    load_into_cache(&source.path)?;
     let mut hasher = blake3::Hasher::new();
     runtime.block_on(read(&client, length, |bytes| _ = hasher.update(bytes)))?;
     ensure!(hasher.finalize() == payload.digest(), "KeelFS returned other bytes");
@@ -120,11 +115,4 @@ async fn read(client: &Client, length: u64, mut take: impl FnMut(&[u8])) -> Resu
     }
     ensure!(received == length, "KeelFS returned {received} bytes of {length}");
     Ok(started.elapsed())
-}
-
-/// Every file gets there the same way, since the way decides the size of its pages.
-fn load_into_cache(path: &Path) -> io::Result<()> {
-    let mut file = File::open(path)?;
-    rustix::fs::fadvise(&file, 0, None, Advice::DontNeed)?;
-    io::copy(&mut file, &mut io::sink()).map(drop)
 }

@@ -3,6 +3,7 @@
 mod cluster;
 mod data_path;
 mod floor;
+mod jobs;
 mod payload;
 mod round_trip;
 mod samples;
@@ -28,6 +29,9 @@ enum Command {
     DataPath(data_path::Args),
     /// A real tree and a large file through the shell and back, with each process's peak memory
     RoundTrip(round_trip::Args),
+    /// Batch jobs
+    #[command(subcommand)]
+    Jobs(jobs::Args),
     #[command(subcommand, hide = true)]
     Floor(floor::Server),
 }
@@ -39,6 +43,7 @@ fn main() -> Result<()> {
     match command {
         Command::DataPath(args) => data_path::run(&args, scratch()?.path()),
         Command::RoundTrip(args) => round_trip::run(&args, scratch()?.path()),
+        Command::Jobs(args) => jobs::run(&args, scratch()?.path()),
         Command::Floor(server) => server.run(),
     }
 }

@@ -45,7 +45,7 @@ pub(crate) fn run(args: &Args, scratch: &Path) -> Result<()> {
         ("/tree", &args.tree, Manifest::of(&args.tree)?),
         ("/large", &large, Manifest::of(&large)?),
     ];
-    let (cluster, mut peaks) = (Cluster::start(scratch)?, Peaks::new());
+    let (cluster, mut peaks) = (Cluster::start(scratch, &[])?, Peaks::new());
 
     for (name, source, manifest) in &subjects {
         let time = shell(&cluster, "put", source, name.as_ref(), &mut peaks)?;

@@ -71,6 +71,11 @@ impl Client {
         self.inner.user()
     }
 
+    /// Runs `work` with the asynchronous client, for example to make many calls at once.
+    pub fn block_on<T>(&self, work: impl AsyncFnOnce(&crate::Client) -> T) -> T {
+        self.runtime.block_on(work(&self.inner))
+    }
+
     /// See [`crate::Client::open`].
     pub fn open(&self, path: impl AsRef<Path>) -> Result<FileReader> {
         let inner = self.runtime.block_on(self.inner.open(path))?;
@@ -139,6 +144,21 @@ impl FileReader {
     /// See [`crate::FileReader::length`].
     pub fn length(&self) -> u64 {
         self.inner.length()
+    }
+
+    /// See [`crate::FileReader::limit_read_ahead`].
+    pub fn limit_read_ahead(&mut self, end: u64) {
+        self.inner.limit_read_ahead(end);
+    }
+
+    /// See [`crate::FileReader::refuse_changes`].
+    pub fn refuse_changes(&mut self) {
+        self.inner.refuse_changes();
+    }
+
+    /// See [`crate::FileReader::take_bytes_by_node`].
+    pub fn take_bytes_by_node(&self) -> Vec<(crate::DataNode, u64)> {
+        self.inner.take_bytes_by_node()
     }
 
     /// See [`crate::FileReader::status`].

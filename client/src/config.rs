@@ -111,6 +111,16 @@ impl Config {
         &self.namenodes
     }
 
+    /// The token.
+    pub fn token(&self) -> &str {
+        &self.token
+    }
+
+    /// How long an operation that makes no progress is retried.
+    pub fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
     fn parse(text: &str) -> Result<Config> {
         let invalid = |message: String| Error::new(ErrorKind::InvalidInput, message);
         let file: ConfigFile = toml::from_str(text).map_err(|error: toml::de::Error| {

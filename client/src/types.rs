@@ -53,6 +53,8 @@ pub struct Status {
     pub symlink: Option<PathBuf>,
     /// Whether a streaming writer has the file open.
     pub being_written: bool,
+    /// Rises whenever bytes that were in a file change or go. Appending leaves it as it is.
+    pub overwrites: u64,
 }
 
 impl Status {
@@ -88,6 +90,7 @@ impl Status {
             entries: status.entries,
             symlink: (kind == FileKind::Symlink).then(|| os_string(&status.symlink).into()),
             being_written: status.leased,
+            overwrites: status.overwrites,
         }
     }
 }

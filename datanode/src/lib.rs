@@ -13,7 +13,8 @@ mod replica;
 mod store;
 mod volume;
 
-use std::net::TcpListener;
+use std::io::BufReader;
+use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 
 pub use config::Config;
@@ -31,20 +32,35 @@ struct Node {
     config: Config,
     store: Store,
     buffers: BufferPool,
+    serve_hosted: Serve,
+}
+
+/// Reads one request from a connection, and answers it.
+pub type Serve = Box<dyn Fn(&mut BufReader<&TcpStream>) -> Result<()> + Send + Sync>;
+
+/// What else the process runs beside the node.
+pub struct Hosted {
+    /// Takes the data port's `Op::Hosted` requests.
+    pub serve: Serve,
+    /// Told when the node has its volumes.
+    pub opened: tokio::sync::oneshot::Sender<()>,
 }
 
 /// Runs a DataNode until `shutdown` ends, and then syncs its open replicas.
 pub async fn run(
     config: Config,
     listener: TcpListener,
+    Hosted { serve: serve_hosted, opened }: Hosted,
     shutdown: impl Future<Output = ()> + Send,
 ) -> Result<()> {
     let node = blocking(move || {
         let store = Store::open(&Disk::new(config.io_engine), &config)?;
         let buffers = BufferPool::new(BUFFERS, PACKET_BYTES_MAX);
-        Result::<_>::Ok(Arc::new(Node { config, store, buffers }))
+        Result::<_>::Ok(Arc::new(Node { config, store, buffers, serve_hosted }))
     });
     let node = node.await?;
+    // Nothing need be waiting for it.
+    let _ = opened.send(());
     let mut tasks = JoinSet::new();
     tasks.spawn(port::listen(node.clone(), listener));
     heartbeat::spawn(&node, &mut tasks)?;

@@ -27,7 +27,7 @@ pub use config::{Config, Topology};
 use keelfs_disk::{Disk, Engine};
 use keelfs_proto::Result;
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
 /// More at once would only take processors from the calls that are quick.
@@ -45,13 +45,23 @@ struct Node {
     caught_up: AtomicBool,
     /// The last term in which this node led, and had applied all that earlier leaders committed.
     ready_term: AtomicU64,
+    leading: watch::Sender<Option<u64>>,
     tree_walks: Arc<Semaphore>,
+}
+
+/// What else the process runs beside the node.
+pub struct Hosted {
+    /// Served on the node's port.
+    pub routes: tonic::service::Routes,
+    /// Kept at the term in which the node leads and is ready.
+    pub leading: watch::Sender<Option<u64>>,
 }
 
 /// Runs a NameNode until `shutdown` ends, or until it can no longer trust its disk.
 pub async fn run(
     config: Config,
     listener: TcpListener,
+    Hosted { routes, leading }: Hosted,
     shutdown: impl Future<Output = ()> + Send,
 ) -> Result<()> {
     let racks = racks::Racks::new(config.topology.clone()).await?;
@@ -68,10 +78,11 @@ pub async fn run(
         renewals: Mutex::default(),
         caught_up: AtomicBool::new(false),
         ready_term: AtomicU64::new(0),
+        leading,
         tree_walks: Arc::new(Semaphore::new(TREE_WALKS_MAX)),
     });
     let mut tasks = JoinSet::new();
-    tasks.spawn(server::serve(node.clone(), listener));
+    tasks.spawn(server::serve(node.clone(), listener, routes));
     duties::spawn(&node, &mut tasks);
     let outcome = tokio::select! {
         error = raft::failure(&node.raft) => Err(error),

@@ -6,10 +6,12 @@
 pub mod checksum;
 pub mod data;
 mod error;
+pub mod glob;
 pub mod grpc;
 mod ids;
 pub mod limits;
 pub mod settings;
+pub mod text;
 pub mod token;
 pub mod topology;
 

@@ -49,3 +49,15 @@ pub const FRAME_BYTES_MAX: usize = 256 * 1024;
 pub const READ_RANGES_MAX: usize = 1024;
 /// How long a client may retry a change. NameNodes keep their replies for twice as long.
 pub const RETRY_TIME_MAX: Duration = Duration::from_secs(30 * 60);
+
+/// Fails unless a file can have blocks of this size.
+pub fn check_block_size(size: u64) -> crate::Result<()> {
+    let is_whole = size.is_multiple_of(crate::checksum::CHUNK_BYTES as u64);
+    if !(BLOCK_BYTES_MIN..=BLOCK_BYTES_MAX).contains(&size) || !is_whole {
+        crate::fail!(
+            InvalidInput,
+            "a block size is a multiple of 512 from 1 KiB to 2 GiB, not {size}"
+        );
+    }
+    Ok(())
+}

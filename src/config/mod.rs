@@ -25,6 +25,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub(crate) use settings::Settings;
 use tempfile::{NamedTempFile, PersistError};
+pub(crate) use units::Size;
 
 /// The name that `local start` and `init` give the file with the cluster's secret.
 pub(crate) const SECRET_FILE: &str = "secret";

@@ -38,6 +38,9 @@ pub(crate) struct Settings {
     topology_script: Option<PathBuf>,
     reserved_space: Option<Size>,
     io_engine: Option<IoEngine>,
+    task_slots: Option<u32>,
+    job_cache_size: Option<Size>,
+    runner_timeout: Option<Span>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
@@ -91,6 +94,20 @@ impl Settings {
         self.check()
     }
 
+    pub(crate) fn task_slots(&self) -> u32 {
+        let processors =
+            || std::thread::available_parallelism().map_or(1, |count| count.get() as u32);
+        self.task_slots.unwrap_or_else(processors)
+    }
+
+    pub(crate) fn job_cache_size(&self) -> u64 {
+        self.job_cache_size.map_or(10 << 30, |size| size.0)
+    }
+
+    pub(crate) fn runner_timeout(&self) -> Duration {
+        self.runner_timeout.map_or(Duration::from_secs(30), |span| span.0)
+    }
+
     pub(crate) fn replication(&self) -> Option<u32> {
         self.replication
     }
@@ -113,6 +130,8 @@ impl Settings {
         within("io_timeout", self.io_timeout, ms(100), hours(1))?;
         within("election_timeout", self.election_timeout, ms(50), ms(60_000))?;
         within("superseded_grace", self.superseded_grace, ms(0), hours(7 * 24))?;
+        within("task_slots", self.task_slots, 0, 1024)?;
+        within("runner_timeout", self.runner_timeout, ms(3000), hours(24))?;
         within("checkpoint_after", self.checkpoint_after, Size(1 << 10), Size(1 << 40))?;
 
         let config = self.effective();

@@ -1,5 +1,6 @@
-//! `keelfs demo`: a throw-away cluster that stores a real tree, loses a node and gives it all back.
+//! `keelfs demo`: a throw-away cluster that stores a real tree, counts its words, loses a node and gives it all back.
 
+mod count;
 mod tree;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -65,10 +66,17 @@ async fn show(tree: Option<PathBuf>, folder: &Path) -> Result<()> {
     say!("   {}", rates(stored.files, stored.bytes, started.elapsed()))?;
 
     let victim = show_replicas(&client, &tree).await?;
-    cluster.kill(&victim).await?;
-    say!("\n4. Killed {victim} with SIGKILL.")?;
 
-    say!("\n5. Reading everything back, and comparing BLAKE3 digests.")?;
+    say!("\n4. Counting the words of its text files, in tasks on the nodes that hold them.")?;
+    let text = tree.files.iter().filter(|file| file.is_text);
+    let (config, text) =
+        (cluster.client_config()?, text.map(|file| Path::new(REMOTE).join(&file.path)).collect());
+    tokio::task::spawn_blocking(|| count::show(config, text)).await??;
+
+    cluster.kill(&victim).await?;
+    say!("\n5. Killed {victim} with SIGKILL.")?;
+
+    say!("\n6. Reading everything back, and comparing BLAKE3 digests.")?;
     let started = Instant::now();
     let (small, large): (Vec<&File>, _) =
         tree.files.iter().partition(|file| file.length <= SMALL_BYTES_MAX);

@@ -1,5 +1,6 @@
 //! The local tree that the demo stores, with the digest of each file.
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -32,6 +33,7 @@ pub(super) struct File {
     pub(super) path: PathBuf,
     pub(super) length: u64,
     pub(super) digest: blake3::Hash,
+    pub(super) is_text: bool,
 }
 
 impl Tree {
@@ -56,11 +58,25 @@ impl Tree {
             let entry = entry?;
             if entry.file_type().is_file() {
                 let mut hasher = blake3::Hasher::new();
-                let read = std::fs::File::open(entry.path())
-                    .and_then(|file| hasher.update_reader(file).map(drop));
+                let mut start = Vec::new();
+                let read = std::fs::File::open(entry.path()).and_then(|mut file| {
+                    file.by_ref().take(1024).read_to_end(&mut start)?;
+                    hasher.update(&start).update_reader(file).map(drop)
+                });
                 read.with_context(|| printable(entry.path()))?;
                 let path = entry.path().strip_prefix(&root)?.to_owned();
-                files.push(File { path, length: hasher.count(), digest: hasher.finalize() });
+                // A job would take these names for compressed files, whatever is in them.
+                let packed = ["gz", "zst", "bz2", "deflate", "snappy", "lz4", "lzo", "xz"];
+                let is_packed = path
+                    .extension()
+                    .is_some_and(|own| packed.iter().any(|p| own.eq_ignore_ascii_case(p)));
+                let is_text = !start.is_empty() && !start.contains(&0) && !is_packed;
+                files.push(File {
+                    path,
+                    length: hasher.count(),
+                    digest: hasher.finalize(),
+                    is_text,
+                });
             }
         }
         let tree = Tree { root, files };

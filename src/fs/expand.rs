@@ -7,9 +7,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use keelfs_client::{ErrorKind, Status};
+use keelfs_proto::glob::{self, Pattern};
 
 use super::failure::{At, Failure, NOT_DIRECTORY, Result};
-use super::glob::{self, Pattern};
 use super::place::{Entry, Place};
 use super::shell::Shell;
 use super::walk::Walk;
@@ -33,7 +33,9 @@ pub(super) async fn expand(shell: &Shell, argument: &OsStr) -> Result<Vec<Entry>
         None if is_pattern => {
             let (base, pattern) = split(shell, argument.as_ref()).await?;
             let mut entries = Vec::new();
-            for alternative in glob::alternatives(pattern.as_os_str().as_bytes())? {
+            for alternative in
+                glob::alternatives(pattern.as_os_str().as_bytes()).map_err(Failure::new)?
+            {
                 entries.extend(search(shell, base, &alternative, directories_only).await?);
             }
             entries.sort_unstable_by(|a, b| a.place.path.cmp(&b.place.path));

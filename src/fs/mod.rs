@@ -7,7 +7,6 @@ mod commands;
 mod expand;
 mod failure;
 mod format;
-mod glob;
 mod mode;
 mod place;
 mod printer;

@@ -160,8 +160,8 @@ impl Plan {
                     listen,
                     advertise: None,
                     name: Some(node.name.clone()),
-                    // A table or a script can tell the nodes apart only by their hosts.
-                    host: settings.has_topology().then(|| node.name.clone()),
+                    // Racks and the locality of tasks go by host, so each node plays its own.
+                    host: Some(node.name.clone()),
                     location: node.rack.clone(),
                     namenodes: self.namenode_addresses(),
                     volumes: vec![node.role.data_dir().into()],

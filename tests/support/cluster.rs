@@ -23,6 +23,7 @@ session_timeout = "4s"
 election_timeout = "300ms"
 superseded_grace = "1s"
 reserved_space = "1MiB"
+task_slots = 2
 "#;
 
 pub(crate) struct Cluster {

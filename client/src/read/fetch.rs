@@ -145,7 +145,10 @@ impl Source {
             }
             Ok((data, connection))
         };
-        self.cluster.nodes.exchange(node, exchange).await
+        let data = self.cluster.nodes.exchange(node, exchange).await?;
+        let bytes: usize = data.iter().map(Bytes::len).sum();
+        self.received.lock().entry(node.id).or_insert_with(|| (node.clone(), 0)).1 += bytes as u64;
+        Ok(data)
     }
 }
 

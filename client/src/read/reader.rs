@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
 use std::{fmt, future};
 
@@ -15,12 +16,14 @@ use tokio::io::{AsyncBufRead, AsyncRead, AsyncSeek, ReadBuf};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Source;
-use crate::Status;
 use crate::client::{by_inode, doing, in_context};
+use crate::{DataNode, Status};
 
 /// After a seek little is fetched. Each window that is read through doubles the next.
 const WINDOW_BYTES_MIN: u64 = 128 * 1024;
 const WINDOW_BYTES_MAX: u64 = 2 << 20;
+/// The first window past the end of read-ahead.
+const OVERRUN_BYTES_MIN: u64 = 2048;
 const WINDOWS_AHEAD_MAX: usize = 3;
 
 /// Reads a file, in order or at any offset.
@@ -38,6 +41,8 @@ pub struct FileReader {
     ahead: VecDeque<AbortOnDropHandle<Result<Bytes>>>,
     requested: u64,
     window: u64,
+    /// Past this, bytes are fetched only when they are wanted.
+    ahead_end: u64,
 }
 
 impl FileReader {
@@ -50,6 +55,7 @@ impl FileReader {
             ahead: VecDeque::new(),
             requested: 0,
             window: WINDOW_BYTES_MIN,
+            ahead_end: u64::MAX,
         }
     }
 
@@ -61,6 +67,23 @@ impl FileReader {
     /// The file's attributes when it was opened or refreshed.
     pub fn status(&self) -> Status {
         Status::from_wire(self.source.status.clone())
+    }
+
+    /// Says that little will be read past `end`, so that nothing there is fetched ahead.
+    pub fn limit_read_ahead(&mut self, end: u64) {
+        self.ahead_end = end;
+    }
+
+    /// Makes reads fail rather than return bytes that were written over since the file was opened.
+    /// It lasts until [`refresh`](FileReader::refresh).
+    pub fn refuse_changes(&mut self) {
+        self.source.refuses_changes.store(true, Ordering::Relaxed);
+    }
+
+    /// How many bytes each DataNode has sent since the last call.
+    pub fn take_bytes_by_node(&self) -> Vec<(DataNode, u64)> {
+        let received = std::mem::take(&mut *self.source.received.lock());
+        received.into_values().map(|(node, bytes)| (DataNode::from_wire(node), bytes)).collect()
     }
 
     /// Looks at the file again, to see what has been appended or overwritten. The position stays.
@@ -111,7 +134,12 @@ impl FileReader {
         let depth = if self.window == WINDOW_BYTES_MIN { 1 } else { WINDOWS_AHEAD_MAX };
         while self.ahead.len() < depth && self.requested < self.length() {
             // Windows end on multiples of their size, so that they seldom straddle two blocks.
-            let end = (self.requested + 1).next_multiple_of(self.window).min(self.length());
+            let mut end = (self.requested + 1).next_multiple_of(self.window).min(self.length());
+            match self.requested.checked_sub(self.ahead_end) {
+                None => end = end.min(self.ahead_end),
+                Some(_) if !self.ahead.is_empty() => break,
+                Some(overrun) => end = end.min(self.requested + overrun.max(OVERRUN_BYTES_MIN)),
+            }
             let (source, range) = (self.source.clone(), self.requested..end);
             let task = self.source.cluster.runtime.spawn(async move { source.read(range).await });
             self.ahead.push_back(AbortOnDropHandle::new(task));

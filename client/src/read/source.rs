@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use keelfs_proto::data::Op;
@@ -21,6 +22,9 @@ pub(crate) struct Source {
     pub(crate) length: u64,
     /// By the offset at which each starts.
     pages: Mutex<BTreeMap<u64, Arc<Page>>>,
+    pub(super) refuses_changes: AtomicBool,
+    /// The bytes that have come from each node.
+    pub(super) received: Mutex<BTreeMap<u32, (Node, u64)>>,
 }
 
 /// The spans from some offset up to `end`.
@@ -48,7 +52,8 @@ impl Source {
     pub(crate) async fn open(cluster: Arc<Cluster>, target: Target) -> Result<Source> {
         let (status, length, page) = locate(&cluster, target, 0).await?;
         let pages = Mutex::new(BTreeMap::from([(0, Arc::new(page))]));
-        Ok(Source { cluster, status, length, pages })
+        let (refuses_changes, received) = Default::default();
+        Ok(Source { cluster, status, length, pages, refuses_changes, received })
     }
 
     /// The stored parts of `range`, cut to fit it. The rest are holes.
@@ -75,8 +80,13 @@ impl Source {
         if let Some(page) = known.filter(|page| offset < page.end) {
             return Ok(page);
         }
-        let (_, length, page) = locate(&self.cluster, by_inode(self.status.inode), offset).await?;
-        if length <= offset {
+        let (status, length, page) =
+            locate(&self.cluster, by_inode(self.status.inode), offset).await?;
+        if self.refuses_changes.load(Ordering::Relaxed)
+            && status.overwrites != self.status.overwrites
+        {
+            fail!(Other, "the file was changed after it was opened");
+        } else if length <= offset {
             fail!(Other, "the file was truncated to {length} bytes after it was opened");
         }
         let (page, mut pages) = (Arc::new(page), self.pages.lock());

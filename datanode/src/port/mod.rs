@@ -90,6 +90,10 @@ fn answer_requests(node: &Node, input: &mut Input<'_>) -> Result<()> {
                 read::send_ranges(node, &frame::read_blocking(input)?, socket, &mut last)?;
                 continue;
             }
+            Op::Hosted => {
+                (node.serve_hosted)(input)?;
+                continue;
+            }
             Op::Finish => finish(node, &frame::read_blocking(input)?),
             Op::Visible => visible(node, &frame::read_blocking(input)?),
             Op::Checksums => read::checksums(node, &frame::read_blocking(input)?, &mut last),

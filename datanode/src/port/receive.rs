@@ -4,13 +4,13 @@
 //! checksums, so a packet that was damaged on the way is stored nowhere.
 
 use std::io::{IoSlice, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::net::TcpStream;
 use std::time::Duration;
 use std::{io, thread};
 
 use keelfs_proto::checksum::{first_mismatch, sums_len};
 use keelfs_proto::data::packet::{HEARTBEAT, LENGTHS_BYTES, Lengths};
-use keelfs_proto::data::{Op, frame, hop_timeout};
+use keelfs_proto::data::{Op, dial_blocking, frame, hop_timeout};
 use keelfs_proto::wire::{OpReply, PacketHeader, WriteRequest};
 use keelfs_proto::{BlockId, Error, ErrorKind, Result, fail};
 use tracing::warn;
@@ -96,14 +96,7 @@ fn extend(
 ) -> Result<TcpStream, Blame> {
     let position = request.position + 1;
     let set_up = || -> Result<(TcpStream, OpReply)> {
-        let mut attempt = Err(io::Error::other("the name has no address"));
-        for resolved in address.to_socket_addrs()? {
-            attempt = attempt.or_else(|_| TcpStream::connect_timeout(&resolved, io_timeout));
-        }
-        let mut next = attempt?;
-        next.set_nodelay(true)?;
-        next.set_read_timeout(Some(hop_timeout(io_timeout, nodes)))?;
-        next.set_write_timeout(Some(hop_timeout(io_timeout, nodes)))?;
+        let mut next = dial_blocking(address, io_timeout, hop_timeout(io_timeout, nodes))?;
         next.write_all(&frame::request(Op::Write, &WriteRequest { position, ..request.clone() }))?;
         let reply = frame::read_blocking(&mut next)?;
         Ok((next, reply))

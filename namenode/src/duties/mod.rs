@@ -99,7 +99,9 @@ async fn lead_when_elected(node: Arc<Node>) -> Result<()> {
             && take_office(&node, metrics.current_term).await.is_ok()
         {
             info!(term = metrics.current_term, "leading");
+            node.leading.send_replace(Some(metrics.current_term));
             lead(&node, metrics.current_term).await;
+            node.leading.send_replace(None);
             info!(term = metrics.current_term, "no longer leading");
         }
         sleep(Duration::from_millis(10)).await;

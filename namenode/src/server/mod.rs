@@ -35,7 +35,11 @@ const STREAMS_PER_CONNECTION_MAX: u32 = 16;
 /// With no majority for this long, a client is better off asking another member.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(crate) async fn serve(node: Arc<Node>, listener: TcpListener) -> Result<()> {
+pub(crate) async fn serve(
+    node: Arc<Node>,
+    listener: TcpListener,
+    hosted: tonic::service::Routes,
+) -> Result<()> {
     listener.set_nonblocking(true)?;
     let incoming =
         TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?).with_nodelay(Some(true));
@@ -51,6 +55,7 @@ pub(crate) async fn serve(node: Arc<Node>, listener: TcpListener) -> Result<()> 
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .http2_keepalive_timeout(Some(PING_INTERVAL))
         .max_concurrent_streams(STREAMS_PER_CONNECTION_MAX)
+        .add_routes(hosted)
         .add_service(NamespaceServer::new(calls::Clients(node.clone())))
         .add_service(
             ClusterServer::new(heartbeats::DataNodes(node.clone()))

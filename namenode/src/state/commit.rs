@@ -4,8 +4,7 @@
 
 use keelfs_proto::checksum::CHUNK_BYTES;
 use keelfs_proto::limits::{
-    BLOCK_BYTES_MAX, BLOCK_BYTES_MIN, CHANGE_ITEMS_MAX, FILE_BYTES_MAX, FILE_EXTENTS_MAX,
-    REPLICATION_MAX,
+    BLOCK_BYTES_MAX, CHANGE_ITEMS_MAX, FILE_BYTES_MAX, FILE_EXTENTS_MAX, REPLICATION_MAX,
 };
 use keelfs_proto::wire::{
     Allocate, Allocation, Commit, Create, Extent, Hold, Kind, Node, Seal, Status,
@@ -22,14 +21,7 @@ impl State {
         check_mode(op.mode)?;
         check_replication(op.replication)?;
         let size = op.block_size;
-        if !(BLOCK_BYTES_MIN..=BLOCK_BYTES_MAX).contains(&size)
-            || !size.is_multiple_of(CHUNK_BYTES as u64)
-        {
-            fail!(
-                InvalidInput,
-                "a block size is a multiple of 512 from 1 KiB to 2 GiB, not {size}"
-            );
-        }
+        keelfs_proto::limits::check_block_size(size)?;
         let session = SessionId(op.session);
         if op.hold() != Hold::None || !op.extents.is_empty() {
             self.own_session(&context.who, op.session)?;

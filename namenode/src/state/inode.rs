@@ -156,6 +156,7 @@ impl State {
             block_size: inode.block_size(),
             entries,
             symlink: symlink.flatten().unwrap_or_default(),
+            overwrites: inode.overwrites,
             leased: inode.holds > 0 && self.leases.contains(inode.id),
         }
     }

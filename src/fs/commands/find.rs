@@ -2,9 +2,10 @@
 
 use std::os::unix::ffi::OsStrExt;
 
+use keelfs_proto::glob::{self, Pattern};
+
 use crate::fs::failure::{Failure, Result};
 use crate::fs::format;
-use crate::fs::glob::{self, Pattern};
 use crate::fs::place::Entry;
 use crate::fs::shell::Shell;
 use crate::fs::syntax::{Call, Command, JSON, MANY};
@@ -58,8 +59,11 @@ struct NameTest {
 impl NameTest {
     fn new(pattern: &[u8], any_case: bool) -> Result<NameTest> {
         let pattern = if any_case { lowercase(pattern) } else { pattern.to_vec() };
-        let patterns =
-            glob::alternatives(&pattern)?.iter().map(|text| Pattern::new(text)).collect();
+        let patterns = glob::alternatives(&pattern)
+            .map_err(Failure::new)?
+            .iter()
+            .map(|text| Pattern::new(text))
+            .collect();
         Ok(NameTest { patterns, any_case })
     }
 

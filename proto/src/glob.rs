@@ -1,10 +1,10 @@
-//! Glob patterns over names of any bytes. `expand` applies them to the namespace.
+//! Glob patterns over names of any bytes.
 //!
 //! A bracket or brace that is never closed stands for itself.
 
 use std::ops::RangeInclusive;
 
-use super::failure::{Failure, Result};
+use crate::{Result, fail};
 
 /// Each pair of braces multiplies the patterns, so a short argument could ask for billions.
 const ALTERNATIVES_MAX: usize = 10_000;
@@ -13,7 +13,7 @@ const ALTERNATIVES_MAX: usize = 10_000;
 type Unit = std::result::Result<char, u8>;
 
 /// A pattern for one name, without braces.
-pub(super) struct Pattern(Vec<Token>);
+pub struct Pattern(Vec<Token>);
 
 enum Token {
     Literal(Unit),
@@ -25,12 +25,12 @@ enum Token {
     },
 }
 
-pub(super) fn has_magic(text: &[u8]) -> bool {
+pub fn has_magic(text: &[u8]) -> bool {
     text.iter().any(|byte| b"*?[{\\".contains(byte))
 }
 
 /// The patterns without braces that together match what `text` does. Braces may hold slashes.
-pub(super) fn alternatives(text: &[u8]) -> Result<Vec<Vec<u8>>> {
+pub fn alternatives(text: &[u8]) -> Result<Vec<Vec<u8>>> {
     let (mut done, mut pending) = (Vec::new(), vec![text.to_vec()]);
     while let Some(text) = pending.pop() {
         let Some(cuts) = first_group(&text) else {
@@ -41,9 +41,7 @@ pub(super) fn alternatives(text: &[u8]) -> Result<Vec<Vec<u8>>> {
         let choices = cuts.windows(2).rev().map(|cut| &text[cut[0] + 1..cut[1]]);
         pending.extend(choices.map(|choice| [before, choice, after].concat()));
         if done.len() + pending.len() > ALTERNATIVES_MAX {
-            return Err(Failure::new(format!(
-                "a pattern has over {ALTERNATIVES_MAX} alternatives"
-            )));
+            fail!(LimitExceeded, "a pattern has over {ALTERNATIVES_MAX} alternatives");
         }
     }
     Ok(done)
@@ -71,7 +69,7 @@ fn first_group(text: &[u8]) -> Option<Vec<usize>> {
 }
 
 impl Pattern {
-    pub(super) fn new(text: &[u8]) -> Pattern {
+    pub fn new(text: &[u8]) -> Pattern {
         let (units, mut tokens) = (units(text), Vec::new());
         let mut rest = &units[..];
         while let [first, after @ ..] = rest {
@@ -89,7 +87,7 @@ impl Pattern {
     }
 
     /// The one name that it matches, if it has no wildcard.
-    pub(super) fn literal(&self) -> Option<Vec<u8>> {
+    pub fn literal(&self) -> Option<Vec<u8>> {
         let mut name = Vec::new();
         for token in &self.0 {
             match token {
@@ -102,7 +100,7 @@ impl Pattern {
     }
 
     /// Only the last star is ever tried again, so the time is at most the product of the lengths.
-    pub(super) fn matches(&self, name: &[u8]) -> bool {
+    pub fn matches(&self, name: &[u8]) -> bool {
         let name = units(name);
         let (mut token, mut unit, mut star) = (0, 0, None);
         while let Some(next) = name.get(unit) {

@@ -1,0 +1,189 @@
+//! A command as one stage of a job: starting it, hearing its reports, and judging its end.
+
+use std::io::{self, Write};
+use std::process::{Command, Stdio};
+
+use super::environment::variables;
+use super::lines::{Feed, Fields, LineCutter};
+use super::pipe::{CHUNK_BYTES, Peer, converse};
+use crate::error::fatal;
+use crate::{Output, RecordLoop, Records, Result, Task};
+
+/// A longer line of standard error is passed on in parts.
+const ERROR_LINE_BYTES_MAX: usize = 64 * 1024;
+/// What a shell returns for a command that it cannot find.
+const NOT_FOUND: i32 = 127;
+
+pub(super) enum Program {
+    Shell(String),
+    /// A program and its arguments.
+    Words(Vec<String>),
+}
+
+pub(super) struct Stage {
+    /// `None` does what `cat` would.
+    pub(super) program: Option<Program>,
+    pub(super) feed: Feed,
+    pub(super) fields: Fields,
+}
+
+impl Program {
+    fn shown(&self) -> String {
+        match self {
+            Program::Shell(line) => format!("`{line}`"),
+            Program::Words(words) => format!("`{}`", words.join(" ")),
+        }
+    }
+
+    /// The program's name, if that can be told without running anything.
+    fn name(&self) -> Option<&str> {
+        let is_plain =
+            |word: &&str| word.chars().all(|c| c.is_alphanumeric() || "/._-+".contains(c));
+        match self {
+            Program::Shell(line) if line.contains("()") => None,
+            Program::Shell(line) => line.split_whitespace().next().filter(is_plain),
+            Program::Words(words) => words.first().map(String::as_str),
+        }
+    }
+
+    fn command(&self, task: &Task) -> Result<Command> {
+        let (program, arguments) = match self {
+            Program::Shell(line) => ("/bin/sh", vec!["-c", line]),
+            Program::Words(words) => (&*words[0], words[1..].iter().map(String::as_str).collect()),
+        };
+        let mut command = Command::new(program);
+        command.args(arguments).envs(variables(task)?);
+        Ok(command)
+    }
+}
+
+impl RecordLoop for Stage {
+    fn check(&self, task: &Task) -> Result<()> {
+        let Some(name) = self.program.as_ref().and_then(Program::name) else { return Ok(()) };
+        let mut lookup = Command::new("/bin/sh");
+        lookup.args(["-c", r#"command -v -- "$0""#, name]).envs(variables(task)?);
+        if !lookup.stdout(Stdio::null()).status()?.success() {
+            fatal!("the command {name:?} does not exist on the node; is it a file to be shipped?");
+        }
+        Ok(())
+    }
+
+    fn run(&mut self, records: &mut dyn Records, out: &mut Output<'_>) -> Result<()> {
+        let task = out.task();
+        let properties = task.properties();
+        let mut talk = Talk {
+            records,
+            out,
+            feed: &self.feed,
+            fields: &self.fields,
+            output: self.fields.line_cutter(task.record_bytes_max()),
+            errors: Vec::new(),
+            prefix: properties.get("stream.stderr.reporter.prefix").unwrap_or("reporter:"),
+        };
+        let Some(program) = &self.program else { return talk.echo() };
+        let mut command = program.command(task)?;
+        let child = match command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+        {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied
+                ) =>
+            {
+                fatal!(
+                    "cannot run {}, or the interpreter in its first line: {error}",
+                    program.shown()
+                )
+            }
+            spawned => {
+                spawned.map_err(|error| format!("cannot run {}: {error}", program.shown()))?
+            }
+        };
+        let status = converse(child, &mut talk)?;
+        let failure = format!("{} ended with {status}", program.shown());
+        match status.code() {
+            Some(0) => Ok(()),
+            _ if !properties.flag("stream.non.zero.exit.is.failure", true)? => Ok(()),
+            Some(NOT_FOUND) => fatal!("{failure}, which means that a command does not exist"),
+            _ => Err(failure.into()),
+        }
+    }
+}
+
+struct Talk<'a, 'b> {
+    records: &'a mut dyn Records,
+    out: &'a mut Output<'b>,
+    feed: &'a Feed,
+    fields: &'a Fields,
+    output: LineCutter,
+    /// The start of a line.
+    errors: Vec<u8>,
+    prefix: &'a str,
+}
+
+impl Talk<'_, '_> {
+    fn echo(&mut self) -> Result<()> {
+        let mut lines = Vec::new();
+        loop {
+            self.fill(&mut lines)?;
+            self.take_output(&lines)?;
+            if lines.is_empty() {
+                return Ok(());
+            }
+            lines.clear();
+        }
+    }
+
+    /// Obeys a line of standard error if it is a report, and returns whether it was a good one.
+    fn obey(&self, line: &[u8]) -> Result<bool> {
+        let Some(report) = line.strip_prefix(self.prefix.as_bytes()) else { return Ok(false) };
+        let (task, report) = (self.out.task(), String::from_utf8_lossy(report));
+        if let Some(status) = report.strip_prefix("status:") {
+            task.set_status(status.trim());
+            return Ok(true);
+        }
+        let fields =
+            report.strip_prefix("counter:").map(|rest| rest.trim().split(',').collect::<Vec<_>>());
+        let Some(&[group, name, amount]) = fields.as_deref() else { return Ok(false) };
+        let Ok(amount) = amount.parse() else { return Ok(false) };
+        task.counter(group, name).map(|counter| counter.add(amount)).map(|()| true)
+    }
+}
+
+impl Peer for Talk<'_, '_> {
+    fn fill(&mut self, input: &mut Vec<u8>) -> Result<()> {
+        while input.len() < CHUNK_BYTES && self.records.advance()? {
+            self.feed.append(self.records, self.out.task(), input);
+        }
+        Ok(())
+    }
+
+    fn take_output(&mut self, bytes: &[u8]) -> Result<()> {
+        self.output.push(bytes, |line| {
+            let (key, value) = self.fields.split(line);
+            self.out.emit(key, value)
+        })
+    }
+
+    fn take_errors(&mut self, bytes: &[u8]) -> Result<()> {
+        self.out.task().note_activity();
+        self.errors.extend_from_slice(bytes);
+        let whole = match memchr::memrchr(b'\n', &self.errors) {
+            _ if bytes.is_empty() => self.errors.len(),
+            None if self.errors.len() > ERROR_LINE_BYTES_MAX => self.errors.len(),
+            last => last.map_or(0, |at| at + 1),
+        };
+        let mut log = Vec::new();
+        for line in self.errors[..whole].split_inclusive(|byte| *byte == b'\n') {
+            if !self.obey(line)? {
+                log.extend_from_slice(line);
+            }
+        }
+        self.errors.drain(..whole);
+        Ok(io::stderr().write_all(&log)?)
+    }
+}

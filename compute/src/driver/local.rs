@@ -1,0 +1,146 @@
+//! A job without the scheduler: the same task processes, all on this machine, maps before reduces.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures::{StreamExt, stream};
+use keelfs_client::Result;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use super::{Driver, Progress};
+use crate::JobStatus;
+use crate::ids::{job_id, path_bytes, unix_ms};
+use crate::properties::key;
+use crate::runner::{Live, Site, execute};
+use crate::staging::Staging;
+use crate::status::Totals;
+use crate::wire::{self, AttemptId, Launch, MapOutput, Phase, Split, State, Submission};
+
+struct Run {
+    site: Arc<Site>,
+    /// What every task's launch has in common.
+    launch: Launch,
+    splits: Vec<Split>,
+    stop: CancellationToken,
+    status: wire::JobStatus,
+    totals: Totals,
+    started: Instant,
+    progress: Progress,
+}
+
+pub(super) fn run(
+    driver: &Driver,
+    submission: Submission,
+    progress: Progress,
+) -> Result<JobStatus> {
+    let (config, scratch) =
+        (driver.config.clone()?, tempfile::Builder::new().prefix("keelfs-").tempdir()?);
+    let site =
+        Site::new(vec![scratch.path().join("jobs")], config.namenodes().into(), u64::MAX, true)?;
+    let id = job_id(&format!("local{}", unix_ms()), rand::random_range(0..10_000));
+    driver.client()?.block_on(async |_| {
+        let (mut interrupt, mut terminate) =
+            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        // Its session holds the claim and ends with the job, so it is not the driver's.
+        let client = keelfs_client::Client::connect(config.clone()).await?;
+        let (mut spec, user) = (submission.spec.unwrap_or_default(), client.user().to_owned());
+        let staging = Staging::claim(client, &id, &mut spec).await?;
+        let phase = |total| Some(Phase { total, ..Phase::default() });
+        let status = wire::JobStatus {
+            id,
+            name: spec.properties.get(key::NAME).unwrap_or(&spec.logic).clone(),
+            user,
+            output: spec.output.clone(),
+            submitted_ms: unix_ms(),
+            maps: phase(spec.maps),
+            reduces: phase(spec.reduces),
+            ..wire::JobStatus::default()
+        };
+        let (token, attempts_dir) = (config.token().into(), path_bytes(staging.attempts_dir()));
+        let launch = Launch { spec: Some(spec), token, attempts_dir, ..Launch::default() };
+        let (site, splits, stop) = (Arc::new(site), submission.splits, CancellationToken::new());
+        let (totals, started) = (Totals::default(), Instant::now());
+        let mut run =
+            Run { site, launch, splits, stop: stop.clone(), status, totals, started, progress };
+
+        let signalled = async {
+            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+            stop.cancel();
+            std::future::pending().await
+        };
+        let outcome =
+            tokio::select! { outcome = run.all(&staging) => outcome, never = signalled => never };
+        staging.clean_up().await;
+        run.status.set_state(outcome.as_ref().err().map_or(State::Succeeded, |(state, _)| *state));
+        run.status.error = outcome.err().map(|(_, error)| error).unwrap_or_default();
+        Ok(run.show())
+    })
+}
+
+impl Run {
+    async fn all(&mut self, staging: &Staging) -> Result<(), (State, String)> {
+        self.show();
+        let (maps, outputs) = self.phase(false, &[]).await?;
+        let (reduces, _) = self.phase(true, &outputs).await?;
+        let published = staging.publish(if reduces.is_empty() { maps } else { reduces }).await;
+        published.map_err(|error| (State::Failed, format!("cannot publish the output: {error}")))
+    }
+
+    /// Runs every task of one kind, and waits for all to be gone even if one fails.
+    async fn phase(
+        &mut self,
+        reduce: bool,
+        map_outputs: &[MapOutput],
+    ) -> Result<(Vec<AttemptId>, Vec<MapOutput>), (State, String)> {
+        let (site, common, stop) =
+            (self.site.clone(), self.launch.clone(), self.stop.child_token());
+        let splits = std::mem::take(&mut self.splits);
+        let attempt = async |id: AttemptId| {
+            let split = splits.get(id.task as usize).cloned();
+            let launch = Launch { id: Some(id), split, ..common.clone() };
+            execute(&site, &launch, Some(map_outputs.into()), &Live::until(stop.clone())).await
+        };
+        let total = self.counts(reduce).total;
+        let id = |task| AttemptId { job: self.status.id.clone(), reduce, task, number: 0 };
+        let ids: Vec<_> = (0..total).map(id).collect();
+        let at_once = std::thread::available_parallelism().map_or(1, Into::into);
+        let attempts = stream::iter(ids.clone()).take_until(stop.cancelled()).map(attempt);
+        let mut attempts = std::pin::pin!(attempts.buffer_unordered(at_once));
+
+        let (mut outputs, mut failure) = (Vec::new(), None);
+        while let Some((ended, output)) = attempts.next().await {
+            if ended.error.is_empty() {
+                outputs.extend(output);
+                self.totals.add(&ended.counts, 1);
+                let counts = self.counts(reduce);
+                counts.succeeded += 1;
+                counts.progress = counts.succeeded as f32 / counts.total as f32;
+                self.show();
+            } else if !stop.is_cancelled() {
+                stop.cancel();
+                self.counts(reduce).failed_attempts += 1;
+                failure = Some(format!("{}: {}", ended.id.unwrap_or_default(), ended.error));
+            }
+        }
+        match failure {
+            Some(error) => Err((State::Failed, error)),
+            None if stop.is_cancelled() => Err((State::Killed, "it was interrupted".into())),
+            None => Ok((ids, outputs)),
+        }
+    }
+
+    fn counts(&mut self, reduce: bool) -> &mut Phase {
+        if reduce { &mut self.status.reduces } else { &mut self.status.maps }
+            .get_or_insert_default()
+    }
+
+    fn show(&mut self) -> JobStatus {
+        let (counts, elapsed_ms) =
+            (self.totals.to_wire(), self.started.elapsed().as_millis() as u64);
+        let status =
+            JobStatus::from_wire(wire::JobStatus { counts, elapsed_ms, ..self.status.clone() });
+        self.progress.show(&status);
+        status
+    }
+}

@@ -1,0 +1,73 @@
+//! Turning a job into a submission. Whatever can be found wrong beforehand is found here.
+
+use std::path::PathBuf;
+
+use keelfs_client::Result;
+use keelfs_proto::fail;
+
+use super::splits::{self, Located};
+use super::{Driver, inputs, ship};
+use crate::error::typed;
+use crate::ids::path_bytes;
+use crate::staging::require_absent;
+use crate::tuning::{MAPS_MAX, Tuning};
+use crate::wire::{FileSet, Spec, Split, Submission};
+use crate::{Job, builtin};
+
+const BYTES_PER_REDUCE: u64 = 256 << 20;
+const DEFAULT_REDUCES_MAX: u64 = 1000;
+
+impl Driver {
+    pub(super) fn output_of(&self, job: &Job) -> Result<PathBuf> {
+        match &job.output {
+            Some(output) => inputs::resolve(self.client()?.user(), output),
+            None => fail!(InvalidInput, "the job has no output"),
+        }
+    }
+
+    pub(super) fn plan(&self, job: &Job) -> Result<Submission> {
+        let mut properties = job.properties.clone();
+        properties.inherit(&self.defaults.properties);
+        properties.check_supported(job.logic == builtin::STREAMING)?;
+        let tuning = Tuning::of(&properties)?;
+        let logic = self.program.logic(&job.logic, &properties).map_err(typed)?;
+        if job.inputs.is_empty() == job.generators.is_none() {
+            fail!(InvalidInput, "a job needs either inputs or maps that generate records");
+        }
+
+        let (client, output) = (self.client()?, self.output_of(job)?);
+        let splittable = logic.input.is_splittable();
+        let mut spec =
+            Spec { logic: job.logic.clone(), output: path_bytes(&output), ..Spec::default() };
+        let files: Vec<Located> = client.block_on(async |client| {
+            require_absent(client, &output).await?;
+            for pattern in &job.side_inputs {
+                let files = inputs::list(client, pattern, tuning.recursive).await?;
+                spec.side_inputs
+                    .push(FileSet { files: files.iter().map(inputs::planned).collect() });
+            }
+            inputs::locate(client, &job.inputs, tuning.recursive, splittable).await
+        })?;
+
+        let splits = match job.generators {
+            Some(maps) => vec![Split::default(); maps.min(MAPS_MAX + 1) as usize],
+            None => splits::plan(&files, &tuning)?,
+        };
+        let bytes: u64 = files.iter().map(|located| located.file.length).sum();
+        let by_size = bytes.div_ceil(BYTES_PER_REDUCE).clamp(1, DEFAULT_REDUCES_MAX) as u32;
+        spec.maps = splits.len() as u32;
+        spec.reduces = tuning.reduces.unwrap_or(if logic.reduce.is_some() { by_size } else { 0 });
+        spec.total_order = job.sampler.is_some();
+        if let Some(sampler) = job.sampler.filter(|_| spec.reduces > 1) {
+            let points = sampler.split_points(client, &files, &logic, &tuning, spec.reduces);
+            spec.split_points = points.map_err(typed)?;
+        }
+
+        spec.shipped = ship::all(client, job.shipments.iter().chain(&self.defaults.shipments))?;
+        if builtin::definition(&job.logic).is_none() && !self.local {
+            spec.program = Some(ship::own_executable(client)?);
+        }
+        spec.properties = properties.0;
+        Ok(Submission { nonce: rand::random(), spec: Some(spec), splits })
+    }
+}

@@ -1,0 +1,153 @@
+//! The entry point of a program with jobs: its definitions, its generic options, and its two lives.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::process::ExitCode;
+use std::sync::OnceLock;
+
+use keelfs_client::Config;
+
+use super::Driver;
+use crate::error::fatal;
+use crate::{Job, Logic, Properties, Result, builtin, task};
+
+type Definition = Box<dyn Fn(&Properties) -> Result<Logic> + Send + Sync>;
+
+/// The logic that an executable has to offer. The same executable submits jobs and runs their
+/// tasks, so it must be able to run on the cluster's machines.
+#[derive(Default)]
+pub struct Program {
+    definitions: BTreeMap<String, Definition>,
+}
+
+impl Program {
+    /// A program that has only the [built-in](crate::builtin) jobs.
+    pub fn new() -> Program {
+        Program::default()
+    }
+
+    /// Defines the logic of the jobs that are made with [`Job::new(name)`](Job::new). `logic` is
+    /// called at submission, and again in each task.
+    #[must_use]
+    pub fn define(
+        mut self,
+        name: &str,
+        logic: impl Fn(&Properties) -> Result<Logic> + Send + Sync + 'static,
+    ) -> Program {
+        self.definitions.insert(name.into(), Box::new(logic));
+        self
+    }
+
+    /// The whole of a `main` function. In a task's process it runs the task. Otherwise it calls
+    /// `drive` with the arguments that are left after the generic options, and prints any error.
+    ///
+    /// | Option | Meaning |
+    /// | --- | --- |
+    /// | `-D KEY=VALUE` | A property of every job |
+    /// | `-files A,B`, `-archives A,B` | Shipped with every job; see [`Job::file`] |
+    /// | `--config FILE` | The `client.toml`; else as [`Config::from_environment`] |
+    /// | `--local` | See [`Driver::local`] |
+    /// | `--` | No option follows |
+    pub fn main(self, drive: impl FnOnce(&Driver, &[OsString]) -> Result<()>) -> ExitCode {
+        self.run_task_if_asked();
+        let mut words = std::env::args_os();
+        let name = words.next().unwrap_or_default();
+        let run = || {
+            let (mut defaults, mut config, mut local, mut rest) =
+                (Job::new(""), None, false, vec![]);
+            while let Some(word) = words.next() {
+                match word.to_str() {
+                    Some("--") => rest.extend(words.by_ref()),
+                    Some("--local") => local = true,
+                    Some("--config") => config = Some(value_of(&word, &mut words)?),
+                    _ if take_generic(&mut defaults, &word, &mut words)? => {}
+                    _ => rest.push(word),
+                }
+            }
+            let config = config.map_or_else(Config::from_environment, Config::load);
+            drive(&Driver { defaults, local, ..self.driver_for(config) }, &rest)
+        };
+        run().map_or_else(
+            |error| {
+                eprintln!("{}: {error}", name.display());
+                ExitCode::FAILURE
+            },
+            |()| ExitCode::SUCCESS,
+        )
+    }
+
+    /// For a program that reads its own command line: it must call this first. If the process was
+    /// started as a task, this runs the task and does not return.
+    pub fn run_task_if_asked(&self) {
+        if let [flag, assignment] = &std::env::args_os().skip(1).collect::<Vec<_>>()[..]
+            && flag == task::TASK_FLAG
+        {
+            let Err(error) = task::main(assignment.as_ref(), &|name, p| self.logic(name, p));
+            eprintln!("cannot run as a task: {error}");
+            std::process::exit(1);
+        }
+    }
+
+    /// For a program that reads its own command line: a driver with no generic options.
+    pub fn driver(self, config: Config) -> Driver {
+        self.driver_for(Ok(config))
+    }
+
+    fn driver_for(self, config: keelfs_client::Result<Config>) -> Driver {
+        let (connection, defaults) = (OnceLock::new(), Job::new(""));
+        Driver { program: self, config, connection, defaults, local: false, quiet: false }
+    }
+
+    pub(super) fn logic(&self, name: &str, properties: &Properties) -> Result<Logic> {
+        match (builtin::definition(name), self.definitions.get(name)) {
+            (Some(logic), _) => logic(properties),
+            (None, Some(logic)) => logic(properties),
+            (None, None) => fatal!("the program defines no logic named {name:?}"),
+        }
+    }
+}
+
+pub(crate) fn value_of(
+    flag: &OsStr,
+    words: &mut dyn Iterator<Item = OsString>,
+) -> Result<OsString> {
+    Ok(words.next().ok_or_else(|| format!("{} needs a value", flag.display()))?)
+}
+
+/// `KEY=VALUE`.
+pub(crate) fn assignment(word: &OsStr) -> Result<(&str, &str)> {
+    let pair = word.to_str().and_then(|word| word.split_once('='));
+    let pair = pair.map(|(key, value)| (key.trim(), value)).filter(|(key, _)| !key.is_empty());
+    Ok(pair.ok_or_else(|| format!("{word:?} is not of the form KEY=VALUE"))?)
+}
+
+/// Applies one of Hadoop's generic options to `job`, or returns false if `word` is none.
+pub(crate) fn take_generic(
+    job: &mut Job,
+    word: &OsStr,
+    words: &mut dyn Iterator<Item = OsString>,
+) -> Result<bool> {
+    match word.as_bytes() {
+        [b'-', b'D', joined @ ..] => {
+            let own = OsStr::from_bytes(joined).to_owned();
+            let word = if own.is_empty() { value_of(word, words)? } else { own };
+            let (key, value) = assignment(&word)?;
+            job.properties.set(key, value);
+        }
+        flag @ (b"-files" | b"-archives") => {
+            let list = value_of(word, words)?;
+            for source in list.as_bytes().split(|byte| *byte == b',').filter(|one| !one.is_empty())
+            {
+                let (source, unpack) =
+                    (OsStr::from_bytes(source.trim_ascii()).into(), flag != b"-files");
+                job.shipments.push(crate::job::Shipment { source, unpack });
+            }
+        }
+        b"-conf" | b"-fs" | b"-jt" | b"-libjars" | b"-tokenCacheFile" => {
+            fatal!("the option {} is not supported", word.display())
+        }
+        _ => return Ok(false),
+    }
+    Ok(true)
+}

@@ -1,0 +1,170 @@
+//! Jobs that depend on jobs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::mpsc;
+
+use keelfs_client::{Error, ErrorKind, Result};
+use keelfs_proto::fail;
+
+use super::{Driver, succeeded};
+use crate::{Job, JobStatus};
+
+const AT_ONCE: usize = 8;
+
+/// Jobs that each start when those before them have succeeded. Up to 8 run at once.
+#[derive(Clone, Debug, Default)]
+pub struct Workflow {
+    steps: Vec<Step>,
+}
+
+#[derive(Clone, Debug)]
+struct Step {
+    name: String,
+    job: Job,
+    after: Vec<String>,
+}
+
+/// Where one job of a workflow stands.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum StepState {
+    /// A job that it comes after has not succeeded yet.
+    Waiting,
+    /// It starts as soon as there is room.
+    Ready,
+    /// It has been started.
+    Running,
+    /// Its output is in place.
+    Succeeded(Box<JobStatus>),
+    /// It has failed, or will not run because a job that it comes after has.
+    Failed(Error),
+}
+
+impl Workflow {
+    /// A workflow with no jobs.
+    pub fn new() -> Workflow {
+        Workflow::default()
+    }
+
+    /// Adds a job that starts after the named ones, which may be added later.
+    #[must_use]
+    pub fn step(mut self, name: &str, job: Job, after: &[&str]) -> Workflow {
+        let after = after.iter().map(|name| name.to_string()).collect();
+        self.steps.push(Step { name: name.into(), job, after });
+        self
+    }
+
+    /// Runs the jobs, and tells `observe` of each state that each enters. A failure stops only the
+    /// jobs that depend on it, and is returned when the others have ended. A cycle or an unknown
+    /// name is an error before anything starts.
+    pub fn run(&self, driver: &Driver, mut observe: impl FnMut(&str, &StepState)) -> Result<()> {
+        let steps = self.in_order()?;
+        let mut states = BTreeMap::new();
+        let mut enter = |states: &mut BTreeMap<String, StepState>, name: &str, state| {
+            observe(name, &state);
+            states.insert(name.to_owned(), state);
+        };
+        steps.iter().for_each(|step| enter(&mut states, &step.name, StepState::Waiting));
+        let ((report, ended), mut running) = (mpsc::channel(), 0);
+        std::thread::scope(|scope| {
+            loop {
+                for &step in &steps {
+                    if let Some(state) = step.awaken(&states) {
+                        enter(&mut states, &step.name, state);
+                    }
+                    if matches!(states[&step.name], StepState::Ready) && running < AT_ONCE {
+                        running += 1;
+                        enter(&mut states, &step.name, StepState::Running);
+                        let report = report.clone();
+                        scope.spawn(move || report.send((step, step.run(driver))));
+                    }
+                }
+                if running == 0 {
+                    break;
+                }
+                let (step, state) = ended.recv().expect("we hold a sender");
+                running -= 1;
+                enter(&mut states, &step.name, state);
+            }
+        });
+        let failure = |step: &&Step| match &states[&step.name] {
+            StepState::Failed(error) => Some(error.clone().context(&step.name)),
+            _ => None,
+        };
+        steps.iter().find_map(failure).map_or(Ok(()), Err)
+    }
+
+    /// Each step after those that it depends on.
+    fn in_order(&self) -> Result<Vec<&Step>> {
+        let mut names = BTreeSet::new();
+        if let Some(twin) = self.steps.iter().find(|step| !names.insert(&step.name)) {
+            fail!(InvalidInput, "two jobs are named {:?}", twin.name);
+        }
+        for step in &self.steps {
+            if let Some(unknown) = step.after.iter().find(|name| !names.contains(name)) {
+                fail!(InvalidInput, "{:?} comes after {unknown:?}, which is no job", step.name);
+            }
+        }
+        let (mut ordered, mut left): (Vec<&Step>, Vec<&Step>) =
+            (vec![], self.steps.iter().collect());
+        while !left.is_empty() {
+            let is_free = |step: &mut &Step| !step.after.iter().any(|name| names.contains(name));
+            let free: Vec<_> = left.extract_if(.., is_free).collect();
+            if free.is_empty() {
+                fail!(
+                    InvalidInput,
+                    "jobs wait for each other in a cycle, which holds up {names:?}"
+                );
+            }
+            free.iter().for_each(|step| _ = names.remove(&step.name));
+            ordered.extend(free);
+        }
+        Ok(ordered)
+    }
+}
+
+impl Step {
+    /// The state that a waiting step moves on to, if any.
+    fn awaken(&self, states: &BTreeMap<String, StepState>) -> Option<StepState> {
+        let mut before = self.after.iter().map(|name| (name, &states[name]));
+        if !matches!(states[&self.name], StepState::Waiting) {
+            None
+        } else if let Some((name, _)) =
+            before.clone().find(|(_, state)| matches!(state, StepState::Failed(_)))
+        {
+            Some(StepState::Failed(Error::new(
+                ErrorKind::Other,
+                format!("not run, since {name} failed"),
+            )))
+        } else {
+            before
+                .all(|(_, state)| matches!(state, StepState::Succeeded(_)))
+                .then_some(StepState::Ready)
+        }
+    }
+
+    fn run(&self, driver: &Driver) -> StepState {
+        // A definition is the user's code, and the workflow must hear of this step whatever it does.
+        let run = std::panic::AssertUnwindSafe(|| {
+            driver.run_showing(&self.job, false).and_then(succeeded)
+        });
+        let panicked = |_| Err(Error::new(ErrorKind::Other, "its definition panicked"));
+        match std::panic::catch_unwind(run).unwrap_or_else(panicked) {
+            Ok(status) => StepState::Succeeded(status.into()),
+            Err(error) => StepState::Failed(error),
+        }
+    }
+}
+
+impl fmt::Display for StepState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            StepState::Waiting => "waiting",
+            StepState::Ready => "ready",
+            StepState::Running => "running",
+            StepState::Succeeded(_) => "succeeded",
+            StepState::Failed(_) => "failed",
+        })
+    }
+}

@@ -1,0 +1,37 @@
+//! Errors in a job's own code, which can be of any type.
+
+/// Any error. `?` makes one from most errors, and `.into()` from a string.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// What the code in a task returns. An error fails the attempt, and the task is tried again.
+pub type Result<T, E = BoxError> = std::result::Result<T, E>;
+
+/// An error that another attempt would meet too. It fails the job at once.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Fatal(String);
+
+impl Fatal {
+    /// An error that shows `message`.
+    pub fn new(message: impl Into<String>) -> Fatal {
+        Fatal(message.into())
+    }
+}
+
+/// Returns early with a [`Fatal`] and a formatted message.
+macro_rules! fatal {
+    ($($message:tt)+) => {
+        return Err($crate::Fatal::new(format!($($message)+)).into())
+    };
+}
+pub(crate) use fatal;
+
+/// An error from a job's own code, as the driver reports it.
+pub(crate) fn typed(error: BoxError) -> keelfs_client::Error {
+    match error.downcast() {
+        Ok(typed) => *typed,
+        Err(other) => {
+            keelfs_client::Error::new(keelfs_client::ErrorKind::InvalidInput, other.to_string())
+        }
+    }
+}

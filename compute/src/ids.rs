@@ -1,0 +1,57 @@
+//! Names of jobs and attempts, in Hadoop's forms, and paths on the wire.
+
+use std::ffi::OsStr;
+use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use bytes::Bytes;
+
+use crate::wire::AttemptId;
+
+/// `epoch` tells one scheduler's jobs from another's.
+pub(crate) fn job_id(epoch: &str, number: u64) -> String {
+    format!("job_{epoch}_{number:04}")
+}
+
+pub(crate) fn unix_ms() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
+}
+
+impl AttemptId {
+    /// Such as `1700000000000_0001_m_000007`.
+    pub(crate) fn task_stem(&self) -> String {
+        let kind = if self.reduce { 'r' } else { 'm' };
+        format!("{}_{kind}_{:06}", self.job.trim_start_matches("job_"), self.task)
+    }
+}
+
+impl fmt::Display for AttemptId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "attempt_{}_{}", self.task_stem(), self.number)
+    }
+}
+
+pub(crate) fn as_path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+pub(crate) fn path_bytes(path: impl AsRef<Path>) -> Bytes {
+    Bytes::copy_from_slice(path.as_ref().as_os_str().as_bytes())
+}
+
+/// Where a user's relative paths start.
+pub(crate) fn home(user: &str) -> PathBuf {
+    Path::new("/user").join(user)
+}
+
+/// The files that a user has shipped, named by digest.
+pub(crate) fn shipped_dir(user: &str) -> PathBuf {
+    home(user).join(".keelfs/shipped")
+}
+
+/// A directory for each job whose tasks have written to standard error.
+pub(crate) fn logs_dir(user: &str) -> PathBuf {
+    home(user).join(".keelfs/logs")
+}

@@ -1,0 +1,45 @@
+//! A task's process and all that it has started.
+//!
+//! A task is a subreaper, so even a daemon that it starts stays its descendant.
+
+use std::fs;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+/// Children come after their parents. Processes that end meanwhile are passed over.
+fn tree(root: Pid) -> Vec<Pid> {
+    let (mut found, mut next) = (vec![root], 0);
+    while let Some(parent) = found.get(next).map(|pid| pid.as_raw_pid()) {
+        for thread in fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten() {
+            let children = fs::read_to_string(thread.path().join("children")).unwrap_or_default();
+            found.extend(children.split(' ').filter_map(|pid| Pid::from_raw(pid.parse().ok()?)));
+        }
+        next += 1;
+    }
+    found
+}
+
+/// Resident memory that is not backed by a file.
+pub(crate) fn memory_of_tree(root: Pid) -> u64 {
+    let pages = |pid: Pid| {
+        let statm = fs::read_to_string(format!("/proc/{}/statm", pid.as_raw_pid())).ok()?;
+        let mut fields = statm.split(' ').skip(1).map(str::parse::<u64>);
+        fields.next()?.ok()?.checked_sub(fields.next()?.ok()?)
+    };
+    tree(root).into_iter().filter_map(pages).sum::<u64>() * rustix::param::page_size() as u64
+}
+
+/// Kills everything beneath `root`, which must not have been waited for.
+pub(crate) fn kill_descendants(root: Pid) {
+    /// Enough for any tree that is not forking as fast as it is killed.
+    const ROUNDS_MAX: usize = 100;
+    let mut killed = std::collections::HashSet::from([root]);
+    for _ in 0..ROUNDS_MAX {
+        let fresh: Vec<_> = tree(root).into_iter().filter(|pid| killed.insert(*pid)).collect();
+        if fresh.is_empty() {
+            return;
+        }
+        // It may have ended by itself.
+        fresh.into_iter().for_each(|pid| _ = kill_process(pid, Signal::KILL));
+    }
+}

@@ -1,0 +1,220 @@
+//! One attempt on this machine: its directories and files, its process, and leaving nothing behind.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use keelfs_client::{Client, Config, CreateOptions};
+use keelfs_proto::text::printable;
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::process::Command;
+use tokio::sync::OnceCell;
+use tokio_util::sync::CancellationToken;
+
+use super::cache::Entry;
+use super::log::Log;
+use super::site::{Site, remove_tree};
+use super::{blocking, supervise};
+use crate::ids::{as_path, logs_dir, path_bytes};
+use crate::task::TASK_FLAG;
+use crate::tuning::Tuning;
+use crate::wire::{Assignment, AttemptId, Ended, Launch, MapOutput, Report, RunningAttempt, Spec};
+use crate::{Fatal, Properties, Result};
+
+/// All that a task gets of the node's environment.
+const INHERITED: [&str; 6] = ["PATH", "LANG", "LC_ALL", "TZ", "LD_LIBRARY_PATH", "JAVA_HOME"];
+
+/// An attempt while it runs.
+#[derive(Default)]
+pub(crate) struct Live {
+    pub(super) stop: CancellationToken,
+    pub(super) report: Mutex<Report>,
+    pub(super) log: Mutex<Log>,
+}
+
+impl Live {
+    pub(crate) fn until(stop: CancellationToken) -> Live {
+        Live { stop, ..Live::default() }
+    }
+
+    pub(super) fn to_wire(&self, id: &AttemptId) -> RunningAttempt {
+        let (Report { progress, status, .. }, log) = (self.report.lock().clone(), self.log.lock());
+        let (id, log) = (Some(id.clone()), log.glimpse().into());
+        RunningAttempt { id, progress, status, log, host: String::new() }
+    }
+}
+
+struct Attempt<'a> {
+    site: &'a Arc<Site>,
+    launch: &'a Launch,
+    id: AttemptId,
+    /// One on each volume.
+    dirs: Vec<PathBuf>,
+    client: OnceCell<Client>,
+}
+
+/// Runs an attempt to its end. `map_outputs` is for a job without a scheduler.
+pub(crate) async fn execute(
+    site: &Arc<Site>,
+    launch: &Launch,
+    map_outputs: Option<Vec<MapOutput>>,
+    live: &Live,
+) -> (Ended, Option<MapOutput>) {
+    let id = launch.id.clone().unwrap_or_default();
+    let dirs = site.dirs.iter().map(|dir| dir.join(id.to_string())).collect();
+    let attempt = Attempt { site, launch, id, dirs, client: OnceCell::new() };
+    let (mut ended, output) = attempt.run(map_outputs, live).await.unwrap_or_else(|error| {
+        (Ended { error: error.to_string(), fatal: error.is::<Fatal>(), ..Ended::default() }, None)
+    });
+    if !ended.error.is_empty() {
+        ended.error += &attempt.circumstances(live);
+    }
+    let (dirs, own_site) = (attempt.dirs.clone(), site.clone());
+    let tidy = blocking(move || {
+        // The next start removes whatever this cannot.
+        dirs.iter().for_each(|dir| _ = remove_tree(dir));
+        own_site.cache.evict();
+    });
+    if let ((), Err(error)) = tokio::join!(tidy, attempt.store_log(live)) {
+        tracing::warn!(attempt = %attempt.id, %error, "cannot store a task's log");
+    }
+    let fingerprint = output.as_ref().map_or(0, |output| output.fingerprint);
+    (Ended { id: Some(attempt.id), fingerprint, ..ended }, output)
+}
+
+impl Attempt<'_> {
+    async fn run(
+        &self,
+        map_outputs: Option<Vec<MapOutput>>,
+        live: &Live,
+    ) -> Result<(Ended, Option<MapOutput>)> {
+        let spec = self.launch.spec.clone().unwrap_or_default();
+        let tuning = Tuning::of(&Properties(spec.properties.clone()))?;
+        let held =
+            live.stop.run_until_cancelled(self.fetch(&spec)).await.ok_or("it was stopped")??;
+        let assignment = Assignment {
+            launch: Some(self.launch.clone()),
+            scratch: self.dirs.iter().map(path_bytes).collect(),
+            local: map_outputs.is_some(),
+            map_outputs: map_outputs.unwrap_or_default(),
+        };
+        let (program, files) = held.split_at(usize::from(spec.program.is_some()));
+        let links =
+            spec.shipped.iter().zip(files).map(|(to, from)| (from.path.clone(), to.name.clone()));
+        let (links, client_file) = (links.collect(), self.client_file()?);
+        blocking(move || lay_out(&assignment, links, &client_file)).await?;
+
+        // The node's own executable is run by this name even if an upgrade has replaced its file.
+        let program = program.first().map_or(Path::new("/proc/self/exe"), |entry| &entry.path);
+        let memory = tuning.memory[usize::from(self.id.reduce)];
+        let limits = supervise::Limits { memory, silence: tuning.timeout };
+        let Report { ended, mut output, .. } =
+            supervise::run(self.command(program), limits, live, self.site.is_local).await?;
+        if let Some(output) = &mut output {
+            let (made, dir) = (as_path(&output.path), as_path(&output.path).parent());
+            let dir = self.dirs.iter().find(|own| Some(own.as_path()) == dir);
+            let kept = dir.ok_or("its output is not in its directory")?.with_extension("out");
+            tokio::fs::rename(made, &kept).await?;
+            output.path = path_bytes(kept);
+        }
+        Ok((ended.unwrap_or_default(), output))
+    }
+
+    /// The program, if there is one, and then the other shipped files.
+    async fn fetch(&self, spec: &Spec) -> Result<Vec<Arc<Entry>>> {
+        let mut held = Vec::new();
+        for shipped in spec.program.iter().chain(&spec.shipped) {
+            held.push(self.site.cache.get(shipped, self.client()).await?);
+        }
+        Ok(held)
+    }
+
+    fn host(&self) -> Option<&str> {
+        self.launch.place.as_ref().map(|place| place.host.as_str())
+    }
+
+    async fn client(&self) -> keelfs_client::Result<&Client> {
+        let config = Config::new(self.site.namenodes.clone(), &self.launch.token);
+        let config = self.host().into_iter().fold(config, Config::with_host);
+        self.client.get_or_try_init(|| Client::connect(config)).await
+    }
+
+    /// It lets the task, and any `keelfs` that it runs, act as the submitter.
+    fn client_file(&self) -> Result<String> {
+        let mut file = toml::Table::new();
+        file.insert("namenodes".into(), self.site.namenodes.clone().into());
+        file.insert("token".into(), self.launch.token.as_str().into());
+        file.extend(self.host().map(|host| ("host".into(), host.into())));
+        Ok(toml::to_string(&file)?)
+    }
+
+    fn command(&self, program: &Path) -> Command {
+        let (mut command, home) = (Command::new(program), &self.dirs[0]);
+        if !self.site.is_local {
+            let inherited =
+                INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+            command.env_clear().envs(inherited).env("HOME", home.join("work"));
+        }
+        command.arg0(format!("keelfs-{}", self.id)).arg(TASK_FLAG).arg(home.join("assignment"));
+        command.current_dir(home.join("work")).env("TMPDIR", home.join("tmp"));
+        command.env("KEELFS_CONFIG", home.join("client.toml"));
+        command
+    }
+
+    /// Where the attempt was, and what it last said.
+    fn circumstances(&self, live: &Live) -> String {
+        let (report, mut text) = (live.report.lock(), String::new());
+        let first = self.launch.split.iter().flat_map(|split| &split.pieces).next();
+        if let Some((file, start)) =
+            first.and_then(|first| Some((first.file.as_ref()?, first.start)))
+        {
+            text += &format!("\ninput: from {:?} at offset {start}", as_path(&file.path));
+            if !report.file.is_empty() {
+                let (file, offset) = (as_path(&report.file), report.offset);
+                text += &format!(", read up to {file:?} at offset {offset}");
+            }
+        }
+        let glimpse = live.log.lock().glimpse();
+        if !glimpse.is_empty() && !self.site.is_local {
+            text += "\nlast lines of standard error:";
+            text.extend(
+                String::from_utf8_lossy(&glimpse)
+                    .lines()
+                    .map(|line| format!("\n  {}", printable(line))),
+            );
+        }
+        text
+    }
+
+    async fn store_log(&self, live: &Live) -> keelfs_client::Result<()> {
+        let log = live.log.lock().to_bytes();
+        if !log.is_empty() && !self.site.is_local {
+            let path = logs_dir(&self.launch.user).join(&self.id.job).join(self.id.to_string());
+            let (client, options) = (self.client().await?, CreateOptions::new().parents(true));
+            client.write(path, log, &options.mode(0o600)).await?;
+            client.close().await?;
+        }
+        Ok(())
+    }
+}
+
+/// Makes the attempt's directories. `links` are cached files with their names in the working one.
+fn lay_out(assignment: &Assignment, links: Vec<(PathBuf, Bytes)>, client_file: &str) -> Result<()> {
+    let home = as_path(&assignment.scratch[0]);
+    let dirs = assignment.scratch.iter().map(|dir| as_path(dir).to_owned());
+    for dir in dirs.chain([home.join("work"), home.join("tmp")]) {
+        fs::create_dir(&dir).map_err(|error| format!("create {dir:?}: {error}"))?;
+    }
+    for (cached, name) in links {
+        let link = home.join("work").join(as_path(&name).file_name().ok_or("a file has no name")?);
+        // Through a symbolic link, Python would look for a script's modules in the cache.
+        match cached.is_dir() {
+            true => std::os::unix::fs::symlink(cached, link)?,
+            false => fs::hard_link(cached, link)?,
+        }
+    }
+    fs::write(home.join("client.toml"), client_file)?;
+    Ok(fs::write(home.join("assignment"), assignment.encode_to_vec())?)
+}

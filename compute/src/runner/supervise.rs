@@ -1,0 +1,115 @@
+//! Watching a task's process until it reports its end, dies, or passes a limit, and then killing it
+//! with all that it has started.
+
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
+
+use keelfs_proto::data::frame;
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use tokio::io::{AsyncReadExt, BufReader};
+use tokio::net::{UnixStream, unix::pipe};
+use tokio::process::{Child, Command};
+
+use super::{Live, blocking};
+use crate::wire::Report;
+use crate::{Result, processes};
+
+const WATCH_INTERVAL: Duration = Duration::from_millis(100);
+/// Only a process that has escaped the task's tree can keep its log open.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    pub(super) memory: u64,
+    pub(super) silence: Option<Duration>,
+}
+
+/// Returns the task's last report. With `echo`, its log also goes to our standard error.
+pub(super) async fn run(
+    command: Command,
+    limits: Limits,
+    live: &Live,
+    echo: bool,
+) -> Result<Report> {
+    let (mut child, reports, log) =
+        spawn(command).await.map_err(|error| format!("start: {error}"))?;
+    let pid = child.id().and_then(|id| Pid::from_raw(id as i32)).ok_or("it has no process")?;
+    let mut logging = std::pin::pin!(futures::future::maybe_done(read_log(log, live, echo)));
+    let outcome = tokio::select! {
+        last = read_reports(reports, live) => Ok(last),
+        broken = watch(pid, limits, live) => Err(broken),
+        () = live.stop.cancelled() => Err("it was stopped".into()),
+        never = async { logging.as_mut().await; std::future::pending().await } => never,
+    };
+
+    // The task stays until its descendants are gone, since their orphans become its children.
+    let _ = kill_process(pid, Signal::STOP);
+    blocking(move || processes::kill_descendants(pid)).await;
+    // It fails only if the group is empty.
+    let _ = kill_process_group(pid, Signal::KILL);
+    let status = child.wait().await?;
+    let _ = tokio::time::timeout(DRAIN_TIMEOUT, logging).await;
+    Ok(outcome?.ok_or_else(|| format!("the task's process ended without a result ({status})"))?)
+}
+
+async fn spawn(mut command: Command) -> io::Result<(Child, UnixStream, pipe::Receiver)> {
+    let ((ours, theirs), (log, log_input)) = (std::os::unix::net::UnixStream::pair()?, io::pipe()?);
+    command.stdin(OwnedFd::from(theirs)).stdout(log_input.try_clone()?).stderr(log_input);
+    command.process_group(0);
+    let mut tries = 0;
+    let child = loop {
+        match command.spawn() {
+            // Another task, caught between fork and exec, holds a program that was just written.
+            Err(error) if error.kind() == io::ErrorKind::ExecutableFileBusy && tries < 10 => {
+                tries += 1;
+                tokio::time::sleep(WATCH_INTERVAL).await;
+            }
+            spawned => break spawned?,
+        }
+    };
+    ours.set_nonblocking(true)?;
+    Ok((child, UnixStream::from_std(ours)?, pipe::Receiver::from_owned_fd(log.into())?))
+}
+
+/// `None` if the process ends before its last report.
+async fn read_reports(socket: UnixStream, live: &Live) -> Option<Report> {
+    let mut socket = BufReader::new(socket);
+    loop {
+        let report: Report = frame::read(&mut socket).await.ok()?;
+        *live.report.lock() = report.clone();
+        if report.ended.is_some() {
+            return Some(report);
+        }
+    }
+}
+
+async fn read_log(mut log: pipe::Receiver, live: &Live, echo: bool) {
+    let mut buffer = vec![0; 64 * 1024];
+    while let Ok(count @ 1..) = log.read(&mut buffer).await {
+        live.log.lock().push(&buffer[..count]);
+        if echo {
+            // The job can go on without it.
+            let _ = io::stderr().write_all(&buffer[..count]);
+        }
+    }
+}
+
+/// Ends with the reason if the task passes a limit.
+async fn watch(pid: Pid, limits: Limits, live: &Live) -> String {
+    let (mut activity, mut since) = (0, Instant::now());
+    loop {
+        tokio::time::sleep(WATCH_INTERVAL).await;
+        let used = blocking(move || processes::memory_of_tree(pid)).await;
+        if used > limits.memory {
+            let (used, limit) = (used >> 20, limits.memory >> 20);
+            return format!("it used {used} MiB of memory, and its limit is {limit} MiB");
+        }
+        let now = live.report.lock().activity;
+        if std::mem::replace(&mut activity, now) != now {
+            since = Instant::now();
+        } else if let Some(limit) = limits.silence.filter(|limit| since.elapsed() > *limit) {
+            return format!("it made no progress for {limit:?} (mapreduce.task.timeout)");
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! The map outputs that a runner keeps, and serving them on the data port.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::io::{self, BufReader, Write};
+use std::net::{Shutdown, TcpStream};
+use std::path::PathBuf;
+
+use bytes::Bytes;
+use keelfs_proto::data::frame;
+use keelfs_proto::wire::OpReply;
+use keelfs_proto::{Result, fail};
+use parking_lot::Mutex;
+use prost::Message;
+
+use crate::ids::as_path;
+use crate::wire::{AttemptId, Fetch, MapOutput};
+
+/// By job.
+#[derive(Default)]
+pub(crate) struct Outputs(Mutex<HashMap<String, Kept>>);
+
+struct Kept {
+    /// `Hash` compares in constant time.
+    key: blake3::Hash,
+    outputs: BTreeMap<AttemptId, MapOutput>,
+}
+
+impl Outputs {
+    pub(crate) fn add(&self, attempt: AttemptId, job_key: &Bytes, output: MapOutput) {
+        let new = || Kept { key: blake3::hash(job_key), outputs: BTreeMap::new() };
+        self.0
+            .lock()
+            .entry(attempt.job.clone())
+            .or_insert_with(new)
+            .outputs
+            .insert(attempt, output);
+    }
+
+    pub(crate) fn jobs(&self) -> Vec<String> {
+        self.0.lock().keys().cloned().collect()
+    }
+
+    /// Forgets a job's outputs, and returns their files.
+    pub(crate) fn release(&self, job: &str) -> Vec<PathBuf> {
+        let outputs = self.0.lock().remove(job).into_iter().flat_map(|kept| kept.outputs);
+        outputs.map(|(_, output)| as_path(&output.path).into()).collect()
+    }
+
+    /// Answers one request. The fetcher checks the bytes.
+    pub(crate) fn serve(&self, input: &mut BufReader<&TcpStream>) -> Result<()> {
+        let (path, mut position, end) = self.find(&frame::read_blocking(input)?)?;
+        let (file, mut socket) = (File::open(path)?, *input.get_ref());
+        let reply = OpReply { length: Some(end - position), ..OpReply::default() };
+        socket.write_all(&reply.encode_length_delimited_to_vec())?;
+        while position < end {
+            let count = (end - position) as usize;
+            let send = || rustix::fs::sendfile(socket, &file, Some(&mut position), count);
+            if !matches!(rustix::io::retry_on_intr(send), Ok(1..)) {
+                // A reply now would be taken for data.
+                socket.shutdown(Shutdown::Both)?;
+                return Err(io::Error::other("a map's output could not be sent whole").into());
+            }
+        }
+        Ok(())
+    }
+
+    fn find(&self, fetch: &Fetch) -> Result<(PathBuf, u64, u64)> {
+        let (attempt, jobs) = (fetch.attempt.clone().unwrap_or_default(), self.0.lock());
+        let kept = jobs.get(&attempt.job).filter(|kept| kept.key == blake3::hash(&fetch.job_key));
+        let Some(output) = kept.and_then(|kept| kept.outputs.get(&attempt)) else {
+            fail!(NotFound, "the node has no output of {attempt} for this key");
+        };
+        match output.bounds.get(fetch.partition as usize..) {
+            Some([start, end, ..]) if start <= end => {
+                Ok((as_path(&output.path).into(), *start, *end))
+            }
+            _ => fail!(InvalidInput, "{attempt} has no partition {}", fetch.partition),
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! A job's output from its claim to its publication.
+//!
+//! Beside the output lies a hidden directory, with a claim and a directory for each attempt. The
+//! claim is a file under a lease, so only one job can hold it, and that of a dead holder lapses.
+//! Attempts write only into their own directories. The winners' files are gathered when all tasks
+//! are done, and one rename publishes them.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use keelfs_client::{Client, CreateOptions, ErrorKind, FileWriter, Result};
+use keelfs_proto::fail;
+
+use crate::ids::{as_path, path_bytes};
+use crate::wire::{AttemptId, Spec};
+
+const ATTEMPTS_AT_ONCE: usize = 64;
+
+pub(crate) struct Staging {
+    client: Client,
+    output: PathBuf,
+    top: PathBuf,
+    /// What an earlier holder's tasks may still write lies outside this.
+    own: PathBuf,
+    _claim: FileWriter,
+}
+
+impl Staging {
+    /// The job's set-up. It also pins the shipped files, and points `spec` at the pins.
+    pub(crate) async fn claim(client: Client, job: &str, spec: &mut Spec) -> Result<Staging> {
+        let output = as_path(&spec.output).to_owned();
+        let (Some(parent), Some(name)) = (output.parent(), output.file_name()) else {
+            fail!(InvalidInput, "the output {output:?} does not end in a name");
+        };
+        let top =
+            parent.join(format!(".keelfs-job-{:.16}", blake3::hash(name.as_bytes()).to_hex()));
+        require_absent(&client, &output).await?;
+        let _claim = take_lease(&client, &top.join("claim"), &output).await?;
+        let staging = Staging { client, own: top.join(job), output, top, _claim };
+        if let Err(error) = staging.set_up(spec).await {
+            staging.clean_up().await;
+            return Err(error);
+        }
+        Ok(staging)
+    }
+
+    async fn set_up(&self, spec: &mut Spec) -> Result<()> {
+        // The last holder may have published meanwhile.
+        require_absent(&self.client, &self.output).await?;
+        self.client.create_dir_all(self.own.join("output"), 0o755).await?;
+        for (number, shipped) in spec.program.iter_mut().chain(&mut spec.shipped).enumerate() {
+            let pin = self.own.join(format!("shipped-{number}"));
+            self.client.hard_link(as_path(&shipped.path), &pin).await?;
+            shipped.path = path_bytes(pin);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn attempts_dir(&self) -> &Path {
+        &self.own
+    }
+
+    pub(crate) fn client(&self) -> &Client {
+        &self.client
+    }
+
+    /// Makes the output appear, with all that `winners` wrote and nothing else.
+    pub(crate) async fn publish(&self, winners: Vec<AttemptId>) -> Result<()> {
+        let gathered = &self.own.join("output");
+        let gather = |attempt: AttemptId| async move {
+            let from = self.own.join(attempt.to_string());
+            for entry in self.client.list(&from).await? {
+                let name = &entry.name;
+                self.client.rename_no_replace(from.join(name), gathered.join(name)).await?;
+            }
+            Result::<()>::Ok(())
+        };
+        let gathering = stream::iter(winners).map(gather).buffer_unordered(ATTEMPTS_AT_ONCE);
+        gathering.try_collect::<()>().await?;
+        self.client.write(gathered.join("_SUCCESS"), "", &CreateOptions::new()).await?;
+        self.client.rename_no_replace(gathered, &self.output).await
+    }
+
+    /// The job's clean-up. Attempts that still run can make no more files.
+    pub(crate) async fn clean_up(self) {
+        if let Err(error) = self.client.remove_all(&self.top).await {
+            tracing::warn!(%error, "a job's hidden directory is left for the next with its output");
+        }
+        // Otherwise the session expires, to the same effect.
+        let _ = self.client.close().await;
+    }
+}
+
+pub(crate) async fn require_absent(client: &Client, output: &Path) -> Result<()> {
+    match client.symlink_stat(output).await {
+        Ok(_) => {
+            fail!(AlreadyExists, "the output {output:?} exists already; remove it or name another")
+        }
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+async fn take_lease(client: &Client, claim: &Path, output: &Path) -> Result<FileWriter> {
+    let taken = match client.create(claim, &CreateOptions::new().parents(true)).await {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => client.append(claim).await,
+        created => return created,
+    };
+    match taken {
+        Err(error) if matches!(error.kind(), ErrorKind::Busy | ErrorKind::NotFound) => fail!(
+            Busy,
+            "another job is making {output:?}; if that one has died, its claim lapses with its session"
+        ),
+        taken => taken,
+    }
+}

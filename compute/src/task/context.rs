@@ -1,0 +1,167 @@
+//! What a job's code can know of the task that runs it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use keelfs_client::Config;
+use keelfs_client::blocking::Client;
+
+use super::meter::{Counter, Meter};
+use crate::format::{InputFormat, Source};
+use crate::ids::as_path;
+use crate::status::ENGINE;
+use crate::tuning::Tuning;
+use crate::wire::{Assignment, AttemptId, Launch, MapOutput, Piece, PlannedFile, Spec};
+use crate::{Properties, Records, Result};
+
+/// One attempt of one map or reduce.
+pub struct Task {
+    pub(crate) attempt: AttemptId,
+    pub(crate) launch: Launch,
+    pub(crate) tuning: Tuning,
+    pub(crate) config: Config,
+    pub(super) scratch: Vec<PathBuf>,
+    /// In a job without a scheduler.
+    pub(super) local_outputs: Option<Vec<MapOutput>>,
+    pub(super) meter: Arc<Meter>,
+    spec: Spec,
+    properties: Properties,
+    client: Client,
+}
+
+/// A file of a [side input](crate::Job::side_input), as it was when the job was planned.
+#[derive(Clone, Debug)]
+pub struct InputFile(PlannedFile);
+
+impl InputFile {
+    /// Where it is.
+    pub fn path(&self) -> &Path {
+        as_path(&self.0.path)
+    }
+}
+
+impl Task {
+    pub(super) fn new(assignment: Assignment, meter: Arc<Meter>) -> Result<Task> {
+        let mut launch = assignment.launch.unwrap_or_default();
+        let spec = launch.spec.take().unwrap_or_default();
+        let (properties, config) =
+            (Properties(spec.properties.clone()), Config::from_environment()?);
+        Ok(Task {
+            attempt: launch.id.clone().unwrap_or_default(),
+            launch,
+            tuning: Tuning::of(&properties)?,
+            client: Client::connect(config.clone())?,
+            config,
+            scratch: assignment.scratch.iter().map(|dir| as_path(dir).into()).collect(),
+            local_outputs: assignment.local.then_some(assignment.map_outputs),
+            meter,
+            spec,
+            properties,
+        })
+    }
+
+    /// The job's properties.
+    pub fn properties(&self) -> &Properties {
+        &self.properties
+    }
+
+    /// A client with the submitter's rights.
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    /// Whether this is a map task.
+    pub fn is_map(&self) -> bool {
+        !self.attempt.reduce
+    }
+
+    /// Which of the job's maps or reduces this is, from 0.
+    pub fn index(&self) -> u32 {
+        self.attempt.task
+    }
+
+    /// How many maps the job has.
+    pub fn maps(&self) -> u32 {
+        self.spec.maps
+    }
+
+    /// How many reduces the job has.
+    pub fn reduces(&self) -> u32 {
+        self.spec.reduces
+    }
+
+    /// The bytes that the task, with all that it starts, may have in memory.
+    pub fn memory_limit(&self) -> u64 {
+        self.tuning.memory[usize::from(self.attempt.reduce)]
+    }
+
+    /// The file of the last record read.
+    pub fn input_file(&self) -> Option<Arc<Path>> {
+        self.meter.input.lock().as_ref().map(|(file, _)| file.clone())
+    }
+
+    /// Where the last record read starts in its file.
+    pub fn input_offset(&self) -> u64 {
+        self.meter.offset.load(Relaxed)
+    }
+
+    /// Which call of [`Job::input`](crate::Job::input) named that file, from 0.
+    pub fn input_index(&self) -> usize {
+        self.meter.input.lock().as_ref().map_or(0, |(_, index)| *index as usize)
+    }
+
+    /// The files of the job's side input number `index`, in order of path.
+    pub fn side_input(&self, index: usize) -> Vec<InputFile> {
+        let files = self.spec.side_inputs.get(index).into_iter().flat_map(|set| &set.files);
+        files.cloned().map(InputFile).collect()
+    }
+
+    /// The records of a whole file.
+    pub fn open(&self, file: &InputFile, format: &dyn InputFormat) -> Result<Box<dyn Records>> {
+        let piece = Piece { file: Some(file.0.clone()), end: file.0.length, ..Piece::default() };
+        format.open(Source::open(&self.client, &piece, self.record_bytes_max(), None)?)
+    }
+
+    /// This attempt's directory in the cluster. Files put there join the job's output if the attempt
+    /// wins, so their names must differ from those of other tasks.
+    pub fn output_dir(&self) -> PathBuf {
+        as_path(&self.launch.attempts_dir).join(self.attempt.to_string())
+    }
+
+    /// A counter, which starts at 0. Keep it rather than ask for each record.
+    pub fn counter(&self, group: &str, name: &str) -> Result<Counter> {
+        self.meter.counter(group, name)
+    }
+
+    /// Sets the line that `keelfs job status` shows for this attempt.
+    pub fn set_status(&self, status: &str) {
+        self.meter.set_status(status);
+        self.note_activity();
+    }
+
+    /// Shows that the task is alive, in long work that moves no record and no counter.
+    pub fn note_activity(&self) {
+        self.meter.activity.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn spec(&self) -> &Spec {
+        &self.spec
+    }
+
+    pub(crate) fn pieces(&self) -> &[Piece] {
+        self.launch.split.as_ref().map_or(&[], |split| &split.pieces)
+    }
+
+    pub(crate) fn record_bytes_max(&self) -> usize {
+        self.tuning.record_bytes_max(self.attempt.reduce)
+    }
+
+    pub(crate) fn own_counter(&self, name: &str) -> Counter {
+        self.meter.unchecked_counter(ENGINE, name)
+    }
+
+    pub(crate) fn set_progress(&self, progress: f32) {
+        self.meter.set_progress(progress);
+    }
+}

@@ -1,0 +1,110 @@
+//! A task's counters, progress and position, as its reporting thread sees them.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};
+
+use parking_lot::Mutex;
+
+use crate::Result;
+use crate::error::fatal;
+use crate::ids::path_bytes;
+use crate::wire::{Count, Report};
+
+/// Of one job, with the engine's own.
+pub(crate) const COUNTERS_MAX: usize = 500;
+const COUNTER_NAME_BYTES_MAX: usize = 256;
+const STATUS_CHARS_MAX: usize = 500;
+
+/// A number that is summed over the tasks of a job. Clones share it.
+#[derive(Clone, Debug, Default)]
+pub struct Counter(Arc<AtomicI64>);
+
+impl Counter {
+    /// Adds to it.
+    pub fn add(&self, amount: i64) {
+        self.0.fetch_add(amount, Relaxed);
+    }
+
+    /// Its value in this task.
+    pub fn get(&self) -> i64 {
+        self.0.load(Relaxed)
+    }
+
+    /// Adds without a locked instruction, for a counter that one thread alone adds to.
+    pub(crate) fn add_alone(&self, amount: i64) {
+        self.0.store(self.get() + amount, Relaxed);
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Meter {
+    counters: Mutex<BTreeMap<String, BTreeMap<String, Counter>>>,
+    status: Mutex<String>,
+    pub(super) activity: AtomicU64,
+    /// The bits of an `f32`.
+    progress: AtomicU32,
+    /// The file being read, and which of the job's inputs it is from.
+    pub(super) input: Mutex<Option<(Arc<Path>, u32)>>,
+    pub(super) offset: AtomicU64,
+}
+
+impl Meter {
+    pub(super) fn counter(&self, group: &str, name: &str) -> Result<Counter> {
+        let counters = self.counters.lock();
+        if let Some(counter) = counters.get(group).and_then(|group| group.get(name)) {
+            return Ok(counter.clone());
+        } else if counters.values().map(BTreeMap::len).sum::<usize>() >= COUNTERS_MAX {
+            fatal!("a job has at most {COUNTERS_MAX} counters");
+        } else if group.len() + name.len() > COUNTER_NAME_BYTES_MAX {
+            fatal!("a counter's group and name have at most {COUNTER_NAME_BYTES_MAX} bytes");
+        }
+        drop(counters);
+        Ok(self.unchecked_counter(group, name))
+    }
+
+    pub(super) fn unchecked_counter(&self, group: &str, name: &str) -> Counter {
+        self.counters
+            .lock()
+            .entry(group.into())
+            .or_default()
+            .entry(name.into())
+            .or_default()
+            .clone()
+    }
+
+    pub(super) fn counts(&self) -> Vec<Count> {
+        let mut counts = Vec::new();
+        for (group, counters) in &*self.counters.lock() {
+            let count = |(name, counter): (&String, &Counter)| Count {
+                group: group.clone(),
+                name: name.clone(),
+                value: counter.get(),
+            };
+            counts.extend(counters.iter().map(count));
+        }
+        counts
+    }
+
+    pub(super) fn set_status(&self, status: &str) {
+        *self.status.lock() = status.chars().take(STATUS_CHARS_MAX).collect();
+    }
+
+    pub(super) fn set_progress(&self, progress: f32) {
+        self.progress.store(progress.min(1.0).to_bits(), Relaxed);
+    }
+
+    pub(super) fn report(&self) -> Report {
+        let counted = self.counts().into_iter().map(|count| count.value as u64);
+        Report {
+            progress: f32::from_bits(self.progress.load(Relaxed)),
+            status: self.status.lock().clone(),
+            activity: counted.fold(self.activity.load(Relaxed), u64::wrapping_add),
+            file: self.input.lock().as_ref().map(|(file, _)| path_bytes(file)).unwrap_or_default(),
+            offset: self.offset.load(Relaxed),
+            ..Report::default()
+        }
+    }
+}

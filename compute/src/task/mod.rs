@@ -1,0 +1,96 @@
+//! A task's process: one attempt of one map or reduce, from its assignment to its last report.
+
+mod context;
+mod input;
+mod meter;
+mod part;
+mod work;
+
+use std::convert::Infallible;
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+pub use context::{InputFile, Task};
+pub(crate) use meter::COUNTERS_MAX;
+pub use meter::Counter;
+use meter::Meter;
+use prost::Message;
+use rustix::process::{Resource, Rlimit, getpid, set_child_subreaper, setrlimit};
+
+use crate::wire::{Assignment, Ended, MapOutput, Report};
+use crate::{Fatal, Logic, Properties, Result, processes};
+
+/// The first argument of a task's process. The second is the file with its assignment.
+pub(crate) const TASK_FLAG: &str = "--keelfs-task";
+const REPORT_INTERVAL: Duration = Duration::from_millis(200);
+const ERROR_CHARS_MAX: usize = 4000;
+
+pub(crate) type Define<'a> = &'a dyn Fn(&str, &Properties) -> Result<Logic>;
+
+/// Runs an attempt. It returns only if there is no runner to report to.
+pub(crate) fn main(assignment: &Path, define: Define<'_>) -> Result<Infallible> {
+    let assignment = Assignment::decode(bytes::Bytes::from(std::fs::read(assignment)?))?;
+    let runner = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    // The job's code, and what it starts, must not read from the runner's socket.
+    rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
+    set_child_subreaper(Some(getpid()))?;
+    let (meter, (finish, finished)) = (Arc::<Meter>::default(), mpsc::channel());
+    let reporter = std::thread::spawn({
+        let meter = meter.clone();
+        move || report(runner, &meter, &finished)
+    });
+
+    let outcome = catch_unwind(AssertUnwindSafe(|| attempt(assignment, meter.clone(), define)));
+    let mut ended = Ended { counts: meter.counts(), ..Ended::default() };
+    let output =
+        outcome.unwrap_or_else(|_| Err("the task panicked".into())).unwrap_or_else(|error| {
+            let message = error.to_string().chars().take(ERROR_CHARS_MAX).collect::<String>();
+            ended.error =
+                if message.is_empty() { "an error with no message".into() } else { message };
+            ended.fatal = error.is::<Fatal>();
+            None
+        });
+    io::stdout().flush()?;
+    finish.send(Report { ended: Some(ended), output, ..meter.report() })?;
+    reporter.join().map_err(|_| "the reporter panicked".into())
+}
+
+fn attempt(
+    assignment: Assignment,
+    meter: Arc<Meter>,
+    define: Define<'_>,
+) -> Result<Option<MapOutput>> {
+    let task = Task::new(assignment, meter)?;
+    // The runner enforces the limit on resident memory a few times a second. These make sure that
+    // what grows faster than that hurts the task and not the node.
+    let data = Some(4 * task.memory_limit() + (1 << 30));
+    // A lower limit may be in force, and /proc may be read-only.
+    let _ = setrlimit(Resource::Data, Rlimit { current: data, maximum: data });
+    let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
+
+    let logic = define(&task.spec().logic, task.properties())?;
+    let output = if task.is_map() { work::map(&task, logic)? } else { work::reduce(&task, logic)? };
+    task.client().close()?;
+    // Dropping the client would wait for the threads that fetch.
+    std::mem::forget(task);
+    Ok(output)
+}
+
+/// Reports until the runner kills the process. If the runner goes first, it ends the task itself.
+fn report(mut runner: UnixStream, meter: &Meter, finished: &mpsc::Receiver<Report>) -> Infallible {
+    loop {
+        let report = finished.recv_timeout(REPORT_INTERVAL).unwrap_or_else(|_| meter.report());
+        let sent = runner.write_all(&report.encode_length_delimited_to_vec());
+        if sent.is_err() || report.ended.is_some() {
+            // The runner sends nothing, so this returns when it is gone.
+            let _ = runner.read(&mut [0]);
+            processes::kill_descendants(getpid());
+            std::process::exit(1);
+        }
+    }
+}

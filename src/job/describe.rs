@@ -1,0 +1,258 @@
+//! The commands that describe a job, on the command line or in a flow.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, Subcommand, ValueEnum};
+use keelfs_compute::Job;
+use keelfs_compute::builtin::{self, Commands, Join, JoinStrategy};
+
+use crate::config::Size;
+
+#[derive(Subcommand)]
+pub(crate) enum Description {
+    /// Run shell commands as mapper and reducer
+    #[command(
+        after_help = "Example:\n  keelfs job run --input '/logs/*.gz' --output /hits \\\n      \
+                            --mapper \"cut -d' ' -f1\" --reducer 'uniq -c'"
+    )]
+    Run(Run),
+    /// Run a Hadoop Streaming job, with Hadoop's own options
+    Streaming {
+        /// Such as -input IN -output OUT -mapper m.py -file m.py; also --local, --detach, --json, --quiet
+        #[arg(required = true, allow_hyphen_values = true, trailing_var_arg = true)]
+        options: Vec<OsString>,
+    },
+    /// Count each word
+    Wordcount(InOut),
+    /// Count what a regular expression matches, the most frequent first
+    Grep {
+        #[command(flatten)]
+        files: InOut,
+        regex: String,
+        /// Count this group of the expression rather than the whole match
+        #[arg(default_value_t = 0)]
+        group: usize,
+    },
+    /// Sort lines as bytes, across all part files
+    Sort(InOut),
+    /// Join two sets of lines on their first field
+    Join {
+        left: PathBuf,
+        right: PathBuf,
+        output: PathBuf,
+        #[arg(long, value_enum, default_value = "reduce")]
+        strategy: Strategy,
+        /// What ends the first field [default: a tab]
+        #[arg(long, default_value = "\t", hide_default_value = true)]
+        separator: String,
+        /// Keep left lines that have no partner
+        #[arg(long)]
+        keep_left: bool,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Write TeraSort's input: 100 bytes for each row
+    Teragen {
+        /// A number, or as in Hadoop 10k, 10m, 10b or 1t, in thousands
+        #[arg(value_parser = rows)]
+        rows: u64,
+        output: PathBuf,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Sort 100-byte records by their first 10 bytes
+    Terasort(InOut),
+    /// Check that such records are sorted, and write their checksum
+    Teravalidate(InOut),
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Strategy {
+    /// Shuffle both sides
+    Reduce,
+    /// Merge the part files of two jobs that had the same number of reducers
+    Merge,
+    /// Hold the right side in each map's memory
+    Hash,
+}
+
+#[derive(Args)]
+pub(crate) struct Run {
+    /// A file, a directory or a glob; may be repeated
+    #[arg(long, required = true, value_name = "GLOB")]
+    input: Vec<PathBuf>,
+    /// The directory to make
+    #[arg(long, value_name = "DIR")]
+    output: PathBuf,
+    /// Reads input lines. What it writes before a line's first tab is the key
+    #[arg(long, value_name = "CMD")]
+    mapper: String,
+    /// Shortens a map's sorted lines before they are shuffled
+    #[arg(long, value_name = "CMD")]
+    combiner: Option<String>,
+    /// Reads the mappers' lines, sorted by key. Without it, those are the output
+    #[arg(long, value_name = "CMD")]
+    reducer: Option<String>,
+    /// A local file or directory for the tasks' working directory; may be repeated
+    #[arg(long, value_name = "PATH[#NAME]")]
+    file: Vec<PathBuf>,
+    /// The same for a zip or tar archive, which is unpacked
+    #[arg(long, value_name = "PATH[#NAME]")]
+    archive: Vec<PathBuf>,
+    /// Start each input line with its file's path and a tab
+    #[arg(long)]
+    with_filename: bool,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Args)]
+pub(crate) struct InOut {
+    /// A file, a directory or a glob
+    input: PathBuf,
+    /// The directory to make
+    output: PathBuf,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Args)]
+pub(crate) struct Common {
+    /// How many reduce tasks, and so part files [default: one for each 256 MiB of input]
+    #[arg(long, value_name = "N")]
+    reducers: Option<u32>,
+    /// The memory of each task [default: 1GiB]
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<Size>,
+    /// The most input for one map [default: a block]
+    #[arg(long, value_name = "SIZE")]
+    split_size: Option<Size>,
+    /// Compress the output
+    #[arg(long, value_name = "CODEC", value_parser = ["gzip", "zstd", "bzip2"])]
+    compress: Option<String>,
+    /// The job's name in listings
+    #[arg(long)]
+    name: Option<String>,
+    /// A property of the job; may be repeated
+    #[arg(short = 'D', value_name = "KEY=VALUE")]
+    define: Vec<String>,
+    #[command(flatten)]
+    mode: Mode,
+}
+
+/// How the command runs its job, which is no part of the job.
+#[derive(Args, Clone, Copy, Default, PartialEq)]
+pub(super) struct Mode {
+    /// Run the tasks on this machine, without the scheduler
+    #[arg(long)]
+    pub(super) local: bool,
+    /// Print the job's id, and do not wait
+    #[arg(long, conflicts_with = "local")]
+    pub(super) detach: bool,
+    /// Print the job's status as JSON
+    #[arg(long)]
+    pub(super) json: bool,
+    /// Print no progress and no summary
+    #[arg(long)]
+    pub(super) quiet: bool,
+}
+
+impl Description {
+    pub(super) fn into_job(self) -> Result<(Job, Mode)> {
+        let from = |make: &dyn Fn(PathBuf) -> Job, InOut { input, output, common }| {
+            common.apply(make(input).output(output))
+        };
+        match self {
+            Description::Run(run) => run.into_job(),
+            Description::Streaming { options } => streaming(options),
+            Description::Wordcount(files) => from(&builtin::wordcount, files),
+            Description::Grep { files, regex, group } => {
+                from(&|input| builtin::grep(input, &regex, group), files)
+            }
+            Description::Sort(files) => from(&builtin::sort, files),
+            Description::Terasort(files) => from(&builtin::terasort, files),
+            Description::Teravalidate(files) => from(&builtin::teravalidate, files),
+            Description::Teragen { rows, output, common } => {
+                common.apply(builtin::teragen(rows).output(output))
+            }
+            Description::Join { left, right, output, strategy, separator, keep_left, common } => {
+                let join = Join::new(match strategy {
+                    Strategy::Reduce => JoinStrategy::Reduce,
+                    Strategy::Merge => JoinStrategy::Merge,
+                    Strategy::Hash => JoinStrategy::Hash,
+                });
+                common.apply(
+                    join.separator(&separator).keep_left(keep_left).of(left, right).output(output),
+                )
+            }
+        }
+    }
+}
+
+impl Run {
+    fn into_job(self) -> Result<(Job, Mode)> {
+        let commands = Commands::mapper(&self.mapper).with_file_names(self.with_filename);
+        let commands = self.combiner.as_deref().into_iter().fold(commands, Commands::combiner);
+        let job = self.reducer.as_deref().into_iter().fold(commands, Commands::reducer).job();
+        ensure!(
+            self.combiner.is_none()
+                || self.reducer.is_some()
+                || self.common.reducers.is_some_and(|n| n > 0),
+            "--combiner would never run, since the job has no reducer"
+        );
+        let job = self.input.iter().fold(job.output(self.output), Job::input);
+        self.common
+            .apply(self.archive.iter().fold(self.file.iter().fold(job, Job::file), Job::archive))
+    }
+}
+
+impl Common {
+    fn apply(self, mut job: Job) -> Result<(Job, Mode)> {
+        let mib = self.memory.map(|size| (size.0 >> 20).to_string());
+        let flags = [
+            ("mapreduce.job.reduces", self.reducers.map(|count| count.to_string())),
+            ("mapreduce.map.memory.mb", mib.clone()),
+            ("mapreduce.reduce.memory.mb", mib),
+            (
+                "mapreduce.input.fileinputformat.split.maxsize",
+                self.split_size.map(|size| size.0.to_string()),
+            ),
+            (
+                "mapreduce.output.fileoutputformat.compress",
+                self.compress.as_ref().map(|_| "true".into()),
+            ),
+            ("mapreduce.output.fileoutputformat.compress.codec", self.compress),
+            ("mapreduce.job.name", self.name),
+        ];
+        for (key, value) in flags {
+            job = value.into_iter().fold(job, |job, value| job.set(key, value));
+        }
+        for pair in self.define {
+            let (key, value) =
+                pair.split_once('=').with_context(|| format!("-D {pair:?}: write KEY=VALUE"))?;
+            job = job.set(key.trim(), value);
+        }
+        Ok((job, self.mode))
+    }
+}
+
+fn streaming(mut options: Vec<OsString>) -> Result<(Job, Mode)> {
+    let mut take = |flag: &str| options.extract_if(.., |word| word == flag).count() > 0;
+    let mode = Mode {
+        local: take("--local"),
+        detach: take("--detach"),
+        json: take("--json"),
+        quiet: take("--quiet"),
+    };
+    Ok((builtin::streaming(options)?, mode))
+}
+
+fn rows(text: &str) -> Result<u64> {
+    let text = text.to_ascii_lowercase();
+    let unit = |(letter, power)| Some((text.strip_suffix(letter)?, power));
+    let (digits, power) =
+        [('k', 1), ('m', 2), ('b', 3), ('t', 4)].into_iter().find_map(unit).unwrap_or((&text, 0));
+    digits.parse::<u64>()?.checked_mul(1000u64.pow(power)).context("it is too large")
+}

@@ -1,0 +1,148 @@
+//! `keelfs job`: running jobs, and looking at them.
+
+mod describe;
+mod flow;
+mod json;
+
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use describe::Description;
+use keelfs_client::Config;
+use keelfs_compute::{Driver, JobState, JobStatus, Program};
+
+use crate::output::{printable, say, table};
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    #[command(flatten)]
+    Submit(Box<Description>),
+    /// Run the jobs of a TOML file, each after those that it depends on
+    Flow(flow::Args),
+    /// List the jobs that the scheduler knows
+    List(Format),
+    /// Show a job's progress, counters and running attempts
+    Status(Which),
+    /// Print what a job's tasks have written to standard error
+    Logs {
+        #[command(flatten)]
+        job: Which,
+        /// Only attempts whose ids hold this, such as m_000007 or _r_
+        attempt: Option<String>,
+    },
+    /// Wait for a job, and exit with 0 only if it succeeds
+    Wait(Which),
+    /// End a job, and remove what it has written
+    Kill(Which),
+}
+
+#[derive(Args)]
+pub(crate) struct Format {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Which {
+    /// The job's id
+    id: String,
+    #[command(flatten)]
+    format: Format,
+}
+
+/// Blocks, and so must not run on a runtime's thread.
+pub(crate) fn run(command: Command, config: Option<PathBuf>) -> Result<ExitCode> {
+    let driver = || -> Result<Driver> {
+        Ok(Program::new().driver(config.map_or_else(Config::from_environment, Config::load)?))
+    };
+    match command {
+        Command::Submit(description) => {
+            let (job, mode) = description.into_job()?;
+            let driver = driver()?.local(mode.local).quiet(mode.quiet || mode.json);
+            let status =
+                if mode.detach { driver.submit(&job)? } else { driver.run_to_end(&job)? };
+            if mode.detach && !mode.json {
+                say!("{}", status.id)?;
+            }
+            return conclude(&status, mode.json, mode.local);
+        }
+        Command::Flow(args) => return flow::run(&args, driver()?),
+        Command::Wait(Which { id, format }) => {
+            return conclude(&driver()?.quiet(format.json).wait(&id)?, format.json, false);
+        }
+        Command::Status(Which { id, format }) => show(&driver()?.status(&id)?, &format)?,
+        Command::Kill(Which { id, format }) => show(&driver()?.kill(&id)?, &format)?,
+        Command::List(format) => list(&driver()?.list()?, &format)?,
+        Command::Logs { job, attempt } => logs(&driver()?, &job, &attempt.unwrap_or_default())?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The exit status is the job's.
+fn conclude(status: &JobStatus, json: bool, local: bool) -> Result<ExitCode> {
+    if json {
+        say!("{:#}", json::status(status))?;
+    }
+    let Some(error) = &status.error else { return Ok(ExitCode::SUCCESS) };
+    eprintln!("keelfs: {} {}: {}", status.id, status.state, printable_lines(error));
+    if error.contains("last lines of standard error") && !local {
+        eprintln!("For more: keelfs job logs {}", status.id);
+    }
+    Ok(ExitCode::FAILURE)
+}
+
+fn printable_lines(text: &str) -> String {
+    text.lines().map(printable).collect::<Vec<_>>().join("\n")
+}
+
+fn show(status: &JobStatus, format: &Format) -> io::Result<()> {
+    match &status.error {
+        _ if format.json => say!("{:#}", json::status(status)),
+        Some(error) => say!("{status}\n{}", printable_lines(error)),
+        None => say!("{status}"),
+    }
+}
+
+fn list(jobs: &[JobStatus], format: &Format) -> io::Result<()> {
+    if format.json {
+        return say!("{:#}", jobs.iter().map(json::status).collect::<serde_json::Value>());
+    }
+    let row = |job: &JobStatus| {
+        let tasks = |phase: keelfs_compute::Phase| format!("{}/{}", phase.succeeded, phase.total);
+        let seconds = job.elapsed.as_secs_f64();
+        let time = if job.state == JobState::Running {
+            format!("{seconds:.0}s")
+        } else {
+            format!("{seconds:.1}s")
+        };
+        let (id, name, user) = (job.id.clone(), job.name.clone(), job.user.clone());
+        [id, name, user, job.state.to_string(), tasks(job.maps), tasks(job.reduces), time]
+    };
+    say!(
+        "{}",
+        table(["JOB", "NAME", "USER", "STATE", "MAPS", "REDUCES", "TIME"], jobs.iter().map(row))
+    )
+}
+
+fn logs(driver: &Driver, job: &Which, wanted: &str) -> Result<()> {
+    let mut logs = driver.logs(&job.id)?;
+    logs.retain(|attempt, _| attempt.contains(wanted));
+    if job.format.json {
+        let entry = |(attempt, log): (&String, &keelfs_client::Bytes)| serde_json::json!({ "attempt": attempt, "log": String::from_utf8_lossy(log) });
+        return Ok(say!("{:#}", logs.iter().map(entry).collect::<serde_json::Value>())?);
+    }
+    let mut out = io::stdout().lock();
+    for (attempt, log) in logs {
+        writeln!(out, "== {attempt}")?;
+        match out.is_terminal() {
+            true => out.write_all(printable_lines(&String::from_utf8_lossy(&log)).as_bytes())?,
+            false => out.write_all(log.strip_suffix(b"\n").unwrap_or(&log))?,
+        }
+        writeln!(out)?;
+    }
+    Ok(())
+}
