@@ -12,6 +12,16 @@ pub type Result<T, E = BoxError> = std::result::Result<T, E>;
 pub struct Fatal(String);
 
 impl Fatal {
+    /// Whether `error` is one, or was caused by one.
+    pub(crate) fn is_behind(error: &BoxError) -> bool {
+        let first: &(dyn std::error::Error + 'static) = &**error;
+        // An `io::Error` leaves what it wraps out of its sources.
+        let wraps =
+            |error: &std::io::Error| error.get_ref().is_some_and(|inner| inner.is::<Fatal>());
+        std::iter::successors(Some(first), |error| error.source())
+            .any(|error| error.is::<Fatal>() || error.downcast_ref().is_some_and(wraps))
+    }
+
     /// An error that shows `message`.
     pub fn new(message: impl Into<String>) -> Fatal {
         Fatal(message.into())

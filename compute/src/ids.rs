@@ -55,3 +55,8 @@ pub(crate) fn shipped_dir(user: &str) -> PathBuf {
 pub(crate) fn logs_dir(user: &str) -> PathBuf {
     home(user).join(".keelfs/logs")
 }
+
+/// What the first of two jobs writes for the second.
+pub(crate) fn steps_dir(user: &str) -> PathBuf {
+    home(user).join(".keelfs/steps")
+}

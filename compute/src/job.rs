@@ -18,6 +18,8 @@ pub struct Job {
     pub(crate) generators: Option<u32>,
     pub(crate) output: Option<PathBuf>,
     pub(crate) properties: Properties,
+    /// What even the generic options overrule.
+    pub(crate) defaults: Properties,
     pub(crate) shipments: Vec<Shipment>,
     pub(crate) sampler: Option<Sampler>,
 }
@@ -39,6 +41,7 @@ impl Job {
             generators: None,
             output: None,
             properties: Properties::default(),
+            defaults: Properties::default(),
             shipments: Vec::new(),
             sampler: None,
         }
@@ -57,7 +60,8 @@ impl Job {
     }
 
     /// Has [`Driver::run`](crate::Driver::run) run `first` before this job, into a directory that
-    /// is this job's last input and is then removed. It shares the properties that it does not set.
+    /// is this job's last input and is then removed. It shares this job's properties, but for its
+    /// own and the number of reducers.
     pub fn input_from(self, first: Job) -> Job {
         Job { first: Some(Box::new(first)), ..self }
     }
@@ -95,6 +99,12 @@ impl Job {
     /// Sets a property. This overrules `-D`.
     pub fn set(mut self, key: &str, value: impl ToString) -> Job {
         self.properties.set(key, value);
+        self
+    }
+
+    /// Sets a property, unless `-D` or [`set`](Job::set) does.
+    pub fn with_default(mut self, key: &str, value: impl ToString) -> Job {
+        self.defaults.set(key, value);
         self
     }
 

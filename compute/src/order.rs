@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 /// A total order of keys. A closure of two keys is one.
-pub trait Order {
+pub trait Order: Send + Sync {
     /// Compares two keys.
     fn compare(&self, a: &[u8], b: &[u8]) -> Ordering;
 
@@ -13,7 +13,7 @@ pub trait Order {
     }
 }
 
-impl<F: Fn(&[u8], &[u8]) -> Ordering> Order for F {
+impl<F: Fn(&[u8], &[u8]) -> Ordering + Send + Sync> Order for F {
     fn compare(&self, a: &[u8], b: &[u8]) -> Ordering {
         self(a, b)
     }
@@ -39,7 +39,7 @@ impl Order for ByteOrder {
 }
 
 /// Chooses the reducer of a record.
-pub trait Partitioner {
+pub trait Partitioner: Send + Sync {
     /// A number below `partitions`.
     fn partition(&self, key: &[u8], value: &[u8], partitions: u32) -> u32;
 }

@@ -21,12 +21,14 @@ fn tree(root: Pid) -> Vec<Pid> {
 
 /// Resident memory that is not backed by a file.
 pub(crate) fn memory_of_tree(root: Pid) -> u64 {
-    let pages = |pid: Pid| {
-        let statm = fs::read_to_string(format!("/proc/{}/statm", pid.as_raw_pid())).ok()?;
-        let mut fields = statm.split(' ').skip(1).map(str::parse::<u64>);
-        fields.next()?.ok()?.checked_sub(fields.next()?.ok()?)
+    let kib = |line: &str| {
+        let field = line.strip_prefix("RssAnon:").or(line.strip_prefix("RssShmem:"))?;
+        field.trim_end_matches("kB").trim().parse::<u64>().ok()
     };
-    tree(root).into_iter().filter_map(pages).sum::<u64>() * rustix::param::page_size() as u64
+    let status = |pid: Pid| fs::read(format!("/proc/{}/status", pid.as_raw_pid())).ok();
+    let of =
+        |status: Vec<u8>| String::from_utf8_lossy(&status).lines().filter_map(kib).sum::<u64>();
+    tree(root).into_iter().filter_map(status).map(of).sum::<u64>() << 10
 }
 
 /// Kills everything beneath `root`, which must not have been waited for.

@@ -54,7 +54,7 @@ pub trait Combiner {
 
 /// A mapper, combiner or reducer that owns its loop: it pulls records when it likes.
 pub trait RecordLoop {
-    /// Runs once for the job, in its first map task, so that what is missing shows at once.
+    /// Runs at the start of each attempt of the job's first map, so that what is missing shows early.
     fn check(&self, _task: &Task) -> Result<()> {
         Ok(())
     }

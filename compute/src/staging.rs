@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use keelfs_client::{Client, CreateOptions, ErrorKind, FileWriter, Result};
+use keelfs_client::{Client, Config, CreateOptions, ErrorKind, FileWriter, Result};
 use keelfs_proto::fail;
 
 use crate::ids::{as_path, path_bytes};
@@ -28,7 +28,9 @@ pub(crate) struct Staging {
 
 impl Staging {
     /// The job's set-up. It also pins the shipped files, and points `spec` at the pins.
-    pub(crate) async fn claim(client: Client, job: &str, spec: &mut Spec) -> Result<Staging> {
+    pub(crate) async fn claim(config: Config, job: &str, spec: &mut Spec) -> Result<Staging> {
+        // Its session holds the claim and ends with the job, so it is nobody else's.
+        let client = Client::connect(config).await?;
         let output = as_path(&spec.output).to_owned();
         let (Some(parent), Some(name)) = (output.parent(), output.file_name()) else {
             fail!(InvalidInput, "the output {output:?} does not end in a name");
@@ -46,9 +48,15 @@ impl Staging {
     }
 
     async fn set_up(&self, spec: &mut Spec) -> Result<()> {
-        // The last holder may have published meanwhile.
-        require_absent(&self.client, &self.output).await?;
+        // An earlier holder that is still alive can then neither publish nor clean up.
+        for earlier in
+            self.client.list(&self.top).await?.iter().filter(|entry| entry.status.is_dir())
+        {
+            self.client.remove_all(self.top.join(&earlier.name)).await?;
+        }
         self.client.create_dir_all(self.own.join("output"), 0o755).await?;
+        // It may have published just before.
+        require_absent(&self.client, &self.output).await?;
         for (number, shipped) in spec.program.iter_mut().chain(&mut spec.shipped).enumerate() {
             let pin = self.own.join(format!("shipped-{number}"));
             self.client.hard_link(as_path(&shipped.path), &pin).await?;
@@ -84,7 +92,11 @@ impl Staging {
 
     /// The job's clean-up. Attempts that still run can make no more files.
     pub(crate) async fn clean_up(self) {
-        if let Err(error) = self.client.remove_all(&self.top).await {
+        let remove = async {
+            let is_ours = self.client.exists(&self.own).await?;
+            if is_ours { self.client.remove_all(&self.top).await } else { Ok(()) }
+        };
+        if let Err(error) = remove.await {
             tracing::warn!(%error, "a job's hidden directory is left for the next with its output");
         }
         // Otherwise the session expires, to the same effect.

@@ -130,7 +130,7 @@ pub(crate) struct Common {
     #[arg(long, value_name = "SIZE")]
     split_size: Option<Size>,
     /// Compress the output
-    #[arg(long, value_name = "CODEC", value_parser = ["gzip", "zstd", "bzip2"])]
+    #[arg(long, value_name = "CODEC", value_parser = ["gzip", "zstd", "bzip2", "deflate"])]
     compress: Option<String>,
     /// The job's name in listings
     #[arg(long)]

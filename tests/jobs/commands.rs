@@ -1,7 +1,9 @@
 //! `keelfs job run` with shipped files, and the commands that look at jobs or chain them.
 
 use std::fs;
-use std::process::Command;
+use std::process::{Command, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
 
 use super::{Jobs, gate};
 use crate::support::cluster::Cluster;
@@ -119,6 +121,20 @@ fn a_job_can_be_listed_watched_and_read_about() {
         jobs.command("run --input /in --output /tmp --mapper id").env("KEELFS_CONFIG", "ada.toml"),
     );
     assert!(message.contains("administrators"), "{message}");
+}
+
+#[test]
+fn an_interrupted_local_job_frees_its_output_at_once() {
+    let jobs = Jobs::start(1);
+    jobs.put("/in", "x\n");
+    let mut job = jobs
+        .command("run --input /in --output /out --mapper 'touch $T/started; sleep 600' --local");
+    let mut job = job.stderr(Stdio::null()).spawn().unwrap();
+    wait_for("the mapper", || jobs.local("started").exists().then_some(()));
+    kill_process(Pid::from_child(&job), Signal::INT).unwrap();
+    assert!(!job.wait().unwrap().success());
+    assert_eq!(jobs.names("/"), ["in"]);
+    jobs.run("wordcount /in /out");
 }
 
 #[test]

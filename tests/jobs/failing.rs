@@ -28,7 +28,10 @@ fn what_is_missing_fails_at_once_and_by_name() {
         ("wordcount /in /out --memory 1MiB", "memory"),
         ("wordcount /in /out -D mapreduce.job.reducers=2", "mapreduce.job.reducers"),
         ("run --input /in --output /out --mapper 'no-such-mapper -x'", "no-such-mapper"),
-        ("run --input /in --output /out --mapper 'cat | no-such-filter'", "no-such-filter"),
+        ("run --input /in --output /out --mapper 'cat | no-such-filter | cat'", "no-such-filter"),
+        ("run --input /in --output /out --mapper 'cat; no-such-step'", "no-such-step"),
+        ("wordcount /in /out --reducers 0", "at least one reducer"),
+        ("grep /in /out x --reducers 2", "exactly one reducer"),
         (
             "run --input /in --output /out --mapper 'sleep 600' --reducer no-such-reducer",
             "no-such-reducer",
@@ -132,6 +135,15 @@ fn a_group_larger_than_memory_streams_and_a_task_that_grows_without_end_fails_al
     assert!(
         counter(&status, "spills") >= 4 && status["reduces"]["failed_attempts"] == 0,
         "{status}"
+    );
+
+    // A merge cannot hold one of these records from every map.
+    jobs.put("/many", "\n".repeat(24));
+    let mapper = r#"echo; head -c 4000000 /dev/zero"#;
+    let status = jobs.run(&format!("run --input /many --output /huge --mapper '{mapper}' --reducer 'wc -c' --memory 64MiB --split-size 1"));
+    assert_eq!(
+        (jobs.parts("/huge"), &status["reduces"]["failed_attempts"]),
+        (vec!["96000048\n".into()], &0.into())
     );
 
     let (pid, greedy) = (jobs.cluster.datanodes[0].pid(), "tail /dev/zero");

@@ -56,6 +56,7 @@ fn compressed_files_go_in_and_out() {
         ("gzip", "gz", &b"\x1f\x8b"[..]),
         ("zstd", "zst", b"\x28\xb5\x2f\xfd"),
         ("bzip2", "bz2", b"BZh"),
+        ("deflate", "deflate", b"x"),
     ] {
         jobs.run(&format!("run --input /plain --output /{codec} --mapper cat --compress {codec}"));
         let packed = jobs.client.read(format!("/{codec}/part-00000.{suffix}")).unwrap();
@@ -69,7 +70,7 @@ fn compressed_files_go_in_and_out() {
     }
     jobs.put("/all/empty.gz", "");
     jobs.run("wordcount /all /counts --split-size 10");
-    assert_eq!(jobs.lines("/counts"), ["one\t6", "two\t6"]);
+    assert_eq!(jobs.lines("/counts"), ["one\t8", "two\t8"]);
     jobs.put("/other.snappy", "?");
     assert!(jobs.fails("wordcount /other.snappy /bad").contains("other.snappy"));
 }

@@ -31,7 +31,9 @@ fn of_two_attempts_only_one_has_any_effect() {
             },
             |number: u32| fs::write(jobs.local(&format!("{output}-go{number}")), "").unwrap(),
         );
-        let id = jobs.detach(&format!("run --input /in --output /{output} --mapper '{mapper}'"));
+        let id = jobs.detach(&format!(
+            "run --input /in --output /{output} --mapper '{mapper}' --reducer cat"
+        ));
         reached("at0");
         let status = jobs.run(&format!("status {id}"));
         let frozen = jobs.cluster.datanode(status["running"][0]["host"].as_str().unwrap());

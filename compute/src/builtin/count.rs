@@ -23,7 +23,10 @@ pub fn wordcount(input: impl AsRef<Path>) -> Job {
 /// output is a count and its text, the most frequent first, as from Hadoop's `grep`.
 pub fn grep(input: impl AsRef<Path>, regex: &str, group: usize) -> Job {
     let search = job("grep").input(input).set("grep.regex", regex).set("grep.group", group);
-    job("by-count").name("grep").input_from(search).reducers(1)
+    job("by-count")
+        .with_default(crate::properties::key::NAME, "grep")
+        .input_from(search)
+        .reducers(1)
 }
 
 pub(super) fn wordcount_logic(_: &Properties) -> Result<Logic> {

@@ -12,9 +12,11 @@ use std::path::Path;
 pub use command::{Commands, streaming};
 pub use count::{grep, wordcount};
 pub use join::{Join, JoinStrategy};
+use keelfs_proto::fail;
 pub use tera::{teragen, terasort, teravalidate};
 
 use crate::format::Lines;
+use crate::properties::key;
 use crate::stages::PassOn;
 use crate::{Job, Logic, Properties, Result, Sampler};
 
@@ -27,7 +29,7 @@ pub fn sort(input: impl AsRef<Path>) -> Job {
 
 /// A built-in job's logic has a name that no program's is likely to have.
 fn job(name: &str) -> Job {
-    Job::new(&format!("keelfs.{name}")).name(name)
+    Job::new(&format!("keelfs.{name}")).with_default(key::NAME, name)
 }
 
 pub(crate) fn definition(name: &str) -> Option<fn(&Properties) -> Result<Logic>> {
@@ -44,6 +46,18 @@ pub(crate) fn definition(name: &str) -> Option<fn(&Properties) -> Result<Logic>>
         "teravalidate" => tera::validate_logic,
         _ => return None,
     })
+}
+
+/// Fails if a built-in job with a reducer would give a wrong result with this many.
+pub(crate) fn check_reduces(logic: &str, reduces: u32) -> keelfs_client::Result<()> {
+    match logic.strip_prefix("keelfs.") {
+        Some("by-count" | "teravalidate") if reduces != 1 => {
+            fail!(InvalidInput, "this job needs exactly one reducer")
+        }
+        None | Some("run" | "streaming") => Ok(()),
+        Some(_) if reduces == 0 => fail!(InvalidInput, "this job needs at least one reducer"),
+        Some(_) => Ok(()),
+    }
 }
 
 /// A property that the job's constructor has set.

@@ -30,7 +30,10 @@ pub fn teragen(rows: u64) -> Job {
 
 /// Sorts records by key. As in Hadoop, the output has one copy unless `dfs.replication` is set.
 pub fn terasort(input: impl AsRef<Path>) -> Job {
-    job("terasort").input(input).total_order(Sampler::split(20_000, 100)).set(key::REPLICATION, 1)
+    job("terasort")
+        .input(input)
+        .total_order(Sampler::split(20_000, 100))
+        .with_default(key::REPLICATION, 1)
 }
 
 /// Fails unless the records of the files, in order of name, are sorted. Its output gives their number

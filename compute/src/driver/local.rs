@@ -5,10 +5,9 @@ use std::time::Instant;
 
 use futures::{StreamExt, stream};
 use keelfs_client::Result;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use super::{Driver, Progress};
+use super::{Driver, Progress, interruption};
 use crate::JobStatus;
 use crate::ids::{job_id, path_bytes, unix_ms};
 use crate::properties::key;
@@ -34,23 +33,20 @@ pub(super) fn run(
     submission: Submission,
     progress: Progress,
 ) -> Result<JobStatus> {
+    let (stop, _running) = interruption::enter()?;
     let (config, scratch) =
         (driver.config.clone()?, tempfile::Builder::new().prefix("keelfs-").tempdir()?);
     let site =
         Site::new(vec![scratch.path().join("jobs")], config.namenodes().into(), u64::MAX, true)?;
     let id = job_id(&format!("local{}", unix_ms()), rand::random_range(0..10_000));
     driver.client()?.block_on(async |_| {
-        let (mut interrupt, mut terminate) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        // Its session holds the claim and ends with the job, so it is not the driver's.
-        let client = keelfs_client::Client::connect(config.clone()).await?;
-        let (mut spec, user) = (submission.spec.unwrap_or_default(), client.user().to_owned());
-        let staging = Staging::claim(client, &id, &mut spec).await?;
+        let mut spec = submission.spec.unwrap_or_default();
+        let staging = Staging::claim(config.clone(), &id, &mut spec).await?;
         let phase = |total| Some(Phase { total, ..Phase::default() });
         let status = wire::JobStatus {
             id,
             name: spec.properties.get(key::NAME).unwrap_or(&spec.logic).clone(),
-            user,
+            user: staging.client().user().into(),
             output: spec.output.clone(),
             submitted_ms: unix_ms(),
             maps: phase(spec.maps),
@@ -59,18 +55,10 @@ pub(super) fn run(
         };
         let (token, attempts_dir) = (config.token().into(), path_bytes(staging.attempts_dir()));
         let launch = Launch { spec: Some(spec), token, attempts_dir, ..Launch::default() };
-        let (site, splits, stop) = (Arc::new(site), submission.splits, CancellationToken::new());
+        let (site, splits, stop) = (Arc::new(site), submission.splits, stop.clone());
         let (totals, started) = (Totals::default(), Instant::now());
-        let mut run =
-            Run { site, launch, splits, stop: stop.clone(), status, totals, started, progress };
-
-        let signalled = async {
-            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
-            stop.cancel();
-            std::future::pending().await
-        };
-        let outcome =
-            tokio::select! { outcome = run.all(&staging) => outcome, never = signalled => never };
+        let mut run = Run { site, launch, splits, stop, status, totals, started, progress };
+        let outcome = run.all(&staging).await;
         staging.clean_up().await;
         run.status.set_state(outcome.as_ref().err().map_or(State::Succeeded, |(state, _)| *state));
         run.status.error = outcome.err().map(|(_, error)| error).unwrap_or_default();
@@ -83,7 +71,7 @@ impl Run {
         self.show();
         let (maps, outputs) = self.phase(false, &[]).await?;
         let (reduces, _) = self.phase(true, &outputs).await?;
-        let published = staging.publish(if reduces.is_empty() { maps } else { reduces }).await;
+        let published = staging.publish([maps, reduces].concat()).await;
         published.map_err(|error| (State::Failed, format!("cannot publish the output: {error}")))
     }
 

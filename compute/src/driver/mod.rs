@@ -1,6 +1,7 @@
 //! The submitting side: from a [`Job`] to splits and shipped files, and waiting for the result.
 
 mod inputs;
+mod interruption;
 mod local;
 mod plan;
 mod program;
@@ -23,11 +24,12 @@ use progress::Progress;
 pub use sample::Sampler;
 pub use workflow::{StepState, Workflow};
 
-use crate::ids::logs_dir;
+use crate::ids::{logs_dir, path_bytes, steps_dir};
 use crate::link::Link;
-use crate::staging::require_absent;
-use crate::wire::{Empty, JobRef};
-use crate::{Job, JobState, JobStatus};
+use crate::properties::key;
+use crate::staging::Staging;
+use crate::wire::{Empty, JobRef, Spec};
+use crate::{Job, JobState, JobStatus, builtin};
 
 /// Runs jobs on one cluster. Its methods block, so it is not for use inside a Tokio task.
 pub struct Driver {
@@ -44,6 +46,8 @@ pub struct Driver {
 impl Driver {
     /// Runs tasks as processes of this machine, without the scheduler. Input and output are still in
     /// the cluster. Tasks' standard error is this process's, and the first failure ends the job.
+    ///
+    /// From the first such job on, SIGINT and SIGTERM clean up any that run, and end the process.
     #[must_use]
     pub fn local(self, local: bool) -> Driver {
         Driver { local, ..self }
@@ -131,11 +135,22 @@ impl Driver {
 
     fn run_both(&self, first: &Job, second: &Job, show: bool) -> Result<JobStatus> {
         let (client, output) = (self.client()?, self.output_of(second)?);
-        client.block_on(async |client| require_absent(client, &output).await)?;
-        let between = output.with_file_name(format!(".keelfs-step-{:016x}", rand::random::<u64>()));
-        let mut first = first.clone().output(&between);
-        first.properties.inherit(&second.properties);
-        let status = self.run_showing(&first, show)?;
+        let step = format!("{:016x}", rand::random::<u64>());
+        let between = steps_dir(client.user()).join(&step);
+        let (mut first, mut shared) = (first.clone().output(&between), second.properties.clone());
+        if let Some(reduces) = shared.parse(key::REDUCES)? {
+            builtin::check_reduces(&second.logic, reduces)?;
+        }
+        shared.0.remove(key::REDUCES);
+        first.properties.inherit(&shared);
+
+        // The output is claimed from here until the second job can claim it for itself.
+        let mut spec = Spec { output: path_bytes(output), ..Spec::default() };
+        let claim = client
+            .block_on(async |_| Staging::claim(self.config.clone()?, &step, &mut spec).await)?;
+        let status = self.run_showing(&first, show);
+        client.block_on(async |_| claim.clean_up().await);
+        let status = status?;
         if status.state != JobState::Succeeded {
             return Ok(status);
         }

@@ -28,9 +28,13 @@ impl Driver {
     pub(super) fn plan(&self, job: &Job) -> Result<Submission> {
         let mut properties = job.properties.clone();
         properties.inherit(&self.defaults.properties);
+        properties.inherit(&job.defaults);
         properties.check_supported(job.logic == builtin::STREAMING)?;
         let tuning = Tuning::of(&properties)?;
         let logic = self.program.logic(&job.logic, &properties).map_err(typed)?;
+        if let Some(reduces) = tuning.reduces.filter(|_| logic.reduce.is_some()) {
+            builtin::check_reduces(&job.logic, reduces)?;
+        }
         if job.inputs.is_empty() == job.generators.is_none() {
             fail!(InvalidInput, "a job needs either inputs or maps that generate records");
         }

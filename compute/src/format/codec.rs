@@ -43,8 +43,25 @@ impl Codec {
             Codec::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(input)),
             Codec::Zstd => Box::new(zstd::Decoder::with_buffer(input)?),
             Codec::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(input)),
-            Codec::Deflate => Box::new(flate2::bufread::ZlibDecoder::new(input)),
+            Codec::Deflate => {
+                Box::new(MultiZlibDecoder(flate2::bufread::ZlibDecoder::new(Box::new(input))))
+            }
         })
+    }
+}
+
+struct MultiZlibDecoder(flate2::bufread::ZlibDecoder<Box<dyn BufRead>>);
+
+impl Read for MultiZlibDecoder {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let count = self.0.read(out)?;
+            if count > 0 || out.is_empty() || self.0.get_mut().fill_buf()?.is_empty() {
+                return Ok(count);
+            }
+            let input = std::mem::replace(self.0.get_mut(), Box::new(io::empty()));
+            self.0.reset(input);
+        }
     }
 }
 

@@ -66,7 +66,10 @@ pub(crate) async fn execute(
     let dirs = site.dirs.iter().map(|dir| dir.join(id.to_string())).collect();
     let attempt = Attempt { site, launch, id, dirs, client: OnceCell::new() };
     let (mut ended, output) = attempt.run(map_outputs, live).await.unwrap_or_else(|error| {
-        (Ended { error: error.to_string(), fatal: error.is::<Fatal>(), ..Ended::default() }, None)
+        (
+            Ended { error: error.to_string(), fatal: Fatal::is_behind(&error), ..Ended::default() },
+            None,
+        )
     });
     if !ended.error.is_empty() {
         ended.error += &attempt.circumstances(live);
@@ -94,20 +97,23 @@ impl Attempt<'_> {
         let tuning = Tuning::of(&Properties(spec.properties.clone()))?;
         let held =
             live.stop.run_until_cancelled(self.fetch(&spec)).await.ok_or("it was stopped")??;
-        let assignment = Assignment {
+        let mut assignment = Assignment {
             launch: Some(self.launch.clone()),
             scratch: self.dirs.iter().map(path_bytes).collect(),
             local: map_outputs.is_some(),
             map_outputs: map_outputs.unwrap_or_default(),
         };
         let (program, files) = held.split_at(usize::from(spec.program.is_some()));
-        let links =
-            spec.shipped.iter().zip(files).map(|(to, from)| (from.path.clone(), to.name.clone()));
+        let links = spec
+            .shipped
+            .iter()
+            .zip(files)
+            .map(|(to, from)| (from.path().to_owned(), to.name.clone()));
         let (links, client_file) = (links.collect(), self.client_file()?);
-        blocking(move || lay_out(&assignment, links, &client_file)).await?;
+        blocking(move || lay_out(&mut assignment, links, &client_file)).await?;
 
         // The node's own executable is run by this name even if an upgrade has replaced its file.
-        let program = program.first().map_or(Path::new("/proc/self/exe"), |entry| &entry.path);
+        let program = program.first().map_or(Path::new("/proc/self/exe"), |entry| entry.path());
         let memory = tuning.memory[usize::from(self.id.reduce)];
         let limits = supervise::Limits { memory, silence: tuning.timeout };
         let Report { ended, mut output, .. } =
@@ -201,10 +207,15 @@ impl Attempt<'_> {
 }
 
 /// Makes the attempt's directories. `links` are cached files with their names in the working one.
-fn lay_out(assignment: &Assignment, links: Vec<(PathBuf, Bytes)>, client_file: &str) -> Result<()> {
-    let home = as_path(&assignment.scratch[0]);
-    let dirs = assignment.scratch.iter().map(|dir| as_path(dir).to_owned());
-    for dir in dirs.chain([home.join("work"), home.join("tmp")]) {
+fn lay_out(
+    assignment: &mut Assignment,
+    links: Vec<(PathBuf, Bytes)>,
+    client_file: &str,
+) -> Result<()> {
+    let home = as_path(&assignment.scratch[0]).to_owned();
+    // The task does without a further volume that has failed.
+    assignment.scratch.retain(|dir| as_path(dir) == home || fs::create_dir(as_path(dir)).is_ok());
+    for dir in [home.clone(), home.join("work"), home.join("tmp")] {
         fs::create_dir(&dir).map_err(|error| format!("create {dir:?}: {error}"))?;
     }
     for (cached, name) in links {

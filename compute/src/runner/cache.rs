@@ -31,10 +31,26 @@ pub(super) struct Cache {
 }
 
 /// It stays for as long as an attempt holds it.
-pub(super) struct Entry {
-    pub(super) path: PathBuf,
-    /// Set once it is there.
-    bytes: OnceCell<u64>,
+#[derive(Default)]
+pub(super) struct Entry(OnceCell<Installed>);
+
+/// A file or a tree under a name of its own. It is removed on drop, also if it is only half made.
+struct Installed {
+    path: PathBuf,
+    bytes: u64,
+}
+
+impl Entry {
+    pub(super) fn path(&self) -> &Path {
+        &self.0.get().expect("an entry is handed out once it is installed").path
+    }
+}
+
+impl Drop for Installed {
+    fn drop(&mut self) {
+        // The next start removes whatever this cannot.
+        let _ = remove_tree(&self.path);
+    }
 }
 
 impl Cache {
@@ -51,9 +67,7 @@ impl Cache {
     ) -> Result<Arc<Entry>> {
         let digest = blake3::Hash::from_hex(&shipped.digest)?;
         let entry = {
-            // An evicted entry's removal must not meet its successor.
-            let path = self.dir.join(format!("{digest}-{:08x}", rand::random::<u32>()));
-            let new = (Arc::new(Entry { path, bytes: OnceCell::new() }), Instant::now());
+            let new = (Arc::default(), Instant::now());
             let mut entries = self.entries.lock();
             let (entry, used) =
                 entries.entry((digest.to_string(), shipped.packing())).or_insert(new);
@@ -61,22 +75,23 @@ impl Cache {
             entry.clone()
         };
         let fill = async || {
-            let (path, packing) = (entry.path.clone(), shipped.packing());
+            let path = self.dir.join(format!("{digest}-{:08x}", rand::random::<u32>()));
+            let packing = shipped.packing();
             let download = tempfile::NamedTempFile::new_in(&self.dir)?.into_temp_path();
             fetch(client.await?, shipped, digest, &download).await?;
-            let installed = blocking(move || install(&download, packing, &path)).await;
+            let installed = blocking(move || install(&download, packing, path)).await;
             Result::<_>::Ok(
                 installed.map_err(|error| format!("{:?}: {error}", as_path(&shipped.name)))?,
             )
         };
-        entry.bytes.get_or_try_init(fill).await?;
+        entry.0.get_or_try_init(fill).await?;
         Ok(entry)
     }
 
     /// Blocks while it removes files.
     pub(super) fn evict(&self) {
         let mut entries = self.entries.lock();
-        let size = |entry: &Entry| entry.bytes.get().copied().unwrap_or(0);
+        let size = |entry: &Entry| entry.0.get().map_or(0, |installed| installed.bytes);
         let mut total: u64 = entries.values().map(|(entry, _)| size(entry)).sum();
         let mut evicted = Vec::new();
         while total > self.bytes_max {
@@ -87,8 +102,7 @@ impl Cache {
             evicted.push(entry);
         }
         drop(entries);
-        // The next start removes whatever this cannot.
-        evicted.iter().for_each(|entry| _ = remove_tree(&entry.path));
+        drop(evicted);
     }
 }
 
@@ -110,10 +124,11 @@ async fn fetch(client: &Client, shipped: &Shipped, digest: blake3::Hash, to: &Pa
     Ok(())
 }
 
-/// Puts a download in its place, and returns its size there. The libraries refuse an archive's
+/// Puts a download in its place. The libraries refuse an archive's
 /// entries that would land outside it.
-fn install(download: &Path, packing: Packing, path: &Path) -> io::Result<u64> {
-    remove_tree(path)?;
+fn install(download: &Path, packing: Packing, path: PathBuf) -> io::Result<Installed> {
+    let mut installed = Installed { path, bytes: 0 };
+    let path = &installed.path;
     let input = BufReader::new(File::open(download)?);
     match packing {
         Packing::None => {
@@ -126,5 +141,8 @@ fn install(download: &Path, packing: Packing, path: &Path) -> io::Result<u64> {
             tar::Archive::new(flate2::bufread::MultiGzDecoder::new(input)).unpack(path)?;
         }
     }
-    walkdir::WalkDir::new(path).into_iter().map(|entry| Ok(entry?.metadata()?.len())).sum()
+    for entry in walkdir::WalkDir::new(path) {
+        installed.bytes += entry?.metadata()?.len();
+    }
+    Ok(installed)
 }

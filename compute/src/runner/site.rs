@@ -38,18 +38,49 @@ impl Site {
     }
 }
 
-/// Removes a file or a tree if it is there, even if a task has made parts of it read-only.
-pub(super) fn remove_tree(path: &Path) -> io::Result<()> {
-    match path.symlink_metadata() {
-        Err(_) => Ok(()),
-        Ok(found) if !found.is_dir() => fs::remove_file(path),
-        Ok(_) => fs::remove_dir_all(path).or_else(|_| {
-            for entry in walkdir::WalkDir::new(path).into_iter().flatten() {
-                if entry.file_type().is_dir() {
-                    fs::set_permissions(entry.path(), fs::Permissions::from_mode(0o700))?;
-                }
+/// Removes a file or a tree if it is there, however deep or read-only a task has made it.
+pub(super) fn remove_tree(top: &Path) -> io::Result<()> {
+    match top.symlink_metadata() {
+        Err(_) => return Ok(()),
+        Ok(found) if !found.is_dir() => return fs::remove_file(top),
+        Ok(_) => {}
+    }
+    let open_up = |dir: &Path| fs::set_permissions(dir, fs::Permissions::from_mode(0o700));
+    open_up(top)?;
+    // Each directory is moved to the top before it is emptied, so neither paths nor the stack grow.
+    let mut pending = vec![top.to_owned()];
+    while let Some(dir) = pending.pop() {
+        for entry in fs::read_dir(&dir)?.collect::<io::Result<Vec<_>>>()? {
+            if entry.file_type()?.is_dir() {
+                let moved = top.join(format!("{:032x}", rand::random::<u128>()));
+                open_up(&entry.path()).and_then(|()| fs::rename(entry.path(), &moved))?;
+                pending.push(moved);
+            } else {
+                fs::remove_file(entry.path())?;
             }
-            fs::remove_dir_all(path)
-        }),
+        }
+        if dir != top {
+            fs::remove_dir(dir)?;
+        }
+    }
+    fs::remove_dir(top)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tree_deeper_than_any_path_is_removed_and_links_are_not_followed() {
+        let home = tempfile::tempdir().unwrap();
+        let [top, next, kept] = ["top", "next", "kept"].map(|name| home.path().join(name));
+        fs::create_dir_all(kept.join("inner")).and_then(|()| fs::create_dir(&top)).unwrap();
+        std::os::unix::fs::symlink(&kept, top.join("link")).unwrap();
+        for _ in 0..5000 {
+            fs::create_dir(&next).and_then(|()| fs::rename(&top, next.join("d"))).unwrap();
+            fs::rename(&next, &top).unwrap();
+        }
+        remove_tree(&top).unwrap();
+        assert!(!top.exists() && kept.join("inner").exists());
     }
 }

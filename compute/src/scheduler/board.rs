@@ -119,7 +119,7 @@ impl Board {
         for id in &gone {
             let ended = beat.ended.iter().find(|ended| ended.id.as_ref() == Some(id));
             match (self.job(&id.job), ended) {
-                (Some(job), Some(ended)) => job.end(id, ended.clone(), now),
+                (Some(job), Some(ended)) => job.end(id, ended.clone()),
                 // The reply that launched it was lost.
                 (Some(job), None) => job.forget(id),
                 (None, _) => {}
@@ -144,8 +144,16 @@ impl Board {
         };
 
         let has_runner = |host: &str| self.hosts.get(host).is_some_and(|count| *count > 0);
+        let is_runner = &|address: &str| self.runners.contains_key(address);
         let (place, runners) = (&runner.place, self.runners.len());
-        let offer = Offer { runner: &beat.address, place, runners, has_runner: &has_runner, now };
+        let offer = Offer {
+            runner: &beat.address,
+            place,
+            runners,
+            is_runner,
+            has_runner: &has_runner,
+            now,
+        };
         for (reduce, mut free) in [(false, beat.free_map_slots), (true, beat.free_reduce_slots)] {
             for Entry { job, .. } in &mut self.jobs {
                 while free > 0

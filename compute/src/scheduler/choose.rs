@@ -14,6 +14,8 @@ pub(super) struct Offer<'a> {
     pub(super) runner: &'a str,
     pub(super) place: &'a Place,
     pub(super) runners: usize,
+    /// By address, and by host.
+    pub(super) is_runner: &'a dyn Fn(&str) -> bool,
     pub(super) has_runner: &'a dyn Fn(&str) -> bool,
     pub(super) now: Instant,
 }
@@ -30,13 +32,13 @@ impl Job {
     }
 
     fn choose_retry(&self, reduce: bool, offer: &Offer<'_>) -> Option<u32> {
-        let suits = |(failed_on, when): &(String, Instant)| {
-            failed_on != offer.runner
-                || offer.runners == 1
-                || *when + self.tuning.locality_wait <= offer.now
+        // A broken node always has a free slot, and must not use up a task's attempts.
+        let suits = |index: &u32| {
+            let failed_on = self.failed_on(reduce, *index);
+            let live = failed_on.iter().filter(|runner| (offer.is_runner)(runner));
+            !failed_on.contains(offer.runner) || live.count() == offer.runners
         };
-        let mut retries = self.retries.range((reduce, 0)..=(reduce, u32::MAX));
-        retries.find(|(_, failure)| suits(failure)).map(|((_, index), _)| *index)
+        self.retries.range((reduce, 0)..=(reduce, u32::MAX)).map(|(_, index)| *index).find(suits)
     }
 
     fn choose_reduce(&self, offer: &Offer<'_>) -> Option<u32> {

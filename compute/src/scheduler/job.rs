@@ -35,8 +35,8 @@ pub(super) struct Job {
     pub(super) running: BTreeMap<AttemptId, Running>,
     pub(super) waiting_maps: MapQueue,
     pub(super) waiting_reduces: BTreeSet<u32>,
-    /// Tasks that have failed, with where and when. They go first, and elsewhere if they can.
-    pub(super) retries: BTreeMap<(bool, u32), (String, Instant)>,
+    /// Tasks that have failed, and wait. They go first.
+    pub(super) retries: BTreeSet<(bool, u32)>,
     /// Since when each runner has had a free slot and no local map.
     pub(super) passed_over: HashMap<String, Instant>,
     /// Each map output that has ever won, in order.
@@ -47,16 +47,19 @@ pub(super) struct Job {
 struct Task {
     attempts: u32,
     failures: u32,
+    /// The runners on which it has failed.
+    failed_on: BTreeSet<String>,
     winner: Option<Winner>,
-    /// Of the output that reduces may have fetched.
-    fingerprint: Option<u64>,
 }
 
 #[derive(Clone)]
 struct Winner {
     number: u32,
     runner: String,
+    fingerprint: u64,
     counts: Vec<Count>,
+    /// It must be run again. Its counters and files stand until then, as the job may not need that.
+    revoked: bool,
 }
 
 pub(super) struct Running {
@@ -90,7 +93,7 @@ impl Job {
             succeeded: [0; 2],
             failed_attempts: [0; 2],
             running: BTreeMap::new(),
-            retries: BTreeMap::new(),
+            retries: BTreeSet::new(),
             passed_over: HashMap::new(),
             outputs: Vec::new(),
         };
@@ -126,22 +129,28 @@ impl Job {
     }
 
     /// Takes in an attempt's end. One that is not running, or is told twice, changes nothing.
-    pub(super) fn end(&mut self, id: &AttemptId, ended: Ended, now: Instant) {
+    pub(super) fn end(&mut self, id: &AttemptId, ended: Ended) {
         let Some(Running { runner, shown }) = self.running.remove(id) else { return };
         if !ended.error.is_empty() {
             let error = format!("{id} on {}: {}", shown.host, ended.error);
-            return self.fail(id, runner, error, ended.fatal, now);
+            return self.fail(id, runner, error, ended.fatal);
         }
         self.running.retain(|other, _| (other.reduce, other.task) != (id.reduce, id.task));
         self.totals.add(&ended.counts, 1);
         self.succeeded[usize::from(id.reduce)] += 1;
-        let task = self.task(id);
-        task.winner =
-            Some(Winner { number: id.number, runner: runner.clone(), counts: ended.counts });
-        let earlier = task.fingerprint.replace(ended.fingerprint);
+        let Ended { counts, fingerprint, .. } = ended;
+        let winner = Winner {
+            number: id.number,
+            runner: runner.clone(),
+            fingerprint,
+            counts,
+            revoked: false,
+        };
+        let earlier = self.task(id).winner.replace(winner);
+        earlier.as_ref().inspect(|earlier| self.totals.add(&earlier.counts, -1));
         if !id.reduce {
             self.outputs.push(OutputPlace { attempt: Some(id.clone()), address: runner });
-            if earlier.is_some_and(|earlier| earlier != ended.fingerprint) {
+            if earlier.is_some_and(|earlier| earlier.fingerprint != fingerprint) {
                 self.restart_reduces();
             }
         }
@@ -159,10 +168,10 @@ impl Job {
     }
 
     /// A reduce cannot get a map's output, which counts as that map's failure.
-    pub(super) fn lose_output(&mut self, id: &AttemptId, cause: &str, now: Instant) {
+    pub(super) fn lose_output(&mut self, id: &AttemptId, cause: &str) {
         if self.verdict.is_none() && !id.reduce && self.has_won(id) {
-            let runner = self.revoke(false, id.task).expect("it has won").runner;
-            self.fail(id, runner, format!("{id}: {cause}"), false, now);
+            let runner = self.revoke(false, id.task).expect("it has won");
+            self.fail(id, runner, format!("{id}: {cause}"), false);
         }
     }
 
@@ -170,12 +179,10 @@ impl Job {
     pub(super) fn lose_runner(&mut self, runner: &str) {
         if self.verdict.is_none() && self.spec.reduces > 0 {
             for map in 0..self.splits.len() as u32 {
-                if self.tasks[0][map as usize]
-                    .winner
-                    .as_ref()
-                    .is_some_and(|won| won.runner == runner)
+                let winner = &self.tasks[0][map as usize].winner;
+                if winner.as_ref().is_some_and(|won| won.runner == runner)
+                    && self.revoke(false, map).is_some()
                 {
-                    self.revoke(false, map);
                     self.requeue(false, map);
                 }
             }
@@ -192,12 +199,17 @@ impl Job {
 
     /// The attempts whose files make the output.
     pub(super) fn winners(&self) -> Vec<AttemptId> {
-        let reduce = self.spec.reduces > 0;
-        let id = |(index, task): (u32, &Task)| {
-            let number = task.winner.as_ref()?.number;
-            Some(AttemptId { job: self.id.clone(), reduce, task: index, number })
+        let of_kind = |reduce: bool| {
+            (0..).zip(&self.tasks[usize::from(reduce)]).filter_map(move |(index, task)| {
+                let number = task.winner.as_ref()?.number;
+                Some(AttemptId { job: self.id.clone(), reduce, task: index, number })
+            })
         };
-        (0..).zip(&self.tasks[usize::from(reduce)]).filter_map(id).collect()
+        of_kind(false).chain(of_kind(true)).collect()
+    }
+
+    pub(super) fn failed_on(&self, reduce: bool, index: u32) -> &BTreeSet<String> {
+        &self.tasks[usize::from(reduce)][index as usize].failed_on
     }
 
     pub(super) fn phase(&self, reduce: bool) -> Phase {
@@ -220,12 +232,14 @@ impl Job {
 
     fn has_won(&self, id: &AttemptId) -> bool {
         let task = self.tasks[usize::from(id.reduce)].get(id.task as usize);
-        task.and_then(|task| task.winner.as_ref()).is_some_and(|won| won.number == id.number)
+        task.and_then(|task| task.winner.as_ref())
+            .is_some_and(|won| won.number == id.number && !won.revoked)
     }
 
-    fn fail(&mut self, id: &AttemptId, runner: String, error: String, fatal: bool, now: Instant) {
+    fn fail(&mut self, id: &AttemptId, runner: String, error: String, fatal: bool) {
         self.failed_attempts[usize::from(id.reduce)] += 1;
         self.task(id).failures += 1;
+        self.task(id).failed_on.insert(runner);
         let failures = self.task(id).failures;
         match failures {
             _ if fatal => self.decide(State::Failed, error),
@@ -235,7 +249,7 @@ impl Job {
             count if count >= self.tuning.attempts[usize::from(id.reduce)] => {
                 self.decide(State::Failed, format!("a task failed {count} times; last, {error}"));
             }
-            _ => drop(self.retries.insert((id.reduce, id.task), (runner, now))),
+            _ => drop(self.retries.insert((id.reduce, id.task))),
         }
     }
 
@@ -246,18 +260,20 @@ impl Job {
         }
     }
 
-    fn revoke(&mut self, reduce: bool, index: u32) -> Option<Winner> {
-        let winner = self.tasks[usize::from(reduce)][index as usize].winner.take()?;
-        self.totals.add(&winner.counts, -1);
+    /// Returns the winner's runner, if the task was done.
+    fn revoke(&mut self, reduce: bool, index: u32) -> Option<String> {
+        let winner = self.tasks[usize::from(reduce)][index as usize].winner.as_mut();
+        let winner = winner.filter(|winner| !winner.revoked)?;
+        winner.revoked = true;
         self.succeeded[usize::from(reduce)] -= 1;
-        Some(winner)
+        Some(winner.runner.clone())
     }
 
     /// A map has given other bytes than last time, so reduces that mixed the two would lose or repeat
     /// records. Nothing is published yet, so even those that are done can start again.
     fn restart_reduces(&mut self) {
         self.running.retain(|id, _| !id.reduce);
-        self.retries.retain(|(reduce, _), _| !reduce);
+        self.retries.retain(|(reduce, _)| !reduce);
         for index in 0..self.spec.reduces {
             self.revoke(true, index);
             self.requeue(true, index);
@@ -267,6 +283,7 @@ impl Job {
     fn check_done(&mut self) {
         let last = usize::from(self.spec.reduces > 0);
         if self.succeeded[last] as usize == self.tasks[last].len() {
+            self.succeeded[0] = self.splits.len() as u32;
             self.decide(State::Succeeded, String::new());
         }
     }

@@ -27,7 +27,7 @@ use tokio::sync::{OnceCell, watch};
 use tracing::info;
 
 use crate::Properties;
-use crate::ids::{job_id, logs_dir, path_bytes, shipped_dir, unix_ms};
+use crate::ids::{job_id, logs_dir, path_bytes, shipped_dir, steps_dir, unix_ms};
 use crate::staging::Staging;
 use crate::tuning::{MAPS_MAX, REDUCES_MAX, Tuning};
 use crate::wire::scheduler_server::SchedulerServer;
@@ -141,9 +141,8 @@ impl Scheduler {
             fail!(Busy, "the scheduler has reached its limit of {ACTIVE_JOBS_MAX} running jobs");
         }
         let id = job_id(&self.0.epoch, self.0.last_number.fetch_add(1, Ordering::Relaxed) + 1);
-        let client =
-            Client::connect(Config::new(self.0.namenodes.clone(), self.token(&submitter))).await?;
-        let staging = Staging::claim(client, &id, &mut spec).await?;
+        let config = Config::new(self.0.namenodes.clone(), self.token(&submitter));
+        let staging = Staging::claim(config, &id, &mut spec).await?;
 
         info!(
             job = id,
@@ -206,7 +205,7 @@ impl Scheduler {
             return;
         }
         self.0.pruned.lock().insert(user.into(), Instant::now());
-        for dir in [logs_dir(user), shipped_dir(user)] {
+        for dir in [logs_dir(user), shipped_dir(user), steps_dir(user)] {
             for entry in client.list(&dir).await.unwrap_or_default() {
                 if entry.status.modified + LIFETIME < SystemTime::now() {
                     let _ = client.remove_all(dir.join(entry.name)).await;

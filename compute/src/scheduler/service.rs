@@ -103,7 +103,7 @@ impl scheduler_server::Scheduler for Scheduler {
         let attempt = attempt.unwrap_or_default();
         tracing::warn!(%attempt, cause, "a map's output is lost");
         if let Some(job) = self.0.board.lock().job(&attempt.job) {
-            job.lose_output(&attempt, &cause, Instant::now());
+            job.lose_output(&attempt, &cause);
         }
         self.0.changed.send_replace(());
         Ok(Response::new(Empty {}))

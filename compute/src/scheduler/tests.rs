@@ -114,12 +114,11 @@ fn reduces_start_after_their_share_of_maps() {
 #[test]
 fn a_failed_task_is_tried_elsewhere_up_to_its_limit_and_a_fatal_one_not_at_all() {
     let mut world = World::new(&["a1", "b1"], &["a1"], 0);
-    for (number, runner) in ["a1", "b1", "a1", "b1"].into_iter().enumerate() {
-        assert_eq!(
-            (world.ask(runner), world.job().verdict.is_some()),
-            (format!("m0.{number}"), false)
-        );
-        assert_eq!(world.end(runner, false, "no good", 0), "");
+    assert_eq!([world.ask("a1"), world.end("a1", false, "no good", 0)], ["m0.0", ""]);
+    world.now += 20 * SECOND;
+    assert_eq!([world.ask("a1"), world.ask("b1")], ["", "m0.1"]);
+    for next in ["m0.2", "m0.3", ""] {
+        assert_eq!(world.end("b1", false, "no good", 0), next);
     }
     let (state, error) = world.job().verdict.clone().unwrap();
     assert!(
@@ -163,8 +162,8 @@ fn a_lost_output_is_made_again_and_reduces_restart_only_if_it_differs() {
         let mut world = World::new(&["a1"], &["a1"], 2);
         assert_eq!([world.ask("a1"), world.end("a1", false, "", 7)], ["m0.0", "r0.0"]);
         assert_eq!(world.end("a1", true, "", 0), "r1.0");
-        let (lost, now) = (world.job().outputs_from(0, 9).0.remove(0).attempt.unwrap(), world.now);
-        (0..2).for_each(|_| world.job().lose_output(&lost, "gone", now));
+        let lost = world.job().outputs_from(0, 9).0.remove(0).attempt.unwrap();
+        (0..2).for_each(|_| world.job().lose_output(&lost, "gone"));
         assert_eq!(world.ask("a1"), "m0.1");
         world.end("a1", false, "", fingerprint);
         assert_eq!(world.ask("a1"), launched);
@@ -172,6 +171,16 @@ fn a_lost_output_is_made_again_and_reduces_restart_only_if_it_differs() {
             world.job().outputs_from(0, 9).0.into_iter().filter_map(|place| place.attempt);
         assert_eq!((names(outputs), world.job().phase(false).failed_attempts), ("m0.1".into(), 1));
     }
+}
+
+#[test]
+fn a_map_whose_lost_output_was_not_needed_still_counts() {
+    let mut world = World::new(&["a1"], &["a1"], 1);
+    assert_eq!([world.ask("a1"), world.end("a1", false, "", 0)], ["m0.0", "r0.0"]);
+    world.job().lose_runner("a1");
+    world.end("a1", true, "", 0);
+    assert_eq!(names(world.job().winners()), "m0.0 r0.0");
+    assert_eq!((world.job().totals.to_wire()[0].value, world.job().phase(false).succeeded), (2, 1));
 }
 
 #[test]

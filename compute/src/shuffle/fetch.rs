@@ -96,8 +96,9 @@ impl Fetcher {
             copy_to(&mut file)?;
             store
         };
+        let largest_block = blocks.largest;
         self.connection = Some((from.address.clone(), input));
-        Ok((Run { store, bounds: vec![0, length], fingerprint: 0 }, share))
+        Ok((Run { store, bounds: vec![0, length], fingerprint: 0, largest_block }, share))
     }
 
     fn request(&mut self, from: &OutputPlace) -> io::Result<(BufReader<TcpStream>, u64)> {

@@ -9,6 +9,7 @@ use keelfs_client::blocking::Client;
 use parking_lot::Mutex;
 
 use super::fetch::{Budget, Failure, Fetcher, Share};
+use super::run::BLOCK_BYTES;
 use super::{Run, Spiller};
 use crate::link::Link;
 use crate::wire::{LostOutput, OutputPlace, OutputsWanted};
@@ -52,6 +53,10 @@ pub(crate) fn gather(task: &Task, spiller: &mut Spiller<'_>) -> Result<Vec<Run>>
         match share {
             _ if run.bytes() == 0 => {}
             None => on_disk.push(run),
+            // Its share does not cover the buffer that a merge would need for it.
+            Some(_) if run.largest_block > 2 * BLOCK_BYTES as u64 => {
+                on_disk.push(spiller.merge(&[run])?)
+            }
             Some(share) => {
                 in_memory.push(run);
                 shares.push(share);

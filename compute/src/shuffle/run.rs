@@ -24,6 +24,8 @@ pub(crate) struct Run {
     /// Partition `n` lies between bounds `n` and `n + 1`.
     pub(super) bounds: Vec<u64>,
     pub(super) fingerprint: u64,
+    /// Uncompressed. Whoever reads the run holds a whole block, and a record is never cut.
+    pub(super) largest_block: u64,
 }
 
 pub(super) enum Store {
@@ -37,14 +39,19 @@ impl Run {
     /// One partition of another task's output.
     pub(crate) fn borrow(output: &MapOutput, partition: usize) -> Run {
         let store = Store::Borrowed(as_path(&output.path).into());
-        Run { store, bounds: output.bounds[partition..][..2].to_vec(), fingerprint: 0 }
+        Run {
+            store,
+            bounds: output.bounds[partition..][..2].to_vec(),
+            fingerprint: 0,
+            largest_block: output.largest_block,
+        }
     }
 
     /// Leaves the file for the reduces.
     pub(crate) fn keep(mut self) -> MapOutput {
         let Store::Own(path) = &mut self.store else { unreachable!("a map writes its output") };
         let (path, bounds) = (path_bytes(std::mem::take(path)), std::mem::take(&mut self.bounds));
-        MapOutput { path, bounds, fingerprint: self.fingerprint }
+        MapOutput { path, bounds, fingerprint: self.fingerprint, largest_block: self.largest_block }
     }
 
     pub(crate) fn bytes(&self) -> u64 {
@@ -104,7 +111,12 @@ impl RunWriter {
     pub(super) fn create(path: PathBuf, compress: bool, spilled: Counter) -> Result<RunWriter> {
         let file = File::create(&path).map_err(|error| format!("create {path:?}: {error}"))?;
         Ok(RunWriter {
-            run: Run { store: Store::Own(path.clone()), bounds: vec![0], fingerprint: 0 },
+            run: Run {
+                store: Store::Own(path.clone()),
+                bounds: vec![0],
+                fingerprint: 0,
+                largest_block: 0,
+            },
             path,
             file: BufWriter::with_capacity(4 * BLOCK_BYTES, file),
             written: 0,
@@ -160,6 +172,7 @@ impl RunWriter {
         self.file.write_all(stored).map_err(|error| format!("write {:?}: {error}", self.path))?;
 
         self.run.fingerprint = mix(self.run.fingerprint, sum.into());
+        self.run.largest_block = self.run.largest_block.max(plain as u64);
         (self.written, self.number) = (self.written + stored.len() as u64, self.number + 1);
         self.spilled.add(stored.len() as i64);
         self.block.truncate(HEADER_BYTES);
@@ -176,13 +189,14 @@ pub(super) struct Blocks<R> {
     input: R,
     left: u64,
     number: u32,
+    pub(super) largest: u64,
     /// The current block, with its header.
     pub(super) stored: Vec<u8>,
 }
 
 impl<R: Read> Blocks<R> {
     pub(super) fn new(input: R, length: u64) -> Blocks<R> {
-        Blocks { input, left: length, number: 0, stored: Vec::new() }
+        Blocks { input, left: length, number: 0, largest: 0, stored: Vec::new() }
     }
 
     pub(super) fn advance(&mut self) -> io::Result<bool> {
@@ -208,6 +222,7 @@ impl<R: Read> Blocks<R> {
             return Err(bad("fail their checksum"));
         }
         self.number += 1;
+        self.largest = self.largest.max(field(&header, 2).into());
         Ok(true)
     }
 }

@@ -34,6 +34,8 @@ pub(crate) struct Spiller<'a> {
     pub(crate) partitions: usize,
     /// How many files one merge reads.
     pub(crate) factor: usize,
+    /// The memory for their current blocks. With huge records, a merge reads fewer.
+    pub(crate) merge_bytes: u64,
     pub(crate) compress: bool,
     pub(crate) files: Counter,
     pub(crate) bytes: Counter,
@@ -81,9 +83,12 @@ impl Spiller<'_> {
     /// Merges the smallest runs until `most` are left. Only the first pass takes fewer than it
     /// could, so that the fewest bytes are written twice.
     pub(crate) fn merge_down(&mut self, runs: &mut Vec<Run>, most: usize) -> Result<()> {
+        let largest = runs.iter().map(|run| run.largest_block).max().unwrap_or(0).max(1);
+        let factor = ((self.merge_bytes / largest) as usize).clamp(2, self.factor);
+        let most = most.min(factor);
         while runs.len() > most {
             runs.sort_by_key(|run| std::cmp::Reverse(run.bytes()));
-            let count = (runs.len() - most - 1) % (self.factor - 1) + 2;
+            let count = (runs.len() - most - 1) % (factor - 1) + 2;
             let merged = self.merge(&runs.split_off(runs.len() - count))?;
             runs.push(merged);
         }

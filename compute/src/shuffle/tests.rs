@@ -25,7 +25,17 @@ impl Combiner for Concatenate {
 fn spiller<'a>(dirs: &[tempfile::TempDir], order: &'a dyn Order, partitions: usize) -> Spiller<'a> {
     let scratch = Arc::new(Scratch::new(dirs.iter().map(|dir| dir.path().into()).collect(), 0));
     let (files, bytes) = (Counter::default(), Counter::default());
-    Spiller { scratch, order, combiner: None, partitions, factor: 3, compress: false, files, bytes }
+    Spiller {
+        scratch,
+        order,
+        combiner: None,
+        partitions,
+        factor: 3,
+        merge_bytes: 1 << 20,
+        compress: false,
+        files,
+        bytes,
+    }
 }
 
 fn read(run: &Run, partition: usize, order: &dyn Order) -> Result<Vec<Record>> {

@@ -28,8 +28,7 @@ impl Counter {
         self.0.fetch_add(amount, Relaxed);
     }
 
-    /// Its value in this task.
-    pub fn get(&self) -> i64 {
+    pub(crate) fn get(&self) -> i64 {
         self.0.load(Relaxed)
     }
 

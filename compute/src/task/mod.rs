@@ -52,7 +52,7 @@ pub(crate) fn main(assignment: &Path, define: Define<'_>) -> Result<Infallible> 
             let message = error.to_string().chars().take(ERROR_CHARS_MAX).collect::<String>();
             ended.error =
                 if message.is_empty() { "an error with no message".into() } else { message };
-            ended.fatal = error.is::<Fatal>();
+            ended.fatal = Fatal::is_behind(&error);
             None
         });
     io::stdout().flush()?;
@@ -74,6 +74,8 @@ fn attempt(
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
 
     let logic = define(&task.spec().logic, task.properties())?;
+    // Its parent is gone if the job has ended, and must not come back.
+    task.client().create_dir(task.output_dir(), 0o755)?;
     let output = if task.is_map() { work::map(&task, logic)? } else { work::reduce(&task, logic)? };
     task.client().close()?;
     // Dropping the client would wait for the threads that fetch.

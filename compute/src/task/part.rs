@@ -19,8 +19,6 @@ pub(super) struct Part<'a> {
 
 impl<'a> Part<'a> {
     pub(super) fn new(task: &'a Task, mut format: Box<dyn OutputFormat>) -> Result<Part<'a>> {
-        // Its parent is gone if the job has ended, and must not come back.
-        task.client().create_dir(task.output_dir(), 0o755)?;
         let mut buffer = Vec::new();
         format.begin(&mut buffer)?;
         Ok(Part { task, format, buffer, file: None, records: task.own_counter("output records") })

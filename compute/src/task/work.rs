@@ -96,6 +96,7 @@ fn spiller<'a>(
         combiner,
         partitions: if task.is_map() { task.reduces() as usize } else { 1 },
         factor: task.tuning.merge_factor,
+        merge_bytes: task.memory_limit() / 8,
         compress: task.tuning.compress_shuffle,
         files: task.own_counter("spills"),
         bytes: task.own_counter("spilled bytes"),

@@ -21,8 +21,10 @@ pub fn streaming(
 }
 
 fn parse(words: &mut dyn Iterator<Item = OsString>) -> Result<Job> {
-    let (mut job, mut reduces) =
-        (job("streaming").reducers(1).set(key::COMBINE_FILES, false), None);
+    let (mut job, mut reduces) = (
+        job("streaming").with_default(key::REDUCES, 1).with_default(key::COMBINE_FILES, false),
+        None,
+    );
     // The last of the options that take any number of values.
     let mut list: Option<fn(Job, &OsStr) -> Job> = None;
     while let Some(word) = words.next() {

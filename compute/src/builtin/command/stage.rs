@@ -35,14 +35,11 @@ impl Program {
         }
     }
 
-    /// The program's name, if that can be told without running anything.
-    fn name(&self) -> Option<&str> {
-        let is_plain =
-            |word: &&str| word.chars().all(|c| c.is_alphanumeric() || "/._-+".contains(c));
+    /// The programs that it runs, as far as that can be told without running anything.
+    fn names(&self) -> Vec<&str> {
         match self {
-            Program::Shell(line) if line.contains("()") => None,
-            Program::Shell(line) => line.split_whitespace().next().filter(is_plain),
-            Program::Words(words) => words.first().map(String::as_str),
+            Program::Shell(line) => pipeline(line),
+            Program::Words(words) => vec![&words[0]],
         }
     }
 
@@ -57,13 +54,43 @@ impl Program {
     }
 }
 
+/// The commands of the pipeline with which a shell line starts. The shell would hide the failure of
+/// all but the last. The search ends at the first thing that could change what a name means.
+fn pipeline(line: &str) -> Vec<&str> {
+    let (mut starts, mut quote, mut characters) = (vec![0], None, line.char_indices());
+    while let Some((at, character)) = characters.next() {
+        match (quote, character) {
+            (Some(open), _) if character == open => quote = None,
+            (Some('\''), _) => {}
+            (_, '\\') => drop(characters.next()),
+            (_, '`') => break,
+            (Some(_), _) if line[at..].starts_with("$(") => break,
+            (Some(_), _) => {}
+            (None, '\'' | '"') => quote = Some(character),
+            (None, '(') if line[at..].starts_with("()") => return Vec::new(),
+            (None, ';' | '&' | '(' | '{' | '#' | '\n') => break,
+            (None, '|') if line[at..].starts_with("||") => break,
+            (None, '|') => starts.push(at + 1),
+            (None, _) => {}
+        }
+    }
+    let is_plain = |word: &&str| word.chars().all(|c| c.is_alphanumeric() || "/._-+".contains(c));
+    let words = starts.into_iter().filter_map(|start| {
+        line[start..].split([' ', '\t', '\n', ';', '|']).find(|word| !word.is_empty())
+    });
+    words.take_while(|word| *word != "case").filter(is_plain).collect()
+}
+
 impl RecordLoop for Stage {
     fn check(&self, task: &Task) -> Result<()> {
-        let Some(name) = self.program.as_ref().and_then(Program::name) else { return Ok(()) };
-        let mut lookup = Command::new("/bin/sh");
-        lookup.args(["-c", r#"command -v -- "$0""#, name]).envs(variables(task)?);
-        if !lookup.stdout(Stdio::null()).status()?.success() {
-            fatal!("the command {name:?} does not exist on the node; is it a file to be shipped?");
+        for name in self.program.iter().flat_map(Program::names) {
+            let mut lookup = Command::new("/bin/sh");
+            lookup.args(["-c", r#"command -v -- "$0""#, name]).envs(variables(task)?);
+            if !lookup.stdout(Stdio::null()).status()?.success() {
+                fatal!(
+                    "the command {name:?} does not exist on the node; is it a file to be shipped?"
+                );
+            }
         }
         Ok(())
     }
@@ -185,5 +212,22 @@ impl Peer for Talk<'_, '_> {
         }
         self.errors.drain(..whole);
         Ok(io::stderr().write_all(&log)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pipelines_commands_are_found_and_nothing_is_guessed() {
+        for (line, names) in [
+            (r#"cat | grep 'a|b' | tr "\"|" \| |./x.py || c"#, "cat grep tr ./x.py"),
+            ("A=1 b | c; PATH=x d | e", "c"),
+            ("case $a in b|c) d;; esac", ""),
+            ("f () { g; }; f", ""),
+        ] {
+            assert_eq!(pipeline(line).join(" "), names, "{line}");
+        }
     }
 }
