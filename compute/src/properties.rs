@@ -64,6 +64,8 @@ pub(crate) const COMMAND_KEYS: &[(&str, &[&str])] = &[
     ("stream.non.zero.exit.is.failure", &[]),
     ("stream.stderr.reporter.prefix", &[]),
     ("textinputformat.record.delimiter", &[]),
+    // In Hadoop too, this changes nothing about text.
+    ("mapreduce.output.fileoutputformat.compress.type", &["mapred.output.compression.type"]),
     ("fixedlengthinputformat.record.length", &[]),
     (
         "mapreduce.input.keyvaluelinerecordreader.key.value.separator",

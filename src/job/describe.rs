@@ -184,7 +184,10 @@ impl Description {
                     Strategy::Hash => JoinStrategy::Hash,
                 });
                 common.apply(
-                    join.separator(&separator).keep_left(keep_left).of(left, right).output(output),
+                    join.separator(&separator.replace("\\t", "\t"))
+                        .keep_left(keep_left)
+                        .of(left, right)
+                        .output(output),
                 )
             }
         }
@@ -210,6 +213,10 @@ impl Run {
 
 impl Common {
     fn apply(self, mut job: Job) -> Result<(Job, Mode)> {
+        ensure!(
+            self.memory.is_none_or(|size| size.0 >= 64 << 20),
+            "--memory: a task needs at least 64MiB"
+        );
         let mib = self.memory.map(|size| (size.0 >> 20).to_string());
         let flags = [
             ("mapreduce.job.reduces", self.reducers.map(|count| count.to_string())),

@@ -96,6 +96,7 @@ fn load(args: &Args) -> Result<Workflow> {
 fn job(name: &str, command: &str) -> Result<Job> {
     let words = shlex::split(command).context("a quote is not closed")?;
     let words = words.strip_prefix(&["keelfs", "job"].map(String::from)).unwrap_or(&words);
+    ensure!(!words.is_empty(), "it is empty");
     let line = CommandLine::try_parse_from(words).map_err(|error| anyhow!("{}", error.render()))?;
     let (job, mode) = line.description.into_job()?;
     ensure!(

@@ -34,7 +34,13 @@ pub(crate) enum Command {
         attempt: Option<String>,
     },
     /// Wait for a job, and exit with 0 only if it succeeds
-    Wait(Which),
+    Wait {
+        #[command(flatten)]
+        job: Which,
+        /// Print no progress and no summary
+        #[arg(long)]
+        quiet: bool,
+    },
     /// End a job, and remove what it has written
     Kill(Which),
 }
@@ -71,8 +77,8 @@ pub(crate) fn run(command: Command, config: Option<PathBuf>) -> Result<ExitCode>
             return conclude(&status, mode.json, mode.local);
         }
         Command::Flow(args) => return flow::run(&args, driver()?),
-        Command::Wait(Which { id, format }) => {
-            return conclude(&driver()?.quiet(format.json).wait(&id)?, format.json, false);
+        Command::Wait { job: Which { id, format }, quiet } => {
+            return conclude(&driver()?.quiet(quiet || format.json).wait(&id)?, format.json, false);
         }
         Command::Status(Which { id, format }) => show(&driver()?.status(&id)?, &format)?,
         Command::Kill(Which { id, format }) => show(&driver()?.kill(&id)?, &format)?,
@@ -86,6 +92,13 @@ pub(crate) fn run(command: Command, config: Option<PathBuf>) -> Result<ExitCode>
 fn conclude(status: &JobStatus, json: bool, local: bool) -> Result<ExitCode> {
     if json {
         say!("{:#}", json::status(status))?;
+    }
+    if status.counter("Join", "matched left lines") == 0
+        && status.counter("Join", "unmatched left lines") > 0
+    {
+        eprintln!(
+            "keelfs: no left line has a partner; are the keys alike, and is --separator right?"
+        );
     }
     let Some(error) = &status.error else { return Ok(ExitCode::SUCCESS) };
     eprintln!("keelfs: {} {}: {}", status.id, status.state, printable_lines(error));
@@ -131,6 +144,7 @@ fn list(jobs: &[JobStatus], format: &Format) -> io::Result<()> {
 fn logs(driver: &Driver, job: &Which, wanted: &str) -> Result<()> {
     let mut logs = driver.logs(&job.id)?;
     logs.retain(|attempt, _| attempt.contains(wanted));
+    anyhow::ensure!(wanted.is_empty() || !logs.is_empty(), "no attempt like {wanted:?} has a log");
     if job.format.json {
         let entry = |(attempt, log): (&String, &keelfs_client::Bytes)| serde_json::json!({ "attempt": attempt, "log": String::from_utf8_lossy(log) });
         return Ok(say!("{:#}", logs.iter().map(entry).collect::<serde_json::Value>())?);

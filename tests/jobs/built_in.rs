@@ -111,6 +111,9 @@ fn every_join_strategy_gives_the_pairs_of_two_nested_loops() {
             assert!(jobs.lines(&output) == expected, "{strategy} {shape}");
         }
     }
+    jobs.put("/csv", "NameNodes,1\n");
+    let commas = jobs.command("join /csv /right /commas").output().unwrap();
+    assert!(String::from_utf8(commas.stderr).unwrap().contains("is --separator right?"));
     assert!(
         jobs.fails("join /left /right /bad --strategy merge")
             .contains("sorted and hash-partitioned")

@@ -174,11 +174,12 @@ fn a_flow_runs_jobs_after_their_dependencies_and_a_failure_stops_only_its_depend
     for (from, to, named) in [
         ("[jobs.count]", "[jobs.count]\nafter = ['last']", "cycle"),
         ("\"broken\", ", "\"borken\", ", "borken"),
+        ("--file top.sh", "--file typo.sh", "typo.sh"),
         ("sort /in /last", "sort /in", "jobs.last.command"),
         ("after = [\"broken\"", "needs = [\"broken\"", "needs"),
     ] {
-        fs::write(jobs.local("bad.toml"), flow.replace(from, to)).unwrap();
-        assert!(jobs.fails("flow bad.toml").contains(named), "{to}");
+        fs::write(jobs.local("flows/bad.toml"), flow.replace(from, to)).unwrap();
+        assert!(jobs.fails("flow flows/bad.toml").contains(named), "{to}");
     }
     assert_eq!(jobs.run("list").as_array().unwrap().len(), before);
 }

@@ -21,7 +21,14 @@ fn await_death(jobs: &Jobs, name: &str) {
 fn what_is_missing_fails_at_once_and_by_name() {
     let jobs = Jobs::start(1);
     jobs.put("/in", "x\n");
+    fs::write(jobs.local("marked.sh"), "\u{feff}#!/bin/bash\ncat\n").unwrap();
     for (line, named) in [
+        ("run --input /in --output /out --mapper marked.sh --file marked.sh", "byte-order mark"),
+        ("run --input /in --output /out --mapper ''", "empty"),
+        (
+            "run --input /in --output /out --mapper cat --reducer cat --reducers 0",
+            "at least one reducer",
+        ),
         ("wordcount /no/such /out", "/no/such"),
         ("wordcount '/i*.txt' /out", "/i*.txt"),
         ("wordcount /in /in", "exists already"),

@@ -43,7 +43,9 @@ fn each_line_is_read_once_wherever_splits_end() {
 
     jobs.run("run --input /short/empty --output /nothing --mapper cat --reducer 'wc -l'");
     assert_eq!(jobs.parts("/nothing"), ["0\n"]);
-    jobs.put("/bytes", b"\xff\xfe \0 \xff\xfe\n");
+    jobs.put("/bytes", b"\0 \xff\xfe \xff\xfe\n");
+    jobs.put("/wide", b"\xff\xfea\0\n\0");
+    assert!(jobs.fails("wordcount /wide /bad").contains("UTF-16"));
     jobs.run("wordcount /bytes /counted");
     assert_eq!(jobs.client.read("/counted/part-00000").unwrap(), b"\0\t1\n\xff\xfe\t2\n"[..]);
 }

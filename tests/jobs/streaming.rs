@@ -31,8 +31,13 @@ fn part_files_are_those_that_hadoop_writes() {
     jobs.run(&format!("streaming {commas} -input /pairs -output /separated -mapper cat -reducer cat -inputformat KeyValueTextInputFormat"));
     assert_eq!(jobs.parts("/separated"), ["k1;a\nk2;b\n"]);
 
-    // One task for each file, no shell, and no part file where there is nothing to write.
-    jobs.run(r#"streaming -input /words,/pairs -output /lazy -mapper "sed -n 's/^k\(.\).*/$\1|/p'" -reducer NONE -lazyOutput"#);
+    // A combiner's lines are split as a reducer's, and a reducer with no records is not run.
+    jobs.put("/letters", "a\na\nb\n");
+    jobs.run("streaming -D stream.map.output.field.separator=, -input /letters -output /combined -mapper 'sed s/$/,1/' -combiner cat -reducer 'sed $aEND' -numReduceTasks 3");
+    assert_eq!(jobs.parts("/combined"), ["b\t1\nEND\t\n", "", "a\t1\na\t1\nEND\t\n"]);
+
+    // A task for each file, the largest first; no shell; and no part file where there is nothing to write.
+    jobs.run(r#"streaming -D mapred.map.tasks=1 -input /pairs,/words -output /lazy -mapper "sed -n 's/^k\(.\).*/$\1|/p'" -reducer NONE -lazyOutput"#);
     assert_eq!(
         (jobs.names("/lazy")[1].as_str(), jobs.parts("/lazy")),
         ("part-00001", vec!["$2|\t\n$1|\t\n".into()])
@@ -50,7 +55,7 @@ fn a_script_gets_hadoops_environment_and_can_report() {
         exit 3"#;
     fs::write(jobs.local("map.sh"), script).unwrap();
     let status = jobs.run(
-        "streaming -D my.key=mine -D stream.non.zero.exit.is.failure=false -input /in -output /out -file map.sh \
+        "streaming -D mapred.map.tasks=1 -D my.key=mine -D stream.non.zero.exit.is.failure=false -input /in -output /out -file map.sh \
          -mapper map.sh -cmdenv 'GREETING=a=b c'",
     );
     assert_eq!(jobs.lines("/out"), ["/in/a b|0|true|0\t", "mine|a=b c|1|000000_0\t"]);

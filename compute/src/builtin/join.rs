@@ -10,8 +10,8 @@ use crate::error::fatal;
 use crate::format::{Lines, Text};
 use crate::properties::key;
 use crate::{
-    ByteOrder, HashPartitioner, Job, Logic, Mapper, Order, Output, Partitioner, Properties,
-    RecordLoop, Records, Reducer, Result, Task, Values,
+    ByteOrder, Counter, HashPartitioner, Job, Logic, Mapper, Order, Output, Partitioner,
+    Properties, RecordLoop, Records, Reducer, Result, Task, Values,
 };
 
 /// How the records of a join meet.
@@ -74,8 +74,12 @@ pub(super) fn logic(properties: &Properties) -> Result<Logic> {
     }
     let lines = Lines::key_value(separator.clone());
     let logic = Logic::new().read(lines.clone()).write(Text::separated_by(separator.clone()));
-    let pairs =
-        Pairs { separator, keep_left: required(properties, "join.keep.left")?, line: Vec::new() };
+    let pairs = Pairs {
+        separator,
+        keep_left: required(properties, "join.keep.left")?,
+        line: Vec::new(),
+        counters: None,
+    };
     Ok(match properties.get("join.strategy") {
         Some("Hash") => logic.map(HashJoin { pairs, lines, table: HashMap::new() }),
         Some("Merge") => logic.read(lines.clone().unsplit()).map_loop(MergeJoin { pairs, lines }),
@@ -107,10 +111,21 @@ struct Pairs {
     separator: Vec<u8>,
     keep_left: bool,
     line: Vec<u8>,
+    /// Of left lines without a partner, and with one.
+    counters: Option<[Counter; 2]>,
 }
 
 impl Pairs {
     fn emit(&mut self, key: &[u8], left: &[u8], rights: &[u8], out: &mut Output<'_>) -> Result<()> {
+        let counters = match &self.counters {
+            Some(counters) => counters,
+            None => {
+                let counter = |name| out.task().counter("Join", name);
+                self.counters
+                    .insert([counter("unmatched left lines")?, counter("matched left lines")?])
+            }
+        };
+        counters[usize::from(!rights.is_empty())].add(1);
         let Some(rights) = rights.strip_suffix(b"\n").or(self.keep_left.then_some(b"")) else {
             return Ok(());
         };

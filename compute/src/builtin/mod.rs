@@ -54,7 +54,7 @@ pub(crate) fn check_reduces(logic: &str, reduces: u32) -> keelfs_client::Result<
         Some("by-count" | "teravalidate") if reduces != 1 => {
             fail!(InvalidInput, "this job needs exactly one reducer")
         }
-        None | Some("run" | "streaming") => Ok(()),
+        None | Some("streaming") => Ok(()),
         Some(_) if reduces == 0 => fail!(InvalidInput, "this job needs at least one reducer"),
         Some(_) => Ok(()),
     }

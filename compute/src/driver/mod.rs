@@ -29,7 +29,7 @@ use crate::link::Link;
 use crate::properties::key;
 use crate::staging::Staging;
 use crate::wire::{Empty, JobRef, Spec};
-use crate::{Job, JobState, JobStatus, builtin};
+use crate::{Job, JobState, JobStatus};
 
 /// Runs jobs on one cluster. Its methods block, so it is not for use inside a Tokio task.
 pub struct Driver {
@@ -134,13 +134,11 @@ impl Driver {
     }
 
     fn run_both(&self, first: &Job, second: &Job, show: bool) -> Result<JobStatus> {
+        self.check(second)?;
         let (client, output) = (self.client()?, self.output_of(second)?);
         let step = format!("{:016x}", rand::random::<u64>());
         let between = steps_dir(client.user()).join(&step);
         let (mut first, mut shared) = (first.clone().output(&between), second.properties.clone());
-        if let Some(reduces) = shared.parse(key::REDUCES)? {
-            builtin::check_reduces(&second.logic, reduces)?;
-        }
         shared.0.remove(key::REDUCES);
         first.properties.inherit(&shared);
 

@@ -12,7 +12,7 @@ use crate::ids::path_bytes;
 use crate::staging::require_absent;
 use crate::tuning::{MAPS_MAX, Tuning};
 use crate::wire::{FileSet, Spec, Split, Submission};
-use crate::{Job, builtin};
+use crate::{Job, Logic, Properties, builtin};
 
 const BYTES_PER_REDUCE: u64 = 256 << 20;
 const DEFAULT_REDUCES_MAX: u64 = 1000;
@@ -25,7 +25,8 @@ impl Driver {
         }
     }
 
-    pub(super) fn plan(&self, job: &Job) -> Result<Submission> {
+    /// All that can be checked without the cluster.
+    pub(super) fn check(&self, job: &Job) -> Result<(Properties, Tuning, Logic)> {
         let mut properties = job.properties.clone();
         properties.inherit(&self.defaults.properties);
         properties.inherit(&job.defaults);
@@ -35,10 +36,16 @@ impl Driver {
         if let Some(reduces) = tuning.reduces.filter(|_| logic.reduce.is_some()) {
             builtin::check_reduces(&job.logic, reduces)?;
         }
-        if job.inputs.is_empty() == job.generators.is_none() {
+        if (job.inputs.is_empty() && job.first.is_none()) == job.generators.is_none() {
             fail!(InvalidInput, "a job needs either inputs or maps that generate records");
         }
+        job.first.as_ref().map(|first| self.check(first)).transpose()?;
+        job.shipments.iter().try_for_each(ship::check)?;
+        Ok((properties, tuning, logic))
+    }
 
+    pub(super) fn plan(&self, job: &Job) -> Result<Submission> {
+        let (properties, tuning, logic) = self.check(job)?;
         let (client, output) = (self.client()?, self.output_of(job)?);
         let splittable = logic.input.is_splittable();
         let mut spec =
@@ -53,10 +60,15 @@ impl Driver {
             inputs::locate(client, &job.inputs, tuning.recursive, splittable).await
         })?;
 
-        let splits = match job.generators {
+        let mut splits = match job.generators {
             Some(maps) => vec![Split::default(); maps.min(MAPS_MAX + 1) as usize],
             None => splits::plan(&files, &tuning)?,
         };
+        if job.logic == builtin::STREAMING {
+            // Hadoop numbers its maps, and so their part files, from the largest split down.
+            let bytes = |split: &Split| split.pieces.iter().map(|p| p.end - p.start).sum::<u64>();
+            splits.sort_by_key(|split| std::cmp::Reverse(bytes(split)));
+        }
         let bytes: u64 = files.iter().map(|located| located.file.length).sum();
         let by_size = bytes.div_ceil(BYTES_PER_REDUCE).clamp(1, DEFAULT_REDUCES_MAX) as u32;
         spec.maps = splits.len() as u32;

@@ -47,7 +47,7 @@ impl Progress {
         } else {
             (maps.progress + reduces.progress) / 2.0
         };
-        let line = format!("map {maps}, reduce {reduces}, {}s", status.elapsed.as_secs());
+        let line = format!("{}, {}s", phases(status), status.elapsed.as_secs());
         if !io::stderr().is_terminal() && self.last_line.elapsed() > LINE_INTERVAL {
             self.last_line = Instant::now();
             say(format_args!("{line}"));
@@ -55,6 +55,10 @@ impl Progress {
         bar.set_position((done * 1000.0) as u64);
         bar.set_message(line);
     }
+}
+
+fn phases(JobStatus { maps, reduces, .. }: &JobStatus) -> String {
+    if reduces.total == 0 { format!("map {maps}") } else { format!("map {maps}, reduce {reduces}") }
 }
 
 /// Such as `45% (3 of 8)`.
@@ -76,7 +80,7 @@ impl fmt::Display for JobStatus {
         let (verb, output) =
             (if self.state == JobState::Running { "for" } else { "in" }, &self.output);
         writeln!(f, "{} ({name}): {} {verb} {seconds:.2}s", self.id, self.state)?;
-        write!(f, "  map {}, reduce {}, output {}", self.maps, self.reduces, printable(output))?;
+        write!(f, "  {}, output {}", phases(self), printable(output))?;
         if let Some((node, rack)) = self.locality() {
             let bytes = ByteSize(self.counter(ENGINE, INPUT_BYTES) as u64).display().iec();
             let (node, rack) = (node * 100.0, rack * 100.0);

@@ -50,7 +50,17 @@ pub(super) fn own_executable(client: &Client) -> Result<Shipped> {
     Ok(Shipped { name: "program".into(), ..shipped })
 }
 
-fn one(client: &Client, Shipment { source, unpack }: &Shipment) -> Result<Shipped> {
+/// Fails if a local file is missing.
+pub(super) fn check(shipment: &Shipment) -> Result<()> {
+    let check = || match parse(&shipment.source)? {
+        (path, _, _) if path.starts_with(b"hdfs://") => Result::<()>::Ok(()),
+        (_, local, _) => Ok(local.metadata().map(drop)?),
+    };
+    check().map_err(|error| error.context(format_args!("ship {:?}", shipment.source)))
+}
+
+/// What comes before `#NAME`, the same as a local path, and the name.
+fn parse(source: &Path) -> Result<(&[u8], &Path, &Path)> {
     let typed = source.as_os_str().as_bytes();
     let (path, name) =
         match typed.iter().rposition(|byte| *byte == b'#').filter(|_| !source.exists()) {
@@ -62,6 +72,11 @@ fn one(client: &Client, Shipment { source, unpack }: &Shipment) -> Result<Shippe
     if name.file_name() != Some(name.as_os_str()) {
         fail!(InvalidInput, "it needs a name without a slash; write SOURCE#NAME");
     }
+    Ok((path, local, name))
+}
+
+fn one(client: &Client, Shipment { source, unpack }: &Shipment) -> Result<Shipped> {
+    let (path, local, name) = parse(source)?;
     let lowercase = path.to_ascii_lowercase();
     let mut packing =
         match ARCHIVES.iter().find(|(suffix, _)| lowercase.ends_with(suffix.as_bytes())) {

@@ -50,7 +50,7 @@ pub(super) fn piece((located, range): &Cut<'_>) -> Piece {
 
 pub(super) fn plan(files: &[Located], tuning: &Tuning) -> Result<Vec<Split>> {
     let wished =
-        files.iter().map(|located| located.file.length).sum::<u64>().div_ceil(tuning.maps.into());
+        files.iter().map(|located| located.file.length).sum::<u64>() / u64::from(tuning.maps);
     let (least, most) = tuning.split_bytes.clone().into_inner();
     let mut splits: Vec<Vec<Cut<'_>>> = Vec::new();
     // The split that each host's small files are joining, and its bytes so far.

@@ -14,12 +14,12 @@ pub(crate) enum Codec {
     Deflate,
 }
 
-/// The extension, our name and Hadoop's class.
+/// The extension, and two more names.
 const CODECS: [(Codec, [&str; 3]); 4] = [
     (Codec::Gzip, ["gz", "gzip", "GzipCodec"]),
     (Codec::Zstd, ["zst", "zstd", "ZStandardCodec"]),
     (Codec::Bzip2, ["bz2", "bzip2", "BZip2Codec"]),
-    (Codec::Deflate, ["deflate", "deflate", "DefaultCodec"]),
+    (Codec::Deflate, ["deflate", "DeflateCodec", "DefaultCodec"]),
 ];
 /// Taking these for plain files would give wrong answers in silence.
 const UNREADABLE: [&str; 4] = ["snappy", "lz4", "lzo", "xz"];

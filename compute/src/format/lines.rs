@@ -145,6 +145,13 @@ impl Records for Reader {
         if self.start == 0 && self.line.starts_with(BYTE_ORDER_MARK) {
             self.line.drain(..BYTE_ORDER_MARK.len());
         }
+        if self.start == 0 && matches!(self.line[..], [0xff, 0xfe, _, 0, ..] | [0xfe, 0xff, 0, ..])
+        {
+            crate::error::fatal!(
+                "{:?} is UTF-16, whose lines cannot be read as bytes; save it as UTF-8",
+                self.source.path()
+            );
+        }
         let length = self.line.len();
         (self.key_end, self.value_start) = match &self.format.key {
             Key::Empty => (0, 0),

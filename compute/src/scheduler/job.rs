@@ -216,7 +216,9 @@ impl Job {
         let kind = usize::from(reduce);
         let (total, succeeded) = (self.tasks[kind].len() as u32, self.succeeded[kind]);
         let running = self.running.iter().filter(|(id, _)| id.reduce == reduce);
-        let under_way: f32 = running.clone().map(|(_, running)| running.shown.progress).sum();
+        // An attempt that has read all its input is not done yet.
+        let under_way: f32 =
+            running.clone().map(|(_, running)| running.shown.progress.min(0.95)).sum();
         Phase {
             total,
             running: running.count() as u32,

@@ -49,7 +49,8 @@ impl Scheduler {
 }
 
 fn unknown(id: &str) -> Status {
-    let message = format!("there is no job {id:?}; the jobs of an earlier leader are not kept");
+    let message =
+        format!("there is no job {id:?} among those listed; an earlier leader's are not kept");
     to_status(Error::new(ErrorKind::NotFound, message))
 }
 

@@ -22,7 +22,10 @@ pub fn streaming(
 
 fn parse(words: &mut dyn Iterator<Item = OsString>) -> Result<Job> {
     let (mut job, mut reduces) = (
-        job("streaming").with_default(key::REDUCES, 1).with_default(key::COMBINE_FILES, false),
+        job("streaming")
+            .with_default(key::REDUCES, 1)
+            .with_default(key::MAPS, 2)
+            .with_default(key::COMBINE_FILES, false),
         None,
     );
     // The last of the options that take any number of values.

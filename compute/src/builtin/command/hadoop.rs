@@ -24,20 +24,25 @@ pub(crate) fn logic(properties: &Properties) -> Result<Logic> {
         fields(p, "stream.map.output.field.separator", "stream.num.map.output.key.fields")?;
     let reduce_fields =
         fields(p, "stream.reduce.output.field.separator", "stream.num.reduce.output.key.fields")?;
-    let pairs = Feed::Pair(separator(p, "stream.reduce.input.field.separator")?);
-    let output = p.get("mapreduce.output.textoutputformat.separator").unwrap_or("\t");
+    let pairs = Feed::Pair(separator(p, "stream.reduce.input.field.separator"));
+    let output = separator(p, "mapreduce.output.textoutputformat.separator");
 
     let mut logic = order(input(p, &map_fields)?, p)?.write(Text::separated_by(output));
     if let Some(program) = program(p, COMBINER)? {
         logic = logic.combine_loop(Stage {
             program: Some(program),
             feed: pairs.clone(),
-            fields: map_fields,
+            fields: reduce_fields.clone(),
+            needs_records: true,
         });
     }
     if let Some(program) = program(p, REDUCER)? {
-        logic =
-            logic.reduce_loop(Stage { program: Some(program), feed: pairs, fields: reduce_fields });
+        logic = logic.reduce_loop(Stage {
+            program: Some(program),
+            feed: pairs,
+            fields: reduce_fields,
+            needs_records: true,
+        });
     }
     Ok(logic)
 }
@@ -52,7 +57,7 @@ fn input(p: &Properties, fields: &Fields) -> Result<Logic> {
         "TextInputFormat" => Logic::new().read(Lines::new().delimiter(delimiter)),
         "KeyValueTextInputFormat" => {
             let separator =
-                separator(p, "mapreduce.input.keyvaluelinerecordreader.key.value.separator")?;
+                separator(p, "mapreduce.input.keyvaluelinerecordreader.key.value.separator");
             Logic::new().read(Lines::key_value(separator).delimiter(delimiter))
         }
         "FixedLengthInputFormat" => {
@@ -61,7 +66,7 @@ fn input(p: &Properties, fields: &Fields) -> Result<Logic> {
         }
         other => fatal!("the input format {other} is not supported"),
     };
-    let separator = separator(p, "stream.map.input.field.separator")?;
+    let separator = separator(p, "stream.map.input.field.separator");
     let feed = match p.flag("stream.map.input.ignoreKey", is_text)? {
         true => Feed::Value,
         false if format == "KeyValueTextInputFormat" => Feed::Pair(separator),
@@ -71,7 +76,7 @@ fn input(p: &Properties, fields: &Fields) -> Result<Logic> {
     Ok(if is_identity {
         logic
     } else {
-        logic.map_loop(Stage { program, feed, fields: fields.clone() })
+        logic.map_loop(Stage { program, feed, fields: fields.clone(), needs_records: false })
     })
 }
 
@@ -79,7 +84,7 @@ fn input(p: &Properties, fields: &Fields) -> Result<Logic> {
 fn order(mut logic: Logic, p: &Properties) -> Result<Logic> {
     let key_fields = |key: &str, options: Option<String>| -> Result<KeyFields> {
         let options = options.as_deref().or(p.get(key)).unwrap_or_default();
-        let separator = separator(p, "mapreduce.map.output.key.field.separator")?;
+        let separator = separator(p, "mapreduce.map.output.key.field.separator");
         Ok(KeyFields::parse(options, separator).map_err(|error| format!("{key}: {error}"))?)
     };
     match p.get(PARTITIONER).map(class) {
@@ -101,17 +106,15 @@ fn order(mut logic: Logic, p: &Properties) -> Result<Logic> {
     }
 }
 
-fn separator(p: &Properties, key: &str) -> Result<Vec<u8>> {
-    match p.get(key).unwrap_or("\t") {
-        "" => fatal!("{key}: a separator cannot be empty"),
-        separator => Ok(separator.into()),
-    }
+/// As in Hadoop, an empty one is the default.
+fn separator(p: &Properties, key: &str) -> Vec<u8> {
+    p.get(key).filter(|separator| !separator.is_empty()).unwrap_or("\t").into()
 }
 
 fn fields(p: &Properties, separator_key: &str, count_key: &str) -> Result<Fields> {
     Ok(Fields::hadoop(
-        separator(p, separator_key)?,
-        within(p, count_key, 1..=100_000)?.unwrap_or(1),
+        separator(p, separator_key),
+        within(p, count_key, 0..=100_000)?.unwrap_or(1).max(1),
     ))
 }
 
@@ -127,16 +130,23 @@ fn program(p: &Properties, key: &str) -> Result<Option<Program>> {
     }
 }
 
-/// Splits a command as Hadoop does: at spaces, except within a word that starts with a quote.
+/// Splits a command as Hadoop does. A space or a quote ends a word, even within one, a quoted word
+/// runs to the same quote, and empty words are dropped.
 fn words(line: &str) -> Result<Vec<String>> {
-    let (mut words, mut rest) = (Vec::new(), line.trim_matches(' '));
-    while let Some(first) = rest.chars().next() {
-        let (text, end) =
-            if matches!(first, '"' | '\'') { (&rest[1..], first) } else { (rest, ' ') };
-        let (word, after) = text.split_once(end).unwrap_or((text, ""));
-        words.push(word.to_owned());
-        rest = after.trim_start_matches(' ');
+    let (mut words, mut quote) = (vec![String::new()], None);
+    for character in line.chars() {
+        match (quote, character) {
+            (None, ' ') => {}
+            (None, '"' | '\'') => quote = Some(character),
+            (Some(open), _) if character == open => quote = None,
+            _ => {
+                words.last_mut().expect("there is always one").push(character);
+                continue;
+            }
+        }
+        words.push(String::new());
     }
+    words.retain(|word| !word.is_empty());
     if words.is_empty() {
         fatal!("a command is empty");
     }
@@ -149,9 +159,7 @@ mod tests {
 
     #[test]
     fn a_command_is_split_without_a_shell() {
-        assert_eq!(
-            words(r#" awk  '{print $1}' "a 'b'" c|d '' "#).unwrap(),
-            ["awk", "{print $1}", "a 'b'", "c|d", ""]
-        );
+        let words = words(r#" awk  -F',' '{print $1}' "a 'b'" c|d '' it's"#).unwrap();
+        assert_eq!(words, ["awk", "-F", ",", "{print $1}", "a 'b'", "c|d", "it", "s"]);
     }
 }

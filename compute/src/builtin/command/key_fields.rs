@@ -97,12 +97,14 @@ impl Spec {
 
 impl Partitioner for KeyFields {
     fn partition(&self, key: &[u8], _: &[u8], partitions: u32) -> u32 {
+        // Hadoop decodes the key first, which replaces bytes that are not UTF-8.
+        let key = String::from_utf8_lossy(key);
         let hash = if self.specs.is_empty() {
             // The hash of a Java string.
             let step = |hash: i32, unit: u16| hash.wrapping_mul(31).wrapping_add(unit.into());
-            String::from_utf8_lossy(key).encode_utf16().fold(0, step)
+            key.encode_utf16().fold(0, step)
         } else {
-            self.specs.iter().filter_map(|spec| self.part(key, spec)).fold(0, java_hash)
+            self.specs.iter().filter_map(|spec| self.part(key.as_bytes(), spec)).fold(0, java_hash)
         };
         partition_of(hash, partitions)
     }

@@ -5,6 +5,7 @@ mod flags;
 mod hadoop;
 mod key_fields;
 mod lines;
+mod lookup;
 mod pipe;
 mod stage;
 
@@ -58,9 +59,20 @@ impl Commands {
 }
 
 pub(super) fn shell_logic(properties: &Properties) -> Result<Logic> {
+    if [MAPPER, COMBINER, REDUCER]
+        .iter()
+        .any(|key| properties.get(key).is_some_and(|line| line.trim().is_empty()))
+    {
+        return Err("a command is empty".into());
+    }
     let stage = |key, feed| {
         let program = Program::Shell(properties.get(key)?.into());
-        Some(Stage { program: Some(program), feed, fields: Fields::whole_lines() })
+        Some(Stage {
+            program: Some(program),
+            feed,
+            fields: Fields::whole_lines(),
+            needs_records: false,
+        })
     };
     let mapper_feed =
         if properties.flag(FILE_NAMES, false)? { Feed::FileAndValue } else { Feed::Value };

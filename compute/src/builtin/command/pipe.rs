@@ -25,8 +25,13 @@ pub(super) trait Peer {
     fn take_errors(&mut self, bytes: &[u8]) -> Result<()>;
 }
 
-/// Runs a process whose three streams are pipes to its end. One that stops reading gets no more.
-pub(super) fn converse(mut child: Child, peer: &mut dyn Peer) -> Result<ExitStatus> {
+/// Runs a process whose three streams are pipes to its end. It gets `input` and then what `peer`
+/// has, for as long as it reads.
+pub(super) fn converse(
+    mut child: Child,
+    mut input: Vec<u8>,
+    peer: &mut dyn Peer,
+) -> Result<ExitStatus> {
     let (mut stdin, mut stdout, mut stderr) =
         (child.stdin.take(), child.stdout.take(), child.stderr.take());
     let ends = [
@@ -35,7 +40,7 @@ pub(super) fn converse(mut child: Child, peer: &mut dyn Peer) -> Result<ExitStat
         stderr.as_ref().map(AsFd::as_fd),
     ];
     ends.into_iter().flatten().try_for_each(|end| rustix::io::ioctl_fionbio(end, true))?;
-    let (mut input, mut sent, mut buffer) = (Vec::new(), 0, vec![0; CHUNK_BYTES]);
+    let (mut sent, mut buffer) = (0, vec![0; CHUNK_BYTES]);
     let (mut status, mut last_output) = (None, Instant::now());
     loop {
         if let Some(pipe) = &mut stdin {

@@ -5,6 +5,7 @@ use std::process::{Command, Stdio};
 
 use super::environment::variables;
 use super::lines::{Feed, Fields, LineCutter};
+use super::lookup::{pipeline, script_fault};
 use super::pipe::{CHUNK_BYTES, Peer, converse};
 use crate::error::fatal;
 use crate::{Output, RecordLoop, Records, Result, Task};
@@ -25,6 +26,8 @@ pub(super) struct Stage {
     pub(super) program: Option<Program>,
     pub(super) feed: Feed,
     pub(super) fields: Fields,
+    /// Hadoop starts a reducer only when it has a record for it.
+    pub(super) needs_records: bool,
 }
 
 impl Program {
@@ -54,36 +57,12 @@ impl Program {
     }
 }
 
-/// The commands of the pipeline with which a shell line starts. The shell would hide the failure of
-/// all but the last. The search ends at the first thing that could change what a name means.
-fn pipeline(line: &str) -> Vec<&str> {
-    let (mut starts, mut quote, mut characters) = (vec![0], None, line.char_indices());
-    while let Some((at, character)) = characters.next() {
-        match (quote, character) {
-            (Some(open), _) if character == open => quote = None,
-            (Some('\''), _) => {}
-            (_, '\\') => drop(characters.next()),
-            (_, '`') => break,
-            (Some(_), _) if line[at..].starts_with("$(") => break,
-            (Some(_), _) => {}
-            (None, '\'' | '"') => quote = Some(character),
-            (None, '(') if line[at..].starts_with("()") => return Vec::new(),
-            (None, ';' | '&' | '(' | '{' | '#' | '\n') => break,
-            (None, '|') if line[at..].starts_with("||") => break,
-            (None, '|') => starts.push(at + 1),
-            (None, _) => {}
-        }
-    }
-    let is_plain = |word: &&str| word.chars().all(|c| c.is_alphanumeric() || "/._-+".contains(c));
-    let words = starts.into_iter().filter_map(|start| {
-        line[start..].split([' ', '\t', '\n', ';', '|']).find(|word| !word.is_empty())
-    });
-    words.take_while(|word| *word != "case").filter(is_plain).collect()
-}
-
 impl RecordLoop for Stage {
     fn check(&self, task: &Task) -> Result<()> {
         for name in self.program.iter().flat_map(Program::names) {
+            if let Some(fault) = script_fault(name) {
+                fatal!("the script {name:?} {fault}");
+            }
             let mut lookup = Command::new("/bin/sh");
             lookup.args(["-c", r#"command -v -- "$0""#, name]).envs(variables(task)?);
             if !lookup.stdout(Stdio::null()).status()?.success() {
@@ -108,6 +87,11 @@ impl RecordLoop for Stage {
             prefix: properties.get("stream.stderr.reporter.prefix").unwrap_or("reporter:"),
         };
         let Some(program) = &self.program else { return talk.echo() };
+        let mut first = Vec::new();
+        talk.fill(&mut first)?;
+        if first.is_empty() && self.needs_records {
+            return Ok(());
+        }
         let mut command = program.command(task)?;
         let child = match command
             .stdin(Stdio::piped())
@@ -130,7 +114,7 @@ impl RecordLoop for Stage {
                 spawned.map_err(|error| format!("cannot run {}: {error}", program.shown()))?
             }
         };
-        let status = converse(child, &mut talk)?;
+        let status = converse(child, first, &mut talk)?;
         let failure = format!("{} ended with {status}", program.shown());
         match status.code() {
             Some(0) => Ok(()),
@@ -212,22 +196,5 @@ impl Peer for Talk<'_, '_> {
         }
         self.errors.drain(..whole);
         Ok(io::stderr().write_all(&log)?)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_pipelines_commands_are_found_and_nothing_is_guessed() {
-        for (line, names) in [
-            (r#"cat | grep 'a|b' | tr "\"|" \| |./x.py || c"#, "cat grep tr ./x.py"),
-            ("A=1 b | c; PATH=x d | e", "c"),
-            ("case $a in b|c) d;; esac", ""),
-            ("f () { g; }; f", ""),
-        ] {
-            assert_eq!(pipeline(line).join(" "), names, "{line}");
-        }
     }
 }
