@@ -161,9 +161,12 @@ impl Cluster {
     /// What must hold after every fault, once it is lifted.
     pub(crate) async fn verify(&self) {
         self.start_all().await;
-        let admin = self.admin();
+        let (admin, mut last) = (self.admin(), String::new());
         eventually("a clean fsck", async || {
             let health = admin.fsck("/").await.ok()?;
+            if std::mem::replace(&mut last, format!("{health:?}")) != last {
+                eprintln!("{last}");
+            }
             (health.is_healthy() && health.corrupt_replicas == 0).then_some(())
         })
         .await;

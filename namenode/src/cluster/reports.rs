@@ -47,8 +47,13 @@ impl Cluster {
         match node.last.as_ref().filter(|last| last.boot == beat.boot) {
             Some(last) if last.sequence >= beat.sequence => return false,
             Some(_) => {}
-            None => (node.report, node.copies) = (Report::Wanted, Default::default()),
+            None => {
+                node.report = Report::Wanted;
+                let ended = std::mem::take(&mut node.copies);
+                self.unchecked.extend(ended.into_keys().map(|block| block.0));
+            }
         }
+        let node = self.node_mut(id);
         (node.heard, node.new_blocks) = (now, 0);
         if beat.full_report_starts {
             node.garbage.clear();

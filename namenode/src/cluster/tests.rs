@@ -20,6 +20,7 @@ struct Sim {
     world: World,
     cluster: Cluster,
     now: Instant,
+    boot: u64,
     sequence: u64,
     random: StdRng,
 }
@@ -34,7 +35,8 @@ impl Sim {
         };
         let (world, now) = (World::new(), Instant::now());
         let cluster = Cluster::new(policy, &world.state, now);
-        let mut sim = Sim { world, cluster, now, sequence: 0, random: StdRng::seed_from_u64(1) };
+        let mut sim =
+            Sim { world, cluster, now, boot: 0, sequence: 0, random: StdRng::seed_from_u64(1) };
         for (n, rack) in (1..).zip(racks) {
             let [name, address, host] = ["dn", "address", "h"].map(|prefix| format!("{prefix}{n}"));
             let row = NodeRow {
@@ -60,7 +62,8 @@ impl Sim {
         self.follow();
         self.sequence += 1;
         let space = Some(Space { available: 1 << 30, ..Space::default() });
-        let mut beat = Beat { sequence: self.sequence, term: TERM, space, ..Beat::default() };
+        let Sim { boot, sequence, .. } = *self;
+        let mut beat = Beat { boot, sequence, term: TERM, space, ..Beat::default() };
         amend(&mut beat);
         self.cluster.take_beat(&self.world.state, NodeId(node), beat, self.now);
         self.cluster.orders(&self.world.state, NodeId(node), Some(TERM), self.now)
@@ -182,6 +185,17 @@ fn a_dead_nodes_replica_is_made_again_and_the_spare_trimmed_when_it_returns() {
     sim.report(if victim == 1 { 2 } else { 1 }, block, 0, ReplicaState::Absent);
     let orders = sim.beat(victim, |_| {});
     assert!(orders.deletes.is_empty() && orders.wants_full_report);
+}
+
+#[test]
+fn a_copy_is_ordered_again_when_its_node_restarts() {
+    let mut sim = Sim::new(&["/r1", "/r2", "/r2"]);
+    sim.store(&[1, 2]);
+    assert_eq!(each(&sim.round(SECOND, &[1, 2, 3]), |orders| &orders.copies), [0, 0, 1]);
+    // It is back between two checks, so it is never seen to be anything but live.
+    sim.boot = 1;
+    sim.beat(3, |beat| (beat.full_report_starts, beat.full_report_ends) = (true, true));
+    assert_eq!(each(&sim.round(SECOND, &[3]), |orders| &orders.copies), [1]);
 }
 
 #[test]
