@@ -8,6 +8,7 @@ use keelfs_client::{Client, CreateOptions, Error, ErrorKind, Result};
 use keelfs_disk::faults::{Action, Op};
 use keelfs_proto::data::frame;
 use keelfs_proto::wire::{Ack, BlockRange, Grant, OpReply, ReadRequest, WriteRequest};
+use rustix::process::Signal;
 
 use crate::support::cluster::{Cluster, assert_holds, tree};
 use crate::support::{PATIENCE, pattern};
@@ -92,6 +93,23 @@ async fn a_cluster_that_is_gone_gives_an_error_by_the_deadline() {
     assert_fails(client.stat("/file").await, ErrorKind::Unavailable, "a majority");
     cluster.namenodes[0].kill();
     assert_fails(Client::connect(config).await, ErrorKind::Unavailable, &cluster.addresses()[0]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_change_that_is_refused_up_to_the_deadline_is_not_left_in_doubt() {
+    let cluster = Cluster::start(1, 0).await;
+    let config = cluster.config().with_timeout(Duration::from_secs(3));
+    let client = Client::connect(config).await.unwrap();
+    let mut writer = client.create("/file", &CreateOptions::new()).await.unwrap();
+    writer.write_bytes("data".into()).await.unwrap();
+    let delay_the_last_refusal = async {
+        for (pause, signal) in [(2600, Signal::STOP), (500, Signal::CONT)] {
+            tokio::time::sleep(Duration::from_millis(pause)).await;
+            cluster.namenodes[0].signal(signal);
+        }
+    };
+    let (result, ()) = tokio::join!(writer.sync(), delay_the_last_refusal);
+    assert_fails(result, ErrorKind::Unavailable, "0 DataNodes are live");
 }
 
 fn send(address: &str, bytes: &[u8]) -> TcpStream {

@@ -22,6 +22,9 @@ use crate::retry::Retry;
 /// A client that every NameNode has refused from the start stops trying after this long: the address is
 /// probably wrong, or the cluster is not running.
 const FIRST_CONTACT: Duration = Duration::from_secs(3);
+/// A retry sent just before the deadline still gets this long for its answer. Otherwise a change that
+/// was refused each time would end as one that may yet happen.
+const LAST_ANSWER: Duration = Duration::from_secs(2);
 
 pub(crate) struct Rpc {
     config: Config,
@@ -94,6 +97,7 @@ impl Rpc {
         loop {
             let asked = Instant::now();
             let Ok(link) = timeout_at(retry.deadline(), self.link()).await else { break };
+            let due = (started + patience).max(Instant::now() + LAST_ANSWER.min(patience));
             match link {
                 Err(error) if error.kind() != ErrorKind::Unavailable => return Err(error),
                 Err(error) => {
@@ -101,7 +105,7 @@ impl Rpc {
                     met_silence |= asked.elapsed() >= link::SILENCE;
                     cause = error;
                 }
-                Ok(link) => match timeout_at(started + patience, link.call(call.clone())).await {
+                Ok(link) => match timeout_at(due, link.call(call.clone())).await {
                     Ok(Ok(outcome::Body::Failure(failure))) => {
                         match failure.code() {
                             Code::Unavailable => {}
