@@ -7,6 +7,8 @@ use tracing_subscriber::EnvFilter;
 
 /// The filter of a node. Its libraries report routine events, such as a peer being down, loudly.
 pub(crate) const NODE: &str = "info,openraft=off,sled=error,h2=warn";
+/// The filter of a mount, whose programs learn only an error's number.
+pub(crate) const MOUNT: &str = "warn,keelfs=info,fuser=error";
 /// The filter of every other command, whose own output says what went wrong.
 pub(crate) const COMMAND: &str = "error";
 

@@ -1,6 +1,7 @@
 //! The `keelfs` executable: the command line, and the wiring of each command to the crates.
 
 mod admin;
+mod compactor;
 mod config;
 mod demo;
 mod fs;
@@ -8,6 +9,7 @@ mod init;
 mod job;
 mod local;
 mod logging;
+mod mount;
 mod node;
 mod output;
 mod signals;
@@ -43,6 +45,8 @@ enum Command {
     Local(local::Command),
     /// Work with files, as `hdfs dfs` does
     Fs(fs::Args),
+    /// Show the cluster as a directory of this machine
+    Mount(mount::Args),
     /// Run batch jobs on the nodes that hold the data
     #[command(subcommand)]
     Job(job::Command),
@@ -59,7 +63,8 @@ enum Command {
 
 fn main() -> ExitCode {
     keelfs_compute::Program::new().run_task_if_asked();
-    run(Cli::parse()).unwrap_or_else(|error| {
+    let arguments = mount::fstab::arguments();
+    arguments.and_then(|arguments| run(Cli::parse_from(arguments))).unwrap_or_else(|error| {
         let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
         if kind == Some(io::ErrorKind::BrokenPipe) {
             return ExitCode::from(EXIT_BROKEN_PIPE);
@@ -70,8 +75,11 @@ fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> Result<ExitCode> {
-    let is_node = matches!(cli.command, Command::Namenode | Command::Datanode);
-    logging::init(if is_node { logging::NODE } else { logging::COMMAND })?;
+    logging::init(match cli.command {
+        Command::Namenode | Command::Datanode => logging::NODE,
+        Command::Mount(_) => logging::MOUNT,
+        _ => logging::COMMAND,
+    })?;
     let runtime = tokio::runtime::Runtime::new().context("start the runtime")?;
     let outcome = runtime.block_on(dispatch(cli));
     // Dropping it would wait for a thread that is blocked, on standard input for example.
@@ -91,6 +99,7 @@ async fn dispatch(Cli { config, command }: Cli) -> Result<ExitCode> {
     match command {
         Command::Fs(args) => return Ok(fs::run(args, client_config).await),
         Command::Admin(command) => return admin::run(command, client_config).await,
+        Command::Mount(args) => return mount::run(args, client_config).await,
         Command::Job(command) => {
             return tokio::task::spawn_blocking(|| job::run(command, config)).await?;
         }

@@ -8,7 +8,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::{info, warn};
 
 use crate::config::{self, DataNodeFile, NameNodeFile};
-use crate::signals;
+use crate::{compactor, signals};
 
 /// Runs a NameNode until it is asked to stop.
 pub(crate) async fn namenode(path: &Path) -> Result<()> {
@@ -67,6 +67,9 @@ pub(crate) async fn datanode(path: &Path) -> Result<()> {
             runner.run().await;
         }
     });
+    if settings.compaction_rate() > 0 {
+        tokio::spawn(compactor::run(config.clone(), settings.compaction_rate()));
+    }
     keelfs_datanode::run(config, listener, hosted, shutdown).await?;
     info!("stopped");
     Ok(())

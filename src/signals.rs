@@ -16,3 +16,9 @@ pub(crate) fn stop_requested() -> io::Result<impl Future<Output = u8> + Send + u
         kind.as_raw_value() as u8
     })
 }
+
+/// Catches SIGHUP from now on, which a process gets when its terminal closes.
+pub(crate) fn hang_up() -> io::Result<impl Future<Output = ()> + Send + use<>> {
+    let mut hang_up = signal(SignalKind::hangup())?;
+    Ok(async move { _ = hang_up.recv().await })
+}

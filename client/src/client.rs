@@ -90,7 +90,7 @@ pub(crate) fn named(path: &Path) -> Result<Target> {
     if !path.is_absolute() {
         fail!(InvalidInput, "the path must start with a slash");
     }
-    Ok(Target { base: 0, path: Bytes::copy_from_slice(bytes), follow: false })
+    Ok(Target { path: Bytes::copy_from_slice(bytes), ..Target::default() })
 }
 
 /// Names what `path` leads to.

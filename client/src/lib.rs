@@ -32,7 +32,10 @@
 mod admin;
 pub mod blocking;
 mod client;
+mod compactor;
 mod config;
+#[doc(hidden)]
+pub mod internal;
 mod namespace;
 mod nodes;
 mod read;

@@ -123,7 +123,11 @@ impl Client {
     pub async fn symlink(&self, points_to: impl AsRef<Path>, link: impl AsRef<Path>) -> Result<()> {
         let points_to = bytes(points_to.as_ref().as_os_str());
         self.change("make link", link.as_ref(), |link| {
-            Ok(change::Body::Symlink(wire::Symlink { target: Some(named(link)?), points_to }))
+            Ok(change::Body::Symlink(wire::Symlink {
+                target: Some(named(link)?),
+                points_to,
+                ownership: None,
+            }))
         })
         .await
     }
@@ -222,7 +226,7 @@ impl Client {
     async fn mkdir(&self, path: &Path, mode: u32, parents: bool) -> Result<()> {
         self.change("make directory", path, |path| {
             let target = Some(Target { follow: parents, ..named(path)? });
-            Ok(change::Body::Mkdir(wire::Mkdir { target, mode, parents }))
+            Ok(change::Body::Mkdir(wire::Mkdir { target, mode, parents, ownership: None }))
         })
         .await
     }
@@ -230,14 +234,18 @@ impl Client {
     async fn rename_as(&self, from: &Path, to: &Path, mode: RenameMode) -> Result<()> {
         self.change(&format!("rename {from:?} to"), to, |to| {
             let (from, to) = (Some(named(from)?), Some(named(to)?));
-            Ok(change::Body::Rename(wire::Rename { from, to, mode: mode.into() }))
+            Ok(change::Body::Rename(wire::Rename { from, to, mode: mode.into(), keep_in: 0 }))
         })
         .await
     }
 
     async fn delete(&self, path: &Path, mode: DeleteMode) -> Result<()> {
         self.change("remove", path, |path| {
-            Ok(change::Body::Delete(wire::Delete { target: Some(named(path)?), mode: mode.into() }))
+            Ok(change::Body::Delete(wire::Delete {
+                target: Some(named(path)?),
+                mode: mode.into(),
+                keep_in: 0,
+            }))
         })
         .await
     }
@@ -253,7 +261,12 @@ impl Client {
     async fn put_xattr(&self, path: &Path, name: &OsStr, value: Option<Bytes>) -> Result<()> {
         self.change("change an extended attribute of", path, |path| {
             let target = Some(followed(path)?);
-            Ok(change::Body::SetXattr(wire::SetXattr { target, name: bytes(name), value }))
+            Ok(change::Body::SetXattr(wire::SetXattr {
+                target,
+                name: bytes(name),
+                value,
+                exists: None,
+            }))
         })
         .await
     }

@@ -7,47 +7,94 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use keelfs_proto::wire::{self, Empty, change, query};
+use keelfs_proto::limits::CHANGE_ITEMS_MAX;
+use keelfs_proto::wire::{self, Changed, Commit, Empty, Hold, Unhold, change, query};
 use keelfs_proto::{ErrorKind, Result};
 use parking_lot::Mutex;
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::client::Cluster;
 use crate::rpc::Answer;
 use crate::write::Packer;
 
-pub(crate) struct Session {
+/// Holds that end within this time of each other share an edit.
+const UNHOLD_DELAY: Duration = Duration::from_millis(20);
+
+/// What the cluster keeps for one writer.
+pub struct Session {
     pub(crate) id: u64,
     pub(crate) cluster: Arc<Cluster>,
     /// The open pack for each replication.
     pub(crate) packers: Mutex<HashMap<u32, Packer>>,
-    /// New files must use another session.
-    retired: Arc<AtomicBool>,
+    /// The tasks that write blocks of their own.
+    pub(crate) lanes: TaskTracker,
+    unholds: Mutex<Vec<Unhold>>,
+    standing: Arc<Standing>,
     closed: AtomicBool,
     _renewal: AbortOnDropHandle<()>,
+}
+
+#[derive(Default)]
+struct Standing {
+    /// New files must use another session.
+    retired: AtomicBool,
+    /// The cluster has said that it has ended.
+    expired: AtomicBool,
+}
+
+/// A pin or a keep that a session has taken. It is given up soon after this is dropped.
+pub struct Held {
+    session: Arc<Session>,
+    unhold: Unhold,
 }
 
 impl Session {
     pub(crate) async fn open(cluster: Arc<Cluster>) -> Result<Session> {
         let wire::Session { id } = cluster.rpc.change(change::Body::OpenSession(Empty {})).await?;
-        let retired = Arc::new(AtomicBool::new(false));
-        let renewal = tokio::spawn(renew(cluster.clone(), id, retired.clone()));
+        let standing = Arc::<Standing>::default();
+        let renewal = tokio::spawn(renew(cluster.clone(), id, standing.clone()));
         Ok(Session {
             id,
             cluster,
             packers: Mutex::default(),
-            retired,
+            lanes: TaskTracker::new(),
+            unholds: Mutex::default(),
+            standing,
             closed: AtomicBool::new(false),
             _renewal: AbortOnDropHandle::new(renewal),
         })
     }
 
     pub(crate) fn is_retired(&self) -> bool {
-        self.retired.load(Ordering::Relaxed)
+        self.standing.retired.load(Ordering::Relaxed)
+    }
+
+    /// Its number in calls.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// Whether it is known to have ended, and with it all that it held.
+    pub fn has_expired(&self) -> bool {
+        self.standing.expired.load(Ordering::Relaxed)
+    }
+
+    /// Takes charge of a hold that a change has just taken.
+    pub fn held(self: &Arc<Self>, inode: u64, hold: Hold) -> Held {
+        Held { session: self.clone(), unhold: Unhold { inode, hold: hold.into() } }
     }
 
     /// Makes a change that takes or gives up something that the session holds.
-    pub(crate) async fn change<A: Answer>(&self, body: change::Body) -> Result<A> {
+    pub async fn change<A: Answer>(&self, body: change::Body) -> Result<A> {
+        self.send(body, false).await
+    }
+
+    /// Like [`Session::change`], and returns what it touched.
+    pub async fn describe(&self, body: change::Body) -> Result<Changed> {
+        self.send(body, true).await
+    }
+
+    async fn send<A: Answer>(&self, body: change::Body, describe: bool) -> Result<A> {
         // If the answer never comes, or the caller stops waiting, we cannot know what the session
         // holds. Retiring it frees all of it once the files that still use it are closed.
         struct RetireUnlessAnswered<'a>(Option<&'a AtomicBool>);
@@ -56,14 +103,31 @@ impl Session {
                 self.0.inspect(|retired| retired.store(true, Ordering::Relaxed));
             }
         }
-        let mut guard = RetireUnlessAnswered(Some(&self.retired));
-        let result = self.cluster.rpc.change(body).await;
+        let mut guard = RetireUnlessAnswered(Some(&self.standing.retired));
+        let result = self.cluster.rpc.send(body, describe).await;
         let kind = result.as_ref().err().map(keelfs_proto::Error::kind);
         use ErrorKind::{OutcomeUnknown, SessionExpired, Unavailable};
         if !matches!(kind, Some(OutcomeUnknown | SessionExpired | Unavailable)) {
             guard.0 = None;
         }
+        self.confirm_expiry(kind).await;
         result
+    }
+
+    /// Asks a question that names the session.
+    pub async fn query<A: Answer>(&self, body: query::Body) -> Result<A> {
+        let result = self.cluster.rpc.query(body).await;
+        let kind = result.as_ref().err().map(keelfs_proto::Error::kind);
+        self.confirm_expiry(kind).await;
+        result
+    }
+
+    /// A refusal may also be of one block or file that the session has lost.
+    async fn confirm_expiry(&self, refusal: Option<ErrorKind>) {
+        if refusal == Some(ErrorKind::SessionExpired) && !self.has_expired() {
+            // What it finds is noted in `standing`.
+            let _ = renew_once(&self.cluster, self.id, &self.standing).await;
+        }
     }
 
     /// Makes a change that only gives something up, where nobody waits for the result.
@@ -78,11 +142,14 @@ impl Session {
 
     /// Seals the open packs and ends the session. Files that are still open fail from now on.
     pub(crate) async fn close(&self) -> Result<()> {
-        self.retired.store(true, Ordering::Relaxed);
+        self.standing.retired.store(true, Ordering::Relaxed);
         let packers: Vec<Packer> = self.packers.lock().drain().map(|(_, packer)| packer).collect();
         for packer in packers {
             packer.finish().await;
         }
+        self.lanes.close();
+        // A lane that is still in use is recovered, like any block whose writer has gone.
+        let _ = tokio::time::timeout(self.cluster.nodes.io_timeout, self.lanes.wait()).await;
         self.closed.store(true, Ordering::Relaxed);
         self.cluster.rpc.change(change::Body::CloseSession(self.id)).await
     }
@@ -100,15 +167,46 @@ impl Drop for Session {
     }
 }
 
-async fn renew(cluster: Arc<Cluster>, id: u64, retired: Arc<AtomicBool>) {
-    let interval = Duration::from_millis(cluster.defaults.session_timeout_ms) / 4;
-    loop {
-        tokio::time::sleep(interval).await;
-        match cluster.rpc.query::<()>(query::Body::RenewSession(id)).await {
-            Ok(()) => {}
-            Err(error) if error.kind() == ErrorKind::SessionExpired => break,
-            Err(error) => tracing::warn!(session = id, %error, "cannot renew the session"),
+impl Held {
+    /// The session that has the hold.
+    pub fn session(&self) -> &Arc<Session> {
+        &self.session
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        let mut unholds = self.session.unholds.lock();
+        unholds.push(self.unhold);
+        if unholds.len() == 1 {
+            let session = self.session.clone();
+            self.session.cluster.runtime.spawn(async move {
+                tokio::time::sleep(UNHOLD_DELAY).await;
+                let unholds = std::mem::take(&mut *session.unholds.lock());
+                for unholds in unholds.chunks(CHANGE_ITEMS_MAX).map(Vec::from) {
+                    let commit = Commit { session: session.id, unholds, ..Commit::default() };
+                    session.release_later(change::Body::Commit(commit));
+                }
+            });
         }
     }
-    retired.store(true, Ordering::Relaxed);
+}
+
+async fn renew(cluster: Arc<Cluster>, id: u64, standing: Arc<Standing>) {
+    let interval = Duration::from_millis(cluster.defaults.session_timeout_ms) / 4;
+    while !standing.expired.load(Ordering::Relaxed) {
+        tokio::time::sleep(interval).await;
+        if let Err(error) = renew_once(&cluster, id, &standing).await {
+            tracing::warn!(session = id, %error, "cannot renew the session");
+        }
+    }
+}
+
+async fn renew_once(cluster: &Cluster, id: u64, standing: &Standing) -> Result<()> {
+    let renewed = cluster.rpc.query::<()>(query::Body::RenewSession(id)).await;
+    if renewed.as_ref().is_err_and(|error| error.kind() == ErrorKind::SessionExpired) {
+        standing.retired.store(true, Ordering::Relaxed);
+        standing.expired.store(true, Ordering::Relaxed);
+    }
+    renewed
 }

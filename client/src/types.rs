@@ -17,9 +17,17 @@ pub enum FileKind {
     Directory,
     /// A symbolic link.
     Symlink,
+    /// A named pipe. Like the kinds below, it is made through a mount and has no contents.
+    Fifo,
+    /// A Unix domain socket.
+    Socket,
+    /// A character device.
+    CharacterDevice,
+    /// A block device.
+    BlockDevice,
 }
 
-/// The attributes of a file, directory or symbolic link.
+/// The attributes of an inode.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Status {
@@ -73,6 +81,10 @@ impl Status {
             wire::Kind::File => FileKind::File,
             wire::Kind::Directory => FileKind::Directory,
             wire::Kind::Symlink => FileKind::Symlink,
+            wire::Kind::Fifo => FileKind::Fifo,
+            wire::Kind::Socket => FileKind::Socket,
+            wire::Kind::CharacterDevice => FileKind::CharacterDevice,
+            wire::Kind::BlockDevice => FileKind::BlockDevice,
         };
         Status {
             inode: status.inode,

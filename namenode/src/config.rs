@@ -35,6 +35,8 @@ pub struct Config {
     pub election_timeout: Duration,
     /// How long an overwritten block is kept for readers that still use it.
     pub superseded_grace: Duration,
+    /// The least time between two searches for ranges to compact.
+    pub compaction_interval: Duration,
     /// A checkpoint starts when the log has grown by this many bytes and outgrown the last one.
     pub checkpoint_after: u64,
     pub topology: Topology,
@@ -70,6 +72,7 @@ impl Config {
             io_timeout: Duration::from_secs(20),
             election_timeout: Duration::from_millis(500),
             superseded_grace: Duration::from_secs(300),
+            compaction_interval: Duration::from_secs(30),
             checkpoint_after: 64 << 20,
             topology: Topology::Flat,
         }

@@ -5,6 +5,7 @@
 //! does I/O. `server` answers calls, and `duties` does what nobody asks for.
 
 mod cluster;
+mod compaction;
 mod config;
 mod duties;
 mod racks;
@@ -41,6 +42,7 @@ struct Node {
     joining: raft::Joining,
     racks: racks::Racks,
     renewals: Mutex<duties::Renewals>,
+    rewrites: Mutex<compaction::Queue>,
     /// The node has applied the log that it found at start-up.
     caught_up: AtomicBool,
     /// The last term in which this node led, and had applied all that earlier leaders committed.
@@ -76,6 +78,7 @@ pub async fn run(
         joining,
         racks,
         renewals: Mutex::default(),
+        rewrites: Mutex::default(),
         caught_up: AtomicBool::new(false),
         ready_term: AtomicU64::new(0),
         leading,

@@ -31,6 +31,8 @@ pub const BLOCK_BYTES_MAX: u64 = 2 << 30;
 pub const FILE_BYTES_MAX: u64 = i64::MAX as u64;
 /// Extents in one file.
 pub const FILE_EXTENTS_MAX: u64 = 1 << 20;
+/// Locked ranges in one file.
+pub const FILE_LOCKS_MAX: usize = 1024;
 /// Extents, seals or sources in one change.
 pub const CHANGE_ITEMS_MAX: usize = 4096;
 /// Extents that one concat moves.

@@ -33,6 +33,8 @@ pub(crate) struct Settings {
     io_timeout: Option<Span>,
     election_timeout: Option<Span>,
     superseded_grace: Option<Span>,
+    compaction_interval: Option<Span>,
+    compaction_rate: Option<Size>,
     checkpoint_after: Option<Size>,
     topology_table: Option<PathBuf>,
     topology_script: Option<PathBuf>,
@@ -104,6 +106,11 @@ impl Settings {
         self.job_cache_size.map_or(10 << 30, |size| size.0)
     }
 
+    /// In bytes a second.
+    pub(crate) fn compaction_rate(&self) -> u64 {
+        self.compaction_rate.map_or(32 << 20, |size| size.0)
+    }
+
     pub(crate) fn runner_timeout(&self) -> Duration {
         self.runner_timeout.map_or(Duration::from_secs(30), |span| span.0)
     }
@@ -130,6 +137,9 @@ impl Settings {
         within("io_timeout", self.io_timeout, ms(100), hours(1))?;
         within("election_timeout", self.election_timeout, ms(50), ms(60_000))?;
         within("superseded_grace", self.superseded_grace, ms(0), hours(7 * 24))?;
+        within("compaction_interval", self.compaction_interval, ms(100), hours(7 * 24))?;
+        let rate = self.compaction_rate.filter(|rate| rate.0 != 0);
+        within("compaction_rate", rate, Size(64 << 10), Size(1 << 40))?;
         within("task_slots", self.task_slots, 0, 1024)?;
         within("runner_timeout", self.runner_timeout, ms(3000), hours(24))?;
         within("checkpoint_after", self.checkpoint_after, Size(1 << 10), Size(1 << 40))?;
@@ -183,6 +193,7 @@ impl Settings {
         config.io_timeout = span(self.io_timeout, config.io_timeout);
         config.election_timeout = span(self.election_timeout, config.election_timeout);
         config.superseded_grace = span(self.superseded_grace, config.superseded_grace);
+        config.compaction_interval = span(self.compaction_interval, config.compaction_interval);
         config.checkpoint_after = size(self.checkpoint_after, config.checkpoint_after);
         if let Some(table) = &self.topology_table {
             config.topology = Topology::Table(table.clone());
@@ -251,7 +262,7 @@ mod tests {
         let settings = set("block_size=1MiB replication=5 replication_min=2 heartbeat=2s \
              dead_after=9s session_timeout=3s io_timeout=4s election_timeout=5s \
              superseded_grace=6s checkpoint_after=4096 topology_script=/racks \
-             reserved_space=1GiB io_engine=plain")
+             reserved_space=1GiB io_engine=plain compaction_interval=7s compaction_rate=1MiB")
         .unwrap();
         let nn = settings.effective();
         assert_eq!((nn.block_size, nn.checkpoint_after), (1 << 20, 4096));
@@ -260,6 +271,7 @@ mod tests {
         let waits = [nn.session_timeout, nn.io_timeout, nn.election_timeout, nn.superseded_grace];
         assert_eq!(waits.map(|span| span.as_secs()), [3, 4, 5, 6]);
         assert!(matches!(nn.topology, Topology::Script(path) if path == Path::new("/racks")));
+        assert_eq!((nn.compaction_interval.as_secs(), settings.compaction_rate()), (7, 1 << 20));
         let dn = datanode(&settings);
         assert_eq!((dn.heartbeat, dn.io_timeout), (nn.heartbeat, nn.io_timeout));
         assert_eq!(dn.reserved_space, 1 << 30);

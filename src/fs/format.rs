@@ -58,15 +58,22 @@ pub(super) fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// The attributes of an entry, without its path.
-pub(super) fn attributes(Entry { status, .. }: &Entry) -> Value {
-    let kind = match status.kind {
+pub(super) fn kind(kind: FileKind) -> &'static str {
+    match kind {
         FileKind::Directory => "directory",
         FileKind::Symlink => "symlink",
+        FileKind::Fifo => "fifo",
+        FileKind::Socket => "socket",
+        FileKind::CharacterDevice => "character device",
+        FileKind::BlockDevice => "block device",
         _ => "file",
-    };
+    }
+}
+
+/// The attributes of an entry, without its path.
+pub(super) fn attributes(Entry { status, .. }: &Entry) -> Value {
     let object = json!({
-        "type": kind,
+        "type": kind(status.kind),
         "length": status.length,
         "mode": format!("{:04o}", status.mode),
         "owner": status.owner,

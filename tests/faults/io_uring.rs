@@ -102,8 +102,9 @@ async fn desert(cluster: &Cluster, wave: u64) {
 async fn clients_that_vanish_mid_transfer_leave_no_descriptor_or_memory_behind() {
     let cluster = Cluster::unstarted(1, 1);
     let (node, data) = (&cluster.datanodes[0], pattern(1, 1 << 20));
-    // A task runner may connect to its scheduler after the baseline is taken, and stays connected.
+    // A task runner or a compactor may connect after the baseline is taken, and stays connected.
     cluster.set(node, "task_slots", 0);
+    cluster.set(node, "compaction_rate", 0);
     let mut command = node.command();
     // The test's disk would take direct writes off the ring.
     command.env_remove(faults::VARIABLE);

@@ -23,7 +23,7 @@ const READ_BYTES_MAX: u64 = 1 << 30;
 
 impl Source {
     /// Reads a range that lies within the file.
-    pub(crate) async fn read(&self, range: Range<u64>) -> Result<Bytes> {
+    pub async fn read(&self, range: Range<u64>) -> Result<Bytes> {
         Ok(self.read_ranges(&[range]).await?.remove(0))
     }
 
@@ -51,6 +51,18 @@ impl Source {
         let mut parts = parts.into_iter();
         let join = |(range, count)| assemble(range, parts.by_ref().take(count).collect());
         Ok(ranges.iter().cloned().zip(counts).map(join).collect())
+    }
+
+    /// Reads exactly these parts of these blocks, wherever the file may point by now.
+    pub(crate) async fn read_spans(&self, spans: &[Span]) -> Result<Vec<Bytes>> {
+        let mut parts = Vec::with_capacity(spans.len());
+        for (span, data) in spans.iter().zip(self.read_from_nearest(spans).await) {
+            parts.push(match data {
+                Some(data) => data,
+                None => self.read_from_any(span.clone()).await?,
+            });
+        }
+        Ok(parts)
     }
 
     async fn read_from_nearest(&self, spans: &[Span]) -> Vec<Option<Bytes>> {

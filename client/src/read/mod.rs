@@ -12,7 +12,8 @@ use bytes::Bytes;
 pub use checksum::FileChecksum;
 use keelfs_proto::Result;
 pub use reader::FileReader;
-pub(crate) use source::Source;
+pub use source::Source;
+pub(crate) use source::Span;
 
 use crate::client::{doing, followed};
 use crate::{BlockLocation, Client, DataNode};
@@ -39,7 +40,7 @@ impl Client {
         doing("locate", path, async {
             let source = self.source(path).await?;
             let spans = source.spans(range.start..range.end.min(source.length)).await?;
-            let location = |span: source::Span| BlockLocation {
+            let location = |span: Span| BlockLocation {
                 offset: span.extent.offset,
                 length: span.extent.length,
                 block: span.extent.block,

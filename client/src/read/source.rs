@@ -13,18 +13,28 @@ use parking_lot::Mutex;
 
 use crate::client::{Cluster, by_inode};
 
-const PAGES_MAX: usize = 64;
+/// The spans that are kept, which take about 4 MiB.
+const SPANS_MAX: usize = 16_384;
 
-pub(crate) struct Source {
+/// Where the bytes of one file are.
+pub struct Source {
     pub(super) cluster: Arc<Cluster>,
     pub(crate) status: wire::Status,
     /// The committed and flushed bytes when the file was opened.
     pub(crate) length: u64,
-    /// By the offset at which each starts.
-    pages: Mutex<BTreeMap<u64, Arc<Page>>>,
+    /// How to ask for more pages.
+    target: Target,
+    pages: Mutex<Pages>,
     pub(super) refuses_changes: AtomicBool,
     /// The bytes that have come from each node.
     pub(super) received: Mutex<BTreeMap<u32, (Node, u64)>>,
+}
+
+#[derive(Default)]
+struct Pages {
+    by_start: BTreeMap<u64, Arc<Page>>,
+    /// Each page counts its spans and itself.
+    weight: usize,
 }
 
 /// The spans from some offset up to `end`.
@@ -50,17 +60,62 @@ pub(crate) struct Replicas {
 
 impl Source {
     pub(crate) async fn open(cluster: Arc<Cluster>, target: Target) -> Result<Source> {
-        let (status, length, page) = locate(&cluster, target, 0).await?;
-        let pages = Mutex::new(BTreeMap::from([(0, Arc::new(page))]));
-        let (refuses_changes, received) = Default::default();
-        Ok(Source { cluster, status, length, pages, refuses_changes, received })
+        Self::open_until(cluster, target, 0).await
+    }
+
+    /// The first page ends soon after `until`, unless that is 0.
+    pub(crate) async fn open_until(
+        cluster: Arc<Cluster>,
+        target: Target,
+        until: u64,
+    ) -> Result<Source> {
+        let (status, length, page) = locate(&cluster, target, 0..until).await?;
+        let source = Source { length, ..Source::unlocated(cluster, status) };
+        source.pages.lock().insert(0, Arc::new(page));
+        Ok(source)
+    }
+
+    pub(crate) fn unlocated(cluster: Arc<Cluster>, status: wire::Status) -> Source {
+        let (length, target) = (status.length, by_inode(status.inode));
+        let (pages, refuses_changes, received) = Default::default();
+        Source { cluster, status, length, target, pages, refuses_changes, received }
+    }
+
+    pub(crate) fn reached_by(self, target: Target) -> Source {
+        Source { target, ..self }
+    }
+
+    /// The file's status when it was opened, with its flushed bytes counted in the length.
+    pub fn readable(&self) -> wire::Status {
+        wire::Status { length: self.length, ..self.status.clone() }
+    }
+
+    /// The first offset from `offset` on that is stored, or else that is in a hole. It is the
+    /// length if there is none.
+    pub async fn seek(&self, mut offset: u64, stored: bool) -> Result<u64> {
+        while offset < self.length {
+            let page = self.page_at(offset..u64::MAX).await?;
+            let first = page.spans.partition_point(|span| span.range().end <= offset);
+            for range in page.spans[first..].iter().map(Span::range) {
+                match stored {
+                    true => return Ok(range.start.clamp(offset, self.length)),
+                    false if range.start > offset => break,
+                    false => offset = range.end,
+                }
+            }
+            if !stored && offset < page.end {
+                break;
+            }
+            offset = page.end;
+        }
+        Ok(offset.min(self.length))
     }
 
     /// The stored parts of `range`, cut to fit it. The rest are holes.
     pub(crate) async fn spans(&self, range: Range<u64>) -> Result<Vec<Span>> {
         let (mut spans, mut position) = (Vec::new(), range.start);
         while position < range.end {
-            let page = self.page_at(position).await?;
+            let page = self.page_at(position..range.end).await?;
             let wanted = position..range.end.min(page.end);
             let first = page.spans.partition_point(|span| span.range().end <= wanted.start);
             let inside = page.spans[first..].iter().take_while(|s| s.extent.offset < wanted.end);
@@ -72,16 +127,16 @@ impl Source {
 
     /// Drops what is known, because replicas have moved or blocks have been replaced.
     pub(super) fn forget(&self) {
-        self.pages.lock().clear();
+        *self.pages.lock() = Pages::default();
     }
 
-    async fn page_at(&self, offset: u64) -> Result<Arc<Page>> {
-        let known = self.pages.lock().range(..=offset).next_back().map(|(_, page)| page.clone());
-        if let Some(page) = known.filter(|page| offset < page.end) {
+    /// A page that covers the start of `wanted`.
+    async fn page_at(&self, wanted: Range<u64>) -> Result<Arc<Page>> {
+        let offset = wanted.start;
+        if let Some(page) = self.pages.lock().covering(offset) {
             return Ok(page);
         }
-        let (status, length, page) =
-            locate(&self.cluster, by_inode(self.status.inode), offset).await?;
+        let (status, length, page) = locate(&self.cluster, self.target.clone(), wanted).await?;
         if self.refuses_changes.load(Ordering::Relaxed)
             && status.overwrites != self.status.overwrites
         {
@@ -89,22 +144,41 @@ impl Source {
         } else if length <= offset {
             fail!(Other, "the file was truncated to {length} bytes after it was opened");
         }
-        let (page, mut pages) = (Arc::new(page), self.pages.lock());
-        if pages.len() == PAGES_MAX {
-            pages.pop_first();
-        }
-        pages.insert(offset, page.clone());
+        let page = Arc::new(page);
+        self.pages.lock().insert(offset, page.clone());
         Ok(page)
     }
 }
 
-/// The file's status, its readable length, and the page that starts at `offset`.
+impl Pages {
+    fn covering(&self, offset: u64) -> Option<Arc<Page>> {
+        let (_, page) = self.by_start.range(..=offset).next_back()?;
+        (offset < page.end).then(|| page.clone())
+    }
+
+    fn insert(&mut self, start: u64, page: Arc<Page>) {
+        let weight = |page: &Arc<Page>| page.spans.len() + 1;
+        self.weight += weight(&page);
+        while self.weight > SPANS_MAX
+            && let Some((_, old)) = self.by_start.pop_first()
+        {
+            self.weight -= weight(&old);
+        }
+        self.weight -= self.by_start.insert(start, page).as_ref().map_or(0, weight);
+    }
+}
+
+/// The file's status, its readable length, and the page that starts where `wanted` does.
 async fn locate(
     cluster: &Cluster,
     target: Target,
-    offset: u64,
+    wanted: Range<u64>,
 ) -> Result<(wire::Status, u64, Page)> {
-    let locate = query::Body::Locate(Locate { target: Some(target), offset });
+    let locate = query::Body::Locate(Locate {
+        target: Some(target),
+        offset: wanted.start,
+        until: wanted.end,
+    });
     let Layout { status, extents, end, tail, nodes } = cluster.rpc.query(locate).await?;
     let nodes: BTreeMap<_, _> = nodes.into_iter().map(|node| (node.id, Arc::new(node))).collect();
     let span = |located: Located| {
@@ -152,12 +226,12 @@ async fn visible(cluster: &Cluster, tail: &Span) -> Result<u64> {
 }
 
 impl Span {
-    pub(super) fn range(&self) -> Range<u64> {
+    pub(crate) fn range(&self) -> Range<u64> {
         self.extent.offset..self.extent.offset + self.extent.length
     }
 
     /// The part inside `range`, which overlaps the span.
-    pub(super) fn cut(&self, range: Range<u64>) -> Span {
+    pub(crate) fn cut(&self, range: Range<u64>) -> Span {
         let offset = self.extent.offset.max(range.start);
         let length = self.range().end.min(range.end) - offset;
         let block_offset = self.extent.block_offset + (offset - self.extent.offset);
@@ -172,7 +246,7 @@ impl Span {
 }
 
 impl Replicas {
-    pub(super) fn good(&self) -> impl Iterator<Item = &Node> {
+    pub(crate) fn good(&self) -> impl Iterator<Item = &Node> {
         self.nodes.iter().take(self.good).map(|node| &**node)
     }
 

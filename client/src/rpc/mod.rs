@@ -77,7 +77,12 @@ impl Rpc {
     }
 
     pub(crate) async fn change<A: Answer>(&self, body: change::Body) -> Result<A> {
-        let body = call::Body::Change(wire::Change { body: Some(body), level: 1 });
+        self.send(body, false).await
+    }
+
+    /// With `describe`, the answer is a [`wire::Changed`].
+    pub(crate) async fn send<A: Answer>(&self, body: change::Body, describe: bool) -> Result<A> {
+        let body = call::Body::Change(wire::Change { body: Some(body), level: 1, describe });
         A::take(self.call(body, self.config.timeout).await?)
     }
 
@@ -194,7 +199,8 @@ impl Drop for Unsettled<'_> {
 }
 
 /// A message that a call can be answered with.
-pub(crate) trait Answer: Sized {
+pub trait Answer: Sized {
+    /// Fails if the answer is of another kind.
     fn take(body: outcome::Body) -> Result<Self>;
 }
 
@@ -221,5 +227,6 @@ macro_rules! answers {
 answers! {
     Status(Status), Listing(Listing), Layout(Layout), Summary(Summary), Xattrs(Xattrs),
     Session(Session), Allocation(Allocation), Defaults(Defaults), Space(Space),
-    Report(ClusterReport), Health(Health), Member(MemberStatus)
+    Report(ClusterReport), Health(Health), Member(MemberStatus), Changed(Changed), Lock(LockState),
+    Rewrite(Rewrite)
 }

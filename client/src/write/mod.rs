@@ -1,8 +1,10 @@
 //! The client's ways to write: whole files, streams, and overwrites in place.
 
 mod block;
+mod lane;
 mod pack;
 mod queue;
+pub(crate) mod relocate;
 mod replication;
 mod stream;
 mod updater;
@@ -13,6 +15,7 @@ use std::path::Path;
 use bytes::Bytes;
 use keelfs_proto::wire::{self, Hold, Naming, change};
 use keelfs_proto::{Result, fail};
+pub use lane::{Lane, Run, Stored};
 pub(crate) use pack::Packer;
 use stream::Stream;
 pub use updater::FileUpdater;

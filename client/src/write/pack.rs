@@ -8,8 +8,8 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use bytes::{Bytes, BytesMut};
-use keelfs_proto::checksum::{CHUNK_BYTES, chunk_end};
+use bytes::Bytes;
+use keelfs_proto::checksum::{CHUNK_BYTES, chunk_end, chunk_start};
 use keelfs_proto::data::Fault;
 use keelfs_proto::wire::{Commit, Extent, change};
 use keelfs_proto::{Error, ErrorKind, Result};
@@ -17,19 +17,20 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 
 use super::block::{self, OpenBlock, Setbacks};
+use super::queue::ByteQueue;
 use crate::session::Session;
 
 /// Above this, a pipeline of the file's own costs little beside the bytes.
 const PIECE_BYTES_MAX: u64 = 1 << 20;
-const BATCH_BYTES_MAX: u64 = 8 << 20;
-const QUEUED_PIECES_MAX: usize = 256;
+const BATCH_BYTES_MAX: u64 = 32 << 20;
+const QUEUED_CALLS_MAX: usize = 256;
 /// Only sealed blocks are repaired or deleted, so a pack does not stay open for long.
 const IDLE_MAX: Duration = Duration::from_secs(2);
 const AGE_MAX: Duration = Duration::from_secs(60);
 
 /// The largest piece that goes into a pack when blocks have the given size.
 pub(super) fn piece_bytes_max(block_size: u64) -> usize {
-    (block_size / 4).clamp(CHUNK_BYTES as u64, PIECE_BYTES_MAX) as usize
+    chunk_start(block_size / 4).clamp(CHUNK_BYTES as u64, PIECE_BYTES_MAX) as usize
 }
 
 /// Bytes that are synced in a pack. The session may commit them while this value lives.
@@ -45,27 +46,81 @@ impl Piece {
         let Piece { block_offset, length, .. } = *self;
         Extent { offset, length, block: self.pack.block, block_offset }
     }
+
+    /// How many nodes have it.
+    pub(super) fn copies(&self) -> usize {
+        self.pack.copies
+    }
 }
 
 /// Writes `data`, which is not empty and within [`piece_bytes_max`], and syncs it.
 pub(super) async fn store(session: &Arc<Session>, replication: u32, data: Bytes) -> Result<Piece> {
-    let spawn = || Packer::spawn(session, replication);
-    let requests = session.packers.lock().entry(replication).or_insert_with(spawn).requests.clone();
-    let (stored, answer) = oneshot::channel();
-    let closed = || Error::new(ErrorKind::SessionExpired, "the client was closed");
-    requests.send(Request { data, stored }).await.map_err(|_| closed())?;
-    drop(requests);
-    answer.await.map_err(|_| closed())?
+    let pieces = Requests::shared(session, replication).store([ByteQueue::from_iter([data])]);
+    Ok(pieces.await?.remove(0))
+}
+
+impl Requests {
+    /// To the session's open pack.
+    pub(super) fn shared(session: &Arc<Session>, replication: u32) -> Requests {
+        let spawn = || {
+            let (requests, task) = Requests::with_task(session, replication);
+            Packer { requests, task: session.cluster.runtime.spawn(task) }
+        };
+        session.packers.lock().entry(replication).or_insert_with(spawn).requests.clone()
+    }
+
+    /// To packs that nobody else writes to.
+    pub(super) fn own(session: &Arc<Session>, replication: u32) -> Requests {
+        let (requests, task) = Requests::with_task(session, replication);
+        session.lanes.spawn_on(task, &session.cluster.runtime);
+        requests
+    }
+
+    fn with_task(
+        session: &Arc<Session>,
+        replication: u32,
+    ) -> (Requests, impl Future<Output = ()> + use<>) {
+        let (requests, queue) = mpsc::channel(QUEUED_CALLS_MAX);
+        (Requests(requests), run(Arc::downgrade(session), replication, queue))
+    }
+
+    /// Like [`store`] for each piece. They follow each other in their packs.
+    pub(super) async fn store(
+        self,
+        pieces: impl IntoIterator<Item = ByteQueue>,
+    ) -> Result<Vec<Piece>> {
+        let request = |data| {
+            let (stored, answer) = oneshot::channel();
+            (Request { data, stored }, answer)
+        };
+        let (requests, answers): (Vec<_>, Vec<_>) = pieces.into_iter().map(request).unzip();
+        let closed = || Error::new(ErrorKind::SessionExpired, "the client was closed");
+        if !requests.is_empty() {
+            self.0.send(requests).await.map_err(|_| closed())?;
+        }
+        drop(self);
+        let mut stored = Vec::with_capacity(answers.len());
+        for answer in answers {
+            stored.push(answer.await.map_err(|_| closed())??);
+        }
+        Ok(stored)
+    }
 }
 
 /// The handle of the task that writes a session's packs of one replication.
 pub(crate) struct Packer {
-    requests: mpsc::Sender<Request>,
+    requests: Requests,
     task: JoinHandle<()>,
 }
 
+/// The way to a task that writes packs. The task ends when the last clone has gone.
+#[derive(Clone)]
+pub(super) struct Requests(mpsc::Sender<Vec<Request>>);
+
+type Queue = mpsc::Receiver<Vec<Request>>;
+
 struct Request {
-    data: Bytes,
+    data: ByteQueue,
     stored: oneshot::Sender<Result<Piece>>,
 }
 
@@ -80,6 +135,7 @@ struct Pack {
 struct Held {
     session: Arc<Session>,
     block: u64,
+    copies: usize,
 }
 
 impl Drop for Held {
@@ -91,12 +147,6 @@ impl Drop for Held {
 }
 
 impl Packer {
-    fn spawn(session: &Arc<Session>, replication: u32) -> Packer {
-        let (requests, queue) = mpsc::channel(QUEUED_PIECES_MAX);
-        let task = session.cluster.runtime.spawn(run(Arc::downgrade(session), replication, queue));
-        Packer { requests, task }
-    }
-
     /// Seals the open pack, after the pieces that are on their way.
     pub(crate) async fn finish(self) {
         drop(self.requests);
@@ -105,23 +155,24 @@ impl Packer {
     }
 }
 
-async fn run(session: Weak<Session>, replication: u32, mut queue: mpsc::Receiver<Request>) {
+async fn run(session: Weak<Session>, replication: u32, mut queue: Queue) {
     let mut waiting = VecDeque::new();
     let mut setbacks = Setbacks::default();
     loop {
         if waiting.is_empty() {
-            waiting.extend(queue.recv().await);
+            waiting.extend(queue.recv().await.unwrap_or_default());
         }
         let Some(session) = session.upgrade().filter(|_| !waiting.is_empty()) else { return };
         let written = async {
             let block = OpenBlock::open(&session, 0, replication, &mut setbacks).await?;
-            let held = Arc::new(Held { session: session.clone(), block: block.allocation.block });
+            let (id, copies) = (block.allocation.block, block.allocation.pipeline.len());
+            let held = Arc::new(Held { session: session.clone(), block: id, copies });
             let pack = Pack { block, held, synced: 0, opened: Instant::now() };
             pack.fill(&mut waiting, &mut queue, &mut setbacks).await
         };
         if let Err(error) = written.await {
             // Those that queued up meanwhile would each wait as long to learn the same.
-            waiting.extend(std::iter::from_fn(|| queue.try_recv().ok()));
+            waiting.extend(std::iter::from_fn(|| queue.try_recv().ok()).flatten());
             for request in waiting.drain(..) {
                 request.answer(Err(error.clone()));
             }
@@ -146,15 +197,15 @@ impl Pack {
     async fn fill(
         mut self,
         waiting: &mut VecDeque<Request>,
-        queue: &mut mpsc::Receiver<Request>,
+        queue: &mut Queue,
         setbacks: &mut Setbacks,
     ) -> Result<()> {
         let session = self.held.session.clone();
         let outcome = loop {
-            while waiting.len() < QUEUED_PIECES_MAX
-                && let Ok(request) = queue.try_recv()
+            while waiting.len() < QUEUED_CALLS_MAX
+                && let Ok(requests) = queue.try_recv()
             {
-                waiting.push_back(request);
+                waiting.extend(requests);
             }
             let room = session.cluster.defaults.block_size - self.synced;
             let count = batch_len(waiting, room.min(BATCH_BYTES_MAX));
@@ -172,7 +223,8 @@ impl Pack {
                 request.answer(Ok(piece));
             }
             if waiting.is_empty() {
-                waiting.extend(tokio::time::timeout(IDLE_MAX, queue.recv()).await.ok().flatten());
+                let next = tokio::time::timeout(IDLE_MAX, queue.recv()).await;
+                waiting.extend(next.ok().flatten().unwrap_or_default());
             }
         };
         // Every node has synced this much, so a fault leaves nothing to recover.
@@ -188,18 +240,18 @@ impl Pack {
         }
     }
 
-    async fn write(&mut self, batch: impl Iterator<Item = &Request> + Clone) -> Result<(), Fault> {
-        let length: u64 = batch.clone().map(Request::padded_len).sum();
-        let mut data = BytesMut::with_capacity(length as usize);
+    async fn write(&mut self, batch: impl Iterator<Item = &Request>) -> Result<(), Fault> {
+        static ZEROS: [u8; CHUNK_BYTES] = [0; CHUNK_BYTES];
+        let (mut data, pipeline) = (ByteQueue::default(), &mut self.block.pipeline);
         for request in batch {
-            data.extend_from_slice(&request.data);
-            data.resize(chunk_end(data.len() as u64) as usize, 0);
+            let padding = &ZEROS[..request.padded_len() as usize - request.data.len()];
+            let parts = request.data.pieces().chain([Bytes::from_static(padding)]);
+            parts.filter(|part| !part.is_empty()).for_each(|part| data.push_back(part));
         }
-        let (mut data, pipeline) = (data.freeze(), &mut self.block.pipeline);
         while data.len() > pipeline.packet_room() {
-            pipeline.write(data.split_to(pipeline.packet_room())).await?;
+            pipeline.write(data.take(pipeline.packet_room())).await?;
         }
-        pipeline.sync(data).await
+        pipeline.sync(data.take(usize::MAX)).await
     }
 }
 

@@ -40,6 +40,19 @@ impl ByteQueue {
         joined.freeze()
     }
 
+    /// Like [`ByteQueue::take`], but without joining the pieces.
+    pub(super) fn split_to(&mut self, most: usize) -> ByteQueue {
+        let mut first = ByteQueue::default();
+        while first.len < most && self.len > 0 {
+            first.push_back(self.take_from_first(most - first.len));
+        }
+        first
+    }
+
+    pub(super) fn pieces(&self) -> impl Iterator<Item = Bytes> {
+        self.pieces.iter().cloned()
+    }
+
     fn take_from_first(&mut self, most: usize) -> Bytes {
         let taken = match self.pieces.front_mut() {
             Some(first) if first.len() > most => first.split_to(most),
@@ -47,5 +60,12 @@ impl ByteQueue {
         };
         self.len -= taken.len();
         taken
+    }
+}
+
+impl FromIterator<Bytes> for ByteQueue {
+    fn from_iter<I: IntoIterator<Item = Bytes>>(pieces: I) -> ByteQueue {
+        let pieces: VecDeque<_> = pieces.into_iter().collect();
+        ByteQueue { len: pieces.iter().map(Bytes::len).sum(), pieces }
     }
 }

@@ -1,19 +1,18 @@
 //! Changing how many copies a file has.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use keelfs_proto::Result;
-use keelfs_proto::wire::{self, Extent, Move, Relocate, SetReplication, change};
+use keelfs_proto::wire::{self, SetReplication, change};
 
-use super::pack;
+use super::Lane;
+use super::relocate::{relocate, steps};
 use crate::Client;
 use crate::client::{by_inode, doing, followed};
 use crate::read::Source;
-use crate::session::Session;
 
-const PIECES_AT_ONCE: usize = 16;
+const STEPS_AT_ONCE: usize = 4;
 
 impl Client {
     /// Sets how many copies a file has.
@@ -33,40 +32,16 @@ impl Client {
             if strays.is_empty() {
                 return Ok(());
             }
-            let session = self.session().await?;
-            let piece_max = pack::piece_bytes_max(self.cluster.defaults.block_size) as u64;
-            let pieces: Vec<_> =
-                strays.iter().flat_map(|span| cut(span.extent, piece_max)).collect();
-            stream::iter(pieces)
-                .map(|from| rewrite(&session, &source, replication, from))
-                .buffer_unordered(PIECES_AT_ONCE)
+            let lane = Lane::shared(&self.session().await?, replication);
+            stream::iter(steps(strays))
+                .map(|step| {
+                    let (lane, source) = (&lane, &source);
+                    async move { relocate(lane, source, &step, 0).await }
+                })
+                .buffer_unordered(STEPS_AT_ONCE)
                 .try_collect()
                 .await
         })
         .await
     }
-}
-
-fn cut(extent: Extent, most: u64) -> impl Iterator<Item = Extent> {
-    (0..extent.length).step_by(most as usize).map(move |skip| Extent {
-        offset: extent.offset + skip,
-        length: most.min(extent.length - skip),
-        block_offset: extent.block_offset + skip,
-        ..extent
-    })
-}
-
-/// The move takes effect only where the file still maps to `from`, so a concurrent overwrite wins.
-async fn rewrite(
-    session: &Arc<Session>,
-    source: &Source,
-    replication: u32,
-    from: Extent,
-) -> Result<()> {
-    let data = source.read(from.offset..from.offset + from.length).await?;
-    let piece = pack::store(session, replication, data).await?;
-    let Extent { block, block_offset, .. } = piece.at(from.offset);
-    let moves = vec![Move { from: Some(from), block, block_offset }];
-    let relocate = Relocate { session: session.id, inode: source.status.inode, moves };
-    session.change(change::Body::Relocate(relocate)).await
 }

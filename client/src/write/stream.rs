@@ -209,6 +209,7 @@ impl Stream {
             hold: Hold::Lease.into(),
             close,
             publish: self.publish.clone().filter(|_| close),
+            ..Commit::default()
         };
         self.session.change::<()>(change::Body::Commit(commit)).await?;
         self.length += extent.map_or(0, |extent| extent.length);

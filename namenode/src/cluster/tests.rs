@@ -108,8 +108,16 @@ impl Sim {
             (vec![Extent { length: 100, block, ..Extent::default() }], Hold::Lease.into());
         let (seals, releases) =
             (vec![Seal { block, length: 100, holders: holders.into() }], vec![block]);
-        let commit =
-            Commit { session, inode, extents, seals, releases, hold, close: true, publish: None };
+        let commit = Commit {
+            session,
+            inode,
+            extents,
+            seals,
+            releases,
+            hold,
+            close: true,
+            ..Default::default()
+        };
         self.world.change(Body::Commit(commit)).unwrap();
         holders.iter().for_each(|node| drop(self.report(*node, block, 100, ReplicaState::Closed)));
         block

@@ -117,6 +117,7 @@ async fn take_office(node: &Node, term: u64) -> Result<(), keelfs_proto::wire::F
     node.propose(edit::Body::SkipBlocks(true)).await?;
     node.machine.with_cluster(|_, cluster| cluster.take_office());
     *node.renewals.lock() = Renewals::default();
+    node.rewrites.lock().discard();
     node.ready_term.store(term, Ordering::Relaxed);
     Ok(())
 }

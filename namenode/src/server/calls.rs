@@ -122,10 +122,12 @@ impl Conversation {
             Some(call::Body::Query(keelfs_proto::wire::Query { body: Some(query) })) => {
                 self.query(batch, query).await
             }
-            Some(call::Body::Change(keelfs_proto::wire::Change { body: Some(change), level }))
-                if level <= crate::state::LEVEL_MAX =>
-            {
-                self.change(batch, call.id, change).await
+            Some(call::Body::Change(keelfs_proto::wire::Change {
+                body: Some(change),
+                level,
+                describe,
+            })) if level <= crate::state::LEVEL_MAX => {
+                self.change(batch, call.id, change, describe).await
             }
             _ => fail!(
                 Unsupported,

@@ -5,7 +5,8 @@ use std::time::Instant;
 
 use keelfs_proto::limits::BLOCK_BYTES_MAX;
 use keelfs_proto::wire::{
-    Allocate, Allocation, Change, DeleteMode, Failure, Grant, Hold, RenameMode, change, outcome,
+    Allocate, Allocation, Change, DeleteMode, Failure, Grant, Hold, Kind, LockMode, RenameMode,
+    change, outcome,
 };
 use keelfs_proto::{Result, fail};
 use prost::Message;
@@ -20,6 +21,7 @@ impl Conversation {
         batch: &Batch,
         call: u64,
         mut change: change::Body,
+        describe: bool,
     ) -> Result<outcome::Body, Failure> {
         let node = &self.node;
         check_enums(&change)?;
@@ -61,7 +63,7 @@ impl Conversation {
             }
             _ => {}
         }
-        request.change = Change { body: Some(change), level: 0 }.encode_to_vec().into();
+        request.change = Change { body: Some(change), level: 0, describe }.encode_to_vec().into();
         Ok(match node.propose(edit::Body::Request(request)).await?.body {
             Some(outcome::Body::Allocation(allocation)) => {
                 outcome::Body::Allocation(self.address(allocation))
@@ -103,7 +105,12 @@ fn check_enums(change: &change::Body) -> Result<()> {
     let known = match change {
         change::Body::Create(op) => Hold::try_from(op.hold).is_ok(),
         change::Body::Open(op) => Hold::try_from(op.hold).is_ok(),
-        change::Body::Commit(op) => Hold::try_from(op.hold).is_ok(),
+        change::Body::Commit(op) => {
+            let others = op.unholds.iter().map(|unhold| unhold.hold);
+            others.chain([op.hold]).all(|hold| Hold::try_from(hold).is_ok())
+        }
+        change::Body::MakeSpecial(op) => Kind::try_from(op.kind).is_ok(),
+        change::Body::SetLock(op) => LockMode::try_from(op.lock.unwrap_or_default().mode).is_ok(),
         change::Body::Rename(op) => RenameMode::try_from(op.mode).is_ok(),
         change::Body::Delete(op) => DeleteMode::try_from(op.mode).is_ok(),
         _ => true,

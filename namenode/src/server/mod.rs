@@ -93,9 +93,8 @@ impl Node {
 
     /// Commits an edit and returns what applying it gave. On failure it may yet be committed.
     pub(crate) async fn propose(&self, body: edit::Body) -> Result<Outcome, Failure> {
-        let time =
-            SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as i64);
-        let command = Command(Edit { time, body: Some(body) }.encode_to_vec().into());
+        let command =
+            Command(Edit { time: time_of_day(), body: Some(body) }.encode_to_vec().into());
         match timeout(COMMIT_TIMEOUT, self.raft.client_write(command)).await {
             Ok(Ok(written)) => Ok(written.data),
             _ => Err(failure(
@@ -106,7 +105,7 @@ impl Node {
     }
 
     /// Runs long work on a snapshot and a thread of its own, so that edits go on.
-    async fn on_snapshot<T: Send + 'static>(
+    pub(crate) async fn on_snapshot<T: Send + 'static>(
         &self,
         work: impl FnOnce(&State) -> T + Send + 'static,
     ) -> T {
@@ -119,6 +118,11 @@ impl Node {
         });
         task.await.expect("a panic stops the node")
     }
+}
+
+/// Nanoseconds since 1970.
+pub(crate) fn time_of_day() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as i64)
 }
 
 fn failure(code: Code, message: &str) -> Failure {

@@ -20,8 +20,10 @@ use crate::state::{DONE, LEVEL_MAX};
 
 impl Conversation {
     pub(super) async fn query(&self, batch: &Batch, query: query::Body) -> Result<Body, Failure> {
-        use query::Body::{Check, Checkpoint, Member, Report};
-        if matches!(query, Report(_) | Check(_) | Member(_) | Checkpoint(_)) && !self.caller.admin {
+        use query::Body::{Check, Checkpoint, ClaimRewrite, Member, Report};
+        if matches!(query, Report(_) | Check(_) | Member(_) | Checkpoint(_) | ClaimRewrite(_))
+            && !self.caller.admin
+        {
             fail!(
                 PermissionDenied,
                 "Permission denied: user {:?} is not an administrator",
@@ -49,6 +51,13 @@ impl Conversation {
             query::Body::GetXattrs(op) => {
                 read(&|state| state.get_xattrs(&state.who(caller), &op).map(Body::Xattrs))
             }
+            query::Body::Access(op) => {
+                read(&|state| state.access(&state.who(caller), &op).map(Body::Status))
+            }
+            query::Body::TestLock(op) => {
+                read(&|state| state.test_lock(&state.who(caller), &op).map(Body::Lock))
+            }
+            query::Body::ClaimRewrite(worker) => Ok(Body::Rewrite(node.claim_rewrite(worker))),
             query::Body::RenewSession(id) => read(&|state| {
                 let session = state.own_session(&state.who(caller), id)?;
                 node.renewals.lock().renew(session, Instant::now());
@@ -74,6 +83,8 @@ impl Conversation {
                 io_timeout_ms: node.config.io_timeout.as_millis() as u64,
                 session_timeout_ms: node.config.session_timeout.as_millis() as u64,
                 user: caller.user.clone(),
+                admin: caller.admin,
+                groups: caller.groups.clone(),
             })),
             query::Body::Space(_) => Ok(Body::Space(
                 node.machine.with_cluster(|_, cluster| cluster.space(Instant::now())),

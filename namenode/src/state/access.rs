@@ -1,6 +1,7 @@
 //! Users, groups and permission checks.
 
 use keelfs_proto::limits::NAME_BYTES_MAX;
+use keelfs_proto::wire::Target;
 use keelfs_proto::{Result, fail};
 
 use super::State;
@@ -10,6 +11,8 @@ pub(super) const READ: u32 = 4;
 pub(super) const WRITE: u32 = 2;
 pub(super) const SEARCH: u32 = 1;
 const STICKY: u32 = 0o1000;
+pub(super) const SET_GROUP: u32 = 0o2000;
+pub(super) const SET_USER: u32 = 0o4000;
 
 /// A caller, with its names turned into the numbers that inodes hold.
 pub(crate) struct Who<'a> {
@@ -82,6 +85,17 @@ impl Who<'_> {
         };
         let (user, mode) = (self.name(), inode.mode);
         fail!(PermissionDenied, "Permission denied: user {user:?} may not {verb} (mode {mode:04o})")
+    }
+
+    /// An owner who has the file open is not checked again, since the mode is theirs to change.
+    pub(super) fn require_if_closed(
+        &self,
+        wanted: u32,
+        inode: &Inode,
+        target: &Option<Target>,
+    ) -> Result<()> {
+        let is_open = target.as_ref().is_some_and(|target| target.opened_in.is_some());
+        if is_open && self.owns(inode) { Ok(()) } else { self.require(wanted, inode) }
     }
 
     pub(super) fn require_owner(&self, inode: &Inode) -> Result<()> {

@@ -6,6 +6,7 @@ use keelfs_proto::wire::{GetXattrs, SetAttrs, SetXattr, Xattrs};
 use keelfs_proto::{Error, ErrorKind, Result, fail};
 
 use super::access::{READ, WRITE, Who, check_mode, check_principal};
+use super::inode::Found;
 use super::{Context, State};
 
 const FOR_USERS: &[u8] = b"user.";
@@ -13,14 +14,22 @@ const FOR_ADMINISTRATORS: [&[u8]; 2] = [b"trusted.", b"security."];
 
 impl State {
     pub(super) fn set_attrs(&mut self, context: &Context, op: SetAttrs) -> Result<()> {
-        let who = &context.who;
-        let mut inode = self.lookup(who, &op.target)?;
+        let mut inode = self.lookup(&context.who, &op.target)?;
+        self.check_attrs(&context.who, &inode, &op)?;
+        if !context.who.owns(&inode) {
+            context.who.require(WRITE, &inode)?;
+        }
+        self.apply_attrs(&mut inode, op, context.time);
+        self.save(&inode);
+        Ok(())
+    }
+
+    /// For a caller who may set the times.
+    pub(super) fn check_attrs(&self, who: &Who, inode: &Found, op: &SetAttrs) -> Result<()> {
         op.mode.map(check_mode).transpose()?;
         op.owner.iter().chain(&op.group).try_for_each(|name| check_principal(name))?;
         if op.mode.is_some() || op.owner.is_some() || op.group.is_some() {
-            who.require_owner(&inode)?;
-        } else if !who.owns(&inode) {
-            who.require(WRITE, &inode)?;
+            who.require_owner(inode)?;
         }
         if op.owner.as_ref().is_some_and(|owner| owner != who.name()) && !who.is_admin() {
             fail!(
@@ -34,14 +43,17 @@ impl State {
         {
             fail!(PermissionDenied, "Permission denied: user {:?} is not in {group:?}", who.name());
         }
+        Ok(())
+    }
+
+    /// The caller saves the inode.
+    pub(super) fn apply_attrs(&mut self, inode: &mut Found, op: SetAttrs, time: i64) {
         inode.mode = op.mode.unwrap_or(inode.mode);
         inode.owner = op.owner.map_or(inode.owner, |owner| self.intern(&owner));
         inode.group = op.group.map_or(inode.group, |group| self.intern(&group));
         let modified = op.modified.unwrap_or(inode.modified);
         let accessed = op.accessed.unwrap_or(inode.accessed());
-        inode.set_times(modified, accessed, context.time);
-        self.save(&inode);
-        Ok(())
+        inode.set_times(modified, accessed, time);
     }
 
     pub(super) fn set_xattr(&mut self, context: &Context, op: SetXattr) -> Result<()> {
@@ -49,6 +61,11 @@ impl State {
         check_xattr_name(&context.who, &op.name)?;
         context.who.require(WRITE, &inode)?;
         let key = (inode.id, &op.name[..]);
+        match (op.exists, self.xattrs.contains(key)) {
+            (Some(true), false) => return Err(no_such_attribute()),
+            (Some(false), true) => fail!(AlreadyExists, "the attribute exists"),
+            _ => {}
+        }
         match op.value {
             Some(value) if value.len() > XATTR_VALUE_BYTES_MAX => {
                 fail!(LimitExceeded, "a value is limited to {XATTR_VALUE_BYTES_MAX} bytes")

@@ -12,13 +12,14 @@ use keelfs_proto::wire::{
 use keelfs_proto::{BlockId, InodeId, Result, SessionId, fail};
 
 use super::access::check_mode;
-use super::inode::Found;
+use super::inode::{Found, check_ownership};
 use super::{Context, Effect, State};
 use crate::stored::{Block, Lease, OpenBlock};
 
 impl State {
     pub(super) fn create(&mut self, context: &Context, op: Create) -> Result<Status> {
         check_mode(op.mode)?;
+        check_ownership(&context.who, &op.ownership)?;
         check_replication(op.replication)?;
         let size = op.block_size;
         keelfs_proto::limits::check_block_size(size)?;
@@ -33,6 +34,7 @@ impl State {
         self.check_extents(session, InodeId(0), &op.extents, &[])?;
 
         let mut file = self.new_inode(context, Kind::File, op.mode, place.directory.group);
+        self.adopt(&context.who, &mut file, &place.directory, &op.ownership);
         file.replication = op.replication;
         file.block_chunks = (size / CHUNK_BYTES as u64) as u32;
         self.take_hold(session, &mut file, op.hold());
@@ -79,11 +81,11 @@ impl State {
 
     pub(super) fn commit(&mut self, context: &Context, op: Commit) -> Result<()> {
         let session = self.own_session(&context.who, op.session)?;
-        check_count(op.seals.len() + op.releases.len())?;
+        check_count(op.seals.len() + op.releases.len() + op.unholds.len())?;
         op.seals.iter().try_for_each(|seal| self.check_seal(session, seal))?;
         if op.inode != 0 {
             self.commit_to_file(context, session, &op)?;
-        } else if !op.extents.is_empty() || op.close || op.publish.is_some() {
+        } else if !op.extents.is_empty() || op.close || op.publish.is_some() || op.attrs.is_some() {
             fail!(InvalidInput, "the commit names no file");
         }
         for seal in &op.seals {
@@ -95,6 +97,11 @@ impl State {
         if op.close {
             self.drop_hold(session, InodeId(op.inode), op.hold());
         }
+        for unhold in &op.unholds {
+            if self.has_hold(session, InodeId(unhold.inode), unhold.hold()) {
+                self.drop_hold(session, InodeId(unhold.inode), unhold.hold());
+            }
+        }
         Ok(())
     }
 
@@ -103,18 +110,25 @@ impl State {
         if op.hold() != Hold::Lease && !op.extents.is_empty() {
             self.require_unleased(&file)?;
         }
-        self.check_extents(session, file.id, &op.extents, &op.seals)?;
+        let base = if op.append { file.length } else { 0 };
+        let place =
+            |extent: &Extent| Extent { offset: extent.offset.saturating_add(base), ..*extent };
+        let extents: Vec<_> = op.extents.iter().map(place).collect();
+        self.check_extents(session, file.id, &extents, &op.seals)?;
+        op.attrs.iter().try_for_each(|attrs| self.check_attrs(&context.who, &file, attrs))?;
         check_extent_room(&file, op.extents.len() as u64)?;
         let naming = op.publish.as_ref().map(|naming| self.check_naming(&context.who, naming));
         let place = naming.transpose()?;
         if place.is_some() && file.links > 0 {
             fail!(InvalidInput, "the file has a name already");
         }
-        if !op.extents.is_empty() {
-            file.overwrites +=
-                u64::from(op.extents.iter().any(|extent| extent.offset < file.length));
-            self.add_extents(&mut file, &op.extents);
-            file.touch_contents(context.time);
+        if !extents.is_empty() {
+            file.overwrites += u64::from(extents.iter().any(|extent| extent.offset < file.length));
+            self.add_extents(&mut file, &extents);
+            file.touch_written(context);
+        }
+        if let Some(attrs) = op.attrs.clone() {
+            self.apply_attrs(&mut file, attrs, context.time);
         }
         match place {
             Some(place) => self.name_file(context, &place, file),

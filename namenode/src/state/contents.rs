@@ -1,9 +1,12 @@
-//! Changes to a file's contents that move no bytes: truncate, concat, replication and relocation.
+//! Changes to a file's contents that move no bytes: truncate, punch, clone, concat, replication and
+//! relocation.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keelfs_proto::limits::CONCAT_EXTENTS_MAX;
-use keelfs_proto::wire::{Concat, Extent, Relocate, SetReplication, Status, Target, Truncate};
+use keelfs_proto::limits::{CHANGE_ITEMS_MAX, CONCAT_EXTENTS_MAX};
+use keelfs_proto::wire::{
+    CloneRange, Concat, Extent, Punch, Relocate, SetReplication, Status, Target, Truncate,
+};
 use keelfs_proto::{BlockId, InodeId, Result, fail};
 
 use super::access::{READ, WRITE, Who};
@@ -23,9 +26,58 @@ impl State {
         self.cut(&mut file, op.length..u64::MAX, Fate::Deleted);
         file.overwrites += u64::from(op.length < file.length);
         file.length = op.length;
-        file.touch_contents(context.time);
+        file.touch_written(context);
         self.save(&file);
         Ok(())
+    }
+
+    pub(super) fn punch(&mut self, context: &Context, op: &Punch) -> Result<()> {
+        let mut file = self.writable_file(&context.who, &op.target)?;
+        self.require_unleased(&file)?;
+        check_length(op.length_min)?;
+        let hole = op.offset..op.offset.saturating_add(op.length).min(file.length);
+        if !hole.is_empty() {
+            check_extent_room(&file, 1)?;
+            self.cut(&mut file, hole, Fate::Superseded);
+            file.overwrites += 1;
+        }
+        file.length = file.length.max(op.length_min);
+        file.touch_written(context);
+        self.save(&file);
+        Ok(())
+    }
+
+    /// Returns how many bytes it covered.
+    pub(super) fn clone_range(&mut self, context: &Context, op: &CloneRange) -> Result<u64> {
+        let source = self.lookup(&context.who, &op.from)?;
+        source.require_file()?;
+        context.who.require_if_closed(READ, &source, &op.from)?;
+        let mut file = self.writable_file(&context.who, &op.to)?;
+        self.require_unleased(&source).and(self.require_unleased(&file))?;
+        let (start, mut end) = (op.from_offset, op.from_offset.saturating_add(op.length));
+        let mut found = self.extents_from(source.id, start).take_while(|next| next.offset < end);
+        let shared: Vec<_> = found.by_ref().take(CHANGE_ITEMS_MAX).collect();
+        let stop = found.next().map_or(source.length, |next| next.offset);
+        drop(found);
+        end = end.min(stop);
+        let Some(length @ 1..) = end.checked_sub(start) else { return Ok(0) };
+        check_length(op.to_offset.saturating_add(length))?;
+        if source.id == file.id && start.abs_diff(op.to_offset) < length {
+            fail!(InvalidInput, "the two ranges overlap");
+        }
+        check_extent_room(&file, shared.len() as u64 + 1)?;
+
+        let shift =
+            |extent: Extent| Extent { offset: extent.offset - start + op.to_offset, ..extent };
+        let shared: Vec<_> =
+            shared.iter().filter_map(|e| clip(*e, start..end)).map(shift).collect();
+        file.overwrites += u64::from(op.to_offset < file.length);
+        self.cut(&mut file, op.to_offset..op.to_offset + length, Fate::Superseded);
+        self.add_extents(&mut file, &shared);
+        file.length = file.length.max(op.to_offset + length);
+        file.touch_written(context);
+        self.save(&file);
+        Ok(length)
     }
 
     pub(super) fn concat(&mut self, context: &Context, op: Concat) -> Result<()> {
@@ -67,7 +119,7 @@ impl State {
             file.length = start + source.length;
             self.unlink(place.directory.id, &place.name, source.id, Some(context.time));
         }
-        file.touch_contents(context.time);
+        file.touch_written(context);
         self.save(&file);
         Ok(())
     }
@@ -107,7 +159,7 @@ impl State {
         file.require_file()?;
         context.who.require(WRITE, &file)?;
         check_count(op.moves.len())?;
-        let (mut extents, mut examined) = (Vec::new(), 0);
+        let (mut extents, mut examined, mut splits) = (Vec::new(), 0, 0);
         for shift in &op.moves {
             let from = shift.from.unwrap_or_default();
             let to = Extent { block: shift.block, block_offset: shift.block_offset, ..from };
@@ -117,12 +169,14 @@ impl State {
                 check_count(examined)?;
                 let range = now.offset..now.offset + now.length;
                 if clip(from, range.clone()) == clip(now, from.offset..from.offset + from.length) {
+                    splits += u64::from(clip(from, range.clone()) != Some(now));
                     extents.extend(clip(to, range));
                 }
             }
         }
         self.check_extents(session, file.id, &extents, &[])?;
-        check_extent_room(&file, extents.len() as u64)?;
+        // Moving whole extents adds none, so a file at the limit can be compacted.
+        check_extent_room(&file, splits)?;
         self.add_extents(&mut file, &extents);
         self.save(&file);
         Ok(())
@@ -131,7 +185,9 @@ impl State {
     fn writable_file(&self, who: &Who, target: &Option<Target>) -> Result<Found> {
         let file = self.lookup(who, target)?;
         file.require_file()?;
-        who.require(WRITE, &file)?;
+        if !self.is_pinned(who, target) {
+            who.require(WRITE, &file)?;
+        }
         Ok(file)
     }
 }

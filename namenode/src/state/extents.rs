@@ -55,6 +55,7 @@ impl State {
                 file.extents += 1;
             }
         }
+        file.stored += extent.length;
         file.length = file.length.max(end);
     }
 
@@ -71,6 +72,7 @@ impl State {
                 bytes += kept.length as i64;
             }
             file.extents = file.extents.wrapping_add_signed(references);
+            file.stored = file.stored.saturating_add_signed(bytes);
             self.recount(old.block, references, bytes, fate);
         }
     }

@@ -3,9 +3,10 @@
 use std::ops::{Deref, DerefMut};
 
 use keelfs_proto::checksum::CHUNK_BYTES;
-use keelfs_proto::wire::{Kind, Status};
+use keelfs_proto::wire::{Kind, Ownership, Status};
 use keelfs_proto::{InodeId, Result, fail};
 
+use super::access::{SET_GROUP, SET_USER, Who, check_principal};
 use super::{Context, State};
 use crate::stored::{Format, Inode};
 
@@ -55,6 +56,7 @@ impl Inode {
             Kind::File => Ok(()),
             Kind::Directory => fail!(IsADirectory, "Is a directory"),
             Kind::Symlink => fail!(InvalidInput, "it is a symbolic link, not a file"),
+            _ => fail!(InvalidInput, "it is a FIFO, a socket or a device, not a file"),
         }
     }
 
@@ -66,6 +68,10 @@ impl Inode {
         self.modified.wrapping_add(self.accessed_offset)
     }
 
+    pub(crate) fn changed(&self) -> i64 {
+        self.modified.wrapping_add(self.changed_offset)
+    }
+
     pub(super) fn set_times(&mut self, modified: i64, accessed: i64, changed: i64) {
         self.modified = modified;
         self.accessed_offset = accessed.wrapping_sub(modified);
@@ -75,6 +81,15 @@ impl Inode {
     /// Its contents have changed.
     pub(super) fn touch_contents(&mut self, time: i64) {
         self.set_times(time, self.accessed(), time);
+    }
+
+    /// A file's bytes or length have changed. Nobody but its owner may change a program and have it
+    /// still run with the owner's rights.
+    pub(super) fn touch_written(&mut self, context: &Context) {
+        self.touch_contents(context.time);
+        if !context.who.owns(self) {
+            self.mode &= !(SET_USER | SET_GROUP);
+        }
     }
 
     /// Its attributes or names have changed.
@@ -113,6 +128,7 @@ impl State {
     }
 
     pub(super) fn save(&mut self, inode: &Found) {
+        self.note_touched(inode);
         self.inodes.insert(inode.id, inode);
     }
 
@@ -137,6 +153,26 @@ impl State {
         Found { id: InodeId(self.meta.last_inode), row }
     }
 
+    /// Applies an ownership that passed [`check_ownership`] to an inode that is new in `directory`.
+    pub(super) fn adopt(
+        &mut self,
+        who: &Who,
+        inode: &mut Found,
+        directory: &Inode,
+        ownership: &Option<Ownership>,
+    ) {
+        let Some(Ownership { owner, group }) = ownership else { return };
+        inode.owner = self.intern(owner);
+        if directory.mode & SET_GROUP == 0 && who.is_in_group(group) {
+            inode.group = self.intern(group);
+        }
+        if inode.is_directory() {
+            inode.mode |= directory.mode & SET_GROUP;
+        } else if !who.is_in_group(&self.principal(inode.group)) {
+            inode.mode &= !SET_GROUP;
+        }
+    }
+
     pub(super) fn status(&self, inode: &Found) -> Status {
         let (length, entries) =
             if inode.is_directory() { (0, inode.length) } else { (inode.length, 0) };
@@ -151,13 +187,27 @@ impl State {
             links: inode.links,
             modified: inode.modified,
             accessed: inode.accessed(),
-            changed: inode.modified.wrapping_add(inode.changed_offset),
+            changed: inode.changed(),
             replication: inode.replication,
             block_size: inode.block_size(),
             entries,
             symlink: symlink.flatten().unwrap_or_default(),
             overwrites: inode.overwrites,
             leased: inode.holds > 0 && self.leases.contains(inode.id),
+            device: inode.device,
+            extents: inode.extents,
+            stored: inode.stored,
+            has_xattrs: self.xattrs.len() > 0 && self.xattrs.keys_under(inode.id).next().is_some(),
+            as_of: self.meta.edits,
         }
     }
+}
+
+pub(super) fn check_ownership(who: &Who, ownership: &Option<Ownership>) -> Result<()> {
+    let Some(Ownership { owner, group }) = ownership else { return Ok(()) };
+    check_principal(owner).and(check_principal(group))?;
+    if owner != who.name() && !who.is_admin() {
+        fail!(PermissionDenied, "Permission denied: only an administrator may choose the owner");
+    }
+    Ok(())
 }

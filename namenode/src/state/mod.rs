@@ -9,8 +9,10 @@ mod attributes;
 mod block_ids;
 mod commit;
 mod contents;
+mod describe;
 mod extents;
 mod inode;
+mod locks;
 mod names;
 mod nodes;
 mod query;
@@ -26,7 +28,7 @@ use std::io;
 
 use access::Who;
 use bytes::Bytes;
-use keelfs_proto::wire::{Change, Empty, Outcome, change, outcome};
+use keelfs_proto::wire::{Change, Changed, Empty, Locks, Outcome, change, outcome};
 use keelfs_proto::{BlockId, Error, InodeId, NodeId, Result, SessionId};
 use prost::Message;
 pub(crate) use walk::Visit;
@@ -48,6 +50,8 @@ macro_rules! state {
             pub(crate) meta: Meta,
             /// What the edits since the last [`State::take_effects`] mean for the live cluster.
             effects: Vec<Effect>,
+            /// While a change that is to be described runs: the inodes that it saved, as they were.
+            touched: Option<Vec<(InodeId, Inode)>>,
             $($(#[$doc])* $visibility $name: Table<$key, $row>,)*
         }
 
@@ -97,6 +101,9 @@ state! {
     20 pub(crate) nodes: NodeId => NodeRow,
     /// Ranges of block ids that were never given out: the last of each, and its first.
     21 skipped_blocks: BlockId => u64,
+    22 session_keeps: (SessionId, InodeId) => u64,
+    23 locks: InodeId => Locks,
+    24 session_locks: (SessionId, InodeId) => (),
 }
 
 /// Something that an edit means for replicas or nodes.
@@ -122,8 +129,16 @@ impl State {
         self.meta.edits += 1;
         match body.ok_or_else(too_new)? {
             edit::Body::Request(request) => {
-                let change = Change::decode(request.change.clone())?.body.ok_or_else(too_new)?;
-                return Ok(self.once(&request, |state| state.change(&request, change, time)));
+                let Change { body, describe, .. } = Change::decode(request.change.clone())?;
+                let change = body.ok_or_else(too_new)?;
+                return Ok(self.once(&request, |state| {
+                    state.touched = describe.then(Vec::new);
+                    let result = state.change(&request, change, time);
+                    let answer = state.describe(result)?;
+                    // Enough to free a small file at once, without an edit of its own.
+                    state.reap(reap::INLINE_BUDGET);
+                    Ok(answer)
+                }));
             }
             edit::Body::Format(format) if format.level > LEVEL_MAX => return Err(too_new()),
             edit::Body::Format(format) => self.format(format, time),
@@ -154,12 +169,12 @@ impl State {
         time: i64,
     ) -> Result<outcome::Body> {
         use change::Body as Op;
-        use outcome::Body::{Allocation, Session, Status};
+        use outcome::Body::{Allocation, Lock, Session, Status};
         let caller = request.caller.clone().unwrap_or_default();
         let context = &Context { who: self.who(&caller), time };
         access::check_principal(&caller.user)?;
         let done = |()| DONE;
-        let result = match change {
+        match change {
             Op::OpenSession(_) => Ok(Session(self.open_session(context))),
             Op::CloseSession(session) => self.close_session(context, SessionId(session)).map(done),
             Op::Mkdir(op) => self.mkdir(context, op).map(done),
@@ -178,12 +193,13 @@ impl State {
             Op::SetReplication(op) => self.set_replication(context, op).map(Status),
             Op::Relocate(op) => self.relocate(context, &op).map(done),
             Op::Abandon(op) => self.abandon(context, op).map(done),
-        };
-        if result.is_ok() {
-            // Enough to free a small file at once, without an edit of its own.
-            self.reap(reap::INLINE_BUDGET);
+            Op::MakeSpecial(op) => self.make_special(context, op).map(done),
+            Op::Punch(op) => self.punch(context, &op).map(done),
+            Op::CloneRange(op) => self
+                .clone_range(context, &op)
+                .map(|cloned| outcome::Body::Changed(Changed { cloned, inodes: Vec::new() })),
+            Op::SetLock(op) => self.set_lock(&context.who, &op).map(Lock),
         }
-        result
     }
 }
 

@@ -2,12 +2,13 @@
 
 use keelfs_proto::limits::{LINKS_MAX, SYMLINK_BYTES_MAX};
 use keelfs_proto::wire::{
-    Delete, DeleteMode, Kind, Link, Mkdir, Naming, Rename, RenameMode, Symlink, Target,
+    Delete, DeleteMode, Hold, Kind, Link, MakeSpecial, Mkdir, Naming, Rename, RenameMode, Symlink,
+    Target,
 };
-use keelfs_proto::{InodeId, Result, fail};
+use keelfs_proto::{InodeId, Result, SessionId, fail};
 
 use super::access::{SEARCH, WRITE, Who, check_mode};
-use super::inode::Found;
+use super::inode::{Found, check_ownership};
 use super::resolve::{Place, not_found};
 use super::{Context, State};
 
@@ -17,6 +18,7 @@ const PARENT_MODE: u32 = 0o755;
 impl State {
     pub(super) fn mkdir(&mut self, context: &Context, op: Mkdir) -> Result<()> {
         check_mode(op.mode)?;
+        check_ownership(&context.who, &op.ownership)?;
         let place = self.resolve(&context.who, &op.target)?;
         if op.parents && place.found.is_some_and(|found| found.is_directory()) {
             return Ok(());
@@ -24,7 +26,9 @@ impl State {
         check_vacant(&context.who, &place, op.parents)?;
         // The owner must be able to go on into the parents.
         let parent = self.make_parents(context, &place, op.mode | 0o300);
-        let directory = self.new_inode(context, Kind::Directory, op.mode, place.directory.group);
+        let mut directory =
+            self.new_inode(context, Kind::Directory, op.mode, place.directory.group);
+        self.adopt(&context.who, &mut directory, &place.directory, &op.ownership);
         self.attach(parent, &place.name, directory, context.time);
         Ok(())
     }
@@ -36,11 +40,35 @@ impl State {
         if op.points_to.is_empty() || op.points_to.contains(&0) {
             fail!(InvalidInput, "a link's target cannot be empty or hold a NUL byte");
         }
+        check_ownership(&context.who, &op.ownership)?;
         let place = self.vacant_place(&context.who, &op.target)?;
         let mut link = self.new_inode(context, Kind::Symlink, 0o777, place.directory.group);
+        self.adopt(&context.who, &mut link, &place.directory, &op.ownership);
         link.length = op.points_to.len() as u64;
         self.symlinks.insert(link.id, &op.points_to);
         self.attach(place.directory.id, &place.name, link, context.time);
+        Ok(())
+    }
+
+    pub(super) fn make_special(&mut self, context: &Context, op: MakeSpecial) -> Result<()> {
+        check_mode(op.mode)?;
+        check_ownership(&context.who, &op.ownership)?;
+        let device = match op.kind() {
+            Kind::Fifo | Kind::Socket => 0,
+            Kind::CharacterDevice | Kind::BlockDevice if context.who.is_admin() => op.device,
+            Kind::CharacterDevice | Kind::BlockDevice => {
+                fail!(
+                    PermissionDenied,
+                    "Permission denied: only an administrator may make a device"
+                )
+            }
+            _ => fail!(InvalidInput, "a special file is a FIFO, a socket or a device"),
+        };
+        let place = self.vacant_place(&context.who, &op.target)?;
+        let mut special = self.new_inode(context, op.kind(), op.mode, place.directory.group);
+        self.adopt(&context.who, &mut special, &place.directory, &op.ownership);
+        special.device = device;
+        self.attach(place.directory.id, &place.name, special, context.time);
         Ok(())
     }
 
@@ -62,15 +90,14 @@ impl State {
         let (from, to) = (self.resolve(who, &op.from)?, self.resolve(who, &op.to)?);
         let moved = from.existing_entry()?;
         who.require_removable(&from.directory, &moved)?;
+        if op.mode() == RenameMode::Exchange {
+            return self.exchange(context, &from, &to);
+        }
+        let keeper = self.keeper(who, op.keep_in)?;
         if to.found.is_none() || op.mode() == RenameMode::NoReplace {
             check_vacant(who, &to, false)?;
         }
-        if moved.is_directory() {
-            self.climb(to.directory.id, |above| match above.id == moved.id {
-                true => fail!(InvalidInput, "a directory cannot be moved into itself"),
-                false => Ok(()),
-            })?;
-        }
+        self.check_not_beneath(&moved, &to)?;
         if to.found.is_some() {
             let replaced = to.existing_entry()?;
             if replaced.id == moved.id {
@@ -80,11 +107,48 @@ impl State {
             let mode =
                 if moved.is_directory() { DeleteMode::EmptyDirectory } else { DeleteMode::File };
             check_deletable(&replaced, mode)?;
+            self.keep_if_last_name(keeper, replaced);
             self.unlink(to.directory.id, &to.name, replaced.id, Some(context.time));
         }
         let moved = self.detach(from.directory.id, &from.name, moved.id, Some(context.time));
         self.attach(to.directory.id, &to.name, moved, context.time);
         Ok(())
+    }
+
+    fn exchange(&mut self, context: &Context, from: &Place, to: &Place) -> Result<()> {
+        let (one, other) = (from.existing_entry()?, to.existing_entry()?);
+        context.who.require_removable(&to.directory, &other)?;
+        self.check_not_beneath(&one, to).and(self.check_not_beneath(&other, from))?;
+        if one.id != other.id {
+            let time = context.time;
+            let other = self.detach(to.directory.id, &to.name, other.id, Some(time));
+            self.save(&other);
+            let one = self.detach(from.directory.id, &from.name, one.id, Some(time));
+            self.attach(to.directory.id, &to.name, one, time);
+            self.attach(from.directory.id, &from.name, other, time);
+        }
+        Ok(())
+    }
+
+    fn check_not_beneath(&self, moved: &Found, to: &Place) -> Result<()> {
+        if !moved.is_directory() {
+            return Ok(());
+        }
+        self.climb(to.directory.id, |above| match above.id == moved.id {
+            true => fail!(InvalidInput, "a directory cannot be moved into itself"),
+            false => Ok(()),
+        })
+    }
+
+    fn keeper(&self, who: &Who, session: u64) -> Result<Option<SessionId>> {
+        (session != 0).then(|| self.own_session(who, session)).transpose()
+    }
+
+    fn keep_if_last_name(&mut self, keeper: Option<SessionId>, mut file: Found) {
+        if let Some(session) = keeper.filter(|_| file.kind() == Kind::File && file.links == 1) {
+            self.take_hold(session, &mut file, Hold::Keep);
+            self.save(&file);
+        }
     }
 
     /// Takes the same time whatever is beneath the name, since `reap` frees that later.
@@ -104,6 +168,8 @@ impl State {
                 "Permission denied: user {user:?} may not remove all that is in it"
             );
         }
+        let keeper = self.keeper(&context.who, op.keep_in)?;
+        self.keep_if_last_name(keeper, inode);
         self.unlink(place.directory.id, &place.name, inode.id, Some(context.time));
         Ok(())
     }

@@ -2,11 +2,14 @@
 
 use bytes::Bytes;
 use keelfs_proto::limits::PAGE_ITEMS_MAX;
-use keelfs_proto::wire::{Entry, Extent, List, Listing, Locate, Status, Target};
+use keelfs_proto::wire::{Access, Entry, Extent, List, Listing, Locate, Status, Target};
 use keelfs_proto::{BlockId, InodeId, Result};
 
 use super::State;
 use super::access::{READ, SEARCH, Who};
+
+/// Extents past the range that a reader wants, which spare one that reads on the next call.
+const EXTENTS_AHEAD: usize = 32;
 
 /// One page of a file's extents, before replicas and grants are added.
 pub(crate) struct ExtentPage {
@@ -22,6 +25,11 @@ impl State {
         self.lookup(who, &Some(target)).map(|inode| self.status(&inode))
     }
 
+    pub(crate) fn access(&self, who: &Who, op: &Access) -> Result<Status> {
+        let inode = self.lookup(who, &op.target)?;
+        who.require(op.wanted, &inode).map(|()| self.status(&inode))
+    }
+
     pub(crate) fn list(&self, who: &Who, op: &List) -> Result<Listing> {
         let directory = self.lookup(who, &op.target)?;
         directory.require_directory()?;
@@ -35,15 +43,22 @@ impl State {
             status: Some(self.status(&self.inode(InodeId(id)))),
         };
         let entries = names.by_ref().take(limit).map(entry).collect();
-        Ok(Listing { entries, more: names.next().is_some(), directory: directory.id.0 })
+        let more = names.next().is_some();
+        Ok(Listing { entries, more, directory: directory.id.0, parent: directory.parent })
     }
 
     pub(crate) fn extent_page(&self, who: &Who, op: &Locate) -> Result<ExtentPage> {
         let file = self.lookup(who, &op.target)?;
         file.require_file()?;
-        who.require(READ, &file)?;
-        let mut all = self.extents_from(file.id, op.offset);
-        let extents = all.by_ref().take(PAGE_ITEMS_MAX).collect();
+        who.require_if_closed(READ, &file, &op.target)?;
+        let mut all = self.extents_from(file.id, op.offset).peekable();
+        let (mut extents, mut ahead) = (Vec::new(), 0);
+        while let Some(extent) =
+            all.next_if(|_| extents.len() < PAGE_ITEMS_MAX && ahead < EXTENTS_AHEAD)
+        {
+            ahead += usize::from(op.until != 0 && extent.offset >= op.until);
+            extents.push(extent);
+        }
         let end = all.next().map_or(file.length, |next| next.offset);
         let open = self.leases.get(file.id).map(|lease| lease.block).filter(|block| *block != 0);
         let tail = open.map(|block| Extent {

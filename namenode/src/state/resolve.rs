@@ -54,6 +54,7 @@ impl State {
         let mut ahead = names_in_reverse(&target.path)?;
         let mut here = match target.base == 0 || target.path.starts_with(b"/") {
             true => self.find(InodeId::ROOT).ok_or_else(not_found)?,
+            false if self.is_held(who, target) => self.inode(InodeId(target.base)),
             false => self.by_id(who, InodeId(target.base))?,
         };
         let mut hops = 0;

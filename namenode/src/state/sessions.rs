@@ -1,6 +1,6 @@
 //! Sessions and what they hold: leases, pins and blocks. Also what happens when a writer goes away.
 
-use keelfs_proto::wire::{self, Abandon, Extent, Hold, Open, Status};
+use keelfs_proto::wire::{self, Abandon, Extent, Hold, Open, Status, Target};
 use keelfs_proto::{BlockId, InodeId, Result, SessionId, fail};
 
 use super::access::{WRITE, Who};
@@ -8,6 +8,7 @@ use super::extents::Fate;
 use super::inode::Found;
 use super::{Context, Effect, State};
 use crate::stored::{Lease, Recovered};
+use crate::table::Table;
 
 impl State {
     pub(super) fn open_session(&mut self, context: &Context) -> wire::Session {
@@ -40,10 +41,13 @@ impl State {
         for file in self.session_leases.keys_under(session).collect::<Vec<_>>() {
             self.drop_hold(session, file, Hold::Lease);
         }
-        for file in self.session_pins.keys_under(session).collect::<Vec<_>>() {
-            self.session_pins.insert((session, file), &1);
-            self.drop_hold(session, file, Hold::Pin);
+        for hold in [Hold::Pin, Hold::Keep] {
+            for file in self.counts(hold).keys_under(session).collect::<Vec<_>>() {
+                self.counts(hold).insert((session, file), &1);
+                self.drop_hold(session, file, hold);
+            }
         }
+        self.drop_locks(session);
         self.sessions.remove(session);
     }
 
@@ -80,25 +84,51 @@ impl State {
 
     /// A file on which the session has the given hold. Permissions were checked when it took that.
     pub(super) fn held_file(&self, session: SessionId, file: InodeId, hold: Hold) -> Result<Found> {
-        let held = match hold {
-            Hold::None => false,
-            Hold::Pin => self.session_pins.contains((session, file)),
-            Hold::Lease => self.session_leases.contains((session, file)),
-        };
-        if !held {
+        if hold == Hold::Keep || !self.has_hold(session, file, hold) {
             fail!(SessionExpired, "the session does not have the file open");
         }
         Ok(self.inode(file))
+    }
+
+    pub(super) fn has_hold(&self, session: SessionId, file: InodeId, hold: Hold) -> bool {
+        match hold {
+            Hold::None => false,
+            Hold::Pin => self.session_pins.contains((session, file)),
+            Hold::Keep => self.session_keeps.contains((session, file)),
+            Hold::Lease => self.session_leases.contains((session, file)),
+        }
+    }
+
+    /// Whether the target is a file that the caller has open for writing.
+    pub(super) fn is_pinned(&self, who: &Who, target: &Option<Target>) -> bool {
+        target.as_ref().is_some_and(|target| self.is_opened_with(who, target, Hold::Pin))
+    }
+
+    pub(super) fn is_held(&self, who: &Who, target: &Target) -> bool {
+        [Hold::Pin, Hold::Keep].into_iter().any(|hold| self.is_opened_with(who, target, hold))
+    }
+
+    fn is_opened_with(&self, who: &Who, target: &Target, hold: Hold) -> bool {
+        let Some(session) = target.opened_in.filter(|_| target.path.is_empty()) else {
+            return false;
+        };
+        self.has_hold(SessionId(session), InodeId(target.base), hold)
+            && self.own_session(who, session).is_ok()
+    }
+
+    /// How often each session has taken a hold of a kind that is counted.
+    fn counts(&mut self, hold: Hold) -> &mut Table<(SessionId, InodeId), u64> {
+        if hold == Hold::Keep { &mut self.session_keeps } else { &mut self.session_pins }
     }
 
     /// The caller saves the file.
     pub(super) fn take_hold(&mut self, session: SessionId, file: &mut Found, hold: Hold) {
         match hold {
             Hold::None => {}
-            Hold::Pin => {
-                let pins = self.session_pins.get((session, file.id)).unwrap_or(0);
-                self.session_pins.insert((session, file.id), &(pins + 1));
-                file.holds += u32::from(pins == 0);
+            Hold::Pin | Hold::Keep => {
+                let count = self.counts(hold).get((session, file.id)).unwrap_or(0);
+                self.counts(hold).insert((session, file.id), &(count + 1));
+                file.holds += u32::from(count == 0);
             }
             Hold::Lease => {
                 self.session_leases.insert((session, file.id), &());
@@ -110,10 +140,11 @@ impl State {
 
     /// A lease with an open block outlives its session, until that block has been recovered.
     pub(super) fn drop_hold(&mut self, session: SessionId, file: InodeId, hold: Hold) {
-        if hold == Hold::Pin {
-            match self.session_pins.get((session, file)).expect("the caller checked the hold") {
-                1 => drop(self.session_pins.remove((session, file))),
-                pins => return self.session_pins.insert((session, file), &(pins - 1)),
+        if hold != Hold::Lease {
+            let counts = self.counts(hold);
+            match counts.get((session, file)).expect("the caller checked the hold") {
+                1 => drop(counts.remove((session, file))),
+                count => return counts.insert((session, file), &(count - 1)),
             }
         } else {
             self.session_leases.remove((session, file));

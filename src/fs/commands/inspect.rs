@@ -61,8 +61,8 @@ fn fill<'a>(
             Some('a') => format!("{:o}", status.mode),
             Some('A') => mode::symbolic(status.mode),
             Some('b') => status.length.to_string(),
-            Some('F') if status.kind == FileKind::Symlink => "symlink".into(),
-            Some('F') => if status.is_dir() { "directory" } else { "regular file" }.into(),
+            Some('F') if status.is_file() => "regular file".into(),
+            Some('F') => format::kind(status.kind).into(),
             Some('g') => printable(&status.group),
             Some('n') => {
                 pieces.push(Box::new(Path::new(place.path.file_name().unwrap_or_default())));

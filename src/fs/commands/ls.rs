@@ -109,6 +109,10 @@ impl Layout<'_> {
         let kind = match status.kind {
             FileKind::Directory => 'd',
             FileKind::Symlink => 'l',
+            FileKind::Fifo => 'p',
+            FileKind::Socket => 's',
+            FileKind::CharacterDevice => 'c',
+            FileKind::BlockDevice => 'b',
             _ => '-',
         };
         let ([copies, owner, group, size], [c, o, g, s]) = (self.cells(status), self.widths);

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use keelfs_client::{Attributes, Client, CreateOptions, ErrorKind, Status};
+use keelfs_client::{Attributes, Client, CreateOptions, ErrorKind, FileKind, Status};
 
 use super::store::{Kept, Kind, Meta, PORTABLE_BITS, Page, Store};
 use super::stream::Input;
@@ -108,7 +108,11 @@ impl Store for Cluster<'_> {
 
 impl From<Status> for Meta {
     fn from(status: Status) -> Meta {
-        let plain = if status.is_dir() { Kind::Directory } else { Kind::File };
+        let plain = match status.kind {
+            FileKind::Directory => Kind::Directory,
+            FileKind::File => Kind::File,
+            _ => Kind::Special,
+        };
         let Status { mode, modified, accessed, owner, group, length, symlink, .. } = status;
         let attributes = Kept { mode, modified, accessed, owners: Some(Box::new((owner, group))) };
         Meta { kind: symlink.map_or(plain, Kind::Link), length, attributes }

@@ -1,12 +1,14 @@
 //! The state machine, driven by edits alone.
 
+mod locks;
 mod model;
+mod mounts;
 mod random;
 mod rules;
 
 use bytes::Bytes;
 use keelfs_proto::wire::{self, Change, Hold, Target, change, outcome};
-use keelfs_proto::{Error, Result};
+use keelfs_proto::{Error, ErrorKind, Result};
 use prost::Message;
 
 use super::{LEVEL_MAX, State};
@@ -22,6 +24,12 @@ pub(crate) struct World {
 pub(crate) fn at(path: &str) -> Option<Target> {
     Some(Target { path: Bytes::copy_from_slice(path.as_bytes()), ..Target::default() })
 }
+
+fn kind<T>(result: Result<T>) -> Option<ErrorKind> {
+    result.err().map(|error| error.kind())
+}
+
+const DENIED: Option<ErrorKind> = Some(ErrorKind::PermissionDenied);
 
 impl World {
     pub(crate) fn new() -> World {
@@ -52,7 +60,7 @@ impl World {
             client: vec![1; 16].into(),
             call: self.calls,
             settled_below: self.calls.saturating_sub(3),
-            change: Change { body: Some(body), level: 0 }.encode_to_vec().into(),
+            change: Change { body: Some(body), ..Change::default() }.encode_to_vec().into(),
             ..Request::default()
         };
         amend(&mut request);
@@ -96,7 +104,7 @@ impl World {
             hold: hold.into(),
             mode: 0o644,
             replication: 3,
-            block_size: 1024,
+            block_size: 128 << 20,
             ..Default::default()
         };
         self.change(change::Body::Create(create)).map(|_| self.state.meta.last_inode)
@@ -111,12 +119,47 @@ impl World {
         self.state.meta.last_block
     }
 
+    /// Commits pieces of a new pack, as `(offset, length)`, to a pinned file, and seals the pack.
+    pub(crate) fn write(&mut self, session: u64, inode: u64, pieces: &[(u64, u64)]) -> u64 {
+        let (block, mut end) = (self.allocate(session, 0, &[1]), 0);
+        let extent = |&(offset, length): &(u64, u64)| {
+            let block_offset = end;
+            end = (end + length).next_multiple_of(512);
+            wire::Extent { offset, length, block, block_offset }
+        };
+        let extents = pieces.iter().map(extent).collect();
+        let commit = wire::Commit {
+            session,
+            inode,
+            extents,
+            seals: vec![wire::Seal { block, length: end, holders: vec![1] }],
+            releases: vec![block],
+            hold: Hold::Pin.into(),
+            ..Default::default()
+        };
+        self.change(change::Body::Commit(commit)).unwrap();
+        block
+    }
+
+    fn acting_as(&mut self, user: &str) -> &mut World {
+        self.caller = Caller { user: user.into(), groups: vec!["staff".into()], admin: false };
+        self
+    }
+
     pub(crate) fn mkdir(&mut self, path: &str, mode: u32) -> Result<outcome::Body> {
-        self.change(change::Body::Mkdir(wire::Mkdir { target: at(path), mode, parents: false }))
+        self.change(change::Body::Mkdir(wire::Mkdir {
+            target: at(path),
+            mode,
+            ..Default::default()
+        }))
     }
 
     pub(crate) fn delete(&mut self, path: &str, mode: wire::DeleteMode) -> Result<outcome::Body> {
-        self.change(change::Body::Delete(wire::Delete { target: at(path), mode: mode.into() }))
+        self.change(change::Body::Delete(wire::Delete {
+            target: at(path),
+            mode: mode.into(),
+            keep_in: 0,
+        }))
     }
 
     pub(crate) fn stat(&self, path: &str) -> Result<wire::Status> {

@@ -126,6 +126,35 @@ impl Model {
         Ok(())
     }
 
+    pub(super) fn exchange(&mut self, from: &str, to: &str) -> Result {
+        let (from, to) = match (self.find(from), self.find(to)) {
+            (Err(NotFound), Err(kind)) => return Err(kind),
+            (from, to) => (from?, to?),
+        };
+        let (one, other) = (from.2.ok_or(NotFound)?, to.2.ok_or(NotFound)?);
+        if to.0.contains(&one) || from.0.contains(&other) {
+            return Err(InvalidInput);
+        }
+        self.set(&from, Some(other));
+        self.set(&to, Some(one));
+        Ok(())
+    }
+
+    pub(super) fn clone_range(&mut self, from: &str, to: &str, numbers: [u64; 3]) -> Result {
+        let [start, offset, length] = numbers.map(|number| number as usize);
+        let (source, bytes) = self.file(from)?;
+        let shared: Vec<_> = bytes.iter().skip(start).take(length).copied().collect();
+        let (target, bytes) = self.file(to)?;
+        if source == target && start.abs_diff(offset) < shared.len() {
+            return Err(InvalidInput);
+        }
+        if !shared.is_empty() {
+            bytes.resize(bytes.len().max(offset + shared.len()), None);
+            bytes[offset..offset + shared.len()].copy_from_slice(&shared);
+        }
+        Ok(())
+    }
+
     pub(super) fn file(&mut self, path: &str) -> Result<(usize, &mut Vec<Byte>)> {
         let node = self.find(path)?.2.ok_or(NotFound)?;
         match &mut self.0[node] {

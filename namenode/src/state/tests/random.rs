@@ -17,7 +17,7 @@ struct Run {
     model: Model,
     random: StdRng,
     session: u64,
-    successes: [u32; 9],
+    successes: [u32; 12],
 }
 
 impl World {
@@ -28,9 +28,9 @@ impl World {
 
 #[test]
 fn the_namespace_and_the_extents_agree_with_the_model() {
-    let mut successes = [0; 9];
+    let mut successes = [0; 12];
     for seed in 0..25 {
-        let Run { mut world, model, session, successes: more, .. } = Run::of(seed, 400);
+        let Run { mut world, model, session, successes: more, .. } = Run::of(seed, 480);
         successes.iter_mut().zip(more).for_each(|(total, more)| *total += more);
 
         // Nothing may be left behind once everything is deleted.
@@ -58,7 +58,7 @@ impl Run {
     fn of(seed: u64, count: usize) -> Run {
         let mut world = World::new();
         let (session, random) = (world.session(), StdRng::seed_from_u64(seed));
-        let mut run = Run { world, model: Model::new(), random, session, successes: [0; 9] };
+        let mut run = Run { world, model: Model::new(), random, session, successes: [0; 12] };
         for step in 0..count {
             let context = format!("seed {seed}, step {step}");
             run.step(&context);
@@ -83,9 +83,11 @@ impl Run {
 
     fn step(&mut self, context: &str) {
         let (path, other, flag) = (self.path(), self.path(), self.random.random_bool(0.5));
-        let kind = *[0, 0, 0, 1, 1, 1, 1, 2, 3, 3, 3, 3, 3, 4, 5, 5, 6, 7, 7, 7, 8, 8, 8]
-            .choose(&mut self.random)
-            .unwrap();
+        let kind = *[
+            0, 0, 0, 1, 1, 1, 1, 2, 3, 3, 3, 3, 3, 4, 5, 5, 6, 7, 7, 7, 8, 8, 8, 8, 9, 10, 11, 11,
+        ]
+        .choose(&mut self.random)
+        .unwrap();
         let (world, model, target) = (&mut self.world, &mut self.model, at(&path));
         let (actual, expected) = match kind {
             0 => (
@@ -98,7 +100,8 @@ impl Run {
             ),
             2 => {
                 let points_to = other[usize::from(flag)..].to_owned();
-                let link = wire::Symlink { target, points_to: points_to.clone().into() };
+                let link =
+                    wire::Symlink { target, points_to: points_to.clone().into(), ownership: None };
                 (
                     world.change(Body::Symlink(link)).map(drop),
                     model.make(&path, Node::Symlink(points_to), false),
@@ -115,7 +118,8 @@ impl Run {
                 (world.delete(&path, mode).map(drop), model.delete(&path, mode))
             }
             5 => {
-                let rename = wire::Rename { from: at(&other), to: target, mode: flag.into() };
+                let rename =
+                    wire::Rename { from: at(&other), to: target, mode: flag.into(), keep_in: 0 };
                 (world.change(Body::Rename(rename)).map(drop), model.rename(&other, &path, flag))
             }
             6 => {
@@ -131,7 +135,40 @@ impl Run {
                 let concat = wire::Concat { target, sources: Vec::from_iter(at(&other)) };
                 (world.change(Body::Concat(concat)).map(drop), model.concat(&path, &other))
             }
-            _ => (self.overwrite(&path), self.model.file(&path).map(drop)),
+            8 => (self.overwrite(&path, flag), self.model.file(&path).map(drop)),
+            9 => {
+                let mode = wire::RenameMode::Exchange.into();
+                let rename = wire::Rename { from: at(&other), to: target, mode, keep_in: 0 };
+                (world.change(Body::Rename(rename)).map(drop), model.exchange(&other, &path))
+            }
+            10 => {
+                let [offset, length, length_min] = [0; 3].map(|_| self.random.random_range(0..60));
+                let expected = model.file(&path).map(|(_, bytes)| {
+                    bytes
+                        .iter_mut()
+                        .skip(offset as usize)
+                        .take(length as usize)
+                        .for_each(|b| *b = None);
+                    bytes.resize(bytes.len().max(length_min as usize), None);
+                });
+                let punch = wire::Punch { target, offset, length, length_min };
+                (world.change(Body::Punch(punch)).map(drop), expected)
+            }
+            _ => {
+                let numbers = [0; 3].map(|_| self.random.random_range(0..60));
+                let [from_offset, to_offset, length] = numbers;
+                let clone = wire::CloneRange {
+                    from: at(&other),
+                    from_offset,
+                    to: target,
+                    to_offset,
+                    length,
+                };
+                (
+                    world.change(Body::CloneRange(clone)).map(drop),
+                    model.clone_range(&other, &path, numbers),
+                )
+            }
         };
         assert_eq!(
             actual.map_err(|error| error.kind()),
@@ -141,8 +178,8 @@ impl Run {
         self.successes[kind] += u32::from(expected.is_ok());
     }
 
-    /// Commits a few pieces of a new pack at random offsets.
-    fn overwrite(&mut self, path: &str) -> Result<()> {
+    /// Commits a few pieces of a new pack at random offsets, from the file's start or its end.
+    fn overwrite(&mut self, path: &str, append: bool) -> Result<()> {
         let (session, hold) = (self.session, Hold::Pin.into());
         let outcome::Body::Status(file) =
             self.world.change(Body::Open(wire::Open { target: at(path), session, hold }))?
@@ -161,7 +198,9 @@ impl Run {
             extents.push(Extent { offset, length, block, block_offset });
             (offset, block_offset) = (offset + length, block_offset + length);
         }
-        extents.iter().for_each(|extent| paint(self.model.file(path).unwrap().1, extent));
+        let (bytes, base) =
+            (self.model.file(path).unwrap().1, if append { file.length } else { 0 });
+        extents.iter().for_each(|e| paint(bytes, &Extent { offset: base + e.offset, ..*e }));
         let seals = vec![wire::Seal { block, length: block_offset, holders: vec![1] }];
         let commit = wire::Commit {
             session,
@@ -171,7 +210,8 @@ impl Run {
             releases: vec![block],
             hold,
             close: true,
-            publish: None,
+            append,
+            ..Default::default()
         };
         self.world.change(Body::Commit(commit)).map(drop)
     }
@@ -195,7 +235,7 @@ impl Run {
                     assert_eq!(status.links as usize, names, "{context}: {path}");
                     let (mut bytes, mut end) = (vec![None; status.length as usize], 0);
                     for extent in state
-                        .extent_page(&who, &wire::Locate { target: at(path), offset: 0 })
+                        .extent_page(&who, &wire::Locate { target: at(path), ..Default::default() })
                         .unwrap()
                         .extents
                     {
@@ -203,6 +243,7 @@ impl Run {
                         end = extent.offset + extent.length;
                         paint(&mut bytes, &extent);
                     }
+                    assert_eq!(status.stored as usize, bytes.iter().flatten().count(), "{context}");
                     Node::File(bytes)
                 }
                 Kind::Directory => {
@@ -229,6 +270,7 @@ impl Run {
                     assert_eq!(status.entries as usize, entries.len(), "{context}: {path}");
                     continue;
                 }
+                other => panic!("{context}: {path} is a {other:?}"),
             };
             assert_eq!(actual, self.model.0[*node], "{context}: {path}");
         }

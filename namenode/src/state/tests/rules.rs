@@ -2,23 +2,10 @@
 
 use keelfs_proto::wire::change::Body;
 use keelfs_proto::wire::{self, Commit, DeleteMode, Extent, Hold, Target};
-use keelfs_proto::{BlockId, ErrorKind, Result};
+use keelfs_proto::{BlockId, ErrorKind};
 
-use super::{World, at};
-use crate::stored::{Caller, Recovered, edit};
-
-fn kind<T>(result: Result<T>) -> Option<ErrorKind> {
-    result.err().map(|error| error.kind())
-}
-
-const DENIED: Option<ErrorKind> = Some(ErrorKind::PermissionDenied);
-
-impl World {
-    fn acting_as(&mut self, user: &str) -> &mut World {
-        self.caller = Caller { user: user.into(), groups: vec!["staff".into()], admin: false };
-        self
-    }
-}
+use super::{DENIED, World, at, kind};
+use crate::stored::{Recovered, edit};
 
 #[test]
 fn permissions_follow_owner_group_and_the_sticky_bit() {
@@ -59,7 +46,9 @@ fn permissions_follow_owner_group_and_the_sticky_bit() {
 fn a_retry_gets_the_first_answer_and_a_late_copy_does_nothing() {
     let mut world = World::new();
     world.mkdir("/a", 0o755).unwrap();
-    let delete = || Body::Delete(wire::Delete { target: at("/a"), mode: DeleteMode::Tree.into() });
+    let delete = || {
+        Body::Delete(wire::Delete { target: at("/a"), mode: DeleteMode::Tree.into(), keep_in: 0 })
+    };
     world.change(delete()).unwrap();
     world.mkdir("/a", 0o755).unwrap();
     world.change_with(delete(), |request| request.call = 2).unwrap();
@@ -111,7 +100,11 @@ fn a_tree_of_any_depth_is_deleted_at_once_and_freed_in_bounded_edits() {
         world.mkdir("/new", 0o755).unwrap();
         for (from, to) in [("/top", "/new/d"), ("/new", "/top")] {
             world
-                .change(Body::Rename(wire::Rename { from: at(from), to: at(to), mode: 0 }))
+                .change(Body::Rename(wire::Rename {
+                    from: at(from),
+                    to: at(to),
+                    ..Default::default()
+                }))
                 .unwrap();
         }
     }

@@ -1,0 +1,263 @@
+//! Reading and changing attributes.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use fuser::asynchronous::SetAttr;
+use fuser::{AccessFlags, Errno, FileAttr, FileType, INodeNo, OpenFlags, TimeOrNow};
+use keelfs_proto::wire::{self, Kind, SetAttrs, Status, Target, change, query};
+
+use super::nodes::Node;
+use super::{Filesystem, Handle};
+use crate::accounts::Sort;
+use crate::{Result, errno};
+
+/// Programs size their buffers by `st_blksize`, and each call of theirs is a request to the mount.
+const IO_BYTES: u32 = 128 * 1024;
+const DIRECTORY_BYTES: u64 = 4096;
+
+/// An inode's attributes, and how long they may be cached.
+#[derive(Clone, Copy, Debug)]
+pub struct Attr {
+    pub attr: FileAttr,
+    pub ttl: Duration,
+}
+
+impl Filesystem {
+    /// `for_io` says that the kernel asks on its way to read or write the file.
+    pub async fn getattr(&self, inode: INodeNo, for_io: bool) -> Result<Attr> {
+        let node = self.node(inode)?;
+        self.refresh_if_expired(&node).await?;
+        Ok(self.report(&node, for_io).await)
+    }
+
+    pub fn readlink(&self, inode: INodeNo) -> Result<PathBuf> {
+        let node = self.node(inode)?;
+        Ok(OsStr::from_bytes(&node.state.lock().view.committed().symlink).into())
+    }
+
+    /// Whether the token allows it. In a shared mount the kernel decides instead.
+    pub async fn access(&self, inode: INodeNo, wanted: AccessFlags) -> Result<()> {
+        let node = self.node(inode)?;
+        self.require_access(&node, wanted.bits() as u32).await?;
+        let status = node.state.lock().view.status();
+        let can_run = status.kind() == Kind::Directory || status.mode & 0o111 != 0;
+        if wanted.contains(AccessFlags::X_OK) && !can_run { Err(Errno::EACCES) } else { Ok(()) }
+    }
+
+    /// `drop_set_ids` says that the change takes away the right to run as the owner or group.
+    pub async fn setattr(
+        self: &Arc<Self>,
+        inode: INodeNo,
+        mut changes: SetAttr,
+        handle: Option<&Handle>,
+        mut drop_set_ids: bool,
+        caller: u32,
+    ) -> Result<Attr> {
+        self.require_writable()?;
+        let node = self.node(inode)?;
+        let is_empty = changes == SetAttr::default();
+        if let Some(length) = changes.size.take() {
+            match handle {
+                Some(handle) => handle.truncate(length).await?,
+                None => {
+                    let handle = self.open_node(&node, OpenFlags(libc::O_WRONLY)).await?;
+                    handle.truncate(length).await?;
+                }
+            }
+            changes.mtime.take_if(|time| *time == TimeOrNow::Now);
+        }
+        if is_empty {
+            // This is `chown(-1, -1)`, which anyone may call, or a writer's `fallocate` or copy.
+            let attr = self.attr(&node).await.attr;
+            let is_written = self.open_file(&node).is_some_and(|file| file.is_being_written());
+            if !(caller == 0 || caller == attr.uid || is_written) {
+                return if attr.perm == without_set_ids(attr.perm.into()) as u16 {
+                    Ok(self.attr(&node).await)
+                } else {
+                    Err(Errno::EPERM)
+                };
+            }
+            drop_set_ids = attr.kind != FileType::Directory;
+        }
+        let mut attrs = self.to_wire(&changes).await;
+        let status = node.state.lock().view.status();
+        if drop_set_ids {
+            attrs.mode = attrs.mode.or(self.mode_after_write(&status));
+        }
+        if attrs != SetAttrs::default() || (is_empty && self.owns(&status)) {
+            self.set_attrs(&node, attrs).await?;
+        }
+        // The kernel may be holding back writes of pages, so dropping them here could wait for ever.
+        Ok(self.attr(&node).await)
+    }
+
+    /// The mode that a write by an unprivileged user leaves, if the mount has to set it. The
+    /// cluster sees to it when the token is not the owner's.
+    pub(super) fn mode_after_write(&self, status: &Status) -> Option<u32> {
+        Some(without_set_ids(status.mode)).filter(|mode| *mode != status.mode && self.owns(status))
+    }
+
+    async fn set_attrs(&self, node: &Arc<Node>, attrs: SetAttrs) -> Result<()> {
+        if let Some(file) = self.open_file(node) {
+            // A refusal would take the file's bytes with it, so only what cannot be refused rides.
+            let is_plain = attrs.owner.is_none() && attrs.group.is_none();
+            let may_ride = self.cluster.defaults().admin
+                || (is_plain && self.owns(node.state.lock().view.committed()));
+            if !may_ride {
+                file.commit().await;
+            } else if file.add_attrs(&attrs) {
+                return Ok(());
+            }
+        }
+        let (attrs, asked) =
+            (SetAttrs { target: Some(self.target(node)), ..attrs }, Instant::now());
+        let changed = self.cluster.change(change::Body::SetAttrs(attrs)).await;
+        let changed =
+            changed.map_err(errno::of_inode).map_err(errno::swap(Errno::EACCES, Errno::EPERM))?;
+        self.nodes.observe(&changed, asked);
+        Ok(())
+    }
+
+    /// Names an inode that may be open, or have no name left.
+    pub(super) fn target(&self, node: &Node) -> Target {
+        let pinned = self.open_file(node).and_then(|file| file.pin_session());
+        let kept = || node.state.lock().keep.as_ref().map(|keep| keep.session().id());
+        Target { base: node.id, opened_in: pinned.or_else(kept).or(Some(0)), ..Target::default() }
+    }
+
+    pub(super) async fn require_access(&self, node: &Node, wanted: u32) -> Result<()> {
+        if !self.cluster.defaults().admin {
+            let (target, asked) = (Some(self.target(node)), Instant::now());
+            let status =
+                self.cluster.query(query::Body::Access(wire::Access { target, wanted })).await;
+            node.observe(status.map_err(errno::of_inode)?, asked);
+        }
+        Ok(())
+    }
+
+    pub(super) async fn refresh_if_expired(&self, node: &Node) -> Result<()> {
+        {
+            let state = node.state.lock();
+            // Nobody else can reach it, and the cluster may have forgotten it.
+            let is_ours = state.is_nameless_here && state.view.committed().links == 0;
+            if is_ours
+                || !state.view.time_left(self.options.cache_timeout, Instant::now()).is_zero()
+            {
+                return Ok(());
+            }
+        }
+        self.refresh(node).await
+    }
+
+    pub(super) async fn refresh(&self, node: &Node) -> Result<()> {
+        let asked = Instant::now();
+        node.observe(self.stat(self.target(node)).await.map_err(errno::of_inode)?, asked);
+        Ok(())
+    }
+
+    /// A status whose length includes what a streaming writer has flushed.
+    pub(super) async fn stat(&self, target: Target) -> keelfs_proto::Result<Status> {
+        let status: Status = self.cluster.query(query::Body::Stat(target)).await?;
+        if !status.leased {
+            return Ok(status);
+        }
+        let file = Target { base: status.inode, ..Target::default() };
+        // Without the right to read it, the committed length must do.
+        Ok(self.cluster.source(file.clone(), file).await.map_or(status, |source| source.readable()))
+    }
+
+    /// Attributes for the kernel, whose pages are brought into line with them first.
+    pub(super) async fn report(&self, node: &Node, for_io: bool) -> Attr {
+        let attr = self.attr(node).await;
+        if let Some(file) = self.open_file(node) {
+            file.prepare_kernel(attr.attr.size, for_io).await;
+        }
+        node.state.lock().length_told = attr.attr.size;
+        attr
+    }
+
+    async fn attr(&self, node: &Node) -> Attr {
+        let (status, ttl) = {
+            let view = &node.state.lock().view;
+            (view.status(), view.time_left(self.options.cache_timeout, Instant::now()))
+        };
+        let kind = kind_of(&status);
+        let (size, stored) = match kind {
+            FileType::Directory => (DIRECTORY_BYTES, DIRECTORY_BYTES),
+            // The flushed bytes of a streaming writer are not in any extent yet.
+            _ if status.leased => (status.length, status.length),
+            _ => (status.length, status.stored),
+        };
+        let attr = FileAttr {
+            ino: INodeNo(self.renumber(status.inode)),
+            size,
+            blocks: stored.div_ceil(512),
+            atime: from_nanoseconds(status.accessed),
+            mtime: from_nanoseconds(status.modified),
+            ctime: from_nanoseconds(status.changed),
+            crtime: UNIX_EPOCH,
+            kind,
+            perm: status.mode as u16,
+            nlink: status.links,
+            uid: self.accounts.number(Sort::User, status.owner).await,
+            gid: self.accounts.number(Sort::Group, status.group).await,
+            rdev: status.device,
+            blksize: IO_BYTES,
+            flags: 0,
+        };
+        Attr { attr, ttl }
+    }
+
+    async fn to_wire(&self, changes: &SetAttr) -> SetAttrs {
+        let now = SystemTime::now();
+        let time = |time| match time {
+            TimeOrNow::SpecificTime(time) => to_nanoseconds(time),
+            TimeOrNow::Now => to_nanoseconds(now),
+        };
+        let mut attrs = SetAttrs {
+            mode: changes.mode.map(|mode| mode.bits().into()),
+            modified: changes.mtime.map(time),
+            accessed: changes.atime.map(time),
+            ..SetAttrs::default()
+        };
+        if let Some(uid) = changes.uid {
+            attrs.owner = self.accounts.name(Sort::User, uid).await;
+        }
+        if let Some(gid) = changes.gid {
+            attrs.group = self.accounts.name(Sort::Group, gid).await;
+        }
+        attrs
+    }
+}
+
+/// A set-group-id bit on a file that the group cannot run gives no rights, and stays.
+fn without_set_ids(mode: u32) -> u32 {
+    mode & !(libc::S_ISUID | if mode & libc::S_IXGRP == 0 { 0 } else { libc::S_ISGID })
+}
+
+pub(super) fn kind_of(status: &Status) -> FileType {
+    match status.kind() {
+        Kind::File => FileType::RegularFile,
+        Kind::Directory => FileType::Directory,
+        Kind::Symlink => FileType::Symlink,
+        Kind::Fifo => FileType::NamedPipe,
+        Kind::Socket => FileType::Socket,
+        Kind::CharacterDevice => FileType::CharDevice,
+        Kind::BlockDevice => FileType::BlockDevice,
+    }
+}
+
+fn from_nanoseconds(time: i64) -> SystemTime {
+    let distance = Duration::from_nanos(time.unsigned_abs());
+    if time < 0 { UNIX_EPOCH - distance } else { UNIX_EPOCH + distance }
+}
+
+/// A time out of range becomes the nearest in range, as on a local file system.
+pub(super) fn to_nanoseconds(time: SystemTime) -> i64 {
+    let count = |distance: Duration| distance.as_nanos().try_into().unwrap_or(i64::MAX);
+    time.duration_since(UNIX_EPOCH).map_or_else(|before| -count(before.duration()), count)
+}

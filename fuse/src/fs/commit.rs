@@ -1,0 +1,137 @@
+//! Sending a file's batch: its bytes go to DataNodes and are synced, and then an edit splices them in.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use keelfs_client::internal::{Lane, Session};
+use keelfs_proto::Result;
+use keelfs_proto::limits::{CHANGE_ITEMS_MAX, FILE_EXTENTS_MAX};
+use keelfs_proto::wire::{Changed, Commit, Hold, Touched, change};
+use tokio::sync::MutexGuard;
+
+use super::file::File;
+use crate::batch::Batch;
+
+/// What each new extent of a file at the limit costs its writer. Compaction at its default rate on
+/// three DataNodes removes them about twice as fast.
+const PAUSE_PER_EXTENT: Duration = Duration::from_millis(2);
+
+#[derive(PartialEq)]
+pub(super) enum Take {
+    All,
+    /// The last bytes of a long run may stay, for its next writes to join.
+    Aligned,
+}
+
+impl File {
+    /// Returns when every write so far is committed or lost. The handles then know which.
+    pub(super) async fn commit(&self) {
+        if self.node.state.lock().view.is_dirty() {
+            self.send(&self.committing.lock().await, Take::All).await;
+        }
+    }
+
+    pub(super) async fn send(&self, _turn: &MutexGuard<'_, ()>, take: Take) {
+        let (piece, asked) =
+            (Lane::piece_bytes(self.fs.cluster.defaults().block_size), Instant::now());
+        self.notice_expiry();
+        let batch = {
+            let mut write_back = self.write_back.lock();
+            let view = &mut self.node.state.lock().view;
+            let Some(mut batch) = view.pending.take() else { return };
+            if take == Take::Aligned && !write_back.is_urgent {
+                view.pending = batch.split_tail(piece, asked).map(Box::new);
+            }
+            write_back.is_urgent = false;
+            let batch = Arc::<Batch>::from(batch);
+            view.begin_change(Some(batch.clone()));
+            batch
+        };
+        self.changed.notify_waiters();
+        let answer = self.with_pin(|session| self.store_and_commit(session, &batch, piece)).await;
+        // The failure comes first, since a file that looks clean is taken to have been committed.
+        let answer = answer.map_err(|error| self.fail(error, true)).ok().flatten();
+        self.node.state.lock().view.end_change(answer, asked);
+    }
+
+    async fn store_and_commit(
+        &self,
+        session: Arc<Session>,
+        batch: &Batch,
+        piece: u64,
+    ) -> Result<Option<Touched>> {
+        let stored = self.lane(&session, batch, piece).store(batch.runs()).await?;
+        let mut groups = stored.extents.chunks(CHANGE_ITEMS_MAX).peekable();
+        let mut answer: Option<Touched> = None;
+        loop {
+            let extents = groups.next().unwrap_or_default();
+            let had = self.node.state.lock().view.committed().extents;
+            if let Some(pause) = pause(had, extents.len()) {
+                tokio::time::sleep(pause).await;
+            }
+            let is_last = groups.peek().is_none();
+            let commit = Commit {
+                session: session.id(),
+                inode: self.node.id,
+                extents: extents.into(),
+                hold: Hold::Pin.into(),
+                append: batch.append,
+                attrs: is_last.then(|| batch.attrs.clone()),
+                ..Commit::default()
+            };
+            let next = self.own_part(session.describe(change::Body::Commit(commit)).await?);
+            answer =
+                next.map(|next| answer.into_iter().fold(next, |next, first| join(first, next)));
+            if is_last {
+                return Ok(answer);
+            }
+        }
+    }
+
+    /// A file with much to write gets blocks of its own, and keeps to them while it writes in order.
+    fn lane(&self, session: &Arc<Session>, batch: &Batch, piece: u64) -> Lane {
+        let (mut holds, span) = (self.holds.lock(), batch.span());
+        let replication = self.node.state.lock().view.committed().replication;
+        let continues =
+            holds.lane.as_ref().is_some_and(|(_, end)| *end == span.start && !batch.append);
+        if batch.bytes() <= piece && !continues {
+            return Lane::shared(session, replication);
+        }
+        let lane =
+            holds.lane.take().map_or_else(|| Lane::own(session, replication), |(lane, _)| lane);
+        holds.lane.insert((lane, span.end)).0.clone()
+    }
+
+    pub(super) fn own_part(&self, changed: Changed) -> Option<Touched> {
+        let is_own =
+            |touched: &Touched| touched.status.as_ref().is_some_and(|s| s.inode == self.node.id);
+        changed.inodes.into_iter().find(is_own)
+    }
+}
+
+/// The answers to two commits as one. A foreign change between them shows as one before them.
+fn join(first: Touched, next: Touched) -> Touched {
+    let between = first.status.map(|status| (status.length, status.overwrites));
+    let is_alone = between == Some((next.length_before, next.overwrites_before));
+    let overwrites_before = if is_alone { first.overwrites_before } else { u64::MAX };
+    Touched { status: next.status, length_before: first.length_before, overwrites_before }
+}
+
+/// Slows the writer of a file that has half the extents that it may, so that compaction can keep up.
+fn pause(extents: u64, more: usize) -> Option<Duration> {
+    let half = FILE_EXTENTS_MAX / 2;
+    let crowding = extents.checked_sub(half)? as f64 / half as f64;
+    Some(PAUSE_PER_EXTENT.mul_f64(crowding * crowding * more as f64))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn writers_are_slowed_from_half_the_limit_on() {
+        let at =
+            |eighths| pause(FILE_EXTENTS_MAX / 8 * eighths, 1000).map(|pause| pause.as_millis());
+        assert_eq!([3, 4, 6, 8].map(at), [None, Some(0), Some(500), Some(2000)]);
+    }
+}

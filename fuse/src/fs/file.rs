@@ -1,0 +1,217 @@
+//! What the handles of one file share: its holds in the cluster, and whether its writes have failed.
+//!
+//! A file's pin, locks and commits all belong to one session. So once its locks have expired, the
+//! cluster takes none of its writes.
+
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::time::Instant;
+
+use fuser::{Errno, INodeNo};
+use keelfs_client::internal::{Held, Lane, Session, Source};
+use keelfs_proto::wire::{self, Hold, Target, change};
+use keelfs_proto::{Error, ErrorKind};
+use parking_lot::Mutex;
+use tokio::sync::{Mutex as Gate, Notify};
+
+use super::Filesystem;
+use super::locks::{Holder, Tenure};
+use super::nodes::{Node, Reference};
+use super::write::WriteBack;
+use crate::{Result, errno};
+
+/// The generation of the contents, and the session that holds the file.
+type SourceKey = (u64, Option<u64>);
+
+/// The mutexes here are locked before the node's.
+pub(super) struct File {
+    pub(super) fs: Arc<Filesystem>,
+    pub(super) node: Reference,
+    pub(super) holds: Mutex<Holds>,
+    pub(super) failures: Mutex<Failures>,
+    pub(super) write_back: Mutex<WriteBack>,
+    /// Where the committed bytes are.
+    pub(super) source: Mutex<Option<(SourceKey, Arc<Source>)>>,
+    /// One change to the contents is on its way at a time.
+    pub(super) committing: Gate<()>,
+    pub(super) locking: Gate<()>,
+    pub(super) dropping_pages: Gate<()>,
+    /// Told when the waiting writes or the locks have changed.
+    pub(super) changed: Notify,
+    pub(super) handles: AtomicUsize,
+    pub(super) writers: AtomicUsize,
+    /// No handle can see pages from before this value of `view.foreign`.
+    pub(super) pages_unseen: AtomicU64,
+}
+
+#[derive(Default)]
+pub(super) struct Holds {
+    pub(super) session: Option<Arc<Session>>,
+    pin: Option<Held>,
+    /// The file's own blocks, and the offset at which the last write to them ended.
+    pub(super) lane: Option<(Lane, u64)>,
+    pub(super) locks: HashMap<Holder, Tenure>,
+    made_as: Option<(INodeNo, OsString)>,
+}
+
+/// A handle fails for good if these rise after it was opened.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Failures {
+    pub(super) writes: u64,
+    pub(super) locks: u64,
+    pub(super) last: Option<Errno>,
+}
+
+impl Filesystem {
+    pub(super) fn file(self: &Arc<Self>, node: &Arc<Node>) -> Arc<File> {
+        let mut files = self.files.lock();
+        files.get(&node.id).and_then(std::sync::Weak::upgrade).unwrap_or_else(|| {
+            let file = Arc::new(File {
+                fs: self.clone(),
+                node: self.nodes.refer_to(node),
+                holds: Mutex::default(),
+                failures: Mutex::default(),
+                write_back: Mutex::default(),
+                source: Mutex::default(),
+                committing: Gate::default(),
+                locking: Gate::default(),
+                dropping_pages: Gate::default(),
+                changed: Notify::new(),
+                handles: AtomicUsize::new(0),
+                writers: AtomicUsize::new(0),
+                pages_unseen: AtomicU64::new(0),
+            });
+            files.insert(node.id, Arc::downgrade(&file));
+            file
+        })
+    }
+}
+
+impl File {
+    /// Takes over the pin that came with a new file.
+    pub(super) fn adopt(&self, pin: Held, made_as: Option<(INodeNo, OsString)>) {
+        let mut holds = self.holds.lock();
+        holds.made_as = made_as;
+        if holds.session.is_none() {
+            (holds.session, holds.pin) = (Some(pin.session().clone()), Some(pin));
+        }
+    }
+
+    pub(super) fn was_made_as(&self, parent: INodeNo, name: &OsStr) -> bool {
+        self.holds.lock().made_as.as_ref().is_some_and(|made| made.0 == parent && made.1 == name)
+    }
+
+    pub(super) fn is_being_written(&self) -> bool {
+        self.writers.load(Ordering::SeqCst) > 0
+    }
+
+    pub(super) fn pin_session(&self) -> Option<u64> {
+        let holds = self.holds.lock();
+        holds
+            .pin
+            .as_ref()
+            .map(Held::session)
+            .filter(|session| !session.has_expired())
+            .map(|s| s.id())
+    }
+
+    /// If the file's session has ended, forgets what it held. Without its locks, nothing that was
+    /// read or written under them can be trusted.
+    pub(super) fn notice_expiry(&self) {
+        let mut holds = self.holds.lock();
+        if holds.session.as_ref().is_some_and(|session| session.has_expired()) {
+            let lost = std::mem::take(&mut *holds);
+            if lost.locks.values().any(|tenure| *tenure != Tenure::Ending) {
+                self.failures.lock().locks += 1;
+                let cause = "the mount was out of touch for so long that its locks expired";
+                self.fail(Error::new(ErrorKind::SessionExpired, cause), false);
+            }
+        }
+    }
+
+    pub(super) async fn session(&self) -> keelfs_proto::Result<Arc<Session>> {
+        self.notice_expiry();
+        if let Some(session) = self.holds.lock().session.clone() {
+            return Ok(session);
+        }
+        let session = self.fs.cluster.session().await?;
+        Ok(self.holds.lock().session.get_or_insert(session).clone())
+    }
+
+    /// Runs `work` in a session that has the file pinned. If that turns out to have ended, `work`
+    /// had no effect, and runs again in a new one unless locks were lost.
+    pub(super) async fn with_pin<T, F: Future<Output = keelfs_proto::Result<T>>>(
+        &self,
+        work: impl Fn(Arc<Session>) -> F,
+    ) -> keelfs_proto::Result<T> {
+        let (locks_lost, mut is_second) = (self.failures.lock().locks, false);
+        loop {
+            let session = self.session().await?;
+            if self.failures.lock().locks != locks_lost {
+                keelfs_proto::fail!(SessionExpired, "the file's locks have expired");
+            }
+            let attempt = async {
+                self.pin(&session).await?;
+                work(session.clone()).await
+            };
+            match attempt.await {
+                Err(error)
+                    if error.kind() == ErrorKind::SessionExpired
+                        && session.has_expired()
+                        && !is_second =>
+                {
+                    is_second = true
+                }
+                result => return result,
+            }
+        }
+    }
+
+    async fn pin(&self, session: &Arc<Session>) -> keelfs_proto::Result<()> {
+        if self.pin_session() != Some(session.id()) {
+            let (target, asked) = (Some(self.fs.target(&self.node)), Instant::now());
+            let open = wire::Open { target, session: session.id(), hold: Hold::Pin.into() };
+            self.node.observe(session.change(change::Body::Open(open)).await?, asked);
+            self.holds.lock().pin = Some(session.held(self.node.id, Hold::Pin));
+        }
+        Ok(())
+    }
+
+    /// Names the file within [`File::with_pin`].
+    pub(super) fn pinned(&self, session: &Session) -> Option<Target> {
+        Some(Target { base: self.node.id, opened_in: Some(session.id()), ..Target::default() })
+    }
+
+    /// Gives up the writes that wait, and makes the handles that are open for writing fail.
+    pub(super) fn fail(&self, error: Error, has_lost_writes: bool) {
+        let inode = self.node.id;
+        tracing::error!(inode, %error, "a file's unsaved writes are lost");
+        let (errno, mut failures) = (errno::of_inode(error), self.failures.lock());
+        let mut state = self.node.state.lock();
+        (failures.writes, failures.last) = (failures.writes + 1, Some(errno));
+        if (has_lost_writes || state.view.is_dirty()) && state.unreported.replace(errno).is_none() {
+            self.fs.losses.fetch_add(1, Ordering::SeqCst);
+        }
+        state.view.discard();
+        self.changed.notify_waiters();
+    }
+
+    /// Fails once for writes that were lost without any program being told.
+    pub(super) fn take_unreported(&self) -> Result<()> {
+        let Some(errno) = self.node.state.lock().unreported.take() else { return Ok(()) };
+        self.fs.losses.fetch_sub(1, Ordering::SeqCst);
+        Err(errno)
+    }
+}
+
+impl Drop for File {
+    fn drop(&mut self) {
+        let mut files = self.fs.files.lock();
+        // It may have been opened again already.
+        if files.get(&self.node.id).is_some_and(|file| file.strong_count() == 0) {
+            files.remove(&self.node.id);
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! The file system, apart from the kernel. Its operations are grouped by subject in the modules here.
+//!
+//! Inodes have the cluster's numbers, but for the root, which is 1 whatever is mounted. An operation
+//! that changes anything must run to its end once begun, unless it says otherwise.
+
+mod ahead;
+mod attributes;
+mod commit;
+mod file;
+mod handle;
+mod listing;
+mod locks;
+mod names;
+mod nodes;
+mod pages;
+mod ranges;
+mod read;
+mod write;
+mod xattrs;
+
+use std::collections::HashMap;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::{Duration, Instant};
+
+pub use attributes::Attr;
+use bytes::Bytes;
+use file::File;
+use fuser::asynchronous::StatfsResponse;
+use fuser::{Errno, INodeNo, Notifier};
+use futures::future::join_all;
+pub use handle::Handle;
+use keelfs_client::internal::{Raw, Session};
+use keelfs_client::{Client, Config};
+use keelfs_proto::limits::NAME_BYTES_MAX;
+use keelfs_proto::wire::{self, Kind, Status, Target, query};
+use keelfs_proto::{Error, fail};
+pub use listing::Directory;
+pub use locks::LockRequest;
+pub use names::{Entry, New};
+use nodes::{Node, Nodes};
+use parking_lot::Mutex;
+
+use crate::accounts::Accounts;
+use crate::memory::Memory;
+use crate::{Options, Result, errno};
+
+/// The unit of `statfs`.
+const BLOCK_BYTES: u32 = 4096;
+/// Ending the session only hastens what its expiry would do, so it is not waited for long.
+const FAREWELL: Duration = Duration::from_secs(3);
+
+pub struct Filesystem {
+    cluster: Raw,
+    options: Options,
+    /// The cluster's number for the mount's root.
+    root: u64,
+    /// Every local user is admitted, and the kernel checks their permissions.
+    shared: bool,
+    accounts: Accounts,
+    nodes: Arc<Nodes>,
+    files: Mutex<HashMap<u64, Weak<File>>>,
+    memory: Memory,
+    kernel: OnceLock<Notifier>,
+    /// Shared while a name is being removed, until the file that lost it is noted as kept.
+    removals: tokio::sync::RwLock<()>,
+    last_handle: AtomicU64,
+    /// Files whose writes were lost, where no program has been told.
+    losses: AtomicU64,
+    closing: AtomicBool,
+}
+
+impl Filesystem {
+    /// Reaches the cluster, and finds the directory to serve.
+    pub async fn connect(
+        config: Config,
+        options: Options,
+    ) -> keelfs_proto::Result<Arc<Filesystem>> {
+        options.check()?;
+        let cluster = Raw(Client::connect(config).await?);
+        let token = cluster.defaults();
+        let shared = options.allow_other || (token.admin && rustix::process::geteuid().is_root());
+        if shared && !token.admin && !options.read_only {
+            fail!(
+                PermissionDenied,
+                "other users would write as {:?}; use an administrator's token, or mount read-only",
+                token.user
+            );
+        }
+        let (path, asked) =
+            (Bytes::copy_from_slice(options.subtree.as_os_str().as_bytes()), Instant::now());
+        let stat = query::Body::Stat(Target { path, follow: true, ..Target::default() });
+        let in_context =
+            |error: Error| error.context(format_args!("{:?} in the cluster", options.subtree));
+        let status: Status = cluster.query(stat).await.map_err(in_context)?;
+        if status.kind() != Kind::Directory {
+            fail!(NotADirectory, "{:?} in the cluster is not a directory", options.subtree);
+        }
+        let accounts =
+            if shared { Accounts::default() } else { Accounts::for_one_user(token).await };
+        let (root, nodes) = (status.inode, Arc::<Nodes>::default());
+        nodes.enter(status, asked).hand_over();
+        Ok(Arc::new(Filesystem {
+            memory: Memory::new(options.memory),
+            cluster,
+            options,
+            root,
+            shared,
+            accounts,
+            nodes,
+            files: Mutex::default(),
+            kernel: OnceLock::new(),
+            removals: Default::default(),
+            last_handle: AtomicU64::new(0),
+            losses: AtomicU64::new(0),
+            closing: AtomicBool::new(false),
+        }))
+    }
+
+    pub(crate) fn is_shared(&self) -> bool {
+        self.shared
+    }
+
+    pub(crate) fn attach(&self, kernel: Notifier) {
+        self.kernel.get_or_init(|| kernel);
+    }
+
+    /// Space is counted in bytes of files at the default replication.
+    pub async fn statfs(&self) -> Result<StatfsResponse> {
+        let space = self.cluster.query(query::Body::Space(wire::Empty {})).await;
+        let wire::Space { capacity, used, available } = space.map_err(errno::of_name)?;
+        let unit = u64::from(BLOCK_BYTES * self.cluster.defaults().replication.max(1));
+        let mut statfs = StatfsResponse::default();
+        (statfs.blocks, statfs.bavail) = (capacity / unit, available / unit);
+        statfs.bfree = capacity.saturating_sub(used) / unit;
+        (statfs.bsize, statfs.frsize, statfs.namelen) =
+            (BLOCK_BYTES, BLOCK_BYTES, NAME_BYTES_MAX as u32);
+        Ok(statfs)
+    }
+
+    /// Commits every write so far. Fails if any has been lost without a program being told.
+    pub async fn sync_all(&self) -> Result<()> {
+        join_all(self.open_files().iter().map(|file| file.commit())).await;
+        if self.losses.load(Ordering::SeqCst) == 0 { Ok(()) } else { Err(Errno::EIO) }
+    }
+
+    /// Refuses further writes, commits the rest, and gives up locks and deleted files.
+    pub async fn close(&self) -> keelfs_proto::Result<()> {
+        self.closing.store(true, Ordering::SeqCst);
+        let synced = self.sync_all().await;
+        self.open_files().iter().for_each(|file| file.holds.lock().lane = None);
+        if !matches!(tokio::time::timeout(FAREWELL, self.cluster.0.close()).await, Ok(Ok(()))) {
+            tracing::warn!("cannot end the session; its locks last until it expires");
+        }
+        if synced.is_err() {
+            let losses = self.losses.load(Ordering::SeqCst);
+            fail!(Other, "writes to {losses} file(s) could not be stored; the log names them");
+        }
+        Ok(())
+    }
+
+    fn open_files(&self) -> Vec<Arc<File>> {
+        self.files.lock().values().filter_map(Weak::upgrade).collect()
+    }
+
+    fn open_file(&self, node: &Node) -> Option<Arc<File>> {
+        self.files.lock().get(&node.id).and_then(Weak::upgrade)
+    }
+
+    /// Between the cluster's number for an inode and the kernel's, in either direction.
+    fn renumber(&self, number: u64) -> u64 {
+        match number {
+            _ if number == INodeNo::ROOT.0 => self.root,
+            _ if number == self.root => INodeNo::ROOT.0,
+            _ => number,
+        }
+    }
+
+    fn node(&self, inode: INodeNo) -> Result<Arc<Node>> {
+        self.nodes.get(self.renumber(inode.0)).ok_or(Errno::ESTALE)
+    }
+
+    fn require_writable(&self) -> Result<()> {
+        if self.options.read_only { Err(Errno::EROFS) } else { Ok(()) }
+    }
+
+    /// Whether the cluster lets this mount change the mode of an inode.
+    fn owns(&self, status: &Status) -> bool {
+        let token = self.cluster.defaults();
+        token.admin || token.user == status.owner
+    }
+
+    /// Makes a change in the current session, and again in a new one if that turns out to have ended.
+    async fn in_session(
+        &self,
+        change: impl Fn(u64) -> wire::change::Body,
+    ) -> keelfs_proto::Result<(wire::Changed, Arc<Session>)> {
+        let mut is_second = false;
+        loop {
+            let session = self.cluster.session().await?;
+            match session.describe(change(session.id())).await {
+                Err(_) if session.has_expired() && !is_second => is_second = true,
+                changed => return Ok((changed?, session)),
+            }
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! Finding, making, moving and removing names. Each change is durable when it returns.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use fuser::{Errno, FileType, INodeNo, OpenFlags, Owner, RenameFlags};
+use keelfs_proto::wire::change::Body;
+use keelfs_proto::wire::{
+    self, Changed, DeleteMode, Hold, Kind, Ownership, RenameMode, Status, Target,
+};
+
+use super::nodes::Reference;
+use super::{Attr, Filesystem, Handle};
+use crate::accounts::Sort;
+use crate::{Close, Result, errno};
+
+/// What a name leads to. The inode stays known while this lives.
+pub struct Entry {
+    pub attr: Attr,
+    node: Reference,
+}
+
+/// An inode to make, other than a file to open.
+pub enum New {
+    Directory,
+    Symlink(PathBuf),
+    /// Any other kind, with a device's number.
+    Node(FileType, u32),
+}
+
+impl Entry {
+    /// The inode stays known until [`Filesystem::forget`] gives this reference back.
+    pub fn hand_over(self) -> Attr {
+        self.node.hand_over();
+        self.attr
+    }
+}
+
+impl Filesystem {
+    pub async fn lookup(&self, parent: INodeNo, name: &OsStr) -> Result<Entry> {
+        let asked = Instant::now();
+        let status = self.stat(self.named(parent, name)).await.map_err(errno::of_name)?;
+        Ok(self.entry(self.nodes.enter(status, asked)).await)
+    }
+
+    pub fn forget(&self, inode: INodeNo, references: u64) {
+        if inode != INodeNo::ROOT {
+            self.nodes.forget(self.renumber(inode.0), references);
+        }
+    }
+
+    pub async fn make(
+        &self,
+        parent: INodeNo,
+        name: &OsStr,
+        new: New,
+        mode: u32,
+        owner: Owner,
+    ) -> Result<Entry> {
+        self.require_writable()?;
+        let (target, ownership) = (Some(self.named(parent, name)), self.ownership(owner).await);
+        let change = match new {
+            New::Directory => Body::Mkdir(wire::Mkdir { target, mode, parents: false, ownership }),
+            New::Symlink(path) => Body::Symlink(wire::Symlink {
+                target,
+                points_to: bytes(path.as_os_str()),
+                ownership,
+            }),
+            New::Node(FileType::RegularFile, _) => Body::Create(creation(target, mode, ownership)),
+            New::Node(kind, device) => {
+                let kind = match kind {
+                    FileType::NamedPipe => Kind::Fifo,
+                    FileType::Socket => Kind::Socket,
+                    FileType::CharDevice => Kind::CharacterDevice,
+                    FileType::BlockDevice => Kind::BlockDevice,
+                    _ => return Err(Errno::EINVAL),
+                };
+                let kind = kind.into();
+                Body::MakeSpecial(wire::MakeSpecial { target, kind, mode, device, ownership })
+            }
+        };
+        self.add_name(parent, change).await
+    }
+
+    /// Makes a file and opens it. Without a `name` it has none until it is linked.
+    pub async fn create(
+        self: &Arc<Self>,
+        parent: INodeNo,
+        name: Option<&OsStr>,
+        mode: u32,
+        owner: Owner,
+        flags: OpenFlags,
+    ) -> Result<(Entry, Handle)> {
+        self.require_writable()?;
+        // The cluster checks a name in the directory even for a file that is not to have it.
+        let unused = || format!("{:032x}", rand::random::<u128>()).into();
+        let target = self.named(parent, &name.map_or_else(unused, OsStr::to_owned));
+        let mut create = creation(Some(target), mode, self.ownership(owner).await);
+        (create.hold, create.unnamed) = (Hold::Pin.into(), name.is_none());
+        let asked = Instant::now();
+        let made =
+            self.in_session(|session| Body::Create(wire::Create { session, ..create.clone() }));
+        let (changed, session) = match self.renamed(&[parent], made.await) {
+            // Another client has just made it. The kernel looks again, and opens it as it should.
+            Err(Errno::EEXIST) if flags.0 & libc::O_EXCL == 0 => return Err(Errno::ESTALE),
+            made => made?,
+        };
+        let node = self.take_new(parent, changed, asked)?;
+        node.state.lock().is_nameless_here = name.is_none();
+        let file = self.file(&node);
+        file.adopt(session.held(node.id, Hold::Pin), name.map(|name| (parent, name.to_owned())));
+        Ok((self.entry(node).await, Handle::new(file, flags)))
+    }
+
+    pub async fn link(&self, inode: INodeNo, parent: INodeNo, name: &OsStr) -> Result<Entry> {
+        self.require_writable()?;
+        let node = self.node(inode)?;
+        if let Some(file) = self.open_file(&node) {
+            // A file is often given its name once it is whole.
+            file.commit().await;
+        }
+        let (existing, target) = (Some(self.target(&node)), Some(self.named(parent, name)));
+        let entry = self.add_name(parent, Body::Link(wire::Link { existing, target })).await;
+        entry.map_err(errno::swap(Errno::EFBIG, Errno::EMLINK)).inspect(|_| {
+            let mut state = node.state.lock();
+            (state.is_nameless_here, state.keep) = (false, None);
+        })
+    }
+
+    pub async fn remove(&self, parent: INodeNo, name: &OsStr, is_directory: bool) -> Result<()> {
+        let mode = if is_directory { DeleteMode::EmptyDirectory } else { DeleteMode::File }.into();
+        let target = Some(self.named(parent, name));
+        let delete = |keep_in| Body::Delete(wire::Delete { target: target.clone(), mode, keep_in });
+        self.remove_name(&[parent], delete).await
+    }
+
+    pub async fn rename(
+        &self,
+        (parent, name): (INodeNo, &OsStr),
+        (new_parent, new_name): (INodeNo, &OsStr),
+        flags: RenameFlags,
+    ) -> Result<()> {
+        let mode = match flags {
+            RenameFlags::RENAME_NOREPLACE => RenameMode::NoReplace,
+            RenameFlags::RENAME_EXCHANGE => RenameMode::Exchange,
+            _ if flags.is_empty() => RenameMode::Replace,
+            _ => return Err(Errno::EINVAL),
+        };
+        let (from, to) = (Some(self.named(parent, name)), Some(self.named(new_parent, new_name)));
+        let (rename, parents) =
+            (&wire::Rename { from, to, ..Default::default() }, [parent, new_parent]);
+        let rename = |mode: RenameMode| {
+            move |keep_in| {
+                Body::Rename(wire::Rename { mode: mode.into(), keep_in, ..rename.clone() })
+            }
+        };
+        if self.options.close == Close::Async
+            && let Some(file) =
+                self.open_files().into_iter().find(|file| file.was_made_as(parent, name))
+        {
+            // A crash must not leave an empty file where a whole one was, so as on ext4, a file that
+            // replaces another is stored first.
+            if mode == RenameMode::Replace {
+                match self.remove_name(&parents, rename(RenameMode::NoReplace)).await {
+                    Err(Errno::EEXIST) => {}
+                    renamed => return renamed,
+                }
+            }
+            file.commit().await;
+            file.take_unreported()?;
+        }
+        self.remove_name(&parents, rename(mode)).await
+    }
+
+    pub(super) async fn entry(&self, node: Reference) -> Entry {
+        Entry { attr: self.report(&node, false).await, node }
+    }
+
+    async fn add_name(&self, parent: INodeNo, change: Body) -> Result<Entry> {
+        let asked = Instant::now();
+        let changed = self.renamed(&[parent], self.cluster.change(change).await)?;
+        Ok(self.entry(self.take_new(parent, changed, asked)?).await)
+    }
+
+    /// A file that loses its last name is kept for as long as the kernel may use it.
+    async fn remove_name(&self, parents: &[INodeNo], change: impl Fn(u64) -> Body) -> Result<()> {
+        self.require_writable()?;
+        let (_removing, asked) = (self.removals.read().await, Instant::now());
+        let (changed, session) = self.renamed(parents, self.in_session(change).await)?;
+        for status in statuses(changed) {
+            let is_kept = status.links == 0 && status.kind() == Kind::File;
+            let keep = is_kept.then(|| session.held(status.inode, Hold::Keep));
+            if let Some(node) = self.nodes.get(status.inode) {
+                let mut state = node.state.lock();
+                if status.links == 0 {
+                    (state.is_nameless_here, state.keep) = (true, keep);
+                }
+                state.view.observe(status, asked);
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes that the names in directories may have changed, whatever the result.
+    fn renamed<T>(&self, parents: &[INodeNo], result: keelfs_proto::Result<T>) -> Result<T> {
+        for node in parents.iter().flat_map(|parent| self.node(*parent)) {
+            node.state.lock().renamings += 1;
+        }
+        result.map_err(errno::of_name)
+    }
+
+    /// The inode that a change put into `parent`.
+    fn take_new(&self, parent: INodeNo, changed: Changed, asked: Instant) -> Result<Reference> {
+        self.nodes.observe(&changed, asked);
+        let new = statuses(changed).find(|status| status.inode != self.renumber(parent.0));
+        Ok(self.nodes.enter(new.ok_or(Errno::EIO)?, asked))
+    }
+
+    fn named(&self, parent: INodeNo, name: &OsStr) -> Target {
+        Target { base: self.renumber(parent.0), path: bytes(name), ..Target::default() }
+    }
+
+    async fn ownership(&self, Owner { uid, gid }: Owner) -> Option<Ownership> {
+        let owner = self.accounts.name(Sort::User, uid).await.unwrap_or_else(|| uid.to_string());
+        let group = self.accounts.name(Sort::Group, gid).await.unwrap_or_else(|| gid.to_string());
+        Some(Ownership { owner, group })
+    }
+}
+
+fn creation(target: Option<Target>, mode: u32, ownership: Option<Ownership>) -> wire::Create {
+    let naming = Some(wire::Naming { target, ..Default::default() });
+    wire::Create { naming, mode, ownership, ..Default::default() }
+}
+
+fn statuses(changed: Changed) -> impl Iterator<Item = Status> {
+    changed.inodes.into_iter().filter_map(|touched| touched.status)
+}
+
+fn bytes(text: &OsStr) -> Bytes {
+    Bytes::copy_from_slice(text.as_bytes())
+}

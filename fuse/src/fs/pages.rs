@@ -1,0 +1,93 @@
+//! Keeping the kernel's cached pages in line with foreign changes.
+//!
+//! Dropping pages waits for the reads and writes that are using them, so it must not be done on behalf
+//! of one of those, nor while holding the gate of commits.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use fuser::{INodeNo, Notifier};
+use futures::future::join_all;
+
+use super::Filesystem;
+use super::file::File;
+
+/// A `stat` does not wait longer than this for a DataNode.
+const LAST_BYTE_TIMEOUT: Duration = Duration::from_millis(500);
+
+impl Filesystem {
+    /// Has the kernel send what was written through shared mappings.
+    pub(crate) async fn collect_mapped_writes(&self) {
+        let files = self.open_files();
+        let written = files.iter().filter(|file| file.is_being_written());
+        join_all(written.map(|file| file.notify(|kernel, inode| kernel.inval_inode(inode, 0, 0))))
+            .await;
+    }
+}
+
+impl File {
+    /// Makes the kernel ask for the attributes again. It does not wait.
+    pub(super) fn drop_attributes(&self) {
+        if let Some(kernel) = self.fs.kernel.get() {
+            // It fails if the kernel does not have the inode, and so has nothing to drop.
+            let _ = kernel.inval_inode(INodeNo(self.fs.renumber(self.node.id)), -1, 0);
+        }
+    }
+
+    /// Drops the kernel's pages and attributes if there has been a foreign change.
+    pub(super) async fn drop_pages(&self) {
+        let _turn = self.dropping_pages.lock().await;
+        if let Some(foreign) = self.stale_pages() {
+            self.notify(|kernel, inode| kernel.inval_inode(inode, 0, 0)).await;
+            let mut state = self.node.state.lock();
+            state.pages_dropped = state.pages_dropped.max(foreign);
+        }
+    }
+
+    /// Comes before the kernel is told that the file has `length` bytes.
+    ///
+    /// Left to itself, the kernel lengthens a file and only then drops its pages, and in between a
+    /// reader gets the zeros that fill up the old last page.
+    pub(super) async fn prepare_kernel(&self, length: u64, for_io: bool) {
+        let told = self.node.state.lock().length_told;
+        let unseen = self.pages_unseen.load(Ordering::SeqCst);
+        let is_written = self.is_being_written();
+        if self.stale_pages().is_none_or(|foreign| foreign <= unseen)
+            || self.handles.load(Ordering::SeqCst) == 0
+            || self.fs.kernel.get().is_none()
+            || length < told
+            || (for_io && is_written)
+        {
+            return;
+        }
+        self.drop_pages().await;
+        if length > told && !is_written {
+            // The kernel now ignores the answer that it is waiting for, as older than the dropping.
+            // Storing a byte is the one other way to tell it the length.
+            let last =
+                tokio::time::timeout(LAST_BYTE_TIMEOUT, self.read(length - 1..length, None)).await;
+            let _turn = self.dropping_pages.lock().await;
+            if let Ok(Ok(last)) = last
+                && !self.is_being_written()
+            {
+                self.notify(move |kernel, inode| kernel.store(inode, length - 1, &last)).await;
+            }
+        }
+    }
+
+    fn stale_pages(&self) -> Option<u64> {
+        let state = self.node.state.lock();
+        Some(state.view.foreign).filter(|foreign| state.pages_dropped < *foreign)
+    }
+
+    async fn notify(
+        &self,
+        send: impl FnOnce(&Notifier, INodeNo) -> std::io::Result<()> + Send + 'static,
+    ) {
+        if let Some(kernel) = self.fs.kernel.get().cloned() {
+            let inode = INodeNo(self.fs.renumber(self.node.id));
+            // It fails if the kernel does not have the inode, or the mount has gone.
+            let _ = tokio::task::spawn_blocking(move || send(&kernel, inode)).await;
+        }
+    }
+}

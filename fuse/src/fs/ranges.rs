@@ -1,0 +1,85 @@
+//! Operations on a file's extents alone: truncating, holes and clones. Each first commits the writes
+//! that came before it.
+
+use std::time::Instant;
+
+use fuser::{Errno, FallocateFlags, Whence};
+use keelfs_proto::wire::change::Body;
+use keelfs_proto::wire::{CloneRange, Punch, Target, Truncate};
+
+use super::Handle;
+use super::commit::Take;
+use crate::{Result, errno};
+
+impl Handle {
+    pub(super) async fn truncate(&self, length: u64) -> Result<()> {
+        self.change(|target| Body::Truncate(Truncate { target, length })).await.map(drop)
+    }
+
+    /// No space is set aside, since every write goes to a new place.
+    pub async fn fallocate(&self, offset: u64, length: u64, mode: FallocateFlags) -> Result<()> {
+        if !FallocateFlags::all().contains(mode) {
+            return Err(Errno::EOPNOTSUPP);
+        }
+        let zeroes = !(mode - FallocateFlags::FALLOC_FL_KEEP_SIZE).is_empty();
+        let extends = !mode.contains(FallocateFlags::FALLOC_FL_KEEP_SIZE);
+        let length_min = if extends { offset.saturating_add(length) } else { 0 };
+        if !zeroes && !extends {
+            return self.check_writable();
+        }
+        let length = if zeroes { length } else { 0 };
+        self.change(|target| Body::Punch(Punch { target, offset, length, length_min }))
+            .await
+            .map(drop)
+    }
+
+    /// Shares the bytes of `source` rather than copy them. Returns how many, which may be fewer.
+    pub async fn clone_from(
+        &self,
+        source: &Handle,
+        from_offset: u64,
+        to_offset: u64,
+        length: u64,
+    ) -> Result<u64> {
+        source.file.commit().await;
+        source.check()?;
+        if source.file.node.state.lock().view.committed().leased {
+            // Its flushed bytes are in no extent yet. The kernel copies instead.
+            return Err(Errno::EOPNOTSUPP);
+        }
+        let from = || Some(self.file.fs.target(&source.file.node));
+        self.change(|to| {
+            Body::CloneRange(CloneRange { from: from(), from_offset, to, to_offset, length })
+        })
+        .await
+    }
+
+    pub async fn seek(&self, offset: u64, whence: Whence) -> Result<u64> {
+        self.file.commit().await;
+        self.check()?;
+        let (file, is_data) = (self.file.snapshot(0..0), whence == Whence::Data);
+        let found = file.source.seek(offset, is_data).await.map_err(errno::of_inode)?;
+        if offset >= file.length || (is_data && found == file.length) {
+            Err(Errno::ENXIO)
+        } else {
+            Ok(found)
+        }
+    }
+
+    /// Returns the bytes that were cloned, if any.
+    async fn change(&self, body: impl Fn(Option<Target>) -> Body) -> Result<u64> {
+        let file = &self.file;
+        let turn = file.committing.lock().await;
+        file.send(&turn, Take::All).await;
+        self.check_writable()?;
+        let (asked, body) = (Instant::now(), &body);
+        file.node.state.lock().view.begin_change(None);
+        let sent = file
+            .with_pin(|session| async move { session.describe(body(file.pinned(&session))).await });
+        let changed = sent.await.map_err(errno::of_inode);
+        let cloned = changed.as_ref().map(|changed| changed.cloned).map_err(|errno| *errno);
+        let answer = changed.ok().and_then(|changed| file.own_part(changed));
+        file.node.state.lock().view.end_change(answer, asked);
+        cloned
+    }
+}

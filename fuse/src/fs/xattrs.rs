@@ -1,0 +1,69 @@
+//! Extended attributes. That an inode has none is cached with its status, since the kernel and `ls`
+//! keep asking.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::time::Instant;
+
+use bytes::Bytes;
+use fuser::{Errno, INodeNo, XattrFlags};
+use keelfs_proto::wire::{GetXattrs, SetXattr, Xattrs, change, query};
+
+use super::Filesystem;
+use super::nodes::Node;
+use crate::{Result, errno};
+
+const TRUSTED: &[u8] = b"trusted.";
+
+impl Filesystem {
+    pub async fn getxattr(&self, inode: INodeNo, name: &OsStr) -> Result<Vec<u8>> {
+        let (node, name) = (self.node(inode)?, self.xattr_name(name, Errno::NO_XATTR)?);
+        Ok(self.xattrs(&node, name).await?.ok_or(Errno::NO_XATTR)?.value.into())
+    }
+
+    pub async fn listxattr(&self, inode: INodeNo, caller: u32) -> Result<Vec<OsString>> {
+        let names = self.xattrs(&*self.node(inode)?, Bytes::new()).await?.unwrap_or_default().names;
+        let visible = names.iter().filter(|name| caller == 0 || !name.starts_with(TRUSTED));
+        Ok(visible.map(|name| OsStr::from_bytes(name).into()).collect())
+    }
+
+    /// No value removes the attribute.
+    pub async fn setxattr(
+        &self,
+        inode: INodeNo,
+        name: &OsStr,
+        value: Option<Bytes>,
+        flags: XattrFlags,
+    ) -> Result<()> {
+        self.require_writable()?;
+        let (node, name) = (self.node(inode)?, self.xattr_name(name, Errno::EPERM)?);
+        let must_exist = flags.contains(XattrFlags::XATTR_REPLACE);
+        let exists = (!flags.is_empty()).then_some(must_exist);
+        let (target, asked) = (Some(self.target(&node)), Instant::now());
+        let set = change::Body::SetXattr(SetXattr { target, name, value, exists });
+        let changed = self.cluster.change(set).await.map_err(errno::of_inode);
+        self.nodes.observe(&changed.map_err(errno::swap(Errno::EFBIG, Errno::ENOSPC))?, asked);
+        Ok(())
+    }
+
+    /// `None` if the inode has none.
+    async fn xattrs(&self, node: &Node, name: Bytes) -> Result<Option<Xattrs>> {
+        // The kernel asks before a write, which need not wait for the cluster on that account.
+        if !self.open_file(node).is_some_and(|file| file.is_being_written()) {
+            self.refresh_if_expired(node).await?;
+        }
+        if !node.state.lock().view.committed().has_xattrs {
+            return Ok(None);
+        }
+        let get = query::Body::GetXattrs(GetXattrs { target: Some(self.target(node)), name });
+        self.cluster.query(get).await.map(Some).map_err(errno::of_inode)
+    }
+
+    fn xattr_name(&self, name: &OsStr, if_forbidden: Errno) -> Result<Bytes> {
+        let name = Bytes::copy_from_slice(name.as_bytes());
+        if name.starts_with(TRUSTED) || name.starts_with(b"security.") {
+            return if self.cluster.defaults().admin { Ok(name) } else { Err(if_forbidden) };
+        }
+        if name.starts_with(b"user.") { Ok(name) } else { Err(Errno::EOPNOTSUPP) }
+    }
+}

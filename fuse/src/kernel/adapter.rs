@@ -1,0 +1,574 @@
+//! The kernel's requests, each passed to the file system as a task of its own.
+
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytes::Bytes;
+use fuser::asynchronous::{
+    AsyncFilesystem, AttrResponse, DirEntPlusList, DirEntPlusListBuilder, EntryResponse,
+    LockResponse, OpenResponse, ReadResponse, RequestContext as Caller, SetAttr, StatfsResponse,
+    WriteData,
+};
+use fuser::{
+    AccessFlags, CopyFileRangeFlags, Errno, FallocateFlags, FileHandle, FileType, FopenFlags,
+    Forget, Generation, INodeNo, InitFlags, KernelConfig, LockOwner, LockType, Mode, OpenFlags,
+    Owner, RenameFlags, Whence, WriteFlags, XattrFlags,
+};
+use parking_lot::RwLock;
+
+use super::REQUEST_BYTES;
+use super::caller::{attend, unless_killed};
+use crate::{Attr, Directory, Entry, Filesystem, Handle, LockRequest, New, Result};
+
+/// Reads ahead and releases that may be under way. Stalled ones must leave room for others.
+const BACKGROUND_MAX: u16 = 256;
+/// The least that an entry takes in the answer to `readdirplus`.
+const ENTRY_BYTES_MIN: usize = 160;
+/// The kernel's last byte for a lock that runs to the end of any file.
+const LOCK_END: u64 = i64::MAX as u64;
+
+pub(super) struct Adapter {
+    fs: Arc<Filesystem>,
+    files: Table<Handle>,
+    directories: Table<Directory>,
+}
+
+/// What is open, by the number that the kernel has for it.
+struct Table<T>(RwLock<HashMap<u64, Arc<T>>>, AtomicU64);
+
+impl<T> Table<T> {
+    fn new() -> Self {
+        Table(RwLock::default(), AtomicU64::new(1))
+    }
+
+    fn add(&self, open: T) -> FileHandle {
+        let number = self.1.fetch_add(1, Ordering::Relaxed);
+        self.0.write().insert(number, Arc::new(open));
+        FileHandle(number)
+    }
+
+    fn get(&self, handle: FileHandle) -> Result<Arc<T>> {
+        self.0.read().get(&handle.0).cloned().ok_or(Errno::EBADF)
+    }
+
+    fn take(&self, handle: FileHandle) -> Result<Arc<T>> {
+        self.0.write().remove(&handle.0).ok_or(Errno::EBADF)
+    }
+}
+
+impl Adapter {
+    pub(super) fn new(fs: Arc<Filesystem>) -> Adapter {
+        Adapter { fs, files: Table::new(), directories: Table::new() }
+    }
+
+    fn opened(&self, handle: Handle) -> OpenResponse {
+        let flags = handle.kernel_flags();
+        OpenResponse::new(self.files.add(handle), flags)
+    }
+
+    async fn make(
+        &self,
+        caller: &Caller,
+        parent: INodeNo,
+        name: &OsStr,
+        new: New,
+        mode: Mode,
+        owner: Owner,
+    ) -> Result<EntryResponse> {
+        let (fs, name) = (self.fs.clone(), name.to_owned());
+        let make = async move { fs.make(parent, &name, new, mode.bits().into(), owner).await };
+        attend(caller.pid(), make).await.map(hand_over)
+    }
+
+    async fn create_file(
+        &self,
+        caller: &Caller,
+        parent: INodeNo,
+        name: Option<OsString>,
+        mode: Mode,
+        flags: OpenFlags,
+        owner: Owner,
+    ) -> Result<(EntryResponse, OpenResponse)> {
+        let fs = self.fs.clone();
+        let create = async move {
+            fs.create(parent, name.as_deref(), mode.bits().into(), owner, flags).await
+        };
+        let (entry, handle) = attend(caller.pid(), create).await?;
+        Ok((hand_over(entry), self.opened(handle)))
+    }
+
+    async fn remove(
+        &self,
+        caller: &Caller,
+        parent: INodeNo,
+        name: &OsStr,
+        is_directory: bool,
+    ) -> Result<()> {
+        let (fs, name) = (self.fs.clone(), name.to_owned());
+        attend(caller.pid(), async move { fs.remove(parent, &name, is_directory).await }).await
+    }
+
+    async fn put_xattr(
+        &self,
+        caller: &Caller,
+        ino: INodeNo,
+        name: &OsStr,
+        value: Option<Bytes>,
+        flags: XattrFlags,
+    ) -> Result<()> {
+        let (fs, name) = (self.fs.clone(), name.to_owned());
+        attend(caller.pid(), async move { fs.setxattr(ino, &name, value, flags).await }).await
+    }
+
+    /// Any signal ends the wait for a lock, as on a local disk.
+    async fn lock(
+        &self,
+        caller: &Caller,
+        handle: FileHandle,
+        request: LockRequest,
+        waits: bool,
+    ) -> Result<()> {
+        let handle = self.files.get(handle)?;
+        loop {
+            let (own, wanted) = (handle.clone(), request.clone());
+            match attend(caller.pid(), async move { own.try_lock(&wanted).await }).await {
+                Err(Errno::EAGAIN) if waits => {
+                    caller.interruptible(handle.await_unlocked(&request)).await??
+                }
+                result => return result,
+            }
+        }
+    }
+}
+
+fn response(Attr { attr, ttl }: Attr) -> EntryResponse {
+    // Numbers are never reused, so one generation does.
+    EntryResponse::new(ttl, ttl, attr, Generation(0))
+}
+
+fn hand_over(entry: Entry) -> EntryResponse {
+    response(entry.hand_over())
+}
+
+fn byte_lock(owner: LockOwner, start: u64, last: u64, kind: LockType, pid: u32) -> LockRequest {
+    let end = if last >= LOCK_END { u64::MAX } else { last + 1 };
+    LockRequest { owner: owner.0, flock: false, kind, range: start..end, pid }
+}
+
+fn uid(caller: &Caller) -> u32 {
+    caller.uid().unwrap_or(u32::MAX)
+}
+
+impl AsyncFilesystem for Adapter {
+    async fn init(&self, config: &mut KernelConfig) -> io::Result<()> {
+        let needed = InitFlags::FUSE_POSIX_LOCKS
+            | InitFlags::FUSE_FLOCK_LOCKS
+            | InitFlags::FUSE_DO_READDIRPLUS;
+        let wanted = InitFlags::FUSE_PARALLEL_DIROPS
+            | InitFlags::FUSE_ASYNC_DIO
+            | InitFlags::FUSE_CACHE_SYMLINKS
+            | InitFlags::FUSE_HANDLE_KILLPRIV_V2
+            | InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP;
+        let lacks = |what: String| io::Error::other(format!("this kernel's FUSE lacks {what}"));
+        let flags = needed | (wanted & config.capabilities());
+        config.add_capabilities(flags).map_err(|missing| lacks(format!("{missing:?}")))?;
+        config.set_max_write(REQUEST_BYTES).map_err(|_| lacks("large requests".into()))?;
+        config
+            .set_max_background(BACKGROUND_MAX)
+            .map_err(|_| lacks("background requests".into()))?;
+        Ok(())
+    }
+
+    async fn lookup(
+        &self,
+        caller: &Caller,
+        parent: INodeNo,
+        name: &OsStr,
+    ) -> Result<EntryResponse> {
+        let (fs, name) = (self.fs.clone(), name.to_owned());
+        attend(caller.pid(), async move { fs.lookup(parent, &name).await }).await.map(hand_over)
+    }
+
+    async fn forget(&self, forgets: &[Forget]) {
+        forgets.iter().for_each(|forget| self.fs.forget(forget.ino(), forget.nlookup()));
+    }
+
+    async fn getattr(
+        &self,
+        caller: &Caller,
+        ino: INodeNo,
+        handle: Option<FileHandle>,
+    ) -> Result<AttrResponse> {
+        let fs = self.fs.clone();
+        let Attr { attr, ttl } =
+            attend(caller.pid(), async move { fs.getattr(ino, handle.is_some()).await }).await?;
+        Ok(AttrResponse::new(ttl, attr))
+    }
+
+    async fn setattr(
+        &self,
+        caller: &Caller,
+        ino: INodeNo,
+        changes: SetAttr,
+        handle: Option<FileHandle>,
+        drop_set_ids: bool,
+    ) -> Result<AttrResponse> {
+        let handle = handle.filter(|_| changes.size.is_some()).map(|handle| self.files.get(handle));
+        let (fs, handle, uid) = (self.fs.clone(), handle.transpose()?, uid(caller));
+        let set =
+            async move { fs.setattr(ino, changes, handle.as_deref(), drop_set_ids, uid).await };
+        attend(caller.pid(), set).await.map(|Attr { attr, ttl }| AttrResponse::new(ttl, attr))
+    }
+
+    async fn readlink(&self, _: &Caller, ino: INodeNo) -> Result<PathBuf> {
+        self.fs.readlink(ino)
+    }
+
+    async fn mknod(
+        &self,
+        caller: &Caller,
+        parent: INodeNo,
+        name: &OsStr,
+        kind: FileType,
+        mode: Mode,
+        _umask: Mode,
+        device: u32,
+        owner: Owner,
+    ) -> Result<EntryResponse> {
+        self.make(caller, parent, name, New::Node(kind, device), mode, owner).await
+    }
+
+    async fn mkdir(
+        &self,
+        caller: &Caller,
+        parent: INodeNo,
+        name: &OsStr,
+        mode: Mode,
+        _umask: Mode,
+        owner: Owner,
+    ) -> Result<EntryResponse> {
+        self.make(caller, parent, name, New::Directory, mode, owner).await
+    }
+
+    async fn symlink(
+        &self,
+        caller: &Caller,
+        parent: INodeNo,
+        name: &OsStr,
+        target: &Path,
+        owner: Owner,
+    ) -> Result<EntryResponse> {
+        self.make(caller, parent, name, New::Symlink(target.into()), Mode::empty(), owner).await
+    }
+
+    async fn create(
+        &self,
+        caller: &Caller,
+        parent: INodeNo,
+        name: &OsStr,
+        mode: Mode,
+        _umask: Mode,
+        flags: OpenFlags,
+        _: bool,
+        owner: Owner,
+    ) -> Result<(EntryResponse, OpenResponse)> {
+        self.create_file(caller, parent, Some(name.into()), mode, flags, owner).await
+    }
+
+    async fn tmpfile(
+        &self,
+        caller: &Caller,
+        parent: INodeNo,
+        mode: Mode,
+        _umask: Mode,
+        flags: OpenFlags,
+        _: bool,
+        owner: Owner,
+    ) -> Result<(EntryResponse, OpenResponse)> {
+        self.create_file(caller, parent, None, mode, flags, owner).await
+    }
+
+    async fn unlink(&self, caller: &Caller, parent: INodeNo, name: &OsStr) -> Result<()> {
+        self.remove(caller, parent, name, false).await
+    }
+
+    async fn rmdir(&self, caller: &Caller, parent: INodeNo, name: &OsStr) -> Result<()> {
+        self.remove(caller, parent, name, true).await
+    }
+
+    async fn rename(
+        &self,
+        caller: &Caller,
+        parent: INodeNo,
+        name: &OsStr,
+        new_parent: INodeNo,
+        new_name: &OsStr,
+        flags: RenameFlags,
+        _: Option<Owner>,
+    ) -> Result<()> {
+        let (fs, name, new_name) = (self.fs.clone(), name.to_owned(), new_name.to_owned());
+        attend(caller.pid(), async move {
+            fs.rename((parent, &name), (new_parent, &new_name), flags).await
+        })
+        .await
+    }
+
+    async fn link(
+        &self,
+        caller: &Caller,
+        ino: INodeNo,
+        parent: INodeNo,
+        name: &OsStr,
+    ) -> Result<EntryResponse> {
+        let (fs, name) = (self.fs.clone(), name.to_owned());
+        attend(caller.pid(), async move { fs.link(ino, parent, &name).await }).await.map(hand_over)
+    }
+
+    async fn open(
+        &self,
+        caller: &Caller,
+        ino: INodeNo,
+        flags: OpenFlags,
+        _: bool,
+    ) -> Result<OpenResponse> {
+        let fs = self.fs.clone();
+        attend(caller.pid(), async move { fs.open(ino, flags).await })
+            .await
+            .map(|handle| self.opened(handle))
+    }
+
+    async fn release(
+        &self,
+        _: INodeNo,
+        handle: FileHandle,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        _: bool,
+    ) -> Result<()> {
+        self.files.take(handle)?.release().await;
+        Ok(())
+    }
+
+    async fn read(
+        &self,
+        caller: &Caller,
+        _: INodeNo,
+        handle: FileHandle,
+        offset: u64,
+        size: u32,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+    ) -> Result<ReadResponse> {
+        unless_killed(caller.pid(), self.files.get(handle)?.read(offset, size))
+            .await?
+            .map(ReadResponse::new)
+    }
+
+    async fn write(
+        &self,
+        caller: &Caller,
+        _: INodeNo,
+        handle: FileHandle,
+        offset: u64,
+        data: WriteData,
+        how: WriteFlags,
+        flags: OpenFlags,
+        _: Option<LockOwner>,
+    ) -> Result<u32> {
+        let (handle, length) = (self.files.get(handle)?, data.len() as u32);
+        // The flags of the open file do not apply to pages that were written through a mapping.
+        let has = |flag| flags.0 & flag != 0 && !how.contains(WriteFlags::FUSE_WRITE_CACHE);
+        let offset = (!has(libc::O_APPEND)).then_some(offset);
+        let drop_set_ids = how.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID);
+        unless_killed(caller.pid(), handle.write(offset, Bytes::from_owner(data), drop_set_ids))
+            .await??;
+        if has(libc::O_DSYNC) {
+            attend(caller.pid(), async move { handle.fsync().await }).await?;
+        }
+        Ok(length)
+    }
+
+    async fn flush(
+        &self,
+        caller: &Caller,
+        _: INodeNo,
+        handle: FileHandle,
+        owner: LockOwner,
+    ) -> Result<()> {
+        let handle = self.files.get(handle)?;
+        attend(caller.pid(), async move { handle.flush(owner.0).await }).await
+    }
+
+    async fn fsync(&self, caller: &Caller, _: INodeNo, handle: FileHandle, _: bool) -> Result<()> {
+        let handle = self.files.get(handle)?;
+        attend(caller.pid(), async move { handle.fsync().await }).await
+    }
+
+    async fn getlk(
+        &self,
+        caller: &Caller,
+        _: INodeNo,
+        handle: FileHandle,
+        owner: LockOwner,
+        start: u64,
+        last: u64,
+        kind: LockType,
+    ) -> Result<Option<LockResponse>> {
+        let (handle, request) = (self.files.get(handle)?, byte_lock(owner, start, last, kind, 0));
+        let found = unless_killed(caller.pid(), handle.test_lock(&request)).await??;
+        Ok(found.map(|LockRequest { range, kind, pid, .. }| {
+            LockResponse::new(range.start, LOCK_END.min(range.end - 1), kind, pid)
+        }))
+    }
+
+    async fn setlk(
+        &self,
+        caller: &Caller,
+        _: INodeNo,
+        handle: FileHandle,
+        owner: LockOwner,
+        start: u64,
+        last: u64,
+        kind: LockType,
+        pid: u32,
+        non_blocking: bool,
+    ) -> Result<()> {
+        self.lock(caller, handle, byte_lock(owner, start, last, kind, pid), !non_blocking).await
+    }
+
+    async fn flock(
+        &self,
+        caller: &Caller,
+        _: INodeNo,
+        handle: FileHandle,
+        owner: LockOwner,
+        kind: LockType,
+        pid: u32,
+        non_blocking: bool,
+    ) -> Result<()> {
+        let request = LockRequest { flock: true, ..byte_lock(owner, 0, LOCK_END, kind, pid) };
+        self.lock(caller, handle, request, !non_blocking).await
+    }
+
+    async fn opendir(&self, caller: &Caller, ino: INodeNo, _: OpenFlags) -> Result<OpenResponse> {
+        let directory = unless_killed(caller.pid(), self.fs.opendir(ino)).await??;
+        Ok(OpenResponse::new(self.directories.add(directory), FopenFlags::empty()))
+    }
+
+    async fn readdirplus(
+        &self,
+        caller: &Caller,
+        _: INodeNo,
+        handle: FileHandle,
+        offset: u64,
+        mut list: DirEntPlusListBuilder,
+    ) -> Result<DirEntPlusList> {
+        let (directory, most) =
+            (self.directories.get(handle)?, list.remaining_capacity() / ENTRY_BYTES_MIN);
+        let entries =
+            attend(caller.pid(), async move { directory.read(offset, most).await }).await?;
+        for (next, (name, entry)) in (offset + 1..).zip(entries) {
+            if list.add(next, &name, &response(entry.attr)).is_err() {
+                break;
+            }
+            // The kernel keeps no reference for the dots.
+            if *name != *"." && *name != *".." {
+                entry.hand_over();
+            }
+        }
+        Ok(list.build())
+    }
+
+    async fn releasedir(&self, _: INodeNo, handle: FileHandle, _: OpenFlags) -> Result<()> {
+        self.directories.take(handle).map(drop)
+    }
+
+    /// Names are durable already. The kernel does not pass `sync` on, so the root stands in for it.
+    async fn fsyncdir(&self, caller: &Caller, ino: INodeNo, _: FileHandle, _: bool) -> Result<()> {
+        if ino == INodeNo::ROOT { self.syncfs(caller, ino).await } else { Ok(()) }
+    }
+
+    async fn syncfs(&self, caller: &Caller, _: INodeNo) -> Result<()> {
+        let fs = self.fs.clone();
+        attend(caller.pid(), async move { fs.sync_all().await }).await
+    }
+
+    async fn statfs(&self, caller: &Caller, _: INodeNo) -> Result<StatfsResponse> {
+        unless_killed(caller.pid(), self.fs.statfs()).await?
+    }
+
+    async fn access(&self, caller: &Caller, ino: INodeNo, wanted: AccessFlags) -> Result<()> {
+        unless_killed(caller.pid(), self.fs.access(ino, wanted)).await?
+    }
+
+    async fn setxattr(
+        &self,
+        caller: &Caller,
+        ino: INodeNo,
+        name: &OsStr,
+        value: &[u8],
+        flags: XattrFlags,
+    ) -> Result<()> {
+        self.put_xattr(caller, ino, name, Some(Bytes::copy_from_slice(value)), flags).await
+    }
+
+    async fn getxattr(&self, caller: &Caller, ino: INodeNo, name: &OsStr) -> Result<Vec<u8>> {
+        unless_killed(caller.pid(), self.fs.getxattr(ino, name)).await?
+    }
+
+    async fn listxattr(&self, caller: &Caller, ino: INodeNo) -> Result<Vec<OsString>> {
+        unless_killed(caller.pid(), self.fs.listxattr(ino, uid(caller))).await?
+    }
+
+    async fn removexattr(&self, caller: &Caller, ino: INodeNo, name: &OsStr) -> Result<()> {
+        self.put_xattr(caller, ino, name, None, XattrFlags::empty()).await
+    }
+
+    async fn fallocate(
+        &self,
+        caller: &Caller,
+        _: INodeNo,
+        handle: FileHandle,
+        offset: u64,
+        length: u64,
+        mode: FallocateFlags,
+    ) -> Result<()> {
+        let handle = self.files.get(handle)?;
+        attend(caller.pid(), async move { handle.fallocate(offset, length, mode).await }).await
+    }
+
+    async fn lseek(
+        &self,
+        caller: &Caller,
+        _: INodeNo,
+        handle: FileHandle,
+        offset: u64,
+        whence: Whence,
+    ) -> Result<u64> {
+        let handle = self.files.get(handle)?;
+        attend(caller.pid(), async move { handle.seek(offset, whence).await }).await
+    }
+
+    async fn copy_file_range(
+        &self,
+        caller: &Caller,
+        _: INodeNo,
+        from: FileHandle,
+        from_offset: u64,
+        _: INodeNo,
+        to: FileHandle,
+        to_offset: u64,
+        length: u64,
+        _: CopyFileRangeFlags,
+    ) -> Result<u64> {
+        let (from, to) = (self.files.get(from)?, self.files.get(to)?);
+        attend(caller.pid(), async move {
+            Handle::clone_from(&to, &from, from_offset, to_offset, length).await
+        })
+        .await
+    }
+}

@@ -1,0 +1,245 @@
+//! One inode as this mount sees it: the newest status from the cluster, with the mount's own
+//! uncommitted writes on top.
+//!
+//! It tells the mount's own changes from foreign ones, since only those make the kernel's pages wrong.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use keelfs_proto::wire::{Status, Touched};
+
+use crate::batch::Batch;
+
+pub(crate) struct View {
+    status: Status,
+    /// When `status` was asked for. `None` if it is known to be out of date.
+    asked: Option<Instant>,
+    /// What the next commit will take.
+    pub(crate) pending: Option<Box<Batch>>,
+    change: Option<Box<Change>>,
+    /// Rises whenever the committed contents change.
+    pub(crate) generation: u64,
+    /// Rises whenever the contents change in a way that the kernel has not seen.
+    pub(crate) foreign: u64,
+}
+
+/// A change to the contents that is on its way. Until its answer comes, there is no telling whether
+/// another status includes it.
+#[derive(Default)]
+struct Change {
+    batch: Option<Arc<Batch>>,
+    deferred: Option<(Status, Instant)>,
+}
+
+fn version(status: &Status) -> (u64, u64) {
+    (status.length, status.overwrites)
+}
+
+impl View {
+    pub(crate) fn new(status: Status, asked: Instant) -> View {
+        View { status, asked: Some(asked), pending: None, change: None, generation: 0, foreign: 0 }
+    }
+
+    pub(crate) fn committed(&self) -> &Status {
+        &self.status
+    }
+
+    /// The status that programs see.
+    pub(crate) fn status(&self) -> Status {
+        let mut status = self.status.clone();
+        self.batches().for_each(|batch| batch.apply_to(&mut status));
+        status
+    }
+
+    pub(crate) fn length(&self) -> u64 {
+        self.batches().fold(self.status.length, |length, batch| batch.extend(length))
+    }
+
+    /// A quick check that spares most writes from working out the status.
+    pub(crate) fn may_have_set_ids(&self) -> bool {
+        let modes = self.batches().filter_map(|batch| batch.attrs.mode);
+        modes.chain([self.status.mode]).any(|mode| mode & (libc::S_ISUID | libc::S_ISGID) != 0)
+    }
+
+    pub(crate) fn is_dirty(&self) -> bool {
+        self.batches().next().is_some()
+    }
+
+    /// The uncommitted bytes within `range`, with their offsets. Later ones win.
+    pub(crate) fn overlay(&self, range: Range<u64>) -> Vec<(u64, Bytes)> {
+        let (mut parts, mut length) = (Vec::new(), self.status.length);
+        for batch in self.batches() {
+            parts.extend(batch.within(range.clone(), length));
+            length = batch.extend(length);
+        }
+        parts
+    }
+
+    /// How much longer the status may be used.
+    pub(crate) fn time_left(&self, timeout: Duration, now: Instant) -> Duration {
+        self.asked.map_or(Duration::ZERO, |asked| (asked + timeout).saturating_duration_since(now))
+    }
+
+    pub(crate) fn expire(&mut self) {
+        self.asked = None;
+    }
+
+    /// Whether the committed contents are those that `status` describes.
+    pub(crate) fn is_at(&self, status: &Status) -> bool {
+        version(&self.status) == version(status)
+    }
+
+    /// Whether other contents have been heard of, which show only once a change is answered.
+    pub(crate) fn has_deferred(&self) -> bool {
+        let deferred = self.change.as_ref().and_then(|change| change.deferred.as_ref());
+        deferred.is_some_and(|(status, _)| !self.is_at(status))
+    }
+
+    /// Takes in a status from the cluster, unless a newer one is known.
+    pub(crate) fn observe(&mut self, mut new: Status, asked: Instant) {
+        if new.as_of < self.status.as_of {
+            return;
+        }
+        if new.leased && new.overwrites == self.status.overwrites {
+            // Only some answers count the bytes that a streaming writer has flushed.
+            new.length = new.length.max(self.status.length);
+        }
+        if let Some(change) = &mut self.change {
+            change.deferred = Some((new.clone(), asked));
+            let Status { length, overwrites, stored, .. } = self.status;
+            new = Status { length, overwrites, stored, ..new };
+        }
+        if !self.is_at(&new) {
+            self.generation += 1;
+            self.foreign += 1;
+        }
+        (self.status, self.asked) = (new, self.asked.max(Some(asked)));
+    }
+
+    /// Notes that a commit of `batch`, or another change to the contents, is being sent.
+    pub(crate) fn begin_change(&mut self, batch: Option<Arc<Batch>>) {
+        self.change = Some(Box::new(Change { batch, deferred: None }));
+    }
+
+    /// Takes in the answer to the change, or that there is none.
+    pub(crate) fn end_change(&mut self, answer: Option<Touched>, asked: Instant) {
+        let Change { deferred, .. } = *self.change.take().unwrap_or_default();
+        match answer {
+            Some(Touched { status: Some(status), length_before, overwrites_before }) => {
+                self.foreign +=
+                    u64::from((length_before, overwrites_before) != version(&self.status));
+                self.generation += u64::from(!self.is_at(&status));
+                (self.status, self.asked) = (status, Some(asked));
+            }
+            _ => self.expire(),
+        }
+        if let Some((status, asked)) = deferred {
+            self.observe(status, asked);
+        }
+    }
+
+    /// Gives up the writes that wait. The kernel still has them in its pages.
+    pub(crate) fn discard(&mut self) {
+        self.pending = None;
+        self.foreign += 1;
+    }
+
+    fn batches(&self) -> impl Iterator<Item = &Batch> {
+        let sending = self.change.as_ref().and_then(|change| change.batch.as_deref());
+        sending.into_iter().chain(self.pending.as_deref())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use rand::rngs::StdRng;
+    use rand::{Rng, SeedableRng};
+
+    use super::*;
+    use crate::memory::Memory;
+
+    fn status(as_of: u64, length: u64) -> Status {
+        Status { as_of, length, ..Status::default() }
+    }
+
+    fn write(view: &mut View, memory: &Memory, offset: Option<u64>, data: &[u8]) {
+        let share = memory.for_writing(data.len() as u32).now_or_never().unwrap();
+        let batch = view.pending.get_or_insert_with(|| Box::new(Batch::new(Instant::now())));
+        batch.write(offset, Bytes::copy_from_slice(data), share, 0);
+    }
+
+    fn send(view: &mut View) {
+        let batch = view.pending.take().map(Arc::from);
+        view.begin_change(batch);
+    }
+
+    fn answer(view: &mut View, length_before: u64, after: Status) {
+        let touched = Touched { status: Some(after), length_before, overwrites_before: 0 };
+        view.end_change(Some(touched), Instant::now());
+    }
+
+    fn paint(bytes: &mut Vec<u8>, offset: u64, data: &[u8]) {
+        bytes.resize(bytes.len().max(offset as usize + data.len()), 0);
+        bytes[offset as usize..][..data.len()].copy_from_slice(data);
+    }
+
+    #[test]
+    fn writes_in_two_batches_read_back_as_in_a_plain_buffer() {
+        let (mut random, memory) = (StdRng::seed_from_u64(1), Memory::new(2000));
+        for round in 0..500 {
+            let (mut view, mut model) = (View::new(status(0, 20), Instant::now()), vec![0; 20]);
+            for batch in 0..2 {
+                let appends = random.random_bool(0.3);
+                for _ in 0..random.random_range(1..12) {
+                    let data = vec![random.random_range(1..=255); random.random_range(1..30)];
+                    let offset = (!appends).then(|| random.random_range(0..80));
+                    write(&mut view, &memory, offset, &data);
+                    let at = offset.unwrap_or(model.len() as u64);
+                    paint(&mut model, at, &data);
+                }
+                if batch == 0 {
+                    let tail = view.pending.as_mut().unwrap().split_tail(8, Instant::now());
+                    send(&mut view);
+                    view.pending = tail.map(Box::new);
+                    if view.pending.is_some() {
+                        break;
+                    }
+                }
+            }
+            assert_eq!(view.length(), model.len() as u64, "round {round}");
+            let start = random.random_range(0..model.len());
+            let end = random.random_range(start..=model.len());
+            let mut seen = vec![0; end - start];
+            for (offset, data) in view.overlay(start as u64..end as u64) {
+                paint(&mut seen, offset - start as u64, &data);
+            }
+            assert_eq!(seen, model[start..end], "round {round}");
+        }
+    }
+
+    #[test]
+    fn an_append_counts_once_although_a_status_overtakes_its_answer() {
+        let (mut view, memory) = (View::new(status(1, 10), Instant::now()), Memory::new(100));
+        write(&mut view, &memory, None, b"abc");
+        send(&mut view);
+        view.observe(Status { links: 2, ..status(3, 13) }, Instant::now());
+        assert_eq!((view.length(), view.status().links), (13, 2));
+        answer(&mut view, 10, status(2, 13));
+        assert_eq!((view.length(), view.status().links, view.foreign), (13, 2, 0));
+        view.observe(status(1, 10), Instant::now());
+        assert_eq!((view.length(), view.foreign), (13, 0), "an old status is ignored");
+    }
+
+    #[test]
+    fn another_writer_is_noticed_and_pushes_waiting_appends_along() {
+        let (mut view, memory) = (View::new(status(1, 10), Instant::now()), Memory::new(100));
+        write(&mut view, &memory, None, b"abc");
+        send(&mut view);
+        write(&mut view, &memory, None, b"de");
+        answer(&mut view, 15, status(3, 18));
+        assert_eq!((view.foreign, view.overlay(0..99)), (1, vec![(18, Bytes::from("de"))]));
+    }
+}

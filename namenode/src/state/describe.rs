@@ -1,0 +1,33 @@
+//! Telling a client that caches which inodes its change touched, so that it need not ask again.
+
+use keelfs_proto::Result;
+use keelfs_proto::wire::{Changed, Touched, outcome};
+
+use super::State;
+use super::inode::Found;
+
+impl State {
+    /// Comes before `inode` is saved.
+    pub(super) fn note_touched(&mut self, inode: &Found) {
+        if let Some(touched) = &mut self.touched
+            && touched.iter().all(|(id, _)| *id != inode.id)
+        {
+            touched.push((inode.id, self.inodes.get(inode.id).unwrap_or_default()));
+        }
+    }
+
+    /// The answer to a change, with what it touched if that was being noted.
+    pub(super) fn describe(&mut self, result: Result<outcome::Body>) -> Result<outcome::Body> {
+        let Some(touched) = self.touched.take() else { return result };
+        let mut changed = match result? {
+            outcome::Body::Changed(changed) => changed,
+            _ => Changed::default(),
+        };
+        changed.inodes.extend(touched.into_iter().map(|(id, before)| Touched {
+            status: Some(self.status(&self.inode(id))),
+            length_before: if before.is_directory() { 0 } else { before.length },
+            overwrites_before: before.overwrites,
+        }));
+        Ok(outcome::Body::Changed(changed))
+    }
+}
