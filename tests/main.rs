@@ -5,6 +5,7 @@ mod client;
 mod faults;
 mod jobs;
 mod local;
+mod mount;
 mod nodes;
 mod shell;
 mod support;

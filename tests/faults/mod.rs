@@ -5,5 +5,7 @@ mod determinism;
 mod edit_log;
 mod io_uring;
 mod lost_state;
+mod mount_outages;
+mod mount_sharing;
 mod pipeline;
 mod retries;

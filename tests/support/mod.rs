@@ -2,6 +2,7 @@
 
 pub(crate) mod cluster;
 pub(crate) mod local;
+pub(crate) mod mount;
 pub(crate) mod node;
 pub(crate) mod proxy;
 

@@ -3,7 +3,7 @@
 //! A file's pin, locks and commits all belong to one session. So once its locks have expired, the
 //! cluster takes none of its writes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
@@ -37,6 +37,8 @@ pub(super) struct File {
     /// One change to the contents is on its way at a time.
     pub(super) committing: Gate<()>,
     pub(super) locking: Gate<()>,
+    /// Who has ever asked for a lock, and through which handle. Others close without the gate.
+    pub(super) lockers: Mutex<HashSet<(Holder, u64)>>,
     pub(super) dropping_pages: Gate<()>,
     /// Told when the waiting writes or the locks have changed.
     pub(super) changed: Notify,
@@ -77,6 +79,7 @@ impl Filesystem {
                 source: Mutex::default(),
                 committing: Gate::default(),
                 locking: Gate::default(),
+                lockers: Mutex::default(),
                 dropping_pages: Gate::default(),
                 changed: Notify::new(),
                 handles: AtomicUsize::new(0),

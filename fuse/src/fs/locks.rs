@@ -50,6 +50,7 @@ impl Handle {
     pub async fn try_lock(&self, request: &LockRequest) -> Result<()> {
         let (file, holder) = (&self.file, Holder { owner: request.owner, flock: request.flock });
         let is_unlock = request.kind == LockType::Unlock;
+        file.lockers.lock().insert((holder, self.id));
         let turn = file.locking.lock().await;
         file.commit().await;
         if !is_unlock {
@@ -145,6 +146,10 @@ impl Handle {
 impl File {
     /// Gives up the locks of the holders that are chosen, by themselves and by their handle.
     pub(super) async fn unlock_all(self: &Arc<Self>, choose: impl Fn(Holder, u64) -> bool) {
+        if self.lockers.lock().extract_if(|(holder, handle)| choose(*holder, *handle)).count() == 0
+        {
+            return;
+        }
         let _turn = self.locking.lock().await;
         let is_chosen = |holder: &Holder, tenure: &Tenure| matches!(tenure, Tenure::Through(handle) if choose(*holder, *handle));
         if !self.holds.lock().locks.iter().any(|(holder, tenure)| is_chosen(holder, tenure)) {

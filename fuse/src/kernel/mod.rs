@@ -79,9 +79,10 @@ impl Mount {
 
 fn settings(options: &Options, is_shared: bool) -> fuser::Config {
     let mut settings = fuser::Config::default();
+    // `MountOption::Subtype` reaches the kernel only by way of `fusermount3`.
     let source = format!("keelfs:{}", options.subtree.display());
     settings.mount_options =
-        vec![MountOption::FSName(source), MountOption::Subtype("keelfs".into())];
+        vec![MountOption::FSName(source), MountOption::CUSTOM("subtype=keelfs".into())];
     let chosen = [
         (true, MountOption::NoAtime),
         (is_shared, MountOption::DefaultPermissions),

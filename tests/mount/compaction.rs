@@ -1,0 +1,92 @@
+//! Space comes back and extents join, unasked and without harm.
+
+use keelfs_client::{Client, CreateOptions};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
+use super::unmounted::{connect, create};
+use super::{compacting_cluster, rewrites};
+use crate::support::cluster::{Cluster, assert_holds};
+use crate::support::{eventually, pattern};
+
+/// Waits until the replicas take at most 1.3 times what three copies of `live` bytes would.
+async fn await_space(cluster: &Cluster, live: usize) {
+    eventually("the space to come back", async || {
+        let replicas = cluster.datanodes.iter().flat_map(|node| node.files(".data"));
+        let stored: u64 = replicas.flat_map(|path| path.metadata()).map(|file| file.len()).sum();
+        (stored * 10 <= live as u64 * 3 * 13).then_some(())
+    })
+    .await;
+}
+
+/// Writes 1,000 files of 5,000 bytes, and deletes all but each tenth.
+async fn leave_a_tenth(client: &Client) {
+    let options = CreateOptions::new();
+    let write = |n| client.write(format!("/{n}"), pattern(n, 5000), &options);
+    futures::future::try_join_all((0..1000).map(write)).await.unwrap();
+    let doomed = (0..1000).filter(|n| n % 10 != 0).map(|n| client.remove_file(format!("/{n}")));
+    futures::future::try_join_all(doomed).await.unwrap();
+    client.close().await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_overwritten_file_shrinks_and_joins_under_an_open_reader() {
+    let cluster = compacting_cluster().await;
+    let (fs, client) = (connect(&cluster, |_| {}).await, cluster.client().await);
+    let ((_, file), mut model) = (create(&fs, "f").await, pattern(0, 4 << 20).to_vec());
+    let mut random = StdRng::seed_from_u64(1);
+    file.write(Some(0), model.clone().into(), false).await.unwrap();
+    for seed in 1..=3072 {
+        let (offset, data) = (random.random_range(0..1024) * 4096, pattern(seed, 4096));
+        model[offset..][..4096].copy_from_slice(&data);
+        file.write(Some(offset as u64), data, false).await.unwrap();
+        if seed % 100 == 0 {
+            file.fsync().await.unwrap();
+        }
+    }
+    file.fsync().await.unwrap();
+    let (reader, before) = (client.open("/f").await.unwrap(), client.stat("/f").await.unwrap());
+    eventually("the extents to join", async || {
+        (client.block_locations("/f", 0..u64::MAX).await.unwrap().len() <= 40).then_some(())
+    })
+    .await;
+    await_space(&cluster, model.len()).await;
+    assert!(reader.read_at(0, u64::MAX).await.unwrap() == model);
+    assert_eq!(client.stat("/f").await.unwrap(), before);
+    cluster.verify().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn deleting_nine_in_ten_small_files_frees_their_space() {
+    let cluster = compacting_cluster().await;
+    let client = cluster.client().await;
+    leave_a_tenth(&client).await;
+    await_space(&cluster, 100 * 5000).await;
+    for n in (0..1000).step_by(10) {
+        assert_holds(&client, &format!("/{n}"), &pattern(n, 5000)).await;
+    }
+    cluster.verify().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn compaction_never_leaves_bytes_with_fewer_copies() {
+    let cluster = Cluster::unstarted(1, 3);
+    cluster.set(&cluster.namenodes[0], "compaction_interval", "200ms");
+    cluster.set(&cluster.namenodes[0], "dead_after", "1h");
+    cluster.datanodes.iter().for_each(|node| cluster.set(node, "compaction_rate", 0));
+    cluster.start_all().await;
+    let client = cluster.client().await;
+    leave_a_tenth(&client).await;
+    let before = client.block_locations("/0", 0..1).await.unwrap()[0].block;
+
+    let (worker, absent) = (&cluster.datanodes[0], &cluster.datanodes[2]);
+    absent.kill();
+    cluster.set(worker, "compaction_rate", "32MiB");
+    worker.start();
+    eventually("a refusal", async || worker.log().contains("to keep 3 copies").then_some(())).await;
+    let now = client.block_locations("/0", 0..1).await.unwrap()[0].block;
+    assert_eq!((now, rewrites(&cluster)), (before, 0));
+    cluster.start_all().await;
+    await_space(&cluster, 100 * 5000).await;
+    cluster.verify().await;
+}
