@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -56,13 +57,19 @@ impl Cluster {
 
     /// Direct writes leave nothing in the page cache.
     pub(crate) fn cache_replicas(&self) -> Result<()> {
-        let paths = walkdir::WalkDir::new(&self.dir)
-            .into_iter()
-            .flatten()
-            .map(walkdir::DirEntry::into_path);
-        let mut replicas =
-            paths.filter(|path| path.extension().is_some_and(|suffix| suffix == "data"));
-        Ok(replicas.try_for_each(|path| load_into_cache(&path))?)
+        Ok(self.replica_files(&["data"]).try_for_each(|path| load_into_cache(&path))?)
+    }
+
+    /// What the replicas and their checksums take on the disk.
+    pub(crate) fn stored_bytes(&self) -> u64 {
+        let files = self.replica_files(&["data", "meta"]).flat_map(|path| path.metadata());
+        files.map(|file| file.blocks() * 512).sum()
+    }
+
+    fn replica_files(&self, suffixes: &[&str]) -> impl Iterator<Item = PathBuf> {
+        let entries = walkdir::WalkDir::new(&self.dir).into_iter().flatten();
+        let paths = entries.map(walkdir::DirEntry::into_path);
+        paths.filter(|path| path.extension().is_some_and(|end| suffixes.iter().any(|s| end == *s)))
     }
 
     fn local(&self, args: &[&str]) -> Result<Vec<u8>> {

@@ -4,6 +4,7 @@ mod cluster;
 mod data_path;
 mod floor;
 mod jobs;
+mod mount;
 mod payload;
 mod round_trip;
 mod samples;
@@ -29,6 +30,9 @@ enum Command {
     DataPath(data_path::Args),
     /// A real tree and a large file through the shell and back, with each process's peak memory
     RoundTrip(round_trip::Args),
+    /// A mount beside the local disk, and compaction. It needs the right to mount
+    #[command(subcommand)]
+    Mount(mount::Args),
     /// Batch jobs
     #[command(subcommand)]
     Jobs(jobs::Args),
@@ -44,6 +48,7 @@ fn main() -> Result<()> {
         Command::DataPath(args) => data_path::run(&args, scratch()?.path()),
         Command::RoundTrip(args) => round_trip::run(&args, scratch()?.path()),
         Command::Jobs(args) => jobs::run(&args, scratch()?.path()),
+        Command::Mount(args) => mount::run(&args, scratch()?.path()),
         Command::Floor(server) => server.run(),
     }
 }

@@ -69,6 +69,7 @@ async fn a_copy_into_a_full_or_stopped_cluster_fails_and_its_handle_keeps_failin
 async fn callers_can_be_killed_and_block_nobody_while_the_cluster_stalls() {
     require_mounts!();
     let cluster = Cluster::unstarted(1, 1);
+    cluster.set(&cluster.namenodes[0], "replication", 1);
     // No deadline comes within the test's patience.
     cluster.set(&cluster.namenodes[0], "io_timeout", "1h");
     cluster.set(&cluster.namenodes[0], "dead_after", "1h");

@@ -206,6 +206,12 @@ async fn a_changing_directory_lists_each_lasting_entry_once() {
     let options = CreateOptions::new();
     let made = stream::iter(0..50_000).map(|n| client.write(format!("/{n}"), "", &options));
     made.buffer_unordered(256).for_each(async |made| made.unwrap()).await;
+    let ((returned, mut doomed), remover) = (tokio::sync::mpsc::unbounded_channel(), client.clone());
+    let removing = tokio::spawn(async move {
+        let names = stream::poll_fn(|context| doomed.poll_recv(context));
+        let removals = names.map(|name: String| remover.remove_file(format!("/{name}")));
+        removals.buffer_unordered(64).map(Result::unwrap).count().await
+    });
     let (done, mut seen) = (AtomicBool::new(false), HashMap::<String, u32>::new());
     thread::scope(|scope| {
         scope.spawn(|| {
@@ -216,14 +222,22 @@ async fn a_changing_directory_lists_each_lasting_entry_once() {
                 drop((File::create(new).unwrap(), fs::remove_file(old)));
             }
         });
+        // The kernel removes one name of a directory at a time, so another client does most of it.
         let listed = fs::read_dir(mount.at("")).unwrap().try_for_each(|entry| {
             let name = entry?.file_name().into_string().unwrap();
             *seen.entry(name.clone()).or_default() += 1;
-            if name.contains('-') { Ok(()) } else { fs::remove_file(mount.at(name)) }
+            match name.parse::<u32>().map(|number| number % 50) {
+                Ok(0) => fs::remove_file(mount.at(name))?,
+                Ok(_) => returned.send(name).unwrap(),
+                Err(_) => {}
+            }
+            std::io::Result::Ok(())
         });
         done.store(true, Ordering::SeqCst);
         listed.unwrap();
     });
+    drop(returned);
+    assert_eq!(removing.await.unwrap(), 49_000);
     assert!(seen.values().all(|count| *count == 1));
     assert_eq!(seen.keys().filter(|name| !name.contains('-')).count(), 50_000);
     assert!(seen.len() > 50_000 && client.list("/").await.unwrap().len() <= 20);

@@ -1,0 +1,93 @@
+//! Benchmarks through `keelfs mount`.
+
+mod compaction;
+mod speed;
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use rustix::fs::{Advice, fadvise};
+
+use crate::cluster::Cluster;
+use crate::payload::Payload;
+
+const CALL_BYTES: usize = 1 << 20;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Args {
+    /// Large and small files, beside the disk that the cluster is on
+    Speed(speed::Args),
+    /// Space and read speed after random overwrites, and space after deleting small files
+    Compaction(compaction::Args),
+}
+
+pub(crate) fn run(args: &Args, scratch: &Path) -> Result<()> {
+    match args {
+        Args::Speed(args) => speed::run(args, scratch),
+        Args::Compaction(args) => compaction::run(args, scratch),
+    }
+}
+
+/// It is unmounted on drop.
+struct Mount {
+    dir: PathBuf,
+    process: Child,
+}
+
+impl Mount {
+    fn start(cluster: &Cluster, dir: PathBuf, flags: &[&str]) -> Result<Mount> {
+        fs::create_dir(&dir)?;
+        let mut command = cluster.command();
+        command.arg("mount").arg(&dir).args(flags).env("KEELFS_LOG", "warn");
+        let mut mount = Mount { process: command.stdout(Stdio::null()).spawn()?, dir };
+        while !Command::new("mountpoint").arg("-q").arg(&mount.dir).status()?.success() {
+            ensure!(mount.process.try_wait()?.is_none(), "cannot mount");
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        Ok(mount)
+    }
+
+    fn pid(&self) -> rustix::process::Pid {
+        rustix::process::Pid::from_child(&self.process)
+    }
+}
+
+impl Drop for Mount {
+    fn drop(&mut self) {
+        if rustix::process::kill_process(self.pid(), rustix::process::Signal::TERM).is_ok() {
+            // It says for itself what went wrong.
+            let _ = self.process.wait();
+        }
+    }
+}
+
+fn write_and_sync(path: &Path, payload: &Payload) -> Result<Duration> {
+    let (started, mut file) = (Instant::now(), File::create(path)?);
+    payload.pieces(CALL_BYTES).try_for_each(|piece| file.write_all(&piece))?;
+    file.sync_all()?;
+    Ok(started.elapsed())
+}
+
+/// Reads a file that is not in this machine's cache under that name.
+fn read_afresh(path: &Path, mut take: impl FnMut(&[u8])) -> Result<Duration> {
+    let (mut file, mut buffer) = (File::open(path)?, vec![0; CALL_BYTES]);
+    fadvise(&file, 0, None, Advice::DontNeed)?;
+    let started = Instant::now();
+    while let length @ 1.. = file.read(&mut buffer)? {
+        take(&buffer[..length]);
+    }
+    let time = started.elapsed();
+    fadvise(&file, 0, None, Advice::DontNeed)?;
+    Ok(time)
+}
+
+fn check_digest(path: &Path, expected: blake3::Hash) -> Result<()> {
+    let mut hasher = blake3::Hasher::new();
+    read_afresh(path, |bytes| _ = hasher.update(bytes))?;
+    ensure!(hasher.finalize() == expected, "{} has other bytes", path.display());
+    Ok(())
+}
