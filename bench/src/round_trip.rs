@@ -86,7 +86,7 @@ fn note(peaks: &mut Peaks, name: String, peak: u64) {
     *most = peak.max(*most);
 }
 
-fn peak_of(pid: i32) -> Result<u64> {
+pub(crate) fn peak_of(pid: i32) -> Result<u64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
     let field = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
     Ok(field.context("the process has ended")?.trim_end_matches("kB").trim().parse::<u64>()? << 10)

@@ -34,7 +34,8 @@ pub(super) fn run(args: &Args, scratch: &Path) -> Result<()> {
     ensure!(length > 0 && length.is_multiple_of(1 << 20), "--size must be a whole number of MiB");
     let cluster = Cluster::start(scratch, &["--set", GRACE])?;
     let mount = Mount::start(&cluster, scratch.join("mnt"), &[])?;
-    let (worn, fresh, payload) = (mount.dir.join("worn"), mount.dir.join("fresh"), Payload::new(length));
+    let (worn, fresh, payload) =
+        (mount.dir.join("worn"), mount.dir.join("fresh"), Payload::new(length));
     write_and_sync(&worn, &payload)?;
 
     let mut model: Vec<u8> = payload.pieces(1 << 20).flatten().collect();
@@ -64,9 +65,12 @@ pub(super) fn run(args: &Args, scratch: &Path) -> Result<()> {
     println!("  it takes {:.2} times as long", samples[0].median() / samples[1].median());
     [fresh, worn].iter().try_for_each(fs::remove_file)?;
 
-    let small = |number: u64| (mount.dir.join(number.to_string()), [number as u8; SMALL_FILE_BYTES]);
+    let small =
+        |number: u64| (mount.dir.join(number.to_string()), [number as u8; SMALL_FILE_BYTES]);
     (0..SMALL_FILES).map(small).try_for_each(|(path, data)| fs::write(path, data))?;
-    (0..SMALL_FILES).filter(|number| number % 10 != 0).try_for_each(|n| fs::remove_file(small(n).0))?;
+    (0..SMALL_FILES)
+        .filter(|number| number % 10 != 0)
+        .try_for_each(|n| fs::remove_file(small(n).0))?;
     println!("Deleted nine in ten of {SMALL_FILES} files of {}", ByteSize(SMALL_FILE_BYTES as u64));
     settle(&cluster, SMALL_FILES / 10 * SMALL_FILE_BYTES as u64)?;
     for (path, data) in (0..SMALL_FILES).step_by(10).map(small) {
@@ -87,6 +91,9 @@ fn settle(cluster: &Cluster, live: u64) -> Result<()> {
         }
     }
     let [first, last] = [first, stored].map(|bytes| bytes as f64 / (live * REPLICATION) as f64);
-    println!("  stored / (live x replication): {first:.2} at first, {last:.2} after {:.0?}", since - started);
+    println!(
+        "  stored / (live x replication): {first:.2} at first, {last:.2} after {:.0?}",
+        since - started
+    );
     Ok(())
 }

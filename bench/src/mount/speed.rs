@@ -12,7 +12,7 @@ use bytesize::ByteSize;
 use super::{Mount, check_digest, read_afresh, write_and_sync};
 use crate::cluster::Cluster;
 use crate::payload::Payload;
-use crate::round_trip::peak_memory;
+use crate::round_trip::peak_of;
 use crate::samples::Samples;
 
 const LARGE_BYTES: u64 = 1 << 30;
@@ -48,12 +48,18 @@ pub(super) fn run(args: &Args, scratch: &Path) -> Result<()> {
             samples.add(work, time);
         }
     }
-    println!("{:34} {:>8} {:>8} {:>6}", format!("Median of {}", args.rounds), "disk", "mount", "ratio");
+    println!(
+        "{:34} {:>8} {:>8} {:>6}",
+        format!("Median of {}", args.rounds),
+        "disk",
+        "mount",
+        "ratio"
+    );
     for (index, (name, _)) in WORK.iter().enumerate() {
         let [disk, ours] = [0, 1].map(|contestant| samples[contestant][index].median());
         println!("{name:34} {disk:8.0} {ours:8.0} {:5.0}%", 100.0 * ours / disk);
     }
-    println!("Peak memory of the mount: {}", ByteSize(peak_memory(mount.pid())?));
+    println!("Peak memory of the mount: {}", ByteSize(peak_of(mount.pid().as_raw_pid())?));
     Ok(())
 }
 
