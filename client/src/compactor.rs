@@ -4,6 +4,8 @@
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
+use keelfs_proto::checksum::chunk_end;
+use keelfs_proto::limits::REWRITE_STEP_BYTES;
 use keelfs_proto::wire::{FileRange, Rewrite, query};
 use keelfs_proto::{ErrorKind, Result};
 use parking_lot::Mutex;
@@ -14,11 +16,11 @@ use crate::Client;
 use crate::client::by_inode;
 use crate::read::{Source, Span};
 use crate::write::Lane;
-use crate::write::relocate::{STEP_BYTES, relocate, steps};
+use crate::write::relocate::{relocate, steps};
 
 /// Small files that are moved at the same time share their syncs.
 const FILES_AT_ONCE: usize = 32;
-const MEMORY_BYTES: u64 = 2 * STEP_BYTES;
+const MEMORY_BYTES: u64 = 2 * REWRITE_STEP_BYTES;
 /// A step takes an edit however small it is, so it counts as at least this much against the rate.
 const STEP_COST_MIN: u64 = 16 * 1024;
 
@@ -48,52 +50,49 @@ impl Compactor {
         }
         let lane = Lane::own(&self.client.session().await?, replication);
         let files = ranges.chunk_by(|one, next| one.inode == next.inode);
-        let moves: Vec<_> =
-            files.map(|ranges| self.move_file(&lane, replication, ranges)).collect();
+        let moves: Vec<_> = files.map(|ranges| self.move_file(&lane, ranges)).collect();
         let moved = stream::iter(moves).buffer_unordered(FILES_AT_ONCE);
         moved.try_fold(0, |total, bytes| async move { Ok(total + bytes) }).await.map(Some)
     }
 
     /// Only an error that the other files would meet too is passed on.
-    async fn move_file(&self, lane: &Lane, replication: u32, ranges: &[FileRange]) -> Result<u64> {
-        use ErrorKind::{NoSpace, NotFound, OutcomeUnknown, SessionExpired, Unavailable};
+    async fn move_file(&self, lane: &Lane, ranges: &[FileRange]) -> Result<u64> {
+        use ErrorKind::{Busy, NoSpace, NotFound, OutcomeUnknown, SessionExpired, Unavailable};
         let mut moved = 0;
         let attempt = async {
             let source =
                 Source::open_until(self.client.cluster.clone(), by_inode(ranges[0].inode), 1);
             let (source, mut spans) = (source.await?, Vec::new());
-            for FileRange { offset, length, .. } in ranges {
-                spans.extend(
-                    source.spans(*offset..source.status.length.min(offset + length)).await?,
-                );
+            if source.status.replication != lane.replication {
+                return Ok(());
             }
-            // Lost bytes must not hold up the rest.
-            spans.retain(|span| span.replicas.good().next().is_some());
+            for FileRange { offset, length, .. } in ranges {
+                let more = source.spans(*offset..source.status.length.min(offset + length)).await?;
+                // Around bytes that are lost, a range would stay fragmented and come up again.
+                if more.iter().all(|span| span.replicas.good().next().is_some()) {
+                    spans.extend(more);
+                }
+            }
             for step in steps(spans) {
-                moved += self.move_step(lane, &source, &step, replication).await?;
+                moved += self.move_step(lane, &source, &step).await?;
             }
             Result::<()>::Ok(())
         };
         if let Err(error) = attempt.await {
             match error.kind() {
                 NoSpace | OutcomeUnknown | SessionExpired | Unavailable => return Err(error),
-                NotFound => {}
+                Busy | NotFound => {}
                 _ => tracing::warn!(inode = ranges[0].inode, %error, "cannot compact a file"),
             }
         }
         Ok(moved)
     }
 
-    async fn move_step(
-        &self,
-        lane: &Lane,
-        source: &Source,
-        step: &[Span],
-        replication: u32,
-    ) -> Result<u64> {
+    async fn move_step(&self, lane: &Lane, source: &Source, step: &[Span]) -> Result<u64> {
         let bytes: u64 = step.iter().map(|span| span.extent.length).sum();
         let _memory = self.memory.acquire_many(bytes as u32).await;
-        let cost = bytes.max(STEP_COST_MIN) as f64 / self.bytes_per_second as f64;
+        let padded: u64 = step.iter().map(|span| chunk_end(span.extent.length)).sum();
+        let cost = padded.max(STEP_COST_MIN) as f64 / self.bytes_per_second as f64;
         let turn = {
             let mut free_at = self.free_at.lock();
             let turn = Instant::now().max(*free_at);
@@ -103,6 +102,6 @@ impl Compactor {
         sleep_until(turn).await;
         // While nodes are down, new blocks get fewer copies, and must not replace ones that have more.
         let copies = step.iter().map(|span| span.replicas.good().count()).max().unwrap_or(0);
-        relocate(lane, source, step, copies.min(replication as usize)).await.map(|()| bytes)
+        relocate(lane, source, step, copies.min(lane.replication as usize)).await.map(|()| bytes)
     }
 }

@@ -35,6 +35,10 @@ pub const FILE_EXTENTS_MAX: u64 = 1 << 20;
 pub const FILE_LOCKS_MAX: usize = 1024;
 /// Extents, seals or sources in one change.
 pub const CHANGE_ITEMS_MAX: usize = 4096;
+/// Bytes that one step of a rewrite holds in memory.
+pub const REWRITE_STEP_BYTES: u64 = 4 << 20;
+/// Extents in such a step: a quarter of what a change may examine, since overwrites can split them.
+pub const REWRITE_STEP_EXTENTS: usize = CHANGE_ITEMS_MAX / 4;
 /// Extents that one concat moves.
 pub const CONCAT_EXTENTS_MAX: u64 = 65_536;
 /// Entries in a page of a listing, and extents in a page of a layout.

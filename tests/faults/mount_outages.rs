@@ -94,7 +94,7 @@ async fn callers_can_be_killed_and_block_nobody_while_the_cluster_stalls() {
     callers.into_iter().zip(signals).for_each(|(caller, signal)| kill(caller, signal));
     cluster.datanodes[0].signal(Signal::CONT);
 
-    succeed(&mut mount.sh("sync .; stat . d d/e d/f"));
+    succeed(&mut mount.sh("sync closed endless; stat . d d/e d/f"));
     proxy.mute(true);
     let (looker, patient) =
         (stuck(&mount, "exec stat d/e/unknown"), stuck(&mount, "trap : USR1; : >d/made"));

@@ -155,7 +155,7 @@ async fn a_handle_stays_with_its_file_or_goes_stale() {
     let (old, new, admin) = (pattern(1, 12 << 20), pattern(2, 12 << 20), cluster.admin());
     fs::write(one.at("old"), &old).unwrap();
     fs::write(one.at("new"), &new).unwrap();
-    let mut stale = 0;
+
     for script in ["mv f moved", "rm f", "cp new g; mv g f"] {
         for (actor, is_elsewhere) in [(&one, false), (&other, true)] {
             for writes in [false, true] {
@@ -173,7 +173,6 @@ async fn a_handle_stays_with_its_file_or_goes_stale() {
                     Err(error) => {
                         assert_eq!(error.raw_os_error(), Some(libc::ESTALE));
                         assert!(is_elsewhere && !writes && script != "mv f moved", "{script}");
-                        stale += 1;
                     }
                 }
                 if script.starts_with("cp") {
@@ -184,12 +183,12 @@ async fn a_handle_stays_with_its_file_or_goes_stale() {
             }
         }
     }
-    assert!(stale <= 2);
 
     // Once its blocks have gone too, there is nothing but the error to give.
-    succeed(&mut one.sh("rm f new"));
-    let file = File::open(one.at("old")).unwrap();
-    fs::remove_file(other.at("old")).unwrap();
+    succeed(&mut one.sh("rm f old new"));
+    fs::write(other.at("unread"), &old).unwrap();
+    let file = File::open(one.at("unread")).unwrap();
+    fs::remove_file(other.at("unread")).unwrap();
     eventually("every replica to go", async || {
         (admin.report().await.unwrap().space.used < 1 << 20).then_some(())
     })

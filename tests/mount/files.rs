@@ -157,3 +157,36 @@ async fn a_streaming_writers_file_can_be_followed_and_not_written() {
     close(appender).unwrap();
     assert_holds(&client, "/log", b"oneonetwo").await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn appends_mix_with_other_writes_and_with_cached_reads() {
+    require_mounts!();
+    let cluster = Cluster::start(1, 1).await;
+    let mount = Mount::start(&cluster.config(), &[]);
+    let (placed, mut expected) = (read_write(mount.at("f")), Vec::new());
+    let mut appender = File::options().append(true).open(mount.at("f")).unwrap();
+    for round in 0..30 {
+        appender.write_all(&pattern(round, 1000)).unwrap();
+        expected.extend(pattern(round, 1000));
+        placed.write_all_at(b"placed", round * 900).unwrap();
+        expected[round as usize * 900..][..6].copy_from_slice(b"placed");
+        let mut seen = vec![0; expected.len()];
+        placed.read_exact_at(&mut seen, 0).unwrap();
+        assert_same(&seen, &expected);
+    }
+    assert_eq!(succeed(&mut mount.sh("echo a >g; cat g; echo b >>g; cat g")), "a\na\nb\n");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_open_tells_the_new_length_even_to_calls_that_never_ask() {
+    require_mounts!();
+    let cluster = Cluster::start(1, 1).await;
+    let one = Mount::start(&cluster.config(), &[]);
+    let other = Mount::start(&cluster.config(), &["--cache-timeout", "1h"]);
+    for length in [10, 4097, 50_000] {
+        fs::write(one.at("f"), pattern(1, length)).unwrap();
+        let (file, copy) = (File::open(other.at("f")).unwrap(), tempfile::tempfile().unwrap());
+        assert_eq!(sys::sendfile(&copy, &file, None, 1 << 20).unwrap(), length);
+        assert_same(&fs::read(other.at("f")).unwrap(), &pattern(1, length));
+    }
+}

@@ -115,3 +115,20 @@ async fn the_locks_of_a_dead_or_silent_mount_are_freed_and_its_late_writes_refus
     assert_eq!(late.join().unwrap(), "cat: -: Input/output error\nsurvivesnew");
     assert_eq!(fs::read(other.at("f")).unwrap(), b"new");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_lock_also_covers_what_is_written_through_a_mapping() {
+    require_mounts!();
+    let cluster = Cluster::start(1, 1).await;
+    let mounts = [(); 2].map(|()| Mount::start(&cluster.config(), &[]));
+    fs::write(mounts[0].at("f"), [0]).unwrap();
+    let files = mounts.each_ref().map(|mount| read_write(mount.at("f")));
+    // SAFETY: Each mapping is used only under the lock, and the file's length does not change.
+    let mut maps = files.each_ref().map(|file| unsafe { memmap2::MmapMut::map_mut(file) }.unwrap());
+    for turn in 0..20 {
+        flock(&files[turn % 2], TRY).unwrap();
+        maps[turn % 2][0] += 1;
+        flock(&files[turn % 2], FlockOperation::Unlock).unwrap();
+    }
+    assert_eq!(cluster.client().await.read("/f").await.unwrap(), [20][..]);
+}

@@ -200,11 +200,14 @@ async fn after_an_async_close_a_replacement_is_stored_first_and_a_loss_is_still_
     assert_holds(&client, "/f", &pattern(1, 1 << 20)).await;
 
     cluster.datanodes[0].kill();
-    let _doomed = save("doomed", "lost".into()).await;
+    let (_doomed, forgotten) =
+        (save("doomed", "lost".into()).await, save("gone", "lost".into()).await);
     assert_eq!(replace("doomed").await, Err(Errno::EIO));
+    drop(forgotten);
     let (told, _untold) = (save("told", "lost".into()).await, save("untold", "lost".into()).await);
-    assert_eq!(fs.sync_all().await, Err(Errno::EIO));
-    let reopened = fs.open(told.attr.attr.ino, READ_WRITE).await.unwrap();
+    assert_eq!((fs.sync_closed().await, fs.sync_closed().await), (Err(Errno::EIO), Ok(())));
+    assert_eq!(replace("gone").await, Err(Errno::EIO));
+    let reopened = fs.open(told.attr.attr.ino, READ_WRITE, 0).await.unwrap();
     assert_eq!((reopened.fsync().await, reopened.fsync().await), (Err(Errno::EIO), Ok(())));
     assert!(fs.close().await.unwrap_err().to_string().contains("1 file"));
     cluster.start_all().await;
@@ -218,7 +221,7 @@ async fn a_deleted_file_goes_once_the_kernel_forgets_it() {
     cluster.client().await.write("/f", "kept", &Default::default()).await.unwrap();
     let inode = fs.lookup(ROOT, OsStr::new("f")).await.unwrap().hand_over().attr.ino;
     fs.remove(ROOT, OsStr::new("f"), false).await.unwrap();
-    let file = fs.open(inode, OpenFlags(libc::O_RDONLY)).await.unwrap();
+    let file = fs.open(inode, OpenFlags(libc::O_RDONLY), 0).await.unwrap();
     assert_eq!(file.read(0, 9).await.unwrap(), "kept");
     assert_eq!(admin.report().await.unwrap().inodes, 2);
     drop(file);

@@ -19,7 +19,10 @@ const BOB: u32 = 3_000_002;
 async fn roots_mount_admits_each_user_under_their_own_permissions() {
     require_mounts!();
     let cluster = Cluster::start(1, 1).await;
-    let (mount, client) = (Mount::start(&cluster.config(), &[]), cluster.client().await);
+    let (mount, client) = (
+        Mount::start(&cluster.config(), &["--suid", "--cache-timeout", "1h"]),
+        cluster.client().await,
+    );
     let as_user = |uid, script| {
         let mut command = mount.sh(script);
         command.uid(uid).gid(uid);
@@ -49,6 +52,16 @@ async fn roots_mount_admits_each_user_under_their_own_permissions() {
         succeed(&mut as_user(BOB, change));
         assert_eq!(client.stat("/tmp/tool").await.unwrap().mode, 0o777, "{change}");
     }
+
+    // Version 2, effective, with no capability in it.
+    let capabilities = [[1, 0, 0, 2], [0; 4], [0; 4], [0; 4], [0; 4]].concat();
+    client.set_xattr("/tmp/tool", "security.capability", capabilities).await.unwrap();
+    succeed(&mut as_user(BOB, "echo d >>tmp/tool; cat tmp/tool"));
+    assert!(client.list_xattrs("/tmp/tool").await.unwrap().is_empty());
+
+    client.set_attributes("/tmp/tool", &Attributes::new().mode(0o600)).await.unwrap();
+    let stderr = refuse(&mut as_user(BOB, "cat tmp/tool"));
+    assert!(stderr.contains("Permission denied"), "the cached mode let him in: {stderr}");
 
     let mut bobs = Mount::unstarted(&cluster.config().with_token(cluster.token("bob", false)));
     let stderr = refuse(bobs.keelfs().args(["mount", "mnt", "--allow-other"]));

@@ -46,7 +46,8 @@ pub(crate) fn should_run_here() -> bool {
     };
     assert!(std::env::var_os("CI").is_none(), "this test cannot mount: {obstacle}");
     // Not `eprintln`, which is hidden for a test that passes.
-    writeln!(io::stderr(), "\n*** NOT RUN: {test} cannot mount: {obstacle} ***").unwrap();
+    let notice = format!("\n*** NOT RUN: {test} cannot mount: {obstacle} ***\n");
+    io::stderr().write_all(notice.as_bytes()).unwrap();
     false
 }
 

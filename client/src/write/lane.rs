@@ -14,6 +14,7 @@ use crate::session::Session;
 #[derive(Clone)]
 pub struct Lane {
     pub(crate) session: Arc<Session>,
+    pub(crate) replication: u32,
     requests: Requests,
 }
 
@@ -35,13 +36,21 @@ pub struct Stored {
 impl Lane {
     /// The pack that the session's small files share. The session cannot close while this lives.
     pub fn shared(session: &Arc<Session>, replication: u32) -> Lane {
-        Lane { session: session.clone(), requests: Requests::shared(session, replication) }
+        Lane {
+            session: session.clone(),
+            replication,
+            requests: Requests::shared(session, replication),
+        }
     }
 
     /// Blocks of its own. A run that continues the last, from a chunk boundary, continues its
     /// extent, so a file that is written in order gets one extent for each whole block.
     pub fn own(session: &Arc<Session>, replication: u32) -> Lane {
-        Lane { session: session.clone(), requests: Requests::own(session, replication) }
+        Lane {
+            session: session.clone(),
+            replication,
+            requests: Requests::own(session, replication),
+        }
     }
 
     /// Runs are cut into pieces of this size, and more than one piece deserves a lane of its own.

@@ -3,16 +3,12 @@
 //! A move takes effect only where the file still maps to the bytes that were copied, so an
 //! overwrite at the same time wins.
 
+use keelfs_proto::limits::{REWRITE_STEP_BYTES, REWRITE_STEP_EXTENTS};
 use keelfs_proto::wire::{Move, Relocate, change};
 use keelfs_proto::{Result, fail};
 
 use super::{Lane, Run};
 use crate::read::{Source, Span};
-
-/// What one step holds in memory.
-pub(crate) const STEP_BYTES: u64 = 4 << 20;
-/// A quarter of what one edit may examine, which leaves room for overwrites to split them.
-const STEP_SPANS: usize = 1024;
 
 /// Divides spans into steps, cutting those that are too long.
 pub(crate) fn steps(spans: impl IntoIterator<Item = Span>) -> Vec<Vec<Span>> {
@@ -20,9 +16,9 @@ pub(crate) fn steps(spans: impl IntoIterator<Item = Span>) -> Vec<Vec<Span>> {
     for span in spans {
         let mut rest = span.range();
         while !rest.is_empty() {
-            if room == 0 || steps.last().is_some_and(|step| step.len() == STEP_SPANS) {
+            if room == 0 || steps.last().is_some_and(|step| step.len() == REWRITE_STEP_EXTENTS) {
                 steps.push(Vec::new());
-                room = STEP_BYTES;
+                room = REWRITE_STEP_BYTES;
             }
             let part = span.cut(rest.start..rest.end.min(rest.start + room));
             rest.start += part.extent.length;
@@ -60,8 +56,13 @@ pub(crate) async fn relocate(
             moves.push(Move { from: Some(from), block: new.block, block_offset });
         }
     }
-    for moves in moves.chunks(STEP_SPANS).map(Vec::from) {
-        let relocate = Relocate { session: lane.session.id, inode: source.status.inode, moves };
+    for moves in moves.chunks(REWRITE_STEP_EXTENTS).map(Vec::from) {
+        let relocate = Relocate {
+            session: lane.session.id,
+            inode: source.status.inode,
+            moves,
+            replication: lane.replication,
+        };
         lane.session.change::<()>(change::Body::Relocate(relocate)).await?;
     }
     Ok(())

@@ -10,6 +10,7 @@ use fuser::asynchronous::SetAttr;
 use fuser::{AccessFlags, Errno, FileAttr, FileType, INodeNo, OpenFlags, TimeOrNow};
 use keelfs_proto::wire::{self, Kind, SetAttrs, Status, Target, change, query};
 
+use super::file::File;
 use super::nodes::Node;
 use super::{Filesystem, Handle};
 use crate::accounts::Sort;
@@ -60,39 +61,39 @@ impl Filesystem {
         self.require_writable()?;
         let node = self.node(inode)?;
         let is_empty = changes == SetAttr::default();
+        if is_empty {
+            // This is `chown(-1, -1)`, which anyone may call, or a writer's `fallocate` or copy.
+            let found = self.attr(&node).await;
+            let FileAttr { uid, perm, kind, .. } = found.attr;
+            let writes = |file: Arc<File>| file.writers.lock().values().any(|user| *user == caller);
+            drop_set_ids = kind != FileType::Directory;
+            if !(caller == 0 || caller == uid || self.open_file(&node).is_some_and(writes)) {
+                let would_change = drop_set_ids && without_set_ids(perm.into()) != perm.into();
+                return if would_change { Err(Errno::EPERM) } else { Ok(found) };
+            }
+        }
+        let status = node.state.lock().view.status();
+        let mut mode = self.mode_after_write(&status).filter(|_| drop_set_ids);
         if let Some(length) = changes.size.take() {
+            if let mode @ Some(_) = mode.take() {
+                self.set_attrs(&node, SetAttrs { mode, ..SetAttrs::default() }).await?;
+            }
             match handle {
                 Some(handle) => handle.truncate(length).await?,
                 None => {
-                    let handle = self.open_node(&node, OpenFlags(libc::O_WRONLY)).await?;
+                    let handle = self.open_node(&node, OpenFlags(libc::O_WRONLY), caller).await?;
                     handle.truncate(length).await?;
                 }
             }
             changes.mtime.take_if(|time| *time == TimeOrNow::Now);
         }
-        if is_empty {
-            // This is `chown(-1, -1)`, which anyone may call, or a writer's `fallocate` or copy.
-            let attr = self.attr(&node).await.attr;
-            let is_written = self.open_file(&node).is_some_and(|file| file.is_being_written());
-            if !(caller == 0 || caller == attr.uid || is_written) {
-                return if attr.perm == without_set_ids(attr.perm.into()) as u16 {
-                    Ok(self.attr(&node).await)
-                } else {
-                    Err(Errno::EPERM)
-                };
-            }
-            drop_set_ids = attr.kind != FileType::Directory;
-        }
         let mut attrs = self.to_wire(&changes).await;
-        let status = node.state.lock().view.status();
-        if drop_set_ids {
-            attrs.mode = attrs.mode.or(self.mode_after_write(&status));
-        }
+        attrs.mode = attrs.mode.or(mode);
         if attrs != SetAttrs::default() || (is_empty && self.owns(&status)) {
             self.set_attrs(&node, attrs).await?;
         }
         // The kernel may be holding back writes of pages, so dropping them here could wait for ever.
-        Ok(self.attr(&node).await)
+        Ok(note_told(&node, self.attr(&node).await))
     }
 
     /// The mode that a write by an unprivileged user leaves, if the mount has to set it. The
@@ -176,8 +177,11 @@ impl Filesystem {
         if let Some(file) = self.open_file(node) {
             file.prepare_kernel(attr.attr.size, for_io).await;
         }
-        node.state.lock().length_told = attr.attr.size;
-        attr
+        note_told(node, attr)
+    }
+
+    pub(super) async fn is_access_as_told(&self, node: &Node) -> bool {
+        access(&self.attr(node).await.attr) == node.state.lock().access_told
     }
 
     async fn attr(&self, node: &Node) -> Attr {
@@ -232,6 +236,16 @@ impl Filesystem {
         }
         attrs
     }
+}
+
+fn note_told(node: &Node, attr: Attr) -> Attr {
+    let mut state = node.state.lock();
+    (state.length_told, state.access_told) = (attr.attr.size, access(&attr.attr));
+    attr
+}
+
+fn access(attr: &FileAttr) -> (u16, u32, u32) {
+    (attr.perm & 0o777, attr.uid, attr.gid)
 }
 
 /// A set-group-id bit on a file that the group cannot run gives no rights, and stays.

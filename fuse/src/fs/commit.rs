@@ -9,7 +9,7 @@ use keelfs_proto::limits::{CHANGE_ITEMS_MAX, FILE_EXTENTS_MAX};
 use keelfs_proto::wire::{Changed, Commit, Hold, Touched, change};
 use tokio::sync::MutexGuard;
 
-use super::file::File;
+use super::file::{File, Loss};
 use crate::batch::Batch;
 
 /// What each new extent of a file at the limit costs its writer. Compaction at its default rate on
@@ -35,7 +35,8 @@ impl File {
         let (piece, asked) =
             (Lane::piece_bytes(self.fs.cluster.defaults().block_size), Instant::now());
         self.notice_expiry();
-        let batch = {
+        let (batch, locks_lost) = {
+            let failures = self.failures.lock();
             let mut write_back = self.write_back.lock();
             let view = &mut self.node.state.lock().view;
             let Some(mut batch) = view.pending.take() else { return };
@@ -45,12 +46,14 @@ impl File {
             write_back.is_urgent = false;
             let batch = Arc::<Batch>::from(batch);
             view.begin_change(Some(batch.clone()));
-            batch
+            (batch, failures.locks)
         };
         self.changed.notify_waiters();
-        let answer = self.with_pin(|session| self.store_and_commit(session, &batch, piece)).await;
+        let answer = self
+            .with_pin(locks_lost, |session| self.store_and_commit(session, &batch, piece))
+            .await;
         // The failure comes first, since a file that looks clean is taken to have been committed.
-        let answer = answer.map_err(|error| self.fail(error, true)).ok().flatten();
+        let answer = answer.map_err(|error| self.fail(error, Loss::Writes)).ok().flatten();
         self.node.state.lock().view.end_change(answer, asked);
     }
 
@@ -76,7 +79,8 @@ impl File {
                 extents: extents.into(),
                 hold: Hold::Pin.into(),
                 append: batch.append,
-                attrs: is_last.then(|| batch.attrs.clone()),
+                // Set-id bits must go with the first bytes.
+                attrs: Some(batch.attrs.clone()),
                 ..Commit::default()
             };
             let next = self.own_part(session.describe(change::Body::Commit(commit)).await?);

@@ -4,12 +4,12 @@
 //! cluster takes none of its writes.
 
 use std::collections::{HashMap, HashSet};
-use std::ffi::{OsStr, OsString};
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Instant;
 
-use fuser::{Errno, INodeNo};
+use fuser::Errno;
 use keelfs_client::internal::{Held, Lane, Session, Source};
 use keelfs_proto::wire::{self, Hold, Target, change};
 use keelfs_proto::{Error, ErrorKind};
@@ -20,7 +20,7 @@ use super::Filesystem;
 use super::locks::{Holder, Tenure};
 use super::nodes::{Node, Reference};
 use super::write::WriteBack;
-use crate::{Result, errno};
+use crate::errno;
 
 /// The generation of the contents, and the session that holds the file.
 type SourceKey = (u64, Option<u64>);
@@ -43,7 +43,8 @@ pub(super) struct File {
     /// Told when the waiting writes or the locks have changed.
     pub(super) changed: Notify,
     pub(super) handles: AtomicUsize,
-    pub(super) writers: AtomicUsize,
+    /// The user who opened each handle that can write, by its id.
+    pub(super) writers: Mutex<HashMap<u64, u32>>,
     /// No handle can see pages from before this value of `view.foreign`.
     pub(super) pages_unseen: AtomicU64,
 }
@@ -55,7 +56,8 @@ pub(super) struct Holds {
     /// The file's own blocks, and the offset at which the last write to them ended.
     pub(super) lane: Option<(Lane, u64)>,
     pub(super) locks: HashMap<Holder, Tenure>,
-    made_as: Option<(INodeNo, OsString)>,
+    /// Those among them that have had an exclusive lock.
+    pub(super) exclusive: HashSet<Holder>,
 }
 
 /// A handle fails for good if these rise after it was opened.
@@ -64,6 +66,12 @@ pub(super) struct Failures {
     pub(super) writes: u64,
     pub(super) locks: u64,
     pub(super) last: Option<Errno>,
+}
+
+#[derive(PartialEq)]
+pub(super) enum Loss {
+    Writes,
+    Locks,
 }
 
 impl Filesystem {
@@ -83,7 +91,7 @@ impl Filesystem {
                 dropping_pages: Gate::default(),
                 changed: Notify::new(),
                 handles: AtomicUsize::new(0),
-                writers: AtomicUsize::new(0),
+                writers: Mutex::default(),
                 pages_unseen: AtomicU64::new(0),
             });
             files.insert(node.id, Arc::downgrade(&file));
@@ -94,20 +102,16 @@ impl Filesystem {
 
 impl File {
     /// Takes over the pin that came with a new file.
-    pub(super) fn adopt(&self, pin: Held, made_as: Option<(INodeNo, OsString)>) {
+    pub(super) fn adopt(&self, pin: Held) {
         let mut holds = self.holds.lock();
-        holds.made_as = made_as;
+
         if holds.session.is_none() {
             (holds.session, holds.pin) = (Some(pin.session().clone()), Some(pin));
         }
     }
 
-    pub(super) fn was_made_as(&self, parent: INodeNo, name: &OsStr) -> bool {
-        self.holds.lock().made_as.as_ref().is_some_and(|made| made.0 == parent && made.1 == name)
-    }
-
     pub(super) fn is_being_written(&self) -> bool {
-        self.writers.load(Ordering::SeqCst) > 0
+        !self.writers.lock().is_empty()
     }
 
     pub(super) fn pin_session(&self) -> Option<u64> {
@@ -127,9 +131,8 @@ impl File {
         if holds.session.as_ref().is_some_and(|session| session.has_expired()) {
             let lost = std::mem::take(&mut *holds);
             if lost.locks.values().any(|tenure| *tenure != Tenure::Ending) {
-                self.failures.lock().locks += 1;
                 let cause = "the mount was out of touch for so long that its locks expired";
-                self.fail(Error::new(ErrorKind::SessionExpired, cause), false);
+                self.fail(Error::new(ErrorKind::SessionExpired, cause), Loss::Locks);
             }
         }
     }
@@ -144,12 +147,14 @@ impl File {
     }
 
     /// Runs `work` in a session that has the file pinned. If that turns out to have ended, `work`
-    /// had no effect, and runs again in a new one unless locks were lost.
+    /// had no effect, and runs again in a new one unless the count of lost locks has passed
+    /// `locks_lost`.
     pub(super) async fn with_pin<T, F: Future<Output = keelfs_proto::Result<T>>>(
         &self,
+        locks_lost: u64,
         work: impl Fn(Arc<Session>) -> F,
     ) -> keelfs_proto::Result<T> {
-        let (locks_lost, mut is_second) = (self.failures.lock().locks, false);
+        let mut is_second = false;
         loop {
             let session = self.session().await?;
             if self.failures.lock().locks != locks_lost {
@@ -188,24 +193,19 @@ impl File {
     }
 
     /// Gives up the writes that wait, and makes the handles that are open for writing fail.
-    pub(super) fn fail(&self, error: Error, has_lost_writes: bool) {
+    pub(super) fn fail(&self, error: Error, loss: Loss) {
         let inode = self.node.id;
         tracing::error!(inode, %error, "a file's unsaved writes are lost");
         let (errno, mut failures) = (errno::of_inode(error), self.failures.lock());
         let mut state = self.node.state.lock();
         (failures.writes, failures.last) = (failures.writes + 1, Some(errno));
-        if (has_lost_writes || state.view.is_dirty()) && state.unreported.replace(errno).is_none() {
-            self.fs.losses.fetch_add(1, Ordering::SeqCst);
+        failures.locks += u64::from(loss == Loss::Locks);
+        if state.view.is_dirty() {
+            self.fs.losses.lock().insert(inode, errno);
+            self.fs.has_new_loss.store(true, Ordering::SeqCst);
         }
         state.view.discard();
         self.changed.notify_waiters();
-    }
-
-    /// Fails once for writes that were lost without any program being told.
-    pub(super) fn take_unreported(&self) -> Result<()> {
-        let Some(errno) = self.node.state.lock().unreported.take() else { return Ok(()) };
-        self.fs.losses.fetch_sub(1, Ordering::SeqCst);
-        Err(errno)
     }
 }
 

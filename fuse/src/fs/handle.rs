@@ -23,31 +23,42 @@ pub struct Handle {
     pub(super) ahead: ReadAhead,
     writes: bool,
     /// The file's failures before it was opened.
-    failures: Failures,
+    pub(super) failures: Failures,
     kernel_flags: FopenFlags,
     /// The value of `view.foreign` for which the kernel dropped its pages as it opened this.
     pages_dropped: u64,
 }
 
 impl Filesystem {
-    pub async fn open(self: &Arc<Self>, inode: INodeNo, flags: OpenFlags) -> Result<Handle> {
+    pub async fn open(
+        self: &Arc<Self>,
+        inode: INodeNo,
+        flags: OpenFlags,
+        caller: u32,
+    ) -> Result<Handle> {
         let node = self.node(inode)?;
         let changed_before = node.state.lock().view.committed().changed;
-        let mut handle = self.open_node(&node, flags).await?;
+        let mut handle = self.open_node(&node, flags, caller).await?;
         let file = &handle.file;
-        if file.handles.load(Ordering::SeqCst) > 1 {
-            file.drop_pages().await;
+        if self.shared && !self.is_access_as_told(&node).await {
+            // The kernel has checked the caller against an old mode. This makes it check again.
+            file.drop_attributes();
+            return Err(Errno::ESTALE);
         }
-        let state = node.state.lock();
-        let (foreign, has_changed) =
-            (state.view.foreign, state.view.committed().changed != changed_before);
-        let is_stale = state.pages_dropped < foreign;
-        drop(state);
+        let has_dropped = file.handles.load(Ordering::SeqCst) > 1 && file.drop_pages().await;
+        let (foreign, is_stale, has_changed) = {
+            let state = node.state.lock();
+            let (foreign, changed) = (state.view.foreign, state.view.committed().changed);
+            (foreign, state.pages_dropped < foreign, changed != changed_before)
+        };
         if is_stale {
             // The kernel drops them itself, before this handle can read.
             handle.kernel_flags.remove(FopenFlags::FOPEN_KEEP_CACHE);
             handle.pages_dropped = foreign;
             file.pages_unseen.fetch_max(foreign, Ordering::SeqCst);
+        }
+        if is_stale || has_dropped {
+            file.tell_length(Some(handle.id)).await;
         }
         if is_stale || has_changed {
             file.drop_attributes();
@@ -60,6 +71,7 @@ impl Filesystem {
         self: &Arc<Self>,
         node: &Arc<Node>,
         flags: OpenFlags,
+        caller: u32,
     ) -> Result<Handle> {
         let (file, mode) = (self.file(node), flags.acc_mode());
         if mode != OpenAccMode::O_RDONLY {
@@ -69,12 +81,12 @@ impl Filesystem {
         let mut opened = file.revalidate(mode).await;
         if opened == Err(Errno::ESTALE) {
             // It may be this mount that is taking its name, in which case it is kept.
-            drop(self.removals.write().await);
+            self.removals.settled().await;
             if node.state.lock().is_nameless_here {
                 opened = file.revalidate(mode).await;
             }
         }
-        opened.map(|()| Handle::new(file, flags))
+        opened.map(|()| Handle::new(file, flags, caller))
     }
 }
 
@@ -99,7 +111,8 @@ impl File {
             if self.pin_session().is_some() {
                 fs.refresh(node).await?;
             }
-            self.with_pin(|_| async { Ok(()) }).await.map_err(errno::of_inode)?;
+            let locks_lost = self.failures.lock().locks;
+            self.with_pin(locks_lost, |_| async { Ok(()) }).await.map_err(errno::of_inode)?;
         }
         if node.state.lock().view.has_deferred() {
             drop(self.committing.lock().await);
@@ -112,16 +125,24 @@ impl File {
 }
 
 impl Handle {
-    pub(super) fn new(file: Arc<File>, flags: OpenFlags) -> Handle {
+    pub(super) fn new(file: Arc<File>, flags: OpenFlags, caller: u32) -> Handle {
         let writes = flags.acc_mode() != OpenAccMode::O_RDONLY;
         file.handles.fetch_add(1, Ordering::SeqCst);
-        file.writers.fetch_add(writes.into(), Ordering::SeqCst);
+
         let mut kernel_flags = FopenFlags::FOPEN_KEEP_CACHE;
         // Through its pages the kernel would cut a record at their edges, and cache it at an offset
         // where another mount's record may land.
-        kernel_flags.set(FopenFlags::FOPEN_DIRECT_IO, writes && flags.0 & libc::O_APPEND != 0);
+        let may_bypass = flags.acc_mode() == OpenAccMode::O_WRONLY
+            || file.fs.can_map_direct.load(Ordering::Relaxed);
+        kernel_flags.set(
+            FopenFlags::FOPEN_DIRECT_IO,
+            writes && flags.0 & libc::O_APPEND != 0 && may_bypass,
+        );
         let (id, failures) =
             (file.fs.last_handle.fetch_add(1, Ordering::Relaxed), *file.failures.lock());
+        if writes {
+            file.writers.lock().insert(id, caller);
+        }
         Handle {
             file,
             id,
@@ -138,11 +159,15 @@ impl Handle {
         self.kernel_flags
     }
 
+    pub(super) fn bypasses_pages(&self) -> bool {
+        self.kernel_flags.contains(FopenFlags::FOPEN_DIRECT_IO)
+    }
+
     /// Makes all the file's writes durable.
     pub async fn fsync(&self) -> Result<()> {
         self.file.commit().await;
         self.check()?;
-        self.file.take_unreported()
+        self.file.fs.take_loss(self.file.node.id)
     }
 
     /// For each `close` of a descriptor. The handle stays usable, since there may be others.
@@ -177,7 +202,7 @@ impl Handle {
         self.check_against(now).inspect_err(|_| {
             if self.writes {
                 // This very error is the report.
-                let _ = self.file.take_unreported();
+                let _ = self.file.fs.take_loss(self.file.node.id);
             }
         })
     }
@@ -196,6 +221,6 @@ impl Handle {
 impl Drop for Handle {
     fn drop(&mut self) {
         self.file.handles.fetch_sub(1, Ordering::SeqCst);
-        self.file.writers.fetch_sub(self.writes.into(), Ordering::SeqCst);
+        self.file.writers.lock().remove(&self.id);
     }
 }

@@ -12,7 +12,7 @@ use keelfs_proto::ErrorKind;
 use keelfs_proto::wire::{Lock, LockMode, LockState, SetLock, change, query};
 
 use super::Handle;
-use super::file::File;
+use super::file::{File, Holds};
 use crate::{Result, errno};
 
 /// A waiter asks again after the first of these, and then ever less often, up to the second.
@@ -45,6 +45,18 @@ pub(super) enum Tenure {
     Ending,
 }
 
+impl Holds {
+    fn set_tenure(&mut self, holder: Holder, tenure: Option<Tenure>, is_exclusive: bool) {
+        let Some(tenure) = tenure else {
+            self.exclusive.remove(&holder);
+            self.locks.remove(&holder);
+            return;
+        };
+        self.locks.insert(holder, tenure);
+        self.exclusive.extend(is_exclusive.then_some(holder));
+    }
+}
+
 impl Handle {
     /// Takes, changes or gives up a lock. Fails with `EAGAIN` if another stands in the way.
     pub async fn try_lock(&self, request: &LockRequest) -> Result<()> {
@@ -52,6 +64,9 @@ impl Handle {
         let is_unlock = request.kind == LockType::Unlock;
         file.lockers.lock().insert((holder, self.id));
         let turn = file.locking.lock().await;
+        if request.kind != LockType::Write && file.holds.lock().exclusive.contains(&holder) {
+            file.collect_mapped_writes().await;
+        }
         file.commit().await;
         if !is_unlock {
             self.check()?;
@@ -80,10 +95,7 @@ impl Handle {
             }
             Err(_) => Some(Tenure::Ending),
         };
-        match tenure {
-            Some(tenure) => file.holds.lock().locks.insert(holder, tenure),
-            None => file.holds.lock().locks.remove(&holder),
-        };
+        file.holds.lock().set_tenure(holder, tenure, request.kind == LockType::Write);
         drop(turn);
         file.changed.notify_waiters();
         if tenure == Some(Tenure::Ending) {
@@ -99,7 +111,9 @@ impl Handle {
             if file.node.state.lock().view.has_deferred() {
                 drop(file.committing.lock().await);
             }
-            file.drop_pages().await;
+            if file.drop_pages().await {
+                file.tell_length(Some(self.id)).await;
+            }
         }
         self.check()
     }
@@ -195,8 +209,8 @@ impl File {
                 LockRequest { owner, flock, kind: LockType::Unlock, range: 0..u64::MAX, pid: 0 };
             match self.set_lock(&unlock).await {
                 Err(error) if error.kind() != ErrorKind::SessionExpired => return Err(error),
-                _ => self.holds.lock().locks.remove(&holder),
-            };
+                _ => self.holds.lock().set_tenure(holder, None, false),
+            }
             self.changed.notify_waiters();
         }
     }

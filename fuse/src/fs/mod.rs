@@ -15,6 +15,7 @@ mod nodes;
 mod pages;
 mod ranges;
 mod read;
+mod removals;
 mod write;
 mod xattrs;
 
@@ -41,10 +42,11 @@ pub use locks::LockRequest;
 pub use names::{Entry, New};
 use nodes::{Node, Nodes};
 use parking_lot::Mutex;
+use removals::Removals;
 
 use crate::accounts::Accounts;
 use crate::memory::Memory;
-use crate::{Options, Result, errno};
+use crate::{Close, Options, Result, errno};
 
 /// The unit of `statfs`.
 const BLOCK_BYTES: u32 = 4096;
@@ -63,11 +65,13 @@ pub struct Filesystem {
     files: Mutex<HashMap<u64, Weak<File>>>,
     memory: Memory,
     kernel: OnceLock<Notifier>,
-    /// Shared while a name is being removed, until the file that lost it is noted as kept.
-    removals: tokio::sync::RwLock<()>,
+    /// The kernel can map a file that bypasses its pages, as it can since Linux 6.6.
+    pub(crate) can_map_direct: AtomicBool,
+    removals: Removals,
     last_handle: AtomicU64,
     /// Files whose writes were lost, where no program has been told.
-    losses: AtomicU64,
+    losses: Mutex<HashMap<u64, Errno>>,
+    has_new_loss: AtomicBool,
     closing: AtomicBool,
 }
 
@@ -113,7 +117,9 @@ impl Filesystem {
             kernel: OnceLock::new(),
             removals: Default::default(),
             last_handle: AtomicU64::new(0),
-            losses: AtomicU64::new(0),
+            losses: Mutex::default(),
+            has_new_loss: AtomicBool::new(false),
+            can_map_direct: AtomicBool::new(false),
             closing: AtomicBool::new(false),
         }))
     }
@@ -139,25 +145,47 @@ impl Filesystem {
         Ok(statfs)
     }
 
-    /// Commits every write so far. Fails if any has been lost without a program being told.
+    /// Commits every write so far. Fails once if any has been lost without a program being told.
     pub async fn sync_all(&self) -> Result<()> {
-        join_all(self.open_files().iter().map(|file| file.commit())).await;
-        if self.losses.load(Ordering::SeqCst) == 0 { Ok(()) } else { Err(Errno::EIO) }
+        self.sync_files(self.open_files()).await
+    }
+
+    /// Like [`Filesystem::sync_all`], for the files whose closing did not wait.
+    pub async fn sync_closed(&self) -> Result<()> {
+        if self.options.close == Close::Durable {
+            return Ok(());
+        }
+        let mut files = self.open_files();
+        files.retain(|file| !file.is_being_written());
+        self.sync_files(files).await
     }
 
     /// Refuses further writes, commits the rest, and gives up locks and deleted files.
     pub async fn close(&self) -> keelfs_proto::Result<()> {
         self.closing.store(true, Ordering::SeqCst);
-        let synced = self.sync_all().await;
+        // It would tell only of new losses.
+        let _ = self.sync_all().await;
         self.open_files().iter().for_each(|file| file.holds.lock().lane = None);
         if !matches!(tokio::time::timeout(FAREWELL, self.cluster.0.close()).await, Ok(Ok(()))) {
             tracing::warn!("cannot end the session; its locks last until it expires");
         }
-        if synced.is_err() {
-            let losses = self.losses.load(Ordering::SeqCst);
-            fail!(Other, "writes to {losses} file(s) could not be stored; the log names them");
+        match self.losses.lock().len() {
+            0 => Ok(()),
+            losses => {
+                fail!(Other, "writes to {losses} file(s) could not be stored; the log names them")
+            }
         }
-        Ok(())
+    }
+
+    async fn sync_files(&self, files: Vec<Arc<File>>) -> Result<()> {
+        join_all(files.iter().map(|file| file.commit())).await;
+        let is_new = self.has_new_loss.swap(false, Ordering::SeqCst);
+        if is_new && !self.losses.lock().is_empty() { Err(Errno::EIO) } else { Ok(()) }
+    }
+
+    /// Fails once for writes to a file that were lost without any program being told.
+    fn take_loss(&self, id: u64) -> Result<()> {
+        self.losses.lock().remove(&id).map_or(Ok(()), Err)
     }
 
     fn open_files(&self) -> Vec<Arc<File>> {

@@ -112,8 +112,8 @@ impl Filesystem {
         let node = self.take_new(parent, changed, asked)?;
         node.state.lock().is_nameless_here = name.is_none();
         let file = self.file(&node);
-        file.adopt(session.held(node.id, Hold::Pin), name.map(|name| (parent, name.to_owned())));
-        Ok((self.entry(node).await, Handle::new(file, flags)))
+        file.adopt(session.held(node.id, Hold::Pin));
+        Ok((self.entry(node).await, Handle::new(file, flags, owner.uid)))
     }
 
     pub async fn link(&self, inode: INodeNo, parent: INodeNo, name: &OsStr) -> Result<Entry> {
@@ -158,10 +158,7 @@ impl Filesystem {
                 Body::Rename(wire::Rename { mode: mode.into(), keep_in, ..rename.clone() })
             }
         };
-        if self.options.close == Close::Async
-            && let Some(file) =
-                self.open_files().into_iter().find(|file| file.was_made_as(parent, name))
-        {
+        if self.options.close == Close::Async && mode != RenameMode::NoReplace {
             // A crash must not leave an empty file where a whole one was, so as on ext4, a file that
             // replaces another is stored first.
             if mode == RenameMode::Replace {
@@ -170,8 +167,11 @@ impl Filesystem {
                     renamed => return renamed,
                 }
             }
-            file.commit().await;
-            file.take_unreported()?;
+            let moved = self.stat(self.named(parent, name)).await.map_err(errno::of_name)?.inode;
+            if let Some(file) = self.nodes.get(moved).and_then(|node| self.open_file(&node)) {
+                file.commit().await;
+            }
+            self.take_loss(moved)?;
         }
         self.remove_name(&parents, rename(mode)).await
     }
@@ -189,7 +189,7 @@ impl Filesystem {
     /// A file that loses its last name is kept for as long as the kernel may use it.
     async fn remove_name(&self, parents: &[INodeNo], change: impl Fn(u64) -> Body) -> Result<()> {
         self.require_writable()?;
-        let (_removing, asked) = (self.removals.read().await, Instant::now());
+        let (_removing, asked) = (self.removals.begin(), Instant::now());
         let (changed, session) = self.renamed(parents, self.in_session(change).await)?;
         for status in statuses(changed) {
             let is_kept = status.links == 0 && status.kind() == Kind::File;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
-use fuser::Errno;
+
 use keelfs_client::internal::Held;
 use keelfs_proto::wire::{Changed, Status};
 use parking_lot::Mutex;
@@ -27,16 +27,16 @@ pub(super) struct State {
     pub(super) view: View,
     /// The kernel has no pages from before this value of `view.foreign`.
     pub(super) pages_dropped: u64,
-    /// The length that the kernel was last told.
+    /// What the kernel was last told.
     pub(super) length_told: u64,
+    /// The permission bits, owner and group.
+    pub(super) access_told: (u16, u32, u32),
     /// This mount took its last name, or made it without one.
     pub(super) is_nameless_here: bool,
     /// Keeps such a file for as long as the kernel may use it.
     pub(super) keep: Option<Held>,
     /// For a directory: how often this mount has changed its names.
     pub(super) renamings: u64,
-    /// Why writes were lost, until a program has been told.
-    pub(super) unreported: Option<Errno>,
 }
 
 /// One reference to a node, which keeps it in the table.
@@ -61,10 +61,10 @@ impl Nodes {
                 view: View::new(fresh.take().expect("it is taken once"), asked),
                 pages_dropped: 0,
                 length_told: 0,
+                access_told: (0, 0, 0),
                 is_nameless_here: false,
                 keep: None,
                 renamings: 0,
-                unreported: None,
             };
             (Arc::new(Node { id, state: Mutex::new(state) }), 0)
         });

@@ -16,12 +16,8 @@ use super::file::File;
 const LAST_BYTE_TIMEOUT: Duration = Duration::from_millis(500);
 
 impl Filesystem {
-    /// Has the kernel send what was written through shared mappings.
     pub(crate) async fn collect_mapped_writes(&self) {
-        let files = self.open_files();
-        let written = files.iter().filter(|file| file.is_being_written());
-        join_all(written.map(|file| file.notify(|kernel, inode| kernel.inval_inode(inode, 0, 0))))
-            .await;
+        join_all(self.open_files().iter().map(|file| file.collect_mapped_writes())).await;
     }
 }
 
@@ -34,14 +30,14 @@ impl File {
         }
     }
 
-    /// Drops the kernel's pages and attributes if there has been a foreign change.
-    pub(super) async fn drop_pages(&self) {
+    /// Drops the kernel's pages and attributes if there has been a foreign change, and says whether.
+    pub(super) async fn drop_pages(&self) -> bool {
         let _turn = self.dropping_pages.lock().await;
-        if let Some(foreign) = self.stale_pages() {
-            self.notify(|kernel, inode| kernel.inval_inode(inode, 0, 0)).await;
-            let mut state = self.node.state.lock();
-            state.pages_dropped = state.pages_dropped.max(foreign);
-        }
+        let Some(foreign) = self.stale_pages() else { return false };
+        self.notify(|kernel, inode| kernel.inval_inode(inode, 0, 0)).await;
+        let mut state = self.node.state.lock();
+        state.pages_dropped = state.pages_dropped.max(foreign);
+        true
     }
 
     /// Comes before the kernel is told that the file has `length` bytes.
@@ -61,17 +57,45 @@ impl File {
             return;
         }
         self.drop_pages().await;
-        if length > told && !is_written {
-            // The kernel now ignores the answer that it is waiting for, as older than the dropping.
-            // Storing a byte is the one other way to tell it the length.
-            let last =
-                tokio::time::timeout(LAST_BYTE_TIMEOUT, self.read(length - 1..length, None)).await;
-            let _turn = self.dropping_pages.lock().await;
-            if let Ok(Ok(last)) = last
-                && !self.is_being_written()
-            {
-                self.notify(move |kernel, inode| kernel.store(inode, length - 1, &last)).await;
-            }
+        // The kernel now ignores the answer that it is waiting for, as older than the dropping.
+        self.tell_length(None).await;
+    }
+
+    /// Tells the kernel that the file has grown, which mappings and `sendfile` never ask. Storing the
+    /// last byte is the one way to do so, and is safe only while no handle but `own` can write.
+    pub(super) async fn tell_length(&self, own: Option<u64>) {
+        let may_store = || self.writers.lock().keys().all(|handle| Some(*handle) == own);
+        let (length, told) = {
+            let state = self.node.state.lock();
+            (state.view.length(), state.length_told)
+        };
+        if length <= told || !may_store() || self.fs.kernel.get().is_none() {
+            return;
+        }
+        let last =
+            tokio::time::timeout(LAST_BYTE_TIMEOUT, self.read(length - 1..length, None)).await;
+        let _turn = self.dropping_pages.lock().await;
+        if let Ok(Ok(last)) = last
+            && may_store()
+        {
+            self.notify(move |kernel, inode| kernel.store(inode, length - 1, &last)).await;
+        }
+    }
+
+    /// Has the kernel send what was written through shared mappings. It drops its pages too.
+    pub(super) async fn collect_mapped_writes(&self) {
+        if self.is_being_written() {
+            self.notify(|kernel, inode| kernel.inval_inode(inode, 0, 0)).await;
+        }
+    }
+
+    /// After a write at `offset` that went past the kernel's pages, which it may leave as they were.
+    pub(super) async fn note_bypass(&self, offset: u64) {
+        if self.handles.load(Ordering::SeqCst) == 1 {
+            self.node.state.lock().view.foreign += 1;
+        }
+        if self.handles.load(Ordering::SeqCst) > 1 {
+            self.notify(move |kernel, inode| kernel.inval_inode(inode, offset as i64, 0)).await;
         }
     }
 

@@ -43,8 +43,10 @@ impl Handle {
     ) -> Result<u64> {
         source.file.commit().await;
         source.check()?;
-        if source.file.node.state.lock().view.committed().leased {
-            // Its flushed bytes are in no extent yet. The kernel copies instead.
+        let [theirs, ours] =
+            [source, self].map(|handle| handle.file.node.state.lock().view.status());
+        if theirs.leased || theirs.replication < ours.replication {
+            // Its flushed bytes are in no extent yet, or have too few copies. The kernel copies instead.
             return Err(Errno::EOPNOTSUPP);
         }
         let from = || Some(self.file.fs.target(&source.file.node));
@@ -74,8 +76,9 @@ impl Handle {
         self.check_writable()?;
         let (asked, body) = (Instant::now(), &body);
         file.node.state.lock().view.begin_change(None);
-        let sent = file
-            .with_pin(|session| async move { session.describe(body(file.pinned(&session))).await });
+        let sent = file.with_pin(self.failures.locks, |session| async move {
+            session.describe(body(file.pinned(&session))).await
+        });
         let changed = sent.await.map_err(errno::of_inode);
         let cloned = changed.as_ref().map(|changed| changed.cloned).map_err(|errno| *errno);
         let answer = changed.ok().and_then(|changed| file.own_part(changed));

@@ -45,7 +45,7 @@ impl File {
             };
             // It may have been cut short meanwhile, or lost its name to this mount.
             if matches!(error.kind(), ErrorKind::Other | ErrorKind::NotFound) {
-                drop(self.fs.removals.write().await);
+                self.fs.removals.settled().await;
                 self.fs.refresh(&self.node).await?;
                 if self.node.state.lock().view.has_deferred() {
                     drop(self.committing.lock().await);

@@ -15,6 +15,7 @@ use keelfs_proto::wire::SetAttrs;
 use super::attributes::to_nanoseconds;
 use super::commit::Take;
 use super::file::File;
+use super::nodes::State;
 use super::{Filesystem, Handle};
 use crate::Result;
 use crate::batch::Batch;
@@ -36,21 +37,24 @@ pub(super) struct WriteBack {
 
 impl Handle {
     /// Writes at `offset`, or else at the end. It may be dropped before its end, and then has no
-    /// effect. `drop_set_ids` says that the writer is unprivileged.
+    /// later effect. `drop_set_ids` says that the writer is unprivileged.
     pub async fn write(&self, offset: Option<u64>, data: Bytes, drop_set_ids: bool) -> Result<()> {
         self.check_writable()?;
         let (file, fs, length) = (&self.file, &self.file.fs, data.len() as u64);
         if length == 0 {
             return Ok(());
         }
+        if self.bypasses_pages() && fs.options.suid {
+            fs.drop_capabilities(&file.node).await?;
+        }
         let share = fs.memory.for_writing(length as u32 + WRITE_OVERHEAD_BYTES).await;
         let most = fs.batch_bytes_max();
-        let is_due = loop {
+        let (start, is_due) = loop {
             let changed = file.changed.notified();
             let suits = {
                 let failures = file.failures.lock();
                 self.check_against(*failures)?;
-                let view = &mut file.node.state.lock().view;
+                let State { view, length_told, .. } = &mut *file.node.state.lock();
                 if fs.closing.load(Ordering::SeqCst) {
                     return Err(Errno::EIO);
                 } else if offset.unwrap_or(view.length()).saturating_add(length) > FILE_BYTES_MAX {
@@ -58,13 +62,15 @@ impl Handle {
                 }
                 let suits = view.pending.as_ref().is_none_or(|batch| batch.suits(offset));
                 if suits && view.pending.as_ref().is_none_or(|batch| batch.memory() < most) {
+                    let start = offset.unwrap_or(view.length());
+                    *length_told = (offset.unwrap_or(*length_told) + length).max(*length_told);
                     let is_set_id = drop_set_ids && view.may_have_set_ids();
                     let mode = is_set_id.then(|| fs.mode_after_write(&view.status())).flatten();
                     let batch =
                         view.pending.get_or_insert_with(|| Box::new(Batch::new(Instant::now())));
                     batch.write(offset, data, share, now());
                     batch.attrs.mode = mode.or(batch.attrs.mode);
-                    break batch.memory() >= most / 4;
+                    break (start, batch.memory() >= most / 4);
                 }
                 suits
             };
@@ -76,6 +82,9 @@ impl Handle {
         file.start_write_back();
         if is_due {
             file.changed.notify_waiters();
+        }
+        if self.bypasses_pages() {
+            file.note_bypass(start).await;
         }
         Ok(())
     }
@@ -110,8 +119,11 @@ impl File {
     /// Has the writes that wait sent at once, without waiting for that.
     pub(super) fn hurry(&self) {
         let mut write_back = self.write_back.lock();
-        write_back.is_urgent = self.node.state.lock().view.pending.is_some();
-        self.changed.notify_waiters();
+        // Only once, or a writer that hurries and then waits would wake itself for ever.
+        if !write_back.is_urgent && self.node.state.lock().view.pending.is_some() {
+            write_back.is_urgent = true;
+            self.changed.notify_waiters();
+        }
     }
 
     fn start_write_back(self: &Arc<Self>) {

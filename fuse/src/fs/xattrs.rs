@@ -46,6 +46,16 @@ impl Filesystem {
         Ok(())
     }
 
+    /// A program that is changed loses its capabilities. The kernel sees to that only in its pages.
+    pub(super) async fn drop_capabilities(&self, node: &Node) -> Result<()> {
+        let (inode, name) = (INodeNo(self.renumber(node.id)), OsStr::new("security.capability"));
+        let removed = async {
+            self.getxattr(inode, name).await?;
+            self.setxattr(inode, name, None, XattrFlags::empty()).await
+        };
+        removed.await.or_else(|errno| if errno == Errno::NO_XATTR { Ok(()) } else { Err(errno) })
+    }
+
     /// `None` if the inode has none.
     async fn xattrs(&self, node: &Node, name: Bytes) -> Result<Option<Xattrs>> {
         // The kernel asks before a write, which need not wait for the cluster on that account.

@@ -11,12 +11,12 @@ use bytes::Bytes;
 use fuser::asynchronous::{
     AsyncFilesystem, AttrResponse, DirEntPlusList, DirEntPlusListBuilder, EntryResponse,
     LockResponse, OpenResponse, ReadResponse, RequestContext as Caller, SetAttr, StatfsResponse,
-    WriteData,
+    StatxResponse, WriteData,
 };
 use fuser::{
     AccessFlags, CopyFileRangeFlags, Errno, FallocateFlags, FileHandle, FileType, FopenFlags,
     Forget, Generation, INodeNo, InitFlags, KernelConfig, LockOwner, LockType, Mode, OpenFlags,
-    Owner, RenameFlags, Whence, WriteFlags, XattrFlags,
+    Owner, RenameFlags, StatxMask, Whence, WriteFlags, XattrFlags,
 };
 use parking_lot::RwLock;
 
@@ -168,13 +168,15 @@ impl AsyncFilesystem for Adapter {
         let needed = InitFlags::FUSE_POSIX_LOCKS
             | InitFlags::FUSE_FLOCK_LOCKS
             | InitFlags::FUSE_DO_READDIRPLUS;
+        // Not `FUSE_ASYNC_DIO`, with which the parts of one append could overtake each other.
         let wanted = InitFlags::FUSE_PARALLEL_DIROPS
-            | InitFlags::FUSE_ASYNC_DIO
             | InitFlags::FUSE_CACHE_SYMLINKS
             | InitFlags::FUSE_HANDLE_KILLPRIV_V2
             | InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP;
         let lacks = |what: String| io::Error::other(format!("this kernel's FUSE lacks {what}"));
         let flags = needed | (wanted & config.capabilities());
+        let can_map_direct = flags.contains(InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP);
+        self.fs.can_map_direct.store(can_map_direct, Ordering::Relaxed);
         config.add_capabilities(flags).map_err(|missing| lacks(format!("{missing:?}")))?;
         config.set_max_write(REQUEST_BYTES).map_err(|_| lacks("large requests".into()))?;
         config
@@ -222,6 +224,17 @@ impl AsyncFilesystem for Adapter {
         let set =
             async move { fs.setattr(ino, changes, handle.as_deref(), drop_set_ids, uid).await };
         attend(caller.pid(), set).await.map(|Attr { attr, ttl }| AttrResponse::new(ttl, attr))
+    }
+
+    /// No time of creation is kept. The kernel does not ask again.
+    async fn statx(
+        &self,
+        _: &Caller,
+        _: INodeNo,
+        _: Option<FileHandle>,
+        _: StatxMask,
+    ) -> Result<StatxResponse> {
+        Err(Errno::ENOSYS)
     }
 
     async fn readlink(&self, _: &Caller, ino: INodeNo) -> Result<PathBuf> {
@@ -335,8 +348,8 @@ impl AsyncFilesystem for Adapter {
         flags: OpenFlags,
         _: bool,
     ) -> Result<OpenResponse> {
-        let fs = self.fs.clone();
-        attend(caller.pid(), async move { fs.open(ino, flags).await })
+        let (fs, uid) = (self.fs.clone(), uid(caller));
+        attend(caller.pid(), async move { fs.open(ino, flags, uid).await })
             .await
             .map(|handle| self.opened(handle))
     }
@@ -489,7 +502,11 @@ impl AsyncFilesystem for Adapter {
 
     /// Names are durable already. The kernel does not pass `sync` on, so the root stands in for it.
     async fn fsyncdir(&self, caller: &Caller, ino: INodeNo, _: FileHandle, _: bool) -> Result<()> {
-        if ino == INodeNo::ROOT { self.syncfs(caller, ino).await } else { Ok(()) }
+        if ino != INodeNo::ROOT {
+            return Ok(());
+        }
+        let fs = self.fs.clone();
+        attend(caller.pid(), async move { fs.sync_closed().await }).await
     }
 
     async fn syncfs(&self, caller: &Caller, _: INodeNo) -> Result<()> {

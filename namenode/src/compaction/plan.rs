@@ -7,7 +7,9 @@ use std::ops::Range;
 
 use keelfs_proto::InodeId;
 use keelfs_proto::checksum::CHUNK_BYTES;
-use keelfs_proto::limits::{FILE_EXTENTS_MAX, PAGE_ITEMS_MAX};
+use keelfs_proto::limits::{
+    FILE_EXTENTS_MAX, PAGE_ITEMS_MAX, REWRITE_STEP_BYTES, REWRITE_STEP_EXTENTS,
+};
 use keelfs_proto::wire::{Extent, FileRange, Rewrite};
 
 use crate::state::State;
@@ -28,6 +30,8 @@ const DEAD_BYTES_MIN: u64 = 4096;
 /// These two bound a plan's memory. The worst cases come first, and the next search finds the rest.
 const WINDOWS_MAX: usize = 4096;
 const REFERENCES_MAX: u64 = 250_000;
+/// This bounds a compactor's memory.
+const SPAN_EXTENTS_MAX: usize = 65_536;
 
 pub(super) struct Scope {
     /// The size of the blocks that rewrites fill.
@@ -129,8 +133,12 @@ impl Fragments {
         let is_small = |extent: &Extent| extent.length < SMALL_EXTENT_BYTES;
         let span =
             &window[window.iter().position(is_small)?..=window.iter().rposition(is_small)?];
+        let span = &span[..span.len().min(SPAN_EXTENTS_MAX)];
         let seams = span.windows(2).filter(|pair| end(&pair[0]) == pair[1].offset).count() as u64;
         let bytes = span.iter().map(|extent| extent.length).sum();
+        // A rewrite goes in steps, and may leave a seam after each.
+        let steps = bytes / REWRITE_STEP_BYTES + (span.len() / REWRITE_STEP_EXTENTS) as u64;
+        let seams = seams.saturating_sub(steps);
         Some(Fragments { range: span[0].offset..end(&span[span.len() - 1]), seams, bytes })
     }
 

@@ -84,7 +84,9 @@ fn a_move_spares_what_was_overwritten_meanwhile_and_changes_no_time() {
     let before = scene.world.stat("/f").unwrap();
     let block = scene.world.allocate(scene.session, 0, &[1]);
     let moves = vec![Move { from, block, block_offset: 0 }];
-    let relocate = Relocate { session: scene.session, inode: scene.file, moves };
+    let relocate = Relocate { session: scene.session, inode: scene.file, moves, replication: 3 };
+    let outdated = Relocate { replication: 1, ..relocate.clone() };
+    scene.world.change(Body::Relocate(outdated)).unwrap_err();
     scene.world.change(Body::Relocate(relocate)).unwrap();
 
     let place = |Extent { offset, block, block_offset, .. }| (offset, block, block_offset);
@@ -109,4 +111,14 @@ fn a_search_rests_skips_claimed_files_and_is_not_repeated_on_an_unchanged_state(
     assert_eq!(queue.begin_search(1, at(400)), Some([].into()), "its DataNode has gone");
     queue.end_search(Plan::default(), 1, at(430));
     assert!(queue.begin_search(1, at(500)).is_none() && queue.begin_search(2, at(500)).is_some());
+}
+
+#[test]
+fn the_seams_between_the_steps_of_a_rewrite_do_not_call_for_another() {
+    let mut scene = Scene::new();
+    for step in 0..12 {
+        let start = 300 * MIB + step * (1023 * 100 + 10);
+        scene.write((0..1024).map(|n| (start + n * 100, 10)));
+    }
+    assert_eq!(scene.quiet_plan(), []);
 }

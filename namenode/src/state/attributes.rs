@@ -19,7 +19,7 @@ impl State {
         if !context.who.owns(&inode) {
             context.who.require(WRITE, &inode)?;
         }
-        self.apply_attrs(&mut inode, op, context.time);
+        self.apply_attrs(context, &mut inode, op);
         self.save(&inode);
         Ok(())
     }
@@ -47,13 +47,16 @@ impl State {
     }
 
     /// The caller saves the inode.
-    pub(super) fn apply_attrs(&mut self, inode: &mut Found, op: SetAttrs, time: i64) {
+    pub(super) fn apply_attrs(&mut self, context: &Context, inode: &mut Found, op: SetAttrs) {
         inode.mode = op.mode.unwrap_or(inode.mode);
         inode.owner = op.owner.map_or(inode.owner, |owner| self.intern(&owner));
         inode.group = op.group.map_or(inode.group, |group| self.intern(&group));
         let modified = op.modified.unwrap_or(inode.modified);
         let accessed = op.accessed.unwrap_or(inode.accessed());
-        inode.set_times(modified, accessed, time);
+        inode.set_times(modified, accessed, context.time);
+        if op.mode.is_some() {
+            self.limit_set_group(&context.who, inode);
+        }
     }
 
     pub(super) fn set_xattr(&mut self, context: &Context, op: SetXattr) -> Result<()> {

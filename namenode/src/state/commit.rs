@@ -128,7 +128,7 @@ impl State {
             file.touch_written(context);
         }
         if let Some(attrs) = op.attrs.clone() {
-            self.apply_attrs(&mut file, attrs, context.time);
+            self.apply_attrs(context, &mut file, attrs);
         }
         match place {
             Some(place) => self.name_file(context, &place, file),

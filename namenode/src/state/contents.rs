@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keelfs_proto::limits::{CHANGE_ITEMS_MAX, CONCAT_EXTENTS_MAX};
+use keelfs_proto::limits::{CHANGE_ITEMS_MAX, CONCAT_EXTENTS_MAX, FILE_EXTENTS_MAX};
 use keelfs_proto::wire::{
     CloneRange, Concat, Extent, Punch, Relocate, SetReplication, Status, Target, Truncate,
 };
@@ -54,6 +54,10 @@ impl State {
         context.who.require_if_closed(READ, &source, &op.from)?;
         let mut file = self.writable_file(&context.who, &op.to)?;
         self.require_unleased(&source).and(self.require_unleased(&file))?;
+        if file.replication > source.replication {
+            // The whole of each shared block would get the extra copies, and keep them.
+            fail!(InvalidInput, "a clone cannot have a higher replication than its source");
+        }
         let (start, mut end) = (op.from_offset, op.from_offset.saturating_add(op.length));
         let mut found = self.extents_from(source.id, start).take_while(|next| next.offset < end);
         let shared: Vec<_> = found.by_ref().take(CHANGE_ITEMS_MAX).collect();
@@ -159,6 +163,9 @@ impl State {
         file.require_file()?;
         context.who.require(WRITE, &file)?;
         check_count(op.moves.len())?;
+        if op.replication != 0 && op.replication != file.replication {
+            fail!(Busy, "the file's replication has changed meanwhile");
+        }
         let (mut extents, mut examined, mut splits) = (Vec::new(), 0, 0);
         for shift in &op.moves {
             let from = shift.from.unwrap_or_default();
@@ -175,8 +182,12 @@ impl State {
             }
         }
         self.check_extents(session, file.id, &extents, &[])?;
-        // Moving whole extents adds none, so a file at the limit can be compacted.
-        check_extent_room(&file, splits)?;
+        // There is some slack, so that a file at the limit can be compacted.
+        if file.extents + 2 * splits > FILE_EXTENTS_MAX + CHANGE_ITEMS_MAX as u64 {
+            check_extent_room(&file, splits)?;
+        }
+        // Nothing shows that the bytes are the same.
+        file.admit_writer(&context.who);
         self.add_extents(&mut file, &extents);
         self.save(&file);
         Ok(())

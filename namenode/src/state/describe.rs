@@ -6,10 +6,14 @@ use keelfs_proto::wire::{Changed, Touched, outcome};
 use super::State;
 use super::inode::Found;
 
+/// A rename touches four. Ending a session can touch any number, and needs no description.
+const TOUCHED_MAX: usize = 16;
+
 impl State {
     /// Comes before `inode` is saved.
     pub(super) fn note_touched(&mut self, inode: &Found) {
         if let Some(touched) = &mut self.touched
+            && touched.len() < TOUCHED_MAX
             && touched.iter().all(|(id, _)| *id != inode.id)
         {
             touched.push((inode.id, self.inodes.get(inode.id).unwrap_or_default()));

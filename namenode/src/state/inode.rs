@@ -83,11 +83,15 @@ impl Inode {
         self.set_times(time, self.accessed(), time);
     }
 
-    /// A file's bytes or length have changed. Nobody but its owner may change a program and have it
-    /// still run with the owner's rights.
+    /// A file's bytes or length have changed.
     pub(super) fn touch_written(&mut self, context: &Context) {
         self.touch_contents(context.time);
-        if !context.who.owns(self) {
+        self.admit_writer(&context.who);
+    }
+
+    /// Nobody but its owner may change a program and have it still run with the owner's rights.
+    pub(super) fn admit_writer(&mut self, who: &Who) {
+        if !who.owns(self) {
             self.mode &= !(SET_USER | SET_GROUP);
         }
     }
@@ -161,14 +165,22 @@ impl State {
         directory: &Inode,
         ownership: &Option<Ownership>,
     ) {
-        let Some(Ownership { owner, group }) = ownership else { return };
-        inode.owner = self.intern(owner);
-        if directory.mode & SET_GROUP == 0 && who.is_in_group(group) {
-            inode.group = self.intern(group);
+        if let Some(Ownership { owner, group }) = ownership {
+            inode.owner = self.intern(owner);
+            if directory.mode & SET_GROUP == 0 && who.is_in_group(group) {
+                inode.group = self.intern(group);
+            }
+            if inode.is_directory() {
+                inode.mode |= directory.mode & SET_GROUP;
+            }
         }
-        if inode.is_directory() {
-            inode.mode |= directory.mode & SET_GROUP;
-        } else if !who.is_in_group(&self.principal(inode.group)) {
+        self.limit_set_group(who, inode);
+    }
+
+    /// Nobody can make a program run in a group that they are not in.
+    pub(super) fn limit_set_group(&self, who: &Who, inode: &mut Found) {
+        let is_set = inode.mode & SET_GROUP != 0 && !inode.is_directory();
+        if is_set && !who.is_in_group(&self.principal(inode.group)) {
             inode.mode &= !SET_GROUP;
         }
     }

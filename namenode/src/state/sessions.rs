@@ -58,6 +58,10 @@ impl State {
         context.who.require(WRITE, &file)?;
         self.require_unleased(&file)?;
         self.take_hold(session, &mut file, op.hold());
+        if op.hold() == Hold::Lease {
+            // Its bytes can join the file without a commit.
+            file.admit_writer(&context.who);
+        }
         self.save(&file);
         Ok(self.status(&file))
     }

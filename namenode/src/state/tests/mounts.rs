@@ -87,3 +87,36 @@ fn a_pin_outlasts_the_mode_and_a_strangers_write_clears_the_set_id_bits() {
     let commit = Commit { session, inode, hold: Hold::Pin.into(), attrs, ..Commit::default() };
     assert_eq!(kind(world.change(Body::Commit(commit))), DENIED);
 }
+
+#[test]
+fn no_other_way_leads_to_a_program_with_someone_elses_rights() {
+    let mut world = World::new();
+    let (admin, inode) = (world.caller.clone(), world.create("/f", 0, Hold::None, false).unwrap());
+    let session = world.acting_as("bob").session();
+    for change in [
+        Body::Relocate(wire::Relocate { session, inode, ..Default::default() }),
+        Body::Open(wire::Open { target: at("/f"), session, hold: Hold::Lease.into() }),
+    ] {
+        world.caller = admin.clone();
+        world.change(chmod("/f", 0o6777)).unwrap();
+        world.acting_as("bob").change(change).unwrap();
+        assert_eq!(world.stat("/f").unwrap().mode, 0o777);
+    }
+    world.caller = admin;
+    world.mkdir("/d", 0o777).unwrap();
+    world.acting_as("bob").create("/d/own", 0, Hold::None, false).unwrap();
+    world.change(chmod("/d/own", 0o6755)).unwrap();
+    assert_eq!(world.stat("/d/own").unwrap().mode, 0o4755, "bob is not in its group");
+}
+
+#[test]
+fn a_file_has_at_most_65_000_names() {
+    let mut world = World::new();
+    let id = keelfs_proto::InodeId(world.create("/f", 0, Hold::None, false).unwrap());
+    let mut file = world.state.inode(id);
+    file.links = 64_999;
+    world.state.save(&file);
+    let mut link =
+        |name| kind(world.change(Body::Link(wire::Link { existing: at("/f"), target: at(name) })));
+    assert_eq!([link("/a"), link("/b")], [None, Some(ErrorKind::LimitExceeded)]);
+}
