@@ -31,6 +31,13 @@ impl File {
         }
     }
 
+    /// Returns when the view shows the contents of every status that it has been given.
+    pub(super) async fn catch_up(&self) {
+        if self.node.state.lock().view.has_deferred() {
+            drop(self.committing.lock().await);
+        }
+    }
+
     pub(super) async fn send(&self, _turn: &MutexGuard<'_, ()>, take: Take) {
         let (piece, asked) =
             (Lane::piece_bytes(self.fs.cluster.defaults().block_size), Instant::now());

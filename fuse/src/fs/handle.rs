@@ -114,9 +114,7 @@ impl File {
             let locks_lost = self.failures.lock().locks;
             self.with_pin(locks_lost, |_| async { Ok(()) }).await.map_err(errno::of_inode)?;
         }
-        if node.state.lock().view.has_deferred() {
-            drop(self.committing.lock().await);
-        }
+        self.catch_up().await;
         let state = node.state.lock();
         // Someone else has it open, but the name that led here leads elsewhere now.
         let is_gone = state.view.committed().links == 0 && !state.is_nameless_here;
@@ -128,7 +126,6 @@ impl Handle {
     pub(super) fn new(file: Arc<File>, flags: OpenFlags, caller: u32) -> Handle {
         let writes = flags.acc_mode() != OpenAccMode::O_RDONLY;
         file.handles.fetch_add(1, Ordering::SeqCst);
-
         let mut kernel_flags = FopenFlags::FOPEN_KEEP_CACHE;
         // Through its pages the kernel would cut a record at their edges, and cache it at an offset
         // where another mount's record may land.

@@ -108,9 +108,7 @@ impl Handle {
         }
         if let Some(status) = answer.status {
             file.node.observe(status, asked);
-            if file.node.state.lock().view.has_deferred() {
-                drop(file.committing.lock().await);
-            }
+            file.catch_up().await;
             if file.drop_pages().await {
                 file.tell_length(Some(self.id)).await;
             }

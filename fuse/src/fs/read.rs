@@ -47,9 +47,7 @@ impl File {
             if matches!(error.kind(), ErrorKind::Other | ErrorKind::NotFound) {
                 self.fs.removals.settled().await;
                 self.fs.refresh(&self.node).await?;
-                if self.node.state.lock().view.has_deferred() {
-                    drop(self.committing.lock().await);
-                }
+                self.catch_up().await;
                 if !Arc::ptr_eq(&self.snapshot(0..0).source, &snapshot.source) {
                     continue;
                 }

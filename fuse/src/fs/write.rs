@@ -1,6 +1,7 @@
 //! Taking in writes, and deciding when they are sent.
 //!
-//! A write stays in memory until it is committed, so it survives the loss of any node or session.
+//! A write stays in memory until it is committed, so it can be sent again to other nodes or in a new
+//! session.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
