@@ -98,7 +98,8 @@ pub(crate) fn followed(path: &Path) -> Result<Target> {
     Ok(Target { follow: true, ..named(path)? })
 }
 
-pub(crate) fn by_inode(inode: u64) -> Target {
+/// An inode by its number, with no path to follow.
+pub fn by_inode(inode: u64) -> Target {
     Target { base: inode, ..Target::default() }
 }
 

@@ -8,10 +8,12 @@ use keelfs_proto::Result;
 use keelfs_proto::wire::{Changed, Defaults, Status, Target, change, query};
 
 use crate::Client;
+pub use crate::client::by_inode;
 pub use crate::compactor::Compactor;
 pub use crate::read::Source;
 pub use crate::rpc::Answer;
 pub use crate::session::{Held, Session};
+pub use crate::types::time_from_wire;
 pub use crate::write::{Lane, Run, Stored};
 
 /// A client's connection and session, without its paths.

@@ -332,7 +332,8 @@ pub(crate) fn os_string(bytes: &[u8]) -> OsString {
     OsStr::from_bytes(bytes).to_owned()
 }
 
-fn time_from_wire(nanoseconds: i64) -> SystemTime {
+/// The time that lies `nanoseconds` after the epoch, or before it.
+pub fn time_from_wire(nanoseconds: i64) -> SystemTime {
     let distance = Duration::from_nanos(nanoseconds.unsigned_abs());
     if nanoseconds < 0 { UNIX_EPOCH - distance } else { UNIX_EPOCH + distance }
 }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use fuser::asynchronous::SetAttr;
 use fuser::{AccessFlags, Errno, FileAttr, FileType, INodeNo, OpenFlags, TimeOrNow};
+use keelfs_client::internal::{by_inode, time_from_wire};
 use keelfs_proto::wire::{self, Kind, SetAttrs, Status, Target, change, query};
 
 use super::file::File;
@@ -166,7 +167,7 @@ impl Filesystem {
         if !status.leased {
             return Ok(status);
         }
-        let file = Target { base: status.inode, ..Target::default() };
+        let file = by_inode(status.inode);
         // Without the right to read it, the committed length must do.
         Ok(self.cluster.source(file.clone(), file).await.map_or(status, |source| source.readable()))
     }
@@ -200,9 +201,9 @@ impl Filesystem {
             ino: INodeNo(self.renumber(status.inode)),
             size,
             blocks: stored.div_ceil(512),
-            atime: from_nanoseconds(status.accessed),
-            mtime: from_nanoseconds(status.modified),
-            ctime: from_nanoseconds(status.changed),
+            atime: time_from_wire(status.accessed),
+            mtime: time_from_wire(status.modified),
+            ctime: time_from_wire(status.changed),
             crtime: UNIX_EPOCH,
             kind,
             perm: status.mode as u16,
@@ -253,7 +254,7 @@ fn without_set_ids(mode: u32) -> u32 {
     mode & !(libc::S_ISUID | if mode & libc::S_IXGRP == 0 { 0 } else { libc::S_ISGID })
 }
 
-pub(super) fn kind_of(status: &Status) -> FileType {
+fn kind_of(status: &Status) -> FileType {
     match status.kind() {
         Kind::File => FileType::RegularFile,
         Kind::Directory => FileType::Directory,
@@ -263,11 +264,6 @@ pub(super) fn kind_of(status: &Status) -> FileType {
         Kind::CharacterDevice => FileType::CharDevice,
         Kind::BlockDevice => FileType::BlockDevice,
     }
-}
-
-fn from_nanoseconds(time: i64) -> SystemTime {
-    let distance = Duration::from_nanos(time.unsigned_abs());
-    if time < 0 { UNIX_EPOCH - distance } else { UNIX_EPOCH + distance }
 }
 
 /// A time out of range becomes the nearest in range, as on a local file system.

@@ -91,8 +91,10 @@ impl File {
                 ..Commit::default()
             };
             let next = self.own_part(session.describe(change::Body::Commit(commit)).await?);
-            answer =
-                next.map(|next| answer.into_iter().fold(next, |next, first| join(first, next)));
+            answer = match (answer, next) {
+                (Some(first), Some(next)) => Some(join(first, next)),
+                (_, next) => next,
+            };
             if is_last {
                 return Ok(answer);
             }

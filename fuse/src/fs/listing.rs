@@ -10,7 +10,8 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use fuser::INodeNo;
-use keelfs_proto::wire::{List, Listing, Status, Target, query};
+use keelfs_client::internal::by_inode;
+use keelfs_proto::wire::{List, Listing, Status, query};
 use tokio::sync::Mutex;
 
 use super::nodes::Node;
@@ -98,8 +99,7 @@ impl Directory {
             let start = index.min(cursor.names.len());
             let after =
                 cursor.names[..start].last().map_or(Bytes::new(), |name| name.to_vec().into());
-            let (target, at) =
-                (Some(Target { base: self.node.id, ..Target::default() }), Instant::now());
+            let (target, at) = (Some(by_inode(self.node.id)), Instant::now());
             let listing =
                 self.fs.cluster.query(query::Body::List(List { target, after, limit })).await;
             let Listing { entries, more, parent, .. } = listing.map_err(errno::of_name)?;

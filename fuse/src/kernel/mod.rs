@@ -79,8 +79,8 @@ impl Mount {
 
 fn settings(options: &Options, is_shared: bool) -> fuser::Config {
     let mut settings = fuser::Config::default();
-    // `MountOption::Subtype` reaches the kernel only by way of `fusermount3`.
     let source = format!("keelfs:{}", options.subtree.display());
+    // `MountOption::Subtype` reaches the kernel only by way of `fusermount3`.
     settings.mount_options =
         vec![MountOption::FSName(source), MountOption::CUSTOM("subtype=keelfs".into())];
     let chosen = [

@@ -64,7 +64,8 @@ impl State {
         check_xattr_name(&context.who, &op.name)?;
         context.who.require(WRITE, &inode)?;
         let key = (inode.id, &op.name[..]);
-        match (op.exists, self.xattrs.contains(key)) {
+        let exists = self.xattrs.contains(key);
+        match (op.exists, exists) {
             (Some(true), false) => return Err(no_such_attribute()),
             (Some(false), true) => fail!(AlreadyExists, "the attribute exists"),
             _ => {}
@@ -74,9 +75,7 @@ impl State {
                 fail!(LimitExceeded, "a value is limited to {XATTR_VALUE_BYTES_MAX} bytes")
             }
             Some(value) => {
-                if !self.xattrs.contains(key)
-                    && self.xattrs.keys_under(inode.id).count() >= XATTRS_MAX
-                {
+                if !exists && self.xattrs.keys_under(inode.id).count() >= XATTRS_MAX {
                     fail!(LimitExceeded, "an inode has at most {XATTRS_MAX} extended attributes");
                 }
                 self.xattrs.insert(key, &value);

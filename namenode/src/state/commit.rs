@@ -33,8 +33,8 @@ impl State {
         let place = self.check_naming(&context.who, &op.naming.clone().unwrap_or_default())?;
         self.check_extents(session, InodeId(0), &op.extents, &[])?;
 
-        let mut file = self.new_inode(context, Kind::File, op.mode, place.directory.group);
-        self.adopt(&context.who, &mut file, &place.directory, &op.ownership);
+        let mut file =
+            self.new_inode(context, Kind::File, op.mode, &place.directory, &op.ownership);
         file.replication = op.replication;
         file.block_chunks = (size / CHUNK_BYTES as u64) as u32;
         self.take_hold(session, &mut file, op.hold());

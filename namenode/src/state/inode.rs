@@ -136,45 +136,37 @@ impl State {
         self.inodes.insert(inode.id, inode);
     }
 
-    /// An inode that has no name and is not saved yet. As in HDFS, it takes its directory's group.
+    /// An inode that has no name and is not saved yet. As in HDFS, it takes its directory's group,
+    /// unless `ownership`, which has passed [`check_ownership`], says otherwise.
     pub(super) fn new_inode(
         &mut self,
         context: &Context,
         kind: Kind,
         mode: u32,
-        group: u32,
+        directory: &Inode,
+        ownership: &Option<Ownership>,
     ) -> Found {
         self.meta.last_inode += 1;
-        let owner = self.intern(context.who.name());
         let row = Inode {
             kind: kind.into(),
             mode,
-            owner,
-            group,
+            owner: self.intern(context.who.name()),
+            group: directory.group,
             modified: context.time,
             ..Inode::default()
         };
-        Found { id: InodeId(self.meta.last_inode), row }
-    }
-
-    /// Applies an ownership that passed [`check_ownership`] to an inode that is new in `directory`.
-    pub(super) fn adopt(
-        &mut self,
-        who: &Who,
-        inode: &mut Found,
-        directory: &Inode,
-        ownership: &Option<Ownership>,
-    ) {
+        let mut inode = Found { id: InodeId(self.meta.last_inode), row };
         if let Some(Ownership { owner, group }) = ownership {
             inode.owner = self.intern(owner);
-            if directory.mode & SET_GROUP == 0 && who.is_in_group(group) {
+            if directory.mode & SET_GROUP == 0 && context.who.is_in_group(group) {
                 inode.group = self.intern(group);
             }
             if inode.is_directory() {
                 inode.mode |= directory.mode & SET_GROUP;
             }
         }
-        self.limit_set_group(who, inode);
+        self.limit_set_group(&context.who, &mut inode);
+        inode
     }
 
     /// Nobody can make a program run in a group that they are not in.

@@ -26,9 +26,8 @@ impl State {
         check_vacant(&context.who, &place, op.parents)?;
         // The owner must be able to go on into the parents.
         let parent = self.make_parents(context, &place, op.mode | 0o300);
-        let mut directory =
-            self.new_inode(context, Kind::Directory, op.mode, place.directory.group);
-        self.adopt(&context.who, &mut directory, &place.directory, &op.ownership);
+        let directory =
+            self.new_inode(context, Kind::Directory, op.mode, &place.directory, &op.ownership);
         self.attach(parent, &place.name, directory, context.time);
         Ok(())
     }
@@ -42,8 +41,8 @@ impl State {
         }
         check_ownership(&context.who, &op.ownership)?;
         let place = self.vacant_place(&context.who, &op.target)?;
-        let mut link = self.new_inode(context, Kind::Symlink, 0o777, place.directory.group);
-        self.adopt(&context.who, &mut link, &place.directory, &op.ownership);
+        let mut link =
+            self.new_inode(context, Kind::Symlink, 0o777, &place.directory, &op.ownership);
         link.length = op.points_to.len() as u64;
         self.symlinks.insert(link.id, &op.points_to);
         self.attach(place.directory.id, &place.name, link, context.time);
@@ -65,8 +64,8 @@ impl State {
             _ => fail!(InvalidInput, "a special file is a FIFO, a socket or a device"),
         };
         let place = self.vacant_place(&context.who, &op.target)?;
-        let mut special = self.new_inode(context, op.kind(), op.mode, place.directory.group);
-        self.adopt(&context.who, &mut special, &place.directory, &op.ownership);
+        let mut special =
+            self.new_inode(context, op.kind(), op.mode, &place.directory, &op.ownership);
         special.device = device;
         self.attach(place.directory.id, &place.name, special, context.time);
         Ok(())
@@ -222,7 +221,7 @@ impl State {
 
     fn make_parents(&mut self, context: &Context, place: &Place, mode: u32) -> InodeId {
         place.missing.iter().fold(place.directory.id, |parent, name| {
-            let directory = self.new_inode(context, Kind::Directory, mode, place.directory.group);
+            let directory = self.new_inode(context, Kind::Directory, mode, &place.directory, &None);
             self.attach(parent, name, directory, context.time);
             directory.id
         })
