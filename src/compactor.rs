@@ -12,10 +12,10 @@ const USER: &str = "keelfs";
 const TOKEN_LIFETIME: Duration = Duration::from_secs(96 * 3600);
 
 /// Asks the leader for work for ever, at every heartbeat while there is none.
-pub(crate) async fn run(node: keelfs_datanode::Config, bytes_per_second: u64) {
+pub(crate) async fn run(node: keelfs_datanode::Config, cluster: Config, bytes_per_second: u64) {
     loop {
         let token = node.secret.user_token(USER, &[], true, TOKEN_LIFETIME);
-        let mut config = Config::new(&node.namenodes, token).with_host(&node.host);
+        let mut config = cluster.clone().with_token(token).with_host(&node.host);
         if let Some(location) = &node.location {
             config = config.with_location(location.to_string());
         }

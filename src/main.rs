@@ -50,9 +50,8 @@ enum Command {
     /// Run batch jobs on the nodes that hold the data
     #[command(subcommand)]
     Job(job::Command),
-    /// Inspect a cluster and issue tokens
-    #[command(subcommand)]
-    Admin(admin::Command),
+    /// Inspect a cluster, change its nodes, back it up and issue tokens
+    Admin(admin::Args),
     /// Write the configuration of a cluster of several machines
     Init(init::Args),
     /// Run a NameNode in the foreground, from --config FILE
@@ -98,7 +97,7 @@ async fn dispatch(Cli { config, command }: Cli) -> Result<ExitCode> {
     );
     match command {
         Command::Fs(args) => return Ok(fs::run(args, client_config).await),
-        Command::Admin(command) => return admin::run(command, client_config).await,
+        Command::Admin(args) => return admin::run(args, config.as_deref(), client_config).await,
         Command::Mount(args) => return mount::run(args, client_config).await,
         Command::Job(command) => {
             return tokio::task::spawn_blocking(|| job::run(command, config)).await?;

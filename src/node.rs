@@ -51,24 +51,29 @@ pub(crate) async fn datanode(path: &Path) -> Result<()> {
     info!(version = env!("CARGO_PKG_VERSION"), listen = %listener.local_addr()?, ?config, "starting");
 
     let (slots, (opened, is_open)) = (settings.task_slots(), tokio::sync::oneshot::channel());
+    let cluster = keelfs_client::Config::new(&config.namenodes, "");
+    let newcomers = keelfs_client::internal::newcomers(&cluster);
     let runner = Runner::new(RunnerConfig {
         address: config.advertise.clone(),
-        namenodes: config.namenodes.clone(),
+        cluster: cluster.clone(),
         volumes: config.volumes.clone(),
         secret: config.secret.clone(),
         slots,
         cache_bytes: settings.job_cache_size(),
     });
     let server = runner.clone();
-    let hosted =
-        keelfs_datanode::Hosted { serve: Box::new(move |input| server.serve(input)), opened };
+    let hosted = keelfs_datanode::Hosted {
+        serve: Box::new(move |input| server.serve(input)),
+        opened,
+        newcomers,
+    };
     tokio::spawn(async move {
         if is_open.await.is_ok() && slots > 0 {
             runner.run().await;
         }
     });
     if settings.compaction_rate() > 0 {
-        tokio::spawn(compactor::run(config.clone(), settings.compaction_rate()));
+        tokio::spawn(compactor::run(config.clone(), cluster, settings.compaction_rate()));
     }
     keelfs_datanode::run(config, listener, hosted, shutdown).await?;
     info!("stopped");

@@ -46,7 +46,10 @@ fn fsck_and_report_follow_the_loss_and_return_of_nodes() {
     cluster.kill("dn2");
     fsck_shows(1, 0);
     let text = String::from_utf8(cluster.run(&["admin", "fsck"]).stdout).unwrap();
-    assert!(text.starts_with("/two\\nlines\\u{1b}[2J: 1 MISSING block\n"), "{text}");
+    assert!(
+        text.starts_with("/two\\nlines\\u{1b}[2J: 1 MISSING block; bring back dn1, dn2\n"),
+        "{text}"
+    );
     assert!(text.contains("keelfs admin report"), "{text}");
     assert!(cluster.ok(&["admin", "fsck", "/empty"]).contains("HEALTHY"));
     assert!(refuse(cluster.command().args(["admin", "fsck", "/absent"])).contains("/absent"));

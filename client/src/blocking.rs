@@ -124,6 +124,7 @@ impl Client {
         fn list_xattrs(&self, path: impl AsRef<Path>) -> Vec<OsString>;
         fn set_xattr(&self, path: impl AsRef<Path>, name: impl AsRef<OsStr>, value: impl Into<Bytes>) -> ();
         fn remove_xattr(&self, path: impl AsRef<Path>, name: impl AsRef<OsStr>) -> ();
+        fn recover(&self, path: impl AsRef<Path>) -> Status;
         fn truncate(&self, path: impl AsRef<Path>, length: u64) -> ();
         fn concat(&self, path: impl AsRef<Path>, sources: &[impl AsRef<Path>]) -> ();
         fn set_replication(&self, path: impl AsRef<Path>, replication: u32) -> ();

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use keelfs_proto::Result;
 use keelfs_proto::wire::{Changed, Defaults, Status, Target, change, query};
 
-use crate::Client;
 pub use crate::client::by_inode;
 pub use crate::compactor::Compactor;
 pub use crate::read::Source;
@@ -15,6 +14,17 @@ pub use crate::rpc::Answer;
 pub use crate::session::{Held, Session};
 pub use crate::types::time_from_wire;
 pub use crate::write::{Lane, Run, Stored};
+use crate::{Client, Config};
+
+/// Every NameNode that a configuration or any of its clones has heard of.
+pub fn addresses(config: &Config) -> Vec<String> {
+    config.addresses()
+}
+
+/// The way to tell a configuration and its clones of the NameNodes that were added to the group.
+pub fn newcomers(config: &Config) -> tokio::sync::watch::Sender<Vec<String>> {
+    config.newcomers.clone()
+}
 
 /// A client's connection and session, without its paths.
 #[derive(Clone, Debug)]

@@ -46,8 +46,8 @@ mod types;
 mod write;
 
 pub use admin::{
-    Admin, ClusterReport, DataNodeReport, Health, MemberState, NameNodeReport, NameNodeStatus,
-    NodeState, Trouble,
+    Admin, Backlog, BalanceStep, ClusterReport, DataNodeReport, Duty, Health, MemberState,
+    NameNodeReport, NameNodeStatus, NodeState, Obstacle, Trouble,
 };
 pub use bytes::Bytes;
 pub use client::Client;

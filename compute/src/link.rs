@@ -97,7 +97,8 @@ impl Link {
     }
 
     fn client(&self) -> Result<(usize, SchedulerClient<Channel>)> {
-        let ((turn, client), addresses) = (&mut *self.route.lock(), self.config.namenodes());
+        let ((turn, client), addresses) =
+            (&mut *self.route.lock(), keelfs_client::internal::addresses(&self.config));
         let client = match client {
             Some(client) => client,
             None => {

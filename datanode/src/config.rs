@@ -25,6 +25,14 @@ pub struct Config {
     pub secret: Secret,
     /// How often the node calls each NameNode when it has nothing to report.
     pub heartbeat: Duration,
+    /// How long a volume may be missing before its replicas are made again elsewhere.
+    pub dead_after: Duration,
+    /// The bytes a second that the node fetches for repairs and moves, and as many that it sends.
+    pub repair_rate: u64,
+    /// The bytes a second that are checked on each volume, or 0 for none.
+    pub scrub_rate: u64,
+    /// The least time from the start of one check of a whole volume to the next.
+    pub scrub_interval: Duration,
     /// How long the node waits for its neighbour in a pipeline.
     pub io_timeout: Duration,
     /// Bytes on each volume's file system that replicas must leave free.
@@ -49,6 +57,10 @@ impl Config {
             volumes,
             secret,
             heartbeat: Duration::from_secs(1),
+            dead_after: Duration::from_secs(300),
+            repair_rate: 64 << 20,
+            scrub_rate: 8 << 20,
+            scrub_interval: Duration::from_secs(7 * 24 * 3600),
             io_timeout: Duration::from_secs(20),
             reserved_space: 256 << 20,
             io_engine: Engine::Uring,

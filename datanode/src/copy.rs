@@ -1,9 +1,10 @@
 //! Fetching a sealed block from other nodes, on a NameNode's order.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use keelfs_proto::checksum::append_sums;
+use keelfs_proto::checksum::{append_sums, chunk_end};
 use keelfs_proto::data::{Connection, Op};
 use keelfs_proto::limits::PACKET_BYTES_MAX;
 use keelfs_proto::wire::{self, BlockRange};
@@ -22,8 +23,9 @@ pub(crate) fn run(node: &Node, order: &wire::Copy, runtime: &Handle) -> Result<(
         let (mut data, mut sums) = (BytesMut::new(), Vec::new());
         for offset in (0..order.length).step_by(PACKET_BYTES_MAX) {
             let length = (order.length - offset).min(PACKET_BYTES_MAX as u64);
-            let range = BlockRange { grant: order.grant.clone(), offset, length };
-            runtime.block_on(sources.fetch(&range, &mut data))?;
+            node.fetching.admit(length);
+            data.clear();
+            runtime.block_on(sources.piece_together(offset..offset + length, &mut data))?;
             let mut payload = Payload::new(&node.buffers, length as usize);
             // The source may hold more than was sealed, and then its last checksum covers more.
             payload.copy_from_slice(&data[..length as usize]);
@@ -43,8 +45,29 @@ struct Sources<'a> {
 }
 
 impl Sources<'_> {
+    /// Appends a range to `data`. Replicas that are damaged in different chunks still add up to it.
+    async fn piece_together(&mut self, whole: Range<u64>, data: &mut BytesMut) -> Result<()> {
+        let mut pending = vec![whole];
+        while let Some(Range { start, end }) = pending.pop() {
+            let range =
+                BlockRange { grant: self.order.grant.clone(), offset: start, length: end - start };
+            let middle = chunk_end(start + range.length / 2);
+            match self.fetch(&range, data).await {
+                Err(error)
+                    if error.kind() == ErrorKind::Corrupt && start < middle && middle < end =>
+                {
+                    pending.extend([middle..end, start..middle]);
+                }
+                fetched => fetched?,
+            }
+        }
+        Ok(())
+    }
+
+    /// The error is `Corrupt` if any source's was.
     async fn fetch(&mut self, range: &BlockRange, data: &mut BytesMut) -> Result<()> {
         let mut failure = Error::new(ErrorKind::NotFound, "the order names no source");
+        let kept = data.len();
         for _ in &self.order.sources {
             let address = &self.order.sources[self.current];
             let attempt = async {
@@ -52,26 +75,30 @@ impl Sources<'_> {
                     Some(connection) => connection,
                     None => Connection::open(address, self.timeout).await?,
                 };
-                data.clear();
+                data.truncate(kept);
                 connection.request_ranges(vec![range.clone()]).await?;
                 connection.receive_chunks(range.offset, range.length, data).await?;
                 Result::<_>::Ok(connection)
             };
-            match attempt.await {
+            let error = match attempt.await {
                 Ok(connection) => {
                     self.connection = Some(connection);
                     return Ok(());
                 }
-                Err(error) => failure = error.context(address),
-            }
-            if failure.kind() == ErrorKind::Corrupt
+                Err(error) => error.context(address),
+            };
+            if error.kind() == ErrorKind::Corrupt
                 && let Ok(mut connection) = Connection::open(address, self.timeout).await
             {
                 // The source reports the damage itself, if it finds any.
                 let _ = connection.call(Op::Verify, range).await;
             }
+            if failure.kind() != ErrorKind::Corrupt {
+                failure = error;
+            }
             self.current = (self.current + 1) % self.order.sources.len();
         }
+        data.truncate(kept);
         Err(failure)
     }
 }

@@ -2,14 +2,19 @@
 //! the NameNodes what it has.
 //!
 //! The data port has a thread for each connection, since its work is blocking copies between sockets
-//! and files. Heartbeats are tasks.
+//! and files. Heartbeats are tasks, and each volume has a thread that watches it and one that scrubs it.
 
 mod config;
 mod copy;
+#[cfg(fuzzing)]
+pub mod fuzz;
+mod health;
 mod heartbeat;
 mod index;
+mod pace;
 mod port;
 mod replica;
+mod scrub;
 mod store;
 mod volume;
 
@@ -21,6 +26,7 @@ pub use config::Config;
 use keelfs_disk::{BufferPool, Disk};
 use keelfs_proto::Result;
 use keelfs_proto::limits::PACKET_BYTES_MAX;
+use pace::Pace;
 use store::Store;
 use tokio::task::JoinSet;
 
@@ -32,6 +38,9 @@ struct Node {
     config: Config,
     store: Store,
     buffers: BufferPool,
+    /// For the blocks that are copied to this node, and from it.
+    fetching: Pace,
+    sending: Pace,
     serve_hosted: Serve,
 }
 
@@ -44,26 +53,39 @@ pub struct Hosted {
     pub serve: Serve,
     /// Told when the node has its volumes.
     pub opened: tokio::sync::oneshot::Sender<()>,
+    /// Kept at the addresses of the NameNodes that were added after the group was founded.
+    pub newcomers: tokio::sync::watch::Sender<Vec<String>>,
 }
 
 /// Runs a DataNode until `shutdown` ends, and then syncs its open replicas.
 pub async fn run(
     config: Config,
     listener: TcpListener,
-    Hosted { serve: serve_hosted, opened }: Hosted,
+    Hosted { serve: serve_hosted, opened, newcomers }: Hosted,
     shutdown: impl Future<Output = ()> + Send,
 ) -> Result<()> {
     let node = blocking(move || {
         let store = Store::open(&Disk::new(config.io_engine), &config)?;
         let buffers = BufferPool::new(BUFFERS, PACKET_BYTES_MAX);
-        Result::<_>::Ok(Arc::new(Node { config, store, buffers, serve_hosted }))
+        let [fetching, sending] = [config.repair_rate; 2].map(Pace::new);
+        Result::<_>::Ok(Arc::new(Node { config, store, buffers, fetching, sending, serve_hosted }))
     });
     let node = node.await?;
     // Nothing need be waiting for it.
     let _ = opened.send(());
     let mut tasks = JoinSet::new();
     tasks.spawn(port::listen(node.clone(), listener));
-    heartbeat::spawn(&node, &mut tasks)?;
+    tasks.spawn(heartbeat::run(node.clone(), newcomers));
+    for volume in node.store.volumes.all() {
+        let spawn = |name: &str, work: fn(&Node, &Arc<volume::Volume>)| {
+            let (node, volume) = (node.clone(), volume.clone());
+            std::thread::Builder::new().name(name.into()).spawn(move || work(&node, &volume))
+        };
+        spawn("volume", health::watch)?;
+        if node.config.scrub_rate > 0 {
+            spawn("scrubber", scrub::run)?;
+        }
+    }
     let outcome = tokio::select! {
         Some(ended) = tasks.join_next() => ended.expect("a panic stops the node"),
         () = shutdown => Ok(()),

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use bytes::{Buf, BufMut};
 use keelfs_disk::{DirLock, Disk, Space, TEMPORARY_SUFFIX};
 use keelfs_proto::{BlockId, Error, ErrorKind, Result, fail};
+use parking_lot::Mutex;
 use tracing::{error, warn};
 
 use crate::index::Index;
@@ -25,9 +26,19 @@ pub(crate) struct Volume {
     pub(crate) dir: PathBuf,
     pub(crate) index: Index,
     reserved: u64,
-    /// It takes no new replicas. Those that it has are still served, and checked by their readers.
+    /// It has lost a write, and is not trusted again until the node restarts.
     failed: AtomicBool,
+    presence: Mutex<Presence>,
     _lock: DirLock,
+}
+
+/// Whether a volume's files can be seen, as of the last look.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Presence {
+    There,
+    Missing,
+    /// Missing for so long that it is not waited for.
+    Lost,
 }
 
 /// Which node a volume belongs to, and which file system that node serves.
@@ -57,8 +68,10 @@ impl Volume {
         reserved: u64,
     ) -> Result<(Volume, Option<Label>, Inventory)> {
         disk.create_dir_all(dir)?;
-        let _lock =
-            disk.lock_dir(dir).map_err(|error| Error::new(ErrorKind::Busy, error.to_string()))?;
+        let _lock = disk.lock_dir(dir).map_err(|error| match error.kind() {
+            io::ErrorKind::ResourceBusy => Error::new(ErrorKind::Busy, error.to_string()),
+            _ => error.into(),
+        })?;
         let label = match disk.read(&dir.join(LABEL_FILE)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             bytes => Some(
@@ -67,7 +80,15 @@ impl Volume {
         };
         let (index, rows) = Index::open(dir);
         let failed = AtomicBool::new(false);
-        let volume = Volume { disk: disk.clone(), dir: dir.into(), index, reserved, failed, _lock };
+        let volume = Volume {
+            disk: disk.clone(),
+            dir: dir.into(),
+            index,
+            reserved,
+            failed,
+            presence: Mutex::new(Presence::There),
+            _lock,
+        };
         let replicas = volume.scan(rows)?;
         if label.is_none() && !replicas.is_empty() {
             fail!(Corrupt, "{} holds replicas but has lost its `{LABEL_FILE}` file", dir.display());
@@ -94,15 +115,27 @@ impl Volume {
         Ok(Space { available: space.available.saturating_sub(self.reserved), ..space })
     }
 
-    pub(crate) fn has_failed(&self) -> bool {
-        self.failed.load(Ordering::Relaxed)
+    /// It takes no new replicas.
+    pub(crate) fn is_out(&self) -> bool {
+        self.failed.load(Ordering::Relaxed) || *self.presence.lock() != Presence::There
     }
 
-    /// Takes the volume out of use after a lost write or sync, unless it was only full.
+    /// Its replicas are to be made again elsewhere.
+    pub(crate) fn is_lost(&self) -> bool {
+        self.failed.load(Ordering::Relaxed) || *self.presence.lock() == Presence::Lost
+    }
+
+    /// Returns what it was.
+    pub(crate) fn set_presence(&self, presence: Presence) -> Presence {
+        std::mem::replace(&mut self.presence.lock(), presence)
+    }
+
+    /// Takes the volume out of use after a lost write or sync. A full or missing disk, or a lack of
+    /// descriptors, has a kind of its own, and passes.
     pub(crate) fn note_failure(&self, error: &Error) {
-        if error.kind() != ErrorKind::NoSpace && !self.failed.swap(true, Ordering::Relaxed) {
+        if error.kind() == ErrorKind::Other && !self.failed.swap(true, Ordering::Relaxed) {
             let volume = self.dir.display();
-            error!(%volume, %error, "the volume takes no new replicas until the node restarts");
+            error!(%volume, %error, "a volume has failed, and is out of use until the node restarts");
         }
     }
 

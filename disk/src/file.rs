@@ -13,6 +13,9 @@ use crate::{Disk, Step, about, parent};
 /// Ends the name of a file that is not whole yet. One that is found at start-up can be removed.
 pub const TEMPORARY_SUFFIX: &str = ".tmp";
 
+/// A long replacement is synced in steps, since one large sync would hold up others on its disk.
+const UNSYNCED_BYTES_MAX: u64 = 8 << 20;
+
 /// An open file.
 pub struct File {
     pub(crate) disk: Disk,
@@ -86,7 +89,13 @@ impl File {
     }
 
     pub fn read_exact_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<()> {
-        self.inner.read_exact_at(bytes, offset).map_err(about("read", &self.path))
+        self.disk.perform(Step::Read, &self.path, || self.inner.read_exact_at(bytes, offset))
+    }
+
+    /// Has later reads come from the disk, as far as the kernel agrees.
+    pub fn uncache(&self) {
+        // It is only advice.
+        let _ = rustix::fs::fadvise(&self.inner, 0, None, rustix::fs::Advice::DontNeed);
     }
 
     pub fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
@@ -142,7 +151,11 @@ impl Replacement {
 impl io::Write for Replacement {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.file.write_all_at(bytes, self.length)?;
+        let before = self.length;
         self.length += bytes.len() as u64;
+        if self.length / UNSYNCED_BYTES_MAX > before / UNSYNCED_BYTES_MAX {
+            self.file.sync()?;
+        }
         Ok(bytes.len())
     }
 

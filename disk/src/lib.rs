@@ -52,9 +52,10 @@ pub struct DirLock {
     _held: fs::File,
 }
 
-/// A step that changes what is stored.
+/// A step that a test can make go wrong.
 #[cfg_attr(not(feature = "faults"), expect(dead_code, reason = "only faults look inside"))]
 enum Step<'a> {
+    Read,
     Write(&'a fs::File, std::ops::Range<u64>),
     Resize(&'a fs::File, u64),
     Sync(&'a fs::File),
@@ -162,6 +163,7 @@ impl Disk {
         action: impl FnOnce() -> io::Result<T>,
     ) -> io::Result<T> {
         let verb = match step {
+            Step::Read => "read",
             Step::Write(..) | Step::Resize(..) => "write",
             Step::Sync(_) | Step::SyncDir => "sync",
             Step::Create => "create",
@@ -180,7 +182,15 @@ fn parent(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-/// Puts what was being done in front of an error, and keeps its kind.
+/// Puts what was being done in front of an error, and keeps its kind. A lack of descriptors or of
+/// memory, which has none and says nothing about the disk, becomes `ResourceBusy`.
 fn about(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> io::Error {
-    move |error| io::Error::new(error.kind(), format!("{verb} {}: {error}", path.display()))
+    use rustix::io::Errno;
+    move |error| {
+        let kind = match Errno::from_io_error(&error) {
+            Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM) => ErrorKind::ResourceBusy,
+            _ => error.kind(),
+        };
+        io::Error::new(kind, format!("{verb} {}: {error}", path.display()))
+    }
 }

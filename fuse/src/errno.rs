@@ -19,6 +19,7 @@ pub(crate) fn of_name(error: Error) -> Errno {
         ErrorKind::LimitExceeded => Errno::EFBIG,
         ErrorKind::Busy => Errno::EBUSY,
         ErrorKind::NoSpace => Errno::ENOSPC,
+        ErrorKind::ReadOnly => Errno::EROFS,
         _ => {
             tracing::warn!(%error, "a call fails with EIO");
             Errno::EIO

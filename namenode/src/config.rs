@@ -12,7 +12,8 @@ use keelfs_proto::token::Secret;
 pub struct Config {
     /// This node's key in `members`.
     pub id: u64,
-    /// The address of each member. They found the group when `dir` is empty.
+    /// The address of each member. They found the group if all are empty, and after that the log says
+    /// who is in it.
     pub members: BTreeMap<u64, String>,
     /// Holds the edit log and the checkpoints.
     pub dir: PathBuf,
@@ -37,7 +38,7 @@ pub struct Config {
     pub superseded_grace: Duration,
     /// The least time between two searches for ranges to compact.
     pub compaction_interval: Duration,
-    /// A checkpoint starts when the log has grown by this many bytes and outgrown the last one.
+    /// A checkpoint starts when the log has grown by this many bytes and by an eighth of the last one.
     pub checkpoint_after: u64,
     pub topology: Topology,
 }
@@ -70,7 +71,7 @@ impl Config {
             dead_after: Duration::from_secs(300),
             session_timeout: Duration::from_secs(60),
             io_timeout: Duration::from_secs(20),
-            election_timeout: Duration::from_millis(500),
+            election_timeout: Duration::from_millis(400),
             superseded_grace: Duration::from_secs(300),
             compaction_interval: Duration::from_secs(30),
             checkpoint_after: 64 << 20,

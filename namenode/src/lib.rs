@@ -18,6 +18,9 @@ mod table;
 #[allow(unreachable_pub, unused_qualifications, clippy::large_enum_variant, reason = "generated")]
 mod stored {
     tonic::include_proto!("keelfs.namenode.v1");
+
+    /// The schema itself, as a `FileDescriptorSet`.
+    pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors"));
 }
 
 use std::net::TcpListener;
@@ -28,11 +31,16 @@ pub use config::{Config, Topology};
 use keelfs_disk::{Disk, Engine};
 use keelfs_proto::Result;
 use parking_lot::Mutex;
+#[cfg(fuzzing)]
+pub use raft::fuzz;
+pub use raft::{dump, restore};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
 /// More at once would only take processors from the calls that are quick.
 const TREE_WALKS_MAX: usize = 4;
+/// Past this, changes wait for the log, so that a slow disk slows clients and fills no memory.
+const PROPOSED_BYTES_MAX: usize = 16 << 20;
 
 /// What every part of a running node shares.
 struct Node {
@@ -49,6 +57,12 @@ struct Node {
     ready_term: AtomicU64,
     leading: watch::Sender<Option<u64>>,
     tree_walks: Arc<Semaphore>,
+    /// A permit for each byte of the edits that are proposed and not yet applied.
+    proposed: Arc<Semaphore>,
+    /// Held while a long report is taken in, so that calls wait for one at most.
+    reporting: tokio::sync::Mutex<()>,
+    /// Held while the group is changed.
+    regrouping: tokio::sync::Mutex<()>,
 }
 
 /// What else the process runs beside the node.
@@ -83,6 +97,9 @@ pub async fn run(
         ready_term: AtomicU64::new(0),
         leading,
         tree_walks: Arc::new(Semaphore::new(TREE_WALKS_MAX)),
+        proposed: Arc::new(Semaphore::new(PROPOSED_BYTES_MAX)),
+        reporting: Default::default(),
+        regrouping: Default::default(),
     });
     let mut tasks = JoinSet::new();
     tasks.spawn(server::serve(node.clone(), listener, routes));
@@ -90,7 +107,7 @@ pub async fn run(
     let outcome = tokio::select! {
         error = raft::failure(&node.raft) => Err(error),
         Some(ended) = tasks.join_next() => ended.expect("a panic stops the node"),
-        () = shutdown => Ok(()),
+        () = async { shutdown.await; node.resign().await } => Ok(()),
     };
     tasks.shutdown().await;
     // Everything acknowledged is synced already, so there is nothing that a failure here could lose.

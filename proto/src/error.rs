@@ -87,6 +87,8 @@ kinds! {
     Corrupt => InvalidData,
     /// The other side is of a release that does not know this request or format.
     Unsupported => Unsupported,
+    /// The cluster is in safe mode, and refuses changes until an operator ends that.
+    ReadOnly => ReadOnlyFilesystem,
     /// Anything else, such as a failing disk.
     Other => Other,
 }
@@ -146,6 +148,7 @@ impl From<io::Error> for Error {
             // A socket with a timeout reports its expiry as `WouldBlock`.
             Io::WouldBlock => return Error::new(ErrorKind::Unavailable, "no answer in time"),
             Io::TimedOut
+            | Io::ResourceBusy
             | Io::UnexpectedEof
             | Io::BrokenPipe
             | Io::NotConnected

@@ -63,6 +63,7 @@ pub fn error(status: &Status) -> Error {
         Code::PermissionDenied => ErrorKind::PermissionDenied,
         Code::InvalidArgument | Code::FailedPrecondition => ErrorKind::InvalidInput,
         Code::OutOfRange => ErrorKind::LimitExceeded,
+        Code::DataLoss => ErrorKind::Corrupt,
         Code::Unimplemented => ErrorKind::Unsupported,
         _ => ErrorKind::Unavailable,
     };

@@ -22,4 +22,7 @@ pub use ids::{BlockId, InodeId, NodeId, SessionId};
 #[allow(unreachable_pub, unused_qualifications, clippy::large_enum_variant, reason = "generated")]
 pub mod wire {
     tonic::include_proto!("keelfs.v1");
+
+    /// The schema itself, as a `FileDescriptorSet`.
+    pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors"));
 }

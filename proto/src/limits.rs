@@ -53,6 +53,8 @@ pub const PACKET_BYTES_MAX: usize = 1 << 20;
 pub const FRAME_BYTES_MAX: usize = 256 * 1024;
 /// Ranges in one read request.
 pub const READ_RANGES_MAX: usize = 1024;
+/// NameNodes in the group, with those that are being added.
+pub const MEMBERS_MAX: usize = 7;
 /// How long a client may retry a change. NameNodes keep their replies for twice as long.
 pub const RETRY_TIME_MAX: Duration = Duration::from_secs(30 * 60);
 

@@ -8,12 +8,16 @@ use crate::output::{count, printable, size};
 const IF_MISSING: &str = "\
 MISSING blocks cannot be read: no live DataNode has a good replica. If `keelfs admin report` shows
 nodes that are down or have a failed volume, bring them back with their disks. If those are lost for
-good, or every replica is corrupt, put the files again from their source, or remove them.";
+good, put the files again from their source, or remove them.";
+
+const IF_CORRUPT: &str = "\
+CORRUPT blocks have only damaged replicas on the live DataNodes. Those that are damaged in different
+places, or lie on a failed volume that can still be read, are pieced together unaided. If a file stays
+listed, and no node that is down has a good replica, put it again from its source, or remove it.";
 
 const IF_UNDER_REPLICATED: &str = "\
-UNDER-REPLICATED blocks can be read, but have too few replicas. Start the DataNodes that
-`keelfs admin report` does not show as live. If a file asks for more replicas than there are
-DataNodes with room, add nodes or lower it with `keelfs fs setrep`.";
+UNDER-REPLICATED blocks can be read, but have too few replicas. They are repaired unaided, once
+any DataNode that is down has been so for dead_after; `keelfs admin report` says what holds that up.";
 
 pub(super) fn text(health: &Health) -> String {
     let mut lines: Vec<String> = health.troubles.iter().map(trouble).collect();
@@ -33,6 +37,7 @@ pub(super) fn text(health: &Health) -> String {
         ("Blocks", health.blocks.to_string()),
         ("Missing blocks", health.missing_blocks.to_string()),
         ("Under-replicated blocks", health.under_replicated_blocks.to_string()),
+        ("Misplaced blocks", health.misplaced_blocks.to_string()),
         ("Corrupt replicas", health.corrupt_replicas.to_string()),
     ] {
         lines.push(format!("{label:25}{value}"));
@@ -40,6 +45,8 @@ pub(super) fn text(health: &Health) -> String {
     lines.extend(advice(health).map(|advice| format!("\n{advice}")));
     lines.push(if health.is_healthy() {
         "\nHEALTHY: every block is whole and fully replicated.".into()
+    } else if let Some(why) = &health.unknown_blocks {
+        format!("\nREAD-ONLY: {}", printable(why))
     } else {
         format!("\nDEGRADED: {} in trouble.", count(health.troubled_files, "file"))
     });
@@ -52,6 +59,8 @@ pub(super) fn json(health: &Health) -> Value {
             "path": trouble.path.to_string_lossy(),
             "missing_blocks": trouble.missing_blocks,
             "under_replicated_blocks": trouble.under_replicated_blocks,
+            "corrupt_blocks": trouble.corrupt_blocks,
+            "awaited_datanodes": trouble.awaited_nodes,
         })
     };
     json!({
@@ -63,6 +72,8 @@ pub(super) fn json(health: &Health) -> Value {
         "missing_blocks": health.missing_blocks,
         "under_replicated_blocks": health.under_replicated_blocks,
         "corrupt_replicas": health.corrupt_replicas,
+        "misplaced_blocks": health.misplaced_blocks,
+        "unknown_blocks": health.unknown_blocks,
         "open_files": health.open_files,
         "troubled_files": health.troubled_files,
         "troubles": health.troubles.iter().map(trouble).collect::<Value>(),
@@ -71,16 +82,27 @@ pub(super) fn json(health: &Health) -> Value {
 
 fn trouble(trouble: &Trouble) -> String {
     let counts = [
-        (trouble.missing_blocks, "MISSING block"),
+        (trouble.missing_blocks - trouble.corrupt_blocks, "MISSING block"),
+        (trouble.corrupt_blocks, "CORRUPT block"),
         (trouble.under_replicated_blocks, "UNDER-REPLICATED block"),
     ];
     let counts = counts.into_iter().filter(|(blocks, _)| *blocks > 0);
     let counts: Vec<_> = counts.map(|(blocks, noun)| count(blocks, noun)).collect();
-    format!("{}: {}", printable(&trouble.path), counts.join(", "))
+    let remedy = match &trouble.awaited_nodes[..] {
+        [] => String::new(),
+        nodes => format!("; bring back {}", printable(nodes.join(", "))),
+    };
+    format!("{}: {}{remedy}", printable(&trouble.path), counts.join(", "))
 }
 
 fn advice(health: &Health) -> impl Iterator<Item = &'static str> {
-    [(health.missing_blocks, IF_MISSING), (health.under_replicated_blocks, IF_UNDER_REPLICATED)]
-        .into_iter()
-        .filter_map(|(blocks, advice)| (blocks > 0).then_some(advice))
+    let sum = |blocks: fn(&Trouble) -> u64| health.troubles.iter().map(blocks).sum::<u64>();
+    let corrupt = sum(|trouble| trouble.corrupt_blocks);
+    [
+        (sum(|trouble| trouble.missing_blocks) - corrupt, IF_MISSING),
+        (corrupt, IF_CORRUPT),
+        (health.under_replicated_blocks, IF_UNDER_REPLICATED),
+    ]
+    .into_iter()
+    .filter_map(|(blocks, advice)| (blocks > 0).then_some(advice))
 }

@@ -1,95 +1,221 @@
 //! `keelfs admin`: commands for whoever runs the cluster.
 
+mod datanodes;
 mod fsck;
+mod metadata;
+mod namenodes;
 mod report;
 mod token;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
-use keelfs_client::{Admin, Config};
+use datanodes::{Nodes, Wait};
+use keelfs_client::{Admin, Client, Config};
+use serde_json::{Value, json};
 
 use crate::output::{printable, say};
 
+/// How often a command that waits asks again.
+const POLL: Duration = Duration::from_millis(250);
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
 #[derive(Subcommand)]
-pub(crate) enum Command {
-    /// Show the nodes and their space
-    Report {
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-    },
+enum Command {
+    /// Show the nodes, their space, and what repairs are waiting for
+    Report,
     /// Check that every block is whole and fully replicated, and exit with 0 only then
     Fsck {
         /// The file or tree to check
         #[arg(default_value = "/")]
         path: PathBuf,
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
     },
+    /// Have the replicas on DataNodes made elsewhere, so that the nodes can leave for good
+    Decommission {
+        #[command(flatten)]
+        nodes: Nodes,
+        #[command(flatten)]
+        wait: Wait,
+    },
+    /// Let DataNodes be down for a while, without making their replicas again
+    Maintenance {
+        #[command(flatten)]
+        nodes: Nodes,
+        /// After this long they are in service again, and count as dead if they are down
+        #[arg(long = "for", default_value = "4h", value_name = "DURATION", value_parser = duration)]
+        lasts: Duration,
+        #[command(flatten)]
+        wait: Wait,
+    },
+    /// Put DataNodes back in service, from decommission or maintenance
+    Recommission(Nodes),
+    /// Stop waiting for DataNodes that are down and will not come back
+    Forget(Nodes),
+    /// Move replicas from full DataNodes to empty ones, until they are even
+    Balance {
+        /// How far a node may be from its share of the data, in percent of that share
+        #[arg(long, default_value = "10", value_name = "PERCENT", value_parser = clap::value_parser!(u32).range(1..=100))]
+        threshold: u32,
+    },
+    /// Take a file from its writer, keeping all that was flushed
+    Recover {
+        /// The file
+        path: PathBuf,
+    },
+    /// Make the cluster read-only, or writable again
+    #[command(subcommand)]
+    Safemode(SafeMode),
+    /// Add, remove or replace a NameNode, or choose the leader
+    #[command(subcommand)]
+    Namenode(namenodes::Command),
     /// Have every NameNode write a checkpoint now
-    Checkpoint {
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
+    Checkpoint,
+    /// Save the namespace, without the files' bytes, to a local file
+    Backup {
+        /// A file that does not exist yet
+        file: PathBuf,
+    },
+    /// Fill the empty directory of the NameNode whose file is --config, as a new group of one
+    Restore {
+        /// A backup, or the directory of a stopped NameNode
+        source: PathBuf,
+    },
+    /// Print an image or the edit log as lines of JSON; the cluster need not be running
+    Dump {
+        /// A NameNode's directory, an image, a backup or a log segment
+        path: PathBuf,
     },
     /// Work with users' tokens
     #[command(subcommand)]
     Token(token::Command),
 }
 
+#[derive(Subcommand)]
+enum SafeMode {
+    /// Refuse changes to files, and neither make nor delete replicas
+    Enter,
+    /// Allow them again
+    Leave {
+        /// After a restore: delete for good the blocks that were written since the backup
+        #[arg(long)]
+        discard_unknown_blocks: bool,
+    },
+    /// Say whether the cluster is read-only, and why
+    Get,
+}
+
+/// What a command has to say, in both forms.
+struct Reply {
+    text: String,
+    json: Value,
+    well: bool,
+}
+
+impl Reply {
+    fn well(text: String, json: Value) -> Reply {
+        Reply { text, json, well: true }
+    }
+}
+
 pub(crate) async fn run(
-    command: Command,
+    Args { json, command }: Args,
+    file: Option<&Path>,
     config: impl FnOnce() -> Result<Config>,
 ) -> Result<ExitCode> {
-    let well = match command {
-        Command::Report { json } => {
-            let report = Admin::new(config()?)?.report().await?;
-            say!("{}", if json { pretty(&report::json(&report)) } else { report::text(&report) })?;
-            true
+    let reply = match command {
+        Command::Token(command) => token::run(command)?,
+        Command::Dump { path } => return metadata::dump(&path).map(|()| ExitCode::SUCCESS),
+        Command::Restore { source } => {
+            metadata::restore(file.context("name the NameNode's file with --config FILE")?, &source)
+                .await?
         }
-        Command::Fsck { path, json } => {
-            let health = Admin::new(config()?)?.fsck(&path).await?;
-            say!("{}", if json { pretty(&fsck::json(&health)) } else { fsck::text(&health) })?;
-            health.is_healthy()
-        }
-        Command::Checkpoint { json } => checkpoint(config()?, json).await?,
-        Command::Token(command) => {
-            token::run(command)?;
-            true
-        }
+        command => call_cluster(command, config()?).await?,
     };
-    Ok(if well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    if json {
+        say!("{:#}", reply.json)?;
+    } else if !reply.text.is_empty() {
+        say!("{}", reply.text)?;
+    }
+    Ok(if reply.well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// Asks one member at a time, so that the others keep their disks for the log. Says whether all
-/// of them did it.
-async fn checkpoint(config: Config, json: bool) -> Result<bool> {
-    let admin = Admin::new(config.clone())?;
-    let mut members = Vec::new();
-    let mut all = true;
-    for address in config.namenodes() {
-        let outcome = admin.checkpoint(address).await.map(|status| status.applied_index);
-        all &= outcome.is_ok();
-        match outcome {
-            _ if json => members.push(serde_json::json!({
-                "address": address,
-                "applied_index": outcome.as_ref().ok(),
-                "error": outcome.as_ref().err().map(ToString::to_string),
-            })),
-            Ok(index) => say!("{address}: wrote a checkpoint at log entry {index}")?,
-            Err(error) => eprintln!("keelfs: {address}: {}", printable(error.to_string())),
+async fn call_cluster(command: Command, config: Config) -> Result<Reply> {
+    let admin = &Admin::new(config.clone())?;
+    match command {
+        Command::Report => {
+            let report = admin.report().await?;
+            Ok(Reply::well(report::text(&report), report::json(&report)))
+        }
+        Command::Fsck { path } => {
+            let health = admin.fsck(&path).await?;
+            Ok(Reply {
+                text: fsck::text(&health),
+                json: fsck::json(&health),
+                well: health.is_healthy(),
+            })
+        }
+        Command::Decommission { nodes, wait } => {
+            nodes.order(admin, async |node| admin.decommission(node).await, Some(wait)).await
+        }
+        Command::Maintenance { nodes, lasts, wait } => {
+            nodes
+                .order(admin, async |node| admin.begin_maintenance(node, lasts).await, Some(wait))
+                .await
+        }
+        Command::Recommission(nodes) => {
+            nodes.order(admin, async |node| admin.recommission(node).await, None).await
+        }
+        Command::Forget(nodes) => {
+            nodes.order(admin, async |node| admin.forget(node).await, None).await
+        }
+        Command::Balance { threshold } => datanodes::balance(admin, threshold).await,
+        Command::Recover { path } => {
+            let length = Client::connect(config).await?.recover(&path).await?.length;
+            Ok(Reply::well(
+                format!("{}: closed at {length} bytes", printable(&path)),
+                json!({ "length": length }),
+            ))
+        }
+        Command::Safemode(order) => safe_mode(admin, order).await,
+        Command::Namenode(command) => namenodes::run(admin, command).await,
+        Command::Checkpoint => Ok(namenodes::checkpoint(admin, config.namenodes()).await),
+        Command::Backup { file } => metadata::backup(admin, &file).await,
+        Command::Token(_) | Command::Dump { .. } | Command::Restore { .. } => {
+            unreachable!("these need no cluster")
         }
     }
-    if json {
-        say!("{}", pretty(&serde_json::json!({ "namenodes": members })))?;
-    }
-    Ok(all)
 }
 
-fn pretty(value: &serde_json::Value) -> String {
-    format!("{value:#}")
+async fn safe_mode(admin: &Admin, order: SafeMode) -> Result<Reply> {
+    match order {
+        SafeMode::Enter => admin.set_safe_mode(true).await?,
+        SafeMode::Leave { discard_unknown_blocks: false } => admin.set_safe_mode(false).await?,
+        SafeMode::Leave { discard_unknown_blocks: true } => admin.discard_unknown_blocks().await?,
+        SafeMode::Get => {}
+    }
+    let why = admin.report().await?.read_only;
+    let text = why
+        .as_ref()
+        .map_or("Safe mode is OFF".into(), |why| format!("Safe mode is ON: {}", printable(why)));
+    Ok(Reply::well(text, json!({ "read_only": why })))
+}
+
+fn duration(text: &str) -> Result<Duration> {
+    // The parser takes `30M` for months, and its writer may well mean minutes.
+    let mut units = text.split(|c: char| !c.is_alphabetic());
+    ensure!(!units.any(|unit| unit == "M"), "write `m` for minutes or `months` for months");
+    let duration = humantime::parse_duration(text)?;
+    ensure!(duration >= Duration::from_secs(1), "the least is 1s");
+    Ok(duration)
 }

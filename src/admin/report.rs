@@ -1,15 +1,13 @@
 //! What `keelfs admin report` prints.
 
-use keelfs_client::{ClusterReport, DataNodeReport, MemberState, NameNodeReport, NodeState};
+use keelfs_client::{
+    Backlog, ClusterReport, DataNodeReport, Duty, MemberState, NameNodeReport, NodeState,
+};
 use serde_json::{Value, json};
 
-use crate::output::{count, size, table};
+use crate::output::{count, printable, size, table};
 
 pub(super) fn text(report: &ClusterReport) -> String {
-    let namenodes = report
-        .namenodes
-        .iter()
-        .map(|member| [member.id.to_string(), member.address.clone(), role(member).into()]);
     let datanodes = report.datanodes.iter().map(|listed| {
         [
             listed.node.name.clone(),
@@ -24,10 +22,21 @@ pub(super) fn text(report: &ClusterReport) -> String {
     });
     let header = ["DATANODE", "ADDRESS", "RACK", "STATE", "REPLICAS", "USED", "AVAILABLE", "I/O"];
     let live = report.datanodes.iter().filter(|listed| listed.state == NodeState::Live).count();
-    let obstacle = report.write_obstacle.iter().map(|error| format!("\nWrites fail: {error}"));
+    let mut notes = Vec::from_iter(
+        report
+            .write_obstacle
+            .iter()
+            .map(|error| format!("Writes fail: {}", printable(error.to_string()))),
+    );
+    let repairs = &report.repairs;
+    notes.extend(
+        (repairs.blocks > 0 || !repairs.obstacles.is_empty())
+            .then(|| format!("Repairs: {}", progress(repairs))),
+    );
+    notes.extend(report.datanodes.iter().filter(|listed| listed.drain.is_some()).map(standing));
     format!(
         "{}\n\n{}\n\n{live} of {} live; {} and {}; {} used and {} available, of {}{}",
-        table(["NAMENODE", "ADDRESS", "ROLE"], namenodes),
+        namenodes(&report.namenodes),
         table(header, datanodes),
         count(report.datanodes.len() as u64, "DataNode"),
         count(report.inodes, "inode"),
@@ -35,35 +44,11 @@ pub(super) fn text(report: &ClusterReport) -> String {
         size(report.space.used),
         size(report.space.available),
         size(report.space.capacity),
-        obstacle.collect::<String>(),
+        notes.iter().map(|note| format!("\n{note}")).collect::<String>(),
     )
 }
 
 pub(super) fn json(report: &ClusterReport) -> Value {
-    let namenode = |member: &NameNodeReport| {
-        json!({
-            "id": member.id,
-            "address": member.address,
-            "leader": member.leader,
-            "state": role(member),
-        })
-    };
-    let datanode = |listed: &DataNodeReport| {
-        json!({
-            "name": listed.node.name,
-            "address": listed.node.address,
-            "host": listed.node.host,
-            "rack": listed.node.location,
-            "state": state(listed),
-            "silent_ms": listed.silent_for.as_millis() as u64,
-            "replicas": listed.replicas,
-            "capacity": listed.space.capacity,
-            "used": listed.space.used,
-            "available": listed.space.available,
-            "io_engine": listed.io_engine,
-            "failed_volumes": listed.failed_volumes,
-        })
-    };
     json!({
         "namenodes": report.namenodes.iter().map(namenode).collect::<Value>(),
         "datanodes": report.datanodes.iter().map(datanode).collect::<Value>(),
@@ -73,7 +58,102 @@ pub(super) fn json(report: &ClusterReport) -> Value {
         "inodes": report.inodes,
         "blocks": report.blocks,
         "write_obstacle": report.write_obstacle.as_ref().map(ToString::to_string),
+        "read_only": report.read_only,
+        "repairs": backlog(&report.repairs),
     })
+}
+
+pub(super) fn namenodes(members: &[NameNodeReport]) -> String {
+    let row = |member: &NameNodeReport| {
+        [member.id.to_string(), member.address.clone(), role(member).into()]
+    };
+    table(["NAMENODE", "ADDRESS", "ROLE"], members.iter().map(row))
+}
+
+/// A DataNode's duty, and what keeps it from being stopped.
+pub(super) fn standing(listed: &DataNodeReport) -> String {
+    let until = maintenance_ends(listed).map_or(String::new(), |end| format!(" until {end}"));
+    let drain = match &listed.drain {
+        _ if listed.is_safe_to_stop() => "; safe to stop".into(),
+        Some(drain) => format!("; NOT safe to stop: {}", progress(drain)),
+        None => String::new(),
+    };
+    format!("{}: {}{until}{drain}", printable(&listed.node.name), duty(listed).replace('_', " "))
+}
+
+fn progress(backlog: &Backlog) -> String {
+    let least = if backlog.incomplete { "at least " } else { "" };
+    let mut text = format!(
+        "{least}{} to go, {} being copied",
+        count(backlog.blocks, "block"),
+        backlog.copying
+    );
+    for obstacle in &backlog.obstacles {
+        text += &format!(
+            "\n  {} held up: {}",
+            count(obstacle.blocks, "block"),
+            printable(&obstacle.cause)
+        );
+    }
+    text
+}
+
+pub(super) fn namenode(member: &NameNodeReport) -> Value {
+    json!({
+        "id": member.id,
+        "address": member.address,
+        "leader": member.leader,
+        "state": role(member),
+    })
+}
+
+pub(super) fn datanode(listed: &DataNodeReport) -> Value {
+    json!({
+        "name": listed.node.name,
+        "address": listed.node.address,
+        "host": listed.node.host,
+        "rack": listed.node.location,
+        "state": state(listed),
+        "silent_ms": listed.silent_for.as_millis() as u64,
+        "replicas": listed.replicas,
+        "capacity": listed.space.capacity,
+        "used": listed.space.used,
+        "available": listed.space.available,
+        "io_engine": listed.io_engine,
+        "failed_volumes": listed.failed_volumes,
+        "duty": duty(listed),
+        "maintenance_ends": maintenance_ends(listed),
+        "safe_to_stop": listed.is_safe_to_stop(),
+        "drain": listed.drain.as_ref().map(backlog),
+    })
+}
+
+fn backlog(backlog: &Backlog) -> Value {
+    let obstacles =
+        backlog.obstacles.iter().map(|one| json!({ "cause": one.cause, "blocks": one.blocks }));
+    json!({
+        "blocks": backlog.blocks,
+        "copying": backlog.copying,
+        "incomplete": backlog.incomplete,
+        "obstacles": obstacles.collect::<Value>(),
+    })
+}
+
+fn duty(listed: &DataNodeReport) -> &'static str {
+    match listed.duty {
+        Duty::InService => "in_service",
+        Duty::Decommission if listed.is_safe_to_stop() => "decommissioned",
+        Duty::Decommission => "decommissioning",
+        Duty::Maintenance(_) => "in_maintenance",
+        _ => "unknown",
+    }
+}
+
+fn maintenance_ends(listed: &DataNodeReport) -> Option<String> {
+    match listed.duty {
+        Duty::Maintenance(end) => Some(humantime::format_rfc3339_seconds(end).to_string()),
+        _ => None,
+    }
 }
 
 fn role(member: &NameNodeReport) -> &'static str {
@@ -99,6 +179,9 @@ fn condition(listed: &DataNodeReport) -> String {
     let mut text = state(listed).to_owned();
     if listed.state != NodeState::Live {
         text += &format!(", silent {:#}", indicatif::HumanDuration(listed.silent_for));
+    }
+    if listed.duty != Duty::InService {
+        text += &format!(", {}", duty(listed).replace('_', " "));
     }
     if listed.failed_volumes > 0 {
         text += &format!(", {}", count(listed.failed_volumes.into(), "failed volume"));

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::Subcommand;
 
+use super::{Reply, duration};
 use crate::config::{check_account_name, read_secret};
-use crate::output::say;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -26,21 +26,13 @@ pub(crate) enum Command {
         #[arg(long)]
         admin: bool,
         /// How long the token is good for, such as 12h or 90d
-        #[arg(long, default_value = "30d", value_name = "DURATION", value_parser = lifetime)]
+        #[arg(long, default_value = "30d", value_name = "DURATION", value_parser = duration)]
         lifetime: Duration,
     },
 }
 
-pub(super) fn run(command: Command) -> Result<()> {
+pub(super) fn run(command: Command) -> Result<Reply> {
     let Command::Issue { user, secret_file, group, admin, lifetime } = command;
-    Ok(say!("{}", read_secret(&secret_file)?.user_token(&user, &group, admin, lifetime))?)
-}
-
-fn lifetime(text: &str) -> Result<Duration> {
-    // The parser takes `30M` for months, and its writer may well mean minutes.
-    let mut units = text.split(|c: char| !c.is_alphabetic());
-    ensure!(!units.any(|unit| unit == "M"), "write `m` for minutes or `months` for months");
-    let lifetime = humantime::parse_duration(text)?;
-    ensure!(lifetime >= Duration::from_secs(1), "a token lasts at least 1s");
-    Ok(lifetime)
+    let token = read_secret(&secret_file)?.user_token(&user, &group, admin, lifetime);
+    Ok(Reply::well(token.clone(), serde_json::json!({ "token": token })))
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use keelfs_namenode::Config;
+use keelfs_proto::limits::MEMBERS_MAX;
 use serde::{Deserialize, Serialize};
 
 use super::{Settings, check_address, read_secret, repeated, resolve};
@@ -46,7 +47,7 @@ impl NameNodeFile {
     }
 
     fn members(&self) -> Result<BTreeMap<u64, String>> {
-        check_group_size(self.members.len())?;
+        ensure!(self.members.len() <= MEMBERS_MAX, "a group has at most {MEMBERS_MAX} NameNodes");
         if let Some(address) = repeated(self.members.values()) {
             bail!("{address:?} is listed twice");
         }
@@ -100,6 +101,7 @@ block_size = "1MiB"
 
     #[test]
     fn an_error_names_its_key() {
+        let eight: String = (1..=8).map(|id| format!("{id} = 'a:{id}'\n")).collect();
         for (from, to, named) in [
             ("id = 1", "id = 2", "id: 2"),
             ("id = 1", "id = \"1\"", "id: "),
@@ -109,7 +111,7 @@ block_size = "1MiB"
             ("\"secret\"", "\"lost\"", "secret_file: "),
             ("1 = \"a:1\"", "one = \"a:1\"", "members: \"one\""),
             ("1 = \"a:1\"", "1 = \"a\"", "members: \"a\""),
-            ("1 = \"a:1\"", "1 = \"a:1\"\n2 = \"b:1\"", "1, 3 or 5"),
+            ("1 = \"a:1\"", &eight, "at most 7"),
             ("1 = \"a:1\"", "1 = \"a:1\"\n2 = \"b:1\"\n3 = \"a:1\"", "twice"),
             ("\"1MiB\"", "1MiB", "line 8 (block_size)"),
             ("\"1MiB\"", "\"1MB\"", "settings.block_size: "),

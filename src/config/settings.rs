@@ -35,6 +35,9 @@ pub(crate) struct Settings {
     superseded_grace: Option<Span>,
     compaction_interval: Option<Span>,
     compaction_rate: Option<Size>,
+    repair_rate: Option<Size>,
+    scrub_rate: Option<Size>,
+    scrub_interval: Option<Span>,
     checkpoint_after: Option<Size>,
     topology_table: Option<PathBuf>,
     topology_script: Option<PathBuf>,
@@ -140,6 +143,14 @@ impl Settings {
         within("compaction_interval", self.compaction_interval, ms(100), hours(7 * 24))?;
         let rate = self.compaction_rate.filter(|rate| rate.0 != 0);
         within("compaction_rate", rate, Size(64 << 10), Size(1 << 40))?;
+        within("repair_rate", self.repair_rate, Size(1 << 20), Size(1 << 40))?;
+        within(
+            "scrub_rate",
+            self.scrub_rate.filter(|rate| rate.0 != 0),
+            Size(64 << 10),
+            Size(1 << 40),
+        )?;
+        within("scrub_interval", self.scrub_interval, ms(100), hours(366 * 24))?;
         within("task_slots", self.task_slots, 0, 1024)?;
         within("runner_timeout", self.runner_timeout, ms(3000), hours(24))?;
         within("checkpoint_after", self.checkpoint_after, Size(1 << 10), Size(1 << 40))?;
@@ -206,6 +217,10 @@ impl Settings {
     pub(super) fn apply_to_datanode(&self, config: &mut keelfs_datanode::Config) {
         config.heartbeat = self.heartbeat(config.heartbeat);
         config.io_timeout = self.io_timeout.map_or(config.io_timeout, |span| span.0);
+        config.dead_after = self.dead_after.map_or(config.dead_after, |span| span.0);
+        config.repair_rate = self.repair_rate.map_or(config.repair_rate, |size| size.0);
+        config.scrub_rate = self.scrub_rate.map_or(config.scrub_rate, |size| size.0);
+        config.scrub_interval = self.scrub_interval.map_or(config.scrub_interval, |span| span.0);
         config.reserved_space = self.reserved_space.map_or(config.reserved_space, |size| size.0);
         match self.io_engine {
             Some(IoEngine::IoUring) => config.io_engine = Engine::Uring,
@@ -262,7 +277,8 @@ mod tests {
         let settings = set("block_size=1MiB replication=5 replication_min=2 heartbeat=2s \
              dead_after=9s session_timeout=3s io_timeout=4s election_timeout=5s \
              superseded_grace=6s checkpoint_after=4096 topology_script=/racks \
-             reserved_space=1GiB io_engine=plain compaction_interval=7s compaction_rate=1MiB")
+             reserved_space=1GiB io_engine=plain compaction_interval=7s compaction_rate=1MiB \
+            repair_rate=2MiB scrub_rate=0 scrub_interval=8s")
         .unwrap();
         let nn = settings.effective();
         assert_eq!((nn.block_size, nn.checkpoint_after), (1 << 20, 4096));
@@ -274,7 +290,8 @@ mod tests {
         assert_eq!((nn.compaction_interval.as_secs(), settings.compaction_rate()), (7, 1 << 20));
         let dn = datanode(&settings);
         assert_eq!((dn.heartbeat, dn.io_timeout), (nn.heartbeat, nn.io_timeout));
-        assert_eq!(dn.reserved_space, 1 << 30);
+        assert_eq!((dn.reserved_space, dn.repair_rate, dn.scrub_rate), (1 << 30, 2 << 20, 0));
+        assert_eq!((dn.dead_after, dn.scrub_interval.as_secs()), (nn.dead_after, 8));
         assert!(matches!(dn.io_engine, Engine::Plain));
         assert_eq!(settings.with(&[]).unwrap(), settings);
     }

@@ -80,7 +80,9 @@ impl<T> At<T> for keelfs_client::Result<T> {
         use ErrorKind::*;
         self.map_err(|error| {
             let severity = match error.kind() {
-                Unavailable | OutcomeUnknown | NoSpace | Unauthenticated => Severity::Fatal,
+                Unavailable | OutcomeUnknown | NoSpace | Unauthenticated | ReadOnly => {
+                    Severity::Fatal
+                }
                 _ => Severity::Item,
             };
             Failure::at(place, reason(&error)).with(severity)

@@ -1,20 +1,15 @@
 //! DataNodes that all lose power at once.
 
-use keelfs_client::{Client, CreateOptions};
+use keelfs_client::CreateOptions;
 use keelfs_disk::faults::{Action, Op};
 
-use crate::support::cluster::{Cluster, assert_holds};
+use crate::support::cluster::{Cluster, assert_holds, await_recovery};
 use crate::support::{eventually, pattern};
 
 async fn power_cut(cluster: &Cluster, seed: u64) {
     cluster.datanodes.iter().for_each(|node| node.kill());
     (1..).zip(&cluster.datanodes).for_each(|(number, node)| node.power_cut(seed * number));
     cluster.start_all().await;
-}
-
-async fn await_recovery(client: &Client, path: &str) {
-    let is_closed = async || (!client.stat(path).await.unwrap().being_written).then_some(());
-    eventually("the end of the lease", is_closed).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

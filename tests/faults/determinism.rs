@@ -1,7 +1,6 @@
 //! NameNodes that differ in everything but their log, and clients that race.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::{Duration, SystemTime};
 
 use keelfs_client::{Attributes, Client, CreateOptions, ErrorKind, Result};
@@ -10,7 +9,7 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
 use crate::support::cluster::{Cluster, tree};
-use crate::support::{eventually, pattern, succeed};
+use crate::support::{eventually, pattern};
 
 const SEED: u64 = 8;
 const HOUR: u64 = 3600;
@@ -51,17 +50,12 @@ async fn random_call(client: &Client, existing: &[&PathBuf], random: &mut StdRng
 #[tokio::test(flavor = "multi_thread")]
 async fn namenodes_with_different_clocks_and_defaults_reach_one_state() {
     let cluster = Cluster::unstarted(3, 5);
-    let shim = cluster.home.path().join("skewed_clock.so");
-    let mut rustc = Command::new("rustc");
-    rustc.args(["--edition=2024", "--crate-type=cdylib", "tests/support/skewed_clock.rs", "-o"]);
-    succeed(rustc.arg(&shim));
     let start = |index: usize| {
         let (node, skew) = (&cluster.namenodes[index], (index as u64 + 1) * HOUR);
         cluster.set(node, "replication", index as i64 + 1);
         cluster.set(node, "block_size", format!("{}MiB", index + 1));
-        let mut command = node.command();
-        command.env("LD_PRELOAD", &shim).env("CLOCK_SKEW_SECONDS", skew.to_string());
-        node.start_with(command);
+        node.skew_clock(skew as i64);
+        node.start_with(cluster.preloaded(node));
     };
     (0..3).for_each(start);
     cluster.start_all().await;

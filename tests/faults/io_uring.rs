@@ -61,12 +61,6 @@ fn descriptors(node: &Node) -> usize {
     fs::read_dir(format!("/proc/{}/fd", node.pid())).unwrap().count()
 }
 
-fn resident_kib(node: &Node) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", node.pid())).unwrap();
-    let line = status.lines().find(|line| line.starts_with("RssAnon:")).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse().unwrap()
-}
-
 /// Writers that leave with a direct write under way, and readers that leave after one byte.
 async fn desert(cluster: &Cluster, wave: u64) {
     let (client, node) = (cluster.client().await, &cluster.datanodes[0]);
@@ -118,7 +112,7 @@ async fn clients_that_vanish_mid_transfer_leave_no_descriptor_or_memory_behind()
         desert(&cluster, wave).await;
         let is_back = async || (descriptors(node) <= baseline).then_some(());
         eventually("the descriptors to be closed", is_back).await;
-        resident.push(resident_kib(node));
+        resident.push(node.resident_kib());
     }
     // The first wave fills the pool of buffers. One leaked buffer per writer would be 300 MiB.
     assert!(resident[2] < resident[0] + (32 << 10), "KiB after each wave: {resident:?}");

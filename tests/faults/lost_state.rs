@@ -70,9 +70,9 @@ async fn a_namenode_restored_from_a_backup_reuses_no_block_id_and_deletes_nothin
     assert_holds(&client, "/new", &pattern(2, 300_000)).await;
     let obstacle = cluster.admin().report().await.unwrap().write_obstacle.unwrap();
     assert!(obstacle.to_string().contains("dn1"), "{obstacle}");
-    assert!(
-        write_on("dn2", "/newer", 3).await.is_err() && cluster.admin().fsck("/").await.is_err()
-    );
+    assert_eq!(write_on("dn2", "/newer", 3).await.unwrap_err().kind(), ErrorKind::ReadOnly);
+    assert_eq!(client.remove_file("/new").await.unwrap_err().kind(), ErrorKind::ReadOnly);
+    assert!(!cluster.admin().fsck("/").await.unwrap().is_healthy());
     assert!(old.len() == 1 && old[0].exists());
 }
 

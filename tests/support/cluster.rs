@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use keelfs_proto::token::Secret;
 use tempfile::TempDir;
 
 use super::node::Node;
-use super::{PATIENCE, eventually};
+use super::{PATIENCE, eventually, keelfs, succeed};
 
 /// Small blocks and short timers. The timeouts allow for a busy machine.
 const SETTINGS: &str = r#"
@@ -54,23 +55,77 @@ impl Cluster {
         let (namenodes, datanodes) = (nodes("nn", namenodes), nodes("dn", datanodes));
         let cluster = Cluster { namenodes, datanodes, secret, home };
 
-        let addresses = cluster.addresses();
         let write = |node: &Node, own: String| {
             let common = format!("listen = {:?}\nsecret_file = '../secret'", node.port.address());
             let text = format!("{common}\n{own}\n[settings]{SETTINGS}");
             fs::write(node.home.join("node.toml"), text).unwrap();
         };
-        let members = (1..).zip(&addresses).map(|(id, address)| format!("{id} = {address:?}\n"));
-        let members: String = members.collect();
-        for (id, node) in (1..).zip(&cluster.namenodes) {
-            write(node, format!("id = {id}\ndir = 'data'\n[members]\n{members}"));
+        for node in &cluster.namenodes {
+            write(node, format!("id = {}\ndir = 'data'", node.id()));
         }
         for (rack, node) in [1, 2].into_iter().cycle().zip(&cluster.datanodes) {
             let identity = format!("name = '{0}'\nhost = '{0}'", node.name);
-            let rest = format!("location = '/rack{rack}'\nvolumes = ['data']");
-            write(node, format!("{identity}\n{rest}\nnamenodes = {addresses:?}"));
+            write(node, format!("{identity}\nlocation = '/rack{rack}'\nvolumes = ['data']"));
         }
+        cluster.introduce();
         cluster
+    }
+
+    /// Puts the addresses into the nodes' files.
+    pub(super) fn introduce(&self) {
+        let member = |node: &Arc<Node>| (node.id().to_string(), node.address().into());
+        let members: toml::Table = self.namenodes.iter().map(member).collect();
+        for node in &self.namenodes {
+            self.configure(node, |file| {
+                drop(file.insert("members".into(), members.clone().into()))
+            });
+        }
+        for node in &self.datanodes {
+            self.configure(node, |file| {
+                file.insert("namenodes".into(), self.addresses().into());
+                file.extend(
+                    node.front.get().map(|front| ("advertise".into(), front.as_str().into())),
+                );
+            });
+        }
+    }
+
+    /// Takes the last NameNode out of the cluster, and out of the others' files, to be added later.
+    pub(crate) fn hold_back(&mut self) -> Arc<Node> {
+        let spare = self.namenodes.pop().unwrap();
+        self.introduce();
+        spare
+    }
+
+    /// Changes a setting of every node, for its next start.
+    pub(crate) fn with(self, key: &str, value: impl Into<toml::Value> + Clone) -> Cluster {
+        self.nodes().for_each(|node| self.set(node, key, value.clone()));
+        self
+    }
+
+    /// The command that runs a node with `preload.rs`.
+    pub(crate) fn preloaded(&self, node: &Node) -> Command {
+        let library = self.home.path().join("preload.so");
+        if !library.exists() {
+            let flags = ["--edition=2024", "--crate-type=cdylib", "tests/support/preload.rs", "-o"];
+            succeed(Command::new("rustc").args(flags).arg(&library));
+        }
+        let mut command = node.command();
+        command.env("LD_PRELOAD", library).env("CLOCK_SKEW_FILE", node.home.join("skew"));
+        command
+    }
+
+    /// `keelfs LINE` as an administrator. The words are split at spaces.
+    pub(crate) fn keelfs(&self, line: &str) -> Command {
+        let (file, config) = (self.home.path().join("client.toml"), self.config());
+        fs::write(
+            &file,
+            format!("namenodes = {:?}\ntoken = {:?}", config.namenodes(), config.token()),
+        )
+        .unwrap();
+        let mut command = keelfs(self.home.path());
+        command.env("KEELFS_CONFIG", file).args(line.split(' '));
+        command
     }
 
     pub(crate) fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
@@ -113,7 +168,7 @@ impl Cluster {
     }
 
     pub(crate) fn addresses(&self) -> Vec<String> {
-        self.namenodes.iter().map(|node| node.port.address()).collect()
+        self.namenodes.iter().map(|node| node.address()).collect()
     }
 
     pub(crate) fn token(&self, user: &str, admin: bool) -> String {
@@ -138,9 +193,38 @@ impl Cluster {
         let admin = self.admin();
         eventually("a leader", async || {
             let members = admin.report().await.ok()?.namenodes;
-            Some(&*self.namenodes[members.iter().position(|member| member.leader)?])
+            let leader = members.iter().find(|member| member.leader)?;
+            self.namenodes.iter().find(|node| node.id() == leader.id).map(|node| &**node)
         })
         .await
+    }
+
+    /// The leader, and then the two others.
+    pub(crate) async fn roles(&self) -> [&Node; 3] {
+        let leader = self.leader().await;
+        let mut followers = self.namenodes.iter().filter(|node| node.name != leader.name);
+        [leader, followers.next().unwrap(), followers.next().unwrap()]
+    }
+
+    pub(crate) async fn term(&self, node: &Node) -> u64 {
+        self.admin().namenode_status(&node.address()).await.unwrap().term
+    }
+
+    /// A client on a DataNode's host, whose blocks therefore start there.
+    pub(crate) async fn client_on(&self, host: &Node) -> Client {
+        Client::connect(self.config().with_host(&host.name)).await.unwrap()
+    }
+
+    /// A client that knows of only some NameNodes.
+    pub(crate) async fn client_of(&self, nodes: &[&Node], seconds: u64) -> Client {
+        let config = Config::new(nodes.iter().map(|node| node.address()), self.token("root", true));
+        Client::connect(config.with_timeout(Duration::from_secs(seconds))).await.unwrap()
+    }
+
+    /// The first block of a file, and the nodes that the leader offers for it.
+    pub(crate) async fn first_block(&self, path: &str) -> (u64, Vec<&Node>) {
+        let first = self.client().await.block_locations(path, 0..1).await.unwrap().remove(0);
+        (first.block, first.nodes.iter().map(|node| self.datanode(&node.name)).collect())
     }
 
     /// Waits until the NameNodes have one digest at one log index.
@@ -194,4 +278,18 @@ pub(crate) async fn assert_holds(client: &Client, path: &str, expected: &[u8]) {
     let actual: Bytes = client.read(path).await.unwrap();
     let first = actual.iter().zip(expected).position(|(actual, expected)| actual != expected);
     assert_eq!((actual.len(), first), (expected.len(), None), "{path}: length, first difference");
+}
+
+/// Writes a file that is too large for a pack, and returns its contents.
+pub(crate) async fn put(client: &Client, path: &str, replication: u32) -> Bytes {
+    let data = super::pattern(rand::random(), 300_000);
+    let options = keelfs_client::CreateOptions::new().replication(replication).parents(true);
+    client.write(path, data.clone(), &options).await.unwrap();
+    data
+}
+
+/// Waits until a file has no writer.
+pub(crate) async fn await_recovery(client: &Client, path: &str) {
+    let is_closed = async || (!client.stat(path).await.unwrap().being_written).then_some(());
+    eventually("the end of the lease", is_closed).await;
 }

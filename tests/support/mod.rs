@@ -1,10 +1,12 @@
 //! What the integration tests share.
 
 pub(crate) mod cluster;
+pub(crate) mod links;
 pub(crate) mod local;
 pub(crate) mod mount;
 pub(crate) mod node;
 pub(crate) mod proxy;
+pub(crate) mod wiretap;
 
 use std::net::{TcpListener, UdpSocket};
 use std::path::Path;
@@ -42,6 +44,23 @@ pub(crate) fn pattern(seed: u64, length: usize) -> Bytes {
     let mut bytes = vec![0; length];
     blake3::Hasher::new().update(&seed.to_be_bytes()).finalize_xof().fill(&mut bytes);
     bytes.into()
+}
+
+/// Flips one bit of a file, in place.
+pub(crate) fn flip(path: &Path, offset: u64) -> std::io::Result<()> {
+    use std::os::unix::fs::FileExt;
+    let (file, mut byte) = (std::fs::File::options().read(true).write(true).open(path)?, [0]);
+    file.read_exact_at(&mut byte, offset)?;
+    file.write_all_at(&[byte[0] ^ 4], offset)
+}
+
+/// Checks for some seconds that something stays true.
+pub(crate) async fn throughout(seconds: u64, mut check: impl AsyncFnMut()) {
+    let started = Instant::now();
+    while started.elapsed().as_secs() < seconds {
+        check().await;
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
 }
 
 /// The executable, run in `home` and cut off from the developer's own clusters.

@@ -3,7 +3,8 @@
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{Child, Command};
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
 
 use keelfs_disk::faults::{self, Action, Op, Rule};
 use rustix::process::{Pid, Signal, kill_process};
@@ -17,13 +18,25 @@ pub(crate) struct Node {
     pub(crate) port: Port,
     /// Holds `node.toml`, `log`, `faults/` and the node's own `data/`.
     pub(crate) home: PathBuf,
+    /// The proxy by which others reach it, if any.
+    pub(super) front: OnceLock<String>,
     process: Mutex<Option<Child>>,
 }
 
 impl Node {
     pub(super) fn new(name: String, home: PathBuf) -> Node {
         fs::create_dir_all(home.join("faults")).unwrap();
-        Node { name, port: Port::claim(), home, process: Mutex::default() }
+        Node { name, port: Port::claim(), home, front: OnceLock::new(), process: Mutex::default() }
+    }
+
+    /// Where others reach it.
+    pub(crate) fn address(&self) -> String {
+        self.front.get().cloned().unwrap_or_else(|| self.port.address())
+    }
+
+    /// A NameNode's id.
+    pub(crate) fn id(&self) -> u64 {
+        self.name[2..].parse().unwrap()
     }
 
     /// The command that runs the node, for a test to add to.
@@ -48,7 +61,17 @@ impl Node {
     }
 
     pub(crate) fn pid(&self) -> u32 {
-        self.process.lock().unwrap().as_ref().expect("the node was started").id()
+        self.try_pid().expect("the node was started")
+    }
+
+    pub(crate) fn try_pid(&self) -> Option<u32> {
+        self.process.lock().unwrap().as_ref().map(Child::id)
+    }
+
+    pub(crate) fn resident_kib(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+        line.trim_end_matches("kB").trim().parse().unwrap()
     }
 
     pub(crate) fn is_running(&self) -> bool {
@@ -71,6 +94,35 @@ impl Node {
     /// Makes each `op` on a path that contains `path` go wrong from now on.
     pub(crate) fn set_rule(&self, op: Op, path: &str, action: Action) {
         faults::set_rule(&self.home.join("faults"), Some(&Rule::new(op, path, action))).unwrap();
+    }
+
+    pub(crate) fn delay(&self, op: Op, path: &str, millis: u64) {
+        let rule = Rule::delay(op, path, Duration::from_millis(millis));
+        faults::set_rule(&self.home.join("faults"), Some(&rule)).unwrap();
+    }
+
+    /// Sets the time of day of a node that runs [preloaded](super::cluster::Cluster::preloaded).
+    pub(crate) fn skew_clock(&self, seconds: i64) {
+        fs::write(self.home.join("skew"), seconds.to_string()).unwrap();
+    }
+
+    /// Kills the node, and takes away its directory.
+    pub(crate) fn erase(&self) {
+        self.power_cut(0);
+        fs::remove_dir_all(self.home.join("data")).unwrap();
+    }
+
+    /// The lines of `keelfs admin dump`.
+    pub(crate) fn dump(&self) -> Vec<serde_json::Value> {
+        let lines = super::succeed(keelfs(&self.home).args(["admin", "dump", "data"]));
+        lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    #[track_caller]
+    pub(crate) fn await_log(&self, text: &str) {
+        wait_for(&format!("{} to log {text:?}", self.name), || {
+            self.log().contains(text).then_some(())
+        });
     }
 
     pub(crate) fn lift_rule(&self) {

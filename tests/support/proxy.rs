@@ -40,9 +40,21 @@ pub(crate) struct Taps {
     _proxies: Vec<Proxy>,
 }
 
+/// One connection through a proxy.
+pub(super) struct Connection {
+    pub(super) caller: TcpStream,
+    server: TcpStream,
+}
+
 impl Proxy {
     pub(crate) fn to(node: &Node) -> Proxy {
-        Proxy::start(node, |mut from, mut to| io::copy(&mut from, &mut to).map(drop))
+        let muted = Arc::<AtomicBool>::default();
+        let own = muted.clone();
+        let mut proxy = Proxy::start(node, move |connection| {
+            connection.pass(copy, |server, caller| pass_replies(server, caller, &own));
+        });
+        proxy.muted = muted;
+        proxy
     }
 
     /// While this is on, replies are dropped in silence. A connection that has lost some stays so.
@@ -50,37 +62,48 @@ impl Proxy {
         self.muted.store(muted, Ordering::SeqCst);
     }
 
-    fn start(
+    /// Runs `serve` on a thread for each connection.
+    pub(super) fn start(
         node: &Node,
-        forward: impl Fn(&TcpStream, &TcpStream) -> io::Result<()> + Clone + Send + 'static,
+        serve: impl Fn(&Connection) + Clone + Send + 'static,
     ) -> Proxy {
         let proxy = Proxy { port: Port::claim(), muted: Arc::default(), stopped: Arc::default() };
         let (listener, target) = (TcpListener::bind(proxy.port.address()), node.port.address());
-        let (listener, muted, stopped) =
-            (listener.unwrap(), proxy.muted.clone(), proxy.stopped.clone());
+        let (listener, stopped) = (listener.unwrap(), proxy.stopped.clone());
         thread::spawn(move || {
             for caller in listener.incoming().flatten() {
                 if stopped.load(Ordering::SeqCst) {
                     return;
                 }
-                let Ok(server) = TcpStream::connect(&target) else { continue };
-                let (forward, muted) = (forward.clone(), muted.clone());
-                // Either end may go away at any moment, so errors only end the copying.
-                thread::spawn(move || {
-                    let _ = (caller.set_nodelay(true), server.set_nodelay(true));
-                    thread::scope(|scope| {
-                        scope.spawn(|| {
-                            let _ = pass_replies(&server, &caller, &muted);
-                            let _ = caller.shutdown(Shutdown::Write);
-                        });
-                        let _ = forward(&caller, &server);
-                        let _ = server.shutdown(Shutdown::Write);
-                    });
-                });
+                let (Ok(server), serve) = (TcpStream::connect(&target), serve.clone()) else {
+                    continue;
+                };
+                thread::spawn(move || serve(&Connection { caller, server }));
             }
         });
         proxy
     }
+}
+
+impl Connection {
+    /// Runs one function for each direction. Either end may go away at any moment, so errors only
+    /// end the copying.
+    pub(super) fn pass(
+        &self,
+        requests: impl FnOnce(&TcpStream, &TcpStream) -> io::Result<()>,
+        replies: impl FnOnce(&TcpStream, &TcpStream) -> io::Result<()> + Send,
+    ) {
+        let Connection { caller, server } = self;
+        let _ = (caller.set_nodelay(true), server.set_nodelay(true));
+        thread::scope(|scope| {
+            scope.spawn(|| (replies(server, caller), caller.shutdown(Shutdown::Write)));
+            let _ = (requests(caller, server), server.shutdown(Shutdown::Write));
+        });
+    }
+}
+
+fn copy(mut from: &TcpStream, mut to: &TcpStream) -> io::Result<()> {
+    io::copy(&mut from, &mut to).map(drop)
 }
 
 impl Drop for Proxy {
@@ -110,13 +133,16 @@ impl Taps {
         let tap = |node: &Arc<Node>| {
             // The proxy's threads must not keep a process alive past its test.
             let (weak, trap) = (Arc::downgrade(node), trap.clone());
-            let proxy = Proxy::start(node, move |from, to| {
-                pass_requests(from, to, |position, header, data| {
-                    if let Some(node) = weak.upgrade() {
-                        let arrival = Arrival { node: &node, position, header, data };
-                        trap.lock().unwrap().take_if(|trap| trap(arrival));
-                    }
-                })
+            let proxy = Proxy::start(node, move |connection| {
+                let requests = |from: &TcpStream, to: &TcpStream| {
+                    pass_requests(from, to, |position, header, data| {
+                        if let Some(node) = weak.upgrade() {
+                            let arrival = Arrival { node: &node, position, header, data };
+                            trap.lock().unwrap().take_if(|trap| trap(arrival));
+                        }
+                    })
+                };
+                connection.pass(requests, copy);
             });
             cluster.configure(node, |file| {
                 file.insert("advertise".into(), proxy.port.address().into());

@@ -12,7 +12,7 @@ use keelfs_proto::wire::{Call, CallBatch, Origin, ReplyBatch, outcome};
 use keelfs_proto::{Error, ErrorKind, Result, fail, grpc};
 use parking_lot::Mutex;
 use prost::Message;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::Streaming;
 
@@ -28,6 +28,7 @@ const QUEUED_CALLS_MAX: usize = 256;
 type Waiters = Mutex<Result<HashMap<u64, oneshot::Sender<Option<outcome::Body>>>>>;
 
 pub(super) struct Link {
+    pub(super) address: String,
     calls: mpsc::Sender<Call>,
     waiters: Arc<Waiters>,
     _receiver: AbortOnDropHandle<()>,
@@ -44,8 +45,12 @@ impl Link {
         };
         let replies = response.map_err(|status| grpc::error(&status))?.into_inner();
         let waiters = Arc::new(Mutex::new(Ok(HashMap::new())));
-        let receiver = AbortOnDropHandle::new(tokio::spawn(deliver(replies, waiters.clone())));
-        Ok(Link { calls, waiters, _receiver: receiver })
+        let receiver = AbortOnDropHandle::new(tokio::spawn(deliver(
+            replies,
+            waiters.clone(),
+            config.newcomers.clone(),
+        )));
+        Ok(Link { address: address.into(), calls, waiters, _receiver: receiver })
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -92,13 +97,18 @@ fn batches(
     })
 }
 
-async fn deliver(mut replies: Streaming<ReplyBatch>, waiters: Arc<Waiters>) {
+async fn deliver(
+    mut replies: Streaming<ReplyBatch>,
+    waiters: Arc<Waiters>,
+    newcomers: watch::Sender<Vec<String>>,
+) {
     let cause = loop {
         let batch = match replies.message().await {
             Ok(Some(batch)) => batch,
             Ok(None) => break closed(),
             Err(status) => break grpc::error(&status),
         };
+        batch.newcomers.map(|new| newcomers.send_replace(new.addresses));
         let Ok(waiters) = &mut *waiters.lock() else { return };
         for reply in batch.replies {
             if let Some(waiter) = waiters.remove(&reply.id) {

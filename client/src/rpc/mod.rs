@@ -31,6 +31,7 @@ pub(crate) struct Rpc {
     ledger: Arc<Ledger>,
     route: tokio::sync::Mutex<Route>,
     reached: AtomicBool,
+    only: Option<String>,
 }
 
 /// The link in use, and which NameNode to try when it fails.
@@ -56,7 +57,25 @@ impl Rpc {
     pub(crate) fn new(config: Config) -> Rpc {
         let client = Bytes::copy_from_slice(&rand::random::<[u8; 16]>());
         let ledger = Arc::new(Ledger { client, calls: Mutex::new((1, BTreeSet::new())) });
-        Rpc { config, ledger, route: Default::default(), reached: AtomicBool::new(false) }
+        Rpc {
+            config,
+            ledger,
+            route: Default::default(),
+            reached: AtomicBool::new(false),
+            only: None,
+        }
+    }
+
+    /// Calls only the NameNode at `address`, leader or not.
+    pub(crate) fn to(&self, address: &str) -> Rpc {
+        Rpc {
+            only: Some(address.into()),
+            ..Rpc::new(Config { namenodes: vec![address.into()], ..self.config.clone() })
+        }
+    }
+
+    fn addresses(&self) -> Vec<String> {
+        self.only.clone().map_or_else(|| self.config.addresses(), |only| vec![only])
     }
 
     pub(crate) fn config(&self) -> &Config {
@@ -86,6 +105,12 @@ impl Rpc {
         A::take(self.call(body, self.config.timeout).await?)
     }
 
+    /// The address at which the leader answered just now.
+    pub(crate) async fn leader(&self) -> Result<String> {
+        self.query::<()>(query::Body::Defaults(wire::Empty {})).await?;
+        Ok(self.link().await?.address.clone())
+    }
+
     /// Retries for the configured timeout, and waits up to `patience` for a NameNode at work.
     async fn call(&self, body: call::Body, patience: Duration) -> Result<outcome::Body> {
         let unsettled = self.ledger.begin();
@@ -99,6 +124,8 @@ impl Rpc {
         let mut in_doubt = false;
         let mut cause = Error::new(ErrorKind::Unavailable, "no answer in time");
         let (mut met_silence, mut leaderless) = (false, None);
+        // Each NameNode is tried before a pause, unless the leader itself has said to wait.
+        let mut tried = 0;
         loop {
             let asked = Instant::now();
             let Ok(link) = timeout_at(retry.deadline(), self.link()).await else { break };
@@ -113,7 +140,7 @@ impl Rpc {
                 Ok(link) => match timeout_at(due, link.call(call.clone())).await {
                     Ok(Ok(outcome::Body::Failure(failure))) => {
                         match failure.code() {
-                            Code::Unavailable => {}
+                            Code::Unavailable => tried = usize::MAX,
                             Code::NotLeader => self.leave(&link).await,
                             Code::OutcomeUnknown => {
                                 in_doubt = true;
@@ -137,7 +164,13 @@ impl Rpc {
             let hopeless = !met_silence
                 && !self.reached.load(Ordering::Relaxed)
                 && self.tried_all(started).await;
-            if hopeless || !retry.pause().await {
+            tried = Some(tried.saturating_add(1))
+                .filter(|tried| *tried < self.addresses().len())
+                .unwrap_or(0);
+            if hopeless
+                || Instant::now() >= retry.deadline()
+                || (tried == 0 && !retry.pause().await)
+            {
                 break;
             }
         }
@@ -159,7 +192,8 @@ impl Rpc {
         if let Some(link) = route.link.as_ref().filter(|link| link.is_open()) {
             return Ok(link.clone());
         }
-        let address = &self.config.namenodes[route.next % self.config.namenodes.len()];
+        let addresses = self.addresses();
+        let address = &addresses[route.next % addresses.len()];
         route.next += 1;
         let link = Link::open(address, &self.config, self.ledger.clone()).await;
         let link = link.map_err(|error| error.context(format_args!("NameNode {address}")))?;
@@ -228,5 +262,5 @@ answers! {
     Status(Status), Listing(Listing), Layout(Layout), Summary(Summary), Xattrs(Xattrs),
     Session(Session), Allocation(Allocation), Defaults(Defaults), Space(Space),
     Report(ClusterReport), Health(Health), Member(MemberStatus), Changed(Changed), Lock(LockState),
-    Rewrite(Rewrite)
+    Rewrite(Rewrite), Balance(Balance)
 }

@@ -13,17 +13,18 @@ mod writer;
 use std::path::Path;
 
 use bytes::Bytes;
-use keelfs_proto::wire::{self, Hold, Naming, change};
-use keelfs_proto::{Result, fail};
+use keelfs_proto::wire::{self, Hold, Naming, change, query};
+use keelfs_proto::{Error, ErrorKind, Result, fail};
 pub use lane::{Lane, Run, Stored};
 pub(crate) use pack::Packer;
 use stream::Stream;
 pub use updater::FileUpdater;
 pub use writer::FileWriter;
 
-use crate::client::{doing, followed, named};
+use crate::client::{by_inode, doing, followed, named};
+use crate::retry::Retry;
 use crate::session::Session;
-use crate::{Client, CreateOptions};
+use crate::{Client, CreateOptions, Status};
 
 impl Client {
     /// Makes a file and opens it for writing, with an exclusive lease.
@@ -50,9 +51,39 @@ impl Client {
     pub async fn append(&self, path: impl AsRef<Path>) -> Result<FileWriter> {
         let path = path.as_ref();
         doing("append to", path, async {
-            let session = self.session().await?;
-            let status = open(&session, path, Hold::Lease).await?;
-            Ok(FileWriter::spawn(path, Stream::new(session, &status, None)))
+            let attempt = async || {
+                let session = self.session().await?;
+                let status = open(&session, path, Hold::Lease).await?;
+                Ok::<_, Error>(FileWriter::spawn(path, Stream::new(session, &status, None)))
+            };
+            match attempt().await {
+                // A session cannot have a file back that was taken from it, and the next is a new one.
+                Err(error) if error.kind() == ErrorKind::SessionExpired => attempt().await,
+                outcome => outcome,
+            }
+        })
+        .await
+    }
+
+    /// Takes a file from its streaming writer, if it has one, and returns once another can open it.
+    /// The file keeps all that was flushed, and the writer's further calls fail. It takes the right to
+    /// write the file.
+    pub async fn recover(&self, path: impl AsRef<Path>) -> Result<Status> {
+        let (path, rpc) = (path.as_ref(), &self.cluster.rpc);
+        doing("recover", path, async {
+            let mut retry = Retry::new(rpc.config().timeout);
+            let mut status: wire::Status =
+                rpc.change(change::Body::RecoverLease(followed(path)?)).await?;
+            while status.recovering {
+                if !retry.pause().await {
+                    fail!(
+                        Unavailable,
+                        "its writer is shut out, but the DataNodes of its last block do not answer"
+                    );
+                }
+                status = rpc.query(query::Body::Stat(by_inode(status.inode))).await?;
+            }
+            Ok(Status::from_wire(status))
         })
         .await
     }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use keelfs_client::internal::addresses;
 use keelfs_client::{Client, Config, CreateOptions};
 use keelfs_proto::text::printable;
 use parking_lot::Mutex;
@@ -142,7 +143,7 @@ impl Attempt<'_> {
     }
 
     async fn client(&self) -> keelfs_client::Result<&Client> {
-        let config = Config::new(self.site.namenodes.clone(), &self.launch.token);
+        let config = Config::new(addresses(&self.site.cluster), &self.launch.token);
         let config = self.host().into_iter().fold(config, Config::with_host);
         self.client.get_or_try_init(|| Client::connect(config)).await
     }
@@ -150,7 +151,7 @@ impl Attempt<'_> {
     /// It lets the task, and any `keelfs` that it runs, act as the submitter.
     fn client_file(&self) -> Result<String> {
         let mut file = toml::Table::new();
-        file.insert("namenodes".into(), self.site.namenodes.clone().into());
+        file.insert("namenodes".into(), addresses(&self.site.cluster).into());
         file.insert("token".into(), self.launch.token.as_str().into());
         file.extend(self.host().map(|host| ("host".into(), host.into())));
         Ok(toml::to_string(&file)?)

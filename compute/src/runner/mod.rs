@@ -34,8 +34,8 @@ const RETRY_PAUSE: Duration = Duration::from_millis(50);
 pub struct RunnerConfig {
     /// The DataNode's data port, which also serves map output.
     pub address: String,
-    /// The scheduler is with whichever leads.
-    pub namenodes: Vec<String>,
+    /// The scheduler is with whichever NameNode leads. The token is not used.
+    pub cluster: Config,
     /// The DataNode's volumes. The runner keeps to `jobs/` in each.
     pub volumes: Vec<PathBuf>,
     /// Signs its calls.
@@ -78,12 +78,12 @@ impl Runner {
     pub async fn run(&self) {
         let config = self.config.clone();
         let dirs = config.volumes.iter().map(|volume| volume.join("jobs")).collect();
-        let prepare = move || Site::new(dirs, config.namenodes.clone(), config.cache_bytes, false);
+        let prepare = move || Site::new(dirs, config.cluster.clone(), config.cache_bytes, false);
         let site = match blocking(prepare).await {
             Ok(site) => Arc::new(site),
             Err(error) => return warn!(%error, "this node cannot run tasks"),
         };
-        let link = Link::new(Config::new(self.config.namenodes.clone(), ""));
+        let link = Link::new(self.config.cluster.clone());
         let mut work =
             Work { site, running: BTreeMap::new(), tasks: JoinSet::new(), ended: vec![] };
         let boot = rand::random();

@@ -5,13 +5,15 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use keelfs_client::Config;
+
 use super::cache::Cache;
 
 pub(crate) struct Site {
     /// One on each volume. The first also has the cache and the working directories, which hard
     /// links join.
     pub(super) dirs: Vec<PathBuf>,
-    pub(super) namenodes: Vec<String>,
+    pub(super) cluster: Config,
     pub(super) cache: Cache,
     /// Tasks are the user's own processes: they have the user's environment and standard error.
     pub(super) is_local: bool,
@@ -22,7 +24,7 @@ impl Site {
     /// an earlier run left can be trusted.
     pub(crate) fn new(
         dirs: Vec<PathBuf>,
-        namenodes: Vec<String>,
+        cluster: Config,
         cache_bytes: u64,
         is_local: bool,
     ) -> io::Result<Site> {
@@ -34,7 +36,7 @@ impl Site {
             }
         }
         let cache = Cache::new(usable.first().ok_or(failure)?.join("cache"), cache_bytes)?;
-        Ok(Site { dirs: usable, namenodes, cache, is_local })
+        Ok(Site { dirs: usable, cluster, cache, is_local })
     }
 }
 

@@ -94,8 +94,12 @@ fn send_from_file(
     while position < range.end {
         let count = (range.end - position) as usize;
         let send = || rustix::fs::sendfile(socket, &reader.data, Some(&mut position), count);
-        if rustix::io::retry_on_intr(send).map_err(io)? == 0 {
-            fail!(Corrupt, "{} has been cut short", reader.data.path().display());
+        match rustix::io::retry_on_intr(send) {
+            Ok(0) => fail!(Corrupt, "{} has been cut short", reader.data.path().display()),
+            Err(rustix::io::Errno::IO) => {
+                fail!(Corrupt, "{} cannot be read", reader.data.path().display())
+            }
+            sent => drop(sent.map_err(io)?),
         }
     }
     Ok(())
@@ -128,6 +132,9 @@ fn open<'a>(
         (BlockId(grant.block), wanted.offset, wanted.offset.saturating_add(wanted.length));
     if start < grant.start || end > grant.end {
         fail!(PermissionDenied, "the grant does not cover bytes {start} to {end} of block {block}");
+    }
+    if grant.paced {
+        node.sending.admit(wanted.length);
     }
     let reader = node.store.reader(block, last)?;
     let length = reader.readable.length;

@@ -60,6 +60,10 @@ impl Paths {
         Paths { data: suffixed(&self.data), meta: suffixed(&self.meta) }
     }
 
+    pub(crate) fn exist(&self) -> bool {
+        self.data.exists() && self.meta.exists()
+    }
+
     pub(crate) fn dir(&self) -> &Path {
         self.data.parent().expect("a replica is in a directory")
     }

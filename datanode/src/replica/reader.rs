@@ -46,6 +46,11 @@ impl Reader {
         append(&self.data, range, out)
     }
 
+    pub(crate) fn uncache(&self) {
+        self.data.uncache();
+        self.meta.uncache();
+    }
+
     /// Checks the bytes against their checksums.
     pub(crate) fn verify(&self, range: Range<u64>) -> Result<()> {
         for start in range.clone().step_by(PACKET_BYTES_MAX) {
@@ -66,7 +71,8 @@ fn append(file: &File, range: Range<u64>, out: &mut Vec<u8>) -> Result<()> {
     let start = out.len();
     out.resize(start + (range.end - range.start) as usize, 0);
     file.read_exact_at(&mut out[start..], range.start).map_err(|error| match error.kind() {
-        io::ErrorKind::UnexpectedEof => Error::new(ErrorKind::Corrupt, error.to_string()),
-        _ => error.into(),
+        io::ErrorKind::ResourceBusy => error.into(),
+        // A sector that cannot be read is as lost as one that reads wrong.
+        _ => Error::new(ErrorKind::Corrupt, error.to_string()),
     })
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use keelfs_proto::BlockId;
+use keelfs_proto::{BlockId, Error};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -13,6 +13,8 @@ const BLOCKS_MAX: usize = 100_000;
 pub(crate) struct Changes {
     /// `None` once there have been too many.
     blocks: Mutex<Option<BTreeSet<BlockId>>>,
+    /// The copies that it ordered and that failed, and why the last did.
+    failed_copies: Mutex<(Vec<u64>, String)>,
     /// There is news for the NameNode.
     pub(crate) news: Notify,
 }
@@ -25,6 +27,23 @@ impl Changes {
         }
         known.take_if(|known| known.len() > BLOCKS_MAX);
         self.news.notify_one();
+    }
+
+    /// Only a full report will do.
+    pub(crate) fn add_all(&self) {
+        *self.blocks.lock() = None;
+        self.news.notify_one();
+    }
+
+    pub(crate) fn add_failed_copy(&self, block: u64, error: &Error) {
+        let (blocks, cause) = &mut *self.failed_copies.lock();
+        blocks.push(block);
+        *cause = error.to_string();
+        self.news.notify_one();
+    }
+
+    pub(crate) fn take_failed_copies(&self) -> (Vec<u64>, String) {
+        std::mem::take(&mut self.failed_copies.lock())
     }
 
     /// The changes so far, or `None` if only a full report will do, as at the start.

@@ -7,7 +7,7 @@ mod changes;
 mod volumes;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 pub(crate) use changes::Changes;
 use keelfs_disk::Disk;
@@ -22,11 +22,13 @@ use crate::replica::{Prefix, Reader, Writer};
 use crate::volume::{Stored, Volume};
 
 const TURNS: usize = 64;
+/// A writer that comes after this many later fences is stopped only at its commit.
+const FENCES_MAX: usize = 65_536;
 
 pub(crate) struct Store {
     pub(crate) volumes: Volumes,
-    /// What each NameNode has yet to be told, in the order of the configuration.
-    pub(crate) changes: Vec<Changes>,
+    /// What each NameNode has yet to be told.
+    subscribers: Mutex<Vec<Weak<Changes>>>,
     table: Mutex<Table>,
     turns: [Mutex<()>; TURNS],
 }
@@ -38,6 +40,8 @@ struct Table {
     version: u64,
     used: u64,
     writers: u32,
+    /// The generation below which each block that was fenced takes no writer.
+    fences: BTreeMap<BlockId, u64>,
 }
 
 #[derive(Clone)]
@@ -74,10 +78,16 @@ impl Store {
         })?;
         Ok(Store {
             volumes,
-            changes: config.namenodes.iter().map(|_| Changes::default()).collect(),
+            subscribers: Mutex::default(),
             table: Mutex::new(table),
             turns: [const { Mutex::new(()) }; TURNS],
         })
+    }
+
+    pub(crate) fn subscribe(&self) -> Arc<Changes> {
+        let changes = Arc::default();
+        self.subscribers.lock().push(Arc::downgrade(&changes));
+        changes
     }
 
     pub(crate) fn get(&self, block: BlockId) -> Result<Replica> {
@@ -90,6 +100,9 @@ impl Store {
     /// Starts an empty replica. The caller [finishes](Store::finish) it, whatever happens.
     pub(crate) fn create(&self, block: BlockId, generation: u64) -> Result<SharedWriter> {
         let _turn = self.turn(block);
+        if self.table.lock().fences.get(&block).is_some_and(|least| generation < *least) {
+            fail!(SessionExpired, "block {block} has been closed to its writer");
+        }
         if self.get(block).is_ok() {
             fail!(AlreadyExists, "it has a replica of block {block} already");
         }
@@ -118,6 +131,18 @@ impl Store {
         if let Some(replica) = self.table.lock().replicas.get_mut(&block) {
             replica.visible = visible;
         }
+    }
+
+    /// Shuts out every writer of an earlier generation, even one that has yet to come.
+    pub(crate) fn fence(&self, block: BlockId, generation: u64) -> Result<Replica> {
+        let _turn = self.turn(block);
+        let mut table = self.table.lock();
+        if table.fences.len() == FENCES_MAX {
+            table.fences.pop_first();
+        }
+        table.fences.insert(block, generation);
+        drop(table);
+        self.finish(block)
     }
 
     /// Shuts the writer out, if there is one, and syncs what it wrote. Returns what is durable.
@@ -149,8 +174,14 @@ impl Store {
             match Reader::open(&volume.disk, &volume.paths(block), block, readable) {
                 Ok(reader) => last.0 = Some(((block, version), reader)),
                 Err(error) => {
-                    let lost = error.kind() == ErrorKind::NotFound && volume.is_present();
-                    if lost || error.kind() == ErrorKind::Corrupt {
+                    // The volume may have come back since, so the files are looked for again.
+                    let is_damage = match error.kind() {
+                        ErrorKind::NotFound => !volume.paths(block).exist(),
+                        kind => matches!(kind, ErrorKind::Corrupt | ErrorKind::Other),
+                    };
+                    if !volume.is_present() || (error.kind() == ErrorKind::NotFound && !is_damage) {
+                        fail!(Unavailable, "the volume {} is missing", volume.dir.display());
+                    } else if is_damage {
                         self.condemn_version(block, version, &error);
                     }
                     return Err(error);
@@ -185,7 +216,9 @@ impl Store {
                 warn!(%block, %error, "cannot mark a replica as damaged");
             }
             warn!(%block, %error, "a replica is damaged");
-            self.changes.iter().for_each(|changes| changes.add([block]));
+            // Any writer moves on, since only a sealed block is repaired.
+            drop(self.finish(block));
+            self.tell(|changes| changes.add([block]));
         }
     }
 
@@ -194,10 +227,18 @@ impl Store {
         let _turn = self.turn(block);
         match self.get(block) {
             Ok(replica) if replica.version > version => return Ok(()),
+            // It is ordered again, until the volume is back or counts as lost.
+            Ok(Replica { volume, .. }) if !volume.is_lost() && !volume.is_present() => {
+                return Ok(());
+            }
             Ok(_) => {
                 let Replica { volume, .. } = self.finish(block)?;
                 volume.index.remove(block);
-                volume.paths(block).remove(&volume.disk)?;
+                // What a lost volume keeps is found, and deleted again, if it works at the next start.
+                volume
+                    .paths(block)
+                    .remove(&volume.disk)
+                    .or_else(|error| volume.is_lost().then_some(()).ok_or(error))?;
             }
             Err(_) => {}
         }
@@ -213,7 +254,7 @@ impl Store {
     ) -> Result<()> {
         let block = BlockId(order.block);
         let volume = match self.finish(block) {
-            Ok(old) if !old.volume.has_failed() => old.volume,
+            Ok(old) if !old.volume.is_out() => old.volume,
             _ => self.volumes.choose(order.length)?,
         };
         let (disk, paths) = (&volume.disk, volume.paths(block));
@@ -243,12 +284,37 @@ impl Store {
 
     /// Syncs the open replicas and the indexes, so that the next start finds nothing interrupted.
     pub(crate) fn close(&self) {
+        self.volumes.all().iter().for_each(|volume| self.finish_all(volume));
+        self.volumes.flush_indexes();
+    }
+
+    /// A volume has been lost, or found again.
+    pub(crate) fn report_anew(&self, volume: &Arc<Volume>) {
+        self.tell(Changes::add_all);
+        self.finish_all(volume);
+    }
+
+    fn finish_all(&self, volume: &Arc<Volume>) {
         let table = self.table.lock();
-        let open = table.replicas.iter().filter(|(_, replica)| replica.writer.is_some());
+        let open = table.replicas.iter().filter(|(_, replica)| {
+            replica.writer.is_some() && Arc::ptr_eq(&replica.volume, volume)
+        });
         let open: Vec<BlockId> = open.map(|(block, _)| *block).collect();
         drop(table);
         open.into_iter().for_each(|block| drop(self.finish(block)));
-        self.volumes.flush_indexes();
+    }
+
+    /// The first replica on a volume, from `first` on, that is closed and thought to be good.
+    pub(crate) fn next_on(&self, volume: &Arc<Volume>, first: BlockId) -> Option<BlockId> {
+        let is_due = |replica: &Replica| {
+            Arc::ptr_eq(&replica.volume, volume) && replica.state() == ReplicaState::Closed
+        };
+        self.table
+            .lock()
+            .replicas
+            .range(first..)
+            .find(|(_, replica)| is_due(replica))
+            .map(|(block, _)| *block)
     }
 
     /// The table's version, the bytes in all replicas, and how many are being written.
@@ -277,7 +343,13 @@ impl Store {
 
     fn publish(&self, block: BlockId, replica: Option<Replica>) {
         self.table.lock().put(block, replica);
-        self.changes.iter().for_each(|changes| changes.add([block]));
+        self.tell(|changes| changes.add([block]));
+    }
+
+    fn tell(&self, news: impl Fn(&Changes)) {
+        self.subscribers
+            .lock()
+            .retain(|changes| changes.upgrade().inspect(|changes| news(changes)).is_some());
     }
 
     fn turn(&self, block: BlockId) -> MutexGuard<'_, ()> {
@@ -315,11 +387,15 @@ impl Replica {
     }
 
     pub(crate) fn report(&self, block: BlockId) -> wire::Replica {
-        let state = match self.writer {
-            _ if self.corrupt => ReplicaState::Corrupt,
+        wire::Replica { block: block.0, length: self.synced, state: self.state().into() }
+    }
+
+    /// One on a lost volume does not count, but is still worth a try if there is no other.
+    fn state(&self) -> ReplicaState {
+        match self.writer {
+            _ if self.corrupt || self.volume.is_lost() => ReplicaState::Corrupt,
             Some(_) => ReplicaState::Writing,
             None => ReplicaState::Closed,
-        };
-        wire::Replica { block: block.0, length: self.synced, state: state.into() }
+        }
     }
 }

@@ -69,6 +69,10 @@ impl Volumes {
         })
     }
 
+    pub(crate) fn all(&self) -> &[Arc<Volume>] {
+        &self.usable
+    }
+
     pub(crate) fn label(&self) -> Label {
         *self.label.lock()
     }
@@ -94,7 +98,7 @@ impl Volumes {
     pub(super) fn choose(&self, bytes: u64) -> Result<Arc<Volume>> {
         let first = self.next.fetch_add(1, Ordering::Relaxed) % self.usable.len();
         let in_turn = self.usable[first..].iter().chain(&self.usable[..first]);
-        let working = in_turn.filter(|volume| !volume.has_failed());
+        let working = in_turn.filter(|volume| !volume.is_out());
         let rooms: Vec<_> =
             working.filter_map(|volume| Some((volume, volume.space().ok()?.available))).collect();
         let Some(most) = rooms.iter().map(|(_, room)| *room).max() else {
@@ -108,7 +112,7 @@ impl Volumes {
 
     /// Volumes that share a file system count it once.
     pub(crate) fn space(&self, used: u64) -> wire::Space {
-        let working = self.usable.iter().filter(|volume| !volume.has_failed());
+        let working = self.usable.iter().filter(|volume| !volume.is_out());
         let spaces = working.filter_map(|volume| volume.space().ok());
         let devices: BTreeMap<_, _> = spaces.map(|space| (space.device, space)).collect();
         wire::Space {
@@ -119,7 +123,7 @@ impl Volumes {
     }
 
     pub(crate) fn failed(&self) -> u32 {
-        (self.unusable + self.usable.iter().filter(|volume| volume.has_failed()).count()) as u32
+        (self.unusable + self.usable.iter().filter(|volume| volume.is_out()).count()) as u32
     }
 
     pub(crate) fn engine(&self) -> &'static str {

@@ -51,6 +51,7 @@ pub(super) fn record<T>(
     perform: impl FnOnce() -> io::Result<T>,
 ) -> io::Result<T> {
     let undo = match step {
+        Step::Read => return perform(),
         Step::Write(file, range) => undo_bytes(home, file, range.start, range.end)?,
         Step::Resize(file, length) => undo_bytes(home, file, *length, file.metadata()?.len())?,
         Step::Sync(file) => Undo { inode: file.metadata()?.ino(), synced: true, ..Undo::default() },
@@ -124,7 +125,10 @@ pub fn power_cut(home: &Path, seed: u64) -> io::Result<()> {
             _ => restore_bytes(&home.join(inode.to_string()), steps, kept)?,
         }
     }
-    fs::write(home.join("journal"), [])
+    for kept in fs::read_dir(home)?.flatten().filter(|entry| entry.file_name() != "rule") {
+        fs::remove_file(kept.path())?;
+    }
+    Ok(())
 }
 
 fn restore_bytes(

@@ -8,6 +8,7 @@ mod journal;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fs, io};
 
 pub use journal::power_cut;
@@ -29,6 +30,8 @@ pub struct Rule {
     path_contains: String,
     #[prost(enumeration = "Action", tag = "3")]
     action: i32,
+    #[prost(uint64, tag = "4")]
+    delay_ms: u64,
 }
 
 /// A kind of step.
@@ -40,6 +43,7 @@ pub enum Op {
     Remove = 3,
     Rename = 4,
     SyncDir = 5,
+    Read = 6,
 }
 
 /// What happens at a step that a rule matches.
@@ -49,11 +53,24 @@ pub enum Action {
     FailWithIoError = 1,
     CrashBefore = 2,
     CrashAfter = 3,
+    /// Fails with an I/O error, and lifts the rule.
+    FailOnce = 4,
+    /// Waits for the rule's delay first.
+    Delay = 5,
 }
 
 impl Rule {
     pub fn new(op: Op, path_contains: &str, action: Action) -> Rule {
-        Rule { op: op.into(), path_contains: path_contains.into(), action: action.into() }
+        Rule {
+            op: op.into(),
+            path_contains: path_contains.into(),
+            action: action.into(),
+            delay_ms: 0,
+        }
+    }
+
+    pub fn delay(op: Op, path_contains: &str, delay: Duration) -> Rule {
+        Rule { delay_ms: delay.as_millis() as u64, ..Rule::new(op, path_contains, Action::Delay) }
     }
 }
 
@@ -71,13 +88,14 @@ impl Disk {
 }
 
 pub(crate) struct Injector {
+    dir: PathBuf,
     /// Locked for a whole step, so that the journal has the steps in their true order.
-    dir: Mutex<PathBuf>,
+    turn: Mutex<()>,
 }
 
 impl Injector {
     pub(crate) fn new(dir: PathBuf) -> Arc<Injector> {
-        Arc::new(Injector { dir: Mutex::new(dir) })
+        Arc::new(Injector { dir, turn: Mutex::new(()) })
     }
 
     pub(crate) fn perform<T>(
@@ -86,10 +104,11 @@ impl Injector {
         path: &Path,
         perform: impl FnOnce() -> io::Result<T>,
     ) -> io::Result<T> {
-        let dir = self.dir.lock();
+        let dir = &self.dir;
         let op = match step {
             Step::Remove if !path.exists() => return perform(),
             Step::Write(..) | Step::Resize(..) => Op::Write,
+            Step::Read => Op::Read,
             Step::Sync(_) => Op::Sync,
             Step::Create => Op::Create,
             Step::Remove => Op::Remove,
@@ -100,14 +119,22 @@ impl Injector {
         let rule = Rule::decode_length_delimited(&rule[..]).ok();
         let matches =
             |rule: &Rule| rule.op() == op && path.to_string_lossy().contains(&rule.path_contains);
-        let action = rule.filter(matches).map(|rule| rule.action());
+        let rule = rule.filter(matches);
+        let action = rule.as_ref().map(Rule::action);
         match action {
             Some(Action::FailWithNoSpace) => return Err(rustix::io::Errno::NOSPC.into()),
             Some(Action::FailWithIoError) => return Err(rustix::io::Errno::IO.into()),
+            Some(Action::FailOnce) => {
+                return set_rule(dir, None).and(Err(rustix::io::Errno::IO.into()));
+            }
+            Some(Action::Delay) => {
+                std::thread::sleep(Duration::from_millis(rule.unwrap_or_default().delay_ms))
+            }
             Some(Action::CrashBefore) => crash(),
             Some(Action::CrashAfter) | None => {}
         }
-        let result = journal::record(&dir, step, path, perform);
+        let _turn = self.turn.lock();
+        let result = journal::record(dir, step, path, perform);
         if action == Some(Action::CrashAfter) {
             crash();
         }

@@ -1,13 +1,19 @@
 //! What is true of the cluster only for now: which DataNodes are alive, and which replicas they hold.
 //!
-//! Every NameNode builds this from heartbeats, and none of it is stored. It has no clock and does no
+//! Every NameNode builds this from heartbeats, and none of it is replicated. It has no clock and does no
 //! I/O: callers pass in the state and the time, and carry out what comes back.
 
+mod backlog;
+mod balance;
+mod copies;
+mod holders;
 mod placement;
+mod progress;
 mod recovery;
 mod repair;
 mod replicas;
 mod reports;
+mod sites;
 #[cfg(test)]
 mod tests;
 mod views;
@@ -15,12 +21,15 @@ mod views;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+pub(crate) use holders::Holders;
 use keelfs_proto::topology::Location;
-use keelfs_proto::wire::{self, NodeState};
+use keelfs_proto::wire::{self, Duty, NodeState};
 use keelfs_proto::{BlockId, NodeId};
 pub(crate) use placement::Whereabouts;
-use replicas::Replicas;
+pub(crate) use replicas::Replicas;
 use roaring::RoaringTreemap;
+use tracing::{info, warn};
+pub(crate) use views::Condition;
 
 use crate::Config;
 use crate::state::{Effect, State};
@@ -42,17 +51,25 @@ pub(crate) struct Cluster {
     nodes: BTreeMap<NodeId, DataNode>,
     by_uuid: BTreeMap<bytes::Bytes, NodeId>,
     replicas: Replicas,
-    /// Blocks that may have too few or too many replicas.
-    unchecked: RoaringTreemap,
-    /// Blocks that do, where nothing could be done yet, and when they were last tried.
-    waiting: (RoaringTreemap, Instant),
+    sites: sites::Sites,
+    /// Whether the nodes in service that are not dead span several racks, and several data centres.
+    spread: [bool; 2],
+    /// As of the last check: a node that may be alive, and has never reported.
+    awaited: Option<NodeId>,
+    backlog: backlog::Backlog,
+    /// When the blocks that are stuck were last tried.
+    retried: Instant,
+    copies: copies::Copies,
+    /// Why the last copy that failed did.
+    copy_failure: String,
+    /// The node that the balancer wants each block off.
+    moves: BTreeMap<BlockId, NodeId>,
     /// Reported blocks that the log did not know at the time. It may just have been behind.
     strangers: BTreeSet<BlockId>,
-    /// Where a new leader has got to in checking every block.
-    sweep: Option<BlockId>,
     /// What the nodes of each block whose writer has gone said when they were fenced.
     recoveries: BTreeMap<BlockId, BTreeMap<NodeId, wire::Fenced>>,
     started: Instant,
+    watched: Instant,
 }
 
 struct DataNode {
@@ -63,11 +80,12 @@ struct DataNode {
     /// Its last call, without the replicas.
     last: Option<wire::Beat>,
     report: Report,
+    /// A whole report has come since this NameNode started.
+    has_reported: bool,
     /// Blocks that it was given since its last call.
     new_blocks: u32,
     /// Replicas that it should delete, until it says that they are gone.
     garbage: RoaringTreemap,
-    copies: BTreeMap<BlockId, repair::Copying>,
     /// As of the last check, to notice a change.
     was: NodeState,
 }
@@ -89,26 +107,43 @@ impl Policy {
 }
 
 impl Cluster {
-    pub(crate) fn new(policy: Policy, state: &State, now: Instant) -> Cluster {
+    /// `replicas` are where they were last known to be, which serves until the nodes have reported.
+    pub(crate) fn new(
+        policy: Policy,
+        state: &State,
+        mut replicas: Replicas,
+        now: Instant,
+    ) -> Cluster {
+        replicas.retain_nodes(|id| state.nodes.contains(id));
         let mut cluster = Cluster {
             policy,
             nodes: BTreeMap::new(),
             by_uuid: BTreeMap::new(),
-            replicas: Replicas::default(),
-            unchecked: RoaringTreemap::new(),
-            waiting: (RoaringTreemap::new(), now),
+            replicas,
+            sites: Default::default(),
+            spread: [false; 2],
+            awaited: None,
+            backlog: Default::default(),
+            retried: now,
+            copies: Default::default(),
+            copy_failure: String::new(),
+            moves: BTreeMap::new(),
             strangers: BTreeSet::new(),
-            sweep: None,
             recoveries: BTreeMap::new(),
             started: now,
+            watched: now,
         };
         state.nodes.iter().for_each(|(id, row)| cluster.update_node(id, row, now));
         cluster
     }
 
-    /// Forgets everything, because the state has been replaced.
-    pub(crate) fn reset(&mut self, state: &State, now: Instant) {
-        *self = Cluster::new(self.policy, state, now);
+    /// Forgets everything, because the state has been replaced. Returns what was known.
+    pub(crate) fn reset(&mut self, state: &State, now: Instant) -> Cluster {
+        std::mem::replace(self, Cluster::new(self.policy, state, Replicas::default(), now))
+    }
+
+    pub(crate) fn holders_snapshot(&self) -> Holders {
+        self.replicas.snapshot()
     }
 
     /// Keeps in step with an edit that `state` has applied.
@@ -117,26 +152,38 @@ impl Cluster {
             Effect::NodeChanged(id) => {
                 self.update_node(id, state.nodes.get(id).expect("nodes stay"), now)
             }
-            Effect::Retargeted(block) => drop(self.unchecked.insert(block.0)),
+            Effect::Retargeted(block) => drop(self.backlog.unchecked.insert(block.0)),
             Effect::Sealed { block, holders } => {
                 self.recoveries.remove(&block);
                 self.strangers.remove(&block);
-                // A node that has not called yet will name its replicas when it does.
-                let is_calling =
-                    |id: &NodeId| self.nodes.get(id).is_some_and(|node| node.last.is_some());
-                for node in holders.into_iter().map(NodeId).filter(is_calling) {
-                    self.replicas.expect(block, node, now + self.policy.stale_after);
+                for id in holders.into_iter().map(NodeId) {
+                    match self.nodes.get(&id).map(|node| node.last.is_some()) {
+                        Some(true) => {
+                            self.replicas.expect(block, id, now + self.policy.stale_after)
+                        }
+                        // Its first report will say whether it still has it.
+                        Some(false) => _ = self.replicas.add_good(block, id),
+                        None => {}
+                    }
                 }
                 for (node, replica) in self.replicas.unsound(block).collect::<Vec<_>>() {
                     self.file_replica(state, node, replica);
                 }
-                self.unchecked.insert(block.0);
+                self.backlog.unchecked.insert(block.0);
             }
             Effect::Dropped(block) => {
                 for node in self.replicas.remove_block(block) {
                     self.node_mut(node).garbage.insert(block.0);
                 }
-                self.unchecked.remove(block.0);
+                self.backlog.unchecked.remove(block.0);
+                self.backlog.set(block, None);
+            }
+            Effect::Disowned => {
+                for block in std::mem::take(&mut self.strangers) {
+                    for (node, replica) in self.replicas.unsound(block).collect::<Vec<_>>() {
+                        self.file_replica(state, node, replica);
+                    }
+                }
             }
         }
     }
@@ -144,6 +191,56 @@ impl Cluster {
     /// This process stood still for `pause`, so the nodes' silence in that time means nothing.
     pub(crate) fn excuse(&mut self, pause: Duration, now: Instant) {
         self.nodes.values_mut().for_each(|node| node.heard = (node.heard + pause).min(now));
+    }
+
+    /// Notices nodes that have died or come back, and replicas that were never confirmed.
+    pub(crate) fn watch(&mut self, now: Instant) {
+        self.watched = now;
+        self.replicas.expire(now, |block| _ = self.backlog.unchecked.insert(block.0));
+        let mut has_changed = false;
+        for (id, node) in &mut self.nodes {
+            let is = node.state(&self.policy, now);
+            let was = std::mem::replace(&mut node.was, is);
+            match is {
+                _ if is == was => continue,
+                NodeState::Live => {
+                    info!(node = node.row.name, location = %node.location, "a DataNode is live")
+                }
+                NodeState::Stale => info!(node = node.row.name, "waiting for a DataNode"),
+                NodeState::Dead => warn!(node = node.row.name, "a DataNode counts as dead"),
+            }
+            has_changed = true;
+            self.backlog.unchecked.extend(self.copies.end_all(*id));
+            if is == NodeState::Dead || was == NodeState::Dead {
+                self.backlog.unchecked |= self.replicas.blocks_on(*id);
+            }
+        }
+        if has_changed {
+            self.backlog.retry();
+        }
+        let present = self.nodes.iter().filter(|(_, node)| node.was != NodeState::Dead);
+        self.awaited = present.clone().find(|(_, node)| !node.has_reported).map(|(id, _)| *id);
+        let serving = present.filter(|(_, node)| node.row.duty() == Duty::InService);
+        let spread = placement::spread(serving.map(|(_, node)| &node.location));
+        if spread
+            .iter()
+            .zip(std::mem::replace(&mut self.spread, spread))
+            .any(|(is, was)| *is && !was)
+        {
+            // Blocks that were as well placed as they could be may no longer be.
+            self.backlog.sweep = Some(BlockId(0));
+        }
+    }
+
+    /// False if this process has just stood still, and the nodes have not been excused yet.
+    pub(crate) fn is_current(&self, now: Instant) -> bool {
+        now < self.watched + self.policy.stale_after
+    }
+
+    /// The nodes whose maintenance should have ended by `time`, and when.
+    pub(crate) fn overdue_maintenance(&self, time: i64) -> impl Iterator<Item = (NodeId, i64)> {
+        let resting = self.nodes.iter().filter(|(_, node)| node.row.duty() == Duty::Maintenance);
+        resting.map(|(id, node)| (*id, node.row.until)).filter(move |(_, until)| *until <= time)
     }
 
     fn update_node(&mut self, id: NodeId, row: NodeRow, now: Instant) {
@@ -155,12 +252,25 @@ impl Cluster {
             heard: now,
             last: None,
             report: Report::Wanted,
+            has_reported: false,
             new_blocks: 0,
             garbage: RoaringTreemap::new(),
-            copies: BTreeMap::new(),
             was: NodeState::Stale,
         });
+        if !node.row.is_gone() {
+            self.sites.remove(id, &node.row.host, &node.location);
+            self.backlog.unchecked |= self.replicas.blocks_on(id);
+            self.backlog.unchecked.extend(self.copies.end_all(id));
+        }
+        if row.is_gone() {
+            self.replicas.remove_node(id);
+            (node.report, node.garbage) = (Report::Wanted, RoaringTreemap::new());
+        } else {
+            self.sites.add(id, &row.host, &location);
+            self.awaited = self.awaited.or((!node.has_reported).then_some(id));
+        }
         (node.row, node.location) = (row, location);
+        self.backlog.retry();
     }
 
     fn node_mut(&mut self, id: NodeId) -> &mut DataNode {
@@ -173,6 +283,11 @@ impl Cluster {
 
     fn is_live(&self, id: NodeId, now: Instant) -> bool {
         self.state_of(id, now) == NodeState::Live
+    }
+
+    /// Whether a node can be given blocks.
+    fn is_usable(&self, id: NodeId, now: Instant) -> bool {
+        self.is_live(id, now) && self.nodes[&id].row.duty() == Duty::InService
     }
 
     /// The nodes that may hold replicas that we do not know of.
@@ -191,15 +306,17 @@ impl Cluster {
 
     /// Starts the wait for reports again, since they are refused until the log has been replayed.
     pub(crate) fn begin_listening(&mut self, now: Instant) {
-        self.started = now;
+        (self.started, self.watched) = (now, now);
         self.nodes.values_mut().for_each(|node| node.heard = now);
     }
 }
 
 impl DataNode {
     fn state(&self, policy: &Policy, now: Instant) -> NodeState {
+        #[cfg(test)]
+        tests::count_look();
         let silent = now.saturating_duration_since(self.heard);
-        if silent >= policy.dead_after || self.row.address.is_empty() {
+        if silent >= policy.dead_after || self.row.is_gone() {
             NodeState::Dead
         } else if silent >= policy.stale_after || !matches!(self.report, Report::Whole) {
             NodeState::Stale

@@ -13,6 +13,7 @@ use rand::seq::IndexedRandom;
 
 use super::{Cluster, DataNode};
 use crate::state::State;
+use crate::stored::Block;
 
 /// Where a client runs.
 #[derive(Clone, Debug, Default)]
@@ -58,69 +59,116 @@ impl Cluster {
         now: Instant,
         random: &mut impl Rng,
     ) -> Result<Vec<NodeId>> {
-        self.check_log_is_whole(state)?;
+        self.check_writable(state)?;
         let (wanted, least) =
             (replication as usize, self.policy.replication_min.min(replication) as usize);
-        let live: Vec<NodeId> =
-            self.nodes.keys().copied().filter(|id| self.is_live(*id, now)).collect();
-        let roomy =
-            live.iter().filter(|id| self.nodes[id].space().available >= self.policy.block_size);
-        let (welcome, avoided) = roomy.partition(|id| !avoid.contains(&id.0));
         let mut chosen = Vec::new();
-        self.place(welcome, &mut chosen, wanted, writer, random);
-        self.place(avoided, &mut chosen, least, writer, random);
+        for (count, avoid) in [(wanted, avoid), (least, &[])] {
+            while chosen.len() < count {
+                let held = self.rows(&chosen);
+                let suitability = |id: NodeId| {
+                    let suits = !avoid.contains(&id.0)
+                        && self.may_take(id, &chosen, self.policy.block_size, now);
+                    suits.then(|| rank(&self.nodes[&id], &held, writer))
+                };
+                let Some(next) = self.pick(&held, writer, suitability, |_| true, random) else {
+                    break;
+                };
+                chosen.push(next);
+            }
+        }
         if chosen.len() < wanted && self.is_warming_up(now) {
             fail!(Unavailable, "the NameNode has just started, and waits for DataNodes to report");
         }
-        match (chosen.len() < least, live.len()) {
-            (true, live) if live >= least => {
-                fail!(
-                    NoSpace,
-                    "No space left: {} of {live} live DataNodes have room for a block",
-                    chosen.len()
-                )
-            }
-            (true, live) => {
-                fail!(Unavailable, "{live} DataNodes are live, and a write needs {least}")
-            }
-            _ => Ok(chosen),
+        if chosen.len() >= least {
+            return Ok(chosen);
         }
+        let live = self.nodes.keys().filter(|id| self.is_usable(**id, now)).count();
+        if live >= least {
+            let roomy = chosen.len();
+            fail!(NoSpace, "No space left: {roomy} of {live} live DataNodes have room for a block");
+        }
+        fail!(Unavailable, "{live} DataNodes are live and in service, and a write needs {least}")
     }
 
-    /// Adds `candidates` to the nodes that are `chosen`, until there are `count`.
-    pub(super) fn place(
+    /// Where another replica of a block should go. A busy node is chosen only if it spreads the block
+    /// further than any other would, since that is worth waiting for.
+    pub(super) fn place_copy(
         &self,
-        mut candidates: Vec<NodeId>,
-        chosen: &mut Vec<NodeId>,
-        count: usize,
-        writer: &Whereabouts,
+        holders: &[NodeId],
+        block: &Block,
+        now: Instant,
         random: &mut impl Rng,
-    ) {
-        while chosen.len() < count {
-            let held: Vec<&DataNode> = chosen.iter().map(|id| &self.nodes[id]).collect();
-            let rank = |id: &NodeId| rank(&self.nodes[id], &held, writer);
-            let best = candidates.iter().map(rank).min();
-            let equals: Vec<NodeId> =
-                candidates.iter().copied().filter(|id| Some(rank(id)) == best).collect();
-            let Ok(&next) = equals.choose_weighted(random, |id| self.nodes[id].weight()) else {
-                return;
+    ) -> Option<NodeId> {
+        let (held, nowhere) = (self.rows(holders), Whereabouts::default());
+        let shortfall = |more: Option<NodeId>| {
+            self.shortfall(holders.iter().copied().chain(more), block.replication)
+        };
+        let suitability = |id: NodeId| {
+            let key = || {
+                (
+                    shortfall(Some(id)),
+                    self.copies.is_busy(id),
+                    rank(&self.nodes[&id], &held, &nowhere),
+                )
             };
-            candidates.retain(|id| *id != next);
-            chosen.push(next);
-        }
+            self.may_take(id, holders, block.length, now).then(key)
+        };
+        let before = shortfall(None);
+        let will_do = |(after, ..): &(usize, _, _)| *after < before.max(1) || holders.is_empty();
+        self.pick(&held, &nowhere, suitability, will_do, random)
     }
 
-    /// The replica to give up: one whose rack, and then data centre, keeps the most others.
-    pub(super) fn least_useful(&self, holders: &[NodeId]) -> Option<NodeId> {
-        holders.iter().copied().max_by_key(|id| {
-            let (node, all) =
-                (&self.nodes[id], holders.iter().map(|other| &self.nodes[other].location));
-            let in_rack = all.clone().filter(|other| **other == node.location).count();
-            let in_centre =
-                all.filter(|other| other.data_centre() == node.location.data_centre()).count();
-            (in_rack, in_centre, std::cmp::Reverse(node.space().available))
-        })
+    /// In how many respects `nodes` are less spread than the cluster allows: two replicas should be
+    /// in two racks, and three in two data centres.
+    pub(super) fn shortfall(&self, nodes: impl Iterator<Item = NodeId>, replication: u32) -> usize {
+        let has = spread(nodes.map(|id| &self.nodes[&id].location));
+        (0..2)
+            .filter(|level| replication > 1 + *level as u32 && self.spread[*level] && !has[*level])
+            .count()
     }
+
+    fn may_take(&self, id: NodeId, holders: &[NodeId], bytes: u64, now: Instant) -> bool {
+        self.is_usable(id, now)
+            && !holders.contains(&id)
+            && self.nodes[&id].space().available >= bytes
+    }
+
+    /// One of the most suitable nodes, where less is better. It looks at every node only if no drawn
+    /// one will do.
+    fn pick<K: Ord + Copy>(
+        &self,
+        held: &[&DataNode],
+        writer: &Whereabouts,
+        suitability: impl Fn(NodeId) -> Option<K>,
+        will_do: impl Fn(&K) -> bool,
+        random: &mut impl Rng,
+    ) -> Option<NodeId> {
+        let judge = |nodes: &[NodeId]| -> Vec<(K, NodeId)> {
+            nodes.iter().filter_map(|id| Some((suitability(*id)?, *id))).collect()
+        };
+        let racks = held.iter().take(2).map(|node| &node.location).chain([&writer.location]);
+        let drawn = self.sites.draw(&writer.host, racks, random);
+        let mut judged = judge(&drawn);
+        if drawn.len() < self.sites.all().len() && !judged.iter().any(|(key, _)| will_do(key)) {
+            judged = judge(self.sites.all());
+        }
+        let best = judged.iter().map(|(key, _)| *key).min()?;
+        judged.retain(|(key, _)| *key == best);
+        judged.choose_weighted(random, |(_, id)| self.nodes[id].weight()).ok().map(|(_, id)| *id)
+    }
+
+    fn rows(&self, nodes: &[NodeId]) -> Vec<&DataNode> {
+        nodes.iter().map(|id| &self.nodes[id]).collect()
+    }
+}
+
+/// Whether the places lie in several racks, and whether in several data centres.
+pub(super) fn spread<'a>(mut places: impl Iterator<Item = &'a Location>) -> [bool; 2] {
+    let Some(first) = places.next() else { return [false; 2] };
+    places.fold([false; 2], |[racks, centres], other| {
+        [racks || other != first, centres || other.data_centre() != first.data_centre()]
+    })
 }
 
 /// How well a node suits the next replica. Less is better.

@@ -21,13 +21,15 @@ impl Cluster {
             let answers = self.recoveries.entry(id).or_default().clone();
             let silent =
                 open.pipeline.iter().map(|id| NodeId(*id)).filter(|id| !answers.contains_key(id));
+            let silent =
+                silent.filter(|id| self.nodes.get(id).is_some_and(|node| !node.row.is_gone()));
             let best_silent = silent.map(|id| self.state_of(id, now)).min();
             // Only a named stream has flushed bytes to save, and any node that stayed up has them all.
             let has_tail = state.find(InodeId(open.inode)).is_some_and(|file| file.links > 0);
             let informed =
                 !has_tail || answers.values().any(|answer| !answer.interrupted && is_sound(answer));
             // Nodes that count as dead may still come back with the only copies of those bytes.
-            if (has_tail && answers.is_empty())
+            if (has_tail && answers.is_empty() && best_silent.is_some())
                 || best_silent == Some(NodeState::Live)
                 || (best_silent == Some(NodeState::Stale) && !informed)
             {

@@ -1,63 +1,49 @@
-//! Bringing each sealed block to its number of replicas. Only the leader does this.
+//! Judging whether a sealed block has the replicas that it should, and giving up spare ones. Only
+//! the leader does this.
 //!
-//! Nothing is decided while a node that may be alive has not reported, and a replica is deleted only
+//! Nothing is decided while a node that may be alive has never reported, and a replica is deleted only
 //! when enough others are confirmed on live nodes that have heard of this leader's term.
 
-use std::time::{Duration, Instant};
+use std::cmp::Reverse;
+use std::time::Instant;
 
-use keelfs_proto::wire::{self, NodeState};
+use keelfs_proto::wire::{Duty, NodeState};
 use keelfs_proto::{BlockId, NodeId};
 use rand::Rng;
-use tracing::{info, warn};
 
-use super::{Cluster, Whereabouts};
+use super::Cluster;
+use super::backlog::{Backlog, LEAST_URGENT, Wait};
 use crate::state::State;
 
 /// A few milliseconds of work.
-const CHECKS_PER_ROUND: usize = 2000;
-/// Copies that one node fetches at a time.
-const COPIES_MAX: usize = 4;
+pub(super) const BLOCKS_PER_ROUND: usize = 1000;
 
-/// A node has been chosen to fetch a block.
-pub(super) struct Copying {
-    /// When the order is sent again. A node ignores one that it is carrying out.
-    due: Instant,
+/// The more blocks are stuck, the more seldom they are tried, so that this stays a small cost.
+const STUCK_BLOCKS_PER_PAUSE: u64 = 100_000;
+
+/// The nodes of one block.
+#[derive(Default)]
+pub(super) struct Census {
+    /// In service and not dead. One that has been silent only briefly is likely to come back.
+    pub(super) serving: Vec<NodeId>,
+    /// In maintenance, and expected back.
+    pub(super) resting: Vec<NodeId>,
+    /// Fetching it.
+    pub(super) coming: Vec<NodeId>,
+    /// Whether any is out of service, and so may be stopped once the others suffice.
+    has_leaving: bool,
+    live: usize,
 }
-
-const REPEAT_ORDER_AFTER: Duration = Duration::from_secs(5);
 
 impl Cluster {
     /// Drops what an earlier term of this leader left, and starts to check every block.
     pub(crate) fn take_office(&mut self) {
-        self.sweep = Some(BlockId(0));
-        self.recoveries.clear();
-        self.nodes.values_mut().for_each(|node| node.copies.clear());
+        self.backlog = Backlog::default();
+        self.backlog.sweep = Some(BlockId(0));
+        (self.copies, self.moves, self.recoveries) = Default::default();
     }
 
-    /// Notices nodes that have died or come back, and replicas that were never confirmed.
-    pub(crate) fn watch(&mut self, now: Instant) {
-        self.replicas.expire(now, |block| _ = self.unchecked.insert(block.0));
-        for (id, node) in &mut self.nodes {
-            let is = node.state(&self.policy, now);
-            let was = std::mem::replace(&mut node.was, is);
-            match is {
-                _ if is == was => continue,
-                NodeState::Live => {
-                    info!(node = node.row.name, location = %node.location, "a DataNode is live")
-                }
-                NodeState::Stale => info!(node = node.row.name, "waiting for a DataNode"),
-                NodeState::Dead => warn!(node = node.row.name, "a DataNode counts as dead"),
-            }
-            self.unchecked
-                .extend(std::mem::take(&mut node.copies).into_keys().map(|block| block.0));
-            self.unchecked |= std::mem::take(&mut self.waiting.0);
-            if is == NodeState::Dead || was == NodeState::Dead {
-                self.unchecked |= self.replicas.blocks_on(*id);
-            }
-        }
-    }
-
-    /// Checks a bounded number of blocks, and returns whether there are more to check now.
+    /// Does a bounded amount of work, and returns whether there is more to do now.
     pub(crate) fn plan_repairs(
         &mut self,
         state: &State,
@@ -65,168 +51,126 @@ impl Cluster {
         now: Instant,
         random: &mut impl Rng,
     ) -> bool {
-        if self.unreported(now).next().is_some() {
+        if self.standstill(state).is_some() {
             return false;
         }
-        if now >= self.waiting.1 + self.policy.stale_after {
-            self.unchecked |= std::mem::take(&mut self.waiting.0);
-            self.waiting.1 = now;
+        let stuck = self.backlog.waiting().map(|(_, blocks)| blocks.len()).sum::<u64>();
+        let pause = self.policy.stale_after * (1 + stuck / STUCK_BLOCKS_PER_PAUSE) as u32;
+        if now >= self.retried + pause && self.backlog.unchecked.is_empty() {
+            self.backlog.retry();
+            self.retried = now;
         }
-        if let Some(first) = self.sweep {
-            let mut blocks = state.blocks.keys_from(first);
-            self.unchecked.extend(blocks.by_ref().take(CHECKS_PER_ROUND).map(|block| block.0));
-            self.sweep = blocks.next();
+        let changed = self.backlog.unchecked.iter().take(BLOCKS_PER_ROUND);
+        let mut blocks: Vec<_> = changed.map(BlockId).collect();
+        if let Some(last) = blocks.last() {
+            self.backlog.unchecked.remove_range(..=last.0);
         }
-        for _ in 0..CHECKS_PER_ROUND {
-            let Some(block) = self.unchecked.min() else { break };
-            match self.check_block(state, BlockId(block), term, now, random) {
-                Verdict::Settled => {}
-                Verdict::Stuck => drop(self.waiting.0.insert(block)),
-                Verdict::NodesBusy if self.are_all_copying(now) => return false,
-                Verdict::NodesBusy => drop(self.waiting.0.insert(block)),
-            }
-            self.unchecked.remove(block);
+        if let Some(first) = self.backlog.sweep {
+            let mut all = state.blocks.keys_from(first);
+            blocks.extend(all.by_ref().take(BLOCKS_PER_ROUND - blocks.len()));
+            self.backlog.sweep = all.next();
         }
-        self.sweep.is_some() || !self.unchecked.is_empty()
+        for block in blocks {
+            let wait = self.check_block(state, block, term, now);
+            self.backlog.set(block, wait);
+        }
+        let has_more = self.plan_copies(state, term, now, random);
+        has_more || self.backlog.sweep.is_some() || !self.backlog.unchecked.is_empty()
     }
 
-    fn check_block(
+    /// Why nothing is being repaired, if so.
+    pub(super) fn standstill(&mut self, state: &State) -> Option<String> {
+        let awaited = self.awaited.map(|id| {
+            let name = &self.nodes[&id].row.name;
+            format!("DataNode {name} has not reported since this NameNode started, and does not count as dead yet")
+        });
+        self.check_writable(state).err().map(|error| error.to_string()).or(awaited)
+    }
+
+    /// Orders spare replicas deleted, and returns what the block waits for.
+    pub(super) fn check_block(
         &mut self,
         state: &State,
         id: BlockId,
         term: u64,
         now: Instant,
-        random: &mut impl Rng,
-    ) -> Verdict {
-        let Some(block) = state.blocks.get(id).filter(|block| !block.open && block.is_needed())
-        else {
-            return Verdict::Settled;
-        };
+    ) -> Option<Wait> {
+        let block = state.blocks.get(id).filter(|block| !block.open && block.is_needed())?;
         let target = block.replication as usize;
-        // A node that has been silent only briefly is likely to come back.
-        let mut counted: Vec<_> = self
-            .replicas
-            .believed(id)
-            .filter(|node| self.state_of(*node, now) != NodeState::Dead)
-            .collect();
-        if counted.len() < target {
-            counted.extend(
-                self.nodes
-                    .iter()
-                    .filter(|(_, node)| node.copies.contains_key(&id))
-                    .map(|(id, _)| *id),
-            );
-            return self.plan_copies(id, counted, (target, block.length), now, random);
+        let Census { mut serving, resting, coming, has_leaving, live } = self.census(id, now);
+        let wanted = target.saturating_sub(resting.len()).max(1);
+        if serving.len() + coming.len() < wanted {
+            return Some(Wait::Turn((live + coming.len()).min(LEAST_URGENT - 1)));
+        }
+        if !coming.is_empty() {
+            return None;
         }
         let mut spare: Vec<NodeId> = self.replicas.unsound(id).map(|(node, _)| node).collect();
-        if counted.len() == target && spare.is_empty() {
-            return Verdict::Settled;
+        let mut wait = None;
+        if has_leaving || serving.len() > target || !spare.is_empty() {
+            let mut sure = self.confirmed(id, term, now);
+            if has_leaving && sure.len() < wanted {
+                return Some(Wait::Confirmation);
+            }
+            while sure.len() > target {
+                let node = self.least_useful(id, &sure, block.replication);
+                sure.retain(|other| *other != node);
+                serving.retain(|other| *other != node);
+                spare.push(node);
+            }
+            if sure.len() == target {
+                for node in spare.drain(..) {
+                    self.replicas.remove(id, node);
+                    self.node_mut(node).garbage.insert(id.0);
+                }
+            }
+            wait = (serving.len() > target || !spare.is_empty()).then_some(Wait::Trim);
         }
-        let mut sure = self.confirmed(id, term, now);
-        if sure.len() < target {
-            return Verdict::Stuck;
-        }
-        let settled = sure.len() == counted.len();
-        while let Some(node) = self.least_useful(&sure).filter(|_| sure.len() > target) {
-            sure.retain(|other| *other != node);
-            spare.push(node);
-        }
-        for node in spare {
-            self.replicas.remove(id, node);
-            self.node_mut(node).garbage.insert(id.0);
-        }
-        if settled { Verdict::Settled } else { Verdict::Stuck }
+        let is_misplaced =
+            self.shortfall(serving.into_iter().chain(resting), block.replication) > 0;
+        is_misplaced.then_some(Wait::Turn(LEAST_URGENT)).or(wait)
     }
 
-    fn plan_copies(
-        &mut self,
-        block: BlockId,
-        mut counted: Vec<NodeId>,
-        (target, length): (usize, u64),
-        now: Instant,
-        random: &mut impl Rng,
-    ) -> Verdict {
-        if self.sources(block, length, now).is_empty() {
-            return Verdict::Stuck;
+    pub(super) fn census(&self, block: BlockId, now: Instant) -> Census {
+        let mut census =
+            Census { coming: self.copies.targets(block).collect(), ..Census::default() };
+        for id in self.replicas.believed(block) {
+            let node = &self.nodes[&id];
+            let (state, duty) = (node.state(&self.policy, now), node.row.duty());
+            census.live += usize::from(state == NodeState::Live);
+            census.has_leaving |= duty != Duty::InService;
+            match duty {
+                Duty::InService if state != NodeState::Dead => census.serving.push(id),
+                Duty::Maintenance => census.resting.push(id),
+                _ => {}
+            }
         }
-        let suits = |id: &NodeId| {
-            self.is_live(*id, now)
-                && !counted.contains(id)
-                && self.nodes[id].space().available >= length
+        census
+    }
+
+    /// The replica to give up. The rest keep their spread; then the balancer has a say, and then it is
+    /// one whose rack and data centre have the most others, on the fullest node.
+    fn least_useful(&self, block: BlockId, holders: &[NodeId], replication: u32) -> NodeId {
+        let uselessness = |id: &NodeId| {
+            let (node, others) =
+                (&self.nodes[id], holders.iter().copied().filter(|other| other != id));
+            let places = others.clone().map(|other| &self.nodes[&other].location);
+            (
+                Reverse(self.shortfall(others, replication)),
+                self.moves.get(&block) == Some(id),
+                places.clone().filter(|other| **other == node.location).count(),
+                places.filter(|other| other.data_centre() == node.location.data_centre()).count(),
+                Reverse(node.space().available),
+            )
         };
-        let (before, candidates) =
-            (counted.len(), self.nodes.keys().copied().filter(suits).collect());
-        // The best places are chosen first and waited for, so that a busy rack is not passed over.
-        self.place(candidates, &mut counted, target, &Whereabouts::default(), random);
-        for id in &counted[before..] {
-            let node = self.node_mut(*id);
-            if node.copies.len() >= COPIES_MAX {
-                return Verdict::NodesBusy;
-            }
-            node.garbage.remove(block.0);
-            node.copies.insert(block, Copying { due: now });
-        }
-        if counted.len() < target { Verdict::Stuck } else { Verdict::Settled }
+        holders.iter().copied().max_by_key(uselessness).expect("there is a spare replica")
     }
 
-    /// Whether there is no point in looking further until a copy ends.
-    fn are_all_copying(&self, now: Instant) -> bool {
-        let live =
-            self.nodes.values().filter(|node| node.state(&self.policy, now) == NodeState::Live);
-        let (busy, all) = live.fold((0, 0), |(busy, all), node| {
-            (busy + usize::from(node.copies.len() >= COPIES_MAX), all + 1)
-        });
-        4 * busy >= all
-    }
-
-    /// The copies that a node should start. The caller adds the grants.
-    pub(super) fn copy_orders(
-        &mut self,
-        state: &State,
-        id: NodeId,
-        now: Instant,
-    ) -> Vec<wire::Copy> {
-        let due = self.nodes[&id].copies.iter().filter(|(_, copying)| copying.due <= now);
-        let mut orders = Vec::new();
-        for block in due.map(|(block, _)| *block).collect::<Vec<_>>() {
-            let stored = state.blocks.get(block).unwrap_or_default();
-            let sources = self.sources(block, stored.length, now);
-            if sources.is_empty() {
-                self.node_mut(id).copies.remove(&block);
-                self.waiting.0.insert(block.0);
-                continue;
-            }
-            self.node_mut(id).copies.insert(block, Copying { due: now + REPEAT_ORDER_AFTER });
-            let sources =
-                sources.iter().map(|source| self.nodes[source].row.address.clone()).collect();
-            let (generation, length) = (stored.generation, stored.length);
-            orders.push(wire::Copy {
-                block: block.0,
-                generation,
-                length,
-                sources,
-                ..wire::Copy::default()
-            });
-        }
-        orders
-    }
-
-    /// Damaged replicas come last. A copy checks every chunk, and theirs may add up to a whole one.
-    fn sources(&self, block: BlockId, length: u64, now: Instant) -> Vec<NodeId> {
-        let damaged = self.replicas.unsound(block).filter(|(_, replica)| replica.length >= length);
-        let mut sources: Vec<_> = self.replicas.believed(block).collect();
-        let turn = block.0 as usize % sources.len().max(1);
-        sources.rotate_left(turn);
-        sources.extend(damaged.map(|(node, _)| node));
-        sources.retain(|node| self.is_live(*node, now));
-        sources
-    }
-
-    /// The good replicas that no order of an earlier leader can still delete.
+    /// The good replicas on nodes in service that no order of an earlier leader can still delete.
     fn confirmed(&self, block: BlockId, term: u64, now: Instant) -> Vec<NodeId> {
         let has_heard =
             |id: &NodeId| self.nodes[id].last.as_ref().is_some_and(|beat| beat.term >= term);
-        self.replicas.good(block).filter(|id| self.is_live(*id, now) && has_heard(id)).collect()
+        self.replicas.good(block).filter(|id| self.is_usable(*id, now) && has_heard(id)).collect()
     }
 
     /// Whether a block needs no replica besides those that are confirmed.
@@ -242,11 +186,4 @@ impl Cluster {
         };
         state.blocks.get(block).is_none_or(enough)
     }
-}
-
-enum Verdict {
-    /// It is right, or will be when the orders are carried out.
-    Settled,
-    Stuck,
-    NodesBusy,
 }

@@ -1,21 +1,22 @@
 //! Which nodes hold each block, and which blocks each node holds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::RangeInclusive;
 use std::time::Instant;
 
-use keelfs_proto::wire::Replica;
+use keelfs_proto::wire::{Replica, ReplicaState};
 use keelfs_proto::{BlockId, NodeId};
+use rand::Rng;
 use roaring::RoaringTreemap;
 
-use crate::table::Table;
+use super::holders::Holders;
 
 /// A pair of block and node is in at most one of `good` and `unsound`.
 #[derive(Default)]
-pub(super) struct Replicas {
+pub(crate) struct Replicas {
     /// Whole replicas of sealed blocks. Nearly all are here, so this is the compact one.
-    good: Table<BlockId, Holders>,
-    good_by_node: BTreeMap<NodeId, RoaringTreemap>,
+    good: Holders,
+    good_by_node: HashMap<NodeId, RoaringTreemap>,
     /// Those that are short or damaged, or whose block is not sealed, as they were reported.
     unsound: BTreeMap<(BlockId, NodeId), Replica>,
     /// Those that a writer vouched for, and until when we wait for the node to agree. They are read
@@ -23,28 +24,47 @@ pub(super) struct Replicas {
     expected: BTreeMap<(BlockId, NodeId), Instant>,
 }
 
-#[derive(Clone, prost::Message)]
-struct Holders {
-    #[prost(uint32, repeated, tag = "1")]
-    nodes: Vec<u32>,
-}
-
-fn of(block: BlockId) -> RangeInclusive<(BlockId, NodeId)> {
+pub(super) fn pairs_of(block: BlockId) -> RangeInclusive<(BlockId, NodeId)> {
     (block, NodeId(0))..=(block, NodeId(u32::MAX))
 }
 
+impl From<Holders> for Replicas {
+    fn from(good: Holders) -> Replicas {
+        let mut good_by_node = HashMap::<NodeId, RoaringTreemap>::new();
+        for (block, node) in good.iter() {
+            good_by_node.entry(node).or_default().insert(block.0);
+        }
+        Replicas { good, good_by_node, ..Replicas::default() }
+    }
+}
+
 impl Replicas {
-    pub(super) fn good(&self, block: BlockId) -> impl Iterator<Item = NodeId> + use<> {
-        self.good.get(block).unwrap_or_default().nodes.into_iter().map(NodeId)
+    pub(super) fn snapshot(&self) -> Holders {
+        self.good.clone()
+    }
+
+    pub(super) fn good(&self, block: BlockId) -> impl Iterator<Item = NodeId> {
+        self.good.of(block)
+    }
+
+    /// Up to `most` of a node's good replicas, from a random one on.
+    pub(super) fn draw(&self, node: NodeId, most: usize, random: &mut impl Rng) -> Vec<BlockId> {
+        let Some(all) = self.good_by_node.get(&node).filter(|all| !all.is_empty()) else {
+            return Vec::new();
+        };
+        let first = all.select(random.random_range(0..all.len())).expect("it has that many");
+        let mut later = all.iter();
+        later.advance_to(first);
+        later.chain(all.iter().take_while(|block| *block < first)).take(most).map(BlockId).collect()
     }
 
     /// The good and the expected.
     pub(super) fn believed(&self, block: BlockId) -> impl Iterator<Item = NodeId> {
-        self.good(block).chain(self.expected.range(of(block)).map(|((_, node), _)| *node))
+        self.good(block).chain(self.expected.range(pairs_of(block)).map(|((_, node), _)| *node))
     }
 
     pub(super) fn unsound(&self, block: BlockId) -> impl Iterator<Item = (NodeId, Replica)> {
-        self.unsound.range(of(block)).map(|((_, node), replica)| (*node, *replica))
+        self.unsound.range(pairs_of(block)).map(|((_, node), replica)| (*node, *replica))
     }
 
     pub(super) fn good_count(&self, node: NodeId) -> u64 {
@@ -54,25 +74,29 @@ impl Replicas {
     pub(super) fn blocks_on(&self, node: NodeId) -> RoaringTreemap {
         let mut blocks = self.good_by_node.get(&node).cloned().unwrap_or_default();
         blocks.extend(self.unsound.keys().filter(|(_, on)| *on == node).map(|(block, _)| block.0));
+        blocks.extend(self.expected.keys().filter(|(_, on)| *on == node).map(|(block, _)| block.0));
         blocks
     }
 
-    pub(super) fn add_good(&mut self, block: BlockId, node: NodeId) {
+    /// Returns whether that is news.
+    pub(super) fn add_good(&mut self, block: BlockId, node: NodeId) -> bool {
         self.unsound.remove(&(block, node));
         self.expected.remove(&(block, node));
-        if self.good_by_node.entry(node).or_default().insert(block.0) {
-            let nodes = self.good(block).chain([node]).map(|node| node.0).collect();
-            self.good.insert(block, &Holders { nodes });
-        }
+        self.good.insert(block, node) && self.good_by_node.entry(node).or_default().insert(block.0)
     }
 
     pub(super) fn add_unsound(&mut self, node: NodeId, replica: Replica) {
         self.remove_good(BlockId(replica.block), node);
+        if replica.state() == ReplicaState::Corrupt {
+            self.expected.remove(&(BlockId(replica.block), node));
+        }
         self.unsound.insert((BlockId(replica.block), node), replica);
     }
 
     pub(super) fn expect(&mut self, block: BlockId, node: NodeId, until: Instant) {
-        self.expected.insert((block, node), until);
+        if self.good(block).all(|holder| holder != node) {
+            self.expected.insert((block, node), until);
+        }
     }
 
     /// Gives up on the expected replicas whose time is over, and passes their blocks to `lost`.
@@ -99,17 +123,18 @@ impl Replicas {
         nodes
     }
 
+    pub(super) fn remove_node(&mut self, node: NodeId) {
+        self.blocks_on(node).iter().for_each(|block| self.remove(BlockId(block), node));
+    }
+
+    pub(super) fn retain_nodes(&mut self, keep: impl Fn(NodeId) -> bool) {
+        let others: Vec<_> = self.good_by_node.keys().copied().filter(|id| !keep(*id)).collect();
+        others.into_iter().for_each(|node| self.remove_node(node));
+    }
+
     fn remove_good(&mut self, block: BlockId, node: NodeId) {
         if self.good_by_node.get_mut(&node).is_some_and(|blocks| blocks.remove(block.0)) {
-            match self
-                .good(block)
-                .filter(|other| *other != node)
-                .map(|other| other.0)
-                .collect::<Vec<_>>()
-            {
-                nodes if nodes.is_empty() => drop(self.good.remove(block)),
-                nodes => self.good.insert(block, &Holders { nodes }),
-            }
+            self.good.remove(block, node);
         }
     }
 }

@@ -2,9 +2,10 @@
 
 use std::time::Instant;
 
-use keelfs_proto::wire::{Beat, Fence, Identity, NodeState, Orders, Replica, ReplicaState};
+use keelfs_proto::wire::{Beat, Duty, Fence, Identity, NodeState, Orders, Replica, ReplicaState};
 use keelfs_proto::{BlockId, NodeId, Result, fail};
 
+use super::backlog::Wait;
 use super::{Cluster, Report};
 use crate::state::State;
 use crate::stored::NodeRow;
@@ -49,8 +50,7 @@ impl Cluster {
             Some(_) => {}
             None => {
                 node.report = Report::Wanted;
-                let ended = std::mem::take(&mut node.copies);
-                self.unchecked.extend(ended.into_keys().map(|block| block.0));
+                self.backlog.unchecked.extend(self.copies.end_all(id));
             }
         }
         let node = self.node_mut(id);
@@ -65,13 +65,16 @@ impl Cluster {
         let node = self.node_mut(id);
         if let (Report::Partial(unnamed), true) = (&mut node.report, beat.full_report_ends) {
             let unnamed = std::mem::take(unnamed);
-            node.report = Report::Whole;
+            (node.report, node.has_reported) = (Report::Whole, true);
             unnamed.iter().for_each(|block| self.replicas.remove(BlockId(block), id));
-            self.unchecked |= unnamed;
+            self.backlog.unchecked |= unnamed;
         }
         for block in beat.failed_copies.drain(..) {
-            self.node_mut(id).copies.remove(&BlockId(block));
-            self.waiting.0.insert(block);
+            if self.copies.end(BlockId(block), id) {
+                self.backlog.set(BlockId(block), Some(Wait::Retry));
+                self.copy_failure =
+                    format!("on DataNode {}: {}", self.nodes[&id].row.name, beat.copy_failure);
+            }
         }
         for fenced in beat.fenced.drain(..) {
             let block = BlockId(fenced.replica.unwrap_or_default().block);
@@ -103,13 +106,14 @@ impl Cluster {
                     && replica.length >= sealed.length
                     && replica.state() != ReplicaState::Corrupt =>
             {
-                node.copies.remove(&block);
-                self.replicas.add_good(block, id);
+                if !(self.copies.end(block, id) | self.replicas.add_good(block, id)) {
+                    return;
+                }
             }
             _ => self.replicas.add_unsound(id, replica),
         }
         if stored.is_some() {
-            self.unchecked.insert(block.0);
+            self.backlog.unchecked.insert(block.0);
         } else if !state.was_issued(block) {
             self.strangers.insert(block);
         }
@@ -133,7 +137,11 @@ impl Cluster {
                     .push(Fence { block: block.0, generation: state.block(*block).generation });
             }
         }
-        if self.check_log_is_whole(state).is_ok() {
+        if self.nodes[&id].row.duty() != Duty::InService {
+            let open = state.open_blocks.iter().filter(|(_, open)| open.pipeline.contains(&id.0));
+            orders.closes = open.map(|(block, _)| block.0).collect();
+        }
+        if self.check_writable(state).is_ok() {
             orders.copies = self.copy_orders(state, id, now);
             orders.deletes = self.nodes[&id].garbage.iter().take(DELETES_PER_BEAT).collect();
             // Other replicas may have been lost since this one was found to be spare.
@@ -144,6 +152,16 @@ impl Cluster {
             }
         }
         orders
+    }
+
+    /// Fails while no replica may be made or deleted.
+    pub(crate) fn check_writable(&mut self, state: &State) -> Result<()> {
+        self.check_log_is_whole(state).and(state.check_writable())
+    }
+
+    /// The highest id of a block that the log does not know.
+    pub(crate) fn last_stranger(&self) -> u64 {
+        self.strangers.last().map_or(0, |block| block.0)
     }
 
     /// Fails if a node has a block that the log has not reached, as when the NameNodes were restored
@@ -162,9 +180,9 @@ impl Cluster {
         match found {
             None => Ok(()),
             Some((block, node)) => fail!(
-                Other,
-                "DataNode {} holds block {block}, which is newer than the NameNodes' log; no data is \
-                 written or deleted until the NameNodes have their latest files back",
+                ReadOnly,
+                "DataNode {} holds block {block}, which is newer than the NameNodes' log; restore a \
+                 later backup, or run `keelfs admin safemode leave --discard-unknown-blocks`",
                 self.nodes[&node].row.name
             ),
         }

@@ -1,9 +1,10 @@
 //! What clients and operators are told of nodes and replicas.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use keelfs_proto::topology::Location;
-use keelfs_proto::wire::{self, NodeReport, NodeState, ReplicaState, Space};
+use keelfs_proto::wire::{self, Duty, NodeReport, NodeState, ReplicaState, Space};
 use keelfs_proto::{BlockId, NodeId, Result, fail};
 
 use super::{Cluster, Whereabouts};
@@ -11,6 +12,16 @@ use crate::state::State;
 
 /// A reader can try this many nodes that have not reported. With more, it is told to wait.
 const GUESSES_MAX: usize = 8;
+
+/// What fsck wants to know of a block.
+pub(crate) struct Condition {
+    /// Good replicas on live nodes.
+    pub(crate) good: u32,
+    pub(crate) corrupt: u64,
+    pub(crate) is_misplaced: bool,
+    /// If none is good: the nodes that are down and have one.
+    pub(crate) awaited: Vec<String>,
+}
 
 impl Cluster {
     /// The nodes to read a block from, nearest first, and then those that are worth a try.
@@ -34,7 +45,15 @@ impl Cluster {
             if unreported.len() > GUESSES_MAX && holders.is_empty() {
                 fail!(Unavailable, "block {block} is not ready yet: DataNodes are still to report");
             }
-            others.extend(unreported);
+            if holders.is_empty() {
+                // Even a node that counts as dead may have it, if we have never heard from it.
+                let unheard =
+                    self.nodes.iter().filter(|(_, node)| !node.has_reported && !node.row.is_gone());
+                let unheard = unheard.map(|(id, _)| *id).filter(|id| !unreported.contains(id));
+                others.extend(unreported.iter().copied().chain(unheard).take(GUESSES_MAX));
+            } else {
+                others.extend(unreported.into_iter().take(GUESSES_MAX));
+            }
         }
         for node in others {
             if !holders.contains(&node) && !doubtful.contains(&node) {
@@ -42,19 +61,25 @@ impl Cluster {
             }
         }
         // Whatever answers at a replaced node's old address does not have its replicas.
-        doubtful.retain(|id| !self.nodes[id].row.address.is_empty());
+        doubtful.retain(|id| !self.nodes[id].row.is_gone());
         Ok([holders, doubtful].map(|nodes| nodes.into_iter().map(|id| id.0).collect()))
     }
 
-    /// How many good replicas of a block are on live nodes, and how many replicas are damaged.
-    pub(crate) fn count_replicas(&self, state: &State, block: BlockId, now: Instant) -> (u32, u64) {
-        let live =
-            self.holders(state, block).into_iter().filter(|id| self.is_live(*id, now)).count();
-        let damaged = self
+    pub(crate) fn condition(&self, state: &State, id: BlockId, now: Instant) -> Option<Condition> {
+        let (block, holders) = (state.blocks.get(id)?, self.holders(state, id));
+        let good = holders.iter().filter(|node| self.is_live(**node, now)).count() as u32;
+        let corrupt = self
             .replicas
-            .unsound(block)
+            .unsound(id)
             .filter(|(_, replica)| replica.state() == ReplicaState::Corrupt);
-        (live as u32, damaged.count() as u64)
+        let down = holders.iter().filter(|_| good == 0).map(|node| &self.nodes[node].row);
+        Some(Condition {
+            good,
+            corrupt: corrupt.count() as u64,
+            awaited: down.filter(|row| !row.is_gone()).map(|row| row.name.clone()).collect(),
+            is_misplaced: good >= block.replication
+                && self.shortfall(holders.into_iter(), block.replication) > 0,
+        })
     }
 
     fn holders(&self, state: &State, block: BlockId) -> Vec<NodeId> {
@@ -77,8 +102,11 @@ impl Cluster {
 
     /// The rack of a DataNode on `host`.
     pub(crate) fn location_of(&self, host: &str) -> Option<Location> {
-        let on_host = self.nodes.values().rfind(|node| node.row.host.eq_ignore_ascii_case(host));
-        on_host.map(|node| node.location.clone())
+        self.sites.on_host(host).last().map(|id| self.nodes[id].location.clone())
+    }
+
+    pub(crate) fn has_live(&self, id: u32, now: Instant) -> bool {
+        self.is_live(NodeId(id), now)
     }
 
     pub(crate) fn space(&self, now: Instant) -> Space {
@@ -92,9 +120,12 @@ impl Cluster {
     }
 
     /// By location and name. A node whose address another has taken is left out.
-    pub(crate) fn node_reports(&self, now: Instant) -> Vec<NodeReport> {
-        let mut nodes: Vec<_> =
-            self.nodes.iter().filter(|(_, node)| !node.row.address.is_empty()).collect();
+    pub(crate) fn node_reports(&mut self, state: &State, now: Instant) -> Vec<NodeReport> {
+        let leaving = self.nodes.iter().filter(|(_, node)| node.row.duty() != Duty::InService);
+        let leaving: Vec<_> = leaving.map(|(id, _)| *id).collect();
+        let mut drains: BTreeMap<_, _> =
+            leaving.into_iter().map(|id| (id, self.drain(state, id))).collect();
+        let mut nodes: Vec<_> = self.nodes.iter().filter(|(_, node)| !node.row.is_gone()).collect();
         nodes.sort_by_key(|(_, node)| (&node.location, &node.row.name));
         let report = |(id, node): (&NodeId, &super::DataNode)| NodeReport {
             node: Some(self.describe(id.0)),
@@ -104,6 +135,9 @@ impl Cluster {
             silent_ms: now.saturating_duration_since(node.heard).as_millis() as u64,
             io_engine: node.last.as_ref().map(|beat| beat.io_engine.clone()).unwrap_or_default(),
             failed_volumes: node.last.as_ref().map_or(0, |beat| beat.failed_volumes),
+            duty: node.row.duty,
+            maintenance_ends: node.row.until,
+            drain: drains.remove(id),
         };
         nodes.into_iter().map(report).collect()
     }

@@ -68,6 +68,9 @@ impl Node {
     /// The next rewrite, or an empty one. Running out starts a search, so a cluster in which no
     /// DataNode compacts never searches.
     pub(crate) fn claim_rewrite(self: &Arc<Node>, worker: String) -> Rewrite {
+        if self.machine.with_cluster(|state, cluster| cluster.check_writable(state)).is_err() {
+            return Rewrite::default();
+        }
         let (edits, now) = (self.machine.read().state.meta.edits, Instant::now());
         let mut queue = self.rewrites.lock();
         if let Some(rewrite) = queue.claim(worker, now) {

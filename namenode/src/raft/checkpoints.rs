@@ -11,7 +11,7 @@ use tracing::{error, info};
 
 use super::codec::LogId;
 use super::image::Applied;
-use super::{Types, damaged};
+use super::{Types, damaged, naming};
 
 const SUFFIX: &str = ".image";
 
@@ -35,6 +35,8 @@ pub(crate) struct Kept {
     pub(crate) newest_bytes: u64,
     /// The last entry in the image before the newest.
     pub(crate) previous: Option<LogId>,
+    /// A member that was sent the newest found it damaged.
+    pub(crate) is_damaged: bool,
 }
 
 impl Checkpoints {
@@ -42,16 +44,37 @@ impl Checkpoints {
         disk.create_dir_all(dir)?;
         // The last run may have died just before this, and the log is about to rely on the names.
         disk.sync_dir(dir)?;
-        Ok(Checkpoints {
+        Ok(Checkpoints::existing(disk, dir))
+    }
+
+    /// For reading alone.
+    pub(super) fn existing(disk: &Disk, dir: &Path) -> Checkpoints {
+        Checkpoints {
             disk: disk.clone(),
             dir: dir.into(),
             writing: Mutex::new(()),
             kept: Mutex::default(),
-        })
+        }
     }
 
     pub(super) fn is_empty(&self) -> io::Result<bool> {
-        Ok(!self.disk.list(&self.dir)?.iter().any(|name| name.ends_with(SUFFIX)))
+        Ok(self.newest_first()?.is_empty())
+    }
+
+    pub(super) fn newest_first(&self) -> io::Result<Vec<PathBuf>> {
+        let mut names = self.disk.list(&self.dir)?;
+        names.sort_unstable();
+        Ok(names
+            .iter()
+            .rev()
+            .filter(|name| name.ends_with(SUFFIX))
+            .map(|name| self.dir.join(name))
+            .collect())
+    }
+
+    /// Has the next checkpoint written even if nothing has changed.
+    pub(super) fn distrust(&self) {
+        self.kept.lock().is_damaged = true;
     }
 
     pub(super) fn kept(&self) -> Kept {
@@ -60,25 +83,18 @@ impl Checkpoints {
 
     /// The newest whole image. The log must go on from it, which means that it reaches `purged`.
     pub(super) fn load(&self, purged: Option<LogId>) -> io::Result<Applied> {
-        let mut names = self.disk.list(&self.dir)?;
-        names.sort_unstable();
         let (mut applied, mut failures) = (Applied::default(), String::new());
-        for path in
-            names.iter().rev().filter(|name| name.ends_with(SUFFIX)).map(|name| self.dir.join(name))
-        {
+        for path in self.newest_first()? {
             match fs::File::open(&path).and_then(Applied::read) {
                 Ok(loaded) => {
                     let newest_bytes = path.metadata()?.len();
                     *self.kept.lock() =
-                        Kept { newest: Some(loaded.meta()), newest_bytes, previous: None };
+                        Kept { newest: Some(loaded.meta()), newest_bytes, ..Kept::default() };
                     applied = loaded;
                     break;
                 }
                 Err(error) if error.kind() == io::ErrorKind::Unsupported => {
-                    return Err(io::Error::new(
-                        error.kind(),
-                        format!("{}: {error}", path.display()),
-                    ));
+                    return Err(naming(&path)(error));
                 }
                 Err(error) => {
                     error!(image = %path.display(), %error, "passing over a damaged checkpoint");
@@ -100,7 +116,8 @@ impl Checkpoints {
     /// Writes an image, unless one as new is there, and then removes those that are not needed.
     pub(super) fn store(&self, applied: &Applied) -> io::Result<()> {
         let _writing = self.writing.lock();
-        let previous = self.kept().newest.map(|meta| meta.last_log_id);
+        let Kept { newest, previous: older, is_damaged, .. } = self.kept();
+        let previous = if is_damaged { Some(older) } else { newest.map(|meta| meta.last_log_id) };
         if previous.is_some_and(|previous| previous >= applied.last) {
             return Ok(());
         }
@@ -112,6 +129,7 @@ impl Checkpoints {
             newest: Some(applied.meta()),
             newest_bytes: bytes,
             previous: previous.flatten(),
+            is_damaged: false,
         };
         info!(entry = applied.last.map(|last| last.index), bytes, "wrote a checkpoint");
 

@@ -4,25 +4,27 @@ use std::collections::BTreeMap;
 use std::io;
 
 use openraft::type_config::alias::EntryOf;
+use openraft::vote::leader_id_std::CommittedLeaderId;
 use openraft::{BasicNode, EntryPayload, Membership};
 
 use super::{Command, Types, damaged};
 use crate::stored::{self, log_entry::Payload};
 
-type LeaderId = openraft::impls::leader_id_adv::LeaderId<u64, u64>;
-pub(super) type LogId = openraft::LogId<LeaderId>;
+/// The kind that allows one leader in a term, so that a term alone says whose order is newer.
+pub(crate) type LeaderId = openraft::impls::leader_id_std::LeaderId<u64, u64>;
+pub(super) type LogId = openraft::LogId<CommittedLeaderId<u64>>;
 pub(super) type Vote = openraft::Vote<LeaderId>;
 pub(super) type Entry = EntryOf<Types>;
 
 impl From<LogId> for stored::LogId {
     fn from(id: LogId) -> Self {
-        stored::LogId { term: id.leader_id.term, leader: id.leader_id.node_id, index: id.index }
+        stored::LogId { term: id.leader_id.term, index: id.index }
     }
 }
 
 impl From<stored::LogId> for LogId {
     fn from(id: stored::LogId) -> Self {
-        LogId::new(LeaderId { term: id.term, node_id: id.leader }, id.index)
+        LogId::new(CommittedLeaderId::new(id.term), id.index)
     }
 }
 
@@ -30,7 +32,7 @@ impl From<Vote> for stored::Vote {
     fn from(vote: Vote) -> Self {
         stored::Vote {
             term: vote.leader_id.term,
-            node: vote.leader_id.node_id,
+            node: vote.leader_id.voted_for,
             committed: vote.committed,
         }
     }

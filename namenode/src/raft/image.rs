@@ -4,20 +4,24 @@
 //! key. A tag of 0 and the BLAKE3 digest of all that went before end it. Nothing depends on how
 //! the tables lie in memory, so equal states have equal digests.
 
-use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufWriter, Read, Write};
 
+use keelfs_proto::wire::Outcome;
+use openraft::EntryPayload;
 use openraft::type_config::alias::{SnapshotMetaOf, StoredMembershipOf};
 use prost::Message;
 
-use super::codec::{self, LogId};
-use super::{Types, damaged, too_new};
+use super::codec::{self, Entry, LogId};
+use super::{Command, Types, damaged, too_new};
 use crate::state::{LEVEL_MAX, State};
 use crate::stored::ImageHeader;
-use crate::table::{KEY_BYTES_MAX, VALUE_BYTES_MAX};
+use crate::table::{Builder, KEY_BYTES_MAX, VALUE_BYTES_MAX};
 
-const MAGIC: [u8; 8] = *b"KEELIMAG";
+pub(super) const MAGIC: [u8; 8] = *b"KEELIMAG";
 const FORMAT: u32 = 1;
-const BUFFER_BYTES: usize = 256 * 1024;
+const BUFFER_BYTES: usize = 512 * 1024;
+/// The longest row, with its key and their lengths.
+const ROW_BYTES_MAX: usize = KEY_BYTES_MAX + VALUE_BYTES_MAX + 20;
 
 /// The state, and how far into the log it is. A clone is a snapshot.
 #[derive(Clone, Default)]
@@ -33,6 +37,18 @@ struct Hashed<T>(T, blake3::Hasher);
 impl Applied {
     pub(super) fn meta(&self) -> SnapshotMetaOf<Types> {
         SnapshotMetaOf::<Types> { last_log_id: self.last, last_membership: self.membership.clone() }
+    }
+
+    pub(super) fn apply(&mut self, entry: Entry) -> io::Result<Outcome> {
+        self.last = Some(entry.log_id);
+        match entry.payload {
+            EntryPayload::Blank => {}
+            EntryPayload::Membership(members) => {
+                self.membership = StoredMembershipOf::<Types>::new(self.last, members);
+            }
+            EntryPayload::Normal(Command(edit)) => return self.state.apply(&edit),
+        }
+        Ok(Outcome::default())
     }
 
     /// Writes the image, and returns its digest.
@@ -62,29 +78,25 @@ impl Applied {
     }
 
     pub(super) fn read(input: impl Read) -> io::Result<Applied> {
-        let input =
-            &mut Hashed(BufReader::with_capacity(BUFFER_BYTES, input), blake3::Hasher::new());
-        if read_array(input)? != MAGIC {
-            return Err(damaged("it is not an image".into()));
-        }
-        let format = u32::from_be_bytes(read_array(input)?);
-        if format != FORMAT {
-            return Err(too_new(format_args!("image format {format}")));
-        }
-        let (mut key, mut row) = (Vec::new(), Vec::new());
-        let header = ImageHeader::decode(read_field(input, &mut row, VALUE_BYTES_MAX)?)?;
-        let (mut state, mut unknown) = (State::default(), None);
-        while let tag @ 1.. = read_number(input)? {
-            let mut tree = tag.try_into().ok().and_then(|tag| state.section_mut(tag));
-            unknown = unknown.or(tree.is_none().then_some(tag));
-            for _ in 0..read_number(input)? {
-                let key = read_field(input, &mut key, KEY_BYTES_MAX)?;
-                let row = read_field(input, &mut row, VALUE_BYTES_MAX)?;
-                tree.iter_mut().for_each(|tree| tree.insert(key, row));
+        let (mut header, mut tables) = (ImageHeader::default(), Vec::<(u64, Builder)>::new());
+        scan(input, |part| match part {
+            Part::Header(bytes) => Ok(header.merge(bytes)?),
+            Part::Row { tag, key, row } => {
+                if tables.last().is_none_or(|(last, _)| *last < tag) {
+                    tables.push((tag, Builder::default()));
+                }
+                let fits = tables
+                    .last_mut()
+                    .is_some_and(|(last, rows)| *last == tag && rows.push(key, row));
+                if fits { Ok(()) } else { Err(damaged("its rows are out of order".into())) }
             }
-        }
-        if input.1.finalize() != read_array::<32>(input)? {
-            return Err(damaged("it fails its checksum".into()));
+        })?;
+        let (mut state, mut unknown) = (State::default(), None);
+        for (tag, rows) in tables {
+            match tag.try_into().ok().and_then(|tag| state.section_mut(tag)) {
+                Some(tree) => *tree = rows.finish(),
+                None => unknown = Some(tag),
+            }
         }
         state.meta = header.meta.unwrap_or_default();
         if unknown.is_some() || state.meta.level > LEVEL_MAX {
@@ -109,35 +121,84 @@ fn write_field(out: &mut impl Write, bytes: &[u8]) -> io::Result<()> {
     out.write_all(bytes)
 }
 
-fn read_array<const N: usize>(input: &mut impl Read) -> io::Result<[u8; N]> {
-    let mut bytes = [0; N];
-    input.read_exact(&mut bytes).map(|()| bytes)
+pub(super) enum Part<'a> {
+    Header(&'a [u8]),
+    Row { tag: u64, key: &'a [u8], row: &'a [u8] },
 }
 
-fn read_number(input: &mut impl Read) -> io::Result<u64> {
-    let mut number = 0;
-    for shift in (0..64).step_by(7) {
-        let [byte] = read_array(input)?;
-        number |= u64::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return Ok(number);
+/// Shows each part to `visit`. Only at the end is it known whether they were whole.
+pub(super) fn scan(
+    source: impl Read,
+    mut visit: impl FnMut(Part<'_>) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut input = Input { source, buffer: Vec::new(), taken: 0, hasher: blake3::Hasher::new() };
+    if input.take(take_array)? != MAGIC {
+        return Err(damaged("it is not an image".into()));
+    }
+    let format = u32::from_be_bytes(input.take(take_array)?);
+    if format != FORMAT {
+        return Err(too_new(format_args!("image format {format}")));
+    }
+    input.take(|rest| visit(Part::Header(take_field(rest, VALUE_BYTES_MAX)?)))?;
+    while let tag @ 1.. = input.take(take_number)? {
+        for _ in 0..input.take(take_number)? {
+            input.take(|rest| {
+                let key = take_field(rest, KEY_BYTES_MAX)?;
+                visit(Part::Row { tag, key, row: take_field(rest, VALUE_BYTES_MAX)? })
+            })?;
         }
     }
-    Err(damaged("a number in it is too long".into()))
+    let digest = input.hasher.clone().update(&input.buffer[..input.taken]).finalize();
+    match digest == input.take(take_array::<32>)? {
+        true => Ok(()),
+        false => Err(damaged("it fails its checksum".into())),
+    }
 }
 
-fn read_field<'a>(
-    input: &mut impl Read,
-    buffer: &'a mut Vec<u8>,
-    most: usize,
-) -> io::Result<&'a [u8]> {
-    let length = read_number(input)?;
-    if length > most as u64 {
-        return Err(damaged("a row in it is too long".into()));
+/// Reads and hashes in large steps, and lends out rows where they lie.
+struct Input<R> {
+    source: R,
+    buffer: Vec<u8>,
+    taken: usize,
+    /// Has all that came before the buffer.
+    hasher: blake3::Hasher,
+}
+
+impl<R: Read> Input<R> {
+    /// Has `parse` take what it needs from the next bytes, which hold any row whole.
+    fn take<T>(&mut self, parse: impl FnOnce(&mut &[u8]) -> io::Result<T>) -> io::Result<T> {
+        let has_ended = !self.buffer.is_empty() && self.buffer.len() < 2 * BUFFER_BYTES;
+        if self.buffer.len() - self.taken < ROW_BYTES_MAX && !has_ended {
+            self.hasher.update(self.buffer.drain(..std::mem::take(&mut self.taken)).as_slice());
+            let room = 2 * BUFFER_BYTES - self.buffer.len();
+            self.source.by_ref().take(room as u64).read_to_end(&mut self.buffer)?;
+        }
+        let mut rest = &self.buffer[self.taken..];
+        let parsed = parse(&mut rest);
+        self.taken = self.buffer.len() - rest.len();
+        parsed
     }
-    buffer.resize(length as usize, 0);
-    input.read_exact(buffer)?;
-    Ok(buffer)
+}
+
+fn cut_short() -> io::Error {
+    damaged("it is cut short or damaged".into())
+}
+
+fn take_array<const N: usize>(rest: &mut &[u8]) -> io::Result<[u8; N]> {
+    let (bytes, after) = rest.split_first_chunk().ok_or_else(cut_short)?;
+    *rest = after;
+    Ok(*bytes)
+}
+
+fn take_number(rest: &mut &[u8]) -> io::Result<u64> {
+    prost::encoding::decode_varint(rest).map_err(|_| cut_short())
+}
+
+fn take_field<'a>(rest: &mut &'a [u8], most: usize) -> io::Result<&'a [u8]> {
+    match take_number(rest)? {
+        length if length <= most as u64 => rest.split_off(..length as usize).ok_or_else(cut_short),
+        _ => Err(damaged("a row in it is too long".into())),
+    }
 }
 
 impl<W: Write> Write for Hashed<W> {
@@ -147,11 +208,5 @@ impl<W: Write> Write for Hashed<W> {
 
     fn flush(&mut self) -> io::Result<()> {
         self.0.flush()
-    }
-}
-
-impl<R: Read> Read for Hashed<R> {
-    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        self.0.read(bytes).inspect(|read| _ = self.1.update(&bytes[..*read]))
     }
 }

@@ -10,7 +10,6 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
-use futures::future::join_all;
 use keelfs_disk::Disk;
 use keelfs_proto::Result;
 use openraft::BasicNode;
@@ -18,10 +17,10 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::errors::{InitializeError, RaftError};
 use tracing::{info, warn};
 
-use super::network::Peer;
-use super::other;
-use crate::stored::Standing;
-use crate::{Node, blocking};
+use super::network::ask_standings;
+use super::{IMAGES, LOG, other};
+use crate::stored::{Standing, Voters};
+use crate::{Config, Node, blocking};
 
 const MARKER: &str = "joining";
 const PAUSE: Duration = Duration::from_millis(25);
@@ -47,12 +46,16 @@ impl Joining {
     pub(super) fn open(disk: &Disk, dir: &Path) -> io::Result<Joining> {
         let marker = dir.join(MARKER);
         let holds_files = |part| disk.list(&dir.join(part)).is_ok_and(|names| !names.is_empty());
-        if !holds_files("log") && !holds_files("images") {
-            disk.replace(&marker, &[])?;
+        if !holds_files(LOG) && !holds_files(IMAGES) {
+            Joining::mark(disk, dir)?;
         }
         let votes = !marker.try_exists()?;
         let term_min = AtomicU64::new(if votes { 0 } else { u64::MAX });
         Ok(Joining { disk: disk.clone(), marker, votes: votes.into(), term_min })
+    }
+
+    pub(super) fn mark(disk: &Disk, dir: &Path) -> io::Result<()> {
+        disk.replace(&dir.join(MARKER), &[])
     }
 
     pub(super) fn votes(&self) -> bool {
@@ -64,7 +67,7 @@ impl Joining {
     }
 }
 
-/// `others` has the answer of each other member that gave one.
+/// `members` is how many the configuration lists, and `others` has the answers that came.
 fn decide(members: usize, own: &Standing, others: &[Standing]) -> Step {
     // Entry 0 names the members, and only a leader writes more.
     if others.len() + 1 == members && others.iter().chain([own]).all(|one| one.last_index == 0) {
@@ -72,12 +75,34 @@ fn decide(members: usize, own: &Standing, others: &[Standing]) -> Step {
     }
     // Every majority that this member was ever part of has a member among these.
     let witnesses = || others.iter().filter(|one| one.votes);
-    let Some(term) = witnesses().map(|one| one.term).max() else { return Step::Wait };
-    if witnesses().count() <= members / 2 {
+    let Some(newest) = witnesses().max_by_key(|one| (one.term, one.last_index)) else {
+        return Step::Wait;
+    };
+    let (term, voters) = (newest.term, newest.membership.clone().unwrap_or_default().voters);
+    let has_majority = |Voters { ids }: &Voters| {
+        witnesses().filter(|one| ids.contains(&one.id)).count() > ids.len() / 2
+    };
+    if voters.is_empty() || !voters.iter().all(has_majority) {
         return Step::Wait;
     }
     let leader = witnesses().find(|one| one.leads && one.term == term);
     Step::Follow(term, leader.map(|leader| leader.last_index))
+}
+
+/// The answers of the members in the configuration, and of any others that they know.
+async fn ask_around(config: &Config) -> Vec<Standing> {
+    let mut answers = ask_standings(config, &config.members).await;
+    let known = answers.iter().flat_map(|one| &one.membership).flat_map(|group| &group.members);
+    let unlisted = known.filter(|member| !config.members.contains_key(&member.id));
+    let unlisted = unlisted.map(|member| (member.id, member.address.clone())).collect();
+    answers.extend(ask_standings(config, &unlisted).await);
+    answers
+}
+
+/// Whether this member could catch up now, were it empty.
+pub(super) async fn is_led_without_us(config: &Config) -> bool {
+    let others = ask_around(config).await;
+    matches!(decide(config.members.len(), &Standing::default(), &others), Step::Follow(_, Some(_)))
 }
 
 impl Node {
@@ -88,16 +113,9 @@ impl Node {
             leads: self.leading_term() == Some(metrics.current_term),
             term: metrics.current_term,
             last_index: metrics.last_log_index.unwrap_or(0),
+            id: self.config.id,
+            membership: Some(metrics.membership_config.membership().into()),
         }
-    }
-
-    /// What each other member says of itself, if it answers soon.
-    pub(crate) async fn ask_members(&self) -> BTreeMap<u64, Standing> {
-        let others = self.config.members.iter().filter(|(id, _)| **id != self.config.id);
-        let ask = async |(id, address): (&u64, &String)| {
-            Some((*id, Peer::new(address, &self.config.secret).standing().await.ok()?))
-        };
-        join_all(others.map(ask).collect::<Vec<_>>()).await.into_iter().flatten().collect()
     }
 
     /// Returns once this member votes.
@@ -122,7 +140,7 @@ impl Node {
         let (members, joining) = (&self.config.members, &self.joining);
         let mut rounds = 0u32;
         let founds = loop {
-            let others: Vec<_> = self.ask_members().await.into_values().collect();
+            let others = ask_around(&self.config).await;
             match decide(members.len(), &self.standing(), &others) {
                 Step::Found => break true,
                 Step::Follow(term, target) => {
@@ -138,7 +156,10 @@ impl Node {
             rounds += 1;
             if rounds >= 128 && rounds.is_power_of_two() {
                 let answer = others.len();
-                warn!(answer, "this NameNode started empty, and needs the other members to join");
+                warn!(
+                    answer,
+                    "this NameNode started empty; it needs the other members, or `keelfs admin namenode add` if it is new"
+                );
             }
             tokio::time::sleep(PAUSE).await;
         };
@@ -160,21 +181,32 @@ mod tests {
 
     #[test]
     fn an_empty_member_founds_only_with_everyone_and_follows_only_on_a_majoritys_word() {
-        let empty = Standing::default();
-        let follower = Standing { votes: true, leads: false, term: 3, last_index: 8 };
-        let leader = Standing { leads: true, last_index: 9, ..follower };
-        let deposed = Standing { term: 2, ..leader };
+        let empty = || Standing::default();
+        let member = |id, term, leads, sets: &[&[u64]]| {
+            let voters = sets.iter().map(|ids| Voters { ids: ids.to_vec() }).collect();
+            let membership = Some(crate::stored::Membership { voters, members: vec![] });
+            Standing { votes: true, leads, term, last_index: 8 + u64::from(leads), id, membership }
+        };
+        let (three, five): (&[&[u64]], &[&[u64]]) = (&[&[1, 2, 3]], &[&[1, 2, 3, 4, 5]]);
+        let (follower, leader) =
+            (|id, sets| member(id, 3, false, sets), |sets| member(1, 3, true, sets));
+        let joint: &[&[u64]] = &[&[1, 2, 3], &[1, 2, 3, 4]];
         for (members, others, step) in [
             (1, vec![], Step::Found),
-            (3, vec![empty, empty], Step::Found),
-            (3, vec![empty], Step::Wait),
-            (3, vec![leader], Step::Wait),
-            (3, vec![empty, leader], Step::Wait),
-            (3, vec![follower, leader], Step::Follow(3, Some(9))),
-            (3, vec![follower, deposed], Step::Follow(3, None)),
-            (5, vec![follower, follower, leader], Step::Follow(3, Some(9))),
+            (3, vec![empty(), empty()], Step::Found),
+            (3, vec![empty()], Step::Wait),
+            (3, vec![leader(three)], Step::Wait),
+            (3, vec![empty(), leader(three)], Step::Wait),
+            (3, vec![follower(2, three), leader(three)], Step::Follow(3, Some(9))),
+            (3, vec![follower(2, three), member(1, 2, true, three)], Step::Follow(3, None)),
+            (5, vec![follower(2, five), follower(3, five), leader(five)], Step::Follow(3, Some(9))),
+            // The log says who is in the group, whatever the configuration does.
+            (3, vec![empty(), leader(&[&[1]])], Step::Follow(3, Some(9))),
+            (3, vec![follower(2, five), leader(five)], Step::Wait),
+            (3, vec![follower(2, joint), leader(joint)], Step::Wait),
+            (3, vec![follower(7, three), leader(three)], Step::Wait),
         ] {
-            assert_eq!(decide(members, &empty, &others), step, "{others:?}");
+            assert_eq!(decide(members, &empty(), &others), step, "{others:?}");
         }
     }
 }

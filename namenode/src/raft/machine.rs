@@ -1,27 +1,33 @@
 //! The state as `openraft` drives it: applying committed entries, and swapping in images.
 
-use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
+use std::{fs, io};
 
 use futures::{Stream, TryStreamExt};
+use keelfs_disk::{Disk, Replacement};
 use keelfs_proto::wire::Outcome;
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 use openraft::{EntryPayload, RaftSnapshotBuilder};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use tracing::warn;
 
 use super::checkpoints::{Checkpoints, Image, Kept};
 use super::codec::{Entry, LogId};
 use super::image::Applied;
 use super::{Command, Types};
-use crate::cluster::{Cluster, Policy};
+use crate::cluster::{Cluster, Holders, Policy, Replicas};
 use crate::state::State;
 use crate::{Config, blocking};
 
 /// About what the log spends on an entry besides its edit.
 const ENTRY_OVERHEAD_BYTES: u64 = 32;
+/// A byte of log takes about this many times as long to replay as a byte of image does to load. So a
+/// start takes at most about twice as long as loading the image.
+const IMAGE_BYTES_PER_LOG_BYTE: u64 = 8;
 
 /// Clones share it.
 #[derive(Clone)]
@@ -32,20 +38,36 @@ struct Shared {
     applied: RwLock<Applied>,
     cluster: Mutex<Cluster>,
     checkpoints: Checkpoints,
+    /// The file of last known locations. It is locked while that is written.
+    locations: Mutex<(Disk, PathBuf)>,
     /// How much log has been applied since the last checkpoint began.
     log_bytes: AtomicU64,
+    /// That of the state, for calls between members, which must not wait for its lock.
+    lineage: AtomicU64,
 }
 
 impl Machine {
     pub(super) fn open(
+        disk: &Disk,
         checkpoints: Checkpoints,
         purged: Option<LogId>,
         config: &Config,
     ) -> io::Result<Machine> {
-        let applied = checkpoints.load(purged)?;
-        let cluster = Mutex::new(Cluster::new(Policy::of(config), &applied.state, Instant::now()));
-        let (applied, log_bytes) = (RwLock::new(applied), AtomicU64::new(0));
-        Ok(Machine(Arc::new(Shared { applied, cluster, checkpoints, log_bytes })))
+        let locations = config.dir.join("locations");
+        let (applied, replicas) = std::thread::scope(|scope| {
+            let replicas = scope.spawn(|| load_locations(&locations));
+            (checkpoints.load(purged), replicas.join().expect("a panic stops the node"))
+        });
+        let applied = applied?;
+        let cluster = Cluster::new(Policy::of(config), &applied.state, replicas, Instant::now());
+        Ok(Machine(Arc::new(Shared {
+            lineage: applied.state.meta.lineage.into(),
+            applied: RwLock::new(applied),
+            cluster: Mutex::new(cluster),
+            checkpoints,
+            locations: Mutex::new((disk.clone(), locations)),
+            log_bytes: AtomicU64::new(0),
+        })))
     }
 
     /// Edits wait while this is held. For long work, clone it.
@@ -57,41 +79,62 @@ impl Machine {
         work(&self.read().state, &mut self.0.cluster.lock())
     }
 
-    /// Writes an image from a snapshot, while edits go on.
+    /// Writes an image from a snapshot, and then the replicas' locations, while edits go on.
     pub(crate) async fn checkpoint(&self) -> io::Result<Kept> {
-        let (machine, applied) = (self.clone(), self.read().clone());
+        let (shared, applied) = (self.0.clone(), self.read().clone());
         self.0.log_bytes.store(0, Ordering::Relaxed);
-        blocking(move || machine.0.checkpoints.store(&applied)).await?;
-        Ok(self.0.checkpoints.kept())
+        blocking(move || {
+            shared.checkpoints.store(&applied)?;
+            drop(applied);
+            let (disk, path) = &*shared.locations.lock();
+            let holders = shared.cluster.lock().holders_snapshot();
+            let save =
+                |mut file: Replacement| holders.write(&mut file).and_then(|()| file.commit());
+            if let Err(error) = disk.begin_replace(path).and_then(save) {
+                warn!(%error, "cannot save the replicas' locations");
+            }
+            Ok(shared.checkpoints.kept())
+        })
+        .await
     }
 
-    /// Whether the log has outgrown both `least` and the last image, so that checkpoints never cost
-    /// more than the log does.
+    /// Whether the log has grown by `least`, and by enough to be worth writing the whole state.
     pub(crate) fn is_checkpoint_due(&self, least: u64) -> bool {
-        self.0.log_bytes.load(Ordering::Relaxed)
-            >= least.max(self.0.checkpoints.kept().newest_bytes)
+        let Kept { newest_bytes, is_damaged, .. } = self.0.checkpoints.kept();
+        let grown = self.0.log_bytes.load(Ordering::Relaxed);
+        is_damaged || grown >= least.max(newest_bytes / IMAGE_BYTES_PER_LOG_BYTE)
+    }
+
+    pub(super) fn lineage(&self) -> u64 {
+        self.0.lineage.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn distrust_checkpoint(&self) {
+        self.0.checkpoints.distrust();
     }
 
     fn apply_entry(&self, entry: Entry) -> io::Result<Outcome> {
-        let applied = &mut *self.0.applied.write();
-        applied.last = Some(entry.log_id);
-        match entry.payload {
-            EntryPayload::Blank => {}
-            EntryPayload::Membership(members) => {
-                applied.membership = StoredMembershipOf::<Types>::new(Some(entry.log_id), members);
-            }
-            EntryPayload::Normal(Command(edit)) => {
-                self.0
-                    .log_bytes
-                    .fetch_add(edit.len() as u64 + ENTRY_OVERHEAD_BYTES, Ordering::Relaxed);
-                let outcome = applied.state.apply(&edit)?;
-                for effect in applied.state.take_effects() {
-                    self.0.cluster.lock().follow(&applied.state, effect, Instant::now());
-                }
-                return Ok(outcome);
-            }
+        if let EntryPayload::Normal(Command(edit)) = &entry.payload {
+            self.0.log_bytes.fetch_add(edit.len() as u64 + ENTRY_OVERHEAD_BYTES, Ordering::Relaxed);
         }
-        Ok(Outcome::default())
+        let applied = &mut *self.0.applied.write();
+        let outcome = applied.apply(entry)?;
+        for effect in applied.state.take_effects() {
+            self.0.cluster.lock().follow(&applied.state, effect, Instant::now());
+        }
+        Ok(outcome)
+    }
+}
+
+fn load_locations(path: &Path) -> Replicas {
+    match fs::File::open(path).and_then(Holders::read) {
+        Ok(holders) => holders.into(),
+        Err(error) => {
+            if error.kind() != io::ErrorKind::NotFound {
+                warn!(file = %path.display(), %error, "going on without the replicas' last locations");
+            }
+            Replicas::default()
+        }
     }
 }
 
@@ -141,11 +184,12 @@ impl RaftStateMachine<Types> for Machine {
                 Image::Received(applied) => *applied,
             };
             shared.checkpoints.store(&new)?;
+            shared.lineage.store(new.state.meta.lineage, Ordering::Relaxed);
             let mut applied = shared.applied.write();
-            shared.cluster.lock().reset(&new.state, Instant::now());
+            let cluster = shared.cluster.lock().reset(&new.state, Instant::now());
             let old = std::mem::replace(&mut *applied, new);
             drop(applied);
-            drop(old);
+            drop((old, cluster));
             Ok(())
         })
         .await

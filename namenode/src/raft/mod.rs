@@ -4,31 +4,41 @@
 
 mod checkpoints;
 mod codec;
+mod dump;
+#[cfg(fuzzing)]
+pub mod fuzz;
+mod group;
 mod image;
 mod joining;
 mod log;
 mod machine;
 mod network;
+mod rescue;
+mod restore;
 mod service;
 #[cfg(test)]
 mod tests;
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
 use bytes::Bytes;
+pub use dump::dump;
 pub(crate) use joining::Joining;
 use keelfs_disk::Disk;
 use keelfs_proto::wire::Outcome;
-use keelfs_proto::{Error, ErrorKind, Result, fail};
+use keelfs_proto::{Error, ErrorKind, Result};
 pub(crate) use machine::Machine;
 use openraft::{BasicNode, SnapshotPolicy};
+pub use restore::restore;
 pub(crate) use service::Peers;
+use tracing::warn;
 
 use crate::{Config, blocking};
 
-openraft::declare_raft_types!(pub(crate) Types: D = Command, R = Outcome, NodeId = u64, Node = BasicNode);
+openraft::declare_raft_types!(pub(crate) Types: D = Command, R = Outcome, NodeId = u64, Node = BasicNode, LeaderId = codec::LeaderId);
 
 pub(crate) type Raft = openraft::Raft<Types, Machine>;
 
@@ -42,13 +52,24 @@ impl fmt::Display for Command {
     }
 }
 
+const LOG: &str = "log";
+const IMAGES: &str = "images";
 /// A large image on a slow link takes this long. A dead peer is noticed much sooner, by its pings.
 const IMAGE_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// Opens the log and the newest checkpoint. A member that starts empty must then [join](Joining).
 pub(crate) async fn start(disk: Disk, config: &Config) -> Result<(Raft, Machine, Joining)> {
-    let own = config.clone();
-    let (log, machine, joining) = blocking(move || open(&disk, &own)).await?;
+    let open = || {
+        let (disk, config) = (disk.clone(), config.clone());
+        blocking(move || open(&disk, &config))
+    };
+    let (log, machine, joining) = match open().await {
+        Err(damage) if damage.kind() == io::ErrorKind::InvalidData && config.members.len() > 1 => {
+            rescue::set_aside(&disk, config, damage).await?;
+            open().await?
+        }
+        opened => opened?,
+    };
     let election = config.election_timeout.as_millis() as u64;
     let settings = openraft::Config {
         cluster_name: "keelfs".into(),
@@ -65,10 +86,12 @@ pub(crate) async fn start(disk: Disk, config: &Config) -> Result<(Raft, Machine,
         enable_pre_vote: Some(true),
         // A leader may have sent entries that it then lost in a power cut, so it needs a new term.
         enable_leader_restore: Some(false),
+        // A leader that is heard but hears nobody falls silent, so that the others can elect one.
+        quorum_loss_probe_interval: Some(4 * election),
         ..openraft::Config::default()
     };
     let settings = Arc::new(settings.validate().map_err(other)?);
-    let network = network::Network::new(config);
+    let network = network::Network { config: config.clone(), machine: machine.clone() };
     let raft =
         Raft::new(config.id, settings, network, log, machine.clone()).await.map_err(other)?;
 
@@ -77,8 +100,7 @@ pub(crate) async fn start(disk: Disk, config: &Config) -> Result<(Raft, Machine,
     };
     let voters: Vec<u64> = raft.with_raft_state(voters).await.map_err(other)?;
     if !voters.is_empty() && !voters.iter().eq(config.members.keys()) {
-        let dir = config.dir.display();
-        fail!(InvalidInput, "members: the log in {dir} is that of a group with the ids {voters:?}");
+        warn!(?voters, "the log overrules [members]; `keelfs admin namenode` changes the group");
     }
     if voters == [config.id] {
         // There is nobody to wait for.
@@ -89,9 +111,9 @@ pub(crate) async fn start(disk: Disk, config: &Config) -> Result<(Raft, Machine,
 
 fn open(disk: &Disk, config: &Config) -> io::Result<(log::Log, Machine, Joining)> {
     let joining = Joining::open(disk, &config.dir)?;
-    let images = checkpoints::Checkpoints::new(disk, &config.dir.join("images"))?;
-    let log = log::Log::open(disk, &config.dir.join("log"), images.is_empty()?)?;
-    let machine = Machine::open(images, log.purged(), config)?;
+    let images = checkpoints::Checkpoints::new(disk, &config.dir.join(IMAGES))?;
+    let log = log::Log::open(disk, &config.dir.join(LOG), images.is_empty()?)?;
+    let machine = Machine::open(disk, images, log.purged(), config)?;
     Ok((log, machine, joining))
 }
 
@@ -112,6 +134,11 @@ fn other(error: impl fmt::Display) -> Error {
 
 fn damaged(message: String) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, message)
+}
+
+fn naming(path: &Path) -> impl FnOnce(io::Error) -> io::Error + use<> {
+    let path = path.to_owned();
+    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
 
 fn too_new(what: impl fmt::Display) -> io::Error {

@@ -5,13 +5,15 @@ use std::io;
 use std::time::Duration;
 
 use bytes::BytesMut;
+use futures::future::join_all;
 use futures::stream;
 use keelfs_proto::token::Secret;
 use keelfs_proto::{Error, ErrorKind, Result, grpc};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::SnapshotOf;
 use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
@@ -20,9 +22,9 @@ use tonic::transport::Channel;
 use tonic::{Request, Response, Status};
 use tracing::{info, warn};
 
-use super::Types;
 use super::checkpoints::Image;
 use super::codec::Vote;
+use super::{Machine, Types};
 use crate::Config;
 use crate::stored::raft_client::RaftClient;
 use crate::stored::{self, AppendRequest, ImagePart, append_reply};
@@ -33,10 +35,14 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const STANDING_TIMEOUT: Duration = Duration::from_millis(500);
 const IMAGE_PART_BYTES: usize = 1 << 20;
 
+/// The metadata that carries the caller's lineage.
+pub(super) const LINEAGE: &str = "keelfs-lineage";
+/// On a slow link, a ping queues up behind an image.
+const IMAGE_PING_TIMEOUT: Duration = Duration::from_secs(30);
+
 pub(super) struct Network {
-    /// The configuration overrules the addresses in the log, so that a member can be moved.
-    addresses: BTreeMap<u64, String>,
-    secret: Secret,
+    pub(super) config: Config,
+    pub(super) machine: Machine,
 }
 
 pub(super) struct Peer {
@@ -44,27 +50,42 @@ pub(super) struct Peer {
     client: Result<RaftClient<Channel>>,
     secret: Secret,
     failing: bool,
-}
-
-impl Network {
-    pub(super) fn new(config: &Config) -> Network {
-        Network { addresses: config.members.clone(), secret: config.secret.clone() }
-    }
+    /// Ours, unless the peer is only asked for its standing.
+    machine: Option<Machine>,
 }
 
 impl RaftNetworkFactory<Types> for Network {
     type Network = Peer;
 
     async fn new_client(&mut self, id: u64, node: &BasicNode) -> Peer {
-        Peer::new(self.addresses.get(&id).unwrap_or(&node.addr), &self.secret)
+        let address = self.config.members.get(&id).unwrap_or(&node.addr);
+        Peer { machine: Some(self.machine.clone()), ..Peer::new(address, &self.config.secret) }
     }
+}
+
+/// What each of the `members` but this one says of itself, if it answers soon.
+pub(super) async fn ask_standings(
+    config: &Config,
+    members: &BTreeMap<u64, String>,
+) -> Vec<stored::Standing> {
+    let ask = async |(id, address): (&u64, &String)| {
+        Peer::new(address, &config.secret).standing().await.ok().filter(|answer| answer.id == *id)
+    };
+    let others = members.iter().filter(|(id, _)| **id != config.id);
+    join_all(others.map(ask).collect::<Vec<_>>()).await.into_iter().flatten().collect()
 }
 
 impl Peer {
     pub(super) fn new(address: &str, secret: &Secret) -> Peer {
         let client =
             grpc::endpoint(address).map(|endpoint| RaftClient::new(endpoint.connect_lazy()));
-        Peer { address: address.into(), client, secret: secret.clone(), failing: false }
+        Peer {
+            address: address.into(),
+            client,
+            secret: secret.clone(),
+            failing: false,
+            machine: None,
+        }
     }
 
     pub(super) async fn standing(&self) -> Result<stored::Standing> {
@@ -80,7 +101,11 @@ impl Peer {
         timeout: Duration,
         method: impl FnOnce(RaftClient<Channel>, Request<M>) -> F,
     ) -> Result<R> {
-        let call = method(self.client.clone()?, grpc::request(message, &self.secret.node_token())?);
+        let mut request = grpc::request(message, &self.secret.node_token())?;
+        if let Some(machine) = &self.machine {
+            request.metadata_mut().insert(LINEAGE, machine.lineage().into());
+        }
+        let call = method(self.client.clone()?, request);
         let late = |_| Error::new(ErrorKind::Unavailable, "no answer in time");
         let reply = tokio::time::timeout(timeout, call).await.map_err(late)?;
         reply.map(Response::into_inner).map_err(|status| grpc::error(&status))
@@ -162,6 +187,22 @@ impl RaftNetworkV2<Types> for Peer {
         self.ask_vote(request, true).await
     }
 
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        let request = stored::HandOverRequest {
+            vote: Some((*request.from_leader()).into()),
+            to: *request.to_node_id(),
+            last: request.last_log_id().copied().map(Into::into),
+        };
+        let call = self.call(request, CALL_TIMEOUT, |mut client, request| async move {
+            client.hand_over(request).await
+        });
+        Ok(call.await.map(|_| Ok(())).map_err(|error| Unreachable::new(&error))?)
+    }
+
     async fn full_snapshot(
         &mut self,
         vote: Vote,
@@ -181,12 +222,20 @@ impl RaftNetworkV2<Types> for Peer {
             Some((ImagePart { vote: Some(vote.into()), data: data.freeze() }, file))
         });
         info!(member = self.address, "sending a checkpoint");
-        let call = self.call(parts, super::IMAGE_TIMEOUT, |mut client, parts| async move {
-            client.install_image(parts).await
-        });
-        tokio::select! {
-            reply = call => Ok(SnapshotResponse::new(reply.map_err(|error| Unreachable::new(&error))?.into())),
-            closed = cancel => Err(closed.into()),
+        let endpoint = grpc::endpoint(&self.address).map_err(|error| Unreachable::new(&error))?;
+        let mut client =
+            RaftClient::new(endpoint.keep_alive_timeout(IMAGE_PING_TIMEOUT).connect_lazy());
+        let call = self.call(parts, super::IMAGE_TIMEOUT, |_, parts| client.install_image(parts));
+        let reply = tokio::select! {
+            reply = call => reply,
+            closed = cancel => return Err(closed.into()),
+        };
+        if let (Err(error), Some(machine)) = (&reply, &self.machine)
+            && error.kind() == ErrorKind::Corrupt
+        {
+            warn!(%error, "the newest checkpoint is damaged, and is written again");
+            machine.distrust_checkpoint();
         }
+        Ok(SnapshotResponse::new(reply.map_err(|error| Unreachable::new(&error))?.into()))
     }
 }

@@ -5,18 +5,19 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use keelfs_proto::grpc::authenticate_node;
-use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse};
+use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest};
 use openraft::type_config::alias::SnapshotOf;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::checkpoints::Image;
 use super::image::Applied;
+use super::network::LINEAGE;
 use super::{Types, codec};
 use crate::stored::append_reply::Body;
 use crate::stored::{
-    AppendReply, AppendRequest, ImagePart, Partial, Standing, StandingRequest, Vote, VoteReply,
-    VoteRequest, raft_server,
+    AppendReply, AppendRequest, HandOverReply, HandOverRequest, ImagePart, Partial, Standing,
+    StandingRequest, Vote, VoteReply, VoteRequest, raft_server,
 };
 use crate::{Node, blocking};
 
@@ -28,7 +29,7 @@ impl raft_server::Raft for Peers {
         &self,
         request: Request<AppendRequest>,
     ) -> Result<Response<AppendReply>, Status> {
-        authenticate_node(&self.0.config.secret, &request)?;
+        self.admit(&request)?;
         let AppendRequest { vote, previous, entries, committed } = request.into_inner();
         self.require(self.0.joining.follows(vote.unwrap_or_default().term))?;
         let request = AppendEntriesRequest {
@@ -52,7 +53,7 @@ impl raft_server::Raft for Peers {
         &self,
         request: Request<VoteRequest>,
     ) -> Result<Response<VoteReply>, Status> {
-        authenticate_node(&self.0.config.secret, &request)?;
+        self.admit(&request)?;
         self.require(self.0.joining.votes())?;
         let VoteRequest { vote, last, pre_vote, leadership_transfer } = request.into_inner();
         let (vote, last_log_id) = (vote.unwrap_or_default().into(), last.map(Into::into));
@@ -72,12 +73,25 @@ impl raft_server::Raft for Peers {
         Ok(Response::new(self.0.standing()))
     }
 
+    async fn hand_over(
+        &self,
+        request: Request<HandOverRequest>,
+    ) -> Result<Response<HandOverReply>, Status> {
+        self.admit(&request)?;
+        self.require(self.0.joining.votes())?;
+        let HandOverRequest { vote, to, last } = request.into_inner();
+        let request =
+            TransferLeaderRequest::new(vote.unwrap_or_default().into(), to, last.map(Into::into));
+        self.0.raft.handle_transfer_leader(request).await.map_err(stopped)?.map_err(stopped)?;
+        Ok(Response::new(HandOverReply {}))
+    }
+
     /// The image is checked whole before anything is replaced.
     async fn install_image(
         &self,
         request: Request<Streaming<ImagePart>>,
     ) -> Result<Response<Vote>, Status> {
-        authenticate_node(&self.0.config.secret, &request)?;
+        self.admit(&request)?;
         let mut parts = request.into_inner();
         let first = parts.message().await?.unwrap_or_default();
         self.require(self.0.joining.follows(first.vote.unwrap_or_default().term))?;
@@ -87,7 +101,11 @@ impl raft_server::Raft for Peers {
             .map_ok(|part| part.data)
             .map_err(io::Error::other);
         let input = SyncIoBridge::new(StreamReader::new(bytes));
-        let applied = blocking(|| Applied::read(input)).await?;
+        let applied =
+            blocking(|| Applied::read(input)).await.map_err(|error| match error.kind() {
+                io::ErrorKind::InvalidData => Status::data_loss(error.to_string()),
+                _ => error.into(),
+            })?;
         let image = SnapshotOf::<Types, Image> {
             meta: applied.meta(),
             snapshot: Image::Received(applied.into()),
@@ -98,6 +116,21 @@ impl raft_server::Raft for Peers {
 }
 
 impl Peers {
+    /// After a restore, the logs of the old members and the new have nothing to do with each other.
+    fn admit<T>(&self, request: &Request<T>) -> Result<(), Status> {
+        authenticate_node(&self.0.config.secret, request)?;
+        let theirs =
+            request.metadata().get(LINEAGE).and_then(|value| value.to_str().ok()?.parse().ok());
+        if theirs == Some(self.0.machine.lineage())
+            || self.0.machine.read().last.is_none() && !self.0.joining.votes()
+        {
+            return Ok(());
+        }
+        Err(Status::failed_precondition(
+            "only one of the two NameNodes was restored from a backup; empty the other's directory and add it",
+        ))
+    }
+
     fn require(&self, has_joined: bool) -> Result<(), Status> {
         has_joined
             .then_some(())

@@ -8,8 +8,8 @@ use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use keelfs_proto::limits::CALL_BYTES_MAX;
 use keelfs_proto::wire::{
-    Call, CallBatch, Claims, Failure, Origin, Outcome, Reply, ReplyBatch, call, namespace_server,
-    outcome,
+    BackupPart, Call, CallBatch, Claims, Empty, Failure, Newcomers, Origin, Outcome, Reply,
+    ReplyBatch, call, namespace_server, outcome,
 };
 use keelfs_proto::{Error, Result, fail, grpc};
 use prost::Message;
@@ -47,6 +47,24 @@ pub(super) struct Batch {
 impl namespace_server::Namespace for Clients {
     type CallsStream = BoxStream<'static, Result<ReplyBatch, Status>>;
 
+    type BackupStream = BoxStream<'static, Result<BackupPart, Status>>;
+
+    async fn backup(
+        &self,
+        request: Request<Empty>,
+    ) -> Result<Response<Self::BackupStream>, Status> {
+        if !grpc::authenticate(&self.0.config.secret, &request)?.admin {
+            return Err(Status::permission_denied(
+                "Permission denied: only an administrator may take a backup",
+            ));
+        }
+        self.0
+            .backup()
+            .await
+            .map(Response::new)
+            .map_err(|failure| Status::unavailable(failure.message))
+    }
+
     async fn calls(
         &self,
         request: Request<Streaming<CallBatch>>,
@@ -78,10 +96,19 @@ impl namespace_server::Namespace for Clients {
             },
         );
         let replies = calls.try_flatten().try_buffer_unordered(CALLS_IN_FLIGHT_MAX);
+        let (node, mut told) = (self.0.clone(), Newcomers::default());
+        let tell = move |batch: ReplyBatch| {
+            let now = node.newcomers();
+            ReplyBatch {
+                newcomers: (now != std::mem::replace(&mut told, now.clone())).then_some(now),
+                ..batch
+            }
+        };
         Ok(Response::new(
             replies
                 .ready_chunks(REPLIES_PER_BATCH_MAX)
                 .flat_map(|ready| stream::iter(pack(ready)))
+                .map_ok(tell)
                 .boxed(),
         ))
     }
@@ -93,11 +120,12 @@ fn pack(ready: Vec<Result<Reply, Status>>) -> Vec<Result<ReplyBatch, Status>> {
     for reply in ready {
         let length = reply.as_ref().map_or(0, Reply::encoded_len);
         match (batches.last_mut(), reply) {
-            (Some(Ok(ReplyBatch { replies })), Ok(reply)) if bytes < CALL_BYTES_MAX => {
+            (Some(Ok(ReplyBatch { replies, .. })), Ok(reply)) if bytes < CALL_BYTES_MAX => {
                 replies.push(reply)
             }
             (_, reply) => {
-                batches.push(reply.map(|reply| ReplyBatch { replies: vec![reply] }));
+                batches
+                    .push(reply.map(|reply| ReplyBatch { replies: vec![reply], newcomers: None }));
                 bytes = 0;
             }
         }

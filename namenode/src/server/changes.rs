@@ -12,7 +12,7 @@ use keelfs_proto::{Result, fail};
 use prost::Message;
 
 use super::calls::{Batch, Conversation};
-use crate::state::DONE;
+use crate::state::{DONE, is_harmless};
 use crate::stored::{Request, edit};
 
 impl Conversation {
@@ -26,6 +26,14 @@ impl Conversation {
         let node = &self.node;
         check_enums(&change)?;
         node.require_leading()?;
+        // A retry gets its first answer, whatever would now stand in its way.
+        let is_retry = || node.machine.read().state.earlier_reply(&batch.client, call).is_some();
+        if let Err(refusal) =
+            node.machine.with_cluster(|state, cluster| cluster.check_writable(state))
+            && !(is_harmless(&change) || is_retry())
+        {
+            return Err(refusal.into());
+        }
         let mut request = Request {
             caller: Some(self.caller.clone()),
             client: batch.client.clone(),
@@ -42,10 +50,7 @@ impl Conversation {
                     create.block_size = node.config.block_size;
                 }
             }
-            // A retry gets its first answer, whether or not there would be nodes for another block.
-            change::Body::Allocate(allocate)
-                if node.machine.read().state.earlier_reply(&batch.client, call).is_none() =>
-            {
+            change::Body::Allocate(allocate) if !is_retry() => {
                 allocate.replication = or_default(allocate.replication);
                 request.pipeline = self.choose_pipeline(allocate).await?;
                 allocate.excluded.clear();

@@ -4,14 +4,20 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use bytes::Bytes;
-use keelfs_proto::limits::{PAGE_ITEMS_MAX, PATH_BYTES_MAX};
+use keelfs_proto::limits::{MESSAGE_BYTES_MAX, PATH_BYTES_MAX};
 use keelfs_proto::wire::{Health, Summary, Target, Trouble};
 use keelfs_proto::{BlockId, Result, fail};
+use prost::Message;
 use roaring::RoaringTreemap;
 
+use crate::cluster::Condition;
 use crate::raft::Machine;
 use crate::state::{State, Visit};
 use crate::stored::Caller;
+
+/// Each of the two lists may fill this much of the reply, which is about 60,000 files.
+const LISTED_BYTES_MAX: usize = MESSAGE_BYTES_MAX / 8 * 3;
+const AWAITED_NODES_MAX: usize = 4;
 
 #[derive(Default)]
 struct Tally {
@@ -21,8 +27,8 @@ struct Tally {
     blocks: RoaringTreemap,
     missing: RoaringTreemap,
     under_replicated: RoaringTreemap,
-    /// The first files with missing blocks, and the first of the others.
-    troubles: [Vec<Trouble>; 2],
+    /// The first files with missing blocks, and the first of the others, each with their bytes.
+    troubles: [(Vec<Trouble>, usize); 2],
 }
 
 /// Walks `snapshot`, and locks the live cluster for one block at a time.
@@ -35,7 +41,7 @@ pub(super) fn check(
     if machine.with_cluster(|_, cluster| cluster.is_warming_up(Instant::now())) {
         fail!(Unavailable, "the NameNode has just started, and waits for DataNodes to report");
     }
-    machine.with_cluster(|state, cluster| cluster.check_log_is_whole(state))?;
+    let whole = machine.with_cluster(|state, cluster| cluster.check_log_is_whole(state));
     let mut tally = Tally::default();
     snapshot.walk(&snapshot.who(caller), target, |visit| {
         visit.count(&mut tally.total);
@@ -51,7 +57,8 @@ pub(super) fn check(
         blocks: tally.blocks.len(),
         missing_blocks: tally.missing.len(),
         under_replicated_blocks: tally.under_replicated.len(),
-        troubles: tally.troubles.into_iter().flatten().take(PAGE_ITEMS_MAX).collect(),
+        troubles: tally.troubles.into_iter().flat_map(|(listed, _)| listed).collect(),
+        unknown_blocks: whole.err().map_or(String::new(), |error| error.to_string()),
         ..tally.health
     })
 }
@@ -64,20 +71,23 @@ impl Tally {
         for block in
             snapshot.extents_from(file.id, 0).map(|extent| extent.block).collect::<BTreeSet<_>>()
         {
-            let counts = machine.with_cluster(|state, cluster| {
-                // It may have been deleted since the snapshot.
-                state
-                    .blocks
-                    .contains(BlockId(block))
-                    .then(|| cluster.count_replicas(state, BlockId(block), Instant::now()))
-            });
-            let Some((good, corrupt)) = counts else { continue };
+            // It may have been deleted since the snapshot.
+            let Some(condition) = machine.with_cluster(|state, cluster| {
+                cluster.condition(state, BlockId(block), Instant::now())
+            }) else {
+                continue;
+            };
+            let Condition { good, corrupt, is_misplaced, awaited } = condition;
             if self.blocks.insert(block) {
                 self.health.corrupt_replicas += corrupt;
+                self.health.misplaced_blocks += u64::from(is_misplaced);
             }
             if good == 0 {
                 self.missing.insert(block);
                 trouble.missing_blocks += 1;
+                trouble.corrupt_blocks += u64::from(corrupt > 0);
+                let names = BTreeSet::from_iter(trouble.awaited_nodes.drain(..).chain(awaited));
+                trouble.awaited_nodes.extend(names.into_iter().take(AWAITED_NODES_MAX));
             } else if good < file.replication {
                 self.under_replicated.insert(block);
                 trouble.under_replicated_blocks += 1;
@@ -85,11 +95,13 @@ impl Tally {
         }
         if trouble != Trouble::default() {
             self.health.troubled_files += 1;
-            let listed = &mut self.troubles[usize::from(trouble.missing_blocks == 0)];
-            if listed.len() < PAGE_ITEMS_MAX {
+            let (listed, bytes) = &mut self.troubles[usize::from(trouble.missing_blocks == 0)];
+            if *bytes < LISTED_BYTES_MAX {
                 // Renames can build a path of any length, and the reply has a limit.
-                let path = &visit.path[..visit.path.len().min(PATH_BYTES_MAX)];
-                listed.push(Trouble { path: Bytes::copy_from_slice(path), ..trouble });
+                trouble.path =
+                    Bytes::copy_from_slice(&visit.path[..visit.path.len().min(PATH_BYTES_MAX)]);
+                *bytes += trouble.encoded_len() + 3;
+                listed.push(trouble);
             }
         }
     }

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use keelfs_proto::topology::Location;
 use keelfs_proto::wire::{Beat, Grant, Identity, Orders, cluster_server};
 use keelfs_proto::{NodeId, Result, fail, grpc};
+use tokio::time::timeout;
 use tonic::{Request, Response, Status};
 use tracing::warn;
 
@@ -15,6 +16,8 @@ use crate::{Node, blocking};
 
 /// A longer report is taken in on a thread of its own.
 const INLINE_REPLICAS_MAX: usize = 256;
+/// Short, so that a node does not look silent for having waited.
+const CONFIRM_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub(super) struct DataNodes(pub(super) Arc<Node>);
 
@@ -32,14 +35,16 @@ impl DataNodes {
         let node = self.0.clone();
         let namespace = node.machine.read().state.meta.namespace.clone();
         // A node joins the file system, on its disks, before any replica of it is counted.
-        let joined = !namespace.is_empty() && beat.namespace == namespace;
+        let member = node.config.id;
+        let joined = !namespace.is_empty() && beat.namespace == namespace && beat.member == member;
         let identity = beat.identity.take().unwrap_or_default();
         let id = match joined && node.caught_up.load(Ordering::Relaxed) {
             true => self.register(identity, beat.boot).await?,
             false => None,
         };
-        let Some(id) = id else { return Ok(Orders { namespace, ..Orders::default() }) };
+        let Some(id) = id else { return Ok(Orders { namespace, member, ..Orders::default() }) };
         let (term, is_long) = (node.leading_term(), beat.replicas.len() > INLINE_REPLICAS_MAX);
+        let turn = if is_long { Some(self.0.reporting.lock().await) } else { None };
         let exchange = move || {
             node.machine.with_cluster(|state, cluster| {
                 let now = Instant::now();
@@ -50,11 +55,22 @@ impl DataNodes {
         };
         let mut orders =
             if is_long { blocking(exchange).await } else { exchange() }.unwrap_or_default();
+        drop(turn);
+        if !(orders.deletes.is_empty() && orders.fences.is_empty()) {
+            // A DataNode that has just started does not know of a later term, so we make sure.
+            if timeout(CONFIRM_TIMEOUT, self.0.barrier()).await != Ok(Ok(()))
+                || self.0.leading_term() != term
+            {
+                (orders.deletes, orders.fences) = Default::default();
+            }
+        }
+        orders.newcomers = term.map(|_| self.0.newcomers());
         for copy in &mut orders.copies {
-            let grant = Grant { block: copy.block, end: copy.length, ..Grant::default() };
+            let grant =
+                Grant { block: copy.block, end: copy.length, paced: true, ..Grant::default() };
             copy.grant = self.0.config.secret.sign_grant(grant);
         }
-        Ok(Orders { namespace, term: term.unwrap_or(0), ..orders })
+        Ok(Orders { namespace, member, term: term.unwrap_or(0), ..orders })
     }
 
     /// The node's id, once the register has it as it describes itself. The leader sees to that.
@@ -92,6 +108,7 @@ impl DataNodes {
                     address,
                     host,
                     location,
+                    ..NodeRow::default()
                 }))
                 .await?;
                 return Ok(admit()?.map(|(id, _)| id));

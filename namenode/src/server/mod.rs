@@ -1,7 +1,9 @@
 //! The NameNode's one port, and the way into the log that all its services share.
 
+mod backup;
 mod calls;
 mod changes;
+mod commands;
 mod fsck;
 mod heartbeats;
 mod queries;
@@ -11,7 +13,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use futures::StreamExt;
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt};
 use keelfs_proto::limits::MESSAGE_BYTES_MAX;
 use keelfs_proto::wire::cluster_server::ClusterServer;
 use keelfs_proto::wire::namespace_server::NamespaceServer;
@@ -19,7 +22,7 @@ use keelfs_proto::wire::{Code, Failure, Outcome};
 use keelfs_proto::{Error, ErrorKind, Result, grpc};
 use openraft::ReadPolicy;
 use prost::Message;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 
@@ -34,6 +37,8 @@ const PING_INTERVAL: Duration = Duration::from_secs(60);
 const STREAMS_PER_CONNECTION_MAX: u32 = 16;
 /// With no majority for this long, a client is better off asking another member.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
+/// About what a proposal takes in memory besides its edit.
+const PROPOSAL_BYTES: usize = 512;
 
 pub(crate) async fn serve(
     node: Arc<Node>,
@@ -95,13 +100,26 @@ impl Node {
     pub(crate) async fn propose(&self, body: edit::Body) -> Result<Outcome, Failure> {
         let command =
             Command(Edit { time: time_of_day(), body: Some(body) }.encode_to_vec().into());
-        match timeout(COMMIT_TIMEOUT, self.raft.client_write(command)).await {
-            Ok(Ok(written)) => Ok(written.data),
-            _ => Err(failure(
-                Code::OutcomeUnknown,
-                "the leader cannot reach a majority of the NameNodes",
-            )),
-        }
+        let deadline = Instant::now() + COMMIT_TIMEOUT;
+        let room =
+            self.proposed.clone().acquire_many_owned((command.0.len() + PROPOSAL_BYTES) as u32);
+        let Ok(room) = timeout_at(deadline, room).await else {
+            return Err(failure(
+                Code::NotLeader,
+                "the leader's log is behind with earlier changes",
+            ));
+        };
+        let raft = self.raft.clone();
+        let write = async move {
+            let _room = room;
+            raft.client_write(command).await.ok().map(|written| written.data)
+        };
+        let mut proposal = Proposal(Some(write.boxed()));
+        let written = timeout_at(deadline, proposal.0.as_mut().expect("it was just set")).await;
+        proposal.0.take_if(|_| written.is_ok());
+        let unknown =
+            || failure(Code::OutcomeUnknown, "the leader cannot reach a majority of the NameNodes");
+        written.ok().flatten().ok_or_else(unknown)
     }
 
     /// Runs long work on a snapshot and a thread of its own, so that edits go on.
@@ -117,6 +135,15 @@ impl Node {
             blocking(move || work(&state)).await
         });
         task.await.expect("a panic stops the node")
+    }
+}
+
+/// An edit on its way through the log. It keeps its room there even if its caller stops waiting.
+struct Proposal(Option<BoxFuture<'static, Option<Outcome>>>);
+
+impl Drop for Proposal {
+    fn drop(&mut self) {
+        self.0.take().map(tokio::spawn);
     }
 }
 

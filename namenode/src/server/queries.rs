@@ -7,8 +7,7 @@ use std::time::Instant;
 use keelfs_proto::limits::BLOCK_BYTES_MAX;
 use keelfs_proto::wire::outcome::Body;
 use keelfs_proto::wire::{
-    ClusterReport, Defaults, Extent, Failure, Grant, Layout, Locate, Located, Member, MemberState,
-    MemberStatus, query,
+    ClusterReport, Defaults, Extent, Failure, Grant, Layout, Locate, Located, MemberStatus, query,
 };
 use keelfs_proto::{BlockId, Error, Result, fail};
 use openraft::async_runtime::WatchReceiver;
@@ -20,9 +19,11 @@ use crate::state::{DONE, LEVEL_MAX};
 
 impl Conversation {
     pub(super) async fn query(&self, batch: &Batch, query: query::Body) -> Result<Body, Failure> {
-        use query::Body::{Check, Checkpoint, ClaimRewrite, Member, Report};
-        if matches!(query, Report(_) | Check(_) | Member(_) | Checkpoint(_) | ClaimRewrite(_))
-            && !self.caller.admin
+        use query::Body::{Check, Checkpoint, ClaimRewrite, Command, Member, Report};
+        if matches!(
+            query,
+            Report(_) | Check(_) | Member(_) | Checkpoint(_) | ClaimRewrite(_) | Command(_)
+        ) && !self.caller.admin
         {
             fail!(
                 PermissionDenied,
@@ -34,7 +35,10 @@ impl Conversation {
             self.node.require_leading()?;
             batch.barrier.clone().await?;
         }
-        Ok(self.look_up(query).await?)
+        match query {
+            Command(command) => self.node.obey(command.body).await,
+            query => Ok(self.look_up(query).await?),
+        }
     }
 
     async fn look_up(&self, query: query::Body) -> Result<Body> {
@@ -57,6 +61,7 @@ impl Conversation {
             query::Body::TestLock(op) => {
                 read(&|state| state.test_lock(&state.who(caller), &op).map(Body::Lock))
             }
+            query::Body::Command(_) => unreachable!("the caller obeys those"),
             query::Body::ClaimRewrite(worker) => Ok(Body::Rewrite(node.claim_rewrite(worker))),
             query::Body::RenewSession(id) => read(&|state| {
                 let session = state.own_session(&state.who(caller), id)?;
@@ -139,22 +144,16 @@ impl Conversation {
     }
 
     async fn report(&self) -> ClusterReport {
-        let standings = self.node.ask_members().await;
+        let members = self.node.members().await;
         let (config, now) = (&self.node.config, Instant::now());
-        let member = |(id, address): (&u64, &String)| Member {
-            id: *id,
-            address: address.clone(),
-            leader: *id == config.id,
-            state: match standings.get(id) {
-                None if *id != config.id => MemberState::Unreachable,
-                Some(standing) if !standing.votes => MemberState::Joining,
-                _ => MemberState::Voting,
-            }
-            .into(),
-        };
         self.node.machine.with_cluster(|state, cluster| ClusterReport {
-            nodes: cluster.node_reports(now),
-            members: config.members.iter().map(member).collect(),
+            nodes: cluster.node_reports(state, now),
+            members,
+            repairs: Some(cluster.repairs(state)),
+            read_only: cluster
+                .check_writable(state)
+                .err()
+                .map_or(String::new(), |why| why.to_string()),
             space: Some(cluster.space(now)),
             inodes: state.inodes.len(),
             blocks: state.blocks.len(),

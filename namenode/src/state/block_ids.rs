@@ -5,7 +5,7 @@
 
 use keelfs_proto::BlockId;
 
-use super::State;
+use super::{Effect, State};
 
 /// The start of 2026, in milliseconds.
 const EPOCH_MS: i64 = 1_767_225_600_000;
@@ -23,6 +23,12 @@ impl State {
             self.skipped_blocks.insert(BlockId(last), &first);
             self.meta.last_block = last;
         }
+    }
+
+    pub(super) fn disown_blocks(&mut self, last: u64) {
+        self.skipped_blocks = Default::default();
+        self.meta.last_block = self.meta.last_block.max(last);
+        self.effects.push(Effect::Disowned);
     }
 
     /// Whether this log has ever given out the id.

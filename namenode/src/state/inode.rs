@@ -107,6 +107,7 @@ impl State {
         // Two leaders in turn may each have proposed it.
         if !self.is_formatted() {
             (self.meta.namespace, self.meta.level) = (format.namespace, format.level);
+            self.meta.founders = format.founders;
             self.meta.last_inode = InodeId::ROOT.0;
             let root = Inode {
                 kind: Kind::Directory.into(),
@@ -181,6 +182,7 @@ impl State {
         let (length, entries) =
             if inode.is_directory() { (0, inode.length) } else { (inode.length, 0) };
         let symlink = (inode.kind() == Kind::Symlink).then(|| self.symlinks.get(inode.id));
+        let lease = (inode.holds > 0).then(|| self.leases.get(inode.id)).flatten();
         Status {
             inode: inode.id.0,
             kind: inode.kind,
@@ -197,7 +199,8 @@ impl State {
             entries,
             symlink: symlink.flatten().unwrap_or_default(),
             overwrites: inode.overwrites,
-            leased: inode.holds > 0 && self.leases.contains(inode.id),
+            leased: lease.is_some(),
+            recovering: lease.is_some_and(|lease| lease.session == 0),
             device: inode.device,
             extents: inode.extents,
             stored: inode.stored,

@@ -29,14 +29,14 @@ use std::io;
 use access::Who;
 use bytes::Bytes;
 use keelfs_proto::wire::{Change, Changed, Empty, Locks, Outcome, change, outcome};
-use keelfs_proto::{BlockId, Error, InodeId, NodeId, Result, SessionId};
+use keelfs_proto::{BlockId, Error, InodeId, NodeId, Result, SessionId, fail};
 use prost::Message;
 pub(crate) use walk::Visit;
 
 use crate::stored::{
     Block, ClientRow, Edit, ExtentRow, Inode, Lease, Meta, NodeRow, OpenBlock, Request, edit,
 };
-use crate::table::{Name, Table, Tree};
+use crate::table::{Key, Name, ShowKey, Table, Tree};
 
 /// The highest feature level whose edits this release can apply.
 pub(crate) const LEVEL_MAX: u32 = 1;
@@ -58,6 +58,14 @@ macro_rules! state {
         impl State {
             pub(crate) fn sections(&self) -> Vec<(u32, &Tree)> {
                 vec![$(($tag, &self.$name.tree)),*]
+            }
+
+            /// The name of a section, the type of its rows, and how to show a key.
+            pub(crate) fn section_layout(tag: u64) -> Option<(&'static str, &'static str, ShowKey)> {
+                match tag {
+                    $($tag => Some((stringify!($name), stringify!($row), <$key as Key>::show)),)*
+                    _ => None,
+                }
             }
 
             pub(crate) fn section_mut(&mut self, tag: u32) -> Option<&mut Tree> {
@@ -104,15 +112,22 @@ state! {
     22 session_keeps: (SessionId, InodeId) => u64,
     23 locks: InodeId => Locks,
     24 session_locks: (SessionId, InodeId) => (),
+    /// Leases that were taken from a writer which may not have noticed.
+    25 revoked: (SessionId, InodeId) => (),
 }
 
 /// Something that an edit means for replicas or nodes.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Effect {
-    Sealed { block: BlockId, holders: Vec<u32> },
+    Sealed {
+        block: BlockId,
+        holders: Vec<u32>,
+    },
     Dropped(BlockId),
     Retargeted(BlockId),
     NodeChanged(NodeId),
+    /// Blocks that the log did not know now count as deleted.
+    Disowned,
 }
 
 /// Who makes a change, and when.
@@ -149,6 +164,10 @@ impl State {
             edit::Body::DropSuperseded(edit) => self.drop_superseded(edit),
             edit::Body::ForgetClients(forget) => self.forget_clients(&forget),
             edit::Body::SkipBlocks(_) => self.skip_blocks(time),
+            edit::Body::Assign(assignment) => self.assign(assignment),
+            edit::Body::ForgetNode(node) => self.forget_node(NodeId(node)),
+            edit::Body::SafeMode(on) => self.meta.safe_mode = on,
+            edit::Body::DisownBlocks(last) => self.disown_blocks(last),
         }
         Ok(Outcome { body: Some(DONE) })
     }
@@ -173,6 +192,9 @@ impl State {
         let caller = request.caller.clone().unwrap_or_default();
         let context = &Context { who: self.who(&caller), time };
         access::check_principal(&caller.user)?;
+        if !is_harmless(&change) {
+            self.check_writable()?;
+        }
         let done = |()| DONE;
         match change {
             Op::OpenSession(_) => Ok(Session(self.open_session(context))),
@@ -199,7 +221,38 @@ impl State {
                 .clone_range(context, &op)
                 .map(|cloned| outcome::Body::Changed(Changed { cloned, inodes: Vec::new() })),
             Op::SetLock(op) => self.set_lock(&context.who, &op).map(Lock),
+            Op::RecoverLease(target) => self.recover_lease(context, target).map(Status),
         }
+    }
+
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        if self.meta.safe_mode {
+            fail!(ReadOnly, "the cluster is in safe mode; `keelfs admin safemode leave` ends it");
+        }
+        Ok(())
+    }
+
+    /// Makes the state of a backup that of a new group. Nothing that a client kept from the time
+    /// after the backup can name a session or an inode that is yet to be made.
+    pub(crate) fn begin_again(&mut self, founder: String, lineage: u64) {
+        for session in self.sessions.keys_from(SessionId(0)).collect::<Vec<_>>() {
+            self.end_session(session);
+        }
+        self.effects.clear();
+        self.meta.last_session += 1 << 32;
+        self.meta.last_inode += 1 << 32;
+        (self.meta.founders, self.meta.lineage) = (vec![founder], lineage);
+        self.meta.safe_mode = true;
+    }
+}
+
+/// Whether a change alters no file, and so may be made while the cluster is read-only.
+pub(crate) fn is_harmless(change: &change::Body) -> bool {
+    use change::Body::{Abandon, CloseSession, Commit, OpenSession, SetLock};
+    match change {
+        OpenSession(_) | CloseSession(_) | Abandon(_) | SetLock(_) => true,
+        Commit(op) => op.extents.is_empty() && op.publish.is_none() && op.attrs.is_none(),
+        _ => false,
     }
 }
 

@@ -47,6 +47,9 @@ impl State {
                 self.drop_hold(session, file, hold);
             }
         }
+        for file in self.revoked.keys_under(session).collect::<Vec<_>>() {
+            self.revoked.remove((session, file));
+        }
         self.drop_locks(session);
         self.sessions.remove(session);
     }
@@ -57,6 +60,10 @@ impl State {
         file.require_file()?;
         context.who.require(WRITE, &file)?;
         self.require_unleased(&file)?;
+        if op.hold() == Hold::Lease && self.revoked.contains((session, file.id)) {
+            // Its old writer could not be told from the new one.
+            fail!(SessionExpired, "the file was taken from an earlier writer of this session");
+        }
         self.take_hold(session, &mut file, op.hold());
         if op.hold() == Hold::Lease {
             // Its bytes can join the file without a commit.
@@ -68,9 +75,22 @@ impl State {
 
     pub(super) fn abandon(&mut self, context: &Context, op: Abandon) -> Result<()> {
         let session = self.own_session(&context.who, op.session)?;
-        let file = self.held_file(session, InodeId(op.inode), Hold::Lease)?;
-        self.drop_hold(session, file.id, Hold::Lease);
+        if !self.revoked.remove((session, InodeId(op.inode))) {
+            let file = self.held_file(session, InodeId(op.inode), Hold::Lease)?;
+            self.drop_hold(session, file.id, Hold::Lease);
+        }
         Ok(())
+    }
+
+    pub(super) fn recover_lease(&mut self, context: &Context, target: Target) -> Result<Status> {
+        let file = self.lookup(&context.who, &Some(target))?;
+        file.require_file()?;
+        context.who.require(WRITE, &file)?;
+        if let Some(Lease { session: holder @ 1.., .. }) = self.leases.get(file.id) {
+            self.revoked.insert((SessionId(holder), file.id), &());
+            self.drop_hold(SessionId(holder), file.id, Hold::Lease);
+        }
+        Ok(self.status(&self.inode(file.id)))
     }
 
     pub(super) fn require_unleased(&self, file: &Found) -> Result<()> {

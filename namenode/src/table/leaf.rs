@@ -51,6 +51,25 @@ impl Leaf {
         self.bytes[start + key.len()..][..value.len()].copy_from_slice(value);
     }
 
+    /// Adds a record at the end, unless its key is out of order.
+    pub(super) fn push(&mut self, key: &[u8], value: &[u8]) -> bool {
+        if self.slots.last().is_some_and(|last| self.key(*last) >= key) {
+            return false;
+        }
+        self.slots.push((self.bytes.len() << KEY_LEN_BITS | key.len()) as u32);
+        self.bytes.extend_from_slice(key);
+        self.bytes.extend_from_slice(value);
+        true
+    }
+
+    /// Moves the records into a page with no room to spare, and keeps the room.
+    pub(super) fn take(&mut self) -> Leaf {
+        let full = self.clone();
+        self.bytes.clear();
+        self.slots.clear();
+        full
+    }
+
     pub(super) fn remove(&mut self, index: usize) {
         self.resize_record(index, 0);
         self.slots.remove(index);

@@ -10,7 +10,8 @@ use std::marker::PhantomData;
 
 use keelfs_proto::{BlockId, InodeId, NodeId, SessionId};
 use prost::Message;
-pub(crate) use tree::{KEY_BYTES_MAX, Tree, VALUE_BYTES_MAX};
+use serde_json::Value;
+pub(crate) use tree::{Builder, KEY_BYTES_MAX, Tree, VALUE_BYTES_MAX};
 
 pub(crate) struct Table<K, V> {
     pub(crate) tree: Tree,
@@ -138,6 +139,23 @@ pub(crate) trait Key {
     type Value<'a>: Copy;
     fn write(key: Self::Value<'_>, out: &mut Vec<u8>);
     fn read<'a>(bytes: &mut &'a [u8]) -> Self::Value<'a>;
+
+    /// Takes a key off `bytes`, and adds its parts to `parts`.
+    fn show(bytes: &mut &[u8], parts: &mut Vec<Value>) {
+        parts.push(u64::read(bytes).into());
+    }
+}
+
+pub(crate) type ShowKey = fn(&mut &[u8], &mut Vec<Value>);
+
+/// Text as it is, and other bytes as `{"hex": ...}`.
+pub(crate) fn show_bytes(bytes: &[u8]) -> Value {
+    match str::from_utf8(bytes) {
+        Ok(text) => text.into(),
+        Err(_) => {
+            serde_json::json!({ "hex": format!("{:x}", bytes::Bytes::copy_from_slice(bytes)) })
+        }
+    }
 }
 
 /// A count of the significant bytes, and then those bytes, big-endian.
@@ -170,6 +188,10 @@ impl Key for Name {
     fn read<'a>(bytes: &mut &'a [u8]) -> &'a [u8] {
         std::mem::take(bytes)
     }
+
+    fn show(bytes: &mut &[u8], parts: &mut Vec<Value>) {
+        parts.push(show_bytes(Self::read(bytes)));
+    }
 }
 
 impl Key for [u8; 16] {
@@ -184,6 +206,10 @@ impl Key for [u8; 16] {
         *bytes = rest;
         *key
     }
+
+    fn show(bytes: &mut &[u8], parts: &mut Vec<Value>) {
+        parts.push(show_bytes(&<Self as Key>::read(bytes)));
+    }
 }
 
 impl<A: Key, B: Key> Key for (A, B) {
@@ -196,6 +222,11 @@ impl<A: Key, B: Key> Key for (A, B) {
 
     fn read<'a>(bytes: &mut &'a [u8]) -> Self::Value<'a> {
         (A::read(bytes), B::read(bytes))
+    }
+
+    fn show(bytes: &mut &[u8], parts: &mut Vec<Value>) {
+        A::show(bytes, parts);
+        B::show(bytes, parts);
     }
 }
 

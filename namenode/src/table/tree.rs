@@ -183,6 +183,47 @@ impl Branch {
     }
 }
 
+/// Makes a tree of full pages from records that come in order, without searching for their places.
+#[derive(Default)]
+pub(crate) struct Builder {
+    /// Each with its least key.
+    pages: Vec<(Box<[u8]>, Arc<Node>)>,
+    open: Leaf,
+    len: u64,
+}
+
+impl Builder {
+    /// Returns false, and adds nothing, unless `key` is greater than the last.
+    pub(crate) fn push(&mut self, key: &[u8], value: &[u8]) -> bool {
+        let is_full = self.open.size() + key.len() + value.len() > LEAF_BYTES;
+        if is_full && self.open.find(key) == Err(self.open.len()) {
+            self.close_page();
+        }
+        let pushed = self.open.push(key, value);
+        self.len += u64::from(pushed);
+        pushed
+    }
+
+    pub(crate) fn finish(mut self) -> Tree {
+        self.close_page();
+        let mut level = self.pages;
+        while level.len() > 1 {
+            let branch = |nodes: &[(Box<[u8]>, Arc<Node>)]| {
+                let (mut keys, children): (Vec<_>, _) = nodes.iter().cloned().unzip();
+                (keys.remove(0), Arc::new(Node::Branch(Branch { keys, children })))
+            };
+            level = level.chunks(BRANCH_CHILDREN).map(branch).collect();
+        }
+        level.pop().map_or_else(Tree::default, |(_, root)| Tree { root, len: self.len })
+    }
+
+    fn close_page(&mut self) {
+        if let Some((least, _)) = self.open.record(0) {
+            self.pages.push((least.into(), Arc::new(Node::Leaf(self.open.take()))));
+        }
+    }
+}
+
 pub(crate) struct Iter<'a> {
     /// For each branch above the leaf, its children that are still to come.
     above: Vec<std::slice::Iter<'a, Arc<Node>>>,
@@ -261,6 +302,12 @@ mod tests {
             assert_eq!(tree.iter_from(&key).next().map(|row| row.0), next.map(|row| &row.0[..]));
             if step % 5000 == 0 {
                 snapshots.push((tree.clone(), model.clone()));
+            } else if step % 5000 == 2500 {
+                let mut builder = Builder::default();
+                for (key, value) in &model {
+                    assert!(builder.push(key, value) && !builder.push(key, &[0; 5000]));
+                }
+                tree = builder.finish();
             }
         }
         assert_same(&tree, &model);

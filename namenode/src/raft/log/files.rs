@@ -3,6 +3,7 @@
 //! A full segment is closed by an `End` record, but only after the next one exists. So a missing
 //! segment is noticed, even the last.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -170,10 +171,20 @@ impl Segments {
     }
 
     fn naming(&self, number: u32) -> impl FnOnce(io::Error) -> io::Error {
-        move |error| {
-            io::Error::new(error.kind(), format!("{}: {error}", self.path(number).display()))
-        }
+        crate::raft::naming(&self.path(number))
     }
+}
+
+/// The segments in `dir`, in order, for reading alone.
+pub(in crate::raft) fn segment_paths(disk: &Disk, dir: &Path) -> io::Result<Vec<PathBuf>> {
+    let names = disk.list(dir)?.into_iter().filter(|name| name.ends_with(".log"));
+    Ok(BTreeSet::from_iter(names).into_iter().map(|name| dir.join(name)).collect())
+}
+
+/// The records of one segment, up to any torn tail.
+pub(in crate::raft) fn read_records(bytes: &[u8]) -> io::Result<Vec<Record>> {
+    let records = segment::scan(bytes, segment::claimed_number(bytes))?.records;
+    records.into_iter().map(|(_, body)| Ok(Record::decode(&bytes[body])?)).collect()
 }
 
 fn read_entry(file: &File, salt: Salt, offset: usize) -> io::Result<LogEntry> {

@@ -15,12 +15,14 @@ use std::sync::{Arc, mpsc};
 use std::{io, thread};
 
 use files::{Segments, Tail};
+pub(super) use files::{read_records, segment_paths};
 use index::Index;
 use keelfs_disk::Disk;
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogState, RaftLogReader};
 use parking_lot::Mutex;
 use prost::Message;
+pub(super) use segment::MAGIC;
 use tokio::sync::oneshot;
 
 use super::Types;

@@ -18,7 +18,7 @@ pub(super) const SEGMENT_BYTES: usize = 4 << 20;
 pub(super) const FIRST_RECORD: usize = 512;
 pub(super) const HEADER_BYTES: usize = 16;
 const ALIGN: usize = 8;
-const MAGIC: [u8; 8] = *b"KEELEDIT";
+pub(in crate::raft) const MAGIC: [u8; 8] = *b"KEELEDIT";
 const FORMAT: u32 = 1;
 
 /// Random for each segment and mixed into every header's checksum, so that bytes inside a record
@@ -104,6 +104,11 @@ impl Header {
     pub(super) fn matches(&self, body: &[u8]) -> bool {
         crc32c::crc32c(body) == self.body_crc
     }
+}
+
+/// The number that a segment gives itself, unchecked.
+pub(super) fn claimed_number(bytes: &[u8]) -> u64 {
+    bytes.get(12..20).map_or(0, |mut number| number.get_u64())
 }
 
 /// Finds the records up to a mark or a torn tail. It fails if a synced one is damaged.

@@ -14,7 +14,7 @@ const FIRST_FILE: &str = "0000000001.log";
 
 fn entry(index: u64, bytes: usize) -> record::Body {
     let payload = Some(log_entry::Payload::Edit(vec![index as u8 | 1; bytes].into()));
-    record::Body::Entry(LogEntry { id: Some(stored::LogId { term: 1, leader: 1, index }), payload })
+    record::Body::Entry(LogEntry { id: Some(stored::LogId { term: 1, index }), payload })
 }
 
 fn open(dir: &TempDir) -> io::Result<Log> {

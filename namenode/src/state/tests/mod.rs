@@ -35,7 +35,11 @@ impl World {
     pub(crate) fn new() -> World {
         let caller = Caller { user: "root".into(), groups: Vec::new(), admin: true };
         let mut world = World { state: State::default(), caller, calls: 0 };
-        world.edit(edit::Body::Format(Format { namespace: vec![7; 16].into(), level: LEVEL_MAX }));
+        world.edit(edit::Body::Format(Format {
+            namespace: vec![7; 16].into(),
+            level: LEVEL_MAX,
+            founders: vec![],
+        }));
         world
     }
 

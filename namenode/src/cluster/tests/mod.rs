@@ -1,3 +1,7 @@
+mod operators;
+mod simulation;
+
+use std::cell::Cell;
 use std::collections::BTreeSet;
 
 use keelfs_proto::ErrorKind;
@@ -11,6 +15,15 @@ use rand::rngs::StdRng;
 use super::*;
 use crate::state::tests::World;
 use crate::stored::edit;
+
+thread_local! {
+    /// How often a planner has looked at a node, which is the measure of its work.
+    static LOOKS: Cell<u64> = const { Cell::new(0) };
+}
+
+pub(super) fn count_look() {
+    LOOKS.set(LOOKS.get() + 1);
+}
 
 const TERM: u64 = 2;
 const SECOND: Duration = Duration::from_secs(1);
@@ -34,17 +47,18 @@ impl Sim {
             block_size: 1024,
         };
         let (world, now) = (World::new(), Instant::now());
-        let cluster = Cluster::new(policy, &world.state, now);
+        let cluster = Cluster::new(policy, &world.state, Replicas::default(), now);
         let mut sim =
             Sim { world, cluster, now, boot: 0, sequence: 0, random: StdRng::seed_from_u64(1) };
         for (n, rack) in (1..).zip(racks) {
             let [name, address, host] = ["dn", "address", "h"].map(|prefix| format!("{prefix}{n}"));
             let row = NodeRow {
-                uuid: vec![n as u8; 16].into(),
+                uuid: u128::from(n).to_be_bytes().to_vec().into(),
                 name,
                 address,
                 host,
                 location: rack.to_string(),
+                ..NodeRow::default()
             };
             sim.world.edit(edit::Body::RegisterNode(row));
             sim.beat(n, |beat| (beat.full_report_starts, beat.full_report_ends) = (true, true));
@@ -61,7 +75,7 @@ impl Sim {
     fn beat(&mut self, node: u32, amend: impl FnOnce(&mut Beat)) -> Orders {
         self.follow();
         self.sequence += 1;
-        let space = Some(Space { available: 1 << 30, ..Space::default() });
+        let space = Some(Space { capacity: 1 << 30, available: 1 << 30, used: 0 });
         let Sim { boot, sequence, .. } = *self;
         let mut beat = Beat { boot, sequence, term: TERM, space, ..Beat::default() };
         amend(&mut beat);
@@ -226,8 +240,9 @@ fn a_late_report_is_ignored_and_a_full_one_drops_what_it_leaves_out() {
     let mut sim = Sim::new(&["/r1"]);
     let (kept, lost) = (sim.store(&[1]), sim.store(&[1]));
     let counts = |sim: &Sim| {
-        [kept, lost]
-            .map(|block| sim.cluster.count_replicas(&sim.world.state, BlockId(block), sim.now).0)
+        [kept, lost].map(|block| {
+            sim.cluster.condition(&sim.world.state, BlockId(block), sim.now).unwrap().good
+        })
     };
     sim.beat(1, |beat| {
         (beat.sequence, beat.full_report_starts, beat.full_report_ends) = (1, true, true)

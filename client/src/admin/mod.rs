@@ -1,0 +1,74 @@
+//! Looking at the cluster itself, and giving it orders. It takes an administrator's token.
+
+mod backup;
+mod control;
+mod health;
+mod report;
+
+pub use control::BalanceStep;
+pub use health::{Health, Trouble};
+use keelfs_proto::Result;
+use keelfs_proto::wire::{self, Empty, query};
+pub use report::{
+    Backlog, ClusterReport, DataNodeReport, Duty, MemberState, NameNodeReport, NodeState, Obstacle,
+};
+
+use crate::Config;
+use crate::client::TREE_WALK_TIMEOUT;
+use crate::rpc::Rpc;
+
+/// An administrator's view of a cluster.
+pub struct Admin {
+    rpc: Rpc,
+}
+
+/// What one NameNode says of itself.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct NameNodeStatus {
+    /// Its id in the configuration.
+    pub id: u64,
+    /// Whether it believes that it leads.
+    pub leader: bool,
+    /// Its Raft term.
+    pub term: u64,
+    /// The last log entry that it has applied.
+    pub applied_index: u64,
+    /// If asked for, the BLAKE3 digest of its whole state at `applied_index`.
+    pub digest: Option<[u8; 32]>,
+}
+
+impl Admin {
+    /// Prepares to call the cluster. Nothing is sent yet, so this works while it has no leader.
+    pub fn new(config: Config) -> Result<Admin> {
+        config.validate()?;
+        Ok(Admin { rpc: Rpc::new(config) })
+    }
+
+    /// Asks the NameNode at `address` about itself.
+    pub async fn namenode_status(&self, address: &str) -> Result<NameNodeStatus> {
+        self.ask(address, query::Body::Member(wire::AskMember { digest: false })).await
+    }
+
+    /// The same, with a digest, for which the NameNode reads its whole state.
+    pub async fn namenode_digest(&self, address: &str) -> Result<NameNodeStatus> {
+        self.ask(address, query::Body::Member(wire::AskMember { digest: true })).await
+    }
+
+    /// Has the NameNode at `address` write a checkpoint, and returns when it is on disk.
+    pub async fn checkpoint(&self, address: &str) -> Result<NameNodeStatus> {
+        self.ask(address, query::Body::Checkpoint(Empty {})).await
+    }
+
+    async fn ask(&self, address: &str, query: query::Body) -> Result<NameNodeStatus> {
+        let rpc = self.rpc.to(address);
+        let status: wire::MemberStatus = rpc.query_within(query, TREE_WALK_TIMEOUT).await?;
+        Ok(NameNodeStatus {
+            id: status.id,
+            leader: status.leader,
+            term: status.term,
+            applied_index: status.applied_index,
+            digest: status.digest[..].try_into().ok(),
+        })
+    }
+}

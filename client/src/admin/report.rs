@@ -1,0 +1,199 @@
+//! The nodes of a cluster, and the work that they have in hand.
+
+use std::time::{Duration, SystemTime};
+
+use keelfs_proto::Result;
+use keelfs_proto::wire::{self, Empty, query};
+
+use super::Admin;
+use crate::types::time_from_wire;
+use crate::{DataNode, Space};
+
+/// The nodes of a cluster, as its leader sees them.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ClusterReport {
+    /// The members of the Raft group.
+    pub namenodes: Vec<NameNodeReport>,
+    /// Every DataNode that has joined, by location and name.
+    pub datanodes: Vec<DataNodeReport>,
+    /// The sum over the DataNodes that are not dead.
+    pub space: Space,
+    /// Files, directories and symbolic links.
+    pub inodes: u64,
+    /// Blocks.
+    pub blocks: u64,
+    /// The error that writing data would meet, if any.
+    pub write_obstacle: Option<crate::Error>,
+    /// Why no file can be changed, if so.
+    pub read_only: Option<String>,
+    /// The blocks that have too few replicas, or have them in too few racks.
+    pub repairs: Backlog,
+}
+
+/// One member of the Raft group.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct NameNodeReport {
+    /// Its id in the configuration.
+    pub id: u64,
+    /// Its `host:port`.
+    pub address: String,
+    /// Whether it leads.
+    pub leader: bool,
+    /// Whether it counts towards a majority.
+    pub state: MemberState,
+}
+
+/// Whether a NameNode counts towards a majority.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MemberState {
+    /// It does.
+    Voting,
+    /// It is new or started with an empty directory, and has not caught up.
+    Joining,
+    /// It does not answer the leader.
+    Unreachable,
+}
+
+/// Whether a DataNode is heard from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum NodeState {
+    /// Its heartbeats arrive, and its replicas are known.
+    Live,
+    /// It has been silent for a short while. It gets no new blocks and is read last.
+    Stale,
+    /// It has been silent for `dead_after`. Its replicas are made again elsewhere.
+    Dead,
+}
+
+/// One DataNode.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DataNodeReport {
+    /// Which and where.
+    pub node: DataNode,
+    /// Whether it is heard from.
+    pub state: NodeState,
+    /// Its disks.
+    pub space: Space,
+    /// How many good replicas of sealed blocks it holds.
+    pub replicas: u64,
+    /// The time since its last heartbeat.
+    pub silent_for: Duration,
+    /// `io_uring` or `plain`.
+    pub io_engine: String,
+    /// How many of its volumes are out of use.
+    pub failed_volumes: u32,
+    /// What an operator wants of it.
+    pub duty: Duty,
+    /// Unless it is in service: the blocks that still need it.
+    pub drain: Option<Backlog>,
+    pub(super) id: u32,
+}
+
+/// What an operator wants of a DataNode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Duty {
+    /// It takes new blocks.
+    InService,
+    /// It is to leave for good, so its replicas are made elsewhere.
+    Decommission,
+    /// It may be down until this time without its replicas being made again.
+    Maintenance(SystemTime),
+}
+
+/// Blocks that wait for a repair.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Backlog {
+    /// How many there are.
+    pub blocks: u64,
+    /// How many of them are being copied.
+    pub copying: u64,
+    /// What holds up the others, if it is more than their turn.
+    pub obstacles: Vec<Obstacle>,
+    /// Not every block has been looked at, so there may be more.
+    pub incomplete: bool,
+}
+
+/// Why some blocks are not being repaired.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Obstacle {
+    /// A sentence for an operator.
+    pub cause: String,
+    /// How many blocks it holds up.
+    pub blocks: u64,
+}
+
+impl DataNodeReport {
+    /// Whether it is out of service, and no block needs it any more.
+    pub fn is_safe_to_stop(&self) -> bool {
+        self.drain.as_ref().is_some_and(|drain| drain.blocks == 0 && !drain.incomplete)
+    }
+}
+
+impl Backlog {
+    fn from_wire(
+        wire::Backlog { blocks, copying, obstacles, incomplete }: wire::Backlog,
+    ) -> Backlog {
+        let obstacle = |wire::Obstacle { cause, blocks }| Obstacle { cause, blocks };
+        Backlog {
+            blocks,
+            copying,
+            obstacles: obstacles.into_iter().map(obstacle).collect(),
+            incomplete,
+        }
+    }
+}
+
+impl Admin {
+    /// The nodes and their space.
+    pub async fn report(&self) -> Result<ClusterReport> {
+        let report: wire::ClusterReport = self.rpc.query(query::Body::Report(Empty {})).await?;
+        let namenode = |member: wire::Member| NameNodeReport {
+            state: match member.state() {
+                wire::MemberState::Voting => MemberState::Voting,
+                wire::MemberState::Joining => MemberState::Joining,
+                wire::MemberState::Unreachable => MemberState::Unreachable,
+            },
+            id: member.id,
+            address: member.address,
+            leader: member.leader,
+        };
+        let datanode = |node: wire::NodeReport| DataNodeReport {
+            state: match node.state() {
+                wire::NodeState::Live => NodeState::Live,
+                wire::NodeState::Stale => NodeState::Stale,
+                wire::NodeState::Dead => NodeState::Dead,
+            },
+            duty: match node.duty() {
+                wire::Duty::InService => Duty::InService,
+                wire::Duty::Decommission => Duty::Decommission,
+                wire::Duty::Maintenance => Duty::Maintenance(time_from_wire(node.maintenance_ends)),
+            },
+            drain: node.drain.map(Backlog::from_wire),
+            id: node.node.as_ref().map_or(0, |node| node.id),
+            node: DataNode::from_wire(node.node.unwrap_or_default()),
+            space: Space::from_wire(node.space.unwrap_or_default()),
+            replicas: node.replicas,
+            silent_for: Duration::from_millis(node.silent_ms),
+            io_engine: node.io_engine,
+            failed_volumes: node.failed_volumes,
+        };
+        Ok(ClusterReport {
+            namenodes: report.members.into_iter().map(namenode).collect(),
+            datanodes: report.nodes.into_iter().map(datanode).collect(),
+            space: Space::from_wire(report.space.unwrap_or_default()),
+            inodes: report.inodes,
+            blocks: report.blocks,
+            write_obstacle: report.write_obstacle.map(Into::into),
+            read_only: Some(report.read_only).filter(|why| !why.is_empty()),
+            repairs: Backlog::from_wire(report.repairs.unwrap_or_default()),
+        })
+    }
+}

@@ -1,0 +1,66 @@
+//! The blocks that need the leader's attention, and what each waits for.
+
+use std::collections::BTreeMap;
+
+use keelfs_proto::BlockId;
+use roaring::RoaringTreemap;
+
+/// The urgency of a block that has enough replicas, but in too few racks.
+pub(super) const LEAST_URGENT: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Wait {
+    /// Its turn to be copied. The number is mostly that of its good replicas, and the least is first.
+    Turn(usize),
+    /// It has spare replicas, which go once the others are confirmed.
+    Trim,
+    /// A node that is leaving has it, and the replicas elsewhere are not confirmed.
+    Confirmation,
+    Source,
+    Room,
+    Rack,
+    /// The last copy failed.
+    Retry,
+}
+
+#[derive(Default)]
+pub(super) struct Backlog {
+    /// Blocks that may have changed. They stay among the waiting until they are looked at.
+    pub(super) unchecked: RoaringTreemap,
+    /// Where a check of every block has got to.
+    pub(super) sweep: Option<BlockId>,
+    /// No set is empty, and a block is in one at most.
+    waiting: BTreeMap<Wait, RoaringTreemap>,
+}
+
+impl Backlog {
+    pub(super) fn set(&mut self, block: BlockId, wait: Option<Wait>) {
+        self.waiting.retain(|_, blocks| !(blocks.remove(block.0) && blocks.is_empty()));
+        if let Some(wait) = wait {
+            self.waiting.entry(wait).or_default().insert(block.0);
+        }
+    }
+
+    pub(super) fn waiting(&self) -> impl Iterator<Item = (Wait, &RoaringTreemap)> {
+        self.waiting.iter().map(|(wait, blocks)| (*wait, blocks))
+    }
+
+    pub(super) fn has(&self, block: BlockId) -> bool {
+        self.waiting.values().chain([&self.unchecked]).any(|blocks| blocks.contains(block.0))
+    }
+
+    /// The first block that waits for `wait` from `from` on, or else the first of all.
+    pub(super) fn next(&self, wait: Wait, from: BlockId) -> Option<BlockId> {
+        let blocks = self.waiting.get(&wait)?;
+        let mut later = blocks.iter();
+        later.advance_to(from.0);
+        later.next().or(blocks.min()).map(BlockId)
+    }
+
+    /// Has the blocks that wait for anything but their turn looked at again.
+    pub(super) fn retry(&mut self) {
+        for (_, blocks) in self.waiting.range(Wait::Trim..) {
+            self.unchecked |= blocks;
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! Starting again from the other members, when the files of this one are damaged.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+use std::{fs, io};
+
+use keelfs_disk::Disk;
+use keelfs_proto::{Result, fail};
+use tracing::{error, warn};
+
+use super::joining::{self, Joining};
+use super::{IMAGES, LOG};
+use crate::{Config, blocking};
+
+/// Long enough for the others to elect a leader, if all were started together.
+const ELECTIONS_AWAITED: u32 = 12;
+
+/// Moves the log and the images aside, so that the node starts empty. It does so only while the
+/// others have a leader and a majority, and so all that was committed; otherwise it fails.
+pub(super) async fn set_aside(disk: &Disk, config: &Config, damage: io::Error) -> Result<()> {
+    error!(%damage, "this NameNode's files are damaged");
+    let deadline = Instant::now() + ELECTIONS_AWAITED * config.election_timeout;
+    while !joining::is_led_without_us(config).await {
+        if Instant::now() > deadline {
+            fail!(
+                Corrupt,
+                "{damage}; start this NameNode again when a majority of the group, not counting \
+                 itself, is running, and it will copy their log"
+            );
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    let (disk, dir) = (disk.clone(), config.dir.clone());
+    blocking(move || move_files(&disk, &dir)).await?;
+    warn!(
+        "the damaged files are kept in {LOG}.damaged and {IMAGES}.damaged; copying from the leader"
+    );
+    Ok(())
+}
+
+fn move_files(disk: &Disk, dir: &Path) -> io::Result<()> {
+    // First, so that whatever a crash leaves, the node does not vote with it.
+    Joining::mark(disk, dir)?;
+    for part in [LOG, IMAGES].map(|part| dir.join(part)).iter().filter(|part| part.exists()) {
+        let aside = part.with_extension("damaged");
+        if aside.exists() {
+            fs::remove_dir_all(&aside)?;
+        }
+        fs::rename(part, aside)?;
+    }
+    disk.sync_dir(dir)
+}

@@ -1,0 +1,96 @@
+//! Making a new group of one from a backup, or from the directory of a member that has lost its group.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::{fs, io};
+
+use keelfs_disk::{Disk, Engine};
+use keelfs_proto::{Error, Result, fail};
+use openraft::storage::RaftLogStorage;
+use openraft::type_config::alias::StoredMembershipOf;
+use openraft::{BasicNode, Membership};
+
+use super::checkpoints::Checkpoints;
+use super::codec::{self, Vote};
+use super::image::Applied;
+use super::{IMAGES, LOG, Types, damaged, log, other};
+use crate::server::time_of_day;
+use crate::stored::{self, record};
+use crate::{Config, blocking};
+
+/// Fills the empty directory of `config`, and returns how many inodes it has. The node starts in
+/// safe mode.
+pub async fn restore(config: &Config, source: &Path) -> Result<u64> {
+    let (disk, dir, source) = (Disk::new(Engine::Plain), &config.dir, source.to_owned());
+    disk.create_dir_all(dir)?;
+    let _lock = disk.lock_dir(dir)?;
+    if !disk.list(dir)?.iter().all(|name| name == "lost+found") {
+        fail!(AlreadyExists, "{} is not empty; move it aside first", dir.display());
+    }
+    let own = disk.clone();
+    let read =
+        move || read(&own, &source).map_err(|error| Error::from(error).context(source.display()));
+    let mut applied = blocking(read).await?;
+
+    let address = config.members[&config.id].clone();
+    applied.state.begin_again(address.clone(), rand::random_range(1..=u64::MAX));
+    // DataNodes obey only the latest term that they know, and no group holds an election a second.
+    let last = stored::LogId::from(applied.last.ok_or_else(|| damaged("it is empty".into()))?);
+    let term = (last.term + 1).max((time_of_day() / 1_000_000_000) as u64);
+    applied.last = Some(stored::LogId { term, index: last.index + 1 }.into());
+    let members = BTreeMap::from([(config.id, BasicNode::new(address))]);
+    let members = Membership::new(vec![BTreeSet::from([config.id])], members).map_err(other)?;
+    applied.membership = StoredMembershipOf::<Types>::new(applied.last, members);
+
+    // The image comes first, since a node refuses to start with an image and no log.
+    let (images, inodes) =
+        (Checkpoints::new(&disk, &dir.join(IMAGES))?, applied.state.inodes.len());
+    let last = applied.last.expect("it was just set");
+    blocking(move || images.store(&applied)).await?;
+    let mut log = log::Log::open(&disk, &dir.join(LOG), true)?;
+    log.save_vote(&Vote::new(term, config.id)).await?;
+    log.purge(last).await?;
+    Ok(inodes)
+}
+
+fn read(disk: &Disk, source: &Path) -> io::Result<Applied> {
+    let applied = if source.is_dir() {
+        replay(disk, source)?
+    } else {
+        Applied::read(fs::File::open(source)?)?
+    };
+    match applied.state.is_formatted() {
+        true => Ok(applied),
+        false => Err(damaged("it holds no file system".into())),
+    }
+}
+
+/// All that a stopped member has, committed or not.
+fn replay(disk: &Disk, dir: &Path) -> io::Result<Applied> {
+    let _lock = disk.lock_dir(dir)?;
+    let (mut entries, mut purged) = (BTreeMap::new(), None);
+    for segment in log::segment_paths(disk, &dir.join(LOG))? {
+        for record in log::read_records(&disk.read(&segment)?).map_err(super::naming(&segment))? {
+            match record.body.ok_or_else(|| super::too_new("a record"))? {
+                record::Body::Entry(entry) => {
+                    entries.split_off(&entry.index());
+                    entries.insert(entry.index(), entry);
+                }
+                record::Body::TruncateFrom(index) => drop(entries.split_off(&index)),
+                record::Body::Purge(purge) => purged = purge.up_to,
+                record::Body::Vote(_) | record::Body::End(_) => {}
+            }
+        }
+    }
+    let mut applied =
+        Checkpoints::existing(disk, &dir.join(IMAGES)).load(purged.map(Into::into))?;
+    let first = applied.last.map_or(0, |last| last.index + 1);
+    for (expected, (index, entry)) in (first..).zip(entries.split_off(&first)) {
+        if index != expected {
+            return Err(damaged(format!("its log lacks entry {expected}")));
+        }
+        applied.apply(codec::entry(entry)?)?;
+        applied.state.take_effects();
+    }
+    Ok(applied)
+}

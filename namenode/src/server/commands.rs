@@ -1,0 +1,84 @@
+//! An administrator's orders to the leader.
+
+use std::time::Instant;
+
+use keelfs_proto::wire::{Duty, Failure, SafeMode, SetDuty, command, outcome};
+use keelfs_proto::{NodeId, Result, fail};
+use tracing::info;
+
+use super::time_of_day;
+use crate::Node;
+use crate::state::DONE;
+use crate::stored::{Assignment, edit};
+
+/// A node that is away for longer should be decommissioned.
+const MAINTENANCE_SECONDS_MAX: u64 = 30 * 24 * 3600;
+
+impl Node {
+    pub(super) async fn obey(
+        &self,
+        command: Option<command::Body>,
+    ) -> Result<outcome::Body, Failure> {
+        use command::Body as Order;
+        let Some(command) = command else {
+            fail!(
+                Unsupported,
+                "this NameNode does not know the command; it may be of an older release"
+            );
+        };
+        match command {
+            Order::SetDuty(order) => self.set_duty(order).await?,
+            Order::ForgetNode(node) => {
+                if self.machine.with_cluster(|_, cluster| cluster.has_live(node, Instant::now())) {
+                    fail!(InvalidInput, "it is running; decommission it and stop it first");
+                }
+                self.propose(edit::Body::ForgetNode(node)).await?;
+            }
+            Order::SafeMode(order) => self.set_safe_mode(order).await?,
+            Order::AddMember(member) => self.add_member(member.id, member.address).await?,
+            Order::RemoveMember(id) => self.remove_member(id).await?,
+            Order::TransferLeader(id) => self.transfer_leadership(id).await?,
+            Order::Balance(threshold) => {
+                let step = self.machine.with_cluster(|state, cluster| {
+                    cluster.balance(state, threshold, Instant::now(), &mut rand::rng())
+                });
+                return Ok(outcome::Body::Balance(step?));
+            }
+        }
+        Ok(DONE)
+    }
+
+    async fn set_duty(&self, SetDuty { node, duty, seconds }: SetDuty) -> Result<(), Failure> {
+        let until = match Duty::try_from(duty) {
+            Err(_) => fail!(Unsupported, "this NameNode does not know that duty"),
+            Ok(Duty::Maintenance) if !(1..=MAINTENANCE_SECONDS_MAX).contains(&seconds) => {
+                fail!(InvalidInput, "maintenance lasts from 1 second to 30 days")
+            }
+            Ok(Duty::Maintenance) => time_of_day() + seconds as i64 * 1_000_000_000,
+            Ok(_) => 0,
+        };
+        let Some(row) = self.machine.read().state.nodes.get(NodeId(node)) else {
+            fail!(NotFound, "there is no such DataNode");
+        };
+        self.propose(edit::Body::Assign(Assignment { node, duty, until, if_until: None })).await?;
+        info!(node = row.name, duty = ?Duty::try_from(duty).unwrap_or_default(), "a DataNode has a new duty");
+        Ok(())
+    }
+
+    async fn set_safe_mode(
+        &self,
+        SafeMode { on, discard_unknown_blocks }: SafeMode,
+    ) -> Result<(), Failure> {
+        let (whole, last) = self.machine.with_cluster(|state, cluster| {
+            (cluster.check_log_is_whole(state), cluster.last_stranger())
+        });
+        match (on, discard_unknown_blocks) {
+            (true, _) => {}
+            (false, true) => drop(self.propose(edit::Body::DisownBlocks(last)).await?),
+            (false, false) => whole?,
+        }
+        self.propose(edit::Body::SafeMode(on)).await?;
+        info!(on, "safe mode");
+        Ok(())
+    }
+}

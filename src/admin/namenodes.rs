@@ -1,0 +1,103 @@
+//! Changing the group of NameNodes, and having its members write checkpoints.
+
+use anyhow::{Result, bail, ensure};
+use clap::Subcommand;
+use keelfs_client::{Admin, MemberState, NameNodeReport};
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::{POLL, Reply, report};
+use crate::output::printable;
+
+/// A new member that misses this many polls in a row is not coming.
+const SILENT_POLLS_MAX: u32 = 40;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Add a NameNode that is running with an empty directory, and wait until it votes
+    Add {
+        /// The `id` in its file
+        #[arg(value_parser = clap::value_parser!(u64).range(1..))]
+        id: u64,
+        /// Its host:port
+        address: String,
+        /// Then remove this NameNode
+        #[arg(long, value_name = "ID")]
+        replace: Option<u64>,
+    },
+    /// Remove a NameNode, whether or not it is running
+    Remove {
+        /// Its id
+        id: u64,
+    },
+    /// Have a NameNode take over as the leader
+    Lead {
+        /// Its id
+        id: u64,
+    },
+}
+
+pub(super) async fn run(admin: &Admin, command: Command) -> Result<Reply> {
+    match command {
+        Command::Add { id, address, replace } => {
+            ensure!(replace != Some(id), "--replace: the new NameNode needs an id of its own");
+            if let Some(old) = replace {
+                member(admin, old).await?;
+            }
+            admin.add_namenode(id, &address).await?;
+            await_vote(admin, id).await?;
+            if let Some(old) = replace {
+                admin.remove_namenode(old).await?;
+            }
+        }
+        Command::Remove { id } => admin.remove_namenode(member(admin, id).await?.id).await?,
+        Command::Lead { id } => admin.transfer_leadership(id).await?,
+    }
+    let members = admin.report().await?.namenodes;
+    let json = json!({ "namenodes": members.iter().map(report::namenode).collect::<Value>() });
+    Ok(Reply::well(report::namenodes(&members), json))
+}
+
+async fn member(admin: &Admin, id: u64) -> Result<NameNodeReport> {
+    match admin.report().await?.namenodes.into_iter().find(|member| member.id == id) {
+        Some(member) => Ok(member),
+        None => bail!("the group has no NameNode {id}; `keelfs admin report` lists them"),
+    }
+}
+
+async fn await_vote(admin: &Admin, id: u64) -> Result<()> {
+    let mut silent = 0;
+    while silent < SILENT_POLLS_MAX {
+        match member(admin, id).await?.state {
+            MemberState::Voting => return Ok(()),
+            MemberState::Joining => silent = 0,
+            _ => silent += 1,
+        }
+        sleep(POLL).await;
+    }
+    bail!("NameNode {id} has stopped answering; it joins when it is back, unless it is removed")
+}
+
+/// Asks one member at a time, so that the others keep their disks for the log.
+pub(super) async fn checkpoint(admin: &Admin, listed: &[String]) -> Reply {
+    // Without a leader there is only the configuration to go by.
+    let group = admin
+        .report()
+        .await
+        .map(|report| report.namenodes.into_iter().map(|member| member.address).collect());
+    let (mut lines, mut members, mut well) = (Vec::new(), Vec::new(), true);
+    for address in group.unwrap_or_else(|_| listed.to_vec()) {
+        let outcome = admin.checkpoint(&address).await.map(|status| status.applied_index);
+        well &= outcome.is_ok();
+        members.push(json!({
+            "address": address,
+            "applied_index": outcome.as_ref().ok(),
+            "error": outcome.as_ref().err().map(ToString::to_string),
+        }));
+        match outcome {
+            Ok(index) => lines.push(format!("{address}: wrote a checkpoint at log entry {index}")),
+            Err(error) => eprintln!("keelfs: {address}: {}", printable(error.to_string())),
+        }
+    }
+    Reply { text: lines.join("\n"), json: json!({ "namenodes": members }), well }
+}

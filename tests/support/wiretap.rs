@@ -1,0 +1,122 @@
+//! DataNodes' heartbeats on their way, for a test to keep, hold up, change and send again.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use keelfs_proto::grpc;
+use keelfs_proto::wire::cluster_client::ClusterClient;
+use keelfs_proto::wire::cluster_server::{self, ClusterServer};
+use keelfs_proto::wire::{Beat, Orders};
+use tokio::task::JoinSet;
+use tonic::transport::Channel;
+use tonic::{Request, Response, Status};
+
+use super::Port;
+use super::cluster::Cluster;
+
+/// Sees a call on its way there, and with its orders on its way back. It is asked again until it
+/// lets it pass.
+type Gate = Box<dyn FnMut(&Beat, Option<&mut Orders>) -> bool + Send>;
+
+pub(crate) struct Wiretap {
+    shared: Arc<Shared>,
+    lines: Vec<Line>,
+    _servers: JoinSet<()>,
+}
+
+#[derive(Default)]
+struct Shared {
+    gate: Mutex<Option<Gate>>,
+    /// Those that named replicas.
+    reports: Mutex<Vec<Beat>>,
+}
+
+/// To one NameNode.
+#[derive(Clone)]
+struct Line {
+    shared: Arc<Shared>,
+    client: ClusterClient<Channel>,
+    token: String,
+}
+
+impl Wiretap {
+    /// It takes effect at the DataNodes' next start. They then run no tasks and do not compact.
+    pub(crate) fn install(cluster: &Cluster) -> Wiretap {
+        let (shared, mut servers) = (Arc::<Shared>::default(), JoinSet::new());
+        let (mut lines, mut addresses) = (Vec::new(), Vec::new());
+        for address in cluster.addresses() {
+            let client = ClusterClient::new(grpc::endpoint(&address).unwrap().connect_lazy());
+            let line = Line { shared: shared.clone(), client, token: cluster.secret.node_token() };
+            let (port, service) = (Port::claim(), ClusterServer::new(line.clone()));
+            addresses.push(port.address());
+            lines.push(line);
+            servers.spawn(async move {
+                let server = tonic::transport::Server::builder().add_service(service);
+                server.serve(port.address().parse().unwrap()).await.unwrap();
+            });
+        }
+        for node in &cluster.datanodes {
+            cluster.configure(node, |file| file["namenodes"] = addresses.clone().into());
+            ["task_slots", "compaction_rate"].into_iter().for_each(|key| cluster.set(node, key, 0));
+        }
+        Wiretap { shared, lines, _servers: servers }
+    }
+
+    pub(crate) fn set_gate(
+        &self,
+        gate: impl FnMut(&Beat, Option<&mut Orders>) -> bool + Send + 'static,
+    ) {
+        *self.shared.gate.lock().unwrap() = Some(Box::new(gate));
+    }
+
+    pub(crate) fn open_gate(&self) {
+        *self.shared.gate.lock().unwrap() = None;
+    }
+
+    pub(crate) fn reports(&self) -> Vec<Beat> {
+        self.shared.reports.lock().unwrap().clone()
+    }
+
+    /// To the NameNode that it was meant for. The answer goes nowhere.
+    pub(crate) async fn send_again(&self, beat: Beat) {
+        self.lines[beat.member as usize - 1].send(beat).await.unwrap();
+    }
+}
+
+impl Line {
+    async fn send(&self, beat: Beat) -> Result<Orders, Status> {
+        Ok(self
+            .client
+            .clone()
+            .heartbeat(grpc::request(beat, &self.token).unwrap())
+            .await?
+            .into_inner())
+    }
+
+    async fn wait(&self, beat: &Beat, mut orders: Option<&mut Orders>) {
+        while self
+            .shared
+            .gate
+            .lock()
+            .unwrap()
+            .as_mut()
+            .is_some_and(|gate| !gate(beat, orders.as_deref_mut()))
+        {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl cluster_server::Cluster for Line {
+    async fn heartbeat(&self, request: Request<Beat>) -> Result<Response<Orders>, Status> {
+        let beat = request.into_inner();
+        if beat.full_report_starts || !beat.replicas.is_empty() {
+            self.shared.reports.lock().unwrap().push(beat.clone());
+        }
+        self.wait(&beat, None).await;
+        let mut orders = self.send(beat.clone()).await?;
+        self.wait(&beat, Some(&mut orders)).await;
+        Ok(Response::new(orders))
+    }
+}
