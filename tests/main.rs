@@ -8,4 +8,5 @@ mod local;
 mod mount;
 mod nodes;
 mod shell;
+mod soak;
 mod support;

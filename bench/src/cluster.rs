@@ -84,6 +84,13 @@ impl Cluster {
     }
 }
 
+/// The bytes in a field of a process's status, such as `VmRSS`.
+pub(crate) fn memory(pid: u32, field: &str) -> Result<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
+    let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+    Ok(value.context("the process has ended")?.trim_end_matches("kB").trim().parse::<u64>()? << 10)
+}
+
 /// Every file gets there the same way, since the way decides the size of its pages.
 pub(crate) fn load_into_cache(path: &Path) -> io::Result<()> {
     let mut file = File::open(path)?;

@@ -2,9 +2,11 @@
 
 mod cluster;
 mod data_path;
+mod failover;
 mod floor;
 mod jobs;
 mod mount;
+mod namespace;
 mod payload;
 mod round_trip;
 mod samples;
@@ -33,6 +35,10 @@ enum Command {
     /// A mount beside the local disk, and compaction. It needs the right to mount
     #[command(subcommand)]
     Mount(mount::Args),
+    /// How long writes stand still when the leader is killed
+    Failover(failover::Args),
+    /// A NameNode with millions of files: memory, start and checkpoints
+    Namespace(namespace::Args),
     /// Batch jobs
     #[command(subcommand)]
     Jobs(jobs::Args),
@@ -49,6 +55,8 @@ fn main() -> Result<()> {
         Command::RoundTrip(args) => round_trip::run(&args, scratch()?.path()),
         Command::Jobs(args) => jobs::run(&args, scratch()?.path()),
         Command::Mount(args) => mount::run(&args, scratch()?.path()),
+        Command::Failover(args) => failover::run(&args, scratch()?.path()),
+        Command::Namespace(args) => namespace::run(&args, scratch()?.path()),
         Command::Floor(server) => server.run(),
     }
 }

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use rustix::process::{Signal, kill_process};
 
@@ -87,9 +87,7 @@ fn note(peaks: &mut Peaks, name: String, peak: u64) {
 }
 
 pub(crate) fn peak_of(pid: i32) -> Result<u64> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let field = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-    Ok(field.context("the process has ended")?.trim_end_matches("kB").trim().parse::<u64>()? << 10)
+    crate::cluster::memory(pid as u32, "VmHWM")
 }
 
 /// Runs `keelfs fs VERB FROM TO`, and returns how long it took.

@@ -6,7 +6,7 @@
 
 mod config;
 mod copy;
-#[cfg(fuzzing)]
+#[cfg(feature = "fuzz")]
 pub mod fuzz;
 mod health;
 mod heartbeat;

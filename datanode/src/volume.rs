@@ -206,7 +206,7 @@ impl Label {
         bytes
     }
 
-    fn decode(bytes: &[u8]) -> Result<Label> {
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Label> {
         let checked = bytes
             .split_last_chunk()
             .filter(|(body, crc)| crc32c::crc32c(body).to_be_bytes() == **crc);

@@ -31,7 +31,7 @@ pub use config::{Config, Topology};
 use keelfs_disk::{Disk, Engine};
 use keelfs_proto::Result;
 use parking_lot::Mutex;
-#[cfg(fuzzing)]
+#[cfg(feature = "fuzz")]
 pub use raft::fuzz;
 pub use raft::{dump, restore};
 use tokio::sync::{Semaphore, watch};

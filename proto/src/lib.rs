@@ -6,6 +6,8 @@
 pub mod checksum;
 pub mod data;
 mod error;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 pub mod glob;
 pub mod grpc;
 mod ids;

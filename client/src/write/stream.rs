@@ -4,7 +4,7 @@
 //! to a new block. Nothing is committed before it is synced.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use keelfs_proto::Result;
@@ -15,6 +15,9 @@ use super::block::{self, OpenBlock, Setbacks};
 use super::pack;
 use super::queue::ByteQueue;
 use crate::session::Session;
+
+/// A block with too few nodes stays open for this many times `io_timeout`: by default, a minute.
+const SHORT_BLOCK_TIMEOUTS: u32 = 3;
 
 pub(super) struct Stream {
     session: Arc<Session>,
@@ -27,6 +30,8 @@ pub(super) struct Stream {
     length: u64,
     queue: ByteQueue,
     block: Option<OpenBlock>,
+    /// When the open block is to end early, since it has too few nodes and only a sealed one is repaired.
+    block_ends: Option<Instant>,
     /// How much of the open block is committed.
     block_committed: u64,
     /// While this is true, all that was written is in the queue and may yet go into a pack.
@@ -56,6 +61,7 @@ impl Stream {
             length: file.length,
             queue: ByteQueue::default(),
             block: None,
+            block_ends: None,
             block_committed: 0,
             may_pack: true,
             setbacks: Setbacks::default(),
@@ -99,16 +105,26 @@ impl Stream {
         {
             self.recover(fault).await?;
         }
+        if self.block.is_some() && self.is_block_overdue() {
+            self.step(Goal::Sent).await?;
+        }
         Ok(())
+    }
+
+    fn is_block_overdue(&self) -> bool {
+        self.block_ends.is_some_and(|end| Instant::now() >= end)
     }
 
     /// Sends one packet, and returns whether `goal` is reached.
     async fn step(&mut self, goal: Goal) -> Result<bool> {
+        let is_overdue = self.is_block_overdue();
         let Some(OpenBlock { pipeline, allocation }) = &mut self.block else {
             if self.queue.len() > 0 {
                 let (inode, replication) = (self.inode, self.replication);
                 let block = OpenBlock::open(&self.session, inode, replication, &mut self.setbacks);
-                self.block = Some(block.await?);
+                let nodes = self.block.insert(block.await?).allocation.pipeline.len();
+                let lifetime = SHORT_BLOCK_TIMEOUTS * self.session.cluster.nodes.io_timeout;
+                self.block_ends = (nodes < replication as usize).then(|| Instant::now() + lifetime);
                 return Ok(false);
             }
             if goal == Goal::Closed {
@@ -119,7 +135,7 @@ impl Stream {
         let block_room = self.block_size - pipeline.sent();
         let room = pipeline.packet_room().min(block_room as usize);
         let queued = self.queue.len();
-        let outcome = if room == 0 || (goal == Goal::Closed && queued == 0) {
+        let outcome = if room == 0 || is_overdue || (goal == Goal::Closed && queued == 0) {
             match pipeline.finish().await {
                 Ok(()) => {
                     let seal = block::seal(allocation, pipeline.sent(), None);

@@ -23,6 +23,8 @@ pub(super) struct Reporter {
     pub(super) changes: Arc<Changes>,
     /// The NameNode that last answered at the address, or 0.
     member: u64,
+    /// The start of this process that it last said it knew.
+    known_boot: u64,
     /// Where the next page of a full report starts.
     full_report: Option<BlockId>,
     /// Changes were dropped in favour of a full report, whose end is not known to have arrived.
@@ -39,6 +41,7 @@ impl Reporter {
             shared,
             address,
             member: 0,
+            known_boot: 0,
             full_report: None,
             owes_full_report: false,
             unconfirmed: BTreeSet::new(),
@@ -69,6 +72,7 @@ impl Reporter {
             namespace: label.namespace.iter().flatten().copied().collect(),
             member: self.member,
             boot: self.shared.boot,
+            follows_boot: self.known_boot,
             sequence: self.shared.sequence.fetch_add(1, Ordering::Relaxed),
             term,
             space: Some(store.volumes.space(used)),
@@ -120,7 +124,7 @@ impl Reporter {
         if !orders.namespace.is_empty() {
             self.shared.node.store.volumes.join(&orders.namespace)?;
         }
-        self.member = orders.member;
+        (self.member, self.known_boot) = (orders.member, orders.known_boot);
         if !orders.accepted {
             return Ok(false);
         }

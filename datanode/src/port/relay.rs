@@ -6,8 +6,8 @@ use std::sync::mpsc::Receiver;
 
 use keelfs_proto::data::frame;
 use keelfs_proto::wire::Ack;
-use keelfs_proto::{BlockId, Error};
-use tracing::debug;
+use keelfs_proto::{BlockId, Error, ErrorKind};
+use tracing::{debug, warn};
 
 use super::{Input, send};
 use crate::Node;
@@ -55,7 +55,11 @@ impl Relay<'_> {
                 (Ack::success(sequence, self.nodes), !last)
             }
             Err((hops, error)) => {
-                debug!(block = %self.block, hops, %error, "a pipeline failed");
+                if hops == 0 && matches!(error.kind(), ErrorKind::Other | ErrorKind::NoSpace) {
+                    warn!(block = %self.block, %error, "cannot write a replica");
+                } else {
+                    debug!(block = %self.block, hops, %error, "a pipeline failed");
+                }
                 (Ack::blame(hops, error), false)
             }
         };

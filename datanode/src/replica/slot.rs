@@ -19,7 +19,7 @@ const SLOT_BYTES: usize = 64;
 pub(crate) struct Slot {
     /// Rises with each write. Its lowest bit picks the page.
     pub(super) sequence: u64,
-    pub(super) block: BlockId,
+    pub(crate) block: BlockId,
     pub(crate) generation: u64,
     pub(crate) synced: Prefix,
     /// The checksum of the stored checksums. While the replica is open they share one sync with the

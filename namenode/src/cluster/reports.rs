@@ -36,19 +36,21 @@ impl Cluster {
         Ok(same.then(|| (id, location.clone())))
     }
 
-    /// Returns whether the call was taken in. One that a later call has overtaken is not.
+    /// A call that a later one has overtaken is not taken in, and the error is the boot that is known.
     pub(crate) fn take_beat(
         &mut self,
         state: &State,
         id: NodeId,
         mut beat: Beat,
         now: Instant,
-    ) -> bool {
+    ) -> Result<(), u64> {
         let node = self.node_mut(id);
-        match node.last.as_ref().filter(|last| last.boot == beat.boot) {
-            Some(last) if last.sequence >= beat.sequence => return false,
-            Some(_) => {}
-            None => {
+        match &node.last {
+            Some(last) if last.boot == beat.boot && last.sequence < beat.sequence => {}
+            Some(last) if last.boot == beat.boot || last.boot != beat.follows_boot => {
+                return Err(last.boot);
+            }
+            _ => {
                 node.report = Report::Wanted;
                 self.backlog.unchecked.extend(self.copies.end_all(id));
             }
@@ -81,7 +83,7 @@ impl Cluster {
             self.recoveries.entry(block).and_modify(|answers| _ = answers.insert(id, fenced));
         }
         self.node_mut(id).last = Some(beat);
-        true
+        Ok(())
     }
 
     /// A replica is good exactly when its block is sealed and it has synced that many bytes: byte `n`

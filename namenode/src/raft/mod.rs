@@ -5,7 +5,7 @@
 mod checkpoints;
 mod codec;
 mod dump;
-#[cfg(fuzzing)]
+#[cfg(feature = "fuzz")]
 pub mod fuzz;
 mod group;
 mod image;

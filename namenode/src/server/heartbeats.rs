@@ -50,11 +50,11 @@ impl DataNodes {
                 let now = Instant::now();
                 cluster
                     .take_beat(state, id, beat, now)
-                    .then(|| cluster.orders(state, id, term, now))
+                    .map(|()| cluster.orders(state, id, term, now))
             })
         };
-        let mut orders =
-            if is_long { blocking(exchange).await } else { exchange() }.unwrap_or_default();
+        let mut orders = if is_long { blocking(exchange).await } else { exchange() }
+            .unwrap_or_else(|known_boot| Orders { known_boot, ..Orders::default() });
         drop(turn);
         if !(orders.deletes.is_empty() && orders.fences.is_empty()) {
             // A DataNode that has just started does not know of a later term, so we make sure.

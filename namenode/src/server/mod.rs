@@ -21,8 +21,9 @@ use keelfs_proto::wire::namespace_server::NamespaceServer;
 use keelfs_proto::wire::{Code, Failure, Outcome};
 use keelfs_proto::{Error, ErrorKind, Result, grpc};
 use openraft::ReadPolicy;
+use openraft::async_runtime::WatchReceiver;
 use prost::Message;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{sleep, timeout};
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 
@@ -100,26 +101,34 @@ impl Node {
     pub(crate) async fn propose(&self, body: edit::Body) -> Result<Outcome, Failure> {
         let command =
             Command(Edit { time: time_of_day(), body: Some(body) }.encode_to_vec().into());
-        let deadline = Instant::now() + COMMIT_TIMEOUT;
         let room =
             self.proposed.clone().acquire_many_owned((command.0.len() + PROPOSAL_BYTES) as u32);
-        let Ok(room) = timeout_at(deadline, room).await else {
-            return Err(failure(
-                Code::NotLeader,
-                "the leader's log is behind with earlier changes",
-            ));
-        };
+        let Some(room) = self.while_log_advances(room).await else { return Err(not_leader()) };
         let raft = self.raft.clone();
         let write = async move {
             let _room = room;
             raft.client_write(command).await.ok().map(|written| written.data)
         };
         let mut proposal = Proposal(Some(write.boxed()));
-        let written = timeout_at(deadline, proposal.0.as_mut().expect("it was just set")).await;
-        proposal.0.take_if(|_| written.is_ok());
+        let written = self.while_log_advances(proposal.0.as_mut().expect("it was just set")).await;
+        proposal.0.take_if(|_| written.is_some());
         let unknown =
             || failure(Code::OutcomeUnknown, "the leader cannot reach a majority of the NameNodes");
-        written.ok().flatten().ok_or_else(unknown)
+        written.flatten().ok_or_else(unknown)
+    }
+
+    /// Waits for as long as edits are being applied. Were a log that is only slow to refuse its
+    /// callers, they would send the same edits again, and slow it further.
+    async fn while_log_advances<T>(&self, wait: impl Future<Output = T>) -> Option<T> {
+        let applied = || self.raft.metrics().borrow_watched().last_applied;
+        let mut wait = std::pin::pin!(wait);
+        loop {
+            let before = applied();
+            match timeout(COMMIT_TIMEOUT, &mut wait).await {
+                Err(_) if applied() > before => {}
+                outcome => return outcome.ok(),
+            }
+        }
     }
 
     /// Runs long work on a snapshot and a thread of its own, so that edits go on.

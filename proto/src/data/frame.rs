@@ -45,7 +45,7 @@ pub async fn read<M: Message + Default>(reader: &mut (impl AsyncRead + Unpin)) -
 }
 
 /// Takes the first message off `buffer`, if it has all arrived.
-pub(super) fn take<M: Message + Default>(buffer: &mut bytes::BytesMut) -> Result<Option<M>> {
+pub(crate) fn take<M: Message + Default>(buffer: &mut bytes::BytesMut) -> Result<Option<M>> {
     let mut prefix = Prefix::default();
     for at in 0..buffer.len() {
         if let Some(length) = prefix.push(buffer[at])? {

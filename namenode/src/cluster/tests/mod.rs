@@ -79,7 +79,7 @@ impl Sim {
         let Sim { boot, sequence, .. } = *self;
         let mut beat = Beat { boot, sequence, term: TERM, space, ..Beat::default() };
         amend(&mut beat);
-        self.cluster.take_beat(&self.world.state, NodeId(node), beat, self.now);
+        self.cluster.take_beat(&self.world.state, NodeId(node), beat, self.now).ok();
         self.cluster.orders(&self.world.state, NodeId(node), Some(TERM), self.now)
     }
 

@@ -23,6 +23,8 @@ use openraft::{LogState, RaftLogReader};
 use parking_lot::Mutex;
 use prost::Message;
 pub(super) use segment::MAGIC;
+#[cfg(feature = "fuzz")]
+pub(super) use segment::segment_of;
 use tokio::sync::oneshot;
 
 use super::Types;

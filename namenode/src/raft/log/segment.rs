@@ -43,13 +43,29 @@ pub(super) struct Scan {
 /// A new, empty segment.
 pub(super) fn blank(number: u64) -> (Salt, Vec<u8>) {
     let salt = Salt(rand::random());
+    let mut bytes = start(number, salt);
+    bytes.resize(SEGMENT_BYTES, 0);
+    (salt, bytes)
+}
+
+/// A short segment with one synced batch.
+#[cfg(feature = "fuzz")]
+pub(in crate::raft) fn segment_of<'a>(bodies: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
+    let (salt, mut batch, mut mark) = (Salt(7), Vec::new(), Vec::new());
+    bodies.for_each(|body| salt.append(&mut batch, FIRST_RECORD, body));
+    salt.append(&mut mark, FIRST_RECORD + batch.len(), &[]);
+    [start(1, salt), batch, mark].concat()
+}
+
+/// All that comes before the first record.
+fn start(number: u64, salt: Salt) -> Vec<u8> {
     let mut bytes = MAGIC.to_vec();
     bytes.put_u32(FORMAT);
     bytes.put_u64(number);
     bytes.put_u64(salt.0);
     bytes.put_u32(crc32c::crc32c(&bytes));
-    bytes.resize(SEGMENT_BYTES, 0);
-    (salt, bytes)
+    bytes.resize(FIRST_RECORD, 0);
+    bytes
 }
 
 pub(super) fn record_bytes(body_bytes: usize) -> usize {

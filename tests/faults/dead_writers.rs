@@ -1,0 +1,162 @@
+//! Writers that die, freeze, or have their file taken from them.
+
+use std::fs;
+use std::time::Duration;
+
+use keelfs_client::{Client, CreateOptions, ErrorKind, FileWriter};
+use keelfs_disk::faults::Op;
+use tokio::runtime::{Builder, Runtime};
+use tokio::task::block_in_place;
+
+use crate::support::cluster::{Cluster, assert_holds, await_recovery};
+use crate::support::links::{CLIENTS, Links};
+use crate::support::{eventually, pattern, succeed};
+
+/// A writer that stands still except within [`Puppet::run`], and says no goodbye when it is dropped.
+struct Puppet {
+    runtime: Option<Runtime>,
+    writer: FileWriter,
+}
+
+impl Puppet {
+    /// Its pipelines start at the first DataNode.
+    fn create(cluster: &Cluster, path: &str) -> Puppet {
+        let runtime = Builder::new_current_thread().enable_all().build().unwrap();
+        let create = async {
+            cluster.client_on(&cluster.datanodes[0]).await.create(path, &CreateOptions::new()).await
+        };
+        Puppet {
+            writer: block_in_place(|| runtime.block_on(create)).unwrap(),
+            runtime: Some(runtime),
+        }
+    }
+
+    fn run<T>(&mut self, work: impl AsyncFnOnce(&mut FileWriter) -> T) -> T {
+        block_in_place(|| self.runtime.as_ref().unwrap().block_on(work(&mut self.writer)))
+    }
+
+    /// `None` if there is no answer in time.
+    fn flush(&mut self, data: &[u8], seconds: u64) -> Option<keelfs_client::Result<()>> {
+        self.run(async |writer| {
+            let flush =
+                async { writer.write_bytes(data.to_vec().into()).await.and(writer.flush().await) };
+            tokio::time::timeout(Duration::from_secs(seconds), flush).await.ok()
+        })
+    }
+}
+
+impl Drop for Puppet {
+    fn drop(&mut self) {
+        self.runtime.take().unwrap().shutdown_background();
+    }
+}
+
+async fn append(client: &Client, path: &str, data: &'static [u8]) {
+    let mut writer = client.append(path).await.unwrap();
+    writer.write_bytes(data.into()).await.unwrap();
+    writer.close().await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_dead_writers_file_closes_unaided_with_all_that_was_flushed() {
+    let cluster = Cluster::unstarted(3, 3);
+    let links = Links::install(&cluster);
+    cluster.start_all().await;
+    let (client, data) = (cluster.client().await, pattern(1, 5000));
+    drop(Puppet::create(&cluster, "/empty"));
+    await_recovery(&client, "/empty").await;
+    assert_holds(&client, "/empty", b"").await;
+
+    for (path, kills) in [("/unequal", false), ("/interrupted", true)] {
+        let mut puppet = Puppet::create(&cluster, path);
+        puppet.flush(&data[..1000], 30).unwrap().unwrap();
+        assert_holds(&client, path, &data[..1000]).await;
+        links.cut("dn2", "dn3");
+        assert!(puppet.flush(&data[1000..], 1).is_none());
+        let block = cluster.first_block(path).await.0;
+        let length = |index: usize| {
+            cluster.datanodes[index].replica(block).unwrap().metadata().unwrap().len()
+        };
+        eventually("unequal replicas", async || ([0, 2].map(length) == [5000, 1000]).then_some(()))
+            .await;
+        // Its connections stay open, as when its machine loses power.
+        if kills {
+            let (leader, slow) = (cluster.leader().await, &cluster.datanodes[1]);
+            slow.delay(Op::Sync, ".data", 20_000);
+            let is_fenced = async || {
+                cluster.datanodes[0]
+                    .replica(block)
+                    .map(|data| data.with_extension("meta"))
+                    .and_then(|meta| fs::read(meta).ok())
+                    .filter(|meta| meta[4096..].starts_with(b"KEELREPL"))
+            };
+            eventually("recovery to begin", is_fenced).await;
+            leader.kill();
+            slow.kill();
+        }
+        await_recovery(&client, path).await;
+        drop(puppet);
+        links.heal();
+        assert_holds(&client, path, &data[..1000]).await;
+        cluster.verify().await;
+        append(&client, path, b"more").await;
+        assert_holds(&client, path, &[&data[..1000], b"more"].concat()).await;
+    }
+}
+
+/// A flush asks nothing of the NameNodes, so it is the DataNodes that must refuse it.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_writer_that_thaws_after_its_lease_is_refused_everywhere() {
+    let cluster = Cluster::start(3, 5).await;
+    let (client, mut puppet) = (cluster.client().await, Puppet::create(&cluster, "/file"));
+    puppet.flush(b"first ", 30).unwrap().unwrap();
+    await_recovery(&client, "/file").await;
+    append(&client, "/file", b"second").await;
+    assert_eq!(puppet.flush(b"late", 30).unwrap().unwrap_err().kind(), ErrorKind::SessionExpired);
+    assert!(puppet.run(async |writer| tokio::io::AsyncWriteExt::shutdown(writer).await).is_err());
+    assert_holds(&client, "/file", b"first second").await;
+    cluster.verify().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_writer_that_reaches_its_nodes_only_after_recovery_is_refused_by_generation() {
+    let cluster = Cluster::unstarted(1, 3);
+    let links = Links::install(&cluster);
+    cluster.start_all().await;
+    let (client, mut puppet) = (cluster.client().await, Puppet::create(&cluster, "/file"));
+    links.cut(CLIENTS, "dn1");
+    assert!(puppet.flush(b"late", 2).is_none());
+    assert_eq!(cluster.admin().report().await.unwrap().blocks, 1);
+    await_recovery(&client, "/file").await;
+    links.heal();
+    assert_eq!(puppet.flush(b"", 30).unwrap().unwrap_err().kind(), ErrorKind::SessionExpired);
+    assert_holds(&client, "/file", b"").await;
+    cluster.verify().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_file_is_taken_from_a_live_writer_on_request() {
+    let cluster = Cluster::unstarted(3, 3).with("session_timeout", "1h");
+    cluster.start_all().await;
+    let (client, options) = (cluster.client().await, CreateOptions::new());
+    let (mut taken, mut other) =
+        tokio::try_join!(client.create("/taken", &options), client.create("/other", &options))
+            .unwrap();
+    taken.write_bytes("flushed ".into()).await.unwrap();
+    taken.flush().await.unwrap();
+    let stranger =
+        Client::connect(cluster.config().with_token(cluster.token("ada", false))).await.unwrap();
+    assert_eq!(stranger.recover("/taken").await.unwrap_err().kind(), ErrorKind::PermissionDenied);
+    assert!(succeed(&mut cluster.keelfs("admin recover /taken")).contains("8 bytes"));
+
+    // The old writer must not pass for the new one, though they are of one client.
+    let mut again = client.append("/taken").await.unwrap();
+    taken.write_bytes("lost".into()).await.unwrap();
+    assert_eq!(taken.close().await.unwrap_err().kind(), ErrorKind::SessionExpired);
+    again.write_bytes("again".into()).await.unwrap();
+    other.write_bytes("untouched".into()).await.unwrap();
+    tokio::try_join!(again.close(), other.close()).unwrap();
+    assert_holds(&client, "/taken", b"flushed again").await;
+    assert_eq!(client.recover("/other").await.unwrap().length, 9);
+    cluster.verify().await;
+}

@@ -1,0 +1,165 @@
+//! Members that are added, removed, or so far behind that they need a checkpoint.
+
+use std::sync::Arc;
+
+use keelfs_client::{CreateOptions, MemberState};
+use keelfs_disk::faults::Op;
+
+use super::elections::{assert_one_history, times_in_log};
+use crate::support::cluster::{Cluster, assert_holds, put};
+use crate::support::links::Links;
+use crate::support::node::Node;
+use crate::support::{eventually, pattern, refuse, succeed, throughout};
+
+async fn start_empty(cluster: &Cluster, node: &Node) {
+    node.start();
+    let answers = async || cluster.admin().namenode_status(&node.address()).await.ok();
+    eventually("the new NameNode", answers).await;
+}
+
+/// Nobody's file names the newcomers.
+#[tokio::test(flavor = "multi_thread")]
+async fn clients_datanodes_and_jobs_follow_when_every_first_namenode_is_replaced() {
+    let mut cluster = Cluster::unstarted(4, 2).with("replication", 2);
+    let mut newcomers: Vec<_> = (0..3).map(|_| cluster.hold_back()).collect();
+    newcomers.reverse();
+    cluster.start_all().await;
+    let client = cluster.client().await;
+    let mut writer = client.create("/words", &CreateOptions::new()).await.unwrap();
+    writer.write_bytes("before ".into()).await.unwrap();
+    writer.sync().await.unwrap();
+
+    let add = |id: u64, node: &Node| format!("admin namenode add {id} {}", node.address());
+    assert!(refuse(&mut cluster.keelfs(&add(2, &newcomers[0]))).contains("start it first"));
+    assert!(refuse(&mut cluster.keelfs("admin namenode remove 1")).contains("no majority"));
+    assert!(refuse(&mut cluster.keelfs("admin namenode remove 9")).contains("no NameNode 9"));
+    assert!(refuse(&mut cluster.keelfs("admin namenode lead 9")).contains("no NameNode 9"));
+    for (node, flags) in newcomers.iter().zip(["", "", " --replace 1"]) {
+        start_empty(&cluster, node).await;
+        assert!(refuse(&mut cluster.keelfs(&add(7, node))).contains("has the id"));
+        succeed(&mut cluster.keelfs(&(add(node.id(), node) + flags)));
+        client.stat("/").await.unwrap();
+    }
+    cluster.namenodes[0].erase();
+    cluster.namenodes = newcomers;
+    cluster.leader().await.kill();
+    writer.write_bytes("after".into()).await.unwrap();
+    writer.close().await.unwrap();
+    put(&client, "/new", 2).await;
+    succeed(&mut cluster.keelfs("job wordcount /words /counts"));
+    assert!(succeed(&mut cluster.keelfs("fs cat /counts/part*")).contains("after\t1"));
+    cluster.verify().await;
+    assert_eq!(cluster.admin().report().await.unwrap().namenodes.len(), 3);
+}
+
+/// Adding takes three entries: a learner, both groups, and the new one. Removing takes the last two.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_change_of_members_survives_the_loss_of_its_leader_at_each_step() {
+    let mut cluster = Cluster::unstarted(4, 0);
+    let links = Links::install(&cluster);
+    let spare = cluster.hold_back();
+    cluster.start_all().await;
+    let (client, admin, address) = (cluster.client().await, cluster.admin(), spare.address());
+    let members = async || admin.report().await.unwrap().namenodes;
+    let mut acknowledged = 0;
+    for (round, adds) in (0..6).flat_map(|round| [(round, true), (round, false)]) {
+        let (step, kills) = (1 + round % if adds { 3 } else { 2 }, round < 3);
+        if adds {
+            start_empty(&cluster, &spare).await;
+        }
+        let first = &cluster.namenodes[0];
+        admin.transfer_leadership(first.id()).await.unwrap();
+        let entries = || times_in_log(first, &first.address());
+        let before = entries();
+        cluster.namenodes.iter().for_each(|node| node.delay(Op::Sync, ".log", 150));
+        let interfere = async {
+            eventually("the step", async || (entries() >= before + step).then_some(())).await;
+            if kills {
+                first.kill()
+            } else {
+                links.isolate(first, "")
+            }
+            cluster.namenodes.iter().for_each(|node| node.lift_rule());
+            let others = cluster
+                .client_of(&[&cluster.namenodes[1], &cluster.namenodes[2], &spare], 60)
+                .await;
+            others.create_dir(format!("/{round} {adds}"), 0o755).await.unwrap();
+            links.heal();
+        };
+        let change = async {
+            if adds {
+                admin.add_namenode(4, &address).await
+            } else {
+                admin.remove_namenode(4).await
+            }
+        };
+        tokio::join!(change, interfere).0.unwrap();
+        acknowledged += 1;
+        cluster.start_all().await;
+        assert_eq!(
+            (members().await.len(), client.list("/").await.unwrap().len()),
+            (3 + usize::from(adds), acknowledged)
+        );
+        if !adds {
+            assert_one_history(cluster.namenodes.iter().chain([&spare]).map(|node| &**node));
+            spare.erase();
+        }
+    }
+
+    // A member that was removed while it was down still takes itself for a voter.
+    let [leader, removed, _] = cluster.roles().await;
+    removed.kill();
+    admin.remove_namenode(removed.id()).await.unwrap();
+    let term = cluster.term(leader).await;
+    removed.start();
+    throughout(3, async || client.set_xattr("/", "user.a", "b").await.unwrap()).await;
+    assert!(
+        cluster.term(leader).await == term
+            && !admin.namenode_status(&removed.address()).await.unwrap().leader
+    );
+    assert!(
+        matches!(&members().await[..], [one, other] if [one.state, other.state] == [MemberState::Voting; 2])
+    );
+    let name = removed.name.clone();
+    cluster.namenodes.retain(|node: &Arc<Node>| node.name != name);
+    cluster.verify().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_slow_checkpoint_is_installed_whole_or_not_at_all_and_causes_no_election() {
+    let cluster = Cluster::unstarted(3, 3).with("election_timeout", "600ms");
+    let links = Links::install(&cluster);
+    cluster.start_all().await;
+    let (client, admin, [leader, behind, other]) =
+        (cluster.client().await, cluster.admin(), cluster.roles().await);
+    behind.kill();
+    let data = put(&client, "/file", 3).await;
+    for number in 0..32 {
+        client.set_xattr("/", format!("user.{number}"), pattern(number, 64 << 10)).await.unwrap();
+        if number >= 30 {
+            for node in [leader, other] {
+                admin.checkpoint(&node.address()).await.unwrap();
+            }
+        }
+    }
+    let until_partway = async || {
+        links.throttle(behind, 400_000);
+        eventually("part of the image", async || (links.passed(behind) > 500_000).then_some(()))
+            .await;
+        assert!(behind.files(".image").is_empty());
+    };
+    behind.start();
+    until_partway().await;
+    behind.start();
+    until_partway().await;
+    leader.kill();
+    other.await_log("sending a checkpoint");
+    let term = cluster.term(other).await;
+    assert!(behind.files(".image").is_empty());
+    // The two need each other for a majority.
+    client.create_dir("/after", 0o755).await.unwrap();
+    assert_eq!((behind.files(".image").len(), cluster.term(other).await), (1, term));
+    links.heal();
+    cluster.verify().await;
+    assert_holds(&client, "/file", &data).await;
+}
