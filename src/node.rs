@@ -52,7 +52,7 @@ pub(crate) async fn datanode(path: &Path) -> Result<()> {
 
     let (slots, (opened, is_open)) = (settings.task_slots(), tokio::sync::oneshot::channel());
     let cluster = keelfs_client::Config::new(&config.namenodes, "");
-    let newcomers = keelfs_client::internal::newcomers(&cluster);
+    let roster = keelfs_client::internal::roster(&cluster);
     let runner = Runner::new(RunnerConfig {
         address: config.advertise.clone(),
         cluster: cluster.clone(),
@@ -65,7 +65,7 @@ pub(crate) async fn datanode(path: &Path) -> Result<()> {
     let hosted = keelfs_datanode::Hosted {
         serve: Box::new(move |input| server.serve(input)),
         opened,
-        newcomers,
+        roster,
     };
     tokio::spawn(async move {
         if is_open.await.is_ok() && slots > 0 {

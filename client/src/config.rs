@@ -5,19 +5,19 @@ use std::time::Duration;
 use std::{env, fmt, fs};
 
 use keelfs_proto::limits::RETRY_TIME_MAX;
+use keelfs_proto::roster::Roster;
 use keelfs_proto::settings::explain_toml;
 use keelfs_proto::topology::Location;
 use keelfs_proto::wire::Origin;
 use keelfs_proto::{Error, ErrorKind, Result, fail, grpc};
 use serde::Deserialize;
-use tokio::sync::watch;
 
 /// How to reach a cluster, and as whom.
 #[derive(Clone)]
 pub struct Config {
     pub(crate) namenodes: Vec<String>,
     /// The NameNodes that were added to the group later, as far as any clone has heard.
-    pub(crate) newcomers: watch::Sender<Vec<String>>,
+    pub(crate) roster: Roster,
     pub(crate) token: String,
     pub(crate) origin: Origin,
     pub(crate) timeout: Duration,
@@ -42,7 +42,7 @@ impl Config {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         Config {
             namenodes: namenodes.into_iter().map(Into::into).collect(),
-            newcomers: watch::Sender::default(),
+            roster: Roster::default(),
             token: token.into().trim().to_owned(),
             origin: Origin { host, location: String::new() },
             timeout: Duration::from_secs(30),
@@ -143,9 +143,7 @@ impl Config {
 
     /// The NameNodes to try: those that were given, and then the newcomers.
     pub(crate) fn addresses(&self) -> Vec<String> {
-        let newcomers = self.newcomers.borrow();
-        let unlisted = newcomers.iter().filter(|address| !self.namenodes.contains(address));
-        self.namenodes.iter().chain(unlisted).cloned().collect()
+        self.roster.addresses(&self.namenodes)
     }
 
     pub(crate) fn validate(&self) -> Result<()> {

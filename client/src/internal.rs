@@ -22,8 +22,8 @@ pub fn addresses(config: &Config) -> Vec<String> {
 }
 
 /// The way to tell a configuration and its clones of the NameNodes that were added to the group.
-pub fn newcomers(config: &Config) -> tokio::sync::watch::Sender<Vec<String>> {
-    config.newcomers.clone()
+pub fn roster(config: &Config) -> keelfs_proto::roster::Roster {
+    config.roster.clone()
 }
 
 /// A client's connection and session, without its paths.

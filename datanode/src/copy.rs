@@ -1,7 +1,7 @@
 //! Fetching a sealed block from other nodes, on a NameNode's order.
 
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
 use keelfs_proto::checksum::{append_sums, chunk_end};
@@ -13,6 +13,9 @@ use tokio::runtime::Handle;
 
 use crate::Node;
 use crate::replica::Payload;
+
+/// How long one piece may wait for sources that are at their rate.
+const TURN_WAIT_MAX: Duration = Duration::from_secs(300);
 
 /// Blocks until the replica is durable. Every byte is checked against its writer's checksum, so
 /// damage is never copied; a source that fails is left for the next.
@@ -47,7 +50,7 @@ struct Sources<'a> {
 impl Sources<'_> {
     /// Appends a range to `data`. Replicas that are damaged in different chunks still add up to it.
     async fn piece_together(&mut self, whole: Range<u64>, data: &mut BytesMut) -> Result<()> {
-        let mut pending = vec![whole];
+        let (mut pending, deadline) = (vec![whole], Instant::now() + TURN_WAIT_MAX);
         while let Some(Range { start, end }) = pending.pop() {
             let range =
                 BlockRange { grant: self.order.grant.clone(), offset: start, length: end - start };
@@ -58,13 +61,17 @@ impl Sources<'_> {
                 {
                     pending.extend([middle..end, start..middle]);
                 }
+                Err(error) if error.kind() == ErrorKind::Busy && Instant::now() < deadline => {
+                    tokio::time::sleep(self.timeout / 2).await;
+                    pending.push(start..end);
+                }
                 fetched => fetched?,
             }
         }
         Ok(())
     }
 
-    /// The error is `Corrupt` if any source's was.
+    /// The error is `Busy` if any source's was, or else `Corrupt` if any was that.
     async fn fetch(&mut self, range: &BlockRange, data: &mut BytesMut) -> Result<()> {
         let mut failure = Error::new(ErrorKind::NotFound, "the order names no source");
         let kept = data.len();
@@ -93,7 +100,9 @@ impl Sources<'_> {
                 // The source reports the damage itself, if it finds any.
                 let _ = connection.call(Op::Verify, range).await;
             }
-            if failure.kind() != ErrorKind::Corrupt {
+            if !matches!(failure.kind(), ErrorKind::Corrupt | ErrorKind::Busy)
+                || error.kind() == ErrorKind::Busy
+            {
                 failure = error;
             }
             self.current = (self.current + 1) % self.order.sources.len();

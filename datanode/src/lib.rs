@@ -53,15 +53,15 @@ pub struct Hosted {
     pub serve: Serve,
     /// Told when the node has its volumes.
     pub opened: tokio::sync::oneshot::Sender<()>,
-    /// Kept at the addresses of the NameNodes that were added after the group was founded.
-    pub newcomers: tokio::sync::watch::Sender<Vec<String>>,
+    /// Is told of the NameNodes that were added after the group was founded.
+    pub roster: keelfs_proto::roster::Roster,
 }
 
 /// Runs a DataNode until `shutdown` ends, and then syncs its open replicas.
 pub async fn run(
     config: Config,
     listener: TcpListener,
-    Hosted { serve: serve_hosted, opened, newcomers }: Hosted,
+    Hosted { serve: serve_hosted, opened, roster }: Hosted,
     shutdown: impl Future<Output = ()> + Send,
 ) -> Result<()> {
     let node = blocking(move || {
@@ -75,7 +75,7 @@ pub async fn run(
     let _ = opened.send(());
     let mut tasks = JoinSet::new();
     tasks.spawn(port::listen(node.clone(), listener));
-    tasks.spawn(heartbeat::run(node.clone(), newcomers));
+    tasks.spawn(heartbeat::run(node.clone(), roster));
     for volume in node.store.volumes.all() {
         let spawn = |name: &str, work: fn(&Node, &Arc<volume::Volume>)| {
             let (node, volume) = (node.clone(), volume.clone());

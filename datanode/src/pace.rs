@@ -18,14 +18,19 @@ impl Pace {
 
     /// Blocks until it is the turn of `bytes`.
     pub(crate) fn admit(&self, bytes: u64) {
-        std::thread::sleep(self.book(bytes, Instant::now()));
+        self.admit_within(bytes, Duration::MAX);
     }
 
-    fn book(&self, bytes: u64, now: Instant) -> Duration {
+    /// The same, but returns false at once if that is more than `patience` away.
+    pub(crate) fn admit_within(&self, bytes: u64, patience: Duration) -> bool {
+        self.book(bytes, patience, Instant::now()).map(std::thread::sleep).is_some()
+    }
+
+    fn book(&self, bytes: u64, patience: Duration, now: Instant) -> Option<Duration> {
         let mut free = self.free.lock();
-        let wait = free.saturating_duration_since(now);
+        let wait = Some(free.saturating_duration_since(now)).filter(|wait| *wait <= patience)?;
         *free = now + wait + Duration::from_secs_f64(bytes as f64 / self.bytes_per_second as f64);
-        wait
+        Some(wait)
     }
 }
 
@@ -36,9 +41,10 @@ mod tests {
     #[test]
     fn bytes_wait_for_those_before_them_and_idle_time_buys_no_burst() {
         let (pace, start) = (Pace::new(100), Instant::now());
-        let asked = [(200, 0), (100, 0), (100, 1), (100, 60), (100, 60)];
-        let waits =
-            asked.map(|(bytes, at)| pace.book(bytes, start + Duration::from_secs(at)).as_secs());
-        assert_eq!(waits, [0, 2, 2, 0, 1]);
+        let book =
+            |(bytes, at)| pace.book(bytes, Duration::from_secs(2), start + Duration::from_secs(at));
+        let waits = [(200, 0), (100, 0), (900, 0), (100, 1), (100, 60), (100, 60)].map(book);
+        let seconds = waits.map(|wait| wait.map(|wait| wait.as_secs()));
+        assert_eq!(seconds, [Some(0), Some(2), None, Some(2), Some(0), Some(1)]);
     }
 }

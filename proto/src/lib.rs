@@ -12,6 +12,7 @@ pub mod glob;
 pub mod grpc;
 mod ids;
 pub mod limits;
+pub mod roster;
 pub mod settings;
 pub mod text;
 pub mod token;

@@ -7,7 +7,7 @@ use keelfs_client::{Admin, DataNodeReport};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::{POLL, Reply, duration, report};
+use super::{POLL, REMINDER, Reply, duration, report};
 use crate::output::{count, printable, size};
 
 /// Moves are tried at random, so this many steps in a row must bring nothing before we give up.
@@ -62,8 +62,12 @@ impl Nodes {
             let text = now.iter().map(report::standing).collect::<Vec<_>>().join("\n");
             let well = !wait || now.iter().all(DataNodeReport::is_safe_to_stop);
             ensure!(
-                !wait || now.iter().all(|listed| listed.drain.is_some()),
-                "a node was put back in service meanwhile:\n{text}"
+                !wait
+                    || chosen.iter().all(|one| now
+                        .iter()
+                        .any(|listed| listed.node.address == one.node.address
+                            && listed.drain.is_some())),
+                "a node was moved, forgotten or put back in service meanwhile:\n{text}"
             );
             if well || timeout.is_some_and(|timeout| started.elapsed() >= timeout) {
                 let json =
@@ -74,15 +78,23 @@ impl Nodes {
                 eprintln!("{text}");
                 shown = text;
             }
-            sleep(POLL.max(started.elapsed() / 20).min(Duration::from_secs(10))).await;
+            sleep(POLL.max(started.elapsed() / 20).min(REMINDER)).await;
         }
     }
 }
 
 pub(super) async fn balance(admin: &Admin, threshold: u32) -> Result<Reply> {
     let (mut moves, mut bytes, mut least, mut fruitless) = (0, 0, u64::MAX, 0);
+    let mut said = Instant::now();
     let excess = loop {
         let step = admin.balance(threshold).await?;
+        if step.busy && said.elapsed() > REMINDER {
+            said = Instant::now();
+            eprintln!(
+                "waiting for earlier moves and repairs: {}",
+                report::progress(&admin.report().await?.repairs)
+            );
+        }
         if !step.busy {
             fruitless = if step.excess < least { 0 } else { fruitless + 1 };
             least = least.min(step.excess);

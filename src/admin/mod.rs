@@ -21,6 +21,8 @@ use crate::output::{printable, say};
 
 /// How often a command that waits asks again.
 const POLL: Duration = Duration::from_millis(250);
+/// How often it says what it is waiting for.
+const REMINDER: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -6,11 +6,12 @@ use keelfs_client::{Admin, MemberState, NameNodeReport};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::{POLL, Reply, report};
+use super::{POLL, REMINDER, Reply, report};
 use crate::output::printable;
 
 /// A new member that misses this many polls in a row is not coming.
 const SILENT_POLLS_MAX: u32 = 40;
+const UPDATE_FILES: &str = "\n\nRunning nodes and clients follow by themselves. For their next start, put these addresses\ninto [members] and `namenodes` in their files.";
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -38,6 +39,10 @@ pub(crate) enum Command {
 }
 
 pub(super) async fn run(admin: &Admin, command: Command) -> Result<Reply> {
+    let reminder = match command {
+        Command::Lead { .. } => "",
+        _ => UPDATE_FILES,
+    };
     match command {
         Command::Add { id, address, replace } => {
             ensure!(replace != Some(id), "--replace: the new NameNode needs an id of its own");
@@ -55,7 +60,7 @@ pub(super) async fn run(admin: &Admin, command: Command) -> Result<Reply> {
     }
     let members = admin.report().await?.namenodes;
     let json = json!({ "namenodes": members.iter().map(report::namenode).collect::<Value>() });
-    Ok(Reply::well(report::namenodes(&members), json))
+    Ok(Reply::well(report::namenodes(&members) + reminder, json))
 }
 
 async fn member(admin: &Admin, id: u64) -> Result<NameNodeReport> {
@@ -66,8 +71,14 @@ async fn member(admin: &Admin, id: u64) -> Result<NameNodeReport> {
 }
 
 async fn await_vote(admin: &Admin, id: u64) -> Result<()> {
-    let mut silent = 0;
+    let (mut silent, mut said) = (0, std::time::Instant::now());
     while silent < SILENT_POLLS_MAX {
+        if said.elapsed() > REMINDER {
+            said = std::time::Instant::now();
+            eprintln!(
+                "NameNode {id} is catching up, as its log shows; it joins even if this command is stopped"
+            );
+        }
         match member(admin, id).await?.state {
             MemberState::Voting => return Ok(()),
             MemberState::Joining => silent = 0,

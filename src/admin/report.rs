@@ -81,7 +81,7 @@ pub(super) fn standing(listed: &DataNodeReport) -> String {
     format!("{}: {}{until}{drain}", printable(&listed.node.name), duty(listed).replace('_', " "))
 }
 
-fn progress(backlog: &Backlog) -> String {
+pub(super) fn progress(backlog: &Backlog) -> String {
     let least = if backlog.incomplete { "at least " } else { "" };
     let mut text = format!(
         "{least}{} to go, {} being copied",

@@ -77,7 +77,15 @@ async fn a_volume_that_fails_or_vanishes_is_made_up_for_and_its_node_goes_on() {
     let listed = admin.report().await.unwrap().datanodes.remove(0);
     assert_eq!((listed.state, listed.failed_volumes), (NodeState::Live, 2));
     files.push((put(&client, "/later", 2).await, "/later".into()));
+    // When both work again, no block stays on two volumes.
+    node.kill();
+    fs::rename(node.home.join("gone"), node.home.join("vanishing")).unwrap();
     cluster.verify().await;
+    let stored = walkdir::WalkDir::new(&node.home).into_iter().flatten();
+    assert_eq!(
+        stored.filter(|file| file.path().extension().is_some_and(|end| end == "data")).count(),
+        7
+    );
     cluster.datanodes[1].kill();
     for (data, path) in files {
         assert_holds(&client, &path, &data).await;

@@ -17,7 +17,7 @@ async fn start_empty(cluster: &Cluster, node: &Node) {
     eventually("the new NameNode", answers).await;
 }
 
-/// Nobody's file names the newcomers.
+/// No client's or DataNode's file names the newcomers.
 #[tokio::test(flavor = "multi_thread")]
 async fn clients_datanodes_and_jobs_follow_when_every_first_namenode_is_replaced() {
     let mut cluster = Cluster::unstarted(4, 2).with("replication", 2);
@@ -30,6 +30,18 @@ async fn clients_datanodes_and_jobs_follow_when_every_first_namenode_is_replaced
     writer.sync().await.unwrap();
 
     let add = |id: u64, node: &Node| format!("admin namenode add {id} {}", node.address());
+    assert!(refuse(&mut cluster.keelfs(&add(2, &newcomers[0]))).contains("[members]"));
+    let first = &cluster.namenodes[0];
+    cluster.configure(first, |file| {
+        drop(
+            file["members"]
+                .as_table_mut()
+                .unwrap()
+                .insert("2".into(), newcomers[0].address().into()),
+        )
+    });
+    first.start();
+    client.stat("/").await.unwrap();
     assert!(refuse(&mut cluster.keelfs(&add(2, &newcomers[0]))).contains("start it first"));
     assert!(refuse(&mut cluster.keelfs("admin namenode remove 1")).contains("no majority"));
     assert!(refuse(&mut cluster.keelfs("admin namenode remove 9")).contains("no NameNode 9"));
@@ -40,7 +52,12 @@ async fn clients_datanodes_and_jobs_follow_when_every_first_namenode_is_replaced
         succeed(&mut cluster.keelfs(&(add(node.id(), node) + flags)));
         client.stat("/").await.unwrap();
     }
-    cluster.namenodes[0].erase();
+    // The removed leader runs on, and must neither lead nor hide the newcomers.
+    let removed = cluster.namenodes[0].clone();
+    eventually("it to step down", async || {
+        (!cluster.admin().namenode_status(&removed.address()).await.ok()?.leader).then_some(())
+    })
+    .await;
     cluster.namenodes = newcomers;
     cluster.leader().await.kill();
     writer.write_bytes("after".into()).await.unwrap();

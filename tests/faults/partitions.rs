@@ -48,6 +48,8 @@ async fn a_deposed_leader_acknowledges_nothing_and_serves_nothing_stale() {
             ErrorKind::OutcomeUnknown | ErrorKind::Unavailable
         ));
         put(&ahead, &format!("/{is_frozen}"), 3).await;
+        // It has now been told of a block that its log lacks.
+        assert_ne!(overwrite(&behind, "lost").await.unwrap_err().kind(), ErrorKind::ReadOnly);
         links.heal();
         cluster.verify().await;
         assert_eq!(ahead.xattr("/", "user.value").await.unwrap(), "new");

@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use futures::Stream;
 use keelfs_proto::limits::{CALL_BYTES_MAX, MESSAGE_BYTES_MAX};
+use keelfs_proto::roster::Roster;
 use keelfs_proto::wire::namespace_client::NamespaceClient;
 use keelfs_proto::wire::{Call, CallBatch, Origin, ReplyBatch, outcome};
 use keelfs_proto::{Error, ErrorKind, Result, fail, grpc};
 use parking_lot::Mutex;
 use prost::Message;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::Streaming;
 
@@ -48,7 +49,7 @@ impl Link {
         let receiver = AbortOnDropHandle::new(tokio::spawn(deliver(
             replies,
             waiters.clone(),
-            config.newcomers.clone(),
+            config.roster.clone(),
         )));
         Ok(Link { address: address.into(), calls, waiters, _receiver: receiver })
     }
@@ -97,18 +98,14 @@ fn batches(
     })
 }
 
-async fn deliver(
-    mut replies: Streaming<ReplyBatch>,
-    waiters: Arc<Waiters>,
-    newcomers: watch::Sender<Vec<String>>,
-) {
+async fn deliver(mut replies: Streaming<ReplyBatch>, waiters: Arc<Waiters>, roster: Roster) {
     let cause = loop {
         let batch = match replies.message().await {
             Ok(Some(batch)) => batch,
             Ok(None) => break closed(),
             Err(status) => break grpc::error(&status),
         };
-        batch.newcomers.map(|new| newcomers.send_replace(new.addresses));
+        roster.learn(batch.newcomers);
         let Ok(waiters) = &mut *waiters.lock() else { return };
         for reply in batch.replies {
             if let Some(waiter) = waiters.remove(&reply.id) {

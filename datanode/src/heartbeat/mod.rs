@@ -11,11 +11,11 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
+use keelfs_proto::roster::Roster;
 use keelfs_proto::wire::cluster_client::ClusterClient;
 use keelfs_proto::{Error, ErrorKind, Result, grpc};
 use parking_lot::Mutex;
 use reporter::Reporter;
-use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::Endpoint;
@@ -36,18 +36,17 @@ struct Shared {
     sequence: AtomicU64,
     /// The address by which each NameNode is told, since several may lead to it.
     routes: Mutex<HashMap<u64, String>>,
-    newcomers: watch::Sender<Vec<String>>,
+    roster: Roster,
     work: orders::Work,
 }
 
-/// Keeps `newcomers` at what the leader says.
-pub(crate) async fn run(node: Arc<Node>, newcomers: watch::Sender<Vec<String>>) -> Result<()> {
-    let mut learnt = newcomers.subscribe();
+pub(crate) async fn run(node: Arc<Node>, roster: Roster) -> Result<()> {
+    let mut learnt = roster.subscribe();
     let (sequence, routes, work) = Default::default();
-    let shared = Arc::new(Shared { node, boot: rand::random(), sequence, routes, newcomers, work });
+    let shared = Arc::new(Shared { node, boot: rand::random(), sequence, routes, roster, work });
     let mut conversations = HashMap::new();
     loop {
-        let addresses = [&shared.node.config.namenodes[..], &learnt.borrow_and_update()].concat();
+        let addresses = shared.roster.addresses(&shared.node.config.namenodes);
         conversations.retain(|address, _| addresses.contains(address));
         for address in addresses {
             let endpoint = grpc::endpoint(&address)?;

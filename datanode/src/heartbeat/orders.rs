@@ -14,8 +14,8 @@ use super::Shared;
 use crate::copy;
 use crate::store::Changes;
 
-/// Deleting must not make the node look silent. What is left over is ordered again.
-const DELETING_MAX: Duration = Duration::from_millis(200);
+/// Syncing and deleting must not make the node look silent. What is left over is ordered again.
+const OBEYING_MAX: Duration = Duration::from_millis(200);
 const COPIERS_MAX: usize = 4;
 
 #[derive(Default)]
@@ -57,16 +57,19 @@ impl Shared {
             self.work.copies.lock().drop_waiting();
             leader.news.notify_one();
         }
-        if let Some(wire::Newcomers { addresses }) =
-            orders.newcomers.filter(|new| new.addresses != *self.newcomers.borrow())
-        {
-            self.newcomers.send_replace(addresses);
-        }
-        let fenced = orders.fences.iter().map(|fence| self.fence(fence)).collect();
-        // The writer may not have come yet, and then the order is repeated.
-        orders.closes.into_iter().for_each(|block| drop(store.finish(BlockId(block))));
         let started = Instant::now();
-        for block in orders.deletes.into_iter().take_while(|_| started.elapsed() < DELETING_MAX) {
+        let has_time = || started.elapsed() < OBEYING_MAX;
+        let fenced = orders
+            .fences
+            .iter()
+            .take_while(|_| has_time())
+            .map(|fence| self.fence(fence))
+            .collect();
+        for block in orders.closes.into_iter().take_while(|_| has_time()) {
+            // The writer may not have come yet, and then the order is repeated.
+            drop(store.finish(BlockId(block)));
+        }
+        for block in orders.deletes.into_iter().take_while(|_| has_time()) {
             if let Err(error) = store.delete(BlockId(block), version) {
                 warn!(block, %error, "cannot delete a replica");
             }

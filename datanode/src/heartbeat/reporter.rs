@@ -79,6 +79,11 @@ impl Reporter {
             load: writers + self.shared.work.copiers(),
             io_engine: store.volumes.engine().into(),
             failed_volumes: store.volumes.failed(),
+            misses_volume: store
+                .volumes
+                .all()
+                .iter()
+                .any(|volume| !volume.is_lost() && !volume.is_present()),
             replicas,
             full_report_starts: first == Some(BlockId(0)),
             full_report_ends: first.is_some() && self.full_report.is_none(),
@@ -120,10 +125,11 @@ impl Reporter {
     }
 
     /// Returns whether the NameNode took the call in.
-    pub(super) fn take_in(&mut self, orders: Orders, version: u64) -> Result<bool> {
+    pub(super) fn take_in(&mut self, mut orders: Orders, version: u64) -> Result<bool> {
         if !orders.namespace.is_empty() {
             self.shared.node.store.volumes.join(&orders.namespace)?;
         }
+        self.shared.roster.learn(orders.newcomers.take());
         (self.member, self.known_boot) = (orders.member, orders.known_boot);
         if !orders.accepted {
             return Ok(false);

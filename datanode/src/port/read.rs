@@ -133,8 +133,8 @@ fn open<'a>(
     if start < grant.start || end > grant.end {
         fail!(PermissionDenied, "the grant does not cover bytes {start} to {end} of block {block}");
     }
-    if grant.paced {
-        node.sending.admit(wanted.length);
+    if grant.paced && !node.sending.admit_within(wanted.length, node.config.io_timeout / 2) {
+        fail!(Busy, "it is sending as much as its repair_rate allows");
     }
     let reader = node.store.reader(block, last)?;
     let length = reader.readable.length;

@@ -70,11 +70,21 @@ impl Store {
     pub(crate) fn open(disk: &Disk, config: &Config) -> Result<Store> {
         let mut table = Table::default();
         let volumes = Volumes::open(disk, config, |volume, block, stored| {
-            let replica = Replica::new(volume.clone(), stored);
-            let rank = |replica: &Replica| (!replica.corrupt, replica.synced);
-            if table.replicas.get(&block).is_none_or(|twin| rank(twin) < rank(&replica)) {
-                table.put(block, Some(replica));
+            // A block is on two volumes if it was copied again while the first was out of use.
+            let mut twins = Vec::from_iter(table.replicas.get(&block).cloned());
+            twins.push(Replica::new(volume.clone(), stored));
+            twins.sort_by_key(|twin| {
+                let written =
+                    twin.volume.paths(block).meta.metadata().and_then(|meta| meta.modified());
+                (!twin.corrupt, twin.synced, written.ok())
+            });
+            let best = twins.pop().expect("one was just added");
+            for spare in twins.iter().filter(|_| !best.corrupt) {
+                spare.volume.index.remove(block);
+                // The next start tries again.
+                drop(spare.volume.paths(block).remove(disk));
             }
+            table.put(block, Some(best));
         })?;
         Ok(Store {
             volumes,

@@ -112,7 +112,11 @@ impl Cluster {
                                 (refusals + 1, first_refused.or(Some(block)));
                             wait
                         }
-                        Err(obstacle) => Some(obstacle),
+                        Err(obstacle) => {
+                            // It may have taken a look at every node to find that none will do.
+                            budget = budget.saturating_sub(self.nodes.len() / 32);
+                            Some(obstacle)
+                        }
                     };
                 }
                 self.backlog.set(block, wait);
@@ -136,7 +140,7 @@ impl Cluster {
         }
         let census = self.census(block, now);
         let held = [census.serving, census.resting, census.coming].concat();
-        let target = self.place_copy(&held, &stored, now, random);
+        let target = self.place_copy(&held, &stored, urgency < LEAST_URGENT, now, random);
         let shortfall =
             |nodes: &[NodeId]| self.shortfall(nodes.iter().copied(), stored.replication);
         let helps = |node: &NodeId| shortfall(&[&held[..], &[*node]].concat()) < shortfall(&held);

@@ -35,6 +35,9 @@ use crate::Config;
 use crate::state::{Effect, State};
 use crate::stored::NodeRow;
 
+/// The replicas of a node that is gone are struck off in steps of a few milliseconds.
+const FORGOTTEN_PER_WATCH: usize = 10_000;
+
 /// The settings that decisions depend on.
 #[derive(Clone, Copy)]
 pub(crate) struct Policy {
@@ -86,6 +89,8 @@ struct DataNode {
     new_blocks: u32,
     /// Replicas that it should delete, until it says that they are gone.
     garbage: RoaringTreemap,
+    /// When it last failed to fetch a block.
+    failed_copy: Option<Instant>,
     /// As of the last check, to notice a change.
     was: NodeState,
 }
@@ -197,8 +202,11 @@ impl Cluster {
     pub(crate) fn watch(&mut self, now: Instant) {
         self.watched = now;
         self.replicas.expire(now, |block| _ = self.backlog.unchecked.insert(block.0));
-        let mut has_changed = false;
+        let (mut has_changed, mut doubted) = (false, Vec::new());
         for (id, node) in &mut self.nodes {
+            if node.row.is_gone() {
+                self.replicas.remove_some(*id, FORGOTTEN_PER_WATCH);
+            }
             let is = node.state(&self.policy, now);
             let was = std::mem::replace(&mut node.was, is);
             match is {
@@ -210,11 +218,13 @@ impl Cluster {
                 NodeState::Dead => warn!(node = node.row.name, "a DataNode counts as dead"),
             }
             has_changed = true;
+            doubted.extend((is == NodeState::Stale).then_some(*id));
             self.backlog.unchecked.extend(self.copies.end_all(*id));
             if is == NodeState::Dead || was == NodeState::Dead {
                 self.backlog.unchecked |= self.replicas.blocks_on(*id);
             }
         }
+        doubted.into_iter().for_each(|id| self.doubt(id));
         if has_changed {
             self.backlog.retry();
         }
@@ -229,6 +239,16 @@ impl Cluster {
         {
             // Blocks that were as well placed as they could be may no longer be.
             self.backlog.sweep = Some(BlockId(0));
+        }
+    }
+
+    /// A node can no longer vouch for its replicas, so drains that counted on them are not over.
+    fn doubt(&mut self, id: NodeId) {
+        let leaving = self.nodes.iter().filter(|(_, node)| node.row.duty() != Duty::InService);
+        let theirs =
+            leaving.fold(RoaringTreemap::new(), |all, (id, _)| all | self.replicas.blocks_on(*id));
+        if !theirs.is_empty() {
+            self.backlog.unchecked |= theirs & self.replicas.blocks_on(id);
         }
     }
 
@@ -254,6 +274,7 @@ impl Cluster {
             report: Report::Wanted,
             has_reported: false,
             new_blocks: 0,
+            failed_copy: None,
             garbage: RoaringTreemap::new(),
             was: NodeState::Stale,
         });
@@ -263,7 +284,6 @@ impl Cluster {
             self.backlog.unchecked.extend(self.copies.end_all(id));
         }
         if row.is_gone() {
-            self.replicas.remove_node(id);
             (node.report, node.garbage) = (Report::Wanted, RoaringTreemap::new());
         } else {
             self.sites.add(id, &row.host, &location);

@@ -15,6 +15,9 @@ use super::{Cluster, DataNode};
 use crate::state::State;
 use crate::stored::Block;
 
+/// A node whose copy failed comes last for this many retries.
+const SHUNNED_PAUSES: u32 = 4;
+
 /// Where a client runs.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Whereabouts {
@@ -92,11 +95,13 @@ impl Cluster {
     }
 
     /// Where another replica of a block should go. A busy node is chosen only if it spreads the block
-    /// further than any other would, since that is worth waiting for.
+    /// further than any other would, since that is worth waiting for. While the block is short of
+    /// replicas, a node whose copies fail comes last.
     pub(super) fn place_copy(
         &self,
         holders: &[NodeId],
         block: &Block,
+        is_short: bool,
         now: Instant,
         random: &mut impl Rng,
     ) -> Option<NodeId> {
@@ -107,6 +112,10 @@ impl Cluster {
         let suitability = |id: NodeId| {
             let key = || {
                 (
+                    is_short
+                        && self.nodes[&id]
+                            .failed_copy
+                            .is_some_and(|at| now < at + SHUNNED_PAUSES * self.policy.stale_after),
                     shortfall(Some(id)),
                     self.copies.is_busy(id),
                     rank(&self.nodes[&id], &held, &nowhere),
@@ -115,7 +124,9 @@ impl Cluster {
             self.may_take(id, holders, block.length, now).then(key)
         };
         let before = shortfall(None);
-        let will_do = |(after, ..): &(usize, _, _)| *after < before.max(1) || holders.is_empty();
+        let will_do = |(failed, after, ..): &(bool, usize, _, _)| {
+            !failed && (*after < before.max(1) || holders.is_empty())
+        };
         self.pick(&held, &nowhere, suitability, will_do, random)
     }
 

@@ -24,6 +24,12 @@ impl Cluster {
             drain.blocks += blocks;
             drain.obstacles.push(Obstacle { cause: cause.into(), blocks });
         }
+        let missing = self.backlog.waiting().find(|(wait, _)| *wait == Wait::Source);
+        if let Some((_, blocks)) = missing.filter(|_| !self.nodes[&node].has_reported) {
+            let cause = "they are missing, and this node, which has not reported, may have them";
+            drain.incomplete = true;
+            drain.obstacles.push(Obstacle { cause: cause.into(), blocks: blocks.len() });
+        }
 
         drain
     }

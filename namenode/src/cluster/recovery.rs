@@ -28,8 +28,14 @@ impl Cluster {
             let has_tail = state.find(InodeId(open.inode)).is_some_and(|file| file.links > 0);
             let informed =
                 !has_tail || answers.values().any(|answer| !answer.interrupted && is_sound(answer));
+            // A node with all its volumes and no replica shows that nothing was flushed.
+            let is_telling = |(id, answer): (&NodeId, &Fenced)| {
+                is_sound(answer)
+                    || answer.replica.is_some_and(|replica| replica.state() == ReplicaState::Absent)
+                        && self.nodes[id].last.as_ref().is_some_and(|beat| beat.failed_volumes == 0)
+            };
             // Nodes that count as dead may still come back with the only copies of those bytes.
-            if (has_tail && answers.is_empty() && best_silent.is_some())
+            if (has_tail && !answers.iter().any(is_telling) && best_silent.is_some())
                 || best_silent == Some(NodeState::Live)
                 || (best_silent == Some(NodeState::Stale) && !informed)
             {

@@ -32,7 +32,7 @@ pub(super) struct Census {
     pub(super) coming: Vec<NodeId>,
     /// Whether any is out of service, and so may be stopped once the others suffice.
     has_leaving: bool,
-    live: usize,
+    pub(super) live: usize,
 }
 
 impl Cluster {
@@ -166,11 +166,16 @@ impl Cluster {
         holders.iter().copied().max_by_key(uselessness).expect("there is a spare replica")
     }
 
-    /// The good replicas on nodes in service that no order of an earlier leader can still delete.
+    /// The good replicas on nodes in service that see all their volumes, and that no order of an
+    /// earlier leader can still delete.
     fn confirmed(&self, block: BlockId, term: u64, now: Instant) -> Vec<NodeId> {
-        let has_heard =
-            |id: &NodeId| self.nodes[id].last.as_ref().is_some_and(|beat| beat.term >= term);
-        self.replicas.good(block).filter(|id| self.is_usable(*id, now) && has_heard(id)).collect()
+        let vouches = |id: &NodeId| {
+            self.nodes[id]
+                .last
+                .as_ref()
+                .is_some_and(|beat| beat.term >= term && !beat.misses_volume)
+        };
+        self.replicas.good(block).filter(|id| self.is_usable(*id, now) && vouches(id)).collect()
     }
 
     /// Whether a block needs no replica besides those that are confirmed.

@@ -123,13 +123,18 @@ impl Replicas {
         nodes
     }
 
-    pub(super) fn remove_node(&mut self, node: NodeId) {
-        self.blocks_on(node).iter().for_each(|block| self.remove(BlockId(block), node));
+    pub(super) fn remove_some(&mut self, node: NodeId, most: usize) {
+        if self.good_count(node) > 0 {
+            self.blocks_on(node)
+                .iter()
+                .take(most)
+                .for_each(|block| self.remove(BlockId(block), node));
+        }
     }
 
     pub(super) fn retain_nodes(&mut self, keep: impl Fn(NodeId) -> bool) {
         let others: Vec<_> = self.good_by_node.keys().copied().filter(|id| !keep(*id)).collect();
-        others.into_iter().for_each(|node| self.remove_node(node));
+        others.into_iter().for_each(|node| self.remove_some(node, usize::MAX));
     }
 
     fn remove_good(&mut self, block: BlockId, node: NodeId) {

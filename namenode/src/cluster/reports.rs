@@ -73,6 +73,7 @@ impl Cluster {
         }
         for block in beat.failed_copies.drain(..) {
             if self.copies.end(BlockId(block), id) {
+                self.node_mut(id).failed_copy = Some(now);
                 self.backlog.set(BlockId(block), Some(Wait::Retry));
                 self.copy_failure =
                     format!("on DataNode {}: {}", self.nodes[&id].row.name, beat.copy_failure);
@@ -82,7 +83,15 @@ impl Cluster {
             let block = BlockId(fenced.replica.unwrap_or_default().block);
             self.recoveries.entry(block).and_modify(|answers| _ = answers.insert(id, fenced));
         }
-        self.node_mut(id).last = Some(beat);
+        let misses_volume = beat.misses_volume;
+        if self
+            .node_mut(id)
+            .last
+            .replace(beat)
+            .is_some_and(|last| misses_volume && !last.misses_volume)
+        {
+            self.doubt(id);
+        }
         Ok(())
     }
 
@@ -147,9 +156,16 @@ impl Cluster {
             orders.copies = self.copy_orders(state, id, now);
             orders.deletes = self.nodes[&id].garbage.iter().take(DELETES_PER_BEAT).collect();
             // Other replicas may have been lost since this one was found to be spare.
-            let count = orders.deletes.len();
-            orders.deletes.retain(|block| self.has_enough(state, BlockId(*block), term, now));
-            if orders.deletes.len() < count {
+            let withheld = orders
+                .deletes
+                .extract_if(.., |block| !self.has_enough(state, BlockId(*block), term, now));
+            let is_needed = |block: u64| {
+                let census = self.census(BlockId(block), now);
+                census.live == 0
+                    || census.serving.len() < state.block(BlockId(block)).replication as usize
+            };
+            // A report puts it back on the books. For one that is only in doubt, waiting will do.
+            if Vec::from_iter(withheld).into_iter().any(is_needed) {
                 (self.node_mut(id).report, orders.wants_full_report) = (Report::Wanted, true);
             }
         }

@@ -45,7 +45,9 @@ impl Node {
         let founders = &applied.state.meta.founders;
         let all = applied.membership.nodes().map(|(_, node)| &node.addr);
         let later = all.filter(|address| !founders.is_empty() && !founders.contains(address));
-        Newcomers { addresses: later.cloned().collect() }
+        let (term, index) =
+            applied.membership.log_id().map_or((0, 0), |id| (id.leader_id.term, id.index));
+        Newcomers { addresses: later.cloned().collect(), term, index }
     }
 
     /// Each member, as the leader finds it now.
@@ -77,6 +79,11 @@ impl Node {
                 )
             }
             _ if members.contains_key(&id) => return Ok(()),
+            _ if self.config.members.len() == 1 => fail!(
+                InvalidInput,
+                "list the new NameNodes in this one's [members] and restart it first; as it is, it would \
+                 found a new file system if it ever lost its directory"
+            ),
             _ if members.len() >= MEMBERS_MAX => {
                 fail!(LimitExceeded, "a group has at most {MEMBERS_MAX} NameNodes")
             }

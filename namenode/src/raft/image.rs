@@ -137,6 +137,12 @@ pub(super) fn scan(
     }
     let format = u32::from_be_bytes(input.take(take_array)?);
     if format != FORMAT {
+        // Every format ends with the digest, which tells a newer one from a damaged number.
+        while input.take(|rest| {
+            Ok(rest.split_off(..rest.len().saturating_sub(32)))
+                .map(|skipped| skipped.is_some_and(|bytes| !bytes.is_empty()))
+        })? {}
+        input.check_digest()?;
         return Err(too_new(format_args!("image format {format}")));
     }
     input.take(|rest| visit(Part::Header(take_field(rest, VALUE_BYTES_MAX)?)))?;
@@ -148,11 +154,7 @@ pub(super) fn scan(
             })?;
         }
     }
-    let digest = input.hasher.clone().update(&input.buffer[..input.taken]).finalize();
-    match digest == input.take(take_array::<32>)? {
-        true => Ok(()),
-        false => Err(damaged("it fails its checksum".into())),
-    }
+    input.check_digest()
 }
 
 /// Reads and hashes in large steps, and lends out rows where they lie.
@@ -165,6 +167,14 @@ struct Input<R> {
 }
 
 impl<R: Read> Input<R> {
+    fn check_digest(&mut self) -> io::Result<()> {
+        let digest = self.hasher.clone().update(&self.buffer[..self.taken]).finalize();
+        match digest == self.take(take_array::<32>)? {
+            true => Ok(()),
+            false => Err(damaged("it fails its checksum".into())),
+        }
+    }
+
     /// Has `parse` take what it needs from the next bytes, which hold any row whole.
     fn take<T>(&mut self, parse: impl FnOnce(&mut &[u8]) -> io::Result<T>) -> io::Result<T> {
         let has_ended = !self.buffer.is_empty() && self.buffer.len() < 2 * BUFFER_BYTES;

@@ -49,13 +49,17 @@ impl Joining {
         if !holds_files(LOG) && !holds_files(IMAGES) {
             Joining::mark(disk, dir)?;
         }
-        let votes = !marker.try_exists()?;
+        let votes = !Joining::is_marked(dir)?;
         let term_min = AtomicU64::new(if votes { 0 } else { u64::MAX });
         Ok(Joining { disk: disk.clone(), marker, votes: votes.into(), term_min })
     }
 
     pub(super) fn mark(disk: &Disk, dir: &Path) -> io::Result<()> {
         disk.replace(&dir.join(MARKER), &[])
+    }
+
+    pub(super) fn is_marked(dir: &Path) -> io::Result<bool> {
+        dir.join(MARKER).try_exists()
     }
 
     pub(super) fn votes(&self) -> bool {

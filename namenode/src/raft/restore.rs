@@ -13,7 +13,7 @@ use openraft::{BasicNode, Membership};
 use super::checkpoints::Checkpoints;
 use super::codec::{self, Vote};
 use super::image::Applied;
-use super::{IMAGES, LOG, Types, damaged, log, other};
+use super::{IMAGES, Joining, LOG, Types, damaged, log, other};
 use crate::server::time_of_day;
 use crate::stored::{self, record};
 use crate::{Config, blocking};
@@ -68,8 +68,12 @@ fn read(disk: &Disk, source: &Path) -> io::Result<Applied> {
 /// All that a stopped member has, committed or not.
 fn replay(disk: &Disk, dir: &Path) -> io::Result<Applied> {
     let _lock = disk.lock_dir(dir)?;
-    let (mut entries, mut purged) = (BTreeMap::new(), None);
+    if Joining::is_marked(dir)? {
+        return Err(damaged("it had not caught up with its group".into()));
+    }
+    let (mut entries, mut purged, mut goes_on) = (BTreeMap::new(), None, false);
     for segment in log::segment_paths(disk, &dir.join(LOG))? {
+        goes_on = false;
         for record in log::read_records(&disk.read(&segment)?).map_err(super::naming(&segment))? {
             match record.body.ok_or_else(|| super::too_new("a record"))? {
                 record::Body::Entry(entry) => {
@@ -78,9 +82,13 @@ fn replay(disk: &Disk, dir: &Path) -> io::Result<Applied> {
                 }
                 record::Body::TruncateFrom(index) => drop(entries.split_off(&index)),
                 record::Body::Purge(purge) => purged = purge.up_to,
-                record::Body::Vote(_) | record::Body::End(_) => {}
+                record::Body::End(_) => goes_on = true,
+                record::Body::Vote(_) => {}
             }
         }
+    }
+    if goes_on {
+        return Err(damaged("the last segment of its log is missing".into()));
     }
     let mut applied =
         Checkpoints::existing(disk, &dir.join(IMAGES)).load(purged.map(Into::into))?;

@@ -32,7 +32,7 @@ impl Conversation {
             node.machine.with_cluster(|state, cluster| cluster.check_writable(state))
             && !(is_harmless(&change) || is_retry())
         {
-            return Err(refusal.into());
+            return self.refuse(refusal).await;
         }
         let mut request = Request {
             caller: Some(self.caller.clone()),
@@ -52,7 +52,10 @@ impl Conversation {
             }
             change::Body::Allocate(allocate) if !is_retry() => {
                 allocate.replication = or_default(allocate.replication);
-                request.pipeline = self.choose_pipeline(allocate).await?;
+                request.pipeline = match self.choose_pipeline(allocate).await {
+                    Ok(pipeline) => pipeline,
+                    Err(refusal) => return self.refuse(refusal).await,
+                };
                 allocate.excluded.clear();
             }
             change::Body::Delete(delete)
@@ -75,6 +78,11 @@ impl Conversation {
             }
             body => body.unwrap_or(DONE),
         })
+    }
+
+    /// A leader that has been deposed sees blocks from the future, and must not pass that on as a fact.
+    async fn refuse<T>(&self, refusal: keelfs_proto::Error) -> Result<T, Failure> {
+        self.node.barrier().await.and(Err(refusal.into()))
     }
 
     async fn choose_pipeline(&self, allocate: &Allocate) -> Result<Vec<u32>> {

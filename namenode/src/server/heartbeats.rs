@@ -64,7 +64,7 @@ impl DataNodes {
                 (orders.deletes, orders.fences) = Default::default();
             }
         }
-        orders.newcomers = term.map(|_| self.0.newcomers());
+        orders.newcomers = Some(self.0.newcomers());
         for copy in &mut orders.copies {
             let grant =
                 Grant { block: copy.block, end: copy.length, paced: true, ..Grant::default() };

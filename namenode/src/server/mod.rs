@@ -77,7 +77,8 @@ impl Node {
     /// The term in which this node leads and is ready, as far as it knows.
     pub(crate) fn leading_term(&self) -> Option<u64> {
         let term = self.raft.as_leader().ok()?.leader_id().term;
-        (term == self.ready_term.load(Ordering::Relaxed)).then_some(term)
+        // A leader that has removed itself keeps its vote.
+        (term == self.ready_term.load(Ordering::Relaxed) && self.raft.is_leader()).then_some(term)
     }
 
     fn require_leading(&self) -> Result<(), Failure> {

@@ -66,6 +66,8 @@ fn a_drain_waits_for_confirmed_copies_and_says_what_it_lacks() {
     assert!(matches!(sim.drain(1), (1, cause) if cause.contains("silent")));
     assert_eq!(each(&sim.round(SECOND, &[1, 2, 3, 4]), |orders| &orders.deletes), [0; 4]);
     assert_eq!(sim.drain(1), (0, String::new()));
+    sim.round(6 * SECOND, &[1, 2, 3]);
+    assert_eq!(sim.drain(1).0, 1, "a replica that it counted on has gone silent");
     sim.assign(1, Duty::InService);
     assert_eq!(
         each(&sim.round(SECOND, &[1, 2, 3, 4]), |orders| &orders.deletes).iter().sum::<usize>(),
@@ -125,4 +127,56 @@ fn a_dead_writers_file_waits_for_its_nodes_until_they_are_forgotten() {
         sim.follow();
     }
     assert_eq!(sim.cluster.plan_recoveries(&sim.world.state, sim.now).len(), 1);
+}
+
+#[test]
+fn a_node_whose_copies_fail_is_passed_over_though_it_has_the_best_place() {
+    let mut sim = Sim::new(&["/r1", "/r1", "/r1", "/r2"]);
+    let block = sim.store(&[1, 2]);
+    assert_eq!(each(&sim.round(SECOND, &[1, 2, 3, 4]), |orders| &orders.copies), [0, 0, 0, 1]);
+    sim.beat(4, |beat| beat.failed_copies.push(block));
+    assert_eq!(each(&sim.round(6 * SECOND, &[1, 2, 3, 4]), |orders| &orders.copies), [0, 0, 1, 0]);
+}
+
+#[test]
+fn nothing_is_trimmed_in_favour_of_a_node_that_misses_a_volume() {
+    let mut sim = Sim::new(&["/r"; 4]);
+    sim.store(&[1, 2, 3, 4]);
+    sim.beat(4, |beat| beat.misses_volume = true);
+    assert_eq!(each(&sim.round(SECOND, &[1, 2, 3]), |orders| &orders.deletes), [0; 3]);
+    assert_eq!(
+        each(&sim.round(6 * SECOND, &[1, 2, 3, 4]), |orders| &orders.deletes).iter().sum::<usize>(),
+        1
+    );
+}
+
+#[test]
+fn a_node_that_never_reported_is_not_safe_to_stop_while_blocks_are_missing() {
+    let mut sim = Sim::new(&["/r"; 2]);
+    sim.store(&[1]);
+    sim.cluster.reset(&sim.world.state, sim.now);
+    sim.cluster.take_office();
+    sim.assign(1, Duty::Decommission);
+    sim.beat(2, |beat| (beat.full_report_starts, beat.full_report_ends) = (true, true));
+    sim.round(61 * SECOND, &[2]);
+    assert!(sim.cluster.drain(&sim.world.state, NodeId(1)).incomplete);
+}
+
+#[test]
+fn a_failed_volume_does_not_cost_a_dead_writers_file_its_flushed_bytes() {
+    let mut sim = Sim::new(&["/r"; 2]);
+    let session = sim.world.session();
+    let inode = sim.world.create("/f", session, Hold::Lease, false).unwrap();
+    let block = sim.world.allocate(session, inode, &[1, 2]);
+    sim.world.edit(edit::Body::ExpireSession(session));
+    sim.round(100 * SECOND, &[1]);
+    for (failed_volumes, seals) in [(1, 0), (0, 1)] {
+        sim.cluster.plan_recoveries(&sim.world.state, sim.now);
+        let replica = Some(Replica { block, length: 0, state: ReplicaState::Absent.into() });
+        sim.beat(1, |beat| {
+            (beat.failed_volumes, beat.fenced) =
+                (failed_volumes, vec![Fenced { replica, ..Fenced::default() }])
+        });
+        assert_eq!(sim.cluster.plan_recoveries(&sim.world.state, sim.now).len(), seals);
+    }
 }
