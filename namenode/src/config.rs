@@ -38,7 +38,7 @@ pub struct Config {
     pub superseded_grace: Duration,
     /// The least time between two searches for ranges to compact.
     pub compaction_interval: Duration,
-    /// A checkpoint starts when the log has grown by this many bytes and by an eighth of the last one.
+    /// A checkpoint starts when the log has grown by this many bytes and by 1/48 of the last one.
     pub checkpoint_after: u64,
     pub topology: Topology,
 }
@@ -74,7 +74,7 @@ impl Config {
             election_timeout: Duration::from_millis(400),
             superseded_grace: Duration::from_secs(300),
             compaction_interval: Duration::from_secs(30),
-            checkpoint_after: 64 << 20,
+            checkpoint_after: 16 << 20,
             topology: Topology::Flat,
         }
     }

@@ -10,6 +10,7 @@ use keelfs_disk::faults::Op;
 use rustix::process::Signal;
 
 use crate::support::cluster::{Cluster, assert_holds, put};
+use crate::support::links::Links;
 use crate::support::node::Node;
 use crate::support::{eventually, pattern};
 
@@ -77,7 +78,9 @@ async fn open_writers_carry_on_through_a_kill_a_stop_and_a_transfer() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_leader_that_is_still_applying_its_log_answers_only_once_it_has() {
-    let cluster = Cluster::start(3, 3).await;
+    let cluster = Cluster::unstarted(3, 3);
+    let links = Links::install(&cluster);
+    cluster.start_all().await;
     let (client, admin, [leader, slow, _]) =
         (cluster.client().await, cluster.admin(), cluster.roles().await);
     let paths: Vec<_> = (0..20).map(|number| format!("/{number}")).collect();
@@ -85,10 +88,12 @@ async fn a_leader_that_is_still_applying_its_log_answers_only_once_it_has() {
         put(&client, path, 3).await;
     }
     cluster.agree().await;
-    // After a restart it reads each entry from its disk to apply it.
-    slow.kill();
+    // After a restart it reads the entries from its disk, once a leader says that they are committed.
+    links.isolate(slow, "nn");
     slow.start();
-    slow.delay(Op::Read, ".log", 20);
+    eventually("it to start", async || admin.namenode_status(&slow.address()).await.ok()).await;
+    slow.delay(Op::Read, ".log", 3000);
+    links.heal();
     let applied =
         async |node: &Node| admin.namenode_status(&node.address()).await.unwrap().applied_index;
     let committed = applied(leader).await;

@@ -135,7 +135,8 @@ impl Bench {
             Ok(last.file_stem().unwrap_or_default().to_string_lossy().parse::<u64>()? * (4 << 20))
         };
         let (images, before) = (self.stored("images"), bytes(self)?);
-        while bytes(self)? - before < (image / 8).max(64 << 20) / 8 * 7 {
+        // Segments have 4 MiB, and one is partly filled at each end.
+        while bytes(self)? - before + (8 << 20) <= (image / 48).max(16 << 20) {
             self.fill_to(self.files + 4 * BATCH).await?;
         }
         ensure!(self.stored("images") == images, "a checkpoint came sooner than expected");

@@ -30,12 +30,25 @@ pub(super) fn pairs_of(block: BlockId) -> RangeInclusive<(BlockId, NodeId)> {
 
 impl From<Holders> for Replicas {
     fn from(good: Holders) -> Replicas {
-        let mut good_by_node = HashMap::<NodeId, RoaringTreemap>::new();
-        for (block, node) in good.iter() {
-            good_by_node.entry(node).or_default().insert(block.0);
+        // Appending in runs is several times as fast as inserting one by one.
+        let mut runs = Vec::<(RoaringTreemap, Vec<u64>)>::new();
+        for (block, NodeId(node)) in good.iter() {
+            runs.resize_with(runs.len().max(node as usize + 1), Default::default);
+            let (blocks, run) = &mut runs[node as usize];
+            run.push(block.0);
+            if run.len() == 1024 {
+                append(blocks, run);
+            }
         }
+        runs.iter_mut().for_each(|(blocks, run)| append(blocks, run));
+        let good_by_node =
+            (0..).map(NodeId).zip(runs.into_iter().map(|(blocks, _)| blocks)).collect();
         Replicas { good, good_by_node, ..Replicas::default() }
     }
+}
+
+fn append(blocks: &mut RoaringTreemap, run: &mut Vec<u64>) {
+    blocks.append(run.drain(..)).expect("holders are in order of block");
 }
 
 impl Replicas {

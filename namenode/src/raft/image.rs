@@ -5,6 +5,7 @@
 //! the tables lie in memory, so equal states have equal digests.
 
 use std::io::{self, BufWriter, Read, Write};
+use std::sync::mpsc::{self, Receiver, SyncSender};
 
 use keelfs_proto::wire::Outcome;
 use openraft::EntryPayload;
@@ -19,7 +20,7 @@ use crate::table::{Builder, KEY_BYTES_MAX, VALUE_BYTES_MAX};
 
 pub(super) const MAGIC: [u8; 8] = *b"KEELIMAG";
 const FORMAT: u32 = 1;
-const BUFFER_BYTES: usize = 512 * 1024;
+const BUFFER_BYTES: usize = 1 << 20;
 /// The longest row, with its key and their lengths.
 const ROW_BYTES_MAX: usize = KEY_BYTES_MAX + VALUE_BYTES_MAX + 20;
 
@@ -77,7 +78,7 @@ impl Applied {
         Ok(hasher.finalize())
     }
 
-    pub(super) fn read(input: impl Read) -> io::Result<Applied> {
+    pub(super) fn read(input: impl Read + Send) -> io::Result<Applied> {
         let (mut header, mut tables) = (ImageHeader::default(), Vec::<(u64, Builder)>::new());
         scan(input, |part| match part {
             Part::Header(bytes) => Ok(header.merge(bytes)?),
@@ -128,21 +129,42 @@ pub(super) enum Part<'a> {
 
 /// Shows each part to `visit`. Only at the end is it known whether they were whole.
 pub(super) fn scan(
-    source: impl Read,
-    mut visit: impl FnMut(Part<'_>) -> io::Result<()>,
+    source: impl Read + Send,
+    visit: impl FnMut(Part<'_>) -> io::Result<()>,
 ) -> io::Result<()> {
-    let mut input = Input { source, buffer: Vec::new(), taken: 0, hasher: blake3::Hasher::new() };
+    std::thread::scope(|scope| {
+        // Reading and hashing take a third of the time, so they have a thread of their own.
+        let (sender, pieces) = mpsc::sync_channel(4);
+        scope.spawn(move || read_pieces(source, &sender).map_err(|error| sender.send(Err(error))));
+        parse(&mut Input { pieces, buffer: Vec::new(), taken: 0, has_ended: false }, visit)
+    })
+}
+
+/// Sends all but the digest, and then fails unless that matches.
+fn read_pieces(mut source: impl Read, pieces: &SyncSender<io::Result<Vec<u8>>>) -> io::Result<()> {
+    let (mut hasher, mut last) = (blake3::Hasher::new(), Vec::new());
+    loop {
+        let mut piece = Vec::with_capacity(last.len() + BUFFER_BYTES);
+        piece.append(&mut last);
+        let read = source.by_ref().take(BUFFER_BYTES as u64).read_to_end(&mut piece)?;
+        last = piece.split_off(piece.len().saturating_sub(blake3::OUT_LEN));
+        hasher.update(&piece);
+        if read == 0 && hasher.finalize() != last[..] {
+            return Err(damaged("it is cut short, or fails its checksum".into()));
+        } else if read == 0 || pieces.send(Ok(piece)).is_err() {
+            return Ok(());
+        }
+    }
+}
+
+fn parse(input: &mut Input, mut visit: impl FnMut(Part<'_>) -> io::Result<()>) -> io::Result<()> {
     if input.take(take_array)? != MAGIC {
         return Err(damaged("it is not an image".into()));
     }
     let format = u32::from_be_bytes(input.take(take_array)?);
     if format != FORMAT {
         // Every format ends with the digest, which tells a newer one from a damaged number.
-        while input.take(|rest| {
-            Ok(rest.split_off(..rest.len().saturating_sub(32)))
-                .map(|skipped| skipped.is_some_and(|bytes| !bytes.is_empty()))
-        })? {}
-        input.check_digest()?;
+        input.pieces.iter().try_for_each(|piece| piece.map(drop))?;
         return Err(too_new(format_args!("image format {format}")));
     }
     input.take(|rest| visit(Part::Header(take_field(rest, VALUE_BYTES_MAX)?)))?;
@@ -154,34 +176,26 @@ pub(super) fn scan(
             })?;
         }
     }
-    input.check_digest()
+    input.take(|rest| if rest.is_empty() { Ok(()) } else { Err(malformed()) })
 }
 
-/// Reads and hashes in large steps, and lends out rows where they lie.
-struct Input<R> {
-    source: R,
+/// Lends out rows where they lie.
+struct Input {
+    pieces: Receiver<io::Result<Vec<u8>>>,
     buffer: Vec<u8>,
     taken: usize,
-    /// Has all that came before the buffer.
-    hasher: blake3::Hasher,
+    has_ended: bool,
 }
 
-impl<R: Read> Input<R> {
-    fn check_digest(&mut self) -> io::Result<()> {
-        let digest = self.hasher.clone().update(&self.buffer[..self.taken]).finalize();
-        match digest == self.take(take_array::<32>)? {
-            true => Ok(()),
-            false => Err(damaged("it fails its checksum".into())),
-        }
-    }
-
+impl Input {
     /// Has `parse` take what it needs from the next bytes, which hold any row whole.
     fn take<T>(&mut self, parse: impl FnOnce(&mut &[u8]) -> io::Result<T>) -> io::Result<T> {
-        let has_ended = !self.buffer.is_empty() && self.buffer.len() < 2 * BUFFER_BYTES;
-        if self.buffer.len() - self.taken < ROW_BYTES_MAX && !has_ended {
-            self.hasher.update(self.buffer.drain(..std::mem::take(&mut self.taken)).as_slice());
-            let room = 2 * BUFFER_BYTES - self.buffer.len();
-            self.source.by_ref().take(room as u64).read_to_end(&mut self.buffer)?;
+        while self.buffer.len() - self.taken < ROW_BYTES_MAX && !self.has_ended {
+            self.buffer.drain(..std::mem::take(&mut self.taken));
+            match self.pieces.recv() {
+                Ok(piece) => self.buffer.extend_from_slice(&piece?),
+                Err(_) => self.has_ended = true,
+            }
         }
         let mut rest = &self.buffer[self.taken..];
         let parsed = parse(&mut rest);
@@ -190,23 +204,25 @@ impl<R: Read> Input<R> {
     }
 }
 
-fn cut_short() -> io::Error {
-    damaged("it is cut short or damaged".into())
+fn malformed() -> io::Error {
+    damaged("it is damaged".into())
 }
 
 fn take_array<const N: usize>(rest: &mut &[u8]) -> io::Result<[u8; N]> {
-    let (bytes, after) = rest.split_first_chunk().ok_or_else(cut_short)?;
+    let (bytes, after) = rest.split_first_chunk().ok_or_else(malformed)?;
     *rest = after;
     Ok(*bytes)
 }
 
+#[inline(always)]
 fn take_number(rest: &mut &[u8]) -> io::Result<u64> {
-    prost::encoding::decode_varint(rest).map_err(|_| cut_short())
+    prost::encoding::decode_varint(rest).map_err(|_| malformed())
 }
 
+#[inline(always)]
 fn take_field<'a>(rest: &mut &'a [u8], most: usize) -> io::Result<&'a [u8]> {
     match take_number(rest)? {
-        length if length <= most as u64 => rest.split_off(..length as usize).ok_or_else(cut_short),
+        length if length <= most as u64 => rest.split_off(..length as usize).ok_or_else(malformed),
         _ => Err(damaged("a row in it is too long".into())),
     }
 }

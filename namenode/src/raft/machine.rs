@@ -27,7 +27,7 @@ use crate::{Config, blocking};
 const ENTRY_OVERHEAD_BYTES: u64 = 32;
 /// A byte of log takes about this many times as long to replay as a byte of image does to load. So a
 /// start takes at most about twice as long as loading the image.
-const IMAGE_BYTES_PER_LOG_BYTE: u64 = 8;
+const IMAGE_BYTES_PER_LOG_BYTE: u64 = 48;
 
 /// Clones share it.
 #[derive(Clone)]

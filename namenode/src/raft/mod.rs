@@ -36,7 +36,7 @@ pub use restore::restore;
 pub(crate) use service::Peers;
 use tracing::warn;
 
-use crate::{Config, blocking};
+use crate::Config;
 
 openraft::declare_raft_types!(pub(crate) Types: D = Command, R = Outcome, NodeId = u64, Node = BasicNode, LeaderId = codec::LeaderId);
 
@@ -59,14 +59,12 @@ const IMAGE_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// Opens the log and the newest checkpoint. A member that starts empty must then [join](Joining).
 pub(crate) async fn start(disk: Disk, config: &Config) -> Result<(Raft, Machine, Joining)> {
-    let open = || {
-        let (disk, config) = (disk.clone(), config.clone());
-        blocking(move || open(&disk, &config))
-    };
-    let (log, machine, joining) = match open().await {
+    // On the main thread, whose heap grows in larger steps than another's, and so loads faster.
+    let open = || tokio::task::block_in_place(|| open(&disk, config));
+    let (log, machine, joining) = match open() {
         Err(damage) if damage.kind() == io::ErrorKind::InvalidData && config.members.len() > 1 => {
             rescue::set_aside(&disk, config, damage).await?;
-            open().await?
+            open()?
         }
         opened => opened?,
     };

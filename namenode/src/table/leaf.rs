@@ -1,10 +1,17 @@
 //! A page of records in key order: two allocations, however many records it holds.
 
+use std::cmp::Ordering;
 use std::ops::Range;
 
 const KEY_LEN_BITS: u32 = 10;
 /// A page grows by this much at a time, so that it is never much larger than its records.
 const GROWTH_BYTES: usize = 256;
+
+/// Keys mostly differ within a few bytes, for which a call to `memcmp` costs more than it saves.
+pub(super) fn compare(one: &[u8], other: &[u8]) -> Ordering {
+    let difference = one.iter().zip(other).find(|(one, other)| one != other);
+    difference.map_or(one.len().cmp(&other.len()), |(one, other)| one.cmp(other))
+}
 
 #[derive(Clone, Default)]
 pub(super) struct Leaf {
@@ -30,10 +37,10 @@ impl Leaf {
 
     pub(super) fn find(&self, key: &[u8]) -> Result<usize, usize> {
         // Ids rise, so most new keys go at the end.
-        if self.slots.last().is_none_or(|last| self.key(*last) < key) {
+        if self.slots.last().is_none_or(|last| compare(self.key(*last), key).is_lt()) {
             return Err(self.len());
         }
-        self.slots.binary_search_by(|slot| self.key(*slot).cmp(key))
+        self.slots.binary_search_by(|slot| compare(self.key(*slot), key))
     }
 
     /// Stores a record at the place that [`Leaf::find`] gave for its key.
@@ -53,7 +60,7 @@ impl Leaf {
 
     /// Adds a record at the end, unless its key is out of order.
     pub(super) fn push(&mut self, key: &[u8], value: &[u8]) -> bool {
-        if self.slots.last().is_some_and(|last| self.key(*last) >= key) {
+        if self.slots.last().is_some_and(|last| compare(self.key(*last), key).is_ge()) {
             return false;
         }
         self.slots.push((self.bytes.len() << KEY_LEN_BITS | key.len()) as u32);

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::leaf::Leaf;
+use super::leaf::{Leaf, compare};
 
 /// The longest key and value. Together they keep a page's offsets within its slots.
 pub(crate) const KEY_BYTES_MAX: usize = 272;
@@ -160,7 +160,13 @@ impl Node {
 
 impl Branch {
     fn child_for(&self, key: &[u8]) -> usize {
-        self.keys.partition_point(|least| **least <= *key)
+        // Ids rise, so the newest rows are in the last child.
+        match self.keys.last() {
+            Some(last) if compare(last, key).is_gt() => {
+                self.keys.partition_point(|least| compare(least, key).is_le())
+            }
+            _ => self.keys.len(),
+        }
     }
 
     /// Joins child `at` and the next, if they fit in one node or one of them is empty.

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use bytes::Bytes;
 use keelfs_disk::{Disk, File, TEMPORARY_SUFFIX};
 use prost::Message;
 
@@ -106,7 +107,7 @@ impl Segments {
         Ok(Some(tail))
     }
 
-    /// Reads entries until they add up to `bytes_max`.
+    /// Reads entries until their records span `bytes_max`.
     pub(super) fn read(
         &self,
         positions: &[Position],
@@ -114,18 +115,33 @@ impl Segments {
     ) -> io::Result<Vec<LogEntry>> {
         let (mut entries, mut total) = (Vec::new(), 0);
         for run in positions.chunk_by(|a, b| a.segment == b.segment) {
+            if total >= bytes_max {
+                break;
+            }
             let number = run[0].segment;
             let mut read = || {
                 let (file, mut head) = (self.disk.open_read(&self.path(number))?, [0; 32]);
                 file.read_exact_at(&mut head, 0)?;
                 let salt = Salt::of(&head, number.into())?;
-                for position in run {
-                    if total >= bytes_max {
-                        break;
-                    }
-                    entries.push(read_entry(&file, salt, position.offset as usize)?);
-                    total += entries.last().map_or(0, LogEntry::encoded_len);
+                // Replaying spends a third of its time on system calls if each entry has its own.
+                let start = run[0].offset as usize;
+                let wanted =
+                    run.partition_point(|at| at.offset as usize - start < bytes_max - total);
+                let last = run[wanted - 1].offset as usize;
+                let mut bytes = vec![0; last + HEADER_BYTES - start];
+                file.read_exact_at(&mut bytes, start as u64)?;
+                let body_bytes =
+                    salt.header(&bytes[last - start..], last).map_or(0, |header| header.body_bytes);
+                bytes.resize(bytes.len() + body_bytes.min(SEGMENT_BYTES), 0);
+                file.read_exact_at(
+                    &mut bytes[last + HEADER_BYTES - start..],
+                    (last + HEADER_BYTES) as u64,
+                )?;
+                let bytes = Bytes::from(bytes);
+                for at in run[..wanted].iter().map(|at| at.offset as usize) {
+                    entries.push(decode_entry(bytes.slice(at - start..), salt, at)?);
                 }
+                total = if wanted < run.len() { bytes_max } else { total + bytes.len() };
                 Ok(())
             };
             read().map_err(self.naming(number))?;
@@ -187,14 +203,12 @@ pub(in crate::raft) fn read_records(bytes: &[u8]) -> io::Result<Vec<Record>> {
     records.into_iter().map(|(_, body)| Ok(Record::decode(&bytes[body])?)).collect()
 }
 
-fn read_entry(file: &File, salt: Salt, offset: usize) -> io::Result<LogEntry> {
+/// The entry that `bytes` starts with, which lies at `offset` in its segment.
+fn decode_entry(bytes: Bytes, salt: Salt, offset: usize) -> io::Result<LogEntry> {
     let bad = || damaged(format!("the synced record at offset {offset} is damaged"));
-    let mut header = [0; HEADER_BYTES];
-    file.read_exact_at(&mut header, offset as u64)?;
-    let header = salt.header(&header, offset).ok_or_else(bad)?;
-    let mut body = vec![0; header.body_bytes.min(SEGMENT_BYTES)];
-    file.read_exact_at(&mut body, (offset + HEADER_BYTES) as u64)?;
-    match header.matches(&body).then(|| Record::decode(bytes::Bytes::from(body))) {
+    let header = salt.header(&bytes, offset).ok_or_else(bad)?;
+    let body = bytes.slice(HEADER_BYTES..bytes.len().min(HEADER_BYTES + header.body_bytes));
+    match header.matches(&body).then(|| Record::decode(body)) {
         Some(Ok(Record { body: Some(record::Body::Entry(entry)) })) => Ok(entry),
         _ => Err(bad()),
     }

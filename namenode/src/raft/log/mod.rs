@@ -189,7 +189,9 @@ impl Reader {
             total += entry.encoded_len();
             before < bytes_max
         };
-        entries.extend(recent.into_iter().take_while(has_room));
+        if entries.len() == wanted {
+            entries.extend(recent.into_iter().take_while(has_room));
+        }
         entries.into_iter().map(codec::entry).collect()
     }
 }
