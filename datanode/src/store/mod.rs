@@ -4,9 +4,9 @@
 //! block's turn, which is taken before the table.
 
 mod changes;
+mod table;
 mod volumes;
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 pub(crate) use changes::Changes;
@@ -14,6 +14,7 @@ use keelfs_disk::Disk;
 use keelfs_proto::wire::{self, ReplicaState};
 use keelfs_proto::{BlockId, Error, ErrorKind, Result, fail};
 use parking_lot::{Mutex, MutexGuard};
+use table::{Replica, Table};
 use tracing::warn;
 use volumes::Volumes;
 
@@ -31,32 +32,6 @@ pub(crate) struct Store {
     subscribers: Mutex<Vec<Weak<Changes>>>,
     table: Mutex<Table>,
     turns: [Mutex<()>; TURNS],
-}
-
-#[derive(Default)]
-struct Table {
-    replicas: BTreeMap<BlockId, Replica>,
-    /// Counts the changes that NameNodes hear of.
-    version: u64,
-    used: u64,
-    writers: u32,
-    /// The generation below which each block that was fenced takes no writer.
-    fences: BTreeMap<BlockId, u64>,
-}
-
-#[derive(Clone)]
-pub(crate) struct Replica {
-    volume: Arc<Volume>,
-    /// The table's version when the replica last changed.
-    version: u64,
-    pub(crate) synced: u64,
-    readable: Prefix,
-    /// How much the writer has flushed to the end of the pipeline.
-    pub(crate) visible: u64,
-    /// It was not closed in good order, so it may lack bytes that it acknowledged.
-    pub(crate) interrupted: bool,
-    corrupt: bool,
-    writer: Option<SharedWriter>,
 }
 
 /// Taking the writer out shuts its pipeline out.
@@ -364,48 +339,5 @@ impl Store {
 
     fn turn(&self, block: BlockId) -> MutexGuard<'_, ()> {
         self.turns[block.0 as usize % TURNS].lock()
-    }
-}
-
-impl Table {
-    fn put(&mut self, block: BlockId, replica: Option<Replica>) {
-        self.version += 1;
-        if let Some(old) = self.replicas.remove(&block) {
-            self.used -= old.synced;
-            self.writers -= u32::from(old.writer.is_some());
-        }
-        if let Some(new) = replica {
-            self.used += new.synced;
-            self.writers += u32::from(new.writer.is_some());
-            self.replicas.insert(block, Replica { version: self.version, ..new });
-        }
-    }
-}
-
-impl Replica {
-    fn new(volume: Arc<Volume>, Stored { synced, hidden, closed, corrupt }: Stored) -> Replica {
-        Replica {
-            volume,
-            version: 0,
-            synced: synced.length,
-            readable: synced,
-            visible: synced.length.saturating_sub(hidden.into()),
-            interrupted: !closed,
-            corrupt,
-            writer: None,
-        }
-    }
-
-    pub(crate) fn report(&self, block: BlockId) -> wire::Replica {
-        wire::Replica { block: block.0, length: self.synced, state: self.state().into() }
-    }
-
-    /// One on a lost volume does not count, but is still worth a try if there is no other.
-    fn state(&self) -> ReplicaState {
-        match self.writer {
-            _ if self.corrupt || self.volume.is_lost() => ReplicaState::Corrupt,
-            Some(_) => ReplicaState::Writing,
-            None => ReplicaState::Closed,
-        }
     }
 }

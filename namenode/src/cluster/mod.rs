@@ -1,7 +1,7 @@
 //! What is true of the cluster only for now: which DataNodes are alive, and which replicas they hold.
 //!
-//! Every NameNode builds this from heartbeats, and none of it is replicated. It has no clock and does no
-//! I/O: callers pass in the state and the time, and carry out what comes back.
+//! Every NameNode builds this from heartbeats, and none of it is replicated. It has no clock and
+//! does no I/O: callers pass in the state and the time, and carry out what comes back.
 
 mod backlog;
 mod balance;
@@ -17,6 +17,7 @@ mod sites;
 #[cfg(test)]
 mod tests;
 mod views;
+mod watch;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -28,15 +29,11 @@ use keelfs_proto::{BlockId, NodeId};
 pub(crate) use placement::Whereabouts;
 pub(crate) use replicas::Replicas;
 use roaring::RoaringTreemap;
-use tracing::{info, warn};
 pub(crate) use views::Condition;
 
 use crate::Config;
 use crate::state::{Effect, State};
 use crate::stored::NodeRow;
-
-/// The replicas of a node that is gone are struck off in steps of a few milliseconds.
-const FORGOTTEN_PER_WATCH: usize = 10_000;
 
 /// The settings that decisions depend on.
 #[derive(Clone, Copy)]
@@ -191,76 +188,6 @@ impl Cluster {
                 }
             }
         }
-    }
-
-    /// This process stood still for `pause`, so the nodes' silence in that time means nothing.
-    pub(crate) fn excuse(&mut self, pause: Duration, now: Instant) {
-        self.nodes.values_mut().for_each(|node| node.heard = (node.heard + pause).min(now));
-    }
-
-    /// Notices nodes that have died or come back, and replicas that were never confirmed.
-    pub(crate) fn watch(&mut self, now: Instant) {
-        self.watched = now;
-        self.replicas.expire(now, |block| _ = self.backlog.unchecked.insert(block.0));
-        let (mut has_changed, mut doubted) = (false, Vec::new());
-        for (id, node) in &mut self.nodes {
-            if node.row.is_gone() {
-                self.replicas.remove_some(*id, FORGOTTEN_PER_WATCH);
-            }
-            let is = node.state(&self.policy, now);
-            let was = std::mem::replace(&mut node.was, is);
-            match is {
-                _ if is == was => continue,
-                NodeState::Live => {
-                    info!(node = node.row.name, location = %node.location, "a DataNode is live")
-                }
-                NodeState::Stale => info!(node = node.row.name, "waiting for a DataNode"),
-                NodeState::Dead => warn!(node = node.row.name, "a DataNode counts as dead"),
-            }
-            has_changed = true;
-            doubted.extend((is == NodeState::Stale).then_some(*id));
-            self.backlog.unchecked.extend(self.copies.end_all(*id));
-            if is == NodeState::Dead || was == NodeState::Dead {
-                self.backlog.unchecked |= self.replicas.blocks_on(*id);
-            }
-        }
-        doubted.into_iter().for_each(|id| self.doubt(id));
-        if has_changed {
-            self.backlog.retry();
-        }
-        let present = self.nodes.iter().filter(|(_, node)| node.was != NodeState::Dead);
-        self.awaited = present.clone().find(|(_, node)| !node.has_reported).map(|(id, _)| *id);
-        let serving = present.filter(|(_, node)| node.row.duty() == Duty::InService);
-        let spread = placement::spread(serving.map(|(_, node)| &node.location));
-        if spread
-            .iter()
-            .zip(std::mem::replace(&mut self.spread, spread))
-            .any(|(is, was)| *is && !was)
-        {
-            // Blocks that were as well placed as they could be may no longer be.
-            self.backlog.sweep = Some(BlockId(0));
-        }
-    }
-
-    /// A node can no longer vouch for its replicas, so drains that counted on them are not over.
-    fn doubt(&mut self, id: NodeId) {
-        let leaving = self.nodes.iter().filter(|(_, node)| node.row.duty() != Duty::InService);
-        let theirs =
-            leaving.fold(RoaringTreemap::new(), |all, (id, _)| all | self.replicas.blocks_on(*id));
-        if !theirs.is_empty() {
-            self.backlog.unchecked |= theirs & self.replicas.blocks_on(id);
-        }
-    }
-
-    /// False if this process has just stood still, and the nodes have not been excused yet.
-    pub(crate) fn is_current(&self, now: Instant) -> bool {
-        now < self.watched + self.policy.stale_after
-    }
-
-    /// The nodes whose maintenance should have ended by `time`, and when.
-    pub(crate) fn overdue_maintenance(&self, time: i64) -> impl Iterator<Item = (NodeId, i64)> {
-        let resting = self.nodes.iter().filter(|(_, node)| node.row.duty() == Duty::Maintenance);
-        resting.map(|(id, node)| (*id, node.row.until)).filter(move |(_, until)| *until <= time)
     }
 
     fn update_node(&mut self, id: NodeId, row: NodeRow, now: Instant) {

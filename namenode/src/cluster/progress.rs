@@ -20,7 +20,8 @@ impl Cluster {
         drain.incomplete |= !own.is_disjoint(&self.backlog.unchecked);
         let open = state.open_blocks.iter().filter(|(_, open)| open.pipeline.contains(&node.0));
         if let blocks @ 1.. = open.count() as u64 {
-            let cause = "being written; a writer moves on within io_timeout, and one that has died loses its block after session_timeout";
+            let cause = "being written; a writer moves on within io_timeout, and one that has \
+                         died loses its block after session_timeout";
             drain.blocks += blocks;
             drain.obstacles.push(Obstacle { cause: cause.into(), blocks });
         }
@@ -42,23 +43,32 @@ impl Cluster {
         let mut all: RoaringTreemap = self.copies.blocks().map(|block| block.0).collect();
         let (copying, mut obstacles) = (count(&all), Vec::new());
         for (wait, blocks) in self.backlog.waiting() {
-            let cause = match wait {
-                Wait::Trim => continue,
-                Wait::Rack | Wait::Turn(LEAST_URGENT) if only.is_some() => continue,
-                Wait::Turn(_) => None,
-                Wait::Confirmation => Some("their other replicas are on DataNodes that are silent".into()),
-                Wait::Source => Some("no live DataNode has a good replica; `keelfs admin fsck` names the files".into()),
-                Wait::Room => Some("too few DataNodes are live, in service and have room; add some, or lower the files' replication".into()),
-                Wait::Rack => Some("no live DataNode in another rack or data centre has room".into()),
-                Wait::Retry => Some(format!("copying fails: {}", self.copy_failure)),
-            };
+            let concerns_racks = matches!(wait, Wait::Rack | Wait::Turn(LEAST_URGENT));
+            if wait == Wait::Trim || (concerns_racks && only.is_some()) {
+                continue;
+            }
             all |= blocks;
-            let obstacle = cause.map(|cause| Obstacle { cause, blocks: count(blocks) });
+            let obstacle = self.cause(wait).map(|cause| Obstacle { cause, blocks: count(blocks) });
             obstacles.extend(obstacle.filter(|obstacle| obstacle.blocks > 0));
         }
         let (blocks, incomplete) =
             (count(&all), self.backlog.sweep.is_some() || standstill.is_some());
         obstacles.extend(standstill.map(|cause| Obstacle { cause, blocks }));
         Backlog { blocks, copying, obstacles, incomplete }
+    }
+
+    fn cause(&self, wait: Wait) -> Option<String> {
+        let cause = match wait {
+            Wait::Turn(_) | Wait::Trim => return None,
+            Wait::Retry => return Some(format!("copying fails: {}", self.copy_failure)),
+            Wait::Confirmation => "their other replicas are on DataNodes that are silent",
+            Wait::Source => "no live DataNode has a good replica; fsck names the files",
+            Wait::Rack => "no live DataNode in another rack or data centre has room",
+            Wait::Room => {
+                "too few DataNodes are live, in service and have room; add some, or lower the \
+                 files' replication"
+            }
+        };
+        Some(cause.into())
     }
 }
