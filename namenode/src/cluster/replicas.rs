@@ -52,8 +52,11 @@ fn append(blocks: &mut RoaringTreemap, run: &mut Vec<u64>) {
 }
 
 impl Replicas {
+    /// With the expected ones, since a start from a checkpoint does not replay their seals.
     pub(super) fn snapshot(&self) -> Holders {
-        self.good.clone()
+        let mut holders = self.good.clone();
+        self.expected.keys().for_each(|(block, node)| _ = holders.insert(*block, *node));
+        holders
     }
 
     pub(super) fn good(&self, block: BlockId) -> impl Iterator<Item = NodeId> {
@@ -154,5 +157,19 @@ impl Replicas {
         if self.good_by_node.get_mut(&node).is_some_and(|blocks| blocks.remove(block.0)) {
             self.good.remove(block, node);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_replica_that_was_not_yet_reported_is_known_after_a_restart() {
+        let mut replicas = Replicas::default();
+        replicas.add_good(BlockId(7), NodeId(1));
+        replicas.expect(BlockId(7), NodeId(2), Instant::now());
+        let restarted = Replicas::from(replicas.snapshot());
+        assert!(restarted.believed(BlockId(7)).eq([NodeId(1), NodeId(2)]));
     }
 }
