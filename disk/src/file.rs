@@ -1,7 +1,7 @@
 //! Files written through the page cache, and replacing one so that a crash leaves the old or the new.
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -14,7 +14,7 @@ use crate::{Disk, Step, about, parent};
 pub const TEMPORARY_SUFFIX: &str = ".tmp";
 
 /// A long replacement is synced in steps, since one large sync would hold up others on its disk.
-const UNSYNCED_BYTES_MAX: u64 = 8 << 20;
+const UNSYNCED_BYTES_MAX: u64 = 2 << 20;
 
 /// An open file.
 pub struct File {
@@ -63,15 +63,32 @@ impl Disk {
 
     /// The same, for contents that are streamed.
     pub fn begin_replace(&self, path: &Path) -> io::Result<Replacement> {
-        let mut temporary = path.as_os_str().to_owned();
-        temporary.push(TEMPORARY_SUFFIX);
-        let file = self.create(temporary.as_ref())?;
+        let file = self.create(&temporary(path))?;
+        Ok(Replacement { file, target: path.into(), length: 0, committed: false })
+    }
+
+    /// The same, written over `spare` if that is there. Freeing a large file instead can hold up every
+    /// sync on its disk for a quarter of a second, where the file system discards what it frees.
+    pub fn begin_replace_over(&self, path: &Path, spare: &Path) -> io::Result<Replacement> {
+        // A second name may be somebody's backup.
+        if !fs::symlink_metadata(spare).is_ok_and(|found| found.is_file() && found.nlink() == 1) {
+            return self.begin_replace(path);
+        }
+        self.rename(spare, &temporary(path))?;
+        self.sync_dir(parent(path))?;
+        let file = self.open(&temporary(path))?;
         Ok(Replacement { file, target: path.into(), length: 0, committed: false })
     }
 
     fn file(&self, path: &Path, inner: fs::File) -> File {
         File { disk: self.clone(), path: path.into(), inner }
     }
+}
+
+fn temporary(path: &Path) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(TEMPORARY_SUFFIX);
+    name.into()
 }
 
 fn read_write() -> fs::OpenOptions {
@@ -134,13 +151,16 @@ impl AsFd for File {
 }
 
 impl Replacement {
-    /// The file under its temporary name.
-    pub fn file(&self) -> &File {
-        &self.file
+    /// How much has been written.
+    pub fn length(&self) -> u64 {
+        self.length
     }
 
     /// Syncs the file, renames it and syncs its directory.
     pub fn commit(mut self) -> io::Result<()> {
+        if self.file.size()? > self.length {
+            self.file.set_len(self.length)?;
+        }
         self.file.sync()?;
         self.file.disk.rename(&self.file.path, &self.target)?;
         self.committed = true;
@@ -170,5 +190,27 @@ impl Drop for Replacement {
             // Whatever stopped the writer is the error to report.
             let _ = self.file.disk.remove(&self.file.path);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_spare_is_reused_and_cut_to_length_unless_it_has_another_name() {
+        let (disk, home) = (Disk::new(crate::Engine::Plain), tempfile::tempdir().unwrap());
+        let [path, spare, backup] = ["file", "spare", "backup"].map(|name| home.path().join(name));
+        for is_linked in [false, true] {
+            fs::write(&spare, "the older").unwrap();
+            if is_linked {
+                fs::hard_link(&spare, &backup).unwrap();
+            }
+            let mut replacement = disk.begin_replace_over(&path, &spare).unwrap();
+            io::Write::write_all(&mut replacement, b"new").unwrap();
+            replacement.commit().unwrap();
+            assert_eq!((fs::read(&path).unwrap(), spare.exists()), (b"new".into(), is_linked));
+        }
+        assert_eq!(fs::read(backup).unwrap(), b"the older");
     }
 }

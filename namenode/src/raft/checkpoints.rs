@@ -14,6 +14,8 @@ use super::image::Applied;
 use super::{Types, damaged, naming};
 
 const SUFFIX: &str = ".image";
+/// An image that is no longer needed, over which the next is written.
+const SPARE: &str = "spare";
 
 /// What `openraft` passes around as a snapshot.
 pub(crate) enum Image {
@@ -113,7 +115,7 @@ impl Checkpoints {
         }
     }
 
-    /// Writes an image, unless one as new is there, and then removes those that are not needed.
+    /// Writes an image, unless one as new is there, and then retires those that are not needed.
     pub(super) fn store(&self, applied: &Applied) -> io::Result<()> {
         let _writing = self.writing.lock();
         let Kept { newest, previous: older, is_damaged, .. } = self.kept();
@@ -121,9 +123,10 @@ impl Checkpoints {
         if previous.is_some_and(|previous| previous >= applied.last) {
             return Ok(());
         }
-        let mut image = self.disk.begin_replace(&self.path(applied.last))?;
+        let spare = self.dir.join(SPARE);
+        let mut image = self.disk.begin_replace_over(&self.path(applied.last), &spare)?;
         applied.write(&mut image)?;
-        let bytes = image.file().size()?;
+        let bytes = image.length();
         image.commit()?;
         *self.kept.lock() = Kept {
             newest: Some(applied.meta()),
@@ -137,7 +140,9 @@ impl Checkpoints {
         let ours = |name: &String| name.ends_with(SUFFIX) || name.ends_with(TEMPORARY_SUFFIX);
         let paths =
             self.disk.list(&self.dir)?.into_iter().filter(ours).map(|name| self.dir.join(name));
-        paths.filter(|path| !wanted.contains(path)).try_for_each(|path| self.disk.remove(&path))
+        paths
+            .filter(|path| !wanted.contains(path))
+            .try_for_each(|path| self.disk.rename(&path, &spare))
     }
 
     pub(super) fn newest(&self) -> io::Result<Option<SnapshotOf<Types, Image>>> {

@@ -7,7 +7,7 @@ use std::time::Instant;
 use std::{fs, io};
 
 use futures::{Stream, TryStreamExt};
-use keelfs_disk::{Disk, Replacement};
+use keelfs_disk::Disk;
 use keelfs_proto::wire::Outcome;
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
@@ -88,9 +88,7 @@ impl Machine {
             drop(applied);
             let (disk, path) = &*shared.locations.lock();
             let holders = shared.cluster.lock().holders_snapshot();
-            let save =
-                |mut file: Replacement| holders.write(&mut file).and_then(|()| file.commit());
-            if let Err(error) = disk.begin_replace(path).and_then(save) {
+            if let Err(error) = save_locations(&holders, disk, path) {
                 warn!(%error, "cannot save the replicas' locations");
             }
             Ok(shared.checkpoints.kept())
@@ -124,6 +122,16 @@ impl Machine {
         }
         Ok(outcome)
     }
+}
+
+fn save_locations(holders: &Holders, disk: &Disk, path: &Path) -> io::Result<()> {
+    let spare = path.with_extension("spare");
+    let mut file = disk.begin_replace_over(path, &spare)?;
+    holders.write(&mut file)?;
+    if path.exists() {
+        disk.rename(path, &spare)?;
+    }
+    file.commit()
 }
 
 fn load_locations(path: &Path) -> Replicas {
