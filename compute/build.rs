@@ -1,8 +1,8 @@
-//! Compiles the schema of what drivers, the scheduler, runners and tasks tell each other.
+//! Compiles the schema of what drivers, the scheduler, runners and tasks tell each other and store.
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=schema");
-    let descriptors = protox::compile(["jobs.proto"], ["schema"])?;
+    let descriptors = protox::compile(["jobs.proto", "records.proto", "distcp.proto"], ["schema"])?;
     tonic_prost_build::configure()
         .build_transport(false)
         .bytes(".")

@@ -4,6 +4,7 @@ mod admin;
 mod compactor;
 mod config;
 mod demo;
+mod distcp;
 mod fs;
 mod init;
 mod job;
@@ -21,6 +22,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 use keelfs_client::Config;
+use keelfs_compute::Program;
+use keelfs_compute::host::distcp::{LOGIC, logic};
 
 /// What a shell reports for a command that SIGPIPE ended.
 const EXIT_BROKEN_PIPE: u8 = 141;
@@ -50,6 +53,8 @@ enum Command {
     /// Run batch jobs on the nodes that hold the data
     #[command(subcommand)]
     Job(job::Command),
+    /// Copy trees between clusters, HDFS, S3 and local files, as a job
+    Distcp(Box<distcp::Args>),
     /// Inspect a cluster, change its nodes, back it up and issue tokens
     Admin(admin::Args),
     /// Write the configuration of a cluster of several machines
@@ -61,8 +66,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    keelfs_compute::Program::new().run_task_if_asked();
-    let arguments = mount::fstab::arguments();
+    Program::new().define(LOGIC, logic).run_task_if_asked();
+    let arguments = mount::fstab::arguments().and_then(distcp::respell);
     arguments.and_then(|arguments| run(Cli::parse_from(arguments))).unwrap_or_else(|error| {
         let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
         if kind == Some(io::ErrorKind::BrokenPipe) {
@@ -101,6 +106,10 @@ async fn dispatch(Cli { config, command }: Cli) -> Result<ExitCode> {
         Command::Mount(args) => return mount::run(args, client_config).await,
         Command::Job(command) => {
             return tokio::task::spawn_blocking(|| job::run(command, config)).await?;
+        }
+        Command::Distcp(args) => {
+            let config = client_config()?;
+            return tokio::task::spawn_blocking(|| distcp::run(*args, config)).await?;
         }
         Command::Demo(args) => demo::run(args).await?,
         Command::Local(command) => local::run(command).await?,

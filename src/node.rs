@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use keelfs_compute::host::{Runner, RunnerConfig, Scheduler};
+use keelfs_compute::host::{Runner, Scheduler};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::{info, warn};
 
@@ -16,17 +16,17 @@ pub(crate) async fn namenode(path: &Path) -> Result<()> {
     let load = || -> Result<_> {
         let file: NameNodeFile = config::read(path)?;
         let listener = config::listen(&file.listen, file.allow_plaintext)?;
-        let runner_timeout = file.settings.runner_timeout();
-        Ok((file.into_config(&config::folder_of(path)?)?, listener, runner_timeout))
+        let scheduling = file.settings.scheduler();
+        Ok((file.into_config(&config::folder_of(path)?)?, listener, scheduling))
     };
-    let (config, listener, runner_timeout) = load().with_context(|| path.display().to_string())?;
+    let (config, listener, scheduling) = load().with_context(|| path.display().to_string())?;
     info!(version = env!("CARGO_PKG_VERSION"), listen = %listener.local_addr()?, ?config, "starting");
 
     let (leading, led) = tokio::sync::watch::channel(None);
     // The scheduler works only while this node leads, so that is the one to ask first.
     let mut namenodes: Vec<_> = config.members.values().cloned().collect();
     namenodes.sort_by_key(|address| *address != config.members[&config.id]);
-    let scheduler = Scheduler::new(namenodes, config.secret.clone(), runner_timeout, led);
+    let scheduler = Scheduler::new(namenodes, config.secret.clone(), scheduling, led);
     let hosted = keelfs_namenode::Hosted { routes: scheduler.routes(), leading };
     tokio::spawn(async move { scheduler.run().await });
     keelfs_namenode::run(config, listener, hosted, shutdown).await?;
@@ -38,29 +38,21 @@ pub(crate) async fn namenode(path: &Path) -> Result<()> {
 pub(crate) async fn datanode(path: &Path) -> Result<()> {
     let shutdown = prepare_process()?;
     let load = || -> Result<_> {
-        let file: DataNodeFile = config::read(path)?;
+        let (mut file, folder): (DataNodeFile, _) = (config::read(path)?, config::folder_of(path)?);
         let listener = config::listen(&file.listen, file.allow_plaintext)?;
+        file.settings.anchor(&folder)?;
+        file.settings.check_health_script()?;
         let settings = file.settings.clone();
-        Ok((
-            file.into_config(&config::folder_of(path)?, listener.local_addr()?)?,
-            listener,
-            settings,
-        ))
+        Ok((file.into_config(&folder, listener.local_addr()?)?, listener, settings))
     };
     let (config, listener, settings) = load().with_context(|| path.display().to_string())?;
     info!(version = env!("CARGO_PKG_VERSION"), listen = %listener.local_addr()?, ?config, "starting");
 
-    let (slots, (opened, is_open)) = (settings.task_slots(), tokio::sync::oneshot::channel());
+    let (opened, is_open) = tokio::sync::oneshot::channel();
     let cluster = keelfs_client::Config::new(&config.namenodes, "");
     let roster = keelfs_client::internal::roster(&cluster);
-    let runner = Runner::new(RunnerConfig {
-        address: config.advertise.clone(),
-        cluster: cluster.clone(),
-        volumes: config.volumes.clone(),
-        secret: config.secret.clone(),
-        slots,
-        cache_bytes: settings.job_cache_size(),
-    });
+    let running = settings.runner(&config, cluster.clone());
+    let (slots, runner) = (running.slots, Runner::new(running));
     let server = runner.clone();
     let hosted = keelfs_datanode::Hosted {
         serve: Box::new(move |input| server.serve(input)),

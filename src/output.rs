@@ -13,6 +13,10 @@ macro_rules! say {
 }
 pub(crate) use say;
 
+pub(crate) fn printable_lines(text: &str) -> String {
+    text.lines().map(printable).collect::<Vec<_>>().join("\n")
+}
+
 /// Lines up `rows` under `header`. No cell can move the cursor or start a line.
 pub(crate) fn table<const N: usize>(
     header: [&str; N],

@@ -29,14 +29,18 @@ impl Cluster {
         self.local(&["start"]).map(drop)
     }
 
+    pub(crate) fn config_file(&self) -> PathBuf {
+        self.dir.join("client.toml")
+    }
+
     pub(crate) fn config(&self) -> Result<Config> {
-        Ok(Config::load(self.dir.join("client.toml"))?)
+        Ok(Config::load(self.config_file())?)
     }
 
     /// `keelfs`, pointed at this cluster.
     pub(crate) fn command(&self) -> Command {
         let mut command = Command::new(&self.executable);
-        command.env("KEELFS_CONFIG", self.dir.join("client.toml"));
+        command.env("KEELFS_CONFIG", self.config_file());
         command
     }
 
@@ -76,7 +80,7 @@ impl Cluster {
         self.output(self.command().arg("local").args(args).arg("--dir").arg(&self.dir))
     }
 
-    fn output(&self, command: &mut Command) -> Result<Vec<u8>> {
+    pub(crate) fn output(&self, command: &mut Command) -> Result<Vec<u8>> {
         let output =
             command.output().with_context(|| format!("run {}", self.executable.display()))?;
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));

@@ -31,6 +31,8 @@ pub(crate) enum Args {
     },
     /// The share of input read on the task's node, with 6 DataNodes in 3 racks and replication 2
     Locality,
+    /// A job beside a DataNode that is frozen most of the time, with and without backups
+    Straggler,
 }
 
 pub(crate) fn run(args: &Args, scratch: &Path) -> Result<()> {
@@ -38,6 +40,7 @@ pub(crate) fn run(args: &Args, scratch: &Path) -> Result<()> {
         Args::Latency => latency(&Cluster::start(scratch, &[])?),
         Args::Terasort { rows, rounds, memory } => terasort(scratch, *rows, *rounds, memory),
         Args::Locality => locality(scratch),
+        Args::Straggler => crate::straggler::run(scratch),
     }
 }
 

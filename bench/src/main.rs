@@ -2,6 +2,7 @@
 
 mod cluster;
 mod data_path;
+mod distcp;
 mod failover;
 mod floor;
 mod jobs;
@@ -10,6 +11,7 @@ mod namespace;
 mod payload;
 mod round_trip;
 mod samples;
+mod straggler;
 
 use std::path::PathBuf;
 
@@ -39,6 +41,8 @@ enum Command {
     Failover(failover::Args),
     /// A NameNode with millions of files: memory, start and checkpoints
     Namespace(namespace::Args),
+    /// A real tree and a large file from one cluster to another
+    Distcp(distcp::Args),
     /// Batch jobs
     #[command(subcommand)]
     Jobs(jobs::Args),
@@ -53,6 +57,7 @@ fn main() -> Result<()> {
     match command {
         Command::DataPath(args) => data_path::run(&args, scratch()?.path()),
         Command::RoundTrip(args) => round_trip::run(&args, scratch()?.path()),
+        Command::Distcp(args) => distcp::run(&args, scratch()?.path()),
         Command::Jobs(args) => jobs::run(&args, scratch()?.path()),
         Command::Mount(args) => mount::run(&args, scratch()?.path()),
         Command::Failover(args) => failover::run(&args, scratch()?.path()),

@@ -26,7 +26,7 @@ pub(crate) struct Args {
 
 /// The digest of each file, the target of each link and the name of each directory.
 #[derive(PartialEq)]
-struct Manifest {
+pub(crate) struct Manifest {
     entries: BTreeMap<PathBuf, String>,
     files: u64,
     bytes: u64,
@@ -37,10 +37,7 @@ type Peaks = BTreeMap<String, u64>;
 
 pub(crate) fn run(args: &Args, scratch: &Path) -> Result<()> {
     let large = scratch.join("large");
-    let mut noise = blake3::Hasher::new().finalize_xof().take(args.size.as_u64());
-    let mut file = File::create(&large)?;
-    io::copy(&mut io::BufReader::with_capacity(1 << 20, &mut noise), &mut file)?;
-    file.sync_all()?;
+    write_noise(&large, args.size)?;
     let subjects = [
         ("/tree", &args.tree, Manifest::of(&args.tree)?),
         ("/large", &large, Manifest::of(&large)?),
@@ -81,6 +78,13 @@ pub(crate) fn run(args: &Args, scratch: &Path) -> Result<()> {
     Ok(())
 }
 
+pub(crate) fn write_noise(path: &Path, size: ByteSize) -> io::Result<()> {
+    let noise = blake3::Hasher::new().finalize_xof().take(size.as_u64());
+    let mut file = File::create(path)?;
+    io::copy(&mut io::BufReader::with_capacity(1 << 20, noise), &mut file)?;
+    file.sync_all()
+}
+
 fn note(peaks: &mut Peaks, name: String, peak: u64) {
     let most = peaks.entry(name).or_default();
     *most = peak.max(*most);
@@ -112,7 +116,7 @@ fn shell(
 }
 
 impl Manifest {
-    fn of(top: &Path) -> Result<Manifest> {
+    pub(crate) fn of(top: &Path) -> Result<Manifest> {
         let mut manifest = Manifest { entries: BTreeMap::new(), files: 0, bytes: 0 };
         for entry in walkdir::WalkDir::new(top) {
             let entry = entry?;
@@ -132,7 +136,7 @@ impl Manifest {
         Ok(manifest)
     }
 
-    fn print(&self, verb: &str, name: &str, time: Duration) {
+    pub(crate) fn print(&self, verb: &str, name: &str, time: Duration) {
         let (Manifest { files, bytes, .. }, seconds) = (self, time.as_secs_f64());
         let rates = [*bytes as f64 / 1e6, *files as f64].map(|amount| amount / seconds);
         println!(

@@ -2,6 +2,7 @@
 //!
 //! It is not part of the library's interface, and changes without notice.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use keelfs_proto::Result;
@@ -14,7 +15,7 @@ pub use crate::rpc::Answer;
 pub use crate::session::{Held, Session};
 pub use crate::types::time_from_wire;
 pub use crate::write::{Lane, Run, Stored};
-use crate::{Client, Config};
+use crate::{Client, Config, FileReader};
 
 /// Every NameNode that a configuration or any of its clones has heard of.
 pub fn addresses(config: &Config) -> Vec<String> {
@@ -24,6 +25,12 @@ pub fn addresses(config: &Config) -> Vec<String> {
 /// The way to tell a configuration and its clones of the NameNodes that were added to the group.
 pub fn roster(config: &Config) -> keelfs_proto::roster::Roster {
     config.roster.clone()
+}
+
+/// The CRCs of the first chunks of `range`, which starts on a chunk, and where those end. They are
+/// the stored ones where that is possible.
+pub async fn sums(reader: &FileReader, range: Range<u64>) -> Result<(Vec<u8>, u64)> {
+    reader.sums(range).await
 }
 
 /// A client's connection and session, without its paths.

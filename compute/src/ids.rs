@@ -10,9 +10,24 @@ use bytes::Bytes;
 
 use crate::wire::AttemptId;
 
+/// The directory of the cluster's own files.
+pub(crate) const SYSTEM_DIR: &str = "/.keelfs";
+
 /// `epoch` tells one scheduler's jobs from another's.
 pub(crate) fn job_id(epoch: &str, number: u64) -> String {
     format!("job_{epoch}_{number:04}")
+}
+
+/// Whether `text` is safe as the name of a job's files.
+pub(crate) fn is_job_id(text: &str) -> bool {
+    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    text.starts_with("job_") && text.len() < 64 && is_plain
+}
+
+/// What a map's output adds to the fingerprint of a reduce that reads it.
+pub(crate) fn input_share(map: u32, fingerprint: u64) -> u64 {
+    let hash = blake3::hash(&(u128::from(map) << 64 | u128::from(fingerprint)).to_be_bytes());
+    u64::from_be_bytes(*hash.as_bytes().first_chunk().expect("a hash is longer"))
 }
 
 pub(crate) fn unix_ms() -> u64 {
@@ -59,4 +74,11 @@ pub(crate) fn logs_dir(user: &str) -> PathBuf {
 /// What the first of two jobs writes for the second.
 pub(crate) fn steps_dir(user: &str) -> PathBuf {
     home(user).join(".keelfs/steps")
+}
+
+/// Whether it is the cluster's directory for jobs, or a user's.
+#[cfg(feature = "distcp")]
+pub(crate) fn is_engines_dir(path: &Path) -> bool {
+    path == Path::new(SYSTEM_DIR)
+        || (path.ends_with(".keelfs") && path.ancestors().nth(2) == Some(&home("")))
 }

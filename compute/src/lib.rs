@@ -39,7 +39,11 @@
 
 #![warn(missing_docs)]
 
+mod acl;
 pub mod builtin;
+#[cfg(feature = "distcp")]
+#[allow(missing_docs, reason = "only the executable uses it")]
+mod distcp;
 mod driver;
 mod error;
 pub mod format;
@@ -48,6 +52,7 @@ mod job;
 mod link;
 mod logic;
 mod order;
+mod past;
 mod processes;
 mod properties;
 mod runner;
@@ -61,7 +66,13 @@ mod total_order;
 mod tuning;
 
 /// The messages and the service of `schema/`.
-#[allow(unreachable_pub, unused_qualifications, clippy::large_enum_variant, reason = "generated")]
+#[allow(
+    unreachable_pub,
+    unused_qualifications,
+    missing_docs,
+    clippy::large_enum_variant,
+    reason = "generated"
+)]
 mod wire {
     tonic::include_proto!("keelfs.compute.v1");
 }
@@ -75,12 +86,16 @@ pub use logic::Logic;
 pub use order::{ByteOrder, HashPartitioner, Order, Partitioner};
 pub use properties::Properties;
 pub use stages::{Combiner, Mapper, Output, RecordLoop, Records, Reducer, Values};
-pub use status::{Attempt, JobState, JobStatus, Phase};
+pub use status::{Attempt, JobState, JobStatus, Phase, Priority};
 pub use task::{Counter, InputFile, Task};
 
 /// What the `keelfs` executable needs in order to host jobs. It is not for other programs.
 #[doc(hidden)]
 pub mod host {
+    #[cfg(feature = "distcp")]
+    pub use crate::distcp::face as distcp;
+    pub use crate::past::PastAttempt;
     pub use crate::runner::{Runner, RunnerConfig};
-    pub use crate::scheduler::Scheduler;
+    pub use crate::scheduler::{PolicyName, Queue, Scheduler, SchedulerConfig};
+    pub use crate::wire::{Overview, QueueView, RunnerView};
 }

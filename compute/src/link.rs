@@ -10,8 +10,8 @@ use tonic::{Code, Request, Response, Status};
 
 use crate::wire::scheduler_client::SchedulerClient;
 use crate::wire::{
-    Beat, Empty, JobList, JobRef, JobStatus, LostOutput, Orders, OutputList, OutputsWanted,
-    Submission,
+    AttemptList, Beat, Credentials, Empty, JobList, JobRef, JobStatus, LogList, LogsWanted,
+    LostOutput, NewPriority, Orders, OutputList, OutputsWanted, Overview, Submission,
 };
 
 /// Room for the splits of about a million files.
@@ -42,6 +42,11 @@ impl Link {
         watch(JobRef) -> JobStatus;
         list(Empty) -> JobList;
         kill(JobRef) -> JobStatus;
+        set_priority(NewPriority) -> JobStatus;
+        supply(Credentials) -> Empty;
+        attempts(JobRef) -> AttemptList;
+        logs(LogsWanted) -> LogList;
+        survey(Empty) -> Overview;
         map_outputs(OutputsWanted) -> OutputList;
         report_lost(LostOutput) -> Empty;
     }

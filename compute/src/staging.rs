@@ -4,6 +4,8 @@
 //! claim is a file under a lease, so only one job can hold it, and that of a dead holder lapses.
 //! Attempts write only into their own directories. The winners' files are gathered when all tasks
 //! are done, and one rename publishes them.
+//!
+//! A new leader takes the claim over, and may repeat any step.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -27,19 +29,25 @@ pub(crate) struct Staging {
 }
 
 impl Staging {
-    /// The job's set-up. It also pins the shipped files, and points `spec` at the pins.
-    pub(crate) async fn claim(config: Config, job: &str, spec: &mut Spec) -> Result<Staging> {
+    /// The job's set-up. It also pins the shipped files, and points `spec` at the pins. `nonce` is
+    /// the submission's.
+    pub(crate) async fn claim(config: Config, nonce: u64, spec: &mut Spec) -> Result<Staging> {
         // Its session holds the claim and ends with the job, so it is nobody else's.
         let client = Client::connect(config).await?;
-        let output = as_path(&spec.output).to_owned();
-        let (Some(parent), Some(name)) = (output.parent(), output.file_name()) else {
-            fail!(InvalidInput, "the output {output:?} does not end in a name");
-        };
-        let top =
-            parent.join(format!(".keelfs-job-{:.16}", blake3::hash(name.as_bytes()).to_hex()));
+        let (output, top, own) = paths(spec, nonce)?;
         require_absent(&client, &output).await?;
-        let _claim = take_lease(&client, &top.join("claim"), &output).await?;
-        let staging = Staging { client, own: top.join(job), output, top, _claim };
+        // An earlier leader may have got this far with the same submission.
+        let is_ours = is_only_claimant(&client, &top, &own).await?;
+        client.create_dir_all(&own, 0o755).await?;
+        let _claim = match take_lease(&client, &top.join("claim"), &output, is_ours).await {
+            Ok(claim) => claim,
+            Err(error) => {
+                // Otherwise the holder removes it.
+                let _ = client.remove_dir(own).await;
+                return Err(error);
+            }
+        };
+        let staging = Staging { client, own, output, top, _claim };
         if let Err(error) = staging.set_up(spec).await {
             staging.clean_up().await;
             return Err(error);
@@ -47,12 +55,29 @@ impl Staging {
         Ok(staging)
     }
 
+    /// Takes over from an earlier leader. `None` if the job's files are gone.
+    pub(crate) async fn take_over(
+        config: Config,
+        nonce: u64,
+        spec: &Spec,
+    ) -> Result<Option<Staging>> {
+        let (client, (output, top, own)) = (Client::connect(config).await?, paths(spec, nonce)?);
+        if !client.exists(&own).await? {
+            return Ok(None);
+        }
+        let _claim = take_lease(&client, &top.join("claim"), &output, true).await?;
+        Ok(Some(Staging { client, own, output, top, _claim }))
+    }
+
     async fn set_up(&self, spec: &mut Spec) -> Result<()> {
         // An earlier holder that is still alive can then neither publish nor clean up.
-        for earlier in
-            self.client.list(&self.top).await?.iter().filter(|entry| entry.status.is_dir())
-        {
-            self.client.remove_all(self.top.join(&earlier.name)).await?;
+        for dir in [&self.top, &self.own] {
+            for entry in self.client.list(dir).await? {
+                let path = dir.join(&entry.name);
+                if path != self.own && entry.name != "claim" {
+                    unless_gone(self.client.remove_all(path).await)?;
+                }
+            }
         }
         self.client.create_dir_all(self.own.join("output"), 0o755).await?;
         // It may have published just before.
@@ -76,6 +101,10 @@ impl Staging {
     /// Makes the output appear, with all that `winners` wrote and nothing else.
     pub(crate) async fn publish(&self, winners: Vec<AttemptId>) -> Result<()> {
         let gathered = &self.own.join("output");
+        if !self.client.exists(gathered).await? {
+            // Only the last step takes it away, and only the clean-up its parent.
+            return self.client.stat(&self.own).await.map(drop);
+        }
         let gather = |attempt: AttemptId| async move {
             let from = self.own.join(attempt.to_string());
             for entry in self.client.list(&from).await? {
@@ -86,7 +115,9 @@ impl Staging {
         };
         let gathering = stream::iter(winners).map(gather).buffer_unordered(ATTEMPTS_AT_ONCE);
         gathering.try_collect::<()>().await?;
-        self.client.write(gathered.join("_SUCCESS"), "", &CreateOptions::new()).await?;
+        self.client
+            .write(gathered.join("_SUCCESS"), "", &CreateOptions::new().overwrite(true))
+            .await?;
         self.client.rename_no_replace(gathered, &self.output).await
     }
 
@@ -105,18 +136,50 @@ impl Staging {
 }
 
 pub(crate) async fn require_absent(client: &Client, output: &Path) -> Result<()> {
-    match client.symlink_stat(output).await {
-        Ok(_) => {
-            fail!(AlreadyExists, "the output {output:?} exists already; remove it or name another")
-        }
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        Err(error) => Err(error),
+    if unless_gone(client.symlink_stat(output).await)?.is_some() {
+        fail!(AlreadyExists, "the output {output:?} exists already; remove it or name another");
+    }
+    Ok(())
+}
+
+/// The output, the hidden directory, and the submission's own directory in that.
+fn paths(spec: &Spec, nonce: u64) -> Result<(PathBuf, PathBuf, PathBuf)> {
+    let output = as_path(&spec.output);
+    let (Some(parent), Some(name)) = (output.parent(), output.file_name()) else {
+        fail!(InvalidInput, "the output {output:?} does not end in a name");
+    };
+    let top = parent.join(format!(".keelfs-job-{:.16}", blake3::hash(name.as_bytes()).to_hex()));
+    let own = top.join(format!("{nonce:016x}"));
+    Ok((output.into(), top, own))
+}
+
+/// Whoever holds the claim has a directory beside it.
+async fn is_only_claimant(client: &Client, top: &Path, own: &Path) -> Result<bool> {
+    let entries = unless_gone(client.list(top).await)?.unwrap_or_default();
+    let dirs = entries.iter().filter(|entry| entry.status.is_dir());
+    Ok(dirs.map(|entry| top.join(&entry.name)).eq([own]))
+}
+
+pub(crate) fn unless_gone<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
     }
 }
 
-async fn take_lease(client: &Client, claim: &Path, output: &Path) -> Result<FileWriter> {
+async fn take_lease(
+    client: &Client,
+    claim: &Path,
+    output: &Path,
+    by_force: bool,
+) -> Result<FileWriter> {
     let taken = match client.create(claim, &CreateOptions::new().parents(true)).await {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => client.append(claim).await,
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            if by_force {
+                client.recover(claim).await?;
+            }
+            client.append(claim).await
+        }
         created => return created,
     };
     match taken {

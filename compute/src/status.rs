@@ -3,7 +3,11 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use keelfs_client::Error;
+use keelfs_proto::fail;
 
 use crate::ids::as_path;
 use crate::wire;
@@ -26,6 +30,53 @@ pub enum JobState {
     Failed,
     /// Somebody ended it, and it left no output.
     Killed,
+}
+
+/// Which of a queue's jobs gets a free slot first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the names say it all")]
+pub enum Priority {
+    VeryLow = -2,
+    Low = -1,
+    #[default]
+    Normal = 0,
+    High = 1,
+    VeryHigh = 2,
+}
+
+const PRIORITIES: [(Priority, &str); 5] = [
+    (Priority::VeryLow, "very_low"),
+    (Priority::Low, "low"),
+    (Priority::Normal, "normal"),
+    (Priority::High, "high"),
+    (Priority::VeryHigh, "very_high"),
+];
+
+impl Priority {
+    /// The wire has the same numbers.
+    pub(crate) fn from_wire(number: i32) -> Priority {
+        PRIORITIES[(number.clamp(-2, 2) + 2) as usize].0
+    }
+}
+
+impl fmt::Display for Priority {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(PRIORITIES[(*self as i32 + 2) as usize].1)
+    }
+}
+
+/// Hadoop's names, such as `VERY_HIGH`, in either case.
+impl FromStr for Priority {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Priority, Error> {
+        let name = text.to_ascii_lowercase().replace('-', "_").replace("default", "normal");
+        match PRIORITIES.iter().find(|(_, known)| *known == name) {
+            Some((priority, _)) => Ok(*priority),
+            None => fail!(InvalidInput, "a priority is very_low, low, normal, high or very_high"),
+        }
+    }
 }
 
 /// A job at one moment.
@@ -56,6 +107,12 @@ pub struct JobStatus {
     pub counters: BTreeMap<String, BTreeMap<String, i64>>,
     /// Up to 100 of the attempts that are running.
     pub running: Vec<Attempt>,
+    /// The queue that it was submitted to.
+    pub queue: String,
+    /// Its priority there.
+    pub priority: Priority,
+    /// The hosts that get none of its tasks, because too many have failed there.
+    pub blacklist: Vec<String>,
 }
 
 /// The tasks of one kind.
@@ -70,6 +127,8 @@ pub struct Phase {
     pub succeeded: u32,
     /// How many attempts have failed.
     pub failed_attempts: u32,
+    /// How many attempts were started beside a slow one.
+    pub backups: u32,
     /// From 0 to 1.
     pub progress: f32,
 }
@@ -104,9 +163,9 @@ impl JobStatus {
 
     pub(crate) fn from_wire(status: wire::JobStatus) -> JobStatus {
         let phase = |phase: Option<wire::Phase>| {
-            let wire::Phase { total, running, succeeded, failed_attempts, progress } =
+            let wire::Phase { total, running, succeeded, failed_attempts, progress, backups } =
                 phase.unwrap_or_default();
-            Phase { total, running, succeeded, failed_attempts, progress }
+            Phase { total, running, succeeded, failed_attempts, progress, backups }
         };
         let attempt = |wire::RunningAttempt { id, host, progress, status, .. }| Attempt {
             id: id.unwrap_or_default().to_string(),
@@ -137,6 +196,9 @@ impl JobStatus {
             reduces: phase(status.reduces),
             counters,
             running: status.running.into_iter().map(attempt).collect(),
+            queue: status.queue,
+            priority: Priority::from_wire(status.priority),
+            blacklist: status.blacklist,
         }
     }
 }

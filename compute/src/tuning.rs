@@ -10,10 +10,12 @@ use keelfs_proto::fail;
 use keelfs_proto::limits::{REPLICATION_MAX, check_block_size};
 use keelfs_proto::settings::HadoopSize;
 
-use crate::Properties;
+use crate::acl::Acl;
 use crate::format::Codec;
 use crate::properties::key;
+use crate::{Priority, Properties};
 
+pub(crate) const DEFAULT_QUEUE: &str = "default";
 pub(crate) const MAPS_MAX: u32 = 200_000;
 pub(crate) const REDUCES_MAX: u32 = 10_000;
 /// The sort buffer's offsets have 32 bits.
@@ -28,6 +30,21 @@ pub(crate) struct Tuning {
     pub(crate) memory: [u64; 2],
     pub(crate) attempts: [u32; 2],
     pub(crate) timeout: Option<Duration>,
+    pub(crate) start_timeout: Duration,
+    pub(crate) queue: String,
+    pub(crate) priority: Priority,
+    pub(crate) viewers: Acl,
+    pub(crate) modifiers: Acl,
+    pub(crate) running_max: [u32; 2],
+    pub(crate) speculate: [bool; 2],
+    /// The failures on one node after which the job avoids it.
+    pub(crate) node_failures: u32,
+    /// How many records or groups may be dropped with a bad one. With 0 none are skipped.
+    pub(crate) skip_width: [u64; 2],
+    /// The failures of a task after which it runs in skip mode.
+    pub(crate) skip_after: u32,
+    /// How many places one task may skip.
+    pub(crate) skip_limit: usize,
     pub(crate) slow_start: f64,
     pub(crate) locality_wait: Duration,
     pub(crate) sort_bytes: usize,
@@ -46,7 +63,7 @@ pub(crate) struct Tuning {
 impl Tuning {
     pub(crate) fn of(properties: &Properties) -> Result<Tuning> {
         let p = properties;
-        refuse_others(p)?;
+        check_shuffle_codec(p)?;
         let memory = |key| within(p, key, 64..=1u64 << 20).map(|mib| mib.unwrap_or(1024));
         let memory_mib = [memory(key::MAP_MEMORY)?, memory(key::REDUCE_MEMORY)?];
         let attempts = |key| within(p, key, 1..=100).map(|count| count.unwrap_or(4));
@@ -66,7 +83,25 @@ impl Tuning {
             part_options = part_options.block_size(bytes);
         }
         let codec = p.parse(key::CODEC)?.unwrap_or(Codec::Deflate);
-        Ok(Tuning {
+        let start_timeout = within(p, key::START_TIMEOUT, 1..=u64::from(u32::MAX))?;
+        // In Hadoop, 0 and less mean no limit.
+        let limit = |key| {
+            let limit = p.parse::<i32>(key)?.and_then(|limit| u32::try_from(limit).ok());
+            Result::<_>::Ok(limit.filter(|limit| *limit > 0).unwrap_or(u32::MAX))
+        };
+        let width = |key| p.parse(key).map(Option::unwrap_or_default);
+        let tuning = Tuning {
+            start_timeout: Duration::from_millis(start_timeout.unwrap_or(600_000)),
+            queue: p.get(key::QUEUE).map_or(DEFAULT_QUEUE, str::trim).into(),
+            priority: p.parse(key::PRIORITY)?.unwrap_or_default(),
+            viewers: Acl::new(p.get(key::VIEWERS).unwrap_or_default()),
+            modifiers: Acl::new(p.get(key::MODIFIERS).unwrap_or_default()),
+            running_max: [limit(key::RUNNING_MAPS)?, limit(key::RUNNING_REDUCES)?],
+            speculate: [p.flag(key::SPECULATE_MAPS, true)?, p.flag(key::SPECULATE_REDUCES, true)?],
+            node_failures: within(p, key::NODE_FAILURES, 1..=1_000_000)?.unwrap_or(3),
+            skip_width: [width(key::SKIP_RECORDS)?, width(key::SKIP_GROUPS)?],
+            skip_after: within(p, key::SKIP_AFTER, 0..=99)?.unwrap_or(2),
+            skip_limit: within(p, key::SKIP_LIMIT, 1..=100_000)?.unwrap_or(100),
             reduces: within(p, key::REDUCES, 0..=REDUCES_MAX)?,
             maps: within(p, key::MAPS, 0..=MAPS_MAX)?.unwrap_or(1).max(1),
             memory: memory_mib.map(|mib| mib << 20),
@@ -86,7 +121,19 @@ impl Tuning {
             codec: p.flag(key::COMPRESS, false)?.then_some(codec),
             lazy_output: p.flag(key::LAZY_OUTPUT, false)?,
             part_options,
-        })
+        };
+        if (0..2)
+            .any(|kind| tuning.skip_width[kind] > 0 && tuning.skip_after >= tuning.attempts[kind])
+        {
+            let (key, after) = (key::SKIP_AFTER, tuning.skip_after);
+            fail!(InvalidInput, "{key}: no attempt is left for skipping after {after} failures");
+        }
+        Ok(tuning)
+    }
+
+    /// Whether a task that has failed so many times runs in skip mode.
+    pub(crate) fn skips(&self, reduce: bool, failures: u32) -> bool {
+        self.skip_width[usize::from(reduce)] > 0 && failures >= self.skip_after
     }
 
     /// A record is copied a few times on its way through a task.
@@ -95,17 +142,10 @@ impl Tuning {
     }
 }
 
-/// Keys of which only one value is supported.
-fn refuse_others(properties: &Properties) -> Result<()> {
-    for (key, only) in [
-        (key::QUEUE, "default"),
-        (key::SPECULATE_MAPS, "false"),
-        (key::SPECULATE_REDUCES, "false"),
-        (key::SHUFFLE_CODEC, "org.apache.hadoop.io.compress.Lz4Codec"),
-    ] {
-        if properties.get(key).is_some_and(|value| !value.trim().eq_ignore_ascii_case(only)) {
-            fail!(Unsupported, "{key}: only {only} is supported");
-        }
+fn check_shuffle_codec(properties: &Properties) -> Result<()> {
+    let (key, only) = (key::SHUFFLE_CODEC, "org.apache.hadoop.io.compress.Lz4Codec");
+    if properties.get(key).is_some_and(|value| !value.trim().eq_ignore_ascii_case(only)) {
+        fail!(Unsupported, "{key}: only {only} is supported");
     }
     Ok(())
 }
@@ -151,7 +191,8 @@ mod tests {
             "mapreduce.job.reduces=many",
             "mapreduce.job.reduces=10001",
             "mapreduce.job.reduce.slowstart.completedmaps=NaN",
-            "mapreduce.map.speculative=true",
+            "mapreduce.map.speculative=maybe",
+            "mapreduce.job.priority=urgent",
             "mapreduce.task.io.sort.mb=1000",
             "mapreduce.output.fileoutputformat.compress.codec=lzo",
             "stream.num.map.output.key.fields=2",

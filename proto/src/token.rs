@@ -46,6 +46,11 @@ impl Secret {
         blake3::Hash::from_bytes(self.seed).to_string()
     }
 
+    /// A key for one `purpose` that lies outside this crate. No two purposes share a text.
+    pub fn derive(&self, purpose: &str) -> [u8; 32] {
+        blake3::derive_key(purpose, &self.seed)
+    }
+
     /// A token for a user.
     pub fn user_token(
         &self,

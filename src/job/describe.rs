@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand, ValueEnum};
-use keelfs_compute::Job;
 use keelfs_compute::builtin::{self, Commands, Join, JoinStrategy};
+use keelfs_compute::{Job, Priority};
 
 use crate::config::Size;
 
@@ -135,6 +135,12 @@ pub(crate) struct Common {
     /// The job's name in listings
     #[arg(long)]
     name: Option<String>,
+    /// The queue to run in [default: default]
+    #[arg(long, value_name = "NAME")]
+    queue: Option<String>,
+    /// very_low, low, normal, high or very_high
+    #[arg(long, value_name = "LEVEL")]
+    priority: Option<Priority>,
     /// A property of the job; may be repeated
     #[arg(short = 'D', value_name = "KEY=VALUE")]
     define: Vec<String>,
@@ -232,6 +238,8 @@ impl Common {
             ),
             ("mapreduce.output.fileoutputformat.compress.codec", self.compress),
             ("mapreduce.job.name", self.name),
+            ("mapreduce.job.queuename", self.queue),
+            ("mapreduce.job.priority", self.priority.map(|priority| priority.to_string())),
         ];
         for (key, value) in flags {
             job = value.into_iter().fold(job, |job, value| job.set(key, value));

@@ -3,13 +3,14 @@
 use keelfs_compute::{Attempt, JobStatus, Phase};
 use serde_json::{Value, json};
 
-pub(super) fn status(status: &JobStatus) -> Value {
+pub(crate) fn status(status: &JobStatus) -> Value {
     let phase = |phase: Phase| {
         json!({
             "total": phase.total,
             "running": phase.running,
             "succeeded": phase.succeeded,
             "failed_attempts": phase.failed_attempts,
+            "backups": phase.backups,
             "progress": phase.progress,
         })
     };
@@ -18,6 +19,9 @@ pub(super) fn status(status: &JobStatus) -> Value {
         "id": status.id,
         "name": status.name,
         "user": status.user,
+        "queue": status.queue,
+        "priority": status.priority.to_string(),
+        "blacklist": status.blacklist,
         "state": status.state.to_string(),
         "error": status.error,
         "output": status.output.to_string_lossy(),

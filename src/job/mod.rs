@@ -2,7 +2,8 @@
 
 mod describe;
 mod flow;
-mod json;
+pub(crate) mod json;
+mod scheduler;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
@@ -12,9 +13,9 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use describe::Description;
 use keelfs_client::Config;
-use keelfs_compute::{Driver, JobState, JobStatus, Program};
+use keelfs_compute::{Driver, JobState, JobStatus, Priority, Program};
 
-use crate::output::{printable, say, table};
+use crate::output::{printable_lines, say, table};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -22,7 +23,7 @@ pub(crate) enum Command {
     Submit(Box<Description>),
     /// Run the jobs of a TOML file, each after those that it depends on
     Flow(flow::Args),
-    /// List the jobs that the scheduler knows
+    /// List the jobs that run, and the last 1,000 to have ended
     List(Format),
     /// Show a job's progress, counters and running attempts
     Status(Which),
@@ -43,6 +44,19 @@ pub(crate) enum Command {
     },
     /// End a job, and remove what it has written
     Kill(Which),
+    /// Change a running job's priority
+    Priority {
+        #[command(flatten)]
+        job: Which,
+        /// very_low, low, normal, high or very_high
+        priority: Priority,
+    },
+    /// List a job's attempts that have ended, with their hosts and errors
+    Attempts(Which),
+    /// Show the queues, their weights and what runs in them
+    Queues(Format),
+    /// Show the nodes that run tasks, with their load and health
+    Runners(Format),
 }
 
 #[derive(Args)]
@@ -82,6 +96,14 @@ pub(crate) fn run(command: Command, config: Option<PathBuf>) -> Result<ExitCode>
         }
         Command::Status(Which { id, format }) => show(&driver()?.status(&id)?, &format)?,
         Command::Kill(Which { id, format }) => show(&driver()?.kill(&id)?, &format)?,
+        Command::Priority { job, priority } => {
+            show(&driver()?.set_priority(&job.id, priority)?, &job.format)?;
+        }
+        Command::Attempts(job) => {
+            scheduler::attempts(&driver()?.past_attempts(&job.id)?, &job.format)?
+        }
+        Command::Queues(format) => scheduler::queues(&driver()?.overview()?, &format)?,
+        Command::Runners(format) => scheduler::runners(&driver()?.overview()?, &format)?,
         Command::List(format) => list(&driver()?.list()?, &format)?,
         Command::Logs { job, attempt } => logs(&driver()?, &job, &attempt.unwrap_or_default())?,
     }
@@ -108,10 +130,6 @@ fn conclude(status: &JobStatus, json: bool, local: bool) -> Result<ExitCode> {
     Ok(ExitCode::FAILURE)
 }
 
-fn printable_lines(text: &str) -> String {
-    text.lines().map(printable).collect::<Vec<_>>().join("\n")
-}
-
 fn show(status: &JobStatus, format: &Format) -> io::Result<()> {
     match &status.error {
         _ if format.json => say!("{:#}", json::status(status)),
@@ -133,11 +151,25 @@ fn list(jobs: &[JobStatus], format: &Format) -> io::Result<()> {
             format!("{seconds:.1}s")
         };
         let (id, name, user) = (job.id.clone(), job.name.clone(), job.user.clone());
-        [id, name, user, job.state.to_string(), tasks(job.maps), tasks(job.reduces), time]
+        let (queue, priority) = (job.queue.clone(), job.priority.to_string());
+        [
+            id,
+            name,
+            user,
+            queue,
+            priority,
+            job.state.to_string(),
+            tasks(job.maps),
+            tasks(job.reduces),
+            time,
+        ]
     };
     say!(
         "{}",
-        table(["JOB", "NAME", "USER", "STATE", "MAPS", "REDUCES", "TIME"], jobs.iter().map(row))
+        table(
+            ["JOB", "NAME", "USER", "QUEUE", "PRIORITY", "STATE", "MAPS", "REDUCES", "TIME"],
+            jobs.iter().map(row)
+        )
     )
 }
 

@@ -58,6 +58,7 @@ impl Cluster {
         let old_plan = old.as_ref().map(|old| &old.plan);
         let plan = Plan::revise(old_plan, shape, &here, |had| claims.free_port(had))?;
         plan.settings.check_topology_files()?;
+        plan.settings.check_health_script()?;
         let cluster = Cluster { dir: dir.into(), plan };
         cluster.write_files(old.as_ref())?;
         let report = ready::bring_up(&cluster, lifetime).await?;

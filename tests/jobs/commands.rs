@@ -111,14 +111,9 @@ fn a_job_can_be_listed_watched_and_read_about() {
     assert_eq!(jobs.run(&format!("kill {id}"))["state"], "succeeded");
     assert!(jobs.fails("status job_1_0001").contains("no job"));
 
-    let token = jobs.cluster.token("ada", false);
-    fs::write(
-        jobs.local("ada.toml"),
-        format!("namenodes = {:?}\ntoken = {token:?}", jobs.cluster.addresses()),
-    )
-    .unwrap();
     let message = refuse(
-        jobs.command("run --input /in --output /tmp --mapper id").env("KEELFS_CONFIG", "ada.toml"),
+        jobs.command("run --input /in --output /tmp --mapper id")
+            .env("KEELFS_CONFIG", jobs.config_of("ada")),
     );
     assert!(message.contains("administrators"), "{message}");
 }

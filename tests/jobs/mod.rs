@@ -2,10 +2,13 @@
 
 mod built_in;
 mod commands;
+mod copy;
 mod failing;
 mod input;
+mod outages;
 mod recovery;
 mod rust;
+mod sharing;
 mod streaming;
 
 use std::fs;
@@ -17,6 +20,7 @@ use keelfs_client::blocking::Client;
 use serde_json::Value;
 
 use crate::support::cluster::Cluster;
+use crate::support::node::Node;
 use crate::support::{keelfs, refuse, succeed, wait_for};
 
 /// A cluster, and command lines that are split as by a shell.
@@ -46,10 +50,31 @@ impl Jobs {
         self.cluster.home.path().join(name)
     }
 
+    /// The `client.toml` of a user who is no administrator.
+    fn config_of(&self, user: &str) -> String {
+        let (namenodes, token) = (self.cluster.addresses(), self.cluster.token(user, false));
+        let file = self.local(&format!("{user}.toml"));
+        fs::write(&file, format!("namenodes = {namenodes:?}\ntoken = {token:?}")).unwrap();
+        file.display().to_string()
+    }
+
+    fn leader(&self) -> &Node {
+        self.client.block_on(async |_| self.cluster.leader().await)
+    }
+
+    /// Starts the nodes that are down.
+    fn restart(&self) {
+        self.client.block_on(async |_| self.cluster.start_all().await);
+    }
+
     fn command(&self, line: &str) -> Command {
+        self.keelfs(&format!("job {line}"))
+    }
+
+    fn keelfs(&self, line: &str) -> Command {
         let (mut command, home) =
             (keelfs(self.cluster.home.path()), self.local("").display().to_string());
-        command.env("KEELFS_CONFIG", self.local("client.toml")).arg("job");
+        command.env("KEELFS_CONFIG", self.local("client.toml"));
         command.args(shlex::split(&line.replace("$T/", &home)).unwrap());
         command
     }
@@ -105,7 +130,7 @@ impl Jobs {
 
     /// Waits until the nodes have no file of any attempt, and `/` no hidden directory.
     fn await_tidy(&self) {
-        let left = |node: &std::sync::Arc<crate::support::node::Node>| {
+        let left = |node: &std::sync::Arc<Node>| {
             fs::read_dir(node.home.join("data/jobs"))
                 .unwrap()
                 .any(|entry| entry.unwrap().file_name() != "cache")
@@ -113,7 +138,7 @@ impl Jobs {
         wait_for("the scratch files to go", || {
             (!self.cluster.datanodes.iter().any(left)).then_some(())
         });
-        assert!(!self.names("/").iter().any(|name| name.starts_with('.')));
+        assert!(!self.names("/").iter().any(|name| name.starts_with(".keelfs-")));
     }
 }
 

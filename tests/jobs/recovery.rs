@@ -32,7 +32,7 @@ fn of_two_attempts_only_one_has_any_effect() {
             |number: u32| fs::write(jobs.local(&format!("{output}-go{number}")), "").unwrap(),
         );
         let id = jobs.detach(&format!(
-            "run --input /in --output /{output} --mapper '{mapper}' --reducer cat"
+            "run --input /in --output /{output} --mapper '{mapper}' --reducer cat -D mapreduce.map.speculative=false"
         ));
         reached("at0");
         let status = jobs.run(&format!("status {id}"));
@@ -132,21 +132,5 @@ fn a_damaged_spill_or_a_full_disk_fails_the_attempt_and_not_the_result() {
         jobs.lines("/full") == expected
             && jobs.cluster.datanodes[0].log().contains("No space left")
     );
-    jobs.await_tidy();
-}
-
-#[test]
-fn a_new_leader_takes_new_jobs_and_says_what_became_of_the_old() {
-    let jobs = Jobs::on(Cluster::unstarted(3, 1));
-    jobs.put("/in", "x\n");
-    let id = jobs.detach("run --input /in --output /out --mapper 'sleep 600'");
-    jobs.await_status(&id, "the map", |status| status["maps"]["running"] == 1);
-    tokio::runtime::Runtime::new().unwrap().block_on(jobs.cluster.leader()).kill();
-    assert!(jobs.fails(&format!("wait {id}")).contains("earlier leader"));
-    // The dead scheduler's claim lapses with its session.
-    wait_for("the output to be free", || {
-        jobs.command("wordcount /in /out").output().unwrap().status.success().then_some(())
-    });
-    assert_eq!(jobs.parts("/out"), ["x\t1\n"]);
     jobs.await_tidy();
 }

@@ -29,6 +29,7 @@ pub(crate) struct Arrival<'a> {
     /// `None` is the request that sets the pipeline up.
     pub(crate) header: Option<PacketHeader>,
     pub(crate) data: &'a mut [u8],
+    pub(crate) sums: &'a mut Vec<u8>,
 }
 
 /// Returns whether it has done its work, and then sees no more.
@@ -135,9 +136,9 @@ impl Taps {
             let (weak, trap) = (Arc::downgrade(node), trap.clone());
             let proxy = Proxy::start(node, move |connection| {
                 let requests = |from: &TcpStream, to: &TcpStream| {
-                    pass_requests(from, to, |position, header, data| {
+                    pass_requests(from, to, |position, header, data, sums| {
                         if let Some(node) = weak.upgrade() {
-                            let arrival = Arrival { node: &node, position, header, data };
+                            let arrival = Arrival { node: &node, position, header, data, sums };
                             trap.lock().unwrap().take_if(|trap| trap(arrival));
                         }
                     })
@@ -164,7 +165,7 @@ impl Taps {
 fn pass_requests(
     mut from: &TcpStream,
     mut to: &TcpStream,
-    show: impl Fn(u32, Option<PacketHeader>, &mut [u8]),
+    show: impl Fn(u32, Option<PacketHeader>, &mut [u8], &mut Vec<u8>),
 ) -> io::Result<()> {
     let mut start = [0; 3];
     from.read_exact(&mut start)?;
@@ -172,7 +173,7 @@ fn pass_requests(
         return io::copy(&mut start.chain(from), &mut to).map(drop);
     }
     let request: WriteRequest = frame::read_blocking(&mut from)?;
-    show(request.position, None, &mut []);
+    show(request.position, None, &mut [], &mut Vec::new());
     to.write_all(&frame::request(Op::Write, &request))?;
     let mut take = |count: usize| {
         let mut bytes = vec![0; count];
@@ -183,8 +184,9 @@ fn pass_requests(
         let lengths = Lengths::parse(start[..].try_into().unwrap())?;
         let head = take(lengths.header)?;
         let header = lengths.parse_header(&head)?;
-        let (sums, mut data) = (take(sums_len(header.data_bytes()))?, take(header.data_bytes())?);
-        show(request.position, Some(header), &mut data);
+        let (mut sums, mut data) =
+            (take(sums_len(header.data_bytes()))?, take(header.data_bytes())?);
+        show(request.position, Some(header), &mut data, &mut sums);
         to.write_all(&[start, head, sums, data].concat())?;
     }
 }

@@ -32,12 +32,7 @@ pub(super) async fn of(source: &Source) -> Result<FileChecksum> {
     for block in steps(0..source.length, block_size) {
         let mut digest = Md5::new();
         for step in steps(block, STEP_BYTES) {
-            let whole = step.start..chunk_start(step.end);
-            let stored = stored_sums(source, whole.clone()).await?;
-            let rest = if stored.is_some() { whole.end..step.end } else { step };
-            let mut sums = Vec::from(stored.unwrap_or_default());
-            append_sums(&source.read(rest).await?, &mut sums);
-            digest.update(sums);
+            digest.update(sums(source, step).await?);
         }
         digests.extend(digest.finalize());
     }
@@ -50,6 +45,22 @@ pub(super) async fn of(source: &Source) -> Result<FileChecksum> {
         algorithm: format!("MD5-of-{chunks}MD5-of-{chunk}{crc}"),
         bytes: [&size[..], &count, &Md5::digest(digests)].concat(),
     })
+}
+
+/// The CRC of each chunk of `range`, which starts on a chunk and has at most [`STEP_BYTES`].
+pub(super) async fn sums(source: &Source, range: Range<u64>) -> Result<Vec<u8>> {
+    let whole = range.start..chunk_start(range.end);
+    let stored = stored_sums(source, whole.clone()).await?;
+    let rest = if stored.is_some() { whole.end..range.end } else { range };
+    let mut sums = Vec::from(stored.unwrap_or_default());
+    append_sums(&source.read(rest).await?, &mut sums);
+    Ok(sums)
+}
+
+/// The first part of `range` whose CRCs are best asked for together.
+pub(super) fn first_step(source: &Source, range: Range<u64>) -> Range<u64> {
+    let block_end = (range.start + 1).next_multiple_of(source.status.block_size);
+    range.start..range.end.min(block_end).min(range.start + STEP_BYTES)
 }
 
 fn steps(range: Range<u64>, size: u64) -> impl Iterator<Item = Range<u64>> {

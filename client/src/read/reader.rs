@@ -15,7 +15,7 @@ use keelfs_proto::{Error, ErrorKind, Result};
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncSeek, ReadBuf};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Source;
+use super::{Source, checksum};
 use crate::client::{by_inode, doing, in_context};
 use crate::{DataNode, Status};
 
@@ -113,6 +113,14 @@ impl FileReader {
         future::poll_fn(|context| self.poll_fill(context)).await?;
         self.position += self.buffer.len() as u64;
         Ok(Some(std::mem::take(&mut self.buffer)).filter(|bytes| !bytes.is_empty()))
+    }
+
+    /// The CRCs of the first chunks of `range`, which starts on a chunk, and where those end.
+    pub(crate) async fn sums(&self, range: Range<u64>) -> Result<(Vec<u8>, u64)> {
+        let step = checksum::first_step(&self.source, self.clip(&range));
+        let sums =
+            doing("checksum", &self.path, checksum::sums(&self.source, step.clone())).await?;
+        Ok((sums, step.end))
     }
 
     fn clip(&self, range: &Range<u64>) -> Range<u64> {

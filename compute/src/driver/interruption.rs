@@ -1,4 +1,4 @@
-//! SIGINT and SIGTERM in a process that has run a local job: they still end it, once its local jobs
+//! SIGINT and SIGTERM in a process that has run a local job or a copy: they still end it, once those
 //! have removed their files and given up their claims.
 
 use std::io;
@@ -12,13 +12,13 @@ static RUNNING: RwLock<()> = RwLock::new(());
 static STOP: Mutex<Option<CancellationToken>> = Mutex::new(None);
 
 /// Returns what tells a job to stop, and a guard to hold until it has cleaned up.
-pub(super) fn enter() -> io::Result<(CancellationToken, RwLockReadGuard<'static, ()>)> {
+pub(crate) fn enter() -> io::Result<(CancellationToken, RwLockReadGuard<'static, ()>)> {
     let mut stop = STOP.lock();
     let stop = match &*stop {
         Some(stop) => stop,
         None => stop.insert(listen()?),
     };
-    Ok((stop.clone(), RUNNING.read()))
+    Ok((stop.clone(), RUNNING.read_recursive()))
 }
 
 fn listen() -> io::Result<CancellationToken> {

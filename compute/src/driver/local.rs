@@ -40,7 +40,7 @@ pub(super) fn run(
     let id = job_id(&format!("local{}", unix_ms()), rand::random_range(0..10_000));
     driver.client()?.block_on(async |_| {
         let mut spec = submission.spec.unwrap_or_default();
-        let staging = Staging::claim(config.clone(), &id, &mut spec).await?;
+        let staging = Staging::claim(config.clone(), submission.nonce, &mut spec).await?;
         let phase = |total| Some(Phase { total, ..Phase::default() });
         let status = wire::JobStatus {
             id,
@@ -53,7 +53,8 @@ pub(super) fn run(
             ..wire::JobStatus::default()
         };
         let (token, attempts_dir) = (config.token().into(), path_bytes(staging.attempts_dir()));
-        let launch = Launch { spec: Some(spec), token, attempts_dir, ..Launch::default() };
+        let (spec, credentials) = (Some(spec), submission.credentials);
+        let launch = Launch { spec, token, attempts_dir, credentials, ..Launch::default() };
         let (site, splits, stop) = (Arc::new(site), submission.splits, stop.clone());
         let (totals, started) = (Totals::default(), Instant::now());
         let mut run = Run { site, launch, splits, stop, status, totals, started, progress };

@@ -1,7 +1,7 @@
 //! The submitting side: from a [`Job`] to splits and shipped files, and waiting for the result.
 
 mod inputs;
-mod interruption;
+pub(crate) mod interruption;
 mod local;
 mod plan;
 mod program;
@@ -12,7 +12,6 @@ mod splits;
 mod workflow;
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::OnceLock;
 
 use keelfs_client::blocking::Client;
@@ -22,14 +21,18 @@ pub use program::Program;
 pub(crate) use program::{assignment, take_generic, value_of};
 use progress::Progress;
 pub use sample::Sampler;
+use tokio_util::sync::CancellationToken;
 pub use workflow::{StepState, Workflow};
 
-use crate::ids::{logs_dir, path_bytes, steps_dir};
+use crate::ids::{path_bytes, steps_dir};
 use crate::link::Link;
+use crate::past::PastAttempt;
 use crate::properties::key;
 use crate::staging::Staging;
-use crate::wire::{Empty, JobRef, Spec};
-use crate::{Job, JobState, JobStatus};
+use crate::wire::{
+    self, Credentials, Empty, JobRef, LogsWanted, NewPriority, Overview, Spec, State, Submission,
+};
+use crate::{Job, JobState, JobStatus, Priority};
 
 /// Runs jobs on one cluster. Its methods block, so it is not for use inside a Tokio task.
 pub struct Driver {
@@ -86,15 +89,18 @@ impl Driver {
 
     /// Waits for the end of a job.
     pub fn wait(&self, id: &str) -> Result<JobStatus> {
-        self.follow(self.status(id)?, Progress::new(!self.quiet))
+        self.follow(self.watch(id, false)?, Progress::new(!self.quiet), |status| {
+            self.watch(&status.id, true)
+        })
     }
 
-    /// What a job has done so far. The scheduler remembers the last 1,000 that have ended.
+    /// What a job has done so far, whether it runs or is in the history.
     pub fn status(&self, id: &str) -> Result<JobStatus> {
         self.watch(id, false).map(JobStatus::from_wire)
     }
 
-    /// Every job that the scheduler knows, oldest first, without counters and attempts.
+    /// The jobs that run and the last 1,000 to have ended, as far as the caller may view them. They
+    /// come oldest first, without counters and attempts.
     pub fn list(&self) -> Result<Vec<JobStatus>> {
         let list = self.call(async |link| link.list(Empty {}).await)?;
         Ok(list.jobs.into_iter().map(JobStatus::from_wire).collect())
@@ -102,42 +108,82 @@ impl Driver {
 
     /// Ends a job and removes its output, unless all its tasks are done.
     pub fn kill(&self, id: &str) -> Result<JobStatus> {
-        let status =
-            self.call(async |link| link.kill(JobRef { id: id.into(), wait: false }).await)?;
-        self.follow(JobStatus::from_wire(status), Progress::new(false))
+        // An order that the leader has not yet stored would die with it.
+        let kill =
+            || self.call(async |link| link.kill(JobRef { id: id.into(), wait: false }).await);
+        self.follow(kill()?, Progress::new(false), |_| kill())
+    }
+
+    /// Changes which job gets the next free slot. Tasks that run are left alone.
+    pub fn set_priority(&self, id: &str, priority: Priority) -> Result<JobStatus> {
+        let change = NewPriority { job: id.into(), priority: priority as i32 };
+        self.call(async |link| link.set_priority(change).await).map(JobStatus::from_wire)
+    }
+
+    #[doc(hidden)]
+    pub fn past_attempts(&self, id: &str) -> Result<Vec<PastAttempt>> {
+        let list =
+            self.call(async |link| link.attempts(JobRef { id: id.into(), wait: false }).await)?;
+        Ok(list.attempts.into_iter().map(Into::into).collect())
+    }
+
+    #[doc(hidden)]
+    pub fn overview(&self) -> Result<Overview> {
+        self.call(async |link| link.survey(Empty {}).await)
     }
 
     /// What each attempt of a job has written to standard error. Of one that is running, it is the
     /// last lines.
     pub fn logs(&self, id: &str) -> Result<BTreeMap<String, Bytes>> {
-        let (client, mut logs, status) = (self.client()?, BTreeMap::new(), self.watch(id, false));
-        let dir = logs_dir(status.as_ref().map_or(client.user(), |status| &status.user)).join(id);
-        // Logs outlive the scheduler's memory of their job.
-        let is_stored =
-            Path::new(id).file_name().is_some_and(|name| name == id) && client.exists(&dir)?;
-        let running = if is_stored { status.unwrap_or_default().running } else { status?.running };
-        for attempt in running.into_iter().filter(|attempt| !attempt.log.is_empty()) {
-            logs.insert(attempt.id.unwrap_or_default().to_string(), attempt.log);
+        let running =
+            self.watch(id, false)?.running.into_iter().filter(|shown| !shown.log.is_empty());
+        let mut logs: BTreeMap<_, _> =
+            running.map(|shown| (shown.id.unwrap_or_default().to_string(), shown.log)).collect();
+        let mut wanted = LogsWanted { job: id.into(), after: String::new() };
+        loop {
+            let page = self.call(async |link| link.logs(wanted.clone()).await)?.logs;
+            let Some((last, _)) = page.last_key_value() else { return Ok(logs) };
+            wanted.after.clone_from(last);
+            logs.extend(page);
         }
-        for entry in if is_stored { client.list(&dir)? } else { Vec::new() } {
-            logs.insert(entry.name.to_string_lossy().into(), client.read(dir.join(&entry.name))?);
-        }
-        Ok(logs)
     }
 
     fn run_showing(&self, job: &Job, show: bool) -> Result<JobStatus> {
         match &job.first {
             Some(first) => self.run_both(first, job, show),
-            None if self.local => local::run(self, self.plan(job)?, Progress::new(show)),
-            None => self.follow(self.submit(job)?, Progress::new(show)),
+            None => self.run_planned(self.plan(job)?, show, None),
         }
+    }
+
+    /// The job is killed once `stop` is cancelled.
+    pub(crate) fn run_planned(
+        &self,
+        submission: Submission,
+        show: bool,
+        stop: Option<&CancellationToken>,
+    ) -> Result<JobStatus> {
+        if self.local {
+            return local::run(self, submission, Progress::new(show));
+        }
+        let credentials = submission.credentials.clone();
+        let first = self.call(async |link| link.submit(submission).await)?;
+        self.follow(first, Progress::new(show), |status| {
+            if stop.is_some_and(CancellationToken::is_cancelled) {
+                self.kill(&status.id)?;
+            } else if status.wants_credentials {
+                let again =
+                    Credentials { job: status.id.clone(), credentials: credentials.clone() };
+                self.call(async |link| link.supply(again).await)?;
+            }
+            self.watch(&status.id, true)
+        })
     }
 
     fn run_both(&self, first: &Job, second: &Job, show: bool) -> Result<JobStatus> {
         self.check(second)?;
         let (client, output) = (self.client()?, self.output_of(second)?);
-        let step = format!("{:016x}", rand::random::<u64>());
-        let between = steps_dir(client.user()).join(&step);
+        let nonce: u64 = rand::random();
+        let between = steps_dir(client.user()).join(format!("{nonce:016x}"));
         let (mut first, mut shared) = (first.clone().output(&between), second.properties.clone());
         shared.0.remove(key::REDUCES);
         first.properties.inherit(&shared);
@@ -145,7 +191,7 @@ impl Driver {
         // The output is claimed from here until the second job can claim it for itself.
         let mut spec = Spec { output: path_bytes(output), ..Spec::default() };
         let claim = client
-            .block_on(async |_| Staging::claim(self.config.clone()?, &step, &mut spec).await)?;
+            .block_on(async |_| Staging::claim(self.config.clone()?, nonce, &mut spec).await)?;
         let status = self.run_showing(&first, show);
         client.block_on(async |_| claim.clean_up().await);
         let status = status?;
@@ -157,16 +203,25 @@ impl Driver {
         status.and_then(|status| removed.map(|()| status))
     }
 
-    fn follow(&self, mut status: JobStatus, mut progress: Progress) -> Result<JobStatus> {
-        progress.show(&status);
-        while status.state == JobState::Running {
-            status = JobStatus::from_wire(self.watch(&status.id, true)?);
-            progress.show(&status);
+    fn follow(
+        &self,
+        mut status: wire::JobStatus,
+        mut progress: Progress,
+        next: impl Fn(&wire::JobStatus) -> Result<wire::JobStatus>,
+    ) -> Result<JobStatus> {
+        loop {
+            let shown = JobStatus::from_wire(status.clone());
+            if status.maps.is_some() {
+                progress.show(&shown);
+            }
+            if status.state() != State::Running {
+                return Ok(shown);
+            }
+            status = next(&status)?;
         }
-        Ok(status)
     }
 
-    fn watch(&self, id: &str, wait: bool) -> Result<crate::wire::JobStatus> {
+    fn watch(&self, id: &str, wait: bool) -> Result<wire::JobStatus> {
         self.call(async |link| link.watch(JobRef { id: id.into(), wait }).await)
     }
 

@@ -84,6 +84,6 @@ impl Driver {
             spec.program = Some(ship::own_executable(client)?);
         }
         spec.properties = properties.0;
-        Ok(Submission { nonce: rand::random(), spec: Some(spec), splits })
+        Ok(Submission { nonce: rand::random(), spec: Some(spec), splits, ..Submission::default() })
     }
 }

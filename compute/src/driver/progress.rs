@@ -69,7 +69,11 @@ impl fmt::Display for Phase {
             count => format!("; failed attempts: {count}"),
         };
         let percent = if self.total == 0 { 100 } else { (self.progress * 100.0) as u32 };
-        write!(f, "{percent}% ({} of {}{failed})", self.succeeded, self.total)
+        let backups = match self.backups {
+            0 => String::new(),
+            count => format!("; backups: {count}"),
+        };
+        write!(f, "{percent}% ({} of {}{failed}{backups})", self.succeeded, self.total)
     }
 }
 
@@ -88,6 +92,9 @@ impl fmt::Display for JobStatus {
                 f,
                 "\n  read {bytes}: {node:.1}% on the task's node, {rack:.1}% elsewhere in its rack"
             )?;
+        }
+        if !self.blacklist.is_empty() {
+            write!(f, "\n  avoids {}", printable(self.blacklist.join(", ")))?;
         }
         for (group, counters) in &self.counters {
             write!(f, "\n  {}", printable(group))?;

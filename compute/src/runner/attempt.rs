@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use keelfs_client::internal::addresses;
@@ -15,13 +16,16 @@ use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
 use super::cache::Entry;
+use super::hunt::Hunt;
 use super::log::Log;
 use super::site::{Site, remove_tree};
 use super::{blocking, supervise};
 use crate::ids::{as_path, logs_dir, path_bytes};
 use crate::task::TASK_FLAG;
 use crate::tuning::Tuning;
-use crate::wire::{Assignment, AttemptId, Ended, Launch, MapOutput, Report, RunningAttempt, Spec};
+use crate::wire::{
+    Assignment, AttemptId, Ended, Launch, MapOutput, Report, RunningAttempt, Selection, Spec,
+};
 use crate::{Fatal, Properties, Result};
 
 /// All that a task gets of the node's environment.
@@ -31,7 +35,8 @@ const INHERITED: [&str; 6] = ["PATH", "LANG", "LC_ALL", "TZ", "LD_LIBRARY_PATH",
 #[derive(Default)]
 pub(crate) struct Live {
     pub(super) stop: CancellationToken,
-    pub(super) report: Mutex<Report>,
+    /// `None` until its process has made one.
+    pub(super) report: Mutex<Option<Report>>,
     pub(super) log: Mutex<Log>,
 }
 
@@ -40,10 +45,20 @@ impl Live {
         Live { stop, ..Live::default() }
     }
 
-    pub(super) fn to_wire(&self, id: &AttemptId) -> RunningAttempt {
-        let (Report { progress, status, .. }, log) = (self.report.lock().clone(), self.log.lock());
-        let (id, log) = (Some(id.clone()), log.glimpse().into());
-        RunningAttempt { id, progress, status, log, host: String::new() }
+    pub(super) fn to_wire(&self, id: &AttemptId, elapsed: Duration) -> RunningAttempt {
+        let (report, log) = (self.report.lock().clone(), self.log.lock().glimpse().into());
+        let (activity, elapsed_ms) =
+            (report.as_ref().map(|report| report.activity), elapsed.as_millis() as u64);
+        let Report { progress, status, .. } = report.unwrap_or_default();
+        RunningAttempt {
+            id: Some(id.clone()),
+            progress,
+            status,
+            log,
+            activity,
+            elapsed_ms,
+            host: String::new(),
+        }
     }
 }
 
@@ -66,15 +81,10 @@ pub(crate) async fn execute(
     let id = launch.id.clone().unwrap_or_default();
     let dirs = site.dirs.iter().map(|dir| dir.join(id.to_string())).collect();
     let attempt = Attempt { site, launch, id, dirs, client: OnceCell::new() };
-    let (mut ended, output) = attempt.run(map_outputs, live).await.unwrap_or_else(|error| {
-        (
-            Ended { error: error.to_string(), fatal: Fatal::is_behind(&error), ..Ended::default() },
-            None,
-        )
-    });
-    if !ended.error.is_empty() {
-        ended.error += &attempt.circumstances(live);
-    }
+    let (ended, output) = match attempt.tuning() {
+        Ok(tuning) if launch.skipping => attempt.run_skipping(&tuning, live).await,
+        _ => attempt.run_once(map_outputs, None, live).await,
+    };
     let (dirs, own_site) = (attempt.dirs.clone(), site.clone());
     let tidy = blocking(move || {
         // The next start removes whatever this cannot.
@@ -84,18 +94,67 @@ pub(crate) async fn execute(
     if let ((), Err(error)) = tokio::join!(tidy, attempt.store_log(live)) {
         tracing::warn!(attempt = %attempt.id, %error, "cannot store a task's log");
     }
-    let fingerprint = output.as_ref().map_or(0, |output| output.fingerprint);
+    let fingerprint = output.as_ref().map_or(ended.fingerprint, |output| output.fingerprint);
     (Ended { id: Some(attempt.id), fingerprint, ..ended }, output)
 }
 
 impl Attempt<'_> {
+    fn tuning(&self) -> keelfs_client::Result<Tuning> {
+        Tuning::of(&Properties(
+            self.launch.spec.as_ref().map(|spec| spec.properties.clone()).unwrap_or_default(),
+        ))
+    }
+
+    /// Runs the task's process again and again, until it succeeds without the bad records.
+    async fn run_skipping(&self, tuning: &Tuning, live: &Live) -> (Ended, Option<MapOutput>) {
+        let mut hunt = Hunt::new(tuning.skip_width[usize::from(self.id.reduce)], tuning.skip_limit);
+        let mut failure = Ended::default();
+        loop {
+            let (selection, dirs) = (hunt.selection(), self.dirs.clone());
+            let is_whole = selection.only.is_none();
+            let (ended, output) = self.run_once(None, Some(selection), live).await;
+            let crashed = !ended.error.is_empty();
+            if (is_whole && !crashed) || ended.fatal || (crashed && live.stop.is_cancelled()) {
+                return (ended, output);
+            } else if is_whole {
+                failure = ended;
+            }
+            let read =
+                live.report.lock().as_mut().map_or(0, |last| std::mem::take(&mut last.position));
+            if let Err(reason) = hunt.take(crashed, read) {
+                failure.error += &format!("\nskip mode has given up: {reason}");
+                return (failure, None);
+            }
+            // What stays fails the next run.
+            blocking(move || dirs.iter().for_each(|dir| _ = remove_tree(dir))).await;
+        }
+    }
+
+    async fn run_once(
+        &self,
+        map_outputs: Option<Vec<MapOutput>>,
+        selection: Option<Selection>,
+        live: &Live,
+    ) -> (Ended, Option<MapOutput>) {
+        let (mut ended, output) =
+            self.run(map_outputs, selection, live).await.unwrap_or_else(|error| {
+                let fatal = Fatal::is_behind(&error);
+                (Ended { error: error.to_string(), fatal, ..Ended::default() }, None)
+            });
+        if !ended.error.is_empty() {
+            ended.error += &self.circumstances(live);
+        }
+        (ended, output)
+    }
+
     async fn run(
         &self,
         map_outputs: Option<Vec<MapOutput>>,
+        selection: Option<Selection>,
         live: &Live,
     ) -> Result<(Ended, Option<MapOutput>)> {
-        let spec = self.launch.spec.clone().unwrap_or_default();
-        let tuning = Tuning::of(&Properties(spec.properties.clone()))?;
+        let (spec, tuning) = (self.launch.spec.clone().unwrap_or_default(), self.tuning()?);
+        let is_trial = selection.as_ref().is_some_and(|selection| selection.only.is_some());
         let held =
             live.stop.run_until_cancelled(self.fetch(&spec)).await.ok_or("it was stopped")??;
         let mut assignment = Assignment {
@@ -103,6 +162,7 @@ impl Attempt<'_> {
             scratch: self.dirs.iter().map(path_bytes).collect(),
             local: map_outputs.is_some(),
             map_outputs: map_outputs.unwrap_or_default(),
+            selection,
         };
         let (program, files) = held.split_at(usize::from(spec.program.is_some()));
         let links = spec
@@ -119,6 +179,7 @@ impl Attempt<'_> {
         let limits = supervise::Limits { memory, silence: tuning.timeout };
         let Report { ended, mut output, .. } =
             supervise::run(self.command(program), limits, live, self.site.is_local).await?;
+        output.take_if(|_| is_trial);
         if let Some(output) = &mut output {
             let (made, dir) = (as_path(&output.path), as_path(&output.path).parent());
             let dir = self.dirs.iter().find(|own| Some(own.as_path()) == dir);
@@ -172,7 +233,7 @@ impl Attempt<'_> {
 
     /// Where the attempt was, and what it last said.
     fn circumstances(&self, live: &Live) -> String {
-        let (report, mut text) = (live.report.lock(), String::new());
+        let (report, mut text) = (live.report.lock().clone().unwrap_or_default(), String::new());
         let first = self.launch.split.iter().flat_map(|split| &split.pieces).next();
         if let Some((file, start)) =
             first.and_then(|first| Some((first.file.as_ref()?, first.start)))

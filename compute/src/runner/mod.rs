@@ -2,27 +2,33 @@
 
 mod attempt;
 mod cache;
+mod health;
+mod hunt;
 mod log;
 mod site;
 mod supervise;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::BufReader;
 use std::net::TcpStream;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub(crate) use attempt::{Live, execute};
 use keelfs_client::{Config, Result};
 use keelfs_proto::token::Secret;
 pub(crate) use site::Site;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tracing::{debug, info, warn};
 
+use crate::Properties;
+use crate::ids::as_path;
 use crate::link::Link;
 use crate::shuffle::Outputs;
-use crate::wire::{AttemptId, Beat, Ended, Launch, MapOutput, Orders};
+use crate::tuning::Tuning;
+use crate::wire::{AttemptId, Beat, Ended, Launch, Load, Machine, MapOutput, Orders};
 
 /// How long a heartbeat may be held while there is progress to show, and otherwise.
 const HOLD_BUSY: Duration = Duration::from_millis(400);
@@ -42,6 +48,12 @@ pub struct RunnerConfig {
     pub secret: Secret,
     /// How many maps run at once, and as many reduces.
     pub slots: u32,
+    /// What the memory limits of its tasks may add up to.
+    pub memory: u64,
+    /// Takes the node out by printing a line that starts with `ERROR`.
+    pub health_script: Option<PathBuf>,
+    /// Between runs of that script, and between probes of the volumes.
+    pub health_interval: Duration,
     /// How much of shipped files it keeps when no task uses them.
     pub cache_bytes: u64,
 }
@@ -56,10 +68,19 @@ pub struct Runner {
 /// What the runner has in hand.
 struct Work {
     site: Arc<Site>,
+    boot: u64,
+    /// Of the last reply in this boot.
+    scheduler: u64,
     /// An attempt keeps its slot until it is gone, even once it is told to stop.
-    running: BTreeMap<AttemptId, Arc<Live>>,
+    running: BTreeMap<AttemptId, Slot>,
     tasks: JoinSet<(Launch, Ended, Option<MapOutput>)>,
-    ended: Vec<Ended>,
+    ended: BTreeMap<AttemptId, Ended>,
+}
+
+struct Slot {
+    live: Arc<Live>,
+    memory: u64,
+    since: Instant,
 }
 
 impl Runner {
@@ -83,43 +104,87 @@ impl Runner {
             Ok(site) => Arc::new(site),
             Err(error) => return warn!(%error, "this node cannot run tasks"),
         };
-        let link = Link::new(self.config.cluster.clone());
-        let mut work =
-            Work { site, running: BTreeMap::new(), tasks: JoinSet::new(), ended: vec![] };
-        let boot = rand::random();
+        let (health, checked) = watch::channel(Machine::default());
+        tokio::join!(
+            self.watch_health(&site.dirs, health),
+            self.serve_scheduler(site.clone(), checked)
+        );
+    }
+
+    async fn watch_health(&self, dirs: &[PathBuf], health: watch::Sender<Machine>) {
+        let (config, version) = (&self.config, env!("CARGO_PKG_VERSION"));
+        let mut pending = health::Pending::new();
+        loop {
+            let found =
+                health::check(dirs, config.health_script.as_deref(), health::TIMEOUT, &mut pending)
+                    .await;
+            match &found.trouble {
+                same if *same == health.borrow().trouble => {}
+                trouble if trouble.is_empty() => info!("this node takes tasks again"),
+                trouble => warn!(trouble, "this node takes no tasks"),
+            }
+            health.send_replace(Machine {
+                version: version.into(),
+                cpus: config.slots,
+                memory: config.memory,
+                ..found
+            });
+            tokio::time::sleep(config.health_interval).await;
+        }
+    }
+
+    async fn serve_scheduler(&self, site: Arc<Site>, mut health: watch::Receiver<Machine>) {
+        let (link, (running, tasks, ended)) =
+            (Link::new(self.config.cluster.clone()), Default::default());
+        let mut work = Work { site, boot: rand::random(), scheduler: 0, running, tasks, ended };
+        health.changed().await.expect("the checks never end");
         for sequence in 1.. {
-            let (beat, token) = (self.compose(&work), self.config.secret.node_token());
+            let beat =
+                Beat { sequence, machine: Some(health.borrow().clone()), ..self.compose(&work) };
+            let token = self.config.secret.node_token();
             // An attempt that ends cuts the call short, so that its slot is filled at once.
             tokio::select! {
-                Some(done) = work.tasks.join_next() => {
-                    self.take_in(&mut work, done.expect("a panic stops the node"));
-                }
-                orders = link.heartbeat(Beat { boot, sequence, ..beat }, &token) => match orders {
+                biased;
+                orders = link.heartbeat(beat, &token) => match orders {
                     Ok(orders) => self.obey(&mut work, orders),
                     Err(error) => {
                         debug!(%error, "cannot reach the scheduler");
                         tokio::time::sleep(RETRY_PAUSE).await;
                     }
                 },
+                Some(done) = work.tasks.join_next() => {
+                    self.take_in(&mut work, done.expect("a panic stops the node"));
+                }
+            }
+            while let Some(done) = work.tasks.try_join_next() {
+                self.take_in(&mut work, done.expect("a panic stops the node"));
             }
         }
     }
 
     fn compose(&self, work: &Work) -> Beat {
-        let free = |reduce| {
-            let taken = work.running.keys().filter(|id| id.reduce == reduce).count();
-            self.config.slots.saturating_sub(taken as u32)
-        };
-        let running = work.running.iter().filter(|(_, live)| !live.stop.is_cancelled());
+        let average = rustix::system::sysinfo().loads[0] as f32 / 65536.0;
+        let (mut load, mut running) = (Load { average, ..Load::default() }, Vec::new());
+        for (id, slot) in &work.running {
+            load.add(id.reduce, slot.memory);
+            match slot.live.stop.is_cancelled() {
+                true => load.stopping += 1,
+                false => running.push(slot.live.to_wire(id, slot.since.elapsed())),
+            }
+        }
+        let attempts = running.iter().flat_map(|shown| &shown.id).chain(work.ended.keys());
+        let jobs: BTreeSet<_> =
+            attempts.map(|id| id.job.clone()).chain(self.outputs.jobs()).collect();
         let is_idle = work.running.is_empty() && work.ended.is_empty();
         Beat {
             address: self.config.address.clone(),
+            boot: work.boot,
+            scheduler: work.scheduler,
             hold_ms: if is_idle { HOLD_IDLE } else { HOLD_BUSY }.as_millis() as u32,
-            free_map_slots: free(false),
-            free_reduce_slots: free(true),
-            running: running.map(|(id, live)| live.to_wire(id)).collect(),
-            ended: work.ended.clone(),
-            jobs: self.outputs.jobs(),
+            load: Some(load),
+            running,
+            ended: work.ended.values().cloned().collect(),
+            jobs: jobs.into_iter().collect(),
             ..Beat::default()
         }
     }
@@ -130,39 +195,62 @@ impl Runner {
         (launch, ended, output): (Launch, Ended, Option<MapOutput>),
     ) {
         let id = launch.id.unwrap_or_default();
-        if !ended.error.is_empty() {
+        let slot = work.running.remove(&id).expect("it had a slot");
+        if slot.live.stop.is_cancelled() {
+            return remove_later(
+                output.iter().map(|output| as_path(&output.path).into()).collect(),
+            );
+        } else if !ended.error.is_empty() {
             info!(attempt = %id, error = ended.error.lines().next(), "an attempt did not succeed");
         }
-        work.running.remove(&id);
-        work.ended.push(ended);
+        let elapsed_ms = slot.since.elapsed().as_millis() as u64;
+        work.ended.insert(id.clone(), Ended { elapsed_ms, ..ended });
         if let Some(output) = output {
             self.outputs.add(id, &launch.job_key, output);
         }
     }
 
     fn obey(&self, work: &mut Work, orders: Orders) {
-        work.ended.clear();
-        orders
-            .kills
-            .iter()
-            .filter_map(|id| work.running.get(id))
-            .for_each(|live| live.stop.cancel());
-        for launch in orders.launches {
-            let (site, live) = (work.site.clone(), Arc::<Live>::default());
-            work.running.insert(launch.id.clone().unwrap_or_default(), live.clone());
+        let Orders { launches, kills, mut job_kills, commits, reinitialise, scheduler } = orders;
+        work.scheduler = scheduler;
+        if reinitialise {
+            warn!("the scheduler has given this runner up; its tasks are dropped");
+            (work.boot, work.scheduler, job_kills) = (rand::random(), 0, self.outputs.jobs());
+        }
+        let is_unwanted =
+            |id: &AttemptId| reinitialise || kills.contains(id) || job_kills.contains(&id.job);
+        for (_, slot) in work.running.iter().filter(|(id, _)| is_unwanted(id)) {
+            slot.live.stop.cancel();
+        }
+        work.ended.retain(|id, ended| {
+            ended.error.is_empty() && !commits.contains(id) && !is_unwanted(id)
+        });
+        remove_later(job_kills.iter().flat_map(|job| self.outputs.release(job)).collect());
+
+        for launch in launches {
+            let (site, live, id) =
+                (work.site.clone(), Arc::<Live>::default(), launch.id.clone().unwrap_or_default());
+            // If the properties are wrong, the attempt says so.
+            let tuning = launch
+                .spec
+                .as_ref()
+                .and_then(|spec| Tuning::of(&Properties(spec.properties.clone())).ok());
+            let memory = tuning.map_or(0, |tuning| tuning.memory[usize::from(id.reduce)]);
+            work.running.insert(id, Slot { live: live.clone(), memory, since: Instant::now() });
             work.tasks.spawn(async move {
                 let (ended, output) = execute(&site, &launch, None, &live).await;
                 (launch, ended, output)
             });
         }
-        let files: Vec<_> =
-            orders.releases.iter().flat_map(|job| self.outputs.release(job)).collect();
-        if !files.is_empty() {
-            // The next start removes whatever this cannot.
-            tokio::task::spawn_blocking(|| {
-                files.into_iter().for_each(|f| _ = std::fs::remove_file(f))
-            });
-        }
+    }
+}
+
+/// The next start removes whatever this cannot.
+fn remove_later(files: Vec<PathBuf>) {
+    if !files.is_empty() {
+        tokio::task::spawn_blocking(|| {
+            files.into_iter().for_each(|file| _ = std::fs::remove_file(file))
+        });
     }
 }
 

@@ -77,7 +77,7 @@ async fn read_reports(socket: UnixStream, live: &Live) -> Option<Report> {
     let mut socket = BufReader::new(socket);
     loop {
         let report: Report = frame::read(&mut socket).await.ok()?;
-        *live.report.lock() = report.clone();
+        *live.report.lock() = Some(report.clone());
         if report.ended.is_some() {
             return Some(report);
         }
@@ -105,7 +105,7 @@ async fn watch(pid: Pid, limits: Limits, live: &Live) -> String {
             let (used, limit) = (used >> 20, limits.memory >> 20);
             return format!("it used {used} MiB of memory, and its limit is {limit} MiB");
         }
-        let now = live.report.lock().activity;
+        let now = live.report.lock().as_ref().map_or(0, |report| report.activity);
         if std::mem::replace(&mut activity, now) != now {
             since = Instant::now();
         } else if let Some(limit) = limits.silence.filter(|limit| since.elapsed() > *limit) {

@@ -1,232 +1,317 @@
-//! Every job and runner. It has no clock and does no I/O: heartbeats go in, and orders come out.
+//! Every running job and every runner. It has no clock and does no I/O: heartbeats go in, and orders
+//! come out. The work of a heartbeat does not grow with the runners or the tasks.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use super::choose::Offer;
+use super::choose::{Answer, Offer, Wave};
 use super::job::Job;
-use crate::properties::key;
-use crate::wire::{AttemptId, Beat, JobStatus, Launch, Orders, Place, State};
+use super::policy::{self, Contender, Policy};
+use super::runners::Runners;
+use super::{PolicyName, SchedulerConfig, look};
+use crate::wire::{
+    AttemptId, Beat, JobStatus, Launch, Load, Orders, Overview, Place, QueueView, State,
+};
 
-const RETIRED_MAX: usize = 1000;
-const ATTEMPTS_SHOWN_MAX: usize = 100;
+/// Heartbeats are held long enough that those without news come no faster than this.
+const QUIET_BEATS_PER_SECOND: u32 = 500;
+const HOLD_MAX: Duration = Duration::from_secs(10);
+/// Backups take at most one slot in this many, or else one runner's.
+const SLOTS_PER_BACKUP: u32 = 10;
 
 pub(super) struct Board {
-    runner_timeout: Duration,
-    /// First come, first served.
-    jobs: Vec<Entry>,
-    /// The last jobs that have ended, oldest first.
-    retired: VecDeque<JobStatus>,
-    /// By address.
-    runners: BTreeMap<String, Runner>,
-    /// How many runners each host has.
-    hosts: HashMap<String, usize>,
-    /// When there last was a runner, or else no job.
-    staffed: Instant,
-}
-
-struct Entry {
-    job: Job,
-    submitted: (Instant, u64),
-}
-
-struct Runner {
-    place: Place,
-    boot: u64,
-    sequence: u64,
-    heard: Instant,
-    /// Launched, and not known to have ended.
-    attempts: BTreeSet<AttemptId>,
+    config: SchedulerConfig,
+    policy: Box<dyn Policy>,
+    /// Tells this board from those of other terms.
+    identity: u64,
+    jobs: BTreeMap<String, Job>,
+    /// Jobs whose records are being read. What runners have of them is left alone.
+    pub(super) resuming: BTreeSet<String>,
+    runners: Runners,
+    /// Of each kind.
+    backups_max: u32,
+    /// The jobs that may have changed since `take_news`.
+    touched: BTreeSet<String>,
 }
 
 impl Board {
-    pub(super) fn new(runner_timeout: Duration, now: Instant) -> Board {
-        let (jobs, retired, runners, hosts) = Default::default();
-        Board { runner_timeout, jobs, retired, runners, hosts, staffed: now }
+    pub(super) fn new(config: SchedulerConfig, identity: u64) -> Board {
+        let (policy, (jobs, resuming, runners, touched)) =
+            (policy::named(config.policy), Default::default());
+        Board { config, policy, identity, jobs, resuming, runners, backups_max: 0, touched }
     }
 
-    pub(super) fn add(&mut self, job: Job, now: Instant, unix_ms: u64) {
-        self.jobs.push(Entry { job, submitted: (now, unix_ms) });
+    pub(super) fn add(&mut self, job: Job) {
+        self.resuming.remove(&job.id);
+        self.touched.insert(job.id.clone());
+        self.jobs.insert(job.id.clone(), job);
+    }
+
+    pub(super) fn get(&self, id: &str) -> Option<&Job> {
+        self.jobs.get(id)
     }
 
     pub(super) fn job(&mut self, id: &str) -> Option<&mut Job> {
-        self.jobs.iter_mut().map(|entry| &mut entry.job).find(|job| job.id == id)
+        self.jobs.get_mut(id).inspect(|_| _ = self.touched.insert(id.into()))
     }
 
-    pub(super) fn active_jobs(&self) -> usize {
-        self.jobs.len()
+    pub(super) fn jobs(&self) -> impl ExactSizeIterator<Item = &Job> {
+        self.jobs.values()
     }
 
-    /// Ends a job whose output has been published or removed.
-    pub(super) fn retire(&mut self, id: &str, state: State, error: String, now: Instant) {
-        if let Some(at) = self.jobs.iter().position(|entry| entry.job.id == id) {
-            let status = self.jobs.remove(at).status(true, now);
-            self.retired.push_back(JobStatus { state: state.into(), error, ..status });
-            self.retired.drain(..self.retired.len().saturating_sub(RETIRED_MAX));
+    pub(super) fn status(&self, job: &Job, now: Instant) -> JobStatus {
+        job.status(self.runners.len(), now)
+    }
+
+    /// Only a job that has succeeded has shown that its failures were not its own.
+    pub(super) fn remove(&mut self, id: &str, now: Instant) {
+        self.resuming.remove(id);
+        self.touched.insert(id.into());
+        let job =
+            self.jobs.remove(id).filter(|job| matches!(job.verdict, Some((State::Succeeded, _))));
+        for address in job.map(|job| job.visits.culprits(self.runners.len())).unwrap_or_default() {
+            self.runners.complain(address, now);
         }
+        self.runners.review(self.config.graylist_window, now);
     }
 
-    pub(super) fn status(&self, id: &str, now: Instant) -> Option<JobStatus> {
-        let active = self.jobs.iter().find(|entry| entry.job.id == id);
-        let retired = || self.retired.iter().rfind(|status| status.id == id).cloned();
-        active.map(|entry| entry.status(true, now)).or_else(retired)
+    /// The jobs that may have changed, and whether held heartbeats may now get orders.
+    pub(super) fn take_news(&mut self) -> (BTreeSet<String>, bool) {
+        let (touched, mut has_news) = (std::mem::take(&mut self.touched), false);
+        for id in &touched {
+            has_news |= self.jobs.get_mut(id).is_some_and(|job| std::mem::take(&mut job.has_news));
+        }
+        (touched, has_news)
     }
 
-    pub(super) fn list(&self, now: Instant) -> Vec<JobStatus> {
-        let brief = |status: &JobStatus| JobStatus { counts: Vec::new(), ..status.clone() };
-        let active = self.jobs.iter().map(|entry| entry.status(false, now));
-        let mut all: Vec<_> = self.retired.iter().map(brief).chain(active).collect();
-        all.sort_by_key(|status| status.submitted_ms);
-        all
+    /// How long to hold a heartbeat for which there are no orders.
+    pub(super) fn hold(&self, wished: Duration) -> Duration {
+        let paced = Duration::from_secs(self.runners.len() as u64) / QUIET_BEATS_PER_SECOND;
+        wished.max(paced).min(HOLD_MAX).min(self.config.runner_timeout / 3)
     }
 
     pub(super) fn place_of(&self, beat: &Beat) -> Option<Place> {
-        let runner = self.runners.get(&beat.address).filter(|runner| runner.boot == beat.boot);
-        runner.map(|runner| runner.place.clone())
+        self.runners.of(beat).map(|runner| runner.place.clone())
     }
 
-    /// Takes in what a runner has. Returns whether there may now be orders for others.
-    pub(super) fn take_beat(&mut self, beat: &Beat, place: Place, now: Instant) -> bool {
-        let is_new = self.place_of(beat).is_none();
-        if is_new {
-            self.drop_runner(&beat.address);
-            *self.hosts.entry(place.host.clone()).or_default() += 1;
-            let runner = Runner {
-                place,
-                boot: beat.boot,
-                sequence: 0,
-                heard: now,
-                attempts: <_>::default(),
-            };
-            self.runners.insert(beat.address.clone(), runner);
+    /// Whether the runner thinks that it is known, and has been given up.
+    fn is_out_of_step(&self, beat: &Beat) -> bool {
+        beat.scheduler == self.identity && self.runners.of(beat).is_none()
+    }
+
+    /// Takes in what a runner has.
+    pub(super) fn take_beat(&mut self, beat: &Beat, place: Place, now: Instant) {
+        if self.is_out_of_step(beat) {
+            return;
+        } else if self.runners.of(beat).is_none() {
+            self.drop_runner(&beat.address, "its node has restarted", now);
+            self.runners.add(beat, place, now);
         }
         let runner = self.runners.get_mut(&beat.address).expect("it was just added");
         if beat.sequence <= runner.sequence {
-            return false;
+            return;
         }
         (runner.sequence, runner.heard) = (beat.sequence, now);
+        (runner.machine, runner.load) =
+            (beat.machine.clone().unwrap_or_default(), beat.load.unwrap_or_default());
         let running = beat.running.iter().filter_map(|attempt| attempt.id.clone()).collect();
-        let gone = &std::mem::take(&mut runner.attempts) - &running;
-        runner.attempts = running;
+        let mut gone = &std::mem::replace(&mut runner.attempts, running) - &runner.attempts;
 
         for shown in &beat.running {
-            let id = shown.id.clone().unwrap_or_default();
-            if let Some(running) = self.job(&id.job).and_then(|job| job.running.get_mut(&id)) {
-                let host = std::mem::take(&mut running.shown.host);
-                running.shown = crate::wire::RunningAttempt { host, ..shown.clone() };
+            look();
+            let Some((id, job)) = find(&mut self.jobs, shown.id.as_ref()) else { continue };
+            job.adopt(id, runner, Duration::from_millis(shown.elapsed_ms), now);
+            job.note_progress(id, shown, now);
+        }
+        for ended in &beat.ended {
+            look();
+            let Some((id, job)) = find(&mut self.jobs, ended.id.as_ref()) else { continue };
+            job.adopt(id, runner, Duration::from_millis(ended.elapsed_ms), now);
+            gone.remove(id);
+            if job.running.contains_key(id) {
+                job.end(id, ended, now);
+                self.touched.insert(id.job.clone());
             }
         }
         for id in &gone {
-            let ended = beat.ended.iter().find(|ended| ended.id.as_ref() == Some(id));
-            match (self.job(&id.job), ended) {
-                (Some(job), Some(ended)) => job.end(id, ended.clone()),
-                // The reply that launched it was lost.
-                (Some(job), None) => job.forget(id),
-                (None, _) => {}
-            }
+            self.job(&id.job)
+                .into_iter()
+                .for_each(|job| job.forget(id, "its launch was lost", now));
         }
-        is_new || !gone.is_empty()
     }
 
     /// What the runner of `beat` should do now. `None` if it has called again since.
     pub(super) fn orders(&mut self, beat: &Beat, now: Instant) -> Option<Orders> {
-        let is_current =
-            |runner: &&Runner| (runner.boot, runner.sequence) == (beat.boot, beat.sequence);
-        let runner = self.runners.get(&beat.address).filter(is_current)?;
-        let job = |id: &str| self.jobs.iter().map(|entry| &entry.job).find(|job| job.id == id);
-        let is_unwanted =
-            |id: &&AttemptId| job(&id.job).is_none_or(|job| !job.running.contains_key(id));
-        let is_over = |id: &&String| job(id).is_none_or(|job| job.verdict.is_some());
-        let mut orders = Orders {
-            kills: runner.attempts.iter().filter(is_unwanted).cloned().collect(),
-            releases: beat.jobs.iter().filter(is_over).cloned().collect(),
-            launches: Vec::new(),
-        };
+        if self.is_out_of_step(beat) {
+            return Some(Orders { reinitialise: true, ..Orders::default() });
+        }
+        self.runners.of(beat).filter(|runner| runner.sequence == beat.sequence)?;
+        let mut orders = Orders { launches: self.fill(&beat.address, now), ..Orders::default() };
 
-        let has_runner = |host: &str| self.hosts.get(host).is_some_and(|count| *count > 0);
-        let is_runner = &|address: &str| self.runners.contains_key(address);
-        let (place, runners) = (&runner.place, self.runners.len());
-        let offer = Offer {
-            runner: &beat.address,
-            place,
-            runners,
-            is_runner,
-            has_runner: &has_runner,
-            now,
-        };
-        for (reduce, mut free) in [(false, beat.free_map_slots), (true, beat.free_reduce_slots)] {
-            for Entry { job, .. } in &mut self.jobs {
-                while free > 0
-                    && let Some(index) = job.choose(reduce, &offer)
-                {
-                    free -= 1;
-                    orders.launches.push(Launch {
-                        id: Some(job.start(reduce, index, &beat.address, &place.host)),
-                        spec: Some(job.spec.clone()),
-                        split: (!reduce).then(|| job.splits[index as usize].clone()),
-                        user: job.submitter.user.clone(),
-                        token: String::new(),
-                        job_key: job.key.clone(),
-                        place: Some(place.clone()),
-                        attempts_dir: job.attempts_dir.clone(),
-                    });
+        let runner = self.runners.get_mut(&beat.address)?;
+        let live = |id: &str| self.jobs.get(id).filter(|job| !job.is_settled);
+        let is_over = |id: &&String| live(id).is_none() && !self.resuming.contains(*id);
+        orders.job_kills = beat.jobs.iter().filter(is_over).cloned().collect();
+        let is_unwanted =
+            |id: &&AttemptId| live(&id.job).is_some_and(|job| !job.running.contains_key(id));
+        orders.kills = runner.attempts.iter().filter(is_unwanted).cloned().collect();
+        let successes = beat.ended.iter().filter(|ended| ended.error.is_empty());
+        for id in successes.filter_map(|ended| ended.id.as_ref()) {
+            match live(&id.job).map(|job| (job.standing(id), job.recorded)) {
+                Some((Some(entry), recorded)) if entry < recorded => {
+                    orders.commits.push(id.clone())
                 }
+                Some((None, _)) => orders.kills.push(id.clone()),
+                _ => {}
             }
         }
-        let launched = orders.launches.iter().filter_map(|launch| launch.id.clone());
-        self.runners.get_mut(&beat.address)?.attempts.extend(launched);
+        // The job may have been resumed since this heartbeat came.
+        orders.kills.retain(|id| self.jobs[&id.job].has_heard_of(id));
+        runner.attempts.extend(orders.launches.iter().filter_map(|launch| launch.id.clone()));
         Some(orders)
     }
 
-    /// Gives up on silent runners, and on jobs that have none. Returns whether it did.
-    pub(super) fn expire(&mut self, now: Instant) -> bool {
-        let silent =
-            self.runners.iter().filter(|(_, runner)| runner.heard + self.runner_timeout < now);
-        let silent: Vec<_> = silent.map(|(address, _)| address.clone()).collect();
-        silent.iter().for_each(|address| self.drop_runner(address));
-        if !self.runners.is_empty() || self.jobs.is_empty() {
-            self.staffed = now;
-        } else if self.staffed + self.runner_timeout < now {
-            self.fail_all("no DataNode is there to run tasks");
-            return true;
-        }
-        !silent.is_empty()
-    }
-
-    pub(super) fn fail_all(&mut self, reason: &str) {
-        self.jobs.iter_mut().for_each(|entry| entry.job.decide(State::Failed, reason.into()));
-    }
-
-    fn drop_runner(&mut self, address: &str) {
-        let Some(runner) = self.runners.remove(address) else { return };
-        self.hosts.entry(runner.place.host).and_modify(|count| *count -= 1);
-        for id in &runner.attempts {
-            if let Some(job) = self.job(&id.job) {
-                job.forget(id);
+    /// A runner has a map slot and a reduce slot for each CPU, and its memory bounds them together.
+    fn fill(&mut self, address: &str, now: Instant) -> Vec<Launch> {
+        let runner = self.runners.get(address).expect("its heartbeat is current");
+        let (mut load, mut launches) = (runner.load, Vec::new());
+        for wave in [Wave::RipeReduces, Wave::Maps, Wave::EarlyReduces] {
+            let (reduce, kind) = (wave != Wave::Maps, usize::from(wave != Wave::Maps));
+            'slot: while [load.maps, load.reduces][kind] < runner.machine.cpus {
+                let backups: u32 =
+                    self.jobs.values().map(|job| job.counts[kind].running_backups).sum();
+                let (runners, may_back_up) = (&self.runners, backups < self.backups_max);
+                let offer = Offer { wave, runner, load, runners, may_back_up, now };
+                let order = self.policy.rank(&self.contenders(kind));
+                let mut jobs: Vec<_> = self.jobs.values_mut().collect();
+                for at in order {
+                    look();
+                    let (answer, job) = (jobs[at].answer(&offer), &mut *jobs[at]);
+                    self.touched.extend(job.has_news.then(|| job.id.clone()));
+                    match answer {
+                        Answer::Pass => {}
+                        Answer::Reserve => return launches,
+                        Answer::Take(index) => {
+                            load.add(reduce, job.tuning.memory[kind]);
+                            let id = job.start(reduce, index, runner, now);
+                            launches.push(launch(job, id, &runner.place));
+                            continue 'slot;
+                        }
+                    }
+                }
+                break;
             }
         }
-        self.jobs.iter_mut().for_each(|entry| entry.job.lose_runner(address));
+        launches
+    }
+
+    fn contenders(&self, kind: usize) -> Vec<Contender<'_>> {
+        let contenders = self.jobs.values().map(|job| Contender {
+            queue: &job.tuning.queue,
+            // The queue of a resumed job may have been taken out of the configuration.
+            weight: self.config.queues.get(&job.tuning.queue).map_or(1, |queue| queue.weight),
+            priority: job.priority,
+            submitted_ms: job.submitted_ms,
+            running: job.counts[kind].running,
+        });
+        contenders.collect()
+    }
+
+    /// The scheduler itself has stood still, so nobody's silence until `now` means anything.
+    pub(super) fn wake(&mut self, now: Instant) {
+        self.runners.excuse(now);
+        for job in self.jobs.values_mut() {
+            job.staffed = now;
+            job.running
+                .values_mut()
+                .for_each(|running| (running.active, running.advanced) = (now, now));
+        }
+    }
+
+    /// Sees to all that depends on the time.
+    pub(super) fn tick(&mut self, now: Instant) {
+        let timeout = self.config.runner_timeout;
+        let silent = self.runners.iter().filter(|runner| runner.heard + timeout < now);
+        for address in Vec::from_iter(silent.map(|runner| runner.address.clone())) {
+            self.drop_runner(&address, "its node fell silent", now);
+        }
+        self.runners.review(self.config.graylist_window, now);
+        let cpus = || self.runners.iter().map(|runner| runner.machine.cpus);
+        self.backups_max = (cpus().sum::<u32>() / SLOTS_PER_BACKUP).max(cpus().max().unwrap_or(0));
+
+        let (missed, stale) = (2 * self.hold(Duration::from_secs(1)), self.hold(Duration::ZERO));
+        for job in self.jobs.values_mut().filter(|job| job.verdict.is_none()) {
+            job.expire(&self.runners, timeout, now);
+            job.find_laggards(
+                |at| self.runners.get(at).is_none_or(|runner| runner.heard + missed < now),
+                stale,
+                now,
+            );
+            self.touched.extend(job.has_news.then(|| job.id.clone()));
+        }
+    }
+
+    fn drop_runner(&mut self, address: &str, reason: &str, now: Instant) {
+        let Some(runner) = self.runners.remove(address) else { return };
+        for job in self.jobs.values_mut() {
+            runner.attempts.iter().for_each(|id| job.forget(id, reason, now));
+            job.lose_outputs_on(address, None, now);
+            self.touched.insert(job.id.clone());
+        }
+    }
+
+    /// Every reply says so.
+    pub(super) fn identity(&self) -> u64 {
+        self.identity
+    }
+
+    pub(super) fn overview(&self) -> Overview {
+        let queues = self.config.queues.iter().map(|(name, queue)| {
+            let jobs = || self.jobs.values().filter(|job| job.tuning.queue == *name);
+            QueueView {
+                name: name.clone(),
+                weight: queue.weight,
+                jobs: jobs().count() as u32,
+                running_tasks: jobs().map(|job| job.running.len() as u32).sum(),
+                submit: queue.submit.to_string(),
+                administer: queue.administer.to_string(),
+            }
+        });
+        let policy = if self.config.policy == PolicyName::Fair { "fair" } else { "fifo" };
+        Overview { policy: policy.into(), queues: queues.collect(), runners: self.runners.views() }
     }
 }
 
-impl Entry {
-    /// A job counts as running until its output has been seen to.
-    fn status(&self, in_full: bool, now: Instant) -> JobStatus {
-        let Entry { job, submitted } = self;
-        let shown = job.running.values().take(if in_full { ATTEMPTS_SHOWN_MAX } else { 0 });
-        JobStatus {
-            id: job.id.clone(),
-            name: job.spec.properties.get(key::NAME).unwrap_or(&job.spec.logic).clone(),
-            user: job.submitter.user.clone(),
-            state: State::Running.into(),
-            error: String::new(),
-            output: job.spec.output.clone(),
-            submitted_ms: submitted.1,
-            elapsed_ms: (now - submitted.0).as_millis() as u64,
-            maps: Some(job.phase(false)),
-            reduces: Some(job.phase(true)),
-            counts: if in_full { job.totals.to_wire() } else { Vec::new() },
-            running: shown.map(|running| running.shown.clone()).collect(),
-        }
+impl Load {
+    pub(crate) fn add(&mut self, reduce: bool, memory: u64) {
+        let (count, bytes) = match reduce {
+            true => (&mut self.reduces, &mut self.reduce_memory),
+            false => (&mut self.maps, &mut self.map_memory),
+        };
+        (*count, *bytes) = (*count + 1, *bytes + memory);
+    }
+}
+
+fn find<'a, 'b>(
+    jobs: &'a mut BTreeMap<String, Job>,
+    id: Option<&'b AttemptId>,
+) -> Option<(&'b AttemptId, &'a mut Job)> {
+    Some((id?, jobs.get_mut(&id?.job)?))
+}
+
+/// The token is added on the way out.
+fn launch(job: &Job, id: AttemptId, place: &Place) -> Launch {
+    let failures = job.tasks[usize::from(id.reduce)][id.task as usize].failures;
+    Launch {
+        spec: Some(job.spec.clone()),
+        split: (!id.reduce).then(|| job.splits[id.task as usize].clone()),
+        user: job.submitter.user.clone(),
+        token: String::new(),
+        job_key: job.key.clone(),
+        place: Some(place.clone()),
+        attempts_dir: job.attempts_dir.clone(),
+        credentials: job.credentials.clone().unwrap_or_default(),
+        skipping: job.tuning.skips(id.reduce, failures),
+        id: Some(id),
     }
 }

@@ -1,138 +1,262 @@
 //! The scheduler's calls: who may make each, and how long each is held.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use keelfs_client::{Error, ErrorKind};
-use keelfs_proto::grpc;
+use keelfs_client::{Admin, Error, ErrorKind, Result};
 use keelfs_proto::wire::Claims;
+use keelfs_proto::{fail, grpc};
 use tonic::{Request, Response, Status};
 
 use super::Scheduler;
 use super::board::Board;
+use super::config::Right;
+use super::job::Job;
+use super::term::Term;
+use crate::Priority;
 use crate::link::to_status;
 use crate::wire::{
-    Beat, Empty, JobList, JobRef, JobStatus, LostOutput, Orders, OutputList, OutputsWanted, State,
-    Submission, scheduler_server,
+    AttemptList, Beat, Credentials, Empty, JobList, JobRef, JobStatus, LogList, LogsWanted,
+    LostOutput, NewPriority, Orders, OutputList, OutputsWanted, Overview, Place, State, Submission,
+    scheduler_server,
 };
 
 type Reply<T> = Result<Response<T>, Status>;
 
 const WATCH_HOLD: Duration = Duration::from_millis(250);
 const OUTPUTS_HOLD: Duration = Duration::from_millis(500);
-const HEARTBEAT_HOLD_MAX: Duration = Duration::from_secs(10);
 const OUTPUTS_PER_REPLY: usize = 10_000;
 
+/// One user's call.
+struct Call {
+    term: Arc<Term>,
+    who: Claims,
+}
+
 impl Scheduler {
-    fn require_leading(&self) -> Result<(), Status> {
-        let refusal =
-            || Status::unavailable("no NameNode leads; a majority of them must be running");
-        self.0.leading.borrow().map(drop).ok_or_else(refusal)
+    fn term(&self) -> Result<Arc<Term>, Status> {
+        let term = self.term.lock().clone().filter(|_| self.leading.borrow().is_some());
+        term.ok_or_else(|| {
+            Status::unavailable("no NameNode leads; a majority of them must be running")
+        })
     }
 
-    /// A task runs under its node's own uid, and could read the cluster's secret.
-    fn administrator<T>(&self, request: &Request<T>) -> Result<Claims, Status> {
-        let claims = grpc::authenticate(&self.0.secret, request)?;
-        if !claims.admin {
-            let user = claims.user;
-            return Err(Status::permission_denied(format!(
-                "Permission denied: jobs are for administrators, and user {user:?} is not one"
-            )));
-        }
-        self.require_leading().map(|()| claims)
-    }
-
-    /// The job's status, once it has ended or `limit` has passed.
-    async fn status(&self, id: &str, limit: Duration) -> Reply<JobStatus> {
-        self.hold(Some(limit), |board| board.job(id).is_none().then_some(())).await;
-        self.0.board.lock().status(id, Instant::now()).map(Response::new).ok_or_else(|| unknown(id))
+    fn call<T>(&self, request: Request<T>) -> Result<(Call, T), Status> {
+        let who = grpc::authenticate(&self.setting.secret, &request)?;
+        Ok((Call { term: self.term()?, who }, request.into_inner()))
     }
 }
 
-fn unknown(id: &str) -> Status {
-    let message =
-        format!("there is no job {id:?} among those listed; an earlier leader's are not kept");
-    to_status(Error::new(ErrorKind::NotFound, message))
+impl Call {
+    /// Whether the job is running. If it is, the caller has the right.
+    fn is_running(&self, board: &Board, id: &str, right: Right) -> Result<bool> {
+        if board.resuming.contains(id) {
+            fail!(Unavailable, "the job is being resumed");
+        }
+        let check = |job: &Job| self.term.setting.config.check(&self.who, right, &job.owners());
+        Ok(board.get(id).map(check).transpose()?.is_some())
+    }
+
+    /// Does nothing to a job that has ended.
+    fn modify(&self, id: &str, right: Right, change: impl FnOnce(&mut Job)) -> Result<()> {
+        self.term.with(|board| {
+            self.is_running(board, id, right)?;
+            board.job(id).map(change);
+            Ok(())
+        })
+    }
+
+    fn view<T>(&self, id: &str, look: impl FnOnce(&Board, &Job) -> T) -> Result<Option<T>> {
+        self.term.with(|board| {
+            self.is_running(board, id, Right::View)?;
+            Ok(board.get(id).map(|job| look(board, job)))
+        })
+    }
+
+    /// The job's status, once it has ended or `limit` has passed.
+    async fn status(&self, id: &str, limit: Duration) -> Result<JobStatus> {
+        self.term.hold(Some(id), limit, |board| board.get(id).is_none().then_some(())).await;
+        if let Some(status) = self.view(id, |board, job| board.status(job, Instant::now()))? {
+            return Ok(status);
+        }
+        let summary = match self.term.past(id).await {
+            // A leader that was being replaced may have admitted it after this one looked.
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                self.term.resume_all().await?;
+                return self.view(id, |board, job| board.status(job, Instant::now()))?.ok_or(error);
+            }
+            summary => summary?,
+        };
+        self.term.setting.config.check_past(&self.who, Right::View, &summary)?;
+        Ok(summary.status.unwrap_or_default())
+    }
+
+    async fn list(&self) -> Result<JobList> {
+        let (config, now) = (&self.term.setting.config, Instant::now());
+        // The running ones first, so that none slips between the two.
+        let mut jobs: Vec<_> = self.term.with(|board| {
+            if !board.resuming.is_empty() {
+                fail!(Unavailable, "jobs are being resumed");
+            }
+            let is_shown = |job: &&Job| config.check(&self.who, Right::View, &job.owners()).is_ok();
+            Result::<_>::Ok(
+                board.jobs().filter(is_shown).map(|job| board.status(job, now)).collect(),
+            )
+        })?;
+        let past = self.term.all_past().await?.into_iter();
+        let past = past.filter(|job| config.check_past(&self.who, Right::View, job).is_ok());
+        jobs.extend(past.filter_map(|job| job.status));
+        jobs.sort_by(|a, b| {
+            (a.submitted_ms, &a.id, b.state).cmp(&(b.submitted_ms, &b.id, a.state))
+        });
+        jobs.dedup_by(|a, b| a.id == b.id);
+        let brief = |job| JobStatus { counts: Vec::new(), running: Vec::new(), ..job };
+        Ok(JobList { jobs: jobs.into_iter().map(brief).collect() })
+    }
+
+    async fn attempts(&self, id: &str) -> Result<AttemptList> {
+        if let Some(attempts) = self.view(id, |_, job| job.past_attempts())? {
+            return Ok(attempts);
+        }
+        self.status(id, Duration::ZERO).await?;
+        self.term.archive().await?.attempts(id).await
+    }
+
+    async fn map_outputs(&self, wanted: OutputsWanted) -> Result<OutputList> {
+        let (id, mut list) = (&wanted.job, OutputList::default());
+        let look = |board: &mut Board| {
+            let job = match self.is_running(board, id, Right::Own) {
+                Ok(true) => board.get(id)?,
+                Ok(false) => {
+                    return Some(Err(Error::new(ErrorKind::NotFound, "the job has ended")));
+                }
+                Err(error) => return Some(Err(error)),
+            };
+            let from = if wanted.incarnation == job.incarnation { wanted.from } else { 0 };
+            let (outputs, next) = job.outputs_from(from, OUTPUTS_PER_REPLY);
+            list = OutputList { outputs, next, incarnation: job.incarnation };
+            (next > from).then_some(Ok(()))
+        };
+        self.term.hold(Some(id), OUTPUTS_HOLD, look).await.transpose()?;
+        Ok(list)
+    }
+}
+
+impl Term {
+    /// Where the DataNode with this data port stands.
+    async fn find_place(&self, address: &str) -> Result<Place> {
+        let report = Admin::new(self.setting.acting_as_itself())?.report().await?;
+        match report.datanodes.into_iter().find(|listed| listed.node.address == address) {
+            Some(listed) => Ok(Place { host: listed.node.host, rack: listed.node.location }),
+            None => fail!(NotFound, "its DataNode has not joined yet"),
+        }
+    }
+}
+
+fn reply<T>(result: Result<T>) -> Reply<T> {
+    result.map(Response::new).map_err(to_status)
 }
 
 #[tonic::async_trait]
 impl scheduler_server::Scheduler for Scheduler {
     async fn submit(&self, request: Request<Submission>) -> Reply<JobStatus> {
-        let submitter = self.administrator(&request)?;
+        let (call, submission) = self.call(request)?;
         // In a task, so that a caller that goes away leaves no claim half made.
-        let admitted = tokio::spawn(self.clone().admit(submitter, request.into_inner())).await;
-        self.status(&admitted.expect("a panic stops the node").map_err(to_status)?, Duration::ZERO)
-            .await
+        let admitted = call.term.spawn(call.term.clone().admit(call.who.clone(), submission)).await;
+        let admitted = admitted.expect("a panic stops the node");
+        let id = admitted.ok_or_else(|| Status::unavailable("the leader has changed"))?;
+        reply(call.status(&id.map_err(to_status)?, Duration::ZERO).await)
     }
 
     async fn watch(&self, request: Request<JobRef>) -> Reply<JobStatus> {
-        self.administrator(&request)?;
-        let JobRef { id, wait } = request.into_inner();
-        self.status(&id, if wait { WATCH_HOLD } else { Duration::ZERO }).await
+        let (call, JobRef { id, wait }) = self.call(request)?;
+        let is_known = |board: &mut Board| (!board.resuming.contains(&id)).then_some(());
+        if wait && call.term.hold(Some(&id), WATCH_HOLD, is_known).await.is_none() {
+            // Resuming can take longer than a caller tries, when the whole cluster starts.
+            return reply(Ok(JobStatus { id, ..JobStatus::default() }));
+        }
+        reply(call.status(&id, if wait { WATCH_HOLD } else { Duration::ZERO }).await)
     }
 
     async fn list(&self, request: Request<Empty>) -> Reply<JobList> {
-        self.administrator(&request)?;
-        Ok(Response::new(JobList { jobs: self.0.board.lock().list(Instant::now()) }))
+        reply(self.call(request)?.0.list().await)
     }
 
     async fn kill(&self, request: Request<JobRef>) -> Reply<JobStatus> {
-        let (user, id) = (self.administrator(&request)?.user, request.into_inner().id);
-        if let Some(job) = self.0.board.lock().job(&id) {
-            job.decide(State::Killed, format!("user {user:?} killed it"));
-        }
-        self.0.changed.send_replace(());
-        self.status(&id, WATCH_HOLD).await
+        let (call, JobRef { id, .. }) = self.call(request)?;
+        let error = format!("user {:?} killed it", call.who.user);
+        call.modify(&id, Right::Modify, |job| job.decide(State::Killed, error, Instant::now()))
+            .map_err(to_status)?;
+        reply(call.status(&id, WATCH_HOLD).await)
+    }
+
+    async fn set_priority(&self, request: Request<NewPriority>) -> Reply<JobStatus> {
+        let (call, NewPriority { job: id, priority }) = self.call(request)?;
+        call.modify(&id, Right::Modify, |job| job.priority = Priority::from_wire(priority))
+            .map_err(to_status)?;
+        reply(call.status(&id, Duration::ZERO).await)
+    }
+
+    async fn supply(&self, request: Request<Credentials>) -> Reply<Empty> {
+        let (call, Credentials { job: id, credentials }) = self.call(request)?;
+        let supply = |job: &mut Job| {
+            job.credentials.get_or_insert(credentials);
+            job.has_news = true;
+        };
+        reply(call.modify(&id, Right::Own, supply).map(|()| Empty {}))
+    }
+
+    async fn attempts(&self, request: Request<JobRef>) -> Reply<AttemptList> {
+        let (call, JobRef { id, .. }) = self.call(request)?;
+        reply(call.attempts(&id).await)
+    }
+
+    async fn logs(&self, request: Request<LogsWanted>) -> Reply<LogList> {
+        let (call, LogsWanted { job: id, after }) = self.call(request)?;
+        let user = call.status(&id, Duration::ZERO).await.map_err(to_status)?.user;
+        reply(call.term.logs(user, &id, &after).await.map(|logs| LogList { logs }))
+    }
+
+    async fn survey(&self, request: Request<Empty>) -> Reply<Overview> {
+        reply(Ok(self.call(request)?.0.term.with(|board| board.overview())))
     }
 
     async fn map_outputs(&self, request: Request<OutputsWanted>) -> Reply<OutputList> {
-        self.administrator(&request)?;
-        let OutputsWanted { job: id, from } = request.into_inner();
-        let look = |board: &mut Board| match board.job(&id) {
-            None => Some(Err(unknown(&id))),
-            Some(job) => {
-                let (outputs, next) = job.outputs_from(from, OUTPUTS_PER_REPLY);
-                (next > from).then_some(Ok(OutputList { outputs, next }))
-            }
-        };
-        let nothing = Ok(OutputList { outputs: Vec::new(), next: from });
-        self.hold(Some(OUTPUTS_HOLD), look).await.unwrap_or(nothing).map(Response::new)
+        let (call, wanted) = self.call(request)?;
+        reply(call.map_outputs(wanted).await)
     }
 
     async fn report_lost(&self, request: Request<LostOutput>) -> Reply<Empty> {
-        self.administrator(&request)?;
-        let LostOutput { attempt, cause } = request.into_inner();
+        let (call, LostOutput { attempt, cause }) = self.call(request)?;
         let attempt = attempt.unwrap_or_default();
-        tracing::warn!(%attempt, cause, "a map's output is lost");
-        if let Some(job) = self.0.board.lock().job(&attempt.job) {
-            job.lose_output(&attempt, &cause);
-        }
-        self.0.changed.send_replace(());
-        Ok(Response::new(Empty {}))
+        let lose = |job: &mut Job| {
+            tracing::warn!(%attempt, cause, "a map's output is lost");
+            job.lose_output(&attempt, &cause, Instant::now());
+        };
+        reply(call.modify(&attempt.job, Right::Own, lose).map(|()| Empty {}))
     }
 
     async fn heartbeat(&self, request: Request<Beat>) -> Reply<Orders> {
-        grpc::authenticate_node(&self.0.secret, &request)?;
-        self.require_leading()?;
-        let beat = request.into_inner();
-        let known = self.0.board.lock().place_of(&beat);
-        let place = match known {
+        grpc::authenticate_node(&self.setting.secret, &request)?;
+        let (term, beat) = (self.term()?, request.into_inner());
+        let place = match term.with(|board| board.place_of(&beat)) {
             Some(place) => place,
-            None => self.find_place(&beat.address).await.map_err(to_status)?,
+            None => term.find_place(&beat.address).await.map_err(to_status)?,
         };
-        if self.0.board.lock().take_beat(&beat, place, Instant::now()) {
-            self.0.changed.send_replace(());
-        }
+        let (scheduler, limit) = term.with(|board| {
+            board.take_beat(&beat, place, Instant::now());
+            (board.identity(), board.hold(Duration::from_millis(beat.hold_ms.into())))
+        });
         let look = |board: &mut Board| {
             let Some(mut orders) = board.orders(&beat, Instant::now()) else {
                 return Some(Err(Status::failed_precondition("a later call has come")));
             };
             for launch in &mut orders.launches {
-                let job = board.job(&launch.id.as_ref()?.job)?;
-                launch.token = self.token(&job.submitter);
+                launch.token = self.setting.token(&board.get(&launch.id.as_ref()?.job)?.submitter);
             }
             (orders != Orders::default()).then_some(Ok(orders))
         };
-        let limit = Duration::from_millis(beat.hold_ms.into()).min(HEARTBEAT_HOLD_MAX);
-        self.hold(Some(limit), look).await.unwrap_or(Ok(Orders::default())).map(Response::new)
+        let orders = term.hold(None, limit, look).await.transpose()?.unwrap_or_default();
+        Ok(Response::new(Orders { scheduler, ..orders }))
     }
 }

@@ -1,5 +1,6 @@
 //! The reduce side: fetching a partition from every map as they finish, and merging meanwhile.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -11,6 +12,7 @@ use parking_lot::Mutex;
 use super::fetch::{Budget, Failure, Fetcher, Share};
 use super::run::BLOCK_BYTES;
 use super::{Run, Spiller};
+use crate::ids::input_share;
 use crate::link::Link;
 use crate::wire::{LostOutput, OutputPlace, OutputsWanted};
 use crate::{Result, Task};
@@ -23,32 +25,36 @@ const PAUSE: Duration = Duration::from_millis(100);
 struct Shared {
     client: Client,
     link: Link,
-    job: String,
     /// For each map.
     has: Vec<AtomicBool>,
     wanted: Mutex<mpsc::Receiver<OutputPlace>>,
+    /// By map, where an output was that could not be had.
+    lost: Mutex<HashMap<usize, String>>,
 }
 
 enum News {
-    Fetched(usize, Run, Option<Share>),
+    Fetched(OutputPlace, Run, Option<Share>),
     /// The scheduler still answers, so waiting is no fault of this task.
     Waiting,
 }
 
-/// Returns runs that hold the task's whole partition, of which few enough for one merge are files.
-pub(crate) fn gather(task: &Task, spiller: &mut Spiller<'_>) -> Result<Vec<Run>> {
+/// Returns runs that hold the task's whole partition, of which few enough for one merge are files,
+/// and the fingerprint of the outputs that they came from.
+pub(crate) fn gather(task: &Task, spiller: &mut Spiller<'_>) -> Result<(Vec<Run>, u64)> {
     let (maps, budget) = (task.spec().maps as usize, Budget::new(task.tuning.shuffle_bytes));
     let (shared, news) = start_threads(task, &budget, spiller);
     let (mut in_memory, mut shares, mut on_disk) = (Vec::new(), Vec::new(), Vec::new());
-    let mut count = 0;
+    let (mut count, mut fingerprint) = (0, 0u64);
     while count < maps {
         task.note_activity();
-        let News::Fetched(map, run, share) = news.recv()?? else { continue };
+        let News::Fetched(place, run, share) = news.recv()?? else { continue };
+        let map = place.attempt.map_or(0, |attempt| attempt.task);
         // A map that was run again has two outputs.
-        if shared.has[map].swap(true, Ordering::Relaxed) {
+        if shared.has[map as usize].swap(true, Ordering::Relaxed) {
             continue;
         }
         count += 1;
+        fingerprint = fingerprint.wrapping_add(input_share(map, place.fingerprint));
         task.set_progress(count as f32 / maps as f32 / 2.0);
         match share {
             _ if run.bytes() == 0 => {}
@@ -72,7 +78,7 @@ pub(crate) fn gather(task: &Task, spiller: &mut Spiller<'_>) -> Result<Vec<Run>>
         }
     }
     spiller.merge_down(&mut on_disk, spiller.factor)?;
-    Ok(on_disk.into_iter().chain(in_memory).collect())
+    Ok((on_disk.into_iter().chain(in_memory).collect(), fingerprint))
 }
 
 fn start_threads(
@@ -84,9 +90,9 @@ fn start_threads(
     let shared = Arc::new(Shared {
         client: task.client().clone(),
         link: Link::new(task.config.clone()),
-        job: task.attempt.job.clone(),
         has: (0..task.spec().maps).map(|_| AtomicBool::new(false)).collect(),
         wanted: Mutex::new(wanted),
+        lost: Mutex::default(),
     });
     for _ in 0..task.tuning.fetchers.min(shared.has.len()) {
         let mut fetcher = Fetcher {
@@ -107,7 +113,8 @@ fn start_threads(
             }
         });
     }
-    let (watcher, mut from) = (shared.clone(), 0);
+    let (watcher, mut from) =
+        (shared.clone(), OutputsWanted { job: task.attempt.job.clone(), ..Default::default() });
     thread::spawn(move || {
         while tell.send(watcher.ask(&mut from, &want).map(|()| News::Waiting)).is_ok() {}
     });
@@ -119,10 +126,9 @@ impl Shared {
         self.wanted.lock().recv().ok()
     }
 
-    fn ask(&self, from: &mut u32, want: &mpsc::Sender<OutputPlace>) -> Result<()> {
-        let wanted = OutputsWanted { job: self.job.clone(), from: *from };
-        let list = self.client.block_on(async |_| self.link.map_outputs(wanted).await)?;
-        *from = list.next;
+    fn ask(&self, from: &mut OutputsWanted, want: &mpsc::Sender<OutputPlace>) -> Result<()> {
+        let list = self.client.block_on(async |_| self.link.map_outputs(from.clone()).await)?;
+        (from.from, from.incarnation) = (list.next, list.incarnation);
         Ok(list.outputs.into_iter().try_for_each(|place| want.send(place))?)
     }
 
@@ -134,7 +140,7 @@ impl Shared {
                 break;
             }
             match fetcher.fetch(&place) {
-                Ok((run, share)) => return Ok(Some(News::Fetched(map, run, share))),
+                Ok((run, share)) => return Ok(Some(News::Fetched(place, run, share))),
                 Err(Failure::Ours(error)) => {
                     return Err(format!("store map output: {error}").into());
                 }
@@ -142,6 +148,13 @@ impl Shared {
                 Err(Failure::Theirs(error)) => {
                     let cause =
                         format!("its output cannot be fetched from {}: {error}", place.address);
+                    let earlier = self.lost.lock().insert(map, place.address.clone());
+                    if earlier.is_some_and(|earlier| earlier != place.address) {
+                        return Err(format!(
+                            "two nodes are out of this one's reach; of map {map}, {cause}"
+                        )
+                        .into());
+                    }
                     let lost = LostOutput { attempt: place.attempt, cause };
                     self.client.block_on(async |_| self.link.report_lost(lost).await)?;
                     break;

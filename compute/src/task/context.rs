@@ -12,7 +12,7 @@ use crate::format::{InputFormat, Source};
 use crate::ids::as_path;
 use crate::status::ENGINE;
 use crate::tuning::Tuning;
-use crate::wire::{Assignment, AttemptId, Launch, MapOutput, Piece, PlannedFile, Spec};
+use crate::wire::{Assignment, AttemptId, Launch, MapOutput, Piece, PlannedFile, Selection, Spec};
 use crate::{Properties, Records, Result};
 
 /// One attempt of one map or reduce.
@@ -24,6 +24,7 @@ pub struct Task {
     pub(super) scratch: Vec<PathBuf>,
     /// In a job without a scheduler.
     pub(super) local_outputs: Option<Vec<MapOutput>>,
+    pub(super) selection: Option<Selection>,
     pub(super) meter: Arc<Meter>,
     spec: Spec,
     properties: Properties,
@@ -55,6 +56,7 @@ impl Task {
             config,
             scratch: assignment.scratch.iter().map(|dir| as_path(dir).into()).collect(),
             local_outputs: assignment.local.then_some(assignment.map_outputs),
+            selection: assignment.selection,
             meter,
             spec,
             properties,

@@ -48,6 +48,10 @@ pub(super) struct Meter {
     /// The file being read, and which of the job's inputs it is from.
     pub(super) input: Mutex<Option<(Arc<Path>, u32)>>,
     pub(super) offset: AtomicU64,
+    /// In skip mode, the records or groups that have been read.
+    pub(super) position: AtomicU64,
+    /// Of the map outputs that a reduce has read.
+    pub(super) fingerprint: AtomicU64,
 }
 
 impl Meter {
@@ -103,6 +107,7 @@ impl Meter {
             activity: counted.fold(self.activity.load(Relaxed), u64::wrapping_add),
             file: self.input.lock().as_ref().map(|(file, _)| path_bytes(file)).unwrap_or_default(),
             offset: self.offset.load(Relaxed),
+            position: self.position.load(Relaxed),
             ..Report::default()
         }
     }

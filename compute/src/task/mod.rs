@@ -4,6 +4,7 @@ mod context;
 mod input;
 mod meter;
 mod part;
+mod sieve;
 mod work;
 
 use std::convert::Infallible;
@@ -12,6 +13,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -22,6 +24,7 @@ use meter::Meter;
 use prost::Message;
 use rustix::process::{Resource, Rlimit, getpid, set_child_subreaper, setrlimit};
 
+use crate::staging::unless_gone;
 use crate::wire::{Assignment, Ended, MapOutput, Report};
 use crate::{Fatal, Logic, Properties, Result, processes};
 
@@ -34,7 +37,10 @@ pub(crate) type Define<'a> = &'a dyn Fn(&str, &Properties) -> Result<Logic>;
 
 /// Runs an attempt. It returns only if there is no runner to report to.
 pub(crate) fn main(assignment: &Path, define: Define<'_>) -> Result<Infallible> {
-    let assignment = Assignment::decode(bytes::Bytes::from(std::fs::read(assignment)?))?;
+    let bytes = bytes::Bytes::from(std::fs::read(assignment)?);
+    // It can hold credentials, which need not lie on the disk while the task runs.
+    std::fs::remove_file(assignment)?;
+    let assignment = Assignment::decode(bytes)?;
     let runner = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     // The job's code, and what it starts, must not read from the runner's socket.
     rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
@@ -46,7 +52,8 @@ pub(crate) fn main(assignment: &Path, define: Define<'_>) -> Result<Infallible> 
     });
 
     let outcome = catch_unwind(AssertUnwindSafe(|| attempt(assignment, meter.clone(), define)));
-    let mut ended = Ended { counts: meter.counts(), ..Ended::default() };
+    let fingerprint = meter.fingerprint.load(Ordering::Relaxed);
+    let mut ended = Ended { counts: meter.counts(), fingerprint, ..Ended::default() };
     let output =
         outcome.unwrap_or_else(|_| Err("the task panicked".into())).unwrap_or_else(|error| {
             let message = error.to_string().chars().take(ERROR_CHARS_MAX).collect::<String>();
@@ -74,6 +81,10 @@ fn attempt(
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
 
     let logic = define(&task.spec().logic, task.properties())?;
+    if task.selection.is_some() {
+        // An earlier run of this attempt may have made it.
+        unless_gone(task.client().remove_all(task.output_dir()))?;
+    }
     // Its parent is gone if the job has ended, and must not come back.
     task.client().create_dir(task.output_dir(), 0o755)?;
     let output = if task.is_map() { work::map(&task, logic)? } else { work::reduce(&task, logic)? };

@@ -1,9 +1,11 @@
 //! A job's logic, put together as a map or as a reduce.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::input::SplitRecords;
 use super::part::Part;
+use super::sieve::sift;
 use crate::logic::Reduce;
 use crate::shuffle::{Merge, Run, Scratch, Sorter, Spiller, gather};
 use crate::stages::{PassOn, Sink, reduce_groups, run_chain};
@@ -18,7 +20,9 @@ pub(super) fn map(task: &Task, mut logic: Logic) -> Result<Option<MapOutput>> {
         check(task, &logic)?;
     }
     let mut records = SplitRecords::new(task, &*logic.input);
-    let head = |out: &mut Output<'_>| logic.map_loop.run(&mut records, out);
+    let head = |out: &mut Output<'_>| {
+        sift(task, &mut records, None, |records| logic.map_loop.run(records, out))
+    };
     if task.reduces() == 0 {
         let mut part = Part::new(task, logic.output)?;
         run_chain(task, head, &mut logic.mappers, &mut part)?;
@@ -56,7 +60,11 @@ pub(super) fn reduce(task: &Task, mut logic: Logic) -> Result<Option<MapOutput>>
     let order = logic.order.as_deref().unwrap_or(&ByteOrder);
     let mut spiller = spiller(task, order, logic.combiner);
     let runs = match &task.local_outputs {
-        None => gather(task, &mut spiller)?,
+        None => {
+            let (runs, fingerprint) = gather(task, &mut spiller)?;
+            task.meter.fingerprint.store(fingerprint, Relaxed);
+            runs
+        }
         Some(outputs) => {
             let borrow = |output| Run::borrow(output, task.index() as usize);
             let mut runs = outputs.iter().map(borrow).collect();
@@ -71,13 +79,13 @@ pub(super) fn reduce(task: &Task, mut logic: Logic) -> Result<Option<MapOutput>>
         read: 0,
         bytes: runs.iter().map(Run::bytes).sum(),
     };
-    let head = |out: &mut Output<'_>| match &mut logic.reduce {
-        None => PassOn.run(&mut records, out),
-        Some(Reduce::Loop(reducer)) => reducer.run(&mut records, out),
-        Some(Reduce::Groups(reducer)) => {
-            let grouping = logic.grouping.as_deref().unwrap_or(order);
-            reduce_groups(&mut **reducer, grouping, &mut records, out)
-        }
+    let grouping = logic.grouping.as_deref().unwrap_or(order);
+    let head = |out: &mut Output<'_>| {
+        sift(task, &mut records, Some(grouping), |records| match &mut logic.reduce {
+            None => PassOn.run(records, out),
+            Some(Reduce::Loop(reducer)) => reducer.run(records, out),
+            Some(Reduce::Groups(reducer)) => reduce_groups(&mut **reducer, grouping, records, out),
+        })
     };
     let mut part = Part::new(task, logic.output)?;
     run_chain(task, head, &mut logic.reduced_mappers, &mut part)?;

@@ -90,6 +90,7 @@ impl Conversation {
                 user: caller.user.clone(),
                 admin: caller.admin,
                 groups: caller.groups.clone(),
+                namespace: node.machine.read().state.meta.namespace.clone(),
             })),
             query::Body::Space(_) => Ok(Body::Space(
                 node.machine.with_cluster(|_, cluster| cluster.space(Instant::now())),

@@ -1,5 +1,7 @@
 //! The `[settings]` table. It is the same for both roles, and each takes the keys that it needs.
 
+mod jobs;
+
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::fs::File;
@@ -7,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use jobs::{Policy, QueueSettings};
 use keelfs_disk::Engine;
 use keelfs_namenode::Topology;
 use keelfs_proto::checksum::CHUNK_BYTES;
@@ -46,6 +49,14 @@ pub(crate) struct Settings {
     task_slots: Option<u32>,
     job_cache_size: Option<Size>,
     runner_timeout: Option<Span>,
+    task_memory: Option<Size>,
+    health_script: Option<PathBuf>,
+    health_interval: Option<Span>,
+    scheduler: Option<Policy>,
+    graylist_window: Option<Span>,
+    job_history_lifetime: Option<Span>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    queues: BTreeMap<String, QueueSettings>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
@@ -63,11 +74,7 @@ impl Settings {
             let Some((key, value)) = assignment.split_once('=') else {
                 bail!("{assignment:?} is not of the form KEY=VALUE");
             };
-            let (key, value) = (key.trim(), value.trim());
-            if !value.is_empty() || table.remove(key).is_none() {
-                let value = value.parse::<i64>().map_or_else(|_| value.into(), Into::into);
-                table.insert(key.into(), value);
-            }
+            assign(&mut table, key.trim(), value).with_context(|| key.to_owned())?;
         }
         from_table(table)
     }
@@ -77,6 +84,7 @@ impl Settings {
         for (key, path) in [
             ("topology_table", &mut self.topology_table),
             ("topology_script", &mut self.topology_script),
+            ("health_script", &mut self.health_script),
         ] {
             if let Some(path) = path {
                 *path = resolve(key, folder, path)?;
@@ -99,23 +107,9 @@ impl Settings {
         self.check()
     }
 
-    pub(crate) fn task_slots(&self) -> u32 {
-        let processors =
-            || std::thread::available_parallelism().map_or(1, |count| count.get() as u32);
-        self.task_slots.unwrap_or_else(processors)
-    }
-
-    pub(crate) fn job_cache_size(&self) -> u64 {
-        self.job_cache_size.map_or(10 << 30, |size| size.0)
-    }
-
     /// In bytes a second.
     pub(crate) fn compaction_rate(&self) -> u64 {
         self.compaction_rate.map_or(32 << 20, |size| size.0)
-    }
-
-    pub(crate) fn runner_timeout(&self) -> Duration {
-        self.runner_timeout.map_or(Duration::from_secs(30), |span| span.0)
     }
 
     pub(crate) fn replication(&self) -> Option<u32> {
@@ -151,8 +145,7 @@ impl Settings {
             Size(1 << 40),
         )?;
         within("scrub_interval", self.scrub_interval, ms(100), hours(366 * 24))?;
-        within("task_slots", self.task_slots, 0, 1024)?;
-        within("runner_timeout", self.runner_timeout, ms(3000), hours(24))?;
+        self.check_jobs()?;
         within("checkpoint_after", self.checkpoint_after, Size(1 << 10), Size(1 << 40))?;
 
         let config = self.effective();
@@ -246,6 +239,22 @@ impl Settings {
     }
 }
 
+/// A key with dots is one in a table, such as `queues.etl.weight`.
+fn assign(table: &mut toml::Table, key: &str, value: &str) -> Result<()> {
+    if let Some((name, rest)) = key.split_once('.') {
+        let inner = table.entry(name).or_insert_with(|| toml::Table::new().into());
+        return assign(inner.as_table_mut().context("it is not a table")?, rest, value);
+    }
+    // In a list of users, a leading space says that only groups follow.
+    let is_list = matches!(key, "submit" | "administer");
+    let value = if is_list { value } else { value.trim() };
+    if !value.is_empty() || table.remove(key).is_none() {
+        let number = value.parse::<i64>().ok().filter(|_| !is_list);
+        table.insert(key.into(), number.map_or_else(|| value.into(), Into::into));
+    }
+    Ok(())
+}
+
 fn within<T: PartialOrd + Display>(key: &str, value: Option<T>, least: T, most: T) -> Result<()> {
     match value {
         Some(value) if value < least || value > most => {
@@ -328,6 +337,12 @@ mod tests {
             ("dead_after=5M", "dead_after"),
             ("dead_after=3s heartbeat=2s", "dead_after"),
             ("io_engine=fast", "io_engine"),
+            ("scheduler=capacity", "scheduler"),
+            ("queues.etl.weight=0", "queues.etl.weight"),
+            ("queues.etl.wait=1", "wait"),
+            ("queues.a/b.weight=1", "a/b"),
+            ("replication=2 replication.x=1", "replication.x"),
+            ("task_memory=1MiB", "task_memory"),
             ("topology_table=a topology_script=b", "topology_script"),
         ] {
             let message = format!("{:#}", set(assignments).unwrap_err());

@@ -8,13 +8,13 @@ use crate::wire::Place;
 const CHOICES_MAX: usize = 16;
 
 #[derive(Default)]
-pub(super) struct MapQueue {
+pub(super) struct WaitingMaps {
     all: BTreeSet<u32>,
     by_host: HashMap<String, BTreeSet<u32>>,
     by_rack: HashMap<String, BTreeSet<u32>>,
 }
 
-impl MapQueue {
+impl WaitingMaps {
     pub(super) fn len(&self) -> usize {
         self.all.len()
     }
@@ -42,6 +42,7 @@ impl MapQueue {
         places: impl Fn(u32) -> &'a [Place],
     ) -> Option<u32> {
         let backlog_elsewhere = |map: &u32| {
+            super::look();
             let others = places(*map).iter().filter(|place| place.host != host);
             std::cmp::Reverse(
                 others.map(|place| self.by_host[&place.host].len()).min().unwrap_or(usize::MAX),

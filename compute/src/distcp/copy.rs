@@ -1,0 +1,297 @@
+//! One file's way to its name: whether it is needed, copying it whole or in parts, and trying again.
+
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use keelfs_client::{Client, Error, ErrorKind, Result};
+use keelfs_proto::fail;
+use prost::Message;
+
+use super::CALLS_AT_ONCE;
+use super::address::System;
+use super::digest::Digest;
+use super::transfer::Transfer;
+use super::wire::{Action, Entry, Existing, Item, Kind};
+use crate::ids::as_path;
+
+const TRIES: u32 = 3;
+const PARTS_PER_CONCAT: usize = 1000;
+const NANOSECONDS_PER_MS: i64 = 1_000_000;
+
+pub(super) struct Copier<'a> {
+    pub(super) transfer: Transfer<'a>,
+    /// An earlier attempt of the task may have done some of the work.
+    pub(super) is_repeat: bool,
+}
+
+/// What a map has made of one part.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Part {
+    /// The target has those bytes already, or is to be kept.
+    Unneeded,
+    /// In a dry run there is no digest.
+    Ready(Option<Digest>),
+    Failed,
+}
+
+impl Copier<'_> {
+    /// A file or a link.
+    pub(super) async fn whole(&self, item: &Item) -> Result<Action> {
+        let mut item = Item { part_bytes: 0, part: 0, ..item.clone() };
+        let mut outcome = self.try_whole(&item, self.is_repeat).await;
+        for _ in 1..TRIES {
+            if !outcome.as_ref().is_err_and(is_worth_repeating) {
+                break;
+            }
+            // The copy is then of the newer version.
+            let from = item.origin();
+            match self.transfer.stores.store(from.system).stat(from.path(), false).await? {
+                // A local file that differs from the listed one may be another machine's.
+                Some(_) if *self.transfer.stores.system(from.system) == System::Local => {}
+                Some(now) if now.kind == from.entry().kind => {
+                    item.from.get_or_insert_default().entry = Some(now)
+                }
+                _ => fail!(NotFound, "the source was removed while it was being copied"),
+            }
+            outcome = self.try_whole(&item, true).await;
+        }
+        outcome
+    }
+
+    pub(super) async fn part(&self, item: &Item) -> Result<Part> {
+        Ok(match self.present(item, self.is_repeat).await? {
+            Some(present) if self.can_stay(item, &present).await? => Part::Unneeded,
+            _ if self.transfer.settings.dry_run => Part::Ready(None),
+            _ => Part::Ready(Some(self.make_part(item).await?)),
+        })
+    }
+
+    /// Makes a file of its parts, and whatever part is missing.
+    pub(super) async fn join(&self, item: &Item, parts: &[Part]) -> Result<Action> {
+        let (stores, settings) = (self.transfer.stores, self.transfer.settings);
+        let join = async {
+            let present = self.present(item, true).await?;
+            let is_kept = settings.existing() == Existing::Keep;
+            match &present {
+                Some(present) if parts.iter().all(|part| *part == Part::Unneeded) => {
+                    return self.leave(item, present).await.map(|()| Action::Skipped);
+                }
+                // An earlier attempt has got to the end.
+                Some(_) if is_kept && self.is_repeat => return Ok(Action::Copied),
+                Some(_) if is_kept => return Ok(Action::Skipped),
+                _ if settings.dry_run => return Ok(Action::Copied),
+                _ => {}
+            }
+            let client = stores.target().keel().expect("files are cut only for KeelFS");
+            self.deliver(item, async |temp| self.assemble(client, item, parts, temp).await).await?;
+            Ok(Action::Copied)
+        };
+        match join.await {
+            Err(error) if is_worth_repeating(&error) => self.whole(item).await,
+            outcome => outcome,
+        }
+    }
+
+    async fn try_whole(&self, item: &Item, is_repeat: bool) -> Result<Action> {
+        let (target, settings) = (self.transfer.stores.target(), self.transfer.settings);
+        if let Some(present) = self.present(item, is_repeat).await? {
+            if item.is_new && self.is_equal(item, &present).await? {
+                return Ok(Action::Copied);
+            }
+            if self.can_stay(item, &present).await? {
+                return self.leave(item, &present).await.map(|()| Action::Skipped);
+            }
+        }
+        let make = async |temp: &Path| match item.entry().kind() {
+            Kind::Symlink => target.symlink(as_path(&item.entry().symlink), temp).await,
+            _ => self.transfer.copy(item.origin(), item.range(), temp).await.map(drop),
+        };
+        if !settings.dry_run {
+            self.deliver(item, make).await?;
+        }
+        Ok(Action::Copied)
+    }
+
+    /// What has the name now.
+    async fn present(&self, item: &Item, is_repeat: bool) -> Result<Option<Entry>> {
+        if item.is_new && !is_repeat {
+            return Ok(None);
+        }
+        let present = self
+            .transfer
+            .stores
+            .target()
+            .stat(&self.transfer.settings.staged(&item.to), false)
+            .await?;
+        match present.as_ref().map(Entry::kind) {
+            Some(Kind::Directory) => {
+                fail!(IsADirectory, "the target is a directory, and the source is not")
+            }
+            Some(Kind::Special) => fail!(Unsupported, "the target is a device, a pipe or a socket"),
+            _ => Ok(present),
+        }
+    }
+
+    async fn can_stay(&self, item: &Item, present: &Entry) -> Result<bool> {
+        match self.transfer.settings.existing() {
+            Existing::Keep => Ok(true),
+            Existing::Update => self.is_equal(item, present).await,
+            Existing::Overwrite => Ok(false),
+        }
+    }
+
+    async fn is_equal(&self, item: &Item, present: &Entry) -> Result<bool> {
+        let (from, source, transfer) = (item.origin(), item.entry(), &self.transfer);
+        if (source.kind, source.length, &source.symlink)
+            != (present.kind, present.length, &present.symlink)
+        {
+            return Ok(false);
+        }
+        if source.length == 0 {
+            return Ok(true);
+        }
+        if transfer.settings.skip_digests {
+            // HDFS keeps no finer time.
+            let ms = |entry: &Entry| {
+                entry.traits().modified.map(|time| time.div_euclid(NANOSECONDS_PER_MS))
+            };
+            return Ok(ms(source) <= ms(present));
+        }
+        let path = transfer.settings.staged(&item.to);
+        let (theirs, ours) = futures::join!(
+            transfer.source_digest(from, item.range()),
+            transfer.target_digest(&path, present, item.range())
+        );
+        // A copy that cannot be read is worth replacing.
+        Ok(Some(theirs?) == ours.ok())
+    }
+
+    /// A file that is equal to its source still gets the attributes.
+    async fn leave(&self, item: &Item, present: &Entry) -> Result<()> {
+        let settings = self.transfer.settings;
+        if settings.existing() == Existing::Keep || settings.dry_run {
+            return Ok(());
+        }
+        self.transfer
+            .stores
+            .preserve(settings, item.origin(), &settings.staged(&item.to), Some(present))
+            .await
+    }
+
+    /// Has `make` make the file under a hidden name, and then gives it its own.
+    async fn deliver(
+        &self,
+        item: &Item,
+        make: impl AsyncFnOnce(&Path) -> Result<()>,
+    ) -> Result<()> {
+        let (stores, settings) = (self.transfer.stores, self.transfer.settings);
+        let name = settings.staged(&item.to);
+        if stores.system(0).is_bucket() {
+            return make(&name).await;
+        }
+        let steps = async |temp: &Path| {
+            make(temp).await?;
+            stores.preserve(settings, item.origin(), temp, None).await?;
+            stores.target().rename(temp, &name, settings.existing() != Existing::Keep).await
+        };
+        self.with_temp(steps).await
+    }
+
+    async fn with_temp<T>(&self, work: impl AsyncFnOnce(&Path) -> Result<T>) -> Result<T> {
+        let temp = self.temp();
+        let outcome = work(&temp).await;
+        if outcome.is_err() {
+            // Otherwise it goes with its directory.
+            let _ = self.transfer.stores.target().remove_all(&temp).await;
+        }
+        outcome
+    }
+
+    fn temp(&self) -> PathBuf {
+        as_path(&self.transfer.settings.scratch).join(format!("{:032x}", rand::random::<u128>()))
+    }
+
+    /// The same in every run, for as long as the source and the way of cutting it are.
+    fn part_path(&self, item: &Item) -> PathBuf {
+        let (entry, settings) = (item.entry(), self.transfer.settings);
+        let layout = Bytes::from(settings.layout(entry).encode_to_vec());
+        let key =
+            format!("{:?}", (&item.to, &entry.version, entry.length, item.part_bytes, layout));
+        as_path(&settings.parts).join(format!(
+            "{:.32}-{}",
+            blake3::hash(key.as_bytes()).to_hex(),
+            item.part
+        ))
+    }
+
+    async fn make_part(&self, item: &Item) -> Result<Digest> {
+        let (transfer, from, range) = (&self.transfer, item.origin(), item.range());
+        let (target, path) = (transfer.stores.target(), self.part_path(item));
+        if let Some(left) = target.stat(&path, false).await?
+            && let Ok(digest) =
+                transfer.target_digest(&path, &left, 0..range.end - range.start).await
+            && transfer.source_digest(from, range.clone()).await? == digest
+        {
+            return Ok(digest);
+        }
+        let steps = async |temp: &Path| {
+            let digest = transfer.copy(from, range, temp).await?;
+            target.rename(temp, &path, true).await.map(|()| digest)
+        };
+        self.with_temp(steps).await
+    }
+
+    async fn assemble(
+        &self,
+        client: &Client,
+        item: &Item,
+        parts: &[Part],
+        temp: &Path,
+    ) -> Result<()> {
+        let (transfer, mut expected, mut paths) = (&self.transfer, Vec::new(), Vec::new());
+        for (number, part) in (0..).zip(parts) {
+            let item = Item { part: number, ..item.clone() };
+            let digest = if let Part::Ready(Some(digest)) = part {
+                *digest
+            } else {
+                self.make_part(&item).await?
+            };
+            expected.push((item.range(), digest));
+            paths.push(self.part_path(&item));
+        }
+        transfer
+            .stores
+            .target()
+            .write(temp, &transfer.settings.layout(item.entry()), Bytes::new())
+            .await?;
+        // A concat uses up its sources. Links stand in for the parts, which a rerun may need.
+        let link = async |part: &PathBuf| {
+            let link = self.temp();
+            client.hard_link(part, &link).await.map(|_| link)
+        };
+        for some in paths.chunks(PARTS_PER_CONCAT) {
+            let links: Vec<_> =
+                stream::iter(some).map(&link).buffered(CALLS_AT_ONCE).try_collect().await?;
+            client.concat(temp, &links).await?;
+        }
+        transfer.verify(temp, item.entry().length, &expected).await
+    }
+}
+
+fn is_worth_repeating(error: &Error) -> bool {
+    use ErrorKind::{
+        InvalidInput, IsADirectory, LimitExceeded, NameTooLong, PermissionDenied, Unauthenticated,
+        Unsupported,
+    };
+    !matches!(
+        error.kind(),
+        InvalidInput
+            | IsADirectory
+            | LimitExceeded
+            | NameTooLong
+            | PermissionDenied
+            | Unauthenticated
+            | Unsupported
+    )
+}

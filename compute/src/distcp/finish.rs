@@ -1,0 +1,111 @@
+//! What the driver does once the files are copied.
+
+use futures::{TryStreamExt, stream};
+use keelfs_client::Result;
+use keelfs_proto::fail;
+
+use super::CALLS_AT_ONCE;
+use super::report::Report;
+use super::request::Request;
+use super::site::Site;
+use super::store::Stores;
+use super::walk::Found;
+use super::wire::{Directory, Existing, Item, Settings};
+use crate::ids::as_path;
+
+pub(super) struct Finish<'a, 'r> {
+    pub(super) request: &'a Request,
+    pub(super) settings: &'a Settings,
+    pub(super) stores: &'a Stores,
+    pub(super) site: &'a Site,
+    pub(super) found: &'a Found,
+    pub(super) report: &'a Report<'r>,
+}
+
+impl Finish<'_, '_> {
+    /// An error says what was left undone.
+    pub(super) async fn run(&self) -> Result<()> {
+        let (site, target, settings) = (self.site, self.stores.target(), self.settings);
+        let is_clean = self.report.totals().failures() == 0;
+        let may_commit = self.found.is_complete.get() && (is_clean || settings.keep_going);
+        if !settings.dry_run
+            && !self.stores.system(0).is_bucket()
+            && target.stat(&site.scratch, false).await?.is_none()
+        {
+            fail!(Busy, "another run of this copy has taken over");
+        }
+        if may_commit {
+            self.delete_extras().await?;
+        }
+        if !settings.dry_run {
+            // What remains is what a rerun needs in order to put the missing files beside the others.
+            let is_over = !site.is_staged && (is_clean || !site.needs_mark);
+            if is_over {
+                target.remove_all(&site.temp).await?
+            } else {
+                site.vacate(self.stores).await?
+            }
+            self.preserve_directories().await?;
+            if site.is_staged && may_commit {
+                let name = as_path(&settings.target);
+                target.make_dir(name.parent().unwrap_or(name), settings.dir_mode(None)).await?;
+                target.rename(as_path(&settings.stage), name, false).await?;
+                target.remove_all(&site.temp).await?;
+            }
+        }
+        if !may_commit && site.is_staged {
+            fail!(Other, "the target was not made, because of the failures");
+        }
+        if !may_commit && self.request.delete {
+            fail!(Other, "nothing was deleted, because of the failures");
+        }
+        Ok(())
+    }
+
+    async fn delete_extras(&self) -> Result<()> {
+        let delete = async |extra: Item| {
+            let path = self.settings.staged(&extra.to);
+            match if self.settings.dry_run {
+                Ok(())
+            } else {
+                self.stores.target().remove_all(&path).await
+            } {
+                // It was left by an earlier run, and has never been in the target.
+                removed if self.site.is_staged => removed?,
+                Ok(()) => self.report.deleted(&path),
+                Err(error) => self.report.other_failure(None, &path, &error),
+            }
+            Ok(())
+        };
+        stream::iter(self.found.extras.all()?).try_for_each_concurrent(CALLS_AT_ONCE, delete).await
+    }
+
+    /// From the bottom up, as a directory may become closed to the user who copies.
+    async fn preserve_directories(&self) -> Result<()> {
+        if self.settings.preserve.is_none() || self.stores.system(0).is_bucket() {
+            return Ok(());
+        }
+        let set = async |dir: &Directory| {
+            let path = self.settings.staged(&dir.to);
+            match (dir.from.first(), self.stores.target().stat(&path, false).await?) {
+                (Some(from), Some(present)) if present.is_dir() => {
+                    self.stores.preserve(self.settings, from, &path, Some(&present)).await
+                }
+                // The walk has said what is wrong with it.
+                _ => Ok(()),
+            }
+        };
+        let visit = async |dir: Directory| {
+            if let Err(error) = set(&dir).await {
+                self.report.other_failure(dir.from.first(), as_path(&dir.to), &error);
+            }
+            Ok(())
+        };
+        let spares_top = self.request.existing() != Existing::Keep && !self.request.update_root;
+        for level in self.found.levels.iter().skip(usize::from(spares_top)).rev() {
+            let dirs = stream::iter(self.found.directories.read(level.clone())?);
+            dirs.try_for_each_concurrent(CALLS_AT_ONCE, |dir| visit(dir)).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,35 @@
+//! Copying trees between systems, as a job.
+//!
+//! The driver finds out what is meant (`survey`, `landing`, `overlap`), lists the sources and makes
+//! the directories (`walk`), and cuts the files into equal loads (`bundle`). Maps copy and verify them
+//! (`task`, `copy`, `transfer`), and reduces join those that were copied in parts. The driver then
+//! deletes the extras and gives directories their attributes (`finish`).
+
+mod access;
+mod address;
+mod bundle;
+mod copy;
+mod digest;
+mod entry;
+pub mod face;
+mod finish;
+mod landing;
+mod lists;
+mod overlap;
+mod report;
+mod request;
+mod site;
+mod spool;
+mod store;
+mod survey;
+mod task;
+mod transfer;
+mod walk;
+
+#[allow(unreachable_pub, unused_qualifications, missing_docs, reason = "generated")]
+mod wire {
+    tonic::include_proto!("keelfs.compute.distcp");
+}
+
+/// How many calls the driver has under way.
+const CALLS_AT_ONCE: usize = 32;

@@ -1,0 +1,140 @@
+//! A copy must not write or delete where it reads, however the two places are spelled.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use futures::{StreamExt, stream};
+use keelfs_client::Result;
+use keelfs_client::internal::Raw;
+use keelfs_proto::fail;
+
+use super::CALLS_AT_ONCE;
+use super::address::System;
+use super::landing::{Landing, Source};
+use super::site::temp_name;
+use super::store::{Stores, mounts_below};
+use super::survey::Survey;
+
+/// How many of the directories at and above the sources are searched for a probe.
+const PROBED_DIRS_MAX: usize = 1000;
+
+/// A directory of a source's system that is a directory of the target's.
+struct Alias {
+    system: u32,
+    there: PathBuf,
+    here: PathBuf,
+}
+
+pub(super) async fn check(
+    stores: &Stores,
+    survey: &Survey,
+    landing: Landing,
+    deletes: bool,
+    may_write: bool,
+) -> Result<()> {
+    if deletes
+        && *stores.system(0) == System::Local
+        && let Some(mount) = mounts_below(&survey.target)?.first()
+    {
+        fail!(
+            InvalidInput,
+            "-delete: {mount:?} is a mount within the target, and may overlap a source"
+        );
+    }
+    let mut places = HashSet::from_iter(
+        survey.sources.iter().map(|source| landing.place(source, &survey.target)),
+    );
+    places.extend(deletes.then(|| survey.target.clone()));
+    let refuse = |aliases: &[Alias]| {
+        let seen = |source: &Source, alias: &Alias| {
+            let below = source.real.strip_prefix(&alias.there).ok();
+            let below = below.or(alias.there.starts_with(&source.real).then_some(Path::new("")))?;
+            (alias.system == source.origin.system).then(|| alias.here.join(below))
+        };
+        let sources = survey.sources.iter().flat_map(|source| {
+            aliases.iter().filter_map(move |alias| Some((seen(source, alias)?, source)))
+        });
+        match find(&sources.collect(), &places) {
+            None => Ok(()),
+            Some((source, place)) => fail!(
+                InvalidInput,
+                "the source {:?} and the target {:?} overlap",
+                stores.address(&source.origin),
+                stores.system(0).address(place)
+            ),
+        }
+    };
+
+    let cluster = |system| {
+        stores.store(system).keel().map(|client| Raw(client.clone()).defaults().namespace.clone())
+    };
+    let is_same =
+        |system: &u32| *system == 0 || (cluster(0).is_some() && cluster(0) == cluster(*system));
+    let same = (0..stores.0.len() as u32).filter(is_same);
+    refuse(&Vec::from_iter(same.map(|system| Alias {
+        system,
+        there: "/".into(),
+        here: "/".into(),
+    })))?;
+    if may_write { refuse(&probe(stores, survey).await?) } else { Ok(()) }
+}
+
+fn find<'a, S: Copy>(
+    sources: &HashMap<PathBuf, S>,
+    places: &'a HashSet<PathBuf>,
+) -> Option<(S, &'a Path)> {
+    let around = |(path, source): (&PathBuf, &S)| {
+        Some((*source, &**path.ancestors().find_map(|above| places.get(above))?))
+    };
+    let within = |place: &'a PathBuf| {
+        Some((*place.ancestors().find_map(|above| sources.get(above))?, &**place))
+    };
+    sources.iter().find_map(around).or_else(|| places.iter().find_map(within))
+}
+
+/// A mount, or a second name for a server, shows one tree as two systems. To find that out, this
+/// makes a directory near the target for a moment, and looks for it from the sources.
+async fn probe(stores: &Stores, survey: &Survey) -> Result<Vec<Alias>> {
+    let (own, target) = (stores.system(0), stores.target());
+    let may_alias = |source: &&Source| {
+        let other = stores.system(source.origin.system);
+        !(own.is_bucket() || other.is_bucket() || (own.is_keel() && other.is_keel()))
+    };
+    let (mut dirs, mounts) = (BTreeSet::new(), mounts_below("/".as_ref())?);
+    for source in survey.sources.iter().filter(may_alias) {
+        let above = source.real.ancestors().skip(usize::from(!source.origin.entry().is_dir()));
+        let is_local = *stores.system(source.origin.system) == System::Local;
+        let below = mounts
+            .iter()
+            .filter(|mount| is_local && mount.starts_with(&source.real))
+            .map(|mount| &**mount);
+        dirs.extend(
+            above
+                .chain(below)
+                .take(PROBED_DIRS_MAX - dirs.len())
+                .map(|dir| (source.origin.system, dir)),
+        );
+    }
+    if dirs.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut near = &*survey.target;
+    while let Some(parent) = near.parent()
+        && !target.stat(near, true).await?.is_some_and(|entry| entry.is_dir())
+    {
+        near = parent;
+    }
+    let probe = near.join(temp_name(rand::random()));
+    target.make_dir(&probe, 0o700).await?;
+    let guesses = dirs.iter().flat_map(|dir| near.ancestors().map(move |here| (*dir, here)));
+    let test = async |((system, there), here): ((u32, &Path), &Path)| {
+        let guess = there.join(probe.strip_prefix(here).ok()?);
+        // Where it cannot be looked for, it is not.
+        stores.store(system).stat(&guess, false).await.ok()??;
+        Some(Alias { system, there: there.into(), here: here.into() })
+    };
+    let found: Vec<_> =
+        stream::iter(guesses).map(test).buffer_unordered(CALLS_AT_ONCE).collect().await;
+    target.remove_all(&probe).await?;
+    Ok(found.into_iter().flatten().collect())
+}

@@ -1,0 +1,152 @@
+//! What has become of each file, and the totals.
+
+use std::cell::{Cell, RefCell};
+use std::ffi::OsString;
+use std::path::Path;
+
+use keelfs_client::Error;
+
+use super::access::Access;
+use super::store::Stores;
+use super::wire::{Action, Item, Origin, Outcome};
+use crate::ids::as_path;
+
+pub struct Event {
+    pub action: Action,
+    pub source: Option<OsString>,
+    pub target: OsString,
+    /// Only of a file or a link that was found in a source.
+    pub bytes: Option<u64>,
+    pub error: Option<String>,
+}
+
+/// Of files and links.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Amount {
+    pub files: u64,
+    pub bytes: u64,
+}
+
+impl Amount {
+    fn add(&mut self, item: &Item) {
+        self.files += 1;
+        self.bytes += item.entry().length;
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Totals {
+    pub found: Amount,
+    pub copied: Amount,
+    pub skipped: Amount,
+    pub failed: Amount,
+    pub directories: u64,
+    pub deleted: u64,
+    /// Of directories, and of deletions.
+    pub other_failures: u64,
+}
+
+impl Totals {
+    /// Those of which nothing is known, because the job did not reach its end.
+    pub fn unconfirmed(&self) -> Amount {
+        let rest = |of: fn(&Amount) -> u64| {
+            of(&self.found) - of(&self.copied) - of(&self.skipped) - of(&self.failed)
+        };
+        Amount { files: rest(|amount| amount.files), bytes: rest(|amount| amount.bytes) }
+    }
+
+    pub fn failures(&self) -> u64 {
+        self.failed.files + self.other_failures
+    }
+}
+
+pub(super) struct Report<'a> {
+    stores: &'a Stores,
+    access: &'a Access,
+    tell: RefCell<&'a mut dyn FnMut(&Event)>,
+    totals: Cell<Totals>,
+}
+
+impl<'a> Report<'a> {
+    pub(super) fn new(
+        stores: &'a Stores,
+        access: &'a Access,
+        tell: &'a mut dyn FnMut(&Event),
+    ) -> Report<'a> {
+        Report { stores, access, tell: tell.into(), totals: Cell::default() }
+    }
+
+    pub(super) fn totals(&self) -> Totals {
+        self.totals.get()
+    }
+
+    pub(super) fn found(&self, item: &Item) {
+        self.count(|totals| totals.found.add(item));
+    }
+
+    pub(super) fn found_directory(&self) {
+        self.count(|totals| totals.directories += 1);
+    }
+
+    pub(super) fn outcome(&self, outcome: Outcome) {
+        let (action, item) = (outcome.action(), outcome.item.unwrap_or_default());
+        self.count(|totals| match action {
+            Action::Copied => totals.copied.add(&item),
+            Action::Skipped => totals.skipped.add(&item),
+            _ => totals.failed.add(&item),
+        });
+        let error = (action == Action::Failed).then_some(outcome.error);
+        let (source, bytes) = (Some(self.stores.address(item.origin())), Some(item.entry().length));
+        self.tell.borrow_mut()(&Event {
+            action,
+            source,
+            target: self.target(as_path(&item.to)),
+            bytes,
+            error,
+        });
+    }
+
+    /// A file that no task will get.
+    pub(super) fn refused(&self, item: Item, error: &Error) {
+        self.found(&item);
+        self.outcome(Outcome {
+            item: Some(item),
+            error: self.access.redact(error),
+            ..Outcome::default()
+        });
+    }
+
+    pub(super) fn deleted(&self, path: &Path) {
+        self.count(|totals| totals.deleted += 1);
+        self.tell.borrow_mut()(&Event {
+            action: Action::Deleted,
+            source: None,
+            target: self.target(path),
+            bytes: None,
+            error: None,
+        });
+    }
+
+    pub(super) fn other_failure(&self, from: Option<&Origin>, to: &Path, error: &Error) {
+        self.count(|totals| totals.other_failures += 1);
+        let (source, error) =
+            (from.map(|from| self.stores.address(from)), Some(self.access.redact(error)));
+        self.tell.borrow_mut()(&Event {
+            action: Action::Failed,
+            source,
+            target: self.target(to),
+            bytes: None,
+            error,
+        });
+    }
+
+    fn target(&self, path: &Path) -> OsString {
+        self.stores.system(0).address(path)
+    }
+
+    fn count(&self, change: impl FnOnce(&mut Totals)) {
+        let mut totals = self.totals.get();
+        change(&mut totals);
+        self.totals.set(totals);
+    }
+}

@@ -1,0 +1,175 @@
+//! The two hidden directories of a copy, by which a rerun finds what an earlier run has left.
+//!
+//! ```text
+//! TARGET/.distcp-COPY/RUN/         files that are not yet verified
+//!                     parts/       verified parts of large files
+//!                     tree/        the whole target of an atomic copy
+//!                     unfinished   the target was absent when the first run began
+//! /user/NAME/.keelfs/distcp/COPY/RUN/   the job's settings, plan and output
+//! ```
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use bytes::Bytes;
+use futures::TryStreamExt;
+use keelfs_client::{Client, Result};
+use keelfs_proto::fail;
+
+use super::address::System;
+use super::landing::Landing;
+use super::request::Request;
+use super::store::Stores;
+use super::survey::Survey;
+use super::wire::{Existing, Settings, Traits};
+use crate::ids::{home, path_bytes};
+use crate::staging::unless_gone;
+
+const TEMP_PREFIX: &str = ".distcp-";
+const UNFINISHED: &str = "unfinished";
+const PARTS: &str = "parts";
+const TREE: &str = "tree";
+
+pub(super) fn temp_name(id: u64) -> String {
+    format!("{TEMP_PREFIX}{id:016x}")
+}
+
+pub(super) fn is_temp(name: &OsStr) -> bool {
+    let id = name.as_bytes().strip_prefix(TEMP_PREFIX.as_bytes());
+    id.is_some_and(|id| id.len() == 16 && id.iter().all(u8::is_ascii_hexdigit))
+}
+
+pub(super) struct Site {
+    pub(super) landing: Landing,
+    /// Without the mark, a rerun would see the target and land its files one level deeper.
+    pub(super) needs_mark: bool,
+    pub(super) is_staged: bool,
+    pub(super) temp: PathBuf,
+    pub(super) scratch: PathBuf,
+    /// In the cluster that runs the job, for all runs of this copy and for this one.
+    pub(super) runs: PathBuf,
+    pub(super) work: PathBuf,
+}
+
+impl Site {
+    pub(super) async fn choose(
+        request: &Request,
+        survey: &Survey,
+        stores: &Stores,
+        user: &str,
+    ) -> Result<Site> {
+        let (target, existing) = (&survey.target, request.existing());
+        if request.atomic && stores.system(0).is_bucket() {
+            fail!(Unsupported, "-atomic: S3 cannot rename a tree");
+        }
+        if request.atomic && survey.present.is_some() {
+            fail!(
+                AlreadyExists,
+                "-atomic: the target {:?} exists already",
+                stores.system(0).address(target)
+            );
+        }
+        let mut landing = Landing::of(&survey.sources, survey.present.as_ref(), existing)?;
+        let if_absent = Landing::of(&survey.sources, None, existing)?;
+        let mut needs_mark =
+            if_absent == Landing::Contents && existing == Existing::Keep && !request.atomic;
+        if needs_mark && survey.present.is_some() {
+            let mark = target.join(temp_name(identify(stores, survey, if_absent))).join(UNFINISHED);
+            needs_mark = stores.target().stat(&mark, false).await?.is_some();
+            landing = if needs_mark { if_absent } else { landing };
+        }
+
+        let (id, run) =
+            (identify(stores, survey, landing), format!("{:016x}", rand::random::<u64>()));
+        let beside = target.parent().filter(|_| request.atomic || landing == Landing::File);
+        let temp = survey.tmp.as_deref().or(beside).unwrap_or(target).join(temp_name(id));
+        let runs = home(user).join(format!(".keelfs/distcp/{id:016x}"));
+        let is_staged = request.atomic && landing != Landing::File;
+        Ok(Site {
+            landing,
+            needs_mark,
+            is_staged,
+            scratch: temp.join(&run),
+            temp,
+            work: runs.join(run),
+            runs,
+        })
+    }
+
+    /// Adds the settings that depend on paths.
+    pub(super) fn describe(&self, survey: &Survey, stores: &Stores, settings: &mut Settings) {
+        settings.systems = stores.0.iter().map(|(system, _)| system.to_string()).collect();
+        settings.target = path_bytes(&survey.target);
+        settings.stage =
+            if self.is_staged { path_bytes(self.temp.join(TREE)) } else { settings.target.clone() };
+        settings.scratch = path_bytes(&self.scratch);
+        settings.parts = path_bytes(self.temp.join(PARTS));
+        let local = survey
+            .sources
+            .iter()
+            .map(|source| &source.origin)
+            .filter(|origin| *stores.system(origin.system) == System::Local);
+        settings.landmark = local.max_by_key(|origin| origin.entry().is_dir()).cloned();
+        if self.is_staged {
+            // What an earlier run has left there may be out of date.
+            settings.set_existing(Existing::Update);
+        } else if self.landing == Landing::File
+            && survey.present.is_some()
+            && settings.existing() == Existing::Keep
+        {
+            settings.set_existing(Existing::Overwrite);
+        }
+    }
+
+    /// Makes this run's directory on the target, and fences earlier runs by removing theirs. If the
+    /// target has to be made, it gets `mode`.
+    pub(super) async fn occupy(&self, stores: &Stores, here: &Client, mode: u32) -> Result<()> {
+        let (target, mark) = (stores.target(), self.temp.join(UNFINISHED));
+        unless_gone(here.remove_all(&self.runs).await)?;
+        if stores.system(0).is_bucket() {
+            return if self.needs_mark {
+                target.write(&mark, &Traits::default(), Bytes::new()).await
+            } else {
+                Ok(())
+            };
+        }
+        target.make_dir(if self.needs_mark { &mark } else { &self.temp }, mode).await?;
+        let left: Vec<_> = target.list(&self.temp).try_collect().await?;
+        for (name, _) in left
+            .iter()
+            .filter(|(name, _)| ![UNFINISHED, PARTS, TREE].iter().any(|kept| name == kept))
+        {
+            target.remove_all(&self.temp.join(name)).await?;
+        }
+        target.make_dir(&self.temp.join(PARTS), 0o700).await?;
+        target.make_dir(&self.scratch, 0o700).await
+    }
+
+    /// Removes this run's directory on the target, and keeps what a rerun can use.
+    pub(super) async fn vacate(&self, stores: &Stores) -> Result<()> {
+        stores.target().remove_all(&self.scratch).await
+    }
+
+    pub(super) async fn remove_work(&self, here: &Client) {
+        // The next run clears what is left, and another run may be using the parent.
+        let _ = here.remove_all(&self.work).await;
+        let _ = here.remove_dir(&self.runs).await;
+    }
+}
+
+/// The same for every run of one copy.
+fn identify(stores: &Stores, survey: &Survey, landing: Landing) -> u64 {
+    let mut hasher = blake3::Hasher::new();
+    for address in survey.asked.iter().chain([&stores.system(0).address(&survey.target)]) {
+        hasher.update(address.as_bytes()).update(&[0]);
+    }
+    u64::from_be_bytes(
+        *hasher
+            .update(&[landing as u8])
+            .finalize()
+            .as_bytes()
+            .first_chunk()
+            .expect("a hash is longer"),
+    )
+}

@@ -1,0 +1,180 @@
+//! The few operations that a copy needs, on each kind of system.
+
+mod hdfs;
+mod keel;
+mod local;
+mod s3;
+
+use std::ffi::OsString;
+use std::ops::Range;
+use std::path::Path;
+
+use bytes::Bytes;
+use futures::stream::LocalBoxStream;
+pub(super) use keel::open as open_keel;
+use keelfs_client::{Client, Error, ErrorKind, Result};
+use keelfs_proto::fail;
+pub(super) use local::{mounts_below, user_name};
+use tonic::async_trait;
+
+use super::access::Access;
+use super::address::System;
+use super::wire::{Entry, Origin, Traits};
+
+pub(super) type Listing<'a> = LocalBoxStream<'a, Result<(OsString, Entry)>>;
+pub(super) type Chunks = LocalBoxStream<'static, Result<Bytes>>;
+pub(super) type Xattrs = Vec<(OsString, Bytes)>;
+
+#[async_trait(?Send)]
+pub(super) trait Store {
+    /// `None` if nothing is there.
+    async fn stat(&self, path: &Path, follow: bool) -> Result<Option<Entry>>;
+
+    /// Links are not followed. A listing that cannot be completed ends with an error.
+    fn list<'a>(&'a self, dir: &'a Path) -> Listing<'a>;
+
+    /// The bytes of `range`, or fewer if the file has shrunk.
+    async fn read(&self, path: &Path, listed: &Entry, range: Range<u64>) -> Result<Chunks>;
+
+    /// Starts a file that will have `length` bytes.
+    async fn create(&self, path: &Path, layout: &Traits, length: u64) -> Result<Box<dyn Upload>>;
+
+    /// Makes a small file in one go.
+    async fn write(&self, path: &Path, layout: &Traits, bytes: Bytes) -> Result<()> {
+        let mut upload = self.create(path, layout, bytes.len() as u64).await?;
+        upload.write(bytes).await?;
+        upload.finish().await
+    }
+
+    /// Makes its parents too. It may exist.
+    async fn make_dir(&self, path: &Path, mode: u32) -> Result<()>;
+
+    async fn rename(&self, from: &Path, to: &Path, replace: bool) -> Result<()>;
+
+    /// It may be gone already.
+    async fn remove_all(&self, path: &Path) -> Result<()>;
+
+    /// Sets those that are present, and that the system has. A link is not followed.
+    async fn set_traits(&self, path: &Path, traits: &Traits) -> Result<()>;
+
+    async fn symlink(&self, _points_to: &Path, _link: &Path) -> Result<()> {
+        fail!(Unsupported, "the target's system has no symbolic links")
+    }
+
+    async fn xattrs(&self, _path: &Path) -> Result<Xattrs> {
+        fail!(Unsupported, "extended attributes cannot be read there")
+    }
+
+    async fn set_xattrs(&self, _path: &Path, _xattrs: Xattrs) -> Result<()> {
+        fail!(Unsupported, "extended attributes cannot be set there")
+    }
+
+    /// Whether a checksum covers the bytes on their way to the reader.
+    fn checks_reads(&self) -> bool;
+
+    /// For what only KeelFS can do.
+    fn keel(&self) -> Option<&Client> {
+        None
+    }
+}
+
+/// A file being written.
+#[async_trait(?Send)]
+pub(super) trait Upload {
+    async fn write(&mut self, bytes: Bytes) -> Result<()>;
+
+    /// Makes it durable.
+    async fn finish(self: Box<Self>) -> Result<()>;
+
+    /// Gives up what removing the file would not.
+    async fn abandon(self: Box<Self>) {}
+}
+
+/// The systems of one copy. The target's is the first.
+pub(super) struct Stores(pub(super) Vec<(System, Box<dyn Store>)>);
+
+impl Stores {
+    /// Returns its index.
+    pub(super) async fn open(
+        &mut self,
+        system: &System,
+        here: &Client,
+        access: &Access,
+    ) -> Result<u32> {
+        if let Some(index) = self.0.iter().position(|(open, _)| open == system) {
+            return Ok(index as u32);
+        }
+        let open = async {
+            Result::<Box<dyn Store>>::Ok(match system {
+                System::Here => Box::new(keel::Keel(here.clone())),
+                System::Keel(_) => {
+                    Box::new(keel::Keel(Client::connect(access.cluster(system)).await?))
+                }
+                System::Local => Box::new(local::Local::default()),
+                System::Hdfs(_) => Box::new(hdfs::Hdfs::open(system, access)?),
+                System::S3(bucket) => Box::new(s3::Bucket::open(bucket, access)?),
+            })
+        };
+        self.0.push((system.clone(), open.await.map_err(|error| error.context(system))?));
+        Ok(self.0.len() as u32 - 1)
+    }
+
+    pub(super) fn target(&self) -> &dyn Store {
+        self.store(0)
+    }
+
+    pub(super) fn store(&self, index: u32) -> &dyn Store {
+        &*self.0[index as usize].1
+    }
+
+    pub(super) fn system(&self, index: u32) -> &System {
+        &self.0[index as usize].0
+    }
+
+    pub(super) fn address(&self, origin: &Origin) -> OsString {
+        self.system(origin.system).address(origin.path())
+    }
+
+    /// Gives a copy the attributes that are to be preserved. `present` is what it has, if known.
+    pub(super) async fn preserve(
+        &self,
+        settings: &super::wire::Settings,
+        from: &Origin,
+        copy: &Path,
+        present: Option<&Entry>,
+    ) -> Result<()> {
+        let has_xattrs = from.entry().kind() != super::wire::Kind::Symlink;
+        if settings.preserve.is_some_and(|preserve| preserve.xattrs) && has_xattrs {
+            let xattrs = self.store(from.system).xattrs(from.path()).await?;
+            self.target().set_xattrs(copy, xattrs).await?;
+        }
+        let wanted = settings.preserved(from.entry());
+        let traits = match present {
+            Some(present) => wanted.lacking_in(&present.traits()),
+            None => Traits { replication: None, block_size: None, ..wanted },
+        };
+        if traits == Traits::default() {
+            Ok(())
+        } else {
+            self.target().set_traits(copy, &traits).await
+        }
+    }
+
+    /// Ends the sessions with other clusters, which would otherwise expire to the same effect.
+    pub(super) async fn close(&self) {
+        let others = self.0.iter().filter(|(system, _)| *system != System::Here);
+        for client in others.filter_map(|(_, store)| store.keel()) {
+            let _ = client.close().await;
+        }
+    }
+}
+
+/// The kind is one that is worth another try.
+pub(super) fn changed() -> Error {
+    Error::new(ErrorKind::Busy, "the source changed while it was being copied")
+}
+
+/// HDFS and S3 have only such names.
+fn as_text(path: &Path) -> Result<&str> {
+    path.to_str().ok_or_else(|| Error::new(ErrorKind::InvalidInput, "the name is not UTF-8"))
+}

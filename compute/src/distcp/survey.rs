@@ -1,0 +1,259 @@
+//! From what a user has typed to systems, paths and what lies there. It changes nothing.
+
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ffi::{OsStr, OsString};
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use keelfs_client::{Client, Error, ErrorKind, Result};
+use keelfs_proto::fail;
+use keelfs_proto::glob::{self, Pattern};
+
+use super::CALLS_AT_ONCE;
+use super::access::Access;
+use super::address::System;
+use super::entry::at;
+use super::landing::Source;
+use super::lists::{self, FILTER_BYTES_MAX, Filters, LIST_BYTES_MAX};
+use super::request::Request;
+use super::store::{Store, Stores};
+use super::wire::{Entry, Kind, Origin};
+use crate::ids::{as_path, home, path_bytes};
+
+const SOURCES_MAX: usize = 1_000_000;
+const LINKS_MAX: u32 = 40;
+
+pub(super) struct Survey {
+    pub(super) sources: Vec<Source>,
+    /// The addresses of the sources or of their list, which stay the same whatever they come to name.
+    pub(super) asked: BTreeSet<OsString>,
+    /// With no link in it.
+    pub(super) target: PathBuf,
+    pub(super) present: Option<Entry>,
+    pub(super) tmp: Option<PathBuf>,
+    pub(super) filters: Filters,
+}
+
+pub(super) async fn take(
+    request: &Request,
+    here: &Client,
+    stores: &mut Stores,
+    access: &mut Access,
+) -> Result<Survey> {
+    let filters = request.filters.as_deref().map(read_filters).transpose()?.unwrap_or_default();
+    let mut locate = async |typed: &OsStr, stores: &mut Stores| {
+        let (system, path) = System::locate(typed, &home(here.user()))?;
+        if !stores.0.iter().any(|(open, _)| *open == system) {
+            access.prepare(&system, &request.clusters)?;
+        }
+        Result::<_>::Ok((stores.open(&system, here, access).await?, path))
+    };
+    let (_, target) = locate(&request.target, stores).await?;
+    let tmp = match &request.tmp {
+        None => None,
+        Some(typed) => match locate(typed, stores).await? {
+            (0, path) => Some(path),
+            _ => fail!(InvalidInput, "-tmp must be on the target's system"),
+        },
+    };
+    let (mut typed, mut asked) = (request.sources.clone(), BTreeSet::new());
+    if let Some(list) = &request.source_list {
+        let (system, path) = locate(list, stores).await?;
+        asked.insert(stores.system(system).address(&path));
+        typed = read_list(stores, system, &path)
+            .await
+            .map_err(|error| error.context(format_args!("the list {list:?}")))?;
+    }
+    check_count(typed.len())?;
+    let mut named = Vec::new();
+    for typed in &typed {
+        named.push(locate(typed, stores).await?);
+    }
+    if asked.is_empty() {
+        asked.extend(named.iter().map(|(system, path)| stores.system(*system).address(path)));
+    }
+
+    let finder = Finder { stores, dirs: RefCell::default() };
+    let mut found = stream::iter(&named)
+        .map(|(system, path)| finder.expand(*system, path))
+        .buffered(CALLS_AT_ONCE);
+    let (mut sources, mut seen) = (Vec::new(), HashSet::new());
+    while let Some(more) = found.try_next().await? {
+        sources
+            .extend(more.into_iter().filter(|one| {
+                seen.insert((one.origin.system, one.real.clone(), one.name.clone()))
+            }));
+        check_count(sources.len())?;
+    }
+    if sources
+        .iter()
+        .all(|one| filters.exclude(stores.system(one.origin.system), one.origin.path()))
+    {
+        fail!(
+            InvalidInput,
+            "every source is left out, by the filters or as a hidden directory of jobs"
+        );
+    }
+    let (target, present) = finder.resolve(0, &target).await?;
+    let tmp = if let Some(tmp) = tmp { Some(finder.resolve(0, &tmp).await?.0) } else { None };
+    Ok(Survey { sources, asked, target, present, tmp, filters })
+}
+
+fn check_count(sources: usize) -> Result<()> {
+    if sources > SOURCES_MAX {
+        fail!(LimitExceeded, "a copy has at most {SOURCES_MAX} sources; name their directories");
+    }
+    Ok(())
+}
+
+fn read_filters(path: &Path) -> Result<Filters> {
+    let read = || {
+        let mut text = Vec::new();
+        std::fs::File::open(path)?.take(FILTER_BYTES_MAX + 1).read_to_end(&mut text)?;
+        if text.len() as u64 > FILTER_BYTES_MAX {
+            fail!(LimitExceeded, "it has over {FILTER_BYTES_MAX} bytes");
+        }
+        Filters::parse(&text)
+    };
+    read().map_err(|error| error.context(format_args!("the filters {path:?}")))
+}
+
+async fn read_list(stores: &Stores, system: u32, path: &Path) -> Result<Vec<OsString>> {
+    let store = stores.store(system);
+    let entry = match store.stat(path, true).await? {
+        None => fail!(NotFound, "it does not exist{}", hint(stores.system(system))),
+        Some(entry) if entry.kind() != Kind::File => {
+            fail!(InvalidInput, "it is not a regular file")
+        }
+        Some(entry) if entry.length > LIST_BYTES_MAX => {
+            fail!(LimitExceeded, "it has over {LIST_BYTES_MAX} bytes")
+        }
+        Some(entry) => entry,
+    };
+    lists::sources(
+        &store.read(path, &entry, 0..entry.length).await?.map_ok(Vec::from).try_concat().await?,
+    )
+}
+
+fn hint(system: &System) -> &'static str {
+    if *system == System::Here { " in the cluster; a local path starts with file:///" } else { "" }
+}
+
+struct Finder<'a> {
+    stores: &'a Stores,
+    /// Paths that have been found to be directories, and no links.
+    dirs: RefCell<HashMap<(u32, PathBuf), Entry>>,
+}
+
+impl Finder<'_> {
+    /// What exists as typed is no pattern.
+    async fn expand(&self, system: u32, typed: &Path) -> Result<Vec<Source>> {
+        let is_pattern = glob::has_magic(typed.as_os_str().as_bytes());
+        let mut sources = match self.source(system, typed.into()).await {
+            Err(error) if is_pattern && error.kind() == ErrorKind::NameTooLong => Vec::new(),
+            found => Vec::from_iter(found?),
+        };
+        if sources.is_empty() && is_pattern {
+            let paths = stream::iter(self.matches(system, typed).await?);
+            let found = paths.map(|path| self.source(system, path)).buffered(CALLS_AT_ONCE);
+            sources = found.try_filter_map(async |source| Ok(source)).try_collect().await?;
+        }
+        if sources.is_empty() {
+            let system = self.stores.system(system);
+            fail!(
+                NotFound,
+                "the source {:?} does not exist{}",
+                system.address(typed),
+                hint(system)
+            );
+        }
+        Ok(sources)
+    }
+
+    async fn source(&self, system: u32, typed: PathBuf) -> Result<Option<Source>> {
+        let (real, Some(entry)) = self.resolve(system, &typed).await? else { return Ok(None) };
+        // Filters and reports use the path as it was typed, where that can be used.
+        let is_plain =
+            entry.is_dir() && !typed.components().any(|part| part == Component::ParentDir);
+        let path = path_bytes(if is_plain { &typed } else { &real });
+        let name = typed.file_name().or(real.file_name()).map(Into::into);
+        Ok(Some(Source { origin: Origin { system, path, entry: Some(entry) }, name, real }))
+    }
+
+    /// Paths that fit, of which some may not exist.
+    async fn matches(&self, system: u32, pattern: &Path) -> Result<Vec<PathBuf>> {
+        let (store, mut all) = (self.stores.store(system), Vec::new());
+        for alternative in glob::alternatives(pattern.as_os_str().as_bytes())? {
+            let mut level = vec![PathBuf::from("/")];
+            for name in alternative.split(|byte| *byte == b'/').filter(|name| !name.is_empty()) {
+                let name = Pattern::new(name);
+                level = match name.literal() {
+                    Some(name) => level.iter().map(|dir| dir.join(as_path(&name))).collect(),
+                    None => {
+                        let lists = stream::iter(&level).map(|dir| children(store, dir, &name));
+                        lists.buffered(CALLS_AT_ONCE).try_concat().await?
+                    }
+                };
+                check_count(all.len() + level.len())?;
+            }
+            all.extend(level);
+        }
+        Ok(all)
+    }
+
+    /// Takes the links and `..` out of a path, which need not exist.
+    async fn resolve(&self, system: u32, path: &Path) -> Result<(PathBuf, Option<Entry>)> {
+        let names = |path: &Path| {
+            Vec::from_iter(path.components().rev().map(|part| part.as_os_str().to_owned()))
+        };
+        let (mut real, mut left, mut links) = (PathBuf::new(), names(path), 0);
+        loop {
+            match left.pop() {
+                Some(name) if name == ".." => _ = real.pop(),
+                Some(name) if name != "." => real.push(name),
+                _ => {}
+            }
+            if !left.is_empty() && !self.stores.system(system).is_posix() {
+                continue;
+            }
+            match self.look(system, &real).await? {
+                Some(link) if link.kind() == Kind::Symlink => {
+                    links += 1;
+                    if links > LINKS_MAX {
+                        return Err(at(path)(Error::new(
+                            ErrorKind::InvalidInput,
+                            "it has too many links",
+                        )));
+                    }
+                    left.extend(names(as_path(&link.symlink)));
+                    real.pop();
+                }
+                entry if left.is_empty() => return Ok((real, entry)),
+                _ => {}
+            }
+        }
+    }
+
+    async fn look(&self, system: u32, path: &Path) -> Result<Option<Entry>> {
+        let key = (system, path.to_owned());
+        if let Some(dir) = self.dirs.borrow().get(&key) {
+            return Ok(Some(dir.clone()));
+        }
+        let entry = self.stores.store(system).stat(path, false).await?;
+        self.dirs.borrow_mut().extend(entry.clone().filter(Entry::is_dir).map(|dir| (key, dir)));
+        Ok(entry)
+    }
+}
+
+async fn children(store: &dyn Store, dir: &Path, wanted: &Pattern) -> Result<Vec<PathBuf>> {
+    if !store.stat(dir, true).await?.is_some_and(|entry| entry.is_dir()) {
+        return Ok(Vec::new());
+    }
+    let fitting = async |(name, _): (OsString, Entry)| {
+        Ok(wanted.matches(name.as_bytes()).then(|| dir.join(name)))
+    };
+    store.list(dir).try_filter_map(fitting).try_collect().await
+}

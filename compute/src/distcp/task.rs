@@ -1,0 +1,271 @@
+//! The job: a map copies one load, and a reduce joins the files that came in parts. Both put out what
+//! became of each file.
+
+use std::cell::Cell;
+use std::io::{BufReader, Read, Seek, SeekFrom};
+
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use prost::Message;
+
+use super::access::Access;
+use super::address::System;
+use super::copy::{Copier, Part};
+use super::digest::Digest;
+use super::spool::{frame, messages};
+use super::store::Stores;
+use super::transfer::{Gauge, Transfer};
+use super::wire::{Action, Item, Outcome, Settings};
+use crate::error::fatal;
+use crate::format::Raw;
+use crate::ids::as_path;
+use crate::{
+    Counter, Logic, Output, Properties, RecordLoop, Records, Reducer, Result, Task, Values,
+};
+
+/// The name under which the executable defines [`logic`].
+pub const LOGIC: &str = "keelfs.distcp";
+/// The property that names the file of settings.
+pub(super) const SETTINGS_KEY: &str = "distcp.settings";
+const GROUP: &str = "DistCp";
+const FILES_AT_ONCE: usize = 64;
+/// After so many in one task the cause is likely to be one for all, and the job stops.
+const FAILURES_MAX: usize = 20;
+
+pub fn logic(_: &Properties) -> Result<Logic> {
+    Ok(Logic::new().map_loop(Map).reduce(Join(None)).write(Raw))
+}
+
+/// What a task has open.
+struct Context {
+    settings: Settings,
+    access: Access,
+    stores: Stores,
+    written: Counter,
+    compared: Counter,
+}
+
+impl Context {
+    fn open(task: &Task) -> Result<Context> {
+        let Some(path) = task.properties().get(SETTINGS_KEY) else {
+            fatal!("only `keelfs distcp` starts this job")
+        };
+        let mut bytes = Vec::new();
+        task.client().open(path)?.read_to_end(&mut bytes)?;
+        let mut context = Context {
+            settings: Settings::decode(&*bytes)?,
+            access: Access(task.launch.credentials.clone()),
+            stores: Stores(Vec::new()),
+            written: task.counter(GROUP, "bytes written")?,
+            compared: task.counter(GROUP, "bytes compared")?,
+        };
+        match task.client().block_on(async |here| context.connect(here).await) {
+            Ok(None) => Ok(context),
+            Ok(Some(obstacle)) => fatal!("{obstacle}"),
+            Err(error) => Err(context.access.redact(&error).into()),
+        }
+    }
+
+    /// Returns what would stop any other attempt too.
+    async fn connect(
+        &mut self,
+        here: &keelfs_client::Client,
+    ) -> keelfs_client::Result<Option<String>> {
+        let (settings, stores) = (&self.settings, &mut self.stores);
+        for address in &settings.systems {
+            stores.open(&System::split(address.as_ref())?.0, here, &self.access).await?;
+        }
+        let unshared = |path| {
+            format!(
+                "this node does not see {path:?}; a file:// path must be the same on every DataNode, or add --local to copy from this machine alone"
+            )
+        };
+        if let Some(landmark) = &settings.landmark {
+            let seen = stores.store(landmark.system).stat(landmark.path(), true).await?;
+            // The version of a file changes with its bytes.
+            if !seen.is_some_and(|seen| !seen.is_dir() || seen.version == landmark.entry().version)
+            {
+                return Ok(Some(unshared(landmark.path())));
+            }
+        }
+        let has_scratch = !settings.dry_run && !stores.system(0).is_bucket();
+        if has_scratch && stores.target().stat(as_path(&settings.scratch), false).await?.is_none() {
+            return Ok(Some(match stores.system(0) {
+                System::Local => unshared(as_path(&settings.target)),
+                _ => "the copy's hidden directory is gone; has another run of it begun?".into(),
+            }));
+        }
+        let may_write =
+            || rustix::fs::access(as_path(&settings.scratch), rustix::fs::Access::WRITE_OK).is_ok();
+        if has_scratch && *stores.system(0) == System::Local && !may_write() {
+            return Ok(Some("this node's user cannot write in the target; run the command as that user, or add --local".into()));
+        }
+        Ok(None)
+    }
+
+    fn copier<'a>(&'a self, task: &Task, gauge: &'a dyn Gauge) -> Copier<'a> {
+        Copier {
+            transfer: Transfer::new(&self.stores, &self.settings, gauge),
+            is_repeat: task.attempt.number > 0,
+        }
+    }
+
+    fn outcome(&self, item: Item, result: keelfs_client::Result<Action>) -> Outcome {
+        let error =
+            result.as_ref().err().map(|error| self.access.redact(error)).unwrap_or_default();
+        Outcome {
+            item: Some(item),
+            action: result.unwrap_or(Action::Failed).into(),
+            error,
+            digest: Bytes::new(),
+        }
+    }
+}
+
+impl Gauge for Context {
+    fn written(&self, bytes: u64) {
+        self.written.add(bytes as i64);
+    }
+
+    fn compared(&self, bytes: u64) {
+        self.compared.add(bytes as i64);
+    }
+}
+
+/// A map's progress: the bytes written, or the weight of the items done if that is more.
+struct Progress<'a> {
+    task: &'a Task,
+    context: &'a Context,
+    done: Cell<u64>,
+    total: u64,
+}
+
+impl Progress<'_> {
+    fn show(&self) {
+        self.task.set_progress(
+            self.done.get().max(self.context.written.get() as u64) as f32 / self.total as f32,
+        );
+        self.task.note_activity();
+    }
+}
+
+impl Gauge for Progress<'_> {
+    fn written(&self, bytes: u64) {
+        self.context.written(bytes);
+        self.show();
+    }
+
+    fn compared(&self, bytes: u64) {
+        self.context.compared(bytes);
+    }
+}
+
+struct Map;
+
+impl RecordLoop for Map {
+    fn run(&mut self, _: &mut dyn Records, out: &mut Output<'_>) -> Result<()> {
+        let task = out.task();
+        let (context, items) = (&Context::open(task)?, load(task)?);
+        let progress =
+            Progress { task, context, done: 0.into(), total: items.iter().map(Item::weight).sum() };
+        let copier = context.copier(task, &progress);
+        let copy = async |item: Item| {
+            let (result, digest) = match item.part_bytes {
+                0 => (copier.whole(&item).await, None),
+                _ => match copier.part(&item).await {
+                    Ok(Part::Ready(digest)) => (Ok(Action::Copied), digest),
+                    other => (other.map(|_| Action::Skipped), None),
+                },
+            };
+            progress.done.set(progress.done.get() + item.weight());
+            progress.show();
+            let digest =
+                digest.map(|digest| Bytes::copy_from_slice(digest.as_bytes())).unwrap_or_default();
+            Outcome { digest, ..context.outcome(item, result) }
+        };
+        let outcomes = task.client().block_on(async |_| -> Result<_> {
+            let (mut outcomes, mut failures) = (Vec::new(), Vec::new());
+            let mut copies = stream::iter(items).map(&copy).buffer_unordered(FILES_AT_ONCE);
+            while let Some(outcome) = copies.next().await {
+                // A part gets another chance in the reduce.
+                let item = outcome.item.as_ref().filter(|item| item.part_bytes == 0);
+                if let Some(item) = item
+                    .filter(|_| outcome.action() == Action::Failed && !context.settings.keep_going)
+                {
+                    failures.push(format!(
+                        "{:?}: {}",
+                        context.stores.address(item.origin()),
+                        outcome.error
+                    ));
+                    if failures.len() == FAILURES_MAX {
+                        fatal!(
+                            "{FAILURES_MAX} files have failed; -i goes on regardless.\n{}",
+                            failures.join("\n")
+                        );
+                    }
+                }
+                outcomes.push(outcome);
+            }
+            context.stores.close().await;
+            Ok(outcomes)
+        })?;
+        for outcome in outcomes {
+            let key = outcome.item.as_ref().filter(|_| task.reduces() > 0).map(|item| &*item.to);
+            out.emit(key.unwrap_or_default(), &frame(&outcome))?;
+        }
+        Ok(())
+    }
+}
+
+fn load(task: &Task) -> Result<Vec<Item>> {
+    let mut items = Vec::new();
+    for piece in task.pieces() {
+        let mut plan = task.client().open(as_path(&piece.file.clone().unwrap_or_default().path))?;
+        plan.limit_read_ahead(piece.end);
+        plan.seek(SeekFrom::Start(piece.start))?;
+        for item in messages(BufReader::new(plan.take(piece.end - piece.start))) {
+            items.push(item?);
+        }
+    }
+    Ok(items)
+}
+
+struct Join(Option<Context>);
+
+impl Reducer for Join {
+    fn set_up(&mut self, task: &Task) -> Result<()> {
+        self.0 = Some(Context::open(task)?);
+        Ok(())
+    }
+
+    fn reduce(&mut self, _: &[u8], values: &mut Values<'_>, out: &mut Output<'_>) -> Result<()> {
+        let (context, task) = (self.0.as_ref().expect("it is set up"), out.task());
+        let (mut file, mut parts) = (None, Vec::new());
+        while let Some(value) = values.next_value()? {
+            let outcome: Outcome = messages(value).next().ok_or("a record is empty")??;
+            let Some(item) = outcome.item.as_ref().filter(|item| item.part_bytes > 0) else {
+                out.emit(b"", value)?;
+                continue;
+            };
+            parts.resize(item.parts() as usize, Part::Failed);
+            parts[item.part as usize] = match outcome.action() {
+                Action::Copied => Part::Ready(Digest::from_slice(&outcome.digest).ok()),
+                Action::Skipped => Part::Unneeded,
+                _ => Part::Failed,
+            };
+            file = outcome.item;
+        }
+        let Some(item) = file else { return Ok(()) };
+        let result = task
+            .client()
+            .block_on(async |_| context.copier(task, context).join(&item, &parts).await);
+        out.emit(b"", &frame(&context.outcome(item, result)))
+    }
+
+    fn clean_up(&mut self, out: &mut Output<'_>) -> Result<()> {
+        if let Some(context) = &self.0 {
+            out.task().client().block_on(async |_| context.stores.close().await);
+        }
+        Ok(())
+    }
+}

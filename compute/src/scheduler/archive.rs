@@ -1,0 +1,193 @@
+//! The scheduler's files in the cluster. Each is written once, whole, and never replaced.
+//!
+//! A running job has its record and the numbered pages of its journal. Only one writer can take a
+//! number, so a leader that writes a page has shut out every earlier one.
+
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use keelfs_client::{Client, CreateOptions, ErrorKind, Result};
+use keelfs_proto::token::Secret;
+use prost::Message;
+
+use super::envelope::{self, Key};
+use crate::ids::{SYSTEM_DIR, is_job_id};
+use crate::staging::unless_gone;
+use crate::wire::{AttemptList, JobRecord, JobSummary, JournalPage};
+
+const READS_AT_ONCE: usize = 64;
+
+#[derive(Clone)]
+pub(super) struct Archive {
+    client: Client,
+    /// Signs what can cause a task to run.
+    key: [u8; 32],
+}
+
+/// Where a running job's files are, and how far one leader has got with them.
+pub(super) struct Journal {
+    pub(super) id: String,
+    pub(super) nonce: u64,
+    writer: u64,
+    pages: usize,
+}
+
+/// What became of a page.
+#[derive(PartialEq)]
+pub(super) enum Appended {
+    Stored,
+    /// Another leader has the job.
+    ShutOut,
+}
+
+impl Journal {
+    pub(super) fn new(id: String, nonce: u64) -> Journal {
+        Journal { id, nonce, writer: rand::random(), pages: 0 }
+    }
+
+    fn dir(&self) -> PathBuf {
+        dir("running").join(format!("{}.{:016x}", self.id, self.nonce))
+    }
+
+    fn page(&self, number: usize) -> PathBuf {
+        self.dir().join(format!("{number:06}"))
+    }
+}
+
+fn dir(name: &str) -> PathBuf {
+    Path::new(SYSTEM_DIR).join("jobs").join(name)
+}
+
+impl Archive {
+    pub(super) fn new(client: Client, secret: &Secret) -> Archive {
+        Archive { client, key: secret.derive("keelfs job records 1") }
+    }
+
+    async fn put(&self, key: Key<'_>, path: &Path, message: &impl Message) -> Result<()> {
+        let (bytes, options) =
+            (envelope::seal(key, path, message), CreateOptions::new().mode(0o600));
+        self.client.write(path, bytes, &options).await
+    }
+
+    async fn get<M: Message + Default>(&self, key: Key<'_>, path: PathBuf) -> Result<M> {
+        envelope::open(key, &path, self.client.read(&path).await?)
+    }
+
+    async fn names(&self, dir: PathBuf) -> Result<Vec<(String, SystemTime)>> {
+        let entries = unless_gone(self.client.list(dir).await)?.into_iter().flatten();
+        Ok(entries
+            .filter_map(|entry| Some((entry.name.into_string().ok()?, entry.status.modified)))
+            .collect())
+    }
+
+    pub(super) async fn running(&self) -> Result<Vec<Journal>> {
+        let journal = |(name, _): (String, _)| {
+            let (id, nonce) = name.split_once('.').filter(|(id, _)| is_job_id(id))?;
+            Some(Journal::new(id.into(), u64::from_str_radix(nonce, 16).ok()?))
+        };
+        Ok(self.names(dir("running")).await?.into_iter().filter_map(journal).collect())
+    }
+
+    pub(super) async fn begin(&self, journal: &Journal, record: &JobRecord) -> Result<()> {
+        self.client.create_dir_all(journal.dir(), 0o700).await?;
+        self.put(Some(&self.key), &journal.dir().join("record"), record).await
+    }
+
+    /// `None` if the job's admission got no further than its directory.
+    pub(super) async fn record(&self, journal: &Journal) -> Result<Option<JobRecord>> {
+        unless_gone(self.get(Some(&self.key), journal.dir().join("record")).await)
+    }
+
+    /// The next page that is appended follows these.
+    pub(super) async fn pages(&self, journal: &mut Journal) -> Result<Vec<JournalPage>> {
+        journal.pages = self.names(journal.dir()).await?.len().saturating_sub(1);
+        let paths: Vec<_> = (0..journal.pages).map(|number| journal.page(number)).collect();
+        let reads = stream::iter(paths).map(|path| self.get(Some(&self.key), path));
+        reads.buffered(READS_AT_ONCE).try_collect().await
+    }
+
+    pub(super) async fn append(
+        &self,
+        journal: &mut Journal,
+        page: JournalPage,
+    ) -> Result<Appended> {
+        let page = JournalPage { writer: journal.writer, ..page };
+        loop {
+            let path = journal.page(journal.pages);
+            match self
+                .put(Some(&self.key), &path, &page)
+                .await
+                .map_err(|error| (error.kind(), error))
+            {
+                Ok(()) => break journal.pages += 1,
+                Err((ErrorKind::NotFound, _)) => return Ok(Appended::ShutOut),
+                // An earlier try of ours may have got through unanswered.
+                Err((ErrorKind::AlreadyExists, _)) => {
+                    if self.get::<JournalPage>(Some(&self.key), path).await?.writer != page.writer {
+                        return Ok(Appended::ShutOut);
+                    }
+                    journal.pages += 1;
+                }
+                Err((_, error)) => return Err(error),
+            }
+        }
+        Ok(Appended::Stored)
+    }
+
+    pub(super) async fn discard(&self, journal: &Journal) -> Result<()> {
+        unless_gone(self.client.remove_all(journal.dir()).await).map(drop)
+    }
+
+    /// The first history of a job stands.
+    pub(super) async fn conclude(
+        &self,
+        id: &str,
+        summary: &JobSummary,
+        attempts: &AttemptList,
+    ) -> Result<()> {
+        async fn add(
+            archive: &Archive,
+            dir: PathBuf,
+            id: &str,
+            message: &impl Message,
+        ) -> Result<()> {
+            archive.client.create_dir_all(&dir, 0o700).await?;
+            match archive.put(None, &dir.join(id), message).await {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+                stored => stored,
+            }
+        }
+        add(self, dir("attempts"), id, attempts).await?;
+        add(self, dir("history"), id, summary).await
+    }
+
+    pub(super) async fn summary(&self, id: &str) -> Result<Option<JobSummary>> {
+        unless_gone(self.get(None, dir("history").join(id)).await)
+    }
+
+    pub(super) async fn attempts(&self, id: &str) -> Result<AttemptList> {
+        self.get(None, dir("attempts").join(id)).await
+    }
+
+    /// The jobs in the history, with their ends, oldest first.
+    pub(super) async fn ended(&self) -> Result<Vec<(String, SystemTime)>> {
+        let mut jobs = self.names(dir("history")).await?;
+        jobs.sort_by_key(|(_, ended)| *ended);
+        Ok(jobs)
+    }
+
+    /// One that cannot be read is left out of a listing, and explains itself when asked for.
+    pub(super) async fn summaries(&self, ids: Vec<String>) -> Vec<JobSummary> {
+        let read = |id: String| async move { self.summary(&id).await.ok().flatten() };
+        let found: Vec<_> = stream::iter(ids).map(read).buffered(READS_AT_ONCE).collect().await;
+        found.into_iter().flatten().collect()
+    }
+
+    pub(super) async fn forget(&self, id: &str) -> Result<()> {
+        for name in ["attempts", "history"] {
+            unless_gone(self.client.remove_file(dir(name).join(id)).await)?;
+        }
+        Ok(())
+    }
+}

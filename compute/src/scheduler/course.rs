@@ -1,0 +1,317 @@
+//! A job from its submission to its history, under one leader or several.
+//!
+//! The order is: claim the output, store the record, store pages as attempts end, store the verdict,
+//! publish, store the history, clean up, and discard the record. A new leader can take up any step.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use keelfs_client::{ErrorKind, Result};
+use keelfs_proto::fail;
+use keelfs_proto::wire::Claims;
+use tokio::sync::OnceCell;
+use tracing::{error, info, warn};
+
+use super::archive::{Appended, Journal};
+use super::board::Board;
+use super::job::Job;
+use super::term::Term;
+use crate::Properties;
+use crate::ids::{as_path, job_id, path_bytes, unix_ms};
+use crate::staging::Staging;
+use crate::tuning::{MAPS_MAX, REDUCES_MAX, Tuning};
+use crate::wire::{AttemptList, JobRecord, JobStatus, JobSummary, Spec, State, Submission};
+
+const ACTIVE_JOBS_MAX: usize = 1000;
+/// Longer than any client retries.
+const NONCE_LIFETIME: Duration = keelfs_proto::limits::RETRY_TIME_MAX;
+/// Between pages. A runner keeps each result until it is on one, so none is lost meanwhile.
+const PAGE_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a step is tried while the cluster cannot take it.
+const PATIENCE: Duration = Duration::from_secs(600);
+/// Before a job is taken up once more. A leader that has been replaced learns of it sooner.
+const RESUME_PAUSE: Duration = Duration::from_secs(10);
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+
+/// Evaluates a step until it ends otherwise than the passing state of the cluster explains.
+macro_rules! patiently {
+    ($step:expr) => {{
+        use ErrorKind::{OutcomeUnknown, ReadOnly, SessionExpired, Unavailable};
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            match async { $step }.await {
+                Result::Err(error)
+                    if matches!(
+                        error.kind(),
+                        Unavailable | OutcomeUnknown | ReadOnly | SessionExpired
+                    ) && Instant::now() < deadline =>
+                {
+                    tokio::time::sleep(RETRY_PAUSE).await
+                }
+                outcome => break outcome,
+            }
+        }
+    }};
+}
+
+impl Term {
+    /// Returns the job's id. A repeated submission gets the first one's.
+    pub(super) async fn admit(
+        self: Arc<Self>,
+        submitter: Claims,
+        submission: Submission,
+    ) -> Result<String> {
+        let admission = {
+            let mut admissions = self.admissions.lock();
+            admissions.retain(|_, (since, _)| since.elapsed() < NONCE_LIFETIME);
+            admissions.entry(submission.nonce).or_insert((Instant::now(), Arc::default())).1.clone()
+        };
+        admission.get_or_try_init(|| self.start(submitter, submission)).await.cloned()
+    }
+
+    async fn start(self: &Arc<Self>, submitter: Claims, submission: Submission) -> Result<String> {
+        let Submission { nonce, spec, splits, credentials } = submission;
+        let mut spec = spec.unwrap_or_default();
+        let tuning = Tuning::of(&Properties(spec.properties.clone()))?;
+        self.setting.config.check_submit(&submitter, &tuning.queue)?;
+        if spec.maps as usize != splits.len() || spec.maps > MAPS_MAX || spec.reduces > REDUCES_MAX
+        {
+            fail!(LimitExceeded, "a job has at most {MAPS_MAX} maps and {REDUCES_MAX} reduces");
+        } else if self.with(|board| board.jobs().len()) >= ACTIVE_JOBS_MAX {
+            fail!(Busy, "the scheduler has reached its limit of {ACTIVE_JOBS_MAX} running jobs");
+        }
+        let archive = self.archive().await?;
+        let id = job_id(&self.epoch, self.last_number.fetch_add(1, Ordering::Relaxed) + 1);
+        let staging = Staging::claim(self.setting.acting_as(&submitter), nonce, &mut spec).await?;
+
+        let (Claims { user, groups, admin, .. }, maps, reduces) =
+            (submitter, spec.maps, spec.reduces);
+        let record = JobRecord {
+            id: id.clone(),
+            nonce,
+            user,
+            groups,
+            admin,
+            submitted_ms: unix_ms(),
+            spec: Some(spec),
+            splits,
+            has_credentials: !credentials.is_empty(),
+        };
+        let journal = Journal::new(id.clone(), nonce);
+        if let Err(error) = archive.begin(&journal, &record).await {
+            // If it stays, the next leader finds the job's files gone.
+            let _ = archive.discard(&journal).await;
+            staging.clean_up().await;
+            return Err(error.context("cannot store the job's record"));
+        }
+        info!(job = id, user = record.user, queue = tuning.queue, maps, reduces, "submitted");
+        let mut job = Job::new(record, tuning, (Instant::now(), unix_ms()));
+        job.credentials = Some(credentials);
+        self.launch(job, journal, Some(staging));
+        Ok(id)
+    }
+
+    /// Takes up, in the background, the jobs that earlier leaders left and this one has not seen.
+    pub(super) async fn resume_all(self: &Arc<Self>) -> Result<()> {
+        for journal in self.archive().await?.running().await? {
+            if journal.id.starts_with(&format!("job_{}_", self.epoch))
+                || !self.inherited.lock().insert(journal.id.clone())
+            {
+                continue;
+            }
+            let admitted = Arc::new(OnceCell::from(journal.id.clone()));
+            self.admissions.lock().insert(journal.nonce, (Instant::now(), admitted));
+            self.with(|board| board.resuming.insert(journal.id.clone()));
+            self.spawn(self.clone().resume(journal));
+        }
+        Ok(())
+    }
+
+    async fn resume(self: Arc<Self>, mut journal: Journal) {
+        loop {
+            let failure = match patiently!(self.restore(&mut journal).await) {
+                Ok(Some((job, staging))) => {
+                    info!(job = job.id, maps_done = job.counts[0].succeeded, "resumed");
+                    return self.launch(job, journal, staging);
+                }
+                Ok(None) => return self.with(|board| board.remove(&journal.id, Instant::now())),
+                Err(failure) => failure,
+            };
+            error!(job = journal.id, error = %failure, "cannot resume a job");
+            let is_too_new = failure.kind() == ErrorKind::Unsupported;
+            let outlook = if is_too_new { "; a leader of the newer release can" } else { "" };
+            let (id, error) =
+                (journal.id.clone(), format!("it cannot be resumed: {failure}{outlook}"));
+            let status =
+                JobStatus { id, state: State::Failed.into(), error, ..JobStatus::default() };
+            let summary = JobSummary { status: Some(status), ..JobSummary::default() };
+            if is_too_new {
+                return self.retire(&journal, summary, false).await;
+            }
+            // It has not failed until that is stored, and an earlier leader's word stands.
+            if self.store_history(&journal, &summary, &AttemptList::default()).await
+                && let Ok(stored) = self.past(&journal.id).await
+            {
+                return self.retire(&journal, stored, true).await;
+            }
+            tokio::time::sleep(RESUME_PAUSE).await;
+        }
+    }
+
+    /// `None` if there is nothing left to do.
+    async fn restore(&self, journal: &mut Journal) -> Result<Option<(Job, Option<Staging>)>> {
+        let archive = self.archive().await?;
+        let Some(record) = archive.record(journal).await? else {
+            self.admissions.lock().remove(&journal.nonce);
+            return archive.discard(journal).await.map(|()| None);
+        };
+        let spec = record.spec.clone().unwrap_or_default();
+        let tuning = Tuning::of(&Properties(spec.properties.clone()))?;
+        let mut job = Job::new(record, tuning, (Instant::now(), unix_ms()));
+        job.resume(archive.pages(journal).await?, Instant::now());
+        if archive.append(journal, job.page()).await? == Appended::ShutOut {
+            fail!(Unavailable, "an earlier leader is still writing its journal");
+        }
+        let config = self.setting.acting_as(&job.submitter);
+        let staging = Staging::take_over(config, journal.nonce, &spec).await?;
+        if archive.summary(&job.id).await?.is_some() {
+            if let Some(staging) = staging {
+                staging.clean_up().await;
+            }
+            return archive.discard(journal).await.map(|()| None);
+        } else if staging.is_none() {
+            job.decide(
+                State::Failed,
+                "its hidden directory has been removed".into(),
+                Instant::now(),
+            );
+        }
+        job.since = (Instant::now(), unix_ms());
+        Ok(Some((job, staging)))
+    }
+
+    fn launch(self: &Arc<Self>, mut job: Job, journal: Journal, staging: Option<Staging>) {
+        let key = self.setting.secret.derive("keelfs job keys 1");
+        job.key = blake3::keyed_hash(&key, job.id.as_bytes()).as_bytes().to_vec().into();
+        job.attempts_dir =
+            staging.as_ref().map(|at| path_bytes(at.attempts_dir())).unwrap_or_default();
+        self.with(|board| board.add(job));
+        self.spawn(self.clone().see_through(journal, staging));
+    }
+
+    async fn see_through(self: Arc<Self>, mut journal: Journal, staging: Option<Staging>) {
+        let id = journal.id.clone();
+        let recorded = match self.keep_journal(&mut journal).await {
+            Ok(Appended::ShutOut) => {
+                warn!(job = id, "another leader has taken a job over");
+                // Its callers are sent on, to find that leader.
+                self.with(|board| {
+                    board.remove(&id, Instant::now());
+                    board.resuming.insert(id.clone());
+                });
+                tokio::time::sleep(RESUME_PAUSE).await;
+                return self.resume(Journal::new(id, journal.nonce)).await;
+            }
+            recorded => recorded.map_err(|error| error.context("cannot store its journal")),
+        };
+        let (verdict, winners, spec, submitter) = self.with(|board| {
+            board
+                .job(&id)
+                .into_iter()
+                .for_each(|job| (job.is_settled, job.has_news) = (true, true));
+            let job = own(board, &id);
+            (job.verdict.clone(), job.winners(), job.spec.clone(), job.submitter.clone())
+        });
+        let (mut state, mut error) = verdict.expect("the journal is kept until there is one");
+        if state == State::Succeeded {
+            let published = match (recorded, &staging) {
+                (Err(error), _) => Err(error),
+                (Ok(_), Some(staging)) => patiently!(staging.publish(winners.clone()).await),
+                (Ok(_), None) => patiently!(self.find_output(&submitter, &spec).await),
+            };
+            if let Err(failure) = published {
+                (state, error) = (State::Failed, format!("cannot publish the output: {failure}"));
+            }
+        }
+
+        let (summary, attempts) = self.with(|board| {
+            let job = own(board, &id);
+            let status =
+                JobStatus { state: state.into(), error, ..board.status(job, Instant::now()) };
+            let (viewers, modifiers) =
+                (job.tuning.viewers.to_string(), job.tuning.modifiers.to_string());
+            (JobSummary { status: Some(status), viewers, modifiers }, job.past_attempts())
+        });
+        let is_stored = self.store_history(&journal, &summary, &attempts).await;
+        if let Some(staging) = staging {
+            staging.clean_up().await;
+        }
+        info!(job = id, state = state.as_str_name(), "ended");
+        self.retire(&journal, summary, is_stored).await;
+        self.prune(&submitter).await;
+    }
+
+    /// Stores what happens to a job, up to its verdict.
+    async fn keep_journal(&self, journal: &mut Journal) -> Result<Appended> {
+        let id = journal.id.clone();
+        let mut priority = self.with(|board| own(board, &id).priority as i32);
+        loop {
+            let has_verdict = |board: &mut Board| own(board, &id).verdict.as_ref().map(drop);
+            self.hold(Some(&id), PAGE_INTERVAL, has_verdict).await;
+            let page = self.with(|board| own(board, &id).page());
+            let (recorded, is_last) =
+                (page.first as usize + page.entries.len(), page.verdict() != State::Running);
+            if is_last {
+                return patiently!(self.archive().await?.append(journal, page.clone()).await);
+            } else if page.entries.is_empty() && page.priority == priority {
+                continue;
+            }
+            let new_priority = page.priority;
+            match async { self.archive().await?.append(journal, page).await }.await {
+                Ok(Appended::ShutOut) => return Ok(Appended::ShutOut),
+                Ok(Appended::Stored) => {
+                    priority = new_priority;
+                    self.with(|board| {
+                        board.job(&id).into_iter().for_each(|job| job.recorded = recorded)
+                    });
+                }
+                Err(error) => warn!(job = id, %error, "cannot store a page of a job's journal"),
+            }
+        }
+    }
+
+    /// An earlier leader has cleaned up without leaving a history.
+    async fn find_output(&self, submitter: &Claims, spec: &Spec) -> Result<()> {
+        let client = keelfs_client::Client::connect(self.setting.acting_as(submitter)).await?;
+        client.stat(as_path(&spec.output).join("_SUCCESS")).await.map(drop)
+    }
+
+    async fn store_history(
+        &self,
+        journal: &Journal,
+        summary: &JobSummary,
+        attempts: &AttemptList,
+    ) -> bool {
+        let stored = async { self.archive().await?.conclude(&journal.id, summary, attempts).await };
+        stored
+            .await
+            .inspect_err(|error| warn!(job = journal.id, %error, "cannot store a job's history"))
+            .is_ok()
+    }
+
+    /// A record that stays is taken up by the next leader.
+    async fn retire(&self, journal: &Journal, summary: JobSummary, is_stored: bool) {
+        self.remember(summary);
+        self.with(|board| board.remove(&journal.id, Instant::now()));
+        if is_stored
+            && let Err(error) = async { self.archive().await?.discard(journal).await }.await
+        {
+            warn!(job = journal.id, %error, "cannot remove an ended job's record");
+        }
+    }
+}
+
+fn own<'a>(board: &'a Board, id: &str) -> &'a Job {
+    board.get(id).expect("only its own course retires it")
+}

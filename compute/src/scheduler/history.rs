@@ -1,0 +1,118 @@
+//! Jobs that have ended: finding them, their logs, and removing what is old.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant, SystemTime};
+
+use bytes::Bytes;
+use keelfs_client::{Client, Result};
+use keelfs_proto::fail;
+use keelfs_proto::wire::Claims;
+
+use super::LIFETIME;
+use super::term::Term;
+use crate::ids::{is_job_id, logs_dir, shipped_dir, steps_dir};
+use crate::staging::unless_gone;
+use crate::wire::JobSummary;
+
+const RECENT_MAX: usize = 100;
+const LISTED_MAX: usize = 1000;
+const KEPT_MAX: usize = 100_000;
+const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
+const LOG_BYTES_PER_REPLY: usize = 8 << 20;
+
+fn id_of(summary: &JobSummary) -> &str {
+    summary.status.as_ref().map_or("", |status| &status.id)
+}
+
+impl Term {
+    pub(super) fn remember(&self, summary: JobSummary) {
+        let mut recent = self.recent.lock();
+        recent.push_front(summary);
+        recent.truncate(RECENT_MAX);
+    }
+
+    pub(super) async fn past(&self, id: &str) -> Result<JobSummary> {
+        let recent = self.recent.lock().iter().find(|summary| id_of(summary) == id).cloned();
+        let found = match recent {
+            None if is_job_id(id) => self.archive().await?.summary(id).await?,
+            recent => recent,
+        };
+        match found {
+            Some(summary) => Ok(summary),
+            None => fail!(NotFound, "there is no job {id:?}, running or in the history"),
+        }
+    }
+
+    /// The last to have ended.
+    pub(super) async fn all_past(&self) -> Result<Vec<JobSummary>> {
+        let (archive, mut found) = (self.archive().await?, Vec::from(self.recent.lock().clone()));
+        let newest = archive.ended().await?.into_iter().rev().take(LISTED_MAX).map(|(id, _)| id);
+        let unread = newest.filter(|id| !found.iter().any(|known| id_of(known) == id)).collect();
+        found.extend(archive.summaries(unread).await);
+        Ok(found)
+    }
+
+    /// The logs are the submitter's files, and are read with no further right.
+    pub(super) async fn logs(
+        &self,
+        user: String,
+        id: &str,
+        after: &str,
+    ) -> Result<BTreeMap<String, Bytes>> {
+        let (dir, submitter) = (logs_dir(&user).join(id), Claims { user, ..Claims::default() });
+        let client = Client::connect(self.setting.acting_as(&submitter)).await?;
+        let page = unless_gone(client.list_page(&dir, after).await)?;
+        let (mut logs, mut bytes) = (BTreeMap::new(), 0);
+        for entry in page.into_iter().flat_map(|page| page.entries) {
+            let log = client.open(dir.join(&entry.name)).await?.read_at(0, 1 << 20).await?;
+            bytes += log.len();
+            logs.insert(entry.name.to_string_lossy().into(), log);
+            if bytes >= LOG_BYTES_PER_REPLY {
+                break;
+            }
+        }
+        Ok(logs)
+    }
+
+    /// What fails is tried again next time.
+    pub(super) async fn prune(&self, submitter: &Claims) {
+        let lifetime = self.setting.config.history_lifetime;
+        if self.is_due(Some(&submitter.user), PRUNE_INTERVAL) {
+            let _ = self.prune_home(submitter).await;
+        }
+        if self.is_due(None, PRUNE_INTERVAL.min(lifetime)) {
+            let _ = self.prune_history(lifetime).await;
+        }
+    }
+
+    fn is_due(&self, user: Option<&str>, interval: Duration) -> bool {
+        let (mut pruned, user) = (self.pruned.lock(), user.map(String::from));
+        let is_due = pruned.get(&user).is_none_or(|last| last.elapsed() >= interval);
+        pruned.extend(is_due.then(|| (user, Instant::now())));
+        is_due
+    }
+
+    async fn prune_home(&self, submitter: &Claims) -> Result<()> {
+        let (client, user) =
+            (Client::connect(self.setting.acting_as(submitter)).await?, &submitter.user);
+        for dir in [logs_dir(user), shipped_dir(user), steps_dir(user)] {
+            for entry in client.list(&dir).await.unwrap_or_default() {
+                if entry.status.modified + LIFETIME < SystemTime::now() {
+                    client.remove_all(dir.join(entry.name)).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn prune_history(&self, lifetime: Duration) -> Result<()> {
+        let archive = self.archive().await?;
+        for (newer, (id, ended)) in archive.ended().await?.into_iter().rev().enumerate() {
+            if newer >= KEPT_MAX || ended + lifetime < SystemTime::now() {
+                self.recent.lock().retain(|summary| id_of(summary) != id);
+                archive.forget(&id).await?;
+            }
+        }
+        Ok(())
+    }
+}

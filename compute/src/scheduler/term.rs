@@ -1,0 +1,113 @@
+//! What the scheduler has in memory while its NameNode leads, and waiting for that to change.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::{Duration, Instant};
+
+use keelfs_client::{Client, Result};
+use parking_lot::Mutex;
+use tokio::sync::{OnceCell, watch};
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use super::archive::Archive;
+use super::board::Board;
+use super::{LIFETIME, Setting};
+use crate::ids::unix_ms;
+use crate::wire::JobSummary;
+
+/// The job that a submission became, once it has.
+pub(super) type Admission = (Instant, Arc<OnceCell<String>>);
+
+pub(super) struct Term {
+    pub(super) setting: Arc<Setting>,
+    /// Ends every task of the term where it stands.
+    pub(super) over: CancellationToken,
+    pub(super) epoch: String,
+    pub(super) last_number: AtomicU64,
+    /// By nonce.
+    pub(super) admissions: Mutex<HashMap<u64, Admission>>,
+    /// The jobs of earlier terms that this one has taken up.
+    pub(super) inherited: Mutex<HashSet<String>>,
+    /// The last few jobs to end, even if their history could not be stored.
+    pub(super) recent: Mutex<VecDeque<JobSummary>>,
+    /// When each user's old files were last removed, and under `None` the old history.
+    pub(super) pruned: Mutex<HashMap<Option<String>, Instant>>,
+    board: Mutex<Board>,
+    /// What calls wait on: a job by its id, and under `None` work for runners.
+    signals: Mutex<HashMap<Option<String>, watch::Sender<()>>>,
+    archive: Mutex<Option<(Instant, Archive)>>,
+}
+
+impl Term {
+    pub(super) fn new(setting: Arc<Setting>) -> Term {
+        let board = Board::new(setting.config.clone(), rand::random_range(1..=u64::MAX));
+        Term {
+            setting,
+            over: CancellationToken::new(),
+            epoch: unix_ms().to_string(),
+            last_number: AtomicU64::new(0),
+            admissions: Mutex::default(),
+            inherited: Mutex::default(),
+            recent: Mutex::default(),
+            pruned: Mutex::default(),
+            board: Mutex::new(board),
+            signals: Mutex::default(),
+            archive: Mutex::default(),
+        }
+    }
+
+    /// Its result is `None` if the term ends first.
+    pub(super) fn spawn<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> JoinHandle<Option<T>> {
+        tokio::spawn(self.over.clone().run_until_cancelled_owned(work))
+    }
+
+    /// Works on the board, and wakes whoever that concerns.
+    pub(super) fn with<T>(&self, work: impl FnOnce(&mut Board) -> T) -> T {
+        let mut board = self.board.lock();
+        let result = work(&mut board);
+        let ((jobs, has_work), mut signals) = (board.take_news(), self.signals.lock());
+        // Dropping a sender wakes its receivers.
+        for subject in jobs.into_iter().map(Some).chain(has_work.then_some(None)) {
+            signals.remove(&subject);
+        }
+        result
+    }
+
+    /// Waits until `look` finds something on the board, for `limit` at most. It looks again whenever
+    /// `job` changes, or without one whenever there may be work.
+    pub(super) async fn hold<T>(
+        &self,
+        job: Option<&str>,
+        limit: Duration,
+        mut look: impl FnMut(&mut Board) -> Option<T>,
+    ) -> Option<T> {
+        let found = async {
+            loop {
+                let subscribe =
+                    || self.signals.lock().entry(job.map(Into::into)).or_default().subscribe();
+                match self.with(|board| look(board).ok_or_else(subscribe)) {
+                    Ok(found) => return found,
+                    Err(mut signal) => drop(signal.changed().await),
+                }
+            }
+        };
+        self.over.run_until_cancelled(tokio::time::timeout(limit, found)).await?.ok()
+    }
+
+    /// Its client is replaced long before its token expires.
+    pub(super) async fn archive(&self) -> Result<Archive> {
+        let kept = self.archive.lock().clone();
+        if let Some((_, archive)) = kept.filter(|(since, _)| since.elapsed() < LIFETIME / 7) {
+            return Ok(archive);
+        }
+        let client = Client::connect(self.setting.acting_as_itself()).await?;
+        let archive = Archive::new(client, &self.setting.secret);
+        *self.archive.lock() = Some((Instant::now(), archive.clone()));
+        Ok(archive)
+    }
+}

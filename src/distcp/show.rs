@@ -1,0 +1,144 @@
+//! A copy's report, as lines or as JSON. Files are written as they come, however many there are.
+
+use std::io::{self, BufWriter, Stdout, Write};
+
+use keelfs_compute::host::distcp::{Action, Amount, Event, Summary};
+use serde_json::json;
+
+use crate::output::{count, printable, printable_lines, size};
+
+pub(super) struct Show {
+    json: bool,
+    verbose: bool,
+    quiet: bool,
+    dry_run: bool,
+    out: BufWriter<Stdout>,
+    has_entries: bool,
+    /// A closed pipe does not stop the copy.
+    written: io::Result<()>,
+}
+
+impl Show {
+    pub(super) fn new(json: bool, verbose: bool, quiet: bool, dry_run: bool) -> Show {
+        Show {
+            json,
+            verbose,
+            quiet,
+            dry_run,
+            out: BufWriter::new(io::stdout()),
+            has_entries: false,
+            written: Ok(()),
+        }
+    }
+
+    pub(super) fn event(&mut self, event: &Event) {
+        if self.written.is_ok() {
+            self.written = if self.json { self.entry(event) } else { self.line(event) };
+        }
+    }
+
+    pub(super) fn finish(mut self, summary: &Summary) -> io::Result<()> {
+        if let Some(error) = &summary.error {
+            eprintln!("keelfs: {}", printable_lines(error));
+        }
+        std::mem::replace(&mut self.written, Ok(()))?;
+        if self.json {
+            self.close_json(summary)?;
+        } else if !self.quiet {
+            self.totals(summary)?;
+        }
+        self.out.flush()
+    }
+
+    fn line(&mut self, event: &Event) -> io::Result<()> {
+        let source = event.source.as_ref().map(|source| format!("{} -> ", printable(source)));
+        let names = source.unwrap_or_default() + &printable(&event.target);
+        let is_shown = self.verbose || (self.dry_run && event.action != Action::Skipped);
+        match &event.error {
+            Some(error) => eprintln!("keelfs: {names}: {}", printable(error)),
+            None if is_shown => writeln!(self.out, "{} {names}", self.verb(event.action))?,
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn verb(&self, action: Action) -> &'static str {
+        match action {
+            Action::Copied if self.dry_run => "would copy",
+            Action::Skipped if self.dry_run => "would skip",
+            Action::Deleted if self.dry_run => "would delete",
+            action => name(action),
+        }
+    }
+
+    fn totals(&mut self, Summary { totals, .. }: &Summary) -> io::Result<()> {
+        let amount =
+            |amount: Amount| format!("{}, {}", count(amount.files, "file"), size(amount.bytes));
+        let mut rows = vec![
+            ("found", amount(totals.found)),
+            (self.verb(Action::Copied), amount(totals.copied)),
+            (self.verb(Action::Skipped), amount(totals.skipped)),
+        ];
+        let unusual = [("failed", totals.failed), ("unconfirmed", totals.unconfirmed())];
+        rows.extend(
+            unusual
+                .into_iter()
+                .filter(|(_, some)| some.files > 0)
+                .map(|(name, some)| (name, amount(some))),
+        );
+        let others = [
+            (self.verb(Action::Deleted), totals.deleted),
+            ("other failures", totals.other_failures),
+        ];
+        rows.extend(
+            others
+                .into_iter()
+                .filter(|(_, some)| *some > 0)
+                .map(|(name, some)| (name, count(some, "path"))),
+        );
+        rows.iter().try_for_each(|(name, figure)| writeln!(self.out, "{name:15} {figure}"))
+    }
+
+    fn entry(&mut self, event: &Event) -> io::Result<()> {
+        let entry = json!({
+            "action": name(event.action),
+            "source": event.source.as_ref().map(|source| source.to_string_lossy()),
+            "target": event.target.to_string_lossy(),
+            "bytes": event.bytes,
+            "error": event.error,
+        });
+        let lead =
+            if std::mem::replace(&mut self.has_entries, true) { "," } else { r#"{"entries": ["# };
+        write!(self.out, "{lead}\n{entry}")
+    }
+
+    fn close_json(&mut self, Summary { totals, job, error }: &Summary) -> io::Result<()> {
+        let amount = |amount: Amount| json!({ "files": amount.files, "bytes": amount.bytes });
+        let totals = json!({
+            "found": amount(totals.found),
+            "copied": amount(totals.copied),
+            "skipped": amount(totals.skipped),
+            "failed": amount(totals.failed),
+            "unconfirmed": amount(totals.unconfirmed()),
+            "directories": totals.directories,
+            "deleted": totals.deleted,
+            "other_failures": totals.other_failures,
+        });
+        let (lead, dry_run) =
+            (if self.has_entries { "" } else { r#"{"entries": ["# }, self.dry_run);
+        let (job, error) = (json!(job.as_ref().map(crate::job::json::status)), json!(error));
+        writeln!(
+            self.out,
+            "{lead}\n],\n\"totals\": {totals},\n\"dry_run\": {dry_run},\n\"error\": {error},\n\"job\": {job}}}"
+        )
+    }
+}
+
+fn name(action: Action) -> &'static str {
+    match action {
+        Action::Copied => "copied",
+        Action::Skipped => "skipped",
+        Action::Failed => "failed",
+        Action::Deleted => "deleted",
+    }
+}

@@ -1,0 +1,123 @@
+//! What the scheduler knows beside jobs' statuses: queues, runners and past attempts.
+
+use std::io;
+
+use keelfs_compute::host::{Overview, PastAttempt, QueueView, RunnerView};
+use serde_json::{Value, json};
+
+use super::Format;
+use crate::output::{say, size, table};
+
+pub(super) fn queues(overview: &Overview, format: &Format) -> io::Result<()> {
+    if format.json {
+        let entry = |queue: &QueueView| {
+            json!({
+                "name": queue.name,
+                "weight": queue.weight,
+                "jobs": queue.jobs,
+                "running_tasks": queue.running_tasks,
+                "submit": queue.submit,
+                "administer": queue.administer,
+            })
+        };
+        let queues = Value::from_iter(overview.queues.iter().map(entry));
+        return say!("{:#}", json!({ "scheduler": overview.policy, "queues": queues }));
+    }
+    let row = |queue: &QueueView| {
+        let [weight, jobs, tasks] =
+            [queue.weight, queue.jobs, queue.running_tasks].map(|n| n.to_string());
+        let [submit, administer] =
+            [&queue.submit, &queue.administer].map(|list| format!("{list:?}"));
+        [queue.name.clone(), weight, jobs, tasks, submit, administer]
+    };
+    let header = ["QUEUE", "WEIGHT", "JOBS", "TASKS", "SUBMIT", "ADMINISTER"];
+    say!("Scheduler: {}\n{}", overview.policy, table(header, overview.queues.iter().map(row)))
+}
+
+pub(super) fn runners(overview: &Overview, format: &Format) -> io::Result<()> {
+    let parts = |runner: &RunnerView| {
+        let machine = runner.machine.clone().unwrap_or_default();
+        let state = match (machine.trouble.is_empty(), runner.graylisted) {
+            (false, _) => "unhealthy",
+            (true, true) => "graylisted",
+            (true, false) => "healthy",
+        };
+        (runner.place.clone().unwrap_or_default(), machine, runner.load.unwrap_or_default(), state)
+    };
+    if format.json {
+        let entry = |runner: &RunnerView| {
+            let (place, machine, load, state) = parts(runner);
+            json!({
+                "address": runner.address,
+                "host": place.host,
+                "rack": place.rack,
+                "state": state,
+                "trouble": Some(&machine.trouble).filter(|trouble| !trouble.is_empty()),
+                "version": machine.version,
+                "slots": machine.cpus,
+                "memory": machine.memory,
+                "memory_used": load.map_memory + load.reduce_memory,
+                "maps": load.maps,
+                "reduces": load.reduces,
+                "load_average": load.average,
+                "disks": machine.disks,
+                "failed_disks": machine.failed_disks,
+                "disk_available": machine.disk_available,
+            })
+        };
+        return say!("{:#}", Value::from_iter(overview.runners.iter().map(entry)));
+    }
+    let row = |runner: &RunnerView| {
+        let (place, machine, load, state) = parts(runner);
+        [
+            place.host,
+            runner.address.clone(),
+            machine.version,
+            format!("{}/{}", load.maps, machine.cpus),
+            format!("{}/{}", load.reduces, machine.cpus),
+            format!("{}/{}", size(load.map_memory + load.reduce_memory), size(machine.memory)),
+            format!("{:.1}", load.average),
+            format!("{}/{}", machine.disks.saturating_sub(machine.failed_disks), machine.disks),
+            if machine.trouble.is_empty() {
+                state.into()
+            } else {
+                format!("{state}: {}", machine.trouble)
+            },
+        ]
+    };
+    let header =
+        ["HOST", "ADDRESS", "VERSION", "MAPS", "REDUCES", "MEMORY", "LOAD", "DISKS", "STATE"];
+    say!("{}", table(header, overview.runners.iter().map(row)))
+}
+
+pub(super) fn attempts(attempts: &[PastAttempt], format: &Format) -> io::Result<()> {
+    if format.json {
+        let entry = |attempt: &PastAttempt| {
+            json!({
+                "id": attempt.id,
+                "host": attempt.host,
+                "started": humantime::format_rfc3339_millis(attempt.started).to_string(),
+                "elapsed_ms": attempt.elapsed.as_millis() as u64,
+                "outcome": attempt.outcome,
+                "error": attempt.error,
+                "locality": attempt.locality,
+                "backup": attempt.backup,
+            })
+        };
+        return say!("{:#}", Value::from_iter(attempts.iter().map(entry)));
+    }
+    let row = |attempt: &PastAttempt| {
+        [
+            attempt.id.clone(),
+            attempt.host.clone(),
+            attempt.locality.unwrap_or("-").into(),
+            format!("{:.1}s", attempt.elapsed.as_secs_f64()),
+            format!("{}{}", attempt.outcome, if attempt.backup { " (backup)" } else { "" }),
+            attempt.error.clone().unwrap_or_default(),
+        ]
+    };
+    say!(
+        "{}",
+        table(["ATTEMPT", "HOST", "INPUT", "TIME", "OUTCOME", "ERROR"], attempts.iter().map(row))
+    )
+}

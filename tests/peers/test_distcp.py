@@ -1,0 +1,174 @@
+"""`keelfs distcp` against real servers. `run`, beside this file, sets up its environment."""
+
+import contextlib
+import json
+import os
+import random
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+from servers import S3, Hdfs
+
+MIB = 1 << 20
+LENGTHS = [0, 1, MIB - 1, MIB, 3 * MIB // 2 - 1, 3 * MIB // 2, 3 * MIB // 2 + 1, 20 * MIB + 7]
+FILES = {f"sizes/{length}": random.Random(length).randbytes(length) for length in LENGTHS}
+FILES |= {f"many/{number}": str(number).encode() for number in range(1100)}
+FILES |= {"odd/a b+c&d=é#?": b"odd", "odd/deep/er/100%25": b"deep"}
+STACK = contextlib.ExitStack()
+HOME = Path(STACK.enter_context(tempfile.TemporaryDirectory()))
+
+
+def keelfs(*args, env=None, check=True):
+    own = {
+        key: value for key, value in os.environ.items() if not key.startswith(("AWS_", "HADOOP_"))
+    }
+    own |= {"KEELFS_CONFIG": str(HOME / "cluster/client.toml"), **(env or {})}
+    done = subprocess.run(
+        [os.environ["KEELFS"], *map(str, args)],
+        env=own,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == (0 if check else 1), done.stderr + done.stdout[-3000:]
+    return done.stdout if check else done.stdout + done.stderr
+
+
+def distcp(line, env=None):
+    totals = json.loads(keelfs("distcp", "--json", *line.split(), env=env))["totals"]
+    return totals["copied"]["files"], totals["skipped"]["files"], totals["deleted"]
+
+
+def read_tree(top):
+    return {
+        str(path.relative_to(top)): path.read_bytes() for path in top.rglob("*") if path.is_file()
+    }
+
+
+def fetch(path):
+    local = Path(tempfile.mkdtemp(dir=HOME)) / "copy"
+    keelfs("fs", "get", path, local)
+    return read_tree(local)
+
+
+def setUpModule():
+    unittest.addModuleCleanup(STACK.close)
+    STACK.callback(keelfs, "local", "stop", "--dir", HOME / "cluster")
+    keelfs(
+        "local",
+        "start",
+        "--dir",
+        HOME / "cluster",
+        "--datanodes",
+        2,
+        "--set",
+        "block_size=1MiB",
+        "--set",
+        "replication=1",
+    )
+    for name, data in FILES.items():
+        (HOME / "tree" / name).parent.mkdir(parents=True, exist_ok=True)
+        (HOME / "tree" / name).write_bytes(data)
+    keelfs("fs", "put", HOME / "tree", "/tree")
+
+
+class WithHdfs(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        cls.hdfs = Hdfs(cls.enterClassContext(contextlib.ExitStack()), HOME / "hdfs")
+        cls.uri = f"hdfs://{cls.hdfs.authority}"
+
+    def test_a_tree_moves_in_with_its_attributes(self):
+        self.hdfs.fs("-put", "-d", "-t", 8, HOME / "tree", "/in")
+        self.hdfs.fs("-chown", "ada:staff", "/in/sizes/1")
+        self.hdfs.fs("-chmod", "640", "/in/sizes/1")
+        self.assertEqual(distcp(f"-p -blocksperchunk 4 {self.uri}/in /moved"), (len(FILES), 0, 0))
+        self.assertTrue(fetch("/moved") == FILES)
+        form = "%a %u %g %o %Y"
+        self.assertEqual(
+            keelfs("fs", "stat", form, "/moved/sizes/1"), self.hdfs.fs("-stat", form, "/in/sizes/1")
+        )
+
+        # Through a name service, as a cluster with two NameNodes is addressed.
+        conf = HOME / "client-conf"
+        conf.mkdir()
+        service = {
+            "dfs.nameservices": "old",
+            "dfs.ha.namenodes.old": "a",
+            "dfs.namenode.rpc-address.old.a": self.hdfs.authority,
+        }
+        Hdfs.write_site(conf / "hdfs-site.xml", service)
+        (HOME / "other").write_bytes(bytes(MIB))
+        self.hdfs.fs("-put", "-f", HOME / "other", f"/in/sizes/{MIB}")
+        self.hdfs.fs("-rm", "/in/many/7")
+        counts = distcp("-update -delete hdfs://old/in /moved", {"HADOOP_CONF_DIR": str(conf)})
+        self.assertEqual(counts, (1, len(FILES) - 2, 1))
+
+        self.hdfs.fs("-chmod", "700", "/in/odd")
+        message = keelfs(
+            "distcp",
+            "-update",
+            "-delete",
+            f"{self.uri}/in",
+            "/moved",
+            env={"HADOOP_USER_NAME": "eve"},
+            check=False,
+        )
+        self.assertRegex(message, "(?s)/in/odd.*Permission denied.*nothing was deleted")
+
+    def test_files_move_out_and_hadoop_reads_them(self):
+        self.assertEqual(distcp(f"-atomic -pt /tree/sizes /tree/odd {self.uri}/out"), (10, 0, 0))
+        self.hdfs.fs("-get", "/out", HOME / "out")
+        self.assertTrue(
+            read_tree(HOME / "out")
+            == {name: data for name, data in FILES.items() if "many" not in name}
+        )
+        self.assertEqual(distcp(f"-update /tree/sizes {self.uri}/out/sizes"), (0, 8, 0))
+        self.assertEqual(distcp(f"-overwrite -delete /tree/odd {self.uri}/out/sizes"), (2, 0, 8))
+
+
+class WithS3(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        cls.s3 = S3(cls.enterClassContext(contextlib.ExitStack()), HOME / "s3")
+        cls.env = {
+            "AWS_ENDPOINT_URL": cls.s3.endpoint,
+            "AWS_ACCESS_KEY_ID": S3.KEY,
+            "AWS_SECRET_ACCESS_KEY": S3.SECRET,
+        }
+
+    def test_a_tree_goes_there_and_back(self):
+        self.assertEqual(distcp("/tree s3://bucket/there", self.env), (len(FILES), 0, 0))
+        self.assertEqual(
+            [name for name, data in FILES.items() if self.s3.get(f"there/{name}") != data], []
+        )
+        self.assertEqual(
+            distcp("-blocksperchunk 4 s3a://bucket/there /back", self.env), (len(FILES), 0, 0)
+        )
+        self.assertTrue(fetch("/back") == FILES)
+
+        self.s3.put("there/sizes/1", bytes([FILES["sizes/1"][0] ^ 1]))
+        self.s3.put("there/extra/file", b"extra")
+        self.s3.put("there-too", b"beside")
+        self.assertEqual(
+            distcp("-update -delete /tree s3://bucket/there", self.env), (1, len(FILES) - 1, 1)
+        )
+        self.assertEqual(
+            (self.s3.get("there/sizes/1"), self.s3.get("there-too")), (FILES["sizes/1"], b"beside")
+        )
+        self.assertRaises(OSError, self.s3.get, "there/extra/file")
+
+    def test_keys_are_in_no_log_record_or_message(self):
+        keys = f"-Dfs.s3a.endpoint={self.s3.endpoint} -Dfs.s3a.access.key={S3.KEY} -Dfs.s3a.secret.key={S3.SECRET}"
+        said = keelfs("distcp", "--json", *keys.split(), "s3://bucket/ready", "/ready")
+        said += keelfs("distcp", *f"{keys}-wrong /ready s3://bucket/no".split(), check=False)
+        self.assertIn("403", said)
+        stored = (path for path in (HOME / "cluster").rglob("*") if path.is_file())
+        self.assertEqual([path for path in stored if S3.SECRET.encode() in path.read_bytes()], [])
+        self.assertNotIn(S3.SECRET, said)
+
+
+if __name__ == "__main__":
+    unittest.main()
