@@ -35,7 +35,7 @@ pub(crate) struct Args {
     /// With -update or -overwrite, delete what the target has and no source does
     #[arg(long)]
     delete: bool,
-    /// -p[LETTERS]: keep replication, block size, user, group, permissions, times, xattrs [rbugpt]
+    /// Keep replication, block size, user, group, permissions and times, or those of -pLETTERS (`rbugptx`)
     #[arg(long, value_name = "LETTERS", num_args = 0..=1, require_equals = true, default_missing_value = "")]
     preserve: Option<String>,
     /// With -update or -overwrite, let -p apply to the target directory too

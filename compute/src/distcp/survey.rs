@@ -163,12 +163,10 @@ impl Finder<'_> {
         }
         if sources.is_empty() {
             let system = self.stores.system(system);
-            fail!(
-                NotFound,
-                "the source {:?} does not exist{}",
-                system.address(typed),
-                hint(system)
-            );
+            let has_space =
+                typed.as_os_str().as_bytes().last().is_some_and(u8::is_ascii_whitespace);
+            let hint = if has_space { "; it ends in white space" } else { hint(system) };
+            fail!(NotFound, "the source {:?} does not exist{hint}", system.address(typed));
         }
         Ok(sources)
     }

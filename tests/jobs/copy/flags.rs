@@ -53,6 +53,7 @@ fn files_land_where_hadoop_puts_them() {
         ("-pa /s/a /t", "ACLs"),
         ("-filters filters /s/a/d /t", "every source is left out"),
         ("--local /s/a/1 file://$T/pipe", "a pipe"),
+        ("'/s/a ' /t", "ends in white space"),
         ("/s/a", "name the sources"),
         ("keelfs://old/a /t", "--cluster old="),
         ("s3://bucket/a /t", "AWS_ACCESS_KEY_ID"),
