@@ -226,8 +226,11 @@ impl RaftLogReader<Types> for Reader {
         stream::try_unfold((reader, start), page).try_flatten()
     }
 
+    /// When a member turns out to have lost its log, `openraft` lets a purge overtake the task that
+    /// sends to it. That task would send any entries that it got as if they began at `start`.
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
-        self.read(start..end, REPLICATION_BYTES).await
+        let entries = self.read(start..end, REPLICATION_BYTES).await;
+        if start < self.index.lock().range().start { Ok(Vec::new()) } else { entries }
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {

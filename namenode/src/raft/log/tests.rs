@@ -45,6 +45,15 @@ async fn three_batches() -> (TempDir, Vec<u8>, Vec<usize>) {
     (dir, bytes, starts)
 }
 
+#[tokio::test]
+async fn entries_to_send_begin_where_they_were_asked_to_or_not_at_all() {
+    let (dir, ..) = three_batches().await;
+    let mut log = open(&dir).unwrap();
+    log.purge(stored::LogId { term: 1, index: 0 }.into()).await.unwrap();
+    assert_eq!(log.reader.limited_get_log_entries(0, 3).await.unwrap().len(), 0);
+    assert_eq!(log.reader.limited_get_log_entries(1, 3).await.unwrap().len(), 2);
+}
+
 /// Fault N2.
 #[tokio::test]
 async fn a_torn_tail_is_dropped_alone_and_the_log_goes_on() {
