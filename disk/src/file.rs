@@ -67,11 +67,21 @@ impl Disk {
         Ok(Replacement { file, target: path.into(), length: 0, committed: false })
     }
 
-    /// The same, written over `spare` if that is there. Freeing a large file instead can hold up every
-    /// sync on its disk for a quarter of a second, where the file system discards what it frees.
+    fn names(&self, file: &fs::Metadata) -> u64 {
+        #[cfg(feature = "faults")]
+        if self.faults.as_ref().is_some_and(|faults| faults.keeps(file.ino())) {
+            return file.nlink() - 1;
+        }
+        file.nlink()
+    }
+
+    /// Begins a replacement that is written over `spare`, if that is there. Freeing a large file instead
+    /// can hold up every sync on its disk for a quarter of a second, where the file system discards it.
     pub fn begin_replace_over(&self, path: &Path, spare: &Path) -> io::Result<Replacement> {
         // A second name may be somebody's backup.
-        if !fs::symlink_metadata(spare).is_ok_and(|found| found.is_file() && found.nlink() == 1) {
+        if !fs::symlink_metadata(spare)
+            .is_ok_and(|found| found.is_file() && self.names(&found) == 1)
+        {
             return self.begin_replace(path);
         }
         self.rename(spare, &temporary(path))?;

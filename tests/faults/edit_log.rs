@@ -145,13 +145,15 @@ async fn a_torn_last_record_is_dropped_and_nothing_else() {
 async fn a_power_cut_after_each_step_of_a_checkpoint_leaves_the_same_namespace() {
     let cluster = Cluster::start(1, 0).await;
     let (node, address) = (&cluster.namenodes[0], &cluster.addresses()[0]);
+    // The first image is a new file. Later ones are written over one that was set aside.
     let steps = [
-        (Op::Create, ".image"),
+        (Op::Write, ".image"),
+        (Op::Rename, ".image.tmp"),
+        (Op::SyncDir, "images"),
         (Op::Write, ".image"),
         (Op::Sync, ".image"),
-        (Op::Rename, ".image"),
-        (Op::SyncDir, "images"),
-        (Op::Remove, ".image"),
+        (Op::Rename, ".image$"),
+        (Op::Rename, "images/spare"),
         (Op::Write, ".log"),
         (Op::Sync, ".log"),
         (Op::Remove, ".log"),

@@ -90,7 +90,8 @@ async fn callers_can_be_killed_and_block_nobody_while_the_cluster_stalls() {
         ["exec cat cold", "exec head -c 512 /dev/zero >closed", "exec cat /dev/zero >endless"];
     let callers = scripts.map(|script| stuck(&mount, script));
     assert_eq!(succeed(&mut mount.sh("mkdir -p d/e; touch d/f; ls d")), "e\nf\n");
-    let signals = [Signal::KILL, Signal::INT, Signal::TERM];
+    // Not SIGINT, which is ignored by all that a script starts in the background.
+    let signals = [Signal::KILL, Signal::ALARM, Signal::TERM];
     callers.into_iter().zip(signals).for_each(|(caller, signal)| kill(caller, signal));
     cluster.datanodes[0].signal(Signal::CONT);
 

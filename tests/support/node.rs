@@ -163,7 +163,10 @@ impl Drop for Node {
         if std::thread::panicking() {
             let log = self.log();
             let lines: Vec<_> = log.lines().collect();
-            eprintln!("-- {}\n{}", self.name, lines[lines.len().saturating_sub(15)..].join("\n"));
+            // A backtrace would push the message of a panic out of the last lines.
+            let panic = lines.iter().position(|line| line.contains("panicked at"));
+            let shown = panic.map_or(lines.len().saturating_sub(15), |at| at.saturating_sub(5));
+            eprintln!("-- {}\n{}", self.name, lines[shown..lines.len().min(shown + 60)].join("\n"));
         }
     }
 }

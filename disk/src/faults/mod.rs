@@ -26,6 +26,7 @@ pub const VARIABLE: &str = "KEELFS_FAULTS";
 pub struct Rule {
     #[prost(enumeration = "Op", tag = "1")]
     op: i32,
+    /// `$` stands for the path's end.
     #[prost(string, tag = "2")]
     path_contains: String,
     #[prost(enumeration = "Action", tag = "3")]
@@ -98,6 +99,11 @@ impl Injector {
         Arc::new(Injector { dir, turn: Mutex::new(()) })
     }
 
+    /// Whether the journal has given a file a second name.
+    pub(crate) fn keeps(&self, inode: u64) -> bool {
+        self.dir.join(inode.to_string()).exists()
+    }
+
     pub(crate) fn perform<T>(
         &self,
         step: &Step<'_>,
@@ -117,8 +123,9 @@ impl Injector {
         };
         let rule = fs::read(dir.join("rule")).unwrap_or_default();
         let rule = Rule::decode_length_delimited(&rule[..]).ok();
-        let matches =
-            |rule: &Rule| rule.op() == op && path.to_string_lossy().contains(&rule.path_contains);
+        let matches = |rule: &Rule| {
+            rule.op() == op && format!("{}$", path.display()).contains(&rule.path_contains)
+        };
         let rule = rule.filter(matches);
         let action = rule.as_ref().map(Rule::action);
         match action {
