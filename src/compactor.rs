@@ -15,11 +15,7 @@ const TOKEN_LIFETIME: Duration = Duration::from_secs(96 * 3600);
 pub(crate) async fn run(node: keelfs_datanode::Config, cluster: Config, bytes_per_second: u64) {
     loop {
         let token = node.secret.user_token(USER, &[], true, TOKEN_LIFETIME);
-        let mut config = cluster.clone().with_token(token).with_host(&node.host);
-        if let Some(location) = &node.location {
-            config = config.with_location(location.to_string());
-        }
-        match Client::connect(config).await {
+        match Client::connect(cluster.clone().with_token(token)).await {
             Ok(client) => {
                 let compactor = Compactor::new(client, node.advertise.clone(), bytes_per_second);
                 work(&compactor, node.heartbeat).await;

@@ -16,18 +16,22 @@ pub(crate) async fn namenode(path: &Path) -> Result<()> {
     let load = || -> Result<_> {
         let file: NameNodeFile = config::read(path)?;
         let listener = config::listen(&file.listen, file.allow_plaintext)?;
-        let scheduling = file.settings.scheduler();
-        Ok((file.into_config(&config::folder_of(path)?)?, listener, scheduling))
+        let settings = file.settings.clone();
+        Ok((file.into_config(&config::folder_of(path)?)?, listener, settings))
     };
-    let (config, listener, scheduling) = load().with_context(|| path.display().to_string())?;
+    let (config, listener, settings) = load().with_context(|| path.display().to_string())?;
     info!(version = env!("CARGO_PKG_VERSION"), listen = %listener.local_addr()?, ?config, "starting");
 
     let (leading, led) = tokio::sync::watch::channel(None);
     // The scheduler works only while this node leads, so that is the one to ask first.
     let mut namenodes: Vec<_> = config.members.values().cloned().collect();
     namenodes.sort_by_key(|address| *address != config.members[&config.id]);
-    let scheduler = Scheduler::new(namenodes, config.secret.clone(), scheduling, led);
-    let hosted = keelfs_namenode::Hosted { routes: scheduler.routes(), leading };
+    // It calls for clients that could be anywhere, so no DataNode is nearer than another.
+    let cluster =
+        keelfs_client::Config::new(&namenodes, "").with_host("").with_location("/elsewhere");
+    let divert = settings.hadoop(cluster, &config.secret).into_divert();
+    let scheduler = Scheduler::new(namenodes, config.secret.clone(), settings.scheduler(), led);
+    let hosted = keelfs_namenode::Hosted { routes: scheduler.routes(), divert, leading };
     tokio::spawn(async move { scheduler.run().await });
     keelfs_namenode::run(config, listener, hosted, shutdown).await?;
     info!("stopped");
@@ -54,8 +58,13 @@ pub(crate) async fn datanode(path: &Path) -> Result<()> {
     let running = settings.runner(&config, cluster.clone());
     let (slots, runner) = (running.slots, Runner::new(running));
     let server = runner.clone();
+    let mut beside = cluster.with_host(&config.host);
+    if let Some(location) = &config.location {
+        beside = beside.with_location(location.to_string());
+    }
     let hosted = keelfs_datanode::Hosted {
         serve: Box::new(move |input| server.serve(input)),
+        guest: Box::new(settings.hadoop(beside.clone(), &config.secret)),
         opened,
         roster,
     };
@@ -65,7 +74,7 @@ pub(crate) async fn datanode(path: &Path) -> Result<()> {
         }
     });
     if settings.compaction_rate() > 0 {
-        tokio::spawn(compactor::run(config.clone(), cluster, settings.compaction_rate()));
+        tokio::spawn(compactor::run(config.clone(), beside, settings.compaction_rate()));
     }
     keelfs_datanode::run(config, listener, hosted, shutdown).await?;
     info!("stopped");

@@ -39,9 +39,10 @@ fn a_cluster_takes_writes_at_once_and_keeps_them_through_a_stop() {
 
     let status = succeed(cluster.local("status").arg("--json"));
     let status: Value = serde_json::from_str(&status).unwrap();
-    for field in ["hdfs_uri", "webhdfs_url", "console_url"] {
-        assert_eq!(status.get(field), Some(&Value::Null), "{field}");
-    }
+    let address = status["nodes"][0]["address"].as_str().unwrap();
+    assert_eq!(status["hdfs_uri"], format!("hdfs://{address}"));
+    assert_eq!(status["webhdfs_url"], format!("http://{address}"));
+    assert_eq!(status.get("console_url"), Some(&Value::Null));
     let nodes = cluster.nodes();
     assert_eq!(column(&nodes, "name"), json!(["nn1", "dn1", "dn2", "dn3"]));
     assert_eq!(column(&nodes, "role"), json!(["namenode", "datanode", "datanode", "datanode"]));

@@ -3,6 +3,7 @@
 mod admin;
 mod client;
 mod faults;
+mod hadoop;
 mod jobs;
 mod local;
 mod mount;

@@ -51,6 +51,11 @@ impl Raw {
         self.0.cluster.rpc.send(body, true).await
     }
 
+    /// Makes a change that concerns no session, and returns its own answer.
+    pub async fn send<A: Answer>(&self, body: change::Body) -> Result<A> {
+        self.0.cluster.rpc.change(body).await
+    }
+
     /// The session for new holds. One that has failed is replaced.
     pub async fn session(&self) -> Result<Arc<Session>> {
         self.0.session().await
@@ -65,5 +70,11 @@ impl Raw {
     /// A file whose status is known, to be read up to the length in that.
     pub fn source_at(&self, status: Status, target: Target) -> Source {
         Source::unlocated(self.0.cluster.clone(), status).reached_by(target)
+    }
+
+    /// The first `length` bytes of a file. Reads fail if it has been overwritten any more often.
+    pub fn version(&self, inode: u64, overwrites: u64, length: u64) -> Source {
+        let status = Status { inode, overwrites, length, ..Status::default() };
+        Source::unlocated(self.0.cluster.clone(), status).refusing_changes()
     }
 }

@@ -196,7 +196,11 @@ impl Client {
     /// Sets a file's length. Bytes past the old end read as zeros and take no space.
     pub async fn truncate(&self, path: impl AsRef<Path>, length: u64) -> Result<()> {
         self.change("truncate", path.as_ref(), |path| {
-            Ok(change::Body::Truncate(wire::Truncate { target: Some(followed(path)?), length }))
+            Ok(change::Body::Truncate(wire::Truncate {
+                target: Some(followed(path)?),
+                length,
+                shortens: false,
+            }))
         })
         .await
     }

@@ -27,6 +27,7 @@ use keelfs_disk::{BufferPool, Disk};
 use keelfs_proto::Result;
 use keelfs_proto::limits::PACKET_BYTES_MAX;
 use pace::Pace;
+pub use port::{Confirm, Door, Guest, Input, Lengths, OpenReplica};
 use store::Store;
 use tokio::task::JoinSet;
 
@@ -42,6 +43,7 @@ struct Node {
     fetching: Pace,
     sending: Pace,
     serve_hosted: Serve,
+    guest: Box<dyn Guest>,
 }
 
 /// Reads one request from a connection, and answers it.
@@ -51,6 +53,7 @@ pub type Serve = Box<dyn Fn(&mut BufReader<&TcpStream>) -> Result<()> + Send + S
 pub struct Hosted {
     /// Takes the data port's `Op::Hosted` requests.
     pub serve: Serve,
+    pub guest: Box<dyn Guest>,
     /// Told when the node has its volumes.
     pub opened: tokio::sync::oneshot::Sender<()>,
     /// Is told of the NameNodes that were added after the group was founded.
@@ -61,14 +64,22 @@ pub struct Hosted {
 pub async fn run(
     config: Config,
     listener: TcpListener,
-    Hosted { serve: serve_hosted, opened, roster }: Hosted,
+    Hosted { serve: serve_hosted, guest, opened, roster }: Hosted,
     shutdown: impl Future<Output = ()> + Send,
 ) -> Result<()> {
     let node = blocking(move || {
         let store = Store::open(&Disk::new(config.io_engine), &config)?;
         let buffers = BufferPool::new(BUFFERS, PACKET_BYTES_MAX);
         let [fetching, sending] = [config.repair_rate; 2].map(Pace::new);
-        Result::<_>::Ok(Arc::new(Node { config, store, buffers, fetching, sending, serve_hosted }))
+        Result::<_>::Ok(Arc::new(Node {
+            config,
+            store,
+            buffers,
+            fetching,
+            sending,
+            serve_hosted,
+            guest,
+        }))
     });
     let node = node.await?;
     // Nothing need be waiting for it.

@@ -23,9 +23,11 @@ mod stored {
     pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors"));
 }
 
-use std::net::TcpListener;
+use std::collections::HashMap;
+use std::net::{IpAddr, TcpListener};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Instant;
 
 pub use config::{Config, Topology};
 use keelfs_disk::{Disk, Engine};
@@ -34,6 +36,7 @@ use parking_lot::Mutex;
 #[cfg(feature = "fuzz")]
 pub use raft::fuzz;
 pub use raft::{dump, restore};
+pub use server::{Door, Visit, Visitor};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
@@ -51,6 +54,10 @@ struct Node {
     racks: racks::Racks,
     renewals: Mutex<duties::Renewals>,
     rewrites: Mutex<compaction::Queue>,
+    /// Where the heartbeats of each DataNode's host come from.
+    hosts: Mutex<HashMap<String, IpAddr>>,
+    /// When a leader last called.
+    leader_heard: Mutex<Instant>,
     /// The node has applied the log that it found at start-up.
     caught_up: AtomicBool,
     /// The last term in which this node led, and had applied all that earlier leaders committed.
@@ -65,10 +72,14 @@ struct Node {
     regrouping: tokio::sync::Mutex<()>,
 }
 
+/// Takes a connection that does not speak gRPC, without blocking.
+pub type Divert = Box<dyn Fn(&Door, tokio::net::TcpStream) + Send + Sync>;
+
 /// What else the process runs beside the node.
 pub struct Hosted {
     /// Served on the node's port.
     pub routes: tonic::service::Routes,
+    pub divert: Divert,
     /// Kept at the term in which the node leads and is ready.
     pub leading: watch::Sender<Option<u64>>,
 }
@@ -77,7 +88,7 @@ pub struct Hosted {
 pub async fn run(
     config: Config,
     listener: TcpListener,
-    Hosted { routes, leading }: Hosted,
+    Hosted { routes, divert, leading }: Hosted,
     shutdown: impl Future<Output = ()> + Send,
 ) -> Result<()> {
     let racks = racks::Racks::new(config.topology.clone()).await?;
@@ -93,6 +104,8 @@ pub async fn run(
         racks,
         renewals: Mutex::default(),
         rewrites: Mutex::default(),
+        hosts: Mutex::default(),
+        leader_heard: Mutex::new(Instant::now()),
         caught_up: AtomicBool::new(false),
         ready_term: AtomicU64::new(0),
         leading,
@@ -102,7 +115,7 @@ pub async fn run(
         regrouping: Default::default(),
     });
     let mut tasks = JoinSet::new();
-    tasks.spawn(server::serve(node.clone(), listener, routes));
+    tasks.spawn(server::serve(node.clone(), listener, routes, divert));
     duties::spawn(&node, &mut tasks);
     let outcome = tokio::select! {
         error = raft::failure(&node.raft) => Err(error),

@@ -17,7 +17,7 @@ use crate::{Error, Result, fail};
 const TOKEN_PREFIX: &str = "keel1.";
 
 /// How long grants and nodes' tokens last. It is long enough that a clock a day off breaks nothing.
-const INTERNAL_LIFETIME: Duration = Duration::from_secs(48 * 3600);
+pub const INTERNAL_LIFETIME: Duration = Duration::from_secs(48 * 3600);
 
 /// The secret that the nodes of one cluster share. Whoever has it can be anyone.
 #[derive(Clone)]
@@ -128,19 +128,22 @@ impl fmt::Debug for Secret {
     }
 }
 
-fn expiry(lifetime: Duration) -> u64 {
+/// The time, in seconds since 1970, at which `lifetime` from now is over.
+pub fn expiry(lifetime: Duration) -> u64 {
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
     now.saturating_add(lifetime).as_secs()
 }
 
-fn sign(key: &[u8; 32], message: &impl Message) -> Vec<u8> {
+/// A message and its signature under a key from [`Secret::derive`].
+pub fn sign(key: &[u8; 32], message: &impl Message) -> Vec<u8> {
     let mut bytes = message.encode_to_vec();
     let signature = blake3::keyed_hash(key, &bytes);
     bytes.extend_from_slice(signature.as_bytes());
     bytes
 }
 
-fn open<M: Message + Default>(key: &[u8; 32], signed: &[u8]) -> Option<M> {
+/// The message that [`sign`] was given, if the signature is right.
+pub fn open<M: Message + Default>(key: &[u8; 32], signed: &[u8]) -> Option<M> {
     let (body, signature) = signed.split_last_chunk::<32>()?;
     // `Hash` compares in constant time.
     (blake3::keyed_hash(key, body) == *signature).then(|| M::decode(body).ok())?

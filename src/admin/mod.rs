@@ -2,6 +2,7 @@
 
 mod datanodes;
 mod fsck;
+mod hadoop;
 mod metadata;
 mod namenodes;
 mod report;
@@ -98,6 +99,8 @@ enum Command {
         /// A NameNode's directory, an image, a backup or a log segment
         path: PathBuf,
     },
+    /// Write core-site.xml and hdfs-site.xml, with which Hadoop and Spark use this cluster
+    HadoopConfig(hadoop::Args),
     /// Work with users' tokens
     #[command(subcommand)]
     Token(token::Command),
@@ -193,6 +196,7 @@ async fn call_cluster(command: Command, config: Config) -> Result<Reply> {
         Command::Namenode(command) => namenodes::run(admin, command).await,
         Command::Checkpoint => Ok(namenodes::checkpoint(admin, config.namenodes()).await),
         Command::Backup { file } => metadata::backup(admin, &file).await,
+        Command::HadoopConfig(args) => hadoop::run(admin, config, args).await,
         Command::Token(_) | Command::Dump { .. } | Command::Restore { .. } => {
             unreachable!("these need no cluster")
         }

@@ -141,7 +141,7 @@ impl Plan {
         let comment = "`keelfs local start` writes this file again when --set changes a setting.";
         let listen = node.address.to_string();
         let secret_file = Path::new("..").join(SECRET_FILE);
-        let settings = self.settings.clone();
+        let settings = self.settings.on_loopback();
         match node.role {
             Role::NameNode => {
                 let file = NameNodeFile {

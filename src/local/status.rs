@@ -64,7 +64,13 @@ pub(super) fn from_report(cluster: &Cluster, report: Option<&ClusterReport>) -> 
             name: node.name,
         });
     }
-    Ok(Status { nodes, hdfs_uri: None, webhdfs_url: None, console_url: None })
+    // A URI names one NameNode, and only the leader answers Hadoop's calls.
+    let namenodes = nodes.iter().filter(|node| node.role == Role::NameNode);
+    let best = namenodes.min_by_key(|node| (!node.leader, node.pid.is_none()));
+    let best = best.filter(|_| cluster.plan.settings.on_loopback().admits_hadoop());
+    let [hdfs_uri, webhdfs_url] =
+        ["hdfs", "http"].map(|scheme| best.map(|node| format!("{scheme}://{}", node.address)));
+    Ok(Status { nodes, hdfs_uri, webhdfs_url, console_url: None })
 }
 
 impl fmt::Display for Status {
@@ -79,6 +85,10 @@ impl fmt::Display for Status {
                 node.dir.clone(),
             ]
         });
-        f.write_str(&table(["NODE", "ROLE", "PID", "ADDRESS", "RACK", "FOLDER"], rows))
+        f.write_str(&table(["NODE", "ROLE", "PID", "ADDRESS", "RACK", "FOLDER"], rows))?;
+        match (&self.hdfs_uri, &self.webhdfs_url) {
+            (Some(uri), Some(url)) => write!(f, "\nHadoop clients: {uri}, and WebHDFS at {url}"),
+            _ => Ok(()),
+        }
     }
 }

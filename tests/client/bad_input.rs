@@ -135,7 +135,7 @@ async fn a_malformed_or_oversized_frame_is_refused_and_the_node_goes_on() {
     };
     let narrow = cluster.secret.sign_grant(Grant { end: 999, ..grant.clone() });
     for (request, kind, mentions) in [
-        (b"GET / HTTP/1.1\r\n\r\n".to_vec(), Unsupported, "version"),
+        (vec![0, 27, Read as u8], Unsupported, "version"),
         (vec![0, 28, 7], Unsupported, "operation"),
         (vec![0, 28, Read as u8, 0xff, 0xff, 0xff, 0x7f], LimitExceeded, "limit"),
         (vec![0, 28, Read as u8, 2, 0xff, 0xff], InvalidInput, "malformed"),

@@ -85,6 +85,15 @@ impl Source {
         Source { target, ..self }
     }
 
+    pub(crate) fn refusing_changes(self) -> Source {
+        Source { refuses_changes: true.into(), ..self }
+    }
+
+    /// The CRC of each chunk of `range`, which starts on a chunk and has at most 8 MiB.
+    pub async fn sums(&self, range: Range<u64>) -> Result<Vec<u8>> {
+        super::checksum::sums(self, range).await
+    }
+
     /// The file's status when it was opened, with its flushed bytes counted in the length.
     pub fn readable(&self) -> wire::Status {
         wire::Status { length: self.length, ..self.status.clone() }

@@ -262,5 +262,5 @@ answers! {
     Status(Status), Listing(Listing), Layout(Layout), Summary(Summary), Xattrs(Xattrs),
     Session(Session), Allocation(Allocation), Defaults(Defaults), Space(Space),
     Report(ClusterReport), Health(Health), Member(MemberStatus), Changed(Changed), Lock(LockState),
-    Rewrite(Rewrite), Balance(Balance)
+    Rewrite(Rewrite), Balance(Balance), Stream(StreamState)
 }

@@ -1,5 +1,6 @@
 //! The data port: accepting connections, and passing each request to its operation.
 
+mod door;
 mod read;
 mod receive;
 mod relay;
@@ -10,10 +11,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
+pub use door::{Door, Guest, Lengths, OpenReplica};
 use keelfs_proto::data::{Op, frame};
 use keelfs_proto::wire::{BlockRange, OpReply};
 use keelfs_proto::{BlockId, Error, ErrorKind, Result, fail};
 use prost::Message;
+pub use receive::Confirm;
 use tokio::sync::Semaphore;
 use tracing::{debug, warn};
 
@@ -28,7 +31,7 @@ const STACK_BYTES: usize = 256 * 1024;
 const LINGER: Duration = Duration::from_secs(2);
 
 /// The reading side of a connection. Writes go straight to the socket.
-type Input<'a> = BufReader<&'a TcpStream>;
+pub type Input<'a> = BufReader<&'a TcpStream>;
 
 pub(crate) async fn listen(node: Arc<Node>, listener: TcpListener) -> Result<()> {
     listener.set_nonblocking(true)?;
@@ -46,7 +49,7 @@ pub(crate) async fn listen(node: Arc<Node>, listener: TcpListener) -> Result<()>
             };
             let node = node.clone();
             let work = move || {
-                serve(&node, &socket);
+                serve(&node, socket);
                 drop(place);
             };
             thread::Builder::new()
@@ -63,7 +66,15 @@ pub(crate) async fn listen(node: Arc<Node>, listener: TcpListener) -> Result<()>
     }
 }
 
-fn serve(node: &Node, socket: &TcpStream) {
+fn serve(node: &Arc<Node>, socket: TcpStream) {
+    let mut first = [0];
+    let waits = socket.set_nonblocking(false).and(socket.set_read_timeout(Some(IDLE_MAX)));
+    if waits.and_then(|()| socket.peek(&mut first)).is_err() {
+        return;
+    } else if first[0].is_ascii_alphabetic() {
+        return node.guest.divert(Door::new(node), socket);
+    }
+    let socket = &socket;
     let mut input = BufReader::new(socket);
     if let Err(error) = answer_requests(node, &mut input) {
         debug!(peer = ?socket.peer_addr().ok(), %error, "a request failed");
@@ -74,16 +85,20 @@ fn serve(node: &Node, socket: &TcpStream) {
 }
 
 /// Returns when there is nothing more to say, or with the error to reply with.
-fn answer_requests(node: &Node, input: &mut Input<'_>) -> Result<()> {
+fn answer_requests(node: &Arc<Node>, input: &mut Input<'_>) -> Result<()> {
     let socket = *input.get_ref();
-    socket.set_nonblocking(false)?;
     socket.set_nodelay(true)?;
-    socket.set_read_timeout(Some(IDLE_MAX))?;
     socket.set_write_timeout(Some(node.config.io_timeout))?;
     let mut last = LastRead::default();
     while input.fill_buf().is_ok_and(|bytes| !bytes.is_empty()) {
         let mut start = [0; 3];
         input.read_exact(&mut start)?;
+        if let Some(code) = Op::of_hadoop(start) {
+            match node.guest.answer(&Door::new(node), code, input) {
+                true => continue,
+                false => break,
+            }
+        }
         let reply = match Op::parse(start)? {
             Op::Write => return receive::run(node, frame::read_blocking(input)?, input),
             Op::Read => {
@@ -117,7 +132,7 @@ fn visible(node: &Node, request: &BlockRange) -> Result<OpReply> {
     let grant = node.config.secret.verify_grant(&request.grant)?;
     let replica = node.store.get(BlockId(grant.block))?;
     let (length, interrupted) = (Some(replica.visible), Some(replica.interrupted));
-    Ok(OpReply { length, interrupted, ..OpReply::default() })
+    Ok(OpReply { length, interrupted, synced: Some(replica.synced), ..OpReply::default() })
 }
 
 fn send(mut socket: &TcpStream, message: &impl Message) -> io::Result<()> {

@@ -40,7 +40,7 @@ pub(super) fn send_ranges(
             Err(error) => return socket.write_all(&out).map_err(Error::from).and(Err(error)),
         };
         out.extend(OpReply::default().encode_length_delimited_to_vec());
-        if let Err(error) = send_packets(reader, range, socket, &mut out) {
+        if let Err(error) = send_packets(reader, range, (0, &mut 0), socket, &mut out) {
             node.store.condemn(last, &error);
             // A reply in the middle of a packet would be taken for data.
             socket.shutdown(Shutdown::Both)?;
@@ -50,15 +50,19 @@ pub(super) fn send_ranges(
     Ok(socket.write_all(&out)?)
 }
 
-fn send_packets(
+/// The packets count their offsets from `origin`, and their numbers from `next`. The last bytes may
+/// be left in `out`.
+pub(super) fn send_packets(
     reader: &Reader,
     range: Range<u64>,
+    (origin, next): (u64, &mut i64),
     mut socket: &TcpStream,
     out: &mut Vec<u8>,
 ) -> Result<()> {
-    for (sequence, start) in (0..).zip(range.clone().step_by(PACKET_BYTES as usize)) {
+    for start in range.clone().step_by(PACKET_BYTES as usize) {
+        let sequence = std::mem::replace(next, *next + 1);
         let end = range.end.min(start + PACKET_BYTES);
-        let (offset, length) = (start as i64, (end - start) as i32);
+        let (offset, length) = ((start - origin) as i64, (end - start) as i32);
         packet::append_header(
             &PacketHeader { offset, sequence, length, ..PacketHeader::default() },
             out,

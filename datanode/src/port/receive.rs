@@ -18,11 +18,16 @@ use tracing::warn;
 use super::relay::{Blame, Receipt, Relay};
 use super::{Input, STACK_BYTES, send};
 use crate::Node;
-use crate::replica::Payload;
+use crate::replica::{Payload, Writer};
 use crate::store::SharedWriter;
 
 /// More than a writer keeps in flight.
 const RECEIPTS_MAX: usize = 1024;
+/// Hadoop's writers send a heartbeat every 30 seconds, whatever our timeouts are.
+const RESUMING_SILENCE_MAX: Duration = Duration::from_secs(120);
+
+/// Tells the writer that the pipeline stands, or the position of the node at fault and why.
+pub type Confirm<'a> = &'a dyn Fn(Result<(), (usize, Error)>) -> io::Result<()>;
 
 struct Receiver<'a> {
     node: &'a Node,
@@ -31,19 +36,32 @@ struct Receiver<'a> {
     end: u64,
     writer: SharedWriter,
     next: Option<&'a TcpStream>,
-    sequence: i64,
+    /// The number of the next packet, or `None` for a writer that resumes, and may repeat any.
+    sequence: Option<i64>,
     /// The lengths, header and checksums of the current packet.
     head: Vec<u8>,
 }
 
-/// An error is one that happened before the pipeline stood. Later ones go out as acknowledgements.
+/// Answers our own operation.
 pub(super) fn run(node: &Node, request: WriteRequest, input: &mut Input<'_>) -> Result<()> {
     let upstream = *input.get_ref();
+    let refusal =
+        |(culprit, error): Blame| OpReply { culprit: Some(culprit as u32), ..OpReply::from(error) };
+    receive(node, request, input, &|stands| {
+        send(upstream, &stands.map_or_else(refusal, |()| OpReply::default()))
+    })
+}
+
+/// An error is one that happened before the pipeline stood. Later ones go out as acknowledgements.
+pub(super) fn receive(
+    node: &Node,
+    request: WriteRequest,
+    input: &mut Input<'_>,
+    confirm: Confirm<'_>,
+) -> Result<()> {
+    let upstream = *input.get_ref();
     let position = request.position as usize;
-    let refuse = |(hops, error): Blame| {
-        let culprit = Some((position + hops) as u32);
-        Ok(send(upstream, &OpReply { culprit, ..OpReply::from(error) })?)
-    };
+    let refuse = |(hops, error): Blame| Ok(confirm(Err((position + hops, error)))?);
     let grant = match node.config.secret.verify_grant(&request.grant) {
         Ok(grant) if grant.pipeline.get(position) == Some(&node.config.advertise) => grant,
         Ok(_) => {
@@ -57,14 +75,20 @@ pub(super) fn run(node: &Node, request: WriteRequest, input: &mut Input<'_>) -> 
     let (block, nodes) = (BlockId(grant.block), grant.pipeline.len() - position);
     let io_timeout = node.config.io_timeout;
     // A writer sends a heartbeat at half of this, but may be waiting for a stalled node first.
-    upstream.set_read_timeout(Some(2 * hop_timeout(io_timeout, grant.pipeline.len())))?;
+    let silence = 2 * hop_timeout(io_timeout, grant.pipeline.len());
+    let silence = grant.resumes_at.map_or(silence, |_| silence.max(RESUMING_SILENCE_MAX));
+    upstream.set_read_timeout(Some(silence))?;
 
     let connect = |address: &String| extend(address, &request, io_timeout, nodes - 1);
     let next = match grant.pipeline.get(position + 1).map(connect).transpose() {
         Ok(next) => next,
         Err(blame) => return refuse(blame),
     };
-    let writer = match node.store.create(block, grant.generation) {
+    let writer = match grant.resumes_at {
+        Some(length) => node.store.resume(block, grant.generation, length),
+        None => node.store.create(block, grant.generation),
+    };
+    let writer = match writer {
         Ok(writer) => writer,
         Err(error) => return refuse((0, error)),
     };
@@ -75,15 +99,15 @@ pub(super) fn run(node: &Node, request: WriteRequest, input: &mut Input<'_>) -> 
         end: grant.end,
         writer,
         next: next.as_ref(),
-        sequence: 0,
+        sequence: grant.resumes_at.is_none().then_some(0),
         head: Vec::new(),
     };
-    let outcome = send(upstream, &OpReply::default()).and_then(|()| receiver.pump(input, &relay));
+    let outcome = confirm(Ok(())).and_then(|()| receiver.pump(input, &relay));
     if let Err(error) = outcome {
         warn!(%block, %error, "cannot start a pipeline");
     }
     // Whatever went wrong, the writer may yet seal the block at what was acknowledged.
-    drop(node.store.finish(block));
+    drop(node.store.close_writer(block, &receiver.writer));
     Ok(())
 }
 
@@ -155,10 +179,11 @@ impl Receiver<'_> {
     fn store_packet(&mut self, header: &PacketHeader, payload: Payload) -> Result<Option<u64>> {
         let (store, block) = (&self.node.store, self.block);
         if header.sequence != HEARTBEAT || !payload.is_empty() || header.last {
-            if header.sequence != self.sequence || header.end() > self.end {
+            if self.sequence.is_some_and(|next| header.sequence != next) || header.end() > self.end
+            {
                 fail!(InvalidInput, "packet {} of block {block} is out of place", header.sequence);
             }
-            self.sequence += 1;
+            self.sequence = self.sequence.map(|next| next + 1);
         }
         let sums = &self.head[self.head.len() - sums_len(payload.len())..];
         if let Some(bad) = first_mismatch(&payload, sums) {
@@ -168,16 +193,21 @@ impl Receiver<'_> {
         let Some(writer) = &mut *held else {
             fail!(SessionExpired, "block {block} has been closed to its writer");
         };
+        let resumes = self.sequence.is_none();
         if !payload.is_empty() {
-            writer.append(header.offset as u64, payload, sums)?;
+            let take = if resumes { Writer::merge } else { Writer::append };
+            take(writer, header.offset as u64, payload, sums)?;
         }
-        if !(header.last || header.sync() || header.flush()) {
+        if header.end() > writer.length() {
+            fail!(InvalidInput, "packet {} of block {block} follows a gap", header.sequence);
+        }
+        if !(resumes || header.last || header.sync() || header.flush()) {
             return Ok(None);
         }
         let readable = if header.sync() { writer.sync()? } else { writer.flush()? };
         store.advance(block, readable, header.sync());
         drop(held);
-        if header.last && store.finish(block)?.interrupted {
+        if header.last && store.close_writer(block, &self.writer)?.interrupted {
             fail!(Other, "cannot sync block {block}; the node's log says why");
         }
         Ok(Some(readable.length))

@@ -8,7 +8,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use keelfs_disk::{Buffer, BufferPool, DIRECT_ALIGN, DirectFile, File, PendingWrite};
-use keelfs_proto::checksum::{CHUNK_BYTES, SUM_BYTES, chunk_start, sum};
+use keelfs_proto::checksum::{CHUNK_BYTES, SUM_BYTES, append_sums, chunk_start, sum};
 use keelfs_proto::limits::BLOCK_BYTES_MAX;
 use keelfs_proto::{BlockId, Error, Result, fail};
 
@@ -63,22 +63,65 @@ impl Writer {
         let create = || Ok((volume.disk.create(&paths.data)?, volume.disk.create(&paths.meta)?));
         // The first error is the one to report.
         let (data, meta) = create().inspect_err(|_: &Error| drop(paths.remove(&volume.disk)))?;
-        Ok(Writer {
+        Ok(Writer::at(Slot { block, generation, ..Slot::default() }, volume, paths, data, meta))
+    }
+
+    /// Goes on with a replica from what is synced of it.
+    pub(crate) fn reopen(volume: Arc<Volume>, paths: Paths, block: BlockId) -> Result<Writer> {
+        let (data, meta) = (volume.disk.open(&paths.data)?, volume.disk.open(&paths.meta)?);
+        let slot = Slot { closed: false, hidden: 0, ..Slot::recover(&meta, block)? };
+        let mut writer =
+            Writer { file_length: data.size()? + 1, ..Writer::at(slot, volume, paths, data, meta) };
+        // After a crash it must not pass for one that has all that it acknowledged. Its row in the
+        // index may outlive the crash, and is believed if the file has that length.
+        writer.vital(|writer| {
+            writer.data.set_len(writer.file_length)?;
+            writer.data.sync()?;
+            writer.record()
+        })?;
+        Ok(writer)
+    }
+
+    fn at(slot: Slot, volume: Arc<Volume>, paths: Paths, data: File, meta: File) -> Writer {
+        Writer {
             volume,
             paths,
             data,
             meta,
             direct: None,
             pending: VecDeque::new(),
-            accepted: Prefix::default(),
+            accepted: slot.synced,
             held_sums: Vec::new(),
-            sums_crc: 0,
+            sums_crc: slot.sums_crc,
             room: 0,
             file_length: 0,
-            slot: Slot { block, generation, ..Slot::default() },
-            flushed: 0,
+            slot,
+            flushed: slot.synced.length,
             failure: None,
-        })
+        }
+    }
+
+    /// How many bytes have been appended.
+    pub(crate) fn length(&self) -> u64 {
+        self.accepted.length
+    }
+
+    /// Like [`Writer::append`], for a packet that may repeat bytes, or start in the middle of a chunk.
+    pub(crate) fn merge(&mut self, offset: u64, payload: Payload, sums: &[u8]) -> Result<()> {
+        let (length, end) = (self.accepted.length, offset + payload.len() as u64);
+        let start = chunk_start(length);
+        if end <= length {
+            return Ok(());
+        } else if offset == start || offset > length {
+            return self.append(offset, payload, sums);
+        }
+        self.wait_for_writes(0)?;
+        let mut bytes = vec![0; offset.saturating_sub(start) as usize];
+        self.data.read_exact_at(&mut bytes, start)?;
+        bytes.extend_from_slice(&payload[start.saturating_sub(offset) as usize..]);
+        let mut sums = Vec::new();
+        append_sums(&bytes, &mut sums);
+        self.append(start, Payload::Plain(bytes), &sums)
     }
 
     /// Appends a packet whose `sums` have been verified. One that extends a partial chunk starts

@@ -41,6 +41,12 @@ pub(crate) type SharedWriter = Arc<Mutex<Option<Writer>>>;
 #[derive(Default)]
 pub(crate) struct LastRead(Option<((BlockId, u64), Reader)>);
 
+impl LastRead {
+    pub(crate) fn reader(&self) -> Option<&Reader> {
+        self.0.as_ref().map(|(_, reader)| reader)
+    }
+}
+
 impl Store {
     pub(crate) fn open(disk: &Disk, config: &Config) -> Result<Store> {
         let mut table = Table::default();
@@ -82,12 +88,50 @@ impl Store {
         }
     }
 
-    /// Starts an empty replica. The caller [finishes](Store::finish) it, whatever happens.
+    /// Starts an empty replica. The caller [closes](Store::close_writer) it, whatever happens.
     pub(crate) fn create(&self, block: BlockId, generation: u64) -> Result<SharedWriter> {
         let _turn = self.turn(block);
+        self.check_fence(block, generation).and_then(|()| self.start(block, generation))
+    }
+
+    /// Takes a replica of at least `length` bytes from its last writer. With 0 it need not exist.
+    pub(crate) fn resume(
+        &self,
+        block: BlockId,
+        generation: u64,
+        length: u64,
+    ) -> Result<SharedWriter> {
+        let _turn = self.turn(block);
+        self.check_fence(block, generation)?;
+        let old = match self.finish(block) {
+            Err(_) if length == 0 => return self.start(block, generation),
+            old => old?,
+        };
+        if old.corrupt || old.volume.is_out() {
+            fail!(Corrupt, "its replica of block {block} is damaged");
+        } else if old.synced < length {
+            fail!(NotFound, "its replica of block {block} has {} bytes, not {length}", old.synced);
+        }
+        old.volume.index.remove(block);
+        let writer = Writer::reopen(old.volume.clone(), old.volume.paths(block), block)?;
+        if writer.length() != old.synced {
+            fail!(Corrupt, "the description of its replica of block {block} is damaged");
+        }
+        let writer = Arc::new(Mutex::new(Some(writer)));
+        let replica = Replica { writer: Some(writer.clone()), interrupted: false, ..old };
+        self.table.lock().put(block, Some(replica));
+        Ok(writer)
+    }
+
+    fn check_fence(&self, block: BlockId, generation: u64) -> Result<()> {
         if self.table.lock().fences.get(&block).is_some_and(|least| generation < *least) {
             fail!(SessionExpired, "block {block} has been closed to its writer");
         }
+        Ok(())
+    }
+
+    /// The caller has the block's turn.
+    fn start(&self, block: BlockId, generation: u64) -> Result<SharedWriter> {
         if self.get(block).is_ok() {
             fail!(AlreadyExists, "it has a replica of block {block} already");
         }
@@ -114,7 +158,7 @@ impl Store {
 
     pub(crate) fn reveal(&self, block: BlockId, visible: u64) {
         if let Some(replica) = self.table.lock().replicas.get_mut(&block) {
-            replica.visible = visible;
+            replica.visible = replica.visible.max(visible);
         }
     }
 
@@ -132,7 +176,14 @@ impl Store {
 
     /// Shuts the writer out, if there is one, and syncs what it wrote. Returns what is durable.
     pub(crate) fn finish(&self, block: BlockId) -> Result<Replica> {
-        let Some(shared) = self.get(block)?.writer else { return self.get(block) };
+        match self.get(block)?.writer {
+            Some(shared) => self.close_writer(block, &shared),
+            None => self.get(block),
+        }
+    }
+
+    /// The same for one writer. Any that has resumed the replica since is left alone.
+    pub(crate) fn close_writer(&self, block: BlockId, shared: &SharedWriter) -> Result<Replica> {
         // Held until the table is up to date, so that a second caller waits for the result.
         let mut slot = shared.lock();
         if let Some(writer) = slot.take() {

@@ -32,7 +32,7 @@ pub(crate) struct Replica {
     pub(crate) visible: u64,
     /// It was not closed in good order, so it may lack bytes that it acknowledged.
     pub(crate) interrupted: bool,
-    pub(super) corrupt: bool,
+    pub(crate) corrupt: bool,
     pub(super) writer: Option<SharedWriter>,
 }
 

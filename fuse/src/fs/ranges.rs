@@ -13,7 +13,9 @@ use crate::{Result, errno};
 
 impl Handle {
     pub(super) async fn truncate(&self, length: u64) -> Result<()> {
-        self.change(|target| Body::Truncate(Truncate { target, length })).await.map(drop)
+        self.change(|target| Body::Truncate(Truncate { target, length, shortens: false }))
+            .await
+            .map(drop)
     }
 
     /// No space is set aside, since every write goes to a new place.

@@ -13,6 +13,17 @@ impl Cluster {
         self.tally(state, None)
     }
 
+    pub(crate) fn missing_blocks(&self) -> u64 {
+        self.backlog
+            .waiting()
+            .find(|(wait, _)| *wait == Wait::Source)
+            .map_or(0, |(_, blocks)| blocks.len())
+    }
+
+    pub(crate) fn corrupt_blocks(&self) -> u64 {
+        self.replicas.corrupt_blocks()
+    }
+
     /// The blocks that still need a node which is out of service. With none, it can be stopped.
     pub(super) fn drain(&mut self, state: &State, node: NodeId) -> Backlog {
         let own = self.replicas.blocks_on(node);

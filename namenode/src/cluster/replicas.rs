@@ -83,6 +83,13 @@ impl Replicas {
         self.unsound.range(pairs_of(block)).map(|((_, node), replica)| (*node, *replica))
     }
 
+    /// How many blocks have a damaged replica.
+    pub(super) fn corrupt_blocks(&self) -> u64 {
+        let corrupt =
+            self.unsound.values().filter(|replica| replica.state() == ReplicaState::Corrupt);
+        RoaringTreemap::from_iter(corrupt.map(|replica| replica.block)).len()
+    }
+
     pub(super) fn good_count(&self, node: NodeId) -> u64 {
         self.good_by_node.get(&node).map_or(0, RoaringTreemap::len)
     }

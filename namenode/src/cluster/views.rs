@@ -6,6 +6,7 @@ use std::time::Instant;
 use keelfs_proto::topology::Location;
 use keelfs_proto::wire::{self, Duty, NodeReport, NodeState, ReplicaState, Space};
 use keelfs_proto::{BlockId, NodeId, Result, fail};
+use rand::Rng;
 
 use super::{Cluster, Whereabouts};
 use crate::state::State;
@@ -63,6 +64,22 @@ impl Cluster {
         // Whatever answers at a replaced node's old address does not have its replicas.
         doubtful.retain(|id| !self.nodes[id].row.is_gone());
         Ok([holders, doubtful].map(|nodes| nodes.into_iter().map(|id| id.0).collect()))
+    }
+
+    /// Live nodes, nearest first, and equally near ones in any order.
+    pub(crate) fn nearest(
+        &self,
+        (reader, excluded): (&Whereabouts, &[u32]),
+        count: u32,
+        now: Instant,
+        random: &mut impl Rng,
+    ) -> Vec<NodeId> {
+        let live =
+            self.nodes.keys().filter(|id| self.is_live(**id, now) && !excluded.contains(&id.0));
+        let mut nodes: Vec<_> = live.copied().collect();
+        nodes.sort_by_cached_key(|id| (reader.distance(&self.nodes[id]), random.next_u32()));
+        nodes.truncate(count as usize);
+        nodes
     }
 
     pub(crate) fn condition(&self, state: &State, id: BlockId, now: Instant) -> Option<Condition> {

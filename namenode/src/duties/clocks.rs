@@ -9,6 +9,8 @@ use keelfs_proto::SessionId;
 use crate::state::State;
 
 const NOTE_INTERVAL: Duration = Duration::from_secs(1);
+/// A named session lasts for this many timeouts. After the first, another writer may end it.
+pub(crate) const NAMED_TIMEOUTS: u32 = 20;
 
 /// When each session was last heard from.
 #[derive(Default)]
@@ -19,7 +21,11 @@ impl Renewals {
         self.0.insert(session, now);
     }
 
-    /// The sessions that have been silent for `timeout`. A new one is timed from now.
+    pub(crate) fn silence(&self, session: SessionId, now: Instant) -> Duration {
+        self.0.get(&session).map_or(Duration::ZERO, |heard| now.saturating_duration_since(*heard))
+    }
+
+    /// The sessions that have been silent for too long. A new one is timed from now.
     pub(super) fn overdue(
         &mut self,
         state: &State,
@@ -28,9 +34,11 @@ impl Renewals {
     ) -> Vec<SessionId> {
         let heard = |session| (session, self.0.get(&session).copied().unwrap_or(now));
         self.0 = state.sessions.keys_from(SessionId(0)).map(heard).collect();
+        let timeouts =
+            |session| if state.session_names.contains(session) { NAMED_TIMEOUTS } else { 1 };
         self.0
             .iter()
-            .filter(|(_, heard)| **heard + timeout <= now)
+            .filter(|(session, heard)| **heard + timeout * timeouts(**session) <= now)
             .map(|(session, _)| *session)
             .collect()
     }

@@ -20,6 +20,8 @@ use crate::stored::{Assignment, Format, edit};
 
 /// Looking for idle clients reads the whole table.
 const CLIENT_SEARCH_INTERVAL: Duration = Duration::from_secs(60);
+/// Hadoop's clients expect a retry to be known for this long.
+const UNSETTLED_RETRY_TIME: Duration = Duration::from_secs(600);
 /// The pause between two rounds while there is more to do, in which others get the locks.
 const BREATH: Duration = Duration::from_millis(1);
 
@@ -122,10 +124,10 @@ async fn keep_house(node: &Node) {
             .filter(|edit| state.has_superseded(*edit));
         edits.extend(superseded.map(edit::Body::DropSuperseded));
         if now >= last_search + CLIENT_SEARCH_INTERVAL {
-            match ages
-                .last_older_than(2 * RETRY_TIME_MAX, now)
-                .and_then(|edit| state.idle_clients(edit))
-            {
+            let idle = |age, only_unsettled| {
+                state.idle_clients(ages.last_older_than(age, now)?, only_unsettled)
+            };
+            match idle(2 * RETRY_TIME_MAX, false).or_else(|| idle(UNSETTLED_RETRY_TIME, true)) {
                 Some(idle) => edits.push(edit::Body::ForgetClients(idle)),
                 None => last_search = now,
             }

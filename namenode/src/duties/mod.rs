@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-pub(crate) use clocks::Renewals;
+pub(crate) use clocks::{NAMED_TIMEOUTS, Renewals};
 use keelfs_proto::Result;
 use tokio::task::JoinSet;
 use tokio::time::sleep;

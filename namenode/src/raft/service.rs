@@ -32,6 +32,7 @@ impl raft_server::Raft for Peers {
         self.admit(&request)?;
         let AppendRequest { vote, previous, entries, committed } = request.into_inner();
         self.require(self.0.joining.follows(vote.unwrap_or_default().term))?;
+        *self.0.leader_heard.lock() = std::time::Instant::now();
         let request = AppendEntriesRequest {
             vote: vote.unwrap_or_default().into(),
             prev_log_id: previous.map(Into::into),

@@ -30,7 +30,7 @@ pub(super) struct Conversation {
     pub(super) node: Arc<Node>,
     pub(super) caller: Caller,
     claims: Claims,
-    origin: std::sync::OnceLock<Origin>,
+    pub(super) origin: std::sync::OnceLock<Origin>,
     whereabouts: OnceCell<Whereabouts>,
 }
 
@@ -39,6 +39,8 @@ pub(super) struct Conversation {
 pub(super) struct Batch {
     pub(super) client: Bytes,
     pub(super) settled_below: u64,
+    /// No reply is kept for its changes.
+    pub(super) unrecorded: bool,
     /// It starts when a query first waits for it, which is after they have all arrived.
     pub(super) barrier: Shared<BoxFuture<'static, Result<(), Failure>>>,
 }
@@ -73,23 +75,12 @@ impl namespace_server::Namespace for Clients {
         if claims.user.is_empty() {
             return Err(Status::permission_denied("the token names no user"));
         }
-        let caller = Caller {
-            user: claims.user.clone(),
-            groups: claims.groups.clone(),
-            admin: claims.admin,
-        };
-        let (origin, whereabouts) = Default::default();
-        let conversation =
-            Arc::new(Conversation { node: self.0.clone(), caller, claims, origin, whereabouts });
+        let conversation = Arc::new(Conversation::new(self.0.clone(), claims));
         let calls = request.into_inner().map_ok(
             move |CallBatch { client, settled_below, calls, origin }| {
-                let (conversation, node) = (conversation.clone(), conversation.node.clone());
+                let conversation = conversation.clone();
                 conversation.origin.get_or_init(|| origin.unwrap_or_default());
-                let batch = Batch {
-                    client,
-                    settled_below,
-                    barrier: async move { node.barrier().await }.boxed().shared(),
-                };
+                let batch = conversation.batch(client, settled_below);
                 stream::iter(calls).map(move |call| {
                     Ok::<_, Status>(conversation.clone().answer(batch.clone(), call).map(Ok))
                 })
@@ -135,13 +126,33 @@ fn pack(ready: Vec<Result<Reply, Status>>) -> Vec<Result<ReplyBatch, Status>> {
 }
 
 impl Conversation {
+    pub(super) fn new(node: Arc<Node>, claims: Claims) -> Conversation {
+        let caller = Caller {
+            user: claims.user.clone(),
+            groups: claims.groups.clone(),
+            admin: claims.admin,
+        };
+        let (origin, whereabouts) = Default::default();
+        Conversation { node, caller, claims, origin, whereabouts }
+    }
+
+    pub(super) fn batch(&self, client: Bytes, settled_below: u64) -> Batch {
+        let node = self.node.clone();
+        let barrier = async move { node.barrier().await }.boxed().shared();
+        Batch { client, settled_below, unrecorded: false, barrier }
+    }
+
     async fn answer(self: Arc<Self>, batch: Batch, call: Call) -> Reply {
         let id = call.id;
         let body = self.perform(&batch, call).await.unwrap_or_else(outcome::Body::Failure);
         Reply { id, outcome: Some(Outcome { body: Some(body) }) }
     }
 
-    async fn perform(&self, batch: &Batch, call: Call) -> Result<outcome::Body, Failure> {
+    pub(super) async fn perform(
+        &self,
+        batch: &Batch,
+        call: Call,
+    ) -> Result<outcome::Body, Failure> {
         self.claims.check_expiry()?;
         if call.encoded_len() + batch.client.len() > CALL_BYTES_MAX + 16 {
             fail!(LimitExceeded, "the request is larger than the limit of {CALL_BYTES_MAX} bytes");

@@ -6,9 +6,9 @@ use std::time::Instant;
 use keelfs_proto::limits::BLOCK_BYTES_MAX;
 use keelfs_proto::wire::{
     Allocate, Allocation, Change, DeleteMode, Failure, Grant, Hold, Kind, LockMode, RenameMode,
-    change, outcome,
+    Target, change, outcome,
 };
-use keelfs_proto::{Result, fail};
+use keelfs_proto::{BlockId, Result, fail};
 use prost::Message;
 
 use super::calls::{Batch, Conversation};
@@ -39,6 +39,7 @@ impl Conversation {
             client: batch.client.clone(),
             call,
             settled_below: batch.settled_below,
+            unrecorded: batch.unrecorded,
             ..Request::default()
         };
         let or_default =
@@ -69,6 +70,20 @@ impl Conversation {
                 // A refusal is left to the edit, which knows whether this is a retry.
                 request.checked_tree = checked.await.map_or(0, |inode| inode.0);
             }
+            change::Body::Open(op) => self.displace_silent_writer(&op.target).await?,
+            change::Body::Truncate(op) => self.displace_silent_writer(&op.target).await?,
+            change::Body::Reroute(op) => {
+                let block = node.machine.read().state.blocks.get(BlockId(op.block));
+                let least =
+                    node.config.replication_min.min(block.map_or(0, |block| block.replication));
+                if op.pipeline.len() < least as usize {
+                    fail!(
+                        Other,
+                        "{} DataNodes are left, and a write needs {least}",
+                        op.pipeline.len()
+                    );
+                }
+            }
             _ => {}
         }
         request.change = Change { body: Some(change), level: 0, describe }.encode_to_vec().into();
@@ -78,6 +93,35 @@ impl Conversation {
             }
             body => body.unwrap_or(DONE),
         })
+    }
+
+    /// Past its timeout, a named session keeps a file only while no other writer wants it.
+    async fn displace_silent_writer(&self, target: &Option<Target>) -> Result<(), Failure> {
+        let node = &self.node;
+        let holder = {
+            let state = &node.machine.read().state;
+            (state.session_names.len() > 0)
+                .then(|| state.named_holder(&state.who(&self.caller), target))
+        };
+        let is_silent = |session: &_| {
+            node.renewals.lock().silence(*session, Instant::now()) >= node.config.session_timeout
+        };
+        if holder.flatten().filter(is_silent).is_some() {
+            // It takes the right to write. A refusal is left to the change that follows.
+            let recover = Change {
+                body: target.clone().map(change::Body::RecoverLease),
+                ..Change::default()
+            };
+            let (caller, change) = (Some(self.caller.clone()), recover.encode_to_vec().into());
+            node.propose(edit::Body::Request(Request {
+                caller,
+                change,
+                unrecorded: true,
+                ..Request::default()
+            }))
+            .await?;
+        }
+        Ok(())
     }
 
     /// A leader that has been deposed sees blocks from the future, and must not pass that on as a fact.

@@ -25,6 +25,9 @@ pub(super) struct DataNodes(pub(super) Arc<Node>);
 impl cluster_server::Cluster for DataNodes {
     async fn heartbeat(&self, request: Request<Beat>) -> Result<Response<Orders>, Status> {
         grpc::authenticate_node(&self.0.config.secret, &request)?;
+        if let (Some(identity), Some(peer)) = (&request.get_ref().identity, request.remote_addr()) {
+            self.0.hosts.lock().insert(identity.host.clone(), peer.ip().to_canonical());
+        }
         let orders = self.answer(request.into_inner()).await;
         orders.map(Response::new).map_err(|error| Status::failed_precondition(error.to_string()))
     }

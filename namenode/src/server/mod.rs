@@ -4,8 +4,10 @@ mod backup;
 mod calls;
 mod changes;
 mod commands;
+mod door;
 mod fsck;
 mod heartbeats;
+mod port;
 mod queries;
 
 use std::net::TcpListener;
@@ -13,8 +15,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+pub use door::{Door, Visit, Visitor};
+use futures::FutureExt;
 use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt};
 use keelfs_proto::limits::MESSAGE_BYTES_MAX;
 use keelfs_proto::wire::cluster_server::ClusterServer;
 use keelfs_proto::wire::namespace_server::NamespaceServer;
@@ -23,15 +26,14 @@ use keelfs_proto::{Error, ErrorKind, Result, grpc};
 use openraft::ReadPolicy;
 use openraft::async_runtime::WatchReceiver;
 use prost::Message;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
 
 use crate::raft::{Command, Peers};
 use crate::state::State;
 use crate::stored::raft_server::RaftServer;
 use crate::stored::{Edit, edit};
-use crate::{Node, blocking};
+use crate::{Divert, Node, blocking};
 
 /// A client that answers no ping for this long is gone, and what is queued for it is dropped.
 const PING_INTERVAL: Duration = Duration::from_secs(60);
@@ -45,18 +47,10 @@ pub(crate) async fn serve(
     node: Arc<Node>,
     listener: TcpListener,
     hosted: tonic::service::Routes,
+    divert: Divert,
 ) -> Result<()> {
-    listener.set_nonblocking(true)?;
-    let incoming =
-        TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?).with_nodelay(Some(true));
-    let incoming = incoming.then(|accepted| async {
-        if let Err(error) = &accepted {
-            // Mostly a lack of descriptors, which passes as connections end.
-            tracing::warn!(%error, "cannot accept a connection");
-            sleep(Duration::from_millis(100)).await;
-        }
-        accepted
-    });
+    let door = Door(node.clone());
+    let incoming = port::incoming(listener, move |socket| divert(&door, socket))?;
     Server::builder()
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .http2_keepalive_timeout(Some(PING_INTERVAL))

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::io;
 use std::time::Instant;
 
-use keelfs_proto::limits::BLOCK_BYTES_MAX;
+use keelfs_proto::limits::{BLOCK_BYTES_MAX, REPLICATION_MAX};
 use keelfs_proto::wire::outcome::Body;
 use keelfs_proto::wire::{
-    ClusterReport, Defaults, Extent, Failure, Grant, Layout, Locate, Located, MemberStatus, query,
+    Allocation, ClusterReport, Defaults, Extent, Failure, Grant, Layout, Locate, Located,
+    MemberStatus, Session, Suggest, query,
 };
 use keelfs_proto::{BlockId, Error, Result, fail};
 use openraft::async_runtime::WatchReceiver;
@@ -15,11 +16,13 @@ use openraft::async_runtime::WatchReceiver;
 use super::calls::{Batch, Conversation};
 use super::fsck;
 use crate::blocking;
+use crate::duties::NAMED_TIMEOUTS;
 use crate::state::{DONE, LEVEL_MAX};
+use crate::stored::edit;
 
 impl Conversation {
     pub(super) async fn query(&self, batch: &Batch, query: query::Body) -> Result<Body, Failure> {
-        use query::Body::{Check, Checkpoint, ClaimRewrite, Command, Member, Report};
+        use query::Body::{Check, Checkpoint, ClaimRewrite, Command, FindSession, Member, Report};
         if matches!(
             query,
             Report(_) | Check(_) | Member(_) | Checkpoint(_) | ClaimRewrite(_) | Command(_)
@@ -33,12 +36,49 @@ impl Conversation {
         }
         if !matches!(query, Member(_) | Checkpoint(_)) {
             self.node.require_leading()?;
+        }
+        if !matches!(query, Member(_) | Checkpoint(_) | FindSession(_)) {
             batch.barrier.clone().await?;
         }
         match query {
             Command(command) => self.node.obey(command.body).await,
+            FindSession(name) => {
+                self.find_session(&name).await.map(|id| Body::Session(Session { id }))
+            }
             query => Ok(self.look_up(query).await?),
         }
+    }
+
+    async fn find_session(&self, name: &[u8]) -> Result<u64, Failure> {
+        let (node, now) = (&self.node, Instant::now());
+        let found = {
+            let state = &node.machine.read().state;
+            state.named_session(&state.who(&self.caller), name)
+        };
+        let Some(session) = found else { return Ok(0) };
+        {
+            let mut renewals = node.renewals.lock();
+            if renewals.silence(session, now) < node.config.session_timeout * NAMED_TIMEOUTS {
+                renewals.renew(session, now);
+                return Ok(session.0);
+            }
+        }
+        // Its end may be on the way to the log already, so no new file can be given to it.
+        node.propose(edit::Body::ExpireSession(session.0)).await.map(|_| 0)
+    }
+
+    async fn suggest(&self, op: &Suggest) -> Result<Allocation> {
+        let (caller, now) = ((self.whereabouts().await, &op.excluded[..]), Instant::now());
+        let count = op.count.min(REPLICATION_MAX);
+        self.node.machine.with_cluster(|state, cluster| {
+            let nodes = match op.for_writing {
+                true => cluster.choose(state, caller, count, now, &mut rand::rng())?,
+                false => cluster.nearest(caller, count, now, &mut rand::rng()),
+            };
+            let allowed = nodes.into_iter().filter(|node| !op.excluded.contains(&node.0));
+            let pipeline = allowed.map(|node| cluster.describe(node.0)).collect();
+            Ok(Allocation { pipeline, ..Allocation::default() })
+        })
     }
 
     async fn look_up(&self, query: query::Body) -> Result<Body> {
@@ -61,7 +101,17 @@ impl Conversation {
             query::Body::TestLock(op) => {
                 read(&|state| state.test_lock(&state.who(caller), &op).map(Body::Lock))
             }
-            query::Body::Command(_) => unreachable!("the caller obeys those"),
+            query::Body::Command(_) | query::Body::FindSession(_) => {
+                unreachable!("the caller answers those")
+            }
+            query::Body::Suggest(op) => self.suggest(&op).await.map(Body::Allocation),
+            query::Body::Stream(op) => node.machine.with_cluster(|state, cluster| {
+                let mut stream = state.stream_state(&state.who(caller), &op)?;
+                for node in stream.open.iter_mut().flat_map(|open| &mut open.pipeline) {
+                    *node = cluster.describe(node.id);
+                }
+                Ok(Body::Stream(stream))
+            }),
             query::Body::ClaimRewrite(worker) => Ok(Body::Rewrite(node.claim_rewrite(worker))),
             query::Body::RenewSession(id) => read(&|state| {
                 let session = state.own_session(&state.who(caller), id)?;
@@ -150,6 +200,8 @@ impl Conversation {
         self.node.machine.with_cluster(|state, cluster| ClusterReport {
             nodes: cluster.node_reports(state, now),
             members,
+            missing_blocks: cluster.missing_blocks(),
+            corrupt_blocks: cluster.corrupt_blocks(),
             repairs: Some(cluster.repairs(state)),
             read_only: cluster
                 .check_writable(state)

@@ -114,6 +114,13 @@ impl State {
         let place =
             |extent: &Extent| Extent { offset: extent.offset.saturating_add(base), ..*extent };
         let extents: Vec<_> = op.extents.iter().map(place).collect();
+        if op.hold() == Hold::Lease
+            && self.session_names.contains(session)
+            && extents.iter().any(|extent| extent.offset < file.length)
+        {
+            // Two of its calls have raced, and repeating bytes would count as an overwrite.
+            fail!(SessionExpired, "the file has grown since the commit was drawn up");
+        }
         self.check_extents(session, file.id, &extents, &op.seals)?;
         op.attrs.iter().try_for_each(|attrs| self.check_attrs(&context.who, &file, attrs))?;
         check_extent_room(&file, op.extents.len() as u64)?;
@@ -188,7 +195,7 @@ impl State {
         Ok(())
     }
 
-    fn held_block(&self, session: SessionId, id: u64) -> Result<Block> {
+    pub(super) fn held_block(&self, session: SessionId, id: u64) -> Result<Block> {
         match self.blocks.get(BlockId(id)).filter(|block| block.session == session.0) {
             Some(block) => Ok(block),
             None => fail!(SessionExpired, "the session does not hold block {id}"),

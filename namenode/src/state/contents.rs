@@ -23,6 +23,9 @@ impl State {
         let mut file = self.writable_file(&context.who, &op.target)?;
         self.require_unleased(&file)?;
         check_length(op.length)?;
+        if op.shortens && op.length > file.length {
+            fail!(LimitExceeded, "cannot truncate {} bytes to {}", file.length, op.length);
+        }
         self.cut(&mut file, op.length..u64::MAX, Fate::Deleted);
         file.overwrites += u64::from(op.length < file.length);
         file.length = op.length;

@@ -13,6 +13,7 @@ mod describe;
 mod extents;
 mod inode;
 mod locks;
+mod named_sessions;
 mod names;
 mod nodes;
 mod query;
@@ -114,6 +115,9 @@ state! {
     24 session_locks: (SessionId, InodeId) => (),
     /// Leases that were taken from a writer which may not have noticed.
     25 revoked: (SessionId, InodeId) => (),
+    /// Sessions by a digest of their user and name, and each one's digest.
+    26 named_sessions: [u8; 16] => u64,
+    27 pub(crate) session_names: SessionId => Bytes,
 }
 
 /// Something that an edit means for replicas or nodes.
@@ -198,6 +202,8 @@ impl State {
         let done = |()| DONE;
         match change {
             Op::OpenSession(_) => Ok(Session(self.open_session(context))),
+            Op::OpenNamedSession(name) => Ok(Session(self.open_named_session(context, &name))),
+            Op::Reroute(op) => self.reroute(context, op).map(done),
             Op::CloseSession(session) => self.close_session(context, SessionId(session)).map(done),
             Op::Mkdir(op) => self.mkdir(context, op).map(done),
             Op::Create(op) => self.create(context, op).map(Status),
@@ -248,9 +254,9 @@ impl State {
 
 /// Whether a change alters no file, and so may be made while the cluster is read-only.
 pub(crate) fn is_harmless(change: &change::Body) -> bool {
-    use change::Body::{Abandon, CloseSession, Commit, OpenSession, SetLock};
+    use change::Body::{Abandon, CloseSession, Commit, OpenNamedSession, OpenSession, SetLock};
     match change {
-        OpenSession(_) | CloseSession(_) | Abandon(_) | SetLock(_) => true,
+        OpenSession(_) | OpenNamedSession(_) | CloseSession(_) | Abandon(_) | SetLock(_) => true,
         Commit(op) => op.extents.is_empty() && op.publish.is_none() && op.attrs.is_none(),
         _ => false,
     }

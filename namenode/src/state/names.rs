@@ -86,14 +86,25 @@ impl State {
 
     pub(super) fn rename(&mut self, context: &Context, op: Rename) -> Result<()> {
         let who = &context.who;
-        let (from, to) = (self.resolve(who, &op.from)?, self.resolve(who, &op.to)?);
+        let (from, mut to) = (self.resolve(who, &op.from)?, self.resolve(who, &op.to)?);
         let moved = from.existing_entry()?;
         who.require_removable(&from.directory, &moved)?;
         if op.mode() == RenameMode::Exchange {
             return self.exchange(context, &from, &to);
         }
         let keeper = self.keeper(who, op.keep_in)?;
-        if to.found.is_none() || op.mode() == RenameMode::NoReplace {
+        if op.mode() == RenameMode::Into {
+            if let Some(directory) = to.found.filter(|found| found.is_directory()) {
+                let inside =
+                    Target { base: directory.id.0, path: from.name.clone(), ..Target::default() };
+                to = self.resolve(who, &Some(inside))?;
+            }
+            if to.found.is_some() && (to.directory.id, &to.name) == (from.directory.id, &from.name)
+            {
+                return Ok(());
+            }
+        }
+        if to.found.is_none() || op.mode() != RenameMode::Replace {
             check_vacant(who, &to, false)?;
         }
         self.check_not_beneath(&moved, &to)?;
@@ -294,10 +305,12 @@ fn check_vacant(who: &Who, place: &Place, parents: bool) -> Result<()> {
 fn check_deletable(inode: &Found, mode: DeleteMode) -> Result<()> {
     match mode {
         DeleteMode::File if inode.is_directory() => fail!(IsADirectory, "Is a directory"),
-        DeleteMode::EmptyDirectory if inode.is_directory() && inode.length > 0 => {
+        DeleteMode::EmptyDirectory | DeleteMode::FileOrEmptyDirectory
+            if inode.is_directory() && inode.length > 0 =>
+        {
             fail!(DirectoryNotEmpty, "Directory is not empty")
         }
         DeleteMode::EmptyDirectory => inode.require_directory(),
-        DeleteMode::File | DeleteMode::Tree => Ok(()),
+        DeleteMode::File | DeleteMode::FileOrEmptyDirectory | DeleteMode::Tree => Ok(()),
     }
 }

@@ -7,7 +7,8 @@ use keelfs_proto::{Error, ErrorKind, Result};
 use super::{State, outcome};
 use crate::stored::{ClientRow, ForgetClients, Request};
 
-const CLIENTS_PER_EDIT: usize = 1000;
+/// Clients and replies.
+const ROWS_PER_EDIT: usize = 4000;
 
 impl State {
     pub(super) fn once(
@@ -15,6 +16,9 @@ impl State {
         request: &Request,
         change: impl FnOnce(&mut State) -> Result<outcome::Body>,
     ) -> Outcome {
+        if request.unrecorded {
+            return outcome(change(self));
+        }
         let refuse = |message| outcome(Err(Error::new(ErrorKind::InvalidInput, message)));
         let Ok(client) = request.client[..].try_into() else {
             return refuse("a client's id is 16 bytes");
@@ -41,13 +45,19 @@ impl State {
         self.replies.get((client.try_into().ok()?, call))
     }
 
-    /// The edit that forgets some of the clients that have made none since edit number `edit`.
-    pub(crate) fn idle_clients(&self, edit: u64) -> Option<ForgetClients> {
-        let idle = self.clients.iter().filter(|(_, row)| row.last_edit <= edit);
-        let clients: Vec<_> = idle
-            .take(CLIENTS_PER_EDIT)
-            .map(|(client, _)| Bytes::copy_from_slice(&client))
-            .collect();
+    /// The edit that forgets some of the clients that have made none since edit number `edit`. With
+    /// `only_unsettled`, just those that never say what they have settled, and so keep every reply.
+    pub(crate) fn idle_clients(&self, edit: u64, only_unsettled: bool) -> Option<ForgetClients> {
+        let is_due =
+            |row: &ClientRow| row.last_edit <= edit && !(only_unsettled && row.settled_below > 0);
+        let (mut clients, mut rows) = (Vec::new(), 0);
+        for (client, _) in self.clients.iter().filter(|(_, row)| is_due(row)) {
+            clients.push(Bytes::copy_from_slice(&client));
+            rows += 1 + self.replies.keys_under(client).count();
+            if rows >= ROWS_PER_EDIT {
+                break;
+            }
+        }
         (!clients.is_empty()).then_some(ForgetClients { clients, idle_since_edit: edit })
     }
 

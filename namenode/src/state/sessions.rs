@@ -51,6 +51,7 @@ impl State {
             self.revoked.remove((session, file));
         }
         self.drop_locks(session);
+        self.drop_session_name(session);
         self.sessions.remove(session);
     }
 
@@ -87,7 +88,10 @@ impl State {
         file.require_file()?;
         context.who.require(WRITE, &file)?;
         if let Some(Lease { session: holder @ 1.., .. }) = self.leases.get(file.id) {
-            self.revoked.insert((SessionId(holder), file.id), &());
+            // A named session cannot be replaced, and its writers are told apart by their blocks.
+            if !self.session_names.contains(SessionId(holder)) {
+                self.revoked.insert((SessionId(holder), file.id), &());
+            }
             self.drop_hold(SessionId(holder), file.id, Hold::Lease);
         }
         Ok(self.status(&self.inode(file.id)))

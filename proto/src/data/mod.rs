@@ -41,6 +41,11 @@ pub enum Op {
 }
 
 impl Op {
+    /// The code of a request that is one of Hadoop's own.
+    pub fn of_hadoop([high, low, code]: [u8; 3]) -> Option<u8> {
+        (u16::from_be_bytes([high, low]) == VERSION && (80..128).contains(&code)).then_some(code)
+    }
+
     /// Reads the three bytes that start a request.
     pub fn parse(start: [u8; 3]) -> Result<Op> {
         use Op::{Checksums, Finish, Hosted, Read, Verify, Visible, Write};

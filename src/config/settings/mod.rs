@@ -55,6 +55,7 @@ pub(crate) struct Settings {
     scheduler: Option<Policy>,
     graylist_window: Option<Span>,
     job_history_lifetime: Option<Span>,
+    hadoop_login: Option<HadoopLogin>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     queues: BTreeMap<String, QueueSettings>,
 }
@@ -64,6 +65,13 @@ pub(crate) struct Settings {
 enum IoEngine {
     IoUring,
     Plain,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum HadoopLogin {
+    None,
+    Simple,
 }
 
 impl Settings {
@@ -110,6 +118,27 @@ impl Settings {
     /// In bytes a second.
     pub(crate) fn compaction_rate(&self) -> u64 {
         self.compaction_rate.map_or(32 << 20, |size| size.0)
+    }
+
+    /// With the defaults of a cluster that only this machine can reach.
+    pub(crate) fn on_loopback(&self) -> Settings {
+        Settings { hadoop_login: self.hadoop_login.or(Some(HadoopLogin::Simple)), ..self.clone() }
+    }
+
+    pub(crate) fn admits_hadoop(&self) -> bool {
+        self.hadoop_login == Some(HadoopLogin::Simple)
+    }
+
+    pub(crate) fn hadoop(
+        &self,
+        cluster: keelfs_client::Config,
+        secret: &Secret,
+    ) -> keelfs_hadoop::Server {
+        keelfs_hadoop::Server::new(keelfs_hadoop::Config {
+            cluster,
+            secret: secret.clone(),
+            simple_login: self.admits_hadoop(),
+        })
     }
 
     pub(crate) fn replication(&self) -> Option<u32> {
@@ -336,6 +365,7 @@ mod tests {
             ("dead_after=5", "dead_after"),
             ("dead_after=5M", "dead_after"),
             ("dead_after=3s heartbeat=2s", "dead_after"),
+            ("hadoop_login=kerberos", "hadoop_login"),
             ("io_engine=fast", "io_engine"),
             ("scheduler=capacity", "scheduler"),
             ("queues.etl.weight=0", "queues.etl.weight"),

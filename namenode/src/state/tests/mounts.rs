@@ -56,7 +56,7 @@ fn keeping_a_deleted_file_gives_no_right_to_its_bytes() {
     assert_eq!((read(&world, session), read(&world, 0)), (None, Some(ErrorKind::NotFound)));
     assert_eq!(read(world.acting_as("eve"), session), Some(ErrorKind::NotFound));
 
-    let truncate = wire::Truncate { target: opened(inode, session), length: 5 };
+    let truncate = wire::Truncate { target: opened(inode, session), length: 5, shortens: false };
     assert_eq!(kind(world.acting_as("bob").change(Body::Truncate(truncate))), DENIED);
     let commit = Commit { session, inode, hold: Hold::Keep.into(), ..Commit::default() };
     assert_eq!(kind(world.change(Body::Commit(commit))), Some(ErrorKind::SessionExpired));
@@ -79,7 +79,7 @@ fn a_pin_outlasts_the_mode_and_a_strangers_write_clears_the_set_id_bits() {
     world.caller = admin;
     world.change(chmod("/f", 0o6755)).unwrap();
 
-    let truncate = |target| Body::Truncate(wire::Truncate { target, length: 5 });
+    let truncate = |target| Body::Truncate(wire::Truncate { target, length: 5, shortens: false });
     assert_eq!(kind(world.acting_as("bob").change(truncate(at("/f")))), DENIED);
     world.change(truncate(opened(inode, session))).unwrap();
     assert_eq!(world.stat("/f").unwrap().mode, 0o755);

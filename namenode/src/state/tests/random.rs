@@ -127,7 +127,9 @@ impl Run {
                 let expected =
                     model.file(&path).map(|(_, bytes)| bytes.resize(length as usize, None));
                 (
-                    world.change(Body::Truncate(wire::Truncate { target, length })).map(drop),
+                    world
+                        .change(Body::Truncate(wire::Truncate { target, length, shortens: false }))
+                        .map(drop),
                     expected,
                 )
             }

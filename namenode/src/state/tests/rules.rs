@@ -36,7 +36,11 @@ fn permissions_follow_owner_group_and_the_sticky_bit() {
 
     assert_eq!(world.acting_as("bob").stat("/tmp/ann/f").unwrap().owner, "ann");
     assert_eq!(
-        kind(world.change(Body::Truncate(wire::Truncate { target: at("/tmp/ann/f"), length: 0 }))),
+        kind(world.change(Body::Truncate(wire::Truncate {
+            target: at("/tmp/ann/f"),
+            length: 0,
+            shortens: false
+        }))),
         DENIED
     );
     assert_eq!(kind(world.create("/tmp/ann/g", 0, Hold::None, false)), DENIED);

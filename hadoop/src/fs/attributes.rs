@@ -1,0 +1,142 @@
+//! Modes, owners, times and extended attributes.
+
+use bytes::Bytes;
+use keelfs_proto::ErrorKind::{AlreadyExists, LimitExceeded, NameTooLong, NoSuchAttribute};
+use keelfs_proto::limits::XATTRS_MAX;
+use keelfs_proto::wire::{GetXattrs, SetAttrs, SetXattr, Xattrs, change, query};
+
+use super::status::{MODE_BITS, NANOSECONDS_PER_MS};
+use super::{Fs, followed};
+use crate::exception::{Class, Result, shown, throw};
+use crate::schema::Attribute;
+
+/// By Hadoop's number for each.
+const SPACES: [&str; 3] = ["user", "trusted", "security"];
+const MAY_BE_NEW: u32 = 1;
+const MAY_EXIST: u32 = 2;
+
+impl Fs {
+    pub(crate) async fn set_mode(&self, path: &str, mode: u32) -> Result<()> {
+        self.set(path, SetAttrs { mode: Some(mode & MODE_BITS), ..SetAttrs::default() }).await
+    }
+
+    /// An empty name changes nothing.
+    pub(crate) async fn set_owner(&self, path: &str, owner: &str, group: &str) -> Result<()> {
+        let [owner, group] = [owner, group].map(|name| (!name.is_empty()).then(|| name.to_owned()));
+        self.set(path, SetAttrs { owner, group, ..SetAttrs::default() }).await
+    }
+
+    /// In milliseconds, of which -1 changes nothing.
+    pub(crate) async fn set_times(&self, path: &str, modified: i64, accessed: i64) -> Result<()> {
+        let time = |ms: i64| match ms.checked_mul(NANOSECONDS_PER_MS) {
+            None => throw!(BadArgument, "a time must lie in the years 1678 to 2261"),
+            time => Ok(time.filter(|_| ms != -1)),
+        };
+        self.set(
+            path,
+            SetAttrs {
+                modified: time(modified)?,
+                accessed: time(accessed)?,
+                ..SetAttrs::default()
+            },
+        )
+        .await
+    }
+
+    async fn set(&self, path: &str, attrs: SetAttrs) -> Result<()> {
+        let attrs = SetAttrs { target: Some(followed(path)?), ..attrs };
+        self.change_once(change::Body::SetAttrs(attrs)).await.map_err(|error| error.at(path))
+    }
+
+    /// Without their values.
+    pub(crate) async fn list_attributes(&self, path: &str) -> Result<Vec<Attribute>> {
+        let names = self.xattrs(path, Bytes::new()).await?.names;
+        Ok(names
+            .iter()
+            .filter_map(|name| Attribute::named(str::from_utf8(name).ok()?).ok())
+            .collect())
+    }
+
+    /// With none wanted, all of them.
+    pub(crate) async fn attributes(
+        &self,
+        path: &str,
+        mut wanted: Vec<Attribute>,
+    ) -> Result<Vec<Attribute>> {
+        if wanted.len() > XATTRS_MAX {
+            throw!(BadArgument, "one call gets at most {XATTRS_MAX} attributes");
+        } else if wanted.is_empty() {
+            wanted = self.list_attributes(path).await?;
+        }
+        for attribute in &mut wanted {
+            attribute.value = Some(self.xattrs(path, attribute.full_name()?.into()).await?.value);
+        }
+        Ok(wanted)
+    }
+
+    pub(crate) async fn set_attribute(
+        &self,
+        path: &str,
+        attribute: Attribute,
+        flags: u32,
+    ) -> Result<()> {
+        let exists = match flags & (MAY_BE_NEW | MAY_EXIST) {
+            0 => throw!(BadArgument, "setting an attribute takes the flag CREATE or REPLACE"),
+            MAY_BE_NEW => Some(false),
+            MAY_EXIST => Some(true),
+            _ => None,
+        };
+        self.put(path, &attribute, Some(attribute.value.clone().unwrap_or_default()), exists).await
+    }
+
+    pub(crate) async fn remove_attribute(&self, path: &str, attribute: Attribute) -> Result<()> {
+        self.put(path, &attribute, None, None).await
+    }
+
+    async fn put(
+        &self,
+        path: &str,
+        attribute: &Attribute,
+        value: Option<Bytes>,
+        exists: Option<bool>,
+    ) -> Result<()> {
+        let name = attribute.full_name()?;
+        let set =
+            SetXattr { target: Some(followed(path)?), name: name.clone().into(), value, exists };
+        self.change_once(change::Body::SetXattr(set)).await.map_err(|error| match error.kind {
+            Some(AlreadyExists | NoSuchAttribute) => {
+                Class::Io.says(format!("{}: {}", error.message, shown(&name)))
+            }
+            _ => error
+                .recast(LimitExceeded, Class::BadArgument)
+                .recast(NameTooLong, Class::BadArgument)
+                .at(path),
+        })
+    }
+
+    async fn xattrs(&self, path: &str, name: Bytes) -> Result<Xattrs> {
+        let get = GetXattrs { target: Some(followed(path)?), name };
+        self.query(query::Body::GetXattrs(get)).await.map_err(|error| error.at(path))
+    }
+}
+
+impl Attribute {
+    /// From a name such as `user.origin`.
+    pub(crate) fn named(full_name: &str) -> Result<Attribute> {
+        let (space, name) = full_name.split_once('.').unwrap_or_default();
+        match SPACES.iter().position(|known| known.eq_ignore_ascii_case(space)) {
+            Some(space) => Ok(Attribute { space: space as i32, name: name.into(), value: None }),
+            None => throw!(
+                BadArgument,
+                "an attribute is named user.NAME, trusted.NAME or security.NAME"
+            ),
+        }
+    }
+
+    pub(crate) fn full_name(&self) -> Result<String> {
+        match SPACES.get(self.space as usize) {
+            Some(space) => Ok(format!("{space}.{}", self.name)),
+            None => throw!(Denied, "KeelFS has no system or raw attributes"),
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! HDFS's operations, with its results and exceptions, made of native ones. IPC and WebHDFS share them.
+
+mod attributes;
+mod cluster;
+mod locate;
+mod names;
+mod path;
+mod status;
+mod write;
+
+use std::sync::Arc;
+
+pub(crate) use cluster::{CRC32C, SafeMode, media_policy};
+use keelfs_client::Client;
+use keelfs_client::internal::{Answer, Raw};
+use keelfs_namenode::Visit;
+use keelfs_proto::wire::{Claims, Status, change, query};
+pub(crate) use path::{followed, named, new_name};
+pub(crate) use write::Writing;
+
+use crate::Shared;
+use crate::exception::Result;
+
+/// The file system as one user sees it, for one request.
+pub(crate) struct Fs {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) user: Arc<Claims>,
+    link: Link,
+}
+
+enum Link {
+    /// The NameNode in this process, and the request's number for the change that must happen once.
+    Local(Visit, Option<u64>),
+    Remote(Raw),
+}
+
+impl Fs {
+    pub(crate) fn local(
+        shared: Arc<Shared>,
+        user: Arc<Claims>,
+        visit: Visit,
+        call: Option<u64>,
+    ) -> Fs {
+        Fs { shared, user, link: Link::Local(visit, call) }
+    }
+
+    pub(crate) async fn remote(shared: Arc<Shared>, user: Claims) -> Result<Fs> {
+        let link = Link::Remote(Raw(shared.clients.of(&user).await?));
+        Ok(Fs { shared, user: Arc::new(user), link })
+    }
+
+    /// For work that moves bytes.
+    pub(crate) async fn client(&self) -> Result<Client> {
+        Ok(self.shared.clients.of(&self.user).await?)
+    }
+
+    async fn query<A: Answer>(&self, body: query::Body) -> Result<A> {
+        Ok(match &self.link {
+            Link::Local(visit, _) => A::take(visit.query(body).await?)?,
+            Link::Remote(raw) => raw.query(body).await?,
+        })
+    }
+
+    /// Makes a change that does no harm if the client's retry makes it again.
+    async fn change<A: Answer>(&self, body: change::Body) -> Result<A> {
+        self.send(body, false).await
+    }
+
+    /// Makes a change whose retry gets the first answer. A request has at most one.
+    async fn change_once<A: Answer>(&self, body: change::Body) -> Result<A> {
+        self.send(body, true).await
+    }
+
+    async fn send<A: Answer>(&self, body: change::Body, once: bool) -> Result<A> {
+        Ok(match &self.link {
+            Link::Local(visit, call) => A::take(visit.change(call.filter(|_| once), body).await?)?,
+            Link::Remote(raw) => raw.send(body).await?,
+        })
+    }
+
+    pub(crate) async fn stat(&self, path: &str) -> Result<Status> {
+        self.query(query::Body::Stat(followed(path)?)).await.map_err(|error| error.at(path))
+    }
+
+    /// A path beneath a file is still an error.
+    async fn stat_if_there(&self, path: &str) -> Result<Option<Status>> {
+        missing_as_none(self.stat(path).await)
+    }
+}
+
+pub(crate) fn missing_as_none<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.is(keelfs_proto::ErrorKind::NotFound) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// `None` where the path leads nowhere.
+pub(crate) fn optional<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.is_absence() => Ok(None),
+        result => result.map(Some),
+    }
+}

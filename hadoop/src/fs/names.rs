@@ -1,0 +1,142 @@
+//! Making, moving and removing names, and the changes to a file that move no bytes.
+
+use keelfs_proto::ErrorKind::{
+    AlreadyExists, Busy, DirectoryNotEmpty, InvalidInput, IsADirectory, LimitExceeded,
+    NotADirectory, NotFound,
+};
+use keelfs_proto::wire::change::Body;
+use keelfs_proto::wire::{
+    Concat, Delete, DeleteMode, Kind, Mkdir, Rename, RenameMode, Target, Truncate,
+};
+
+use super::status::MODE_BITS;
+use super::{Fs, followed, named, new_name, optional};
+use crate::exception::{Class, Exception, Result, shown, throw};
+
+impl Fs {
+    pub(crate) async fn make_directory(&self, path: &str, mode: u32, parents: bool) -> Result<()> {
+        let target = Some(Target { follow: true, ..new_name(path)? });
+        match self
+            .change_once(Body::Mkdir(Mkdir {
+                target,
+                mode: mode & MODE_BITS,
+                parents,
+                ownership: None,
+            }))
+            .await
+        {
+            Err(error)
+                if error.is(AlreadyExists) && self.stat(path).await?.kind() == Kind::Directory =>
+            {
+                Ok(())
+            }
+            made => made.map_err(|error| error.recast(NotADirectory, Class::ParentIsFile).at(path)),
+        }
+    }
+
+    /// The older rename, which moves into a directory, and answers most failures with `false`.
+    pub(crate) async fn rename_into(&self, from: &str, to: &str) -> Result<bool> {
+        match self.rename_as(from, to, RenameMode::Into).await {
+            Err(error)
+                if [NotFound, AlreadyExists, InvalidInput].iter().any(|kind| error.is(*kind)) =>
+            {
+                Ok(false)
+            }
+            Err(error) if error.is(NotADirectory) => {
+                self.stat_if_there(from).await?;
+                Err(error.recast(NotADirectory, Class::ParentIsFile).at(to))
+            }
+            moved => moved.map(|()| true).map_err(|error| error.at(from)),
+        }
+    }
+
+    pub(crate) async fn rename(&self, from: &str, to: &str, overwrite: bool) -> Result<()> {
+        let is_same = from.trim_end_matches('/') == to.trim_end_matches('/');
+        let mode = if overwrite && !is_same { RenameMode::Replace } else { RenameMode::NoReplace };
+        let Err(error) = self.rename_as(from, to, mode).await else { return Ok(()) };
+        if ![NotFound, AlreadyExists, NotADirectory, IsADirectory]
+            .iter()
+            .any(|kind| error.is(*kind))
+        {
+            return Err(error.recast(DirectoryNotEmpty, Class::Io).at(to));
+        }
+        // The native failure does not say which end is at fault.
+        let kinds = [self.stat_if_there(from).await?, optional(self.stat(to).await)?];
+        match kinds.map(|found| found.map(|status| status.kind() == Kind::Directory)) {
+            [None, _] if error.is(NotFound) => return Err(error.at(from)),
+            [Some(source), Some(target)] if source != target => {
+                throw!(Io, "of {} and {}, only one is a directory", shown(from), shown(to))
+            }
+            _ => {}
+        }
+        Err(error.recast(NotADirectory, Class::ParentIsFile).at(to))
+    }
+
+    async fn rename_as(&self, from: &str, to: &str, mode: RenameMode) -> Result<()> {
+        let to = Target { follow: mode == RenameMode::Into, ..new_name(to)? };
+        let rename =
+            Rename { from: Some(named(from)?), to: Some(to), mode: mode.into(), keep_in: 0 };
+        self.change_once(Body::Rename(rename)).await
+    }
+
+    /// Returns `false` for a missing path, and for the root.
+    pub(crate) async fn delete(&self, path: &str, recursive: bool) -> Result<bool> {
+        let mode = if recursive { DeleteMode::Tree } else { DeleteMode::FileOrEmptyDirectory };
+        let delete = Delete { target: Some(named(path)?), mode: mode.into(), keep_in: 0 };
+        match self.change_once(Body::Delete(delete)).await {
+            Err(error) if error.is(NotFound) => Ok(false),
+            Err(error) if error.is(InvalidInput) && path.trim_matches('/').is_empty() => {
+                if !recursive && self.stat(path).await?.entries > 0 {
+                    throw!(NotEmpty, "Directory is not empty: /");
+                }
+                Ok(false)
+            }
+            deleted => deleted.map(|()| true).map_err(|error| error.at(path)),
+        }
+    }
+
+    pub(crate) async fn truncate(&self, path: &str, length: u64) -> Result<()> {
+        let truncate = Truncate { target: Some(followed(path)?), length, shortens: true };
+        match self.change_once(Body::Truncate(truncate)).await {
+            Ok(()) => Ok(()),
+            Err(error) => {
+                Err(self.explain_lease(path, error.recast(LimitExceeded, Class::BadArgument)).await)
+            }
+        }
+    }
+
+    pub(crate) async fn concat(&self, path: &str, sources: &[String]) -> Result<()> {
+        if sources.is_empty() {
+            throw!(BadParameter, "concat needs at least one source");
+        }
+        let targets = sources.iter().map(|source| named(source)).collect::<Result<_>>()?;
+        let concat = Concat { target: Some(followed(path)?), sources: targets };
+        let Err(error) = self.change_once::<()>(Body::Concat(concat)).await else { return Ok(()) };
+        if error.is(NotFound) {
+            for source in sources {
+                self.stat(source).await?;
+            }
+        }
+        Err(error
+            .recast(InvalidInput, Class::BadArgument)
+            .recast(Busy, Class::BadArgument)
+            .at(path))
+    }
+
+    /// Returns `false` unless the path leads to a file.
+    pub(crate) async fn set_replication(&self, path: &str, replication: u32) -> Result<bool> {
+        if self.stat_if_there(path).await?.is_none_or(|status| status.kind() != Kind::File) {
+            return Ok(false);
+        }
+        self.client().await?.set_replication(path, replication).await?;
+        Ok(true)
+    }
+
+    /// Names the path, and tells a living writer's lease from one that is being recovered.
+    pub(crate) async fn explain_lease(&self, path: &str, error: Exception) -> Exception {
+        match error.is(Busy) && self.stat(path).await.is_ok_and(|status| status.recovering) {
+            true => error.recast(Busy, Class::Recovering).at(path),
+            false => error.at(path),
+        }
+    }
+}

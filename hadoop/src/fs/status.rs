@@ -1,0 +1,149 @@
+//! Statuses, listings and totals.
+
+use bytes::Bytes;
+use keelfs_client::internal::by_inode;
+use keelfs_proto::ErrorKind;
+use keelfs_proto::limits::PAGE_ITEMS_MAX;
+use keelfs_proto::wire::{Access, Entry, Kind, List, Listing, Status, Summary, Target, query};
+
+use super::{Fs, followed, named, optional};
+use crate::exception::Result;
+use crate::schema::{FileFacts, FileKind, Mode, Page, Rights, TreeTotals, TreeUsage};
+
+/// Hadoop knows no set-user-id or set-group-id.
+pub(super) const MODE_BITS: u32 = 0o1777;
+const STICKY: u32 = 0o1000;
+pub(super) const NANOSECONDS_PER_MS: i64 = 1_000_000;
+const NO_QUOTA: i64 = -1;
+
+impl Fs {
+    pub(crate) async fn facts(&self, path: &str) -> Result<FileFacts> {
+        self.stat(path).await.map(facts)
+    }
+
+    pub(crate) async fn link_facts(&self, path: &str) -> Result<FileFacts> {
+        self.query(query::Body::Stat(named(path)?)).await.map(facts).map_err(|error| error.at(path))
+    }
+
+    pub(crate) async fn located_facts(&self, path: &str) -> Result<FileFacts> {
+        self.with_blocks(self.stat(path).await?).await.map_err(|error| error.at(path))
+    }
+
+    /// A file lists as itself, without a name.
+    pub(crate) async fn list(&self, path: &str, after: Bytes, with_blocks: bool) -> Result<Page> {
+        let list = List { target: Some(followed(path)?), after, limit: 0 };
+        let Listing { entries, more, directory, .. } =
+            match self.query(query::Body::List(list)).await {
+                Err(error) if error.is(ErrorKind::NotADirectory) => {
+                    let itself = Entry { name: Bytes::new(), status: Some(self.stat(path).await?) };
+                    Listing { entries: vec![itself], ..Listing::default() }
+                }
+                listing => listing.map_err(|error| error.at(path))?,
+            };
+        let (mut files, mut blocks, count) = (Vec::new(), 0, entries.len());
+        for Entry { name, status } in entries {
+            let status = self.behind_link(directory, &name, status.unwrap_or_default()).await?;
+            let file = match with_blocks {
+                false => facts(status),
+                // Listing a file takes no right to read it, and it may have gone since.
+                true => match self.with_blocks(status.clone()).await {
+                    Err(error) if error.is_absence() || error.is(ErrorKind::PermissionDenied) => {
+                        facts(status)
+                    }
+                    file => file?,
+                },
+            };
+            blocks += file.blocks.as_ref().map_or(0, |map| map.blocks.len());
+            files.push(FileFacts { name, ..file });
+            if blocks >= PAGE_ITEMS_MAX {
+                break;
+            }
+        }
+        Ok(Page { more: u32::from(more || files.len() < count), files })
+    }
+
+    /// Few programs for Hadoop expect links, so one shows as what it leads to, if that can be reached.
+    async fn behind_link(&self, directory: u64, name: &Bytes, status: Status) -> Result<Status> {
+        if status.kind() != Kind::Symlink {
+            return Ok(status);
+        }
+        let target = Target { path: name.clone(), follow: true, ..by_inode(directory) };
+        match optional(self.query(query::Body::Stat(target)).await) {
+            Err(error)
+                if error.is(ErrorKind::TooManySymlinks)
+                    || error.is(ErrorKind::PermissionDenied) =>
+            {
+                Ok(status)
+            }
+            behind => Ok(behind?.unwrap_or(status)),
+        }
+    }
+
+    async fn with_blocks(&self, status: Status) -> Result<FileFacts> {
+        if status.kind() != Kind::File {
+            return Ok(facts(status));
+        }
+        let (status, blocks) = self.map(by_inode(status.inode), 0..u64::MAX).await?;
+        Ok(FileFacts { blocks: Some(blocks), ..facts(status) })
+    }
+
+    pub(crate) async fn totals(&self, path: &str) -> Result<TreeTotals> {
+        let summary = self.query(query::Body::Summarize(followed(path)?)).await;
+        let Summary { length, files, directories, space_consumed: space } =
+            summary.map_err(|error| error.at(path))?;
+        Ok(TreeTotals {
+            length,
+            files,
+            directories,
+            space,
+            name_quota: NO_QUOTA,
+            space_quota: NO_QUOTA,
+        })
+    }
+
+    pub(crate) async fn usage(&self, path: &str) -> Result<TreeUsage> {
+        let TreeTotals { files, directories, name_quota, space, space_quota, .. } =
+            self.totals(path).await?;
+        Ok(TreeUsage { names: files + directories, name_quota, space, space_quota })
+    }
+
+    /// There are no ACLs, so the mode says it all.
+    pub(crate) async fn rights(&self, path: &str) -> Result<Rights> {
+        let FileFacts { owner, group, mode, .. } = self.facts(path).await?;
+        Ok(Rights { owner, group, sticky: mode.bits & STICKY != 0, mode })
+    }
+
+    /// `wanted` has the bits of one digit of a mode.
+    pub(crate) async fn check_access(&self, path: &str, wanted: u32) -> Result<()> {
+        let access = Access { target: Some(followed(path)?), wanted: wanted & 7 };
+        self.query(query::Body::Access(access)).await.map_err(|error| error.at(path))
+    }
+}
+
+/// A FIFO, a socket or a device shows as an empty file.
+pub(super) fn facts(status: Status) -> FileFacts {
+    let kind = match status.kind() {
+        Kind::Directory => FileKind::Directory,
+        Kind::Symlink => FileKind::Symlink,
+        _ => FileKind::File,
+    };
+    let (length, replication, block_size) = match status.kind() {
+        Kind::File => (status.length, status.replication, status.block_size),
+        _ => (0, 0, 0),
+    };
+    FileFacts {
+        kind: kind.into(),
+        length,
+        replication,
+        block_size,
+        mode: Mode { bits: status.mode & MODE_BITS },
+        modified_ms: status.modified.div_euclid(NANOSECONDS_PER_MS),
+        accessed_ms: status.accessed.div_euclid(NANOSECONDS_PER_MS),
+        inode: status.inode,
+        entries: status.entries.try_into().unwrap_or(i32::MAX),
+        symlink: (kind == FileKind::Symlink).then_some(status.symlink),
+        owner: status.owner,
+        group: status.group,
+        ..FileFacts::default()
+    }
+}

@@ -1,0 +1,81 @@
+//! What every call to a NameNode goes through: finding the leader, waiting, and knowing a retry.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use keelfs_namenode::{Door, Visitor};
+use keelfs_proto::wire::Claims;
+use prost::Message;
+use tokio::time::sleep;
+
+use super::{Service, methods};
+use crate::Shared;
+use crate::exception::{Class, Result, throw};
+use crate::fs::Fs;
+use crate::schema::{CallHead, Number};
+
+/// A call that may succeed later is held for this long, since few clients would try again.
+const HOLD_MAX: Duration = Duration::from_secs(15);
+const HOLD_STEP: Duration = Duration::from_millis(200);
+/// Clients never say which replies they have received. Each run of this many calls passes for a client
+/// of its own, which is forgotten once it has been idle.
+const CALLS_PER_RUN: u32 = 256;
+const ACTIVE: u64 = 1;
+const STANDBY: u64 = 2;
+
+pub(crate) struct NameNode {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) door: Door,
+}
+
+impl Service for NameNode {
+    const PROTOCOL: &str = "org.apache.hadoop.hdfs.protocol.ClientProtocol";
+    type Caller = (Arc<Claims>, Visitor);
+
+    async fn admit(&self, user: String, peer: IpAddr) -> Result<Self::Caller> {
+        let claims = self.shared.log_in(user).await?;
+        Ok((Arc::new(claims.clone()), self.door.admit(claims, peer)))
+    }
+
+    async fn answer(
+        &self,
+        (user, visitor): &Self::Caller,
+        head: &CallHead,
+        method: &str,
+        request: Bytes,
+    ) -> Result<Vec<u8>> {
+        if method == "getHAServiceState" {
+            return Ok(
+                Number { value: if self.door.leads() { ACTIVE } else { STANDBY } }.encode_to_vec()
+            );
+        }
+        let (run, call) = identify(&user.user, head).unzip();
+        let deadline = Instant::now() + HOLD_MAX;
+        loop {
+            if !self.door.leads_after_election().await {
+                throw!(
+                    Standby,
+                    "this NameNode is not the leader; `keelfs admin hadoop-config` writes a configuration that finds it"
+                );
+            }
+            let visit = visitor.visit(run.clone().unwrap_or_default());
+            let fs = Fs::local(self.shared.clone(), user.clone(), visit, call);
+            match methods::call(&fs, method, request.clone()).await {
+                Err(exception) if exception.class == Class::Retry && Instant::now() < deadline => {
+                    sleep(HOLD_STEP).await
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+}
+
+/// A native client's id and a call's number that are the same for each retry, if it can be known.
+fn identify(user: &str, head: &CallHead) -> Option<(Bytes, u64)> {
+    let call = u32::try_from(head.call).ok().filter(|_| head.client.len() == 16)?;
+    let run = (call / CALLS_PER_RUN).to_le_bytes();
+    let digest = blake3::hash(&[&head.client, &run[..], user.as_bytes()].concat());
+    Some((Bytes::copy_from_slice(&digest.as_bytes()[..16]), (call % CALLS_PER_RUN).into()))
+}

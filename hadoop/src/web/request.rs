@@ -1,0 +1,147 @@
+//! A request's path and parameters.
+
+use std::str::FromStr;
+
+use axum::http::{Method, Uri};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+use crate::exception::{Class, Exception, Result, shown, throw};
+
+const PREFIX: &str = "/webhdfs/v1";
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.');
+
+pub(super) struct Request {
+    pub(super) method: Method,
+    pub(super) path: String,
+    /// In capitals.
+    pub(super) op: String,
+    /// With their names in small letters. Unknown ones are ignored, since clients send their own.
+    parameters: Vec<(String, String)>,
+}
+
+impl Request {
+    pub(super) fn parse(method: Method, uri: &Uri) -> Result<Request> {
+        let Some(path) =
+            uri.path().strip_prefix(PREFIX).filter(|path| path.is_empty() || path.starts_with('/'))
+        else {
+            throw!(NotFound, "this KeelFS node serves WebHDFS under {PREFIX}/");
+        };
+        let Ok(path) = percent_decode_str(if path.is_empty() { "/" } else { path }).decode_utf8()
+        else {
+            throw!(BadParameter, "the path is not UTF-8");
+        };
+        let pairs = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
+        let parameters =
+            pairs.map(|(name, value)| (name.to_ascii_lowercase(), value.into_owned())).collect();
+        let request = Request { method, path: path.into_owned(), op: String::new(), parameters };
+        Ok(Request { op: request.required("op")?.to_ascii_uppercase(), ..request })
+    }
+
+    /// An empty value counts as none.
+    pub(super) fn all<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a str> {
+        self.parameters
+            .iter()
+            .filter(move |(known, value)| known == name && !value.is_empty())
+            .map(|(_, value)| &value[..])
+    }
+
+    pub(super) fn text(&self, name: &str) -> Option<&str> {
+        self.all(name).next()
+    }
+
+    pub(super) fn required(&self, name: &str) -> Result<&str> {
+        self.text(name)
+            .ok_or_else(|| Class::BadParameter.says(format!("the parameter {name} is missing")))
+    }
+
+    pub(super) fn number<N: FromStr>(&self, name: &str) -> Result<Option<N>> {
+        self.read(name, "a whole number within its range", |text| text.parse().ok())
+    }
+
+    pub(super) fn flag(&self, name: &str) -> Result<bool> {
+        Ok(self
+            .read(name, "true or false", |text| text.to_ascii_lowercase().parse().ok())?
+            .unwrap_or(false))
+    }
+
+    pub(super) fn mode(&self) -> Result<Option<u32>> {
+        let octal = |text: &str| u32::from_str_radix(text, 8).ok().filter(|mode| *mode <= 0o1777);
+        self.read("permission", "an octal number up to 1777", octal)
+    }
+
+    pub(super) fn read<T>(
+        &self,
+        name: &str,
+        wanted: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let refuse = |text| {
+            Class::BadParameter
+                .says(format!("the parameter {name} is \"{}\", and must be {wanted}", shown(text)))
+        };
+        self.text(name).map(|text| parse(text).ok_or_else(|| refuse(text))).transpose()
+    }
+
+    pub(super) fn unknown_op(&self) -> Exception {
+        Class::Unsupported.says(format!(
+            "KeelFS does not support op={} with {} on this node",
+            shown(&self.op),
+            self.method
+        ))
+    }
+
+    /// The same request to another node, with a ticket in place of any that it has.
+    pub(super) fn url_at(&self, address: &str, ticket: &str) -> String {
+        let mut query = form_urlencoded::Serializer::new(String::new());
+        query.append_pair("op", &self.op);
+        query.extend_pairs(
+            self.parameters
+                .iter()
+                .filter(|(name, _)| !["op", "ticket", "noredirect"].contains(&&name[..])),
+        );
+        query.append_pair("ticket", ticket);
+        format!(
+            "http://{address}{PREFIX}{}?{}",
+            utf8_percent_encode(&self.path, ESCAPED),
+            query.finish()
+        )
+    }
+}
+
+/// Whether a list with commas has the item.
+pub(super) fn lists(list: &str, item: &str) -> bool {
+    list.split(',').any(|given| given.trim().eq_ignore_ascii_case(item))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(url: &str) -> Result<Request> {
+        Request::parse(Method::GET, &url.parse().unwrap())
+    }
+
+    #[test]
+    fn odd_names_and_any_letter_case_survive_a_redirect() {
+        let first =
+            parse("/webhdfs/v1/a+b%20%3F%25%C3%A9%0D%0A?OP=open&Overwrite=True&length=&ticket=old")
+                .unwrap();
+        let second = parse(&first.url_at("host:1", "new")).unwrap();
+        assert_eq!((&second.path[..], &second.op[..]), ("/a+b ?%é\r\n", "OPEN"));
+        assert!(second.flag("overwrite").unwrap());
+        assert_eq!(
+            (second.text("ticket"), second.number::<u64>("length").unwrap()),
+            (Some("new"), None)
+        );
+    }
+
+    #[test]
+    fn a_bad_parameter_is_named() {
+        let request = parse("/webhdfs/v1?op=x&offset=-1&permission=9&recursive=yes").unwrap();
+        assert_eq!(request.path, "/");
+        assert!(request.number::<u64>("offset").unwrap_err().message.contains("offset"));
+        assert!(request.mode().unwrap_err().message.contains("permission"));
+        assert!(request.flag("recursive").unwrap_err().message.contains("recursive"));
+        assert!(parse("/webhdfs/v1/a").is_err() && parse("/webhdfs/v10?op=x").is_err());
+    }
+}

@@ -1,0 +1,102 @@
+//! The way in for another protocol that the process speaks. It makes the calls that a native client
+//! would, so every rule is applied in one place.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use keelfs_proto::wire::{
+    Call, Change, Claims, Failure, Origin, Query, call, change, outcome, query,
+};
+use openraft::async_runtime::WatchReceiver;
+use tokio::time::{Instant, sleep};
+
+use super::calls::{Batch, Conversation};
+use crate::Node;
+
+const LEADER_POLL: Duration = Duration::from_millis(20);
+/// Enough for an election that has to be repeated.
+const ELECTIONS_AWAITED: u32 = 8;
+
+/// A running NameNode.
+#[derive(Clone)]
+pub struct Door(pub(super) Arc<Node>);
+
+/// Someone whom the other protocol has identified.
+#[derive(Clone)]
+pub struct Visitor(Arc<Conversation>);
+
+/// The native calls that answer one request. Its queries share one confirmation of the leader.
+pub struct Visit {
+    conversation: Arc<Conversation>,
+    batch: Batch,
+}
+
+impl Door {
+    /// Whether this node leads and is ready.
+    pub fn leads(&self) -> bool {
+        self.0.leading_term().is_some()
+    }
+
+    /// The same, once any election is over. Some clients ask each NameNode only once.
+    pub async fn leads_after_election(&self) -> bool {
+        let (node, timeout) = (&self.0, self.0.config.election_timeout);
+        let deadline = Instant::now() + timeout * ELECTIONS_AWAITED;
+        while !self.leads() {
+            let leader = node.raft.metrics().borrow_watched().current_leader;
+            let follows = leader.is_some_and(|leader| leader != node.config.id);
+            if (follows && node.leader_heard.lock().elapsed() < timeout / 2)
+                || Instant::now() > deadline
+            {
+                return false;
+            }
+            sleep(LEADER_POLL).await;
+        }
+        true
+    }
+
+    /// `peer` is where the visitor calls from, which decides what is near to it.
+    pub fn admit(&self, claims: Claims, peer: IpAddr) -> Visitor {
+        let (hosts, peer) = (self.0.hosts.lock(), peer.to_canonical());
+        let host = match hosts.iter().filter(|(_, address)| **address == peer).collect::<Vec<_>>()[..]
+        {
+            [(host, _)] => host.clone(),
+            _ => peer.to_string(),
+        };
+        let conversation = Conversation::new(self.0.clone(), claims);
+        conversation.origin.get_or_init(|| Origin { host, location: String::new() });
+        Visitor(Arc::new(conversation))
+    }
+}
+
+impl Visitor {
+    /// `client` is 16 bytes, as in a `CallBatch`. Its replies are kept until it has been idle for a while.
+    pub fn visit(&self, client: Bytes) -> Visit {
+        Visit { conversation: self.0.clone(), batch: self.0.batch(client, 0) }
+    }
+}
+
+impl Visit {
+    pub async fn query(&self, body: query::Body) -> Result<outcome::Body, Failure> {
+        let body = Some(call::Body::Query(Query { body: Some(body) }));
+        self.conversation.perform(&self.batch, Call { id: 0, body }).await
+    }
+
+    /// With an `id`, the change happens once however often it is sent.
+    pub async fn change(
+        &self,
+        id: Option<u64>,
+        body: change::Body,
+    ) -> Result<outcome::Body, Failure> {
+        let batch = match id {
+            Some(_) => self.batch.clone(),
+            None => Batch { client: Bytes::new(), unrecorded: true, ..self.batch.clone() },
+        };
+        let body = Some(call::Body::Change(Change { body: Some(body), ..Change::default() }));
+        match self.conversation.perform(&batch, Call { id: id.unwrap_or(0), body }).await? {
+            outcome::Body::Failure(failure) => Err(failure),
+            answer => Ok(answer),
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! `keelfs admin hadoop-config`: the site files of Hadoop's clients.
+
+use std::fmt::Write;
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use keelfs_client::internal::Raw;
+use keelfs_client::{Admin, Client, Config};
+use serde_json::json;
+
+use super::Reply;
+use crate::output::{printable, shell_word};
+
+const HEAD: &str = "<?xml version=\"1.0\"?>\n<!-- Written by `keelfs admin hadoop-config`. -->\n";
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// The folder for the two files, which HADOOP_CONF_DIR then names
+    dir: PathBuf,
+    /// The NAME in hdfs://NAME/. That of an old HDFS keeps its URIs working
+    #[arg(long, default_value = "keelfs", value_name = "NAME", value_parser = service_name)]
+    nameservice: String,
+    /// Replace files that hold other settings
+    #[arg(long)]
+    force: bool,
+}
+
+pub(super) async fn run(
+    admin: &Admin,
+    config: Config,
+    Args { dir, nameservice: name, force }: Args,
+) -> Result<Reply> {
+    let namenodes = admin.report().await?.namenodes;
+    let client = Raw(Client::connect(config).await?);
+    let uri = format!("hdfs://{name}");
+    let ids = Vec::from_iter(namenodes.iter().map(|namenode| format!("nn{}", namenode.id)));
+    let mut hdfs = vec![
+        ("dfs.nameservices".into(), name.clone()),
+        (format!("dfs.ha.namenodes.{name}"), ids.join(",")),
+        (
+            format!("dfs.client.failover.proxy.provider.{name}"),
+            "org.apache.hadoop.hdfs.server.namenode.ha.ConfiguredFailoverProxyProvider".into(),
+        ),
+        // Java's clients take these from their own configuration.
+        ("dfs.blocksize".into(), client.defaults().block_size.to_string()),
+        ("dfs.replication".into(), client.defaults().replication.to_string()),
+        // Like our own, a writer that finds no node in place of a lost one goes on, and repair follows.
+        ("dfs.client.block.write.replace-datanode-on-failure.best-effort".into(), "true".into()),
+    ];
+    for (id, namenode) in ids.iter().zip(&namenodes) {
+        hdfs.extend(["rpc", "http"].map(|kind| {
+            (format!("dfs.namenode.{kind}-address.{name}.{id}"), namenode.address.clone())
+        }));
+    }
+    let files = [
+        (dir.join("core-site.xml"), site(&[("fs.defaultFS".into(), uri.clone())])),
+        (dir.join("hdfs-site.xml"), site(&hdfs)),
+    ];
+    for (path, text) in &files {
+        let is_foreign = path.exists() && !fs::read_to_string(path).is_ok_and(|old| old == *text);
+        ensure!(
+            force || !is_foreign,
+            "{} holds other settings; name another folder, or replace it with --force",
+            printable(path)
+        );
+    }
+    fs::create_dir_all(&dir).with_context(|| printable(&dir))?;
+    for (path, text) in &files {
+        fs::write(path, text).with_context(|| printable(path))?;
+    }
+    let dir = std::path::absolute(&dir)?;
+    let text = format!(
+        "Hadoop's clients reach this cluster as {uri}/ after\n  export HADOOP_CONF_DIR={}",
+        shell_word(&dir)
+    );
+    Ok(Reply::well(text, json!({ "hdfs_uri": uri, "dir": dir.to_string_lossy() })))
+}
+
+fn site(settings: &[(String, String)]) -> String {
+    let mut text = format!("{HEAD}<configuration>\n");
+    for (name, value) in settings {
+        let value = value.replace('&', "&amp;").replace('<', "&lt;");
+        writeln!(text, "  <property><name>{name}</name><value>{value}</value></property>")
+            .expect("a string grows as needed");
+    }
+    text + "</configuration>\n"
+}
+
+/// It stands where a URI has a host, and inside keys whose parts are separated by dots.
+fn service_name(name: &str) -> Result<String> {
+    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+    ensure!(
+        is_plain && name.starts_with(|c: char| c.is_ascii_alphabetic()) && !name.ends_with('-'),
+        "write letters, digits and inner hyphens, starting with a letter"
+    );
+    Ok(name.into())
+}

@@ -1,0 +1,81 @@
+"""Java's writers and readers while nodes die and disks rot."""
+
+import json
+import unittest
+
+from servers import HTTP
+from world import MIB, Agent, cluster, keelfs, local_file, ours, wait_for
+
+
+def pattern(length):
+    return (bytes(range(251)) * (length // 251 + 1))[:length]
+
+
+class Faults(unittest.TestCase):
+    def tearDown(self):
+        cluster().start()
+        cluster().await_health()
+
+    def advance(self, writer, follower, amount):
+        goal = int(writer.ask("progress")) + amount
+        wait_for("the writer", lambda: int(writer.ask("progress")) >= goal)
+        wait_for("the follower", lambda: int(follower.ask("progress")) >= goal)
+
+    def test_a_flushing_writer_and_its_follower_outlive_datanodes_and_the_leader(self):
+        writer, follower = ours(), Agent(cluster().conf)
+        writer.ask("create", "/log", 8 * MIB)
+        writer.ask("write", 1)
+        writer.ask("keep-writing")
+        follower.ask("follow", "/log")
+        self.advance(writer, follower, 50_000)
+        first = writer.ask("pipeline").split()
+        cluster().kill(name=first[1])
+        self.advance(writer, follower, 50_000)
+        second = writer.ask("pipeline").split()
+        self.assertEqual(set(second), {"dn1", "dn2", "dn3", "dn4"} - {first[1]})
+        cluster().kill(leader=True)
+        # No node is left to take this one's place, and the writer must tell a new leader so.
+        cluster().kill(name=second[0])
+        self.advance(writer, follower, 50_000)
+        writer.ask("stop")
+        writer.ask("write", 8 * MIB)
+        length = int(writer.ask("close"))
+        self.assertEqual(int(follower.ask("stop")), length)
+        self.assertEqual(keelfs("fs", "cat", "/log"), pattern(length))
+
+    def test_a_node_may_die_just_before_the_block_is_closed(self):
+        ours().ask("create", "/closing", MIB)
+        ours().ask("write", 1000)
+        ours().ask("sync")
+        self.assertEqual(keelfs("fs", "stat", "%b", "/closing"), b"1000\n")
+        cluster().kill(name=ours().ask("pipeline").split()[2])
+        ours().ask("close")
+        # The NameNode does not know yet, and offers the dead node for new blocks.
+        ours().fs("-put", local_file(pattern(4 * MIB)), "/after")
+        self.assertEqual(
+            [ours().get("/closing"), ours().get("/after")], [pattern(1000), pattern(4 * MIB)]
+        )
+
+    def test_what_a_dead_writer_flushed_is_recovered(self):
+        writer = Agent(cluster().conf)
+        writer.ask("create", "/orphan", MIB)
+        writer.ask("write", MIB + 777)
+        writer.process.kill()
+        self.assertEqual(ours().get("/orphan"), pattern(MIB + 777))
+        wait_for("recovery", lambda: ours().ask("recover", "/orphan") == "true")
+        ours().fs("-appendToFile", local_file(b"more"), "/orphan")
+        self.assertEqual(keelfs("fs", "cat", "/orphan"), pattern(MIB + 777) + b"more")
+
+    def test_a_reader_passes_over_bad_replicas_and_has_them_replaced(self):
+        data = b"rot " * 50_000
+        ours().fs("-put", local_file(data), "/rotting")
+
+        # Every reader of a block starts with the same replica.
+        url = f"{cluster().status()['webhdfs_url']}/webhdfs/v1/rotting?op=GETFILEBLOCKLOCATIONS"
+        hosts = json.load(HTTP.open(url))["BlockLocations"]["BlockLocation"][0]["hosts"]
+        files = (cluster().dir / hosts[0]).rglob("*.data")
+        with next(path for path in files if path.read_bytes()[:8] == data[:8]).open("r+b") as file:
+            file.write(b"bad")
+        self.assertEqual(ours().get("/rotting"), data)
+        logs = (cluster().dir / hosts[0]).glob("*log*")
+        self.assertIn("a replica is damaged", "".join(log.read_text() for log in logs))

@@ -1,0 +1,147 @@
+//! Hand-made frames: retries, and what no real client sends.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::process::Command;
+
+use prost::encoding::{bytes, sint32};
+
+use super::start;
+use crate::support::{PATIENCE, pattern, succeed};
+
+const PREAMBLE: &[u8] = b"hrpc\x09\0\0";
+
+/// A message of texts or other messages, numbered from `first`.
+fn message(first: u32, fields: &[&[u8]]) -> Vec<u8> {
+    let mut out = Vec::new();
+    (first..)
+        .zip(fields)
+        .for_each(|(number, field)| bytes::encode(number, &field.to_vec(), &mut out));
+    out
+}
+
+fn frame(call: i32, parts: &[&[u8]]) -> Vec<u8> {
+    let mut head = message(4, &[&[7; 16]]);
+    sint32::encode(3, &call, &mut head);
+    let mut body = Vec::new();
+    for part in [&head[..]].iter().chain(parts) {
+        prost::encode_length_delimiter(part.len(), &mut body).unwrap();
+        body.extend_from_slice(part);
+    }
+    [&(body.len() as u32).to_be_bytes(), &body[..]].concat()
+}
+
+fn dial(address: &str, first: &[u8]) -> TcpStream {
+    let mut socket = TcpStream::connect(address).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.write_all(first).unwrap();
+    socket
+}
+
+fn greeting() -> Vec<u8> {
+    let user = succeed(Command::new("id").arg("-un"));
+    [PREAMBLE, &frame(-3, &[&message(2, &[&message(1, &[user.trim().as_bytes()])])])].concat()
+}
+
+/// The whole reply, of which a test looks at the end or for a text.
+fn call(socket: &mut TcpStream, number: i32, method: &str, paths: &[&[u8]]) -> String {
+    let method =
+        message(1, &[method.as_bytes(), b"org.apache.hadoop.hdfs.protocol.ClientProtocol"]);
+    socket.write_all(&frame(number, &[&method, &message(1, paths)])).unwrap();
+    let mut length = [0; 4];
+    socket.read_exact(&mut length).unwrap();
+    let mut reply = vec![0; u32::from_be_bytes(length) as usize];
+    socket.read_exact(&mut reply).unwrap();
+    String::from_utf8_lossy(&reply).into_owned()
+}
+
+/// All that a node says until it hangs up.
+fn hear_out(mut socket: TcpStream) -> String {
+    let mut answer = Vec::new();
+    if let Err(error) = socket.read_to_end(&mut answer) {
+        assert_eq!(error.kind(), std::io::ErrorKind::ConnectionReset);
+    }
+    String::from_utf8_lossy(&answer).into_owned()
+}
+
+pub(super) fn http(address: &str, request: &str) -> String {
+    hear_out(dial(address, format!("{request} HTTP/1.1\r\nConnection: close\r\n\r\n").as_bytes()))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_retry_at_a_new_leader_gets_the_first_answer() {
+    const TRUE: &str = "\x02\x08\x01";
+    const FALSE: &str = "\x02\x08\x00";
+    let cluster = start(3, 0).await;
+    let (client, [leader, follower, _]) = (cluster.client().await, cluster.roles().await);
+    let rename = |address: String, number| {
+        call(&mut dial(&address, &greeting()), number, "rename", &[b"/a", b"/b"])
+    };
+    client.create_dir("/a", 0o755).await.unwrap();
+    assert!(rename(follower.address(), 1).contains("ipc.StandbyException"));
+    assert!(rename(leader.address(), 1).ends_with(TRUE));
+    assert!(rename(leader.address(), 2).ends_with(FALSE));
+
+    leader.kill();
+    client.create_dir("/a", 0o755).await.unwrap();
+    let leader = cluster.leader().await;
+    assert!(rename(leader.address(), 1).ends_with(TRUE));
+    assert!(client.exists("/a").await.unwrap(), "the retry moved the new directory");
+    assert!(rename(leader.address(), 257).ends_with(TRUE) && client.exists("/b/a").await.unwrap());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn bad_and_silent_peers_are_dropped_and_nobody_else_notices() {
+    let cluster = start(1, 1).await;
+    let (namenode, datanode) = (&cluster.namenodes[0], &cluster.datanodes[0]);
+    let mut good = dial(&namenode.address(), &greeting());
+    let unknown = call(&mut good, 0, "createSnapshot", &[b"/"]);
+    assert!(unknown.contains("RpcNoSuchMethodException") && unknown.contains("createSnapshot"));
+
+    let mut silent = Vec::new();
+    for node in [namenode, datanode] {
+        let (address, before) = (node.address(), node.resident_kib());
+        for (sent, cause) in [
+            (b"hrpc\x08\0\0".to_vec(), "version 8"),
+            (b"hello, world".to_vec(), "not Hadoop IPC"),
+            ([PREAMBLE, &[0x7f; 4]].concat(), "larger than the limit"),
+            ([&greeting()[..], &[0, 0x10, 0, 1]].concat(), "larger than the limit"),
+            ([PREAMBLE, &frame(0, &[])].concat(), "context"),
+            ([&greeting()[..], &[0, 0, 0, 3, 9, 9, 9]].concat(), "malformed"),
+        ] {
+            let answer = hear_out(dial(&address, &sent));
+            assert!(answer.contains(cause), "{cause}: {answer:?}");
+        }
+        assert!(
+            http(&address, &format!("GET /{}", "x".repeat(100_000))).starts_with("HTTP/1.1 414")
+        );
+        for seed in 0..200 {
+            let start =
+                [&greeting()[..], b"GET ", b"\0\x1c\x50", b"\0\x1c\x51\x20", b"\0\x1c\x55\x08"]
+                    [seed % 5]
+                    .to_vec();
+            let socket = dial(&address, &[&start[..], &pattern(seed as u64, 300)].concat());
+            drop(socket.shutdown(Shutdown::Write));
+            hear_out(socket);
+        }
+        for first in [&b"h"[..], b"GET /webhdfs", &[PREAMBLE, &[0, 0, 0x3f, 0]].concat()] {
+            silent.extend((0..100).map(|_| dial(&address, first)));
+        }
+        assert!(!call(&mut good, 1, "getFileInfo", &[b"/"]).contains("Exception"));
+        assert!(
+            node.resident_kib() < before + (48 << 10),
+            "{} KiB after {before}",
+            node.resident_kib()
+        );
+    }
+    for (request, cause) in [
+        (&b"\0\x1c\x51\0"[..], "ticket"),
+        (b"\0\x1c\x50\0", "ticket"),
+        (b"\0\x1c\x57\0", "operation 87"),
+    ] {
+        assert!(hear_out(dial(&datanode.address(), request)).contains(cause));
+    }
+    silent.into_iter().for_each(|socket| drop(hear_out(socket)));
+    assert!(!call(&mut good, 2, "getFileInfo", &[b"/"]).contains("Exception"));
+    cluster.verify().await;
+}
