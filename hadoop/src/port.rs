@@ -69,6 +69,6 @@ async fn serve(
     // HTTP's methods are in capitals.
     match first[0].is_ascii_uppercase() {
         true => web::serve(shared, socket, role).await,
-        false => ipc::serve(&shared.room, socket, &service).await,
+        false => ipc::serve(&shared.room, socket, service).await,
     }
 }

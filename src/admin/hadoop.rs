@@ -45,6 +45,8 @@ pub(super) async fn run(
         // Java's clients take these from their own configuration.
         ("dfs.blocksize".into(), client.defaults().block_size.to_string()),
         ("dfs.replication".into(), client.defaults().replication.to_string()),
+        // An idle writer speaks up at half of this, and a DataNode waits for two minutes.
+        ("dfs.client.socket-timeout".into(), "60000".into()),
         // Like our own, a writer that finds no node in place of a lost one goes on, and repair follows.
         ("dfs.client.block.write.replace-datanode-on-failure.best-effort".into(), "true".into()),
     ];
@@ -53,10 +55,14 @@ pub(super) async fn run(
             (format!("dfs.namenode.{kind}-address.{name}.{id}"), namenode.address.clone())
         }));
     }
-    let files = [
-        (dir.join("core-site.xml"), site(&[("fs.defaultFS".into(), uri.clone())])),
-        (dir.join("hdfs-site.xml"), site(&hdfs)),
+    let core = [
+        ("fs.defaultFS".into(), uri.clone()),
+        // By default a NameNode that is unreachable costs a client 20 seconds, and a frozen one 120.
+        ("ipc.client.connect.timeout".into(), "3000".into()),
+        ("ipc.client.rpc-timeout.ms".into(), "20000".into()),
     ];
+    let files =
+        [(dir.join("core-site.xml"), site(&core)), (dir.join("hdfs-site.xml"), site(&hdfs))];
     for (path, text) in &files {
         let is_foreign = path.exists() && !fs::read_to_string(path).is_ok_and(|old| old == *text);
         ensure!(

@@ -91,6 +91,8 @@ async fn a_writer_goes_on_when_a_datanode_and_the_leader_die() {
         wait_for("a replica", || cluster.datanodes.iter().map(|node| &**node).find(is_written));
     victim.kill();
     writer.write_bytes(data.slice(2 << 20..6 << 20)).await.unwrap();
+    // This client cannot give up a new block whose first node is dead.
+    cluster.namenodes.iter().for_each(|node| node.await_log("waiting for a DataNode"));
     cluster.leader().await.kill();
     writer.write_bytes(data.slice(6 << 20..)).await.unwrap();
     writer.close().await.unwrap();
@@ -150,6 +152,27 @@ async fn an_open_reader_never_mixes_versions_of_a_file() {
     client.truncate("/file", 10).await.unwrap();
     client.truncate("/file", 9000).await.unwrap();
     assert!(reader.read_range(0, 5000).await.is_err());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_open_reader_follows_a_file_that_compaction_has_moved() {
+    let cluster = Cluster::unstarted(1, 3)
+        .with("hadoop_login", "simple")
+        .with("compaction_interval", "200ms");
+    cluster.start_all().await;
+    let (hdfs, client, data) = (connect(&cluster), cluster.client().await, pattern(5, 3000));
+    client.write("/before", pattern(6, 200_000), &CreateOptions::new()).await.unwrap();
+    client.write("/file", data.clone(), &CreateOptions::new()).await.unwrap();
+    let (reader, (pack, _)) =
+        (hdfs.read("/file").await.unwrap(), cluster.first_block("/file").await);
+    client.remove_file("/before").await.unwrap();
+    client.close().await.unwrap();
+    eventually("the pack to go", async || {
+        assert!(reader.read_range(0, data.len()).await.unwrap() == data);
+        cluster.datanodes.iter().all(|node| node.replica(pack).is_none()).then_some(())
+    })
+    .await;
+    assert!(reader.read_range(7, 2000).await.unwrap() == data[7..2007]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,9 +1,8 @@
 """Java's writers and readers while nodes die and disks rot."""
 
-import json
+import contextlib
 import unittest
 
-from servers import HTTP
 from world import MIB, Agent, cluster, keelfs, local_file, ours, wait_for
 
 
@@ -23,10 +22,10 @@ class Faults(unittest.TestCase):
 
     def test_a_flushing_writer_and_its_follower_outlive_datanodes_and_the_leader(self):
         writer, follower = ours(), Agent(cluster().conf)
-        writer.ask("create", "/log", 8 * MIB)
+        writer.ask("create", "/log", 128 * MIB)
         writer.ask("write", 1)
-        writer.ask("keep-writing")
         follower.ask("follow", "/log")
+        writer.ask("keep-writing")
         self.advance(writer, follower, 50_000)
         first = writer.ask("pipeline").split()
         cluster().kill(name=first[1])
@@ -37,8 +36,12 @@ class Faults(unittest.TestCase):
         # No node is left to take this one's place, and the writer must tell a new leader so.
         cluster().kill(name=second[0])
         self.advance(writer, follower, 50_000)
+        # As in a rolling restart, it needs a node again that has failed it before.
+        cluster().start()
+        cluster().kill(name=second[1])
+        self.advance(writer, follower, 50_000)
+        self.assertTrue({first[1], second[0]} & set(writer.ask("pipeline").split()))
         writer.ask("stop")
-        writer.ask("write", 8 * MIB)
         length = int(writer.ask("close"))
         self.assertEqual(int(follower.ask("stop")), length)
         self.assertEqual(keelfs("fs", "cat", "/log"), pattern(length))
@@ -70,11 +73,19 @@ class Faults(unittest.TestCase):
         data = b"rot " * 50_000
         ours().fs("-put", local_file(data), "/rotting")
 
+        replicas = {}
+        for path in cluster().dir.glob("dn*/data/**/*.data"):
+            # Compaction and trimming go on.
+            with contextlib.suppress(FileNotFoundError):
+                if path.read_bytes() == data:
+                    replicas[path.relative_to(cluster().dir).parts[0]] = path
+        (block,) = cluster().blocks("/rotting")
+        hosts, nodes = block["hosts"], [cluster().node(name=name) for name in block["hosts"]]
+        self.assertCountEqual(hosts, replicas)
+        self.assertEqual(block["topologyPaths"], [f"{n['rack']}/{n['address']}" for n in nodes])
+
         # Every reader of a block starts with the same replica.
-        url = f"{cluster().status()['webhdfs_url']}/webhdfs/v1/rotting?op=GETFILEBLOCKLOCATIONS"
-        hosts = json.load(HTTP.open(url))["BlockLocations"]["BlockLocation"][0]["hosts"]
-        files = (cluster().dir / hosts[0]).rglob("*.data")
-        with next(path for path in files if path.read_bytes()[:8] == data[:8]).open("r+b") as file:
+        with replicas[hosts[0]].open("r+b") as file:
             file.write(b"bad")
         self.assertEqual(ours().get("/rotting"), data)
         logs = (cluster().dir / hosts[0]).glob("*log*")

@@ -38,8 +38,9 @@ class Spark(unittest.TestCase):
         sums = dict(map(tuple, table.groupBy("part").sum("id").collect()))
         self.assertEqual(sums, {part: sum(range(part, ROWS, PARTS)) for part in range(PARTS)})
 
-        scan, context = table._jdf.queryExecution().toRdd(), spark.sparkContext._jsc.sc()
-        self.assertGreater(scan.getNumPartitions(), 0)
-        for partition in range(scan.getNumPartitions()):
-            hosts = context.getPreferredLocs(scan, partition).mkString(" ").split()
-            self.assertTrue(hosts and set(hosts) <= {"dn1", "dn2", "dn3", "dn4"}, hosts)
+        spark.range(40_000).coalesce(1).write.option("compression", "none").parquet("/spark/one")
+        (path,) = keelfs("fs", "ls", "-C", "/spark/one/part-*").decode().split()
+        scan = spark.read.parquet(path)._jdf.queryExecution().toRdd()
+        hosts = spark.sparkContext._jsc.sc().getPreferredLocs(scan, 0).mkString(" ").split()
+        self.assertCountEqual(hosts, cluster().blocks(path)[0]["hosts"])
+        self.assertEqual(len(hosts), 3)

@@ -151,3 +151,9 @@ class Web(unittest.TestCase):
             upload.shutdown(socket.SHUT_WR)
             self.assertNotIn(b" 201 ", upload.recv(100))
         self.assertEqual(keelfs("fs", "cat", "/kept"), b"kept")
+
+        url = call("GET", "/kept", "OPEN&noredirect=true").json()["Location"]
+        keelfs("fs", "rm", "/kept")
+        with requests.get(url, stream=True, timeout=60) as answer:
+            self.assertEqual(answer.status_code, 404)
+            self.assertRaises(requests.RequestException, lambda: answer.content)

@@ -127,7 +127,13 @@ async fn bad_and_silent_peers_are_dropped_and_nobody_else_notices() {
         for first in [&b"h"[..], b"GET /webhdfs", &[PREAMBLE, &[0, 0, 0x3f, 0]].concat()] {
             silent.extend((0..100).map(|_| dial(&address, first)));
         }
-        assert!(!call(&mut good, 1, "getFileInfo", &[b"/"]).contains("Exception"));
+        let announcement = [&greeting()[..], &[0, 0x10, 0, 0]].concat();
+        let mut large = Vec::from_iter((0..100).map(|_| dial(&address, &announcement)));
+        assert!(!call(&mut good, 1, "getFileInfo", &[b"/", &[0; 100_000]]).contains("Exception"));
+        let is_waiting = |socket: &mut TcpStream| {
+            socket.set_nonblocking(true).and_then(|()| socket.read(&mut [0])).is_err()
+        };
+        assert!(large.iter_mut().all(is_waiting), "the call had to wait until they were dropped");
         assert!(
             node.resident_kib() < before + (48 << 10),
             "{} KiB after {before}",

@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from servers import LOG4J, Hdfs
+from servers import HTTP, LOG4J, Hdfs
 
 MIB = 1 << 20
 STACK = contextlib.ExitStack()
@@ -74,6 +74,11 @@ class Cluster:
 
     def kill(self, **wanted):
         os.kill(self.node(**wanted)["pid"], signal.SIGKILL)
+
+    def blocks(self, path):
+        url = f"{self.status()['webhdfs_url']}/webhdfs/v1{path}?op=GETFILEBLOCKLOCATIONS"
+        with HTTP.open(url) as answer:
+            return json.load(answer)["BlockLocations"]["BlockLocation"]
 
     def await_health(self):
         fsck = [ENV["KEELFS"], "admin", "fsck"]

@@ -23,7 +23,7 @@ use crate::store::SharedWriter;
 
 /// More than a writer keeps in flight.
 const RECEIPTS_MAX: usize = 1024;
-/// Hadoop's writers send a heartbeat every 30 seconds, whatever our timeouts are.
+/// Hadoop's writers send a heartbeat every 30 seconds by default, whatever our timeouts are.
 const RESUMING_SILENCE_MAX: Duration = Duration::from_secs(120);
 
 /// Tells the writer that the pipeline stands, or the position of the node at fault and why.

@@ -19,7 +19,7 @@ use crate::schema::{Crc, DataReply, ReadBlock, ReadStart, Window};
 
 const PACKET_BYTES: usize = 256 * 1024;
 /// Bytes that are gathered at once.
-const STEP_BYTES: u64 = 2 << 20;
+const STEP_BYTES: u64 = 1 << 20;
 
 /// What is ready to be sent, and where the next packet goes.
 struct Packets {
@@ -81,11 +81,8 @@ impl Request<'_> {
             }
             Contents::Gathered(source) => {
                 for step in steps(range.clone(), STEP_BYTES) {
-                    let data = self
-                        .shared
-                        .runtime
-                        .block_on(source.read(shifted(step.clone(), window.offset)))?;
-                    packets.append(step.start, &data);
+                    let read = source.read(shifted(step.clone(), window.offset));
+                    packets.append(step.start, &self.shared.runtime.block_on(read)?);
                     packets.has_begun = true;
                     self.socket.write_all(&packets.out)?;
                     packets.out.clear();

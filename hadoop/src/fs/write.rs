@@ -33,6 +33,7 @@ const MAY_EXIST: u32 = 2;
 /// Writers raise a block's stamp when they recover it. Nothing depends on it: they send the same bytes
 /// again, so a replica that fell behind is only shorter.
 const FIRST_STAMP: u64 = 1001;
+const FAILURES_MAX: usize = 1000;
 const ASK_TIMEOUT: Duration = Duration::from_secs(5);
 /// Checking a replica reads all of it.
 const VERIFY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -211,11 +212,26 @@ impl Fs {
     pub(crate) async fn more_nodes(&self, op: AskNodes) -> Result<PlacedBlock> {
         let block = op.block.unwrap_or_default();
         let (_, open) = self.open_block(&op.writer, &block).await?;
-        let excluded = self.ids(op.kept.iter().chain(&op.excluded).map(|node| &node.name))?;
-        let more = match self.suggest(op.count, excluded, true).await {
-            Err(error) if error.is(NoSpace) || error.is(Unavailable) => Vec::new(),
-            more => more?,
+        if op.excluded.len() > FAILURES_MAX {
+            throw!(Io, "a writer is given no more nodes after {FAILURES_MAX} have failed it");
+        }
+        let ids = |nodes: &[NodeFacts]| self.ids(nodes.iter().map(|node| &node.name));
+        let (kept, failed) = (ids(&op.kept)?, ids(&op.excluded)?);
+        // A writer never forgives a node, so restarts in turn would leave it none. If need be, it is
+        // offered one again that has failed only once, and not last.
+        let is_fresh = |id: &u32| {
+            failed.last() == Some(id) || failed.iter().filter(|other| *other == id).count() > 1
         };
+        let fresh = Vec::from_iter(failed.iter().copied().filter(is_fresh));
+        let mut more = Vec::new();
+        for avoided in [&failed, &fresh] {
+            if more.is_empty() {
+                more = match self.suggest(op.count, [&kept[..], avoided].concat(), true).await {
+                    Err(error) if error.is(NoSpace) || error.is(Unavailable) => Vec::new(),
+                    more => more?,
+                };
+            }
+        }
         let nodes =
             op.kept.into_iter().chain(more.iter().map(|node| self.shared.signer.describe(node)));
         Ok(place(block, 0, nodes.collect(), self.for_writer(&open, 0).token))

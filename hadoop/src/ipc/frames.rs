@@ -29,7 +29,7 @@ pub(super) enum Stop {
 
 pub(super) struct Frame {
     pub(super) bytes: Bytes,
-    _room: Option<OwnedSemaphorePermit>,
+    _room: Vec<OwnedSemaphorePermit>,
 }
 
 pub(super) struct Frames<'a> {
@@ -77,13 +77,17 @@ impl<'a> Frames<'a> {
                 .says(format!("a frame of {length} bytes is larger than the limit of {limit}"))
                 .into());
         }
-        let _room = match length as usize > SMALL_BYTES_MAX {
-            true => self.room.large_calls.clone().acquire_many_owned(length).await.ok(),
-            false => None,
-        };
-        let mut bytes = vec![0; length as usize];
-        self.input.read_exact(&mut bytes).await?;
-        Ok(Frame { bytes: bytes.into(), _room })
+        // Room is taken as bytes arrive, so that merely announcing them keeps nobody waiting.
+        let (mut bytes, mut room) = (Vec::new(), Vec::new());
+        while bytes.len() < length as usize {
+            let (start, more) = (bytes.len(), SMALL_BYTES_MAX.min(length as usize - bytes.len()));
+            if start > 0 {
+                room.extend(self.room.large_calls.clone().acquire_many_owned(more as u32).await);
+            }
+            bytes.resize(start + more, 0);
+            self.input.read_exact(&mut bytes[start..]).await?;
+        }
+        Ok(Frame { bytes: bytes.into(), _room: room })
     }
 }
 

@@ -7,6 +7,7 @@ mod namenode;
 
 use std::io;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -37,7 +38,7 @@ const LINGER: Duration = Duration::from_secs(2);
 /// One protocol's calls.
 pub(crate) trait Service: Send + Sync + 'static {
     const PROTOCOL: &str;
-    type Caller: Send + Sync;
+    type Caller: Send + Sync + 'static;
 
     fn admit(
         &self,
@@ -58,7 +59,7 @@ pub(crate) trait Service: Send + Sync + 'static {
 pub(crate) async fn serve(
     room: &Room,
     mut socket: TcpStream,
-    service: &impl Service,
+    service: impl Service,
 ) -> io::Result<()> {
     let peer = socket.peer_addr()?.ip();
     let (input, mut output) = socket.split();
@@ -80,18 +81,23 @@ pub(crate) async fn serve(
 async fn converse<S: Service>(
     frames: &mut Frames<'_>,
     output: &mut WriteHalf<'_>,
-    service: &S,
+    service: S,
     peer: IpAddr,
 ) -> Result<(), Stop> {
     let user = timeout(GREETING_TIMEOUT, greet(frames, output)).await??;
     // Every call gets the refusal, since some clients ignore one that answers no call.
     let caller = service.admit(user, peer).await;
+    let party = Arc::new((service, caller));
     let calls = stream::try_unfold(frames, async |frames| {
         Ok::<_, Stop>(frames.next_call().await?.map(|frame| (frame, frames)))
     });
-    let replies =
-        calls.map_ok(|frame| answer(service, &caller, frame)).try_buffer_unordered(CALLS_MAX);
-    let mut replies = replies.boxed();
+    // Each is a task, since one that waited for this client to read could hold what others need.
+    let start = move |frame| {
+        let party = party.clone();
+        let task = tokio::spawn(async move { answer(&party.0, &party.1, frame).await });
+        async { task.await.map_err(io::Error::other)? }
+    };
+    let mut replies = calls.map_ok(start).try_buffer_unordered(CALLS_MAX).boxed();
     while let Some(reply) = replies.try_next().await? {
         output.write_all(&reply).await?;
     }
@@ -108,10 +114,8 @@ async fn greet(frames: &mut Frames<'_>, output: &mut WriteHalf<'_>) -> Result<St
             // Success without a mechanism tells the client to go on with a simple login.
             SASL => output.write_all(&success(&head, &SaslStep::default().encode_to_vec())).await?,
             GREETING => {
-                return Ok(Greeting::decode_length_delimited(frame)?
-                    .login
-                    .unwrap_or_default()
-                    .user);
+                let greeting = Greeting::decode_length_delimited(frame)?;
+                return Ok(greeting.login.unwrap_or_default().user);
             }
             _ => return Err(Class::BadFrame.says("a connection starts with its context").into()),
         }

@@ -2,6 +2,7 @@
 
 use std::io::{self, SeekFrom};
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, LOCATION};
@@ -28,11 +29,11 @@ use crate::schema::{WebFile, ticket};
 
 const FILE_MODE: u32 = 0o644;
 const WRITE: u32 = 2;
+const ROOM_TIMEOUT: Duration = Duration::from_secs(30);
 /// A body up to this size is read whole, so that it can share a block with other small files.
 const SMALL_BYTES_MAX: usize = 1 << 20;
 
-/// Refuses here what can be foreseen: some clients take a DataNode's refusal for the file's bytes, and
-/// others hear it only once they have sent all of theirs.
+/// Refuses here what can be foreseen, since clients make less of a DataNode's refusal.
 pub(super) async fn redirect(fs: &Fs, request: &Request) -> Result<Response> {
     let path = &request.path;
     // Java's client names the nodes that have failed it, by host or by address.
@@ -103,7 +104,8 @@ pub(super) async fn answer(shared: Arc<Shared>, request: Request, body: Body) ->
         }
         _ => throw!(Login, "the ticket is not for this path"),
     };
-    let Ok(room) = shared.room.transfers.clone().try_acquire_owned() else {
+    let Ok(Ok(room)) = timeout(ROOM_TIMEOUT, shared.room.transfers.clone().acquire_owned()).await
+    else {
         throw!(Retry, "this DataNode has as many transfers as it takes");
     };
     let fs = Fs::remote(shared, user).await?;

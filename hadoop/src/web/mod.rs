@@ -14,6 +14,7 @@ use axum::extract::State;
 use axum::http::header::{CONTENT_TYPE, ORIGIN, X_CONTENT_TYPE_OPTIONS};
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
+use futures::{StreamExt, stream};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -57,6 +58,9 @@ async fn respond(
         refuse_web_pages(&head.headers)?;
         let request = Request::parse(head.method, &head.uri)?;
         match role {
+            Role::DataNode if request.op == "OPEN" => {
+                Ok(files::answer(shared, request, body).await.unwrap_or_else(broken_off))
+            }
             Role::DataNode => files::answer(shared, request, body).await,
             Role::NameNode => {
                 let user = request.text("doas").or(request.text("user.name")).unwrap_or(NOBODY);
@@ -78,6 +82,17 @@ fn refuse_web_pages(headers: &HeaderMap) -> Result<()> {
         throw!(Denied, "WebHDFS does not answer requests that a web page makes");
     }
     Ok(())
+}
+
+/// A refusal that does not end in good order. Some clients would take a whole one for the file's bytes.
+fn broken_off(exception: Exception) -> Response {
+    let end = async {
+        // The server sends what it has while it waits.
+        tokio::task::yield_now().await;
+        Err(axum::Error::new("the file cannot be read"))
+    };
+    let response = exception.into_response();
+    response.map(|body| Body::from_stream(body.into_data_stream().chain(stream::once(end))))
 }
 
 fn json_body(body: impl Into<Body>) -> Response {

@@ -1,6 +1,7 @@
 //! The way in for another protocol that the process speaks. It makes the calls that a native client
 //! would, so every rule is applied in one place.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -58,12 +59,7 @@ impl Door {
 
     /// `peer` is where the visitor calls from, which decides what is near to it.
     pub fn admit(&self, claims: Claims, peer: IpAddr) -> Visitor {
-        let (hosts, peer) = (self.0.hosts.lock(), peer.to_canonical());
-        let host = match hosts.iter().filter(|(_, address)| **address == peer).collect::<Vec<_>>()[..]
-        {
-            [(host, _)] => host.clone(),
-            _ => peer.to_string(),
-        };
+        let host = host_at(&self.0.hosts.lock(), peer);
         let conversation = Conversation::new(self.0.clone(), claims);
         conversation.origin.get_or_init(|| Origin { host, location: String::new() });
         Visitor(Arc::new(conversation))
@@ -98,5 +94,28 @@ impl Visit {
             outcome::Body::Failure(failure) => Err(failure),
             answer => Ok(answer),
         }
+    }
+}
+
+/// The one DataNode's host that calls from this address, or else the address.
+fn host_at(hosts: &HashMap<String, IpAddr>, peer: IpAddr) -> String {
+    let peer = peer.to_canonical();
+    match Vec::from_iter(hosts.iter().filter(|(_, address)| **address == peer))[..] {
+        [(host, _)] => host.clone(),
+        _ => peer.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_visitor_is_on_the_host_that_alone_has_its_address() {
+        let known = [("a", "192.0.2.1"), ("b", "192.0.2.2"), ("c", "192.0.2.2")];
+        let hosts = known.map(|(host, address)| (host.into(), address.parse().unwrap())).into();
+        let found = ["::ffff:192.0.2.1", "192.0.2.2", "192.0.2.3"]
+            .map(|peer| host_at(&hosts, peer.parse().unwrap()));
+        assert_eq!(found, ["a", "192.0.2.2", "192.0.2.3"]);
     }
 }
