@@ -33,7 +33,7 @@ pub(crate) async fn namenode(path: &Path) -> Result<()> {
     let scheduler = Scheduler::new(namenodes, config.secret.clone(), settings.scheduler(), led);
     let hosted = keelfs_namenode::Hosted { routes: scheduler.routes(), divert, leading };
     tokio::spawn(async move { scheduler.run().await });
-    keelfs_namenode::run(config, listener, hosted, shutdown).await?;
+    keelfs_namenode::run(config, listener, hosted, Box::pin(shutdown)).await?;
     info!("stopped");
     Ok(())
 }
@@ -76,7 +76,7 @@ pub(crate) async fn datanode(path: &Path) -> Result<()> {
     if settings.compaction_rate() > 0 {
         tokio::spawn(compactor::run(config.clone(), beside, settings.compaction_rate()));
     }
-    keelfs_datanode::run(config, listener, hosted, shutdown).await?;
+    keelfs_datanode::run(config, listener, hosted, Box::pin(shutdown)).await?;
     info!("stopped");
     Ok(())
 }

@@ -61,11 +61,23 @@ pub struct Hosted {
 }
 
 /// Runs a DataNode until `shutdown` ends, and then syncs its open replicas.
-pub async fn run(
+pub fn run(
+    config: Config,
+    listener: TcpListener,
+    hosted: Hosted,
+    shutdown: Task<()>,
+) -> Task<Result<()>> {
+    Box::pin(serve(config, listener, hosted, shutdown))
+}
+
+/// Boxed, so that a node is compiled with this crate's settings and not with its caller's.
+pub type Task<T> = std::pin::Pin<Box<dyn Future<Output = T>>>;
+
+async fn serve(
     config: Config,
     listener: TcpListener,
     Hosted { serve: serve_hosted, guest, opened, roster }: Hosted,
-    shutdown: impl Future<Output = ()> + Send,
+    shutdown: Task<()>,
 ) -> Result<()> {
     let node = blocking(move || {
         let store = Store::open(&Disk::new(config.io_engine), &config)?;

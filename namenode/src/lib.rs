@@ -85,11 +85,23 @@ pub struct Hosted {
 }
 
 /// Runs a NameNode until `shutdown` ends, or until it can no longer trust its disk.
-pub async fn run(
+pub fn run(
+    config: Config,
+    listener: TcpListener,
+    hosted: Hosted,
+    shutdown: Task<()>,
+) -> Task<Result<()>> {
+    Box::pin(serve(config, listener, hosted, shutdown))
+}
+
+/// Boxed, so that a node is compiled with this crate's settings and not with its caller's.
+pub type Task<T> = std::pin::Pin<Box<dyn Future<Output = T>>>;
+
+async fn serve(
     config: Config,
     listener: TcpListener,
     Hosted { routes, divert, leading }: Hosted,
-    shutdown: impl Future<Output = ()> + Send,
+    shutdown: Task<()>,
 ) -> Result<()> {
     let racks = racks::Racks::new(config.topology.clone()).await?;
     let disk = Disk::new(Engine::Plain);
