@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use keelfs_client::{Admin, DataNodeReport};
+use anyhow::{Result, bail, ensure};
+use keelfs_client::{Admin, DataNodeReport, NodeState};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -31,13 +31,7 @@ pub(crate) struct Wait {
 }
 
 impl Nodes {
-    /// Gives the order for each node, once all are known to exist, and shows how they then stand.
-    pub(super) async fn order(
-        &self,
-        admin: &Admin,
-        order: impl AsyncFn(&DataNodeReport) -> keelfs_client::Result<()>,
-        wait: Option<Wait>,
-    ) -> Result<Reply> {
+    async fn find(&self, admin: &Admin) -> Result<Vec<DataNodeReport>> {
         let (all, mut chosen) = (admin.report().await?.datanodes, Vec::new());
         for word in &self.nodes {
             let is_meant = |listed: &&DataNodeReport| {
@@ -49,8 +43,29 @@ impl Nodes {
                 all.iter().any(|listed| is_meant(&listed)),
                 "no DataNode is called {word:?}; `keelfs admin report` lists them"
             );
-            chosen.extend(all.iter().filter(is_meant));
+            chosen.extend(all.iter().filter(is_meant).cloned());
         }
+        Ok(chosen)
+    }
+
+    /// Forgets none while any is running, since a second try could not name those that are gone.
+    pub(super) async fn forget(&self, admin: &Admin) -> Result<Reply> {
+        if let Some(live) = self.find(admin).await?.iter().find(|one| one.state == NodeState::Live)
+        {
+            let name = printable(&live.node.name);
+            bail!("{name}: it is running; decommission it and stop it first");
+        }
+        self.order(admin, async |node| admin.forget(node).await, None).await
+    }
+
+    /// Gives the order for each node, once all are known to exist, and shows how they then stand.
+    pub(super) async fn order(
+        &self,
+        admin: &Admin,
+        order: impl AsyncFn(&DataNodeReport) -> keelfs_client::Result<()>,
+        wait: Option<Wait>,
+    ) -> Result<Reply> {
+        let chosen = self.find(admin).await?;
         for listed in &chosen {
             order(listed).await.map_err(|error| error.context(printable(&listed.node.name)))?;
         }

@@ -181,9 +181,7 @@ async fn call_cluster(command: Command, config: Config) -> Result<Reply> {
         Command::Recommission(nodes) => {
             nodes.order(admin, async |node| admin.recommission(node).await, None).await
         }
-        Command::Forget(nodes) => {
-            nodes.order(admin, async |node| admin.forget(node).await, None).await
-        }
+        Command::Forget(nodes) => nodes.forget(admin).await,
         Command::Balance { threshold } => datanodes::balance(admin, threshold).await,
         Command::Recover { path } => {
             let length = Client::connect(config).await?.recover(&path).await?.length;

@@ -49,12 +49,20 @@ async fn nodes_under_an_open_file_are_safe_to_stop_only_when_its_bytes_are_elsew
     let done: Value = serde_json::from_str(&succeed(&mut drain("--timeout 60s --json"))).unwrap();
     assert_eq!(done["datanodes"][2]["duty"], "decommissioned");
     assert_eq!(cluster.datanodes.iter().filter_map(|node| node.replica(block)).count(), 6);
-    assert!(refuse(&mut cluster.keelfs(&format!("admin forget {}", names[0]))).contains("running"));
-    holders.iter().for_each(|node| node.erase());
+    holders[0].erase();
+    eventually("one to be down", async || {
+        let listed = cluster.admin().report().await.unwrap().datanodes;
+        let first = listed.iter().find(|one| one.node.name == names[0]).unwrap();
+        (first.state != NodeState::Live).then_some(())
+    })
+    .await;
+    let forget = format!("admin forget {}", names.join(" "));
+    assert!(refuse(&mut cluster.keelfs(&forget)).contains("running"));
+    assert_eq!(cluster.admin().report().await.unwrap().datanodes.len(), 6);
+    holders[1..].iter().for_each(|node| node.erase());
     assert_holds(&client, "/open", &data[..3000]).await;
     writer.write_bytes(data.slice(3000..)).await.unwrap();
     writer.close().await.unwrap();
-    let forget = format!("admin forget {}", names.join(" "));
     eventually("them to be forgotten", async || {
         cluster.keelfs(&forget).output().unwrap().status.success().then_some(())
     })
