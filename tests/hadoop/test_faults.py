@@ -1,6 +1,8 @@
-"""Java's writers and readers while nodes die and disks rot."""
+"""Java's writers and readers while nodes die, freeze or leave, and disks rot."""
 
 import contextlib
+import os
+import signal
 import unittest
 
 from world import MIB, Agent, cluster, keelfs, local_file, ours, wait_for
@@ -45,6 +47,29 @@ class Faults(unittest.TestCase):
         length = int(writer.ask("close"))
         self.assertEqual(int(follower.ask("stop")), length)
         self.assertEqual(keelfs("fs", "cat", "/log"), pattern(length))
+
+    def test_a_writer_leaves_a_node_that_is_being_drained(self):
+        ours().ask("create", "/draining", 128 * MIB)
+        ours().ask("write", 1)
+        ours().ask("keep-writing")
+        leaving = ours().ask("pipeline").split()[1]
+        keelfs("admin", "decommission", leaving)
+        others = {"dn1", "dn2", "dn3", "dn4"} - {leaving}
+        wait_for("another pipeline", lambda: set(ours().ask("pipeline").split()) == others)
+        keelfs("admin", "recommission", leaving)
+        ours().ask("stop")
+        length = int(ours().ask("close"))
+        self.assertEqual(ours().get("/draining"), pattern(length))
+
+    def test_a_client_passes_over_a_frozen_leader(self):
+        ours().fs("-mkdir", "/frozen")
+        leader = cluster().node(leader=True)["pid"]
+        os.kill(leader, signal.SIGSTOP)
+        try:
+            ours().fs("-put", local_file(b"thawed"), "/frozen/file")
+        finally:
+            os.kill(leader, signal.SIGCONT)
+        self.assertEqual(keelfs("fs", "cat", "/frozen/file"), b"thawed")
 
     def test_a_node_may_die_just_before_the_block_is_closed(self):
         ours().ask("create", "/closing", MIB)

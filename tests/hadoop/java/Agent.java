@@ -74,6 +74,9 @@ public class Agent {
         return work.get();
       case "pipeline":
         var nodes = ((org.apache.hadoop.hdfs.DFSOutputStream) out.getWrappedStream()).getPipeline();
+        if (nodes == null) {
+          return "";
+        }
         return String.join(" ", Arrays.stream(nodes).map(node -> node.getHostName()).toList());
       case "recover":
         return fs.recoverLease(new Path(words[0]));
