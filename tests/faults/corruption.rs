@@ -95,6 +95,7 @@ async fn the_only_live_replica_is_neither_copied_nor_deleted_when_it_is_damaged(
         obstacles.iter().any(|obstacle| obstacle.cause.contains("bad checksum")).then_some(())
     })
     .await;
+    cluster.miss(&holders[1..]).await;
     let fsck = String::from_utf8(cluster.keelfs("admin fsck").output().unwrap().stdout).unwrap();
     assert!(fsck.starts_with("/file: 1 CORRUPT block; bring back dn"), "{fsck}");
     let copies = || cluster.datanodes.iter().filter_map(|node| node.replica(block)).count();

@@ -50,12 +50,7 @@ async fn nodes_under_an_open_file_are_safe_to_stop_only_when_its_bytes_are_elsew
     assert_eq!(done["datanodes"][2]["duty"], "decommissioned");
     assert_eq!(cluster.datanodes.iter().filter_map(|node| node.replica(block)).count(), 6);
     holders[0].erase();
-    eventually("one to be down", async || {
-        let listed = cluster.admin().report().await.unwrap().datanodes;
-        let first = listed.iter().find(|one| one.node.name == names[0]).unwrap();
-        (first.state != NodeState::Live).then_some(())
-    })
-    .await;
+    cluster.miss(&holders[..1]).await;
     let forget = format!("admin forget {}", names.join(" "));
     assert!(refuse(&mut cluster.keelfs(&forget)).contains("running"));
     assert_eq!(cluster.admin().report().await.unwrap().datanodes.len(), 6);

@@ -227,6 +227,16 @@ impl Cluster {
         (first.block, first.nodes.iter().map(|node| self.datanode(&node.name)).collect())
     }
 
+    /// Waits until the leader has noticed that `nodes` are down.
+    pub(crate) async fn miss(&self, nodes: &[&Node]) {
+        eventually("DataNodes to be missed", async || {
+            let listed = self.admin().report().await.ok()?.datanodes;
+            let mut live = listed.iter().filter(|one| one.state == NodeState::Live);
+            live.all(|one| nodes.iter().all(|node| node.name != one.node.name)).then_some(())
+        })
+        .await;
+    }
+
     /// Waits until the NameNodes have one digest at one log index.
     pub(crate) async fn agree(&self) {
         let admin = self.admin();

@@ -19,8 +19,8 @@ pub(crate) struct Replicas {
     good_by_node: HashMap<NodeId, RoaringTreemap>,
     /// Those that are short or damaged, or whose block is not sealed, as they were reported.
     unsound: BTreeMap<(BlockId, NodeId), Replica>,
-    /// Those that a writer vouched for, and until when we wait for the node to agree. They are read
-    /// from and put off repair, but nothing is deleted on their strength.
+    /// Those that a writer vouched for, and by when a node that is heard from must agree. They are
+    /// read from and put off repair, but nothing is deleted on their strength.
     expected: BTreeMap<(BlockId, NodeId), Instant>,
 }
 
@@ -122,14 +122,15 @@ impl Replicas {
         }
     }
 
-    /// Gives up on the expected replicas whose time is over, and passes their blocks to `lost`.
-    pub(super) fn expire(&mut self, now: Instant, mut lost: impl FnMut(BlockId)) {
-        self.expected.retain(|(block, _), until| {
-            if *until <= now {
-                lost(*block);
-            }
-            *until > now
+    /// Gives up on the expected replicas that are overdue, and returns their blocks.
+    pub(super) fn expire(&mut self, is_overdue: impl Fn(NodeId, Instant) -> bool) -> Vec<BlockId> {
+        let mut lost = Vec::new();
+        self.expected.retain(|(block, node), until| {
+            let is_lost = is_overdue(*node, *until);
+            lost.extend(is_lost.then_some(*block));
+            !is_lost
         });
+        lost
     }
 
     pub(super) fn remove(&mut self, block: BlockId, node: NodeId) {

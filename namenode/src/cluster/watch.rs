@@ -7,7 +7,7 @@ use keelfs_proto::{BlockId, NodeId};
 use roaring::RoaringTreemap;
 use tracing::{info, warn};
 
-use super::{Cluster, placement};
+use super::{Cluster, Report, placement};
 
 /// The replicas of a node that is gone are struck off in steps of a few milliseconds.
 const FORGOTTEN_PER_WATCH: usize = 10_000;
@@ -21,7 +21,12 @@ impl Cluster {
     /// Notices nodes that have died or come back, and replicas that were never confirmed.
     pub(crate) fn watch(&mut self, now: Instant) {
         self.watched = now;
-        self.replicas.expire(now, |block| _ = self.backlog.unchecked.insert(block.0));
+        // A node that died just after a write may have the only replica, and could not say so.
+        let unconfirmed = self.replicas.expire(|id, until| {
+            let node = &self.nodes[&id];
+            node.row.is_gone() || (node.heard >= until && matches!(node.report, Report::Whole))
+        });
+        self.backlog.unchecked.extend(unconfirmed.iter().map(|block| block.0));
         let (mut has_changed, mut doubted) = (false, Vec::new());
         for (id, node) in &mut self.nodes {
             if node.row.is_gone() {

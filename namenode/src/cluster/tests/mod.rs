@@ -115,6 +115,13 @@ impl Sim {
 
     /// A file of one 100-byte block, which wants three replicas.
     fn store(&mut self, holders: &[u32]) -> u64 {
+        let block = self.seal(holders);
+        holders.iter().for_each(|node| drop(self.report(*node, block, 100, ReplicaState::Closed)));
+        block
+    }
+
+    /// The same, before the nodes have reported it.
+    fn seal(&mut self, holders: &[u32]) -> u64 {
         let session = self.world.session();
         let inode = self.world.create(&format!("/{session}"), session, Hold::Lease, false).unwrap();
         let block = self.world.allocate(session, inode, holders);
@@ -133,7 +140,7 @@ impl Sim {
             ..Default::default()
         };
         self.world.change(Body::Commit(commit)).unwrap();
-        holders.iter().for_each(|node| drop(self.report(*node, block, 100, ReplicaState::Closed)));
+        self.follow();
         block
     }
 }
@@ -207,6 +214,21 @@ fn a_dead_nodes_replica_is_made_again_and_the_spare_trimmed_when_it_returns() {
     sim.report(if victim == 1 { 2 } else { 1 }, block, 0, ReplicaState::Absent);
     let orders = sim.beat(victim, |_| {});
     assert!(orders.deletes.is_empty() && orders.wants_full_report);
+}
+
+#[test]
+fn a_writers_word_for_a_replica_stands_until_its_node_speaks_or_is_forgotten() {
+    let mut sim = Sim::new(&["/r"; 3]);
+    let block = BlockId(sim.seal(&[1, 2]));
+    let awaited =
+        |sim: &Sim| sim.cluster.condition(&sim.world.state, block, sim.now).unwrap().awaited;
+    sim.round(100 * SECOND, &[3]);
+    assert_eq!(awaited(&sim), ["dn1", "dn2"]);
+    sim.round(SECOND, &[1, 3]);
+    assert_eq!(awaited(&sim), ["dn2"]);
+    sim.world.edit(edit::Body::ForgetNode(2));
+    sim.round(SECOND, &[1, 3]);
+    assert_eq!(sim.cluster.replicas.believed(block).count(), 0);
 }
 
 #[test]
