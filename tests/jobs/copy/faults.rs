@@ -68,7 +68,8 @@ fn a_file_is_whole_whatever_is_killed_and_a_rerun_copies_only_what_is_missing() 
         let new = pattern(seed, 12 * MIB + 1);
         jobs.put("/s/big", &new);
         let mut copy = jobs.spawn_copy(&format!("-m 1 -bandwidth 3 {line}"));
-        jobs.await_parts("/t", 2);
+        // One of them may be the last, of one byte.
+        jobs.await_parts("/t", 3);
         assert!(jobs.client.read("/t/big").unwrap() == old, "{victim}");
         let id = jobs.running_job();
         match victim {
@@ -89,7 +90,8 @@ fn a_file_is_whole_whatever_is_killed_and_a_rerun_copies_only_what_is_missing() 
             assert_eq!(Report::of(output).targets("copied"), ["/t/big"], "{victim}");
         } else {
             assert!(!output.status.success() && (now == old || now == new), "{victim}");
-            assert!(jobs.copy(line).bytes_written() <= 10 * MIB as u64 + 1, "{victim}");
+            let written = jobs.copy(line).bytes_written();
+            assert!(written <= 10 * MIB as u64 + 1, "{victim}: {written}");
             assert_ne!(jobs.run(&format!("status {id}"))["state"], "running");
         }
         assert!(jobs.tree("/t") == jobs.tree("/s"), "{victim}");
