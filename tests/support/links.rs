@@ -5,10 +5,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read, Write};
-use std::net::TcpStream;
+use std::net::{Ipv4Addr, TcpStream};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 use std::{fs, thread};
+
+use rustix::net::{AddressFamily, SocketType, netlink, socket};
 
 use super::cluster::Cluster;
 use super::node::Node;
@@ -141,18 +143,7 @@ fn pump(
 /// The name of the node that has the other end of a connection.
 fn identify(accepted: &TcpStream, nodes: &[Weak<Node>]) -> String {
     let find = || {
-        let (theirs, ours) =
-            (accepted.peer_addr().ok()?.port(), accepted.local_addr().ok()?.port());
-        let ends = format!(":{theirs:04X} 0100007F:{ours:04X} ");
-        // The table is not read in one step, so a line can be missed.
-        let line = (0..3).find_map(|_| {
-            fs::read_to_string("/proc/net/tcp")
-                .ok()?
-                .lines()
-                .find(|line| line.contains(&ends))
-                .map(String::from)
-        })?;
-        let socket = format!("socket:[{}]", line.split_whitespace().nth(9)?);
+        let socket = format!("socket:[{}]", far_inode(accepted).ok()?);
         let has_it = |node: &Arc<Node>| {
             let files = node.try_pid().and_then(|pid| fs::read_dir(format!("/proc/{pid}/fd")).ok());
             files
@@ -164,4 +155,36 @@ fn identify(accepted: &TcpStream, nodes: &[Weak<Node>]) -> String {
         nodes.iter().filter_map(Weak::upgrade).find(has_it).map(|node| node.name.clone())
     };
     find().unwrap_or(CLIENTS.into())
+}
+
+/// The inode of the socket at the other end, by `sock_diag(7)`. To read `/proc/net/tcp` for each
+/// connection would take so long on a busy machine that votes came too late to elect anyone.
+fn far_inode(accepted: &TcpStream) -> io::Result<u32> {
+    const SOCK_DIAG_BY_FAMILY: [u8; 2] = 20u16.to_ne_bytes();
+    let mut loopback = [0; 16];
+    loopback[..4].copy_from_slice(&Ipv4Addr::LOCALHOST.octets());
+    let request = [
+        // The header: length, type, NLM_F_REQUEST, and no sequence or port.
+        &72u32.to_ne_bytes()[..],
+        &SOCK_DIAG_BY_FAMILY,
+        &1u16.to_ne_bytes(),
+        &[0; 8],
+        // IPv4 and TCP, in any state.
+        &[2, 6, 0, 0],
+        &[0xff; 4],
+        &accepted.peer_addr()?.port().to_be_bytes(),
+        &accepted.local_addr()?.port().to_be_bytes(),
+        &loopback,
+        &loopback,
+        // Any interface and any cookie.
+        &[0; 4],
+        &[0xff; 8],
+    ];
+    let kernel = socket(AddressFamily::NETLINK, SocketType::DGRAM, Some(netlink::SOCK_DIAG))?;
+    let (mut kernel, mut reply) = (fs::File::from(kernel), [0; 88]);
+    kernel.write_all(&request.concat())?;
+    if kernel.read(&mut reply)? < reply.len() || reply[4..6] != SOCK_DIAG_BY_FAMILY {
+        return Err(io::ErrorKind::NotFound.into());
+    }
+    Ok(u32::from_ne_bytes(*reply.last_chunk().unwrap()))
 }
