@@ -53,7 +53,10 @@ async fn nodes_under_an_open_file_are_safe_to_stop_only_when_its_bytes_are_elsew
     cluster.miss(&holders[..1]).await;
     let forget = format!("admin forget {}", names.join(" "));
     assert!(refuse(&mut cluster.keelfs(&forget)).contains("running"));
-    assert_eq!(cluster.admin().report().await.unwrap().datanodes.len(), 6);
+    let listed = cluster.admin().report().await.unwrap().datanodes;
+    assert_eq!(listed.len(), 6);
+    let running = listed.iter().find(|one| one.node.name == names[1]).unwrap();
+    assert!(cluster.admin().forget(running).await.unwrap_err().to_string().contains("running"));
     holders[1..].iter().for_each(|node| node.erase());
     assert_holds(&client, "/open", &data[..3000]).await;
     writer.write_bytes(data.slice(3000..)).await.unwrap();
