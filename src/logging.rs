@@ -1,25 +1,34 @@
-//! Logs go to standard error, through the filter in `KEELFS_LOG`.
+//! Logs go to standard error, through the filter in `KEELFS_LOG`. A node also keeps an audit log.
 
 use std::io::{self, IsTerminal};
 
 use anyhow::{Result, anyhow};
-use tracing_subscriber::EnvFilter;
+use tracing::Level;
+use tracing_appender::non_blocking::WorkerGuard;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::{EnvFilter, fmt};
 
 /// The filter of a node. Its libraries report routine events, such as a peer being down, loudly.
-pub(crate) const NODE: &str = "info,openraft=off,sled=error,h2=warn";
+pub(crate) const NODE: &str = "info,audit=off,openraft=off,sled=error,h2=warn";
 /// The filter of a mount, whose programs learn only an error's number.
 pub(crate) const MOUNT: &str = "warn,keelfs=info,fuser=error";
 /// The filter of every other command, whose own output says what went wrong.
 pub(crate) const COMMAND: &str = "error";
 
-pub(crate) fn init(default: &str) -> Result<()> {
+/// Dropping the guard writes the last lines of the audit log.
+pub(crate) fn init(default: &str) -> Result<Option<WorkerGuard>> {
     let chosen = std::env::var("KEELFS_LOG").ok().filter(|filter| !filter.is_empty());
     let filter = EnvFilter::try_new(chosen.as_deref().unwrap_or(default))
         .map_err(|error| anyhow!("KEELFS_LOG: {error}"))?;
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .init();
-    Ok(())
+    let plain = fmt::layer().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
+    let (writer, guard) = (default == NODE).then(crate::audit::writer).unzip();
+    let audit = writer.map(|writer| {
+        let lines =
+            fmt::layer().json().flatten_event(true).with_current_span(false).with_span_list(false);
+        let wanted = Targets::new().with_target(keelfs_proto::audit::TARGET, Level::INFO);
+        lines.with_level(false).with_target(false).with_writer(writer).with_filter(wanted)
+    });
+    tracing_subscriber::registry().with(plain.with_filter(filter)).with(audit).init();
+    Ok(guard)
 }

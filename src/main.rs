@@ -1,8 +1,10 @@
 //! The `keelfs` executable: the command line, and the wiring of each command to the crates.
 
 mod admin;
+mod audit;
 mod compactor;
 mod config;
+mod console;
 mod demo;
 mod distcp;
 mod fs;
@@ -10,10 +12,14 @@ mod init;
 mod job;
 mod local;
 mod logging;
+mod manual;
 mod mount;
 mod node;
 mod output;
+mod process;
 mod signals;
+mod trash;
+mod web;
 
 use std::io;
 use std::path::PathBuf;
@@ -55,14 +61,24 @@ enum Command {
     Job(job::Command),
     /// Copy trees between clusters, HDFS, S3 and local files, as a job
     Distcp(Box<distcp::Args>),
-    /// Inspect a cluster, change its nodes, back it up and issue tokens
+    /// Inspect a cluster, change its nodes, back it up, and manage tokens and quotas
     Admin(admin::Args),
-    /// Write the configuration of a cluster of several machines
+    /// Write the configuration, keys and units of a cluster of several machines
     Init(init::Args),
     /// Run a NameNode in the foreground, from --config FILE
     Namenode,
     /// Run a DataNode in the foreground, from --config FILE
     Datanode,
+    /// Print the script that completes commands in a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Write the manual pages
+    Manual {
+        /// The folder for them, such as /usr/local/share/man/man1
+        dir: PathBuf,
+    },
 }
 
 fn main() -> ExitCode {
@@ -79,7 +95,7 @@ fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> Result<ExitCode> {
-    logging::init(match cli.command {
+    let _audit = logging::init(match cli.command {
         Command::Namenode | Command::Datanode => logging::NODE,
         Command::Mount(_) => logging::MOUNT,
         _ => logging::COMMAND,
@@ -114,6 +130,8 @@ async fn dispatch(Cli { config, command }: Cli) -> Result<ExitCode> {
         Command::Demo(args) => demo::run(args).await?,
         Command::Local(command) => local::run(command).await?,
         Command::Init(args) => init::run(&args)?,
+        Command::Completions { shell } => manual::completions(shell)?,
+        Command::Manual { dir } => manual::pages(&dir)?,
         Command::Namenode => node::namenode(node_file()?).await?,
         Command::Datanode => node::datanode(node_file()?).await?,
     }

@@ -1,70 +1,106 @@
-//! `keelfs namenode` and `keelfs datanode`: the process around a node.
+//! `keelfs namenode` and `keelfs datanode`: a node, and what its process runs beside it.
 
 use std::path::Path;
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
+use keelfs_client::internal::{roster, with_transport};
 use keelfs_compute::host::{Runner, Scheduler};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tracing::{info, warn};
+use keelfs_datanode::{Guest, Input};
+use keelfs_proto::net::{Incoming, Protocol};
+use tracing::info;
 
-use crate::config::{self, DataNodeFile, NameNodeFile};
-use crate::{compactor, signals};
+use crate::config::{self, DataNodeFile, NameNodeFile, Surroundings};
+use crate::web::{self, Web};
+use crate::{audit, compactor, console, process, trash};
 
 /// Runs a NameNode until it is asked to stop.
 pub(crate) async fn namenode(path: &Path) -> Result<()> {
-    let shutdown = prepare_process()?;
-    let load = || -> Result<_> {
-        let file: NameNodeFile = config::read(path)?;
-        let listener = config::listen(&file.listen, file.allow_plaintext)?;
-        let settings = file.settings.clone();
-        Ok((file.into_config(&config::folder_of(path)?)?, listener, settings))
-    };
-    let (config, listener, settings) = load().with_context(|| path.display().to_string())?;
-    info!(version = env!("CARGO_PKG_VERSION"), listen = %listener.local_addr()?, ?config, "starting");
+    let shutdown = process::prepare()?;
+    let (file, folder) = (path.to_owned(), config::folder_of(path)?);
+    let load = move || config::read::<NameNodeFile>(&file)?.into_config(&folder);
+    let named = || path.display().to_string();
+    let (config, around) = load().with_context(named)?;
+    let port = around
+        .port(config::listen(&around.listen, around.may_leave_machine()).with_context(named)?);
+    info!(version = env!("CARGO_PKG_VERSION"), listen = %port.listener.local_addr()?, ?config, "starting");
+    audit::keep_in(&config.dir, around.settings.audit_log_size());
+    process::keep_credentials(&around, move || Ok(load()?.1))?;
 
-    let (leading, led) = tokio::sync::watch::channel(None);
+    let ((leading, led), (opened, is_open)) =
+        (tokio::sync::watch::channel(None), tokio::sync::oneshot::channel());
     // The scheduler works only while this node leads, so that is the one to ask first.
     let mut namenodes: Vec<_> = config.members.values().cloned().collect();
-    namenodes.sort_by_key(|address| *address != config.members[&config.id]);
+    namenodes.sort_by_key(|address| *address != around.address);
     // It calls for clients that could be anywhere, so no DataNode is nearer than another.
     let cluster =
         keelfs_client::Config::new(&namenodes, "").with_host("").with_location("/elsewhere");
-    let divert = settings.hadoop(cluster, &config.secret).into_divert();
-    let scheduler = Scheduler::new(namenodes, config.secret.clone(), settings.scheduler(), led);
-    let hosted = keelfs_namenode::Hosted { routes: scheduler.routes(), divert, leading };
+    let cluster = with_transport(cluster, around.transport.clone());
+    let scheduler = Scheduler::new(
+        cluster.clone(),
+        around.secret.clone(),
+        around.settings.scheduler(),
+        led.clone(),
+    );
+    tokio::spawn(trash::empty(cluster.clone(), around.secret.clone(), config.trash_lifetime, led));
+
+    let (hadoop, routes) =
+        (around.settings.hadoop(cluster.clone(), &around.secret), scheduler.routes());
+    let (web, subject) = (Web::new(&around, &port), scheduler.clone());
+    let (served, webhdfs) = (web.clone(), hadoop.namenode_web());
+    tokio::spawn(async move {
+        let Ok(door): Result<keelfs_namenode::Door, _> = is_open.await else { return };
+        let pages = console::routes(door.clone(), cluster, around.secret);
+        served.open(web::Node::Name(door, subject), pages.fallback_service(webhdfs));
+    });
+    let divert =
+        Box::new(move |door: &keelfs_namenode::Door, incoming: Incoming| match incoming.protocol {
+            Protocol::Http => web.spawn(incoming),
+            _ => hadoop.spawn_namenode_ipc(door.clone(), incoming),
+        });
     tokio::spawn(async move { scheduler.run().await });
-    keelfs_namenode::run(config, listener, hosted, Box::pin(shutdown)).await?;
+    let hosted = keelfs_namenode::Hosted { routes, divert, leading, opened };
+    keelfs_namenode::run(config, port, hosted, Box::pin(shutdown)).await?;
     info!("stopped");
     Ok(())
 }
 
 /// Runs a DataNode until it is asked to stop.
 pub(crate) async fn datanode(path: &Path) -> Result<()> {
-    let shutdown = prepare_process()?;
+    let shutdown = process::prepare()?;
+    let (file, folder) = (path.to_owned(), config::folder_of(path)?);
     let load = || -> Result<_> {
-        let (mut file, folder): (DataNodeFile, _) = (config::read(path)?, config::folder_of(path)?);
-        let listener = config::listen(&file.listen, file.allow_plaintext)?;
-        file.settings.anchor(&folder)?;
-        file.settings.check_health_script()?;
-        let settings = file.settings.clone();
-        Ok((file.into_config(&folder, listener.local_addr()?)?, listener, settings))
+        let file: DataNodeFile = config::read(path)?;
+        let listener = config::listen(&file.listen, file.allow_plaintext || file.tls.is_some())?;
+        let (config, around) = file.into_config(&folder, listener.local_addr()?)?;
+        around.settings.check_health_script()?;
+        Ok((config, around.port(listener), around))
     };
-    let (config, listener, settings) = load().with_context(|| path.display().to_string())?;
-    info!(version = env!("CARGO_PKG_VERSION"), listen = %listener.local_addr()?, ?config, "starting");
+    let (config, port, around) = load().with_context(|| path.display().to_string())?;
+    let bound = port.listener.local_addr()?;
+    info!(version = env!("CARGO_PKG_VERSION"), listen = %bound, ?config, "starting");
+    audit::keep_in(&config.volumes[0], around.settings.audit_log_size());
+    let private = around.private_paths(&std::path::absolute(path)?);
+    process::keep_credentials(&around, move || {
+        Ok(config::read::<DataNodeFile>(&file)?.into_config(&folder, bound)?.1)
+    })?;
 
     let (opened, is_open) = tokio::sync::oneshot::channel();
-    let cluster = keelfs_client::Config::new(&config.namenodes, "");
-    let roster = keelfs_client::internal::roster(&cluster);
-    let running = settings.runner(&config, cluster.clone());
+    let Surroundings { settings, secret, transport, .. } = &around;
+    let cluster =
+        with_transport(keelfs_client::Config::new(&config.namenodes, ""), transport.clone());
+    let running = settings.runner(&config, cluster.clone(), private);
     let (slots, runner) = (running.slots, Runner::new(running));
-    let server = runner.clone();
+    let (server, roster) = (runner.clone(), roster(&cluster));
     let mut beside = cluster.with_host(&config.host);
     if let Some(location) = &config.location {
         beside = beside.with_location(location.to_string());
     }
+    let (hadoop, web) = (settings.hadoop(beside.clone(), secret), Web::new(&around, &port));
+    let guest = Box::new(DataGuest { hadoop, web, opened: OnceLock::new() });
     let hosted = keelfs_datanode::Hosted {
         serve: Box::new(move |input| server.serve(input)),
-        guest: Box::new(settings.hadoop(beside.clone(), &config.secret)),
+        guest,
         opened,
         roster,
     };
@@ -76,29 +112,29 @@ pub(crate) async fn datanode(path: &Path) -> Result<()> {
     if settings.compaction_rate() > 0 {
         tokio::spawn(compactor::run(config.clone(), beside, settings.compaction_rate()));
     }
-    keelfs_datanode::run(config, listener, hosted, Box::pin(shutdown)).await?;
+    keelfs_datanode::run(config, port, hosted, Box::pin(shutdown)).await?;
     info!("stopped");
     Ok(())
 }
 
-/// Returns the future that ends when the node should stop.
-fn prepare_process() -> Result<impl Future<Output = ()> + Send> {
-    // Tokio would carry on without the task that panicked, and the node would look well while part
-    // of it is dead. A crash is a failure that the cluster knows how to handle.
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        report(panic);
-        std::process::abort();
-    }));
+/// Hadoop's protocols and HTTP, on a DataNode's port.
+struct DataGuest {
+    hadoop: keelfs_hadoop::Server,
+    web: Web,
+    opened: OnceLock<()>,
+}
 
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
-        warn!(%error, "cannot raise the limit on open files");
+impl Guest for DataGuest {
+    fn answer(&self, door: &keelfs_datanode::Door, code: u8, input: &mut Input<'_>) -> bool {
+        self.hadoop.answer(door, code, input)
     }
 
-    let stop = signals::stop_requested()?;
-    Ok(async {
-        let signal = stop.await;
-        info!(signal, "stopping");
-    })
+    fn divert(&self, door: keelfs_datanode::Door, incoming: Incoming) {
+        if incoming.protocol == Protocol::HadoopIpc {
+            return self.hadoop.spawn_datanode_ipc(door, incoming);
+        }
+        self.opened
+            .get_or_init(|| self.web.open(web::Node::Data(door), self.hadoop.datanode_web()));
+        self.web.spawn(incoming);
+    }
 }

@@ -45,7 +45,7 @@ impl Site {
     fn file(&self, node: usize) -> (&str, PathBuf) {
         let role = if node == 0 { "namenode" } else { "datanode" };
         let port = self.ports[node].number();
-        (role, self.path(&format!("{role}-127.0.0.1-{port}.toml")))
+        (role, self.path(&format!("127.0.0.1/{role}-{port}.toml")))
     }
 
     fn node(&self, node: usize) -> Command {
@@ -95,8 +95,8 @@ fn init_adds_datanodes_and_overwrites_nothing() {
     let contents = || kept.each_ref().map(|path| fs::read_to_string(path).unwrap());
     let before = contents();
     let printed = succeed(site.init().args(["--datanodes", "localhost", "--set", "replication=2"]));
-    assert!(printed.contains("keelfs datanode --config datanode-localhost.toml"), "{printed}");
-    assert!(site.path("datanode-localhost.toml").exists());
+    assert!(printed.contains("for host in 127.0.0.1 localhost; do"), "{printed}");
+    assert!(site.path("localhost/datanode.toml").exists());
     assert!(refuse(site.init().args(["--set", "block_size=1MiB"])).contains("something else"));
     assert!(refuse(site.init().args(["--namenodes", "localhost,127.0.0.2"])).contains("--dir"));
     assert_eq!(contents(), before);
@@ -109,7 +109,10 @@ fn a_node_refuses_a_bad_file_and_names_the_key() {
         let (role, file) = site.file(node);
         let clean = fs::read_to_string(&file).unwrap();
         for (from, to, named) in [
-            ("listen = \"127.0.0.1", "listen = \"0.0.0.0", "allow_plaintext = true"),
+            ("\"node.key\"", "\"node.pem\"", "no private key"),
+            ("\"node.key\"", "\"../ca.key\"", "its key does not fit"),
+            ("\"node.pem\"", "\"absent.pem\"", "tls.certificate"),
+            ("\"ca.pem\"", "\"secret\"", "tls.ca"),
             ("listen = ", "lisen = ", "`lisen`"),
             ("[settings]", "[settings]\nblock_size = \"128m\"", "settings.block_size"),
             ("[settings]", "[settings]\nheartbeat = \"5s\"\ndead_after = \"6s\"", "dead_after"),
@@ -118,8 +121,13 @@ fn a_node_refuses_a_bad_file_and_names_the_key() {
             let message = refuse(&mut site.node(node));
             assert!(message.contains(named) && message.contains(".toml"), "{message}");
         }
+        let mut plain: toml::Table =
+            clean.replace("listen = \"127.0.0.1", "listen = \"0.0.0.0").parse().unwrap();
+        plain.remove("tls");
+        fs::write(&file, plain.to_string()).unwrap();
+        assert!(refuse(&mut site.node(node)).contains("allow_plaintext = true"));
         assert!(refuse(keelfs(site.home.path()).arg(role)).contains("--config"));
     }
-    fs::set_permissions(site.path("secret"), fs::Permissions::from_mode(0o640)).unwrap();
+    fs::set_permissions(site.path("127.0.0.1/secret"), fs::Permissions::from_mode(0o640)).unwrap();
     assert!(refuse(&mut site.node(2)).contains("chmod 600"));
 }

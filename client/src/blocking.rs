@@ -23,7 +23,7 @@
 use std::ffi::{OsStr, OsString};
 use std::io::{self, SeekFrom};
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
@@ -31,7 +31,7 @@ use tokio::runtime::Runtime;
 
 use crate::{
     Attributes, BlockLocation, Bytes, Config, CreateOptions, DirEntry, DirPage, FileChecksum,
-    Result, Space, Status, Summary,
+    Quota, QuotaLimits, Result, Space, Status, Summary,
 };
 
 /// Declares methods that wait for the asynchronous method of the same name.
@@ -109,6 +109,9 @@ impl Client {
         fn list(&self, path: impl AsRef<Path>) -> Vec<DirEntry>;
         fn list_page(&self, path: impl AsRef<Path>, after: impl AsRef<OsStr>) -> DirPage;
         fn summary(&self, path: impl AsRef<Path>) -> Summary;
+        fn quota(&self, path: impl AsRef<Path>) -> Quota;
+        fn set_quota(&self, path: impl AsRef<Path>, limits: &QuotaLimits) -> ();
+        fn move_to_trash(&self, path: impl AsRef<Path>) -> PathBuf;
         fn space(&self) -> Space;
         fn create_dir(&self, path: impl AsRef<Path>, mode: u32) -> ();
         fn create_dir_all(&self, path: impl AsRef<Path>, mode: u32) -> ();

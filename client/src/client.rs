@@ -44,7 +44,10 @@ impl Client {
         config.validate()?;
         let rpc = Rpc::new(config);
         let defaults: Defaults = rpc.query(query::Body::Defaults(Empty {})).await?;
-        let nodes = Nodes::new(Duration::from_millis(defaults.io_timeout_ms));
+        let nodes = Nodes::new(
+            rpc.config().transport.clone(),
+            Duration::from_millis(defaults.io_timeout_ms),
+        );
         let cluster = Arc::new(Cluster { rpc, nodes, defaults, runtime: Handle::current() });
         Ok(Client { cluster, session: Arc::default() })
     }

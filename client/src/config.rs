@@ -1,12 +1,15 @@
 //! What a client needs to know, and the `client.toml` file that holds it.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fmt, fs};
 
 use keelfs_proto::limits::RETRY_TIME_MAX;
+use keelfs_proto::net::Transport;
 use keelfs_proto::roster::Roster;
 use keelfs_proto::settings::explain_toml;
+use keelfs_proto::token::Token;
 use keelfs_proto::topology::Location;
 use keelfs_proto::wire::Origin;
 use keelfs_proto::{Error, ErrorKind, Result, fail, grpc};
@@ -19,6 +22,9 @@ pub struct Config {
     /// The NameNodes that were added to the group later, as far as any clone has heard.
     pub(crate) roster: Roster,
     pub(crate) token: String,
+    /// Gives a later token for each new connection, if there is one.
+    pub(crate) source: Option<Arc<dyn Fn() -> Option<String> + Send + Sync>>,
+    pub(crate) transport: Transport,
     pub(crate) origin: Origin,
     pub(crate) timeout: Duration,
 }
@@ -28,6 +34,8 @@ pub struct Config {
 struct ConfigFile {
     namenodes: Vec<String>,
     token: String,
+    ca: Option<String>,
+    ca_file: Option<PathBuf>,
     host: Option<String>,
     location: Option<String>,
     timeout: Option<String>,
@@ -44,16 +52,37 @@ impl Config {
             namenodes: namenodes.into_iter().map(Into::into).collect(),
             roster: Roster::default(),
             token: token.into().trim().to_owned(),
+            source: None,
+            transport: Transport::default(),
             origin: Origin { host, location: String::new() },
             timeout: Duration::from_secs(30),
         }
     }
 
     /// Reads a `client.toml`. An unknown key or a bad value is an error that names it.
+    ///
+    /// If the file later holds another token of the same user, clients go on with that one.
     pub fn load(path: impl AsRef<Path>) -> Result<Config> {
         let path = path.as_ref();
-        let text = fs::read_to_string(path).map_err(Error::from);
-        text.and_then(|text| Self::parse(&text)).map_err(|error| error.context(path.display()))
+        let load = || -> Result<Config> {
+            let path = std::path::absolute(path)?;
+            let mut config =
+                Self::parse(&fs::read_to_string(&path)?, path.parent().unwrap_or(&path))?;
+            let user_of =
+                |token: &str| Some(Token::parse(token).ok()?.unverified_claims().ok()?.user);
+            let (user, namenodes) = (user_of(&config.token), config.namenodes.clone());
+            // A pipe can be read only once.
+            if path.is_file() {
+                config.source = Some(Arc::new(move || {
+                    let file: ConfigFile = toml::from_str(&fs::read_to_string(&path).ok()?).ok()?;
+                    let is_same = file.namenodes.iter().any(|address| namenodes.contains(address));
+                    Some(file.token.trim().to_owned())
+                        .filter(|token| is_same && user_of(token) == user)
+                }));
+            }
+            Ok(config)
+        };
+        load().map_err(|error| error.context(path.display()))
     }
 
     /// Reads the file that `KEELFS_CONFIG` names, or else that of the default local cluster.
@@ -83,8 +112,15 @@ impl Config {
     /// Replaces the token.
     #[must_use]
     pub fn with_token(mut self, token: impl Into<String>) -> Config {
-        self.token = token.into().trim().to_owned();
+        (self.token, self.source) = (token.into().trim().to_owned(), None);
         self
+    }
+
+    /// Uses TLS, and trusts the nodes whose certificates one of these authorities has signed. They are
+    /// given as PEM.
+    pub fn with_ca(mut self, authorities: &str) -> Result<Config> {
+        self.transport = Transport::trusting(authorities)?;
+        Ok(self)
     }
 
     /// Sets the name under which the cluster knows this machine; the default is its host name.
@@ -125,12 +161,23 @@ impl Config {
         self.timeout
     }
 
-    fn parse(text: &str) -> Result<Config> {
+    fn parse(text: &str, folder: &Path) -> Result<Config> {
         let invalid = |message: String| Error::new(ErrorKind::InvalidInput, message);
         let file: ConfigFile = toml::from_str(text).map_err(|error: toml::de::Error| {
             invalid(explain_toml(text, error.span().map_or(0, |span| span.start), error.message()))
         })?;
         let mut config = Config::new(file.namenodes, file.token);
+        config = match (file.ca, file.ca_file) {
+            (None, None) => config,
+            (Some(text), None) => config.with_ca(&text).map_err(|error| error.context("ca"))?,
+            (None, Some(path)) => {
+                let text = fs::read_to_string(folder.join(&path)).map_err(Error::from);
+                let trusting = text.and_then(|text| config.with_ca(&text));
+                trusting
+                    .map_err(|error| error.context(format_args!("ca_file: {}", path.display())))?
+            }
+            (Some(_), Some(_)) => fail!(InvalidInput, "ca and ca_file: set only one of the two"),
+        };
         config.origin.host = file.host.unwrap_or(config.origin.host);
         config.origin.location = file.location.unwrap_or_default();
         if let Some(timeout) = file.timeout {
@@ -139,6 +186,10 @@ impl Config {
         }
         config.validate()?;
         Ok(config)
+    }
+
+    pub(crate) fn fresh_token(&self) -> String {
+        self.source.as_ref().and_then(|source| source()).unwrap_or_else(|| self.token.clone())
     }
 
     /// The NameNodes to try: those that were given, and then the newcomers.
@@ -183,7 +234,7 @@ mod tests {
     #[test]
     fn a_file_saved_on_windows_reads_the_same() {
         let text = format!("\u{feff}{CLEAN}timeout = \"2s\"\n").replace('\n', "\r\n");
-        let config = Config::parse(&text).unwrap();
+        let config = Config::parse(&text, Path::new("/")).unwrap();
         assert_eq!(config.namenodes, ["a:1"]);
         assert_eq!((config.token.as_str(), config.timeout.as_secs()), ("hush", 2));
     }
@@ -195,10 +246,12 @@ mod tests {
             (format!("{CLEAN}timeout = \"soon\""), "timeout"),
             (format!("{CLEAN}timeout = 5"), "timeout"),
             (format!("{CLEAN}location = \"rack 1\""), "location"),
+            (format!("{CLEAN}ca = \"hush\""), "ca: "),
+            (format!("{CLEAN}ca_file = \"absent.pem\""), "ca_file: absent.pem"),
             (CLEAN.replace("a:1", "a"), "namenodes"),
             (CLEAN.replace("hush\"", "hush"), "token"),
         ] {
-            let message = Config::parse(&text).unwrap_err().to_string();
+            let message = Config::parse(&text, Path::new("/")).unwrap_err().to_string();
             assert!(message.contains(key) && !message.contains("hush"), "{message}");
         }
     }

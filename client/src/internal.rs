@@ -6,8 +6,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use keelfs_proto::Result;
-use keelfs_proto::wire::{Changed, Defaults, Status, Target, change, query};
+use keelfs_proto::net::Transport;
+use keelfs_proto::token::{Secret, TASK_LIFETIME, expiry};
+use keelfs_proto::wire::{Changed, Claims, Defaults, Status, Target, change, query};
 
+pub use crate::admin::{order_datanode, order_namenode};
 pub use crate::client::by_inode;
 pub use crate::compactor::Compactor;
 pub use crate::read::Source;
@@ -15,11 +18,50 @@ pub use crate::rpc::Answer;
 pub use crate::session::{Held, Session};
 pub use crate::types::time_from_wire;
 pub use crate::write::{Lane, Run, Stored};
-use crate::{Client, Config, FileReader};
+use crate::{Admin, Client, Config, FileReader};
 
 /// Every NameNode that a configuration or any of its clones has heard of.
 pub fn addresses(config: &Config) -> Vec<String> {
     config.addresses()
+}
+
+/// The address at which the leader answered just now. Any user may ask.
+pub async fn leader(admin: &Admin) -> Result<String> {
+    admin.rpc.leader().await
+}
+
+pub fn transport(config: &Config) -> &Transport {
+    &config.transport
+}
+
+pub fn with_transport(config: Config, transport: Transport) -> Config {
+    Config { transport, ..config }
+}
+
+/// The token for a call that is made now.
+pub fn token(config: &Config) -> String {
+    config.fresh_token()
+}
+
+/// For a node that calls in someone's name. It signs a token for each connection, so a rotation of the
+/// keys does not stop it.
+pub fn acting_as(cluster: &Config, secret: &Secret, claims: &Claims) -> Config {
+    let (secret, claims) = (secret.clone(), claims.clone());
+    let sign = move || {
+        let expires = claims.expires.min(expiry(TASK_LIFETIME));
+        Some(secret.token(Claims { expires, issued: 0, ..claims.clone() }))
+    };
+    Config { source: Some(Arc::new(sign)), ..cluster.clone() }
+}
+
+/// The text of a `client.toml` for the same cluster.
+pub fn client_file(config: &Config, token: &str, host: Option<&str>) -> String {
+    let mut file = toml::Table::new();
+    file.insert("namenodes".into(), config.addresses().into());
+    file.insert("token".into(), token.into());
+    file.extend(host.map(|host| ("host".into(), host.into())));
+    file.extend(config.transport.authorities().map(|text| ("ca".into(), text.into())));
+    file.to_string()
 }
 
 /// The way to tell a configuration and its clones of the NameNodes that were added to the group.

@@ -38,21 +38,24 @@ mod config;
 pub mod internal;
 mod namespace;
 mod nodes;
+mod quota;
 mod read;
 mod retry;
 mod rpc;
 mod session;
+mod trash;
 mod types;
 mod write;
 
 pub use admin::{
-    Admin, Backlog, BalanceStep, ClusterReport, DataNodeReport, Duty, Health, MemberState,
-    NameNodeReport, NameNodeStatus, NodeState, Obstacle, Trouble,
+    Admin, Backlog, BalanceStep, ClusterReport, DataNodeReport, Duty, Health, Id, MemberState,
+    NameNodeReport, NameNodeStatus, NodeState, Obstacle, TokenOptions, TokenRecord, Trouble,
 };
 pub use bytes::Bytes;
 pub use client::Client;
 pub use config::Config;
 pub use keelfs_proto::{Error, ErrorKind, Result};
+pub use quota::{Quota, QuotaLimits};
 pub use read::{FileChecksum, FileReader};
 pub use types::{
     Attributes, BlockLocation, CreateOptions, DataNode, DirEntry, DirPage, FileKind, Space, Status,

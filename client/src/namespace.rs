@@ -40,17 +40,18 @@ impl Client {
     /// Every entry of a directory, in byte order. A name that is there throughout appears once.
     pub async fn list(&self, path: impl AsRef<Path>) -> Result<Vec<DirEntry>> {
         let path = path.as_ref();
-        doing("list", path, async {
-            let (mut page, directory) = self.page(followed(path)?, OsStr::new("")).await?;
-            let mut entries = std::mem::take(&mut page.entries);
-            while let Some(last) = entries.last().filter(|_| page.more) {
-                // By inode, so that a rename cannot mix the pages of two directories.
-                page = self.page(by_inode(directory), &last.name).await?.0;
-                entries.append(&mut page.entries);
-            }
-            Ok(entries)
-        })
-        .await
+        doing("list", path, async { self.list_all(followed(path)?).await }).await
+    }
+
+    pub(crate) async fn list_all(&self, target: Target) -> Result<Vec<DirEntry>> {
+        let (mut page, directory) = self.page(target, OsStr::new("")).await?;
+        let mut entries = std::mem::take(&mut page.entries);
+        while let Some(last) = entries.last().filter(|_| page.more) {
+            // By inode, so that a rename cannot mix the pages of two directories.
+            page = self.page(by_inode(directory), &last.name).await?.0;
+            entries.append(&mut page.entries);
+        }
+        Ok(entries)
     }
 
     /// The entries of a directory that follow the name `after`. Pass `""` for the first page.
@@ -132,7 +133,7 @@ impl Client {
         .await
     }
 
-    /// Gives the file `existing` the further name `link`.
+    /// Gives the file `existing` the further name `link`, under the same quota.
     pub async fn hard_link(
         &self,
         existing: impl AsRef<Path>,
@@ -238,7 +239,12 @@ impl Client {
     async fn rename_as(&self, from: &Path, to: &Path, mode: RenameMode) -> Result<()> {
         self.change(&format!("rename {from:?} to"), to, |to| {
             let (from, to) = (Some(named(from)?), Some(named(to)?));
-            Ok(change::Body::Rename(wire::Rename { from, to, mode: mode.into(), keep_in: 0 }))
+            Ok(change::Body::Rename(wire::Rename {
+                from,
+                to,
+                mode: mode.into(),
+                ..wire::Rename::default()
+            }))
         })
         .await
     }
@@ -275,7 +281,7 @@ impl Client {
         .await
     }
 
-    async fn query<A: Answer>(
+    pub(crate) async fn query<A: Answer>(
         &self,
         verb: &str,
         path: &Path,
@@ -284,7 +290,7 @@ impl Client {
         doing(verb, path, async { self.cluster.rpc.query(body(path)?).await }).await
     }
 
-    async fn change(
+    pub(crate) async fn change(
         &self,
         verb: &str,
         path: &Path,

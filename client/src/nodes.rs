@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use keelfs_proto::data::{Connection, Op};
+use keelfs_proto::net::Transport;
 use keelfs_proto::wire::{BlockRange, Node, OpReply};
 use keelfs_proto::{ErrorKind, Result};
 use parking_lot::Mutex;
@@ -15,6 +16,7 @@ const IDLE_MAX: Duration = Duration::from_secs(20);
 const IDLE_CONNECTIONS_MAX: usize = 256;
 
 pub(crate) struct Nodes {
+    pub(crate) transport: Transport,
     pub(crate) io_timeout: Duration,
     /// Oldest first.
     idle: Mutex<Vec<(String, Connection, Instant)>>,
@@ -22,8 +24,8 @@ pub(crate) struct Nodes {
 }
 
 impl Nodes {
-    pub(crate) fn new(io_timeout: Duration) -> Nodes {
-        Nodes { io_timeout, idle: Mutex::default(), suspects: Mutex::default() }
+    pub(crate) fn new(transport: Transport, io_timeout: Duration) -> Nodes {
+        Nodes { transport, io_timeout, idle: Mutex::default(), suspects: Mutex::default() }
     }
 
     /// Makes a call that has one reply.
@@ -45,10 +47,12 @@ impl Nodes {
             let (reused, started) = (idle.is_some(), Instant::now());
             let connection = match idle.take() {
                 Some(connection) => connection,
-                None => match Connection::open(&node.address, self.io_timeout).await {
-                    Ok(connection) => connection,
-                    Err(error) => break Err(error),
-                },
+                None => {
+                    match Connection::open(&self.transport, &node.address, self.io_timeout).await {
+                        Ok(connection) => connection,
+                        Err(error) => break Err(error),
+                    }
+                }
             };
             match exchange(connection).await {
                 // An idle connection that fails at once was closed by a node that may be well.

@@ -64,6 +64,7 @@ mod status;
 mod task;
 mod total_order;
 mod tuning;
+mod watch;
 
 /// The messages and the service of `schema/`.
 #[allow(
@@ -95,7 +96,8 @@ pub mod host {
     #[cfg(feature = "distcp")]
     pub use crate::distcp::face as distcp;
     pub use crate::past::PastAttempt;
-    pub use crate::runner::{Runner, RunnerConfig};
+    pub use crate::runner::{Runner, RunnerConfig, Sandbox};
     pub use crate::scheduler::{PolicyName, Queue, Scheduler, SchedulerConfig};
+    pub use crate::watch::Jobs;
     pub use crate::wire::{Overview, QueueView, RunnerView};
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use keelfs_client::{Config, Error, ErrorKind, Result};
+use keelfs_client::{Config, Error, ErrorKind, Result, internal};
 use keelfs_proto::grpc;
 use parking_lot::Mutex;
 use tonic::transport::Channel;
@@ -45,6 +45,7 @@ impl Link {
         set_priority(NewPriority) -> JobStatus;
         supply(Credentials) -> Empty;
         attempts(JobRef) -> AttemptList;
+        timeline(JobRef) -> AttemptList;
         logs(LogsWanted) -> LogList;
         survey(Empty) -> Overview;
         map_outputs(OutputsWanted) -> OutputList;
@@ -68,7 +69,7 @@ impl Link {
     ) -> Result<R> {
         let deadline = Instant::now() + self.config.timeout();
         loop {
-            match self.try_once(message.clone(), self.config.token(), &method).await {
+            match self.try_once(message.clone(), &internal::token(&self.config), &method).await {
                 Err(error) if error.kind() != ErrorKind::Unavailable => return Err(error),
                 Err(error) if Instant::now() > deadline => {
                     return Err(error.context("cannot reach the scheduler"));
@@ -103,11 +104,12 @@ impl Link {
 
     fn client(&self) -> Result<(usize, SchedulerClient<Channel>)> {
         let ((turn, client), addresses) =
-            (&mut *self.route.lock(), keelfs_client::internal::addresses(&self.config));
+            (&mut *self.route.lock(), internal::addresses(&self.config));
         let client = match client {
             Some(client) => client,
             None => {
-                let channel = grpc::endpoint(&addresses[*turn % addresses.len()])?.connect_lazy();
+                let endpoint = grpc::endpoint(&addresses[*turn % addresses.len()])?;
+                let channel = internal::transport(&self.config).channel(&endpoint);
                 client.insert(
                     SchedulerClient::new(channel).max_decoding_message_size(MESSAGE_BYTES_MAX),
                 )

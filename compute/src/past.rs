@@ -23,6 +23,7 @@ impl From<wire::PastAttempt> for PastAttempt {
                 Outcome::Succeeded => "succeeded",
                 Outcome::Failed => "failed",
                 Outcome::Killed => "killed",
+                Outcome::Running => "running",
             },
             locality: match past.locality() {
                 Locality::None => None,

@@ -84,10 +84,24 @@ impl Staging {
         require_absent(&self.client, &self.output).await?;
         for (number, shipped) in spec.program.iter_mut().chain(&mut spec.shipped).enumerate() {
             let pin = self.own.join(format!("shipped-{number}"));
-            self.client.hard_link(as_path(&shipped.path), &pin).await?;
+            match self.client.hard_link(as_path(&shipped.path), &pin).await {
+                Err(error) if error.kind() == ErrorKind::CrossesQuotas => {
+                    self.copy(as_path(&shipped.path), &pin).await?
+                }
+                linked => linked?,
+            }
             shipped.path = path_bytes(pin);
         }
         Ok(())
+    }
+
+    async fn copy(&self, from: &Path, to: &Path) -> Result<()> {
+        let mut reader = self.client.open(from).await?;
+        let mut writer = self.client.create(to, &CreateOptions::new().mode(0o600)).await?;
+        while let Some(bytes) = reader.next_bytes().await? {
+            writer.write_bytes(bytes).await?;
+        }
+        writer.close().await
     }
 
     pub(crate) fn attempts_dir(&self) -> &Path {

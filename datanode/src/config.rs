@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use keelfs_disk::Engine;
+use keelfs_proto::net::Transport;
 use keelfs_proto::token::Secret;
 use keelfs_proto::topology::Location;
 
@@ -23,6 +24,8 @@ pub struct Config {
     /// One directory on each disk.
     pub volumes: Vec<PathBuf>,
     pub secret: Secret,
+    /// For calls to other nodes.
+    pub transport: Transport,
     /// How often the node calls each NameNode when it has nothing to report.
     pub heartbeat: Duration,
     /// How long a volume may be missing before its replicas are made again elsewhere.
@@ -56,6 +59,7 @@ impl Config {
             namenodes,
             volumes,
             secret,
+            transport: Transport::default(),
             heartbeat: Duration::from_secs(1),
             dead_after: Duration::from_secs(300),
             repair_rate: 64 << 20,

@@ -1,12 +1,14 @@
 //! Fetching a sealed block from other nodes, on a NameNode's order.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
 use keelfs_proto::checksum::{append_sums, chunk_end};
 use keelfs_proto::data::{Connection, Op};
 use keelfs_proto::limits::PACKET_BYTES_MAX;
+use keelfs_proto::net::Transport;
 use keelfs_proto::wire::{self, BlockRange};
 use keelfs_proto::{Error, ErrorKind, Result};
 use tokio::runtime::Handle;
@@ -20,8 +22,13 @@ const TURN_WAIT_MAX: Duration = Duration::from_secs(300);
 /// Blocks until the replica is durable. Every byte is checked against its writer's checksum, so
 /// damage is never copied; a source that fails is left for the next.
 pub(crate) fn run(node: &Node, order: &wire::Copy, runtime: &Handle) -> Result<()> {
-    let mut sources =
-        Sources { order, current: 0, connection: None, timeout: node.config.io_timeout };
+    let mut sources = Sources {
+        order,
+        transport: &node.config.transport,
+        current: 0,
+        connection: None,
+        timeout: node.config.io_timeout,
+    };
     node.store.receive_copy(order, |writer| {
         let (mut data, mut sums) = (BytesMut::new(), Vec::new());
         for offset in (0..order.length).step_by(PACKET_BYTES_MAX) {
@@ -35,6 +42,7 @@ pub(crate) fn run(node: &Node, order: &wire::Copy, runtime: &Handle) -> Result<(
             sums.clear();
             append_sums(&data[..length as usize], &mut sums);
             writer.append(offset, payload, &sums)?;
+            node.received.fetch_add(length, Ordering::Relaxed);
         }
         writer.flush().map(drop)
     })
@@ -42,6 +50,7 @@ pub(crate) fn run(node: &Node, order: &wire::Copy, runtime: &Handle) -> Result<(
 
 struct Sources<'a> {
     order: &'a wire::Copy,
+    transport: &'a Transport,
     current: usize,
     connection: Option<Connection>,
     timeout: Duration,
@@ -80,7 +89,7 @@ impl Sources<'_> {
             let attempt = async {
                 let mut connection = match self.connection.take() {
                     Some(connection) => connection,
-                    None => Connection::open(address, self.timeout).await?,
+                    None => Connection::open(self.transport, address, self.timeout).await?,
                 };
                 data.truncate(kept);
                 connection.request_ranges(vec![range.clone()]).await?;
@@ -95,7 +104,8 @@ impl Sources<'_> {
                 Err(error) => error.context(address),
             };
             if error.kind() == ErrorKind::Corrupt
-                && let Ok(mut connection) = Connection::open(address, self.timeout).await
+                && let Ok(mut connection) =
+                    Connection::open(self.transport, address, self.timeout).await
             {
                 // The source reports the damage itself, if it finds any.
                 let _ = connection.call(Op::Verify, range).await;

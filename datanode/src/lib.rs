@@ -16,20 +16,23 @@ mod port;
 mod replica;
 mod scrub;
 mod store;
+mod vitals;
 mod volume;
 
-use std::io::BufReader;
-use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Instant;
 
 pub use config::Config;
 use keelfs_disk::{BufferPool, Disk};
 use keelfs_proto::Result;
 use keelfs_proto::limits::PACKET_BYTES_MAX;
+use keelfs_proto::net::Port;
 use pace::Pace;
-pub use port::{Confirm, Door, Guest, Input, Lengths, OpenReplica};
+pub use port::{Confirm, Door, Guest, Input, Lengths, OpenReplica, note_refusal};
 use store::Store;
 use tokio::task::JoinSet;
+pub use vitals::Vitals;
 
 /// Enough for sixteen streams at full depth. Further ones write through the page cache.
 const BUFFERS: usize = 80;
@@ -42,12 +45,17 @@ struct Node {
     /// For the blocks that are copied to this node, and from it.
     fetching: Pace,
     sending: Pace,
+    /// Bytes of replicas, since the start.
+    sent: AtomicU64,
+    received: AtomicU64,
+    /// When a NameNode last took in a report.
+    accepted: parking_lot::Mutex<Option<Instant>>,
     serve_hosted: Serve,
     guest: Box<dyn Guest>,
 }
 
 /// Reads one request from a connection, and answers it.
-pub type Serve = Box<dyn Fn(&mut BufReader<&TcpStream>) -> Result<()> + Send + Sync>;
+pub type Serve = Box<dyn Fn(&mut Input<'_>) -> Result<()> + Send + Sync>;
 
 /// What else the process runs beside the node.
 pub struct Hosted {
@@ -61,13 +69,8 @@ pub struct Hosted {
 }
 
 /// Runs a DataNode until `shutdown` ends, and then syncs its open replicas.
-pub fn run(
-    config: Config,
-    listener: TcpListener,
-    hosted: Hosted,
-    shutdown: Task<()>,
-) -> Task<Result<()>> {
-    Box::pin(serve(config, listener, hosted, shutdown))
+pub fn run(config: Config, port: Port, hosted: Hosted, shutdown: Task<()>) -> Task<Result<()>> {
+    Box::pin(serve(config, port, hosted, shutdown))
 }
 
 /// Boxed, so that a node is compiled with this crate's settings and not with its caller's.
@@ -75,7 +78,7 @@ pub type Task<T> = std::pin::Pin<Box<dyn Future<Output = T>>>;
 
 async fn serve(
     config: Config,
-    listener: TcpListener,
+    port: Port,
     Hosted { serve: serve_hosted, guest, opened, roster }: Hosted,
     shutdown: Task<()>,
 ) -> Result<()> {
@@ -89,6 +92,9 @@ async fn serve(
             buffers,
             fetching,
             sending,
+            sent: AtomicU64::new(0),
+            received: AtomicU64::new(0),
+            accepted: Default::default(),
             serve_hosted,
             guest,
         }))
@@ -97,7 +103,7 @@ async fn serve(
     // Nothing need be waiting for it.
     let _ = opened.send(());
     let mut tasks = JoinSet::new();
-    tasks.spawn(port::listen(node.clone(), listener));
+    tasks.spawn(port::listen(node.clone(), port));
     tasks.spawn(heartbeat::run(node.clone(), roster));
     for volume in node.store.volumes.all() {
         let spawn = |name: &str, work: fn(&Node, &Arc<volume::Volume>)| {

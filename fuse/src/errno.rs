@@ -19,6 +19,8 @@ pub(crate) fn of_name(error: Error) -> Errno {
         ErrorKind::LimitExceeded => Errno::EFBIG,
         ErrorKind::Busy => Errno::EBUSY,
         ErrorKind::NoSpace => Errno::ENOSPC,
+        ErrorKind::NameQuotaExceeded | ErrorKind::SpaceQuotaExceeded => Errno::EDQUOT,
+        ErrorKind::CrossesQuotas => Errno::EXDEV,
         ErrorKind::ReadOnly => Errno::EROFS,
         _ => {
             tracing::warn!(%error, "a call fails with EIO");

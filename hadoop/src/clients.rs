@@ -3,23 +3,20 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
+use keelfs_client::internal::acting_as;
 use keelfs_client::{Client, Config};
 use keelfs_proto::Result;
-use keelfs_proto::token::{INTERNAL_LIFETIME, Secret};
+use keelfs_proto::token::Secret;
 use keelfs_proto::wire::Claims;
 use parking_lot::Mutex;
 
 /// Past this, the oldest is dropped once its work is done.
 const CLIENTS_MAX: usize = 256;
-const OWN_USER: &str = "keelfs";
-
-/// A user, their groups, and whether they are an administrator.
-type Key = (String, Vec<String>, bool);
 
 pub(crate) struct Clients {
     cluster: Config,
     secret: Secret,
-    known: Mutex<HashMap<Key, (Instant, Client)>>,
+    known: Mutex<HashMap<Claims, (Instant, Client)>>,
 }
 
 impl Clients {
@@ -29,24 +26,20 @@ impl Clients {
 
     /// The node's own, which may read anything.
     pub(crate) async fn own(&self) -> Result<Client> {
-        self.of(&Claims { user: OWN_USER.into(), admin: true, ..Claims::default() }).await
+        self.of(&Claims::of_cluster()).await
     }
 
-    pub(crate) async fn of(&self, Claims { user, groups, admin, .. }: &Claims) -> Result<Client> {
-        let key = (user.clone(), groups.clone(), *admin);
-        if let Some((made, client)) = self.known.lock().get(&key)
-            && made.elapsed() < INTERNAL_LIFETIME / 2
-        {
+    pub(crate) async fn of(&self, claims: &Claims) -> Result<Client> {
+        if let Some((_, client)) = self.known.lock().get(claims) {
             return Ok(client.clone());
         }
-        let token = self.secret.user_token(user, groups, *admin, INTERNAL_LIFETIME);
-        let client = Client::connect(self.cluster.clone().with_token(token)).await?;
+        let client = Client::connect(acting_as(&self.cluster, &self.secret, claims)).await?;
         let mut known = self.known.lock();
         if known.len() >= CLIENTS_MAX {
             let oldest = known.values().map(|(made, _)| *made).min();
             known.retain(|_, (made, _)| Some(*made) != oldest);
         }
-        known.insert(key, (Instant::now(), client.clone()));
+        known.insert(claims.clone(), (Instant::now(), client.clone()));
         Ok(client)
     }
 }

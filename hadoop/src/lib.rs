@@ -10,7 +10,7 @@ mod exception;
 mod fs;
 mod ipc;
 mod login;
-mod port;
+mod room;
 mod tickets;
 mod web;
 
@@ -19,29 +19,31 @@ mod schema {
     include!(concat!(env!("OUT_DIR"), "/keelfs.hadoop.rs"));
 }
 
-use std::net::TcpStream;
 use std::sync::Arc;
 
-use keelfs_datanode::{Guest, Input};
+use keelfs_datanode::Input;
+use keelfs_proto::net::{Incoming, Transport};
 use keelfs_proto::token::Secret;
+pub use login::{Logins, delegation, token_file};
 use tokio::runtime::Handle;
+pub use web::refusal;
 
 /// What the protocols need to know on either kind of node.
 pub struct Config {
     /// The way to the NameNodes. Its token is not used.
     pub cluster: keelfs_client::Config,
     pub secret: Secret,
-    /// Believe the name that a client gives. Without it, every client is refused.
-    pub simple_login: bool,
+    pub logins: Logins,
 }
 
 /// What a node's connections share.
 struct Shared {
-    simple_login: bool,
+    logins: Logins,
     secret: Secret,
+    transport: Transport,
     signer: tickets::Signer,
     clients: clients::Clients,
-    room: port::Room,
+    room: room::Room,
     runtime: Handle,
 }
 
@@ -51,39 +53,42 @@ pub struct Server(Arc<Shared>);
 
 impl Server {
     /// Its work runs on the calling Tokio runtime.
-    pub fn new(Config { cluster, secret, simple_login }: Config) -> Server {
+    pub fn new(Config { cluster, secret, logins }: Config) -> Server {
         Server(Arc::new(Shared {
-            simple_login,
+            logins,
+            transport: keelfs_client::internal::transport(&cluster).clone(),
             signer: tickets::Signer::new(&secret),
             clients: clients::Clients::new(cluster, secret.clone()),
             secret,
-            room: port::Room::default(),
+            room: room::Room::default(),
             runtime: Handle::current(),
         }))
     }
 
-    /// For a NameNode's port.
-    pub fn into_divert(self) -> keelfs_namenode::Divert {
-        Box::new(move |door, socket| {
-            let service = ipc::NameNode { shared: self.0.clone(), door: door.clone() };
-            port::spawn(&self.0, socket, service, web::Role::NameNode);
-        })
+    /// Serves IPC on a NameNode's port.
+    pub fn spawn_namenode_ipc(&self, door: keelfs_namenode::Door, incoming: Incoming) {
+        ipc::spawn(&self.0, incoming, ipc::NameNode { shared: self.0.clone(), door });
     }
-}
 
-impl Guest for Server {
-    fn answer(&self, door: &keelfs_datanode::Door, code: u8, input: &mut Input<'_>) -> bool {
+    /// Serves IPC on a DataNode's port.
+    pub fn spawn_datanode_ipc(&self, door: keelfs_datanode::Door, incoming: Incoming) {
+        ipc::spawn(&self.0, incoming, ipc::DataNode { shared: self.0.clone(), door });
+    }
+
+    /// Reads and answers one data operation, on its connection's thread. Returns whether another may
+    /// follow.
+    pub fn answer(&self, door: &keelfs_datanode::Door, code: u8, input: &mut Input<'_>) -> bool {
         data::answer(&self.0, door, code, input)
     }
 
-    fn divert(&self, door: keelfs_datanode::Door, socket: TcpStream) {
-        let _runtime = self.0.runtime.enter();
-        match socket.set_nonblocking(true).and_then(|()| socket.try_into()) {
-            Ok(socket) => {
-                let service = ipc::DataNode { shared: self.0.clone(), door };
-                port::spawn(&self.0, socket, service, web::Role::DataNode);
-            }
-            Err(error) => tracing::warn!(%error, "cannot take a connection"),
-        }
+    /// WebHDFS, for every path. Each request must have its [`Peer`](keelfs_proto::net::Peer) as an
+    /// extension, and must not come from a foreign web page.
+    pub fn namenode_web(&self) -> axum::Router {
+        web::routes(self.0.clone(), web::Role::NameNode)
+    }
+
+    /// The same for a DataNode.
+    pub fn datanode_web(&self) -> axum::Router {
+        web::routes(self.0.clone(), web::Role::DataNode)
     }
 }

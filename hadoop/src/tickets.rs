@@ -1,41 +1,41 @@
 //! What the NameNode vouches for in the fields that Hadoop's clients pass on: tickets in block tokens,
 //! and a node's id and address in its UUID.
 
-use keelfs_proto::token::{self, INTERNAL_LIFETIME, Secret};
-use keelfs_proto::wire::Node;
+use keelfs_proto::token::{self, Secret};
+use keelfs_proto::wire::{Claims, Node};
 use keelfs_proto::{Result, fail};
 
 use crate::schema::{NodeFacts, NodeName, Ticket, Token, ticket};
 
+const TICKET_KEY: &str = "KeelFS Hadoop ticket 1";
+const NODE_KEY: &str = "KeelFS Hadoop node 1";
 /// Clients would look inside a token of HDFS's own kind.
 const TOKEN_KIND: &str = "KEELFS_TICKET";
+/// But only with that kind do they log in to a DataNode, to ask how long an open block is.
+const LOGIN_KIND: &str = "HDFS_BLOCK_TOKEN";
+/// A ticket is shown whole on the data port, so it needs no secret part.
+pub(crate) const PASSWORD: &[u8] = b"keelfs";
 
-pub(crate) struct Signer {
-    ticket_key: [u8; 32],
-    node_key: [u8; 32],
-}
+pub(crate) struct Signer(Secret);
 
 impl Signer {
     pub(crate) fn new(secret: &Secret) -> Signer {
-        Signer {
-            ticket_key: secret.derive("KeelFS Hadoop ticket 1"),
-            node_key: secret.derive("KeelFS Hadoop node 1"),
-        }
+        Signer(secret.clone())
     }
 
-    pub(crate) fn sign(&self, body: ticket::Body) -> Vec<u8> {
-        token::sign(
-            &self.ticket_key,
-            &Ticket { expires: token::expiry(INTERNAL_LIFETIME), body: Some(body) },
-        )
+    /// The ticket ends no later than the bearer's token.
+    pub(crate) fn sign(&self, bearer: &Claims, body: ticket::Body) -> Vec<u8> {
+        let ticket =
+            Ticket { expires: bearer.derived_expiry(), token: bearer.id, body: Some(body) };
+        token::sign(&self.0.derive(TICKET_KEY), &ticket)
     }
 
     pub(crate) fn verify(&self, signed: &[u8]) -> Result<ticket::Body> {
-        match token::open(&self.ticket_key, signed) {
-            Some(Ticket { expires, body: Some(body) })
+        match self.0.derive_all(TICKET_KEY).iter().find_map(|key| token::open(key, signed)) {
+            Some(Ticket { expires, token, body: Some(body) })
                 if expires > token::expiry(Default::default()) =>
             {
-                Ok(body)
+                self.0.check_not_revoked(token).map(|()| body)
             }
             _ => fail!(
                 Unauthenticated,
@@ -44,8 +44,12 @@ impl Signer {
         }
     }
 
-    pub(crate) fn token(&self, body: ticket::Body) -> Token {
-        Token { identifier: self.sign(body).into(), kind: TOKEN_KIND.into(), ..Token::default() }
+    pub(crate) fn token(&self, bearer: &Claims, body: ticket::Body) -> Token {
+        let is_open = matches!(body, ticket::Body::Read(window) if window.open);
+        let (kind, password) =
+            if is_open { (LOGIN_KIND, PASSWORD) } else { (TOKEN_KIND, &b""[..]) };
+        let identifier = self.sign(bearer, body).into();
+        Token { identifier, password: password.into(), kind: kind.into(), ..Token::default() }
     }
 
     pub(crate) fn describe(&self, node: &Node) -> NodeFacts {
@@ -54,7 +58,7 @@ impl Signer {
         let name = NodeName {
             address: address.into(),
             host: node.host.clone(),
-            uuid: self.uuid(node.id, &node.address),
+            uuid: uuid(&self.0.derive(NODE_KEY), node.id, &node.address),
             data_port: port,
             http_port: port,
             ipc_port: port,
@@ -69,7 +73,9 @@ impl Signer {
         let id = name.uuid.split_once('-').and_then(|(id, _)| id.parse().ok());
         // `Hash` compares in constant time.
         let is_right = |id: &u32| {
-            blake3::hash(self.uuid(*id, &address).as_bytes()) == blake3::hash(name.uuid.as_bytes())
+            let mut right =
+                self.0.derive_all(NODE_KEY).into_iter().map(|key| uuid(&key, *id, &address));
+            right.any(|right| blake3::hash(right.as_bytes()) == blake3::hash(name.uuid.as_bytes()))
         };
         match id.filter(is_right) {
             Some(id) => Ok((id, address)),
@@ -79,11 +85,11 @@ impl Signer {
             ),
         }
     }
+}
 
-    fn uuid(&self, id: u32, address: &str) -> String {
-        let signature = blake3::keyed_hash(&self.node_key, format!("{id} {address}").as_bytes());
-        format!("{id}-{}", &signature.to_hex()[..24])
-    }
+fn uuid(key: &[u8; 32], id: u32, address: &str) -> String {
+    let signature = blake3::keyed_hash(key, format!("{id} {address}").as_bytes());
+    format!("{id}-{}", &signature.to_hex()[..24])
 }
 
 #[cfg(test)]
@@ -95,9 +101,9 @@ mod tests {
     fn only_what_this_cluster_signed_is_believed() {
         let [ours, theirs] = [(); 2].map(|()| Signer::new(&Secret::generate()));
         let body = ticket::Body::Write(OpenBlock { block: 7, generation: 0 });
-        assert_eq!(ours.verify(&ours.sign(body.clone())).unwrap(), body);
-        assert!(ours.verify(&theirs.sign(body.clone())).is_err());
-        let expired = token::sign(&ours.ticket_key, &Ticket { expires: 1, body: Some(body) });
+        assert_eq!(ours.verify(&ours.sign(&Claims::of_cluster(), body.clone())).unwrap(), body);
+        assert!(ours.verify(&theirs.sign(&Claims::of_cluster(), body.clone())).is_err());
+        let expired = ours.sign(&Claims { expires: 1, ..Claims::default() }, body);
         assert!(ours.verify(&expired).is_err());
 
         let name =

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use keelfs_proto::net::Transport;
 use keelfs_proto::token::Secret;
 
 /// The settings of one NameNode. The caller checks their ranges.
@@ -18,6 +19,8 @@ pub struct Config {
     /// Holds the edit log and the checkpoints.
     pub dir: PathBuf,
     pub secret: Secret,
+    /// For calls to the other members.
+    pub transport: Transport,
     /// For files whose writer does not choose one, and for packs.
     pub block_size: u64,
     /// For files whose writer does not choose one.
@@ -40,6 +43,8 @@ pub struct Config {
     pub compaction_interval: Duration,
     /// A checkpoint starts when the log has grown by this many bytes and by 1/48 of the last one.
     pub checkpoint_after: u64,
+    /// What clients are told of how long the trash keeps things.
+    pub trash_lifetime: Duration,
     pub topology: Topology,
 }
 
@@ -64,6 +69,7 @@ impl Config {
             members,
             dir,
             secret,
+            transport: Transport::default(),
             block_size: 128 << 20,
             replication: 3,
             replication_min: 1,
@@ -75,6 +81,7 @@ impl Config {
             superseded_grace: Duration::from_secs(300),
             compaction_interval: Duration::from_secs(30),
             checkpoint_after: 16 << 20,
+            trash_lifetime: Duration::from_secs(24 * 3600),
             topology: Topology::Flat,
         }
     }

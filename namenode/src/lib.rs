@@ -24,7 +24,7 @@ mod stored {
 }
 
 use std::collections::HashMap;
-use std::net::{IpAddr, TcpListener};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Instant;
@@ -32,11 +32,12 @@ use std::time::Instant;
 pub use config::{Config, Topology};
 use keelfs_disk::{Disk, Engine};
 use keelfs_proto::Result;
+use keelfs_proto::net::{Incoming, Port};
 use parking_lot::Mutex;
 #[cfg(feature = "fuzz")]
 pub use raft::fuzz;
 pub use raft::{dump, restore};
-pub use server::{Door, Visit, Visitor};
+pub use server::{Door, Visit, Visitor, Vitals};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
@@ -62,6 +63,8 @@ struct Node {
     caught_up: AtomicBool,
     /// The last term in which this node led, and had applied all that earlier leaders committed.
     ready_term: AtomicU64,
+    /// How many calls about files it has been asked.
+    calls: AtomicU64,
     leading: watch::Sender<Option<u64>>,
     tree_walks: Arc<Semaphore>,
     /// A permit for each byte of the edits that are proposed and not yet applied.
@@ -73,7 +76,7 @@ struct Node {
 }
 
 /// Takes a connection that does not speak gRPC, without blocking.
-pub type Divert = Box<dyn Fn(&Door, tokio::net::TcpStream) + Send + Sync>;
+pub type Divert = Box<dyn Fn(&Door, Incoming) + Send + Sync>;
 
 /// What else the process runs beside the node.
 pub struct Hosted {
@@ -82,16 +85,13 @@ pub struct Hosted {
     pub divert: Divert,
     /// Kept at the term in which the node leads and is ready.
     pub leading: watch::Sender<Option<u64>>,
+    /// Told when the node has loaded its state.
+    pub opened: tokio::sync::oneshot::Sender<Door>,
 }
 
 /// Runs a NameNode until `shutdown` ends, or until it can no longer trust its disk.
-pub fn run(
-    config: Config,
-    listener: TcpListener,
-    hosted: Hosted,
-    shutdown: Task<()>,
-) -> Task<Result<()>> {
-    Box::pin(serve(config, listener, hosted, shutdown))
+pub fn run(config: Config, port: Port, hosted: Hosted, shutdown: Task<()>) -> Task<Result<()>> {
+    Box::pin(serve(config, port, hosted, shutdown))
 }
 
 /// Boxed, so that a node is compiled with this crate's settings and not with its caller's.
@@ -99,8 +99,8 @@ pub type Task<T> = std::pin::Pin<Box<dyn Future<Output = T>>>;
 
 async fn serve(
     config: Config,
-    listener: TcpListener,
-    Hosted { routes, divert, leading }: Hosted,
+    port: Port,
+    Hosted { routes, divert, leading, opened }: Hosted,
     shutdown: Task<()>,
 ) -> Result<()> {
     let racks = racks::Racks::new(config.topology.clone()).await?;
@@ -120,6 +120,7 @@ async fn serve(
         leader_heard: Mutex::new(Instant::now()),
         caught_up: AtomicBool::new(false),
         ready_term: AtomicU64::new(0),
+        calls: AtomicU64::new(0),
         leading,
         tree_walks: Arc::new(Semaphore::new(TREE_WALKS_MAX)),
         proposed: Arc::new(Semaphore::new(PROPOSED_BYTES_MAX)),
@@ -127,7 +128,9 @@ async fn serve(
         regrouping: Default::default(),
     });
     let mut tasks = JoinSet::new();
-    tasks.spawn(server::serve(node.clone(), listener, routes, divert));
+    tasks.spawn(server::serve(node.clone(), port, routes, divert));
+    // Nothing need be waiting for it.
+    let _ = opened.send(Door::new(&node));
     duties::spawn(&node, &mut tasks);
     let outcome = tokio::select! {
         error = raft::failure(&node.raft) => Err(error),

@@ -63,7 +63,7 @@ kinds! {
     NoSuchAttribute => NotFound,
     /// The caller may not do this.
     PermissionDenied => PermissionDenied,
-    /// The token is missing, altered, expired or from another cluster.
+    /// The token is missing, altered, expired, revoked or from another cluster.
     Unauthenticated => PermissionDenied,
     /// The request or the configuration is wrong, and would be wrong again.
     InvalidInput => InvalidInput,
@@ -79,6 +79,12 @@ kinds! {
     SessionExpired => StaleNetworkFileHandle,
     /// The disks are full.
     NoSpace => StorageFull,
+    /// A directory's quota allows no more names.
+    NameQuotaExceeded => QuotaExceeded,
+    /// A directory's quota allows no more bytes.
+    SpaceQuotaExceeded => QuotaExceeded,
+    /// A file cannot have names under different quotas. Copy it.
+    CrossesQuotas => CrossesDevices,
     /// The cluster or the data could not be reached in time. It is safe to try again.
     Unavailable => TimedOut,
     /// A change was sent and no answer came in time. It may or may not have happened.

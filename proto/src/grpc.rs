@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use tonic::transport::Endpoint;
+use hyper_util::rt::TokioIo;
+use tonic::transport::{Channel, Endpoint, Uri};
 use tonic::{Code, Request, Status};
 
+use crate::net::{Peer, Transport};
 use crate::token::Secret;
 use crate::wire::Claims;
-use crate::{Error, ErrorKind, Result, fail};
+use crate::{Error, ErrorKind, Result, audit, fail};
 
 /// A peer that does not answer a ping for this long is frozen or cut off.
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
@@ -23,10 +25,23 @@ pub fn endpoint(address: &str) -> Result<Endpoint> {
         fail!(InvalidInput, "{address:?} is not an address of the form host:port");
     };
     Ok(endpoint
-        .tcp_nodelay(true)
         .connect_timeout(PING_TIMEOUT)
         .http2_keep_alive_interval(PING_TIMEOUT / 2)
         .keep_alive_timeout(PING_TIMEOUT))
+}
+
+impl Transport {
+    /// It connects when it is first used, and again whenever it has to.
+    pub fn channel(&self, endpoint: &Endpoint) -> Channel {
+        let transport = self.clone();
+        endpoint.connect_with_connector_lazy(tower::service_fn(move |uri: Uri| {
+            let transport = transport.clone();
+            async move {
+                let address = uri.authority().map_or("", |found| found.as_str());
+                transport.dial_grpc(address).await.map(TokioIo::new)
+            }
+        }))
+    }
 }
 
 /// Wraps a message in a request that carries `token`.
@@ -39,20 +54,40 @@ pub fn request<T>(message: T, token: &str) -> Result<Request<T>> {
     Ok(request)
 }
 
-/// Who sent a request.
-pub fn authenticate<T>(secret: &Secret, request: &Request<T>) -> Result<Claims, Status> {
-    let header = request.metadata().get("authorization").and_then(|value| value.to_str().ok());
-    let token = header.and_then(|value| value.strip_prefix("Bearer "));
-    let token = token.ok_or_else(|| Status::unauthenticated("the call carries no token"))?;
-    secret.verify_token(token).map_err(|error| Status::unauthenticated(error.to_string()))
+/// Who sent a gRPC or HTTP request with this `authorization` header. A refusal is recorded.
+pub fn authenticate(secret: &Secret, peer: Peer, op: &str, header: Option<&str>) -> Result<Claims> {
+    let verify = || {
+        peer.require_tls()?;
+        let parts = header.and_then(|header| header.split_once(' '));
+        let Some((_, token)) = parts.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        else {
+            fail!(Unauthenticated, "the call carries no token; send `Authorization: Bearer TOKEN`");
+        };
+        let claims = secret.verify_token(token.trim())?;
+        // A node that calls for someone else has said where that one is.
+        let peer =
+            if claims.peer.is_empty() { peer.address.to_string() } else { claims.peer.clone() };
+        Ok(Claims { peer, ..claims })
+    };
+    verify().inspect_err(|error| audit::refuse_stranger(peer.address, op, error))
+}
+
+/// Who sent a request, as the server found before it read the message.
+pub fn caller<T>(request: &Request<T>) -> Result<Claims, Status> {
+    let claims = request.extensions().get::<Claims>().cloned();
+    claims.ok_or_else(|| Status::unauthenticated("the call carries no token"))
 }
 
 /// Lets a request through only if another node of the cluster sent it.
-pub fn authenticate_node<T>(secret: &Secret, request: &Request<T>) -> Result<(), Status> {
-    if authenticate(secret, request)?.node {
-        Ok(())
-    } else {
-        Err(Status::permission_denied("only a node of the cluster may make this call"))
+pub fn require_node<T>(request: &Request<T>, op: &str) -> Result<(), Status> {
+    const REFUSAL: &str = "only a node of the cluster may make this call";
+    match request.extensions().get::<Claims>() {
+        Some(claims) if claims.node => Ok(()),
+        claims => {
+            let error = Error::new(ErrorKind::PermissionDenied, REFUSAL);
+            audit::record(&claims.cloned().unwrap_or_default(), op, "", Some(&error));
+            Err(Status::permission_denied(REFUSAL))
+        }
     }
 }
 

@@ -1,8 +1,9 @@
 //! What every part of KeelFS shares: ids, wire messages, the data protocol, checksums, tokens,
-//! topology and errors.
+//! TLS, topology and errors.
 //!
 //! This crate serves the other KeelFS crates. Programs use `keelfs-client`.
 
+pub mod audit;
 pub mod checksum;
 pub mod data;
 mod error;
@@ -12,6 +13,7 @@ pub mod glob;
 pub mod grpc;
 mod ids;
 pub mod limits;
+pub mod net;
 pub mod roster;
 pub mod settings;
 pub mod text;
@@ -20,6 +22,9 @@ pub mod topology;
 
 pub use error::{Error, ErrorKind, Result};
 pub use ids::{BlockId, InodeId, NodeId, SessionId};
+
+/// The name, in the root, of the directory that holds the cluster's own files.
+pub const SYSTEM_DIR: &str = ".keelfs";
 
 /// The messages and services of `schema/`.
 #[allow(unreachable_pub, unused_qualifications, clippy::large_enum_variant, reason = "generated")]

@@ -55,6 +55,10 @@ pub const FRAME_BYTES_MAX: usize = 256 * 1024;
 pub const READ_RANGES_MAX: usize = 1024;
 /// NameNodes in the group, with those that are being added.
 pub const MEMBERS_MAX: usize = 7;
+/// Bytes in a token, which travels in a header.
+pub const TOKEN_BYTES_MAX: usize = 8000;
+/// Tokens on record.
+pub const TOKENS_MAX: u64 = 100_000;
 /// How long a client may retry a change. NameNodes keep their replies for twice as long.
 pub const RETRY_TIME_MAX: Duration = Duration::from_secs(30 * 60);
 

@@ -51,7 +51,7 @@ pub(super) async fn run(
         ("dfs.client.block.write.replace-datanode-on-failure.best-effort".into(), "true".into()),
     ];
     for (id, namenode) in ids.iter().zip(&namenodes) {
-        hdfs.extend(["rpc", "http"].map(|kind| {
+        hdfs.extend(["rpc", "http", "https"].map(|kind| {
             (format!("dfs.namenode.{kind}-address.{name}.{id}"), namenode.address.clone())
         }));
     }
@@ -94,7 +94,7 @@ fn site(settings: &[(String, String)]) -> String {
 }
 
 /// It stands where a URI has a host, and inside keys whose parts are separated by dots.
-fn service_name(name: &str) -> Result<String> {
+pub(super) fn service_name(name: &str) -> Result<String> {
     let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
     ensure!(
         is_plain && name.starts_with(|c: char| c.is_ascii_alphabetic()) && !name.ends_with('-'),

@@ -28,7 +28,7 @@ pub(super) async fn backup(admin: &Admin, file: &Path) -> Result<Reply> {
 pub(super) async fn restore(node_file: &Path, source: &Path) -> Result<Reply> {
     let load =
         || config::read::<NameNodeFile>(node_file)?.into_config(&config::folder_of(node_file)?);
-    let config = load().with_context(|| printable(node_file))?;
+    let (config, _) = load().with_context(|| printable(node_file))?;
     let inodes = keelfs_namenode::restore(&config, source).await?;
     let text = format!(
         "Restored {} into {}.\nStart this NameNode alone; it is a group of one, in safe mode. Check it with \

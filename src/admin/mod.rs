@@ -3,8 +3,10 @@
 mod datanodes;
 mod fsck;
 mod hadoop;
+mod keys;
 mod metadata;
 mod namenodes;
+mod quota;
 mod report;
 mod token;
 
@@ -15,7 +17,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
 use datanodes::{Nodes, Wait};
-use keelfs_client::{Admin, Client, Config};
+use keelfs_client::{Admin, Client, Config, internal};
+pub(crate) use report::json as report_json;
 use serde_json::{Value, json};
 
 use crate::output::{printable, say};
@@ -101,9 +104,17 @@ enum Command {
     },
     /// Write core-site.xml and hdfs-site.xml, with which Hadoop and Spark use this cluster
     HadoopConfig(hadoop::Args),
-    /// Work with users' tokens
+    /// Issue, list and revoke users' tokens
     #[command(subcommand)]
     Token(token::Command),
+    /// Change the cluster's secret while it runs
+    #[command(subcommand)]
+    Key(keys::Command),
+    /// Limit the names and the bytes beneath directories
+    #[command(subcommand)]
+    Quota(quota::Command),
+    /// Print a link to the web console that logs you in; any user may
+    Console,
 }
 
 #[derive(Subcommand)]
@@ -139,13 +150,13 @@ pub(crate) async fn run(
     config: impl FnOnce() -> Result<Config>,
 ) -> Result<ExitCode> {
     let reply = match command {
-        Command::Token(command) => token::run(command)?,
+        Command::Token(command) => token::run(command, config).await?,
         Command::Dump { path } => return metadata::dump(&path).map(|()| ExitCode::SUCCESS),
         Command::Restore { source } => {
             metadata::restore(file.context("name the NameNode's file with --config FILE")?, &source)
                 .await?
         }
-        command => call_cluster(command, config()?).await?,
+        command => call_cluster(command, config()?, file).await?,
     };
     if json {
         say!("{:#}", reply.json)?;
@@ -155,7 +166,7 @@ pub(crate) async fn run(
     Ok(if reply.well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-async fn call_cluster(command: Command, config: Config) -> Result<Reply> {
+async fn call_cluster(command: Command, config: Config, file: Option<&Path>) -> Result<Reply> {
     let admin = &Admin::new(config.clone())?;
     match command {
         Command::Report => {
@@ -195,6 +206,19 @@ async fn call_cluster(command: Command, config: Config) -> Result<Reply> {
         Command::Checkpoint => Ok(namenodes::checkpoint(admin, config.namenodes()).await),
         Command::Backup { file } => metadata::backup(admin, &file).await,
         Command::HadoopConfig(args) => hadoop::run(admin, config, args).await,
+        Command::Key(command) => {
+            let file = file
+                .map(PathBuf::from)
+                .or_else(|| std::env::var_os("KEELFS_CONFIG").map(Into::into));
+            keys::run(admin, &config, file, command).await
+        }
+        Command::Quota(command) => quota::run(admin, config, command).await,
+        Command::Console => {
+            let scheme = if internal::transport(&config).is_encrypted() { "https" } else { "http" };
+            let url =
+                format!("{scheme}://{}/#token={}", internal::leader(admin).await?, config.token());
+            Ok(Reply::well(url.clone(), json!({ "url": url })))
+        }
         Command::Token(_) | Command::Dump { .. } | Command::Restore { .. } => {
             unreachable!("these need no cluster")
         }

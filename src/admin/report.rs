@@ -48,7 +48,7 @@ pub(super) fn text(report: &ClusterReport) -> String {
     )
 }
 
-pub(super) fn json(report: &ClusterReport) -> Value {
+pub(crate) fn json(report: &ClusterReport) -> Value {
     json!({
         "namenodes": report.namenodes.iter().map(namenode).collect::<Value>(),
         "datanodes": report.datanodes.iter().map(datanode).collect::<Value>(),
@@ -57,6 +57,8 @@ pub(super) fn json(report: &ClusterReport) -> Value {
         "available": report.space.available,
         "inodes": report.inodes,
         "blocks": report.blocks,
+        "missing_blocks": report.missing_blocks,
+        "corrupt_blocks": report.corrupt_blocks,
         "write_obstacle": report.write_obstacle.as_ref().map(ToString::to_string),
         "read_only": report.read_only,
         "repairs": backlog(&report.repairs),

@@ -8,40 +8,54 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use keelfs_proto::limits::NAME_BYTES_MAX;
+use keelfs_client::Config;
 use keelfs_proto::token::Secret;
+use keelfs_proto::wire::Claims;
+use rustix::process::{getegid, geteuid};
 
-use super::render;
 use crate::output::shell_word;
 
 /// This token is stored beside the secret, so an earlier expiry would protect nothing.
 const ADMIN_TOKEN_LIFETIME: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
-/// Ample for 64 digits and the white space that an editor may add.
-const SECRET_FILE_BYTES_MAX: u64 = 1024;
+/// Ample for any key.
+const PRIVATE_FILE_BYTES_MAX: u64 = 64 * 1024;
 
-/// Reads a secret, unless other users could read it too.
 pub(crate) fn read_secret(path: &Path) -> Result<Secret> {
-    let read = || -> Result<Secret> {
-        let file = File::open(path)?;
-        let mode = file.metadata()?.permissions().mode();
-        let secret = std::io::read_to_string(file.take(SECRET_FILE_BYTES_MAX))?.parse()?;
-        ensure!(
-            mode & 0o077 == 0,
-            "other users have access to this secret; run `chmod 600 {}`",
-            shell_word(path)
-        );
-        Ok(secret)
-    };
-    read().with_context(|| path.display().to_string())
+    read_private(path)
+        .and_then(|text| Ok(text.parse()?))
+        .with_context(|| path.display().to_string())
+}
+
+/// Reads a secret or a key, unless other users could read it too.
+pub(super) fn read_private(path: &Path) -> Result<String> {
+    let file = File::open(path)?;
+    let mode = file.metadata()?.permissions().mode();
+    let text = std::io::read_to_string(file.take(PRIVATE_FILE_BYTES_MAX))?;
+    ensure!(
+        mode & 0o077 == 0,
+        "other users have access to it; run `chmod 600 {}`",
+        shell_word(path)
+    );
+    Ok(text)
 }
 
 /// The text of a `client.toml` that makes the user who runs this an administrator.
-pub(crate) fn admin_client_file(namenodes: Vec<String>, secret: &Secret) -> Result<String> {
-    let user = account("-un").unwrap_or_else(|| rustix::process::geteuid().as_raw().to_string());
-    let group = account("-gn").unwrap_or_else(|| rustix::process::getegid().as_raw().to_string());
-    let token = secret.user_token(&user, &[group], true, ADMIN_TOKEN_LIFETIME);
-    let contents = toml::toml! { namenodes = namenodes token = token };
-    render("Whoever can read this file is an administrator of the cluster.", &contents)
+pub(crate) fn admin_client_file(
+    namenodes: Vec<String>,
+    secret: &Secret,
+    ca: Option<&str>,
+) -> Result<String> {
+    let name = |flag, id: u32| {
+        account(flag).filter(|name| check_account_name(name).is_ok()).unwrap_or(id.to_string())
+    };
+    let (user, groups) = (name("-un", geteuid().as_raw()), vec![name("-gn", getegid().as_raw())]);
+    let token = secret.listed_token(
+        Claims { user, groups, admin: true, ..Claims::default() },
+        ADMIN_TOKEN_LIFETIME,
+    )?;
+    let config = ca.into_iter().try_fold(Config::new(namenodes, ""), Config::with_ca)?;
+    let contents = keelfs_client::internal::client_file(&config, &token, None);
+    Ok(format!("# Whoever can read this file is an administrator of the cluster.\n{contents}"))
 }
 
 /// Asks `id`, which also knows accounts from a directory service. A container's may have no name.
@@ -50,13 +64,8 @@ fn account(flag: &str) -> Option<String> {
     output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
-/// Checks the name of a user or a group. A colon would make `chown USER:GROUP` ambiguous.
+/// For a flag's value.
 pub(crate) fn check_account_name(name: &str) -> Result<String> {
-    let odd = name.trim() != name || name.contains(|c: char| c.is_control() || c == ':');
-    ensure!(
-        !odd && (1..=NAME_BYTES_MAX).contains(&name.len()),
-        "a name has 1 to {NAME_BYTES_MAX} bytes, with no colon, no control character and no space \
-         at either end"
-    );
+    keelfs_proto::token::check_account_name(name)?;
     Ok(name.to_owned())
 }

@@ -8,7 +8,7 @@ use keelfs_datanode::Config;
 use keelfs_proto::limits::NAME_BYTES_MAX;
 use serde::{Deserialize, Serialize};
 
-use super::{Settings, check_address, read_secret, repeated, resolve};
+use super::{Settings, Surroundings, TlsFiles, check_address, repeated, resolve};
 
 #[derive(Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
@@ -23,6 +23,7 @@ pub(crate) struct DataNodeFile {
     pub(crate) secret_file: PathBuf,
     #[serde(default)]
     pub(crate) allow_plaintext: bool,
+    pub(crate) tls: Option<TlsFiles>,
     #[serde(default)]
     pub(crate) settings: Settings,
 }
@@ -30,7 +31,12 @@ pub(crate) struct DataNodeFile {
 impl DataNodeFile {
     /// Checks the file, which lies in `folder`, and reads the secret. `bound` is what `listen`
     /// turned out to be.
-    pub(crate) fn into_config(self, folder: &Path, bound: SocketAddr) -> Result<Config> {
+    pub(crate) fn into_config(
+        mut self,
+        folder: &Path,
+        bound: SocketAddr,
+    ) -> Result<(Config, Surroundings)> {
+        self.settings.anchor(folder)?;
         self.settings.check()?;
         check_namenodes(&self.namenodes).context("namenodes")?;
         let volumes = self.volumes.iter().map(|volume| resolve("volumes", folder, volume));
@@ -42,15 +48,17 @@ impl DataNodeFile {
         );
         let advertise = self.advertise.unwrap_or_else(|| bound.to_string());
         check_address(&advertise).context("advertise")?;
-        let secret_file = resolve("secret_file", folder, &self.secret_file)?;
-        let secret = read_secret(&secret_file).context("secret_file")?;
+        let security = (&*self.secret_file, self.tls.as_ref(), self.allow_plaintext);
+        let around =
+            Surroundings::load(folder, [self.listen, advertise.clone()], security, self.settings)?;
 
-        let mut config = Config::new(advertise, self.namenodes, volumes, secret);
+        let mut config = Config::new(advertise, self.namenodes, volumes, around.secret.clone());
+        config.transport = around.transport.clone();
         config.name = word("name", self.name)?.unwrap_or(config.name);
         config.host = word("host", self.host)?.unwrap_or(config.host);
         config.location = self.location.map(|text| text.parse()).transpose().context("location")?;
-        self.settings.apply_to_datanode(&mut config);
-        Ok(config)
+        around.settings.apply_to_datanode(&mut config);
+        Ok((config, around))
     }
 
     /// Volumes that overlap would take each other's files for their own.
@@ -102,10 +110,10 @@ secret_file = "secret"
 
     fn load(text: &str) -> Result<Config> {
         let folder = tempfile::tempdir()?;
-        write_private(&folder.path().join("secret"), &Secret::generate().to_text())?;
+        write_private(&folder.path().join("secret"), Secret::generate().to_text())?;
         let file: DataNodeFile = parse(text)?;
         let bound = file.listen.parse()?;
-        file.into_config(folder.path(), bound)
+        Ok(file.into_config(folder.path(), bound)?.0)
     }
 
     #[test]

@@ -8,14 +8,14 @@ use anyhow::{Context, Result, anyhow, ensure};
 const BACKLOG: i32 = 4096;
 
 /// Binds a node's `listen` address, with `SO_REUSEADDR` so that a restart need not wait.
-pub(crate) fn listen(address: &str, allow_plaintext: bool) -> Result<TcpListener> {
-    let bound = TcpListener::bind(permitted(address, allow_plaintext)?);
+pub(crate) fn listen(address: &str, may_leave_machine: bool) -> Result<TcpListener> {
+    let bound = TcpListener::bind(permitted(address, may_leave_machine)?);
     let listener = bound.with_context(|| format!("listen: cannot bind {address}"))?;
     rustix::net::listen(&listener, BACKLOG)?;
     Ok(listener)
 }
 
-fn permitted(address: &str, allow_plaintext: bool) -> Result<SocketAddr> {
+fn permitted(address: &str, may_leave_machine: bool) -> Result<SocketAddr> {
     let found = address.to_socket_addrs().and_then(|mut found| {
         found.next().ok_or_else(|| std::io::ErrorKind::AddrNotAvailable.into())
     });
@@ -23,8 +23,8 @@ fn permitted(address: &str, allow_plaintext: bool) -> Result<SocketAddr> {
         anyhow!("listen: {address:?} is not an address such as \"127.0.0.1:7420\" ({error})")
     })?;
     ensure!(
-        allow_plaintext || found.ip().to_canonical().is_loopback(),
-        "listen: other machines can reach {address}, and KeelFS has no TLS yet, so tokens and data \
+        may_leave_machine || found.ip().to_canonical().is_loopback(),
+        "listen: other machines can reach {address}, and there is no [tls] table, so tokens and data \
          would cross the network unencrypted; on a network that you trust, set \
          `allow_plaintext = true`"
     );

@@ -8,6 +8,8 @@ mod datanode;
 mod listen;
 mod namenode;
 mod settings;
+mod surroundings;
+mod tls;
 mod units;
 
 use std::fs::{self, DirBuilder, File};
@@ -24,7 +26,9 @@ pub(crate) use namenode::{NameNodeFile, check_group_size};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub(crate) use settings::Settings;
+pub(crate) use surroundings::Surroundings;
 use tempfile::{NamedTempFile, PersistError};
+pub(crate) use tls::{CA_FILE, CERTIFICATE_FILE, KEY_FILE, TlsFiles};
 pub(crate) use units::Size;
 
 /// The name that `local start` and `init` give the file with the cluster's secret.
@@ -60,24 +64,24 @@ pub(crate) fn render(comment: &str, contents: &impl Serialize) -> Result<String>
 }
 
 /// Replaces a file durably and in one step, with one that its owner alone can read.
-pub(crate) fn write_private(path: &Path, text: &str) -> Result<()> {
-    write(path, text, |file| file.persist(path))
+pub(crate) fn write_private(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
+    write(path, contents.as_ref(), |file| file.persist(path))
 }
 
 /// Like [`write_private`], but fails if the file exists.
 pub(crate) fn write_new_private(path: &Path, text: &str) -> Result<()> {
-    write(path, text, |file| file.persist_noclobber(path))
+    write(path, text.as_bytes(), |file| file.persist_noclobber(path))
 }
 
 fn write(
     path: &Path,
-    text: &str,
+    contents: &[u8],
     persist: impl FnOnce(NamedTempFile) -> Result<File, PersistError>,
 ) -> Result<()> {
     let write = || -> Result<()> {
         let folder = folder_of(path)?;
         let mut file = NamedTempFile::new_in(&folder)?;
-        file.write_all(text.as_bytes())?;
+        file.write_all(contents)?;
         file.as_file().sync_all()?;
         persist(file).map_err(|error| error.error)?;
         Ok(File::open(folder)?.sync_all()?)

@@ -8,7 +8,7 @@ use keelfs_namenode::Config;
 use keelfs_proto::limits::MEMBERS_MAX;
 use serde::{Deserialize, Serialize};
 
-use super::{Settings, check_address, read_secret, repeated, resolve};
+use super::{Settings, Surroundings, TlsFiles, check_address, repeated, resolve};
 
 #[derive(Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
@@ -19,6 +19,7 @@ pub(crate) struct NameNodeFile {
     pub(crate) secret_file: PathBuf,
     #[serde(default)]
     pub(crate) allow_plaintext: bool,
+    pub(crate) tls: Option<TlsFiles>,
     /// By id, which is text here because every TOML key is.
     pub(crate) members: BTreeMap<String, String>,
     #[serde(default)]
@@ -32,18 +33,24 @@ impl NameNodeFile {
     }
 
     /// Checks the file, which lies in `folder`, and reads the secret.
-    pub(crate) fn into_config(mut self, folder: &Path) -> Result<Config> {
+    pub(crate) fn into_config(mut self, folder: &Path) -> Result<(Config, Surroundings)> {
         let members = self.members().context("members")?;
         ensure!(members.contains_key(&self.id), "id: {} is not a key of [members]", self.id);
         self.settings.anchor(folder)?;
         self.settings.check()?;
         self.settings.check_topology_files()?;
         let dir = resolve("dir", folder, &self.dir)?;
-        let secret_file = resolve("secret_file", folder, &self.secret_file)?;
-        let secret = read_secret(&secret_file).context("secret_file")?;
-        let mut config = Config::new(self.id, members, dir, secret);
-        self.settings.apply_to_namenode(&mut config);
-        Ok(config)
+        let security = (&*self.secret_file, self.tls.as_ref(), self.allow_plaintext);
+        let around = Surroundings::load(
+            folder,
+            [self.listen, members[&self.id].clone()],
+            security,
+            self.settings,
+        )?;
+        let mut config = Config::new(self.id, members, dir, around.secret.clone());
+        config.transport = around.transport.clone();
+        around.settings.apply_to_namenode(&mut config);
+        Ok((config, around))
     }
 
     fn members(&self) -> Result<BTreeMap<u64, String>> {
@@ -88,8 +95,8 @@ block_size = "1MiB"
 
     fn load(text: &str) -> Result<(Config, tempfile::TempDir)> {
         let folder = tempfile::tempdir()?;
-        write_private(&folder.path().join("secret"), &Secret::generate().to_text())?;
-        Ok((parse::<NameNodeFile>(text)?.into_config(folder.path())?, folder))
+        write_private(&folder.path().join("secret"), Secret::generate().to_text())?;
+        Ok((parse::<NameNodeFile>(text)?.into_config(folder.path())?.0, folder))
     }
 
     #[test]

@@ -40,6 +40,14 @@ pub(crate) struct Args {
     words: Vec<OsString>,
 }
 
+/// The shell's commands as clap would have them, for completions and manual pages.
+pub(crate) fn describe(fs: clap::Command) -> clap::Command {
+    let commands = commands::ALL.iter().map(|command| command.describe());
+    clap::Command::new("fs")
+        .about(fs.get_about().cloned().unwrap_or_default())
+        .subcommands(commands)
+}
+
 pub(crate) async fn run(args: Args, config: impl FnOnce() -> anyhow::Result<Config>) -> ExitCode {
     ExitCode::from(match syntax::parse(commands::ALL, args.words) {
         Ok(Request::Help(text)) => u8::from(writeln!(io::stdout(), "{text}").is_err()),

@@ -8,6 +8,8 @@ use std::ops::RangeInclusive;
 use std::os::unix::ffi::OsStrExt;
 use std::str::FromStr;
 
+use clap::builder::PossibleValue;
+use clap::{Arg, ValueHint};
 use futures::future::LocalBoxFuture;
 
 use super::failure::{Failure, Result};
@@ -89,6 +91,29 @@ impl Command {
     pub(super) fn usage(&self) -> String {
         let flags: String = self.flags.iter().map(|(flag, _)| format!("[{flag}] ")).collect();
         format!("Usage: keelfs fs {} {flags}{}", self.name, self.operands.0)
+    }
+
+    /// Each flag passes for a value of an argument.
+    pub(super) fn describe(&self) -> clap::Command {
+        let value = |(flag, about): &Flag| {
+            let name = flag.split(' ').next().unwrap_or(flag);
+            PossibleValue::new(name).help(if name == *flag {
+                about.to_string()
+            } else {
+                format!("{flag}: {about}")
+            })
+        };
+        let flags = Arg::new("FLAG")
+            .num_args(0..=1)
+            .value_parser(Vec::from_iter(self.flags.iter().map(value)));
+        let operands = Arg::new("operands")
+            .value_name(self.operands.0)
+            .num_args(0..)
+            .value_hint(ValueHint::AnyPath);
+        let command = clap::Command::new(self.name).about(self.about);
+        command
+            .args((!self.flags.is_empty()).then_some(flags))
+            .args((!self.operands.0.is_empty()).then_some(operands))
     }
 
     fn help(&self) -> String {

@@ -1,10 +1,12 @@
 //! From the flags of `keelfs init` to the text of each node's file.
 
+use std::path::{Path, PathBuf};
+
 use anyhow::{Context, Result, bail, ensure};
 
 use super::Args;
 use super::machine::Machine;
-use crate::config::{self, DataNodeFile, NameNodeFile, SECRET_FILE, Settings, repeated};
+use crate::config::{self, DataNodeFile, NameNodeFile, SECRET_FILE, Settings, TlsFiles, repeated};
 
 const NAMENODE_PORT: u16 = 7420;
 const DATANODE_PORT: u16 = 7421;
@@ -14,7 +16,9 @@ pub(super) struct NodeFile {
     pub(super) host: String,
     /// `namenode` or `datanode`.
     pub(super) command: &'static str,
-    pub(super) name: String,
+    /// The machine's, and in that the name of the node's file and of its data.
+    pub(super) folder: String,
+    pub(super) stem: String,
     pub(super) text: String,
 }
 
@@ -26,21 +30,22 @@ pub(super) fn plan(args: &Args) -> Result<(Vec<String>, Vec<NodeFile>)> {
     let mut settings = Settings::default().with(&args.set).context("--set")?;
     settings.fit(args.datanodes.len()).context("--set")?;
 
-    let mut files = Vec::new();
+    let (mut files, tls) = (Vec::new(), (!args.allow_plaintext).then(|| TlsFiles::within("")));
     for (id, machine) in (1..).zip(&args.namenodes) {
         let file = NameNodeFile {
             id,
             listen: machine.listen(NAMENODE_PORT),
-            dir: format!("namenode-{}", machine.label()).into(),
+            dir: machine.stem("namenode").into(),
             secret_file: SECRET_FILE.into(),
             allow_plaintext: args.allow_plaintext,
+            tls: tls.clone(),
             members: NameNodeFile::number(&namenodes),
             settings: settings.clone(),
         };
         files.push(NodeFile::new("namenode", machine, &file)?);
     }
     for machine in &args.datanodes {
-        let beside = || vec![format!("datanode-{}", machine.label()).into()];
+        let beside = || vec![machine.stem("datanode").into()];
         let file = DataNodeFile {
             listen: machine.listen(DATANODE_PORT),
             advertise: Some(machine.address(DATANODE_PORT)),
@@ -51,21 +56,26 @@ pub(super) fn plan(args: &Args) -> Result<(Vec<String>, Vec<NodeFile>)> {
             volumes: if args.volumes.is_empty() { beside() } else { args.volumes.clone() },
             secret_file: SECRET_FILE.into(),
             allow_plaintext: args.allow_plaintext,
+            tls: tls.clone(),
             settings: settings.clone(),
         };
         files.push(NodeFile::new("datanode", machine, &file)?);
-    }
-    if let Some(name) = repeated(files.iter().map(|file| &file.name)) {
-        bail!("two nodes would share the file {name}; give each its port");
     }
     Ok((namenodes, files))
 }
 
 impl NodeFile {
     fn new(command: &'static str, on: &Machine, file: &impl serde::Serialize) -> Result<NodeFile> {
-        let name = format!("{command}-{}.toml", on.label());
-        let comment = format!("On {}, run: keelfs {command} --config {name}", on.host);
-        Ok(NodeFile { host: on.host.clone(), command, text: config::render(&comment, file)?, name })
+        let (host, folder, stem) = (on.host.clone(), on.folder(), on.stem(command));
+        let text = config::render(
+            &format!("On {host}, run: keelfs {command} --config {stem}.toml"),
+            file,
+        )?;
+        Ok(NodeFile { host, command, folder, stem, text })
+    }
+
+    pub(super) fn path(&self, top: &Path) -> PathBuf {
+        top.join(&self.folder).join(format!("{}.toml", self.stem))
     }
 }
 
@@ -78,15 +88,17 @@ fn check_machines(args: &Args, namenodes: &[String]) -> Result<()> {
         bail!("two nodes would listen on {address}; give each its own port");
     }
     let machines = || args.namenodes.iter().chain(&args.datanodes);
+    let taken = [SECRET_FILE, config::CLIENT_FILE, config::CA_FILE, super::authority::CA_KEY_FILE];
+    if let Some(machine) = machines().find(|machine| taken.contains(&&*machine.host)) {
+        bail!(
+            "{} is the name of one of the cluster's files; use another for the machine",
+            machine.host
+        );
+    }
     let Some(remote) = machines().find(|machine| !machine.is_loopback()) else { return Ok(()) };
     if let Some(local) = machines().find(|machine| machine.is_loopback()) {
         bail!("{} could not reach {}; use a name that all machines know", remote.host, local.host);
     }
-    ensure!(
-        args.allow_plaintext,
-        "KeelFS has no TLS yet, so tokens and data would cross the network unencrypted; on a \
-         network that you trust, add --allow-plaintext"
-    );
     Ok(())
 }
 
@@ -121,8 +133,8 @@ mod tests {
 
     #[test]
     fn a_datanode_listens_everywhere_and_advertises_its_name() {
-        let flags = "--namenodes a,b,c --datanodes a=dc/r --volumes /x,/y --allow-plaintext";
-        let expected = r#"# On a, run: keelfs datanode --config datanode-a.toml
+        let flags = "--namenodes a,b,c --datanodes a=dc/r --volumes /x,/y";
+        let expected = r#"# On a, run: keelfs datanode --config datanode.toml
 listen = "0.0.0.0:7421"
 advertise = "a:7421"
 name = "a"
@@ -130,7 +142,12 @@ location = "/dc/r"
 namenodes = ["a:7420", "b:7420", "c:7420"]
 volumes = ["/x", "/y"]
 secret_file = "secret"
-allow_plaintext = true
+allow_plaintext = false
+
+[tls]
+ca = "ca.pem"
+certificate = "node.pem"
+key = "node.key"
 
 [settings]
 replication = 1
@@ -140,8 +157,6 @@ replication = 1
 
     #[test]
     fn a_cluster_that_could_not_work_is_refused() {
-        let message = init("--namenodes a --datanodes b").unwrap_err().to_string();
-        assert!(message.contains("--allow-plaintext"), "{message}");
         for (flags, named) in [
             ("--namenodes a,b --datanodes a", "1, 3 or 5"),
             ("--namenodes a=/r --datanodes a", "only DataNodes"),
@@ -151,7 +166,7 @@ replication = 1
             ("--namenodes a --datanodes a:1,a:2 --volumes /data", "cannot share"),
             ("--namenodes a --datanodes a --set replication=0", "replication"),
         ] {
-            let message = format!("{:#}", init(&format!("{flags} --allow-plaintext")).unwrap_err());
+            let message = format!("{:#}", init(flags).unwrap_err());
             assert!(message.contains(named), "{flags}: {message}");
         }
     }

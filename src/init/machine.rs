@@ -35,10 +35,18 @@ impl Machine {
         self.host == "localhost" || self.ip().is_some_and(|ip| ip.is_loopback())
     }
 
-    /// Names the node in files and reports, whatever its place in the list.
+    /// Names the node in reports, whatever its place in the list.
     pub(super) fn label(&self) -> String {
-        let host = self.host.trim_matches(['[', ']']).replace(':', "_");
-        self.port.map_or(host.clone(), |port| format!("{host}-{port}"))
+        self.stem(&self.folder())
+    }
+
+    pub(super) fn folder(&self) -> String {
+        self.host.trim_matches(['[', ']']).replace(':', "_")
+    }
+
+    /// Tells apart the nodes of one machine.
+    pub(super) fn stem(&self, name: &str) -> String {
+        self.port.map_or(name.into(), |port| format!("{name}-{port}"))
     }
 
     fn ip(&self) -> Option<IpAddr> {
@@ -63,7 +71,12 @@ impl FromStr for Machine {
         };
         let machine = Machine { host: host.to_ascii_lowercase(), port, rack };
         let plain = |c: char| c.is_ascii_alphanumeric() || "-_.:[]".contains(c);
-        ensure!(host.chars().all(plain) && check_address(&machine.address(1)).is_ok(), malformed());
+        ensure!(
+            host.chars().all(plain)
+                && !host.starts_with(['.', '-'])
+                && check_address(&machine.address(1)).is_ok(),
+            malformed()
+        );
         Ok(machine)
     }
 }

@@ -1,23 +1,30 @@
-//! `keelfs init`: the files of a cluster of several machines. It starts nothing.
+//! `keelfs init`: a folder for each machine of a cluster, with all that it needs. It starts nothing.
 
+mod authority;
 mod files;
 mod machine;
+mod service;
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+pub(crate) use authority::Authority;
 use files::NodeFile;
+use keelfs_client::Config;
+use keelfs_proto::net::Transport;
 use keelfs_proto::token::Secret;
 use machine::Machine;
+use service::{HOME, SCRIPT_FILE};
 
-use crate::config::{self, CLIENT_FILE, SECRET_FILE};
-use crate::output::{say, shell_word, table};
+use crate::config::{self, CA_FILE, CERTIFICATE_FILE, CLIENT_FILE, KEY_FILE, SECRET_FILE};
+use crate::output::{say, shell_word};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:
-  keelfs init --dir cluster --namenodes a,b,c --datanodes a=/rack1,b=/rack1,c=/rack2 \\
-      --volumes /disk1/keelfs,/disk2/keelfs --allow-plaintext")]
+  keelfs init --dir cluster --namenodes a,b,c --datanodes a=/rack1,b=/rack2,c=/rack3 \\
+      --volumes /disk1/keelfs,/disk2/keelfs")]
 pub(crate) struct Args {
     /// The folder to write into; nothing in it is overwritten
     #[arg(long)]
@@ -34,35 +41,97 @@ pub(crate) struct Args {
     /// A setting for every node, such as block_size=256MiB or replication=2
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
-    /// Accept that tokens and data cross the network unencrypted
+    /// Use your own: a folder with ca.pem, and HOST.pem and HOST.key for each machine
+    #[arg(long, value_name = "DIR", conflicts_with = "allow_plaintext")]
+    certificates: Option<PathBuf>,
+    /// Use no TLS, and accept that tokens and data cross the network unencrypted
     #[arg(long)]
     allow_plaintext: bool,
 }
 
+/// The nodes of each machine, by the name of its folder.
+type Machines<'a> = BTreeMap<&'a str, Vec<&'a NodeFile>>;
+
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let (namenodes, files) = files::plan(args)?;
-    let dir = &args.dir;
-    check_existing(dir, &namenodes, &files)?;
+    let (namenodes, nodes) = files::plan(args)?;
+    let (dir, mut machines) = (&args.dir, Machines::new());
+    nodes.iter().for_each(|node| machines.entry(&node.folder).or_default().push(node));
+    check_existing(dir, &namenodes, &nodes)?;
+    let own = args.certificates.as_deref().map(|from| own_certificates(from, &machines));
+    let mut own = own.transpose().context("--certificates")?;
     config::create_private_dir(dir)?;
 
-    let write_new = |name: &str, text: &str| {
-        let path = dir.join(name);
+    let write_new = |path: PathBuf, text: &str| {
         if path.exists() { Ok(()) } else { config::write_new_private(&path, text) }
     };
-    write_new(SECRET_FILE, &(Secret::generate().to_text() + "\n"))?;
+    write_new(dir.join(SECRET_FILE), &Secret::generate().to_text())?;
     let secret = config::read_secret(&dir.join(SECRET_FILE))?;
-    write_new(CLIENT_FILE, &config::admin_client_file(namenodes, &secret)?)?;
-    for file in &files {
-        write_new(&file.name, &file.text)?;
+    let authority =
+        (own.is_none() && !args.allow_plaintext).then(|| Authority::open(dir)).transpose()?;
+    let ca = authority
+        .as_ref()
+        .map(|made| made.certificate.clone())
+        .or(own.as_ref().map(|own| own.ca.clone()));
+    if let Some(ca) = &ca {
+        write_new(dir.join(CA_FILE), ca)?;
     }
-    explain(dir, &files)
+    write_new(
+        dir.join(CLIENT_FILE),
+        &config::admin_client_file(namenodes, &secret, ca.as_deref())?,
+    )?;
+    for (name, nodes) in &machines {
+        let folder = dir.join(name);
+        config::create_private_dir(&folder)?;
+        write_new(folder.join(SECRET_FILE), &secret.to_text())?;
+        if let Some(ca) = ca.as_ref().filter(|_| !folder.join(CERTIFICATE_FILE).exists()) {
+            let (certificate, key) =
+                match (&authority, own.as_mut().and_then(|own| own.pairs.remove(*name))) {
+                    (Some(authority), _) => authority.sign(&[&nodes[0].host])?,
+                    (None, pair) => pair.expect("each machine's was read"),
+                };
+            // The certificate is last, so that a run that was cut short can be repeated.
+            for (file, text) in [(CA_FILE, ca), (KEY_FILE, &key), (CERTIFICATE_FILE, &certificate)]
+            {
+                config::write_private(&folder.join(file), text)?;
+            }
+        }
+        for node in nodes {
+            write_new(node.path(dir), &node.text)?;
+            write_new(folder.join(service::unit_name(node)), &service::unit(node))?;
+        }
+        // A machine can gain a node.
+        config::write_private(&folder.join(SCRIPT_FILE), &service::script(nodes, &args.volumes))?;
+    }
+    explain(args, &machines)
+}
+
+/// An operator's own authority, and each machine's certificate and key.
+struct Certificates {
+    ca: String,
+    pairs: BTreeMap<String, (String, String)>,
+}
+
+fn own_certificates(from: &Path, machines: &Machines<'_>) -> Result<Certificates> {
+    let read = |name: &str| {
+        fs::read_to_string(from.join(name)).with_context(|| from.join(name).display().to_string())
+    };
+    let (ca, mut pairs) = (read(CA_FILE)?, BTreeMap::new());
+    for (name, nodes) in machines {
+        let (chain, key) = (read(&format!("{name}.pem"))?, read(&format!("{name}.key"))?);
+        let trusting = Transport::trusting(&ca).context(CA_FILE)?;
+        trusting
+            .serving(&chain, &key, &format!("{}:1", nodes[0].host))
+            .with_context(|| format!("{name}.pem"))?;
+        pairs.insert(name.to_string(), (chain, key));
+    }
+    Ok(Certificates { ca, pairs })
 }
 
 /// A second run may add DataNodes to a cluster. It must not leave files that disagree.
-fn check_existing(dir: &Path, namenodes: &[String], files: &[NodeFile]) -> Result<()> {
+fn check_existing(dir: &Path, namenodes: &[String], nodes: &[NodeFile]) -> Result<()> {
     let client_file = dir.join(CLIENT_FILE);
     if client_file.exists() {
-        let same = keelfs_client::Config::load(&client_file)?.namenodes() == namenodes;
+        let same = Config::load(&client_file)?.namenodes() == namenodes;
         let shown = client_file.display();
         ensure!(same, "{shown} belongs to a cluster with other NameNodes; use another --dir");
         ensure!(
@@ -70,10 +139,10 @@ fn check_existing(dir: &Path, namenodes: &[String], files: &[NodeFile]) -> Resul
             "{shown} belongs to a cluster whose `{SECRET_FILE}` is not beside it; put that back"
         );
     }
-    for file in files {
-        let path = dir.join(&file.name);
+    for node in nodes {
+        let path = node.path(dir);
         ensure!(
-            !path.exists() || fs::read(&path)? == file.text.as_bytes(),
+            !path.exists() || fs::read(&path)? == node.text.as_bytes(),
             "{} exists and says something else; move it away to have it written again",
             path.display()
         );
@@ -81,20 +150,26 @@ fn check_existing(dir: &Path, namenodes: &[String], files: &[NodeFile]) -> Resul
     Ok(())
 }
 
-fn explain(dir: &Path, files: &[NodeFile]) -> Result<()> {
-    let rows = files.iter().map(|file| {
-        let command = format!("keelfs {} --config {}", file.command, file.name);
-        [file.host.clone(), format!("{SECRET_FILE} {}", file.name), command]
-    });
-    say!(
-        "The cluster's files are in {}.\n\n\
-         Copy them, with their permissions (scp -p), into one folder on each machine, such as\n\
-         /var/lib/keelfs. A node keeps its data beside its file, unless that names another place.\n",
-        dir.display()
-    )?;
-    say!("{}\n", table(["MACHINE", "COPY", "RUN"], rows))?;
-    say!("Then, from any machine:")?;
-    say!("  export KEELFS_CONFIG={}", shell_word(&std::path::absolute(dir.join(CLIENT_FILE))?))?;
-    say!("  keelfs admin report\n")?;
-    Ok(say!("Whoever can read {SECRET_FILE} or {CLIENT_FILE} can do anything to the cluster.")?)
+fn explain(args: &Args, machines: &Machines<'_>) -> Result<()> {
+    let (dir, names) = (shell_word(&args.dir), Vec::from_iter(machines.keys().copied()).join(" "));
+    let client_file = shell_word(&std::path::absolute(args.dir.join(CLIENT_FILE))?);
+    let traffic =
+        if args.allow_plaintext { "Traffic is NOT encrypted" } else { "Traffic is encrypted" };
+    Ok(say!(
+        "{dir} has a folder for each machine. {traffic}. To install and start the nodes:
+
+  for host in {names}; do
+    scp \"$(command -v keelfs)\" root@$host:/usr/local/bin/keelfs
+    tar -C {dir}/$host -c . | ssh root@$host \\
+      'mkdir -p {HOME} && tar -C {HOME} -x && sh {HOME}/{SCRIPT_FILE}'
+  done
+
+Then, from any machine:
+
+  export KEELFS_CONFIG={client_file}
+  keelfs admin report
+
+Whoever can read {dir} can do anything to the cluster. Keep it safe, and keep it: more machines are
+added from it."
+    )?)
 }

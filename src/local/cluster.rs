@@ -14,7 +14,8 @@ use super::plan::{Node, Plan, Role, Shape};
 use super::ports::Claims;
 use super::process::{Lifetime, Process};
 use super::ready;
-use crate::config::{self, CLIENT_FILE, SECRET_FILE};
+use crate::config::{self, CA_FILE, CERTIFICATE_FILE, CLIENT_FILE, KEY_FILE, SECRET_FILE};
+use crate::init::Authority;
 use crate::output::shell_word;
 
 const PLAN_FILE: &str = "local.toml";
@@ -163,20 +164,33 @@ impl Cluster {
         if old.is_none_or(|old| old.plan != self.plan) {
             let comment =
                 "What `keelfs local start` remembers. Change it with that command's flags.";
-            config::write_private(
-                &self.dir.join(PLAN_FILE),
-                &config::render(comment, &self.plan)?,
-            )?;
+            config::write_private(&self.dir.join(PLAN_FILE), config::render(comment, &self.plan)?)?;
         }
         let secret_file = self.dir.join(SECRET_FILE);
         let new_secret = !secret_file.exists();
         if new_secret {
-            config::write_new_private(&secret_file, &(Secret::generate().to_text() + "\n"))?;
+            config::write_new_private(&secret_file, &Secret::generate().to_text())?;
         }
-        if new_secret || !self.client_file().exists() {
+        let new_ca = self.plan.tls && !self.dir.join(CA_FILE).exists();
+        if new_ca {
+            let authority = Authority::generate()?;
+            let (certificate, key) = authority.sign(&["127.0.0.1", "localhost"])?;
+            for (name, text) in
+                [(KEY_FILE, key), (CERTIFICATE_FILE, certificate), (CA_FILE, authority.certificate)]
+            {
+                config::write_private(&self.dir.join(name), text)?;
+            }
+        }
+        if new_secret || new_ca || !self.client_file().exists() {
             let secret = config::read_secret(&secret_file)?;
-            let text = config::admin_client_file(self.plan.namenode_addresses(), &secret)?;
-            config::write_private(&self.client_file(), &text)?;
+            let ca = self
+                .plan
+                .tls
+                .then(|| std::fs::read_to_string(self.dir.join(CA_FILE)))
+                .transpose()?;
+            let text =
+                config::admin_client_file(self.plan.namenode_addresses(), &secret, ca.as_deref())?;
+            config::write_private(&self.client_file(), text)?;
         }
         for node in self.plan.nodes() {
             if !self.process(&node).config_file().exists() {
@@ -189,7 +203,7 @@ impl Cluster {
     fn write_node_file(&self, node: &Node) -> Result<()> {
         let process = self.process(node);
         config::create_private_dir(&process.dir)?;
-        config::write_private(&process.config_file(), &self.plan.node_file(node)?)
+        config::write_private(&process.config_file(), self.plan.node_file(node)?)
     }
 
     /// With most NameNodes' directories gone, the nodes could only wait, or found another file system.
@@ -209,7 +223,9 @@ impl Cluster {
     /// A new cluster may share its folder with other files, but takes over none of them.
     fn check_vacant(&self) -> Result<()> {
         let nodes = self.plan.nodes().into_iter().map(|node| node.name);
-        for name in [SECRET_FILE.into(), CLIENT_FILE.into()].into_iter().chain(nodes) {
+        let tls = [CA_FILE, CERTIFICATE_FILE, KEY_FILE].into_iter().filter(|_| self.plan.tls);
+        for name in [SECRET_FILE, CLIENT_FILE].into_iter().chain(tls).map(String::from).chain(nodes)
+        {
             ensure!(
                 !self.dir.join(&name).exists(),
                 "{} holds `{name}` but no local cluster; use another --dir",

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
 use serde::{Deserialize, Serialize};
 
-use crate::config::{self, DataNodeFile, NameNodeFile, SECRET_FILE, Settings};
+use crate::config::{self, DataNodeFile, NameNodeFile, SECRET_FILE, Settings, TlsFiles};
 
 const FORMAT: u32 = 1;
 /// A slip of the finger should not start thousands of processes.
@@ -28,6 +28,9 @@ pub(crate) struct Shape {
     /// A setting for every node, such as block_size=1MiB, replication=2 or dead_after=5s
     #[arg(long, value_name = "KEY=VALUE")]
     pub(crate) set: Vec<String>,
+    /// Encrypt the traffic of a new cluster, as `init` does
+    #[arg(long)]
+    pub(crate) tls: bool,
 }
 
 /// What a cluster's folder remembers.
@@ -38,6 +41,8 @@ pub(super) struct Plan {
     namenode_ports: Vec<u16>,
     datanode_ports: Vec<u16>,
     racks: u16,
+    #[serde(default)]
+    pub(super) tls: bool,
     pub(super) settings: Settings,
 }
 
@@ -83,6 +88,7 @@ impl Plan {
             ensure!(namenodes == had_namenodes, fixed("namenodes", had_namenodes));
             ensure!(datanodes >= had_datanodes, fixed("datanodes", had_datanodes));
             ensure!(racks == old.racks, fixed("racks", old.racks.into()));
+            ensure!(old.tls || !shape.tls, "--tls: this cluster has none; use another --dir");
             ports = [&old.namenode_ports[..], &old.datanode_ports].concat();
             settings = old.settings.clone();
         }
@@ -97,7 +103,8 @@ impl Plan {
             ports.push(free_port(&ports)?);
         }
         let datanode_ports = ports.split_off(namenodes);
-        Ok(Plan { format: FORMAT, namenode_ports: ports, datanode_ports, racks, settings })
+        let tls = old.map_or(shape.tls, |old| old.tls);
+        Ok(Plan { format: FORMAT, namenode_ports: ports, datanode_ports, racks, tls, settings })
     }
 
     /// Reads a stored plan. The format comes first, since a newer one may have other keys.
@@ -141,7 +148,8 @@ impl Plan {
         let comment = "`keelfs local start` writes this file again when --set changes a setting.";
         let listen = node.address.to_string();
         let secret_file = Path::new("..").join(SECRET_FILE);
-        let settings = self.settings.on_loopback();
+        let (settings, tls) =
+            (self.settings.on_loopback(), self.tls.then(|| TlsFiles::within("..")));
         match node.role {
             Role::NameNode => {
                 let file = NameNodeFile {
@@ -150,6 +158,7 @@ impl Plan {
                     dir: node.role.data_dir().into(),
                     secret_file,
                     allow_plaintext: false,
+                    tls,
                     members: NameNodeFile::number(&self.namenode_addresses()),
                     settings,
                 };
@@ -167,6 +176,7 @@ impl Plan {
                     volumes: vec![node.role.data_dir().into()],
                     secret_file,
                     allow_plaintext: false,
+                    tls,
                     settings,
                 };
                 config::render(comment, &file)

@@ -67,10 +67,12 @@ pub(super) fn from_report(cluster: &Cluster, report: Option<&ClusterReport>) -> 
     // A URI names one NameNode, and only the leader answers Hadoop's calls.
     let namenodes = nodes.iter().filter(|node| node.role == Role::NameNode);
     let best = namenodes.min_by_key(|node| (!node.leader, node.pid.is_none()));
+    let web = if cluster.plan.tls { "https" } else { "http" };
+    let console_url = best.map(|node| format!("{web}://{}/", node.address));
     let best = best.filter(|_| cluster.plan.settings.on_loopback().admits_hadoop());
     let [hdfs_uri, webhdfs_url] =
-        ["hdfs", "http"].map(|scheme| best.map(|node| format!("{scheme}://{}", node.address)));
-    Ok(Status { nodes, hdfs_uri, webhdfs_url, console_url: None })
+        ["hdfs", web].map(|scheme| best.map(|node| format!("{scheme}://{}", node.address)));
+    Ok(Status { nodes, hdfs_uri, webhdfs_url, console_url })
 }
 
 impl fmt::Display for Status {
@@ -86,6 +88,9 @@ impl fmt::Display for Status {
             ]
         });
         f.write_str(&table(["NODE", "ROLE", "PID", "ADDRESS", "RACK", "FOLDER"], rows))?;
+        if let Some(url) = &self.console_url {
+            write!(f, "\nConsole: {url} (`keelfs admin console` prints a link that logs you in)")?;
+        }
         match (&self.hdfs_uri, &self.webhdfs_url) {
             (Some(uri), Some(url)) => write!(f, "\nHadoop clients: {uri}, and WebHDFS at {url}"),
             _ => Ok(()),

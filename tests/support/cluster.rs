@@ -45,7 +45,9 @@ impl Cluster {
     /// Writes the nodes' files. DataNodes take turns between two racks.
     pub(crate) fn unstarted(namenodes: usize, datanodes: usize) -> Cluster {
         let (home, secret) = (tempfile::tempdir().unwrap(), Secret::generate());
-        let secret_file = home.path().join("secret");
+        // Tasks cannot see its folder.
+        fs::create_dir(home.path().join("keys")).unwrap();
+        let secret_file = home.path().join("keys/secret");
         fs::write(&secret_file, secret.to_text()).unwrap();
         fs::set_permissions(&secret_file, fs::Permissions::from_mode(0o600)).unwrap();
         let nodes = |role: &str, count: usize| -> Vec<_> {
@@ -56,7 +58,8 @@ impl Cluster {
         let cluster = Cluster { namenodes, datanodes, secret, home };
 
         let write = |node: &Node, own: String| {
-            let common = format!("listen = {:?}\nsecret_file = '../secret'", node.port.address());
+            let common =
+                format!("listen = {:?}\nsecret_file = '../keys/secret'", node.port.address());
             let text = format!("{common}\n{own}\n[settings]{SETTINGS}");
             fs::write(node.home.join("node.toml"), text).unwrap();
         };

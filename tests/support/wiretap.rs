@@ -45,7 +45,9 @@ impl Wiretap {
         let (shared, mut servers) = (Arc::<Shared>::default(), JoinSet::new());
         let (mut lines, mut addresses) = (Vec::new(), Vec::new());
         for address in cluster.addresses() {
-            let client = ClusterClient::new(grpc::endpoint(&address).unwrap().connect_lazy());
+            let client = ClusterClient::new(
+                keelfs_proto::net::Transport::default().channel(&grpc::endpoint(&address).unwrap()),
+            );
             let line = Line { shared: shared.clone(), client, token: cluster.secret.node_token() };
             let (port, service) = (Port::claim(), ClusterServer::new(line.clone()));
             addresses.push(port.address());

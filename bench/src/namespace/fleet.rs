@@ -44,7 +44,9 @@ async fn converse(
     namenode: String,
     token: String,
 ) -> Result<()> {
-    let mut client = ClusterClient::new(grpc::endpoint(&namenode)?.connect_lazy());
+    let mut client = ClusterClient::new(
+        keelfs_proto::net::Transport::default().channel(&grpc::endpoint(&namenode)?),
+    );
     let identity = Identity {
         uuid: (index as u128).to_be_bytes().to_vec().into(),
         name: format!("dn{index}"),

@@ -37,11 +37,14 @@ impl Admin {
         let config = self.rpc.config();
         let mut retry = Retry::new(config.timeout);
         loop {
-            let mut client =
-                NamespaceClient::new(grpc::endpoint(&self.rpc.leader().await?)?.connect_lazy());
-            let Ok(parts) =
-                timeout(config.timeout, client.backup(grpc::request(Empty {}, &config.token)?))
-                    .await
+            let mut client = NamespaceClient::new(
+                config.transport.channel(&grpc::endpoint(&self.rpc.leader().await?)?),
+            );
+            let Ok(parts) = timeout(
+                config.timeout,
+                client.backup(grpc::request(Empty {}, &config.fresh_token())?),
+            )
+            .await
             else {
                 fail!(Unavailable, "the leader is busy with other walks of the whole tree");
             };

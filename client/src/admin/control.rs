@@ -94,7 +94,7 @@ impl Admin {
         .await
     }
 
-    async fn order<A: Answer>(&self, body: command::Body) -> Result<A> {
+    pub(super) async fn order<A: Answer>(&self, body: command::Body) -> Result<A> {
         self.rpc.query(query::Body::Command(wire::Command { body: Some(body) })).await
     }
 }

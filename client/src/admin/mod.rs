@@ -3,15 +3,19 @@
 mod backup;
 mod control;
 mod health;
+mod keys;
 mod report;
+mod tokens;
 
 pub use control::BalanceStep;
 pub use health::{Health, Trouble};
 use keelfs_proto::Result;
 use keelfs_proto::wire::{self, Empty, query};
+pub use keys::{order_datanode, order_namenode};
 pub use report::{
     Backlog, ClusterReport, DataNodeReport, Duty, MemberState, NameNodeReport, NodeState, Obstacle,
 };
+pub use tokens::{Id, TokenOptions, TokenRecord};
 
 use crate::Config;
 use crate::client::TREE_WALK_TIMEOUT;
@@ -19,7 +23,7 @@ use crate::rpc::Rpc;
 
 /// An administrator's view of a cluster.
 pub struct Admin {
-    rpc: Rpc,
+    pub(crate) rpc: Rpc,
 }
 
 /// What one NameNode says of itself.

@@ -29,6 +29,10 @@ pub struct ClusterReport {
     pub read_only: Option<String>,
     /// The blocks that have too few replicas, or have them in too few racks.
     pub repairs: Backlog,
+    /// Blocks without a good replica on a live node.
+    pub missing_blocks: u64,
+    /// Blocks that have a damaged replica.
+    pub corrupt_blocks: u64,
 }
 
 /// One member of the Raft group.
@@ -191,6 +195,8 @@ impl Admin {
             space: Space::from_wire(report.space.unwrap_or_default()),
             inodes: report.inodes,
             blocks: report.blocks,
+            missing_blocks: report.missing_blocks,
+            corrupt_blocks: report.corrupt_blocks,
             write_obstacle: report.write_obstacle.map(Into::into),
             read_only: Some(report.read_only).filter(|why| !why.is_empty()),
             repairs: Backlog::from_wire(report.repairs.unwrap_or_default()),

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::task::{Poll, ready};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::Stream;
 use keelfs_proto::limits::{CALL_BYTES_MAX, MESSAGE_BYTES_MAX};
@@ -23,6 +23,8 @@ use crate::Config;
 const OPEN_TIMEOUT: Duration = Duration::from_secs(3);
 /// A failure to open that takes this long was no refusal.
 pub(super) const SILENCE: Duration = Duration::from_millis(1500);
+/// Then the next call opens another, with a later token if there is one.
+const AGE_MAX: Duration = Duration::from_secs(24 * 3600);
 const QUEUED_CALLS_MAX: usize = 256;
 
 /// Who waits for each call's reply, or why no more replies will come.
@@ -30,6 +32,7 @@ type Waiters = Mutex<Result<HashMap<u64, oneshot::Sender<Option<outcome::Body>>>
 
 pub(super) struct Link {
     pub(super) address: String,
+    opened: Instant,
     calls: mpsc::Sender<Call>,
     waiters: Arc<Waiters>,
     _receiver: AbortOnDropHandle<()>,
@@ -38,8 +41,9 @@ pub(super) struct Link {
 impl Link {
     pub(super) async fn open(address: &str, config: &Config, ledger: Arc<Ledger>) -> Result<Link> {
         let (calls, queue) = mpsc::channel(QUEUED_CALLS_MAX);
-        let request = grpc::request(batches(queue, ledger, config.origin.clone()), &config.token)?;
-        let channel = grpc::endpoint(address)?.connect_lazy();
+        let request =
+            grpc::request(batches(queue, ledger, config.origin.clone()), &config.fresh_token())?;
+        let channel = config.transport.channel(&grpc::endpoint(address)?);
         let mut client = NamespaceClient::new(channel).max_decoding_message_size(MESSAGE_BYTES_MAX);
         let Ok(response) = tokio::time::timeout(OPEN_TIMEOUT, client.calls(request)).await else {
             fail!(Unavailable, "no answer within {OPEN_TIMEOUT:?}");
@@ -51,11 +55,17 @@ impl Link {
             waiters.clone(),
             config.roster.clone(),
         )));
-        Ok(Link { address: address.into(), calls, waiters, _receiver: receiver })
+        Ok(Link {
+            address: address.into(),
+            opened: Instant::now(),
+            calls,
+            waiters,
+            _receiver: receiver,
+        })
     }
 
     pub(super) fn is_open(&self) -> bool {
-        self.waiters.lock().is_ok()
+        self.waiters.lock().is_ok() && self.opened.elapsed() < AGE_MAX
     }
 
     /// An error means that the link broke, and the call may have been received.

@@ -126,6 +126,7 @@ impl Rpc {
         let (mut met_silence, mut leaderless) = (false, None);
         // Each NameNode is tried before a pause, unless the leader itself has said to wait.
         let mut tried = 0;
+        let mut may_renew = self.config.source.is_some();
         loop {
             let asked = Instant::now();
             let Ok(link) = timeout_at(retry.deadline(), self.link()).await else { break };
@@ -145,6 +146,10 @@ impl Rpc {
                             Code::OutcomeUnknown => {
                                 in_doubt = true;
                                 self.leave(&link).await;
+                            }
+                            Code::Unauthenticated if std::mem::take(&mut may_renew) => {
+                                self.leave(&link).await;
+                                continue;
                             }
                             _ => return Err(failure.into()),
                         }
@@ -262,5 +267,6 @@ answers! {
     Status(Status), Listing(Listing), Layout(Layout), Summary(Summary), Xattrs(Xattrs),
     Session(Session), Allocation(Allocation), Defaults(Defaults), Space(Space),
     Report(ClusterReport), Health(Health), Member(MemberStatus), Changed(Changed), Lock(LockState),
-    Rewrite(Rewrite), Balance(Balance), Stream(StreamState)
+    Rewrite(Rewrite), Balance(Balance), Stream(StreamState), Quota(Quota), Quotas(QuotaList),
+    Tokens(TokenList), Issued(Issued), Keys(KeyRing)
 }

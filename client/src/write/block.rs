@@ -42,7 +42,9 @@ impl OpenBlock {
                 fail!(Unsupported, "the NameNode allocated a block on no node");
             };
             let (grant, count) = (allocation.grant.clone(), allocation.pipeline.len());
-            match Pipeline::open(&first.address, grant, count, nodes.io_timeout).await {
+            match Pipeline::open(&nodes.transport, &first.address, grant, count, nodes.io_timeout)
+                .await
+            {
                 Ok(pipeline) => return Ok(OpenBlock { allocation, pipeline }),
                 Err(fault) => {
                     let seals = vec![Seal { block: allocation.block, ..Seal::default() }];

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use keelfs_proto::Result;
 use keelfs_proto::data::Fault;
 use keelfs_proto::wire::{self, Abandon, Commit, Extent, Hold, Naming, Seal, change, query};
+use keelfs_proto::{ErrorKind, Result};
 
 use super::block::{self, OpenBlock, Setbacks};
 use super::pack;
@@ -227,10 +227,24 @@ impl Stream {
             publish: self.publish.clone().filter(|_| close),
             ..Commit::default()
         };
-        self.session.change::<()>(change::Body::Commit(commit)).await?;
+        let committed = self.session.change::<()>(change::Body::Commit(commit)).await;
+        if let Some(block) = extent.map(|extent| (extent.block, extent.block_offset))
+            && committed.as_ref().is_err_and(|error| error.kind() == ErrorKind::SpaceQuotaExceeded)
+        {
+            self.drop_tail(block).await;
+        }
+        committed?;
         self.length += extent.map_or(0, |extent| extent.length);
         self.closed = close;
         Ok(())
+    }
+
+    /// Ends the open block at its committed length. Recovery would add the refused bytes to the file.
+    async fn drop_tail(&mut self, (block, length): (u64, u64)) {
+        let (seals, releases) = (vec![Seal { block, length, holders: Vec::new() }], vec![block]);
+        let commit = Commit { session: self.session.id, seals, releases, ..Commit::default() };
+        // The first failure is the one to report.
+        let _ = self.session.change::<()>(change::Body::Commit(commit)).await;
     }
 }
 

@@ -70,6 +70,10 @@ impl Access {
                 };
                 self.set(&system.to_string(), "namenodes", &config.namenodes().join(" "));
                 self.set(&system.to_string(), "token", config.token());
+                if let Some(authorities) = keelfs_client::internal::transport(config).authorities()
+                {
+                    self.set(&system.to_string(), "ca", &authorities);
+                }
                 self.set(&system.to_string(), "timeout", &config.timeout().as_millis().to_string());
             }
             System::Hdfs(_) => self.prepare_hadoop()?,
@@ -108,10 +112,12 @@ impl Access {
         Ok(())
     }
 
-    pub(super) fn cluster(&self, system: &System) -> Config {
+    pub(super) fn cluster(&self, system: &System) -> Result<Config> {
         let get = |name| self.get(&system.to_string(), name).unwrap_or_default();
         let timeout = Duration::from_millis(get("timeout").parse().unwrap_or_default());
-        Config::new(get("namenodes").split_whitespace(), get("token")).with_timeout(timeout)
+        let config =
+            Config::new(get("namenodes").split_whitespace(), get("token")).with_timeout(timeout);
+        if get("ca").is_empty() { Ok(config) } else { config.with_ca(get("ca")) }
     }
 
     pub(super) fn get(&self, section: &str, name: &str) -> Option<&str> {

@@ -30,7 +30,7 @@ use crate::past::PastAttempt;
 use crate::properties::key;
 use crate::staging::Staging;
 use crate::wire::{
-    self, Credentials, Empty, JobRef, LogsWanted, NewPriority, Overview, Spec, State, Submission,
+    self, Credentials, Empty, JobRef, NewPriority, Overview, Spec, State, Submission,
 };
 use crate::{Job, JobState, JobStatus, Priority};
 
@@ -135,17 +135,7 @@ impl Driver {
     /// What each attempt of a job has written to standard error. Of one that is running, it is the
     /// last lines.
     pub fn logs(&self, id: &str) -> Result<BTreeMap<String, Bytes>> {
-        let running =
-            self.watch(id, false)?.running.into_iter().filter(|shown| !shown.log.is_empty());
-        let mut logs: BTreeMap<_, _> =
-            running.map(|shown| (shown.id.unwrap_or_default().to_string(), shown.log)).collect();
-        let mut wanted = LogsWanted { job: id.into(), after: String::new() };
-        loop {
-            let page = self.call(async |link| link.logs(wanted.clone()).await)?.logs;
-            let Some((last, _)) = page.last_key_value() else { return Ok(logs) };
-            wanted.after.clone_from(last);
-            logs.extend(page);
-        }
+        self.call(async |link| crate::watch::logs(link, id).await)
     }
 
     fn run_showing(&self, job: &Job, show: bool) -> Result<JobStatus> {

@@ -81,9 +81,13 @@ impl Program {
     /// started as a task, this runs the task and does not return.
     pub fn run_task_if_asked(&self) {
         if let [flag, assignment] = &std::env::args_os().skip(1).collect::<Vec<_>>()[..]
-            && flag == task::TASK_FLAG
+            && (flag == task::TASK_FLAG || flag == task::confine::FLAG)
         {
-            let Err(error) = task::main(assignment.as_ref(), &|name, p| self.logic(name, p));
+            let assignment = assignment.as_ref();
+            let confined =
+                if flag == task::TASK_FLAG { Ok(()) } else { task::confine::enter(assignment) };
+            let Err(error) =
+                confined.and_then(|()| task::main(assignment, &|name, p| self.logic(name, p)));
             eprintln!("cannot run as a task: {error}");
             std::process::exit(1);
         }

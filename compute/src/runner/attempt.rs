@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use keelfs_client::internal::addresses;
+use keelfs_client::internal::client_file;
 use keelfs_client::{Client, Config, CreateOptions};
 use keelfs_proto::text::printable;
 use parking_lot::Mutex;
@@ -21,10 +21,11 @@ use super::log::Log;
 use super::site::{Site, remove_tree};
 use super::{blocking, supervise};
 use crate::ids::{as_path, logs_dir, path_bytes};
-use crate::task::TASK_FLAG;
+use crate::task::{TASK_FLAG, confine};
 use crate::tuning::Tuning;
 use crate::wire::{
-    Assignment, AttemptId, Ended, Launch, MapOutput, Report, RunningAttempt, Selection, Spec,
+    Assignment, AttemptId, Confinement, Ended, Launch, MapOutput, Report, RunningAttempt,
+    Selection, Spec,
 };
 use crate::{Fatal, Properties, Result};
 
@@ -170,21 +171,31 @@ impl Attempt<'_> {
             .iter()
             .zip(files)
             .map(|(to, from)| (from.path().to_owned(), to.name.clone()));
-        let (links, client_file) = (links.collect(), self.client_file()?);
-        blocking(move || lay_out(&mut assignment, links, &client_file)).await?;
+        let (links, program) = (links.collect(), program.first().map(|entry| entry.path()));
+        // It lets the task, and any `keelfs` that it runs, act as the submitter.
+        let client = client_file(&self.site.cluster, &self.launch.token, self.host());
+        let confinement = self.site.walls.as_ref().map(|walls| {
+            let shipped = Vec::from_iter(held.iter().map(|entry| entry.path()));
+            let program = program.map(path_bytes).unwrap_or_default();
+            Confinement { program, ..walls.plan(self.launch.admin, &self.dirs, &shipped) }
+        });
+        blocking(move || lay_out(&mut assignment, links, &client, confinement)).await?;
 
-        // The node's own executable is run by this name even if an upgrade has replaced its file.
-        let program = program.first().map_or(Path::new("/proc/self/exe"), |entry| entry.path());
         let memory = tuning.memory[usize::from(self.id.reduce)];
         let limits = supervise::Limits { memory, silence: tuning.timeout };
         let Report { ended, mut output, .. } =
-            supervise::run(self.command(program), limits, live, self.site.is_local).await?;
+            supervise::run(self.command(program), limits, live, self.site.is_local()).await?;
         output.take_if(|_| is_trial);
         if let Some(output) = &mut output {
             let (made, dir) = (as_path(&output.path), as_path(&output.path).parent());
             let dir = self.dirs.iter().find(|own| Some(own.as_path()) == dir);
             let kept = dir.ok_or("its output is not in its directory")?.with_extension("out");
             tokio::fs::rename(made, &kept).await?;
+            // A link would have the node serve one of its own files.
+            if !tokio::fs::symlink_metadata(&kept).await?.is_file() {
+                blocking(move || remove_tree(&kept)).await?;
+                return Err("its output is not a plain file".into());
+            }
             output.path = path_bytes(kept);
         }
         Ok((ended.unwrap_or_default(), output))
@@ -194,7 +205,7 @@ impl Attempt<'_> {
     async fn fetch(&self, spec: &Spec) -> Result<Vec<Arc<Entry>>> {
         let mut held = Vec::new();
         for shipped in spec.program.iter().chain(&spec.shipped) {
-            held.push(self.site.cache.get(shipped, self.client()).await?);
+            held.push(self.site.cache.get(&self.launch.user, shipped, self.client()).await?);
         }
         Ok(held)
     }
@@ -204,28 +215,26 @@ impl Attempt<'_> {
     }
 
     async fn client(&self) -> keelfs_client::Result<&Client> {
-        let config = Config::new(addresses(&self.site.cluster), &self.launch.token);
+        let config = self.site.cluster.clone().with_token(&self.launch.token);
         let config = self.host().into_iter().fold(config, Config::with_host);
         self.client.get_or_try_init(|| Client::connect(config)).await
     }
 
-    /// It lets the task, and any `keelfs` that it runs, act as the submitter.
-    fn client_file(&self) -> Result<String> {
-        let mut file = toml::Table::new();
-        file.insert("namenodes".into(), addresses(&self.site.cluster).into());
-        file.insert("token".into(), self.launch.token.as_str().into());
-        file.extend(self.host().map(|host| ("host".into(), host.into())));
-        Ok(toml::to_string(&file)?)
-    }
-
-    fn command(&self, program: &Path) -> Command {
-        let (mut command, home) = (Command::new(program), &self.dirs[0]);
-        if !self.site.is_local {
+    fn command(&self, program: Option<&Path>) -> Command {
+        // The node's own executable is run by this name even if an upgrade has replaced its file.
+        let (own, home) = (Path::new("/proc/self/exe"), &self.dirs[0]);
+        let mut command = Command::new(program.filter(|_| self.site.is_local()).unwrap_or(own));
+        command.arg0(format!("keelfs-{}", self.id));
+        command
+            .arg(if self.site.is_local() { TASK_FLAG } else { confine::FLAG })
+            .arg(home.join("assignment"));
+        if let Some(walls) = &self.site.walls {
             let inherited =
                 INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
             command.env_clear().envs(inherited).env("HOME", home.join("work"));
+            let path = std::env::var_os("PATH").filter(|_| !self.launch.admin);
+            command.envs(path.map(|path| ("PATH", walls.search_path(path))));
         }
-        command.arg0(format!("keelfs-{}", self.id)).arg(TASK_FLAG).arg(home.join("assignment"));
         command.current_dir(home.join("work")).env("TMPDIR", home.join("tmp"));
         command.env("KEELFS_CONFIG", home.join("client.toml"));
         command
@@ -245,7 +254,7 @@ impl Attempt<'_> {
             }
         }
         let glimpse = live.log.lock().glimpse();
-        if !glimpse.is_empty() && !self.site.is_local {
+        if !glimpse.is_empty() && !self.site.is_local() {
             text += "\nlast lines of standard error:";
             text.extend(
                 String::from_utf8_lossy(&glimpse)
@@ -258,7 +267,7 @@ impl Attempt<'_> {
 
     async fn store_log(&self, live: &Live) -> keelfs_client::Result<()> {
         let log = live.log.lock().to_bytes();
-        if !log.is_empty() && !self.site.is_local {
+        if !log.is_empty() && !self.site.is_local() {
             let path = logs_dir(&self.launch.user).join(&self.id.job).join(self.id.to_string());
             let (client, options) = (self.client().await?, CreateOptions::new().parents(true));
             client.write(path, log, &options.mode(0o600)).await?;
@@ -273,6 +282,7 @@ fn lay_out(
     assignment: &mut Assignment,
     links: Vec<(PathBuf, Bytes)>,
     client_file: &str,
+    confinement: Option<Confinement>,
 ) -> Result<()> {
     let home = as_path(&assignment.scratch[0]).to_owned();
     // The task does without a further volume that has failed.
@@ -287,6 +297,9 @@ fn lay_out(
             true => std::os::unix::fs::symlink(cached, link)?,
             false => fs::hard_link(cached, link)?,
         }
+    }
+    if let Some(confinement) = confinement {
+        fs::write(home.join(confine::FILE), confinement.encode_to_vec())?;
     }
     fs::write(home.join("client.toml"), client_file)?;
     Ok(fs::write(home.join("assignment"), assignment.encode_to_vec())?)

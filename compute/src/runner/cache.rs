@@ -1,12 +1,10 @@
-//! Shipped files on this node, by digest. When they outgrow their room, the least recently used go.
+//! Shipped files on this node, by user and digest. When they outgrow their room, the least recently used go.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
-use std::io::{self, BufReader};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
+use std::{fs, io};
 
 use keelfs_client::Client;
 use parking_lot::Mutex;
@@ -15,13 +13,15 @@ use tokio::sync::OnceCell;
 
 use super::blocking;
 use super::site::remove_tree;
+use super::unpack::install;
 use crate::Result;
 use crate::error::fatal;
 use crate::ids::as_path;
 use crate::wire::{Packing, Shipped};
 
-/// An archive can be wanted both packed and unpacked.
-type Key = (String, Packing);
+/// A user, a digest, and whether it is unpacked. Users share nothing, so that knowing a digest does not
+/// give one another's file, and no task can spoil another user's.
+type Key = (String, String, Packing);
 
 pub(super) struct Cache {
     dir: PathBuf,
@@ -62,6 +62,7 @@ impl Cache {
     /// `client` is awaited only if the file has to be fetched.
     pub(super) async fn get(
         &self,
+        user: &str,
         shipped: &Shipped,
         client: impl Future<Output = keelfs_client::Result<&Client>>,
     ) -> Result<Arc<Entry>> {
@@ -70,7 +71,7 @@ impl Cache {
             let new = (Arc::default(), Instant::now());
             let mut entries = self.entries.lock();
             let (entry, used) =
-                entries.entry((digest.to_string(), shipped.packing())).or_insert(new);
+                entries.entry((user.into(), digest.to_string(), shipped.packing())).or_insert(new);
             *used = Instant::now();
             entry.clone()
         };
@@ -79,7 +80,12 @@ impl Cache {
             let packing = shipped.packing();
             let download = tempfile::NamedTempFile::new_in(&self.dir)?.into_temp_path();
             fetch(client.await?, shipped, digest, &download).await?;
-            let installed = blocking(move || install(&download, packing, path)).await;
+            let mut installed = Installed { path, bytes: 0 };
+            let installed = blocking(move || {
+                installed.bytes = install(&download, packing, &installed.path)?;
+                io::Result::Ok(installed)
+            })
+            .await;
             Result::<_>::Ok(
                 installed.map_err(|error| format!("{:?}: {error}", as_path(&shipped.name)))?,
             )
@@ -122,27 +128,4 @@ async fn fetch(client: &Client, shipped: &Shipped, digest: blake3::Hash, to: &Pa
         );
     }
     Ok(())
-}
-
-/// Puts a download in its place. The libraries refuse an archive's
-/// entries that would land outside it.
-fn install(download: &Path, packing: Packing, path: PathBuf) -> io::Result<Installed> {
-    let mut installed = Installed { path, bytes: 0 };
-    let path = &installed.path;
-    let input = BufReader::new(File::open(download)?);
-    match packing {
-        Packing::None => {
-            fs::set_permissions(download, fs::Permissions::from_mode(0o555))?;
-            fs::hard_link(download, path)?;
-        }
-        Packing::Zip => zip::ZipArchive::new(input)?.extract(path)?,
-        Packing::Tar => tar::Archive::new(input).unpack(path)?,
-        Packing::TarGzip => {
-            tar::Archive::new(flate2::bufread::MultiGzDecoder::new(input)).unpack(path)?;
-        }
-    }
-    for entry in walkdir::WalkDir::new(path) {
-        installed.bytes += entry?.metadata()?.len();
-    }
-    Ok(installed)
 }

@@ -5,19 +5,23 @@ mod cache;
 mod health;
 mod hunt;
 mod log;
+mod sandbox;
 mod site;
 mod supervise;
+mod unpack;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::BufReader;
-use std::net::TcpStream;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub(crate) use attempt::{Live, execute};
 use keelfs_client::{Config, Result};
+use keelfs_proto::net::Socket;
 use keelfs_proto::token::Secret;
+pub use sandbox::Sandbox;
+use sandbox::Walls;
 pub(crate) use site::Site;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -27,6 +31,7 @@ use crate::Properties;
 use crate::ids::as_path;
 use crate::link::Link;
 use crate::shuffle::Outputs;
+use crate::task::confine::Powers;
 use crate::tuning::Tuning;
 use crate::wire::{AttemptId, Beat, Ended, Launch, Load, Machine, MapOutput, Orders};
 
@@ -56,6 +61,8 @@ pub struct RunnerConfig {
     pub health_interval: Duration,
     /// How much of shipped files it keeps when no task uses them.
     pub cache_bytes: u64,
+    /// The volumes are hidden too.
+    pub sandbox: Sandbox,
 }
 
 /// Clones share it.
@@ -90,7 +97,7 @@ impl Runner {
     }
 
     /// Answers one request for map output.
-    pub fn serve(&self, input: &mut BufReader<&TcpStream>) -> Result<()> {
+    pub fn serve(&self, input: &mut BufReader<&Socket>) -> Result<()> {
         self.outputs.serve(input)
     }
 
@@ -99,19 +106,26 @@ impl Runner {
     pub async fn run(&self) {
         let config = self.config.clone();
         let dirs = config.volumes.iter().map(|volume| volume.join("jobs")).collect();
-        let prepare = move || Site::new(dirs, config.cluster.clone(), config.cache_bytes, false);
+        let mut walls = Walls { sandbox: config.sandbox.clone(), powers: Powers::probe() };
+        walls.sandbox.hidden.extend(config.volumes.iter().cloned());
+        let weakness = walls.weakness();
+        if let Some(cause) = weakness {
+            warn!(cause, "this node has no sandbox, so it runs only administrators' tasks");
+        }
+        let prepare =
+            move || Site::new(dirs, config.cluster.clone(), config.cache_bytes, Some(walls));
         let site = match blocking(prepare).await {
             Ok(site) => Arc::new(site),
             Err(error) => return warn!(%error, "this node cannot run tasks"),
         };
         let (health, checked) = watch::channel(Machine::default());
         tokio::join!(
-            self.watch_health(&site.dirs, health),
+            self.watch_health(&site.dirs, weakness.is_none(), health),
             self.serve_scheduler(site.clone(), checked)
         );
     }
 
-    async fn watch_health(&self, dirs: &[PathBuf], health: watch::Sender<Machine>) {
+    async fn watch_health(&self, dirs: &[PathBuf], confines: bool, health: watch::Sender<Machine>) {
         let (config, version) = (&self.config, env!("CARGO_PKG_VERSION"));
         let mut pending = health::Pending::new();
         loop {
@@ -127,6 +141,7 @@ impl Runner {
                 version: version.into(),
                 cpus: config.slots,
                 memory: config.memory,
+                confines,
                 ..found
             });
             tokio::time::sleep(config.health_interval).await;

@@ -2,12 +2,15 @@
 
 use std::fs::{self, DirBuilder};
 use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use keelfs_client::Config;
+use rustix::fs::{Mode, OFlags};
 
 use super::cache::Cache;
+use super::sandbox::Walls;
 
 pub(crate) struct Site {
     /// One on each volume. The first also has the cache and the working directories, which hard
@@ -15,8 +18,8 @@ pub(crate) struct Site {
     pub(super) dirs: Vec<PathBuf>,
     pub(super) cluster: Config,
     pub(super) cache: Cache,
-    /// Tasks are the user's own processes: they have the user's environment and standard error.
-    pub(super) is_local: bool,
+    /// Without them, tasks are the user's own processes, with the user's environment and standard error.
+    pub(super) walls: Option<Walls>,
 }
 
 impl Site {
@@ -26,17 +29,24 @@ impl Site {
         dirs: Vec<PathBuf>,
         cluster: Config,
         cache_bytes: u64,
-        is_local: bool,
+        walls: Option<Walls>,
     ) -> io::Result<Site> {
         let (mut usable, mut failure) = (Vec::new(), io::Error::other("there is no directory"));
         for dir in dirs {
-            match remove_tree(&dir).and_then(|()| DirBuilder::new().mode(0o700).create(&dir)) {
-                Ok(()) => usable.push(dir),
+            match remove_tree(&dir)
+                .and_then(|()| DirBuilder::new().mode(0o700).create(&dir))
+                .and_then(|()| dir.canonicalize())
+            {
+                Ok(dir) => usable.push(dir),
                 Err(error) => failure = io::Error::other(format!("{}: {error}", dir.display())),
             }
         }
         let cache = Cache::new(usable.first().ok_or(failure)?.join("cache"), cache_bytes)?;
-        Ok(Site { dirs: usable, cluster, cache, is_local })
+        Ok(Site { dirs: usable, cluster, cache, walls })
+    }
+
+    pub(super) fn is_local(&self) -> bool {
+        self.walls.is_none()
     }
 }
 
@@ -47,15 +57,15 @@ pub(super) fn remove_tree(top: &Path) -> io::Result<()> {
         Ok(found) if !found.is_dir() => return fs::remove_file(top),
         Ok(_) => {}
     }
-    let open_up = |dir: &Path| fs::set_permissions(dir, fs::Permissions::from_mode(0o700));
-    open_up(top)?;
+    let held = OpenDir::new(top)?;
     // Each directory is moved to the top before it is emptied, so neither paths nor the stack grow.
     let mut pending = vec![top.to_owned()];
     while let Some(dir) = pending.pop() {
-        for entry in fs::read_dir(&dir)?.collect::<io::Result<Vec<_>>>()? {
+        let open = OpenDir::new(&dir)?;
+        for entry in fs::read_dir(&open.path)?.collect::<io::Result<Vec<_>>>()? {
             if entry.file_type()?.is_dir() {
-                let moved = top.join(format!("{:032x}", rand::random::<u128>()));
-                open_up(&entry.path()).and_then(|()| fs::rename(entry.path(), &moved))?;
+                let moved = held.path.join(format!("{:032x}", rand::random::<u128>()));
+                OpenDir::new(&entry.path()).and_then(|_| fs::rename(entry.path(), &moved))?;
                 pending.push(moved);
             } else {
                 fs::remove_file(entry.path())?;
@@ -66,6 +76,23 @@ pub(super) fn remove_tree(top: &Path) -> io::Result<()> {
         }
     }
     fs::remove_dir(top)
+}
+
+/// A directory that can be changed, under a path that stays its own. A process that has outlived its
+/// task could otherwise put a link to the node's files in its place.
+struct OpenDir {
+    path: PathBuf,
+    _held: OwnedFd,
+}
+
+impl OpenDir {
+    fn new(dir: &Path) -> io::Result<OpenDir> {
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let _held = rustix::fs::open(dir, flags, Mode::empty())?;
+        let path = PathBuf::from(format!("/proc/self/fd/{}", _held.as_raw_fd()));
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o700))?;
+        Ok(OpenDir { path, _held })
+    }
 }
 
 #[cfg(test)]

@@ -16,13 +16,13 @@ use crate::ids::{SYSTEM_DIR, is_job_id};
 use crate::staging::unless_gone;
 use crate::wire::{AttemptList, JobRecord, JobSummary, JournalPage};
 
+const RECORD_KEY: &str = "keelfs job records 1";
 const READS_AT_ONCE: usize = 64;
 
 #[derive(Clone)]
 pub(super) struct Archive {
     client: Client,
-    /// Signs what can cause a task to run.
-    key: [u8; 32],
+    secret: Secret,
 }
 
 /// Where a running job's files are, and how far one leader has got with them.
@@ -31,6 +31,8 @@ pub(super) struct Journal {
     pub(super) nonce: u64,
     writer: u64,
     pages: usize,
+    /// Signs what can cause a task to run. A job keeps the one that it began with.
+    key: [u8; 32],
 }
 
 /// What became of a page.
@@ -43,7 +45,13 @@ pub(super) enum Appended {
 
 impl Journal {
     pub(super) fn new(id: String, nonce: u64) -> Journal {
-        Journal { id, nonce, writer: rand::random(), pages: 0 }
+        Journal { id, nonce, writer: rand::random(), pages: 0, key: rand::random() }
+    }
+
+    /// Whoever has it may fetch the job's map output.
+    pub(super) fn job_key(&self) -> [u8; 32] {
+        let key = blake3::derive_key("keelfs job keys 1", &self.key);
+        blake3::keyed_hash(&key, self.id.as_bytes()).into()
     }
 
     fn dir(&self) -> PathBuf {
@@ -61,7 +69,7 @@ fn dir(name: &str) -> PathBuf {
 
 impl Archive {
     pub(super) fn new(client: Client, secret: &Secret) -> Archive {
-        Archive { client, key: secret.derive("keelfs job records 1") }
+        Archive { client, secret: secret.clone() }
     }
 
     async fn put(&self, key: Key<'_>, path: &Path, message: &impl Message) -> Result<()> {
@@ -89,21 +97,27 @@ impl Archive {
         Ok(self.names(dir("running")).await?.into_iter().filter_map(journal).collect())
     }
 
-    pub(super) async fn begin(&self, journal: &Journal, record: &JobRecord) -> Result<()> {
+    pub(super) async fn begin(&self, journal: &mut Journal, record: &JobRecord) -> Result<()> {
+        journal.key = self.secret.derive(RECORD_KEY);
         self.client.create_dir_all(journal.dir(), 0o700).await?;
-        self.put(Some(&self.key), &journal.dir().join("record"), record).await
+        self.put(Some(&journal.key), &journal.dir().join("record"), record).await
     }
 
     /// `None` if the job's admission got no further than its directory.
-    pub(super) async fn record(&self, journal: &Journal) -> Result<Option<JobRecord>> {
-        unless_gone(self.get(Some(&self.key), journal.dir().join("record")).await)
+    pub(super) async fn record(&self, journal: &mut Journal) -> Result<Option<JobRecord>> {
+        let path = journal.dir().join("record");
+        let Some(bytes) = unless_gone(self.client.read(&path).await)? else { return Ok(None) };
+        let open = |key: &[u8; 32]| envelope::open::<JobRecord>(Some(key), &path, bytes.clone());
+        let keys = self.secret.derive_all(RECORD_KEY);
+        journal.key = *keys.iter().find(|key| open(key).is_ok()).unwrap_or(&keys[0]);
+        open(&journal.key).map(Some)
     }
 
     /// The next page that is appended follows these.
     pub(super) async fn pages(&self, journal: &mut Journal) -> Result<Vec<JournalPage>> {
         journal.pages = self.names(journal.dir()).await?.len().saturating_sub(1);
         let paths: Vec<_> = (0..journal.pages).map(|number| journal.page(number)).collect();
-        let reads = stream::iter(paths).map(|path| self.get(Some(&self.key), path));
+        let reads = stream::iter(paths).map(|path| self.get(Some(&journal.key), path));
         reads.buffered(READS_AT_ONCE).try_collect().await
     }
 
@@ -116,7 +130,7 @@ impl Archive {
         loop {
             let path = journal.page(journal.pages);
             match self
-                .put(Some(&self.key), &path, &page)
+                .put(Some(&journal.key), &path, &page)
                 .await
                 .map_err(|error| (error.kind(), error))
             {
@@ -124,7 +138,9 @@ impl Archive {
                 Err((ErrorKind::NotFound, _)) => return Ok(Appended::ShutOut),
                 // An earlier try of ours may have got through unanswered.
                 Err((ErrorKind::AlreadyExists, _)) => {
-                    if self.get::<JournalPage>(Some(&self.key), path).await?.writer != page.writer {
+                    if self.get::<JournalPage>(Some(&journal.key), path).await?.writer
+                        != page.writer
+                    {
                         return Ok(Appended::ShutOut);
                     }
                     journal.pages += 1;

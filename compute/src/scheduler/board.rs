@@ -228,6 +228,22 @@ impl Board {
         }
     }
 
+    pub(super) fn kill_revoked(&mut self, is_revoked: impl Fn(u64) -> bool, now: Instant) {
+        for job in self
+            .jobs
+            .values_mut()
+            .filter(|job| job.verdict.is_none() && is_revoked(job.submitter.id))
+        {
+            job.decide(State::Killed, "its submitter's token has been revoked".into(), now);
+            self.touched.insert(job.id.clone());
+        }
+    }
+
+    /// Whether there are runners, and none of them can keep a task from what is not its own.
+    pub(super) fn lacks_sandbox(&self) -> bool {
+        self.runners.len() > 0 && self.runners.iter().all(|runner| !runner.machine.confines)
+    }
+
     /// Sees to all that depends on the time.
     pub(super) fn tick(&mut self, now: Instant) {
         let timeout = self.config.runner_timeout;
@@ -307,6 +323,7 @@ fn launch(job: &Job, id: AttemptId, place: &Place) -> Launch {
         split: (!id.reduce).then(|| job.splits[id.task as usize].clone()),
         user: job.submitter.user.clone(),
         token: String::new(),
+        admin: job.submitter.admin,
         job_key: job.key.clone(),
         place: Some(place.clone()),
         attempts_dir: job.attempts_dir.clone(),

@@ -93,6 +93,8 @@ impl Job {
             Some("is unhealthy")
         } else if self.tuning.memory[usize::from(reduce)] > machine.memory {
             Some("has less task_memory than one of its tasks needs")
+        } else if !machine.confines && !self.submitter.admin {
+            Some("has no sandbox, and so runs only administrators' tasks")
         } else if !self.version.is_empty() && self.version != machine.version {
             Some("runs another release than its first task")
         } else {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use keelfs_client::Result;
 use keelfs_proto::fail;
+use keelfs_proto::token::expiry;
 use keelfs_proto::wire::Claims;
 
 use crate::acl::Acl;
@@ -87,11 +88,13 @@ impl SchedulerConfig {
     pub(super) fn check_submit(&self, who: &Claims, queue: &str) -> Result<()> {
         let user = &who.user;
         match self.queues.get(queue) {
-            // A task runs under its node's own uid, and could read the cluster's secret.
-            _ if !who.admin => fail!(
-                PermissionDenied,
-                "Permission denied: only administrators may submit jobs, and user {user:?} is not one"
-            ),
+            _ if who.unproven || who.node => {
+                fail!(PermissionDenied, "Permission denied: submitting a job takes a user's token")
+            }
+            // Otherwise a chain of jobs would keep a token alive for ever.
+            _ if who.parent_expires != 0 && who.parent_expires <= expiry(Duration::ZERO) => {
+                fail!(Unauthenticated, "the token that submitted this task's job has expired")
+            }
             None => {
                 let names = Vec::from_iter(self.queues.keys().map(String::as_str)).join(", ");
                 fail!(NotFound, "there is no queue {queue:?}; the queues are {names}")

@@ -75,6 +75,12 @@ impl Term {
         let mut spec = spec.unwrap_or_default();
         let tuning = Tuning::of(&Properties(spec.properties.clone()))?;
         self.setting.config.check_submit(&submitter, &tuning.queue)?;
+        if !submitter.admin && self.with(|board| board.lacks_sandbox()) {
+            fail!(
+                PermissionDenied,
+                "Permission denied: no DataNode has a sandbox for tasks, so only administrators may submit jobs; their logs say why"
+            );
+        }
         if spec.maps as usize != splits.len() || spec.maps > MAPS_MAX || spec.reduces > REDUCES_MAX
         {
             fail!(LimitExceeded, "a job has at most {MAPS_MAX} maps and {REDUCES_MAX} reduces");
@@ -85,7 +91,12 @@ impl Term {
         let id = job_id(&self.epoch, self.last_number.fetch_add(1, Ordering::Relaxed) + 1);
         let staging = Staging::claim(self.setting.acting_as(&submitter), nonce, &mut spec).await?;
 
-        let (Claims { user, groups, admin, .. }, maps, reduces) =
+        let token_expires = if submitter.parent_expires == 0 {
+            submitter.expires
+        } else {
+            submitter.parent_expires
+        };
+        let (Claims { user, groups, admin, id: token, .. }, maps, reduces) =
             (submitter, spec.maps, spec.reduces);
         let record = JobRecord {
             id: id.clone(),
@@ -97,9 +108,11 @@ impl Term {
             spec: Some(spec),
             splits,
             has_credentials: !credentials.is_empty(),
+            token,
+            token_expires,
         };
-        let journal = Journal::new(id.clone(), nonce);
-        if let Err(error) = archive.begin(&journal, &record).await {
+        let mut journal = Journal::new(id.clone(), nonce);
+        if let Err(error) = archive.begin(&mut journal, &record).await {
             // If it stays, the next leader finds the job's files gone.
             let _ = archive.discard(&journal).await;
             staging.clean_up().await;
@@ -192,8 +205,7 @@ impl Term {
     }
 
     fn launch(self: &Arc<Self>, mut job: Job, journal: Journal, staging: Option<Staging>) {
-        let key = self.setting.secret.derive("keelfs job keys 1");
-        job.key = blake3::keyed_hash(&key, job.id.as_bytes()).as_bytes().to_vec().into();
+        job.key = journal.job_key().to_vec().into();
         job.attempts_dir =
             staging.as_ref().map(|at| path_bytes(at.attempts_dir())).unwrap_or_default();
         self.with(|board| board.add(job));

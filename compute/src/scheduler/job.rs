@@ -130,7 +130,9 @@ pub(super) struct Running {
 
 impl Job {
     pub(super) fn new(record: JobRecord, tuning: Tuning, since: (Instant, u64)) -> Job {
-        let JobRecord { id, user, groups, admin, submitted_ms, splits, .. } = record;
+        let JobRecord {
+            id, user, groups, admin, submitted_ms, splits, token, token_expires, ..
+        } = record;
         let (spec, mut waiting_maps) = (record.spec.unwrap_or_default(), WaitingMaps::default());
         (0..).zip(&splits).for_each(|(map, split)| waiting_maps.add(map, &split.places));
         let mut job = Job {
@@ -138,7 +140,14 @@ impl Job {
             waiting_reduces: (0..spec.reduces).collect(),
             waiting_maps,
             id,
-            submitter: Claims { user, groups, admin, ..Claims::default() },
+            submitter: Claims {
+                user,
+                groups,
+                admin,
+                id: token,
+                parent_expires: token_expires,
+                ..Claims::default()
+            },
             spec,
             splits,
             priority: tuning.priority,
@@ -348,7 +357,7 @@ impl Job {
                 self.counts[usize::from(id.reduce)].failed_attempts += 1;
                 self.task(&id).failures += 1;
             }
-            Outcome::Killed => {}
+            Outcome::Killed | Outcome::Running => {}
         }
     }
 
@@ -432,6 +441,20 @@ impl Job {
             backup,
         };
         Some(JournalEntry { attempt: Some(attempt), runner, boot, ..JournalEntry::default() })
+    }
+
+    /// As if they ended now.
+    pub(super) fn running_attempts(&self, now: Instant) -> impl Iterator<Item = PastAttempt> {
+        self.running.iter().map(move |(id, running)| PastAttempt {
+            id: Some(id.clone()),
+            host: running.shown.host.clone(),
+            started_ms: self.unix_ms(running.started),
+            elapsed_ms: now.saturating_duration_since(running.started).as_millis() as u64,
+            outcome: Outcome::Running.into(),
+            error: String::new(),
+            locality: running.locality.into(),
+            backup: running.backup,
+        })
     }
 
     fn stop_all(&mut self, ids: Vec<AttemptId>, reason: &str, now: Instant) {

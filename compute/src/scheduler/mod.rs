@@ -31,7 +31,8 @@ use std::time::{Duration, Instant};
 
 pub use config::{PolicyName, Queue, SchedulerConfig};
 use keelfs_client::Config;
-use keelfs_proto::token::Secret;
+use keelfs_client::internal::acting_as;
+use keelfs_proto::token::{Secret, TASK_LIFETIME, expiry};
 use keelfs_proto::wire::Claims;
 use parking_lot::Mutex;
 use term::Term;
@@ -42,7 +43,7 @@ use crate::wire::scheduler_server::SchedulerServer;
 const TICK: Duration = Duration::from_millis(250);
 /// A tick that comes this late shows that the process was not running.
 const STALL: Duration = Duration::from_millis(1500);
-/// Of a task's token, and of logs and of shipped files that are not used.
+/// Of logs, and of shipped files that are not used.
 const LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// Clones share it.
@@ -62,28 +63,45 @@ struct Setting {
 }
 
 impl Setting {
-    fn token(&self, claims: &Claims) -> String {
-        self.secret.user_token(&claims.user, &claims.groups, claims.admin, LIFETIME)
+    /// A task's token is revoked with the one that submitted its job, and may outlive it.
+    fn task_token(&self, submitter: &Claims) -> String {
+        let Claims { user, groups, admin, id, parent_expires, .. } = submitter.clone();
+        let expires = expiry(TASK_LIFETIME);
+        self.secret.token(Claims {
+            user,
+            groups,
+            admin,
+            id,
+            parent_expires,
+            expires,
+            ..Claims::default()
+        })
     }
 
+    /// It can clean up after a job whatever has become of the submitter's token.
     fn acting_as(&self, claims: &Claims) -> Config {
-        self.cluster.clone().with_token(self.token(claims))
+        let Claims { user, groups, admin, .. } = claims.clone();
+        acting_as(
+            &self.cluster,
+            &self.secret,
+            &Claims { user, groups, admin, ..Claims::of_cluster() },
+        )
     }
 
     fn acting_as_itself(&self) -> Config {
-        self.acting_as(&Claims { user: "keelfs".into(), admin: true, ..Claims::default() })
+        self.acting_as(&Claims::of_cluster())
     }
 }
 
 impl Scheduler {
     /// A scheduler that does nothing until it is [run](Scheduler::run).
     pub fn new(
-        namenodes: Vec<String>,
+        cluster: Config,
         secret: Secret,
         config: SchedulerConfig,
         leading: watch::Receiver<Option<u64>>,
     ) -> Scheduler {
-        let setting = Arc::new(Setting { cluster: Config::new(namenodes, ""), secret, config });
+        let setting = Arc::new(Setting { cluster, secret, config });
         Scheduler { setting, leading, term: Arc::default() }
     }
 
@@ -93,6 +111,12 @@ impl Scheduler {
         tonic::service::Routes::new(
             server.max_decoding_message_size(crate::link::MESSAGE_BYTES_MAX),
         )
+    }
+
+    /// The queues and the runners, while this node leads.
+    pub fn overview(&self) -> Option<crate::wire::Overview> {
+        let term = self.term.lock().clone()?;
+        Some(term.with(|board| board.overview()))
     }
 
     /// Schedules whenever the NameNode leads, until that stops.
@@ -128,6 +152,10 @@ impl Scheduler {
                 if now - before > STALL {
                     board.wake(now);
                 }
+                board.kill_revoked(
+                    |token| self.setting.secret.check_not_revoked(token).is_err(),
+                    now,
+                );
                 board.tick(now);
             });
         }

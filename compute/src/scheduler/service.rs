@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use keelfs_client::{Admin, Error, ErrorKind, Result};
 use keelfs_proto::wire::Claims;
-use keelfs_proto::{fail, grpc};
+use keelfs_proto::{audit, fail, grpc};
 use tonic::{Request, Response, Status};
 
 use super::Scheduler;
@@ -42,12 +42,26 @@ impl Scheduler {
     }
 
     fn call<T>(&self, request: Request<T>) -> Result<(Call, T), Status> {
-        let who = grpc::authenticate(&self.setting.secret, &request)?;
+        let who = grpc::caller(&request)?;
         Ok((Call { term: self.term()?, who }, request.into_inner()))
     }
 }
 
 impl Call {
+    /// Answers a call that changes nothing, and records a refusal.
+    fn reply<T>(&self, op: &str, job: &str, result: Result<T>) -> Reply<T> {
+        if let Some(error) = result.as_ref().err().filter(|error| audit::is_refusal(error)) {
+            audit::record(&self.who, op, job, Some(error));
+        }
+        result.map(Response::new).map_err(to_status)
+    }
+
+    /// Records the outcome of a change.
+    fn record<T>(&self, op: &str, job: &str, result: Result<T>) -> Result<T, Status> {
+        audit::record(&self.who, op, job, result.as_ref().err());
+        result.map_err(to_status)
+    }
+
     /// Whether the job is running. If it is, the caller has the right.
     fn is_running(&self, board: &Board, id: &str, right: Right) -> Result<bool> {
         if board.resuming.contains(id) {
@@ -114,15 +128,20 @@ impl Call {
         Ok(JobList { jobs: jobs.into_iter().map(brief).collect() })
     }
 
-    async fn attempts(&self, id: &str) -> Result<AttemptList> {
-        if let Some(attempts) = self.view(id, |_, job| job.past_attempts())? {
+    async fn attempts(&self, id: &str, with_running: bool) -> Result<AttemptList> {
+        let list = |_: &Board, job: &Job| {
+            let mut list = job.past_attempts();
+            list.attempts.extend(job.running_attempts(Instant::now()).filter(|_| with_running));
+            list
+        };
+        if let Some(attempts) = self.view(id, list)? {
             return Ok(attempts);
         }
         self.status(id, Duration::ZERO).await?;
         self.term.archive().await?.attempts(id).await
     }
 
-    async fn map_outputs(&self, wanted: OutputsWanted) -> Result<OutputList> {
+    async fn map_outputs(&self, wanted: &OutputsWanted) -> Result<OutputList> {
         let (id, mut list) = (&wanted.job, OutputList::default());
         let look = |board: &mut Board| {
             let job = match self.is_running(board, id, Right::Own) {
@@ -153,10 +172,6 @@ impl Term {
     }
 }
 
-fn reply<T>(result: Result<T>) -> Reply<T> {
-    result.map(Response::new).map_err(to_status)
-}
-
 #[tonic::async_trait]
 impl scheduler_server::Scheduler for Scheduler {
     async fn submit(&self, request: Request<Submission>) -> Reply<JobStatus> {
@@ -165,7 +180,8 @@ impl scheduler_server::Scheduler for Scheduler {
         let admitted = call.term.spawn(call.term.clone().admit(call.who.clone(), submission)).await;
         let admitted = admitted.expect("a panic stops the node");
         let id = admitted.ok_or_else(|| Status::unavailable("the leader has changed"))?;
-        reply(call.status(&id.map_err(to_status)?, Duration::ZERO).await)
+        let id = call.record("submit_job", id.as_deref().unwrap_or_default(), id.clone())?;
+        call.reply("view_job", &id, call.status(&id, Duration::ZERO).await)
     }
 
     async fn watch(&self, request: Request<JobRef>) -> Reply<JobStatus> {
@@ -173,28 +189,32 @@ impl scheduler_server::Scheduler for Scheduler {
         let is_known = |board: &mut Board| (!board.resuming.contains(&id)).then_some(());
         if wait && call.term.hold(Some(&id), WATCH_HOLD, is_known).await.is_none() {
             // Resuming can take longer than a caller tries, when the whole cluster starts.
-            return reply(Ok(JobStatus { id, ..JobStatus::default() }));
+            return Ok(Response::new(JobStatus { id, ..JobStatus::default() }));
         }
-        reply(call.status(&id, if wait { WATCH_HOLD } else { Duration::ZERO }).await)
+        call.reply(
+            "view_job",
+            &id,
+            call.status(&id, if wait { WATCH_HOLD } else { Duration::ZERO }).await,
+        )
     }
 
     async fn list(&self, request: Request<Empty>) -> Reply<JobList> {
-        reply(self.call(request)?.0.list().await)
+        self.call(request)?.0.list().await.map(Response::new).map_err(to_status)
     }
 
     async fn kill(&self, request: Request<JobRef>) -> Reply<JobStatus> {
         let (call, JobRef { id, .. }) = self.call(request)?;
         let error = format!("user {:?} killed it", call.who.user);
-        call.modify(&id, Right::Modify, |job| job.decide(State::Killed, error, Instant::now()))
-            .map_err(to_status)?;
-        reply(call.status(&id, WATCH_HOLD).await)
+        let kill = |job: &mut Job| job.decide(State::Killed, error, Instant::now());
+        call.record("kill_job", &id, call.modify(&id, Right::Modify, kill))?;
+        call.reply("view_job", &id, call.status(&id, WATCH_HOLD).await)
     }
 
     async fn set_priority(&self, request: Request<NewPriority>) -> Reply<JobStatus> {
         let (call, NewPriority { job: id, priority }) = self.call(request)?;
-        call.modify(&id, Right::Modify, |job| job.priority = Priority::from_wire(priority))
-            .map_err(to_status)?;
-        reply(call.status(&id, Duration::ZERO).await)
+        let set = |job: &mut Job| job.priority = Priority::from_wire(priority);
+        call.record("set_priority", &id, call.modify(&id, Right::Modify, set))?;
+        call.reply("view_job", &id, call.status(&id, Duration::ZERO).await)
     }
 
     async fn supply(&self, request: Request<Credentials>) -> Reply<Empty> {
@@ -203,27 +223,41 @@ impl scheduler_server::Scheduler for Scheduler {
             job.credentials.get_or_insert(credentials);
             job.has_news = true;
         };
-        reply(call.modify(&id, Right::Own, supply).map(|()| Empty {}))
+        call.reply(
+            "supply_credentials",
+            &id,
+            call.modify(&id, Right::Own, supply).map(|()| Empty {}),
+        )
     }
 
     async fn attempts(&self, request: Request<JobRef>) -> Reply<AttemptList> {
         let (call, JobRef { id, .. }) = self.call(request)?;
-        reply(call.attempts(&id).await)
+        call.reply("view_job", &id, call.attempts(&id, false).await)
+    }
+
+    async fn timeline(&self, request: Request<JobRef>) -> Reply<AttemptList> {
+        let (call, JobRef { id, .. }) = self.call(request)?;
+        call.reply("view_job", &id, call.attempts(&id, true).await)
     }
 
     async fn logs(&self, request: Request<LogsWanted>) -> Reply<LogList> {
         let (call, LogsWanted { job: id, after }) = self.call(request)?;
-        let user = call.status(&id, Duration::ZERO).await.map_err(to_status)?.user;
-        reply(call.term.logs(user, &id, &after).await.map(|logs| LogList { logs }))
+        let user =
+            call.reply("view_job", &id, call.status(&id, Duration::ZERO).await)?.into_inner().user;
+        call.reply(
+            "view_job",
+            &id,
+            call.term.logs(user, &id, &after).await.map(|logs| LogList { logs }),
+        )
     }
 
     async fn survey(&self, request: Request<Empty>) -> Reply<Overview> {
-        reply(Ok(self.call(request)?.0.term.with(|board| board.overview())))
+        Ok(Response::new(self.call(request)?.0.term.with(|board| board.overview())))
     }
 
     async fn map_outputs(&self, request: Request<OutputsWanted>) -> Reply<OutputList> {
         let (call, wanted) = self.call(request)?;
-        reply(call.map_outputs(wanted).await)
+        call.reply("map_outputs", &wanted.job, call.map_outputs(&wanted).await)
     }
 
     async fn report_lost(&self, request: Request<LostOutput>) -> Reply<Empty> {
@@ -233,11 +267,15 @@ impl scheduler_server::Scheduler for Scheduler {
             tracing::warn!(%attempt, cause, "a map's output is lost");
             job.lose_output(&attempt, &cause, Instant::now());
         };
-        reply(call.modify(&attempt.job, Right::Own, lose).map(|()| Empty {}))
+        call.reply(
+            "report_lost",
+            &attempt.job,
+            call.modify(&attempt.job, Right::Own, lose).map(|()| Empty {}),
+        )
     }
 
     async fn heartbeat(&self, request: Request<Beat>) -> Reply<Orders> {
-        grpc::authenticate_node(&self.setting.secret, &request)?;
+        grpc::require_node(&request, "runner heartbeat")?;
         let (term, beat) = (self.term()?, request.into_inner());
         let place = match term.with(|board| board.place_of(&beat)) {
             Some(place) => place,
@@ -252,7 +290,8 @@ impl scheduler_server::Scheduler for Scheduler {
                 return Some(Err(Status::failed_precondition("a later call has come")));
             };
             for launch in &mut orders.launches {
-                launch.token = self.setting.token(&board.get(&launch.id.as_ref()?.job)?.submitter);
+                launch.token =
+                    self.setting.task_token(&board.get(&launch.id.as_ref()?.job)?.submitter);
             }
             (orders != Orders::default()).then_some(Ok(orders))
         };

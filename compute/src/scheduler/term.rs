@@ -11,9 +11,9 @@ use tokio::sync::{OnceCell, watch};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
+use super::Setting;
 use super::archive::Archive;
 use super::board::Board;
-use super::{LIFETIME, Setting};
 use crate::ids::unix_ms;
 use crate::wire::JobSummary;
 
@@ -37,7 +37,7 @@ pub(super) struct Term {
     board: Mutex<Board>,
     /// What calls wait on: a job by its id, and under `None` work for runners.
     signals: Mutex<HashMap<Option<String>, watch::Sender<()>>>,
-    archive: Mutex<Option<(Instant, Archive)>>,
+    archive: OnceCell<Archive>,
 }
 
 impl Term {
@@ -54,7 +54,7 @@ impl Term {
             pruned: Mutex::default(),
             board: Mutex::new(board),
             signals: Mutex::default(),
-            archive: Mutex::default(),
+            archive: OnceCell::new(),
         }
     }
 
@@ -99,15 +99,11 @@ impl Term {
         self.over.run_until_cancelled(tokio::time::timeout(limit, found)).await?.ok()
     }
 
-    /// Its client is replaced long before its token expires.
-    pub(super) async fn archive(&self) -> Result<Archive> {
-        let kept = self.archive.lock().clone();
-        if let Some((_, archive)) = kept.filter(|(since, _)| since.elapsed() < LIFETIME / 7) {
-            return Ok(archive);
-        }
-        let client = Client::connect(self.setting.acting_as_itself()).await?;
-        let archive = Archive::new(client, &self.setting.secret);
-        *self.archive.lock() = Some((Instant::now(), archive.clone()));
-        Ok(archive)
+    pub(super) async fn archive(&self) -> Result<&Archive> {
+        let open = async || {
+            let client = Client::connect(self.setting.acting_as_itself()).await?;
+            Ok(Archive::new(client, &self.setting.secret))
+        };
+        self.archive.get_or_try_init(open).await
     }
 }

@@ -2,12 +2,12 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, Write};
-use std::net::TcpStream;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use keelfs_proto::data::{Op, dial_blocking, frame};
+use keelfs_proto::data::{Op, frame};
+use keelfs_proto::net::{Socket, Transport};
 use keelfs_proto::wire::OpReply;
 use parking_lot::{Condvar, Mutex};
 
@@ -65,13 +65,14 @@ pub(super) enum Failure {
 }
 
 pub(super) struct Fetcher {
+    pub(super) transport: Transport,
     pub(super) partition: u32,
     pub(super) job_key: Bytes,
     pub(super) budget: Arc<Budget>,
     pub(super) scratch: Arc<Scratch>,
     pub(super) fetched: Counter,
     /// The last one used, and its address.
-    pub(super) connection: Option<(String, BufReader<TcpStream>)>,
+    pub(super) connection: Option<(String, BufReader<Socket>)>,
 }
 
 impl Fetcher {
@@ -101,14 +102,14 @@ impl Fetcher {
         Ok((Run { store, bounds: vec![0, length], fingerprint: 0, largest_block }, share))
     }
 
-    fn request(&mut self, from: &OutputPlace) -> io::Result<(BufReader<TcpStream>, u64)> {
+    fn request(&mut self, from: &OutputPlace) -> io::Result<(BufReader<Socket>, u64)> {
         let mut input = match self.connection.take() {
             Some((address, input)) if address == from.address => input,
-            _ => BufReader::new(dial_blocking(&from.address, TIMEOUT, TIMEOUT)?),
+            _ => BufReader::new(self.transport.dial_blocking(&from.address, TIMEOUT, TIMEOUT)?),
         };
         let (attempt, job_key) = (from.attempt.clone(), self.job_key.clone());
         let fetch = Fetch { attempt, partition: self.partition, job_key };
-        input.get_mut().write_all(&frame::request(Op::Hosted, &fetch))?;
+        { input.get_ref() }.write_all(&frame::request(Op::Hosted, &fetch))?;
         let length = frame::read_blocking::<OpReply>(&mut input)?.into_result()?.length();
         Ok((input, length))
     }

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
-use std::io::{self, BufReader, Write};
-use std::net::{Shutdown, TcpStream};
+use std::io::{self, BufReader};
+use std::net::Shutdown;
 use std::path::PathBuf;
 
 use bytes::Bytes;
 use keelfs_proto::data::frame;
+use keelfs_proto::net::Socket;
 use keelfs_proto::wire::OpReply;
 use keelfs_proto::{Result, fail};
 use parking_lot::Mutex;
@@ -48,28 +49,26 @@ impl Outputs {
     }
 
     /// Answers one request. The fetcher checks the bytes.
-    pub(crate) fn serve(&self, input: &mut BufReader<&TcpStream>) -> Result<()> {
-        let (path, mut position, end) = self.find(&frame::read_blocking(input)?)?;
-        let (file, mut socket) = (File::open(path)?, *input.get_ref());
-        let reply = OpReply { length: Some(end - position), ..OpReply::default() };
-        socket.write_all(&reply.encode_length_delimited_to_vec())?;
-        while position < end {
-            let count = (end - position) as usize;
-            let send = || rustix::fs::sendfile(socket, &file, Some(&mut position), count);
-            if !matches!(rustix::io::retry_on_intr(send), Ok(1..)) {
-                // A reply now would be taken for data.
-                socket.shutdown(Shutdown::Both)?;
-                return Err(io::Error::other("a map's output could not be sent whole").into());
-            }
+    pub(crate) fn serve(&self, input: &mut BufReader<&Socket>) -> Result<()> {
+        let (path, start, end) = self.find(&frame::read_blocking(input)?)?;
+        let (file, socket) = (File::open(path)?, *input.get_ref());
+        let reply = OpReply { length: Some(end - start), ..OpReply::default() };
+        if socket.send_file(&reply.encode_length_delimited_to_vec(), &file, start..end).is_err() {
+            // A reply now would be taken for data.
+            socket.tcp().shutdown(Shutdown::Both)?;
+            return Err(io::Error::other("a map's output could not be sent whole").into());
         }
         Ok(())
     }
 
     fn find(&self, fetch: &Fetch) -> Result<(PathBuf, u64, u64)> {
         let (attempt, jobs) = (fetch.attempt.clone().unwrap_or_default(), self.0.lock());
-        let kept = jobs.get(&attempt.job).filter(|kept| kept.key == blake3::hash(&fetch.job_key));
+        let kept = jobs.get(&attempt.job);
+        if kept.is_some_and(|kept| kept.key != blake3::hash(&fetch.job_key)) {
+            fail!(Unauthenticated, "the key is not that of {}", attempt.job);
+        }
         let Some(output) = kept.and_then(|kept| kept.outputs.get(&attempt)) else {
-            fail!(NotFound, "the node has no output of {attempt} for this key");
+            fail!(NotFound, "the node has no output of {attempt}");
         };
         match output.bounds.get(fetch.partition as usize..) {
             Some([start, end, ..]) if start <= end => {

@@ -9,7 +9,7 @@ mod reporter;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use keelfs_proto::roster::Roster;
 use keelfs_proto::wire::cluster_client::ClusterClient;
@@ -62,7 +62,7 @@ pub(crate) async fn run(node: Arc<Node>, roster: Roster) -> Result<()> {
 async fn converse(reporter: Reporter, endpoint: Endpoint) {
     let (node, changes) = (reporter.shared.node.clone(), reporter.changes.clone());
     let (namenode, mut client) =
-        (reporter.address.clone(), ClusterClient::new(endpoint.connect_lazy()));
+        (reporter.address.clone(), ClusterClient::new(node.config.transport.channel(&endpoint)));
     let reporter = Arc::new(Mutex::new(reporter));
     let (mut pause, mut last_status) = (PAUSE_MIN, None);
     loop {
@@ -87,6 +87,7 @@ async fn converse(reporter: Reporter, endpoint: Endpoint) {
         }
         if matches!(outcome, Ok(true)) {
             pause = PAUSE_MIN;
+            *node.accepted.lock() = Some(Instant::now());
             // Running out of time is the usual case: a call without news.
             let _ = timeout(node.config.heartbeat, changes.news.notified()).await;
         } else {

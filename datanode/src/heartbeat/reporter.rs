@@ -88,6 +88,8 @@ impl Reporter {
             full_report_starts: first == Some(BlockId(0)),
             full_report_ends: first.is_some() && self.full_report.is_none(),
             fenced: std::mem::take(&mut self.fenced),
+            revocations: config.secret.revocations_version(),
+            traffic: Some(self.shared.node.traffic()),
             failed_copies,
             copy_failure,
         };
@@ -128,6 +130,9 @@ impl Reporter {
     pub(super) fn take_in(&mut self, mut orders: Orders, version: u64) -> Result<bool> {
         if !orders.namespace.is_empty() {
             self.shared.node.store.volumes.join(&orders.namespace)?;
+        }
+        if let Some(revocations) = orders.revocations.take() {
+            self.shared.node.config.secret.set_revocations(revocations);
         }
         self.shared.roster.learn(orders.newcomers.take());
         (self.member, self.known_boot) = (orders.member, orders.known_boot);

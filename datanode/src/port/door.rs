@@ -1,12 +1,12 @@
 //! The way in for another protocol that the process speaks on the data port. That checks who may do
 //! what, and then uses the same pipeline and the same read path as our own operations.
 
-use std::net::TcpStream;
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use keelfs_proto::checksum::{chunk_end, first_mismatch};
+use keelfs_proto::net::{Incoming, Socket};
 use keelfs_proto::wire::WriteRequest;
 use keelfs_proto::{BlockId, Result, fail};
 
@@ -16,18 +16,19 @@ use crate::replica::Reader;
 use crate::store::LastRead;
 use crate::{Config, Node};
 
-/// Speaks Hadoop's protocols. It is called on the connection's own thread.
+/// Speaks the protocols that are not ours.
 pub trait Guest: Send + Sync {
-    /// Reads and answers one of Hadoop's data operations. Returns whether another may follow.
+    /// Reads and answers one of Hadoop's data operations, on the connection's own thread. Returns
+    /// whether another may follow.
     fn answer(&self, door: &Door, code: u8, input: &mut Input<'_>) -> bool;
 
-    /// Takes a connection that starts with a letter, and so is not of the data protocol.
-    fn divert(&self, door: Door, socket: TcpStream);
+    /// Takes a connection that is not of the data protocol, without blocking.
+    fn divert(&self, door: Door, incoming: Incoming);
 }
 
 /// A running DataNode.
 #[derive(Clone)]
-pub struct Door(Arc<Node>);
+pub struct Door(pub(crate) Arc<Node>);
 
 /// How far a replica has got.
 pub struct Lengths {
@@ -89,10 +90,10 @@ impl OpenReplica<'_> {
         &self,
         range: Range<u64>,
         (origin, next): (u64, &mut i64),
-        socket: &TcpStream,
+        socket: &Socket,
         out: &mut Vec<u8>,
     ) -> Result<()> {
-        self.watch(read::send_packets(self.reader(), range, (origin, next), socket, out))
+        self.watch(read::send_packets(self.node, self.reader(), range, (origin, next), socket, out))
     }
 
     /// Appends the stored checksums of whole chunks.

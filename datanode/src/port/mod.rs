@@ -6,23 +6,24 @@ mod receive;
 mod relay;
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::net::Shutdown;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
 pub use door::{Door, Guest, Lengths, OpenReplica};
 use keelfs_proto::data::{Op, frame};
-use keelfs_proto::wire::{BlockRange, OpReply};
-use keelfs_proto::{BlockId, Error, ErrorKind, Result, fail};
+use keelfs_proto::net::{Incoming, Peer, Places, Port, Protocol, Socket};
+use keelfs_proto::wire::{BlockRange, KeyRequest, OpReply, key_order};
+use keelfs_proto::{BlockId, Error, Result, audit, fail, grpc};
 use prost::Message;
 pub use receive::Confirm;
-use tokio::sync::Semaphore;
 use tracing::{debug, warn};
 
 use crate::Node;
 use crate::store::LastRead;
 
+/// Of the data protocol, since each has a thread.
 const CONNECTIONS_MAX: usize = 4096;
 /// Clients drop an idle connection sooner.
 const IDLE_MAX: Duration = Duration::from_secs(60);
@@ -31,53 +32,44 @@ const STACK_BYTES: usize = 256 * 1024;
 const LINGER: Duration = Duration::from_secs(2);
 
 /// The reading side of a connection. Writes go straight to the socket.
-pub type Input<'a> = BufReader<&'a TcpStream>;
+pub type Input<'a> = BufReader<&'a Socket>;
 
-pub(crate) async fn listen(node: Arc<Node>, listener: TcpListener) -> Result<()> {
-    listener.set_nonblocking(true)?;
-    let listener = tokio::net::TcpListener::from_std(listener)?;
-    let places = Arc::new(Semaphore::new(CONNECTIONS_MAX));
-    loop {
-        let accept = async {
-            let socket = listener.accept().await?.0.into_std()?;
-            let Ok(place) = places.clone().try_acquire_owned() else {
-                let message =
-                    format!("the node has reached its limit of {CONNECTIONS_MAX} connections");
-                // The socket does not block yet, and the peer learns enough from its closing.
-                let _ = send(&socket, &OpReply::from(Error::new(ErrorKind::Unavailable, message)));
-                return Ok(());
-            };
-            let node = node.clone();
-            let work = move || {
-                serve(&node, socket);
-                drop(place);
-            };
-            thread::Builder::new()
-                .name("data port".into())
-                .stack_size(STACK_BYTES)
-                .spawn(work)
-                .map(drop)
-        };
-        if let Err(error) = accept.await {
-            // Mostly a lack of descriptors, which passes as connections end.
-            warn!(%error, "cannot accept a connection");
-            tokio::time::sleep(Duration::from_millis(100)).await;
+pub(crate) async fn listen(node: Arc<Node>, port: Port) -> Result<()> {
+    let threads = Places::new(CONNECTIONS_MAX);
+    port.serve(move |incoming| {
+        if incoming.protocol != Protocol::Data {
+            node.guest.divert(Door::new(&node), incoming);
+        } else if let Err(error) = give_thread(node.clone(), incoming, &threads) {
+            warn!(%error, "cannot take a connection");
         }
-    }
+    })
+    .await
 }
 
-fn serve(node: &Arc<Node>, socket: TcpStream) {
-    let mut first = [0];
-    let waits = socket.set_nonblocking(false).and(socket.set_read_timeout(Some(IDLE_MAX)));
-    if waits.and_then(|()| socket.peek(&mut first)).is_err() {
-        return;
-    } else if first[0].is_ascii_alphabetic() {
-        return node.guest.divert(Door::new(node), socket);
-    }
-    let socket = &socket;
+fn give_thread(node: Arc<Node>, incoming: Incoming, threads: &Places) -> io::Result<()> {
+    let (socket, peer) = (incoming.stream.into_socket()?, incoming.peer);
+    let place = match threads.take(peer.address) {
+        Ok(place) => place,
+        Err(error) => {
+            // The peer learns enough from the closing.
+            let _ = socket
+                .tcp()
+                .set_nonblocking(true)
+                .and_then(|()| send(&socket, &OpReply::from(error)));
+            return Ok(());
+        }
+    };
+    let work = move || {
+        serve(&node, &socket, peer);
+        drop(place);
+    };
+    thread::Builder::new().name("data port".into()).stack_size(STACK_BYTES).spawn(work).map(drop)
+}
+
+fn serve(node: &Arc<Node>, socket: &Socket, peer: Peer) {
     let mut input = BufReader::new(socket);
-    if let Err(error) = answer_requests(node, &mut input) {
-        debug!(peer = ?socket.peer_addr().ok(), %error, "a request failed");
+    if let Err(error) = answer_requests(node, &mut input, peer) {
+        debug!(peer = %peer.address, %error, "a request failed");
         // The peer may be gone.
         let _ = send(socket, &OpReply::from(error));
     }
@@ -85,10 +77,10 @@ fn serve(node: &Arc<Node>, socket: TcpStream) {
 }
 
 /// Returns when there is nothing more to say, or with the error to reply with.
-fn answer_requests(node: &Arc<Node>, input: &mut Input<'_>) -> Result<()> {
+fn answer_requests(node: &Arc<Node>, input: &mut Input<'_>, peer: Peer) -> Result<()> {
     let socket = *input.get_ref();
-    socket.set_nodelay(true)?;
-    socket.set_write_timeout(Some(node.config.io_timeout))?;
+    socket.tcp().set_read_timeout(Some(IDLE_MAX))?;
+    socket.tcp().set_write_timeout(Some(node.config.io_timeout))?;
     let mut last = LastRead::default();
     while input.fill_buf().is_ok_and(|bytes| !bytes.is_empty()) {
         let mut start = [0; 3];
@@ -99,24 +91,59 @@ fn answer_requests(node: &Arc<Node>, input: &mut Input<'_>) -> Result<()> {
                 false => break,
             }
         }
-        let reply = match Op::parse(start)? {
-            Op::Write => return receive::run(node, frame::read_blocking(input)?, input),
-            Op::Read => {
-                read::send_ranges(node, &frame::read_blocking(input)?, socket, &mut last)?;
-                continue;
-            }
-            Op::Hosted => {
-                (node.serve_hosted)(input)?;
-                continue;
-            }
-            Op::Finish => finish(node, &frame::read_blocking(input)?),
-            Op::Visible => visible(node, &frame::read_blocking(input)?),
-            Op::Checksums => read::checksums(node, &frame::read_blocking(input)?, &mut last),
-            Op::Verify => read::verify(node, &frame::read_blocking(input)?, &mut last),
-        };
-        send(socket, &reply?)?;
+        let op = Op::parse(start)?;
+        let answered = peer.require_tls().and_then(|()| answer(node, op, input, peer, &mut last));
+        // An order about the keys is recorded with the name of its giver.
+        if let (Err(error), false) = (&answered, op == Op::Keys) {
+            note_refusal(socket, &format!("{op:?}").to_lowercase(), error);
+        }
+        if answered.map(|()| op == Op::Write)? {
+            break;
+        }
     }
     Ok(())
+}
+
+fn answer(
+    node: &Node,
+    op: Op,
+    input: &mut Input<'_>,
+    peer: Peer,
+    last: &mut LastRead,
+) -> Result<()> {
+    let socket = *input.get_ref();
+    let reply = match op {
+        Op::Write => return receive::run(node, frame::read_blocking(input)?, input),
+        Op::Read => return read::send_ranges(node, &frame::read_blocking(input)?, socket, last),
+        Op::Hosted => return (node.serve_hosted)(input),
+        Op::Finish => finish(node, &frame::read_blocking(input)?),
+        Op::Visible => visible(node, &frame::read_blocking(input)?),
+        Op::Checksums => read::checksums(node, &frame::read_blocking(input)?, last),
+        Op::Verify => read::verify(node, &frame::read_blocking(input)?, last),
+        Op::Keys => change_keys(node, &frame::read_blocking(input)?, peer),
+    };
+    Ok(send(socket, &reply?)?)
+}
+
+/// Records the failure of a request if its grant was at fault.
+pub fn note_refusal(socket: &Socket, op: &str, error: &Error) {
+    if let (true, Ok(peer)) = (audit::is_refusal(error), socket.tcp().peer_addr()) {
+        audit::refuse_stranger(peer.ip().to_canonical(), op, error);
+    }
+}
+
+fn change_keys(
+    node: &Node,
+    KeyRequest { token, order }: &KeyRequest,
+    peer: Peer,
+) -> Result<OpReply> {
+    let secret = &node.config.secret;
+    let who = grpc::authenticate(secret, peer, "keys", Some(&format!("Bearer {token}")))?;
+    let keys = who.require_admin().and_then(|()| secret.obey(order));
+    if keys.is_err() || !matches!(order.body, Some(key_order::Body::Show(_))) {
+        audit::record(&who, "keys", format_args!("step={order}"), keys.as_ref().err());
+    }
+    Ok(OpReply { keys: Some(keys?), ..OpReply::default() })
 }
 
 fn finish(node: &Node, request: &BlockRange) -> Result<OpReply> {
@@ -135,13 +162,13 @@ fn visible(node: &Node, request: &BlockRange) -> Result<OpReply> {
     Ok(OpReply { length, interrupted, synced: Some(replica.synced), ..OpReply::default() })
 }
 
-fn send(mut socket: &TcpStream, message: &impl Message) -> io::Result<()> {
+fn send(mut socket: &Socket, message: &impl Message) -> io::Result<()> {
     socket.write_all(&message.encode_length_delimited_to_vec())
 }
 
 /// Closing a socket with unread bytes resets it, and the peer could lose our last message.
 fn linger(input: &mut Input<'_>) {
-    let socket = *input.get_ref();
+    let socket = input.get_ref().tcp();
     let deadline = Instant::now() + LINGER;
     let open = socket.shutdown(Shutdown::Write).and(socket.set_read_timeout(Some(LINGER))).is_ok();
     while open

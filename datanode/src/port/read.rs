@@ -1,17 +1,19 @@
 //! The operations that read a replica. Bytes leave with their stored checksums, unchecked: the
 //! reader checks them, and so covers the disk and the wire at once.
 
-use std::io::Write;
-use std::net::{Shutdown, TcpStream};
+use std::io::{self, Write};
+use std::net::Shutdown;
 use std::ops::Range;
+use std::sync::atomic::Ordering;
 
 use keelfs_proto::checksum::{chunk_end, chunk_start};
 use keelfs_proto::data::packet;
 use keelfs_proto::limits::READ_RANGES_MAX;
+use keelfs_proto::net::Socket;
 use keelfs_proto::wire::{BlockRange, OpReply, PacketHeader, ReadRequest};
 use keelfs_proto::{BlockId, Error, Result, fail};
 use prost::Message;
-use rustix::net::SendFlags;
+use rustix::io::Errno;
 
 use crate::Node;
 use crate::replica::Reader;
@@ -27,7 +29,7 @@ const CHECKSUM_RANGE_MAX: u64 = 16 << 20;
 pub(super) fn send_ranges(
     node: &Node,
     request: &ReadRequest,
-    mut socket: &TcpStream,
+    mut socket: &Socket,
     last: &mut LastRead,
 ) -> Result<()> {
     if request.ranges.len() > READ_RANGES_MAX {
@@ -40,10 +42,10 @@ pub(super) fn send_ranges(
             Err(error) => return socket.write_all(&out).map_err(Error::from).and(Err(error)),
         };
         out.extend(OpReply::default().encode_length_delimited_to_vec());
-        if let Err(error) = send_packets(reader, range, (0, &mut 0), socket, &mut out) {
+        if let Err(error) = send_packets(node, reader, range, (0, &mut 0), socket, &mut out) {
             node.store.condemn(last, &error);
             // A reply in the middle of a packet would be taken for data.
-            socket.shutdown(Shutdown::Both)?;
+            socket.tcp().shutdown(Shutdown::Both)?;
             return Err(error);
         }
     }
@@ -53,10 +55,11 @@ pub(super) fn send_ranges(
 /// The packets count their offsets from `origin`, and their numbers from `next`. The last bytes may
 /// be left in `out`.
 pub(super) fn send_packets(
+    node: &Node,
     reader: &Reader,
     range: Range<u64>,
     (origin, next): (u64, &mut i64),
-    mut socket: &TcpStream,
+    mut socket: &Socket,
     out: &mut Vec<u8>,
 ) -> Result<()> {
     for start in range.clone().step_by(PACKET_BYTES as usize) {
@@ -68,6 +71,7 @@ pub(super) fn send_packets(
             out,
         );
         reader.append_sums(start..end, out)?;
+        node.sent.fetch_add(end - start, Ordering::Relaxed);
         if end - start > COPY_BYTES_MAX {
             send_from_file(reader, start..end, socket, out)?;
             out.clear();
@@ -82,31 +86,17 @@ pub(super) fn send_packets(
     Ok(())
 }
 
-fn send_from_file(
-    reader: &Reader,
-    range: Range<u64>,
-    socket: &TcpStream,
-    mut head: &[u8],
-) -> Result<()> {
-    let io = |error: rustix::io::Errno| Error::from(std::io::Error::from(error));
-    let flags = SendFlags::MORE | SendFlags::NOSIGNAL;
-    while !head.is_empty() {
-        head = &head
-            [rustix::io::retry_on_intr(|| rustix::net::send(socket, head, flags)).map_err(io)?..];
-    }
-    let mut position = range.start;
-    while position < range.end {
-        let count = (range.end - position) as usize;
-        let send = || rustix::fs::sendfile(socket, &reader.data, Some(&mut position), count);
-        match rustix::io::retry_on_intr(send) {
-            Ok(0) => fail!(Corrupt, "{} has been cut short", reader.data.path().display()),
-            Err(rustix::io::Errno::IO) => {
-                fail!(Corrupt, "{} cannot be read", reader.data.path().display())
-            }
-            sent => drop(sent.map_err(io)?),
+fn send_from_file(reader: &Reader, range: Range<u64>, socket: &Socket, head: &[u8]) -> Result<()> {
+    let path = reader.data.path().display();
+    match socket.send_file(head, &reader.data, range) {
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+            fail!(Corrupt, "{path} has been cut short")
         }
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::IO) => {
+            fail!(Corrupt, "{path} cannot be read")
+        }
+        sent => Ok(sent?),
     }
-    Ok(())
 }
 
 pub(super) fn checksums(node: &Node, wanted: &BlockRange, last: &mut LastRead) -> Result<OpReply> {

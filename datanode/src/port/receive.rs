@@ -4,22 +4,23 @@
 //! checksums, so a packet that was damaged on the way is stored nowhere.
 
 use std::io::{IoSlice, Read, Write};
-use std::net::TcpStream;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 use std::{io, thread};
 
 use keelfs_proto::checksum::{first_mismatch, sums_len};
 use keelfs_proto::data::packet::{HEARTBEAT, LENGTHS_BYTES, Lengths};
-use keelfs_proto::data::{Op, dial_blocking, frame, hop_timeout};
+use keelfs_proto::data::{Op, frame, hop_timeout};
+use keelfs_proto::net::Socket;
 use keelfs_proto::wire::{OpReply, PacketHeader, WriteRequest};
 use keelfs_proto::{BlockId, Error, ErrorKind, Result, fail};
 use tracing::warn;
 
 use super::relay::{Blame, Receipt, Relay};
-use super::{Input, STACK_BYTES, send};
-use crate::Node;
+use super::{Input, STACK_BYTES, note_refusal, send};
 use crate::replica::{Payload, Writer};
 use crate::store::SharedWriter;
+use crate::{Config, Node};
 
 /// More than a writer keeps in flight.
 const RECEIPTS_MAX: usize = 1024;
@@ -35,7 +36,7 @@ struct Receiver<'a> {
     /// The block may not grow past this.
     end: u64,
     writer: SharedWriter,
-    next: Option<&'a TcpStream>,
+    next: Option<&'a Socket>,
     /// The number of the next packet, or `None` for a writer that resumes, and may repeat any.
     sequence: Option<i64>,
     /// The lengths, header and checksums of the current packet.
@@ -61,7 +62,10 @@ pub(super) fn receive(
 ) -> Result<()> {
     let upstream = *input.get_ref();
     let position = request.position as usize;
-    let refuse = |(hops, error): Blame| Ok(confirm(Err((position + hops, error)))?);
+    let refuse = |(hops, error): Blame| {
+        note_refusal(upstream, "write", &error);
+        Ok(confirm(Err((position + hops, error)))?)
+    };
     let grant = match node.config.secret.verify_grant(&request.grant) {
         Ok(grant) if grant.pipeline.get(position) == Some(&node.config.advertise) => grant,
         Ok(_) => {
@@ -77,9 +81,9 @@ pub(super) fn receive(
     // A writer sends a heartbeat at half of this, but may be waiting for a stalled node first.
     let silence = 2 * hop_timeout(io_timeout, grant.pipeline.len());
     let silence = grant.resumes_at.map_or(silence, |_| silence.max(RESUMING_SILENCE_MAX));
-    upstream.set_read_timeout(Some(silence))?;
+    upstream.tcp().set_read_timeout(Some(silence))?;
 
-    let connect = |address: &String| extend(address, &request, io_timeout, nodes - 1);
+    let connect = |address: &String| extend(&node.config, address, &request, nodes - 1);
     let next = match grant.pipeline.get(position + 1).map(connect).transpose() {
         Ok(next) => next,
         Err(blame) => return refuse(blame),
@@ -113,15 +117,17 @@ pub(super) fn receive(
 
 /// Sets up the `nodes` nodes downstream, of which the first is at `address`.
 fn extend(
+    &Config { ref transport, io_timeout, .. }: &Config,
     address: &str,
     request: &WriteRequest,
-    io_timeout: Duration,
     nodes: usize,
-) -> Result<TcpStream, Blame> {
+) -> Result<Socket, Blame> {
     let position = request.position + 1;
-    let set_up = || -> Result<(TcpStream, OpReply)> {
-        let mut next = dial_blocking(address, io_timeout, hop_timeout(io_timeout, nodes))?;
-        next.write_all(&frame::request(Op::Write, &WriteRequest { position, ..request.clone() }))?;
+    let set_up = || -> Result<(Socket, OpReply)> {
+        let mut next =
+            transport.dial_blocking(address, io_timeout, hop_timeout(io_timeout, nodes))?;
+        (&next)
+            .write_all(&frame::request(Op::Write, &WriteRequest { position, ..request.clone() }))?;
         let reply = frame::read_blocking(&mut next)?;
         Ok((next, reply))
     };
@@ -172,6 +178,7 @@ impl Receiver<'_> {
         read_more(input, &mut self.head, sums_len(header.data_bytes()))?;
         let mut payload = Payload::new(&self.node.buffers, header.data_bytes());
         input.read_exact(&mut payload)?;
+        self.node.received.fetch_add(payload.len() as u64, Ordering::Relaxed);
         Ok((header, payload))
     }
 
@@ -225,7 +232,7 @@ fn read_more<'a>(
     Ok(&bytes[start..])
 }
 
-fn forward(mut next: &TcpStream, head: &[u8], data: &[u8]) -> io::Result<()> {
+fn forward(mut next: &Socket, head: &[u8], data: &[u8]) -> io::Result<()> {
     let sent = match next.write_vectored(&[IoSlice::new(head), IoSlice::new(data)]) {
         Err(error) if error.kind() == io::ErrorKind::Interrupted => 0,
         sent => sent?,

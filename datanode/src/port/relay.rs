@@ -1,10 +1,11 @@
 //! Acknowledgements on their way up a pipeline. One passes only when this node has the packet too.
 
 use std::io::BufReader;
-use std::net::{Shutdown, TcpStream};
+use std::net::Shutdown;
 use std::sync::mpsc::Receiver;
 
 use keelfs_proto::data::frame;
+use keelfs_proto::net::Socket;
 use keelfs_proto::wire::Ack;
 use keelfs_proto::{BlockId, Error, ErrorKind};
 use tracing::{debug, warn};
@@ -25,8 +26,8 @@ pub(super) struct Receipt {
 pub(super) struct Relay<'a> {
     pub(super) node: &'a Node,
     pub(super) block: BlockId,
-    pub(super) upstream: &'a TcpStream,
-    pub(super) next: Option<&'a TcpStream>,
+    pub(super) upstream: &'a Socket,
+    pub(super) next: Option<&'a Socket>,
     /// This node and those after it.
     pub(super) nodes: usize,
 }
@@ -36,7 +37,7 @@ impl Relay<'_> {
         let mut acks = self.next.map(BufReader::new);
         while receipts.recv().is_ok_and(|receipt| self.acknowledge(receipt, acks.as_mut())) {}
         // This frees the receiving thread if it is stuck on a stalled node. That may be gone too.
-        self.next.map(|next| next.shutdown(Shutdown::Both));
+        self.next.map(|next| next.tcp().shutdown(Shutdown::Both));
     }
 
     /// Answers one packet, and returns whether more should follow.

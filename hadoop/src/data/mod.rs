@@ -6,11 +6,12 @@ mod read;
 mod write;
 
 use std::io::{self, Write};
-use std::net::{Shutdown, TcpStream};
+use std::net::Shutdown;
 use std::time::Duration;
 
-use keelfs_datanode::{Door, Input};
+use keelfs_datanode::{Door, Input, note_refusal};
 use keelfs_proto::data::frame::read_blocking;
+use keelfs_proto::net::Socket;
 use keelfs_proto::{Error, ErrorKind, Result};
 use prost::Message;
 use tracing::debug;
@@ -29,7 +30,7 @@ const LINGER: Duration = Duration::from_secs(1);
 struct Request<'a> {
     shared: &'a Shared,
     door: &'a Door,
-    socket: &'a TcpStream,
+    socket: &'a Socket,
 }
 
 /// Returns whether another operation may follow.
@@ -46,7 +47,8 @@ pub(crate) fn answer(shared: &Shared, door: &Door, code: u8, input: &mut Input<'
         )),
     };
     outcome.unwrap_or_else(|error| {
-        debug!(peer = ?request.socket.peer_addr().ok(), code, %error, "a Hadoop operation failed");
+        debug!(peer = ?request.socket.tcp().peer_addr().ok(), code, %error, "a Hadoop operation failed");
+        note_refusal(request.socket, &format!("hadoop data operation {code}"), &error);
         drop(request.refuse(error, input));
         false
     })
@@ -65,8 +67,8 @@ impl Request<'_> {
     /// Closing with bytes unread would reset the connection, and the peer might not learn why.
     fn refuse(self, error: Error, input: &mut Input<'_>) -> io::Result<u64> {
         self.reply(&error.into())?;
-        self.socket.shutdown(Shutdown::Write)?;
-        self.socket.set_read_timeout(Some(LINGER))?;
+        self.socket.tcp().shutdown(Shutdown::Write)?;
+        self.socket.tcp().set_read_timeout(Some(LINGER))?;
         io::Read::read(input, &mut [0; 8192]).map(|count| count as u64)
     }
 }

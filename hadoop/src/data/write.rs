@@ -110,6 +110,7 @@ impl Request<'_> {
 
     async fn open_pipeline(&self, grant: &Grant) -> Result<Pipeline, Fault> {
         Pipeline::open(
+            &self.shared.transport,
             &grant.pipeline[0],
             self.sign(grant),
             grant.pipeline.len(),

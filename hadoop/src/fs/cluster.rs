@@ -27,7 +27,7 @@ pub(crate) enum SafeMode {
 
 impl Fs {
     pub(crate) async fn defaults(&self) -> Result<ClusterDefaults> {
-        let Defaults { block_size, replication, .. } =
+        let Defaults { block_size, replication, trash_lifetime_ms, .. } =
             self.query(query::Body::Defaults(Empty {})).await?;
         Ok(ClusterDefaults {
             block_size,
@@ -35,6 +35,7 @@ impl Fs {
             chunk_bytes: CHUNK_BYTES as u32,
             packet_bytes: PACKET_BYTES,
             buffer_bytes: BUFFER_BYTES,
+            trash_minutes: trash_lifetime_ms.div_ceil(60_000),
             crc: CRC32C,
         })
     }

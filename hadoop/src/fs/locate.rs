@@ -56,7 +56,7 @@ impl Fs {
         let describe = |Placed { window, nodes: ids }: Placed| {
             let known =
                 |ids: Vec<u32>| ids.iter().filter_map(|id| nodes.get(id).cloned()).collect();
-            let token = self.shared.signer.token(ticket::Body::Read(window));
+            let token = self.shared.signer.token(&self.user, ticket::Body::Read(window));
             place(
                 grid.name(&window),
                 window.offset,

@@ -36,7 +36,7 @@ impl Fs {
 
     /// The older rename, which moves into a directory, and answers most failures with `false`.
     pub(crate) async fn rename_into(&self, from: &str, to: &str) -> Result<bool> {
-        match self.rename_as(from, to, RenameMode::Into).await {
+        match self.rename_as(from, to, RenameMode::Into, false).await {
             Err(error)
                 if [NotFound, AlreadyExists, InvalidInput].iter().any(|kind| error.is(*kind)) =>
             {
@@ -50,10 +50,16 @@ impl Fs {
         }
     }
 
-    pub(crate) async fn rename(&self, from: &str, to: &str, overwrite: bool) -> Result<()> {
+    pub(crate) async fn rename(
+        &self,
+        from: &str,
+        to: &str,
+        overwrite: bool,
+        to_trash: bool,
+    ) -> Result<()> {
         let is_same = from.trim_end_matches('/') == to.trim_end_matches('/');
         let mode = if overwrite && !is_same { RenameMode::Replace } else { RenameMode::NoReplace };
-        let Err(error) = self.rename_as(from, to, mode).await else { return Ok(()) };
+        let Err(error) = self.rename_as(from, to, mode, to_trash).await else { return Ok(()) };
         if ![NotFound, AlreadyExists, NotADirectory, IsADirectory]
             .iter()
             .any(|kind| error.is(*kind))
@@ -72,10 +78,21 @@ impl Fs {
         Err(error.recast(NotADirectory, Class::ParentIsFile).at(to))
     }
 
-    async fn rename_as(&self, from: &str, to: &str, mode: RenameMode) -> Result<()> {
+    async fn rename_as(
+        &self,
+        from: &str,
+        to: &str,
+        mode: RenameMode,
+        to_trash: bool,
+    ) -> Result<()> {
         let to = Target { follow: mode == RenameMode::Into, ..new_name(to)? };
-        let rename =
-            Rename { from: Some(named(from)?), to: Some(to), mode: mode.into(), keep_in: 0 };
+        let rename = Rename {
+            from: Some(named(from)?),
+            to: Some(to),
+            mode: mode.into(),
+            keep_in: 0,
+            to_trash,
+        };
         self.change_once(Body::Rename(rename)).await
     }
 

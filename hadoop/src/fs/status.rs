@@ -4,10 +4,13 @@ use bytes::Bytes;
 use keelfs_client::internal::by_inode;
 use keelfs_proto::ErrorKind;
 use keelfs_proto::limits::PAGE_ITEMS_MAX;
-use keelfs_proto::wire::{Access, Entry, Kind, List, Listing, Status, Summary, Target, query};
+use keelfs_proto::wire::{
+    Access, Entry, Kind, Limit, List, Listing, Quota, SetQuota, Status, Summary, Target, change,
+    query,
+};
 
 use super::{Fs, followed, named, optional};
-use crate::exception::Result;
+use crate::exception::{Class, Result, shown, throw};
 use crate::schema::{FileFacts, FileKind, Mode, Page, Rights, TreeTotals, TreeUsage};
 
 /// Hadoop knows no set-user-id or set-group-id.
@@ -91,20 +94,33 @@ impl Fs {
         let summary = self.query(query::Body::Summarize(followed(path)?)).await;
         let Summary { length, files, directories, space_consumed: space } =
             summary.map_err(|error| error.at(path))?;
-        Ok(TreeTotals {
-            length,
-            files,
-            directories,
-            space,
-            name_quota: NO_QUOTA,
-            space_quota: NO_QUOTA,
-        })
+        let TreeUsage { name_quota, space_quota, .. } = self.usage(path).await?;
+        Ok(TreeTotals { length, files, directories, space, name_quota, space_quota })
     }
 
     pub(crate) async fn usage(&self, path: &str) -> Result<TreeUsage> {
-        let TreeTotals { files, directories, name_quota, space, space_quota, .. } =
-            self.totals(path).await?;
-        Ok(TreeUsage { names: files + directories, name_quota, space, space_quota })
+        let quota = self.query(query::Body::Quota(followed(path)?)).await;
+        let Quota { names, space, names_max, space_max, .. } =
+            quota.map_err(|error| error.at(path))?;
+        let [name_quota, space_quota] =
+            [names_max, space_max].map(|most| most.map_or(NO_QUOTA, |most| most as i64));
+        Ok(TreeUsage { names, name_quota, space, space_quota })
+    }
+
+    /// Each is a limit, or -1 for none, or the largest number to leave it as it is.
+    pub(crate) async fn set_quota(&self, path: &str, names: i64, space: i64) -> Result<()> {
+        let limit = |given: i64| match given {
+            ..NO_QUOTA => throw!(BadParameter, "a quota cannot be {given}"),
+            _ => Ok((given != i64::MAX).then_some(Limit { most: given.try_into().ok() })),
+        };
+        let set =
+            SetQuota { target: Some(followed(path)?), names: limit(names)?, space: limit(space)? };
+        self.change_once(change::Body::SetQuota(set)).await.map_err(|error| match error.kind {
+            Some(ErrorKind::NotADirectory) => {
+                Class::NotDirectory.says(format!("Is not a directory: {}", shown(path)))
+            }
+            _ => error.recast(ErrorKind::InvalidInput, Class::BadParameter).at(path),
+        })
     }
 
     /// There are no ACLs, so the mode says it all.

@@ -381,8 +381,10 @@ impl Fs {
         offset: u64,
     ) -> PlacedBlock {
         let signer = &self.shared.signer;
-        let token =
-            signer.token(ticket::Body::Write(OpenBlock { block: *block, generation: *generation }));
+        let token = signer.token(
+            &self.user,
+            ticket::Body::Write(OpenBlock { block: *block, generation: *generation }),
+        );
         let nodes = pipeline.iter().map(|node| signer.describe(node)).collect();
         place(
             Block { pool: POOL.into(), id: *block, stamp: FIRST_STAMP, length: 0 },
@@ -409,7 +411,7 @@ impl Fs {
             ..Grant::default()
         });
         let timeout = if op == Op::Verify { VERIFY_TIMEOUT } else { ASK_TIMEOUT };
-        Connection::open(address, timeout)
+        Connection::open(&self.shared.transport, address, timeout)
             .await?
             .call(op, &BlockRange { grant, offset: 0, length })
             .await

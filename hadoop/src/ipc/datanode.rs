@@ -11,7 +11,8 @@ use prost::Message;
 use super::{Service, unknown_method};
 use crate::Shared;
 use crate::exception::{Result, throw};
-use crate::schema::{BlockAndWriter, CallHead, Number};
+use crate::schema::{BlockAndWriter, CallHead, Number, ticket};
+use crate::tickets::PASSWORD;
 
 pub(crate) struct DataNode {
     pub(crate) shared: Arc<Shared>,
@@ -20,17 +21,42 @@ pub(crate) struct DataNode {
 
 impl Service for DataNode {
     const PROTOCOL: &str = "org.apache.hadoop.hdfs.protocol.ClientDatanodeProtocol";
-    type Caller = ();
+    /// A ticket. A caller who only gave a name has none.
+    type Caller = Option<Vec<u8>>;
 
-    async fn admit(&self, _: String, _: IpAddr) -> Result<()> {
-        self.shared.require_login()
+    fn admit_by_proof(
+        &self,
+        identifier: &[u8],
+        _: IpAddr,
+        proves: impl FnOnce(&[u8]) -> bool,
+    ) -> Result<Self::Caller> {
+        self.shared.signer.verify(identifier)?;
+        if !proves(PASSWORD) {
+            throw!(BadToken, "the ticket is damaged");
+        }
+        Ok(Some(identifier.into()))
     }
 
-    async fn answer(&self, (): &(), _: &CallHead, method: &str, request: Bytes) -> Result<Vec<u8>> {
+    async fn admit_by_name(&self, user: String, peer: IpAddr) -> Result<Self::Caller> {
+        self.shared.log_in_by_name(user, peer).await.map(|_| None)
+    }
+
+    async fn answer(
+        &self,
+        ticket: &Self::Caller,
+        _: &CallHead,
+        method: &str,
+        request: Bytes,
+    ) -> Result<Vec<u8>> {
         if method != "getReplicaVisibleLength" {
             return Err(unknown_method(method));
         }
         let block = BlockAndWriter::decode(request)?.block.unwrap_or_default().stamp;
+        if let Some(ticket) = ticket
+            && !matches!(self.shared.signer.verify(ticket)?, ticket::Body::Read(window) if window.block == block)
+        {
+            throw!(Denied, "the ticket is not for block {block}");
+        }
         match self.door.lengths(BlockId(block)) {
             Err(_) => throw!(NoReplica, "this node has no replica of block {block}"),
             // The reader asks the next node.

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use keelfs_proto::limits::CALL_BYTES_MAX;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
-use tokio::net::tcp::ReadHalf;
+use keelfs_proto::net::Stream;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, ReadHalf};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::error::Elapsed;
 use tokio::time::timeout;
 
 use crate::exception::{Class, Exception};
-use crate::port::{Room, SILENCE_MAX};
+use crate::room::{Room, SILENCE_MAX};
 
 pub(super) const VERSION: u8 = 9;
 /// Nearly every call is smaller. Only larger ones wait for room, so those cannot hold the rest up.
@@ -33,12 +33,12 @@ pub(super) struct Frame {
 }
 
 pub(super) struct Frames<'a> {
-    input: BufReader<ReadHalf<'a>>,
+    input: BufReader<ReadHalf<Stream>>,
     room: &'a Room,
 }
 
 impl<'a> Frames<'a> {
-    pub(super) fn new(input: ReadHalf<'a>, room: &'a Room) -> Frames<'a> {
+    pub(super) fn new(input: ReadHalf<Stream>, room: &'a Room) -> Frames<'a> {
         Frames { input: BufReader::with_capacity(4096, input), room }
     }
 

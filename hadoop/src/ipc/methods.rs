@@ -8,8 +8,8 @@ use crate::exception::{Result, throw};
 use crate::fs::{Fs, SafeMode, Writing, media_policy, missing_as_none, optional};
 use crate::schema::{
     Appended, AskBlocks, AskPage, BadBlocks, BlockAndWriter, CloseFile, DropBlock, Flag, Items,
-    Move, NewPipeline, NextBlock, NoZones, NoteLength, Number, Own, PathAndAttributes, PathAndMode,
-    PathAndNumber, PathAndTexts, PathAndWriter, Text, Touch,
+    Move, NewPipeline, NewQuota, NextBlock, NoZones, NoteLength, Number, Own, PathAndAttributes,
+    PathAndMode, PathAndNumber, PathAndTexts, PathAndWriter, Text, Touch,
 };
 
 pub(super) async fn call(fs: &Fs, method: &str, request: Bytes) -> Result<Vec<u8>> {
@@ -57,7 +57,8 @@ async fn ask(fs: &Fs, method: &str, request: Bytes) -> Result<Option<Vec<u8>>> {
         "getDatanodeReport" => items(fs.nodes(Number::decode(request)?.value).await?),
         // Only the leader answers, so there is nothing to catch up with.
         "msync" => done(fs.defaults().await)?,
-        // Clients ask these unbidden. There is one kind of storage, and no zone, code, snapshot or token.
+        // Clients ask these unbidden. There is one kind of storage, and no zone, code or snapshot.
+        // Only an administrator issues tokens.
         "getStoragePolicies" => items([media_policy()]),
         "getStoragePolicy" => items([fs.stat(&path()?).await.map(|_| media_policy())?]),
         "getErasureCodingPolicy" => done(fs.stat(&path()?).await)?,
@@ -82,9 +83,15 @@ async fn change(fs: &Fs, method: &str, request: Bytes) -> Result<Option<Vec<u8>>
             flag(fs.rename_into(&from, &to).await?)
         }
         "rename2" => {
-            let Move { from, to, overwrite } = Message::decode(request)?;
-            done(fs.rename(&from, &to, overwrite).await)?
+            let Move { from, to, overwrite, to_trash } = Message::decode(request)?;
+            done(fs.rename(&from, &to, overwrite, to_trash).await)?
         }
+        "setQuota" => match Message::decode(request)? {
+            NewQuota { medium: Some(_), .. } => {
+                throw!(Unsupported, "KeelFS has one kind of storage")
+            }
+            NewQuota { path, names, space, .. } => done(fs.set_quota(&path, names, space).await)?,
+        },
         "delete" => {
             let PathAndNumber { path, number: recursive } = Message::decode(request)?;
             flag(fs.delete(&path, recursive != 0).await?)

@@ -2,6 +2,7 @@
 
 mod datanode;
 mod frames;
+mod greeting;
 mod methods;
 mod namenode;
 
@@ -14,24 +15,23 @@ use bytes::Bytes;
 pub(crate) use datanode::DataNode;
 use frames::{Frames, Stop, VERSION};
 use futures::{StreamExt, TryStreamExt, stream};
-use keelfs_proto::ErrorKind;
+use keelfs_proto::net::{Incoming, Stream};
+use keelfs_proto::{ErrorKind, audit};
 pub(crate) use namenode::NameNode;
 use prost::Message;
-use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
-use tokio::net::tcp::WriteHalf;
+use tokio::io::{AsyncWriteExt, WriteHalf};
 use tokio::time::timeout;
 
+use crate::Shared;
 use crate::exception::{Class, Exception, Result, shown};
-use crate::port::{GREETING_TIMEOUT, Room};
-use crate::schema::{CallHead, Cause, Greeting, Method, ReplyHead, SaslStep, Verdict};
+use crate::schema::{CallHead, Cause, Method, ReplyHead, Verdict};
 
 /// Calls of one connection that are worked on at once.
 const CALLS_MAX: usize = 128;
+/// How long a peer may take to say who it is.
+const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 /// Numbers that are not those of calls.
-const GREETING: i32 = -3;
 const PING: i32 = -4;
-const SASL: i32 = -33;
 const NO_CALL: i32 = -1;
 const LINGER: Duration = Duration::from_secs(2);
 
@@ -40,7 +40,15 @@ pub(crate) trait Service: Send + Sync + 'static {
     const PROTOCOL: &str;
     type Caller: Send + Sync + 'static;
 
-    fn admit(
+    /// For the bearer of a token. `proves` is given the password that goes with the identifier.
+    fn admit_by_proof(
+        &self,
+        identifier: &[u8],
+        peer: IpAddr,
+        proves: impl FnOnce(&[u8]) -> bool,
+    ) -> Result<Self::Caller>;
+
+    fn admit_by_name(
         &self,
         user: String,
         peer: IpAddr,
@@ -56,14 +64,23 @@ pub(crate) trait Service: Send + Sync + 'static {
     ) -> impl Future<Output = Result<Vec<u8>>> + Send;
 }
 
-pub(crate) async fn serve(
-    room: &Room,
-    mut socket: TcpStream,
+pub(crate) fn spawn(shared: &Arc<Shared>, incoming: Incoming, service: impl Service) {
+    let (runtime, shared, peer) = (&shared.runtime, shared.clone(), incoming.peer.address);
+    runtime.spawn(async move {
+        if let Err(error) = serve(&shared, incoming.stream, peer, service).await {
+            tracing::debug!(%peer, %error, "a connection ended");
+        }
+    });
+}
+
+async fn serve(
+    shared: &Shared,
+    stream: Stream,
+    peer: IpAddr,
     service: impl Service,
 ) -> io::Result<()> {
-    let peer = socket.peer_addr()?.ip();
-    let (input, mut output) = socket.split();
-    let mut frames = Frames::new(input, room);
+    let (input, mut output) = tokio::io::split(stream);
+    let mut frames = Frames::new(input, &shared.room);
     let exception = match converse(&mut frames, &mut output, service, peer).await {
         Ok(()) => return Ok(()),
         Err(Stop::Broken(error)) => return Err(error),
@@ -80,13 +97,15 @@ pub(crate) async fn serve(
 
 async fn converse<S: Service>(
     frames: &mut Frames<'_>,
-    output: &mut WriteHalf<'_>,
+    output: &mut WriteHalf<Stream>,
     service: S,
     peer: IpAddr,
 ) -> Result<(), Stop> {
-    let user = timeout(GREETING_TIMEOUT, greet(frames, output)).await??;
+    let caller =
+        timeout(GREETING_TIMEOUT, greeting::greet(frames, output, &service, peer)).await??;
     // Every call gets the refusal, since some clients ignore one that answers no call.
-    let caller = service.admit(user, peer).await;
+    let caller = caller
+        .inspect_err(|refusal| audit::refuse_stranger(peer, "hadoop login", &refusal.message));
     let party = Arc::new((service, caller));
     let calls = stream::try_unfold(frames, async |frames| {
         Ok::<_, Stop>(frames.next_call().await?.map(|frame| (frame, frames)))
@@ -102,24 +121,6 @@ async fn converse<S: Service>(
         output.write_all(&reply).await?;
     }
     Ok(())
-}
-
-/// Returns the name that the client gives.
-async fn greet(frames: &mut Frames<'_>, output: &mut WriteHalf<'_>) -> Result<String, Stop> {
-    frames.check_preamble().await?;
-    loop {
-        let mut frame = frames.next_greeting().await?;
-        let head = CallHead::decode_length_delimited(&mut frame)?;
-        match head.call {
-            // Success without a mechanism tells the client to go on with a simple login.
-            SASL => output.write_all(&success(&head, &SaslStep::default().encode_to_vec())).await?,
-            GREETING => {
-                let greeting = Greeting::decode_length_delimited(frame)?;
-                return Ok(greeting.login.unwrap_or_default().user);
-            }
-            _ => return Err(Class::BadFrame.says("a connection starts with its context").into()),
-        }
-    }
 }
 
 async fn answer<S: Service>(
@@ -169,6 +170,7 @@ fn failure(
         Class::NoMethod => Cause::Method,
         Class::NoProtocol => Cause::Protocol,
         Class::BadVersion => Cause::Version,
+        Class::BadToken | Class::Login if verdict == Verdict::Fatal => Cause::Login,
         _ if verdict == Verdict::Fatal => Cause::Head,
         _ => Cause::Operation,
     };

@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use keelfs_namenode::{Door, Visitor};
+use keelfs_proto::audit;
 use keelfs_proto::wire::Claims;
 use prost::Message;
 use tokio::time::sleep;
 
 use super::{Service, methods};
 use crate::Shared;
-use crate::exception::{Class, Result, throw};
+use crate::exception::{Class, Result, shown, throw};
 use crate::fs::Fs;
 use crate::schema::{CallHead, Number};
 
@@ -34,8 +35,18 @@ impl Service for NameNode {
     const PROTOCOL: &str = "org.apache.hadoop.hdfs.protocol.ClientProtocol";
     type Caller = (Arc<Claims>, Visitor);
 
-    async fn admit(&self, user: String, peer: IpAddr) -> Result<Self::Caller> {
-        let claims = self.shared.log_in(user).await?;
+    fn admit_by_proof(
+        &self,
+        identifier: &[u8],
+        peer: IpAddr,
+        proves: impl FnOnce(&[u8]) -> bool,
+    ) -> Result<Self::Caller> {
+        let claims = self.shared.log_in_by_proof(identifier, peer, proves)?;
+        Ok((Arc::new(claims.clone()), self.door.admit(claims, peer)))
+    }
+
+    async fn admit_by_name(&self, user: String, peer: IpAddr) -> Result<Self::Caller> {
+        let claims = self.shared.log_in_by_name(user, peer).await?;
         Ok((Arc::new(claims.clone()), self.door.admit(claims, peer)))
     }
 
@@ -46,6 +57,11 @@ impl Service for NameNode {
         method: &str,
         request: Bytes,
     ) -> Result<Vec<u8>> {
+        // Some calls are answered without a native one, or in the node's own name.
+        self.shared
+            .secret
+            .check(user)
+            .inspect_err(|error| audit::record(user, "hadoop call", shown(method), Some(error)))?;
         if method == "getHAServiceState" {
             return Ok(
                 Number { value: if self.door.leads() { ACTIVE } else { STANDBY } }.encode_to_vec()

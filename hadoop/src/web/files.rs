@@ -14,6 +14,7 @@ use keelfs_client::{Client, CreateOptions, FileWriter};
 use keelfs_proto::ErrorKind;
 use keelfs_proto::limits::REPLICATION_MAX;
 use keelfs_proto::wire::{Claims, Kind, Node};
+use prost::Message;
 use serde_json::json;
 use tokio::io::AsyncSeekExt;
 use tokio::sync::OwnedSemaphorePermit;
@@ -24,7 +25,7 @@ use super::request::{Request, lists};
 use crate::Shared;
 use crate::exception::{Class, Exception, Result, shown, throw};
 use crate::fs::{Fs, new_name, optional};
-use crate::port::SILENCE_MAX;
+use crate::room::SILENCE_MAX;
 use crate::schema::{WebFile, ticket};
 
 const FILE_MODE: u32 = 0o644;
@@ -58,13 +59,8 @@ pub(super) async fn redirect(fs: &Fs, request: &Request) -> Result<Response> {
             .min_by_key(|node| !is_allowed(node));
     }
     let Some(Node { address, .. }) = node else { throw!(Retry, "no DataNode is live") };
-    let Claims { user, groups, admin, .. } = Claims::clone(&fs.user);
-    let ticket = fs.shared.signer.sign(ticket::Body::Web(WebFile {
-        user,
-        groups,
-        admin,
-        path_digest: digest(path),
-    }));
+    let file = WebFile { claims: fs.user.encode_to_vec().into(), path_digest: digest(path) };
+    let ticket = fs.shared.signer.sign(&fs.user, ticket::Body::Web(file));
     // Some clients make the URL for appending by replacing letters in that for creating.
     let url = request.url_at(&address, &hex::encode(ticket));
     Ok(match request.flag("noredirect")? {
@@ -91,19 +87,25 @@ async fn foresee_write(fs: &Fs, request: &Request) -> Result<()> {
     }
 }
 
-pub(super) async fn answer(shared: Arc<Shared>, request: Request, body: Body) -> Result<Response> {
-    let signed = request.text("ticket").and_then(|ticket| hex::decode(ticket).ok());
-    let Some(signed) = signed else {
+/// The user in whose name a DataNode is asked.
+pub(super) fn bearer(shared: &Shared, request: &Request) -> Result<Claims> {
+    let Some(signed) = request.text("ticket").and_then(|ticket| hex::decode(ticket).ok()) else {
         throw!(Login, "a DataNode answers only the URLs that a NameNode redirects to")
     };
-    let user = match shared.signer.verify(&signed)? {
-        ticket::Body::Web(WebFile { user, groups, admin, path_digest })
-            if path_digest == digest(&request.path) =>
-        {
-            Claims { user, groups, admin, ..Claims::default() }
+    match shared.signer.verify(&signed)? {
+        ticket::Body::Web(file) if file.path_digest == digest(&request.path) => {
+            Ok(Claims::decode(file.claims)?)
         }
         _ => throw!(Login, "the ticket is not for this path"),
-    };
+    }
+}
+
+pub(super) async fn answer(
+    shared: Arc<Shared>,
+    user: Claims,
+    request: Request,
+    body: Body,
+) -> Result<Response> {
     let Ok(Ok(room)) = timeout(ROOM_TIMEOUT, shared.room.transfers.clone().acquire_owned()).await
     else {
         throw!(Retry, "this DataNode has as many transfers as it takes");

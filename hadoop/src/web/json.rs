@@ -68,7 +68,7 @@ pub(super) fn defaults(defaults: ClusterDefaults) -> Value {
         "fileBufferSize": defaults.buffer_bytes,
         "checksumType": defaults.crc,
         "encryptDataTransfer": false,
-        "trashInterval": 0,
+        "trashInterval": defaults.trash_minutes,
         "keyProviderUri": "",
         "defaultStoragePolicyId": crate::fs::media_policy().id,
     })

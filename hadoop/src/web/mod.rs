@@ -5,30 +5,25 @@ mod json;
 mod names;
 mod request;
 
-use std::io;
 use std::sync::Arc;
 
-use axum::Router;
 use axum::body::Body;
 use axum::extract::State;
-use axum::http::header::{CONTENT_TYPE, ORIGIN, X_CONTENT_TYPE_OPTIONS};
-use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Router};
 use futures::{StreamExt, stream};
-use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
+use keelfs_proto::audit;
+use keelfs_proto::net::Peer;
+use keelfs_proto::wire::Claims;
 use request::Request;
 use serde_json::{Value, json};
-use tokio::net::TcpStream;
 
 use crate::Shared;
 use crate::exception::{Class, Exception, Result, throw};
 use crate::fs::Fs;
-use crate::port::GREETING_TIMEOUT;
 
-/// The most that is read from a connection at once, and so the limit on a request's head.
-const BUFFER_BYTES_MAX: usize = 128 * 1024;
 /// HDFS's name for a caller who gives none.
 const NOBODY: &str = "dr.who";
 
@@ -38,50 +33,57 @@ pub(crate) enum Role {
     DataNode,
 }
 
-pub(crate) async fn serve(shared: Arc<Shared>, socket: TcpStream, role: Role) -> io::Result<()> {
-    let routes = Router::new().fallback(respond).with_state((shared, role));
-    http1::Builder::new()
-        .timer(TokioTimer::new())
-        .header_read_timeout(GREETING_TIMEOUT)
-        .max_buf_size(BUFFER_BYTES_MAX)
-        .serve_connection(TokioIo::new(socket), TowerToHyperService::new(routes))
-        .await
-        .map_err(io::Error::other)
+pub(crate) fn routes(shared: Arc<Shared>, role: Role) -> Router {
+    Router::new().fallback(respond).with_state((shared, role))
 }
 
 async fn respond(
     State((shared, role)): State<(Arc<Shared>, Role)>,
+    Extension(peer): Extension<Peer>,
     request: axum::extract::Request,
-) -> Response {
+) -> Result<Response> {
     let (head, body) = request.into_parts();
+    let request = Request::parse(head.method, &head.uri, peer.is_encrypted)?;
+    let sends_bytes = matches!(role, Role::DataNode) && request.op == "OPEN";
     let answer = async {
-        refuse_web_pages(&head.headers)?;
-        let request = Request::parse(head.method, &head.uri)?;
+        let user = log_in(&shared, role, &request, peer).await.inspect_err(|refusal| {
+            audit::refuse_stranger(
+                peer.address,
+                &format!("webhdfs {}", request.op),
+                &refusal.message,
+            );
+        })?;
         match role {
-            Role::DataNode if request.op == "OPEN" => {
-                Ok(files::answer(shared, request, body).await.unwrap_or_else(broken_off))
-            }
-            Role::DataNode => files::answer(shared, request, body).await,
-            Role::NameNode => {
-                let user = request.text("doas").or(request.text("user.name")).unwrap_or(NOBODY);
-                let user = shared.log_in(user.into()).await?;
-                names::answer(Fs::remote(shared, user).await?, request).await
-            }
+            Role::DataNode => files::answer(shared, user, request, body).await,
+            Role::NameNode => names::answer(Fs::remote(shared, user).await?, request).await,
         }
     };
-    let mut response = answer.await.into_response();
-    response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    response
+    match answer.await {
+        Err(exception) if sends_bytes => Ok(broken_off(exception)),
+        answer => answer,
+    }
 }
 
-/// Otherwise any page that a user of this network visits could act under any name.
-fn refuse_web_pages(headers: &HeaderMap) -> Result<()> {
-    if headers.contains_key(ORIGIN)
-        || headers.get("sec-fetch-site").is_some_and(|site| site != "none")
-    {
-        throw!(Denied, "WebHDFS does not answer requests that a web page makes");
+async fn log_in(shared: &Shared, role: Role, request: &Request, peer: Peer) -> Result<Claims> {
+    let (name, other) = (request.text("user.name"), request.text("doas"));
+    match (role, request.text("delegation")) {
+        (Role::DataNode, _) => files::bearer(shared, request),
+        (Role::NameNode, None) => {
+            shared.log_in_by_name(other.or(name).unwrap_or(NOBODY).into(), peer.address).await
+        }
+        (Role::NameNode, Some(token)) => {
+            let claims = shared.log_in_by_delegation(token, peer.address)?;
+            if other.is_some_and(|other| other != claims.user) {
+                throw!(Login, "a token acts only as its own user; leave out doas");
+            }
+            Ok(claims)
+        }
     }
-    Ok(())
+}
+
+/// The answer to a request that is turned away before it gets here, in the form that clients expect.
+pub fn refusal(message: String) -> Response {
+    Class::Denied.says(message).into_response()
 }
 
 /// A refusal that does not end in good order. Some clients would take a whole one for the file's bytes.
@@ -107,7 +109,7 @@ impl IntoResponse for Exception {
     fn into_response(self) -> Response {
         let status = match self.class {
             Class::NotFound => StatusCode::NOT_FOUND,
-            Class::Login => StatusCode::UNAUTHORIZED,
+            Class::Login | Class::BadToken => StatusCode::UNAUTHORIZED,
             Class::BadParameter | Class::BadArgument | Class::InvalidPath | Class::Unsupported => {
                 StatusCode::BAD_REQUEST
             }

@@ -111,7 +111,10 @@ async fn change(fs: &Fs, request: &Request) -> Result<Value> {
             let to = request.required("destination")?;
             match request.text("renameoptions") {
                 None => flag(fs.rename_into(path, to).await?),
-                Some(options) => fs.rename(path, to, lists(options, "OVERWRITE")).await?.into(),
+                Some(options) => fs
+                    .rename(path, to, lists(options, "OVERWRITE"), lists(options, "TO_TRASH"))
+                    .await?
+                    .into(),
             }
         }
         (&Method::DELETE, "DELETE") => flag(fs.delete(path, request.flag("recursive")?).await?),
@@ -131,6 +134,11 @@ async fn change(fs: &Fs, request: &Request) -> Result<Value> {
         (&Method::PUT, "SETREPLICATION") => {
             let default = fs.defaults().await?.replication;
             flag(fs.set_replication(path, request.number("replication")?.unwrap_or(default)).await?)
+        }
+        (&Method::PUT, "SETQUOTA") => {
+            let (names, space) =
+                (request.number("namespacequota")?, request.number("storagespacequota")?);
+            fs.set_quota(path, names.unwrap_or(i64::MAX), space.unwrap_or(i64::MAX)).await?.into()
         }
         (&Method::PUT, "SETPERMISSION") => {
             fs.set_mode(path, request.mode()?.unwrap_or(DIRECTORY_MODE)).await?.into()

@@ -12,6 +12,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'
 
 pub(super) struct Request {
     pub(super) method: Method,
+    pub(super) is_encrypted: bool,
     pub(super) path: String,
     /// In capitals.
     pub(super) op: String,
@@ -20,7 +21,7 @@ pub(super) struct Request {
 }
 
 impl Request {
-    pub(super) fn parse(method: Method, uri: &Uri) -> Result<Request> {
+    pub(super) fn parse(method: Method, uri: &Uri, is_encrypted: bool) -> Result<Request> {
         let Some(path) =
             uri.path().strip_prefix(PREFIX).filter(|path| path.is_empty() || path.starts_with('/'))
         else {
@@ -33,7 +34,13 @@ impl Request {
         let pairs = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
         let parameters =
             pairs.map(|(name, value)| (name.to_ascii_lowercase(), value.into_owned())).collect();
-        let request = Request { method, path: path.into_owned(), op: String::new(), parameters };
+        let request = Request {
+            method,
+            is_encrypted,
+            path: path.into_owned(),
+            op: String::new(),
+            parameters,
+        };
         Ok(Request { op: request.required("op")?.to_ascii_uppercase(), ..request })
     }
 
@@ -90,18 +97,17 @@ impl Request {
         ))
     }
 
-    /// The same request to another node, with a ticket in place of any that it has.
+    /// The same request to another node, with a ticket in place of any ticket or token that it has.
     pub(super) fn url_at(&self, address: &str, ticket: &str) -> String {
         let mut query = form_urlencoded::Serializer::new(String::new());
         query.append_pair("op", &self.op);
-        query.extend_pairs(
-            self.parameters
-                .iter()
-                .filter(|(name, _)| !["op", "ticket", "noredirect"].contains(&&name[..])),
-        );
+        query.extend_pairs(self.parameters.iter().filter(|(name, _)| {
+            !["op", "ticket", "noredirect", "delegation"].contains(&&name[..])
+        }));
         query.append_pair("ticket", ticket);
         format!(
-            "http://{address}{PREFIX}{}?{}",
+            "{}://{address}{PREFIX}{}?{}",
+            if self.is_encrypted { "https" } else { "http" },
             utf8_percent_encode(&self.path, ESCAPED),
             query.finish()
         )
@@ -118,7 +124,7 @@ mod tests {
     use super::*;
 
     fn parse(url: &str) -> Result<Request> {
-        Request::parse(Method::GET, &url.parse().unwrap())
+        Request::parse(Method::GET, &url.parse().unwrap(), false)
     }
 
     #[test]

@@ -70,6 +70,8 @@ pub(crate) struct Cluster {
     recoveries: BTreeMap<BlockId, BTreeMap<NodeId, wire::Fenced>>,
     started: Instant,
     watched: Instant,
+    /// The sum of what the nodes have moved between their calls.
+    traffic: wire::Traffic,
 }
 
 struct DataNode {
@@ -134,6 +136,7 @@ impl Cluster {
             recoveries: BTreeMap::new(),
             started: now,
             watched: now,
+            traffic: wire::Traffic::default(),
         };
         state.nodes.iter().for_each(|(id, row)| cluster.update_node(id, row, now));
         cluster

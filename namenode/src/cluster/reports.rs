@@ -46,7 +46,11 @@ impl Cluster {
     ) -> Result<(), u64> {
         let node = self.node_mut(id);
         match &node.last {
-            Some(last) if last.boot == beat.boot && last.sequence < beat.sequence => {}
+            Some(last) if last.boot == beat.boot && last.sequence < beat.sequence => {
+                let [before, now] = [last.traffic, beat.traffic].map(Option::unwrap_or_default);
+                self.traffic.read += now.read.saturating_sub(before.read);
+                self.traffic.written += now.written.saturating_sub(before.written);
+            }
             Some(last) if last.boot == beat.boot || last.boot != beat.follows_boot => {
                 return Err(last.boot);
             }

@@ -122,6 +122,10 @@ impl Cluster {
         self.sites.on_host(host).last().map(|id| self.nodes[id].location.clone())
     }
 
+    pub(crate) fn traffic(&self) -> wire::Traffic {
+        self.traffic
+    }
+
     pub(crate) fn has_live(&self, id: u32, now: Instant) -> bool {
         self.is_live(NodeId(id), now)
     }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use futures::future::join_all;
 use keelfs_proto::Result;
 use keelfs_proto::limits::RETRY_TIME_MAX;
+use keelfs_proto::token::expiry;
 use keelfs_proto::wire::Failure;
 use openraft::ServerState;
 use tokio::time::sleep;
@@ -16,9 +17,9 @@ use super::clocks::{EditAges, Renewals};
 use crate::Node;
 use crate::server::time_of_day;
 use crate::state::LEVEL_MAX;
-use crate::stored::{Assignment, Format, edit};
+use crate::stored::{Assignment, Format, TokenIds, edit};
 
-/// Looking for idle clients reads the whole table.
+/// Looking for idle clients and spent tokens reads their whole tables.
 const CLIENT_SEARCH_INTERVAL: Duration = Duration::from_secs(60);
 /// Hadoop's clients expect a retry to be known for this long.
 const UNSETTLED_RETRY_TIME: Duration = Duration::from_secs(600);
@@ -129,7 +130,13 @@ async fn keep_house(node: &Node) {
             };
             match idle(2 * RETRY_TIME_MAX, false).or_else(|| idle(UNSETTLED_RETRY_TIME, true)) {
                 Some(idle) => edits.push(edit::Body::ForgetClients(idle)),
-                None => last_search = now,
+                None => {
+                    let ids = state.spent_tokens(expiry(Duration::ZERO));
+                    edits.extend(
+                        (!ids.is_empty()).then_some(edit::Body::ForgetTokens(TokenIds { ids })),
+                    );
+                    last_search = now;
+                }
             }
         }
         drop(state);

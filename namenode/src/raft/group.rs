@@ -89,7 +89,7 @@ impl Node {
             }
             _ => {}
         }
-        match Peer::new(&address, &self.config.secret).standing().await {
+        match Peer::new(&address, &self.config).standing().await {
             Err(error) => fail!(
                 InvalidInput,
                 "no NameNode of this cluster answers at {address}; start it first ({error})"

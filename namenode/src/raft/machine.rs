@@ -8,6 +8,7 @@ use std::{fs, io};
 
 use futures::{Stream, TryStreamExt};
 use keelfs_disk::Disk;
+use keelfs_proto::token::Secret;
 use keelfs_proto::wire::Outcome;
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
@@ -44,6 +45,8 @@ struct Shared {
     log_bytes: AtomicU64,
     /// That of the state, for calls between members, which must not wait for its lock.
     lineage: AtomicU64,
+    /// It is kept told of the tokens that the state has as revoked.
+    secret: Secret,
 }
 
 impl Machine {
@@ -60,7 +63,9 @@ impl Machine {
         });
         let applied = applied?;
         let cluster = Cluster::new(Policy::of(config), &applied.state, replicas, Instant::now());
+        config.secret.set_revocations(applied.state.revocations());
         Ok(Machine(Arc::new(Shared {
+            secret: config.secret.clone(),
             lineage: applied.state.meta.lineage.into(),
             applied: RwLock::new(applied),
             cluster: Mutex::new(cluster),
@@ -116,7 +121,11 @@ impl Machine {
             self.0.log_bytes.fetch_add(edit.len() as u64 + ENTRY_OVERHEAD_BYTES, Ordering::Relaxed);
         }
         let applied = &mut *self.0.applied.write();
+        let revocations = applied.state.meta.revocations;
         let outcome = applied.apply(entry)?;
+        if applied.state.meta.revocations != revocations {
+            self.0.secret.set_revocations(applied.state.revocations());
+        }
         for effect in applied.state.take_effects() {
             self.0.cluster.lock().follow(&applied.state, effect, Instant::now());
         }
@@ -194,6 +203,7 @@ impl RaftStateMachine<Types> for Machine {
             shared.checkpoints.store(&new)?;
             shared.lineage.store(new.state.meta.lineage, Ordering::Relaxed);
             let mut applied = shared.applied.write();
+            shared.secret.set_revocations(new.state.revocations());
             let cluster = shared.cluster.lock().reset(&new.state, Instant::now());
             let old = std::mem::replace(&mut *applied, new);
             drop(applied);

@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::BytesMut;
 use futures::future::join_all;
 use futures::stream;
+use keelfs_proto::net::Transport;
 use keelfs_proto::token::Secret;
 use keelfs_proto::{Error, ErrorKind, Result, grpc};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
@@ -49,6 +50,7 @@ pub(super) struct Peer {
     address: String,
     client: Result<RaftClient<Channel>>,
     secret: Secret,
+    transport: Transport,
     failing: bool,
     /// Ours, unless the peer is only asked for its standing.
     machine: Option<Machine>,
@@ -59,7 +61,7 @@ impl RaftNetworkFactory<Types> for Network {
 
     async fn new_client(&mut self, id: u64, node: &BasicNode) -> Peer {
         let address = self.config.members.get(&id).unwrap_or(&node.addr);
-        Peer { machine: Some(self.machine.clone()), ..Peer::new(address, &self.config.secret) }
+        Peer { machine: Some(self.machine.clone()), ..Peer::new(address, &self.config) }
     }
 }
 
@@ -69,20 +71,21 @@ pub(super) async fn ask_standings(
     members: &BTreeMap<u64, String>,
 ) -> Vec<stored::Standing> {
     let ask = async |(id, address): (&u64, &String)| {
-        Peer::new(address, &config.secret).standing().await.ok().filter(|answer| answer.id == *id)
+        Peer::new(address, config).standing().await.ok().filter(|answer| answer.id == *id)
     };
     let others = members.iter().filter(|(id, _)| **id != config.id);
     join_all(others.map(ask).collect::<Vec<_>>()).await.into_iter().flatten().collect()
 }
 
 impl Peer {
-    pub(super) fn new(address: &str, secret: &Secret) -> Peer {
+    pub(super) fn new(address: &str, Config { secret, transport, .. }: &Config) -> Peer {
         let client =
-            grpc::endpoint(address).map(|endpoint| RaftClient::new(endpoint.connect_lazy()));
+            grpc::endpoint(address).map(|endpoint| RaftClient::new(transport.channel(&endpoint)));
         Peer {
             address: address.into(),
             client,
             secret: secret.clone(),
+            transport: transport.clone(),
             failing: false,
             machine: None,
         }
@@ -223,8 +226,9 @@ impl RaftNetworkV2<Types> for Peer {
         });
         info!(member = self.address, "sending a checkpoint");
         let endpoint = grpc::endpoint(&self.address).map_err(|error| Unreachable::new(&error))?;
-        let mut client =
-            RaftClient::new(endpoint.keep_alive_timeout(IMAGE_PING_TIMEOUT).connect_lazy());
+        let mut client = RaftClient::new(
+            self.transport.channel(&endpoint.keep_alive_timeout(IMAGE_PING_TIMEOUT)),
+        );
         let call = self.call(parts, super::IMAGE_TIMEOUT, |_, parts| client.install_image(parts));
         let reply = tokio::select! {
             reply = call => reply,

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use keelfs_proto::grpc::authenticate_node;
+use keelfs_proto::grpc::require_node;
 use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest};
 use openraft::type_config::alias::SnapshotOf;
 use tokio_util::io::{StreamReader, SyncIoBridge};
@@ -70,7 +70,7 @@ impl raft_server::Raft for Peers {
         &self,
         request: Request<StandingRequest>,
     ) -> Result<Response<Standing>, Status> {
-        authenticate_node(&self.0.config.secret, &request)?;
+        require_node(&request, "raft")?;
         Ok(Response::new(self.0.standing()))
     }
 
@@ -119,7 +119,7 @@ impl raft_server::Raft for Peers {
 impl Peers {
     /// After a restore, the logs of the old members and the new have nothing to do with each other.
     fn admit<T>(&self, request: &Request<T>) -> Result<(), Status> {
-        authenticate_node(&self.0.config.secret, request)?;
+        require_node(request, "raft")?;
         let theirs =
             request.metadata().get(LINEAGE).and_then(|value| value.to_str().ok()?.parse().ok());
         if theirs == Some(self.0.machine.lineage())

@@ -1,6 +1,7 @@
 //! A client's stream of calls. They are answered in any order, and only as fast as the client reads.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use futures::future::{BoxFuture, Shared};
@@ -11,11 +12,12 @@ use keelfs_proto::wire::{
     BackupPart, Call, CallBatch, Claims, Empty, Failure, Newcomers, Origin, Outcome, Reply,
     ReplyBatch, call, namespace_server, outcome,
 };
-use keelfs_proto::{Error, Result, fail, grpc};
+use keelfs_proto::{Error, Result, audit, fail, grpc};
 use prost::Message;
 use tokio::sync::OnceCell;
 use tonic::{Request, Response, Status, Streaming};
 
+use super::account::Account;
 use crate::Node;
 use crate::cluster::Whereabouts;
 use crate::stored::Caller;
@@ -29,7 +31,9 @@ pub(super) struct Clients(pub(super) Arc<Node>);
 pub(super) struct Conversation {
     pub(super) node: Arc<Node>,
     pub(super) caller: Caller,
-    claims: Claims,
+    pub(super) claims: Claims,
+    /// Set once the token is on record.
+    enrolled: OnceCell<()>,
     pub(super) origin: std::sync::OnceLock<Origin>,
     whereabouts: OnceCell<Whereabouts>,
 }
@@ -55,11 +59,10 @@ impl namespace_server::Namespace for Clients {
         &self,
         request: Request<Empty>,
     ) -> Result<Response<Self::BackupStream>, Status> {
-        if !grpc::authenticate(&self.0.config.secret, &request)?.admin {
-            return Err(Status::permission_denied(
-                "Permission denied: only an administrator may take a backup",
-            ));
-        }
+        let claims = grpc::caller(&request)?;
+        let allowed = claims.require_admin();
+        audit::record(&claims, "backup", "", allowed.as_ref().err());
+        allowed.map_err(|error| Status::permission_denied(error.to_string()))?;
         self.0
             .backup()
             .await
@@ -71,7 +74,7 @@ impl namespace_server::Namespace for Clients {
         &self,
         request: Request<Streaming<CallBatch>>,
     ) -> Result<Response<Self::CallsStream>, Status> {
-        let claims = grpc::authenticate(&self.0.config.secret, &request)?;
+        let claims = grpc::caller(&request)?;
         if claims.user.is_empty() {
             return Err(Status::permission_denied("the token names no user"));
         }
@@ -131,9 +134,10 @@ impl Conversation {
             user: claims.user.clone(),
             groups: claims.groups.clone(),
             admin: claims.admin,
+            unproven: claims.unproven,
         };
-        let (origin, whereabouts) = Default::default();
-        Conversation { node, caller, claims, origin, whereabouts }
+        let (enrolled, origin, whereabouts) = Default::default();
+        Conversation { node, caller, claims, enrolled, origin, whereabouts }
     }
 
     pub(super) fn batch(&self, client: Bytes, settled_below: u64) -> Batch {
@@ -153,7 +157,22 @@ impl Conversation {
         batch: &Batch,
         call: Call,
     ) -> Result<outcome::Body, Failure> {
-        self.claims.check_expiry()?;
+        let account = Account::open(&call.body);
+        let answer = self.dispatch(batch, call).await;
+        self.node.calls.fetch_add(account.is_about_files().into(), Ordering::Relaxed);
+        account.close(&self.claims, &answer);
+        answer
+    }
+
+    async fn dispatch(&self, batch: &Batch, call: Call) -> Result<outcome::Body, Failure> {
+        // A token that was made without the cluster's help is listed from its first use.
+        if self.claims.issued != 0
+            && !self.enrolled.initialized()
+            && self.node.leading_term().is_some()
+        {
+            self.enrolled.get_or_try_init(|| self.node.enrol(&self.claims)).await?;
+        }
+        self.node.config.secret.check(&self.claims)?;
         if call.encoded_len() + batch.client.len() > CALL_BYTES_MAX + 16 {
             fail!(LimitExceeded, "the request is larger than the limit of {CALL_BYTES_MAX} bytes");
         }

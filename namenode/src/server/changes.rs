@@ -12,7 +12,7 @@ use keelfs_proto::{BlockId, Result, fail};
 use prost::Message;
 
 use super::calls::{Batch, Conversation};
-use crate::state::{DONE, is_harmless};
+use crate::state::{DONE, State, is_harmless};
 use crate::stored::{Request, edit};
 
 impl Conversation {
@@ -62,13 +62,10 @@ impl Conversation {
             change::Body::Delete(delete)
                 if delete.mode() == DeleteMode::Tree && !self.caller.admin =>
             {
-                let (caller, target) =
-                    (self.caller.clone(), delete.target.clone().unwrap_or_default());
-                let checked = node.on_snapshot(move |state| {
-                    state.check_tree_removal(&state.who(&caller), target)
-                });
-                // A refusal is left to the edit, which knows whether this is a retry.
-                request.checked_tree = checked.await.map_or(0, |inode| inode.0);
+                request.checked_tree = self.check_removal(&delete.target).await;
+            }
+            change::Body::Rename(rename) if rename.to_trash && !self.caller.admin => {
+                request.checked_tree = self.check_removal(&rename.from).await;
             }
             change::Body::Open(op) => self.displace_silent_writer(&op.target).await?,
             change::Body::Truncate(op) => self.displace_silent_writer(&op.target).await?,
@@ -93,6 +90,14 @@ impl Conversation {
             }
             body => body.unwrap_or(DONE),
         })
+    }
+
+    /// The tree's inode if the caller may remove all of it, or else 0. A refusal is left to the edit,
+    /// which knows whether this is a retry.
+    async fn check_removal(&self, target: &Option<Target>) -> u64 {
+        let (caller, target) = (self.caller.clone(), target.clone().unwrap_or_default());
+        let check = move |state: &State| state.check_tree_removal(&state.who(&caller), target);
+        self.node.on_snapshot(check).await.map_or(0, |inode| inode.0)
     }
 
     /// Past its timeout, a named session keeps a file only while no other writer wants it.
@@ -153,7 +158,12 @@ impl Conversation {
             pipeline: addresses,
             ..Grant::default()
         };
-        Allocation { block, generation, pipeline, grant: self.node.config.secret.sign_grant(grant) }
+        Allocation {
+            block,
+            generation,
+            pipeline,
+            grant: self.node.config.secret.sign_grant_for(&self.claims, grant),
+        }
     }
 }
 

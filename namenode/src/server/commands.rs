@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use keelfs_proto::wire::{Duty, Failure, SafeMode, SetDuty, command, outcome};
+use keelfs_proto::wire::{Duty, Failure, Issued, SafeMode, SetDuty, command, outcome};
 use keelfs_proto::{NodeId, Result, fail};
 use tracing::info;
 
@@ -38,6 +38,11 @@ impl Node {
             Order::AddMember(member) => self.add_member(member.id, member.address).await?,
             Order::RemoveMember(id) => self.remove_member(id).await?,
             Order::TransferLeader(id) => self.transfer_leadership(id).await?,
+            Order::IssueToken(order) => {
+                let (token, id) = self.issue_token(order).await?;
+                return Ok(outcome::Body::Issued(Issued { token, id }));
+            }
+            Order::Revoke(order) => return self.revoke(order).await.map(outcome::Body::Tokens),
             Order::Balance(threshold) => {
                 let step = self.machine.with_cluster(|state, cluster| {
                     cluster.balance(state, threshold, Instant::now(), &mut rand::rng())

@@ -35,6 +35,10 @@ pub struct Visit {
 }
 
 impl Door {
+    pub(crate) fn new(node: &Arc<Node>) -> Door {
+        Door(node.clone())
+    }
+
     /// Whether this node leads and is ready.
     pub fn leads(&self) -> bool {
         self.0.leading_term().is_some()

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use keelfs_proto::net::Peer;
 use keelfs_proto::topology::Location;
 use keelfs_proto::wire::{Beat, Grant, Identity, Orders, cluster_server};
 use keelfs_proto::{NodeId, Result, fail, grpc};
@@ -24,9 +25,10 @@ pub(super) struct DataNodes(pub(super) Arc<Node>);
 #[tonic::async_trait]
 impl cluster_server::Cluster for DataNodes {
     async fn heartbeat(&self, request: Request<Beat>) -> Result<Response<Orders>, Status> {
-        grpc::authenticate_node(&self.0.config.secret, &request)?;
-        if let (Some(identity), Some(peer)) = (&request.get_ref().identity, request.remote_addr()) {
-            self.0.hosts.lock().insert(identity.host.clone(), peer.ip().to_canonical());
+        grpc::require_node(&request, "heartbeat")?;
+        let peer = request.extensions().get::<Option<Peer>>().copied().flatten();
+        if let (Some(identity), Some(peer)) = (&request.get_ref().identity, peer) {
+            self.0.hosts.lock().insert(identity.host.clone(), peer.address);
         }
         let orders = self.answer(request.into_inner()).await;
         orders.map(Response::new).map_err(|error| Status::failed_precondition(error.to_string()))
@@ -47,6 +49,7 @@ impl DataNodes {
         };
         let Some(id) = id else { return Ok(Orders { namespace, member, ..Orders::default() }) };
         let (term, is_long) = (node.leading_term(), beat.replicas.len() > INLINE_REPLICAS_MAX);
+        let is_informed = beat.revocations == node.config.secret.revocations_version();
         let turn = if is_long { Some(self.0.reporting.lock().await) } else { None };
         let exchange = move || {
             node.machine.with_cluster(|state, cluster| {
@@ -66,6 +69,13 @@ impl DataNodes {
             {
                 (orders.deletes, orders.fences) = Default::default();
             }
+        }
+        // A deposed leader's list would be out of date.
+        if !is_informed
+            && term.is_some()
+            && timeout(CONFIRM_TIMEOUT, self.0.barrier()).await == Ok(Ok(()))
+        {
+            orders.revocations = Some(self.0.config.secret.revocations());
         }
         orders.newcomers = Some(self.0.newcomers());
         for copy in &mut orders.copies {

@@ -1,5 +1,6 @@
 //! The NameNode's one port, and the way into the log that all its services share.
 
+mod account;
 mod backup;
 mod calls;
 mod changes;
@@ -9,8 +10,9 @@ mod fsck;
 mod heartbeats;
 mod port;
 mod queries;
+mod tokens;
+mod vitals;
 
-use std::net::TcpListener;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -19,6 +21,7 @@ pub use door::{Door, Visit, Visitor};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use keelfs_proto::limits::MESSAGE_BYTES_MAX;
+use keelfs_proto::net::Port;
 use keelfs_proto::wire::cluster_server::ClusterServer;
 use keelfs_proto::wire::namespace_server::NamespaceServer;
 use keelfs_proto::wire::{Code, Failure, Outcome};
@@ -28,6 +31,7 @@ use openraft::async_runtime::WatchReceiver;
 use prost::Message;
 use tokio::time::timeout;
 use tonic::transport::Server;
+pub use vitals::Vitals;
 
 use crate::raft::{Command, Peers};
 use crate::state::State;
@@ -45,26 +49,29 @@ const PROPOSAL_BYTES: usize = 512;
 
 pub(crate) async fn serve(
     node: Arc<Node>,
-    listener: TcpListener,
+    port: Port,
     hosted: tonic::service::Routes,
     divert: Divert,
 ) -> Result<()> {
-    let door = Door(node.clone());
-    let incoming = port::incoming(listener, move |socket| divert(&door, socket))?;
-    Server::builder()
+    let door = Door::new(&node);
+    let (accept, incoming) = port::incoming(port, move |incoming| divert(&door, incoming));
+    let datanodes = ClusterServer::new(heartbeats::DataNodes(node.clone()));
+    let routes = hosted
+        .add_service(NamespaceServer::new(calls::Clients(node.clone())))
+        .add_service(datanodes.max_decoding_message_size(MESSAGE_BYTES_MAX))
+        .add_service(
+            RaftServer::new(Peers(node.clone())).max_decoding_message_size(MESSAGE_BYTES_MAX),
+        );
+    let serve = Server::builder()
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .http2_keepalive_timeout(Some(PING_INTERVAL))
         .max_concurrent_streams(STREAMS_PER_CONNECTION_MAX)
-        .add_routes(hosted)
-        .add_service(NamespaceServer::new(calls::Clients(node.clone())))
-        .add_service(
-            ClusterServer::new(heartbeats::DataNodes(node.clone()))
-                .max_decoding_message_size(MESSAGE_BYTES_MAX),
-        )
-        .add_service(RaftServer::new(Peers(node)).max_decoding_message_size(MESSAGE_BYTES_MAX))
-        .serve_with_incoming(incoming)
-        .await
-        .map_err(|error| Error::new(ErrorKind::Other, grpc::root_cause(&error)))
+        .add_routes(port::guard(routes, &node.config.secret))
+        .serve_with_incoming(incoming);
+    tokio::select! {
+        ended = accept => ended,
+        ended = serve => ended.map_err(|error| Error::new(ErrorKind::Other, grpc::root_cause(&error))),
+    }
 }
 
 impl Node {

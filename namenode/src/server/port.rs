@@ -1,60 +1,46 @@
-//! Accepting connections, and telling gRPC from the other protocols that share the port.
+//! What reaches the gRPC services: the connections that speak it, and the requests that have a token.
 
 use std::io;
-use std::net::TcpListener;
-use std::time::Duration;
 
-use futures::{Stream, StreamExt, stream};
-use tokio::net::TcpStream;
-use tokio::time::{sleep, timeout};
+use axum::extract::{Request, State};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::Response;
+use futures::{Stream, stream};
+use keelfs_proto::net::{self, Incoming, Peer, Port, Protocol};
+use keelfs_proto::token::Secret;
+use keelfs_proto::{Result, grpc};
+use tokio::sync::mpsc;
+use tonic::Status;
+use tonic::service::Routes;
 
-/// How HTTP/2 starts. No other protocol that we speak does.
-const PREFACE: &[u8; 3] = b"PRI";
-/// A peer that has said nothing by then is dropped.
-const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// The connections that speak gRPC. The rest go to `divert`.
+/// The work of accepting, and the connections that speak gRPC. The rest go to `divert`.
 pub(super) fn incoming(
-    listener: TcpListener,
-    divert: impl Fn(TcpStream),
-) -> io::Result<impl Stream<Item = io::Result<TcpStream>>> {
-    listener.set_nonblocking(true)?;
-    let accepted = stream::unfold(tokio::net::TcpListener::from_std(listener)?, async |listener| {
-        loop {
-            match listener.accept().await {
-                Ok((socket, _)) => return Some((socket, listener)),
-                // Mostly a lack of descriptors, which passes as connections end.
-                Err(error) => tracing::warn!(%error, "cannot accept a connection"),
-            }
-            sleep(Duration::from_millis(100)).await;
-        }
+    port: Port,
+    divert: impl Fn(Incoming) + Send + Sync + 'static,
+) -> (impl Future<Output = Result<()>>, impl Stream<Item = io::Result<net::Stream>>) {
+    // The port's limit on connections bounds it.
+    let (accepted, mut queue) = mpsc::unbounded_channel();
+    let accept = port.serve(move |incoming| match incoming.protocol {
+        Protocol::Grpc => drop(accepted.send(Ok(incoming.stream))),
+        _ => divert(incoming),
     });
-    // Only the limit on descriptors bounds them, so that silent peers cannot keep others out.
-    let greeted = accepted
-        .map(|socket| timeout(GREETING_TIMEOUT, greeting(socket)))
-        .buffer_unordered(usize::MAX);
-    Ok(greeted.filter_map(move |greeted| {
-        std::future::ready(match greeted {
-            Ok(Ok((socket, true))) => Some(Ok(socket)),
-            Ok(Ok((socket, false))) => {
-                divert(socket);
-                None
-            }
-            _ => None,
-        })
-    }))
+    (accept, stream::poll_fn(move |context| queue.poll_recv(context)))
 }
 
-/// Returns whether the peer speaks gRPC, and reads nothing.
-async fn greeting(socket: TcpStream) -> io::Result<(TcpStream, bool)> {
-    socket.set_nodelay(true)?;
-    let mut start = [0; PREFACE.len()];
-    loop {
-        match socket.peek(&mut start).await? {
-            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-            count if !PREFACE.starts_with(&start[..count]) => return Ok((socket, false)),
-            count if count == PREFACE.len() => return Ok((socket, true)),
-            _ => sleep(Duration::from_millis(20)).await,
+/// No message is read before its token has been checked.
+pub(super) fn guard(routes: Routes, secret: &Secret) -> Routes {
+    routes.into_axum_router().layer(from_fn_with_state(secret.clone(), admit)).into()
+}
+
+async fn admit(State(secret): State<Secret>, mut request: Request, next: Next) -> Response {
+    let peer = request.extensions().get::<Option<Peer>>().copied().flatten();
+    let peer = peer.expect("the connection was accepted");
+    let header = request.headers().get("authorization").and_then(|value| value.to_str().ok());
+    match grpc::authenticate(&secret, peer, request.uri().path(), header) {
+        Ok(claims) => {
+            request.extensions_mut().insert(claims);
+            next.run(request).await
         }
+        Err(error) => Status::unauthenticated(error.to_string()).into_http(),
     }
 }

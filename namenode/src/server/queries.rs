@@ -7,37 +7,38 @@ use std::time::Instant;
 use keelfs_proto::limits::{BLOCK_BYTES_MAX, REPLICATION_MAX};
 use keelfs_proto::wire::outcome::Body;
 use keelfs_proto::wire::{
-    Allocation, ClusterReport, Defaults, Extent, Failure, Grant, Layout, Locate, Located,
-    MemberStatus, Session, Suggest, query,
+    Allocation, ClusterReport, Defaults, Extent, Failure, Grant, Layout, Locate, Located, Member,
+    MemberStatus, QuotaList, Session, Suggest, TokenList, query,
 };
-use keelfs_proto::{BlockId, Error, Result, fail};
+use keelfs_proto::{BlockId, Error, InodeId, Result};
 use openraft::async_runtime::WatchReceiver;
 
 use super::calls::{Batch, Conversation};
 use super::fsck;
-use crate::blocking;
 use crate::duties::NAMED_TIMEOUTS;
 use crate::state::{DONE, LEVEL_MAX};
 use crate::stored::edit;
+use crate::{Node, blocking};
 
 impl Conversation {
     pub(super) async fn query(&self, batch: &Batch, query: query::Body) -> Result<Body, Failure> {
-        use query::Body::{Check, Checkpoint, ClaimRewrite, Command, FindSession, Member, Report};
-        if matches!(
-            query,
-            Report(_) | Check(_) | Member(_) | Checkpoint(_) | ClaimRewrite(_) | Command(_)
-        ) && !self.caller.admin
+        use query::Body::{
+            Check, Checkpoint, ClaimRewrite, Command, FindSession, Keys, ListQuotas, ListTokens,
+            Member, Report,
+        };
+        let is_for_any_member = matches!(query, Member(_) | Checkpoint(_) | Keys(_));
+        if is_for_any_member
+            || matches!(
+                query,
+                Report(_) | Check(_) | ClaimRewrite(_) | Command(_) | ListQuotas(_) | ListTokens(_)
+            )
         {
-            fail!(
-                PermissionDenied,
-                "Permission denied: user {:?} is not an administrator",
-                self.caller.user
-            );
+            self.claims.require_admin()?;
         }
-        if !matches!(query, Member(_) | Checkpoint(_)) {
+        if !is_for_any_member {
             self.node.require_leading()?;
         }
-        if !matches!(query, Member(_) | Checkpoint(_) | FindSession(_)) {
+        if !is_for_any_member && !matches!(query, FindSession(_)) {
             batch.barrier.clone().await?;
         }
         match query {
@@ -101,6 +102,20 @@ impl Conversation {
             query::Body::TestLock(op) => {
                 read(&|state| state.test_lock(&state.who(caller), &op).map(Body::Lock))
             }
+            query::Body::Quota(target) => {
+                read(&|state| state.quota(&state.who(caller), target.clone()).map(Body::Quota))
+            }
+            query::Body::ListQuotas(after) => {
+                let quotas = node.on_snapshot(move |state| state.list_quotas(InodeId(after))).await;
+                Ok(Body::Quotas(QuotaList { quotas }))
+            }
+            query::Body::ListTokens(after) => {
+                read(&|state| Ok(Body::Tokens(TokenList { tokens: state.tokens_after(after) })))
+            }
+            query::Body::Keys(order) => {
+                let secret = node.config.secret.clone();
+                blocking(move || secret.obey(&order)).await.map(Body::Keys)
+            }
             query::Body::Command(_) | query::Body::FindSession(_) => {
                 unreachable!("the caller answers those")
             }
@@ -141,11 +156,12 @@ impl Conversation {
                 admin: caller.admin,
                 groups: caller.groups.clone(),
                 namespace: node.machine.read().state.meta.namespace.clone(),
+                trash_lifetime_ms: node.config.trash_lifetime.as_millis() as u64,
             })),
             query::Body::Space(_) => Ok(Body::Space(
                 node.machine.with_cluster(|_, cluster| cluster.space(Instant::now())),
             )),
-            query::Body::Report(_) => Ok(Body::Report(self.report().await)),
+            query::Body::Report(_) => Ok(Body::Report(node.report(node.members().await))),
             query::Body::Member(ask) => self.member_status(ask.digest).await.map(Body::Member),
             query::Body::Checkpoint(_) => {
                 node.checkpoint().await?;
@@ -188,16 +204,36 @@ impl Conversation {
                 located.extent.unwrap_or_default();
             // Only the tail has no length, and the rest of its block is this file's alone.
             let end = if length == 0 { BLOCK_BYTES_MAX } else { start + length };
-            located.grant =
-                self.node.config.secret.sign_grant(Grant { block, start, end, ..Grant::default() });
+            let grant = Grant { block, start, end, ..Grant::default() };
+            located.grant = self.node.config.secret.sign_grant_for(&self.claims, grant);
         }
         Ok(layout)
     }
 
-    async fn report(&self) -> ClusterReport {
-        let members = self.node.members().await;
-        let (config, now) = (&self.node.config, Instant::now());
-        self.node.machine.with_cluster(|state, cluster| ClusterReport {
+    async fn member_status(&self, digest: bool) -> Result<MemberStatus> {
+        let applied = self.node.machine.read().clone();
+        let applied_index = applied.last.map_or(0, |last| last.index);
+        let digest = match digest {
+            true => blocking(move || applied.write(io::sink())).await?.as_bytes().to_vec(),
+            false => Vec::new(),
+        };
+        let term = self.node.raft.metrics().borrow_watched().current_term;
+        let (id, leader) = (self.node.config.id, self.node.leading_term().is_some());
+        Ok(MemberStatus {
+            id,
+            leader,
+            term,
+            applied_index,
+            digest: digest.into(),
+            level_max: LEVEL_MAX,
+        })
+    }
+}
+
+impl Node {
+    pub(super) fn report(&self, members: Vec<Member>) -> ClusterReport {
+        let (config, now) = (&self.config, Instant::now());
+        self.machine.with_cluster(|state, cluster| ClusterReport {
             nodes: cluster.node_reports(state, now),
             members,
             missing_blocks: cluster.missing_blocks(),
@@ -220,25 +256,6 @@ impl Conversation {
                 )
                 .err()
                 .map(Into::into),
-        })
-    }
-
-    async fn member_status(&self, digest: bool) -> Result<MemberStatus> {
-        let applied = self.node.machine.read().clone();
-        let applied_index = applied.last.map_or(0, |last| last.index);
-        let digest = match digest {
-            true => blocking(move || applied.write(io::sink())).await?.as_bytes().to_vec(),
-            false => Vec::new(),
-        };
-        let term = self.node.raft.metrics().borrow_watched().current_term;
-        let (id, leader) = (self.node.config.id, self.node.leading_term().is_some());
-        Ok(MemberStatus {
-            id,
-            leader,
-            term,
-            applied_index,
-            digest: digest.into(),
-            level_max: LEVEL_MAX,
         })
     }
 }

@@ -56,6 +56,12 @@ impl Who<'_> {
         self.caller.admin
     }
 
+    /// Whether the caller may reach the cluster's own files. Whoever could would be able to put back
+    /// the record of a job that has ended, and so run it again.
+    pub(super) fn is_trusted(&self) -> bool {
+        self.caller.admin && !self.caller.unproven
+    }
+
     pub(super) fn is_in_group(&self, group: &str) -> bool {
         self.is_admin() || self.caller.groups.iter().any(|own| own == group)
     }

@@ -13,8 +13,9 @@ use keelfs_proto::{BlockId, InodeId, Result, SessionId, fail};
 
 use super::access::check_mode;
 use super::inode::{Found, check_ownership};
+use super::quotas::Charge;
 use super::{Context, Effect, State};
-use crate::stored::{Block, Lease, OpenBlock};
+use crate::stored::{Block, Inode, Lease, OpenBlock};
 
 impl State {
     pub(super) fn create(&mut self, context: &Context, op: Create) -> Result<Status> {
@@ -32,6 +33,9 @@ impl State {
         }
         let place = self.check_naming(&context.who, &op.naming.clone().unwrap_or_default())?;
         self.check_extents(session, InodeId(0), &op.extents, &[])?;
+        let contents =
+            Inode { length: end_of(&op.extents), replication: op.replication, ..Inode::default() };
+        self.check_room_at(&place, Charge::space(&contents))?;
 
         let mut file =
             self.new_inode(context, Kind::File, op.mode, &place.directory, &op.ownership);
@@ -40,7 +44,10 @@ impl State {
         self.take_hold(session, &mut file, op.hold());
         self.add_extents(&mut file, &op.extents);
         match op.unnamed {
-            true => self.save(&file),
+            true => {
+                self.note_draft(file.id, &place);
+                self.save(&file);
+            }
             false => self.name_file(context, &place, file),
         }
         Ok(self.status(&self.inode(file.id)))
@@ -61,6 +68,7 @@ impl State {
             if self.leases.get(file.id).is_some_and(|lease| lease.block != 0) {
                 fail!(InvalidInput, "the file's last block must be sealed before the next");
             }
+            self.check_growth(&file, file.length + 1)?;
             self.leases.insert(file.id, &Lease { session: session.0, block: id.0 });
         }
         self.meta.last_block = id.0;
@@ -128,6 +136,11 @@ impl State {
         let place = naming.transpose()?;
         if place.is_some() && file.links > 0 {
             fail!(InvalidInput, "the file has a name already");
+        }
+        let after = Inode { length: file.length.max(end_of(&extents)), ..*file };
+        match &place {
+            Some(place) => self.check_room_at(place, Charge::space(&after))?,
+            None => self.check_change(&file, &after)?,
         }
         if !extents.is_empty() {
             file.overwrites += u64::from(extents.iter().any(|extent| extent.offset < file.length));
@@ -201,6 +214,11 @@ impl State {
             None => fail!(SessionExpired, "the session does not hold block {id}"),
         }
     }
+}
+
+/// For extents that have been checked.
+fn end_of(extents: &[Extent]) -> u64 {
+    extents.iter().map(|extent| extent.offset + extent.length).max().unwrap_or(0)
 }
 
 pub(super) fn check_extent(extent: &Extent) -> Result<()> {

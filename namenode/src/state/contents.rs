@@ -15,8 +15,9 @@ use super::commit::{
 };
 use super::extents::{Fate, clip};
 use super::inode::Found;
+use super::quotas::Charge;
 use super::{Context, Effect, State};
-use crate::stored::Block;
+use crate::stored::{Block, Inode};
 
 impl State {
     pub(super) fn truncate(&mut self, context: &Context, op: Truncate) -> Result<()> {
@@ -26,6 +27,7 @@ impl State {
         if op.shortens && op.length > file.length {
             fail!(LimitExceeded, "cannot truncate {} bytes to {}", file.length, op.length);
         }
+        self.check_growth(&file, op.length)?;
         self.cut(&mut file, op.length..u64::MAX, Fate::Deleted);
         file.overwrites += u64::from(op.length < file.length);
         file.length = op.length;
@@ -38,6 +40,7 @@ impl State {
         let mut file = self.writable_file(&context.who, &op.target)?;
         self.require_unleased(&file)?;
         check_length(op.length_min)?;
+        self.check_growth(&file, op.length_min)?;
         let hole = op.offset..op.offset.saturating_add(op.length).min(file.length);
         if !hole.is_empty() {
             check_extent_room(&file, 1)?;
@@ -73,6 +76,7 @@ impl State {
             fail!(InvalidInput, "the two ranges overlap");
         }
         check_extent_room(&file, shared.len() as u64 + 1)?;
+        self.check_growth(&file, op.to_offset + length)?;
 
         let shift =
             |extent: Extent| Extent { offset: extent.offset - start + op.to_offset, ..extent };
@@ -116,6 +120,10 @@ impl State {
             fail!(LimitExceeded, "one concat moves at most {CONCAT_EXTENTS_MAX} extents");
         }
         check_extent_room(&file, extents)?;
+        let growth = Charge::space(&Inode { length: length - file.length, ..*file });
+        let refunds =
+            sources.iter().map(|(place, source)| (place.directory.id, self.refund(source)));
+        self.check_room(&Vec::from_iter(refunds.chain([(InodeId(file.parent), growth)])))?;
 
         // The extents are shared rather than moved, so a source's other names keep its bytes.
         for (place, source) in sources {
@@ -139,6 +147,7 @@ impl State {
     ) -> Result<Status> {
         let mut file = self.writable_file(&context.who, &op.target)?;
         check_replication(op.replication)?;
+        self.check_change(&file, &Inode { replication: op.replication, ..*file })?;
         let stream = self.leases.get(file.id).map(|lease| lease.block).filter(|block| *block != 0);
         let mut references: BTreeMap<u64, u64> =
             stream.map(|block| (block, 0)).into_iter().collect();

@@ -134,6 +134,7 @@ impl State {
 
     pub(super) fn save(&mut self, inode: &Found) {
         self.note_touched(inode);
+        self.charge_bytes(inode);
         self.inodes.insert(inode.id, inode);
     }
 

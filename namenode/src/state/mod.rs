@@ -17,14 +17,17 @@ mod named_sessions;
 mod names;
 mod nodes;
 mod query;
+mod quotas;
 mod reap;
 mod resolve;
 mod retries;
 mod sessions;
 #[cfg(test)]
 pub(crate) mod tests;
+mod tokens;
 mod walk;
 
+use std::collections::BTreeMap;
 use std::io;
 
 use access::Who;
@@ -35,7 +38,8 @@ use prost::Message;
 pub(crate) use walk::Visit;
 
 use crate::stored::{
-    Block, ClientRow, Edit, ExtentRow, Inode, Lease, Meta, NodeRow, OpenBlock, Request, edit,
+    Block, ClientRow, Draft, Edit, ExtentRow, Inode, Lease, Limits, Meta, NodeRow, OpenBlock,
+    Request, TokenRow, Totals, edit,
 };
 use crate::table::{Key, Name, ShowKey, Table, Tree};
 
@@ -53,6 +57,8 @@ macro_rules! state {
             effects: Vec<Effect>,
             /// While a change that is to be described runs: the inodes that it saved, as they were.
             touched: Option<Vec<(InodeId, Inode)>>,
+            /// While an edit runs: what it adds to the totals of directories and those above them.
+            charges: BTreeMap<InodeId, quotas::Charge>,
             $($(#[$doc])* $visibility $name: Table<$key, $row>,)*
         }
 
@@ -118,6 +124,11 @@ state! {
     /// Sessions by a digest of their user and name, and each one's digest.
     26 named_sessions: [u8; 16] => u64,
     27 pub(crate) session_names: SessionId => Bytes,
+    28 totals: InodeId => Totals,
+    29 quotas: InodeId => Limits,
+    /// Only those that are to be named under a quota.
+    30 drafts: InodeId => Draft,
+    31 tokens: u64 => TokenRow,
 }
 
 /// Something that an edit means for replicas or nodes.
@@ -144,7 +155,12 @@ impl State {
     /// Applies a committed edit. A refusal is an outcome. The only error is an edit from a newer
     /// release, which must stop the node.
     pub(crate) fn apply(&mut self, edit: &[u8]) -> io::Result<Outcome> {
-        let Edit { time, body } = Edit::decode(edit)?;
+        let outcome = self.dispatch(Edit::decode(edit)?);
+        self.settle_charges();
+        outcome
+    }
+
+    fn dispatch(&mut self, Edit { time, body }: Edit) -> io::Result<Outcome> {
         self.meta.edits += 1;
         match body.ok_or_else(too_new)? {
             edit::Body::Request(request) => {
@@ -172,6 +188,9 @@ impl State {
             edit::Body::ForgetNode(node) => self.forget_node(NodeId(node)),
             edit::Body::SafeMode(on) => self.meta.safe_mode = on,
             edit::Body::DisownBlocks(last) => self.disown_blocks(last),
+            edit::Body::EnrolToken(row) => self.enrol_token(&row),
+            edit::Body::RevokeTokens(tokens) => self.revoke_tokens(&tokens.ids, time),
+            edit::Body::ForgetTokens(tokens) => self.forget_tokens(&tokens.ids),
         }
         Ok(Outcome { body: Some(DONE) })
     }
@@ -210,7 +229,7 @@ impl State {
             Op::Open(op) => self.open(context, op).map(Status),
             Op::Allocate(op) => self.allocate(context, &op, &request.pipeline).map(Allocation),
             Op::Commit(op) => self.commit(context, op).map(done),
-            Op::Rename(op) => self.rename(context, op).map(done),
+            Op::Rename(op) => self.rename(context, op, InodeId(request.checked_tree)).map(done),
             Op::Delete(op) => self.delete(context, op, InodeId(request.checked_tree)).map(done),
             Op::Symlink(op) => self.symlink(context, op).map(done),
             Op::Link(op) => self.link(context, op).map(done),
@@ -227,6 +246,7 @@ impl State {
                 .clone_range(context, &op)
                 .map(|cloned| outcome::Body::Changed(Changed { cloned, inodes: Vec::new() })),
             Op::SetLock(op) => self.set_lock(&context.who, &op).map(Lock),
+            Op::SetQuota(op) => self.set_quota(context, op).map(done),
             Op::RecoverLease(target) => self.recover_lease(context, target).map(Status),
         }
     }

@@ -9,6 +9,7 @@ use keelfs_proto::{InodeId, Result, SessionId, fail};
 
 use super::access::{SEARCH, WRITE, Who, check_mode};
 use super::inode::{Found, check_ownership};
+use super::quotas::Charge;
 use super::resolve::{Place, not_found};
 use super::{Context, State};
 
@@ -24,6 +25,7 @@ impl State {
             return Ok(());
         }
         check_vacant(&context.who, &place, op.parents)?;
+        self.check_room_at(&place, Charge::default())?;
         // The owner must be able to go on into the parents.
         let parent = self.make_parents(context, &place, op.mode | 0o300);
         let directory =
@@ -79,16 +81,21 @@ impl State {
         if inode.links >= LINKS_MAX {
             fail!(LimitExceeded, "a file has at most {LINKS_MAX} names");
         }
-        let place = self.vacant_place(&context.who, &op.target)?;
+        let place = self.resolve(&context.who, &op.target)?;
+        check_vacant(&context.who, &place, false)?;
+        self.check_link(&inode, &place)?;
         self.attach(place.directory.id, &place.name, inode, context.time);
         Ok(())
     }
 
-    pub(super) fn rename(&mut self, context: &Context, op: Rename) -> Result<()> {
+    pub(super) fn rename(&mut self, context: &Context, op: Rename, checked: InodeId) -> Result<()> {
         let who = &context.who;
         let (from, mut to) = (self.resolve(who, &op.from)?, self.resolve(who, &op.to)?);
         let moved = from.existing_entry()?;
         who.require_removable(&from.directory, &moved)?;
+        if op.to_trash {
+            require_checked(who, &moved, checked)?;
+        }
         if op.mode() == RenameMode::Exchange {
             return self.exchange(context, &from, &to);
         }
@@ -117,6 +124,11 @@ impl State {
             let mode =
                 if moved.is_directory() { DeleteMode::EmptyDirectory } else { DeleteMode::File };
             check_deletable(&replaced, mode)?;
+        }
+        let (weight, refund) = (self.weight(&moved), to.found.map(|old| self.refund(&old)));
+        let arrival = weight + refund.unwrap_or_default();
+        self.check_room(&[(from.directory.id, -weight), (to.directory.id, arrival)])?;
+        if let Some(replaced) = to.found {
             self.keep_if_last_name(keeper, replaced);
             self.unlink(to.directory.id, &to.name, replaced.id, Some(context.time));
         }
@@ -130,6 +142,8 @@ impl State {
         context.who.require_removable(&to.directory, &other)?;
         self.check_not_beneath(&one, to).and(self.check_not_beneath(&other, from))?;
         if one.id != other.id {
+            let difference = self.weight(&one) + -self.weight(&other);
+            self.check_room(&[(from.directory.id, -difference), (to.directory.id, difference)])?;
             let time = context.time;
             let other = self.detach(to.directory.id, &to.name, other.id, Some(time));
             self.save(&other);
@@ -167,17 +181,7 @@ impl State {
         let inode = place.existing_entry()?;
         context.who.require_removable(&place.directory, &inode)?;
         check_deletable(&inode, op.mode())?;
-        if inode.is_directory()
-            && inode.length > 0
-            && !context.who.is_admin()
-            && checked != inode.id
-        {
-            let user = context.who.name();
-            fail!(
-                PermissionDenied,
-                "Permission denied: user {user:?} may not remove all that is in it"
-            );
-        }
+        require_checked(&context.who, &inode, checked)?;
         let keeper = self.keeper(&context.who, op.keep_in)?;
         self.keep_if_last_name(keeper, inode);
         self.unlink(place.directory.id, &place.name, inode.id, Some(context.time));
@@ -227,7 +231,7 @@ impl State {
     fn vacant_place(&self, who: &Who, target: &Option<Target>) -> Result<Place> {
         let place = self.resolve(who, target)?;
         check_vacant(who, &place, false)?;
-        Ok(place)
+        self.check_room_at(&place, Charge::default()).map(|()| place)
     }
 
     fn make_parents(&mut self, context: &Context, place: &Place, mode: u32) -> InodeId {
@@ -257,6 +261,8 @@ impl State {
         }
         inode.touch_attributes(time);
         self.entries.insert((directory.id, name), &inode.id.0);
+        self.charge(directory.id, self.weight_of_name(&inode));
+        self.drafts.remove(inode.id);
         self.save(&directory);
         self.save(&inode);
     }
@@ -287,6 +293,7 @@ impl State {
             inode.touch_attributes(time);
         }
         self.entries.remove((directory.id, name));
+        self.charge(directory.id, -self.weight_of_name(&inode));
         self.save(&directory);
         inode
     }
@@ -300,6 +307,18 @@ fn check_vacant(who: &Who, place: &Place, parents: bool) -> Result<()> {
         return Err(not_found());
     }
     who.require(WRITE | SEARCH, &place.directory)
+}
+
+/// `checked` is the tree in which the leader found the caller free to remove everything.
+fn require_checked(who: &Who, inode: &Found, checked: InodeId) -> Result<()> {
+    if inode.is_directory() && inode.length > 0 && !who.is_admin() && checked != inode.id {
+        let user = who.name();
+        fail!(
+            PermissionDenied,
+            "Permission denied: user {user:?} may not remove all that is in it"
+        );
+    }
+    Ok(())
 }
 
 fn check_deletable(inode: &Found, mode: DeleteMode) -> Result<()> {

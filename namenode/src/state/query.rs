@@ -7,6 +7,7 @@ use keelfs_proto::{BlockId, InodeId, Result};
 
 use super::State;
 use super::access::{READ, SEARCH, Who};
+use super::resolve::is_closed;
 
 /// Extents past the range that a reader wants, which spare one that reads on the next call.
 const EXTENTS_AHEAD: usize = 32;
@@ -37,7 +38,8 @@ impl State {
         let limit =
             if op.limit == 0 { PAGE_ITEMS_MAX } else { PAGE_ITEMS_MAX.min(op.limit as usize) };
         let names = self.entries.under_from(directory.id, &op.after);
-        let mut names = names.skip_while(|(name, _)| *name == op.after);
+        let names = names.skip_while(|(name, _)| *name == op.after);
+        let mut names = names.filter(|(name, _)| !is_closed(who, directory.id, name));
         let entry = |(name, id)| Entry {
             name: Bytes::copy_from_slice(name),
             status: Some(self.status(&self.inode(InodeId(id)))),

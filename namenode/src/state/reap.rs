@@ -51,6 +51,9 @@ impl State {
             self.xattrs.remove((id, &name));
         }
         self.symlinks.remove(id);
+        self.totals.remove(id);
+        self.quotas.remove(id);
+        self.drafts.remove(id);
         self.inodes.remove(id);
         self.doomed.remove(id);
     }

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use keelfs_proto::limits::{NAME_BYTES_MAX, PATH_BYTES_MAX, PATH_DEPTH_MAX, SYMLINK_HOPS_MAX};
 use keelfs_proto::wire::{Kind, Target};
-use keelfs_proto::{Error, ErrorKind, InodeId, Result, fail};
+use keelfs_proto::{Error, ErrorKind, InodeId, Result, SYSTEM_DIR, fail};
 
 use super::State;
 use super::access::{SEARCH, Who};
@@ -65,6 +65,9 @@ impl State {
                 here = if name == ".." { self.inode(InodeId(here.parent)) } else { here };
                 continue;
             }
+            if is_closed(who, here.id, &name) {
+                return Err(closed());
+            }
             let Some(id) = self.entries.get((here.id, &name)) else {
                 if ahead.iter().any(is_dots) {
                     return Err(not_found());
@@ -98,6 +101,14 @@ impl State {
     /// some path too. An open file that has lost its names is its owner's alone.
     pub(super) fn by_id(&self, who: &Who, id: InodeId) -> Result<Found> {
         let inode = self.find(id).ok_or_else(not_found)?;
+        // Its mode keeps other users out.
+        if who.is_admin()
+            && !who.is_trusted()
+            && let Some(system) = self.entries.get((InodeId::ROOT, SYSTEM_DIR.as_bytes()))
+            && self.upwards(id).any(|above| above.0 == system)
+        {
+            return Err(closed());
+        }
         if inode.holds > 0 && who.owns(&inode) {
             return Ok(inode);
         }
@@ -129,6 +140,16 @@ impl State {
         }
         fail!(NameTooLong, "the directory is more than {CLIMB_MAX} levels deep")
     }
+}
+
+/// Whether it is the directory of the cluster's own files, and not for this caller.
+pub(super) fn is_closed(who: &Who, directory: InodeId, name: &[u8]) -> bool {
+    directory == InodeId::ROOT && name == SYSTEM_DIR.as_bytes() && !who.is_trusted()
+}
+
+fn closed() -> Error {
+    let message = format!("Permission denied: /{SYSTEM_DIR} takes an administrator's token");
+    Error::new(ErrorKind::PermissionDenied, message)
 }
 
 fn is_dots(name: &Bytes) -> bool {

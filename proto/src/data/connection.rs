@@ -5,41 +5,46 @@
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::TcpStream;
+use prost::Message;
+use tokio::io::{AsyncReadExt, BufReader};
 
 use super::packet::{LENGTHS_BYTES, Lengths};
-use super::{Op, dial, frame, within};
+use super::{Op, frame, within};
 use crate::checksum::{chunk_start, first_mismatch, sums_len};
+use crate::net::{Stream, Transport};
 use crate::wire::{BlockRange, OpReply, ReadRequest};
 use crate::{Result, fail};
 
 /// After an error, or a cancelled call, the connection must be dropped.
 #[derive(Debug)]
 pub struct Connection {
-    stream: BufReader<TcpStream>,
+    stream: BufReader<Stream>,
     timeout: Duration,
     scratch: Vec<u8>,
 }
 
 impl Connection {
     /// Connects. `timeout` then bounds each step: a reply, or one packet.
-    pub async fn open(address: &str, timeout: Duration) -> Result<Connection> {
+    pub async fn open(
+        transport: &Transport,
+        address: &str,
+        timeout: Duration,
+    ) -> Result<Connection> {
         // Large enough for a 4 KiB read to arrive in one system call. Larger reads bypass it.
-        let stream = BufReader::with_capacity(8192, dial(address, timeout).await?);
+        let stream =
+            BufReader::with_capacity(8192, within(timeout, transport.dial(address)).await?);
         Ok(Connection { stream, timeout, scratch: Vec::new() })
     }
 
     /// Makes a call that has one reply and no packets.
-    pub async fn call(&mut self, op: Op, range: &BlockRange) -> Result<OpReply> {
-        within(self.timeout, self.stream.write_all(&frame::request(op, range))).await?;
+    pub async fn call(&mut self, op: Op, request: &impl Message) -> Result<OpReply> {
+        self.request(op, request).await?;
         self.reply().await
     }
 
     /// Asks for ranges. Each must then be taken, in order, by [`Connection::receive_range`].
     pub async fn request_ranges(&mut self, ranges: Vec<BlockRange>) -> Result<()> {
-        let request = frame::request(Op::Read, &ReadRequest { ranges });
-        within(self.timeout, self.stream.write_all(&request)).await
+        self.request(Op::Read, &ReadRequest { ranges }).await
     }
 
     /// Receives the next requested range, which is `length` bytes at `offset`.
@@ -64,6 +69,10 @@ impl Connection {
             position += within(self.timeout, self.receive_packet(position, data)).await?;
         }
         Ok(())
+    }
+
+    async fn request(&mut self, op: Op, request: &impl Message) -> Result<()> {
+        within(self.timeout, frame::send(&mut self.stream, op, request)).await
     }
 
     async fn reply(&mut self) -> Result<OpReply> {

@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use prost::Message;
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::{Op, VERSION};
 use crate::limits::FRAME_BYTES_MAX;
@@ -16,6 +16,16 @@ pub fn request(op: Op, message: &impl Message) -> Vec<u8> {
     bytes.push(op as u8);
     bytes.extend(message.encode_length_delimited_to_vec());
     bytes
+}
+
+/// Sends a request in a task.
+pub(super) async fn send(
+    writer: &mut (impl AsyncWrite + Unpin),
+    op: Op,
+    message: &impl Message,
+) -> std::io::Result<()> {
+    writer.write_all(&request(op, message)).await?;
+    writer.flush().await
 }
 
 /// Reads one message on a thread.

@@ -1,4 +1,4 @@
-//! The data port: block bytes over plain TCP, in Hadoop's packet layout.
+//! The data port: block bytes over TCP or TLS, in Hadoop's packet layout.
 //!
 //! A request is a 16-bit version, an operation code and one length-prefixed message. [`frame`] and
 //! [`packet`] hold the layouts, [`Pipeline`] writes a block and [`Connection`] does the rest.
@@ -13,7 +13,6 @@ use std::time::Duration;
 
 pub use connection::Connection;
 pub use pipeline::{Fault, Pipeline};
-use tokio::net::TcpStream;
 
 use crate::{Error, Result, fail};
 
@@ -36,6 +35,8 @@ pub enum Op {
     Checksums = 196,
     /// Check a range against its checksums on the node, which reports it if it is damaged.
     Verify = 197,
+    /// Take one step of a rotation of the keys.
+    Keys = 198,
     /// A request for whatever else the process hosts, which reads and answers it.
     Hosted = 224,
 }
@@ -48,12 +49,12 @@ impl Op {
 
     /// Reads the three bytes that start a request.
     pub fn parse(start: [u8; 3]) -> Result<Op> {
-        use Op::{Checksums, Finish, Hosted, Read, Verify, Visible, Write};
+        use Op::{Checksums, Finish, Hosted, Keys, Read, Verify, Visible, Write};
         let version = u16::from_be_bytes([start[0], start[1]]);
         if version != VERSION {
             fail!(Unsupported, "data protocol version {version} is not supported, only {VERSION}");
         }
-        let known = [Write, Read, Finish, Visible, Checksums, Verify, Hosted];
+        let known = [Write, Read, Finish, Visible, Checksums, Verify, Keys, Hosted];
         match known.into_iter().find(|op| *op as u8 == start[2]) {
             Some(op) => Ok(op),
             None => fail!(Unsupported, "data operation {} is not supported", start[2]),
@@ -78,28 +79,4 @@ async fn within<T, E: Into<Error>>(
         Ok(result) => result.map_err(Into::into),
         Err(_) => fail!(Unavailable, "no answer within {timeout:?}"),
     }
-}
-
-/// Connects a thread. `timeout` then bounds each read and write.
-pub fn dial_blocking(
-    address: &str,
-    connect_timeout: Duration,
-    timeout: Duration,
-) -> std::io::Result<std::net::TcpStream> {
-    let mut attempt = Err(std::io::Error::other("the name has no address"));
-    for resolved in std::net::ToSocketAddrs::to_socket_addrs(address)? {
-        attempt =
-            attempt.or_else(|_| std::net::TcpStream::connect_timeout(&resolved, connect_timeout));
-    }
-    let stream = attempt?;
-    stream.set_nodelay(true)?;
-    stream.set_read_timeout(Some(timeout))?;
-    stream.set_write_timeout(Some(timeout))?;
-    Ok(stream)
-}
-
-async fn dial(address: &str, timeout: Duration) -> Result<TcpStream> {
-    let stream = within(timeout, TcpStream::connect(address)).await?;
-    stream.set_nodelay(true)?;
-    Ok(stream)
 }

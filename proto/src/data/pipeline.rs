@@ -7,12 +7,11 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-use tokio::net::tcp::ReadHalf;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
 
-use super::{Op, dial, frame, hop_timeout, packet, within};
+use super::{Op, frame, hop_timeout, packet, within};
 use crate::checksum::{CHUNK_BYTES, append_sums};
+use crate::net::{Stream, Transport};
 use crate::wire::{Ack, OpReply, PacketHeader, WriteRequest};
 use crate::{Error, ErrorKind, Result, fail};
 
@@ -38,7 +37,8 @@ impl From<Error> for Fault {
 /// An open block. After a [`Fault`], or a cancelled call, it must not be written to again.
 #[derive(Debug)]
 pub struct Pipeline {
-    stream: TcpStream,
+    reader: ReadHalf<Stream>,
+    writer: WriteHalf<Stream>,
     timeout: Duration,
     next_sequence: i64,
     sent: u64,
@@ -63,23 +63,25 @@ impl Pipeline {
 
     /// Sets up the `nodes` nodes that `grant` names, of which the first is at `address`.
     pub async fn open(
+        transport: &Transport,
         address: &str,
         grant: Bytes,
         nodes: usize,
         io_timeout: Duration,
     ) -> Result<Pipeline, Fault> {
         let timeout = hop_timeout(io_timeout, nodes);
-        let mut stream = dial(address, io_timeout).await?;
-        let request = frame::request(Op::Write, &WriteRequest { grant, position: 0 });
+        let mut stream = within(io_timeout, transport.dial(address)).await?;
         let reply: OpReply = within(timeout, async {
-            stream.write_all(&request).await?;
+            frame::send(&mut stream, Op::Write, &WriteRequest { grant, position: 0 }).await?;
             frame::read(&mut stream).await
         })
         .await?;
         let culprit = (reply.culprit() as usize).min(nodes - 1);
         reply.into_result().map_err(|error| Fault { culprit, error })?;
+        let (reader, writer) = tokio::io::split(stream);
         Ok(Pipeline {
-            stream,
+            reader,
+            writer,
             timeout,
             next_sequence: 0,
             sent: 0,
@@ -163,38 +165,47 @@ impl Pipeline {
         self.sent += data.len() as u64;
         self.acks.awaited.push_back((header.sequence, data));
 
-        let (mut reader, mut writer) = self.stream.split();
+        let (reader, writer) = (&mut self.reader, &mut self.writer);
         while self.sent - self.acks.acked > WINDOW_BYTES || self.acks.awaited.len() > WINDOW_PACKETS
         {
-            self.acks.receive_within(&mut reader, self.timeout).await?;
+            self.acks.receive_within(reader, self.timeout).await?;
         }
         // Acknowledgements are read during the write, because a stalled pipeline stops taking
         // bytes and it is an acknowledgement that says whose fault that is.
         let mut bytes = Buf::chain(&self.head[..], body);
-        while bytes.has_remaining() {
-            let written = tokio::select! {
+        loop {
+            let step = async {
+                if bytes.has_remaining() {
+                    writer.write_buf(&mut bytes).await.map(|_| false)
+                } else {
+                    writer.flush().await.map(|()| true)
+                }
+            };
+            let is_sent = tokio::select! {
                 biased;
-                written = within(self.timeout, writer.write_buf(&mut bytes)) => written,
-                received = self.acks.receive(&mut reader) => {
+                is_sent = within(self.timeout, step) => is_sent,
+                received = self.acks.receive(reader) => {
                     received?;
                     continue;
                 }
             };
-            if let Err(error) = written {
-                // What has arrived already may name a better culprit than the first node.
-                while !self.acks.awaited.is_empty() {
-                    self.acks.receive_within(&mut reader, Duration::from_millis(100)).await?;
+            match is_sent {
+                Ok(false) => {}
+                Ok(true) => return Ok(()),
+                Err(error) => {
+                    // What has arrived already may name a better culprit than the first node.
+                    while !self.acks.awaited.is_empty() {
+                        self.acks.receive_within(reader, Duration::from_millis(100)).await?;
+                    }
+                    return Err(error.into());
                 }
-                return Err(error.into());
             }
         }
-        Ok(())
     }
 
     async fn drain(&mut self) -> Result<(), Fault> {
-        let (mut reader, _) = self.stream.split();
         while !self.acks.awaited.is_empty() {
-            self.acks.receive_within(&mut reader, self.timeout).await?;
+            self.acks.receive_within(&mut self.reader, self.timeout).await?;
         }
         Ok(())
     }
@@ -203,7 +214,7 @@ impl Pipeline {
 impl Acks {
     async fn receive_within(
         &mut self,
-        reader: &mut ReadHalf<'_>,
+        reader: &mut ReadHalf<Stream>,
         timeout: Duration,
     ) -> Result<(), Fault> {
         let late = || Error::new(ErrorKind::Unavailable, "no acknowledgement came in time");
@@ -211,7 +222,7 @@ impl Acks {
     }
 
     /// Takes in one acknowledgement. Cancelling it loses nothing.
-    async fn receive(&mut self, reader: &mut ReadHalf<'_>) -> Result<(), Fault> {
+    async fn receive(&mut self, reader: &mut ReadHalf<Stream>) -> Result<(), Fault> {
         let ack = loop {
             if let Some(ack) = frame::take::<Ack>(&mut self.buffer)? {
                 break ack;

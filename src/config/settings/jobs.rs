@@ -1,9 +1,10 @@
 //! The settings of the scheduler and of the task runners.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use keelfs_compute::host::{PolicyName, Queue, RunnerConfig, SchedulerConfig};
+use keelfs_compute::host::{PolicyName, Queue, RunnerConfig, Sandbox, SchedulerConfig};
 use serde::{Deserialize, Serialize};
 
 use super::{Settings, Size, Span, within};
@@ -77,6 +78,7 @@ impl Settings {
         &self,
         node: &keelfs_datanode::Config,
         cluster: keelfs_client::Config,
+        hidden: Vec<PathBuf>,
     ) -> RunnerConfig {
         let processors = std::thread::available_parallelism().map_or(1, |count| count.get() as u32);
         let machine = rustix::system::sysinfo();
@@ -92,6 +94,11 @@ impl Settings {
             health_script: self.health_script.clone(),
             health_interval: self.health_interval.map_or(Duration::from_secs(30), |span| span.0),
             cache_bytes: self.job_cache_size.map_or(10 << 30, |size| size.0),
+            sandbox: Sandbox {
+                hidden,
+                readable: self.task_readable.clone().unwrap_or_default(),
+                writable: self.task_writable.clone().unwrap_or_default(),
+            },
         }
     }
 }

@@ -11,6 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use jobs::{Policy, QueueSettings};
 use keelfs_disk::Engine;
+use keelfs_hadoop::Logins;
 use keelfs_namenode::Topology;
 use keelfs_proto::checksum::CHUNK_BYTES;
 use keelfs_proto::limits::{BLOCK_BYTES_MAX, BLOCK_BYTES_MIN, REPLICATION_MAX};
@@ -56,6 +57,12 @@ pub(crate) struct Settings {
     graylist_window: Option<Span>,
     job_history_lifetime: Option<Span>,
     hadoop_login: Option<HadoopLogin>,
+    trash_lifetime: Option<Span>,
+    audit_log_size: Option<Size>,
+    connections_max: Option<u32>,
+    http_hosts: Option<Vec<String>>,
+    task_readable: Option<Vec<PathBuf>>,
+    task_writable: Option<Vec<PathBuf>>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     queues: BTreeMap<String, QueueSettings>,
 }
@@ -71,6 +78,7 @@ enum IoEngine {
 #[serde(rename_all = "snake_case")]
 enum HadoopLogin {
     None,
+    Token,
     Simple,
 }
 
@@ -95,6 +103,13 @@ impl Settings {
             ("health_script", &mut self.health_script),
         ] {
             if let Some(path) = path {
+                *path = resolve(key, folder, path)?;
+            }
+        }
+        for (key, paths) in
+            [("task_readable", &mut self.task_readable), ("task_writable", &mut self.task_writable)]
+        {
+            for path in paths.iter_mut().flatten() {
                 *path = resolve(key, folder, path)?;
             }
         }
@@ -126,7 +141,19 @@ impl Settings {
     }
 
     pub(crate) fn admits_hadoop(&self) -> bool {
-        self.hadoop_login == Some(HadoopLogin::Simple)
+        self.hadoop_login.is_some_and(|login| login != HadoopLogin::None)
+    }
+
+    pub(crate) fn audit_log_size(&self) -> u64 {
+        self.audit_log_size.map_or(256 << 20, |size| size.0)
+    }
+
+    pub(super) fn connections_max(&self) -> usize {
+        self.connections_max.map_or(32_768, |most| most as usize)
+    }
+
+    pub(crate) fn http_hosts(&self) -> &[String] {
+        self.http_hosts.as_deref().unwrap_or_default()
     }
 
     pub(crate) fn hadoop(
@@ -137,7 +164,11 @@ impl Settings {
         keelfs_hadoop::Server::new(keelfs_hadoop::Config {
             cluster,
             secret: secret.clone(),
-            simple_login: self.admits_hadoop(),
+            logins: match self.hadoop_login {
+                None | Some(HadoopLogin::None) => Logins::None,
+                Some(HadoopLogin::Token) => Logins::Token,
+                Some(HadoopLogin::Simple) => Logins::Simple,
+            },
         })
     }
 
@@ -175,6 +206,10 @@ impl Settings {
         )?;
         within("scrub_interval", self.scrub_interval, ms(100), hours(366 * 24))?;
         self.check_jobs()?;
+        within("trash_lifetime", self.trash_lifetime, ms(0), hours(3660 * 24))?;
+        let size = self.audit_log_size.filter(|size| size.0 != 0);
+        within("audit_log_size", size, Size(1 << 20), Size(1 << 50))?;
+        within("connections_max", self.connections_max, 64, 1_000_000)?;
         within("checkpoint_after", self.checkpoint_after, Size(1 << 10), Size(1 << 40))?;
 
         let config = self.effective();
@@ -227,6 +262,7 @@ impl Settings {
         config.election_timeout = span(self.election_timeout, config.election_timeout);
         config.superseded_grace = span(self.superseded_grace, config.superseded_grace);
         config.compaction_interval = span(self.compaction_interval, config.compaction_interval);
+        config.trash_lifetime = span(self.trash_lifetime, config.trash_lifetime);
         config.checkpoint_after = size(self.checkpoint_after, config.checkpoint_after);
         if let Some(table) = &self.topology_table {
             config.topology = Topology::Table(table.clone());
@@ -277,7 +313,9 @@ fn assign(table: &mut toml::Table, key: &str, value: &str) -> Result<()> {
     // In a list of users, a leading space says that only groups follow.
     let is_list = matches!(key, "submit" | "administer");
     let value = if is_list { value } else { value.trim() };
-    if !value.is_empty() || table.remove(key).is_none() {
+    if matches!(key, "http_hosts" | "task_readable" | "task_writable") && !value.is_empty() {
+        table.insert(key.into(), Vec::from_iter(value.split(',').map(str::trim)).into());
+    } else if !value.is_empty() || table.remove(key).is_none() {
         let number = value.parse::<i64>().ok().filter(|_| !is_list);
         table.insert(key.into(), number.map_or_else(|| value.into(), Into::into));
     }

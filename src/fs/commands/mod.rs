@@ -9,6 +9,7 @@ mod ls;
 mod names;
 mod read;
 mod setrep;
+mod trash;
 mod usage;
 
 use super::syntax::Command;
@@ -38,8 +39,9 @@ pub(super) const ALL: &[&Command] = &[
     &contents::TOUCHZ,
     &names::MKDIR,
     &names::MV,
-    &names::RM,
+    &trash::RM,
     &names::RMDIR,
+    &trash::EXPUNGE,
     &attributes::CHMOD,
     &attributes::CHOWN,
     &attributes::CHGRP,

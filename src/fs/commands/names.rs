@@ -1,13 +1,11 @@
-//! Making, moving and removing names: `mkdir`, `mv`, `rm` and `rmdir`.
+//! Making, moving and removing names: `mkdir`, `mv` and `rmdir`.
 
 use keelfs_client::{CreateOptions, ErrorKind};
-use serde_json::json;
 
-use crate::fs::expand::expand;
 use crate::fs::failure::{At, Failure, Result};
 use crate::fs::place::{Entry, Place};
 use crate::fs::shell::Shell;
-use crate::fs::syntax::{Call, Command, JSON, MANY};
+use crate::fs::syntax::{Call, Command, MANY};
 use crate::fs::transfer::{Cluster, Destination};
 use crate::output::printable;
 
@@ -66,42 +64,6 @@ async fn mv(shell: &Shell, call: &Call) -> Result<()> {
     Ok(())
 }
 
-pub(super) const RM: Command = Command {
-    name: "rm",
-    about: "Remove files and trees for good",
-    flags: &[
-        ("-f", "Say nothing of paths that do not exist"),
-        ("-r", "Remove directories with all that is in them"),
-        ("-R", "The same as -r"),
-        ("-skipTrash", "Remove at once, as rm always does: there is no trash"),
-        JSON,
-    ],
-    operands: ("PATH...", 1..=MANY),
-    run: |shell, call| Box::pin(rm(shell, call)),
-};
-
-async fn rm(shell: &Shell, call: &Call) -> Result<()> {
-    let work = async |Entry { place, .. }| {
-        require_name(&place)?;
-        let removed = match call.has("-r") || call.has("-R") {
-            true => shell.client.remove_all(&place.path).await,
-            false => shell.client.remove_file(&place.path).await,
-        };
-        match removed {
-            Err(error) if call.has("-f") && error.kind() == ErrorKind::NotFound => return Ok(None),
-            removed => removed.at(&place)?,
-        }
-        Ok(Some(shell.printer.row(&place, [&"Deleted ", &place, &"\n"], || json!({}))))
-    };
-    if !call.has("-f") {
-        return shell.for_each(&call.operands, work).await;
-    }
-    for argument in &call.operands {
-        shell.apply(shell.check(expand(shell, argument).await)?.unwrap_or_default(), &work).await?;
-    }
-    Ok(())
-}
-
 pub(super) const RMDIR: Command = Command {
     name: "rmdir",
     about: "Remove empty directories",
@@ -123,7 +85,7 @@ async fn rmdir(shell: &Shell, call: &Call) -> Result<()> {
 }
 
 /// The NameNode cannot refuse `.` for us, since by then it has become the home directory.
-fn require_name(place: &Place) -> Result<()> {
+pub(super) fn require_name(place: &Place) -> Result<()> {
     let refusal = || Failure::at(place, "The root, `.' and `..' cannot be removed or moved");
     place.name().map(drop).ok_or_else(refusal)
 }

@@ -1,6 +1,7 @@
 //! How much is stored: `du`, `count` and `df`.
 
 use futures::{StreamExt, stream};
+use keelfs_client::Summary;
 use serde_json::json;
 
 use crate::fs::failure::{At, Result};
@@ -76,29 +77,61 @@ async fn sizes(shell: &Shell, Entry { place, status }: Entry) -> Result<(Place, 
 pub(super) const COUNT: Command = Command {
     name: "count",
     about: "Count the directories, files and bytes in a tree",
-    flags: &[HUMAN, HEADER, JSON],
+    flags: &[
+        ("-q", "Show the quotas too, and what is left of them"),
+        ("-u", "Show only those, which takes no time"),
+        HUMAN,
+        HEADER,
+        JSON,
+    ],
     operands: ("[PATH...]", 0..=MANY),
     run: |shell, call| Box::pin(count(shell, call)),
 };
 
 async fn count(shell: &Shell, call: &Call) -> Result<()> {
-    let columns = |[a, b, c]: [String; 3]| format!("{a:>12} {b:>12} {c:>18} ");
+    let (has_quotas, has_counts) = (call.has("-q") || call.has("-u"), !call.has("-u"));
+    let quota_columns = |[a, b, c, d]: [String; 4]| format!("{a:>12} {b:>15} {c:>15} {d:>15} ");
+    let count_columns = |[a, b, c]: [String; 3]| format!("{a:>12} {b:>12} {c:>18} ");
     if call.has("-v") {
-        let header = columns(["DIR_COUNT", "FILE_COUNT", "CONTENT_SIZE"].map(String::from));
-        shell.printer.heading(header + "PATHNAME").await?;
+        let quotas = ["QUOTA", "REM_QUOTA", "SPACE_QUOTA", "REM_SPACE_QUOTA"].map(String::from);
+        let counts = ["DIR_COUNT", "FILE_COUNT", "CONTENT_SIZE"].map(String::from);
+        let parts =
+            [has_quotas.then(|| quota_columns(quotas)), has_counts.then(|| count_columns(counts))];
+        shell.printer.heading(String::from_iter(parts.into_iter().flatten()) + "PATHNAME").await?;
     }
+    let shown = |number| size(number, call.has("-h"));
+    let limit = |most: Option<u64>, used: u64| match most {
+        None => ["none".into(), "inf".into()],
+        Some(most) => [
+            shown(most),
+            format!("{}{}", if used > most { "-" } else { "" }, shown(most.abs_diff(used))),
+        ],
+    };
     let work = async |Entry { place, .. }| {
-        let total = shell.client.summary(&place.path).await.at(&place)?;
-        let cells = [total.directories, total.files, total.length].map(|n| size(n, call.has("-h")));
-        let json = || {
-            json!({
-                "directories": total.directories,
-                "files": total.files,
-                "length": total.length,
-                "space_consumed": total.space_consumed,
-            })
-        };
-        Ok(Some(shell.printer.row(&place, [&columns(cells), &place, &"\n"], json)))
+        let (mut line, mut json) = (String::new(), json!({}));
+        if has_quotas {
+            let quota = shell.client.quota(&place.path).await.at(&place)?;
+            let ([a, b], [c, d]) =
+                (limit(quota.names_max, quota.names), limit(quota.space_max, quota.space));
+            line += &quota_columns([a, b, c, d]);
+            json = json!({
+                "names": quota.names,
+                "name_quota": quota.names_max,
+                "space": quota.space,
+                "space_quota": quota.space_max,
+            });
+        }
+        if has_counts {
+            let Summary { directories, files, length, space_consumed, .. } =
+                shell.client.summary(&place.path).await.at(&place)?;
+            line += &count_columns([directories, files, length].map(shown));
+            let names = ["directories", "files", "length", "space_consumed"];
+            for (name, value) in names.into_iter().zip([directories, files, length, space_consumed])
+            {
+                json[name] = value.into();
+            }
+        }
+        Ok(Some(shell.printer.row(&place, [&line, &place, &"\n"], || json)))
     };
     shell.for_each(&call.operands_or("."), work).await
 }

@@ -108,7 +108,7 @@ impl Stores {
             Result::<Box<dyn Store>>::Ok(match system {
                 System::Here => Box::new(keel::Keel(here.clone())),
                 System::Keel(_) => {
-                    Box::new(keel::Keel(Client::connect(access.cluster(system)).await?))
+                    Box::new(keel::Keel(Client::connect(access.cluster(system)?).await?))
                 }
                 System::Local => Box::new(local::Local::default()),
                 System::Hdfs(_) => Box::new(hdfs::Hdfs::open(system, access)?),

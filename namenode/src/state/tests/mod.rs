@@ -3,6 +3,7 @@
 mod locks;
 mod model;
 mod mounts;
+mod quotas;
 mod random;
 mod rules;
 
@@ -33,7 +34,8 @@ const DENIED: Option<ErrorKind> = Some(ErrorKind::PermissionDenied);
 
 impl World {
     pub(crate) fn new() -> World {
-        let caller = Caller { user: "root".into(), groups: Vec::new(), admin: true };
+        let caller =
+            Caller { user: "root".into(), groups: Vec::new(), admin: true, unproven: false };
         let mut world = World { state: State::default(), caller, calls: 0 };
         world.edit(edit::Body::Format(Format {
             namespace: vec![7; 16].into(),
@@ -146,7 +148,12 @@ impl World {
     }
 
     fn acting_as(&mut self, user: &str) -> &mut World {
-        self.caller = Caller { user: user.into(), groups: vec!["staff".into()], admin: false };
+        self.caller = Caller {
+            user: user.into(),
+            groups: vec!["staff".into()],
+            admin: false,
+            unproven: false,
+        };
         self
     }
 

@@ -118,8 +118,12 @@ impl Run {
                 (world.delete(&path, mode).map(drop), model.delete(&path, mode))
             }
             5 => {
-                let rename =
-                    wire::Rename { from: at(&other), to: target, mode: flag.into(), keep_in: 0 };
+                let rename = wire::Rename {
+                    from: at(&other),
+                    to: target,
+                    mode: flag.into(),
+                    ..Default::default()
+                };
                 (world.change(Body::Rename(rename)).map(drop), model.rename(&other, &path, flag))
             }
             6 => {
@@ -140,7 +144,8 @@ impl Run {
             8 => (self.overwrite(&path, flag), self.model.file(&path).map(drop)),
             9 => {
                 let mode = wire::RenameMode::Exchange.into();
-                let rename = wire::Rename { from: at(&other), to: target, mode, keep_in: 0 };
+                let rename =
+                    wire::Rename { from: at(&other), to: target, mode, ..Default::default() };
                 (world.change(Body::Rename(rename)).map(drop), model.exchange(&other, &path))
             }
             10 => {
@@ -279,6 +284,25 @@ impl Run {
         assert_eq!(inodes.values().collect::<BTreeSet<_>>().len(), inodes.len(), "{context}");
         let summary = state.summarize(&who, at("/").unwrap()).unwrap();
         assert_eq!((summary.files + summary.directories) as usize, inodes.len(), "{context}");
+        for (path, _) in [("/".to_owned(), 0)].iter().chain(&paths) {
+            let (mut names, mut space, mut directories) = (0, 0, BTreeSet::new());
+            let count = |visit: crate::state::Visit| {
+                let inode = visit.inode;
+                names += 1;
+                directories.extend(inode.is_directory().then_some(inode.id.0));
+                Ok(())
+            };
+            state.walk(&who, at(path).unwrap(), count).unwrap();
+            for (_, file) in
+                state.inodes.iter().filter(|(_, file)| directories.contains(&file.parent))
+            {
+                space += file.length * u64::from(file.replication);
+            }
+            if !directories.is_empty() {
+                let quota = state.quota(&who, at(path).unwrap()).unwrap();
+                assert_eq!((quota.names, quota.space), (names, space), "{context}: {path}");
+            }
+        }
 
         let mut counted = BTreeMap::<BlockId, (u64, u64)>::new();
         for extent in

@@ -1,0 +1,111 @@
+//! Who a client is: the bearer of a token, or with a "simple" login whoever it says.
+
+pub(crate) mod digest;
+mod token;
+
+use std::ffi::CString;
+use std::net::IpAddr;
+
+use keelfs_proto::limits::NAME_BYTES_MAX;
+use keelfs_proto::token::Token;
+use keelfs_proto::wire::Claims;
+use nix::unistd::{Group, User, geteuid, getgrouplist};
+pub use token::{delegation, token_file};
+
+use crate::Shared;
+use crate::exception::{Result, throw};
+
+/// Which of Hadoop's clients a node admits.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Logins {
+    None,
+    Token,
+    /// Also those that only give a name.
+    Simple,
+}
+
+/// As in HDFS, its members are administrators, and so is the user who runs the node.
+const ADMINISTRATORS: &str = "supergroup";
+
+impl Shared {
+    pub(crate) fn require_login(&self) -> Result<()> {
+        if self.logins == Logins::None {
+            throw!(
+                Login,
+                "this KeelFS node admits no Hadoop clients; see its setting hadoop_login"
+            );
+        }
+        Ok(())
+    }
+
+    /// `proves` is given the password that goes with the identifier.
+    pub(crate) fn log_in_by_proof(
+        &self,
+        identifier: &[u8],
+        peer: IpAddr,
+        proves: impl FnOnce(&[u8]) -> bool,
+    ) -> Result<Claims> {
+        self.require_login()?;
+        let Some(body) = token::body(identifier) else {
+            throw!(BadToken, "the token is damaged, or is not one of KeelFS");
+        };
+        let claims = self.secret.verify_proof(body, |right| proves(&token::password(right)))?;
+        self.accept(claims, peer)
+    }
+
+    /// The value is a token in either form.
+    pub(crate) fn log_in_by_delegation(&self, value: &str, peer: IpAddr) -> Result<Claims> {
+        self.require_login()?;
+        if Token::parse(value.trim()).is_ok() {
+            return self.accept(self.secret.open_token(value.trim())?, peer);
+        }
+        let (identifier, password) = token::read_delegation(value).unwrap_or_default();
+        // `Hash` compares in constant time.
+        self.log_in_by_proof(&identifier, peer, |right| {
+            blake3::hash(right) == blake3::hash(&password)
+        })
+    }
+
+    fn accept(&self, claims: Claims, peer: IpAddr) -> Result<Claims> {
+        self.secret.check(&claims)?;
+        if claims.user.is_empty() {
+            throw!(BadToken, "the token names no user");
+        }
+        Ok(Claims { peer: peer.to_string(), ..claims })
+    }
+
+    pub(crate) async fn log_in_by_name(&self, user: String, peer: IpAddr) -> Result<Claims> {
+        self.require_login()?;
+        if self.logins != Logins::Simple {
+            throw!(
+                Login,
+                "this KeelFS node takes only tokens: name a file from `keelfs admin token hadoop` in \
+                 HADOOP_TOKEN_FILE_LOCATION, or for WebHDFS add the parameter delegation"
+            );
+        }
+        if !(1..=NAME_BYTES_MAX).contains(&user.len()) || user.contains(char::is_control) {
+            throw!(
+                Login,
+                "a user's name is 1 to {NAME_BYTES_MAX} bytes, without control characters"
+            );
+        }
+        match tokio::task::spawn_blocking(move || look_up(user)).await {
+            Ok(Ok(claims)) => Ok(Claims { peer: peer.to_string(), ..claims }),
+            // Going on without them would be wrong where a group has fewer rights than others.
+            _ => throw!(Login, "the NameNode's machine cannot look up the user's groups"),
+        }
+    }
+}
+
+/// A user without an account is in no group.
+fn look_up(user: String) -> nix::Result<Claims> {
+    let mut claims = Claims { expires: u64::MAX, unproven: true, ..Claims::default() };
+    if let (Some(account), Ok(name)) = (User::from_name(&user)?, CString::new(&user[..])) {
+        for id in getgrouplist(&name, account.gid)? {
+            claims.groups.extend(Group::from_gid(id)?.map(|group| group.name));
+        }
+        claims.admin =
+            account.uid == geteuid() || claims.groups.iter().any(|group| group == ADMINISTRATORS);
+    }
+    Ok(Claims { user, ..claims })
+}

@@ -1,0 +1,250 @@
+//! What is noted of each call: its time for the metrics, and a line of the audit log if it changes
+//! something or is refused.
+
+use std::fmt;
+use std::sync::LazyLock;
+use std::time::Instant;
+
+use keelfs_proto::wire::{
+    Claims, Code, Failure, Target, call, change, command, key_order, outcome, query, revoke,
+};
+use keelfs_proto::{Error, audit, text};
+use prometheus::{HistogramVec, IntCounterVec, register_histogram_vec, register_int_counter_vec};
+
+use crate::state::is_harmless;
+
+static SECONDS: LazyLock<HistogramVec> = LazyLock::new(|| {
+    let buckets = vec![0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0];
+    register_histogram_vec!("keelfs_call_seconds", "How long calls took.", &["op"], buckets)
+        .expect("the name is its own")
+});
+static FAILURES: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    register_int_counter_vec!("keelfs_call_failures_total", "Calls that failed.", &["code"])
+        .expect("the name is its own")
+});
+
+/// A call that is being answered.
+pub(super) struct Account {
+    op: &'static str,
+    subject: Subject,
+    /// It is logged even if it is not refused.
+    matters: bool,
+    started: Instant,
+}
+
+#[derive(Default)]
+struct Subject {
+    targets: Vec<Target>,
+    detail: String,
+}
+
+impl Account {
+    pub(super) fn open(call: &Option<call::Body>) -> Account {
+        let ((op, subject), matters) = match call {
+            Some(call::Body::Change(keelfs_proto::wire::Change { body: Some(body), .. })) => {
+                let is_bookkeeping =
+                    matches!(body, change::Body::Allocate(_) | change::Body::Reroute(_));
+                (of_change(body), !is_bookkeeping && !is_harmless(body))
+            }
+            Some(call::Body::Query(keelfs_proto::wire::Query { body: Some(body) })) => {
+                let matters = match body {
+                    query::Body::Keys(order) => {
+                        !matches!(order.body, Some(key_order::Body::Show(_)))
+                    }
+                    other => matches!(other, query::Body::Command(_)),
+                };
+                (of_query(body), matters)
+            }
+            _ => (("unknown", Subject::default()), false),
+        };
+        Account { op, subject, matters, started: Instant::now() }
+    }
+
+    /// Nodes and open writers make other calls all the time.
+    pub(super) fn is_about_files(&self) -> bool {
+        !self.subject.targets.is_empty()
+    }
+
+    pub(super) fn close(mut self, who: &Claims, answer: &Result<outcome::Body, Failure>) {
+        let failure = match answer {
+            Ok(outcome::Body::Failure(failure)) | Err(failure) => Some(failure),
+            // So that later lines can be traced to it.
+            Ok(outcome::Body::Issued(issued)) => {
+                self.subject.detail += &format!(" token={:016x}", issued.id);
+                None
+            }
+            Ok(outcome::Body::Status(status)) if self.matters => {
+                self.subject.detail += &format!(" inode={}", status.inode);
+                None
+            }
+            Ok(_) => None,
+        };
+        if failure.is_some_and(|failure| failure.code() == Code::NotLeader) {
+            return;
+        }
+        SECONDS.with_label_values(&[self.op]).observe(self.started.elapsed().as_secs_f64());
+        if let Some(failure) = failure {
+            let code = failure.code().as_str_name().trim_start_matches("CODE_").to_lowercase();
+            FAILURES.with_label_values(&[code]).inc();
+        }
+        let error = failure.cloned().map(Error::from);
+        if self.matters || error.as_ref().is_some_and(audit::is_refusal) {
+            audit::record(who, self.op, self.subject, error.as_ref());
+        }
+    }
+}
+
+fn on<'a>(targets: impl IntoIterator<Item = &'a Target>) -> Subject {
+    Subject { targets: targets.into_iter().cloned().collect(), detail: String::new() }
+}
+
+fn on_inode(base: u64) -> Subject {
+    on(&[Target { base, ..Target::default() }])
+}
+
+impl Subject {
+    fn with(mut self, name: &str, value: Option<impl fmt::Display>) -> Subject {
+        self.detail.extend(value.map(|value| format!(" {name}={value}")));
+        self
+    }
+}
+
+fn of_change(change: &change::Body) -> (&'static str, Subject) {
+    use change::Body as Op;
+    let (none, octal) = (Subject::default(), |mode: u32| format!("{mode:04o}"));
+    match change {
+        Op::OpenSession(_) | Op::OpenNamedSession(_) => ("open_session", none),
+        Op::CloseSession(_) => ("close_session", none),
+        Op::Allocate(op) => ("allocate", on_inode(op.inode)),
+        Op::Reroute(_) => ("reroute", none),
+        Op::Abandon(op) => ("abandon", on_inode(op.inode)),
+        Op::SetLock(op) => ("lock", on(&op.target)),
+        Op::Mkdir(op) => ("mkdir", on(&op.target)),
+        Op::Create(op) => ("create", on(op.naming.iter().flat_map(|naming| &naming.target))),
+        Op::Open(op) => ("open_for_writing", on(&op.target)),
+        Op::Commit(op) => match &op.publish {
+            Some(naming) => ("publish", on(&naming.target).with("inode", Some(op.inode))),
+            None => ("write", on_inode(op.inode)),
+        },
+        Op::Relocate(op) => ("rewrite", on_inode(op.inode)),
+        Op::Rename(op) => ("rename", on(op.from.iter().chain(&op.to))),
+        Op::Delete(op) => ("delete", on(&op.target)),
+        Op::Symlink(op) => ("symlink", on(&op.target)),
+        Op::Link(op) => ("link", on(op.existing.iter().chain(&op.target))),
+        Op::MakeSpecial(op) => ("make_special", on(&op.target)),
+        Op::SetAttrs(op) => (
+            "set_attributes",
+            on(&op.target)
+                .with("mode", op.mode.map(octal))
+                .with("owner", op.owner.as_ref())
+                .with("group", op.group.as_ref()),
+        ),
+        Op::SetXattr(op) => {
+            ("set_xattr", on(&op.target).with("name", Some(op.name.escape_ascii())))
+        }
+        Op::Truncate(op) => ("truncate", on(&op.target).with("length", Some(op.length))),
+        Op::Punch(op) => ("punch", on(&op.target)),
+        Op::CloneRange(op) => ("clone", on(op.from.iter().chain(&op.to))),
+        Op::Concat(op) => ("concat", on(op.target.iter().chain(&op.sources))),
+        Op::SetReplication(op) => {
+            ("set_replication", on(&op.target).with("replication", Some(op.replication)))
+        }
+        Op::RecoverLease(target) => ("recover_lease", on([target])),
+        Op::SetQuota(op) => {
+            let [names, space] = [op.names, op.space].map(|limit| {
+                limit.map(|limit| limit.most.map_or("none".into(), |most| most.to_string()))
+            });
+            ("set_quota", on(&op.target).with("names", names).with("space", space))
+        }
+    }
+}
+
+fn of_query(query: &query::Body) -> (&'static str, Subject) {
+    use query::Body as Op;
+    let none = Subject::default();
+    match query {
+        Op::Stat(target) => ("stat", on([target])),
+        Op::List(op) => ("list", on(&op.target)),
+        Op::Locate(op) => ("locate", on(&op.target)),
+        Op::Summarize(target) => ("summarize", on([target])),
+        Op::Quota(target) => ("quota", on([target])),
+        Op::Check(target) => ("fsck", on([target])),
+        Op::GetXattrs(op) => ("get_xattrs", on(&op.target)),
+        Op::Access(op) => ("access", on(&op.target)),
+        Op::TestLock(op) => ("test_lock", on(&op.target)),
+        Op::Stream(op) => ("stream", on(&op.target)),
+        Op::RenewSession(_) | Op::FindSession(_) => ("renew_session", none),
+        Op::Defaults(_) => ("defaults", none),
+        Op::Space(_) => ("space", none),
+        Op::Report(_) => ("report", none),
+        Op::Member(_) => ("member", none),
+        Op::Checkpoint(_) => ("checkpoint", none),
+        Op::ClaimRewrite(_) => ("claim_rewrite", none),
+        Op::Suggest(_) => ("suggest", none),
+        Op::ListQuotas(_) => ("list_quotas", none),
+        Op::ListTokens(_) => ("list_tokens", none),
+        Op::Keys(order) => ("keys", none.with("step", Some(order))),
+        Op::Command(command) => command.body.as_ref().map_or(("unknown", none), of_command),
+    }
+}
+
+fn of_command(command: &command::Body) -> (&'static str, Subject) {
+    use command::Body as Op;
+    let none = Subject::default();
+    match command {
+        Op::SetDuty(op) => (
+            "set_duty",
+            none.with("node", Some(op.node)).with("duty", Some(op.duty().as_str_name())),
+        ),
+        Op::ForgetNode(node) => ("forget_node", none.with("node", Some(node))),
+        Op::SafeMode(op) => (
+            "safe_mode",
+            none.with("on", Some(op.on)).with("discard", op.discard_unknown_blocks.then_some(true)),
+        ),
+        Op::AddMember(member) => (
+            "add_namenode",
+            none.with("id", Some(member.id)).with("address", Some(&member.address)),
+        ),
+        Op::RemoveMember(id) => ("remove_namenode", none.with("id", Some(id))),
+        Op::TransferLeader(id) => ("transfer_leadership", none.with("id", Some(id))),
+        Op::Balance(_) => ("balance", none),
+        Op::IssueToken(op) => {
+            let Claims { user, admin, .. } = op.claims.clone().unwrap_or_default();
+            ("issue_token", none.with("user", Some(user)).with("admin", Some(admin)))
+        }
+        Op::Revoke(op) => match &op.body {
+            Some(revoke::Body::Id(id)) => {
+                ("revoke", none.with("token", Some(format!("{id:016x}"))))
+            }
+            Some(revoke::Body::User(user)) => ("revoke", none.with("user", Some(user))),
+            Some(revoke::Body::Token(text)) => {
+                let claims = keelfs_proto::token::Token::parse(text)
+                    .and_then(|token| token.unverified_claims());
+                (
+                    "revoke",
+                    none.with("token", claims.ok().map(|claims| format!("{:016x}", claims.id))),
+                )
+            }
+            None => ("revoke", none),
+        },
+    }
+}
+
+/// A path that starts at an inode, as a mount's do, is like `#12/name`.
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut line = String::new();
+        for Target { base, path, .. } in &self.targets {
+            let path = text::printable(
+                <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(path),
+            );
+            line += if line.is_empty() { "" } else { " -> " };
+            line += &match (base, &path[..]) {
+                (0, path) => path.into(),
+                (base, "") => format!("#{base}"),
+                (base, path) => format!("#{base}/{path}"),
+            };
+        }
+        f.write_str((line + &self.detail).trim_start())
+    }
+}

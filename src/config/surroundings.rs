@@ -1,0 +1,72 @@
+//! What both kinds of node file say to the process around the node.
+
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use keelfs_proto::net::{Places, Port, Transport};
+use keelfs_proto::token::Secret;
+
+use super::{Settings, TlsFiles, read_secret, resolve};
+
+#[derive(Debug)]
+pub(crate) struct Surroundings {
+    pub(crate) listen: String,
+    /// Where others dial the node.
+    pub(crate) address: String,
+    pub(crate) settings: Settings,
+    pub(crate) secret: Secret,
+    pub(crate) secret_file: PathBuf,
+    pub(crate) transport: Transport,
+    key_file: Option<PathBuf>,
+    allow_plaintext: bool,
+}
+
+impl Surroundings {
+    /// Reads the secret and the certificates. Relative paths start at `folder`.
+    pub(super) fn load(
+        folder: &Path,
+        [listen, address]: [String; 2],
+        (secret_file, tls, allow_plaintext): (&Path, Option<&TlsFiles>, bool),
+        settings: Settings,
+    ) -> Result<Surroundings> {
+        let secret_file = resolve("secret_file", folder, secret_file)?;
+        Ok(Surroundings {
+            secret: read_secret(&secret_file).context("secret_file")?,
+            secret_file: secret_file.canonicalize()?,
+            transport: tls
+                .map(|files| files.load(folder, &address))
+                .transpose()?
+                .unwrap_or_default(),
+            key_file: tls.map(|files| folder.join(&files.key).canonicalize()).transpose()?,
+            listen,
+            address,
+            settings,
+            allow_plaintext,
+        })
+    }
+
+    pub(crate) fn may_leave_machine(&self) -> bool {
+        self.allow_plaintext || self.transport.is_encrypted()
+    }
+
+    pub(crate) fn port(&self, listener: TcpListener) -> Port {
+        let (transport, places) =
+            (self.transport.clone(), Places::new(self.settings.connections_max()));
+        Port { listener, transport, allow_plaintext: self.allow_plaintext, places }
+    }
+
+    /// What no task may see. What lies beside a secret is mostly secret too, and a rotation replaces
+    /// the file, so its whole folder is hidden unless that is one of the system's.
+    pub(crate) fn private_paths(&self, node_file: &Path) -> Vec<PathBuf> {
+        let widen = |file: &PathBuf| {
+            file.parent().filter(|folder| folder.iter().count() > 2).unwrap_or(file).into()
+        };
+        [&self.secret_file]
+            .into_iter()
+            .chain(&self.key_file)
+            .map(widen)
+            .chain([node_file.into()])
+            .collect()
+    }
+}

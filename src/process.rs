@@ -1,0 +1,61 @@
+//! What the process of either kind of node does about panics, limits and signals.
+
+use anyhow::Result;
+use keelfs_proto::{Error, ErrorKind};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::{info, warn};
+
+use crate::config::{self, Surroundings};
+use crate::signals;
+
+/// Returns the future that ends when the node should stop.
+pub(crate) fn prepare() -> Result<impl Future<Output = ()> + Send> {
+    // Tokio would carry on without the task that panicked, and the node would look well while part
+    // of it is dead. A crash is a failure that the cluster knows how to handle.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        warn!(%error, "cannot raise the limit on open files");
+    }
+
+    let stop = signals::stop_requested()?;
+    Ok(async {
+        let signal = stop.await;
+        info!(signal, "stopping");
+    })
+}
+
+/// Has a rotation written to the secret's file, and has SIGHUP `load` the secret and the certificates.
+pub(crate) fn keep_credentials(
+    around: &Surroundings,
+    load: impl Fn() -> Result<Surroundings> + Send + 'static,
+) -> Result<()> {
+    let (secret, transport, file) =
+        (around.secret.clone(), around.transport.clone(), around.secret_file.clone());
+    secret.keep_with(Box::new(move |text| {
+        config::write_private(&file, text)
+            .map_err(|error| std::io::Error::other(format!("{error:#}")))
+    }));
+    let mut hang_up = signal(SignalKind::hangup())?;
+    tokio::spawn(async move {
+        while hang_up.recv().await.is_some() {
+            let reload = || {
+                let new = load()
+                    .map_err(|error| Error::new(ErrorKind::InvalidInput, format!("{error:#}")))?;
+                transport.renew(&new.transport);
+                Ok(new.secret)
+            };
+            match tokio::task::block_in_place(|| secret.replace_keys(reload)) {
+                Ok(()) => info!("the secret and the certificates have been read again"),
+                Err(error) => warn!(%error, "keeping the secret and the certificates as they were"),
+            }
+        }
+    });
+    Ok(())
+}

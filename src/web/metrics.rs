@@ -1,0 +1,161 @@
+//! A node's figures, in the text format of Prometheus. `docs/monitoring.md` lists them.
+
+use keelfs_compute::host::{Overview, Scheduler};
+use keelfs_proto::wire::{ClusterReport, NodeState, Space};
+use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
+
+use super::Node;
+
+/// The figures that are read at each scrape. The rest are counted in the library's own registry.
+#[derive(Default)]
+struct Figures(Vec<MetricFamily>);
+
+/// It blocks while it asks the disks.
+pub(super) fn text(node: &Node, is_ready: bool, connections: usize) -> String {
+    let mut figures = Figures::default();
+    figures.labelled("build_info", "The release.", "version", [(env!("CARGO_PKG_VERSION"), 1)]);
+    figures.add("ready", "Whether /ready says so.", is_ready.into());
+    figures.add("connections", "Open connections to this node.", connections as u64);
+    figures.add("resident_memory_bytes", "The process's memory.", resident_bytes().unwrap_or(0));
+    match node {
+        Node::Name(door, scheduler) => figures.of_namenode(door, scheduler),
+        Node::Data(door) => figures.of_datanode(door.vitals()),
+    }
+    figures.0.extend(prometheus::gather());
+    figures.0.retain(|family| !family.get_metric().is_empty());
+    prometheus::TextEncoder
+        .encode_to_string(&figures.0)
+        .expect("each family has a name and a figure")
+}
+
+impl Figures {
+    fn of_namenode(&mut self, door: &keelfs_namenode::Door, scheduler: &Scheduler) {
+        let vitals = door.vitals();
+        self.add("leader", "Whether this NameNode leads.", door.leads().into());
+        self.add("raft_term", "Rises with each election.", vitals.term);
+        self.add(
+            "raft_applied_index",
+            "The last log entry that it has applied.",
+            vitals.applied_index,
+        );
+        self.add("inodes", "Files, directories and links.", vitals.report.inodes);
+        self.add("blocks", "Blocks.", vitals.report.blocks);
+        self.add("sessions", "Writers and mounts.", vitals.sessions);
+        if door.leads() {
+            self.of_cluster(&vitals.report);
+            self.of_jobs(&scheduler.overview().unwrap_or_default());
+        }
+    }
+
+    fn of_cluster(&mut self, report: &ClusterReport) {
+        let (Space { capacity, used, available }, repairs) =
+            (report.space.unwrap_or_default(), report.repairs.clone().unwrap_or_default());
+        let states =
+            [("live", NodeState::Live), ("stale", NodeState::Stale), ("dead", NodeState::Dead)];
+        let count = |state| report.nodes.iter().filter(|node| node.state() == state).count() as u64;
+        self.labelled(
+            "cluster_datanodes",
+            "DataNodes.",
+            "state",
+            states.map(|(name, state)| (name, count(state))),
+        );
+        self.add(
+            "cluster_capacity_bytes",
+            "The size of the disks of DataNodes that are not dead.",
+            capacity,
+        );
+        self.add("cluster_used_bytes", "What replicas take of that.", used);
+        self.add("cluster_available_bytes", "What new replicas can take.", available);
+        self.add(
+            "cluster_missing_blocks",
+            "Blocks with no good replica on a live node.",
+            report.missing_blocks,
+        );
+        self.add("cluster_corrupt_blocks", "Blocks with a damaged replica.", report.corrupt_blocks);
+        self.add(
+            "cluster_repair_blocks",
+            "Blocks with too few replicas, or in too few racks.",
+            repairs.blocks,
+        );
+        self.add("cluster_copying_blocks", "Those of them that are being copied.", repairs.copying);
+        let is_writable = report.read_only.is_empty() && report.write_obstacle.is_none();
+        self.add("cluster_writable", "Whether a write would succeed.", is_writable.into());
+    }
+
+    fn of_jobs(&mut self, Overview { queues, runners, .. }: &Overview) {
+        self.labelled(
+            "jobs",
+            "Jobs that are running.",
+            "queue",
+            queues.iter().map(|queue| (&*queue.name, queue.jobs.into())),
+        );
+        let tasks = queues.iter().map(|queue| (&*queue.name, queue.running_tasks.into()));
+        self.labelled("tasks", "Tasks that are running.", "queue", tasks);
+        let slots = runners
+            .iter()
+            .flat_map(|runner| &runner.machine)
+            .map(|machine| u64::from(machine.cpus));
+        self.add("task_slots", "How many maps can run at once.", slots.sum());
+    }
+
+    fn of_datanode(&mut self, vitals: keelfs_datanode::Vitals) {
+        self.add("capacity_bytes", "The size of its disks.", vitals.space.capacity);
+        self.add("used_bytes", "What replicas take of that.", vitals.space.used);
+        self.add("available_bytes", "What new replicas can take.", vitals.space.available);
+        self.add("read_bytes_total", "Bytes of replicas that it has sent.", vitals.traffic.read);
+        self.add(
+            "written_bytes_total",
+            "Bytes of replicas that it has received.",
+            vitals.traffic.written,
+        );
+        self.add("open_replicas", "Replicas that are being written.", vitals.writers.into());
+        self.add("volumes", "Its volumes.", vitals.volumes.into());
+        self.add(
+            "failed_volumes",
+            "Those of them that are out of use.",
+            vitals.failed_volumes.into(),
+        );
+    }
+
+    fn add(&mut self, name: &str, help: &str, value: u64) {
+        self.labelled(name, help, "", [("", value)]);
+    }
+
+    /// A name that ends in `_total` is a counter's.
+    fn labelled<'a>(
+        &mut self,
+        name: &str,
+        help: &str,
+        label: &str,
+        values: impl IntoIterator<Item = (&'a str, u64)>,
+    ) {
+        let mut family = MetricFamily::default();
+        family.set_name(format!("keelfs_{name}"));
+        family.set_help(help.into());
+        family.set_field_type(if name.ends_with("_total") {
+            MetricType::COUNTER
+        } else {
+            MetricType::GAUGE
+        });
+        for (text, value) in values {
+            let (mut pair, mut gauge, mut counter) =
+                (LabelPair::default(), Gauge::default(), Counter::default());
+            pair.set_name(label.into());
+            pair.set_value(text.into());
+            gauge.set_value(value as f64);
+            counter.set_value(value as f64);
+            let mut metric =
+                Metric::from_label(Vec::from_iter((!label.is_empty()).then_some(pair)));
+            metric.set_gauge(gauge);
+            metric.set_counter(counter);
+            family.mut_metric().push(metric);
+        }
+        self.0.push(family);
+    }
+}
+
+fn resident_bytes() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"))?;
+    Some(kib.trim().parse::<u64>().ok()? << 10)
+}

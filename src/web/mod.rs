@@ -1,0 +1,159 @@
+//! HTTP on a node's port: health, readiness and metrics, beside WebHDFS and the console.
+
+mod guard;
+mod metrics;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{Request, State};
+use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE};
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Extension, Router};
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use keelfs_compute::host::Scheduler;
+use keelfs_proto::net::{Incoming, Peer, Places, Port};
+use keelfs_proto::token::Secret;
+use keelfs_proto::{audit, grpc};
+use tokio::sync::SetOnce;
+
+use crate::config::Surroundings;
+
+/// How long a peer may take to send the head of a request, or stay idle before one.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
+/// The most that is read from a connection at once, and so the limit on a request's head.
+const BUFFER_BYTES_MAX: usize = 128 * 1024;
+/// They say nothing secret, and probes seldom have TLS or a name for the node.
+const PROBES: [&str; 2] = ["/health", "/ready"];
+const HEADERS: [(&str, &str); 4] = [
+    ("x-content-type-options", "nosniff"),
+    ("x-frame-options", "DENY"),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("referrer-policy", "no-referrer"),
+];
+
+/// Clones share it.
+#[derive(Clone)]
+pub(crate) struct Web(Arc<Shared>);
+
+struct Shared {
+    secret: Secret,
+    places: Places,
+    /// The names under which the node answers without TLS.
+    hosts: Vec<String>,
+    routes: SetOnce<Router>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Node {
+    Name(keelfs_namenode::Door, Scheduler),
+    Data(keelfs_datanode::Door),
+}
+
+impl Web {
+    pub(crate) fn new(around: &Surroundings, port: &Port) -> Web {
+        let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let own = ["localhost".into(), machine, guard::host_of(&around.address).into()];
+        let hosts = own.into_iter().chain(around.settings.http_hosts().iter().cloned()).collect();
+        let (secret, places) = (around.secret.clone(), port.places.clone());
+        Web(Arc::new(Shared { secret, places, hosts, routes: SetOnce::new() }))
+    }
+
+    /// Requests wait for this. `others` get every path that is not answered here.
+    pub(crate) fn open(&self, node: Node, others: Router) {
+        let routes = Router::new()
+            .route("/health", get(async || "ok\n"))
+            .route("/ready", get(ready))
+            .route("/metrics", get(scrape))
+            .with_state((self.clone(), node))
+            .fallback_service(others)
+            .layer(from_fn_with_state(self.clone(), screen));
+        assert!(self.0.routes.set(routes).is_ok(), "it is opened once");
+    }
+
+    pub(crate) fn spawn(&self, Incoming { stream, peer, .. }: Incoming) {
+        let web = self.clone();
+        tokio::spawn(async move {
+            let routes = Router::new().fallback_service(web.0.routes.wait().await.clone());
+            let served = http1::Builder::new()
+                .timer(TokioTimer::new())
+                .header_read_timeout(HEAD_TIMEOUT)
+                .max_buf_size(BUFFER_BYTES_MAX)
+                .serve_connection(
+                    TokioIo::new(stream),
+                    TowerToHyperService::new(routes.layer(Extension(peer))),
+                );
+            if let Err(error) = served.await {
+                tracing::debug!(peer = %peer.address, %error, "a connection ended");
+            }
+        });
+    }
+}
+
+async fn screen(
+    State(web): State<Web>,
+    Extension(peer): Extension<Peer>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let path = request.uri().path();
+    let mut refusal = guard::check_origin(request.headers(), path).err().map(String::from);
+    if !PROBES.contains(&path) && !peer.is_encrypted {
+        let plain = peer.require_tls().map_err(|error| error.to_string());
+        refusal = refusal
+            .or(plain.and_then(|()| guard::check_host(request.headers(), &web.0.hosts)).err());
+    }
+    let mut response = match refusal {
+        None => next.run(request).await,
+        Some(refusal) => {
+            audit::refuse_stranger(peer.address, &format!("{} {path}", request.method()), &refusal);
+            match path.starts_with("/webhdfs/") {
+                true => keelfs_hadoop::refusal(refusal),
+                false => (StatusCode::FORBIDDEN, refusal + "\n").into_response(),
+            }
+        }
+    };
+    for (name, value) in HEADERS {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}
+
+async fn ready(State((_, node)): State<(Web, Node)>) -> Response {
+    match node.unreadiness().await {
+        None => "ready\n".into_response(),
+        Some(cause) => {
+            (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {cause}\n")).into_response()
+        }
+    }
+}
+
+async fn scrape(
+    State((web, node)): State<(Web, Node)>,
+    Extension(peer): Extension<Peer>,
+    headers: HeaderMap,
+) -> Response {
+    let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
+    if let Err(error) = grpc::authenticate(&web.0.secret, peer, "GET /metrics", header) {
+        return (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Bearer")], format!("{error}\n"))
+            .into_response();
+    }
+    let (is_ready, connections) = (node.unreadiness().await.is_none(), web.0.places.taken());
+    let text = tokio::task::spawn_blocking(move || metrics::text(&node, is_ready, connections));
+    ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text.await.expect("a panic stops the node"))
+        .into_response()
+}
+
+impl Node {
+    async fn unreadiness(&self) -> Option<&'static str> {
+        match self {
+            Node::Name(door, _) => door.unreadiness().await,
+            Node::Data(door) => door.unreadiness(),
+        }
+    }
+}
