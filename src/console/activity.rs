@@ -1,0 +1,130 @@
+//! The last minutes of the cluster's activity, so that charts are full when the page opens.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use keelfs_namenode::Door;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::time::{Instant, MissedTickBehavior};
+
+/// Two of a DataNode's usual heartbeats, which bring its traffic.
+const STEP: Duration = Duration::from_secs(2);
+const SPAN: Duration = Duration::from_secs(300);
+const READINGS_MAX: usize = (SPAN.as_secs() / STEP.as_secs()) as usize + 1;
+
+#[derive(Default)]
+pub(super) struct History {
+    readings: VecDeque<Reading>,
+    /// The most blocks that have waited for repair since none did.
+    repairs_peak: u64,
+}
+
+struct Reading {
+    at: Instant,
+    read: u64,
+    written: u64,
+    /// Only a leader knows these two.
+    calls: Option<u64>,
+    repairs: Option<u64>,
+}
+
+/// A history that a task adds to for as long as it is kept.
+pub(super) fn watch(door: Door) -> Arc<Mutex<History>> {
+    let history = Arc::new(Mutex::new(History::default()));
+    let kept = Arc::downgrade(&history);
+    tokio::spawn(async move {
+        let mut ticks = tokio::time::interval(STEP);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            ticks.tick().await;
+            let Some(history) = kept.upgrade() else { return };
+            let reading = Reading::take(&door);
+            history.lock().add(reading);
+        }
+    });
+    history
+}
+
+impl History {
+    fn add(&mut self, reading: Reading) {
+        self.repairs_peak = match reading.repairs {
+            Some(blocks @ 1..) => self.repairs_peak.max(blocks),
+            _ => 0,
+        };
+        if self.readings.len() == READINGS_MAX {
+            self.readings.pop_front();
+        }
+        self.readings.push_back(reading);
+    }
+
+    /// Rates by the second. Times are ages, since a browser's clock may be wrong.
+    pub(super) fn to_json(&self, now: Instant) -> Value {
+        let point = |(before, after): (&Reading, &Reading)| {
+            let seconds = (after.at - before.at).as_secs_f64();
+            // A count starts again when the node takes over another's state.
+            let rate = |before: u64, after: u64| after.saturating_sub(before) as f64 / seconds;
+            json!({
+                "age_ms": (now - after.at).as_millis() as u64,
+                "read": rate(before.read, after.read),
+                "written": rate(before.written, after.written),
+                "calls": before.calls.zip(after.calls).map(|(before, after)| rate(before, after)),
+                "repairs": after.repairs,
+            })
+        };
+        let pairs = self.readings.iter().zip(self.readings.iter().skip(1));
+        json!({
+            "span_ms": SPAN.as_millis() as u64,
+            "points": pairs.map(point).collect::<Value>(),
+            "repairs_peak": self.repairs_peak,
+        })
+    }
+}
+
+impl Reading {
+    fn take(door: &Door) -> Reading {
+        let ((traffic, calls), leads) = (door.activity(), door.leads());
+        Reading {
+            at: Instant::now(),
+            read: traffic.read,
+            written: traffic.written,
+            calls: leads.then_some(calls),
+            repairs: leads.then(|| door.vitals().report.repairs.unwrap_or_default().blocks),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shown(readings: impl IntoIterator<Item = (u64, Option<u64>)>) -> Value {
+        let (mut history, mut at) = (History::default(), Instant::now());
+        for (read, repairs) in readings {
+            at += STEP;
+            history.add(Reading { at, read, written: 0, calls: repairs.map(|_| read), repairs });
+        }
+        history.to_json(at)
+    }
+
+    #[test]
+    fn only_the_last_minutes_are_kept() {
+        let json = shown((0..1000).map(|step| (step * 10, None)));
+        let oldest = &json["points"][0];
+        assert_eq!(json["points"].as_array().unwrap().len(), 150);
+        assert_eq!((&oldest["age_ms"], &oldest["read"]), (&json!(298_000), &json!(5.0)));
+        assert!(oldest["calls"].is_null());
+    }
+
+    #[test]
+    fn a_count_that_starts_again_is_no_burst() {
+        assert_eq!(shown([(500, None), (3, None)])["points"][0]["read"], 0.0);
+    }
+
+    #[test]
+    fn each_repair_has_a_peak_of_its_own() {
+        let backlog = [90, 0, 5, 40, 7].map(|blocks| (0, Some(blocks)));
+        assert_eq!(shown(backlog)["repairs_peak"], 40);
+    }
+}

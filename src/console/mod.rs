@@ -1,0 +1,131 @@
+//! The web console: a page, and the JSON that it asks for. That is private to the page.
+//!
+//! Each answer comes from an ordinary client that acts as the bearer of the request's token. So the
+//! rules of who may see what stay in the core, and any NameNode can serve the console.
+
+mod activity;
+mod assets;
+mod files;
+mod jobs;
+mod params;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use activity::History;
+use axum::extract::{Path, State};
+use axum::http::header::{AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Extension, Router};
+use keelfs_client::{Admin, Client, Config, Error, ErrorKind, Result, internal};
+use keelfs_compute::host::Jobs;
+use keelfs_namenode::Door;
+use keelfs_proto::net::Peer;
+use keelfs_proto::token::Secret;
+use keelfs_proto::wire::Claims;
+use keelfs_proto::{fail, grpc};
+use params::Params;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout};
+
+/// Long enough for an election. After that an operator should hear that there is no leader.
+const CLUSTER_TIMEOUT: Duration = Duration::from_secs(3);
+/// For an answer that takes many calls. The page waits a little longer.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(8);
+/// A page of a job's attempts or logs is cut from all of them, which are in memory meanwhile.
+const JOBS_AT_ONCE_MAX: usize = 2;
+
+struct Console {
+    cluster: Config,
+    secret: Secret,
+    history: Arc<Mutex<History>>,
+    job_turns: Semaphore,
+}
+
+/// The page at `/`, and all that it needs under `/console/`.
+pub(crate) fn routes(door: Door, cluster: Config, secret: Secret) -> Router {
+    let console = Console {
+        cluster: cluster.with_timeout(CLUSTER_TIMEOUT),
+        secret,
+        history: activity::watch(door),
+        job_turns: Semaphore::new(JOBS_AT_ONCE_MAX),
+    };
+    let api = Router::new().route("/console/api/{subject}", get(serve));
+    api.with_state(Arc::new(console)).merge(assets::routes())
+}
+
+async fn serve(
+    State(console): State<Arc<Console>>,
+    Extension(peer): Extension<Peer>,
+    Path(subject): Path<String>,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Response {
+    let answer = async {
+        let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
+        let claims = grpc::authenticate(&console.secret, peer, "console", header)?;
+        console.answer(&claims, &subject, Params(uri.query().unwrap_or_default())).await
+    };
+    let late = |_| Err(Error::new(ErrorKind::Unavailable, "no answer in time"));
+    let (status, body) = match timeout(ANSWER_TIMEOUT, answer).await.unwrap_or_else(late) {
+        Ok(body) => (StatusCode::OK, body),
+        Err(error) => (status_of(&error), json!({ "error": error.to_string() })),
+    };
+    let headers = [(CONTENT_TYPE, "application/json"), (CACHE_CONTROL, "no-store")];
+    let mut response = (status, headers, body.to_string()).into_response();
+    if status == StatusCode::UNAUTHORIZED {
+        response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    }
+    response
+}
+
+impl Console {
+    async fn answer(&self, claims: &Claims, subject: &str, params: Params<'_>) -> Result<Value> {
+        let config = internal::acting_as(&self.cluster, &self.secret, claims);
+        match subject {
+            // It asks nothing of the cluster, so that one can log in to see that it is down.
+            "session" => Ok(json!({
+                "user": claims.user,
+                "admin": claims.admin,
+                "version": env!("CARGO_PKG_VERSION"),
+            })),
+            "report" => Ok(crate::admin::report_json(&Admin::new(config)?.report().await?)),
+            "activity" => {
+                claims.require_admin()?;
+                Ok(self.history.lock().to_json(Instant::now()))
+            }
+            "space" => {
+                let space = Client::connect(config).await?.space().await?;
+                let keelfs_client::Space { capacity, used, available, .. } = space;
+                Ok(json!({ "capacity": capacity, "used": used, "available": available }))
+            }
+            "file" => files::show(Client::connect(config).await?, params).await,
+            "jobs" => jobs::list(Jobs::new(config), params).await,
+            "job" => self.in_turn(jobs::show(Jobs::new(config), params)).await,
+            "logs" => self.in_turn(jobs::logs(Jobs::new(config), params)).await,
+            _ => fail!(NotFound, "the console has nothing named {subject:?}"),
+        }
+    }
+
+    async fn in_turn<T>(&self, work: impl Future<Output = T>) -> T {
+        let _turn = self.job_turns.acquire().await.expect("it is never closed");
+        work.await
+    }
+}
+
+fn status_of(error: &Error) -> StatusCode {
+    match error.kind() {
+        ErrorKind::Unauthenticated => StatusCode::UNAUTHORIZED,
+        ErrorKind::PermissionDenied => StatusCode::FORBIDDEN,
+        ErrorKind::NotFound | ErrorKind::NotADirectory => StatusCode::NOT_FOUND,
+        ErrorKind::InvalidInput | ErrorKind::NameTooLong | ErrorKind::TooManySymlinks => {
+            StatusCode::BAD_REQUEST
+        }
+        ErrorKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        _ => StatusCode::INTERNAL_SERVER_ERROR,
+    }
+}

@@ -1,0 +1,111 @@
+// The token, the calls that carry it, and the shapes of their answers.
+
+/**
+ * @typedef {{user: string, admin: boolean, version: string}} Session
+ * @typedef {{capacity: number, used: number, available: number}} Space
+ * @typedef {{blocks: number, copying: number, incomplete: boolean,
+ *   obstacles: {cause: string, blocks: number}[]}} Backlog
+ * @typedef {{id: number, address: string, leader: boolean, state: string}} NameNode
+ * @typedef {Space & {name: string, address: string, rack: string, state: string, silent_ms: number,
+ *   replicas: number, failed_volumes: number, duty: string, safe_to_stop: boolean,
+ *   drain: Backlog | null}} DataNode
+ * @typedef {Space & {namenodes: NameNode[], datanodes: DataNode[], inodes: number, blocks: number,
+ *   missing_blocks: number, corrupt_blocks: number, write_obstacle: string | null,
+ *   read_only: string | null, repairs: Backlog}} Report
+ * @typedef {{age_ms: number, read: number, written: number, calls: number | null,
+ *   repairs: number | null}} Point
+ * @typedef {{span_ms: number, points: Point[], repairs_peak: number}} Activity
+ *
+ * @typedef {{kind: string, length: number, entries: number, mode: number, owner: string,
+ *   group: string, modified_ms: number, replication: number, block_size: number,
+ *   symlink: string | null, being_written: boolean}} Status
+ * @typedef {{entries: {name: string, status: Status}[], more: boolean, names: number,
+ *   names_max: number | null, space: number, space_max: number | null}} Listing
+ * @typedef {{node: string, rack: string}} Replica
+ * @typedef {{offset: string, length: number, block: string, replication: number, good: Replica[],
+ *   doubtful: Replica[]}} Extent
+ * @typedef {{extents: Extent[], next: string | null}} Layout
+ *
+ * @typedef {{total: number, running: number, succeeded: number, progress: number}} Phase
+ * @typedef {{id: string, name: string, user: string, queue: string, priority: string, state: string,
+ *   error: string | null, output: string, submitted: string, elapsed_ms: number, maps: Phase,
+ *   reduces: Phase, locality: {node: number, rack: number} | null,
+ *   counters: [string, [string, string][]][]}} Job
+ * @typedef {{name: string, weight: number, jobs: number, tasks: number}} Queue
+ * @typedef {{id: string, host: string, start_ms: number, elapsed_ms: number, outcome: string,
+ *   error: string | null, locality: string | null, backup: boolean}} Attempt
+ * @typedef {{attempt: string, text: string, shown_bytes: number, bytes: number}} Log
+ */
+
+/**
+ * @template T
+ * @typedef {{items: T[], from: number, size: number, total: number}} Page
+ */
+
+/**
+ * @typedef {object} Answers
+ * @property {Session} session
+ * @property {Report} report
+ * @property {Activity} activity
+ * @property {Space} space
+ * @property {{status: Status, listing?: Listing, layout?: Layout, refusal?: string}} file
+ * @property {{jobs: Page<Job>, queues: Queue[], runners: number}} jobs
+ * @property {{job: Job, attempts: Page<Attempt>, failures: Page<Attempt>}} job
+ * @property {Page<Log>} logs
+ */
+
+const TOKEN_KEY = "keelfs.token";
+/** Longer than the NameNode takes to give up, since its own words say more. */
+const TIMEOUT_MS = 10_000;
+
+export class Failure extends Error {
+  /**
+   * @param {number} status HTTP's, or 0 if no answer came.
+   * @param {string} message
+   */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+
+  /** Whether asking again would meet the same. */
+  get isFinal() {
+    return this.status >= 400 && this.status < 500;
+  }
+}
+
+/**
+ * The token in pasted text: bare, broken over lines, in a link or in a `client.toml`.
+ * @param {string} text
+ */
+export function findToken(text) {
+  const quoted = /token\s*=\s*["']+\s*(keel1\.[\w-]+)/.exec(text.replace(/^\s*#.*\n/gm, ""));
+  return quoted?.[1] ?? /keel1\.[\w-]+/.exec(text.replace(/\s/g, ""))?.[0];
+}
+
+export const hasToken = () => sessionStorage.getItem(TOKEN_KEY) !== null;
+export const keepToken = (/** @type {string} */ token) => sessionStorage.setItem(TOKEN_KEY, token);
+export const forgetToken = () => sessionStorage.removeItem(TOKEN_KEY);
+
+/**
+ * @template {keyof Answers} Subject
+ * @param {Subject} subject
+ * @param {Record<string, string | undefined>} params Each is escaped already.
+ * @returns {Promise<Answers[Subject]>}
+ */
+export async function ask(subject, params = {}) {
+  const query = Object.entries(params).flatMap(([key, value]) => (value ? `${key}=${value}` : []));
+  let response, text;
+  try {
+    response = await fetch(`/console/api/${subject}?${query.join("&")}`, {
+      headers: { Authorization: `Bearer ${sessionStorage.getItem(TOKEN_KEY)}` },
+      signal: AbortSignal.timeout(TIMEOUT_MS),
+    });
+    text = await response.text();
+  } catch {
+    throw new Failure(0, "this NameNode does not answer");
+  }
+  if (response.ok) return JSON.parse(text);
+  const isOurs = response.headers.get("Content-Type") === "application/json";
+  throw new Failure(response.status, isOurs ? JSON.parse(text).error : `HTTP ${response.status}`);
+}

@@ -1,0 +1,149 @@
+// Headless Chromium. A test fails if the page runs foreign code, asks another origin for
+// anything, or logs an error that the test has not asked for.
+
+import assert from "node:assert/strict";
+import { setTimeout as pause } from "node:timers/promises";
+import { chromium } from "playwright-core";
+
+/**
+ * @import {TestContext} from "node:test"
+ * @import {Locator, Page} from "playwright-core"
+ */
+
+const DEADLINE_MS = 30_000;
+
+/** One tab serves every test, since each new one costs about a second. */
+export class Tab {
+  /** @type {string[]} */
+  #faults = [];
+  #origin = "";
+  /** @type {RegExp | undefined} */
+  #failures;
+
+  /** @param {Page} page */
+  constructor(page) {
+    this.page = page;
+    page.setDefaultTimeout(DEADLINE_MS);
+    page.on("pageerror", (error) => this.#faults.push(String(error.stack)));
+    page.on("dialog", (dialog) => {
+      this.#faults.push(`a script opened a dialog: ${dialog.message()}`);
+      return dialog.dismiss();
+    });
+    page.on("console", (message) => {
+      const text = message.text();
+      const isExpected = text.startsWith("Failed to load resource") && this.#failures?.test(text);
+      if (!isExpected) this.#faults.push(text);
+    });
+    page.on("request", (request) => {
+      const url = request.url();
+      if (new URL(url).origin !== this.#origin || url.includes("keel1.")) {
+        this.#faults.push(`a request for ${url}`);
+      }
+    });
+  }
+
+  static async launch() {
+    const args = [
+      "--disable-gpu",
+      "--disable-quic",
+      "--disable-background-networking",
+      "--disable-component-update",
+    ];
+    const browser = await chromium.launch({ executablePath: process.env.CHROMIUM, args });
+    const page = await browser.newPage();
+    // The page refreshes itself four times as often, so that tests wait less.
+    await page.addInitScript(() => {
+      const later = window.setTimeout;
+      const sooner = (/** @type {TimerHandler} */ action, ms = 0) =>
+        later(action, ms < 2000 ? ms : ms / 4);
+      Object.assign(window, { setTimeout: sooner });
+    });
+    return new Tab(page);
+  }
+
+  /**
+   * Loads the page anew for one test, and judges it when that ends.
+   * @param {TestContext} t
+   * @param {string} url
+   * @param {RegExp} [failures] Matches the errors of requests that may fail.
+   */
+  async open(t, url, failures) {
+    const { page } = this;
+    [this.#origin, this.#failures] = [new URL(url).origin, failures];
+    await page.setViewportSize({ width: 1280, height: 800 });
+    await page.emulateMedia({ colorScheme: "light" });
+    await page.goto(url);
+    t.after(async () => {
+      await page.unrouteAll({ behavior: "wait" });
+      await page.evaluate(() => sessionStorage.clear());
+      await page.goto("about:blank");
+      assert.deepEqual(this.#faults.splice(0), []);
+    });
+    return page;
+  }
+
+  close() {
+    return this.page.context().browser()?.close();
+  }
+}
+
+/**
+ * Waits until `check` stops throwing.
+ * @param {() => Promise<unknown>} check
+ */
+export async function eventually(check) {
+  const deadline = Date.now() + DEADLINE_MS;
+  for (;;) {
+    try {
+      return await check();
+    } catch (error) {
+      if (Date.now() > deadline) throw error;
+      await pause(50);
+    }
+  }
+}
+
+/**
+ * Waits until what can be seen of an element has this text.
+ * @param {Locator} element
+ * @param {string | RegExp} wanted
+ */
+export function shows(element, wanted) {
+  return eventually(async () => {
+    const text = (await element.filter({ visible: true }).allInnerTexts()).join("\n");
+    const isThere = typeof wanted === "string" ? text.includes(wanted) : wanted.test(text);
+    assert.ok(isThere, `${element} should show ${wanted}, and shows:\n${text}`);
+  });
+}
+
+/**
+ * @param {Page} page
+ * @param {string} title
+ */
+export function card(page, title) {
+  return page.locator("section.card").filter({ has: page.locator("h2", { hasText: title }) });
+}
+
+/**
+ * @param {Page} page
+ * @param {string} name
+ */
+export const follow = (page, name) => page.getByRole("link", { name, exact: true }).first().click();
+
+/**
+ * @param {Page} page
+ * @param {string} address
+ */
+export const go = (page, address) =>
+  page.evaluate((address) => void (location.hash = address), address);
+
+/**
+ * Saves a screenshot, and checks that the page is no wider than its window and that no text has become markup.
+ * @param {Page} page
+ * @param {string} name
+ */
+export async function inspect(page, name) {
+  await page.screenshot({ path: `screenshots/${name}.png`, fullPage: true });
+  assert.equal(await page.evaluate(() => document.documentElement.scrollWidth - innerWidth), 0);
+  assert.equal(await page.locator("body script, main img, #account img").count(), 0);
+}

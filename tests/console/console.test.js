@@ -1,0 +1,442 @@
+// The console in a browser. The tests share one cluster and run in order, with those that kill nodes last.
+
+import assert from "node:assert/strict";
+import { randomBytes } from "node:crypto";
+import { mkdir, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { after, before, test } from "node:test";
+import { Tab, card, eventually, follow, go, inspect, shows } from "./browser.js";
+import { Cluster } from "./cluster.js";
+
+/**
+ * @import {TestContext} from "node:test"
+ * @import {Page} from "playwright-core"
+ */
+
+const SCRIPT = "<script>alert(1)";
+const IMAGE = "<img src=x onerror=alert(1)>";
+/** Each directory's name, and how it is shown. @type {[Buffer, string][]} */
+const ODD_NAMES = [
+  [Buffer.from(SCRIPT), SCRIPT],
+  [Buffer.from(IMAGE), IMAGE],
+  [Buffer.from("a#b?c=d&e+f %41%"), "a#b?c=d&e+f %41%"],
+  [Buffer.from("two\nlines"), "two\\nlines"],
+  [Buffer.from("caf\xe9", "latin1"), "caf\\xe9"],
+  [Buffer.from("日本語\u202etxt"), "日本語\\u{202e}txt"],
+];
+/** The machine that runs the tests may itself be short of space. */
+const WELL =
+  /^(The cluster is healthy|The cluster needs attention\s+The disks are nearly full[^\n]*$)/;
+
+const cluster = await Cluster.make();
+/** @type {Tab} */
+let tab;
+let [origin, admin] = ["", ""];
+
+before(async () => {
+  const settings = [
+    "block_size=1MiB",
+    "heartbeat=200ms",
+    "dead_after=3s",
+    "repair_rate=1MiB",
+    "task_slots=2",
+  ];
+  const shape = [
+    "--namenodes=3",
+    "--datanodes=4",
+    ...settings.map((setting) => `--set=${setting}`),
+  ];
+  tab = await Tab.launch();
+  await cluster.start(...shape);
+  origin = `http://${(await cluster.namenodes())[0].address}`;
+  admin = await cluster.token("olga", "--admin");
+});
+
+after(() => Promise.all([tab?.close(), cluster.remove()]));
+
+/**
+ * Logs in by a link, and goes to `address`.
+ * @param {TestContext} t
+ * @param {string} address
+ * @param {{token?: string, at?: string, failures?: RegExp}} options
+ */
+async function visit(t, address, { token = admin, at = origin, failures } = {}) {
+  const page = await tab.open(t, `${at}/#token=${token}`, failures);
+  await page.locator(".health").waitFor();
+  await go(page, address);
+  return page;
+}
+
+/**
+ * @param {Page} page
+ * @param {string} text
+ */
+async function logIn(page, text) {
+  await page.getByLabel("Paste a token").fill(text);
+  await page.keyboard.press("Enter");
+}
+
+/**
+ * @param {string} path
+ * @param {string | Buffer} contents
+ * @param {string[]} flags
+ */
+async function put(path, contents, ...flags) {
+  await writeFile(join(cluster.dir, "upload"), contents);
+  await cluster.run("fs", "put", ...flags, "upload", path);
+}
+
+test("the API answers only to a token, and the page may load nothing from outside", async () => {
+  const user = await cluster.token("ada");
+  const get = (/** @type {string} */ subject, token = "") =>
+    fetch(`${origin}/console/api/${subject}`, {
+      headers: token ? { Authorization: `Bearer ${token}` } : {},
+    });
+  for (const subject of [
+    "session",
+    "report",
+    "activity",
+    "space",
+    "file?path=/",
+    "jobs",
+    "job?id=x",
+    "logs?id=x",
+  ]) {
+    assert.equal((await get(subject)).status, 401, subject);
+    assert.equal((await get(subject, admin.slice(0, -8))).status, 401, subject);
+  }
+  for (const subject of ["report", "activity"])
+    assert.equal((await get(subject, user)).status, 403, subject);
+  for (const subject of ["file?path=relative", "jobs?from=x"])
+    assert.equal((await get(subject, admin)).status, 400, subject);
+  assert.equal((await get("report", admin)).headers.get("Cache-Control"), "no-store");
+  const policy = String((await fetch(origin)).headers.get("Content-Security-Policy"));
+  assert.match(policy, /^default-src 'none'; script-src 'self';/);
+});
+
+test("a pasted token or client.toml logs in, and a bad one is refused with the reason", async (t) => {
+  const page = await tab.open(t, origin, /401/);
+  await logIn(page, "hunter2");
+  await shows(page.getByRole("alert"), "That holds no token");
+  await logIn(page, admin.slice(0, -8));
+  await shows(page.getByRole("alert"), "The token is damaged");
+  await inspect(page, "log-in");
+
+  await logIn(page, `  ${admin.slice(0, 30)}\n ${admin.slice(30)} `);
+  await shows(page.locator("#user"), "olga");
+  await page.reload();
+  await shows(page.locator(".health"), WELL);
+  assert.deepEqual(await page.context().cookies(), []);
+  await page.getByRole("button", { name: "Log out" }).click();
+  assert.deepEqual(await page.evaluate(() => [sessionStorage.length, localStorage.length]), [0, 0]);
+  assert.equal(await page.locator("main").innerHTML(), "");
+
+  await page.context().grantPermissions(["clipboard-read", "clipboard-write"]);
+  await page.evaluate(
+    (text) => navigator.clipboard.writeText(text),
+    `# token = "keel1.old"\n${await cluster.clientFile()}`,
+  );
+  await page.keyboard.press("Control+V");
+  await page.keyboard.press("Enter");
+  await shows(page.locator(".health"), WELL);
+});
+
+test("a link's token leaves the address, and once it is revoked the log-in says so", async (t) => {
+  const page = await tab.open(t, `${origin}/#token=${await cluster.token("leaver")}`, /401/);
+  await shows(page.locator("#user"), "leaver");
+  assert.equal(page.url(), `${origin}/#/`);
+  await cluster.run("admin", "token", "revoke", "--user", "leaver");
+  await shows(page.locator("#log-in").getByRole("alert"), "revoked");
+});
+
+test("the overview has the nodes by rack, and charts that move with traffic", async (t) => {
+  const page = await visit(t, "#/");
+  await shows(page.locator(".health"), WELL);
+  await shows(page.locator(".tiles"), /available of[^]*4 of 4\s+live, in 2 racks[^]*3 of 3/);
+  await shows(card(page, "/rack1"), /2 of 2 live\s+dn1\s+live[^]*dn3\s+live/);
+  await shows(card(page, "/rack2"), /dn2\s+live[^]*dn4\s+live/);
+
+  const link = page.getByRole("link", { name: "Files" });
+  await link.focus();
+  await put("/big", randomBytes(8 << 20));
+  await cluster.run("fs", "get", "/big", "download");
+  for (const series of ["written", "read", "calls"]) {
+    await eventually(async () => {
+      const points = String(await page.locator(`polyline.${series}`).getAttribute("points")).split(
+        " ",
+      );
+      assert.ok(
+        points.some((point) => Number(point.split(",")[1]) < 0.95),
+        `${series} is flat`,
+      );
+    });
+  }
+  assert.match(
+    String(await card(page, "Throughput").locator(".chart").getAttribute("aria-label")),
+    /MiB\/s/,
+  );
+  assert.ok(
+    await link.evaluate((link) => link === document.activeElement),
+    "a refresh has taken the focus",
+  );
+  await inspect(page, "overview");
+  await page.emulateMedia({ colorScheme: "dark" });
+  await page.setViewportSize({ width: 360, height: 700 });
+  await inspect(page, "overview-narrow-dark");
+});
+
+test("files with any name are shown as text and can be opened", async (t) => {
+  for (const [index, [name]] of ODD_NAMES.entries()) {
+    const dir = Buffer.concat([Buffer.from(`${cluster.dir}/odd/`), name]);
+    await mkdir(dir, { recursive: true });
+    await writeFile(Buffer.concat([dir, Buffer.from(`/inside-${index}`)]), "x");
+  }
+  await cluster.run("fs", "put", "odd", "/odd");
+  await cluster.run("fs", "chown", "-R", `${IMAGE}:${SCRIPT}`, "/odd");
+  const page = await visit(t, "#/files/odd", { failures: /404/ });
+  await shows(page.locator("tbody"), `${IMAGE}:${SCRIPT}`);
+  await inspect(page, "files");
+  for (const [index, [, shown]] of ODD_NAMES.entries()) {
+    await follow(page, shown);
+    await follow(page, `inside-${index}`);
+    await shows(page.locator("h1"), `Files / odd / ${shown} / inside-${index}`);
+    await shows(card(page, "Replicas"), "3 of 3");
+    await follow(page, "odd");
+  }
+  await page.getByLabel("Go to a path").fill(`/odd/${IMAGE}/#absent`);
+  await page.keyboard.press("Enter");
+  await shows(page.getByRole("alert"), `${IMAGE}/#absent`);
+  await page.setViewportSize({ width: 360, height: 700 });
+  await inspect(page, "files-absent-narrow");
+});
+
+test("long directories and files come a page at a time", async (t) => {
+  const names = Array.from(
+    { length: 230 },
+    (_, index) => `/many/${String(index).padStart(3, "0")}#`,
+  );
+  await cluster.run("fs", "mkdir", "/many");
+  await Promise.all([
+    cluster.run("fs", "touchz", ...names),
+    put("/long", randomBytes(103 << 10), "-D", "dfs.blocksize=1024"),
+  ]);
+  const page = await visit(t, "#/files/many");
+  await shows(page.locator(".pager"), "200 of 230 names");
+  await follow(page, "Next");
+  await shows(page.locator(".pager"), "30 of 230 names");
+  await shows(page.locator("tbody"), /^200#/);
+  await page.getByLabel("Skip past a name").fill("228#");
+  await page.keyboard.press("Enter");
+  await shows(page.locator("tbody"), /^229#[^\n]*$/);
+
+  await go(page, "#/files/long");
+  await shows(page.locator(".pager"), "100 ranges");
+  await follow(page, "Next");
+  await shows(page.locator(".pager"), "3 ranges");
+  await shows(page.locator("tbody"), /^102,400\s+1 KiB/);
+  await cluster.run("fs", "rm", "-r", "-skipTrash", "/long", "/many");
+});
+
+test("a job has a timeline by locality, counters and logs, all shown as text", async (t) => {
+  await put("/lines", "a line\n".repeat(700), "-D", "dfs.replication=1");
+  // Seven maps wait together, so they fill the input's node and its rack, and spill into the other.
+  const gate = join(cluster.dir, "seen");
+  const mapper = `
+    echo 'reporter:counter:${IMAGE},${SCRIPT},1000000000000000001' >&2
+    case $mapreduce_task_attempt_id in
+      *_m_000000_0) echo '${IMAGE}' >&2; exit 3 ;;
+      *_m_000002_*) seq 20000 >&2; echo '<script>alert(1)</script>' >&2 ;;
+    esac
+    until [ -e '${gate}' ]; do sleep 0.2; done
+    cat`;
+  await writeFile(join(cluster.dir, "map.sh"), mapper);
+  const flags = [
+    "--name",
+    SCRIPT,
+    "--reducers=1",
+    "-D",
+    "mapreduce.job.maps=7",
+    "-D",
+    "keelfs.locality.wait=0",
+    "-D",
+    "mapreduce.map.speculative=false",
+  ];
+  const id = await cluster.run(
+    "job",
+    "run",
+    "--detach",
+    "--input=/lines",
+    "--output=/out#1",
+    "--file=map.sh",
+    "--mapper=sh map.sh",
+    ...flags,
+  );
+  const page = await visit(t, "#/jobs");
+  await shows(page.locator("tbody").first(), id);
+  await inspect(page, "jobs");
+  await follow(page, SCRIPT);
+  await shows(
+    page.locator(".legend"),
+    /Node-local [1-9][^]*Rack-local [1-9][^]*Off-rack [1-9][^]*Running 7/,
+  );
+  await page.getByText("As a table").click();
+  await writeFile(gate, "");
+  await shows(page.locator("h1"), `${SCRIPT} succeeded`);
+  await shows(page.locator("details"), /Map 0, try 2.*succeeded/);
+  await shows(card(page, "Failed attempts"), /Map 0\s+dn\d.*map\.sh.*3/);
+
+  /** @type {{id: string, locality: string | null}[]} */
+  const attempts = JSON.parse(await cluster.run("job", "attempts", id, "--json"));
+  assert.equal(await page.locator(".bar").count(), attempts.length);
+  for (const attempt of attempts) {
+    const kind = attempt.id.includes("_r_") ? "reduce" : attempt.locality;
+    const bar = page.locator(`.bar[href$="${attempt.id}"] rect`).first();
+    const key = page.locator(`.legend .${kind} .swatch`);
+    const colour = await key.evaluate((swatch) => getComputedStyle(swatch).backgroundColor);
+    assert.equal(await bar.evaluate((rect) => getComputedStyle(rect).fill), colour);
+  }
+  const keys = page.locator(".legend :is(.node, .rack, .remote, .reduce) .swatch");
+  assert.equal(
+    new Set(
+      await keys.evaluateAll((all) => all.map((one) => getComputedStyle(one).backgroundColor)),
+    ).size,
+    4,
+  );
+  await inspect(page, "job");
+
+  await page.locator(".bar.failed").click();
+  await shows(page.locator("pre"), new RegExp(`^${IMAGE.replace(/[()]/g, "\\$&")}\\s*$`));
+  await follow(page, "Logs");
+  await shows(page.locator("pre"), "20000\n<script>alert(1)</script>");
+  await shows(page.locator("main"), "The last 32 KiB of");
+  await inspect(page, "job-logs");
+  await follow(page, "Counters");
+  await shows(card(page, IMAGE), `${SCRIPT}\t7,000,000,000,000,000,007`);
+  await inspect(page, "job-counters");
+  await follow(page, "/out#1");
+  await shows(page.locator("tbody"), "_SUCCESS");
+});
+
+test("an ordinary user sees space, and only the files and jobs that are open to them", async (t) => {
+  await cluster.run("fs", "chown", "olga", "/odd");
+  await cluster.run("fs", "chmod", "700", "/odd", "/lines");
+  const [{ id }] = JSON.parse(await cluster.run("job", "list", "--json"));
+  const page = await visit(t, "#/", { token: await cluster.token(IMAGE), failures: /403/ });
+  await shows(page.locator("#user"), IMAGE);
+  await shows(card(page, "Capacity"), "available of");
+  assert.deepEqual(await page.locator("#sections a").allInnerTexts(), [
+    "Overview",
+    "Files",
+    "Jobs",
+  ]);
+  await inspect(page, "user");
+  await follow(page, "Jobs");
+  await shows(page.locator("main"), "There is no job that you may view");
+  await go(page, "#/files/big");
+  await shows(card(page, "Replicas"), "3 of 3");
+  await go(page, "#/files/lines");
+  await shows(card(page, "Replicas"), "Permission denied");
+  for (const address of ["#/nodes", "#/files/odd", `#/jobs/${id}/logs`]) {
+    await go(page, "#/files");
+    await shows(page.locator("tbody"), "big");
+    await go(page, address);
+    await shows(page.getByRole("alert"), "Permission denied");
+  }
+});
+
+test("a dead DataNode shows in the banner and in a file's replicas, and its repair is followed", async (t) => {
+  await cluster.run("fs", "rm", "-skipTrash", "/lines");
+  await put("/single", randomBytes(1 << 20), "-D", "dfs.replication=1");
+  const page = await visit(t, "#/files/single");
+  const holder = await page.locator(".replica bdi").first().innerText();
+  await follow(page, "Overview");
+  await cluster.kill(holder);
+  await shows(page.locator(".health"), `1 DataNode is dead: ${holder}.`);
+  await shows(
+    page.locator(".health"),
+    /in trouble\s+\d+ blocks? (is|are) missing[^]*under-replicated/,
+  );
+  await shows(card(page, "Repair"), /blocks? to go, [1-9]\d* being copied/);
+  await inspect(page, "overview-repair");
+  await go(page, "#/files/single");
+  await shows(card(page, "Replicas"), new RegExp(`missing\\s+${holder} /rack\\d dead or corrupt`));
+  await inspect(page, "file-missing");
+  await go(page, "#/nodes");
+  await shows(page.locator("tr", { hasText: holder }), /dead\s*silent for/);
+  await inspect(page, "nodes");
+
+  await cluster.run("fs", "rm", "-skipTrash", "/single");
+  await follow(page, "Overview");
+  await shows(card(page, "Repair"), "Nothing to repair");
+  await go(page, "#/files/big");
+  await shows(card(page, "Replicas"), "3 of 3");
+  assert.deepEqual(await page.locator("tbody .badge").allInnerTexts(), Array(8).fill("3 of 3"));
+  await inspect(page, "file");
+});
+
+test("the banner names faults that are hard to bring about, and a large cluster fits", async (t) => {
+  const page = await visit(t, "#/");
+  await page.route("**/api/report?", async (route) => {
+    const report = await (await route.fetch()).json();
+    const sound = {
+      ...report.datanodes[0],
+      state: "live",
+      capacity: 1000,
+      used: 500,
+      available: 500,
+    };
+    report.datanodes = Array.from({ length: 2000 }, (_, at) => ({
+      ...sound,
+      name: `n${at}`,
+      rack: `/r${Math.floor(at / 40)}`,
+    }));
+    Object.assign(report.datanodes[1999], { state: "stale", name: IMAGE });
+    Object.assign(report.datanodes[1998], { failed_volumes: 2 });
+    Object.assign(report.datanodes[1997], {
+      state: "dead",
+      duty: "decommissioned",
+      safe_to_stop: true,
+    });
+    await route.fulfill({
+      json: { ...report, corrupt_blocks: 2, capacity: 1000, used: 950, available: 50 },
+    });
+  });
+  await cluster.run("admin", "safemode", "enter");
+  t.after(() => cluster.run("admin", "safemode", "leave"));
+  for (const words of [
+    "safe mode",
+    IMAGE,
+    "failed volume: n1998",
+    "2 blocks have a corrupt",
+    "nearly full: 50 B",
+  ]) {
+    await shows(page.locator(".health"), words);
+  }
+  assert.doesNotMatch(await page.locator(".health").innerText(), /dead/);
+  await shows(page.locator(".racks .card").first(), /^\/r49[^]*32 more nodes/);
+
+  await follow(page, "38 more racks");
+  await shows(page.locator(".pager"), "DataNodes 1 to 500 of 2,000");
+});
+
+test("a follower serves the console, and says when the cluster cannot be reached", async (t) => {
+  const [leader, follower, other] = await cluster.namenodes();
+  const page = await visit(t, "#/", {
+    at: `http://${follower.address}`,
+    failures: /503|ERR_CONNECTION/,
+  });
+  await shows(card(page, "File operations"), leader.address);
+  await cluster.kill(other.name);
+  await shows(page.locator(".health"), `1 NameNode is unreachable: ${other.address}.`);
+  await cluster.kill(leader.name);
+  await shows(
+    page.getByRole("alert"),
+    /^The cluster cannot be reached: .* What is shown is from \d\d:\d\d:\d\d/,
+  );
+  assert.equal(await page.locator(".health").isVisible(), false);
+  await inspect(page, "outage");
+
+  await cluster.start();
+  await page.locator(".health").waitFor();
+  assert.equal(await page.getByRole("alert").count(), 0);
+});
