@@ -59,6 +59,14 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     check_existing(dir, &namenodes, &nodes)?;
     let own = args.certificates.as_deref().map(|from| own_certificates(from, &machines));
     let mut own = own.transpose().context("--certificates")?;
+    if let (Some(own), Ok(known)) = (&own, fs::read_to_string(dir.join(CA_FILE))) {
+        ensure!(
+            own.ca == known,
+            "--certificates: its {CA_FILE} differs from {}, which the cluster trusts",
+            dir.join(CA_FILE).display()
+        );
+    }
+    let to_install = to_install(dir, &machines);
     config::create_private_dir(dir)?;
 
     let write_new = |path: PathBuf, text: &str| {
@@ -102,7 +110,15 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         // A machine can gain a node.
         config::write_private(&folder.join(SCRIPT_FILE), &service::script(nodes, &args.volumes))?;
     }
-    explain(args, &machines)
+    explain(args, &to_install)
+}
+
+/// The machines that gain a node, so that those which run are left alone. If none does, all of them.
+fn to_install<'a>(dir: &Path, machines: &Machines<'a>) -> Vec<&'a str> {
+    let gaining =
+        machines.iter().filter(|(_, nodes)| nodes.iter().any(|node| !node.path(dir).exists()));
+    let gaining = Vec::from_iter(gaining.map(|(name, _)| *name));
+    if gaining.is_empty() { machines.keys().copied().collect() } else { gaining }
 }
 
 /// An operator's own authority, and each machine's certificate and key.
@@ -150,8 +166,8 @@ fn check_existing(dir: &Path, namenodes: &[String], nodes: &[NodeFile]) -> Resul
     Ok(())
 }
 
-fn explain(args: &Args, machines: &Machines<'_>) -> Result<()> {
-    let (dir, names) = (shell_word(&args.dir), Vec::from_iter(machines.keys().copied()).join(" "));
+fn explain(args: &Args, machines: &[&str]) -> Result<()> {
+    let (dir, names) = (shell_word(&args.dir), machines.join(" "));
     let client_file = shell_word(&std::path::absolute(args.dir.join(CLIENT_FILE))?);
     let traffic =
         if args.allow_plaintext { "Traffic is NOT encrypted" } else { "Traffic is encrypted" };
@@ -161,7 +177,7 @@ fn explain(args: &Args, machines: &Machines<'_>) -> Result<()> {
   for host in {names}; do
     scp \"$(command -v keelfs)\" root@$host:/usr/local/bin/keelfs
     tar -C {dir}/$host -c . | ssh root@$host \\
-      'mkdir -p {HOME} && tar -C {HOME} -x && sh {HOME}/{SCRIPT_FILE}'
+      'mkdir -p {HOME} && tar -C {HOME} -xo && sh {HOME}/{SCRIPT_FILE}'
   done
 
 Then, from any machine:
