@@ -20,7 +20,7 @@ export const isExcused = (node) => node.safe_to_stop || node.duty === "in_mainte
 
 /** @param {Report} report */
 export function healthBanner(report) {
-  const well = "Every node in service answers, and every block has all its replicas.";
+  const well = "Every node in service answers, and no block needs repair.";
   const unsure = "Every node in service answers. The blocks are still being checked.";
   return banner(
     findings(report),
