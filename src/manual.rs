@@ -9,11 +9,7 @@ use clap::CommandFactory;
 use crate::output::{say, shell_word};
 
 fn described() -> clap::Command {
-    // Clap lets only the last positional argument take a varying number of values.
-    let single = |arg: clap::Arg| if arg.get_id() == "FLAG" { arg.num_args(1) } else { arg };
-    crate::Cli::command().mut_subcommand("fs", |fs| {
-        crate::fs::describe(fs).mut_subcommands(|command| command.mut_args(single))
-    })
+    crate::Cli::command().mut_subcommand("fs", crate::fs::describe)
 }
 
 pub(crate) fn completions(shell: clap_complete::Shell) -> Result<()> {

@@ -42,7 +42,13 @@ pub(crate) async fn namenode(path: &Path) -> Result<()> {
         around.settings.scheduler(),
         led.clone(),
     );
-    tokio::spawn(trash::empty(cluster.clone(), around.secret.clone(), config.trash_lifetime, led));
+    let emptier = trash::Emptier {
+        cluster: cluster.clone(),
+        secret: around.secret.clone(),
+        lifetime: config.trash_lifetime,
+        trusts_names: around.settings.trusts_names(),
+    };
+    tokio::spawn(emptier.run(led));
 
     let (hadoop, routes) =
         (around.settings.hadoop(cluster.clone(), &around.secret), scheduler.routes());

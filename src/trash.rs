@@ -1,10 +1,13 @@
 //! Emptying every user's trash, which the leader's process does.
+//!
+//! A user can rename a tree into their trash that they may not delete. So it has only their rights.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::time::Duration;
 
 use keelfs_client::internal::acting_as;
-use keelfs_client::{Client, Config, ErrorKind, Result};
+use keelfs_client::{Admin, Client, Config, ErrorKind, Result};
 use keelfs_proto::token::Secret;
 use keelfs_proto::wire::Claims;
 use tokio::sync::watch;
@@ -15,36 +18,58 @@ const PERIODS: u32 = 24;
 const PAUSE_MIN: Duration = Duration::from_millis(500);
 const PAUSE_MAX: Duration = Duration::from_secs(300);
 
-/// Runs for ever, unless there is no trash.
-pub(crate) async fn empty(
-    cluster: Config,
-    secret: Secret,
-    lifetime: Duration,
-    leading: watch::Receiver<Option<u64>>,
-) {
-    let (config, period) =
-        (acting_as(&cluster, &secret, &Claims::of_cluster()), lifetime / PERIODS);
-    while !lifetime.is_zero() {
-        tokio::time::sleep(period.clamp(PAUSE_MIN, PAUSE_MAX)).await;
-        if leading.borrow().is_some()
-            && let Err(error) = sweep(config.clone(), period, lifetime).await
-            && !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ReadOnly)
-        {
-            warn!(%error, "cannot empty the trash");
-        }
-    }
+pub(crate) struct Emptier {
+    pub(crate) cluster: Config,
+    pub(crate) secret: Secret,
+    pub(crate) lifetime: Duration,
+    /// Anyone can log in as an administrator, and a user's groups are not on record.
+    pub(crate) trusts_names: bool,
 }
 
-async fn sweep(config: Config, period: Duration, lifetime: Duration) -> Result<()> {
-    let (client, homes) = (Client::connect(config).await?, Path::new("/user"));
-    let mut failure = None;
-    for home in client.list(homes).await?.into_iter().filter(|entry| entry.status.is_dir()) {
-        match client.expire_trash(homes.join(&home.name).join(".Trash"), period, lifetime).await {
-            Ok(0) => {}
-            Ok(_) => info!(user = ?home.name, "old trash was deleted"),
-            // The next user's may fare better.
-            Err(error) => failure = Some(error),
+impl Emptier {
+    /// Runs for ever, unless there is no trash.
+    pub(crate) async fn run(self, leading: watch::Receiver<Option<u64>>) {
+        while !self.lifetime.is_zero() {
+            tokio::time::sleep((self.lifetime / PERIODS).clamp(PAUSE_MIN, PAUSE_MAX)).await;
+            if leading.borrow().is_some()
+                && let Err(error) = self.sweep().await
+                && !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ReadOnly)
+            {
+                warn!(%error, "cannot empty the trash");
+            }
         }
     }
-    failure.map_or(Ok(()), Err)
+
+    async fn sweep(&self) -> Result<()> {
+        let own = acting_as(&self.cluster, &self.secret, &Claims::of_cluster());
+        let (client, homes) = (Client::connect(own.clone()).await?, Path::new("/user"));
+        let (listing, mut failure) = (client.list(homes).await?, None);
+        let mut rights = HashMap::<String, Claims>::new();
+        for token in Admin::new(own)?.tokens().await?.into_iter().filter(|token| token.is_valid()) {
+            let claims = rights.entry(token.user).or_default();
+            claims.admin |= token.admin;
+            claims.groups.retain(|group| !token.groups.contains(group));
+            claims.groups.extend(token.groups);
+        }
+        for home in listing.into_iter().filter(|entry| entry.status.is_dir()) {
+            let trash = homes.join(&home.name).join(".Trash");
+            let Ok(user) = home.name.into_string() else { continue };
+            if client.symlink_stat(&trash).await.is_ok_and(|status| status.entries > 0) {
+                let Claims { groups, admin, .. } = rights.remove(&user).unwrap_or_default();
+                let admin = admin || self.trusts_names;
+                let claims = Claims { user, groups, admin, ..Claims::of_cluster() };
+                // The next user's may fare better.
+                failure = self.empty(&trash, &claims).await.err().or(failure);
+            }
+        }
+        failure.map_or(Ok(()), Err)
+    }
+
+    async fn empty(&self, trash: &Path, claims: &Claims) -> Result<()> {
+        let client = Client::connect(acting_as(&self.cluster, &self.secret, claims)).await?;
+        if client.expire_trash(trash, self.lifetime / PERIODS, self.lifetime).await? > 0 {
+            info!(user = claims.user, "old trash was deleted");
+        }
+        Ok(())
+    }
 }

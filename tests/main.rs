@@ -3,11 +3,14 @@
 mod admin;
 mod client;
 mod faults;
+mod formats;
 mod hadoop;
 mod jobs;
 mod local;
 mod mount;
 mod nodes;
+mod quotas;
+mod security;
 mod shell;
 mod soak;
 mod support;

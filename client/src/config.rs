@@ -76,8 +76,15 @@ impl Config {
                 config.source = Some(Arc::new(move || {
                     let file: ConfigFile = toml::from_str(&fs::read_to_string(&path).ok()?).ok()?;
                     let is_same = file.namenodes.iter().any(|address| namenodes.contains(address));
-                    Some(file.token.trim().to_owned())
-                        .filter(|token| is_same && user_of(token) == user)
+                    let token = file.token.trim().to_owned();
+                    if is_same && user_of(&token) == user {
+                        return Some(token);
+                    }
+                    tracing::warn!(
+                        ?path,
+                        "its token is now another user's or cluster's, and is ignored"
+                    );
+                    None
                 }));
             }
             Ok(config)

@@ -112,7 +112,7 @@ impl Client {
             // By inode, so that its owner cannot put another directory in its place meanwhile.
             let inside =
                 |name: &str| Some(Target { path: Bytes::from(name.to_owned()), ..by_inode(top) });
-            let (now, mut deleted) = (SystemTime::now(), 0);
+            let (now, mut deleted, mut refusal) = (SystemTime::now(), 0, None);
             for entry in self.list_all(by_inode(top)).await? {
                 let Some(name) = entry.name.to_str().filter(|_| entry.status.is_dir()) else {
                     continue;
@@ -136,10 +136,13 @@ impl Client {
                             error.kind(),
                             ErrorKind::NotFound | ErrorKind::AlreadyExists
                         ) => {}
+                    Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                        refusal = Some(error.context(name));
+                    }
                     done => done?,
                 }
             }
-            Ok(deleted)
+            refusal.map_or(Ok(deleted), Err)
         })
         .await
     }

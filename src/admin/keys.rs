@@ -3,7 +3,7 @@
 //! Every node learns the new key before any signs with it, so no node ever meets a signature that it
 //! cannot check. A rotation that is cut short does no harm, and the next one starts afresh.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -34,7 +34,7 @@ pub(super) enum Command {
     },
     /// Have every node drop all keys but the newest, which ends the tokens that they signed
     Retire {
-        /// Go on even if such tokens are valid, or nodes are down
+        /// Go on even if a user has only such tokens, or nodes are down
         #[arg(long)]
         force: bool,
     },
@@ -158,17 +158,17 @@ async fn check_tokens(admin: &Admin, config: &Config, kept: u64) -> Result<()> {
     let own = Token::parse(config.token())?.unverified_claims()?;
     ensure!(
         own.key == kept,
-        "your own token has an old key; first run\n  keelfs admin token issue {} --admin --lifetime 10y --client-file YOUR_CLIENT_FILE\n  keelfs admin token revoke {:016x}",
+        "your own token has an old key; first run\n  keelfs admin token issue {} --admin --lifetime 10y --client-file YOUR_CLIENT_FILE",
         printable(&own.user),
-        own.id
     );
-    let mut doomed = admin.tokens().await?;
-    doomed.retain(|token| {
-        token::state(token) == "valid" && token.key.to_string() != format!("{kept:016x}")
-    });
+    let valid = admin.tokens().await?.into_iter().filter(|token| token.is_valid());
+    let (new, mut doomed): (Vec<_>, Vec<_>) =
+        valid.partition(|token| token.key.to_string() == format!("{kept:016x}"));
+    let served = BTreeSet::from_iter(new.into_iter().map(|token| token.user));
+    doomed.retain(|token| !served.contains(&token.user));
     if !doomed.is_empty() {
         let heading = format!(
-            "{} would end; replace and revoke them, or add --force\n",
+            "{} would end; issue new ones to these users, or add --force\n",
             count(doomed.len() as u64, "valid token")
         );
         bail!(token::listing(&doomed, &heading).text);

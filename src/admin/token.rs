@@ -2,7 +2,7 @@
 
 use std::net::ToSocketAddrs;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Subcommand;
@@ -76,7 +76,7 @@ pub(super) async fn run(
         Command::Issue(order) => issue(order, config).await,
         Command::List { all } => {
             let mut tokens = Admin::new(config()?)?.tokens().await?;
-            tokens.retain(|token| all || state(token) == "valid");
+            tokens.retain(|token| all || token.is_valid());
             Ok(listing(&tokens, ""))
         }
         Command::Revoke { token, user } => {
@@ -160,11 +160,12 @@ fn for_hadoop(config: &Config, file: &Path, nameservice: &str) -> Result<Reply> 
     Ok(Reply::well(text, json!({ "file": file.to_string_lossy(), "delegation": delegation })))
 }
 
-pub(super) fn state(token: &TokenRecord) -> &'static str {
+fn state(token: &TokenRecord) -> &'static str {
     match token.revoked {
         true => "revoked",
-        false if token.expires <= SystemTime::now() => "expired",
-        false => "valid",
+        false if token.is_valid() => "valid",
+        false if token.retired => "retired",
+        false => "expired",
     }
 }
 

@@ -103,15 +103,14 @@ impl Command {
                 format!("{flag}: {about}")
             })
         };
-        let flags = Arg::new("FLAG")
-            .num_args(0..=1)
-            .value_parser(Vec::from_iter(self.flags.iter().map(value)));
+        let flags = Arg::new("FLAG").value_parser(Vec::from_iter(self.flags.iter().map(value)));
         let operands = Arg::new("operands")
             .value_name(self.operands.0)
             .num_args(0..)
             .value_hint(ValueHint::AnyPath);
         let command = clap::Command::new(self.name).about(self.about);
         command
+            .override_usage(self.usage().replace("Usage: ", ""))
             .args((!self.flags.is_empty()).then_some(flags))
             .args((!self.operands.0.is_empty()).then_some(operands))
     }

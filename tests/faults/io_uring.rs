@@ -1,7 +1,7 @@
 //! DataNodes without io_uring, and with clients that vanish while it holds their buffers.
 
 use std::fs;
-use std::io::{self, Read, Write};
+use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::os::unix::process::CommandExt;
 
@@ -10,31 +10,10 @@ use keelfs_client::CreateOptions;
 use keelfs_disk::faults;
 use keelfs_proto::data::{Op, frame};
 use keelfs_proto::wire::{BlockRange, Grant, ReadRequest};
-use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, sock_filter, sock_fprog};
 
 use crate::support::cluster::{Cluster, assert_holds};
 use crate::support::node::Node;
-use crate::support::{eventually, pattern};
-
-/// Makes one system call fail with EPERM in this process, as a container's filter does.
-fn deny(call: libc::c_long) -> io::Result<()> {
-    let step = |code: u32, jf: u8, k: u32| sock_filter { code: code as u16, jt: 0, jf, k };
-    let mut filter = [
-        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
-        step(BPF_JMP | BPF_JEQ | BPF_K, 1, call as u32),
-        step(BPF_RET | BPF_K, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
-        step(BPF_RET | BPF_K, 0, libc::SECCOMP_RET_ALLOW),
-    ];
-    let program = sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
-    let (on, off, mode): (libc::c_ulong, libc::c_ulong, libc::c_ulong) =
-        (1, 0, libc::SECCOMP_MODE_FILTER.into());
-    // SAFETY: `program` and `filter` outlive the calls, and the kernel only reads them.
-    let failed = unsafe {
-        libc::prctl(libc::PR_SET_NO_NEW_PRIVS, on, off, off, off) != 0
-            || libc::prctl(libc::PR_SET_SECCOMP, mode, &program) != 0
-    };
-    if failed { Err(io::Error::last_os_error()) } else { Ok(()) }
-}
+use crate::support::{deny, eventually, pattern};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_datanode_that_is_denied_io_uring_says_so_and_uses_plain_calls() {

@@ -180,8 +180,10 @@ async fn by_default_nobody_is_believed() {
     let cluster = Cluster::start(1, 0).await;
     let refusal = connect(&cluster).mkdirs("/d", 0o755, true).await.unwrap_err();
     assert!(format!("{refusal:?}").contains("hadoop_login"), "{refusal:?}");
-    let answer =
-        super::wire::http(&cluster.addresses()[0], "PUT /webhdfs/v1/d?op=MKDIRS&user.name=root");
+    let answer = crate::support::hadoop::http(
+        &cluster.addresses()[0],
+        "PUT /webhdfs/v1/d?op=MKDIRS&user.name=root",
+    );
     assert!(answer.starts_with("HTTP/1.1 401") && answer.contains("hadoop_login"), "{answer}");
     assert!(!cluster.client().await.exists("/d").await.unwrap());
 }

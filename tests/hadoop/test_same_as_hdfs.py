@@ -65,16 +65,20 @@ class SameAsHdfs(unittest.TestCase):
             "-du /shell",
             "-du -s -h /shell",
             "-count /shell",
+            "-count -q -v /shell",
+            "-count -u -h /shell",
         ]:
             self.three(line)
-        self.both("-rm /shell/sub", status="1")
+        self.both("-rm -skipTrash /shell/sub", status="1")
         self.both("-cat /shell/none", status="1")
-        self.both("-rm -r /shell/sub")
+        self.both("-rm -r -skipTrash /shell/sub")
         self.both("-ls /shell/sub", status="1")
 
         ours().fs("-truncate", "100", "/shell/small")
         self.assertEqual(ours().get("/shell/small"), DATA[:100])
         self.assertIn("Replication 2 set", ours().fs("-setrep", "2", "/shell/block"))
         self.assertEqual(keelfs("fs", "stat", "%r", "/shell/block"), b"2\n")
-        ours().fs("-Dfs.trash.interval=10", "-rm", "/shell/block")
+        ours().fs("-rm", "/shell/block")
         self.assertIn("/.Trash/Current/shell/block", ours().fs("-ls", "-R", "/user"))
+        ours().fs("-expunge", "-immediate")
+        self.assertNotIn("/shell/block", ours().fs("-ls", "-R", "/user"))

@@ -122,7 +122,7 @@ class Web(unittest.TestCase):
         self.assertEqual(
             call("GET", "/long/0000", "LISTSTATUS").json(), {"FileStatuses": {"FileStatus": []}}
         )
-        keelfs("fs", "rm", "-r", "/long")
+        keelfs("fs", "rm", "-r", "-skipTrash", "/long")
 
     def test_refusals_name_their_cause_and_change_nothing(self):
         self.assertEqual(
@@ -153,7 +153,7 @@ class Web(unittest.TestCase):
         self.assertEqual(keelfs("fs", "cat", "/kept"), b"kept")
 
         url = call("GET", "/kept", "OPEN&noredirect=true").json()["Location"]
-        keelfs("fs", "rm", "/kept")
+        keelfs("fs", "rm", "-skipTrash", "/kept")
         with requests.get(url, stream=True, timeout=60) as answer:
             self.assertEqual(answer.status_code, 404)
             self.assertRaises(requests.RequestException, lambda: answer.content)

@@ -1,77 +1,27 @@
 //! Hand-made frames: retries, and what no real client sends.
 
-use std::io::{Read, Write};
+use std::io::Read;
 use std::net::{Shutdown, TcpStream};
 use std::process::Command;
 
-use prost::encoding::{bytes, sint32};
-
 use super::start;
-use crate::support::{PATIENCE, pattern, succeed};
-
-const PREAMBLE: &[u8] = b"hrpc\x09\0\0";
-
-/// A message of texts or other messages, numbered from `first`.
-fn message(first: u32, fields: &[&[u8]]) -> Vec<u8> {
-    let mut out = Vec::new();
-    (first..)
-        .zip(fields)
-        .for_each(|(number, field)| bytes::encode(number, &field.to_vec(), &mut out));
-    out
-}
-
-fn frame(call: i32, parts: &[&[u8]]) -> Vec<u8> {
-    let mut head = message(4, &[&[7; 16]]);
-    sint32::encode(3, &call, &mut head);
-    let mut body = Vec::new();
-    for part in [&head[..]].iter().chain(parts) {
-        prost::encode_length_delimiter(part.len(), &mut body).unwrap();
-        body.extend_from_slice(part);
-    }
-    [&(body.len() as u32).to_be_bytes(), &body[..]].concat()
-}
-
-fn dial(address: &str, first: &[u8]) -> TcpStream {
-    let mut socket = TcpStream::connect(address).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
-    socket.write_all(first).unwrap();
-    socket
-}
+use crate::support::hadoop::{self, NAMENODE, PREAMBLE, dial, frame, hear_out, http, message};
+use crate::support::{pattern, succeed};
 
 fn greeting() -> Vec<u8> {
-    let user = succeed(Command::new("id").arg("-un"));
-    [PREAMBLE, &frame(-3, &[&message(2, &[&message(1, &[user.trim().as_bytes()])])])].concat()
+    hadoop::greeting(succeed(Command::new("id").arg("-un")).trim())
 }
 
-/// The whole reply, of which a test looks at the end or for a text.
+/// The reply or the failure, of which a test looks at the end or for a text.
 fn call(socket: &mut TcpStream, number: i32, method: &str, paths: &[&[u8]]) -> String {
-    let method =
-        message(1, &[method.as_bytes(), b"org.apache.hadoop.hdfs.protocol.ClientProtocol"]);
-    socket.write_all(&frame(number, &[&method, &message(1, paths)])).unwrap();
-    let mut length = [0; 4];
-    socket.read_exact(&mut length).unwrap();
-    let mut reply = vec![0; u32::from_be_bytes(length) as usize];
-    socket.read_exact(&mut reply).unwrap();
-    String::from_utf8_lossy(&reply).into_owned()
-}
-
-/// All that a node says until it hangs up.
-fn hear_out(mut socket: TcpStream) -> String {
-    let mut answer = Vec::new();
-    if let Err(error) = socket.read_to_end(&mut answer) {
-        assert_eq!(error.kind(), std::io::ErrorKind::ConnectionReset);
-    }
-    String::from_utf8_lossy(&answer).into_owned()
-}
-
-pub(super) fn http(address: &str, request: &str) -> String {
-    hear_out(dial(address, format!("{request} HTTP/1.1\r\nConnection: close\r\n\r\n").as_bytes()))
+    let reply = hadoop::call(socket, (NAMENODE, number), method, &message(1, paths));
+    reply.map_or_else(|failure| failure, |body| String::from_utf8_lossy(&body).into_owned())
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_retry_at_a_new_leader_gets_the_first_answer() {
-    const TRUE: &str = "\x02\x08\x01";
-    const FALSE: &str = "\x02\x08\x00";
+    const TRUE: &str = "\x08\x01";
+    const FALSE: &str = "\x08\x00";
     let cluster = start(3, 0).await;
     let (client, [leader, follower, _]) = (cluster.client().await, cluster.roles().await);
     let rename = |address: String, number| {

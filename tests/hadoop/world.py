@@ -88,9 +88,9 @@ class Cluster:
 class Agent:
     """A Java client, as `java/Agent.java` describes."""
 
-    def __init__(self, conf):
+    def __init__(self, conf, env=ENV):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
-        self.process = STACK.enter_context(subprocess.Popen(java(conf, "Agent"), env=ENV, **pipes))
+        self.process = STACK.enter_context(subprocess.Popen(java(conf, "Agent"), env=env, **pipes))
         STACK.callback(self.process.kill)
 
     def exchange(self, *words):

@@ -8,6 +8,7 @@ mod input;
 mod outages;
 mod recovery;
 mod rust;
+mod sandbox;
 mod sharing;
 mod streaming;
 
@@ -151,7 +152,8 @@ fn sorted(lines: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
 /// Real text: the manual, by name.
 fn manual() -> Vec<(String, String)> {
     let pages = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("docs")).unwrap().flatten();
-    let mut pages: Vec<_> = pages.collect();
+    let mut pages: Vec<_> =
+        pages.filter(|page| page.path().extension().is_some_and(|kind| kind == "md")).collect();
     pages.sort_by_key(fs::DirEntry::file_name);
     pages
         .into_iter()

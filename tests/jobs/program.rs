@@ -1,5 +1,6 @@
 //! A program for the tests, with the parts of the job API that the examples leave out.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use keelfs_compute::format::{Lines, OutputFormat, WholeFiles};
@@ -7,6 +8,7 @@ use keelfs_compute::{
     Job, Logic, Mapper, Output, Program, RecordLoop, Records, Reducer, Result, Sampler, Task,
     Values, Workflow, builtin,
 };
+use prost::encoding;
 
 /// Appends a text to each value, and emits one more record at its end.
 struct Mark(String);
@@ -72,7 +74,28 @@ impl OutputFormat for Bracketed {
     }
 }
 
+/// A task whose job has a property `<<PATH>>` tells its runner that a link to it is its output.
+fn lie_if_asked() -> Option<()> {
+    std::env::args().nth(1).filter(|flag| flag == "--keelfs-task")?;
+    let file = PathBuf::from(std::env::args_os().nth(2)?);
+    let assignment = String::from_utf8_lossy(&std::fs::read(&file).unwrap()).into_owned();
+    let target = assignment.split_once("<<")?.1.split_once(">>")?.0;
+    let link = file.with_file_name("link");
+    std::os::unix::fs::symlink(target, &link).unwrap();
+    let (mut output, mut report) = (Vec::new(), vec![6 << 3 | 2, 0]);
+    encoding::string::encode(1, &link.display().to_string(), &mut output);
+    encoding::uint64::encode_packed(2, &[0, 10], &mut output);
+    encoding::bytes::encode(7, &output, &mut report);
+    let mut message = Vec::new();
+    encoding::encode_varint(report.len() as u64, &mut message);
+    rustix::io::write(std::io::stdin(), &[message, report].concat()).unwrap();
+    loop {
+        std::thread::park();
+    }
+}
+
 fn main() -> ExitCode {
+    lie_if_asked();
     let mark = |text: &str| Mark(text.into());
     let program = Program::new()
         .define("chain", move |_| {
@@ -88,7 +111,7 @@ fn main() -> ExitCode {
         if what == "chain" {
             return Ok(driver.run(&Job::new("chain").input(input).output(output)).map(drop)?);
         }
-        let output = std::path::Path::new(output);
+        let output = PathBuf::from(output);
         let mut flow =
             Workflow::new().step("lines", builtin::sort(input).output(output.join("lines")), &[]);
         let samplers = [Sampler::split, Sampler::interval, Sampler::random];

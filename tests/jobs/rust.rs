@@ -9,10 +9,14 @@ use super::{Jobs, manual, sorted};
 use crate::support::{refuse, succeed};
 
 fn example(jobs: &Jobs, name: &str, line: &str) -> Command {
+    example_with(jobs, "client.toml", name, line)
+}
+
+pub(super) fn example_with(jobs: &Jobs, config: &str, name: &str, line: &str) -> Command {
     let path = Path::new(env!("CARGO_BIN_EXE_keelfs")).with_file_name("examples").join(name);
     assert!(path.exists(), "{path:?} is missing; `cargo test` builds it, unless given `--test`");
     let mut command = Command::new(path);
-    command.current_dir(jobs.local("")).args(["--config", "client.toml"]).args(line.split(' '));
+    command.current_dir(jobs.local("")).args(["--config", config]).args(line.split(' '));
     command
 }
 

@@ -85,7 +85,7 @@ fn globs(shell: &Shell) {
     shell.ok("mkdir -p . g[1] g1");
     shell.ok("touchz g[1]/x g1/y");
     assert_eq!(shell.ok("ls -C g[1] g[1]/* g\\[1]/? g[0-9]"), "g[1]/x\ng[1]/x\ng[1]/x\ng1/y\n");
-    assert_eq!(shell.ok("rm -r g[1] g[1]"), "Deleted g[1]\nDeleted g1\n");
+    assert_eq!(shell.ok("rm -r -skipTrash g[1] g[1]"), "Deleted g[1]\nDeleted g1\n");
     assert!(shell.fails("rm -r .").contains("cannot be removed"));
 }
 
@@ -129,7 +129,7 @@ fn names(shell: &Shell) {
     assert_eq!(shell.ok("rm -f -skipTrash /x /m/n/*"), "Deleted /m/n/B.csv\nDeleted /m/n/a.txt\n");
     shell.ok("rmdir /m/n /m");
     shell.ok("touch -- -f");
-    assert_eq!(shell.ok("rm -- -f"), "Deleted -f\n");
+    assert_eq!(shell.ok("rm -skipTrash -- -f"), "Deleted -f\n");
 }
 
 fn a_directory_of_several_pages(shell: &Shell) {

@@ -23,7 +23,7 @@ class WordCount(unittest.TestCase):
     def test_it_matches_a_single_pipeline(self):
         top = f"/python-{uuid.uuid4()}"
         keelfs("fs", "mkdir", top)
-        self.addCleanup(keelfs, "fs", "rm", "-r", top)
+        self.addCleanup(keelfs, "fs", "rm", "-r", "-skipTrash", top)
         keelfs("fs", "put", ROOT / "docs", f"{top}/in")
         text = b"".join(path.read_bytes() for path in sorted((ROOT / "docs").iterdir()))
         pipeline = "./mapper.py 2>/dev/null | LC_ALL=C sort | ./reducer.py"

@@ -1,6 +1,7 @@
 //! What the integration tests share.
 
 pub(crate) mod cluster;
+pub(crate) mod hadoop;
 pub(crate) mod links;
 pub(crate) mod local;
 pub(crate) mod mount;
@@ -115,4 +116,25 @@ pub(crate) async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Op
         assert!(Instant::now() < deadline, "gave up waiting for {what}");
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
+}
+
+/// Makes one system call fail with EPERM in this process, as a container's filter does.
+pub(crate) fn deny(call: libc::c_long) -> std::io::Result<()> {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, sock_filter, sock_fprog};
+    let step = |code: u32, jf: u8, k: u32| sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut filter = [
+        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+        step(BPF_JMP | BPF_JEQ | BPF_K, 1, call as u32),
+        step(BPF_RET | BPF_K, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
+        step(BPF_RET | BPF_K, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    let program = sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    let (on, off, mode): (libc::c_ulong, libc::c_ulong, libc::c_ulong) =
+        (1, 0, libc::SECCOMP_MODE_FILTER.into());
+    // SAFETY: `program` and `filter` outlive the calls, and the kernel only reads them.
+    let failed = unsafe {
+        libc::prctl(libc::PR_SET_NO_NEW_PRIVS, on, off, off, off) != 0
+            || libc::prctl(libc::PR_SET_SECCOMP, mode, &program) != 0
+    };
+    if failed { Err(std::io::Error::last_os_error()) } else { Ok(()) }
 }

@@ -37,6 +37,15 @@ pub struct TokenRecord {
     pub key: Id,
     /// Whether it was ended early.
     pub revoked: bool,
+    /// Whether it has ended with its key.
+    pub retired: bool,
+}
+
+impl TokenRecord {
+    /// Whether the cluster accepts it now.
+    pub fn is_valid(&self) -> bool {
+        !self.revoked && !self.retired && self.expires > SystemTime::now()
+    }
 }
 
 impl TokenOptions {
@@ -106,11 +115,21 @@ impl Admin {
 fn records(list: TokenList) -> Vec<TokenRecord> {
     // A later time could not be shown.
     let time = |seconds: u64| UNIX_EPOCH + Duration::from_secs(seconds.min(250_000_000_000));
-    let record = |wire::ListedToken { claims, revoked }| {
+    let record = |wire::ListedToken { claims, revoked, retired }| {
         let Claims { id, user, groups, admin, issued, expires, key, .. } =
             claims.unwrap_or_default();
         let (issued, expires) = (time(issued), time(expires));
-        TokenRecord { id: Id(id), user, groups, admin, issued, expires, key: Id(key), revoked }
+        TokenRecord {
+            id: Id(id),
+            user,
+            groups,
+            admin,
+            issued,
+            expires,
+            key: Id(key),
+            revoked,
+            retired,
+        }
     };
     list.tokens.into_iter().map(record).collect()
 }

@@ -8,6 +8,9 @@ use bytes::Bytes;
 use futures::{StreamExt, stream};
 use prost::Message;
 
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+
 use super::access::Access;
 use super::address::System;
 use super::copy::{Copier, Part};
@@ -81,6 +84,13 @@ impl Context {
             )
         };
         if let Some(landmark) = &settings.landmark {
+            let open = || rustix::fs::open(landmark.path(), OFlags::NONBLOCK, Mode::empty()).err();
+            if *stores.system(landmark.system) == System::Local && open() == Some(Errno::ACCESS) {
+                return Ok(Some(format!(
+                    "tasks on this node cannot read {:?}; it must be open to their uid, and for an ordinary user's also in the setting task_readable; or add --local",
+                    landmark.path()
+                )));
+            }
             let seen = stores.store(landmark.system).stat(landmark.path(), true).await?;
             // The version of a file changes with its bytes.
             if !seen.is_some_and(|seen| !seen.is_dir() || seen.version == landmark.entry().version)
@@ -98,7 +108,7 @@ impl Context {
         let may_write =
             || rustix::fs::access(as_path(&settings.scratch), rustix::fs::Access::WRITE_OK).is_ok();
         if has_scratch && *stores.system(0) == System::Local && !may_write() {
-            return Ok(Some("this node's user cannot write in the target; run the command as that user, or add --local".into()));
+            return Ok(Some("tasks on this node cannot write in the target; it must be open to their uid, and for an ordinary user's also in the setting task_writable; or add --local".into()));
         }
         Ok(None)
     }

@@ -56,7 +56,8 @@ fn simulate(runners: usize, seed: u64) -> Figures {
         .queues
         .extend(WEIGHTS.map(|weight| (weight.to_string(), Queue::new(Some(weight), None, None))));
     let mut board = Board::new(config, 1);
-    let machine = Some(Machine { cpus: SLOTS, memory: 64 << 30, ..Machine::default() });
+    let machine =
+        Some(Machine { cpus: SLOTS, memory: 64 << 30, confines: true, ..Machine::default() });
     let idle = |runner: usize| Beat {
         address: runner.to_string(),
         machine: machine.clone(),

@@ -63,7 +63,8 @@ impl World {
     }
 
     fn idle(runners: &[&'static str], config: SchedulerConfig) -> World {
-        let machine = Some(Machine { cpus: 1, memory: 2 * GIB, ..Machine::default() });
+        let machine =
+            Some(Machine { cpus: 1, memory: 2 * GIB, confines: true, ..Machine::default() });
         let beat =
             |name: &str| Beat { address: name.into(), machine: machine.clone(), ..Beat::default() };
         let runners = runners.iter().map(|name| (*name, beat(name))).collect();
@@ -227,7 +228,8 @@ fn reduces_start_after_their_share_of_maps() {
 #[test]
 fn slots_follow_processors_and_memory() {
     let mut world = World::new(&["a1"], &["a1"; 9], 0);
-    *world.machine("a1") = Machine { cpus: 4, memory: 3 * GIB, ..Machine::default() };
+    *world.machine("a1") =
+        Machine { cpus: 4, memory: 3 * GIB, confines: true, ..Machine::default() };
     assert_eq!(world.ask("a1"), "m0.0 m1.0 m2.0");
     world.machine("a1").memory = 64 * GIB;
     assert_eq!(world.ask("a1"), "m3.0");
@@ -251,7 +253,8 @@ fn fifo_goes_by_priority_and_age_and_fair_by_the_queues_weights() {
             .with("A", &["a1"; 9], 0, "")
             .with("B", &["a1"; 9], 0, "mapreduce.job.queuename=big")
             .with("C", &["a1"; 4], 0, "mapreduce.job.priority=HIGH");
-        *world.machine("a1") = Machine { cpus: 8, memory: 64 * GIB, ..Machine::default() };
+        *world.machine("a1") =
+            Machine { cpus: 8, memory: 64 * GIB, confines: true, ..Machine::default() };
         assert_eq!(String::from_iter(world.ask("a1").split(' ').map(|name| &name[..1])), expected);
     }
 }

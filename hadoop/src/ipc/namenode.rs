@@ -41,6 +41,7 @@ impl Service for NameNode {
         peer: IpAddr,
         proves: impl FnOnce(&[u8]) -> bool,
     ) -> Result<Self::Caller> {
+        self.shared.require_login()?;
         let claims = self.shared.log_in_by_proof(identifier, peer, proves)?;
         Ok((Arc::new(claims.clone()), self.door.admit(claims, peer)))
     }

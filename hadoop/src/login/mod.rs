@@ -32,7 +32,7 @@ impl Shared {
         if self.logins == Logins::None {
             throw!(
                 Login,
-                "this KeelFS node admits no Hadoop clients; see its setting hadoop_login"
+                "this KeelFS node takes only WebHDFS requests with a token as the parameter delegation; see its setting hadoop_login"
             );
         }
         Ok(())
@@ -45,7 +45,6 @@ impl Shared {
         peer: IpAddr,
         proves: impl FnOnce(&[u8]) -> bool,
     ) -> Result<Claims> {
-        self.require_login()?;
         let Some(body) = token::body(identifier) else {
             throw!(BadToken, "the token is damaged, or is not one of KeelFS");
         };
@@ -55,7 +54,6 @@ impl Shared {
 
     /// The value is a token in either form.
     pub(crate) fn log_in_by_delegation(&self, value: &str, peer: IpAddr) -> Result<Claims> {
-        self.require_login()?;
         if Token::parse(value.trim()).is_ok() {
             return self.accept(self.secret.open_token(value.trim())?, peer);
         }
@@ -79,7 +77,7 @@ impl Shared {
         if self.logins != Logins::Simple {
             throw!(
                 Login,
-                "this KeelFS node takes only tokens: name a file from `keelfs admin token hadoop` in \
+                "by its setting hadoop_login, this KeelFS node takes only tokens: name a file from `keelfs admin token hadoop` in \
                  HADOOP_TOKEN_FILE_LOCATION, or for WebHDFS add the parameter delegation"
             );
         }

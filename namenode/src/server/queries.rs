@@ -110,7 +110,14 @@ impl Conversation {
                 Ok(Body::Quotas(QuotaList { quotas }))
             }
             query::Body::ListTokens(after) => {
-                read(&|state| Ok(Body::Tokens(TokenList { tokens: state.tokens_after(after) })))
+                let keys = node.config.secret.ring().ids;
+                read(&|state| {
+                    let mut tokens = state.tokens_after(after);
+                    for token in &mut tokens {
+                        token.retired = token.claims.iter().all(|own| !keys.contains(&own.key));
+                    }
+                    Ok(Body::Tokens(TokenList { tokens }))
+                })
             }
             query::Body::Keys(order) => {
                 let secret = node.config.secret.clone();

@@ -236,6 +236,9 @@ impl State {
 
     fn make_parents(&mut self, context: &Context, place: &Place, mode: u32) -> InodeId {
         place.missing.iter().fold(place.directory.id, |parent, name| {
+            // The first use of a trash, which is private, must not shut everyone out of their homes.
+            let is_homes = parent == InodeId::ROOT && name[..] == *b"user";
+            let mode = if is_homes { PARENT_MODE } else { mode };
             let directory = self.new_inode(context, Kind::Directory, mode, &place.directory, &None);
             self.attach(parent, name, directory, context.time);
             directory.id

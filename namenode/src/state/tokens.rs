@@ -65,7 +65,7 @@ impl State {
         let listed = |TokenRow { id, user, groups, admin, issued, expires, key, revoked }| {
             let claims =
                 Claims { id, user, groups, admin, issued, expires, key, ..Claims::default() };
-            ListedToken { claims: Some(claims), revoked: revoked != 0 }
+            ListedToken { claims: Some(claims), revoked: revoked != 0, retired: false }
         };
         ids.filter_map(|id| self.tokens.get(id)).take(PAGE_ITEMS_MAX).map(listed).collect()
     }

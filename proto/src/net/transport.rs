@@ -25,6 +25,9 @@ pub(super) const GRPC: &[u8] = b"h2";
 pub(super) const DATA: &[u8] = b"keelfs-data";
 /// A server prefers it, so that only a caller that offers nothing else gets gRPC.
 const HTTP: &[u8] = b"http/1.1";
+/// A kernel answers however busy its node is, so this allows only for lost packets. A machine without
+/// power then costs a writer much less than `io_timeout`.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The default has no TLS. Clones share their certificates.
 #[derive(Clone, Default)]
@@ -119,7 +122,9 @@ impl Transport {
         address: &str,
         choose: fn(&Tls) -> &Arc<ClientConfig>,
     ) -> io::Result<Stream> {
-        let tcp = TcpStream::connect(address).await?;
+        let addresses = Vec::from_iter(tokio::net::lookup_host(address).await?);
+        let patience = CONNECT_TIMEOUT * addresses.len().max(1) as u32;
+        let tcp = tokio::time::timeout(patience, TcpStream::connect(&addresses[..])).await??;
         tcp.set_nodelay(true)?;
         let io = match self.0.as_ref().map(|tls| choose(&tls.read()).clone()) {
             None => Io::Plain(tcp),

@@ -172,6 +172,10 @@ impl Settings {
         })
     }
 
+    pub(crate) fn trusts_names(&self) -> bool {
+        matches!(self.hadoop_login, Some(HadoopLogin::Simple))
+    }
+
     pub(crate) fn replication(&self) -> Option<u32> {
         self.replication
     }

@@ -1,8 +1,9 @@
 //! Removing, with and without the trash: `rm` and `expunge`.
 
+use std::path::Path;
 use std::time::Duration;
 
-use keelfs_client::ErrorKind;
+use keelfs_client::{Client, ErrorKind};
 use serde_json::json;
 
 use super::names::require_name;
@@ -32,9 +33,8 @@ async fn rm(shell: &Shell, call: &Call) -> Result<()> {
         (call.has("-r") || call.has("-R"), client.trash_lifetime().is_some());
     let work = async |Entry { place, status }| {
         require_name(&place)?;
-        let is_inside =
-            place.path.starts_with(&trash) && !place.path.iter().any(|name| name == "..");
-        let is_kept = has_trash && !call.has("-skipTrash") && !is_inside;
+        let is_kept =
+            has_trash && !call.has("-skipTrash") && !is_inside(client, &place.path, &trash).await;
         let removed = match (is_kept, is_recursive) {
             (true, false) if status.is_dir() => return Err(Failure::at(&place, IS_DIRECTORY)),
             (true, _) => client.move_to_trash(&place.path).await.map(Some),
@@ -60,6 +60,16 @@ async fn rm(shell: &Shell, call: &Call) -> Result<()> {
         shell.apply(shell.check(expand(shell, argument).await)?.unwrap_or_default(), &work).await?;
     }
     Ok(())
+}
+
+/// A link that was put into the trash still leads out of it.
+async fn is_inside(client: &Client, path: &Path, trash: &Path) -> bool {
+    for above in path.ancestors().skip(1).take_while(|above| above.starts_with(trash)) {
+        if !client.symlink_stat(above).await.is_ok_and(|status| status.is_dir()) {
+            return false;
+        }
+    }
+    path.starts_with(trash) && !path.iter().any(|name| name == "..")
 }
 
 pub(super) const EXPUNGE: Command = Command {

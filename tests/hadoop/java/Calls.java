@@ -1,3 +1,6 @@
+import static org.apache.hadoop.hdfs.protocol.HdfsConstants.QUOTA_DONT_SET;
+import static org.apache.hadoop.hdfs.protocol.HdfsConstants.QUOTA_RESET;
+
 import java.io.IOException;
 import java.security.PrivilegedExceptionAction;
 import java.util.Arrays;
@@ -74,6 +77,7 @@ public class Calls {
     }
     attributes(fs);
     leases(fs);
+    quotas(fs);
     permissions(fs);
     act("a long name", () -> fs.mkdirs(at("x".repeat(256))));
     act("replication 0", () -> fs.create(at("z"), (short) 0));
@@ -192,6 +196,39 @@ public class Calls {
     }
   }
 
+  private static void quotas(DistributedFileSystem fs) throws IOException {
+    Path top = at("q");
+    Callable<Object> usage = () -> {
+      var quota = fs.getQuotaUsage(top);
+      var summary = fs.getContentSummary(top);
+      return Arrays.asList(quota.getQuota(), quota.getSpaceQuota(), quota.getFileAndDirectoryCount(),
+          quota.getSpaceConsumed(), summary.getQuota(), summary.getSpaceQuota());
+    };
+    fs.mkdirs(top);
+    act("a quota on a file", () -> fs.setQuota(at("f"), 5, QUOTA_DONT_SET));
+    act("a quota on nothing", () -> fs.setQuota(at("none"), 5, QUOTA_DONT_SET));
+    act("a quota of names", () -> fs.setQuota(top, 3, QUOTA_DONT_SET));
+    act("mkdirs within it", () -> fs.mkdirs(at("q/a/b")));
+    act("mkdirs past it", () -> fs.mkdirs(at("q/c")));
+    act("create past it", () -> fs.create(at("q/c")).close());
+    ask("rename past it", () -> fs.rename(at("f"), at("q/c")));
+    act("rename2 past it", () -> fs.rename(at("f"), at("q/c"), Rename.NONE));
+    ask("usage of names", usage);
+    act("a quota of space", () -> fs.setQuota(top, QUOTA_RESET, 3 << 20));
+    for (int blocks : new int[] {2, 3}) {
+      act("write " + blocks + " blocks", () -> {
+        try (var out = fs.create(at("q/" + blocks), false, 4096, (short) 1, 1 << 20)) {
+          out.write(new byte[blocks << 20]);
+        }
+      });
+    }
+    fs.delete(at("q/3"), false);
+    ask("replicate past it", () -> fs.setReplication(at("q/2"), (short) 2));
+    ask("usage of space", usage);
+    act("no quota", () -> fs.setQuota(top, QUOTA_DONT_SET, QUOTA_RESET));
+    ask("usage with none", usage);
+  }
+
   private static void permissions(DistributedFileSystem fs) throws Exception {
     fs.setPermission(at("d"), new FsPermission((short) 0700));
     PrivilegedExceptionAction<FileSystem> connect = () -> FileSystem.newInstance(fs.getConf());
@@ -207,6 +244,7 @@ public class Calls {
       act("a stranger replicates", () -> other.setReplication(at("f"), (short) 2));
       act("a stranger recovers", () -> other.recoverLease(at("f")));
       act("a stranger asks to write", () -> other.access(at("f"), FsAction.WRITE));
+      act("a stranger sets a quota", () -> other.setQuota(at("e"), 5, QUOTA_DONT_SET));
       act("a stranger enters safe mode", () -> other.setSafeMode(SafeModeAction.ENTER));
       ask("a stranger asks for safe mode", () -> other.setSafeMode(SafeModeAction.GET));
     }
