@@ -42,7 +42,7 @@ fn a_cluster_takes_writes_at_once_and_keeps_them_through_a_stop() {
     let address = status["nodes"][0]["address"].as_str().unwrap();
     assert_eq!(status["hdfs_uri"], format!("hdfs://{address}"));
     assert_eq!(status["webhdfs_url"], format!("http://{address}"));
-    assert_eq!(status.get("console_url"), Some(&Value::Null));
+    assert_eq!(status["console_url"], format!("http://{address}/"));
     let nodes = cluster.nodes();
     assert_eq!(column(&nodes, "name"), json!(["nn1", "dn1", "dn2", "dn3"]));
     assert_eq!(column(&nodes, "role"), json!(["namenode", "datanode", "datanode", "datanode"]));

@@ -95,7 +95,7 @@ fn init_adds_datanodes_and_overwrites_nothing() {
     let contents = || kept.each_ref().map(|path| fs::read_to_string(path).unwrap());
     let before = contents();
     let printed = succeed(site.init().args(["--datanodes", "localhost", "--set", "replication=2"]));
-    assert!(printed.contains("for host in 127.0.0.1 localhost; do"), "{printed}");
+    assert!(printed.contains("for host in localhost; do"), "{printed}");
     assert!(site.path("localhost/datanode.toml").exists());
     assert!(refuse(site.init().args(["--set", "block_size=1MiB"])).contains("something else"));
     assert!(refuse(site.init().args(["--namenodes", "localhost,127.0.0.2"])).contains("--dir"));

@@ -34,7 +34,7 @@ impl Authority {
         let (certificate, key) = (dir.join(CA_FILE), dir.join(CA_KEY_FILE));
         if !certificate.exists() {
             let new = Authority::generate()?;
-            config::write_private(&key, &new.key.serialize_pem())?;
+            config::write_private(&key, new.key.serialize_pem())?;
             config::write_new_private(&certificate, &new.certificate)?;
         }
         ensure!(

@@ -108,7 +108,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
             write_new(folder.join(service::unit_name(node)), &service::unit(node))?;
         }
         // A machine can gain a node.
-        config::write_private(&folder.join(SCRIPT_FILE), &service::script(nodes, &args.volumes))?;
+        config::write_private(&folder.join(SCRIPT_FILE), service::script(nodes, &args.volumes))?;
     }
     explain(args, &to_install)
 }

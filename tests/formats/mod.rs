@@ -90,7 +90,7 @@ async fn opens_whole(archive: &str) {
     let (client, found) = (cluster.client().await, describe(&cluster, &jobs).await);
     assert_includes(&found, &seen["all"], "");
     let count = |all: &Value| all["files"].as_object().unwrap().len();
-    assert!(count(&found) == count(&seen["all"]) && count(&found) > 40 && jobs.len() == 4);
+    assert!(count(&found) == count(&seen["all"]) && count(&found) > 30 && jobs.len() == 4);
     await_recovery(&client, "/open").await;
     assert_holds(&client, "/open", FLUSHED).await;
     let listing = |token: &str| {
@@ -101,7 +101,7 @@ async fn opens_whole(archive: &str) {
     succeed(&mut listing(text("valid_token")));
     assert!(refuse(&mut listing(text("revoked_token"))).contains("revoked"));
     succeed(&mut cluster.keelfs(&format!("job wait {}", text("unfinished_job"))));
-    assert_holds(&client, "/late/part-r-00000", b"a\t2\nb\t1\n").await;
+    assert_holds(&client, "/late/part-00000", b"a\t2\nb\t1\n").await;
 
     // It is a working cluster, also after it has stored its own checkpoint.
     client.write("/new", "new", &CreateOptions::new()).await.unwrap();

@@ -61,8 +61,9 @@ class Tokens(unittest.TestCase):
         ada.ask("close")
 
         admin("admin", "token", "revoke", "--user", "ada")
-        for top in ["", f"swebhdfs://{address()}"]:
-            self.assertIn("revoked", ada.fs("-rm", f"{top}/user/ada/file", status="1"))
+        # Java drops the body of a 401.
+        for top, word in {"": "revoked", f"swebhdfs://{address()}": "Unauthorized"}.items():
+            self.assertIn(word, ada.fs("-rm", f"{top}/user/ada/file", status="1"))
         self.assertEqual(admin("fs", "cat", "/user/ada/file"), DATA)
 
     def test_a_name_alone_is_refused_and_does_not_outrank_a_token(self):

@@ -115,7 +115,7 @@ fn a_job_can_be_listed_watched_and_read_about() {
         jobs.command("run --input /in --output /tmp --mapper id")
             .env("KEELFS_CONFIG", jobs.config_of("ada")),
     );
-    assert!(message.contains("administrators"), "{message}");
+    assert!(message.contains("Permission denied"), "{message}");
 }
 
 #[test]

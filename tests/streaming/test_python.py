@@ -24,8 +24,10 @@ class WordCount(unittest.TestCase):
         top = f"/python-{uuid.uuid4()}"
         keelfs("fs", "mkdir", top)
         self.addCleanup(keelfs, "fs", "rm", "-r", "-skipTrash", top)
-        keelfs("fs", "put", ROOT / "docs", f"{top}/in")
-        text = b"".join(path.read_bytes() for path in sorted((ROOT / "docs").iterdir()))
+        pages = sorted((ROOT / "docs").glob("*.md"))
+        keelfs("fs", "mkdir", f"{top}/in")
+        keelfs("fs", "put", *pages, f"{top}/in")
+        text = b"".join(path.read_bytes() for path in pages)
         pipeline = "./mapper.py 2>/dev/null | LC_ALL=C sort | ./reducer.py"
         expected = subprocess.check_output(pipeline, shell=True, cwd=SCRIPTS, input=text)
         self.assertGreater(len(expected.splitlines()), 1000)

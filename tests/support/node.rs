@@ -140,10 +140,11 @@ impl Node {
         faults::power_cut(&self.home.join("faults"), seed).unwrap();
     }
 
-    /// The node's stored files whose names end in `suffix`, in order.
+    /// The node's stored files whose names end in `suffix`, in order. The audit log is not one.
     pub(crate) fn files(&self, suffix: &str) -> Vec<PathBuf> {
         let entries = walkdir::WalkDir::new(self.home.join("data")).sort_by_file_name();
         let paths = entries.into_iter().flatten().map(walkdir::DirEntry::into_path);
+        let paths = paths.filter(|path| !path.ends_with("audit.log"));
         paths.filter(|path| path.to_string_lossy().ends_with(suffix)).collect()
     }
 

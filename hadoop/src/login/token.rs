@@ -33,6 +33,8 @@ pub fn token_file(token: &str, nameservice: &str, addresses: &[String]) -> Resul
             }
         }
     }
+    // It has no secret keys.
+    put_number(&mut file, 0);
     Ok(file)
 }
 

@@ -101,9 +101,8 @@ impl State {
     /// some path too. An open file that has lost its names is its owner's alone.
     pub(super) fn by_id(&self, who: &Who, id: InodeId) -> Result<Found> {
         let inode = self.find(id).ok_or_else(not_found)?;
-        // Its mode keeps other users out.
-        if who.is_admin()
-            && !who.is_trusted()
+        // Modes would let in whoever gives an administrator's name, or that of its owner.
+        if !who.is_trusted()
             && let Some(system) = self.entries.get((InodeId::ROOT, SYSTEM_DIR.as_bytes()))
             && self.upwards(id).any(|above| above.0 == system)
         {

@@ -31,11 +31,13 @@ pub(super) struct Stage {
 }
 
 impl Program {
+    /// On one line, since the history keeps only the first line of an error.
     fn shown(&self) -> String {
-        match self {
-            Program::Shell(line) => format!("`{line}`"),
-            Program::Words(words) => format!("`{}`", words.join(" ")),
-        }
+        let text = match self {
+            Program::Shell(line) => line.clone(),
+            Program::Words(words) => words.join(" "),
+        };
+        format!("`{}`", text.trim().replace('\n', " "))
     }
 
     /// The programs that it runs, as far as that can be told without running anything.
