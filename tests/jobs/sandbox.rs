@@ -78,7 +78,6 @@ fn try_the_walls(jobs: &Jobs) {
     assert_eq!(reached, ["outside\t", "own-files\t", "own-log\t", "system-files\t"]);
 
     // A program that claims a link to the secret as its map's output, for the node to serve.
-    fs::copy(jobs.config_of("mallory"), jobs.local("mallory.toml")).unwrap();
     let line = format!("-D mapreduce.map.maxattempts=1 -D lie=<<{secret}>> chain /in stolen");
     let mut liar = super::rust::example_with(jobs, "mallory.toml", "test_program", &line);
     let refusal = refuse(&mut liar);

@@ -22,6 +22,7 @@ impl World {
 
     /// A sparse file with one replica.
     fn file(&mut self, path: &str, length: u64) -> Result<()> {
+        self.mkdir(&path[..path.rfind('/').unwrap().max(1)], 0o755)?;
         self.create(path, 0, Hold::None, false)?;
         self.change(Body::SetReplication(wire::SetReplication {
             target: at(path),
