@@ -20,9 +20,14 @@ impl World {
         (quota.names, quota.space)
     }
 
+    fn mkdirs(&mut self, path: &str, mode: u32) -> Result<()> {
+        let mkdir = wire::Mkdir { target: at(path), mode, parents: true, ownership: None };
+        self.change(Body::Mkdir(mkdir)).map(drop)
+    }
+
     /// A sparse file with one replica.
     fn file(&mut self, path: &str, length: u64) -> Result<()> {
-        self.mkdir(&path[..path.rfind('/').unwrap().max(1)], 0o755)?;
+        self.mkdirs(&path[..path.rfind('/').unwrap().max(1)], 0o755)?;
         self.create(path, 0, Hold::None, false)?;
         self.change(Body::SetReplication(wire::SetReplication {
             target: at(path),
@@ -45,10 +50,10 @@ impl World {
 #[test]
 fn names_are_limited_by_every_quota_above_them() {
     let mut world = World::new();
-    world.mkdir("/q/inner", 0o777).unwrap();
+    world.mkdirs("/q/inner", 0o777).unwrap();
     world.limit("/q", Some(4), None).unwrap();
     world.limit("/q/inner", Some(100), None).unwrap();
-    let refusal = world.mkdir("/q/inner/a/b/c", 0o755).unwrap_err();
+    let refusal = world.mkdirs("/q/inner/a/b/c", 0o755).unwrap_err();
     assert_eq!(refusal.to_string(), "the name quota of \"/q\" is 4, and this would make 5");
     world.file("/q/inner/a/f", 0).unwrap();
     assert_eq!(world.used("/q"), (4, 0));
