@@ -142,7 +142,7 @@ fn an_operator_can_open_more_paths_and_a_quota_does_not_stop_shipping() {
     jobs.put("/in", "a\n");
     jobs.client.create_dir("/shared", 0o777).unwrap();
     succeed(&mut jobs.keelfs("admin quota set /shared --names 100"));
-    fs::write(jobs.local("script"), format!("cat >{path}/made")).unwrap();
+    fs::write(jobs.local("script"), format!("cat >>{path}/made")).unwrap();
     succeed(&mut as_user(
         &jobs,
         "ada",

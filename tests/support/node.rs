@@ -81,6 +81,15 @@ impl Node {
 
     pub(crate) fn signal(&self, signal: Signal) {
         kill_process(Pid::from_raw(self.pid() as i32).unwrap(), signal).unwrap();
+        // Threads run on until one of them is scheduled to take the signal.
+        if signal == Signal::STOP {
+            let runs = |thread: fs::DirEntry| {
+                let status = fs::read_to_string(thread.path().join("status"));
+                status.is_ok_and(|text| ["\tR (", "\tS ("].iter().any(|state| text.contains(state)))
+            };
+            let threads = || fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().flatten();
+            wait_for("the node to stop", || (!threads().any(runs)).then_some(()));
+        }
     }
 
     /// Sends SIGKILL, and returns when the process is gone.
