@@ -1,8 +1,8 @@
-//! Benchmarks. Each checks its results, and compares KeelFS with a peer or a limit in the same run.
+//! Benchmarks of KeelFS alone, and its side of `bench/compare`. Each checks its results.
 
 mod cluster;
-mod data_path;
-mod distcp;
+mod compaction;
+mod driver;
 mod failover;
 mod floor;
 mod jobs;
@@ -30,24 +30,23 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Durable writes and cached reads, beside bare programs that do the least possible
-    DataPath(data_path::Args),
     /// A real tree and a large file through the shell and back, with each process's peak memory
     RoundTrip(round_trip::Args),
-    /// A mount beside the local disk, and compaction. It needs the right to mount
-    #[command(subcommand)]
-    Mount(mount::Args),
+    /// Space and read speed after overwrites through a mount, and space after deleting small files
+    Compaction(compaction::Args),
     /// How long writes stand still when the leader is killed
     Failover(failover::Args),
     /// A NameNode with millions of files: memory, start and checkpoints
     Namespace(namespace::Args),
-    /// A real tree and a large file from one cluster to another
-    Distcp(distcp::Args),
     /// Batch jobs
     #[command(subcommand)]
     Jobs(jobs::Args),
     #[command(subcommand, hide = true)]
     Floor(floor::Server),
+    #[command(hide = true)]
+    Driver(driver::Args),
+    #[command(hide = true)]
+    Resident(namespace::Counts),
 }
 
 fn main() -> Result<()> {
@@ -55,13 +54,13 @@ fn main() -> Result<()> {
     ensure!(!cfg!(debug_assertions), "a debug build measures nothing; add --release");
     let scratch = || tempfile::tempdir_in(scratch.unwrap_or_else(std::env::temp_dir));
     match command {
-        Command::DataPath(args) => data_path::run(&args, scratch()?.path()),
         Command::RoundTrip(args) => round_trip::run(&args, scratch()?.path()),
-        Command::Distcp(args) => distcp::run(&args, scratch()?.path()),
         Command::Jobs(args) => jobs::run(&args, scratch()?.path()),
-        Command::Mount(args) => mount::run(&args, scratch()?.path()),
+        Command::Compaction(args) => compaction::run(&args, scratch()?.path()),
         Command::Failover(args) => failover::run(&args, scratch()?.path()),
         Command::Namespace(args) => namespace::run(&args, scratch()?.path()),
         Command::Floor(server) => server.run(),
+        Command::Driver(args) => driver::run(&args),
+        Command::Resident(counts) => namespace::resident(&counts, scratch()?.path()),
     }
 }

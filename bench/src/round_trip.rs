@@ -26,7 +26,7 @@ pub(crate) struct Args {
 
 /// The digest of each file, the target of each link and the name of each directory.
 #[derive(PartialEq)]
-pub(crate) struct Manifest {
+struct Manifest {
     entries: BTreeMap<PathBuf, String>,
     files: u64,
     bytes: u64,
@@ -78,7 +78,7 @@ pub(crate) fn run(args: &Args, scratch: &Path) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn write_noise(path: &Path, size: ByteSize) -> io::Result<()> {
+fn write_noise(path: &Path, size: ByteSize) -> io::Result<()> {
     let noise = blake3::Hasher::new().finalize_xof().take(size.as_u64());
     let mut file = File::create(path)?;
     io::copy(&mut io::BufReader::with_capacity(1 << 20, noise), &mut file)?;
@@ -90,7 +90,7 @@ fn note(peaks: &mut Peaks, name: String, peak: u64) {
     *most = peak.max(*most);
 }
 
-pub(crate) fn peak_of(pid: i32) -> Result<u64> {
+fn peak_of(pid: i32) -> Result<u64> {
     crate::cluster::memory(pid as u32, "VmHWM")
 }
 
@@ -116,7 +116,7 @@ fn shell(
 }
 
 impl Manifest {
-    pub(crate) fn of(top: &Path) -> Result<Manifest> {
+    fn of(top: &Path) -> Result<Manifest> {
         let mut manifest = Manifest { entries: BTreeMap::new(), files: 0, bytes: 0 };
         for entry in walkdir::WalkDir::new(top) {
             let entry = entry?;
@@ -136,7 +136,7 @@ impl Manifest {
         Ok(manifest)
     }
 
-    pub(crate) fn print(&self, verb: &str, name: &str, time: Duration) {
+    fn print(&self, verb: &str, name: &str, time: Duration) {
         let (Manifest { files, bytes, .. }, seconds) = (self, time.as_secs_f64());
         let rates = [*bytes as f64 / 1e6, *files as f64].map(|amount| amount / seconds);
         println!(

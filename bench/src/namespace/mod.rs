@@ -82,6 +82,25 @@ pub(crate) async fn run(args: &Args, scratch: &Path) -> Result<()> {
     Ok(())
 }
 
+#[derive(clap::Args)]
+pub(crate) struct Counts {
+    files: Vec<u64>,
+}
+
+/// Prints the NameNode's resident bytes at each count of files, for `bench/compare`.
+#[tokio::main]
+pub(crate) async fn resident(counts: &Counts, scratch: &Path) -> Result<()> {
+    let mut bench = Bench::start(scratch).await?;
+    for files in &counts.files {
+        bench.fill_to(*files).await?;
+        // Lets the last replicas be reported.
+        sleep(Duration::from_secs(3)).await;
+        ensure!(bench.client.summary("/").await?.files == *files, "files are missing");
+        println!("{}", memory(bench.process.id().context("the NameNode has stopped")?, "VmRSS")?);
+    }
+    Ok(())
+}
+
 fn spawn(dir: &Path) -> Result<Child> {
     let mut command = Command::new(std::env::current_exe()?.with_file_name("keelfs"));
     let log = File::options().create(true).append(true).open(dir.join("stderr"))?;

@@ -1,7 +1,4 @@
-//! Benchmarks through `keelfs mount`.
-
-mod compaction;
-mod speed;
+//! A mount, and large files on it.
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
@@ -17,32 +14,17 @@ use crate::payload::Payload;
 
 const CALL_BYTES: usize = 1 << 20;
 
-#[derive(clap::Subcommand)]
-pub(crate) enum Args {
-    /// Large and small files, beside the disk that the cluster is on
-    Speed(speed::Args),
-    /// Space and read speed after random overwrites, and space after deleting small files
-    Compaction(compaction::Args),
-}
-
-pub(crate) fn run(args: &Args, scratch: &Path) -> Result<()> {
-    match args {
-        Args::Speed(args) => speed::run(args, scratch),
-        Args::Compaction(args) => compaction::run(args, scratch),
-    }
-}
-
 /// It is unmounted on drop.
-struct Mount {
-    dir: PathBuf,
+pub(crate) struct Mount {
+    pub(crate) dir: PathBuf,
     process: Child,
 }
 
 impl Mount {
-    fn start(cluster: &Cluster, dir: PathBuf, flags: &[&str]) -> Result<Mount> {
+    pub(crate) fn start(cluster: &Cluster, dir: PathBuf) -> Result<Mount> {
         fs::create_dir(&dir)?;
         let mut command = cluster.command();
-        command.arg("mount").arg(&dir).args(flags).env("KEELFS_LOG", "warn");
+        command.arg("mount").arg(&dir).env("KEELFS_LOG", "warn");
         let mut mount = Mount { process: command.stdout(Stdio::null()).spawn()?, dir };
         while !Command::new("mountpoint").arg("-q").arg(&mount.dir).status()?.success() {
             ensure!(mount.process.try_wait()?.is_none(), "cannot mount");
@@ -65,7 +47,7 @@ impl Drop for Mount {
     }
 }
 
-fn write_and_sync(path: &Path, payload: &Payload) -> Result<Duration> {
+pub(crate) fn write_and_sync(path: &Path, payload: &Payload) -> Result<Duration> {
     let (started, mut file) = (Instant::now(), File::create(path)?);
     payload.pieces(CALL_BYTES).try_for_each(|piece| file.write_all(&piece))?;
     file.sync_all()?;
@@ -73,7 +55,7 @@ fn write_and_sync(path: &Path, payload: &Payload) -> Result<Duration> {
 }
 
 /// Reads a file that is not in this machine's cache under that name.
-fn read_afresh(path: &Path, mut take: impl FnMut(&[u8])) -> Result<Duration> {
+pub(crate) fn read_afresh(path: &Path, mut take: impl FnMut(&[u8])) -> Result<Duration> {
     let (mut file, mut buffer) = (File::open(path)?, vec![0; CALL_BYTES]);
     fadvise(&file, 0, None, Advice::DontNeed)?;
     let started = Instant::now();
@@ -85,7 +67,7 @@ fn read_afresh(path: &Path, mut take: impl FnMut(&[u8])) -> Result<Duration> {
     Ok(time)
 }
 
-fn check_digest(path: &Path, expected: blake3::Hash) -> Result<()> {
+pub(crate) fn check_digest(path: &Path, expected: blake3::Hash) -> Result<()> {
     let mut hasher = blake3::Hasher::new();
     read_afresh(path, |bytes| _ = hasher.update(bytes))?;
     ensure!(hasher.finalize() == expected, "{} has other bytes", path.display());

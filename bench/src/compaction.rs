@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 
-use super::{Mount, check_digest, read_afresh, write_and_sync};
 use crate::cluster::Cluster;
+use crate::mount::{Mount, check_digest, read_afresh, write_and_sync};
 use crate::payload::Payload;
 use crate::samples::Samples;
 
@@ -29,11 +29,11 @@ pub(crate) struct Args {
     size: ByteSize,
 }
 
-pub(super) fn run(args: &Args, scratch: &Path) -> Result<()> {
+pub(crate) fn run(args: &Args, scratch: &Path) -> Result<()> {
     let length = args.size.as_u64();
     ensure!(length > 0 && length.is_multiple_of(1 << 20), "--size must be a whole number of MiB");
     let cluster = Cluster::start(scratch, &["--set", GRACE])?;
-    let mount = Mount::start(&cluster, scratch.join("mnt"), &[])?;
+    let mount = Mount::start(&cluster, scratch.join("mnt"))?;
     let (worn, fresh, payload) =
         (mount.dir.join("worn"), mount.dir.join("fresh"), Payload::new(length));
     write_and_sync(&worn, &payload)?;

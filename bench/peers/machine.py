@@ -1,0 +1,133 @@
+"""Processes, the page cache and the CPUs of the machine that all contestants share."""
+
+import os
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+TOOLS = Path(os.environ["BENCH_TOOLS"])
+PROGRAMS = Path(os.environ["BENCH_PROGRAMS"])
+REPOSITORY = Path(__file__).parents[2]
+HOST = "127.0.0.1"
+# MooseFS refuses 127.0.0.1 for its master. This is on the same private loopback device.
+OTHER_HOST = "192.0.2.1"
+MIB, GIB = 1 << 20, 1 << 30
+CORES = len(os.sched_getaffinity(0))
+
+Word = str | int | Path
+
+
+def prepare_namespaces() -> None:
+    if os.getpid() != 1:
+        raise SystemExit("Run this through bench/compare, which gives it namespaces of its own.")
+    socket.sethostname("localhost")
+    run("ip", "link", "set", "lo", "up")
+    run("ip", "address", "add", f"{OTHER_HOST}/32", "dev", "lo")
+
+
+def run(*words: Word) -> str:
+    done = subprocess.run(list(map(str, words)), capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        raise RuntimeError(f"{words[0]} failed:\n{done.stderr[-4000:]}")
+    return done.stdout
+
+
+def start(
+    stack: ExitStack, log: Path, words: Sequence[Word], piped: bool = False
+) -> subprocess.Popen[str]:
+    """The process runs in its log's folder until the stack closes."""
+    log.parent.mkdir(parents=True, exist_ok=True)
+    file = stack.enter_context(log.open("a"))
+    process = subprocess.Popen(
+        list(map(str, words)),
+        stdin=subprocess.PIPE if piped else subprocess.DEVNULL,
+        stdout=subprocess.PIPE if piped else file,
+        stderr=file,
+        cwd=log.parent,
+        text=True,
+    )
+    stack.callback(process.wait)
+    stack.callback(process.kill)
+    return process
+
+
+def until(what: str, probe: Callable[[], object], patience: float = 180) -> None:
+    """Waits until `probe` returns something true, and does not fail."""
+    deadline, failure = time.monotonic() + patience, None
+    while time.monotonic() < deadline:
+        try:
+            if probe():
+                return
+        except (OSError, RuntimeError) as error:
+            failure = error
+        time.sleep(0.1)
+    raise RuntimeError(f"gave up waiting for {what}") from failure
+
+
+def require(holds: bool, otherwise: str) -> None:
+    if not holds:
+        raise RuntimeError(f"a wrong result: {otherwise}")
+
+
+def ticks() -> tuple[float, float]:
+    """The seconds that all CPUs have spent working, and waiting for disks."""
+    fields = Path("/proc/stat").read_text().split()[1:8]
+    user, nice, system, _, waiting, hard, soft = (int(f) / os.sysconf("SC_CLK_TCK") for f in fields)
+    return user + nice + system + hard + soft, waiting
+
+
+def settle() -> None:
+    """Lets the last contestant's unsynced writes and other leftovers end outside anyone's time."""
+    os.sync()
+    for _ in range(40):
+        before = sum(ticks())
+        time.sleep(0.5)
+        if sum(ticks()) - before < 0.1:
+            return
+
+
+def files_in(folder: Path) -> Iterator[Path]:
+    return (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+
+
+def bytes_in(folder: Path) -> int:
+    total = 0
+    for path in files_in(folder):
+        with suppress(FileNotFoundError):
+            total += path.stat().st_blocks * 512
+    return total
+
+
+def set_cache(folder: Path, warm: bool) -> None:
+    """Takes the files out of the page cache, and for `warm` reads them back, all in one way."""
+    os.sync()
+    buffer = bytearray(MIB)
+    for path in filter(Path.is_file, files_in(folder)):
+        with suppress(FileNotFoundError), path.open("rb", buffering=0) as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            while warm and file.readinto(buffer):
+                pass
+
+
+def resident(pid: Word) -> int:
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def resident_in_keelfs() -> int:
+    """Of all its nodes, tasks, mounts and commands."""
+    total = 0
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if (process / "exe").readlink() == PROGRAMS / "keelfs":
+                total += resident(process.name)
+    return total
+
+
+def describe() -> str:
+    facts = Path("/proc/cpuinfo").read_text().splitlines()
+    model = next((f.split(":")[1].strip() for f in facts if f.startswith("model name")), "unknown")
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / GIB
+    return f"{CORES} cores ({model}), {memory:.0f} GiB, Linux {os.uname().release.split('-')[0]}"

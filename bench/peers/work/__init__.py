@@ -1,0 +1,28 @@
+"""The groups of work. Each starts its own clusters, and checks every contestant's results."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ..contest import Contest
+from . import files, footprint, jobs, mount
+
+
+@dataclass
+class Group:
+    run: Callable[[Contest], None]
+    # What KeelFS alone takes on the disk at scale 1. With 0 the work has no size.
+    gigabytes: float
+
+
+GROUPS = {
+    "large": Group(files.large, 6.6),
+    "names": Group(files.names, 0.1),
+    "small": Group(files.small, 0.2),
+    "mount": Group(mount.calls, 3.6),
+    "untar": Group(mount.untar, 0.3),
+    "terasort": Group(jobs.terasort, 26),
+    "wordcount": Group(jobs.wordcount, 4.2),
+    "distcp": Group(jobs.distcp, 13.5),
+    "namespace": Group(footprint.namespace, 0.5),
+    "start": Group(footprint.start, 0),
+}

@@ -1,0 +1,189 @@
+"""Batch jobs. The input has three copies, and is out of the page cache at each start."""
+
+import random
+import string
+import sys
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
+from pathlib import Path
+
+from ..contest import Contest, timed
+from ..machine import CORES, GIB, MIB, REPOSITORY, TOOLS, Word, require, set_cache
+from ..stores import (
+    JAVA,
+    KEELFS,
+    Driver,
+    Hdfs,
+    KeelFs,
+    java_client,
+    native_client,
+    start_hdfs,
+    start_keelfs,
+)
+from .files import CALLERS
+
+HADOOP, SPARK = "Hadoop MapReduce", "Spark on HDFS"
+SMALL_FILES = 10_000
+# What Spark's own launcher opens up.
+SPARK_PACKAGES = """java.lang java.lang.invoke java.lang.reflect java.io java.net java.nio java.util
+    java.util.concurrent java.util.concurrent.atomic jdk.internal.ref sun.nio.ch sun.nio.cs
+    sun.security.action sun.util.calendar"""
+
+
+@dataclass
+class Engine:
+    name: str
+    # A client of the engine's store.
+    client: Driver
+    # Turns the input at this path into /out, and returns its seconds.
+    job: Callable[[str], Sequence[float]]
+
+
+def race(
+    contest: Contest, work: str, amount: int, engines: list[Engine], check: Callable[[Driver], None]
+) -> None:
+    """JVMs warm up on /sample, and then all work on /in."""
+    for engine in contest.turns(engines):
+        with engine.client.store.space_returned():
+            set_cache(engine.client.store.data, warm=False)
+            source = "/in" if contest.counts else "/sample"
+            contest.measure(work, engine.name, amount, partial(engine.job, source))
+            if contest.counts:
+                check(engine.client)
+            engine.client.ask("remove", "/out")
+
+
+def on_keelfs(store: KeelFs, *words: Word) -> list[float]:
+    return timed(partial(store.run, *words, "--quiet"))
+
+
+def start_spark(contest: Contest, hdfs: Driver) -> Driver:
+    settings = {
+        "master": f"local[{CORES}]",
+        "ui.enabled": "false",
+        "local.dir": contest.home / "spark",
+        "hadoop.fs.defaultFS": Hdfs.URI,
+        "shuffle.file.buffer": "1m",
+        "sql.warehouse.dir": contest.home / "warehouse",
+    }
+    words = ["java", "-Xmx6g", "-XX:+UseParallelGC", "-cp", f"{TOOLS}/classes:{TOOLS}/spark/*"]
+    words += [f"--add-opens=java.base/{name}=ALL-UNNAMED" for name in SPARK_PACKAGES.split()]
+    words += [f"-Dspark.{key}={value}" for key, value in settings.items()]
+    return Driver(contest.stack, SPARK, hdfs.store, [*words, "SparkSort"])
+
+
+def terasort(contest: Contest) -> None:
+    rows, keelfs = contest.sized(50_000_000), start_keelfs(contest)
+    parts, judge = max(rows // 2_500_000, CORES), java_client(contest, JAVA, keelfs)
+    for count, path in [(rows, "/in"), (rows // 10, "/sample")]:
+        keelfs.run("job", "teragen", count, path)
+    records, checksum, *_ = judge.ask("job", "survey", "/in")
+    require(records == rows, "the input has another size")
+
+    def ours(source: str) -> list[float]:
+        return on_keelfs(keelfs, "job", "terasort", source, "/out", f"--reducers={parts}")
+
+    def check(client: Driver) -> None:
+        found = client.ask("job", "survey", "/out")
+        require(found == [rows, checksum, 0, 1], f"the sorted records give {found}")
+
+    engines = [Engine(KEELFS, judge, ours)]
+    if contest.peers:
+        hdfs = start_hdfs(contest)
+        judge.ask("job", "fs", "-cp", "/in", "/sample", f"{Hdfs.URI}/")
+        spark, reduces = start_spark(contest, hdfs), f"-Dmapreduce.job.reduces={parts}"
+        engines += [
+            Engine(SPARK, hdfs, lambda source: spark.ask(source, "/out", parts)),
+            Engine(
+                HADOOP, hdfs, lambda source: hdfs.ask("job", "terasort", reduces, source, "/out")
+            ),
+        ]
+    race(contest, "terasort", rows * 100, engines, check)
+
+
+def make_text(size: int) -> bytes:
+    """Lines of 12 words out of 100,000, which are as frequent as Zipf's law says."""
+    dice, ranks = random.Random(0), range(1, 100_001)
+    lengths = (dice.randint(2, 3 + rank.bit_length() // 2) for rank in ranks)
+    words = ["".join(dice.choices(string.ascii_lowercase, k=length)) for length in lengths]
+    weights, text = list(accumulate(1 / rank for rank in ranks)), bytearray()
+    while len(text) < size:
+        text += f"{' '.join(dice.choices(words, cum_weights=weights, k=12))}\n".encode()
+    return bytes(text)
+
+
+def wordcount(contest: Contest) -> None:
+    text, repeats, keelfs = make_text(50_000_000), contest.sized(20), start_keelfs(contest)
+    expected = sorted(b"%s\t%d" % (word, n * repeats) for word, n in Counter(text.split()).items())
+    files = [contest.home / "in", contest.home / "sample"]
+    for path, times in zip(files, [repeats, 1], strict=True):
+        with path.open("wb") as file:
+            file.writelines([text] * times)
+    scripts = REPOSITORY / "examples/streaming"
+    mapper, reducer = (
+        f"{Path(sys.executable).resolve()} {scripts}/{n}er.py" for n in ["mapp", "reduc"]
+    )
+
+    def streaming(source: str) -> list[Word]:
+        commands = ["-mapper", mapper, "-combiner", reducer, "-reducer", reducer]
+        return [
+            "streaming",
+            "-input",
+            source,
+            "-output",
+            "/out",
+            *commands,
+            "-numReduceTasks",
+            CORES,
+        ]
+
+    def count(source: str) -> list[float]:
+        return on_keelfs(keelfs, "job", "wordcount", source, "/out", f"--reducers={CORES}")
+
+    def check(client: Driver) -> None:
+        client.ask("job", "fs", "-getmerge", "/out", contest.home / "counts")
+        require(
+            sorted((contest.home / "counts").read_bytes().splitlines()) == expected, "other counts"
+        )
+
+    judge = java_client(contest, JAVA, keelfs)
+    keelfs.run("fs", "put", *files, "/")
+    built_in = [Engine(KEELFS, judge, count)]
+    scripted = [Engine(KEELFS, judge, lambda source: on_keelfs(keelfs, "job", *streaming(source)))]
+    if contest.peers:
+        hdfs = start_hdfs(contest)
+        hdfs.ask("job", "fs", "-put", *files, "/")
+        job = partial(hdfs.ask, "job")
+        built_in += [Engine(HADOOP, hdfs, lambda source: job("wordcount", source, "/out", CORES))]
+        scripted += [Engine(HADOOP, hdfs, lambda source: job(*streaming(source)))]
+    race(contest, "wordcount", len(text) * repeats, built_in, check)
+    race(contest, "streaming", len(text) * repeats, scripted, check)
+
+
+def distcp(contest: Contest) -> None:
+    """Each copies within its own store."""
+    count, length = contest.sized(SMALL_FILES), contest.sized(2 * GIB, 64 * MIB)
+    keelfs = start_keelfs(contest)
+    client = native_client(contest, KEELFS, keelfs)
+    engines = [Engine(KEELFS, client, lambda source: on_keelfs(keelfs, "distcp", source, "/out"))]
+    if contest.peers:
+        hdfs = start_hdfs(contest)
+        # Copying mostly waits, so it gets more tasks at once than there are cores.
+        flags = ["-Dmapreduce.local.map.tasks.maximum=20", "-strategy", "dynamic", "-direct"]
+        job = partial(hdfs.ask, "job", "distcp", *flags)
+        engines += [Engine(HADOOP, hdfs, lambda source: job(source, "/out"))]
+    for engine in engines:
+        for path, files, size in [("/in", count, length), ("/sample", count // 5, 64 * MIB)]:
+            engine.client.ask("folders", path)
+            engine.client.ask("put", path, CALLERS, files)
+            engine.client.ask("write", f"{path}/large", size)
+
+    def check(client: Driver) -> None:
+        require(client.ask("summary", "/out") == client.ask("summary", "/in"), "other files")
+        client.ask("get", "/out", CALLERS, count)
+        client.ask("verify", "/out/large", length)
+
+    race(contest, "distcp", length + count * 4096, engines, check)

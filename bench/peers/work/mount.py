@@ -1,0 +1,117 @@
+"""System calls on mounts. Each step has a new mount, so its reads reach the servers."""
+
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+
+from .. import mounts
+from ..contest import Contest, timed
+from ..machine import GIB, MIB, REPOSITORY, require, run, set_cache
+from ..mounts import Mountable
+from ..stores import KEELFS, start_keelfs
+
+STEP, PAGE = 2 * MIB, 4096
+NEW_PAGE = b"\7" * PAGE
+
+
+def contestants(contest: Contest, with_async: bool) -> list[Mountable]:
+    store = start_keelfs(contest)
+    found = [mounts.keelfs(store, KEELFS)]
+    if with_async:
+        found += [mounts.keelfs(store, mounts.ASYNC, "--close=async")]
+    if contest.peers:
+        found += [mounts.moosefs(contest.stack, contest.home / "moosefs")]
+        found += [mounts.seaweedfs(contest.stack, contest.home / "seaweedfs")]
+    return found
+
+
+def on_file(
+    path: Path, flags: int, offsets: Iterable[int], call: Callable[[int, int], bool]
+) -> list[float]:
+    """Times a call at each offset, with the opening, a writer's `fsync` and the closing."""
+    started, laps = time.perf_counter(), []
+    file = os.open(path, flags)
+    for offset in offsets:
+        before = time.perf_counter()
+        require(call(file, offset), "a call was short, or returned other bytes")
+        laps.append(time.perf_counter() - before)
+    if flags != os.O_RDONLY:
+        os.fsync(file)
+    os.close(file)
+    return [time.perf_counter() - started, sorted(laps)[len(laps) * 99 // 100]]
+
+
+class LargeFile:
+    def __init__(self, contest: Contest) -> None:
+        self.contest, self.period = contest, memoryview(contest.payload.read_bytes())
+        self.length, self.buffer = contest.sized(GIB, 64 * MIB), bytearray(STEP)
+        self.steps = range(0, self.length, STEP)
+        calls, pages = range(contest.sized(10_000)), self.length // PAGE
+        self.pages = [call * 2_654_435_761 % pages * PAGE for call in calls]
+        self.overwritten = set(self.pages)
+
+    def original(self, offset: int, size: int) -> memoryview:
+        return self.period[offset % len(self.period) :][:size]
+
+    def write(self, file: int, offset: int) -> bool:
+        return os.write(file, self.original(offset, STEP)) == STEP
+
+    def read(self, file: int, _: int) -> bool:
+        return os.readv(file, [self.buffer]) == STEP
+
+    def read_page(self, file: int, offset: int) -> bool:
+        return os.pread(file, PAGE, offset) == self.original(offset, PAGE).tobytes()
+
+    def write_page(self, file: int, offset: int) -> bool:
+        return os.pwrite(file, NEW_PAGE, offset) == PAGE
+
+    def verify(self, file: int, offset: int) -> bool:
+        expected = bytearray(self.original(offset, STEP))
+        for page in self.overwritten.intersection(range(offset, offset + STEP, PAGE)):
+            expected[page - offset : page - offset + PAGE] = NEW_PAGE
+        return self.read(file, offset) and self.buffer == expected
+
+    def turn(self, store: Mountable) -> None:
+        path, calls = store.point / "file", len(self.pages)
+        for work, amount, flags, offsets, call in [
+            ("mount write", self.length, os.O_WRONLY | os.O_CREAT, self.steps, self.write),
+            ("mount read", self.length, os.O_RDONLY, self.steps, self.read),
+            ("mount random read", calls, os.O_RDONLY, self.pages, self.read_page),
+            ("mount random write", calls, os.O_WRONLY, self.pages, self.write_page),
+        ]:
+            with store.mounted():
+                act = partial(on_file, path, flags, offsets, call)
+                self.contest.measure(work, store.name, amount, act)
+            if flags & os.O_CREAT:
+                set_cache(store.data, warm=True)
+        with store.mounted():
+            on_file(path, os.O_RDONLY, self.steps, self.verify)
+            path.unlink()
+        set_cache(store.data, warm=False)
+
+
+def calls(contest: Contest) -> None:
+    file = LargeFile(contest)
+    for store in contest.turns(contestants(contest, with_async=False), warm_up=False):
+        file.turn(store)
+
+
+def untar(contest: Contest) -> None:
+    """The tree is several copies of KeelFS's own source."""
+    tree, archive = contest.home / "tree", contest.home / "tree.tar"
+    run("git", "-C", REPOSITORY, "archive", "--output", archive, "HEAD")
+    for copy in range(contest.sized(4)):
+        shutil.unpack_archive(archive, tree / str(copy))
+    run("tar", "-cf", archive, "-C", tree, ".")
+    files = sum(path.is_file() for path in tree.rglob("*"))
+    for store in contest.turns(contestants(contest, with_async=True), warm_up=False):
+        with store.mounted() as point:
+            (point / "tree").mkdir()
+            extract = partial(run, "tar", "-xf", archive, "-C", point / "tree")
+            contest.measure("untar", store.name, files, partial(timed, extract))
+        with store.mounted() as point:
+            run("diff", "--recursive", "--brief", tree, point / "tree")
+            shutil.rmtree(point / "tree")
