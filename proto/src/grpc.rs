@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use hyper_util::rt::TokioIo;
+use tonic::codegen::http::header::{AUTHORIZATION, HeaderMap};
 use tonic::transport::{Channel, Endpoint, Uri};
 use tonic::{Code, Request, Status};
 
@@ -54,13 +55,23 @@ pub fn request<T>(message: T, token: &str) -> Result<Request<T>> {
     Ok(request)
 }
 
-/// Who sent a gRPC or HTTP request with this `authorization` header. A refusal is recorded.
-pub fn authenticate(secret: &Secret, peer: Peer, op: &str, header: Option<&str>) -> Result<Claims> {
+/// Who sent a gRPC or HTTP request with these headers. A refusal is recorded.
+pub fn authenticate(secret: &Secret, peer: Peer, op: &str, headers: &HeaderMap) -> Result<Claims> {
+    let parts = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    let bearer = parts.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    authenticate_token(secret, peer, op, bearer.map(|(_, token)| token))
+}
+
+/// The same for a request that has no headers, and carries its token in another way.
+pub fn authenticate_token(
+    secret: &Secret,
+    peer: Peer,
+    op: &str,
+    token: Option<&str>,
+) -> Result<Claims> {
     let verify = || {
         peer.require_tls()?;
-        let parts = header.and_then(|header| header.split_once(' '));
-        let Some((_, token)) = parts.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-        else {
+        let Some(token) = token else {
             fail!(Unauthenticated, "the call carries no token; send `Authorization: Bearer TOKEN`");
         };
         let claims = secret.verify_token(token.trim())?;

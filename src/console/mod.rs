@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use activity::History;
 use axum::extract::{Path, State};
-use axum::http::header::{AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE};
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
@@ -66,8 +66,7 @@ async fn serve(
     headers: HeaderMap,
 ) -> Response {
     let answer = async {
-        let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
-        let claims = grpc::authenticate(&console.secret, peer, "console", header)?;
+        let claims = grpc::authenticate(&console.secret, peer, "console", &headers)?;
         console.answer(&claims, &subject, Params(uri.query().unwrap_or_default())).await
     };
     let late = |_| Err(Error::new(ErrorKind::Unavailable, "no answer in time"));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{Request, State};
-use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE};
+use axum::http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
@@ -138,8 +138,7 @@ async fn scrape(
     Extension(peer): Extension<Peer>,
     headers: HeaderMap,
 ) -> Response {
-    let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
-    if let Err(error) = grpc::authenticate(&web.0.secret, peer, "GET /metrics", header) {
+    if let Err(error) = grpc::authenticate(&web.0.secret, peer, "GET /metrics", &headers) {
         return (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Bearer")], format!("{error}\n"))
             .into_response();
     }

@@ -138,7 +138,7 @@ fn change_keys(
     peer: Peer,
 ) -> Result<OpReply> {
     let secret = &node.config.secret;
-    let who = grpc::authenticate(secret, peer, "keys", Some(&format!("Bearer {token}")))?;
+    let who = grpc::authenticate_token(secret, peer, "keys", Some(token))?;
     let keys = who.require_admin().and_then(|()| secret.obey(order));
     if keys.is_err() || !matches!(order.body, Some(key_order::Body::Show(_))) {
         audit::record(&who, "keys", format_args!("step={order}"), keys.as_ref().err());

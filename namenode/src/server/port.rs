@@ -35,8 +35,7 @@ pub(super) fn guard(routes: Routes, secret: &Secret) -> Routes {
 async fn admit(State(secret): State<Secret>, mut request: Request, next: Next) -> Response {
     let peer = request.extensions().get::<Option<Peer>>().copied().flatten();
     let peer = peer.expect("the connection was accepted");
-    let header = request.headers().get("authorization").and_then(|value| value.to_str().ok());
-    match grpc::authenticate(&secret, peer, request.uri().path(), header) {
+    match grpc::authenticate(&secret, peer, request.uri().path(), request.headers()) {
         Ok(claims) => {
             request.extensions_mut().insert(claims);
             next.run(request).await
