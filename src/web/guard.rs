@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use axum::http::HeaderMap;
 use axum::http::header::{HOST, ORIGIN, REFERER};
+use keelfs_proto::net::host_of;
 
 /// Lets through programs, the console's own page, an address that was typed, and a link to that page.
 pub(super) fn check_origin(headers: &HeaderMap, path: &str) -> Result<(), &'static str> {
@@ -39,11 +40,6 @@ pub(super) fn check_host(headers: &HeaderMap, known: &[String]) -> Result<(), St
             "this node does not know itself as {host:?}; add that to its setting http_hosts"
         )),
     }
-}
-
-pub(super) fn host_of(authority: &str) -> &str {
-    let with_port = authority.rsplit_once(':').filter(|_| !authority.ends_with(']'));
-    with_port.map_or(authority, |(host, _)| host).trim_matches(['[', ']'])
 }
 
 #[cfg(test)]

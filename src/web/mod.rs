@@ -17,7 +17,7 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use keelfs_compute::host::Scheduler;
-use keelfs_proto::net::{Incoming, Peer, Places, Port};
+use keelfs_proto::net::{Incoming, Peer, Places, Port, host_of};
 use keelfs_proto::token::Secret;
 use keelfs_proto::{audit, grpc};
 use tokio::sync::SetOnce;
@@ -58,7 +58,7 @@ pub(crate) enum Node {
 impl Web {
     pub(crate) fn new(around: &Surroundings, port: &Port) -> Web {
         let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let own = ["localhost".into(), machine, guard::host_of(&around.address).into()];
+        let own = ["localhost".into(), machine, host_of(&around.address).into()];
         let hosts = own.into_iter().chain(around.settings.http_hosts().iter().cloned()).collect();
         let (secret, places) = (around.secret.clone(), port.places.clone());
         Web(Arc::new(Shared { secret, places, hosts, routes: SetOnce::new() }))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use keelfs_proto::net::Peer;
+use keelfs_proto::net::{Peer, host_of};
 use keelfs_proto::topology::Location;
 use keelfs_proto::wire::{Beat, Grant, Identity, Orders, cluster_server};
 use keelfs_proto::{NodeId, Result, fail, grpc};
@@ -134,8 +134,6 @@ impl DataNodes {
         if !identity.location.is_empty() {
             return identity.location.parse();
         }
-        let dialled =
-            identity.address.rsplit_once(':').map_or("", |(host, _)| host.trim_matches(['[', ']']));
-        self.0.racks.locate(&[&identity.host, dialled]).await
+        self.0.racks.locate(&[&identity.host, host_of(&identity.address)]).await
     }
 }

@@ -14,6 +14,12 @@ pub use socket::Socket;
 pub use stream::Stream;
 pub use transport::Transport;
 
+/// The host of `host` or `host:port`, without the brackets of an IPv6 address.
+pub fn host_of(address: &str) -> &str {
+    let with_port = address.rsplit_once(':').filter(|_| !address.ends_with(']'));
+    with_port.map_or(address, |(host, _)| host).trim_matches(['[', ']'])
+}
+
 /// TLS reports its failures as invalid data, which elsewhere means a damaged replica.
 fn tls_failure(error: std::io::Error) -> std::io::Error {
     match error.kind() {

@@ -17,7 +17,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use super::stream::Io;
-use super::{Socket, Stream, tls_failure};
+use super::{Socket, Stream, host_of, tls_failure};
 use crate::{Error, ErrorKind, Result, fail};
 
 /// Names of protocols in a handshake.
@@ -189,7 +189,7 @@ fn unmarked(text: &str) -> &[u8] {
 }
 
 fn server_name(address: &str) -> Result<ServerName<'static>> {
-    let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
+    let host = host_of(address);
     ServerName::try_from(host.to_owned()).map_err(|error| invalid(error).context(host))
 }
 
