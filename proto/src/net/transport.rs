@@ -136,17 +136,19 @@ impl Transport {
         Ok(Stream { io, arrival: None })
     }
 
-    /// Connects a thread to a data port. `timeout` then bounds each read and write.
+    /// Connects a thread to a data port. Each address of the name gets `connect_timeout`, and at most
+    /// five seconds. `timeout` then bounds each read and write.
     pub fn dial_blocking(
         &self,
         address: &str,
         connect_timeout: Duration,
         timeout: Duration,
     ) -> io::Result<Socket> {
+        let patience = connect_timeout.min(CONNECT_TIMEOUT);
         let mut attempt = Err(io::Error::other("the name has no address"));
         for resolved in address.to_socket_addrs()? {
-            attempt = attempt
-                .or_else(|_| std::net::TcpStream::connect_timeout(&resolved, connect_timeout));
+            attempt =
+                attempt.or_else(|_| std::net::TcpStream::connect_timeout(&resolved, patience));
         }
         let mut tcp = attempt?;
         tcp.set_nodelay(true)?;
