@@ -32,16 +32,30 @@ pub(super) struct Board {
     backups_max: u32,
     /// The jobs that may have changed since `take_news`.
     touched: BTreeSet<String>,
+    /// The version of the list of revoked tokens that every job has been checked against.
+    checked_revocations: Option<u64>,
 }
 
 impl Board {
     pub(super) fn new(config: SchedulerConfig, identity: u64) -> Board {
         let (policy, (jobs, resuming, runners, touched)) =
             (policy::named(config.policy), Default::default());
-        Board { config, policy, identity, jobs, resuming, runners, backups_max: 0, touched }
+        Board {
+            config,
+            policy,
+            identity,
+            jobs,
+            resuming,
+            runners,
+            backups_max: 0,
+            touched,
+            checked_revocations: None,
+        }
     }
 
     pub(super) fn add(&mut self, job: Job) {
+        // Its token may have been revoked while it was being admitted or resumed.
+        self.checked_revocations = None;
         self.resuming.remove(&job.id);
         self.touched.insert(job.id.clone());
         self.jobs.insert(job.id.clone(), job);
@@ -228,7 +242,16 @@ impl Board {
         }
     }
 
-    pub(super) fn kill_revoked(&mut self, is_revoked: impl Fn(u64) -> bool, now: Instant) {
+    /// `is_revoked` knows the list of that `version`, or a later one.
+    pub(super) fn kill_revoked(
+        &mut self,
+        version: u64,
+        is_revoked: impl Fn(u64) -> bool,
+        now: Instant,
+    ) {
+        if self.checked_revocations.replace(version) == Some(version) {
+            return;
+        }
         for job in self
             .jobs
             .values_mut()

@@ -152,10 +152,9 @@ impl Scheduler {
                 if now - before > STALL {
                     board.wake(now);
                 }
-                board.kill_revoked(
-                    |token| self.setting.secret.check_not_revoked(token).is_err(),
-                    now,
-                );
+                let secret = &self.setting.secret;
+                let is_revoked = |token| secret.check_not_revoked(token).is_err();
+                board.kill_revoked(secret.revocations_version(), is_revoked, now);
                 board.tick(now);
             });
         }

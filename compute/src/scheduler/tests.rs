@@ -508,3 +508,18 @@ fn a_new_leader_keeps_what_is_on_record_and_what_the_runners_still_have() {
     assert_eq!(names(world.job().winners()), "m0.0 m1.0 m2.0 m3.1000");
     assert_eq!(world.job().totals.to_wire()[0].value, 4);
 }
+
+#[test]
+fn revocations_are_looked_at_again_only_for_a_new_list_or_a_new_job() {
+    let is_killed = |world: &World, id| world.board.get(id).unwrap().verdict.is_some();
+    let mut world = World::new(&["a1"], &["a1"], 0);
+    world.board.kill_revoked(1, |_| false, world.now);
+    world.board.kill_revoked(1, |_| true, world.now);
+    assert!(!is_killed(&world, ""));
+    world.board.kill_revoked(2, |_| true, world.now);
+    assert!(is_killed(&world, ""));
+
+    let mut world = world.with("late", &["a1"], 0, "");
+    world.board.kill_revoked(2, |_| true, world.now);
+    assert!(is_killed(&world, "late"));
+}
