@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use keelfs_client::internal::acting_as;
 use keelfs_client::{Admin, Client, Config, ErrorKind, Result};
+use keelfs_proto::paths::{HOMES, TRASH_DIR};
 use keelfs_proto::token::Secret;
 use keelfs_proto::wire::Claims;
 use tokio::sync::watch;
@@ -42,7 +43,7 @@ impl Emptier {
 
     async fn sweep(&self) -> Result<()> {
         let own = acting_as(&self.cluster, &self.secret, &Claims::of_cluster());
-        let (client, homes) = (Client::connect(own.clone()).await?, Path::new("/user"));
+        let (client, homes) = (Client::connect(own.clone()).await?, Path::new(HOMES));
         let (listing, mut failure) = (client.list(homes).await?, None);
         let mut rights = HashMap::<String, Claims>::new();
         for token in Admin::new(own)?.tokens().await?.into_iter().filter(|token| token.is_valid()) {
@@ -52,7 +53,7 @@ impl Emptier {
             claims.groups.extend(token.groups);
         }
         for home in listing.into_iter().filter(|entry| entry.status.is_dir()) {
-            let trash = homes.join(&home.name).join(".Trash");
+            let trash = homes.join(&home.name).join(TRASH_DIR);
             let Ok(user) = home.name.into_string() else { continue };
             if client.symlink_stat(&trash).await.is_ok_and(|status| status.entries > 0) {
                 let Claims { groups, admin, .. } = rights.remove(&user).unwrap_or_default();

@@ -11,6 +11,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
+use keelfs_proto::paths::{TRASH_DIR, home};
 use keelfs_proto::wire::{self, DeleteMode, RenameMode, Target, change};
 use keelfs_proto::{Error, ErrorKind, Result, fail};
 
@@ -34,7 +35,7 @@ impl Client {
 
     /// The caller's trash.
     pub fn trash_dir(&self) -> PathBuf {
-        Path::new("/user").join(self.user()).join(".Trash")
+        home(self.user()).join(TRASH_DIR)
     }
 
     /// Moves a file or a tree to the caller's trash, and returns where it is now. That takes the same

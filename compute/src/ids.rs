@@ -7,11 +7,10 @@ use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
+use keelfs_proto::paths::SYSTEM_DIR;
+pub(crate) use keelfs_proto::paths::home;
 
 use crate::wire::AttemptId;
-
-/// The directory of the cluster's own files.
-pub(crate) const SYSTEM_DIR: &str = "/.keelfs";
 
 /// `epoch` tells one scheduler's jobs from another's.
 pub(crate) fn job_id(epoch: &str, number: u64) -> String {
@@ -56,9 +55,9 @@ pub(crate) fn path_bytes(path: impl AsRef<Path>) -> Bytes {
     Bytes::copy_from_slice(path.as_ref().as_os_str().as_bytes())
 }
 
-/// Where a user's relative paths start.
-pub(crate) fn home(user: &str) -> PathBuf {
-    Path::new("/user").join(user)
+/// The directory of the cluster's own files.
+pub(crate) fn system_dir() -> PathBuf {
+    Path::new("/").join(SYSTEM_DIR)
 }
 
 /// The files that a user has shipped, named by digest.
@@ -79,6 +78,6 @@ pub(crate) fn steps_dir(user: &str) -> PathBuf {
 /// Whether it is the cluster's directory for jobs, or a user's.
 #[cfg(feature = "distcp")]
 pub(crate) fn is_engines_dir(path: &Path) -> bool {
-    path == Path::new(SYSTEM_DIR)
+    path == system_dir()
         || (path.ends_with(".keelfs") && path.ancestors().nth(2) == Some(&home("")))
 }

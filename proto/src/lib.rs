@@ -14,6 +14,7 @@ pub mod grpc;
 mod ids;
 pub mod limits;
 pub mod net;
+pub mod paths;
 pub mod roster;
 pub mod settings;
 pub mod text;
@@ -22,9 +23,6 @@ pub mod topology;
 
 pub use error::{Error, ErrorKind, Result};
 pub use ids::{BlockId, InodeId, NodeId, SessionId};
-
-/// The name, in the root, of the directory that holds the cluster's own files.
-pub const SYSTEM_DIR: &str = ".keelfs";
 
 /// The messages and services of `schema/`.
 #[allow(unreachable_pub, unused_qualifications, clippy::large_enum_variant, reason = "generated")]

@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use clap::Subcommand;
 use keelfs_client::internal::client_file;
 use keelfs_client::{Admin, Attributes, Client, Config, ErrorKind, TokenOptions, TokenRecord};
+use keelfs_proto::paths;
 use keelfs_proto::token::Token;
 use keelfs_proto::wire::Claims;
 use serde_json::{Value, json};
@@ -129,8 +130,8 @@ async fn make_home(
     user: &str,
     group: Option<&String>,
 ) -> keelfs_client::Result<()> {
-    let (client, home) = (Client::connect(config.clone()).await?, Path::new("/user").join(user));
-    client.create_dir_all("/user", 0o755).await?;
+    let (client, home) = (Client::connect(config.clone()).await?, paths::home(user));
+    client.create_dir_all(paths::HOMES, 0o755).await?;
     match client.create_dir(&home, 0o700).await {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
         made => {

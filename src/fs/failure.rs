@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 use std::io::{self, Write};
 
 use keelfs_client::{Error, ErrorKind};
+use keelfs_proto::paths::HOMES;
 
 use super::place::Place;
 use crate::output::printable;
@@ -45,7 +46,7 @@ impl Failure {
     }
 
     pub(super) fn at(place: &Place, reason: impl Display) -> Failure {
-        let is_home = place.shown.as_os_str() == "." && place.path.starts_with("/user");
+        let is_home = place.shown.as_os_str() == "." && place.path.starts_with(HOMES);
         if is_home && reason.to_string() == NOT_FOUND {
             let home = printable(&place.path);
             return Failure::new(format!("`.': {NOT_FOUND}; `keelfs fs mkdir -p .` makes {home}"));

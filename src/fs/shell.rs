@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use futures::{StreamExt, stream};
 use keelfs_client::{Client, Config};
+use keelfs_proto::paths;
 
 use super::expand::expand;
 use super::failure::{self, At, Failure, NOT_FOUND, Result, Severity};
@@ -34,7 +35,7 @@ impl Shell {
     pub(super) async fn connect(config: Config, call: &Call) -> Result<Shell> {
         let printer = Printer::new(call.has("--json"), call.has("-q"))?;
         let client = Client::connect(config.clone()).await.map_err(Failure::new)?;
-        let home = Path::new("/user").join(client.user());
+        let home = paths::home(client.user());
         Ok(Shell {
             client,
             config,

@@ -12,7 +12,7 @@ use keelfs_proto::token::Secret;
 use prost::Message;
 
 use super::envelope::{self, Key};
-use crate::ids::{SYSTEM_DIR, is_job_id};
+use crate::ids::{is_job_id, system_dir};
 use crate::staging::unless_gone;
 use crate::wire::{AttemptList, JobRecord, JobSummary, JournalPage};
 
@@ -64,7 +64,7 @@ impl Journal {
 }
 
 fn dir(name: &str) -> PathBuf {
-    Path::new(SYSTEM_DIR).join("jobs").join(name)
+    system_dir().join("jobs").join(name)
 }
 
 impl Archive {

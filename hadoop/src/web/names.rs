@@ -7,6 +7,7 @@ use axum::http::Method;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures::stream;
+use keelfs_proto::paths::{HOMES, TRASH_DIR};
 use serde_json::{Value, json};
 
 use super::json::{self, Encoding};
@@ -34,7 +35,7 @@ pub(super) async fn answer(fs: Fs, request: Request) -> Result<Response> {
 
 /// Null stands for an empty reply.
 async fn ask(fs: &Fs, request: &Request) -> Result<Value> {
-    let (path, home) = (&request.path, format!("/user/{}", fs.user.user));
+    let (path, home) = (&request.path, format!("{HOMES}/{}", fs.user.user));
     Ok(match &request.op[..] {
         "GETFILESTATUS" => {
             json!({ "FileStatus": json::file(&fs.facts(path).await.map_err(as_missing)?) })
@@ -91,7 +92,7 @@ async fn ask(fs: &Fs, request: &Request) -> Result<Value> {
             json!({ "FsStatus": { "capacity": totals.capacity, "used": totals.used, "remaining": totals.available } })
         }
         "GETHOMEDIRECTORY" => json!({ "Path": home }),
-        "GETTRASHROOT" => json!({ "Path": home + "/.Trash" }),
+        "GETTRASHROOT" => json!({ "Path": format!("{home}/{TRASH_DIR}") }),
         "GETDELEGATIONTOKEN" => json!({ "Token": null }),
         _ => return Err(request.unknown_op()),
     })

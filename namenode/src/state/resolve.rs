@@ -2,8 +2,9 @@
 
 use bytes::Bytes;
 use keelfs_proto::limits::{NAME_BYTES_MAX, PATH_BYTES_MAX, PATH_DEPTH_MAX, SYMLINK_HOPS_MAX};
+use keelfs_proto::paths::SYSTEM_DIR;
 use keelfs_proto::wire::{Kind, Target};
-use keelfs_proto::{Error, ErrorKind, InodeId, Result, SYSTEM_DIR, fail};
+use keelfs_proto::{Error, ErrorKind, InodeId, Result, fail};
 
 use super::State;
 use super::access::{SEARCH, Who};

@@ -1,0 +1,15 @@
+//! The places in the namespace that have a fixed meaning.
+
+use std::path::{Path, PathBuf};
+
+/// The name, in the root, of the directory that holds the cluster's own files.
+pub const SYSTEM_DIR: &str = ".keelfs";
+/// The directory that holds each user's home.
+pub const HOMES: &str = "/user";
+/// The name of the trash in a home.
+pub const TRASH_DIR: &str = ".Trash";
+
+/// Where a user's relative paths start.
+pub fn home(user: &str) -> PathBuf {
+    Path::new(HOMES).join(user)
+}
