@@ -19,6 +19,9 @@ const PERIODS: u32 = 24;
 const PAUSE_MIN: Duration = Duration::from_millis(500);
 const PAUSE_MAX: Duration = Duration::from_secs(300);
 
+/// By user: all that their valid tokens allow together.
+type Rights = HashMap<String, Claims>;
+
 pub(crate) struct Emptier {
     pub(crate) cluster: Config,
     pub(crate) secret: Secret,
@@ -44,18 +47,15 @@ impl Emptier {
     async fn sweep(&self) -> Result<()> {
         let own = acting_as(&self.cluster, &self.secret, &Claims::of_cluster());
         let (client, homes) = (Client::connect(own.clone()).await?, Path::new(HOMES));
-        let (listing, mut failure) = (client.list(homes).await?, None);
-        let mut rights = HashMap::<String, Claims>::new();
-        for token in Admin::new(own)?.tokens().await?.into_iter().filter(|token| token.is_valid()) {
-            let claims = rights.entry(token.user).or_default();
-            claims.admin |= token.admin;
-            claims.groups.retain(|group| !token.groups.contains(group));
-            claims.groups.extend(token.groups);
-        }
-        for home in listing.into_iter().filter(|entry| entry.status.is_dir()) {
+        let (mut known_rights, mut failure) = (None::<Rights>, None);
+        for home in client.list(homes).await?.into_iter().filter(|entry| entry.status.is_dir()) {
             let trash = homes.join(&home.name).join(TRASH_DIR);
             let Ok(user) = home.name.into_string() else { continue };
             if client.symlink_stat(&trash).await.is_ok_and(|status| status.entries > 0) {
+                let rights = match &mut known_rights {
+                    Some(rights) => rights,
+                    None => known_rights.insert(rights_by_user(own.clone()).await?),
+                };
                 let Claims { groups, admin, .. } = rights.remove(&user).unwrap_or_default();
                 let admin = admin || self.trusts_names;
                 let claims = Claims { user, groups, admin, ..Claims::of_cluster() };
@@ -73,4 +73,16 @@ impl Emptier {
         }
         Ok(())
     }
+}
+
+/// It lists every token on record.
+async fn rights_by_user(cluster: Config) -> Result<Rights> {
+    let mut rights = Rights::new();
+    for token in Admin::new(cluster)?.tokens().await?.into_iter().filter(|token| token.is_valid()) {
+        let claims = rights.entry(token.user).or_default();
+        claims.admin |= token.admin;
+        claims.groups.retain(|group| !token.groups.contains(group));
+        claims.groups.extend(token.groups);
+    }
+    Ok(rights)
 }
