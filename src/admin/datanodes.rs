@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use keelfs_client::{Admin, DataNodeReport, NodeState};
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -50,12 +50,10 @@ impl Nodes {
 
     /// Forgets none while any is running, since a second try could not name those that are gone.
     pub(super) async fn forget(&self, admin: &Admin) -> Result<Reply> {
-        if let Some(live) = self.find(admin).await?.iter().find(|one| one.state == NodeState::Live)
-        {
-            let name = printable(&live.node.name);
-            bail!("{name}: it is running; decommission it and stop it first");
-        }
-        self.order(admin, async |node| admin.forget(node).await, None).await
+        let mut chosen = self.find(admin).await?;
+        // The NameNode refuses one that is running, and the first refusal ends the command.
+        chosen.sort_by_key(|listed| listed.state != NodeState::Live);
+        give(admin, &chosen, async |node| admin.forget(node).await, None).await
     }
 
     /// Gives the order for each node, once all are known to exist, and shows how they then stand.
@@ -65,36 +63,42 @@ impl Nodes {
         order: impl AsyncFn(&DataNodeReport) -> keelfs_client::Result<()>,
         wait: Option<Wait>,
     ) -> Result<Reply> {
-        let chosen = self.find(admin).await?;
-        for listed in &chosen {
-            order(listed).await.map_err(|error| error.context(printable(&listed.node.name)))?;
+        give(admin, &self.find(admin).await?, order, wait).await
+    }
+}
+
+async fn give(
+    admin: &Admin,
+    chosen: &[DataNodeReport],
+    order: impl AsyncFn(&DataNodeReport) -> keelfs_client::Result<()>,
+    wait: Option<Wait>,
+) -> Result<Reply> {
+    for listed in chosen {
+        order(listed).await.map_err(|error| error.context(printable(&listed.node.name)))?;
+    }
+    let Wait { wait, timeout } = wait.unwrap_or(Wait { wait: false, timeout: None });
+    let (started, mut shown) = (Instant::now(), String::new());
+    loop {
+        let mut now = admin.report().await?.datanodes;
+        now.retain(|listed| chosen.iter().any(|one| one.node.address == listed.node.address));
+        let text = now.iter().map(report::standing).collect::<Vec<_>>().join("\n");
+        let well = !wait || now.iter().all(DataNodeReport::is_safe_to_stop);
+        ensure!(
+            !wait
+                || chosen.iter().all(|one| now.iter().any(|listed| listed.node.address
+                    == one.node.address
+                    && listed.drain.is_some())),
+            "a node was moved, forgotten or put back in service meanwhile:\n{text}"
+        );
+        if well || timeout.is_some_and(|timeout| started.elapsed() >= timeout) {
+            let json = json!({ "datanodes": now.iter().map(report::datanode).collect::<Value>() });
+            return Ok(Reply { text, json, well });
         }
-        let Wait { wait, timeout } = wait.unwrap_or(Wait { wait: false, timeout: None });
-        let (started, mut shown) = (Instant::now(), String::new());
-        loop {
-            let mut now = admin.report().await?.datanodes;
-            now.retain(|listed| chosen.iter().any(|one| one.node.address == listed.node.address));
-            let text = now.iter().map(report::standing).collect::<Vec<_>>().join("\n");
-            let well = !wait || now.iter().all(DataNodeReport::is_safe_to_stop);
-            ensure!(
-                !wait
-                    || chosen.iter().all(|one| now
-                        .iter()
-                        .any(|listed| listed.node.address == one.node.address
-                            && listed.drain.is_some())),
-                "a node was moved, forgotten or put back in service meanwhile:\n{text}"
-            );
-            if well || timeout.is_some_and(|timeout| started.elapsed() >= timeout) {
-                let json =
-                    json!({ "datanodes": now.iter().map(report::datanode).collect::<Value>() });
-                return Ok(Reply { text, json, well });
-            }
-            if text != shown {
-                eprintln!("{text}");
-                shown = text;
-            }
-            sleep(POLL.max(started.elapsed() / 20).min(REMINDER)).await;
+        if text != shown {
+            eprintln!("{text}");
+            shown = text;
         }
+        sleep(POLL.max(started.elapsed() / 20).min(REMINDER)).await;
     }
 }
 
