@@ -10,9 +10,8 @@ use super::access::{READ, WRITE, Who};
 
 impl State {
     pub(super) fn set_lock(&mut self, who: &Who, op: &SetLock) -> Result<LockState> {
-        let (file, mut answer) = self.find_conflict(who, op)?;
+        let (file, mut locks, mut answer) = self.find_conflict(who, op)?;
         let mut wanted = op.lock.unwrap_or_default();
-        let mut locks = self.locks_on(file);
         if answer.conflict.is_some() && wanted.flock {
             // As in Linux, so that two sharers who both wait to upgrade do not deadlock.
             wanted.set_mode(LockMode::Unlocked);
@@ -29,7 +28,7 @@ impl State {
     }
 
     pub(crate) fn test_lock(&self, who: &Who, op: &SetLock) -> Result<LockState> {
-        self.find_conflict(who, op).map(|(_, answer)| answer)
+        self.find_conflict(who, op).map(|(_, _, answer)| answer)
     }
 
     pub(super) fn drop_locks(&mut self, session: SessionId) {
@@ -40,7 +39,8 @@ impl State {
         }
     }
 
-    fn find_conflict(&self, who: &Who, op: &SetLock) -> Result<(InodeId, LockState)> {
+    /// The file, all its locks, and how they bear on `op`.
+    fn find_conflict(&self, who: &Who, op: &SetLock) -> Result<(InodeId, Vec<Lock>, LockState)> {
         let wanted = op.lock.unwrap_or_default();
         self.own_session(who, wanted.session)?;
         if wanted.start >= wanted.end {
@@ -49,7 +49,8 @@ impl State {
         let target = op.target.clone().unwrap_or_default();
         if wanted.mode() == LockMode::Unlocked && target.path.is_empty() {
             // It must work whatever has become of the file.
-            return Ok((InodeId(target.base), LockState::default()));
+            let file = InodeId(target.base);
+            return Ok((file, self.locks_on(file), LockState::default()));
         }
         let file = self.lookup(who, &op.target)?;
         file.require_file()?;
@@ -62,7 +63,7 @@ impl State {
             holds: locks.iter().any(|held| same_owner(held, &wanted)),
             status: Some(self.status(&file)),
         };
-        Ok((file.id, answer))
+        Ok((file.id, locks, answer))
     }
 
     fn locks_on(&self, file: InodeId) -> Vec<Lock> {
