@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
-use std::{env, fmt, fs};
+use std::{fmt, fs};
 
 use keelfs_proto::limits::RETRY_TIME_MAX;
 use keelfs_proto::net::Transport;
 use keelfs_proto::roster::Roster;
-use keelfs_proto::settings::explain_toml;
+use keelfs_proto::settings::{chosen_client_file, default_local_dir, explain_toml};
 use keelfs_proto::token::Token;
 use keelfs_proto::topology::Location;
 use keelfs_proto::wire::Origin;
@@ -92,12 +92,13 @@ impl Config {
         load().map_err(|error| error.context(path.display()))
     }
 
-    /// Reads the file that `KEELFS_CONFIG` names, or else that of the default local cluster.
+    /// Reads the file that `KEELFS_CONFIG` names, or else `~/.keelfs/local/client.toml`, which
+    /// `keelfs local start` writes.
     pub fn from_environment() -> Result<Config> {
-        if let Some(path) = env::var_os("KEELFS_CONFIG").filter(|path| !path.is_empty()) {
+        if let Some(path) = chosen_client_file() {
             return Self::load(path);
         }
-        let path = Self::default_local_dir()?.join("client.toml");
+        let path = default_local_dir()?.join("client.toml");
         if !path.exists() {
             fail!(
                 NotFound,
@@ -106,14 +107,6 @@ impl Config {
             );
         }
         Self::load(path)
-    }
-
-    /// Where `keelfs local start` keeps its cluster unless told otherwise: `~/.keelfs/local`.
-    pub fn default_local_dir() -> Result<PathBuf> {
-        match env::home_dir() {
-            Some(home) => Ok(home.join(".keelfs/local")),
-            None => fail!(NotFound, "this user has no home directory; set HOME"),
-        }
     }
 
     /// Replaces the token.

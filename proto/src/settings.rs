@@ -1,6 +1,21 @@
-//! What the readers of settings share, so that they accept and explain things alike.
+//! What the readers of settings share, so that they find, accept and explain things alike.
 
+use std::env;
+use std::path::PathBuf;
 use std::str::FromStr;
+
+/// The `client.toml` that `KEELFS_CONFIG` names, if any.
+pub fn chosen_client_file() -> Option<PathBuf> {
+    env::var_os("KEELFS_CONFIG").filter(|path| !path.is_empty()).map(PathBuf::from)
+}
+
+/// Where `keelfs local start` keeps its cluster unless told otherwise: `~/.keelfs/local`.
+pub fn default_local_dir() -> crate::Result<PathBuf> {
+    match env::home_dir() {
+        Some(home) => Ok(home.join(".keelfs/local")),
+        None => crate::fail!(NotFound, "this user has no home directory; set HOME"),
+    }
+}
 
 /// Says where a TOML file is wrong, given the offset of the fault. The parser would quote the whole
 /// line, which may hold a secret.

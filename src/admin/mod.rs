@@ -18,6 +18,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
 use datanodes::{Nodes, Wait};
 use keelfs_client::{Admin, Client, Config, internal};
+use keelfs_proto::settings::chosen_client_file;
 pub(crate) use report::json as report_json;
 use serde_json::{Value, json};
 
@@ -207,9 +208,7 @@ async fn call_cluster(command: Command, config: Config, file: Option<&Path>) -> 
         Command::Backup { file } => metadata::backup(admin, &file).await,
         Command::HadoopConfig(args) => hadoop::run(admin, config, args).await,
         Command::Key(command) => {
-            let file = file
-                .map(PathBuf::from)
-                .or_else(|| std::env::var_os("KEELFS_CONFIG").map(Into::into));
+            let file = file.map(PathBuf::from).or_else(chosen_client_file);
             keys::run(admin, &config, file, command).await
         }
         Command::Quota(command) => quota::run(admin, config, command).await,

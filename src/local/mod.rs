@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::{Args, Subcommand};
 pub(crate) use cluster::Cluster;
-use keelfs_client::Config;
+use keelfs_proto::settings::{chosen_client_file, default_local_dir};
 pub(crate) use plan::Shape;
 pub(crate) use process::Lifetime;
 
@@ -51,7 +51,7 @@ pub(crate) struct Folder {
 
 impl Folder {
     fn path(self) -> Result<PathBuf> {
-        Ok(std::path::absolute(self.dir.map_or_else(Config::default_local_dir, Ok)?)?)
+        Ok(std::path::absolute(self.dir.map_or_else(default_local_dir, Ok)?)?)
     }
 }
 
@@ -85,8 +85,7 @@ async fn start(dir: &Path, shape: &Shape) -> Result<()> {
         say!("New files have replication {copies}; `--set replication=N` changes that.")?;
     }
     say!("The cluster is ready. Try:")?;
-    let chosen = std::env::var_os("KEELFS_CONFIG").is_some_and(|path| !path.is_empty());
-    if chosen || Config::default_local_dir().ok().as_deref() != Some(dir) {
+    if chosen_client_file().is_some() || default_local_dir().ok().as_deref() != Some(dir) {
         say!("  export KEELFS_CONFIG={}", shell_word(&cluster.client_file()))?;
     }
     Ok(say!("  keelfs fs ls /")?)

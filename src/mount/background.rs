@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{ExitCode, Stdio};
 
 use anyhow::{Context, Result};
-use keelfs_client::Config;
+use keelfs_proto::settings::default_local_dir;
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 
@@ -36,7 +36,7 @@ pub(super) fn open_log(chosen: Option<&Path>) -> Result<File> {
         return open(path).with_context(|| format!("the log {}", path.display()));
     }
     let default = || -> Result<File> {
-        let path = Config::default_local_dir()?.with_file_name("mount.log");
+        let path = default_local_dir()?.with_file_name("mount.log");
         fs::create_dir_all(path.parent().expect("it is in a folder"))?;
         Ok(open(&path)?)
     };
