@@ -1,4 +1,4 @@
-//! What the mount and the executable build on: calls by inode, in the wire's own messages.
+//! What the other KeelFS crates build on: calls by inode, in the wire's own messages.
 //!
 //! It is not part of the library's interface, and changes without notice.
 
@@ -10,7 +10,7 @@ use keelfs_proto::net::Transport;
 use keelfs_proto::token::{Secret, TASK_LIFETIME, expiry};
 use keelfs_proto::wire::{Changed, Claims, Defaults, Status, Target, change, query};
 
-pub use crate::admin::{order_datanode, order_namenode};
+pub use crate::admin::{order_datanode, order_namenode, state_digest};
 pub use crate::client::by_inode;
 pub use crate::compactor::Compactor;
 pub use crate::read::Source;

@@ -8,6 +8,7 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
+use keelfs_client::internal::state_digest;
 use keelfs_client::{Admin, Bytes, Client, Config, MemberState, NodeState, Status};
 use keelfs_proto::token::Secret;
 use tempfile::TempDir;
@@ -246,9 +247,10 @@ impl Cluster {
         let digests = eventually("the NameNodes to reach one index", async || {
             let (mut indexes, mut digests) = (BTreeSet::new(), BTreeSet::new());
             for address in self.addresses() {
-                let status = admin.namenode_digest(&address).await.ok()?;
-                indexes.insert(status.applied_index);
-                digests.insert(status.digest.unwrap());
+                let (index, digest) = state_digest(&admin, &address).await.ok()?;
+                assert_eq!(digest.len(), 32);
+                indexes.insert(index);
+                digests.insert(digest);
             }
             (indexes.len() == 1).then_some(digests)
         });

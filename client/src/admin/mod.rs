@@ -7,6 +7,9 @@ mod keys;
 mod report;
 mod tokens;
 
+use std::fmt;
+
+use bytes::Bytes;
 pub use control::BalanceStep;
 pub use health::{Health, Trouble};
 use keelfs_proto::Result;
@@ -38,8 +41,6 @@ pub struct NameNodeStatus {
     pub term: u64,
     /// The last log entry that it has applied.
     pub applied_index: u64,
-    /// If asked for, the BLAKE3 digest of its whole state at `applied_index`.
-    pub digest: Option<[u8; 32]>,
 }
 
 impl Admin {
@@ -54,25 +55,29 @@ impl Admin {
         self.ask(address, query::Body::Member(wire::AskMember { digest: false })).await
     }
 
-    /// The same, with a digest, for which the NameNode reads its whole state.
-    pub async fn namenode_digest(&self, address: &str) -> Result<NameNodeStatus> {
-        self.ask(address, query::Body::Member(wire::AskMember { digest: true })).await
-    }
-
     /// Has the NameNode at `address` write a checkpoint, and returns when it is on disk.
     pub async fn checkpoint(&self, address: &str) -> Result<NameNodeStatus> {
         self.ask(address, query::Body::Checkpoint(Empty {})).await
     }
 
     async fn ask(&self, address: &str, query: query::Body) -> Result<NameNodeStatus> {
-        let rpc = self.rpc.to(address);
-        let status: wire::MemberStatus = rpc.query_within(query, TREE_WALK_TIMEOUT).await?;
-        Ok(NameNodeStatus {
-            id: status.id,
-            leader: status.leader,
-            term: status.term,
-            applied_index: status.applied_index,
-            digest: status.digest[..].try_into().ok(),
-        })
+        let wire::MemberStatus { id, leader, term, applied_index, .. } =
+            self.rpc.to(address).query_within(query, TREE_WALK_TIMEOUT).await?;
+        Ok(NameNodeStatus { id, leader, term, applied_index })
     }
+}
+
+impl fmt::Debug for Admin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Admin").field("config", self.rpc.config()).finish_non_exhaustive()
+    }
+}
+
+/// The last log entry that the NameNode at `address` has applied, and the BLAKE3 digest of its whole
+/// state at that entry.
+pub async fn state_digest(admin: &Admin, address: &str) -> Result<(u64, Bytes)> {
+    let query = query::Body::Member(wire::AskMember { digest: true });
+    let status: wire::MemberStatus =
+        admin.rpc.to(address).query_within(query, TREE_WALK_TIMEOUT).await?;
+    Ok((status.applied_index, status.digest))
 }
