@@ -48,8 +48,9 @@ mod types;
 mod write;
 
 pub use admin::{
-    Admin, Backlog, BalanceStep, ClusterReport, DataNodeReport, Duty, Health, Id, MemberState,
-    NameNodeReport, NameNodeStatus, NodeState, Obstacle, TokenOptions, TokenRecord, Trouble,
+    Admin, Backlog, BalanceStep, ClusterReport, CredentialId, DataNodeReport, Duty, Health,
+    MemberState, NameNodeReport, NameNodeStatus, NodeState, Obstacle, TokenOptions, TokenRecord,
+    Trouble,
 };
 pub use bytes::Bytes;
 pub use client::Client;

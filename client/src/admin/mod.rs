@@ -18,7 +18,7 @@ pub use keys::{order_datanode, order_namenode};
 pub use report::{
     Backlog, ClusterReport, DataNodeReport, Duty, MemberState, NameNodeReport, NodeState, Obstacle,
 };
-pub use tokens::{Id, TokenOptions, TokenRecord};
+pub use tokens::{CredentialId, TokenOptions, TokenRecord};
 
 use crate::Config;
 use crate::client::TREE_WALK_TIMEOUT;

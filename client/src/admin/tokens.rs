@@ -11,7 +11,7 @@ use super::Admin;
 
 /// Names a token or a key, and gives nothing of it away. It is written as 16 hexadecimal digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Id(pub(super) u64);
+pub struct CredentialId(pub(super) u64);
 
 /// Whom a new token is to name.
 #[derive(Clone, Debug)]
@@ -22,7 +22,7 @@ pub struct TokenOptions(Claims, Duration);
 #[non_exhaustive]
 pub struct TokenRecord {
     /// As in the audit log.
-    pub id: Id,
+    pub id: CredentialId,
     /// Whom it names.
     pub user: String,
     /// That user's groups.
@@ -34,7 +34,7 @@ pub struct TokenRecord {
     /// When it ends.
     pub expires: SystemTime,
     /// The key that signed it.
-    pub key: Id,
+    pub key: CredentialId,
     /// Whether it was ended early.
     pub revoked: bool,
     /// Whether it has ended with its key.
@@ -93,7 +93,7 @@ impl Admin {
 
     /// Ends a token, and all that was obtained with it: open connections, grants and jobs. NameNodes
     /// refuse it from now on, and DataNodes from their next heartbeat.
-    pub async fn revoke_token_id(&self, id: Id) -> Result<Vec<TokenRecord>> {
+    pub async fn revoke_token_id(&self, id: CredentialId) -> Result<Vec<TokenRecord>> {
         self.revoke(revoke::Body::Id(id.0)).await
     }
 
@@ -120,13 +120,13 @@ fn records(list: TokenList) -> Vec<TokenRecord> {
             claims.unwrap_or_default();
         let (issued, expires) = (time(issued), time(expires));
         TokenRecord {
-            id: Id(id),
+            id: CredentialId(id),
             user,
             groups,
             admin,
             issued,
             expires,
-            key: Id(key),
+            key: CredentialId(key),
             revoked,
             retired,
         }
@@ -134,18 +134,18 @@ fn records(list: TokenList) -> Vec<TokenRecord> {
     list.tokens.into_iter().map(record).collect()
 }
 
-impl fmt::Display for Id {
+impl fmt::Display for CredentialId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:016x}", self.0)
     }
 }
 
-impl FromStr for Id {
+impl FromStr for CredentialId {
     type Err = Error;
 
-    fn from_str(text: &str) -> Result<Id> {
+    fn from_str(text: &str) -> Result<CredentialId> {
         match u64::from_str_radix(text, 16) {
-            Ok(id) if text.len() == 16 => Ok(Id(id)),
+            Ok(id) if text.len() == 16 => Ok(CredentialId(id)),
             _ => fail!(InvalidInput, "an id is 16 hexadecimal digits"),
         }
     }
