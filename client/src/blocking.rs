@@ -25,6 +25,7 @@ use std::io::{self, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
 use tokio::runtime::Runtime;
@@ -71,6 +72,16 @@ impl Client {
         self.inner.user()
     }
 
+    /// See [`crate::Client::trash_lifetime`].
+    pub fn trash_lifetime(&self) -> Option<Duration> {
+        self.inner.trash_lifetime()
+    }
+
+    /// See [`crate::Client::trash_dir`].
+    pub fn trash_dir(&self) -> PathBuf {
+        self.inner.trash_dir()
+    }
+
     /// Runs `work` with the asynchronous client, for example to make many calls at once.
     pub fn block_on<T>(&self, work: impl AsyncFnOnce(&crate::Client) -> T) -> T {
         self.runtime.block_on(work(&self.inner))
@@ -112,6 +123,7 @@ impl Client {
         fn quota(&self, path: impl AsRef<Path>) -> Quota;
         fn set_quota(&self, path: impl AsRef<Path>, limits: &QuotaLimits) -> ();
         fn move_to_trash(&self, path: impl AsRef<Path>) -> PathBuf;
+        fn expire_trash(&self, trash: impl AsRef<Path>, period: Duration, lifetime: Duration) -> usize;
         fn space(&self) -> Space;
         fn create_dir(&self, path: impl AsRef<Path>, mode: u32) -> ();
         fn create_dir_all(&self, path: impl AsRef<Path>, mode: u32) -> ();
