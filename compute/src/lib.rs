@@ -90,7 +90,8 @@ pub use stages::{Combiner, Mapper, Output, RecordLoop, Records, Reducer, Values}
 pub use status::{Attempt, JobState, JobStatus, Phase, Priority};
 pub use task::{Counter, InputFile, Task};
 
-/// What the `keelfs` executable needs in order to host jobs. It is not for other programs.
+/// What the `keelfs` executable needs in order to host jobs. It is not for other programs, and
+/// changes without notice.
 #[doc(hidden)]
 pub mod host {
     #[cfg(feature = "distcp")]
@@ -98,6 +99,6 @@ pub mod host {
     pub use crate::past::PastAttempt;
     pub use crate::runner::{Runner, RunnerConfig, Sandbox};
     pub use crate::scheduler::{PolicyName, Queue, Scheduler, SchedulerConfig};
-    pub use crate::watch::Jobs;
+    pub use crate::watch::{Jobs, overview, past_attempts};
     pub use crate::wire::{Overview, QueueView, RunnerView};
 }

@@ -1,15 +1,15 @@
-//! Looking at jobs from a task, as the console does.
+//! Looking at jobs and the scheduler in the ways that only the executable and its console do.
 
 use std::collections::BTreeMap;
 
 use keelfs_client::{Bytes, Config, Result};
 
-use crate::JobStatus;
 use crate::link::Link;
 use crate::past::PastAttempt;
 use crate::wire::{Empty, JobRef, LogsWanted, Overview};
+use crate::{Driver, JobStatus};
 
-/// The jobs that one user may view.
+/// The jobs that one user may view. Unlike a [`Driver`], it does not block.
 pub struct Jobs(Link);
 
 impl Jobs {
@@ -42,6 +42,17 @@ impl Jobs {
     pub async fn overview(&self) -> Result<Overview> {
         self.0.survey(Empty {}).await
     }
+}
+
+/// The attempts of a job that have ended.
+pub fn past_attempts(driver: &Driver, id: &str) -> Result<Vec<PastAttempt>> {
+    let list = driver.call(async |link| link.attempts(named(id)).await)?;
+    Ok(list.attempts.into_iter().map(Into::into).collect())
+}
+
+/// The queues and the runners.
+pub fn overview(driver: &Driver) -> Result<Overview> {
+    driver.call(async |link| link.survey(Empty {}).await)
 }
 
 fn named(id: &str) -> JobRef {

@@ -117,12 +117,15 @@ impl Error {
     }
 }
 
+// Hidden, since `keelfs-client` shows this type to programs and the wire is not theirs.
+#[doc(hidden)]
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         Failure { code: error.kind.code().into(), message: error.message }
     }
 }
 
+#[doc(hidden)]
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         Error { kind: ErrorKind::from_code(failure.code()), message: failure.message }

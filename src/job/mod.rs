@@ -13,7 +13,7 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use describe::Description;
 use keelfs_client::Config;
-use keelfs_compute::{Driver, JobState, JobStatus, Priority, Program};
+use keelfs_compute::{Driver, JobState, JobStatus, Priority, Program, host};
 
 use crate::output::{printable_lines, say, table};
 
@@ -100,10 +100,10 @@ pub(crate) fn run(command: Command, config: Option<PathBuf>) -> Result<ExitCode>
             show(&driver()?.set_priority(&job.id, priority)?, &job.format)?;
         }
         Command::Attempts(job) => {
-            scheduler::attempts(&driver()?.past_attempts(&job.id)?, &job.format)?
+            scheduler::attempts(&host::past_attempts(&driver()?, &job.id)?, &job.format)?
         }
-        Command::Queues(format) => scheduler::queues(&driver()?.overview()?, &format)?,
-        Command::Runners(format) => scheduler::runners(&driver()?.overview()?, &format)?,
+        Command::Queues(format) => scheduler::queues(&host::overview(&driver()?)?, &format)?,
+        Command::Runners(format) => scheduler::runners(&host::overview(&driver()?)?, &format)?,
         Command::List(format) => list(&driver()?.list()?, &format)?,
         Command::Logs { job, attempt } => logs(&driver()?, &job, &attempt.unwrap_or_default())?,
     }

@@ -26,12 +26,9 @@ pub use workflow::{StepState, Workflow};
 
 use crate::ids::{path_bytes, steps_dir};
 use crate::link::Link;
-use crate::past::PastAttempt;
 use crate::properties::key;
 use crate::staging::Staging;
-use crate::wire::{
-    self, Credentials, Empty, JobRef, NewPriority, Overview, Spec, State, Submission,
-};
+use crate::wire::{self, Credentials, Empty, JobRef, NewPriority, Spec, State, Submission};
 use crate::{Job, JobState, JobStatus, Priority};
 
 /// Runs jobs on one cluster. Its methods block, so it is not for use inside a Tokio task.
@@ -120,18 +117,6 @@ impl Driver {
         self.call(async |link| link.set_priority(change).await).map(JobStatus::from_wire)
     }
 
-    #[doc(hidden)]
-    pub fn past_attempts(&self, id: &str) -> Result<Vec<PastAttempt>> {
-        let list =
-            self.call(async |link| link.attempts(JobRef { id: id.into(), wait: false }).await)?;
-        Ok(list.attempts.into_iter().map(Into::into).collect())
-    }
-
-    #[doc(hidden)]
-    pub fn overview(&self) -> Result<Overview> {
-        self.call(async |link| link.survey(Empty {}).await)
-    }
-
     /// What each attempt of a job has written to standard error. Of one that is running, it is the
     /// last lines.
     pub fn logs(&self, id: &str) -> Result<BTreeMap<String, Bytes>> {
@@ -215,7 +200,7 @@ impl Driver {
         self.call(async |link| link.watch(JobRef { id: id.into(), wait }).await)
     }
 
-    fn call<T>(&self, call: impl AsyncFnOnce(&Link) -> Result<T>) -> Result<T> {
+    pub(crate) fn call<T>(&self, call: impl AsyncFnOnce(&Link) -> Result<T>) -> Result<T> {
         let (client, link) = self.connect()?;
         client.block_on(async |_| call(link).await)
     }
