@@ -2,6 +2,9 @@
 //!
 //! They share each node's one port with our own protocols. Nothing here stores anything or decides
 //! who may do what: each request becomes native operations, made as its user.
+//!
+//! This crate is internal to KeelFS, and its interface changes without notice. Programs use
+//! `keelfs-client` and `keelfs-compute`.
 
 mod blocks;
 mod clients;

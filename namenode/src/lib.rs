@@ -3,6 +3,9 @@
 //! `state` is the replicated state machine and `raft` keeps its log and checkpoints. `cluster` knows
 //! what is true only for now: which nodes are alive, and what they hold. Neither `state` nor `cluster`
 //! does I/O. `server` answers calls, and `duties` does what nobody asks for.
+//!
+//! This crate is internal to KeelFS, and its interface changes without notice. Programs use
+//! `keelfs-client` and `keelfs-compute`.
 
 mod cluster;
 mod compaction;

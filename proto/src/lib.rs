@@ -1,7 +1,8 @@
 //! What every part of KeelFS shares: ids, wire messages, the data protocol, checksums, tokens,
 //! TLS, topology and errors.
 //!
-//! This crate serves the other KeelFS crates. Programs use `keelfs-client`.
+//! This crate is internal to KeelFS, and its interface changes without notice. Programs use
+//! `keelfs-client` and `keelfs-compute`.
 
 pub mod audit;
 pub mod checksum;

@@ -50,13 +50,13 @@ pub const MESSAGE_BYTES_MAX: usize = 16 << 20;
 /// Data bytes in one packet.
 pub const PACKET_BYTES_MAX: usize = 1 << 20;
 /// Bytes in a request or reply on the data port, packets aside.
-pub const FRAME_BYTES_MAX: usize = 256 * 1024;
+pub(crate) const FRAME_BYTES_MAX: usize = 256 * 1024;
 /// Ranges in one read request.
 pub const READ_RANGES_MAX: usize = 1024;
 /// NameNodes in the group, with those that are being added.
 pub const MEMBERS_MAX: usize = 7;
 /// Bytes in a token, which travels in a header.
-pub const TOKEN_BYTES_MAX: usize = 8000;
+pub(crate) const TOKEN_BYTES_MAX: usize = 8000;
 /// Tokens on record.
 pub const TOKENS_MAX: u64 = 100_000;
 /// How long a client may retry a change. NameNodes keep their replies for twice as long.

@@ -109,7 +109,7 @@ impl Transport {
     }
 
     /// Connects to a data port.
-    pub async fn dial(&self, address: &str) -> io::Result<Stream> {
+    pub(crate) async fn dial(&self, address: &str) -> io::Result<Stream> {
         self.connect(address, |tls| &tls.data).await
     }
 

@@ -14,7 +14,7 @@ use crate::{Error, Result, fail};
 const KEYS_MAX: usize = 8;
 
 /// Stores the text of the secret's file durably.
-pub type Keeper = Box<dyn Fn(&str) -> io::Result<()> + Send>;
+type Keeper = Box<dyn Fn(&str) -> io::Result<()> + Send>;
 
 /// The secret that the nodes of one cluster share. Whoever has it can be anyone. Clones share it.
 #[derive(Clone)]

@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use bytes::Bytes;
-pub use keys::{Keeper, Secret};
+pub use keys::Secret;
 use prost::Message;
 
 use crate::limits::{NAME_BYTES_MAX, TOKEN_BYTES_MAX};
@@ -20,7 +20,7 @@ use crate::{Error, ErrorKind, Result, fail};
 const TOKEN_PREFIX: &str = "keel1.";
 
 /// How long grants and nodes' tokens last. It is long enough that a clock a day off breaks nothing.
-pub const INTERNAL_LIFETIME: Duration = Duration::from_secs(48 * 3600);
+const INTERNAL_LIFETIME: Duration = Duration::from_secs(48 * 3600);
 /// How long a task's token lasts. No other outlives the token that it was obtained with.
 pub const TASK_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
 
