@@ -45,3 +45,9 @@ pub(crate) fn kill_descendants(root: Pid) {
         fresh.into_iter().for_each(|pid| _ = kill_process(pid, Signal::KILL));
     }
 }
+
+/// Has the kernel's killer take this process and its children before the node.
+pub(crate) fn offer_to_killer() {
+    // /proc may be read-only.
+    let _ = fs::write("/proc/self/oom_score_adj", "1000");
+}

@@ -13,6 +13,7 @@ use keelfs_proto::settings::HadoopSize;
 use crate::acl::Acl;
 use crate::format::Codec;
 use crate::properties::key;
+use crate::wire::Spec;
 use crate::{Priority, Properties};
 
 pub(crate) const DEFAULT_QUEUE: &str = "default";
@@ -129,6 +130,10 @@ impl Tuning {
             fail!(InvalidInput, "{key}: no attempt is left for skipping after {after} failures");
         }
         Ok(tuning)
+    }
+
+    pub(crate) fn of_spec(spec: &Spec) -> Result<Tuning> {
+        Tuning::of(&Properties(spec.properties.clone()))
     }
 
     /// Whether a task that has failed so many times runs in skip mode.

@@ -27,7 +27,7 @@ use crate::wire::{
     Assignment, AttemptId, Confinement, Ended, Launch, MapOutput, Report, RunningAttempt,
     Selection, Spec,
 };
-use crate::{Fatal, Properties, Result};
+use crate::{Fatal, Result};
 
 /// All that a task gets of the node's environment.
 const INHERITED: [&str; 6] = ["PATH", "LANG", "LC_ALL", "TZ", "LD_LIBRARY_PATH", "JAVA_HOME"];
@@ -101,9 +101,7 @@ pub(crate) async fn execute(
 
 impl Attempt<'_> {
     fn tuning(&self) -> keelfs_client::Result<Tuning> {
-        Tuning::of(&Properties(
-            self.launch.spec.as_ref().map(|spec| spec.properties.clone()).unwrap_or_default(),
-        ))
+        Tuning::of_spec(self.launch.spec.as_ref().unwrap_or(&Spec::default()))
     }
 
     /// Runs the task's process again and again, until it succeeds without the bad records.

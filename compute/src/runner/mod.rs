@@ -27,7 +27,6 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tracing::{debug, info, warn};
 
-use crate::Properties;
 use crate::ids::as_path;
 use crate::link::Link;
 use crate::shuffle::Outputs;
@@ -246,10 +245,7 @@ impl Runner {
             let (site, live, id) =
                 (work.site.clone(), Arc::<Live>::default(), launch.id.clone().unwrap_or_default());
             // If the properties are wrong, the attempt says so.
-            let tuning = launch
-                .spec
-                .as_ref()
-                .and_then(|spec| Tuning::of(&Properties(spec.properties.clone())).ok());
+            let tuning = launch.spec.as_ref().and_then(|spec| Tuning::of_spec(spec).ok());
             let memory = tuning.map_or(0, |tuning| tuning.memory[usize::from(id.reduce)]);
             work.running.insert(id, Slot { live: live.clone(), memory, since: Instant::now() });
             work.tasks.spawn(async move {

@@ -17,7 +17,6 @@ use super::archive::{Appended, Journal};
 use super::board::Board;
 use super::job::Job;
 use super::term::Term;
-use crate::Properties;
 use crate::ids::{as_path, job_id, path_bytes, unix_ms};
 use crate::staging::Staging;
 use crate::tuning::{MAPS_MAX, REDUCES_MAX, Tuning};
@@ -73,7 +72,7 @@ impl Term {
     async fn start(self: &Arc<Self>, submitter: Claims, submission: Submission) -> Result<String> {
         let Submission { nonce, spec, splits, credentials } = submission;
         let mut spec = spec.unwrap_or_default();
-        let tuning = Tuning::of(&Properties(spec.properties.clone()))?;
+        let tuning = Tuning::of_spec(&spec)?;
         self.setting.config.check_submit(&submitter, &tuning.queue)?;
         if !submitter.admin && self.with(|board| board.lacks_sandbox()) {
             fail!(
@@ -180,7 +179,7 @@ impl Term {
             return archive.discard(journal).await.map(|()| None);
         };
         let spec = record.spec.clone().unwrap_or_default();
-        let tuning = Tuning::of(&Properties(spec.properties.clone()))?;
+        let tuning = Tuning::of_spec(&spec)?;
         let mut job = Job::new(record, tuning, (Instant::now(), unix_ms()));
         job.resume(archive.pages(journal).await?, Instant::now());
         if archive.append(journal, job.page()).await? == Appended::ShutOut {

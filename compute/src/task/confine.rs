@@ -62,8 +62,7 @@ fn demand_landlock() -> Result<()> {
 /// Returns only if the job's code is this executable's. The process must have one thread.
 pub(crate) fn enter(assignment: &Path) -> Result<()> {
     let plan = Confinement::decode(Bytes::from(fs::read(assignment.with_file_name(FILE))?))?;
-    // The kernel's killer should take a task before the node. /proc may be read-only.
-    let _ = fs::write("/proc/self/oom_score_adj", "1000");
+    crate::processes::offer_to_killer();
     let [own, shipped, mut hidden] =
         [&plan.own, &plan.shipped, &plan.hidden].map(|paths| existing(paths));
     if let Some(account) = plan.account {

@@ -77,9 +77,9 @@ fn attempt(
     // The runner enforces the limit on resident memory a few times a second. These make sure that
     // what grows faster than that hurts the task and not the node.
     let data = Some(4 * task.memory_limit() + (1 << 30));
-    // A lower limit may be in force, and /proc may be read-only.
+    // A lower limit may be in force.
     let _ = setrlimit(Resource::Data, Rlimit { current: data, maximum: data });
-    let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
+    processes::offer_to_killer();
 
     let logic = define(&task.spec().logic, task.properties())?;
     if task.selection.is_some() {
