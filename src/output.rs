@@ -24,14 +24,22 @@ pub(crate) fn table<const N: usize>(
 ) -> String {
     let rows = rows.into_iter().map(|row| row.map(printable));
     let rows: Vec<_> = [header.map(String::from)].into_iter().chain(rows).collect();
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
-    });
+    let widths = widths(&rows);
     let line = |row: &[String; N]| {
         let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
         cells.collect::<String>().trim_end().to_owned()
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+/// The width of each column of `rows`.
+pub(crate) fn widths<'a, const N: usize>(
+    rows: impl IntoIterator<Item = &'a [String; N]>,
+) -> [usize; N] {
+    let widen = |widths: [usize; N], row: &[String; N]| {
+        std::array::from_fn(|column| widths[column].max(row[column].chars().count()))
+    };
+    rows.into_iter().fold([0; N], widen)
 }
 
 /// A path as one word of a command that the reader can paste into a shell.

@@ -35,16 +35,6 @@ pub(super) fn time(time: SystemTime, zone: &TimeZone, format: &str) -> String {
     zone.to_datetime(timestamp(time)).strftime(format).to_string()
 }
 
-/// The width of each column of `rows`.
-pub(super) fn widths<'a, const N: usize>(
-    rows: impl IntoIterator<Item = &'a [String; N]>,
-) -> [usize; N] {
-    let widen = |widths: [usize; N], row: &[String; N]| {
-        std::array::from_fn(|column| widths[column].max(row[column].chars().count()))
-    };
-    rows.into_iter().fold([0; N], widen)
-}
-
 /// Adds a path to a JSON object. One that is not UTF-8 is also given exactly, as `KEY_hex`.
 pub(super) fn with_path(mut object: Value, key: &str, path: &Path) -> Value {
     object[key] = path.to_string_lossy().into();

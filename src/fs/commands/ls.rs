@@ -13,7 +13,7 @@ use crate::fs::shell::Shell;
 use crate::fs::syntax::{Call, Command, HUMAN, JSON, MANY};
 use crate::fs::walk::Walk;
 use crate::fs::{format, mode};
-use crate::output::printable;
+use crate::output::{printable, widths};
 
 pub(super) const LS: Command = Command {
     name: "ls",
@@ -86,7 +86,7 @@ impl Layout<'_> {
             entries.reverse();
         }
         for entry in entries {
-            let needed = format::widths([&self.cells(&entry.status)]);
+            let needed = widths([&self.cells(&entry.status)]);
             self.widths = std::array::from_fn(|column| self.widths[column].max(needed[column]));
         }
     }

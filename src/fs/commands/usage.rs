@@ -5,11 +5,12 @@ use keelfs_client::Summary;
 use serde_json::json;
 
 use crate::fs::failure::{At, Result};
-use crate::fs::format::{size, widths};
+use crate::fs::format::size;
 use crate::fs::place::{Entry, Place};
 use crate::fs::shell::Shell;
 use crate::fs::syntax::{Call, Command, Flag, HUMAN, JSON, MANY};
 use crate::fs::walk::Walk;
+use crate::output::widths;
 
 const HEADER: Flag = ("-v", "Print a header");
 /// Each has a NameNode walk a tree.
