@@ -62,6 +62,11 @@ pub const TOKENS_MAX: u64 = 100_000;
 /// How long a client may retry a change. NameNodes keep their replies for twice as long.
 pub const RETRY_TIME_MAX: Duration = Duration::from_secs(30 * 60);
 
+/// Whether a user or a group of this name can own files.
+pub fn is_principal_name(name: &str) -> bool {
+    (1..=NAME_BYTES_MAX).contains(&name.len()) && !name.contains(char::is_control)
+}
+
 /// Fails unless a file can have blocks of this size.
 pub fn check_block_size(size: u64) -> crate::Result<()> {
     let is_whole = size.is_multiple_of(crate::checksum::CHUNK_BYTES as u64);

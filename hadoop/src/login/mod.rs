@@ -6,7 +6,7 @@ mod token;
 use std::ffi::CString;
 use std::net::IpAddr;
 
-use keelfs_proto::limits::NAME_BYTES_MAX;
+use keelfs_proto::limits::{NAME_BYTES_MAX, is_principal_name};
 use keelfs_proto::token::Token;
 use keelfs_proto::wire::Claims;
 use nix::unistd::{Group, User, geteuid, getgrouplist};
@@ -81,7 +81,7 @@ impl Shared {
                  HADOOP_TOKEN_FILE_LOCATION, or for WebHDFS add the parameter delegation"
             );
         }
-        if !(1..=NAME_BYTES_MAX).contains(&user.len()) || user.contains(char::is_control) {
+        if !is_principal_name(&user) {
             throw!(
                 Login,
                 "a user's name is 1 to {NAME_BYTES_MAX} bytes, without control characters"

@@ -1,6 +1,6 @@
 //! Users, groups and permission checks.
 
-use keelfs_proto::limits::NAME_BYTES_MAX;
+use keelfs_proto::limits::{NAME_BYTES_MAX, is_principal_name};
 use keelfs_proto::wire::Target;
 use keelfs_proto::{Result, fail};
 
@@ -126,7 +126,7 @@ impl Who<'_> {
 }
 
 pub(super) fn check_principal(name: &str) -> Result<()> {
-    if name.is_empty() || name.len() > NAME_BYTES_MAX || name.contains(char::is_control) {
+    if !is_principal_name(name) {
         fail!(
             InvalidInput,
             "the name of a user or group is 1 to {NAME_BYTES_MAX} bytes, without control characters"
