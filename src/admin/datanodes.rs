@@ -51,8 +51,9 @@ impl Nodes {
     /// Forgets none while any is running, since a second try could not name those that are gone.
     pub(super) async fn forget(&self, admin: &Admin) -> Result<Reply> {
         let mut chosen = self.find(admin).await?;
-        // The NameNode refuses one that is running, and the first refusal ends the command.
-        chosen.sort_by_key(|listed| listed.state != NodeState::Live);
+        // The NameNode refuses one that is running, and the first refusal ends the command. If even
+        // the node that was heard from last has fallen silent by then, so have the others.
+        chosen.sort_by_key(|listed| (listed.state != NodeState::Live, listed.silent_for));
         give(admin, &chosen, async |node| admin.forget(node).await, None).await
     }
 
