@@ -1,42 +1,24 @@
 //! The cluster's secret, and the first administrator's token.
 
-use std::fs::File;
-use std::io::Read;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use keelfs_client::Config;
 use keelfs_proto::token::Secret;
 use keelfs_proto::wire::Claims;
 use rustix::process::{getegid, geteuid};
 
-use crate::output::shell_word;
+use super::private::read_private;
 
 /// This token is stored beside the secret, so an earlier expiry would protect nothing.
 const ADMIN_TOKEN_LIFETIME: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
-/// Ample for any key.
-const PRIVATE_FILE_BYTES_MAX: u64 = 64 * 1024;
 
 pub(crate) fn read_secret(path: &Path) -> Result<Secret> {
     read_private(path)
         .and_then(|text| Ok(text.parse()?))
         .with_context(|| path.display().to_string())
-}
-
-/// Reads a secret or a key, unless other users could read it too.
-pub(super) fn read_private(path: &Path) -> Result<String> {
-    let file = File::open(path)?;
-    let mode = file.metadata()?.permissions().mode();
-    let text = std::io::read_to_string(file.take(PRIVATE_FILE_BYTES_MAX))?;
-    ensure!(
-        mode & 0o077 == 0,
-        "other users have access to it; run `chmod 600 {}`",
-        shell_word(path)
-    );
-    Ok(text)
 }
 
 /// The text of a `client.toml` that makes the user who runs this an administrator.

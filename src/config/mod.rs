@@ -7,27 +7,26 @@ mod credentials;
 mod datanode;
 mod listen;
 mod namenode;
+mod private;
 mod settings;
 mod surroundings;
 mod tls;
 mod units;
 
-use std::fs::{self, DirBuilder, File};
-use std::io::Write;
-use std::os::unix::fs::DirBuilderExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 pub(crate) use credentials::{admin_client_file, check_account_name, read_secret};
 pub(crate) use datanode::DataNodeFile;
 use keelfs_proto::settings::explain_toml;
 pub(crate) use listen::{check_address, listen};
 pub(crate) use namenode::{NameNodeFile, check_group_size};
+pub(crate) use private::{create_private_dir, write_new_private, write_private};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub(crate) use settings::Settings;
 pub(crate) use surroundings::Surroundings;
-use tempfile::{NamedTempFile, PersistError};
 pub(crate) use tls::{CA_FILE, CERTIFICATE_FILE, KEY_FILE, TlsFiles};
 pub(crate) use units::Size;
 
@@ -61,38 +60,6 @@ fn from_table<T: DeserializeOwned>(table: toml::Table) -> Result<T> {
 /// The text of a TOML file that opens with a comment.
 pub(crate) fn render(comment: &str, contents: &impl Serialize) -> Result<String> {
     Ok(format!("# {comment}\n{}", toml::to_string(contents)?))
-}
-
-/// Replaces a file durably and in one step, with one that its owner alone can read.
-pub(crate) fn write_private(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
-    write(path, contents.as_ref(), |file| file.persist(path))
-}
-
-/// Like [`write_private`], but fails if the file exists.
-pub(crate) fn write_new_private(path: &Path, text: &str) -> Result<()> {
-    write(path, text.as_bytes(), |file| file.persist_noclobber(path))
-}
-
-fn write(
-    path: &Path,
-    contents: &[u8],
-    persist: impl FnOnce(NamedTempFile) -> Result<File, PersistError>,
-) -> Result<()> {
-    let write = || -> Result<()> {
-        let folder = folder_of(path)?;
-        let mut file = NamedTempFile::new_in(&folder)?;
-        file.write_all(contents)?;
-        file.as_file().sync_all()?;
-        persist(file).map_err(|error| error.error)?;
-        Ok(File::open(folder)?.sync_all()?)
-    };
-    write().with_context(|| format!("write {}", path.display()))
-}
-
-/// Makes a folder, and any missing ones above it, that their owner alone can enter.
-pub(crate) fn create_private_dir(dir: &Path) -> Result<()> {
-    let created = DirBuilder::new().recursive(true).mode(0o700).create(dir);
-    created.with_context(|| format!("create {}", dir.display()))
 }
 
 /// What the relative paths in a file start from.

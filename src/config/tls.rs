@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use keelfs_proto::net::Transport;
 use serde::{Deserialize, Serialize};
 
-use super::credentials::read_private;
+use super::private::read_private;
 use super::resolve;
 
 /// The names that `init` and `local start` give these files.
