@@ -1,6 +1,7 @@
 //! Giving, moving and taking away names.
 
 use keelfs_proto::limits::{LINKS_MAX, SYMLINK_BYTES_MAX};
+use keelfs_proto::paths::HOMES;
 use keelfs_proto::wire::{
     Delete, DeleteMode, Hold, Kind, Link, MakeSpecial, Mkdir, Naming, Rename, RenameMode, Symlink,
     Target,
@@ -237,7 +238,7 @@ impl State {
     fn make_parents(&mut self, context: &Context, place: &Place, mode: u32) -> InodeId {
         place.missing.iter().fold(place.directory.id, |parent, name| {
             // The first use of a trash, which is private, must not shut everyone out of their homes.
-            let is_homes = parent == InodeId::ROOT && name[..] == *b"user";
+            let is_homes = parent == InodeId::ROOT && name == HOMES.trim_start_matches('/');
             let mode = if is_homes { PARENT_MODE } else { mode };
             let directory = self.new_inode(context, Kind::Directory, mode, &place.directory, &None);
             self.attach(parent, name, directory, context.time);
