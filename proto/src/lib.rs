@@ -1,7 +1,8 @@
 //! What every part of KeelFS shares: ids, wire messages, the data protocol, checksums, tokens,
 //! TLS, topology and errors.
 //!
-//! This crate serves the other KeelFS crates. Programs use `keelfs-client`.
+//! This crate is internal to KeelFS, and its interface changes without notice. Programs use
+//! `keelfs-client` and `keelfs-compute`.
 
 pub mod audit;
 pub mod checksum;
@@ -14,6 +15,7 @@ pub mod grpc;
 mod ids;
 pub mod limits;
 pub mod net;
+pub mod paths;
 pub mod roster;
 pub mod settings;
 pub mod text;
@@ -22,9 +24,6 @@ pub mod topology;
 
 pub use error::{Error, ErrorKind, Result};
 pub use ids::{BlockId, InodeId, NodeId, SessionId};
-
-/// The name, in the root, of the directory that holds the cluster's own files.
-pub const SYSTEM_DIR: &str = ".keelfs";
 
 /// The messages and services of `schema/`.
 #[allow(unreachable_pub, unused_qualifications, clippy::large_enum_variant, reason = "generated")]

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{Request, State};
-use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE};
+use axum::http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
@@ -17,7 +17,7 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use keelfs_compute::host::Scheduler;
-use keelfs_proto::net::{Incoming, Peer, Places, Port};
+use keelfs_proto::net::{Incoming, Peer, Places, Port, host_of};
 use keelfs_proto::token::Secret;
 use keelfs_proto::{audit, grpc};
 use tokio::sync::SetOnce;
@@ -58,7 +58,7 @@ pub(crate) enum Node {
 impl Web {
     pub(crate) fn new(around: &Surroundings, port: &Port) -> Web {
         let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let own = ["localhost".into(), machine, guard::host_of(&around.address).into()];
+        let own = ["localhost".into(), machine, host_of(&around.address).into()];
         let hosts = own.into_iter().chain(around.settings.http_hosts().iter().cloned()).collect();
         let (secret, places) = (around.secret.clone(), port.places.clone());
         Web(Arc::new(Shared { secret, places, hosts, routes: SetOnce::new() }))
@@ -138,8 +138,7 @@ async fn scrape(
     Extension(peer): Extension<Peer>,
     headers: HeaderMap,
 ) -> Response {
-    let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
-    if let Err(error) = grpc::authenticate(&web.0.secret, peer, "GET /metrics", header) {
+    if let Err(error) = grpc::authenticate(&web.0.secret, peer, "GET /metrics", &headers) {
         return (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Bearer")], format!("{error}\n"))
             .into_response();
     }

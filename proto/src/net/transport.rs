@@ -17,7 +17,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use super::stream::Io;
-use super::{Socket, Stream, tls_failure};
+use super::{Socket, Stream, host_of, tls_failure};
 use crate::{Error, ErrorKind, Result, fail};
 
 /// Names of protocols in a handshake.
@@ -109,7 +109,7 @@ impl Transport {
     }
 
     /// Connects to a data port.
-    pub async fn dial(&self, address: &str) -> io::Result<Stream> {
+    pub(crate) async fn dial(&self, address: &str) -> io::Result<Stream> {
         self.connect(address, |tls| &tls.data).await
     }
 
@@ -136,17 +136,19 @@ impl Transport {
         Ok(Stream { io, arrival: None })
     }
 
-    /// Connects a thread to a data port. `timeout` then bounds each read and write.
+    /// Connects a thread to a data port. Each address of the name gets `connect_timeout`, and at most
+    /// five seconds. `timeout` then bounds each read and write.
     pub fn dial_blocking(
         &self,
         address: &str,
         connect_timeout: Duration,
         timeout: Duration,
     ) -> io::Result<Socket> {
+        let patience = connect_timeout.min(CONNECT_TIMEOUT);
         let mut attempt = Err(io::Error::other("the name has no address"));
         for resolved in address.to_socket_addrs()? {
-            attempt = attempt
-                .or_else(|_| std::net::TcpStream::connect_timeout(&resolved, connect_timeout));
+            attempt =
+                attempt.or_else(|_| std::net::TcpStream::connect_timeout(&resolved, patience));
         }
         let mut tcp = attempt?;
         tcp.set_nodelay(true)?;
@@ -189,7 +191,7 @@ fn unmarked(text: &str) -> &[u8] {
 }
 
 fn server_name(address: &str) -> Result<ServerName<'static>> {
-    let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
+    let host = host_of(address);
     ServerName::try_from(host.to_owned()).map_err(|error| invalid(error).context(host))
 }
 
