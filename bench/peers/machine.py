@@ -23,6 +23,9 @@ Word = str | int | Path
 def prepare_namespaces() -> None:
     if os.getpid() != 1:
         raise SystemExit("Run this through bench/compare, which gives it namespaces of its own.")
+    # Hadoop's tasks would inherit these and KeelFS's would not. PYTHONUNBUFFERED slows a script.
+    for name in [name for name in os.environ if name.startswith("PYTHON")]:
+        del os.environ[name]
     socket.sethostname("localhost")
     run("ip", "link", "set", "lo", "up")
     run("ip", "address", "add", f"{OTHER_HOST}/32", "dev", "lo")

@@ -52,7 +52,11 @@ def keelfs(store: KeelFs, name: str, *flags: str) -> Mountable:
 
 
 def await_port(host: str, port: int) -> None:
-    until(f"port {port}", lambda: socket.create_connection((host, port)).close() or True)
+    def connect() -> bool:
+        with socket.create_connection((host, port)):
+            return True
+
+    until(f"port {port}", connect)
 
 
 def moosefs(stack: ExitStack, home: Path) -> Mountable:

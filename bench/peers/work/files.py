@@ -57,7 +57,7 @@ def floor(contest: Contest, name: str, driver: Driver, length: int) -> None:
 
 
 def names(contest: Contest) -> None:
-    count = contest.sized(30_000)
+    count = contest.sized(20_000)
     for driver in contest.turns(clients(contest)):
         driver.ask("folders", "/names")
         for verb in ["create", "stat", "rename", "delete"]:
@@ -69,7 +69,7 @@ def names(contest: Contest) -> None:
 
 
 def small(contest: Contest) -> None:
-    count = contest.sized(5_000)
+    count = contest.sized(3_000)
     for driver in contest.turns(clients(contest)):
         driver.ask("folders", "/small")
         for verb in ["put", "get"]:

@@ -94,12 +94,13 @@ def terasort(contest: Contest) -> None:
     if contest.peers:
         hdfs = start_hdfs(contest)
         judge.ask("job", "fs", "-cp", "/in", "/sample", f"{Hdfs.URI}/")
-        spark, reduces = start_spark(contest, hdfs), f"-Dmapreduce.job.reduces={parts}"
+        spark = start_spark(contest, hdfs)
+        # In one JVM the tasks would share the driver's client, and with it its replication.
+        flags = [f"-Dmapreduce.job.reduces={parts}", "-Dfs.hdfs.impl.disable.cache=true"]
+        job = partial(hdfs.ask, "job", "terasort", *flags)
         engines += [
             Engine(SPARK, hdfs, lambda source: spark.ask(source, "/out", parts)),
-            Engine(
-                HADOOP, hdfs, lambda source: hdfs.ask("job", "terasort", reduces, source, "/out")
-            ),
+            Engine(HADOOP, hdfs, lambda source: job(source, "/out")),
         ]
     race(contest, "terasort", rows * 100, engines, check)
 
