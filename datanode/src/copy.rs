@@ -41,9 +41,10 @@ pub(crate) fn run(node: &Node, order: &wire::Copy, runtime: &Handle) -> Result<(
             payload.copy_from_slice(&data[..length as usize]);
             sums.clear();
             append_sums(&data[..length as usize], &mut sums);
-            writer.append(offset, payload, &sums)?;
+            writer.append(offset, payload, &sums, &node.buffers)?;
             node.received.fetch_add(length, Ordering::Relaxed);
         }
+        writer.show();
         writer.flush().map(drop)
     })
 }

@@ -3,6 +3,9 @@
 //!
 //! The data port has a thread for each connection, since its work is blocking copies between sockets
 //! and files. Heartbeats are tasks, and each volume has a thread that watches it and one that scrubs it.
+//!
+//! This crate is internal to KeelFS, and its interface changes without notice. Programs use
+//! `keelfs-client` and `keelfs-compute`.
 
 mod config;
 mod copy;

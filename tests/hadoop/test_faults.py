@@ -48,6 +48,21 @@ class Faults(unittest.TestCase):
         self.assertEqual(int(follower.ask("stop")), length)
         self.assertEqual(keelfs("fs", "cat", "/log"), pattern(length))
 
+    def test_a_flush_that_ends_on_a_full_packet_is_read_and_outlives_a_node(self):
+        # A packet has 126 chunks. Nodes gather a long row of full ones before they write them.
+        step = 40 * 126 * 512
+        ours().ask("create", "/gathered", 128 * MIB)
+        ours().ask("write", step)
+        self.assertEqual(keelfs("fs", "cat", "/gathered"), pattern(step))
+        ours().ask("write", step)
+        self.assertEqual(ours().get("/gathered"), pattern(2 * step))
+        ours().ask("write", step)
+        cluster().kill(name=ours().ask("pipeline").split()[1])
+        ours().ask("write", step + 1)
+        ours().ask("write", step)
+        ours().ask("close")
+        self.assertEqual(keelfs("fs", "cat", "/gathered"), pattern(5 * step + 1))
+
     def test_a_writer_leaves_a_node_that_is_being_drained(self):
         ours().ask("create", "/draining", 128 * MIB)
         ours().ask("write", 1)

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 use std::{io, thread};
 
-use keelfs_proto::checksum::{first_mismatch, sums_len};
+use keelfs_proto::checksum::{chunk_start, first_mismatch, sums_len};
 use keelfs_proto::data::packet::{HEARTBEAT, LENGTHS_BYTES, Lengths};
 use keelfs_proto::data::{Op, frame, hop_timeout};
 use keelfs_proto::net::Socket;
@@ -24,6 +24,8 @@ use crate::{Config, Node};
 
 /// More than a writer keeps in flight.
 const RECEIPTS_MAX: usize = 1024;
+/// Half of a packet of Hadoop's default size.
+const FULL_BYTES_MIN: usize = 32 * 1024;
 /// Hadoop's writers send a heartbeat every 30 seconds by default, whatever our timeouts are.
 const RESUMING_SILENCE_MAX: Duration = Duration::from_secs(120);
 
@@ -203,7 +205,7 @@ impl Receiver<'_> {
         let resumes = self.sequence.is_none();
         if !payload.is_empty() {
             let take = if resumes { Writer::merge } else { Writer::append };
-            take(writer, header.offset as u64, payload, sums)?;
+            take(writer, header.offset as u64, payload, sums, &self.node.buffers)?;
         }
         if header.end() > writer.length() {
             fail!(InvalidInput, "packet {} of block {block} follows a gap", header.sequence);
@@ -211,13 +213,20 @@ impl Receiver<'_> {
         if !(resumes || header.last || header.sync() || header.flush()) {
             return Ok(None);
         }
+        let shown = writer.show();
+        // Hadoop's packets do not say whether they end a flush, so each is shown. A large one of whole
+        // chunks hardly ever does, and stays gathered unless a reader comes for it.
+        let is_full = header.data_bytes() >= FULL_BYTES_MIN && header.end() == chunk_start(shown);
+        if resumes && is_full && !(header.last || header.sync() || header.flush()) {
+            return Ok(Some(shown));
+        }
         let readable = if header.sync() { writer.sync()? } else { writer.flush()? };
         store.advance(block, readable, header.sync());
         drop(held);
         if header.last && store.close_writer(block, &self.writer)?.interrupted {
             fail!(Other, "cannot sync block {block}; the node's log says why");
         }
-        Ok(Some(readable.length))
+        Ok(Some(shown))
     }
 }
 

@@ -10,7 +10,7 @@ mod writer;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use keelfs_disk::{Disk, TEMPORARY_SUFFIX};
+use keelfs_disk::{Disk, temporary};
 use keelfs_proto::BlockId;
 pub(crate) use reader::Reader;
 pub(crate) use writer::{Payload, Writer};
@@ -52,12 +52,7 @@ impl Paths {
 
     /// Where a copy is put together.
     pub(crate) fn temporary(&self) -> Paths {
-        let suffixed = |path: &Path| {
-            let mut path = path.as_os_str().to_owned();
-            path.push(TEMPORARY_SUFFIX);
-            path.into()
-        };
-        Paths { data: suffixed(&self.data), meta: suffixed(&self.meta) }
+        Paths { data: temporary(&self.data), meta: temporary(&self.meta) }
     }
 
     pub(crate) fn exist(&self) -> bool {

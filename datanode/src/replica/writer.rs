@@ -22,6 +22,9 @@ const DIRECT_DEPTH: usize = 4;
 /// Space is claimed ahead of direct writes, because one that lengthens its file runs alone.
 const CLAIM_BYTES_MAX: u64 = 32 << 20;
 const CLAIM_BYTES_MIN: u64 = 1 << 20;
+/// After this much without a flush, small packets are gathered into direct writes of half the size.
+const STREAK_BYTES_MIN: u64 = 1 << 20;
+const GATHERED_BYTES: usize = STREAK_BYTES_MIN as usize / 2;
 const HELD_SUM_BYTES_MAX: usize = 64 * 1024;
 
 pub(crate) struct Writer {
@@ -32,7 +35,8 @@ pub(crate) struct Writer {
     /// Opened for the first large write. The inner `None` is a file system that refuses it.
     direct: Option<Option<DirectFile>>,
     pending: VecDeque<PendingWrite>,
-    /// All that has been appended, including what is pending.
+    gathered: Option<Gathered>,
+    /// All that has been appended, including what is pending or gathered.
     accepted: Prefix,
     /// The checksums of the last full chunks, which are not in the file yet.
     held_sums: Vec<u8>,
@@ -42,9 +46,18 @@ pub(crate) struct Writer {
     file_length: u64,
     slot: Slot,
     /// How much the writer has asked readers to see.
+    shown: u64,
+    /// How much was in the files at the last flush.
     flushed: u64,
     /// Set once accepted bytes may be lost. Only the synced ones count after that.
     failure: Option<Error>,
+}
+
+/// The last bytes that were appended, which are in no file yet. They start at an aligned offset.
+struct Gathered {
+    buffer: Buffer,
+    offset: u64,
+    bytes: usize,
 }
 
 /// The data of one packet: in an aligned buffer if it is large and one is free.
@@ -90,12 +103,14 @@ impl Writer {
             meta,
             direct: None,
             pending: VecDeque::new(),
+            gathered: None,
             accepted: slot.synced,
             held_sums: Vec::new(),
             sums_crc: slot.sums_crc,
             room: 0,
             file_length: 0,
             slot,
+            shown: slot.synced.length,
             flushed: slot.synced.length,
             failure: None,
         }
@@ -107,26 +122,38 @@ impl Writer {
     }
 
     /// Like [`Writer::append`], for a packet that may repeat bytes, or start in the middle of a chunk.
-    pub(crate) fn merge(&mut self, offset: u64, payload: Payload, sums: &[u8]) -> Result<()> {
+    pub(crate) fn merge(
+        &mut self,
+        offset: u64,
+        payload: Payload,
+        sums: &[u8],
+        pool: &BufferPool,
+    ) -> Result<()> {
         let (length, end) = (self.accepted.length, offset + payload.len() as u64);
         let start = chunk_start(length);
         if end <= length {
             return Ok(());
         } else if offset == start || offset > length {
-            return self.append(offset, payload, sums);
+            return self.append(offset, payload, sums, pool);
         }
-        self.wait_for_writes(0)?;
+        self.write_out()?;
         let mut bytes = vec![0; offset.saturating_sub(start) as usize];
         self.data.read_exact_at(&mut bytes, start)?;
         bytes.extend_from_slice(&payload[start.saturating_sub(offset) as usize..]);
         let mut sums = Vec::new();
         append_sums(&bytes, &mut sums);
-        self.append(start, Payload::Plain(bytes), &sums)
+        self.append(start, Payload::Plain(bytes), &sums, pool)
     }
 
     /// Appends a packet whose `sums` have been verified. One that extends a partial chunk starts
     /// with that chunk's old bytes. A refusal for lack of space leaves the earlier bytes good.
-    pub(crate) fn append(&mut self, offset: u64, payload: Payload, sums: &[u8]) -> Result<()> {
+    pub(crate) fn append(
+        &mut self,
+        offset: u64,
+        payload: Payload,
+        sums: &[u8],
+        pool: &BufferPool,
+    ) -> Result<()> {
         let Prefix { length, tail_sum } = self.accepted;
         let (repeated, end) =
             ((length - chunk_start(length)) as usize, offset + payload.len() as u64);
@@ -140,13 +167,10 @@ impl Writer {
         let (full, partial) = sums.split_at(payload.len() / CHUNK_BYTES * SUM_BYTES);
         match payload {
             Payload::Aligned(buffer, bytes) if self.can_go_direct(length, bytes)? => {
-                self.write_direct(buffer, bytes)?;
+                self.write_gathered()?;
+                self.write_direct(buffer, bytes, length)?;
             }
-            payload => {
-                self.wait_for_writes(0)?;
-                self.data.write_all_at(&payload[repeated..], length)?;
-                self.file_length = self.file_length.max(end);
-            }
+            payload => self.write_small(&payload[repeated..], length, pool)?,
         }
         self.held_sums.extend_from_slice(full);
         self.sums_crc = crc32c::crc32c_append(self.sums_crc, full);
@@ -158,9 +182,15 @@ impl Writer {
         Ok(())
     }
 
+    /// Lets readers see everything so far, and returns its length. They must [flush](Writer::flush).
+    pub(crate) fn show(&mut self) -> u64 {
+        self.shown = self.accepted.length;
+        self.shown
+    }
+
     /// Returns once everything so far can be read from the files.
     pub(crate) fn flush(&mut self) -> Result<Prefix> {
-        self.wait_for_writes(0)?;
+        self.write_out()?;
         self.write_sums()?;
         self.flushed = self.accepted.length;
         Ok(self.accepted)
@@ -178,7 +208,7 @@ impl Writer {
 
     /// Syncs, and marks the replica as one that no crash has cut short.
     pub(crate) fn close(mut self) -> Result<Slot> {
-        self.slot.hidden = (self.accepted.length - self.flushed) as u32;
+        self.slot.hidden = (self.accepted.length - self.shown) as u32;
         self.flush()?;
         self.vital(|writer| {
             if writer.file_length != writer.accepted.length {
@@ -227,8 +257,56 @@ impl Writer {
         Ok(matches!(self.direct, Some(Some(_))))
     }
 
-    fn write_direct(&mut self, buffer: Buffer, bytes: usize) -> Result<()> {
-        let offset = self.accepted.length;
+    /// Writes through the page cache, unless the bytes continue a long streak.
+    fn write_small(&mut self, mut bytes: &[u8], mut offset: u64, pool: &BufferPool) -> Result<()> {
+        while !bytes.is_empty() {
+            let is_streak = offset - self.flushed >= STREAK_BYTES_MIN;
+            if is_streak && self.gathered.is_none() && self.can_go_direct(offset, 0)? {
+                let buffer = pool.try_take();
+                self.gathered = buffer.map(|buffer| Gathered { buffer, offset, bytes: 0 });
+            }
+            let room = match &self.gathered {
+                Some(gathered) => GATHERED_BYTES - gathered.bytes,
+                None if is_streak && !(offset as usize).is_multiple_of(DIRECT_ALIGN) => {
+                    DIRECT_ALIGN - offset as usize % DIRECT_ALIGN
+                }
+                None => bytes.len(),
+            };
+            let part = bytes.split_off(..room.min(bytes.len())).expect("it is no longer");
+            if let Some(gathered) = &mut self.gathered {
+                gathered.buffer[gathered.bytes..][..part.len()].copy_from_slice(part);
+                gathered.bytes += part.len();
+                if gathered.bytes == GATHERED_BYTES {
+                    self.write_gathered()?;
+                }
+            } else {
+                self.write_cached(part, offset)?;
+            }
+            offset += part.len() as u64;
+        }
+        Ok(())
+    }
+
+    fn write_gathered(&mut self) -> Result<()> {
+        let Some(Gathered { buffer, offset, bytes }) = self.gathered.take() else { return Ok(()) };
+        self.vital(|writer| match bytes {
+            GATHERED_BYTES => writer.write_direct(buffer, bytes, offset),
+            _ => writer.write_cached(&buffer[..bytes], offset),
+        })
+    }
+
+    fn write_out(&mut self) -> Result<()> {
+        self.write_gathered().and_then(|()| self.wait_for_writes(0))
+    }
+
+    fn write_cached(&mut self, bytes: &[u8], offset: u64) -> Result<()> {
+        self.wait_for_writes(0)?;
+        // Even a write that fails may have lengthened the file, which `close` must undo.
+        self.file_length = self.file_length.max(offset + bytes.len() as u64);
+        Ok(self.data.write_all_at(bytes, offset)?)
+    }
+
+    fn write_direct(&mut self, buffer: Buffer, bytes: usize, offset: u64) -> Result<()> {
         if offset + bytes as u64 > self.file_length {
             // Even a failed claim may have lengthened the file, which `close` must undo.
             let from = std::mem::replace(&mut self.file_length, self.room);

@@ -204,7 +204,7 @@ impl Store {
 
     /// Opens a replica for reading, unless `last` has it open.
     pub(crate) fn reader<'a>(&self, block: BlockId, last: &'a mut LastRead) -> Result<&'a Reader> {
-        let Replica { volume, version, readable, .. } = self.get(block)?;
+        let Replica { volume, version, readable, .. } = self.with_visible_written(block)?;
         if last.0.as_ref().is_none_or(|(key, _)| *key != (block, version)) {
             last.0 = None;
             match Reader::open(&volume.disk, &volume.paths(block), block, readable) {
@@ -227,6 +227,19 @@ impl Store {
         let (_, reader) = last.0.as_mut().expect("it was just opened");
         reader.readable = readable;
         Ok(reader)
+    }
+
+    /// A writer may still be holding bytes that it has shown.
+    fn with_visible_written(&self, block: BlockId) -> Result<Replica> {
+        let replica = self.get(block)?;
+        let is_behind = replica.readable.length < replica.visible;
+        let Some(shared) = replica.writer.as_ref().filter(|_| is_behind) else {
+            return Ok(replica);
+        };
+        if let Some(writer) = &mut *shared.lock() {
+            self.advance(block, writer.flush()?, false);
+        }
+        self.get(block)
     }
 
     /// Reports the replica that `last` has open, if `error` shows that it is damaged.
