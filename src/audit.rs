@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
 
@@ -13,6 +14,8 @@ const FILES: u64 = 8;
 /// Past this, callers wait for the disk, so that no line is lost to load.
 const QUEUED_LINES_MAX: usize = 4096;
 const BATCH_BYTES: usize = 64 * 1024;
+/// After the queue has run empty. Lines gather meanwhile, where each would wake the thread.
+const REST: Duration = Duration::from_millis(5);
 
 /// The newest file, and the size at which it is put aside.
 static PLACE: OnceLock<(PathBuf, u64)> = OnceLock::new();
@@ -40,12 +43,20 @@ impl Write for Batch {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         self.lines.extend_from_slice(line);
         if self.lines.len() >= BATCH_BYTES {
-            self.flush()?;
+            self.store();
         }
         Ok(line.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
+        self.store();
+        std::thread::sleep(REST);
+        Ok(())
+    }
+}
+
+impl Batch {
+    fn store(&mut self) {
         if let Some((path, size)) = PLACE.get().filter(|_| !self.lines.is_empty()) {
             let outcome = append(path, *size, &self.lines);
             if let (false, Err(error)) =
@@ -55,7 +66,6 @@ impl Write for Batch {
             }
         }
         self.lines.clear();
-        Ok(())
     }
 }
 

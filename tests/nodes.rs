@@ -94,7 +94,7 @@ fn init_adds_datanodes_and_overwrites_nothing() {
     let kept = [site.path("secret"), site.path("client.toml"), site.file(0).1];
     let contents = || kept.each_ref().map(|path| fs::read_to_string(path).unwrap());
     let before = contents();
-    let printed = succeed(site.init().args(["--datanodes", "localhost", "--set", "replication=2"]));
+    let printed = succeed(site.init().args(["--datanodes", "localhost"]));
     assert!(printed.contains("for host in localhost; do"), "{printed}");
     assert!(site.path("localhost/datanode.toml").exists());
     assert!(refuse(site.init().args(["--set", "block_size=1MiB"])).contains("something else"));

@@ -73,7 +73,7 @@ impl Client {
         if let Some(session) = current.as_ref().filter(|session| !session.is_retired()) {
             return Ok(session.clone());
         }
-        let session = Session::open(self.cluster.clone()).await?;
+        let session = Box::pin(Session::open(self.cluster.clone())).await?;
         Ok(current.insert(Arc::new(session)).clone())
     }
 }

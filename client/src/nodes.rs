@@ -48,7 +48,8 @@ impl Nodes {
             let connection = match idle.take() {
                 Some(connection) => connection,
                 None => {
-                    match Connection::open(&self.transport, &node.address, self.io_timeout).await {
+                    let open = Connection::open(&self.transport, &node.address, self.io_timeout);
+                    match Box::pin(open).await {
                         Ok(connection) => connection,
                         Err(error) => break Err(error),
                     }

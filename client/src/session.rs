@@ -126,7 +126,7 @@ impl Session {
     async fn confirm_expiry(&self, refusal: Option<ErrorKind>) {
         if refusal == Some(ErrorKind::SessionExpired) && !self.has_expired() {
             // What it finds is noted in `standing`.
-            let _ = renew_once(&self.cluster, self.id, &self.standing).await;
+            let _ = Box::pin(renew_once(&self.cluster, self.id, &self.standing)).await;
         }
     }
 

@@ -45,3 +45,10 @@ pub(crate) fn typed(error: BoxError) -> keelfs_client::Error {
         }
     }
 }
+
+pub(crate) fn unless_gone<T>(result: keelfs_client::Result<T>) -> keelfs_client::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == keelfs_client::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}

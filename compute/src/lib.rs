@@ -51,6 +51,7 @@ mod ids;
 mod job;
 mod link;
 mod logic;
+mod options;
 mod order;
 mod past;
 mod processes;

@@ -14,6 +14,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use keelfs_client::{Client, Config, CreateOptions, ErrorKind, FileWriter, Result};
 use keelfs_proto::fail;
 
+use crate::error::unless_gone;
 use crate::ids::{as_path, path_bytes};
 use crate::wire::{AttemptId, Spec};
 
@@ -172,13 +173,6 @@ async fn is_only_claimant(client: &Client, top: &Path, own: &Path) -> Result<boo
     let entries = unless_gone(client.list(top).await)?.unwrap_or_default();
     let dirs = entries.iter().filter(|entry| entry.status.is_dir());
     Ok(dirs.map(|entry| top.join(&entry.name)).eq([own]))
-}
-
-pub(crate) fn unless_gone<T>(result: Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        result => result.map(Some),
-    }
 }
 
 async fn take_lease(

@@ -95,7 +95,8 @@ impl Disk {
     }
 }
 
-fn temporary(path: &Path) -> PathBuf {
+/// The name of `path` while it is not whole.
+pub fn temporary(path: &Path) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(TEMPORARY_SUFFIX);
     name.into()

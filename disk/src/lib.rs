@@ -3,6 +3,9 @@
 //! Everything that changes a stored byte or name goes through a [`Disk`], so that the `faults`
 //! feature can fail it, or take it back in a simulated power cut. Calls block, and their errors name
 //! the path. Bytes are durable after [`File::sync`], and names after [`Disk::sync_dir`].
+//!
+//! This crate is internal to KeelFS, and its interface changes without notice. Programs use
+//! `keelfs-client` and `keelfs-compute`.
 
 mod buffer;
 mod direct;
@@ -17,7 +20,7 @@ use std::path::Path;
 
 pub use buffer::{Buffer, BufferPool};
 pub use direct::{DIRECT_ALIGN, DirectFile, PendingWrite};
-pub use file::{File, Replacement, TEMPORARY_SUFFIX};
+pub use file::{File, Replacement, TEMPORARY_SUFFIX, temporary};
 use ring::Ring;
 
 /// How direct writes are issued.

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::time::{Duration, Instant};
 
+use keelfs_proto::token::{ADMIN_GROUP, CLUSTER_USER};
 use keelfs_proto::wire::Defaults;
 use nix::unistd::{Gid, Group, Uid, User, getgid, getuid};
 use parking_lot::Mutex;
@@ -62,10 +63,10 @@ impl Accounts {
 fn find_number((sort, name): &(Sort, String)) -> u32 {
     let (local, built_in) = match sort {
         Sort::User => {
-            (User::from_name(name).ok().flatten().map(|user| user.uid.as_raw()), "keelfs")
+            (User::from_name(name).ok().flatten().map(|user| user.uid.as_raw()), CLUSTER_USER)
         }
         Sort::Group => {
-            (Group::from_name(name).ok().flatten().map(|group| group.gid.as_raw()), "supergroup")
+            (Group::from_name(name).ok().flatten().map(|group| group.gid.as_raw()), ADMIN_GROUP)
         }
     };
     // The root directory's first owner and group stand for the administrators.

@@ -1,7 +1,10 @@
-//! The KeelFS mount. This crate serves the `keelfs` executable.
+//! The KeelFS mount.
 //!
 //! [`Filesystem`] has every operation, and works unmounted. `kernel` connects it to FUSE. `view` and
 //! `batch` decide what an inode looks like from this mount, and do no I/O.
+//!
+//! This crate is internal to KeelFS, and its interface changes without notice. Programs use
+//! `keelfs-client` and `keelfs-compute`.
 
 mod accounts;
 mod batch;

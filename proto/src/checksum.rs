@@ -1,5 +1,9 @@
 //! CRC32C over chunks of 512 bytes, each sum stored and sent as four big-endian bytes.
 
+use std::ops::Range;
+
+/// The checksums of this many bytes fit well within one reply.
+pub const STEP_BYTES: u64 = 8 << 20;
 /// Data bytes under one checksum. Hadoop's file checksums depend on this value.
 pub const CHUNK_BYTES: usize = 512;
 /// Bytes in one checksum.
@@ -38,6 +42,11 @@ pub fn chunk_start(offset: u64) -> u64 {
 /// The first chunk boundary at or after `offset`.
 pub fn chunk_end(offset: u64) -> u64 {
     offset.next_multiple_of(CHUNK_BYTES as u64)
+}
+
+/// Cuts `range` into parts of `size`, and a last one that may be shorter.
+pub fn steps(range: Range<u64>, size: u64) -> impl Iterator<Item = Range<u64>> {
+    range.clone().step_by(size as usize).map(move |start| start..range.end.min(start + size))
 }
 
 #[cfg(test)]

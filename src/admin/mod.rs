@@ -98,9 +98,9 @@ enum Command {
         /// A backup, or the directory of a stopped NameNode
         source: PathBuf,
     },
-    /// Print an image or the edit log as lines of JSON; the cluster need not be running
+    /// Print a checkpoint or the edit log as lines of JSON; the cluster need not be running
     Dump {
-        /// A NameNode's directory, an image, a backup or a log segment
+        /// A NameNode's directory, a checkpoint, a backup or a log segment
         path: PathBuf,
     },
     /// Write core-site.xml and hdfs-site.xml, with which Hadoop and Spark use this cluster

@@ -119,9 +119,17 @@ async fn issue(order: Issue, config: impl FnOnce() -> Result<Config>) -> Result<
     let Some((file, config)) = file.zip(config) else {
         return Ok(Reply::well(token.clone(), json!({ "token": token, "id": id })));
     };
-    write_private(&file, client_file(&config, &token, None))?;
+    write_private(&file, with_own_settings(&client_file(&config, &token, None), &file)?)?;
     let text = format!("Token {id} is in {}, for KEELFS_CONFIG or --config.", printable(&file));
     Ok(Reply::well(text, json!({ "id": id, "client_file": file.to_string_lossy() })))
+}
+
+/// Adds what the owner of the file that is being replaced has set for their machine.
+fn with_own_settings(text: &str, replaced: &Path) -> Result<String> {
+    let mut table: toml::Table = text.parse()?;
+    let mut old: toml::Table = crate::config::read(replaced).unwrap_or_default();
+    table.extend(["timeout", "host", "location"].into_iter().flat_map(|key| old.remove_entry(key)));
+    Ok(table.to_string())
 }
 
 /// Jobs and the trash need it. One that exists is left as it is.

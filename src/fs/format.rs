@@ -39,13 +39,9 @@ pub(super) fn time(time: SystemTime, zone: &TimeZone, format: &str) -> String {
 pub(super) fn with_path(mut object: Value, key: &str, path: &Path) -> Value {
     object[key] = path.to_string_lossy().into();
     if path.to_str().is_none() {
-        object[format!("{key}_hex")] = hex(path.as_os_str().as_bytes()).into();
+        object[format!("{key}_hex")] = hex::encode(path.as_os_str().as_bytes()).into();
     }
     object
-}
-
-pub(super) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 pub(super) fn kind(kind: FileKind) -> &'static str {

@@ -28,6 +28,12 @@ pub(super) fn plan(args: &Args) -> Result<(Vec<String>, Vec<NodeFile>)> {
     check_machines(args, &namenodes)?;
     check_volumes(args).context("--volumes")?;
     let mut settings = Settings::default().with(&args.set).context("--set")?;
+    let first = &args.namenodes[0];
+    let earlier = file_path(&args.dir, &first.folder(), &first.stem("namenode"));
+    // A file that cannot be read is refused when the old and the new ones are compared.
+    if let Ok(earlier) = config::read::<NameNodeFile>(&earlier) {
+        settings.keep_replication(&earlier.settings);
+    }
     settings.fit(args.datanodes.len()).context("--set")?;
 
     let (mut files, tls) = (Vec::new(), (!args.allow_plaintext).then(|| TlsFiles::within("")));
@@ -75,8 +81,12 @@ impl NodeFile {
     }
 
     pub(super) fn path(&self, top: &Path) -> PathBuf {
-        top.join(&self.folder).join(format!("{}.toml", self.stem))
+        file_path(top, &self.folder, &self.stem)
     }
+}
+
+fn file_path(top: &Path, folder: &str, stem: &str) -> PathBuf {
+    top.join(folder).join(format!("{stem}.toml"))
 }
 
 fn check_machines(args: &Args, namenodes: &[String]) -> Result<()> {

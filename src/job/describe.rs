@@ -55,7 +55,7 @@ pub(crate) enum Description {
     },
     /// Write TeraSort's input: 100 bytes for each row
     Teragen {
-        /// A number, or as in Hadoop 10k, 10m, 10b or 1t, in thousands
+        /// A number, or as in Hadoop 10k, 10m, 10b or 1t, which are powers of 1,000
         #[arg(value_parser = rows)]
         rows: u64,
         output: PathBuf,

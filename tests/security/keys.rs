@@ -24,7 +24,10 @@ fn ask(cluster: &LocalCluster, line: &str) -> Value {
 #[test]
 fn a_token_is_listed_until_it_is_revoked_and_that_outlasts_restarts_and_ends_its_job() {
     let cluster = LocalCluster::start(&["--datanodes", "1"]);
+    let file = cluster.command().get_current_dir().unwrap().join("ada.toml");
+    fs::write(&file, "token = 'old'\ntimeout = '45s'\n").unwrap();
     let id = ask(&cluster, "token issue ada --group staff --client-file ada.toml")["id"].clone();
+    assert!(fs::read_to_string(&file).unwrap().contains("timeout = \"45s\""));
     let as_ada = |line: &str| {
         let mut command = cluster.command();
         command.args(["--config", "ada.toml"]).args(shlex::split(line).unwrap());

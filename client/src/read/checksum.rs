@@ -7,14 +7,11 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use keelfs_proto::Result;
-use keelfs_proto::checksum::{CHUNK_BYTES, append_sums, chunk_start, sums_len};
+use keelfs_proto::checksum::{CHUNK_BYTES, STEP_BYTES, append_sums, chunk_start, steps, sums_len};
 use keelfs_proto::data::Op;
 use md5::{Digest, Md5};
 
 use super::Source;
-
-/// The checksums of this many bytes fit well within one reply.
-const STEP_BYTES: u64 = 8 << 20;
 
 /// A file's checksum, as `hdfs dfs -checksum` shows it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,10 +58,6 @@ pub(super) async fn sums(source: &Source, range: Range<u64>) -> Result<Vec<u8>> 
 pub(super) fn first_step(source: &Source, range: Range<u64>) -> Range<u64> {
     let block_end = (range.start + 1).next_multiple_of(source.status.block_size);
     range.start..range.end.min(block_end).min(range.start + STEP_BYTES)
-}
-
-fn steps(range: Range<u64>, size: u64) -> impl Iterator<Item = Range<u64>> {
-    range.clone().step_by(size as usize).map(move |start| start..range.end.min(start + size))
 }
 
 /// The stored checksums of `range`, if it lies in one block on that block's own chunk grid.

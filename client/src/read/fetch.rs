@@ -44,7 +44,7 @@ impl Source {
         for (span, data) in spans.iter().zip(delivered) {
             let data = match data {
                 Some(data) => data,
-                None => self.read_stubbornly(span.range()).await?,
+                None => Box::pin(self.read_stubbornly(span.range())).await?,
             };
             parts.push((span.extent.offset, data));
         }

@@ -24,7 +24,8 @@ const WINDOW_BYTES_MIN: u64 = 128 * 1024;
 const WINDOW_BYTES_MAX: u64 = 2 << 20;
 /// The first window past the end of read-ahead.
 const OVERRUN_BYTES_MIN: u64 = 2048;
-const WINDOWS_AHEAD_MAX: usize = 3;
+/// A third keeps nothing busier, and pushes the others out of the processor's cache.
+const WINDOWS_AHEAD_MAX: usize = 2;
 
 /// Reads a file, in order or at any offset.
 ///

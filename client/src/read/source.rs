@@ -145,7 +145,8 @@ impl Source {
         if let Some(page) = self.pages.lock().covering(offset) {
             return Ok(page);
         }
-        let (status, length, page) = locate(&self.cluster, self.target.clone(), wanted).await?;
+        let (status, length, page) =
+            Box::pin(locate(&self.cluster, self.target.clone(), wanted)).await?;
         if self.refuses_changes.load(Ordering::Relaxed)
             && status.overwrites != self.status.overwrites
         {
@@ -204,7 +205,7 @@ async fn locate(
     let mut page = Page { spans: extents.into_iter().map(span).collect(), end };
     let mut length = status.length;
     if let Some(mut tail) = tail.map(span) {
-        let visible = match visible(cluster, &tail).await {
+        let visible = match Box::pin(visible(cluster, &tail)).await {
             // Its nodes all count as dead, which should not lock away the file's synced bytes.
             Err(_) if tail.replicas.good == 0 => 0,
             visible => visible?,

@@ -200,7 +200,8 @@ impl Rpc {
         let addresses = self.addresses();
         let address = &addresses[route.next % addresses.len()];
         route.next += 1;
-        let link = Link::open(address, &self.config, self.ledger.clone()).await;
+        // Boxed, like other rare steps, because every call would otherwise carry its kilobytes around.
+        let link = Box::pin(Link::open(address, &self.config, self.ledger.clone())).await;
         let link = link.map_err(|error| error.context(format_args!("NameNode {address}")))?;
         self.reached.store(true, Ordering::Relaxed);
         Ok(route.link.insert(Arc::new(link)).clone())

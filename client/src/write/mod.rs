@@ -113,7 +113,7 @@ impl Client {
         let defaults = &self.cluster.defaults;
         let block_size = options.block_size.unwrap_or(defaults.block_size);
         if data.len() > pack::piece_bytes_max(block_size.min(defaults.block_size)) {
-            let mut writer = self.create(path, &options.clone().atomic(true)).await?;
+            let mut writer = Box::pin(self.create(path, &options.clone().atomic(true))).await?;
             writer.write_bytes(data).await?;
             return writer.close().await;
         }

@@ -13,6 +13,7 @@ use crate::{Combiner, Job, Logic, Mapper, Output, Properties, Reducer, Result, V
 
 /// What a table's entry costs besides its key.
 const ENTRY_BYTES: usize = 64;
+const WAITING_MAX: usize = 256;
 
 /// Counts words, which spaces, tabs and form feeds separate. A line of output is a word and its count.
 pub fn wordcount(input: impl AsRef<Path>) -> Job {
@@ -84,27 +85,68 @@ impl Mapper for Matches {
 /// Counts keys in a table, which it empties when that outgrows a tenth of the task's memory.
 #[derive(Default)]
 struct Tally {
-    counts: HashMap<Vec<u8>, u64>,
+    /// Most keys are short, and in the table itself they cost one miss of the cache instead of two.
+    short: HashMap<ShortKey, u64>,
+    waiting: Vec<ShortKey>,
+    long: HashMap<Vec<u8>, u64>,
     bytes: usize,
+}
+
+impl Tally {
+    /// In a loop this tight, the processor waits for several entries at once.
+    fn count_waiting(&mut self) {
+        self.waiting.drain(..).for_each(|key| *self.short.entry(key).or_default() += 1);
+    }
 }
 
 impl Mapper for Tally {
     fn map(&mut self, key: &[u8], _: &[u8], out: &mut Output<'_>) -> Result<()> {
-        let count = self.counts.entry_ref(key).or_default();
-        *count += 1;
-        if *count == 1 {
-            self.bytes += key.len() + ENTRY_BYTES;
-            if self.bytes as u64 > out.task().memory_limit() / 10 {
-                return self.clean_up(out);
+        let entries = self.short.len() + self.long.len();
+        if let Some(short) = short_key(key) {
+            self.waiting.push(short);
+            if self.waiting.len() < WAITING_MAX {
+                return Ok(());
             }
+            self.count_waiting();
+        } else {
+            let count = self.long.entry_ref(key).or_default();
+            *count += 1;
+            self.bytes += if *count == 1 { key.len() } else { 0 };
         }
-        Ok(())
+        self.bytes += (self.short.len() + self.long.len() - entries) * ENTRY_BYTES;
+        if self.bytes as u64 > out.task().memory_limit() / 10 { self.clean_up(out) } else { Ok(()) }
     }
 
     fn clean_up(&mut self, out: &mut Output<'_>) -> Result<()> {
+        self.count_waiting();
         self.bytes = 0;
-        self.counts.drain().try_for_each(|(key, count)| out.emit(&key, &count.to_be_bytes()))
+        for ((low, high), count) in self.short.drain() {
+            let bytes = (u128::from(high) << 64 | u128::from(low)).to_le_bytes();
+            out.emit(&bytes[..bytes[15].into()], &count.to_be_bytes())?;
+        }
+        self.long.drain().try_for_each(|(key, count)| out.emit(&key, &count.to_be_bytes()))
     }
+}
+
+/// Up to 15 bytes, zeros, and then their number, as two little-endian halves.
+type ShortKey = (u64, u64);
+
+fn short_key(key: &[u8]) -> Option<ShortKey> {
+    // The two ends, which may overlap, take no loop.
+    fn ends<const N: usize>(key: &[u8]) -> Option<u128> {
+        let load = |bytes: &[u8; N]| bytes.iter().rfold(0, |all, byte| all << 8 | u64::from(*byte));
+        let (first, last) = (load(key.first_chunk()?), load(key.last_chunk()?));
+        Some(u128::from(first) | u128::from(last) << (8 * (key.len() - N)))
+    }
+    let bytes = match key.len() {
+        0 => 0,
+        1 => key[0].into(),
+        2..4 => ends::<2>(key)?,
+        4..8 => ends::<4>(key)?,
+        8..16 => ends::<8>(key)?,
+        _ => return None,
+    };
+    Some((bytes as u64, (bytes >> 64) as u64 | (key.len() as u64) << 56))
 }
 
 struct Sum;
@@ -154,5 +196,22 @@ impl Reducer for Rank {
         self.0.clear();
         write!(self.0, "{}", !number(count)?)?;
         out.emit(&self.0, text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_key_holds_its_bytes_and_its_length() {
+        let bytes = *b"a\0\xffdefghijklmn\0p";
+        for length in 0..16 {
+            let ((low, high), mut expected) = (short_key(&bytes[..length]).unwrap(), [0; 16]);
+            expected[..length].copy_from_slice(&bytes[..length]);
+            expected[15] = length as u8;
+            assert_eq!([low.to_le_bytes(), high.to_le_bytes()].concat(), expected);
+        }
+        assert_eq!(short_key(&bytes), None);
     }
 }

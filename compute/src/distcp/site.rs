@@ -23,8 +23,8 @@ use super::request::Request;
 use super::store::Stores;
 use super::survey::Survey;
 use super::wire::{Existing, Settings, Traits};
+use crate::error::unless_gone;
 use crate::ids::{home, path_bytes};
-use crate::staging::unless_gone;
 
 const TEMP_PREFIX: &str = ".distcp-";
 const UNFINISHED: &str = "unfinished";

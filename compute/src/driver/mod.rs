@@ -18,7 +18,6 @@ use keelfs_client::blocking::Client;
 use keelfs_client::{Bytes, Config, Error, ErrorKind, Result};
 use keelfs_proto::fail;
 pub use program::Program;
-pub(crate) use program::{assignment, take_generic, value_of};
 use progress::Progress;
 pub use sample::Sampler;
 use tokio_util::sync::CancellationToken;

@@ -1,8 +1,7 @@
 //! The entry point of a program with jobs: its definitions, its generic options, and its two lives.
 
 use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsString;
 use std::process::ExitCode;
 use std::sync::OnceLock;
 
@@ -10,6 +9,7 @@ use keelfs_client::Config;
 
 use super::Driver;
 use crate::error::fatal;
+use crate::options::{take_generic, value_of};
 use crate::{Job, Logic, Properties, Result, builtin, task};
 
 type Definition = Box<dyn Fn(&Properties) -> Result<Logic> + Send + Sync>;
@@ -110,48 +110,4 @@ impl Program {
             (None, None) => fatal!("the program defines no logic named {name:?}"),
         }
     }
-}
-
-pub(crate) fn value_of(
-    flag: &OsStr,
-    words: &mut dyn Iterator<Item = OsString>,
-) -> Result<OsString> {
-    Ok(words.next().ok_or_else(|| format!("{} needs a value", flag.display()))?)
-}
-
-/// `KEY=VALUE`.
-pub(crate) fn assignment(word: &OsStr) -> Result<(&str, &str)> {
-    let pair = word.to_str().and_then(|word| word.split_once('='));
-    let pair = pair.map(|(key, value)| (key.trim(), value)).filter(|(key, _)| !key.is_empty());
-    Ok(pair.ok_or_else(|| format!("{word:?} is not of the form KEY=VALUE"))?)
-}
-
-/// Applies one of Hadoop's generic options to `job`, or returns false if `word` is none.
-pub(crate) fn take_generic(
-    job: &mut Job,
-    word: &OsStr,
-    words: &mut dyn Iterator<Item = OsString>,
-) -> Result<bool> {
-    match word.as_bytes() {
-        [b'-', b'D', joined @ ..] => {
-            let own = OsStr::from_bytes(joined).to_owned();
-            let word = if own.is_empty() { value_of(word, words)? } else { own };
-            let (key, value) = assignment(&word)?;
-            job.properties.set(key, value);
-        }
-        flag @ (b"-files" | b"-archives") => {
-            let list = value_of(word, words)?;
-            for source in list.as_bytes().split(|byte| *byte == b',').filter(|one| !one.is_empty())
-            {
-                let (source, unpack) =
-                    (OsStr::from_bytes(source.trim_ascii()).into(), flag != b"-files");
-                job.shipments.push(crate::job::Shipment { source, unpack });
-            }
-        }
-        b"-conf" | b"-fs" | b"-jt" | b"-libjars" | b"-tokenCacheFile" => {
-            fatal!("the option {} is not supported", word.display())
-        }
-        _ => return Ok(false),
-    }
-    Ok(true)
 }

@@ -12,8 +12,8 @@ use keelfs_proto::token::Secret;
 use prost::Message;
 
 use super::envelope::{self, Key};
+use crate::error::unless_gone;
 use crate::ids::{is_job_id, system_dir};
-use crate::staging::unless_gone;
 use crate::wire::{AttemptList, JobRecord, JobSummary, JournalPage};
 
 const RECORD_KEY: &str = "keelfs job records 1";

@@ -10,8 +10,8 @@ use keelfs_proto::wire::Claims;
 
 use super::LIFETIME;
 use super::term::Term;
+use crate::error::unless_gone;
 use crate::ids::{is_job_id, logs_dir, shipped_dir, steps_dir};
-use crate::staging::unless_gone;
 use crate::wire::JobSummary;
 
 const RECENT_MAX: usize = 100;

@@ -14,6 +14,9 @@ use crate::{Order, Records, Result};
 
 type Entry = [u8; 16];
 
+/// How many records are brought into the processor's cache together.
+const WARMED: usize = 32;
+
 pub(super) struct SortBuffer {
     memory: MmapMut,
     records_end: usize,
@@ -26,6 +29,15 @@ fn number(entry: &Entry) -> u128 {
 
 fn offset(entry: &Entry) -> usize {
     number(entry) as u32 as usize
+}
+
+/// Sorted entries lead all over the buffer. These loads do not depend on each other, so they wait for
+/// memory at the same time, where taking the records one by one would wait for each.
+fn warm(records: &[u8], entries: &[Entry], record_bytes: usize) {
+    let byte = |entry, at: usize| records.get(offset(entry) + at).copied().unwrap_or(0);
+    let places = [0, record_bytes.min(128) / 2, record_bytes.min(128)];
+    let loads = entries.iter().take(WARMED).flat_map(|entry| places.map(|at| byte(entry, at)));
+    std::hint::black_box(loads.fold(0, |all, byte| all | byte));
 }
 
 impl SortBuffer {
@@ -69,7 +81,15 @@ impl SortBuffer {
         entries.sort_unstable_by_key(number);
         let key = |entry: &Entry| &records[locate(records, offset(entry)).0];
         for tied in entries.chunk_by_mut(|a, b| number(a) >> 32 == number(b) >> 32) {
-            tied.sort_unstable_by(|a, b| order.compare(key(a), key(b)));
+            // A long run is usually one key many times.
+            let is_sorted = |start: usize| {
+                let part = &tied[start..tied.len().min(start + WARMED)];
+                warm(records, part, 0);
+                part.is_sorted_by(|a, b| order.compare(key(a), key(b)).is_le())
+            };
+            if !(0..tied.len() - 1).step_by(WARMED - 1).all(is_sorted) {
+                tied.sort_unstable_by(|a, b| order.compare(key(a), key(b)));
+            }
         }
     }
 
@@ -93,6 +113,9 @@ pub(super) struct Sorted<'a> {
 
 impl Records for Sorted<'_> {
     fn advance(&mut self) -> Result<bool> {
+        if self.entries.len().is_multiple_of(WARMED) {
+            warm(self.records, self.entries, self.value.end - self.key.start);
+        }
         let Some(entry) = self.entries.split_off_first() else { return Ok(false) };
         (self.key, self.value) = locate(self.records, offset(entry));
         Ok(true)

@@ -25,7 +25,7 @@ use meter::Meter;
 use prost::Message;
 use rustix::process::{Resource, Rlimit, getpid, set_child_subreaper, setrlimit};
 
-use crate::staging::unless_gone;
+use crate::error::unless_gone;
 use crate::wire::{Assignment, Ended, MapOutput, Report};
 use crate::{Fatal, Logic, Properties, Result, processes};
 

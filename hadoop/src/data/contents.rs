@@ -57,10 +57,6 @@ pub(super) fn split(replica: &OpenReplica<'_>, range: Range<u64>) -> [Range<u64>
     [range.start..middle, middle..range.end]
 }
 
-pub(super) fn steps(range: Range<u64>, size: u64) -> impl Iterator<Item = Range<u64>> {
-    range.clone().step_by(size as usize).map(move |start| start..range.end.min(start + size))
-}
-
 pub(super) fn shifted(range: Range<u64>, by: u64) -> Range<u64> {
     range.start + by..range.end + by
 }

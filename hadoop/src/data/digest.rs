@@ -3,19 +3,17 @@
 use std::sync::LazyLock;
 
 use crc32c::crc32c_combine;
-use keelfs_proto::checksum::{CHUNK_BYTES, SUM_BYTES, append_sums};
+use keelfs_proto::checksum::{CHUNK_BYTES, STEP_BYTES, SUM_BYTES, append_sums, steps};
 use keelfs_proto::{Result, fail};
 use md5::{Digest, Md5};
 
 use super::Request;
-use super::contents::{Contents, shifted, split, steps, told};
+use super::contents::{Contents, shifted, split, told};
 use crate::fs::CRC32C;
 use crate::schema::{BlockDigest, DataReply, DigestBlock, DigestKind};
 
 const MD5_OF_CRCS: i32 = 1;
 const ONE_CRC: i32 = 2;
-/// The most whose CRCs a reader gets at once.
-const STEP_BYTES: u64 = 8 << 20;
 
 /// What each bit of a CRC turns into when a chunk follows. Working it out for each chunk is slow.
 static PAST_CHUNK: LazyLock<[u32; 32]> =

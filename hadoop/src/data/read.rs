@@ -4,7 +4,7 @@ use std::io::Write;
 use std::ops::Range;
 
 use keelfs_datanode::Input;
-use keelfs_proto::checksum::{CHUNK_BYTES, append_sums, chunk_end, chunk_start};
+use keelfs_proto::checksum::{CHUNK_BYTES, append_sums, chunk_end, chunk_start, steps};
 use keelfs_proto::data::frame::read_blocking;
 use keelfs_proto::data::packet::append_header;
 use keelfs_proto::wire::PacketHeader;
@@ -13,7 +13,7 @@ use prost::Message;
 use tracing::debug;
 
 use super::Request;
-use super::contents::{Contents, shifted, split, steps, told};
+use super::contents::{Contents, shifted, split, told};
 use crate::fs::CRC32C;
 use crate::schema::{Crc, DataReply, ReadBlock, ReadStart, Window};
 

@@ -3,14 +3,13 @@
 
 use bytes::Bytes;
 use keelfs_datanode::Input;
-use keelfs_proto::checksum::CHUNK_BYTES;
+use keelfs_proto::checksum::{CHUNK_BYTES, steps};
 use keelfs_proto::data::{Fault, Pipeline};
 use keelfs_proto::limits::{BLOCK_BYTES_MAX, REPLICATION_MAX};
 use keelfs_proto::wire::Grant;
 use keelfs_proto::{BlockId, Error, Result, fail};
 
 use super::Request;
-use super::contents::steps;
 use crate::fs::CRC32C;
 use crate::schema::{
     Crc, DataHead, DataReply, NodeFacts, OpenBlock, TransferBlock, WriteBlock, ticket,

@@ -7,7 +7,7 @@ use std::ffi::CString;
 use std::net::IpAddr;
 
 use keelfs_proto::limits::{NAME_BYTES_MAX, is_principal_name};
-use keelfs_proto::token::Token;
+use keelfs_proto::token::{ADMIN_GROUP, Token};
 use keelfs_proto::wire::Claims;
 use nix::unistd::{Group, User, geteuid, getgrouplist};
 pub use token::{delegation, token_file};
@@ -23,9 +23,6 @@ pub enum Logins {
     /// Also those that only give a name.
     Simple,
 }
-
-/// As in HDFS, its members are administrators, and so is the user who runs the node.
-const ADMINISTRATORS: &str = "supergroup";
 
 impl Shared {
     pub(crate) fn require_login(&self) -> Result<()> {
@@ -102,8 +99,9 @@ fn look_up(user: String) -> nix::Result<Claims> {
         for id in getgrouplist(&name, account.gid)? {
             claims.groups.extend(Group::from_gid(id)?.map(|group| group.name));
         }
+        // As in HDFS, the user who runs the node is an administrator too.
         claims.admin =
-            account.uid == geteuid() || claims.groups.iter().any(|group| group == ADMINISTRATORS);
+            account.uid == geteuid() || claims.groups.iter().any(|group| group == ADMIN_GROUP);
     }
     Ok(Claims { user, ..claims })
 }

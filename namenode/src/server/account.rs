@@ -51,7 +51,7 @@ impl Account {
                     query::Body::Keys(order) => {
                         !matches!(order.body, Some(key_order::Body::Show(_)))
                     }
-                    other => matches!(other, query::Body::Command(_)),
+                    other => matches!(other, query::Body::Command(_) | query::Body::Checkpoint(_)),
                 };
                 (of_query(body), matters)
             }

@@ -170,7 +170,8 @@ impl Conversation {
             && !self.enrolled.initialized()
             && self.node.leading_term().is_some()
         {
-            self.enrolled.get_or_try_init(|| self.node.enrol(&self.claims)).await?;
+            // Boxed, like other rare steps, because every call would otherwise carry its kilobytes around.
+            Box::pin(self.enrolled.get_or_try_init(|| self.node.enrol(&self.claims))).await?;
         }
         self.node.config.secret.check(&self.claims)?;
         if call.encoded_len() + batch.client.len() > CALL_BYTES_MAX + 16 {
@@ -196,6 +197,9 @@ impl Conversation {
 
     /// Worked out when first needed, since it may run a script.
     pub(super) async fn whereabouts(&self) -> &Whereabouts {
+        if let Some(known) = self.whereabouts.get() {
+            return known;
+        }
         let find = async {
             let Origin { host, location } = self.origin.get().cloned().unwrap_or_default();
             let beside = || self.node.machine.with_cluster(|_, cluster| cluster.location_of(&host));
@@ -208,6 +212,6 @@ impl Conversation {
             };
             Whereabouts { host, location }
         };
-        self.whereabouts.get_or_init(|| find).await
+        Box::pin(self.whereabouts.get_or_init(|| find)).await
     }
 }

@@ -67,8 +67,8 @@ impl Conversation {
             change::Body::Rename(rename) if rename.to_trash && !self.caller.admin => {
                 request.checked_tree = self.check_removal(&rename.from).await;
             }
-            change::Body::Open(op) => self.displace_silent_writer(&op.target).await?,
-            change::Body::Truncate(op) => self.displace_silent_writer(&op.target).await?,
+            change::Body::Open(op) => Box::pin(self.displace_silent_writer(&op.target)).await?,
+            change::Body::Truncate(op) => Box::pin(self.displace_silent_writer(&op.target)).await?,
             change::Body::Reroute(op) => {
                 let block = node.machine.read().state.blocks.get(BlockId(op.block));
                 let least =
@@ -131,7 +131,7 @@ impl Conversation {
 
     /// A leader that has been deposed sees blocks from the future, and must not pass that on as a fact.
     async fn refuse<T>(&self, refusal: keelfs_proto::Error) -> Result<T, Failure> {
-        self.node.barrier().await.and(Err(refusal.into()))
+        Box::pin(self.node.barrier()).await.and(Err(refusal.into()))
     }
 
     async fn choose_pipeline(&self, allocate: &Allocate) -> Result<Vec<u32>> {

@@ -42,9 +42,9 @@ impl Conversation {
             batch.barrier.clone().await?;
         }
         match query {
-            Command(command) => self.node.obey(command.body).await,
+            Command(command) => Box::pin(self.node.obey(command.body)).await,
             FindSession(name) => {
-                self.find_session(&name).await.map(|id| Body::Session(Session { id }))
+                Box::pin(self.find_session(&name)).await.map(|id| Body::Session(Session { id }))
             }
             query => Ok(self.look_up(query).await?),
         }
@@ -168,11 +168,13 @@ impl Conversation {
             query::Body::Space(_) => Ok(Body::Space(
                 node.machine.with_cluster(|_, cluster| cluster.space(Instant::now())),
             )),
-            query::Body::Report(_) => Ok(Body::Report(node.report(node.members().await))),
-            query::Body::Member(ask) => self.member_status(ask.digest).await.map(Body::Member),
+            query::Body::Report(_) => Ok(Body::Report(node.report(Box::pin(node.members()).await))),
+            query::Body::Member(ask) => {
+                Box::pin(self.member_status(ask.digest)).await.map(Body::Member)
+            }
             query::Body::Checkpoint(_) => {
-                node.checkpoint().await?;
-                self.member_status(false).await.map(Body::Member)
+                Box::pin(node.checkpoint()).await?;
+                Box::pin(self.member_status(false)).await.map(Body::Member)
             }
         }
     }

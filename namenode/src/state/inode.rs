@@ -3,16 +3,13 @@
 use std::ops::{Deref, DerefMut};
 
 use keelfs_proto::checksum::CHUNK_BYTES;
+use keelfs_proto::token::{ADMIN_GROUP, CLUSTER_USER};
 use keelfs_proto::wire::{Kind, Ownership, Status};
 use keelfs_proto::{InodeId, Result, fail};
 
 use super::access::{SET_GROUP, SET_USER, Who, check_principal};
 use super::{Context, State};
 use crate::stored::{Format, Inode};
-
-const ROOT_OWNER: &str = "keelfs";
-/// HDFS's name for the administrators' group.
-const ROOT_GROUP: &str = "supergroup";
 
 /// A copy of an inode's row. Changes to it count once it is [saved](State::save).
 #[derive(Clone, Copy)]
@@ -112,8 +109,8 @@ impl State {
             let root = Inode {
                 kind: Kind::Directory.into(),
                 mode: 0o755,
-                owner: self.intern(ROOT_OWNER),
-                group: self.intern(ROOT_GROUP),
+                owner: self.intern(CLUSTER_USER),
+                group: self.intern(ADMIN_GROUP),
                 parent: InodeId::ROOT.0,
                 links: 2,
                 modified: time,

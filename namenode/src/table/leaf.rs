@@ -5,7 +5,7 @@ use std::ops::Range;
 
 const KEY_LEN_BITS: u32 = 10;
 /// A page grows by this much at a time, so that it is never much larger than its records.
-const GROWTH_BYTES: usize = 256;
+const GROWTH_BYTES: usize = 128;
 
 /// Keys mostly differ within a few bytes, for which a call to `memcmp` costs more than it saves.
 pub(super) fn compare(one: &[u8], other: &[u8]) -> Ordering {

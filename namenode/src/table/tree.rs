@@ -10,7 +10,8 @@ use super::leaf::{Leaf, compare};
 /// The longest key and value. Together they keep a page's offsets within its slots.
 pub(crate) const KEY_BYTES_MAX: usize = 272;
 pub(crate) const VALUE_BYTES_MAX: usize = 256 * 1024;
-const LEAF_BYTES: usize = 4096;
+/// A page costs about 250 bytes besides its records.
+const LEAF_BYTES: usize = 16 * 1024;
 const BRANCH_CHILDREN: usize = 64;
 
 #[derive(Clone)]
@@ -295,7 +296,8 @@ mod tests {
         for step in 0..60_000 {
             let key = rng.random_range(0..6000).to_string().into_bytes();
             if rng.random_bool(if step < 20_000 { 0.8 } else { 0.01 }) {
-                let size = if step % 997 == 0 { 70_000 } else { rng.random_range(0..400) };
+                let size =
+                    if step % 997 == 0 { 70_000 } else { rng.random_range(0..LEAF_BYTES / 10) };
                 tree.insert(&key, &vec![step as u8; size]);
                 model.insert(key.clone(), vec![step as u8; size]);
             } else {
@@ -311,7 +313,7 @@ mod tests {
             } else if step % 5000 == 2500 {
                 let mut builder = Builder::default();
                 for (key, value) in &model {
-                    assert!(builder.push(key, value) && !builder.push(key, &[0; 5000]));
+                    assert!(builder.push(key, value) && !builder.push(key, &[0; LEAF_BYTES]));
                 }
                 tree = builder.finish();
             }

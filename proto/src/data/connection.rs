@@ -2,18 +2,24 @@
 //!
 //! No byte leaves this module unless it matched its checksum.
 
+use std::ops::Range;
 use std::time::Duration;
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::{BufMut, Bytes, BytesMut};
 use prost::Message;
 use tokio::io::{AsyncReadExt, BufReader};
 
 use super::packet::{LENGTHS_BYTES, Lengths};
-use super::{Op, frame, within};
+use super::{Op, frame, spare, within};
 use crate::checksum::{chunk_start, first_mismatch, sums_len};
 use crate::net::{Stream, Transport};
 use crate::wire::{BlockRange, OpReply, ReadRequest};
 use crate::{Result, fail};
+
+/// Waking a reader for every TCP segment of a long range costs its sender more than the sending.
+const WAKE_BYTES: u32 = 256 * 1024;
+/// More than is ever read from the socket ahead of need, by this module and by TLS.
+const READ_AHEAD_BYTES: u64 = 64 * 1024;
 
 /// After an error, or a cancelled call, the connection must be dropped.
 #[derive(Debug)]
@@ -21,6 +27,7 @@ pub struct Connection {
     stream: BufReader<Stream>,
     timeout: Duration,
     scratch: Vec<u8>,
+    is_patient: bool,
 }
 
 impl Connection {
@@ -33,7 +40,7 @@ impl Connection {
         // Large enough for a 4 KiB read to arrive in one system call. Larger reads bypass it.
         let stream =
             BufReader::with_capacity(8192, within(timeout, transport.dial(address)).await?);
-        Ok(Connection { stream, timeout, scratch: Vec::new() })
+        Ok(Connection { stream, timeout, scratch: Vec::new(), is_patient: false })
     }
 
     /// Makes a call that has one reply and no packets.
@@ -49,11 +56,10 @@ impl Connection {
 
     /// Receives the next requested range, which is `length` bytes at `offset`.
     pub async fn receive_range(&mut self, offset: u64, length: u64) -> Result<Bytes> {
-        let mut data = BytesMut::with_capacity(length as usize + 1024);
+        let mut data = spare::take(length as usize + spare::CHUNKS_BYTES);
         self.receive_chunks(offset, length, &mut data).await?;
-        data.advance((offset - chunk_start(offset)) as usize);
-        data.truncate(length as usize);
-        Ok(data.freeze())
+        let start = (offset - chunk_start(offset)) as usize;
+        Ok(spare::lend(data).slice(start..start + length as usize))
     }
 
     /// Receives the next requested range by appending the whole chunks that cover it to `data`.
@@ -64,9 +70,19 @@ impl Connection {
         data: &mut BytesMut,
     ) -> Result<()> {
         self.reply().await?;
-        let mut position = chunk_start(offset);
+        let (mut position, timeout) = (chunk_start(offset), self.timeout);
         while position < offset + length {
-            position += within(self.timeout, self.receive_packet(position, data)).await?;
+            let packet = self.receive_packet(position..offset + length, data);
+            position += within(timeout, packet).await?;
+        }
+        self.expect(0)
+    }
+
+    /// At least so many bytes are sure to come without another request.
+    fn expect(&mut self, bytes: u64) -> Result<()> {
+        let is_patient = bytes >= u64::from(WAKE_BYTES) + READ_AHEAD_BYTES;
+        if std::mem::replace(&mut self.is_patient, is_patient) != is_patient {
+            self.stream.get_ref().set_low_water(if is_patient { WAKE_BYTES } else { 1 })?;
         }
         Ok(())
     }
@@ -79,7 +95,8 @@ impl Connection {
         within(self.timeout, frame::read::<OpReply>(&mut self.stream)).await?.into_result()
     }
 
-    async fn receive_packet(&mut self, position: u64, data: &mut BytesMut) -> Result<u64> {
+    async fn receive_packet(&mut self, rest: Range<u64>, data: &mut BytesMut) -> Result<u64> {
+        let (position, left) = (rest.start, rest.end - rest.start);
         let mut lengths = [0; LENGTHS_BYTES];
         self.stream.read_exact(&mut lengths).await?;
         let lengths = Lengths::parse(lengths)?;
@@ -97,10 +114,12 @@ impl Connection {
         data.reserve(length);
         let mut room = data.limit(length);
         while room.has_remaining_mut() {
+            self.expect(left.saturating_sub((length - room.remaining_mut()) as u64))?;
             if self.stream.read_buf(&mut room).await? == 0 {
                 fail!(Unavailable, "the connection was closed in the middle of a packet");
             }
         }
+        self.expect(left.saturating_sub(length as u64))?;
         match first_mismatch(&data[start..], &self.scratch) {
             Some(bad) => fail!(Corrupt, "bad checksum at offset {}", position + bad as u64),
             None => Ok(length as u64),

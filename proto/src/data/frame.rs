@@ -103,6 +103,7 @@ impl OpReply {
     }
 }
 
+#[doc(hidden)]
 impl From<Error> for OpReply {
     fn from(error: Error) -> Self {
         OpReply { failure: Some(error.into()), ..OpReply::default() }

@@ -7,6 +7,7 @@ mod connection;
 pub mod frame;
 pub mod packet;
 mod pipeline;
+mod spare;
 
 use std::future::Future;
 use std::time::Duration;

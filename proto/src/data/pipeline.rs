@@ -28,6 +28,7 @@ pub struct Fault {
     pub error: Error,
 }
 
+#[doc(hidden)]
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         Fault { culprit: 0, error }

@@ -1,6 +1,7 @@
 //! A connection for tasks.
 
 use std::io::{self, IoSlice};
+use std::os::fd::AsRawFd;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -25,6 +26,21 @@ pub(super) enum Io {
 }
 
 impl Stream {
+    /// Has the kernel wake a reader only once so many bytes wait, or the connection has ended.
+    pub(crate) fn set_low_water(&self, bytes: u32) -> io::Result<()> {
+        let socket = match &self.io {
+            Io::Plain(tcp) => tcp.as_raw_fd(),
+            Io::Tls(tls) => tls.get_ref().0.as_raw_fd(),
+        };
+        let (value, size) = ((&raw const bytes).cast(), size_of_val(&bytes) as libc::socklen_t);
+        // SAFETY: the socket is open, and the kernel reads `size` bytes at `value` during the call.
+        match unsafe { libc::setsockopt(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, value, size) }
+        {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+
     /// Hands the connection over to a thread.
     pub fn into_socket(self) -> io::Result<Socket> {
         fn parts<C: Into<rustls::Connection>>(

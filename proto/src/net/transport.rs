@@ -122,9 +122,14 @@ impl Transport {
         address: &str,
         choose: fn(&Tls) -> &Arc<ClientConfig>,
     ) -> io::Result<Stream> {
-        let addresses = Vec::from_iter(tokio::net::lookup_host(address).await?);
-        let patience = CONNECT_TIMEOUT * addresses.len().max(1) as u32;
-        let tcp = tokio::time::timeout(patience, TcpStream::connect(&addresses[..])).await??;
+        let mut attempt = Err(io::Error::other("the name has no address"));
+        for resolved in tokio::net::lookup_host(address).await? {
+            if attempt.is_err() {
+                let tried = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(resolved));
+                attempt = tried.await.unwrap_or_else(|late| Err(late.into()));
+            }
+        }
+        let tcp = attempt?;
         tcp.set_nodelay(true)?;
         let io = match self.0.as_ref().map(|tls| choose(&tls.read()).clone()) {
             None => Io::Plain(tcp),

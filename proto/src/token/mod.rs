@@ -17,6 +17,10 @@ use crate::limits::{NAME_BYTES_MAX, TOKEN_BYTES_MAX};
 use crate::wire::{Claims, Grant};
 use crate::{Error, ErrorKind, Result, fail};
 
+/// The name under which the nodes act, and the first owner of the root.
+pub const CLUSTER_USER: &str = "keelfs";
+/// HDFS's name for the administrators' group, and the first group of the root.
+pub const ADMIN_GROUP: &str = "supergroup";
 const TOKEN_PREFIX: &str = "keel1.";
 
 /// How long grants and nodes' tokens last. It is long enough that a clock a day off breaks nothing.
@@ -150,7 +154,7 @@ impl Secret {
 impl Claims {
     /// Those under which the cluster does its own housekeeping.
     pub fn of_cluster() -> Claims {
-        Claims { user: "keelfs".into(), admin: true, expires: u64::MAX, ..Claims::default() }
+        Claims { user: CLUSTER_USER.into(), admin: true, expires: u64::MAX, ..Claims::default() }
     }
 
     /// When something that is obtained with this token now must end.

@@ -116,6 +116,11 @@ impl Settings {
         Ok(())
     }
 
+    /// A cluster keeps the replication that it was given, unless another is chosen.
+    pub(crate) fn keep_replication(&mut self, earlier: &Settings) {
+        self.replication = self.replication.or(earlier.replication);
+    }
+
     /// Lowers the default replication to what a small cluster can hold, and checks the result.
     pub(crate) fn fit(&mut self, datanodes: usize) -> Result<()> {
         let wanted = self.effective();

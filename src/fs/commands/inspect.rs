@@ -139,7 +139,7 @@ async fn checksum(shell: &Shell, call: &Call) -> Result<()> {
             shell.client.stat(&place.path).await.at(&place)?;
         }
         let sum = reading(sum, &place)?;
-        let (algorithm, hex) = (sum.algorithm, format::hex(&sum.bytes));
+        let (algorithm, hex) = (sum.algorithm, hex::encode(&sum.bytes));
         let json = || json!({ "algorithm": algorithm, "checksum": hex });
         Ok(Some(shell.printer.row(&place, [&place, &format!("\t{algorithm}\t{hex}\n")], json)))
     };

@@ -7,8 +7,8 @@ use super::environment::VARIABLE;
 use super::hadoop::{INPUT_FORMAT, PARTITIONER, class};
 use super::{COMBINER, MAPPER, REDUCER};
 use crate::builtin::job;
-use crate::driver::{assignment, take_generic, value_of};
 use crate::error::{fatal, typed};
+use crate::options::{assignment, take_generic, value_of};
 use crate::properties::key;
 use crate::{Job, Result};
 

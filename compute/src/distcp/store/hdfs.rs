@@ -17,7 +17,7 @@ use super::{Chunks, Listing, Store, Upload, as_text, changed};
 use crate::distcp::access::{Access, HADOOP_FILES};
 use crate::distcp::address::System;
 use crate::distcp::wire::{Entry, Kind, Traits};
-use crate::staging::unless_gone;
+use crate::error::unless_gone;
 
 /// The crate would wait for a silent server for ever.
 const TIMEOUT: Duration = Duration::from_secs(120);

@@ -17,8 +17,8 @@ use tonic::async_trait;
 use super::{Chunks, Listing, Store, Upload, Xattrs, changed};
 use crate::distcp::entry::nanoseconds;
 use crate::distcp::wire::{Entry, Kind, Traits};
+use crate::error::unless_gone;
 use crate::ids::path_bytes;
-use crate::staging::unless_gone;
 
 pub(super) struct Keel(pub(super) Client);
 

@@ -19,7 +19,7 @@ use tonic::async_trait;
 use super::{Chunks, Listing, Store, Upload, as_text, changed};
 use crate::distcp::access::{Access, S3_ROLE};
 use crate::distcp::wire::{Entry, Kind, Traits};
-use crate::staging::unless_gone;
+use crate::error::unless_gone;
 
 const PART_BYTES_MIN: u64 = 8 << 20;
 /// Of the 10,000 that an object may have.
