@@ -1,4 +1,5 @@
-//! The kernel's requests, each passed to the file system as a task of its own.
+//! The kernel's requests, each passed to the file system as a task of its own. `prompt` has the
+//! rest.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
@@ -10,13 +11,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use bytes::Bytes;
 use fuser::asynchronous::{
     AsyncFilesystem, AttrResponse, DirEntPlusList, DirEntPlusListBuilder, EntryResponse,
-    LockResponse, OpenResponse, ReadResponse, RequestContext as Caller, SetAttr, StatfsResponse,
-    StatxResponse, WriteData,
+    LockResponse, OpenResponse, RequestContext as Caller, StatfsResponse, StatxResponse,
 };
 use fuser::{
     AccessFlags, CopyFileRangeFlags, Errno, FallocateFlags, FileHandle, FileType, FopenFlags,
     Forget, Generation, INodeNo, InitFlags, KernelConfig, LockOwner, LockType, Mode, OpenFlags,
-    Owner, RenameFlags, StatxMask, Whence, WriteFlags, XattrFlags,
+    Owner, RenameFlags, StatxMask, Whence, XattrFlags,
 };
 use parking_lot::RwLock;
 
@@ -31,10 +31,11 @@ const ENTRY_BYTES_MIN: usize = 160;
 /// The kernel's last byte for a lock that runs to the end of any file.
 const LOCK_END: u64 = i64::MAX as u64;
 
+#[derive(Clone)]
 pub(super) struct Adapter {
-    fs: Arc<Filesystem>,
-    files: Table<Handle>,
-    directories: Table<Directory>,
+    pub(super) fs: Arc<Filesystem>,
+    files: Arc<Table<Handle>>,
+    directories: Arc<Table<Directory>>,
 }
 
 /// What is open, by the number that the kernel has for it.
@@ -62,7 +63,11 @@ impl<T> Table<T> {
 
 impl Adapter {
     pub(super) fn new(fs: Arc<Filesystem>) -> Adapter {
-        Adapter { fs, files: Table::new(), directories: Table::new() }
+        Adapter { fs, files: Table::new().into(), directories: Table::new().into() }
+    }
+
+    pub(super) fn file(&self, handle: FileHandle) -> Result<Arc<Handle>> {
+        self.files.get(handle)
     }
 
     fn opened(&self, handle: Handle) -> OpenResponse {
@@ -211,21 +216,6 @@ impl AsyncFilesystem for Adapter {
         Ok(AttrResponse::new(ttl, attr))
     }
 
-    async fn setattr(
-        &self,
-        caller: &Caller,
-        ino: INodeNo,
-        changes: SetAttr,
-        handle: Option<FileHandle>,
-        drop_set_ids: bool,
-    ) -> Result<AttrResponse> {
-        let handle = handle.filter(|_| changes.size.is_some()).map(|handle| self.files.get(handle));
-        let (fs, handle, uid) = (self.fs.clone(), handle.transpose()?, uid(caller));
-        let set =
-            async move { fs.setattr(ino, changes, handle.as_deref(), drop_set_ids, uid).await };
-        attend(caller.pid(), set).await.map(|Attr { attr, ttl }| AttrResponse::new(ttl, attr))
-    }
-
     /// No time of creation is kept. The kernel does not ask again.
     async fn statx(
         &self,
@@ -366,45 +356,6 @@ impl AsyncFilesystem for Adapter {
         Ok(())
     }
 
-    async fn read(
-        &self,
-        caller: &Caller,
-        _: INodeNo,
-        handle: FileHandle,
-        offset: u64,
-        size: u32,
-        _: OpenFlags,
-        _: Option<LockOwner>,
-    ) -> Result<ReadResponse> {
-        unless_killed(caller.pid(), self.files.get(handle)?.read(offset, size))
-            .await?
-            .map(ReadResponse::new)
-    }
-
-    async fn write(
-        &self,
-        caller: &Caller,
-        _: INodeNo,
-        handle: FileHandle,
-        offset: u64,
-        data: WriteData,
-        how: WriteFlags,
-        flags: OpenFlags,
-        _: Option<LockOwner>,
-    ) -> Result<u32> {
-        let (handle, length) = (self.files.get(handle)?, data.len() as u32);
-        // The flags of the open file do not apply to pages that were written through a mapping.
-        let has = |flag| flags.0 & flag != 0 && !how.contains(WriteFlags::FUSE_WRITE_CACHE);
-        let offset = (!has(libc::O_APPEND)).then_some(offset);
-        let drop_set_ids = how.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID);
-        unless_killed(caller.pid(), handle.write(offset, Bytes::from_owner(data), drop_set_ids))
-            .await??;
-        if has(libc::O_DSYNC) {
-            attend(caller.pid(), async move { handle.fsync().await }).await?;
-        }
-        Ok(length)
-    }
-
     async fn flush(
         &self,
         caller: &Caller,
@@ -531,10 +482,6 @@ impl AsyncFilesystem for Adapter {
         flags: XattrFlags,
     ) -> Result<()> {
         self.put_xattr(caller, ino, name, Some(Bytes::copy_from_slice(value)), flags).await
-    }
-
-    async fn getxattr(&self, caller: &Caller, ino: INodeNo, name: &OsStr) -> Result<Vec<u8>> {
-        unless_killed(caller.pid(), self.fs.getxattr(ino, name)).await?
     }
 
     async fn listxattr(&self, caller: &Caller, ino: INodeNo) -> Result<Vec<OsString>> {

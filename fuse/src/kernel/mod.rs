@@ -3,6 +3,7 @@
 mod adapter;
 mod caller;
 mod place;
+mod prompt;
 
 use std::io;
 use std::path::Path;
@@ -10,10 +11,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use adapter::Adapter;
-use fuser::asynchronous::AsyncAdapter;
 use fuser::{MountOption, Session, SessionACL, SessionUnmounter};
 use keelfs_client::Config;
 use keelfs_proto::{Error, Result};
+use prompt::Prompt;
 use tokio::runtime::Handle;
 use tokio::task::{JoinHandle, spawn_blocking};
 
@@ -21,7 +22,7 @@ use crate::{Filesystem, Options};
 
 /// The most that the kernel puts into one request unless it is told to allow more.
 const REQUEST_BYTES: u32 = 1 << 20;
-/// They only take requests in, and tasks do the work.
+/// They take requests in, and never wait for the cluster.
 const THREADS_MAX: usize = 4;
 /// How long programs that have files open are still served once the mount is detached.
 const LINGER: Duration = Duration::from_secs(1);
@@ -41,7 +42,7 @@ impl Mount {
             blocking(move || place::check_device().and_then(|()| place::prepare(&point))).await?;
         let fs = Filesystem::connect(config, options.clone()).await?;
         let settings = settings(&options, fs.is_shared());
-        let adapter = AsyncAdapter::with_runtime(Adapter::new(fs.clone()), Handle::current());
+        let adapter = Prompt::new(Adapter::new(fs.clone()), Handle::current());
         let mut session = blocking(move || {
             let session = Session::new(adapter, &point, &settings);
             place::widen_read_ahead(&point, REQUEST_BYTES);
