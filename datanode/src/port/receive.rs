@@ -218,6 +218,7 @@ impl Receiver<'_> {
         // chunks hardly ever does, and stays gathered unless a reader comes for it.
         let is_full = header.data_bytes() >= FULL_BYTES_MIN && header.end() == chunk_start(shown);
         if resumes && is_full && !(header.last || header.sync() || header.flush()) {
+            store.show(block, shown);
             return Ok(Some(shown));
         }
         let readable = if header.sync() { writer.sync()? } else { writer.flush()? };

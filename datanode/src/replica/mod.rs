@@ -5,6 +5,8 @@
 
 mod reader;
 pub(crate) mod slot;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use std::io;

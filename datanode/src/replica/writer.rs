@@ -41,8 +41,9 @@ pub(crate) struct Writer {
     /// The checksums of the last full chunks, which are not in the file yet.
     held_sums: Vec<u8>,
     sums_crc: u32,
-    /// How far the volume is known to have room, and how long the data file is.
+    /// How far the volume is known to have room, how far that is claimed, and how long the data file is.
     room: u64,
+    claimed: u64,
     file_length: u64,
     slot: Slot,
     /// How much the writer has asked readers to see.
@@ -108,6 +109,7 @@ impl Writer {
             held_sums: Vec::new(),
             sums_crc: slot.sums_crc,
             room: 0,
+            claimed: 0,
             file_length: 0,
             slot,
             shown: slot.synced.length,
@@ -262,6 +264,8 @@ impl Writer {
         while !bytes.is_empty() {
             let is_streak = offset - self.flushed >= STREAK_BYTES_MIN;
             if is_streak && self.gathered.is_none() && self.can_go_direct(offset, 0)? {
+                // Now, a lack of space refuses this packet. Later it would lose accepted bytes.
+                self.claim(offset + GATHERED_BYTES as u64)?;
                 let buffer = pool.try_take();
                 self.gathered = buffer.map(|buffer| Gathered { buffer, offset, bytes: 0 });
             }
@@ -306,12 +310,18 @@ impl Writer {
         Ok(self.data.write_all_at(bytes, offset)?)
     }
 
-    fn write_direct(&mut self, buffer: Buffer, bytes: usize, offset: u64) -> Result<()> {
-        if offset + bytes as u64 > self.file_length {
+    fn claim(&mut self, end: u64) -> Result<()> {
+        if end > self.claimed {
             // Even a failed claim may have lengthened the file, which `close` must undo.
-            let from = std::mem::replace(&mut self.file_length, self.room);
-            self.data.allocate(from, self.room)?;
+            self.file_length = self.file_length.max(self.room).max(end);
+            self.data.allocate(self.accepted.length, self.file_length)?;
+            self.claimed = self.file_length;
         }
+        Ok(())
+    }
+
+    fn write_direct(&mut self, buffer: Buffer, bytes: usize, offset: u64) -> Result<()> {
+        self.claim(offset + bytes as u64)?;
         self.wait_for_writes(DIRECT_DEPTH - 1)?;
         let direct = self.direct.iter().flatten().next().expect("the caller opened it");
         self.pending.push_back(direct.submit(buffer, bytes, offset));

@@ -156,6 +156,13 @@ impl Store {
         }
     }
 
+    /// Notes that a reader who comes for an open replica is to have its writer flush this much.
+    pub(crate) fn show(&self, block: BlockId, length: u64) {
+        if let Some(replica) = self.table.lock().replicas.get_mut(&block) {
+            replica.shown = length;
+        }
+    }
+
     pub(crate) fn reveal(&self, block: BlockId, visible: u64) {
         if let Some(replica) = self.table.lock().replicas.get_mut(&block) {
             replica.visible = replica.visible.max(visible);
@@ -204,7 +211,7 @@ impl Store {
 
     /// Opens a replica for reading, unless `last` has it open.
     pub(crate) fn reader<'a>(&self, block: BlockId, last: &'a mut LastRead) -> Result<&'a Reader> {
-        let Replica { volume, version, readable, .. } = self.with_visible_written(block)?;
+        let Replica { volume, version, readable, .. } = self.with_shown_written(block)?;
         if last.0.as_ref().is_none_or(|(key, _)| *key != (block, version)) {
             last.0 = None;
             match Reader::open(&volume.disk, &volume.paths(block), block, readable) {
@@ -230,9 +237,9 @@ impl Store {
     }
 
     /// A writer may still be holding bytes that it has shown.
-    fn with_visible_written(&self, block: BlockId) -> Result<Replica> {
+    fn with_shown_written(&self, block: BlockId) -> Result<Replica> {
         let replica = self.get(block)?;
-        let is_behind = replica.readable.length < replica.visible;
+        let is_behind = replica.readable.length < replica.shown;
         let Some(shared) = replica.writer.as_ref().filter(|_| is_behind) else {
             return Ok(replica);
         };

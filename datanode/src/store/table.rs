@@ -28,6 +28,8 @@ pub(crate) struct Replica {
     pub(super) version: u64,
     pub(crate) synced: u64,
     pub(super) readable: Prefix,
+    /// Readers may ask for this much, which the writer may still be holding.
+    pub(super) shown: u64,
     /// How much the writer has flushed to the end of the pipeline.
     pub(crate) visible: u64,
     /// It was not closed in good order, so it may lack bytes that it acknowledged.
@@ -61,6 +63,7 @@ impl Replica {
             version: 0,
             synced: synced.length,
             readable: synced,
+            shown: 0,
             visible: synced.length.saturating_sub(hidden.into()),
             interrupted: !closed,
             corrupt,

@@ -1,0 +1,88 @@
+//! A writer's files against the bytes that it accepted.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use keelfs_disk::faults::{Action, Op, Rule, set_rule};
+use keelfs_disk::{BufferPool, Disk, Engine};
+use keelfs_proto::checksum::{append_sums, chunk_start};
+use keelfs_proto::limits::PACKET_BYTES_MAX;
+use keelfs_proto::{BlockId, ErrorKind, Result};
+use rand::prelude::*;
+
+use super::{Payload, Prefix, Reader, Writer};
+use crate::volume::Volume;
+
+const BLOCK: BlockId = BlockId(1);
+
+struct Bench {
+    volume: Arc<Volume>,
+    pool: BufferPool,
+    bytes: Vec<u8>,
+}
+
+impl Bench {
+    fn start(disk: &Disk, dir: &std::path::Path, buffers: usize) -> (Bench, Writer) {
+        let volume = Arc::new(Volume::open(disk, dir, 0).unwrap().0);
+        let writer = Writer::create(volume.clone(), volume.paths(BLOCK), BLOCK, 1).unwrap();
+        let bytes = Vec::from_iter(0..251).repeat(50_000);
+        (Bench { volume, pool: BufferPool::new(buffers, PACKET_BYTES_MAX), bytes }, writer)
+    }
+
+    fn send(&self, writer: &mut Writer, range: Range<u64>) -> Result<()> {
+        let bytes = &self.bytes[range.start as usize..range.end as usize];
+        let (mut payload, mut sums) = (Payload::new(&self.pool, bytes.len()), Vec::new());
+        payload.copy_from_slice(bytes);
+        append_sums(bytes, &mut sums);
+        writer.merge(range.start, payload, &sums, &self.pool)
+    }
+
+    #[track_caller]
+    fn assert_holds(&self, prefix: Prefix, length: u64) {
+        let Volume { disk, .. } = &*self.volume;
+        let reader = Reader::open(disk, &self.volume.paths(BLOCK), BLOCK, prefix).unwrap();
+        let mut found = Vec::new();
+        reader.append_data(0..prefix.length, &mut found).unwrap();
+        assert!(found == self.bytes[..length as usize]);
+        reader.verify(0..length).unwrap();
+    }
+}
+
+#[test]
+fn packets_of_any_size_add_up_with_or_without_buffers() {
+    for (seed, buffers) in (0..).zip([0, 1, 2, 8, 8, 8]) {
+        let (dir, mut random) = (tempfile::tempdir().unwrap(), StdRng::seed_from_u64(seed));
+        let (bench, mut writer) = Bench::start(&Disk::new(Engine::Uring), dir.path(), buffers);
+        let mut length = 0;
+        while length < 10 << 20 {
+            let (start, size) = match random.random_range(0..20) {
+                0 => (length, random.random_range(1..3000)),
+                1 => (chunk_start(length), 256 << 10),
+                2 => (chunk_start(length.saturating_sub(70_000)), 100 << 10),
+                _ => (chunk_start(length), 126 * 512),
+            };
+            bench.send(&mut writer, start..start + size).unwrap();
+            length = length.max(start + size);
+            if random.random_ratio(1, 60) {
+                bench.assert_holds(writer.flush().unwrap(), length);
+            }
+        }
+        bench.assert_holds(writer.close().unwrap().synced, length);
+        assert_eq!(bench.volume.paths(BLOCK).data.metadata().unwrap().len(), length, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_disk_that_fills_up_before_small_packets_are_gathered_loses_none() {
+    let (dir, faults) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let (bench, mut writer) = Bench::start(&Disk::with_faults(faults.path()), dir.path(), 8);
+    let mut packets = (0..).map(|number: u64| number << 16..(number + 1) << 16);
+    packets.by_ref().take(16).for_each(|range| bench.send(&mut writer, range).unwrap());
+    let full = Rule::new(Op::Write, ".data$", Action::FailWithNoSpace);
+    set_rule(faults.path(), Some(&full)).unwrap();
+    let refusal = packets.find_map(|range| bench.send(&mut writer, range).err()).unwrap();
+    assert_eq!(refusal.kind(), ErrorKind::NoSpace);
+    set_rule(faults.path(), None).unwrap();
+    let length = writer.length();
+    bench.assert_holds(writer.close().unwrap().synced, length);
+}
