@@ -27,12 +27,13 @@ def arguments() -> argparse.Namespace:
     add("--alone", action="store_true", help="run only KeelFS and keep nothing, as for a profile")
     add("--growth", action="store_true", help="run KeelFS at one size and at ten times that")
     add("--report", action="store_true", help="run nothing, and show what earlier runs found")
-    add("--results", type=Path, default=machine.TOOLS / "results", metavar="DIR")
+    add("--results", type=Path, metavar="DIR", help="(default: one for each scale, in target/)")
     given = parser.parse_args()
     if unknown := set(given.groups) - set(GROUPS):
         parser.error(f"there is no group {unknown.pop()}")
     if given.rounds < 1 or not 0.01 <= given.scale <= 100:
         parser.error("--rounds must be 1 or more, and --scale from 0.01 to 100")
+    given.results = given.results or machine.TOOLS / "results" / f"scale-{given.scale:g}"
     return given
 
 
@@ -46,8 +47,11 @@ def measure(group: str, scale: float, rounds: int, peers: bool) -> list[dict[str
 
 
 def largest_scale(group: str, wanted: float) -> float:
-    room = 0.9 * shutil.disk_usage(tempfile.gettempdir()).free / 1e9 / GROUPS[group].gigabytes
-    return min(wanted, 5 * math.floor(room / 5) or math.floor(room) or room)
+    room = 0.9 * shutil.disk_usage(tempfile.gettempdir()).free
+    if GROUPS[group].cached:
+        room = min(room, 0.8 * machine.MEMORY)
+    fitting = room / 1e9 / GROUPS[group].gigabytes
+    return min(wanted, math.floor(fitting * 2) / 2 or fitting)
 
 
 def show(results: Path) -> None:

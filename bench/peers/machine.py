@@ -3,9 +3,10 @@
 import os
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 TOOLS = Path(os.environ["BENCH_TOOLS"])
@@ -16,6 +17,7 @@ HOST = "127.0.0.1"
 OTHER_HOST = "192.0.2.1"
 MIB, GIB = 1 << 20, 1 << 30
 CORES = len(os.sched_getaffinity(0))
+MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 Word = str | int | Path
 
@@ -90,18 +92,30 @@ def settle() -> None:
         time.sleep(0.5)
         if sum(ticks()) - before < 0.1:
             return
+    print("The machine stays busy, which spoils the next figure.", file=sys.stderr)
 
 
 def files_in(folder: Path) -> Iterator[Path]:
     return (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
 
 
-def bytes_in(folder: Path) -> int:
-    total = 0
+def states(folder: Path) -> Iterator[os.stat_result]:
     for path in files_in(folder):
         with suppress(FileNotFoundError):
-            total += path.stat().st_blocks * 512
-    return total
+            yield path.stat()
+
+
+def bytes_in(folder: Path) -> int:
+    return sum(found.st_blocks * 512 for found in states(folder))
+
+
+@contextmanager
+def three_copies(folder: Path, length: int) -> Iterator[None]:
+    """Checks that the files written within are long enough for three copies of `length` bytes."""
+    started = time.time() - 0.01
+    yield
+    written = sum(found.st_size for found in states(folder) if found.st_mtime >= started)
+    require(written >= 3 * length, f"{folder} lacks three copies")
 
 
 def set_cache(folder: Path, warm: bool) -> None:
@@ -132,5 +146,6 @@ def resident_in_keelfs() -> int:
 def describe() -> str:
     facts = Path("/proc/cpuinfo").read_text().splitlines()
     model = next((f.split(":")[1].strip() for f in facts if f.startswith("model name")), "unknown")
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / GIB
-    return f"{CORES} cores ({model}), {memory:.0f} GiB, Linux {os.uname().release.split('-')[0]}"
+    return (
+        f"{CORES} cores ({model}), {MEMORY / GIB:.0f} GiB, Linux {os.uname().release.split('-')[0]}"
+    )

@@ -54,7 +54,7 @@ def results(rows: list[Row], samples: list[Sample]) -> Iterator[Result]:
 
 
 def number(value: float, digits: int = 3) -> str:
-    return f"{float(f'{value:.{digits}g}'):,g}"
+    return f"{float(f'{value:.{digits}g}'):,.12g}"
 
 
 def figure(unit: Unit, samples: list[Sample]) -> str:

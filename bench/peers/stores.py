@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -22,12 +23,14 @@ HDFS_SETTINGS = {
     # Neither store may spend its time on a scan of what was just written.
     "dfs.block.scanner.volume.bytes.per.second": 0,
 }
-JAVA_CLIENT_SETTINGS = {
+HDFS_CLIENT_SETTINGS = {
     "io.file.buffer.size": 128 << 10,
     # The default makes many a close sleep for 400 ms.
     "dfs.client.block.write.locateFollowingBlock.initial.delay.ms": 5,
     "dfs.client.block.write.locateFollowingBlock.retries": 12,
     "dfs.client.socketcache.capacity": 128,
+}
+JOB_SETTINGS = {
     # The local runner starts no JVMs, so on one machine it is faster than YARN. Each task gets
     # the memory of one of KeelFS's.
     "mapreduce.framework.name": "local",
@@ -40,6 +43,7 @@ JAVA_CLIENT_SETTINGS = {
     "mapreduce.client.completion.pollinterval": 50,
     "mapreduce.client.progressmonitor.pollinterval": 50,
 }
+JVM = ["java", f"-Djava.io.tmpdir={tempfile.gettempdir()}", "-XX:-UsePerfData"]
 LOG4J = """log4j.rootLogger=WARN,out
 log4j.appender.out=org.apache.log4j.ConsoleAppender
 log4j.appender.out.target=System.err
@@ -49,7 +53,7 @@ log4j.appender.out.layout=org.apache.log4j.SimpleLayout
 
 def java(conf: Path, *words: Word) -> list[Word]:
     classes = f"{conf}:{TOOLS / 'classes'}:{(TOOLS / 'classpath').read_text()}"
-    return ["java", f"-Djava.io.tmpdir={conf.parent}", "-cp", classes, *words]
+    return [*JVM, "-cp", classes, *words]
 
 
 class Store:
@@ -172,7 +176,7 @@ def native_client(contest: Contest, name: str, store: KeelFs) -> Driver:
 def java_client(contest: Contest, name: str, store: Store) -> Driver:
     if isinstance(store, KeelFs):
         store.run("admin", "hadoop-config", store.conf)
-    settings = [f"{key}={value}" for key, value in JAVA_CLIENT_SETTINGS.items()]
+    settings = [f"{key}={value}" for key, value in (HDFS_CLIENT_SETTINGS | JOB_SETTINGS).items()]
     settings += [f"hadoop.tmp.dir={store.home / 'tmp'}"]
     words = java(store.conf, "-XX:+UseParallelGC", "Driver", contest.payload, *settings)
     return Driver(contest.stack, name, store, words)

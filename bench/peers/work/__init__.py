@@ -12,13 +12,15 @@ class Group:
     run: Callable[[Contest], None]
     # What KeelFS alone takes on the disk at scale 1. With 0 the work has no size.
     gigabytes: float
+    # Its warm reads need all of that in memory.
+    cached: bool = False
 
 
 GROUPS = {
-    "large": Group(files.large, 6.6),
+    "large": Group(files.large, 6.6, cached=True),
     "names": Group(files.names, 0.1),
     "small": Group(files.small, 0.2),
-    "mount": Group(mount.calls, 3.6),
+    "mount": Group(mount.calls, 3.6, cached=True),
     "untar": Group(mount.untar, 0.3),
     "terasort": Group(jobs.terasort, 26),
     "wordcount": Group(jobs.wordcount, 4.2),

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from ..contest import Contest
-from ..machine import GIB, MIB, require, set_cache
+from ..machine import GIB, MIB, require, set_cache, three_copies
 from ..stores import Driver, clients
 
 CALLERS = 32
@@ -75,6 +75,7 @@ def small(contest: Contest) -> None:
         for verb in ["put", "get"]:
             set_cache(driver.store.data, warm=True)
             act = partial(driver.ask, verb, "/small", CALLERS, count)
-            contest.measure(verb, driver.name, count, act)
+            with three_copies(driver.store.data, count * PAGE if verb == "put" else 0):
+                contest.measure(verb, driver.name, count, act)
         require(driver.ask("summary", "/small") == [count, 3 * count * PAGE], "other files")
         driver.ask("remove", "/small")

@@ -13,7 +13,9 @@ from pathlib import Path
 from ..contest import Contest, timed
 from ..machine import CORES, GIB, MIB, REPOSITORY, TOOLS, Word, require, set_cache
 from ..stores import (
+    HDFS_CLIENT_SETTINGS,
     JAVA,
+    JVM,
     KEELFS,
     Driver,
     Hdfs,
@@ -66,10 +68,12 @@ def start_spark(contest: Contest, hdfs: Driver) -> Driver:
         "ui.enabled": "false",
         "local.dir": contest.home / "spark",
         "hadoop.fs.defaultFS": Hdfs.URI,
+        **{f"hadoop.{key}": value for key, value in HDFS_CLIENT_SETTINGS.items()},
+        "buffer.size": 128 << 10,
         "shuffle.file.buffer": "1m",
         "sql.warehouse.dir": contest.home / "warehouse",
     }
-    words = ["java", "-Xmx6g", "-XX:+UseParallelGC", "-cp", f"{TOOLS}/classes:{TOOLS}/spark/*"]
+    words = [*JVM, "-Xmx6g", "-XX:+UseParallelGC", "-cp", f"{TOOLS}/classes:{TOOLS}/spark/*"]
     words += [f"--add-opens=java.base/{name}=ALL-UNNAMED" for name in SPARK_PACKAGES.split()]
     words += [f"-Dspark.{key}={value}" for key, value in settings.items()]
     return Driver(contest.stack, SPARK, hdfs.store, [*words, "SparkSort"])

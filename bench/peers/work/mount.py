@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .. import mounts
 from ..contest import Contest, timed
-from ..machine import GIB, MIB, REPOSITORY, require, run, set_cache
+from ..machine import GIB, MIB, REPOSITORY, require, run, set_cache, three_copies
 from ..mounts import Mountable
 from ..stores import KEELFS, start_keelfs
 
@@ -82,7 +82,7 @@ class LargeFile:
             ("mount random read", calls, os.O_RDONLY, self.pages, self.read_page),
             ("mount random write", calls, os.O_WRONLY, self.pages, self.write_page),
         ]:
-            with store.mounted():
+            with three_copies(store.data, amount if flags & os.O_CREAT else 0), store.mounted():
                 act = partial(on_file, path, flags, offsets, call)
                 self.contest.measure(work, store.name, amount, act)
             if flags & os.O_CREAT:
@@ -100,7 +100,7 @@ def calls(contest: Contest) -> None:
 
 
 def untar(contest: Contest) -> None:
-    """The tree is several copies of KeelFS's own source."""
+    """The tree is several copies of KeelFS's own source. The time ends when `tar` does."""
     tree, archive = contest.home / "tree", contest.home / "tree.tar"
     run("git", "-C", REPOSITORY, "archive", "--output", archive, "HEAD")
     for copy in range(contest.sized(4)):
