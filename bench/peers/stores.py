@@ -31,12 +31,10 @@ HDFS_CLIENT_SETTINGS = {
     "dfs.client.socketcache.capacity": 128,
 }
 JOB_SETTINGS = {
-    # The local runner starts no JVMs, so on one machine it is faster than YARN. Each task gets
-    # the memory of one of KeelFS's.
+    # The local runner starts no JVMs, so on one machine it is faster than YARN.
     "mapreduce.framework.name": "local",
     "mapreduce.local.map.tasks.maximum": CORES,
     "mapreduce.local.reduce.tasks.maximum": CORES,
-    "mapreduce.task.io.sort.mb": 400,
     "mapreduce.task.io.sort.factor": 64,
     "mapreduce.reduce.memory.totalbytes": 1 << 30,
     "mapreduce.fileoutputcommitter.algorithm.version": 2,

@@ -101,6 +101,8 @@ def terasort(contest: Contest) -> None:
         spark = start_spark(contest, hdfs)
         # In one JVM the tasks would share the driver's client, and with it its replication.
         flags = [f"-Dmapreduce.job.reduces={parts}", "-Dfs.hdfs.impl.disable.cache=true"]
+        # A whole split fits into this. Word count is faster with the default.
+        flags += ["-Dmapreduce.task.io.sort.mb=400"]
         job = partial(hdfs.ask, "job", "terasort", *flags)
         engines += [
             Engine(SPARK, hdfs, lambda source: spark.ask(source, "/out", parts)),
