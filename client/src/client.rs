@@ -16,6 +16,7 @@ use tokio::sync::Mutex;
 
 use crate::Config;
 use crate::nodes::Nodes;
+use crate::read::Loans;
 use crate::rpc::Rpc;
 use crate::session::Session;
 
@@ -33,6 +34,7 @@ pub struct Client {
 pub(crate) struct Cluster {
     pub(crate) rpc: Rpc,
     pub(crate) nodes: Nodes,
+    pub(crate) loans: Loans,
     pub(crate) defaults: Defaults,
     pub(crate) runtime: Handle,
 }
@@ -48,7 +50,8 @@ impl Client {
             rpc.config().transport.clone(),
             Duration::from_millis(defaults.io_timeout_ms),
         );
-        let cluster = Arc::new(Cluster { rpc, nodes, defaults, runtime: Handle::current() });
+        let (loans, runtime) = (Loans::default(), Handle::current());
+        let cluster = Arc::new(Cluster { rpc, nodes, loans, defaults, runtime });
         Ok(Client { cluster, session: Arc::default() })
     }
 

@@ -41,6 +41,8 @@ pub struct Config {
     /// Bytes on each volume's file system that replicas must leave free.
     pub reserved_space: u64,
     pub io_engine: Engine,
+    /// Readers on the node's machine may be lent a replica's open files.
+    pub local_reads: bool,
 }
 
 impl Config {
@@ -68,6 +70,7 @@ impl Config {
             io_timeout: Duration::from_secs(20),
             reserved_space: 256 << 20,
             io_engine: Engine::Uring,
+            local_reads: true,
         }
     }
 }

@@ -51,6 +51,8 @@ struct Node {
     /// Bytes of replicas, since the start.
     sent: AtomicU64,
     received: AtomicU64,
+    /// How often it has lent a replica to a local reader.
+    lent: AtomicU64,
     /// When a NameNode last took in a report.
     accepted: parking_lot::Mutex<Option<Instant>>,
     serve_hosted: Serve,
@@ -96,6 +98,7 @@ async fn serve(
             fetching,
             sending,
             sent: AtomicU64::new(0),
+            lent: AtomicU64::new(0),
             received: AtomicU64::new(0),
             accepted: Default::default(),
             serve_hosted,

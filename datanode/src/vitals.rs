@@ -14,6 +14,7 @@ const SILENCE_SLACK: Duration = Duration::from_secs(2);
 pub struct Vitals {
     pub space: Space,
     pub traffic: Traffic,
+    pub loans: u64,
     /// Replicas that are being written.
     pub writers: u32,
     pub volumes: u32,
@@ -35,6 +36,7 @@ impl Door {
         Vitals {
             space: volumes.space(used),
             traffic: self.0.traffic(),
+            loans: self.0.lent.load(Ordering::Relaxed),
             writers,
             volumes: self.0.config.volumes.len() as u32,
             failed_volumes: volumes.failed(),

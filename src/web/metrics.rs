@@ -103,6 +103,7 @@ impl Figures {
         self.add("used_bytes", "What replicas take of that.", vitals.space.used);
         self.add("available_bytes", "What new replicas can take.", vitals.space.available);
         self.add("read_bytes_total", "Bytes of replicas that it has sent.", vitals.traffic.read);
+        self.add("loans_total", "Replicas that it has lent to local readers.", vitals.loans);
         self.add(
             "written_bytes_total",
             "Bytes of replicas that it has received.",

@@ -1,6 +1,5 @@
 //! Probes, metrics, the audit log, and what an open port refuses before it knows the caller.
 
-use std::collections::BTreeMap;
 use std::io::Read;
 use std::net::TcpStream;
 
@@ -12,17 +11,6 @@ use crate::support::cluster::{Cluster, put};
 use crate::support::hadoop::{dial, hear_out, http, http_with, status_of};
 use crate::support::node::Node;
 use crate::support::{eventually, wait_for};
-
-fn scrape(cluster: &Cluster, node: &Node) -> BTreeMap<String, f64> {
-    let header = format!("Authorization: Bearer {}", cluster.token("prometheus", false));
-    let response = http_with(&node.address(), "GET /metrics", &[&header]);
-    let lines =
-        response.split_once("\r\n\r\n").unwrap().1.lines().filter(|line| !line.starts_with('#'));
-    lines
-        .map(|line| line.rsplit_once(' ').unwrap())
-        .map(|(name, value)| (name.into(), value.parse().unwrap()))
-        .collect()
-}
 
 #[tokio::test(flavor = "multi_thread")]
 async fn probes_and_metrics_follow_the_cluster() {
@@ -39,7 +27,7 @@ async fn probes_and_metrics_follow_the_cluster() {
     cluster.client_on(datanode).await.read("/file").await.unwrap();
     client.stat("/absent").await.unwrap_err();
 
-    let (of_leader, of_datanode) = (scrape(&cluster, leader), scrape(&cluster, datanode));
+    let (of_leader, of_datanode) = (cluster.metrics(leader), cluster.metrics(datanode));
     assert_eq!(
         [of_datanode["keelfs_written_bytes_total"], of_datanode["keelfs_read_bytes_total"]],
         [length; 2]
@@ -47,7 +35,7 @@ async fn probes_and_metrics_follow_the_cluster() {
     assert_eq!(
         [
             of_leader["keelfs_leader"],
-            scrape(&cluster, follower)["keelfs_leader"],
+            cluster.metrics(follower)["keelfs_leader"],
             of_leader["keelfs_blocks"]
         ],
         [1.0, 0.0, 1.0]
@@ -66,7 +54,7 @@ async fn probes_and_metrics_follow_the_cluster() {
 
     cluster.datanodes[1].kill();
     eventually("the loss to show", async || {
-        let now = scrape(&cluster, cluster.leader().await);
+        let now = cluster.metrics(cluster.leader().await);
         let figures = [r#"keelfs_cluster_datanodes{state="dead"}"#, "keelfs_cluster_repair_blocks"]
             .map(|name| now.get(name));
         (figures == [Some(&1.0); 2]).then_some(())
@@ -78,10 +66,7 @@ async fn probes_and_metrics_follow_the_cluster() {
     assert_eq!(probe(leader, "/health"), 200);
     leader.kill();
     await_ready(datanode, 503);
-    assert_eq!(
-        (probe(datanode, "/health"), scrape(&cluster, datanode)["keelfs_ready"]),
-        (200, 0.0)
-    );
+    assert_eq!((probe(datanode, "/health"), cluster.metrics(datanode)["keelfs_ready"]), (200, 0.0));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -142,7 +127,7 @@ async fn one_address_can_neither_take_every_connection_nor_flood_the_audit_log()
         }
         assert_eq!(held[399].read(&mut [0]).unwrap(), 0, "it is closed at once");
         assert_eq!(status_of(&http(&node.address(), "GET /health")), 200);
-        let connections = scrape(&cluster, node)["keelfs_connections"];
+        let connections = cluster.metrics(node)["keelfs_connections"];
         assert!((33.0..50.0).contains(&connections), "{connections}");
         let long = format!("GET /health HTTP/1.1\r\nX: {}", "x".repeat(128 * 1024 - 25));
         assert_eq!(status_of(&hear_out(dial(&node.address(), long.as_bytes()))), 431);

@@ -96,6 +96,8 @@ async fn a_cluster_under_random_faults_loses_nothing_and_stays_linearizable() {
         .with("checkpoint_after", "256KiB")
         .with("scrub_interval", "10s")
         .with("compaction_interval", "5s");
+    // Both ways to read are under test.
+    cluster.datanodes.iter().step_by(2).for_each(|node| cluster.set(node, "local_reads", true));
     for node in cluster.nodes() {
         std::os::unix::fs::symlink(
             folder.join(format!("{}.log", node.name)),

@@ -16,7 +16,8 @@ use tempfile::TempDir;
 use super::node::Node;
 use super::{PATIENCE, eventually, keelfs, succeed};
 
-/// Small blocks and short timers. The timeouts allow for a busy machine.
+/// Small blocks and short timers. The timeouts allow for a busy machine. Each node plays a machine
+/// of its own, so it lends no replicas.
 const SETTINGS: &str = r#"
 block_size = "1MiB"
 heartbeat = "100ms"
@@ -26,6 +27,7 @@ election_timeout = "300ms"
 superseded_grace = "1s"
 reserved_space = "1MiB"
 task_slots = 2
+local_reads = false
 "#;
 
 pub(crate) struct Cluster {
@@ -187,6 +189,15 @@ impl Cluster {
     pub(crate) async fn client(&self) -> Client {
         let connect = async || Client::connect(self.config()).await.ok();
         eventually("a NameNode to answer", connect).await
+    }
+
+    pub(crate) fn metrics(&self, node: &Node) -> BTreeMap<String, f64> {
+        let header = format!("Authorization: Bearer {}", self.token("prometheus", false));
+        let response = super::hadoop::http_with(&node.address(), "GET /metrics", &[&header]);
+        let lines = response.split_once("\r\n\r\n").unwrap().1.lines();
+        let pairs =
+            lines.filter(|line| !line.starts_with('#')).map(|line| line.rsplit_once(' ').unwrap());
+        pairs.map(|(name, value)| (name.into(), value.parse().unwrap())).collect()
     }
 
     pub(crate) fn admin(&self) -> Admin {

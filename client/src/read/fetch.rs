@@ -157,7 +157,11 @@ impl Source {
             }
             Ok((data, connection))
         };
-        let data = self.cluster.nodes.exchange(node, exchange).await?;
+        let nodes = &self.cluster.nodes;
+        let data = match self.cluster.loans.read(nodes, node, spans).await? {
+            Some(data) => data,
+            None => nodes.exchange(node, exchange).await?,
+        };
         let bytes: usize = data.iter().map(Bytes::len).sum();
         self.received.lock().entry(node.id).or_insert_with(|| (node.clone(), 0)).1 += bytes as u64;
         Ok(data)

@@ -2,6 +2,7 @@
 
 mod checksum;
 mod fetch;
+mod loans;
 mod reader;
 mod source;
 
@@ -11,6 +12,7 @@ use std::path::Path;
 use bytes::Bytes;
 pub use checksum::FileChecksum;
 use keelfs_proto::Result;
+pub(crate) use loans::Loans;
 pub use reader::FileReader;
 pub use source::Source;
 pub(crate) use source::Span;

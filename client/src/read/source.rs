@@ -11,6 +11,7 @@ use keelfs_proto::wire::{self, BlockRange, Extent, Layout, Locate, Located, Node
 use keelfs_proto::{Error, ErrorKind, Result, fail};
 use parking_lot::Mutex;
 
+use super::loans;
 use crate::client::{Cluster, by_inode};
 
 /// The spans that are kept, which take about 4 MiB.
@@ -56,6 +57,8 @@ pub(crate) struct Replicas {
     nodes: Vec<Arc<Node>>,
     good: usize,
     pub(crate) replication: u32,
+    /// The grant may cover a whole replica, and one that is worth borrowing.
+    pub(super) may_be_lent: bool,
 }
 
 impl Source {
@@ -193,13 +196,15 @@ async fn locate(
     let nodes: BTreeMap<_, _> = nodes.into_iter().map(|node| (node.id, Arc::new(node))).collect();
     let span = |located: Located| {
         let ids = located.nodes.iter().chain(&located.doubtful);
+        let extent = located.extent.unwrap_or_default();
         let replicas = Replicas {
             nodes: ids.filter_map(|id| nodes.get(id).cloned()).collect(),
             good: located.nodes.len(),
             grant: located.grant,
             replication: located.replication,
+            may_be_lent: extent.block_offset == 0 && extent.length >= loans::BYTES_MIN,
         };
-        Span { extent: located.extent.unwrap_or_default(), replicas: Arc::new(replicas) }
+        Span { extent, replicas: Arc::new(replicas) }
     };
     let status = status.unwrap_or_default();
     let mut page = Page { spans: extents.into_iter().map(span).collect(), end };

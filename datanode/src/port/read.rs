@@ -7,10 +7,12 @@ use std::ops::Range;
 use std::sync::atomic::Ordering;
 
 use keelfs_proto::checksum::{chunk_end, chunk_start};
-use keelfs_proto::data::packet;
+use keelfs_proto::data::{self, packet};
 use keelfs_proto::limits::READ_RANGES_MAX;
 use keelfs_proto::net::Socket;
-use keelfs_proto::wire::{BlockRange, OpReply, PacketHeader, ReadRequest};
+use keelfs_proto::wire::{
+    BlockRange, LendRequest, OpReply, PacketHeader, ReadRequest, ReplicaState,
+};
 use keelfs_proto::{BlockId, Error, Result, fail};
 use prost::Message;
 use rustix::io::Errno;
@@ -113,6 +115,25 @@ pub(super) fn verify(node: &Node, wanted: &BlockRange, last: &mut LastRead) -> R
     let (reader, range) = open(node, wanted, last)?;
     reader.verify(range).inspect_err(|error| node.store.condemn(last, error))?;
     Ok(OpReply::default())
+}
+
+/// Passes the reader a replica's files, if all that they hold is the reader's to see and will not grow.
+pub(super) fn lend(node: &Node, request: &LendRequest) -> Result<OpReply> {
+    let grant = node.config.secret.verify_grant(&request.grant)?;
+    let block = BlockId(grant.block);
+    let is_closed = node.store.report(block).state() == ReplicaState::Closed;
+    if !node.config.local_reads || !is_closed || grant.start > 0 || grant.paced {
+        return Ok(OpReply::default());
+    }
+    // They are opened anew, since a borrower shares their flags.
+    let files = &mut LastRead::default();
+    let reader = node.store.reader(block, files)?;
+    let is_lent = reader.data.size()? <= grant.end
+        && data::lend(request, reader.files())
+            .inspect_err(|error| tracing::debug!(%block, %error, "cannot lend a replica"))
+            .is_ok();
+    node.lent.fetch_add(is_lent.into(), Ordering::Relaxed);
+    Ok(OpReply { loan: is_lent.then(|| reader.terms()), ..OpReply::default() })
 }
 
 /// Checks the grant, and returns the replica with the whole chunks that cover the range.

@@ -2,10 +2,12 @@
 
 use std::io;
 use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd};
 
 use keelfs_disk::{Disk, File};
 use keelfs_proto::checksum::{chunk_start, first_mismatch};
 use keelfs_proto::limits::PACKET_BYTES_MAX;
+use keelfs_proto::wire::LoanTerms;
 use keelfs_proto::{BlockId, Error, ErrorKind, Result, fail};
 
 use super::slot::{Slot, sum_position};
@@ -44,6 +46,16 @@ impl Reader {
 
     pub(crate) fn append_data(&self, range: Range<u64>, out: &mut Vec<u8>) -> Result<()> {
         append(&self.data, range, out)
+    }
+
+    /// For a borrower, who reads them by [`Reader::terms`].
+    pub(crate) fn files(&self) -> [BorrowedFd<'_>; 2] {
+        [self.data.as_fd(), self.meta.as_fd()]
+    }
+
+    pub(crate) fn terms(&self) -> LoanTerms {
+        let Prefix { length, tail_sum } = self.readable;
+        LoanTerms { length, sums_at: sum_position(0), tail_sum }
     }
 
     pub(crate) fn uncache(&self) {

@@ -9,6 +9,7 @@ use bytes::{BufMut, Bytes, BytesMut};
 use prost::Message;
 use tokio::io::{AsyncReadExt, BufReader};
 
+use super::loan::{Loan, Mailbox};
 use super::packet::{LENGTHS_BYTES, Lengths};
 use super::{Op, frame, spare, within};
 use crate::checksum::{chunk_start, first_mismatch, sums_len};
@@ -49,6 +50,20 @@ impl Connection {
         self.reply().await
     }
 
+    /// Whether the node is on this machine.
+    pub fn is_local(&self) -> bool {
+        let tcp = self.stream.get_ref().tcp();
+        let ends = tcp.local_addr().and_then(|own| Ok((own.ip(), tcp.peer_addr()?.ip())));
+        ends.is_ok_and(|(own, peer)| own == peer || peer.is_loopback())
+    }
+
+    /// Asks a local node for the replica that `grant` covers, which it need not lend.
+    pub async fn borrow(&mut self, grant: Bytes) -> Result<Option<Loan>> {
+        let Ok(mailbox) = Mailbox::open(grant) else { return Ok(None) };
+        let reply = self.call(Op::Lend, &mailbox.request).await?;
+        Ok(reply.loan.and_then(|terms| mailbox.collect(terms).ok()))
+    }
+
     /// Asks for ranges. Each must then be taken, in order, by [`Connection::receive_range`].
     pub async fn request_ranges(&mut self, ranges: Vec<BlockRange>) -> Result<()> {
         self.request(Op::Read, &ReadRequest { ranges }).await
@@ -75,7 +90,7 @@ impl Connection {
             let packet = self.receive_packet(position..offset + length, data);
             position += within(timeout, packet).await?;
         }
-        self.expect(0)
+        Ok(())
     }
 
     /// At least so many bytes are sure to come without another request.

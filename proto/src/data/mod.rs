@@ -5,6 +5,7 @@
 
 mod connection;
 pub mod frame;
+mod loan;
 pub mod packet;
 mod pipeline;
 mod spare;
@@ -13,6 +14,7 @@ use std::future::Future;
 use std::time::Duration;
 
 pub use connection::Connection;
+pub use loan::{Loan, lend};
 pub use pipeline::{Fault, Pipeline};
 
 use crate::{Error, Result, fail};
@@ -38,6 +40,8 @@ pub enum Op {
     Verify = 197,
     /// Take one step of a rotation of the keys.
     Keys = 198,
+    /// Pass a replica's open files to a reader on the node's machine.
+    Lend = 199,
     /// A request for whatever else the process hosts, which reads and answers it.
     Hosted = 224,
 }
@@ -50,12 +54,12 @@ impl Op {
 
     /// Reads the three bytes that start a request.
     pub fn parse(start: [u8; 3]) -> Result<Op> {
-        use Op::{Checksums, Finish, Hosted, Keys, Read, Verify, Visible, Write};
+        use Op::{Checksums, Finish, Hosted, Keys, Lend, Read, Verify, Visible, Write};
         let version = u16::from_be_bytes([start[0], start[1]]);
         if version != VERSION {
             fail!(Unsupported, "data protocol version {version} is not supported, only {VERSION}");
         }
-        let known = [Write, Read, Finish, Visible, Checksums, Verify, Keys, Hosted];
+        let known = [Write, Read, Finish, Visible, Checksums, Verify, Keys, Lend, Hosted];
         match known.into_iter().find(|op| *op as u8 == start[2]) {
             Some(op) => Ok(op),
             None => fail!(Unsupported, "data operation {} is not supported", start[2]),

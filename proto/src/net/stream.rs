@@ -26,12 +26,16 @@ pub(super) enum Io {
 }
 
 impl Stream {
+    pub(crate) fn tcp(&self) -> &TcpStream {
+        match &self.io {
+            Io::Plain(tcp) => tcp,
+            Io::Tls(tls) => tls.get_ref().0,
+        }
+    }
+
     /// Has the kernel wake a reader only once so many bytes wait, or the connection has ended.
     pub(crate) fn set_low_water(&self, bytes: u32) -> io::Result<()> {
-        let socket = match &self.io {
-            Io::Plain(tcp) => tcp.as_raw_fd(),
-            Io::Tls(tls) => tls.get_ref().0.as_raw_fd(),
-        };
+        let socket = self.tcp().as_raw_fd();
         let (value, size) = ((&raw const bytes).cast(), size_of_val(&bytes) as libc::socklen_t);
         // SAFETY: the socket is open, and the kernel reads `size` bytes at `value` during the call.
         match unsafe { libc::setsockopt(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, value, size) }

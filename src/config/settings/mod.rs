@@ -47,6 +47,7 @@ pub(crate) struct Settings {
     topology_script: Option<PathBuf>,
     reserved_space: Option<Size>,
     io_engine: Option<IoEngine>,
+    local_reads: Option<bool>,
     task_slots: Option<u32>,
     job_cache_size: Option<Size>,
     runner_timeout: Option<Span>,
@@ -289,6 +290,7 @@ impl Settings {
         config.scrub_rate = self.scrub_rate.map_or(config.scrub_rate, |size| size.0);
         config.scrub_interval = self.scrub_interval.map_or(config.scrub_interval, |span| span.0);
         config.reserved_space = self.reserved_space.map_or(config.reserved_space, |size| size.0);
+        config.local_reads = self.local_reads.unwrap_or(config.local_reads);
         match self.io_engine {
             Some(IoEngine::IoUring) => config.io_engine = Engine::Uring,
             Some(IoEngine::Plain) => config.io_engine = Engine::Plain,
@@ -363,7 +365,7 @@ mod tests {
              dead_after=9s session_timeout=3s io_timeout=4s election_timeout=5s \
              superseded_grace=6s checkpoint_after=4096 topology_script=/racks \
              reserved_space=1GiB io_engine=plain compaction_interval=7s compaction_rate=1MiB \
-            repair_rate=2MiB scrub_rate=0 scrub_interval=8s")
+            repair_rate=2MiB scrub_rate=0 scrub_interval=8s local_reads=false")
         .unwrap();
         let nn = settings.effective();
         assert_eq!((nn.block_size, nn.checkpoint_after), (1 << 20, 4096));
@@ -377,7 +379,7 @@ mod tests {
         assert_eq!((dn.heartbeat, dn.io_timeout), (nn.heartbeat, nn.io_timeout));
         assert_eq!((dn.reserved_space, dn.repair_rate, dn.scrub_rate), (1 << 30, 2 << 20, 0));
         assert_eq!((dn.dead_after, dn.scrub_interval.as_secs()), (nn.dead_after, 8));
-        assert!(matches!(dn.io_engine, Engine::Plain));
+        assert!(matches!(dn.io_engine, Engine::Plain) && !dn.local_reads);
         assert_eq!(settings.with(&[]).unwrap(), settings);
     }
 

@@ -1,0 +1,208 @@
+//! Lending a replica's open files to a reader on the DataNode's machine, who then needs no socket.
+//!
+//! The request and its grant travel on the data port. The files go to an abstract Unix socket that
+//! the reader has opened for them. Anyone on the machine can see that socket's name, call it, or take
+//! the name once it is free. So the node checks whose socket it has reached, and sends a secret from
+//! the request along.
+
+use std::fs::File;
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{BorrowedFd, OwnedFd};
+
+use bytes::Bytes;
+use rustix::io::{ReadWriteFlags, preadv2, retry_on_intr};
+use rustix::net::{
+    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
+};
+use rustix::process::geteuid;
+
+use super::spare;
+use crate::checksum::{chunk_end, chunk_start, first_mismatch, steps, sums_len};
+use crate::wire::{LendRequest, LoanTerms};
+use crate::{Result, fail};
+
+const SECRET_BYTES: usize = 16;
+/// Small enough to be still in the processor's cache when it is checked.
+const STEP_BYTES: u64 = 256 * 1024;
+
+/// Where a reader takes the files of one loan.
+pub(super) struct Mailbox {
+    listener: OwnedFd,
+    pub(super) request: LendRequest,
+}
+
+/// A replica that its reader reads for itself.
+#[derive(Debug)]
+pub struct Loan {
+    data: File,
+    sums: File,
+    terms: LoanTerms,
+}
+
+impl Mailbox {
+    pub(super) fn open(grant: Bytes) -> io::Result<Mailbox> {
+        let request = LendRequest {
+            grant,
+            mailbox: rand::random(),
+            secret: Bytes::copy_from_slice(&rand::random::<[u8; SECRET_BYTES]>()),
+            user: geteuid().as_raw(),
+            process: std::process::id(),
+        };
+        let listener = socket()?;
+        net::bind(&listener, &address(&request)?)?;
+        net::listen(&listener, 1)?;
+        Ok(Mailbox { listener, request })
+    }
+
+    /// Takes the files, which the node has sent before its reply.
+    pub(super) fn collect(self, terms: LoanTerms) -> Result<Loan> {
+        let sender = net::accept_with(&self.listener, SocketFlags::CLOEXEC);
+        let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let (mut secret, mut control) = ([0; SECRET_BYTES], RecvAncillaryBuffer::new(&mut room));
+        let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
+        let parts = &mut [IoSliceMut::new(&mut secret)];
+        sender
+            .and_then(|sender| net::recvmsg(sender, parts, &mut control, flags))
+            .map_err(io::Error::from)?;
+        let files = match control.drain().next() {
+            Some(RecvAncillaryMessage::ScmRights(files)) => files.map(File::from).collect(),
+            _ => Vec::new(),
+        };
+        match <[File; 2]>::try_from(files) {
+            Ok([data, sums]) if self.request.secret == secret[..] => Ok(Loan { data, sums, terms }),
+            _ => fail!(Other, "the replica's files did not arrive"),
+        }
+    }
+}
+
+/// Sends the files of a replica's bytes and checksums to the reader that asks. It never waits.
+pub fn lend(request: &LendRequest, files: [BorrowedFd<'_>; 2]) -> io::Result<()> {
+    let socket = socket()?;
+    net::connect(&socket, &address(request)?)?;
+    // In another pid namespace the number is 0, which rustix's type for it cannot hold.
+    let owner = nix::sys::socket::getsockopt(&socket, nix::sys::socket::sockopt::PeerCredentials)?;
+    if (owner.uid(), owner.pid() as u32) != (request.user, request.process) {
+        return Err(io::Error::other("the mailbox is another process's"));
+    }
+    let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+    let mut control = SendAncillaryBuffer::new(&mut room);
+    control.push(SendAncillaryMessage::ScmRights(&files));
+    net::sendmsg(socket, &[IoSlice::new(&request.secret)], &mut control, SendFlags::NOSIGNAL)?;
+    Ok(())
+}
+
+fn socket() -> io::Result<OwnedFd> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    Ok(net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?)
+}
+
+fn address(request: &LendRequest) -> io::Result<SocketAddrUnix> {
+    let name = format!("keelfs-reader-{:016x}", request.mailbox);
+    Ok(SocketAddrUnix::new_abstract_name(name.as_bytes())?)
+}
+
+impl Loan {
+    /// Reads `length` bytes at `offset`, and checks them. It may wait for the disk.
+    pub fn read(&self, offset: u64, length: u64) -> Result<Bytes> {
+        self.read_with(offset, length, ReadWriteFlags::empty())
+    }
+
+    /// The same, but fails where it would have to wait.
+    pub fn read_cached(&self, offset: u64, length: u64) -> Result<Bytes> {
+        self.read_with(offset, length, ReadWriteFlags::NOWAIT)
+    }
+
+    fn read_with(&self, offset: u64, length: u64, flags: ReadWriteFlags) -> Result<Bytes> {
+        let LoanTerms { length: stored, sums_at, tail_sum } = self.terms;
+        if offset + length > stored {
+            fail!(NotFound, "the replica has {stored} bytes, not {}", offset + length);
+        }
+        let (start, end) = (chunk_start(offset), chunk_end(offset + length).min(stored));
+        let mut sums = vec![0; sums_len((chunk_start(end) - start) as usize)];
+        fill(&self.sums, &mut sums, sums_at + sums_len(start as usize) as u64, flags)?;
+        sums.extend(tail_sum.to_be_bytes());
+        let mut data = spare::take(length as usize + spare::CHUNKS_BYTES);
+        for step in steps(start..end, STEP_BYTES) {
+            let done = data.len();
+            data.resize((step.end - start) as usize, 0);
+            fill(&self.data, &mut data[done..], step.start, flags)?;
+            if let Some(bad) = first_mismatch(&data[done..], &sums[sums_len(done)..]) {
+                fail!(Corrupt, "bad checksum at offset {}", step.start + bad as u64);
+            }
+        }
+        let skipped = (offset - start) as usize;
+        Ok(spare::lend(data).slice(skipped..skipped + length as usize))
+    }
+}
+
+fn fill(file: &File, bytes: &mut [u8], offset: u64, flags: ReadWriteFlags) -> io::Result<()> {
+    let mut done = 0;
+    while done < bytes.len() {
+        let rest = &mut [IoSliceMut::new(&mut bytes[done..])];
+        match retry_on_intr(|| preadv2(file, rest, offset + done as u64, flags))? {
+            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            read => done += read,
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::os::fd::AsFd;
+    use std::os::unix::fs::FileExt;
+
+    use super::*;
+    use crate::ErrorKind;
+    use crate::checksum::append_sums;
+
+    /// Its checksums follow 7 other bytes.
+    fn replica(bytes: &[u8]) -> ([File; 2], LoanTerms) {
+        let mut sums = vec![0; 7];
+        append_sums(bytes, &mut sums);
+        let tail_sum = u32::from_be_bytes(sums.split_off(sums.len() - 4).try_into().unwrap());
+        let files = [bytes, &sums].map(|contents| {
+            let mut file = tempfile::tempfile().unwrap();
+            file.write_all(contents).unwrap();
+            file
+        });
+        (files, LoanTerms { length: bytes.len() as u64, sums_at: 7, tail_sum })
+    }
+
+    #[test]
+    fn a_loan_gives_the_right_bytes_or_an_error() {
+        let bytes: Vec<u8> = (0..600_100u32).map(|n| (n % 251) as u8).collect();
+        let (([data, sums], terms), mailbox) = (replica(&bytes), Mailbox::open("".into()).unwrap());
+        lend(&mailbox.request, [data.as_fd(), sums.as_fd()]).unwrap();
+        let loan = mailbox.collect(terms).unwrap();
+        for (offset, length) in [(0, 600_100), (511, 2), (512, 512), (600_099, 1), (7, 530_000)] {
+            let found = loan.read(offset as u64, length as u64).unwrap();
+            assert!(found == bytes[offset..][..length], "{length} bytes at {offset}");
+        }
+        assert_eq!(loan.read(600_000, 101).unwrap_err().kind(), ErrorKind::NotFound);
+        for at in [300_000, 600_090] {
+            data.write_all_at(&[255], at).unwrap();
+            assert_eq!(loan.read(at - 290_000, 290_001).unwrap_err().kind(), ErrorKind::Corrupt);
+        }
+        data.set_len(100).unwrap();
+        assert!(loan.read(0, 200).is_err());
+    }
+
+    #[test]
+    fn files_go_only_to_the_reader_and_come_only_from_the_node() {
+        let (([data, sums], terms), mailbox) = (replica(b"x"), Mailbox::open("".into()).unwrap());
+        let (files, asked) = ([data.as_fd(), sums.as_fd()], &mailbox.request);
+        lend(&LendRequest { secret: vec![0; SECRET_BYTES].into(), ..asked.clone() }, files)
+            .unwrap();
+        assert!(mailbox.collect(terms).is_err());
+        for (user, process) in [(1, 0), (0, 1)] {
+            let mailbox = Mailbox::open("".into()).unwrap();
+            let mut asked = mailbox.request.clone();
+            (asked.user, asked.process) = (asked.user + user, asked.process + process);
+            assert!(lend(&asked, files).is_err() && mailbox.collect(terms).is_err());
+        }
+    }
+}
