@@ -13,9 +13,9 @@ use serde_json::{Map, Value, json};
 use super::checkpoints::Checkpoints;
 use super::image::{self, Part};
 use super::{IMAGES, LOG, damaged, log, naming};
-use crate::state::State;
+use crate::state::{Short, State};
 use crate::stored;
-use crate::table::show_bytes;
+use crate::table::{Form, show_bytes};
 
 static SCHEMA: LazyLock<DescriptorPool> = LazyLock::new(|| {
     let sets = [keelfs_proto::wire::DESCRIPTORS, stored::DESCRIPTORS].concat();
@@ -61,11 +61,22 @@ fn dump_file(path: &Path, out: &mut impl Write) -> io::Result<()> {
                 "()" => Value::Null,
                 "u32" | "u64" => u64::decode(row)?.into(),
                 "String" | "Bytes" => show_bytes(&Vec::<u8>::decode(row)?),
+                "Inode" => in_full::<stored::Inode>(row_type, row)?,
+                "Block" => in_full::<stored::Block>(row_type, row)?,
                 name => message(name, row)?,
             };
             line(json!({ "table": table, "key": parts, "row": row }))
         }
     })
+}
+
+fn in_full<V: Message + Default>(name: &str, row: &[u8]) -> io::Result<Value>
+where
+    Short: Form<V>,
+{
+    // A table takes its rows to be whole, and a file may hold anything.
+    V::decode(row)?;
+    message(name, &Short::decode(row).encode_to_vec())
 }
 
 fn message(name: &str, bytes: &[u8]) -> io::Result<Value> {
@@ -75,7 +86,7 @@ fn message(name: &str, bytes: &[u8]) -> io::Result<Value> {
     object(&DynamicMessage::decode(descriptor, bytes)?)
 }
 
-/// Fields that have their default value are left out, as they are on disk.
+/// Fields that have their default value are left out.
 fn object(message: &DynamicMessage) -> io::Result<Value> {
     let fields =
         message.fields().map(|(field, held)| Ok((field.name().into(), value(&field, held)?)));

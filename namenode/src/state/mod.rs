@@ -25,6 +25,7 @@ mod sessions;
 #[cfg(test)]
 pub(crate) mod tests;
 mod tokens;
+mod usual;
 mod walk;
 
 use std::collections::BTreeMap;
@@ -35,6 +36,7 @@ use bytes::Bytes;
 use keelfs_proto::wire::{Change, Changed, Empty, Locks, Outcome, change, outcome};
 use keelfs_proto::{BlockId, Error, InodeId, NodeId, Result, SessionId, fail};
 use prost::Message;
+pub(crate) use usual::Short;
 pub(crate) use walk::Visit;
 
 use crate::stored::{
@@ -48,7 +50,7 @@ pub(crate) const LEVEL_MAX: u32 = 1;
 
 /// Declares the state with its tables, each under the tag of its section in the image.
 macro_rules! state {
-    ($($(#[$doc:meta])* $tag:literal $visibility:vis $name:ident: $key:ty => $row:ty,)*) => {
+    ($($(#[$doc:meta])* $tag:literal $visibility:vis $name:ident: $key:ty => $row:ty $(as $form:ty)?,)*) => {
         /// A clone is a snapshot, and costs next to nothing.
         #[derive(Clone, Default)]
         pub(crate) struct State {
@@ -59,7 +61,7 @@ macro_rules! state {
             touched: Option<Vec<(InodeId, Inode)>>,
             /// While an edit runs: what it adds to the totals of directories and those above them.
             charges: BTreeMap<InodeId, quotas::Charge>,
-            $($(#[$doc])* $visibility $name: Table<$key, $row>,)*
+            $($(#[$doc])* $visibility $name: Table<$key, $row $(, $form)?>,)*
         }
 
         impl State {
@@ -86,12 +88,12 @@ macro_rules! state {
 }
 
 state! {
-    1 pub(crate) inodes: InodeId => Inode,
+    1 pub(crate) inodes: InodeId => Inode as Short,
     /// Each directory's names, and the inode of each.
     2 entries: (InodeId, Name) => u64,
     /// By file and offset. A file's extents never overlap.
     3 extents: (InodeId, u64) => ExtentRow,
-    4 pub(crate) blocks: BlockId => Block,
+    4 pub(crate) blocks: BlockId => Block as Short,
     5 pub(crate) open_blocks: BlockId => OpenBlock,
     6 symlinks: InodeId => Bytes,
     7 xattrs: (InodeId, Name) => Bytes,

@@ -13,30 +13,48 @@ use prost::Message;
 use serde_json::Value;
 pub(crate) use tree::{Builder, KEY_BYTES_MAX, Tree, VALUE_BYTES_MAX};
 
-pub(crate) struct Table<K, V> {
+pub(crate) struct Table<K, V, F = Whole> {
     pub(crate) tree: Tree,
-    types: PhantomData<(K, V)>,
+    types: PhantomData<(K, V, F)>,
 }
 
-impl<K, V> Default for Table<K, V> {
+/// How rows are stored.
+pub(crate) trait Form<V> {
+    fn encode(row: &V) -> Vec<u8>;
+    fn decode(bytes: &[u8]) -> V;
+}
+
+pub(crate) struct Whole;
+
+impl<V: Message + Default> Form<V> for Whole {
+    fn encode(row: &V) -> Vec<u8> {
+        row.encode_to_vec()
+    }
+
+    fn decode(bytes: &[u8]) -> V {
+        V::decode(bytes).expect("a table holds only rows that it encoded")
+    }
+}
+
+impl<K, V, F> Default for Table<K, V, F> {
     fn default() -> Self {
         Table { tree: Tree::default(), types: PhantomData }
     }
 }
 
-impl<K, V> Clone for Table<K, V> {
+impl<K, V, F> Clone for Table<K, V, F> {
     fn clone(&self) -> Self {
         Table { tree: self.tree.clone(), types: PhantomData }
     }
 }
 
-impl<K: Key, V: Message + Default> Table<K, V> {
+impl<K: Key, V, F: Form<V>> Table<K, V, F> {
     pub(crate) fn len(&self) -> u64 {
         self.tree.len()
     }
 
     pub(crate) fn get(&self, key: K::Value<'_>) -> Option<V> {
-        self.tree.get(&encode::<K>(key)).map(decode)
+        self.tree.get(&encode::<K>(key)).map(F::decode)
     }
 
     pub(crate) fn contains(&self, key: K::Value<'_>) -> bool {
@@ -44,7 +62,7 @@ impl<K: Key, V: Message + Default> Table<K, V> {
     }
 
     pub(crate) fn insert(&mut self, key: K::Value<'_>, row: &V) {
-        self.tree.insert(&encode::<K>(key), &row.encode_to_vec());
+        self.tree.insert(&encode::<K>(key), &F::encode(row));
     }
 
     pub(crate) fn remove(&mut self, key: K::Value<'_>) -> bool {
@@ -59,12 +77,12 @@ impl<K: Key, V: Message + Default> Table<K, V> {
     pub(crate) fn keys_from<'a>(
         &'a self,
         first: K::Value<'_>,
-    ) -> impl Iterator<Item = K::Value<'a>> + use<'a, K, V> {
+    ) -> impl Iterator<Item = K::Value<'a>> + use<'a, K, V, F> {
         self.tree.iter_from(&encode::<K>(first)).map(|(mut key, _)| K::read(&mut key))
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (K::Value<'_>, V)> {
-        self.tree.iter_from(&[]).map(row::<K, V>)
+        self.tree.iter_from(&[]).map(|(mut key, row)| (K::read(&mut key), F::decode(row)))
     }
 }
 
@@ -116,22 +134,15 @@ fn within<'a, B: Key, V: Message + Default>(
     records: impl Iterator<Item = (&'a [u8], &'a [u8])>,
     prefix: Vec<u8>,
 ) -> impl Iterator<Item = (B::Value<'a>, V)> {
-    records
-        .map_while(move |(key, value)| Some(row::<B, V>((key.strip_prefix(&prefix[..])?, value))))
-}
-
-fn row<'a, K: Key, V: Message + Default>((mut key, value): (&'a [u8], &[u8])) -> (K::Value<'a>, V) {
-    (K::read(&mut key), decode(value))
+    records.map_while(move |(key, row)| {
+        Some((B::read(&mut key.strip_prefix(&prefix[..])?), Whole::decode(row)))
+    })
 }
 
 fn encode<K: Key>(key: K::Value<'_>) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(48);
     K::write(key, &mut bytes);
     bytes
-}
-
-fn decode<V: Message + Default>(bytes: &[u8]) -> V {
-    V::decode(bytes).expect("a table holds only rows that it encoded")
 }
 
 /// A kind of key, or of the part of one.
