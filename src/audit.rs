@@ -15,7 +15,7 @@ const FILES: u64 = 8;
 const QUEUED_LINES_MAX: usize = 4096;
 const BATCH_BYTES: usize = 64 * 1024;
 /// After the queue has run empty. Lines gather meanwhile, where each would wake the thread.
-const REST: Duration = Duration::from_millis(5);
+const REST: Duration = Duration::from_millis(20);
 
 /// The newest file, and the size at which it is put aside.
 static PLACE: OnceLock<(PathBuf, u64)> = OnceLock::new();

@@ -62,7 +62,7 @@ impl Disk {
     }
 
     /// The same, for contents that are streamed.
-    pub fn begin_replace(&self, path: &Path) -> io::Result<Replacement> {
+    fn begin_replace(&self, path: &Path) -> io::Result<Replacement> {
         let file = self.create(&temporary(path))?;
         Ok(Replacement { file, target: path.into(), length: 0, committed: false })
     }

@@ -6,6 +6,7 @@ mod greeting;
 mod methods;
 mod namenode;
 
+use std::future::ready;
 use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use std::time::Duration;
 use bytes::Bytes;
 pub(crate) use datanode::DataNode;
 use frames::{Frames, Stop, VERSION};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use keelfs_proto::net::{Incoming, Stream};
 use keelfs_proto::{ErrorKind, audit};
 pub(crate) use namenode::NameNode;
@@ -28,6 +29,7 @@ use crate::schema::{CallHead, Cause, Method, ReplyHead, Verdict};
 
 /// Calls of one connection that are worked on at once.
 const CALLS_MAX: usize = 128;
+const REPLIES_PER_WRITE_MAX: usize = 16;
 /// How long a peer may take to say who it is.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 /// Numbers that are not those of calls.
@@ -110,15 +112,24 @@ async fn converse<S: Service>(
     let calls = stream::try_unfold(frames, async |frames| {
         Ok::<_, Stop>(frames.next_call().await?.map(|frame| (frame, frames)))
     });
-    // Each is a task, since one that waited for this client to read could hold what others need.
+    // One that must wait becomes a task. While this client is slow to read, it would not be polled
+    // here, and could hold what others need.
     let start = move |frame| {
         let party = party.clone();
-        let task = tokio::spawn(async move { answer(&party.0, &party.1, frame).await });
-        async { task.await.map_err(io::Error::other)? }
+        let mut call = Box::pin(async move { answer(&party.0, &party.1, frame).await });
+        match (&mut call).now_or_never() {
+            Some(reply) => ready(reply).left_future(),
+            None => tokio::spawn(call).map(|done| done.map_err(io::Error::other)?).right_future(),
+        }
     };
-    let mut replies = calls.map_ok(start).try_buffer_unordered(CALLS_MAX).boxed();
-    while let Some(reply) = replies.try_next().await? {
-        output.write_all(&reply).await?;
+    let replies = calls.map_ok(start).try_buffer_unordered(CALLS_MAX);
+    let mut replies = replies.ready_chunks(REPLIES_PER_WRITE_MAX).boxed();
+    while let Some(ready) = replies.next().await {
+        let mut bytes = Vec::new();
+        let gathered =
+            ready.into_iter().try_for_each(|reply| reply.map(|reply| bytes.extend(reply)));
+        output.write_all(&bytes).await?;
+        gathered?;
     }
     Ok(())
 }

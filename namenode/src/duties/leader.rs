@@ -9,12 +9,12 @@ use keelfs_proto::Result;
 use keelfs_proto::limits::RETRY_TIME_MAX;
 use keelfs_proto::token::expiry;
 use keelfs_proto::wire::Failure;
-use openraft::ServerState;
 use tokio::time::sleep;
 use tracing::{debug, info};
 
 use super::clocks::{EditAges, Renewals};
 use crate::Node;
+use crate::raft::await_term;
 use crate::server::time_of_day;
 use crate::state::LEVEL_MAX;
 use crate::stored::{Assignment, Format, TokenIds, edit};
@@ -29,19 +29,13 @@ const BREATH: Duration = Duration::from_millis(1);
 pub(super) async fn lead_when_elected(node: Arc<Node>) -> Result<()> {
     node.join().await?;
     loop {
-        let wait = node.raft.wait(None);
-        if let Ok(metrics) = wait.state(ServerState::Leader, "election").await
-            && let term = metrics.current_term
+        if let Some(term) = await_term(&node.raft, |term| term.is_some()).await
             && take_office(&node, term).await.is_ok()
         {
             info!(term, "leading");
             node.leading.send_replace(Some(term));
-            let deposed = wait.metrics(
-                |now| now.state != ServerState::Leader || now.current_term != term,
-                "term",
-            );
             tokio::select! {
-                _ = deposed => {}
+                _ = await_term(&node.raft, |now| now != Some(term)) => {}
                 () = repair(&node, term) => {}
                 () = keep_house(&node) => {}
                 () = tend_group(&node) => {}

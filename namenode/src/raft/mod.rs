@@ -1,6 +1,6 @@
 //! The edit log, which is the Raft log, and everything that `openraft` needs around it.
 //!
-//! One NameNode is a group of one, and runs the same code as three.
+//! One NameNode is a group of one, and commits by the same code as three.
 
 mod checkpoints;
 mod codec;
@@ -31,6 +31,7 @@ use keelfs_disk::Disk;
 use keelfs_proto::wire::Outcome;
 use keelfs_proto::{Error, ErrorKind, Result};
 pub(crate) use machine::Machine;
+use openraft::async_runtime::WatchReceiver;
 use openraft::{BasicNode, SnapshotPolicy};
 pub use restore::restore;
 pub(crate) use service::Peers;
@@ -117,13 +118,30 @@ fn open(disk: &Disk, config: &Config) -> io::Result<(log::Log, Machine, Joining)
 
 /// Ends if Raft stops, as it does when a write to the log fails. The node must then exit.
 pub(crate) async fn failure(raft: &Raft) -> Error {
-    let stopped =
-        raft.wait(None).metrics(|metrics| metrics.running_state.is_err(), "failure").await;
-    let cause = match stopped.map(|metrics| metrics.running_state) {
-        Ok(Err(fatal)) => fatal.to_string(),
-        _ => "for an unknown reason".into(),
+    // These metrics change seldom, and their sender goes when Raft does.
+    let mut standing = raft.server_metrics();
+    while standing.changed().await.is_ok() {}
+    let cause = match &raft.metrics().borrow_watched().running_state {
+        Err(fatal) => fatal.to_string(),
+        Ok(()) => "for an unknown reason".into(),
     };
     Error::new(ErrorKind::Other, format!("the edit log has stopped: {cause}"))
+}
+
+/// Waits until the term in which this node leads, if it does, is as `wanted`, and returns it.
+/// `Raft::wait` would wake for every edit.
+pub(crate) async fn await_term(raft: &Raft, wanted: impl Fn(Option<u64>) -> bool) -> Option<u64> {
+    let mut standing = raft.server_metrics();
+    loop {
+        let term = {
+            let now = standing.borrow_watched();
+            now.state.is_leader().then_some(now.vote.leader_id.term)
+        };
+        if wanted(term) {
+            return term;
+        }
+        standing.changed().await.ok()?;
+    }
 }
 
 fn other(error: impl fmt::Display) -> Error {

@@ -46,6 +46,7 @@ fn move_files(disk: &Disk, dir: &Path) -> io::Result<()> {
         if aside.exists() {
             fs::remove_dir_all(&aside)?;
         }
+        // `Disk` renames only files.
         fs::rename(part, aside)?;
     }
     disk.sync_dir(dir)

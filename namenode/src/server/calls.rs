@@ -142,7 +142,7 @@ impl Conversation {
 
     pub(super) fn batch(&self, client: Bytes, settled_below: u64) -> Batch {
         let node = self.node.clone();
-        let barrier = async move { node.barrier().await }.boxed().shared();
+        let barrier = async move { node.barrier_for_queries().await }.boxed().shared();
         Batch { client, settled_below, unrecorded: false, barrier }
     }
 

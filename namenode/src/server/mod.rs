@@ -99,6 +99,13 @@ impl Node {
         confirmed.ok().and_then(Result::ok).map(drop).ok_or_else(not_leader)
     }
 
+    /// The same, without a word to Raft where this node is the only member. Nobody else can lead
+    /// until it has applied the entry that adds a second.
+    async fn barrier_for_queries(&self) -> Result<(), Failure> {
+        let is_alone = || self.machine.read().membership.nodes().count() == 1;
+        if self.leading_term().is_some() && is_alone() { Ok(()) } else { self.barrier().await }
+    }
+
     /// Commits an edit and returns what applying it gave. On failure it may yet be committed.
     pub(crate) async fn propose(&self, body: edit::Body) -> Result<Outcome, Failure> {
         let command =

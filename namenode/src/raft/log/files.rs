@@ -18,9 +18,6 @@ use crate::stored::{LogEntry, Record, record};
 
 /// Kept free in each segment, for the `End` record and a mark.
 const CLOSING_BYTES: usize = 64;
-/// The kernel caches a file in pieces as large as the writes that filled it, and every later write
-/// and sync then works through a whole piece.
-const FILL_BYTES: usize = 32 * 1024;
 
 #[derive(Clone)]
 pub(super) struct Segments {
@@ -96,10 +93,7 @@ impl Segments {
         bytes.truncate(end);
         bytes.resize(SEGMENT_BYTES, 0);
         let file = self.disk.open(&self.path(number))?;
-        file.uncache();
-        for (part, at) in bytes[start..].chunks(FILL_BYTES).zip((start..).step_by(FILL_BYTES)) {
-            file.write_all_at(part, at as u64)?;
-        }
+        file.write_all_at(&bytes[start..], start as u64)?;
         file.sync()?;
         let tail = Tail {
             segments: self.clone(),
@@ -163,9 +157,7 @@ impl Segments {
 
     fn create(&self, number: u32) -> io::Result<Tail> {
         let (salt, bytes) = segment::blank(number.into());
-        let mut blank = self.disk.begin_replace(&self.path(number))?;
-        bytes.chunks(FILL_BYTES).try_for_each(|part| io::Write::write_all(&mut blank, part))?;
-        blank.commit()?;
+        self.disk.replace(&self.path(number), &bytes)?;
         let file = self.disk.open(&self.path(number))?;
         Ok(Tail {
             segments: self.clone(),
