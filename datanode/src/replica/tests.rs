@@ -86,3 +86,30 @@ fn a_disk_that_fills_up_before_small_packets_are_gathered_loses_none() {
     let length = writer.length();
     bench.assert_holds(writer.close().unwrap().synced, length);
 }
+
+#[test]
+fn zeros_ahead_of_small_syncs_cover_nothing_and_are_gone_at_the_close() {
+    let (dir, mut random) = (tempfile::tempdir().unwrap(), StdRng::seed_from_u64(1));
+    let (bench, mut writer) = Bench::start(&Disk::new(Engine::Uring), dir.path(), 8);
+    let paths = bench.volume.paths(BLOCK);
+    let sizes = || [&paths.data, &paths.meta].map(|path| path.metadata().unwrap().len());
+    let (mut length, mut growths) = (0, 0);
+    for step in 1..=100 {
+        // Now and then a direct write lands on the zeros.
+        let aligned = (length + 1u64).next_multiple_of(4096);
+        let ends = match step % 40 {
+            0 => vec![aligned, aligned + (128 << 10)],
+            _ => vec![length + random.random_range(1..6000)],
+        };
+        let before = sizes();
+        for end in ends {
+            bench.send(&mut writer, chunk_start(length)..end).unwrap();
+            length = end;
+        }
+        bench.assert_holds(writer.sync().unwrap(), length);
+        growths += u32::from(sizes() != before);
+    }
+    assert!(growths < 15, "{growths} syncs had a longer file");
+    bench.assert_holds(writer.close().unwrap().synced, length);
+    assert_eq!(sizes(), [length, 8192 + length / 512 * 4]);
+}

@@ -8,7 +8,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use keelfs_disk::{Buffer, BufferPool, DIRECT_ALIGN, DirectFile, File, PendingWrite};
-use keelfs_proto::checksum::{CHUNK_BYTES, SUM_BYTES, append_sums, chunk_start, sum};
+use keelfs_proto::checksum::{CHUNK_BYTES, SUM_BYTES, append_sums, chunk_start, sum, sums_len};
 use keelfs_proto::limits::BLOCK_BYTES_MAX;
 use keelfs_proto::{BlockId, Error, Result, fail};
 
@@ -25,6 +25,11 @@ const CLAIM_BYTES_MIN: u64 = 1 << 20;
 /// After this much without a flush, small packets are gathered into direct writes of half the size.
 const STREAK_BYTES_MIN: u64 = 1 << 20;
 const GATHERED_BYTES: usize = STREAK_BYTES_MIN as usize / 2;
+/// A sync that lengthens a file takes twice as long. So a writer that keeps syncing little gets zeros
+/// ahead of it, for this much data and its checksums.
+const FILL_BYTES: u64 = 256 * 1024;
+const SMALL_SYNC_BYTES_MAX: u64 = FILL_BYTES / 8;
+const SYNCS_BEFORE_FILL: u64 = 4;
 const HELD_SUM_BYTES_MAX: usize = 64 * 1024;
 
 pub(crate) struct Writer {
@@ -45,6 +50,8 @@ pub(crate) struct Writer {
     room: u64,
     claimed: u64,
     file_length: u64,
+    /// How far the files were last filled with zeros, or 0.
+    filled: u64,
     slot: Slot,
     /// How much the writer has asked readers to see.
     shown: u64,
@@ -111,6 +118,7 @@ impl Writer {
             room: 0,
             claimed: 0,
             file_length: 0,
+            filled: 0,
             slot,
             shown: slot.synced.length,
             flushed: slot.synced.length,
@@ -201,6 +209,7 @@ impl Writer {
     /// Returns once everything so far is durable.
     pub(crate) fn sync(&mut self) -> Result<Prefix> {
         if self.flush()? != self.slot.synced {
+            self.fill_ahead()?;
             self.vital(|writer| {
                 writer.data.sync().map_err(Error::from).and_then(|()| writer.record())
             })?;
@@ -215,6 +224,9 @@ impl Writer {
         self.vital(|writer| {
             if writer.file_length != writer.accepted.length {
                 writer.data.set_len(writer.accepted.length)?;
+            }
+            if writer.filled > writer.accepted.length {
+                writer.meta.set_len(sum_position(writer.accepted.length))?;
             }
             writer.data.sync()?;
             if writer.accepted != writer.slot.synced {
@@ -232,6 +244,20 @@ impl Writer {
         self.meta.sync()?;
         if self.slot.sequence == 1 {
             self.volume.disk.sync_dir(self.paths.dir())?;
+        }
+        Ok(())
+    }
+
+    /// All that is accepted must be in the files.
+    fn fill_ahead(&mut self) -> Result<()> {
+        let (start, end) = (self.accepted.length, self.accepted.length + FILL_BYTES);
+        let is_habit = start - self.slot.synced.length <= SMALL_SYNC_BYTES_MAX
+            && self.slot.sequence >= SYNCS_BEFORE_FILL;
+        if is_habit && start >= self.filled && end <= self.room {
+            let (zeros, sums) = (vec![0; FILL_BYTES as usize], sums_len(FILL_BYTES as usize));
+            self.filled = end;
+            self.write_cached(&zeros, start)?;
+            self.meta.write_all_at(&zeros[..sums], sum_position(start))?;
         }
         Ok(())
     }
