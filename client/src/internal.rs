@@ -16,7 +16,7 @@ pub use crate::compactor::Compactor;
 pub use crate::read::Source;
 pub use crate::rpc::Answer;
 pub use crate::session::{Held, Session};
-pub use crate::types::time_from_wire;
+pub use crate::types::{nearest_wire_time, time_from_wire};
 pub use crate::write::{Lane, Run, Stored};
 use crate::{Admin, Client, Config, FileReader};
 

@@ -338,6 +338,11 @@ pub fn time_from_wire(nanoseconds: i64) -> SystemTime {
     if nanoseconds < 0 { UNIX_EPOCH - distance } else { UNIX_EPOCH + distance }
 }
 
+/// A time out of range becomes the nearest in range, as on a local file system.
+pub fn nearest_wire_time(time: SystemTime) -> i64 {
+    time_to_wire(time).unwrap_or(if time < UNIX_EPOCH { -i64::MAX } else { i64::MAX })
+}
+
 fn time_to_wire(time: SystemTime) -> Result<i64> {
     let nanoseconds = match time.duration_since(UNIX_EPOCH) {
         Ok(after) => after.as_nanos() as i128,

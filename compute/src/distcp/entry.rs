@@ -3,7 +3,6 @@
 use std::ffi::OsStr;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use keelfs_client::{Error, Result};
 use keelfs_proto::fail;
@@ -15,11 +14,6 @@ use crate::ids::{as_path, path_bytes};
 const USUAL_LETTERS: &str = "rbugpct";
 
 static NO_ORIGIN: Origin = Origin { system: 0, path: bytes::Bytes::new(), entry: None };
-
-pub(super) fn nanoseconds(time: SystemTime) -> i64 {
-    let clip = |span: std::time::Duration| span.as_nanos().try_into().unwrap_or(i64::MAX);
-    time.duration_since(UNIX_EPOCH).map_or_else(|before| -clip(before.duration()), clip)
-}
 
 impl Entry {
     pub(super) fn is_dir(&self) -> bool {

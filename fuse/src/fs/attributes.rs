@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use fuser::asynchronous::SetAttr;
 use fuser::{AccessFlags, Errno, FileAttr, FileType, INodeNo, OpenFlags, TimeOrNow};
-use keelfs_client::internal::{by_inode, time_from_wire};
+use keelfs_client::internal::{by_inode, nearest_wire_time, time_from_wire};
 use keelfs_proto::wire::{self, Kind, SetAttrs, Status, Target, change, query};
 
 use super::file::File;
@@ -220,8 +220,8 @@ impl Filesystem {
     async fn to_wire(&self, changes: &SetAttr) -> SetAttrs {
         let now = SystemTime::now();
         let time = |time| match time {
-            TimeOrNow::SpecificTime(time) => to_nanoseconds(time),
-            TimeOrNow::Now => to_nanoseconds(now),
+            TimeOrNow::SpecificTime(time) => nearest_wire_time(time),
+            TimeOrNow::Now => nearest_wire_time(now),
         };
         let mut attrs = SetAttrs {
             mode: changes.mode.map(|mode| mode.bits().into()),
@@ -264,10 +264,4 @@ fn kind_of(status: &Status) -> FileType {
         Kind::CharacterDevice => FileType::CharDevice,
         Kind::BlockDevice => FileType::BlockDevice,
     }
-}
-
-/// A time out of range becomes the nearest in range, as on a local file system.
-pub(super) fn to_nanoseconds(time: SystemTime) -> i64 {
-    let count = |distance: Duration| distance.as_nanos().try_into().unwrap_or(i64::MAX);
-    time.duration_since(UNIX_EPOCH).map_or_else(|before| -count(before.duration()), count)
 }

@@ -50,7 +50,8 @@ impl File {
             if take == Take::Aligned && !write_back.is_urgent {
                 view.pending = batch.split_tail(piece, asked).map(Box::new);
             }
-            write_back.is_urgent = false;
+            (write_back.is_urgent, write_back.closed_due) =
+                (false, write_back.closed_due.filter(|_| view.pending.is_some()));
             let batch = Arc::<Batch>::from(batch);
             view.begin_change(Some(batch.clone()));
             (batch, failures.locks)

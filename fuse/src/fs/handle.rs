@@ -171,7 +171,7 @@ impl Handle {
     pub async fn flush(&self, lock_owner: u64) -> Result<()> {
         match self.file.fs.options.close {
             Close::Durable if self.writes => self.file.commit().await,
-            Close::Async if self.writes => self.file.hurry(),
+            Close::Async if self.writes => self.file.send_soon(),
             _ => {}
         }
         self.file
@@ -187,7 +187,7 @@ impl Handle {
             state.pages_dropped = state.pages_dropped.max(self.pages_dropped);
         }
         if self.writes {
-            self.file.hurry();
+            self.file.send_soon();
         }
         self.file.unlock_all(|_, handle| handle == self.id).await;
     }

@@ -69,6 +69,8 @@ pub struct Filesystem {
     pub(crate) can_map_direct: AtomicBool,
     removals: Removals,
     last_handle: AtomicU64,
+    /// When the files that were closed last are sent.
+    beat_ends: Mutex<Instant>,
     /// Files whose writes were lost, where no program has been told.
     losses: Mutex<HashMap<u64, Errno>>,
     has_new_loss: AtomicBool,
@@ -117,6 +119,7 @@ impl Filesystem {
             kernel: OnceLock::new(),
             removals: Default::default(),
             last_handle: AtomicU64::new(0),
+            beat_ends: Mutex::new(asked),
             losses: Mutex::default(),
             has_new_loss: AtomicBool::new(false),
             can_map_direct: AtomicBool::new(false),

@@ -9,11 +9,10 @@ use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use fuser::Errno;
-use keelfs_client::internal::Lane;
+use keelfs_client::internal::{Lane, nearest_wire_time};
 use keelfs_proto::limits::FILE_BYTES_MAX;
 use keelfs_proto::wire::SetAttrs;
 
-use super::attributes::to_nanoseconds;
 use super::commit::Take;
 use super::file::File;
 use super::nodes::State;
@@ -23,6 +22,8 @@ use crate::batch::Batch;
 
 /// How long a write may wait for others to join it.
 const DELAY: Duration = Duration::from_secs(1);
+/// The files that are closed within one such beat, where nobody waits for them, are sent together.
+const BEAT: Duration = Duration::from_millis(50);
 /// A batch is sent at a quarter of this, and its writer waits at all of it.
 const BATCH_BYTES_MAX: u64 = 32 << 20;
 /// What keeping track of a write takes, besides its bytes.
@@ -34,6 +35,8 @@ pub(super) struct WriteBack {
     is_running: bool,
     /// What waits now is due at once.
     pub(super) is_urgent: bool,
+    /// Or else at this time, since the file was closed.
+    pub(super) closed_due: Option<Instant>,
 }
 
 impl Handle {
@@ -112,7 +115,7 @@ impl File {
         }
         self.start_write_back();
         if !self.is_being_written() {
-            self.hurry();
+            self.send_soon();
         }
         true
     }
@@ -123,6 +126,19 @@ impl File {
         // Only once, or a writer that hurries and then waits would wake itself for ever.
         if !write_back.is_urgent && self.node.state.lock().view.pending.is_some() {
             write_back.is_urgent = true;
+            self.changed.notify_waiters();
+        }
+    }
+
+    /// Has them sent at the end of the mount's present beat, so that closed files share their syncs.
+    pub(super) fn send_soon(&self) {
+        let mut write_back = self.write_back.lock();
+        if write_back.closed_due.is_none() && self.node.state.lock().view.pending.is_some() {
+            let (now, mut beat_ends) = (Instant::now(), self.fs.beat_ends.lock());
+            if *beat_ends <= now {
+                *beat_ends = now + BEAT;
+            }
+            write_back.closed_due = Some(*beat_ends);
             self.changed.notify_waiters();
         }
     }
@@ -144,7 +160,8 @@ impl File {
                     return *write_back = WriteBack::default();
                 };
                 let is_large = batch.memory() >= self.fs.batch_bytes_max() / 4;
-                (batch.started + DELAY, write_back.is_urgent, is_large)
+                let due = batch.started + DELAY;
+                (write_back.closed_due.unwrap_or(due).min(due), write_back.is_urgent, is_large)
             };
             if is_urgent || (due <= Instant::now() && !is_large) {
                 self.commit().await;
@@ -162,5 +179,5 @@ impl File {
 }
 
 fn now() -> i64 {
-    to_nanoseconds(SystemTime::now())
+    nearest_wire_time(SystemTime::now())
 }

@@ -10,8 +10,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use fuser::asynchronous::{
-    AsyncFilesystem, AttrResponse, DirEntPlusList, DirEntPlusListBuilder, EntryResponse,
-    LockResponse, OpenResponse, RequestContext as Caller, StatfsResponse, StatxResponse,
+    AsyncFilesystem, DirEntPlusList, DirEntPlusListBuilder, EntryResponse, LockResponse,
+    OpenResponse, RequestContext as Caller, StatfsResponse, StatxResponse,
 };
 use fuser::{
     AccessFlags, CopyFileRangeFlags, Errno, FallocateFlags, FileHandle, FileType, FopenFlags,
@@ -34,12 +34,12 @@ const LOCK_END: u64 = i64::MAX as u64;
 #[derive(Clone)]
 pub(super) struct Adapter {
     pub(super) fs: Arc<Filesystem>,
-    files: Arc<Table<Handle>>,
+    pub(super) files: Arc<Table<Handle>>,
     directories: Arc<Table<Directory>>,
 }
 
 /// What is open, by the number that the kernel has for it.
-struct Table<T>(RwLock<HashMap<u64, Arc<T>>>, AtomicU64);
+pub(super) struct Table<T>(RwLock<HashMap<u64, Arc<T>>>, AtomicU64);
 
 impl<T> Table<T> {
     fn new() -> Self {
@@ -52,11 +52,11 @@ impl<T> Table<T> {
         FileHandle(number)
     }
 
-    fn get(&self, handle: FileHandle) -> Result<Arc<T>> {
+    pub(super) fn get(&self, handle: FileHandle) -> Result<Arc<T>> {
         self.0.read().get(&handle.0).cloned().ok_or(Errno::EBADF)
     }
 
-    fn take(&self, handle: FileHandle) -> Result<Arc<T>> {
+    pub(super) fn take(&self, handle: FileHandle) -> Result<Arc<T>> {
         self.0.write().remove(&handle.0).ok_or(Errno::EBADF)
     }
 }
@@ -64,10 +64,6 @@ impl<T> Table<T> {
 impl Adapter {
     pub(super) fn new(fs: Arc<Filesystem>) -> Adapter {
         Adapter { fs, files: Table::new().into(), directories: Table::new().into() }
-    }
-
-    pub(super) fn file(&self, handle: FileHandle) -> Result<Arc<Handle>> {
-        self.files.get(handle)
     }
 
     fn opened(&self, handle: Handle) -> OpenResponse {
@@ -204,18 +200,6 @@ impl AsyncFilesystem for Adapter {
         forgets.iter().for_each(|forget| self.fs.forget(forget.ino(), forget.nlookup()));
     }
 
-    async fn getattr(
-        &self,
-        caller: &Caller,
-        ino: INodeNo,
-        handle: Option<FileHandle>,
-    ) -> Result<AttrResponse> {
-        let fs = self.fs.clone();
-        let Attr { attr, ttl } =
-            attend(caller.pid(), async move { fs.getattr(ino, handle.is_some()).await }).await?;
-        Ok(AttrResponse::new(ttl, attr))
-    }
-
     /// No time of creation is kept. The kernel does not ask again.
     async fn statx(
         &self,
@@ -342,29 +326,6 @@ impl AsyncFilesystem for Adapter {
         attend(caller.pid(), async move { fs.open(ino, flags, uid).await })
             .await
             .map(|handle| self.opened(handle))
-    }
-
-    async fn release(
-        &self,
-        _: INodeNo,
-        handle: FileHandle,
-        _: OpenFlags,
-        _: Option<LockOwner>,
-        _: bool,
-    ) -> Result<()> {
-        self.files.take(handle)?.release().await;
-        Ok(())
-    }
-
-    async fn flush(
-        &self,
-        caller: &Caller,
-        _: INodeNo,
-        handle: FileHandle,
-        owner: LockOwner,
-    ) -> Result<()> {
-        let handle = self.files.get(handle)?;
-        attend(caller.pid(), async move { handle.flush(owner.0).await }).await
     }
 
     async fn fsync(&self, caller: &Caller, _: INodeNo, handle: FileHandle, _: bool) -> Result<()> {

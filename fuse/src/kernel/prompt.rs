@@ -37,6 +37,20 @@ impl Prompt {
     }
 }
 
+fn tell_attr(reply: ReplyAttr, found: crate::Result<Attr>) {
+    match found {
+        Ok(Attr { attr, ttl }) => reply.attr(&ttl, &attr),
+        Err(errno) => reply.error(errno),
+    }
+}
+
+fn tell_done(reply: ReplyEmpty, done: crate::Result<()>) {
+    match done {
+        Ok(()) => reply.ok(),
+        Err(errno) => reply.error(errno),
+    }
+}
+
 macro_rules! pass_on {
     ($($name:ident($($argument:ident: $type:ty),*);)*) => {$(
         fn $name(&self, request: &Request, $($argument: $type),*) {
@@ -57,7 +71,7 @@ impl Filesystem for Prompt {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        let (pid, handle) = (request.pid(), self.adapter.file(handle));
+        let (pid, handle) = (request.pid(), self.adapter.files.get(handle));
         let read = async move { unless_killed(pid, handle?.read(offset, size)).await? };
         self.start(read.map(|read| match read {
             Ok(data) => reply.data(&data),
@@ -77,7 +91,7 @@ impl Filesystem for Prompt {
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
-        let (pid, handle) = (request.pid(), self.adapter.file(handle));
+        let (pid, handle) = (request.pid(), self.adapter.files.get(handle));
         let (length, data) = (data.len() as u32, Bytes::copy_from_slice(data));
         // The flags of the open file do not apply to pages that were written through a mapping.
         let has = move |flag| flags.0 & flag != 0 && !how.contains(WriteFlags::FUSE_WRITE_CACHE);
@@ -120,16 +134,53 @@ impl Filesystem for Prompt {
         changes.mode = mode.map(|mode| Mode::from_bits_truncate(mode as u16 & 0o7777));
         (changes.uid, changes.gid, changes.size) = (uid, gid, size);
         (changes.atime, changes.mtime, changes.ctime) = (atime, mtime, ctime);
-        let handle = handle.filter(|_| size.is_some()).map(|handle| self.adapter.file(handle));
+        let handle = handle.filter(|_| size.is_some()).map(|handle| self.adapter.files.get(handle));
         let (fs, caller) = (self.adapter.fs.clone(), request.uid().unwrap_or(u32::MAX));
         let set = async move {
             let handle = handle.transpose()?;
             fs.setattr(inode, changes, handle.as_deref(), drop_set_ids, caller).await
         };
-        self.start(attend(request.pid(), set).map(|set| match set {
-            Ok(Attr { attr, ttl }) => reply.attr(&ttl, &attr),
-            Err(errno) => reply.error(errno),
-        }));
+        self.start(attend(request.pid(), set).map(|set| tell_attr(reply, set)));
+    }
+
+    fn getattr(
+        &self,
+        request: &Request,
+        inode: INodeNo,
+        handle: Option<FileHandle>,
+        reply: ReplyAttr,
+    ) {
+        let fs = self.adapter.fs.clone();
+        let get = async move { fs.getattr(inode, handle.is_some()).await };
+        self.start(attend(request.pid(), get).map(|found| tell_attr(reply, found)));
+    }
+
+    fn flush(
+        &self,
+        request: &Request,
+        _: INodeNo,
+        handle: FileHandle,
+        owner: LockOwner,
+        reply: ReplyEmpty,
+    ) {
+        let handle = self.adapter.files.get(handle);
+        let flush = async move { handle?.flush(owner.0).await };
+        self.start(attend(request.pid(), flush).map(|done| tell_done(reply, done)));
+    }
+
+    fn release(
+        &self,
+        _: &Request,
+        _: INodeNo,
+        handle: FileHandle,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        _: bool,
+        reply: ReplyEmpty,
+    ) {
+        let handle = self.adapter.files.take(handle);
+        let release = async move { handle?.release().map(Ok).await };
+        self.start(release.map(|done| tell_done(reply, done)));
     }
 
     /// With no `room`, the caller asks only for the length.
@@ -167,7 +218,6 @@ impl Filesystem for Prompt {
         lookup(a: INodeNo, b: &OsStr, c: ReplyEntry);
         forget(a: INodeNo, b: u64);
         batch_forget(a: &[Forget]);
-        getattr(a: INodeNo, b: Option<FileHandle>, c: ReplyAttr);
         statx(a: INodeNo, b: Option<FileHandle>, c: u32, d: StatxMask, e: ReplyStatx);
         readlink(a: INodeNo, b: ReplyData);
         mknod(a: INodeNo, b: &OsStr, c: u32, d: u32, e: u32, f: Owner, g: ReplyEntry);
@@ -181,9 +231,6 @@ impl Filesystem for Prompt {
             g: ReplyEmpty);
         link(a: INodeNo, b: INodeNo, c: &OsStr, d: ReplyEntry);
         open(a: INodeNo, b: OpenFlags, c: bool, d: ReplyOpen);
-        release(a: INodeNo, b: FileHandle, c: OpenFlags, d: Option<LockOwner>, e: bool,
-            f: ReplyEmpty);
-        flush(a: INodeNo, b: FileHandle, c: LockOwner, d: ReplyEmpty);
         fsync(a: INodeNo, b: FileHandle, c: bool, d: ReplyEmpty);
         getlk(a: INodeNo, b: FileHandle, c: LockOwner, d: u64, e: u64, f: i32, g: u32,
             h: ReplyLock);

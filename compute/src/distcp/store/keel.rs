@@ -7,7 +7,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use keelfs_client::internal::time_from_wire;
+use keelfs_client::internal::{nearest_wire_time, time_from_wire};
 use keelfs_client::{
     Attributes, Client, CreateOptions, ErrorKind, FileKind, FileReader, FileWriter, Result, Status,
 };
@@ -15,7 +15,6 @@ use tokio::io::AsyncSeekExt;
 use tonic::async_trait;
 
 use super::{Chunks, Listing, Store, Upload, Xattrs, changed};
-use crate::distcp::entry::nanoseconds;
 use crate::distcp::wire::{Entry, Kind, Traits};
 use crate::error::unless_gone;
 use crate::ids::path_bytes;
@@ -192,8 +191,8 @@ fn entry(status: Status) -> Entry {
         version: version(&status),
         symlink: status.symlink.map(path_bytes).unwrap_or_default(),
         traits: Some(Traits {
-            modified: Some(nanoseconds(status.modified)),
-            accessed: Some(nanoseconds(status.accessed)),
+            modified: Some(nearest_wire_time(status.modified)),
+            accessed: Some(nearest_wire_time(status.accessed)),
             mode: Some(status.mode),
             owner: Some(status.owner),
             group: Some(status.group),

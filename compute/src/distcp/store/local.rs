@@ -13,6 +13,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use keelfs_client::Result;
+use keelfs_client::internal::nearest_wire_time;
 use keelfs_proto::limits::XATTR_VALUE_BYTES_MAX;
 use nix::unistd::{Group, User};
 use parking_lot::Mutex;
@@ -21,7 +22,7 @@ use rustix::io::Errno;
 use tonic::async_trait;
 
 use super::{Chunks, Listing, Store, Upload, Xattrs};
-use crate::distcp::entry::{at, nanoseconds};
+use crate::distcp::entry::at;
 use crate::distcp::wire::{Entry, Kind, Traits};
 use crate::ids::path_bytes;
 
@@ -95,8 +96,8 @@ impl Local {
                 Bytes::new()
             },
             traits: Some(Traits {
-                modified: Some(nanoseconds(found.modified()?)),
-                accessed: Some(nanoseconds(found.accessed()?)),
+                modified: Some(nearest_wire_time(found.modified()?)),
+                accessed: Some(nearest_wire_time(found.accessed()?)),
                 mode: Some(found.mode() & 0o7777),
                 owner: Some(owner),
                 group: Some(group),
