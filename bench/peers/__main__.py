@@ -65,7 +65,12 @@ def show(results: Path) -> None:
     print(machine.describe())
     if scales := {scale for run in runs for scale in run} - {1}:
         print(f"Some sizes are not those in the titles, but {min(scales):g} times that.")
-    parts = {"Peers": rows.PEERS, "The floor": rows.AGAINST_FLOOR, "TLS": rows.COST_OF_TLS}
+    parts = {
+        "Peers": rows.PEERS,
+        "Without local reads": rows.THROUGH_SOCKETS,
+        "The floor": rows.AGAINST_FLOOR,
+        "TLS": rows.COST_OF_TLS,
+    }
     for title, wanted in parts.items():
         if found := list(report.results(wanted, samples)):
             print(f"\n## {title}\n\n{report.table(found)}")

@@ -99,22 +99,26 @@ def files_in(folder: Path) -> Iterator[Path]:
     return (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
 
 
-def states(folder: Path) -> Iterator[os.stat_result]:
+def states(folder: Path) -> Iterator[tuple[Path, os.stat_result]]:
     for path in files_in(folder):
         with suppress(FileNotFoundError):
-            yield path.stat()
+            yield path, path.stat()
+
+
+def lengths(folder: Path) -> dict[Path, int]:
+    return {path: found.st_size for path, found in states(folder)}
 
 
 def bytes_in(folder: Path) -> int:
-    return sum(found.st_blocks * 512 for found in states(folder))
+    return sum(found.st_blocks * 512 for _, found in states(folder))
 
 
 @contextmanager
 def three_copies(folder: Path, length: int) -> Iterator[None]:
-    """Checks that the files written within are long enough for three copies of `length` bytes."""
-    started = time.time() - 0.01
+    """Checks that the files have grown within by enough for three copies of `length` bytes."""
+    before = lengths(folder)
     yield
-    written = sum(found.st_size for found in states(folder) if found.st_mtime >= started)
+    written = sum(max(size - before.get(path, 0), 0) for path, size in lengths(folder).items())
     require(written >= 3 * length, f"{folder} lacks three copies")
 
 

@@ -1,10 +1,10 @@
 """The comparisons that are reported, and the ratio that each aims for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 from .mounts import ASYNC, MOOSEFS, SEAWEEDFS
-from .stores import HDFS, JAVA, KEELFS, TLS
+from .stores import HDFS, JAVA, KEELFS, SOCKETS, TLS
 from .work.files import FLOORS
 from .work.jobs import HADOOP, SPARK
 
@@ -67,5 +67,13 @@ PEERS = [
     Row("Idle NameNode", "idle namenode", Unit.MEMORY, ON_HDFS, 5),
     Row("Idle DataNode", "idle datanode", Unit.MEMORY, ON_HDFS, 5),
 ]
-AGAINST_FLOOR = [Row(row.title, row.work, BYTES, FLOOR, 0.8) for row in PEERS[:3]]
-COST_OF_TLS = [Row(row.title, row.work, row.unit, (KEELFS,), None, TLS) for row in PEERS[:11]]
+LENT = [row for row in PEERS if "read" in row.work and row.ours == KEELFS]
+THROUGH_SOCKETS = [replace(row, ours=SOCKETS) for row in LENT]
+
+
+def by_socket(row: Row) -> str:
+    return SOCKETS if row in LENT else KEELFS
+
+
+AGAINST_FLOOR = [replace(row, peers=FLOOR, goal=0.8, ours=by_socket(row)) for row in PEERS[:3]]
+COST_OF_TLS = [replace(row, peers=(by_socket(row),), goal=None, ours=TLS) for row in PEERS[:11]]

@@ -12,6 +12,8 @@ from .contest import Contest
 from .machine import CORES, HOST, MIB, PROGRAMS, TOOLS, Word, run, start, until
 
 KEELFS, TLS, HDFS, JAVA = "KeelFS", "KeelFS with TLS", "HDFS", "Java on KeelFS"
+# Its reads go through a socket, as they would from another machine.
+SOCKETS, NO_LOANS = "KeelFS without local reads", "--set=local_reads=false"
 
 HDFS_SETTINGS = {
     "dfs.namenode.handler.count": 32,
@@ -184,6 +186,10 @@ def start_keelfs(contest: Contest) -> KeelFs:
     return KeelFs(contest.stack, contest.home / "keelfs")
 
 
+def start_without_loans(contest: Contest) -> KeelFs:
+    return KeelFs(contest.stack, contest.home / "sockets", NO_LOANS)
+
+
 def start_hdfs(contest: Contest) -> Driver:
     store = Hdfs(contest.stack, contest.home / "hdfs")
     client = java_client(contest, HDFS, store)
@@ -196,7 +202,7 @@ def clients(contest: Contest) -> list[Driver]:
     keelfs = start_keelfs(contest)
     found = [native_client(contest, KEELFS, keelfs)]
     if contest.peers:
-        encrypted = KeelFs(contest.stack, contest.home / "tls", "--tls")
+        encrypted = KeelFs(contest.stack, contest.home / "tls", "--tls", NO_LOANS)
         found += [start_hdfs(contest), java_client(contest, JAVA, keelfs)]
         found += [native_client(contest, TLS, encrypted)]
     return found

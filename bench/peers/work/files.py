@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..contest import Contest
 from ..machine import GIB, MIB, require, set_cache, three_copies
-from ..stores import Driver, clients
+from ..stores import SOCKETS, Driver, clients, native_client, start_without_loans
 
 CALLERS = 32
 PAGE = 4096
@@ -16,8 +16,9 @@ FLOORS = {"Floor, 256 KiB packets": 256 << 10, "Floor, 1 MiB packets": MIB}
 
 def large(contest: Contest) -> None:
     length, drivers = contest.sized(2 * GIB, 64 * MIB), clients(contest)
-    floors = list(FLOORS) if contest.peers else []
-    contestants: list[Driver | str] = [*drivers, *floors]
+    contestants: list[Driver | str] = [*drivers]
+    if contest.peers:
+        contestants += [native_client(contest, SOCKETS, start_without_loans(contest)), *FLOORS]
     for contestant in contest.turns(contestants):
         if isinstance(contestant, Driver):
             with contestant.store.space_returned():
@@ -31,13 +32,15 @@ def write_and_read(contest: Contest, driver: Driver, length: int) -> None:
         contest.measure(work, driver.name, amount, partial(driver.ask, verb, "/file", *numbers))
 
     measure("write", length, "write", length)
-    set_cache(driver.store.data, warm=False)
-    measure("cold read", length, "read", length)
     set_cache(driver.store.data, warm=True)
     driver.ask("verify", "/file", length)
     measure("warm read", length, "read", length)
     for callers, calls in [(1, contest.sized(10_000)), (CALLERS, contest.sized(30_000))]:
         measure(f"random read {callers}", calls, "pread", callers, calls)
+    # Last, so that everyone's read fills memory that has just been in use. On a virtual machine
+    # other memory is much slower, and only those who write through the cache would be spared that.
+    set_cache(driver.store.data, warm=False)
+    measure("cold read", length, "read", length)
     driver.ask("remove", "/file")
 
 
@@ -50,7 +53,7 @@ def floor(contest: Contest, name: str, driver: Driver, length: int) -> None:
     measure("write", "floor-write", folder)
     with (folder / "source").open("wb") as file:
         file.writelines([period] * (length // len(period)))
-    for work, warm in [("cold read", False), ("warm read", True)]:
+    for work, warm in [("warm read", True), ("cold read", False)]:
         set_cache(folder, warm)
         measure(work, "floor-read", folder / "source")
     shutil.rmtree(folder)
@@ -72,10 +75,10 @@ def small(contest: Contest) -> None:
     count = contest.sized(3_000)
     for driver in contest.turns(clients(contest)):
         driver.ask("folders", "/small")
-        for verb in ["put", "get"]:
-            set_cache(driver.store.data, warm=True)
-            act = partial(driver.ask, verb, "/small", CALLERS, count)
-            with three_copies(driver.store.data, count * PAGE if verb == "put" else 0):
-                contest.measure(verb, driver.name, count, act)
+        put, get = (partial(driver.ask, verb, "/small", CALLERS, count) for verb in ["put", "get"])
+        with three_copies(driver.store.data, count * PAGE):
+            contest.measure("put", driver.name, count, put)
+        set_cache(driver.store.data, warm=True)
+        contest.measure("get", driver.name, count, get)
         require(driver.ask("summary", "/small") == [count, 3 * count * PAGE], "other files")
         driver.ask("remove", "/small")

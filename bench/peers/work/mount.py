@@ -11,10 +11,12 @@ from .. import mounts
 from ..contest import Contest, timed
 from ..machine import GIB, MIB, REPOSITORY, require, run, set_cache, three_copies
 from ..mounts import Mountable
-from ..stores import KEELFS, start_keelfs
+from ..stores import KEELFS, SOCKETS, start_keelfs, start_without_loans
 
 STEP, PAGE = 2 * MIB, 4096
 NEW_PAGE = b"\7" * PAGE
+# On a file at an offset. It returns whether all went well.
+Call = Callable[[int, int], bool]
 
 
 def contestants(contest: Contest, with_async: bool) -> list[Mountable]:
@@ -28,9 +30,7 @@ def contestants(contest: Contest, with_async: bool) -> list[Mountable]:
     return found
 
 
-def on_file(
-    path: Path, flags: int, offsets: Iterable[int], call: Callable[[int, int], bool]
-) -> list[float]:
+def on_file(path: Path, flags: int, offsets: Iterable[int], call: Call) -> list[float]:
     """Times a call at each offset, with the opening, a writer's `fsync` and the closing."""
     started, laps = time.perf_counter(), []
     file = os.open(path, flags)
@@ -76,17 +76,18 @@ class LargeFile:
 
     def turn(self, store: Mountable) -> None:
         path, calls = store.point / "file", len(self.pages)
-        for work, amount, flags, offsets, call in [
-            ("mount write", self.length, os.O_WRONLY | os.O_CREAT, self.steps, self.write),
-            ("mount read", self.length, os.O_RDONLY, self.steps, self.read),
-            ("mount random read", calls, os.O_RDONLY, self.pages, self.read_page),
-            ("mount random write", calls, os.O_WRONLY, self.pages, self.write_page),
-        ]:
-            with three_copies(store.data, amount if flags & os.O_CREAT else 0), store.mounted():
+
+        def step(work: str, amount: int, flags: int, offsets: Iterable[int], call: Call) -> None:
+            with store.mounted():
                 act = partial(on_file, path, flags, offsets, call)
                 self.contest.measure(work, store.name, amount, act)
-            if flags & os.O_CREAT:
-                set_cache(store.data, warm=True)
+
+        with three_copies(store.data, self.length):
+            step("mount write", self.length, os.O_WRONLY | os.O_CREAT, self.steps, self.write)
+        set_cache(store.data, warm=True)
+        step("mount read", self.length, os.O_RDONLY, self.steps, self.read)
+        step("mount random read", calls, os.O_RDONLY, self.pages, self.read_page)
+        step("mount random write", calls, os.O_WRONLY, self.pages, self.write_page)
         with store.mounted():
             on_file(path, os.O_RDONLY, self.steps, self.verify)
             path.unlink()
@@ -94,8 +95,10 @@ class LargeFile:
 
 
 def calls(contest: Contest) -> None:
-    file = LargeFile(contest)
-    for store in contest.turns(contestants(contest, with_async=False), warm_up=False):
+    file, stores = LargeFile(contest), contestants(contest, with_async=False)
+    if contest.peers:
+        stores += [mounts.keelfs(start_without_loans(contest), SOCKETS)]
+    for store in contest.turns(stores, warm_up=False):
         file.turn(store)
 
 
