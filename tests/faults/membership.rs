@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use keelfs_client::{CreateOptions, MemberState};
+use keelfs_client::{CreateOptions, ErrorKind, MemberState};
 use keelfs_disk::faults::Op;
+use rustix::process::Signal;
 
 use super::elections::{assert_one_history, times_in_log};
 use crate::support::cluster::{Cluster, assert_holds, put};
@@ -67,6 +68,27 @@ async fn clients_datanodes_and_jobs_follow_when_every_first_namenode_is_replaced
     assert!(succeed(&mut cluster.keelfs("fs cat /counts/part*")).contains("after\t1"));
     cluster.verify().await;
     assert_eq!(cluster.admin().report().await.unwrap().namenodes.len(), 3);
+}
+
+/// The one that is left needs no vote, so it can lead before the other has stepped down.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_leader_that_has_left_a_group_of_two_answers_from_no_old_state() {
+    let cluster = Cluster::start(2, 0).await;
+    let (leaving, staying) = (&*cluster.namenodes[0], &*cluster.namenodes[1]);
+    cluster.admin().transfer_leadership(leaving.id()).await.unwrap();
+    let reader = cluster.client_of(&[leaving], 3).await;
+    cluster.admin().remove_namenode(leaving.id()).await.unwrap();
+    leaving.signal(Signal::STOP);
+    cluster.client_of(&[staying], 60).await.create_dir("/new", 0o755).await.unwrap();
+    let resume = async {
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+        leaving.signal(Signal::CONT);
+    };
+    let (found, ()) = tokio::join!(reader.stat("/new"), resume);
+    assert!(
+        found.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Unavailable),
+        "{found:?}"
+    );
 }
 
 /// Adding takes three entries: a learner, both groups, and the new one. Removing takes the last two.

@@ -102,7 +102,8 @@ impl Node {
     /// The same, without a word to Raft where this node is the only member. Nobody else can lead
     /// until it has applied the entry that adds a second.
     async fn barrier_for_queries(&self) -> Result<(), Failure> {
-        let is_alone = || self.machine.read().membership.nodes().count() == 1;
+        let is_alone =
+            || self.machine.read().membership.nodes().map(|(id, _)| *id).eq([self.config.id]);
         if self.leading_term().is_some() && is_alone() { Ok(()) } else { self.barrier().await }
     }
 
