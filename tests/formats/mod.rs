@@ -116,3 +116,8 @@ async fn opens_whole(archive: &str) {
 async fn format_1_opens_whole() {
     opens_whole("1.tar.gz").await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn format_2_opens_whole() {
+    opens_whole("2.tar.gz").await;
+}

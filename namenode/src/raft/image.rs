@@ -19,7 +19,8 @@ use crate::stored::ImageHeader;
 use crate::table::{Builder, KEY_BYTES_MAX, VALUE_BYTES_MAX};
 
 pub(super) const MAGIC: [u8; 8] = *b"KEELIMAG";
-const FORMAT: u32 = 1;
+/// Format 1 differs only in that no row leaves out usual values.
+const FORMAT: u32 = 2;
 const BUFFER_BYTES: usize = 1 << 20;
 /// The longest row, with its key and their lengths.
 const ROW_BYTES_MAX: usize = KEY_BYTES_MAX + VALUE_BYTES_MAX + 20;
@@ -162,7 +163,7 @@ fn parse(input: &mut Input, mut visit: impl FnMut(Part<'_>) -> io::Result<()>) -
         return Err(damaged("it is not an image".into()));
     }
     let format = u32::from_be_bytes(input.take(take_array)?);
-    if format != FORMAT {
+    if !(1..=FORMAT).contains(&format) {
         // Every format ends with the digest, which tells a newer one from a damaged number.
         input.pieces.iter().try_for_each(|piece| piece.map(drop))?;
         return Err(too_new(format_args!("image format {format}")));

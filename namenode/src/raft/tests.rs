@@ -41,10 +41,10 @@ fn an_image_gives_the_same_state_back_or_is_refused() {
     }
     *image.last_mut().unwrap() ^= 1;
     assert_eq!(Applied::read(&image[..]).err().unwrap().kind(), InvalidData);
-    image[11] = 2;
+    image[11] = 3;
     assert_eq!(Applied::read(&image[..]).err().unwrap().kind(), InvalidData);
     image.truncate(image.len() - 32);
     image.extend(*blake3::hash(&image).as_bytes());
     let error = Applied::read(&image[..]).err().unwrap();
-    assert!(error.kind() == Unsupported && error.to_string().contains("format 2"), "{error}");
+    assert!(error.kind() == Unsupported && error.to_string().contains("format 3"), "{error}");
 }
