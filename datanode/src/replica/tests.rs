@@ -113,3 +113,17 @@ fn zeros_ahead_of_small_syncs_cover_nothing_and_are_gone_at_the_close() {
     bench.assert_holds(writer.close().unwrap().synced, length);
     assert_eq!(sizes(), [length, 8192 + length / 512 * 4]);
 }
+
+#[test]
+fn a_sync_succeeds_on_a_disk_that_has_no_room_for_zeros() {
+    let (dir, faults) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let (bench, mut writer) = Bench::start(&Disk::with_faults(faults.path()), dir.path(), 8);
+    let full = Rule::new(Op::Write, ".data$", Action::FailWithNoSpace);
+    for start in (0..10).map(|step| step * 1024) {
+        bench.send(&mut writer, start..start + 1024).unwrap();
+        set_rule(faults.path(), Some(&full)).unwrap();
+        bench.assert_holds(writer.sync().unwrap(), start + 1024);
+        set_rule(faults.path(), None).unwrap();
+    }
+    bench.assert_holds(writer.close().unwrap().synced, 10 * 1024);
+}

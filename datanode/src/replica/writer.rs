@@ -10,7 +10,7 @@ use std::sync::Arc;
 use keelfs_disk::{Buffer, BufferPool, DIRECT_ALIGN, DirectFile, File, PendingWrite};
 use keelfs_proto::checksum::{CHUNK_BYTES, SUM_BYTES, append_sums, chunk_start, sum, sums_len};
 use keelfs_proto::limits::BLOCK_BYTES_MAX;
-use keelfs_proto::{BlockId, Error, Result, fail};
+use keelfs_proto::{BlockId, Error, ErrorKind, Result, fail};
 
 use super::slot::{Slot, sum_position};
 use super::{Paths, Prefix};
@@ -209,7 +209,11 @@ impl Writer {
     /// Returns once everything so far is durable.
     pub(crate) fn sync(&mut self) -> Result<Prefix> {
         if self.flush()? != self.slot.synced {
-            self.fill_ahead()?;
+            match self.fill_ahead() {
+                // The sync can do without the zeros.
+                Err(error) if error.kind() == ErrorKind::NoSpace => {}
+                filled => filled?,
+            }
             self.vital(|writer| {
                 writer.data.sync().map_err(Error::from).and_then(|()| writer.record())
             })?;
