@@ -50,7 +50,7 @@ impl Client {
             rpc.config().transport.clone(),
             Duration::from_millis(defaults.io_timeout_ms),
         );
-        let (loans, runtime) = (Loans::default(), Handle::current());
+        let (loans, runtime) = (Loans::new(), Handle::current());
         let cluster = Arc::new(Cluster { rpc, nodes, loans, defaults, runtime });
         Ok(Client { cluster, session: Arc::default() })
     }

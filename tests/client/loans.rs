@@ -1,20 +1,21 @@
 //! Readers on a DataNode's machine, who are lent its replicas' files.
 
-use std::time::Duration;
-
+use futures::future::try_join_all;
 use keelfs_client::{CreateOptions, ErrorKind};
 use keelfs_proto::data::Connection;
 use keelfs_proto::net::Transport;
 use keelfs_proto::wire::Grant;
+use rustix::process::Signal;
 
 use crate::support::cluster::{Cluster, assert_holds};
-use crate::support::{eventually, flip, pattern};
+use crate::support::{PATIENCE, eventually, flip, pattern};
 
 const LOANS: &str = "keelfs_loans_total";
 const SENT: &str = "keelfs_read_bytes_total";
 
 async fn lending(datanodes: usize) -> Cluster {
-    let cluster = Cluster::unstarted(1, datanodes).with("local_reads", true);
+    let cluster =
+        Cluster::unstarted(1, datanodes).with("local_reads", true).with("io_timeout", "2s");
     let cluster = cluster.with("block_size", "2MiB").with("replication", datanodes as i64);
     cluster.start_all().await;
     cluster
@@ -73,7 +74,7 @@ async fn damage_in_a_borrowed_replica_is_passed_over_and_repaired() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn only_a_closed_replica_that_the_grant_covers_whole_is_lent() {
+async fn only_a_sealed_replica_that_the_grant_covers_whole_is_lent() {
     let cluster = lending(1).await;
     let (client, data) = (cluster.client().await, pattern(1, 1_500_000));
     client.write("/closed", data.clone(), &CreateOptions::new()).await.unwrap();
@@ -82,12 +83,13 @@ async fn only_a_closed_replica_that_the_grant_covers_whole_is_lent() {
     writer.sync().await.unwrap();
     let (closed, open) =
         (cluster.first_block("/closed").await.0, cluster.first_block("/open").await.0);
-    let (address, patience) = (cluster.datanodes[0].address(), Duration::from_secs(20));
-    let mut connection = Connection::open(&Transport::default(), &address, patience).await.unwrap();
-    let whole = Grant { block: closed, end: 1_500_000, ..Grant::default() };
+    let address = cluster.datanodes[0].address();
+    let mut connection = Connection::open(&Transport::default(), &address, PATIENCE).await.unwrap();
+    let whole = Grant { block: closed, end: 1_500_000, sealed: true, ..Grant::default() };
     for refused in [
         Grant { start: 512, ..whole.clone() },
         Grant { end: 1_499_999, ..whole.clone() },
+        Grant { sealed: false, ..whole.clone() },
         Grant { paced: true, ..whole.clone() },
         Grant { block: open, end: 1 << 30, ..whole.clone() },
     ] {
@@ -98,4 +100,18 @@ async fn only_a_closed_replica_that_the_grant_covers_whole_is_lent() {
     assert!(loan.read(0, 1_500_000).unwrap() == data);
     let forged = connection.borrow(vec![0; 40].into()).await;
     assert_eq!(forged.unwrap_err().kind(), ErrorKind::Unauthenticated);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_readers_of_one_block_wait_for_a_frozen_node_together() {
+    let cluster = lending(2).await;
+    let (node, data) = (&cluster.datanodes[0], pattern(1, 1_500_000));
+    let client = cluster.client_on(node).await;
+    client.write("/file", data.clone(), &CreateOptions::new()).await.unwrap();
+    let reader = client.open("/file").await.unwrap();
+    node.signal(Signal::STOP);
+    // In turns they would take 200 seconds.
+    let reads = try_join_all((0..100).map(|page| reader.read_at(page * 4096, 4096)));
+    let pages = tokio::time::timeout(PATIENCE, reads).await.unwrap().unwrap();
+    assert!(pages.concat() == data[..100 * 4096]);
 }

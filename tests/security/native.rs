@@ -250,6 +250,10 @@ fn data_request(stage: &Stage, op: Op, range: &BlockRange, token: &str) -> Vec<u
             frame::request(op, &wire::WriteRequest { grant: range.grant.clone(), position: 0 })
         }
         Op::Read => frame::request(op, &wire::ReadRequest { ranges: vec![range.clone()] }),
+        Op::Lend => frame::request(
+            op,
+            &wire::LendRequest { grant: range.grant.clone(), ..Default::default() },
+        ),
         Op::Keys => {
             let order = key_order::Body::Learn(vec![1; 32].into()).into();
             frame::request(op, &wire::KeyRequest { token: token.into(), order })
@@ -289,7 +293,7 @@ async fn every_native_operation_refuses_bad_credentials_and_changes_nothing() {
     let (public, open) =
         (mallory.locate("/user/ada/public").await, revocable.locate("/user/ada/open").await);
     let ops = Vec::from_iter((0..=u8::MAX).filter_map(|code| Op::parse([0, 28, code]).ok()));
-    for op in [Op::Read, Op::Visible, Op::Checksums, Op::Verify] {
+    for op in [Op::Read, Op::Visible, Op::Checksums, Op::Verify, Op::Lend] {
         assert_eq!(
             data_refusal(&stage, &data_request(&stage, op, &range(&private, &private.grant), "")),
             None

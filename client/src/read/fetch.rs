@@ -157,10 +157,9 @@ impl Source {
             }
             Ok((data, connection))
         };
-        let nodes = &self.cluster.nodes;
-        let data = match self.cluster.loans.read(nodes, node, spans).await? {
+        let data = match self.cluster.read_lent(node, spans).await? {
             Some(data) => data,
-            None => nodes.exchange(node, exchange).await?,
+            None => self.cluster.nodes.exchange(node, exchange).await?,
         };
         let bytes: usize = data.iter().map(Bytes::len).sum();
         self.received.lock().entry(node.id).or_insert_with(|| (node.clone(), 0)).1 += bytes as u64;

@@ -10,14 +10,13 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use keelfs_proto::data::{Connection, Loan};
 use keelfs_proto::wire::{Extent, Node};
-use keelfs_proto::{ErrorKind, Result};
+use keelfs_proto::{ErrorKind, Result, fail};
 use parking_lot::Mutex;
-use tokio::sync::OnceCell;
-use tokio::task::spawn_blocking;
+use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::{sleep, timeout};
 
 use super::Span;
-use crate::nodes::Nodes;
+use crate::client::Cluster;
 
 /// A shorter replica is read through its node sooner than it is borrowed.
 pub(super) const BYTES_MIN: u64 = 1 << 20;
@@ -30,14 +29,18 @@ const TERM: Duration = Duration::from_secs(10);
 const IDLE_MIN: Duration = Duration::from_secs(1);
 /// Up to this, cached bytes are read sooner than another thread is woken.
 const INLINE_BYTES_MAX: u64 = 64 * 1024;
+/// Each has a thread, which a hung disk never gives back.
+const WAITING_READS_MAX: usize = 64;
 
 /// A node and a block.
 type Key = (u32, u64);
-/// It holds `None` if the node has refused.
-type Slot = Arc<OnceCell<Option<Arc<Loan>>>>;
+/// It holds `None` if the node has refused. All who wait for one answer share a failure too.
+type Slot = Arc<OnceCell<Result<Option<Arc<Loan>>>>>;
 
-#[derive(Default)]
-pub(crate) struct Loans(Arc<Mutex<Ledger>>);
+pub(crate) struct Loans {
+    ledger: Arc<Mutex<Ledger>>,
+    threads: Arc<Semaphore>,
+}
 
 #[derive(Default)]
 struct Ledger {
@@ -47,10 +50,15 @@ struct Ledger {
 }
 
 impl Loans {
-    /// `None` leaves the spans to the node. An error says that it cannot be reached.
-    pub(super) async fn read(
+    pub(crate) fn new() -> Loans {
+        Loans { ledger: Arc::default(), threads: Semaphore::new(WAITING_READS_MAX).into() }
+    }
+}
+
+impl Cluster {
+    /// `None` leaves the spans to the node. An error says that the node or its disk does not answer.
+    pub(super) async fn read_lent(
         &self,
-        nodes: &Nodes,
         node: &Node,
         spans: &[&Span],
     ) -> Result<Option<Vec<Bytes>>> {
@@ -59,46 +67,76 @@ impl Loans {
         }
         let mut parts = Vec::with_capacity(spans.len());
         for span in spans {
-            let key = (node.id, span.extent.block);
-            let Some(slot) = self.slot(key) else { return Ok(None) };
-            let borrow = || Box::pin(self.borrow(nodes, node, span));
-            let Some(loan) = slot.get_or_try_init(borrow).await? else { return Ok(None) };
-            match read(loan, span.extent, nodes.io_timeout).await {
-                Some(data) => parts.push(data),
-                None => {
-                    let refused = Arc::new(OnceCell::new_with(Some(None)));
-                    self.0.lock().slots.entry(key).and_modify(|(slot, _)| *slot = refused);
-                    return Ok(None);
-                }
-            }
+            let Some(loan) = self.loan(node, span).await? else { return Ok(None) };
+            let Some(data) = self.read_loan(node, loan, span.extent).await? else {
+                return Ok(None);
+            };
+            parts.push(data);
         }
         Ok(Some(parts))
     }
 
-    fn slot(&self, key: Key) -> Option<Slot> {
-        let (slot, is_new) = self.0.lock().find_or_add(key, Instant::now())?;
+    async fn loan(&self, node: &Node, span: &Span) -> Result<Option<Arc<Loan>>> {
+        let (key, ledger) = ((node.id, span.extent.block), &self.loans.ledger);
+        let Some((slot, is_new)) = ledger.lock().find_or_add(key, Instant::now()) else {
+            return Ok(None);
+        };
         if is_new {
-            let ledger = Arc::downgrade(&self.0);
-            tokio::spawn(async move {
+            let ledger = Arc::downgrade(ledger);
+            self.runtime.spawn(async move {
                 sleep(TERM).await;
                 ledger.upgrade().and_then(|ledger| ledger.lock().slots.remove(&key));
             });
         }
-        Some(slot)
+        let answer = slot.get_or_init(|| Box::pin(self.borrow(node, span))).await;
+        answer.clone().inspect_err(|_| drop(ledger.lock().slots.remove(&key)))
     }
 
-    async fn borrow(&self, nodes: &Nodes, node: &Node, span: &Span) -> Result<Option<Arc<Loan>>> {
+    async fn borrow(&self, node: &Node, span: &Span) -> Result<Option<Arc<Loan>>> {
         let exchange = |mut connection: Connection| async move {
             if !connection.is_local() {
-                self.0.lock().remote_nodes.insert(node.id);
+                self.loans.ledger.lock().remote_nodes.insert(node.id);
                 return Ok((None, connection));
             }
             Ok((connection.borrow(span.request().grant).await?, connection))
         };
-        match nodes.exchange(node, exchange).await {
+        match self.nodes.exchange(node, exchange).await {
             Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
             loan => Ok(loan.ok().flatten().map(Arc::new)),
         }
+    }
+
+    async fn read_loan(
+        &self,
+        node: &Node,
+        loan: Arc<Loan>,
+        extent: Extent,
+    ) -> Result<Option<Bytes>> {
+        let Extent { block, block_offset: offset, length, .. } = extent;
+        if length <= INLINE_BYTES_MAX
+            && let Ok(data) = loan.read_cached(offset, length)
+        {
+            // A caller that never has to wait would keep its thread from every other task.
+            tokio::task::coop::consume_budget().await;
+            return Ok(Some(data));
+        }
+        let Ok(thread) = self.loans.threads.clone().try_acquire_owned() else { return Ok(None) };
+        let read = self.runtime.spawn_blocking(move || {
+            let _thread = thread;
+            loan.read(offset, length)
+        });
+        let outcome = timeout(self.nodes.io_timeout, read).await;
+        if let Ok(Ok(Ok(data))) = outcome {
+            return Ok(Some(data));
+        }
+        if let Some((slot, _)) = self.loans.ledger.lock().slots.get_mut(&(node.id, block)) {
+            *slot = Arc::new(OnceCell::new_with(Some(Ok(None))));
+        }
+        if outcome.is_err() {
+            self.nodes.suspect(node.id);
+            fail!(Unavailable, "the disk of DataNode {} does not answer", node.name);
+        }
+        Ok(None)
     }
 }
 
@@ -117,19 +155,6 @@ impl Ledger {
         self.slots.insert(key, (slot.clone(), now));
         Some((slot, true))
     }
-}
-
-async fn read(loan: &Arc<Loan>, extent: Extent, patience: Duration) -> Option<Bytes> {
-    let Extent { block_offset: offset, length, .. } = extent;
-    if length <= INLINE_BYTES_MAX
-        && let Ok(data) = loan.read_cached(offset, length)
-    {
-        // A caller that never has to wait would keep its thread from every other task.
-        tokio::task::coop::consume_budget().await;
-        return Some(data);
-    }
-    let loan = loan.clone();
-    timeout(patience, spawn_blocking(move || loan.read(offset, length))).await.ok()?.ok()?.ok()
 }
 
 #[cfg(test)]

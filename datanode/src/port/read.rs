@@ -117,12 +117,13 @@ pub(super) fn verify(node: &Node, wanted: &BlockRange, last: &mut LastRead) -> R
     Ok(OpReply::default())
 }
 
-/// Passes the reader a replica's files, if all that they hold is the reader's to see and will not grow.
+/// Passes the reader a replica's files, if its block is sealed and all that they hold is the reader's
+/// to see.
 pub(super) fn lend(node: &Node, request: &LendRequest) -> Result<OpReply> {
     let grant = node.config.secret.verify_grant(&request.grant)?;
     let block = BlockId(grant.block);
     let is_closed = node.store.report(block).state() == ReplicaState::Closed;
-    if !node.config.local_reads || !is_closed || grant.start > 0 || grant.paced {
+    if !(node.config.local_reads && is_closed && grant.sealed) || grant.start > 0 || grant.paced {
         return Ok(OpReply::default());
     }
     // They are opened anew, since a borrower shares their flags.

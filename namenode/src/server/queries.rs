@@ -17,6 +17,7 @@ use super::calls::{Batch, Conversation};
 use super::fsck;
 use crate::duties::NAMED_TIMEOUTS;
 use crate::state::{DONE, LEVEL_MAX};
+use crate::stored::Block;
 use crate::stored::edit;
 use crate::{Node, blocking};
 
@@ -181,6 +182,7 @@ impl Conversation {
 
     async fn locate(&self, op: &Locate) -> Result<Layout> {
         let (reader, now) = (self.whereabouts().await, Instant::now());
+        let mut sealed = BTreeSet::new();
         let mut layout = self.node.machine.with_cluster(|state, cluster| {
             let page = state.extent_page(&state.who(&self.caller), op)?;
             let mut named = BTreeSet::new();
@@ -188,7 +190,8 @@ impl Conversation {
                 let block = BlockId(extent.block);
                 let [nodes, doubtful] = cluster.locate(state, block, reader, now)?;
                 named.extend(nodes.iter().chain(&doubtful).copied());
-                let replication = state.block(block).replication;
+                let Block { replication, open, .. } = state.block(block);
+                sealed.extend((!open).then_some(extent.block));
                 Ok::<_, Error>(Located {
                     extent: Some(extent),
                     nodes,
@@ -213,7 +216,8 @@ impl Conversation {
                 located.extent.unwrap_or_default();
             // Only the tail has no length, and the rest of its block is this file's alone.
             let end = if length == 0 { BLOCK_BYTES_MAX } else { start + length };
-            let grant = Grant { block, start, end, ..Grant::default() };
+            let grant =
+                Grant { block, start, end, sealed: sealed.contains(&block), ..Grant::default() };
             located.grant = self.node.config.secret.sign_grant_for(&self.claims, grant);
         }
         Ok(layout)

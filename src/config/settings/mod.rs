@@ -326,6 +326,8 @@ fn assign(table: &mut toml::Table, key: &str, value: &str) -> Result<()> {
     let value = if is_list { value } else { value.trim() };
     if matches!(key, "http_hosts" | "task_readable" | "task_writable") && !value.is_empty() {
         table.insert(key.into(), Vec::from_iter(value.split(',').map(str::trim)).into());
+    } else if let ("local_reads", Ok(flag)) = (key, value.to_lowercase().parse::<bool>()) {
+        table.insert(key.into(), flag.into());
     } else if !value.is_empty() || table.remove(key).is_none() {
         let number = value.parse::<i64>().ok().filter(|_| !is_list);
         table.insert(key.into(), number.map_or_else(|| value.into(), Into::into));
