@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use keelfs_client::CreateOptions;
+use keelfs_disk::faults::Op;
 use rustix::process::Signal;
 use tokio::time::timeout;
 
@@ -69,4 +70,20 @@ async fn the_stalled_node_of_a_pipeline_is_dropped_and_not_its_neighbour() {
     assert!(timeout(DEADLINE, reader.read_at(0, 300_000)).await.unwrap().unwrap() == data);
     near.signal(Signal::CONT);
     cluster.verify().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_write_outlasts_survivors_that_are_slow_to_sync() {
+    let cluster = Cluster::unstarted(1, 3).with("io_timeout", "2s");
+    cluster.start_all().await;
+    let (client, data) = (cluster.client().await, pattern(1, 600_000));
+    let mut writer = client.create("/file", &CreateOptions::new()).await.unwrap();
+    writer.write_bytes(data.slice(..1000)).await.unwrap();
+    writer.flush().await.unwrap();
+    let (block, nodes) = cluster.first_block("/file").await;
+    nodes[1..].iter().for_each(|node| node.delay(Op::Sync, &format!("{block}.data"), 6000));
+    nodes[0].kill();
+    writer.write_bytes(data.slice(1000..)).await.unwrap();
+    writer.close().await.unwrap();
+    assert_holds(&client, "/file", &data).await;
 }

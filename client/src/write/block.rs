@@ -1,7 +1,7 @@
 //! An open block with its pipeline, for streams and packs alike: getting one, and deciding after a
 //! fault whether to go on.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use keelfs_proto::data::{Fault, Op, Pipeline};
@@ -65,8 +65,26 @@ pub(super) fn seal(allocation: &Allocation, length: u64, except: Option<usize>) 
     Seal { block: allocation.block, length, holders }
 }
 
-/// Has each node of a broken pipeline sync its replica, and returns those with `length` bytes.
+/// Has each node of a broken pipeline sync its replica, and returns those with `length` bytes. Where
+/// fewer than `needed` answer in time, it asks again, since the write ends without them.
 pub(super) async fn survivors(
+    cluster: &Cluster,
+    allocation: &Allocation,
+    (length, needed): (u64, usize),
+    culprit: usize,
+) -> Vec<u32> {
+    let mut retry = Retry::new(cluster.rpc.config().timeout);
+    loop {
+        let asked = Instant::now();
+        let holders = finish_replicas(cluster, allocation, length, culprit).await;
+        let met_silence = asked.elapsed() >= cluster.nodes.io_timeout;
+        if holders.len() >= needed || !met_silence || !retry.pause().await {
+            return holders;
+        }
+    }
+}
+
+async fn finish_replicas(
     cluster: &Cluster,
     allocation: &Allocation,
     length: u64,

@@ -177,8 +177,10 @@ impl Stream {
         let seal = if length == self.block_committed {
             block::seal(&allocation, length, Some(fault.culprit))
         } else {
-            let holders = block::survivors(&cluster, &allocation, length, fault.culprit).await;
-            if holders.len() < cluster.defaults.replication_min.min(self.replication) as usize {
+            let needed = cluster.defaults.replication_min.min(self.replication) as usize;
+            let holders =
+                block::survivors(&cluster, &allocation, (length, needed), fault.culprit).await;
+            if holders.len() < needed {
                 // The nodes also shut out a writer whose session has ended, which is then the cause.
                 cluster.rpc.query::<()>(query::Body::RenewSession(self.session.id)).await?;
                 let error = block::describe(&allocation, &fault);
