@@ -351,9 +351,9 @@ async fn every_native_operation_refuses_bad_credentials_and_changes_nothing() {
             );
             assert_eq!(data_refusal(&stage, &request), Some(Unauthenticated), "{op:?} {token:?}");
         }
-        // The two files share a pack, whose length is no secret of either.
+        // The two files share a pack, whose length is no secret of either. A loan is merely withheld.
         let expected = match op {
-            Op::Visible => None,
+            Op::Visible | Op::Lend => None,
             Op::Hosted => Some(Unauthenticated),
             _ => Some(PermissionDenied),
         };

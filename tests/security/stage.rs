@@ -75,6 +75,13 @@ impl Stage {
             (has_begun && root.list(dir).await.ok()?.len() == 2).then_some(())
         })
         .await;
+        eventually("the idle packs to be given up", async || {
+            let rows = stage.everything().await;
+            let of = |table: &'static str| rows.iter().filter(move |row| row["table"] == table);
+            let streams = of("open_blocks").filter(|row| row["row"]["inode"].is_u64());
+            (of("session_blocks").count() == streams.count()).then_some(())
+        })
+        .await;
         stage
     }
 
