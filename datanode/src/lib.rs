@@ -51,8 +51,9 @@ struct Node {
     /// Bytes of replicas, since the start.
     sent: AtomicU64,
     received: AtomicU64,
-    /// How often it has lent a replica to a local reader.
+    /// How often it has lent a replica to a local reader, and those replicas' bytes.
     lent: AtomicU64,
+    lent_bytes: AtomicU64,
     /// When a NameNode last took in a report.
     accepted: parking_lot::Mutex<Option<Instant>>,
     serve_hosted: Serve,
@@ -99,6 +100,7 @@ async fn serve(
             sending,
             sent: AtomicU64::new(0),
             lent: AtomicU64::new(0),
+            lent_bytes: AtomicU64::new(0),
             received: AtomicU64::new(0),
             accepted: Default::default(),
             serve_hosted,

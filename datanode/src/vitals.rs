@@ -22,7 +22,13 @@ pub struct Vitals {
 }
 
 impl Node {
+    /// The node cannot see what is read of a loan, and counts all of it.
     pub(crate) fn traffic(&self) -> Traffic {
+        let Traffic { read, written } = self.socket_traffic();
+        Traffic { read: read + self.lent_bytes.load(Ordering::Relaxed), written }
+    }
+
+    fn socket_traffic(&self) -> Traffic {
         let [read, written] =
             [&self.sent, &self.received].map(|count| count.load(Ordering::Relaxed));
         Traffic { read, written }
@@ -35,7 +41,7 @@ impl Door {
         let (volumes, (_, used, writers)) = (&self.0.store.volumes, self.0.store.totals());
         Vitals {
             space: volumes.space(used),
-            traffic: self.0.traffic(),
+            traffic: self.0.socket_traffic(),
             loans: self.0.lent.load(Ordering::Relaxed),
             writers,
             volumes: self.0.config.volumes.len() as u32,

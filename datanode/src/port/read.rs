@@ -133,7 +133,10 @@ pub(super) fn lend(node: &Node, request: &LendRequest) -> Result<OpReply> {
         && data::lend(request, reader.files())
             .inspect_err(|error| tracing::debug!(%block, %error, "cannot lend a replica"))
             .is_ok();
-    node.lent.fetch_add(is_lent.into(), Ordering::Relaxed);
+    if is_lent {
+        node.lent.fetch_add(1, Ordering::Relaxed);
+        node.lent_bytes.fetch_add(reader.readable.length, Ordering::Relaxed);
+    }
     Ok(OpReply { loan: is_lent.then(|| reader.terms()), ..OpReply::default() })
 }
 
