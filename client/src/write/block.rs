@@ -76,7 +76,7 @@ pub(super) async fn survivors(
     let mut retry = Retry::new(cluster.rpc.config().timeout);
     loop {
         let asked = Instant::now();
-        let holders = finish_replicas(cluster, allocation, length, culprit).await;
+        let holders = finish_replicas(cluster, allocation, (length, needed), culprit).await;
         let met_silence = asked.elapsed() >= cluster.nodes.io_timeout;
         if holders.len() >= needed || !met_silence || !retry.pause().await {
             return holders;
@@ -87,7 +87,7 @@ pub(super) async fn survivors(
 async fn finish_replicas(
     cluster: &Cluster,
     allocation: &Allocation,
-    length: u64,
+    (length, needed): (u64, usize),
     culprit: usize,
 ) -> Vec<u32> {
     let range = &BlockRange { grant: allocation.grant.clone(), ..BlockRange::default() };
@@ -99,8 +99,7 @@ async fn finish_replicas(
     let others = (0..allocation.pipeline.len()).filter(|at| *at != culprit);
     let mut holders: Vec<u32> = join_all(others.map(finish)).await.into_iter().flatten().collect();
     // A frozen culprit is not worth waiting for, unless there is no other way.
-    let needed = holders.len() < cluster.defaults.replication_min as usize;
-    let patience = if needed { cluster.nodes.io_timeout } else { CULPRIT_GRACE };
+    let patience = if holders.len() < needed { cluster.nodes.io_timeout } else { CULPRIT_GRACE };
     holders.extend(tokio::time::timeout(patience, finish(culprit)).await.ok().flatten());
     holders
 }

@@ -17,8 +17,7 @@ use super::calls::{Batch, Conversation};
 use super::fsck;
 use crate::duties::NAMED_TIMEOUTS;
 use crate::state::{DONE, LEVEL_MAX};
-use crate::stored::Block;
-use crate::stored::edit;
+use crate::stored::{Block, edit};
 use crate::{Node, blocking};
 
 impl Conversation {
@@ -182,7 +181,7 @@ impl Conversation {
 
     async fn locate(&self, op: &Locate) -> Result<Layout> {
         let (reader, now) = (self.whereabouts().await, Instant::now());
-        let mut sealed = BTreeSet::new();
+        let mut sealed = Vec::new();
         let mut layout = self.node.machine.with_cluster(|state, cluster| {
             let page = state.extent_page(&state.who(&self.caller), op)?;
             let mut named = BTreeSet::new();
@@ -191,7 +190,7 @@ impl Conversation {
                 let [nodes, doubtful] = cluster.locate(state, block, reader, now)?;
                 named.extend(nodes.iter().chain(&doubtful).copied());
                 let Block { replication, open, .. } = state.block(block);
-                sealed.extend((!open).then_some(extent.block));
+                sealed.push(!open);
                 Ok::<_, Error>(Located {
                     extent: Some(extent),
                     nodes,
@@ -211,13 +210,12 @@ impl Conversation {
                 nodes,
             })
         })?;
-        for located in layout.extents.iter_mut().chain(&mut layout.tail) {
+        for (located, sealed) in layout.extents.iter_mut().chain(&mut layout.tail).zip(sealed) {
             let Extent { block, block_offset: start, length, .. } =
                 located.extent.unwrap_or_default();
             // Only the tail has no length, and the rest of its block is this file's alone.
             let end = if length == 0 { BLOCK_BYTES_MAX } else { start + length };
-            let grant =
-                Grant { block, start, end, sealed: sealed.contains(&block), ..Grant::default() };
+            let grant = Grant { block, start, end, sealed, ..Grant::default() };
             located.grant = self.node.config.secret.sign_grant_for(&self.claims, grant);
         }
         Ok(layout)

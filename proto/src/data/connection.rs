@@ -71,10 +71,9 @@ impl Connection {
 
     /// Receives the next requested range, which is `length` bytes at `offset`.
     pub async fn receive_range(&mut self, offset: u64, length: u64) -> Result<Bytes> {
-        let mut data = spare::take(length as usize + spare::CHUNKS_BYTES);
+        let mut data = spare::take(length);
         self.receive_chunks(offset, length, &mut data).await?;
-        let start = (offset - chunk_start(offset)) as usize;
-        Ok(spare::lend(data).slice(start..start + length as usize))
+        Ok(spare::lend(data, offset, length))
     }
 
     /// Receives the next requested range by appending the whole chunks that cover it to `data`.

@@ -123,7 +123,7 @@ impl Loan {
         let mut sums = vec![0; sums_len((chunk_start(end) - start) as usize)];
         fill(&self.sums, &mut sums, sums_at + sums_len(start as usize) as u64, flags)?;
         sums.extend(tail_sum.to_be_bytes());
-        let mut data = spare::take(length as usize + spare::CHUNKS_BYTES);
+        let mut data = spare::take(length);
         for step in steps(start..end, STEP_BYTES) {
             let done = data.len();
             data.resize((step.end - start) as usize, 0);
@@ -132,8 +132,7 @@ impl Loan {
                 fail!(Corrupt, "bad checksum at offset {}", step.start + bad as u64);
             }
         }
-        let skipped = (offset - start) as usize;
-        Ok(spare::lend(data).slice(skipped..skipped + length as usize))
+        Ok(spare::lend(data, offset, length))
     }
 }
 

@@ -6,10 +6,12 @@ use std::ops::RangeInclusive;
 use bytes::{Bytes, BytesMut};
 use parking_lot::Mutex;
 
+use crate::checksum::{CHUNK_BYTES, chunk_start};
+
 /// The lengths that get a kept buffer, and so waste at most half of it.
 const LENGTHS: RangeInclusive<usize> = (1 << 20) + 2 * CHUNKS_BYTES..=BUFFER_BYTES;
 /// For the parts of the first and the last chunk that lie outside a range.
-pub(super) const CHUNKS_BYTES: usize = 2 * crate::checksum::CHUNK_BYTES;
+const CHUNKS_BYTES: usize = 2 * CHUNK_BYTES;
 const BUFFER_BYTES: usize = (2 << 20) + CHUNKS_BYTES;
 const KEPT_MAX: usize = 8;
 
@@ -17,8 +19,9 @@ static KEPT: Mutex<Vec<BytesMut>> = Mutex::new(Vec::new());
 
 struct Lent(BytesMut);
 
-/// An empty buffer with room for `length` bytes.
-pub(super) fn take(length: usize) -> BytesMut {
+/// An empty buffer with room for the whole chunks that cover a range of `length` bytes.
+pub(super) fn take(length: u64) -> BytesMut {
+    let length = length as usize + CHUNKS_BYTES;
     if !LENGTHS.contains(&length) {
         return BytesMut::with_capacity(length);
     }
@@ -26,13 +29,12 @@ pub(super) fn take(length: usize) -> BytesMut {
     kept.unwrap_or_else(|| BytesMut::with_capacity(BUFFER_BYTES))
 }
 
-/// The buffer is kept again when the last of these bytes are dropped.
-pub(super) fn lend(buffer: BytesMut) -> Bytes {
-    if buffer.capacity() == BUFFER_BYTES {
-        Bytes::from_owner(Lent(buffer))
-    } else {
-        buffer.freeze()
-    }
+/// The range within its chunks. The buffer is kept again when the last of these bytes are dropped.
+pub(super) fn lend(chunks: BytesMut, offset: u64, length: u64) -> Bytes {
+    let is_kept = chunks.capacity() == BUFFER_BYTES;
+    let chunks = if is_kept { Bytes::from_owner(Lent(chunks)) } else { chunks.freeze() };
+    let skipped = (offset - chunk_start(offset)) as usize;
+    chunks.slice(skipped..skipped + length as usize)
 }
 
 impl AsRef<[u8]> for Lent {
@@ -59,7 +61,7 @@ mod tests {
     fn a_buffer_comes_back_empty_and_only_when_nothing_refers_to_it() {
         let mut first = take(2 << 20);
         first.extend_from_slice(b"window");
-        let (address, part) = (first.as_ptr(), lend(first).slice(3..));
+        let (address, part) = (first.as_ptr(), lend(first, 3, 3));
         assert_ne!(take(2 << 20).as_ptr(), address);
         assert_eq!(part, "dow");
         drop(part);
