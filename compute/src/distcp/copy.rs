@@ -17,7 +17,6 @@ use crate::ids::as_path;
 
 const TRIES: u32 = 3;
 const PARTS_PER_CONCAT: usize = 1000;
-const NANOSECONDS_PER_MS: i64 = 1_000_000;
 
 pub(super) struct Copier<'a> {
     pub(super) transfer: Transfer<'a>,
@@ -152,19 +151,9 @@ impl Copier<'_> {
             return Ok(true);
         }
         if transfer.settings.skip_digests {
-            // HDFS keeps no finer time.
-            let ms = |entry: &Entry| {
-                entry.traits().modified.map(|time| time.div_euclid(NANOSECONDS_PER_MS))
-            };
-            return Ok(ms(source) <= ms(present));
+            return Ok(!source.is_newer_than(present));
         }
-        let path = transfer.settings.staged(&item.to);
-        let (theirs, ours) = futures::join!(
-            transfer.source_digest(from, item.range()),
-            transfer.target_digest(&path, present, item.range())
-        );
-        // A copy that cannot be read is worth replacing.
-        Ok(Some(theirs?) == ours.ok())
+        transfer.is_copy(from, item.range(), &transfer.settings.staged(&item.to), present).await
     }
 
     /// A file that is equal to its source still gets the attributes.

@@ -1,6 +1,7 @@
 //! A digest that depends only on the bytes: BLAKE3 over the CRC32C of each 512 of them.
 //!
-//! KeelFS stores those CRCs, so its side of a comparison moves under 1% of the file.
+//! KeelFS stores those CRCs, so its side of a comparison moves under 1% of the file. The digest
+//! finds damage, but not every edit: all chunks that hold a record and its own CRC32C have one CRC.
 
 use keelfs_proto::checksum::{CHUNK_BYTES, append_sums};
 

@@ -12,6 +12,8 @@ use crate::ids::{as_path, path_bytes};
 
 /// Hadoop's meaning of a bare `-p`.
 const USUAL_LETTERS: &str = "rbugpct";
+pub(super) const NANOSECONDS_PER_MS: i64 = 1_000_000;
+pub(super) const FILE_MODE: u32 = 0o644;
 
 static NO_ORIGIN: Origin = Origin { system: 0, path: bytes::Bytes::new(), entry: None };
 
@@ -22,6 +24,12 @@ impl Entry {
 
     pub(super) fn traits(&self) -> Traits {
         self.traits.clone().unwrap_or_default()
+    }
+
+    /// In milliseconds, as HDFS keeps no finer time.
+    pub(super) fn is_newer_than(&self, other: &Entry) -> bool {
+        let ms = |entry: &Entry| Some(entry.traits().modified?.div_euclid(NANOSECONDS_PER_MS));
+        ms(self) > ms(other)
     }
 }
 
@@ -147,8 +155,10 @@ impl Settings {
 
     /// What a new file or directory starts with. It is never more open than it will be in the end.
     pub(super) fn layout(&self, source: &Entry) -> Traits {
-        let (kept, (own, usual)) =
-            (self.preserved(source), if source.is_dir() { (0o700, 0o755) } else { (0o600, 0o644) });
+        let (kept, (own, usual)) = (
+            self.preserved(source),
+            if source.is_dir() { (0o700, 0o755) } else { (0o600, FILE_MODE) },
+        );
         Traits {
             mode: Some(kept.mode.map_or(usual, |mode| mode & 0o777 | own)),
             replication: kept.replication.or(self.replication),
@@ -160,6 +170,10 @@ impl Settings {
     /// What a new directory starts with.
     pub(super) fn dir_mode(&self, from: Option<&Origin>) -> u32 {
         from.and_then(|from| self.layout(from.entry()).mode).unwrap_or(0o755)
+    }
+
+    pub(super) fn is_staged(&self) -> bool {
+        self.stage != self.target
     }
 
     /// Where this run puts what belongs at `to`.

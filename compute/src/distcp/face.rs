@@ -102,14 +102,16 @@ impl Run<'_, '_> {
             let top = survey
                 .sources
                 .first()
-                .filter(|_| site.landing == Landing::Contents && !site.is_staged);
+                .filter(|_| site.landing == Landing::Contents && !settings.is_staged());
             let mode = settings.dir_mode(
                 top.map(|source| &source.origin).filter(|origin| origin.entry().is_dir()),
             );
             client.block_on(async |here| site.occupy(stores, here, mode).await)?;
         }
-        let (seeks_extras, is_new) =
-            (request.delete || site.is_staged, survey.present.is_none() && !site.is_staged);
+        let (seeks_extras, is_new) = (
+            request.delete || settings.is_staged(),
+            survey.present.is_none() && !settings.is_staged(),
+        );
         let walk =
             Walk { stores, settings, filters: &survey.filters, report, seeks_extras, is_new };
         let found = client.block_on(async |_| walk.run(&survey.sources, site.landing).await)?;

@@ -10,8 +10,10 @@ use super::request::Request;
 use super::site::Site;
 use super::store::Stores;
 use super::walk::Found;
-use super::wire::{Directory, Existing, Item, Settings};
+use super::wire::{Directory, Existing, Item, Settings, Traits};
 use crate::ids::as_path;
+
+const OWNER_WRITES: u32 = 0o200;
 
 pub(super) struct Finish<'a, 'r> {
     pub(super) request: &'a Request,
@@ -28,10 +30,7 @@ impl Finish<'_, '_> {
         let (site, target, settings) = (self.site, self.stores.target(), self.settings);
         let is_clean = self.report.totals().failures() == 0;
         let may_commit = self.found.is_complete.get() && (is_clean || settings.keep_going);
-        if !settings.dry_run
-            && !self.stores.system(0).is_bucket()
-            && target.stat(&site.scratch, false).await?.is_none()
-        {
+        if self.stores.has_scratch(settings) && target.stat(&site.scratch, false).await?.is_none() {
             fail!(Busy, "another run of this copy has taken over");
         }
         if may_commit {
@@ -39,21 +38,19 @@ impl Finish<'_, '_> {
         }
         if !settings.dry_run {
             // What remains is what a rerun needs in order to put the missing files beside the others.
-            let is_over = !site.is_staged && (is_clean || !site.needs_mark);
+            let is_over = !settings.is_staged() && (is_clean || !site.needs_mark);
             if is_over {
                 target.remove_all(&site.temp).await?
             } else {
                 site.vacate(self.stores).await?
             }
             self.preserve_directories().await?;
-            if site.is_staged && may_commit {
-                let name = as_path(&settings.target);
-                target.make_dir(name.parent().unwrap_or(name), settings.dir_mode(None)).await?;
-                target.rename(as_path(&settings.stage), name, false).await?;
+            if settings.is_staged() && may_commit {
+                self.publish().await?;
                 target.remove_all(&site.temp).await?;
             }
         }
-        if !may_commit && site.is_staged {
+        if !may_commit && settings.is_staged() {
             fail!(Other, "the target was not made, because of the failures");
         }
         if !may_commit && self.request.delete {
@@ -62,18 +59,31 @@ impl Finish<'_, '_> {
         Ok(())
     }
 
+    /// Gives the staged tree the target's name.
+    async fn publish(&self) -> Result<()> {
+        let (target, settings) = (self.stores.target(), self.settings);
+        let (stage, name) = (as_path(&settings.stage), as_path(&settings.target));
+        let set_mode = async |path, mode| {
+            target.set_traits(path, &Traits { mode: Some(mode), ..Traits::default() }).await
+        };
+        target.make_dir(name.parent().unwrap_or(name), settings.dir_mode(None)).await?;
+        match target.stat(stage, false).await?.and_then(|top| top.traits().mode) {
+            // Linux moves a directory to another parent only for those who may write in it.
+            Some(mode) if mode & OWNER_WRITES == 0 => {
+                set_mode(stage, mode | OWNER_WRITES).await?;
+                target.rename(stage, name, false).await?;
+                set_mode(name, mode).await
+            }
+            _ => target.rename(stage, name, false).await,
+        }
+    }
+
     async fn delete_extras(&self) -> Result<()> {
         let delete = async |extra: Item| {
-            let path = self.settings.staged(&extra.to);
-            match if self.settings.dry_run {
-                Ok(())
-            } else {
-                self.stores.target().remove_all(&path).await
-            } {
-                // It was left by an earlier run, and has never been in the target.
-                removed if self.site.is_staged => removed?,
-                Ok(()) => self.report.deleted(&path),
-                Err(error) => self.report.other_failure(None, &path, &error),
+            let (target, path) = (self.stores.target(), as_path(&extra.to));
+            match if self.settings.dry_run { Ok(()) } else { target.remove_all(path).await } {
+                Ok(()) => self.report.deleted(path),
+                Err(error) => self.report.other_failure(None, path, &error),
             }
             Ok(())
         };

@@ -10,7 +10,7 @@ use regex::{Regex, RegexSet};
 
 use super::address::System;
 use super::site::is_temp;
-use crate::ids::is_engines_dir;
+use crate::ids::{home, is_engines_dir};
 
 pub(super) const LIST_BYTES_MAX: u64 = 256 << 20;
 pub(super) const FILTER_BYTES_MAX: u64 = 1 << 20;
@@ -55,8 +55,9 @@ impl Filters {
             .map_err(|error| bad(&error))
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    pub(super) fn may_exclude_beneath(&self, system: &System, dir: &Path) -> bool {
+        let homes = home("");
+        !self.0.is_empty() || (system.is_keel() && (dir == homes || dir.parent() == Some(&homes)))
     }
 
     /// Whether one matches all of the path or of the address, or the path is the engine's own.
@@ -64,7 +65,7 @@ impl Filters {
         let matches = |text: &OsStr| self.0.is_match(&text.to_string_lossy());
         (system.is_keel() && is_engines_dir(path))
             || path.file_name().is_some_and(is_temp)
-            || (!self.is_empty() && (matches(path.as_ref()) || matches(&system.address(path))))
+            || (!self.0.is_empty() && (matches(path.as_ref()) || matches(&system.address(path))))
     }
 }
 

@@ -44,7 +44,7 @@ pub(super) struct Site {
     pub(super) landing: Landing,
     /// Without the mark, a rerun would see the target and land its files one level deeper.
     pub(super) needs_mark: bool,
-    pub(super) is_staged: bool,
+    is_staged: bool,
     pub(super) temp: PathBuf,
     pub(super) scratch: PathBuf,
     /// In the cluster that runs the job, for all runs of this copy and for this one.

@@ -85,7 +85,7 @@ impl Context {
         };
         if let Some(landmark) = &settings.landmark {
             let open = || rustix::fs::open(landmark.path(), OFlags::NONBLOCK, Mode::empty()).err();
-            if *stores.system(landmark.system) == System::Local && open() == Some(Errno::ACCESS) {
+            if open() == Some(Errno::ACCESS) {
                 return Ok(Some(format!(
                     "tasks on this node cannot read {:?}; it must be open to their uid, and for an ordinary user's also in the setting task_readable; or add --local",
                     landmark.path()
@@ -98,7 +98,7 @@ impl Context {
                 return Ok(Some(unshared(landmark.path())));
             }
         }
-        let has_scratch = !settings.dry_run && !stores.system(0).is_bucket();
+        let has_scratch = stores.has_scratch(settings);
         if has_scratch && stores.target().stat(as_path(&settings.scratch), false).await?.is_none() {
             return Ok(Some(match stores.system(0) {
                 System::Local => unshared(as_path(&settings.target)),

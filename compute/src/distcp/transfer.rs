@@ -117,6 +117,48 @@ impl<'a> Transfer<'a> {
         Ok(())
     }
 
+    /// Whether the file at `path` has the source's bytes in `range`. Digests are enough only where
+    /// reading is dear and an edit is unlikely.
+    pub(super) async fn is_copy(
+        &self,
+        from: &Origin,
+        range: Range<u64>,
+        path: &Path,
+        present: &Entry,
+    ) -> Result<bool> {
+        let (theirs, ours) = if present.length < SMALL_BYTES || from.entry().is_newer_than(present)
+        {
+            futures::join!(
+                self.hash(from.system, from.path(), from.entry(), range.clone(), true),
+                self.hash(0, path, present, range.clone(), false)
+            )
+        } else {
+            futures::join!(
+                self.source_digest(from, range.clone()),
+                self.target_digest(path, present, range.clone())
+            )
+        };
+        // A copy that cannot be read is worth replacing.
+        Ok(Some(theirs?) == ours.ok())
+    }
+
+    async fn hash(
+        &self,
+        system: u32,
+        path: &Path,
+        entry: &Entry,
+        range: Range<u64>,
+        is_paced: bool,
+    ) -> Result<blake3::Hash> {
+        let (_turn, mut hasher) = (self.turn(range.end - range.start).await, blake3::Hasher::new());
+        let add = async |chunk: Bytes| {
+            hasher.update(&chunk);
+            self.compared(chunk, is_paced).await
+        };
+        self.read(system, path, entry, range, add).await?;
+        Ok(hasher.finalize())
+    }
+
     /// Here and next, `range` starts on a chunk.
     pub(super) async fn source_digest(&self, from: &Origin, range: Range<u64>) -> Result<Digest> {
         self.digest(from.system, from.path(), from.entry(), range, true).await

@@ -3,7 +3,7 @@
 //! What is found goes to local files. Memory holds at most the names of the directories being listed.
 
 use std::cell::Cell;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
 use std::ops::Range;
 use std::path::Path;
@@ -23,6 +23,8 @@ use crate::ids::{as_path, path_bytes};
 
 /// Sources by the name that they get in one directory.
 type Named = BTreeMap<OsString, Vec<Origin>>;
+/// The names that one directory of the target is to have, and whether each is a directory.
+type Wanted = HashMap<OsString, bool>;
 
 pub(super) struct Found {
     pub(super) items: Spool<Item>,
@@ -69,7 +71,11 @@ impl Walk<'_, '_> {
             origins.extend(is_wanted.then(|| source.origin.clone()));
         }
         if landing == Landing::File {
-            return self.place(&found, as_path(&top.to), false, top.from).map(|()| found);
+            let to = as_path(&top.to);
+            if let Some(parent) = to.parent().filter(|_| self.is_new && !self.settings.dry_run) {
+                self.stores.target().make_dir(parent, self.settings.dir_mode(None)).await?;
+            }
+            return self.place(&found, to, false, top.from).map(|()| found);
         }
 
         found.directories.push(&top)?;
@@ -102,7 +108,7 @@ impl Walk<'_, '_> {
         };
         let (is_alone, seeks_extras) =
             (dir.from.len() == 1 && named.is_empty(), self.seeks_extras && !is_new);
-        let mut names = HashSet::new();
+        let mut wanted = Wanted::new();
         for from in &dir.from {
             let mut listing = self.stores.store(from.system).list(from.path());
             while let Some(next) = listing.next().await {
@@ -113,21 +119,24 @@ impl Walk<'_, '_> {
                 if self.is_left_out(from.system, &path) {
                     continue;
                 }
+                let is_dir = entry.is_dir();
                 let origin =
                     Origin { system: from.system, path: path_bytes(path), entry: Some(entry) };
                 if is_alone {
                     self.place(found, &to.join(&name), is_new, vec![origin])?;
-                    names.extend(seeks_extras.then_some(name));
+                    wanted.extend(seeks_extras.then_some((name, is_dir)));
                 } else {
                     named.entry(name).or_default().push(origin);
                 }
             }
         }
         for (name, origins) in named {
-            self.place(found, &to.join(&name), is_new, origins)?;
-            names.insert(name);
+            if !(origins.is_empty() && self.settings.is_staged()) {
+                wanted.insert(name.clone(), origins.iter().any(|from| from.entry().is_dir()));
+            }
+            self.place(found, &to.join(name), is_new, origins)?;
         }
-        if seeks_extras { self.seek_extras(found, &dir, &names).await } else { Ok(()) }
+        if seeks_extras { self.seek_extras(found, &dir, &wanted).await } else { Ok(()) }
     }
 
     /// Returns whether nothing was there before this run.
@@ -180,12 +189,7 @@ impl Walk<'_, '_> {
         }
     }
 
-    async fn seek_extras(
-        &self,
-        found: &Found,
-        dir: &Directory,
-        wanted: &HashSet<OsString>,
-    ) -> Result<()> {
+    async fn seek_extras(&self, found: &Found, dir: &Directory, wanted: &Wanted) -> Result<()> {
         let staged = self.settings.staged(&dir.to);
         let mut listing = self.stores.target().list(&staged);
         while let Some(next) = listing.next().await {
@@ -194,13 +198,15 @@ impl Walk<'_, '_> {
                 break;
             };
             let extra = dir.child(&name);
-            if wanted.contains(&name) || self.is_spared(&extra) {
+            if self.settings.is_staged() {
+                // All in the stage is an earlier run's, so nothing is spared or may stand in the way.
+                if wanted.get(&name) != Some(&entry.is_dir()) && !self.settings.dry_run {
+                    self.stores.target().remove_all(&staged.join(name)).await?;
+                }
+            } else if wanted.contains_key(&name) || self.is_spared(&extra) {
                 continue;
-            } else if entry.is_dir()
-                && !self.filters.is_empty()
-                && self.holds_spared(found, &extra).await
-            {
-                Box::pin(self.seek_extras(found, &extra, &HashSet::new())).await?;
+            } else if entry.is_dir() && self.holds_spared(found, &extra).await {
+                Box::pin(self.seek_extras(found, &extra, &Wanted::new())).await?;
             } else {
                 found.extras.push(&Item { to: extra.to, ..Item::default() })?;
             }
@@ -215,8 +221,10 @@ impl Walk<'_, '_> {
     }
 
     async fn holds_spared(&self, found: &Found, extra: &Directory) -> bool {
-        let staged = self.settings.staged(&extra.to);
-        let mut listing = self.stores.target().list(&staged);
+        if !self.filters.may_exclude_beneath(self.stores.system(0), as_path(&extra.to)) {
+            return false;
+        }
+        let mut listing = self.stores.target().list(as_path(&extra.to));
         while let Some(next) = listing.next().await {
             let Some((name, entry)) = self.unless_broken(found, None, as_path(&extra.to), next)
             else {

@@ -2,10 +2,11 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, symlink};
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
+use std::time::UNIX_EPOCH;
 
 use keelfs_client::{Attributes, Bytes, CreateOptions};
-use keelfs_proto::checksum::append_sums;
+use keelfs_proto::checksum::{append_sums, sum};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::Report;
@@ -13,7 +14,7 @@ use crate::jobs::Jobs;
 use crate::support::cluster::Cluster;
 use crate::support::mount::{Mount, should_run_here};
 use crate::support::proxy::Taps;
-use crate::support::{pattern, refuse, wait_for};
+use crate::support::{pattern, refuse, succeed, wait_for};
 
 const MIB: usize = 1 << 20;
 
@@ -120,12 +121,51 @@ fn a_rerun_lands_where_the_first_run_did_and_an_atomic_copy_appears_whole() {
 }
 
 #[test]
+fn an_atomic_rerun_publishes_nothing_that_only_an_earlier_run_wanted() {
+    let jobs = Jobs::start(1);
+    for name in ["s/kept", "s/secret", "s/was-file", "s/was-dir/x", "key"] {
+        jobs.put_local(name, name);
+    }
+    succeed(Command::new("mkfifo").arg(jobs.local("s/pipe")));
+    let line = "-atomic file://$T/s file://$T/key /up/t";
+    assert_eq!(jobs.attempt(line).targets("failed"), ["/up/t/s/pipe"]);
+
+    fs::remove_file(jobs.local("s/was-file")).unwrap();
+    fs::remove_dir_all(jobs.local("s/was-dir")).unwrap();
+    jobs.put_local("s/was-file/x", "x");
+    jobs.put_local("s/was-dir", "x");
+    jobs.put_local("filters", ".*/(secret|pipe|key)");
+    assert_eq!(jobs.copy(&format!("-filters filters {line}")).targets("skipped"), ["/up/t/s/kept"]);
+    assert_eq!(jobs.listing("/up"), "t/s/kept t/s/was-dir t/s/was-file/x");
+}
+
+/// PostgreSQL's control file is such a record.
+#[test]
+fn a_new_record_that_ends_in_its_own_checksum_is_copied() {
+    let sealed = |byte, length| {
+        let mut file = [&[byte; 288][..], &sum(&[byte; 288]).to_le_bytes()].concat();
+        file.resize(length, 0);
+        file
+    };
+    assert_eq!(sum(&sealed(1, 512)), sum(&sealed(2, 512)));
+    let jobs = Jobs::start(1);
+    for byte in [1, 2] {
+        jobs.put("/s/small", sealed(byte, 8192));
+        jobs.client.set_attributes("/s/small", &Attributes::new().modified(UNIX_EPOCH)).unwrap();
+        jobs.put("/s/large", sealed(byte, 3 * MIB));
+        let copied = || jobs.copy("-update -pt /s /t").targets("copied").len();
+        assert_eq!([copied(), copied()], [2, 0]);
+        assert!(jobs.tree("/t") == jobs.tree("/s"));
+    }
+}
+
+#[test]
 fn other_bytes_of_the_same_length_and_time_are_copied() {
     let jobs = Jobs::start(1);
     let mut bytes = pattern(1, 3 * MIB).to_vec();
     jobs.put_local("s/f", &bytes);
     let (file, modified) =
-        (File::options().write(true).open(jobs.local("s/f")).unwrap(), std::time::UNIX_EPOCH);
+        (File::options().write(true).open(jobs.local("s/f")).unwrap(), UNIX_EPOCH);
     for (round, flags) in ["", "", "-blocksperchunk 1"].into_iter().enumerate() {
         bytes[2 * MIB] ^= 1 << round;
         file.write_all_at(&bytes, 0).and_then(|()| file.set_modified(modified)).unwrap();

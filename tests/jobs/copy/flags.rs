@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::process::Command;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use keelfs_client::{Attributes, CreateOptions};
@@ -28,6 +29,7 @@ fn files_land_where_hadoop_puts_them() {
         ("-filters filters -m 1 -strategy dynamic /s /t", "a/1 b/3"),
         ("-update -filters filters '/s/*/d' /s/b /t", "3"),
         ("-atomic -tmp /tmp /s/b /t", "3 d/4"),
+        ("-atomic -tmp /tmp /s/b/3 /t/new/f", "new/f"),
     ] {
         jobs.copy(line);
         assert_eq!(jobs.listing("/t"), expected, "{line}");
@@ -43,7 +45,7 @@ fn files_land_where_hadoop_puts_them() {
     );
     assert!(jobs.names("/tmp").is_empty() && jobs.names("/user/root/.keelfs/distcp").is_empty());
 
-    succeed(std::process::Command::new("mkfifo").arg(jobs.local("pipe")));
+    succeed(Command::new("mkfifo").arg(jobs.local("pipe")));
     for (line, cause) in [
         ("/s/a /t/1", "the target is a file"),
         ("-atomic /s/a /t", "exists already"),
@@ -95,6 +97,29 @@ fn existing_files_are_kept_compared_or_replaced_and_a_dry_run_says_the_same() {
     assert_eq!(jobs.copy("/s /t").targets("skipped").len(), 3);
     assert_eq!(jobs.client.read("/t/s/other").unwrap(), "mine");
     assert_eq!(jobs.copy("-overwrite /s /t/s").targets("copied").len(), 3);
+}
+
+#[test]
+fn a_deleted_home_keeps_the_files_of_its_jobs() {
+    let jobs = Jobs::start(1);
+    jobs.plant("/s/ada/x /user/bob/x /user/bob/.keelfs/shipped/y /user/eve/x");
+    let deleted = jobs.copy("-update -delete /s /user").targets("deleted");
+    assert_eq!(deleted, ["/user/bob/x", "/user/eve"]);
+    assert_eq!(jobs.listing("/user/bob"), ".keelfs/shipped/y");
+}
+
+#[test]
+fn a_read_only_tree_is_published_without_privileges() {
+    let jobs = Jobs::start(1);
+    jobs.plant("/s/x");
+    jobs.client.set_attributes("/s", &Attributes::new().mode(0o555)).unwrap();
+    let copy = jobs.distcp("--local -atomic -pp /s file://$T/out");
+    let mut plain = Command::new("setpriv");
+    plain.args(rustix::process::geteuid().is_root().then_some("--bounding-set=-dac_override"));
+    plain.envs(copy.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    succeed(plain.arg(copy.get_program()).args(copy.get_args()));
+    assert_eq!(jobs.local("out").metadata().unwrap().mode() & 0o777, 0o555);
+    assert_eq!(fs::read(jobs.local("out/x")).unwrap(), b"/s/x");
 }
 
 #[test]

@@ -16,12 +16,12 @@ use tonic::async_trait;
 use super::{Chunks, Listing, Store, Upload, as_text, changed};
 use crate::distcp::access::{Access, HADOOP_FILES};
 use crate::distcp::address::System;
+use crate::distcp::entry::{FILE_MODE, NANOSECONDS_PER_MS};
 use crate::distcp::wire::{Entry, Kind, Traits};
 use crate::error::unless_gone;
 
 /// The crate would wait for a silent server for ever.
 const TIMEOUT: Duration = Duration::from_secs(120);
-const NANOSECONDS_PER_MS: i64 = 1_000_000;
 /// To HDFS, this time means "as it is".
 const SAME_TIME: u64 = u64::MAX;
 
@@ -78,7 +78,7 @@ impl Store for Hdfs {
         let options = WriteOptions {
             block_size: layout.block_size,
             replication: layout.replication,
-            permission: layout.mode.unwrap_or(0o644),
+            permission: layout.mode.unwrap_or(FILE_MODE),
             overwrite: false,
             create_parent: false,
         };

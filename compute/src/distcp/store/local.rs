@@ -22,7 +22,7 @@ use rustix::io::Errno;
 use tonic::async_trait;
 
 use super::{Chunks, Listing, Store, Upload, Xattrs};
-use crate::distcp::entry::at;
+use crate::distcp::entry::{FILE_MODE, at};
 use crate::distcp::wire::{Entry, Kind, Traits};
 use crate::ids::path_bytes;
 
@@ -157,7 +157,7 @@ impl Store for Local {
     }
 
     async fn create(&self, path: &Path, layout: &Traits, _: u64) -> Result<Box<dyn Upload>> {
-        let mode = layout.mode.unwrap_or(0o644);
+        let mode = layout.mode.unwrap_or(FILE_MODE);
         let file = on(path, move |path| {
             File::options().write(true).create_new(true).mode(mode).open(path)
         })

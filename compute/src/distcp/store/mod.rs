@@ -19,7 +19,7 @@ use tonic::async_trait;
 
 use super::access::Access;
 use super::address::System;
-use super::wire::{Entry, Origin, Traits};
+use super::wire::{Entry, Kind, Origin, Settings, Traits};
 
 pub(super) type Listing<'a> = LocalBoxStream<'a, Result<(OsString, Entry)>>;
 pub(super) type Chunks = LocalBoxStream<'static, Result<Bytes>>;
@@ -131,6 +131,11 @@ impl Stores {
         &self.0[index as usize].0
     }
 
+    /// Whether the run has a hidden directory on the target.
+    pub(super) fn has_scratch(&self, settings: &Settings) -> bool {
+        !settings.dry_run && !self.system(0).is_bucket()
+    }
+
     pub(super) fn address(&self, origin: &Origin) -> OsString {
         self.system(origin.system).address(origin.path())
     }
@@ -138,12 +143,12 @@ impl Stores {
     /// Gives a copy the attributes that are to be preserved. `present` is what it has, if known.
     pub(super) async fn preserve(
         &self,
-        settings: &super::wire::Settings,
+        settings: &Settings,
         from: &Origin,
         copy: &Path,
         present: Option<&Entry>,
     ) -> Result<()> {
-        let has_xattrs = from.entry().kind() != super::wire::Kind::Symlink;
+        let has_xattrs = from.entry().kind() != Kind::Symlink;
         if settings.preserve.is_some_and(|preserve| preserve.xattrs) && has_xattrs {
             let xattrs = self.store(from.system).xattrs(from.path()).await?;
             self.target().set_xattrs(copy, xattrs).await?;
