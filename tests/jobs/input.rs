@@ -65,6 +65,7 @@ fn compressed_files_go_in_and_out() {
         assert!(packed.starts_with(magic));
         // Joined streams, and a name in capitals.
         jobs.put(&format!("/all/twice.{}", suffix.to_uppercase()), packed.repeat(2));
+        jobs.put(&format!("/all/once.{codec}"), packed.clone());
         jobs.put(&format!("/cut.{suffix}"), &packed[..packed.len() - 5]);
         let message =
             jobs.fails(&format!("wordcount /cut.{suffix} /bad -D mapred.map.max.attempts=1"));
@@ -72,9 +73,11 @@ fn compressed_files_go_in_and_out() {
     }
     jobs.put("/all/empty.gz", "");
     jobs.run("wordcount /all /counts --split-size 10");
-    assert_eq!(jobs.lines("/counts"), ["one\t8", "two\t8"]);
-    jobs.put("/other.snappy", "?");
-    assert!(jobs.fails("wordcount /other.snappy /bad").contains("other.snappy"));
+    assert_eq!(jobs.lines("/counts"), ["one\t12", "two\t12"]);
+    for path in ["/other.snappy", "/other.lzo_deflate"] {
+        jobs.put(path, "?");
+        assert!(jobs.fails(&format!("wordcount {path} /bad")).contains(path));
+    }
 }
 
 #[test]

@@ -14,7 +14,7 @@ pub(crate) enum Codec {
     Deflate,
 }
 
-/// The extension, and two more names.
+/// The extension that is written, and two more names.
 const CODECS: [(Codec, [&str; 3]); 4] = [
     (Codec::Gzip, ["gz", "gzip", "GzipCodec"]),
     (Codec::Zstd, ["zst", "zstd", "ZStandardCodec"]),
@@ -22,7 +22,7 @@ const CODECS: [(Codec, [&str; 3]); 4] = [
     (Codec::Deflate, ["deflate", "DeflateCodec", "DefaultCodec"]),
 ];
 /// Taking these for plain files would give wrong answers in silence.
-const UNREADABLE: [&str; 4] = ["snappy", "lz4", "lzo", "xz"];
+const UNREADABLE: [&str; 5] = ["snappy", "lz4", "lzo", "lzo_deflate", "xz"];
 
 impl Codec {
     pub(crate) fn of(path: &Path) -> keelfs_client::Result<Option<Codec>> {
@@ -30,7 +30,7 @@ impl Codec {
         if UNREADABLE.into_iter().any(is) {
             fail!(Unsupported, "{path:?}: only gzip, zstd, bzip2 and deflate can be decompressed");
         }
-        Ok(CODECS.iter().find(|(_, names)| is(names[0])).map(|(codec, _)| *codec))
+        Ok(CODECS.iter().find(|(_, names)| names.iter().copied().any(is)).map(|(codec, _)| *codec))
     }
 
     pub(crate) fn extension(self) -> &'static str {

@@ -1,6 +1,6 @@
 //! How files become records, and records files.
 //!
-//! A file whose name ends in `.gz`, `.zst`, `.bz2` or `.deflate` is decompressed before a format
+//! A file whose name has the extension of gzip, zstd, bzip2 or deflate is decompressed before a format
 //! sees it, and is not split.
 
 mod binary;
