@@ -36,7 +36,7 @@ pub struct Options {
 pub enum Close {
     /// Its writes are synced and committed.
     Durable,
-    /// Nothing. Its writes are sent at once, in the background.
+    /// Nothing. Its writes are sent within 50 ms, in the background.
     Async,
 }
 
