@@ -75,7 +75,7 @@ def show(results: Path) -> None:
         if found := list(report.results(wanted, samples)):
             print(f"\n## {title}\n\n{report.table(found)}")
     if lines := [line for run in load("growth") for line in report.growth(rows.PEERS, run)]:
-        head = ["Work", "At these times its size", "Cost grows", "Peak memory, MiB"]
+        head = ["Work", "Scales", "At the smaller", "At the larger", "Cost grows", "Peak, MiB"]
         print(f"\n## Ten times the size\n\n{report.markdown(head, lines)}")
     if found := list(report.results(rows.PEERS, samples)):
         report.chart(found, results / "chart.svg")
@@ -94,7 +94,8 @@ def main() -> None:
             (given.results / f"{group}.peers.json").write_text(json.dumps(found))
         elif GROUPS[group].gigabytes:
             most = largest_scale(group, 10 * given.scale)
-            found = {scale: measure(group, scale, 1, peers=False) for scale in [most / 10, most]}
+            scales = [most / 10, most]
+            found = {scale: measure(group, scale, given.rounds, peers=False) for scale in scales}
             (given.results / f"{group}.growth.json").write_text(json.dumps(found))
     if not given.alone:
         show(given.results)

@@ -1,5 +1,6 @@
 """Processes, the page cache and the CPUs of the machine that all contestants share."""
 
+import mmap
 import os
 import socket
 import subprocess
@@ -18,6 +19,9 @@ OTHER_HOST = "192.0.2.1"
 MIB, GIB = 1 << 20, 1 << 30
 CORES = len(os.sched_getaffinity(0))
 MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+# From Linux's <sys/mman.h>; Python has no name for it.
+MAP_LOCKED = 0x2000
 
 Word = str | int | Path
 
@@ -131,6 +135,18 @@ def set_cache(folder: Path, warm: bool) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             while warm and file.readinto(buffer):
                 pass
+
+
+@contextmanager
+def kept_warm(folder: Path) -> Iterator[None]:
+    """Some virtual machines evict cached pages within seconds, even with memory to spare."""
+    set_cache(folder, warm=True)
+    with ExitStack() as maps:
+        for path in [path for path, length in lengths(folder).items() if length >= MIB]:
+            with suppress(FileNotFoundError), path.open("rb") as file:
+                flags = mmap.MAP_SHARED | MAP_LOCKED
+                maps.enter_context(mmap.mmap(file.fileno(), 0, flags, mmap.PROT_READ))
+        yield
 
 
 def resident(pid: Word) -> int:

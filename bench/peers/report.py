@@ -96,10 +96,15 @@ def growth(rows: list[Row], sizes: dict[float, list[Sample]]) -> Iterator[list[s
     """Lines for the samples of one group at two scales."""
     (_, small), (scale, large) = sorted(sizes.items())
     for row in {(row.work, row.ours): row for row in rows}.values():
-        for before, after in zip(of(small, row.work, row.ours), of(large, row.work, row.ours)):
-            each = (after.cost / after.amount) / (before.cost / before.amount)
-            peaks = " to ".join(number((one.peak or 0) / MIB) for one in [before, after])
-            yield [row.title, f"{scale / 10:g} and {scale:g}", f"{number(10 * each)}x", peaks]
+        before, after = sides = [of(samples, row.work, row.ours) for samples in [small, large]]
+        if before and after:
+            yield [
+                row.title,
+                f"{scale / 10:g} and {scale:g}",
+                *(figure(row.unit, side) for side in sides),
+                f"{number(10 * price(after) / price(before))}x",
+                " to ".join(number(max(one.peak or 0 for one in side) / MIB) for side in sides),
+            ]
 
 
 def chart(found: list[Result], path: Path) -> None:

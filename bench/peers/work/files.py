@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from ..contest import Contest
-from ..machine import GIB, MIB, require, set_cache, three_copies
+from ..machine import GIB, MIB, kept_warm, require, set_cache, three_copies
 from ..stores import SOCKETS, Driver, clients, native_client, start_without_loans
 
 CALLERS = 32
@@ -32,11 +32,11 @@ def write_and_read(contest: Contest, driver: Driver, length: int) -> None:
         contest.measure(work, driver.name, amount, partial(driver.ask, verb, "/file", *numbers))
 
     measure("write", length, "write", length)
-    set_cache(driver.store.data, warm=True)
-    driver.ask("verify", "/file", length)
-    measure("warm read", length, "read", length)
-    for callers, calls in [(1, contest.sized(10_000)), (CALLERS, contest.sized(30_000))]:
-        measure(f"random read {callers}", calls, "pread", callers, calls)
+    with kept_warm(driver.store.data):
+        driver.ask("verify", "/file", length)
+        measure("warm read", length, "read", length)
+        for callers, calls in [(1, contest.sized(10_000)), (CALLERS, contest.sized(30_000))]:
+            measure(f"random read {callers}", calls, "pread", callers, calls)
     # Last, so that everyone's read fills memory that has just been in use. On a virtual machine
     # other memory is much slower, and only those who write through the cache would be spared that.
     set_cache(driver.store.data, warm=False)
@@ -53,9 +53,10 @@ def floor(contest: Contest, name: str, driver: Driver, length: int) -> None:
     measure("write", "floor-write", folder)
     with (folder / "source").open("wb") as file:
         file.writelines([period] * (length // len(period)))
-    for work, warm in [("warm read", True), ("cold read", False)]:
-        set_cache(folder, warm)
-        measure(work, "floor-read", folder / "source")
+    with kept_warm(folder):
+        measure("warm read", "floor-read", folder / "source")
+    set_cache(folder, warm=False)
+    measure("cold read", "floor-read", folder / "source")
     shutil.rmtree(folder)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .. import mounts
 from ..contest import Contest, timed
-from ..machine import GIB, MIB, REPOSITORY, require, run, set_cache, three_copies
+from ..machine import GIB, MIB, REPOSITORY, kept_warm, require, run, set_cache, three_copies
 from ..mounts import Mountable
 from ..stores import KEELFS, SOCKETS, start_keelfs, start_without_loans
 
@@ -84,9 +84,9 @@ class LargeFile:
 
         with three_copies(store.data, self.length):
             step("mount write", self.length, os.O_WRONLY | os.O_CREAT, self.steps, self.write)
-        set_cache(store.data, warm=True)
-        step("mount read", self.length, os.O_RDONLY, self.steps, self.read)
-        step("mount random read", calls, os.O_RDONLY, self.pages, self.read_page)
+        with kept_warm(store.data):
+            step("mount read", self.length, os.O_RDONLY, self.steps, self.read)
+            step("mount random read", calls, os.O_RDONLY, self.pages, self.read_page)
         step("mount random write", calls, os.O_WRONLY, self.pages, self.write_page)
         with store.mounted():
             on_file(path, os.O_RDONLY, self.steps, self.verify)
