@@ -123,7 +123,7 @@ def three_copies(folder: Path, length: int) -> Iterator[None]:
     before = lengths(folder)
     yield
     written = sum(max(size - before.get(path, 0), 0) for path, size in lengths(folder).items())
-    require(written >= 3 * length, f"{folder} lacks three copies")
+    require(written >= 3 * length, f"{folder} has {written / length:.3f} copies, not three")
 
 
 def set_cache(folder: Path, warm: bool) -> None:

@@ -18,6 +18,8 @@ SOCKETS, NO_LOANS = "KeelFS without local reads", "--set=local_reads=false"
 HDFS_SETTINGS = {
     "dfs.namenode.handler.count": 32,
     "io.file.buffer.size": 128 << 10,
+    # Otherwise it passes over a busy one of the three nodes, and writes only two copies.
+    "dfs.namenode.redundancy.considerLoad": "false",
     # These only make a deleted file's space come back sooner.
     "dfs.heartbeat.interval": 1,
     "dfs.namenode.redundancy.interval.seconds": 1,
