@@ -209,9 +209,42 @@ async fn after_an_async_close_a_replacement_is_stored_first_and_a_loss_is_still_
     assert_eq!(replace("gone").await, Err(Errno::EIO));
     let reopened = fs.open(told.attr.attr.ino, READ_WRITE, 0).await.unwrap();
     assert_eq!((reopened.fsync().await, reopened.fsync().await), (Err(Errno::EIO), Ok(())));
-    assert!(fs.close().await.unwrap_err().to_string().contains("1 file"));
+    let error = fs.close().await.unwrap_err().to_string();
+    assert!(error.contains("to 1 file"), "{error}");
     cluster.start_all().await;
     assert_holds(&client, "/f", &pattern(1, 1 << 20)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_deleted_file_counts_as_a_loss_only_while_a_program_can_still_read_it() {
+    let cluster = Cluster::start(1, 1).await;
+    let config = cluster.config().with_timeout(Duration::from_secs(3));
+    let fs = Filesystem::connect(config, Options::default()).await.unwrap();
+    let deleted = async |name: &str| {
+        let made = create(&fs, name).await;
+        fs.remove(ROOT, OsStr::new(name), false).await.unwrap();
+        made
+    };
+    let write = async |file: &Handle| file.write(Some(0), "lost".into(), false).await.unwrap();
+    let ((_, gone), (_, open)) = (deleted("gone").await, deleted("open").await);
+    // As with `O_PATH`, the kernel could open this one again.
+    let (_known, closed) = deleted("known").await;
+    let (_, replaced) = create(&fs, "replaced").await;
+    create(&fs, "new").await;
+    let (from, to) = ((ROOT, OsStr::new("new")), (ROOT, OsStr::new("replaced")));
+    fs.rename(from, to, RenameFlags::empty()).await.unwrap();
+
+    cluster.datanodes[0].kill();
+    for file in [gone, replaced] {
+        write(&file).await;
+    }
+    assert_eq!(fs.sync_all().await, Ok(()));
+    write(&open).await;
+    write(&closed).await;
+    drop(closed);
+    assert_eq!(fs.sync_all().await, Err(Errno::EIO));
+    let error = fs.close().await.unwrap_err().to_string();
+    assert!(error.contains("to 2 file"), "{error}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

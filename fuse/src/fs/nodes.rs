@@ -107,6 +107,11 @@ impl Node {
 }
 
 impl Reference {
+    pub(super) fn is_only(&self) -> bool {
+        let count = |nodes: &Arc<Nodes>| nodes.0.lock().get(&self.node.id).map(|(_, count)| *count);
+        self.nodes.as_ref().and_then(count) == Some(1)
+    }
+
     /// Leaves the reference to whoever will call [`Nodes::forget`].
     pub(super) fn hand_over(mut self) {
         self.nodes = None;
