@@ -31,6 +31,7 @@ use keelfs_disk::{BufferPool, Disk};
 use keelfs_proto::Result;
 use keelfs_proto::limits::PACKET_BYTES_MAX;
 use keelfs_proto::net::Port;
+use keelfs_proto::threads::blocking;
 use pace::Pace;
 pub use port::{Confirm, Door, Guest, Input, Lengths, OpenReplica, note_refusal};
 use store::Store;
@@ -130,8 +131,4 @@ async fn serve(
     tasks.shutdown().await;
     blocking(move || node.store.close()).await;
     outcome
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    tokio::task::spawn_blocking(work).await.expect("a panic stops the node")
 }

@@ -36,6 +36,7 @@ pub use config::{Config, Topology};
 use keelfs_disk::{Disk, Engine};
 use keelfs_proto::Result;
 use keelfs_proto::net::{Incoming, Port};
+use keelfs_proto::threads::blocking;
 use parking_lot::Mutex;
 #[cfg(feature = "fuzz")]
 pub use raft::fuzz;
@@ -144,8 +145,4 @@ async fn serve(
     // Everything acknowledged is synced already, so there is nothing that a failure here could lose.
     let _ = node.raft.shutdown().await;
     outcome
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    tokio::task::spawn_blocking(work).await.expect("a panic stops the node")
 }

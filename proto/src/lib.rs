@@ -19,6 +19,7 @@ pub mod paths;
 pub mod roster;
 pub mod settings;
 pub mod text;
+pub mod threads;
 pub mod token;
 pub mod topology;
 

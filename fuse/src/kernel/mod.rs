@@ -13,6 +13,7 @@ use std::time::Duration;
 use adapter::Adapter;
 use fuser::{MountOption, Session, SessionACL, SessionUnmounter};
 use keelfs_client::Config;
+use keelfs_proto::threads::blocking;
 use keelfs_proto::{Error, Result};
 use prompt::Prompt;
 use tokio::runtime::Handle;
@@ -99,8 +100,4 @@ fn settings(options: &Options, is_shared: bool) -> fuser::Config {
     let processors = std::thread::available_parallelism().map_or(1, usize::from);
     settings.n_threads = Some(processors.clamp(2, THREADS_MAX));
     settings
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    spawn_blocking(work).await.expect("mounting does not panic")
 }
