@@ -97,8 +97,9 @@ pub use task::{Counter, InputFile, Task};
 pub mod host {
     #[cfg(feature = "distcp")]
     pub use crate::distcp::face as distcp;
+    pub use crate::options::assignment;
     pub use crate::past::PastAttempt;
-    pub use crate::runner::{Runner, RunnerConfig, Sandbox};
+    pub use crate::runner::{LAST_LINES, Runner, RunnerConfig, Sandbox};
     pub use crate::scheduler::{PolicyName, Queue, Scheduler, SchedulerConfig};
     pub use crate::watch::{Jobs, overview, past_attempts};
     pub use crate::wire::{Overview, QueueView, RunnerView};

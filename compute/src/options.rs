@@ -14,7 +14,7 @@ pub(crate) fn value_of(
 }
 
 /// `KEY=VALUE`.
-pub(crate) fn assignment(word: &OsStr) -> Result<(&str, &str)> {
+pub fn assignment(word: &OsStr) -> Result<(&str, &str)> {
     let pair = word.to_str().and_then(|word| word.split_once('='));
     let pair = pair.map(|(key, value)| (key.trim(), value)).filter(|(key, _)| !key.is_empty());
     Ok(pair.ok_or_else(|| format!("{word:?} is not of the form KEY=VALUE"))?)

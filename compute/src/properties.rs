@@ -11,17 +11,18 @@ use keelfs_proto::fail;
 const RESERVED: [&str; 9] =
     ["mapreduce.", "mapred.", "stream.", "yarn.", "dfs.", "fs.", "io.", "hadoop.", "keelfs."];
 
-/// Declares the engine's keys, each with the older names that mean the same.
+/// Declares keys in a module, and a table of them with the older names that mean the same.
 macro_rules! keys {
-    ($($name:ident = $key:literal $(| $old:literal)*,)*) => {
-        pub(crate) mod key {
+    ($module:ident, $table:ident: $($name:ident = $key:literal $(| $old:literal)*,)*) => {
+        pub(crate) mod $module {
             $(pub(crate) const $name: &str = $key;)*
         }
-        const KEYS: &[(&str, &[&str])] = &[$(($key, &[$($old),*])),*];
+        const $table: &[(&str, &[&str])] = &[$(($module::$name, &[$($old),*])),*];
     };
 }
 
 keys! {
+    key, KEYS:
     NAME = "mapreduce.job.name" | "mapred.job.name",
     REDUCES = "mapreduce.job.reduces" | "mapred.reduce.tasks",
     MAPS = "mapreduce.job.maps" | "mapred.map.tasks",
@@ -63,32 +64,30 @@ keys! {
     BLOCK_SIZE = "dfs.blocksize" | "dfs.block.size",
 }
 
-/// The keys that only jobs of commands read, with their older names.
-pub(crate) const COMMAND_KEYS: &[(&str, &[&str])] = &[
-    ("stream.map.input.field.separator", &[]),
-    ("stream.map.input.ignoreKey", &[]),
-    ("stream.map.output.field.separator", &[]),
-    ("stream.num.map.output.key.fields", &[]),
-    ("stream.reduce.input.field.separator", &[]),
-    ("stream.reduce.output.field.separator", &[]),
-    ("stream.num.reduce.output.key.fields", &[]),
-    ("stream.non.zero.exit.is.failure", &[]),
-    ("stream.stderr.reporter.prefix", &[]),
-    ("textinputformat.record.delimiter", &[]),
+// Only jobs of commands read these.
+keys! {
+    command_key, COMMAND_KEYS:
+    MAP_INPUT_SEPARATOR = "stream.map.input.field.separator",
+    IGNORE_KEY = "stream.map.input.ignoreKey",
+    MAP_OUTPUT_SEPARATOR = "stream.map.output.field.separator",
+    MAP_KEY_FIELDS = "stream.num.map.output.key.fields",
+    REDUCE_INPUT_SEPARATOR = "stream.reduce.input.field.separator",
+    REDUCE_OUTPUT_SEPARATOR = "stream.reduce.output.field.separator",
+    REDUCE_KEY_FIELDS = "stream.num.reduce.output.key.fields",
+    EXIT_IS_FAILURE = "stream.non.zero.exit.is.failure",
+    REPORTER_PREFIX = "stream.stderr.reporter.prefix",
+    RECORD_DELIMITER = "textinputformat.record.delimiter",
     // In Hadoop too, this changes nothing about text.
-    ("mapreduce.output.fileoutputformat.compress.type", &["mapred.output.compression.type"]),
-    ("fixedlengthinputformat.record.length", &[]),
-    (
-        "mapreduce.input.keyvaluelinerecordreader.key.value.separator",
-        &["key.value.separator.in.input.line"],
-    ),
-    ("mapreduce.output.textoutputformat.separator", &["mapred.textoutputformat.separator"]),
-    ("mapreduce.map.output.key.field.separator", &["map.output.key.field.separator"]),
-    ("mapreduce.partition.keypartitioner.options", &["mapred.text.key.partitioner.options"]),
-    ("num.key.fields.for.partition", &[]),
-    ("mapreduce.job.output.key.comparator.class", &["mapred.output.key.comparator.class"]),
-    ("mapreduce.partition.keycomparator.options", &["mapred.text.key.comparator.options"]),
-];
+    COMPRESSION_TYPE = "mapreduce.output.fileoutputformat.compress.type" | "mapred.output.compression.type",
+    RECORD_LENGTH = "fixedlengthinputformat.record.length",
+    KEY_VALUE_SEPARATOR = "mapreduce.input.keyvaluelinerecordreader.key.value.separator" | "key.value.separator.in.input.line",
+    OUTPUT_SEPARATOR = "mapreduce.output.textoutputformat.separator" | "mapred.textoutputformat.separator",
+    KEY_FIELD_SEPARATOR = "mapreduce.map.output.key.field.separator" | "map.output.key.field.separator",
+    PARTITIONER_OPTIONS = "mapreduce.partition.keypartitioner.options" | "mapred.text.key.partitioner.options",
+    PARTITION_FIELDS = "num.key.fields.for.partition",
+    COMPARATOR = "mapreduce.job.output.key.comparator.class" | "mapred.output.key.comparator.class",
+    COMPARATOR_OPTIONS = "mapreduce.partition.keycomparator.options" | "mapred.text.key.comparator.options",
+}
 
 /// Named strings that every task of a job can read. `-D KEY=VALUE` sets one.
 #[derive(Clone, Debug, Default)]

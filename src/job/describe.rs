@@ -3,9 +3,10 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, Subcommand, ValueEnum};
 use keelfs_compute::builtin::{self, Commands, Join, JoinStrategy};
+use keelfs_compute::host::assignment;
 use keelfs_compute::{Job, Priority};
 
 use crate::config::Size;
@@ -245,9 +246,8 @@ impl Common {
             job = value.into_iter().fold(job, |job, value| job.set(key, value));
         }
         for pair in self.define {
-            let (key, value) =
-                pair.split_once('=').with_context(|| format!("-D {pair:?}: write KEY=VALUE"))?;
-            job = job.set(key.trim(), value);
+            let (key, value) = assignment(pair.as_ref()).map_err(|error| anyhow!("-D: {error}"))?;
+            job = job.set(key, value);
         }
         Ok((job, self.mode))
     }

@@ -124,7 +124,7 @@ fn conclude(status: &JobStatus, json: bool, local: bool) -> Result<ExitCode> {
     }
     let Some(error) = &status.error else { return Ok(ExitCode::SUCCESS) };
     eprintln!("keelfs: {} {}: {}", status.id, status.state, printable_lines(error));
-    if error.contains("last lines of standard error") && !local {
+    if error.contains(host::LAST_LINES) && !local {
         eprintln!("For more: keelfs job logs {}", status.id);
     }
     Ok(ExitCode::FAILURE)

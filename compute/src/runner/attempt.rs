@@ -31,6 +31,8 @@ use crate::{Fatal, Result};
 
 /// All that a task gets of the node's environment.
 const INHERITED: [&str; 6] = ["PATH", "LANG", "LC_ALL", "TZ", "LD_LIBRARY_PATH", "JAVA_HOME"];
+/// In an attempt's error, this leads the end of its log.
+pub const LAST_LINES: &str = "\nlast lines of standard error:";
 
 /// An attempt while it runs.
 #[derive(Default)]
@@ -253,7 +255,7 @@ impl Attempt<'_> {
         }
         let glimpse = live.log.lock().glimpse();
         if !glimpse.is_empty() && !self.site.is_local() {
-            text += "\nlast lines of standard error:";
+            text += LAST_LINES;
             text.extend(
                 String::from_utf8_lossy(&glimpse)
                     .lines()

@@ -16,9 +16,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use attempt::LAST_LINES;
 pub(crate) use attempt::{Live, execute};
 use keelfs_client::{Config, Result};
 use keelfs_proto::net::Socket;
+use keelfs_proto::threads::blocking;
 use keelfs_proto::token::Secret;
 pub use sandbox::Sandbox;
 use sandbox::Walls;
@@ -263,8 +265,4 @@ fn remove_later(files: Vec<PathBuf>) {
             files.into_iter().for_each(|file| _ = std::fs::remove_file(file))
         });
     }
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    tokio::task::spawn_blocking(work).await.expect("a panic stops the node")
 }

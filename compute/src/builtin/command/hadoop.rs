@@ -6,6 +6,7 @@ use super::stage::{Program, Stage};
 use super::{COMBINER, MAPPER, REDUCER};
 use crate::error::fatal;
 use crate::format::{FixedLength, Lines, Text};
+use crate::properties::command_key as key;
 use crate::tuning::within;
 use crate::{Logic, Properties, Result};
 
@@ -20,12 +21,10 @@ pub(super) fn class(name: &str) -> &str {
 
 pub(crate) fn logic(properties: &Properties) -> Result<Logic> {
     let p = properties;
-    let map_fields =
-        fields(p, "stream.map.output.field.separator", "stream.num.map.output.key.fields")?;
-    let reduce_fields =
-        fields(p, "stream.reduce.output.field.separator", "stream.num.reduce.output.key.fields")?;
-    let pairs = Feed::Pair(separator(p, "stream.reduce.input.field.separator"));
-    let output = separator(p, "mapreduce.output.textoutputformat.separator");
+    let map_fields = fields(p, key::MAP_OUTPUT_SEPARATOR, key::MAP_KEY_FIELDS)?;
+    let reduce_fields = fields(p, key::REDUCE_OUTPUT_SEPARATOR, key::REDUCE_KEY_FIELDS)?;
+    let pairs = Feed::Pair(separator(p, key::REDUCE_INPUT_SEPARATOR));
+    let output = separator(p, key::OUTPUT_SEPARATOR);
 
     let mut logic = order(input(p, &map_fields)?, p)?.write(Text::separated_by(output));
     if let Some(program) = program(p, COMBINER)? {
@@ -49,25 +48,24 @@ pub(crate) fn logic(properties: &Properties) -> Result<Logic> {
 
 /// The input format and the mapper.
 fn input(p: &Properties, fields: &Fields) -> Result<Logic> {
-    let delimiter = p.get("textinputformat.record.delimiter").unwrap_or_default();
+    let delimiter = p.get(key::RECORD_DELIMITER).unwrap_or_default();
     let (format, program) =
         (p.get(INPUT_FORMAT).map_or("TextInputFormat", class), program(p, MAPPER)?);
     let is_text = format == "TextInputFormat";
     let logic = match format {
         "TextInputFormat" => Logic::new().read(Lines::new().delimiter(delimiter)),
         "KeyValueTextInputFormat" => {
-            let separator =
-                separator(p, "mapreduce.input.keyvaluelinerecordreader.key.value.separator");
+            let separator = separator(p, key::KEY_VALUE_SEPARATOR);
             Logic::new().read(Lines::key_value(separator).delimiter(delimiter))
         }
         "FixedLengthInputFormat" => {
-            let length = super::super::required(p, "fixedlengthinputformat.record.length")?;
+            let length = super::super::required(p, key::RECORD_LENGTH)?;
             Logic::new().read(FixedLength::new(0, length))
         }
         other => fatal!("the input format {other} is not supported"),
     };
-    let separator = separator(p, "stream.map.input.field.separator");
-    let feed = match p.flag("stream.map.input.ignoreKey", is_text)? {
+    let separator = separator(p, key::MAP_INPUT_SEPARATOR);
+    let feed = match p.flag(key::IGNORE_KEY, is_text)? {
         true => Feed::Value,
         false if format == "KeyValueTextInputFormat" => Feed::Pair(separator),
         false => Feed::OffsetAndValue(separator),
@@ -84,23 +82,22 @@ fn input(p: &Properties, fields: &Fields) -> Result<Logic> {
 fn order(mut logic: Logic, p: &Properties) -> Result<Logic> {
     let key_fields = |key: &str, options: Option<String>| -> Result<KeyFields> {
         let options = options.as_deref().or(p.get(key)).unwrap_or_default();
-        let separator = separator(p, "mapreduce.map.output.key.field.separator");
+        let separator = separator(p, key::KEY_FIELD_SEPARATOR);
         Ok(KeyFields::parse(options, separator).map_err(|error| format!("{key}: {error}"))?)
     };
     match p.get(PARTITIONER).map(class) {
         None | Some("HashPartitioner") => {}
         Some("KeyFieldBasedPartitioner") => {
-            let first = p.parse::<u32>("num.key.fields.for.partition")?.filter(|count| *count > 0);
+            let first = p.parse::<u32>(key::PARTITION_FIELDS)?.filter(|count| *count > 0);
             let options = first.map(|count| format!("-k1,{count}"));
-            logic =
-                logic.partition(key_fields("mapreduce.partition.keypartitioner.options", options)?);
+            logic = logic.partition(key_fields(key::PARTITIONER_OPTIONS, options)?);
         }
         Some(other) => fatal!("the partitioner {other} is not supported"),
     }
-    match p.get("mapreduce.job.output.key.comparator.class").map(class) {
+    match p.get(key::COMPARATOR).map(class) {
         None => Ok(logic),
         Some("KeyFieldBasedComparator") => {
-            Ok(logic.sort(key_fields("mapreduce.partition.keycomparator.options", None)?))
+            Ok(logic.sort(key_fields(key::COMPARATOR_OPTIONS, None)?))
         }
         Some(other) => fatal!("the comparator {other} is not supported"),
     }

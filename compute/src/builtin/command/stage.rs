@@ -8,6 +8,7 @@ use super::lines::{Feed, Fields, LineCutter};
 use super::lookup::{pipeline, script_fault};
 use super::pipe::{CHUNK_BYTES, Peer, converse};
 use crate::error::fatal;
+use crate::properties::command_key as key;
 use crate::{Output, RecordLoop, Records, Result, Task};
 
 /// A longer line of standard error is passed on in parts.
@@ -86,7 +87,7 @@ impl RecordLoop for Stage {
             fields: &self.fields,
             output: self.fields.line_cutter(task.record_bytes_max()),
             errors: Vec::new(),
-            prefix: properties.get("stream.stderr.reporter.prefix").unwrap_or("reporter:"),
+            prefix: properties.get(key::REPORTER_PREFIX).unwrap_or("reporter:"),
         };
         let Some(program) = &self.program else { return talk.echo() };
         let mut first = Vec::new();
@@ -120,7 +121,7 @@ impl RecordLoop for Stage {
         let failure = format!("{} ended with {status}", program.shown());
         match status.code() {
             Some(0) => Ok(()),
-            _ if !properties.flag("stream.non.zero.exit.is.failure", true)? => Ok(()),
+            _ if !properties.flag(key::EXIT_IS_FAILURE, true)? => Ok(()),
             Some(NOT_FOUND) => fatal!("{failure}, which means that a command does not exist"),
             _ => Err(failure.into()),
         }
