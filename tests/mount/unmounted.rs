@@ -229,7 +229,7 @@ async fn a_deleted_file_counts_as_a_loss_only_while_a_program_can_still_read_it(
     let ((_, gone), (_, open)) = (deleted("gone").await, deleted("open").await);
     // As with `O_PATH`, the kernel could open this one again.
     let (_known, closed) = deleted("known").await;
-    let (_, replaced) = create(&fs, "replaced").await;
+    let ((_, named), (_, replaced)) = (create(&fs, "named").await, create(&fs, "replaced").await);
     create(&fs, "new").await;
     let (from, to) = ((ROOT, OsStr::new("new")), (ROOT, OsStr::new("replaced")));
     fs.rename(from, to, RenameFlags::empty()).await.unwrap();
@@ -240,11 +240,12 @@ async fn a_deleted_file_counts_as_a_loss_only_while_a_program_can_still_read_it(
     }
     assert_eq!(fs.sync_all().await, Ok(()));
     write(&open).await;
-    write(&closed).await;
-    drop(closed);
+    for file in [closed, named] {
+        write(&file).await;
+    }
     assert_eq!(fs.sync_all().await, Err(Errno::EIO));
     let error = fs.close().await.unwrap_err().to_string();
-    assert!(error.contains("to 2 file"), "{error}");
+    assert!(error.contains("to 3 file"), "{error}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -145,8 +145,7 @@ impl Filesystem {
         {
             let state = node.state.lock();
             // Nobody else can reach it, and the cluster may have forgotten it.
-            let is_ours = state.is_nameless_here && state.view.committed().links == 0;
-            if is_ours
+            if state.is_deleted_here()
                 || !state.view.time_left(self.options.cache_timeout, Instant::now()).is_zero()
             {
                 return Ok(());

@@ -194,13 +194,13 @@ impl File {
 
     /// Gives up the writes that wait, and makes the handles that are open for writing fail.
     pub(super) fn fail(&self, error: Error, loss: Loss) {
-        let (inode, is_missed) = (self.node.id, self.can_be_read());
-        tracing::error!(inode, %error, "a file's unsaved writes are lost");
+        let (inode, is_deleted) = (self.node.id, !self.can_be_read());
+        tracing::error!(inode, is_deleted, %error, "a file's unsaved writes are lost");
         let (errno, mut failures) = (errno::of_inode(error), self.failures.lock());
         let mut state = self.node.state.lock();
         (failures.writes, failures.last) = (failures.writes + 1, Some(errno));
         failures.locks += u64::from(loss == Loss::Locks);
-        if is_missed && state.view.is_dirty() {
+        if !is_deleted && state.view.is_dirty() {
             self.fs.losses.lock().insert(inode, errno);
             self.fs.has_new_loss.store(true, Ordering::SeqCst);
         }
@@ -211,7 +211,7 @@ impl File {
     /// False for good once this mount has deleted and closed the file, and its kernel forgotten it.
     fn can_be_read(&self) -> bool {
         // In this order, since a name leads to a reference, and a reference to a handle.
-        let has_name = !self.node.state.lock().is_nameless_here;
+        let has_name = !self.node.state.lock().is_deleted_here();
         has_name || !self.node.is_only() || self.handles.load(Ordering::SeqCst) > 0
     }
 }

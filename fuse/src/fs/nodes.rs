@@ -106,6 +106,13 @@ impl Node {
     }
 }
 
+impl State {
+    /// Checks the links too, since a `link` that seemed to fail may have taken effect.
+    pub(super) fn is_deleted_here(&self) -> bool {
+        self.is_nameless_here && self.view.committed().links == 0
+    }
+}
+
 impl Reference {
     pub(super) fn is_only(&self) -> bool {
         let count = |nodes: &Arc<Nodes>| nodes.0.lock().get(&self.node.id).map(|(_, count)| *count);
