@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::LazyLock;
 use std::time::Instant;
 
+use keelfs_proto::limits::PATH_BYTES_MAX;
 use keelfs_proto::wire::{
     Claims, Code, Failure, Target, call, change, command, key_order, outcome, query, revoke,
 };
@@ -12,6 +13,9 @@ use keelfs_proto::{Error, audit, text};
 use prometheus::{HistogramVec, IntCounterVec, register_histogram_vec, register_int_counter_vec};
 
 use crate::state::is_harmless;
+
+/// Enough for the longest name of an attribute with every byte escaped.
+const DETAIL_CHARS_MAX: usize = 1024;
 
 static SECONDS: LazyLock<HistogramVec> = LazyLock::new(|| {
     let buckets = vec![0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0];
@@ -94,8 +98,18 @@ impl Account {
     }
 }
 
+/// A call can be far longer than a line should be, so only the first two paths are sure to be named.
 fn on<'a>(targets: impl IntoIterator<Item = &'a Target>) -> Subject {
-    Subject { targets: targets.into_iter().cloned().collect(), detail: String::new() }
+    let (mut targets, mut named, mut bytes) = (targets.into_iter(), Vec::new(), 0);
+    while bytes < 2 * PATH_BYTES_MAX
+        && let Some(target) = targets.next()
+    {
+        let path = target.path.slice(..target.path.len().min(PATH_BYTES_MAX));
+        bytes += path.len().max(1);
+        named.push(Target { base: target.base, path, ..Target::default() });
+    }
+    let more = Some(targets.count()).filter(|count| *count > 0);
+    Subject { targets: named, detail: String::new() }.with("more", more)
 }
 
 fn on_inode(base: u64) -> Subject {
@@ -104,7 +118,8 @@ fn on_inode(base: u64) -> Subject {
 
 impl Subject {
     fn with(mut self, name: &str, value: Option<impl fmt::Display>) -> Subject {
-        self.detail.extend(value.map(|value| format!(" {name}={value}")));
+        self.detail
+            .extend(value.map(|value| format!(" {name}={:.DETAIL_CHARS_MAX$}", value.to_string())));
         self
     }
 }
@@ -246,5 +261,34 @@ impl fmt::Display for Subject {
             };
         }
         f.write_str((line + &self.detail).trim_start())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use keelfs_proto::wire::{Concat, Rename, SetAttrs};
+
+    use super::*;
+
+    fn target(letter: &str, length: usize) -> Option<Target> {
+        Some(Target { path: letter.repeat(length).into(), ..Target::default() })
+    }
+
+    #[test]
+    fn a_subject_has_two_whole_paths_and_stays_short_however_long_the_call() {
+        let subject = |change| of_change(&change).1.to_string();
+        let both = format!("{} -> {}", "a".repeat(8192), "b".repeat(8192));
+        let (from, to) = (target("a", 1 << 19), target("b", 8192));
+        assert_eq!(subject(change::Body::Rename(Rename { from, to, ..Rename::default() })), both);
+
+        let concat = |length, count| {
+            let sources = vec![target("b", length).unwrap(); count];
+            subject(change::Body::Concat(Concat { target: target("a", length), sources }))
+        };
+        assert_eq!(concat(1, 2), "a -> b -> b");
+        assert_eq!(concat(8192, 127), both + " more=126");
+
+        let owner = SetAttrs { owner: Some("é".repeat(1 << 18)), ..SetAttrs::default() };
+        assert_eq!(subject(change::Body::SetAttrs(owner)), format!("owner={}", "é".repeat(1024)));
     }
 }
