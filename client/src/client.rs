@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use keelfs_proto::limits::PATH_BYTES_MAX;
 use keelfs_proto::wire::{Defaults, Empty, Target, query};
-use keelfs_proto::{Error, Result, fail};
+use keelfs_proto::{Error, ErrorKind, Result, fail};
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
@@ -78,6 +78,23 @@ impl Client {
         }
         let session = Box::pin(Session::open(self.cluster.clone())).await?;
         Ok(current.insert(Arc::new(session)).clone())
+    }
+
+    /// Runs work that needs nothing from before in the current session, and again in a new one if
+    /// that turns out to have ended, or to have had the file taken from it.
+    pub(crate) async fn in_session<T, F: Future<Output = Result<T>>>(
+        &self,
+        work: impl Fn(Arc<Session>) -> F,
+    ) -> Result<T> {
+        let mut is_second = false;
+        loop {
+            match work(self.session().await?).await {
+                Err(error) if error.kind() == ErrorKind::SessionExpired && !is_second => {
+                    is_second = true
+                }
+                outcome => return outcome,
+            }
+        }
     }
 }
 

@@ -103,6 +103,18 @@ impl Raw {
         self.0.session().await
     }
 
+    /// Makes a change that takes a new hold, and returns what it touched and who has the hold.
+    pub async fn hold(
+        &self,
+        change: impl Fn(u64) -> change::Body,
+    ) -> Result<(Changed, Arc<Session>)> {
+        let hold = |session: Arc<Session>| {
+            let change = change(session.id());
+            async move { Ok((session.describe(change).await?, session)) }
+        };
+        self.0.in_session(hold).await
+    }
+
     /// Opens a file for reading, with only its first few extents. Later ones come through `again`.
     pub async fn source(&self, target: Target, again: Target) -> Result<Source> {
         let source = Source::open_until(self.0.cluster.clone(), target, 1).await?;

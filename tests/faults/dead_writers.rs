@@ -3,8 +3,10 @@
 use std::fs;
 use std::time::Duration;
 
+use keelfs_client::internal::Raw;
 use keelfs_client::{Client, CreateOptions, ErrorKind, FileWriter};
 use keelfs_disk::faults::Op;
+use keelfs_proto::wire::change;
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::block_in_place;
 
@@ -131,6 +133,39 @@ async fn a_writer_that_reaches_its_nodes_only_after_recovery_is_refused_by_gener
     links.heal();
     assert_eq!(puppet.flush(b"", 30).unwrap().unwrap_err().kind(), ErrorKind::SessionExpired);
     assert_holds(&client, "/file", b"").await;
+    cluster.verify().await;
+}
+
+/// As after a restore, or a sleep of the client's machine.
+#[tokio::test(flavor = "multi_thread")]
+async fn new_work_does_not_fail_for_a_session_that_has_ended_unnoticed() {
+    let cluster = Cluster::unstarted(1, 2).with("session_timeout", "1h").with("replication", 1);
+    cluster.start_all().await;
+    let (client, options) = (cluster.client().await, CreateOptions::new());
+    let end_session = async || {
+        let raw = Raw(client.clone());
+        let id = raw.session().await.unwrap().id();
+        raw.send::<()>(change::Body::CloseSession(id)).await.unwrap();
+    };
+    end_session().await;
+    client.create("/file", &options).await.unwrap().close().await.unwrap();
+    end_session().await;
+    append(&client, "/file", b"appended").await;
+    end_session().await;
+    client.open_for_update("/file").await.unwrap().close().await.unwrap();
+    // The second finds a pack still open.
+    for path in ["/first", "/second"] {
+        end_session().await;
+        client.write(path, path, &options).await.unwrap();
+    }
+    client.write("/neighbour", "in the same pack", &options).await.unwrap();
+    end_session().await;
+    client.set_replication("/second", 2).await.unwrap();
+    assert_holds(&client, "/file", b"appended").await;
+    for path in ["/first", "/second"] {
+        assert_holds(&client, path, path.as_bytes()).await;
+    }
+    client.close().await.unwrap();
     cluster.verify().await;
 }
 

@@ -11,10 +11,11 @@ mod updater;
 mod writer;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use keelfs_proto::wire::{self, Hold, Naming, change, query};
-use keelfs_proto::{Error, ErrorKind, Result, fail};
+use keelfs_proto::{Result, fail};
 pub use lane::{Lane, Run, Stored};
 pub(crate) use pack::Packer;
 use stream::Stream;
@@ -34,35 +35,26 @@ impl Client {
         options: &CreateOptions,
     ) -> Result<FileWriter> {
         let path = path.as_ref();
-        doing("create", path, async {
-            let session = self.session().await?;
+        let create = |session: Arc<Session>| async move {
             let mut create = creation(&session, path, options)?;
             create.set_hold(Hold::Lease);
             create.unnamed = options.atomic;
             let publish = create.naming.clone().filter(|_| options.atomic);
             let status = session.change(change::Body::Create(create)).await?;
             Ok(FileWriter::spawn(path, Stream::new(session, &status, publish)))
-        })
-        .await
+        };
+        doing("create", path, self.in_session(create)).await
     }
 
     /// Opens a file for writing at its end, with an exclusive lease. Fails with
     /// [`Busy`](crate::ErrorKind::Busy) while another writer has it.
     pub async fn append(&self, path: impl AsRef<Path>) -> Result<FileWriter> {
         let path = path.as_ref();
-        doing("append to", path, async {
-            let attempt = async || {
-                let session = self.session().await?;
-                let status = open(&session, path, Hold::Lease).await?;
-                Ok::<_, Error>(FileWriter::spawn(path, Stream::new(session, &status, None)))
-            };
-            match attempt().await {
-                // A session cannot have a file back that was taken from it, and the next is a new one.
-                Err(error) if error.kind() == ErrorKind::SessionExpired => attempt().await,
-                outcome => outcome,
-            }
-        })
-        .await
+        let append = |session: Arc<Session>| async move {
+            let status = open(&session, path, Hold::Lease).await?;
+            Ok(FileWriter::spawn(path, Stream::new(session, &status, None)))
+        };
+        doing("append to", path, self.in_session(append)).await
     }
 
     /// Takes a file from its streaming writer, if it has one, and returns once another can open it.
@@ -91,12 +83,11 @@ impl Client {
     /// Opens a file for writing at any offset. Several clients may do so at once.
     pub async fn open_for_update(&self, path: impl AsRef<Path>) -> Result<FileUpdater> {
         let path = path.as_ref();
-        doing("open", path, async {
-            let session = self.session().await?;
+        let update = |session: Arc<Session>| async move {
             let status = open(&session, path, Hold::Pin).await?;
             Ok(FileUpdater::new(session, path, &status))
-        })
-        .await
+        };
+        doing("open", path, self.in_session(update)).await
     }
 
     /// Makes a file with the given contents. It appears whole and durable, or not at all.
@@ -117,19 +108,19 @@ impl Client {
             writer.write_bytes(data).await?;
             return writer.close().await;
         }
-        doing("write", path, async {
-            let session = self.session().await?;
+        let data = &data;
+        let write = |session: Arc<Session>| async move {
             let mut create = creation(&session, path, options)?;
             let replication = options.replication.unwrap_or(defaults.replication);
             create.replication = replication;
             let piece = match data.is_empty() {
                 true => None,
-                false => Some(pack::store(&session, replication, data).await?),
+                false => Some(pack::store(&session, replication, data.clone()).await?),
             };
             create.extents.extend(piece.iter().map(|piece| piece.at(0)));
             session.change(change::Body::Create(create)).await
-        })
-        .await
+        };
+        doing("write", path, self.in_session(write)).await
     }
 }
 

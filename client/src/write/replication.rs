@@ -49,8 +49,11 @@ impl Client {
         let mut strays = source.spans(0..file.length.min(source.length)).await?;
         strays.retain(|span| span.replicas.replication != file.replication);
         let move_step = |step: Vec<Span>| async move {
-            let lane = Lane::shared(&self.session().await?, file.replication);
-            relocate(&lane, source, &step, 0).await
+            let step = &step;
+            self.in_session(|session| async move {
+                relocate(&Lane::shared(&session, file.replication), source, step, 0).await
+            })
+            .await
         };
         stream::iter(steps(strays))
             .map(move_step)

@@ -32,7 +32,7 @@ use fuser::asynchronous::StatfsResponse;
 use fuser::{Errno, INodeNo, Notifier};
 use futures::future::join_all;
 pub use handle::Handle;
-use keelfs_client::internal::{Raw, Session};
+use keelfs_client::internal::Raw;
 use keelfs_client::{Client, Config};
 use keelfs_proto::limits::NAME_BYTES_MAX;
 use keelfs_proto::wire::{self, Kind, Status, Target, query};
@@ -220,20 +220,5 @@ impl Filesystem {
     fn owns(&self, status: &Status) -> bool {
         let token = self.cluster.defaults();
         token.admin || token.user == status.owner
-    }
-
-    /// Makes a change in the current session, and again in a new one if that turns out to have ended.
-    async fn in_session(
-        &self,
-        change: impl Fn(u64) -> wire::change::Body,
-    ) -> keelfs_proto::Result<(wire::Changed, Arc<Session>)> {
-        let mut is_second = false;
-        loop {
-            let session = self.cluster.session().await?;
-            match session.describe(change(session.id())).await {
-                Err(_) if session.has_expired() && !is_second => is_second = true,
-                changed => return Ok((changed?, session)),
-            }
-        }
     }
 }

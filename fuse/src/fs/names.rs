@@ -103,7 +103,7 @@ impl Filesystem {
         (create.hold, create.unnamed) = (Hold::Pin.into(), name.is_none());
         let asked = Instant::now();
         let made =
-            self.in_session(|session| Body::Create(wire::Create { session, ..create.clone() }));
+            self.cluster.hold(|session| Body::Create(wire::Create { session, ..create.clone() }));
         let (changed, session) = match self.renamed(&[parent], made.await) {
             // Another client has just made it. The kernel looks again, and opens it as it should.
             Err(Errno::EEXIST) if flags.0 & libc::O_EXCL == 0 => return Err(Errno::ESTALE),
@@ -190,7 +190,7 @@ impl Filesystem {
     async fn remove_name(&self, parents: &[INodeNo], change: impl Fn(u64) -> Body) -> Result<()> {
         self.require_writable()?;
         let (_removing, asked) = (self.removals.begin(), Instant::now());
-        let (changed, session) = self.renamed(parents, self.in_session(change).await)?;
+        let (changed, session) = self.renamed(parents, self.cluster.hold(change).await)?;
         for status in statuses(changed) {
             let is_kept = status.links == 0 && status.kind() == Kind::File;
             let keep = is_kept.then(|| session.held(status.inode, Hold::Keep));
