@@ -15,6 +15,8 @@ pub const TARGET: &str = "audit";
 /// Whoever can reach a port could otherwise push everything else out of the log.
 const STRANGERS_PER_SECOND: u32 = 50;
 const TEXT_CHARS_MAX: usize = 300;
+/// An error may repeat whatever its caller sent.
+const ERROR_CHARS_MAX: usize = 1024;
 
 /// When the present second began, the strangers' events in it, and those left out since the last.
 static STRANGERS: Mutex<Option<(Instant, u32, u64)>> = Mutex::new(None);
@@ -24,7 +26,7 @@ pub fn is_refusal(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::Unauthenticated | ErrorKind::PermissionDenied)
 }
 
-/// Records what a known user did, or was not allowed to.
+/// Records what a known user did, or was not allowed to. The caller keeps `subject` short.
 pub fn record(who: &Claims, op: &str, subject: impl Display, failure: Option<&Error>) {
     let result = match failure {
         None => "done",
@@ -41,7 +43,7 @@ pub fn record(who: &Claims, op: &str, subject: impl Display, failure: Option<&Er
         op,
         %subject,
         result,
-        error = failure.map(tracing::field::display),
+        error = failure.map(|error| format!("{:.ERROR_CHARS_MAX$}", error.to_string())),
     );
 }
 

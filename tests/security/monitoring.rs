@@ -10,7 +10,7 @@ use super::{audit_log, await_audit};
 use crate::support::cluster::{Cluster, put};
 use crate::support::hadoop::{dial, hear_out, http, http_with, status_of};
 use crate::support::node::Node;
-use crate::support::{eventually, wait_for};
+use crate::support::{eventually, refuse, wait_for};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn probes_and_metrics_follow_the_cluster() {
@@ -102,6 +102,19 @@ async fn a_foreign_pages_requests_are_refused_on_every_node() {
         status_of(&response) == 200 && response.contains("x-frame-options: DENY"),
         "{response}"
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_long_argument_makes_no_long_line_in_the_audit_log() {
+    let (cluster, long) = (Cluster::start(1, 1).await, "x".repeat(100_000));
+    for command in ["job kill", "admin token revoke --user"] {
+        refuse(&mut cluster.keelfs(&format!("{command} {long}")));
+    }
+    let folder = cluster.namenodes[0].home.join("data");
+    await_audit(&folder, json!({"subject": long[..64]}));
+    await_audit(&folder, json!({"op": "revoke", "subject": format!("user={}", &long[..1024])}));
+    let longest = audit_log(&folder).iter().map(|line| line.to_string().len()).max().unwrap();
+    assert!(longest < 2500, "{longest}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -26,6 +26,8 @@ type Reply<T> = Result<Response<T>, Status>;
 const WATCH_HOLD: Duration = Duration::from_millis(250);
 const OUTPUTS_HOLD: Duration = Duration::from_millis(500);
 const OUTPUTS_PER_REPLY: usize = 10_000;
+/// Longer than any real id. A caller may send any text for one.
+const AUDITED_ID_CHARS_MAX: usize = 64;
 
 /// One user's call.
 struct Call {
@@ -51,14 +53,19 @@ impl Call {
     /// Answers a call that changes nothing, and records a refusal.
     fn reply<T>(&self, op: &str, job: &str, result: Result<T>) -> Reply<T> {
         if let Some(error) = result.as_ref().err().filter(|error| audit::is_refusal(error)) {
-            audit::record(&self.who, op, job, Some(error));
+            audit::record(&self.who, op, format_args!("{job:.AUDITED_ID_CHARS_MAX$}"), Some(error));
         }
         result.map(Response::new).map_err(to_status)
     }
 
     /// Records the outcome of a change.
     fn record<T>(&self, op: &str, job: &str, result: Result<T>) -> Result<T, Status> {
-        audit::record(&self.who, op, job, result.as_ref().err());
+        audit::record(
+            &self.who,
+            op,
+            format_args!("{job:.AUDITED_ID_CHARS_MAX$}"),
+            result.as_ref().err(),
+        );
         result.map_err(to_status)
     }
 

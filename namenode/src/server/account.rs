@@ -16,6 +16,8 @@ use crate::state::is_harmless;
 
 /// Enough for the longest name of an attribute with every byte escaped.
 const DETAIL_CHARS_MAX: usize = 1024;
+/// Enough for the arrow and the inode before a path.
+const TARGET_OVERHEAD_BYTES: usize = 32;
 
 static SECONDS: LazyLock<HistogramVec> = LazyLock::new(|| {
     let buckets = vec![0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0];
@@ -105,7 +107,7 @@ fn on<'a>(targets: impl IntoIterator<Item = &'a Target>) -> Subject {
         && let Some(target) = targets.next()
     {
         let path = target.path.slice(..target.path.len().min(PATH_BYTES_MAX));
-        bytes += path.len().max(1);
+        bytes += path.len() + TARGET_OVERHEAD_BYTES;
         named.push(Target { base: target.base, path, ..Target::default() });
     }
     let more = Some(targets.count()).filter(|count| *count > 0);
@@ -286,6 +288,7 @@ mod tests {
             subject(change::Body::Concat(Concat { target: target("a", length), sources }))
         };
         assert_eq!(concat(1, 2), "a -> b -> b");
+        assert!(concat(0, 100_000).ends_with("more=99489"));
         assert_eq!(concat(8192, 127), both + " more=126");
 
         let owner = SetAttrs { owner: Some("é".repeat(1 << 18)), ..SetAttrs::default() };
