@@ -61,7 +61,6 @@ pub fn refuse_stranger(peer: IpAddr, op: &str, error: impl Display) {
     *count += 1;
     let left_out = Some(std::mem::take(left_out)).filter(|count| *count > 0);
     drop(strangers);
-    let [op, error] =
-        [op, &error.to_string()].map(|text| String::from_iter(text.chars().take(TEXT_CHARS_MAX)));
+    let [op, error] = [op, &error.to_string()].map(|text| format!("{text:.TEXT_CHARS_MAX$}"));
     tracing::info!(target: TARGET, %peer, op, result = "refused", error, left_out);
 }

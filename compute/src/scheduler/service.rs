@@ -53,20 +53,19 @@ impl Call {
     /// Answers a call that changes nothing, and records a refusal.
     fn reply<T>(&self, op: &str, job: &str, result: Result<T>) -> Reply<T> {
         if let Some(error) = result.as_ref().err().filter(|error| audit::is_refusal(error)) {
-            audit::record(&self.who, op, format_args!("{job:.AUDITED_ID_CHARS_MAX$}"), Some(error));
+            self.audit(op, job, Some(error));
         }
         result.map(Response::new).map_err(to_status)
     }
 
     /// Records the outcome of a change.
     fn record<T>(&self, op: &str, job: &str, result: Result<T>) -> Result<T, Status> {
-        audit::record(
-            &self.who,
-            op,
-            format_args!("{job:.AUDITED_ID_CHARS_MAX$}"),
-            result.as_ref().err(),
-        );
+        self.audit(op, job, result.as_ref().err());
         result.map_err(to_status)
+    }
+
+    fn audit(&self, op: &str, job: &str, failure: Option<&Error>) {
+        audit::record(&self.who, op, format_args!("{job:.AUDITED_ID_CHARS_MAX$}"), failure);
     }
 
     /// Whether the job is running. If it is, the caller has the right.
