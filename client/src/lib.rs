@@ -50,7 +50,7 @@ mod write;
 pub use admin::{
     Admin, Backlog, BalanceStep, ClusterReport, CredentialId, DataNodeReport, Duty, Health,
     MemberState, NameNodeReport, NameNodeStatus, NodeState, Obstacle, TokenOptions, TokenRecord,
-    Trouble,
+    Trouble, Upgrade,
 };
 pub use bytes::Bytes;
 pub use client::Client;

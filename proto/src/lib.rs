@@ -13,6 +13,7 @@ pub mod fuzz;
 pub mod glob;
 pub mod grpc;
 mod ids;
+pub mod level;
 pub mod limits;
 pub mod net;
 pub mod paths;

@@ -9,6 +9,7 @@ mod namenodes;
 mod quota;
 mod report;
 mod token;
+mod upgrade;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -86,6 +87,9 @@ enum Command {
     /// Add, remove or replace a NameNode, or choose the leader
     #[command(subcommand)]
     Namenode(namenodes::Command),
+    /// See where a rolling upgrade stands, or finalize it
+    #[command(subcommand)]
+    Upgrade(upgrade::Command),
     /// Have every NameNode write a checkpoint now
     Checkpoint,
     /// Save the namespace, without the files' bytes, to a local file
@@ -204,6 +208,7 @@ async fn call_cluster(command: Command, config: Config, file: Option<&Path>) -> 
         }
         Command::Safemode(order) => safe_mode(admin, order).await,
         Command::Namenode(command) => namenodes::run(admin, command).await,
+        Command::Upgrade(command) => upgrade::run(admin, command).await,
         Command::Checkpoint => Ok(namenodes::checkpoint(admin, config.namenodes()).await),
         Command::Backup { file } => metadata::backup(admin, &file).await,
         Command::HadoopConfig(args) => hadoop::run(admin, config, args).await,

@@ -45,7 +45,18 @@ pub(super) async fn bring_up(cluster: &Cluster, lifetime: Lifetime) -> Result<Cl
             let _ = launch.child.kill().and_then(|()| launch.child.wait());
         }
     }
-    outcome
+    finalize_upgrade(cluster, outcome?).await
+}
+
+/// All nodes of a local cluster are one executable, so its upgrade needs no operator. A node that
+/// still runs from an earlier start may be of the old release, and then the next start finalizes.
+async fn finalize_upgrade(cluster: &Cluster, report: ClusterReport) -> Result<ClusterReport> {
+    if report.upgrade.is_finalized() || !report.upgrade.obstacles.is_empty() {
+        return Ok(report);
+    }
+    let admin = Admin::new(cluster.client_config()?)?;
+    admin.finalize_upgrade().await.context("finalize the upgrade")?;
+    Ok(admin.report().await?)
 }
 
 async fn wait(admin: &Admin, nodes: &mut [Watched], lifetime: Lifetime) -> Result<ClusterReport> {

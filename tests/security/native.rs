@@ -124,6 +124,7 @@ fn calls(session: u64, inode: u64, block: u64) -> Vec<(call::Body, Option<ErrorK
         O::RemoveMember(1),
         O::TransferLeader(1),
         O::Balance(1),
+        O::FinalizeUpgrade(empty),
         O::IssueToken(wire::IssueToken { claims: Some(wire::Claims::of_cluster()), seconds: 60 }),
         O::Revoke(wire::Revoke { body: Some(wire::revoke::Body::User("mallory".into())) }),
     ];
@@ -219,8 +220,7 @@ fn calls(session: u64, inode: u64, block: u64) -> Vec<(call::Body, Option<ErrorK
         .into_iter()
         .map(|body| (body, Some(PermissionDenied)))
         .chain(own_queries.map(|body| (body, None)));
-    let queries: Vec<_> =
-        queries.map(|(body, kind)| (wire::Query { body: Some(body) }, kind)).collect();
+    let queries: Vec<_> = queries.map(|(body, kind)| (wire::Query::from(body), kind)).collect();
     let changes = changes
         .map(|body| (body, Some(PermissionDenied)))
         .into_iter()

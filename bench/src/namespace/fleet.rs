@@ -56,8 +56,13 @@ async fn converse(
         location: format!("/rack{}", index % RACKS),
     };
     let space = Space { capacity: 1 << 50, used: 0, available: 1 << 50 };
-    let mut base =
-        Beat { identity: Some(identity), space: Some(space), member: 1, ..Beat::default() };
+    let mut base = Beat {
+        identity: Some(identity),
+        space: Some(space),
+        member: 1,
+        level_max: keelfs_proto::level::LEVEL_MAX,
+        ..Beat::default()
+    };
     let (mut told, mut is_full_report, mut deleted) = (0, true, Vec::new());
     loop {
         let page: Vec<u64> = blocks.lock().expect("no holder panics")[told..]

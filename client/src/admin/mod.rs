@@ -6,6 +6,7 @@ mod health;
 mod keys;
 mod report;
 mod tokens;
+mod upgrade;
 
 use std::fmt;
 
@@ -19,6 +20,7 @@ pub use report::{
     Backlog, ClusterReport, DataNodeReport, Duty, MemberState, NameNodeReport, NodeState, Obstacle,
 };
 pub use tokens::{CredentialId, TokenOptions, TokenRecord};
+pub use upgrade::Upgrade;
 
 use crate::Config;
 use crate::client::TREE_WALK_TIMEOUT;

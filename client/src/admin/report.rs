@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use keelfs_proto::Result;
 use keelfs_proto::wire::{self, Empty, query};
 
-use super::Admin;
+use super::{Admin, Upgrade};
 use crate::types::time_from_wire;
 use crate::{DataNode, Space};
 
@@ -33,6 +33,8 @@ pub struct ClusterReport {
     pub missing_blocks: u64,
     /// Blocks that have a damaged replica.
     pub corrupt_blocks: u64,
+    /// The feature level, and whether an upgrade is still to be finalized.
+    pub upgrade: Upgrade,
 }
 
 /// One member of the Raft group.
@@ -193,6 +195,7 @@ impl Admin {
             namenodes: report.members.into_iter().map(namenode).collect(),
             datanodes: report.nodes.into_iter().map(datanode).collect(),
             space: Space::from_wire(report.space.unwrap_or_default()),
+            upgrade: Upgrade::from_wire(report.upgrade),
             inodes: report.inodes,
             blocks: report.blocks,
             missing_blocks: report.missing_blocks,

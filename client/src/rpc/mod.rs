@@ -92,7 +92,7 @@ impl Rpc {
         body: query::Body,
         patience: Duration,
     ) -> Result<A> {
-        A::take(self.call(call::Body::Query(wire::Query { body: Some(body) }), patience).await?)
+        A::take(self.call(call::Body::Query(body.into()), patience).await?)
     }
 
     pub(crate) async fn change<A: Answer>(&self, body: change::Body) -> Result<A> {
@@ -101,7 +101,8 @@ impl Rpc {
 
     /// With `describe`, the answer is a [`wire::Changed`].
     pub(crate) async fn send<A: Answer>(&self, body: change::Body, describe: bool) -> Result<A> {
-        let body = call::Body::Change(wire::Change { body: Some(body), level: 1, describe });
+        let level = keelfs_proto::level::of_change(&body);
+        let body = call::Body::Change(wire::Change { body: Some(body), level, describe });
         A::take(self.call(body, self.config.timeout).await?)
     }
 

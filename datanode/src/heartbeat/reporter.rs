@@ -92,6 +92,7 @@ impl Reporter {
             traffic: Some(self.shared.node.traffic()),
             failed_copies,
             copy_failure,
+            level_max: keelfs_proto::level::LEVEL_MAX,
         };
         (beat, version)
     }

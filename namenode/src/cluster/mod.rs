@@ -7,6 +7,7 @@ mod backlog;
 mod balance;
 mod copies;
 mod holders;
+mod levels;
 mod placement;
 mod progress;
 mod recovery;

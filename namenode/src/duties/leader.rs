@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use keelfs_proto::Result;
+use keelfs_proto::level::LEVEL_MAX;
 use keelfs_proto::limits::RETRY_TIME_MAX;
 use keelfs_proto::token::expiry;
 use keelfs_proto::wire::Failure;
@@ -16,7 +17,6 @@ use super::clocks::{EditAges, Renewals};
 use crate::Node;
 use crate::raft::await_term;
 use crate::server::time_of_day;
-use crate::state::LEVEL_MAX;
 use crate::stored::{Assignment, Format, TokenIds, edit};
 
 /// Looking for idle clients and spent tokens reads their whole tables.

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use keelfs_proto::limits::MEMBERS_MAX;
 use keelfs_proto::wire::{Member, MemberState, Newcomers};
-use keelfs_proto::{Error, ErrorKind, Result, fail, grpc};
+use keelfs_proto::{Error, ErrorKind, Result, fail, grpc, level};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{BasicNode, ChangeMembers, Membership};
 use tokio::time::timeout;
@@ -57,12 +57,18 @@ impl Node {
         let standings = ask_standings(&self.config, &addresses).await;
         let member = |(id, address): (u64, String)| {
             let (leader, voter) = (id == self.config.id, voters.contains(&id));
-            let state = match standings.iter().find(|standing| standing.id == id) {
+            let standing = standings.iter().find(|standing| standing.id == id);
+            let level_max = match standing {
+                _ if leader => level::LEVEL_MAX,
+                Some(standing) => standing.level_max.max(level::FIRST),
+                None => 0,
+            };
+            let state = match standing {
                 None if !leader => MemberState::Unreachable,
                 Some(standing) if !(standing.votes && voter) => MemberState::Joining,
                 _ => MemberState::Voting,
             };
-            Member { id, address, leader, state: state.into(), voter }
+            Member { id, address, leader, state: state.into(), voter, level_max }
         };
         addresses.into_iter().map(member).collect()
     }
@@ -103,6 +109,10 @@ impl Node {
                 InvalidInput,
                 "the NameNode at {address} has a log of its own; start it with an empty directory, \
                  and with this group in its [members]"
+            ),
+            Ok(standing) if standing.level_max.max(level::FIRST) < self.machine.level() => fail!(
+                InvalidInput,
+                "the NameNode at {address} runs a release that is too old for this cluster; upgrade it"
             ),
             Ok(_) => {}
         }

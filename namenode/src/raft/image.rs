@@ -7,6 +7,7 @@
 use std::io::{self, BufWriter, Read, Write};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 
+use keelfs_proto::level::LEVEL_MAX;
 use keelfs_proto::wire::Outcome;
 use openraft::EntryPayload;
 use openraft::type_config::alias::{SnapshotMetaOf, StoredMembershipOf};
@@ -14,7 +15,7 @@ use prost::Message;
 
 use super::codec::{self, Entry, LogId};
 use super::{Command, Types, damaged, too_new};
-use crate::state::{LEVEL_MAX, State};
+use crate::state::State;
 use crate::stored::ImageHeader;
 use crate::table::{Builder, KEY_BYTES_MAX, VALUE_BYTES_MAX};
 

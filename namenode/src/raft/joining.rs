@@ -118,6 +118,7 @@ impl Node {
             term: metrics.current_term,
             last_index: metrics.last_log_index.unwrap_or(0),
             id: self.config.id,
+            level_max: keelfs_proto::level::LEVEL_MAX,
             membership: Some(metrics.membership_config.membership().into()),
         }
     }
@@ -189,7 +190,8 @@ mod tests {
         let member = |id, term, leads, sets: &[&[u64]]| {
             let voters = sets.iter().map(|ids| Voters { ids: ids.to_vec() }).collect();
             let membership = Some(crate::stored::Membership { voters, members: vec![] });
-            Standing { votes: true, leads, term, last_index: 8 + u64::from(leads), id, membership }
+            let last_index = 8 + u64::from(leads);
+            Standing { votes: true, leads, term, last_index, id, membership, level_max: 0 }
         };
         let (three, five): (&[&[u64]], &[&[u64]]) = (&[&[1, 2, 3]], &[&[1, 2, 3, 4, 5]]);
         let (follower, leader) =

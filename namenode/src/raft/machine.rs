@@ -80,6 +80,11 @@ impl Machine {
         self.0.applied.read()
     }
 
+    /// The cluster's feature level, as far as this member has applied the log.
+    pub(crate) fn level(&self) -> u32 {
+        self.read().state.meta.level
+    }
+
     pub(crate) fn with_cluster<T>(&self, work: impl FnOnce(&State, &mut Cluster) -> T) -> T {
         work(&self.read().state, &mut self.0.cluster.lock())
     }

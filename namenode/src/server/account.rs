@@ -52,7 +52,7 @@ impl Account {
                     matches!(body, change::Body::Allocate(_) | change::Body::Reroute(_));
                 (of_change(body), !is_bookkeeping && !is_harmless(body))
             }
-            Some(call::Body::Query(keelfs_proto::wire::Query { body: Some(body) })) => {
+            Some(call::Body::Query(keelfs_proto::wire::Query { body: Some(body), .. })) => {
                 let matters = match body {
                     query::Body::Keys(order) => {
                         !matches!(order.body, Some(key_order::Body::Show(_)))
@@ -225,6 +225,7 @@ fn of_command(command: &command::Body) -> (&'static str, Subject) {
         Op::RemoveMember(id) => ("remove_namenode", none.with("id", Some(id))),
         Op::TransferLeader(id) => ("transfer_leadership", none.with("id", Some(id))),
         Op::Balance(_) => ("balance", none),
+        Op::FinalizeUpgrade(_) => ("finalize_upgrade", none),
         Op::IssueToken(op) => {
             let Claims { user, admin, .. } = op.claims.clone().unwrap_or_default();
             ("issue_token", none.with("user", Some(user)).with("admin", Some(admin)))

@@ -9,10 +9,10 @@ use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use keelfs_proto::limits::CALL_BYTES_MAX;
 use keelfs_proto::wire::{
-    BackupPart, Call, CallBatch, Claims, Empty, Failure, Newcomers, Origin, Outcome, Reply,
-    ReplyBatch, call, namespace_server, outcome,
+    BackupPart, Call, CallBatch, Change, Claims, Empty, Failure, Newcomers, Origin, Outcome, Query,
+    Reply, ReplyBatch, call, namespace_server, outcome,
 };
-use keelfs_proto::{Error, Result, audit, fail, grpc};
+use keelfs_proto::{Error, Result, audit, fail, grpc, level};
 use prost::Message;
 use tokio::sync::OnceCell;
 use tonic::{Request, Response, Status, Streaming};
@@ -178,14 +178,12 @@ impl Conversation {
             fail!(LimitExceeded, "the request is larger than the limit of {CALL_BYTES_MAX} bytes");
         }
         match call.body {
-            Some(call::Body::Query(keelfs_proto::wire::Query { body: Some(query) })) => {
+            Some(call::Body::Query(Query { body: Some(query), level })) => {
+                self.check_level(level.max(level::of_query(&query)))?;
                 self.query(batch, query).await
             }
-            Some(call::Body::Change(keelfs_proto::wire::Change {
-                body: Some(change),
-                level,
-                describe,
-            })) if level <= crate::state::LEVEL_MAX => {
+            Some(call::Body::Change(Change { body: Some(change), level, describe })) => {
+                self.check_level(level.max(level::of_change(&change)))?;
                 self.change(batch, call.id, change, describe).await
             }
             _ => fail!(
@@ -193,6 +191,15 @@ impl Conversation {
                 "this NameNode does not know the request; it may be of an older release"
             ),
         }
+    }
+
+    fn check_level(&self, needed: u32) -> Result<(), Failure> {
+        if needed > level::FIRST {
+            // A follower may not have applied the edit that raised the level.
+            self.node.require_leading()?;
+            level::check(needed, self.node.machine.level())?;
+        }
+        Ok(())
     }
 
     /// Worked out when first needed, since it may run a script.

@@ -38,6 +38,7 @@ impl Node {
             Order::AddMember(member) => self.add_member(member.id, member.address).await?,
             Order::RemoveMember(id) => self.remove_member(id).await?,
             Order::TransferLeader(id) => self.transfer_leadership(id).await?,
+            Order::FinalizeUpgrade(_) => self.finalize_upgrade().await?,
             Order::IssueToken(order) => {
                 let (token, id) = self.issue_token(order).await?;
                 return Ok(outcome::Body::Issued(Issued { token, id }));

@@ -7,9 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use keelfs_proto::wire::{
-    Call, Change, Claims, Failure, Origin, Query, call, change, outcome, query,
-};
+use keelfs_proto::wire::{Call, Change, Claims, Failure, Origin, call, change, outcome, query};
 use openraft::async_runtime::WatchReceiver;
 use tokio::time::{Instant, sleep};
 
@@ -79,7 +77,7 @@ impl Visitor {
 
 impl Visit {
     pub async fn query(&self, body: query::Body) -> Result<outcome::Body, Failure> {
-        let body = Some(call::Body::Query(Query { body: Some(body) }));
+        let body = Some(call::Body::Query(body.into()));
         self.conversation.perform(&self.batch, Call { id: 0, body }).await
     }
 

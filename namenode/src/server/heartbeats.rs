@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use keelfs_proto::net::{Peer, host_of};
 use keelfs_proto::topology::Location;
 use keelfs_proto::wire::{Beat, Grant, Identity, Orders, cluster_server};
-use keelfs_proto::{NodeId, Result, fail, grpc};
+use keelfs_proto::{NodeId, Result, fail, grpc, level};
 use tokio::time::timeout;
 use tonic::{Request, Response, Status};
 use tracing::warn;
@@ -42,6 +42,14 @@ impl DataNodes {
         // A node joins the file system, on its disks, before any replica of it is counted.
         let member = node.config.id;
         let joined = !namespace.is_empty() && beat.namespace == namespace && beat.member == member;
+        let cluster_level = node.machine.level();
+        if beat.level_max.max(level::FIRST) < cluster_level {
+            fail!(
+                Unsupported,
+                "the cluster is at feature level {cluster_level}, which this DataNode's release does \
+                 not support; upgrade the DataNode"
+            );
+        }
         let identity = beat.identity.take().unwrap_or_default();
         let id = match joined && node.caught_up.load(Ordering::Relaxed) {
             true => self.register(identity, beat.boot).await?,

@@ -11,6 +11,7 @@ mod heartbeats;
 mod port;
 mod queries;
 mod tokens;
+mod upgrade;
 mod vitals;
 
 use std::sync::Arc;

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::time::Instant;
 
+use keelfs_proto::level::LEVEL_MAX;
 use keelfs_proto::limits::{BLOCK_BYTES_MAX, REPLICATION_MAX};
 use keelfs_proto::wire::outcome::Body;
 use keelfs_proto::wire::{
@@ -16,7 +17,7 @@ use openraft::async_runtime::WatchReceiver;
 use super::calls::{Batch, Conversation};
 use super::fsck;
 use crate::duties::NAMED_TIMEOUTS;
-use crate::state::{DONE, LEVEL_MAX};
+use crate::state::DONE;
 use crate::stored::{Block, edit};
 use crate::{Node, blocking};
 
@@ -164,6 +165,7 @@ impl Conversation {
                 groups: caller.groups.clone(),
                 namespace: node.machine.read().state.meta.namespace.clone(),
                 trash_lifetime_ms: node.config.trash_lifetime.as_millis() as u64,
+                level: node.machine.level(),
             })),
             query::Body::Space(_) => Ok(Body::Space(
                 node.machine.with_cluster(|_, cluster| cluster.space(Instant::now())),
@@ -244,7 +246,9 @@ impl Conversation {
 impl Node {
     pub(super) fn report(&self, members: Vec<Member>) -> ClusterReport {
         let (config, now) = (&self.config, Instant::now());
+        let upgrade = Some(self.upgrade_status(&members));
         self.machine.with_cluster(|state, cluster| ClusterReport {
+            upgrade,
             nodes: cluster.node_reports(state, now),
             members,
             missing_blocks: cluster.missing_blocks(),

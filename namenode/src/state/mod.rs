@@ -33,6 +33,7 @@ use std::io;
 
 use access::Who;
 use bytes::Bytes;
+use keelfs_proto::level::LEVEL_MAX;
 use keelfs_proto::wire::{Change, Changed, Empty, Locks, Outcome, change, outcome};
 use keelfs_proto::{BlockId, Error, InodeId, NodeId, Result, SessionId, fail};
 use prost::Message;
@@ -44,9 +45,6 @@ use crate::stored::{
     Request, TokenRow, Totals, edit,
 };
 use crate::table::{Key, Name, ShowKey, Table, Tree};
-
-/// The highest feature level whose edits this release can apply.
-pub(crate) const LEVEL_MAX: u32 = 1;
 
 /// Declares the state with its tables, each under the tag of its section in the image.
 macro_rules! state {
@@ -179,6 +177,8 @@ impl State {
             }
             edit::Body::Format(format) if format.level > LEVEL_MAX => return Err(too_new()),
             edit::Body::Format(format) => self.format(format, time),
+            edit::Body::RaiseLevel(level) if level > LEVEL_MAX => return Err(too_new()),
+            edit::Body::RaiseLevel(level) => self.meta.level = self.meta.level.max(level),
             edit::Body::RegisterNode(node) => self.register_node(&node),
             edit::Body::Reap(_) => self.reap(reap::EDIT_BUDGET),
             edit::Body::ExpireSession(session) => self.end_session(SessionId(session)),

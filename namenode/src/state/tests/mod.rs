@@ -12,7 +12,7 @@ use keelfs_proto::wire::{self, Change, Hold, Target, change, outcome};
 use keelfs_proto::{Error, ErrorKind, Result};
 use prost::Message;
 
-use super::{LEVEL_MAX, State};
+use super::State;
 use crate::stored::{Caller, Edit, Format, Request, edit};
 
 /// A formatted state, and one client.
@@ -39,7 +39,7 @@ impl World {
         let mut world = World { state: State::default(), caller, calls: 0 };
         world.edit(edit::Body::Format(Format {
             namespace: vec![7; 16].into(),
-            level: LEVEL_MAX,
+            level: keelfs_proto::level::LEVEL_MAX,
             founders: vec![],
         }));
         world

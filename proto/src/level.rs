@@ -1,0 +1,153 @@
+//! Feature levels, which let a cluster run two releases side by side while it is upgraded.
+//!
+//! The cluster's level is part of the replicated state. It fixes what an edit does, which formats
+//! are stored and which orders DataNodes get. A new executable goes on behaving as the level says,
+//! so a node can go back to the old one until `keelfs admin upgrade finalize` raises the level.
+//!
+//! The danger is a field that an older NameNode does not know. Protocol Buffers would drop it, and
+//! that NameNode would apply a different edit from its peers. So every request has a level, which is
+//! the lowest that knows every field that it sets, and the leader refuses a request above the
+//! cluster's level. The functions here name every field of every request without `..`: a field
+//! that is added to the schema does not compile until it has been given a level.
+
+use crate::wire::{self, change, query};
+use crate::{Result, fail};
+
+/// The level of the first release. A node or request that states no level has this one.
+pub const FIRST: u32 = 1;
+/// The highest level that this release supports, at which a new cluster starts.
+pub const LEVEL_MAX: u32 = 2;
+
+/// Fails unless a cluster at level `cluster` can serve a request of level `request`.
+pub fn check(request: u32, cluster: u32) -> Result<()> {
+    if request > LEVEL_MAX {
+        fail!(
+            Unsupported,
+            "the request needs feature level {request}, and this NameNode's release supports \
+             {LEVEL_MAX}; upgrade the cluster"
+        );
+    }
+    if request > cluster {
+        fail!(
+            Unsupported,
+            "the request needs feature level {request}, and the cluster is at level {cluster}; once \
+             every node is upgraded, run `keelfs admin upgrade finalize`"
+        );
+    }
+    Ok(())
+}
+
+/// The lowest level that knows every field that `change` sets.
+pub fn of_change(change: &change::Body) -> u32 {
+    use change::Body as Op;
+    use wire::*;
+    match change {
+        Op::OpenSession(Empty {})
+        | Op::OpenNamedSession(_)
+        | Op::CloseSession(_)
+        | Op::Mkdir(Mkdir { target: _, mode: _, parents: _, ownership: _ })
+        | Op::Create(Create {
+            naming: _,
+            session: _,
+            hold: _,
+            mode: _,
+            replication: _,
+            block_size: _,
+            unnamed: _,
+            extents: _,
+            ownership: _,
+        })
+        | Op::Open(Open { target: _, session: _, hold: _ })
+        | Op::Allocate(Allocate { session: _, inode: _, replication: _, excluded: _ })
+        | Op::Commit(Commit {
+            session: _,
+            inode: _,
+            extents: _,
+            seals: _,
+            releases: _,
+            hold: _,
+            close: _,
+            publish: _,
+            append: _,
+            attrs: _,
+            unholds: _,
+        })
+        | Op::Rename(Rename { from: _, to: _, mode: _, keep_in: _, to_trash: _ })
+        | Op::Delete(Delete { target: _, mode: _, keep_in: _ })
+        | Op::Symlink(Symlink { target: _, points_to: _, ownership: _ })
+        | Op::Link(Link { existing: _, target: _ })
+        | Op::SetAttrs(SetAttrs {
+            target: _,
+            mode: _,
+            owner: _,
+            group: _,
+            modified: _,
+            accessed: _,
+        })
+        | Op::SetXattr(SetXattr { target: _, name: _, value: _, exists: _ })
+        | Op::Truncate(Truncate { target: _, length: _, shortens: _ })
+        | Op::Concat(Concat { target: _, sources: _ })
+        | Op::SetReplication(SetReplication { target: _, replication: _ })
+        | Op::Relocate(Relocate { session: _, inode: _, moves: _, replication: _ })
+        | Op::Abandon(Abandon { session: _, inode: _ })
+        | Op::MakeSpecial(MakeSpecial { target: _, kind: _, mode: _, device: _, ownership: _ })
+        | Op::Punch(Punch { target: _, offset: _, length: _, length_min: _ })
+        | Op::CloneRange(CloneRange { from: _, from_offset: _, to: _, to_offset: _, length: _ })
+        | Op::SetLock(SetLock { target: _, lock: _ })
+        | Op::RecoverLease(Target { base: _, path: _, follow: _, opened_in: _ })
+        | Op::Reroute(Reroute { session: _, block: _, pipeline: _ })
+        | Op::SetQuota(SetQuota { target: _, names: _, space: _ }) => FIRST,
+    }
+}
+
+/// The lowest level at which the leader may answer `query`.
+///
+/// A new kind of query or command needs no level of its own unless it leads to a new edit, since a
+/// NameNode refuses a kind that it does not know.
+pub fn of_query(query: &query::Body) -> u32 {
+    use query::Body as Op;
+    use wire::*;
+    match query {
+        Op::Stat(_)
+        | Op::List(List { target: _, after: _, limit: _ })
+        | Op::Locate(Locate { target: _, offset: _, until: _ })
+        | Op::Summarize(_)
+        | Op::GetXattrs(GetXattrs { target: _, name: _ })
+        | Op::RenewSession(_)
+        | Op::Defaults(_)
+        | Op::Space(_)
+        | Op::Report(_)
+        | Op::Check(_)
+        | Op::Member(AskMember { digest: _ })
+        | Op::Checkpoint(_)
+        | Op::Access(Access { target: _, wanted: _ })
+        | Op::TestLock(_)
+        | Op::ClaimRewrite(_)
+        | Op::Command(Command { body: _ })
+        | Op::FindSession(_)
+        | Op::Stream(AskStream { session: _, block: _, target: _ })
+        | Op::Suggest(Suggest { count: _, excluded: _, for_writing: _ })
+        | Op::Quota(_)
+        | Op::ListQuotas(_)
+        | Op::ListTokens(_)
+        | Op::Keys(_) => FIRST,
+    }
+}
+
+impl From<query::Body> for wire::Query {
+    fn from(body: query::Body) -> wire::Query {
+        wire::Query { level: of_query(&body), body: Some(body) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_is_judged_by_the_level_of_the_cluster_and_told_what_to_do() {
+        assert!(check(0, FIRST).is_ok() && check(LEVEL_MAX, LEVEL_MAX).is_ok());
+        assert!(check(LEVEL_MAX, FIRST).unwrap_err().to_string().contains("upgrade finalize"));
+        assert!(check(LEVEL_MAX + 1, LEVEL_MAX).unwrap_err().to_string().contains("upgrade the"));
+    }
+}
