@@ -5,6 +5,7 @@ mod client;
 mod faults;
 mod formats;
 mod hadoop;
+mod health;
 mod jobs;
 mod local;
 mod mount;

@@ -14,20 +14,25 @@ pub use crate::admin::{order_datanode, order_namenode, state_digest};
 pub use crate::client::by_inode;
 pub use crate::compactor::Compactor;
 pub use crate::read::Source;
-pub use crate::rpc::Answer;
+pub use crate::rpc::{Answer, Probe, probe_namenodes};
 pub use crate::session::{Held, Session};
 pub use crate::types::{nearest_wire_time, time_from_wire};
 pub use crate::write::{Lane, Run, Stored};
-use crate::{Admin, Client, Config, FileReader};
+use crate::{Client, ClusterReport, Config, FileReader};
 
 /// Every NameNode that a configuration or any of its clones has heard of.
 pub fn addresses(config: &Config) -> Vec<String> {
     config.addresses()
 }
 
-/// The address at which the leader answered just now. Any user may ask.
-pub async fn leader(admin: &Admin) -> Result<String> {
-    admin.rpc.leader().await
+/// The same configuration, which tries these NameNodes in this order.
+pub fn with_namenodes(config: Config, namenodes: Vec<String>) -> Config {
+    Config { namenodes, ..config }
+}
+
+/// For a NameNode that judges its own report.
+pub fn report_from_wire(report: keelfs_proto::wire::ClusterReport) -> ClusterReport {
+    ClusterReport::from_wire(report)
 }
 
 pub fn transport(config: &Config) -> &Transport {

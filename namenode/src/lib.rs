@@ -32,6 +32,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Instant;
 
+pub use cluster::{BlockHealth, Condition};
 pub use config::{Config, Topology};
 use keelfs_disk::{Disk, Engine};
 use keelfs_proto::Result;
@@ -41,7 +42,7 @@ use parking_lot::Mutex;
 #[cfg(feature = "fuzz")]
 pub use raft::fuzz;
 pub use raft::{dump, restore};
-pub use server::{Door, Visit, Visitor, Vitals};
+pub use server::{ClusterView, Door, Visit, Visitor, Vitals};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
@@ -56,6 +57,7 @@ struct Node {
     raft: raft::Raft,
     machine: raft::Machine,
     joining: raft::Joining,
+    log_monitor: server::LogMonitor,
     racks: racks::Racks,
     renewals: Mutex<duties::Renewals>,
     rewrites: Mutex<compaction::Queue>,
@@ -117,6 +119,7 @@ async fn serve(
         raft,
         machine,
         joining,
+        log_monitor: Default::default(),
         racks,
         renewals: Mutex::default(),
         rewrites: Mutex::default(),
@@ -135,6 +138,7 @@ async fn serve(
     tasks.spawn(server::serve(node.clone(), port, routes, divert));
     // Nothing need be waiting for it.
     let _ = opened.send(Door::new(&node));
+    tasks.spawn(server::monitor_log(node.clone()));
     duties::spawn(&node, &mut tasks);
     let outcome = tokio::select! {
         error = raft::failure(&node.raft) => Err(error),

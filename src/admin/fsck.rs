@@ -1,8 +1,9 @@
 //! What `keelfs admin fsck` prints.
 
-use keelfs_client::{Health, Trouble};
+use keelfs_client::{Health, Severity, Trouble, Verdict};
 use serde_json::{Value, json};
 
+use super::verdict;
 use crate::output::{count, printable, size};
 
 const IF_MISSING: &str = "\
@@ -19,7 +20,7 @@ const IF_UNDER_REPLICATED: &str = "\
 UNDER-REPLICATED blocks can be read, but have too few replicas. They are repaired unaided, once
 any DataNode that is down has been so for dead_after; `keelfs admin report` says what holds that up.";
 
-pub(super) fn text(health: &Health) -> String {
+pub(super) fn text(health: &Health, cluster: &Verdict) -> String {
     let mut lines: Vec<String> = health.troubles.iter().map(trouble).collect();
     let unlisted = health.troubled_files.saturating_sub(lines.len() as u64);
     if unlisted > 0 {
@@ -50,10 +51,13 @@ pub(super) fn text(health: &Health) -> String {
     } else {
         format!("\nDEGRADED: {} in trouble.", count(health.troubled_files, "file"))
     });
+    if cluster.severity() > Severity::Info {
+        lines.push(format!("\n{}", verdict::text(cluster)));
+    }
     lines.join("\n")
 }
 
-pub(super) fn json(health: &Health) -> Value {
+pub(super) fn json(health: &Health, cluster: &Verdict) -> Value {
     let trouble = |trouble: &Trouble| {
         json!({
             "path": trouble.path.to_string_lossy(),
@@ -77,6 +81,7 @@ pub(super) fn json(health: &Health) -> Value {
         "open_files": health.open_files,
         "troubled_files": health.troubled_files,
         "troubles": health.troubles.iter().map(trouble).collect::<Value>(),
+        "cluster_health": verdict::json(cluster),
     })
 }
 

@@ -1,5 +1,6 @@
 //! `keelfs admin`: commands for whoever runs the cluster.
 
+mod console;
 mod datanodes;
 mod fsck;
 mod hadoop;
@@ -10,6 +11,7 @@ mod quota;
 mod report;
 mod token;
 mod upgrade;
+pub(crate) mod verdict;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -18,7 +20,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
 use datanodes::{Nodes, Wait};
-use keelfs_client::{Admin, Client, Config, internal};
+use keelfs_client::{Admin, Client, Config, Verdict};
 use keelfs_proto::settings::chosen_client_file;
 pub(crate) use report::json as report_json;
 use serde_json::{Value, json};
@@ -41,7 +43,7 @@ pub(crate) struct Args {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Show the nodes, their space, and what repairs are waiting for
+    /// Show the nodes, their space, the cluster's health, and what repairs are waiting for
     Report,
     /// Check that every block is whole and fully replicated, and exit with 0 only then
     Fsck {
@@ -174,15 +176,22 @@ pub(crate) async fn run(
 async fn call_cluster(command: Command, config: Config, file: Option<&Path>) -> Result<Reply> {
     let admin = &Admin::new(config.clone())?;
     match command {
-        Command::Report => {
-            let report = admin.report().await?;
-            Ok(Reply::well(report::text(&report), report::json(&report)))
-        }
+        Command::Report => match admin.report().await {
+            Ok(report) => Ok(Reply::well(report::text(&report), report::json(&report))),
+            Err(error) => Err(verdict::explain_outage(&config, error).await.into()),
+        },
         Command::Fsck { path } => {
-            let health = admin.fsck(&path).await?;
+            let health = match admin.fsck(&path).await {
+                Ok(health) => health,
+                Err(error) => return Err(verdict::explain_outage(&config, error).await.into()),
+            };
+            // The walk may have taken long, so its result is printed even if the leader has gone since.
+            let report = admin.report().await;
+            let cluster =
+                report.map_or_else(Verdict::without_leader, |report| Verdict::of(&report));
             Ok(Reply {
-                text: fsck::text(&health),
-                json: fsck::json(&health),
+                text: fsck::text(&health, &cluster),
+                json: fsck::json(&health, &cluster),
                 well: health.is_healthy(),
             })
         }
@@ -217,12 +226,7 @@ async fn call_cluster(command: Command, config: Config, file: Option<&Path>) -> 
             keys::run(admin, &config, file, command).await
         }
         Command::Quota(command) => quota::run(admin, config, command).await,
-        Command::Console => {
-            let scheme = if internal::transport(&config).is_encrypted() { "https" } else { "http" };
-            let url =
-                format!("{scheme}://{}/#token={}", internal::leader(admin).await?, config.token());
-            Ok(Reply::well(url.clone(), json!({ "url": url })))
-        }
+        Command::Console => console::link(&config).await,
         Command::Token(_) | Command::Dump { .. } | Command::Restore { .. } => {
             unreachable!("these need no cluster")
         }

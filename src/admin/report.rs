@@ -1,10 +1,11 @@
 //! What `keelfs admin report` prints.
 
 use keelfs_client::{
-    Backlog, ClusterReport, DataNodeReport, Duty, MemberState, NameNodeReport, NodeState,
+    Backlog, ClusterReport, DataNodeReport, Duty, MemberState, NameNodeReport, NodeState, Verdict,
 };
 use serde_json::{Value, json};
 
+use super::verdict;
 use crate::output::{count, printable, size, table};
 
 pub(super) fn text(report: &ClusterReport) -> String {
@@ -22,20 +23,15 @@ pub(super) fn text(report: &ClusterReport) -> String {
     });
     let header = ["DATANODE", "ADDRESS", "RACK", "STATE", "REPLICAS", "USED", "AVAILABLE", "I/O"];
     let live = report.datanodes.iter().filter(|listed| listed.state == NodeState::Live).count();
-    let mut notes = Vec::from_iter(
-        report
-            .write_obstacle
-            .iter()
-            .map(|error| format!("Writes fail: {}", printable(error.to_string()))),
-    );
     let repairs = &report.repairs;
-    notes.extend(
-        (repairs.blocks > 0 || !repairs.obstacles.is_empty())
-            .then(|| format!("Repairs: {}", progress(repairs))),
-    );
+    let has_repairs = repairs.blocks > 0 || !repairs.obstacles.is_empty();
+    let mut notes = Vec::from_iter(has_repairs.then(|| format!("Repairs: {}", progress(repairs))));
     notes.extend(report.datanodes.iter().filter(|listed| listed.drain.is_some()).map(standing));
+    // The notes have every drain, with more detail than its finding.
+    let mut health = Verdict::of(report);
+    health.findings.retain(|finding| finding.kind != "drain");
     format!(
-        "{}\n\n{}\n\n{live} of {} live; {} and {}; {} used and {} available, of {}{}",
+        "{}\n\n{}\n\n{live} of {} live; {} and {}; {} used and {} available, of {}{}\n\n{}",
         namenodes(&report.namenodes),
         table(header, datanodes),
         count(report.datanodes.len() as u64, "DataNode"),
@@ -45,6 +41,7 @@ pub(super) fn text(report: &ClusterReport) -> String {
         size(report.space.available),
         size(report.space.capacity),
         notes.iter().map(|note| format!("\n{note}")).collect::<String>(),
+        verdict::text(&health),
     )
 }
 
@@ -58,10 +55,13 @@ pub(crate) fn json(report: &ClusterReport) -> Value {
         "inodes": report.inodes,
         "blocks": report.blocks,
         "missing_blocks": report.missing_blocks,
+        "under_replicated_blocks": report.under_replicated_blocks,
+        "misplaced_blocks": report.misplaced_blocks,
         "corrupt_blocks": report.corrupt_blocks,
         "write_obstacle": report.write_obstacle.as_ref().map(ToString::to_string),
         "read_only": report.read_only,
         "repairs": backlog(&report.repairs),
+        "health": verdict::json(&Verdict::of(report)),
     })
 }
 
@@ -106,6 +106,7 @@ pub(super) fn namenode(member: &NameNodeReport) -> Value {
         "address": member.address,
         "leader": member.leader,
         "state": role(member),
+        "log_available": member.log_available,
     })
 }
 
@@ -123,6 +124,7 @@ pub(super) fn datanode(listed: &DataNodeReport) -> Value {
         "available": listed.space.available,
         "io_engine": listed.io_engine,
         "failed_volumes": listed.failed_volumes,
+        "problems": listed.problems(),
         "duty": duty(listed),
         "maintenance_ends": maintenance_ends(listed),
         "safe_to_stop": listed.is_safe_to_stop(),

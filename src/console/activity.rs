@@ -90,7 +90,7 @@ impl Reading {
             read: traffic.read,
             written: traffic.written,
             calls: leads.then_some(calls),
-            repairs: leads.then(|| door.vitals().report.repairs.unwrap_or_default().blocks),
+            repairs: leads.then(|| door.repair_backlog()),
         }
     }
 }

@@ -22,7 +22,7 @@ pub(super) fn routes() -> Router {
         "image/svg+xml": "icon.svg";
         "text/css; charset=utf-8": "style.css";
         "text/javascript; charset=utf-8": "api.js", "chart.js", "dom.js", "files.js", "format.js",
-            "health.js", "job.js", "jobs.js", "main.js", "names.js", "nodes.js", "overview.js",
+            "health.js", "job.js", "jobs.js", "main.js", "names.js", "nodes.js", "outage.js", "overview.js",
             "parts.js", "timeline.js";
     };
     assets.into_iter().chain([page]).fold(Router::new(), |router, (path, kind, text)| {

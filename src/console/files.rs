@@ -7,6 +7,7 @@ use std::time::UNIX_EPOCH;
 
 use keelfs_client::internal::Raw;
 use keelfs_client::{Bytes, Client, ErrorKind, FileKind, Result, Status};
+use keelfs_namenode::{BlockHealth, Condition, Door};
 use keelfs_proto::wire::{Layout, Locate, Located, Target, query};
 use serde_json::{Value, json};
 
@@ -15,7 +16,7 @@ use super::params::{Params, escaped};
 const ENTRIES_MAX: usize = 200;
 const EXTENTS_MAX: usize = 100;
 
-pub(super) async fn show(client: Client, params: Params<'_>) -> Result<Value> {
+pub(super) async fn show(door: &Door, client: Client, params: Params<'_>) -> Result<Value> {
     let path = params.bytes("path");
     let path = Path::new(&path);
     let status = client.stat(path).await?;
@@ -23,7 +24,7 @@ pub(super) async fn show(client: Client, params: Params<'_>) -> Result<Value> {
     if status.is_dir() {
         shown["listing"] = listing(&client, path, params).await?;
     } else if status.is_file() {
-        match layout(client, path, params.number("from")?).await {
+        match layout(door, client, path, params.number("from")?).await {
             Ok(layout) => shown["layout"] = layout,
             // Whoever may not read a file may still see its attributes.
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
@@ -52,7 +53,7 @@ async fn listing(client: &Client, path: &Path, params: Params<'_>) -> Result<Val
 }
 
 /// The library's own call would fetch every extent, and leave out the replicas that are in doubt.
-async fn layout(client: Client, path: &Path, offset: u64) -> Result<Value> {
+async fn layout(door: &Door, client: Client, path: &Path, offset: u64) -> Result<Value> {
     let path = Bytes::copy_from_slice(path.as_os_str().as_bytes());
     let target = Some(Target { path, follow: true, ..Target::default() });
     let locate = query::Body::Locate(Locate { target, offset, until: 0 });
@@ -63,6 +64,7 @@ async fn layout(client: Client, path: &Path, offset: u64) -> Result<Value> {
         let known = ids.iter().filter_map(|id| nodes.get(id));
         Value::from_iter(known.map(|node| json!({ "node": node.name, "rack": node.location })))
     };
+    let replication = layout.status.as_ref().map_or(0, |status| status.replication);
     // Ids and offsets are text where JavaScript's numbers must not round them.
     let extent = |located: &Located| {
         let extent = located.extent.unwrap_or_default();
@@ -70,7 +72,8 @@ async fn layout(client: Client, path: &Path, offset: u64) -> Result<Value> {
             "offset": extent.offset.to_string(),
             "length": extent.length,
             "block": extent.block.to_string(),
-            "replication": located.replication,
+            "replication": located.replication.max(replication),
+            "condition": door.block_condition(extent.block, replication).map(condition),
             "good": replicas(&located.nodes),
             "doubtful": replicas(&located.doubtful),
         })
@@ -86,6 +89,16 @@ async fn layout(client: Client, path: &Path, offset: u64) -> Result<Value> {
         "extents": extents.map(extent).collect::<Value>(),
         "next": next.map(|offset| offset.to_string()),
     }))
+}
+
+fn condition(Condition { health, good, .. }: Condition) -> Value {
+    let health = match health {
+        BlockHealth::Missing => "missing",
+        BlockHealth::UnderReplicated => "under_replicated",
+        BlockHealth::Misplaced => "misplaced",
+        BlockHealth::Healthy => "healthy",
+    };
+    json!({ "health": health, "live_replicas": good })
 }
 
 fn attributes(status: &Status) -> Value {

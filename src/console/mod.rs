@@ -1,12 +1,14 @@
 //! The web console: a page, and the JSON that it asks for. That is private to the page.
 //!
 //! Each answer comes from an ordinary client that acts as the bearer of the request's token. So the
-//! rules of who may see what stay in the core, and any NameNode can serve the console.
+//! rules of who may see what stay in the core, and any NameNode can serve the console. The one
+//! exception is the part of the cluster's health that concerns every user, as in the metrics.
 
 mod activity;
 mod assets;
 mod files;
 mod jobs;
+mod missing_files;
 mod params;
 
 use std::sync::Arc;
@@ -19,18 +21,21 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Router};
-use keelfs_client::{Admin, Client, Config, Error, ErrorKind, Result, internal};
+use keelfs_client::{Admin, Client, Config, Error, ErrorKind, Result, Verdict, internal};
 use keelfs_compute::host::Jobs;
 use keelfs_namenode::Door;
 use keelfs_proto::net::Peer;
 use keelfs_proto::token::Secret;
 use keelfs_proto::wire::Claims;
 use keelfs_proto::{fail, grpc};
+use missing_files::MissingFiles;
 use params::Params;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
+
+use crate::admin::{report_json, verdict};
 
 /// Long enough for an election. After that an operator should hear that there is no leader.
 const CLUSTER_TIMEOUT: Duration = Duration::from_secs(3);
@@ -40,9 +45,11 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(8);
 const JOBS_AT_ONCE_MAX: usize = 2;
 
 struct Console {
+    door: Door,
     cluster: Config,
     secret: Secret,
     history: Arc<Mutex<History>>,
+    missing_files: MissingFiles,
     job_turns: Semaphore,
 }
 
@@ -51,7 +58,9 @@ pub(crate) fn routes(door: Door, cluster: Config, secret: Secret) -> Router {
     let console = Console {
         cluster: cluster.with_timeout(CLUSTER_TIMEOUT),
         secret,
-        history: activity::watch(door),
+        history: activity::watch(door.clone()),
+        door,
+        missing_files: MissingFiles::default(),
         job_turns: Semaphore::new(JOBS_AT_ONCE_MAX),
     };
     let api = Router::new().route("/console/api/{subject}", get(serve));
@@ -67,7 +76,10 @@ async fn serve(
 ) -> Response {
     let answer = async {
         let claims = grpc::authenticate(&console.secret, peer, "console", &headers)?;
-        console.answer(&claims, &subject, Params(uri.query().unwrap_or_default())).await
+        match console.answer(&claims, &subject, Params(uri.query().unwrap_or_default())).await {
+            Err(error) => Err(verdict::explain_outage(&console.acting_as(&claims), error).await),
+            answer => answer,
+        }
     };
     let late = |_| Err(Error::new(ErrorKind::Unavailable, "no answer in time"));
     let (status, body) = match timeout(ANSWER_TIMEOUT, answer).await.unwrap_or_else(late) {
@@ -84,15 +96,22 @@ async fn serve(
 
 impl Console {
     async fn answer(&self, claims: &Claims, subject: &str, params: Params<'_>) -> Result<Value> {
-        let config = internal::acting_as(&self.cluster, &self.secret, claims);
+        let config = self.acting_as(claims);
         match subject {
-            // It asks nothing of the cluster, so that one can log in to see that it is down.
+            // It asks nothing of the cluster, so that one can log in to see that it is down. The page
+            // also asks for it every second, to notice that this NameNode has stopped answering.
             "session" => Ok(json!({
                 "user": claims.user,
                 "admin": claims.admin,
                 "version": env!("CARGO_PKG_VERSION"),
+                "other_namenodes": self.door.other_namenodes(),
             })),
-            "report" => Ok(crate::admin::report_json(&Admin::new(config)?.report().await?)),
+            "report" => {
+                let report = Admin::new(config.clone())?.report().await?;
+                let mut shown = report_json(&report);
+                shown["missing_files"] = self.missing_files.get(report.missing_blocks, config);
+                Ok(shown)
+            }
             "activity" => {
                 claims.require_admin()?;
                 Ok(self.history.lock().to_json(Instant::now()))
@@ -100,13 +119,29 @@ impl Console {
             "space" => {
                 let space = Client::connect(config).await?.space().await?;
                 let keelfs_client::Space { capacity, used, available, .. } = space;
-                Ok(json!({ "capacity": capacity, "used": used, "available": available }))
+                let report = Admin::new(self.acting_as(&Claims::of_cluster()))?.report().await?;
+                Ok(json!({
+                    "capacity": capacity,
+                    "used": used,
+                    "available": available,
+                    "health": verdict::json(&Verdict::of(&report).for_users()),
+                }))
             }
-            "file" => files::show(Client::connect(config).await?, params).await,
+            "file" => files::show(&self.door, Client::connect(config).await?, params).await,
             "jobs" => jobs::list(Jobs::new(config), params).await,
             "job" => self.in_turn(jobs::show(Jobs::new(config), params)).await,
             "logs" => self.in_turn(jobs::logs(Jobs::new(config), params)).await,
             _ => fail!(NotFound, "the console has nothing named {subject:?}"),
+        }
+    }
+
+    /// A client's configuration that asks the leader first. Each request has a client of its own, which
+    /// would otherwise spend all of `CLUSTER_TIMEOUT` on a frozen follower, again and again.
+    fn acting_as(&self, claims: &Claims) -> Config {
+        let config = internal::acting_as(&self.cluster, &self.secret, claims);
+        match self.door.namenodes_leader_first() {
+            members if members.is_empty() => config,
+            members => internal::with_namenodes(config, members),
         }
     }
 

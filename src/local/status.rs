@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use anyhow::Result;
+use keelfs_client::internal::{Probe, probe_namenodes, with_namenodes};
 use keelfs_client::{Admin, ClusterReport};
 use serde::Serialize;
 
@@ -41,7 +42,12 @@ pub(super) async fn of(cluster: &Cluster) -> Result<Status> {
     if 2 * namenodes().filter(|node| node.pid.is_some()).count() <= namenodes().count() {
         return Ok(status);
     }
-    let admin = Admin::new(cluster.client_config()?.with_timeout(LEADER_TIMEOUT))?;
+    let mut config = cluster.client_config()?.with_timeout(LEADER_TIMEOUT);
+    // A frozen follower that was asked before the leader would use up the whole timeout.
+    if let Ok(Probe::Leader(leader)) = probe_namenodes(&config, LEADER_TIMEOUT).await {
+        config = with_namenodes(config, vec![leader]);
+    }
+    let admin = Admin::new(config)?;
     from_report(cluster, admin.report().await.ok().as_ref())
 }
 

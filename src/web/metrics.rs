@@ -1,7 +1,11 @@
 //! A node's figures, in the text format of Prometheus. `docs/monitoring.md` lists them.
 
+use std::collections::BTreeSet;
+
+use keelfs_client::internal::report_from_wire;
+use keelfs_client::{ClusterReport, NodeState, Severity, Space, Verdict};
 use keelfs_compute::host::{Overview, Scheduler};
-use keelfs_proto::wire::{ClusterReport, NodeState, Space};
+use keelfs_namenode::ClusterView;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 
 use super::Node;
@@ -10,8 +14,13 @@ use super::Node;
 #[derive(Default)]
 struct Figures(Vec<MetricFamily>);
 
-/// It blocks while it asks the disks.
-pub(super) fn text(node: &Node, is_ready: bool, connections: usize) -> String {
+/// It blocks while it asks the disks. Only a NameNode has a `view`.
+pub(super) fn text(
+    node: &Node,
+    view: Option<ClusterView>,
+    is_ready: bool,
+    connections: usize,
+) -> String {
     let mut figures = Figures::default();
     figures.labelled("build_info", "The release.", "version", [(env!("CARGO_PKG_VERSION"), 1)]);
     figures.add("ready", "Whether /ready says so.", is_ready.into());
@@ -20,6 +29,13 @@ pub(super) fn text(node: &Node, is_ready: bool, connections: usize) -> String {
     match node {
         Node::Name(door, scheduler) => figures.of_namenode(door, scheduler),
         Node::Data(door) => figures.of_datanode(door.vitals()),
+    }
+    match view {
+        Some(ClusterView::Leader(report)) => figures.of_cluster(&report_from_wire(*report)),
+        Some(ClusterView::NoLeader) => {
+            figures.of_verdict(&Verdict::without_leader("no NameNode leads"))
+        }
+        Some(ClusterView::Follower) | None => {}
     }
     figures.0.extend(prometheus::gather());
     figures.0.retain(|family| !family.get_metric().is_empty());
@@ -38,21 +54,23 @@ impl Figures {
             "The last log entry that it has applied.",
             vitals.applied_index,
         );
-        self.add("inodes", "Files, directories and links.", vitals.report.inodes);
-        self.add("blocks", "Blocks.", vitals.report.blocks);
+        self.add("inodes", "Files, directories and links.", vitals.inodes);
+        self.add("blocks", "Blocks.", vitals.blocks);
         self.add("sessions", "Writers and mounts.", vitals.sessions);
+        if let Some(bytes) = vitals.log_available {
+            self.add("log_available_bytes", "The free space where it keeps the edit log.", bytes);
+        }
         if door.leads() {
-            self.of_cluster(&vitals.report);
             self.of_jobs(&scheduler.overview().unwrap_or_default());
         }
     }
 
     fn of_cluster(&mut self, report: &ClusterReport) {
-        let (Space { capacity, used, available }, repairs) =
-            (report.space.unwrap_or_default(), report.repairs.clone().unwrap_or_default());
+        let (Space { capacity, used, available, .. }, repairs) = (report.space, &report.repairs);
         let states =
             [("live", NodeState::Live), ("stale", NodeState::Stale), ("dead", NodeState::Dead)];
-        let count = |state| report.nodes.iter().filter(|node| node.state() == state).count() as u64;
+        let count =
+            |state| report.datanodes.iter().filter(|node| node.state == state).count() as u64;
         self.labelled(
             "cluster_datanodes",
             "DataNodes.",
@@ -71,15 +89,37 @@ impl Figures {
             "Blocks with no good replica on a live node.",
             report.missing_blocks,
         );
+        self.add(
+            "cluster_under_replicated_blocks",
+            "Blocks that can be read, but have too few replicas.",
+            report.under_replicated_blocks,
+        );
+        self.add(
+            "cluster_misplaced_blocks",
+            "Blocks with enough replicas, but in too few racks.",
+            report.misplaced_blocks,
+        );
         self.add("cluster_corrupt_blocks", "Blocks with a damaged replica.", report.corrupt_blocks);
         self.add(
             "cluster_repair_blocks",
-            "Blocks with too few replicas, or in too few racks.",
+            "Blocks that wait for a copy, for a repair or a drain.",
             repairs.blocks,
         );
         self.add("cluster_copying_blocks", "Those of them that are being copied.", repairs.copying);
-        let is_writable = report.read_only.is_empty() && report.write_obstacle.is_none();
-        self.add("cluster_writable", "Whether a write would succeed.", is_writable.into());
+        self.of_verdict(&Verdict::of(report));
+    }
+
+    fn of_verdict(&mut self, verdict: &Verdict) {
+        let health = match verdict.severity() {
+            Severity::Info => 0,
+            Severity::Warning => 1,
+            Severity::Critical => 2,
+        };
+        self.add("cluster_health", "0 if healthy, 1 if degraded, 2 if critical.", health);
+        self.add("cluster_writable", "Whether a write would succeed.", verdict.writable.into());
+        let kinds = BTreeSet::from_iter(verdict.findings.iter().map(|finding| finding.kind));
+        let present = kinds.into_iter().map(|kind| (kind, 1));
+        self.labelled("cluster_finding", "1 for each kind of finding there is.", "kind", present);
     }
 
     fn of_jobs(&mut self, Overview { queues, runners, .. }: &Overview) {

@@ -142,8 +142,16 @@ async fn scrape(
         return (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Bearer")], format!("{error}\n"))
             .into_response();
     }
-    let (is_ready, connections) = (node.unreadiness().await.is_none(), web.0.places.taken());
-    let text = tokio::task::spawn_blocking(move || metrics::text(&node, is_ready, connections));
+    let view = async {
+        match &node {
+            Node::Name(door, _) => Some(door.cluster_view().await),
+            Node::Data(_) => None,
+        }
+    };
+    let (view, unreadiness) = tokio::join!(view, node.unreadiness());
+    let (is_ready, connections) = (unreadiness.is_none(), web.0.places.taken());
+    let text =
+        tokio::task::spawn_blocking(move || metrics::text(&node, view, is_ready, connections));
     ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text.await.expect("a panic stops the node"))
         .into_response()
 }

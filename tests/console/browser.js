@@ -16,7 +16,8 @@ const DEADLINE_MS = 30_000;
 export class Tab {
   /** @type {string[]} */
   #faults = [];
-  #origin = "";
+  /** @type {string[]} */
+  #origins = [];
   /** @type {RegExp | undefined} */
   #failures;
 
@@ -36,7 +37,7 @@ export class Tab {
     });
     page.on("request", (request) => {
       const url = request.url();
-      if (new URL(url).origin !== this.#origin || url.includes("keel1.")) {
+      if (!this.#origins.includes(new URL(url).origin) || url.includes("keel1.")) {
         this.#faults.push(`a request for ${url}`);
       }
     });
@@ -69,7 +70,7 @@ export class Tab {
    */
   async open(t, url, failures) {
     const { page } = this;
-    [this.#origin, this.#failures] = [new URL(url).origin, failures];
+    [this.#origins, this.#failures] = [[new URL(url).origin], failures];
     await page.setViewportSize({ width: 1280, height: 800 });
     await page.emulateMedia({ colorScheme: "light" });
     await page.goto(url);
@@ -80,6 +81,11 @@ export class Tab {
       assert.deepEqual(this.#faults.splice(0), []);
     });
     return page;
+  }
+
+  /** Lets the current test go on to another NameNode's console. @param {string} origin */
+  allow(origin) {
+    this.#origins.push(origin);
   }
 
   close() {

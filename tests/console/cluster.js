@@ -57,6 +57,16 @@ export class Cluster {
     return all.sort((a, b) => Number(b.leader) - Number(a.leader));
   }
 
+  /**
+   * Stops a node with SIGSTOP, and returns the function that lets it go on.
+   * @param {Member} member
+   */
+  freeze({ name, pid }) {
+    if (!pid) throw new Error(`${name} is not running`);
+    process.kill(pid, "SIGSTOP");
+    return () => void process.kill(pid, "SIGCONT");
+  }
+
   /** @param {string} name */
   async kill(name) {
     const pid = (await this.members()).find((member) => member.name === name)?.pid;

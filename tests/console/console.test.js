@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
-import { mkdir, writeFile } from "node:fs/promises";
+import { mkdir, readdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { after, before, test } from "node:test";
 import { Tab, card, eventually, follow, go, inspect, shows } from "./browser.js";
@@ -10,7 +10,7 @@ import { Cluster } from "./cluster.js";
 
 /**
  * @import {TestContext} from "node:test"
- * @import {Page} from "playwright-core"
+ * @import {Page, Request} from "playwright-core"
  */
 
 const SCRIPT = "<script>alert(1)";
@@ -344,6 +344,92 @@ test("an ordinary user sees space, and only the files and jobs that are open to 
   }
 });
 
+test("a file whose replicas are all damaged turns the banner red, with a link to it", async (t) => {
+  const path = `/${IMAGE} #1`;
+  const replicas = async () =>
+    (await readdir(cluster.dir, { recursive: true })).filter((name) => name.endsWith(".data"));
+  const before = new Set(await replicas());
+  await put(path, randomBytes(1 << 20));
+  for (const replica of (await replicas()).filter((name) => !before.has(name))) {
+    await writeFile(join(cluster.dir, replica), Buffer.alloc(1024), { flag: "r+" });
+  }
+  await assert.rejects(cluster.run("fs", "get", path, "unreadable"));
+  const page = await visit(t, "#/");
+  await shows(page.locator(".health.bad"), /in trouble\s+1 block is missing/);
+  await shows(card(page, "Blocks"), "1 missing, 0 under-replicated, 1 corrupt");
+  await shows(page.locator(".health a"), path);
+  await inspect(page, "overview-missing");
+  await follow(page, path);
+  await shows(card(page, "Replicas"), "missing");
+  await cluster.run("fs", "rm", "-skipTrash", path);
+  await follow(page, "Overview");
+  await shows(page.locator(".health"), WELL);
+});
+
+test("the overview follows a drain until its node is safe to stop", async (t) => {
+  const page = await visit(t, "#/");
+  // With two of the four nodes leaving, no block can get its three replicas elsewhere.
+  await cluster.run("admin", "decommission", "dn1", "dn2");
+  t.after(() => cluster.run("admin", "recommission", "dn1", "dn2"));
+  await shows(
+    page.locator(".health"),
+    /dn1 is being decommissioned, and NOT safe to stop: \d+ blocks? to go.*too few DataNodes/,
+  );
+  await shows(card(page, "Blocks"), "0 missing, 0 under-replicated");
+  assert.doesNotMatch(await page.locator(".health").innerText(), /under-replicated/);
+  await inspect(page, "overview-drain");
+  await cluster.run("admin", "recommission", "dn2");
+  await shows(page.locator(".health"), "dn1 is decommissioned, and safe to stop");
+  await shows(card(page, "/rack1"), /dn1\s+live\s*decommissioned\s*safe to stop/);
+});
+
+test("in safe mode an ordinary user is told that files are read-only", async (t) => {
+  const page = await visit(t, "#/", { token: await cluster.token("ada") });
+  await cluster.run("admin", "safemode", "enter");
+  await shows(page.locator(".health.bad"), /read-only: the cluster is in safe mode/);
+  await inspect(page, "user-safe-mode");
+  await cluster.run("admin", "safemode", "leave");
+  await shows(page.locator(".health:not(.bad)"), /can be read and written|nearly full/);
+});
+
+test("each console works and names a frozen follower", async (t) => {
+  const [leader, ...followers] = await cluster.namenodes();
+  const page = await visit(t, "#/", { failures: /503/ });
+  for (const [frozen, other] of [followers, followers.toReversed()]) {
+    const thaw = cluster.freeze(frozen);
+    try {
+      for (const { address } of [leader, other]) {
+        tab.allow(`http://${address}`);
+        await page.goto("about:blank");
+        await page.goto(`http://${address}/#token=${admin}`);
+        await shows(page.locator(".health"), `1 NameNode is unreachable: ${frozen.address}.`);
+      }
+    } finally {
+      thaw();
+    }
+    await shows(page.locator(".tiles"), "3 of 3");
+  }
+});
+
+test("a console whose own NameNode freezes says so before its request gives up", async (t) => {
+  const [, follower, other] = await cluster.namenodes();
+  const page = await visit(t, "#/", { at: `http://${follower.address}` });
+  let gaveUp = false;
+  const note = (/** @type {Request} */ request) => (gaveUp ||= request.url().includes("/report"));
+  page.on("requestfailed", note);
+  t.after(() => page.off("requestfailed", note));
+  const thaw = cluster.freeze(follower);
+  try {
+    await shows(page.getByRole("alert"), /^This NameNode does not answer/);
+    assert.equal(gaveUp, false);
+    assert.equal(await page.locator(".health").isVisible(), false);
+    await shows(page.getByRole("alert").getByRole("link"), other.address);
+  } finally {
+    thaw();
+  }
+  await page.locator(".health").waitFor();
+});
+
 test("a dead DataNode shows in the banner and in a file's replicas, and its repair is followed", async (t) => {
   await cluster.run("fs", "rm", "-skipTrash", "/lines");
   await put("/single", randomBytes(1 << 20), "-D", "dfs.replication=1");
@@ -374,13 +460,14 @@ test("a dead DataNode shows in the banner and in a file's replicas, and its repa
   await inspect(page, "file");
 });
 
-test("the banner names faults that are hard to bring about, and a large cluster fits", async (t) => {
+test("a large cluster fits, with the racks in trouble first", async (t) => {
   const page = await visit(t, "#/");
   await page.route("**/api/report?", async (route) => {
     const report = await (await route.fetch()).json();
     const sound = {
       ...report.datanodes[0],
       state: "live",
+      problems: [],
       capacity: 1000,
       used: 500,
       available: 500,
@@ -390,29 +477,15 @@ test("the banner names faults that are hard to bring about, and a large cluster 
       name: `n${at}`,
       rack: `/r${Math.floor(at / 40)}`,
     }));
-    Object.assign(report.datanodes[1999], { state: "stale", name: IMAGE });
-    Object.assign(report.datanodes[1998], { failed_volumes: 2 });
-    Object.assign(report.datanodes[1997], {
-      state: "dead",
-      duty: "decommissioned",
-      safe_to_stop: true,
+    Object.assign(report.datanodes[1999], {
+      state: "stale",
+      name: IMAGE,
+      problems: ["datanode_stale"],
     });
-    await route.fulfill({
-      json: { ...report, corrupt_blocks: 2, capacity: 1000, used: 950, available: 50 },
-    });
+    report.health.findings.push({ kind: "datanode_stale", severity: "warning", text: IMAGE });
+    await route.fulfill({ json: report });
   });
-  await cluster.run("admin", "safemode", "enter");
-  t.after(() => cluster.run("admin", "safemode", "leave"));
-  for (const words of [
-    "safe mode",
-    IMAGE,
-    "failed volume: n1998",
-    "2 blocks have a corrupt",
-    "nearly full: 50 B",
-  ]) {
-    await shows(page.locator(".health"), words);
-  }
-  assert.doesNotMatch(await page.locator(".health").innerText(), /dead/);
+  await shows(page.locator(".health"), IMAGE);
   await shows(page.locator(".racks .card").first(), /^\/r49[^]*32 more nodes/);
 
   await follow(page, "38 more racks");
@@ -431,7 +504,7 @@ test("a follower serves the console, and says when the cluster cannot be reached
   await cluster.kill(leader.name);
   await shows(
     page.getByRole("alert"),
-    /^The cluster cannot be reached: .* What is shown is from \d\d:\d\d:\d\d/,
+    /^The cluster cannot be reached: reads and writes fail: .* What is shown is from \d\d:\d\d:\d\d/,
   );
   assert.equal(await page.locator(".health").isVisible(), false);
   await inspect(page, "outage");
@@ -439,4 +512,20 @@ test("a follower serves the console, and says when the cluster cannot be reached
   await cluster.start();
   await page.locator(".health").waitFor();
   assert.equal(await page.getByRole("alert").count(), 0);
+});
+
+test("the console of a NameNode that is killed links to the others, which log one in", async (t) => {
+  const [leader, ...others] = await cluster.namenodes();
+  const page = await visit(t, "#/", {
+    at: `http://${leader.address}`,
+    failures: /503|ERR_CONNECTION|ERR_EMPTY_RESPONSE/,
+  });
+  await cluster.kill(leader.name);
+  const links = page.getByRole("alert").getByRole("link");
+  await shows(links, others.map(({ address }) => address).join("\n"));
+  assert.doesNotMatch(await page.getByRole("alert").innerHTML(), /keel1/);
+  await inspect(page, "outage-own");
+  tab.allow(`http://${others[0].address}`);
+  await follow(page, others[0].address);
+  await shows(page.locator(".health"), `1 NameNode is unreachable: ${leader.address}.`);
 });

@@ -7,6 +7,7 @@ mod keys;
 mod report;
 mod tokens;
 mod upgrade;
+mod verdict;
 
 use std::fmt;
 
@@ -21,6 +22,7 @@ pub use report::{
 };
 pub use tokens::{CredentialId, TokenOptions, TokenRecord};
 pub use upgrade::Upgrade;
+pub use verdict::{Finding, Severity, Verdict};
 
 use crate::Config;
 use crate::client::TREE_WALK_TIMEOUT;

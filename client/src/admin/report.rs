@@ -27,10 +27,17 @@ pub struct ClusterReport {
     pub write_obstacle: Option<crate::Error>,
     /// Why no file can be changed, if so.
     pub read_only: Option<String>,
-    /// The blocks that have too few replicas, or have them in too few racks.
+    /// The blocks that wait for a copy, for a repair or a drain.
     pub repairs: Backlog,
     /// Blocks without a good replica on a live node.
     pub missing_blocks: u64,
+    /// Blocks that can be read, but have too few replicas.
+    pub under_replicated_blocks: u64,
+    /// Blocks with enough replicas, but in too few racks or data centres.
+    pub misplaced_blocks: u64,
+    /// Whether the three counts above are up to date. After a NameNode has started, or a DataNode has
+    /// come or gone, it takes a while to judge every block that this concerns.
+    pub blocks_counted: bool,
     /// Blocks that have a damaged replica.
     pub corrupt_blocks: u64,
     /// The feature level, and whether an upgrade is still to be finalized.
@@ -49,6 +56,8 @@ pub struct NameNodeReport {
     pub leader: bool,
     /// Whether it counts towards a majority.
     pub state: MemberState,
+    /// The free bytes where it keeps the edit log, if it has said.
+    pub log_available: Option<u64>,
 }
 
 /// Whether a NameNode counts towards a majority.
@@ -158,9 +167,15 @@ impl Backlog {
 }
 
 impl Admin {
-    /// The nodes and their space.
+    /// The nodes and their space. [`Verdict::of`](super::Verdict::of) says whether all is well.
     pub async fn report(&self) -> Result<ClusterReport> {
-        let report: wire::ClusterReport = self.rpc.query(query::Body::Report(Empty {})).await?;
+        self.rpc.query(query::Body::Report(Empty {})).await.map(ClusterReport::from_wire)
+    }
+}
+
+impl ClusterReport {
+    pub(crate) fn from_wire(report: wire::ClusterReport) -> ClusterReport {
+        let counts = report.block_counts.unwrap_or_default();
         let namenode = |member: wire::Member| NameNodeReport {
             state: match member.state() {
                 wire::MemberState::Voting => MemberState::Voting,
@@ -170,6 +185,7 @@ impl Admin {
             id: member.id,
             address: member.address,
             leader: member.leader,
+            log_available: member.log_available,
         };
         let datanode = |node: wire::NodeReport| DataNodeReport {
             state: match node.state() {
@@ -191,7 +207,7 @@ impl Admin {
             io_engine: node.io_engine,
             failed_volumes: node.failed_volumes,
         };
-        Ok(ClusterReport {
+        ClusterReport {
             namenodes: report.members.into_iter().map(namenode).collect(),
             datanodes: report.nodes.into_iter().map(datanode).collect(),
             space: Space::from_wire(report.space.unwrap_or_default()),
@@ -199,10 +215,13 @@ impl Admin {
             inodes: report.inodes,
             blocks: report.blocks,
             missing_blocks: report.missing_blocks,
+            under_replicated_blocks: counts.under_replicated,
+            misplaced_blocks: counts.misplaced,
+            blocks_counted: counts.complete,
             corrupt_blocks: report.corrupt_blocks,
             write_obstacle: report.write_obstacle.map(Into::into),
             read_only: Some(report.read_only).filter(|why| !why.is_empty()),
             repairs: Backlog::from_wire(report.repairs.unwrap_or_default()),
-        })
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! Calls to the leading NameNode: finding it, and retrying so that a change happens once.
 
 mod link;
+mod probe;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use keelfs_proto::wire::{self, Call, Code, call, change, outcome, query};
 use keelfs_proto::{Error, ErrorKind, Result, fail};
 use link::Link;
 use parking_lot::Mutex;
+pub use probe::{Probe, probe_namenodes};
 use prost::Message;
 use tokio::time::{Instant, timeout_at};
 

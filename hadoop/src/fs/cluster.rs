@@ -41,10 +41,10 @@ impl Fs {
     }
 
     pub(crate) async fn cluster_totals(&self) -> Result<ClusterTotals> {
-        let ClusterReport { space, repairs, missing_blocks, corrupt_blocks, .. } =
+        let ClusterReport { space, block_counts, missing_blocks, corrupt_blocks, .. } =
             self.report().await?;
         let Space { capacity, used, available } = space.unwrap_or_default();
-        let short_blocks = repairs.unwrap_or_default().blocks;
+        let short_blocks = block_counts.unwrap_or_default().under_replicated;
         Ok(ClusterTotals {
             capacity,
             used,

@@ -6,6 +6,7 @@
 mod backlog;
 mod balance;
 mod copies;
+mod health;
 mod holders;
 mod levels;
 mod placement;
@@ -23,6 +24,7 @@ mod watch;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+pub use health::{BlockHealth, Condition};
 pub(crate) use holders::Holders;
 use keelfs_proto::topology::Location;
 use keelfs_proto::wire::{self, Duty, NodeState};
@@ -30,7 +32,6 @@ use keelfs_proto::{BlockId, NodeId};
 pub(crate) use placement::Whereabouts;
 pub(crate) use replicas::Replicas;
 use roaring::RoaringTreemap;
-pub(crate) use views::Condition;
 
 use crate::Config;
 use crate::state::{Effect, State};
@@ -57,6 +58,7 @@ pub(crate) struct Cluster {
     spread: [bool; 2],
     /// As of the last check: a node that may be alive, and has never reported.
     awaited: Option<NodeId>,
+    health: health::HealthIndex,
     backlog: backlog::Backlog,
     /// When the blocks that are stuck were last tried.
     retried: Instant,
@@ -128,6 +130,7 @@ impl Cluster {
             sites: Default::default(),
             spread: [false; 2],
             awaited: None,
+            health: health::HealthIndex::new(now),
             backlog: Default::default(),
             retried: now,
             copies: Default::default(),
@@ -158,7 +161,10 @@ impl Cluster {
             Effect::NodeChanged(id) => {
                 self.update_node(id, state.nodes.get(id).expect("nodes stay"), now)
             }
-            Effect::Retargeted(block) => drop(self.backlog.unchecked.insert(block.0)),
+            Effect::Retargeted(block) => {
+                self.backlog.unchecked.insert(block.0);
+                self.health.invalidate(block);
+            }
             Effect::Sealed { block, holders } => {
                 self.recoveries.remove(&block);
                 self.strangers.remove(&block);
@@ -176,6 +182,7 @@ impl Cluster {
                     self.file_replica(state, node, replica);
                 }
                 self.backlog.unchecked.insert(block.0);
+                self.health.invalidate(block);
             }
             Effect::Dropped(block) => {
                 for node in self.replicas.remove_block(block) {
@@ -183,6 +190,7 @@ impl Cluster {
                 }
                 self.backlog.unchecked.remove(block.0);
                 self.backlog.set(block, None);
+                self.health.remove(block);
             }
             Effect::Disowned => {
                 for block in std::mem::take(&mut self.strangers) {
@@ -212,6 +220,7 @@ impl Cluster {
         if !node.row.is_gone() {
             self.sites.remove(id, &node.row.host, &node.location);
             self.backlog.unchecked |= self.replicas.blocks_on(id);
+            self.health.invalidate_node(id);
             self.backlog.unchecked.extend(self.copies.end_all(id));
         }
         if row.is_gone() {

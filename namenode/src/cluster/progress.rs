@@ -13,13 +13,6 @@ impl Cluster {
         self.tally(state, None)
     }
 
-    pub(crate) fn missing_blocks(&self) -> u64 {
-        self.backlog
-            .waiting()
-            .find(|(wait, _)| *wait == Wait::Source)
-            .map_or(0, |(_, blocks)| blocks.len())
-    }
-
     pub(crate) fn corrupt_blocks(&self) -> u64 {
         self.replicas.corrupt_blocks()
     }

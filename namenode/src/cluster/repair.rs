@@ -51,8 +51,11 @@ impl Cluster {
         now: Instant,
         random: &mut impl Rng,
     ) -> bool {
+        // Health is judged even while nothing may be repaired, as in safe mode.
+        self.recheck_unhealthy(now);
+        let has_more_to_judge = self.update_health(state, now);
         if self.standstill(state).is_some() {
-            return false;
+            return has_more_to_judge;
         }
         let stuck = self.backlog.waiting().map(|(_, blocks)| blocks.len()).sum::<u64>();
         let pause = self.policy.stale_after * (1 + stuck / STUCK_BLOCKS_PER_PAUSE) as u32;
@@ -75,7 +78,10 @@ impl Cluster {
             self.backlog.set(block, wait);
         }
         let has_more = self.plan_copies(state, term, now, random);
-        has_more || self.backlog.sweep.is_some() || !self.backlog.unchecked.is_empty()
+        has_more
+            || has_more_to_judge
+            || self.backlog.sweep.is_some()
+            || !self.backlog.unchecked.is_empty()
     }
 
     /// Why nothing is being repaired, if so.

@@ -22,6 +22,8 @@ pub(crate) struct Replicas {
     /// Those that a writer vouched for, and by when a node that is heard from must agree. They are
     /// read from and put off repair, but nothing is deleted on their strength.
     expected: BTreeMap<(BlockId, NodeId), Instant>,
+    /// The blocks that have gained or lost a believed replica since `take_changed`.
+    changed: RoaringTreemap,
 }
 
 pub(super) fn pairs_of(block: BlockId) -> RangeInclusive<(BlockId, NodeId)> {
@@ -57,6 +59,10 @@ impl Replicas {
         let mut holders = self.good.clone();
         self.expected.keys().for_each(|(block, node)| _ = holders.insert(*block, *node));
         holders
+    }
+
+    pub(super) fn take_changed(&mut self) -> RoaringTreemap {
+        std::mem::take(&mut self.changed)
     }
 
     pub(super) fn good(&self, block: BlockId) -> impl Iterator<Item = NodeId> {
@@ -105,7 +111,12 @@ impl Replicas {
     pub(super) fn add_good(&mut self, block: BlockId, node: NodeId) -> bool {
         self.unsound.remove(&(block, node));
         self.expected.remove(&(block, node));
-        self.good.insert(block, node) && self.good_by_node.entry(node).or_default().insert(block.0)
+        let is_new = self.good.insert(block, node);
+        if is_new {
+            self.good_by_node.entry(node).or_default().insert(block.0);
+            self.changed.insert(block.0);
+        }
+        is_new
     }
 
     pub(super) fn add_unsound(&mut self, node: NodeId, replica: Replica) {
@@ -119,6 +130,7 @@ impl Replicas {
     pub(super) fn expect(&mut self, block: BlockId, node: NodeId, until: Instant) {
         if self.good(block).all(|holder| holder != node) {
             self.expected.insert((block, node), until);
+            self.changed.insert(block.0);
         }
     }
 
@@ -130,6 +142,7 @@ impl Replicas {
             lost.extend(is_lost.then_some(*block));
             !is_lost
         });
+        self.changed.extend(lost.iter().map(|block| block.0));
         lost
     }
 
@@ -144,6 +157,7 @@ impl Replicas {
         let nodes: Vec<_> =
             self.believed(block).chain(self.unsound(block).map(|(node, _)| node)).collect();
         nodes.iter().for_each(|node| self.remove(block, *node));
+        self.changed.remove(block.0);
         nodes
     }
 
@@ -162,6 +176,7 @@ impl Replicas {
     }
 
     fn remove_good(&mut self, block: BlockId, node: NodeId) {
+        self.changed.insert(block.0);
         if self.good_by_node.get_mut(&node).is_some_and(|blocks| blocks.remove(block.0)) {
             self.good.remove(block, node);
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use keelfs_proto::topology::Location;
-use keelfs_proto::wire::{self, Duty, NodeReport, NodeState, ReplicaState, Space};
+use keelfs_proto::wire::{self, Duty, NodeReport, NodeState, Space};
 use keelfs_proto::{BlockId, NodeId, Result, fail};
 use rand::Rng;
 
@@ -13,16 +13,6 @@ use crate::state::State;
 
 /// A reader can try this many nodes that have not reported. With more, it is told to wait.
 const GUESSES_MAX: usize = 8;
-
-/// What fsck wants to know of a block.
-pub(crate) struct Condition {
-    /// Good replicas on live nodes.
-    pub(crate) good: u32,
-    pub(crate) corrupt: u64,
-    pub(crate) is_misplaced: bool,
-    /// If none is good: the nodes that are down and have one.
-    pub(crate) awaited: Vec<String>,
-}
 
 impl Cluster {
     /// The nodes to read a block from, nearest first, and then those that are worth a try.
@@ -82,24 +72,7 @@ impl Cluster {
         nodes
     }
 
-    pub(crate) fn condition(&self, state: &State, id: BlockId, now: Instant) -> Option<Condition> {
-        let (block, holders) = (state.blocks.get(id)?, self.holders(state, id));
-        let good = holders.iter().filter(|node| self.is_live(**node, now)).count() as u32;
-        let corrupt = self
-            .replicas
-            .unsound(id)
-            .filter(|(_, replica)| replica.state() == ReplicaState::Corrupt);
-        let down = holders.iter().filter(|_| good == 0).map(|node| &self.nodes[node].row);
-        Some(Condition {
-            good,
-            corrupt: corrupt.count() as u64,
-            awaited: down.filter(|row| !row.is_gone()).map(|row| row.name.clone()).collect(),
-            is_misplaced: good >= block.replication
-                && self.shortfall(holders.into_iter(), block.replication) > 0,
-        })
-    }
-
-    fn holders(&self, state: &State, block: BlockId) -> Vec<NodeId> {
+    pub(super) fn holders(&self, state: &State, block: BlockId) -> Vec<NodeId> {
         match state.open_blocks.get(block) {
             Some(open) => open.pipeline.into_iter().map(NodeId).collect(),
             None => self.replicas.believed(block).collect(),

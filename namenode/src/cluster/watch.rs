@@ -65,6 +65,7 @@ impl Cluster {
             // Blocks that were as well placed as they could be may no longer be.
             self.backlog.sweep = Some(BlockId(0));
         }
+        self.update_presence(now);
     }
 
     /// A node can no longer vouch for its replicas, so drains that counted on them are not over.

@@ -29,7 +29,7 @@ impl Node {
     }
 
     /// The configuration overrules the addresses in the log, so that a member can be moved.
-    fn addresses(&self) -> BTreeMap<u64, String> {
+    pub(crate) fn addresses(&self) -> BTreeMap<u64, String> {
         let address = |(id, node): (&u64, &BasicNode)| {
             (*id, self.config.members.get(id).unwrap_or(&node.addr).clone())
         };
@@ -68,7 +68,11 @@ impl Node {
                 Some(standing) if !(standing.votes && voter) => MemberState::Joining,
                 _ => MemberState::Voting,
             };
-            Member { id, address, leader, state: state.into(), voter, level_max }
+            let log_available = match leader {
+                true => self.log_monitor.available(),
+                false => standing.and_then(|standing| standing.log_available),
+            };
+            Member { id, address, leader, state: state.into(), voter, level_max, log_available }
         };
         addresses.into_iter().map(member).collect()
     }

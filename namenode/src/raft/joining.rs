@@ -119,6 +119,7 @@ impl Node {
             last_index: metrics.last_log_index.unwrap_or(0),
             id: self.config.id,
             level_max: keelfs_proto::level::LEVEL_MAX,
+            log_available: self.log_monitor.available(),
             membership: Some(metrics.membership_config.membership().into()),
         }
     }
@@ -191,7 +192,7 @@ mod tests {
             let voters = sets.iter().map(|ids| Voters { ids: ids.to_vec() }).collect();
             let membership = Some(crate::stored::Membership { voters, members: vec![] });
             let last_index = 8 + u64::from(leads);
-            Standing { votes: true, leads, term, last_index, id, membership, level_max: 0 }
+            Standing { votes: true, leads, term, last_index, id, membership, ..empty() }
         };
         let (three, five): (&[&[u64]], &[&[u64]]) = (&[&[1, 2, 3]], &[&[1, 2, 3, 4, 5]]);
         let (follower, leader) =

@@ -10,7 +10,7 @@ use keelfs_proto::{BlockId, Result, fail};
 use prost::Message;
 use roaring::RoaringTreemap;
 
-use crate::cluster::Condition;
+use crate::cluster::{BlockHealth, Condition};
 use crate::raft::Machine;
 use crate::state::{State, Visit};
 use crate::stored::Caller;
@@ -73,22 +73,22 @@ impl Tally {
         {
             // It may have been deleted since the snapshot.
             let Some(condition) = machine.with_cluster(|state, cluster| {
-                cluster.condition(state, BlockId(block), Instant::now())
+                cluster.condition(state, BlockId(block), file.replication, Instant::now())
             }) else {
                 continue;
             };
-            let Condition { good, corrupt, is_misplaced, awaited } = condition;
+            let Condition { health, corrupt, awaited, .. } = condition;
             if self.blocks.insert(block) {
                 self.health.corrupt_replicas += corrupt;
-                self.health.misplaced_blocks += u64::from(is_misplaced);
+                self.health.misplaced_blocks += u64::from(health == BlockHealth::Misplaced);
             }
-            if good == 0 {
+            if health == BlockHealth::Missing {
                 self.missing.insert(block);
                 trouble.missing_blocks += 1;
                 trouble.corrupt_blocks += u64::from(corrupt > 0);
                 let names = BTreeSet::from_iter(trouble.awaited_nodes.drain(..).chain(awaited));
                 trouble.awaited_nodes.extend(names.into_iter().take(AWAITED_NODES_MAX));
-            } else if good < file.replication {
+            } else if health == BlockHealth::UnderReplicated {
                 self.under_replicated.insert(block);
                 trouble.under_replicated_blocks += 1;
             }

@@ -247,30 +247,29 @@ impl Node {
     pub(super) fn report(&self, members: Vec<Member>) -> ClusterReport {
         let (config, now) = (&self.config, Instant::now());
         let upgrade = Some(self.upgrade_status(&members));
-        self.machine.with_cluster(|state, cluster| ClusterReport {
-            upgrade,
-            nodes: cluster.node_reports(state, now),
-            members,
-            missing_blocks: cluster.missing_blocks(),
-            corrupt_blocks: cluster.corrupt_blocks(),
-            repairs: Some(cluster.repairs(state)),
-            read_only: cluster
-                .check_writable(state)
-                .err()
-                .map_or(String::new(), |why| why.to_string()),
-            space: Some(cluster.space(now)),
-            inodes: state.inodes.len(),
-            blocks: state.blocks.len(),
-            write_obstacle: cluster
-                .choose(
-                    state,
-                    (&Default::default(), &[]),
-                    config.replication,
-                    now,
-                    &mut rand::rng(),
-                )
-                .err()
-                .map(Into::into),
+        let stall = self.log_monitor.stall();
+        self.machine.with_cluster(|state, cluster| {
+            let counts = cluster.block_counts(state, now);
+            let nowhere = (&Default::default(), &[][..]);
+            let refusal =
+                cluster.choose(state, nowhere, config.replication, now, &mut rand::rng()).err();
+            ClusterReport {
+                upgrade,
+                nodes: cluster.node_reports(state, now),
+                members,
+                missing_blocks: counts.missing,
+                block_counts: Some(counts),
+                corrupt_blocks: cluster.corrupt_blocks(),
+                repairs: Some(cluster.repairs(state)),
+                read_only: cluster
+                    .check_writable(state)
+                    .err()
+                    .map_or(String::new(), |why| why.to_string()),
+                space: Some(cluster.space(now)),
+                inodes: state.inodes.len(),
+                blocks: state.blocks.len(),
+                write_obstacle: refusal.or(stall).map(Into::into),
+            }
         })
     }
 }

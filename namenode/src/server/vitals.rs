@@ -1,13 +1,15 @@
 //! What a NameNode says of itself to monitoring, whether or not it leads.
 
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use keelfs_proto::BlockId;
 use keelfs_proto::wire::{ClusterReport, Traffic};
 use openraft::async_runtime::WatchReceiver;
 use tokio::time::timeout;
 
 use super::Door;
+use crate::cluster::Condition;
 
 /// A probe should have its answer before it gives up.
 const CONFIRM_TIMEOUT: Duration = Duration::from_millis(900);
@@ -17,19 +19,45 @@ const SILENT_TIMEOUTS: u32 = 4;
 pub struct Vitals {
     pub term: u64,
     pub applied_index: u64,
+    pub inodes: u64,
+    pub blocks: u64,
     pub sessions: u64,
-    /// Only the leader's is current. It lists no members.
-    pub report: ClusterReport,
+    /// The free bytes where the edit log is kept, unless they cannot be measured.
+    pub log_available: Option<u64>,
+}
+
+/// What one NameNode can say about the whole cluster.
+pub enum ClusterView {
+    /// It leads, and a majority has just confirmed that.
+    Leader(Box<ClusterReport>),
+    /// It hears from a leader, which is the one to ask.
+    Follower,
+    /// As far as it can tell no NameNode leads, so every call fails.
+    NoLeader,
 }
 
 impl Door {
     pub fn vitals(&self) -> Vitals {
         let term = self.0.raft.metrics().borrow_watched().current_term;
-        let (applied_index, sessions) = {
-            let applied = self.0.machine.read();
-            (applied.last.map_or(0, |last| last.index), applied.state.sessions.len())
-        };
-        Vitals { term, applied_index, sessions, report: self.0.report(Vec::new()) }
+        let applied = self.0.machine.read();
+        Vitals {
+            term,
+            applied_index: applied.last.map_or(0, |last| last.index),
+            inodes: applied.state.inodes.len(),
+            blocks: applied.state.blocks.len(),
+            sessions: applied.state.sessions.len(),
+            log_available: self.0.log_monitor.available(),
+        }
+    }
+
+    pub async fn cluster_view(&self) -> ClusterView {
+        match self.leads() {
+            true if self.has_majority().await => {
+                ClusterView::Leader(Box::new(self.0.report(self.0.members().await)))
+            }
+            false if self.hears_leader() => ClusterView::Follower,
+            _ => ClusterView::NoLeader,
+        }
     }
 
     /// All that the DataNodes have moved since this node started, and the calls that it has answered.
@@ -38,19 +66,53 @@ impl Door {
         (traffic, self.0.calls.load(Ordering::Relaxed))
     }
 
+    /// How many blocks wait for a copy. Only the leader knows.
+    pub fn repair_backlog(&self) -> u64 {
+        self.0.machine.with_cluster(|state, cluster| cluster.repairs(state).blocks)
+    }
+
+    /// How a block of a file with this `replication` stands. DataNodes report to every NameNode, so a
+    /// follower can say too, unless it has just started or does not have the block in its log yet.
+    pub fn block_condition(&self, block: u64, replication: u32) -> Option<Condition> {
+        let now = Instant::now();
+        self.0.machine.with_cluster(|state, cluster| {
+            let condition = cluster.condition(state, BlockId(block), replication, now);
+            condition.filter(|_| !cluster.is_warming_up(now))
+        })
+    }
+
+    /// The address of each member of the group, starting with the one that this node takes for the
+    /// leader. It is empty until a new node has joined.
+    pub fn namenodes_leader_first(&self) -> Vec<String> {
+        let leader = self.0.raft.metrics().borrow_watched().current_leader;
+        let mut members = Vec::from_iter(self.0.addresses());
+        members.sort_by_key(|(id, _)| (Some(*id) != leader, *id != self.0.config.id));
+        members.into_iter().map(|(_, address)| address).collect()
+    }
+
+    /// The address of each member of the group but this one.
+    pub fn other_namenodes(&self) -> Vec<String> {
+        let others = self.0.addresses().into_iter().filter(|(id, _)| *id != self.0.config.id);
+        others.map(|(_, address)| address).collect()
+    }
+
     /// Why it is not a working member of a group that has a majority, if so.
     pub async fn unreadiness(&self) -> Option<&'static str> {
         let node = &self.0;
         if self.leads() {
-            let confirmed = timeout(CONFIRM_TIMEOUT, node.barrier()).await == Ok(Ok(()));
-            return (!confirmed).then_some("it cannot reach a majority of the NameNodes");
-        }
-        let silence = node.leader_heard.lock().elapsed();
-        if !node.caught_up.load(Ordering::Relaxed) || !node.standing().votes {
+            (!self.has_majority().await).then_some("it cannot reach a majority of the NameNodes")
+        } else if !node.caught_up.load(Ordering::Relaxed) || !node.standing().votes {
             Some("it has not caught up with the group")
         } else {
-            (silence > node.config.election_timeout * SILENT_TIMEOUTS)
-                .then_some("no NameNode leads")
+            (!self.hears_leader()).then_some("no NameNode leads")
         }
+    }
+
+    async fn has_majority(&self) -> bool {
+        timeout(CONFIRM_TIMEOUT, self.0.barrier()).await == Ok(Ok(()))
+    }
+
+    fn hears_leader(&self) -> bool {
+        self.0.leader_heard.lock().elapsed() <= self.0.config.election_timeout * SILENT_TIMEOUTS
     }
 }

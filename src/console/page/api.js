@@ -1,17 +1,20 @@
 // The token, the calls that carry it, and the shapes of their answers.
 
 /**
- * @typedef {{user: string, admin: boolean, version: string}} Session
+ * @typedef {{user: string, admin: boolean, version: string, other_namenodes: string[]}} Session
  * @typedef {{capacity: number, used: number, available: number}} Space
  * @typedef {{blocks: number, copying: number, incomplete: boolean,
  *   obstacles: {cause: string, blocks: number}[]}} Backlog
+ * @typedef {{kind: string, severity: "info" | "warning" | "critical", text: string}} Finding
+ * @typedef {{status: "healthy" | "degraded" | "critical", findings: Finding[]}} Verdict
+ * @typedef {{paths: string[], more: boolean}} MissingFiles
  * @typedef {{id: number, address: string, leader: boolean, state: string}} NameNode
  * @typedef {Space & {name: string, address: string, rack: string, state: string, silent_ms: number,
  *   replicas: number, failed_volumes: number, duty: string, safe_to_stop: boolean,
- *   drain: Backlog | null}} DataNode
+ *   problems: string[], drain: Backlog | null}} DataNode
  * @typedef {Space & {namenodes: NameNode[], datanodes: DataNode[], inodes: number, blocks: number,
- *   missing_blocks: number, corrupt_blocks: number, write_obstacle: string | null,
- *   read_only: string | null, repairs: Backlog}} Report
+ *   missing_blocks: number, under_replicated_blocks: number, corrupt_blocks: number,
+ *   repairs: Backlog, health: Verdict, missing_files: MissingFiles | null}} Report
  * @typedef {{age_ms: number, read: number, written: number, calls: number | null,
  *   repairs: number | null}} Point
  * @typedef {{span_ms: number, points: Point[], repairs_peak: number}} Activity
@@ -23,7 +26,7 @@
  *   names_max: number | null, space: number, space_max: number | null}} Listing
  * @typedef {{node: string, rack: string}} Replica
  * @typedef {{offset: string, length: number, block: string, replication: number, good: Replica[],
- *   doubtful: Replica[]}} Extent
+ *   doubtful: Replica[], condition: {health: string, live_replicas: number} | null}} Extent
  * @typedef {{extents: Extent[], next: string | null}} Layout
  *
  * @typedef {{total: number, running: number, succeeded: number, progress: number}} Phase
@@ -47,7 +50,7 @@
  * @property {Session} session
  * @property {Report} report
  * @property {Activity} activity
- * @property {Space} space
+ * @property {Space & {health: Verdict}} space
  * @property {{status: Status, listing?: Listing, layout?: Layout, refusal?: string}} file
  * @property {{jobs: Page<Job>, queues: Queue[], runners: number}} jobs
  * @property {{job: Job, attempts: Page<Attempt>, failures: Page<Attempt>}} job
@@ -83,6 +86,9 @@ export function findToken(text) {
   return quoted?.[1] ?? /keel1\.[\w-]+/.exec(text.replace(/\s/g, ""))?.[0];
 }
 
+/** The address at which another NameNode's console logs in the same user. @param {string} url */
+export const withToken = (url) => `${url}#token=${sessionStorage.getItem(TOKEN_KEY)}`;
+
 export const hasToken = () => sessionStorage.getItem(TOKEN_KEY) !== null;
 export const keepToken = (/** @type {string} */ token) => sessionStorage.setItem(TOKEN_KEY, token);
 export const forgetToken = () => sessionStorage.removeItem(TOKEN_KEY);
@@ -91,19 +97,20 @@ export const forgetToken = () => sessionStorage.removeItem(TOKEN_KEY);
  * @template {keyof Answers} Subject
  * @param {Subject} subject
  * @param {Record<string, string | undefined>} params Each is escaped already.
+ * @param {number} timeoutMs
  * @returns {Promise<Answers[Subject]>}
  */
-export async function ask(subject, params = {}) {
+export async function ask(subject, params = {}, timeoutMs = TIMEOUT_MS) {
   const query = Object.entries(params).flatMap(([key, value]) => (value ? `${key}=${value}` : []));
   let response, text;
   try {
     response = await fetch(`/console/api/${subject}?${query.join("&")}`, {
       headers: { Authorization: `Bearer ${sessionStorage.getItem(TOKEN_KEY)}` },
-      signal: AbortSignal.timeout(TIMEOUT_MS),
+      signal: AbortSignal.timeout(timeoutMs),
     });
     text = await response.text();
   } catch {
-    throw new Failure(0, "this NameNode does not answer");
+    throw new Failure(0, "This NameNode does not answer");
   }
   if (response.ok) return JSON.parse(text);
   const isOurs = response.headers.get("Content-Type") === "application/json";

@@ -147,9 +147,12 @@ function replicas(path, { extents, next }, from) {
 }
 
 /** @param {Extent} extent */
-function sufficiency({ good, replication }) {
-  if (good.length === 0) return badge("bad", "missing");
-  return badge(good.length < replication ? "warn" : "good", `${good.length} of ${replication}`);
+function sufficiency({ condition, replication }) {
+  if (!condition) return badge("idle", "unknown");
+  const { health, live_replicas: live } = condition;
+  if (health === "missing") return badge("bad", "missing");
+  const racks = health === "misplaced" ? ", in too few racks" : "";
+  return badge(health === "healthy" ? "good" : "warn", `${live} of ${replication}${racks}`);
 }
 
 const owner = (/** @type {Status} */ status) =>

@@ -1,6 +1,6 @@
 // Logging in and out, choosing the view that the address names, and keeping it fresh.
 
-import { Failure, ask, findToken, forgetToken, hasToken, keepToken } from "./api.js";
+import { Failure, ask, findToken, forgetToken, hasToken, keepToken, withToken } from "./api.js";
 import { html, update } from "./dom.js";
 import { files } from "./files.js";
 import { capital, clock } from "./format.js";
@@ -8,6 +8,7 @@ import { job } from "./job.js";
 import { jobs } from "./jobs.js";
 import { escapeTyped, printable } from "./names.js";
 import { nodes } from "./nodes.js";
+import { outageNotice, watchNameNode } from "./outage.js";
 import { overview } from "./overview.js";
 import { LIVE_MS, quote } from "./parts.js";
 
@@ -121,7 +122,7 @@ function show({ title, content }, address) {
   view.classList.remove("stale");
   shown = { address, at: Date.now() };
   document.title = `${title} · KeelFS`;
-  say("outage", "");
+  hideOutage();
   say("updated", `Updated at ${clock(shown.at)}`);
 }
 
@@ -129,16 +130,19 @@ function show({ title, content }, address) {
  * @param {Failure} failure
  * @param {string} address
  */
-function showOutage({ status, message }, address) {
+function showOutage(failure, address) {
   if (shown?.address !== address) clear();
-  const what =
-    status === 500 ? "The cluster has answered with an error" : "The cluster cannot be reached";
-  const age = shown ? ` What is shown is from ${clock(shown.at)}.` : "";
-  say("outage", `${what}: ${printable(message)}.${age} Trying again…`);
+  update(element("outage"), outageNotice(failure, shown?.at, session?.other_namenodes ?? []));
+  element("outage").hidden = false;
   element("view").classList.add("stale");
   element("log-in").hidden = true;
   element("account").hidden = element("console").hidden = false;
   document.title = "No answer · KeelFS";
+}
+
+function hideOutage() {
+  element("outage").replaceChildren();
+  element("outage").hidden = true;
 }
 
 function clear() {
@@ -176,7 +180,7 @@ function logOut(reason) {
   clear();
   element("sections").replaceChildren();
   say("user", "");
-  say("outage", "");
+  hideOutage();
   say("refusal", reason);
   element("account").hidden = element("console").hidden = true;
   element("log-in").hidden = false;
@@ -210,9 +214,21 @@ element("view").addEventListener("submit", (event) => {
   const form = /** @type {HTMLFormElement} */ (event.target);
   location.hash = form.dataset.link + escapeTyped(String(new FormData(form).get("to")));
 });
+// The token joins the link only now, so that a copied link gives nothing away.
+element("outage").addEventListener("click", (event) => {
+  const link = /** @type {Element} */ (event.target).closest("a");
+  if (!link) return;
+  event.preventDefault();
+  location.assign(withToken(link.href));
+});
 document.addEventListener(
   "visibilitychange",
   () => element("view").classList.contains("waiting") && whenSeen(),
 );
 addEventListener("hashchange", followAddress);
 followAddress();
+watchNameNode({
+  answered: (current) => (session &&= current),
+  silent: (failure) => showOutage(failure, location.hash),
+  outdated: load,
+});

@@ -3,7 +3,7 @@
 import { ask } from "./api.js";
 import { html } from "./dom.js";
 import { count, duration, number, percent, size } from "./format.js";
-import { healthBanner, isExcused, isNearlyFull } from "./health.js";
+import { healthBanner } from "./health.js";
 import { LIVE_MS, badge, card, meter, note, numberedPager, quote, table } from "./parts.js";
 
 /**
@@ -96,7 +96,6 @@ function row(node) {
   const draining = node.drain && !node.safe_to_stop ? node.drain : null;
   const remarks = [
     node.state !== "live" && `silent for ${duration(node.silent_ms)}`,
-    node.safe_to_stop && "safe to stop",
     draining &&
       `needed by ${draining.incomplete ? "at least " : ""}${count(draining.blocks, "block")}`,
     ...(draining?.obstacles ?? []).map(
@@ -117,21 +116,21 @@ function row(node) {
 
 /** @param {DataNode} node */
 function condition(node) {
+  const has = (/** @type {string} */ problem) => node.problems.includes(problem);
   /** @type {Tone} */
-  const silence = isExcused(node) ? "idle" : node.state === "dead" ? "bad" : "warn";
+  const silence = has("datanode_dead") ? "bad" : has("datanode_stale") ? "warn" : "idle";
   return [
     badge(node.state === "live" ? "good" : silence, node.state),
     node.duty !== "in_service" && badge("idle", node.duty.replaceAll("_", " ")),
+    node.safe_to_stop && badge("good", "safe to stop"),
     node.failed_volumes > 0 && badge("warn", count(node.failed_volumes, "failed volume")),
-    node.state === "live" && isNearlyFull(node) && badge("warn", "nearly full"),
+    has("datanode_nearly_full") && badge("warn", "nearly full"),
   ];
 }
 
 /** @param {DataNode} node */
 function isTroubled(node) {
-  return (
-    !isExcused(node) && (node.state !== "live" || node.failed_volumes > 0 || isNearlyFull(node))
-  );
+  return node.problems.length > 0;
 }
 
 /** @param {DataNode[]} all */

@@ -4,7 +4,7 @@ import { ask } from "./api.js";
 import { chart } from "./chart.js";
 import { html } from "./dom.js";
 import { count, number, percent, rough, size } from "./format.js";
-import { healthBanner, spaceBanner } from "./health.js";
+import { healthBanner, userBanner } from "./health.js";
 import { racksAtAGlance, spaceMeter } from "./nodes.js";
 import { LIVE_MS, card, meter, note, quote, tile } from "./parts.js";
 
@@ -26,7 +26,11 @@ async function forAdministrator() {
   const reachable = namenodes.filter(({ state }) => state !== "unreachable").length;
   const racks = new Set(datanodes.map(({ rack }) => rack)).size;
   const leader = namenodes.find((node) => node.leader);
-  const damage = `${number(report.missing_blocks)} missing, ${number(report.corrupt_blocks)} corrupt`;
+  const damage = [
+    `${number(report.missing_blocks)} missing`,
+    `${number(report.under_replicated_blocks)} under-replicated`,
+    `${number(report.corrupt_blocks)} corrupt`,
+  ].join(", ");
   const follows = activity.points.at(-1)?.repairs === null;
   const elsewhere = () =>
     note("Only the leader’s console charts this. It is at ", quote(leader?.address ?? ""), ".");
@@ -93,7 +97,7 @@ async function forUser(user) {
   const space = await ask("space");
   const home = `#/files/user/${encodeURIComponent(user)}`;
   return [
-    spaceBanner(space),
+    userBanner(space.health),
     html(
       "div.tiles",
       {},

@@ -1,3 +1,4 @@
+mod health;
 mod operators;
 mod simulation;
 
@@ -221,7 +222,7 @@ fn a_writers_word_for_a_replica_stands_until_its_node_speaks_or_is_forgotten() {
     let mut sim = Sim::new(&["/r"; 3]);
     let block = BlockId(sim.seal(&[1, 2]));
     let awaited =
-        |sim: &Sim| sim.cluster.condition(&sim.world.state, block, sim.now).unwrap().awaited;
+        |sim: &Sim| sim.cluster.condition(&sim.world.state, block, 0, sim.now).unwrap().awaited;
     sim.round(100 * SECOND, &[3]);
     assert_eq!(awaited(&sim), ["dn1", "dn2"]);
     sim.round(SECOND, &[1, 3]);
@@ -263,7 +264,7 @@ fn a_late_report_is_ignored_and_a_full_one_drops_what_it_leaves_out() {
     let (kept, lost) = (sim.store(&[1]), sim.store(&[1]));
     let counts = |sim: &Sim| {
         [kept, lost].map(|block| {
-            sim.cluster.condition(&sim.world.state, BlockId(block), sim.now).unwrap().good
+            sim.cluster.condition(&sim.world.state, BlockId(block), 0, sim.now).unwrap().good
         })
     };
     sim.beat(1, |beat| {

@@ -4,7 +4,7 @@ use super::*;
 use crate::stored::Assignment;
 
 impl Sim {
-    fn assign(&mut self, node: u32, duty: Duty) {
+    pub(super) fn assign(&mut self, node: u32, duty: Duty) {
         self.world.edit(edit::Body::Assign(Assignment {
             node,
             duty: duty.into(),

@@ -1,0 +1,61 @@
+//! Asking every NameNode at once whether it leads, so that a frozen one delays nobody.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use keelfs_proto::wire::{Call, Code, Empty, call, outcome, query};
+use keelfs_proto::{ErrorKind, Result, fail};
+use tokio::time::timeout;
+
+use super::{Link, Rpc};
+use crate::Config;
+
+/// What came of asking each NameNode once.
+#[derive(Debug)]
+pub enum Probe {
+    /// The NameNode at this address leads.
+    Leader(String),
+    /// None has said that it leads. These are the addresses that answered, and those that did not.
+    NoLeader { answering: Vec<String>, silent: Vec<String> },
+}
+
+/// Returns as soon as the leader answers, and otherwise within `patience`. Any user may ask. It fails
+/// if a NameNode refuses the caller and none leads.
+pub async fn probe_namenodes(config: &Config, patience: Duration) -> Result<Probe> {
+    let rpc = &Rpc::new(config.clone());
+    let ask = |address: String| async move {
+        (timeout(patience, rpc.asks_leader(&address)).await, address)
+    };
+    let mut answers = FuturesUnordered::from_iter(config.addresses().into_iter().map(ask));
+    let (mut answering, mut silent, mut refusal) = (Vec::new(), Vec::new(), None);
+    while let Some((answer, address)) = answers.next().await {
+        match answer {
+            Ok(Ok(true)) => return Ok(Probe::Leader(address)),
+            Ok(Ok(false)) => answering.push(address),
+            Ok(Err(error)) if error.kind() != ErrorKind::Unavailable => {
+                refusal = Some(error.context(format_args!("NameNode {address}")));
+            }
+            Ok(Err(_)) | Err(_) => silent.push(address),
+        }
+    }
+    silent.sort();
+    refusal.map_or(Ok(Probe::NoLeader { answering, silent }), Err)
+}
+
+impl Rpc {
+    /// Whether the NameNode at `address` answers a query that only the leader does. It never retries.
+    async fn asks_leader(&self, address: &str) -> Result<bool> {
+        let link = Link::open(address, &self.config, self.ledger.clone()).await?;
+        let unsettled = self.ledger.begin();
+        let body = Some(call::Body::Query(query::Body::Defaults(Empty {}).into()));
+        match link.call(Call { id: unsettled.id, body }).await? {
+            outcome::Body::Defaults(_) => Ok(true),
+            outcome::Body::Failure(failure) => match failure.code() {
+                Code::NotLeader | Code::Unavailable | Code::OutcomeUnknown => Ok(false),
+                _ => Err(failure.into()),
+            },
+            _ => fail!(Unsupported, "the NameNode's answer is of an unexpected kind"),
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! `keelfs admin console`: a link that logs its user in to the web console.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use keelfs_client::Config;
+use keelfs_client::internal::{Probe, probe_namenodes, transport};
+use serde_json::json;
+
+use super::Reply;
+
+/// How long a frozen NameNode can hold up the link, if none of the others leads.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Links to the leader, whose console has every chart. Any other NameNode serves the console too,
+/// which is wanted most when there is no leader.
+pub(super) async fn link(config: &Config) -> Result<Reply> {
+    let address = match probe_namenodes(config, PROBE_TIMEOUT).await? {
+        Probe::Leader(address) => address,
+        Probe::NoLeader { answering, silent } => {
+            let Some(survivor) = answering.into_iter().next() else {
+                bail!("cannot reach the cluster at {}; is it running?", silent.join(", "));
+            };
+            eprintln!("keelfs: no NameNode leads; this link is to one that still answers");
+            survivor
+        }
+    };
+    let scheme = if transport(config).is_encrypted() { "https" } else { "http" };
+    let url = format!("{scheme}://{address}/#token={}", config.token());
+    Ok(Reply::well(url.clone(), json!({ "url": url })))
+}
