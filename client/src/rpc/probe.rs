@@ -16,8 +16,13 @@ use crate::Config;
 pub enum Probe {
     /// The NameNode at this address leads.
     Leader(String),
-    /// None has said that it leads. These are the addresses that answered, and those that did not.
-    NoLeader { answering: Vec<String>, silent: Vec<String> },
+    /// None has said that it leads.
+    NoLeader {
+        /// The addresses that answered.
+        answering: Vec<String>,
+        /// Those that did not.
+        silent: Vec<String>,
+    },
 }
 
 /// Returns as soon as the leader answers, and otherwise within `patience`. Any user may ask. It fails

@@ -144,7 +144,7 @@ impl Cluster {
         if self.is_current(now) {
             self.update_presence(now);
         }
-        let complete = !self.update_health(state, now);
+        let complete = !self.update_health(state);
         // An open block's nodes change without a report, and there are few such blocks.
         let open = state.open_blocks.iter().map(|(id, _)| (id, state.block(id)));
         let open: Vec<_> = open
@@ -178,7 +178,7 @@ impl Cluster {
     }
 
     /// Judges a bounded number of sealed blocks, and returns whether more are waiting.
-    pub(super) fn update_health(&mut self, state: &State, now: Instant) -> bool {
+    pub(super) fn update_health(&mut self, state: &State) -> bool {
         let index = &mut self.health;
         index.pending |= self.replicas.take_changed();
         let mut blocks: Vec<_> = index.pending.iter().take(BLOCKS_PER_ROUND).map(BlockId).collect();

@@ -53,7 +53,7 @@ impl Cluster {
     ) -> bool {
         // Health is judged even while nothing may be repaired, as in safe mode.
         self.recheck_unhealthy(now);
-        let has_more_to_judge = self.update_health(state, now);
+        let has_more_to_judge = self.update_health(state);
         if self.standstill(state).is_some() {
             return has_more_to_judge;
         }
