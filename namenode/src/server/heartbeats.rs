@@ -43,7 +43,8 @@ impl DataNodes {
         let member = node.config.id;
         let joined = !namespace.is_empty() && beat.namespace == namespace && beat.member == member;
         let cluster_level = node.machine.level();
-        if beat.level_max.max(level::FIRST) < cluster_level {
+        // A DataNode's first call is empty: it only asks which NameNode answers at this address.
+        if beat.identity.is_some() && beat.level_max.max(level::FIRST) < cluster_level {
             fail!(
                 Unsupported,
                 "the cluster is at feature level {cluster_level}, which this DataNode's release does \
