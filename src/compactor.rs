@@ -18,7 +18,7 @@ pub(crate) async fn run(node: keelfs_datanode::Config, cluster: Config, bytes_pe
         }
         sleep(pause).await;
     };
-    let compactor = Compactor::new(client, node.advertise, bytes_per_second);
+    let mut compactor = Compactor::new(client, node.advertise, bytes_per_second);
     loop {
         match compactor.work().await {
             Ok(Some(bytes)) => info!(bytes, "compacted"),

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::time::Duration;
 
-use keelfs_client::internal::acting_as;
+use keelfs_client::internal::{acting_as, expire_aged_trash};
 use keelfs_client::{Admin, Client, Config, ErrorKind, Result};
 use keelfs_proto::paths::{HOMES, TRASH_DIR};
 use keelfs_proto::token::Secret;
@@ -60,15 +60,16 @@ impl Emptier {
                 let admin = admin || self.trusts_names;
                 let claims = Claims { user, groups, admin, ..Claims::of_cluster() };
                 // The next user's may fare better.
-                failure = self.empty(&trash, &claims).await.err().or(failure);
+                failure = self.empty(&client, &trash, &claims).await.err().or(failure);
             }
         }
         failure.map_or(Ok(()), Err)
     }
 
-    async fn empty(&self, trash: &Path, claims: &Claims) -> Result<()> {
+    async fn empty(&self, admin: &Client, trash: &Path, claims: &Claims) -> Result<()> {
         let client = Client::connect(acting_as(&self.cluster, &self.secret, claims)).await?;
-        if client.expire_trash(trash, self.lifetime / PERIODS, self.lifetime).await? > 0 {
+        let period = self.lifetime / PERIODS;
+        if expire_aged_trash((&client, admin), trash, period, self.lifetime).await? > 0 {
             info!(user = claims.user, "old trash was deleted");
         }
         Ok(())

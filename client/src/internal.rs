@@ -16,8 +16,9 @@ pub use crate::compactor::Compactor;
 pub use crate::read::Source;
 pub use crate::rpc::{Answer, Probe, probe_namenodes};
 pub use crate::session::{Held, Session};
+pub use crate::trash::expire_aged_trash;
 pub use crate::types::{nearest_wire_time, time_from_wire};
-pub use crate::write::{Lane, Run, Stored};
+pub use crate::write::{Lane, Run, Stored, has_copies};
 use crate::{Client, ClusterReport, Config, FileReader};
 
 /// Every NameNode that a configuration or any of its clones has heard of.

@@ -48,9 +48,9 @@ mod types;
 mod write;
 
 pub use admin::{
-    Admin, Backlog, BalanceStep, ClusterReport, CredentialId, DataNodeReport, Duty, Finding,
-    Health, MemberState, NameNodeReport, NameNodeStatus, NodeState, Obstacle, Severity,
-    TokenOptions, TokenRecord, Trouble, Upgrade, Verdict,
+    Admin, Backlog, Backup, BackupHolds, BalanceStep, ClusterReport, CredentialId, DataNodeReport,
+    Duty, Finding, Health, MemberState, NameNodeReport, NameNodeStatus, NodeState, Obstacle,
+    Severity, TokenOptions, TokenRecord, Trouble, Upgrade, Verdict,
 };
 pub use bytes::Bytes;
 pub use client::Client;

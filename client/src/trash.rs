@@ -3,6 +3,7 @@
 //! What is removed moves to `/user/NAME/.Trash/Current`, under its old path. From time to time that
 //! directory is renamed for the time of day, and it is deleted when that time is long enough ago.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -12,15 +13,18 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use keelfs_proto::paths::{TRASH_DIR, home};
-use keelfs_proto::wire::{self, DeleteMode, RenameMode, Target, change};
+use keelfs_proto::wire::{self, DeleteMode, RenameMode, Target, change, query};
 use keelfs_proto::{Error, ErrorKind, Result, fail};
 
 use crate::Client;
 use crate::client::{by_inode, doing, named};
+use crate::types::time_from_wire;
 
 const CURRENT: &str = "Current";
 /// Hadoop's names for the older directories. Ours are in UTC.
 const STAMP: &str = "%y%m%d%H%M%S";
+/// The attribute of an older directory that holds the cluster's uptime when the leader first saw it.
+const FIRST_SEEN: &str = "trusted.keelfs.first_seen";
 const HINT: &str = "; `rm -skipTrash` deletes it for good";
 /// Each follows a race with another remover, or with the emptying.
 const TRIES_MAX: usize = 100;
@@ -103,7 +107,17 @@ impl Client {
         period: Duration,
         lifetime: Duration,
     ) -> Result<usize> {
-        let trash = trash.as_ref();
+        self.expire(trash.as_ref(), period, lifetime, None).await
+    }
+
+    /// With `aged`, only the directories of those inodes may be deleted.
+    async fn expire(
+        &self,
+        trash: &Path,
+        period: Duration,
+        lifetime: Duration,
+        aged: Option<&HashSet<u64>>,
+    ) -> Result<usize> {
         doing("empty", trash, async {
             let top = match self.symlink_stat(trash).await {
                 Ok(status) if status.is_dir() => status.inode,
@@ -113,19 +127,24 @@ impl Client {
             // By inode, so that its owner cannot put another directory in its place meanwhile.
             let inside =
                 |name: &str| Some(Target { path: Bytes::from(name.to_owned()), ..by_inode(top) });
-            let (now, mut deleted, mut refusal) = (SystemTime::now(), 0, None);
+            // If either clock is wrong, things stay longer.
+            let clocks = [SystemTime::now(), time_from_wire(self.clocks().await?.time)];
+            let (now, latest) = (clocks[0].min(clocks[1]), clocks[0].max(clocks[1]));
+            let (mut deleted, mut refusal) = (0, None);
             for entry in self.list_all(by_inode(top)).await? {
                 let Some(name) = entry.name.to_str().filter(|_| entry.status.is_dir()) else {
                     continue;
                 };
                 let closed = if name == CURRENT { Some(now) } else { time_of(name) };
-                let change = if closed.is_some_and(|closed| closed + lifetime <= now) {
+                let is_aged = aged.is_none_or(|aged| aged.contains(&entry.status.inode));
+                let change = if is_aged && closed.is_some_and(|closed| closed + lifetime <= now) {
                     deleted += 1;
                     let mode = DeleteMode::Tree.into();
                     change::Body::Delete(wire::Delete { target: inside(name), mode, keep_in: 0 })
-                } else if name == CURRENT && entry.status.accessed + period <= now {
+                } else if name == CURRENT && entry.status.accessed + period <= latest {
                     // Rounded up, so that nothing goes early.
-                    let (from, to) = (inside(name), inside(&name_of(now + Duration::from_secs(1))));
+                    let (from, to) =
+                        (inside(name), inside(&name_of(latest + Duration::from_secs(1))));
                     change::Body::Rename(wire::Rename { from, to, ..wire::Rename::default() })
                 } else {
                     continue;
@@ -147,6 +166,54 @@ impl Client {
         })
         .await
     }
+
+    async fn clocks(&self) -> Result<wire::Clocks> {
+        self.cluster.rpc.query(query::Body::Clocks(wire::Empty {})).await
+    }
+
+    /// The closed directories of a trash that have been there for `lifetime` of the cluster's uptime.
+    /// Each is stamped with the uptime when it is first seen, which takes an administrator.
+    async fn aged_directories(&self, trash: &Path, lifetime: Duration) -> Result<HashSet<u64>> {
+        let (rpc, mut aged) = (&self.cluster.rpc, HashSet::new());
+        let top = self.symlink_stat(trash).await?;
+        let entries = if top.is_dir() { self.list_all(by_inode(top.inode)).await? } else { vec![] };
+        let now = self.clocks().await?.uptime_ms;
+        for entry in entries.into_iter().filter(|entry| entry.status.is_dir()) {
+            if entry.name.to_str().and_then(time_of).is_none() {
+                continue;
+            }
+            let (target, name) = (Some(by_inode(entry.status.inode)), Bytes::from(FIRST_SEEN));
+            let get = wire::GetXattrs { target: target.clone(), name: name.clone() };
+            let seen = match rpc.query(query::Body::GetXattrs(get)).await {
+                Ok(wire::Xattrs { value, .. }) => value[..].try_into().ok().map(u64::from_be_bytes),
+                Err(error) if error.kind() == ErrorKind::NoSuchAttribute => None,
+                Err(error) => return Err(error),
+            };
+            // The uptime steps back a little when the leader changes.
+            match seen.and_then(|seen| now.checked_sub(seen)).map(Duration::from_millis) {
+                Some(age) => aged.extend((age >= lifetime).then_some(entry.status.inode)),
+                None => {
+                    let value = Some(Bytes::copy_from_slice(&now.to_be_bytes()));
+                    let stamp = wire::SetXattr { target, name, value, exists: None };
+                    rpc.change::<()>(change::Body::SetXattr(stamp)).await?;
+                }
+            }
+        }
+        Ok(aged)
+    }
+}
+
+/// [`Client::expire_trash`] for the leader, which acts unasked and has only its own clock. Were that
+/// a day ahead, a day's trash would go at once. So a directory must also be `lifetime` old by the
+/// cluster's uptime. `owner` deletes, and `admin` keeps the stamps that tell the age.
+pub async fn expire_aged_trash(
+    (owner, admin): (&Client, &Client),
+    trash: &Path,
+    period: Duration,
+    lifetime: Duration,
+) -> Result<usize> {
+    let aged = admin.aged_directories(trash, lifetime).await?;
+    owner.expire(trash, period, lifetime, Some(&aged)).await
 }
 
 /// Its cause is not the path that was to be removed.

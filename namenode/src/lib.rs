@@ -60,6 +60,7 @@ struct Node {
     log_monitor: server::LogMonitor,
     racks: racks::Racks,
     renewals: Mutex<duties::Renewals>,
+    uptime: Mutex<duties::Uptime>,
     rewrites: Mutex<compaction::Queue>,
     /// Where the heartbeats of each DataNode's host come from.
     hosts: Mutex<HashMap<String, IpAddr>>,
@@ -122,6 +123,7 @@ async fn serve(
         log_monitor: Default::default(),
         racks,
         renewals: Mutex::default(),
+        uptime: Mutex::new(duties::Uptime::from_now(0)),
         rewrites: Mutex::default(),
         hosts: Mutex::default(),
         leader_heard: Mutex::new(Instant::now()),

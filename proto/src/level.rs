@@ -130,6 +130,8 @@ pub fn of_query(query: &query::Body) -> u32 {
         | Op::Quota(_)
         | Op::ListQuotas(_)
         | Op::ListTokens(_)
+        | Op::Clocks(_)
+        | Op::Replication(_)
         | Op::Keys(_) => FIRST,
     }
 }

@@ -20,6 +20,10 @@ const IF_UNDER_REPLICATED: &str = "\
 UNDER-REPLICATED blocks can be read, but have too few replicas. They are repaired unaided, once
 any DataNode that is down has been so for dead_after; `keelfs admin report` says what holds that up.";
 
+const IF_INCONSISTENT: &str = "\
+INCONSISTENT: the NameNode's counts do not match its rows, which is a fault of KeelFS. A wrong count
+could free a block that is in use. Enter safe mode, take a backup, and report the lines above.";
+
 pub(super) fn text(health: &Health, cluster: &Verdict) -> String {
     let mut lines: Vec<String> = health.troubles.iter().map(trouble).collect();
     let unlisted = health.troubled_files.saturating_sub(lines.len() as u64);
@@ -46,6 +50,8 @@ pub(super) fn text(health: &Health, cluster: &Verdict) -> String {
     lines.extend(advice(health).map(|advice| format!("\n{advice}")));
     lines.push(if health.is_healthy() {
         "\nHEALTHY: every block is whole and fully replicated.".into()
+    } else if !health.broken_invariants.is_empty() {
+        format!("\n{}\n\n{IF_INCONSISTENT}", health.broken_invariants.join("\n"))
     } else if let Some(why) = &health.unknown_blocks {
         format!("\nREAD-ONLY: {}", printable(why))
     } else {
@@ -78,6 +84,7 @@ pub(super) fn json(health: &Health, cluster: &Verdict) -> Value {
         "corrupt_replicas": health.corrupt_replicas,
         "misplaced_blocks": health.misplaced_blocks,
         "unknown_blocks": health.unknown_blocks,
+        "broken_invariants": health.broken_invariants,
         "open_files": health.open_files,
         "troubled_files": health.troubled_files,
         "troubles": health.troubles.iter().map(trouble).collect::<Value>(),

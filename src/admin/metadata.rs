@@ -1,10 +1,11 @@
 //! Backing up the NameNodes' state, restoring it, and showing their files.
 
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use keelfs_client::Admin;
+use keelfs_client::{Admin, Backup};
 use keelfs_disk::{Disk, Engine};
 use serde_json::json;
 
@@ -12,17 +13,66 @@ use super::Reply;
 use crate::config::{self, NameNodeFile};
 use crate::output::{count, printable, size};
 
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("action").required(true))]
+pub(super) struct BackupArgs {
+    /// A file that does not exist yet
+    #[arg(group = "action")]
+    file: Option<PathBuf>,
+    /// For how long the backup must restore every file that nobody changes [default: 3d]
+    #[arg(long, value_name = "DURATION", value_parser = super::duration, conflicts_with_all = ["status", "release"])]
+    life: Option<Duration>,
+    /// Show how long backups still live, and the space that is kept for them
+    #[arg(long, group = "action")]
+    status: bool,
+    /// End the life of every backup, and free that space
+    #[arg(long, group = "action")]
+    release: bool,
+}
+
+pub(super) async fn backup(admin: &Admin, args: BackupArgs) -> Result<Reply> {
+    let holds = match args.file {
+        Some(file) => return write_backup(admin, &file, args.life).await,
+        None if args.release => admin.release_backups().await?,
+        None => admin.backup_holds().await?,
+    };
+    let text = match holds.life_left {
+        Duration::ZERO => "No backup lives.".into(),
+        left => format!(
+            "The last backup lives for another {}. Only backups need {}, which take {}.",
+            humantime::format_duration(left),
+            count(holds.blocks, "block"),
+            size(holds.bytes)
+        ),
+    };
+    let json = json!({
+        "life_seconds": holds.life_left.as_secs(), "blocks": holds.blocks, "bytes": holds.bytes,
+    });
+    Ok(Reply::well(text, json))
+}
+
 /// The file gets its name only once it is whole and synced.
-pub(super) async fn backup(admin: &Admin, file: &Path) -> Result<Reply> {
+async fn write_backup(admin: &Admin, file: &Path, life: Option<Duration>) -> Result<Reply> {
     let name = printable(file);
     ensure!(file.symlink_metadata().is_err(), "{name} exists; a backup never replaces a file");
     let folder = config::folder_of(file).with_context(|| name.clone())?;
     let draft = tempfile::NamedTempFile::new_in(&folder).with_context(|| name.clone())?;
-    let bytes = admin.backup(tokio::fs::File::from_std(draft.reopen()?)).await?;
+    let Backup { bytes, life, .. } =
+        admin.backup_with_life(tokio::fs::File::from_std(draft.reopen()?), life).await?;
     draft.as_file().sync_all()?;
     draft.persist_noclobber(file).with_context(|| name.clone())?;
     Disk::new(Engine::Plain).sync_dir(&folder)?;
-    Ok(Reply::well(format!("Wrote {} to {name}.", size(bytes)), json!({ "bytes": bytes })))
+    let promise = match life {
+        Duration::ZERO => "Until `keelfs admin upgrade finalize` has run, the cluster cannot keep \
+                           blocks for a backup; take another then."
+            .into(),
+        life => format!(
+            "For {} it restores every file that nobody changes.",
+            humantime::format_duration(life)
+        ),
+    };
+    let json = json!({ "bytes": bytes, "life_seconds": life.as_secs() });
+    Ok(Reply::well(format!("Wrote {} to {name}. {promise}", size(bytes)), json))
 }
 
 pub(super) async fn restore(node_file: &Path, source: &Path) -> Result<Reply> {

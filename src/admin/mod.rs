@@ -95,10 +95,7 @@ enum Command {
     /// Have every NameNode write a checkpoint now
     Checkpoint,
     /// Save the namespace, without the files' bytes, to a local file
-    Backup {
-        /// A file that does not exist yet
-        file: PathBuf,
-    },
+    Backup(metadata::BackupArgs),
     /// Fill the empty directory of the NameNode whose file is --config, as a new group of one
     Restore {
         /// A backup, or the directory of a stopped NameNode
@@ -219,7 +216,7 @@ async fn call_cluster(command: Command, config: Config, file: Option<&Path>) -> 
         Command::Namenode(command) => namenodes::run(admin, command).await,
         Command::Upgrade(command) => upgrade::run(admin, command).await,
         Command::Checkpoint => Ok(namenodes::checkpoint(admin, config.namenodes()).await),
-        Command::Backup { file } => metadata::backup(admin, &file).await,
+        Command::Backup(args) => metadata::backup(admin, args).await,
         Command::HadoopConfig(args) => hadoop::run(admin, config, args).await,
         Command::Key(command) => {
             let file = file.map(PathBuf::from).or_else(chosen_client_file);

@@ -5,6 +5,7 @@ mod verdicts;
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::net::TcpStream;
 
 use keelfs_client::CreateOptions;
 use keelfs_disk::faults::Op;
@@ -14,7 +15,7 @@ use serde_json::Value;
 use crate::support::cluster::{Cluster, put};
 use crate::support::hadoop::{http_with, status_of};
 use crate::support::node::Node;
-use crate::support::{eventually, flip, keelfs, refuse, succeed};
+use crate::support::{eventually, flip, keelfs, refuse, succeed, wait_for};
 
 /// Findings about the disks of the machine that runs the tests, which may be nearly full.
 const AMBIENT: [&str; 3] = ["nearly_full", "datanode_nearly_full", "log_space_low"];
@@ -200,6 +201,7 @@ async fn without_a_majority_every_source_says_that_writes_fail() {
     leader.kill();
     assert!(refuse(&mut cluster.keelfs("admin console")).contains("cannot reach the cluster"));
     follower.start();
+    wait_for("its port", || TcpStream::connect(follower.address()).ok());
     says_so(follower).await;
 
     let (config, file) = (cluster.config(), cluster.home.path().join("impatient.toml"));

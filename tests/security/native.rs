@@ -125,12 +125,16 @@ fn calls(session: u64, inode: u64, block: u64) -> Vec<(call::Body, Option<ErrorK
         O::TransferLeader(1),
         O::Balance(1),
         O::FinalizeUpgrade(empty),
+        O::ShowBackups(empty),
+        O::ReleaseBackups(empty),
         O::IssueToken(wire::IssueToken { claims: Some(wire::Claims::of_cluster()), seconds: 60 }),
         O::Revoke(wire::Revoke { body: Some(wire::revoke::Body::User("mallory".into())) }),
     ];
     let own_queries = [
         Q::Defaults(empty),
         Q::Space(empty),
+        Q::Clocks(empty),
+        Q::Replication(empty),
         Q::FindSession("x".into()),
         Q::Suggest(Default::default()),
     ];

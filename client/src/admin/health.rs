@@ -35,6 +35,9 @@ pub struct Health {
     pub misplaced_blocks: u64,
     /// Says so, if a DataNode has blocks that are newer than the NameNodes' log.
     pub unknown_blocks: Option<String>,
+    /// For a check of the root: a sentence for each count or index in the NameNode's state that does
+    /// not match the rows that it is derived from. Any is a fault of KeelFS.
+    pub broken_invariants: Vec<String>,
     /// The troubled files, up to the limit of a reply: the ones with missing blocks first.
     pub troubles: Vec<Trouble>,
 }
@@ -42,7 +45,9 @@ pub struct Health {
 impl Health {
     /// Whether every block is whole and fully replicated.
     pub fn is_healthy(&self) -> bool {
-        self.troubled_files == 0 && self.unknown_blocks.is_none()
+        self.troubled_files == 0
+            && self.unknown_blocks.is_none()
+            && self.broken_invariants.is_empty()
     }
 }
 
@@ -89,6 +94,7 @@ impl Admin {
             troubled_files: health.troubled_files,
             misplaced_blocks: health.misplaced_blocks,
             unknown_blocks: Some(health.unknown_blocks).filter(|why| !why.is_empty()),
+            broken_invariants: health.broken_invariants,
             troubles: health.troubles.into_iter().map(trouble).collect(),
         })
     }

@@ -11,6 +11,7 @@ mod verdict;
 
 use std::fmt;
 
+pub use backup::{Backup, BackupHolds};
 use bytes::Bytes;
 pub use control::BalanceStep;
 pub use health::{Health, Trouble};

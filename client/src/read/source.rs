@@ -193,23 +193,10 @@ async fn locate(
         until: wanted.end,
     });
     let Layout { status, extents, end, tail, nodes } = cluster.rpc.query(locate).await?;
-    let nodes: BTreeMap<_, _> = nodes.into_iter().map(|node| (node.id, Arc::new(node))).collect();
-    let span = |located: Located| {
-        let ids = located.nodes.iter().chain(&located.doubtful);
-        let extent = located.extent.unwrap_or_default();
-        let replicas = Replicas {
-            nodes: ids.filter_map(|id| nodes.get(id).cloned()).collect(),
-            good: located.nodes.len(),
-            grant: located.grant,
-            replication: located.replication,
-            may_be_lent: extent.block_offset == 0 && extent.length >= loans::BYTES_MIN,
-        };
-        Span { extent, replicas: Arc::new(replicas) }
-    };
     let status = status.unwrap_or_default();
-    let mut page = Page { spans: extents.into_iter().map(span).collect(), end };
+    let mut page = Page { spans: Span::all_of(extents, &nodes), end };
     let mut length = status.length;
-    if let Some(mut tail) = tail.map(span) {
+    if let Some(mut tail) = Span::all_of(tail, &nodes).pop() {
         let visible = match Box::pin(visible(cluster, &tail)).await {
             // Its nodes all count as dead, which should not lock away the file's synced bytes.
             Err(_) if tail.replicas.good == 0 => 0,
@@ -241,6 +228,27 @@ async fn visible(cluster: &Cluster, tail: &Span) -> Result<u64> {
 }
 
 impl Span {
+    /// `nodes` describes the nodes that `extents` name.
+    pub(crate) fn all_of(extents: impl IntoIterator<Item = Located>, nodes: &[Node]) -> Vec<Span> {
+        let mut described = BTreeMap::new();
+        let span = |located: Located| {
+            let describe = |id: &u32| {
+                let find = || nodes.iter().find(|node| node.id == *id).cloned().map(Arc::new);
+                described.entry(*id).or_insert_with(find).clone()
+            };
+            let extent = located.extent.unwrap_or_default();
+            let replicas = Replicas {
+                nodes: located.nodes.iter().chain(&located.doubtful).filter_map(describe).collect(),
+                good: located.nodes.len(),
+                grant: located.grant,
+                replication: located.replication,
+                may_be_lent: extent.block_offset == 0 && extent.length >= loans::BYTES_MIN,
+            };
+            Span { extent, replicas: Arc::new(replicas) }
+        };
+        extents.into_iter().map(span).collect()
+    }
+
     pub(crate) fn range(&self) -> Range<u64> {
         self.extent.offset..self.extent.offset + self.extent.length
     }

@@ -6,10 +6,10 @@ mod probe;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use keelfs_proto::limits::CALL_BYTES_MAX;
+use keelfs_proto::limits::{CALL_BYTES_MAX, RETRY_TIME_MAX};
 use keelfs_proto::wire::{self, Call, Code, call, change, outcome, query};
 use keelfs_proto::{Error, ErrorKind, Result, fail};
 use link::Link;
@@ -122,7 +122,7 @@ impl Rpc {
         if call.encoded_len() > CALL_BYTES_MAX {
             fail!(LimitExceeded, "the request is larger than the limit of {CALL_BYTES_MAX} bytes");
         }
-        let started = Instant::now();
+        let (started, first_sent) = (Instant::now(), SystemTime::now());
         let mut retry = Retry::new(self.config.timeout);
         let mut in_doubt = false;
         let mut cause = Error::new(ErrorKind::Unavailable, "no answer in time");
@@ -133,6 +133,13 @@ impl Rpc {
         loop {
             let asked = Instant::now();
             let Ok(link) = timeout_at(retry.deadline(), self.link()).await else { break };
+            // The monotonic clock stands still while the machine sleeps. After a long sleep the
+            // NameNodes have forgotten their reply, and would make the change a second time.
+            if is_change && in_doubt && first_sent.elapsed().is_ok_and(|age| age > RETRY_TIME_MAX) {
+                cause = Error::new(ErrorKind::Unavailable, "this machine has slept meanwhile");
+                leaderless = None;
+                break;
+            }
             let due = (started + patience).max(Instant::now() + LAST_ANSWER.min(patience));
             match link {
                 Err(error) if error.kind() != ErrorKind::Unavailable => return Err(error),
@@ -272,5 +279,6 @@ answers! {
     Session(Session), Allocation(Allocation), Defaults(Defaults), Space(Space),
     Report(ClusterReport), Health(Health), Member(MemberStatus), Changed(Changed), Lock(LockState),
     Rewrite(Rewrite), Balance(Balance), Stream(StreamState), Quota(Quota), Quotas(QuotaList),
-    Tokens(TokenList), Issued(Issued), Keys(KeyRing)
+    Tokens(TokenList), Issued(Issued), Keys(KeyRing), Backups(Backups), Clocks(Clocks),
+    Replication(Replication)
 }

@@ -14,7 +14,6 @@ use crate::session::Session;
 #[derive(Clone)]
 pub struct Lane {
     pub(crate) session: Arc<Session>,
-    pub(crate) replication: u32,
     requests: Requests,
 }
 
@@ -30,27 +29,19 @@ pub struct Run {
 pub struct Stored {
     /// In the order of the runs.
     pub extents: Vec<Extent>,
-    pieces: Vec<Piece>,
+    _pieces: Vec<Piece>,
 }
 
 impl Lane {
     /// The pack that the session's small files share. The session cannot close while this lives.
     pub fn shared(session: &Arc<Session>, replication: u32) -> Lane {
-        Lane {
-            session: session.clone(),
-            replication,
-            requests: Requests::shared(session, replication),
-        }
+        Lane { session: session.clone(), requests: Requests::shared(session, replication) }
     }
 
     /// Blocks of its own. A run that continues the last, from a chunk boundary, continues its
     /// extent, so a file that is written in order gets one extent for each whole block.
     pub fn own(session: &Arc<Session>, replication: u32) -> Lane {
-        Lane {
-            session: session.clone(),
-            replication,
-            requests: Requests::own(session, replication),
-        }
+        Lane { session: session.clone(), requests: Requests::own(session, replication) }
     }
 
     /// Runs are cut into pieces of this size, and more than one piece deserves a lane of its own.
@@ -82,13 +73,6 @@ impl Lane {
                 None => extents.push(next),
             }
         }
-        Ok(Stored { extents, pieces })
-    }
-}
-
-impl Stored {
-    /// The fewest nodes that any of the bytes are on.
-    pub(crate) fn copies(&self) -> usize {
-        self.pieces.iter().map(Piece::copies).min().unwrap_or(usize::MAX)
+        Ok(Stored { extents, _pieces: pieces })
     }
 }

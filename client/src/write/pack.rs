@@ -46,11 +46,6 @@ impl Piece {
         let Piece { block_offset, length, .. } = *self;
         Extent { offset, length, block: self.pack.block, block_offset }
     }
-
-    /// How many nodes have it.
-    pub(super) fn copies(&self) -> usize {
-        self.pack.copies
-    }
 }
 
 /// Writes `data`, which is not empty and within [`piece_bytes_max`], and syncs it.
@@ -135,7 +130,6 @@ struct Pack {
 struct Held {
     session: Arc<Session>,
     block: u64,
-    copies: usize,
 }
 
 impl Drop for Held {
@@ -165,8 +159,7 @@ async fn run(session: Weak<Session>, replication: u32, mut queue: Queue) {
         let Some(session) = session.upgrade().filter(|_| !waiting.is_empty()) else { return };
         let written = async {
             let block = OpenBlock::open(&session, 0, replication, &mut setbacks).await?;
-            let (id, copies) = (block.allocation.block, block.allocation.pipeline.len());
-            let held = Arc::new(Held { session: session.clone(), block: id, copies });
+            let held = Arc::new(Held { session: session.clone(), block: block.allocation.block });
             let pack = Pack { block, held, synced: 0, opened: Instant::now() };
             pack.fill(&mut waiting, &mut queue, &mut setbacks).await
         };

@@ -12,6 +12,7 @@ mod levels;
 mod placement;
 mod progress;
 mod recovery;
+mod relocation;
 mod repair;
 mod replicas;
 mod reports;
@@ -71,6 +72,7 @@ pub(crate) struct Cluster {
     strangers: BTreeSet<BlockId>,
     /// What the nodes of each block whose writer has gone said when they were fenced.
     recoveries: BTreeMap<BlockId, BTreeMap<NodeId, wire::Fenced>>,
+    last_shared: relocation::LastShared,
     started: Instant,
     watched: Instant,
     /// The sum of what the nodes have moved between their calls.
@@ -138,6 +140,7 @@ impl Cluster {
             moves: BTreeMap::new(),
             strangers: BTreeSet::new(),
             recoveries: BTreeMap::new(),
+            last_shared: Default::default(),
             started: now,
             watched: now,
             traffic: wire::Traffic::default(),
@@ -165,6 +168,7 @@ impl Cluster {
                 self.backlog.unchecked.insert(block.0);
                 self.health.invalidate(block);
             }
+            Effect::Shared(block) => self.last_shared.note(block, state.meta.edits),
             Effect::Sealed { block, holders } => {
                 self.recoveries.remove(&block);
                 self.strangers.remove(&block);

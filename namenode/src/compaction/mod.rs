@@ -1,91 +1,126 @@
 //! Compaction, as far as the leader is concerned: finding ranges to rewrite, and handing them to
-//! the DataNodes that ask. None of it is stored. A rewrite that is lost is found again, and one that
-//! is done twice does no harm.
+//! the DataNodes that ask. It also finishes every change of a file's replication, whoever asked.
+//!
+//! None of it is stored. A rewrite that is lost is found again, and one that is done twice does no
+//! harm. A DataNode copies the bytes and sends a `Relocate` for each file, which the leader refuses
+//! if the bytes would end up less safe or less shared than they were.
 
+mod fragments;
 mod plan;
+mod queue;
+mod references;
+mod rewrite;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use keelfs_proto::wire::Rewrite;
-use plan::{Plan, Scope};
+use bytes::Bytes;
+use keelfs_proto::limits::CHANGE_ITEMS_MAX;
+use keelfs_proto::wire::{Extent, Grant, Located, Relocate, Rewrite};
+use keelfs_proto::{BlockId, InodeId, Result, fail};
+use plan::Scope;
+pub(crate) use queue::Queue;
 
 use crate::Node;
+use crate::cluster::Whereabouts;
 use crate::server::time_of_day;
-
-/// After this, the files of a DataNode that has not asked again may go to another.
-const CLAIM_TIMEOUT: Duration = Duration::from_secs(300);
-/// The pause after a search is at least this many times as long as the search took.
-const REST_FACTOR: u32 = 20;
-
-#[derive(Default)]
-pub(crate) struct Queue {
-    waiting: VecDeque<Rewrite>,
-    /// The files that each DataNode is working on, and since when.
-    claimed: HashMap<String, (Instant, Vec<u64>)>,
-    searching: bool,
-    rests_until: Option<Instant>,
-    /// The edit number at which a search left nothing to come back for.
-    settled_at: Option<u64>,
-}
-
-impl Queue {
-    /// Drops what an earlier term of this leader planned.
-    pub(crate) fn discard(&mut self) {
-        self.waiting.clear();
-    }
-
-    fn claim(&mut self, worker: String, now: Instant) -> Option<Rewrite> {
-        self.claimed.remove(&worker);
-        let rewrite = self.waiting.pop_front()?;
-        let files = rewrite.ranges.iter().map(|range| range.inode).collect();
-        self.claimed.insert(worker, (now, files));
-        Some(rewrite)
-    }
-
-    /// If a search is due, notes that it has begun and returns the files that it must leave alone.
-    fn begin_search(&mut self, edits: u64, now: Instant) -> Option<HashSet<u64>> {
-        let rests = self.rests_until.is_some_and(|until| now < until);
-        if self.searching || rests || self.settled_at == Some(edits) {
-            return None;
-        }
-        self.searching = true;
-        self.claimed.retain(|_, (since, _)| now < *since + CLAIM_TIMEOUT);
-        Some(self.claimed.values().flat_map(|(_, files)| files).copied().collect())
-    }
-
-    fn end_search(&mut self, plan: Plan, edits: u64, rests_until: Instant) {
-        self.settled_at = (plan.rewrites.is_empty() && !plan.deferred).then_some(edits);
-        self.waiting = plan.rewrites.into();
-        (self.searching, self.rests_until) = (false, Some(rests_until));
-    }
-}
+use crate::stored::{Retarget, edit};
 
 impl Node {
     /// The next rewrite, or an empty one. Running out starts a search, so a cluster in which no
     /// DataNode compacts never searches.
-    pub(crate) fn claim_rewrite(self: &Arc<Node>, worker: String) -> Rewrite {
-        if self.machine.with_cluster(|state, cluster| cluster.check_writable(state)).is_err() {
+    pub(crate) fn claim_rewrite(
+        self: &Arc<Node>,
+        (worker, client): (String, Bytes),
+        whereabouts: &Whereabouts,
+    ) -> Rewrite {
+        let now = Instant::now();
+        let (is_writable, is_full, edits) = self.machine.with_cluster(|state, cluster| {
+            let is_full = cluster.is_full(self.config.replication, now);
+            (cluster.check_writable(state).is_ok(), is_full, state.meta.edits)
+        });
+        let mut queue = self.rewrites.lock();
+        let is_another_at_work = queue.finish(&worker, now);
+        // Two rewrites at once could use up the last of the room, and neither would free a block.
+        if !is_writable || (is_full && is_another_at_work) {
             return Rewrite::default();
         }
-        let (edits, now) = (self.machine.read().state.meta.edits, Instant::now());
-        let mut queue = self.rewrites.lock();
-        if let Some(rewrite) = queue.claim(worker, now) {
-            return rewrite;
+        if let Some(rewrite) = queue.claim(worker, client, now) {
+            drop(queue);
+            return self.locate_sources(rewrite, whereabouts);
         }
-        if let Some(claimed) = queue.begin_search(edits, now) {
-            let (node, interval) = (self.clone(), self.config.compaction_interval);
-            let busy_since = time_of_day() - interval.as_nanos() as i64;
-            let scope = Scope { block_size: self.config.block_size, busy_since, claimed };
-            tokio::spawn(async move {
-                let plan = node.on_snapshot(move |state| plan::plan(state, &scope)).await;
-                let rest = interval.max(REST_FACTOR * now.elapsed());
-                node.rewrites.lock().end_search(plan, edits, Instant::now() + rest);
-            });
+        let interval = self.config.compaction_interval;
+        if let Some((search, claimed)) = queue.begin_search(edits, interval, now) {
+            tokio::spawn(self.clone().search(search, claimed, is_full));
         }
         Rewrite::default()
+    }
+
+    async fn search(self: Arc<Node>, search: u64, claimed: HashSet<u64>, is_full: bool) {
+        let (began, block_size) = (Instant::now(), self.config.block_size);
+        let busy_since = time_of_day() - self.config.compaction_interval.as_nanos() as i64;
+        let scope = Scope { block_size, busy_since, claimed, search, is_full };
+        let (plan, planned_at) =
+            self.on_snapshot(move |state| (plan::plan(state, &scope), state.meta.edits)).await;
+        let retargets = plan.retargets.clone();
+        self.rewrites.lock().end_search(plan, planned_at, began, Instant::now());
+        for (replication, blocks) in retargets {
+            for blocks in blocks.chunks(CHANGE_ITEMS_MAX).map(Vec::from) {
+                let retarget = Retarget { replication, blocks, planned_at };
+                if self.propose(edit::Body::Retarget(retarget)).await.is_err() {
+                    // The next search finds the rest again.
+                    return;
+                }
+            }
+        }
+    }
+
+    /// Adds where each block that the rewrite reads is. A block that has gone since the plan, or that
+    /// has no good replica now, is left out, and the compactor passes over its pieces.
+    fn locate_sources(&self, mut rewrite: Rewrite, reader: &Whereabouts) -> Rewrite {
+        let blocks = BTreeSet::from_iter(rewrite.pieces.iter().map(|piece| piece.block));
+        let (mut nodes, now) = (BTreeSet::new(), Instant::now());
+        for id in blocks {
+            let found = self.machine.with_cluster(|state, cluster| {
+                let block = state.blocks.get(BlockId(id)).filter(|block| block.references > 0)?;
+                let [good, _] = cluster.locate(state, BlockId(id), reader, now).ok()?;
+                good.iter().any(|node| cluster.has_live(*node, now)).then_some((block, good))
+            });
+            let Some((block, good)) = found else { continue };
+            let grant =
+                Grant { block: id, end: block.length, sealed: !block.open, ..Grant::default() };
+            nodes.extend(good.iter().copied());
+            rewrite.blocks.push(Located {
+                extent: Some(Extent { block: id, length: block.length, ..Extent::default() }),
+                grant: self.config.secret.sign_grant(grant),
+                nodes: good,
+                ..Located::default()
+            });
+        }
+        rewrite.nodes = self
+            .machine
+            .with_cluster(|_, cluster| nodes.iter().map(|id| cluster.describe(*id)).collect());
+        rewrite
+    }
+
+    /// Refuses a relocation that would make things worse, whichever client sends it.
+    pub(crate) fn check_relocation(&self, client: &[u8], op: &Relocate) -> Result<()> {
+        let planned_at = self.rewrites.lock().work_of(client).map(|work| work.planned_at);
+        let pairs = op.moves.iter().map(|one| (one.from.unwrap_or_default().block, one.block));
+        let pairs = BTreeSet::from_iter(pairs.take(CHANGE_ITEMS_MAX));
+        self.machine.with_cluster(|state, cluster| {
+            let Some(file) = state.find(InodeId(op.inode)) else { return Ok(()) };
+            for (from, to) in pairs.into_iter().map(|(from, to)| (BlockId(from), BlockId(to))) {
+                if planned_at.is_some_and(|edit| cluster.may_be_shared_since(from, edit)) {
+                    // The new clone would keep the old bytes, and both copies would stay.
+                    fail!(Busy, "block {from} was cloned after its rewrite was planned");
+                }
+                cluster.check_as_safe(state, (from, to), file.replication, Instant::now())?;
+            }
+            Ok(())
+        })
     }
 }

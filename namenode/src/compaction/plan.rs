@@ -1,191 +1,230 @@
-//! Which ranges are worth rewriting: those that are fragmented, and those that keep a block with
-//! dead space alive. Neither holds of a range that has just been rewritten, so the work ends.
+//! One search for work: which bytes should move to new blocks, and which blocks should have another
+//! replication.
+//!
+//! | What is wrong | What is planned |
+//! | --- | --- |
+//! | A window of a file is in many small extents | They are joined; see [`fragments`](super::fragments). |
+//! | A fifth of a block is dead | The rest of it moves. |
+//! | There are many tiny blocks | They are merged. |
+//! | Files ask for another replication than their block has | The block is retargeted if they all agree, and otherwise their bytes move. |
+//!
+//! Clones share bytes, so a block's live bytes are the union of its references, and not their sum. A
+//! range is copied once, and all who refer to it are relocated. It gets the highest replication that
+//! any of them asks for. None of the four holds of bytes that have just moved, so the work ends.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashSet};
-use std::ops::Range;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use keelfs_proto::InodeId;
+use keelfs_proto::BlockId;
 use keelfs_proto::checksum::CHUNK_BYTES;
-use keelfs_proto::limits::{
-    FILE_EXTENTS_MAX, PAGE_ITEMS_MAX, REWRITE_STEP_BYTES, REWRITE_STEP_EXTENTS,
-};
-use keelfs_proto::wire::{Extent, FileRange, Rewrite};
+use keelfs_proto::wire::Rewrite;
 
+use super::fragments::{self, Joiner, in_block};
+use super::references::{Reference, References, Segment, Wanted, segments};
+use super::rewrite::{Survivor, pack};
 use crate::state::State;
-use crate::stored::{Block, Inode};
+use crate::stored::Block;
 
-/// Reading one more extent costs about as much as reading a tenth of this.
-const SMALL_EXTENT_BYTES: u64 = 256 * 1024;
-/// A seam is where one extent of a file ends and the next begins. Fewer are not worth a new block.
-const SEAMS_MIN: u64 = 8;
-/// A file that is being written would soon be fragmented again, so it waits until it has this many
-/// in a window.
-const BUSY_SEAMS_MIN: u64 = 8192;
-/// A file with more extents is compacted wherever it can be, to keep it from the limit.
-const CROWDED_EXTENTS: u64 = FILE_EXTENTS_MAX / 4;
 /// A block is rewritten when that frees a fifth of it, so blocks hold at most 1.25 times their need.
 const DEAD_SHARE: u64 = 5;
 const DEAD_BYTES_MIN: u64 = 4096;
-/// These two bound a plan's memory. The worst cases come first, and the next search finds the rest.
-const WINDOWS_MAX: usize = 4096;
-const REFERENCES_MAX: u64 = 250_000;
-/// This bounds a compactor's memory.
-const SPAN_EXTENTS_MAX: usize = 65_536;
+/// A replica takes about 16 KiB of disk besides its bytes, which is a fifth of this.
+const TINY_BLOCK_BYTES: u64 = 64 * 1024;
+/// Merging fewer would copy the same bytes over and over as more arrive.
+const TINY_BLOCKS_MIN: usize = 16;
+/// The extents that one search examines for each kind of work. This bounds a plan's memory.
+const EXTENTS_PER_SEARCH: u64 = 1 << 18;
 
 pub(super) struct Scope {
     /// The size of the blocks that rewrites fill.
     pub(super) block_size: u64,
     /// A file that has changed since this time is being written.
     pub(super) busy_since: i64,
-    /// Files that are being rewritten already.
+    /// Blocks that are being rewritten already.
     pub(super) claimed: HashSet<u64>,
+    /// Counts the searches. Where one cannot examine everything, they take turns by this number.
+    pub(super) search: u64,
+    /// Too few DataNodes have room for a block. Then only rewrites that free space are planned, one
+    /// for each block and the cheapest first, so that each frees its block with little room.
+    pub(super) is_full: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Plan {
     pub(super) rewrites: Vec<Rewrite>,
+    /// The blocks that should get each replication.
+    pub(super) retargets: BTreeMap<u32, Vec<u64>>,
     /// Something was left for later, so a search is worthwhile even if nothing changes.
     pub(super) deferred: bool,
-}
-
-/// The part of a window from its first small extent to its last.
-struct Fragments {
-    range: Range<u64>,
-    seams: u64,
-    bytes: u64,
-}
-
-/// Survivors of wasteful blocks, gathered into rewrites of about one block each.
-#[derive(Default)]
-struct Survivors {
-    full: Vec<Rewrite>,
-    /// By replication: the ranges so far, and their bytes.
-    filling: BTreeMap<u32, (Vec<FileRange>, u64)>,
+    /// Some bytes do not have the replication that their files ask for.
+    pub(super) misreplicated: bool,
+    /// How many searches it takes to examine everything.
+    pub(super) turns: u64,
 }
 
 pub(super) fn plan(state: &State, scope: &Scope) -> Plan {
-    let wasteful = wasteful_blocks(state);
-    let (mut windows, mut survivors) = (Vec::new(), Survivors::default());
-    let mut deferred = !scope.claimed.is_empty();
-    let extents_min = if wasteful.is_empty() { SEAMS_MIN + 1 } else { 1 };
-    for (id, file) in state.inodes.iter().filter(|(_, file)| file.extents >= extents_min) {
-        if scope.claimed.contains(&id.0) || (file.links == 0 && file.holds == 0) {
-            continue;
-        }
-        // A file that chose small blocks is not fragmented for having them.
-        let window_bytes = file.block_size().min(scope.block_size);
-        let extents: Vec<_> = state.extents_from(id, 0).collect();
-        let together = |a: &Extent, b: &Extent| a.offset / window_bytes == b.offset / window_bytes;
-        for window in extents.chunk_by(together) {
-            let mut rewritten = 0..0;
-            match Fragments::of(window).filter(|found| found.are_many(&file)) {
-                Some(found) if found.may_wait(&file, scope) => deferred = true,
-                Some(found) => {
-                    rewritten = found.range.clone();
-                    let ranges = vec![file_range(id, found.range)];
-                    windows.push((found.seams, Rewrite { replication: file.replication, ranges }));
-                }
-                None => {}
-            }
-            for extent in window.iter().filter(|extent| !rewritten.contains(&extent.offset)) {
-                if wasteful.contains(&extent.block) {
-                    let range = file_range(id, extent.offset..end(extent));
-                    survivors.add(file.replication, range, scope.block_size);
-                }
-            }
-        }
-        if windows.len() > 2 * WINDOWS_MAX {
-            keep_worst(&mut windows);
-        }
-    }
-    keep_worst(&mut windows);
-    let rewrites = windows.into_iter().map(|(_, rewrite)| rewrite).chain(survivors.finish());
-    Plan { rewrites: rewrites.collect(), deferred }
-}
-
-fn keep_worst(windows: &mut Vec<(u64, Rewrite)>) {
-    windows.sort_by_key(|(seams, _)| Reverse(*seams));
-    windows.truncate(WINDOWS_MAX);
-}
-
-fn wasteful_blocks(state: &State) -> HashSet<u64> {
-    let judge = |(id, block): (keelfs_proto::BlockId, Block)| {
-        // Each extent may need padding to a whole chunk in its new block.
-        let needed = block.live_bytes + block.references * (CHUNK_BYTES as u64 - 1);
-        let dead = block.length.saturating_sub(needed);
-        let settled = !block.open && block.session == 0 && block.references > 0;
-        (settled && dead >= DEAD_BYTES_MIN && dead * DEAD_SHARE > block.length)
-            .then(|| (needed * 1000 / block.length, id.0, block.references))
+    let mut planner = Planner { state, scope, plan: Plan::default() };
+    let (windows, deferred) = match scope.is_full {
+        true => (Vec::new(), true),
+        false => fragments::find(state, scope),
     };
-    let mut blocks: Vec<_> = state.blocks.iter().filter_map(judge).collect();
-    blocks.sort_unstable();
-    let mut references = 0;
-    let fits = |(_, _, more): &(u64, u64, u64)| {
-        references += more;
-        references - more < REFERENCES_MAX
-    };
-    blocks.into_iter().take_while(fits).map(|(_, id, _)| id).collect()
+    planner.plan.deferred = deferred || !scope.claimed.is_empty();
+    let (crowded, others): (Vec<_>, Vec<_>) = windows.into_iter().partition(|one| one.is_crowded);
+    let mut windows = planner.this_turn(crowded, |window| window.extents);
+    windows.extend(planner.this_turn(others, |window| window.extents));
+    let blocks = planner.blocks_to_examine();
+
+    let mut wanted = Wanted::default();
+    blocks.iter().for_each(|block| wanted.add(*block, 0..u64::MAX));
+    for extent in windows.iter().flat_map(|window| window.extents(state)) {
+        wanted.add(extent.block, in_block(&extent));
+    }
+    let (mut references, mut joiner) = (wanted.gather(state), Joiner::default());
+    let joins = windows.iter().filter_map(|window| joiner.plan(state, window, &mut references));
+    planner.plan.rewrites.extend(joins);
+    planner.plan_blocks(&blocks, &mut references);
+    planner.plan
 }
 
-impl Fragments {
-    fn of(window: &[Extent]) -> Option<Fragments> {
-        let is_small = |extent: &Extent| extent.length < SMALL_EXTENT_BYTES;
-        let span =
-            &window[window.iter().position(is_small)?..=window.iter().rposition(is_small)?];
-        let span = &span[..span.len().min(SPAN_EXTENTS_MAX)];
-        let seams = span.windows(2).filter(|pair| end(&pair[0]) == pair[1].offset).count() as u64;
-        let bytes = span.iter().map(|extent| extent.length).sum();
-        // A rewrite goes in steps, and may leave a seam after each.
-        let steps = bytes / REWRITE_STEP_BYTES + (span.len() / REWRITE_STEP_EXTENTS) as u64;
-        let seams = seams.saturating_sub(steps);
-        Some(Fragments { range: span[0].offset..end(&span[span.len() - 1]), seams, bytes })
-    }
-
-    fn are_many(&self, file: &Inode) -> bool {
-        let dense = self.seams * SMALL_EXTENT_BYTES > self.bytes;
-        self.seams >= SEAMS_MIN && (dense || file.extents > CROWDED_EXTENTS)
-    }
-
-    fn may_wait(&self, file: &Inode, scope: &Scope) -> bool {
-        file.changed() > scope.busy_since
-            && self.seams < BUSY_SEAMS_MIN
-            && file.extents <= CROWDED_EXTENTS
-    }
+struct Planner<'a> {
+    state: &'a State,
+    scope: &'a Scope,
+    plan: Plan,
 }
 
-impl Survivors {
-    fn add(&mut self, replication: u32, range: FileRange, block_size: u64) {
-        let (ranges, bytes) = self.filling.entry(replication).or_default();
-        if !ranges.is_empty()
-            && (*bytes + range.length > block_size || ranges.len() == PAGE_ITEMS_MAX)
-        {
-            self.full.push(Rewrite { replication, ranges: std::mem::take(ranges) });
-            *bytes = 0;
-        }
-        *bytes += range.length;
-        match ranges.last_mut() {
-            Some(last)
-                if (last.inode, last.offset + last.length) == (range.inode, range.offset) =>
-            {
-                last.length += range.length;
+impl Planner<'_> {
+    /// The blocks that may need work. Only their references can tell.
+    fn blocks_to_examine(&mut self) -> BTreeSet<u64> {
+        let (mut wasteful, mut tiny, mut maybe_shared) = (Vec::new(), Vec::new(), Vec::new());
+        let mut replications = BTreeSet::new();
+        for (id, block) in self.state.blocks.iter().filter(|(_, block)| block.references > 0) {
+            replications.insert(block.replication);
+            // Without sharing this is what is live, with padding. With sharing, less is.
+            let live_max = block.live_bytes + block.references * (CHUNK_BYTES as u64 - 1);
+            let candidate = (id.0, block.references);
+            if !self.may_move(id.0, &block) {
+                continue;
+            } else if is_wasteful(&block, live_max) {
+                wasteful.push((live_max * 1000 / block.length, candidate));
+            } else if self.is_tiny(&block) {
+                tiny.push(candidate);
+            } else if block.references > 1 {
+                maybe_shared.push(candidate);
             }
-            _ => ranges.push(range),
+        }
+        wasteful.sort_unstable();
+        let wasteful = wasteful.into_iter().map(|(_, candidate)| candidate).collect();
+        let mut blocks = BTreeSet::new();
+        for list in [wasteful, tiny, maybe_shared, self.blocks_unlike_a_file(replications)] {
+            let chosen = self.this_turn(list, |(_, references)| *references);
+            blocks.extend(chosen.into_iter().map(|(id, _)| id));
+        }
+        blocks
+    }
+
+    /// The blocks that a file of another replication refers to, with their counts of references.
+    fn blocks_unlike_a_file(&mut self, mut replications: BTreeSet<u32>) -> Vec<(u64, u64)> {
+        let files = || self.state.inodes.iter().filter(|(_, file)| file.has_live_extents());
+        replications.extend(files().map(|(_, file)| file.replication));
+        let mut found = BTreeMap::new();
+        // Most clusters use one replication, and are spared a look at each extent's block.
+        if replications.len() > 1 {
+            for (id, file) in files() {
+                for extent in self.state.extents_from(id, 0) {
+                    let block = self.state.block(BlockId(extent.block));
+                    if block.replication == file.replication {
+                        continue;
+                    } else if self.may_move(extent.block, &block) {
+                        found.insert(extent.block, block.references);
+                    } else {
+                        (self.plan.deferred, self.plan.misreplicated) = (true, true);
+                    }
+                }
+            }
+        }
+        found.into_iter().collect()
+    }
+
+    fn plan_blocks(&mut self, blocks: &BTreeSet<u64>, references: &mut References) {
+        // Each block's segments that are to move, with the bytes that this takes.
+        let (mut moving, mut tiny) = (Vec::new(), BTreeMap::<u32, Vec<_>>::new());
+        for id in blocks.iter().copied() {
+            let (block, all) = (self.state.block(BlockId(id)), &*references.of(id));
+            let mut segments = segments(all);
+            let live = segments.iter().map(Segment::padded_bytes).sum();
+            // Moving bytes out of a block that a backup names frees nothing while the backup lives.
+            let is_kept = self.scope.is_full && self.state.backup_expiry(BlockId(id)).is_some();
+            let frees_space = is_wasteful(&block, live) && !is_kept;
+            let asked = BTreeSet::from_iter(segments.iter().map(|segment| segment.replication));
+            let is_misreplicated = asked.iter().any(|asked| *asked != block.replication);
+            self.plan.misreplicated |= is_misreplicated;
+            if frees_space {
+                moving.push((live, survivors(id, all, segments)));
+            } else if is_misreplicated && asked.len() == 1 && self.state.is_at_level(2) {
+                self.plan.retargets.entry(segments[0].replication).or_default().push(id);
+            } else if self.scope.is_full {
+                continue;
+            } else if is_misreplicated {
+                segments.retain(|segment| segment.replication != block.replication);
+                moving.push((live, survivors(id, all, segments)));
+            } else if self.is_tiny(&block) && !all.is_empty() && self.may_merge(&block, all) {
+                let merged = tiny.entry(block.replication).or_default();
+                merged.push((live, survivors(id, all, segments)));
+            }
+        }
+        moving.extend(tiny.into_values().filter(|tiny| tiny.len() >= TINY_BLOCKS_MIN).flatten());
+        moving.sort_by_key(|(live, _)| *live);
+        let (blocks, size) = (moving.into_iter().map(|(_, moving)| moving), self.scope.block_size);
+        match self.scope.is_full {
+            true => self.plan.rewrites.extend(blocks.flat_map(|moving| pack(moving, size))),
+            false => self.plan.rewrites.extend(pack(blocks.flatten().collect(), size)),
         }
     }
 
-    fn finish(self) -> impl Iterator<Item = Rewrite> {
-        let rest = self.filling.into_iter();
-        self.full
-            .into_iter()
-            .chain(rest.map(|(replication, (ranges, _))| Rewrite { replication, ranges }))
+    fn may_move(&self, id: u64, block: &Block) -> bool {
+        block.is_settled() && !self.scope.claimed.contains(&id)
+    }
+
+    fn is_tiny(&self, block: &Block) -> bool {
+        block.length < TINY_BLOCK_BYTES.min(self.scope.block_size / 8)
+    }
+
+    /// A file that chose small blocks keeps them, and one that is being written waits.
+    fn may_merge(&mut self, block: &Block, references: &[Reference]) -> bool {
+        references.iter().all(|reference| {
+            let file = self.state.inode(keelfs_proto::InodeId(reference.inode));
+            let is_busy = file.changed() > self.scope.busy_since;
+            self.plan.deferred |= is_busy;
+            !is_busy && !self.state.leases.contains(file.id) && block.length < file.block_size() / 8
+        })
+    }
+
+    /// Divides candidates into groups that one search can examine, and returns this search's group.
+    /// Taking turns keeps candidates that prove to need nothing from hiding the others for ever.
+    fn this_turn<T>(&mut self, candidates: Vec<T>, extents: impl Fn(&T) -> u64) -> Vec<T> {
+        let turns =
+            candidates.iter().map(&extents).sum::<u64>().div_ceil(EXTENTS_PER_SEARCH).max(1);
+        self.plan.turns = self.plan.turns.max(turns);
+        let mut before = 0;
+        let is_due = |candidate: &T| {
+            let turn = before / EXTENTS_PER_SEARCH;
+            before += extents(candidate);
+            turn == self.scope.search % turns
+        };
+        candidates.into_iter().filter(is_due).collect()
     }
 }
 
-fn file_range(file: InodeId, range: Range<u64>) -> FileRange {
-    FileRange { inode: file.0, offset: range.start, length: range.end - range.start }
+fn is_wasteful(block: &Block, live: u64) -> bool {
+    let dead = block.length.saturating_sub(live);
+    dead >= DEAD_BYTES_MIN && dead * DEAD_SHARE > block.length
 }
 
-fn end(extent: &Extent) -> u64 {
-    extent.offset + extent.length
+/// Leaves out the segments that the joining of a window moves already.
+fn survivors(block: u64, all: &[Reference], segments: Vec<Segment>) -> Vec<Survivor> {
+    let survivor = |Segment { range, members, replication }| {
+        let references = &all[members];
+        let is_free = references.iter().all(|reference| !reference.is_planned);
+        is_free.then(|| Survivor { block, range, replication, references: references.into() })
+    };
+    segments.into_iter().filter_map(survivor).collect()
 }

@@ -44,6 +44,26 @@ impl Renewals {
     }
 }
 
+/// For how long the cluster has had a leader: a clock that outlasts leaders and restarts, and that no
+/// setting of the time of day moves. Whatever is deleted for its age must be old by this clock too.
+///
+/// A leader goes on from the uptime in the state, and notes it there now and then. What it has not
+/// noted is lost with it, so this clock can be slow but is never fast.
+pub(crate) struct Uptime {
+    milliseconds: u64,
+    at: Instant,
+}
+
+impl Uptime {
+    pub(crate) fn from_now(milliseconds: u64) -> Uptime {
+        Uptime { milliseconds, at: Instant::now() }
+    }
+
+    pub(crate) fn milliseconds(&self, now: Instant) -> u64 {
+        self.milliseconds + now.saturating_duration_since(self.at).as_millis() as u64
+    }
+}
+
 /// How many edits there had been at some moments in the past.
 #[derive(Default)]
 pub(super) struct EditAges(VecDeque<(Instant, u64)>);

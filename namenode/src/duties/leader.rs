@@ -13,7 +13,7 @@ use keelfs_proto::wire::Failure;
 use tokio::time::sleep;
 use tracing::{debug, info};
 
-use super::clocks::{EditAges, Renewals};
+use super::clocks::{EditAges, Renewals, Uptime};
 use crate::Node;
 use crate::raft::await_term;
 use crate::server::time_of_day;
@@ -23,6 +23,8 @@ use crate::stored::{Assignment, Format, TokenIds, edit};
 const CLIENT_SEARCH_INTERVAL: Duration = Duration::from_secs(60);
 /// Hadoop's clients expect a retry to be known for this long.
 const UNSETTLED_RETRY_TIME: Duration = Duration::from_secs(600);
+/// A leader that stops loses this much of the cluster's uptime at most.
+const UPTIME_NOTE_INTERVAL_MS: u64 = 5 * 60 * 1000;
 /// The pause between two rounds while there is more to do, in which others get the locks.
 const BREATH: Duration = Duration::from_millis(1);
 
@@ -56,6 +58,8 @@ async fn take_office(node: &Node, term: u64) -> Result<(), Failure> {
     node.propose(edit::Body::SkipBlocks(true)).await?;
     node.machine.with_cluster(|_, cluster| cluster.take_office());
     *node.renewals.lock() = Renewals::default();
+    let uptime = node.machine.read().state.meta.uptime;
+    *node.uptime.lock() = Uptime::from_now(uptime);
     node.rewrites.lock().discard();
     node.ready_term.store(term, Ordering::Relaxed);
     Ok(())
@@ -113,7 +117,13 @@ async fn keep_house(node: &Node) {
         }
         let others = edits.len();
         ages.note(state.meta.edits, now, config.superseded_grace.max(2 * RETRY_TIME_MAX));
-        edits.extend(state.has_doomed().then_some(edit::Body::Reap(true)));
+        edits.extend(state.has_rows_to_reap().then_some(edit::Body::Reap(true)));
+        let uptime = node.uptime();
+        if state.is_at_level(2) && uptime >= state.meta.uptime + UPTIME_NOTE_INTERVAL_MS {
+            edits.push(edit::Body::NoteUptime(uptime));
+        }
+        edits
+            .extend(state.has_expired_backups(uptime).then_some(edit::Body::ExpireBackups(uptime)));
         let superseded = ages
             .last_older_than(config.superseded_grace, now)
             .filter(|edit| state.has_superseded(*edit));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-pub(crate) use clocks::{NAMED_TIMEOUTS, Renewals};
+pub(crate) use clocks::{NAMED_TIMEOUTS, Renewals, Uptime};
 use keelfs_proto::Result;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -40,6 +40,11 @@ impl Node {
             let _ = self.raft.trigger().purge_log(previous.index).await;
         }
         Ok(())
+    }
+
+    /// The cluster's [`Uptime`] in milliseconds, on the leader.
+    pub(crate) fn uptime(&self) -> u64 {
+        self.uptime.lock().milliseconds(Instant::now())
     }
 
     fn tick(&self) -> Duration {

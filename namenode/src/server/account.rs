@@ -197,6 +197,8 @@ fn of_query(query: &query::Body) -> (&'static str, Subject) {
         Op::Member(_) => ("member", none),
         Op::Checkpoint(_) => ("checkpoint", none),
         Op::ClaimRewrite(_) => ("claim_rewrite", none),
+        Op::Clocks(_) => ("clocks", none),
+        Op::Replication(_) => ("replication", none),
         Op::Suggest(_) => ("suggest", none),
         Op::ListQuotas(_) => ("list_quotas", none),
         Op::ListTokens(_) => ("list_tokens", none),
@@ -226,6 +228,8 @@ fn of_command(command: &command::Body) -> (&'static str, Subject) {
         Op::TransferLeader(id) => ("transfer_leadership", none.with("id", Some(id))),
         Op::Balance(_) => ("balance", none),
         Op::FinalizeUpgrade(_) => ("finalize_upgrade", none),
+        Op::ShowBackups(_) => ("show_backups", none),
+        Op::ReleaseBackups(_) => ("release_backups", none),
         Op::IssueToken(op) => {
             let Claims { user, admin, .. } = op.claims.clone().unwrap_or_default();
             ("issue_token", none.with("user", Some(user)).with("admin", Some(admin)))

@@ -1,4 +1,5 @@
-//! Sending an image of the state to an administrator.
+//! Backups: sending an image of the state to an administrator, and keeping the blocks that it names
+//! for as long as it lives.
 
 use std::io;
 use std::time::Duration;
@@ -6,16 +7,22 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use keelfs_proto::wire::{BackupPart, Failure};
+use keelfs_proto::fail;
+use keelfs_proto::wire::{BackupPart, Backups, Failure};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tonic::Status;
 
 use crate::Node;
+use crate::state::State;
+use crate::stored::edit;
 
 /// A receiver that takes nothing for this long no longer keeps its snapshot in memory.
 const STALL_MAX: Duration = Duration::from_secs(60);
 const PARTS_QUEUED: usize = 4;
+/// Long enough for a daily backup to be missed over a weekend. A longer life keeps more dead space.
+const LIFE_DEFAULT: Duration = Duration::from_secs(3 * 24 * 3600);
+const LIFE_MAX: Duration = Duration::from_secs(366 * 24 * 3600);
 
 struct Parts(mpsc::Sender<Bytes>);
 
@@ -23,16 +30,47 @@ impl Node {
     /// A stream that fails just ends, and its receiver then misses the digest.
     pub(super) async fn backup(
         &self,
+        life: Option<Duration>,
     ) -> Result<BoxStream<'static, Result<BackupPart, Status>>, Failure> {
         self.require_leading()?;
+        let life = life.unwrap_or(LIFE_DEFAULT);
+        if life > LIFE_MAX {
+            fail!(LimitExceeded, "a backup lives for at most 366 days");
+        }
         let turn = self.tree_walks.clone().acquire_owned().await;
-        self.barrier().await?;
+        let life = if self.machine.level() >= 2 { life } else { Duration::ZERO };
+        let until = self.uptime() + life.as_millis() as u64;
+        let hold = async || match life.is_zero() {
+            true => self.barrier().await,
+            false => self.propose(edit::Body::HoldBackup(until)).await.map(drop),
+        };
+        // The first hold keeps the blocks that the image may name from being compacted away while it
+        // is taken. The second extends that to the blocks that were made in between.
+        hold().await?;
         let (applied, (parts, mut queue)) =
             (self.machine.read().clone(), mpsc::channel(PARTS_QUEUED));
+        hold().await?;
         tokio::task::spawn_blocking(move || (applied.write(Parts(parts)), turn));
         Ok(stream::poll_fn(move |context| queue.poll_recv(context))
-            .map(|data| Ok(BackupPart { data }))
+            .map(move |data| Ok(BackupPart { data, life_seconds: life.as_secs() }))
             .boxed())
+    }
+
+    pub(super) async fn backups(&self) -> Backups {
+        let now = self.uptime();
+        let describe = move |state: &State| {
+            let (blocks, bytes) = state.kept_for_backups();
+            let left = state.last_backup_expiry().unwrap_or(0).saturating_sub(now);
+            Backups { seconds_left: left / 1000, blocks, bytes }
+        };
+        self.on_snapshot(describe).await
+    }
+
+    pub(super) async fn release_backups(&self) -> Result<(), Failure> {
+        while self.machine.read().state.has_expired_backups(u64::MAX) {
+            self.propose(edit::Body::ExpireBackups(u64::MAX)).await?;
+        }
+        Ok(())
     }
 }
 

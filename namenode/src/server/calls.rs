@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::{BoxFuture, Shared};
@@ -9,8 +10,8 @@ use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use keelfs_proto::limits::CALL_BYTES_MAX;
 use keelfs_proto::wire::{
-    BackupPart, Call, CallBatch, Change, Claims, Empty, Failure, Newcomers, Origin, Outcome, Query,
-    Reply, ReplyBatch, call, namespace_server, outcome,
+    BackupPart, BackupRequest, Call, CallBatch, Change, Claims, Code, Failure, Newcomers, Origin,
+    Outcome, Query, Reply, ReplyBatch, call, namespace_server, outcome,
 };
 use keelfs_proto::{Error, Result, audit, fail, grpc, level};
 use prost::Message;
@@ -57,17 +58,17 @@ impl namespace_server::Namespace for Clients {
 
     async fn backup(
         &self,
-        request: Request<Empty>,
+        request: Request<BackupRequest>,
     ) -> Result<Response<Self::BackupStream>, Status> {
         let claims = grpc::caller(&request)?;
         let allowed = claims.require_admin();
         audit::record(&claims, "backup", "", allowed.as_ref().err());
         allowed.map_err(|error| Status::permission_denied(error.to_string()))?;
-        self.0
-            .backup()
-            .await
-            .map(Response::new)
-            .map_err(|failure| Status::unavailable(failure.message))
+        let life = request.get_ref().life_seconds.map(Duration::from_secs);
+        self.0.backup(life).await.map(Response::new).map_err(|failure| match failure.code() {
+            Code::LimitExceeded => Status::out_of_range(failure.message),
+            _ => Status::unavailable(failure.message),
+        })
     }
 
     async fn calls(

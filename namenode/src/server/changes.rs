@@ -12,7 +12,8 @@ use keelfs_proto::{BlockId, Result, fail};
 use prost::Message;
 
 use super::calls::{Batch, Conversation};
-use crate::state::{DONE, State, is_harmless};
+use super::removal::removed_tree;
+use crate::state::{DONE, is_harmless};
 use crate::stored::{Request, edit};
 
 impl Conversation {
@@ -59,13 +60,10 @@ impl Conversation {
                 };
                 allocate.excluded.clear();
             }
-            change::Body::Delete(delete)
-                if delete.mode() == DeleteMode::Tree && !self.caller.admin =>
-            {
-                request.checked_tree = self.check_removal(&delete.target).await;
-            }
-            change::Body::Rename(rename) if rename.to_trash && !self.caller.admin => {
-                request.checked_tree = self.check_removal(&rename.from).await;
+            change::Body::Relocate(op) if !is_retry() => {
+                if let Err(refusal) = node.check_relocation(&batch.client, op) {
+                    return self.refuse(refusal).await;
+                }
             }
             change::Body::Open(op) => Box::pin(self.displace_silent_writer(&op.target)).await?,
             change::Body::Truncate(op) => Box::pin(self.displace_silent_writer(&op.target)).await?,
@@ -83,21 +81,22 @@ impl Conversation {
             }
             _ => {}
         }
+        let tree = removed_tree(&change).filter(|_| !self.caller.admin);
+        let sets_replication = matches!(change, change::Body::SetReplication(_));
         request.change = Change { body: Some(change), level: 0, describe }.encode_to_vec().into();
-        Ok(match node.propose(edit::Body::Request(request)).await?.body {
+        let outcome = match tree {
+            Some(tree) => Box::pin(self.propose_removal(request, tree)).await?,
+            None => node.propose(edit::Body::Request(request)).await?,
+        };
+        if sets_replication {
+            node.rewrites.lock().note_replication_set();
+        }
+        Ok(match outcome.body {
             Some(outcome::Body::Allocation(allocation)) => {
                 outcome::Body::Allocation(self.address(allocation))
             }
             body => body.unwrap_or(DONE),
         })
-    }
-
-    /// The tree's inode if the caller may remove all of it, or else 0. A refusal is left to the edit,
-    /// which knows whether this is a retry.
-    async fn check_removal(&self, target: &Option<Target>) -> u64 {
-        let (caller, target) = (self.caller.clone(), target.clone().unwrap_or_default());
-        let check = move |state: &State| state.check_tree_removal(&state.who(&caller), target);
-        self.node.on_snapshot(check).await.map_or(0, |inode| inode.0)
     }
 
     /// Past its timeout, a named session keeps a file only while no other writer wants it.

@@ -39,6 +39,11 @@ impl Node {
             Order::RemoveMember(id) => self.remove_member(id).await?,
             Order::TransferLeader(id) => self.transfer_leadership(id).await?,
             Order::FinalizeUpgrade(_) => self.finalize_upgrade().await?,
+            Order::ShowBackups(_) => return Ok(outcome::Body::Backups(self.backups().await)),
+            Order::ReleaseBackups(_) => {
+                self.release_backups().await?;
+                return Ok(outcome::Body::Backups(self.backups().await));
+            }
             Order::IssueToken(order) => {
                 let (token, id) = self.issue_token(order).await?;
                 return Ok(outcome::Body::Issued(Issued { token, id }));

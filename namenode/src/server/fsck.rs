@@ -6,7 +6,7 @@ use std::time::Instant;
 use bytes::Bytes;
 use keelfs_proto::limits::{MESSAGE_BYTES_MAX, PATH_BYTES_MAX};
 use keelfs_proto::wire::{Health, Summary, Target, Trouble};
-use keelfs_proto::{BlockId, Result, fail};
+use keelfs_proto::{BlockId, InodeId, Result, fail};
 use prost::Message;
 use roaring::RoaringTreemap;
 
@@ -43,7 +43,7 @@ pub(super) fn check(
     }
     let whole = machine.with_cluster(|state, cluster| cluster.check_log_is_whole(state));
     let mut tally = Tally::default();
-    snapshot.walk(&snapshot.who(caller), target, |visit| {
+    let top = snapshot.walk(&snapshot.who(caller), target, |visit| {
         visit.count(&mut tally.total);
         if visit.first && !visit.inode.is_directory() {
             tally.add_file(machine, snapshot, &visit);
@@ -59,6 +59,7 @@ pub(super) fn check(
         under_replicated_blocks: tally.under_replicated.len(),
         troubles: tally.troubles.into_iter().flat_map(|(listed, _)| listed).collect(),
         unknown_blocks: whole.err().map_or(String::new(), |error| error.to_string()),
+        broken_invariants: if top == InodeId::ROOT { snapshot.verify() } else { Vec::new() },
         ..tally.health
     })
 }

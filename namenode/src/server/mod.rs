@@ -11,6 +11,7 @@ mod heartbeats;
 mod log_monitor;
 mod port;
 mod queries;
+mod removal;
 mod tokens;
 mod upgrade;
 mod vitals;

@@ -8,14 +8,14 @@ use keelfs_proto::level::LEVEL_MAX;
 use keelfs_proto::limits::{BLOCK_BYTES_MAX, REPLICATION_MAX};
 use keelfs_proto::wire::outcome::Body;
 use keelfs_proto::wire::{
-    Allocation, ClusterReport, Defaults, Extent, Failure, Grant, Layout, Locate, Located, Member,
-    MemberStatus, QuotaList, Session, Suggest, TokenList, query,
+    Allocation, Clocks, ClusterReport, Defaults, Extent, Failure, Grant, Layout, Locate, Located,
+    Member, MemberStatus, QuotaList, Replication, Session, Suggest, TokenList, query,
 };
 use keelfs_proto::{BlockId, Error, InodeId, Result};
 use openraft::async_runtime::WatchReceiver;
 
 use super::calls::{Batch, Conversation};
-use super::fsck;
+use super::{fsck, time_of_day};
 use crate::duties::NAMED_TIMEOUTS;
 use crate::state::DONE;
 use crate::stored::{Block, edit};
@@ -43,6 +43,10 @@ impl Conversation {
             batch.barrier.clone().await?;
         }
         match query {
+            ClaimRewrite(worker) => {
+                let (worker, place) = ((worker, batch.client.clone()), self.whereabouts().await);
+                Ok(Body::Rewrite(self.node.claim_rewrite(worker, place)))
+            }
             Command(command) => Box::pin(self.node.obey(command.body)).await,
             FindSession(name) => {
                 Box::pin(self.find_session(&name)).await.map(|id| Body::Session(Session { id }))
@@ -124,7 +128,9 @@ impl Conversation {
                 let secret = node.config.secret.clone();
                 blocking(move || secret.obey(&order)).await.map(Body::Keys)
             }
-            query::Body::Command(_) | query::Body::FindSession(_) => {
+            query::Body::ClaimRewrite(_)
+            | query::Body::Command(_)
+            | query::Body::FindSession(_) => {
                 unreachable!("the caller answers those")
             }
             query::Body::Suggest(op) => self.suggest(&op).await.map(Body::Allocation),
@@ -135,7 +141,12 @@ impl Conversation {
                 }
                 Ok(Body::Stream(stream))
             }),
-            query::Body::ClaimRewrite(worker) => Ok(Body::Rewrite(node.claim_rewrite(worker))),
+            query::Body::Clocks(_) => {
+                Ok(Body::Clocks(Clocks { time: time_of_day(), uptime_ms: node.uptime() }))
+            }
+            query::Body::Replication(_) => Ok(Body::Replication(Replication {
+                settled: node.rewrites.lock().replication_is_settled(),
+            })),
             query::Body::RenewSession(id) => read(&|state| {
                 let session = state.own_session(&state.who(caller), id)?;
                 node.renewals.lock().renew(session, Instant::now());

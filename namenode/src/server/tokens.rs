@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use keelfs_proto::limits::TOKENS_MAX;
+use keelfs_proto::limits::{CHANGE_ITEMS_MAX, TOKENS_MAX};
 use keelfs_proto::wire::{Claims, Failure, IssueToken, Revoke, TokenList, revoke};
 use keelfs_proto::{Result, fail};
 
@@ -51,7 +51,9 @@ impl Node {
             }
             None => fail!(Unsupported, "this NameNode does not know what is to be revoked"),
         };
-        self.propose(edit::Body::RevokeTokens(TokenIds { ids: ids.clone() })).await?;
+        for ids in ids.chunks(CHANGE_ITEMS_MAX).map(Vec::from) {
+            self.propose(edit::Body::RevokeTokens(TokenIds { ids })).await?;
+        }
         Ok(TokenList { tokens: self.machine.read().state.list_tokens(ids.into_iter()) })
     }
 }

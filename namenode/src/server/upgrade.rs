@@ -8,6 +8,7 @@ use keelfs_proto::wire::{Failure, Member, MemberState, Upgrade};
 use tracing::info;
 
 use crate::Node;
+use crate::duties::Uptime;
 use crate::stored::edit;
 
 impl Node {
@@ -33,6 +34,8 @@ impl Node {
             fail!(InvalidInput, "the upgrade cannot be finalized yet: {}", obstacles.join("; "));
         }
         if level < LEVEL_MAX {
+            // Level 1 stored no uptime, so the tokens on record count their age from 0.
+            *self.uptime.lock() = Uptime::from_now(0);
             self.propose(edit::Body::RaiseLevel(LEVEL_MAX)).await?;
             info!(level = LEVEL_MAX, "the upgrade is finalized");
         }

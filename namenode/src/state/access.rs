@@ -10,7 +10,7 @@ use crate::stored::{Caller, Inode};
 pub(super) const READ: u32 = 4;
 pub(super) const WRITE: u32 = 2;
 pub(super) const SEARCH: u32 = 1;
-const STICKY: u32 = 0o1000;
+pub(super) const STICKY: u32 = 0o1000;
 pub(super) const SET_GROUP: u32 = 0o2000;
 pub(super) const SET_USER: u32 = 0o4000;
 

@@ -48,6 +48,7 @@ impl State {
 
     /// The caller saves the inode.
     pub(super) fn apply_attrs(&mut self, context: &Context, inode: &mut Found, op: SetAttrs) {
+        let before = **inode;
         inode.mode = op.mode.unwrap_or(inode.mode);
         inode.owner = op.owner.map_or(inode.owner, |owner| self.intern(&owner));
         inode.group = op.group.map_or(inode.group, |group| self.intern(&group));
@@ -57,6 +58,7 @@ impl State {
         if op.mode.is_some() {
             self.limit_set_group(&context.who, inode);
         }
+        self.note_attributes(&before, inode);
     }
 
     pub(super) fn set_xattr(&mut self, context: &Context, op: SetXattr) -> Result<()> {

@@ -131,7 +131,7 @@ impl State {
         }
         self.check_extents(session, file.id, &extents, &op.seals)?;
         op.attrs.iter().try_for_each(|attrs| self.check_attrs(&context.who, &file, attrs))?;
-        check_extent_room(&file, op.extents.len() as u64)?;
+        self.check_extent_room(&file, op.extents.len() as u64)?;
         let naming = op.publish.as_ref().map(|naming| self.check_naming(&context.who, naming));
         let place = naming.transpose()?;
         if place.is_some() && file.links > 0 {
@@ -200,6 +200,20 @@ impl State {
         Ok(())
     }
 
+    /// Checks that a file can take `more` extents now. Each of them can also split an old one.
+    pub(super) fn check_extent_room(&self, file: &Found, more: u64) -> Result<()> {
+        if more > 0 && file.extents + 2 * more > FILE_EXTENTS_MAX {
+            if self.has_overlays(file.id) {
+                fail!(Unavailable, "the extents that the file has lost are still being freed");
+            }
+            fail!(
+                LimitExceeded,
+                "the file has reached the limit of {FILE_EXTENTS_MAX} extents; copy it"
+            );
+        }
+        self.require_few_overlays(file)
+    }
+
     fn check_seal(&self, session: SessionId, seal: &Seal) -> Result<()> {
         let block = self.held_block(session, seal.block)?;
         if block.open && !(block.length..=BLOCK_BYTES_MAX).contains(&seal.length) {
@@ -231,17 +245,6 @@ pub(super) fn check_extent(extent: &Extent) -> Result<()> {
 pub(super) fn check_length(length: u64) -> Result<()> {
     if length > FILE_BYTES_MAX {
         fail!(LimitExceeded, "a file holds at most {FILE_BYTES_MAX} bytes");
-    }
-    Ok(())
-}
-
-/// Each new extent can also split an old one.
-pub(super) fn check_extent_room(file: &Found, more: u64) -> Result<()> {
-    if more > 0 && file.extents + 2 * more > FILE_EXTENTS_MAX {
-        fail!(
-            LimitExceeded,
-            "the file has reached the limit of {FILE_EXTENTS_MAX} extents; copy it"
-        );
     }
     Ok(())
 }

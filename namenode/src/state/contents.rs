@@ -10,14 +10,12 @@ use keelfs_proto::wire::{
 use keelfs_proto::{BlockId, InodeId, Result, fail};
 
 use super::access::{READ, WRITE, Who};
-use super::commit::{
-    check_count, check_extent, check_extent_room, check_length, check_replication,
-};
+use super::commit::{check_count, check_extent, check_length, check_replication};
 use super::extents::{Fate, clip};
 use super::inode::Found;
 use super::quotas::Charge;
 use super::{Context, Effect, State};
-use crate::stored::{Block, Inode};
+use crate::stored::{Block, Inode, Retarget};
 
 impl State {
     pub(super) fn truncate(&mut self, context: &Context, op: Truncate) -> Result<()> {
@@ -28,6 +26,7 @@ impl State {
             fail!(LimitExceeded, "cannot truncate {} bytes to {}", file.length, op.length);
         }
         self.check_growth(&file, op.length)?;
+        self.require_few_overlays(&file)?;
         self.cut(&mut file, op.length..u64::MAX, Fate::Deleted);
         file.overwrites += u64::from(op.length < file.length);
         file.length = op.length;
@@ -43,7 +42,7 @@ impl State {
         self.check_growth(&file, op.length_min)?;
         let hole = op.offset..op.offset.saturating_add(op.length).min(file.length);
         if !hole.is_empty() {
-            check_extent_room(&file, 1)?;
+            self.check_extent_room(&file, 1)?;
             self.cut(&mut file, hole, Fate::Superseded);
             file.overwrites += 1;
         }
@@ -75,7 +74,7 @@ impl State {
         if source.id == file.id && start.abs_diff(op.to_offset) < length {
             fail!(InvalidInput, "the two ranges overlap");
         }
-        check_extent_room(&file, shared.len() as u64 + 1)?;
+        self.check_extent_room(&file, shared.len() as u64 + 1)?;
         self.check_growth(&file, op.to_offset + length)?;
 
         let shift =
@@ -85,6 +84,7 @@ impl State {
         file.overwrites += u64::from(op.to_offset < file.length);
         self.cut(&mut file, op.to_offset..op.to_offset + length, Fate::Superseded);
         self.add_extents(&mut file, &shared);
+        self.note_shared(&shared);
         file.length = file.length.max(op.to_offset + length);
         file.touch_written(context);
         self.save(&file);
@@ -119,7 +119,7 @@ impl State {
         if extents > CONCAT_EXTENTS_MAX {
             fail!(LimitExceeded, "one concat moves at most {CONCAT_EXTENTS_MAX} extents");
         }
-        check_extent_room(&file, extents)?;
+        self.check_extent_room(&file, extents)?;
         let growth = Charge::space(&Inode { length: length - file.length, ..*file });
         let refunds =
             sources.iter().map(|(place, source)| (place.directory.id, self.refund(source)));
@@ -128,7 +128,9 @@ impl State {
         // The extents are shared rather than moved, so a source's other names keep its bytes.
         for (place, source) in sources {
             let start = file.length;
-            for extent in self.extents_in(source.id, 0..u64::MAX) {
+            let shared = Vec::from_iter(self.extents_from(source.id, 0));
+            self.note_shared(&shared);
+            for extent in shared {
                 self.splice(&mut file, Extent { offset: start + extent.offset, ..extent });
             }
             file.length = start + source.length;
@@ -139,7 +141,13 @@ impl State {
         Ok(())
     }
 
-    /// Retargets the blocks that are this file's alone. The client rewrites the other extents.
+    fn note_shared(&mut self, extents: &[Extent]) {
+        let blocks = BTreeSet::from_iter(extents.iter().map(|extent| BlockId(extent.block)));
+        self.effects.extend(blocks.into_iter().map(Effect::Shared));
+    }
+
+    /// Retargets the blocks that are this file's alone, as far as one edit can. The compaction planner
+    /// finds the other extents, and has them retargeted or rewritten.
     pub(super) fn set_replication(
         &mut self,
         context: &Context,
@@ -151,22 +159,42 @@ impl State {
         let stream = self.leases.get(file.id).map(|lease| lease.block).filter(|block| *block != 0);
         let mut references: BTreeMap<u64, u64> =
             stream.map(|block| (block, 0)).into_iter().collect();
-        for extent in self.extents_from(file.id, 0) {
+        for extent in self.extents_from(file.id, 0).take(self.row_budget()) {
             *references.entry(extent.block).or_default() += 1;
         }
         for (id, references) in references {
             let block = self.block(BlockId(id));
             // A pack that a session still holds may yet gain other files.
-            let settled = (block.session == 0 && !block.open) || stream == Some(id);
-            if settled && block.references == references && block.replication != op.replication {
-                self.blocks.insert(BlockId(id), &Block { replication: op.replication, ..block });
-                self.effects.push(Effect::Retargeted(BlockId(id)));
+            if (block.is_settled() || stream == Some(id)) && block.references == references {
+                self.retarget_block(BlockId(id), block, op.replication);
             }
+        }
+        if self.is_at_level(2) {
+            self.meta.replication_set = self.meta.edits;
         }
         file.replication = op.replication;
         file.touch_attributes(context.time);
         self.save(&file);
         Ok(self.status(&file))
+    }
+
+    /// A file may have asked for more copies since the plan was made, and then no block loses any.
+    pub(super) fn retarget(&mut self, Retarget { replication, blocks, planned_at }: &Retarget) {
+        let may_lower = self.meta.replication_set <= *planned_at;
+        for id in blocks.iter().copied().map(BlockId) {
+            if let Some(block) = self.blocks.get(id)
+                && (may_lower || block.replication < *replication)
+            {
+                self.retarget_block(id, block, *replication);
+            }
+        }
+    }
+
+    fn retarget_block(&mut self, id: BlockId, block: Block, replication: u32) {
+        if block.replication != replication {
+            self.blocks.insert(id, &Block { replication, ..block });
+            self.effects.push(Effect::Retargeted(id));
+        }
     }
 
     pub(super) fn relocate(&mut self, context: &Context, op: &Relocate) -> Result<()> {
@@ -179,6 +207,7 @@ impl State {
             fail!(Busy, "the file's replication has changed meanwhile");
         }
         let (mut extents, mut examined, mut splits) = (Vec::new(), 0, 0);
+        let mut sources = BTreeSet::new();
         for shift in &op.moves {
             let from = shift.from.unwrap_or_default();
             let to = Extent { block: shift.block, block_offset: shift.block_offset, ..from };
@@ -190,15 +219,18 @@ impl State {
                 if clip(from, range.clone()) == clip(now, from.offset..from.offset + from.length) {
                     splits += u64::from(clip(from, range.clone()) != Some(now));
                     extents.extend(clip(to, range));
+                    sources.insert(BlockId(from.block));
                 }
             }
         }
         self.check_extents(session, file.id, &extents, &[])?;
         // There is some slack, so that a file at the limit can be compacted.
         if file.extents + 2 * splits > FILE_EXTENTS_MAX + CHANGE_ITEMS_MAX as u64 {
-            check_extent_room(&file, splits)?;
+            self.check_extent_room(&file, splits)?;
         }
-        // Nothing shows that the bytes are the same.
+        self.require_few_overlays(&file)?;
+        sources.into_iter().for_each(|block| self.keep_for_backups(block));
+        // Clear the set-id bits: the caller may have moved other bytes in, as after any write.
         file.admit_writer(&context.who);
         self.add_extents(&mut file, &extents);
         self.save(&file);

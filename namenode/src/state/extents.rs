@@ -1,16 +1,44 @@
 //! The extent map, and the counts that it keeps in the blocks.
 //!
 //! A block's `references` and `live_bytes` always equal the number and the total length of the
-//! extents that name it. A block goes when it is sealed, in no session, and not referenced.
+//! extents that name it. Clones share bytes, so `live_bytes` is only an upper bound of the bytes that
+//! are in use. A block goes when it is sealed, in no session, not referenced, and kept for no backup.
+//!
+//! # Changes that replace very many extents
+//!
+//! Truncating a file of a million extents would remove a million rows, and no other edit could be
+//! applied meanwhile. So one edit removes at most [`CUT_ROWS_MAX`] rows. If the range still has rows
+//! after that, what should replace them is put into a second table, `overlays`, as an extent or as a
+//! hole. An overlay hides the rows of `extents` beneath it, so readers see the whole change at once:
+//!
+//! ```text
+//! overlays                  [ hole ................................. ]
+//! extents    [a][b][c]      (removed) [x][y][z]...    <- hidden
+//! readers    [a][b][c]
+//! ```
+//!
+//! Later `Reap` edits remove the hidden rows, a bounded number each, and then move the overlay into
+//! `extents`. Until then hidden rows and overlays both count as references, and in the file's
+//! `extents` and `stored`.
 
 use std::ops::Range;
 
+use keelfs_proto::limits::CHANGE_ITEMS_MAX;
 use keelfs_proto::wire::Extent;
-use keelfs_proto::{BlockId, InodeId};
+use keelfs_proto::{BlockId, InodeId, Result, fail};
 
 use super::inode::Found;
 use super::{Effect, State};
 use crate::stored::{Block, ExtentRow};
+use crate::table::Table;
+
+/// The rows of `extents` that one edit may remove: some milliseconds of work. It is more than a
+/// change can name, so that overwriting extents one for one needs no overlay.
+pub(super) const CUT_ROWS_MAX: usize = 2 * CHANGE_ITEMS_MAX;
+/// The block of an overlay that stands for a hole. No block has this id.
+pub(super) const HOLE: u64 = 0;
+
+pub(super) type ExtentTable = Table<(InodeId, u64), ExtentRow>;
 
 /// Why bytes leave a file, which decides how soon a block that nothing uses is dropped.
 #[derive(Clone, Copy)]
@@ -20,26 +48,150 @@ pub(super) enum Fate {
     Superseded,
 }
 
+/// One of the two tables that hold extents.
+#[derive(Clone, Copy)]
+enum Layer {
+    Extents,
+    Overlays,
+}
+
 impl State {
-    /// The extents of a file that end after `offset`, in order.
+    /// The extents of a file that end after `offset`, in order, as readers see them.
     pub(crate) fn extents_from(&self, file: InodeId, offset: u64) -> impl Iterator<Item = Extent> {
-        let straddling =
-            self.extents.before(file, offset).filter(|(at, row)| at + row.length > offset);
-        straddling.into_iter().chain(self.extents.under_from(file, offset)).map(to_extent)
+        let mut overlays =
+            (self.overlays.len() > 0).then(|| rows_from(&self.overlays, file, offset));
+        let mut next_overlay = move || overlays.as_mut()?.next();
+        let (mut overlay, mut rows) = (next_overlay(), rows_from(&self.extents, file, offset));
+        let mut visible_from = match self.overlays.len() {
+            0 => 0,
+            _ => {
+                let passed = self.overlays.before(file, offset).map(|(at, row)| at + row.length);
+                passed.filter(|end| *end <= offset).unwrap_or(0)
+            }
+        };
+        std::iter::from_fn(move || {
+            loop {
+                let visible = visible_from..overlay.map_or(u64::MAX, |overlay| overlay.offset);
+                let row = rows.next().and_then(|row| clip(row, visible));
+                if let Some(row) = row.filter(|row| row.offset + row.length > offset) {
+                    return Some(row);
+                }
+                // Seek past the rows that the overlay hides, however many they are.
+                let reached = std::mem::replace(&mut overlay, next_overlay())?;
+                visible_from = reached.offset + reached.length;
+                rows = rows_from(&self.extents, file, visible_from);
+                if reached.block != HOLE {
+                    return Some(reached);
+                }
+            }
+        })
     }
 
-    pub(super) fn extents_in(&self, file: InodeId, range: Range<u64>) -> Vec<Extent> {
-        self.extents_from(file, range.start)
-            .take_while(|extent| extent.offset < range.end)
-            .collect()
+    /// The extents that overlap `range` of a file, whole.
+    pub(crate) fn extents_in(
+        &self,
+        file: InodeId,
+        range: Range<u64>,
+    ) -> impl Iterator<Item = Extent> {
+        self.extents_from(file, range.start).take_while(move |extent| extent.offset < range.end)
     }
 
     /// Puts an extent in a file, in place of whatever was there. The caller saves the file.
     pub(super) fn splice(&mut self, file: &mut Found, extent: Extent) {
         let end = extent.offset + extent.length;
         // Counted first, so that the cut cannot drop the very block that is being put in.
-        self.recount(extent.block, 1, extent.length as i64, Fate::Superseded);
-        self.cut(file, extent.offset..end, Fate::Superseded);
+        self.recount(file, extent.block, 1, extent.length as i64, Fate::Superseded);
+        match self.clear(file, extent.offset..end, Fate::Superseded) {
+            true => self.join_or_put(file, extent),
+            false => self.put_extent(Layer::Overlays, file.id, extent),
+        }
+        file.length = file.length.max(end);
+    }
+
+    /// Makes `range` of a file a hole. The caller saves the file.
+    pub(super) fn cut(&mut self, file: &mut Found, range: Range<u64>, fate: Fate) {
+        if !self.clear(file, range.clone(), fate) {
+            let (offset, length) = (range.start, range.end - range.start);
+            let hole = Extent { offset, length, block: HOLE, block_offset: 0 };
+            self.put_extent(Layer::Overlays, file.id, hole);
+        }
+    }
+
+    /// Takes one step towards moving a file's first overlay into `extents`.
+    pub(super) fn merge_overlay_step(&mut self, id: InodeId) {
+        let Some(overlay) = self.overlays.under(id).next().map(to_extent) else { return };
+        let mut file = self.inode(id);
+        let is_gone = overlay.offset >= file.length || (file.links, file.holds) == (0, 0);
+        let fate = if is_gone { Fate::Deleted } else { Fate::Superseded };
+        let hidden = overlay.offset..overlay.offset + overlay.length;
+        if self.remove_rows(Layer::Extents, &mut file, hidden, 1, fate).is_some() {
+            self.overlays.remove((id, overlay.offset));
+            if overlay.block != HOLE {
+                self.join_or_put(&mut file, overlay);
+            }
+        }
+        self.save(&file);
+    }
+
+    /// Fails while the file has so many overlays that replacing them all would be a long edit in its
+    /// turn. Clients retry, and the leader merges the overlays meanwhile.
+    pub(super) fn require_few_overlays(&self, file: &Found) -> Result<()> {
+        if self.overlays.len() > CHANGE_ITEMS_MAX as u64
+            && self.overlays.keys_under(file.id).nth(CHANGE_ITEMS_MAX).is_some()
+        {
+            fail!(Unavailable, "the file's earlier changes are still being merged");
+        }
+        Ok(())
+    }
+
+    pub(super) fn has_overlays(&self, file: InodeId) -> bool {
+        self.overlays.len() > 0 && self.overlays.keys_under(file).next().is_some()
+    }
+
+    /// Removes the overlays in `range`, and as many rows of `extents` as the edit may still remove.
+    /// Returns whether the range is now empty.
+    fn clear(&mut self, file: &mut Found, range: Range<u64>, fate: Fate) -> bool {
+        if self.overlays.len() > 0 {
+            self.remove_rows(Layer::Overlays, file, range.clone(), usize::MAX, fate);
+        }
+        let most = self.cut_rows_left;
+        let removed = self.remove_rows(Layer::Extents, file, range, most, fate);
+        self.cut_rows_left -= removed.unwrap_or(most);
+        removed.is_some()
+    }
+
+    /// Removes `range` from up to `most` rows. Returns how many it changed, or `None` if more remain.
+    fn remove_rows(
+        &mut self,
+        layer: Layer,
+        file: &mut Found,
+        range: Range<u64>,
+        most: usize,
+        fate: Fate,
+    ) -> Option<usize> {
+        let rows = rows_from(self.layer(layer), file.id, range.start);
+        let mut rows: Vec<_> =
+            rows.take_while(|row| row.offset < range.end).take(most.saturating_add(1)).collect();
+        let is_all = rows.len() <= most;
+        rows.truncate(most);
+        for old in &rows {
+            self.layer(layer).remove((file.id, old.offset));
+            let (mut references, mut bytes) = (-1, 0);
+            for side in [0..range.start, range.end..u64::MAX] {
+                if let Some(kept) = clip(*old, side) {
+                    self.put_extent(layer, file.id, kept);
+                    (references, bytes) = (references + 1, bytes + kept.length);
+                }
+            }
+            if old.block != HOLE {
+                self.recount(file, old.block, references, -((old.length - bytes) as i64), fate);
+            }
+        }
+        is_all.then_some(rows.len())
+    }
+
+    /// For an extent that is counted already, and whose range has no rows in `extents`.
+    fn join_or_put(&mut self, file: &mut Found, extent: Extent) {
         let continued = self.extents.before(file.id, extent.offset).map(to_extent).filter(|last| {
             last.block == extent.block
                 && last.offset + last.length == extent.offset
@@ -47,33 +199,11 @@ impl State {
         });
         match continued {
             Some(last) => {
-                self.put_extent(file.id, Extent { length: last.length + extent.length, ..last });
-                self.recount(extent.block, -1, 0, Fate::Superseded);
+                let joined = Extent { length: last.length + extent.length, ..last };
+                self.put_extent(Layer::Extents, file.id, joined);
+                self.recount(file, extent.block, -1, 0, Fate::Superseded);
             }
-            None => {
-                self.put_extent(file.id, extent);
-                file.extents += 1;
-            }
-        }
-        file.stored += extent.length;
-        file.length = file.length.max(end);
-    }
-
-    /// Makes `range` of a file a hole. The caller saves the file.
-    pub(super) fn cut(&mut self, file: &mut Found, range: Range<u64>, fate: Fate) {
-        for old in self.extents_in(file.id, range.clone()) {
-            self.extents.remove((file.id, old.offset));
-            let (mut references, mut bytes) = (-1, -(old.length as i64));
-            for kept in
-                [0..range.start, range.end..u64::MAX].into_iter().filter_map(|r| clip(old, r))
-            {
-                self.put_extent(file.id, kept);
-                references += 1;
-                bytes += kept.length as i64;
-            }
-            file.extents = file.extents.wrapping_add_signed(references);
-            file.stored = file.stored.saturating_add_signed(bytes);
-            self.recount(old.block, references, bytes, fate);
+            None => self.put_extent(Layer::Extents, file.id, extent),
         }
     }
 
@@ -97,22 +227,40 @@ impl State {
         self.effects.push(Effect::Dropped(id));
     }
 
-    fn put_extent(&mut self, file: InodeId, extent: Extent) {
-        let Extent { offset, length, block, block_offset } = extent;
-        self.extents.insert((file, offset), &ExtentRow { length, block, block_offset });
+    fn layer(&mut self, layer: Layer) -> &mut ExtentTable {
+        match layer {
+            Layer::Extents => &mut self.extents,
+            Layer::Overlays => &mut self.overlays,
+        }
     }
 
-    fn recount(&mut self, id: u64, references: i64, bytes: i64, fate: Fate) {
+    fn put_extent(&mut self, layer: Layer, file: InodeId, extent: Extent) {
+        let Extent { offset, length, block, block_offset } = extent;
+        self.layer(layer).insert((file, offset), &ExtentRow { length, block, block_offset });
+    }
+
+    /// Adds to the counts of extents and of their bytes, in the file and in the block.
+    fn recount(&mut self, file: &mut Found, id: u64, references: i64, bytes: i64, fate: Fate) {
+        let add = |count: &mut u64, more| {
+            *count = count.checked_add_signed(more).expect("every extent is counted");
+        };
         let mut block = self.block(BlockId(id));
-        block.references = block.references.wrapping_add_signed(references);
-        block.live_bytes = block.live_bytes.wrapping_add_signed(bytes);
+        add(&mut block.references, references);
+        add(&mut block.live_bytes, bytes);
+        add(&mut file.extents, references);
+        add(&mut file.stored, bytes);
         self.save_block(BlockId(id), &block, fate);
     }
 }
 
 impl Block {
     pub(crate) fn is_needed(&self) -> bool {
-        self.open || self.session != 0 || self.references > 0
+        self.open || self.session != 0 || self.references > 0 || self.kept_until != 0
+    }
+
+    /// Sealed, and in no session that could commit more extents of it.
+    pub(crate) fn is_settled(&self) -> bool {
+        !self.open && self.session == 0
     }
 
     /// Open, and its writer has gone.
@@ -121,12 +269,22 @@ impl Block {
     }
 }
 
+/// The rows of one table that end after `offset` of a file, in order.
+pub(super) fn rows_from(
+    table: &ExtentTable,
+    file: InodeId,
+    offset: u64,
+) -> impl Iterator<Item = Extent> {
+    let straddling = table.before(file, offset).filter(|(at, row)| at + row.length > offset);
+    straddling.into_iter().chain(table.under_from(file, offset)).map(to_extent)
+}
+
 /// The part of an extent that lies in `range` of its file.
 pub(super) fn clip(extent: Extent, range: Range<u64>) -> Option<Extent> {
     let offset = extent.offset.max(range.start);
     let length = (extent.offset + extent.length).min(range.end).saturating_sub(offset);
-    let block_offset =
-        extent.block_offset + offset.checked_sub(extent.offset).filter(|_| length > 0)?;
+    let skipped = offset.checked_sub(extent.offset).filter(|_| length > 0)?;
+    let block_offset = if extent.block == HOLE { 0 } else { extent.block_offset + skipped };
     Some(Extent { offset, length, block_offset, ..extent })
 }
 

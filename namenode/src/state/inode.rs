@@ -57,6 +57,11 @@ impl Inode {
         }
     }
 
+    /// Whether it is a file with stored bytes that can still be read.
+    pub(crate) fn has_live_extents(&self) -> bool {
+        self.extents > 0 && (self.links, self.holds) != (0, 0)
+    }
+
     pub(crate) fn block_size(&self) -> u64 {
         u64::from(self.block_chunks) * CHUNK_BYTES as u64
     }
@@ -125,7 +130,7 @@ impl State {
     }
 
     /// An inode that something in the state refers to.
-    pub(super) fn inode(&self, id: InodeId) -> Found {
+    pub(crate) fn inode(&self, id: InodeId) -> Found {
         self.find(id).expect("an inode outlives every reference to it")
     }
 
@@ -201,7 +206,8 @@ impl State {
             recovering: lease.is_some_and(|lease| lease.session == 0),
             device: inode.device,
             extents: inode.extents,
-            stored: inode.stored,
+            // Rows that an overlay hides are still counted.
+            stored: inode.stored.min(length),
             has_xattrs: self.xattrs.len() > 0 && self.xattrs.keys_under(inode.id).next().is_some(),
             as_of: self.meta.edits,
         }

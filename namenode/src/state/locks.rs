@@ -31,12 +31,10 @@ impl State {
         self.find_conflict(who, op).map(|(_, _, answer)| answer)
     }
 
-    pub(super) fn drop_locks(&mut self, session: SessionId) {
-        for file in self.session_locks.keys_under(session).collect::<Vec<_>>() {
-            let mut locks = self.locks_on(file);
-            locks.retain(|lock| lock.session != session.0);
-            self.save_locks(session, file, locks);
-        }
+    pub(super) fn drop_locks(&mut self, session: SessionId, file: InodeId) {
+        let mut locks = self.locks_on(file);
+        locks.retain(|lock| lock.session != session.0);
+        self.save_locks(session, file, locks);
     }
 
     /// The file, all its locks, and how they bear on `op`.

@@ -6,6 +6,7 @@
 
 mod access;
 mod attributes;
+mod backups;
 mod block_ids;
 mod commit;
 mod contents;
@@ -19,6 +20,7 @@ mod nodes;
 mod query;
 mod quotas;
 mod reap;
+mod removal;
 mod resolve;
 mod retries;
 mod sessions;
@@ -26,6 +28,7 @@ mod sessions;
 pub(crate) mod tests;
 mod tokens;
 mod usual;
+mod verify;
 mod walk;
 
 use std::collections::BTreeMap;
@@ -37,6 +40,7 @@ use keelfs_proto::level::LEVEL_MAX;
 use keelfs_proto::wire::{Change, Changed, Empty, Locks, Outcome, change, outcome};
 use keelfs_proto::{BlockId, Error, InodeId, NodeId, Result, SessionId, fail};
 use prost::Message;
+pub(crate) use retries::asks_for_retry;
 pub(crate) use usual::Short;
 pub(crate) use walk::Visit;
 
@@ -59,6 +63,8 @@ macro_rules! state {
             touched: Option<Vec<(InodeId, Inode)>>,
             /// While an edit runs: what it adds to the totals of directories and those above them.
             charges: BTreeMap<InodeId, quotas::Charge>,
+            /// While an edit runs: how many more rows of `extents` it may remove.
+            cut_rows_left: usize,
             $($(#[$doc])* $visibility $name: Table<$key, $row $(, $form)?>,)*
         }
 
@@ -129,6 +135,17 @@ state! {
     /// Only those that are to be named under a quota.
     30 drafts: InodeId => Draft,
     31 tokens: u64 => TokenRow,
+    // The tables from here on have rows only from feature level 2.
+    /// Extents and holes that hide rows of `extents` which are still to be removed.
+    32 overlays: (InodeId, u64) => ExtentRow,
+    /// Sessions that have ended, and that hold more than one edit could release.
+    33 ending: SessionId => (),
+    /// By the uptime at which a backup expires: the last block id that it can name.
+    34 backups: u64 => u64,
+    /// The blocks that are kept for backups, by the uptime until which they are.
+    35 kept_blocks: (u64, BlockId) => (),
+    /// By directory: the last edit that could change who may remove all that is beneath it.
+    36 access_changes: InodeId => u64,
 }
 
 /// Something that an edit means for replicas or nodes.
@@ -140,6 +157,8 @@ pub(crate) enum Effect {
     },
     Dropped(BlockId),
     Retargeted(BlockId),
+    /// A clone or a concat has given bytes of the block to another file.
+    Shared(BlockId),
     NodeChanged(NodeId),
     /// Blocks that the log did not know now count as deleted.
     Disowned,
@@ -162,6 +181,7 @@ impl State {
 
     fn dispatch(&mut self, Edit { time, body }: Edit) -> io::Result<Outcome> {
         self.meta.edits += 1;
+        self.cut_rows_left = if self.is_at_level(2) { extents::CUT_ROWS_MAX } else { usize::MAX };
         match body.ok_or_else(too_new)? {
             edit::Body::Request(request) => {
                 let Change { body, describe, .. } = Change::decode(request.change.clone())?;
@@ -193,6 +213,10 @@ impl State {
             edit::Body::EnrolToken(row) => self.enrol_token(&row),
             edit::Body::RevokeTokens(tokens) => self.revoke_tokens(&tokens.ids, time),
             edit::Body::ForgetTokens(tokens) => self.forget_tokens(&tokens.ids),
+            edit::Body::NoteUptime(uptime) => self.meta.uptime = self.meta.uptime.max(uptime),
+            edit::Body::HoldBackup(until) => self.hold_backup(until),
+            edit::Body::ExpireBackups(now) => self.expire_backups(now),
+            edit::Body::Retarget(retarget) => self.retarget(&retarget),
         }
         Ok(Outcome { body: Some(DONE) })
     }
@@ -204,6 +228,16 @@ impl State {
     /// Whether the root exists yet.
     pub(crate) fn is_formatted(&self) -> bool {
         self.meta.level > 0
+    }
+
+    /// Whether the behaviour of a feature level is switched on.
+    pub(crate) fn is_at_level(&self, level: u32) -> bool {
+        self.meta.level >= level
+    }
+
+    /// The most rows that one step of an edit may free. At level 1 there is no such bound.
+    fn row_budget(&self) -> usize {
+        if self.is_at_level(2) { reap::EDIT_BUDGET } else { usize::MAX }
     }
 
     fn change(
@@ -231,8 +265,8 @@ impl State {
             Op::Open(op) => self.open(context, op).map(Status),
             Op::Allocate(op) => self.allocate(context, &op, &request.pipeline).map(Allocation),
             Op::Commit(op) => self.commit(context, op).map(done),
-            Op::Rename(op) => self.rename(context, op, InodeId(request.checked_tree)).map(done),
-            Op::Delete(op) => self.delete(context, op, InodeId(request.checked_tree)).map(done),
+            Op::Rename(op) => self.rename(context, op, request.into()).map(done),
+            Op::Delete(op) => self.delete(context, op, request.into()).map(done),
             Op::Symlink(op) => self.symlink(context, op).map(done),
             Op::Link(op) => self.link(context, op).map(done),
             Op::SetAttrs(op) => self.set_attrs(context, op).map(done),
@@ -265,6 +299,9 @@ impl State {
     pub(crate) fn begin_again(&mut self, founder: String, lineage: u64) {
         for session in self.sessions.keys_from(SessionId(0)).collect::<Vec<_>>() {
             self.end_session(session);
+        }
+        while let Some(session) = self.ending.last_key() {
+            self.release_holdings(session, usize::MAX);
         }
         self.effects.clear();
         self.meta.last_session += 1 << 32;

@@ -11,6 +11,7 @@ use keelfs_proto::{InodeId, Result, SessionId, fail};
 use super::access::{SEARCH, WRITE, Who, check_mode};
 use super::inode::{Found, check_ownership};
 use super::quotas::Charge;
+use super::removal::Walked;
 use super::resolve::{Place, not_found};
 use super::{Context, State};
 
@@ -89,13 +90,13 @@ impl State {
         Ok(())
     }
 
-    pub(super) fn rename(&mut self, context: &Context, op: Rename, checked: InodeId) -> Result<()> {
+    pub(super) fn rename(&mut self, context: &Context, op: Rename, walked: Walked) -> Result<()> {
         let who = &context.who;
         let (from, mut to) = (self.resolve(who, &op.from)?, self.resolve(who, &op.to)?);
         let moved = from.existing_entry()?;
         who.require_removable(&from.directory, &moved)?;
         if op.to_trash {
-            require_checked(who, &moved, checked)?;
+            self.require_removable_tree(who, (&moved, &op.from), walked)?;
         }
         if op.mode() == RenameMode::Exchange {
             return self.exchange(context, &from, &to);
@@ -133,6 +134,7 @@ impl State {
             self.keep_if_last_name(keeper, replaced);
             self.unlink(to.directory.id, &to.name, replaced.id, Some(context.time));
         }
+        self.note_move(&moved, to.directory.id);
         let moved = self.detach(from.directory.id, &from.name, moved.id, Some(context.time));
         self.attach(to.directory.id, &to.name, moved, context.time);
         Ok(())
@@ -146,6 +148,8 @@ impl State {
             let difference = self.weight(&one) + -self.weight(&other);
             self.check_room(&[(from.directory.id, -difference), (to.directory.id, difference)])?;
             let time = context.time;
+            self.note_move(&one, to.directory.id);
+            self.note_move(&other, from.directory.id);
             let other = self.detach(to.directory.id, &to.name, other.id, Some(time));
             self.save(&other);
             let one = self.detach(from.directory.id, &from.name, one.id, Some(time));
@@ -177,12 +181,12 @@ impl State {
     }
 
     /// Takes the same time whatever is beneath the name, since `reap` frees that later.
-    pub(super) fn delete(&mut self, context: &Context, op: Delete, checked: InodeId) -> Result<()> {
+    pub(super) fn delete(&mut self, context: &Context, op: Delete, walked: Walked) -> Result<()> {
         let place = self.resolve(&context.who, &op.target)?;
         let inode = place.existing_entry()?;
         context.who.require_removable(&place.directory, &inode)?;
         check_deletable(&inode, op.mode())?;
-        require_checked(&context.who, &inode, checked)?;
+        self.require_removable_tree(&context.who, (&inode, &op.target), walked)?;
         let keeper = self.keeper(&context.who, op.keep_in)?;
         self.keep_if_last_name(keeper, inode);
         self.unlink(place.directory.id, &place.name, inode.id, Some(context.time));
@@ -249,6 +253,7 @@ impl State {
     /// Enters `inode` in a directory, and saves both.
     fn attach(&mut self, directory: InodeId, name: &[u8], mut inode: Found, time: i64) {
         let mut directory = self.inode(directory);
+        self.note_new_name(&directory);
         directory.length += 1;
         directory.touch_contents(time);
         if inode.is_directory() {
@@ -311,18 +316,6 @@ fn check_vacant(who: &Who, place: &Place, parents: bool) -> Result<()> {
         return Err(not_found());
     }
     who.require(WRITE | SEARCH, &place.directory)
-}
-
-/// `checked` is the tree in which the leader found the caller free to remove everything.
-fn require_checked(who: &Who, inode: &Found, checked: InodeId) -> Result<()> {
-    if inode.is_directory() && inode.length > 0 && !who.is_admin() && checked != inode.id {
-        let user = who.name();
-        fail!(
-            PermissionDenied,
-            "Permission denied: user {user:?} may not remove all that is in it"
-        );
-    }
-    Ok(())
 }
 
 fn check_deletable(inode: &Found, mode: DeleteMode) -> Result<()> {

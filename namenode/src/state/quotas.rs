@@ -21,7 +21,7 @@ use crate::stored::{Draft, Inode, Limits, Totals};
 const NAMES_SEARCHED_MAX: usize = 50_000;
 
 /// A change of totals.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Charge {
     names: i64,
     space: i128,
@@ -121,7 +121,7 @@ impl State {
         -if inode.links == 1 { self.weight(inode) } else { self.weight_of_name(inode) }
     }
 
-    fn beneath(&self, directory: InodeId) -> Charge {
+    pub(super) fn beneath(&self, directory: InodeId) -> Charge {
         let Totals { names, space, space_high } = self.totals.get(directory).unwrap_or_default();
         Charge { names: names as i64, space: i128::from(space_high) << 64 | i128::from(space) }
     }

@@ -12,8 +12,9 @@ pub(super) const EDIT_BUDGET: usize = 2000;
 pub(super) const INLINE_BUDGET: usize = 16;
 
 impl State {
-    pub(crate) fn has_doomed(&self) -> bool {
-        self.doomed.len() > 0
+    /// Whether [`State::reap`] has anything to do.
+    pub(crate) fn has_rows_to_reap(&self) -> bool {
+        self.doomed.len() + self.overlays.len() + self.ending.len() > 0
     }
 
     /// Whether any block was superseded by edit number `edit` or earlier.
@@ -30,12 +31,21 @@ impl State {
 
     pub(super) fn reap(&mut self, budget: usize) {
         for _ in 0..budget {
-            // Newest first: children are mostly newer than their directory, so few wait at a time.
-            let Some(id) = self.doomed.last_key() else { return };
-            self.reap_one_row(id);
+            // Writers may be waiting for the first two, so those come first.
+            if let Some(session) = self.ending.last_key() {
+                self.release_holdings(session, 1);
+            } else if let Some((file, _)) = self.overlays.last_key() {
+                self.merge_overlay_step(file);
+            } else if let Some(id) = self.doomed.last_key() {
+                // Newest first: children are mostly newer than their directory, so few wait at a time.
+                self.reap_one_row(id);
+            } else {
+                return;
+            }
         }
     }
 
+    /// For an inode without overlays.
     fn reap_one_row(&mut self, id: InodeId) {
         let mut inode = self.inode(id);
         let entry = self.entries.under(id).next().map(|(name, child)| (name.to_vec(), child));
@@ -44,16 +54,22 @@ impl State {
         }
         let extent = self.extents_from(id, 0).next();
         if let Some(extent) = extent {
+            // The row is counted against the reaper's own budget.
+            self.cut_rows_left = self.cut_rows_left.max(1);
             self.cut(&mut inode, extent.offset..extent.offset + extent.length, Fate::Deleted);
             return self.save(&inode);
         }
         for name in self.xattrs.keys_under(id).map(<[u8]>::to_vec).collect::<Vec<_>>() {
             self.xattrs.remove((id, &name));
+            if self.is_at_level(2) {
+                return;
+            }
         }
         self.symlinks.remove(id);
         self.totals.remove(id);
         self.quotas.remove(id);
         self.drafts.remove(id);
+        self.access_changes.remove(id);
         self.inodes.remove(id);
         self.doomed.remove(id);
     }

@@ -1,7 +1,7 @@
 //! Makes a retried change happen once, by keeping its reply for as long as it may be retried.
 
 use bytes::Bytes;
-use keelfs_proto::wire::Outcome;
+use keelfs_proto::wire::{Code, Outcome};
 use keelfs_proto::{Error, ErrorKind, Result};
 
 use super::{State, outcome};
@@ -27,7 +27,7 @@ impl State {
         let settled_below = known.max(request.settled_below);
         self.clients.insert(client, &ClientRow { settled_below, last_edit: self.meta.edits });
         if settled_below > known {
-            self.drop_replies(client, settled_below);
+            self.drop_replies(client, settled_below, self.row_budget());
         }
         if request.call < settled_below {
             // A copy that was delayed on its way. Its reply is gone, and nobody waits for it.
@@ -35,7 +35,9 @@ impl State {
         }
         self.replies.get((client, request.call)).unwrap_or_else(|| {
             let reply = outcome(change(self));
-            self.replies.insert((client, request.call), &reply);
+            if !asks_for_retry(&reply) {
+                self.replies.insert((client, request.call), &reply);
+            }
             reply
         })
     }
@@ -53,7 +55,7 @@ impl State {
         let (mut clients, mut rows) = (Vec::new(), 0);
         for (client, _) in self.clients.iter().filter(|(_, row)| is_due(row)) {
             clients.push(Bytes::copy_from_slice(&client));
-            rows += 1 + self.replies.keys_under(client).count();
+            rows += 1 + self.replies.keys_under(client).take(ROWS_PER_EDIT).count();
             if rows >= ROWS_PER_EDIT {
                 break;
             }
@@ -61,20 +63,28 @@ impl State {
         (!clients.is_empty()).then_some(ForgetClients { clients, idle_since_edit: edit })
     }
 
+    /// A client with more replies than one edit can drop stays, and is found idle again.
     pub(super) fn forget_clients(&mut self, forget: &ForgetClients) {
+        let most = self.row_budget();
         for client in forget.clients.iter().filter_map(|client| client[..].try_into().ok()) {
-            if self.clients.get(client).is_some_and(|row| row.last_edit <= forget.idle_since_edit) {
+            if self.clients.get(client).is_some_and(|row| row.last_edit <= forget.idle_since_edit)
+                && self.drop_replies(client, u64::MAX, most) < most
+            {
                 self.clients.remove(client);
-                self.drop_replies(client, u64::MAX);
             }
         }
     }
 
-    fn drop_replies(&mut self, client: [u8; 16], below: u64) {
-        for call in
-            self.replies.keys_under(client).take_while(|call| *call < below).collect::<Vec<_>>()
-        {
-            self.replies.remove((client, call));
-        }
+    /// Drops up to `most` of the replies to calls before `below`, and returns how many.
+    fn drop_replies(&mut self, client: [u8; 16], below: u64, most: usize) -> usize {
+        let settled = self.replies.keys_under(client).take_while(|call| *call < below);
+        let calls = Vec::from_iter(settled.take(most));
+        calls.iter().for_each(|call| _ = self.replies.remove((client, *call)));
+        calls.len()
     }
+}
+
+/// Whether a change was refused only for now. Such a refusal is not kept, so the retry is applied.
+pub(crate) fn asks_for_retry(reply: &Outcome) -> bool {
+    matches!(&reply.body, Some(outcome::Body::Failure(failure)) if failure.code() == Code::Unavailable)
 }

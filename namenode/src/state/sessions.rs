@@ -34,25 +34,38 @@ impl State {
         }
     }
 
+    /// The session ends at once. If it holds more than one edit can release, `reap` does the rest.
     pub(super) fn end_session(&mut self, session: SessionId) {
-        for block in self.session_blocks.keys_under(session).collect::<Vec<_>>() {
+        self.drop_session_name(session);
+        self.sessions.remove(session);
+        self.release_holdings(session, self.row_budget());
+    }
+
+    /// Releases up to `most` of the blocks, holds and locks of a session that has ended.
+    pub(super) fn release_holdings(&mut self, session: SessionId, most: usize) {
+        let mut left = most;
+        for block in take(self.session_blocks.keys_under(session), &mut left) {
             self.release_block(session, block);
         }
-        for file in self.session_leases.keys_under(session).collect::<Vec<_>>() {
+        for file in take(self.session_leases.keys_under(session), &mut left) {
             self.drop_hold(session, file, Hold::Lease);
         }
         for hold in [Hold::Pin, Hold::Keep] {
-            for file in self.counts(hold).keys_under(session).collect::<Vec<_>>() {
+            for file in take(self.counts(hold).keys_under(session), &mut left) {
                 self.counts(hold).insert((session, file), &1);
                 self.drop_hold(session, file, hold);
             }
         }
-        for file in self.revoked.keys_under(session).collect::<Vec<_>>() {
+        for file in take(self.revoked.keys_under(session), &mut left) {
             self.revoked.remove((session, file));
         }
-        self.drop_locks(session);
-        self.drop_session_name(session);
-        self.sessions.remove(session);
+        for file in take(self.session_locks.keys_under(session), &mut left) {
+            self.drop_locks(session, file);
+        }
+        match left {
+            0 => self.ending.insert(session, &()),
+            _ => _ = self.ending.remove(session),
+        }
     }
 
     pub(super) fn open(&mut self, context: &Context, op: Open) -> Result<Status> {
@@ -243,4 +256,11 @@ impl State {
         file.holds -= 1;
         self.save_or_doom(&file);
     }
+}
+
+/// The first of `keys`, as many as `left` allows, which is reduced by that many.
+fn take<T>(keys: impl Iterator<Item = T>, left: &mut usize) -> Vec<T> {
+    let taken = Vec::from_iter(keys.take(*left));
+    *left -= taken.len();
+    taken
 }

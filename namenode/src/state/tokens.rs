@@ -1,6 +1,6 @@
 //! The record of the tokens that people have, and of those that were revoked. It holds no secret.
 
-use keelfs_proto::limits::{PAGE_ITEMS_MAX, TOKENS_MAX};
+use keelfs_proto::limits::{CHANGE_ITEMS_MAX, PAGE_ITEMS_MAX, TOKENS_MAX};
 use keelfs_proto::token::TASK_LIFETIME;
 use keelfs_proto::wire::{Claims, ListedToken, Revocations};
 
@@ -21,7 +21,7 @@ impl State {
 
     pub(super) fn enrol_token(&mut self, row: &TokenRow) {
         if !self.has_token(row.id) {
-            self.tokens.insert(row.id, row);
+            self.tokens.insert(row.id, &TokenRow { enrolled: self.meta.uptime, ..row.clone() });
         }
     }
 
@@ -35,11 +35,19 @@ impl State {
         }
     }
 
-    /// The tokens that need no record any more at `now`, in seconds since 1970.
+    /// Some of the tokens that need no record any more at `now`, in seconds since 1970.
+    ///
+    /// The clock may be far ahead, and a revoked token that was forgotten would work again once the
+    /// clock is put right. So the token's whole lifetime must also have passed in the cluster's uptime.
     pub(crate) fn spent_tokens(&self, now: u64) -> Vec<u64> {
-        let is_spent =
-            |row: &TokenRow| row.expires.max(row.revoked).saturating_add(KEPT_SECONDS) < now;
-        self.tokens.iter().filter(|(_, row)| is_spent(row)).map(|(id, _)| id).collect()
+        let is_spent = |row: &TokenRow| {
+            let start = if row.issued == 0 { row.revoked } else { row.issued };
+            let on_record = (self.meta.uptime - row.enrolled) / 1000;
+            row.expires.max(row.revoked).saturating_add(KEPT_SECONDS) < now
+                && row.expires.saturating_sub(start).saturating_add(KEPT_SECONDS) < on_record
+        };
+        let spent = self.tokens.iter().filter(|(_, row)| is_spent(row));
+        spent.map(|(id, _)| id).take(CHANGE_ITEMS_MAX).collect()
     }
 
     pub(super) fn forget_tokens(&mut self, ids: &[u64]) {
@@ -62,17 +70,18 @@ impl State {
 
     /// The first page of them.
     pub(crate) fn list_tokens(&self, ids: impl Iterator<Item = u64>) -> Vec<ListedToken> {
-        let listed = |TokenRow { id, user, groups, admin, issued, expires, key, revoked }| {
-            let claims =
-                Claims { id, user, groups, admin, issued, expires, key, ..Claims::default() };
-            ListedToken { claims: Some(claims), revoked: revoked != 0, retired: false }
-        };
+        let listed =
+            |TokenRow { id, user, groups, admin, issued, expires, key, revoked, .. }| {
+                let claims =
+                    Claims { id, user, groups, admin, issued, expires, key, ..Claims::default() };
+                ListedToken { claims: Some(claims), revoked: revoked != 0, retired: false }
+            };
         ids.filter_map(|id| self.tokens.get(id)).take(PAGE_ITEMS_MAX).map(listed).collect()
     }
 }
 
 impl From<Claims> for TokenRow {
     fn from(Claims { id, user, groups, admin, issued, expires, key, .. }: Claims) -> TokenRow {
-        TokenRow { id, user, groups, admin, issued, expires, key, revoked: 0 }
+        TokenRow { id, user, groups, admin, issued, expires, key, revoked: 0, enrolled: 0 }
     }
 }

@@ -6,7 +6,7 @@ use keelfs_proto::wire::{Summary, Target};
 use keelfs_proto::{InodeId, Result};
 
 use super::State;
-use super::access::{READ, SEARCH, WRITE, Who};
+use super::access::{READ, SEARCH, Who};
 use super::inode::Found;
 
 /// One name met on a walk.
@@ -14,7 +14,7 @@ pub(crate) struct Visit<'a> {
     pub(crate) path: &'a [u8],
     pub(crate) inode: &'a Found,
     /// The directory that holds the name; `None` at the top.
-    directory: Option<&'a Found>,
+    pub(super) directory: Option<&'a Found>,
     /// False for a file that was met before, under another name.
     pub(crate) first: bool,
 }
@@ -62,17 +62,6 @@ impl State {
             Ok(())
         })?;
         Ok(total)
-    }
-
-    /// Checks that the caller may remove everything beneath `target`, and returns its inode.
-    pub(crate) fn check_tree_removal(&self, who: &Who, target: Target) -> Result<InodeId> {
-        self.walk(who, target, |visit| match visit.directory {
-            Some(directory) => {
-                who.require(READ | WRITE | SEARCH, directory)?;
-                who.require_removable(directory, visit.inode)
-            }
-            None => Ok(()),
-        })
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::time::Duration;
 
-use keelfs_client::{Admin, NodeState};
+use keelfs_client::{Admin, NodeState, internal};
 use keelfs_proto::limits::REPLICATION_MAX;
 use serde_json::json;
 
@@ -51,9 +51,7 @@ async fn setrep(shell: &Shell, call: &Call) -> Result<()> {
         if !status.is_file() {
             return Ok(None);
         }
-        let blocks =
-            async || shell.client.block_locations(&place.path, 0..u64::MAX).await.at(&place);
-        while blocks().await?.iter().any(|block| block.nodes.len() != copies as usize) {
+        while !internal::has_copies(&shell.client, &place.path, copies).await.at(&place)? {
             tokio::time::sleep(POLL_INTERVAL).await;
         }
         let row =

@@ -1,14 +1,19 @@
 //! The state machine, driven by edits alone.
 
+mod backups;
+mod bounds;
 mod locks;
 mod model;
 mod mounts;
 mod quotas;
 mod random;
+mod removal;
 mod rules;
+mod streams;
+mod verify;
 
 use bytes::Bytes;
-use keelfs_proto::wire::{self, Change, Hold, Target, change, outcome};
+use keelfs_proto::wire::{self, Change, Hold, Status, Target, change, outcome};
 use keelfs_proto::{Error, ErrorKind, Result};
 use prost::Message;
 
@@ -16,6 +21,7 @@ use super::State;
 use crate::stored::{Caller, Edit, Format, Request, edit};
 
 /// A formatted state, and one client.
+#[derive(Clone)]
 pub(crate) struct World {
     pub(crate) state: State,
     pub(crate) caller: Caller,
@@ -34,12 +40,16 @@ const DENIED: Option<ErrorKind> = Some(ErrorKind::PermissionDenied);
 
 impl World {
     pub(crate) fn new() -> World {
+        World::at_level(keelfs_proto::level::LEVEL_MAX)
+    }
+
+    pub(crate) fn at_level(level: u32) -> World {
         let caller =
             Caller { user: "root".into(), groups: Vec::new(), admin: true, unproven: false };
         let mut world = World { state: State::default(), caller, calls: 0 };
         world.edit(edit::Body::Format(Format {
             namespace: vec![7; 16].into(),
-            level: keelfs_proto::level::LEVEL_MAX,
+            level,
             founders: vec![],
         }));
         world
@@ -147,6 +157,56 @@ impl World {
         block
     }
 
+    /// Makes a file that shares all the bytes of another.
+    pub(crate) fn clone_file(&mut self, from: &str, to: &str) -> u64 {
+        let Status { length, replication, .. } = self.stat(from).unwrap();
+        let (inode, mut offset) = (self.create(to, 0, Hold::None, true).unwrap(), 0);
+        self.set_replication(to, replication).unwrap();
+        while offset < length {
+            let clone = wire::CloneRange {
+                from: at(from),
+                from_offset: offset,
+                to: at(to),
+                to_offset: offset,
+                length,
+            };
+            let Ok(outcome::Body::Changed(changed)) = self.change(change::Body::CloneRange(clone))
+            else {
+                panic!("cannot clone {from}");
+            };
+            offset += changed.cloned;
+        }
+        inode
+    }
+
+    pub(crate) fn set_replication(&mut self, path: &str, replication: u32) -> Result<()> {
+        let set = wire::SetReplication { target: at(path), replication };
+        self.change(change::Body::SetReplication(set)).map(drop)
+    }
+
+    /// Sends moves into a block of the session, which is then sealed at `length` and released.
+    pub(crate) fn relocate(
+        &mut self,
+        session: u64,
+        (block, length): (u64, u64),
+        files: impl IntoIterator<Item = (u64, Vec<wire::Move>)>,
+    ) {
+        for (inode, moves) in files {
+            for moves in moves.chunks(1024).map(Vec::from) {
+                let relocate = wire::Relocate { session, inode, moves, replication: 0 };
+                self.change(change::Body::Relocate(relocate)).unwrap();
+            }
+        }
+        let (seals, releases) = (vec![wire::Seal { block, length, holders: vec![1] }], vec![block]);
+        let commit = wire::Commit { session, seals, releases, ..Default::default() };
+        self.change(change::Body::Commit(commit)).unwrap();
+    }
+
+    #[track_caller]
+    pub(crate) fn assert_sound(&self) {
+        assert_eq!(self.state.verify(), [""; 0]);
+    }
+
     fn acting_as(&mut self, user: &str) -> &mut World {
         self.caller = Caller {
             user: user.into(),
@@ -173,15 +233,17 @@ impl World {
         }))
     }
 
-    pub(crate) fn stat(&self, path: &str) -> Result<wire::Status> {
+    pub(crate) fn stat(&self, path: &str) -> Result<Status> {
         self.state.stat(&self.state.who(&self.caller), at(path).unwrap())
     }
 
     /// Frees all that the leader would, in time.
     pub(crate) fn settle(&mut self) {
-        while self.state.has_doomed() {
+        while self.state.has_rows_to_reap() {
             self.edit(edit::Body::Reap(true));
         }
-        self.edit(edit::Body::DropSuperseded(u64::MAX));
+        while self.state.has_superseded(u64::MAX) {
+            self.edit(edit::Body::DropSuperseded(u64::MAX));
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! A file system too simple to be wrong: maps for directories, and one cell for each byte of a file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use keelfs_proto::ErrorKind::{self, *};
 use keelfs_proto::wire::DeleteMode;
@@ -16,7 +16,13 @@ pub(super) enum Node {
 }
 
 /// Nodes are never removed; only the root's reach counts.
-pub(super) struct Model(pub(super) Vec<Node>);
+pub(super) struct Model {
+    pub(super) nodes: Vec<Node>,
+    /// The files that a streaming writer has, or had until it went away.
+    pub(super) leased: BTreeSet<usize>,
+    /// For files that do not have 3.
+    pub(super) replications: BTreeMap<usize, u32>,
+}
 
 /// The directories from the root down, the last name, and what it names.
 pub(super) struct Place(Vec<usize>, String, Option<usize>);
@@ -25,7 +31,8 @@ type Result<T = ()> = std::result::Result<T, ErrorKind>;
 
 impl Model {
     pub(super) fn new() -> Model {
-        Model(vec![Node::Directory(BTreeMap::new())])
+        let nodes = vec![Node::Directory(BTreeMap::new())];
+        Model { nodes, leased: BTreeSet::new(), replications: BTreeMap::new() }
     }
 
     fn find(&self, path: &str) -> Result<Place> {
@@ -33,7 +40,7 @@ impl Model {
             path.rsplit('/').filter(|name| !name.is_empty()).map(Into::into).collect();
         let (mut chain, mut hops) = (vec![0], 0);
         loop {
-            let Node::Directory(entries) = &self.0[*chain.last().unwrap()] else {
+            let Node::Directory(entries) = &self.nodes[*chain.last().unwrap()] else {
                 return Err(NotADirectory);
             };
             let name = names.pop().unwrap();
@@ -41,7 +48,7 @@ impl Model {
             if names.is_empty() {
                 return Ok(Place(chain, name, found));
             }
-            match &self.0[found.ok_or(NotFound)?] {
+            match &self.nodes[found.ok_or(NotFound)?] {
                 Node::Symlink(_) if hops == 40 => return Err(TooManySymlinks),
                 Node::Symlink(target) => {
                     hops += 1;
@@ -56,17 +63,19 @@ impl Model {
     }
 
     fn set(&mut self, Place(chain, name, _): &Place, node: Option<usize>) {
-        let Node::Directory(entries) = &mut self.0[*chain.last().unwrap()] else { unreachable!() };
+        let Node::Directory(entries) = &mut self.nodes[*chain.last().unwrap()] else {
+            unreachable!()
+        };
         entries.remove(name);
         entries.extend(node.map(|node| (name.clone(), node)));
     }
 
     fn is_directory(&self, node: usize) -> bool {
-        matches!(self.0[node], Node::Directory(_))
+        matches!(self.nodes[node], Node::Directory(_))
     }
 
     fn check_delete(&self, node: usize, mode: DeleteMode) -> Result {
-        match (&self.0[node], mode) {
+        match (&self.nodes[node], mode) {
             (Node::Directory(_), DeleteMode::File) => Err(IsADirectory),
             (Node::Directory(entries), DeleteMode::EmptyDirectory) if !entries.is_empty() => {
                 Err(DirectoryNotEmpty)
@@ -83,8 +92,8 @@ impl Model {
             Some(_) => return Err(AlreadyExists),
             None => {}
         }
-        self.0.push(node);
-        self.set(&place, Some(self.0.len() - 1));
+        self.nodes.push(node);
+        self.set(&place, Some(self.nodes.len() - 1));
         Ok(())
     }
 
@@ -144,7 +153,12 @@ impl Model {
         let [start, offset, length] = numbers.map(|number| number as usize);
         let (source, bytes) = self.file(from)?;
         let shared: Vec<_> = bytes.iter().skip(start).take(length).copied().collect();
-        let (target, bytes) = self.file(to)?;
+        let target = self.unleased_file(to)?.0;
+        self.unleased_file(from)?;
+        if self.replication(target) > self.replication(source) {
+            return Err(InvalidInput);
+        }
+        let bytes = self.bytes(target);
         if source == target && start.abs_diff(offset) < shared.len() {
             return Err(InvalidInput);
         }
@@ -157,17 +171,32 @@ impl Model {
 
     pub(super) fn file(&mut self, path: &str) -> Result<(usize, &mut Vec<Byte>)> {
         let node = self.find(path)?.2.ok_or(NotFound)?;
-        match &mut self.0[node] {
+        match &mut self.nodes[node] {
             Node::File(bytes) => Ok((node, bytes)),
             Node::Directory(_) => Err(IsADirectory),
             Node::Symlink(_) => Err(InvalidInput),
         }
     }
 
+    pub(super) fn unleased_file(&mut self, path: &str) -> Result<(usize, &mut Vec<Byte>)> {
+        let node = self.file(path)?.0;
+        if self.leased.contains(&node) { Err(Busy) } else { self.file(path) }
+    }
+
+    /// Those of a file, which need not have a name.
+    pub(super) fn bytes(&mut self, node: usize) -> &mut Vec<Byte> {
+        let Node::File(bytes) = &mut self.nodes[node] else { unreachable!() };
+        bytes
+    }
+
+    pub(super) fn replication(&self, node: usize) -> u32 {
+        self.replications.get(&node).copied().unwrap_or(3)
+    }
+
     pub(super) fn concat(&mut self, path: &str, source: &str) -> Result {
-        let target = self.file(path)?.0;
-        let (node, more) = self.file(source).map(|(node, bytes)| (node, bytes.clone()))?;
-        if node == target {
+        let target = self.unleased_file(path)?.0;
+        let (node, more) = self.unleased_file(source).map(|(node, bytes)| (node, bytes.clone()))?;
+        if node == target || self.replication(node) != self.replication(target) {
             return Err(InvalidInput);
         }
         self.file(path)?.1.extend(more);
@@ -176,7 +205,7 @@ impl Model {
 
     /// Every path but the root's, with its node, in order.
     pub(super) fn paths(&self, prefix: &str, node: usize, out: &mut Vec<(String, usize)>) {
-        if let Node::Directory(entries) = &self.0[node] {
+        if let Node::Directory(entries) = &self.nodes[node] {
             for (name, child) in entries {
                 out.push((format!("{prefix}/{name}"), *child));
                 self.paths(&format!("{prefix}/{name}"), *child, out);

@@ -4,20 +4,27 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use keelfs_proto::wire::change::Body;
 use keelfs_proto::wire::{self, DeleteMode, Extent, Hold, Kind, outcome};
-use keelfs_proto::{BlockId, InodeId, Result};
+use keelfs_proto::{InodeId, Result};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
 use super::model::{Byte, Model, Node};
+use super::streams::Stream;
 use super::{World, at};
+use crate::stored::edit;
 
-struct Run {
-    world: World,
-    model: Model,
-    random: StdRng,
+const KINDS: usize = 18;
+
+pub(super) struct Run {
+    pub(super) world: World,
+    pub(super) model: Model,
+    pub(super) random: StdRng,
     session: u64,
-    successes: [u32; 12],
+    pub(super) streams: Vec<Stream>,
+    /// An inode, its node and its extents, as a compactor was told of them some steps ago.
+    planned: Option<(u64, usize, Vec<Extent>)>,
+    successes: [u32; KINDS],
 }
 
 impl World {
@@ -28,17 +35,25 @@ impl World {
 
 #[test]
 fn the_namespace_and_the_extents_agree_with_the_model() {
-    let mut successes = [0; 12];
+    let mut successes = [0; KINDS];
     for seed in 0..25 {
-        let Run { mut world, model, session, successes: more, .. } = Run::of(seed, 480);
+        let mut run = Run::of(seed, 640);
+        while !run.streams.is_empty() {
+            run.break_stream();
+        }
+        let Run { mut world, model, session, successes: more, .. } = run;
         successes.iter_mut().zip(more).for_each(|(total, more)| *total += more);
 
         // Nothing may be left behind once everything is deleted.
-        let Node::Directory(top) = &model.0[0] else { unreachable!() };
+        let Node::Directory(top) = &model.nodes[0] else { unreachable!() };
         top.keys()
             .for_each(|name| drop(world.delete(&format!("/{name}"), DeleteMode::Tree).unwrap()));
         world.change(Body::CloseSession(session)).unwrap();
+        if world.state.is_at_level(2) {
+            world.edit(edit::Body::ExpireBackups(u64::MAX));
+        }
         world.settle();
+        world.assert_sound();
         let kept = world
             .state
             .sections()
@@ -56,9 +71,10 @@ fn the_namespace_and_the_extents_agree_with_the_model() {
 
 impl Run {
     fn of(seed: u64, count: usize) -> Run {
-        let mut world = World::new();
+        let mut world = if seed % 5 == 4 { World::at_level(1) } else { World::new() };
         let (session, random) = (world.session(), StdRng::seed_from_u64(seed));
-        let mut run = Run { world, model: Model::new(), random, session, successes: [0; 12] };
+        let (model, streams, successes) = (Model::new(), Vec::new(), [0; KINDS]);
+        let mut run = Run { world, model, random, session, streams, planned: None, successes };
         for step in 0..count {
             let context = format!("seed {seed}, step {step}");
             run.step(&context);
@@ -85,6 +101,7 @@ impl Run {
         let (path, other, flag) = (self.path(), self.path(), self.random.random_bool(0.5));
         let kind = *[
             0, 0, 0, 1, 1, 1, 1, 2, 3, 3, 3, 3, 3, 4, 5, 5, 6, 7, 7, 7, 8, 8, 8, 8, 9, 10, 11, 11,
+            11, 12, 13, 14, 14, 15, 16, 16, 17,
         ]
         .choose(&mut self.random)
         .unwrap();
@@ -128,8 +145,9 @@ impl Run {
             }
             6 => {
                 let length = self.random.random_range(0..120);
-                let expected =
-                    model.file(&path).map(|(_, bytes)| bytes.resize(length as usize, None));
+                let expected = model
+                    .unleased_file(&path)
+                    .map(|(_, bytes)| bytes.resize(length as usize, None));
                 (
                     world
                         .change(Body::Truncate(wire::Truncate { target, length, shortens: false }))
@@ -141,7 +159,7 @@ impl Run {
                 let concat = wire::Concat { target, sources: Vec::from_iter(at(&other)) };
                 (world.change(Body::Concat(concat)).map(drop), model.concat(&path, &other))
             }
-            8 => (self.overwrite(&path, flag), self.model.file(&path).map(drop)),
+            8 => (self.overwrite(&path, flag), self.model.unleased_file(&path).map(drop)),
             9 => {
                 let mode = wire::RenameMode::Exchange.into();
                 let rename =
@@ -150,7 +168,7 @@ impl Run {
             }
             10 => {
                 let [offset, length, length_min] = [0; 3].map(|_| self.random.random_range(0..60));
-                let expected = model.file(&path).map(|(_, bytes)| {
+                let expected = model.unleased_file(&path).map(|(_, bytes)| {
                     bytes
                         .iter_mut()
                         .skip(offset as usize)
@@ -160,6 +178,33 @@ impl Run {
                 });
                 let punch = wire::Punch { target, offset, length, length_min };
                 (world.change(Body::Punch(punch)).map(drop), expected)
+            }
+            12 => {
+                let expected = model.unleased_file(&path).map(|(node, _)| node);
+                (self.open_stream(&path, expected.ok()), expected.map(drop))
+            }
+            13 | 14 if self.streams.is_empty() => return,
+            13 => {
+                self.write_stream(flag);
+                (Ok(()), Ok(()))
+            }
+            14 => {
+                self.break_stream();
+                (Ok(()), Ok(()))
+            }
+            15 => {
+                let replication = self.random.random_range(2..=4);
+                let node = model.file(&path).map(|(node, _)| node);
+                model.replications.extend(node.map(|node| (node, replication)));
+                (world.set_replication(&path, replication), node.map(drop))
+            }
+            16 => match self.relocate(&path) {
+                true => (Ok(()), Ok(())),
+                false => return,
+            },
+            17 => {
+                self.keep_house();
+                (Ok(()), Ok(()))
             }
             _ => {
                 let numbers = [0; 3].map(|_| self.random.random_range(0..60));
@@ -223,7 +268,52 @@ impl Run {
         self.world.change(Body::Commit(commit)).map(drop)
     }
 
+    /// Carries out the last plan, which other steps may have outdated, and plans to move `path`.
+    /// Returns whether any byte moved.
+    fn relocate(&mut self, path: &str) -> bool {
+        let next = self.model.file(path).ok().map(|(node, _)| {
+            let inode = self.world.stat(path).unwrap().inode;
+            (inode, node, Vec::from_iter(self.world.state.extents_from(InodeId(inode), 0)))
+        });
+        let Some((inode, node, extents)) = std::mem::replace(&mut self.planned, next) else {
+            return false;
+        };
+        let mut paths = Vec::new();
+        self.model.paths("", 0, &mut paths);
+        if paths.iter().all(|(_, named)| *named != node) {
+            return false;
+        }
+        let block = self.world.allocate(self.session, 0, &[1]);
+        let (mut moves, mut end, mut has_moved) = (Vec::new(), 0, false);
+        for from in extents {
+            for n in 0..from.length {
+                let byte = self.model.bytes(node).get_mut((from.offset + n) as usize);
+                if let Some(byte) =
+                    byte.filter(|now| **now == Some((from.block, from.block_offset + n)))
+                {
+                    (*byte, has_moved) = (Some((block, end + n)), true);
+                }
+            }
+            moves.push(wire::Move { from: Some(from), block, block_offset: end });
+            end += from.length;
+        }
+        self.world.relocate(self.session, (block, end), [(inode, moves)]);
+        has_moved
+    }
+
+    /// One of the leader's own edits, none of which may change what users see.
+    fn keep_house(&mut self) {
+        let (edits, kinds) = (self.world.state.meta.edits, 2 * self.world.state.meta.level);
+        self.world.edit(match self.random.random_range(0..kinds) {
+            0 => edit::Body::Reap(true),
+            1 => edit::Body::DropSuperseded(edits.saturating_sub(50)),
+            2 => edit::Body::HoldBackup(edits + self.random.random_range(1..300)),
+            _ => edit::Body::ExpireBackups(edits),
+        });
+    }
+
     fn compare(&self, context: &str) {
+        assert_eq!(self.world.state.verify(), [""; 0], "{context}");
         let (state, mut paths) = (&self.world.state, Vec::new());
         let who = state.who(&self.world.caller);
         self.model.paths("", 0, &mut paths);
@@ -240,6 +330,9 @@ impl Run {
                 Kind::Symlink => Node::Symlink(String::from_utf8(status.symlink.to_vec()).unwrap()),
                 Kind::File => {
                     assert_eq!(status.links as usize, names, "{context}: {path}");
+                    let expected =
+                        (self.model.leased.contains(node), self.model.replication(*node));
+                    assert_eq!((status.leased, status.replication), expected, "{context}: {path}");
                     let (mut bytes, mut end) = (vec![None; status.length as usize], 0);
                     for extent in state
                         .extent_page(&who, &wire::Locate { target: at(path), ..Default::default() })
@@ -254,7 +347,7 @@ impl Run {
                     Node::File(bytes)
                 }
                 Kind::Directory => {
-                    let Node::Directory(entries) = &self.model.0[*node] else {
+                    let Node::Directory(entries) = &self.model.nodes[*node] else {
                         panic!("{context}: {path}")
                     };
                     let (mut list, mut listed) = (
@@ -279,7 +372,7 @@ impl Run {
                 }
                 other => panic!("{context}: {path} is a {other:?}"),
             };
-            assert_eq!(actual, self.model.0[*node], "{context}: {path}");
+            assert_eq!(actual, self.model.nodes[*node], "{context}: {path}");
         }
         assert_eq!(inodes.values().collect::<BTreeSet<_>>().len(), inodes.len(), "{context}");
         let summary = state.summarize(&who, at("/").unwrap()).unwrap();
@@ -303,25 +396,10 @@ impl Run {
                 assert_eq!((quota.names, quota.space), (names, space), "{context}: {path}");
             }
         }
-
-        let mut counted = BTreeMap::<BlockId, (u64, u64)>::new();
-        for extent in
-            state.inodes.keys_from(InodeId(0)).flat_map(|inode| state.extents_from(inode, 0))
-        {
-            let (references, bytes) = counted.entry(BlockId(extent.block)).or_default();
-            (*references, *bytes) = (*references + 1, *bytes + extent.length);
-        }
-        let recorded =
-            state.blocks.iter().map(|(id, block)| (id, (block.references, block.live_bytes)));
-        assert_eq!(
-            recorded.filter(|(_, counts)| *counts != (0, 0)).collect::<BTreeMap<_, _>>(),
-            counted,
-            "{context}"
-        );
     }
 }
 
-fn paint(bytes: &mut Vec<Byte>, extent: &Extent) {
+pub(super) fn paint(bytes: &mut Vec<Byte>, extent: &Extent) {
     bytes.resize(bytes.len().max((extent.offset + extent.length) as usize), None);
     for n in 0..extent.length {
         bytes[(extent.offset + n) as usize] = Some((extent.block, extent.block_offset + n));

@@ -1,0 +1,122 @@
+//! The rewrites that are planned, who is doing which, and when to search again.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use keelfs_proto::wire::Rewrite;
+
+use super::plan::Plan;
+use super::rewrite::padded_bytes;
+
+/// After this, the blocks of a DataNode that has not asked again may go to another.
+const CLAIM_TIMEOUT: Duration = Duration::from_secs(300);
+/// The pause after a search is at least this many times as long as the search took.
+const REST_FACTOR: u32 = 20;
+
+#[derive(Default)]
+pub(crate) struct Queue {
+    waiting: VecDeque<Rewrite>,
+    /// The last edit of the snapshot on which they were planned.
+    planned_at: u64,
+    /// By the name of the DataNode.
+    claimed: HashMap<String, Claim>,
+    searches: u64,
+    searching: bool,
+    /// When the last search ended, and how long it took.
+    searched: Option<(Instant, Duration)>,
+    /// The last search was cut to size and found work, so there is probably more.
+    is_behind: bool,
+    /// An edit number, and how many more searches must find nothing there before all is known.
+    quiet: Option<(u64, u64)>,
+    /// A file's replication was set since the last search began.
+    replication_was_set: bool,
+    /// The last search found every byte with the replication that its files ask for.
+    replication_is_settled: bool,
+}
+
+/// A rewrite that a DataNode is doing.
+struct Claim {
+    /// The id under which its compactor calls.
+    client: Bytes,
+    since: Instant,
+    blocks: HashSet<u64>,
+    work: ClaimedWork,
+}
+
+/// What the leader needs to know when a compactor allocates a block or relocates extents.
+#[derive(Clone, Copy)]
+pub(crate) struct ClaimedWork {
+    /// What the rewrite stores, at most.
+    pub(crate) bytes: u64,
+    /// The last edit of the snapshot on which it was planned.
+    pub(crate) planned_at: u64,
+}
+
+impl Queue {
+    /// Drops what an earlier term of this leader planned.
+    pub(crate) fn discard(&mut self) {
+        self.waiting.clear();
+        (self.quiet, self.replication_is_settled) = (None, false);
+    }
+
+    /// Has the next search come soon, since a user may be waiting for it.
+    pub(crate) fn note_replication_set(&mut self) {
+        (self.replication_was_set, self.replication_is_settled) = (true, false);
+    }
+
+    pub(crate) fn replication_is_settled(&self) -> bool {
+        self.replication_is_settled
+    }
+
+    pub(crate) fn work_of(&self, client: &[u8]) -> Option<ClaimedWork> {
+        self.claimed.values().find(|claim| claim.client == client).map(|claim| claim.work)
+    }
+
+    /// Ends the worker's last claim. Returns whether another worker has one.
+    pub(super) fn finish(&mut self, worker: &str, now: Instant) -> bool {
+        self.claimed.retain(|name, claim| name != worker && now < claim.since + CLAIM_TIMEOUT);
+        !self.claimed.is_empty()
+    }
+
+    pub(super) fn claim(&mut self, worker: String, client: Bytes, now: Instant) -> Option<Rewrite> {
+        let rewrite = self.waiting.pop_front()?;
+        let blocks = rewrite.pieces.iter().map(|piece| piece.block).collect();
+        let work = ClaimedWork { bytes: padded_bytes(&rewrite), planned_at: self.planned_at };
+        self.claimed.insert(worker, Claim { client, since: now, blocks, work });
+        Some(rewrite)
+    }
+
+    /// If a search is due, notes that it has begun. Returns its number, and the blocks that it must
+    /// leave alone.
+    pub(super) fn begin_search(
+        &mut self,
+        edits: u64,
+        interval: Duration,
+        now: Instant,
+    ) -> Option<(u64, HashSet<u64>)> {
+        let is_urgent = self.replication_was_set || self.is_behind;
+        let interval = if is_urgent { Duration::ZERO } else { interval };
+        let rests =
+            self.searched.is_some_and(|(at, took)| now < at + interval.max(REST_FACTOR * took));
+        let is_settled = self.quiet == Some((edits, 0)) && !self.replication_was_set;
+        if self.searching || rests || is_settled {
+            return None;
+        }
+        (self.searching, self.replication_was_set) = (true, false);
+        self.searches += 1;
+        let claimed = self.claimed.values().flat_map(|claim| &claim.blocks);
+        Some((self.searches, claimed.copied().collect()))
+    }
+
+    /// `edits` is the last edit of the snapshot that was searched.
+    pub(super) fn end_search(&mut self, plan: Plan, edits: u64, began: Instant, now: Instant) {
+        let has_work = !(plan.rewrites.is_empty() && plan.retargets.is_empty());
+        let turns_left = self.quiet.filter(|(at, _)| *at == edits).map_or(plan.turns, |(_, n)| n);
+        self.quiet = (!has_work && !plan.deferred).then_some((edits, turns_left.saturating_sub(1)));
+        self.is_behind = has_work && plan.turns > 1;
+        self.replication_is_settled = !plan.misreplicated && !self.replication_was_set;
+        (self.waiting, self.planned_at) = (plan.rewrites.into(), edits);
+        (self.searching, self.searched) = (false, Some((now, now - began)));
+    }
+}

@@ -1,0 +1,71 @@
+//! Putting the ranges that are to move into rewrites of about one block each.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use keelfs_proto::checksum::chunk_end;
+use keelfs_proto::limits::PAGE_ITEMS_MAX;
+use keelfs_proto::wire::{self, Piece, Rewrite};
+
+use super::references::Reference;
+
+/// This keeps a rewrite's message within the limit. A range that is shared more often stays.
+pub(super) const REWRITE_REFERENCES_MAX: usize = 1 << 17;
+
+/// A segment that is to move out of its block.
+pub(super) struct Survivor {
+    pub(super) block: u64,
+    pub(super) range: Range<u64>,
+    pub(super) replication: u32,
+    pub(super) references: Vec<Reference>,
+}
+
+pub(super) fn add_piece<'a>(
+    rewrite: &mut Rewrite,
+    block: u64,
+    range: Range<u64>,
+    continues: bool,
+    references: impl ExactSizeIterator<Item = &'a Reference>,
+) {
+    let (block_offset, length) = (range.start, range.end - range.start);
+    let count = references.len() as u32;
+    rewrite.pieces.push(Piece { block, block_offset, length, continues, references: count });
+    rewrite.references.extend(references.map(wire::Reference::from));
+}
+
+/// The bytes that a rewrite's new block takes, at most.
+pub(super) fn padded_bytes(rewrite: &Rewrite) -> u64 {
+    rewrite.pieces.iter().map(|piece| chunk_end(piece.length)).sum()
+}
+
+/// The survivors go in the order of their files, so what adjoins in a file adjoins in the new block.
+pub(super) fn pack(mut survivors: Vec<Survivor>, block_size: u64) -> Vec<Rewrite> {
+    survivors.retain(|survivor| survivor.references.len() <= REWRITE_REFERENCES_MAX);
+    survivors.sort_by_key(Survivor::place);
+    let mut full = Vec::new();
+    // By replication: the rewrite so far, its bytes, and where in which file its last piece ends.
+    let mut filling = BTreeMap::<u32, (Rewrite, u64, (u64, u64))>::new();
+    for survivor in survivors {
+        let (rewrite, bytes, last_end) = filling.entry(survivor.replication).or_default();
+        let (length, (inode, offset)) =
+            (survivor.range.end - survivor.range.start, survivor.place());
+        let is_full = *bytes + chunk_end(length) > block_size
+            || rewrite.pieces.len() == PAGE_ITEMS_MAX
+            || rewrite.references.len() + survivor.references.len() > REWRITE_REFERENCES_MAX;
+        if is_full && !rewrite.pieces.is_empty() {
+            full.push(std::mem::take(rewrite));
+            *bytes = 0;
+        }
+        let continues = std::mem::replace(last_end, (inode, offset + length)) == (inode, offset);
+        (rewrite.replication, *bytes) = (survivor.replication, *bytes + chunk_end(length));
+        add_piece(rewrite, survivor.block, survivor.range, continues, survivor.references.iter());
+    }
+    full.into_iter().chain(filling.into_values().map(|(rewrite, ..)| rewrite)).collect()
+}
+
+impl Survivor {
+    /// The first file that refers to it, and where.
+    fn place(&self) -> (u64, u64) {
+        (self.references[0].inode, self.references[0].offset)
+    }
+}

@@ -1,0 +1,313 @@
+//! Recounting every reference, total and index from the rows.
+//!
+//! `apply` keeps many counts in step as it goes: a block's references, a directory's totals, a file's
+//! holds. One that is wrong could free a block that a file still uses. This module derives them all
+//! again, in a different way, and says where the two disagree. It reads the whole state, so it runs
+//! on a snapshot.
+
+use std::collections::HashSet;
+use std::fmt::Debug;
+
+use keelfs_proto::wire::{Kind, Lock};
+use keelfs_proto::{BlockId, InodeId, SessionId};
+
+use super::State;
+use super::extents::{HOLE, rows_from};
+use super::quotas::Charge;
+use crate::stored::Inode;
+
+/// One broken count tends to show in many places, and the first few are enough to find it.
+const FINDINGS_MAX: usize = 100;
+
+/// A count for each row of a table. It takes less memory than a hash map would.
+struct Tally<T> {
+    ids: Vec<u64>,
+    counts: Vec<T>,
+}
+
+/// What other rows say of an inode.
+#[derive(Clone, Default)]
+struct InodeCounts {
+    names: u32,
+    /// The wrapping sum of the directories of its names.
+    parents: u64,
+    holds: u32,
+}
+
+struct Verifier<'a> {
+    state: &'a State,
+    inodes: Tally<InodeCounts>,
+    /// Each block's extents, and their bytes.
+    blocks: Tally<(u64, u64)>,
+    findings: Findings,
+}
+
+#[derive(Default)]
+struct Findings(Vec<String>);
+
+impl State {
+    /// A sentence for each broken invariant. A sound state has none.
+    pub(crate) fn verify(&self) -> Vec<String> {
+        let mut verifier = Verifier {
+            state: self,
+            inodes: Tally::of(self.inodes.keys_from(InodeId(0)).map(|id| id.0)),
+            blocks: Tally::of(self.blocks.keys_from(BlockId(0)).map(|id| id.0)),
+            findings: Findings::default(),
+        };
+        verifier.count_names();
+        verifier.count_extents();
+        verifier.count_holds();
+        verifier.check_inodes();
+        verifier.check_blocks();
+        verifier.check_indexes();
+        verifier.findings.0
+    }
+}
+
+impl Verifier<'_> {
+    fn count_names(&mut self) {
+        for ((directory, _), child) in self.state.entries.iter() {
+            let is_there = self.state.find(directory).is_some_and(|found| found.is_directory());
+            self.findings.require(is_there, ("directory", directory.0), "has names and no inode");
+            match self.inodes.get(child) {
+                Some(counts) => {
+                    counts.names += 1;
+                    counts.parents = counts.parents.wrapping_add(directory.0);
+                }
+                None => self.findings.add(("inode", child), "has a name and no row"),
+            }
+        }
+    }
+
+    fn count_extents(&mut self) {
+        let state = self.state;
+        for table in [&state.extents, &state.overlays] {
+            let mut last = (InodeId(0), 0);
+            for ((file, offset), row) in table.iter() {
+                let inode = ("inode", file.0);
+                let is_apart = (file, offset) >= last && row.length > 0;
+                self.findings.require(is_apart, inode, "has extents that overlap or are empty");
+                let is_file = file == last.0 || state.inodes.contains(file);
+                self.findings.require(is_file, inode, "has extents and no row");
+                last = (file, offset.saturating_add(row.length));
+                match self.blocks.get(row.block) {
+                    Some((references, bytes)) => {
+                        (*references, *bytes) = (*references + 1, *bytes + row.length);
+                    }
+                    None if row.block == HOLE && std::ptr::eq(table, &state.overlays) => {}
+                    None => self.findings.add(("block", row.block), "is in a file and has no row"),
+                }
+            }
+        }
+    }
+
+    fn count_holds(&mut self) {
+        let state = self.state;
+        let counted = state.session_pins.iter().chain(state.session_keeps.iter());
+        let held = counted.map(|((_, file), _)| file).chain(state.leases.keys_from(InodeId(0)));
+        for file in held {
+            match self.inodes.get(file.0) {
+                Some(counts) => counts.holds += 1,
+                None => self.findings.add(("inode", file.0), "is held open and has no row"),
+            }
+        }
+    }
+
+    fn check_inodes(&mut self) {
+        let state = self.state;
+        for ((id, inode), counts) in
+            state.inodes.iter().zip(std::mem::take(&mut self.inodes.counts))
+        {
+            let (subject, findings) = (("inode", id.0), &mut self.findings);
+            findings.compare(subject, "holds", inode.holds, counts.holds);
+            let is_dead = (inode.links, inode.holds) == (0, 0);
+            findings.compare(subject, "pending delete", state.doomed.contains(id), is_dead);
+            let is_link = inode.kind() == Kind::Symlink;
+            findings.compare(subject, "link target", state.symlinks.contains(id), is_link);
+            let is_known = |principal: u32| state.principals.contains(principal.into());
+            let has_owner = is_known(inode.owner) && is_known(inode.group);
+            findings.require(has_owner, subject, "has an unknown owner or group");
+            if id != InodeId::ROOT {
+                let others = state.other_parents.under(id);
+                let parents = others.fold(inode.parent, |sum, (parent, names)| {
+                    sum.wrapping_add(parent.0.wrapping_mul(names))
+                });
+                findings.compare(subject, "sum of parents", parents, counts.parents);
+            }
+            if inode.is_directory() {
+                let names = u32::from(inode.links > 0 && id != InodeId::ROOT);
+                findings.compare(subject, "names", names, counts.names);
+                self.check_directory(id, &inode);
+            } else {
+                findings.compare(subject, "links", inode.links, counts.names);
+                self.check_file(id, &inode);
+            }
+        }
+    }
+
+    /// Each directory's totals are checked against those of its children, so all are right if each is.
+    fn check_directory(&mut self, id: InodeId, directory: &Inode) {
+        let (state, subject) = (self.state, ("directory", id.0));
+        let (mut entries, mut subdirectories, mut totals) = (0, 0, Charge::default());
+        let mut linked = HashSet::new();
+        for child in state.entries.under(id).filter_map(|(_, child)| state.find(InodeId(child))) {
+            entries += 1;
+            subdirectories += u32::from(child.is_directory());
+            totals = totals + state.weight_of_name(&child);
+            // A file's bytes count once, in the directory that its inode knows of.
+            if child.parent == id.0 && (child.links == 1 || linked.insert(child.id)) {
+                totals = totals + Charge::space(&child);
+            }
+        }
+        self.findings.compare(subject, "entries", directory.length, entries);
+        self.findings.compare(subject, "totals", state.beneath(id), totals);
+        if directory.links > 0 {
+            self.findings.compare(subject, "links", directory.links, 2 + subdirectories);
+        }
+    }
+
+    fn check_file(&mut self, id: InodeId, file: &Inode) {
+        let (state, subject) = (self.state, ("inode", id.0));
+        let rows = rows_from(&state.extents, id, 0).chain(rows_from(&state.overlays, id, 0));
+        let (mut extents, mut stored) = (0, 0);
+        for row in rows.filter(|row| row.block != HOLE) {
+            (extents, stored) = (extents + 1, stored + row.length);
+            let block = state.blocks.get(BlockId(row.block));
+            let fits = block.is_none_or(|block| row.block_offset + row.length <= block.length);
+            self.findings.require(fits, subject, "has an extent past the end of its block");
+        }
+        self.findings.compare(subject, "extents", file.extents, extents);
+        self.findings.compare(subject, "stored bytes", file.stored, stored);
+        let is_within = extents == 0 || state.extents_from(id, file.length).next().is_none();
+        self.findings.require(is_within, subject, "has an extent past its end");
+    }
+
+    fn check_blocks(&mut self) {
+        let (state, findings) = (self.state, &mut self.findings);
+        let superseded: HashSet<_> = state.superseded.iter().map(|((_, id), ())| id).collect();
+        let (mut open, mut held, mut kept, mut unneeded) = (0, 0, 0, 0);
+        for ((id, block), counted) in state.blocks.iter().zip(&self.blocks.counts) {
+            let subject = ("block", id.0);
+            let recorded = (block.references, block.live_bytes);
+            findings.compare(subject, "references and their bytes", recorded, *counted);
+            findings.require(state.was_issued(id), subject, "has an id that was never given out");
+            let is_held = state.session_blocks.contains((SessionId(block.session), id));
+            let is_kept = state.kept_blocks.contains((block.kept_until, id));
+            for (index, expected, found, count) in [
+                ("open", block.open, state.open_blocks.contains(id), &mut open),
+                ("in a session", block.session != 0, is_held, &mut held),
+                ("kept for a backup", block.kept_until != 0, is_kept, &mut kept),
+                ("superseded", !block.is_needed(), superseded.contains(&id), &mut unneeded),
+            ] {
+                findings.compare(subject, index, found, expected);
+                *count += u64::from(found);
+            }
+        }
+        findings.compare_rows("open_blocks", state.open_blocks.len(), open);
+        findings.compare_rows("session_blocks", state.session_blocks.len(), held);
+        findings.compare_rows("kept_blocks", state.kept_blocks.len(), kept);
+        findings.compare_rows("superseded", state.superseded.len(), unneeded);
+    }
+
+    fn check_indexes(&mut self) {
+        let (state, findings) = (self.state, &mut self.findings);
+        let mut written = 0;
+        for (file, lease) in state.leases.iter() {
+            let subject = ("the lease of inode", file.0);
+            let is_listed = state.session_leases.contains((SessionId(lease.session), file));
+            findings.compare(subject, "in a session", is_listed, lease.session != 0);
+            written += u64::from(is_listed);
+            let stream_of = state.open_blocks.get(BlockId(lease.block)).map(|open| open.inode);
+            findings.compare(subject, "stream", stream_of, (lease.block != 0).then_some(file.0));
+            let is_live = lease.session != 0 || lease.block != 0;
+            findings.require(is_live, subject, "has neither a writer nor a block to recover");
+        }
+        findings.compare_rows("session_leases", state.session_leases.len(), written);
+
+        let lockers = state.locks.iter().flat_map(|(file, row)| {
+            row.locks.into_iter().map(move |Lock { session, .. }| (SessionId(session), file))
+        });
+        let listed = state.session_locks.iter().map(|(key, ())| key);
+        let is_same = HashSet::<_>::from_iter(lockers) == HashSet::from_iter(listed);
+        findings.require(is_same, ("the table", "session_locks"), "differs from the locks");
+
+        let counted = state.session_pins.iter().chain(state.session_keeps.iter());
+        let others = [&state.session_leases, &state.session_locks, &state.revoked];
+        let holders = (counted.map(|((session, _), _)| session))
+            .chain(others.into_iter().flat_map(|table| table.iter().map(|(key, ())| key.0)))
+            .chain(state.session_blocks.iter().map(|(key, ())| key.0))
+            .chain(state.session_names.keys_from(SessionId(0)));
+        for session in holders {
+            let exists = state.sessions.contains(session) || state.ending.contains(session);
+            findings.require(exists, ("session", session.0), "has ended and still holds something");
+        }
+        let named = state.named_sessions.iter().filter(|(key, session)| {
+            state.session_names.get(SessionId(*session)).is_some_and(|own| own == key[..])
+        });
+        let named = named.count() as u64;
+        findings.compare_rows("named_sessions", state.named_sessions.len(), named);
+        findings.compare_rows("session_names", state.session_names.len(), named);
+
+        let principals = state.principals.iter().filter(|(id, name)| {
+            state.principal_ids.get(name.as_bytes()).map(u64::from) == Some(*id)
+        });
+        let principals = principals.count() as u64;
+        findings.compare_rows("principals", state.principals.len(), principals);
+        findings.compare_rows("principal_ids", state.principal_ids.len(), principals);
+
+        let first = InodeId(0);
+        let owners = (state.xattrs.iter().map(|((id, _), _)| id))
+            .chain(state.other_parents.iter().map(|((id, _), _)| id))
+            .chain(state.symlinks.keys_from(first))
+            .chain(state.doomed.keys_from(first))
+            .chain(state.totals.keys_from(first))
+            .chain(state.quotas.keys_from(first))
+            .chain(state.drafts.keys_from(first))
+            .chain(state.access_changes.keys_from(first));
+        for id in owners {
+            findings.require(state.inodes.contains(id), ("inode", id.0), "has left rows behind");
+        }
+    }
+}
+
+impl<T: Clone + Default> Tally<T> {
+    /// `ids` rise.
+    fn of(ids: impl Iterator<Item = u64>) -> Tally<T> {
+        let ids = Vec::from_iter(ids);
+        Tally { counts: vec![T::default(); ids.len()], ids }
+    }
+
+    fn get(&mut self, id: u64) -> Option<&mut T> {
+        self.ids.binary_search(&id).ok().map(|index| &mut self.counts[index])
+    }
+}
+
+impl Findings {
+    fn add(&mut self, (kind, id): (&str, impl std::fmt::Display), problem: &str) {
+        if self.0.len() < FINDINGS_MAX {
+            self.0.push(format!("{kind} {id} {problem}"));
+        }
+    }
+
+    fn require(&mut self, holds: bool, subject: (&str, impl std::fmt::Display), problem: &str) {
+        if !holds {
+            self.add(subject, problem);
+        }
+    }
+
+    fn compare<T: PartialEq + Debug>(
+        &mut self,
+        subject: (&str, impl std::fmt::Display),
+        what: &str,
+        recorded: T,
+        counted: T,
+    ) {
+        if recorded != counted {
+            self.add(subject, &format!("has {what}: {recorded:?}, and should have {counted:?}"));
+        }
+    }
+
+    fn compare_rows(&mut self, table: &str, rows: u64, needed: u64) {
+        self.compare(("the table", table), "rows", rows, needed);
+    }
+}
