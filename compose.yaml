@@ -40,7 +40,7 @@ services:
     build: .
     pull_policy: build
     command: >-
-      init --dir cluster --namenodes nn1,nn2,nn3 --datanodes dn1,dn2,dn3 --set replication_min=2
+      init --dir cluster --namenodes nn1,nn2,nn3 --datanodes dn1,dn2,dn3
 
   nn1:
     <<: *namenode

@@ -11,7 +11,7 @@ use rustix::process::{Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::support::local::LocalCluster;
-use crate::support::{keelfs, refuse, succeed};
+use crate::support::{keelfs, refuse, succeed, wait_for};
 
 fn column(nodes: &[Value], field: &str) -> Value {
     nodes.iter().map(|node| node[field].clone()).collect()
@@ -101,7 +101,23 @@ fn a_change_is_applied_or_refused_but_never_ignored() {
     write(&cluster, "/new");
     let client = Client::connect(cluster.config()).unwrap();
     let [old, new] = ["/old", "/new"].map(|path| client.stat(path).unwrap());
-    assert_eq!((old.block_size, new.block_size, new.replication), (1 << 20, 2 << 20, 1));
+    assert_eq!((old.block_size, new.block_size, new.replication), (1 << 20, 2 << 20, 3));
+}
+
+#[test]
+fn a_cluster_whose_replication_an_earlier_release_lowered_returns_to_three_as_it_grows() {
+    let cluster = LocalCluster::start(&["--datanodes", "1", "--set", "replication=1"]);
+    write(&cluster, "/old");
+    succeed(&mut cluster.local("stop"));
+    // Without this line, the plan is the one that such a release wrote unasked.
+    let plan = cluster.dir().join("local.toml");
+    let text = fs::read_to_string(&plan).unwrap();
+    fs::write(&plan, text.replace("chose_replication = true\n", "")).unwrap();
+    succeed(cluster.local("start").args(["--datanodes", "3"]));
+    write(&cluster, "/new");
+    let client = Client::connect(cluster.config()).unwrap();
+    assert_eq!(["/old", "/new"].map(|path| client.stat(path).unwrap().replication), [3, 3]);
+    wait_for("three replicas", || cluster.run(&["admin", "fsck"]).status.success().then_some(()));
 }
 
 #[test]

@@ -18,7 +18,8 @@ fn keelfs(cluster: &LocalCluster, line: &str) -> std::process::Command {
 
 #[test]
 fn a_quota_stops_writers_at_its_limit_and_says_whose_it_is() {
-    let cluster = LocalCluster::start(&["--datanodes", "2", "--set", "block_size=1MiB"]);
+    let cluster =
+        LocalCluster::start(&["--datanodes=2", "--set=replication=2", "--set=block_size=1MiB"]);
     let (client, run) =
         (Client::connect(cluster.config()).unwrap(), |line: &str| keelfs(&cluster, line));
     succeed(&mut run("fs mkdir -p /q/inner"));
@@ -75,7 +76,7 @@ fn a_mount_gives_edquot_and_exdev() {
     if !should_run_here() {
         return;
     }
-    let cluster = LocalCluster::start(&["--datanodes", "1"]);
+    let cluster = LocalCluster::start(&["--datanodes", "1", "--set", "replication=1"]);
     let (client, mount) =
         (Client::connect(cluster.config()).unwrap(), Mount::start(&cluster.config(), &[]));
     client.create_dir("/q", 0o755).unwrap();

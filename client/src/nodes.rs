@@ -9,6 +9,8 @@ use keelfs_proto::wire::{BlockRange, Node, OpReply};
 use keelfs_proto::{ErrorKind, Result};
 use parking_lot::Mutex;
 
+use crate::write::Exclusions;
+
 /// Longer than it takes the NameNode to notice a silent node and stop offering it.
 const SUSPICION: Duration = Duration::from_secs(15);
 /// Shorter than a DataNode keeps an idle connection.
@@ -20,12 +22,15 @@ pub(crate) struct Nodes {
     pub(crate) io_timeout: Duration,
     /// Oldest first.
     idle: Mutex<Vec<(String, Connection, Instant)>>,
+    /// The nodes that readers try last.
     suspects: Mutex<HashMap<u32, Instant>>,
+    pub(crate) exclusions: Exclusions,
 }
 
 impl Nodes {
     pub(crate) fn new(transport: Transport, io_timeout: Duration) -> Nodes {
-        Nodes { transport, io_timeout, idle: Mutex::default(), suspects: Mutex::default() }
+        let (idle, suspects, exclusions) = Default::default();
+        Nodes { transport, io_timeout, idle, suspects, exclusions }
     }
 
     /// Makes a call that has one reply.
@@ -78,9 +83,9 @@ impl Nodes {
         }
     }
 
-    /// Avoids a node for a while. Returns whether it was being avoided already.
-    pub(crate) fn suspect(&self, node: u32) -> bool {
-        self.suspects.lock().insert(node, Instant::now()).is_some_and(|at| at.elapsed() < SUSPICION)
+    /// Has readers avoid a node for a while.
+    pub(crate) fn suspect(&self, node: u32) {
+        self.suspects.lock().insert(node, Instant::now());
     }
 
     pub(crate) fn suspects(&self) -> Vec<u32> {

@@ -18,6 +18,7 @@ mod pace;
 mod port;
 mod replica;
 mod scrub;
+mod stalls;
 mod store;
 mod vitals;
 mod volume;
@@ -57,6 +58,8 @@ struct Node {
     lent_bytes: AtomicU64,
     /// When a NameNode last took in a report.
     accepted: parking_lot::Mutex<Option<Instant>>,
+    stalls: stalls::Stalls,
+    downstream: port::Downstream,
     serve_hosted: Serve,
     guest: Box<dyn Guest>,
 }
@@ -104,6 +107,8 @@ async fn serve(
             lent_bytes: AtomicU64::new(0),
             received: AtomicU64::new(0),
             accepted: Default::default(),
+            stalls: Default::default(),
+            downstream: Default::default(),
             serve_hosted,
             guest,
         }))
@@ -114,6 +119,7 @@ async fn serve(
     let mut tasks = JoinSet::new();
     tasks.spawn(port::listen(node.clone(), port));
     tasks.spawn(heartbeat::run(node.clone(), roster));
+    tasks.spawn(stalls::watch_process(node.clone()));
     for volume in node.store.volumes.all() {
         let spawn = |name: &str, work: fn(&Node, &Arc<volume::Volume>)| {
             let (node, volume) = (node.clone(), volume.clone());

@@ -25,8 +25,9 @@ pub struct Config {
     pub block_size: u64,
     /// For files whose writer does not choose one.
     pub replication: u32,
-    /// A write fails rather than go on with fewer nodes than this.
-    pub replication_min: u32,
+    /// No write is acknowledged on fewer nodes than this, unless its file asks for fewer. `None` is
+    /// two, or one while the cluster has only one DataNode.
+    pub replication_min: Option<u32>,
     /// How often DataNodes call.
     pub heartbeat: Duration,
     /// The silence after which a DataNode's replicas are made again elsewhere.
@@ -72,7 +73,7 @@ impl Config {
             transport: Transport::default(),
             block_size: 128 << 20,
             replication: 3,
-            replication_min: 1,
+            replication_min: None,
             heartbeat: Duration::from_secs(1),
             dead_after: Duration::from_secs(300),
             session_timeout: Duration::from_secs(60),

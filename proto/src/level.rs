@@ -126,7 +126,8 @@ pub fn of_query(query: &query::Body) -> u32 {
         | Op::Command(Command { body: _ })
         | Op::FindSession(_)
         | Op::Stream(AskStream { session: _, block: _, target: _ })
-        | Op::Suggest(Suggest { count: _, excluded: _, for_writing: _ })
+        // An older leader drops `current` and names no laggards, which is a valid answer.
+        | Op::Suggest(Suggest { count: _, excluded: _, for_writing: _, current: _ })
         | Op::Quota(_)
         | Op::ListQuotas(_)
         | Op::ListTokens(_)

@@ -47,8 +47,9 @@ pub(super) async fn run(
         ("dfs.replication".into(), client.defaults().replication.to_string()),
         // An idle writer speaks up at half of this, and a DataNode waits for two minutes.
         ("dfs.client.socket-timeout".into(), "60000".into()),
-        // Like our own, a writer that finds no node in place of a lost one goes on, and repair follows.
-        ("dfs.client.block.write.replace-datanode-on-failure.best-effort".into(), "true".into()),
+        // A writer that finds no node in place of a lost one goes on only if two are left. Without
+        // this, a flushing writer would need all three, and could not ride out one node's restart.
+        ("dfs.client.block.write.replace-datanode-on-failure.min-replication".into(), "2".into()),
     ];
     for (id, namenode) in ids.iter().zip(&namenodes) {
         hdfs.extend(["rpc", "http", "https"].map(|kind| {

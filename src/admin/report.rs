@@ -27,6 +27,7 @@ pub(super) fn text(report: &ClusterReport) -> String {
     let has_repairs = repairs.blocks > 0 || !repairs.obstacles.is_empty();
     let mut notes = Vec::from_iter(has_repairs.then(|| format!("Repairs: {}", progress(repairs))));
     notes.extend(report.datanodes.iter().filter(|listed| listed.drain.is_some()).map(standing));
+    notes.extend(report.datanodes.iter().filter_map(slowness));
     // The notes have every drain, with more detail than its finding.
     let mut health = Verdict::of(report);
     health.findings.retain(|finding| finding.kind != "drain");
@@ -83,6 +84,11 @@ pub(super) fn standing(listed: &DataNodeReport) -> String {
     format!("{}: {}{until}{drain}", printable(&listed.node.name), duty(listed).replace('_', " "))
 }
 
+fn slowness(listed: &DataNodeReport) -> Option<String> {
+    let (name, cause) = (printable(&listed.node.name), printable(listed.slow.as_ref()?));
+    Some(format!("{name} is slow, and writers avoid it: {cause}"))
+}
+
 pub(super) fn progress(backlog: &Backlog) -> String {
     let least = if backlog.incomplete { "at least " } else { "" };
     let mut text = format!(
@@ -125,6 +131,7 @@ pub(super) fn datanode(listed: &DataNodeReport) -> Value {
         "io_engine": listed.io_engine,
         "failed_volumes": listed.failed_volumes,
         "problems": listed.problems(),
+        "slow": listed.slow,
         "duty": duty(listed),
         "maintenance_ends": maintenance_ends(listed),
         "safe_to_stop": listed.is_safe_to_stop(),
@@ -183,6 +190,9 @@ fn condition(listed: &DataNodeReport) -> String {
     let mut text = state(listed).to_owned();
     if listed.state != NodeState::Live {
         text += &format!(", silent {:#}", indicatif::HumanDuration(listed.silent_for));
+    }
+    if listed.slow.is_some() {
+        text += ", slow";
     }
     if listed.duty != Duty::InService {
         text += &format!(", {}", duty(listed).replace('_', " "));

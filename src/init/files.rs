@@ -33,8 +33,10 @@ pub(super) fn plan(args: &Args) -> Result<(Vec<String>, Vec<NodeFile>)> {
     // A file that cannot be read is refused when the old and the new ones are compared.
     if let Ok(earlier) = config::read::<NameNodeFile>(&earlier) {
         settings.keep_replication(&earlier.settings);
+    } else if args.datanodes.len() > 1 {
+        settings.require_two_replicas();
     }
-    settings.fit(args.datanodes.len()).context("--set")?;
+    settings.check_for(args.datanodes.len()).context("--set")?;
 
     let (mut files, tls) = (Vec::new(), (!args.allow_plaintext).then(|| TlsFiles::within("")));
     for (id, machine) in (1..).zip(&args.namenodes) {
@@ -160,9 +162,16 @@ certificate = "node.pem"
 key = "node.key"
 
 [settings]
-replication = 1
 "#;
         assert_eq!(init(flags).unwrap()[3].text, expected);
+    }
+
+    #[test]
+    fn a_cluster_of_several_datanodes_needs_two_from_its_first_write() {
+        let needs_two = |flags| init(flags).unwrap()[0].text.contains("replication_min = 2");
+        assert!(needs_two("--namenodes a --datanodes a,b"));
+        assert!(!needs_two("--namenodes a --datanodes a,b --set replication=1"));
+        assert!(!needs_two("--namenodes a --datanodes a"));
     }
 
     #[test]

@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use super::plan::{Node, Plan, Role, Shape};
 use super::ports::Claims;
 use super::process::{Lifetime, Process};
-use super::ready;
+use super::{ready, regrow};
 use crate::config::{self, CA_FILE, CERTIFICATE_FILE, CLIENT_FILE, KEY_FILE, SECRET_FILE};
 use crate::init::Authority;
 use crate::output::shell_word;
@@ -60,9 +60,14 @@ impl Cluster {
         let plan = Plan::revise(old_plan, shape, &here, |had| claims.free_port(had))?;
         plan.settings.check_topology_files()?;
         plan.settings.check_health_script()?;
-        let cluster = Cluster { dir: dir.into(), plan };
+        let mut cluster = Cluster { dir: dir.into(), plan };
         cluster.write_files(old.as_ref())?;
         let report = ready::bring_up(&cluster, lifetime).await?;
+        if let Some(lowered) = cluster.plan.lowered_replication.take() {
+            // The plan remembers this until it is done, so an interrupted start goes on with it.
+            regrow::raise_replication(cluster.client_config()?, lowered).await?;
+            cluster.write_plan()?;
+        }
         Ok((cluster, report))
     }
 
@@ -143,6 +148,11 @@ impl Cluster {
         Ok(true)
     }
 
+    fn write_plan(&self) -> Result<()> {
+        let comment = "What `keelfs local start` remembers. Change it with that command's flags.";
+        config::write_private(&self.dir.join(PLAN_FILE), config::render(comment, &self.plan)?)
+    }
+
     /// Writes what is missing or out of date, so an interrupted start can be run again.
     fn write_files(&self, old: Option<&Cluster>) -> Result<()> {
         match old {
@@ -150,7 +160,7 @@ impl Cluster {
             Some(old) if old.plan.settings != self.plan.settings => {
                 ensure!(
                     old.running()?.is_empty(),
-                    "--set: the cluster is running with other settings; first run \
+                    "the cluster is running with other settings; first run \
                      `keelfs local stop --dir {}`",
                     shell_word(&self.dir)
                 );
@@ -162,9 +172,7 @@ impl Cluster {
             Some(_) => {}
         }
         if old.is_none_or(|old| old.plan != self.plan) {
-            let comment =
-                "What `keelfs local start` remembers. Change it with that command's flags.";
-            config::write_private(&self.dir.join(PLAN_FILE), config::render(comment, &self.plan)?)?;
+            self.write_plan()?;
         }
         let secret_file = self.dir.join(SECRET_FILE);
         let new_secret = !secret_file.exists();

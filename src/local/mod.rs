@@ -5,6 +5,7 @@ mod plan;
 mod ports;
 mod process;
 mod ready;
+mod regrow;
 mod status;
 
 use std::path::{Path, PathBuf};
@@ -79,10 +80,14 @@ async fn start(dir: &Path, shape: &Shape) -> Result<()> {
     if let Some(obstacle) = report.write_obstacle {
         anyhow::bail!("the cluster is running, but writing data would fail: {obstacle}");
     }
-    if let Some(copies) = cluster.plan.settings.replication().filter(|copies| *copies < 3)
+    if let Some(copies) =
+        cluster.plan.settings.replication().filter(|copies| *copies < plan::REPLICATION)
         && report.datanodes.len() > copies as usize
     {
-        say!("New files have replication {copies}; `--set replication=N` changes that.")?;
+        say!(
+            "New files have replication {copies}; `--set replication=N` changes that, and \
+             `keelfs fs setrep N /` changes the old ones."
+        )?;
     }
     say!("The cluster is ready. Try:")?;
     if chosen_client_file().is_some() || default_local_dir().ok().as_deref() != Some(dir) {

@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::config::{self, DataNodeFile, NameNodeFile, SECRET_FILE, Settings, TlsFiles};
 
 const FORMAT: u32 = 1;
+/// The default of the setting.
+pub(super) const REPLICATION: u32 = 3;
 /// A slip of the finger should not start thousands of processes.
 const DATANODES_MAX: i64 = 100;
 
@@ -43,6 +45,12 @@ pub(super) struct Plan {
     racks: u16,
     #[serde(default)]
     pub(super) tls: bool,
+    /// The user chose a `replication` that is lower than the default. Earlier releases also lowered it
+    /// unasked, to the number of DataNodes, and such a plan lacks this.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    chose_replication: bool,
+    /// The replication to which an earlier release lowered the default, while files still have it.
+    pub(super) lowered_replication: Option<u32>,
     pub(super) settings: Settings,
 }
 
@@ -81,6 +89,7 @@ impl Plan {
         config::check_group_size(namenodes).context("--namenodes")?;
         let mut ports = Vec::new();
         let mut settings = Settings::default();
+        let mut lowered_replication = old.and_then(|old| old.lowered_replication);
         if let Some(old) = old {
             let fixed = |flag, had| {
                 format!("--{flag}: this cluster has {had}; keep that, or use another --dir")
@@ -91,10 +100,14 @@ impl Plan {
             ensure!(old.tls || !shape.tls, "--tls: this cluster has none; use another --dir");
             ports = [&old.namenode_ports[..], &old.datanode_ports].concat();
             settings = old.settings.clone();
+            if datanodes > had_datanodes && old.has_lowered_replication() {
+                lowered_replication = settings.replication();
+                settings = settings.with(&["replication=".into()])?;
+            }
         }
 
         let mut settings = settings.with(&shape.set).context("--set")?;
-        settings.anchor(here).and_then(|()| settings.fit(datanodes)).context("--set")?;
+        settings.anchor(here).and_then(|()| settings.check_for(datanodes)).context("--set")?;
         ensure!(
             shape.racks.is_none() || !settings.has_topology(),
             "--racks: the topology table or script decides this cluster's racks"
@@ -104,7 +117,29 @@ impl Plan {
         }
         let datanode_ports = ports.split_off(namenodes);
         let tls = old.map_or(shape.tls, |old| old.tls);
-        Ok(Plan { format: FORMAT, namenode_ports: ports, datanode_ports, racks, tls, settings })
+        let chose_replication = settings.replication().is_some_and(|copies| copies < REPLICATION)
+            && (old.is_some_and(|old| old.chose_replication)
+                || shape
+                    .set
+                    .iter()
+                    .any(|text| text.split('=').next().map(str::trim) == Some("replication")));
+        Ok(Plan {
+            format: FORMAT,
+            namenode_ports: ports,
+            datanode_ports,
+            racks,
+            tls,
+            chose_replication,
+            lowered_replication: lowered_replication.filter(|_| settings.replication().is_none()),
+            settings,
+        })
+    }
+
+    fn has_lowered_replication(&self) -> bool {
+        let datanodes = self.datanode_ports.len() as u32;
+        datanodes < REPLICATION
+            && self.settings.replication() == Some(datanodes)
+            && !self.chose_replication
     }
 
     /// Reads a stored plan. The format comes first, since a newer one may have other keys.
@@ -238,9 +273,15 @@ mod tests {
     }
 
     #[test]
-    fn the_default_replication_fits_the_cluster() {
-        let told = revise(None, "--set replication=2").unwrap();
-        assert_eq!(revise(None, "--datanodes 2").unwrap().settings, told.settings);
+    fn growth_undoes_a_replication_that_was_lowered_to_fit_but_not_one_that_was_chosen() {
+        let grow = |old: &Plan| {
+            let grown = revise(Some(&revise(Some(old), "").unwrap()), "--datanodes 3").unwrap();
+            (grown.settings.replication(), grown.lowered_replication)
+        };
+        assert_eq!(grow(&revise(None, "--datanodes 1").unwrap()), (None, None));
+        let chosen = revise(None, "--datanodes 1 --set replication=1").unwrap();
+        assert_eq!(grow(&chosen), (Some(1), None));
+        assert_eq!(grow(&Plan { chose_replication: false, ..chosen }), (None, Some(1)));
     }
 
     #[test]

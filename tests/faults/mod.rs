@@ -21,4 +21,6 @@ mod reports;
 mod restore;
 mod retries;
 mod returning_nodes;
+mod slow_nodes;
 mod stalled_nodes;
+mod two_disks;

@@ -3,11 +3,13 @@
 use bytes::Bytes;
 use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
 use keelfs_client::{CreateOptions, ErrorKind};
+use rustix::process::Signal;
 
 use super::start;
 use crate::support::cluster::{Cluster, assert_holds};
 use crate::support::node::Node;
-use crate::support::{eventually, pattern, succeed, wait_for};
+use crate::support::proxy::Taps;
+use crate::support::{PATIENCE, eventually, pattern, succeed, wait_for};
 
 /// With the files that `hadoop-config` writes, as whoever runs the nodes.
 fn connect(cluster: &Cluster) -> Client {
@@ -186,4 +188,37 @@ async fn by_default_nobody_is_believed() {
     );
     assert!(answer.starts_with("HTTP/1.1 401") && answer.contains("hadoop_login"), "{answer}");
     assert!(!cluster.client().await.exists("/d").await.unwrap());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_writer_that_is_left_with_one_node_cannot_close_its_file() {
+    let cluster = start(1, 3).await;
+    let (hdfs, data) = (connect(&cluster), pattern(7, 2 << 20));
+    let mut writer =
+        hdfs.create("/file", WriteOptions::default().block_size(8 << 20)).await.unwrap();
+    writer.write_bytes(data.clone()).await.unwrap();
+    let has_replica = |node: &std::sync::Arc<Node>| !node.files(".data").is_empty();
+    wait_for("the pipeline", || cluster.datanodes.iter().all(has_replica).then_some(()));
+    cluster.datanodes[1..].iter().for_each(|node| node.kill());
+    let rest = async { writer.write_bytes(data).await.and(writer.close().await) };
+    assert!(rest.await.is_err());
+}
+
+/// This client does not ask the leader about its nodes, so the DataNodes must cut the pipeline.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_writer_leaves_a_frozen_node_once_it_is_stale() {
+    let cluster = Cluster::unstarted(1, 4).with("hadoop_login", "simple").with("io_timeout", "1h");
+    let taps = Taps::install(&cluster);
+    cluster.start_all().await;
+    taps.set(|arrival| {
+        let is_due = arrival.position == 2 && arrival.header.is_some_and(|one| one.offset > 0);
+        is_due.then(|| arrival.node.signal(Signal::STOP)).is_some()
+    });
+    let (hdfs, data) = (connect(&cluster), pattern(8, 900_000));
+    let mut writer = hdfs.create("/file", WriteOptions::default()).await.unwrap();
+    let write = async { writer.write_bytes(data.clone()).await.and(writer.close().await) };
+    tokio::time::timeout(PATIENCE, write).await.expect("the writer is stuck").unwrap();
+    assert!(taps.has_sprung());
+    cluster.datanodes.iter().for_each(|node| node.signal(Signal::CONT));
+    assert_holds(&cluster.client().await, "/file", &data).await;
 }

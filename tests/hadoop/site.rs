@@ -19,6 +19,7 @@ async fn the_files_name_every_namenode_and_replace_nobodys_settings() {
         assert!(succeed(&mut write("")).contains("hdfs://keelfs/"));
     }
     assert!(cluster.addresses().iter().all(|address| read("hdfs-site.xml").contains(address)));
+    assert!(!read("hdfs-site.xml").contains("best-effort"), "Hadoop's own guard must stay on");
 
     fs::write(dir.join("hdfs-site.xml"), "mine").unwrap();
     fs::remove_file(dir.join("core-site.xml")).unwrap();

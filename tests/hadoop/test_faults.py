@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import time
 import unittest
 
 from world import MIB, Agent, cluster, keelfs, local_file, ours, wait_for
@@ -47,6 +48,22 @@ class Faults(unittest.TestCase):
         length = int(writer.ask("close"))
         self.assertEqual(int(follower.ask("stop")), length)
         self.assertEqual(keelfs("fs", "cat", "/log"), pattern(length))
+
+    def test_a_writer_that_is_left_with_one_node_waits_for_a_second(self):
+        ours().ask("create", "/lonely", 128 * MIB)
+        ours().ask("write", 1000)
+        survivor = ours().ask("pipeline").split()[0]
+        for name in {"dn1", "dn2", "dn3", "dn4"} - {survivor}:
+            cluster().kill(name=name)
+        ours().ask("keep-writing")
+        time.sleep(3)
+        self.assertEqual(ours().ask("progress"), "1000")
+        cluster().start()
+        wait_for("the writer", lambda: int(ours().ask("progress")) > 1000)
+        self.assertGreater(len(ours().ask("pipeline").split()), 1)
+        ours().ask("stop")
+        length = int(ours().ask("close"))
+        self.assertEqual(ours().get("/lonely"), pattern(length))
 
     def test_a_flush_that_ends_on_a_full_packet_is_read_and_outlives_a_node(self):
         # A packet has 126 chunks. Nodes gather a long row of full ones before they write them.

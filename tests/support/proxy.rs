@@ -169,7 +169,7 @@ fn pass_requests(
 ) -> io::Result<()> {
     let mut start = [0; 3];
     from.read_exact(&mut start)?;
-    if Op::parse(start)? != Op::Write {
+    if !Op::parse(start).is_ok_and(|op| op == Op::Write) {
         return io::copy(&mut start.chain(from), &mut to).map(drop);
     }
     let request: WriteRequest = frame::read_blocking(&mut from)?;

@@ -106,6 +106,8 @@ pub struct DataNodeReport {
     pub duty: Duty,
     /// Unless it is in service: the blocks that still need it.
     pub drain: Option<Backlog>,
+    /// Why writers avoid it as slow, if they do.
+    pub slow: Option<String>,
     pub(super) id: u32,
 }
 
@@ -205,6 +207,7 @@ impl ClusterReport {
             replicas: node.replicas,
             silent_for: Duration::from_millis(node.silent_ms),
             io_engine: node.io_engine,
+            slow: Some(node.slow).filter(|cause| !cause.is_empty()),
             failed_volumes: node.failed_volumes,
         };
         ClusterReport {

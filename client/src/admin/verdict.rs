@@ -269,6 +269,11 @@ const DATANODE_CHECKS: &[DataNodeCheck] = &[
         applies: |node| node.state == NodeState::Stale,
     },
     DataNodeCheck {
+        kind: "datanode_slow",
+        condition: "slow, and avoided",
+        applies: |node| node.slow.is_some(),
+    },
+    DataNodeCheck {
         kind: "volume_failed",
         condition: "running with a failed volume",
         applies: |node| node.failed_volumes > 0,

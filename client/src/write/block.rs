@@ -1,23 +1,43 @@
-//! An open block with its pipeline, for streams and packs alike: getting one, and deciding after a
-//! fault whether to go on.
+//! An open block with its pipeline, for streams and packs alike: getting one, noticing when other
+//! nodes would serve better, and deciding after a fault whether to go on.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use keelfs_proto::data::{Fault, Op, Pipeline};
-use keelfs_proto::wire::{Allocate, Allocation, BlockRange, Commit, Seal, change};
+use keelfs_proto::wire::{Allocate, Allocation, BlockRange, Commit, Seal, Suggest, change, query};
 use keelfs_proto::{Error, ErrorKind, Result, fail};
+use tokio::time::{sleep, timeout};
 
+use super::exclusions::Probe;
 use crate::client::Cluster;
 use crate::retry::Retry;
 use crate::session::Session;
 
 /// How long the node blamed for a fault gets to show that its replica is good after all.
 const CULPRIT_GRACE: Duration = Duration::from_millis(250);
+/// A writer that is kept waiting asks the leader this often whether to leave a node.
+const STALL_REVIEW_INTERVAL: Duration = Duration::from_millis(500);
+/// A writer with too few nodes asks the leader at most this often whether there are more. It waits
+/// no longer than this for the answer, since a flush must not depend on the NameNodes.
+const GROWTH_REVIEW_INTERVAL: Duration = Duration::from_millis(250);
 
 pub(super) struct OpenBlock {
     pub(super) allocation: Allocation,
     pub(super) pipeline: Pipeline,
+    /// When the leader was last asked for nodes.
+    reviewed: Instant,
+    is_outgrown: bool,
+}
+
+/// The end of a pipeline.
+pub(super) struct Breakdown {
+    /// The position of the node that is most likely to blame.
+    pub(super) culprit: usize,
+    error: Error,
+    /// It came without a wait, as when a node has been restarted.
+    is_sudden: bool,
 }
 
 /// Follows a writer's run of faults. It ends with the first byte that gets through.
@@ -35,17 +55,20 @@ impl OpenBlock {
     ) -> Result<OpenBlock> {
         let nodes = &session.cluster.nodes;
         loop {
-            let excluded = nodes.suspects();
+            let excluded = nodes.exclusions.nodes();
             let allocate = Allocate { session: session.id, inode, replication, excluded };
             let allocation: Allocation = session.change(change::Body::Allocate(allocate)).await?;
             let Some(first) = allocation.pipeline.first() else {
                 fail!(Unsupported, "the NameNode allocated a block on no node");
             };
             let (grant, count) = (allocation.grant.clone(), allocation.pipeline.len());
-            match Pipeline::open(&nodes.transport, &first.address, grant, count, nodes.io_timeout)
-                .await
-            {
-                Ok(pipeline) => return Ok(OpenBlock { allocation, pipeline }),
+            let open =
+                Pipeline::open(&nodes.transport, &first.address, grant, count, nodes.io_timeout);
+            match watch(&session.cluster, &allocation, Box::pin(open)).await {
+                Ok(pipeline) => {
+                    let reviewed = Instant::now();
+                    return Ok(OpenBlock { allocation, pipeline, reviewed, is_outgrown: false });
+                }
                 Err(fault) => {
                     let seals = vec![Seal { block: allocation.block, ..Seal::default() }];
                     let releases = vec![allocation.block];
@@ -56,6 +79,62 @@ impl OpenBlock {
             }
         }
     }
+
+    /// Whether the block has too few nodes and a new one would get more. The writer then ends it,
+    /// so that repair completes it and further bytes get all their replicas from the start.
+    pub(super) async fn is_outgrown(&mut self, cluster: &Cluster) -> bool {
+        let (nodes, count) = (self.allocation.pipeline.len(), self.allocation.replication);
+        if nodes < count as usize
+            && !self.is_outgrown
+            && self.reviewed.elapsed() >= GROWTH_REVIEW_INTERVAL
+        {
+            let excluded = cluster.nodes.exclusions.nodes();
+            let ask = Suggest { count, excluded, for_writing: true, ..Suggest::default() };
+            let offer = timeout(GROWTH_REVIEW_INTERVAL, suggest(cluster, ask)).await;
+            self.is_outgrown = offer.is_ok_and(|offer| offer.pipeline.len() > nodes);
+            self.reviewed = Instant::now();
+        }
+        self.is_outgrown
+    }
+}
+
+/// Runs one step of a block's pipeline. If that stalls, and the leader knows one of the nodes to be
+/// silent or slow, the step ends with that node's fault rather than wait for `io_timeout`.
+pub(super) async fn watch<T>(
+    cluster: &Cluster,
+    allocation: &Allocation,
+    step: impl Future<Output = Result<T, Fault>>,
+) -> Result<T, Breakdown> {
+    let started = Instant::now();
+    tokio::select! {
+        // The step comes first, so that the pipeline has taken its bytes before it can be cancelled.
+        biased;
+        outcome = step => outcome.map_err(|Fault { culprit, error }| {
+            Breakdown { culprit, error, is_sudden: started.elapsed() < STALL_REVIEW_INTERVAL }
+        }),
+        culprit = await_laggard(cluster, allocation) => {
+            let error = Error::new(ErrorKind::Unavailable, "the node is silent or slow");
+            Err(Breakdown { culprit, error, is_sudden: false })
+        }
+    }
+}
+
+/// Returns the position of a node that the leader advises the writer to leave.
+async fn await_laggard(cluster: &Cluster, allocation: &Allocation) -> usize {
+    loop {
+        sleep(STALL_REVIEW_INTERVAL).await;
+        let current = Vec::from_iter(allocation.pipeline.iter().map(|node| node.id));
+        let ask = Suggest { count: allocation.replication, current, ..Suggest::default() };
+        let laggards = suggest(cluster, ask).await.laggards;
+        if let Some(at) = allocation.pipeline.iter().position(|node| laggards.contains(&node.id)) {
+            return at;
+        }
+    }
+}
+
+/// A failure counts as no advice: the writer goes on with the nodes that it has.
+async fn suggest(cluster: &Cluster, ask: Suggest) -> Allocation {
+    Box::pin(cluster.rpc.query(query::Body::Suggest(ask))).await.unwrap_or_default()
 }
 
 /// A seal at `length` that names every node of the pipeline but `except`.
@@ -100,12 +179,12 @@ async fn finish_replicas(
     let mut holders: Vec<u32> = join_all(others.map(finish)).await.into_iter().flatten().collect();
     // A frozen culprit is not worth waiting for, unless there is no other way.
     let patience = if holders.len() < needed { cluster.nodes.io_timeout } else { CULPRIT_GRACE };
-    holders.extend(tokio::time::timeout(patience, finish(culprit)).await.ok().flatten());
+    holders.extend(timeout(patience, finish(culprit)).await.ok().flatten());
     holders
 }
 
 /// A fault as an error that names the node.
-pub(super) fn describe(allocation: &Allocation, fault: &Fault) -> Error {
+pub(super) fn describe(allocation: &Allocation, fault: &Breakdown) -> Error {
     let node = &allocation.pipeline[fault.culprit].name;
     fault.error.clone().context(format_args!("block {} on DataNode {node}", allocation.block))
 }
@@ -118,14 +197,21 @@ impl Setbacks {
     /// Blames a node. Returns when it is time to try again, or the fault if that is pointless.
     pub(super) async fn note(
         &mut self,
-        cluster: &Cluster,
+        cluster: &Arc<Cluster>,
         allocation: &Allocation,
-        fault: Fault,
+        fault: Breakdown,
     ) -> Result<()> {
         let error = describe(allocation, &fault);
         tracing::warn!(%error, "a pipeline failed");
-        let again = cluster.nodes.suspect(allocation.pipeline[fault.culprit].id);
-        // The NameNode offers a suspect only when it has no other node.
+        let (node, since) = (allocation.pipeline[fault.culprit].clone(), Instant::now());
+        cluster.nodes.suspect(node.id);
+        let again = cluster.nodes.exclusions.add(node.id, since);
+        if error.kind() == ErrorKind::Unavailable {
+            let request = BlockRange { grant: allocation.grant.clone(), ..BlockRange::default() };
+            let may_have_restarted = fault.is_sudden && self.0.is_none();
+            Box::pin(Probe { node, request, since }.start(cluster, may_have_restarted)).await;
+        }
+        // The NameNode offers an excluded node only when it has no other.
         let hopeless = again && self.0.is_some() && error.kind() == ErrorKind::NoSpace;
         let retry = self.0.get_or_insert_with(|| Retry::new(cluster.rpc.config().timeout));
         if hopeless || !retry.pause().await { Err(error) } else { Ok(()) }

@@ -1,6 +1,7 @@
 //! The client's ways to write: whole files, streams, and overwrites in place.
 
 mod block;
+mod exclusions;
 mod lane;
 mod pack;
 mod queue;
@@ -13,6 +14,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
+pub(crate) use exclusions::Exclusions;
 use keelfs_proto::wire::{self, Hold, Naming, change, query};
 use keelfs_proto::{Result, fail};
 pub use lane::{Lane, Run, Stored};

@@ -10,13 +10,12 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use keelfs_proto::checksum::{CHUNK_BYTES, chunk_end, chunk_start};
-use keelfs_proto::data::Fault;
 use keelfs_proto::wire::{Commit, Extent, change};
 use keelfs_proto::{Error, ErrorKind, Result};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 
-use super::block::{self, OpenBlock, Setbacks};
+use super::block::{self, Breakdown, OpenBlock, Setbacks};
 use super::queue::ByteQueue;
 use crate::session::Session;
 
@@ -186,7 +185,7 @@ impl Request {
 }
 
 impl Pack {
-    /// Writes batches until the pack is full, old, idle or broken, and then seals it.
+    /// Writes batches until the pack is full, old, idle, outgrown or broken, and then seals it.
     async fn fill(
         mut self,
         waiting: &mut VecDeque<Request>,
@@ -202,8 +201,12 @@ impl Pack {
             }
             let room = session.cluster.defaults.block_size - self.synced;
             let count = batch_len(waiting, room.min(BATCH_BYTES_MAX));
-            if count == 0 || self.opened.elapsed() > AGE_MAX {
-                break self.block.pipeline.finish().await;
+            if count == 0
+                || self.opened.elapsed() > AGE_MAX
+                || self.block.is_outgrown(&session.cluster).await
+            {
+                let OpenBlock { allocation, pipeline, .. } = &mut self.block;
+                break block::watch(&session.cluster, allocation, pipeline.finish()).await;
             }
             if let Err(fault) = self.write(waiting.iter().take(count)).await {
                 break Err(fault);
@@ -221,7 +224,7 @@ impl Pack {
             }
         };
         // Every node has synced this much, so a fault leaves nothing to recover.
-        let OpenBlock { allocation, pipeline } = self.block;
+        let OpenBlock { allocation, pipeline, .. } = self.block;
         drop(pipeline);
         let culprit = outcome.as_ref().err().map(|fault| fault.culprit);
         let seals = vec![block::seal(&allocation, self.synced, culprit)];
@@ -233,18 +236,22 @@ impl Pack {
         }
     }
 
-    async fn write(&mut self, batch: impl Iterator<Item = &Request>) -> Result<(), Fault> {
+    async fn write(&mut self, batch: impl Iterator<Item = &Request>) -> Result<(), Breakdown> {
         static ZEROS: [u8; CHUNK_BYTES] = [0; CHUNK_BYTES];
-        let (mut data, pipeline) = (ByteQueue::default(), &mut self.block.pipeline);
+        let OpenBlock { allocation, pipeline, .. } = &mut self.block;
+        let mut data = ByteQueue::default();
         for request in batch {
             let padding = &ZEROS[..request.padded_len() as usize - request.data.len()];
             let parts = request.data.pieces().chain([Bytes::from_static(padding)]);
             parts.filter(|part| !part.is_empty()).for_each(|part| data.push_back(part));
         }
-        while data.len() > pipeline.packet_room() {
-            pipeline.write(data.take(pipeline.packet_room())).await?;
-        }
-        pipeline.sync(data.take(usize::MAX)).await
+        let send = async {
+            while data.len() > pipeline.packet_room() {
+                pipeline.write(data.take(pipeline.packet_room())).await?;
+            }
+            pipeline.sync(data.take(usize::MAX)).await
+        };
+        block::watch(&self.held.session.cluster, allocation, send).await
     }
 }
 

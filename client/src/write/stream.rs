@@ -1,23 +1,20 @@
 //! A leased file being written at its end, block after block.
 //!
 //! When a pipeline fails, the block is sealed at what all its nodes acknowledged, and the rest goes
-//! to a new block. Nothing is committed before it is synced.
+//! to a new block. Nothing is committed before it is synced. If too few nodes are left with the
+//! sealed block, the leader answers its commit only once it has been copied.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
-use keelfs_proto::data::Fault;
 use keelfs_proto::wire::{self, Abandon, Commit, Extent, Hold, Naming, Seal, change, query};
 use keelfs_proto::{ErrorKind, Result};
 
-use super::block::{self, OpenBlock, Setbacks};
+use super::block::{self, Breakdown, OpenBlock, Setbacks};
 use super::pack;
 use super::queue::ByteQueue;
 use crate::session::Session;
-
-/// A block with too few nodes stays open for this many times `io_timeout`: by default, a minute.
-const SHORT_BLOCK_TIMEOUTS: u32 = 3;
 
 pub(super) struct Stream {
     session: Arc<Session>,
@@ -30,8 +27,6 @@ pub(super) struct Stream {
     length: u64,
     queue: ByteQueue,
     block: Option<OpenBlock>,
-    /// When the open block is to end early, since it has too few nodes and only a sealed one is repaired.
-    block_ends: Option<Instant>,
     /// How much of the open block is committed.
     block_committed: u64,
     /// While this is true, all that was written is in the queue and may yet go into a pack.
@@ -61,7 +56,6 @@ impl Stream {
             length: file.length,
             queue: ByteQueue::default(),
             block: None,
-            block_ends: None,
             block_committed: 0,
             may_pack: true,
             setbacks: Setbacks::default(),
@@ -100,31 +94,31 @@ impl Stream {
     }
 
     pub(super) async fn heartbeat(&mut self) -> Result<()> {
-        if let Some(block) = &mut self.block
-            && let Err(fault) = block.pipeline.heartbeat().await
+        if let Some(OpenBlock { allocation, pipeline, .. }) = &mut self.block
+            && let Err(fault) =
+                block::watch(&self.session.cluster, allocation, pipeline.heartbeat()).await
         {
             self.recover(fault).await?;
         }
-        if self.block.is_some() && self.is_block_overdue() {
+        if self.is_block_outgrown().await {
             self.step(Goal::Sent).await?;
         }
         Ok(())
     }
 
-    fn is_block_overdue(&self) -> bool {
-        self.block_ends.is_some_and(|end| Instant::now() >= end)
+    async fn is_block_outgrown(&mut self) -> bool {
+        let Some(block) = &mut self.block else { return false };
+        block.is_outgrown(&self.session.cluster).await
     }
 
     /// Sends one packet, and returns whether `goal` is reached.
     async fn step(&mut self, goal: Goal) -> Result<bool> {
-        let is_overdue = self.is_block_overdue();
-        let Some(OpenBlock { pipeline, allocation }) = &mut self.block else {
+        let is_outgrown = self.is_block_outgrown().await;
+        let Some(OpenBlock { pipeline, allocation, .. }) = &mut self.block else {
             if self.queue.len() > 0 {
                 let (inode, replication) = (self.inode, self.replication);
                 let block = OpenBlock::open(&self.session, inode, replication, &mut self.setbacks);
-                let nodes = self.block.insert(block.await?).allocation.pipeline.len();
-                let lifetime = SHORT_BLOCK_TIMEOUTS * self.session.cluster.nodes.io_timeout;
-                self.block_ends = (nodes < replication as usize).then(|| Instant::now() + lifetime);
+                self.block = Some(block.await?);
                 return Ok(false);
             }
             if goal == Goal::Closed {
@@ -135,8 +129,9 @@ impl Stream {
         let block_room = self.block_size - pipeline.sent();
         let room = pipeline.packet_room().min(block_room as usize);
         let queued = self.queue.len();
-        let outcome = if room == 0 || is_overdue || (goal == Goal::Closed && queued == 0) {
-            match pipeline.finish().await {
+        let cluster = &self.session.cluster;
+        let outcome = if room == 0 || is_outgrown || (goal == Goal::Closed && queued == 0) {
+            match block::watch(cluster, allocation, pipeline.finish()).await {
                 Ok(()) => {
                     let seal = block::seal(allocation, pipeline.sent(), None);
                     let close = goal == Goal::Closed && queued == 0;
@@ -146,14 +141,19 @@ impl Stream {
                 }
                 Err(fault) => Err(fault),
             }
-        } else if queued >= room || goal == Goal::Closed {
-            pipeline.write(self.queue.take(room)).await.map(|()| false)
-        } else if goal == Goal::Visible {
-            pipeline.flush(self.queue.take(room)).await.map(|()| true)
-        } else if goal == Goal::Durable {
-            pipeline.sync(self.queue.take(room)).await.map(|()| true)
         } else {
-            Ok(true)
+            let send = async {
+                if queued >= room || goal == Goal::Closed {
+                    pipeline.write(self.queue.take(room)).await.map(|()| false)
+                } else if goal == Goal::Visible {
+                    pipeline.flush(self.queue.take(room)).await.map(|()| true)
+                } else if goal == Goal::Durable {
+                    pipeline.sync(self.queue.take(room)).await.map(|()| true)
+                } else {
+                    Ok(true)
+                }
+            };
+            block::watch(cluster, allocation, send).await
         };
         match outcome {
             Ok(true) if goal == Goal::Durable => {
@@ -169,8 +169,9 @@ impl Stream {
         }
     }
 
-    async fn recover(&mut self, fault: Fault) -> Result<()> {
-        let OpenBlock { allocation, pipeline } = self.block.take().expect("only a block faults");
+    async fn recover(&mut self, fault: Breakdown) -> Result<()> {
+        let OpenBlock { allocation, pipeline, .. } =
+            self.block.take().expect("only a block faults");
         let length = pipeline.acked();
         pipeline.into_unacked().rev().for_each(|data| self.queue.push_front(data));
         let cluster = self.session.cluster.clone();

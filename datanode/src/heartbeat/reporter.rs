@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use bytes::Bytes;
 use keelfs_proto::wire::{Beat, Fenced, Identity, Orders, Replica};
@@ -61,6 +62,7 @@ impl Reporter {
         let Node { config, store, .. } = &*self.shared.node;
         let (label, (failed_copies, copy_failure)) =
             (store.volumes.label(), self.changes.take_failed_copies());
+        let (slow, slow_peers) = self.shared.node.stalls.findings(Instant::now());
         let beat = Beat {
             identity: Some(Identity {
                 uuid: Bytes::copy_from_slice(&label.node),
@@ -87,6 +89,8 @@ impl Reporter {
             replicas,
             full_report_starts: first == Some(BlockId(0)),
             full_report_ends: first.is_some() && self.full_report.is_none(),
+            slow,
+            slow_peers,
             fenced: std::mem::take(&mut self.fenced),
             revocations: config.secret.revocations_version(),
             traffic: Some(self.shared.node.traffic()),
@@ -140,6 +144,7 @@ impl Reporter {
         if !orders.accepted {
             return Ok(false);
         }
+        self.shared.node.downstream.cut(&orders.silent_peers);
         self.unconfirmed.clear();
         self.owes_full_report &= self.full_report.is_some();
         if orders.wants_full_report {

@@ -1,6 +1,7 @@
 //! The data port: accepting connections, and passing each request to its operation.
 
 mod door;
+mod downstream;
 mod read;
 mod receive;
 mod relay;
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 pub use door::{Door, Guest, Lengths, OpenReplica};
+pub(crate) use downstream::Downstream;
 use keelfs_proto::data::{Op, frame};
 use keelfs_proto::net::{Incoming, Peer, Places, Port, Protocol, Socket};
 use keelfs_proto::wire::{BlockRange, KeyRequest, OpReply, key_order};

@@ -4,8 +4,9 @@
 //! checksums, so a packet that was damaged on the way is stored nowhere.
 
 use std::io::{IoSlice, Read, Write};
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use keelfs_proto::checksum::{chunk_start, first_mismatch, sums_len};
@@ -16,6 +17,7 @@ use keelfs_proto::wire::{OpReply, PacketHeader, WriteRequest};
 use keelfs_proto::{BlockId, Error, ErrorKind, Result, fail};
 use tracing::warn;
 
+use super::downstream::Hop;
 use super::relay::{Blame, Receipt, Relay};
 use super::{Input, STACK_BYTES, note_refusal, send};
 use crate::replica::{Payload, Writer};
@@ -85,7 +87,7 @@ pub(super) fn receive(
     let silence = grant.resumes_at.map_or(silence, |_| silence.max(RESUMING_SILENCE_MAX));
     upstream.tcp().set_read_timeout(Some(silence))?;
 
-    let connect = |address: &String| extend(&node.config, address, &request, nodes - 1);
+    let connect = |address: &String| extend(node, address, &request, nodes - 1);
     let next = match grant.pipeline.get(position + 1).map(connect).transpose() {
         Ok(next) => next,
         Err(blame) => return refuse(blame),
@@ -98,13 +100,13 @@ pub(super) fn receive(
         Ok(writer) => writer,
         Err(error) => return refuse((0, error)),
     };
-    let relay = Relay { node, block, upstream, next: next.as_ref(), nodes };
+    let relay = Relay { node, block, upstream, next: next.as_deref(), nodes };
     let mut receiver = Receiver {
         node,
         block,
         end: grant.end,
         writer,
-        next: next.as_ref(),
+        next: next.as_ref().map(|next| &next.socket),
         sequence: grant.resumes_at.is_none().then_some(0),
         head: Vec::new(),
     };
@@ -119,18 +121,21 @@ pub(super) fn receive(
 
 /// Sets up the `nodes` nodes downstream, of which the first is at `address`.
 fn extend(
-    &Config { ref transport, io_timeout, .. }: &Config,
+    node: &Node,
     address: &str,
     request: &WriteRequest,
     nodes: usize,
-) -> Result<Socket, Blame> {
+) -> Result<Arc<Hop>, Blame> {
+    let Config { ref transport, io_timeout, .. } = node.config;
     let position = request.position + 1;
-    let set_up = || -> Result<(Socket, OpReply)> {
-        let mut next =
+    let set_up = || -> Result<(Arc<Hop>, OpReply)> {
+        let socket =
             transport.dial_blocking(address, io_timeout, hop_timeout(io_timeout, nodes))?;
-        (&next)
+        let next = node.downstream.add(address, socket);
+        let mut socket = &next.socket;
+        socket
             .write_all(&frame::request(Op::Write, &WriteRequest { position, ..request.clone() }))?;
-        let reply = frame::read_blocking(&mut next)?;
+        let reply = frame::read_blocking(&mut socket)?;
         Ok((next, reply))
     };
     let (next, reply) = set_up().map_err(|error| (1, error))?;
@@ -166,8 +171,10 @@ impl Receiver<'_> {
         if let Some(next) = self.next {
             forward(next, &self.head, &payload).map_err(|error| (1, error.into()))?;
         }
+        let started = Instant::now();
         let visible = self.store_packet(&header, payload).map_err(own)?;
-        Ok(Receipt { sequence: header.sequence, last: header.last, visible })
+        let disk_time = started.elapsed();
+        Ok(Receipt { sequence: header.sequence, last: header.last, visible, disk_time })
     }
 
     fn read_packet(&mut self, input: &mut Input<'_>) -> Result<(PacketHeader, Payload)> {

@@ -139,7 +139,12 @@ impl Filesystem {
     pub async fn statfs(&self) -> Result<StatfsResponse> {
         let space = self.cluster.query(query::Body::Space(wire::Empty {})).await;
         let wire::Space { capacity, used, available } = space.map_err(errno::of_name)?;
-        let unit = u64::from(BLOCK_BYTES * self.cluster.defaults().replication.max(1));
+        // Asked anew, since files get more replicas as a small cluster grows.
+        let defaults = self.cluster.query(query::Body::Defaults(wire::Empty {})).await;
+        let wire::Defaults { replication, replica_target, .. } =
+            defaults.map_err(errno::of_name)?;
+        let replicas = if replica_target == 0 { replication } else { replica_target };
+        let unit = u64::from(BLOCK_BYTES * replicas.max(1));
         let mut statfs = StatfsResponse::default();
         (statfs.blocks, statfs.bavail) = (capacity / unit, available / unit);
         statfs.bfree = capacity.saturating_sub(used) / unit;

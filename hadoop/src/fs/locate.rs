@@ -96,7 +96,12 @@ impl Fs {
         excluded: Vec<u32>,
         for_writing: bool,
     ) -> Result<Vec<Node>> {
-        let suggest = Suggest { count: count.min(REPLICATION_MAX), excluded, for_writing };
+        let suggest = Suggest {
+            count: count.min(REPLICATION_MAX),
+            excluded,
+            for_writing,
+            current: Vec::new(),
+        };
         Ok(self.query::<Allocation>(query::Body::Suggest(suggest)).await?.pipeline)
     }
 

@@ -98,6 +98,11 @@ impl HealthIndex {
         self.moved.insert(node);
     }
 
+    /// Has every block judged again, because the number of replicas that completes one has changed.
+    pub(super) fn invalidate_all(&mut self) {
+        self.sweep = Some(BlockId(0));
+    }
+
     /// Takes a deleted block out of the counts.
     pub(super) fn remove(&mut self, block: BlockId) {
         self.pending.remove(block.0);
@@ -217,6 +222,7 @@ impl Cluster {
         wanted: u32,
         presence: impl Fn(NodeId) -> Presence,
     ) -> BlockHealth {
+        let wanted = self.replica_target(wanted);
         let counted = || holders.iter().copied().filter(|node| presence(*node) != Presence::Down);
         if !holders.iter().any(|node| presence(*node) == Presence::Live) {
             BlockHealth::Missing

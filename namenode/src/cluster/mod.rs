@@ -6,6 +6,7 @@
 mod backlog;
 mod balance;
 mod copies;
+mod durability;
 mod health;
 mod holders;
 mod levels;
@@ -17,6 +18,7 @@ mod repair;
 mod replicas;
 mod reports;
 mod sites;
+mod slow;
 #[cfg(test)]
 mod tests;
 mod views;
@@ -27,10 +29,11 @@ use std::time::{Duration, Instant};
 
 pub use health::{BlockHealth, Condition};
 pub(crate) use holders::Holders;
+use keelfs_proto::limits::REPLICATION_MAX;
 use keelfs_proto::topology::Location;
 use keelfs_proto::wire::{self, Duty, NodeState};
 use keelfs_proto::{BlockId, NodeId};
-pub(crate) use placement::Whereabouts;
+pub(crate) use placement::{Excluded, Whereabouts};
 pub(crate) use replicas::Replicas;
 use roaring::RoaringTreemap;
 
@@ -44,7 +47,7 @@ pub(crate) struct Policy {
     /// The silence after which a node gets no new blocks and is read last.
     pub(crate) stale_after: Duration,
     dead_after: Duration,
-    replication_min: u32,
+    replication_min: Option<u32>,
     /// A node with less room than this gets no new blocks.
     block_size: u64,
 }
@@ -60,6 +63,8 @@ pub(crate) struct Cluster {
     /// As of the last check: a node that may be alive, and has never reported.
     awaited: Option<NodeId>,
     health: health::HealthIndex,
+    /// As of the last check: the nodes that have lately fallen silent.
+    silent: Vec<NodeId>,
     backlog: backlog::Backlog,
     /// When the blocks that are stuck were last tried.
     retried: Instant,
@@ -97,6 +102,8 @@ struct DataNode {
     failed_copy: Option<Instant>,
     /// As of the last check, to notice a change.
     was: NodeState,
+    /// As of the last check: why it counts as slow, if it does.
+    slow: Option<String>,
 }
 
 /// How much we know of a node's replicas.
@@ -133,6 +140,7 @@ impl Cluster {
             spread: [false; 2],
             awaited: None,
             health: health::HealthIndex::new(now),
+            silent: Vec::new(),
             backlog: Default::default(),
             retried: now,
             copies: Default::default(),
@@ -208,6 +216,7 @@ impl Cluster {
 
     fn update_node(&mut self, id: NodeId, row: NodeRow, now: Instant) {
         let location = row.location.parse().unwrap_or_default();
+        let old_target = self.replica_target(REPLICATION_MAX);
         self.by_uuid.insert(row.uuid.clone(), id);
         let node = self.nodes.entry(id).or_insert_with(|| DataNode {
             row: NodeRow::default(),
@@ -220,6 +229,7 @@ impl Cluster {
             failed_copy: None,
             garbage: RoaringTreemap::new(),
             was: NodeState::Stale,
+            slow: None,
         });
         if !node.row.is_gone() {
             self.sites.remove(id, &node.row.host, &node.location);
@@ -234,6 +244,12 @@ impl Cluster {
             self.awaited = self.awaited.or((!node.has_reported).then_some(id));
         }
         (node.row, node.location) = (row, location);
+        if self.replica_target(REPLICATION_MAX) != old_target {
+            // In a small cluster a block is complete with a replica on each node, and there are now
+            // more nodes or fewer.
+            self.health.invalidate_all();
+            self.backlog.sweep = Some(BlockId(0));
+        }
         self.backlog.retry();
     }
 

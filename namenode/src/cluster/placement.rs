@@ -2,7 +2,8 @@
 //!
 //! The first replica goes on the writer's machine, the second in another rack, and the third in
 //! another data centre or else beside the second. So a rack can be lost, and a write crosses between
-//! racks once. Among equal nodes, more room and less load make one likelier.
+//! racks once. Among equal nodes, more room and less load make one likelier. A slow node is
+//! taken only when there is no other.
 
 use std::time::Instant;
 
@@ -37,18 +38,27 @@ impl Whereabouts {
     }
 }
 
+/// The nodes that have lately failed a writer.
+#[derive(Clone, Copy)]
+pub(crate) struct Excluded<'a> {
+    pub(crate) nodes: &'a [u32],
+    /// One of them that has called since this moment is alive, and is used if the write would
+    /// otherwise be refused.
+    pub(crate) since: Instant,
+}
+
 impl Cluster {
-    /// The pipeline of a new block. It is shorter than `replication` if there are too few nodes, and
-    /// uses the nodes that the writer would `avoid` only if it must.
+    /// The pipeline of a new block. It is shorter than `replication` if there are too few nodes, but
+    /// never shorter than [`Cluster::replication_min`].
     pub(crate) fn allocate(
         &mut self,
         state: &State,
-        (writer, avoid): (&Whereabouts, &[u32]),
+        (writer, excluded): (&Whereabouts, Excluded<'_>),
         replication: u32,
         now: Instant,
         random: &mut impl Rng,
     ) -> Result<Vec<NodeId>> {
-        let chosen = self.choose(state, (writer, avoid), replication, now, random)?;
+        let chosen = self.choose(state, (writer, excluded), replication, now, random)?;
         chosen.iter().for_each(|id| self.node_mut(*id).new_blocks += 1);
         Ok(chosen)
     }
@@ -57,41 +67,51 @@ impl Cluster {
     pub(crate) fn choose(
         &mut self,
         state: &State,
-        (writer, avoid): (&Whereabouts, &[u32]),
+        (writer, excluded): (&Whereabouts, Excluded<'_>),
         replication: u32,
         now: Instant,
         random: &mut impl Rng,
     ) -> Result<Vec<NodeId>> {
         self.check_writable(state)?;
-        let (wanted, least) =
-            (replication as usize, self.policy.replication_min.min(replication) as usize);
+        let (wanted, least) = (replication as usize, self.replication_min(replication) as usize);
         let mut chosen = Vec::new();
-        for (count, avoid) in [(wanted, avoid), (least, &[])] {
+        for (count, is_last_resort) in [(wanted, false), (least, true)] {
             while chosen.len() < count {
                 let held = self.rows(&chosen);
                 let suitability = |id: NodeId| {
-                    let suits = !avoid.contains(&id.0)
-                        && self.may_take(id, &chosen, self.policy.block_size, now);
-                    suits.then(|| rank(&self.nodes[&id], &held, writer))
+                    let node = &self.nodes[&id];
+                    let is_allowed = !excluded.nodes.contains(&id.0)
+                        || (is_last_resort && node.heard >= excluded.since);
+                    (is_allowed && self.may_take(id, &chosen, self.policy.block_size, now))
+                        .then(|| (node.slow.is_some(), rank(node, &held, writer)))
                 };
-                let Some(next) = self.pick(&held, writer, suitability, |_| true, random) else {
+                let is_prompt = |(is_slow, _): &(bool, _)| !is_slow;
+                let Some(next) = self.pick(&held, writer, suitability, is_prompt, random) else {
                     break;
                 };
                 chosen.push(next);
             }
         }
-        if chosen.len() < wanted && self.is_warming_up(now) {
-            fail!(Unavailable, "the NameNode has just started, and waits for DataNodes to report");
+        if chosen.len() < wanted {
+            self.check_nodes(replication, now)?;
         }
-        if chosen.len() >= least {
-            return Ok(chosen);
+        if chosen.len() < least {
+            let passed_over = self.nodes_for_new_blocks(now).filter(|id| !chosen.contains(id));
+            let names =
+                Vec::from_iter(passed_over.take(least).map(|id| self.nodes[&id].row.name.as_str()));
+            fail!(
+                Unavailable,
+                "a write needs {least} DataNodes, and {} failed this writer and fell silent",
+                names.join(", ")
+            );
         }
-        let live = self.nodes.keys().filter(|id| self.is_usable(**id, now)).count();
-        if live >= least {
-            let roomy = chosen.len();
-            fail!(NoSpace, "No space left: {roomy} of {live} live DataNodes have room for a block");
-        }
-        fail!(Unavailable, "{live} DataNodes are live and in service, and a write needs {least}")
+        Ok(chosen)
+    }
+
+    /// The nodes that are live, in service and have room for a block.
+    pub(super) fn nodes_for_new_blocks(&self, now: Instant) -> impl Iterator<Item = NodeId> {
+        let all = self.sites.all().iter().copied();
+        all.filter(move |id| self.may_take(*id, &[], self.policy.block_size, now))
     }
 
     /// Where another replica of a block should go. A busy node is chosen only if it spreads the block
@@ -117,7 +137,7 @@ impl Cluster {
                             .failed_copy
                             .is_some_and(|at| now < at + SHUNNED_PAUSES * self.policy.stale_after),
                     shortfall(Some(id)),
-                    self.copies.is_busy(id),
+                    (self.nodes[&id].slow.is_some(), self.copies.is_busy(id)),
                     rank(&self.nodes[&id], &held, &nowhere),
                 )
             };

@@ -102,7 +102,7 @@ impl Cluster {
         now: Instant,
     ) -> Option<Wait> {
         let block = state.blocks.get(id).filter(|block| !block.open && block.is_needed())?;
-        let target = block.replication as usize;
+        let target = self.replica_target(block.replication) as usize;
         let Census { mut serving, resting, coming, has_leaving, live } = self.census(id, now);
         let wanted = target.saturating_sub(resting.len()).max(1);
         if serving.len() + coming.len() < wanted {

@@ -155,7 +155,10 @@ impl Cluster {
         if self.nodes[&id].row.duty() != Duty::InService {
             let open = state.open_blocks.iter().filter(|(_, open)| open.pipeline.contains(&id.0));
             orders.closes = open.map(|(block, _)| block.0).collect();
+        } else {
+            orders.closes = self.blocks_to_leave(state, id, now);
         }
+        orders.silent_peers = self.silent_peers(now);
         if self.check_writable(state).is_ok() {
             orders.copies = self.copy_orders(state, id, now);
             orders.deletes = self.nodes[&id].garbage.iter().take(DELETES_PER_BEAT).collect();

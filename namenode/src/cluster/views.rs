@@ -27,7 +27,10 @@ impl Cluster {
         // Equally near nodes share the blocks out, and every reader of a block warms the same cache.
         let turn = block.0 as usize % holders.len().max(1);
         holders.rotate_left(turn);
-        holders.sort_by_key(|id| (self.state_of(*id, now), reader.distance(&self.nodes[id])));
+        holders.sort_by_key(|id| {
+            let node = &self.nodes[id];
+            (self.state_of(*id, now), node.slow.is_some(), reader.distance(node))
+        });
         let mut doubtful = holders
             .split_off(holders.partition_point(|id| self.state_of(*id, now) != NodeState::Dead));
         let mut others: Vec<_> = self.replicas.unsound(block).map(|(node, _)| node).collect();
@@ -56,7 +59,7 @@ impl Cluster {
         Ok([holders, doubtful].map(|nodes| nodes.into_iter().map(|id| id.0).collect()))
     }
 
-    /// Live nodes, nearest first, and equally near ones in any order.
+    /// Live nodes, nearest first, and equally near ones in any order. Slow ones come last.
     pub(crate) fn nearest(
         &self,
         (reader, excluded): (&Whereabouts, &[u32]),
@@ -67,7 +70,10 @@ impl Cluster {
         let live =
             self.nodes.keys().filter(|id| self.is_live(**id, now) && !excluded.contains(&id.0));
         let mut nodes: Vec<_> = live.copied().collect();
-        nodes.sort_by_cached_key(|id| (reader.distance(&self.nodes[id]), random.next_u32()));
+        nodes.sort_by_cached_key(|id| {
+            let node = &self.nodes[id];
+            (node.slow.is_some(), reader.distance(node), random.next_u32())
+        });
         nodes.truncate(count as usize);
         nodes
     }
@@ -132,6 +138,7 @@ impl Cluster {
             duty: node.row.duty,
             maintenance_ends: node.row.until,
             drain: drains.remove(id),
+            slow: node.slow.clone().unwrap_or_default(),
         };
         nodes.into_iter().map(report).collect()
     }

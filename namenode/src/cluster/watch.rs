@@ -50,6 +50,7 @@ impl Cluster {
             }
         }
         doubted.into_iter().for_each(|id| self.doubt(id));
+        self.watch_laggards(now);
         if has_changed {
             self.backlog.retry();
         }

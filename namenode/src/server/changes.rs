@@ -3,15 +3,14 @@
 
 use std::time::Instant;
 
-use keelfs_proto::limits::BLOCK_BYTES_MAX;
 use keelfs_proto::wire::{
-    Allocate, Allocation, Change, DeleteMode, Failure, Grant, Hold, Kind, LockMode, RenameMode,
-    Target, change, outcome,
+    Change, DeleteMode, Failure, Hold, Kind, LockMode, RenameMode, Target, change, outcome,
 };
 use keelfs_proto::{BlockId, Result, fail};
 use prost::Message;
 
 use super::calls::{Batch, Conversation};
+use super::pipelines::seals_of_new_bytes;
 use super::removal::removed_tree;
 use crate::state::{DONE, is_harmless};
 use crate::stored::{Request, edit};
@@ -67,22 +66,14 @@ impl Conversation {
             }
             change::Body::Open(op) => Box::pin(self.displace_silent_writer(&op.target)).await?,
             change::Body::Truncate(op) => Box::pin(self.displace_silent_writer(&op.target)).await?,
-            change::Body::Reroute(op) => {
-                let block = node.machine.read().state.blocks.get(BlockId(op.block));
-                let least =
-                    node.config.replication_min.min(block.map_or(0, |block| block.replication));
-                if op.pipeline.len() < least as usize {
-                    fail!(
-                        Other,
-                        "{} DataNodes are left, and a write needs {least}",
-                        op.pipeline.len()
-                    );
-                }
-            }
+            change::Body::Reroute(op) => node.machine.with_cluster(|state, cluster| {
+                cluster.check_pipeline(state, BlockId(op.block), op.pipeline.len())
+            })?,
             _ => {}
         }
         let tree = removed_tree(&change).filter(|_| !self.caller.admin);
         let sets_replication = matches!(change, change::Body::SetReplication(_));
+        let seals = seals_of_new_bytes(&change);
         request.change = Change { body: Some(change), level: 0, describe }.encode_to_vec().into();
         let outcome = match tree {
             Some(tree) => Box::pin(self.propose_removal(request, tree)).await?,
@@ -95,7 +86,13 @@ impl Conversation {
             Some(outcome::Body::Allocation(allocation)) => {
                 outcome::Body::Allocation(self.address(allocation))
             }
-            body => body.unwrap_or(DONE),
+            Some(refusal @ outcome::Body::Failure(_)) => refusal,
+            body => {
+                if !seals.is_empty() {
+                    Box::pin(self.await_durability(&seals)).await?;
+                }
+                body.unwrap_or(DONE)
+            }
         })
     }
 
@@ -131,38 +128,6 @@ impl Conversation {
     /// A leader that has been deposed sees blocks from the future, and must not pass that on as a fact.
     async fn refuse<T>(&self, refusal: keelfs_proto::Error) -> Result<T, Failure> {
         Box::pin(self.node.barrier()).await.and(Err(refusal.into()))
-    }
-
-    async fn choose_pipeline(&self, allocate: &Allocate) -> Result<Vec<u32>> {
-        let writer = (self.whereabouts().await, &allocate.excluded[..]);
-        self.node.machine.with_cluster(|state, cluster| {
-            let replication = state.replication_for(allocate)?;
-            let nodes =
-                cluster.allocate(state, writer, replication, Instant::now(), &mut rand::rng())?;
-            Ok(nodes.into_iter().map(|node| node.0).collect())
-        })
-    }
-
-    /// Adds the nodes' addresses, and the grant to write to them.
-    fn address(&self, Allocation { block, generation, pipeline, .. }: Allocation) -> Allocation {
-        let describe = |cluster: &crate::cluster::Cluster| {
-            pipeline.iter().map(|node| cluster.describe(node.id)).collect()
-        };
-        let pipeline: Vec<_> = self.node.machine.with_cluster(|_, cluster| describe(cluster));
-        let addresses = pipeline.iter().map(|node| node.address.clone()).collect();
-        let grant = Grant {
-            block,
-            generation,
-            end: BLOCK_BYTES_MAX,
-            pipeline: addresses,
-            ..Grant::default()
-        };
-        Allocation {
-            block,
-            generation,
-            pipeline,
-            grant: self.node.config.secret.sign_grant_for(&self.claims, grant),
-        }
     }
 }
 

@@ -9,6 +9,7 @@ mod door;
 mod fsck;
 mod heartbeats;
 mod log_monitor;
+mod pipelines;
 mod port;
 mod queries;
 mod removal;

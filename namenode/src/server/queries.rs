@@ -5,11 +5,11 @@ use std::io;
 use std::time::Instant;
 
 use keelfs_proto::level::LEVEL_MAX;
-use keelfs_proto::limits::{BLOCK_BYTES_MAX, REPLICATION_MAX};
+use keelfs_proto::limits::BLOCK_BYTES_MAX;
 use keelfs_proto::wire::outcome::Body;
 use keelfs_proto::wire::{
-    Allocation, Clocks, ClusterReport, Defaults, Extent, Failure, Grant, Layout, Locate, Located,
-    Member, MemberStatus, QuotaList, Replication, Session, Suggest, TokenList, query,
+    Clocks, ClusterReport, Defaults, Extent, Failure, Grant, Layout, Locate, Located, Member,
+    MemberStatus, QuotaList, Replication, Session, TokenList, query,
 };
 use keelfs_proto::{BlockId, Error, InodeId, Result};
 use openraft::async_runtime::WatchReceiver;
@@ -71,20 +71,6 @@ impl Conversation {
         }
         // Its end may be on the way to the log already, so no new file can be given to it.
         node.propose(edit::Body::ExpireSession(session.0)).await.map(|_| 0)
-    }
-
-    async fn suggest(&self, op: &Suggest) -> Result<Allocation> {
-        let (caller, now) = ((self.whereabouts().await, &op.excluded[..]), Instant::now());
-        let count = op.count.min(REPLICATION_MAX);
-        self.node.machine.with_cluster(|state, cluster| {
-            let nodes = match op.for_writing {
-                true => cluster.choose(state, caller, count, now, &mut rand::rng())?,
-                false => cluster.nearest(caller, count, now, &mut rand::rng()),
-            };
-            let allowed = nodes.into_iter().filter(|node| !op.excluded.contains(&node.0));
-            let pipeline = allowed.map(|node| cluster.describe(node.0)).collect();
-            Ok(Allocation { pipeline, ..Allocation::default() })
-        })
     }
 
     async fn look_up(&self, query: query::Body) -> Result<Body> {
@@ -168,7 +154,10 @@ impl Conversation {
             query::Body::Defaults(_) => Ok(Body::Defaults(Defaults {
                 block_size: node.config.block_size,
                 replication: node.config.replication,
-                replication_min: node.config.replication_min,
+                replication_min: node.survivors_min(),
+                replica_target: node
+                    .machine
+                    .with_cluster(|_, cluster| cluster.replica_target(node.config.replication)),
                 io_timeout_ms: node.config.io_timeout.as_millis() as u64,
                 session_timeout_ms: node.config.session_timeout.as_millis() as u64,
                 user: caller.user.clone(),
@@ -261,9 +250,7 @@ impl Node {
         let stall = self.log_monitor.stall();
         self.machine.with_cluster(|state, cluster| {
             let counts = cluster.block_counts(state, now);
-            let nowhere = (&Default::default(), &[][..]);
-            let refusal =
-                cluster.choose(state, nowhere, config.replication, now, &mut rand::rng()).err();
+            let refusal = cluster.write_obstacle(state, config.replication, now);
             ClusterReport {
                 upgrade,
                 nodes: cluster.node_reports(state, now),

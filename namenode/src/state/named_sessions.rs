@@ -70,7 +70,7 @@ impl State {
                     block: id.0,
                     generation: block.generation,
                     pipeline,
-                    grant: Bytes::new(),
+                    ..Allocation::default()
                 }
             }),
             last: self.extents_from(file.id, file.length.saturating_sub(1)).next(),

@@ -77,7 +77,7 @@ impl PacketHeader {
 impl Ack {
     /// Says that `nodes` nodes, down to the tail, have written a packet.
     pub fn success(sequence: i64, nodes: usize) -> Ack {
-        Ack { sequence, statuses: vec![STATUS_SUCCESS; nodes], failure: None }
+        Ack { sequence, statuses: vec![STATUS_SUCCESS; nodes], ..Ack::default() }
     }
 
     /// Blames the node that is `hops` hops down from the sender.
@@ -85,7 +85,7 @@ impl Ack {
         let mut statuses = vec![STATUS_SUCCESS; hops];
         let bad_checksum = error.kind() == ErrorKind::Corrupt;
         statuses.push(if bad_checksum { STATUS_BAD_CHECKSUM } else { STATUS_ERROR });
-        Ack { sequence: FAILED, statuses, failure: Some(error.into()) }
+        Ack { sequence: FAILED, statuses, failure: Some(error.into()), ..Ack::default() }
     }
 
     /// Checks that this acknowledges `sequence`. Otherwise returns how many hops down from its

@@ -117,21 +117,26 @@ impl Settings {
         Ok(())
     }
 
-    /// A cluster keeps the replication that it was given, unless another is chosen.
+    /// A cluster keeps the numbers of replicas that it was given, unless others are chosen.
     pub(crate) fn keep_replication(&mut self, earlier: &Settings) {
         self.replication = self.replication.or(earlier.replication);
+        self.replication_min = self.replication_min.or(earlier.replication_min);
     }
 
-    /// Lowers the default replication to what a small cluster can hold, and checks the result.
-    pub(crate) fn fit(&mut self, datanodes: usize) -> Result<()> {
-        let wanted = self.effective();
-        if self.replication.is_none() && datanodes < wanted.replication as usize {
-            self.replication = Some(datanodes as u32);
+    /// For a new cluster of several DataNodes. Unless it is told, its NameNodes take it for a
+    /// cluster of one, which may write to one disk, until the second DataNode has joined.
+    pub(crate) fn require_two_replicas(&mut self) {
+        if self.effective().replication >= 2 {
+            self.replication_min.get_or_insert(2);
         }
+    }
+
+    /// Checks the settings for a cluster of this many DataNodes.
+    pub(crate) fn check_for(&self, datanodes: usize) -> Result<()> {
+        let least = self.replication_min.unwrap_or(1);
         ensure!(
-            wanted.replication_min as usize <= datanodes,
-            "replication_min: no write could reach {} DataNodes in a cluster of {datanodes}",
-            wanted.replication_min
+            least as usize <= datanodes,
+            "replication_min: no write could reach {least} DataNodes in a cluster of {datanodes}"
         );
         self.check()
     }
@@ -228,10 +233,10 @@ impl Settings {
             "block_size: {} is not a multiple of {CHUNK_BYTES} bytes",
             Size(config.block_size)
         );
+        let least = config.replication_min.unwrap_or(1);
         ensure!(
-            config.replication_min <= config.replication,
-            "replication_min: {} is more than replication, which is {}",
-            config.replication_min,
+            least <= config.replication,
+            "replication_min: {least} is more than replication, which is {}",
             config.replication
         );
         ensure!(
@@ -264,7 +269,7 @@ impl Settings {
         let size = |given: Option<Size>, default| given.map_or(default, |size| size.0);
         config.block_size = size(self.block_size, config.block_size);
         config.replication = self.replication.unwrap_or(config.replication);
-        config.replication_min = self.replication_min.unwrap_or(config.replication_min);
+        config.replication_min = self.replication_min;
         config.heartbeat = self.heartbeat(config.heartbeat);
         config.dead_after = span(self.dead_after, config.dead_after);
         config.session_timeout = span(self.session_timeout, config.session_timeout);
@@ -371,7 +376,7 @@ mod tests {
         .unwrap();
         let nn = settings.effective();
         assert_eq!((nn.block_size, nn.checkpoint_after), (1 << 20, 4096));
-        assert_eq!((nn.replication, nn.replication_min), (5, 2));
+        assert_eq!((nn.replication, nn.replication_min), (5, Some(2)));
         assert_eq!([nn.heartbeat, nn.dead_after].map(|span| span.as_secs()), [2, 9]);
         let waits = [nn.session_timeout, nn.io_timeout, nn.election_timeout, nn.superseded_grace];
         assert_eq!(waits.map(|span| span.as_secs()), [3, 4, 5, 6]);

@@ -1,6 +1,8 @@
+mod durability;
 mod health;
 mod operators;
 mod simulation;
+mod slow;
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
@@ -44,27 +46,29 @@ impl Sim {
         let policy = Policy {
             stale_after: 5 * SECOND,
             dead_after: 60 * SECOND,
-            replication_min: 1,
+            replication_min: None,
             block_size: 1024,
         };
         let (world, now) = (World::new(), Instant::now());
         let cluster = Cluster::new(policy, &world.state, Replicas::default(), now);
         let mut sim =
             Sim { world, cluster, now, boot: 0, sequence: 0, random: StdRng::seed_from_u64(1) };
-        for (n, rack) in (1..).zip(racks) {
-            let [name, address, host] = ["dn", "address", "h"].map(|prefix| format!("{prefix}{n}"));
-            let row = NodeRow {
-                uuid: u128::from(n).to_be_bytes().to_vec().into(),
-                name,
-                address,
-                host,
-                location: rack.to_string(),
-                ..NodeRow::default()
-            };
-            sim.world.edit(edit::Body::RegisterNode(row));
-            sim.beat(n, |beat| (beat.full_report_starts, beat.full_report_ends) = (true, true));
-        }
+        (1..).zip(racks).for_each(|(n, rack)| sim.join(n, rack));
         sim
+    }
+
+    fn join(&mut self, n: u32, rack: &str) {
+        let [name, address, host] = ["dn", "address", "h"].map(|prefix| format!("{prefix}{n}"));
+        let row = NodeRow {
+            uuid: u128::from(n).to_be_bytes().to_vec().into(),
+            name,
+            address,
+            host,
+            location: rack.into(),
+            ..NodeRow::default()
+        };
+        self.world.edit(edit::Body::RegisterNode(row));
+        self.beat(n, |beat| (beat.full_report_starts, beat.full_report_ends) = (true, true));
     }
 
     fn follow(&mut self) {
@@ -106,7 +110,7 @@ impl Sim {
         let writer = Whereabouts { host: host.into(), location: Location::default() };
         let nodes = self.cluster.allocate(
             &self.world.state,
-            (&writer, avoid),
+            (&writer, Excluded { nodes: avoid, since: self.now }),
             replication,
             self.now,
             &mut self.random,
@@ -168,12 +172,13 @@ fn replicas_go_to_the_writer_then_another_rack_then_another_data_centre() {
 #[test]
 fn suspects_full_and_silent_nodes_are_passed_over() {
     let mut sim = Sim::new(&["/r1", "/r2", "/r2"]);
-    assert_eq!(sim.allocate("h1", &[1, 2], 3).unwrap(), [3]);
-    assert_eq!(sim.allocate("h1", &[1, 2, 3], 3).unwrap(), [1]);
+    assert_eq!(sim.allocate("h1", &[1, 2], 1).unwrap(), [3]);
+    assert_eq!(sim.allocate("h1", &[1, 2], 3).unwrap(), [3, 1]);
+    assert_eq!(sim.allocate("h1", &[1, 2, 3], 1).unwrap(), [1]);
     sim.round(6 * SECOND, &[1, 2]);
+    assert_eq!(sim.allocate("h1", &[], 3).unwrap(), [1, 2]);
     sim.beat(1, |beat| beat.space = None);
-    assert_eq!(sim.allocate("h1", &[], 3).unwrap(), [2]);
-    sim.beat(2, |beat| beat.space = None);
+    assert_eq!(sim.allocate("h1", &[], 1).unwrap(), [2]);
     assert_eq!(sim.allocate("h1", &[], 3).unwrap_err().kind(), ErrorKind::NoSpace);
     sim.round(6 * SECOND, &[]);
     assert_eq!(sim.allocate("h1", &[], 3).unwrap_err().kind(), ErrorKind::Unavailable);
