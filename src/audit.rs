@@ -28,8 +28,12 @@ pub(crate) fn keep_in(folder: &Path, size: u64) {
 }
 
 /// The lines that are queued are written when the guard is dropped.
-pub(crate) fn writer() -> (NonBlocking, WorkerGuard) {
-    let builder = NonBlockingBuilder::default().buffered_lines_limit(QUEUED_LINES_MAX).lossy(false);
+///
+/// With `is_lossy`, lines are dropped when the queue is full. That is for a DataNode, whose log is on its
+/// first volume: if that disk hangs, callers who waited for it would stop the whole node.
+pub(crate) fn writer(is_lossy: bool) -> (NonBlocking, WorkerGuard) {
+    let builder =
+        NonBlockingBuilder::default().buffered_lines_limit(QUEUED_LINES_MAX).lossy(is_lossy);
     builder.thread_name("audit").finish(Batch::default())
 }
 

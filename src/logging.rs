@@ -17,12 +17,12 @@ pub(crate) const MOUNT: &str = "warn,keelfs=info,fuser=error";
 pub(crate) const COMMAND: &str = "error";
 
 /// Dropping the guard writes the last lines of the audit log.
-pub(crate) fn init(default: &str) -> Result<Option<WorkerGuard>> {
+pub(crate) fn init(default: &str, is_datanode: bool) -> Result<Option<WorkerGuard>> {
     let chosen = std::env::var("KEELFS_LOG").ok().filter(|filter| !filter.is_empty());
     let filter = EnvFilter::try_new(chosen.as_deref().unwrap_or(default))
         .map_err(|error| anyhow!("KEELFS_LOG: {error}"))?;
     let plain = fmt::layer().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
-    let (writer, guard) = (default == NODE).then(crate::audit::writer).unzip();
+    let (writer, guard) = (default == NODE).then(|| crate::audit::writer(is_datanode)).unzip();
     let audit = writer.map(|writer| {
         let lines =
             fmt::layer().json().flatten_event(true).with_current_span(false).with_span_list(false);

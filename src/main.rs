@@ -95,11 +95,12 @@ fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> Result<ExitCode> {
-    let _audit = logging::init(match cli.command {
+    let filter = match cli.command {
         Command::Namenode | Command::Datanode => logging::NODE,
         Command::Mount(_) => logging::MOUNT,
         _ => logging::COMMAND,
-    })?;
+    };
+    let _audit = logging::init(filter, matches!(cli.command, Command::Datanode))?;
     let runtime = tokio::runtime::Runtime::new().context("start the runtime")?;
     let outcome = runtime.block_on(dispatch(cli));
     // Dropping it would wait for a thread that is blocked, on standard input for example.

@@ -16,7 +16,7 @@ use tokio::sync::Mutex;
 
 use crate::Config;
 use crate::nodes::Nodes;
-use crate::read::Loans;
+use crate::read::{Hedging, Loans};
 use crate::rpc::Rpc;
 use crate::session::Session;
 
@@ -35,6 +35,7 @@ pub(crate) struct Cluster {
     pub(crate) rpc: Rpc,
     pub(crate) nodes: Nodes,
     pub(crate) loans: Loans,
+    pub(crate) hedging: Hedging,
     pub(crate) defaults: Defaults,
     pub(crate) runtime: Handle,
 }
@@ -51,7 +52,8 @@ impl Client {
             Duration::from_millis(defaults.io_timeout_ms),
         );
         let (loans, runtime) = (Loans::new(), Handle::current());
-        let cluster = Arc::new(Cluster { rpc, nodes, loans, defaults, runtime });
+        let hedging = Hedging::new(defaults.hedge_after_ms);
+        let cluster = Arc::new(Cluster { rpc, nodes, loans, hedging, defaults, runtime });
         Ok(Client { cluster, session: Arc::default() })
     }
 

@@ -5,10 +5,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use keelfs_proto::Result;
 use keelfs_proto::net::Transport;
 use keelfs_proto::token::{Secret, TASK_LIFETIME, expiry};
-use keelfs_proto::wire::{Changed, Claims, Defaults, Status, Target, change, query};
+use keelfs_proto::wire::{Changed, Claims, Defaults, Node, Status, Target, change, query};
 
 pub use crate::admin::{order_datanode, order_namenode, state_digest};
 pub use crate::client::by_inode;
@@ -130,6 +131,11 @@ impl Raw {
     /// A file whose status is known, to be read up to the length in that.
     pub fn source_at(&self, status: Status, target: Target) -> Source {
         Source::unlocated(self.0.cluster.clone(), status).reached_by(target)
+    }
+
+    /// The best of a block's `holders` that answers a call soon, if any. `grant` is for reading that block.
+    pub async fn responsive_holder(&self, holders: Vec<Node>, grant: Bytes) -> Option<Node> {
+        self.0.cluster.responsive_holder(holders, grant).await
     }
 
     /// The first `length` bytes of a file. Reads fail if it has been overwritten any more often.

@@ -50,7 +50,7 @@ mod write;
 pub use admin::{
     Admin, Backlog, Backup, BackupHolds, BalanceStep, ClusterReport, CredentialId, DataNodeReport,
     Duty, Finding, Health, MemberState, NameNodeReport, NameNodeStatus, NodeState, Obstacle,
-    Severity, TokenOptions, TokenRecord, Trouble, Upgrade, Verdict,
+    Severity, TokenOptions, TokenRecord, Trouble, TroubledVolume, Upgrade, Verdict, VolumeTrouble,
 };
 pub use bytes::Bytes;
 pub use client::Client;

@@ -1,6 +1,7 @@
 //! Fetching a sealed block from other nodes, on a NameNode's order.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
@@ -15,13 +16,19 @@ use tokio::runtime::Handle;
 
 use crate::Node;
 use crate::replica::Payload;
+use crate::volume::Volume;
 
 /// How long one piece may wait for sources that are at their rate.
 const TURN_WAIT_MAX: Duration = Duration::from_secs(300);
 
 /// Blocks until the replica is durable. Every byte is checked against its writer's checksum, so
 /// damage is never copied; a source that fails is left for the next.
-pub(crate) fn run(node: &Node, order: &wire::Copy, runtime: &Handle) -> Result<()> {
+pub(crate) fn run(
+    node: &Node,
+    order: &wire::Copy,
+    volume: &Arc<Volume>,
+    runtime: &Handle,
+) -> Result<()> {
     let mut sources = Sources {
         order,
         transport: &node.config.transport,
@@ -29,7 +36,7 @@ pub(crate) fn run(node: &Node, order: &wire::Copy, runtime: &Handle) -> Result<(
         connection: None,
         timeout: node.config.io_timeout,
     };
-    node.store.receive_copy(order, |writer| {
+    node.store.receive_copy(order, volume, |writer| {
         let (mut data, mut sums) = (BytesMut::new(), Vec::new());
         for offset in (0..order.length).step_by(PACKET_BYTES_MAX) {
             let length = (order.length - offset).min(PACKET_BYTES_MAX as u64);

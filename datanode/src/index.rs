@@ -8,6 +8,7 @@ use std::fs;
 use std::path::Path;
 
 use bytes::{Buf, BufMut};
+use keelfs_disk::Disk;
 use keelfs_proto::BlockId;
 use tracing::{debug, warn};
 
@@ -16,11 +17,14 @@ use crate::replica::Prefix;
 const CACHE_BYTES: u64 = 1 << 20;
 const ROW_BYTES: usize = 12;
 
-pub(crate) struct Index(Option<sled::Db>);
+pub(crate) struct Index {
+    db: Option<sled::Db>,
+    disk: Disk,
+}
 
 impl Index {
     /// Opens the index of the volume in `dir`, or starts an empty one, and returns its rows.
-    pub(crate) fn open(dir: &Path) -> (Index, HashMap<BlockId, Prefix>) {
+    pub(crate) fn open(disk: &Disk, dir: &Path) -> (Index, HashMap<BlockId, Prefix>) {
         // The name carries the format. The marker outlives a start that a damaged index crashed.
         let (path, marker) = (dir.join("index-1"), dir.join("index-1.opening"));
         let old =
@@ -36,7 +40,7 @@ impl Index {
         drop(fs::remove_file(marker));
         let loaded = loaded.inspect_err(|error| warn!(%error, "going on without an index"));
         let (db, rows) = loaded.ok().unzip();
-        (Index(db), rows.unwrap_or_default())
+        (Index { db, disk: disk.clone() }, rows.unwrap_or_default())
     }
 
     pub(crate) fn insert(&self, block: BlockId, synced: Prefix) {
@@ -55,7 +59,7 @@ impl Index {
     }
 
     fn change<T>(&self, change: impl FnOnce(&sled::Db) -> sled::Result<T>) {
-        if let Some(Err(error)) = self.0.as_ref().map(change) {
+        if let Some(Err(error)) = self.disk.monitored(|| self.db.as_ref().map(change)) {
             debug!(%error, "cannot update the index");
         }
     }

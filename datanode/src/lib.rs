@@ -2,7 +2,8 @@
 //! the NameNodes what it has.
 //!
 //! The data port has a thread for each connection, since its work is blocking copies between sockets
-//! and files. Heartbeats are tasks, and each volume has a thread that watches it and one that scrubs it.
+//! and files. Heartbeats are tasks, and each volume has a thread that probes it and one that scrubs it.
+//! Any call to a disk may hang, so no heartbeat and no work on another volume waits for one.
 //!
 //! This crate is internal to KeelFS, and its interface changes without notice. Programs use
 //! `keelfs-client` and `keelfs-compute`.
@@ -45,7 +46,7 @@ const BUFFERS: usize = 80;
 /// What every part of a running node shares.
 struct Node {
     config: Config,
-    store: Store,
+    store: Arc<Store>,
     buffers: BufferPool,
     /// For the blocks that are copied to this node, and from it.
     fetching: Pace,
@@ -93,7 +94,7 @@ async fn serve(
     shutdown: Task<()>,
 ) -> Result<()> {
     let node = blocking(move || {
-        let store = Store::open(&Disk::new(config.io_engine), &config)?;
+        let store = Arc::new(Store::open(&Disk::new(config.io_engine), &config)?);
         let buffers = BufferPool::new(BUFFERS, PACKET_BYTES_MAX);
         let [fetching, sending] = [config.repair_rate; 2].map(Pace::new);
         Result::<_>::Ok(Arc::new(Node {
@@ -118,6 +119,7 @@ async fn serve(
     let _ = opened.send(());
     let mut tasks = JoinSet::new();
     tasks.spawn(port::listen(node.clone(), port));
+    tasks.spawn(health::judge(node.clone()));
     tasks.spawn(heartbeat::run(node.clone(), roster));
     tasks.spawn(stalls::watch_process(node.clone()));
     for volume in node.store.volumes.all() {
@@ -125,7 +127,7 @@ async fn serve(
             let (node, volume) = (node.clone(), volume.clone());
             std::thread::Builder::new().name(name.into()).spawn(move || work(&node, &volume))
         };
-        spawn("volume", health::watch)?;
+        spawn("volume", health::probe)?;
         if node.config.scrub_rate > 0 {
             spawn("scrubber", scrub::run)?;
         }

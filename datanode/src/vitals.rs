@@ -36,7 +36,6 @@ impl Node {
 }
 
 impl Door {
-    /// It blocks while it asks the disks.
     pub fn vitals(&self) -> Vitals {
         let (volumes, (_, used, writers)) = (&self.0.store.volumes, self.0.store.totals());
         Vitals {

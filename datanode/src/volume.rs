@@ -3,12 +3,16 @@
 use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use bytes::{Buf, BufMut};
-use keelfs_disk::{DirLock, Disk, Space, TEMPORARY_SUFFIX};
+use keelfs_disk::{DirLock, Disk, Monitor, Space, TEMPORARY_SUFFIX};
+use keelfs_proto::wire::VolumeCondition;
 use keelfs_proto::{BlockId, Error, ErrorKind, Result, fail};
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 use tracing::{error, warn};
 
 use crate::index::Index;
@@ -20,15 +24,25 @@ const MAGIC: [u8; 8] = *b"KEELVOLM";
 const FORMAT: u32 = 1;
 /// Replicas are spread over this many directories by the low byte of the block's id.
 const SHELVES: u64 = 256;
+/// Once this many calls are stuck on a disk, further reads of it are refused. Each would keep a thread
+/// and a connection, which the other volumes' readers need.
+const STUCK_CALLS_MAX: usize = 32;
 
 pub(crate) struct Volume {
     pub(crate) disk: Disk,
     pub(crate) dir: PathBuf,
     pub(crate) index: Index,
+    /// Times every call to `disk`.
+    pub(crate) monitor: Arc<Monitor>,
+    /// Its one permit is held by the thread that carries out the leader's orders on this volume.
+    pub(crate) orders: Arc<Semaphore>,
     reserved: u64,
     /// It has lost a write, and is not trusted again until the node restarts.
     failed: AtomicBool,
     presence: Mutex<Presence>,
+    speed: Mutex<Speed>,
+    /// The last measurement, for callers that must not wait for this disk.
+    space: Mutex<Option<Space>>,
     _lock: DirLock,
 }
 
@@ -38,6 +52,17 @@ pub(crate) enum Presence {
     There,
     Missing,
     /// Missing for so long that it is not waited for.
+    Lost,
+}
+
+/// How promptly a volume's disk answers, as of the last look.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(crate) enum Speed {
+    Normal,
+    Slow,
+    /// A call has waited for `io_timeout`.
+    Hung,
+    /// Hung for so long that it is not waited for.
     Lost,
 }
 
@@ -64,9 +89,11 @@ impl Volume {
     /// Locks a directory, making it if need be, and returns what is in it.
     pub(crate) fn open(
         disk: &Disk,
+        monitor: Arc<Monitor>,
         dir: &Path,
         reserved: u64,
     ) -> Result<(Volume, Option<Label>, Inventory)> {
+        let disk = &disk.monitored_by(monitor.clone());
         disk.create_dir_all(dir)?;
         let _lock = disk.lock_dir(dir).map_err(|error| match error.kind() {
             io::ErrorKind::ResourceBusy => Error::new(ErrorKind::Busy, error.to_string()),
@@ -78,21 +105,29 @@ impl Volume {
                 Label::decode(&bytes?).map_err(|e| e.context(dir.join(LABEL_FILE).display()))?,
             ),
         };
-        let (index, rows) = Index::open(dir);
+        // The index reads its files unseen by the monitor, so a hung disk has to show itself first.
+        // Any other trouble shows in the steps that follow.
+        drop(write_probe(disk, dir, 0));
+        let (index, rows) = Index::open(disk, dir);
         let failed = AtomicBool::new(false);
         let volume = Volume {
             disk: disk.clone(),
             dir: dir.into(),
             index,
+            monitor,
+            orders: Arc::new(Semaphore::new(1)),
             reserved,
             failed,
             presence: Mutex::new(Presence::There),
+            speed: Mutex::new(Speed::Normal),
+            space: Mutex::default(),
             _lock,
         };
         let replicas = volume.scan(rows)?;
         if label.is_none() && !replicas.is_empty() {
             fail!(Corrupt, "{} holds replicas but has lost its `{LABEL_FILE}` file", dir.display());
         }
+        volume.refresh_space();
         Ok((volume, label, replicas))
     }
 
@@ -102,27 +137,84 @@ impl Volume {
 
     /// False while the disk is unmounted or hidden, when a missing file proves nothing.
     pub(crate) fn is_present(&self) -> bool {
-        self.dir.join(LABEL_FILE).exists()
+        self.disk.exists(&self.dir.join(LABEL_FILE))
     }
 
     pub(crate) fn paths(&self, block: BlockId) -> Paths {
         Paths::new(&self.shelf(block.0), block)
     }
 
-    /// The file system's space, less what is reserved.
+    /// Measures the file system's space, less what is reserved.
     pub(crate) fn space(&self) -> Result<Space> {
-        let space = self.disk.space(&self.dir)?;
-        Ok(Space { available: space.available.saturating_sub(self.reserved), ..space })
+        let space = self.disk.space(&self.dir).map(|space| Space {
+            available: space.available.saturating_sub(self.reserved),
+            ..space
+        });
+        *self.space.lock() = space.as_ref().ok().copied();
+        Ok(space?)
+    }
+
+    pub(crate) fn refresh_space(&self) {
+        // A volume that cannot be measured offers no room.
+        drop(self.space());
+    }
+
+    /// The space when it was last measured. This never waits for the disk.
+    pub(crate) fn last_space(&self) -> Option<Space> {
+        *self.space.lock()
+    }
+
+    /// Writes and syncs a few bytes, to see whether the disk works.
+    pub(crate) fn write_probe(&self, round: u64) -> Result<()> {
+        write_probe(&self.disk, &self.dir, round)
+    }
+
+    /// The worst that is known of it.
+    pub(crate) fn condition(&self) -> VolumeCondition {
+        let presence = *self.presence.lock();
+        match self.speed() {
+            _ if self.failed.load(Ordering::Relaxed) => VolumeCondition::Failed,
+            _ if presence != Presence::There => VolumeCondition::Missing,
+            Speed::Hung | Speed::Lost => VolumeCondition::Hung,
+            Speed::Slow => VolumeCondition::Slow,
+            Speed::Normal => VolumeCondition::Good,
+        }
     }
 
     /// It takes no new replicas.
     pub(crate) fn is_out(&self) -> bool {
-        self.failed.load(Ordering::Relaxed) || *self.presence.lock() != Presence::There
+        self.condition() > VolumeCondition::Slow
     }
 
     /// Its replicas are to be made again elsewhere.
     pub(crate) fn is_lost(&self) -> bool {
-        self.failed.load(Ordering::Relaxed) || *self.presence.lock() == Presence::Lost
+        self.failed.load(Ordering::Relaxed)
+            || self.speed() == Speed::Lost
+            || *self.presence.lock() == Presence::Lost
+    }
+
+    pub(crate) fn is_hung(&self) -> bool {
+        self.speed() >= Speed::Hung
+    }
+
+    /// Fails if many calls have been waiting for the disk for `wait` already. One stuck call, as for a
+    /// bad sector, does not lock away the volume's other replicas.
+    pub(crate) fn admit_read(&self, wait: Duration) -> Result<()> {
+        if self.speed() != Speed::Normal
+            && self.monitor.calls_waiting_for(wait, Instant::now()) >= STUCK_CALLS_MAX
+        {
+            fail!(Unavailable, "the volume {} does not answer", self.dir.display());
+        }
+        Ok(())
+    }
+
+    pub(crate) fn speed(&self) -> Speed {
+        *self.speed.lock()
+    }
+
+    /// Returns what it was.
+    pub(crate) fn set_speed(&self, speed: Speed) -> Speed {
+        std::mem::replace(&mut self.speed.lock(), speed)
     }
 
     /// Returns what it was.
@@ -170,7 +262,8 @@ impl Volume {
 
     fn examine(&self, block: BlockId, indexed: Option<Prefix>) -> Result<Stored> {
         let paths = self.paths(block);
-        let size = paths.data.metadata().map_or(0, |metadata| metadata.len());
+        let size =
+            self.disk.monitored(|| paths.data.metadata()).map_or(0, |metadata| metadata.len());
         if let Some(synced) = indexed.filter(|synced| synced.length == size) {
             return Ok(Stored { synced, closed: true, ..Stored::default() });
         }
@@ -195,6 +288,13 @@ impl Volume {
             }
         }
     }
+}
+
+fn write_probe(disk: &Disk, dir: &Path, round: u64) -> Result<()> {
+    let path = dir.join("probe");
+    let file = if disk.exists(&path) { disk.open(&path)? } else { disk.create(&path)? };
+    file.write_all_at(&round.to_be_bytes(), 0)?;
+    Ok(file.sync()?)
 }
 
 impl Label {

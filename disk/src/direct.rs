@@ -7,14 +7,16 @@ use std::{fs, io};
 
 use rustix::fs::OFlags;
 
+use crate::monitor::Call;
 use crate::ring::{RingFile, Write};
-use crate::{Buffer, File, about};
+use crate::{Buffer, Disk, File, about};
 
 /// The offset and the length of a direct write are multiples of this.
 pub const DIRECT_ALIGN: usize = 4096;
 
 /// A second handle on a [`File`]. That file's sync covers the writes that have been waited for.
 pub struct DirectFile {
+    disk: Disk,
     path: Arc<Path>,
     route: Route,
 }
@@ -27,6 +29,7 @@ enum Route {
 /// A write on its way. It goes on if this is dropped, and keeps its buffer until it has ended.
 #[must_use]
 pub struct PendingWrite {
+    disk: Disk,
     path: Arc<Path>,
     result: mpsc::Receiver<io::Result<()>>,
 }
@@ -35,7 +38,8 @@ impl File {
     /// `None` if the file system refuses direct I/O.
     pub fn direct(&self) -> io::Result<Option<DirectFile>> {
         let flags = OFlags::DIRECT.bits() as i32;
-        let inner = match fs::File::options().write(true).custom_flags(flags).open(&self.path) {
+        let open = || fs::File::options().write(true).custom_flags(flags).open(&self.path);
+        let inner = match self.disk.monitored(open) {
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => return Ok(None),
             opened => opened.map_err(about("open", &self.path))?,
         };
@@ -46,7 +50,7 @@ impl File {
             Some(ring) => Route::Ring(ring.adopt(inner)),
             None => Route::Plain(File { disk: self.disk.clone(), path: self.path.clone(), inner }),
         };
-        Ok(Some(DirectFile { path: self.path.as_path().into(), route }))
+        Ok(Some(DirectFile { disk: self.disk.clone(), path: self.path.as_path().into(), route }))
     }
 }
 
@@ -58,14 +62,14 @@ impl DirectFile {
             Route::Ring(file) => file.write(Write { buffer, length, offset, done }),
             Route::Plain(file) => drop(done.send(file.write_all_at(&buffer[..length], offset))),
         }
-        PendingWrite { path: self.path.clone(), result }
+        PendingWrite { disk: self.disk.clone(), path: self.path.clone(), result }
     }
 }
 
 impl PendingWrite {
     pub fn wait(self) -> io::Result<()> {
         let gone = |_| Err(about("write", &self.path)(io::Error::other("io_uring has stopped")));
-        self.result.recv().unwrap_or_else(gone)
+        self.disk.timed(Call::Write, || self.result.recv()).unwrap_or_else(gone)
     }
 }
 

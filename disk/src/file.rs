@@ -8,7 +8,7 @@ use std::{fs, io};
 use rustix::fs::FallocateFlags;
 use rustix::io::Errno;
 
-use crate::{Disk, Step, about, parent};
+use crate::{Disk, Step, parent};
 
 /// Ends the name of a file that is not whole yet. One that is found at start-up can be removed.
 pub const TEMPORARY_SUFFIX: &str = ".tmp";
@@ -41,17 +41,17 @@ impl Disk {
 
     /// Opens a file for reading and writing.
     pub fn open(&self, path: &Path) -> io::Result<File> {
-        Ok(self.file(path, read_write().open(path).map_err(about("open", path))?))
+        Ok(self.file(path, self.perform(Step::Inspect("open"), path, || read_write().open(path))?))
     }
 
     /// Opens a file for reading.
     pub fn open_read(&self, path: &Path) -> io::Result<File> {
-        Ok(self.file(path, fs::File::open(path).map_err(about("open", path))?))
+        Ok(self.file(path, self.perform(Step::Inspect("open"), path, || fs::File::open(path))?))
     }
 
     /// Reads a whole file.
     pub fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
-        fs::read(path).map_err(about("read", path))
+        self.perform(Step::Inspect("read"), path, || fs::read(path))
     }
 
     /// Gives `path` these contents, atomically and durably.
@@ -113,7 +113,7 @@ impl File {
     }
 
     pub fn size(&self) -> io::Result<u64> {
-        Ok(self.inner.metadata().map_err(about("measure", &self.path))?.len())
+        Ok(self.disk.perform(Step::Inspect("measure"), &self.path, || self.inner.metadata())?.len())
     }
 
     pub fn read_exact_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<()> {

@@ -12,15 +12,19 @@ mod direct;
 #[cfg(feature = "faults")]
 pub mod faults;
 mod file;
+mod monitor;
 mod ring;
 
 use std::fs::{self, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::Path;
+use std::sync::Arc;
 
 pub use buffer::{Buffer, BufferPool};
 pub use direct::{DIRECT_ALIGN, DirectFile, PendingWrite};
 pub use file::{File, Replacement, TEMPORARY_SUFFIX, temporary};
+use monitor::Call;
+pub use monitor::Monitor;
 use ring::Ring;
 
 /// How direct writes are issued.
@@ -36,8 +40,9 @@ pub enum Engine {
 #[derive(Clone)]
 pub struct Disk {
     ring: Option<Ring>,
+    monitor: Option<Arc<Monitor>>,
     #[cfg(feature = "faults")]
-    faults: Option<std::sync::Arc<faults::Injector>>,
+    faults: Option<Arc<faults::Injector>>,
 }
 
 /// The size of a file system, and what an ordinary user can still write to it.
@@ -58,13 +63,17 @@ pub struct DirLock {
 /// A step that a test can make go wrong.
 #[cfg_attr(not(feature = "faults"), expect(dead_code, reason = "only faults look inside"))]
 enum Step<'a> {
+    /// Opening a file, or asking about one.
+    Inspect(&'static str),
     Read,
     Write(&'a fs::File, std::ops::Range<u64>),
     Resize(&'a fs::File, u64),
     Sync(&'a fs::File),
     Create,
     Remove,
-    Rename { from: &'a Path },
+    Rename {
+        from: &'a Path,
+    },
     SyncDir,
 }
 
@@ -76,9 +85,25 @@ impl Disk {
         };
         Disk {
             ring: (engine == Engine::Uring).then(|| Ring::start().inspect_err(warn).ok()).flatten(),
+            monitor: None,
             #[cfg(feature = "faults")]
             faults: std::env::var_os(faults::VARIABLE).map(|dir| faults::Injector::new(dir.into())),
         }
+    }
+
+    /// A clone for the files of one disk, whose calls are timed by `monitor`.
+    pub fn monitored_by(&self, monitor: Arc<Monitor>) -> Disk {
+        Disk { monitor: Some(monitor), ..self.clone() }
+    }
+
+    /// Runs `work`, which uses the disk without going through this type, as one call that is timed.
+    pub fn monitored<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.timed(Call::Metadata, work)
+    }
+
+    /// Whether something can be seen at `path`.
+    pub fn exists(&self, path: &Path) -> bool {
+        self.perform(Step::Inspect("find"), path, || fs::metadata(path)).is_ok()
     }
 
     /// The engine in use.
@@ -103,7 +128,7 @@ impl Disk {
     /// Makes a directory for the owner alone, unless it is there. The caller syncs its parent.
     pub fn create_dir(&self, path: &Path) -> io::Result<()> {
         use std::os::unix::fs::DirBuilderExt;
-        if path.is_dir() {
+        if self.monitored(|| path.is_dir()) {
             return Ok(());
         }
         self.perform(Step::Create, path, || fs::DirBuilder::new().mode(0o700).create(path))
@@ -112,7 +137,8 @@ impl Disk {
     /// Makes a directory and its parents, durably.
     pub fn create_dir_all(&self, path: &Path) -> io::Result<()> {
         let path = std::path::absolute(path)?;
-        let missing: Vec<&Path> = path.ancestors().take_while(|dir| !dir.is_dir()).collect();
+        let missing: Vec<&Path> =
+            path.ancestors().take_while(|dir| !self.monitored(|| dir.is_dir())).collect();
         for dir in missing.into_iter().rev() {
             self.create_dir(dir)?;
             self.sync_dir(parent(dir))?;
@@ -131,7 +157,7 @@ impl Disk {
             let names = fs::read_dir(dir)?.map(|entry| Ok(entry?.file_name().into_string().ok()));
             names.filter_map(Result::transpose).collect()
         };
-        list().map_err(about("list", dir))
+        self.perform(Step::Inspect("list"), dir, list)
     }
 
     /// The space on the file system that holds `path`.
@@ -142,12 +168,12 @@ impl Disk {
                 [stats.f_blocks, stats.f_bavail].map(|n| n * stats.f_frsize);
             Ok(Space { capacity, available, device })
         };
-        measure().map_err(about("measure", path))
+        self.perform(Step::Inspect("measure"), path, measure)
     }
 
     /// Fails with `ResourceBusy` if the directory is locked already.
     pub fn lock_dir(&self, dir: &Path) -> io::Result<DirLock> {
-        let held = fs::File::open(dir).map_err(about("open", dir))?;
+        let held = self.perform(Step::Inspect("open"), dir, || fs::File::open(dir))?;
         match held.try_lock() {
             Ok(()) => Ok(DirLock { _held: held }),
             Err(TryLockError::Error(error)) => Err(about("lock", dir)(error)),
@@ -165,19 +191,28 @@ impl Disk {
         path: &Path,
         action: impl FnOnce() -> io::Result<T>,
     ) -> io::Result<T> {
-        let verb = match step {
-            Step::Read => "read",
-            Step::Write(..) | Step::Resize(..) => "write",
-            Step::Sync(_) | Step::SyncDir => "sync",
-            Step::Create => "create",
-            Step::Remove => "remove",
-            Step::Rename { .. } => "rename to",
+        let (verb, call) = match step {
+            Step::Inspect(verb) => (verb, Call::Metadata),
+            Step::Read => ("read", Call::Read),
+            Step::Write(..) | Step::Resize(..) => ("write", Call::Write),
+            Step::Sync(_) | Step::SyncDir => ("sync", Call::Sync),
+            Step::Create => ("create", Call::Metadata),
+            Step::Remove => ("remove", Call::Metadata),
+            Step::Rename { .. } => ("rename to", Call::Metadata),
         };
         #[cfg(feature = "faults")]
-        if let Some(faults) = &self.faults {
-            return faults.perform(&step, path, action).map_err(about(verb, path));
+        let action = || match &self.faults {
+            Some(faults) => faults.perform(&step, path, action),
+            None => action(),
+        };
+        self.timed(call, action).map_err(about(verb, path))
+    }
+
+    fn timed<T>(&self, call: Call, action: impl FnOnce() -> T) -> T {
+        match &self.monitor {
+            Some(monitor) => monitor.time(call, action),
+            None => action(),
         }
-        action().map_err(about(verb, path))
     }
 }
 

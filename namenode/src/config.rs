@@ -36,6 +36,8 @@ pub struct Config {
     pub session_timeout: Duration,
     /// How long clients wait for a DataNode.
     pub io_timeout: Duration,
+    /// How long readers wait for one replica before they ask another too.
+    pub hedge_after: Duration,
     /// The least silence of the leader after which another member stands for election.
     pub election_timeout: Duration,
     /// How long an overwritten block is kept for readers that still use it.
@@ -78,6 +80,7 @@ impl Config {
             dead_after: Duration::from_secs(300),
             session_timeout: Duration::from_secs(60),
             io_timeout: Duration::from_secs(20),
+            hedge_after: keelfs_proto::limits::HEDGE_AFTER_DEFAULT,
             election_timeout: Duration::from_millis(400),
             superseded_grace: Duration::from_secs(300),
             compaction_interval: Duration::from_secs(30),

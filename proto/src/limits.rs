@@ -5,6 +5,8 @@
 
 use std::time::Duration;
 
+/// How long a reader waits for one replica before it asks another too, unless the cluster says otherwise.
+pub const HEDGE_AFTER_DEFAULT: Duration = Duration::from_millis(100);
 /// Bytes in one name, also of a user, a group or an extended attribute.
 pub const NAME_BYTES_MAX: usize = 255;
 /// Bytes in a path.

@@ -1,7 +1,8 @@
 //! What `keelfs admin report` prints.
 
 use keelfs_client::{
-    Backlog, ClusterReport, DataNodeReport, Duty, MemberState, NameNodeReport, NodeState, Verdict,
+    Backlog, ClusterReport, DataNodeReport, Duty, MemberState, NameNodeReport, NodeState,
+    TroubledVolume, Verdict, VolumeTrouble,
 };
 use serde_json::{Value, json};
 
@@ -28,6 +29,7 @@ pub(super) fn text(report: &ClusterReport) -> String {
     let mut notes = Vec::from_iter(has_repairs.then(|| format!("Repairs: {}", progress(repairs))));
     notes.extend(report.datanodes.iter().filter(|listed| listed.drain.is_some()).map(standing));
     notes.extend(report.datanodes.iter().filter_map(slowness));
+    notes.extend(report.datanodes.iter().flat_map(volume_notes));
     // The notes have every drain, with more detail than its finding.
     let mut health = Verdict::of(report);
     health.findings.retain(|finding| finding.kind != "drain");
@@ -132,11 +134,32 @@ pub(super) fn datanode(listed: &DataNodeReport) -> Value {
         "failed_volumes": listed.failed_volumes,
         "problems": listed.problems(),
         "slow": listed.slow,
+        "troubled_volumes": listed.troubled_volumes.iter().map(volume).collect::<Value>(),
         "duty": duty(listed),
         "maintenance_ends": maintenance_ends(listed),
         "safe_to_stop": listed.is_safe_to_stop(),
         "drain": listed.drain.as_ref().map(backlog),
     })
+}
+
+fn volume(volume: &TroubledVolume) -> Value {
+    json!({ "path": volume.path, "state": volume_state(volume) })
+}
+
+fn volume_notes(listed: &DataNodeReport) -> impl Iterator<Item = String> {
+    listed.troubled_volumes.iter().map(|volume| {
+        let (node, path) = (printable(&listed.node.name), printable(&volume.path));
+        format!("{node}: {} volume {path}", volume_state(volume))
+    })
+}
+
+fn volume_state(volume: &TroubledVolume) -> &'static str {
+    match volume.trouble {
+        VolumeTrouble::Slow => "slow",
+        VolumeTrouble::Hung => "hung",
+        VolumeTrouble::Missing => "missing",
+        _ => "failed",
+    }
 }
 
 fn backlog(backlog: &Backlog) -> Value {

@@ -80,6 +80,7 @@ impl Web {
         let web = self.clone();
         tokio::spawn(async move {
             let routes = Router::new().fallback_service(web.0.routes.wait().await.clone());
+            let hang_up = stream.hang_up();
             let served = http1::Builder::new()
                 .timer(TokioTimer::new())
                 .header_read_timeout(HEAD_TIMEOUT)
@@ -88,7 +89,11 @@ impl Web {
                     TokioIo::new(stream),
                     TowerToHyperService::new(routes.layer(Extension(peer))),
                 );
-            if let Err(error) = served.await {
+            let outcome = tokio::select! {
+                outcome = served => outcome,
+                () = hang_up => Ok(()),
+            };
+            if let Err(error) = outcome {
                 tracing::debug!(peer = %peer.address, %error, "a connection ended");
             }
         });

@@ -1,5 +1,6 @@
 //! Crashes, power cuts and broken links. `Cluster::verify` is what must hold after them.
 
+mod abandoned_work;
 mod bad_disks;
 mod corruption;
 mod damaged_namenode;
@@ -9,6 +10,8 @@ mod determinism;
 mod draining;
 mod edit_log;
 mod elections;
+mod hedged_reads;
+mod hung_disks;
 mod io_uring;
 mod large_trees;
 mod lost_state;

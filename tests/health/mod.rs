@@ -17,8 +17,9 @@ use crate::support::hadoop::{http_with, status_of};
 use crate::support::node::Node;
 use crate::support::{eventually, flip, keelfs, refuse, succeed, wait_for};
 
-/// Findings about the disks of the machine that runs the tests, which may be nearly full.
-const AMBIENT: [&str; 3] = ["nearly_full", "datanode_nearly_full", "log_space_low"];
+/// Findings about the disks of the machine that runs the tests, which may be nearly full or busy.
+const AMBIENT: [&str; 5] =
+    ["nearly_full", "datanode_nearly_full", "log_space_low", "datanode_slow", "volume_slow"];
 
 /// What one of the three sources says.
 #[derive(Debug, PartialEq)]

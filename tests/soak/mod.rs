@@ -3,6 +3,7 @@
 //! The seed fixes the faults and what each worker draws, but not how they interleave. The history and
 //! the nodes' logs are left in the folder that is printed at the start.
 
+mod erasure;
 mod files;
 mod names;
 mod nemesis;
@@ -28,6 +29,9 @@ use crate::support::mount::{Mount, require_mounts};
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(60);
 /// A step that takes longer has hung.
 const STEP_MAX: Duration = Duration::from_secs(120);
+
+/// Those of the first two DataNodes. The others have one.
+const TWO_VOLUMES: [&str; 2] = ["data/one", "data/two"];
 
 /// What the workers and the nemesis share.
 struct Run {
@@ -95,7 +99,11 @@ async fn a_cluster_under_random_faults_loses_nothing_and_stays_linearizable() {
     let cluster = cluster
         .with("checkpoint_after", "256KiB")
         .with("scrub_interval", "10s")
-        .with("compaction_interval", "5s");
+        .with("compaction_interval", "5s")
+        .with("hedge_after", "100ms");
+    for node in &cluster.datanodes[..2] {
+        cluster.configure(node, |file| file["volumes"] = TWO_VOLUMES.to_vec().into());
+    }
     // Both ways to read are under test.
     cluster.datanodes.iter().step_by(2).for_each(|node| cluster.set(node, "local_reads", true));
     for node in cluster.nodes() {
@@ -144,6 +152,7 @@ async fn a_cluster_under_random_faults_loses_nothing_and_stays_linearizable() {
         run.slowest.lock().unwrap(),
     );
     assert!(run.count("fault") >= seconds / 6, "too few faults");
+    assert!(run.count("fault erased") >= seconds.div_ceil(120), "too few disks were erased");
     for kind in ["name", "read", "wrote", "mount wrote"] {
         assert!(run.count(kind) >= seconds / 10, "too little work of the kind {kind:?} got done");
     }

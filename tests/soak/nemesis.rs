@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use keelfs_disk::faults::{Action, Op};
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 use rand::{Rng, SeedableRng};
@@ -10,17 +11,23 @@ use rustix::process::Signal;
 use tokio::task::block_in_place;
 use tokio::time::sleep;
 
-use super::Run;
+use super::{Run, TWO_VOLUMES, erasure};
 use crate::support::cluster::Cluster;
 use crate::support::flip;
 use crate::support::links::{CLIENTS, Links};
 use crate::support::node::Node;
 
+/// A disk is erased before the faults of every so many rounds, so that those hit its repair.
+const ROUNDS_PER_ERASURE: usize = 4;
+
 pub(super) async fn run(run: &Run, cluster: &Cluster, links: &Links, length: Duration) {
     let (mut random, mut harmed) = (run.random(0), BTreeSet::new());
-    while run.started.elapsed() < length {
+    for round in (0..).take_while(|_| run.started.elapsed() < length) {
         for node in cluster.nodes() {
             assert!(node.is_running(), "{} has stopped by itself", node.name);
+        }
+        if round % ROUNDS_PER_ERASURE == 1 {
+            erasure::erase_a_disk(run, cluster, round / ROUNDS_PER_ERASURE, &mut random).await;
         }
         for _ in 0..random.random_range(1..=2) {
             // A NameNode as often as a DataNode, though they are fewer.
@@ -35,6 +42,7 @@ pub(super) async fn run(run: &Run, cluster: &Cluster, links: &Links, length: Dur
         links.heal();
         for node in cluster.nodes() {
             if node.is_running() {
+                node.lift_rule();
                 node.signal(Signal::CONT)
             } else if node.try_pid().is_none() {
                 node.start()
@@ -54,7 +62,7 @@ fn strike(
     random: &mut StdRng,
 ) {
     let mut details = node.name.clone();
-    let kind = match random.random_range(0..20) {
+    let kind = match random.random_range(0..22) {
         0..3 => {
             node.kill();
             "kill"
@@ -86,6 +94,14 @@ fn strike(
             details += &format!(" to {}", other.name);
             links.cut(&node.name, &other.name);
             "one-way cut"
+        }
+        15..17 => {
+            // Of a node with two volumes, only one hangs.
+            let has_two = node.home.join(TWO_VOLUMES[0]).exists();
+            let disk = if has_two { TWO_VOLUMES.choose(random).unwrap() } else { "data" };
+            details += &format!(" {disk}");
+            node.set_rule(Op::Any, &format!("{}/{disk}", node.name), Action::Hang);
+            "hung disk"
         }
         _ => match corrupt(cluster, harmed, random) {
             Some(what) => {

@@ -24,6 +24,7 @@ heartbeat = "100ms"
 dead_after = "3s"
 session_timeout = "4s"
 election_timeout = "300ms"
+hedge_after = "2s"
 superseded_grace = "1s"
 reserved_space = "1MiB"
 task_slots = 2

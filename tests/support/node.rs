@@ -74,6 +74,12 @@ impl Node {
         line.trim_end_matches("kB").trim().parse().unwrap()
     }
 
+    /// The processor time that the process has used, in ticks of 10 ms.
+    pub(crate) fn cpu_ticks(&self) -> u64 {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid())).unwrap();
+        stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum()
+    }
+
     pub(crate) fn is_running(&self) -> bool {
         let mut process = self.process.lock().unwrap();
         process.as_mut().is_some_and(|child| child.try_wait().unwrap().is_none())

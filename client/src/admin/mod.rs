@@ -20,6 +20,7 @@ use keelfs_proto::wire::{self, Empty, query};
 pub use keys::{order_datanode, order_namenode};
 pub use report::{
     Backlog, ClusterReport, DataNodeReport, Duty, MemberState, NameNodeReport, NodeState, Obstacle,
+    TroubledVolume, VolumeTrouble,
 };
 pub use tokens::{CredentialId, TokenOptions, TokenRecord};
 pub use upgrade::Upgrade;

@@ -102,6 +102,8 @@ pub struct DataNodeReport {
     pub io_engine: String,
     /// How many of its volumes are out of use.
     pub failed_volumes: u32,
+    /// Its volumes that are slow or out of use.
+    pub troubled_volumes: Vec<TroubledVolume>,
     /// What an operator wants of it.
     pub duty: Duty,
     /// Unless it is in service: the blocks that still need it.
@@ -109,6 +111,43 @@ pub struct DataNodeReport {
     /// Why writers avoid it as slow, if they do.
     pub slow: Option<String>,
     pub(super) id: u32,
+}
+
+/// A volume of a DataNode that an operator should look at.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TroubledVolume {
+    /// Its folder on the DataNode's machine.
+    pub path: String,
+    /// What is wrong with it.
+    pub trouble: VolumeTrouble,
+}
+
+/// What is wrong with a volume.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum VolumeTrouble {
+    /// Its disk answers slowly. It gets new replicas only if the node's other volumes are full.
+    Slow,
+    /// A call to its disk has not returned within `io_timeout`. It is out of use until that call does.
+    Hung,
+    /// Its files cannot be seen, as when it is unmounted.
+    Missing,
+    /// It has lost a write, or could not be opened. It is out of use until the node restarts.
+    Failed,
+}
+
+impl TroubledVolume {
+    fn from_wire(volume: wire::TroubledVolume) -> TroubledVolume {
+        let trouble = match volume.condition() {
+            wire::VolumeCondition::Slow => VolumeTrouble::Slow,
+            wire::VolumeCondition::Hung => VolumeTrouble::Hung,
+            wire::VolumeCondition::Missing => VolumeTrouble::Missing,
+            // A good volume is never listed, so that is a condition from a later release.
+            wire::VolumeCondition::Failed | wire::VolumeCondition::Good => VolumeTrouble::Failed,
+        };
+        TroubledVolume { path: volume.path, trouble }
+    }
 }
 
 /// What an operator wants of a DataNode.
@@ -209,6 +248,11 @@ impl ClusterReport {
             io_engine: node.io_engine,
             slow: Some(node.slow).filter(|cause| !cause.is_empty()),
             failed_volumes: node.failed_volumes,
+            troubled_volumes: node
+                .troubled_volumes
+                .into_iter()
+                .map(TroubledVolume::from_wire)
+                .collect(),
         };
         ClusterReport {
             namenodes: report.members.into_iter().map(namenode).collect(),

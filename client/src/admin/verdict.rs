@@ -8,7 +8,7 @@ use std::fmt::Display;
 use bytesize::ByteSize;
 use keelfs_proto::ErrorKind;
 
-use super::{Backlog, ClusterReport, DataNodeReport, Duty, MemberState, NodeState};
+use super::{Backlog, ClusterReport, DataNodeReport, Duty, MemberState, NodeState, VolumeTrouble};
 use crate::Space;
 
 /// Disks are nearly full when less than one part in this many is available.
@@ -277,6 +277,11 @@ const DATANODE_CHECKS: &[DataNodeCheck] = &[
         kind: "volume_failed",
         condition: "running with a failed volume",
         applies: |node| node.failed_volumes > 0,
+    },
+    DataNodeCheck {
+        kind: "volume_slow",
+        condition: "running with a slow volume",
+        applies: |node| node.troubled_volumes.iter().any(|one| one.trouble == VolumeTrouble::Slow),
     },
     DataNodeCheck {
         kind: "datanode_nearly_full",

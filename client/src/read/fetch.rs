@@ -1,25 +1,32 @@
 //! Getting a file's bytes from DataNodes.
 //!
 //! The first attempt asks each nearest node for all its spans in one request. Whatever that does
-//! not deliver is fetched span by span, from one replica after another.
+//! not deliver is fetched span by span, from one replica after another. Both are
+//! [hedged](super::hedge).
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use bytes::{Bytes, BytesMut};
 use futures::future::{BoxFuture, join_all};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use keelfs_proto::checksum::{chunk_end, chunk_start};
 use keelfs_proto::data::{Connection, Op};
 use keelfs_proto::limits::READ_RANGES_MAX;
 use keelfs_proto::wire::Node;
 use keelfs_proto::{Error, ErrorKind, Result, fail};
 
-use super::source::{Source, Span};
+use super::hedge::{Progress, RANGE_PROGRESS};
+use super::source::{Avoided, Source, Span};
 use crate::retry::Retry;
 
 /// The most that one call returns, since it is all held in memory.
 const READ_BYTES_MAX: u64 = 1 << 30;
+/// A hedge asks for its spans one by one, since they may be on different nodes.
+const HEDGED_SPANS_AT_ONCE: usize = 16;
 
 impl Source {
     /// Reads a range that lies within the file.
@@ -59,7 +66,7 @@ impl Source {
         for (span, data) in spans.iter().zip(self.read_from_nearest(spans).await) {
             parts.push(match data {
                 Some(data) => data,
-                None => self.read_from_any(span.clone()).await?,
+                None => self.read_from_any(span.clone(), None).await?,
             });
         }
         Ok(parts)
@@ -67,8 +74,9 @@ impl Source {
 
     async fn read_from_nearest(&self, spans: &[Span]) -> Vec<Option<Bytes>> {
         let mut by_node = BTreeMap::<u32, (&Arc<Node>, Vec<usize>)>::new();
+        let avoided = Avoided::by(&self.cluster);
         for (index, span) in spans.iter().enumerate() {
-            if let Some(node) = span.replicas.in_order(&self.cluster).first() {
+            if let Some(node) = span.replicas.best(&avoided) {
                 by_node.entry(node.id).or_insert((node, Vec::new())).1.push(index);
             }
         }
@@ -79,7 +87,7 @@ impl Source {
                 for batch in indexes.chunks(READ_RANGES_MAX) {
                     let wanted: Vec<&Span> = batch.iter().map(|index| &spans[*index]).collect();
                     // The second pass finds out what is wrong.
-                    let Ok(data) = self.read_from(&node, &wanted).await else { break };
+                    let Some(data) = self.read_batch(&node, &wanted).await else { break };
                     delivered.extend(batch.iter().copied().zip(data));
                 }
                 delivered
@@ -93,6 +101,25 @@ impl Source {
         delivered
     }
 
+    /// Reads spans with one request to `node`, or from their other replicas if that lags.
+    async fn read_batch(&self, node: &Node, spans: &[&Span]) -> Option<Vec<Bytes>> {
+        let progress = Progress::default();
+        let first = pin!(async { Ok(self.read_from(node, spans, &progress).await.ok()) });
+        let hedge = || self.read_elsewhere(spans, node.id);
+        self.cluster.hedging.race(node.id, first, &progress, hedge).await.ok().flatten()
+    }
+
+    fn read_elsewhere(
+        &self,
+        spans: &[&Span],
+        node: u32,
+    ) -> BoxFuture<'_, Result<Option<Vec<Bytes>>, Vec<Error>>> {
+        let reads: Vec<_> =
+            spans.iter().map(|span| self.read_from_any(Span::clone(span), Some(node))).collect();
+        let parts = stream::iter(reads).buffered(HEDGED_SPANS_AT_ONCE).try_collect::<Vec<_>>();
+        parts.map(|parts| parts.map(Some).map_err(|error| vec![error])).boxed()
+    }
+
     /// Tries every replica, and asks the NameNode again between rounds.
     async fn read_stubbornly(&self, range: Range<u64>) -> Result<Bytes> {
         let mut retry = Retry::new(self.cluster.rpc.config().timeout);
@@ -101,7 +128,7 @@ impl Source {
             let attempt = async {
                 let mut parts = Vec::new();
                 for span in self.spans(range.clone()).await? {
-                    parts.push((span.extent.offset, self.read_from_any(span).await?));
+                    parts.push((span.extent.offset, self.read_from_any(span, None).await?));
                 }
                 Ok::<_, Error>(assemble(range.clone(), parts))
             };
@@ -119,45 +146,64 @@ impl Source {
         }
     }
 
-    fn read_from_any(&self, span: Span) -> BoxFuture<'_, Result<Bytes>> {
+    /// `except` is a node that is being asked already.
+    fn read_from_any(&self, span: Span, except: Option<u32>) -> BoxFuture<'_, Result<Bytes>> {
         Box::pin(async move {
-            let mut errors = Vec::new();
-            for node in span.replicas.in_order(&self.cluster) {
-                match self.read_from(node, &[&span]).await {
-                    Ok(mut data) => return Ok(data.remove(0)),
-                    Err(error) => {
-                        tracing::warn!(block = span.extent.block, %error, "cannot read a replica");
-                        if error.kind() == ErrorKind::Corrupt {
-                            // The node checks for itself, since the wire may be to blame. The
-                            // read goes on whatever it finds.
-                            let _ =
-                                self.cluster.nodes.call(node, Op::Verify, &span.request()).await;
-                        }
-                        errors.push(error);
-                    }
-                }
-            }
+            let mut nodes = span.replicas.in_order(&self.cluster);
+            nodes.retain(|node| Some(node.id) != except);
+            let ask = |node, progress| self.read_replica(node, &span, progress);
+            let errors = match self.cluster.hedging.first_success(&nodes, &ask).await {
+                Ok(data) => return Ok(data),
+                Err(errors) => errors,
+            };
             // Replicas that are damaged in different chunks still add up to the right bytes.
             let damaged = errors.iter().filter(|error| error.kind() == ErrorKind::Corrupt).count();
             if let Some(middle) = middle_chunk(&span).filter(|_| damaged > 1) {
-                let first = self.read_from_any(span.cut(0..middle)).await?;
-                let second = self.read_from_any(span.cut(middle..u64::MAX)).await?;
+                let first = self.read_from_any(span.cut(0..middle), except).await?;
+                let second = self.read_from_any(span.cut(middle..u64::MAX), except).await?;
                 return Ok([first, second].concat().into());
             }
             Err(unreadable(&span, &errors))
         })
     }
 
-    async fn read_from(&self, node: &Node, spans: &[&Span]) -> Result<Vec<Bytes>> {
+    /// Reads one span, and has the node check its replica if the bytes are bad.
+    async fn read_replica(
+        &self,
+        node: Arc<Node>,
+        span: &Span,
+        progress: Progress,
+    ) -> Result<Bytes> {
+        let error = match self.read_from(&node, &[span], &progress).await {
+            Ok(mut data) => return Ok(data.remove(0)),
+            Err(error) => error,
+        };
+        tracing::warn!(block = span.extent.block, %error, "cannot read a replica");
+        if error.kind() == ErrorKind::Corrupt {
+            // The node checks for itself, since the wire may be to blame. The read goes on whatever
+            // it finds.
+            let _ = self.cluster.nodes.call(&node, Op::Verify, &span.request()).await;
+        }
+        Err(error)
+    }
+
+    async fn read_from(
+        &self,
+        node: &Node,
+        spans: &[&Span],
+        progress: &Progress,
+    ) -> Result<Vec<Bytes>> {
         let exchange = |mut connection: Connection| async move {
             connection.request_ranges(spans.iter().map(|span| span.request()).collect()).await?;
             let mut data = Vec::with_capacity(spans.len());
             for Span { extent, .. } in spans {
-                data.push(connection.receive_range(extent.block_offset, extent.length).await?);
+                let (offset, length) = (extent.block_offset, extent.length);
+                data.push(connection.receive_range_counting(offset, length, progress).await?);
+                progress.fetch_add(RANGE_PROGRESS, Ordering::Relaxed);
             }
             Ok((data, connection))
         };
-        let data = match self.cluster.read_lent(node, spans).await? {
+        let data = match self.cluster.read_lent(node, spans, progress).await? {
             Some(data) => data,
             None => self.cluster.nodes.exchange(node, exchange).await?,
         };

@@ -5,6 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -16,6 +17,7 @@ use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::{sleep, timeout};
 
 use super::Span;
+use super::hedge::{Progress, RANGE_PROGRESS};
 use crate::client::Cluster;
 
 /// A shorter replica is read through its node sooner than it is borrowed.
@@ -61,6 +63,7 @@ impl Cluster {
         &self,
         node: &Node,
         spans: &[&Span],
+        progress: &Progress,
     ) -> Result<Option<Vec<Bytes>>> {
         if !spans.iter().all(|span| span.replicas.may_be_lent) {
             return Ok(None);
@@ -68,9 +71,10 @@ impl Cluster {
         let mut parts = Vec::with_capacity(spans.len());
         for span in spans {
             let Some(loan) = self.loan(node, span).await? else { return Ok(None) };
-            let Some(data) = self.read_loan(node, loan, span.extent).await? else {
+            let Some(data) = self.read_loan(node, loan, span.extent, progress).await? else {
                 return Ok(None);
             };
+            progress.fetch_add(RANGE_PROGRESS, Ordering::Relaxed);
             parts.push(data);
         }
         Ok(Some(parts))
@@ -111,6 +115,7 @@ impl Cluster {
         node: &Node,
         loan: Arc<Loan>,
         extent: Extent,
+        progress: &Progress,
     ) -> Result<Option<Bytes>> {
         let Extent { block, block_offset: offset, length, .. } = extent;
         if length <= INLINE_BYTES_MAX
@@ -121,9 +126,10 @@ impl Cluster {
             return Ok(Some(data));
         }
         let Ok(thread) = self.loans.threads.clone().try_acquire_owned() else { return Ok(None) };
+        let progress = progress.clone();
         let read = self.runtime.spawn_blocking(move || {
             let _thread = thread;
-            loan.read(offset, length)
+            loan.read_counting(offset, length, &progress)
         });
         let outcome = timeout(self.nodes.io_timeout, read).await;
         if let Ok(Ok(Ok(data))) = outcome {

@@ -2,6 +2,7 @@
 
 mod checksum;
 mod fetch;
+mod hedge;
 mod loans;
 mod reader;
 mod source;
@@ -11,6 +12,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 pub use checksum::FileChecksum;
+pub(crate) use hedge::Hedging;
 use keelfs_proto::Result;
 pub(crate) use loans::Loans;
 pub use reader::FileReader;

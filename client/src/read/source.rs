@@ -214,17 +214,45 @@ async fn locate(
 
 /// How much of an open block its writer has flushed.
 async fn visible(cluster: &Cluster, tail: &Span) -> Result<u64> {
-    let mut best = Err(Error::new(ErrorKind::Unavailable, "it has no node"));
-    for node in tail.replicas.in_order(cluster) {
-        match cluster.nodes.call(node, Op::Visible, &tail.request()).await {
+    // The most that is known from nodes that cannot give the final answer.
+    let at_least = &Mutex::new(None);
+    let ask = |node: Arc<Node>, _| async move {
+        let (length, error) = match cluster.nodes.call(&node, Op::Visible, &tail.request()).await {
             Ok(reply) if !reply.interrupted() => return Ok(reply.length()),
-            Ok(reply) => best = Ok(best.unwrap_or(0).max(reply.length())),
+            Ok(reply) => {
+                (Some(reply.length()), Error::new(ErrorKind::Other, "the node was interrupted"))
+            }
             // The writer has not set up its pipeline yet.
-            Err(error) if error.kind() == ErrorKind::NotFound => best = Ok(best.unwrap_or(0)),
-            Err(error) => best = best.map_err(|_| error),
-        }
+            Err(error) if error.kind() == ErrorKind::NotFound => (Some(0), error),
+            Err(error) => (None, error),
+        };
+        let mut at_least = at_least.lock();
+        *at_least = length.max(*at_least);
+        Err(error)
+    };
+    let nodes = tail.replicas.in_order(cluster);
+    let answer = cluster.hedging.first_success(&nodes, &ask).await;
+    answer.or_else(|mut errors| {
+        let error =
+            errors.pop().unwrap_or_else(|| Error::new(ErrorKind::Unavailable, "it has no node"));
+        let known = *at_least.lock();
+        known.ok_or_else(|| error.context("cannot learn the length of the block being written"))
+    })
+}
+
+impl Cluster {
+    /// The best of a block's `holders` that answers a call soon, if any. `grant` is for reading that block.
+    pub(crate) async fn responsive_holder(&self, holders: Vec<Node>, grant: Bytes) -> Option<Node> {
+        let (good, nodes) = (holders.len(), holders.into_iter().map(Arc::new).collect());
+        let request = &BlockRange { grant: grant.clone(), offset: 0, length: 0 };
+        let replicas = Replicas { grant, nodes, good, replication: 0, may_be_lent: false };
+        let nodes = replicas.in_order(self);
+        let ask = |node: Arc<Node>, _| async move {
+            self.nodes.call(&node, Op::Visible, request).await.map(|_| Node::clone(&node))
+        };
+        let first = self.hedging.first_success(&nodes, &ask);
+        tokio::time::timeout(self.hedging.patience_max(), first).await.ok()?.ok()
     }
-    best.map_err(|error| error.context("cannot learn the length of the block being written"))
 }
 
 impl Span {
@@ -273,11 +301,34 @@ impl Replicas {
         self.nodes.iter().take(self.good).map(|node| &**node)
     }
 
-    /// The order in which to try the nodes: those that failed lately come last.
-    pub(super) fn in_order(&self, cluster: &Cluster) -> Vec<&Arc<Node>> {
-        let suspects = cluster.nodes.suspects();
-        let mut nodes: Vec<_> = self.nodes.iter().collect();
-        nodes.sort_by_key(|node| suspects.contains(&node.id));
-        nodes
+    /// The order in which to try the nodes.
+    pub(super) fn in_order(&self, cluster: &Cluster) -> Vec<Arc<Node>> {
+        let (avoided, mut indexes) = (Avoided::by(cluster), Vec::from_iter(0..self.nodes.len()));
+        indexes.sort_by_key(|index| self.rank(*index, &avoided));
+        indexes.into_iter().map(|index| self.nodes[index].clone()).collect()
+    }
+
+    /// The first node of that order.
+    pub(super) fn best(&self, avoided: &Avoided) -> Option<&Arc<Node>> {
+        let best = (0..self.nodes.len()).min_by_key(|index| self.rank(*index, avoided));
+        best.map(|index| &self.nodes[index])
+    }
+
+    /// Less is better: a slow node comes after the other good ones, and one that failed comes last.
+    fn rank(&self, index: usize, avoided: &Avoided) -> (bool, bool, bool) {
+        let id = self.nodes[index].id;
+        (avoided.failed.contains(&id), index >= self.good, avoided.slow.contains(&id))
+    }
+}
+
+/// The nodes that have lately let a client down.
+pub(super) struct Avoided {
+    failed: Vec<u32>,
+    slow: Vec<u32>,
+}
+
+impl Avoided {
+    pub(super) fn by(cluster: &Cluster) -> Avoided {
+        Avoided { failed: cluster.nodes.suspects(), slow: cluster.hedging.slow_nodes() }
     }
 }

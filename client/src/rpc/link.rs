@@ -9,7 +9,7 @@ use futures::Stream;
 use keelfs_proto::limits::{CALL_BYTES_MAX, MESSAGE_BYTES_MAX};
 use keelfs_proto::roster::Roster;
 use keelfs_proto::wire::namespace_client::NamespaceClient;
-use keelfs_proto::wire::{Call, CallBatch, Origin, ReplyBatch, outcome};
+use keelfs_proto::wire::{Call, CallBatch, Origin, Query, ReplyBatch, call, outcome, query};
 use keelfs_proto::{Error, ErrorKind, Result, fail, grpc};
 use parking_lot::Mutex;
 use prost::Message;
@@ -36,6 +36,14 @@ pub(super) struct Link {
     calls: mpsc::Sender<Call>,
     waiters: Arc<Waiters>,
     _receiver: AbortOnDropHandle<()>,
+}
+
+/// A call whose reply is awaited.
+struct Awaited<'a> {
+    link: &'a Link,
+    id: u64,
+    /// It walks a tree, and so is worth ending on the NameNode if its caller leaves.
+    is_long: bool,
 }
 
 impl Link {
@@ -72,6 +80,14 @@ impl Link {
     pub(super) async fn call(&self, call: Call) -> Result<outcome::Body> {
         let (waiter, reply) = oneshot::channel();
         self.waiters.lock().as_mut().map_err(|error| error.clone())?.insert(call.id, waiter);
+        let is_long = matches!(
+            call.body,
+            Some(call::Body::Query(Query {
+                body: Some(query::Body::Summarize(_) | query::Body::Check(_)),
+                ..
+            }))
+        );
+        let _awaited = Awaited { link: self, id: call.id, is_long };
         let unknown = || Error::new(ErrorKind::Unsupported, "the answer is from a newer release");
         if self.calls.send(call).await.is_ok()
             && let Ok(body) = reply.await
@@ -79,6 +95,17 @@ impl Link {
             return Ok(body.unwrap_or_else(|| outcome::Body::Failure(unknown().into())));
         }
         Err(self.waiters.lock().as_ref().err().cloned().unwrap_or_else(closed))
+    }
+}
+
+impl Drop for Awaited<'_> {
+    fn drop(&mut self) {
+        let Ok(waiters) = &mut *self.link.waiters.lock() else { return };
+        if waiters.remove(&self.id).is_some() && self.is_long {
+            // If the queue is full, the walk runs to its end.
+            let _ =
+                self.link.calls.try_send(Call { id: 0, body: Some(call::Body::Cancel(self.id)) });
+        }
     }
 }
 

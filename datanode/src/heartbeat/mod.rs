@@ -3,6 +3,7 @@
 //! One call is in flight to a NameNode at a time, and each says what the replicas are like at that
 //! moment, so an old report cannot overtake a newer one.
 
+mod copies;
 mod orders;
 mod reporter;
 

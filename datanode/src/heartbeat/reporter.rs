@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use bytes::Bytes;
-use keelfs_proto::wire::{Beat, Fenced, Identity, Orders, Replica};
+use keelfs_proto::wire::{Beat, Fenced, Identity, Orders, Replica, VolumeCondition};
 use keelfs_proto::{BlockId, Result};
 
 use super::Shared;
@@ -78,14 +78,16 @@ impl Reporter {
             sequence: self.shared.sequence.fetch_add(1, Ordering::Relaxed),
             term,
             space: Some(store.volumes.space(used)),
-            load: writers + self.shared.work.copiers(),
+            load: writers + self.shared.work.copies.lock().running(),
             io_engine: store.volumes.engine().into(),
             failed_volumes: store.volumes.failed(),
             misses_volume: store
                 .volumes
                 .all()
                 .iter()
-                .any(|volume| !volume.is_lost() && !volume.is_present()),
+                .any(|volume| volume.is_out() && !volume.is_lost()),
+            troubled_volumes: store.volumes.troubled(),
+            is_hung: store.volumes.best_condition() == VolumeCondition::Hung,
             replicas,
             full_report_starts: first == Some(BlockId(0)),
             full_report_ends: first.is_some() && self.full_report.is_none(),

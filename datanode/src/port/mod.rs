@@ -121,7 +121,7 @@ fn answer(
         Op::Finish => finish(node, &frame::read_blocking(input)?),
         Op::Visible => visible(node, &frame::read_blocking(input)?),
         Op::Checksums => read::checksums(node, &frame::read_blocking(input)?, last),
-        Op::Verify => read::verify(node, &frame::read_blocking(input)?, last),
+        Op::Verify => read::verify(node, &frame::read_blocking(input)?, socket, last),
         Op::Lend => read::lend(node, &frame::read_blocking(input)?),
         Op::Keys => change_keys(node, &frame::read_blocking(input)?, peer),
     };

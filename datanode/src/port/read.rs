@@ -6,7 +6,7 @@ use std::net::Shutdown;
 use std::ops::Range;
 use std::sync::atomic::Ordering;
 
-use keelfs_proto::checksum::{chunk_end, chunk_start};
+use keelfs_proto::checksum::{STEP_BYTES, chunk_end, chunk_start, steps};
 use keelfs_proto::data::{self, packet};
 use keelfs_proto::limits::READ_RANGES_MAX;
 use keelfs_proto::net::Socket;
@@ -111,9 +111,16 @@ pub(super) fn checksums(node: &Node, wanted: &BlockRange, last: &mut LastRead) -
     Ok(OpReply { checksums: Some(sums.into()), ..OpReply::default() })
 }
 
-pub(super) fn verify(node: &Node, wanted: &BlockRange, last: &mut LastRead) -> Result<OpReply> {
+pub(super) fn verify(
+    node: &Node,
+    wanted: &BlockRange,
+    socket: &Socket,
+    last: &mut LastRead,
+) -> Result<OpReply> {
     let (reader, range) = open(node, wanted, last)?;
-    reader.verify(range).inspect_err(|error| node.store.condemn(last, error))?;
+    let checked = steps(range, STEP_BYTES)
+        .try_for_each(|step| reader.verify(step).and_then(|()| socket.require_peer()));
+    checked.inspect_err(|error| node.store.condemn(last, error))?;
     Ok(OpReply::default())
 }
 

@@ -57,8 +57,8 @@ impl Paths {
         Paths { data: temporary(&self.data), meta: temporary(&self.meta) }
     }
 
-    pub(crate) fn exist(&self) -> bool {
-        self.data.exists() && self.meta.exists()
+    pub(crate) fn exist(&self, disk: &Disk) -> bool {
+        disk.exists(&self.data) && disk.exists(&self.meta)
     }
 
     pub(crate) fn dir(&self) -> &Path {

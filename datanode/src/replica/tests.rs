@@ -23,7 +23,7 @@ struct Bench {
 
 impl Bench {
     fn start(disk: &Disk, dir: &std::path::Path, buffers: usize) -> (Bench, Writer) {
-        let volume = Arc::new(Volume::open(disk, dir, 0).unwrap().0);
+        let volume = Arc::new(Volume::open(disk, Arc::default(), dir, 0).unwrap().0);
         let writer = Writer::create(volume.clone(), volume.paths(BLOCK), BLOCK, 1).unwrap();
         let bytes = Vec::from_iter(0..251).repeat(50_000);
         (Bench { volume, pool: BufferPool::new(buffers, PACKET_BYTES_MAX), bytes }, writer)

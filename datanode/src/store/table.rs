@@ -39,6 +39,10 @@ pub(crate) struct Replica {
 }
 
 impl Table {
+    pub(super) fn being_written(&mut self, block: BlockId) -> Option<&mut Replica> {
+        self.replicas.get_mut(&block).filter(|replica| replica.writer.is_some())
+    }
+
     pub(super) fn put(&mut self, block: BlockId, replica: Option<Replica>) {
         self.version += 1;
         if let Some(old) = self.replicas.remove(&block) {
@@ -69,6 +73,10 @@ impl Replica {
             corrupt,
             writer: None,
         }
+    }
+
+    pub(super) fn is_written_by(&self, writer: &SharedWriter) -> bool {
+        self.writer.as_ref().is_some_and(|own| Arc::ptr_eq(own, writer))
     }
 
     pub(crate) fn report(&self, block: BlockId) -> wire::Replica {

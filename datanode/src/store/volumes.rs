@@ -1,21 +1,30 @@
 //! The node's volumes as one set: their shared identity, their space, and which takes a new replica.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
-use keelfs_disk::{Disk, Engine};
+use keelfs_disk::{Disk, Engine, Monitor};
+use keelfs_proto::wire::{TroubledVolume, VolumeCondition};
 use keelfs_proto::{BlockId, ErrorKind, Result, fail, wire};
 use parking_lot::Mutex;
 use tracing::{error, info};
 
+use super::workers::Worker;
 use crate::Config;
 use crate::volume::{Label, Stored, Volume};
 
+/// A volume with this much room takes its turn, however much more the others have.
+const AMPLE_BYTES: u64 = 1 << 30;
+/// However short `io_timeout` is, a disk gets this long for a call at start-up, as to spin up.
+const START_PATIENCE_MIN: Duration = Duration::from_secs(5);
+
 pub(crate) struct Volumes {
     usable: Vec<Arc<Volume>>,
-    /// How many could not be opened.
-    unusable: usize,
+    /// Those that could not be opened.
+    unusable: Vec<PathBuf>,
     label: Mutex<Label>,
     next: AtomicUsize,
 }
@@ -27,9 +36,19 @@ impl Volumes {
         config: &Config,
         mut found: impl FnMut(&Arc<Volume>, BlockId, Stored),
     ) -> Result<Volumes> {
-        let (mut opened, mut failures) = (Vec::new(), Vec::new());
-        for dir in &config.volumes {
-            match Volume::open(disk, dir, config.reserved_space) {
+        let start = |dir: &PathBuf| {
+            let (disk, dir, reserved) = (disk.clone(), dir.clone(), config.reserved_space);
+            let monitor = Arc::<Monitor>::default();
+            Worker::start(monitor.clone(), move || Volume::open(&disk, monitor, &dir, reserved))
+        };
+        let workers = config.volumes.iter().map(start).collect::<Result<Vec<_>>>()?;
+        let patience = match config.volumes.len() {
+            1 => Duration::MAX,
+            _ => config.io_timeout.max(START_PATIENCE_MIN),
+        };
+        let (mut opened, mut unusable, mut failures) = (Vec::new(), Vec::new(), Vec::new());
+        for (dir, worker) in config.volumes.iter().zip(workers) {
+            match worker.join(patience).flatten() {
                 Ok((volume, label, replicas)) => {
                     info!(volume = %dir.display(), replicas = replicas.len(), "opened");
                     let volume = Arc::new(volume);
@@ -41,6 +60,7 @@ impl Volumes {
                 }
                 Err(error) => {
                     error!(volume = %dir.display(), %error, "cannot use a volume");
+                    unusable.push(dir.clone());
                     failures.push(error.to_string());
                 }
             }
@@ -63,7 +83,7 @@ impl Volumes {
         }
         Ok(Volumes {
             usable: opened.into_iter().map(|(volume, _)| volume).collect(),
-            unusable: failures.len(),
+            unusable,
             label: Mutex::new(label),
             next: AtomicUsize::new(0),
         })
@@ -94,26 +114,38 @@ impl Volumes {
         Ok(())
     }
 
-    /// The volumes take turns, so that writers spread over the disks. A full one is passed over.
+    /// The volumes take turns, so that writers spread over the disks. A full one is passed over, and a
+    /// slow one is used only if no other has room. This never waits for a disk.
     pub(super) fn choose(&self, bytes: u64) -> Result<Arc<Volume>> {
-        let first = self.next.fetch_add(1, Ordering::Relaxed) % self.usable.len();
-        let in_turn = self.usable[first..].iter().chain(&self.usable[..first]);
-        let working = in_turn.filter(|volume| !volume.is_out());
-        let rooms: Vec<_> =
-            working.filter_map(|volume| Some((volume, volume.space().ok()?.available))).collect();
-        let Some(most) = rooms.iter().map(|(_, room)| *room).max() else {
-            fail!(Other, "every volume has failed");
-        };
-        match rooms.into_iter().find(|(_, room)| *room >= bytes.max(most.min(AMPLE_BYTES))) {
-            Some((volume, _)) => Ok(volume.clone()),
-            None => fail!(NoSpace, "No space left on any volume"),
+        let turn = self.next.fetch_add(1, Ordering::Relaxed);
+        for condition in [VolumeCondition::Good, VolumeCondition::Slow] {
+            let volumes = self.usable.iter().filter(|volume| volume.condition() == condition);
+            let mut rooms: Vec<_> = volumes
+                .filter_map(|volume| Some((volume, volume.last_space()?.available)))
+                .collect();
+            let most = rooms.iter().map(|(_, room)| *room).max().unwrap_or(0);
+            rooms.retain(|(_, room)| *room >= bytes.max(most.min(AMPLE_BYTES)));
+            if !rooms.is_empty() {
+                return Ok(rooms[turn % rooms.len()].0.clone());
+            }
+        }
+        match self.best_condition() {
+            VolumeCondition::Hung => fail!(Unavailable, "no volume answers"),
+            _ if self.space(0).capacity > 0 => {
+                fail!(NoSpace, "No space left on any volume")
+            }
+            _ => fail!(Other, "every volume has failed"),
         }
     }
 
-    /// Volumes that share a file system count it once.
+    /// The space of the volumes that take replicas. Those that share a file system count it once.
+    ///
+    /// If all have hung, they still count. Writers should then wait, and not be told that the disks are
+    /// full.
     pub(crate) fn space(&self, used: u64) -> wire::Space {
-        let working = self.usable.iter().filter(|volume| !volume.is_out());
-        let spaces = working.filter_map(|volume| volume.space().ok());
+        let worst = self.best_condition().clamp(VolumeCondition::Slow, VolumeCondition::Hung);
+        let counted = self.usable.iter().filter(|volume| volume.condition() <= worst);
+        let spaces = counted.filter_map(|volume| volume.last_space());
         let devices: BTreeMap<_, _> = spaces.map(|space| (space.device, space)).collect();
         wire::Space {
             capacity: devices.values().map(|space| space.capacity).sum(),
@@ -122,8 +154,26 @@ impl Volumes {
         }
     }
 
+    /// How many are out of use.
     pub(crate) fn failed(&self) -> u32 {
-        (self.unusable + self.usable.iter().filter(|volume| volume.is_out()).count()) as u32
+        (self.unusable.len() + self.usable.iter().filter(|volume| volume.is_out()).count()) as u32
+    }
+
+    /// The condition of the volume that a new replica could at best go to.
+    pub(crate) fn best_condition(&self) -> VolumeCondition {
+        let conditions = self.usable.iter().map(|volume| volume.condition());
+        conditions.min().unwrap_or(VolumeCondition::Failed)
+    }
+
+    /// The volumes that an operator should look at.
+    pub(crate) fn troubled(&self) -> Vec<TroubledVolume> {
+        let opened = self.usable.iter().map(|volume| (&*volume.dir, volume.condition()));
+        let all = opened.chain(self.unusable.iter().map(|dir| (&**dir, VolumeCondition::Failed)));
+        let describe = |(dir, condition): (&Path, VolumeCondition)| TroubledVolume {
+            path: dir.to_string_lossy().into_owned(),
+            condition: condition.into(),
+        };
+        all.filter(|(_, condition)| *condition != VolumeCondition::Good).map(describe).collect()
     }
 
     pub(crate) fn engine(&self) -> &'static str {
@@ -132,11 +182,4 @@ impl Volumes {
             Engine::Plain => "plain",
         }
     }
-
-    pub(super) fn flush_indexes(&self) {
-        self.usable.iter().for_each(|volume| volume.index.flush());
-    }
 }
-
-/// A volume with this much room takes its turn, however much more the others have.
-const AMPLE_BYTES: u64 = 1 << 30;

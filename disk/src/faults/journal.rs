@@ -51,7 +51,7 @@ pub(super) fn record<T>(
     perform: impl FnOnce() -> io::Result<T>,
 ) -> io::Result<T> {
     let undo = match step {
-        Step::Read => return perform(),
+        Step::Inspect(_) | Step::Read => return perform(),
         Step::Write(file, range) => undo_bytes(home, file, range.start, range.end)?,
         Step::Resize(file, length) => undo_bytes(home, file, *length, file.metadata()?.len())?,
         Step::Sync(file) => Undo { inode: file.metadata()?.ino(), synced: true, ..Undo::default() },

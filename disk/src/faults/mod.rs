@@ -45,6 +45,10 @@ pub enum Op {
     Rename = 4,
     SyncDir = 5,
     Read = 6,
+    /// Opening a file, or asking about one.
+    Inspect = 7,
+    /// In a rule, every kind.
+    Any = 8,
 }
 
 /// What happens at a step that a rule matches.
@@ -58,6 +62,8 @@ pub enum Action {
     FailOnce = 4,
     /// Waits for the rule's delay first.
     Delay = 5,
+    /// Waits until the rule is lifted or replaced.
+    Hang = 6,
 }
 
 impl Rule {
@@ -114,6 +120,7 @@ impl Injector {
         let op = match step {
             Step::Remove if !path.exists() => return perform(),
             Step::Write(..) | Step::Resize(..) => Op::Write,
+            Step::Inspect(_) => Op::Inspect,
             Step::Read => Op::Read,
             Step::Sync(_) => Op::Sync,
             Step::Create => Op::Create,
@@ -121,10 +128,12 @@ impl Injector {
             Step::Rename { .. } => Op::Rename,
             Step::SyncDir => Op::SyncDir,
         };
-        let rule = fs::read(dir.join("rule")).unwrap_or_default();
-        let rule = Rule::decode_length_delimited(&rule[..]).ok();
+        let read_rule = || fs::read(dir.join("rule")).unwrap_or_default();
+        let encoded = read_rule();
+        let rule = Rule::decode_length_delimited(&encoded[..]).ok();
         let matches = |rule: &Rule| {
-            rule.op() == op && format!("{}$", path.display()).contains(&rule.path_contains)
+            [op, Op::Any].contains(&rule.op())
+                && format!("{}$", path.display()).contains(&rule.path_contains)
         };
         let rule = rule.filter(matches);
         let action = rule.as_ref().map(Rule::action);
@@ -137,10 +146,15 @@ impl Injector {
             Some(Action::Delay) => {
                 std::thread::sleep(Duration::from_millis(rule.unwrap_or_default().delay_ms))
             }
+            Some(Action::Hang) => {
+                while read_rule() == encoded {
+                    std::thread::sleep(Duration::from_millis(50));
+                }
+            }
             Some(Action::CrashBefore) => crash(),
             Some(Action::CrashAfter) | None => {}
         }
-        let _turn = self.turn.lock();
+        let _turn = (op != Op::Inspect).then(|| self.turn.lock());
         let result = journal::record(dir, step, path, perform);
         if action == Some(Action::CrashAfter) {
             crash();

@@ -37,6 +37,7 @@ impl Request<'_> {
             }
             Contents::Gathered(source) => {
                 for step in steps(shifted(0..length, window.offset), STEP_BYTES) {
+                    self.socket.require_peer()?;
                     sums.extend(self.shared.runtime.block_on(source.sums(step))?);
                 }
             }

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use bytes::Bytes;
 use keelfs_client::internal::by_inode;
 use keelfs_proto::limits::REPLICATION_MAX;
 use keelfs_proto::wire::{Allocation, Layout, Locate, Node, Status, Suggest, Target, query};
+use tokio::task::coop::consume_budget;
 
 use super::{Fs, followed};
 use crate::blocks::{Grid, Placed};
@@ -64,7 +66,12 @@ impl Fs {
                 token,
             )
         };
-        let mut blocks: Vec<_> = placed.into_iter().map(&describe).collect();
+        let mut blocks = Vec::with_capacity(placed.len());
+        for one in placed {
+            // Signing the tokens of a huge sparse file takes long enough to hold up other tasks.
+            consume_budget().await;
+            blocks.push(describe(one));
+        }
         let open = tail.as_ref().map(|tail| describe(grid.place_tail(tail)));
         blocks.extend(open.clone().filter(|open| open.block.length > 0 && range.end > grid.end));
         // Clients need the last block only while it is open.
@@ -105,16 +112,17 @@ impl Fs {
         Ok(self.query::<Allocation>(query::Body::Suggest(suggest)).await?.pipeline)
     }
 
-    /// The nodes that have a file's bytes at `offset`, the best first.
-    pub(crate) async fn holders(&self, path: &str, offset: u64) -> Result<Vec<Node>> {
+    /// The nodes that have a file's bytes at `offset`, the best first, and the grant to read there.
+    pub(crate) async fn holders(&self, path: &str, offset: u64) -> Result<(Vec<Node>, Bytes)> {
         let layout = self.layout(followed(path)?, offset..offset.saturating_add(1)).await;
         let Layout { status, extents, tail, nodes, .. } = layout.map_err(|error| error.at(path))?;
         let length = status.unwrap_or_default().length;
         if offset > length && tail.is_none() {
             throw!(Io, "the offset {offset} is past the file's end, which is at {length}");
         }
-        let ids = extents.iter().take(1).flat_map(|located| &located.nodes);
-        Ok(ids.filter_map(|id| nodes.iter().find(|node| node.id == *id).cloned()).collect())
+        let first = extents.into_iter().next().unwrap_or_default();
+        let holders = first.nodes.iter().filter_map(|id| nodes.iter().find(|node| node.id == *id));
+        Ok((holders.cloned().collect(), first.grant))
     }
 }
 

@@ -84,7 +84,8 @@ impl Shared {
                 "a user's name is 1 to {NAME_BYTES_MAX} bytes, without control characters"
             );
         }
-        match tokio::task::spawn_blocking(move || look_up(user)).await {
+        let permit = self.room.look_ups.clone().acquire_owned().await;
+        match tokio::task::spawn_blocking(move || (look_up(user), permit).0).await {
             Ok(Ok(claims)) => Ok(Claims { peer: peer.to_string(), ..claims }),
             // Going on without them would be wrong where a group has fewer rights than others.
             _ => throw!(Login, "the NameNode's machine cannot look up the user's groups"),

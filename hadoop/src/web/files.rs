@@ -10,6 +10,7 @@ use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures::{StreamExt, stream};
+use keelfs_client::internal::Raw;
 use keelfs_client::{Client, CreateOptions, FileWriter};
 use keelfs_proto::ErrorKind;
 use keelfs_proto::limits::REPLICATION_MAX;
@@ -40,17 +41,19 @@ pub(super) async fn redirect(fs: &Fs, request: &Request) -> Result<Response> {
     // Java's client names the nodes that have failed it, by host or by address.
     let excluded = request.text("excludedatanodes").unwrap_or_default();
     let is_allowed = |node: &Node| !lists(excluded, &node.address) && !lists(excluded, &node.host);
-    let holders = match &request.op[..] {
+    let mut node = match &request.op[..] {
         "CREATE" | "APPEND" => {
             foresee_write(fs, request).await?;
-            Vec::new()
+            None
         }
         _ => {
             request.number::<u64>("length")?;
-            fs.holders(path, request.number("offset")?.unwrap_or(0)).await?
+            let (mut holders, grant) =
+                fs.holders(path, request.number("offset")?.unwrap_or(0)).await?;
+            holders.retain(is_allowed);
+            choose_holder(fs, holders, grant).await?
         }
     };
-    let mut node = holders.into_iter().find(is_allowed);
     if node.is_none() {
         node = fs
             .suggest(REPLICATION_MAX, Vec::new(), false)
@@ -67,6 +70,17 @@ pub(super) async fn redirect(fs: &Fs, request: &Request) -> Result<Response> {
         true => reply(json!({ "Location": url })),
         false => (StatusCode::TEMPORARY_REDIRECT, [(LOCATION, url)]).into_response(),
     })
+}
+
+/// An HTTP client cannot hedge: sent to a frozen DataNode, it would wait for as long as that is frozen.
+/// So the NameNode calls the holders first, and redirects to one that answers.
+async fn choose_holder(fs: &Fs, holders: Vec<Node>, grant: Bytes) -> Result<Option<Node>> {
+    let nearest = holders.first().cloned();
+    if holders.len() < 2 {
+        return Ok(nearest);
+    }
+    let client = Raw(fs.client().await?);
+    Ok(client.responsive_holder(holders, grant).await.or(nearest))
 }
 
 async fn foresee_write(fs: &Fs, request: &Request) -> Result<()> {

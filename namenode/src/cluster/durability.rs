@@ -93,6 +93,7 @@ impl Cluster {
             (_, Duty::Decommission) => "is being decommissioned",
             (NodeState::Dead, _) => "is dead",
             (NodeState::Stale, _) => "is stale",
+            _ if node.is_hung() => "has no volume that answers",
             _ if has_failed_volumes && node.space().capacity == 0 => "has no working volume",
             _ => return None,
         };

@@ -305,6 +305,10 @@ impl DataNode {
         }
     }
 
+    fn is_hung(&self) -> bool {
+        self.last.as_ref().is_some_and(|beat| beat.is_hung)
+    }
+
     fn space(&self) -> wire::Space {
         self.last.as_ref().and_then(|beat| beat.space).unwrap_or_default()
     }

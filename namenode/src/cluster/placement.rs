@@ -162,6 +162,7 @@ impl Cluster {
     fn may_take(&self, id: NodeId, holders: &[NodeId], bytes: u64, now: Instant) -> bool {
         self.is_usable(id, now)
             && !holders.contains(&id)
+            && !self.nodes[&id].is_hung()
             && self.nodes[&id].space().available >= bytes
     }
 

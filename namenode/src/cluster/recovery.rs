@@ -4,7 +4,7 @@
 
 use std::time::Instant;
 
-use keelfs_proto::wire::{Fenced, NodeState, ReplicaState};
+use keelfs_proto::wire::{Fenced, NodeState, ReplicaState, VolumeCondition};
 use keelfs_proto::{InodeId, NodeId};
 
 use super::Cluster;
@@ -23,7 +23,7 @@ impl Cluster {
                 open.pipeline.iter().map(|id| NodeId(*id)).filter(|id| !answers.contains_key(id));
             let silent =
                 silent.filter(|id| self.nodes.get(id).is_some_and(|node| !node.row.is_gone()));
-            let best_silent = silent.map(|id| self.state_of(id, now)).min();
+            let best_silent = silent.map(|id| self.state_for_recovery(id, now)).min();
             // Only a named stream has flushed bytes to save, and any node that stayed up has them all.
             let has_tail = state.find(InodeId(open.inode)).is_some_and(|file| file.links > 0);
             let informed =
@@ -53,6 +53,14 @@ impl Cluster {
             });
         }
         seals
+    }
+
+    /// A node cannot answer a fence for a replica on a hung disk, though its heartbeats go on. It is
+    /// then waited for like a frozen node: only if no other node knows what the writer flushed.
+    fn state_for_recovery(&self, id: NodeId, now: Instant) -> NodeState {
+        let mut volumes = self.nodes[&id].last.iter().flat_map(|beat| &beat.troubled_volumes);
+        let has_hung = volumes.any(|volume| volume.condition() == VolumeCondition::Hung);
+        self.state_of(id, now).max(if has_hung { NodeState::Stale } else { NodeState::Live })
     }
 }
 

@@ -135,6 +135,11 @@ impl Cluster {
             silent_ms: now.saturating_duration_since(node.heard).as_millis() as u64,
             io_engine: node.last.as_ref().map(|beat| beat.io_engine.clone()).unwrap_or_default(),
             failed_volumes: node.last.as_ref().map_or(0, |beat| beat.failed_volumes),
+            troubled_volumes: node
+                .last
+                .iter()
+                .flat_map(|beat| beat.troubled_volumes.clone())
+                .collect(),
             duty: node.row.duty,
             maintenance_ends: node.row.until,
             drain: drains.remove(id),

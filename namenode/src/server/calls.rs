@@ -1,19 +1,21 @@
 //! A client's stream of calls. They are answered in any order, and only as fast as the client reads.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::future::{BoxFuture, Shared};
+use futures::future::{AbortHandle, BoxFuture, Shared, abortable};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use keelfs_proto::limits::CALL_BYTES_MAX;
 use keelfs_proto::wire::{
     BackupPart, BackupRequest, Call, CallBatch, Change, Claims, Code, Failure, Newcomers, Origin,
-    Outcome, Query, Reply, ReplyBatch, call, namespace_server, outcome,
+    Outcome, Query, Reply, ReplyBatch, call, namespace_server, outcome, query,
 };
-use keelfs_proto::{Error, Result, audit, fail, grpc, level};
+use keelfs_proto::{Error, ErrorKind, Result, audit, fail, grpc, level};
+use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::OnceCell;
 use tonic::{Request, Response, Status, Streaming};
@@ -37,6 +39,24 @@ pub(super) struct Conversation {
     enrolled: OnceCell<()>,
     pub(super) origin: std::sync::OnceLock<Origin>,
     whereabouts: OnceCell<Whereabouts>,
+    /// The calls in progress that walk a tree, which the client may cancel.
+    walks: Mutex<HashMap<u64, AbortHandle>>,
+}
+
+/// The audit record of a call in progress. A change whose caller leaves may still be committed, so if
+/// this is dropped, the call is recorded with an unknown outcome.
+struct Unanswered<'a>(Option<Account>, &'a Claims);
+
+impl Drop for Unanswered<'_> {
+    fn drop(&mut self) {
+        if let Some(account) = self.0.take() {
+            account.close(self.1, &Err(caller_left(ErrorKind::OutcomeUnknown)));
+        }
+    }
+}
+
+fn caller_left(kind: ErrorKind) -> Failure {
+    Error::new(kind, "the caller stopped waiting").into()
 }
 
 /// What the calls of one batch share.
@@ -137,8 +157,8 @@ impl Conversation {
             admin: claims.admin,
             unproven: claims.unproven,
         };
-        let (enrolled, origin, whereabouts) = Default::default();
-        Conversation { node, caller, claims, enrolled, origin, whereabouts }
+        let (enrolled, origin, whereabouts, walks) = Default::default();
+        Conversation { node, caller, claims, enrolled, origin, whereabouts, walks }
     }
 
     pub(super) fn batch(&self, client: Bytes, settled_below: u64) -> Batch {
@@ -149,7 +169,24 @@ impl Conversation {
 
     async fn answer(self: Arc<Self>, batch: Batch, call: Call) -> Reply {
         let id = call.id;
-        let body = self.perform(&batch, call).await.unwrap_or_else(outcome::Body::Failure);
+        let answer = match call.body {
+            Some(call::Body::Cancel(walk)) => {
+                self.walks.lock().remove(&walk).inspect(AbortHandle::abort);
+                Ok(crate::state::DONE)
+            }
+            Some(call::Body::Query(Query {
+                body: Some(query::Body::Summarize(_) | query::Body::Check(_)),
+                ..
+            })) => {
+                let (walk, handle) = abortable(Box::pin(self.perform(&batch, call)));
+                self.walks.lock().insert(id, handle);
+                let answer = walk.await;
+                self.walks.lock().remove(&id);
+                answer.unwrap_or_else(|_| Err(caller_left(ErrorKind::Unavailable)))
+            }
+            _ => self.perform(&batch, call).await,
+        };
+        let body = answer.unwrap_or_else(outcome::Body::Failure);
         Reply { id, outcome: Some(Outcome { body: Some(body) }) }
     }
 
@@ -158,8 +195,12 @@ impl Conversation {
         batch: &Batch,
         call: Call,
     ) -> Result<outcome::Body, Failure> {
+        // Most queries never wait, and a long row of them would keep this thread from other tasks.
+        tokio::task::coop::consume_budget().await;
         let account = Account::open(&call.body);
+        let mut unanswered = Unanswered(Some(account), &self.claims);
         let answer = self.dispatch(batch, call).await;
+        let account = unanswered.0.take().expect("it was just set");
         self.node.calls.fetch_add(account.is_about_files().into(), Ordering::Relaxed);
         account.close(&self.claims, &answer);
         answer

@@ -26,6 +26,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use keelfs_proto::limits::MESSAGE_BYTES_MAX;
 use keelfs_proto::net::Port;
+use keelfs_proto::threads::cancellable;
 use keelfs_proto::wire::cluster_server::ClusterServer;
 use keelfs_proto::wire::namespace_server::NamespaceServer;
 use keelfs_proto::wire::{Code, Failure, Outcome};
@@ -35,6 +36,7 @@ use openraft::ReadPolicy;
 use openraft::async_runtime::WatchReceiver;
 use prost::Message;
 use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::Server;
 pub use vitals::{ClusterView, Vitals};
 
@@ -42,7 +44,7 @@ use crate::raft::{Command, Peers};
 use crate::state::State;
 use crate::stored::raft_server::RaftServer;
 use crate::stored::{Edit, edit};
-use crate::{Divert, Node, blocking};
+use crate::{Divert, Node};
 
 /// A client that answers no ping for this long is gone, and what is queued for it is dropped.
 const PING_INTERVAL: Duration = Duration::from_secs(60);
@@ -146,7 +148,8 @@ impl Node {
         }
     }
 
-    /// Runs long work on a snapshot and a thread of its own, so that edits go on.
+    /// Runs long work on a snapshot and a thread of its own, so that edits go on. If the caller
+    /// leaves, the work gives up its place in the queue, or is [cancelled](cancellable).
     pub(crate) async fn on_snapshot<T: Send + 'static>(
         &self,
         work: impl FnOnce(&State) -> T + Send + 'static,
@@ -154,11 +157,11 @@ impl Node {
         let (walks, machine) = (self.tree_walks.clone(), self.machine.clone());
         // In a task, because the caller is not polled while its client is slow, and would block the queue.
         let task = tokio::spawn(async move {
-            let _turn = walks.acquire().await;
+            let turn = walks.acquire_owned().await;
             let state = machine.read().state.clone();
-            blocking(move || work(&state)).await
+            cancellable(move || (work(&state), turn).0).await
         });
-        task.await.expect("a panic stops the node")
+        AbortOnDropHandle::new(task).await.expect("a panic stops the node")
     }
 }
 

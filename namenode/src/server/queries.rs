@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use keelfs_proto::level::LEVEL_MAX;
 use keelfs_proto::limits::BLOCK_BYTES_MAX;
+use keelfs_proto::threads::{cancellable, check_cancelled};
 use keelfs_proto::wire::outcome::Body;
 use keelfs_proto::wire::{
     Clocks, ClusterReport, Defaults, Extent, Failure, Grant, Layout, Locate, Located, Member,
@@ -20,6 +21,19 @@ use crate::duties::NAMED_TIMEOUTS;
 use crate::state::DONE;
 use crate::stored::{Block, edit};
 use crate::{Node, blocking};
+
+/// Discards an image that is written only for its digest, until the caller leaves.
+struct CancellableSink;
+
+impl io::Write for CancellableSink {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        check_cancelled().map(|()| bytes.len()).map_err(io::Error::other)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
 
 impl Conversation {
     pub(super) async fn query(&self, batch: &Batch, query: query::Body) -> Result<Body, Failure> {
@@ -159,6 +173,7 @@ impl Conversation {
                     .machine
                     .with_cluster(|_, cluster| cluster.replica_target(node.config.replication)),
                 io_timeout_ms: node.config.io_timeout.as_millis() as u64,
+                hedge_after_ms: node.config.hedge_after.as_millis() as u64,
                 session_timeout_ms: node.config.session_timeout.as_millis() as u64,
                 user: caller.user.clone(),
                 admin: caller.admin,
@@ -227,7 +242,7 @@ impl Conversation {
         let applied = self.node.machine.read().clone();
         let applied_index = applied.last.map_or(0, |last| last.index);
         let digest = match digest {
-            true => blocking(move || applied.write(io::sink())).await?.as_bytes().to_vec(),
+            true => cancellable(move || applied.write(CancellableSink)).await?.as_bytes().to_vec(),
             false => Vec::new(),
         };
         let term = self.node.raft.metrics().borrow_watched().current_term;

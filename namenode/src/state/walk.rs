@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use keelfs_proto::threads::check_cancelled;
 use keelfs_proto::wire::{Summary, Target};
 use keelfs_proto::{InodeId, Result};
 
@@ -34,6 +35,7 @@ impl State {
         let mut open = vec![(top, self.entries.under(top.id), path.len())];
         let mut linked = HashSet::new();
         while let Some((directory, entries, path_len)) = open.last_mut() {
+            check_cancelled()?;
             let Some((name, id)) = entries.next() else {
                 open.pop();
                 continue;

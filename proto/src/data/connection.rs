@@ -3,6 +3,7 @@
 //! No byte leaves this module unless it matched its checksum.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes, BytesMut};
@@ -71,8 +72,18 @@ impl Connection {
 
     /// Receives the next requested range, which is `length` bytes at `offset`.
     pub async fn receive_range(&mut self, offset: u64, length: u64) -> Result<Bytes> {
+        self.receive_range_counting(offset, length, &AtomicU64::new(0)).await
+    }
+
+    /// The same, and adds the bytes to `received` as they arrive.
+    pub async fn receive_range_counting(
+        &mut self,
+        offset: u64,
+        length: u64,
+        received: &AtomicU64,
+    ) -> Result<Bytes> {
         let mut data = spare::take(length);
-        self.receive_chunks(offset, length, &mut data).await?;
+        self.receive(offset..offset + length, &mut data, received).await?;
         Ok(spare::lend(data, offset, length))
     }
 
@@ -83,11 +94,21 @@ impl Connection {
         length: u64,
         data: &mut BytesMut,
     ) -> Result<()> {
+        self.receive(offset..offset + length, data, &AtomicU64::new(0)).await
+    }
+
+    async fn receive(
+        &mut self,
+        range: Range<u64>,
+        data: &mut BytesMut,
+        received: &AtomicU64,
+    ) -> Result<()> {
         self.reply().await?;
-        let (mut position, timeout) = (chunk_start(offset), self.timeout);
-        while position < offset + length {
-            let packet = self.receive_packet(position..offset + length, data);
-            position += within(timeout, packet).await?;
+        let (mut position, timeout) = (chunk_start(range.start), self.timeout);
+        while position < range.end {
+            let bytes = within(timeout, self.receive_packet(position..range.end, data)).await?;
+            received.fetch_add(bytes, Ordering::Relaxed);
+            position += bytes;
         }
         Ok(())
     }

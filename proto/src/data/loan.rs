@@ -9,6 +9,7 @@ use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use rustix::io::{ReadWriteFlags, preadv2, retry_on_intr};
@@ -106,15 +107,26 @@ fn address(request: &LendRequest) -> io::Result<SocketAddrUnix> {
 impl Loan {
     /// Reads `length` bytes at `offset`, and checks them. It may wait for the disk.
     pub fn read(&self, offset: u64, length: u64) -> Result<Bytes> {
-        self.read_with(offset, length, ReadWriteFlags::empty())
+        self.read_counting(offset, length, &AtomicU64::new(0))
+    }
+
+    /// The same, and adds the bytes to `counted` as they are read.
+    pub fn read_counting(&self, offset: u64, length: u64, counted: &AtomicU64) -> Result<Bytes> {
+        self.read_with(offset, length, ReadWriteFlags::empty(), counted)
     }
 
     /// The same, but fails where it would have to wait.
     pub fn read_cached(&self, offset: u64, length: u64) -> Result<Bytes> {
-        self.read_with(offset, length, ReadWriteFlags::NOWAIT)
+        self.read_with(offset, length, ReadWriteFlags::NOWAIT, &AtomicU64::new(0))
     }
 
-    fn read_with(&self, offset: u64, length: u64, flags: ReadWriteFlags) -> Result<Bytes> {
+    fn read_with(
+        &self,
+        offset: u64,
+        length: u64,
+        flags: ReadWriteFlags,
+        counted: &AtomicU64,
+    ) -> Result<Bytes> {
         let LoanTerms { length: stored, sums_at, tail_sum } = self.terms;
         if offset + length > stored {
             fail!(NotFound, "the replica has {stored} bytes, not {}", offset + length);
@@ -131,6 +143,7 @@ impl Loan {
             if let Some(bad) = first_mismatch(&data[done..], &sums[sums_len(done)..]) {
                 fail!(Corrupt, "bad checksum at offset {}", step.start + bad as u64);
             }
+            counted.fetch_add(step.end - step.start, Ordering::Relaxed);
         }
         Ok(spare::lend(data, offset, length))
     }

@@ -2,6 +2,7 @@
 //!
 //! A [`Transport`] dials, and a [`Port`] accepts. Tasks use a [`Stream`], and threads a [`Socket`].
 
+mod hang_up;
 mod places;
 mod port;
 mod socket;

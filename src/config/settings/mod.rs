@@ -35,6 +35,7 @@ pub(crate) struct Settings {
     dead_after: Option<Span>,
     session_timeout: Option<Span>,
     io_timeout: Option<Span>,
+    hedge_after: Option<Span>,
     election_timeout: Option<Span>,
     superseded_grace: Option<Span>,
     compaction_interval: Option<Span>,
@@ -207,6 +208,7 @@ impl Settings {
         within("dead_after", self.dead_after, ms(100), hours(7 * 24))?;
         within("session_timeout", self.session_timeout, ms(100), hours(24))?;
         within("io_timeout", self.io_timeout, ms(100), hours(1))?;
+        within("hedge_after", self.hedge_after, ms(1), hours(1))?;
         within("election_timeout", self.election_timeout, ms(50), ms(60_000))?;
         within("superseded_grace", self.superseded_grace, ms(0), hours(7 * 24))?;
         within("compaction_interval", self.compaction_interval, ms(100), hours(7 * 24))?;
@@ -274,6 +276,7 @@ impl Settings {
         config.dead_after = span(self.dead_after, config.dead_after);
         config.session_timeout = span(self.session_timeout, config.session_timeout);
         config.io_timeout = span(self.io_timeout, config.io_timeout);
+        config.hedge_after = span(self.hedge_after, config.hedge_after);
         config.election_timeout = span(self.election_timeout, config.election_timeout);
         config.superseded_grace = span(self.superseded_grace, config.superseded_grace);
         config.compaction_interval = span(self.compaction_interval, config.compaction_interval);

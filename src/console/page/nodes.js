@@ -124,6 +124,8 @@ function condition(node) {
     node.duty !== "in_service" && badge("idle", node.duty.replaceAll("_", " ")),
     node.safe_to_stop && badge("good", "safe to stop"),
     node.failed_volumes > 0 && badge("warn", count(node.failed_volumes, "failed volume")),
+    has("datanode_slow") && badge("warn", "slow"),
+    has("volume_slow") && badge("warn", "slow volume"),
     has("datanode_nearly_full") && badge("warn", "nearly full"),
   ];
 }

@@ -37,6 +37,8 @@ fn a_refusal_tells_full_disks_from_failed_ones() {
     assert!(sim.obstacle().unwrap().contains("1 of 2 live DataNodes have room"));
     sim.beat(2, |beat| (beat.space, beat.failed_volumes) = (None, 1));
     assert!(sim.obstacle().unwrap().ends_with("dn2 has no working volume"));
+    sim.beat(2, |beat| beat.is_hung = true);
+    assert!(sim.obstacle().unwrap().ends_with("dn2 has no volume that answers"));
 }
 
 #[test]

@@ -1,0 +1,45 @@
+//! Working on all the volumes side by side, as at start-up and shutdown, without waiting for a hung one.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use keelfs_disk::Monitor;
+use keelfs_proto::{Result, fail};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+/// A thread that works on one disk.
+pub(super) struct Worker<T> {
+    monitor: Arc<Monitor>,
+    result: mpsc::Receiver<T>,
+}
+
+impl<T: Send + 'static> Worker<T> {
+    /// `monitor` is that of the disk which `work` uses.
+    pub(super) fn start(
+        monitor: Arc<Monitor>,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<Worker<T>> {
+        let (done, result) = mpsc::channel();
+        // Nobody wants the result of a worker that was given up.
+        let work = move || drop(done.send(work()));
+        std::thread::Builder::new().name("volume".into()).spawn(work)?;
+        Ok(Worker { monitor, result })
+    }
+
+    /// Waits for as long as the disk answers. If one call to it takes `patience`, this fails, and
+    /// leaves the thread behind.
+    pub(super) fn join(self, patience: Duration) -> Result<T> {
+        loop {
+            match self.result.recv_timeout(POLL_INTERVAL) {
+                Ok(result) => return Ok(result),
+                Err(RecvTimeoutError::Disconnected) => fail!(Other, "its thread has panicked"),
+                Err(RecvTimeoutError::Timeout) => {}
+            }
+            if self.monitor.longest_wait(Instant::now()) >= patience {
+                fail!(Unavailable, "its disk has not answered for {patience:?}");
+            }
+        }
+    }
+}
