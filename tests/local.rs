@@ -7,9 +7,10 @@ use std::path::Path;
 
 use keelfs_client::CreateOptions;
 use keelfs_client::blocking::Client;
-use rustix::process::{Signal, kill_process};
+use rustix::process::{Signal, Uid, geteuid, kill_process};
 use serde_json::{Value, json};
 
+use crate::support::hadoop::{NAMENODE, call, dial, greeting, hear_out, http, message, status_of};
 use crate::support::local::LocalCluster;
 use crate::support::{keelfs, refuse, succeed, wait_for};
 
@@ -174,6 +175,48 @@ fn two_starts_at_once_make_one_cluster_that_clients_find_unaided() {
     });
     assert_eq!(first, second);
     assert!(succeed(keelfs(home).args(["admin", "report"])).contains("1 of 1 DataNode live"));
+}
+
+/// Runs `work` on a thread whose sockets belong to another user of this machine.
+fn as_other_user<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    let run = || {
+        rustix::thread::set_thread_uid(Uid::from_raw(3_000_001)).unwrap();
+        work()
+    };
+    std::thread::scope(|scope| scope.spawn(run).join().unwrap())
+}
+
+#[test]
+fn only_its_owner_is_a_local_clusters_administrator() {
+    if !geteuid().is_root() {
+        assert!(std::env::var_os("CI").is_none(), "this test needs root");
+        return eprintln!("NOT RUN: it takes root to act as another user");
+    }
+    let cluster = LocalCluster::start(&["--datanodes", "1"]);
+    let address = cluster.nodes()[0]["address"].as_str().unwrap().to_owned();
+    let log_in = || {
+        let web = http(&address, "PUT /webhdfs/v1/made?op=MKDIRS&user.name=root");
+        let mut socket = dial(&address, &greeting("root"));
+        (status_of(&web), call(&mut socket, (NAMENODE, 0), "getFileInfo", &message(1, &[b"/"])))
+    };
+    let (status, answer) = as_other_user(log_in);
+    assert_eq!(status, 401);
+    assert!(answer.unwrap_err().contains("only from the user who runs it"));
+    assert_eq!(cluster.run(&["fs", "test", "-e", "/made"]).status.code(), Some(1));
+    let (status, answer) = log_in();
+    assert!(status == 200 && answer.is_ok(), "{status} {answer:?}");
+
+    // A token is as good from any user.
+    let token = cluster.config().token().to_owned();
+    let request = format!("GET /webhdfs/v1/?op=LISTSTATUS&delegation={token}");
+    assert_eq!(status_of(&as_other_user(|| http(&address, &request))), 200);
+
+    // Another user's server that has the port while the cluster is stopped is not sent the token.
+    succeed(&mut cluster.local("stop"));
+    let listener = as_other_user(|| TcpListener::bind(&address).unwrap());
+    let refusal = refuse(cluster.command().args(["fs", "ls", "/"]));
+    assert!(refusal.contains("uid 3000001 listens there"), "{refusal}");
+    assert_eq!(hear_out(listener.accept().unwrap().0), "");
 }
 
 fn racks_by(key: &str, text: &str) -> Value {

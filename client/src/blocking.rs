@@ -72,6 +72,11 @@ impl Client {
         self.inner.user()
     }
 
+    /// See [`crate::Client::umask`].
+    pub fn umask(&self) -> u32 {
+        self.inner.umask()
+    }
+
     /// See [`crate::Client::trash_lifetime`].
     pub fn trash_lifetime(&self) -> Option<Duration> {
         self.inner.trash_lifetime()

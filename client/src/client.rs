@@ -62,6 +62,11 @@ impl Client {
         &self.cluster.defaults.user
     }
 
+    /// The permission bits that new files lack by default; see [`Config::with_umask`].
+    pub fn umask(&self) -> u32 {
+        self.cluster.rpc.config().umask
+    }
+
     /// Gives up what this client holds in the cluster, so that its last small files need not wait
     /// for a timeout to be repaired or deleted. Close every writer first. Nothing acknowledged
     /// depends on this call, and the client can be used again after it.

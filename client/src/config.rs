@@ -11,7 +11,7 @@ use keelfs_proto::roster::Roster;
 use keelfs_proto::settings::{chosen_client_file, default_local_dir, explain_toml};
 use keelfs_proto::token::Token;
 use keelfs_proto::topology::Location;
-use keelfs_proto::wire::Origin;
+use keelfs_proto::wire::{Attribution, Origin, change};
 use keelfs_proto::{Error, ErrorKind, Result, fail, grpc};
 use serde::Deserialize;
 
@@ -27,7 +27,15 @@ pub struct Config {
     pub(crate) transport: Transport,
     pub(crate) origin: Origin,
     pub(crate) timeout: Duration,
+    pub(crate) umask: u32,
+    /// Adds what a mount knows to the audit log's line for a change.
+    pub(crate) attribute: Option<Arc<Attribute>>,
 }
+
+pub(crate) type Attribute = dyn Fn(&change::Body) -> Option<Attribution> + Send + Sync;
+
+/// The umask under which a file has mode 644 and a directory 755.
+pub const USUAL_UMASK: u32 = 0o022;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -56,6 +64,8 @@ impl Config {
             transport: Transport::default(),
             origin: Origin { host, location: String::new() },
             timeout: Duration::from_secs(30),
+            umask: process_umask().unwrap_or(USUAL_UMASK),
+            attribute: None,
         }
     }
 
@@ -146,6 +156,14 @@ impl Config {
         self
     }
 
+    /// Sets the permission bits that a new file or parent directory lacks, unless
+    /// [`CreateOptions`](crate::CreateOptions) gives its mode. The default is the process's umask.
+    #[must_use]
+    pub fn with_umask(mut self, umask: u32) -> Config {
+        self.umask = umask & 0o777;
+        self
+    }
+
     /// The address of each NameNode.
     pub fn namenodes(&self) -> &[String] {
         &self.namenodes
@@ -178,6 +196,7 @@ impl Config {
             }
             (Some(_), Some(_)) => fail!(InvalidInput, "ca and ca_file: set only one of the two"),
         };
+        config.transport = config.transport.for_folder(folder);
         config.origin.host = file.host.unwrap_or(config.origin.host);
         config.origin.location = file.location.unwrap_or_default();
         if let Some(timeout) = file.timeout {
@@ -212,6 +231,14 @@ impl Config {
         }
         Ok(())
     }
+}
+
+/// `umask(2)` can read the mask only by changing it, which would race with other threads.
+fn process_umask() -> Option<u32> {
+    let status = fs::read("/proc/self/status").ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let octal = status.lines().find_map(|line| line.strip_prefix("Umask:"))?;
+    u32::from_str_radix(octal.trim(), 8).ok()
 }
 
 /// Leaves out the token.

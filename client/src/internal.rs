@@ -9,11 +9,14 @@ use bytes::Bytes;
 use keelfs_proto::Result;
 use keelfs_proto::net::Transport;
 use keelfs_proto::token::{Secret, TASK_LIFETIME, expiry};
-use keelfs_proto::wire::{Changed, Claims, Defaults, Node, Status, Target, change, query};
+use keelfs_proto::wire::{
+    Attribution, Changed, Claims, Defaults, Node, Status, Target, change, query,
+};
 
 pub use crate::admin::{order_datanode, order_namenode, state_digest};
 pub use crate::client::by_inode;
 pub use crate::compactor::Compactor;
+pub use crate::config::USUAL_UMASK;
 pub use crate::read::Source;
 pub use crate::rpc::{Answer, Probe, probe_namenodes};
 pub use crate::session::{Held, Session};
@@ -58,7 +61,17 @@ pub fn acting_as(cluster: &Config, secret: &Secret, claims: &Claims) -> Config {
         let expires = claims.expires.min(expiry(TASK_LIFETIME));
         Some(secret.token(Claims { expires, issued: 0, ..claims.clone() }))
     };
-    Config { source: Some(Arc::new(sign)), ..cluster.clone() }
+    // The node's own umask says nothing about that user's files.
+    Config { source: Some(Arc::new(sign)), umask: USUAL_UMASK, ..cluster.clone() }
+}
+
+/// Has `attribute` asked what the audit log should add about each change. It runs in the task that
+/// makes the change.
+pub fn with_attribution(
+    config: Config,
+    attribute: impl Fn(&change::Body) -> Option<Attribution> + Send + Sync + 'static,
+) -> Config {
+    Config { attribute: Some(Arc::new(attribute)), ..config }
 }
 
 /// The text of a `client.toml` for the same cluster.

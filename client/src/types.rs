@@ -196,31 +196,20 @@ pub struct BlockLocation {
 }
 
 /// How to make a file.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct CreateOptions {
     pub(crate) overwrite: bool,
     pub(crate) parents: bool,
     pub(crate) atomic: bool,
-    pub(crate) mode: u32,
+    pub(crate) mode: Option<u32>,
+    pub(crate) parent_mode: Option<u32>,
     pub(crate) replication: Option<u32>,
     pub(crate) block_size: Option<u64>,
 }
 
-impl Default for CreateOptions {
-    fn default() -> Self {
-        CreateOptions {
-            overwrite: false,
-            parents: false,
-            atomic: false,
-            mode: 0o644,
-            replication: None,
-            block_size: None,
-        }
-    }
-}
-
 impl CreateOptions {
-    /// A new file with mode `0644` in a directory that exists, and the cluster's defaults.
+    /// A new file in a directory that exists, with the cluster's defaults. Its mode is `0666` less
+    /// the client's [umask](crate::Config::with_umask).
     pub fn new() -> Self {
         Self::default()
     }
@@ -231,7 +220,7 @@ impl CreateOptions {
         CreateOptions { overwrite, ..self }
     }
 
-    /// Whether to make missing directories on the way, with mode `0755`.
+    /// Whether to make missing directories on the way.
     #[must_use]
     pub fn parents(self, parents: bool) -> Self {
         CreateOptions { parents, ..self }
@@ -244,10 +233,17 @@ impl CreateOptions {
         CreateOptions { atomic, ..self }
     }
 
-    /// The permission bits.
+    /// The exact permission bits, whatever the umask.
     #[must_use]
     pub fn mode(self, mode: u32) -> Self {
-        CreateOptions { mode, ..self }
+        CreateOptions { mode: Some(mode), ..self }
+    }
+
+    /// The exact permission bits of the directories that [`CreateOptions::parents`] makes. The
+    /// default is `0777` less the umask.
+    #[must_use]
+    pub fn parent_mode(self, mode: u32) -> Self {
+        CreateOptions { parent_mode: Some(mode), ..self }
     }
 
     /// How many copies to keep, from 1 to 32.

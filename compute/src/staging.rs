@@ -11,6 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use futures::{StreamExt, TryStreamExt, stream};
+use keelfs_client::internal::USUAL_UMASK;
 use keelfs_client::{Client, Config, CreateOptions, ErrorKind, FileWriter, Result};
 use keelfs_proto::fail;
 
@@ -34,12 +35,14 @@ impl Staging {
     /// the submission's.
     pub(crate) async fn claim(config: Config, nonce: u64, spec: &mut Spec) -> Result<Staging> {
         // Its session holds the claim and ends with the job, so it is nobody else's.
-        let client = Client::connect(config).await?;
+        let client = Client::connect(config.with_umask(umask_of(spec))).await?;
         let (output, top, own) = paths(spec, nonce)?;
         require_absent(&client, &output).await?;
         // An earlier leader may have got this far with the same submission.
         let is_ours = is_only_claimant(&client, &top, &own).await?;
-        client.create_dir_all(&own, 0o755).await?;
+        client.create_dir_all(top.parent().unwrap_or(&top), 0o777 & !client.umask()).await?;
+        // Whatever the umask, nobody else may change what the tasks run or have written.
+        client.create_dir_all(&own, 0o755 & !client.umask()).await?;
         let _claim = match take_lease(&client, &top.join("claim"), &output, is_ours).await {
             Ok(claim) => claim,
             Err(error) => {
@@ -62,7 +65,8 @@ impl Staging {
         nonce: u64,
         spec: &Spec,
     ) -> Result<Option<Staging>> {
-        let (client, (output, top, own)) = (Client::connect(config).await?, paths(spec, nonce)?);
+        let client = Client::connect(config.with_umask(umask_of(spec))).await?;
+        let (output, top, own) = paths(spec, nonce)?;
         if !client.exists(&own).await? {
             return Ok(None);
         }
@@ -80,7 +84,7 @@ impl Staging {
                 }
             }
         }
-        self.client.create_dir_all(self.own.join("output"), 0o755).await?;
+        self.client.create_dir_all(self.own.join("output"), 0o777 & !self.client.umask()).await?;
         // It may have published just before.
         require_absent(&self.client, &self.output).await?;
         for (number, shipped) in spec.program.iter_mut().chain(&mut spec.shipped).enumerate() {
@@ -148,6 +152,11 @@ impl Staging {
         // Otherwise the session expires, to the same effect.
         let _ = self.client.close().await;
     }
+}
+
+/// The umask of a job's files. It leaves the submitter the rights that the job itself needs.
+pub(crate) fn umask_of(spec: &Spec) -> u32 {
+    spec.umask.unwrap_or(USUAL_UMASK) & 0o077
 }
 
 pub(crate) async fn require_absent(client: &Client, output: &Path) -> Result<()> {

@@ -1,20 +1,34 @@
 //! The cluster's users and groups are names, and the kernel's are numbers.
+//!
+//! An id without an account is stored as its number. That must not happen to one whose account only
+//! could not be looked up, as when a directory service is down: the file would keep the number for
+//! good, and belong to nobody on other machines. So the last answer is used, and without one the
+//! call fails.
 
 use std::collections::HashMap;
+use std::fmt::Debug;
 use std::hash::Hash;
 use std::time::{Duration, Instant};
 
+use fuser::Errno;
+use keelfs_proto::fail;
 use keelfs_proto::token::{ADMIN_GROUP, CLUSTER_USER};
 use keelfs_proto::wire::Defaults;
 use nix::unistd::{Gid, Group, Uid, User, getgid, getuid};
 use parking_lot::Mutex;
 
+use crate::Result;
+
 /// For a name that this machine does not know. It is not `nobody`, under which programs do run.
 const UNKNOWN: u32 = u32::MAX - 1;
 /// How soon a change to the machine's accounts shows.
 const LIFETIME: Duration = Duration::from_secs(60);
+/// How soon an account that was not found, or could not be looked up, is asked for again.
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// A cache that has grown to this starts again, since files can have any number of owners.
+const ENTRIES_MAX: usize = 65_536;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Sort {
     User,
     Group,
@@ -28,84 +42,100 @@ pub(crate) struct Accounts {
     names: Cache<(Sort, u32), String>,
 }
 
-struct Cache<K, V>(Mutex<(Instant, HashMap<K, V>)>);
+/// An account, that there is none, or why that is not known.
+type Answer<V> = nix::Result<Option<V>>;
+
+/// Each answer, with the time at which it is to be asked for again.
+struct Cache<K, V>(Mutex<HashMap<K, (Answer<V>, Instant)>>);
 
 impl Accounts {
     /// Whoever runs this process is the token's user, whatever they are called here.
-    pub(crate) async fn for_one_user(token: &Defaults) -> Accounts {
+    pub(crate) async fn for_one_user(token: &Defaults) -> keelfs_proto::Result<Accounts> {
         let (mut accounts, gid) = (Accounts::default(), getgid().as_raw());
-        let local = accounts.name(Sort::Group, gid).await;
+        let Ok(local) = accounts.name(Sort::Group, gid).await else {
+            fail!(Unavailable, "this machine cannot look up the name of group {gid}");
+        };
         let group = local.filter(|name| token.admin || token.groups.contains(name));
         accounts.own = HashMap::from([
             (Sort::User, (getuid().as_raw(), Some(token.user.clone()))),
             (Sort::Group, (gid, group.or(token.groups.first().cloned()))),
         ]);
-        accounts
+        Ok(accounts)
     }
 
     pub(crate) async fn number(&self, sort: Sort, name: String) -> u32 {
         match self.own.get(&sort) {
             Some((number, Some(own))) if *own == name => *number,
-            _ => self.numbers.get((sort, name), find_number).await,
+            // A node has an account of this name too, which is no administrator of the cluster.
+            _ if sort == Sort::User && name == CLUSTER_USER => 0,
+            _ => {
+                let root = (sort == Sort::Group && name == ADMIN_GROUP).then_some(0);
+                let otherwise = root.or(name.parse().ok());
+                let local = self.numbers.get((sort, name), find_number).await.ok().flatten();
+                local.or(otherwise).map_or(UNKNOWN, |number| number.min(UNKNOWN))
+            }
         }
     }
 
     /// `None` for a number that stands for no one name.
-    pub(crate) async fn name(&self, sort: Sort, number: u32) -> Option<String> {
+    pub(crate) async fn name(&self, sort: Sort, number: u32) -> Result<Option<String>> {
         match self.own.get(&sort) {
-            Some((own, name)) if *own == number => name.clone(),
-            _ if number == UNKNOWN => None,
-            _ => Some(self.names.get((sort, number), find_name).await),
+            Some((own, name)) if *own == number => Ok(name.clone()),
+            _ if number == UNKNOWN => Ok(None),
+            _ => {
+                let local = self.names.get((sort, number), find_name).await.or(Err(Errno::EIO))?;
+                // The files of a local account with the cluster's own name would show as root's.
+                let local = local.filter(|name| sort != Sort::User || name != CLUSTER_USER);
+                Ok(Some(local.unwrap_or_else(|| number.to_string())))
+            }
         }
     }
 }
 
-fn find_number((sort, name): &(Sort, String)) -> u32 {
-    let (local, built_in) = match sort {
-        Sort::User => {
-            (User::from_name(name).ok().flatten().map(|user| user.uid.as_raw()), CLUSTER_USER)
-        }
-        Sort::Group => {
-            (Group::from_name(name).ok().flatten().map(|group| group.gid.as_raw()), ADMIN_GROUP)
-        }
-    };
-    // The root directory's first owner and group stand for the administrators.
-    let root = (name == built_in).then_some(0);
-    local.or(root).or(name.parse().ok()).map_or(UNKNOWN, |number| number.min(UNKNOWN))
+fn find_number((sort, name): &(Sort, String)) -> Answer<u32> {
+    Ok(match sort {
+        Sort::User => User::from_name(name)?.map(|user| user.uid.as_raw()),
+        Sort::Group => Group::from_name(name)?.map(|group| group.gid.as_raw()),
+    })
 }
 
-fn find_name(&(sort, number): &(Sort, u32)) -> String {
-    let local = match sort {
-        Sort::User => User::from_uid(Uid::from_raw(number)).ok().flatten().map(|user| user.name),
-        Sort::Group => {
-            Group::from_gid(Gid::from_raw(number)).ok().flatten().map(|group| group.name)
-        }
-    };
-    local.unwrap_or_else(|| number.to_string())
+fn find_name(&(sort, number): &(Sort, u32)) -> Answer<String> {
+    Ok(match sort {
+        Sort::User => User::from_uid(Uid::from_raw(number))?.map(|user| user.name),
+        Sort::Group => Group::from_gid(Gid::from_raw(number))?.map(|group| group.name),
+    })
 }
 
 impl<K, V> Default for Cache<K, V> {
     fn default() -> Self {
-        Cache(Mutex::new((Instant::now(), HashMap::new())))
+        Cache(Mutex::default())
     }
 }
 
-impl<K: Eq + Hash + Send + 'static, V: Clone + Send + 'static> Cache<K, V> {
+impl<K: Debug + Eq + Hash + Send + 'static, V: Clone + Send + 'static> Cache<K, V> {
     /// `find` may wait for a directory service.
-    async fn get(&self, key: K, find: fn(&K) -> V) -> V {
-        {
-            let (since, known) = &mut *self.0.lock();
-            if since.elapsed() > LIFETIME {
-                (*since, *known) = (Instant::now(), HashMap::new());
-            }
-            if let Some(value) = known.get(&key) {
-                return value.clone();
-            }
-        }
+    async fn get(&self, key: K, find: fn(&K) -> Answer<V>) -> Answer<V> {
+        let earlier = match self.0.lock().get(&key) {
+            Some((answer, due)) if Instant::now() < *due => return answer.clone(),
+            entry => entry.map(|(answer, _)| answer.clone()),
+        };
         let found = tokio::task::spawn_blocking(move || (find(&key), key)).await;
-        let (value, key) = found.expect("looking an account up does not panic");
-        self.0.lock().1.insert(key, value.clone());
-        value
+        let (answer, key) = found.expect("looking an account up does not panic");
+        if let Err(error) = &answer {
+            tracing::warn!(?key, %error, "cannot look an account up");
+        }
+        let (answer, lifetime) = match (answer, earlier) {
+            (Ok(Some(found)), _) => (Ok(Some(found)), LIFETIME),
+            // Some services say that an account does not exist while they are down.
+            (_, Some(Ok(Some(known)))) => (Ok(Some(known)), LIFETIME),
+            (answer, _) => (answer, RETRY_AFTER),
+        };
+        let mut entries = self.0.lock();
+        if entries.len() >= ENTRIES_MAX {
+            entries.clear();
+        }
+        entries.insert(key, (answer.clone(), Instant::now() + lifetime));
+        answer
     }
 }
 
@@ -116,9 +146,9 @@ mod tests {
     #[tokio::test]
     async fn numbers_without_names_survive_and_unknown_names_are_nobodys() {
         let accounts = Accounts::default();
-        assert_eq!(accounts.name(Sort::User, 0).await.as_deref(), Some("root"));
-        assert_eq!(accounts.name(Sort::Group, 3_999_999).await.as_deref(), Some("3999999"));
-        assert_eq!(accounts.name(Sort::User, UNKNOWN).await, None);
+        assert_eq!(accounts.name(Sort::User, 0).await, Ok(Some("root".into())));
+        assert_eq!(accounts.name(Sort::Group, 3_999_999).await, Ok(Some("3999999".into())));
+        assert_eq!(accounts.name(Sort::User, UNKNOWN).await, Ok(None));
         for (name, number) in [("3999999", 3_999_999), ("no one", UNKNOWN), ("4294967295", UNKNOWN)]
         {
             assert_eq!(accounts.number(Sort::User, name.into()).await, number);
@@ -129,8 +159,22 @@ mod tests {
     async fn in_a_mount_for_one_user_that_user_is_the_tokens() {
         let token =
             Defaults { user: "a b".into(), groups: vec!["c d".into()], ..Defaults::default() };
-        let accounts = Accounts::for_one_user(&token).await;
+        let accounts = Accounts::for_one_user(&token).await.unwrap();
         assert_eq!(accounts.number(Sort::User, "a b".into()).await, getuid().as_raw());
-        assert_eq!(accounts.name(Sort::Group, getgid().as_raw()).await.as_deref(), Some("c d"));
+        assert_eq!(accounts.name(Sort::Group, getgid().as_raw()).await, Ok(Some("c d".into())));
+    }
+
+    #[tokio::test]
+    async fn an_account_that_was_known_outlasts_an_outage_of_its_service() {
+        let cache = Cache::<u32, &str>::default();
+        let ask = async |find| {
+            cache.0.lock().values_mut().for_each(|(_, due)| *due = Instant::now());
+            cache.get(7, find).await
+        };
+        assert_eq!(ask(|_| Err(nix::Error::EIO)).await, Err(nix::Error::EIO));
+        assert_eq!(ask(|_| Ok(Some("ada"))).await, Ok(Some("ada")));
+        assert_eq!(ask(|_| Err(nix::Error::EIO)).await, Ok(Some("ada")));
+        assert_eq!(ask(|_| Ok(None)).await, Ok(Some("ada")));
+        assert_eq!(ask(|_| Ok(Some("renamed"))).await, Ok(Some("renamed")));
     }
 }

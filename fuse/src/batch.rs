@@ -8,6 +8,7 @@ use bytes::Bytes;
 use keelfs_client::internal::Run;
 use keelfs_proto::wire::{SetAttrs, Status};
 
+use crate::fs::Callers;
 use crate::memory::Share;
 
 pub(crate) struct Batch {
@@ -16,6 +17,8 @@ pub(crate) struct Batch {
     /// Offsets count from wherever the file will end.
     pub(crate) append: bool,
     pub(crate) attrs: SetAttrs,
+    /// Whose changes these are, for the audit log.
+    pub(crate) callers: Callers,
     /// The time of the last change, in nanoseconds since 1970.
     pub(crate) changed: i64,
     pub(crate) started: Instant,
@@ -27,8 +30,17 @@ pub(crate) struct Batch {
 
 impl Batch {
     pub(crate) fn new(now: Instant) -> Batch {
-        let (ranges, attrs) = Default::default();
-        Batch { ranges, append: false, attrs, changed: 0, started: now, memory: None, bytes: 0 }
+        let (ranges, attrs, callers) = Default::default();
+        Batch {
+            ranges,
+            append: false,
+            attrs,
+            callers,
+            changed: 0,
+            started: now,
+            memory: None,
+            bytes: 0,
+        }
     }
 
     pub(crate) fn bytes(&self) -> u64 {
@@ -96,7 +108,8 @@ impl Batch {
         self.bytes -= bytes;
         let memory = self.memory.as_mut().and_then(|share| share.split(bytes as usize));
         let attrs = SetAttrs { modified: self.attrs.modified, ..SetAttrs::default() };
-        Some(Batch { ranges, attrs, changed: self.changed, memory, bytes, ..Batch::new(now) })
+        let (callers, changed) = (self.callers.clone(), self.changed);
+        Some(Batch { ranges, attrs, callers, changed, memory, bytes, ..Batch::new(now) })
     }
 
     pub(crate) fn runs(&self) -> Vec<Run> {

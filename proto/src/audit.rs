@@ -12,6 +12,8 @@ use crate::{Error, ErrorKind};
 
 /// The target of the events.
 pub const TARGET: &str = "audit";
+/// The most users for whom a shared mount makes one change. Each gets a line.
+pub const CALLERS_MAX: usize = 16;
 /// Whoever can reach a port could otherwise push everything else out of the log.
 const STRANGERS_PER_SECOND: u32 = 50;
 const TEXT_CHARS_MAX: usize = 300;
@@ -28,6 +30,17 @@ pub fn is_refusal(error: &Error) -> bool {
 
 /// Records what a known user did, or was not allowed to. The caller keeps `subject` short.
 pub fn record(who: &Claims, op: &str, subject: impl Display, failure: Option<&Error>) {
+    record_for(None, who, op, subject, failure);
+}
+
+/// Like [`record`]. With a `caller`, the line is that user's, and names `who` as their proxy.
+pub fn record_for(
+    caller: Option<&str>,
+    who: &Claims,
+    op: &str,
+    subject: impl Display,
+    failure: Option<&Error>,
+) {
     let result = match failure {
         None => "done",
         Some(error) if is_refusal(error) => "refused",
@@ -37,7 +50,8 @@ pub fn record(who: &Claims, op: &str, subject: impl Display, failure: Option<&Er
     let token = format_args!("{:016x}", who.id);
     tracing::info!(
         target: TARGET,
-        user = who.user,
+        user = caller.unwrap_or(&who.user),
+        via = caller.map(|_| &who.user[..]),
         token = (!who.unproven).then_some(token),
         peer = who.peer,
         op,

@@ -4,6 +4,9 @@ use std::env;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+/// The file that marks the folder of a local cluster, and says what nodes it has.
+pub const LOCAL_PLAN_FILE: &str = "local.toml";
+
 /// The `client.toml` that `KEELFS_CONFIG` names, if any.
 pub fn chosen_client_file() -> Option<PathBuf> {
     env::var_os("KEELFS_CONFIG").filter(|path| !path.is_empty()).map(PathBuf::from)

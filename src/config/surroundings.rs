@@ -37,7 +37,8 @@ impl Surroundings {
             transport: tls
                 .map(|files| files.load(folder, &address))
                 .transpose()?
-                .unwrap_or_default(),
+                .unwrap_or_default()
+                .for_folder(secret_file.parent().unwrap_or(folder)),
             key_file: tls.map(|files| folder.join(&files.key).canonicalize()).transpose()?,
             listen,
             address,

@@ -47,7 +47,7 @@ pub(crate) struct Args {
     /// Where an atomic copy is built [default: beside the target]
     #[arg(long, value_name = "DIR")]
     tmp: Option<OsString>,
-    /// Go on however many files fail, and still delete and commit
+    /// Go on however many files fail
     #[arg(short = 'i')]
     ignore_failures: bool,
     /// How many tasks may run at once [default: 20]

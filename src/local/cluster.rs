@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use keelfs_client::{ClusterReport, Config};
+use keelfs_proto::settings::LOCAL_PLAN_FILE;
 use keelfs_proto::token::Secret;
 use rustix::process::Signal;
 use tokio::time::sleep;
@@ -18,7 +19,6 @@ use crate::config::{self, CA_FILE, CERTIFICATE_FILE, CLIENT_FILE, KEY_FILE, SECR
 use crate::init::Authority;
 use crate::output::shell_word;
 
-const PLAN_FILE: &str = "local.toml";
 pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// How long a node has to obey a signal.
 const STOP_TIMEOUT: Duration = Duration::from_secs(15);
@@ -122,7 +122,7 @@ impl Cluster {
     }
 
     fn find(dir: &Path) -> Result<Option<Cluster>> {
-        let path = dir.join(PLAN_FILE);
+        let path = dir.join(LOCAL_PLAN_FILE);
         let find = || path.try_exists()?.then(|| Plan::read(&path)).transpose();
         let plan = find().with_context(|| path.display().to_string())?;
         Ok(plan.map(|plan| Cluster { dir: dir.into(), plan }))
@@ -150,7 +150,7 @@ impl Cluster {
 
     fn write_plan(&self) -> Result<()> {
         let comment = "What `keelfs local start` remembers. Change it with that command's flags.";
-        config::write_private(&self.dir.join(PLAN_FILE), config::render(comment, &self.plan)?)
+        config::write_private(&self.dir.join(LOCAL_PLAN_FILE), config::render(comment, &self.plan)?)
     }
 
     /// Writes what is missing or out of date, so an interrupted start can be run again.

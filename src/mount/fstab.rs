@@ -10,7 +10,12 @@ use anyhow::{Context, Result, bail};
 const SOURCE_PREFIX: &[u8] = b"keelfs:";
 const VALUED: [&str; 5] = ["config", "close", "memory", "cache_timeout", "log"];
 /// Options for `mount` itself, and ones that say what holds anyway.
-const IGNORED: [&str; 19] = [
+///
+/// `suid` and `dev` are among them because they say nothing about what the user wants: `mount` drops
+/// them from a line of fstab, and `mount.fuse3` adds them to every line without `nosuid` and `nodev`.
+const IGNORED: [&str; 21] = [
+    "suid",
+    "dev",
     "defaults",
     "auto",
     "noauto",
@@ -34,8 +39,8 @@ const IGNORED: [&str; 19] = [
 /// The option that turns a flag on, the one that turns it off, and the flag.
 const SWITCHES: [(&str, &str, &str); 5] = [
     ("ro", "rw", "--read-only"),
-    ("suid", "nosuid", "--suid"),
-    ("dev", "nodev", "--dev"),
+    ("allow_suid", "nosuid", "--suid"),
+    ("allow_dev", "nodev", "--dev"),
     ("noexec", "exec", "--no-exec"),
     ("allow_other", "noallow_other", "--allow-other"),
 ];
@@ -119,7 +124,7 @@ mod tests {
     fn the_options_of_mount_become_flags() {
         assert_eq!(
             line(
-                "keelfs keelfs:/a /m -o rw,ro,_netdev,x-systemd.automount,config=/c=d,cache-timeout=2s,dev,nodev"
+                "keelfs keelfs:/a /m -o rw,ro,_netdev,x-systemd.automount,config=/c=d,cache-timeout=2s,allow_dev,nodev"
             ),
             "keelfs mount --background --subtree=/a --read-only --config=/c=d --cache-timeout=2s -- /m"
         );
@@ -128,6 +133,16 @@ mod tests {
             "keelfs mount --background --subtree=/ --close=async -- /m"
         );
         assert_eq!(line("keelfs fs ls -o"), "keelfs fs ls -o");
+    }
+
+    #[test]
+    fn set_id_bits_and_devices_work_only_if_the_user_asks() {
+        for (options, flags) in [("rw,dev,suid", ""), ("rw,allow_suid,dev,suid", " --suid")] {
+            assert_eq!(
+                line(&format!("keelfs keelfs:/ /m -o {options}")),
+                format!("keelfs mount --background --subtree=/{flags} -- /m")
+            );
+        }
     }
 
     #[test]

@@ -34,8 +34,7 @@ async fn a_subtree_mounts_read_only_in_the_background_and_from_fstab() {
     let log = home.join(".keelfs/mount.log");
     wait_for("its end", || fs::read_to_string(&log).unwrap().contains("unmounted").then_some(()));
 
-    let options =
-        format!("config={},log={},nosuid,_netdev", mount.config_file().display(), log.display());
+    let options = format!("config={},log={},_netdev", mount.config_file().display(), log.display());
     let line = format!("keelfs:/a\\040b/c {}/mnt fuse.keelfs {options} 0 0\n", home.display());
     fs::write(home.join("fstab"), line).unwrap();
     // `mount` finds its helper's program on the standard path alone, which is changed in private.
@@ -46,7 +45,7 @@ async fn a_subtree_mounts_read_only_in_the_background_and_from_fstab() {
     command
         .args(["--mount", "bash", "-ec", script, env!("CARGO_BIN_EXE_keelfs")])
         .current_dir(home);
-    assert_eq!(succeed(&mut command), "keelfs:/a\\x20b/c rw,nosuid,noatime\n");
+    assert_eq!(succeed(&mut command), "keelfs:/a\\x20b/c rw,nosuid,nodev,noatime\n");
     assert_holds(&client, "/a b/c/f", b"textmore\n").await;
 }
 

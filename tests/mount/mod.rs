@@ -4,6 +4,7 @@ mod command;
 mod compaction;
 mod files;
 mod locks;
+mod stale_names;
 mod unmounted;
 mod users;
 

@@ -9,7 +9,7 @@ use keelfs_client::{Attributes, CreateOptions};
 
 use crate::support::cluster::{Cluster, assert_holds};
 use crate::support::mount::{Mount, require_mounts};
-use crate::support::{refuse, succeed};
+use crate::support::{refuse, succeed, wait_for};
 
 /// Accounts that no machine has.
 const ANN: u32 = 3_000_001;
@@ -109,4 +109,64 @@ async fn an_ordinary_user_mounts_through_fusermount3_with_the_tokens_rights() {
     );
     assert_holds(&client, "/ada/copy", b" own\n").await;
     assert_eq!(client.stat("/ada/copy").await.unwrap().owner, "ada");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_audit_log_names_the_caller_and_the_path_of_a_shared_mounts_changes() {
+    require_mounts!();
+    let cluster = Cluster::start(1, 1).await;
+    cluster.client().await.create_dir("/top", 0o777).await.unwrap();
+    let mount = Mount::start(&cluster.config(), &["--subtree", "/top"]);
+    let script = "umask 0; mkdir d; echo a >d/f; mv d e; chmod 666 e/f";
+    succeed(mount.sh(script).uid(ANN).gid(ANN));
+    succeed(mount.sh("echo b >>e/f; rm e/f").uid(BOB).gid(BOB));
+    let log = cluster.namenodes[0].home.join("data/audit.log");
+    let log = wait_for("the last line", || {
+        fs::read_to_string(&log).ok().filter(|log| log.contains("delete") && log.ends_with('\n'))
+    });
+    let lines = log.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
+    let lines = Vec::from_iter(lines.filter(|line| line["via"] == "root"));
+    for (user, op, path) in [
+        (ANN, "mkdir", "/top/d"),
+        (ANN, "create", "/top/d/f"),
+        (ANN, "write", "/top/d/f"),
+        (ANN, "rename", "/top/d -> /top/e"),
+        (ANN, "set_attributes", "/top/e/f mode=0666"),
+        (BOB, "open_for_writing", "/top/e/f"),
+        (BOB, "write", "/top/e/f"),
+        (BOB, "delete", "/top/e/f"),
+    ] {
+        let (user, path) = (user.to_string(), format!(" path={path}"));
+        let fits = |line: &serde_json::Value| {
+            line["user"] == user
+                && line["op"] == op
+                && line["subject"].as_str().unwrap().contains(&path)
+        };
+        assert!(lines.iter().any(fits), "{user} {op}{path}: {log}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_owner_is_stored_while_accounts_cannot_be_looked_up() {
+    require_mounts!();
+    let cluster = Cluster::start(1, 1).await;
+    let client = cluster.client().await;
+    client.create_dir("/tmp", 0o1777).await.unwrap();
+    let mount = Mount::unstarted(&cluster.config());
+    // In this test's own namespace, the file of accounts is first one that cannot be opened.
+    let script = format!(
+        "echo 'passwd: files' >nsswitch; mount --bind nsswitch /etc/nsswitch.conf
+        printf '%s:x:%s:0::/:\\n' root 0 ann {ANN} keelfs {BOB} >passwd; mknod broken c 0 0
+        \"$0\" mount mnt --background --config client.toml --log log; trap 'umount mnt' EXIT
+        mount --bind broken /etc/passwd
+        if chown +{ANN} mnt/tmp 2>/dev/null; then exit 1; fi
+        umount /etc/passwd; mount --bind passwd /etc/passwd
+        for _ in {{1..600}}; do chown +{ANN} mnt/tmp 2>/dev/null && break; sleep 0.1; done
+        setpriv --reuid {BOB} touch mnt/tmp/nodes; stat -c %u mnt mnt/tmp/nodes"
+    );
+    let mut command = Command::new("unshare");
+    command.args(["--mount", "bash", "-ec", &script, env!("CARGO_BIN_EXE_keelfs")]);
+    // The cluster's own user is root here, and never the account under which a node runs.
+    assert_eq!(succeed(command.current_dir(mount.home.path())), format!("0\n{BOB}\n"));
+    assert_eq!(client.stat("/tmp").await.unwrap().owner, "ann");
 }

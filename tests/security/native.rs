@@ -171,7 +171,7 @@ fn calls(session: u64, inode: u64, block: u64) -> Vec<(call::Body, Option<ErrorK
     assert_eq!(kinds(commands.iter().map(Message::encode_to_vec).collect()), choices("Command"));
     queries.extend(commands.map(Q::Command));
     let own_changes = [C::OpenSession(empty), C::OpenNamedSession("x".into())];
-    let naming = Some(wire::Naming { target: file(), overwrite: true, parents: false });
+    let naming = Some(wire::Naming { target: file(), overwrite: true, ..Default::default() });
     let changes = [
         C::CloseSession(session),
         C::Mkdir(wire::Mkdir { target: new(), ..Default::default() }),

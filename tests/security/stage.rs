@@ -190,8 +190,10 @@ impl Line {
     }
 
     pub(super) async fn call(&mut self, body: call::Body) -> Result<outcome::Body> {
-        let (client, calls) =
-            (rand::random::<[u8; 16]>().to_vec().into(), vec![Call { id: 1, body: Some(body) }]);
+        let (client, calls) = (
+            rand::random::<[u8; 16]>().to_vec().into(),
+            vec![Call { id: 1, body: Some(body), attribution: None }],
+        );
         self.calls.unbounded_send(CallBatch { client, calls, ..CallBatch::default() }).unwrap();
         match self
             .replies

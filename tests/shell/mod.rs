@@ -1,6 +1,7 @@
 //! `keelfs fs`, through the real executable.
 
 mod faults;
+mod modes;
 mod namespace;
 mod transfer;
 

@@ -60,7 +60,7 @@ pub(super) async fn fill(
         let create = |(number, block): (u64, &Allocation)| {
             let target = Some(Target { path: path(number).into(), ..Target::default() });
             session.change::<()>(change::Body::Create(Create {
-                naming: Some(Naming { target, parents: true, overwrite: false }),
+                naming: Some(Naming { target, parents: true, ..Naming::default() }),
                 session: session.id(),
                 mode: 0o644,
                 extents: vec![Extent {

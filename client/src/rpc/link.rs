@@ -103,8 +103,10 @@ impl Drop for Awaited<'_> {
         let Ok(waiters) = &mut *self.link.waiters.lock() else { return };
         if waiters.remove(&self.id).is_some() && self.is_long {
             // If the queue is full, the walk runs to its end.
-            let _ =
-                self.link.calls.try_send(Call { id: 0, body: Some(call::Body::Cancel(self.id)) });
+            let _ = self
+                .link
+                .calls
+                .try_send(Call { body: Some(call::Body::Cancel(self.id)), ..Call::default() });
         }
     }
 }

@@ -118,7 +118,13 @@ impl Rpc {
     async fn call(&self, body: call::Body, patience: Duration) -> Result<outcome::Body> {
         let unsettled = self.ledger.begin();
         let is_change = matches!(body, call::Body::Change(_));
-        let call = Call { id: unsettled.id, body: Some(body) };
+        let attribution = match (&body, &self.config.attribute) {
+            (call::Body::Change(change), Some(attribute)) => {
+                change.body.as_ref().and_then(&**attribute)
+            }
+            _ => None,
+        };
+        let call = Call { id: unsettled.id, body: Some(body), attribution };
         if call.encoded_len() > CALL_BYTES_MAX {
             fail!(LimitExceeded, "the request is larger than the limit of {CALL_BYTES_MAX} bytes");
         }

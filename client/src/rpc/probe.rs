@@ -54,7 +54,7 @@ impl Rpc {
         let link = Link::open(address, &self.config, self.ledger.clone()).await?;
         let unsettled = self.ledger.begin();
         let body = Some(call::Body::Query(query::Body::Defaults(Empty {}).into()));
-        match link.call(Call { id: unsettled.id, body }).await? {
+        match link.call(Call { id: unsettled.id, body, attribution: None }).await? {
             outcome::Body::Defaults(_) => Ok(true),
             outcome::Body::Failure(failure) => match failure.code() {
                 Code::NotLeader | Code::Unavailable | Code::OutcomeUnknown => Ok(false),

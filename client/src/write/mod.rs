@@ -132,10 +132,12 @@ fn creation(session: &Session, path: &Path, options: &CreateOptions) -> Result<w
         fail!(InvalidInput, "neither the replication nor the block size can be 0");
     }
     let CreateOptions { overwrite, parents, .. } = *options;
+    let umask = session.cluster.rpc.config().umask;
+    let parent_mode = parents.then(|| options.parent_mode.unwrap_or(0o777 & !umask));
     Ok(wire::Create {
-        naming: Some(Naming { target: Some(named(path)?), overwrite, parents }),
+        naming: Some(Naming { target: Some(named(path)?), overwrite, parents, parent_mode }),
         session: session.id,
-        mode: options.mode,
+        mode: options.mode.unwrap_or(0o666 & !umask),
         replication: options.replication.unwrap_or(0),
         block_size: options.block_size.unwrap_or(0),
         ..wire::Create::default()

@@ -98,7 +98,10 @@ impl Access {
 
     fn prepare_hadoop(&mut self) -> Result<()> {
         let own = || super::store::user_name(rustix::process::getuid().as_raw());
-        self.set("hadoop", "user", &std::env::var("HADOOP_USER_NAME").unwrap_or_else(|_| own()));
+        let Some(user) = std::env::var("HADOOP_USER_NAME").ok().or_else(own) else {
+            fail!(Other, "your login name cannot be looked up; set HADOOP_USER_NAME");
+        };
+        self.set("hadoop", "user", &user);
         let dir = |name| std::env::var_os(name).map(PathBuf::from);
         let dir = dir("HADOOP_CONF_DIR").or_else(|| Some(dir("HADOOP_HOME")?.join("etc/hadoop")));
         for (name, dir) in HADOOP_FILES.iter().flat_map(|name| Some((name, dir.as_ref()?))) {

@@ -1,5 +1,6 @@
 //! One file's way to its name: whether it is needed, copying it whole or in parts, and trying again.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
@@ -7,6 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use keelfs_client::{Client, Error, ErrorKind, Result};
 use keelfs_proto::fail;
 use prost::Message;
+use tokio::sync::Mutex;
 
 use super::CALLS_AT_ONCE;
 use super::address::System;
@@ -22,6 +24,8 @@ pub(super) struct Copier<'a> {
     pub(super) transfer: Transfer<'a>,
     /// An earlier attempt of the task may have done some of the work.
     pub(super) is_repeat: bool,
+    /// The group that new files get in each directory of the target that has been looked at.
+    pub(super) groups: Mutex<HashMap<PathBuf, Option<String>>>,
 }
 
 /// What a map has made of one part.
@@ -72,6 +76,9 @@ impl Copier<'_> {
         let join = async {
             let present = self.present(item, true).await?;
             let is_kept = settings.existing() == Existing::Keep;
+            if !(is_kept && present.is_some()) {
+                self.require_whole_source(item).await?;
+            }
             match &present {
                 Some(present) if parts.iter().all(|part| *part == Part::Unneeded) => {
                     return self.leave(item, present).await.map(|()| Action::Skipped);
@@ -83,7 +90,8 @@ impl Copier<'_> {
                 _ => {}
             }
             let client = stores.target().keel().expect("files are cut only for KeelFS");
-            self.deliver(item, async |temp| self.assemble(client, item, parts, temp).await).await?;
+            let assemble = async |temp: &Path| self.assemble(client, item, parts, temp).await;
+            self.deliver(item, present.as_ref(), assemble).await?;
             Ok(Action::Copied)
         };
         match join.await {
@@ -94,12 +102,16 @@ impl Copier<'_> {
 
     async fn try_whole(&self, item: &Item, is_repeat: bool) -> Result<Action> {
         let (target, settings) = (self.transfer.stores.target(), self.transfer.settings);
-        if let Some(present) = self.present(item, is_repeat).await? {
-            if item.is_new && self.is_equal(item, &present).await? {
+        let present = self.present(item, is_repeat).await?;
+        if present.is_none() || settings.existing() != Existing::Keep {
+            self.require_whole_source(item).await?;
+        }
+        if let Some(present) = &present {
+            if item.is_new && self.is_equal(item, present).await? {
                 return Ok(Action::Copied);
             }
-            if self.can_stay(item, &present).await? {
-                return self.leave(item, &present).await.map(|()| Action::Skipped);
+            if self.can_stay(item, present).await? {
+                return self.leave(item, present).await.map(|()| Action::Skipped);
             }
         }
         let make = async |temp: &Path| match item.entry().kind() {
@@ -107,9 +119,38 @@ impl Copier<'_> {
             _ => self.transfer.copy(item.origin(), item.range(), temp).await.map(drop),
         };
         if !settings.dry_run {
-            self.deliver(item, make).await?;
+            self.deliver(item, present.as_ref(), make).await?;
         }
         Ok(Action::Copied)
+    }
+
+    /// Fails if what this task would read or compare is not all of the file that was listed.
+    async fn require_whole_source(&self, item: &Item) -> Result<()> {
+        let (stores, from) = (self.transfer.stores, item.origin());
+        if item.entry().kind() != Kind::File {
+            return Ok(());
+        }
+        // This machine may have another file at the path than the one that listed it.
+        if *stores.system(from.system) == System::Local {
+            self.transfer.require_unchanged(from).await?;
+        }
+        stores.store(from.system).require_known_length(from.path()).await
+    }
+
+    /// The group that the file `name` must be given, if it differs from that of the hidden files.
+    async fn group_for(&self, item: &Item, name: &Path) -> Result<Option<String>> {
+        let (stores, settings) = (self.transfer.stores, self.transfer.settings);
+        if settings.preserved(item.entry()).group.is_some() {
+            return Ok(None);
+        }
+        let (scratch, dir) = (as_path(&settings.scratch), name.parent().unwrap_or(name));
+        let mut groups = self.groups.lock().await;
+        for dir in [scratch, dir] {
+            if !groups.contains_key(dir) {
+                groups.insert(dir.into(), stores.group_in(dir).await?);
+            }
+        }
+        Ok(groups[dir].clone().filter(|_| groups[dir] != groups[scratch]))
     }
 
     /// What has the name now.
@@ -172,6 +213,7 @@ impl Copier<'_> {
     async fn deliver(
         &self,
         item: &Item,
+        replaced: Option<&Entry>,
         make: impl AsyncFnOnce(&Path) -> Result<()>,
     ) -> Result<()> {
         let (stores, settings) = (self.transfer.stores, self.transfer.settings);
@@ -181,7 +223,9 @@ impl Copier<'_> {
         }
         let steps = async |temp: &Path| {
             make(temp).await?;
+            let group = self.group_for(item, &name).await?;
             stores.preserve(settings, item.origin(), temp, None).await?;
+            stores.settle(settings, (item.entry(), replaced), temp, group).await?;
             stores.target().rename(temp, &name, settings.existing() != Existing::Keep).await
         };
         self.with_temp(steps).await

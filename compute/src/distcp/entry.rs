@@ -155,12 +155,10 @@ impl Settings {
 
     /// What a new file or directory starts with. It is never more open than it will be in the end.
     pub(super) fn layout(&self, source: &Entry) -> Traits {
-        let (kept, (own, usual)) = (
-            self.preserved(source),
-            if source.is_dir() { (0o700, 0o755) } else { (0o600, FILE_MODE) },
-        );
+        let kept = self.preserved(source);
+        let mode = kept.mode.map_or_else(|| self.mode_of_copy(source), |mode| mode & 0o777);
         Traits {
-            mode: Some(kept.mode.map_or(usual, |mode| mode & 0o777 | own)),
+            mode: Some(mode | if source.is_dir() { 0o700 } else { 0o600 }),
             replication: kept.replication.or(self.replication),
             block_size: kept.block_size.or(self.block_size),
             ..Traits::default()
@@ -169,7 +167,7 @@ impl Settings {
 
     /// What a new directory starts with.
     pub(super) fn dir_mode(&self, from: Option<&Origin>) -> u32 {
-        from.and_then(|from| self.layout(from.entry()).mode).unwrap_or(0o755)
+        from.and_then(|from| self.layout(from.entry()).mode).unwrap_or(0o777 & !self.mask() | 0o700)
     }
 
     pub(super) fn is_staged(&self) -> bool {

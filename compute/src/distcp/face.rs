@@ -43,6 +43,7 @@ pub fn run(driver: &Driver, request: &Request, tell: &mut dyn FnMut(&Event)) -> 
     let (mut access, mut stores) = (Access::default(), Stores(Vec::new()));
     let (properties, mut settings) = request.check(&mut access)?;
     let client = driver.client()?;
+    settings.umask = Some(client.umask());
     let prepared = client.block_on(async |here| {
         let survey = survey::take(request, here, &mut stores, &mut access).await?;
         let site = Site::choose(request, &survey, &stores, here.user()).await?;
@@ -107,6 +108,10 @@ impl Run<'_, '_> {
                 top.map(|source| &source.origin).filter(|origin| origin.entry().is_dir()),
             );
             client.block_on(async |here| site.occupy(stores, here, mode).await)?;
+            if survey.tmp.is_some() {
+                client
+                    .block_on(async |_| stores.inherit_group(&site.temp, &survey.target).await)?;
+            }
         }
         let (seeks_extras, is_new) = (
             request.delete || settings.is_staged(),

@@ -29,7 +29,9 @@ impl Finish<'_, '_> {
     pub(super) async fn run(&self) -> Result<()> {
         let (site, target, settings) = (self.site, self.stores.target(), self.settings);
         let is_clean = self.report.totals().failures() == 0;
-        let may_commit = self.found.is_complete.get() && (is_clean || settings.keep_going);
+        // Also under `-i`: a file that was renamed at the source and then fails to copy would
+        // otherwise lose its only copy in the target.
+        let may_commit = self.found.is_complete.get() && is_clean;
         if self.stores.has_scratch(settings) && target.stat(&site.scratch, false).await?.is_none() {
             fail!(Busy, "another run of this copy has taken over");
         }

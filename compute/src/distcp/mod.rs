@@ -15,6 +15,7 @@ pub mod face;
 mod finish;
 mod landing;
 mod lists;
+mod modes;
 mod overlap;
 mod report;
 mod request;

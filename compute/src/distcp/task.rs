@@ -117,6 +117,7 @@ impl Context {
         Copier {
             transfer: Transfer::new(&self.stores, &self.settings, gauge),
             is_repeat: task.attempt.number > 0,
+            groups: Default::default(),
         }
     }
 

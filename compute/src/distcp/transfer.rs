@@ -190,7 +190,7 @@ impl<'a> Transfer<'a> {
     }
 
     /// Fails unless the source is as it was listed.
-    async fn require_unchanged(&self, from: &Origin) -> Result<()> {
+    pub(super) async fn require_unchanged(&self, from: &Origin) -> Result<()> {
         let now = self.stores.store(from.system).stat(from.path(), false).await?;
         let is_same =
             |now: Entry| now.version == from.entry().version && now.length >= from.entry().length;

@@ -84,6 +84,7 @@ impl Driver {
             spec.program = Some(ship::own_executable(client)?);
         }
         spec.properties = properties.0;
+        spec.umask = Some(client.umask());
         Ok(Submission { nonce: rand::random(), spec: Some(spec), splits, ..Submission::default() })
     }
 }

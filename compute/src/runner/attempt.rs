@@ -270,7 +270,7 @@ impl Attempt<'_> {
         if !log.is_empty() && !self.site.is_local() {
             let path = logs_dir(&self.launch.user).join(&self.id.job).join(self.id.to_string());
             let (client, options) = (self.client().await?, CreateOptions::new().parents(true));
-            client.write(path, log, &options.mode(0o600)).await?;
+            client.write(path, log, &options.parent_mode(0o755).mode(0o600)).await?;
             client.close().await?;
         }
         Ok(())

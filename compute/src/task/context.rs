@@ -46,8 +46,10 @@ impl Task {
     pub(super) fn new(assignment: Assignment, meter: Arc<Meter>) -> Result<Task> {
         let mut launch = assignment.launch.unwrap_or_default();
         let spec = launch.spec.take().unwrap_or_default();
-        let (properties, config) =
-            (Properties(spec.properties.clone()), Config::from_environment()?);
+        let (properties, config) = (
+            Properties(spec.properties.clone()),
+            Config::from_environment()?.with_umask(crate::staging::umask_of(&spec)),
+        );
         Ok(Task {
             attempt: launch.id.clone().unwrap_or_default(),
             launch,

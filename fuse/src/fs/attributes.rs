@@ -88,7 +88,7 @@ impl Filesystem {
             }
             changes.mtime.take_if(|time| *time == TimeOrNow::Now);
         }
-        let mut attrs = self.to_wire(&changes).await;
+        let mut attrs = self.to_wire(&changes).await?;
         attrs.mode = attrs.mode.or(mode);
         if attrs != SetAttrs::default() || (is_empty && self.owns(&status)) {
             self.set_attrs(&node, attrs).await?;
@@ -216,7 +216,7 @@ impl Filesystem {
         Attr { attr, ttl }
     }
 
-    async fn to_wire(&self, changes: &SetAttr) -> SetAttrs {
+    async fn to_wire(&self, changes: &SetAttr) -> Result<SetAttrs> {
         let now = SystemTime::now();
         let time = |time| match time {
             TimeOrNow::SpecificTime(time) => nearest_wire_time(time),
@@ -229,12 +229,12 @@ impl Filesystem {
             ..SetAttrs::default()
         };
         if let Some(uid) = changes.uid {
-            attrs.owner = self.accounts.name(Sort::User, uid).await;
+            attrs.owner = self.accounts.name(Sort::User, uid).await?;
         }
         if let Some(gid) = changes.gid {
-            attrs.group = self.accounts.name(Sort::Group, gid).await;
+            attrs.group = self.accounts.name(Sort::Group, gid).await?;
         }
-        attrs
+        Ok(attrs)
     }
 }
 

@@ -57,9 +57,9 @@ impl File {
             (batch, failures.locks)
         };
         self.changed.notify_waiters();
-        let answer = self
-            .with_pin(locks_lost, |session| self.store_and_commit(session, &batch, piece))
-            .await;
+        let commit =
+            self.with_pin(locks_lost, |session| self.store_and_commit(session, &batch, piece));
+        let answer = batch.callers.clone().scope(commit).await;
         // The failure comes first, since a file that looks clean is taken to have been committed.
         let answer = answer.map_err(|error| self.fail(error, Loss::Writes)).ok().flatten();
         self.node.state.lock().view.end_change(answer, asked);

@@ -9,11 +9,11 @@ use std::time::Instant;
 use fuser::{Errno, FopenFlags, INodeNo, OpenAccMode, OpenFlags};
 use keelfs_proto::wire::Target;
 
-use super::Filesystem;
 use super::ahead::ReadAhead;
 use super::file::{Failures, File};
 use super::locks::Holder;
 use super::nodes::Node;
+use super::{Callers, Filesystem};
 use crate::{Close, Result, errno};
 
 /// One opening of a file. It stays with that file whatever becomes of its names.
@@ -22,6 +22,8 @@ pub struct Handle {
     pub(super) id: u64,
     pub(super) ahead: ReadAhead,
     writes: bool,
+    /// Who opened it, and so answers for its writes.
+    pub(super) opener: Callers,
     /// The file's failures before it was opened.
     pub(super) failures: Failures,
     kernel_flags: FopenFlags,
@@ -145,6 +147,7 @@ impl Handle {
             id,
             ahead: ReadAhead::default(),
             writes,
+            opener: Callers::current(),
             failures,
             kernel_flags,
             pages_dropped: 0,

@@ -6,6 +6,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -46,6 +47,7 @@ impl Filesystem {
         if !self.shared {
             self.require_access(&node, libc::R_OK as u32).await?;
         }
+        node.open_directories.fetch_add(1, Ordering::SeqCst);
         Ok(Directory { fs: self.clone(), node, cursor: Mutex::default() })
     }
 }
@@ -77,7 +79,8 @@ impl Directory {
                 // A listing does not count the bytes that a streaming writer has flushed.
                 node.state.lock().view.expire();
             }
-            entries.push((OsStr::from_bytes(name).into(), fs.entry(node).await));
+            let (parent, name) = (INodeNo(fs.renumber(self.node.id)), OsStr::from_bytes(name));
+            entries.push((name.into(), fs.named_entry(parent, name, node).await));
         }
         Ok(entries)
     }
@@ -113,5 +116,11 @@ impl Directory {
                 return Ok(at);
             }
         }
+    }
+}
+
+impl Drop for Directory {
+    fn drop(&mut self) {
+        self.node.open_directories.fetch_sub(1, Ordering::SeqCst);
     }
 }

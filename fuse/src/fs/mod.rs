@@ -5,7 +5,9 @@
 
 mod ahead;
 mod attributes;
+mod audit;
 mod commit;
+mod dentries;
 mod file;
 mod handle;
 mod listing;
@@ -16,6 +18,7 @@ mod pages;
 mod ranges;
 mod read;
 mod removals;
+mod revalidate;
 mod write;
 mod xattrs;
 
@@ -26,6 +29,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 pub use attributes::Attr;
+pub(crate) use audit::Callers;
 use bytes::Bytes;
 use file::File;
 use fuser::asynchronous::StatfsResponse;
@@ -43,6 +47,7 @@ pub use names::{Entry, New};
 use nodes::{Node, Nodes};
 use parking_lot::Mutex;
 use removals::Removals;
+use revalidate::Retries;
 
 use crate::accounts::Accounts;
 use crate::memory::Memory;
@@ -68,6 +73,7 @@ pub struct Filesystem {
     /// The kernel can map a file that bypasses its pages, as it can since Linux 6.6.
     pub(crate) can_map_direct: AtomicBool,
     removals: Removals,
+    retries: Retries,
     last_handle: AtomicU64,
     /// When the files that were closed last are sent.
     beat_ends: Mutex<Instant>,
@@ -84,6 +90,9 @@ impl Filesystem {
         options: Options,
     ) -> keelfs_proto::Result<Arc<Filesystem>> {
         options.check()?;
+        let (nodes, root) = (Arc::<Nodes>::default(), Arc::<OnceLock<u64>>::default());
+        let config =
+            audit::attributing(config, nodes.clone(), root.clone(), options.subtree.clone());
         let cluster = Raw(Client::connect(config).await?);
         let token = cluster.defaults();
         let shared = options.allow_other || (token.admin && rustix::process::geteuid().is_root());
@@ -104,8 +113,8 @@ impl Filesystem {
             fail!(NotADirectory, "{:?} in the cluster is not a directory", options.subtree);
         }
         let accounts =
-            if shared { Accounts::default() } else { Accounts::for_one_user(token).await };
-        let (root, nodes) = (status.inode, Arc::<Nodes>::default());
+            if shared { Accounts::default() } else { Accounts::for_one_user(token).await? };
+        let root = *root.get_or_init(|| status.inode);
         nodes.enter(status, asked).hand_over();
         Ok(Arc::new(Filesystem {
             memory: Memory::new(options.memory),
@@ -118,6 +127,7 @@ impl Filesystem {
             files: Mutex::default(),
             kernel: OnceLock::new(),
             removals: Default::default(),
+            retries: Default::default(),
             last_handle: AtomicU64::new(0),
             beat_ends: Mutex::new(asked),
             losses: Mutex::default(),

@@ -13,6 +13,7 @@ use keelfs_proto::wire::{
     self, Changed, DeleteMode, Hold, Kind, Ownership, RenameMode, Status, Target,
 };
 
+use super::dentries::Name;
 use super::nodes::Reference;
 use super::{Attr, Filesystem, Handle};
 use crate::accounts::Sort;
@@ -42,9 +43,14 @@ impl Entry {
 
 impl Filesystem {
     pub async fn lookup(&self, parent: INodeNo, name: &OsStr) -> Result<Entry> {
+        let node = self.find(parent, name).await?;
+        Ok(self.named_entry(parent, name, node).await)
+    }
+
+    pub(super) async fn find(&self, parent: INodeNo, name: &OsStr) -> Result<Reference> {
         let asked = Instant::now();
         let status = self.stat(self.named(parent, name)).await.map_err(errno::of_name)?;
-        Ok(self.entry(self.nodes.enter(status, asked)).await)
+        Ok(self.nodes.enter(status, asked))
     }
 
     pub fn forget(&self, inode: INodeNo, references: u64) {
@@ -62,7 +68,7 @@ impl Filesystem {
         owner: Owner,
     ) -> Result<Entry> {
         self.require_writable()?;
-        let (target, ownership) = (Some(self.named(parent, name)), self.ownership(owner).await);
+        let (target, ownership) = (Some(self.named(parent, name)), self.ownership(owner).await?);
         let change = match new {
             New::Directory => Body::Mkdir(wire::Mkdir { target, mode, parents: false, ownership }),
             New::Symlink(path) => Body::Symlink(wire::Symlink {
@@ -83,7 +89,7 @@ impl Filesystem {
                 Body::MakeSpecial(wire::MakeSpecial { target, kind, mode, device, ownership })
             }
         };
-        self.add_name(parent, change).await
+        self.add_name(parent, name, change).await
     }
 
     /// Makes a file and opens it. Without a `name` it has none until it is linked.
@@ -99,7 +105,7 @@ impl Filesystem {
         // The cluster checks a name in the directory even for a file that is not to have it.
         let unused = || format!("{:032x}", rand::random::<u128>()).into();
         let target = self.named(parent, &name.map_or_else(unused, OsStr::to_owned));
-        let mut create = creation(Some(target), mode, self.ownership(owner).await);
+        let mut create = creation(Some(target), mode, self.ownership(owner).await?);
         (create.hold, create.unnamed) = (Hold::Pin.into(), name.is_none());
         let asked = Instant::now();
         let made =
@@ -113,7 +119,11 @@ impl Filesystem {
         node.state.lock().is_nameless_here = name.is_none();
         let file = self.file(&node);
         file.adopt(session.held(node.id, Hold::Pin));
-        Ok((self.entry(node).await, Handle::new(file, flags, owner.uid)))
+        let entry = match name {
+            Some(name) => self.named_entry(parent, name, node).await,
+            None => self.entry(node).await,
+        };
+        Ok((entry, Handle::new(file, flags, owner.uid)))
     }
 
     pub async fn link(&self, inode: INodeNo, parent: INodeNo, name: &OsStr) -> Result<Entry> {
@@ -124,7 +134,7 @@ impl Filesystem {
             file.commit().await;
         }
         let (existing, target) = (Some(self.target(&node)), Some(self.named(parent, name)));
-        let entry = self.add_name(parent, Body::Link(wire::Link { existing, target })).await;
+        let entry = self.add_name(parent, name, Body::Link(wire::Link { existing, target })).await;
         entry.map_err(errno::swap(Errno::EFBIG, Errno::EMLINK)).inspect(|_| {
             let mut state = node.state.lock();
             (state.is_nameless_here, state.keep) = (false, None);
@@ -135,7 +145,7 @@ impl Filesystem {
         let mode = if is_directory { DeleteMode::EmptyDirectory } else { DeleteMode::File }.into();
         let target = Some(self.named(parent, name));
         let delete = |keep_in| Body::Delete(wire::Delete { target: target.clone(), mode, keep_in });
-        self.remove_name(&[parent], delete).await
+        self.remove_name(&[(parent, name)], delete).await
     }
 
     pub async fn rename(
@@ -151,8 +161,8 @@ impl Filesystem {
             _ => return Err(Errno::EINVAL),
         };
         let (from, to) = (Some(self.named(parent, name)), Some(self.named(new_parent, new_name)));
-        let (rename, parents) =
-            (&wire::Rename { from, to, ..Default::default() }, [parent, new_parent]);
+        let rename = &wire::Rename { from, to, ..Default::default() };
+        let names = [(parent, name), (new_parent, new_name)];
         let rename = |mode: RenameMode| {
             move |keep_in| {
                 Body::Rename(wire::Rename { mode: mode.into(), keep_in, ..rename.clone() })
@@ -162,7 +172,7 @@ impl Filesystem {
             // A crash must not leave an empty file where a whole one was, so as on ext4, a file that
             // replaces another is stored first.
             if mode == RenameMode::Replace {
-                match self.remove_name(&parents, rename(RenameMode::NoReplace)).await {
+                match self.remove_name(&names, rename(RenameMode::NoReplace)).await {
                     Err(Errno::EEXIST) => {}
                     renamed => return renamed,
                 }
@@ -173,24 +183,50 @@ impl Filesystem {
             }
             self.take_loss(moved)?;
         }
-        self.remove_name(&parents, rename(mode)).await
+        self.remove_name(&names, rename(mode)).await
     }
 
     pub(super) async fn entry(&self, node: Reference) -> Entry {
         Entry { attr: self.report(&node, false).await, node }
     }
 
-    async fn add_name(&self, parent: INodeNo, change: Body) -> Result<Entry> {
-        let asked = Instant::now();
-        let changed = self.renamed(&[parent], self.cluster.change(change).await)?;
-        Ok(self.entry(self.take_new(parent, changed, asked)?).await)
+    /// An entry that the kernel will cache under `name`.
+    pub(super) async fn named_entry(
+        &self,
+        parent: INodeNo,
+        name: &OsStr,
+        node: Reference,
+    ) -> Entry {
+        {
+            let mut state = node.state.lock();
+            let is_directory = state.view.committed().kind() == Kind::Directory;
+            let name = Name::new(self.renumber(parent.0), name);
+            state.dentries.add(name, is_directory, self.dentry_lifetime());
+        }
+        self.entry(node).await
     }
 
-    /// A file that loses its last name is kept for as long as the kernel may use it.
-    async fn remove_name(&self, parents: &[INodeNo], change: impl Fn(u64) -> Body) -> Result<()> {
+    async fn add_name(&self, parent: INodeNo, name: &OsStr, change: Body) -> Result<Entry> {
+        let asked = Instant::now();
+        let changed = self.renamed(&[parent], self.cluster.change(change).await)?;
+        Ok(self.named_entry(parent, name, self.take_new(parent, changed, asked)?).await)
+    }
+
+    /// Deletes one name, or renames the first of two to the second. A file that loses its last name
+    /// is kept for as long as the kernel may use it.
+    async fn remove_name(
+        &self,
+        names: &[(INodeNo, &OsStr)],
+        change: impl Fn(u64) -> Body,
+    ) -> Result<()> {
         self.require_writable()?;
         let (_removing, asked) = (self.removals.begin(), Instant::now());
-        let (changed, session) = self.renamed(parents, self.cluster.hold(change).await)?;
+        let is_exchange =
+            matches!(change(0), Body::Rename(op) if op.mode() == RenameMode::Exchange);
+        let parents = Vec::from_iter(names.iter().map(|(parent, _)| *parent));
+        let (changed, session) = self.renamed(&parents, self.cluster.hold(change).await)?;
+        let name =
+            |at: usize| names.get(at).map(|(dir, name)| Name::new(self.renumber(dir.0), name));
         for status in statuses(changed) {
             let is_kept = status.links == 0 && status.kind() == Kind::File;
             let keep = is_kept.then(|| session.held(status.inode, Hold::Keep));
@@ -198,6 +234,18 @@ impl Filesystem {
                 let mut state = node.state.lock();
                 if status.links == 0 {
                     (state.is_nameless_here, state.keep) = (true, keep);
+                }
+                // The kernel moves or drops its own dentries in the same way.
+                let had =
+                    [0, 1].map(|at| name(at).is_some_and(|name| state.dentries.remove(&name)));
+                let gained =
+                    [name(1).filter(|_| had[0]), name(0).filter(|_| had[1] && is_exchange)];
+                for name in gained.into_iter().flatten() {
+                    state.dentries.add(
+                        name,
+                        status.kind() == Kind::Directory,
+                        self.dentry_lifetime(),
+                    );
                 }
                 state.view.observe(status, asked);
             }
@@ -224,10 +272,10 @@ impl Filesystem {
         Target { base: self.renumber(parent.0), path: bytes(name), ..Target::default() }
     }
 
-    async fn ownership(&self, Owner { uid, gid }: Owner) -> Option<Ownership> {
-        let owner = self.accounts.name(Sort::User, uid).await.unwrap_or_else(|| uid.to_string());
-        let group = self.accounts.name(Sort::Group, gid).await.unwrap_or_else(|| gid.to_string());
-        Some(Ownership { owner, group })
+    async fn ownership(&self, Owner { uid, gid }: Owner) -> Result<Option<Ownership>> {
+        let owner = self.accounts.name(Sort::User, uid).await?.unwrap_or_else(|| uid.to_string());
+        let group = self.accounts.name(Sort::Group, gid).await?.unwrap_or_else(|| gid.to_string());
+        Ok(Some(Ownership { owner, group }))
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -11,6 +12,7 @@ use keelfs_client::internal::Held;
 use keelfs_proto::wire::{Changed, Status};
 use parking_lot::Mutex;
 
+use super::dentries::Dentries;
 use crate::view::View;
 
 /// Each node with the count of its references. It is locked before any node.
@@ -21,6 +23,8 @@ pub(super) struct Node {
     /// The cluster's number.
     pub(super) id: u64,
     pub(super) state: Mutex<State>,
+    /// How many times it is open, if it is a directory.
+    pub(super) open_directories: AtomicUsize,
 }
 
 pub(super) struct State {
@@ -37,6 +41,7 @@ pub(super) struct State {
     pub(super) keep: Option<Held>,
     /// For a directory: how often this mount has changed its names.
     pub(super) renamings: u64,
+    pub(super) dentries: Dentries,
 }
 
 /// One reference to a node, which keeps it in the table.
@@ -48,6 +53,11 @@ pub(super) struct Reference {
 impl Nodes {
     pub(super) fn get(&self, id: u64) -> Option<Arc<Node>> {
         self.0.lock().get(&id).map(|(node, _)| node.clone())
+    }
+
+    /// It holds up every other call meanwhile, and so is only for rare events.
+    pub(super) fn for_each(&self, mut visit: impl FnMut(&Node)) {
+        self.0.lock().values().for_each(|(node, _)| visit(node));
     }
 
     /// Takes in a status, and makes a node for it if there is none.
@@ -65,8 +75,9 @@ impl Nodes {
                 is_nameless_here: false,
                 keep: None,
                 renamings: 0,
+                dentries: Dentries::default(),
             };
-            (Arc::new(Node { id, state: Mutex::new(state) }), 0)
+            (Arc::new(Node { id, state: Mutex::new(state), open_directories: 0.into() }), 0)
         });
         *count += 1;
         fresh.into_iter().for_each(|status| node.observe(status, asked));

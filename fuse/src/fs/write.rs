@@ -16,7 +16,7 @@ use keelfs_proto::wire::SetAttrs;
 use super::commit::Take;
 use super::file::File;
 use super::nodes::State;
-use super::{Filesystem, Handle};
+use super::{Callers, Filesystem, Handle};
 use crate::Result;
 use crate::batch::Batch;
 
@@ -73,6 +73,7 @@ impl Handle {
                     let batch =
                         view.pending.get_or_insert_with(|| Box::new(Batch::new(Instant::now())));
                     batch.write(offset, data, share, now());
+                    batch.callers.add(&self.opener);
                     batch.attrs.mode = mode.or(batch.attrs.mode);
                     break (start, batch.memory() >= most / 4);
                 }
@@ -112,6 +113,7 @@ impl File {
             }
             let batch = view.pending.get_or_insert_with(|| Box::new(Batch::new(Instant::now())));
             batch.set_attrs(attrs.clone(), now());
+            batch.callers.add(&Callers::current());
         }
         self.start_write_back();
         if !self.is_being_written() {

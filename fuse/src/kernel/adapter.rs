@@ -7,6 +7,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use bytes::Bytes;
 use fuser::asynchronous::{
@@ -71,6 +72,20 @@ impl Adapter {
         OpenResponse::new(self.files.add(handle), flags)
     }
 
+    /// Like [`attend`], for work that may change something. The audit log then names the caller.
+    async fn change<T: Send + 'static>(
+        &self,
+        caller: &Caller,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        attend(caller.pid(), self.fs.clone().on_behalf_of(uid(caller), Box::pin(work))).await
+    }
+
+    /// Has the kernel walk the caller's path again if a name on it has changed.
+    async fn revalidate(&self, caller: &Caller, inodes: &[INodeNo]) -> Result<()> {
+        unless_killed(caller.pid(), self.fs.revalidate(caller.pid(), inodes)).await?
+    }
+
     async fn make(
         &self,
         caller: &Caller,
@@ -82,7 +97,7 @@ impl Adapter {
     ) -> Result<EntryResponse> {
         let (fs, name) = (self.fs.clone(), name.to_owned());
         let make = async move { fs.make(parent, &name, new, mode.bits().into(), owner).await };
-        attend(caller.pid(), make).await.map(hand_over)
+        self.change(caller, make).await.map(hand_over)
     }
 
     async fn create_file(
@@ -98,7 +113,7 @@ impl Adapter {
         let create = async move {
             fs.create(parent, name.as_deref(), mode.bits().into(), owner, flags).await
         };
-        let (entry, handle) = attend(caller.pid(), create).await?;
+        let (entry, handle) = self.change(caller, create).await?;
         Ok((hand_over(entry), self.opened(handle)))
     }
 
@@ -110,7 +125,8 @@ impl Adapter {
         is_directory: bool,
     ) -> Result<()> {
         let (fs, name) = (self.fs.clone(), name.to_owned());
-        attend(caller.pid(), async move { fs.remove(parent, &name, is_directory).await }).await
+        self.revalidate(caller, &[parent]).await?;
+        self.change(caller, async move { fs.remove(parent, &name, is_directory).await }).await
     }
 
     async fn put_xattr(
@@ -122,7 +138,8 @@ impl Adapter {
         flags: XattrFlags,
     ) -> Result<()> {
         let (fs, name) = (self.fs.clone(), name.to_owned());
-        attend(caller.pid(), async move { fs.setxattr(ino, &name, value, flags).await }).await
+        unless_killed(caller.pid(), fs.revalidate_unless_open(caller.pid(), ino)).await??;
+        self.change(caller, async move { fs.setxattr(ino, &name, value, flags).await }).await
     }
 
     /// Any signal ends the wait for a lock, as on a local disk.
@@ -147,8 +164,10 @@ impl Adapter {
 }
 
 fn response(Attr { attr, ttl }: Attr) -> EntryResponse {
+    // The kernel follows a cached link without a request, in which a replaced one could be noticed.
+    let name_ttl = if attr.kind == FileType::Symlink { Duration::ZERO } else { ttl };
     // Numbers are never reused, so one generation does.
-    EntryResponse::new(ttl, ttl, attr, Generation(0))
+    EntryResponse::new(ttl, name_ttl, attr, Generation(0))
 }
 
 fn hand_over(entry: Entry) -> EntryResponse {
@@ -192,8 +211,10 @@ impl AsyncFilesystem for Adapter {
         parent: INodeNo,
         name: &OsStr,
     ) -> Result<EntryResponse> {
-        let (fs, name) = (self.fs.clone(), name.to_owned());
-        attend(caller.pid(), async move { fs.lookup(parent, &name).await }).await.map(hand_over)
+        let (fs, name, thread) = (self.fs.clone(), name.to_owned(), caller.pid());
+        attend(thread, async move { fs.lookup_for(thread, parent, &name).await })
+            .await
+            .map(hand_over)
     }
 
     async fn forget(&self, forgets: &[Forget]) {
@@ -276,6 +297,7 @@ impl AsyncFilesystem for Adapter {
         _: bool,
         owner: Owner,
     ) -> Result<(EntryResponse, OpenResponse)> {
+        self.revalidate(caller, &[parent]).await?;
         self.create_file(caller, parent, None, mode, flags, owner).await
     }
 
@@ -298,7 +320,9 @@ impl AsyncFilesystem for Adapter {
         _: Option<Owner>,
     ) -> Result<()> {
         let (fs, name, new_name) = (self.fs.clone(), name.to_owned(), new_name.to_owned());
-        attend(caller.pid(), async move {
+        let parents = [parent, new_parent];
+        self.revalidate(caller, &parents[..if parent == new_parent { 1 } else { 2 }]).await?;
+        self.change(caller, async move {
             fs.rename((parent, &name), (new_parent, &new_name), flags).await
         })
         .await
@@ -312,7 +336,8 @@ impl AsyncFilesystem for Adapter {
         name: &OsStr,
     ) -> Result<EntryResponse> {
         let (fs, name) = (self.fs.clone(), name.to_owned());
-        attend(caller.pid(), async move { fs.link(ino, parent, &name).await }).await.map(hand_over)
+        self.revalidate(caller, &[ino]).await?;
+        self.change(caller, async move { fs.link(ino, parent, &name).await }).await.map(hand_over)
     }
 
     async fn open(
@@ -322,10 +347,9 @@ impl AsyncFilesystem for Adapter {
         flags: OpenFlags,
         _: bool,
     ) -> Result<OpenResponse> {
-        let (fs, uid) = (self.fs.clone(), uid(caller));
-        attend(caller.pid(), async move { fs.open(ino, flags, uid).await })
-            .await
-            .map(|handle| self.opened(handle))
+        let (fs, uid, thread) = (self.fs.clone(), uid(caller), caller.pid());
+        let open = async move { fs.revalidating(thread, ino, fs.open(ino, flags, uid)).await };
+        self.change(caller, open).await.map(|handle| self.opened(handle))
     }
 
     async fn fsync(&self, caller: &Caller, _: INodeNo, handle: FileHandle, _: bool) -> Result<()> {
@@ -380,7 +404,8 @@ impl AsyncFilesystem for Adapter {
     }
 
     async fn opendir(&self, caller: &Caller, ino: INodeNo, _: OpenFlags) -> Result<OpenResponse> {
-        let directory = unless_killed(caller.pid(), self.fs.opendir(ino)).await??;
+        let open = self.fs.revalidating(caller.pid(), ino, self.fs.opendir(ino));
+        let directory = unless_killed(caller.pid(), open).await??;
         Ok(OpenResponse::new(self.directories.add(directory), FopenFlags::empty()))
     }
 
@@ -463,7 +488,7 @@ impl AsyncFilesystem for Adapter {
         mode: FallocateFlags,
     ) -> Result<()> {
         let handle = self.files.get(handle)?;
-        attend(caller.pid(), async move { handle.fallocate(offset, length, mode).await }).await
+        self.change(caller, async move { handle.fallocate(offset, length, mode).await }).await
     }
 
     async fn lseek(
@@ -491,7 +516,7 @@ impl AsyncFilesystem for Adapter {
         _: CopyFileRangeFlags,
     ) -> Result<u64> {
         let (from, to) = (self.files.get(from)?, self.files.get(to)?);
-        attend(caller.pid(), async move {
+        self.change(caller, async move {
             Handle::clone_from(&to, &from, from_offset, to_offset, length).await
         })
         .await

@@ -136,11 +136,18 @@ impl Filesystem for Prompt {
         (changes.atime, changes.mtime, changes.ctime) = (atime, mtime, ctime);
         let handle = handle.filter(|_| size.is_some()).map(|handle| self.adapter.files.get(handle));
         let (fs, caller) = (self.adapter.fs.clone(), request.uid().unwrap_or(u32::MAX));
+        let thread = request.pid();
         let set = async move {
             let handle = handle.transpose()?;
+            match (size, &handle) {
+                // This call has a path, since `ftruncate` comes with its descriptor.
+                (Some(_), None) => fs.revalidate(thread, &[inode]).await?,
+                _ => fs.revalidate_unless_open(thread, inode).await?,
+            }
             fs.setattr(inode, changes, handle.as_deref(), drop_set_ids, caller).await
         };
-        self.start(attend(request.pid(), set).map(|set| tell_attr(reply, set)));
+        let set = self.adapter.fs.clone().on_behalf_of(caller, Box::pin(set));
+        self.start(attend(thread, set).map(|set| tell_attr(reply, set)));
     }
 
     fn getattr(

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use keelfs_proto::ErrorKind::{AlreadyExists, LimitExceeded, NameTooLong, NoSuchAttribute};
 use keelfs_proto::limits::XATTRS_MAX;
-use keelfs_proto::wire::{GetXattrs, SetAttrs, SetXattr, Xattrs, change, query};
+use keelfs_proto::wire::{GetXattrs, Kind, SetAttrs, SetXattr, Xattrs, change, query};
 
 use super::status::{MODE_BITS, NANOSECONDS_PER_MS};
 use super::{Fs, followed};
@@ -14,10 +14,16 @@ use crate::schema::Attribute;
 const SPACES: [&str; 3] = ["user", "trusted", "security"];
 const MAY_BE_NEW: u32 = 1;
 const MAY_EXIST: u32 = 2;
+const SET_GROUP_ID: u32 = 0o2000;
 
 impl Fs {
+    /// A directory stays set-group-id. Hadoop's clients can neither see nor send that bit, and many
+    /// set the mode of each directory that they make.
     pub(crate) async fn set_mode(&self, path: &str, mode: u32) -> Result<()> {
-        self.set(path, SetAttrs { mode: Some(mode & MODE_BITS), ..SetAttrs::default() }).await
+        let directory = self.stat(path).await.ok().filter(|found| found.kind() == Kind::Directory);
+        let kept = directory.map_or(0, |directory| directory.mode & SET_GROUP_ID);
+        self.set(path, SetAttrs { mode: Some(mode & MODE_BITS | kept), ..SetAttrs::default() })
+            .await
     }
 
     /// An empty name changes nothing.

@@ -16,6 +16,7 @@ use keelfs_client::internal::{Answer, Raw};
 use keelfs_namenode::Visit;
 use keelfs_proto::wire::{Claims, Status, change, query};
 pub(crate) use path::{followed, named, new_name};
+pub(crate) use status::parent_mode;
 pub(crate) use write::Writing;
 
 use crate::Shared;

@@ -19,6 +19,12 @@ const STICKY: u32 = 0o1000;
 pub(super) const NANOSECONDS_PER_MS: i64 = 1_000_000;
 const NO_QUOTA: i64 = -1;
 
+/// The mode of the directories that are made on the way to a file. Hadoop's clients do not send their
+/// umask, but one that lets the group write the file lets it write the directories too.
+pub(crate) fn parent_mode(file_mode: u32) -> u32 {
+    0o755 | file_mode & 0o020
+}
+
 impl Fs {
     pub(crate) async fn facts(&self, path: &str) -> Result<FileFacts> {
         self.stat(path).await.map(facts)

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use keelfs_datanode::Door;
 use keelfs_proto::BlockId;
+use keelfs_proto::net::Peer;
 use prost::Message;
 
 use super::{Service, unknown_method};
@@ -37,7 +38,7 @@ impl Service for DataNode {
         Ok(Some(identifier.into()))
     }
 
-    async fn admit_by_name(&self, user: String, peer: IpAddr) -> Result<Self::Caller> {
+    async fn admit_by_name(&self, user: String, peer: Peer) -> Result<Self::Caller> {
         self.shared.log_in_by_name(user, peer).await.map(|_| None)
     }
 

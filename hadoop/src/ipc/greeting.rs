@@ -1,9 +1,7 @@
 //! The start of a connection, in which the client proves that it has a token or just gives a name.
 
-use std::net::IpAddr;
-
 use keelfs_proto::audit;
-use keelfs_proto::net::Stream;
+use keelfs_proto::net::{Peer, Stream};
 use prost::Message;
 use tokio::io::{AsyncWriteExt, WriteHalf};
 
@@ -23,7 +21,7 @@ pub(super) async fn greet<S: Service>(
     frames: &mut Frames<'_>,
     output: &mut WriteHalf<Stream>,
     service: &S,
-    peer: IpAddr,
+    peer: Peer,
 ) -> Result<Result<S::Caller>, Stop> {
     frames.check_preamble().await?;
     let (mut challenge, mut proven) = (None, None);
@@ -47,13 +45,13 @@ pub(super) async fn greet<S: Service>(
             {
                 let mut proof = None;
                 let caller = challenge.read(step.token()).and_then(|response| {
-                    service.admit_by_proof(&response.identifier, peer, |password| {
+                    service.admit_by_proof(&response.identifier, peer.address, |password| {
                         proof = response.verify(password);
                         proof.is_some()
                     })
                 });
                 proven = Some(caller.inspect_err(|refusal| {
-                    audit::refuse_stranger(peer, "hadoop login", &refusal.message);
+                    audit::refuse_stranger(peer.address, "hadoop login", &refusal.message);
                 })?);
                 SaslStep { token: proof.map(Into::into), ..SaslStep::default() }
             }

@@ -16,7 +16,7 @@ use bytes::Bytes;
 pub(crate) use datanode::DataNode;
 use frames::{Frames, Stop, VERSION};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use keelfs_proto::net::{Incoming, Stream};
+use keelfs_proto::net::{Incoming, Peer, Stream};
 use keelfs_proto::{ErrorKind, audit};
 pub(crate) use namenode::NameNode;
 use prost::Message;
@@ -53,7 +53,7 @@ pub(crate) trait Service: Send + Sync + 'static {
     fn admit_by_name(
         &self,
         user: String,
-        peer: IpAddr,
+        peer: Peer,
     ) -> impl Future<Output = Result<Self::Caller>> + Send;
 
     /// Returns the encoded reply.
@@ -67,10 +67,10 @@ pub(crate) trait Service: Send + Sync + 'static {
 }
 
 pub(crate) fn spawn(shared: &Arc<Shared>, incoming: Incoming, service: impl Service) {
-    let (runtime, shared, peer) = (&shared.runtime, shared.clone(), incoming.peer.address);
+    let (runtime, shared, peer) = (&shared.runtime, shared.clone(), incoming.peer);
     runtime.spawn(async move {
         if let Err(error) = serve(&shared, incoming.stream, peer, service).await {
-            tracing::debug!(%peer, %error, "a connection ended");
+            tracing::debug!(peer = %peer.address, %error, "a connection ended");
         }
     });
 }
@@ -78,7 +78,7 @@ pub(crate) fn spawn(shared: &Arc<Shared>, incoming: Incoming, service: impl Serv
 async fn serve(
     shared: &Shared,
     stream: Stream,
-    peer: IpAddr,
+    peer: Peer,
     service: impl Service,
 ) -> io::Result<()> {
     let (input, mut output) = tokio::io::split(stream);
@@ -101,13 +101,14 @@ async fn converse<S: Service>(
     frames: &mut Frames<'_>,
     output: &mut WriteHalf<Stream>,
     service: S,
-    peer: IpAddr,
+    peer: Peer,
 ) -> Result<(), Stop> {
     let caller =
         timeout(GREETING_TIMEOUT, greeting::greet(frames, output, &service, peer)).await??;
     // Every call gets the refusal, since some clients ignore one that answers no call.
-    let caller = caller
-        .inspect_err(|refusal| audit::refuse_stranger(peer, "hadoop login", &refusal.message));
+    let caller = caller.inspect_err(|refusal| {
+        audit::refuse_stranger(peer.address, "hadoop login", &refusal.message)
+    });
     let party = Arc::new((service, caller));
     let calls = stream::try_unfold(frames, async |frames| {
         Ok::<_, Stop>(frames.next_call().await?.map(|frame| (frame, frames)))

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use keelfs_namenode::{Door, Visitor};
 use keelfs_proto::audit;
+use keelfs_proto::net::Peer;
 use keelfs_proto::wire::Claims;
 use prost::Message;
 use tokio::time::sleep;
@@ -46,9 +47,9 @@ impl Service for NameNode {
         Ok((Arc::new(claims.clone()), self.door.admit(claims, peer)))
     }
 
-    async fn admit_by_name(&self, user: String, peer: IpAddr) -> Result<Self::Caller> {
+    async fn admit_by_name(&self, user: String, peer: Peer) -> Result<Self::Caller> {
         let claims = self.shared.log_in_by_name(user, peer).await?;
-        Ok((Arc::new(claims.clone()), self.door.admit(claims, peer)))
+        Ok((Arc::new(claims.clone()), self.door.admit(claims, peer.address)))
     }
 
     async fn answer(

@@ -1,4 +1,5 @@
-//! Who a client is: the bearer of a token, or with a "simple" login whoever it says.
+//! Who a client is: the bearer of a token, or with a "simple" login whoever it says. A node that
+//! listens on loopback alone takes a simple login only from the user who runs the node.
 
 pub(crate) mod digest;
 mod token;
@@ -7,6 +8,7 @@ use std::ffi::CString;
 use std::net::IpAddr;
 
 use keelfs_proto::limits::{NAME_BYTES_MAX, is_principal_name};
+use keelfs_proto::net::Peer;
 use keelfs_proto::token::{ADMIN_GROUP, Token};
 use keelfs_proto::wire::Claims;
 use nix::unistd::{Group, User, geteuid, getgrouplist};
@@ -69,7 +71,7 @@ impl Shared {
         Ok(Claims { peer: peer.to_string(), ..claims })
     }
 
-    pub(crate) async fn log_in_by_name(&self, user: String, peer: IpAddr) -> Result<Claims> {
+    pub(crate) async fn log_in_by_name(&self, user: String, peer: Peer) -> Result<Claims> {
         self.require_login()?;
         if self.logins != Logins::Simple {
             throw!(
@@ -77,6 +79,9 @@ impl Shared {
                 "by its setting hadoop_login, this KeelFS node takes only tokens: name a file from `keelfs admin token hadoop` in \
                  HADOOP_TOKEN_FILE_LOCATION, or for WebHDFS add the parameter delegation"
             );
+        }
+        if let Err(refusal) = peer.require_owner_if_local() {
+            throw!(Login, "{refusal}");
         }
         if !is_principal_name(&user) {
             throw!(
@@ -86,7 +91,7 @@ impl Shared {
         }
         let permit = self.room.look_ups.clone().acquire_owned().await;
         match tokio::task::spawn_blocking(move || (look_up(user), permit).0).await {
-            Ok(Ok(claims)) => Ok(Claims { peer: peer.to_string(), ..claims }),
+            Ok(Ok(claims)) => Ok(Claims { peer: peer.address.to_string(), ..claims }),
             // Going on without them would be wrong where a group has fewer rights than others.
             _ => throw!(Login, "the NameNode's machine cannot look up the user's groups"),
         }

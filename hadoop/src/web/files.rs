@@ -25,7 +25,7 @@ use super::reply;
 use super::request::{Request, lists};
 use crate::Shared;
 use crate::exception::{Class, Exception, Result, shown, throw};
-use crate::fs::{Fs, new_name, optional};
+use crate::fs::{Fs, new_name, optional, parent_mode};
 use crate::room::SILENCE_MAX;
 use crate::schema::{WebFile, ticket};
 
@@ -197,10 +197,12 @@ async fn create(client: &Client, request: &Request, body: Body) -> Result<()> {
 }
 
 fn options(request: &Request) -> Result<CreateOptions> {
+    let mode = request.mode()?.unwrap_or(FILE_MODE);
     let mut options = CreateOptions::new()
         .overwrite(overwrites(request)?)
         .parents(request.text("createparent").is_none() || request.flag("createparent")?)
-        .mode(request.mode()?.unwrap_or(FILE_MODE));
+        .parent_mode(parent_mode(mode))
+        .mode(mode);
     if let Some(replication) = request.number("replication")? {
         options = options.replication(replication);
     }

@@ -69,7 +69,7 @@ async fn log_in(shared: &Shared, role: Role, request: &Request, peer: Peer) -> R
     match (role, request.text("delegation")) {
         (Role::DataNode, _) => files::bearer(shared, request),
         (Role::NameNode, None) => {
-            shared.log_in_by_name(other.or(name).unwrap_or(NOBODY).into(), peer.address).await
+            shared.log_in_by_name(other.or(name).unwrap_or(NOBODY).into(), peer).await
         }
         (Role::NameNode, Some(token)) => {
             let claims = shared.log_in_by_delegation(token, peer.address)?;

@@ -1,13 +1,18 @@
 //! What is noted of each call: its time for the metrics, and a line of the audit log if it changes
 //! something or is refused.
 
+use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::fmt;
+use std::os::unix::ffi::OsStrExt;
 use std::sync::LazyLock;
 use std::time::Instant;
 
-use keelfs_proto::limits::PATH_BYTES_MAX;
+use bytes::Bytes;
+use keelfs_proto::limits::{PATH_BYTES_MAX, is_principal_name};
 use keelfs_proto::wire::{
-    Claims, Code, Failure, Target, call, change, command, key_order, outcome, query, revoke,
+    Attribution, Claims, Code, Failure, Target, call, change, command, key_order, outcome, query,
+    revoke,
 };
 use keelfs_proto::{Error, audit, text};
 use prometheus::{HistogramVec, IntCounterVec, register_histogram_vec, register_int_counter_vec};
@@ -33,6 +38,8 @@ static FAILURES: LazyLock<IntCounterVec> = LazyLock::new(|| {
 pub(super) struct Account {
     op: &'static str,
     subject: Subject,
+    /// The local users for whom a shared mount says that it calls.
+    callers: Vec<String>,
     /// It is logged even if it is not refused.
     matters: bool,
     started: Instant,
@@ -42,10 +49,12 @@ pub(super) struct Account {
 struct Subject {
     targets: Vec<Target>,
     detail: String,
+    /// Where a mount last saw the inodes from which the targets start.
+    paths: HashMap<u64, Bytes>,
 }
 
 impl Account {
-    pub(super) fn open(call: &Option<call::Body>) -> Account {
+    pub(super) fn open(call: &Option<call::Body>, attribution: Option<Attribution>) -> Account {
         let ((op, subject), matters) = match call {
             Some(call::Body::Change(keelfs_proto::wire::Change { body: Some(body), .. })) => {
                 let is_bookkeeping =
@@ -63,7 +72,14 @@ impl Account {
             }
             _ => (("unknown", Subject::default()), false),
         };
-        Account { op, subject, matters, started: Instant::now() }
+        let Attribution { callers, paths } = attribution.unwrap_or_default();
+        Account {
+            op,
+            subject: Subject { paths, ..subject },
+            callers,
+            matters,
+            started: Instant::now(),
+        }
     }
 
     /// Nodes and open writers make other calls all the time.
@@ -95,7 +111,14 @@ impl Account {
         }
         let error = failure.cloned().map(Error::from);
         if self.matters || error.as_ref().is_some_and(audit::is_refusal) {
-            audit::record(who, self.op, self.subject, error.as_ref());
+            // Only an administrator may act for others. One commit can hold several users' writes.
+            self.callers.retain(|caller| who.admin && is_principal_name(caller));
+            if self.callers.is_empty() {
+                audit::record(who, self.op, &self.subject, error.as_ref());
+            }
+            for caller in self.callers.iter().take(audit::CALLERS_MAX) {
+                audit::record_for(Some(caller), who, self.op, &self.subject, error.as_ref());
+            }
         }
     }
 }
@@ -111,7 +134,7 @@ fn on<'a>(targets: impl IntoIterator<Item = &'a Target>) -> Subject {
         named.push(Target { base: target.base, path, ..Target::default() });
     }
     let more = Some(targets.count()).filter(|count| *count > 0);
-    Subject { targets: named, detail: String::new() }.with("more", more)
+    Subject { targets: named, ..Subject::default() }.with("more", more)
 }
 
 fn on_inode(base: u64) -> Subject {
@@ -252,20 +275,28 @@ fn of_command(command: &command::Body) -> (&'static str, Subject) {
     }
 }
 
-/// A path that starts at an inode, as a mount's do, is like `#12/name`.
+/// A path that starts at an inode, as a mount's do, is like `#12/name`. That is what the change
+/// acted on. The full path after it is the mount's word, as in `#12/name path=/data/name`.
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut line = String::new();
-        for Target { base, path, .. } in &self.targets {
-            let path = text::printable(
-                <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(path),
-            );
-            line += if line.is_empty() { "" } else { " -> " };
-            line += &match (base, &path[..]) {
-                (0, path) => path.into(),
-                (base, "") => format!("#{base}"),
-                (base, path) => format!("#{base}/{path}"),
-            };
+        let printable = |path: &[u8]| {
+            text::printable(OsStr::from_bytes(&path[..path.len().min(PATH_BYTES_MAX)]))
+        };
+        let by_inode = |Target { base, path, .. }: &Target| match (base, &printable(path)[..]) {
+            (0, path) => path.into(),
+            (base, "") => format!("#{base}"),
+            (base, path) => format!("#{base}/{path}"),
+        };
+        let by_path = |Target { base, path, .. }: &Target| {
+            let start = self.paths.get(base)?;
+            let slash: &[u8] = if path.is_empty() || start.ends_with(b"/") { b"" } else { b"/" };
+            Some(printable(&[start, slash, path].concat()))
+        };
+        let mut line = Vec::from_iter(self.targets.iter().map(by_inode)).join(" -> ");
+        // No change of a mount has more than two targets.
+        let paths: Option<Vec<_>> = self.targets.iter().take(2).map(by_path).collect();
+        if let Some(paths) = paths.filter(|paths| !paths.is_empty()) {
+            line += &format!(" path={}", paths.join(" -> "));
         }
         f.write_str((line + &self.detail).trim_start())
     }

@@ -193,11 +193,11 @@ impl Conversation {
     pub(super) async fn perform(
         &self,
         batch: &Batch,
-        call: Call,
+        mut call: Call,
     ) -> Result<outcome::Body, Failure> {
         // Most queries never wait, and a long row of them would keep this thread from other tasks.
         tokio::task::coop::consume_budget().await;
-        let account = Account::open(&call.body);
+        let account = Account::open(&call.body, call.attribution.take());
         let mut unanswered = Unanswered(Some(account), &self.claims);
         let answer = self.dispatch(batch, call).await;
         let account = unanswered.0.take().expect("it was just set");

@@ -78,7 +78,7 @@ impl Visitor {
 impl Visit {
     pub async fn query(&self, body: query::Body) -> Result<outcome::Body, Failure> {
         let body = Some(call::Body::Query(body.into()));
-        self.conversation.perform(&self.batch, Call { id: 0, body }).await
+        self.conversation.perform(&self.batch, Call { body, ..Call::default() }).await
     }
 
     /// With an `id`, the change happens once however often it is sent.
@@ -92,7 +92,11 @@ impl Visit {
             None => Batch { client: Bytes::new(), unrecorded: true, ..self.batch.clone() },
         };
         let body = Some(call::Body::Change(Change { body: Some(body), ..Change::default() }));
-        match self.conversation.perform(&batch, Call { id: id.unwrap_or(0), body }).await? {
+        match self
+            .conversation
+            .perform(&batch, Call { id: id.unwrap_or(0), body, attribution: None })
+            .await?
+        {
             outcome::Body::Failure(failure) => Err(failure),
             answer => Ok(answer),
         }

@@ -102,7 +102,7 @@ impl Node {
     /// since the leader then waits for more replicas. But until the upgrade to level 2 is finalized,
     /// the next leader may be of a release that leaves the minimum to the writer.
     pub(super) fn survivors_min(&self) -> u32 {
-        let is_finalized = self.machine.read().state.meta.level >= 2;
+        let is_finalized = self.machine.level() >= 2;
         self.config.replication_min.filter(|_| !is_finalized).unwrap_or(1)
     }
 }

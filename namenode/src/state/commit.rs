@@ -48,7 +48,7 @@ impl State {
                 self.note_draft(file.id, &place);
                 self.save(&file);
             }
-            false => self.name_file(context, &place, file),
+            false => self.name_file(context, &place, &op.naming, file),
         }
         Ok(self.status(&self.inode(file.id)))
     }
@@ -151,7 +151,7 @@ impl State {
             self.apply_attrs(context, &mut file, attrs);
         }
         match place {
-            Some(place) => self.name_file(context, &place, file),
+            Some(place) => self.name_file(context, &place, &op.publish, file),
             None => self.save(&file),
         }
         Ok(())

@@ -165,9 +165,10 @@ impl State {
             if directory.mode & SET_GROUP == 0 && context.who.is_in_group(group) {
                 inode.group = self.intern(group);
             }
-            if inode.is_directory() {
-                inode.mode |= directory.mode & SET_GROUP;
-            }
+        }
+        // At feature level 1 only a mount, which sends `ownership`, passed the bit on.
+        if inode.is_directory() && (ownership.is_some() || self.is_at_level(2)) {
+            inode.mode |= directory.mode & SET_GROUP;
         }
         self.limit_set_group(&context.who, &mut inode);
         inode

@@ -15,7 +15,7 @@ use super::removal::Walked;
 use super::resolve::{Place, not_found};
 use super::{Context, State};
 
-/// The mode of a directory that is made on the way to a file.
+/// The mode of a directory that is made on the way to a file, unless the caller chooses one.
 const PARENT_MODE: u32 = 0o755;
 
 impl State {
@@ -209,8 +209,16 @@ impl State {
     }
 
     /// Gives a file that has no name the one that [`State::check_naming`] checked, and saves it.
-    pub(super) fn name_file(&mut self, context: &Context, place: &Place, file: Found) {
-        let parent = self.make_parents(context, place, PARENT_MODE);
+    pub(super) fn name_file(
+        &mut self,
+        context: &Context,
+        place: &Place,
+        naming: &Option<Naming>,
+        file: Found,
+    ) {
+        let chosen = naming.as_ref().and_then(|naming| naming.parent_mode);
+        let chosen = chosen.filter(|_| self.is_at_level(2)).map(|mode| mode & 0o777 | 0o300);
+        let parent = self.make_parents(context, place, chosen.unwrap_or(PARENT_MODE));
         if let Some(old) = place.found {
             self.unlink(parent, &place.name, old.id, Some(context.time));
         }

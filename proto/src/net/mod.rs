@@ -3,6 +3,7 @@
 //! A [`Transport`] dials, and a [`Port`] accepts. Tasks use a [`Stream`], and threads a [`Socket`].
 
 mod hang_up;
+mod loopback;
 mod places;
 mod port;
 mod socket;

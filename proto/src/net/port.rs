@@ -11,7 +11,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::stream::Io;
 use super::transport::{DATA, GRPC};
-use super::{Places, Stream, Transport};
+use super::{Places, Stream, Transport, loopback};
 use crate::{Result, audit, fail};
 
 /// A peer that has not said what it speaks by then is dropped.
@@ -46,6 +46,8 @@ pub struct Peer {
     pub address: IpAddr,
     pub is_encrypted: bool,
     must_encrypt: bool,
+    /// The node listens on loopback alone, and the caller is not known to be the user who runs it.
+    is_other_local_user: bool,
 }
 
 /// A connection of which nothing has been read but a TLS handshake.
@@ -66,6 +68,19 @@ impl Peer {
         }
         Ok(())
     }
+
+    /// Asked before a user's name is believed without proof. A node that listens on loopback alone
+    /// serves one person, and the machine's other users must not pass for them.
+    pub fn require_owner_if_local(&self) -> Result<()> {
+        if self.is_other_local_user {
+            fail!(
+                Unauthenticated,
+                "this node listens on loopback, and takes a login by name only from the user who \
+                 runs it; others need a token"
+            );
+        }
+        Ok(())
+    }
 }
 
 impl Port {
@@ -75,6 +90,7 @@ impl Port {
         listener.set_nonblocking(true)?;
         let (listener, take) = (tokio::net::TcpListener::from_std(listener)?, Arc::new(take));
         let must_encrypt = transport.is_encrypted() && !allow_plaintext;
+        let is_local = listener.local_addr()?.ip().to_canonical().is_loopback();
         loop {
             let (socket, address) = match listener.accept().await {
                 Ok((socket, from)) => (socket, from.ip().to_canonical()),
@@ -95,13 +111,19 @@ impl Port {
             tokio::spawn(async move {
                 match timeout(GREETING_TIMEOUT, greet(socket, &transport)).await {
                     Ok(Ok((io, protocol))) => {
+                        let is_encrypted = matches!(io, Io::Tls(_));
+                        let mut stream = Stream { io, arrival: None };
+                        // The other protocols take only tokens, and are spared the question.
+                        let is_owner = || {
+                            matches!(protocol, Protocol::Http | Protocol::HadoopIpc)
+                                && loopback::client_uid(stream.tcp())
+                                    .is_some_and(loopback::is_own_or_root)
+                        };
+                        let is_other_local_user = is_local && !is_owner();
                         let peer =
-                            Peer { address, is_encrypted: matches!(io, Io::Tls(_)), must_encrypt };
-                        take(Incoming {
-                            stream: Stream { io, arrival: Some((peer, place)) },
-                            peer,
-                            protocol,
-                        });
+                            Peer { address, is_encrypted, must_encrypt, is_other_local_user };
+                        stream.arrival = Some((peer, place));
+                        take(Incoming { stream, peer, protocol });
                     }
                     Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
                         refuse(&format_args!("TLS: {error}"));

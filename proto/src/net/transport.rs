@@ -1,6 +1,9 @@
 //! Whether a process uses TLS, whom it trusts, and dialling accordingly.
 
 use std::net::ToSocketAddrs;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
@@ -17,7 +20,8 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use super::stream::Io;
-use super::{Socket, Stream, host_of, tls_failure};
+use super::{Socket, Stream, host_of, loopback, tls_failure};
+use crate::settings::LOCAL_PLAN_FILE;
 use crate::{Error, ErrorKind, Result, fail};
 
 /// Names of protocols in a handshake.
@@ -31,7 +35,11 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The default has no TLS. Clones share their certificates.
 #[derive(Clone, Default)]
-pub struct Transport(Option<Arc<RwLock<Tls>>>);
+pub struct Transport {
+    tls: Option<Arc<RwLock<Tls>>>,
+    /// The uid under which the nodes of a local cluster run.
+    local_owner: Option<u32>,
+}
 
 #[derive(Clone)]
 struct Tls {
@@ -62,13 +70,28 @@ impl Transport {
             Arc::new(client)
         });
         let tls = Tls { authorities: authorities.into(), verifier, grpc, data, server: None };
-        Ok(Transport(Some(Arc::new(tls.into()))))
+        Ok(Transport { tls: Some(Arc::new(tls.into())), local_owner: None })
+    }
+
+    /// For credentials that were read from `folder`. If that holds a local cluster, a node must run
+    /// as the cluster's owner: another user could listen on its port while it is down, and so be
+    /// sent a token.
+    #[must_use]
+    pub fn for_folder(self, folder: &Path) -> Transport {
+        let plan = folder.join(LOCAL_PLAN_FILE).metadata();
+        Transport { local_owner: plan.ok().map(|plan| plan.uid()), ..self }
+    }
+
+    /// With TLS, the certificate shows who the server is.
+    fn check_server(&self, tcp: impl AsFd) -> io::Result<()> {
+        let owner = self.local_owner.filter(|_| !self.is_encrypted());
+        owner.map_or(Ok(()), |owner| loopback::require_server_uid(tcp, owner))
     }
 
     /// Also accepts connections, as the node that others dial at `address`. It fails if they would
     /// not trust it.
     pub fn serving(self, chain: &str, key: &str, address: &str) -> Result<Transport> {
-        let Some(mut tls) = self.0.as_ref().map(|tls| tls.write()) else {
+        let Some(mut tls) = self.tls.as_ref().map(|tls| tls.write()) else {
             fail!(InvalidInput, "a certificate needs its authority");
         };
         let (chain, name) = (certificates(chain)?, server_name(address)?);
@@ -90,22 +113,22 @@ impl Transport {
 
     /// Makes new connections use the certificates of `other`.
     pub fn renew(&self, other: &Transport) {
-        if let (Some(own), Some(other)) = (&self.0, &other.0) {
+        if let (Some(own), Some(other)) = (&self.tls, &other.tls) {
             let other = other.read().clone();
             *own.write() = other;
         }
     }
 
     pub fn is_encrypted(&self) -> bool {
-        self.0.is_some()
+        self.tls.is_some()
     }
 
     pub fn authorities(&self) -> Option<String> {
-        self.0.as_ref().map(|tls| tls.read().authorities.clone())
+        self.tls.as_ref().map(|tls| tls.read().authorities.clone())
     }
 
     pub(super) fn server(&self) -> Option<Arc<ServerConfig>> {
-        self.0.as_ref()?.read().server.clone()
+        self.tls.as_ref()?.read().server.clone()
     }
 
     /// Connects to a data port.
@@ -130,8 +153,9 @@ impl Transport {
             }
         }
         let tcp = attempt?;
+        self.check_server(&tcp)?;
         tcp.set_nodelay(true)?;
-        let io = match self.0.as_ref().map(|tls| choose(&tls.read()).clone()) {
+        let io = match self.tls.as_ref().map(|tls| choose(&tls.read()).clone()) {
             None => Io::Plain(tcp),
             Some(config) => {
                 let tls = TlsConnector::from(config).connect(server_name(address)?, tcp).await;
@@ -156,10 +180,11 @@ impl Transport {
                 attempt.or_else(|_| std::net::TcpStream::connect_timeout(&resolved, patience));
         }
         let mut tcp = attempt?;
+        self.check_server(&tcp)?;
         tcp.set_nodelay(true)?;
         tcp.set_read_timeout(Some(timeout))?;
         tcp.set_write_timeout(Some(timeout))?;
-        let Some(config) = self.0.as_ref().map(|tls| tls.read().data.clone()) else {
+        let Some(config) = self.tls.as_ref().map(|tls| tls.read().data.clone()) else {
             return Ok(Socket::new(tcp, None, None));
         };
         let mut session = ClientConnection::new(config, server_name(address)?).map_err(invalid)?;

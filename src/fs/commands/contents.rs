@@ -14,7 +14,7 @@ use crate::fs::failure::{At, Failure, IS_DIRECTORY, Result};
 use crate::fs::place::{Entry, Place};
 use crate::fs::shell::Shell;
 use crate::fs::syntax::{Call, Command, JSON, MANY, number};
-use crate::fs::transfer::{Input, Kind, Progress};
+use crate::fs::transfer::{Input, Kind, Progress, no_more_open};
 use crate::output::printable;
 
 pub(super) const APPEND: Command = Command {
@@ -29,10 +29,14 @@ async fn append(shell: &Shell, call: &Call) -> Result<()> {
     let options = create_options(call)?;
     let (arguments, destination) = call.sources_and_destination();
     let (mut sources, place) = (Vec::new(), shell.place(destination));
+    let mut mode = 0o666 & !shell.client.umask();
     for (source, meta) in local_sources(shell, arguments).await? {
         match meta.kind {
             Kind::Directory => shell.report(Failure::at(&source, IS_DIRECTORY))?,
-            _ => sources.push((source, meta.length)),
+            _ => {
+                mode = no_more_open(mode, meta.mode_of_copy());
+                sources.push((source, meta.length));
+            }
         }
     }
     if sources.is_empty() {
@@ -40,7 +44,7 @@ async fn append(shell: &Shell, call: &Call) -> Result<()> {
     }
     let writer = match shell.client.append(&place.path).await {
         Err(error) if error.kind() == ErrorKind::NotFound => {
-            shell.client.create(&place.path, &options).await
+            shell.client.create(&place.path, &options.mode(mode)).await
         }
         writer => writer,
     };

@@ -9,8 +9,6 @@ use crate::fs::syntax::{Call, Command, MANY};
 use crate::fs::transfer::{Cluster, Destination};
 use crate::output::printable;
 
-const DIRECTORY_MODE: u32 = 0o755;
-
 pub(super) const MKDIR: Command = Command {
     name: "mkdir",
     about: "Make directories",
@@ -20,10 +18,11 @@ pub(super) const MKDIR: Command = Command {
 };
 
 async fn mkdir(shell: &Shell, call: &Call) -> Result<()> {
+    let mode = 0o777 & !shell.client.umask();
     for place in call.operands.iter().map(|argument| shell.place(argument)) {
         let made = match call.has("-p") {
-            true => shell.client.create_dir_all(&place.path, DIRECTORY_MODE).await,
-            false => shell.client.create_dir(&place.path, DIRECTORY_MODE).await,
+            true => shell.client.create_dir_all(&place.path, mode).await,
+            false => shell.client.create_dir(&place.path, mode).await,
         };
         shell.check(made.at(&place))?;
     }

@@ -12,7 +12,7 @@ use crate::fs::failure::{At, Failure, IS_DIRECTORY, Result};
 use crate::fs::place::{Entry, Place};
 use crate::fs::shell::Shell;
 use crate::fs::syntax::{Call, Command, MANY};
-use crate::fs::transfer::{Destination, Draft, Input, Kind, Local, Output, Progress};
+use crate::fs::transfer::{Destination, Draft, Input, Kind, Local, Output, Progress, no_more_open};
 use crate::fs::walk::Walk;
 
 /// How much `head` and `tail` show.
@@ -120,7 +120,7 @@ pub(super) const GETMERGE: Command = Command {
 /// A merge that lacks a part would pass for whole, so here any failure ends the command.
 async fn getmerge(shell: &Shell, call: &Call) -> Result<()> {
     let (arguments, destination) = call.sources_and_destination();
-    let (parts, length) = parts(shell, shell.all_entries(arguments).await?).await?;
+    let (parts, length, mode) = parts(shell, shell.all_entries(arguments).await?).await?;
     if shell.has_failed() {
         return Ok(());
     }
@@ -144,19 +144,21 @@ async fn getmerge(shell: &Shell, call: &Call) -> Result<()> {
         return merge(Output::special(&place).await?, Progress::hidden()).await;
     }
     let place = Local.resolve(place).await;
-    let draft = Draft::create(&place, true, None).await?;
+    let draft = Draft::create(&place, mode, true, None).await?;
     merge(draft.output(), Progress::new()).await?;
     draft.publish().await?;
     Local.sync(&place.parent()).await
 }
 
-/// The files among `sources` and directly in them, and their length together.
-async fn parts(shell: &Shell, sources: Vec<Entry>) -> Result<(Vec<Place>, u64)> {
-    let (mut parts, mut length) = (Vec::new(), 0u64);
+/// The files among `sources` and directly in them, their length together, and a mode that is no more
+/// open than any of theirs.
+async fn parts(shell: &Shell, sources: Vec<Entry>) -> Result<(Vec<Place>, u64, u32)> {
+    let (mut parts, mut length, mut mode) = (Vec::new(), 0u64, 0o666);
     let mut add = |Entry { place, status }| match status.is_dir() {
         true => shell.warn(&Failure::at(&place, format_args!("{IS_DIRECTORY}, and was left out"))),
         false => {
             length = length.saturating_add(status.length);
+            mode = no_more_open(mode, status.mode);
             parts.push(place);
         }
     };
@@ -173,5 +175,5 @@ async fn parts(shell: &Shell, sources: Vec<Entry>) -> Result<(Vec<Place>, u64)> 
             }
         }
     }
-    Ok((parts, length))
+    Ok((parts, length, mode))
 }

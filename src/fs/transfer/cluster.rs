@@ -4,12 +4,15 @@ use std::path::Path;
 
 use keelfs_client::{Attributes, Client, CreateOptions, ErrorKind, FileKind, Status};
 
-use super::store::{Kept, Kind, Meta, PORTABLE_BITS, Page, Store};
+use super::store::{Kept, Kind, Meta, OWNER_BITS, PORTABLE_BITS, Page, Store, no_more_open};
 use super::stream::Input;
 use crate::fs::expand::optional;
 use crate::fs::failure::{At, Failure, NOT_DIRECTORY, Result};
 use crate::fs::place::{Entry, Place};
 use crate::fs::walk::Listing;
+
+const OWNER_WRITES: u32 = 0o200;
+const SET_GROUP_ID: u32 = 0o2000;
 
 pub(in crate::fs) struct Cluster<'a> {
     pub(in crate::fs) client: &'a Client,
@@ -27,6 +30,21 @@ impl Cluster<'_> {
             attributes = attributes.owner(owner).group(group);
         }
         self.client.set_attributes(&place.path, &attributes).await.at(place)
+    }
+
+    async fn set_mode(&self, place: &Place, mode: u32) -> Result<()> {
+        let attributes = Attributes::new().no_follow(true).mode(mode);
+        self.client.set_attributes(&place.path, &attributes).await.at(place)
+    }
+
+    async fn put(&self, place: &Place, mut input: Input, options: CreateOptions) -> Result<()> {
+        if input.is_in_memory() {
+            let data = input.next().await?.unwrap_or_default();
+            return self.client.write(&place.path, data, &options).await.at(place);
+        }
+        let mut writer = self.client.create(&place.path, &options).await.at(place)?;
+        input.send(&mut writer, place).await?;
+        writer.close().await.at(place)
     }
 }
 
@@ -54,22 +72,38 @@ impl Store for Cluster<'_> {
     async fn write(
         &self,
         place: &Place,
-        mut input: Input,
+        input: Input,
+        mode: u32,
         overwrite: bool,
         kept: Option<Kept>,
     ) -> Result<()> {
-        let mut options = self.options.clone().overwrite(overwrite).atomic(true);
-        if let Some(kept) = &kept {
-            options = options.mode(kept.mode & PORTABLE_BITS);
+        let old = match overwrite {
+            true => optional(self.client.symlink_stat(&place.path).await).at(place)?,
+            false => None,
+        };
+        let old = old.filter(Status::is_file);
+        let mode = match (&kept, &old) {
+            (Some(kept), _) => kept.mode & PORTABLE_BITS,
+            (None, Some(old)) => no_more_open(mode, old.mode) & !self.client.umask(),
+            (None, None) => mode & !self.client.umask(),
+        };
+        // Replacing a file takes the right to write it. An earlier copy of a read-only source is
+        // read-only too, and must not stop the same command from being run again.
+        let read_only_copy = old.filter(|old| {
+            (old.mode | mode) & OWNER_WRITES == 0
+                && old.owner == self.client.user()
+                && old.links == 1
+        });
+        if let Some(old) = &read_only_copy {
+            self.set_mode(place, old.mode | OWNER_WRITES).await?;
         }
-        if input.is_in_memory() {
-            let data = input.next().await?.unwrap_or_default();
-            self.client.write(&place.path, data, &options).await.at(place)?;
-        } else {
-            let mut writer = self.client.create(&place.path, &options).await.at(place)?;
-            input.send(&mut writer, place).await?;
-            writer.close().await.at(place)?;
+        let options = self.options.clone().overwrite(overwrite).atomic(true).mode(mode);
+        let written = self.put(place, input, options).await;
+        if let (Err(_), Some(old)) = (&written, read_only_copy) {
+            // The failure of the copy is the one to report.
+            let _ = self.set_mode(place, old.mode).await;
         }
+        written?;
         self.keep(place, kept).await
     }
 
@@ -90,19 +124,28 @@ impl Store for Cluster<'_> {
         self.keep(place, kept).await
     }
 
-    async fn make_directory(&self, place: &Place, kept: Option<Kept>) -> Result<()> {
-        let mode = kept.map_or(0o755, |kept| kept.mode & PORTABLE_BITS | 0o700);
-        match self.client.create_dir(&place.path, mode).await {
+    async fn make_directory(&self, place: &Place, mode: u32) -> Result<bool> {
+        match self.client.create_dir(&place.path, mode & !self.client.umask() | OWNER_BITS).await {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                 let found = self.client.symlink_stat(&place.path).await.at(place)?;
-                if found.is_dir() { Ok(()) } else { Err(Failure::at(place, NOT_DIRECTORY)) }
+                if found.is_dir() { Ok(false) } else { Err(Failure::at(place, NOT_DIRECTORY)) }
             }
-            made => made.at(place),
+            made => made.map(|()| true).at(place),
         }
     }
 
-    async fn finish_directory(&self, place: &Place, kept: Option<Kept>) -> Result<()> {
-        self.keep(place, kept).await
+    async fn finish_directory(&self, place: &Place, lent: u32, kept: Option<Kept>) -> Result<()> {
+        let mode = async || Result::Ok(self.client.symlink_stat(&place.path).await.at(place)?.mode);
+        match kept {
+            None if lent == 0 => Ok(()),
+            None => self.set_mode(place, mode().await? & !lent).await,
+            // A local directory's group is not kept, so the one from a set-group-id parent goes on.
+            Some(kept) if kept.owners.is_none() => {
+                let mode = kept.mode | mode().await? & SET_GROUP_ID;
+                self.keep(place, Some(Kept { mode, ..kept })).await
+            }
+            kept => self.keep(place, kept).await,
+        }
     }
 }
 

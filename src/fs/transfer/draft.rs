@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use tempfile::{Builder, TempPath};
 use tokio::sync::{RwLock, RwLockReadGuard};
 
-use super::store::{Kept, PORTABLE_BITS};
+use super::store::{Kept, PORTABLE_BITS, no_more_open};
 use super::stream::{Output, blocking};
 use crate::fs::failure::{At, Result};
 use crate::fs::place::Place;
@@ -34,16 +34,19 @@ pub(in crate::fs) struct Draft {
 }
 
 impl Draft {
+    /// The kernel takes the umask from `mode`.
     pub(in crate::fs) async fn create(
         place: &Place,
+        mode: u32,
         overwrite: bool,
         kept: Option<Kept>,
     ) -> Result<Draft> {
         let (owned, _alive) = (place.clone(), DRAFTS.read().await);
         let create = move || {
-            check_replaceable(&owned.path, overwrite)?;
+            let old_mode = check_replaceable(&owned.path, overwrite)?;
             // A private file must not be open to others while it is being written.
-            let mode = if kept.is_some() { 0o600 } else { 0o666 };
+            let mode =
+                if kept.is_some() { 0o600 } else { no_more_open(mode, old_mode.unwrap_or(mode)) };
             let open =
                 |path: &Path| File::options().write(true).create_new(true).mode(mode).open(path);
             let (file, temporary) = names().make_in(owned.parent().path, open)?.into_parts();
@@ -98,12 +101,15 @@ fn names() -> Builder<'static, 'static> {
 }
 
 /// Fails before any byte is moved. Only a file or a link is ever replaced, never a device.
-fn check_replaceable(path: &Path, overwrite: bool) -> io::Result<()> {
+/// Returns the mode of a file that will be.
+fn check_replaceable(path: &Path, overwrite: bool) -> io::Result<Option<u32>> {
     match fs::symlink_metadata(path) {
         Ok(old) if old.is_dir() => Err(Errno::ISDIR.into()),
-        Ok(old) if overwrite && (old.is_file() || old.is_symlink()) => Ok(()),
+        Ok(old) if overwrite && (old.is_file() || old.is_symlink()) => {
+            Ok(old.is_file().then(|| old.permissions().mode()))
+        }
         Ok(_) => Err(Errno::EXIST.into()),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error),
     }
 }

@@ -1,18 +1,20 @@
 //! The local disk as one end of a transfer.
 
-use std::fs::{self, DirBuilder, File, Metadata, ReadDir};
+use std::fs::{self, DirBuilder, File, Metadata, Permissions, ReadDir};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::time::SystemTime;
 
 use super::draft::{self, Draft};
-use super::store::{Kept, Kind, Meta, PORTABLE_BITS, Page, Store};
+use super::store::{Kept, Kind, Meta, OWNER_BITS, PORTABLE_BITS, Page, Store};
 use super::stream::{Input, blocking};
 use crate::fs::failure::{At, Failure, NOT_DIRECTORY, Result};
 use crate::fs::place::Place;
 
 const PAGE_ENTRIES: usize = 1000;
+/// The mode of a pipe says nothing about what flows through it, so only the umask limits its copy.
+const STREAM_MODE: u32 = 0o666;
 
 pub(in crate::fs) struct Local;
 
@@ -28,7 +30,7 @@ impl Local {
 
     /// Makes the names in a directory durable.
     pub(in crate::fs) async fn sync(&self, directory: &Place) -> Result<()> {
-        self.finish_directory(directory, None).await
+        self.finish_directory(directory, 0, None).await
     }
 }
 
@@ -38,7 +40,7 @@ impl Store for Local {
     async fn stat(&self, place: &Place) -> Result<Option<Meta>> {
         if place.path.as_os_str() == "-" {
             let now = SystemTime::now();
-            let attributes = Kept { mode: 0o644, modified: now, accessed: now, owners: None };
+            let attributes = Kept { mode: STREAM_MODE, modified: now, accessed: now, owners: None };
             return Ok(Some(Meta { kind: Kind::Special, length: 0, attributes }));
         }
         let path = place.path.clone();
@@ -82,10 +84,11 @@ impl Store for Local {
         &self,
         place: &Place,
         input: Input,
+        mode: u32,
         overwrite: bool,
         kept: Option<Kept>,
     ) -> Result<()> {
-        let draft = Draft::create(place, overwrite, kept).await?;
+        let draft = Draft::create(place, mode, overwrite, kept).await?;
         draft.output().write_all(input).await?;
         draft.publish().await
     }
@@ -100,25 +103,32 @@ impl Store for Local {
         draft::link(place, target, overwrite).await
     }
 
-    async fn make_directory(&self, place: &Place, kept: Option<Kept>) -> Result<()> {
-        let (path, mode) =
-            (place.path.clone(), kept.map_or(0o777, |kept| kept.mode & 0o777 | 0o700));
-        let make = move || match DirBuilder::new().mode(mode).create(&path) {
+    async fn make_directory(&self, place: &Place, mode: u32) -> Result<bool> {
+        let path = place.path.clone();
+        let make = move || match DirBuilder::new().mode(mode | OWNER_BITS).create(&path) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-                Ok(fs::symlink_metadata(path)?.is_dir())
+                Ok(fs::symlink_metadata(path)?.is_dir().then_some(false))
             }
-            made => made.map(|()| true),
+            made => made.map(|()| Some(true)),
         };
-        let is_directory = blocking(make).await.at(place)?;
-        if is_directory { Ok(()) } else { Err(Failure::at(place, NOT_DIRECTORY)) }
+        blocking(make).await.at(place)?.ok_or_else(|| Failure::at(place, NOT_DIRECTORY))
     }
 
-    async fn finish_directory(&self, place: &Place, kept: Option<Kept>) -> Result<()> {
+    async fn finish_directory(&self, place: &Place, lent: u32, kept: Option<Kept>) -> Result<()> {
         let path = place.path.clone();
-        let finish = move || match File::open(path) {
-            // A drop box can be written to but not opened, and so cannot be synced.
-            Err(error) if error.kind() == ErrorKind::PermissionDenied && kept.is_none() => Ok(()),
-            directory => draft::settle(&directory?, kept),
+        let finish = move || {
+            let directory = match File::open(path) {
+                // A drop box can be written to but not opened, and so cannot be synced.
+                Err(error) if error.kind() == ErrorKind::PermissionDenied && kept.is_none() => {
+                    return Ok(());
+                }
+                directory => directory?,
+            };
+            if lent != 0 && kept.is_none() {
+                let mode = directory.metadata()?.mode() & !lent;
+                directory.set_permissions(Permissions::from_mode(mode))?;
+            }
+            draft::settle(&directory, kept)
         };
         blocking(finish).await.at(place)
     }
@@ -132,7 +142,8 @@ fn describe(path: &Path, metadata: &Metadata) -> io::Result<Meta> {
         _ => Kind::Special,
     };
     let (modified, accessed) = (metadata.modified()?, metadata.accessed()?);
-    let attributes =
-        Kept { mode: metadata.mode() & PORTABLE_BITS, modified, accessed, owners: None };
+    let is_stream = metadata.file_type().is_fifo() || metadata.file_type().is_socket();
+    let mode = if is_stream { STREAM_MODE } else { metadata.mode() & PORTABLE_BITS };
+    let attributes = Kept { mode, modified, accessed, owners: None };
     Ok(Meta { kind, length: metadata.len(), attributes })
 }

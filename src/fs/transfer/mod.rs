@@ -22,7 +22,8 @@ use futures::stream::FuturesUnordered;
 use keelfs_client::{Client, CreateOptions};
 pub(super) use local::Local;
 pub(super) use progress::Progress;
-pub(super) use store::{Kind, Meta, Policy, Store};
+use store::OWNER_BITS;
+pub(super) use store::{Kind, Meta, Policy, Store, no_more_open};
 pub(super) use stream::{Input, Output};
 use tokio::sync::Semaphore;
 
@@ -85,8 +86,12 @@ enum Job<C> {
 
 enum Done<C> {
     Copied,
-    MadeDirectory(Item),
-    Listed { items: Vec<Result<Item>>, rest: Option<Job<C>> },
+    /// With the bits of its mode that it has only until it is filled.
+    MadeDirectory(Item, u32),
+    Listed {
+        items: Vec<Result<Item>>,
+        rest: Option<Job<C>>,
+    },
 }
 
 impl<'a, S: Store, D: Store> Transfer<'a, S, D> {
@@ -116,9 +121,9 @@ impl<'a, S: Store, D: Store> Transfer<'a, S, D> {
                 None => break,
                 Some(Err(failure)) => report(failure)?,
                 Some(Ok(Done::Copied)) => {}
-                Some(Ok(Done::MadeDirectory(Item { from, to, meta }))) => {
+                Some(Ok(Done::MadeDirectory(Item { from, to, meta }, lent))) => {
                     waiting.push(Job::List { cursor: self.source.list(from), to: to.clone() });
-                    directories.push((to, meta));
+                    directories.push((to, meta, lent));
                 }
                 Some(Ok(Done::Listed { items, rest })) => {
                     waiting.extend(rest);
@@ -133,12 +138,12 @@ impl<'a, S: Store, D: Store> Transfer<'a, S, D> {
         }
         // Last, since filling a directory changes its time. Deepest first, since its mode may shut
         // us out.
-        let depth = |(place, _): &(Place, Meta)| place.path.components().count();
+        let depth = |(place, ..): &(Place, Meta, u32)| place.path.components().count();
         directories.sort_by_cached_key(depth);
         for level in directories.chunk_by(|a, b| depth(a) == depth(b)).rev() {
-            let finish = |(place, meta): &'_ (Place, Meta)| {
-                let (place, kept) = (place.clone(), self.policy.kept(meta));
-                async move { self.destination.finish_directory(&place, kept).await }
+            let finish = |(place, meta, lent): &'_ (Place, Meta, u32)| {
+                let (place, lent, kept) = (place.clone(), *lent, self.policy.kept(meta));
+                async move { self.destination.finish_directory(&place, lent, kept).await }
             };
             let mut outcomes = futures::stream::iter(level).map(finish).buffered(self.at_once);
             while let Some(outcome) = outcomes.next().await {
@@ -175,17 +180,18 @@ impl<'a, S: Store, D: Store> Transfer<'a, S, D> {
         };
         let Item { from, to, meta } = &item;
         let (overwrite, kept) = (self.policy.overwrite, self.policy.kept(meta));
+        let mode = meta.mode_of_copy();
         match &meta.kind {
             Kind::Directory => {
-                self.destination.make_directory(to, kept).await?;
-                return Ok(Done::MadeDirectory(item));
+                let is_new = self.destination.make_directory(to, mode).await?;
+                return Ok(Done::MadeDirectory(item, if is_new { OWNER_BITS & !mode } else { 0 }));
             }
             Kind::Link(target) => self.destination.make_link(to, target, overwrite, kept).await?,
             Kind::File | Kind::Special => {
                 let is_small = meta.kind == Kind::File && meta.length < stream::CHUNK_BYTES;
                 let _turn = if is_small { None } else { Some(self.streams.acquire().await) };
                 let input = self.source.open(from, meta.length).await?.counted(&self.progress);
-                self.destination.write(to, input, overwrite, kept).await?;
+                self.destination.write(to, input, mode, overwrite, kept).await?;
                 self.progress.file_done();
             }
         }

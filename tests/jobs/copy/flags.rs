@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
@@ -172,10 +173,63 @@ fn attributes_links_and_odd_names_survive_the_way_in_and_out() {
     jobs.copy("-D dfs.replication=1 /own /plain");
     assert_eq!(
         (traits("/kept/f"), traits("/plain/f")),
-        (traits("/own/f"), ("root".into(), 0o644, 1 << 20, 1))
+        (traits("/own/f"), ("root".into(), 0o600, 1 << 20, 1))
     );
     assert!(jobs.copy("-update -pupr /own /plain").targets("copied").is_empty());
     assert_eq!(traits("/plain/f"), ("ada".into(), 0o600, 1 << 20, 2));
+}
+
+#[test]
+fn a_copy_has_its_sources_mode_less_the_umask_and_the_group_of_its_directory() {
+    let jobs = Jobs::start(1);
+    jobs.plant("/s/team/open /s/closed/key /s/fixed /s/replaced /t/team/x /t/replaced");
+    jobs.put("/s/large", pattern(1, 3 << 20));
+    let set = |path, mode, group| {
+        jobs.client.set_attributes(path, &Attributes::new().mode(mode).group(group)).unwrap()
+    };
+    for (path, mode) in [
+        ("/s/team/open", 0o4777),
+        ("/s/closed", 0o700),
+        ("/s/closed/key", 0o600),
+        ("/s/large", 0o400),
+        ("/s/fixed", 0o444),
+        ("/t/replaced", 0o600),
+    ] {
+        set(path, mode, "other");
+    }
+    set("/t/team", 0o2775, "team");
+    for line in [
+        "-update -blocksperchunk 1 /s /t",
+        "-atomic -tmp /tmp /s /t/team/atomic",
+        "--local /s file://$T/out",
+    ] {
+        let mut copy = jobs.distcp(line);
+        let set_umask = || {
+            rustix::process::umask(rustix::fs::Mode::RWXO);
+            Ok(())
+        };
+        // SAFETY: `set_umask` makes one system call, and so may run between `fork` and `exec`.
+        succeed(unsafe { copy.pre_exec(set_umask) });
+    }
+    let found = |path: String| jobs.client.stat(path).map(|got| (got.mode, got.group)).unwrap();
+    for (name, mode) in [
+        ("team/open", 0o770),
+        ("closed", 0o700),
+        ("closed/key", 0o600),
+        ("large", 0o400),
+        ("fixed", 0o440),
+    ] {
+        assert_eq!(found(format!("/t/{name}")).0, mode, "{name}");
+        assert_eq!(
+            jobs.local("out").join(name).metadata().unwrap().mode() & 0o7777,
+            mode,
+            "{name}"
+        );
+    }
+    assert_eq!(found("/t/replaced".into()).0, 0o600);
+    for (path, mode) in [("open", 0o770), ("atomic/closed", 0o2700), ("atomic/fixed", 0o440)] {
+        assert_eq!(found(format!("/t/team/{path}")), (mode, "team".into()), "{path}");
+    }
 }
 
 #[test]

@@ -11,8 +11,10 @@ use hdfs_native::client::FileStatus;
 use hdfs_native::file::FileWriter;
 use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
 use keelfs_client::{Error, ErrorKind, Result};
+use keelfs_proto::fail;
 use tonic::async_trait;
 
+use super::hdfs_open_files::OpenFiles;
 use super::{Chunks, Listing, Store, Upload, as_text, changed};
 use crate::distcp::access::{Access, HADOOP_FILES};
 use crate::distcp::address::System;
@@ -25,10 +27,13 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 /// To HDFS, this time means "as it is".
 const SAME_TIME: u64 = u64::MAX;
 
-pub(super) struct Hdfs(Client);
+pub(super) struct Hdfs {
+    client: Client,
+    open_files: OpenFiles,
+}
 
 impl Hdfs {
-    pub(super) fn open(system: &System, access: &Access) -> Result<Hdfs> {
+    pub(super) fn open(authority: &str, access: &Access) -> Result<Hdfs> {
         let dir = tempfile::tempdir()?;
         for name in HADOOP_FILES {
             if let Some(text) = access.0.get(&format!("hadoop/{name}")) {
@@ -36,18 +41,21 @@ impl Hdfs {
             }
         }
         let builder = ClientBuilder::new()
-            .with_url(system.to_string())
+            .with_url(System::Hdfs(authority.into()).to_string())
             .with_config_dir(as_text(dir.path())?)
             .with_config(access.section("hdfs"))
             .with_user(access.get("hadoop", "user").unwrap_or_default());
-        builder.build().map(Hdfs).map_err(error)
+        Ok(Hdfs {
+            client: builder.build().map_err(error)?,
+            open_files: OpenFiles::new(authority, access),
+        })
     }
 }
 
 #[async_trait(?Send)]
 impl Store for Hdfs {
     async fn stat(&self, path: &Path, _: bool) -> Result<Option<Entry>> {
-        Ok(unless_gone(call(self.0.get_file_info(as_text(path)?)).await)?.map(entry))
+        Ok(unless_gone(call(self.client.get_file_info(as_text(path)?)).await)?.map(entry))
     }
 
     fn list<'a>(&'a self, dir: &'a Path) -> Listing<'a> {
@@ -58,7 +66,7 @@ impl Store for Hdfs {
             std::future::ready(name.map(|name| (name, entry(status))).ok_or_else(changed))
         };
         match as_text(dir) {
-            Ok(text) => each_in_time(self.0.list_status_iter(text, false).into_stream())
+            Ok(text) => each_in_time(self.client.list_status_iter(text, false).into_stream())
                 .and_then(named)
                 .boxed_local(),
             Err(error) => stream::iter([Err(error)]).boxed_local(),
@@ -66,12 +74,23 @@ impl Store for Hdfs {
     }
 
     async fn read(&self, path: &Path, _: &Entry, range: Range<u64>) -> Result<Chunks> {
-        let reader = call(self.0.read(as_text(path)?)).await?;
+        let reader = call(self.client.read(as_text(path)?)).await?;
         let (start, end) = (range.start as usize, range.end as usize);
         if end > reader.file_length() {
             return Err(changed());
         }
         Ok(each_in_time(reader.read_range_stream(start, end - start)))
+    }
+
+    async fn require_known_length(&self, path: &Path) -> Result<()> {
+        if !self.open_files.is_closed(as_text(path)?).await? {
+            fail!(
+                Busy,
+                "it is open for writing, and HDFS would leave out its last block; copy it once it is \
+                 closed, or end a dead writer's lease with `hdfs debug recoverLease`"
+            );
+        }
+        Ok(())
     }
 
     async fn create(&self, path: &Path, layout: &Traits, _: u64) -> Result<Box<dyn Upload>> {
@@ -82,38 +101,39 @@ impl Store for Hdfs {
             overwrite: false,
             create_parent: false,
         };
-        Ok(Box::new(call(self.0.create(as_text(path)?, options)).await?))
+        Ok(Box::new(call(self.client.create(as_text(path)?, options)).await?))
     }
 
     async fn make_dir(&self, path: &Path, mode: u32) -> Result<()> {
-        call(self.0.mkdirs(as_text(path)?, mode, true)).await
+        call(self.client.mkdirs(as_text(path)?, mode, true)).await
     }
 
     async fn rename(&self, from: &Path, to: &Path, replace: bool) -> Result<()> {
-        call(self.0.rename(as_text(from)?, as_text(to)?, replace)).await
+        call(self.client.rename(as_text(from)?, as_text(to)?, replace)).await
     }
 
     async fn remove_all(&self, path: &Path) -> Result<()> {
-        call(self.0.delete(as_text(path)?, true)).await.map(drop)
+        call(self.client.delete(as_text(path)?, true)).await.map(drop)
     }
 
     async fn set_traits(&self, path: &Path, traits: &Traits) -> Result<()> {
         let path = as_text(path)?;
         if let Some(replication) = traits.replication {
-            call(self.0.set_replication(path, replication)).await?;
+            call(self.client.set_replication(path, replication)).await?;
         }
         if traits.modified.is_some() || traits.accessed.is_some() {
             let ms = |time: Option<i64>| {
                 time.map_or(SAME_TIME, |time| (time.max(0) / NANOSECONDS_PER_MS) as u64)
             };
-            call(self.0.set_times(path, ms(traits.modified), ms(traits.accessed))).await?;
+            call(self.client.set_times(path, ms(traits.modified), ms(traits.accessed))).await?;
         }
         if let Some(mode) = traits.mode {
             // It has no set-id bits.
-            call(self.0.set_permission(path, mode & 0o1777)).await?;
+            call(self.client.set_permission(path, mode & 0o1777)).await?;
         }
         if traits.owner.is_some() || traits.group.is_some() {
-            call(self.0.set_owner(path, traits.owner.as_deref(), traits.group.as_deref())).await?;
+            call(self.client.set_owner(path, traits.owner.as_deref(), traits.group.as_deref()))
+                .await?;
         }
         Ok(())
     }

@@ -31,20 +31,21 @@ const PAGE_ENTRIES: usize = 1000;
 const NANOSECONDS: i64 = 1_000_000_000;
 
 /// Of the owners and groups met so far.
-type Names = HashMap<(u32, u32), (String, String)>;
+type Names = HashMap<(u32, u32), (Option<String>, Option<String>)>;
 
 #[derive(Clone, Default)]
 pub(super) struct Local {
     names: Arc<Mutex<Names>>,
 }
 
-/// One without a name goes by its number.
-pub(in crate::distcp) fn user_name(uid: u32) -> String {
-    User::from_uid(uid.into()).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)
+/// One without an account goes by its number. `None` if the lookup fails, since a number that stood
+/// in for a name would stay on the copy for good.
+pub(in crate::distcp) fn user_name(uid: u32) -> Option<String> {
+    Some(User::from_uid(uid.into()).ok()?.map_or_else(|| uid.to_string(), |user| user.name))
 }
 
-fn group_name(gid: u32) -> String {
-    Group::from_gid(gid.into()).ok().flatten().map_or_else(|| gid.to_string(), |group| group.name)
+fn group_name(gid: u32) -> Option<String> {
+    Some(Group::from_gid(gid.into()).ok()?.map_or_else(|| gid.to_string(), |group| group.name))
 }
 
 /// Runs `work` off the runtime. Its error gets the path.
@@ -99,8 +100,8 @@ impl Local {
                 modified: Some(nearest_wire_time(found.modified()?)),
                 accessed: Some(nearest_wire_time(found.accessed()?)),
                 mode: Some(found.mode() & 0o7777),
-                owner: Some(owner),
-                group: Some(group),
+                owner,
+                group,
                 ..Traits::default()
             }),
         })
@@ -159,7 +160,11 @@ impl Store for Local {
     async fn create(&self, path: &Path, layout: &Traits, _: u64) -> Result<Box<dyn Upload>> {
         let mode = layout.mode.unwrap_or(FILE_MODE);
         let file = on(path, move |path| {
-            File::options().write(true).create_new(true).mode(mode).open(path)
+            let file = File::options().write(true).create_new(true).mode(mode).open(path)?;
+            // The umask of a task is its node's, and has no say. Some file systems have no modes to
+            // set, and the file is then no more open than was asked for.
+            let _ = file.set_permissions(fs::Permissions::from_mode(mode));
+            Ok(file)
         })
         .await?;
         Ok(Box::new(Writing { path: path.into(), file: Arc::new(file) }))

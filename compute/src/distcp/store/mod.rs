@@ -1,6 +1,7 @@
 //! The few operations that a copy needs, on each kind of system.
 
 mod hdfs;
+mod hdfs_open_files;
 mod keel;
 mod local;
 mod s3;
@@ -19,7 +20,7 @@ use tonic::async_trait;
 
 use super::access::Access;
 use super::address::System;
-use super::wire::{Entry, Kind, Origin, Settings, Traits};
+use super::wire::{Entry, Kind, Origin, Preserve, Settings, Traits};
 
 pub(super) type Listing<'a> = LocalBoxStream<'a, Result<(OsString, Entry)>>;
 pub(super) type Chunks = LocalBoxStream<'static, Result<Bytes>>;
@@ -35,6 +36,11 @@ pub(super) trait Store {
 
     /// The bytes of `range`, or fewer if the file has shrunk.
     async fn read(&self, path: &Path, listed: &Entry, range: Range<u64>) -> Result<Chunks>;
+
+    /// Fails if the file's listed length may leave out bytes that its writer has flushed.
+    async fn require_known_length(&self, _path: &Path) -> Result<()> {
+        Ok(())
+    }
 
     /// Starts a file that will have `length` bytes.
     async fn create(&self, path: &Path, layout: &Traits, length: u64) -> Result<Box<dyn Upload>>;
@@ -111,7 +117,7 @@ impl Stores {
                     Box::new(keel::Keel(Client::connect(access.cluster(system)?).await?))
                 }
                 System::Local => Box::new(local::Local::default()),
-                System::Hdfs(_) => Box::new(hdfs::Hdfs::open(system, access)?),
+                System::Hdfs(authority) => Box::new(hdfs::Hdfs::open(authority, access)?),
                 System::S3(bucket) => Box::new(s3::Bucket::open(bucket, access)?),
             })
         };
@@ -154,6 +160,11 @@ impl Stores {
             self.target().set_xattrs(copy, xattrs).await?;
         }
         let wanted = settings.preserved(from.entry());
+        let Preserve { owner, group, .. } = settings.preserve.unwrap_or_default();
+        let is_unnamed = (owner && wanted.owner.is_none()) || (group && wanted.group.is_none());
+        if is_unnamed && *self.system(from.system) == System::Local {
+            fail!(Other, "the name of the source's owner or group could not be looked up");
+        }
         let traits = match present {
             Some(present) => wanted.lacking_in(&present.traits()),
             None => Traits { replication: None, block_size: None, ..wanted },

@@ -113,7 +113,7 @@ impl World {
         hold: Hold,
         overwrite: bool,
     ) -> Result<u64> {
-        let naming = Some(wire::Naming { target: at(path), overwrite, parents: false });
+        let naming = Some(wire::Naming { target: at(path), overwrite, ..Default::default() });
         let create = wire::Create {
             naming,
             session,
