@@ -99,7 +99,9 @@ pub mod host {
     pub use crate::distcp::face as distcp;
     pub use crate::options::assignment;
     pub use crate::past::PastAttempt;
-    pub use crate::runner::{LAST_LINES, Runner, RunnerConfig, Sandbox};
+    pub use crate::runner::{
+        Destination, LAST_LINES, Runner, RunnerConfig, Sandbox, ScratchLimit, TASK_USER,
+    };
     pub use crate::scheduler::{PolicyName, Queue, Scheduler, SchedulerConfig};
     pub use crate::watch::{Jobs, overview, past_attempts};
     pub use crate::wire::{Overview, QueueView, RunnerView};

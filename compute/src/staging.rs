@@ -74,6 +74,16 @@ impl Staging {
         Ok(Some(Staging { client, own, output, top, _claim }))
     }
 
+    /// The clean-up of a job that has ended before its claim could be taken over. It only deletes,
+    /// so it works on a full cluster.
+    pub(crate) async fn abandon(config: Config, nonce: u64, spec: &Spec) -> Result<()> {
+        let (client, (_, top, own)) = (Client::connect(config).await?, paths(spec, nonce)?);
+        // The old leader's lease may have lapsed, and another job may have the claim by now.
+        let unused = if is_only_claimant(&client, &top, &own).await? { top } else { own };
+        unless_gone(client.remove_all(unused).await)?;
+        client.close().await
+    }
+
     async fn set_up(&self, spec: &mut Spec) -> Result<()> {
         // An earlier holder that is still alive can then neither publish nor clean up.
         for dir in [&self.top, &self.own] {

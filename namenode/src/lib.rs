@@ -30,7 +30,7 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub use cluster::{BlockHealth, Condition};
 pub use config::{Config, Topology};
@@ -50,6 +50,8 @@ use tokio::task::JoinSet;
 const TREE_WALKS_MAX: usize = 4;
 /// Past this, changes wait for the log, so that a slow disk slows clients and fills no memory.
 const PROPOSED_BYTES_MAX: usize = 16 << 20;
+/// A log that waits for room on a full disk must not keep the node from stopping.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What every part of a running node shares.
 struct Node {
@@ -58,6 +60,7 @@ struct Node {
     machine: raft::Machine,
     joining: raft::Joining,
     log_monitor: server::LogMonitor,
+    log_reserve: Arc<raft::Reserve>,
     racks: racks::Racks,
     renewals: Mutex<duties::Renewals>,
     uptime: Mutex<duties::Uptime>,
@@ -114,13 +117,14 @@ async fn serve(
     let disk = Disk::new(Engine::Plain);
     disk.create_dir_all(&config.dir)?;
     let _lock = disk.lock_dir(&config.dir)?;
-    let (raft, machine, joining) = raft::start(disk, &config).await?;
+    let (raft, machine, joining, log_reserve) = raft::start(disk, &config).await?;
     let node = Arc::new(Node {
         config,
         raft,
         machine,
         joining,
         log_monitor: Default::default(),
+        log_reserve,
         racks,
         renewals: Mutex::default(),
         uptime: Mutex::new(duties::Uptime::from_now(0)),
@@ -142,6 +146,7 @@ async fn serve(
     let _ = opened.send(Door::new(&node));
     tasks.spawn(server::monitor_log(node.clone()));
     duties::spawn(&node, &mut tasks);
+    tasks.spawn(raft::watch_disk(node.clone()));
     let outcome = tokio::select! {
         error = raft::failure(&node.raft) => Err(error),
         Some(ended) = tasks.join_next() => ended.expect("a panic stops the node"),
@@ -149,6 +154,6 @@ async fn serve(
     };
     tasks.shutdown().await;
     // Everything acknowledged is synced already, so there is nothing that a failure here could lose.
-    let _ = node.raft.shutdown().await;
+    let _ = tokio::time::timeout(SHUTDOWN_TIMEOUT, node.raft.shutdown()).await;
     outcome
 }

@@ -2,18 +2,28 @@
 
 use std::path::PathBuf;
 
+use keelfs_compute::host::TASK_USER;
+
 use super::files::NodeFile;
 use crate::output::shell_word;
 
 /// Where a machine's folder is to be copied.
 pub(super) const HOME: &str = "/var/lib/keelfs";
 pub(super) const SCRIPT_FILE: &str = "install.sh";
+/// For a DataNode's unit.
+const RUNNER_LINES: &str = "\
+# With these, the node runs users' tasks under a uid of their own. No task keeps them.
+AmbientCapabilities=CAP_CHOWN CAP_DAC_OVERRIDE CAP_FOWNER CAP_KILL CAP_SETGID CAP_SETUID CAP_SYS_ADMIN CAP_SYS_PTRACE
+# The node limits each task's processes. Under one limit for all, a task could use up the node's.
+TasksMax=infinity
+";
 
 pub(super) fn unit_name(node: &NodeFile) -> String {
     format!("keelfs-{}.service", node.stem)
 }
 
 pub(super) fn unit(NodeFile { command, stem, .. }: &NodeFile) -> String {
+    let runner_lines = if *command == "datanode" { RUNNER_LINES } else { "" };
     format!(
         "[Unit]
 Description=KeelFS {stem}
@@ -33,7 +43,7 @@ OOMPolicy=continue
 LimitNOFILE=524288
 NoNewPrivileges=yes
 ProtectSystem=full
-
+{runner_lines}
 [Install]
 WantedBy=multi-user.target
 "
@@ -53,6 +63,7 @@ pub(super) fn script(nodes: &[&NodeFile], volumes: &[PathBuf]) -> String {
 set -eu
 cd {HOME}
 id keelfs >/dev/null 2>&1 || useradd --system --user-group --home-dir {HOME} --shell /usr/sbin/nologin keelfs
+id {TASK_USER} >/dev/null 2>&1 || useradd --system --user-group --home-dir /nonexistent --shell /usr/sbin/nologin {TASK_USER}
 install -m 644 {units} /etc/systemd/system/
 chown -h keelfs:keelfs . ./*
 chmod 700 .

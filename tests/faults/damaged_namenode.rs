@@ -98,12 +98,12 @@ async fn a_leader_whose_checkpoint_has_rotted_writes_another_for_a_member_that_n
 
 /// The NameNode is alone, so that it is its word that counts.
 #[tokio::test(flavor = "multi_thread")]
-async fn a_failed_sync_or_a_full_disk_stops_the_node_and_acknowledges_nothing() {
+async fn a_failed_sync_or_write_stops_the_node_and_acknowledges_nothing() {
     let cluster = Cluster::start(1, 0).await;
     let node = &cluster.namenodes[0];
     for (op, action, cause) in [
         (Op::Sync, Action::FailOnce, "Input/output error"),
-        (Op::Write, Action::FailWithNoSpace, "No space left"),
+        (Op::Write, Action::FailWithIoError, "Input/output error"),
     ] {
         let client = cluster.client_of(&[node], 2).await;
         client.create_dir(format!("/{op:?}"), 0o755).await.unwrap();

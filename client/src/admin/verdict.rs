@@ -13,7 +13,7 @@ use crate::Space;
 
 /// Disks are nearly full when less than one part in this many is available.
 const NEARLY_FULL_PARTS: u64 = 10;
-/// A NameNode stops when it cannot start the next file of its log, which takes this much.
+/// A NameNode takes no new files once it cannot start the next file of its log, which takes this much.
 const LOG_BYTES_MIN: u64 = 4 << 20;
 /// With less than this, the next checkpoint or a busy hour may fill the disk.
 const LOG_BYTES_LOW: u64 = 256 << 20;

@@ -36,7 +36,7 @@ pub(super) fn run(
     let (stop, _running) = interruption::enter()?;
     let (config, scratch) =
         (driver.config.clone()?, tempfile::Builder::new().prefix("keelfs-").tempdir()?);
-    let site = Site::new(vec![scratch.path().join("jobs")], config.clone(), u64::MAX, None)?;
+    let site = Site::new(vec![scratch.path().join("jobs")], config.clone(), u64::MAX, None, None)?;
     let id = job_id(&format!("local{}", unix_ms()), rand::random_range(0..10_000));
     driver.client()?.block_on(async |_| {
         let mut spec = submission.spec.unwrap_or_default();

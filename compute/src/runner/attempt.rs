@@ -11,8 +11,10 @@ use keelfs_client::{Client, Config, CreateOptions};
 use keelfs_proto::text::printable;
 use parking_lot::Mutex;
 use prost::Message;
+use rustix::process::Pid;
+use tokio::net::UnixStream;
 use tokio::process::Command;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::cache::Entry;
@@ -41,11 +43,31 @@ pub(crate) struct Live {
     /// `None` until its process has made one.
     pub(super) report: Mutex<Option<Report>>,
     pub(super) log: Mutex<Log>,
+    /// Its first process, while it has one.
+    pub(super) process: Mutex<Option<Pid>>,
+    /// Why the runner has made it fail, if it has.
+    eviction: watch::Sender<Option<String>>,
 }
 
 impl Live {
     pub(crate) fn until(stop: CancellationToken) -> Live {
         Live { stop, ..Live::default() }
+    }
+
+    /// Makes the attempt fail. One that is merely stopped counts as killed, and is not reported.
+    pub(super) fn evict(&self, reason: String) {
+        self.eviction.send_replace(Some(reason));
+    }
+
+    /// Waits for [`Live::evict`], and returns the reason.
+    pub(super) async fn evicted(&self) -> String {
+        let mut eviction = self.eviction.subscribe();
+        let reason = eviction.wait_for(Option::is_some).await.expect("the sender is in `self`");
+        reason.clone().unwrap_or_default()
+    }
+
+    pub(super) fn is_ending(&self) -> bool {
+        self.stop.is_cancelled() || self.eviction.borrow().is_some()
     }
 
     pub(super) fn to_wire(&self, id: &AttemptId, elapsed: Duration) -> RunningAttempt {
@@ -115,7 +137,7 @@ impl Attempt<'_> {
             let is_whole = selection.only.is_none();
             let (ended, output) = self.run_once(None, Some(selection), live).await;
             let crashed = !ended.error.is_empty();
-            if (is_whole && !crashed) || ended.fatal || (crashed && live.stop.is_cancelled()) {
+            if (is_whole && !crashed) || ended.fatal || (crashed && live.is_ending()) {
                 return (ended, output);
             } else if is_whole {
                 failure = ended;
@@ -181,10 +203,7 @@ impl Attempt<'_> {
         });
         blocking(move || lay_out(&mut assignment, links, &client, confinement)).await?;
 
-        let memory = tuning.memory[usize::from(self.id.reduce)];
-        let limits = supervise::Limits { memory, silence: tuning.timeout };
-        let Report { ended, mut output, .. } =
-            supervise::run(self.command(program), limits, live, self.site.is_local()).await?;
+        let Report { ended, mut output, .. } = self.supervise(program, &tuning, live).await?;
         output.take_if(|_| is_trial);
         if let Some(output) = &mut output {
             let (made, dir) = (as_path(&output.path), as_path(&output.path).parent());
@@ -199,6 +218,31 @@ impl Attempt<'_> {
             output.path = path_bytes(kept);
         }
         Ok((ended.unwrap_or_default(), output))
+    }
+
+    /// Runs the task's process, and answers its broker meanwhile if it has one.
+    async fn supervise(
+        &self,
+        program: Option<&Path>,
+        tuning: &Tuning,
+        live: &Live,
+    ) -> Result<Report> {
+        let (walls, command) = (self.site.walls.as_ref(), self.command(program));
+        let limits = supervise::Limits {
+            memory: tuning.memory[usize::from(self.id.reduce)],
+            threads: walls.map_or(u64::MAX, |walls| walls.task_threads),
+            silence: tuning.timeout,
+        };
+        let Some(walls) = walls.filter(|_| !self.launch.admin) else {
+            return supervise::run(command, None, limits, live, self.site.is_local()).await;
+        };
+        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+        ours.set_nonblocking(true)?;
+        let answering = walls.network.serve_broker(UnixStream::from_std(ours)?, self.launch);
+        tokio::select! {
+            report = supervise::run(command, Some(theirs.into()), limits, live, false) => report,
+            never = async { answering.await; std::future::pending().await } => never,
+        }
     }
 
     /// The program, if there is one, and then the other shipped files.
@@ -234,6 +278,8 @@ impl Attempt<'_> {
             command.env_clear().envs(inherited).env("HOME", home.join("work"));
             let path = std::env::var_os("PATH").filter(|_| !self.launch.admin);
             command.envs(path.map(|path| ("PATH", walls.search_path(path))));
+            let options = walls.resolver_options().filter(|_| !self.launch.admin);
+            command.envs(options.map(|options| ("RES_OPTIONS", options)));
         }
         command.current_dir(home.join("work")).env("TMPDIR", home.join("tmp"));
         command.env("KEELFS_CONFIG", home.join("client.toml"));

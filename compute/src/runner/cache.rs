@@ -3,17 +3,19 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Instant;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Instant, SystemTime};
 use std::{fs, io};
 
-use keelfs_client::Client;
+use keelfs_client::{Client, FileReader};
 use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::OnceCell;
 
 use super::blocking;
+use super::scratch::{ScratchLimit, free_bytes};
 use super::site::remove_tree;
-use super::unpack::install;
+use super::unpack::{install, unpacked_bytes};
 use crate::Result;
 use crate::error::fatal;
 use crate::ids::as_path;
@@ -26,6 +28,10 @@ type Key = (String, String, Packing);
 pub(super) struct Cache {
     dir: PathBuf,
     bytes_max: u64,
+    /// A job without a scheduler has none.
+    scratch: Option<ScratchLimit>,
+    /// The bytes that are about to be fetched or unpacked.
+    claimed: AtomicU64,
     /// With the time of their last use.
     entries: Mutex<HashMap<Key, (Arc<Entry>, Instant)>>,
 }
@@ -38,11 +44,36 @@ pub(super) struct Entry(OnceCell<Installed>);
 struct Installed {
     path: PathBuf,
     bytes: u64,
+    /// As it was when the file was installed.
+    modified: Option<SystemTime>,
+}
+
+/// Room for a file that is being fetched or unpacked. It is given back on drop.
+struct Claim<'a> {
+    cache: &'a Cache,
+    bytes: u64,
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        self.cache.claimed.fetch_sub(self.bytes, Ordering::Relaxed);
+    }
 }
 
 impl Entry {
     pub(super) fn path(&self) -> &Path {
         &self.0.get().expect("an entry is handed out once it is installed").path
+    }
+
+    fn bytes(&self) -> u64 {
+        self.0.get().map_or(0, |installed| installed.bytes)
+    }
+
+    /// An administrator's task can write to a shipped file, and later tasks must not get the result.
+    async fn is_altered(&self) -> bool {
+        let Some(installed) = self.0.get() else { return false };
+        let found = tokio::fs::metadata(&installed.path).await;
+        found.and_then(|found| found.modified()).ok() != installed.modified
     }
 }
 
@@ -54,9 +85,13 @@ impl Drop for Installed {
 }
 
 impl Cache {
-    pub(super) fn new(dir: PathBuf, bytes_max: u64) -> io::Result<Cache> {
+    pub(super) fn new(
+        dir: PathBuf,
+        bytes_max: u64,
+        scratch: Option<ScratchLimit>,
+    ) -> io::Result<Cache> {
         fs::create_dir(&dir)?;
-        Ok(Cache { dir, bytes_max, entries: Mutex::default() })
+        Ok(Cache { dir, bytes_max, scratch, claimed: AtomicU64::new(0), entries: Mutex::default() })
     }
 
     /// `client` is awaited only if the file has to be fetched.
@@ -67,11 +102,17 @@ impl Cache {
         client: impl Future<Output = keelfs_client::Result<&Client>>,
     ) -> Result<Arc<Entry>> {
         let digest = blake3::Hash::from_hex(&shipped.digest)?;
+        let key = (user.into(), digest.to_string(), shipped.packing());
+        let known = self.entries.lock().get(&key).map(|(entry, _)| entry.clone());
+        if let Some(known) = known
+            && known.is_altered().await
+        {
+            self.entries.lock().remove(&key);
+        }
         let entry = {
             let new = (Arc::default(), Instant::now());
             let mut entries = self.entries.lock();
-            let (entry, used) =
-                entries.entry((user.into(), digest.to_string(), shipped.packing())).or_insert(new);
+            let (entry, used) = entries.entry(key).or_insert(new);
             *used = Instant::now();
             entry.clone()
         };
@@ -79,42 +120,87 @@ impl Cache {
             let path = self.dir.join(format!("{digest}-{:08x}", rand::random::<u32>()));
             let packing = shipped.packing();
             let download = tempfile::NamedTempFile::new_in(&self.dir)?.into_temp_path();
-            fetch(client.await?, shipped, digest, &download).await?;
-            let mut installed = Installed { path, bytes: 0 };
+            let named = |error: io::Error| format!("{:?}: {error}", as_path(&shipped.name));
+            let reader = client.await?.open(as_path(&shipped.path)).await?;
+            let claim = self.claim(reader.length()).await.map_err(named)?;
+            fetch(reader, shipped, digest, &download).await?;
+            drop(claim);
+            let (archive, dir) = (download.to_path_buf(), self.dir.clone());
+            let unpacked = blocking(move || unpacked_bytes(&archive, packing, free_bytes(&dir)?));
+            let _claim = self.claim(unpacked.await.map_err(named)?).await.map_err(named)?;
+            let mut installed = Installed { path, bytes: 0, modified: None };
             let installed = blocking(move || {
                 installed.bytes = install(&download, packing, &installed.path)?;
+                installed.modified = installed.path.metadata()?.modified().ok();
                 io::Result::Ok(installed)
             })
             .await;
-            Result::<_>::Ok(
-                installed.map_err(|error| format!("{:?}: {error}", as_path(&shipped.name)))?,
-            )
+            Result::<_>::Ok(installed.map_err(named)?)
         };
         entry.0.get_or_try_init(fill).await?;
         Ok(entry)
     }
 
-    /// Blocks while it removes files.
+    /// Fails if `bytes` more would take the cache over the limit on scratch space. The runner stops
+    /// only tasks, so what it writes itself is checked beforehand.
+    async fn claim(&self, bytes: u64) -> io::Result<Claim<'_>> {
+        // No disk is larger, and sums of such sizes cannot overflow.
+        let claim = Claim { cache: self, bytes: bytes.min(1 << 50) };
+        let claimed = self.claimed.fetch_add(claim.bytes, Ordering::Relaxed) + claim.bytes;
+        let Some(limit) = self.scratch.filter(|_| bytes > 0) else { return Ok(claim) };
+        loop {
+            let dir = self.dir.clone();
+            let free = blocking(move || free_bytes(&dir)).await?;
+            let used: u64 = self.entries.lock().values().map(|(entry, _)| entry.bytes()).sum();
+            let most = limit.bytes(used, free);
+            if used + claimed <= most {
+                return Ok(claim);
+            }
+            let unused = self.take_unused(0);
+            if unused.is_empty() {
+                let (wanted, most) = (bytes.div_ceil(1 << 20), most >> 20);
+                return Err(io::Error::other(format!(
+                    "it needs {wanted} MiB or more of scratch space, and all jobs on this node may \
+                     have {most} MiB (task_scratch_percent)"
+                )));
+            }
+            blocking(move || drop(unused)).await;
+        }
+    }
+
+    /// Shrinks the cache to its size. Blocks while it removes files.
     pub(super) fn evict(&self) {
+        drop(self.take_unused(self.bytes_max));
+    }
+
+    /// Removes all that no attempt holds, and returns whether there was any. Blocks meanwhile.
+    pub(super) fn evict_unused(&self) -> bool {
+        !self.take_unused(0).is_empty()
+    }
+
+    /// Takes entries out until `bytes_max` are left. Dropping them removes their files.
+    fn take_unused(&self, bytes_max: u64) -> Vec<Arc<Entry>> {
         let mut entries = self.entries.lock();
-        let size = |entry: &Entry| entry.0.get().map_or(0, |installed| installed.bytes);
-        let mut total: u64 = entries.values().map(|(entry, _)| size(entry)).sum();
+        let mut total: u64 = entries.values().map(|(entry, _)| entry.bytes()).sum();
         let mut evicted = Vec::new();
-        while total > self.bytes_max {
+        while total > bytes_max {
             let idle = entries.iter().filter(|(_, (entry, _))| Arc::strong_count(entry) == 1);
             let oldest = idle.min_by_key(|(_, (_, used))| *used).map(|(key, _)| key.clone());
             let Some((entry, _)) = oldest.and_then(|key| entries.remove(&key)) else { break };
-            total -= size(&entry);
+            total = total.saturating_sub(entry.bytes());
             evicted.push(entry);
         }
-        drop(entries);
-        drop(evicted);
+        evicted
     }
 }
 
-async fn fetch(client: &Client, shipped: &Shipped, digest: blake3::Hash, to: &Path) -> Result<()> {
-    let (mut reader, mut hasher) =
-        (client.open(as_path(&shipped.path)).await?, blake3::Hasher::new());
+async fn fetch(
+    mut reader: FileReader,
+    shipped: &Shipped,
+    digest: blake3::Hash,
+    to: &Path,
+) -> Result<()> {
+    let mut hasher = blake3::Hasher::new();
     let mut file = tokio::fs::File::create(to).await?;
     while let Some(bytes) = reader.next_bytes().await? {
         hasher.update(&bytes);

@@ -62,14 +62,16 @@ pub(super) async fn check(
 fn probe(dir: &Path) -> io::Result<u64> {
     let mut file = tempfile::tempfile_in(dir)?;
     io::Write::write_all(&mut file, b"probe")?;
-    let space = rustix::fs::statvfs(dir)?;
-    Ok(space.f_bavail * space.f_frsize)
+    super::scratch::free_bytes(dir)
 }
 
 /// As in Hadoop, only a line that starts with `ERROR` counts. The exit status does not, so that a slip
 /// in a script does not take out every node.
 async fn complaint(script: &Path) -> io::Result<Option<String>> {
     let mut command = Command::new(script);
+    // The capabilities with which the node changes its tasks' uid are not for the script.
+    // SAFETY: the closure makes one system call, so it may run between `fork` and `exec`.
+    unsafe { command.pre_exec(|| Ok(rustix::thread::clear_ambient_capability_set()?)) };
     let mut child =
         command.stdin(Stdio::null()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
     let (mut output, stdout) = (Vec::new(), child.stdout.take().expect("it is piped"));

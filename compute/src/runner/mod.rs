@@ -5,7 +5,9 @@ mod cache;
 mod health;
 mod hunt;
 mod log;
+mod network;
 mod sandbox;
+mod scratch;
 mod site;
 mod supervise;
 mod unpack;
@@ -18,12 +20,20 @@ use std::time::{Duration, Instant};
 
 pub use attempt::LAST_LINES;
 pub(crate) use attempt::{Live, execute};
+use keelfs_client::internal::acting_as;
 use keelfs_client::{Config, Result};
 use keelfs_proto::net::Socket;
 use keelfs_proto::threads::blocking;
 use keelfs_proto::token::Secret;
-pub use sandbox::Sandbox;
+use keelfs_proto::wire::Claims;
+#[cfg(feature = "distcp")]
+pub(crate) use network::COPY_LOGIC;
+pub(crate) use network::DNS_PORT;
+pub use network::Destination;
+use network::Network;
 use sandbox::Walls;
+pub use sandbox::{Sandbox, TASK_USER};
+pub use scratch::ScratchLimit;
 pub(crate) use site::Site;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -56,6 +66,10 @@ pub struct RunnerConfig {
     pub slots: u32,
     /// What the memory limits of its tasks may add up to.
     pub memory: u64,
+    /// The processes and threads that one task may have.
+    pub task_processes: u32,
+    /// How much of each volume jobs may take.
+    pub scratch: ScratchLimit,
     /// Takes the node out by printing a line that starts with `ERROR`.
     pub health_script: Option<PathBuf>,
     /// Between runs of that script, and between probes of the volumes.
@@ -81,6 +95,8 @@ struct Work {
     scheduler: u64,
     /// An attempt keeps its slot until it is gone, even once it is told to stop.
     running: BTreeMap<AttemptId, Slot>,
+    /// The same attempts, for those that watch the volumes.
+    watched: watch::Sender<scratch::Attempts>,
     tasks: JoinSet<(Launch, Ended, Option<MapOutput>)>,
     ended: BTreeMap<AttemptId, Ended>,
 }
@@ -107,22 +123,40 @@ impl Runner {
     pub async fn run(&self) {
         let config = self.config.clone();
         let dirs = config.volumes.iter().map(|volume| volume.join("jobs")).collect();
-        let mut walls = Walls { sandbox: config.sandbox.clone(), powers: Powers::probe() };
+        let itself = acting_as(&config.cluster, &config.secret, &Claims::of_cluster());
+        let task_threads = u64::from(config.task_processes);
+        let mut walls = Walls {
+            sandbox: config.sandbox.clone(),
+            powers: Powers::probe(),
+            account: blocking(sandbox::task_account).await,
+            network: Network::new(itself, config.address.clone(), config.sandbox.network.clone()),
+            task_threads,
+            // Room for every slot, and for one task to be seen going over its limit.
+            node_threads: (2 * u64::from(config.slots) + 1) * task_threads,
+        };
         walls.sandbox.hidden.extend(config.volumes.iter().cloned());
         let weakness = walls.weakness();
         if let Some(cause) = weakness {
             warn!(cause, "this node has no sandbox, so it runs only administrators' tasks");
         }
+        let (cluster, limit) = (config.cluster.clone(), config.scratch);
         let prepare =
-            move || Site::new(dirs, config.cluster.clone(), config.cache_bytes, Some(walls));
+            move || Site::new(dirs, cluster, config.cache_bytes, Some(limit), Some(walls));
         let site = match blocking(prepare).await {
             Ok(site) => Arc::new(site),
             Err(error) => return warn!(%error, "this node cannot run tasks"),
         };
         let (health, checked) = watch::channel(Machine::default());
+        let watched = watch::Sender::default();
+        let watch_volume =
+            |dir: &PathBuf| scratch::watch_volume(&site, dir.clone(), limit, watched.subscribe());
+        let volumes = futures::future::join_all(site.dirs.iter().map(watch_volume));
+        let network = &site.walls.as_ref().expect("it was given them").network;
         tokio::join!(
+            volumes,
+            network.keep_current(),
             self.watch_health(&site.dirs, weakness.is_none(), health),
-            self.serve_scheduler(site.clone(), checked)
+            self.serve_scheduler(site.clone(), checked, watched.clone())
         );
     }
 
@@ -149,10 +183,16 @@ impl Runner {
         }
     }
 
-    async fn serve_scheduler(&self, site: Arc<Site>, mut health: watch::Receiver<Machine>) {
+    async fn serve_scheduler(
+        &self,
+        site: Arc<Site>,
+        mut health: watch::Receiver<Machine>,
+        watched: watch::Sender<scratch::Attempts>,
+    ) {
         let (link, (running, tasks, ended)) =
             (Link::new(self.config.cluster.clone()), Default::default());
-        let mut work = Work { site, boot: rand::random(), scheduler: 0, running, tasks, ended };
+        let mut work =
+            Work { site, boot: rand::random(), scheduler: 0, running, watched, tasks, ended };
         health.changed().await.expect("the checks never end");
         for sequence in 1.. {
             let beat =
@@ -212,6 +252,7 @@ impl Runner {
     ) {
         let id = launch.id.unwrap_or_default();
         let slot = work.running.remove(&id).expect("it had a slot");
+        work.watched.send_modify(|attempts| drop(attempts.remove(&id)));
         if slot.live.stop.is_cancelled() {
             return remove_later(
                 output.iter().map(|output| as_path(&output.path).into()).collect(),
@@ -249,6 +290,7 @@ impl Runner {
             // If the properties are wrong, the attempt says so.
             let tuning = launch.spec.as_ref().and_then(|spec| Tuning::of_spec(spec).ok());
             let memory = tuning.map_or(0, |tuning| tuning.memory[usize::from(id.reduce)]);
+            work.watched.send_modify(|attempts| drop(attempts.insert(id.clone(), live.clone())));
             work.running.insert(id, Slot { live: live.clone(), memory, since: Instant::now() });
             work.tasks.spawn(async move {
                 let (ended, output) = execute(&site, &launch, None, &live).await;

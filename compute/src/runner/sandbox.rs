@@ -1,12 +1,13 @@
 //! What a task may reach on its machine. [`crate::task::confine`] carries it out.
 //!
 //! No task sees the node's secrets, its volumes or another task's files. An administrator's task has
-//! the rest of what the node has. Any other can only read the system's programs and write in its own
-//! directories, and if the node is root it runs as `nobody`.
+//! the rest of what the node has. Any other can only read the system's programs, write in its own
+//! directories and dial the cluster. If the node can change uids, it runs under one that is for tasks.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use super::network::{Destination, Network};
 use crate::ids::path_bytes;
 use crate::task::confine::Powers;
 use crate::wire::Confinement;
@@ -28,10 +29,12 @@ const READABLE: [&str; 12] = [
     "/etc/resolv.conf",
 ];
 const WRITABLE: [&str; 5] = ["/dev/full", "/dev/null", "/dev/random", "/dev/urandom", "/dev/zero"];
-/// The user `nobody`, and its group.
+/// The account under which ordinary users' tasks run, if the machine has it.
+pub const TASK_USER: &str = "keelfs-task";
+/// The user `nobody` and its group, for a machine that does not.
 const NOBODY: u32 = 65534;
 
-/// The paths that an operator adds.
+/// What an operator adds.
 #[derive(Clone, Debug, Default)]
 pub struct Sandbox {
     /// The node's own.
@@ -40,12 +43,27 @@ pub struct Sandbox {
     pub readable: Vec<PathBuf>,
     /// The same.
     pub writable: Vec<PathBuf>,
+    /// The same.
+    pub network: Vec<Destination>,
 }
 
 /// A sandbox on this machine.
 pub(crate) struct Walls {
     pub(super) sandbox: Sandbox,
     pub(super) powers: Powers,
+    /// The uid and gid for ordinary users' tasks, if the node can give them one.
+    pub(super) account: (u32, u32),
+    pub(super) network: Network,
+    /// The processes and threads that one task may have, and that all may have together.
+    pub(super) task_threads: u64,
+    pub(super) node_threads: u64,
+}
+
+/// It may wait for a directory service.
+pub(super) fn task_account() -> (u32, u32) {
+    let user = nix::unistd::User::from_name(TASK_USER).ok().flatten();
+    let user = user.filter(|user| !user.uid.is_root());
+    user.map_or((NOBODY, NOBODY), |user| (user.uid.as_raw(), user.gid.as_raw()))
 }
 
 impl Walls {
@@ -58,13 +76,17 @@ impl Walls {
             Powers { root: true, mounts: false, .. } => {
                 Some("it runs as root and may not mount; run it as another user")
             }
-            _ => None,
+            Powers { broker_obstacle, .. } => broker_obstacle,
         }
     }
 
     /// `own` are the attempt's directories, and `shipped` what it has in the cache.
     pub(super) fn plan(&self, trusted: bool, own: &[PathBuf], shipped: &[&Path]) -> Confinement {
-        let Sandbox { hidden, writable, .. } = &self.sandbox;
+        let Sandbox { hidden, writable, network, .. } = &self.sandbox;
+        let socket = |added: &Destination| match added {
+            Destination::Socket(path) => Some(path_bytes(path)),
+            _ => None,
+        };
         let writable = WRITABLE.iter().map(Path::new).chain(writable.iter().map(PathBuf::as_path));
         Confinement {
             readable: self.readable().map(path_bytes).collect(),
@@ -72,11 +94,24 @@ impl Walls {
             hidden: hidden.iter().map(path_bytes).collect(),
             own: own.iter().map(path_bytes).collect(),
             shipped: shipped.iter().map(path_bytes).collect(),
-            account: (self.powers.root && !trusted).then_some(NOBODY),
+            account: ((self.powers.root || self.powers.mounts) && !trusted)
+                .then_some(self.account.0),
+            group: self.account.1,
+            threads_headroom: self.node_threads,
+            sockets: network.iter().filter_map(socket).collect(),
+            udp: network.contains(&Destination::Udp),
+            any_network: network.contains(&Destination::Anything),
             mounts: self.powers.mounts,
             trusted,
             ..Confinement::default()
         }
+    }
+
+    /// Without UDP, the C library must be told to ask name servers over TCP.
+    pub(super) fn resolver_options(&self) -> Option<&'static str> {
+        let has_udp =
+            |added: &Destination| matches!(added, Destination::Udp | Destination::Anything);
+        (!self.sandbox.network.iter().any(has_udp)).then_some("use-vc")
     }
 
     /// An ordinary user's `PATH`. A program that it found elsewhere could not be started.

@@ -11,6 +11,7 @@ use rustix::fs::{Mode, OFlags};
 
 use super::cache::Cache;
 use super::sandbox::Walls;
+use super::scratch::ScratchLimit;
 
 pub(crate) struct Site {
     /// One on each volume. The first also has the cache and the working directories, which hard
@@ -29,6 +30,7 @@ impl Site {
         dirs: Vec<PathBuf>,
         cluster: Config,
         cache_bytes: u64,
+        scratch: Option<ScratchLimit>,
         walls: Option<Walls>,
     ) -> io::Result<Site> {
         let (mut usable, mut failure) = (Vec::new(), io::Error::other("there is no directory"));
@@ -41,7 +43,7 @@ impl Site {
                 Err(error) => failure = io::Error::other(format!("{}: {error}", dir.display())),
             }
         }
-        let cache = Cache::new(usable.first().ok_or(failure)?.join("cache"), cache_bytes)?;
+        let cache = Cache::new(usable.first().ok_or(failure)?.join("cache"), cache_bytes, scratch)?;
         Ok(Site { dirs: usable, cluster, cache, walls })
     }
 

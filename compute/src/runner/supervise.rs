@@ -12,6 +12,7 @@ use tokio::net::{UnixStream, unix::pipe};
 use tokio::process::{Child, Command};
 
 use super::{Live, blocking};
+use crate::processes::Footprint;
 use crate::wire::Report;
 use crate::{Result, processes};
 
@@ -22,23 +23,28 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
     pub(super) memory: u64,
+    pub(super) threads: u64,
     pub(super) silence: Option<Duration>,
 }
 
-/// Returns the task's last report. With `echo`, its log also goes to our standard error.
+/// Returns the task's last report. With `echo`, its log also goes to our standard error. `broker` is
+/// the socket for the task's broker, if it is to have one.
 pub(super) async fn run(
     command: Command,
+    broker: Option<OwnedFd>,
     limits: Limits,
     live: &Live,
     echo: bool,
 ) -> Result<Report> {
     let (mut child, reports, log) =
-        spawn(command).await.map_err(|error| format!("start: {error}"))?;
+        spawn(command, broker).await.map_err(|error| format!("start: {error}"))?;
     let pid = child.id().and_then(|id| Pid::from_raw(id as i32)).ok_or("it has no process")?;
+    *live.process.lock() = Some(pid);
     let mut logging = std::pin::pin!(futures::future::maybe_done(read_log(log, live, echo)));
     let outcome = tokio::select! {
         last = read_reports(reports, live) => Ok(last),
         broken = watch(pid, limits, live) => Err(broken),
+        reason = live.evicted() => Err(reason),
         () = live.stop.cancelled() => Err("it was stopped".into()),
         never = async { logging.as_mut().await; std::future::pending().await } => never,
     };
@@ -48,14 +54,20 @@ pub(super) async fn run(
     blocking(move || processes::kill_descendants(pid)).await;
     // It fails only if the group is empty.
     let _ = kill_process_group(pid, Signal::KILL);
+    *live.process.lock() = None;
     let status = child.wait().await?;
     let _ = tokio::time::timeout(DRAIN_TIMEOUT, logging).await;
     Ok(outcome?.ok_or_else(|| format!("the task's process ended without a result ({status})"))?)
 }
 
-async fn spawn(mut command: Command) -> io::Result<(Child, UnixStream, pipe::Receiver)> {
+async fn spawn(
+    mut command: Command,
+    broker: Option<OwnedFd>,
+) -> io::Result<(Child, UnixStream, pipe::Receiver)> {
     let ((ours, theirs), (log, log_input)) = (std::os::unix::net::UnixStream::pair()?, io::pipe()?);
-    command.stdin(OwnedFd::from(theirs)).stdout(log_input.try_clone()?).stderr(log_input);
+    // The broker takes its socket from standard output, and puts the log in its place.
+    let output = broker.map_or_else(|| log_input.try_clone().map(OwnedFd::from), Ok)?;
+    command.stdin(OwnedFd::from(theirs)).stdout(output).stderr(log_input);
     command.process_group(0);
     let mut tries = 0;
     let child = loop {
@@ -100,9 +112,14 @@ async fn watch(pid: Pid, limits: Limits, live: &Live) -> String {
     let (mut activity, mut since) = (0, Instant::now());
     loop {
         tokio::time::sleep(WATCH_INTERVAL).await;
-        let used = blocking(move || processes::memory_of_tree(pid)).await;
-        if used > limits.memory {
-            let (used, limit) = (used >> 20, limits.memory >> 20);
+        let Footprint { memory_bytes, threads } = blocking(move || processes::footprint(pid)).await;
+        if threads > limits.threads {
+            let limit = limits.threads;
+            return format!(
+                "it had {threads} processes and threads, and its limit is {limit} (task_processes)"
+            );
+        } else if memory_bytes > limits.memory {
+            let (used, limit) = (memory_bytes >> 20, limits.memory >> 20);
             return format!("it used {used} MiB of memory, and its limit is {limit} MiB");
         }
         let now = live.report.lock().as_ref().map_or(0, |report| report.activity);

@@ -5,7 +5,43 @@ use std::io::{self, BufReader, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path};
 
+use super::scratch::FILE_BYTES_MIN;
 use crate::wire::Packing;
+
+/// The scratch space that unpacking a download will take. A small archive can unpack to any size, so
+/// the count stops once it has passed `enough`.
+pub(super) fn unpacked_bytes(download: &Path, packing: Packing, enough: u64) -> io::Result<u64> {
+    let input = BufReader::new(File::open(download)?);
+    match packing {
+        Packing::None => Ok(0),
+        Packing::Zip => {
+            let mut archive = zip::ZipArchive::new(input)?;
+            // The sizes that a zip file states need not be true.
+            let sizes = (0..archive.len()).map(|index| {
+                let entry = archive.by_index(index)?;
+                io::copy(&mut entry.take(enough.saturating_add(1)), &mut io::sink())
+            });
+            sum_until(sizes, enough)
+        }
+        Packing::Tar => tar_bytes(input, enough),
+        Packing::TarGzip => tar_bytes(flate2::bufread::MultiGzDecoder::new(input), enough),
+    }
+}
+
+fn tar_bytes(input: impl Read, enough: u64) -> io::Result<u64> {
+    sum_until(tar::Archive::new(input).entries()?.map(|entry| Ok(entry?.size())), enough)
+}
+
+fn sum_until(sizes: impl Iterator<Item = io::Result<u64>>, enough: u64) -> io::Result<u64> {
+    let mut total = 0u64;
+    for size in sizes {
+        total = total.saturating_add(size?.max(FILE_BYTES_MIN));
+        if total > enough {
+            break;
+        }
+    }
+    Ok(total)
+}
 
 /// Puts a download at `path`, where any task can read it and none can change it. Returns its size.
 pub(super) fn install(download: &Path, packing: Packing, path: &Path) -> io::Result<u64> {

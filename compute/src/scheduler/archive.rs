@@ -14,9 +14,11 @@ use prost::Message;
 use super::envelope::{self, Key};
 use crate::error::unless_gone;
 use crate::ids::{is_job_id, system_dir};
-use crate::wire::{AttemptList, JobRecord, JobSummary, JournalPage};
+use crate::wire::{AttemptList, JobRecord, JobSummary, JournalPage, State};
 
 const RECORD_KEY: &str = "keelfs job records 1";
+/// The extended attribute of a job's directory that [`Archive::note_verdict`] sets.
+const VERDICT_XATTR: &str = "user.verdict";
 const READS_AT_ONCE: usize = 64;
 
 #[derive(Clone)]
@@ -149,6 +151,27 @@ impl Archive {
             }
         }
         Ok(Appended::Stored)
+    }
+
+    /// Records that a job has failed or was killed, where no page can be stored. An extended
+    /// attribute needs no room on any DataNode.
+    pub(super) async fn note_verdict(
+        &self,
+        journal: &Journal,
+        (state, error): (State, String),
+    ) -> Result<()> {
+        let page = JournalPage { verdict: state.into(), error, ..JournalPage::default() };
+        let sealed = envelope::seal(Some(&journal.key), &journal.dir(), &page);
+        unless_gone(self.client.set_xattr(journal.dir(), VERDICT_XATTR, sealed).await).map(drop)
+    }
+
+    pub(super) async fn noted_verdict(&self, journal: &Journal) -> Result<Option<(State, String)>> {
+        let sealed = match self.client.xattr(journal.dir(), VERDICT_XATTR).await {
+            Err(error) if error.kind() == ErrorKind::NoSuchAttribute => return Ok(None),
+            sealed => sealed?,
+        };
+        let page: JournalPage = envelope::open(Some(&journal.key), &journal.dir(), sealed)?;
+        Ok(Some((page.verdict(), page.error)))
     }
 
     pub(super) async fn discard(&self, journal: &Journal) -> Result<()> {

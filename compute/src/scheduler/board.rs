@@ -27,6 +27,9 @@ pub(super) struct Board {
     jobs: BTreeMap<String, Job>,
     /// Jobs whose records are being read. What runners have of them is left alone.
     pub(super) resuming: BTreeSet<String>,
+    /// Those of them that cannot be resumed until the cluster takes writes again, each with the
+    /// reason. They start no task, but can be looked at and killed.
+    pub(super) suspended: BTreeMap<String, (Job, String)>,
     runners: Runners,
     /// Of each kind.
     backups_max: u32,
@@ -46,6 +49,7 @@ impl Board {
             identity,
             jobs,
             resuming,
+            suspended: BTreeMap::new(),
             runners,
             backups_max: 0,
             touched,
@@ -53,7 +57,13 @@ impl Board {
         }
     }
 
-    pub(super) fn add(&mut self, job: Job) {
+    pub(super) fn add(&mut self, mut job: Job) {
+        if let Some((suspended, _)) = self.suspended.remove(&job.id) {
+            job.priority = suspended.priority;
+            if let Some((State::Killed, error)) = suspended.verdict {
+                job.decide(State::Killed, error, job.since.0);
+            }
+        }
         // Its token may have been revoked while it was being admitted or resumed.
         self.checked_revocations = None;
         self.resuming.remove(&job.id);
@@ -61,12 +71,20 @@ impl Board {
         self.jobs.insert(job.id.clone(), job);
     }
 
+    /// A job that is suspended already stays as it is, since it may have been killed meanwhile.
+    pub(super) fn suspend(&mut self, job: Job, reason: String) {
+        self.checked_revocations = None;
+        self.touched.insert(job.id.clone());
+        self.suspended.entry(job.id.clone()).or_insert((job, reason));
+    }
+
     pub(super) fn get(&self, id: &str) -> Option<&Job> {
-        self.jobs.get(id)
+        self.jobs.get(id).or_else(|| Some(&self.suspended.get(id)?.0))
     }
 
     pub(super) fn job(&mut self, id: &str) -> Option<&mut Job> {
-        self.jobs.get_mut(id).inspect(|_| _ = self.touched.insert(id.into()))
+        let job = self.jobs.get_mut(id).or_else(|| Some(&mut self.suspended.get_mut(id)?.0));
+        job.inspect(|_| _ = self.touched.insert(id.into()))
     }
 
     pub(super) fn jobs(&self) -> impl ExactSizeIterator<Item = &Job> {
@@ -74,12 +92,21 @@ impl Board {
     }
 
     pub(super) fn status(&self, job: &Job, now: Instant) -> JobStatus {
-        job.status(self.runners.len(), now)
+        let status = job.status(self.runners.len(), now);
+        let Some((_, reason)) = self.suspended.get(&job.id) else { return status };
+        let error = format!("it waits until the cluster takes writes again: {reason}");
+        JobStatus { error, wants_credentials: false, ..status }
+    }
+
+    /// Whether the job's record is being read, so that nothing can be said of it yet.
+    pub(super) fn is_loading(&self, id: &str) -> bool {
+        self.resuming.contains(id) && !self.suspended.contains_key(id)
     }
 
     /// Only a job that has succeeded has shown that its failures were not its own.
     pub(super) fn remove(&mut self, id: &str, now: Instant) {
         self.resuming.remove(id);
+        self.suspended.remove(id);
         self.touched.insert(id.into());
         let job =
             self.jobs.remove(id).filter(|job| matches!(job.verdict, Some((State::Succeeded, _))));
@@ -255,6 +282,7 @@ impl Board {
         for job in self
             .jobs
             .values_mut()
+            .chain(self.suspended.values_mut().map(|(job, _)| job))
             .filter(|job| job.verdict.is_none() && is_revoked(job.submitter.id))
         {
             job.decide(State::Killed, "its submitter's token has been revoked".into(), now);

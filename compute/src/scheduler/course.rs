@@ -2,12 +2,15 @@
 //!
 //! The order is: claim the output, store the record, store pages as attempts end, store the verdict,
 //! publish, store the history, clean up, and discard the record. A new leader can take up any step.
+//!
+//! A full or read-only cluster stores no page. A job that a new leader finds there is *suspended*
+//! until it does. Killing a job needs no page: its tasks stop at once, and the records follow.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use keelfs_client::{ErrorKind, Result};
+use keelfs_client::{Error, ErrorKind, Result};
 use keelfs_proto::fail;
 use keelfs_proto::wire::Claims;
 use tokio::sync::OnceCell;
@@ -32,6 +35,17 @@ const PATIENCE: Duration = Duration::from_secs(600);
 /// Before a job is taken up once more. A leader that has been replaced learns of it sooner.
 const RESUME_PAUSE: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// Between tries to resume a suspended job, or to store the history of one that has ended.
+const WRITE_RETRY_PAUSE: Duration = Duration::from_secs(2);
+
+/// How far a new leader has got with a job of an earlier one.
+enum Restored {
+    /// There is nothing left to do.
+    Ended,
+    Running(Job, Option<Box<Staging>>),
+    /// The cluster refuses the writes that taking the job over needs.
+    Suspended(Job, Error),
+}
 
 /// Evaluates a step until it ends otherwise than the passing state of the cluster explains.
 macro_rules! patiently {
@@ -143,11 +157,24 @@ impl Term {
     async fn resume(self: Arc<Self>, mut journal: Journal) {
         loop {
             let failure = match patiently!(self.restore(&mut journal).await) {
-                Ok(Some((job, staging))) => {
+                Ok(Restored::Running(job, staging)) => {
                     info!(job = job.id, maps_done = job.counts[0].succeeded, "resumed");
-                    return self.launch(job, journal, staging);
+                    return self.launch(job, journal, staging.map(|staging| *staging));
                 }
-                Ok(None) => return self.with(|board| board.remove(&journal.id, Instant::now())),
+                Ok(Restored::Ended) => {
+                    return self.with(|board| board.remove(&journal.id, Instant::now()));
+                }
+                Ok(Restored::Suspended(job, refusal)) => {
+                    self.with(|board| board.suspend(job, refusal.to_string()));
+                    let has_failed = |board: &mut Board| {
+                        let verdict = own(board, &journal.id).verdict.clone();
+                        verdict.filter(|(state, _)| *state != State::Succeeded)
+                    };
+                    match self.hold(Some(&journal.id), WRITE_RETRY_PAUSE, has_failed).await {
+                        Some(verdict) => return self.end_suspended(&journal, verdict).await,
+                        None => continue,
+                    }
+                }
                 Err(failure) => failure,
             };
             error!(job = journal.id, error = %failure, "cannot resume a job");
@@ -171,27 +198,35 @@ impl Term {
         }
     }
 
-    /// `None` if there is nothing left to do.
-    async fn restore(&self, journal: &mut Journal) -> Result<Option<(Job, Option<Staging>)>> {
+    async fn restore(&self, journal: &mut Journal) -> Result<Restored> {
         let archive = self.archive().await?;
         let Some(record) = archive.record(journal).await? else {
             self.admissions.lock().remove(&journal.nonce);
-            return archive.discard(journal).await.map(|()| None);
+            return archive.discard(journal).await.map(|()| Restored::Ended);
         };
         let spec = record.spec.clone().unwrap_or_default();
         let tuning = Tuning::of_spec(&spec)?;
         let mut job = Job::new(record, tuning, (Instant::now(), unix_ms()));
         job.resume(archive.pages(journal).await?, Instant::now());
-        if archive.append(journal, job.page()).await? == Appended::ShutOut {
-            fail!(Unavailable, "an earlier leader is still writing its journal");
-        }
-        let config = self.setting.acting_as(&job.submitter);
-        let staging = Staging::take_over(config, journal.nonce, &spec).await?;
+        job.verdict = archive.noted_verdict(journal).await?.or(job.verdict);
+        let (config, page) = (self.setting.acting_as(&job.submitter), job.page());
+        let take_over = async {
+            if archive.append(journal, page).await? == Appended::ShutOut {
+                fail!(Unavailable, "an earlier leader is still writing its journal");
+            }
+            Staging::take_over(config, journal.nonce, &spec).await
+        };
+        let staging = match take_over.await {
+            Err(error) if matches!(error.kind(), ErrorKind::NoSpace | ErrorKind::ReadOnly) => {
+                return Ok(Restored::Suspended(job, error));
+            }
+            staging => staging?,
+        };
         if archive.summary(&job.id).await?.is_some() {
             if let Some(staging) = staging {
                 staging.clean_up().await;
             }
-            return archive.discard(journal).await.map(|()| None);
+            return archive.discard(journal).await.map(|()| Restored::Ended);
         } else if staging.is_none() {
             job.decide(
                 State::Failed,
@@ -200,7 +235,29 @@ impl Term {
             );
         }
         job.since = (Instant::now(), unix_ms());
-        Ok(Some((job, staging)))
+        Ok(Restored::Running(job, staging.map(Box::new)))
+    }
+
+    /// Ends a suspended job that has failed or was killed.
+    async fn end_suspended(&self, journal: &Journal, verdict: (State, String)) {
+        let (spec, submitter) = self.with(|board| {
+            let job = own(board, &journal.id);
+            (job.spec.clone(), job.submitter.clone())
+        });
+        let (summary, attempts) = self.summarise(&journal.id, verdict.clone());
+        let note = async || self.archive().await?.note_verdict(journal, verdict.clone()).await;
+        let is_noted = note().await.is_ok();
+        info!(job = journal.id, state = verdict.0.as_str_name(), "ended");
+        self.retire(journal, summary.clone(), false).await;
+        // In safe mode the tasks have stopped by now, though nothing can be written or removed yet.
+        while !is_noted && note().await.is_err() {
+            tokio::time::sleep(WRITE_RETRY_PAUSE).await;
+        }
+        let abandon = || Staging::abandon(self.setting.acting_as(&submitter), journal.nonce, &spec);
+        if let Err(error) = patiently!(abandon().await) {
+            warn!(job = journal.id, %error, "cannot remove a job's hidden directory");
+        }
+        self.store_history_later(journal, &summary, &attempts).await;
     }
 
     fn launch(self: &Arc<Self>, mut job: Job, journal: Journal, staging: Option<Staging>) {
@@ -246,21 +303,35 @@ impl Term {
             }
         }
 
-        let (summary, attempts) = self.with(|board| {
-            let job = own(board, &id);
+        let (summary, attempts) = self.summarise(&id, (state, error.clone()));
+        let is_stored = self.store_history(&journal, &summary, &attempts).await;
+        if !is_stored && state != State::Succeeded {
+            let note = async { self.archive().await?.note_verdict(&journal, (state, error)).await };
+            if let Err(error) = note.await {
+                warn!(job = id, %error, "cannot record that a job has ended");
+            }
+        }
+        if let Some(staging) = staging {
+            staging.clean_up().await;
+        }
+        info!(job = id, state = state.as_str_name(), "ended");
+        self.retire(&journal, summary.clone(), is_stored).await;
+        if !is_stored {
+            self.store_history_later(&journal, &summary, &attempts).await;
+        }
+        self.prune(&submitter).await;
+    }
+
+    /// The history of a job that has ended with `verdict`.
+    fn summarise(&self, id: &str, (state, error): (State, String)) -> (JobSummary, AttemptList) {
+        self.with(|board| {
+            let job = own(board, id);
             let status =
                 JobStatus { state: state.into(), error, ..board.status(job, Instant::now()) };
             let (viewers, modifiers) =
                 (job.tuning.viewers.to_string(), job.tuning.modifiers.to_string());
             (JobSummary { status: Some(status), viewers, modifiers }, job.past_attempts())
-        });
-        let is_stored = self.store_history(&journal, &summary, &attempts).await;
-        if let Some(staging) = staging {
-            staging.clean_up().await;
-        }
-        info!(job = id, state = state.as_str_name(), "ended");
-        self.retire(&journal, summary, is_stored).await;
-        self.prune(&submitter).await;
+        })
     }
 
     /// Stores what happens to a job, up to its verdict.
@@ -309,6 +380,23 @@ impl Term {
             .await
             .inspect_err(|error| warn!(job = journal.id, %error, "cannot store a job's history"))
             .is_ok()
+    }
+
+    /// Tries until the cluster has room for the history, and then discards the job's record.
+    async fn store_history_later(
+        &self,
+        journal: &Journal,
+        summary: &JobSummary,
+        attempts: &AttemptList,
+    ) {
+        let store = async || {
+            let archive = self.archive().await?;
+            archive.conclude(&journal.id, summary, attempts).await?;
+            archive.discard(journal).await
+        };
+        while store().await.is_err() {
+            tokio::time::sleep(WRITE_RETRY_PAUSE).await;
+        }
     }
 
     /// A record that stays is taken up by the next leader.

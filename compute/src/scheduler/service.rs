@@ -70,7 +70,8 @@ impl Call {
 
     /// Whether the job is running. If it is, the caller has the right.
     fn is_running(&self, board: &Board, id: &str, right: Right) -> Result<bool> {
-        if board.resuming.contains(id) {
+        // A suspended job's tasks and its driver must wait, as they do while it is being read.
+        if board.is_loading(id) || (matches!(right, Right::Own) && board.resuming.contains(id)) {
             fail!(Unavailable, "the job is being resumed");
         }
         let check = |job: &Job| self.term.setting.config.check(&self.who, right, &job.owners());
@@ -115,13 +116,12 @@ impl Call {
         let (config, now) = (&self.term.setting.config, Instant::now());
         // The running ones first, so that none slips between the two.
         let mut jobs: Vec<_> = self.term.with(|board| {
-            if !board.resuming.is_empty() {
+            if board.resuming.iter().any(|id| board.is_loading(id)) {
                 fail!(Unavailable, "jobs are being resumed");
             }
             let is_shown = |job: &&Job| config.check(&self.who, Right::View, &job.owners()).is_ok();
-            Result::<_>::Ok(
-                board.jobs().filter(is_shown).map(|job| board.status(job, now)).collect(),
-            )
+            let jobs = board.jobs().chain(board.suspended.values().map(|(job, _)| job));
+            Result::<_>::Ok(jobs.filter(is_shown).map(|job| board.status(job, now)).collect())
         })?;
         let past = self.term.all_past().await?.into_iter();
         let past = past.filter(|job| config.check_past(&self.who, Right::View, job).is_ok());
@@ -192,7 +192,7 @@ impl scheduler_server::Scheduler for Scheduler {
 
     async fn watch(&self, request: Request<JobRef>) -> Reply<JobStatus> {
         let (call, JobRef { id, wait }) = self.call(request)?;
-        let is_known = |board: &mut Board| (!board.resuming.contains(&id)).then_some(());
+        let is_known = |board: &mut Board| (!board.is_loading(&id)).then_some(());
         if wait && call.term.hold(Some(&id), WATCH_HOLD, is_known).await.is_none() {
             // Resuming can take longer than a caller tries, when the whole cluster starts.
             return Ok(Response::new(JobStatus { id, ..JobStatus::default() }));

@@ -2,7 +2,8 @@
 //!
 //! Landlock limits the files that it can open and the processes that it can touch. It can only allow,
 //! so what is to be hidden is covered with empty file systems where the node may mount, and is
-//! otherwise left out by allowing everything beside it.
+//! otherwise left out by allowing everything beside it. An ordinary user's task also gets a
+//! [`broker`], for the network and for what else Landlock does not cover.
 
 use std::fs::{self, File};
 use std::io;
@@ -20,10 +21,16 @@ use landlock::{
 use prost::Message;
 use rustix::fs::{Mode, OFlags};
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_bind, mount_change};
-use rustix::process::{DumpableBehavior, Gid, Uid, geteuid, set_dumpable_behavior, umask};
-use rustix::thread::{UnshareFlags, set_thread_groups, set_thread_res_gid, set_thread_res_uid};
+use rustix::process::{
+    DumpableBehavior, Gid, Resource, Rlimit, Uid, geteuid, getrlimit, set_dumpable_behavior,
+    setrlimit, umask,
+};
+use rustix::thread::{
+    CapabilitySet, CapabilitySets, UnshareFlags, capabilities, set_capabilities, set_thread_groups,
+    set_thread_res_gid, set_thread_res_uid,
+};
 
-use super::TASK_FLAG;
+use super::{TASK_FLAG, broker};
 use crate::Result;
 use crate::ids::as_path;
 use crate::wire::Confinement;
@@ -35,21 +42,40 @@ pub(crate) const FILE: &str = "confinement";
 const ABI_LEAST: ABI = ABI::V3;
 /// What it adds is used where the kernel has it.
 const ABI_WANTED: ABI = ABI::V9;
+/// What a node that is not root needs to run tasks under another uid: to hand their folders over, hide
+/// its own, change the uid, and then measure, kill and clean up after them. `keelfs init` grants these.
+const CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
+    .union(CapabilitySet::SYS_ADMIN)
+    .union(CapabilitySet::SETUID)
+    .union(CapabilitySet::SETGID)
+    .union(CapabilitySet::SYS_PTRACE)
+    .union(CapabilitySet::KILL)
+    .union(CapabilitySet::DAC_OVERRIDE)
+    .union(CapabilitySet::FOWNER);
 
 /// What the kernel lets this process do.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Powers {
     pub(crate) landlock: bool,
     pub(crate) root: bool,
+    /// It can mount, and can run tasks under another uid.
     pub(crate) mounts: bool,
+    pub(crate) broker_obstacle: Option<&'static str>,
 }
 
 impl Powers {
     pub(crate) fn probe() -> Powers {
         let root = geteuid().is_root();
+        let is_capable = capabilities(None).is_ok_and(|own| own.effective.contains(CAPABILITIES));
         // The namespace ends with the thread.
-        let mounts = root && std::thread::spawn(leave_mounts).join().is_ok_and(|left| left.is_ok());
-        Powers { landlock: demand_landlock().is_ok(), root, mounts }
+        let mounts = (root || is_capable)
+            && std::thread::spawn(leave_mounts).join().is_ok_and(|left| left.is_ok());
+        Powers {
+            landlock: demand_landlock().is_ok(),
+            root,
+            mounts,
+            broker_obstacle: broker::obstacle(),
+        }
     }
 }
 
@@ -59,6 +85,12 @@ fn demand_landlock() -> Result<()> {
     Ok(())
 }
 
+/// It does from Linux 6.12.
+fn landlock_scopes_signals() -> bool {
+    let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    ruleset.scope(Scope::Signal).is_ok()
+}
+
 /// Returns only if the job's code is this executable's. The process must have one thread.
 pub(crate) fn enter(assignment: &Path) -> Result<()> {
     let plan = Confinement::decode(Bytes::from(fs::read(assignment.with_file_name(FILE))?))?;
@@ -66,7 +98,8 @@ pub(crate) fn enter(assignment: &Path) -> Result<()> {
     let [own, shipped, mut hidden] =
         [&plan.own, &plan.shipped, &plan.hidden].map(|paths| existing(paths));
     if let Some(account) = plan.account {
-        give(&own, account).map_err(|error| format!("hand over the directories: {error}"))?;
+        give(&own, account, plan.group)
+            .map_err(|error| format!("hand over the directories: {error}"))?;
     }
     if plan.mounts {
         let shown = [&own[..], &shipped].concat();
@@ -98,10 +131,25 @@ pub(crate) fn enter(assignment: &Path) -> Result<()> {
         ruleset = ruleset.add_rules(path_beneath_rules(paths, access))?;
     }
     if let Some(account) = plan.account {
-        become_user(account).map_err(|error| format!("become user {account}: {error}"))?;
+        become_user(account, plan.group)
+            .map_err(|error| format!("become user {account}: {error}"))?;
     }
+    if !geteuid().is_root() {
+        // Changing from one ordinary uid to another keeps them. This also empties the ambient set.
+        let none = CapabilitySet::empty();
+        set_capabilities(
+            None,
+            CapabilitySets { effective: none, permitted: none, inheritable: none },
+        )?;
+    }
+    let handover = (!plan.trusted).then(|| broker::fork(&plan)).transpose()?;
+    limit_threads(plan.threads_headroom)?;
     // It also keeps set-user-id programs from gaining anything.
     ruleset.restrict_self()?;
+    if let Some(handover) = handover {
+        let installed = handover.install_filter(&plan, landlock_scopes_signals());
+        installed.map_err(|error| format!("install the seccomp filter: {error}"))?;
+    }
 
     if plan.program.is_empty() {
         return Ok(());
@@ -120,8 +168,16 @@ pub(crate) fn enter(assignment: &Path) -> Result<()> {
     }
 }
 
+/// The runner counts a task's threads a few times a second. This stops a fork bomb in between, while
+/// the node can still start threads. The kernel counts all that have the uid, which may be the node's.
+fn limit_threads(headroom: u64) -> io::Result<()> {
+    let inherited = getrlimit(Resource::Nproc).current.unwrap_or(u64::MAX);
+    let most = Some((u64::from(rustix::system::sysinfo().procs) + headroom).min(inherited / 4 * 3));
+    Ok(setrlimit(Resource::Nproc, Rlimit { current: most, maximum: most })?)
+}
+
 /// Without symbolic links, so that paths can be compared.
-fn existing(paths: &[Bytes]) -> Vec<PathBuf> {
+pub(super) fn existing(paths: &[Bytes]) -> Vec<PathBuf> {
     paths.iter().filter_map(|path| as_path(path).canonicalize().ok()).collect()
 }
 
@@ -183,16 +239,16 @@ fn cover(hidden: &[PathBuf], shown: &[PathBuf]) -> io::Result<()> {
 }
 
 /// Shipped files lie deeper, and stay the node's.
-fn give(own: &[PathBuf], account: u32) -> io::Result<()> {
+fn give(own: &[PathBuf], user: u32, group: u32) -> io::Result<()> {
     for entry in own.iter().flat_map(|dir| walkdir::WalkDir::new(dir).max_depth(1)) {
-        lchown(entry?.path(), Some(account), Some(account))?;
+        lchown(entry?.path(), Some(user), Some(group))?;
     }
     // So that /dev/stderr can be opened.
-    fchown(io::stderr(), Some(account), Some(account))
+    fchown(io::stderr(), Some(user), Some(group))
 }
 
-fn become_user(account: u32) -> io::Result<()> {
-    let (user, group) = (Uid::from_raw(account), Gid::from_raw(account));
+fn become_user(user: u32, group: u32) -> io::Result<()> {
+    let (user, group) = (Uid::from_raw(user), Gid::from_raw(group));
     set_thread_groups(&[])?;
     set_thread_res_gid(group, group, group)?;
     set_thread_res_uid(user, user, user)?;

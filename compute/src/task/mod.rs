@@ -1,5 +1,6 @@
 //! A task's process: one attempt of one map or reduce, from its assignment to its last report.
 
+mod broker;
 pub(crate) mod confine;
 mod context;
 mod input;

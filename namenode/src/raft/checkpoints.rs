@@ -145,6 +145,22 @@ impl Checkpoints {
             .try_for_each(|path| self.disk.rename(&path, &spare))
     }
 
+    /// For a full disk: has the next image written over the older of the two. Returns the last entry
+    /// of the newest, up to which the log is then not needed, unless no image can be relied on.
+    pub(super) fn retire_older(&self) -> io::Result<Option<LogId>> {
+        let _writing = self.writing.lock();
+        let Kept { newest: Some(newest), is_damaged: false, .. } = self.kept() else {
+            return Ok(None);
+        };
+        self.kept.lock().previous = None;
+        for path in self.newest_first()? {
+            if path != self.path(newest.last_log_id) {
+                self.disk.rename(&path, &self.dir.join(SPARE))?;
+            }
+        }
+        Ok(newest.last_log_id)
+    }
+
     pub(super) fn newest(&self) -> io::Result<Option<SnapshotOf<Types, Image>>> {
         let kept = self.kept.lock();
         let open = |meta: SnapshotMetaOf<Types>| {

@@ -18,6 +18,7 @@ use tracing::warn;
 
 use super::checkpoints::{Checkpoints, Image, Kept};
 use super::codec::{Entry, LogId};
+use super::full_disk::wait_for_room;
 use super::image::Applied;
 use super::{Command, Types};
 use crate::cluster::{Cluster, Holders, Policy, Replicas};
@@ -113,6 +114,17 @@ impl Machine {
         is_damaged || grown >= least.max(newest_bytes / IMAGE_BYTES_PER_LOG_BYTE)
     }
 
+    pub(super) fn has_edits_since_checkpoint(&self) -> bool {
+        let checkpointed = self.0.checkpoints.kept().newest.and_then(|meta| meta.last_log_id);
+        self.read().last > checkpointed
+    }
+
+    /// See [`Checkpoints::retire_older`].
+    pub(super) async fn retire_older_checkpoint(&self) -> io::Result<Option<LogId>> {
+        let shared = self.0.clone();
+        blocking(move || shared.checkpoints.retire_older()).await
+    }
+
     pub(super) fn lineage(&self) -> u64 {
         self.0.lineage.load(Ordering::Relaxed)
     }
@@ -199,13 +211,17 @@ impl RaftStateMachine<Types> for Machine {
         _: &SnapshotMetaOf<Types>,
         image: Image,
     ) -> io::Result<()> {
+        let new = match image {
+            Image::Stored(file) => blocking(move || Applied::read(file)).await?,
+            Image::Received(applied) => *applied,
+        };
         let shared = self.0.clone();
+        wait_for_room(|| {
+            let (shared, new) = (shared.clone(), new.clone());
+            blocking(move || shared.checkpoints.store(&new))
+        })
+        .await?;
         blocking(move || {
-            let new = match image {
-                Image::Stored(file) => Applied::read(file)?,
-                Image::Received(applied) => *applied,
-            };
-            shared.checkpoints.store(&new)?;
             shared.lineage.store(new.state.meta.lineage, Ordering::Relaxed);
             let mut applied = shared.applied.write();
             shared.secret.set_revocations(new.state.revocations());
@@ -233,7 +249,7 @@ impl RaftSnapshotBuilder<Types> for Builder {
 
     async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, Image>> {
         if self.fresh {
-            self.machine.checkpoint().await?;
+            wait_for_room(|| self.machine.checkpoint()).await?;
         }
         Ok(self.machine.0.checkpoints.newest()?.expect("an image has been written"))
     }

@@ -5,6 +5,7 @@
 mod checkpoints;
 mod codec;
 mod dump;
+mod full_disk;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
 mod group;
@@ -26,10 +27,12 @@ use std::{fmt, io};
 
 use bytes::Bytes;
 pub use dump::dump;
+pub(crate) use full_disk::{Urgency, watch_disk};
 pub(crate) use joining::Joining;
 use keelfs_disk::Disk;
 use keelfs_proto::wire::Outcome;
 use keelfs_proto::{Error, ErrorKind, Result};
+pub(crate) use log::Reserve;
 pub(crate) use machine::Machine;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{BasicNode, SnapshotPolicy};
@@ -59,7 +62,10 @@ const IMAGES: &str = "images";
 const IMAGE_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// Opens the log and the newest checkpoint. A member that starts empty must then [join](Joining).
-pub(crate) async fn start(disk: Disk, config: &Config) -> Result<(Raft, Machine, Joining)> {
+pub(crate) async fn start(
+    disk: Disk,
+    config: &Config,
+) -> Result<(Raft, Machine, Joining, Arc<Reserve>)> {
     // On the main thread, whose heap grows in larger steps than another's, and so loads faster.
     let open = || tokio::task::block_in_place(|| open(&disk, config));
     let (log, machine, joining) = match open() {
@@ -91,6 +97,7 @@ pub(crate) async fn start(disk: Disk, config: &Config) -> Result<(Raft, Machine,
     };
     let settings = Arc::new(settings.validate().map_err(other)?);
     let network = network::Network { config: config.clone(), machine: machine.clone() };
+    let reserve = log.reserve();
     let raft =
         Raft::new(config.id, settings, network, log, machine.clone()).await.map_err(other)?;
 
@@ -105,7 +112,7 @@ pub(crate) async fn start(disk: Disk, config: &Config) -> Result<(Raft, Machine,
         // There is nobody to wait for.
         raft.trigger().elect(false).await.map_err(other)?;
     }
-    Ok((raft, machine, joining))
+    Ok((raft, machine, joining, reserve))
 }
 
 fn open(disk: &Disk, config: &Config) -> io::Result<(log::Log, Machine, Joining)> {

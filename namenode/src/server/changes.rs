@@ -12,6 +12,7 @@ use prost::Message;
 use super::calls::{Batch, Conversation};
 use super::pipelines::seals_of_new_bytes;
 use super::removal::removed_tree;
+use crate::raft::Urgency;
 use crate::state::{DONE, is_harmless};
 use crate::stored::{Request, edit};
 
@@ -31,6 +32,11 @@ impl Conversation {
         if let Err(refusal) =
             node.machine.with_cluster(|state, cluster| cluster.check_writable(state))
             && !(is_harmless(&change) || is_retry())
+        {
+            return self.refuse(refusal).await;
+        }
+        if let Err(refusal) = node.check_log_space(Urgency::of(&change, &self.caller))
+            && !is_retry()
         {
             return self.refuse(refusal).await;
         }

@@ -18,6 +18,7 @@ use openraft::async_runtime::WatchReceiver;
 use super::calls::{Batch, Conversation};
 use super::{fsck, time_of_day};
 use crate::duties::NAMED_TIMEOUTS;
+use crate::raft::Urgency;
 use crate::state::DONE;
 use crate::stored::{Block, edit};
 use crate::{Node, blocking};
@@ -262,7 +263,7 @@ impl Node {
     pub(super) fn report(&self, members: Vec<Member>) -> ClusterReport {
         let (config, now) = (&self.config, Instant::now());
         let upgrade = Some(self.upgrade_status(&members));
-        let stall = self.log_monitor.stall();
+        let log_trouble = self.log_monitor.stall().or(self.check_log_space(Urgency::Growth).err());
         self.machine.with_cluster(|state, cluster| {
             let counts = cluster.block_counts(state, now);
             let refusal = cluster.write_obstacle(state, config.replication, now);
@@ -281,7 +282,7 @@ impl Node {
                 space: Some(cluster.space(now)),
                 inodes: state.inodes.len(),
                 blocks: state.blocks.len(),
-                write_obstacle: refusal.or(stall).map(Into::into),
+                write_obstacle: refusal.or(log_trouble).map(Into::into),
             }
         })
     }

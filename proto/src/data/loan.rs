@@ -84,7 +84,10 @@ pub fn lend(request: &LendRequest, files: [BorrowedFd<'_>; 2]) -> io::Result<()>
     net::connect(&socket, &address(request)?)?;
     // In another pid namespace the number is 0, which rustix's type for it cannot hold.
     let owner = nix::sys::socket::getsockopt(&socket, nix::sys::socket::sockopt::PeerCredentials)?;
-    if (owner.uid(), owner.pid() as u32) != (request.user, request.process) {
+    // A sandboxed task's parent makes the call to `listen` for it, and so counts as the owner.
+    let pid = owner.pid() as u32;
+    let is_readers = pid == request.process || parent_of(request.process) == Some(pid);
+    if owner.uid() != request.user || !is_readers {
         return Err(io::Error::other("the mailbox is another process's"));
     }
     let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
@@ -92,6 +95,12 @@ pub fn lend(request: &LendRequest, files: [BorrowedFd<'_>; 2]) -> io::Result<()>
     control.push(SendAncillaryMessage::ScmRights(&files));
     net::sendmsg(socket, &[IoSlice::new(&request.secret)], &mut control, SendFlags::NOSIGNAL)?;
     Ok(())
+}
+
+fn parent_of(process: u32) -> Option<u32> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    let parent = status.lines().find_map(|line| line.strip_prefix("PPid:"))?;
+    parent.trim().parse().ok().filter(|parent| *parent != 0)
 }
 
 fn socket() -> io::Result<OwnedFd> {

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use keelfs_compute::host::{PolicyName, Queue, RunnerConfig, Sandbox, SchedulerConfig};
+use keelfs_compute::host::{
+    Destination, PolicyName, Queue, RunnerConfig, Sandbox, SchedulerConfig, ScratchLimit,
+};
 use serde::{Deserialize, Serialize};
 
 use super::{Settings, Size, Span, within};
@@ -33,6 +35,9 @@ impl Settings {
         let days = |days: u64| seconds(days * 24 * 3600);
         within("task_slots", self.task_slots, 0, 1024)?;
         within("task_memory", self.task_memory, Size(64 << 20), Size(1 << 50))?;
+        within("task_processes", self.task_processes, 64, 1_000_000)?;
+        within("task_scratch_percent", self.task_scratch_percent, 1, 100)?;
+        self.task_destinations()?;
         within("runner_timeout", self.runner_timeout, seconds(3), days(1))?;
         within("health_interval", self.health_interval, Span(Duration::from_millis(100)), days(1))?;
         within("graylist_window", self.graylist_window, seconds(1), days(366))?;
@@ -47,6 +52,11 @@ impl Settings {
             within(&format!("queues.{name}.weight"), queue.weight, 1, 1_000_000)?;
         }
         Ok(())
+    }
+
+    fn task_destinations(&self) -> Result<Vec<Destination>> {
+        let entries = self.task_network.iter().flatten();
+        entries.map(|entry| entry.parse::<Destination>().context("task_network")).collect()
     }
 
     /// Checks the file that only a DataNode's machine needs to have.
@@ -91,6 +101,11 @@ impl Settings {
             slots: self.task_slots.unwrap_or(processors),
             // A task of the default size fits even on a small machine.
             memory: self.task_memory.map_or((installed / 4 * 3).max(2 << 30), |size| size.0),
+            task_processes: self.task_processes.unwrap_or(4096),
+            scratch: ScratchLimit {
+                reserved_bytes: node.reserved_space,
+                percent: self.task_scratch_percent.unwrap_or(75),
+            },
             health_script: self.health_script.clone(),
             health_interval: self.health_interval.map_or(Duration::from_secs(30), |span| span.0),
             cache_bytes: self.job_cache_size.map_or(10 << 30, |size| size.0),
@@ -98,6 +113,7 @@ impl Settings {
                 hidden,
                 readable: self.task_readable.clone().unwrap_or_default(),
                 writable: self.task_writable.clone().unwrap_or_default(),
+                network: self.task_destinations().expect("the settings have been checked"),
             },
         }
     }

@@ -65,6 +65,9 @@ pub(crate) struct Settings {
     http_hosts: Option<Vec<String>>,
     task_readable: Option<Vec<PathBuf>>,
     task_writable: Option<Vec<PathBuf>>,
+    task_network: Option<Vec<String>>,
+    task_processes: Option<u32>,
+    task_scratch_percent: Option<u32>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     queues: BTreeMap<String, QueueSettings>,
 }
@@ -332,7 +335,9 @@ fn assign(table: &mut toml::Table, key: &str, value: &str) -> Result<()> {
     // In a list of users, a leading space says that only groups follow.
     let is_list = matches!(key, "submit" | "administer");
     let value = if is_list { value } else { value.trim() };
-    if matches!(key, "http_hosts" | "task_readable" | "task_writable") && !value.is_empty() {
+    if matches!(key, "http_hosts" | "task_network" | "task_readable" | "task_writable")
+        && !value.is_empty()
+    {
         table.insert(key.into(), Vec::from_iter(value.split(',').map(str::trim)).into());
     } else if let ("local_reads", Ok(flag)) = (key, value.to_lowercase().parse::<bool>()) {
         table.insert(key.into(), flag.into());

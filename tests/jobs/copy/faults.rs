@@ -431,8 +431,7 @@ fn each_failure_is_named_and_nothing_is_overwritten_in_silence() {
 
 #[test]
 fn a_file_that_is_open_in_hdfs_fails_until_it_is_closed() {
-    let jobs =
-        Jobs::on(Cluster::unstarted(1, 1).with("hadoop_login", "simple"));
+    let jobs = Jobs::on(Cluster::unstarted(1, 1).with("hadoop_login", "simple"));
     jobs.plant("/s/closed");
     let mut writer = jobs.client.create("/s/open", &CreateOptions::new()).unwrap();
     std::io::Write::write_all(&mut writer, b"flushed").unwrap();

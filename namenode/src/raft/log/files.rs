@@ -4,14 +4,16 @@
 //! segment is noticed, even the last.
 
 use std::collections::BTreeSet;
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use keelfs_disk::{Disk, File, TEMPORARY_SUFFIX};
 use prost::Message;
 
 use super::index::{Index, Position};
+use super::reserve::Reserve;
 use super::segment::{self, FIRST_RECORD, HEADER_BYTES, SEGMENT_BYTES, Salt, record_bytes};
 use crate::raft::{damaged, too_new};
 use crate::stored::{LogEntry, Record, record};
@@ -23,6 +25,7 @@ const CLOSING_BYTES: usize = 64;
 pub(super) struct Segments {
     disk: Disk,
     dir: PathBuf,
+    pub(super) reserve: Arc<Reserve>,
 }
 
 /// The segment being written.
@@ -40,8 +43,9 @@ impl Segments {
     pub(super) fn recover(disk: &Disk, dir: &Path, may_be_new: bool) -> io::Result<(Index, Tail)> {
         disk.create_dir_all(dir)?;
         disk.sync_dir(dir)?;
+        let reserve = Arc::new(Reserve::open(disk, dir));
         let (segments, mut index) =
-            (Segments { disk: disk.clone(), dir: dir.into() }, Index::default());
+            (Segments { disk: disk.clone(), dir: dir.into(), reserve }, Index::default());
         let numbers = segments.list()?;
         let Some(&last) = numbers.last() else {
             let tail = may_be_new.then(|| segments.create(1));
@@ -93,7 +97,7 @@ impl Segments {
         bytes.truncate(end);
         bytes.resize(SEGMENT_BYTES, 0);
         let file = self.disk.open(&self.path(number))?;
-        file.write_all_at(&bytes[start..], start as u64)?;
+        self.reserve.overwrite(|| file.write_all_at(&bytes[start..], start as u64))?;
         file.sync()?;
         let tail = Tail {
             segments: self.clone(),
@@ -152,13 +156,20 @@ impl Segments {
     /// It needs no sync: recovery passes over what comes back.
     pub(super) fn remove_before(&self, first: u32) -> io::Result<()> {
         let old = self.list()?.into_iter().take_while(|number| *number < first);
-        old.map(|number| self.path(number)).try_for_each(|path| self.disk.remove(&path))
+        old.map(|number| self.path(number)).try_for_each(|path| self.reserve.recycle(&path))
     }
 
     fn create(&self, number: u32) -> io::Result<Tail> {
         let (salt, bytes) = segment::blank(number.into());
-        self.disk.replace(&self.path(number), &bytes)?;
-        let file = self.disk.open(&self.path(number))?;
+        let path = self.path(number);
+        self.reserve.create_segment(|spare| {
+            let Some(spare) = spare else { return self.disk.replace(&path, &bytes) };
+            let mut replacement = self.disk.begin_replace_over(&path, spare)?;
+            replacement.write_all(&bytes)?;
+            replacement.commit()
+        })?;
+        self.reserve.set_tail_bytes(SEGMENT_BYTES - FIRST_RECORD);
+        let file = self.disk.open(&path)?;
         Ok(Tail {
             segments: self.clone(),
             number,
@@ -238,7 +249,7 @@ impl Tail {
 
     /// Makes the batch durable. After a failure the tail must not be used again.
     pub(super) fn sync(&mut self) -> io::Result<()> {
-        self.file.write_all_at(&self.batch, self.synced as u64)?;
+        self.write(&self.batch)?;
         self.file.sync()?;
         self.synced += self.batch.len();
         self.batch.clear();
@@ -248,6 +259,14 @@ impl Tail {
     fn mark(&self) -> io::Result<()> {
         let mut mark = Vec::new();
         self.salt.append(&mut mark, self.synced, &[]);
-        self.file.write_all_at(&mark, self.synced as u64)
+        self.write(&mark)
+    }
+
+    /// Writes after what is synced. Unlike a sync, a write that fails for lack of room can be repeated.
+    fn write(&self, bytes: &[u8]) -> io::Result<()> {
+        let reserve = &self.segments.reserve;
+        reserve.overwrite(|| self.file.write_all_at(bytes, self.synced as u64))?;
+        reserve.set_tail_bytes(SEGMENT_BYTES - self.synced);
+        Ok(())
     }
 }

@@ -4,6 +4,7 @@
 
 mod files;
 mod index;
+mod reserve;
 mod segment;
 #[cfg(test)]
 mod tests;
@@ -11,6 +12,7 @@ mod tests;
 use std::fmt::Debug;
 use std::ops::{Bound, Range, RangeBounds};
 use std::path::Path;
+use std::sync::mpsc::RecvTimeoutError;
 use std::sync::{Arc, mpsc};
 use std::{io, thread};
 
@@ -22,9 +24,11 @@ use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogState, RaftLogReader};
 use parking_lot::Mutex;
 use prost::Message;
-pub(super) use segment::MAGIC;
+pub(crate) use reserve::Reserve;
+pub(super) use reserve::is_disk_full;
 #[cfg(feature = "fuzz")]
 pub(super) use segment::segment_of;
+pub(super) use segment::{MAGIC, SEGMENT_BYTES};
 use tokio::sync::oneshot;
 
 use super::Types;
@@ -55,6 +59,7 @@ struct Job {
 impl Log {
     pub(super) fn open(disk: &Disk, dir: &Path, may_be_new: bool) -> io::Result<Log> {
         let (index, tail) = Segments::recover(disk, dir, may_be_new)?;
+        tail.segments().reserve.refill();
         let reader =
             Reader { index: Arc::new(Mutex::new(index)), segments: tail.segments().clone() };
         let ((jobs, queue), index) = (mpsc::channel(), reader.index.clone());
@@ -67,6 +72,10 @@ impl Log {
     /// The last entry that is only in a checkpoint.
     pub(super) fn purged(&self) -> Option<LogId> {
         self.reader.index.lock().purge.and_then(|purge| purge.up_to).map(Into::into)
+    }
+
+    pub(super) fn reserve(&self) -> Arc<Reserve> {
+        self.reader.segments.reserve.clone()
     }
 
     fn submit(
@@ -91,7 +100,8 @@ fn stopped() -> io::Error {
 
 /// Ends at the first failure: a sync that is tried again can succeed without the lost bytes.
 fn write_jobs(mut tail: Tail, index: &Mutex<Index>, queue: &mpsc::Receiver<Job>) {
-    while let Ok(first) = queue.recv() {
+    let reserve = tail.segments().reserve.clone();
+    while let Some(first) = next_job(queue, &reserve) {
         let jobs = [first].into_iter().chain(queue.try_iter());
         let (records, waiting): (Vec<_>, Vec<_>) = jobs.map(|job| (job.records, job.done)).unzip();
         let result = write_batch(&mut tail, index, records.into_iter().flatten());
@@ -101,6 +111,18 @@ fn write_jobs(mut tail: Tail, index: &Mutex<Index>, queue: &mpsc::Receiver<Job>)
             return;
         }
     }
+}
+
+/// `None` once the log is closed. While the disk is full, it keeps looking for room.
+fn next_job(queue: &mpsc::Receiver<Job>, reserve: &Reserve) -> Option<Job> {
+    while reserve.is_full() {
+        reserve.refill();
+        match queue.recv_timeout(reserve::RETRY_PAUSE) {
+            Err(RecvTimeoutError::Timeout) => {}
+            received => return received.ok(),
+        }
+    }
+    queue.recv().ok()
 }
 
 fn write_batch(

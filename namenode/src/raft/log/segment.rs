@@ -13,7 +13,7 @@ use crate::raft::{damaged, too_new};
 
 /// Room for the largest edit several times over. A segment is filled with zeros when it is made, so
 /// that syncing it later changes nothing else in the file system.
-pub(super) const SEGMENT_BYTES: usize = 4 << 20;
+pub(in crate::raft) const SEGMENT_BYTES: usize = 4 << 20;
 /// The segment's own header has a sector to itself, which is never written again.
 pub(super) const FIRST_RECORD: usize = 512;
 pub(super) const HEADER_BYTES: usize = 16;

@@ -1,0 +1,230 @@
+//! Keeping jobs from filling a volume.
+//!
+//! *Scratch space* is all that jobs have in a volume's `jobs/`: the attempts' files, the maps' output
+//! and the cache of shipped files. It may take a share of the room that replicas have left. File
+//! system quotas would need root and set-up, so the runner watches instead. It reads the free space
+//! many times a second, which is cheap, and walks the files only if they could be over the limit.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fs::{self, Metadata};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
+
+use super::{Live, Site, blocking};
+use crate::processes;
+use crate::wire::AttemptId;
+
+/// What even an empty file counts as. ext4 has an inode for so many bytes, so this bounds those too.
+pub(super) const FILE_BYTES_MIN: u64 = 16 * 1024;
+/// A job with less is not to blame for a full volume.
+const NEGLIGIBLE_BYTES: u64 = 1 << 20;
+/// A task can write a few GiB a second into the page cache, so the last GiB is watched closely.
+const CLOSE_BYTES: u64 = 1 << 30;
+const CLOSE_INTERVAL: Duration = Duration::from_millis(10);
+const INTERVAL: Duration = Duration::from_millis(100);
+/// Between walks when the free space gives no cause for one, as when others free what a task takes.
+const WALK_INTERVAL: Duration = Duration::from_secs(5);
+const LAST_BYTES_MAX: u64 = 64 << 20;
+
+/// The attempts that have a slot.
+pub(super) type Attempts = BTreeMap<AttemptId, Arc<Live>>;
+
+/// How much of a volume jobs may take.
+#[derive(Clone, Copy, Debug)]
+pub struct ScratchLimit {
+    /// What replicas leave free.
+    pub reserved_bytes: u64,
+    /// Of the room beyond that.
+    pub percent: u32,
+}
+
+impl ScratchLimit {
+    /// The limit while jobs have `used` bytes and `free` are left. On a volume that replicas have
+    /// filled, jobs may have half of the reserve, so that small tasks still run there.
+    pub(super) fn bytes(self, used: u64, free: u64) -> u64 {
+        let room = used + free;
+        let share = room.saturating_sub(self.reserved_bytes) / 100 * u64::from(self.percent);
+        share.max(room.min(self.reserved_bytes) / 2)
+    }
+
+    /// The free space below which attempts are stopped even if they seem to have no files. A task can
+    /// hide files from a walk, as in a folder that cannot be read.
+    fn last_bytes(self) -> u64 {
+        (self.reserved_bytes / 4).min(LAST_BYTES_MAX)
+    }
+}
+
+pub(super) fn free_bytes(dir: &Path) -> io::Result<u64> {
+    let space = rustix::fs::statvfs(dir)?;
+    Ok(space.f_bavail * space.f_frsize)
+}
+
+/// What a walk has found on one volume.
+#[derive(Default)]
+struct Usage {
+    /// The bytes under each name in `jobs/`.
+    entries: HashMap<String, u64>,
+    free: u64,
+}
+
+impl Usage {
+    fn measure(dir: &Path, attempts: &Attempts) -> io::Result<Usage> {
+        let (mut entries, mut seen) = (HashMap::new(), HashSet::new());
+        let mut size = |found: Metadata| match found.nlink() == 1 || seen.insert(found.ino()) {
+            true => (found.blocks() * 512).max(FILE_BYTES_MIN),
+            false => 0,
+        };
+        let mut names = Vec::from_iter(fs::read_dir(dir)?.flatten().map(|entry| entry.file_name()));
+        // A shipped file counts for the cache, and not for the attempts that have links to it.
+        names.sort_by_key(|name| name != "cache");
+        for name in names {
+            let files = walkdir::WalkDir::new(dir.join(&name)).follow_root_links(false);
+            let files = files.into_iter().flatten().filter_map(|file| file.metadata().ok());
+            entries.insert(name.to_string_lossy().into_owned(), files.map(&mut size).sum());
+        }
+        for (id, live) in attempts {
+            let Some(root) = *live.process.lock() else { continue };
+            let unlinked = processes::unlinked_files(root, dir).into_iter().map(&mut size);
+            *entries.entry(id.to_string()).or_default() += unlinked.sum::<u64>();
+        }
+        Ok(Usage { entries, free: free_bytes(dir)? })
+    }
+
+    fn used(&self) -> u64 {
+        self.entries.values().sum()
+    }
+
+    fn of_attempt(&self, id: &AttemptId) -> u64 {
+        self.entries.get(&id.to_string()).copied().unwrap_or(0)
+    }
+
+    /// With the output of its finished maps.
+    fn of_job(&self, id: &AttemptId) -> u64 {
+        let prefix = format!("attempt_{}_", id.job.trim_start_matches("job_"));
+        self.entries
+            .iter()
+            .filter(|(name, _)| name.starts_with(&prefix))
+            .map(|(_, size)| size)
+            .sum()
+    }
+
+    /// If jobs are over the limit: the largest attempt of the job that has the most. What the
+    /// attempts that are `leaving` have is as good as free.
+    fn culprit<'a>(
+        &self,
+        limit: ScratchLimit,
+        staying: &[&'a AttemptId],
+        leaving: &[&AttemptId],
+    ) -> Option<&'a AttemptId> {
+        let freed: u64 = leaving.iter().map(|id| self.of_attempt(id)).sum();
+        if self.used() - freed <= limit.bytes(self.used(), self.free) {
+            return None;
+        }
+        let suspects = staying.iter().map(|id| (self.of_job(id), self.of_attempt(id), *id));
+        suspects.max().filter(|(of_job, ..)| *of_job > NEGLIGIBLE_BYTES).map(|(.., id)| id)
+    }
+}
+
+/// Stops attempts that take too much of the volume whose `jobs/` is `dir`. It never returns.
+pub(super) async fn watch_volume(
+    site: &Arc<Site>,
+    dir: PathBuf,
+    limit: ScratchLimit,
+    mut attempts: watch::Receiver<Attempts>,
+) {
+    let (mut usage, mut next_walk, mut had_room) = (Usage::default(), Instant::now(), false);
+    while attempts.wait_for(|running| !running.is_empty()).await.is_ok() {
+        let (own, mut pause) = (dir.clone(), INTERVAL);
+        // The health check reports a volume that fails.
+        if let Ok(free) = blocking(move || free_bytes(&own)).await {
+            // At worst, all that has been taken since the last walk is scratch space.
+            let at_worst = usage.used() + usage.free.saturating_sub(free);
+            let spare = limit.bytes(at_worst, free).saturating_sub(at_worst);
+            pause = if spare < CLOSE_BYTES { CLOSE_INTERVAL } else { INTERVAL };
+            let has_run_out = had_room && free < limit.last_bytes();
+            had_room |= free >= limit.last_bytes();
+            if spare == 0 || has_run_out || Instant::now() >= next_walk {
+                let (began, running) = (Instant::now(), attempts.borrow().clone());
+                let (site, own) = (site.clone(), dir.clone());
+                let enforced = blocking(move || enforce(&site, own, limit, &running, has_run_out));
+                if let Ok((found, has_culprit)) = enforced.await {
+                    usage = found;
+                    // Attempts that start on a volume which others have filled are left to run.
+                    had_room &= has_culprit || !has_run_out;
+                }
+                next_walk = Instant::now() + WALK_INTERVAL.max(20 * began.elapsed());
+                pause = pause.max(began.elapsed());
+            }
+        }
+        tokio::time::sleep(pause).await;
+    }
+}
+
+/// Walks the volume, and stops whom it must. Also returns whether an attempt is about to free space.
+fn enforce(
+    site: &Site,
+    dir: PathBuf,
+    limit: ScratchLimit,
+    attempts: &Attempts,
+    has_run_out: bool,
+) -> io::Result<(Usage, bool)> {
+    let mut usage = Usage::measure(&dir, attempts)?;
+    let is_over = usage.used() > limit.bytes(usage.used(), usage.free);
+    if is_over && dir == site.dirs[0] && site.cache.evict_unused() {
+        usage = Usage::measure(&dir, attempts)?;
+    }
+    let (leaving, staying): (Vec<_>, Vec<_>) =
+        attempts.keys().partition(|id| attempts[*id].is_ending());
+    let (culprit, volume) = (usage.culprit(limit, &staying, &leaving), dir.display());
+    if let Some(id) = culprit {
+        let [own, all, most] =
+            [usage.of_job(id), usage.used(), limit.bytes(usage.used(), usage.free)]
+                .map(|bytes| bytes >> 20);
+        attempts[id].evict(format!(
+            "its job used {own} MiB of scratch space in {volume}, where all jobs had {all} MiB and \
+             may have {most} MiB (task_scratch_percent)"
+        ));
+    }
+    let frees_space = culprit.is_some() || !leaving.is_empty();
+    if has_run_out && !frees_space && usage.free < limit.last_bytes() {
+        for id in staying {
+            attempts[id].evict(format!("the disk of its scratch space in {volume} is full"));
+        }
+    }
+    Ok((usage, frees_space))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: u64 = 1 << 20;
+    const LIMIT: ScratchLimit = ScratchLimit { reserved_bytes: 100 * MIB, percent: 75 };
+
+    #[test]
+    fn jobs_get_a_share_of_the_room_and_never_over_half_of_the_reserve() {
+        for (used, free, most) in [(0, 500, 300), (300, 200, 300), (0, 100, 50), (10, 10, 10)] {
+            assert_eq!(LIMIT.bytes(used * MIB, free * MIB), most * MIB, "{used} and {free}");
+        }
+    }
+
+    #[test]
+    fn the_job_with_the_most_loses_its_largest_attempt() {
+        let id = |job: &str, task| AttemptId { job: job.into(), task, ..AttemptId::default() };
+        let [small, large, other] = [id("job_1_0001", 0), id("job_1_0001", 1), id("job_1_0002", 0)];
+        let output = format!("{}.out", id("job_1_0001", 2));
+        let sizes =
+            [(&small, 10), (&large, 50), (&other, 100)].map(|(id, mib)| (id.to_string(), mib));
+        let entries = sizes.into_iter().chain([(output, 150)]).map(|(name, mib)| (name, mib * MIB));
+        let mut usage = Usage { entries: entries.collect(), free: 190 * MIB };
+        assert_eq!(usage.culprit(LIMIT, &[&small, &large, &other], &[]), Some(&large));
+        assert_eq!(usage.culprit(LIMIT, &[&small, &other], &[&large]), None);
+        usage.free += 100 * MIB;
+        assert_eq!(usage.culprit(LIMIT, &[&small, &large, &other], &[]), None);
+    }
+}
