@@ -55,6 +55,15 @@ pub(crate) enum Presence {
     Lost,
 }
 
+/// How much of a volume's free space a replica may take.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Allowance {
+    /// All but `reserved_space`.
+    Ordinary,
+    /// Also half of that. It is for compaction, which has to write a little before it can free much.
+    IntoReserve,
+}
+
 /// How promptly a volume's disk answers, as of the last look.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(crate) enum Speed {
@@ -145,23 +154,28 @@ impl Volume {
     }
 
     /// Measures the file system's space, less what is reserved.
-    pub(crate) fn space(&self) -> Result<Space> {
-        let space = self.disk.space(&self.dir).map(|space| Space {
-            available: space.available.saturating_sub(self.reserved),
-            ..space
-        });
+    pub(crate) fn space(&self, allowance: Allowance) -> Result<Space> {
+        let space = self.disk.space(&self.dir);
         *self.space.lock() = space.as_ref().ok().copied();
-        Ok(space?)
+        Ok(self.less_reserve(space?, allowance))
     }
 
     pub(crate) fn refresh_space(&self) {
         // A volume that cannot be measured offers no room.
-        drop(self.space());
+        drop(self.space(Allowance::Ordinary));
     }
 
     /// The space when it was last measured. This never waits for the disk.
-    pub(crate) fn last_space(&self) -> Option<Space> {
-        *self.space.lock()
+    pub(crate) fn last_space(&self, allowance: Allowance) -> Option<Space> {
+        self.space.lock().map(|space| self.less_reserve(space, allowance))
+    }
+
+    fn less_reserve(&self, space: Space, allowance: Allowance) -> Space {
+        let reserved = match allowance {
+            Allowance::Ordinary => self.reserved,
+            Allowance::IntoReserve => self.reserved / 2,
+        };
+        Space { available: space.available.saturating_sub(reserved), ..space }
     }
 
     /// Writes and syncs a few bytes, to see whether the disk works.

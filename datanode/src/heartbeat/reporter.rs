@@ -86,6 +86,7 @@ impl Reporter {
                 .all()
                 .iter()
                 .any(|volume| volume.is_out() && !volume.is_lost()),
+            compaction_room: store.volumes.compaction_room(),
             troubled_volumes: store.volumes.troubled(),
             is_hung: store.volumes.best_condition() == VolumeCondition::Hung,
             replicas,

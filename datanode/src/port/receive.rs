@@ -22,6 +22,7 @@ use super::relay::{Blame, Receipt, Relay};
 use super::{Input, STACK_BYTES, note_refusal, send};
 use crate::replica::{Payload, Writer};
 use crate::store::SharedWriter;
+use crate::volume::Allowance;
 use crate::{Config, Node};
 
 /// More than a writer keeps in flight.
@@ -94,7 +95,10 @@ pub(super) fn receive(
     };
     let writer = match grant.resumes_at {
         Some(length) => node.store.resume(block, grant.generation, length),
-        None => node.store.create(block, grant.generation),
+        None if grant.may_use_reserve => {
+            node.store.create(block, grant.generation, Allowance::IntoReserve)
+        }
+        None => node.store.create(block, grant.generation, Allowance::Ordinary),
     };
     let writer = match writer {
         Ok(writer) => writer,

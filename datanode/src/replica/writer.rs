@@ -14,7 +14,7 @@ use keelfs_proto::{BlockId, Error, ErrorKind, Result, fail};
 
 use super::slot::{Slot, sum_position};
 use super::{Paths, Prefix};
-use crate::volume::Volume;
+use crate::volume::{Allowance, Volume};
 
 /// Smaller writes are usually followed by a flush or a read, which the page cache serves better.
 const DIRECT_BYTES_MIN: usize = 128 * 1024;
@@ -34,6 +34,7 @@ const HELD_SUM_BYTES_MAX: usize = 64 * 1024;
 
 pub(crate) struct Writer {
     volume: Arc<Volume>,
+    pub(crate) allowance: Allowance,
     paths: Paths,
     data: File,
     meta: File,
@@ -106,6 +107,7 @@ impl Writer {
     fn at(slot: Slot, volume: Arc<Volume>, paths: Paths, data: File, meta: File) -> Writer {
         Writer {
             volume,
+            allowance: Allowance::Ordinary,
             paths,
             data,
             meta,
@@ -268,7 +270,7 @@ impl Writer {
 
     fn make_room(&mut self, end: u64) -> Result<()> {
         if end > self.room {
-            let available = self.volume.space()?.available;
+            let available = self.volume.space(self.allowance)?.available;
             let needed = end - self.accepted.length;
             if available < needed {
                 fail!(NoSpace, "No space left on volume {}", self.volume.dir.display());

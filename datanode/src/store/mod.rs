@@ -25,7 +25,7 @@ use workers::Worker;
 
 use crate::Config;
 use crate::replica::{Prefix, Reader, Writer};
-use crate::volume::{Stored, Volume};
+use crate::volume::{Allowance, Stored, Volume};
 
 /// A writer that comes after this many later fences is stopped only at its commit.
 const FENCES_MAX: usize = 65_536;
@@ -122,9 +122,14 @@ impl Store {
     }
 
     /// Starts an empty replica. The caller [closes](Store::close_writer) it, whatever happens.
-    pub(crate) fn create(&self, block: BlockId, generation: u64) -> Result<SharedWriter> {
+    pub(crate) fn create(
+        &self,
+        block: BlockId,
+        generation: u64,
+        allowance: Allowance,
+    ) -> Result<SharedWriter> {
         let _lock = self.lock_block(block)?;
-        self.check_fence(block, generation).and_then(|()| self.start(block, generation))
+        self.check_fence(block, generation).and_then(|()| self.start(block, generation, allowance))
     }
 
     /// Takes a replica of at least `length` bytes from its last writer. With 0 it need not exist.
@@ -137,7 +142,7 @@ impl Store {
         let _lock = self.lock_block(block)?;
         self.check_fence(block, generation)?;
         let old = match self.finish(block) {
-            Err(_) if length == 0 => return self.start(block, generation),
+            Err(_) if length == 0 => return self.start(block, generation, Allowance::Ordinary),
             old => old?,
         };
         if old.corrupt || old.volume.is_out() {
@@ -164,12 +169,13 @@ impl Store {
     }
 
     /// The caller holds the block's lock.
-    fn start(&self, block: BlockId, generation: u64) -> Result<SharedWriter> {
+    fn start(&self, block: BlockId, generation: u64, allowance: Allowance) -> Result<SharedWriter> {
         if self.get(block).is_ok() {
             fail!(AlreadyExists, "it has a replica of block {block} already");
         }
-        let volume = self.volumes.choose(1)?;
-        let writer = Writer::create(volume.clone(), volume.paths(block), block, generation)?;
+        let volume = self.volumes.choose(1, allowance)?;
+        let mut writer = Writer::create(volume.clone(), volume.paths(block), block, generation)?;
+        writer.allowance = allowance;
         let writer = Arc::new(Mutex::new(Some(writer)));
         let replica = Replica::new(volume, Stored { closed: true, ..Stored::default() });
         // No NameNode is told yet: it knows an open block's nodes from the allocation.
@@ -404,7 +410,7 @@ impl Store {
     /// Where a copy of a block should go: over any replica that it replaces. This never waits.
     pub(crate) fn volume_for_copy(&self, order: &wire::Copy) -> Result<Arc<Volume>> {
         let old = self.volume_of(BlockId(order.block)).filter(|volume| !volume.is_out());
-        old.map_or_else(|| self.volumes.choose(order.length), Ok)
+        old.map_or_else(|| self.volumes.choose(order.length, Allowance::Ordinary), Ok)
     }
 
     /// Has `fill` write a whole replica aside on `volume`, and then puts that in place of any that is

@@ -14,7 +14,7 @@ use tracing::{error, info};
 
 use super::workers::Worker;
 use crate::Config;
-use crate::volume::{Label, Stored, Volume};
+use crate::volume::{Allowance, Label, Stored, Volume};
 
 /// A volume with this much room takes its turn, however much more the others have.
 const AMPLE_BYTES: u64 = 1 << 30;
@@ -116,12 +116,12 @@ impl Volumes {
 
     /// The volumes take turns, so that writers spread over the disks. A full one is passed over, and a
     /// slow one is used only if no other has room. This never waits for a disk.
-    pub(super) fn choose(&self, bytes: u64) -> Result<Arc<Volume>> {
+    pub(super) fn choose(&self, bytes: u64, allowance: Allowance) -> Result<Arc<Volume>> {
         let turn = self.next.fetch_add(1, Ordering::Relaxed);
         for condition in [VolumeCondition::Good, VolumeCondition::Slow] {
             let volumes = self.usable.iter().filter(|volume| volume.condition() == condition);
             let mut rooms: Vec<_> = volumes
-                .filter_map(|volume| Some((volume, volume.last_space()?.available)))
+                .filter_map(|volume| Some((volume, volume.last_space(allowance)?.available)))
                 .collect();
             let most = rooms.iter().map(|(_, room)| *room).max().unwrap_or(0);
             rooms.retain(|(_, room)| *room >= bytes.max(most.min(AMPLE_BYTES)));
@@ -145,13 +145,20 @@ impl Volumes {
     pub(crate) fn space(&self, used: u64) -> wire::Space {
         let worst = self.best_condition().clamp(VolumeCondition::Slow, VolumeCondition::Hung);
         let counted = self.usable.iter().filter(|volume| volume.condition() <= worst);
-        let spaces = counted.filter_map(|volume| volume.last_space());
+        let spaces = counted.filter_map(|volume| volume.last_space(Allowance::Ordinary));
         let devices: BTreeMap<_, _> = spaces.map(|space| (space.device, space)).collect();
         wire::Space {
             capacity: devices.values().map(|space| space.capacity).sum(),
             available: devices.values().map(|space| space.available).sum(),
             used,
         }
+    }
+
+    /// The most that compaction could write to one volume.
+    pub(crate) fn compaction_room(&self) -> u64 {
+        let working = self.usable.iter().filter(|volume| !volume.is_out());
+        let spaces = working.filter_map(|volume| volume.last_space(Allowance::IntoReserve));
+        spaces.map(|space| space.available).max().unwrap_or(0)
     }
 
     /// How many are out of use.

@@ -33,7 +33,7 @@ use keelfs_proto::limits::REPLICATION_MAX;
 use keelfs_proto::topology::Location;
 use keelfs_proto::wire::{self, Duty, NodeState};
 use keelfs_proto::{BlockId, NodeId};
-pub(crate) use placement::{Excluded, Whereabouts};
+pub(crate) use placement::{Excluded, Room, Whereabouts};
 pub(crate) use replicas::Replicas;
 use roaring::RoaringTreemap;
 
@@ -303,6 +303,11 @@ impl DataNode {
         } else {
             NodeState::Live
         }
+    }
+
+    /// A node of the first release reports only the space outside its reserve.
+    fn compaction_room(&self) -> u64 {
+        self.last.as_ref().map_or(0, |beat| beat.compaction_room).max(self.space().available)
     }
 
     fn is_hung(&self) -> bool {

@@ -47,6 +47,14 @@ pub(crate) struct Excluded<'a> {
     pub(crate) since: Instant,
 }
 
+/// The space that a node must have to be given a new block.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Room {
+    WholeBlock,
+    /// For a rewrite of this many bytes that frees space in a full cluster. The reserve counts.
+    Reserve(u64),
+}
+
 impl Cluster {
     /// The pipeline of a new block. It is shorter than `replication` if there are too few nodes, but
     /// never shorter than [`Cluster::replication_min`].
@@ -54,11 +62,11 @@ impl Cluster {
         &mut self,
         state: &State,
         (writer, excluded): (&Whereabouts, Excluded<'_>),
-        replication: u32,
+        (replication, room): (u32, Room),
         now: Instant,
         random: &mut impl Rng,
     ) -> Result<Vec<NodeId>> {
-        let chosen = self.choose(state, (writer, excluded), replication, now, random)?;
+        let chosen = self.choose(state, (writer, excluded), (replication, room), now, random)?;
         chosen.iter().for_each(|id| self.node_mut(*id).new_blocks += 1);
         Ok(chosen)
     }
@@ -68,7 +76,7 @@ impl Cluster {
         &mut self,
         state: &State,
         (writer, excluded): (&Whereabouts, Excluded<'_>),
-        replication: u32,
+        (replication, room): (u32, Room),
         now: Instant,
         random: &mut impl Rng,
     ) -> Result<Vec<NodeId>> {
@@ -82,8 +90,13 @@ impl Cluster {
                     let node = &self.nodes[&id];
                     let is_allowed = !excluded.nodes.contains(&id.0)
                         || (is_last_resort && node.heard >= excluded.since);
-                    (is_allowed && self.may_take(id, &chosen, self.policy.block_size, now))
-                        .then(|| (node.slow.is_some(), rank(node, &held, writer)))
+                    let fits = match room {
+                        Room::WholeBlock => self.may_take(id, &chosen, self.policy.block_size, now),
+                        Room::Reserve(bytes) => {
+                            self.may_take(id, &chosen, 0, now) && node.compaction_room() >= bytes
+                        }
+                    };
+                    (is_allowed && fits).then(|| (node.slow.is_some(), rank(node, &held, writer)))
                 };
                 let is_prompt = |(is_slow, _): &(bool, _)| !is_slow;
                 let Some(next) = self.pick(&held, writer, suitability, is_prompt, random) else {
@@ -92,7 +105,7 @@ impl Cluster {
                 chosen.push(next);
             }
         }
-        if chosen.len() < wanted {
+        if chosen.len() < if room == Room::WholeBlock { wanted } else { least } {
             self.check_nodes(replication, now)?;
         }
         if chosen.len() < least {

@@ -57,12 +57,17 @@ pub(super) struct Plan {
     pub(super) deferred: bool,
     /// Some bytes do not have the replication that their files ask for.
     pub(super) misreplicated: bool,
+    pub(super) is_for_full_cluster: bool,
     /// How many searches it takes to examine everything.
     pub(super) turns: u64,
 }
 
 pub(super) fn plan(state: &State, scope: &Scope) -> Plan {
-    let mut planner = Planner { state, scope, plan: Plan::default() };
+    let mut planner = Planner {
+        state,
+        scope,
+        plan: Plan { is_for_full_cluster: scope.is_full, ..Plan::default() },
+    };
     let (windows, deferred) = match scope.is_full {
         true => (Vec::new(), true),
         false => fragments::find(state, scope),

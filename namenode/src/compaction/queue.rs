@@ -8,6 +8,7 @@ use keelfs_proto::wire::Rewrite;
 
 use super::plan::Plan;
 use super::rewrite::padded_bytes;
+use crate::cluster::Room;
 
 /// After this, the blocks of a DataNode that has not asked again may go to another.
 const CLAIM_TIMEOUT: Duration = Duration::from_secs(300);
@@ -19,6 +20,8 @@ pub(crate) struct Queue {
     waiting: VecDeque<Rewrite>,
     /// The last edit of the snapshot on which they were planned.
     planned_at: u64,
+    /// They were planned for a full cluster, so each frees more space than it takes.
+    may_use_reserve: bool,
     /// By the name of the DataNode.
     claimed: HashMap<String, Claim>,
     searches: u64,
@@ -47,8 +50,8 @@ struct Claim {
 /// What the leader needs to know when a compactor allocates a block or relocates extents.
 #[derive(Clone, Copy)]
 pub(crate) struct ClaimedWork {
-    /// What the rewrite stores, at most.
-    pub(crate) bytes: u64,
+    /// What a node needs in order to take the rewrite's new block.
+    pub(crate) room: Room,
     /// The last edit of the snapshot on which it was planned.
     pub(crate) planned_at: u64,
 }
@@ -82,7 +85,11 @@ impl Queue {
     pub(super) fn claim(&mut self, worker: String, client: Bytes, now: Instant) -> Option<Rewrite> {
         let rewrite = self.waiting.pop_front()?;
         let blocks = rewrite.pieces.iter().map(|piece| piece.block).collect();
-        let work = ClaimedWork { bytes: padded_bytes(&rewrite), planned_at: self.planned_at };
+        let room = match self.may_use_reserve {
+            true => Room::Reserve(padded_bytes(&rewrite)),
+            false => Room::WholeBlock,
+        };
+        let work = ClaimedWork { room, planned_at: self.planned_at };
         self.claimed.insert(worker, Claim { client, since: now, blocks, work });
         Some(rewrite)
     }
@@ -116,6 +123,7 @@ impl Queue {
         self.quiet = (!has_work && !plan.deferred).then_some((edits, turns_left.saturating_sub(1)));
         self.is_behind = has_work && plan.turns > 1;
         self.replication_is_settled = !plan.misreplicated && !self.replication_was_set;
+        self.may_use_reserve = plan.is_for_full_cluster;
         (self.waiting, self.planned_at) = (plan.rewrites.into(), edits);
         (self.searching, self.searched) = (false, Some((now, now - began)));
     }

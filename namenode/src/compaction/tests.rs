@@ -8,6 +8,7 @@ use rand::{Rng, SeedableRng};
 
 use super::plan::Plan;
 use super::*;
+use crate::cluster::Room;
 use crate::state::tests::{World, at};
 
 const MIB: u64 = 1 << 20;
@@ -171,10 +172,15 @@ fn a_search_rests_skips_claimed_blocks_and_is_not_repeated_on_an_unchanged_state
     let pieces = vec![Piece { block: 7, length: 1, ..Piece::default() }];
     let rewrites = vec![Rewrite { pieces, ..Rewrite::default() }];
     assert!(begin(&mut queue, 1, 0).is_some() && begin(&mut queue, 1, 0).is_none());
-    queue.end_search(Plan { rewrites, ..Plan::default() }, 1, at(0), at(0));
+    queue.end_search(
+        Plan { rewrites, is_for_full_cluster: true, ..Plan::default() },
+        1,
+        at(0),
+        at(0),
+    );
     assert!(queue.claim("a".into(), "a's id".into(), at(1)).is_some());
     assert!(queue.claim("b".into(), "b's id".into(), at(1)).is_none() && queue.finish("b", at(1)));
-    assert_eq!(queue.work_of(b"a's id").map(|work| work.bytes), Some(512));
+    assert!(queue.work_of(b"a's id").is_some_and(|work| work.room == Room::Reserve(512)));
     assert_eq!(begin(&mut queue, 1, 29), None);
     assert_eq!(begin(&mut queue, 1, 30), Some([7].into()));
     queue.end_search(Plan { deferred: true, ..Plan::default() }, 1, at(30), at(30));

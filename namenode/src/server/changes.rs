@@ -12,6 +12,7 @@ use prost::Message;
 use super::calls::{Batch, Conversation};
 use super::pipelines::seals_of_new_bytes;
 use super::removal::removed_tree;
+use crate::cluster::Room;
 use crate::raft::Urgency;
 use crate::state::{DONE, is_harmless};
 use crate::stored::{Request, edit};
@@ -48,6 +49,9 @@ impl Conversation {
             unrecorded: batch.unrecorded,
             ..Request::default()
         };
+        let room = || {
+            node.rewrites.lock().work_of(&batch.client).map_or(Room::WholeBlock, |work| work.room)
+        };
         let or_default =
             |replication| if replication == 0 { node.config.replication } else { replication };
         match &mut change {
@@ -59,7 +63,7 @@ impl Conversation {
             }
             change::Body::Allocate(allocate) if !is_retry() => {
                 allocate.replication = or_default(allocate.replication);
-                request.pipeline = match self.choose_pipeline(allocate).await {
+                request.pipeline = match self.choose_pipeline(allocate, room()).await {
                     Ok(pipeline) => pipeline,
                     Err(refusal) => return self.refuse(refusal).await,
                 };
@@ -90,7 +94,7 @@ impl Conversation {
         }
         Ok(match outcome.body {
             Some(outcome::Body::Allocation(allocation)) => {
-                outcome::Body::Allocation(self.address(allocation))
+                outcome::Body::Allocation(self.address(allocation, room()))
             }
             Some(refusal @ outcome::Body::Failure(_)) => refusal,
             body => {

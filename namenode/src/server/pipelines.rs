@@ -10,7 +10,7 @@ use keelfs_proto::{BlockId, ErrorKind, Result, fail};
 
 use super::calls::Conversation;
 use crate::Node;
-use crate::cluster::{Cluster, Excluded};
+use crate::cluster::{Cluster, Excluded, Room};
 use crate::state::State;
 
 /// A call waits for about one round of heartbeats, which are taken to be at most this far apart.
@@ -19,7 +19,11 @@ const HEARTBEAT_AWAITED_MAX: Duration = Duration::from_secs(1);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 impl Conversation {
-    pub(super) async fn choose_pipeline(&self, allocate: &Allocate) -> Result<Vec<u32>> {
+    pub(super) async fn choose_pipeline(
+        &self,
+        allocate: &Allocate,
+        room: Room,
+    ) -> Result<Vec<u32>> {
         let (writer, asked) = (self.whereabouts().await, Instant::now());
         // With rarer heartbeats than are waited for, a node's latest one has to do as a sign of life.
         let allowance = self.node.config.heartbeat.saturating_sub(HEARTBEAT_AWAITED_MAX);
@@ -27,14 +31,15 @@ impl Conversation {
         let writer = (writer, Excluded { nodes: &allocate.excluded, since });
         self.await_nodes(|state, cluster, now| {
             let replication = state.replication_for(allocate)?;
-            let nodes = cluster.allocate(state, writer, replication, now, &mut rand::rng())?;
+            let nodes =
+                cluster.allocate(state, writer, (replication, room), now, &mut rand::rng())?;
             Ok(nodes.into_iter().map(|node| node.0).collect())
         })
         .await
     }
 
     /// Adds the nodes' addresses, and the grant to write to them.
-    pub(super) fn address(&self, mut allocation: Allocation) -> Allocation {
+    pub(super) fn address(&self, mut allocation: Allocation, room: Room) -> Allocation {
         let Allocation { block, generation, .. } = allocation;
         self.node.machine.with_cluster(|state, cluster| {
             allocation.pipeline.iter_mut().for_each(|node| *node = cluster.describe(node.id));
@@ -42,7 +47,14 @@ impl Conversation {
                 state.blocks.get(BlockId(block)).unwrap_or_default().replication;
         });
         let pipeline = allocation.pipeline.iter().map(|node| node.address.clone()).collect();
-        let grant = Grant { block, generation, end: BLOCK_BYTES_MAX, pipeline, ..Grant::default() };
+        let grant = Grant {
+            block,
+            generation,
+            end: BLOCK_BYTES_MAX,
+            pipeline,
+            may_use_reserve: room != Room::WholeBlock,
+            ..Grant::default()
+        };
         Allocation {
             grant: self.node.config.secret.sign_grant_for(&self.claims, grant),
             ..allocation
@@ -58,7 +70,13 @@ impl Conversation {
             let (now, random) = (Instant::now(), &mut rand::rng());
             let excluded = Excluded { nodes: &op.excluded, since: now };
             let nodes = match op.for_writing {
-                true => cluster.choose(state, (caller, excluded), count, now, random)?,
+                true => cluster.choose(
+                    state,
+                    (caller, excluded),
+                    (count, Room::WholeBlock),
+                    now,
+                    random,
+                )?,
                 false => cluster.nearest((caller, &op.excluded), count, now, random),
             };
             let allowed = nodes.into_iter().filter(|node| !op.excluded.contains(&node.0));

@@ -111,7 +111,7 @@ impl Sim {
         let nodes = self.cluster.allocate(
             &self.world.state,
             (&writer, Excluded { nodes: avoid, since: self.now }),
-            replication,
+            (replication, Room::WholeBlock),
             self.now,
             &mut self.random,
         );
