@@ -7,6 +7,8 @@ x-keelfs: &keelfs
   pull_policy: never
   volumes: [cluster:/var/lib/keelfs]
   cap_drop: [ALL]
+  # Without it, the engine denies a system call that the sandbox of users' tasks needs.
+  cap_add: [SYS_PTRACE]
   security_opt: [no-new-privileges:true]
 
 x-node: &node

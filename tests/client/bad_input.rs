@@ -109,7 +109,7 @@ async fn a_change_that_is_refused_up_to_the_deadline_is_not_left_in_doubt() {
         }
     };
     let (result, ()) = tokio::join!(writer.sync(), delay_the_last_refusal);
-    assert_fails(result, ErrorKind::Unavailable, "0 DataNodes are live");
+    assert_fails(result, ErrorKind::Unavailable, "the cluster has 0");
 }
 
 fn send(address: &str, bytes: &[u8]) -> TcpStream {

@@ -2,6 +2,7 @@
 
 mod abandoned_work;
 mod bad_disks;
+mod clocks;
 mod corruption;
 mod damaged_namenode;
 mod datanode_power;
@@ -10,6 +11,7 @@ mod determinism;
 mod draining;
 mod edit_log;
 mod elections;
+mod full_disks;
 mod hedged_reads;
 mod hung_disks;
 mod io_uring;

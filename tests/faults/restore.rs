@@ -2,11 +2,11 @@
 
 use std::fs;
 
-use keelfs_client::{Admin, ErrorKind};
+use keelfs_client::{Admin, CreateOptions, ErrorKind};
 use serde_json::json;
 
 use crate::support::cluster::{Cluster, assert_holds, put, tree};
-use crate::support::{eventually, flip, refuse, succeed, throughout};
+use crate::support::{eventually, flip, pattern, refuse, succeed, throughout};
 
 fn replicas(cluster: &Cluster) -> usize {
     cluster.datanodes.iter().map(|node| node.files(".data").len()).sum()
@@ -151,5 +151,42 @@ async fn safe_mode_outlasts_a_leader_and_holds_back_changes_and_repairs() {
     succeed(&mut cluster.keelfs("admin safemode leave"));
     eventually("the repair", async || (replicas(&cluster) == 4).then_some(())).await;
     client.remove_file("/file").await.unwrap();
+    cluster.verify().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_backup_restores_the_files_that_compaction_has_moved_until_it_is_released() {
+    let cluster = Cluster::unstarted(1, 3).with("compaction_interval", "200ms");
+    cluster.start_all().await;
+    let (client, admin, options) = (cluster.client().await, cluster.admin(), CreateOptions::new());
+    let write = |n| client.write(format!("/{n}"), pattern(n, 5000), &options);
+    futures::future::try_join_all((0..100).map(write)).await.unwrap();
+    client.close().await.unwrap();
+    let packed_in = cluster.first_block("/0").await.0;
+    let compact = async |backup: &str| {
+        assert!(succeed(&mut cluster.keelfs(&format!("admin backup {backup}"))).contains("3days"));
+        for n in (0..100).filter(|n| n % 10 != 0) {
+            client.remove_file(format!("/{n}")).await.unwrap();
+        }
+        eventually("compaction", async || {
+            admin.backup_holds().await.ok().filter(|holds| holds.blocks > 0)
+        })
+        .await;
+    };
+    compact("saved").await;
+    let is_stored = || cluster.datanodes.iter().any(|node| node.replica(packed_in).is_some());
+    throughout(3, async || assert!(is_stored())).await;
+
+    cluster.namenodes[0].erase();
+    restore(&cluster, "saved");
+    cluster.start_all().await;
+    for n in (0..100).step_by(10) {
+        assert_holds(&client, &format!("/{n}"), &pattern(n, 5000)).await;
+    }
+
+    succeed(&mut cluster.keelfs("admin safemode leave --discard-unknown-blocks"));
+    compact("later").await;
+    assert_eq!(succeed(&mut cluster.keelfs("admin backup --release")), "No backup lives.\n");
+    eventually("the old block to go", async || (!is_stored()).then_some(())).await;
     cluster.verify().await;
 }

@@ -103,12 +103,17 @@ async fn opens_whole(archive: &str) {
     succeed(&mut cluster.keelfs(&format!("job wait {}", text("unfinished_job"))));
     assert_holds(&client, "/late/part-00000", b"a\t2\nb\t1\n").await;
 
-    // It is a working cluster, also after it has stored its own checkpoint.
+    // It is a working cluster, also after it has stored its own checkpoint and raised its level.
     client.write("/new", "new", &CreateOptions::new()).await.unwrap();
+    assert_eq!(ask(&cluster, "admin upgrade status")["level"], 1);
+    assert_eq!(ask(&cluster, "admin backup early")["life_seconds"], 0);
     succeed(&mut cluster.keelfs("admin checkpoint"));
+    succeed(&mut cluster.keelfs("admin upgrade finalize"));
+    assert_ne!(ask(&cluster, "admin backup late")["life_seconds"], 0);
     cluster.nodes().for_each(|node| node.kill());
     cluster.verify().await;
     assert_includes(&describe(&cluster, &jobs).await, &seen["all"], "after a restart");
+    assert_eq!(ask(&cluster, "admin upgrade status")["finalized"], true);
     assert_holds(&cluster.client().await, "/new", b"new").await;
 }
 

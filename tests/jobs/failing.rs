@@ -92,9 +92,20 @@ fn no_use_of_its_pipes_can_block_a_task() {
     assert!(lines == 140_000 && log.len() < 600_000 && log.ends_with("\n2000000\n"));
     assert_eq!(run("/deaf", "seq 300000").0, 300_000);
     assert_eq!(run("/mute", "exec >&- 2>&-; cat >/dev/null").0, 0);
-    assert_eq!(run("/held", "setsid sleep 600 & echo $! > $T/holder; cat").0, 140_000);
+    assert_eq!(run("/held", "setsid sleep 600 >&- & echo $! > $T/holder; cat").0, 140_000);
     await_death(&jobs, "holder");
     assert_eq!(run("/late", "(sleep 0.3; echo late) &").0, 1);
+    assert_eq!(run("/top", "sort | head -3").0, 3);
+    for (mapper, cause) in [
+        ("(sleep 600; echo later) & cat", "left a process that holds its output"),
+        ("(head -1000; exit 3) | sort", "exit status: 3"),
+    ] {
+        let line = format!(
+            "run -D mapreduce.map.maxattempts=1 --input /in --output /no --mapper '{mapper}'"
+        );
+        let error = jobs.fails(&line);
+        assert!(error.contains(cause), "{error}");
+    }
     jobs.await_tidy();
 }
 

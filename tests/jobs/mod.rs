@@ -4,6 +4,7 @@ mod built_in;
 mod commands;
 mod copy;
 mod failing;
+mod hogs;
 mod input;
 mod outages;
 mod recovery;

@@ -1,6 +1,7 @@
 //! What a task can reach on its machine.
 
 use std::fs::{self, File};
+use std::net::TcpListener;
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -14,7 +15,7 @@ use crate::support::{refuse, succeed, wait_for};
 /// An account that nobody has.
 const ACCOUNT: u32 = 4242;
 
-fn as_user(jobs: &Jobs, user: &str, line: &str) -> Command {
+pub(super) fn as_user(jobs: &Jobs, user: &str, line: &str) -> Command {
     let home = format!("/user/{user}");
     jobs.client.create_dir_all(&home, 0o755).unwrap();
     jobs.client.set_attributes(&home, &Attributes::new().owner(user)).unwrap();
@@ -61,7 +62,9 @@ fn try_the_walls(jobs: &Jobs) {
         "#
     );
     let harm = format!(
-        "try replica-write sh -c ': >{replica}'; try replica-removal rm {replica}; try signal kill -0 {pid}"
+        "try replica-write sh -c ': >{replica}'; try replica-removal rm {replica}; try signal kill -0 {pid}
+        try replica-mode chmod 0 {replica}; try replica-times touch -d 2001-01-01 {replica}
+        try secret-mode chmod 644 {secret}; try node-priority renice -n 5 -p {pid}"
     );
     fs::write(jobs.local("probe"), format!("{script}\n[ $# = 0 ] || {{ {harm}; }}\n")).unwrap();
     let line = |mapper, output| {
@@ -149,4 +152,36 @@ fn an_operator_can_open_more_paths_and_a_quota_does_not_stop_shipping() {
         "streaming -files $T/script -input /in -output /shared/out -mapper 'sh script'",
     ));
     assert_eq!(fs::read_to_string(shared.path().join("made")).unwrap(), "a\n");
+}
+
+/// Every address that is dialled here is that of a listener of this test.
+#[test]
+fn an_ordinary_users_task_dials_only_the_cluster_and_what_the_operator_has_added() {
+    let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let [other, added] = [0, 1].map(|at| listeners[at].local_addr().unwrap());
+    let jobs = Jobs::on(cluster().with("task_network", vec![added.to_string()]));
+    jobs.put("/in", "a\n");
+    let (namenode, datanode) =
+        (jobs.cluster.namenodes[0].port.number(), jobs.cluster.datanodes[0].port.number());
+    let (other, added) = (other.port(), added.port());
+    let script = format!(
+        r#"try() {{ if bash -c "exec 3<>/dev/$2/127.0.0.1/$3"; then echo $1; fi; }}
+        try added tcp {added}; try datanode tcp {datanode}; try namenode tcp {namenode}
+        try other tcp {other}; try udp udp {other}"#
+    );
+    fs::write(jobs.local("probe"), script).unwrap();
+    let line =
+        |output| format!("run --file $T/probe --input /in --output {output} --mapper 'sh probe'");
+    let status = succeed(as_user(&jobs, "ada", &line("out")).arg("--json"));
+    assert_eq!(jobs.lines("/user/ada/out"), ["added", "datanode", "namenode"]);
+    let id = &serde_json::from_str::<serde_json::Value>(&status).unwrap()["id"];
+    let log = succeed(&mut jobs.command(&format!("logs {id}")));
+    assert!(
+        log.contains(&format!(
+            "task_network does not allow this task to connect to 127.0.0.1:{other}"
+        )),
+        "{log}"
+    );
+    jobs.run(&line("/out"));
+    assert_eq!(jobs.lines("/out"), ["added", "datanode", "namenode", "other", "udp"]);
 }

@@ -1,5 +1,7 @@
 //! Space comes back and extents join, unasked and without harm.
 
+use std::sync::Arc;
+
 use keelfs_client::{Client, CreateOptions};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -7,6 +9,7 @@ use rand::{Rng, SeedableRng};
 use super::unmounted::{connect, create};
 use super::{compacting_cluster, rewrites};
 use crate::support::cluster::{Cluster, assert_holds};
+use crate::support::node::Node;
 use crate::support::{eventually, pattern};
 
 /// Waits until the replicas take at most 1.3 times what three copies of `live` bytes would.
@@ -88,5 +91,71 @@ async fn compaction_never_leaves_bytes_with_fewer_copies() {
     assert_eq!((now, rewrites(&cluster)), (before, 0));
     cluster.start_all().await;
     await_space(&cluster, 100 * 5000).await;
+    cluster.verify().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn clones_stay_shared_when_their_block_is_rewritten() {
+    let cluster = compacting_cluster().await;
+    let (fs, client) = (connect(&cluster, |_| {}).await, cluster.client().await);
+    let ((_, source), data) = (create(&fs, "source").await, pattern(0, 1 << 20));
+    source.write(Some(0), data.clone(), false).await.unwrap();
+    for n in 0..10 {
+        let clone = create(&fs, &n.to_string()).await.1;
+        assert_eq!(clone.clone_from(&source, 0, 0, 200_000).await.unwrap(), 200_000);
+    }
+    client.truncate("/source", 0).await.unwrap();
+    await_space(&cluster, 200_000).await;
+    for n in 0..10 {
+        assert_holds(&client, &format!("/{n}"), &data[..200_000]).await;
+    }
+    cluster.verify().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_blocks_of_separate_tiny_puts_are_merged() {
+    let cluster = compacting_cluster().await;
+    let client = cluster.client().await;
+    for n in 0..40 {
+        client.write(format!("/{n}"), pattern(n, 100), &CreateOptions::new()).await.unwrap();
+        client.close().await.unwrap();
+    }
+    let node = &cluster.datanodes[0];
+    eventually("the merge", async || (node.files(".data").len() < 16).then_some(())).await;
+    for n in 0..40 {
+        assert_holds(&client, &format!("/{n}"), &pattern(n, 100)).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_cluster_finishes_a_setrep_of_packed_files_and_never_by_losing_copies() {
+    let cluster =
+        Cluster::unstarted(1, 4).with("compaction_interval", "200ms").with("dead_after", "1h");
+    cluster.start_all().await;
+    let (client, options) = (cluster.client().await, CreateOptions::new());
+    let write = |n| client.write(format!("/{n}"), pattern(n, 5000), &options);
+    futures::future::try_join_all((0..3).map(write)).await.unwrap();
+    client.close().await.unwrap();
+    let (block, holders) = cluster.first_block("/0").await;
+    holders[1..].iter().for_each(|node| node.kill());
+    cluster.miss(&holders[1..]).await;
+
+    // Two nodes are up, so a new block would have fewer replicas than the old one.
+    client.set_replication("/0", 4).await.unwrap();
+    let has_refused = |node: &Arc<Node>| node.log().contains("to keep 3 copies");
+    eventually("a refusal", async || cluster.datanodes.iter().any(has_refused).then_some(())).await;
+    assert_eq!(cluster.first_block("/0").await.0, block);
+    client.set_replication("/1", 2).await.unwrap();
+
+    // Neither the client nor this leader's memory is needed for the rest.
+    drop(client);
+    cluster.namenodes[0].kill();
+    cluster.start_all().await;
+    for (n, copies) in [4, 2, 3].into_iter().enumerate() {
+        let (path, client) = (format!("/{n}"), cluster.client().await);
+        let has_them = async || (cluster.first_block(&path).await.1.len() == copies).then_some(());
+        eventually("the copies that the file asks for", has_them).await;
+        assert_holds(&client, &path, &pattern(n as u64, 5000)).await;
+    }
     cluster.verify().await;
 }

@@ -48,7 +48,8 @@ async fn holes_are_found_and_take_no_space_and_a_copy_shares_its_blocks() {
     assert_holds(&client, "/b", &data).await;
 
     let (space, statfs) = (client.space().await.unwrap(), sys::statvfs(mount.at("")).unwrap());
-    assert_eq!((statfs.f_blocks, statfs.f_namemax), (space.capacity / 3 / 4096, 255));
+    // The cluster has one DataNode, so a file takes its length once.
+    assert_eq!((statfs.f_blocks, statfs.f_namemax), (space.capacity / 4096, 255));
 }
 
 #[tokio::test(flavor = "multi_thread")]

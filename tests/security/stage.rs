@@ -129,7 +129,7 @@ impl Stage {
     pub(super) async fn everything(&self) -> Vec<Value> {
         let backup = self.cluster.home.path().join("backup");
         let _ = fs::remove_file(&backup);
-        succeed(&mut self.cluster.keelfs("admin backup backup"));
+        succeed(&mut self.cluster.keelfs("admin backup backup --life 0s"));
         let rows = succeed(&mut self.cluster.keelfs("admin dump backup"));
         let mut rows: Vec<Value> =
             rows.lines().map(|line| serde_json::from_str(line).unwrap()).collect();

@@ -26,8 +26,8 @@ fn listings_and_changes_read_as_those_of_hdfs() {
 
 fn listings(shell: &Shell) {
     let listing = "Found 3 items\n\
-        -rw-r--r--   2 ann staff      1.5 K 2020-01-02 03:04 /d/B.csv\n\
-        -rw-r--r--   2 ann staff          5 2021-01-02 03:04 /d/a.txt\n\
+        -rw-r--r--   3 ann staff      1.5 K 2020-01-02 03:04 /d/B.csv\n\
+        -rw-r--r--   3 ann staff          5 2021-01-02 03:04 /d/a.txt\n\
         drwxr-xr-x   - ann staff          0 2020-01-02 03:04 /d/sub\n";
     assert_eq!(shell.ok("-ls -h /d"), listing);
     assert_eq!(shell.ok("ls -C -t /d"), "/d/a.txt\n/d/B.csv\n/d/sub\n");

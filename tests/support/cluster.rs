@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
@@ -112,14 +112,19 @@ impl Cluster {
 
     /// The command that runs a node with `preload.rs`.
     pub(crate) fn preloaded(&self, node: &Node) -> Command {
+        let mut command = node.command();
+        self.preload(&mut command, &node.home.join("skew"));
+        command
+    }
+
+    /// Has any command run with `preload.rs`, and its time of day moved by the seconds in `skew`.
+    pub(crate) fn preload<'a>(&self, command: &'a mut Command, skew: &Path) -> &'a mut Command {
         let library = self.home.path().join("preload.so");
         if !library.exists() {
             let flags = ["--edition=2024", "--crate-type=cdylib", "tests/support/preload.rs", "-o"];
             succeed(Command::new("rustc").args(flags).arg(&library));
         }
-        let mut command = node.command();
-        command.env("LD_PRELOAD", library).env("CLOCK_SKEW_FILE", node.home.join("skew"));
-        command
+        command.env("LD_PRELOAD", library).env("CLOCK_SKEW_FILE", skew)
     }
 
     /// `keelfs LINE` as an administrator. The words are split at spaces.

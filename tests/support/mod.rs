@@ -7,6 +7,7 @@ pub(crate) mod local;
 pub(crate) mod mount;
 pub(crate) mod node;
 pub(crate) mod proxy;
+pub(crate) mod small_disk;
 pub(crate) mod wiretap;
 
 use std::net::{TcpListener, UdpSocket};

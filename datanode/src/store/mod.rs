@@ -436,7 +436,10 @@ impl Store {
                 Writer::create(volume.clone(), aside.clone(), block, order.generation)?;
             fill(&mut writer)?;
             let synced = writer.close()?.synced;
-            let _lock = self.lock_block(block)?;
+            // Work that is stuck on the old replica's disk holds the lock, and cannot touch our files.
+            let is_elsewhere = |old: Arc<Volume>| old.is_hung() && !Arc::ptr_eq(&old, volume);
+            let is_old_one_hung = self.volume_of(block).is_some_and(is_elsewhere);
+            let _lock = (!is_old_one_hung).then(|| self.lock_block(block)).transpose()?;
             if self.get(block).is_ok_and(|old| must_close(&old)) {
                 fail!(Busy, "a writer has started a replica of block {block}");
             }

@@ -14,7 +14,10 @@
 //! the whole path. If they do not, the call fails with `ESTALE`, upon which the kernel looks every
 //! name of the path up again and repeats the call, unseen by the program.
 //!
-//! Making a name needs no check of its own, because the kernel always looks the name up first.
+//! Making a name needs no query of its own, because the kernel always looks the name up first. But
+//! it does not repeat `mkdir`, `mknod`, `symlink` or `link` when that lookup fails. So a name that
+//! neither the old directory nor the new one has is simply missing, and the call that would make it
+//! is refused instead.
 //!
 //! # Why a thread is refused only once
 //!
@@ -88,6 +91,15 @@ impl Filesystem {
         Ok(())
     }
 
+    /// [`Filesystem::revalidate`] for a call that makes a name, whose lookup has checked the path.
+    pub(crate) fn revalidate_after_lookup(&self, thread: u32, parent: INodeNo) -> Result<()> {
+        if parent != INodeNo::ROOT && self.refuse_once(thread, &self.node(parent)?) {
+            self.retries.of_calls.expect(thread);
+            return Err(Errno::ESTALE);
+        }
+        Ok(())
+    }
+
     /// [`Filesystem::revalidate`] for a call that may have been made on a descriptor.
     pub(crate) async fn revalidate_unless_open(&self, thread: u32, inode: INodeNo) -> Result<()> {
         let node = self.node(inode)?;
@@ -139,8 +151,12 @@ impl Filesystem {
         let name = Name::new(self.renumber(parent.0), name);
         let mut is_cached = false;
         self.nodes.for_each(|node| is_cached |= node.state.lock().dentries.remove(&name));
-        if is_cached {
+        let is_missing = found.is_err() && self.is_missing_by_path(&name).await;
+        if is_cached || is_missing {
             self.refuse_again(thread, parent);
+        }
+        if is_missing {
+            return Err(Errno::ENOENT);
         }
         self.retries.of_lookups.expect(thread);
         Err(Errno::ESTALE)
@@ -159,9 +175,23 @@ impl Filesystem {
         let node = self.node(inode)?;
         let paths = self.cached_paths(&node);
         try_join_all(paths.iter().map(|path| self.check(path))).await?;
+        Ok(self.refuse_once(thread, &node))
+    }
+
+    /// The same, by the names that are known to be stale already.
+    fn refuse_once(&self, thread: u32, node: &Arc<Node>) -> bool {
         let mut is_stale = false;
-        self.for_each_stale(&node, |threads| is_stale |= threads.insert(thread));
-        Ok(is_stale)
+        self.for_each_stale(node, |threads| is_stale |= threads.insert(thread));
+        is_stale
+    }
+
+    /// Whether nothing has `name` in the directory that its parent's last known path leads to now.
+    async fn is_missing_by_path(&self, Name { parent, name }: &Name) -> bool {
+        let Some(path) = self.nodes.path_of(*parent, self.root, b".") else { return false };
+        let path = [&path[..], name].join(&b'/').into();
+        let stat = query::Body::Stat(Target { base: self.root, path, ..Target::default() });
+        let found = self.cluster.query::<Status>(stat).await;
+        found.is_err_and(|error| error.kind() == ErrorKind::NotFound)
     }
 
     /// Takes back that `thread` has been refused on the way to `inode`.

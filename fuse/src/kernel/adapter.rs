@@ -96,6 +96,7 @@ impl Adapter {
         owner: Owner,
     ) -> Result<EntryResponse> {
         let (fs, name) = (self.fs.clone(), name.to_owned());
+        self.fs.revalidate_after_lookup(caller.pid(), parent)?;
         let make = async move { fs.make(parent, &name, new, mode.bits().into(), owner).await };
         self.change(caller, make).await.map(hand_over)
     }
@@ -110,6 +111,7 @@ impl Adapter {
         owner: Owner,
     ) -> Result<(EntryResponse, OpenResponse)> {
         let fs = self.fs.clone();
+        self.fs.revalidate_after_lookup(caller.pid(), parent)?;
         let create = async move {
             fs.create(parent, name.as_deref(), mode.bits().into(), owner, flags).await
         };
@@ -336,7 +338,7 @@ impl AsyncFilesystem for Adapter {
         name: &OsStr,
     ) -> Result<EntryResponse> {
         let (fs, name) = (self.fs.clone(), name.to_owned());
-        self.revalidate(caller, &[ino]).await?;
+        self.revalidate(caller, &[ino, parent]).await?;
         self.change(caller, async move { fs.link(ino, parent, &name).await }).await.map(hand_over)
     }
 

@@ -22,6 +22,7 @@ pub(crate) use namenode::NameNode;
 use prost::Message;
 use tokio::io::{AsyncWriteExt, WriteHalf};
 use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::Shared;
 use crate::exception::{Class, Exception, Result, shown};
@@ -69,7 +70,12 @@ pub(crate) trait Service: Send + Sync + 'static {
 pub(crate) fn spawn(shared: &Arc<Shared>, incoming: Incoming, service: impl Service) {
     let (runtime, shared, peer) = (&shared.runtime, shared.clone(), incoming.peer);
     runtime.spawn(async move {
-        if let Err(error) = serve(&shared, incoming.stream, peer, service).await {
+        // While a client has many calls in progress, its connection is not read.
+        let outcome = tokio::select! {
+            () = incoming.stream.hang_up() => Ok(()),
+            outcome = serve(&shared, incoming.stream, peer, service) => outcome,
+        };
+        if let Err(error) = outcome {
             tracing::debug!(peer = %peer.address, %error, "a connection ended");
         }
     });
@@ -120,7 +126,9 @@ async fn converse<S: Service>(
         let mut call = Box::pin(async move { answer(&party.0, &party.1, frame).await });
         match (&mut call).now_or_never() {
             Some(reply) => ready(reply).left_future(),
-            None => tokio::spawn(call).map(|done| done.map_err(io::Error::other)?).right_future(),
+            None => AbortOnDropHandle::new(tokio::spawn(call))
+                .map(|done| done.map_err(io::Error::other)?)
+                .right_future(),
         }
     };
     let replies = calls.map_ok(start).try_buffer_unordered(CALLS_MAX);

@@ -15,7 +15,7 @@
 use std::time::Instant;
 
 use keelfs_proto::wire::{Duty, NodeState, Seal};
-use keelfs_proto::{BlockId, Error, Result, fail};
+use keelfs_proto::{BlockId, Error, NodeId, Result, fail};
 
 use super::{Cluster, DataNode};
 use crate::state::State;
@@ -113,11 +113,20 @@ impl Cluster {
         Ok(())
     }
 
-    /// Fails while a block that was sealed on too few nodes is waiting for another replica.
-    pub(crate) fn check_durable(&self, state: &State, seal: &Seal, now: Instant) -> Result<()> {
+    /// Fails while a block that was sealed on too few nodes is waiting for another replica. A node
+    /// that the writer could not reach counts only if it has called since `since`: it may have
+    /// reported its replica just before it died.
+    pub(crate) fn check_durable(
+        &self,
+        state: &State,
+        seal: &Seal,
+        since: Instant,
+        now: Instant,
+    ) -> Result<()> {
         let block = BlockId(seal.block);
-        let (least, held) =
-            (self.replication_min_of(state, block), self.replicas.believed(block).count());
+        let is_alive = |id: &NodeId| seal.holders.contains(&id.0) || self.nodes[id].heard >= since;
+        let least = self.replication_min_of(state, block);
+        let held = self.replicas.believed(block).filter(is_alive).count();
         if seal.holders.len().max(held) >= least {
             return Ok(());
         }

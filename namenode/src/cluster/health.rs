@@ -98,11 +98,6 @@ impl HealthIndex {
         self.moved.insert(node);
     }
 
-    /// Has every block judged again, because the number of replicas that completes one has changed.
-    pub(super) fn invalidate_all(&mut self) {
-        self.sweep = Some(BlockId(0));
-    }
-
     /// Takes a deleted block out of the counts.
     pub(super) fn remove(&mut self, block: BlockId) {
         self.pending.remove(block.0);

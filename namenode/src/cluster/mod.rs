@@ -247,8 +247,10 @@ impl Cluster {
         if self.replica_target(REPLICATION_MAX) != old_target {
             // In a small cluster a block is complete with a replica on each node, and there are now
             // more nodes or fewer.
-            self.health.invalidate_all();
-            self.backlog.sweep = Some(BlockId(0));
+            for node in self.sites.all() {
+                self.backlog.unchecked |= self.replicas.blocks_on(*node);
+                self.health.invalidate_node(*node);
+            }
         }
         self.backlog.retry();
     }

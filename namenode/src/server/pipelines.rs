@@ -24,11 +24,9 @@ impl Conversation {
         allocate: &Allocate,
         room: Room,
     ) -> Result<Vec<u32>> {
-        let (writer, asked) = (self.whereabouts().await, Instant::now());
-        // With rarer heartbeats than are waited for, a node's latest one has to do as a sign of life.
-        let allowance = self.node.config.heartbeat.saturating_sub(HEARTBEAT_AWAITED_MAX);
-        let since = asked.checked_sub(allowance).unwrap_or(asked);
-        let writer = (writer, Excluded { nodes: &allocate.excluded, since });
+        let writer = self.whereabouts().await;
+        let writer =
+            (writer, Excluded { nodes: &allocate.excluded, since: self.sign_of_life_since() });
         self.await_nodes(|state, cluster, now| {
             let replication = state.replication_for(allocate)?;
             let nodes =
@@ -91,10 +89,18 @@ impl Conversation {
     /// Called after a commit has been applied. If this fails, the client sends the commit again,
     /// which changes nothing and brings it back here.
     pub(super) async fn await_durability(&self, seals: &[Seal]) -> Result<()> {
+        let since = self.sign_of_life_since();
         self.await_nodes(|state, cluster, now| {
-            seals.iter().try_for_each(|seal| cluster.check_durable(state, seal, now))
+            seals.iter().try_for_each(|seal| cluster.check_durable(state, seal, since, now))
         })
         .await
+    }
+
+    /// From when on a heartbeat shows that its node is alive for this call. With rarer heartbeats
+    /// than are waited for, a node's latest one has to do.
+    fn sign_of_life_since(&self) -> Instant {
+        let (now, heartbeat) = (Instant::now(), self.node.config.heartbeat);
+        now.checked_sub(heartbeat.saturating_sub(HEARTBEAT_AWAITED_MAX)).unwrap_or(now)
     }
 
     /// Repeats `attempt` while it fails with `Unavailable`, until every DataNode has had time to call.

@@ -66,10 +66,11 @@ impl State {
         if !tree.is_directory() || tree.length == 0 || who.is_admin() {
             return Ok(());
         }
-        if self.is_at_level(2) {
-            if !self.is_large(tree) {
-                return self.check_tree_removal(who, target.clone().unwrap_or_default()).map(drop);
-            }
+        let mut removable = walked.tree;
+        if self.is_at_level(2) && !self.is_large(tree) {
+            let checked = self.check_tree_removal(who, target.clone().unwrap_or_default());
+            removable = checked.unwrap_or(InodeId(0));
+        } else if self.is_at_level(2) {
             who.require(READ | WRITE | SEARCH, tree)?;
             let was_refused = walked.edit != 0 && walked.tree.0 == 0;
             let has_changed = self.access_changes.get(tree.id).is_some_and(|at| at > walked.edit);
@@ -77,7 +78,7 @@ impl State {
                 fail!(Unavailable, "the tree has changed while its permissions were checked");
             }
         }
-        if walked.tree != tree.id {
+        if removable != tree.id {
             let user = who.name();
             fail!(
                 PermissionDenied,

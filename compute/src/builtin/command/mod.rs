@@ -7,6 +7,8 @@ mod key_fields;
 mod lines;
 mod lookup;
 mod pipe;
+mod pipefail;
+mod shell_syntax;
 mod stage;
 
 pub use flags::streaming;

@@ -11,9 +11,9 @@ use crate::Result;
 
 pub(super) const CHUNK_BYTES: usize = 64 * 1024;
 const POLL_TIMEOUT: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
-/// After a command has ended, something that it started may still write to its output. It is given
-/// up on after this much silence.
-const STRAGGLER_GRACE: Duration = Duration::from_secs(2);
+/// After a command has ended, something that it started may still write to its output. After this
+/// much silence the task fails, since its output may be incomplete.
+const STRAGGLER_GRACE: Duration = Duration::from_secs(5);
 
 /// The other end of a process's pipes.
 pub(super) trait Peer {
@@ -73,10 +73,12 @@ pub(super) fn converse(
                 // What the command itself wrote is all in the pipe by now, which one read empties.
                 read(&mut stderr, &mut buffer)?.map(|bytes| peer.take_errors(bytes)).transpose()?;
                 peer.take_errors(&[])?;
-                if stdout.is_some() {
-                    eprintln!(
-                        "keelfs: the command has ended, and left a silent process that holds its output"
-                    );
+                if stdout.is_some() && status.success() {
+                    let advice = "`wait` for that process, or redirect its output";
+                    return Err(format!(
+                        "the command has left a process that holds its output; {advice}"
+                    )
+                    .into());
                 }
                 return peer.take_output(&[]).map(|()| status);
             }

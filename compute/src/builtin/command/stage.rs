@@ -7,6 +7,7 @@ use super::environment::variables;
 use super::lines::{Feed, Fields, LineCutter};
 use super::lookup::{pipeline, script_fault};
 use super::pipe::{CHUNK_BYTES, Peer, converse};
+use super::pipefail::with_pipefail;
 use crate::error::fatal;
 use crate::properties::command_key as key;
 use crate::{Output, RecordLoop, Records, Result, Task};
@@ -50,12 +51,12 @@ impl Program {
     }
 
     fn command(&self, task: &Task) -> Result<Command> {
-        let (program, arguments) = match self {
-            Program::Shell(line) => ("/bin/sh", vec!["-c", line]),
-            Program::Words(words) => (&*words[0], words[1..].iter().map(String::as_str).collect()),
+        let words = match self {
+            Program::Shell(line) => &vec!["/bin/sh".into(), "-c".into(), with_pipefail(line)],
+            Program::Words(words) => words,
         };
-        let mut command = Command::new(program);
-        command.args(arguments).envs(variables(task)?);
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).envs(variables(task)?);
         Ok(command)
     }
 }

@@ -55,11 +55,13 @@ fn an_excluded_node_makes_up_the_minimum_only_once_it_has_called_again() {
 fn a_block_that_was_sealed_on_one_node_is_durable_once_it_is_copied() {
     let mut sim = Sim::new(&["/r"; 3]);
     let seal = Seal { block: sim.store(&[1]), length: 100, holders: vec![1] };
-    let check = |sim: &Sim| sim.cluster.check_durable(&sim.world.state, &seal, sim.now);
+    let check = |sim: &Sim| sim.cluster.check_durable(&sim.world.state, &seal, sim.now, sim.now);
     sim.round(SECOND, &[1, 2, 3]);
     assert_eq!(check(&sim).unwrap_err().kind(), ErrorKind::Unavailable);
     sim.report(3, seal.block, 100, ReplicaState::Closed);
     check(&sim).unwrap();
+    sim.round(SECOND, &[1, 2]);
+    assert!(check(&sim).is_err(), "the third node may have died since it reported");
 }
 
 #[test]
