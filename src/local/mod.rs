@@ -13,11 +13,12 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::{Args, Subcommand};
 pub(crate) use cluster::Cluster;
+use keelfs_client::Duty;
 use keelfs_proto::settings::{chosen_client_file, default_local_dir};
 pub(crate) use plan::Shape;
 pub(crate) use process::Lifetime;
 
-use crate::output::{count, say, shell_word};
+use crate::output::{count, printable, say, shell_word};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -78,7 +79,11 @@ async fn start(dir: &Path, shape: &Shape) -> Result<()> {
     let (cluster, report) = Cluster::start(dir, shape, Lifetime::Detached).await?;
     say!("{}\n", status::from_report(&cluster, Some(&report))?)?;
     if let Some(obstacle) = report.write_obstacle {
-        anyhow::bail!("the cluster is running, but writing data would fail: {obstacle}");
+        let trouble = format!("the cluster is running, but writing data would fail: {obstacle}");
+        // The next step is then `admin recommission`, which a script should get to.
+        let is_by_order = report.datanodes.iter().any(|node| node.duty != Duty::InService);
+        anyhow::ensure!(is_by_order, trouble);
+        return Ok(say!("Note: {}", printable(trouble))?);
     }
     if let Some(copies) =
         cluster.plan.settings.replication().filter(|copies| *copies < plan::REPLICATION)

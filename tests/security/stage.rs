@@ -128,8 +128,10 @@ impl Stage {
     /// All that a refused call might have changed, but for the record of the calls themselves.
     pub(super) async fn everything(&self) -> Vec<Value> {
         let backup = self.cluster.home.path().join("backup");
-        let _ = fs::remove_file(&backup);
-        succeed(&mut self.cluster.keelfs("admin backup backup --life 0s"));
+        // A backup with a life would itself add a row.
+        let (admin, mut image) = (self.cluster.admin(), Vec::new());
+        admin.backup_with_life(&mut image, Some(Duration::ZERO)).await.unwrap();
+        fs::write(&backup, image).unwrap();
         let rows = succeed(&mut self.cluster.keelfs("admin dump backup"));
         let mut rows: Vec<Value> =
             rows.lines().map(|line| serde_json::from_str(line).unwrap()).collect();

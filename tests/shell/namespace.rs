@@ -4,10 +4,11 @@ use keelfs_client::CreateOptions;
 use serde_json::json;
 
 use super::Shell;
+use crate::support::local::LocalCluster;
 
 #[test]
 fn listings_and_changes_read_as_those_of_hdfs() {
-    let shell = Shell::start("2");
+    let shell = Shell(LocalCluster::start(&["--datanodes", "2", "--set", "replication=2"]));
     shell.write("d/a.txt", "hello");
     shell.write("d/B.csv", [b'x'; 1536]);
     shell.write("d/sub/c.txt", "");
@@ -26,8 +27,8 @@ fn listings_and_changes_read_as_those_of_hdfs() {
 
 fn listings(shell: &Shell) {
     let listing = "Found 3 items\n\
-        -rw-r--r--   3 ann staff      1.5 K 2020-01-02 03:04 /d/B.csv\n\
-        -rw-r--r--   3 ann staff          5 2021-01-02 03:04 /d/a.txt\n\
+        -rw-r--r--   2 ann staff      1.5 K 2020-01-02 03:04 /d/B.csv\n\
+        -rw-r--r--   2 ann staff          5 2021-01-02 03:04 /d/a.txt\n\
         drwxr-xr-x   - ann staff          0 2020-01-02 03:04 /d/sub\n";
     assert_eq!(shell.ok("-ls -h /d"), listing);
     assert_eq!(shell.ok("ls -C -t /d"), "/d/a.txt\n/d/B.csv\n/d/sub\n");

@@ -45,7 +45,10 @@ impl Node {
         let log = File::options().create(true).append(true).open(self.home.join("log")).unwrap();
         let mut command = keelfs(&self.home);
         command.args([role, "--config", "node.toml"]).env_remove("KEELFS_LOG").stderr(log);
-        command.env(faults::VARIABLE, self.home.join("faults"));
+        // The journal of faults cannot follow a node onto a `SmallDisk`.
+        if !self.home.join("disk").exists() {
+            command.env(faults::VARIABLE, self.home.join("faults"));
+        }
         command
     }
 

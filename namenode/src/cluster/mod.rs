@@ -63,7 +63,7 @@ pub(crate) struct Cluster {
     /// As of the last check: a node that may be alive, and has never reported.
     awaited: Option<NodeId>,
     health: health::HealthIndex,
-    /// As of the last check: the nodes that have lately fallen silent.
+    /// As of the last check: the nodes that have lately fallen silent, if writes can do without them.
     silent: Vec<NodeId>,
     backlog: backlog::Backlog,
     /// When the blocks that are stuck were last tried.

@@ -168,8 +168,8 @@ impl Cluster {
                 .extract_if(.., |block| !self.has_enough(state, BlockId(*block), term, now));
             let is_needed = |block: u64| {
                 let census = self.census(BlockId(block), now);
-                census.live == 0
-                    || census.serving.len() < state.block(BlockId(block)).replication as usize
+                let target = self.replica_target(state.block(BlockId(block)).replication);
+                census.live == 0 || census.serving.len() < target as usize
             };
             // A report puts it back on the books. For one that is only in doubt, waiting will do.
             if Vec::from_iter(withheld).into_iter().any(is_needed) {

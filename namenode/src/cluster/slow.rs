@@ -38,6 +38,9 @@ impl Cluster {
                 self.silent.extend((!node.row.is_gone()).then_some(*id));
             }
         }
+        if !self.silent.is_empty() && !self.can_spare_silent(REPLICATION_MAX, now) {
+            self.silent.clear();
+        }
     }
 
     fn find_slow_nodes(&self) -> HashMap<NodeId, String> {
@@ -84,9 +87,6 @@ impl Cluster {
     /// The addresses to which DataNodes should cut their pipelines. This reaches the writers that do
     /// not ask for [`Cluster::laggards`], such as Hadoop's.
     pub(super) fn silent_peers(&self, now: Instant) -> Vec<String> {
-        if self.silent.is_empty() || !self.can_spare_silent(REPLICATION_MAX, now) {
-            return Vec::new();
-        }
         let still_silent = self.silent.iter().filter(|id| self.is_silent(**id, now));
         still_silent.map(|id| self.nodes[id].row.address.clone()).collect()
     }

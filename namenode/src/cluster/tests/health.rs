@@ -45,6 +45,8 @@ fn the_counts_agree_with_fsck_after_every_random_step() {
     for seed in 0..20 {
         let mut random = StdRng::seed_from_u64(seed);
         let mut sim = Sim::new(&["/r1", "/r1", "/r1", "/r2", "/r2"]);
+        // A NameNode that has just started counts nothing while a node owes it a report.
+        sim.round(6 * SECOND, &nodes);
         let mut blocks = vec![sim.store(&[1, 2, 3])];
         for step in 0..150 {
             let (node, block) =

@@ -100,8 +100,8 @@ impl Run {
     fn step(&mut self, context: &str) {
         let (path, other, flag) = (self.path(), self.path(), self.random.random_bool(0.5));
         let kind = *[
-            0, 0, 0, 1, 1, 1, 1, 2, 2, 3, 3, 3, 3, 3, 4, 5, 5, 6, 7, 7, 7, 7, 7, 8, 8, 8, 8, 9, 10,
-            11, 11, 11, 12, 13, 14, 14, 15, 16, 16, 17,
+            0, 0, 0, 1, 1, 1, 1, 2, 2, 3, 3, 3, 3, 3, 4, 5, 5, 6, 7, 7, 7, 7, 7, 7, 7, 7, 8, 8, 8,
+            8, 9, 10, 11, 11, 11, 12, 13, 14, 14, 15, 16, 16, 17,
         ]
         .choose(&mut self.random)
         .unwrap();
