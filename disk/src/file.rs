@@ -23,10 +23,13 @@ pub struct File {
     pub(crate) inner: fs::File,
 }
 
-/// A file that takes its name, durably, once it is whole. Dropping it sooner removes it.
+/// A file that takes its name, durably, once it is whole. Dropping it sooner removes it, or makes it
+/// a spare again.
 pub struct Replacement {
     file: File,
     target: PathBuf,
+    /// The name and the size of the spare that is being written over.
+    spare: Option<(PathBuf, u64)>,
     length: u64,
     committed: bool,
 }
@@ -64,7 +67,7 @@ impl Disk {
     /// The same, for contents that are streamed.
     fn begin_replace(&self, path: &Path) -> io::Result<Replacement> {
         let file = self.create(&temporary(path))?;
-        Ok(Replacement { file, target: path.into(), length: 0, committed: false })
+        Ok(Replacement { file, target: path.into(), spare: None, length: 0, committed: false })
     }
 
     fn names(&self, file: &fs::Metadata) -> u64 {
@@ -87,7 +90,8 @@ impl Disk {
         self.rename(spare, &temporary(path))?;
         self.sync_dir(parent(path))?;
         let file = self.open(&temporary(path))?;
-        Ok(Replacement { file, target: path.into(), length: 0, committed: false })
+        let spare = Some((spare.into(), file.size()?));
+        Ok(Replacement { file, target: path.into(), spare, length: 0, committed: false })
     }
 
     fn file(&self, path: &Path, inner: fs::File) -> File {
@@ -197,9 +201,17 @@ impl io::Write for Replacement {
 
 impl Drop for Replacement {
     fn drop(&mut self) {
-        if !self.committed {
+        if self.committed {
+            return;
+        }
+        let File { disk, path, .. } = &self.file;
+        // On a full disk, the next try needs the spare's space, which others would take if it were freed.
+        let is_spare_again = self.spare.as_ref().is_some_and(|(spare, size)| {
+            self.file.set_len(*size).and_then(|()| disk.rename(path, spare)).is_ok()
+        });
+        if !is_spare_again {
             // Whatever stopped the writer is the error to report.
-            let _ = self.file.disk.remove(&self.file.path);
+            let _ = disk.remove(path);
         }
     }
 }
@@ -223,5 +235,17 @@ mod tests {
             assert_eq!((fs::read(&path).unwrap(), spare.exists()), (b"new".into(), is_linked));
         }
         assert_eq!(fs::read(backup).unwrap(), b"the older");
+    }
+
+    #[test]
+    fn a_replacement_that_is_given_up_leaves_the_spare_as_large_as_it_was() {
+        let (disk, home) = (Disk::new(crate::Engine::Plain), tempfile::tempdir().unwrap());
+        let [path, spare] = ["file", "spare"].map(|name| home.path().join(name));
+        fs::write(&spare, "old").unwrap();
+        let mut replacement = disk.begin_replace_over(&path, &spare).unwrap();
+        io::Write::write_all(&mut replacement, b"much longer").unwrap();
+        drop(replacement);
+        assert_eq!(disk.list(home.path()).unwrap(), ["spare"]);
+        assert_eq!(spare.metadata().unwrap().len(), 3);
     }
 }

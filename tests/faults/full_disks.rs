@@ -58,7 +58,7 @@ async fn a_namenode_whose_disk_is_full_serves_reads_and_deletes_and_says_that_wr
     assert!(!Verdict::of(&admin.report().await.unwrap()).writable);
 
     // These edits are larger than the whole reserve, so the log must win its space back.
-    let long_way = format!("{}missing", "./".repeat(4000));
+    let long_way = format!("{}/", "x".repeat(250)).repeat(32) + "missing";
     let delete = async |_| {
         let attempt = async || {
             let refusal = client.remove_file(format!("/{long_way}")).await.unwrap_err();

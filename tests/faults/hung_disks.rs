@@ -5,7 +5,7 @@ use keelfs_disk::faults::{self, Action, Op, Rule};
 use rustix::process::Signal;
 
 use crate::support::cluster::{Cluster, assert_holds, await_recovery, put};
-use crate::support::{eventually, pattern, succeed};
+use crate::support::{eventually, pattern, refuse, succeed};
 
 /// Two DataNodes that hold everything, of which the first has the volumes `data` and `sick`.
 fn unstarted() -> Cluster {
@@ -85,6 +85,24 @@ async fn blocks_that_are_open_on_a_hung_volume_are_recovered_and_repaired() {
     for path in ["/0", "/1"] {
         assert_holds(&client, path, &data).await;
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn recovery_waits_for_a_hung_volume_that_has_the_only_copy_of_flushed_bytes() {
+    let cluster = Cluster::unstarted(1, 1).with("io_timeout", "1s").with("scrub_rate", 0);
+    cluster.configure(&cluster.datanodes[0], |file| file["volumes"] = vec!["sick"].into());
+    cluster.start_all().await;
+    let (node, client, data) = (&cluster.datanodes[0], cluster.client().await, pattern(1, 5000));
+    let mut writer = client.create("/f", &CreateOptions::new()).await.unwrap();
+    writer.write_bytes(data.clone()).await.unwrap();
+    writer.flush().await.unwrap();
+    node.set_rule(Op::Any, "/sick", Action::Hang);
+    node.await_log("a volume still hangs");
+    assert!(refuse(&mut cluster.keelfs("admin recover /f")).contains("do not answer"));
+    node.lift_rule();
+    await_recovery(&client, "/f").await;
+    await_trouble(&cluster, None).await;
+    assert_holds(&client, "/f", &data).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

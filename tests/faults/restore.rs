@@ -177,6 +177,14 @@ async fn a_backup_restores_the_files_that_compaction_has_moved_until_it_is_relea
     let is_stored = || cluster.datanodes.iter().any(|node| node.replica(packed_in).is_some());
     throughout(3, async || assert!(is_stored())).await;
 
+    // An operator may try a later backup first, and find that the mistake is in it already.
+    succeed(&mut cluster.keelfs("admin backup too-late"));
+    cluster.namenodes[0].erase();
+    restore(&cluster, "too-late");
+    cluster.start_all().await;
+    succeed(&mut cluster.keelfs("admin safemode leave --discard-unknown-blocks"));
+    throughout(3, async || assert!(is_stored())).await;
+
     cluster.namenodes[0].erase();
     restore(&cluster, "saved");
     cluster.start_all().await;

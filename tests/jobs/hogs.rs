@@ -22,7 +22,7 @@ fn a_task_is_stopped_at_its_share_of_the_disk_however_it_takes_it() {
         "seq 5000 | xargs touch",
         "mkdir hidden; exec 3>hidden/big; chmod 0 hidden; cat /dev/zero >&3",
     ] {
-        let line = format!("{ONE_TRY} --mapper '{hog}; sleep 600'");
+        let line = format!("{ONE_TRY} --mapper '{hog}; sleep 30'");
         let error = refuse(&mut as_user(&jobs, "bob", &line));
         assert!(error.contains("scratch space"), "{hog}: {error}");
         wait_for("the space to come back", || (disk.free_bytes() > 60 << 20).then_some(()));

@@ -1,12 +1,15 @@
 //! Space comes back and extents join, unasked and without harm.
 
+use std::ffi::OsStr;
 use std::sync::Arc;
+use std::time::Duration;
 
+use keelfs_client::internal::Compactor;
 use keelfs_client::{Client, CreateOptions};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-use super::unmounted::{connect, create};
+use super::unmounted::{READ_WRITE, ROOT, connect, create};
 use super::{compacting_cluster, rewrites};
 use crate::support::cluster::{Cluster, assert_holds};
 use crate::support::node::Node;
@@ -109,6 +112,46 @@ async fn clones_stay_shared_when_their_block_is_rewritten() {
     for n in 0..10 {
         assert_holds(&client, &format!("/{n}"), &data[..200_000]).await;
     }
+    cluster.verify().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_clone_that_is_made_after_the_plan_does_not_part_other_files_from_their_clones() {
+    const MIB: u64 = 1 << 20;
+    let cluster = Cluster::unstarted(1, 3).with("compaction_interval", "200ms");
+    let cluster = cluster.with("compaction_rate", 0);
+    cluster.start_all().await;
+    let (fs, client) = (connect(&cluster, |_| {}).await, cluster.client().await);
+    // `one` has bytes of the source's first block, and `both` has those and some of its second.
+    let ((_, source), data) = (create(&fs, "source").await, pattern(0, 2 << 20));
+    source.write(Some(0), data.clone(), false).await.unwrap();
+    let ((_, one), (_, both)) = (create(&fs, "one").await, create(&fs, "both").await);
+    for (clone, offset) in [(&one, 0), (&both, 0), (&both, MIB)] {
+        clone.clone_from(&source, offset, offset, 200_000).await.unwrap();
+    }
+    fs.close().await.unwrap();
+    client.truncate("/source", 0).await.unwrap();
+
+    // The first claim starts a search, whose plan then waits for the next.
+    let mut compactor = Compactor::new(cluster.client().await, "test".into(), u64::MAX);
+    assert_eq!(compactor.work().await.unwrap(), None);
+    tokio::time::sleep(Duration::from_millis(500)).await;
+    let fs = connect(&cluster, |_| {}).await;
+    let entry = fs.lookup(ROOT, OsStr::new("both")).await.unwrap();
+    let both = fs.open(entry.attr.attr.ino, READ_WRITE, 0).await.unwrap();
+    create(&fs, "late").await.1.clone_from(&both, MIB, 0, 200_000).await.unwrap();
+    let compact = async {
+        loop {
+            compactor.work().await.unwrap();
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    };
+    tokio::select! {
+        () = await_space(&cluster, 400_000) => {}
+        () = compact => {}
+    }
+    assert_holds(&client, "/one", &data[..200_000]).await;
+    assert_holds(&client, "/late", &data[MIB as usize..][..200_000]).await;
     cluster.verify().await;
 }
 

@@ -20,8 +20,8 @@ use crate::support::cluster::{Cluster, assert_holds};
 use crate::support::mount::assert_same;
 use crate::support::{eventually, pattern};
 
-const ROOT: INodeNo = INodeNo::ROOT;
-const READ_WRITE: OpenFlags = OpenFlags(libc::O_RDWR);
+pub(super) const ROOT: INodeNo = INodeNo::ROOT;
+pub(super) const READ_WRITE: OpenFlags = OpenFlags(libc::O_RDWR);
 
 pub(super) async fn connect(
     cluster: &Cluster,

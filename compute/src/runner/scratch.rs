@@ -69,15 +69,21 @@ pub(super) fn free_bytes(dir: &Path) -> io::Result<u64> {
 struct Usage {
     /// The bytes under each name in `jobs/`.
     entries: HashMap<String, u64>,
+    /// What small files count as, beyond the space that they take.
+    surcharge: u64,
     free: u64,
 }
 
 impl Usage {
     fn measure(dir: &Path, attempts: &Attempts) -> io::Result<Usage> {
-        let (mut entries, mut seen) = (HashMap::new(), HashSet::new());
-        let mut size = |found: Metadata| match found.nlink() == 1 || seen.insert(found.ino()) {
-            true => (found.blocks() * 512).max(FILE_BYTES_MIN),
-            false => 0,
+        let (mut entries, mut seen, mut surcharge) = (HashMap::new(), HashSet::new(), 0);
+        let mut size = |found: Metadata| {
+            if found.nlink() != 1 && !seen.insert(found.ino()) {
+                return 0;
+            }
+            let taken = found.blocks() * 512;
+            surcharge += FILE_BYTES_MIN.saturating_sub(taken);
+            taken.max(FILE_BYTES_MIN)
         };
         let mut names = Vec::from_iter(fs::read_dir(dir)?.flatten().map(|entry| entry.file_name()));
         // A shipped file counts for the cache, and not for the attempts that have links to it.
@@ -92,11 +98,15 @@ impl Usage {
             let unlinked = processes::unlinked_files(root, dir).into_iter().map(&mut size);
             *entries.entry(id.to_string()).or_default() += unlinked.sum::<u64>();
         }
-        Ok(Usage { entries, free: free_bytes(dir)? })
+        Ok(Usage { entries, surcharge, free: free_bytes(dir)? })
     }
 
     fn used(&self) -> u64 {
         self.entries.values().sum()
+    }
+
+    fn allowed(&self, limit: ScratchLimit) -> u64 {
+        limit.bytes(self.used() - self.surcharge, self.free)
     }
 
     fn of_attempt(&self, id: &AttemptId) -> u64 {
@@ -122,7 +132,7 @@ impl Usage {
         leaving: &[&AttemptId],
     ) -> Option<&'a AttemptId> {
         let freed: u64 = leaving.iter().map(|id| self.of_attempt(id)).sum();
-        if self.used() - freed <= limit.bytes(self.used(), self.free) {
+        if self.used() - freed <= self.allowed(limit) {
             return None;
         }
         let suspects = staying.iter().map(|id| (self.of_job(id), self.of_attempt(id), *id));
@@ -144,7 +154,7 @@ pub(super) async fn watch_volume(
         if let Ok(free) = blocking(move || free_bytes(&own)).await {
             // At worst, all that has been taken since the last walk is scratch space.
             let at_worst = usage.used() + usage.free.saturating_sub(free);
-            let spare = limit.bytes(at_worst, free).saturating_sub(at_worst);
+            let spare = limit.bytes(at_worst - usage.surcharge, free).saturating_sub(at_worst);
             pause = if spare < CLOSE_BYTES { CLOSE_INTERVAL } else { INTERVAL };
             let has_run_out = had_room && free < limit.last_bytes();
             had_room |= free >= limit.last_bytes();
@@ -174,7 +184,7 @@ fn enforce(
     has_run_out: bool,
 ) -> io::Result<(Usage, bool)> {
     let mut usage = Usage::measure(&dir, attempts)?;
-    let is_over = usage.used() > limit.bytes(usage.used(), usage.free);
+    let is_over = usage.used() > usage.allowed(limit);
     if is_over && dir == site.dirs[0] && site.cache.evict_unused() {
         usage = Usage::measure(&dir, attempts)?;
     }
@@ -183,8 +193,7 @@ fn enforce(
     let (culprit, volume) = (usage.culprit(limit, &staying, &leaving), dir.display());
     if let Some(id) = culprit {
         let [own, all, most] =
-            [usage.of_job(id), usage.used(), limit.bytes(usage.used(), usage.free)]
-                .map(|bytes| bytes >> 20);
+            [usage.of_job(id), usage.used(), usage.allowed(limit)].map(|bytes| bytes >> 20);
         attempts[id].evict(format!(
             "its job used {own} MiB of scratch space in {volume}, where all jobs had {all} MiB and \
              may have {most} MiB (task_scratch_percent)"
@@ -221,7 +230,7 @@ mod tests {
         let sizes =
             [(&small, 10), (&large, 50), (&other, 100)].map(|(id, mib)| (id.to_string(), mib));
         let entries = sizes.into_iter().chain([(output, 150)]).map(|(name, mib)| (name, mib * MIB));
-        let mut usage = Usage { entries: entries.collect(), free: 190 * MIB };
+        let mut usage = Usage { entries: entries.collect(), surcharge: 0, free: 190 * MIB };
         assert_eq!(usage.culprit(LIMIT, &[&small, &large, &other], &[]), Some(&large));
         assert_eq!(usage.culprit(LIMIT, &[&small, &other], &[&large]), None);
         usage.free += 100 * MIB;

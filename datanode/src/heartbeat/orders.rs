@@ -9,7 +9,7 @@
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use keelfs_proto::wire::{self, Fenced, Orders};
+use keelfs_proto::wire::{self, Fenced, Orders, VolumeCondition};
 use keelfs_proto::{BlockId, ErrorKind};
 use parking_lot::Mutex;
 use tracing::warn;
@@ -70,7 +70,11 @@ impl Shared {
             match store.volume_of(order.block()) {
                 None => fenced.extend(order.carry_out_without_disk(store, &validity)),
                 Some(volume) if volume.is_hung() && volume.is_lost() => {
-                    fenced.extend(order.carry_out_without_disk(store, &validity));
+                    // A disk that has only hung may come back with the last copy of flushed bytes.
+                    // Without an answer, the leader waits for it unless another node has them.
+                    let may_come_back = volume.condition() == VolumeCondition::Hung;
+                    let answer = order.carry_out_without_disk(store, &validity);
+                    fenced.extend(answer.filter(|_| !may_come_back));
                 }
                 Some(volume) => {
                     match by_volume.iter_mut().find(|(known, _)| Arc::ptr_eq(known, &volume)) {

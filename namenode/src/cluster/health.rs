@@ -23,6 +23,7 @@ use roaring::RoaringTreemap;
 use super::Cluster;
 use super::repair::BLOCKS_PER_ROUND;
 use crate::state::State;
+use crate::stored::Block;
 
 /// The pause between two rechecks of the unhealthy blocks grows with each this many of them.
 const UNHEALTHY_BLOCKS_PER_PAUSE: u64 = 100_000;
@@ -191,7 +192,9 @@ impl Cluster {
             index.sweep = all.next();
         }
         for id in blocks {
-            let block = state.blocks.get(id).filter(|block| !block.open && block.is_needed());
+            // Like fsck, this passes over a block that is only kept for a backup.
+            let is_for_files = |block: &Block| block.references > 0 || block.session != 0;
+            let block = state.blocks.get(id).filter(|block| !block.open && is_for_files(block));
             let health = block.map(|block| self.judge_as_recorded(state, id, block.replication));
             self.health.record(id, health.unwrap_or(BlockHealth::Healthy));
         }

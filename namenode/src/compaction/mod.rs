@@ -2,8 +2,8 @@
 //! the DataNodes that ask. It also finishes every change of a file's replication, whoever asked.
 //!
 //! None of it is stored. A rewrite that is lost is found again, and one that is done twice does no
-//! harm. A DataNode copies the bytes and sends a `Relocate` for each file, which the leader refuses
-//! if the bytes would end up less safe or less shared than they were.
+//! harm. A DataNode copies the bytes and sends a `Relocate` for each file, and the leader stops
+//! the moves that would leave bytes less safe or less shared than they were.
 
 mod fragments;
 mod plan;
@@ -19,8 +19,8 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use keelfs_proto::limits::CHANGE_ITEMS_MAX;
-use keelfs_proto::wire::{Extent, Grant, Located, Relocate, Rewrite};
-use keelfs_proto::{BlockId, InodeId, Result, fail};
+use keelfs_proto::wire::{Extent, Grant, Located, Move, Relocate, Rewrite};
+use keelfs_proto::{BlockId, InodeId, Result};
 use plan::Scope;
 pub(crate) use queue::Queue;
 
@@ -62,7 +62,8 @@ impl Node {
     async fn search(self: Arc<Node>, search: u64, claimed: HashSet<u64>, is_full: bool) {
         let (began, block_size) = (Instant::now(), self.config.block_size);
         let busy_since = time_of_day() - self.config.compaction_interval.as_nanos() as i64;
-        let scope = Scope { block_size, busy_since, claimed, search, is_full };
+        let available = self.machine.with_cluster(|_, cluster| cluster.space(began).available);
+        let scope = Scope { block_size, busy_since, claimed, search, is_full, available };
         let (plan, planned_at) =
             self.on_snapshot(move |state| (plan::plan(state, &scope), state.meta.edits)).await;
         let retargets = plan.retargets.clone();
@@ -106,19 +107,22 @@ impl Node {
         rewrite
     }
 
-    /// Refuses a relocation that would make things worse, whichever client sends it.
-    pub(crate) fn check_relocation(&self, client: &[u8], op: &Relocate) -> Result<()> {
+    /// Refuses a relocation that would make bytes less safe, whichever client sends it.
+    ///
+    /// It also drops the moves out of blocks that were cloned after the rewrite was planned, since the
+    /// new clone would keep the old bytes. The other moves go ahead: to refuse them would part the
+    /// file from those of its clones that have moved already.
+    pub(crate) fn vet_relocation(&self, client: &[u8], op: &mut Relocate) -> Result<()> {
         let planned_at = self.rewrites.lock().work_of(client).map(|work| work.planned_at);
-        let pairs = op.moves.iter().map(|one| (one.from.unwrap_or_default().block, one.block));
-        let pairs = BTreeSet::from_iter(pairs.take(CHANGE_ITEMS_MAX));
+        let source = |one: &Move| BlockId(one.from.unwrap_or_default().block);
         self.machine.with_cluster(|state, cluster| {
             let Some(file) = state.find(InodeId(op.inode)) else { return Ok(()) };
-            for (from, to) in pairs.into_iter().map(|(from, to)| (BlockId(from), BlockId(to))) {
-                if planned_at.is_some_and(|edit| cluster.may_be_shared_since(from, edit)) {
-                    // The new clone would keep the old bytes, and both copies would stay.
-                    fail!(Busy, "block {from} was cloned after its rewrite was planned");
-                }
-                cluster.check_as_safe(state, (from, to), file.replication, Instant::now())?;
+            if let Some(edit) = planned_at {
+                op.moves.retain(|one| !cluster.may_be_shared_since(source(one), edit));
+            }
+            let pairs = op.moves.iter().map(|one| (source(one), BlockId(one.block)));
+            for pair in BTreeSet::from_iter(pairs.take(CHANGE_ITEMS_MAX)) {
+                cluster.check_as_safe(state, pair, file.replication, Instant::now())?;
             }
             Ok(())
         })

@@ -46,6 +46,8 @@ pub(super) struct Scope {
     /// Too few DataNodes have room for a block. Then only rewrites that free space are planned, one
     /// for each block and the cheapest first, so that each frees its block with little room.
     pub(super) is_full: bool,
+    /// The free bytes of all DataNodes.
+    pub(super) available: u64,
 }
 
 #[derive(Default)]
@@ -63,9 +65,12 @@ pub(super) struct Plan {
 }
 
 pub(super) fn plan(state: &State, scope: &Scope) -> Plan {
+    // Each kept byte has taken up to one byte of the free space, so they meet in the middle.
+    let backup_allowance = scope.available.saturating_sub(state.kept_for_backups().1) / 2;
     let mut planner = Planner {
         state,
         scope,
+        backup_allowance: if scope.is_full { 0 } else { backup_allowance },
         plan: Plan { is_for_full_cluster: scope.is_full, ..Plan::default() },
     };
     let (windows, deferred) = match scope.is_full {
@@ -75,7 +80,12 @@ pub(super) fn plan(state: &State, scope: &Scope) -> Plan {
     planner.plan.deferred = deferred || !scope.claimed.is_empty();
     let (crowded, others): (Vec<_>, Vec<_>) = windows.into_iter().partition(|one| one.is_crowded);
     let mut windows = planner.this_turn(crowded, |window| window.extents);
-    windows.extend(planner.this_turn(others, |window| window.extents));
+    for window in planner.this_turn(others, |window| window.extents) {
+        let moved = window.extents(state).map(|extent| (extent.block, extent.length));
+        if planner.spend_allowance(Vec::from_iter(moved)) {
+            windows.push(window);
+        }
+    }
     let blocks = planner.blocks_to_examine();
 
     let mut wanted = Wanted::default();
@@ -93,6 +103,8 @@ pub(super) fn plan(state: &State, scope: &Scope) -> Plan {
 struct Planner<'a> {
     state: &'a State,
     scope: &'a Scope,
+    /// How many more bytes, in all replicas, may be copied out of blocks that a backup names.
+    backup_allowance: u64,
     plan: Plan,
 }
 
@@ -156,9 +168,7 @@ impl Planner<'_> {
             let (block, all) = (self.state.block(BlockId(id)), &*references.of(id));
             let mut segments = segments(all);
             let live = segments.iter().map(Segment::padded_bytes).sum();
-            // Moving bytes out of a block that a backup names frees nothing while the backup lives.
-            let is_kept = self.scope.is_full && self.state.backup_expiry(BlockId(id)).is_some();
-            let frees_space = is_wasteful(&block, live) && !is_kept;
+            let frees_space = is_wasteful(&block, live) && self.spend_allowance([(id, live)]);
             let asked = BTreeSet::from_iter(segments.iter().map(|segment| segment.replication));
             let is_misreplicated = asked.iter().any(|asked| *asked != block.replication);
             self.plan.misreplicated |= is_misreplicated;
@@ -171,7 +181,11 @@ impl Planner<'_> {
             } else if is_misreplicated {
                 segments.retain(|segment| segment.replication != block.replication);
                 moving.push((live, survivors(id, all, segments)));
-            } else if self.is_tiny(&block) && !all.is_empty() && self.may_merge(&block, all) {
+            } else if self.is_tiny(&block)
+                && !all.is_empty()
+                && self.may_merge(&block, all)
+                && self.spend_allowance([(id, live)])
+            {
                 let merged = tiny.entry(block.replication).or_default();
                 merged.push((live, survivors(id, all, segments)));
             }
@@ -183,6 +197,20 @@ impl Planner<'_> {
             true => self.plan.rewrites.extend(blocks.flat_map(|moving| pack(moving, size))),
             false => self.plan.rewrites.extend(pack(blocks.flatten().collect(), size)),
         }
+    }
+
+    /// Whether these numbers of bytes may be copied out of these blocks. A block that a backup names
+    /// stays until the backup ends, so such copies only take space for now. They may take half of what
+    /// is free, and the rest waits, so that compaction never fills the cluster.
+    fn spend_allowance(&mut self, copies: impl IntoIterator<Item = (u64, u64)>) -> bool {
+        let state = self.state;
+        let copies = copies.into_iter().map(|(id, bytes)| (BlockId(id), bytes));
+        let kept = copies.filter(|(id, _)| state.backup_expiry(*id).is_some());
+        let cost = kept.map(|(id, bytes)| bytes * u64::from(state.block(id).replication)).sum();
+        let left = self.backup_allowance.checked_sub(cost);
+        self.backup_allowance = left.unwrap_or(self.backup_allowance);
+        self.plan.deferred |= left.is_none();
+        left.is_some()
     }
 
     fn may_move(&self, id: u64, block: &Block) -> bool {

@@ -21,7 +21,8 @@ struct Scene {
 
 fn quiet() -> Scope {
     let claimed = HashSet::new();
-    Scope { block_size: 128 * MIB, busy_since: i64::MAX, claimed, search: 0, is_full: false }
+    let (block_size, available) = (128 * MIB, u64::MAX);
+    Scope { block_size, busy_since: i64::MAX, claimed, search: 0, is_full: false, available }
 }
 
 /// By block: where each of its pieces was copied from, as `(start, old block, old start)`.
@@ -251,6 +252,24 @@ fn a_full_cluster_frees_one_block_at_a_time_and_the_cheapest_first() {
     assert_eq!(sizes(&scene.world), [8, 28]);
     scene.world.edit(edit::Body::HoldBackup(1));
     assert_eq!(sizes(&scene.world), [0; 0], "a backup would keep both blocks");
+}
+
+#[test]
+fn copies_of_what_a_backup_keeps_take_at_most_half_of_the_free_space() {
+    let mut scene = Scene::new();
+    for offset in [0, 128 * MIB] {
+        let punch = Punch { target: at("/f"), offset, length: 28 * MIB, length_min: 0 };
+        scene.world.change(Body::Punch(punch)).unwrap();
+    }
+    let copied = |world: &World, available| {
+        let plan = plan::plan(&world.state, &Scope { available: available * MIB, ..quiet() });
+        (plan.rewrites.iter().map(rewrite::padded_bytes).sum::<u64>() / MIB, plan.deferred)
+    };
+    assert_eq!(copied(&scene.world, 500), (200, false));
+    scene.world.edit(edit::Body::HoldBackup(1));
+    // Each block has 100 MiB that are live, in three replicas.
+    let planned = [500, 700, 1300].map(|available| copied(&scene.world, available));
+    assert_eq!(planned, [(0, true), (100, true), (200, false)]);
 }
 
 #[test]

@@ -11,6 +11,7 @@ use tracing::{error, info};
 
 use super::codec::LogId;
 use super::image::Applied;
+use super::log::Reserve;
 use super::{Types, damaged, naming};
 
 const SUFFIX: &str = ".image";
@@ -159,6 +160,12 @@ impl Checkpoints {
             }
         }
         Ok(newest.last_log_id)
+    }
+
+    /// For a full disk: has the next image written over a spare of the log's `reserve`.
+    pub(super) fn take_spare_from(&self, reserve: &Reserve) -> io::Result<()> {
+        let _writing = self.writing.lock();
+        reserve.donate_spare(&self.dir.join(SPARE))
     }
 
     pub(super) fn newest(&self) -> io::Result<Option<SnapshotOf<Types, Image>>> {

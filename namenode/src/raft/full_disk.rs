@@ -15,8 +15,8 @@ use tokio::time::sleep;
 use tracing::{error, warn};
 
 use super::log::{SEGMENT_BYTES, is_disk_full};
+use crate::Node;
 use crate::stored::Caller;
-use crate::{Node, blocking};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 /// With less of the reserve left, checkpoints are written to win some back.
@@ -94,9 +94,8 @@ impl Node {
             outcome = self.checkpoint().await;
         }
         if is_full(&outcome) {
-            // A young cluster has no older checkpoint to write over, but its state is small.
-            let reserve = self.log_reserve.clone();
-            blocking(move || reserve.release_spare(2)).await?;
+            // A young cluster has no older checkpoint that is large enough, but its state is small.
+            self.machine.take_spare_from(self.log_reserve.clone()).await?;
             outcome = self.checkpoint().await;
         }
         outcome

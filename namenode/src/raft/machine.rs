@@ -20,6 +20,7 @@ use super::checkpoints::{Checkpoints, Image, Kept};
 use super::codec::{Entry, LogId};
 use super::full_disk::wait_for_room;
 use super::image::Applied;
+use super::log::Reserve;
 use super::{Command, Types};
 use crate::cluster::{Cluster, Holders, Policy, Replicas};
 use crate::state::State;
@@ -123,6 +124,12 @@ impl Machine {
     pub(super) async fn retire_older_checkpoint(&self) -> io::Result<Option<LogId>> {
         let shared = self.0.clone();
         blocking(move || shared.checkpoints.retire_older()).await
+    }
+
+    /// See [`Checkpoints::take_spare_from`].
+    pub(super) async fn take_spare_from(&self, reserve: Arc<Reserve>) -> io::Result<()> {
+        let shared = self.0.clone();
+        blocking(move || shared.checkpoints.take_spare_from(&reserve)).await
     }
 
     pub(super) fn lineage(&self) -> u64 {

@@ -57,10 +57,7 @@ fn read(disk: &Disk, source: &Path) -> io::Result<Applied> {
     let applied = if source.is_dir() {
         replay(disk, source)?
     } else {
-        let mut applied = Applied::read(fs::File::open(source)?)?;
-        // What was kept for earlier backups may have been deleted since, and would count as missing.
-        applied.state.release_kept_blocks(u64::MAX, usize::MAX);
-        applied
+        Applied::read(fs::File::open(source)?)?
     };
     match applied.state.is_formatted() {
         true => Ok(applied),

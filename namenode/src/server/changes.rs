@@ -70,7 +70,7 @@ impl Conversation {
                 allocate.excluded.clear();
             }
             change::Body::Relocate(op) if !is_retry() => {
-                if let Err(refusal) = node.check_relocation(&batch.client, op) {
+                if let Err(refusal) = node.vet_relocation(&batch.client, op) {
                     return self.refuse(refusal).await;
                 }
             }

@@ -53,13 +53,8 @@ impl State {
         for until in self.backups.keys_from(0).take_while(|end| *end <= now).collect::<Vec<_>>() {
             self.backups.remove(until);
         }
-        self.release_kept_blocks(now, EDIT_BUDGET);
-    }
-
-    /// Lets go of up to `most` of the blocks that are kept no longer than until `now`.
-    pub(crate) fn release_kept_blocks(&mut self, now: u64, most: usize) {
         let due = self.kept_blocks.iter().map(|(key, ())| key).take_while(|(end, _)| *end <= now);
-        for (until, id) in due.take(most).collect::<Vec<_>>() {
+        for (until, id) in due.take(EDIT_BUDGET).collect::<Vec<_>>() {
             self.kept_blocks.remove((until, id));
             self.save_block(id, &Block { kept_until: 0, ..self.block(id) }, Fate::Superseded);
         }

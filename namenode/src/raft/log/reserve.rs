@@ -101,7 +101,7 @@ impl Reserve {
     pub(super) fn overwrite(&self, write: impl Fn() -> io::Result<()>) -> io::Result<()> {
         self.retry_while_full(|is_retry| {
             if is_retry {
-                self.release_spare(0)?;
+                self.release_spare()?;
             }
             write()
         })
@@ -115,11 +115,18 @@ impl Reserve {
         Ok(())
     }
 
-    /// Gives the space of one spare back to the file system, if more than `keep` are left.
-    pub(crate) fn release_spare(&self, keep: usize) -> io::Result<()> {
+    /// Gives the space of one spare back to the file system.
+    fn release_spare(&self) -> io::Result<()> {
+        self.spares.lock().pop().map_or(Ok(()), |path| self.disk.remove(&path))
+    }
+
+    /// Moves a spare to `path` for a checkpoint to be written over, unless a file as large is there.
+    /// The last spare stays, since the log cannot leave its present segment without one.
+    pub(in crate::raft) fn donate_spare(&self, path: &Path) -> io::Result<()> {
+        let is_needed = !path.metadata().is_ok_and(|found| found.len() >= SEGMENT_BYTES as u64);
         let mut spares = self.spares.lock();
-        let spare = if spares.len() > keep { spares.pop() } else { None };
-        spare.map_or(Ok(()), |path| self.disk.remove(&path))
+        let spare = if is_needed && spares.len() > 1 { spares.pop() } else { None };
+        spare.map_or(Ok(()), |spare| self.disk.move_spare(&spare, path))
     }
 
     /// Once the spares are used up, this waits for somebody to free space. Edits wait meanwhile.
