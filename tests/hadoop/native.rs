@@ -96,6 +96,8 @@ async fn a_writer_goes_on_when_a_datanode_and_the_leader_die() {
     // This client cannot give up a new block whose first node is dead.
     cluster.namenodes.iter().for_each(|node| node.await_log("waiting for a DataNode"));
     cluster.leader().await.kill();
+    // This client repeats only reads on a connection that turns out to be dead, so a read goes first.
+    hdfs.get_file_info("/file").await.unwrap();
     writer.write_bytes(data.slice(6 << 20..)).await.unwrap();
     writer.close().await.unwrap();
     assert_holds(&client, "/file", &data).await;
