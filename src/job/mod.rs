@@ -83,8 +83,11 @@ pub(crate) fn run(command: Command, config: Option<PathBuf>) -> Result<ExitCode>
         Command::Submit(description) => {
             let (job, mode) = description.into_job()?;
             let driver = driver()?.local(mode.local).quiet(mode.quiet || mode.json);
-            let status =
-                if mode.detach { driver.submit(&job)? } else { driver.run_to_end(&job)? };
+            let status = if mode.detach { driver.submit(&job) } else { driver.run_to_end(&job) };
+            // Until this session ends, the block of the shipped files may stay open and hold up a
+            // drain. If the call fails, the session times out.
+            let _ = driver.client().and_then(|client| client.close());
+            let status = status?;
             if mode.detach && !mode.json {
                 say!("{}", status.id)?;
             }

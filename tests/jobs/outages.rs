@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{Jobs, gate, sorted};
 use crate::support::cluster::Cluster;
-use crate::support::wait_for;
+use crate::support::{succeed, wait_for};
 
 fn fragile(namenodes: usize, datanodes: usize) -> Cluster {
     Cluster::unstarted(namenodes, datanodes).with("runner_timeout", "3s").with("io_timeout", "2s")
@@ -31,6 +31,20 @@ impl Jobs {
             )
         })
     }
+}
+
+#[test]
+fn a_namenode_that_hands_over_the_lead_during_a_job_stays_fit() {
+    let jobs = Jobs::on(Cluster::unstarted(3, 2));
+    jobs.put("/in", "a\n");
+    let id = jobs.detach(&format!("run --input /in --output /out --mapper '{}; cat'", gate("go")));
+    // Each NameNode loses the lead as often as it has threads that the job's task could keep busy.
+    for heir in (1..=3).cycle().take(3 * std::thread::available_parallelism().unwrap().get() + 3) {
+        jobs.await_status(&id, "its map", |status| status["maps"]["running"] == 1);
+        succeed(&mut jobs.keelfs(&format!("admin namenode lead {heir}")));
+    }
+    fs::write(jobs.local("go"), "").unwrap();
+    assert_eq!(jobs.run(&format!("wait {id}"))["state"], "succeeded");
 }
 
 #[test]

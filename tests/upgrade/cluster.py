@@ -132,7 +132,13 @@ class Cluster:
         """Restarts one node on another release, in the steps that docs/operations.md gives."""
         if name in DATANODES:
             self.admin("maintenance", name, "--wait", "--timeout", f"{PATIENCE_SECONDS}s")
-        self.stop(name)
+        if self.releases[name] == "old" and name == self.leader():
+            # It can hang if it is asked to stop during a job; see CHANGELOG.md.
+            process = self.processes.pop(name)
+            process.kill()
+            process.wait()
+        else:
+            self.stop(name)
         since = time.monotonic()
         self.start(name, release)
         self.await_all(since)
@@ -154,12 +160,13 @@ class Cluster:
         until the wrong NameNode came to lead. No client may be at work meanwhile.
         """
 
-        def common_index():
-            indexes = {node["applied_index"] for node in self.admin("checkpoint")["namenodes"]}
-            return len(indexes) == 1 and indexes.pop()
+        def common_checkpoint():
+            # An edit of the cluster's own may come between one NameNode's checkpoint and another's.
+            index = self.admin("checkpoint")["namenodes"][0]["applied_index"]
+            images = [self.dir / name / "meta/images" / f"{index:020}.image" for name in NAMENODES]
+            return all(image.exists() for image in images) and (index, images)
 
-        index = wait_for("checkpoints at one log entry", common_index)
-        images = [self.dir / name / "data/images" / f"{index:020}.image" for name in NAMENODES]
+        index, images = wait_for("checkpoints at one log entry", common_checkpoint)
         dumps = [set(self.run(reader, "admin", "dump", image).splitlines()) for image in images]
         differences = sorted(set.union(*dumps) - set.intersection(*dumps))
         expect(not differences, f"the NameNodes differ at log entry {index}: {differences[:6]}")

@@ -70,7 +70,9 @@ class Upgrade:
         self.replace(DATANODES[0], release)
         for leader in (first, last):
             say(f"{leader}, of the {cluster.releases[leader]} release, leads")
-            cluster.hand_over(leader)
+            # The old release can hang when it gives up the lead during a job; see CHANGELOG.md.
+            with self.paused(self.jobs() if cluster.releases[cluster.leader()] == "old" else []):
+                cluster.hand_over(leader)
             self.await_work()
             self.expect_refusal("older release")
         with self.paused(self.workloads):
@@ -82,10 +84,13 @@ class Upgrade:
         self.expect_refusal(f"DataNode {DATANODES[-1]}" if release == "new" else "older release")
         # A job stays on the release that ran its first task. So, as the manual says, it must end
         # before the last DataNode of that release goes.
-        with self.paused(workload for workload in self.workloads if isinstance(workload, Jobs)):
+        with self.paused(self.jobs()):
             cluster.replace(DATANODES[-1], release)
         say(f"Every node runs the {release} release")
         self.await_work()
+
+    def jobs(self):
+        return [workload for workload in self.workloads if isinstance(workload, Jobs)]
 
     def replace(self, name, release):
         say(f"{name} goes to the {release} release")

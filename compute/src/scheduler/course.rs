@@ -170,7 +170,7 @@ impl Term {
                         let verdict = own(board, &journal.id).verdict.clone();
                         verdict.filter(|(state, _)| *state != State::Succeeded)
                     };
-                    match self.hold(Some(&journal.id), WRITE_RETRY_PAUSE, has_failed).await {
+                    match self.wait_for(Some(&journal.id), WRITE_RETRY_PAUSE, has_failed).await {
                         Some(verdict) => return self.end_suspended(&journal, verdict).await,
                         None => continue,
                     }
@@ -340,7 +340,7 @@ impl Term {
         let mut priority = self.with(|board| own(board, &id).priority as i32);
         loop {
             let has_verdict = |board: &mut Board| own(board, &id).verdict.as_ref().map(drop);
-            self.hold(Some(&id), PAGE_INTERVAL, has_verdict).await;
+            self.wait_for(Some(&id), PAGE_INTERVAL, has_verdict).await;
             let page = self.with(|board| own(board, &id).page());
             let (recorded, is_last) =
                 (page.first as usize + page.entries.len(), page.verdict() != State::Running);

@@ -78,9 +78,22 @@ impl Term {
         result
     }
 
+    /// [`Term::wait_for`] for a call from outside, which also returns when the term ends.
+    pub(super) async fn hold<T>(
+        &self,
+        job: Option<&str>,
+        limit: Duration,
+        look: impl FnMut(&mut Board) -> Option<T>,
+    ) -> Option<T> {
+        self.over.run_until_cancelled(self.wait_for(job, limit, look)).await?
+    }
+
     /// Waits until `look` finds something on the board, for `limit` at most. It looks again whenever
     /// `job` changes, or without one whenever there may be work.
-    pub(super) async fn hold<T>(
+    ///
+    /// The term's own tasks wait with this. They can be ended only while they wait, and once the term is
+    /// over a loop around [`Term::hold`] would never wait again.
+    pub(super) async fn wait_for<T>(
         &self,
         job: Option<&str>,
         limit: Duration,
@@ -96,7 +109,7 @@ impl Term {
                 }
             }
         };
-        self.over.run_until_cancelled(tokio::time::timeout(limit, found)).await?.ok()
+        tokio::time::timeout(limit, found).await.ok()
     }
 
     pub(super) async fn archive(&self) -> Result<&Archive> {
