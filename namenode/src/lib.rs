@@ -65,6 +65,7 @@ struct Node {
     renewals: Mutex<duties::Renewals>,
     uptime: Mutex<duties::Uptime>,
     rewrites: Mutex<compaction::Queue>,
+    watchers: server::watchers::Watchers,
     /// Where the heartbeats of each DataNode's host come from.
     hosts: Mutex<HashMap<String, IpAddr>>,
     /// When a leader last called.
@@ -129,6 +130,7 @@ async fn serve(
         renewals: Mutex::default(),
         uptime: Mutex::new(duties::Uptime::from_now(0)),
         rewrites: Mutex::default(),
+        watchers: Default::default(),
         hosts: Mutex::default(),
         leader_heard: Mutex::new(Instant::now()),
         caught_up: AtomicBool::new(false),

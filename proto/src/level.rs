@@ -133,6 +133,7 @@ pub fn of_query(query: &query::Body) -> u32 {
         | Op::ListTokens(_)
         | Op::Clocks(_)
         | Op::Replication(_)
+        | Op::WatchDirectories(_)
         | Op::Keys(_) => FIRST,
     }
 }

@@ -55,7 +55,9 @@ pub(super) fn text(health: &Health, cluster: &Verdict) -> String {
     } else if let Some(why) = &health.unknown_blocks {
         format!("\nREAD-ONLY: {}", printable(why))
     } else {
-        format!("\nDEGRADED: {} in trouble.", count(health.troubled_files, "file"))
+        let unreadable =
+            if health.missing_blocks > 0 { " Missing blocks cannot be read." } else { "" };
+        format!("\nDEGRADED: {} in trouble.{unreadable}", count(health.troubled_files, "file"))
     });
     if cluster.severity() > Severity::Info {
         lines.push(format!("\n{}", verdict::text(cluster)));

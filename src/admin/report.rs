@@ -92,6 +92,11 @@ fn slowness(listed: &DataNodeReport) -> Option<String> {
 }
 
 pub(super) fn progress(backlog: &Backlog) -> String {
+    if backlog.incomplete && backlog.blocks == 0 {
+        let cause = backlog.obstacles.first().map(|obstacle| printable(&obstacle.cause));
+        return cause
+            .map_or("the blocks are still being checked".into(), |cause| cause.to_string());
+    }
     let least = if backlog.incomplete { "at least " } else { "" };
     let mut text = format!(
         "{least}{} to go, {} being copied",

@@ -188,6 +188,7 @@ async fn the_cluster_finishes_a_setrep_of_packed_files_and_never_by_losing_copie
     let has_refused = |node: &Arc<Node>| node.log().contains("to keep 3 copies");
     eventually("a refusal", async || cluster.datanodes.iter().any(has_refused).then_some(())).await;
     assert_eq!(cluster.first_block("/0").await.0, block);
+    assert!(cluster.admin().report().await.unwrap().raising_replication);
     client.set_replication("/1", 2).await.unwrap();
 
     // Neither the client nor this leader's memory is needed for the rest.
@@ -200,5 +201,8 @@ async fn the_cluster_finishes_a_setrep_of_packed_files_and_never_by_losing_copie
         eventually("the copies that the file asks for", has_them).await;
         assert_holds(&client, &path, &pattern(n as u64, 5000)).await;
     }
+    let is_done =
+        async || (!cluster.admin().report().await.ok()?.raising_replication).then_some(());
+    eventually("the end of the warning", is_done).await;
     cluster.verify().await;
 }

@@ -55,6 +55,23 @@ async fn a_path_leads_to_what_another_client_has_put_there() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_program_that_enters_a_replaced_directory_leaves_the_old_one_alone() {
+    require_mounts!();
+    let cluster = Cluster::start(1, 1).await;
+    let (a, b) =
+        (Mount::start(&cluster.config(), &[]), Mount::start(&cluster.config(), LONG_CACHE));
+    succeed(&mut a.sh("echo new >n"));
+    // `cp` opens its target directory with `O_PATH`.
+    for (n, action) in ["cd out; rm -f *; echo new >n", "cp n out/"].iter().enumerate() {
+        succeed(&mut a.sh("mkdir -p out; echo old >out/n"));
+        succeed(&mut b.sh("ls -l out"));
+        succeed(&mut a.sh(&format!("mv out archive{n}; mkdir out")));
+        succeed(&mut b.sh(action));
+        assert_eq!(succeed(&mut a.sh(&format!("cat archive{n}/n out/n"))), "old\nnew\n");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_rotated_file_and_a_replaced_link_are_noticed_at_once() {
     require_mounts!();
     let cluster = Cluster::start(1, 1).await;

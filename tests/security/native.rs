@@ -135,6 +135,7 @@ fn calls(session: u64, inode: u64, block: u64) -> Vec<(call::Body, Option<ErrorK
         Q::Space(empty),
         Q::Clocks(empty),
         Q::Replication(empty),
+        Q::WatchDirectories(empty),
         Q::FindSession("x".into()),
         Q::Suggest(Default::default()),
     ];

@@ -35,6 +35,8 @@ pub struct ClusterReport {
     pub under_replicated_blocks: u64,
     /// Blocks with enough replicas, but in too few racks or data centres.
     pub misplaced_blocks: u64,
+    /// Some files still wait for the copies that a higher replication asks for.
+    pub raising_replication: bool,
     /// Whether the three counts above are up to date. After a NameNode has started, or a DataNode has
     /// come or gone, it takes a while to judge every block that this concerns.
     pub blocks_counted: bool,
@@ -264,6 +266,7 @@ impl ClusterReport {
             missing_blocks: report.missing_blocks,
             under_replicated_blocks: counts.under_replicated,
             misplaced_blocks: counts.misplaced,
+            raising_replication: report.raising_replication,
             blocks_counted: counts.complete,
             corrupt_blocks: report.corrupt_blocks,
             write_obstacle: report.write_obstacle.map(Into::into),

@@ -133,6 +133,10 @@ impl Verdict {
             let text = format!("{} {verb} a corrupt replica.", count(blocks, "block"));
             self.add(Warning, "corrupt_replicas", text);
         }
+        if report.raising_replication {
+            let text = "Some files wait for the copies that `setrep` asked for; fsck names them.";
+            self.add(Warning, "raising_replication", text.into());
+        }
         if !report.blocks_counted {
             let text = "The blocks are still being checked, so their counts may change.";
             self.add(Info, "checking_blocks", text.into());
@@ -311,6 +315,9 @@ fn is_nearly_full(space: &Space) -> bool {
 }
 
 fn progress(drain: &Backlog) -> String {
+    if drain.incomplete && drain.blocks == 0 && drain.obstacles.is_empty() {
+        return "its blocks are still being checked".into();
+    }
     let least = if drain.incomplete { "at least " } else { "" };
     let mut text =
         format!("{least}{} to go, {} being copied", count(drain.blocks, "block"), drain.copying);

@@ -144,7 +144,13 @@ impl Call {
             return Ok(attempts);
         }
         self.status(id, Duration::ZERO).await?;
-        self.term.archive().await?.attempts(id).await
+        let attempts = self.term.archive().await?.attempts(id).await;
+        attempts.map_err(|error| match error.kind() {
+            ErrorKind::NotFound => {
+                error.context("the job's history is not stored yet, as happens on a full cluster")
+            }
+            _ => error,
+        })
     }
 
     async fn map_outputs(&self, wanted: &OutputsWanted) -> Result<OutputList> {

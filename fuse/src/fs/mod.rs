@@ -19,6 +19,7 @@ mod ranges;
 mod read;
 mod removals;
 mod revalidate;
+mod watch;
 mod write;
 mod xattrs;
 

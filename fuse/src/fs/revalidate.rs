@@ -35,6 +35,7 @@
 //! The kernel does not repeat calls on descriptors, and sends `fchmod` just as it sends `chmod`. So
 //! attribute changes are checked only if the inode is not open here. `stat` is mostly answered by
 //! the kernel alone. So is the walk through a symbolic link, whose name is therefore never cached.
+//! For `chdir` and `O_PATH`, the mount [watches](super::watch) which directories move.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
@@ -287,7 +288,7 @@ impl Filesystem {
     /// Has the kernel look `name` up when it is next used, and says whether it will. Before Linux 6.2
     /// it cannot be told so, and a thread that has been refused through its working directory may go
     /// on using the name until that times out.
-    async fn expire(&self, name: Arc<Name>) -> bool {
+    pub(super) async fn expire(&self, name: Arc<Name>) -> bool {
         let Some(kernel) = self.kernel.get().cloned() else { return false };
         let parent = INodeNo(self.renumber(name.parent));
         let expire = move || kernel.expire_entry(parent, OsStr::from_bytes(&name.name));

@@ -63,6 +63,7 @@ impl Mount {
     pub async fn serve(self, stop: impl Future<Output = ()>) -> Result<()> {
         let Mount { fs, mut unmounter, mut session } = self;
         let ended = tokio::select! {
+            never = fs.watch_directories() => match never {},
             ended = &mut session => ended.expect("the session does not panic"),
             () = stop => {
                 // Whoever sees the mount gone may take its files for stored. `close` reports losses.

@@ -59,6 +59,8 @@ pub(super) struct Plan {
     pub(super) deferred: bool,
     /// Some bytes do not have the replication that their files ask for.
     pub(super) misreplicated: bool,
+    /// Some of those have a lower one.
+    pub(super) lacks_copies: bool,
     pub(super) is_for_full_cluster: bool,
     /// How many searches it takes to examine everything.
     pub(super) turns: u64,
@@ -148,6 +150,7 @@ impl Planner<'_> {
             for (id, file) in files() {
                 for extent in self.state.extents_from(id, 0) {
                     let block = self.state.block(BlockId(extent.block));
+                    self.plan.lacks_copies |= block.replication < file.replication;
                     if block.replication == file.replication {
                         continue;
                     } else if self.may_move(extent.block, &block) {

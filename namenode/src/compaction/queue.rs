@@ -26,9 +26,12 @@ pub(crate) struct Queue {
     claimed: HashMap<String, Claim>,
     searches: u64,
     searching: bool,
+    /// DataNodes were at work when the last search began.
+    began_amid_rewrites: bool,
     /// When the last search ended, and how long it took.
     searched: Option<(Instant, Duration)>,
-    /// The last search was cut to size and found work, so there is probably more.
+    /// The next search is not to wait: the last was cut to size and found work, or a change of
+    /// replication is under way, of whose end a user may be waiting to hear.
     is_behind: bool,
     /// An edit number, and how many more searches must find nothing there before all is known.
     quiet: Option<(u64, u64)>,
@@ -36,6 +39,8 @@ pub(crate) struct Queue {
     replication_was_set: bool,
     /// The last search found every byte with the replication that its files ask for.
     replication_is_settled: bool,
+    /// The last search found bytes with a lower replication than a file asks for.
+    lacks_copies: bool,
 }
 
 /// A rewrite that a DataNode is doing.
@@ -60,7 +65,7 @@ impl Queue {
     /// Drops what an earlier term of this leader planned.
     pub(crate) fn discard(&mut self) {
         self.waiting.clear();
-        (self.quiet, self.replication_is_settled) = (None, false);
+        (self.quiet, self.replication_is_settled, self.lacks_copies) = (None, false, false);
     }
 
     /// Has the next search come soon, since a user may be waiting for it.
@@ -70,6 +75,10 @@ impl Queue {
 
     pub(crate) fn replication_is_settled(&self) -> bool {
         self.replication_is_settled
+    }
+
+    pub(crate) fn lacks_copies(&self) -> bool {
+        self.lacks_copies
     }
 
     pub(crate) fn work_of(&self, client: &[u8]) -> Option<ClaimedWork> {
@@ -112,6 +121,7 @@ impl Queue {
         }
         (self.searching, self.replication_was_set) = (true, false);
         self.searches += 1;
+        self.began_amid_rewrites = !self.claimed.is_empty();
         let claimed = self.claimed.values().flat_map(|claim| &claim.blocks);
         Some((self.searches, claimed.copied().collect()))
     }
@@ -121,7 +131,9 @@ impl Queue {
         let has_work = !(plan.rewrites.is_empty() && plan.retargets.is_empty());
         let turns_left = self.quiet.filter(|(at, _)| *at == edits).map_or(plan.turns, |(_, n)| n);
         self.quiet = (!has_work && !plan.deferred).then_some((edits, turns_left.saturating_sub(1)));
-        self.is_behind = has_work && plan.turns > 1;
+        let is_changing_replication = plan.misreplicated && (has_work || self.began_amid_rewrites);
+        self.is_behind = (has_work && plan.turns > 1) || is_changing_replication;
+        self.lacks_copies = plan.lacks_copies;
         self.replication_is_settled = !plan.misreplicated && !self.replication_was_set;
         self.may_use_reserve = plan.is_for_full_cluster;
         (self.waiting, self.planned_at) = (plan.rewrites.into(), edits);

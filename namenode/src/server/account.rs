@@ -221,6 +221,7 @@ fn of_query(query: &query::Body) -> (&'static str, Subject) {
         Op::Checkpoint(_) => ("checkpoint", none),
         Op::ClaimRewrite(_) => ("claim_rewrite", none),
         Op::Clocks(_) => ("clocks", none),
+        Op::WatchDirectories(_) => ("watch_directories", none),
         Op::Replication(_) => ("replication", none),
         Op::Suggest(_) => ("suggest", none),
         Op::ListQuotas(_) => ("list_quotas", none),

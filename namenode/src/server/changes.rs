@@ -84,6 +84,8 @@ impl Conversation {
         let tree = removed_tree(&change).filter(|_| !self.caller.admin);
         let sets_replication = matches!(change, change::Body::SetReplication(_));
         let seals = seals_of_new_bytes(&change);
+        let moved = self.directories_moved_by(&change);
+        let is_rename = matches!(change, change::Body::Rename(_));
         request.change = Change { body: Some(change), level: 0, describe }.encode_to_vec().into();
         let outcome = match tree {
             Some(tree) => Box::pin(self.propose_removal(request, tree)).await?,
@@ -100,6 +102,13 @@ impl Conversation {
             body => {
                 if !seals.is_empty() {
                     Box::pin(self.await_durability(&seals)).await?;
+                }
+                if !moved.is_empty() {
+                    let confirmed = node.watchers.announce(&batch.client, &moved);
+                    // No harm can be done in a directory that is gone, so a delete need not wait.
+                    if is_rename {
+                        Box::pin(confirmed).await;
+                    }
                 }
                 body.unwrap_or(DONE)
             }

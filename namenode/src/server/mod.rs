@@ -16,6 +16,7 @@ mod removal;
 mod tokens;
 mod upgrade;
 mod vitals;
+pub(crate) mod watchers;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;

@@ -10,7 +10,7 @@ use keelfs_proto::threads::{cancellable, check_cancelled};
 use keelfs_proto::wire::outcome::Body;
 use keelfs_proto::wire::{
     Clocks, ClusterReport, Defaults, Extent, Failure, Grant, Layout, Locate, Located, Member,
-    MemberStatus, QuotaList, Replication, Session, TokenList, query,
+    MemberStatus, MovedDirectories, QuotaList, Replication, Session, TokenList, query,
 };
 use keelfs_proto::{BlockId, Error, InodeId, Result};
 use openraft::async_runtime::WatchReceiver;
@@ -40,7 +40,7 @@ impl Conversation {
     pub(super) async fn query(&self, batch: &Batch, query: query::Body) -> Result<Body, Failure> {
         use query::Body::{
             Check, Checkpoint, ClaimRewrite, Command, FindSession, Keys, ListQuotas, ListTokens,
-            Member, Report,
+            Member, Report, WatchDirectories,
         };
         let is_for_any_member = matches!(query, Member(_) | Checkpoint(_) | Keys(_));
         if is_for_any_member
@@ -54,7 +54,7 @@ impl Conversation {
         if !is_for_any_member {
             self.node.require_leading()?;
         }
-        if !is_for_any_member && !matches!(query, FindSession(_)) {
+        if !is_for_any_member && !matches!(query, FindSession(_) | WatchDirectories(_)) {
             batch.barrier.clone().await?;
         }
         match query {
@@ -65,6 +65,10 @@ impl Conversation {
             Command(command) => Box::pin(self.node.obey(command.body)).await,
             FindSession(name) => {
                 Box::pin(self.find_session(&name)).await.map(|id| Body::Session(Session { id }))
+            }
+            WatchDirectories(_) => {
+                let inodes = Box::pin(self.node.watchers.watch(&batch.client)).await;
+                Ok(Body::MovedDirectories(MovedDirectories { inodes }))
             }
             query => Ok(self.look_up(query).await?),
         }
@@ -131,7 +135,8 @@ impl Conversation {
             }
             query::Body::ClaimRewrite(_)
             | query::Body::Command(_)
-            | query::Body::FindSession(_) => {
+            | query::Body::FindSession(_)
+            | query::Body::WatchDirectories(_) => {
                 unreachable!("the caller answers those")
             }
             query::Body::Suggest(op) => self.suggest(&op).await.map(Body::Allocation),
@@ -263,12 +268,14 @@ impl Node {
     pub(super) fn report(&self, members: Vec<Member>) -> ClusterReport {
         let (config, now) = (&self.config, Instant::now());
         let upgrade = Some(self.upgrade_status(&members));
+        let raising_replication = self.rewrites.lock().lacks_copies();
         let log_trouble = self.log_monitor.stall().or(self.check_log_space(Urgency::Growth).err());
         self.machine.with_cluster(|state, cluster| {
             let counts = cluster.block_counts(state, now);
             let refusal = cluster.write_obstacle(state, config.replication, now);
             ClusterReport {
                 upgrade,
+                raising_replication,
                 nodes: cluster.node_reports(state, now),
                 members,
                 missing_blocks: counts.missing,

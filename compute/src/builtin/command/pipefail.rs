@@ -7,6 +7,9 @@
 //! So each stage is wrapped in a subshell, which reports the stage's status and only then lets go of
 //! its pipes. The order of the reports tells the two cases apart. If a stage's reader has reported
 //! first, that reader stopped without waiting for the end of its input, and nothing was lost.
+//!
+//! `grep` exits with 1 when it finds nothing, which is usual for some of a job's splits. Before the
+//! last stage, that is no failure.
 
 use super::shell_syntax::pipelines;
 
@@ -30,7 +33,10 @@ pub(super) fn with_pipefail(line: &str) -> String {
         for (number, stage) in (1..).zip(&stages) {
             let opening = if number == 1 { "{ { " } else { "" };
             let report = format!("{opening}{{ trap 'echo {number} $? >&8' EXIT; ( ");
-            insertions.extend([(stage.start, report), (stage.end, " ) 8>&- 9>&-; }".into())]);
+            let may_find_nothing = number < stages.len() && is_grep(&line[stage.clone()]);
+            let pardon = if may_find_nothing { " || exit $(($? == 1 ? 0 : $?))" } else { "" };
+            let closing = format!(" ) 8>&- 9>&-{pardon}; }}");
+            insertions.extend([(stage.start, report), (stage.end, closing)]);
         }
         let verdict = format!("; }} 8>&1 >&9 | keelfs_verdict {}; }} 9>&1", stages.len());
         insertions.push((stages[stages.len() - 1].end, verdict));
@@ -45,6 +51,14 @@ pub(super) fn with_pipefail(line: &str) -> String {
         copied = at;
     }
     wrapped + &line[copied..]
+}
+
+/// A stage that redirects its input does not count, since the shell may give 1 for a missing file.
+fn is_grep(stage: &str) -> bool {
+    let mut words = stage.split_whitespace().skip_while(|word| word.contains('='));
+    let program = words.next().and_then(|path| path.rsplit('/').next());
+    matches!(program, Some("grep" | "egrep" | "fgrep" | "zgrep"))
+        && !words.any(|word| word.starts_with('<'))
 }
 
 #[cfg(test)]
@@ -72,6 +86,10 @@ mod tests {
             ("(trap '' PIPE; yes 2>/dev/null) | head -1", 0),
             ("no-such-program 2>/dev/null | sort", 127),
             ("true | (exit 4)", 4),
+            ("echo a | grep b | sort", 0),
+            ("set -e; echo a | LC_ALL=C /bin/grep '<b>' | sort", 0),
+            ("grep b /no/such/file 2>/dev/null | sort", 2),
+            ("echo a | grep b", 1),
             ("cd / && false | sort", 1),
             ("false | sort || true", 0),
             ("! false | sort", 0),

@@ -1,0 +1,47 @@
+//! Dropping the kernel's names for directories that other clients have renamed or removed.
+//!
+//! [Revalidation](super::revalidate) cannot check `chdir` or an `O_PATH` open, which the kernel may
+//! answer by itself. So the leader says which directories have moved, and holds a rename's answer
+//! until this mount asks for the next news.
+
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use futures::future::join_all;
+use keelfs_proto::wire::{Empty, MovedDirectories, query};
+
+use super::Filesystem;
+use super::dentries::DentryState;
+
+/// After a failure that the client's own retries did not get past, as with a leader of an old release.
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+impl Filesystem {
+    /// Runs for as long as the kernel is served.
+    pub(crate) async fn watch_directories(&self) -> Infallible {
+        if self.options.cache_timeout.is_zero() {
+            return std::future::pending().await;
+        }
+        loop {
+            match self.cluster.query(query::Body::WatchDirectories(Empty {})).await {
+                Ok(MovedDirectories { inodes }) => self.expire_names_of(inodes).await,
+                Err(error) => {
+                    tracing::debug!(%error, "cannot watch for directories that move");
+                    tokio::time::sleep(RETRY_PAUSE).await;
+                }
+            }
+        }
+    }
+
+    async fn expire_names_of(&self, directories: Vec<u64>) {
+        let (mut names, now) = (Vec::new(), Instant::now());
+        for node in directories.into_iter().filter_map(|id| self.nodes.get(id)) {
+            let dentries = &mut node.state.lock().dentries;
+            let cached = dentries
+                .iter_mut()
+                .filter(|dentry| dentry.state != DentryState::Removed && dentry.expires > now);
+            names.extend(cached.map(|dentry| dentry.name.clone()));
+        }
+        join_all(names.into_iter().map(|name| self.expire(name))).await;
+    }
+}
