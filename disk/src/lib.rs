@@ -117,13 +117,6 @@ impl Disk {
         self.perform(Step::Rename { from }, to, || fs::rename(from, to))
     }
 
-    /// Moves a spare file, whose contents do not matter, to another directory of the same file system.
-    /// Both directories are synced, so that no crash leaves the file with two names and two users.
-    pub fn move_spare(&self, from: &Path, to: &Path) -> io::Result<()> {
-        self.perform(Step::Rename { from }, to, || fs::rename(from, to))?;
-        self.sync_dir(parent(from)).and_then(|()| self.sync_dir(parent(to)))
-    }
-
     /// Removes a file, if it is there.
     pub fn remove(&self, path: &Path) -> io::Result<()> {
         match self.perform(Step::Remove, path, || fs::remove_file(path)) {

@@ -11,12 +11,14 @@ use tracing::{error, info};
 
 use super::codec::LogId;
 use super::image::Applied;
-use super::log::Reserve;
 use super::{Types, damaged, naming};
 
 const SUFFIX: &str = ".image";
 /// An image that is no longer needed, over which the next is written.
 const SPARE: &str = "spare";
+/// Space for two images on a full disk. A young cluster has no old ones large enough to write over.
+const RESERVES: [&str; 2] = ["reserve-1", "reserve-2"];
+const RESERVE_BYTES: u64 = 2 << 20;
 
 /// What `openraft` passes around as a snapshot.
 pub(crate) enum Image {
@@ -125,8 +127,11 @@ impl Checkpoints {
             return Ok(());
         }
         let spare = self.dir.join(SPARE);
+        // Whatever a shorter image gave back to a full disk would be gone when a longer one needs it.
+        let is_padded = self.is_disk_full() && applied.state.is_at_level(2);
+        let length_min = if is_padded { length_of(&spare) } else { 0 };
         let mut image = self.disk.begin_replace_over(&self.path(applied.last), &spare)?;
-        applied.write(&mut image)?;
+        applied.write_padded(&mut image, length_min)?;
         let bytes = image.length();
         image.commit()?;
         *self.kept.lock() = Kept {
@@ -143,7 +148,9 @@ impl Checkpoints {
             self.disk.list(&self.dir)?.into_iter().filter(ours).map(|name| self.dir.join(name));
         paths
             .filter(|path| !wanted.contains(path))
-            .try_for_each(|path| self.disk.rename(&path, &spare))
+            .try_for_each(|path| self.disk.rename(&path, &spare))?;
+        self.refill_reserves();
+        Ok(())
     }
 
     /// For a full disk: has the next image written over the older of the two. Returns the last entry
@@ -162,10 +169,27 @@ impl Checkpoints {
         Ok(newest.last_log_id)
     }
 
-    /// For a full disk: has the next image written over a spare of the log's `reserve`.
-    pub(super) fn take_spare_from(&self, reserve: &Reserve) -> io::Result<()> {
-        let _writing = self.writing.lock();
-        reserve.donate_spare(&self.dir.join(SPARE))
+    /// Claims the reserves that are missing, as far as there is room.
+    pub(super) fn refill_reserves(&self) {
+        for path in RESERVES.map(|name| self.dir.join(name)) {
+            let allocate = || self.disk.create(&path)?.allocate(0, RESERVE_BYTES);
+            if length_of(&path) < RESERVE_BYTES && !self.is_disk_full() && allocate().is_err() {
+                // A part of a reserve is of no use. If it stays, the next try replaces it.
+                let _ = self.disk.remove(&path);
+            }
+        }
+    }
+
+    /// For a full disk: has the next image written over a reserve, unless the spare is as large.
+    pub(super) fn use_reserve(&self) -> io::Result<()> {
+        let (_writing, spare) = (self.writing.lock(), self.dir.join(SPARE));
+        let mut reserves = RESERVES.iter().map(|name| self.dir.join(name));
+        let larger = reserves.find(|path| length_of(path) > length_of(&spare));
+        larger.map_or(Ok(()), |path| self.disk.rename(&path, &spare))
+    }
+
+    fn is_disk_full(&self) -> bool {
+        self.disk.space(&self.dir).is_ok_and(|space| space.available < 4 * RESERVE_BYTES)
     }
 
     pub(super) fn newest(&self) -> io::Result<Option<SnapshotOf<Types, Image>>> {
@@ -180,4 +204,9 @@ impl Checkpoints {
     fn path(&self, last: Option<LogId>) -> PathBuf {
         self.dir.join(format!("{:020}{SUFFIX}", last.map_or(0, |last| last.index)))
     }
+}
+
+/// A file that is missing has no bytes.
+fn length_of(path: &Path) -> u64 {
+    path.metadata().map_or(0, |found| found.len())
 }

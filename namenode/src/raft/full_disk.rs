@@ -82,23 +82,24 @@ impl Node {
 
     /// Writes a checkpoint, so that the log before it can go.
     async fn reclaim_log(&self) -> Result<()> {
-        let is_full = |outcome: &Result<()>| {
-            outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::NoSpace)
-        };
-        let mut outcome = self.checkpoint().await;
-        if is_full(&outcome)
-            && let Some(newest) = self.machine.retire_older_checkpoint().await?
-        {
+        self.keep_only_newest_checkpoint().await?;
+        if let Err(error) = self.checkpoint().await {
+            if error.kind() != ErrorKind::NoSpace {
+                return Err(error);
+            }
+            self.machine.use_checkpoint_reserve().await?;
+            self.checkpoint().await?;
+        }
+        self.keep_only_newest_checkpoint().await
+    }
+
+    /// Gives up the older checkpoint, and the log that only it needs, for their space.
+    async fn keep_only_newest_checkpoint(&self) -> Result<()> {
+        if let Some(newest) = self.machine.retire_older_checkpoint().await? {
             // It fails only when Raft has stopped, which ends the node.
             let _ = self.raft.trigger().purge_log(newest.index).await;
-            outcome = self.checkpoint().await;
         }
-        if is_full(&outcome) {
-            // A young cluster has no older checkpoint that is large enough, but its state is small.
-            self.machine.take_spare_from(self.log_reserve.clone()).await?;
-            outcome = self.checkpoint().await;
-        }
-        outcome
+        Ok(())
     }
 }
 

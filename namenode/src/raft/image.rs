@@ -2,7 +2,8 @@
 //!
 //! After a header come the tables that have rows, each as a tag, a count and its rows in order of
 //! key. A tag of 0 and the BLAKE3 digest of all that went before end it. Nothing depends on how
-//! the tables lie in memory, so equal states have equal digests.
+//! the tables lie in memory, so equal states have equal digests. From feature level 2, an image on a
+//! full disk may have zeros before its digest, so that it keeps the space of the file it replaces.
 
 use std::io::{self, BufWriter, Read, Write};
 use std::sync::mpsc::{self, Receiver, SyncSender};
@@ -22,6 +23,8 @@ use crate::table::{Builder, KEY_BYTES_MAX, VALUE_BYTES_MAX};
 pub(super) const MAGIC: [u8; 8] = *b"KEELIMAG";
 /// Format 1 differs only in that no row leaves out usual values.
 const FORMAT: u32 = 2;
+/// An image that has shrunk by more gives the rest back, so that deletes can free a full disk.
+const PADDING_BYTES_MAX: u64 = 2 << 20;
 const BUFFER_BYTES: usize = 1 << 20;
 /// The longest row, with its key and their lengths.
 const ROW_BYTES_MAX: usize = KEY_BYTES_MAX + VALUE_BYTES_MAX + 20;
@@ -56,6 +59,15 @@ impl Applied {
 
     /// Writes the image, and returns its digest.
     pub(crate) fn write(&self, out: impl Write) -> io::Result<blake3::Hash> {
+        self.write_padded(out, 0)
+    }
+
+    /// The same, padded towards `length_min` bytes.
+    pub(super) fn write_padded(
+        &self,
+        out: impl Write,
+        length_min: u64,
+    ) -> io::Result<blake3::Hash> {
         let mut out = BufWriter::with_capacity(BUFFER_BYTES, Hashed(out, blake3::Hasher::new()));
         let header = ImageHeader {
             applied: self.last.map(Into::into),
@@ -75,6 +87,9 @@ impl Applied {
             }
         }
         write_number(&mut out, 0)?;
+        let length = out.get_ref().1.count() + (out.buffer().len() + blake3::OUT_LEN) as u64;
+        let padding = length_min.saturating_sub(length).min(PADDING_BYTES_MAX);
+        io::copy(&mut io::repeat(0).take(padding), &mut out)?;
         let Hashed(mut out, hasher) = out.into_inner()?;
         out.write_all(hasher.finalize().as_bytes())?;
         Ok(hasher.finalize())
@@ -178,7 +193,12 @@ fn parse(input: &mut Input, mut visit: impl FnMut(Part<'_>) -> io::Result<()>) -
             })?;
         }
     }
-    input.take(|rest| if rest.is_empty() { Ok(()) } else { Err(malformed()) })
+    let skip_padding = |rest: &mut &[u8]| match std::mem::take(rest) {
+        padding if padding.iter().all(|byte| *byte == 0) => Ok(padding.len()),
+        _ => Err(malformed()),
+    };
+    while input.take(skip_padding)? > 0 {}
+    Ok(())
 }
 
 /// Lends out rows where they lie.

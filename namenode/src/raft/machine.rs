@@ -20,7 +20,6 @@ use super::checkpoints::{Checkpoints, Image, Kept};
 use super::codec::{Entry, LogId};
 use super::full_disk::wait_for_room;
 use super::image::Applied;
-use super::log::Reserve;
 use super::{Command, Types};
 use crate::cluster::{Cluster, Holders, Policy, Replicas};
 use crate::state::State;
@@ -126,10 +125,10 @@ impl Machine {
         blocking(move || shared.checkpoints.retire_older()).await
     }
 
-    /// See [`Checkpoints::take_spare_from`].
-    pub(super) async fn take_spare_from(&self, reserve: Arc<Reserve>) -> io::Result<()> {
+    /// See [`Checkpoints::use_reserve`].
+    pub(super) async fn use_checkpoint_reserve(&self) -> io::Result<()> {
         let shared = self.0.clone();
-        blocking(move || shared.checkpoints.take_spare_from(&reserve)).await
+        blocking(move || shared.checkpoints.use_reserve()).await
     }
 
     pub(super) fn lineage(&self) -> u64 {

@@ -118,6 +118,7 @@ pub(crate) async fn start(
 fn open(disk: &Disk, config: &Config) -> io::Result<(log::Log, Machine, Joining)> {
     let joining = Joining::open(disk, &config.dir)?;
     let images = checkpoints::Checkpoints::new(disk, &config.dir.join(IMAGES))?;
+    images.refill_reserves();
     let log = log::Log::open(disk, &config.dir.join(LOG), images.is_empty()?)?;
     let machine = Machine::open(disk, images, log.purged(), config)?;
     Ok((log, machine, joining))

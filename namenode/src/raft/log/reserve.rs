@@ -120,15 +120,6 @@ impl Reserve {
         self.spares.lock().pop().map_or(Ok(()), |path| self.disk.remove(&path))
     }
 
-    /// Moves a spare to `path` for a checkpoint to be written over, unless a file as large is there.
-    /// The last spare stays, since the log cannot leave its present segment without one.
-    pub(in crate::raft) fn donate_spare(&self, path: &Path) -> io::Result<()> {
-        let is_needed = !path.metadata().is_ok_and(|found| found.len() >= SEGMENT_BYTES as u64);
-        let mut spares = self.spares.lock();
-        let spare = if is_needed && spares.len() > 1 { spares.pop() } else { None };
-        spare.map_or(Ok(()), |spare| self.disk.move_spare(&spare, path))
-    }
-
     /// Once the spares are used up, this waits for somebody to free space. Edits wait meanwhile.
     fn retry_while_full(&self, mut step: impl FnMut(bool) -> io::Result<()>) -> io::Result<()> {
         let (mut is_retry, mut is_waiting) = (false, false);
