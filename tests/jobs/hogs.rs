@@ -1,5 +1,7 @@
 //! Ordinary users' tasks that take all they can, and jobs on a cluster that is full.
 
+use std::time::{Duration, Instant};
+
 use super::Jobs;
 use super::sandbox::as_user;
 use crate::support::cluster::Cluster;
@@ -8,6 +10,8 @@ use crate::support::small_disk::SmallDisk;
 use crate::support::{refuse, succeed, wait_for};
 
 const ONE_TRY: &str = "run -D mapreduce.map.maxattempts=1 --input /in --output out";
+/// How old a heartbeat's figures may be when it arrives.
+const HEARTBEAT_AGE: Duration = Duration::from_millis(500);
 
 #[test]
 fn a_task_is_stopped_at_its_share_of_the_disk_however_it_takes_it() {
@@ -26,6 +30,14 @@ fn a_task_is_stopped_at_its_share_of_the_disk_however_it_takes_it() {
         let error = refuse(&mut as_user(&jobs, "bob", &line));
         assert!(error.contains("scratch space"), "{hog}: {error}");
         wait_for("the space to come back", || (disk.free_bytes() > 60 << 20).then_some(()));
+        // The leader learns of free space from heartbeats, and one may tell of the hog's last moment.
+        let freed = Instant::now();
+        wait_for("the leader to know it", || {
+            let report =
+                jobs.client.block_on(async |_| jobs.cluster.admin().report().await).ok()?;
+            let is_fresh = report.datanodes[0].silent_for + HEARTBEAT_AGE < freed.elapsed();
+            (is_fresh && report.write_obstacle.is_none()).then_some(())
+        });
     }
     succeed(&mut as_user(
         &jobs,

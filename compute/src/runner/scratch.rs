@@ -163,7 +163,8 @@ pub(super) async fn watch_volume(
                 let (site, own) = (site.clone(), dir.clone());
                 let enforced = blocking(move || enforce(&site, own, limit, &running, has_run_out));
                 if let Ok((found, has_culprit)) = enforced.await {
-                    usage = found;
+                    // What a task wrote during the walk may be missing from it, and must still count.
+                    usage = Usage { free: free.max(found.free), ..found };
                     // Attempts that start on a volume which others have filled are left to run.
                     had_room &= has_culprit || !has_run_out;
                 }
