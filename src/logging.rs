@@ -26,7 +26,7 @@ pub(crate) fn init(default: &str, is_datanode: bool) -> Result<Option<WorkerGuar
     let audit = writer.map(|writer| {
         let lines =
             fmt::layer().json().flatten_event(true).with_current_span(false).with_span_list(false);
-        let wanted = Targets::new().with_target(keelfs_proto::audit::TARGET, Level::INFO);
+        let wanted = Targets::new().with_target(keelfs_net::audit::TARGET, Level::INFO);
         lines.with_level(false).with_target(false).with_writer(writer).with_filter(wanted)
     });
     tracing_subscriber::registry().with(plain.with_filter(filter)).with(audit).init();

@@ -4,10 +4,10 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
-use keelfs_client::internal::{roster, with_transport};
+use keelfs_client::internal::{member_list, with_transport};
 use keelfs_compute::host::{Runner, Scheduler};
 use keelfs_datanode::{Guest, Input};
-use keelfs_proto::net::{Incoming, Protocol};
+use keelfs_net::transport::{Incoming, Protocol};
 use tracing::info;
 
 use crate::config::{self, DataNodeFile, NameNodeFile, Surroundings};
@@ -55,15 +55,19 @@ pub(crate) async fn namenode(path: &Path) -> Result<()> {
     let (web, subject) = (Web::new(&around, &port), scheduler.clone());
     let (served, webhdfs) = (web.clone(), hadoop.namenode_web());
     tokio::spawn(async move {
-        let Ok(door): Result<keelfs_namenode::Door, _> = is_open.await else { return };
-        let pages = console::routes(door.clone(), cluster, around.secret);
-        served.open(web::Node::Name(door, subject), pages.fallback_service(webhdfs));
+        let Ok(handle): Result<keelfs_namenode::NameNodeHandle, _> = is_open.await else { return };
+        let pages = console::routes(handle.clone(), cluster, around.secret);
+        served.open(web::Node::Name(handle, subject), pages.fallback_service(webhdfs));
     });
     let divert =
-        Box::new(move |door: &keelfs_namenode::Door, incoming: Incoming| match incoming.protocol {
-            Protocol::Http => web.spawn(incoming),
-            _ => hadoop.spawn_namenode_ipc(door.clone(), incoming),
-        });
+        Box::new(
+            move |handle: &keelfs_namenode::NameNodeHandle, incoming: Incoming| match incoming
+                .protocol
+            {
+                Protocol::Http => web.spawn(incoming),
+                _ => hadoop.spawn_namenode_ipc(handle.clone(), incoming),
+            },
+        );
     tokio::spawn(async move { scheduler.run().await });
     let hosted = keelfs_namenode::Hosted { routes, divert, leading, opened };
     keelfs_namenode::run(config, port, hosted, Box::pin(shutdown)).await?;
@@ -97,7 +101,7 @@ pub(crate) async fn datanode(path: &Path) -> Result<()> {
         with_transport(keelfs_client::Config::new(&config.namenodes, ""), transport.clone());
     let running = settings.runner(&config, cluster.clone(), private);
     let (slots, runner) = (running.slots, Runner::new(running));
-    let (server, roster) = (runner.clone(), roster(&cluster));
+    let (server, member_list) = (runner.clone(), member_list(&cluster));
     let mut beside = cluster.with_host(&config.host);
     if let Some(location) = &config.location {
         beside = beside.with_location(location.to_string());
@@ -108,7 +112,7 @@ pub(crate) async fn datanode(path: &Path) -> Result<()> {
         serve: Box::new(move |input| server.serve(input)),
         guest,
         opened,
-        roster,
+        member_list,
     };
     tokio::spawn(async move {
         if is_open.await.is_ok() && slots > 0 {
@@ -131,16 +135,21 @@ struct DataGuest {
 }
 
 impl Guest for DataGuest {
-    fn answer(&self, door: &keelfs_datanode::Door, code: u8, input: &mut Input<'_>) -> bool {
-        self.hadoop.answer(door, code, input)
+    fn answer(
+        &self,
+        handle: &keelfs_datanode::DataNodeHandle,
+        code: u8,
+        input: &mut Input<'_>,
+    ) -> bool {
+        self.hadoop.answer(handle, code, input)
     }
 
-    fn divert(&self, door: keelfs_datanode::Door, incoming: Incoming) {
+    fn divert(&self, handle: keelfs_datanode::DataNodeHandle, incoming: Incoming) {
         if incoming.protocol == Protocol::HadoopIpc {
-            return self.hadoop.spawn_datanode_ipc(door, incoming);
+            return self.hadoop.spawn_datanode_ipc(handle, incoming);
         }
         self.opened
-            .get_or_init(|| self.web.open(web::Node::Data(door), self.hadoop.datanode_web()));
+            .get_or_init(|| self.web.open(web::Node::Data(handle), self.hadoop.datanode_web()));
         self.web.spawn(incoming);
     }
 }

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use keelfs_client::internal::{acting_as, expire_aged_trash};
 use keelfs_client::{Admin, Client, Config, ErrorKind, Result};
+use keelfs_net::token::Secret;
 use keelfs_proto::paths::{HOMES, TRASH_DIR};
-use keelfs_proto::token::Secret;
 use keelfs_proto::wire::Claims;
 use tokio::sync::watch;
 use tracing::{info, warn};

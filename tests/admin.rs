@@ -4,7 +4,7 @@ use std::fs;
 
 use keelfs_client::blocking::Client;
 use keelfs_client::{CreateOptions, ErrorKind};
-use keelfs_proto::token::Secret;
+use keelfs_net::token::Secret;
 use serde_json::{Value, json};
 
 use crate::support::local::LocalCluster;

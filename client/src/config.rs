@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, fs};
 
+use keelfs_net::grpc;
+use keelfs_net::member_list::MemberList;
+use keelfs_net::token::Token;
+use keelfs_net::transport::Transport;
 use keelfs_proto::limits::RETRY_TIME_MAX;
-use keelfs_proto::net::Transport;
-use keelfs_proto::roster::Roster;
 use keelfs_proto::settings::{chosen_client_file, default_local_dir, explain_toml};
-use keelfs_proto::token::Token;
 use keelfs_proto::topology::Location;
 use keelfs_proto::wire::{Attribution, Origin, change};
-use keelfs_proto::{Error, ErrorKind, Result, fail, grpc};
+use keelfs_proto::{Error, ErrorKind, Result, fail};
 use serde::Deserialize;
 
 /// How to reach a cluster, and as whom.
@@ -20,7 +21,7 @@ use serde::Deserialize;
 pub struct Config {
     pub(crate) namenodes: Vec<String>,
     /// The NameNodes that were added to the group later, as far as any clone has heard.
-    pub(crate) roster: Roster,
+    pub(crate) member_list: MemberList,
     pub(crate) token: String,
     /// Gives a later token for each new connection, if there is one.
     pub(crate) source: Option<Arc<dyn Fn() -> Option<String> + Send + Sync>>,
@@ -58,7 +59,7 @@ impl Config {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         Config {
             namenodes: namenodes.into_iter().map(Into::into).collect(),
-            roster: Roster::default(),
+            member_list: MemberList::default(),
             token: token.into().trim().to_owned(),
             source: None,
             transport: Transport::default(),
@@ -213,7 +214,7 @@ impl Config {
 
     /// The NameNodes to try: those that were given, and then the newcomers.
     pub(crate) fn addresses(&self) -> Vec<String> {
-        self.roster.addresses(&self.namenodes)
+        self.member_list.addresses(&self.namenodes)
     }
 
     pub(crate) fn validate(&self) -> Result<()> {

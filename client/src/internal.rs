@@ -6,9 +6,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use keelfs_net::token::{Secret, expiry};
+use keelfs_net::transport::Transport;
 use keelfs_proto::Result;
-use keelfs_proto::net::Transport;
-use keelfs_proto::token::{Secret, TASK_LIFETIME, expiry};
+use keelfs_proto::limits::TASK_LIFETIME;
 use keelfs_proto::wire::{
     Attribution, Changed, Claims, Defaults, Node, Status, Target, change, query,
 };
@@ -85,8 +86,8 @@ pub fn client_file(config: &Config, token: &str, host: Option<&str>) -> String {
 }
 
 /// The way to tell a configuration and its clones of the NameNodes that were added to the group.
-pub fn roster(config: &Config) -> keelfs_proto::roster::Roster {
-    config.roster.clone()
+pub fn member_list(config: &Config) -> keelfs_net::member_list::MemberList {
+    config.member_list.clone()
 }
 
 /// The CRCs of the first chunks of `range`, which starts on a chunk, and where those end. They are

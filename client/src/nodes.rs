@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use keelfs_proto::data::{Connection, Op};
-use keelfs_proto::net::Transport;
+use keelfs_net::data::{Connection, Op};
+use keelfs_net::transport::Transport;
 use keelfs_proto::wire::{BlockRange, Node, OpReply};
 use keelfs_proto::{ErrorKind, Result};
 use parking_lot::Mutex;

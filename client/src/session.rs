@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use keelfs_proto::limits::CHANGE_ITEMS_MAX;
-use keelfs_proto::wire::{self, Changed, Commit, Empty, Hold, Unhold, change, query};
+use keelfs_proto::wire::{self, Changed, CloseFile, Commit, Empty, OpenMode, change, query};
 use keelfs_proto::{ErrorKind, Result};
 use parking_lot::Mutex;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
@@ -28,7 +28,7 @@ pub struct Session {
     pub(crate) packers: Mutex<HashMap<u32, Packer>>,
     /// The tasks that write blocks of their own.
     pub(crate) lanes: TaskTracker,
-    unholds: Mutex<Vec<Unhold>>,
+    closes: Mutex<Vec<CloseFile>>,
     standing: Arc<Standing>,
     closed: AtomicBool,
     _renewal: AbortOnDropHandle<()>,
@@ -45,7 +45,7 @@ struct Standing {
 /// A pin or a keep that a session has taken. It is given up soon after this is dropped.
 pub struct Held {
     session: Arc<Session>,
-    unhold: Unhold,
+    unhold: CloseFile,
 }
 
 impl Session {
@@ -58,7 +58,7 @@ impl Session {
             cluster,
             packers: Mutex::default(),
             lanes: TaskTracker::new(),
-            unholds: Mutex::default(),
+            closes: Mutex::default(),
             standing,
             closed: AtomicBool::new(false),
             _renewal: AbortOnDropHandle::new(renewal),
@@ -80,8 +80,8 @@ impl Session {
     }
 
     /// Takes charge of a hold that a change has just taken.
-    pub fn held(self: &Arc<Self>, inode: u64, hold: Hold) -> Held {
-        Held { session: self.clone(), unhold: Unhold { inode, hold: hold.into() } }
+    pub fn held(self: &Arc<Self>, inode: u64, open_mode: OpenMode) -> Held {
+        Held { session: self.clone(), unhold: CloseFile { inode, open_mode: open_mode.into() } }
     }
 
     /// Makes a change that takes or gives up something that the session holds.
@@ -176,15 +176,15 @@ impl Held {
 
 impl Drop for Held {
     fn drop(&mut self) {
-        let mut unholds = self.session.unholds.lock();
-        unholds.push(self.unhold);
-        if unholds.len() == 1 {
+        let mut closes = self.session.closes.lock();
+        closes.push(self.unhold);
+        if closes.len() == 1 {
             let session = self.session.clone();
             self.session.cluster.runtime.spawn(async move {
                 tokio::time::sleep(UNHOLD_DELAY).await;
-                let unholds = std::mem::take(&mut *session.unholds.lock());
-                for unholds in unholds.chunks(CHANGE_ITEMS_MAX).map(Vec::from) {
-                    let commit = Commit { session: session.id, unholds, ..Commit::default() };
+                let closes = std::mem::take(&mut *session.closes.lock());
+                for closes in closes.chunks(CHANGE_ITEMS_MAX).map(Vec::from) {
+                    let commit = Commit { session: session.id, closes, ..Commit::default() };
                     session.release_later(change::Body::Commit(commit));
                 }
             });

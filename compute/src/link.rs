@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use keelfs_client::{Config, Error, ErrorKind, Result, internal};
-use keelfs_proto::grpc;
+use keelfs_net::grpc;
 use parking_lot::Mutex;
 use tonic::transport::Channel;
 use tonic::{Code, Request, Response, Status};

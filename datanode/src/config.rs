@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use keelfs_disk::Engine;
-use keelfs_proto::net::Transport;
-use keelfs_proto::token::Secret;
+use keelfs_net::token::Secret;
+use keelfs_net::transport::Transport;
 use keelfs_proto::topology::Location;
 
 /// The settings of one DataNode. The caller checks their ranges.

@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
+use keelfs_net::data::{Connection, Op};
+use keelfs_net::transport::Transport;
 use keelfs_proto::checksum::{append_sums, chunk_end};
-use keelfs_proto::data::{Connection, Op};
 use keelfs_proto::limits::PACKET_BYTES_MAX;
-use keelfs_proto::net::Transport;
 use keelfs_proto::wire::{self, BlockRange};
 use keelfs_proto::{Error, ErrorKind, Result};
 use tokio::runtime::Handle;

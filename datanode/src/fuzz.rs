@@ -44,5 +44,5 @@ pub fn replica_meta(bytes: &[u8]) {
 fn a_damaged_description_never_covers_more_than_there_is() {
     let mut sample = [0; 110];
     (sample[7], sample[30], sample[40]) = (1, 4, 1);
-    keelfs_proto::fuzz::with_mutations(&sample, replica_meta);
+    keelfs_net::fuzz::with_mutations(&sample, replica_meta);
 }

@@ -30,12 +30,14 @@ use std::time::Instant;
 
 pub use config::Config;
 use keelfs_disk::{BufferPool, Disk};
+use keelfs_net::threads::blocking;
+use keelfs_net::transport::Port;
 use keelfs_proto::Result;
 use keelfs_proto::limits::PACKET_BYTES_MAX;
-use keelfs_proto::net::Port;
-use keelfs_proto::threads::blocking;
 use pace::Pace;
-pub use port::{Checksums, Confirm, Door, Guest, Input, Lengths, OpenReplica, note_refusal};
+pub use port::{
+    Checksums, Confirm, DataNodeHandle, Guest, Input, Lengths, OpenReplica, note_refusal,
+};
 use store::Store;
 use tokio::task::JoinSet;
 pub use vitals::Vitals;
@@ -78,7 +80,7 @@ pub struct Hosted {
     /// Told when the node has its volumes.
     pub opened: tokio::sync::oneshot::Sender<()>,
     /// Is told of the NameNodes that were added after the group was founded.
-    pub roster: keelfs_proto::roster::Roster,
+    pub member_list: keelfs_net::member_list::MemberList,
 }
 
 /// Runs a DataNode until `shutdown` ends, and then syncs its open replicas.
@@ -92,7 +94,7 @@ pub type Task<T> = std::pin::Pin<Box<dyn Future<Output = T>>>;
 async fn serve(
     config: Config,
     port: Port,
-    Hosted { serve: serve_hosted, guest, opened, roster }: Hosted,
+    Hosted { serve: serve_hosted, guest, opened, member_list }: Hosted,
     shutdown: Task<()>,
 ) -> Result<()> {
     let node = blocking(move || {
@@ -124,7 +126,7 @@ async fn serve(
     let mut tasks = JoinSet::new();
     tasks.spawn(port::listen(node.clone(), port));
     tasks.spawn(health::judge(node.clone()));
-    tasks.spawn(heartbeat::run(node.clone(), roster));
+    tasks.spawn(heartbeat::run(node.clone(), member_list));
     tasks.spawn(stalls::watch_process(node.clone()));
     for volume in node.store.volumes.all() {
         let spawn = |name: &str, work: fn(&Node, &Arc<volume::Volume>)| {

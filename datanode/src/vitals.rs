@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use keelfs_proto::wire::{Space, Traffic};
 
-use crate::{Door, Node};
+use crate::{DataNodeHandle, Node};
 
 /// A node whose reports have not been taken in for this many heartbeats, and a little more, is cut off.
 const SILENT_HEARTBEATS: u32 = 3;
@@ -35,7 +35,7 @@ impl Node {
     }
 }
 
-impl Door {
+impl DataNodeHandle {
     pub fn vitals(&self) -> Vitals {
         let (volumes, (_, used, writers)) = (&self.0.store.volumes, self.0.store.totals());
         Vitals {

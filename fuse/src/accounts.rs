@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 use fuser::Errno;
 use keelfs_proto::fail;
-use keelfs_proto::token::{ADMIN_GROUP, CLUSTER_USER};
+use keelfs_proto::principals::{ADMIN_GROUP, CLUSTER_USER};
 use keelfs_proto::wire::Defaults;
 use nix::unistd::{Gid, Group, Uid, User, getgid, getuid};
 use parking_lot::Mutex;

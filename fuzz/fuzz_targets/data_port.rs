@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| keelfs_proto::fuzz::data_port(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| keelfs_net::fuzz::data_port(bytes));

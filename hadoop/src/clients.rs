@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use keelfs_client::internal::acting_as;
 use keelfs_client::{Client, Config};
+use keelfs_net::token::Secret;
 use keelfs_proto::Result;
-use keelfs_proto::token::Secret;
 use keelfs_proto::wire::Claims;
 use parking_lot::Mutex;
 

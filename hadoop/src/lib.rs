@@ -25,8 +25,8 @@ mod schema {
 use std::sync::Arc;
 
 use keelfs_datanode::Input;
-use keelfs_proto::net::{Incoming, Transport};
-use keelfs_proto::token::Secret;
+use keelfs_net::token::Secret;
+use keelfs_net::transport::{Incoming, Transport};
 pub use login::{Logins, delegation, token_file};
 use tokio::runtime::Handle;
 pub use web::refusal;
@@ -69,22 +69,27 @@ impl Server {
     }
 
     /// Serves IPC on a NameNode's port.
-    pub fn spawn_namenode_ipc(&self, door: keelfs_namenode::Door, incoming: Incoming) {
-        ipc::spawn(&self.0, incoming, ipc::NameNode { shared: self.0.clone(), door });
+    pub fn spawn_namenode_ipc(&self, handle: keelfs_namenode::NameNodeHandle, incoming: Incoming) {
+        ipc::spawn(&self.0, incoming, ipc::NameNode { shared: self.0.clone(), handle });
     }
 
     /// Serves IPC on a DataNode's port.
-    pub fn spawn_datanode_ipc(&self, door: keelfs_datanode::Door, incoming: Incoming) {
-        ipc::spawn(&self.0, incoming, ipc::DataNode { shared: self.0.clone(), door });
+    pub fn spawn_datanode_ipc(&self, handle: keelfs_datanode::DataNodeHandle, incoming: Incoming) {
+        ipc::spawn(&self.0, incoming, ipc::DataNode { shared: self.0.clone(), handle });
     }
 
     /// Reads and answers one data operation, on its connection's thread. Returns whether another may
     /// follow.
-    pub fn answer(&self, door: &keelfs_datanode::Door, code: u8, input: &mut Input<'_>) -> bool {
-        data::answer(&self.0, door, code, input)
+    pub fn answer(
+        &self,
+        handle: &keelfs_datanode::DataNodeHandle,
+        code: u8,
+        input: &mut Input<'_>,
+    ) -> bool {
+        data::answer(&self.0, handle, code, input)
     }
 
-    /// WebHDFS, for every path. Each request must have its [`Peer`](keelfs_proto::net::Peer) as an
+    /// WebHDFS, for every path. Each request must have its [`Peer`](keelfs_net::transport::Peer) as an
     /// extension, and must not come from a foreign web page.
     pub fn namenode_web(&self) -> axum::Router {
         web::routes(self.0.clone(), web::Role::NameNode)

@@ -1,7 +1,7 @@
 //! What the NameNode vouches for in the fields that Hadoop's clients pass on: tickets in block tokens,
 //! and a node's id and address in its UUID.
 
-use keelfs_proto::token::{self, Secret};
+use keelfs_net::token::{self, Secret};
 use keelfs_proto::wire::{Claims, Node};
 use keelfs_proto::{Result, fail};
 
@@ -26,7 +26,7 @@ impl Signer {
     /// The ticket ends no later than the bearer's token.
     pub(crate) fn sign(&self, bearer: &Claims, body: ticket::Body) -> Vec<u8> {
         let ticket =
-            Ticket { expires: bearer.derived_expiry(), token: bearer.id, body: Some(body) };
+            Ticket { expires: token::derived_expiry(bearer), token: bearer.id, body: Some(body) };
         token::sign(&self.0.derive(TICKET_KEY), &ticket)
     }
 

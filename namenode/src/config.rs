@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use keelfs_proto::net::Transport;
-use keelfs_proto::token::Secret;
+use keelfs_net::token::Secret;
+use keelfs_net::transport::Transport;
 
 /// The settings of one NameNode. The caller checks their ranges.
 #[derive(Clone, Debug)]

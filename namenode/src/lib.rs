@@ -35,14 +35,14 @@ use std::time::{Duration, Instant};
 pub use cluster::{BlockHealth, Condition};
 pub use config::{Config, Topology};
 use keelfs_disk::{Disk, Engine};
+use keelfs_net::threads::blocking;
+use keelfs_net::transport::{Incoming, Port};
 use keelfs_proto::Result;
-use keelfs_proto::net::{Incoming, Port};
-use keelfs_proto::threads::blocking;
 use parking_lot::Mutex;
 #[cfg(feature = "fuzz")]
 pub use raft::fuzz;
 pub use raft::{dump, restore};
-pub use server::{ClusterView, Door, Visit, Visitor, Vitals};
+pub use server::{ClusterView, InProcessCaller, NameNodeHandle, RequestContext, Vitals};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
@@ -87,7 +87,7 @@ struct Node {
 }
 
 /// Takes a connection that does not speak gRPC, without blocking.
-pub type Divert = Box<dyn Fn(&Door, Incoming) + Send + Sync>;
+pub type Divert = Box<dyn Fn(&NameNodeHandle, Incoming) + Send + Sync>;
 
 /// What else the process runs beside the node.
 pub struct Hosted {
@@ -97,7 +97,7 @@ pub struct Hosted {
     /// Kept at the term in which the node leads and is ready.
     pub leading: watch::Sender<Option<u64>>,
     /// Told when the node has loaded its state.
-    pub opened: tokio::sync::oneshot::Sender<Door>,
+    pub opened: tokio::sync::oneshot::Sender<NameNodeHandle>,
 }
 
 /// Runs a NameNode until `shutdown` ends, or until it can no longer trust its disk.
@@ -145,7 +145,7 @@ async fn serve(
     let mut tasks = JoinSet::new();
     tasks.spawn(server::serve(node.clone(), port, routes, divert));
     // Nothing need be waiting for it.
-    let _ = opened.send(Door::new(&node));
+    let _ = opened.send(NameNodeHandle::new(&node));
     tasks.spawn(server::monitor_log(node.clone()));
     duties::spawn(&node, &mut tasks);
     tasks.spawn(raft::watch_disk(node.clone()));

@@ -52,7 +52,7 @@ pub fn of_change(change: &change::Body) -> u32 {
         | Op::Create(Create {
             naming: _,
             session: _,
-            hold: _,
+            open_mode: _,
             mode: _,
             replication: _,
             block_size: _,
@@ -62,7 +62,7 @@ pub fn of_change(change: &change::Body) -> u32 {
             unmasked_mode: _,
             block_rounding: _,
         })
-        | Op::Open(Open { target: _, session: _, hold: _ })
+        | Op::Open(Open { target: _, session: _, open_mode: _ })
         | Op::Allocate(Allocate {
             session: _,
             inode: _,
@@ -77,12 +77,12 @@ pub fn of_change(change: &change::Body) -> u32 {
             extents: _,
             seals: _,
             releases: _,
-            hold: _,
+            open_mode: _,
             close: _,
             publish: _,
             append: _,
             attrs: _,
-            unholds: _,
+            closes: _,
         })
         | Op::Rename(Rename {
             from: _,

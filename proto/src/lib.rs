@@ -1,37 +1,34 @@
-//! What every part of KeelFS shares: ids, wire messages, the data protocol, checksums, tokens,
-//! TLS, topology and errors.
+//! The vocabulary that every part of KeelFS shares: schemas, ids, errors, limits and feature levels,
+//! and the pure rules that both ends of a call must agree on, such as checksums and ACLs.
+//!
+//! Nothing here opens a socket or needs an async runtime, so the replicated state machine can depend
+//! on it. Connections, tokens and the gRPC services are in `keelfs-net`.
 //!
 //! This crate is internal to KeelFS, and its interface changes without notice. Programs use
 //! `keelfs-client` and `keelfs-compute`.
 
 pub mod acl;
-pub mod audit;
+pub mod cancel;
 pub mod checksum;
-pub mod data;
+mod data_messages;
 mod error;
-#[cfg(feature = "fuzz")]
-pub mod fuzz;
 pub mod glob;
-pub mod grpc;
 mod ids;
 pub mod level;
 pub mod limits;
-pub mod net;
 pub mod paths;
-pub mod roster;
+pub mod principals;
 pub mod settings;
 pub mod text;
-pub mod threads;
-pub mod token;
 pub mod topology;
 
 pub use error::{Error, ErrorKind, Result};
 pub use ids::{BlockId, InodeId, NodeId, SessionId};
 
-/// The messages and services of `schema/`.
+/// The messages of `schema/`.
 #[allow(unreachable_pub, unused_qualifications, clippy::large_enum_variant, reason = "generated")]
 pub mod wire {
-    tonic::include_proto!("keelfs.v1");
+    include!(concat!(env!("OUT_DIR"), "/keelfs.v1.rs"));
 
     /// The schema itself, as a `FileDescriptorSet`.
     pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors"));

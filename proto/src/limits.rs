@@ -58,13 +58,15 @@ pub const PACKET_BYTES_MAX: usize = 1 << 20;
 /// Data and checksum bytes in one packet from a Hadoop writer, as in HDFS.
 pub const HADOOP_PACKET_BYTES_MAX: usize = 16 << 20;
 /// Bytes in a request or reply on the data port, packets aside.
-pub(crate) const FRAME_BYTES_MAX: usize = 256 * 1024;
+pub const FRAME_BYTES_MAX: usize = 256 * 1024;
 /// Ranges in one read request.
 pub const READ_RANGES_MAX: usize = 1024;
 /// NameNodes in the group, with those that are being added.
 pub const MEMBERS_MAX: usize = 7;
 /// Bytes in a token, which travels in a header.
-pub(crate) const TOKEN_BYTES_MAX: usize = 8000;
+pub const TOKEN_BYTES_MAX: usize = 8000;
+/// How long a task's token lasts. No other outlives the token that it was obtained with.
+pub const TASK_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
 /// Tokens on record.
 pub const TOKENS_MAX: u64 = 100_000;
 /// How long a client may retry a change. NameNodes keep their replies for twice as long.

@@ -12,7 +12,7 @@ use clap::Subcommand;
 use futures::{StreamExt, stream};
 use keelfs_client::internal::{order_datanode, order_namenode};
 use keelfs_client::{Admin, Config};
-use keelfs_proto::token::{Secret, Token};
+use keelfs_net::token::{Secret, Token};
 use keelfs_proto::wire::{KeyOrder, key_order};
 use serde_json::{Value, json};
 

@@ -8,8 +8,8 @@ use anyhow::{Result, ensure};
 use clap::Subcommand;
 use keelfs_client::internal::client_file;
 use keelfs_client::{Admin, Attributes, Client, Config, ErrorKind, TokenOptions, TokenRecord};
+use keelfs_net::token::Token;
 use keelfs_proto::paths;
-use keelfs_proto::token::Token;
 use keelfs_proto::wire::Claims;
 use serde_json::{Value, json};
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use keelfs_client::Config;
-use keelfs_proto::token::Secret;
+use keelfs_net::token::Secret;
 use keelfs_proto::wire::Claims;
 use rustix::process::{getegid, geteuid};
 
@@ -48,6 +48,6 @@ fn account(flag: &str) -> Option<String> {
 
 /// For a flag's value.
 pub(crate) fn check_account_name(name: &str) -> Result<String> {
-    keelfs_proto::token::check_account_name(name)?;
+    keelfs_proto::principals::check_account_name(name)?;
     Ok(name.to_owned())
 }

@@ -96,7 +96,7 @@ fn word(key: &str, text: Option<String>) -> Result<Option<String>> {
 
 #[cfg(test)]
 mod tests {
-    use keelfs_proto::token::Secret;
+    use keelfs_net::token::Secret;
 
     use super::*;
     use crate::config::{parse, write_private};

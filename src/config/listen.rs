@@ -33,7 +33,7 @@ fn permitted(address: &str, may_leave_machine: bool) -> Result<SocketAddr> {
 
 /// Checks that others could dial `address`, without resolving it.
 pub(crate) fn check_address(address: &str) -> Result<()> {
-    let endpoint = keelfs_proto::grpc::endpoint(address)?;
+    let endpoint = keelfs_net::grpc::endpoint(address)?;
     let uri = endpoint.uri();
     let nowhere = matches!(uri.host(), Some("" | "0.0.0.0" | "[::]")) || address.contains('@');
     ensure!(!nowhere && uri.port_u16() != Some(0), "{address:?} cannot be dialled");

@@ -78,7 +78,7 @@ pub(crate) fn check_group_size(namenodes: usize) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use keelfs_proto::token::Secret;
+    use keelfs_net::token::Secret;
 
     use super::*;
     use crate::config::{parse, write_private};

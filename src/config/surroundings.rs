@@ -4,8 +4,8 @@ use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use keelfs_proto::net::{Places, Port, Transport};
-use keelfs_proto::token::Secret;
+use keelfs_net::token::Secret;
+use keelfs_net::transport::{ConnectionLimit, Port, Transport};
 
 use super::{Settings, TlsFiles, read_secret, resolve};
 
@@ -52,9 +52,9 @@ impl Surroundings {
     }
 
     pub(crate) fn port(&self, listener: TcpListener) -> Port {
-        let (transport, places) =
-            (self.transport.clone(), Places::new(self.settings.connections_max()));
-        Port { listener, transport, allow_plaintext: self.allow_plaintext, places }
+        let (transport, connection_limit) =
+            (self.transport.clone(), ConnectionLimit::new(self.settings.connections_max()));
+        Port { listener, transport, allow_plaintext: self.allow_plaintext, connection_limit }
     }
 
     /// What no task may see. What lies beside a secret is mostly secret too, and a rotation replaces

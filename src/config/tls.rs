@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use keelfs_proto::net::Transport;
+use keelfs_net::transport::Transport;
 use serde::{Deserialize, Serialize};
 
 use super::private::read_private;

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use keelfs_namenode::Door;
+use keelfs_namenode::NameNodeHandle;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::{Instant, MissedTickBehavior};
@@ -31,7 +31,7 @@ struct Reading {
 }
 
 /// A history that a task adds to for as long as it is kept.
-pub(super) fn watch(door: Door) -> Arc<Mutex<History>> {
+pub(super) fn watch(node: NameNodeHandle) -> Arc<Mutex<History>> {
     let history = Arc::new(Mutex::new(History::default()));
     let kept = Arc::downgrade(&history);
     tokio::spawn(async move {
@@ -40,7 +40,7 @@ pub(super) fn watch(door: Door) -> Arc<Mutex<History>> {
         loop {
             ticks.tick().await;
             let Some(history) = kept.upgrade() else { return };
-            let reading = Reading::take(&door);
+            let reading = Reading::take(&node);
             history.lock().add(reading);
         }
     });
@@ -83,14 +83,14 @@ impl History {
 }
 
 impl Reading {
-    fn take(door: &Door) -> Reading {
-        let ((traffic, calls), leads) = (door.activity(), door.leads());
+    fn take(node: &NameNodeHandle) -> Reading {
+        let ((traffic, calls), leads) = (node.activity(), node.leads());
         Reading {
             at: Instant::now(),
             read: traffic.read,
             written: traffic.written,
             calls: leads.then_some(calls),
-            repairs: leads.then(|| door.repair_backlog()),
+            repairs: leads.then(|| node.repair_backlog()),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use keelfs_client::internal::Raw;
 use keelfs_client::{Bytes, Client, ErrorKind, Result};
-use keelfs_namenode::{BlockHealth, Condition, Door};
+use keelfs_namenode::{BlockHealth, Condition, NameNodeHandle};
 use keelfs_proto::acl::Acl;
 use keelfs_proto::fail;
 use keelfs_proto::wire::{
@@ -21,7 +21,11 @@ use super::params::{Params, escaped};
 const ENTRIES_MAX: u32 = 200;
 const EXTENTS_MAX: usize = 100;
 
-pub(super) async fn show(door: &Door, client: Client, params: Params<'_>) -> Result<Value> {
+pub(super) async fn show(
+    node: &NameNodeHandle,
+    client: Client,
+    params: Params<'_>,
+) -> Result<Value> {
     let path = params.bytes("path");
     let path = Path::new(&path);
     if !path.is_absolute() {
@@ -35,7 +39,7 @@ pub(super) async fn show(door: &Door, client: Client, params: Params<'_>) -> Res
         shown["listing"] = listed.map_err(|error| error.context(format_args!("list {path:?}")))?;
         shown["listing"]["total"] = status.entries.into();
     } else if status.kind() == Kind::File {
-        match layout(door, client, path, params.number("from")?).await {
+        match layout(node, client, path, params.number("from")?).await {
             Ok(layout) => shown["layout"] = layout,
             // Whoever may not read a file may still see its attributes.
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
@@ -93,7 +97,7 @@ fn escaped_bytes(name: &[u8]) -> String {
 }
 
 /// The library's own call would fetch every extent, and leave out the replicas that are in doubt.
-async fn layout(door: &Door, client: Client, path: &Path, offset: u64) -> Result<Value> {
+async fn layout(node: &NameNodeHandle, client: Client, path: &Path, offset: u64) -> Result<Value> {
     let locate = query::Body::Locate(Locate { target: Some(target(path)), offset, until: 0 });
     let layout: Layout = Raw(client).query(locate).await?;
 
@@ -111,7 +115,7 @@ async fn layout(door: &Door, client: Client, path: &Path, offset: u64) -> Result
             "length": extent.length,
             "block": extent.block.to_string(),
             "replication": located.replication.max(replication),
-            "condition": door.block_condition(extent.block, replication).map(condition),
+            "condition": node.block_condition(extent.block, replication).map(condition),
             "good": replicas(&located.nodes),
             "doubtful": replicas(&located.doubtful),
         })

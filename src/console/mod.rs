@@ -23,11 +23,12 @@ use axum::routing::get;
 use axum::{Extension, Router};
 use keelfs_client::{Admin, Client, Config, Error, ErrorKind, Result, Verdict, internal};
 use keelfs_compute::host::Jobs;
-use keelfs_namenode::Door;
-use keelfs_proto::net::Peer;
-use keelfs_proto::token::Secret;
+use keelfs_namenode::NameNodeHandle;
+use keelfs_net::grpc;
+use keelfs_net::token::Secret;
+use keelfs_net::transport::Peer;
+use keelfs_proto::fail;
 use keelfs_proto::wire::Claims;
-use keelfs_proto::{fail, grpc};
 use missing_files::MissingFiles;
 use params::Params;
 use parking_lot::Mutex;
@@ -45,7 +46,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(8);
 const JOBS_AT_ONCE_MAX: usize = 2;
 
 struct Console {
-    door: Door,
+    node: NameNodeHandle,
     cluster: Config,
     secret: Secret,
     history: Arc<Mutex<History>>,
@@ -54,12 +55,12 @@ struct Console {
 }
 
 /// The page at `/`, and all that it needs under `/console/`.
-pub(crate) fn routes(door: Door, cluster: Config, secret: Secret) -> Router {
+pub(crate) fn routes(node: NameNodeHandle, cluster: Config, secret: Secret) -> Router {
     let console = Console {
         cluster: cluster.with_timeout(CLUSTER_TIMEOUT),
         secret,
-        history: activity::watch(door.clone()),
-        door,
+        history: activity::watch(node.clone()),
+        node,
         missing_files: MissingFiles::default(),
         job_turns: Semaphore::new(JOBS_AT_ONCE_MAX),
     };
@@ -104,7 +105,7 @@ impl Console {
                 "user": claims.user,
                 "admin": claims.admin,
                 "version": env!("CARGO_PKG_VERSION"),
-                "other_namenodes": self.door.other_namenodes(),
+                "other_namenodes": self.node.other_namenodes(),
             })),
             "report" => {
                 let report = Admin::new(config.clone())?.report().await?;
@@ -127,7 +128,7 @@ impl Console {
                     "health": verdict::json(&Verdict::of(&report).for_users()),
                 }))
             }
-            "file" => files::show(&self.door, Client::connect(config).await?, params).await,
+            "file" => files::show(&self.node, Client::connect(config).await?, params).await,
             "jobs" => jobs::list(Jobs::new(config), params).await,
             "job" => self.in_turn(jobs::show(Jobs::new(config), params)).await,
             "logs" => self.in_turn(jobs::logs(Jobs::new(config), params)).await,
@@ -139,7 +140,7 @@ impl Console {
     /// would otherwise spend all of `CLUSTER_TIMEOUT` on a frozen follower, again and again.
     fn acting_as(&self, claims: &Claims) -> Config {
         let config = internal::acting_as(&self.cluster, &self.secret, claims);
-        match self.door.namenodes_leader_first() {
+        match self.node.namenodes_leader_first() {
             members if members.is_empty() => config,
             members => internal::with_namenodes(config, members),
         }

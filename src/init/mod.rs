@@ -13,8 +13,8 @@ use anyhow::{Context, Result, ensure};
 pub(crate) use authority::Authority;
 use files::NodeFile;
 use keelfs_client::Config;
-use keelfs_proto::net::Transport;
-use keelfs_proto::token::Secret;
+use keelfs_net::token::Secret;
+use keelfs_net::transport::Transport;
 use machine::Machine;
 use service::{HOME, SCRIPT_FILE};
 

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use keelfs_client::{ClusterReport, Config};
+use keelfs_net::token::Secret;
 use keelfs_proto::settings::LOCAL_PLAN_FILE;
-use keelfs_proto::token::Secret;
 use rustix::process::Signal;
 use tokio::time::sleep;
 

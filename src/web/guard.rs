@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use axum::http::HeaderMap;
 use axum::http::header::{HOST, ORIGIN, REFERER};
-use keelfs_proto::net::host_of;
+use keelfs_net::transport::host_of;
 
 /// Lets through programs, the console's own page, an address that was typed, and a link to that page.
 pub(super) fn check_origin(headers: &HeaderMap, path: &str) -> Result<(), &'static str> {

@@ -27,8 +27,8 @@ pub(super) fn text(
     figures.add("connections", "Open connections to this node.", connections as u64);
     figures.add("resident_memory_bytes", "The process's memory.", resident_bytes().unwrap_or(0));
     match node {
-        Node::Name(door, scheduler) => figures.of_namenode(door, scheduler),
-        Node::Data(door) => figures.of_datanode(door.vitals()),
+        Node::Name(node, scheduler) => figures.of_namenode(node, scheduler),
+        Node::Data(node) => figures.of_datanode(node.vitals()),
     }
     match view {
         Some(ClusterView::Leader(report)) => figures.of_cluster(&report_from_wire(*report)),
@@ -45,9 +45,9 @@ pub(super) fn text(
 }
 
 impl Figures {
-    fn of_namenode(&mut self, door: &keelfs_namenode::Door, scheduler: &Scheduler) {
-        let vitals = door.vitals();
-        self.add("leader", "Whether this NameNode leads.", door.leads().into());
+    fn of_namenode(&mut self, node: &keelfs_namenode::NameNodeHandle, scheduler: &Scheduler) {
+        let vitals = node.vitals();
+        self.add("leader", "Whether this NameNode leads.", node.leads().into());
         self.add("raft_term", "Rises with each election.", vitals.term);
         self.add(
             "raft_applied_index",
@@ -60,7 +60,7 @@ impl Figures {
         if let Some(bytes) = vitals.log_available {
             self.add("log_available_bytes", "The free space where it keeps the edit log.", bytes);
         }
-        if door.leads() {
+        if node.leads() {
             self.of_jobs(&scheduler.overview().unwrap_or_default());
         }
     }

@@ -17,9 +17,9 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use keelfs_compute::host::Scheduler;
-use keelfs_proto::net::{Incoming, Peer, Places, Port, host_of};
-use keelfs_proto::token::Secret;
-use keelfs_proto::{audit, grpc};
+use keelfs_net::token::Secret;
+use keelfs_net::transport::{ConnectionLimit, Incoming, Peer, Port, host_of};
+use keelfs_net::{audit, grpc};
 use tokio::sync::SetOnce;
 
 use crate::config::Surroundings;
@@ -43,7 +43,7 @@ pub(crate) struct Web(Arc<Shared>);
 
 struct Shared {
     secret: Secret,
-    places: Places,
+    connection_limit: ConnectionLimit,
     /// The names under which the node answers without TLS.
     hosts: Vec<String>,
     routes: SetOnce<Router>,
@@ -51,8 +51,8 @@ struct Shared {
 
 #[derive(Clone)]
 pub(crate) enum Node {
-    Name(keelfs_namenode::Door, Scheduler),
-    Data(keelfs_datanode::Door),
+    Name(keelfs_namenode::NameNodeHandle, Scheduler),
+    Data(keelfs_datanode::DataNodeHandle),
 }
 
 impl Web {
@@ -60,8 +60,8 @@ impl Web {
         let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let own = ["localhost".into(), machine, host_of(&around.address).into()];
         let hosts = own.into_iter().chain(around.settings.http_hosts().iter().cloned()).collect();
-        let (secret, places) = (around.secret.clone(), port.places.clone());
-        Web(Arc::new(Shared { secret, places, hosts, routes: SetOnce::new() }))
+        let (secret, connection_limit) = (around.secret.clone(), port.connection_limit.clone());
+        Web(Arc::new(Shared { secret, connection_limit, hosts, routes: SetOnce::new() }))
     }
 
     /// Requests wait for this. `others` get every path that is not answered here.
@@ -116,7 +116,11 @@ async fn screen(
     let mut response = match refusal {
         None => next.run(request).await,
         Some(refusal) => {
-            audit::refuse_stranger(peer.address, &format!("{} {path}", request.method()), &refusal);
+            audit::refuse_unauthenticated(
+                peer.address,
+                &format!("{} {path}", request.method()),
+                &refusal,
+            );
             match path.starts_with("/webhdfs/") {
                 true => keelfs_hadoop::refusal(refusal),
                 false => (StatusCode::FORBIDDEN, refusal + "\n").into_response(),
@@ -149,12 +153,12 @@ async fn scrape(
     }
     let view = async {
         match &node {
-            Node::Name(door, _) => Some(door.cluster_view().await),
+            Node::Name(handle, _) => Some(handle.cluster_view().await),
             Node::Data(_) => None,
         }
     };
     let (view, unreadiness) = tokio::join!(view, node.unreadiness());
-    let (is_ready, connections) = (unreadiness.is_none(), web.0.places.taken());
+    let (is_ready, connections) = (unreadiness.is_none(), web.0.connection_limit.taken());
     let text =
         tokio::task::spawn_blocking(move || metrics::text(&node, view, is_ready, connections));
     ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text.await.expect("a panic stops the node"))
@@ -164,8 +168,8 @@ async fn scrape(
 impl Node {
     async fn unreadiness(&self) -> Option<&'static str> {
         match self {
-            Node::Name(door, _) => door.unreadiness().await,
-            Node::Data(door) => door.unreadiness(),
+            Node::Name(handle, _) => handle.unreadiness().await,
+            Node::Data(handle) => handle.unreadiness(),
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use keelfs_client::{Client, CreateOptions, Error, ErrorKind, Result};
 use keelfs_disk::faults::{Action, Op};
-use keelfs_proto::data::frame;
+use keelfs_net::data::frame;
 use keelfs_proto::wire::{Ack, BlockRange, Grant, OpReply, ReadRequest, WriteRequest};
 use rustix::process::Signal;
 
@@ -122,7 +122,7 @@ fn send(address: &str, bytes: &[u8]) -> TcpStream {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_malformed_or_oversized_frame_is_refused_and_the_node_goes_on() {
     use ErrorKind::{InvalidInput, LimitExceeded, PermissionDenied, Unauthenticated, Unsupported};
-    use keelfs_proto::data::Op::{Read, Write};
+    use keelfs_net::data::Op::{Read, Write};
     let cluster = Cluster::start(1, 1).await;
     let (client, data) = (cluster.client().await, pattern(1, 300_000));
     client.write("/file", data.clone(), &CreateOptions::new().replication(1)).await.unwrap();

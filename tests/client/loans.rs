@@ -2,8 +2,8 @@
 
 use futures::future::try_join_all;
 use keelfs_client::{CreateOptions, ErrorKind};
-use keelfs_proto::data::Connection;
-use keelfs_proto::net::Transport;
+use keelfs_net::data::Connection;
+use keelfs_net::transport::Transport;
 use keelfs_proto::wire::Grant;
 use rustix::process::Signal;
 
@@ -93,12 +93,12 @@ async fn only_a_sealed_replica_that_the_grant_covers_whole_is_lent() {
         Grant { paced: true, ..whole.clone() },
         Grant { block: open, end: 1 << 30, ..whole.clone() },
     ] {
-        let loan = connection.borrow(cluster.secret.sign_grant(refused.clone())).await;
+        let loan = connection.short_circuit(cluster.secret.sign_grant(refused.clone())).await;
         assert!(loan.unwrap().is_none(), "{refused:?}");
     }
-    let loan = connection.borrow(cluster.secret.sign_grant(whole)).await.unwrap().unwrap();
+    let loan = connection.short_circuit(cluster.secret.sign_grant(whole)).await.unwrap().unwrap();
     assert!(loan.read(0, 1_500_000).unwrap() == data);
-    let forged = connection.borrow(vec![0; 40].into()).await;
+    let forged = connection.short_circuit(vec![0; 40].into()).await;
     assert_eq!(forged.unwrap_err().kind(), ErrorKind::Unauthenticated);
 }
 

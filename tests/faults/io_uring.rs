@@ -8,7 +8,7 @@ use std::os::unix::process::CommandExt;
 use futures::{StreamExt, stream};
 use keelfs_client::CreateOptions;
 use keelfs_disk::faults;
-use keelfs_proto::data::{Op, frame};
+use keelfs_net::data::{Op, frame};
 use keelfs_proto::wire::{BlockRange, Grant, ReadRequest};
 
 use crate::support::cluster::{Cluster, assert_holds};

@@ -22,8 +22,8 @@ async fn start_empty(cluster: &Cluster, node: &Node) {
 #[tokio::test(flavor = "multi_thread")]
 async fn clients_datanodes_and_jobs_follow_when_every_first_namenode_is_replaced() {
     let mut cluster = Cluster::unstarted(4, 2).with("replication", 2);
-    let mut newcomers: Vec<_> = (0..3).map(|_| cluster.hold_back()).collect();
-    newcomers.reverse();
+    let mut added_members: Vec<_> = (0..3).map(|_| cluster.hold_back()).collect();
+    added_members.reverse();
     cluster.start_all().await;
     let client = cluster.client().await;
     let mut writer = client.create("/words", &CreateOptions::new()).await.unwrap();
@@ -31,23 +31,23 @@ async fn clients_datanodes_and_jobs_follow_when_every_first_namenode_is_replaced
     writer.sync().await.unwrap();
 
     let add = |id: u64, node: &Node| format!("admin namenode add {id} {}", node.address());
-    assert!(refuse(&mut cluster.keelfs(&add(2, &newcomers[0]))).contains("[members]"));
+    assert!(refuse(&mut cluster.keelfs(&add(2, &added_members[0]))).contains("[members]"));
     let first = &cluster.namenodes[0];
     cluster.configure(first, |file| {
         drop(
             file["members"]
                 .as_table_mut()
                 .unwrap()
-                .insert("2".into(), newcomers[0].address().into()),
+                .insert("2".into(), added_members[0].address().into()),
         )
     });
     first.start();
     client.stat("/").await.unwrap();
-    assert!(refuse(&mut cluster.keelfs(&add(2, &newcomers[0]))).contains("start it first"));
+    assert!(refuse(&mut cluster.keelfs(&add(2, &added_members[0]))).contains("start it first"));
     assert!(refuse(&mut cluster.keelfs("admin namenode remove 1")).contains("no majority"));
     assert!(refuse(&mut cluster.keelfs("admin namenode remove 9")).contains("no NameNode 9"));
     assert!(refuse(&mut cluster.keelfs("admin namenode lead 9")).contains("no NameNode 9"));
-    for (node, flags) in newcomers.iter().zip(["", "", " --replace 1"]) {
+    for (node, flags) in added_members.iter().zip(["", "", " --replace 1"]) {
         start_empty(&cluster, node).await;
         assert!(refuse(&mut cluster.keelfs(&add(7, node))).contains("has the id"));
         succeed(&mut cluster.keelfs(&(add(node.id(), node) + flags)));
@@ -59,7 +59,7 @@ async fn clients_datanodes_and_jobs_follow_when_every_first_namenode_is_replaced
         (!cluster.admin().namenode_status(&removed.address()).await.ok()?.leader).then_some(())
     })
     .await;
-    cluster.namenodes = newcomers;
+    cluster.namenodes = added_members;
     cluster.leader().await.kill();
     writer.write_bytes("after".into()).await.unwrap();
     writer.close().await.unwrap();

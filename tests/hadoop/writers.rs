@@ -4,8 +4,8 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::process::Command;
 
+use keelfs_net::data::frame::read_blocking;
 use keelfs_proto::checksum::{ieee_sum, sum};
-use keelfs_proto::data::frame::read_blocking;
 use keelfs_proto::limits::HADOOP_PACKET_BYTES_MAX;
 use keelfs_proto::wire::{Ack, PacketHeader};
 use prost::Message;

@@ -3,8 +3,8 @@
 use keelfs_client::internal::report_from_wire;
 use keelfs_client::{Severity, Verdict};
 use keelfs_proto::wire::{
-    Backlog, BlockCounts, ClusterReport, Duty, Member, MemberState, Node, NodeReport, NodeState,
-    Space, Upgrade,
+    AdminState, Backlog, BlockCounts, ClusterReport, Member, MemberState, Node, NodeReport,
+    NodeState, Space, Upgrade,
 };
 
 /// The verdict on three NameNodes and eight DataNodes that are well, apart from `fault`.
@@ -82,11 +82,11 @@ fn writes_fail_when_no_majority_has_room_for_the_log() {
 fn nodes_that_are_safe_to_stop_may_be_down_and_unfinished_drains_come_first() {
     let verdict = judge(|report| {
         for node in &mut report.nodes[..7] {
-            node.set_duty(Duty::Decommission);
+            node.set_admin_state(AdminState::Decommission);
             node.set_state(NodeState::Dead);
             node.drain = Some(Backlog::default());
         }
-        report.nodes[7].set_duty(Duty::Decommission);
+        report.nodes[7].set_admin_state(AdminState::Decommission);
         report.nodes[7].drain = Some(Backlog { blocks: 82, copying: 3, ..Backlog::default() });
     });
     assert_eq!(verdict.severity(), Severity::Info);

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use std::io::Read;
 
 use bytes::Bytes;
+use keelfs_net::data::{Op, frame};
+use keelfs_net::grpc;
 use keelfs_proto::ErrorKind::{self, PermissionDenied, SessionExpired, Unauthenticated};
-use keelfs_proto::data::{Op, frame};
-use keelfs_proto::grpc;
 use keelfs_proto::wire::{
-    self, BlockRange, Hold, OpReply, call, change, command, key_order, query,
+    self, BlockRange, OpReply, OpenMode, call, change, command, key_order, query,
 };
 use prost::Message;
 use serde_json::json;
@@ -115,9 +115,13 @@ fn calls(session: u64, inode: u64, block: u64) -> Vec<(call::Body, Option<ErrorK
         ..Default::default()
     };
     let lock = || wire::SetLock { target: file(), lock: Some(lock) };
-    let (empty, hold) = (wire::Empty {}, Hold::Lease.into());
+    let (empty, open_mode) = (wire::Empty {}, OpenMode::Lease.into());
     let commands = [
-        O::SetDuty(wire::SetDuty { node: 1, duty: wire::Duty::Decommission.into(), seconds: 0 }),
+        O::SetAdminState(wire::SetAdminState {
+            node: 1,
+            admin_state: wire::AdminState::Decommission.into(),
+            seconds: 0,
+        }),
         O::ForgetNode(1),
         O::SafeMode(wire::SafeMode { on: true, discard_unknown_blocks: false }),
         O::AddMember(wire::Member { id: 9, ..Default::default() }),
@@ -179,9 +183,9 @@ fn calls(session: u64, inode: u64, block: u64) -> Vec<(call::Body, Option<ErrorK
         C::CloseSession(session),
         C::Mkdir(wire::Mkdir { target: new(), ..Default::default() }),
         C::Create(wire::Create { naming, ..Default::default() }),
-        C::Open(wire::Open { target: file(), session, hold }),
+        C::Open(wire::Open { target: file(), session, open_mode }),
         C::Allocate(wire::Allocate { session, ..Default::default() }),
-        C::Commit(wire::Commit { session, inode, hold, close: true, ..Default::default() }),
+        C::Commit(wire::Commit { session, inode, open_mode, close: true, ..Default::default() }),
         C::Rename(wire::Rename { from: file(), to: new(), ..Default::default() }),
         C::Delete(wire::Delete {
             target: at("/user/ada"),
@@ -257,9 +261,9 @@ fn data_request(stage: &Stage, op: Op, range: &BlockRange, token: &str) -> Vec<u
             frame::request(op, &wire::WriteRequest { grant: range.grant.clone(), position: 0 })
         }
         Op::Read => frame::request(op, &wire::ReadRequest { ranges: vec![range.clone()] }),
-        Op::Lend => frame::request(
+        Op::ShortCircuit => frame::request(
             op,
-            &wire::LendRequest { grant: range.grant.clone(), ..Default::default() },
+            &wire::ShortCircuitRequest { grant: range.grant.clone(), ..Default::default() },
         ),
         Op::Keys => {
             let order = key_order::Body::Learn(vec![1; 32].into()).into();
@@ -300,7 +304,7 @@ async fn every_native_operation_refuses_bad_credentials_and_changes_nothing() {
     let (public, open) =
         (mallory.locate("/user/ada/public").await, revocable.locate("/user/ada/open").await);
     let ops = Vec::from_iter((0..=u8::MAX).filter_map(|code| Op::parse([0, 28, code]).ok()));
-    for op in [Op::Read, Op::Visible, Op::Checksums, Op::Verify, Op::Lend] {
+    for op in [Op::Read, Op::Visible, Op::Checksums, Op::Verify, Op::ShortCircuit] {
         assert_eq!(
             data_refusal(&stage, &data_request(&stage, op, &range(&private, &private.grant), "")),
             None
@@ -360,7 +364,7 @@ async fn every_native_operation_refuses_bad_credentials_and_changes_nothing() {
         }
         // The two files share a pack, whose length is no secret of either. A loan is merely withheld.
         let expected = match op {
-            Op::Visible | Op::Lend => None,
+            Op::Visible | Op::ShortCircuit => None,
             Op::Hosted => Some(Unauthenticated),
             _ => Some(PermissionDenied),
         };

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use futures::channel::mpsc;
 use keelfs_client::{Attributes, Client, CreateOptions, FileWriter, TokenOptions};
-use keelfs_proto::net::Transport;
-use keelfs_proto::wire::namespace_client::NamespaceClient;
+use keelfs_net::grpc;
+use keelfs_net::services::namespace_client::NamespaceClient;
+use keelfs_net::transport::Transport;
+use keelfs_proto::Result;
 use keelfs_proto::wire::{self, Call, CallBatch, ReplyBatch, Target, call, outcome, query};
-use keelfs_proto::{Result, grpc};
 use serde_json::{Value, json};
 use tonic::Streaming;
 use tonic::transport::Channel;

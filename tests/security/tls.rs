@@ -4,7 +4,7 @@ use std::fs;
 
 use keelfs_client::blocking::Client;
 use keelfs_client::{Config, CreateOptions};
-use keelfs_proto::data::{Op, frame};
+use keelfs_net::data::{Op, frame};
 use keelfs_proto::wire::{BlockRange, OpReply};
 
 use crate::support::hadoop::{dial, http, status_of};

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use keelfs_client::internal::state_digest;
 use keelfs_client::{Admin, Bytes, Client, Config, MemberState, NodeState, Status};
-use keelfs_proto::token::Secret;
+use keelfs_net::token::Secret;
 use tempfile::TempDir;
 
 use super::node::Node;

@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
+use keelfs_net::data::packet::{LENGTHS_BYTES, Lengths};
+use keelfs_net::data::{Op, frame};
 use keelfs_proto::checksum::sums_len;
-use keelfs_proto::data::packet::{LENGTHS_BYTES, Lengths};
-use keelfs_proto::data::{Op, frame};
 use keelfs_proto::wire::{PacketHeader, WriteRequest};
 
 use super::Port;

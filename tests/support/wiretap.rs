@@ -3,9 +3,9 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use keelfs_proto::grpc;
-use keelfs_proto::wire::cluster_client::ClusterClient;
-use keelfs_proto::wire::cluster_server::{self, ClusterServer};
+use keelfs_net::grpc;
+use keelfs_net::services::cluster_client::ClusterClient;
+use keelfs_net::services::cluster_server::{self, ClusterServer};
 use keelfs_proto::wire::{Beat, Orders};
 use tokio::task::JoinSet;
 use tonic::transport::Channel;
@@ -46,7 +46,8 @@ impl Wiretap {
         let (mut lines, mut addresses) = (Vec::new(), Vec::new());
         for address in cluster.addresses() {
             let client = ClusterClient::new(
-                keelfs_proto::net::Transport::default().channel(&grpc::endpoint(&address).unwrap()),
+                keelfs_net::transport::Transport::default()
+                    .channel(&grpc::endpoint(&address).unwrap()),
             );
             let line = Line { shared: shared.clone(), client, token: cluster.secret.node_token() };
             let (port, service) = (Port::claim(), ClusterServer::new(line.clone()));

@@ -4,9 +4,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
-use keelfs_proto::grpc;
-use keelfs_proto::token::Secret;
-use keelfs_proto::wire::cluster_client::ClusterClient;
+use keelfs_net::grpc;
+use keelfs_net::services::cluster_client::ClusterClient;
+use keelfs_net::token::Secret;
 use keelfs_proto::wire::{Beat, Identity, Replica, ReplicaState, Space};
 use tokio::task::JoinSet;
 
@@ -45,7 +45,7 @@ async fn converse(
     token: String,
 ) -> Result<()> {
     let mut client = ClusterClient::new(
-        keelfs_proto::net::Transport::default().channel(&grpc::endpoint(&namenode)?),
+        keelfs_net::transport::Transport::default().channel(&grpc::endpoint(&namenode)?),
     );
     let identity = Identity {
         uuid: (index as u128).to_be_bytes().to_vec().into(),

@@ -17,7 +17,7 @@ use anyhow::{Context, Result, ensure};
 use fill::{BATCH, Sample, fill};
 use fleet::Fleet;
 use keelfs_client::{Admin, Client, Config, NodeState};
-use keelfs_proto::token::Secret;
+use keelfs_net::token::Secret;
 use rustix::fs::{Advice, fadvise};
 use tokio::process::{Child, Command};
 use tokio::time::sleep;

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use keelfs_proto::wire::namespace_client::NamespaceClient;
+use keelfs_net::grpc;
+use keelfs_net::services::namespace_client::NamespaceClient;
 use keelfs_proto::wire::{self, BackupPart, BackupRequest, Empty, command};
-use keelfs_proto::{ErrorKind, Result, fail, grpc};
+use keelfs_proto::{ErrorKind, Result, fail};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 use tonic::Streaming;

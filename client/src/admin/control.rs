@@ -26,18 +26,18 @@ impl Admin {
     /// Has a DataNode's replicas made elsewhere. The [report](DataNodeReport::is_safe_to_stop) says
     /// when that is done.
     pub async fn decommission(&self, node: &DataNodeReport) -> Result<()> {
-        self.set_duty(node, wire::Duty::Decommission, 0).await
+        self.set_admin_state(node, wire::AdminState::Decommission, 0).await
     }
 
     /// Lets a DataNode be down for up to `duration` without its replicas being made again. Only
     /// blocks that would be left with none are copied first.
     pub async fn begin_maintenance(&self, node: &DataNodeReport, duration: Duration) -> Result<()> {
-        self.set_duty(node, wire::Duty::Maintenance, duration.as_secs()).await
+        self.set_admin_state(node, wire::AdminState::Maintenance, duration.as_secs()).await
     }
 
     /// Puts a DataNode back in service, from decommission or maintenance.
     pub async fn recommission(&self, node: &DataNodeReport) -> Result<()> {
-        self.set_duty(node, wire::Duty::InService, 0).await
+        self.set_admin_state(node, wire::AdminState::InService, 0).await
     }
 
     /// Stops waiting for a DataNode that is down. If it does come back, it is in service.
@@ -85,10 +85,15 @@ impl Admin {
         self.order(command::Body::TransferLeader(id)).await
     }
 
-    async fn set_duty(&self, node: &DataNodeReport, duty: wire::Duty, seconds: u64) -> Result<()> {
-        self.order(command::Body::SetDuty(wire::SetDuty {
+    async fn set_admin_state(
+        &self,
+        node: &DataNodeReport,
+        admin_state: wire::AdminState,
+        seconds: u64,
+    ) -> Result<()> {
+        self.order(command::Body::SetAdminState(wire::SetAdminState {
             node: node.id,
-            duty: duty.into(),
+            admin_state: admin_state.into(),
             seconds,
         }))
         .await

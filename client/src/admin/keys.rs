@@ -2,8 +2,8 @@
 //!
 //! Keys go straight to each node, and no node can ask for one. So they are in no log or backup.
 
+use keelfs_net::data::{Connection, Op};
 use keelfs_proto::Result;
-use keelfs_proto::data::{Connection, Op};
 use keelfs_proto::wire::{KeyOrder, KeyRequest, KeyRing, query};
 
 use super::Admin;

@@ -236,10 +236,12 @@ impl ClusterReport {
                 wire::NodeState::Stale => NodeState::Stale,
                 wire::NodeState::Dead => NodeState::Dead,
             },
-            duty: match node.duty() {
-                wire::Duty::InService => Duty::InService,
-                wire::Duty::Decommission => Duty::Decommission,
-                wire::Duty::Maintenance => Duty::Maintenance(time_from_wire(node.maintenance_ends)),
+            duty: match node.admin_state() {
+                wire::AdminState::InService => Duty::InService,
+                wire::AdminState::Decommission => Duty::Decommission,
+                wire::AdminState::Maintenance => {
+                    Duty::Maintenance(time_from_wire(node.maintenance_ends))
+                }
             },
             drain: node.drain.map(Backlog::from_wire),
             id: node.node.as_ref().map_or(0, |node| node.id),

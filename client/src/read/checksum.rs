@@ -11,10 +11,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use keelfs_net::data::Op;
 use keelfs_proto::checksum::{
     CHUNK_BYTES, STEP_BYTES, append_sums, chunk_start, steps, sum, sums_len,
 };
-use keelfs_proto::data::Op;
 use keelfs_proto::wire::Node;
 use keelfs_proto::{Result, fail};
 use md5::{Digest, Md5};

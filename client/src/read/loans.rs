@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use keelfs_proto::data::{Connection, Loan};
+use keelfs_net::data::{Connection, ShortCircuitReplica};
 use keelfs_proto::wire::{Extent, Node};
 use keelfs_proto::{ErrorKind, Result, fail};
 use parking_lot::Mutex;
@@ -37,7 +37,7 @@ const WAITING_READS_MAX: usize = 64;
 /// A node and a block.
 type Key = (u32, u64);
 /// It holds `None` if the node has refused. All who wait for one answer share a failure too.
-type Slot = Arc<OnceCell<Result<Option<Arc<Loan>>>>>;
+type Slot = Arc<OnceCell<Result<Option<Arc<ShortCircuitReplica>>>>>;
 
 pub(crate) struct Loans {
     ledger: Arc<Mutex<Ledger>>,
@@ -80,7 +80,7 @@ impl Cluster {
         Ok(Some(parts))
     }
 
-    async fn loan(&self, node: &Node, span: &Span) -> Result<Option<Arc<Loan>>> {
+    async fn loan(&self, node: &Node, span: &Span) -> Result<Option<Arc<ShortCircuitReplica>>> {
         let (key, ledger) = ((node.id, span.extent.block), &self.loans.ledger);
         let Some((slot, is_new)) = ledger.lock().find_or_add(key, Instant::now()) else {
             return Ok(None);
@@ -96,13 +96,13 @@ impl Cluster {
         answer.clone().inspect_err(|_| drop(ledger.lock().slots.remove(&key)))
     }
 
-    async fn borrow(&self, node: &Node, span: &Span) -> Result<Option<Arc<Loan>>> {
+    async fn borrow(&self, node: &Node, span: &Span) -> Result<Option<Arc<ShortCircuitReplica>>> {
         let exchange = |mut connection: Connection| async move {
             if !connection.is_local() {
                 self.loans.ledger.lock().remote_nodes.insert(node.id);
                 return Ok((None, connection));
             }
-            Ok((connection.borrow(span.request().grant).await?, connection))
+            Ok((connection.short_circuit(span.request().grant).await?, connection))
         };
         match self.nodes.exchange(node, exchange).await {
             Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
@@ -113,7 +113,7 @@ impl Cluster {
     async fn read_loan(
         &self,
         node: &Node,
-        loan: Arc<Loan>,
+        loan: Arc<ShortCircuitReplica>,
         extent: Extent,
         progress: &Progress,
     ) -> Result<Option<Bytes>> {

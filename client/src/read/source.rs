@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
-use keelfs_proto::data::Op;
+use keelfs_net::data::Op;
 use keelfs_proto::wire::{self, BlockRange, Extent, Layout, Locate, Located, Node, Target, query};
 use keelfs_proto::{Error, ErrorKind, Result, fail};
 use parking_lot::Mutex;

@@ -6,11 +6,12 @@ use std::task::{Poll, ready};
 use std::time::{Duration, Instant};
 
 use futures::Stream;
+use keelfs_net::grpc;
+use keelfs_net::member_list::MemberList;
+use keelfs_net::services::namespace_client::NamespaceClient;
 use keelfs_proto::limits::{CALL_BYTES_MAX, MESSAGE_BYTES_MAX};
-use keelfs_proto::roster::Roster;
-use keelfs_proto::wire::namespace_client::NamespaceClient;
 use keelfs_proto::wire::{Call, CallBatch, Origin, Query, ReplyBatch, call, outcome, query};
-use keelfs_proto::{Error, ErrorKind, Result, fail, grpc};
+use keelfs_proto::{Error, ErrorKind, Result, fail};
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::{mpsc, oneshot};
@@ -61,7 +62,7 @@ impl Link {
         let receiver = AbortOnDropHandle::new(tokio::spawn(deliver(
             replies,
             waiters.clone(),
-            config.roster.clone(),
+            config.member_list.clone(),
         )));
         Ok(Link {
             address: address.into(),
@@ -139,14 +140,18 @@ fn batches(
     })
 }
 
-async fn deliver(mut replies: Streaming<ReplyBatch>, waiters: Arc<Waiters>, roster: Roster) {
+async fn deliver(
+    mut replies: Streaming<ReplyBatch>,
+    waiters: Arc<Waiters>,
+    member_list: MemberList,
+) {
     let cause = loop {
         let batch = match replies.message().await {
             Ok(Some(batch)) => batch,
             Ok(None) => break closed(),
             Err(status) => break grpc::error(&status),
         };
-        roster.learn(batch.newcomers);
+        member_list.learn(batch.added_members);
         let Ok(waiters) = &mut *waiters.lock() else { return };
         for reply in batch.replies {
             if let Some(waiter) = waiters.remove(&reply.id) {

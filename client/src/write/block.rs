@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
-use keelfs_proto::data::{Fault, Op, Pipeline};
+use keelfs_net::data::{Fault, Op, Pipeline};
 use keelfs_proto::wire::{Allocate, Allocation, BlockRange, Commit, Seal, Suggest, change, query};
 use keelfs_proto::{Error, ErrorKind, Result, fail};
 use tokio::time::{sleep, timeout};

@@ -7,8 +7,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use keelfs_net::data::Op;
 use keelfs_proto::ErrorKind;
-use keelfs_proto::data::Op;
 use keelfs_proto::wire::{BlockRange, Node};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 pub(crate) use exclusions::Exclusions;
-use keelfs_proto::wire::{self, Hold, Naming, change, query};
+use keelfs_proto::wire::{self, Naming, OpenMode, change, query};
 use keelfs_proto::{Result, fail};
 pub use lane::{Lane, Run, Stored};
 pub(crate) use pack::Packer;
@@ -39,7 +39,7 @@ impl Client {
         let path = path.as_ref();
         let create = |session: Arc<Session>| async move {
             let mut create = creation(&session, path, options)?;
-            create.set_hold(Hold::Lease);
+            create.set_open_mode(OpenMode::Lease);
             create.unnamed = options.atomic;
             let publish = create.naming.clone().filter(|_| options.atomic);
             let status = session.change(change::Body::Create(create)).await?;
@@ -53,7 +53,7 @@ impl Client {
     pub async fn append(&self, path: impl AsRef<Path>) -> Result<FileWriter> {
         let path = path.as_ref();
         let append = |session: Arc<Session>| async move {
-            let status = open(&session, path, Hold::Lease).await?;
+            let status = open(&session, path, OpenMode::Lease).await?;
             Ok(FileWriter::spawn(path, Stream::new(session, &status, None)))
         };
         doing("append to", path, self.in_session(append)).await
@@ -86,7 +86,7 @@ impl Client {
     pub async fn open_for_update(&self, path: impl AsRef<Path>) -> Result<FileUpdater> {
         let path = path.as_ref();
         let update = |session: Arc<Session>| async move {
-            let status = open(&session, path, Hold::Pin).await?;
+            let status = open(&session, path, OpenMode::Write).await?;
             Ok(FileUpdater::new(session, path, &status))
         };
         doing("open", path, self.in_session(update)).await
@@ -155,7 +155,11 @@ fn creation(session: &Session, path: &Path, options: &CreateOptions) -> Result<w
     })
 }
 
-async fn open(session: &Session, path: &Path, hold: Hold) -> Result<wire::Status> {
-    let open = wire::Open { target: Some(followed(path)?), session: session.id, hold: hold.into() };
+async fn open(session: &Session, path: &Path, open_mode: OpenMode) -> Result<wire::Status> {
+    let open = wire::Open {
+        target: Some(followed(path)?),
+        session: session.id,
+        open_mode: open_mode.into(),
+    };
     session.change(change::Body::Open(open)).await
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use keelfs_proto::wire::{self, Abandon, Commit, Extent, Hold, Naming, Seal, change, query};
+use keelfs_proto::wire::{self, Abandon, Commit, Extent, Naming, OpenMode, Seal, change, query};
 use keelfs_proto::{ErrorKind, Result};
 
 use super::block::{self, Breakdown, OpenBlock, Setbacks};
@@ -225,7 +225,7 @@ impl Stream {
             extents: Vec::from_iter(extent),
             releases: seal.iter().map(|seal| seal.block).collect(),
             seals: Vec::from_iter(seal),
-            hold: Hold::Lease.into(),
+            open_mode: OpenMode::Lease.into(),
             close,
             publish: self.publish.clone().filter(|_| close),
             ..Commit::default()

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytes::BytesMut;
 use futures::future::try_join_all;
 use keelfs_proto::limits::{CHANGE_ITEMS_MAX, FILE_BYTES_MAX};
-use keelfs_proto::wire::{self, Commit, Hold, change};
+use keelfs_proto::wire::{self, Commit, OpenMode, change};
 use keelfs_proto::{Error, ErrorKind, Result};
 
 use super::pack;
@@ -109,7 +109,7 @@ impl FileUpdater {
             session: session.id,
             inode: self.inode,
             extents: pieces.iter().map(|(offset, piece)| piece.at(*offset)).collect(),
-            hold: Hold::Pin.into(),
+            open_mode: OpenMode::Write.into(),
             close,
             ..Commit::default()
         };
@@ -133,8 +133,8 @@ impl FileUpdater {
 impl Drop for FileUpdater {
     fn drop(&mut self) {
         if self.pinned {
-            let (session, inode, hold) = (self.session.id, self.inode, Hold::Pin.into());
-            let unpin = Commit { session, inode, hold, close: true, ..Commit::default() };
+            let (session, inode, open_mode) = (self.session.id, self.inode, OpenMode::Write.into());
+            let unpin = Commit { session, inode, open_mode, close: true, ..Commit::default() };
             self.session.release_later(change::Body::Commit(unpin));
         }
     }

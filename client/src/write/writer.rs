@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 use std::{fmt, future, io};
 
 use bytes::{Bytes, BytesMut};
-use keelfs_proto::data::Pipeline;
+use keelfs_net::data::Pipeline;
 use keelfs_proto::{Error, ErrorKind, Result};
 use tokio::io::AsyncWrite;
 use tokio::sync::{mpsc, oneshot};

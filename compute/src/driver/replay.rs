@@ -14,8 +14,8 @@ use std::sync::Arc;
 use futures::{StreamExt, stream};
 use keelfs_client::blocking::Client;
 use keelfs_client::{Error, ErrorKind, Result};
+use keelfs_net::threads::blocking;
 use keelfs_proto::fail;
-use keelfs_proto::threads::blocking;
 use tokio_util::sync::CancellationToken;
 
 use super::{Driver, interruption, ship};

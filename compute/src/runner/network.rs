@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use futures::{StreamExt, stream};
 use ipnet::IpNet;
 use keelfs_client::{Admin, Config, Error, ErrorKind, Result, internal};
-use keelfs_proto::threads::blocking;
+use keelfs_net::threads::blocking;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixStream, lookup_host};
 use tokio::sync::{Notify, watch};

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use keelfs_client::{Client, CreateOptions, ErrorKind, Result};
-use keelfs_proto::token::Secret;
+use keelfs_net::token::Secret;
 use prost::Message;
 
 use super::envelope::{self, Key};

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use keelfs_client::Result;
+use keelfs_net::token::expiry;
 use keelfs_proto::fail;
-use keelfs_proto::token::expiry;
 use keelfs_proto::wire::Claims;
 
 use crate::acl::Acl;

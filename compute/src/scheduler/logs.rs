@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use keelfs_client::{Client, Result, internal};
-use keelfs_proto::data::{Op, frame};
-use keelfs_proto::threads::blocking;
+use keelfs_net::data::{Op, frame};
+use keelfs_net::threads::blocking;
 use keelfs_proto::wire::{Claims, OpReply};
 
 use super::term::Term;

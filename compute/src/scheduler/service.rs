@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use keelfs_client::{Admin, Error, ErrorKind, Result};
+use keelfs_net::{audit, grpc};
+use keelfs_proto::fail;
 use keelfs_proto::wire::Claims;
-use keelfs_proto::{audit, fail, grpc};
 use tonic::{Request, Response, Status};
 
 use super::Scheduler;

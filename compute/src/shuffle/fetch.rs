@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use keelfs_proto::data::{Op, frame};
-use keelfs_proto::net::{Socket, Transport};
+use keelfs_net::data::{Op, frame};
+use keelfs_net::transport::{Socket, Transport};
 use keelfs_proto::wire::OpReply;
 use parking_lot::{Condvar, Mutex};
 

@@ -7,7 +7,7 @@ use std::net::Shutdown;
 use std::path::PathBuf;
 
 use bytes::Bytes;
-use keelfs_proto::net::Socket;
+use keelfs_net::transport::Socket;
 use keelfs_proto::wire::OpReply;
 use keelfs_proto::{Result, fail};
 use parking_lot::Mutex;

@@ -12,9 +12,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
-use keelfs_proto::roster::Roster;
-use keelfs_proto::wire::cluster_client::ClusterClient;
-use keelfs_proto::{Error, ErrorKind, Result, grpc};
+use keelfs_net::grpc;
+use keelfs_net::member_list::MemberList;
+use keelfs_net::services::cluster_client::ClusterClient;
+use keelfs_proto::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use reporter::Reporter;
 use tokio::time::{sleep, timeout};
@@ -37,17 +38,18 @@ struct Shared {
     sequence: AtomicU64,
     /// The address by which each NameNode is told, since several may lead to it.
     routes: Mutex<HashMap<u64, String>>,
-    roster: Roster,
+    member_list: MemberList,
     work: orders::Work,
 }
 
-pub(crate) async fn run(node: Arc<Node>, roster: Roster) -> Result<()> {
-    let mut learnt = roster.subscribe();
+pub(crate) async fn run(node: Arc<Node>, member_list: MemberList) -> Result<()> {
+    let mut learnt = member_list.subscribe();
     let (sequence, routes, work) = Default::default();
-    let shared = Arc::new(Shared { node, boot: rand::random(), sequence, routes, roster, work });
+    let shared =
+        Arc::new(Shared { node, boot: rand::random(), sequence, routes, member_list, work });
     let mut conversations = HashMap::new();
     loop {
-        let addresses = shared.roster.addresses(&shared.node.config.namenodes);
+        let addresses = shared.member_list.addresses(&shared.node.config.namenodes);
         conversations.retain(|address, _| addresses.contains(address));
         for address in addresses {
             let endpoint = grpc::endpoint(&address)?;

@@ -142,7 +142,7 @@ impl Reporter {
         if let Some(revocations) = orders.revocations.take() {
             self.shared.node.config.secret.set_revocations(revocations);
         }
-        self.shared.roster.learn(orders.newcomers.take());
+        self.shared.member_list.learn(orders.added_members.take());
         (self.member, self.known_boot) = (orders.member, orders.known_boot);
         if !orders.accepted {
             return Ok(false);

@@ -4,7 +4,7 @@
 use std::net::Shutdown;
 use std::sync::{Arc, Weak};
 
-use keelfs_proto::net::Socket;
+use keelfs_net::transport::Socket;
 use parking_lot::Mutex;
 
 /// A connection to the next node of a pipeline.

@@ -1,7 +1,7 @@
 //! The data port: accepting connections, and passing each request to its operation.
 
-mod door;
 mod downstream;
+mod handle;
 mod read;
 mod receive;
 mod refusals;
@@ -14,12 +14,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-pub use door::{Door, Guest, Lengths, OpenReplica};
 pub(crate) use downstream::Downstream;
-use keelfs_proto::data::{Op, frame};
-use keelfs_proto::net::{Incoming, Peer, Places, Port, Protocol, Socket};
+pub use handle::{DataNodeHandle, Guest, Lengths, OpenReplica};
+use keelfs_net::data::{Op, frame};
+use keelfs_net::transport::{ConnectionLimit, Incoming, Peer, Port, Protocol, Socket};
+use keelfs_net::{audit, grpc};
 use keelfs_proto::wire::{BlockRange, KeyRequest, OpReply, key_order};
-use keelfs_proto::{BlockId, Error, Result, audit, fail, grpc};
+use keelfs_proto::{BlockId, Error, Result, fail};
 use prost::Message;
 pub use receive::Confirm;
 pub(crate) use refusals::Refusals;
@@ -42,10 +43,10 @@ const LINGER: Duration = Duration::from_secs(2);
 pub type Input<'a> = BufReader<&'a Socket>;
 
 pub(crate) async fn listen(node: Arc<Node>, port: Port) -> Result<()> {
-    let threads = Places::new(CONNECTIONS_MAX);
+    let threads = ConnectionLimit::new(CONNECTIONS_MAX);
     port.serve(move |incoming| {
         if incoming.protocol != Protocol::Data {
-            node.guest.divert(Door::new(&node), incoming);
+            node.guest.divert(DataNodeHandle::new(&node), incoming);
         } else if let Err(error) = give_thread(node.clone(), incoming, &threads) {
             warn!(%error, "cannot take a connection");
         }
@@ -53,7 +54,7 @@ pub(crate) async fn listen(node: Arc<Node>, port: Port) -> Result<()> {
     .await
 }
 
-fn give_thread(node: Arc<Node>, incoming: Incoming, threads: &Places) -> io::Result<()> {
+fn give_thread(node: Arc<Node>, incoming: Incoming, threads: &ConnectionLimit) -> io::Result<()> {
     let (socket, peer) = (incoming.stream.into_socket()?, incoming.peer);
     let place = match threads.take(peer.address) {
         Ok(place) => place,
@@ -93,7 +94,7 @@ fn answer_requests(node: &Arc<Node>, input: &mut Input<'_>, peer: Peer) -> Resul
         let mut start = [0; 3];
         input.read_exact(&mut start)?;
         if let Some(code) = Op::of_hadoop(start) {
-            match node.guest.answer(&Door::new(node), code, input) {
+            match node.guest.answer(&DataNodeHandle::new(node), code, input) {
                 true => continue,
                 false => break,
             }
@@ -128,7 +129,7 @@ fn answer(
         Op::Refusal => refusal(node, &frame::read_blocking(input)?),
         Op::Checksums => read::checksums(node, &frame::read_blocking(input)?, last),
         Op::Verify => read::verify(node, &frame::read_blocking(input)?, socket, last),
-        Op::Lend => read::lend(node, &frame::read_blocking(input)?),
+        Op::ShortCircuit => read::lend(node, &frame::read_blocking(input)?),
         Op::Keys => change_keys(node, &frame::read_blocking(input)?, peer),
     };
     Ok(send(socket, &reply?)?)
@@ -137,7 +138,7 @@ fn answer(
 /// Records the failure of a request if its grant was at fault.
 pub fn note_refusal(socket: &Socket, op: &str, error: &Error) {
     if let (true, Ok(peer)) = (audit::is_refusal(error), socket.tcp().peer_addr()) {
-        audit::refuse_stranger(peer.ip().to_canonical(), op, error);
+        audit::refuse_unauthenticated(peer.ip().to_canonical(), op, error);
     }
 }
 

@@ -6,12 +6,12 @@ use std::net::Shutdown;
 use std::ops::Range;
 use std::sync::atomic::Ordering;
 
+use keelfs_net::data::{self, packet};
+use keelfs_net::transport::Socket;
 use keelfs_proto::checksum::{STEP_BYTES, chunk_end, chunk_start, steps};
-use keelfs_proto::data::{self, packet};
 use keelfs_proto::limits::READ_RANGES_MAX;
-use keelfs_proto::net::Socket;
 use keelfs_proto::wire::{
-    BlockRange, LendRequest, OpReply, PacketHeader, ReadRequest, ReplicaState,
+    BlockRange, OpReply, PacketHeader, ReadRequest, ReplicaState, ShortCircuitRequest,
 };
 use keelfs_proto::{BlockId, Error, Result, fail};
 use prost::Message;
@@ -126,7 +126,7 @@ pub(super) fn verify(
 
 /// Passes the reader a replica's files, if its block is sealed and all that they hold is the reader's
 /// to see.
-pub(super) fn lend(node: &Node, request: &LendRequest) -> Result<OpReply> {
+pub(super) fn lend(node: &Node, request: &ShortCircuitRequest) -> Result<OpReply> {
     let grant = node.config.secret.verify_grant(&request.grant)?;
     let block = BlockId(grant.block);
     let is_closed = node.store.report(block).state() == ReplicaState::Closed;
@@ -137,14 +137,14 @@ pub(super) fn lend(node: &Node, request: &LendRequest) -> Result<OpReply> {
     let files = &mut LastRead::default();
     let reader = node.store.reader(block, files)?;
     let is_lent = reader.data.size()? <= grant.end
-        && data::lend(request, reader.files())
+        && data::send_files(request, reader.files())
             .inspect_err(|error| tracing::debug!(%block, %error, "cannot lend a replica"))
             .is_ok();
     if is_lent {
         node.lent.fetch_add(1, Ordering::Relaxed);
         node.lent_bytes.fetch_add(reader.readable.length, Ordering::Relaxed);
     }
-    Ok(OpReply { loan: is_lent.then(|| reader.terms()), ..OpReply::default() })
+    Ok(OpReply { short_circuit: is_lent.then(|| reader.terms()), ..OpReply::default() })
 }
 
 /// Checks the grant, and returns the replica with the whole chunks that cover the range.

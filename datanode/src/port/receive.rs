@@ -10,13 +10,14 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
+use keelfs_net::audit;
+use keelfs_net::data::packet::{HEARTBEAT, LENGTHS_BYTES, Lengths};
+use keelfs_net::data::{Op, frame, hop_timeout};
+use keelfs_net::transport::Socket;
 use keelfs_proto::checksum::{chunk_start, first_mismatch, sums_len};
-use keelfs_proto::data::packet::{HEARTBEAT, LENGTHS_BYTES, Lengths};
-use keelfs_proto::data::{Op, frame, hop_timeout};
 use keelfs_proto::limits::HADOOP_PACKET_BYTES_MAX;
-use keelfs_proto::net::Socket;
 use keelfs_proto::wire::{OpReply, PacketHeader, WriteRequest};
-use keelfs_proto::{BlockId, Error, ErrorKind, Result, audit, fail};
+use keelfs_proto::{BlockId, Error, ErrorKind, Result, fail};
 use tracing::warn;
 
 use super::downstream::Hop;

@@ -5,8 +5,8 @@ use std::net::Shutdown;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
-use keelfs_proto::data::frame;
-use keelfs_proto::net::Socket;
+use keelfs_net::data::frame;
+use keelfs_net::transport::Socket;
 use keelfs_proto::wire::Ack;
 use keelfs_proto::{BlockId, Error, ErrorKind};
 use tracing::{debug, warn};

@@ -10,8 +10,8 @@ use std::io::{self, Read};
 use std::time::{Duration, Instant};
 
 use keelfs_disk::BufferPool;
+use keelfs_net::data::packet::append_header;
 use keelfs_proto::checksum::{CHUNK_BYTES, SUM_BYTES, append_sums, ieee_sum, sum, sums_len};
-use keelfs_proto::data::packet::append_header;
 use keelfs_proto::limits::PACKET_BYTES_MAX;
 use keelfs_proto::wire::PacketHeader;
 use keelfs_proto::{Result, fail};

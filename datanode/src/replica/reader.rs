@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use keelfs_disk::{Disk, File};
 use keelfs_proto::checksum::{chunk_start, first_mismatch};
 use keelfs_proto::limits::PACKET_BYTES_MAX;
-use keelfs_proto::wire::LoanTerms;
+use keelfs_proto::wire::ShortCircuitLayout;
 use keelfs_proto::{BlockId, Error, ErrorKind, Result, fail};
 
 use super::slot::{Slot, sum_position};
@@ -53,9 +53,9 @@ impl Reader {
         [self.data.as_fd(), self.meta.as_fd()]
     }
 
-    pub(crate) fn terms(&self) -> LoanTerms {
+    pub(crate) fn terms(&self) -> ShortCircuitLayout {
         let Prefix { length, tail_sum } = self.readable;
-        LoanTerms { length, sums_at: sum_position(0), tail_sum }
+        ShortCircuitLayout { length, sums_at: sum_position(0), tail_sum }
     }
 
     pub(crate) fn uncache(&self) {

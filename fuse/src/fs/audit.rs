@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use keelfs_client::Config;
 use keelfs_client::internal::with_attribution;
-use keelfs_proto::audit::CALLERS_MAX;
+use keelfs_net::audit::CALLERS_MAX;
 use keelfs_proto::wire::change::Body;
 use keelfs_proto::wire::{Attribution, Target};
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use keelfs_client::internal::{Lane, Session};
 use keelfs_proto::Result;
 use keelfs_proto::limits::{CHANGE_ITEMS_MAX, FILE_EXTENTS_MAX};
-use keelfs_proto::wire::{Changed, Commit, Hold, Touched, change};
+use keelfs_proto::wire::{Changed, Commit, OpenMode, Touched, change};
 use tokio::sync::MutexGuard;
 
 use super::file::{File, Loss};
@@ -85,7 +85,7 @@ impl File {
                 session: session.id(),
                 inode: self.node.id,
                 extents: extents.into(),
-                hold: Hold::Pin.into(),
+                open_mode: OpenMode::Write.into(),
                 append: batch.append,
                 // Set-id bits must go with the first bytes.
                 attrs: Some(batch.attrs.clone()),

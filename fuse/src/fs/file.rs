@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use fuser::Errno;
 use keelfs_client::internal::{Held, Lane, Session, Source};
-use keelfs_proto::wire::{self, Hold, Target, change};
+use keelfs_proto::wire::{self, OpenMode, Target, change};
 use keelfs_proto::{Error, ErrorKind};
 use parking_lot::Mutex;
 use tokio::sync::{Mutex as Gate, Notify};
@@ -180,9 +180,10 @@ impl File {
     async fn pin(&self, session: &Arc<Session>) -> keelfs_proto::Result<()> {
         if self.pin_session() != Some(session.id()) {
             let (target, asked) = (Some(self.fs.target(&self.node)), Instant::now());
-            let open = wire::Open { target, session: session.id(), hold: Hold::Pin.into() };
+            let open =
+                wire::Open { target, session: session.id(), open_mode: OpenMode::Write.into() };
             self.node.observe(session.change(change::Body::Open(open)).await?, asked);
-            self.holds.lock().pin = Some(session.held(self.node.id, Hold::Pin));
+            self.holds.lock().pin = Some(session.held(self.node.id, OpenMode::Write));
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use fuser::{Errno, FileType, INodeNo, OpenFlags, Owner, RenameFlags};
 use keelfs_proto::wire::change::Body;
 use keelfs_proto::wire::{
-    self, Changed, DeleteMode, Hold, Kind, Ownership, RenameMode, Status, Target,
+    self, Changed, DeleteMode, Kind, OpenMode, Ownership, RenameMode, Status, Target,
 };
 
 use super::dentries::Name;
@@ -130,7 +130,7 @@ impl Filesystem {
         let unused = || format!("{:032x}", rand::random::<u128>()).into();
         let target = self.named(parent, &name.map_or_else(unused, OsStr::to_owned));
         let mut create = creation(Some(target), mode, self.ownership(owner).await?);
-        (create.hold, create.unnamed) = (Hold::Pin.into(), name.is_none());
+        (create.open_mode, create.unnamed) = (OpenMode::Write.into(), name.is_none());
         let asked = Instant::now();
         let made =
             self.cluster.hold(|session| Body::Create(wire::Create { session, ..create.clone() }));
@@ -142,7 +142,7 @@ impl Filesystem {
         let node = self.take_new(parent, changed, asked)?;
         node.state.lock().is_nameless_here = name.is_none();
         let file = self.file(&node);
-        file.adopt(session.held(node.id, Hold::Pin));
+        file.adopt(session.held(node.id, OpenMode::Write));
         let entry = match name {
             Some(name) => self.named_entry(parent, name, node).await,
             None => self.entry(node).await,
@@ -253,7 +253,7 @@ impl Filesystem {
             |at: usize| names.get(at).map(|(dir, name)| Name::new(self.renumber(dir.0), name));
         for status in statuses(changed) {
             let is_kept = status.links == 0 && status.kind() == Kind::File;
-            let keep = is_kept.then(|| session.held(status.inode, Hold::Keep));
+            let keep = is_kept.then(|| session.held(status.inode, OpenMode::Reference));
             if let Some(node) = self.nodes.get(status.inode) {
                 let mut state = node.state.lock();
                 if status.links == 0 {

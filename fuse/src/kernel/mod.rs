@@ -13,7 +13,7 @@ use std::time::Duration;
 use adapter::Adapter;
 use fuser::{MountOption, Session, SessionACL, SessionUnmounter};
 use keelfs_client::Config;
-use keelfs_proto::threads::blocking;
+use keelfs_net::threads::blocking;
 use keelfs_proto::{Error, Result};
 use prompt::Prompt;
 use tokio::runtime::Handle;

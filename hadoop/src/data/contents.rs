@@ -28,7 +28,7 @@ impl<'a> Request<'a> {
         let ticket::Body::Read(mut window) = self.ticket(subject)? else {
             fail!(Unauthenticated, "the ticket is not for reading a block");
         };
-        let replica = self.door.open(BlockId(window.block));
+        let replica = self.handle.open(BlockId(window.block));
         if window.open {
             // Once closed, the block may have moved, and only the reader knows how long it was.
             window.length =

@@ -9,10 +9,11 @@ use std::io::{self, Write};
 use std::net::Shutdown;
 use std::time::Duration;
 
-use keelfs_datanode::{Door, Input, note_refusal};
-use keelfs_proto::data::frame::read_blocking;
-use keelfs_proto::net::Socket;
-use keelfs_proto::{Error, ErrorKind, Result, audit};
+use keelfs_datanode::{DataNodeHandle, Input, note_refusal};
+use keelfs_net::audit;
+use keelfs_net::data::frame::read_blocking;
+use keelfs_net::transport::Socket;
+use keelfs_proto::{Error, ErrorKind, Result};
 use prost::Message;
 use tracing::{debug, warn};
 
@@ -29,13 +30,18 @@ const LINGER: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy)]
 struct Request<'a> {
     shared: &'a Shared,
-    door: &'a Door,
+    handle: &'a DataNodeHandle,
     socket: &'a Socket,
 }
 
 /// Returns whether another operation may follow.
-pub(crate) fn answer(shared: &Shared, door: &Door, code: u8, input: &mut Input<'_>) -> bool {
-    let request = Request { shared, door, socket: input.get_ref() };
+pub(crate) fn answer(
+    shared: &Shared,
+    handle: &DataNodeHandle,
+    code: u8,
+    input: &mut Input<'_>,
+) -> bool {
+    let request = Request { shared, handle, socket: input.get_ref() };
     let outcome = match code {
         WRITE => read_blocking(input).and_then(|op| request.write(op, input)).map(|()| false),
         READ => read_blocking(input).and_then(|op| request.read(op, input)),

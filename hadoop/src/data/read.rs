@@ -4,9 +4,9 @@ use std::io::Write;
 use std::ops::Range;
 
 use keelfs_datanode::Input;
+use keelfs_net::data::frame::read_blocking;
+use keelfs_net::data::packet::append_header;
 use keelfs_proto::checksum::{CHUNK_BYTES, append_sums, chunk_end, chunk_start, steps};
-use keelfs_proto::data::frame::read_blocking;
-use keelfs_proto::data::packet::append_header;
 use keelfs_proto::wire::PacketHeader;
 use keelfs_proto::{Result, fail};
 use prost::Message;

@@ -3,8 +3,8 @@
 
 use bytes::Bytes;
 use keelfs_datanode::{Checksums, Input};
+use keelfs_net::data::{Fault, Pipeline};
 use keelfs_proto::checksum::steps;
-use keelfs_proto::data::{Fault, Pipeline};
 use keelfs_proto::limits::{BLOCK_BYTES_MAX, REPLICATION_MAX};
 use keelfs_proto::wire::Grant;
 use keelfs_proto::{BlockId, Error, Result, fail};
@@ -30,8 +30,8 @@ impl Request<'_> {
     pub(super) fn write(self, op: WriteBlock, input: &mut Input<'_>) -> Result<()> {
         let mut grant = self.grant(&op.head, &op.targets)?;
         let checksums = checksums(op.crc.unwrap_or_default())
-            .inspect_err(|error| self.door.note_refusal(BlockId(grant.block), error))?;
-        grant.pipeline.insert(0, self.door.config().advertise.clone());
+            .inspect_err(|error| self.handle.note_refusal(BlockId(grant.block), error))?;
+        grant.pipeline.insert(0, self.handle.config().advertise.clone());
         grant.resumes_at = Some(op.acknowledged);
         let confirm = |stands: Result<(), (usize, Error)>| match stands {
             Ok(()) => self.reply(&DataReply::default()),
@@ -42,7 +42,7 @@ impl Request<'_> {
         };
         match op.stage {
             CREATE | APPEND | APPEND_RECOVERY | STREAMING_RECOVERY => {
-                self.door.write(self.sign(&grant), checksums, input, &confirm)
+                self.handle.write(self.sign(&grant), checksums, input, &confirm)
             }
             // Every byte was acknowledged, and no packet follows.
             CLOSE_RECOVERY => {
@@ -63,8 +63,8 @@ impl Request<'_> {
         if grant.pipeline.is_empty() {
             fail!(InvalidInput, "the transfer has no target");
         }
-        self.door.finish(BlockId(grant.block))?;
-        let replica = self.door.open(BlockId(grant.block))?;
+        self.handle.finish(BlockId(grant.block))?;
+        let replica = self.handle.open(BlockId(grant.block))?;
         let copy = async {
             let mut pipeline = self.open_pipeline(&grant).await?;
             for step in steps(0..replica.length(), Pipeline::PACKET_BYTES as u64) {
@@ -86,7 +86,7 @@ impl Request<'_> {
         for target in targets {
             let (_, address) = self.shared.signer.recognize(&target.name)?;
             if pipeline.contains(&address)
-                || address == self.door.config().advertise
+                || address == self.handle.config().advertise
                 || pipeline.len() + 1 == REPLICATION_MAX as usize
             {
                 fail!(InvalidInput, "a pipeline is 1 to {REPLICATION_MAX} different DataNodes");
@@ -113,7 +113,7 @@ impl Request<'_> {
             &grant.pipeline[0],
             self.sign(grant),
             grant.pipeline.len(),
-            self.door.config().io_timeout,
+            self.handle.config().io_timeout,
         )
         .await
     }

@@ -6,8 +6,8 @@ use keelfs_client::internal::Raw;
 use keelfs_proto::checksum::CHUNK_BYTES;
 use keelfs_proto::text::printable;
 use keelfs_proto::wire::{
-    self, ClusterReport, Command, Defaults, Duty, Empty, ListOpenFiles, NodeReport, NodeState,
-    OpenFile, OpenFiles, Space, command, query,
+    self, AdminState, ClusterReport, Command, Defaults, Empty, ListOpenFiles, NodeReport,
+    NodeState, OpenFile, OpenFiles, Space, command, query,
 };
 
 use super::{Fs, followed};
@@ -115,14 +115,14 @@ impl Fs {
             SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
         let mut nodes = Vec::new();
         for node in &report.nodes {
-            let (is_dead, duty) = (node.state() == NodeState::Dead, duty(node));
+            let (is_dead, admin_state) = (node.state() == NodeState::Dead, admin_state(node));
             let is_wanted = match selection {
                 Selection::Numbered(1) => true,
                 Selection::Numbered(2) => !is_dead,
                 Selection::Numbered(3) => is_dead,
-                Selection::Numbered(4) => duty == 1,
-                Selection::Numbered(5) => duty == 3,
-                Selection::Numbered(6) => duty == 4,
+                Selection::Numbered(4) => admin_state == 1,
+                Selection::Numbered(5) => admin_state == 3,
+                Selection::Numbered(6) => admin_state == 4,
                 Selection::Numbered(other) => {
                     throw!(BadArgument, "there is no report of type {other}")
                 }
@@ -135,7 +135,7 @@ impl Fs {
                 available: Some(available),
                 used_by_pool: Some(used),
                 heard_ms: Some(now.saturating_sub(node.silent_ms)),
-                duty: Some(duty),
+                admin_state: Some(admin_state),
                 replicas: node.replicas.try_into().ok(),
                 ..self.shared.signer.describe(known)
             }));
@@ -149,12 +149,12 @@ impl Fs {
     }
 }
 
-fn duty(node: &NodeReport) -> i32 {
+fn admin_state(node: &NodeReport) -> i32 {
     let is_drained =
         node.drain.as_ref().is_some_and(|drain| drain.blocks == 0 && !drain.incomplete);
-    match node.duty() {
-        Duty::InService => 0,
-        Duty::Decommission => 1 + i32::from(is_drained),
-        Duty::Maintenance => 3 + i32::from(is_drained),
+    match node.admin_state() {
+        AdminState::InService => 0,
+        AdminState::Decommission => 1 + i32::from(is_drained),
+        AdminState::Maintenance => 3 + i32::from(is_drained),
     }
 }

@@ -17,7 +17,7 @@ use std::sync::Arc;
 pub(crate) use cluster::{CRC32C, SafeMode, Selection};
 use keelfs_client::Client;
 use keelfs_client::internal::{Answer, Raw};
-use keelfs_namenode::Visit;
+use keelfs_namenode::RequestContext;
 use keelfs_proto::checksum::CHUNK_BYTES;
 use keelfs_proto::wire::{Claims, Status, change, query};
 pub(crate) use path::{followed, named, new_name};
@@ -40,7 +40,7 @@ pub(crate) struct Fs {
 
 enum Link {
     /// The NameNode in this process, and the request's number for the change that must happen once.
-    Local(Visit, Option<u64>),
+    Local(RequestContext, Option<u64>),
     Remote(Raw),
 }
 
@@ -48,10 +48,10 @@ impl Fs {
     pub(crate) fn local(
         shared: Arc<Shared>,
         user: Arc<Claims>,
-        visit: Visit,
+        request_context: RequestContext,
         call: Option<u64>,
     ) -> Fs {
-        Fs { shared, user, link: Link::Local(visit, call) }
+        Fs { shared, user, link: Link::Local(request_context, call) }
     }
 
     pub(crate) async fn remote(shared: Arc<Shared>, user: Claims) -> Result<Fs> {
@@ -66,7 +66,7 @@ impl Fs {
 
     async fn query<A: Answer>(&self, body: query::Body) -> Result<A> {
         Ok(match &self.link {
-            Link::Local(visit, _) => A::take(visit.query(body).await?)?,
+            Link::Local(request_context, _) => A::take(request_context.query(body).await?)?,
             Link::Remote(raw) => raw.query(body).await?,
         })
     }
@@ -83,7 +83,9 @@ impl Fs {
 
     async fn send<A: Answer>(&self, body: change::Body, once: bool) -> Result<A> {
         Ok(match &self.link {
-            Link::Local(visit, call) => A::take(visit.change(call.filter(|_| once), body).await?)?,
+            Link::Local(request_context, call) => {
+                A::take(request_context.change(call.filter(|_| once), body).await?)?
+            }
             Link::Remote(raw) => raw.send(body).await?,
         })
     }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use futures::future::join_all;
+use keelfs_net::data::Op;
 use keelfs_proto::ErrorKind::{NoSpace, Unavailable};
-use keelfs_proto::data::Op;
 use keelfs_proto::wire::change::Body;
 use keelfs_proto::wire::{Allocation, Node, Reroute};
 use tokio::time::timeout;

@@ -8,15 +8,15 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::future::join_all;
 use keelfs_client::internal::by_inode;
+use keelfs_net::data::{Connection, Op};
 use keelfs_proto::ErrorKind::{
     AlreadyExists, InvalidInput, IsADirectory, NotADirectory, SessionExpired,
 };
-use keelfs_proto::data::{Connection, Op};
 use keelfs_proto::limits::BLOCK_BYTES_MAX;
 use keelfs_proto::wire::change::Body;
 use keelfs_proto::wire::{
-    Abandon, Allocate, Allocation, AskStream, BlockRange, Commit, Create, Extent, Grant, Hold,
-    Kind, Naming, OpReply, Open, Seal, Session, Status, StreamState, Target, query,
+    Abandon, Allocate, Allocation, AskStream, BlockRange, Commit, Create, Extent, Grant, Kind,
+    Naming, OpReply, Open, OpenMode, Seal, Session, Status, StreamState, Target, query,
 };
 
 use super::locate::place;
@@ -76,7 +76,7 @@ impl Fs {
         let create = Create {
             naming: Some(naming),
             session: self.open_session(&op.writer).await?,
-            hold: Hold::Lease.into(),
+            open_mode: OpenMode::Lease.into(),
             mode,
             unmasked_mode,
             replication: op.replication,
@@ -110,7 +110,9 @@ impl Fs {
     /// The writer is given no block to go on with, since a sealed one never changes.
     pub(crate) async fn append(&self, path: &str, writer: &str) -> Result<FileFacts> {
         let (target, session) = (Some(followed(path)?), self.open_session(writer).await?);
-        match self.change_once(Body::Open(Open { target, session, hold: Hold::Lease.into() })).await
+        match self
+            .change_once(Body::Open(Open { target, session, open_mode: OpenMode::Lease.into() }))
+            .await
         {
             Ok(status) => Ok(facts(status)),
             Err(error) => {
@@ -311,9 +313,9 @@ impl Fs {
         length: u64,
         step: Step,
     ) -> Result<()> {
-        let (hold, close) = (Hold::Lease.into(), step == Step::Close);
+        let (open_mode, close) = (OpenMode::Lease.into(), step == Step::Close);
         let mut commit =
-            Commit { session: *session, inode: file.inode, hold, close, ..Commit::default() };
+            Commit { session: *session, inode: file.inode, open_mode, close, ..Commit::default() };
         if let Some(Allocation { block, pipeline, .. }) = &state.open {
             if let Some(more @ 1..) = length.checked_sub(state.committed) {
                 commit.extents.push(Extent {

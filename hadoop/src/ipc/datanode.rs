@@ -4,9 +4,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use keelfs_datanode::Door;
+use keelfs_datanode::DataNodeHandle;
+use keelfs_net::transport::Peer;
 use keelfs_proto::BlockId;
-use keelfs_proto::net::Peer;
 use prost::Message;
 
 use super::{Service, unknown_method};
@@ -17,7 +17,7 @@ use crate::tickets::PASSWORD;
 
 pub(crate) struct DataNode {
     pub(crate) shared: Arc<Shared>,
-    pub(crate) door: Door,
+    pub(crate) handle: DataNodeHandle,
 }
 
 impl Service for DataNode {
@@ -58,7 +58,7 @@ impl Service for DataNode {
         {
             throw!(Denied, "the ticket is not for block {block}");
         }
-        match self.door.lengths(BlockId(block)) {
+        match self.handle.lengths(BlockId(block)) {
             Err(_) => throw!(NoReplica, "this node has no replica of block {block}"),
             // The reader asks the next node.
             Ok(lengths) if lengths.interrupted => {

@@ -4,8 +4,8 @@ use std::io;
 use std::time::Duration;
 
 use bytes::Bytes;
+use keelfs_net::transport::Stream;
 use keelfs_proto::limits::CALL_BYTES_MAX;
-use keelfs_proto::net::Stream;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, ReadHalf};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::error::Elapsed;

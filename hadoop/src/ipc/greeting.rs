@@ -1,7 +1,7 @@
 //! The start of a connection, in which the client proves that it has a token or just gives a name.
 
-use keelfs_proto::audit;
-use keelfs_proto::net::{Peer, Stream};
+use keelfs_net::audit;
+use keelfs_net::transport::{Peer, Stream};
 use prost::Message;
 use tokio::io::{AsyncWriteExt, WriteHalf};
 
@@ -51,7 +51,7 @@ pub(super) async fn greet<S: Service>(
                     })
                 });
                 proven = Some(caller.inspect_err(|refusal| {
-                    audit::refuse_stranger(peer.address, "hadoop login", &refusal.message);
+                    audit::refuse_unauthenticated(peer.address, "hadoop login", &refusal.message);
                 })?);
                 SaslStep { token: proof.map(Into::into), ..SaslStep::default() }
             }

@@ -17,8 +17,9 @@ use bytes::Bytes;
 pub(crate) use datanode::DataNode;
 use frames::{Frames, Stop, VERSION};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use keelfs_proto::net::{Incoming, Peer, Stream};
-use keelfs_proto::{ErrorKind, audit};
+use keelfs_net::audit;
+use keelfs_net::transport::{Incoming, Peer, Stream};
+use keelfs_proto::ErrorKind;
 pub(crate) use namenode::NameNode;
 use prost::Message;
 use tokio::io::{AsyncWriteExt, WriteHalf};
@@ -114,7 +115,7 @@ async fn converse<S: Service>(
         timeout(GREETING_TIMEOUT, greeting::greet(frames, output, &service, peer)).await??;
     // Every call gets the refusal, since some clients ignore one that answers no call.
     let caller = caller.inspect_err(|refusal| {
-        audit::refuse_stranger(peer.address, "hadoop login", &refusal.message)
+        audit::refuse_unauthenticated(peer.address, "hadoop login", &refusal.message)
     });
     let party = Arc::new((service, caller));
     let calls = stream::try_unfold(frames, async |frames| {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use keelfs_namenode::{Door, Visitor};
-use keelfs_proto::audit;
-use keelfs_proto::net::Peer;
+use keelfs_namenode::{InProcessCaller, NameNodeHandle};
+use keelfs_net::audit;
+use keelfs_net::transport::Peer;
 use keelfs_proto::wire::Claims;
 use tokio::time::sleep;
 
@@ -26,13 +26,13 @@ const CALLS_PER_RUN: u32 = 256;
 
 pub(crate) struct NameNode {
     pub(crate) shared: Arc<Shared>,
-    pub(crate) door: Door,
+    pub(crate) handle: NameNodeHandle,
 }
 
 impl Service for NameNode {
     const PROTOCOLS: &[&str] =
         &["org.apache.hadoop.hdfs.protocol.ClientProtocol", tools::HA, tools::GROUPS];
-    type Caller = (Arc<Claims>, Visitor);
+    type Caller = (Arc<Claims>, InProcessCaller);
 
     fn admit_by_proof(
         &self,
@@ -42,17 +42,17 @@ impl Service for NameNode {
     ) -> Result<Self::Caller> {
         self.shared.require_login()?;
         let claims = self.shared.log_in_by_proof(identifier, peer, proves)?;
-        Ok((Arc::new(claims.clone()), self.door.admit(claims, peer)))
+        Ok((Arc::new(claims.clone()), self.handle.admit(claims, peer)))
     }
 
     async fn admit_by_name(&self, user: String, peer: Peer) -> Result<Self::Caller> {
         let claims = self.shared.log_in_by_name(user, peer).await?;
-        Ok((Arc::new(claims.clone()), self.door.admit(claims, peer.address)))
+        Ok((Arc::new(claims.clone()), self.handle.admit(claims, peer.address)))
     }
 
     async fn answer(
         &self,
-        (user, visitor): &Self::Caller,
+        (user, caller): &Self::Caller,
         head: &CallHead,
         Method { name: method, protocol }: &Method,
         request: Bytes,
@@ -64,10 +64,10 @@ impl Service for NameNode {
             .inspect_err(|error| audit::record(user, "hadoop call", shown(method), Some(error)))?;
         // Every NameNode answers these, leader or not.
         match (&protocol[..], &method[..]) {
-            (tools::HA, _) | (_, "getHAServiceState") => return tools::ha(&self.door, method),
+            (tools::HA, _) | (_, "getHAServiceState") => return tools::ha(&self.handle, method),
             (tools::GROUPS, _) => return tools::groups(&self.shared, user, method, request).await,
             // `dfsadmin -safemode` asks each NameNode in turn, and stops at the first that refuses.
-            (_, "setSafeMode") if !self.door.leads() => {
+            (_, "setSafeMode") if !self.handle.leads() => {
                 let fs = Fs::remote(self.shared.clone(), Claims::clone(user)).await?;
                 return methods::call(&fs, method, request).await;
             }
@@ -76,14 +76,14 @@ impl Service for NameNode {
         let (run, call) = identify(&user.user, head).unzip();
         let deadline = Instant::now() + HOLD_MAX;
         loop {
-            if !self.door.leads_after_election().await {
+            if !self.handle.leads_after_election().await {
                 throw!(
                     Standby,
                     "this NameNode is not the leader; `keelfs admin hadoop-config` writes a configuration that finds it"
                 );
             }
-            let visit = visitor.visit(run.clone().unwrap_or_default());
-            let fs = Fs::local(self.shared.clone(), user.clone(), visit, call);
+            let request_context = caller.request_context(run.clone().unwrap_or_default());
+            let fs = Fs::local(self.shared.clone(), user.clone(), request_context, call);
             match methods::call(&fs, method, request.clone()).await {
                 Err(exception) if exception.class == Class::Retry && Instant::now() < deadline => {
                     sleep(HOLD_STEP).await

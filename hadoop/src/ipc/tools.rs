@@ -1,7 +1,7 @@
 //! The small protocols of `hdfs haadmin` and `hdfs groups`.
 
 use bytes::Bytes;
-use keelfs_namenode::Door;
+use keelfs_namenode::NameNodeHandle;
 use keelfs_proto::wire::Claims;
 use prost::Message;
 
@@ -15,10 +15,10 @@ pub(super) const GROUPS: &str = "org.apache.hadoop.tools.GetUserMappingsProtocol
 const ACTIVE: u64 = 1;
 const STANDBY: u64 = 2;
 
-pub(super) fn ha(door: &Door, method: &str) -> Result<Vec<u8>> {
-    match (method, door.trouble().map(|error| error.to_string())) {
+pub(super) fn ha(handle: &NameNodeHandle, method: &str) -> Result<Vec<u8>> {
+    match (method, handle.trouble().map(|error| error.to_string())) {
         ("getServiceStatus" | "getHAServiceState", obstacle) => {
-            let state = if door.leads() { ACTIVE } else { STANDBY };
+            let state = if handle.leads() { ACTIVE } else { STANDBY };
             Ok(Standing { state, could_lead: obstacle.is_none(), obstacle }.encode_to_vec())
         }
         ("monitorHealth", None) => Ok(Vec::new()),

@@ -7,9 +7,10 @@ mod token;
 use std::ffi::CString;
 use std::net::IpAddr;
 
+use keelfs_net::token::Token;
+use keelfs_net::transport::Peer;
 use keelfs_proto::limits::{NAME_BYTES_MAX, is_principal_name};
-use keelfs_proto::net::Peer;
-use keelfs_proto::token::{ADMIN_GROUP, Token};
+use keelfs_proto::principals::ADMIN_GROUP;
 use keelfs_proto::wire::Claims;
 use nix::unistd::{Group, User, geteuid, getgrouplist};
 pub use token::{delegation, token_file};

@@ -5,8 +5,8 @@
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use bytes::Bytes;
+use keelfs_net::token::Token;
 use keelfs_proto::Result;
-use keelfs_proto::token::Token;
 
 /// One for each scheme: `hdfs`, `webhdfs` and `swebhdfs`. The first part starts the name of a group of
 /// NameNodes.

@@ -12,8 +12,8 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures::stream;
-use keelfs_proto::audit;
-use keelfs_proto::net::Peer;
+use keelfs_net::audit;
+use keelfs_net::transport::Peer;
 use keelfs_proto::text::printable;
 use keelfs_proto::wire::{Health, Trouble};
 use tokio::sync::mpsc;
@@ -72,8 +72,9 @@ async fn check(
         )),
         None => shared.log_in_by_name(request.text("ugi").unwrap_or(NOBODY).into(), peer).await,
     };
-    let user =
-        user.inspect_err(|refusal| audit::refuse_stranger(peer.address, "fsck", &refusal.message))?;
+    let user = user.inspect_err(|refusal| {
+        audit::refuse_unauthenticated(peer.address, "fsck", &refusal.message)
+    })?;
     if let Some(option) = UNSUPPORTED.iter().find(|option| request.text(option).is_some()) {
         throw!(Unsupported, "KeelFS does not support fsck -{option}");
     }

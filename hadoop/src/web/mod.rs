@@ -15,8 +15,8 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Router};
 use futures::{StreamExt, stream};
-use keelfs_proto::audit;
-use keelfs_proto::net::Peer;
+use keelfs_net::audit;
+use keelfs_net::transport::Peer;
 use keelfs_proto::wire::Claims;
 use request::Request;
 use serde_json::{Value, json};
@@ -52,7 +52,7 @@ async fn respond(
     let sends_bytes = matches!(role, Role::DataNode) && request.op == "OPEN";
     let answer = async {
         let user = log_in(&shared, role, &request, peer).await.inspect_err(|refusal| {
-            audit::refuse_stranger(
+            audit::refuse_unauthenticated(
                 peer.address,
                 &format!("webhdfs {}", request.op),
                 &refusal.message,

@@ -14,7 +14,7 @@
 
 use std::time::Instant;
 
-use keelfs_proto::wire::{Duty, NodeState, Seal};
+use keelfs_proto::wire::{AdminState, NodeState, Seal};
 use keelfs_proto::{BlockId, Error, NodeId, Result, fail};
 
 use super::{Cluster, DataNode};
@@ -88,9 +88,9 @@ impl Cluster {
 
     fn why_unwritable(&self, node: &DataNode, now: Instant) -> Option<String> {
         let has_failed_volumes = node.last.as_ref().is_some_and(|beat| beat.failed_volumes > 0);
-        let cause = match (node.state(&self.policy, now), node.row.duty()) {
-            (_, Duty::Maintenance) => "is in maintenance",
-            (_, Duty::Decommission) => "is being decommissioned",
+        let cause = match (node.state(&self.policy, now), node.row.admin_state()) {
+            (_, AdminState::Maintenance) => "is in maintenance",
+            (_, AdminState::Decommission) => "is being decommissioned",
             (NodeState::Dead, _) => "is dead",
             (NodeState::Stale, _) => "is stale",
             _ if node.is_hung() => "has no volume that answers",

@@ -16,7 +16,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use keelfs_proto::wire::{BlockCounts, Duty, ReplicaState};
+use keelfs_proto::wire::{AdminState, BlockCounts, ReplicaState};
 use keelfs_proto::{BlockId, NodeId};
 use roaring::RoaringTreemap;
 
@@ -242,7 +242,7 @@ impl Cluster {
         let row = &self.nodes[&id].row;
         if self.is_live(id, now) {
             Presence::Live
-        } else if row.duty() == Duty::Maintenance && !row.is_gone() {
+        } else if row.admin_state() == AdminState::Maintenance && !row.is_gone() {
             Presence::DownForMaintenance
         } else {
             Presence::Down

@@ -31,7 +31,7 @@ pub use health::{BlockHealth, Condition};
 pub(crate) use holders::Holders;
 use keelfs_proto::limits::REPLICATION_MAX;
 use keelfs_proto::topology::Location;
-use keelfs_proto::wire::{self, Duty, NodeState};
+use keelfs_proto::wire::{self, AdminState, NodeState};
 use keelfs_proto::{BlockId, NodeId};
 pub(crate) use placement::{Excluded, Room, Whereabouts, Wishes};
 pub(crate) use replicas::Replicas;
@@ -269,7 +269,7 @@ impl Cluster {
 
     /// Whether a node can be given blocks.
     fn is_usable(&self, id: NodeId, now: Instant) -> bool {
-        self.is_live(id, now) && self.nodes[&id].row.duty() == Duty::InService
+        self.is_live(id, now) && self.nodes[&id].row.admin_state() == AdminState::InService
     }
 
     /// The nodes that may hold replicas that we do not know of.

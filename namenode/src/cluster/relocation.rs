@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use keelfs_proto::wire::{Duty, NodeState};
+use keelfs_proto::wire::{AdminState, NodeState};
 use keelfs_proto::{BlockId, NodeId, Result, fail};
 
 use super::Cluster;
@@ -46,7 +46,10 @@ impl Cluster {
         let replication = replication.max(new_block.replication);
         let counts = |id: &NodeId| {
             self.state_of(*id, now) != NodeState::Dead
-                || self.nodes.get(id).is_some_and(|node| node.row.duty() == Duty::Maintenance)
+                || self
+                    .nodes
+                    .get(id)
+                    .is_some_and(|node| node.row.admin_state() == AdminState::Maintenance)
         };
         let [old, new] = [from, to]
             .map(|block| Vec::from_iter(self.holders(state, block).into_iter().filter(counts)));

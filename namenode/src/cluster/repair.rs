@@ -7,7 +7,7 @@
 use std::cmp::Reverse;
 use std::time::Instant;
 
-use keelfs_proto::wire::{Duty, NodeState};
+use keelfs_proto::wire::{AdminState, NodeState};
 use keelfs_proto::{BlockId, NodeId};
 use rand::Rng;
 
@@ -142,12 +142,12 @@ impl Cluster {
             Census { coming: self.copies.targets(block).collect(), ..Census::default() };
         for id in self.replicas.believed(block) {
             let node = &self.nodes[&id];
-            let (state, duty) = (node.state(&self.policy, now), node.row.duty());
+            let (state, admin_state) = (node.state(&self.policy, now), node.row.admin_state());
             census.live += usize::from(state == NodeState::Live);
-            census.has_leaving |= duty != Duty::InService;
-            match duty {
-                Duty::InService if state != NodeState::Dead => census.serving.push(id),
-                Duty::Maintenance => census.resting.push(id),
+            census.has_leaving |= admin_state != AdminState::InService;
+            match admin_state {
+                AdminState::InService if state != NodeState::Dead => census.serving.push(id),
+                AdminState::Maintenance => census.resting.push(id),
                 _ => {}
             }
         }

@@ -2,7 +2,9 @@
 
 use std::time::Instant;
 
-use keelfs_proto::wire::{Beat, Duty, Fence, Identity, NodeState, Orders, Replica, ReplicaState};
+use keelfs_proto::wire::{
+    AdminState, Beat, Fence, Identity, NodeState, Orders, Replica, ReplicaState,
+};
 use keelfs_proto::{BlockId, NodeId, Result, fail};
 
 use super::backlog::Wait;
@@ -152,7 +154,7 @@ impl Cluster {
                     .push(Fence { block: block.0, generation: state.block(*block).generation });
             }
         }
-        if self.nodes[&id].row.duty() != Duty::InService {
+        if self.nodes[&id].row.admin_state() != AdminState::InService {
             let open = state.open_blocks.iter().filter(|(_, open)| open.pipeline.contains(&id.0));
             orders.closes = open.map(|(block, _)| block.0).collect();
         } else {

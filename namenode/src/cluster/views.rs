@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use keelfs_proto::topology::Location;
-use keelfs_proto::wire::{self, Duty, NodeReport, NodeState, Space};
+use keelfs_proto::wire::{self, AdminState, NodeReport, NodeState, Space};
 use keelfs_proto::{BlockId, NodeId, Result, fail};
 use rand::Rng;
 
@@ -121,7 +121,8 @@ impl Cluster {
 
     /// By location and name. A node whose address another has taken is left out.
     pub(crate) fn node_reports(&mut self, state: &State, now: Instant) -> Vec<NodeReport> {
-        let leaving = self.nodes.iter().filter(|(_, node)| node.row.duty() != Duty::InService);
+        let leaving =
+            self.nodes.iter().filter(|(_, node)| node.row.admin_state() != AdminState::InService);
         let leaving: Vec<_> = leaving.map(|(id, _)| *id).collect();
         let mut drains: BTreeMap<_, _> =
             leaving.into_iter().map(|id| (id, self.drain(state, id))).collect();
@@ -140,7 +141,7 @@ impl Cluster {
                 .iter()
                 .flat_map(|beat| beat.troubled_volumes.clone())
                 .collect(),
-            duty: node.row.duty,
+            admin_state: node.row.admin_state,
             maintenance_ends: node.row.until,
             drain: drains.remove(id),
             slow: node.slow.clone().unwrap_or_default(),

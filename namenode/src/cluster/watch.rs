@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use keelfs_proto::wire::{Duty, NodeState};
+use keelfs_proto::wire::{AdminState, NodeState};
 use keelfs_proto::{BlockId, NodeId};
 use roaring::RoaringTreemap;
 use tracing::{info, warn};
@@ -56,7 +56,7 @@ impl Cluster {
         }
         let present = self.nodes.iter().filter(|(_, node)| node.was != NodeState::Dead);
         self.awaited = present.clone().find(|(_, node)| !node.has_reported).map(|(id, _)| *id);
-        let serving = present.filter(|(_, node)| node.row.duty() == Duty::InService);
+        let serving = present.filter(|(_, node)| node.row.admin_state() == AdminState::InService);
         let spread = placement::spread(serving.map(|(_, node)| &node.location));
         if spread
             .iter()
@@ -71,7 +71,8 @@ impl Cluster {
 
     /// A node can no longer vouch for its replicas, so drains that counted on them are not over.
     pub(super) fn doubt(&mut self, id: NodeId) {
-        let leaving = self.nodes.iter().filter(|(_, node)| node.row.duty() != Duty::InService);
+        let leaving =
+            self.nodes.iter().filter(|(_, node)| node.row.admin_state() != AdminState::InService);
         let theirs =
             leaving.fold(RoaringTreemap::new(), |all, (id, _)| all | self.replicas.blocks_on(*id));
         if !theirs.is_empty() {
@@ -86,7 +87,8 @@ impl Cluster {
 
     /// The nodes whose maintenance should have ended by `time`, and when.
     pub(crate) fn overdue_maintenance(&self, time: i64) -> impl Iterator<Item = (NodeId, i64)> {
-        let resting = self.nodes.iter().filter(|(_, node)| node.row.duty() == Duty::Maintenance);
+        let resting =
+            self.nodes.iter().filter(|(_, node)| node.row.admin_state() == AdminState::Maintenance);
         resting.map(|(id, node)| (*id, node.row.until)).filter(move |(_, until)| *until <= time)
     }
 }

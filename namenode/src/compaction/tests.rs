@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use keelfs_proto::wire::change::Body;
-use keelfs_proto::wire::{self, DeleteMode, Hold, Move, Piece, Punch};
+use keelfs_proto::wire::{self, DeleteMode, Move, OpenMode, Piece, Punch};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
@@ -77,7 +77,7 @@ impl Scene {
     fn new() -> Scene {
         let mut world = World::new();
         let session = world.session();
-        let file = world.create("/f", session, Hold::Pin, false).unwrap();
+        let file = world.create("/f", session, OpenMode::Write, false).unwrap();
         world.write(session, file, &[(0, 128 * MIB)]);
         world.write(session, file, &[(128 * MIB, 128 * MIB)]);
         Scene { world, session, file }
@@ -230,7 +230,7 @@ fn tiny_blocks_are_merged_once_there_are_many() {
     let session = world.session();
     for (files, blocks) in [(0..15, 15), (15..200, 1)] {
         for n in files {
-            let file = world.create(&format!("/{n}"), session, Hold::Pin, false).unwrap();
+            let file = world.create(&format!("/{n}"), session, OpenMode::Write, false).unwrap();
             world.write(session, file, &[(0, 100)]);
         }
         compact(&mut world, &mut Origins::new());
@@ -318,13 +318,16 @@ fn compaction_ends_and_keeps_every_byte_shared_and_at_the_highest_replication_as
             for _ in 0..12 {
                 let [path, other] = [0; 2].map(|_| format!("/{}", random.random_range(0..5)));
                 match (world.stat(&path), random.random_range(0..8)) {
-                    (Err(_), _) => _ = world.create(&path, 0, Hold::None, false).unwrap(),
+                    (Err(_), _) => _ = world.create(&path, 0, OpenMode::None, false).unwrap(),
                     (_, 0) => _ = world.delete(&path, DeleteMode::File).unwrap(),
                     (_, 1) => world.set_replication(&path, random.random_range(2..=4)).unwrap(),
                     (_, 2 | 3) if path != other => _ = world.clone_file(&path, &other),
                     (Ok(file), kind) => {
-                        let open =
-                            wire::Open { target: at(&path), session, hold: Hold::Pin.into() };
+                        let open = wire::Open {
+                            target: at(&path),
+                            session,
+                            open_mode: OpenMode::Write.into(),
+                        };
                         world.change(Body::Open(open)).unwrap();
                         let (count, pages) = if kind == 4 { (1, 60) } else { (12, 1) };
                         let piece = |_| (random.random_range(0..50) * PAGE, pages * PAGE);

@@ -5,10 +5,10 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
+use keelfs_net::token::expiry;
 use keelfs_proto::Result;
 use keelfs_proto::level::LEVEL_MAX;
 use keelfs_proto::limits::RETRY_TIME_MAX;
-use keelfs_proto::token::expiry;
 use keelfs_proto::wire::Failure;
 use tokio::time::sleep;
 use tracing::{debug, info};

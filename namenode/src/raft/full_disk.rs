@@ -8,7 +8,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use keelfs_proto::token::CLUSTER_USER;
+use keelfs_proto::principals::CLUSTER_USER;
 use keelfs_proto::wire::change;
 use keelfs_proto::{ErrorKind, Result, fail};
 use tokio::time::sleep;

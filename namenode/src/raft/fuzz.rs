@@ -47,7 +47,7 @@ pub fn log_segment(bytes: &[u8]) {
 
 #[test]
 fn damaged_images_and_segments_are_read_whole_or_refused() {
-    use keelfs_proto::fuzz::with_mutations;
+    use keelfs_net::fuzz::with_mutations;
     use prost::Message;
 
     let state = crate::state::tests::World::after_random_changes(5, 20).state;

@@ -6,9 +6,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use keelfs_net::grpc;
 use keelfs_proto::limits::MEMBERS_MAX;
-use keelfs_proto::wire::{Member, MemberState, Newcomers};
-use keelfs_proto::{Error, ErrorKind, Result, fail, grpc, level};
+use keelfs_proto::wire::{AddedMembers, Member, MemberState};
+use keelfs_proto::{Error, ErrorKind, Result, fail, level};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{BasicNode, ChangeMembers, Membership};
 use tokio::time::timeout;
@@ -40,14 +41,14 @@ impl Node {
         self.membership().nodes().map(|(_, node)| node.addr.clone()).collect()
     }
 
-    pub(crate) fn newcomers(&self) -> Newcomers {
+    pub(crate) fn added_members(&self) -> AddedMembers {
         let applied = self.machine.read();
         let founders = &applied.state.meta.founders;
         let all = applied.membership.nodes().map(|(_, node)| &node.addr);
         let later = all.filter(|address| !founders.is_empty() && !founders.contains(address));
         let (term, index) =
             applied.membership.log_id().map_or((0, 0), |id| (id.leader_id.term, id.index));
-        Newcomers { addresses: later.cloned().collect(), term, index }
+        AddedMembers { addresses: later.cloned().collect(), term, index }
     }
 
     /// Each member, as the leader finds it now.

@@ -8,7 +8,7 @@ use std::{fs, io};
 
 use futures::{Stream, TryStreamExt};
 use keelfs_disk::Disk;
-use keelfs_proto::token::Secret;
+use keelfs_net::token::Secret;
 use keelfs_proto::wire::Outcome;
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf, StoredMembershipOf};

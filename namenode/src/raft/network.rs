@@ -7,9 +7,10 @@ use std::time::Duration;
 use bytes::BytesMut;
 use futures::future::join_all;
 use futures::stream;
-use keelfs_proto::net::Transport;
-use keelfs_proto::token::Secret;
-use keelfs_proto::{Error, ErrorKind, Result, grpc};
+use keelfs_net::grpc;
+use keelfs_net::token::Secret;
+use keelfs_net::transport::Transport;
+use keelfs_proto::{Error, ErrorKind, Result};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{

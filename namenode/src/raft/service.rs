@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use keelfs_proto::grpc::require_node;
+use keelfs_net::grpc::require_node;
 use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest};
 use openraft::type_config::alias::SnapshotOf;
 use tokio_util::io::{StreamReader, SyncIoBridge};

@@ -1,7 +1,7 @@
 use std::io::ErrorKind::{InvalidData, Unsupported};
 
 use keelfs_disk::Engine;
-use keelfs_proto::token::Secret;
+use keelfs_net::token::Secret;
 use openraft::StorageError;
 use openraft::testing::log::{StoreBuilder, Suite};
 use tempfile::TempDir;

@@ -9,13 +9,14 @@ use std::sync::LazyLock;
 use std::time::Instant;
 
 use bytes::Bytes;
+use keelfs_net::audit;
 use keelfs_proto::acl::AclEdit;
 use keelfs_proto::limits::{PATH_BYTES_MAX, is_principal_name};
 use keelfs_proto::wire::{
     Attribution, Claims, Code, Failure, Target, call, change, command, key_order, outcome, query,
     revoke,
 };
-use keelfs_proto::{Error, audit, text};
+use keelfs_proto::{Error, text};
 use prometheus::{HistogramVec, IntCounterVec, register_histogram_vec, register_int_counter_vec};
 
 use crate::state::is_harmless;
@@ -239,9 +240,9 @@ fn of_command(command: &command::Body) -> (&'static str, Subject) {
     use command::Body as Op;
     let none = Subject::default();
     match command {
-        Op::SetDuty(op) => (
+        Op::SetAdminState(op) => (
             "set_duty",
-            none.with("node", Some(op.node)).with("duty", Some(op.duty().as_str_name())),
+            none.with("node", Some(op.node)).with("duty", Some(op.admin_state().as_str_name())),
         ),
         Op::ForgetNode(node) => ("forget_node", none.with("node", Some(node))),
         Op::SafeMode(op) => (
@@ -268,7 +269,7 @@ fn of_command(command: &command::Body) -> (&'static str, Subject) {
             }
             Some(revoke::Body::User(user)) => ("revoke", none.with("user", Some(user))),
             Some(revoke::Body::Token(text)) => {
-                let claims = keelfs_proto::token::Token::parse(text)
+                let claims = keelfs_net::token::Token::parse(text)
                     .and_then(|token| token.unverified_claims());
                 (
                     "revoke",

@@ -40,16 +40,16 @@ impl Node {
         let turn = self.tree_walks.clone().acquire_owned().await;
         let life = if self.machine.level() >= 2 { life } else { Duration::ZERO };
         let until = self.uptime() + life.as_millis() as u64;
-        let hold = async || match life.is_zero() {
+        let open_mode = async || match life.is_zero() {
             true => self.barrier().await,
             false => self.propose(edit::Body::HoldBackup(until)).await.map(drop),
         };
         // The first hold keeps the blocks that the image may name from being compacted away while it
         // is taken. The second extends that to the blocks that were made in between.
-        hold().await?;
+        open_mode().await?;
         let (applied, (parts, mut queue)) =
             (self.machine.read().clone(), mpsc::channel(PARTS_QUEUED));
-        hold().await?;
+        open_mode().await?;
         tokio::task::spawn_blocking(move || (applied.write(Parts(parts)), turn));
         Ok(stream::poll_fn(move |context| queue.poll_recv(context))
             .map(move |data| Ok(BackupPart { data, life_seconds: life.as_secs() }))

@@ -9,12 +9,14 @@ use bytes::Bytes;
 use futures::future::{AbortHandle, BoxFuture, Shared, abortable};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
+use keelfs_net::services::namespace_server;
+use keelfs_net::{audit, grpc};
 use keelfs_proto::limits::CALL_BYTES_MAX;
 use keelfs_proto::wire::{
-    BackupPart, BackupRequest, Call, CallBatch, Change, Claims, Code, Failure, Newcomers, Origin,
-    Outcome, Query, Reply, ReplyBatch, call, namespace_server, outcome, query,
+    AddedMembers, BackupPart, BackupRequest, Call, CallBatch, Change, Claims, Code, Failure,
+    Origin, Outcome, Query, Reply, ReplyBatch, call, outcome, query,
 };
-use keelfs_proto::{Error, ErrorKind, Result, audit, fail, grpc, level};
+use keelfs_proto::{Error, ErrorKind, Result, fail, level};
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::OnceCell;
@@ -111,11 +113,11 @@ impl namespace_server::Namespace for Clients {
             },
         );
         let replies = calls.try_flatten().try_buffer_unordered(CALLS_IN_FLIGHT_MAX);
-        let (node, mut told) = (self.0.clone(), Newcomers::default());
+        let (node, mut told) = (self.0.clone(), AddedMembers::default());
         let tell = move |batch: ReplyBatch| {
-            let now = node.newcomers();
+            let now = node.added_members();
             ReplyBatch {
-                newcomers: (now != std::mem::replace(&mut told, now.clone())).then_some(now),
+                added_members: (now != std::mem::replace(&mut told, now.clone())).then_some(now),
                 ..batch
             }
         };
@@ -139,8 +141,9 @@ fn pack(ready: Vec<Result<Reply, Status>>) -> Vec<Result<ReplyBatch, Status>> {
                 replies.push(reply)
             }
             (_, reply) => {
-                batches
-                    .push(reply.map(|reply| ReplyBatch { replies: vec![reply], newcomers: None }));
+                batches.push(
+                    reply.map(|reply| ReplyBatch { replies: vec![reply], added_members: None }),
+                );
                 bytes = 0;
             }
         }

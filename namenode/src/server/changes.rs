@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use keelfs_proto::acl::AclEdit;
 use keelfs_proto::wire::{
-    Change, DeleteMode, Failure, Hold, Kind, LockMode, RenameMode, Target, change, outcome,
+    Change, DeleteMode, Failure, Kind, LockMode, OpenMode, RenameMode, Target, change, outcome,
 };
 use keelfs_proto::{BlockId, Result, fail};
 use prost::Message;
@@ -160,11 +160,11 @@ fn check_enums(change: &change::Body) -> Result<()> {
     };
     attrs.and_then(|attrs| attrs.acl.as_ref()).map(AclEdit::try_from).transpose()?;
     let known = match change {
-        change::Body::Create(op) => Hold::try_from(op.hold).is_ok(),
-        change::Body::Open(op) => Hold::try_from(op.hold).is_ok(),
+        change::Body::Create(op) => OpenMode::try_from(op.open_mode).is_ok(),
+        change::Body::Open(op) => OpenMode::try_from(op.open_mode).is_ok(),
         change::Body::Commit(op) => {
-            let others = op.unholds.iter().map(|unhold| unhold.hold);
-            others.chain([op.hold]).all(|hold| Hold::try_from(hold).is_ok())
+            let others = op.closes.iter().map(|unhold| unhold.open_mode);
+            others.chain([op.open_mode]).all(|open_mode| OpenMode::try_from(open_mode).is_ok())
         }
         change::Body::MakeSpecial(op) => Kind::try_from(op.kind).is_ok(),
         change::Body::SetLock(op) => LockMode::try_from(op.lock.unwrap_or_default().mode).is_ok(),

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use keelfs_proto::wire::{Duty, Failure, Issued, SafeMode, SetDuty, command, outcome};
+use keelfs_proto::wire::{AdminState, Failure, Issued, SafeMode, SetAdminState, command, outcome};
 use keelfs_proto::{NodeId, Result, fail};
 use tracing::info;
 
@@ -27,7 +27,7 @@ impl Node {
             );
         };
         match command {
-            Order::SetDuty(order) => self.set_duty(order).await?,
+            Order::SetAdminState(order) => self.set_admin_state(order).await?,
             Order::ForgetNode(node) => {
                 if self.machine.with_cluster(|_, cluster| cluster.has_live(node, Instant::now())) {
                     fail!(InvalidInput, "it is running; decommission it and stop it first");
@@ -59,20 +59,24 @@ impl Node {
         Ok(DONE)
     }
 
-    async fn set_duty(&self, SetDuty { node, duty, seconds }: SetDuty) -> Result<(), Failure> {
-        let until = match Duty::try_from(duty) {
+    async fn set_admin_state(
+        &self,
+        SetAdminState { node, admin_state, seconds }: SetAdminState,
+    ) -> Result<(), Failure> {
+        let until = match AdminState::try_from(admin_state) {
             Err(_) => fail!(Unsupported, "this NameNode does not know that duty"),
-            Ok(Duty::Maintenance) if !(1..=MAINTENANCE_SECONDS_MAX).contains(&seconds) => {
+            Ok(AdminState::Maintenance) if !(1..=MAINTENANCE_SECONDS_MAX).contains(&seconds) => {
                 fail!(InvalidInput, "maintenance lasts from 1 second to 30 days")
             }
-            Ok(Duty::Maintenance) => time_of_day() + seconds as i64 * 1_000_000_000,
+            Ok(AdminState::Maintenance) => time_of_day() + seconds as i64 * 1_000_000_000,
             Ok(_) => 0,
         };
         let Some(row) = self.machine.read().state.nodes.get(NodeId(node)) else {
             fail!(NotFound, "there is no such DataNode");
         };
-        self.propose(edit::Body::Assign(Assignment { node, duty, until, if_until: None })).await?;
-        info!(node = row.name, duty = ?Duty::try_from(duty).unwrap_or_default(), "a DataNode has a new duty");
+        self.propose(edit::Body::Assign(Assignment { node, admin_state, until, if_until: None }))
+            .await?;
+        info!(node = row.name, admin_state = ?AdminState::try_from(admin_state).unwrap_or_default(), "a DataNode has a new duty");
         Ok(())
     }
 

@@ -4,10 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use keelfs_proto::net::{Peer, host_of};
+use keelfs_net::grpc;
+use keelfs_net::services::cluster_server;
+use keelfs_net::transport::{Peer, host_of};
 use keelfs_proto::topology::Location;
-use keelfs_proto::wire::{Beat, Grant, Identity, Orders, cluster_server};
-use keelfs_proto::{NodeId, Result, fail, grpc, level};
+use keelfs_proto::wire::{Beat, Grant, Identity, Orders};
+use keelfs_proto::{NodeId, Result, fail, level};
 use tokio::time::timeout;
 use tonic::{Request, Response, Status};
 use tracing::warn;
@@ -86,7 +88,7 @@ impl DataNodes {
         {
             orders.revocations = Some(self.0.config.secret.revocations());
         }
-        orders.newcomers = Some(self.0.newcomers());
+        orders.added_members = Some(self.0.added_members());
         for copy in &mut orders.copies {
             let grant =
                 Grant { block: copy.block, end: copy.length, paced: true, ..Grant::default() };

@@ -5,8 +5,8 @@ mod backup;
 mod calls;
 mod changes;
 mod commands;
-mod door;
 mod fsck;
+mod handle;
 mod heartbeats;
 mod log_monitor;
 mod pipelines;
@@ -22,16 +22,17 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-pub use door::{Door, Visit, Visitor};
 use futures::FutureExt;
 use futures::future::BoxFuture;
+pub use handle::{InProcessCaller, NameNodeHandle, RequestContext};
+use keelfs_net::grpc;
+use keelfs_net::services::cluster_server::ClusterServer;
+use keelfs_net::services::namespace_server::NamespaceServer;
+use keelfs_net::threads::cancellable;
+use keelfs_net::transport::Port;
 use keelfs_proto::limits::MESSAGE_BYTES_MAX;
-use keelfs_proto::net::Port;
-use keelfs_proto::threads::cancellable;
-use keelfs_proto::wire::cluster_server::ClusterServer;
-use keelfs_proto::wire::namespace_server::NamespaceServer;
 use keelfs_proto::wire::{Code, Failure, Outcome};
-use keelfs_proto::{Error, ErrorKind, Result, grpc};
+use keelfs_proto::{Error, ErrorKind, Result};
 pub(crate) use log_monitor::{LogMonitor, monitor_log};
 use openraft::ReadPolicy;
 use openraft::async_runtime::WatchReceiver;
@@ -61,8 +62,8 @@ pub(crate) async fn serve(
     hosted: tonic::service::Routes,
     divert: Divert,
 ) -> Result<()> {
-    let door = Door::new(&node);
-    let (accept, incoming) = port::incoming(port, move |incoming| divert(&door, incoming));
+    let handle = NameNodeHandle::new(&node);
+    let (accept, incoming) = port::incoming(port, move |incoming| divert(&handle, incoming));
     let datanodes = ClusterServer::new(heartbeats::DataNodes(node.clone()));
     let routes = hosted
         .add_service(NamespaceServer::new(calls::Clients(node.clone())))

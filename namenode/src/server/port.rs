@@ -6,9 +6,10 @@ use axum::extract::{Request, State};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use futures::{Stream, stream};
-use keelfs_proto::net::{self, Incoming, Peer, Port, Protocol};
-use keelfs_proto::token::Secret;
-use keelfs_proto::{Result, grpc};
+use keelfs_net::grpc;
+use keelfs_net::token::Secret;
+use keelfs_net::transport::{self, Incoming, Peer, Port, Protocol};
+use keelfs_proto::Result;
 use tokio::sync::mpsc;
 use tonic::Status;
 use tonic::service::Routes;
@@ -17,7 +18,7 @@ use tonic::service::Routes;
 pub(super) fn incoming(
     port: Port,
     divert: impl Fn(Incoming) + Send + Sync + 'static,
-) -> (impl Future<Output = Result<()>>, impl Stream<Item = io::Result<net::Stream>>) {
+) -> (impl Future<Output = Result<()>>, impl Stream<Item = io::Result<transport::Stream>>) {
     // The port's limit on connections bounds it.
     let (accepted, mut queue) = mpsc::unbounded_channel();
     let accept = port.serve(move |incoming| match incoming.protocol {

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::io;
 use std::time::Instant;
 
+use keelfs_net::threads::cancellable;
+use keelfs_proto::cancel::check_cancelled;
 use keelfs_proto::level::LEVEL_MAX;
 use keelfs_proto::limits::BLOCK_BYTES_MAX;
-use keelfs_proto::threads::{cancellable, check_cancelled};
 use keelfs_proto::wire::outcome::Body;
 use keelfs_proto::wire::{
     Clocks, ClusterReport, Defaults, Extent, Failure, Grant, Layout, Locate, Located, Member,

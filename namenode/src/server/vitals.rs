@@ -8,7 +8,7 @@ use keelfs_proto::wire::{ClusterReport, Traffic};
 use openraft::async_runtime::WatchReceiver;
 use tokio::time::timeout;
 
-use super::Door;
+use super::NameNodeHandle;
 use crate::cluster::Condition;
 
 /// A probe should have its answer before it gives up.
@@ -36,7 +36,7 @@ pub enum ClusterView {
     NoLeader,
 }
 
-impl Door {
+impl NameNodeHandle {
     pub fn vitals(&self) -> Vitals {
         let term = self.0.raft.metrics().borrow_watched().current_term;
         let applied = self.0.machine.read();

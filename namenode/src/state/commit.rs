@@ -7,7 +7,7 @@ use keelfs_proto::limits::{
     BLOCK_BYTES_MAX, CHANGE_ITEMS_MAX, FILE_BYTES_MAX, FILE_EXTENTS_MAX, REPLICATION_MAX,
 };
 use keelfs_proto::wire::{
-    Allocate, Allocation, Commit, Create, Extent, Hold, Kind, Node, Seal, Status,
+    Allocate, Allocation, Commit, Create, Extent, Kind, Node, OpenMode, Seal, Status,
 };
 use keelfs_proto::{BlockId, InodeId, Result, SessionId, fail};
 
@@ -26,10 +26,10 @@ impl State {
         let size = op.block_size;
         keelfs_proto::limits::check_block_size(size)?;
         let session = SessionId(op.session);
-        if op.hold() != Hold::None || !op.extents.is_empty() {
+        if op.open_mode() != OpenMode::None || !op.extents.is_empty() {
             self.own_session(&context.who, op.session)?;
         }
-        if op.unnamed && op.hold() == Hold::None {
+        if op.unnamed && op.open_mode() == OpenMode::None {
             fail!(InvalidInput, "a file without a name must be held open");
         }
         let place = self.check_naming(&context.who, &op.naming.clone().unwrap_or_default())?;
@@ -45,7 +45,7 @@ impl State {
         if self.is_at_level(2) {
             file.block_rounding = op.block_rounding % CHUNK_BYTES as u32;
         }
-        self.take_hold(session, &mut file, op.hold());
+        self.take_hold(session, &mut file, op.open_mode());
         self.add_extents(&mut file, &op.extents);
         match op.unnamed {
             true => {
@@ -68,7 +68,7 @@ impl State {
         let replication = self.replication_for(op)?;
         let id = BlockId(self.meta.last_block + 1);
         if op.inode != 0 {
-            let file = self.held_file(session, InodeId(op.inode), Hold::Lease)?;
+            let file = self.held_file(session, InodeId(op.inode), OpenMode::Lease)?;
             if self.leases.get(file.id).is_some_and(|lease| lease.block != 0) {
                 fail!(InvalidInput, "the file's last block must be sealed before the next");
             }
@@ -93,7 +93,7 @@ impl State {
 
     pub(super) fn commit(&mut self, context: &Context, op: Commit) -> Result<()> {
         let session = self.own_session(&context.who, op.session)?;
-        check_count(op.seals.len() + op.releases.len() + op.unholds.len())?;
+        check_count(op.seals.len() + op.releases.len() + op.closes.len())?;
         op.seals.iter().try_for_each(|seal| self.check_seal(session, seal))?;
         if op.inode != 0 {
             self.commit_to_file(context, session, &op)?;
@@ -107,26 +107,26 @@ impl State {
             self.release_block(session, BlockId(*block));
         }
         if op.close {
-            self.drop_hold(session, InodeId(op.inode), op.hold());
+            self.drop_hold(session, InodeId(op.inode), op.open_mode());
         }
-        for unhold in &op.unholds {
-            if self.has_hold(session, InodeId(unhold.inode), unhold.hold()) {
-                self.drop_hold(session, InodeId(unhold.inode), unhold.hold());
+        for unhold in &op.closes {
+            if self.has_hold(session, InodeId(unhold.inode), unhold.open_mode()) {
+                self.drop_hold(session, InodeId(unhold.inode), unhold.open_mode());
             }
         }
         Ok(())
     }
 
     fn commit_to_file(&mut self, context: &Context, session: SessionId, op: &Commit) -> Result<()> {
-        let mut file = self.held_file(session, InodeId(op.inode), op.hold())?;
-        if op.hold() != Hold::Lease && !op.extents.is_empty() {
+        let mut file = self.held_file(session, InodeId(op.inode), op.open_mode())?;
+        if op.open_mode() != OpenMode::Lease && !op.extents.is_empty() {
             self.require_unleased(&file)?;
         }
         let base = if op.append { file.length } else { 0 };
         let place =
             |extent: &Extent| Extent { offset: extent.offset.saturating_add(base), ..*extent };
         let extents: Vec<_> = op.extents.iter().map(place).collect();
-        if op.hold() == Hold::Lease
+        if op.open_mode() == OpenMode::Lease
             && self.session_names.contains(session)
             && extents.iter().any(|extent| extent.offset < file.length)
         {

@@ -3,7 +3,7 @@
 use std::ops::{Deref, DerefMut};
 
 use keelfs_proto::checksum::CHUNK_BYTES;
-use keelfs_proto::token::{ADMIN_GROUP, CLUSTER_USER};
+use keelfs_proto::principals::{ADMIN_GROUP, CLUSTER_USER};
 use keelfs_proto::wire::{Kind, Ownership, Status};
 use keelfs_proto::{InodeId, Result, fail};
 

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use keelfs_proto::limits::REPLICATION_MAX;
-use keelfs_proto::wire::{self, Allocation, AskStream, Hold, Node, Reroute, StreamState, Target};
+use keelfs_proto::wire::{
+    self, Allocation, AskStream, Node, OpenMode, Reroute, StreamState, Target,
+};
 use keelfs_proto::{BlockId, InodeId, NodeId, Result, SessionId, fail};
 
 use super::access::Who;
@@ -44,7 +46,7 @@ impl State {
     /// The reply names the nodes by id alone.
     pub(crate) fn stream_state(&self, who: &Who, op: &AskStream) -> Result<StreamState> {
         let session = self.own_session(who, op.session).unwrap_or_default();
-        let holds = |inode: &InodeId| self.has_hold(session, *inode, Hold::Lease);
+        let holds = |inode: &InodeId| self.has_hold(session, *inode, OpenMode::Lease);
         let by_id = op.target.as_ref().filter(|target| target.path.is_empty());
         let known = match op.block {
             0 => by_id.map(|target| target.base),

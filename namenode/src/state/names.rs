@@ -3,8 +3,8 @@
 use keelfs_proto::limits::{LINKS_MAX, SYMLINK_BYTES_MAX};
 use keelfs_proto::paths::HOMES;
 use keelfs_proto::wire::{
-    Delete, DeleteMode, Hold, Kind, Link, MakeSpecial, Mkdir, Naming, Rename, RenameMode, Symlink,
-    Target,
+    Delete, DeleteMode, Kind, Link, MakeSpecial, Mkdir, Naming, OpenMode, Rename, RenameMode,
+    Symlink, Target,
 };
 use keelfs_proto::{InodeId, Result, SessionId, fail};
 
@@ -183,7 +183,7 @@ impl State {
 
     fn keep_if_last_name(&mut self, keeper: Option<SessionId>, mut file: Found) {
         if let Some(session) = keeper.filter(|_| file.kind() == Kind::File && file.links == 1) {
-            self.take_hold(session, &mut file, Hold::Keep);
+            self.take_hold(session, &mut file, OpenMode::Reference);
             self.save(&file);
         }
     }

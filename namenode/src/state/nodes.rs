@@ -2,7 +2,7 @@
 //! to wait for before it takes a replica for lost.
 
 use keelfs_proto::NodeId;
-use keelfs_proto::wire::Duty;
+use keelfs_proto::wire::AdminState;
 
 use super::{Effect, State};
 use crate::stored::{Assignment, NodeRow};
@@ -18,24 +18,27 @@ impl State {
                 self.forget_node(other);
             }
         }
-        let (id, NodeRow { duty, until, .. }) = known.unwrap_or_else(|| {
+        let (id, NodeRow { admin_state, until, .. }) = known.unwrap_or_else(|| {
             self.meta.last_node += 1;
             (NodeId(self.meta.last_node), NodeRow::default())
         });
-        self.save_node(id, &NodeRow { duty, until, ..node.clone() });
+        self.save_node(id, &NodeRow { admin_state, until, ..node.clone() });
     }
 
-    pub(super) fn assign(&mut self, Assignment { node, duty, until, if_until }: Assignment) {
+    pub(super) fn assign(&mut self, Assignment { node, admin_state, until, if_until }: Assignment) {
         let is_meant =
             |row: &NodeRow| !row.is_gone() && if_until.is_none_or(|end| end == row.until);
         if let Some(row) = self.nodes.get(NodeId(node)).filter(is_meant) {
-            self.save_node(NodeId(node), &NodeRow { duty, until, ..row });
+            self.save_node(NodeId(node), &NodeRow { admin_state, until, ..row });
         }
     }
 
     pub(super) fn forget_node(&mut self, id: NodeId) {
         if let Some(row) = self.nodes.get(id) {
-            self.save_node(id, &NodeRow { address: String::new(), duty: 0, until: 0, ..row });
+            self.save_node(
+                id,
+                &NodeRow { address: String::new(), admin_state: 0, until: 0, ..row },
+            );
         }
     }
 
@@ -51,7 +54,8 @@ impl NodeRow {
         self.address.is_empty()
     }
 
-    pub(crate) fn duty(&self) -> Duty {
-        Duty::try_from(self.duty).expect("a row holds only duties of its feature level")
+    pub(crate) fn admin_state(&self) -> AdminState {
+        AdminState::try_from(self.admin_state)
+            .expect("a row holds only duties of its feature level")
     }
 }

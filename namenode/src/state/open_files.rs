@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use keelfs_proto::cancel::check_cancelled;
 use keelfs_proto::limits::PAGE_ITEMS_MAX;
-use keelfs_proto::threads::check_cancelled;
-use keelfs_proto::wire::{Duty, ListOpenFiles, OpenFile, OpenFiles};
+use keelfs_proto::wire::{AdminState, ListOpenFiles, OpenFile, OpenFiles};
 use keelfs_proto::{BlockId, InodeId, NodeId, Result, SessionId};
 
 use super::State;
@@ -45,7 +45,9 @@ impl State {
             self.leases.get(file).and_then(|lease| self.open_blocks.get(BlockId(lease.block)));
         let mut nodes = open.into_iter().flat_map(|open| open.pipeline);
         nodes.any(|id| {
-            self.nodes.get(NodeId(id)).is_some_and(|row| row.duty == i32::from(Duty::Decommission))
+            self.nodes
+                .get(NodeId(id))
+                .is_some_and(|row| row.admin_state == i32::from(AdminState::Decommission))
         })
     }
 }

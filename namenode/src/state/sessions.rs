@@ -1,6 +1,6 @@
 //! Sessions and what they hold: leases, pins and blocks. Also what happens when a writer goes away.
 
-use keelfs_proto::wire::{self, Abandon, Extent, Hold, Open, Status, Target};
+use keelfs_proto::wire::{self, Abandon, Extent, Open, OpenMode, Status, Target};
 use keelfs_proto::{BlockId, InodeId, Result, SessionId, fail};
 
 use super::access::{WRITE, Who};
@@ -48,12 +48,12 @@ impl State {
             self.release_block(session, block);
         }
         for file in take(self.session_leases.keys_under(session), &mut left) {
-            self.drop_hold(session, file, Hold::Lease);
+            self.drop_hold(session, file, OpenMode::Lease);
         }
-        for hold in [Hold::Pin, Hold::Keep] {
-            for file in take(self.counts(hold).keys_under(session), &mut left) {
-                self.counts(hold).insert((session, file), &1);
-                self.drop_hold(session, file, hold);
+        for open_mode in [OpenMode::Write, OpenMode::Reference] {
+            for file in take(self.counts(open_mode).keys_under(session), &mut left) {
+                self.counts(open_mode).insert((session, file), &1);
+                self.drop_hold(session, file, open_mode);
             }
         }
         for file in take(self.revoked.keys_under(session), &mut left) {
@@ -74,12 +74,12 @@ impl State {
         file.require_file()?;
         context.who.require(WRITE, &file)?;
         self.require_unleased(&file)?;
-        if op.hold() == Hold::Lease && self.revoked.contains((session, file.id)) {
+        if op.open_mode() == OpenMode::Lease && self.revoked.contains((session, file.id)) {
             // Its old writer could not be told from the new one.
             fail!(SessionExpired, "the file was taken from an earlier writer of this session");
         }
-        self.take_hold(session, &mut file, op.hold());
-        if op.hold() == Hold::Lease {
+        self.take_hold(session, &mut file, op.open_mode());
+        if op.open_mode() == OpenMode::Lease {
             // Its bytes can join the file without a commit.
             file.admit_writer(&context.who);
         }
@@ -90,8 +90,8 @@ impl State {
     pub(super) fn abandon(&mut self, context: &Context, op: Abandon) -> Result<()> {
         let session = self.own_session(&context.who, op.session)?;
         if !self.revoked.remove((session, InodeId(op.inode))) {
-            let file = self.held_file(session, InodeId(op.inode), Hold::Lease)?;
-            self.drop_hold(session, file.id, Hold::Lease);
+            let file = self.held_file(session, InodeId(op.inode), OpenMode::Lease)?;
+            self.drop_hold(session, file.id, OpenMode::Lease);
         }
         Ok(())
     }
@@ -105,7 +105,7 @@ impl State {
             if !self.session_names.contains(SessionId(holder)) {
                 self.revoked.insert((SessionId(holder), file.id), &());
             }
-            self.drop_hold(SessionId(holder), file.id, Hold::Lease);
+            self.drop_hold(SessionId(holder), file.id, OpenMode::Lease);
         }
         Ok(self.status(&self.inode(file.id)))
     }
@@ -124,54 +124,65 @@ impl State {
     }
 
     /// A file on which the session has the given hold. Permissions were checked when it took that.
-    pub(super) fn held_file(&self, session: SessionId, file: InodeId, hold: Hold) -> Result<Found> {
-        if hold == Hold::Keep || !self.has_hold(session, file, hold) {
+    pub(super) fn held_file(
+        &self,
+        session: SessionId,
+        file: InodeId,
+        open_mode: OpenMode,
+    ) -> Result<Found> {
+        if open_mode == OpenMode::Reference || !self.has_hold(session, file, open_mode) {
             fail!(SessionExpired, "the session does not have the file open");
         }
         Ok(self.inode(file))
     }
 
-    pub(super) fn has_hold(&self, session: SessionId, file: InodeId, hold: Hold) -> bool {
-        match hold {
-            Hold::None => false,
-            Hold::Pin => self.session_pins.contains((session, file)),
-            Hold::Keep => self.session_keeps.contains((session, file)),
-            Hold::Lease => self.session_leases.contains((session, file)),
+    pub(super) fn has_hold(&self, session: SessionId, file: InodeId, open_mode: OpenMode) -> bool {
+        match open_mode {
+            OpenMode::None => false,
+            OpenMode::Write => self.session_pins.contains((session, file)),
+            OpenMode::Reference => self.session_keeps.contains((session, file)),
+            OpenMode::Lease => self.session_leases.contains((session, file)),
         }
     }
 
     /// Whether the target is a file that the caller has open for writing.
     pub(super) fn is_pinned(&self, who: &Who, target: &Option<Target>) -> bool {
-        target.as_ref().is_some_and(|target| self.is_opened_with(who, target, Hold::Pin))
+        target.as_ref().is_some_and(|target| self.is_opened_with(who, target, OpenMode::Write))
     }
 
     pub(super) fn is_held(&self, who: &Who, target: &Target) -> bool {
-        [Hold::Pin, Hold::Keep].into_iter().any(|hold| self.is_opened_with(who, target, hold))
+        [OpenMode::Write, OpenMode::Reference]
+            .into_iter()
+            .any(|open_mode| self.is_opened_with(who, target, open_mode))
     }
 
-    fn is_opened_with(&self, who: &Who, target: &Target, hold: Hold) -> bool {
+    fn is_opened_with(&self, who: &Who, target: &Target, open_mode: OpenMode) -> bool {
         let Some(session) = target.opened_in.filter(|_| target.path.is_empty()) else {
             return false;
         };
-        self.has_hold(SessionId(session), InodeId(target.base), hold)
+        self.has_hold(SessionId(session), InodeId(target.base), open_mode)
             && self.own_session(who, session).is_ok()
     }
 
     /// How often each session has taken a hold of a kind that is counted.
-    fn counts(&mut self, hold: Hold) -> &mut Table<(SessionId, InodeId), u64> {
-        if hold == Hold::Keep { &mut self.session_keeps } else { &mut self.session_pins }
+    fn counts(&mut self, open_mode: OpenMode) -> &mut Table<(SessionId, InodeId), u64> {
+        if open_mode == OpenMode::Reference {
+            &mut self.session_keeps
+        } else {
+            &mut self.session_pins
+        }
     }
 
     /// The caller saves the file.
-    pub(super) fn take_hold(&mut self, session: SessionId, file: &mut Found, hold: Hold) {
-        match hold {
-            Hold::None => {}
-            Hold::Pin | Hold::Keep => {
-                let count = self.counts(hold).get((session, file.id)).unwrap_or(0);
-                self.counts(hold).insert((session, file.id), &(count + 1));
+    pub(super) fn take_hold(&mut self, session: SessionId, file: &mut Found, open_mode: OpenMode) {
+        match open_mode {
+            OpenMode::None => {}
+            OpenMode::Write | OpenMode::Reference => {
+                let count = self.counts(open_mode).get((session, file.id)).unwrap_or(0);
+                self.counts(open_mode).insert((session, file.id), &(count + 1));
                 file.holds += u32::from(count == 0);
             }
-            Hold::Lease => {
+            OpenMode::Lease => {
                 self.session_leases.insert((session, file.id), &());
                 self.leases.insert(file.id, &Lease { session: session.0, block: 0 });
                 file.holds += 1;
@@ -180,9 +191,9 @@ impl State {
     }
 
     /// A lease with an open block outlives its session, until that block has been recovered.
-    pub(super) fn drop_hold(&mut self, session: SessionId, file: InodeId, hold: Hold) {
-        if hold != Hold::Lease {
-            let counts = self.counts(hold);
+    pub(super) fn drop_hold(&mut self, session: SessionId, file: InodeId, open_mode: OpenMode) {
+        if open_mode != OpenMode::Lease {
+            let counts = self.counts(open_mode);
             match counts.get((session, file)).expect("the caller checked the hold") {
                 1 => drop(counts.remove((session, file))),
                 count => return counts.insert((session, file), &(count - 1)),

@@ -1,7 +1,6 @@
 //! The record of the tokens that people have, and of those that were revoked. It holds no secret.
 
-use keelfs_proto::limits::{CHANGE_ITEMS_MAX, PAGE_ITEMS_MAX, TOKENS_MAX};
-use keelfs_proto::token::TASK_LIFETIME;
+use keelfs_proto::limits::{CHANGE_ITEMS_MAX, PAGE_ITEMS_MAX, TASK_LIFETIME, TOKENS_MAX};
 use keelfs_proto::wire::{Claims, ListedToken, Revocations};
 
 use super::State;

@@ -11,8 +11,8 @@
 use std::cmp::Reverse;
 
 use bytes::Bytes;
+use keelfs_proto::cancel::check_cancelled;
 use keelfs_proto::limits::PAGE_ITEMS_MAX;
-use keelfs_proto::threads::check_cancelled;
 use keelfs_proto::wire::{Headroom, ListUsage, Quota, Target, TreeSize, UsageEntry, UsageListing};
 use keelfs_proto::{InodeId, Result, fail};
 use prost::Message;

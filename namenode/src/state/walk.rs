@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use keelfs_proto::threads::check_cancelled;
+use keelfs_proto::cancel::check_cancelled;
 use keelfs_proto::wire::{Summary, Target};
 use keelfs_proto::{InodeId, Result};
 

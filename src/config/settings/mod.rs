@@ -13,9 +13,9 @@ use jobs::{Policy, QueueSettings};
 use keelfs_disk::Engine;
 use keelfs_hadoop::Logins;
 use keelfs_namenode::Topology;
+use keelfs_net::token::Secret;
 use keelfs_proto::checksum::CHUNK_BYTES;
 use keelfs_proto::limits::{BLOCK_BYTES_MAX, BLOCK_BYTES_MIN, REPLICATION_MAX};
-use keelfs_proto::token::Secret;
 use serde::{Deserialize, Serialize};
 
 use super::units::{Size, Span};

@@ -27,12 +27,12 @@ impl Sim {
 fn silence_counts_at_once_but_a_drain_and_maintenance_do_not() {
     let mut sim = Sim::new(&["/r"; 3]);
     sim.store(&[1, 2, 3]);
-    sim.assign(1, Duty::Decommission);
+    sim.assign(1, AdminState::Decommission);
     sim.round(SECOND, &[1, 2, 3]);
     assert_eq!(sim.counts(), [0, 0, 0]);
     sim.round(6 * SECOND, &[1, 2]);
     assert_eq!(sim.counts(), [0, 1, 0]);
-    sim.assign(3, Duty::Maintenance);
+    sim.assign(3, AdminState::Maintenance);
     assert_eq!(sim.counts(), [0, 0, 0]);
     sim.round(6 * SECOND, &[]);
     assert_eq!(sim.counts(), [1, 0, 0], "a replica in maintenance cannot be read");
@@ -60,7 +60,8 @@ fn the_counts_agree_with_fsck_after_every_random_step() {
                 3 => drop(sim.report(node, block, 0, ReplicaState::Absent)),
                 4 => drop(sim.report(node, block, 100, ReplicaState::Closed)),
                 5 => {
-                    let duties = [Duty::InService, Duty::Decommission, Duty::Maintenance];
+                    let duties =
+                        [AdminState::InService, AdminState::Decommission, AdminState::Maintenance];
                     sim.assign(node, *duties.choose(&mut random).unwrap());
                 }
                 6 => drop(sim.world.edit(edit::Body::SafeMode(random.random_bool(0.3)))),

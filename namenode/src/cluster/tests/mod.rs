@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use keelfs_proto::ErrorKind;
 use keelfs_proto::wire::change::Body;
 use keelfs_proto::wire::{
-    Beat, Commit, Extent, Fenced, Hold, Orders, Replica, ReplicaState, Seal, Space,
+    Beat, Commit, Extent, Fenced, OpenMode, Orders, Replica, ReplicaState, Seal, Space,
 };
 use rand::SeedableRng;
 use rand::rngs::StdRng;
@@ -128,10 +128,11 @@ impl Sim {
     /// The same, before the nodes have reported it.
     fn seal(&mut self, holders: &[u32]) -> u64 {
         let session = self.world.session();
-        let inode = self.world.create(&format!("/{session}"), session, Hold::Lease, false).unwrap();
+        let inode =
+            self.world.create(&format!("/{session}"), session, OpenMode::Lease, false).unwrap();
         let block = self.world.allocate(session, inode, holders);
-        let (extents, hold) =
-            (vec![Extent { length: 100, block, ..Extent::default() }], Hold::Lease.into());
+        let (extents, open_mode) =
+            (vec![Extent { length: 100, block, ..Extent::default() }], OpenMode::Lease.into());
         let (seals, releases) =
             (vec![Seal { block, length: 100, holders: holders.into() }], vec![block]);
         let commit = Commit {
@@ -140,7 +141,7 @@ impl Sim {
             extents,
             seals,
             releases,
-            hold,
+            open_mode,
             close: true,
             ..Default::default()
         };
@@ -315,7 +316,7 @@ fn a_dead_writers_block_is_sealed_at_the_shortest_replica_that_stayed_up() {
     ] {
         let mut sim = Sim::new(&["/r1", "/r2", "/r2"]);
         let session = sim.world.session();
-        let inode = sim.world.create("/f", session, Hold::Lease, false).unwrap();
+        let inode = sim.world.create("/f", session, OpenMode::Lease, false).unwrap();
         let block = sim.world.allocate(session, inode, &[1, 2, 3]);
         sim.world.edit(edit::Body::ExpireSession(session));
         for (node, (length, visible, interrupted)) in (1..).zip(answers) {

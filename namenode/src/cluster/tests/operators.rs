@@ -4,10 +4,10 @@ use super::*;
 use crate::stored::Assignment;
 
 impl Sim {
-    pub(super) fn assign(&mut self, node: u32, duty: Duty) {
+    pub(super) fn assign(&mut self, node: u32, admin_state: AdminState) {
         self.world.edit(edit::Body::Assign(Assignment {
             node,
-            duty: duty.into(),
+            admin_state: admin_state.into(),
             ..Assignment::default()
         }));
         self.follow();
@@ -26,7 +26,7 @@ fn blocks_with_the_fewest_replicas_are_copied_first() {
     let _later: Vec<_> = (0..40).map(|_| sim.store(&[1, 2])).collect();
     let urgent = BTreeSet::from_iter((0..40).map(|_| sim.store(&[1])));
     // So that only node 3 takes copies.
-    sim.assign(2, Duty::Decommission);
+    sim.assign(2, AdminState::Decommission);
     let first = sim.round(SECOND, &[1, 3]).remove(1).copies;
     assert!(
         first.len() == 32 && first.iter().all(|copy| urgent.contains(&copy.block)),
@@ -55,7 +55,7 @@ fn a_block_in_one_rack_gets_a_second_when_there_is_one() {
 fn a_drain_waits_for_confirmed_copies_and_says_what_it_lacks() {
     let mut sim = Sim::new(&["/r"; 4]);
     let block = sim.store(&[1, 2, 3]);
-    sim.assign(1, Duty::Decommission);
+    sim.assign(1, AdminState::Decommission);
     assert!(!sim.allocate("h1", &[], 3).unwrap().contains(&1));
     sim.round(6 * SECOND, &[1, 2, 3]);
     assert!(matches!(sim.drain(1), (1, cause) if cause.contains("too few DataNodes")));
@@ -68,7 +68,7 @@ fn a_drain_waits_for_confirmed_copies_and_says_what_it_lacks() {
     assert_eq!(sim.drain(1), (0, String::new()));
     sim.round(6 * SECOND, &[1, 2, 3]);
     assert_eq!(sim.drain(1).0, 1, "a replica that it counted on has gone silent");
-    sim.assign(1, Duty::InService);
+    sim.assign(1, AdminState::InService);
     assert_eq!(
         each(&sim.round(SECOND, &[1, 2, 3, 4]), |orders| &orders.deletes).iter().sum::<usize>(),
         1
@@ -79,7 +79,7 @@ fn a_drain_waits_for_confirmed_copies_and_says_what_it_lacks() {
 fn maintenance_copies_only_what_would_have_no_replica() {
     let mut sim = Sim::new(&["/r"; 5]);
     let (_, exposed) = (sim.store(&[1, 2, 4]), sim.store(&[1, 2, 3]));
-    (1..=3).for_each(|node| sim.assign(node, Duty::Maintenance));
+    (1..=3).for_each(|node| sim.assign(node, AdminState::Maintenance));
     let orders = sim.round(SECOND, &[1, 2, 3, 4, 5]);
     let copies = (1..)
         .zip(&orders)
@@ -90,7 +90,7 @@ fn maintenance_copies_only_what_would_have_no_replica() {
     let orders = sim.round(100 * SECOND, &[4, 5]);
     assert!(orders.iter().all(|orders| orders.copies.is_empty() && orders.deletes.is_empty()));
     assert_eq!(sim.drain(1).0, 0);
-    (1..=3).for_each(|node| sim.assign(node, Duty::InService));
+    (1..=3).for_each(|node| sim.assign(node, AdminState::InService));
     assert_eq!(each(&sim.round(SECOND, &[4, 5]), |orders| &orders.copies).iter().sum::<usize>(), 2);
 }
 
@@ -117,7 +117,7 @@ fn the_balancer_takes_no_blocks_last_replica_from_its_rack() {
 fn a_dead_writers_file_waits_for_its_nodes_until_they_are_forgotten() {
     let mut sim = Sim::new(&["/r"; 2]);
     let session = sim.world.session();
-    let inode = sim.world.create("/f", session, Hold::Lease, false).unwrap();
+    let inode = sim.world.create("/f", session, OpenMode::Lease, false).unwrap();
     sim.world.allocate(session, inode, &[1, 2]);
     sim.world.edit(edit::Body::ExpireSession(session));
     sim.round(100 * SECOND, &[]);
@@ -156,7 +156,7 @@ fn a_node_that_never_reported_is_not_safe_to_stop_while_blocks_are_missing() {
     sim.store(&[1]);
     sim.cluster.reset(&sim.world.state, sim.now);
     sim.cluster.take_office();
-    sim.assign(1, Duty::Decommission);
+    sim.assign(1, AdminState::Decommission);
     sim.beat(2, |beat| (beat.full_report_starts, beat.full_report_ends) = (true, true));
     sim.round(61 * SECOND, &[2]);
     assert!(sim.cluster.drain(&sim.world.state, NodeId(1)).incomplete);
@@ -166,7 +166,7 @@ fn a_node_that_never_reported_is_not_safe_to_stop_while_blocks_are_missing() {
 fn a_failed_volume_does_not_cost_a_dead_writers_file_its_flushed_bytes() {
     let mut sim = Sim::new(&["/r"; 2]);
     let session = sim.world.session();
-    let inode = sim.world.create("/f", session, Hold::Lease, false).unwrap();
+    let inode = sim.world.create("/f", session, OpenMode::Lease, false).unwrap();
     let block = sim.world.allocate(session, inode, &[1, 2]);
     sim.world.edit(edit::Body::ExpireSession(session));
     sim.round(100 * SECOND, &[1]);

@@ -2,7 +2,7 @@
 
 use keelfs_proto::acl::{Acl, AclEdit, AclEntry};
 use keelfs_proto::wire::change::Body;
-use keelfs_proto::wire::{self, DeleteMode, Hold};
+use keelfs_proto::wire::{self, DeleteMode, OpenMode};
 use keelfs_proto::{ErrorKind, Result};
 use prost::Message;
 
@@ -31,7 +31,7 @@ fn an_acl_admits_and_refuses_and_chmod_moves_its_mask() {
     let mut world = World::new();
     world.mkdir("/d", 0o755).unwrap();
     world.modify_acl("/d", "user:ann:rwx,user:bob:---").unwrap();
-    world.acting_as("ann").create("/d/f", 0, Hold::None, false).unwrap();
+    world.acting_as("ann").create("/d/f", 0, OpenMode::None, false).unwrap();
     assert_eq!(kind(world.modify_acl("/d", "user:bob:rwx")), DENIED);
     assert_eq!(kind(world.modify_acl("/d/f", "default:user:bob:r")), Some(ErrorKind::InvalidInput));
     assert_eq!(kind(world.acting_as("bob").stat("/d/f")), DENIED);
@@ -62,7 +62,7 @@ fn a_default_acl_takes_the_place_of_the_umask_and_is_stored_once() {
         world.assert_acl(path, "u::7,g::5,g:staff:7,m::7,o::0,d:u::7,d:g::5,d:g:staff:7,d:o::0");
     }
     for file in 0..100 {
-        world.create(&format!("/d/a/{file}"), 0, Hold::None, false).unwrap();
+        world.create(&format!("/d/a/{file}"), 0, OpenMode::None, false).unwrap();
     }
     world.assert_acl("/d/a/7", "u::6,g::5,g:staff:7,m::4,o::0");
     let link = wire::Symlink { target: at("/d/link"), points_to: "a".into(), ownership: None };

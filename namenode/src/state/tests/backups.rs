@@ -1,6 +1,6 @@
 //! The blocks that a backup names stay for its life, if compaction has moved their bytes.
 
-use keelfs_proto::wire::{DeleteMode, Hold, Move};
+use keelfs_proto::wire::{DeleteMode, Move, OpenMode};
 use keelfs_proto::{BlockId, InodeId};
 
 use super::World;
@@ -17,8 +17,8 @@ fn compact(world: &mut World, session: u64, file: u64) -> u64 {
 fn only_blocks_that_a_live_backup_can_name_and_that_were_compacted_are_kept() {
     let mut world = World::new();
     let session = world.session();
-    let [moved, replaced] =
-        ["/moved", "/replaced"].map(|path| world.create(path, session, Hold::Pin, false).unwrap());
+    let [moved, replaced] = ["/moved", "/replaced"]
+        .map(|path| world.create(path, session, OpenMode::Write, false).unwrap());
     let [first, overwritten] =
         [moved, replaced].map(|file| world.write(session, file, &[(0, 512)]));
     // The last file to leave the first block does so by a delete, which frees a block at once.

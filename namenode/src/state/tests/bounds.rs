@@ -1,7 +1,7 @@
 //! No edit does more than a bounded amount of work, however much it makes disappear.
 
 use keelfs_proto::wire::change::Body;
-use keelfs_proto::wire::{self, Extent, Hold};
+use keelfs_proto::wire::{self, Extent, OpenMode};
 use keelfs_proto::{BlockId, ErrorKind, InodeId};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -18,7 +18,7 @@ const ISLANDS: u64 = 12_000;
 fn islands(level: u32) -> (World, u64, u64) {
     let mut world = World::at_level(level);
     let session = world.session();
-    let file = world.create("/f", session, Hold::Pin, false).unwrap();
+    let file = world.create("/f", session, OpenMode::Write, false).unwrap();
     for pieces in Vec::from_iter((0..ISLANDS).map(|n| (n * 1024, 512))).chunks(4000) {
         world.write(session, file, pieces);
     }
@@ -43,7 +43,7 @@ fn a_change_that_replaces_very_many_extents_is_seen_whole_and_freed_in_steps() {
         (None, vec![(0, end), last]),
     ] {
         let (mut world, session, file) = islands(2);
-        let source = world.create("/g", session, Hold::Pin, false).unwrap();
+        let source = world.create("/g", session, OpenMode::Write, false).unwrap();
         world.write(session, source, &[(0, end)]);
         let before = world.state.extents.len();
         match change {
@@ -75,7 +75,7 @@ fn overlays_hide_just_what_was_replaced_however_little_an_edit_may_remove() {
     for seed in 0..40 {
         let (mut world, mut random) = (World::new(), StdRng::seed_from_u64(seed));
         let session = world.session();
-        let id = InodeId(world.create("/f", session, Hold::Pin, false).unwrap());
+        let id = InodeId(world.create("/f", session, OpenMode::Write, false).unwrap());
         let block = world.allocate(session, 0, &[1]);
         let (state, mut model) = (&mut world.state, Vec::new());
         state.blocks.insert(
@@ -136,11 +136,13 @@ fn a_session_with_very_many_files_ends_at_once_and_lets_go_of_them_in_steps() {
     let mut world = World::new();
     let session = world.session();
     for n in 0..EDIT_BUDGET + 500 {
-        world.create(&format!("/{n}"), session, [Hold::Pin, Hold::Lease][n % 2], false).unwrap();
+        world
+            .create(&format!("/{n}"), session, [OpenMode::Write, OpenMode::Lease][n % 2], false)
+            .unwrap();
     }
     world.edit(edit::Body::ExpireSession(session));
     assert_eq!(world.state.session_pins.len() + world.state.leases.len(), 500);
-    let late = world.create("/late", session, Hold::Pin, false);
+    let late = world.create("/late", session, OpenMode::Write, false);
     assert_eq!(late.unwrap_err().kind(), ErrorKind::SessionExpired);
     world.assert_sound();
     world.settle();

@@ -1,7 +1,7 @@
 //! Locks, against a model with one cell for each owner and byte.
 
 use keelfs_proto::wire::change::Body;
-use keelfs_proto::wire::{Hold, Lock, LockMode, LockState, SetLock, outcome};
+use keelfs_proto::wire::{Lock, LockMode, LockState, OpenMode, SetLock, outcome};
 use keelfs_proto::{ErrorKind, InodeId, Result};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -25,7 +25,7 @@ fn whole(session: u64, flock: bool, mode: LockMode) -> Lock {
 #[test]
 fn byte_range_locks_agree_with_the_model() {
     let mut world = World::new();
-    let file = InodeId(world.create("/f", 0, Hold::None, false).unwrap());
+    let file = InodeId(world.create("/f", 0, OpenMode::None, false).unwrap());
     let sessions = [world.session(), world.session()];
     let (mut model, mut random, mut refused) = ([[0; 24]; 4], StdRng::seed_from_u64(4), 0);
     for step in 0..3000 {
@@ -63,7 +63,7 @@ fn byte_range_locks_agree_with_the_model() {
 #[test]
 fn flock_is_apart_from_fcntl_and_a_refused_upgrade_lets_go() {
     let mut world = World::new();
-    world.create("/f", 0, Hold::None, false).unwrap();
+    world.create("/f", 0, OpenMode::None, false).unwrap();
     let (one, other) = (world.session(), world.session());
     for (session, flock, mode, expected) in [
         (one, false, LockMode::Exclusive, (false, true)),
@@ -81,7 +81,7 @@ fn flock_is_apart_from_fcntl_and_a_refused_upgrade_lets_go() {
 #[test]
 fn a_file_has_a_limited_number_of_locks() {
     let mut world = World::new();
-    world.create("/f", 0, Hold::None, false).unwrap();
+    world.create("/f", 0, OpenMode::None, false).unwrap();
     let shared = whole(world.session(), false, LockMode::Shared);
     let mut lock = |n: u64| kind(world.lock(Lock { start: 2 * n, end: 2 * n + 1, ..shared }));
     assert!((0..1024).all(|n| lock(n).is_none()));

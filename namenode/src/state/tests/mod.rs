@@ -14,7 +14,7 @@ mod streams;
 mod verify;
 
 use bytes::Bytes;
-use keelfs_proto::wire::{self, Change, Hold, Status, Target, change, outcome};
+use keelfs_proto::wire::{self, Change, OpenMode, Status, Target, change, outcome};
 use keelfs_proto::{Error, ErrorKind, Result};
 use prost::Message;
 
@@ -111,14 +111,14 @@ impl World {
         &mut self,
         path: &str,
         session: u64,
-        hold: Hold,
+        open_mode: OpenMode,
         overwrite: bool,
     ) -> Result<u64> {
         let naming = Some(wire::Naming { target: at(path), overwrite, ..Default::default() });
         let create = wire::Create {
             naming,
             session,
-            hold: hold.into(),
+            open_mode: open_mode.into(),
             mode: 0o644,
             replication: 3,
             block_size: 128 << 20,
@@ -151,7 +151,7 @@ impl World {
             extents,
             seals: vec![wire::Seal { block, length: end, holders: vec![1] }],
             releases: vec![block],
-            hold: Hold::Pin.into(),
+            open_mode: OpenMode::Write.into(),
             ..Default::default()
         };
         self.change(change::Body::Commit(commit)).unwrap();
@@ -161,7 +161,7 @@ impl World {
     /// Makes a file that shares all the bytes of another.
     pub(crate) fn clone_file(&mut self, from: &str, to: &str) -> u64 {
         let Status { length, replication, .. } = self.stat(from).unwrap();
-        let (inode, mut offset) = (self.create(to, 0, Hold::None, true).unwrap(), 0);
+        let (inode, mut offset) = (self.create(to, 0, OpenMode::None, true).unwrap(), 0);
         self.set_replication(to, replication).unwrap();
         while offset < length {
             let clone = wire::CloneRange {

@@ -2,7 +2,7 @@
 
 use keelfs_proto::ErrorKind;
 use keelfs_proto::wire::change::Body;
-use keelfs_proto::wire::{self, Commit, Hold, Kind, Ownership, SetAttrs, Target, Unhold};
+use keelfs_proto::wire::{self, CloseFile, Commit, Kind, OpenMode, Ownership, SetAttrs, Target};
 
 use super::{DENIED, World, at, kind};
 
@@ -51,7 +51,7 @@ fn a_new_inode_is_owned_as_in_posix_and_only_administrators_give_it_away() {
 fn keeping_a_deleted_file_gives_no_right_to_its_bytes() {
     let mut world = World::new();
     world.mkdir("/d", 0o777).unwrap();
-    let inode = world.create("/d/f", 0, Hold::None, false).unwrap();
+    let inode = world.create("/d/f", 0, OpenMode::None, false).unwrap();
     let session = world.acting_as("bob").session();
     let delete = wire::Delete { target: at("/d/f"), mode: 0, keep_in: session };
     world.change(Body::Delete(delete)).unwrap();
@@ -64,23 +64,28 @@ fn keeping_a_deleted_file_gives_no_right_to_its_bytes() {
 
     let truncate = wire::Truncate { target: opened(inode, session), length: 5, shortens: false };
     assert_eq!(kind(world.acting_as("bob").change(Body::Truncate(truncate))), DENIED);
-    let commit = Commit { session, inode, hold: Hold::Keep.into(), ..Commit::default() };
+    let commit =
+        Commit { session, inode, open_mode: OpenMode::Reference.into(), ..Commit::default() };
     assert_eq!(kind(world.change(Body::Commit(commit))), Some(ErrorKind::SessionExpired));
 
-    let unholds = vec![Unhold { inode, hold: Hold::Keep.into() }; 2];
-    world.change(Body::Commit(Commit { session, unholds, ..Commit::default() })).unwrap();
+    let closes = vec![CloseFile { inode, open_mode: OpenMode::Reference.into() }; 2];
+    world.change(Body::Commit(Commit { session, closes, ..Commit::default() })).unwrap();
     assert!(world.state.find(keelfs_proto::InodeId(inode)).is_none());
 }
 
 #[test]
 fn a_pin_outlasts_the_mode_and_a_strangers_write_clears_the_set_id_bits() {
     let mut world = World::new();
-    let inode = world.create("/f", 0, Hold::None, false).unwrap();
+    let inode = world.create("/f", 0, OpenMode::None, false).unwrap();
     world.change(chmod("/f", 0o666)).unwrap();
     let admin = world.caller.clone();
     let session = world.acting_as("bob").session();
     world
-        .change(Body::Open(wire::Open { target: at("/f"), session, hold: Hold::Pin.into() }))
+        .change(Body::Open(wire::Open {
+            target: at("/f"),
+            session,
+            open_mode: OpenMode::Write.into(),
+        }))
         .unwrap();
     world.caller = admin;
     world.change(chmod("/f", 0o6755)).unwrap();
@@ -90,18 +95,20 @@ fn a_pin_outlasts_the_mode_and_a_strangers_write_clears_the_set_id_bits() {
     world.change(truncate(opened(inode, session))).unwrap();
     assert_eq!(world.stat("/f").unwrap().mode, 0o755);
     let attrs = Some(SetAttrs { mode: Some(0o4755), ..SetAttrs::default() });
-    let commit = Commit { session, inode, hold: Hold::Pin.into(), attrs, ..Commit::default() };
+    let commit =
+        Commit { session, inode, open_mode: OpenMode::Write.into(), attrs, ..Commit::default() };
     assert_eq!(kind(world.change(Body::Commit(commit))), DENIED);
 }
 
 #[test]
 fn no_other_way_leads_to_a_program_with_someone_elses_rights() {
     let mut world = World::new();
-    let (admin, inode) = (world.caller.clone(), world.create("/f", 0, Hold::None, false).unwrap());
+    let (admin, inode) =
+        (world.caller.clone(), world.create("/f", 0, OpenMode::None, false).unwrap());
     let session = world.acting_as("bob").session();
     for change in [
         Body::Relocate(wire::Relocate { session, inode, ..Default::default() }),
-        Body::Open(wire::Open { target: at("/f"), session, hold: Hold::Lease.into() }),
+        Body::Open(wire::Open { target: at("/f"), session, open_mode: OpenMode::Lease.into() }),
     ] {
         world.caller = admin.clone();
         world.change(chmod("/f", 0o6777)).unwrap();
@@ -110,7 +117,7 @@ fn no_other_way_leads_to_a_program_with_someone_elses_rights() {
     }
     world.caller = admin;
     world.mkdir("/d", 0o777).unwrap();
-    world.acting_as("bob").create("/d/own", 0, Hold::None, false).unwrap();
+    world.acting_as("bob").create("/d/own", 0, OpenMode::None, false).unwrap();
     world.change(chmod("/d/own", 0o6755)).unwrap();
     assert_eq!(world.stat("/d/own").unwrap().mode, 0o4755, "bob is not in its group");
 }
@@ -118,7 +125,7 @@ fn no_other_way_leads_to_a_program_with_someone_elses_rights() {
 #[test]
 fn a_file_has_at_most_65_000_names() {
     let mut world = World::new();
-    let id = keelfs_proto::InodeId(world.create("/f", 0, Hold::None, false).unwrap());
+    let id = keelfs_proto::InodeId(world.create("/f", 0, OpenMode::None, false).unwrap());
     let mut file = world.state.inode(id);
     file.links = 64_999;
     world.state.save(&file);

@@ -1,7 +1,7 @@
 //! Quotas: each way of growing is refused at the limit, and each way of shrinking gives room back.
 
 use keelfs_proto::wire::change::Body;
-use keelfs_proto::wire::{self, DeleteMode, Hold, Limit, RenameMode};
+use keelfs_proto::wire::{self, DeleteMode, Limit, OpenMode, RenameMode};
 use keelfs_proto::{ErrorKind, InodeId, Result};
 
 use super::{World, at, kind};
@@ -29,7 +29,7 @@ impl World {
     /// A sparse file with one replica.
     fn file(&mut self, path: &str, length: u64) -> Result<()> {
         self.mkdirs(&path[..path.rfind('/').unwrap().max(1)], 0o755)?;
-        self.create(path, 0, Hold::None, false)?;
+        self.create(path, 0, OpenMode::None, false)?;
         self.change(Body::SetReplication(wire::SetReplication {
             target: at(path),
             replication: 1,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use keelfs_proto::wire::change::Body;
-use keelfs_proto::wire::{self, DeleteMode, Extent, Hold, Kind, outcome};
+use keelfs_proto::wire::{self, DeleteMode, Extent, Kind, OpenMode, outcome};
 use keelfs_proto::{InodeId, Result};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -112,7 +112,7 @@ impl Run {
                 model.make(&path, Node::Directory(BTreeMap::new()), false),
             ),
             1 => (
-                world.create(&path, 0, Hold::None, flag).map(drop),
+                world.create(&path, 0, OpenMode::None, flag).map(drop),
                 model.make(&path, Node::File(Vec::new()), flag),
             ),
             2 => {
@@ -241,9 +241,9 @@ impl Run {
 
     /// Commits a few pieces of a new pack at random offsets, from the file's start or its end.
     fn overwrite(&mut self, path: &str, append: bool) -> Result<()> {
-        let (session, hold) = (self.session, Hold::Pin.into());
+        let (session, open_mode) = (self.session, OpenMode::Write.into());
         let outcome::Body::Status(file) =
-            self.world.change(Body::Open(wire::Open { target: at(path), session, hold }))?
+            self.world.change(Body::Open(wire::Open { target: at(path), session, open_mode }))?
         else {
             unreachable!()
         };
@@ -269,7 +269,7 @@ impl Run {
             extents,
             seals,
             releases: vec![block],
-            hold,
+            open_mode,
             close: true,
             append,
             ..Default::default()

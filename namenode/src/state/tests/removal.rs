@@ -2,7 +2,7 @@
 
 use keelfs_proto::ErrorKind;
 use keelfs_proto::wire::change::Body;
-use keelfs_proto::wire::{self, DeleteMode, Hold};
+use keelfs_proto::wire::{self, DeleteMode, OpenMode};
 
 use super::{DENIED, World, at, kind};
 use crate::state::removal::INLINE_NAMES_MAX;
@@ -13,7 +13,7 @@ fn rename(world: &mut World, from: &str, to: &str) {
 }
 
 fn touch(world: &mut World, path: &str) {
-    world.create(path, 0, Hold::None, false).unwrap();
+    world.create(path, 0, OpenMode::None, false).unwrap();
 }
 
 /// Bob may remove all of `/shared/tree`, and nothing in Ann's `/shared/private`.

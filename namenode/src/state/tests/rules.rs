@@ -1,7 +1,7 @@
 //! Permissions, sessions and retries, which the model leaves out.
 
 use keelfs_proto::wire::change::Body;
-use keelfs_proto::wire::{self, Commit, DeleteMode, Extent, Hold, Target};
+use keelfs_proto::wire::{self, Commit, DeleteMode, Extent, OpenMode, Target};
 use keelfs_proto::{BlockId, ErrorKind};
 
 use super::{DENIED, World, at, kind};
@@ -13,7 +13,7 @@ fn permissions_follow_owner_group_and_the_sticky_bit() {
     world.mkdir("/tmp", 0o1777).unwrap();
     assert_eq!(kind(world.acting_as("ann").mkdir("/mine", 0o755)), DENIED);
     world.mkdir("/tmp/ann", 0o750).unwrap();
-    let secret = world.create("/tmp/ann/f", 0, Hold::None, false).unwrap();
+    let secret = world.create("/tmp/ann/f", 0, OpenMode::None, false).unwrap();
 
     let by_number = |world: &World| {
         world
@@ -43,7 +43,7 @@ fn permissions_follow_owner_group_and_the_sticky_bit() {
         }))),
         DENIED
     );
-    assert_eq!(kind(world.create("/tmp/ann/g", 0, Hold::None, false)), DENIED);
+    assert_eq!(kind(world.create("/tmp/ann/g", 0, OpenMode::None, false)), DENIED);
 }
 
 #[test]
@@ -66,7 +66,7 @@ fn a_retry_gets_the_first_answer_and_a_late_copy_does_nothing() {
 fn a_lease_keeps_others_out_until_its_last_block_is_recovered() {
     let mut world = World::new();
     let (first, second) = (world.session(), world.session());
-    let inode = world.create("/f", first, Hold::Lease, false).unwrap();
+    let inode = world.create("/f", first, OpenMode::Lease, false).unwrap();
     let block = world.allocate(first, inode, &[1, 2]);
     let commit = |session, inode| {
         let extents = vec![Extent { offset: 0, length: 100, block, block_offset: 0 }];
@@ -74,16 +74,21 @@ fn a_lease_keeps_others_out_until_its_last_block_is_recovered() {
             session,
             inode,
             extents,
-            hold: Hold::Lease.into(),
+            open_mode: OpenMode::Lease.into(),
             ..Commit::default()
         })
     };
     world.change(commit(first, inode)).unwrap();
-    let other = world.create("/g", second, Hold::Lease, false).unwrap();
+    let other = world.create("/g", second, OpenMode::Lease, false).unwrap();
     assert_eq!(kind(world.change(commit(second, other))), Some(ErrorKind::SessionExpired));
 
-    let append =
-        || Body::Open(wire::Open { target: at("/f"), session: second, hold: Hold::Lease.into() });
+    let append = || {
+        Body::Open(wire::Open {
+            target: at("/f"),
+            session: second,
+            open_mode: OpenMode::Lease.into(),
+        })
+    };
     assert_eq!(kind(world.change(append())), Some(ErrorKind::Busy));
     world.edit(edit::Body::ExpireSession(first));
     assert_eq!(kind(world.change(commit(first, inode))), Some(ErrorKind::SessionExpired));

@@ -2,7 +2,7 @@
 
 use keelfs_proto::Result;
 use keelfs_proto::wire::change::Body;
-use keelfs_proto::wire::{self, Extent, Hold, Target};
+use keelfs_proto::wire::{self, Extent, OpenMode, Target};
 use rand::Rng;
 
 use super::at;
@@ -23,7 +23,7 @@ impl Run {
     /// `node` is the file, if the model expects it to open.
     pub(super) fn open_stream(&mut self, path: &str, node: Option<usize>) -> Result<()> {
         let session = self.world.session();
-        let open = wire::Open { target: at(path), session, hold: Hold::Lease.into() };
+        let open = wire::Open { target: at(path), session, open_mode: OpenMode::Lease.into() };
         let opened = self.world.change(Body::Open(open));
         let Some(node) = node.filter(|_| opened.is_ok()) else {
             self.world.change(Body::CloseSession(session)).unwrap();
@@ -48,7 +48,7 @@ impl Run {
             inode,
             extents: vec![extent],
             seals: Vec::from_iter(close.then_some(seal)),
-            hold: Hold::Lease.into(),
+            open_mode: OpenMode::Lease.into(),
             close,
             ..Default::default()
         };

@@ -1,6 +1,6 @@
 //! `verify` finds each kind of wrong count.
 
-use keelfs_proto::wire::Hold;
+use keelfs_proto::wire::OpenMode;
 use keelfs_proto::{BlockId, InodeId, SessionId};
 
 use super::World;
@@ -12,7 +12,7 @@ fn each_wrong_count_or_index_is_named() {
     let mut world = World::new();
     let session = world.session();
     world.mkdir("/d", 0o755).unwrap();
-    let file = InodeId(world.create("/d/f", session, Hold::Pin, false).unwrap());
+    let file = InodeId(world.create("/d/f", session, OpenMode::Write, false).unwrap());
     let block = BlockId(world.write(session, file.0, &[(0, 100), (200, 100)]));
     world.assert_sound();
 

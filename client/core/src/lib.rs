@@ -1,0 +1,1 @@
+//! The typed core beneath the KeelFS client library.

@@ -1,0 +1,1 @@
+//! The compactor and the trash emptier that KeelFS nodes host.

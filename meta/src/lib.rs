@@ -1,0 +1,1 @@
+//! The replicated state machine of the KeelFS NameNode.

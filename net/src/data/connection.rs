@@ -1,0 +1,163 @@
+//! A reusable connection to one DataNode, for every operation but writing.
+//!
+//! No byte leaves this module unless it matched its checksum.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use bytes::{BufMut, Bytes, BytesMut};
+use prost::Message;
+use tokio::io::{AsyncReadExt, BufReader};
+
+use super::packet::{LENGTHS_BYTES, Lengths};
+use super::short_circuit::{FileReceiver, ShortCircuitReplica};
+use super::{Op, buffer_pool, frame, within};
+use crate::transport::{Stream, Transport};
+use keelfs_proto::checksum::{chunk_start, first_mismatch, sums_len};
+use keelfs_proto::wire::{BlockRange, OpReply, ReadRequest};
+use keelfs_proto::{Result, fail};
+
+/// Waking a reader for every TCP segment of a long range costs its sender more than the sending.
+const WAKE_BYTES: u32 = 256 * 1024;
+/// More than is ever read from the socket ahead of need, by this module and by TLS.
+const READ_AHEAD_BYTES: u64 = 64 * 1024;
+
+/// After an error, or a cancelled call, the connection must be dropped.
+#[derive(Debug)]
+pub struct Connection {
+    stream: BufReader<Stream>,
+    timeout: Duration,
+    scratch: Vec<u8>,
+    is_patient: bool,
+}
+
+impl Connection {
+    /// Connects. `timeout` then bounds each step: a reply, or one packet.
+    pub async fn open(
+        transport: &Transport,
+        address: &str,
+        timeout: Duration,
+    ) -> Result<Connection> {
+        // Large enough for a 4 KiB read to arrive in one system call. Larger reads bypass it.
+        let stream =
+            BufReader::with_capacity(8192, within(timeout, transport.dial(address)).await?);
+        Ok(Connection { stream, timeout, scratch: Vec::new(), is_patient: false })
+    }
+
+    /// Makes a call that has one reply and no packets.
+    pub async fn call(&mut self, op: Op, request: &impl Message) -> Result<OpReply> {
+        self.request(op, request).await?;
+        self.reply().await
+    }
+
+    /// Whether the node is on this machine.
+    pub fn is_local(&self) -> bool {
+        let tcp = self.stream.get_ref().tcp();
+        let ends = tcp.local_addr().and_then(|own| Ok((own.ip(), tcp.peer_addr()?.ip())));
+        ends.is_ok_and(|(own, peer)| own == peer || peer.is_loopback())
+    }
+
+    /// Asks a local node for the replica that `grant` covers, which it need not lend.
+    pub async fn short_circuit(&mut self, grant: Bytes) -> Result<Option<ShortCircuitReplica>> {
+        let Ok(receiver) = FileReceiver::open(grant) else { return Ok(None) };
+        let reply = self.call(Op::ShortCircuit, &receiver.request).await?;
+        Ok(reply.short_circuit.and_then(|terms| receiver.collect(terms).ok()))
+    }
+
+    /// Asks for ranges. Each must then be taken, in order, by [`Connection::receive_range`].
+    pub async fn request_ranges(&mut self, ranges: Vec<BlockRange>) -> Result<()> {
+        self.request(Op::Read, &ReadRequest { ranges }).await
+    }
+
+    /// Receives the next requested range, which is `length` bytes at `offset`.
+    pub async fn receive_range(&mut self, offset: u64, length: u64) -> Result<Bytes> {
+        self.receive_range_counting(offset, length, &AtomicU64::new(0)).await
+    }
+
+    /// The same, and adds the bytes to `received` as they arrive.
+    pub async fn receive_range_counting(
+        &mut self,
+        offset: u64,
+        length: u64,
+        received: &AtomicU64,
+    ) -> Result<Bytes> {
+        let mut data = buffer_pool::take(length);
+        self.receive(offset..offset + length, &mut data, received).await?;
+        Ok(buffer_pool::into_bytes(data, offset, length))
+    }
+
+    /// Receives the next requested range by appending the whole chunks that cover it to `data`.
+    pub async fn receive_chunks(
+        &mut self,
+        offset: u64,
+        length: u64,
+        data: &mut BytesMut,
+    ) -> Result<()> {
+        self.receive(offset..offset + length, data, &AtomicU64::new(0)).await
+    }
+
+    async fn receive(
+        &mut self,
+        range: Range<u64>,
+        data: &mut BytesMut,
+        received: &AtomicU64,
+    ) -> Result<()> {
+        self.reply().await?;
+        let (mut position, timeout) = (chunk_start(range.start), self.timeout);
+        while position < range.end {
+            let bytes = within(timeout, self.receive_packet(position..range.end, data)).await?;
+            received.fetch_add(bytes, Ordering::Relaxed);
+            position += bytes;
+        }
+        Ok(())
+    }
+
+    /// At least so many bytes are sure to come without another request.
+    fn expect(&mut self, bytes: u64) -> Result<()> {
+        let is_patient = bytes >= u64::from(WAKE_BYTES) + READ_AHEAD_BYTES;
+        if std::mem::replace(&mut self.is_patient, is_patient) != is_patient {
+            self.stream.get_ref().set_low_water(if is_patient { WAKE_BYTES } else { 1 })?;
+        }
+        Ok(())
+    }
+
+    async fn request(&mut self, op: Op, request: &impl Message) -> Result<()> {
+        within(self.timeout, frame::send(&mut self.stream, op, request)).await
+    }
+
+    async fn reply(&mut self) -> Result<OpReply> {
+        within(self.timeout, frame::read::<OpReply>(&mut self.stream)).await?.into_result()
+    }
+
+    async fn receive_packet(&mut self, rest: Range<u64>, data: &mut BytesMut) -> Result<u64> {
+        let (position, left) = (rest.start, rest.end - rest.start);
+        let mut lengths = [0; LENGTHS_BYTES];
+        self.stream.read_exact(&mut lengths).await?;
+        let lengths = Lengths::parse(lengths)?;
+        self.scratch.resize(lengths.header, 0);
+        self.stream.read_exact(&mut self.scratch).await?;
+        let header = lengths.parse_header(&self.scratch)?;
+        let length = header.data_bytes();
+        if header.offset as u64 != position || length == 0 {
+            fail!(Other, "a packet came out of turn at offset {position}");
+        }
+        self.scratch.resize(sums_len(length), 0);
+        self.stream.read_exact(&mut self.scratch).await?;
+
+        let start = data.len();
+        data.reserve(length);
+        let mut room = data.limit(length);
+        while room.has_remaining_mut() {
+            self.expect(left.saturating_sub((length - room.remaining_mut()) as u64))?;
+            if self.stream.read_buf(&mut room).await? == 0 {
+                fail!(Unavailable, "the connection was closed in the middle of a packet");
+            }
+        }
+        self.expect(left.saturating_sub(length as u64))?;
+        match first_mismatch(&data[start..], &self.scratch) {
+            Some(bad) => fail!(Corrupt, "bad checksum at offset {}", position + bad as u64),
+            None => Ok(length as u64),
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! The cluster's secret: its keys, which change in a rotation, and the tokens that no longer count.
+
+use std::collections::BTreeSet;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use parking_lot::{Mutex, RwLock};
+
+use keelfs_proto::wire::{KeyOrder, KeyRing, Revocations, key_order};
+use keelfs_proto::{Error, Result, fail};
+
+/// Each is tried on a grant, and old ones should be retired anyway.
+const KEYS_MAX: usize = 8;
+
+/// Stores the text of the secret's file durably.
+type Keeper = Box<dyn Fn(&str) -> io::Result<()> + Send>;
+
+/// The secret that the nodes of one cluster share. Whoever has it can be anyone. Clones share it.
+#[derive(Clone)]
+pub struct Secret(Arc<Shared>);
+
+struct Shared {
+    /// The first signs, and each verifies.
+    keys: RwLock<Vec<Key>>,
+    /// With the version of the list.
+    revoked: RwLock<(u64, BTreeSet<u64>)>,
+    /// Locked while the keys change.
+    keeper: Mutex<Option<Keeper>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Key {
+    pub(super) id: u64,
+    seed: [u8; 32],
+    pub(super) for_tokens: [u8; 32],
+    pub(super) for_grants: [u8; 32],
+}
+
+impl Key {
+    fn new(seed: [u8; 32]) -> Key {
+        let name = blake3::derive_key("KeelFS key id 1", &seed);
+        Key {
+            id: u64::from_be_bytes(*name.first_chunk().expect("a hash is longer")),
+            seed,
+            for_tokens: blake3::derive_key("KeelFS token 1", &seed),
+            for_grants: blake3::derive_key("KeelFS grant 1", &seed),
+        }
+    }
+}
+
+impl Secret {
+    /// A new random secret.
+    pub fn generate() -> Secret {
+        Secret::of(vec![Key::new(rand::random())])
+    }
+
+    fn of(keys: Vec<Key>) -> Secret {
+        let (revoked, keeper) = Default::default();
+        Secret(Arc::new(Shared { keys: keys.into(), revoked, keeper }))
+    }
+
+    /// The text of the secret's file, which [`FromStr`] reads.
+    pub fn to_text(&self) -> String {
+        text(&self.0.keys.read())
+    }
+
+    /// The signing key for one `purpose` that lies outside this crate. No two purposes share a text.
+    pub fn derive(&self, purpose: &str) -> [u8; 32] {
+        blake3::derive_key(purpose, &self.signing_key().seed)
+    }
+
+    /// That key, and then the others under which a signature still counts.
+    pub fn derive_all(&self, purpose: &str) -> Vec<[u8; 32]> {
+        self.0.keys.read().iter().map(|key| blake3::derive_key(purpose, &key.seed)).collect()
+    }
+
+    pub(super) fn signing_key(&self) -> Key {
+        self.0.keys.read()[0]
+    }
+
+    pub(super) fn find_key<T>(&self, look: impl FnMut(&Key) -> Option<T>) -> Option<T> {
+        self.0.keys.read().iter().find_map(look)
+    }
+
+    /// The ids of the keys.
+    pub fn ring(&self) -> KeyRing {
+        KeyRing { ids: self.0.keys.read().iter().map(|key| key.id).collect() }
+    }
+
+    /// The order that makes another holder accept the key with which this one signs.
+    pub fn introduction(&self) -> KeyOrder {
+        key_order::Body::Learn(self.signing_key().seed.to_vec().into()).into()
+    }
+
+    /// Has each change of the keys stored before it takes effect.
+    pub fn keep_with(&self, keeper: Keeper) {
+        *self.0.keeper.lock() = Some(keeper);
+    }
+
+    /// Takes the keys of a file that was read again.
+    pub fn replace_keys(&self, read: impl FnOnce() -> Result<Secret>) -> Result<()> {
+        let _changing = self.0.keeper.lock();
+        let keys = read()?.0.keys.read().clone();
+        *self.0.keys.write() = keys;
+        Ok(())
+    }
+
+    /// Takes one step of a rotation, and blocks until it is stored. Each step can be repeated.
+    pub fn obey(&self, order: &KeyOrder) -> Result<KeyRing> {
+        let keeper = self.0.keeper.lock();
+        let mut keys = self.0.keys.read().clone();
+        match &order.body {
+            Some(key_order::Body::Show(_)) => return Ok(self.ring()),
+            Some(key_order::Body::Learn(seed)) => {
+                let Ok(key) = seed[..].try_into().map(Key::new) else {
+                    fail!(InvalidInput, "a key is 32 bytes");
+                };
+                if keys.iter().all(|known| known.id != key.id) {
+                    keys.push(key);
+                }
+                check_count(&keys)?;
+            }
+            Some(key_order::Body::SignWith(id) | key_order::Body::KeepOnly(id)) => {
+                let Some(at) = keys.iter().position(|key| key.id == *id) else {
+                    fail!(NotFound, "it does not have the key {id:016x}");
+                };
+                keys[..=at].rotate_right(1);
+                if matches!(order.body, Some(key_order::Body::KeepOnly(_))) {
+                    keys.truncate(1);
+                }
+            }
+            None => fail!(Unsupported, "the order is of a newer release"),
+        }
+        if let Some(keep) = &*keeper {
+            keep(&text(&keys)).map_err(|error| Error::from(error).context("store the secret"))?;
+        }
+        *self.0.keys.write() = keys;
+        Ok(self.ring())
+    }
+
+    /// The version of the list of revoked tokens.
+    pub fn revocations_version(&self) -> u64 {
+        self.0.revoked.read().0
+    }
+
+    pub fn revocations(&self) -> Revocations {
+        let (version, tokens) = &*self.0.revoked.read();
+        Revocations { version: *version, tokens: tokens.iter().copied().collect() }
+    }
+
+    pub fn set_revocations(&self, Revocations { version, tokens }: Revocations) {
+        let tokens = tokens.into_iter().collect();
+        *self.0.revoked.write() = (version, tokens);
+    }
+
+    /// Fails for a revoked token, and so for all that was obtained with it.
+    pub fn check_not_revoked(&self, token: u64) -> Result<()> {
+        if self.0.revoked.read().1.contains(&token) {
+            fail!(Unauthenticated, "the token {token:016x} has been revoked");
+        }
+        Ok(())
+    }
+}
+
+fn text(keys: &[Key]) -> String {
+    keys.iter().map(|key| format!("{}\n", blake3::Hash::from_bytes(key.seed))).collect()
+}
+
+fn check_count(keys: &[Key]) -> Result<()> {
+    if keys.len() > KEYS_MAX {
+        fail!(LimitExceeded, "a secret has at most {KEYS_MAX} keys; retire the old ones first");
+    }
+    Ok(())
+}
+
+impl FromStr for Secret {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Secret> {
+        let words = text.trim_start_matches('\u{feff}').split_whitespace();
+        let keys = words.map(|word| Some(Key::new(*blake3::Hash::from_hex(word).ok()?.as_bytes())));
+        let Some(keys) = keys.collect::<Option<Vec<_>>>().filter(|keys| !keys.is_empty()) else {
+            fail!(InvalidInput, "each line of a cluster's secret is 64 hexadecimal digits");
+        };
+        check_count(&keys).map(|()| Secret::of(keys))
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret(..)")
+    }
+}

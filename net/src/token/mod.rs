@@ -1,0 +1,259 @@
+//! Tokens, which say who a caller is, and grants, which say what it may do to one block.
+//!
+//! Both are a protobuf message followed by a keyed BLAKE3 hash of it. Their keys are derived from
+//! the cluster's secret for one purpose each, so neither can pass for the other. Whatever is
+//! obtained with a token carries its id, and is revoked with it.
+
+mod keys;
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
+use bytes::Bytes;
+pub use keys::Secret;
+use prost::Message;
+
+use keelfs_proto::limits::TOKEN_BYTES_MAX;
+use keelfs_proto::principals::check_account_name;
+use keelfs_proto::wire::{Claims, Grant};
+use keelfs_proto::{Error, ErrorKind, Result, fail};
+
+const TOKEN_PREFIX: &str = "keel1.";
+
+/// How long grants and nodes' tokens last. It is long enough that a clock a day off breaks nothing.
+const INTERNAL_LIFETIME: Duration = Duration::from_secs(48 * 3600);
+
+/// A token as its bearer has it, which is not to be believed until it is verified.
+#[derive(Clone)]
+pub struct Token {
+    /// The encoded [`Claims`].
+    pub body: Bytes,
+    pub signature: [u8; 32],
+}
+
+impl Token {
+    pub fn parse(text: &str) -> Result<Token> {
+        let signed = text.strip_prefix(TOKEN_PREFIX).and_then(|text| BASE64.decode(text).ok());
+        let (body, signature) =
+            signed.as_ref().and_then(|bytes| bytes.split_last_chunk()).ok_or_else(foreign)?;
+        Ok(Token { body: Bytes::copy_from_slice(body), signature: *signature })
+    }
+
+    pub fn unverified_claims(&self) -> Result<Claims> {
+        Claims::decode(&self.body[..]).map_err(|_| foreign())
+    }
+}
+
+impl Secret {
+    /// A token for a user.
+    pub fn user_token(
+        &self,
+        user: &str,
+        groups: &[String],
+        admin: bool,
+        lifetime: Duration,
+    ) -> String {
+        let (user, groups, expires) = (user.into(), groups.into(), expiry(lifetime));
+        self.token(Claims { user, groups, admin, expires, ..Claims::default() })
+    }
+
+    /// A token with which one node calls another.
+    pub fn node_token(&self) -> String {
+        self.token(Claims { node: true, expires: expiry(INTERNAL_LIFETIME), ..Claims::default() })
+    }
+
+    /// A token that is handed to a person, and that the cluster will list.
+    pub fn listed_token(
+        &self,
+        Claims { user, groups, admin, .. }: Claims,
+        lifetime: Duration,
+    ) -> Result<String> {
+        groups.iter().chain([&user]).try_for_each(|name| check_account_name(name))?;
+        let (issued, expires) = (expiry(Duration::ZERO), expiry(lifetime));
+        let token =
+            self.token(Claims { user, groups, admin, issued, expires, ..Claims::default() });
+        if token.len() > TOKEN_BYTES_MAX {
+            fail!(LimitExceeded, "a token is at most {TOKEN_BYTES_MAX} bytes; name fewer groups");
+        }
+        Ok(token)
+    }
+
+    /// Signs claims. They get a new id unless they have one.
+    pub fn token(&self, claims: Claims) -> String {
+        let id = if claims.id == 0 { rand::random_range(1..=u64::MAX) } else { claims.id };
+        let key = self.signing_key();
+        let signed = sign(&key.for_tokens, &Claims { id, key: key.id, ..claims });
+        format!("{TOKEN_PREFIX}{}", BASE64.encode(signed))
+    }
+
+    /// What a token says, if it is ours and still good.
+    pub fn verify_token(&self, token: &str) -> Result<Claims> {
+        let claims = self.open_token(token)?;
+        self.check(&claims).map(|()| claims)
+    }
+
+    /// What a token says, if it is ours.
+    pub fn open_token(&self, token: &str) -> Result<Claims> {
+        let Token { body, signature } = Token::parse(token)?;
+        // `Hash` compares in constant time.
+        self.verify_proof(body, |right| blake3::Hash::from_bytes(right.signature) == signature)
+    }
+
+    /// The claims in `body`, if `proves` finds that the bearer has the token that goes with them.
+    /// They are still to be [checked](Secret::check).
+    pub fn verify_proof(&self, body: Bytes, proves: impl FnOnce(&Token) -> bool) -> Result<Claims> {
+        let claims = Claims::decode(&body[..]).map_err(|_| foreign())?;
+        let key = self.find_key(|key| (key.id == claims.key).then_some(key.for_tokens));
+        let signature = blake3::keyed_hash(&key.ok_or_else(foreign)?, &body).into();
+        proves(&Token { body, signature }).then_some(claims).ok_or_else(foreign)
+    }
+
+    /// Fails once a token has stopped being good, which can happen while its connection is open.
+    pub fn check(&self, claims: &Claims) -> Result<()> {
+        if claims.expires <= expiry(Duration::ZERO) {
+            fail!(Unauthenticated, "the token has expired; ask an administrator for a new one");
+        } else if claims.key != 0
+            && self.find_key(|key| (key.id == claims.key).then_some(())).is_none()
+        {
+            fail!(
+                Unauthenticated,
+                "the token's key is retired; ask an administrator for a new one"
+            );
+        }
+        self.check_not_revoked(claims.id)
+    }
+
+    /// Signs a grant for the cluster's own use.
+    pub fn sign_grant(&self, grant: Grant) -> Bytes {
+        self.sign_grant_for(&Claims { expires: u64::MAX, ..Claims::default() }, grant)
+    }
+
+    /// Signs a grant that ends no later than the bearer's token.
+    pub fn sign_grant_for(&self, bearer: &Claims, grant: Grant) -> Bytes {
+        let grant = Grant { expires: derived_expiry(bearer), token: bearer.id, ..grant };
+        sign(&self.signing_key().for_grants, &grant).into()
+    }
+
+    /// What a grant says, if it is ours and still good.
+    pub fn verify_grant(&self, signed: &[u8]) -> Result<Grant> {
+        match self.find_key(|key| open::<Grant>(&key.for_grants, signed)) {
+            None => fail!(Unauthenticated, "the grant is damaged or belongs to another cluster"),
+            Some(grant) if grant.expires <= expiry(Duration::ZERO) => {
+                fail!(Unauthenticated, "the grant for block {} has expired", grant.block)
+            }
+            Some(grant) => self.check_not_revoked(grant.token).map(|()| grant),
+        }
+    }
+}
+
+/// The expiry for a grant or token that is issued now to the bearer of `claims`. It never outlives
+/// the bearer's own token.
+pub fn derived_expiry(claims: &Claims) -> u64 {
+    claims.expires.min(expiry(INTERNAL_LIFETIME))
+}
+
+fn foreign() -> Error {
+    let message = "the token is damaged, belongs to another cluster, or has a key that is retired";
+    Error::new(ErrorKind::Unauthenticated, message)
+}
+
+/// The time, in seconds since 1970, at which `lifetime` from now is over.
+pub fn expiry(lifetime: Duration) -> u64 {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    now.saturating_add(lifetime).as_secs()
+}
+
+/// A message and its signature under a key from [`Secret::derive`].
+pub fn sign(key: &[u8; 32], message: &impl Message) -> Vec<u8> {
+    let mut bytes = message.encode_to_vec();
+    let signature = blake3::keyed_hash(key, &bytes);
+    bytes.extend_from_slice(signature.as_bytes());
+    bytes
+}
+
+/// The message that [`sign`] was given, if the signature is right.
+pub fn open<M: Message + Default>(key: &[u8; 32], signed: &[u8]) -> Option<M> {
+    let (body, signature) = signed.split_last_chunk::<32>()?;
+    // `Hash` compares in constant time.
+    (blake3::keyed_hash(key, body) == *signature).then(|| M::decode(body).ok())?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use keelfs_proto::wire::{KeyOrder, Revocations, key_order};
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    #[test]
+    fn a_token_names_its_user_only_to_the_cluster_that_signed_it() {
+        let secret = Secret::generate();
+        let token = secret.user_token("ada", &["staff".into()], false, HOUR);
+        let text = format!("\u{feff}\n{}", secret.to_text().to_uppercase()).replace('\n', "\r\n");
+        let claims = text.parse::<Secret>().unwrap().verify_token(&token).unwrap();
+        assert_eq!((claims.user.as_str(), claims.admin, claims.node), ("ada", false, false));
+        assert_eq!(claims.groups, ["staff"]);
+        assert!(Secret::generate().verify_token(&token).is_err());
+    }
+
+    #[test]
+    fn altered_expired_and_misused_signatures_are_refused() {
+        let secret = Secret::generate();
+        let grant = secret.sign_grant(Grant { block: 7, end: 9, ..Grant::default() });
+        assert_eq!(secret.verify_grant(&grant).unwrap().block, 7);
+        let token = secret.user_token("ada", &[], false, HOUR);
+        let token = BASE64.decode(&token[TOKEN_PREFIX.len()..]).unwrap();
+        let flip = |bytes: &[u8], at: usize| {
+            let mut altered = bytes.to_vec();
+            altered[at % bytes.len()] ^= 1;
+            altered
+        };
+        for at in 0..grant.len().max(token.len()) {
+            assert!(secret.verify_grant(&flip(&grant, at)).is_err());
+            assert!(
+                secret.verify_token(&format!("keel1.{}", BASE64.encode(flip(&token, at)))).is_err()
+            );
+        }
+        assert!(secret.verify_token(&format!("keel1.{}", BASE64.encode(&grant))).is_err());
+        let expired = secret.user_token("ada", &[], true, Duration::ZERO);
+        assert_eq!(secret.verify_token(&expired).unwrap_err().kind(), ErrorKind::Unauthenticated);
+    }
+
+    #[test]
+    fn a_grant_ends_with_its_token() {
+        let secret = Secret::generate();
+        let claims = secret.verify_token(&secret.user_token("ada", &[], false, HOUR)).unwrap();
+        let grant = secret.sign_grant_for(&claims, Grant::default());
+        assert_eq!(secret.verify_grant(&grant).unwrap().expires, claims.expires);
+        secret.set_revocations(Revocations { version: 1, tokens: vec![claims.id] });
+        assert!(secret.verify_grant(&grant).is_err() && secret.check(&claims).is_err());
+        assert!(secret.verify_grant(&secret.sign_grant(Grant::default())).is_ok());
+    }
+
+    #[test]
+    fn nodes_that_are_one_step_of_a_rotation_apart_believe_each_other() {
+        let (ahead, new) = (Secret::generate(), Secret::generate());
+        let behind: Secret = ahead.to_text().parse().unwrap();
+        let old = ahead.verify_token(&ahead.node_token()).unwrap();
+        let id = new.ring().ids[0];
+        let later = [key_order::Body::SignWith(id), key_order::Body::KeepOnly(id)];
+        let later = later.map(KeyOrder::from);
+        assert!(ahead.obey(&later[0]).is_err());
+        for order in [&new.introduction(), &later[0], &later[1]] {
+            assert!(ahead.check(&old).is_ok());
+            let ring = ahead.obey(order).unwrap();
+            assert!(behind.verify_token(&ahead.node_token()).is_ok());
+            assert!(ahead.verify_token(&behind.node_token()).is_ok());
+            assert_eq!(
+                [ahead.obey(order).unwrap(), behind.obey(order).unwrap()],
+                [ring.clone(), ring]
+            );
+        }
+        assert!(ahead.check(&old).is_err());
+        assert_eq!(ahead.to_text(), new.to_text());
+
+        ahead.keep_with(Box::new(|_| Err(std::io::ErrorKind::StorageFull.into())));
+        assert!(ahead.obey(&Secret::generate().introduction()).is_err());
+        assert_eq!(ahead.ring(), new.ring());
+    }
+}

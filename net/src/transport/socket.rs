@@ -1,0 +1,143 @@
+//! A connection for threads. One may read while another writes, as a pipeline needs.
+
+use std::io::{self, IoSlice, Read, Write};
+use std::net::TcpStream;
+use std::ops::Range;
+use std::os::fd::AsFd;
+
+use parking_lot::Mutex;
+use rustix::io::retry_on_intr;
+use rustix::net::SendFlags;
+
+use super::{ConnectionPermit, tls_failure};
+
+/// Four records of TLS: few system calls, and still within the processor's cache.
+const STEP_BYTES: usize = 64 * 1024;
+
+/// A write has reached the kernel when it returns.
+#[derive(Debug)]
+pub struct Socket {
+    tcp: TcpStream,
+    tls: Option<Box<Tls>>,
+    _place: Option<ConnectionPermit>,
+}
+
+#[derive(Debug)]
+struct Tls {
+    /// Never locked during a wait for the network.
+    session: Mutex<rustls::Connection>,
+    /// What has arrived, and the part of it that the session has not seen.
+    inbox: Mutex<(Vec<u8>, Range<usize>)>,
+    /// Locked until its records are sent, so that they leave in order.
+    outbox: Mutex<Vec<u8>>,
+}
+
+impl Socket {
+    pub(super) fn new(
+        tcp: TcpStream,
+        session: Option<rustls::Connection>,
+        permit: Option<ConnectionPermit>,
+    ) -> Socket {
+        let tls = session.map(|mut session| {
+            session.set_buffer_limit(None);
+            let inbox = (vec![0; STEP_BYTES], 0..0).into();
+            Box::new(Tls { session: session.into(), inbox, outbox: Mutex::default() })
+        });
+        Socket { tcp, tls, _place: permit }
+    }
+
+    /// For options, and for shutting it down. Bytes must not go through it.
+    pub fn tcp(&self) -> &TcpStream {
+        &self.tcp
+    }
+
+    /// Sends `head`, and then a range of a file. `UnexpectedEof` means that the file is shorter.
+    pub fn send_file(&self, mut head: &[u8], file: impl AsFd, range: Range<u64>) -> io::Result<()> {
+        let (mut socket, mut position, mut buffer) = (self, range.start, Vec::new());
+        if self.tls.is_some() || range.is_empty() {
+            socket.write_all(std::mem::take(&mut head))?;
+            buffer.resize(STEP_BYTES, 0);
+        }
+        let flags = SendFlags::MORE | SendFlags::NOSIGNAL;
+        while !head.is_empty() {
+            head = &head[retry_on_intr(|| rustix::net::send(&self.tcp, head, flags))?..];
+        }
+        while position < range.end {
+            let left = (range.end - position) as usize;
+            let sent = if self.tls.is_some() {
+                let part = &mut buffer[..left.min(STEP_BYTES)];
+                let read = retry_on_intr(|| rustix::io::pread(&file, &mut *part, position))?;
+                position += read as u64;
+                socket.write_all(&part[..read]).map(|()| read)?
+            } else {
+                retry_on_intr(|| rustix::fs::sendfile(&self.tcp, &file, Some(&mut position), left))?
+            };
+            if sent == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Read for &Socket {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        let Some(tls) = &self.tls else { return (&self.tcp).read(bytes) };
+        let (inbox, unseen) = &mut *tls.inbox.lock();
+        loop {
+            let mut session = tls.session.lock();
+            match session.reader().read(bytes) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                read => return read,
+            }
+            if unseen.start < unseen.end {
+                unseen.start +=
+                    session.read_tls(&mut &inbox[unseen.clone()]).map_err(tls_failure)?;
+                let invalid =
+                    |error| tls_failure(io::Error::new(io::ErrorKind::InvalidData, error));
+                session.process_new_packets().map_err(invalid)?;
+                continue;
+            }
+            drop(session);
+            // Each protocol knows where its messages end, so the end needs no notice.
+            *unseen = 0..(&self.tcp).read(inbox)?;
+            if unseen.end == 0 {
+                return Ok(0);
+            }
+        }
+    }
+}
+
+impl Write for &Socket {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let Some(tls) = &self.tls else { return (&self.tcp).write(bytes) };
+        let (bytes, mut outbox) = (&bytes[..bytes.len().min(STEP_BYTES)], tls.outbox.lock());
+        let mut session = tls.session.lock();
+        session.writer().write_all(bytes)?;
+        outbox.clear();
+        while session.wants_write() {
+            session.write_tls(&mut *outbox)?;
+        }
+        drop(session);
+        (&self.tcp).write_all(&outbox).map(|()| bytes.len())
+    }
+
+    fn write_vectored(&mut self, parts: &[IoSlice<'_>]) -> io::Result<usize> {
+        match &self.tls {
+            None => (&self.tcp).write_vectored(parts),
+            Some(_) => {
+                self.write(parts.iter().find(|part| !part.is_empty()).map_or(&[], |part| part))
+            }
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Read for Socket {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        (&*self).read(bytes)
+    }
+}
