@@ -63,7 +63,7 @@ export class Tab {
   }
 
   /**
-   * Loads the page anew for one test, and judges it when that ends.
+   * Loads the page anew for one test, and fails that test at its end if the page misbehaved.
    * @param {TestContext} t
    * @param {string} url
    * @param {RegExp} [failures] Matches the errors of requests that may fail.
@@ -144,7 +144,8 @@ export const go = (page, address) =>
   page.evaluate((address) => void (location.hash = address), address);
 
 /**
- * Saves a screenshot, and checks that the page is no wider than its window and that no text has become markup.
+ * Saves a screenshot, and checks that the page is no wider than its window and that no text has
+ * become markup.
  * @param {Page} page
  * @param {string} name
  */
@@ -152,4 +153,42 @@ export async function inspect(page, name) {
   await page.screenshot({ path: `screenshots/${name}.png`, fullPage: true });
   assert.equal(await page.evaluate(() => document.documentElement.scrollWidth - innerWidth), 0);
   assert.equal(await page.locator("body script, main img, #account img").count(), 0);
+}
+
+/**
+ * Checks the view on two sizes of phone, one light and one dark: nothing scrolls sideways, not even
+ * a table, and every control is large enough to tap. Links within a sentence are exempt, and so are
+ * the timeline's bars, whose links are also in the table below them.
+ * @param {Page} page
+ * @param {string} name
+ */
+export async function inspectOnPhones(page, name) {
+  for (const [width, height, colorScheme] of /** @type {const} */ ([
+    [360, 740, "light"],
+    [390, 844, "dark"],
+  ])) {
+    await page.setViewportSize({ width, height });
+    await page.emulateMedia({ colorScheme });
+    await inspect(page, `${name}-phone-${colorScheme}`);
+    const faults = await page.evaluate(() => {
+      const all = (/** @type {string} */ selector) =>
+        [...document.querySelectorAll(selector)].filter((element) => element.checkVisibility());
+      const tooWide = all(".scroll, .card, .banner, pre, button").filter(
+        (element) => element.scrollWidth > element.clientWidth,
+      );
+      const tooSmall = all("a:not(.bar, .banner a, p.quiet a), button, input, summary").filter(
+        (element) => {
+          const box = element.getBoundingClientRect();
+          return Math.round(Math.min(box.width, box.height)) < 44;
+        },
+      );
+      return [
+        ...tooWide.map((element) => `too wide: ${element.textContent?.slice(0, 60)}`),
+        ...tooSmall.map((element) => `too small: ${element.outerHTML.slice(0, 100)}`),
+      ];
+    });
+    assert.deepEqual(faults, [], `${name} at ${width}x${height}`);
+  }
+  await page.setViewportSize({ width: 1280, height: 800 });
+  await page.emulateMedia({ colorScheme: "light" });
 }

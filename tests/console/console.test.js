@@ -1,11 +1,12 @@
-// The console in a browser. The tests share one cluster and run in order, with those that kill nodes last.
+// The console in a browser. The tests share one cluster and run in order, with those that kill
+// nodes last.
 
 import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
 import { mkdir, readdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { after, before, test } from "node:test";
-import { Tab, card, eventually, follow, go, inspect, shows } from "./browser.js";
+import { Tab, card, eventually, follow, go, inspect, inspectOnPhones, shows } from "./browser.js";
 import { Cluster } from "./cluster.js";
 
 /**
@@ -86,6 +87,19 @@ async function put(path, contents, ...flags) {
   await cluster.run("fs", "put", ...flags, "upload", path);
 }
 
+/**
+ * Changes each cluster report on its way to the page, for states that are hard to bring about.
+ * @param {Page} page
+ * @param {(report: any) => void} edit
+ */
+function editReports(page, edit) {
+  return page.route("**/api/report?", async (route) => {
+    const report = await (await route.fetch()).json();
+    edit(report);
+    await route.fulfill({ json: report });
+  });
+}
+
 test("the API answers only to a token, and the page may load nothing from outside", async () => {
   const user = await cluster.token("ada");
   const get = (/** @type {string} */ subject, token = "") =>
@@ -117,7 +131,7 @@ test("the API answers only to a token, and the page may load nothing from outsid
 test("a pasted token or client.toml logs in, and a bad one is refused with the reason", async (t) => {
   const page = await tab.open(t, origin, /401/);
   await logIn(page, "hunter2");
-  await shows(page.getByRole("alert"), "That holds no token");
+  await shows(page.getByRole("alert"), "That text has no token");
   await logIn(page, admin.slice(0, -8));
   await shows(page.getByRole("alert"), "The token is damaged");
   await inspect(page, "log-in");
@@ -372,12 +386,198 @@ test("a failed job names its record, and a log that is gone is not shown as empt
   const page = await visit(t, `#/jobs/${id}`);
   await shows(page.locator("h1"), "failed");
   await shows(page.locator("main .banner"), `record: "${IMAGE}"`);
-  await shows(card(page, "Failed attempts"), /Map 0\s.*at "\/rows" line 3: [^]*Map 0, try 4.*line 3/);
+  await shows(
+    card(page, "Failed attempts"),
+    /Map 0\s.*at "\/rows" line 3: [^]*Map 0, try 4.*line 3/,
+  );
   await inspect(page, "failed-job");
 
   await cluster.run("fs", "rm", "-r", "-skipTrash", `/user/*/.keelfs/logs/${id}`);
   await page.locator(".bar.failed").first().click();
   await shows(page.locator("main"), "was saved, and has since been removed");
+});
+
+test("commands in the server's messages are code, and users' backticks are kept", async (t) => {
+  const name = "a `b` c";
+  await put(`/${name}`, 'x\nsay "y `z` w\n');
+  const mapper = "awk '/say/ { print > \"/dev/stderr\"; exit 1 }' `echo -`";
+  const flags = ["--name", name, `--input=/${name}`, "--output=/ticks", `--mapper=${mapper}`];
+  const id = await cluster.run("job", "run", "--detach", ...flags);
+  const page = await visit(t, `#/jobs/${id}`, { failures: /40[14]/ });
+  const codeIn = (/** @type {string} */ selector) =>
+    page.locator(`${selector} code`).allInnerTexts();
+  await shows(page.locator("h1"), `${name} failed`);
+  assert.deepEqual(await codeIn("main .banner"), [mapper]);
+  await shows(page.locator("main .banner"), `"/${name}"`);
+  await shows(page.locator("main .banner"), /record: "say "y `z` w"[^]*\n {2}say "y `z` w/);
+  assert.equal(await card(page, "Failed attempts").locator("code").first().innerText(), mapper);
+  assert.doesNotMatch(String(await page.locator(".bar title").first().textContent()), /`awk/);
+  await follow(page, "Logs");
+  await shows(page.locator("pre"), 'say "y `z` w');
+  await go(page, `#/files/${encodeURIComponent(`no ${name}`)}`);
+  await shows(page.getByRole("alert"), `no ${name}`);
+  assert.deepEqual(await codeIn("main"), []);
+
+  await cluster.run("admin", "safemode", "enter");
+  try {
+    await follow(page, "Overview");
+    await shows(page.locator(".health code"), /^keelfs admin safemode leave$/);
+    assert.doesNotMatch(await page.locator("body").innerText(), /`/);
+  } finally {
+    await cluster.run("admin", "safemode", "leave");
+  }
+
+  const advice = `run \`${IMAGE}\`, or \`b\`; a lone \` stays`;
+  const shown = `run ${IMAGE}, or b; a lone \` stays`;
+  await editReports(page, (report) => {
+    const obstacles = [{ cause: advice, blocks: 1 }];
+    report.repairs = report.datanodes[0].drain = { blocks: 1, copying: 0, obstacles };
+    report.health.findings = [{ kind: "missing_blocks", severity: "critical", text: "Lost." }];
+    report.missing_files = { paths: [`/${encodeURIComponent(name)}`], more: true };
+  });
+  await shows(card(page, "Repair"), shown);
+  assert.deepEqual(await codeIn(".repair"), [IMAGE, "b"]);
+  assert.deepEqual(await codeIn(".health"), ["keelfs admin fsck"]);
+  await shows(page.locator(".health a"), name);
+  await follow(page, "Nodes");
+  await shows(page.locator(".datanodes"), shown);
+  for (const [status, selector] of /** @type {const} */ ([
+    [404, "main"],
+    [401, "#refusal"],
+  ])) {
+    await page.route("**/api/jobs?", (route) => route.fulfill({ status, json: { error: advice } }));
+    await go(page, `#/jobs?status=${status}`);
+    await shows(page.locator(selector), shown.slice(1));
+    assert.deepEqual(await codeIn(selector), [IMAGE, "b"]);
+  }
+  await inspect(page, "log-in-refused");
+});
+
+test("a NameNode's address leads to its console, and a DataNode's to its page", async (t) => {
+  const [leader, follower] = await cluster.namenodes();
+  const page = await visit(t, "#/nodes");
+  tab.allow(`http://${follower.address}`);
+  await shows(card(page, "NameNodes").getByRole("link"), follower.address);
+  assert.doesNotMatch(await page.content(), /keel1/);
+  await follow(page, follower.address);
+  await card(page, "File operations").getByRole("link", { name: leader.address }).click();
+  await page.waitForURL(`${origin}/#/`);
+  await shows(page.locator("#user"), "olga");
+
+  const dn2 = (await cluster.members()).find(({ name }) => name === "dn2");
+  await follow(page, "Nodes");
+  await follow(page, String(dn2?.address));
+  await shows(card(page, "DataNode dn2"), /live[^]*\/rack2/);
+  const [{ id }] = JSON.parse(await cluster.run("job", "list", "--json"));
+  for (const [address, link] of [
+    ["#/", ".racks a"],
+    ["#/files/big", ".replica a"],
+    [`#/jobs/${id}`, ".timeline > a"],
+  ]) {
+    await go(page, address);
+    const name = await page.locator(link).first().innerText();
+    await page.locator(link).first().click();
+    await shows(card(page, `DataNode ${name}`), "Replicas");
+  }
+  await go(page, "#/nodes/absent");
+  await shows(page.locator("main"), "no DataNode with this name");
+
+  await go(page, `#token=${await cluster.token("ada")}`);
+  await shows(page.locator("#user"), "ada");
+  await go(page, "#/files/big");
+  await shows(page.locator(".replica"), "dn");
+  assert.equal(await page.locator(".replica a").count(), 0);
+});
+
+test("only members become links, and one that is down is not given the token", async (t) => {
+  const [, follower] = await cluster.namenodes();
+  const malformed = ["javascript:alert(1)", "a@b.invalid:1", "b.invalid/x:1", "b.invalid:99999"];
+  const page = await visit(t, "#/nodes");
+  await editReports(page, (report) => {
+    const addresses = [follower.address, ...malformed];
+    report.namenodes = addresses.map((address, id) => ({ id, address, state: "unreachable" }));
+    report.datanodes[0].problems = ["datanode_dead"];
+    report.datanodes[0].name = "lost";
+    report.health.findings = [
+      ["namenode_unreachable", `Unreachable: ${addresses.join(", ")}, http://b.invalid:1/.`],
+      ["datanode_dead", "1 DataNode is dead: lost."],
+      ["writes_fail", "A disk is lost."],
+    ].map(([kind, text]) => ({ kind, text, severity: "warning" }));
+  });
+  await shows(page.locator(".health"), "A disk is lost");
+  const targets = await page
+    .locator("main :is(.health, section.card:nth-of-type(2)) a")
+    .evaluateAll((links) => links.map((link) => link.getAttribute("href")));
+  const url = `http://${follower.address}/`;
+  assert.deepEqual(targets, [url, "#/nodes/lost", url]);
+
+  tab.allow(`http://${follower.address}`);
+  await follow(page, follower.address);
+  // With the token, the URL would have ended in `#token=` and then in `#/`.
+  await page.waitForURL(url);
+  await page.locator("#log-in, .health").filter({ visible: true }).waitFor();
+  assert.equal(page.url(), url);
+});
+
+test("every view fits a phone, also with long names and trouble", async (t) => {
+  const long = "a_long_name_without_any_spaces_".repeat(3);
+  await cluster.run("fs", "mkdir", "-p", `/${long}/sub`);
+  await put(`/${long}/${long}`, "x\n");
+  await cluster.run("fs", "chown", "-R", `${long.slice(0, 30)}:${long.slice(0, 30)}`, `/${long}`);
+  await cluster.run("admin", "quota", "set", `/${long}`, "--space", "1GiB", "--names", "100");
+  const mapper = `--mapper=echo reporter:counter:${long},${long},1 >&2; echo ${long} >&2; cat`;
+  const flags = ["--name", long, `--input=/${long}/${long}`, `--output=/${long}/out`, mapper];
+  const id = await cluster.run("job", "run", "--detach", ...flags);
+  /** @type {{id: string, state: string}[]} */
+  const jobs = JSON.parse(await cluster.run("job", "list", "--json"));
+  const failed = jobs.find(({ state }) => state === "failed")?.id;
+
+  const page = await visit(t, "#/", { token: await cluster.token(long.slice(0, 30), "--admin") });
+  await editReports(page, (report) => {
+    const cause = `too few DataNodes have room; run \`keelfs admin report ${long}\``;
+    report.repairs = { blocks: 12, copying: 0, obstacles: [{ cause, blocks: 12 }] };
+    Object.assign(report.datanodes[0], {
+      name: long,
+      address: `${long}.invalid:7421`,
+      rack: `/${long}`,
+      state: "dead",
+      duty: "decommissioning",
+      problems: ["datanode_dead", "volume_failed"],
+      failed_volumes: 1,
+      troubled_volumes: [{ path: `/${long}`, state: "hung" }],
+      drain: report.repairs,
+    });
+    report.health.status = "critical";
+    report.health.findings = [
+      { kind: "writes_fail", severity: "critical", text: `Writes fail: ${cause}.` },
+      { kind: "datanode_dead", severity: "warning", text: `1 DataNode is dead: ${long}.` },
+    ];
+  });
+  for (const [name, address, text] of [
+    ["overview", "#/", "held up"],
+    ["nodes", "#/nodes", "Role"],
+    ["datanode", `#/nodes/${long}`, "hung"],
+    ["job", `#/jobs/${id}`, `${long} succeeded`],
+    ["job-counters", `#/jobs/${id}/counters`, "Value"],
+    ["job-logs", `#/jobs/${id}/logs`, "attempt_"],
+    ["failed-job", `#/jobs/${failed}`, "Failed attempts"],
+    ["jobs", "#/jobs", "Queues"],
+    ["files", `#/files/${long}`, "Quotas"],
+    ["file", `#/files/${long}/${long}`, "3 of 3"],
+  ]) {
+    await go(page, address);
+    await shows(page.locator("main"), text);
+    if (name === "failed-job") await page.getByText("As a table").click();
+    await inspectOnPhones(page, name);
+  }
+  await page.getByRole("button", { name: "Log out" }).click();
+  await logIn(page, "hunter2");
+  await inspectOnPhones(page, "log-in");
+  await logIn(page, await cluster.token("ada"));
+  await follow(page, "Overview");
+  await shows(page.locator("main"), "Browse");
+  await inspectOnPhones(page, "user");
+  await cluster.run("fs", "rm", "-r", "-skipTrash", `/${long}`);
 });
 
 test("an ordinary user sees space, and only the files and jobs that are open to them", async (t) => {
@@ -572,14 +772,19 @@ test("a follower serves the console, and says when the cluster cannot be reached
     /^The cluster cannot be reached: reads and writes fail: .* What is shown is from \d\d:\d\d:\d\d/,
   );
   assert.equal(await page.locator(".health").isVisible(), false);
+  for (const { address } of [leader, other]) {
+    const link = page.getByRole("alert").getByRole("link", { name: address });
+    assert.equal(await link.getAttribute("data-log-in"), null, "a dead NameNode gets the token");
+  }
   await inspect(page, "outage");
+  await inspectOnPhones(page, "outage");
 
   await cluster.start();
   await page.locator(".health").waitFor();
   assert.equal(await page.getByRole("alert").count(), 0);
 });
 
-test("the console of a NameNode that is killed links to the others, which log one in", async (t) => {
+test("the console of a NameNode that is killed links to the others, which log the user in", async (t) => {
   const [leader, ...others] = await cluster.namenodes();
   const page = await visit(t, "#/", {
     at: `http://${leader.address}`,

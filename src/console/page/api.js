@@ -1,4 +1,4 @@
-// The token, the calls that carry it, and the shapes of their answers.
+// The console's JSON API: the types of its answers, the request itself, and the user's token.
 
 /**
  * @typedef {{user: string, admin: boolean, version: string, other_namenodes: string[]}} Session
@@ -9,9 +9,10 @@
  * @typedef {{status: "healthy" | "degraded" | "critical", findings: Finding[]}} Verdict
  * @typedef {{paths: string[], more: boolean}} MissingFiles
  * @typedef {{id: number, address: string, leader: boolean, state: string}} NameNode
- * @typedef {Space & {name: string, address: string, rack: string, state: string, silent_ms: number,
- *   replicas: number, failed_volumes: number, duty: string, safe_to_stop: boolean,
- *   problems: string[], drain: Backlog | null}} DataNode
+ * @typedef {Space & {name: string, address: string, host: string, rack: string, state: string,
+ *   silent_ms: number, replicas: number, failed_volumes: number, duty: string,
+ *   safe_to_stop: boolean, problems: string[], drain: Backlog | null, slow: string | null,
+ *   troubled_volumes: {path: string, state: string}[]}} DataNode
  * @typedef {Space & {namenodes: NameNode[], datanodes: DataNode[], inodes: number, blocks: number,
  *   missing_blocks: number, under_replicated_blocks: number, corrupt_blocks: number,
  *   repairs: Backlog, health: Verdict, missing_files: MissingFiles | null}} Report
@@ -63,12 +64,12 @@
  */
 
 const TOKEN_KEY = "keelfs.token";
-/** Longer than the NameNode takes to give up, since its own words say more. */
+/** Longer than the NameNode's own time limit, because its error says more than a timeout would. */
 const TIMEOUT_MS = 10_000;
 
-export class Failure extends Error {
+export class ApiError extends Error {
   /**
-   * @param {number} status HTTP's, or 0 if no answer came.
+   * @param {number} status The HTTP status, or 0 if no answer came.
    * @param {string} message
    */
   constructor(status, message) {
@@ -76,14 +77,14 @@ export class Failure extends Error {
     this.status = status;
   }
 
-  /** Whether asking again would meet the same. */
+  /** Whether the request itself is at fault, so that a retry would fail in the same way. */
   get isFinal() {
     return this.status >= 400 && this.status < 500;
   }
 }
 
 /**
- * The token in pasted text: bare, broken over lines, in a link or in a `client.toml`.
+ * Finds the token in pasted text: bare, broken over lines, in a link or in a `client.toml`.
  * @param {string} text
  */
 export function findToken(text) {
@@ -91,7 +92,11 @@ export function findToken(text) {
   return quoted?.[1] ?? /keel1\.[\w-]+/.exec(text.replace(/\s/g, ""))?.[0];
 }
 
-/** The address at which another NameNode's console logs in the same user. @param {string} url */
+/**
+ * Adds the token to the URL of another NameNode's console, which then logs in the same user. The
+ * token goes in the fragment, which the browser sends to no server.
+ * @param {string} url
+ */
 export const withToken = (url) => `${url}#token=${sessionStorage.getItem(TOKEN_KEY)}`;
 
 export const hasToken = () => sessionStorage.getItem(TOKEN_KEY) !== null;
@@ -101,11 +106,11 @@ export const forgetToken = () => sessionStorage.removeItem(TOKEN_KEY);
 /**
  * @template {keyof Answers} Subject
  * @param {Subject} subject
- * @param {Record<string, string | undefined>} params Each is escaped already.
+ * @param {Record<string, string | undefined>} params The values are percent-escaped already.
  * @param {number} timeoutMs
  * @returns {Promise<Answers[Subject]>}
  */
-export async function ask(subject, params = {}, timeoutMs = TIMEOUT_MS) {
+export async function request(subject, params = {}, timeoutMs = TIMEOUT_MS) {
   const query = Object.entries(params).flatMap(([key, value]) => (value ? `${key}=${value}` : []));
   let response, text;
   try {
@@ -115,9 +120,12 @@ export async function ask(subject, params = {}, timeoutMs = TIMEOUT_MS) {
     });
     text = await response.text();
   } catch {
-    throw new Failure(0, "This NameNode does not answer");
+    throw new ApiError(0, "This NameNode does not answer");
   }
   if (response.ok) return JSON.parse(text);
-  const isOurs = response.headers.get("Content-Type") === "application/json";
-  throw new Failure(response.status, isOurs ? JSON.parse(text).error : `HTTP ${response.status}`);
+  const isFromApi = response.headers.get("Content-Type") === "application/json";
+  throw new ApiError(
+    response.status,
+    isFromApi ? JSON.parse(text).error : `HTTP ${response.status}`,
+  );
 }

@@ -1,6 +1,6 @@
-// Lines over the last minutes.
+// A line chart of the NameNode's samples from the last few minutes.
 
-import { along, html, svg } from "./dom.js";
+import { html, svg, svgPercent } from "./dom.js";
 import { duration } from "./format.js";
 
 /**
@@ -8,14 +8,14 @@ import { duration } from "./format.js";
  * @typedef {{key: "read" | "written" | "calls" | "repairs", name: string}} Series
  */
 
-/** A node that has just started shows this much, rather than a dot at the edge of five minutes. */
+/** The time axis grows by whole minutes, so that a new NameNode's few samples are not a dot. */
 const MINUTE_MS = 60_000;
 
 /**
  * @param {Activity} activity
  * @param {Series[]} series
  * @param {(value: number) => string} format
- * @param {number} least The lowest top of the scale, so that a trickle does not look like a flood.
+ * @param {number} least The scale reaches at least this high, so that a small value looks small.
  * @param {number} base 2 for bytes, 10 for counts.
  */
 export function chart({ points, span_ms }, series, format, least, base) {
@@ -39,7 +39,9 @@ export function chart({ points, span_ms }, series, format, least, base) {
       return [svg(`polygon.${key}`, { points: area }), svg(`polyline.${key}`, { points: line })];
     }),
   );
-  const grid = [0, 0.5, 1].map((y) => svg("line.grid", { x2: "100%", y1: along(y), y2: along(y) }));
+  const grid = [0, 0.5, 1].map((y) =>
+    svg("line.grid", { x2: "100%", y1: svgPercent(y), y2: svgPercent(y) }),
+  );
   const scale = [format(top), format(top / 2), "0"].map((label) => html("span", {}, label));
   const readouts = shown.map((point, index) => {
     const left = index ? x(shown[index - 1]) : x(point);
@@ -47,7 +49,7 @@ export function chart({ points, span_ms }, series, format, least, base) {
     const title = svg("title", {}, `${values}, ${duration(point.age_ms)} ago`);
     return svg(
       "rect.readout",
-      { x: along(left), width: along(x(point) - left), height: "100%" },
+      { x: svgPercent(left), width: svgPercent(x(point) - left), height: "100%" },
       title,
     );
   });
@@ -79,7 +81,7 @@ export function chart({ points, span_ms }, series, format, least, base) {
 }
 
 /**
- * The next value that is round, and whose half is too.
+ * Rounds up to a top for the scale. Half of the result is round too, for the middle grid line.
  * @param {number} value
  * @param {number} base
  */
@@ -90,7 +92,7 @@ function roundUp(value, base) {
 }
 
 /**
- * A line has a gap where this NameNode did not lead.
+ * Splits the samples where values are missing, which is while this NameNode was not the leader.
  * @param {Point[]} points
  * @param {Series["key"]} key
  */

@@ -5,8 +5,8 @@
  * @typedef {Record<string, string | number | false | undefined>} Attributes
  */
 
-/** @param {string} namespace */
-function maker(namespace) {
+/** Returns the function that makes elements in this namespace. @param {string} namespace */
+function elementFactory(namespace) {
   /**
    * @param {string} name A tag and its classes, as in `td.number.quiet`.
    * @param {Attributes} attributes
@@ -26,18 +26,19 @@ function maker(namespace) {
   };
 }
 
-export const html = maker("http://www.w3.org/1999/xhtml");
-export const svg = maker("http://www.w3.org/2000/svg");
+export const html = elementFactory("http://www.w3.org/1999/xhtml");
+export const svg = elementFactory("http://www.w3.org/2000/svg");
 
 /**
- * A share as an SVG length. The page's policy allows no `style` attribute to hold one.
+ * A share from 0 to 1 as an SVG percentage. Bars are drawn in SVG because the page's content
+ * security policy forbids `style` attributes.
  * @param {number} share
  */
-export const along = (share) => `${(100 * share).toFixed(3)}%`;
+export const svgPercent = (share) => `${(100 * share).toFixed(3)}%`;
 
 /**
  * Gives `parent` these children with the fewest changes, so that focus, selected text, typing and
- * opened details outlast a refresh.
+ * opened `details` elements survive a refresh.
  * @param {Element} parent
  * @param {Node[]} wanted
  */
@@ -64,6 +65,7 @@ export function update(parent, wanted) {
 }
 
 /**
+ * Leaves `open` alone, because the user sets that attribute by opening a `details` element.
  * @param {Element} from
  * @param {Element} to
  */

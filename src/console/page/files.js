@@ -1,34 +1,43 @@
 // The file browser: a directory's entries, or a file's extents and their replicas.
 
-import { Failure, ask } from "./api.js";
+import { ApiError, request } from "./api.js";
 import { html } from "./dom.js";
-import { count, moment, number, size } from "./format.js";
-import { fileLink, readable } from "./names.js";
-import { badge, card, facts, jump, note, pager, quote, table } from "./parts.js";
+import { count, dateTime, number, size } from "./format.js";
+import { decodeName, fileLink } from "./names.js";
+import {
+  badge,
+  card,
+  dataNodeName,
+  facts,
+  goToForm,
+  message,
+  note,
+  pager,
+  refusalBanner,
+  table,
+  userText,
+} from "./parts.js";
 
 /**
- * @import {Extent, Headroom, Layout, Listing, Replica, Status, TreeSize} from "./api.js"
+ * @import {Extent, Headroom, Layout, Listing, Replica, Session, Status, TreeSize} from "./api.js"
  * @import {Route, View} from "./parts.js"
  */
 
-/** Slower than elsewhere, since these calls count among the cluster's file operations. */
+/** Slower than other views, because each refresh counts in the chart of file operations. */
 const REFRESH_MS = 5000;
 
 /** @type {(route: Route) => Promise<View>} */
-export async function files({ path, params }) {
+export async function files({ path, params, session }) {
   const whole = `/${path.join("/")}`;
-  const title = readable(whole);
-  const head = html("div.spread", {}, breadcrumbs(path), jump("Go to a path", "#/files/"));
+  const title = decodeName(whole);
+  const head = html("div.spread", {}, breadcrumbs(path), goToForm("Go to a path", "#/files/"));
   let answer;
   try {
     const { start, sort, from } = params;
-    answer = await ask("file", { path: whole, start, sort, from });
+    answer = await request("file", { path: whole, start, sort, from });
   } catch (error) {
-    if (!(error instanceof Failure && error.isFinal && error.status !== 401)) throw error;
-    return {
-      title,
-      content: [head, html("p.banner.warn", { role: "alert" }, quote(error.message))],
-    };
+    if (!(error instanceof ApiError && error.isFinal && error.status !== 401)) throw error;
+    return { title, content: [head, refusalBanner(error.message)] };
   }
   const { status, listing, layout, refusal } = answer;
   const content = [
@@ -36,8 +45,8 @@ export async function files({ path, params }) {
     html("section.card", {}, attributes(status, listing)),
     listing && listing.headroom.length > 0 && quotas(listing.headroom),
     listing && directory(path, listing, params),
-    layout && replicas(path, layout, params.from),
-    refusal && card("Replicas", note(quote(refusal))),
+    layout && replicas(path, layout, params.from, session),
+    refusal && card("Replicas", note(message(refusal))),
   ];
   return { title, content, refreshMs: REFRESH_MS };
 }
@@ -46,7 +55,7 @@ export async function files({ path, params }) {
 function breadcrumbs(path) {
   const steps = path.flatMap((name, depth) => [
     html("span.quiet", {}, " / "),
-    html("a", { href: fileLink(path.slice(0, depth + 1)) }, quote(readable(name))),
+    html("a", { href: fileLink(path.slice(0, depth + 1)) }, userText(decodeName(name))),
   ]);
   return html("h1.path", {}, html("a", { href: fileLink([]) }, "Files"), steps);
 }
@@ -61,23 +70,31 @@ function attributes(status, listing) {
   const exact = (/** @type {number} */ bytes) =>
     size(bytes) + (bytes < 1024 ? "" : ` (${count(bytes, "byte")})`);
   return facts({
-    Size: listing && length === null ? unknownSize(listing.size) : (listing || isFile) && exact(length ?? 0),
+    Size:
+      listing && length === null
+        ? unknownSize(listing.size)
+        : (listing || isFile) && exact(length ?? 0),
     Replication: isFile && String(status.replication),
     "Block size": isFile && size(status.block_size),
-    "Names in the tree": names !== null && number(names),
+    "Files and directories in the tree": names !== null && number(names),
     "Space, with replicas": space !== null && exact(space),
     Owner: owner(status),
     Permissions: permissions(status),
-    Modified: moment(status.modified_ms),
-    Writer: status.being_written && badge("busy", "being written"),
+    ACL: status.acl && userText(status.acl.replaceAll(",", ", ")),
+    Modified: dateTime(status.modified_ms),
+    State: status.being_written && badge("busy", "being written"),
   });
 }
 
 /** Why a tree's length is not shown. @param {TreeSize} tree */
 function unknownSize({ denied }) {
   return denied
-    ? html("span.quiet", { title: "You may not list every directory in it." }, "no access")
-    : html("span.quiet", { title: "`keelfs fs du -s` adds it up." }, "too many files");
+    ? html("span.quiet", { title: "You may not list every directory below this one." }, "no access")
+    : html(
+        "span.quiet",
+        { title: "The command keelfs fs du -s gives the size." },
+        "too many files",
+      );
 }
 
 /** Every limit that applies to the directory. @param {Headroom[]} limits */
@@ -89,13 +106,13 @@ function quotas(limits) {
     };
     const room = BigInt(left);
     return [
-      html("a", { href: fileLink(path.split("/").filter(Boolean)) }, quote(readable(path))),
-      ofNames ? "Names" : "Space, with replicas",
+      html("a", { href: fileLink(path.split("/").filter(Boolean)) }, userText(decodeName(path))),
+      ofNames ? "Files and directories" : "Space, with replicas",
       room > 0n ? amount(room) : badge("bad", room ? `over by ${amount(-room)}` : "none"),
       limit !== null && amount(BigInt(limit)),
     ];
   });
-  return card("Quotas", table(["Directory", "Limits", ">Left", ">Quota"], rows));
+  return card("Quotas", table(["Directory", "Quota on", ">Left", ">Quota"], rows));
 }
 
 /**
@@ -109,8 +126,13 @@ function directory(path, listing, { start, sort, from }) {
     const hasSize = status.kind === "file" || status.kind === "directory";
     return [
       [
-        html(`a.entry.${status.kind}`, { href: fileLink([...path, name]) }, quote(readable(name))),
-        status.symlink !== null && html("span.quiet", {}, " → ", quote(readable(status.symlink))),
+        html(
+          `a.entry.${status.kind}`,
+          { href: fileLink([...path, name]) },
+          userText(decodeName(name)),
+        ),
+        status.symlink !== null &&
+          html("span.quiet", {}, " → ", userText(decodeName(status.symlink))),
         status.being_written && badge("busy", "being written"),
       ],
       hasSize && (tree.length === null ? unknownSize(tree) : size(tree.length)),
@@ -118,7 +140,7 @@ function directory(path, listing, { start, sort, from }) {
       status.kind === "file" && String(status.replication),
       owner(status),
       permissions(status),
-      html("time", {}, moment(status.modified_ms)),
+      html("time", {}, dateTime(status.modified_ms)),
     ];
   });
   const [link, isBySize, skipped] = [fileLink(path), sort === "size", Number(from ?? 0)];
@@ -129,21 +151,21 @@ function directory(path, listing, { start, sort, from }) {
       ? { First: skipped > 0 && bySize, Next: next && `${bySize}&from=${skipped + entries.length}` }
       : { First: start && link, Next: next && `${link}?start=${next}` },
   );
-  const typed = isBySize ? "" : readable(start ?? "");
-  const isAbsent = !readable(entries[0]?.name ?? "").startsWith(typed);
+  const typed = isBySize ? "" : decodeName(start ?? "");
+  const isAbsent = !decodeName(entries[0]?.name ?? "").startsWith(typed);
   const headings = ["Name", ">Size", ">With replicas", ">Replication"];
   const sorted = listing.sorted_by_space ? "With replicas" : "Size";
   return html(
     "section.card",
     {},
-    total > 0 && html("div.spread", {}, pages, jump("Find a name", `${link}?start=`)),
-    isAbsent && note("No name starts with “", quote(typed), "”."),
+    total > 0 && html("div.spread", {}, pages, goToForm("Find a name", `${link}?start=`)),
+    isAbsent && note("No name starts with “", userText(typed), "”."),
     rows.length
       ? table([...headings, "Owner", "Permissions", "Modified"], rows, {
           Name: { href: link, order: !isBySize && "ascending" },
           [sorted]: { href: bySize, order: isBySize && "descending" },
         })
-      : !isAbsent && note(total ? "No more names." : "This directory is empty."),
+      : !isAbsent && note(total ? "There are no more entries." : "This directory is empty."),
   );
 }
 
@@ -151,40 +173,41 @@ function directory(path, listing, { start, sort, from }) {
  * @param {string[]} path
  * @param {Layout} layout
  * @param {string | undefined} from
+ * @param {Session} session
  */
-function replicas(path, { extents, next }, from) {
-  const place = (/** @type {Replica} */ { node, rack }) => [
-    quote(node),
+function replicas(path, { extents, next }, from, session) {
+  const holder = (/** @type {Replica} */ { node, rack }) => [
+    dataNodeName(node, session),
     " ",
-    html("span.quiet", {}, quote(rack)),
+    html("span.quiet", {}, userText(rack)),
   ];
   const rows = extents.map((extent) => [
     number(BigInt(extent.offset)),
-    extent.length ? size(extent.length) : "open",
+    extent.length ? size(extent.length) : "being written",
     extent.block,
-    sufficiency(extent),
+    replicationBadge(extent),
     [
-      ...extent.good.map((replica) => html("span.replica", {}, place(replica))),
+      ...extent.good.map((replica) => html("span.replica", {}, holder(replica))),
       ...extent.doubtful.map((replica) =>
-        html("span.replica.doubtful", {}, place(replica), " dead or corrupt"),
+        html("span.replica.doubtful", {}, holder(replica), " dead or corrupt"),
       ),
     ],
   ]);
   const link = fileLink(path);
   return card(
     "Replicas",
-    pager(`${count(extents.length, "range")} of this file; there are others`, {
+    pager(`Showing ${count(extents.length, "range")} of this file`, {
       First: from && link,
       Next: next && `${link}?from=${next}`,
     }),
     rows.length
-      ? table([">Offset", ">Length", ">Block", "Copies", "DataNodes"], rows)
-      : note("No bytes are stored."),
+      ? table([">Offset", ">Length", ">Block", "Live replicas", "DataNodes"], rows)
+      : note("This file has no blocks."),
   );
 }
 
 /** @param {Extent} extent */
-function sufficiency({ condition, replication }) {
+function replicationBadge({ condition, replication }) {
   if (!condition) return badge("idle", "unknown");
   const { health, live_replicas: live } = condition;
   if (health === "missing") return badge("bad", "missing");
@@ -193,9 +216,9 @@ function sufficiency({ condition, replication }) {
 }
 
 const owner = (/** @type {Status} */ status) =>
-  html("span", {}, quote(status.owner), ":", quote(status.group));
+  html("span", {}, userText(status.owner), ":", userText(status.group));
 
-/** As `ls` shows them, with the entries of an ACL as a tooltip. @param {Status} status */
+/** The mode as `ls` shows it, with an ACL's entries as a tooltip. @param {Status} status */
 function permissions({ mode, acl }) {
   const letters = [..."rwxrwxrwx"].map((letter, index) => (mode & (0o400 >> index) ? letter : "-"));
   [..."sst"].forEach((letter, index) => {

@@ -1,4 +1,4 @@
-// Quantities and times in words.
+// Formatting numbers, sizes, durations and times.
 
 const UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
 
@@ -10,16 +10,16 @@ export const number = (/** @type {number | bigint} */ value) => value.toLocaleSt
  */
 export const count = (amount, noun) => `${number(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 
-/** About three digits. @param {number} value */
-export const rough = (value) => number(Number(value.toFixed(value < 100 ? 1 : 0)));
+/** Rounds to one decimal below 100, and to a whole number above. @param {number} value */
+export const rounded = (value) => number(Number(value.toFixed(value < 100 ? 1 : 0)));
 
 /** @param {number} bytes */
 export function size(bytes) {
   const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), UNITS.length - 1);
-  return `${rough(power ? bytes / 1024 ** power : Math.round(bytes))} ${UNITS[power]}`;
+  return `${rounded(power ? bytes / 1024 ** power : Math.round(bytes))} ${UNITS[power]}`;
 }
 
-/** Only all is 100%, and only nothing 0%. @param {number} share */
+/** Never rounds up to 100% or down to 0%. @param {number} share */
 export function percent(share) {
   if (share > 0 && share < 0.01) return "<1%";
   return `${share < 1 ? Math.min(Math.round(100 * share), 99) : 100}%`;
@@ -28,7 +28,7 @@ export function percent(share) {
 /** @param {number} ms */
 export function duration(ms) {
   if (ms < 1000) return `${Math.round(ms)} ms`;
-  if (ms < 60_000) return `${rough(ms / 1000)} s`;
+  if (ms < 60_000) return `${rounded(ms / 1000)} s`;
   const [seconds, minutes, hours] = [1000, 60_000, 3_600_000].map((unit) => Math.floor(ms / unit));
   const parts = hours
     ? [`${hours} h`, `${minutes % 60} min`]
@@ -36,9 +36,13 @@ export function duration(ms) {
   return parts.filter((part) => !part.startsWith("0")).join(" ");
 }
 
-/** In the browser's zone. Sweden's form is that of ISO 8601. @param {number | string} when */
-export const moment = (when) => new Date(when).toLocaleString("sv-SE");
+/**
+ * A date and time in the browser's zone. The Swedish locale gives the form 2025-01-31 23:59:00.
+ * @param {number | string} when
+ */
+export const dateTime = (when) => new Date(when).toLocaleString("sv-SE");
 
-export const clock = (/** @type {number} */ when) => new Date(when).toLocaleTimeString("sv-SE");
+export const timeOfDay = (/** @type {number} */ when) => new Date(when).toLocaleTimeString("sv-SE");
 
-export const capital = (/** @type {string} */ text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const capitalize = (/** @type {string} */ text) =>
+  text.charAt(0).toUpperCase() + text.slice(1);

@@ -1,31 +1,41 @@
 // One job: its timeline, its counters or its logs.
 
-import { ask } from "./api.js";
+import { request } from "./api.js";
 import { html } from "./dom.js";
-import { duration, moment, number, percent, size } from "./format.js";
+import { dateTime, duration, number, percent, size } from "./format.js";
 import { jobLink, outcome, progress } from "./jobs.js";
-import { printable, readable } from "./names.js";
-import { LIVE_MS, card, facts, note, numberedPager, quote, table } from "./parts.js";
+import { decodeName, printable } from "./names.js";
+import {
+  LIVE_MS,
+  card,
+  dataNodeName,
+  facts,
+  message,
+  note,
+  numberedPager,
+  table,
+  userText,
+} from "./parts.js";
 import { localityName, taskName, timeline } from "./timeline.js";
 
 /**
- * @import {Attempt, Job, Log, Page} from "./api.js"
+ * @import {Attempt, Job, Log, Page, Session} from "./api.js"
  * @import {Route, View} from "./parts.js"
  */
 
 const TABS = { "": "Timeline", counters: "Counters", logs: "Logs" };
 
 /** @type {(route: Route) => Promise<View>} */
-export async function job({ path: [id, tab = "", attempt], params: { from } }) {
-  const { job, attempts, failures } = await ask("job", { id, from });
+export async function job({ path: [id, tab = "", attempt], params: { from }, session }) {
+  const { job, attempts, failures } = await request("job", { id, from });
   const link = jobLink(job.id);
   const tabs = Object.entries(TABS).map(([key, name]) =>
     html("a", { href: key ? `${link}/${key}` : link, "aria-current": key === tab && "page" }, name),
   );
   /** @type {View["content"]} */
   const content = [
-    html("h1", {}, quote(job.name || job.id), " ", outcome(job.state)),
-    job.error && html("p.banner.bad.verbatim", {}, job.error),
+    html("h1", {}, userText(job.name || job.id), " ", outcome(job.state)),
+    job.error && html("p.banner.bad.verbatim", {}, failureLines(job.error)),
     html("section.card", {}, summary(job)),
     html("nav.tabs", { "aria-label": "Parts of the job" }, tabs),
   ];
@@ -34,27 +44,42 @@ export async function job({ path: [id, tab = "", attempt], params: { from } }) {
     // The cluster reads all of a job's logs for each page of them, so they are not polled.
     return {
       title,
-      content: [...content, ...logs(job, await ask("logs", { id, attempt, from }), attempt)],
+      content: [...content, ...logs(job, await request("logs", { id, attempt, from }), attempt)],
     };
   }
-  content.push(...(tab === "counters" ? [counters(job)] : tasks(job, attempts, failures)));
+  content.push(...(tab === "counters" ? [counters(job)] : tasks(job, attempts, failures, session)));
   return { title, content, refreshMs: job.state === "running" ? LIVE_MS : undefined };
+}
+
+/**
+ * Why a job failed. The line with the bad record, and the indented lines from the task's standard
+ * error, are the user's own text and are shown as they are.
+ * @param {string} error
+ */
+function failureLines(error) {
+  return error
+    .split("\n")
+    .flatMap((line, index) => [
+      index > 0 && "\n",
+      /^(\s|record: )/.test(line) ? line : message(line),
+    ]);
 }
 
 /** @param {Job} job */
 function summary(job) {
   const { locality } = job;
   return facts({
-    Id: job.id,
-    User: quote(job.user),
-    Queue: quote(`${job.queue}, ${job.priority.replace("_", " ")} priority`),
-    Submitted: moment(job.submitted),
-    Time: duration(job.elapsed_ms),
-    Maps: progress(job.maps),
-    Reduces: progress(job.reduces),
+    ID: job.id,
+    User: userText(job.user),
+    Queue: userText(`${job.queue}, ${job.priority.replace("_", " ")} priority`),
+    Submitted: dateTime(job.submitted),
+    Duration: duration(job.elapsed_ms),
+    "Map tasks": progress(job.maps),
+    "Reduce tasks": progress(job.reduces),
     "Input read from":
-      locality && `the node ${percent(locality.node)}, the rack ${percent(locality.rack)}`,
-    Output: job.output && html("a", { href: `#/files${job.output}` }, quote(readable(job.output))),
+      locality && `same node ${percent(locality.node)}, same rack ${percent(locality.rack)}`,
+    Output:
+      job.output && html("a", { href: `#/files${job.output}` }, userText(decodeName(job.output))),
   });
 }
 
@@ -62,16 +87,20 @@ function summary(job) {
  * @param {Job} job
  * @param {Page<Attempt>} attempts
  * @param {Page<Attempt>} failures
+ * @param {Session} session
  */
-function tasks(job, attempts, failures) {
+function tasks(job, attempts, failures, session) {
   if (attempts.total === 0) return [card("Attempts by node", note("No task has started."))];
   const logLink = (/** @type {Attempt} */ { id }) =>
     `${jobLink(job.id)}/logs/${encodeURIComponent(id)}`;
   const named = (/** @type {Attempt} */ attempt) =>
     html("a.task", { href: logLink(attempt) }, taskName(attempt));
+  // The host is "unknown" for an attempt that a new leader knows only by its ID.
+  const hostName = (/** @type {string} */ host) =>
+    host === "unknown" ? userText(host) : dataNodeName(host, session);
   const rows = attempts.items.map((attempt) => [
     named(attempt),
-    quote(attempt.host),
+    hostName(attempt.host),
     localityName(attempt),
     outcome(attempt.outcome),
     duration(attempt.start_ms),
@@ -79,15 +108,15 @@ function tasks(job, attempts, failures) {
   ]);
   const errors = failures.items.map((attempt) => [
     named(attempt),
-    quote(attempt.host),
-    quote(attempt.error ?? ""),
+    hostName(attempt.host),
+    message(attempt.error ?? ""),
   ]);
-  const headings = ["Attempt", "Node", "Input", "Outcome", ">Start", ">Time"];
+  const headings = ["Attempt", "Node", "Input", "Outcome", ">Started after", ">Duration"];
   return [
     card(
       "Attempts by node",
       numberedPager(attempts, "Attempts", jobLink(job.id)),
-      timeline(attempts.items, logLink),
+      timeline(attempts.items, logLink, hostName),
       html("details", {}, html("summary", {}, "As a table"), table(headings, rows)),
     ),
     failures.total > 0 &&
@@ -104,34 +133,34 @@ function tasks(job, attempts, failures) {
 function counters({ counters }) {
   const groups = counters.map(([group, values]) =>
     card(
-      quote(group),
+      userText(group),
       table(
         ["Counter", ">Value"],
-        values.map(([name, value]) => [quote(name), number(BigInt(value))]),
+        values.map(([name, value]) => [userText(name), number(BigInt(value))]),
       ),
     ),
   );
   return groups.length
     ? html("div.counters", {}, groups)
-    : card("Counters", note("Nothing has been counted."));
+    : card("Counters", note("The job has no counters yet."));
 }
 
 /**
  * @param {Job} job
  * @param {Page<Log>} page
- * @param {string | undefined} only
+ * @param {string | undefined} only The one attempt whose log was asked for, if any.
  */
 function logs(job, page, only) {
-  const cut = (/** @type {Log} */ { attempt, shown_bytes, bytes }) =>
+  const truncationNote = (/** @type {Log} */ { attempt, shown_bytes, bytes }) =>
     note(
-      `The last ${size(shown_bytes)} of ${size(bytes)}. For all of it: `,
+      `The last ${size(shown_bytes)} of ${size(bytes)}. For the whole log, run `,
       html("code", {}, `keelfs job logs ${job.id} ${attempt}`),
     );
   const cards = page.items.map((log) =>
     card(
-      quote(log.attempt),
-      log.note !== null && note(log.note),
-      log.shown_bytes < log.bytes && cut(log),
+      userText(log.attempt),
+      log.note !== null && note(message(log.note)),
+      log.shown_bytes < log.bytes && truncationNote(log),
       log.bytes > 0 && html("pre", { tabindex: 0 }, log.text),
     ),
   );

@@ -1,9 +1,9 @@
 // The list of jobs, and the queues.
 
-import { ask } from "./api.js";
+import { request } from "./api.js";
 import { html } from "./dom.js";
-import { count, duration, moment, number, percent } from "./format.js";
-import { LIVE_MS, badge, card, meter, note, numberedPager, quote, table } from "./parts.js";
+import { count, dateTime, duration, number, percent } from "./format.js";
+import { LIVE_MS, badge, card, meter, note, numberedPager, table, userText } from "./parts.js";
 
 /**
  * @import {Phase} from "./api.js"
@@ -15,23 +15,32 @@ const TONES = { running: "busy", succeeded: "good", failed: "bad" };
 
 /** @type {(route: Route) => Promise<View>} */
 export async function jobs({ params }) {
-  const { jobs, queues, runners } = await ask("jobs", { from: params.from });
+  const { jobs, queues, runners } = await request("jobs", { from: params.from });
   const rows = jobs.items.map((job) => [
     [
-      html("a", { href: jobLink(job.id) }, quote(job.name || job.id)),
+      html("a", { href: jobLink(job.id) }, userText(job.name || job.id)),
       html("div.quiet.small", {}, job.id),
     ],
     outcome(job.state),
-    quote(job.user),
-    quote(job.queue),
+    userText(job.user),
+    userText(job.queue),
     progress(job.maps),
     progress(job.reduces),
-    html("time", {}, moment(job.submitted)),
+    html("time", {}, dateTime(job.submitted)),
     duration(job.elapsed_ms),
   ]);
-  const headings = ["Job", "State", "User", "Queue", "Maps", "Reduces", "Submitted", ">Time"];
+  const headings = [
+    "Job",
+    "State",
+    "User",
+    "Queue",
+    "Map tasks",
+    "Reduce tasks",
+    "Submitted",
+    ">Duration",
+  ];
   const shares = queues.map(({ name, weight, jobs, tasks }) => [
-    quote(name),
+    userText(name),
     ...[weight, jobs, tasks].map(number),
   ]);
   return {
@@ -55,7 +64,7 @@ export async function jobs({ params }) {
 
 export const jobLink = (/** @type {string} */ id) => `#/jobs/${encodeURIComponent(id)}`;
 
-/** Of a job or of an attempt. @param {string} state */
+/** The badge for the state of a job or an attempt. @param {string} state */
 export const outcome = (state) => badge(TONES[state] ?? "idle", state);
 
 /** @param {Phase} phase */

@@ -1,31 +1,46 @@
-// Logging in and out, choosing the view that the address names, and keeping it fresh.
+// Logging in and out, choosing the view that the URL's fragment names, and refreshing that view.
 
-import { Failure, ask, findToken, forgetToken, hasToken, keepToken, withToken } from "./api.js";
+import {
+  ApiError,
+  findToken,
+  forgetToken,
+  hasToken,
+  keepToken,
+  request,
+  withToken,
+} from "./api.js";
 import { html, update } from "./dom.js";
 import { files } from "./files.js";
-import { capital, clock } from "./format.js";
+import { capitalize, timeOfDay } from "./format.js";
 import { job } from "./job.js";
 import { jobs } from "./jobs.js";
 import { escapeTyped, printable } from "./names.js";
-import { nodes } from "./nodes.js";
+import { dataNode, nodes } from "./nodes.js";
 import { outageNotice, watchNameNode } from "./outage.js";
 import { overview } from "./overview.js";
-import { LIVE_MS, quote } from "./parts.js";
+import { LIVE_MS, message, refusalBanner } from "./parts.js";
 
 /**
  * @import {Session} from "./api.js"
  * @import {Route, View} from "./parts.js"
+ * @typedef {{key: string, name: string, forAdmins?: boolean,
+ *   view: (route: Route) => Promise<View>}} Section
  */
 
-/** @type {{key: string, name: string, forAdmins?: boolean, view: (route: Route) => Promise<View>}[]} */
+/** @type {Section[]} */
 const SECTIONS = [
   { key: "", name: "Overview", view: overview },
-  { key: "nodes", name: "Nodes", view: nodes, forAdmins: true },
+  {
+    key: "nodes",
+    name: "Nodes",
+    view: (route) => (route.path.length ? dataNode(route) : nodes(route)),
+    forAdmins: true,
+  },
   { key: "files", name: "Files", view: files },
   { key: "jobs", name: "Jobs", view: (route) => (route.path.length ? job(route) : jobs(route)) },
 ];
 /** A view that has waited this long for its answer is dimmed. */
-const PATIENCE_MS = 1000;
+const DIM_AFTER_MS = 1000;
 
 const element = (/** @type {string} */ id) =>
   /** @type {HTMLElement} */ (document.getElementById(id));
@@ -33,40 +48,37 @@ const tokenInput = /** @type {HTMLInputElement} */ (element("token"));
 
 /** @type {Session | undefined} */
 let session;
-/** What is on the screen. @type {{address: string, at: number} | undefined} */
+/**
+ * The fragment of the view on the screen, and when that view was fetched.
+ * @type {{address: string, at: number} | undefined}
+ */
 let shown;
-/** Counts the loads, so that a late answer cannot replace a later one. */
-let turn = 0;
+/** Numbers the loads, so that a slow answer cannot replace the view of a later load. */
+let latestLoad = 0;
 let timer = 0;
 
 async function load() {
-  const [mine, address] = [++turn, location.hash];
+  const [thisLoad, address] = [++latestLoad, location.hash];
   clearTimeout(timer);
   if (!hasToken()) return logOut("");
-  timer = setTimeout(() => element("view").classList.add("waiting"), PATIENCE_MS);
+  timer = setTimeout(() => element("view").classList.add("waiting"), DIM_AFTER_MS);
   const { section, path, params } = parse(address);
   let refreshMs;
   try {
-    const known = session ?? (await ask("session"));
-    if (mine !== turn) return;
+    const known = session ?? (await request("session"));
+    if (thisLoad !== latestLoad) return;
     session = known;
     showFrame(session, section.key);
     const view = await section.view({ path, params, session });
-    if (mine !== turn) return;
+    if (thisLoad !== latestLoad) return;
     show(view, address);
     refreshMs = view.refreshMs;
   } catch (error) {
-    if (mine !== turn) return;
-    if (!(error instanceof Failure)) throw error;
-    if (error.status === 401) return logOut(`${capital(error.message)}.`);
+    if (thisLoad !== latestLoad) return;
+    if (!(error instanceof ApiError)) throw error;
+    if (error.status === 401) return logOut(`${capitalize(error.message)}.`);
     if (error.isFinal) {
-      show(
-        {
-          title: section.name,
-          content: [html("p.banner.warn", { role: "alert" }, quote(error.message))],
-        },
-        address,
-      );
+      show({ title: section.name, content: [refusalBanner(error.message)] }, address);
     } else {
       showOutage(error, address);
       refreshMs = LIVE_MS;
@@ -74,20 +86,20 @@ async function load() {
   }
   clearTimeout(timer);
   element("view").classList.remove("waiting");
-  if (refreshMs) timer = setTimeout(whenSeen, refreshMs);
+  if (refreshMs) timer = setTimeout(refreshIfVisible, refreshMs);
 }
 
-/** A tab that nobody sees asks for nothing. */
-function whenSeen() {
+/** A hidden tab sends no requests. It is refreshed when it becomes visible again. */
+function refreshIfVisible() {
   if (document.hidden) element("view").classList.add("waiting");
   else if (hasToken()) load();
 }
 
 /** Takes `#/section/path?key=value` apart, and leaves each part escaped. @param {string} address */
 function parse(address) {
-  const [, place, query] = /^#?([^?]*)\??(.*)$/s.exec(address) ?? [];
+  const [, pathname, query] = /^#?([^?]*)\??(.*)$/s.exec(address) ?? [];
   const escape = (/** @type {string} */ part) => part.replace(/[#&]/g, encodeURIComponent);
-  const [key = "", ...path] = place.split("/").filter(Boolean).map(escape);
+  const [key = "", ...path] = pathname.split("/").filter(Boolean).map(escape);
   const params = Object.fromEntries(query.split("&").map((pair) => pair.split("=").map(escape)));
   return { section: SECTIONS.find((section) => section.key === key) ?? SECTIONS[0], path, params };
 }
@@ -101,8 +113,8 @@ function showFrame(who, current) {
     html("a", { href: `#/${key}`, "aria-current": key === current && "page" }, name),
   );
   update(element("sections"), links);
-  say("user", printable(who.user));
-  say("version", `KeelFS ${who.version}`);
+  setText("user", printable(who.user));
+  setText("version", `KeelFS ${who.version}`);
   element("log-in").hidden = true;
   element("account").hidden = element("console").hidden = false;
 }
@@ -123,11 +135,11 @@ function show({ title, content }, address) {
   shown = { address, at: Date.now() };
   document.title = `${title} · KeelFS`;
   hideOutage();
-  say("updated", `Updated at ${clock(shown.at)}`);
+  setText("updated", `Updated at ${timeOfDay(shown.at)}`);
 }
 
 /**
- * @param {Failure} failure
+ * @param {ApiError} failure
  * @param {string} address
  */
 function showOutage(failure, address) {
@@ -148,16 +160,16 @@ function hideOutage() {
 function clear() {
   shown = undefined;
   element("view").replaceChildren();
-  say("updated", "");
+  setText("updated", "");
 }
 
 /**
- * Hides an element that has nothing to say. The same words are not said again, since a screen reader
- * would repeat them.
+ * Sets an element's text, and hides the element if the text is empty. Unchanged text is left alone,
+ * because a screen reader would read it out again.
  * @param {string} id
  * @param {string} text
  */
-function say(id, text) {
+function setText(id, text) {
   if (element(id).textContent !== text) element(id).textContent = text;
   element(id).hidden = !text;
 }
@@ -165,23 +177,24 @@ function say(id, text) {
 /** @param {string} pasted */
 function logIn(pasted) {
   const token = findToken(pasted);
-  logOut(token ? "" : "That holds no token. One starts with “keel1.”");
+  logOut(token ? "" : "That text has no token in it. A token starts with `keel1.`");
   if (!token) return;
   keepToken(token);
   load();
 }
 
-/** @param {string} reason */
+/** @param {string} reason Shown above the log-in form, unless it is empty. */
 function logOut(reason) {
-  turn += 1;
+  latestLoad += 1;
   clearTimeout(timer);
   forgetToken();
   session = undefined;
   clear();
   element("sections").replaceChildren();
-  say("user", "");
+  setText("user", "");
   hideOutage();
-  say("refusal", reason);
+  update(element("refusal"), [message(reason)]);
+  element("refusal").hidden = !reason;
   element("account").hidden = element("console").hidden = true;
   element("log-in").hidden = false;
   document.title = "Log in · KeelFS";
@@ -189,6 +202,7 @@ function logOut(reason) {
   tokenInput.focus();
 }
 
+/** Loads the view that the fragment names, or logs in with the token that the fragment holds. */
 function followAddress() {
   const address = location.hash;
   if (!address.startsWith("#token=")) return load();
@@ -202,7 +216,8 @@ element("log-in").addEventListener("submit", (event) => {
   event.preventDefault();
   logIn(tokenInput.value);
 });
-// The field would drop the line ends that tell a file's comments from its token.
+// A password field drops line breaks, and without them a `client.toml`'s comments cannot be told
+// from its token. So the token is picked out while the text is pasted.
 tokenInput.addEventListener("paste", (event) => {
   const token = findToken(event.clipboardData?.getData("text") ?? "");
   if (!token) return;
@@ -214,16 +229,20 @@ element("view").addEventListener("submit", (event) => {
   const form = /** @type {HTMLFormElement} */ (event.target);
   location.hash = form.dataset.link + escapeTyped(String(new FormData(form).get("to")));
 });
-// The token joins the link only now, so that a copied link gives nothing away.
-element("outage").addEventListener("click", (event) => {
-  const link = /** @type {Element} */ (event.target).closest("a");
-  if (!link) return;
+// Each NameNode is an origin of its own, and cannot read this tab's token. A plain click on a link
+// to another NameNode hands the token over. Opening the link in a new tab or window does not.
+element("console").addEventListener("click", (event) => {
+  const link = /** @type {Element} */ (event.target).closest("a[data-log-in]");
+  const opensElsewhere = event.ctrlKey || event.metaKey || event.shiftKey;
+  if (!(link instanceof HTMLAnchorElement) || opensElsewhere) return;
+  // A view from before an outage cannot know which NameNodes are still up.
+  if (link.closest(".stale")) return;
   event.preventDefault();
   location.assign(withToken(link.href));
 });
 document.addEventListener(
   "visibilitychange",
-  () => element("view").classList.contains("waiting") && whenSeen(),
+  () => element("view").classList.contains("waiting") && refreshIfVisible(),
 );
 addEventListener("hashchange", followAddress);
 followAddress();

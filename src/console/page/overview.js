@@ -1,12 +1,12 @@
 // The first page: health, capacity, traffic, repairs and racks.
 
-import { ask } from "./api.js";
+import { request } from "./api.js";
 import { chart } from "./chart.js";
 import { html } from "./dom.js";
-import { count, number, percent, rough, size } from "./format.js";
+import { count, number, percent, rounded, size } from "./format.js";
 import { healthBanner, userBanner } from "./health.js";
-import { racksAtAGlance, spaceMeter } from "./nodes.js";
-import { LIVE_MS, card, meter, note, quote, tile } from "./parts.js";
+import { rackSummaries, spaceMeter } from "./nodes.js";
+import { LIVE_MS, card, message, meter, nameNodeAnchor, note, tile } from "./parts.js";
 
 /**
  * @import {Backlog, Space} from "./api.js"
@@ -20,7 +20,7 @@ export async function overview({ session }) {
 }
 
 async function forAdministrator() {
-  const [report, activity] = await Promise.all([ask("report"), ask("activity")]);
+  const [report, activity] = await Promise.all([request("report"), request("activity")]);
   const { datanodes, namenodes } = report;
   const live = datanodes.filter(({ state }) => state === "live").length;
   const reachable = namenodes.filter(({ state }) => state !== "unreachable").length;
@@ -31,13 +31,16 @@ async function forAdministrator() {
     `${number(report.under_replicated_blocks)} under-replicated`,
     `${number(report.corrupt_blocks)} corrupt`,
   ].join(", ");
-  const follows = activity.points.at(-1)?.repairs === null;
-  const elsewhere = () =>
-    note("Only the leader’s console charts this. It is at ", quote(leader?.address ?? ""), ".");
+  const isFollower = activity.points.at(-1)?.repairs === null;
+  const askLeader = () =>
+    note(
+      "Only the leading NameNode has this chart. ",
+      ...(leader ? ["Its console is at ", nameNodeAnchor(leader.address, true), "."] : []),
+    );
   // The report is newer than the last sample, and the chart must agree with the words beneath it.
   const latest = { age_ms: 0, read: 0, written: 0, calls: null, repairs: report.repairs.blocks };
   const speed = (/** @type {number} */ bytes) => `${size(bytes)}/s`;
-  const rate = (/** @type {number} */ calls) => `${rough(calls)}/s`;
+  const rate = (/** @type {number} */ calls) => `${rounded(calls)}/s`;
   return [
     healthBanner(report),
     html(
@@ -48,10 +51,10 @@ async function forAdministrator() {
       tile(
         "NameNodes",
         outOf(reachable, namenodes.length),
-        note(leader ? `up; number ${leader.id} leads` : "up"),
+        note("up", ...(leader ? ["; the leader is ", nameNodeAnchor(leader.address, true)] : [])),
       ),
       tile("Blocks", number(report.blocks), note(damage)),
-      tile("Inodes", number(report.inodes), note("files and directories")),
+      tile("Files and directories", number(report.inodes), note("also called inodes")),
     ),
     html(
       "div.charts",
@@ -71,12 +74,12 @@ async function forAdministrator() {
       ),
       card(
         "File operations",
-        follows ? elsewhere() : chart(activity, [{ key: "calls", name: "Calls" }], rate, 10, 10),
+        isFollower ? askLeader() : chart(activity, [{ key: "calls", name: "Calls" }], rate, 10, 10),
       ),
       card(
         "Repair",
-        follows
-          ? elsewhere()
+        isFollower
+          ? askLeader()
           : chart(
               { ...activity, points: [...activity.points, latest] },
               [{ key: "repairs", name: "Blocks waiting" }],
@@ -84,17 +87,17 @@ async function forAdministrator() {
               10,
               10,
             ),
-        repairProgress(report.repairs, follows ? null : activity.repairs_peak),
+        repairProgress(report.repairs, isFollower ? null : activity.repairs_peak),
       ),
     ),
     html("h2", {}, "DataNodes by rack"),
-    ...racksAtAGlance(report),
+    ...rackSummaries(report),
   ];
 }
 
 /** @param {string} user */
 async function forUser(user) {
-  const space = await ask("space");
+  const space = await request("space");
   const home = `#/files/user/${encodeURIComponent(user)}`;
   return [
     userBanner(space.health),
@@ -105,9 +108,9 @@ async function forUser(user) {
       tile(
         "Files",
         html("a", { href: "#/files" }, "Browse"),
-        note("or go to ", html("a", { href: home }, "your home")),
+        note("or go to ", html("a", { href: home }, "your home directory")),
       ),
-      tile("Jobs", html("a", { href: "#/jobs" }, "List"), note("those that you may view")),
+      tile("Jobs", html("a", { href: "#/jobs" }, "List"), note("the jobs that you may view")),
     ),
   ];
 }
@@ -137,17 +140,21 @@ function capacity(space) {
       "ul.legend.quiet",
       {},
       key("used", `Replicas ${size(space.used)}`),
-      key("other", `Other use ${size(Math.max(space.capacity - space.used - space.available, 0))}`),
+      key(
+        "other",
+        `Other data ${size(Math.max(space.capacity - space.used - space.available, 0))}`,
+      ),
     ),
   );
 }
 
 /**
  * @param {Backlog} backlog
- * @param {number | null} peak Only the leader knows it.
+ * @param {number | null} peak The most blocks that have waited since none did. Only the leader
+ *   knows that number.
  */
 function repairProgress({ blocks, copying, incomplete, obstacles }, peak) {
-  if (blocks === 0 && obstacles.length > 0) return note("Paused: ", quote(obstacles[0].cause));
+  if (blocks === 0 && obstacles.length > 0) return note("Paused: ", message(obstacles[0].cause));
   if (blocks === 0) return note(incomplete ? "Checking the blocks…" : "Nothing to repair.");
   const done = 1 - blocks / Math.max(peak ?? 0, blocks);
   const left = `${incomplete ? "At least " : ""}${count(blocks, "block")} to go, ${number(copying)} being copied`;
@@ -158,7 +165,7 @@ function repairProgress({ blocks, copying, incomplete, obstacles }, peak) {
       html("span.gauge", {}, meter("Repaired", { used: done }), `${percent(done)} done`),
     html("p", {}, left),
     obstacles.map((obstacle) =>
-      note(`${count(obstacle.blocks, "block")} held up: `, quote(obstacle.cause)),
+      note(`${count(obstacle.blocks, "block")} held up: `, message(obstacle.cause)),
     ),
   );
 }

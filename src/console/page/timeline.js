@@ -1,11 +1,13 @@
 // A job's attempts as bars: a band for each node, a colour for each locality.
 
-import { along, html, svg } from "./dom.js";
+import { html, svg, svgPercent } from "./dom.js";
 import { duration, number } from "./format.js";
-import { printable } from "./names.js";
-import { quote } from "./parts.js";
+import { message } from "./parts.js";
 
-/** @import {Attempt} from "./api.js" */
+/**
+ * @import {Attempt} from "./api.js"
+ * @import {Child} from "./dom.js"
+ */
 
 const KINDS = {
   node: "Node-local",
@@ -24,17 +26,18 @@ const SECOND_STEPS = [
 /**
  * @param {Attempt[]} attempts In the order of their starts.
  * @param {(attempt: Attempt) => string} linkOf
+ * @param {(host: string) => Child} hostName
  */
-export function timeline(attempts, linkOf) {
+export function timeline(attempts, linkOf, hostName) {
   const start = attempts[0].start_ms;
   const span = Math.max(10, ...attempts.map((attempt) => endOf(attempt) - start));
-  const x = (/** @type {number} */ ms) => along((ms - start) / span);
+  const x = (/** @type {number} */ ms) => svgPercent((ms - start) / span);
   const marks = ticks(start, span);
 
   const bands = lanesByHost(attempts).flatMap(([host, lanes]) => {
     const bars = lanes.flatMap((lane, index) =>
       lane.map((attempt) => {
-        const width = along(Math.max(attempt.elapsed_ms / span, 0.003));
+        const width = svgPercent(Math.max(attempt.elapsed_ms / span, 0.003));
         const box = {
           x: x(attempt.start_ms),
           y: index * LANE_PX + 5,
@@ -42,7 +45,7 @@ export function timeline(attempts, linkOf) {
           height: LANE_PX - 2,
           rx: 2,
         };
-        // The table beside it has the same links for the keyboard.
+        // The table below the timeline has the same links, for the keyboard and for fingers.
         return svg(
           `a.bar.${kindOf(attempt)}.${attempt.outcome}`,
           { href: linkOf(attempt), tabindex: -1 },
@@ -54,7 +57,7 @@ export function timeline(attempts, linkOf) {
     );
     const grid = marks.map((ms) => svg("line.grid", { x1: x(ms), x2: x(ms), y2: "100%" }));
     return [
-      quote(host),
+      hostName(host),
       svg("svg.band", { height: lanes.length * LANE_PX + 8, "aria-hidden": "true" }, grid, bars),
     ];
   });
@@ -72,20 +75,25 @@ export function timeline(attempts, linkOf) {
     },
     svg("rect", { width: 2, height: 5 }),
   );
-  const axis = svg("svg", { height: 20, "aria-hidden": "true" }, svg("defs", {}, hatch), labels);
+  const axis = svg(
+    "svg.ticks",
+    { height: 20, "aria-hidden": "true" },
+    svg("defs", {}, hatch),
+    labels,
+  );
   return [legend(attempts), html("div.timeline", {}, bands, html("span"), axis)];
 }
 
 /** Such as "Map 7, try 2". @param {Attempt} attempt */
 export function taskName({ id, try: ordinal, backup }) {
   const [kind, task] = id.split("_").slice(-3);
-  const again = backup ? ", backup" : ordinal > 1 ? `, try ${ordinal}` : "";
+  const again = backup ? ", speculative" : ordinal > 1 ? `, try ${ordinal}` : "";
   return `${kind === "r" ? "Reduce" : "Map"} ${Number(task)}${again}`;
 }
 
 /** @param {Attempt} attempt */
 export const localityName = (attempt) =>
-  kindOf(attempt) === "reduce" ? "Maps’ output" : KINDS[kindOf(attempt)];
+  kindOf(attempt) === "reduce" ? "Map output" : KINDS[kindOf(attempt)];
 
 /** @param {Attempt} attempt */
 function kindOf({ id, locality }) {
@@ -94,14 +102,18 @@ function kindOf({ id, locality }) {
 
 const endOf = (/** @type {Attempt} */ attempt) => attempt.start_ms + attempt.elapsed_ms;
 
-/** @param {Attempt} attempt */
+/** A bar's tooltip, which can hold only plain text. @param {Attempt} attempt */
 function describe(attempt) {
-  const course = `${attempt.outcome}, ${duration(attempt.elapsed_ms)}`;
-  const lines = [taskName(attempt), `Input: ${localityName(attempt)}`, course, attempt.error];
-  return lines.flatMap((line) => (line ? printable(line) : [])).join("\n");
+  const result = `${attempt.outcome}, ${duration(attempt.elapsed_ms)}`;
+  const error = attempt.error && message(attempt.error).textContent;
+  const lines = [taskName(attempt), `Input: ${localityName(attempt)}`, result, error];
+  return lines.filter(Boolean).join("\n");
 }
 
-/** The three localities always, and the rest where they occur. @param {Attempt[]} attempts */
+/**
+ * The legend always has the three localities, and has the other kinds only if they occur.
+ * @param {Attempt[]} attempts
+ */
 function legend(attempts) {
   const items = Object.entries({ ...KINDS, ...OUTCOMES }).map(([key, name]) => {
     const amount = attempts.filter(
@@ -131,7 +143,7 @@ function lanesByHost(attempts) {
 }
 
 /**
- * Round times since the job was submitted.
+ * The times to mark on the axis: round numbers of milliseconds since the job was submitted.
  * @param {number} start
  * @param {number} span
  */
