@@ -1,4 +1,4 @@
-"""The migration that `docs/distcp.md` describes, from a real HDFS."""
+"""The migration that `docs/guides/migrate-from-hdfs.md` describes, from a real HDFS."""
 
 import contextlib
 import json
@@ -11,7 +11,7 @@ from pathlib import Path
 from servers import Hdfs
 from world import ENV, HOME, MIB, QUIET, Agent, cluster, java, keelfs, local_file, ours, wait_for
 
-GUIDE = (Path(__file__).parents[2] / "docs/distcp.md").read_text()
+GUIDE = (Path(__file__).parents[2] / "docs/guides/migrate-from-hdfs.md").read_text()
 FIRST_RUN, LAST_RUN = re.findall(
     r"^ *keelfs distcp (.*hdfs://OLD:8020/data /data)$", GUIDE, re.MULTILINE
 )

@@ -62,7 +62,7 @@ fn each_lesser_fault_is_one_documented_warning() {
         let [finding] = &verdict.findings[..] else { panic!("{words}: {verdict:?}") };
         assert!(finding.text.contains(words), "{finding:?}");
         assert_eq!((verdict.severity(), verdict.writable), (Severity::Warning, true), "{words}");
-        let manual = include_str!("../../docs/monitoring.md");
+        let manual = include_str!("../../docs/reference/metrics.md");
         assert!(manual.contains(&format!("`{}`", finding.kind)), "{finding:?}");
     }
 }

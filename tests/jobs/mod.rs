@@ -158,9 +158,10 @@ fn sorted(lines: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
     lines
 }
 
-/// Real text: the manual, by name.
+/// Real text: the reference pages of the manual, by name.
 fn manual() -> Vec<(String, String)> {
-    let pages = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("docs")).unwrap().flatten();
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/reference");
+    let pages = fs::read_dir(folder).unwrap().flatten();
     let mut pages: Vec<_> =
         pages.filter(|page| page.path().extension().is_some_and(|kind| kind == "md")).collect();
     pages.sort_by_key(fs::DirEntry::file_name);

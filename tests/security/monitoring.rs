@@ -42,7 +42,7 @@ async fn probes_and_metrics_follow_the_cluster() {
     );
     assert!(of_leader[r#"keelfs_call_seconds_count{op="stat"}"#] >= 1.0);
     assert!(of_leader[r#"keelfs_call_failures_total{code="not_found"}"#] >= 1.0);
-    let manual = include_str!("../../docs/monitoring.md");
+    let manual = include_str!("../../docs/reference/metrics.md");
     for name in
         of_leader.keys().chain(of_datanode.keys()).map(|name| name.split('{').next().unwrap())
     {

@@ -24,7 +24,7 @@ class WordCount(unittest.TestCase):
         top = f"/python-{uuid.uuid4()}"
         keelfs("fs", "mkdir", top)
         self.addCleanup(keelfs, "fs", "rm", "-r", "-skipTrash", top)
-        pages = sorted((ROOT / "docs").glob("*.md"))
+        pages = sorted((ROOT / "docs/reference").glob("*.md"))
         keelfs("fs", "mkdir", f"{top}/in")
         keelfs("fs", "put", *pages, f"{top}/in")
         text = b"".join(path.read_bytes() for path in pages)

@@ -1,4 +1,4 @@
-"""The CSV report of `docs/jobs-guide.md`, word for word, with any number of reducers."""
+"""The CSV report of `docs/guides/jobs.md`, word for word, with any number of reducers."""
 
 import csv
 import re
@@ -13,7 +13,7 @@ ROOT = Path(__file__).resolve().parents[2]
 
 class Guide(unittest.TestCase):
     def test_the_top_five_are_duckdbs(self):
-        guide = (ROOT / "docs/jobs-guide.md").read_text()
+        guide = (ROOT / "docs/guides/jobs.md").read_text()
         section = guide.split("## A CSV report")[1].split("\n## ")[0]
         script = "".join(re.findall(r"```sh\n(.*?)```", section, re.DOTALL))
         expected = query(f"""

@@ -129,7 +129,7 @@ class Cluster:
         wait_for("every node to answer", all_answer)
 
     def replace(self, name, release):
-        """Restarts one node on another release, in the steps that docs/operations.md gives."""
+        """Restarts one node on another release, as docs/guides/upgrading.md says to."""
         if name in DATANODES:
             self.admin("maintenance", name, "--wait", "--timeout", f"{PATIENCE_SECONDS}s")
         if self.releases[name] == "old" and name == self.leader():
