@@ -62,6 +62,8 @@ enum Command {
     Fs(fs::Args),
     /// Show the cluster as a directory of this machine
     Mount(mount::Args),
+    /// Unmount, and wait until all that was written is stored
+    Umount(mount::umount::Args),
     /// Run batch jobs on the nodes that hold the data
     #[command(subcommand)]
     Job(job::Command),
@@ -134,6 +136,7 @@ async fn dispatch(Cli { config, command }: Cli) -> Result<ExitCode> {
             let config = client_config()?;
             return tokio::task::spawn_blocking(|| distcp::run(*args, config)).await?;
         }
+        Command::Umount(args) => mount::umount::run(args).await?,
         Command::Demo(args) => demo::run(args).await?,
         Command::Local(command) => local::run(command).await?,
         Command::Init(args) => init::run(&args)?,

@@ -240,3 +240,25 @@ fn a_script_gives_the_racks() {
     let racks = racks_by("topology_script", script);
     assert_eq!(racks, json!(["/dc/rack-of-dn1", "/dc/rack-of-dn2", "/dc/rack-of-dn3"]));
 }
+
+#[test]
+fn status_and_stop_follow_keelfs_config_and_touch_no_other_cluster() {
+    let cluster = LocalCluster::start(&["--datanodes", "1"]);
+    // The cluster is also the default one, so a fallback to that would be noticed.
+    fs::create_dir(cluster.scratch().join(".keelfs")).unwrap();
+    let default = cluster.scratch().join(".keelfs/local");
+    std::os::unix::fs::symlink(cluster.dir(), &default).unwrap();
+    let elsewhere = cluster.scratch().join("client.toml");
+    fs::copy(cluster.dir().join("client.toml"), &elsewhere).unwrap();
+    for verb in ["status", "stop"] {
+        let said = refuse(cluster.command().env("KEELFS_CONFIG", &elsewhere).args(["local", verb]));
+        assert!(said.contains("KEELFS_CONFIG") && said.contains("--dir"), "{said}");
+    }
+    succeed(cluster.local("status").env("KEELFS_CONFIG", &elsewhere));
+    fs::remove_file(default).unwrap();
+
+    assert_eq!(cluster.ok(&["local", "status"]), succeed(&mut cluster.local("status")));
+    let stopped = cluster.ok(&["local", "stop"]);
+    assert!(stopped.starts_with("Stopped 2 nodes.") && stopped.contains("--dir"), "{stopped}");
+    assert_eq!(column(&cluster.nodes(), "pid"), json!([null, null]));
+}

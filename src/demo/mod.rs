@@ -12,7 +12,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use keelfs_client::Client;
 use tree::{File, Tree};
 
-use crate::local::{Cluster, Lifetime, Shape};
+use crate::local::{Lifetime, LocalCluster, StartOptions};
 use crate::output::{count, printable, say, size, table};
 use crate::{fs, signals};
 
@@ -39,7 +39,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         outcome = show(args.tree, folder.path()) => outcome,
         _ = interrupted => Err(anyhow::anyhow!("interrupted")),
     };
-    Cluster::kill_all(folder.path()).await?;
+    LocalCluster::kill_all(folder.path()).await?;
     folder.close().context("remove the cluster's folder")?;
     outcome?;
     Ok(say!("\nThe cluster is stopped and removed. For one that stays: keelfs local start")?)
@@ -51,8 +51,9 @@ async fn show(tree: Option<PathBuf>, folder: &Path) -> Result<()> {
     let (files, bytes) = (tree.files.len() as u64, tree.bytes());
 
     let started = Instant::now();
-    let shape = Shape { datanodes: Some(DATANODES), racks: Some(2), ..Shape::default() };
-    let (cluster, _) = Cluster::start(folder, &shape, Lifetime::Tethered).await?;
+    let options =
+        StartOptions { datanodes: Some(DATANODES), racks: Some(2), ..StartOptions::default() };
+    let (cluster, _) = LocalCluster::start(folder, &options, Lifetime::BoundToParent).await?;
     say!(
         "1. Started a NameNode and {DATANODES} DataNodes on 2 racks, each a process, in {:.2?}.",
         started.elapsed()

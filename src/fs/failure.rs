@@ -1,26 +1,32 @@
-//! What went wrong, in the words of an error line, and whether the command can go on.
+//! Failures: the text of an error line, advice on what to do next, and whether the command goes on.
 
 use std::fmt::{self, Display};
-use std::io::{self, Write};
+use std::io;
+use std::path::{Path, PathBuf};
 
-use keelfs_client::{Error, ErrorKind};
+use keelfs_client::{Error, ErrorKind, Status};
 use keelfs_proto::paths::HOMES;
 
-use super::place::Place;
+use super::pathname::Pathname;
 use crate::output::printable;
 
 pub(super) type Result<T, E = Failure> = std::result::Result<T, E>;
 
-// Scripts match on these, so they are the ones that `hdfs dfs` prints.
+// Scripts match on these reasons, so they are the ones that `hdfs dfs` prints. Advice goes after
+// a reason, and never replaces it.
 pub(super) const NOT_FOUND: &str = "No such file or directory";
 pub(super) const EXISTS: &str = "File exists";
 pub(super) const IS_DIRECTORY: &str = "Is a directory";
 pub(super) const NOT_DIRECTORY: &str = "Is not a directory";
-const NOT_EMPTY: &str = "Directory is not empty";
+pub(super) const NOT_EMPTY: &str = "Directory is not empty";
 
+/// An error line, which reads ``[`PATH': ]REASON[; ADVICE]``.
 #[derive(Debug)]
 pub(super) struct Failure {
-    text: String,
+    /// The path that failed, as the user would recognize it.
+    path: Option<PathBuf>,
+    reason: String,
+    advice: Option<String>,
     pub(super) severity: Severity,
 }
 
@@ -37,47 +43,75 @@ pub(super) enum Severity {
 }
 
 impl Failure {
-    pub(super) fn new(text: impl Display) -> Failure {
-        Failure { text: printable(text.to_string()), severity: Severity::Item }
+    pub(super) fn new(reason: impl Display) -> Failure {
+        let reason = printable(reason.to_string());
+        Failure { path: None, reason, advice: None, severity: Severity::Item }
     }
 
-    pub(super) fn usage(text: impl Display) -> Failure {
-        Failure::new(text).with(Severity::Usage)
+    pub(super) fn usage(reason: impl Display) -> Failure {
+        Failure::new(reason).with(Severity::Usage)
     }
 
-    pub(super) fn at(place: &Place, reason: impl Display) -> Failure {
-        let is_home = place.shown.as_os_str() == "." && place.path.starts_with(HOMES);
-        if is_home && reason.to_string() == NOT_FOUND {
-            let home = printable(&place.path);
-            return Failure::new(format!("`.': {NOT_FOUND}; `keelfs fs mkdir -p .` makes {home}"));
+    pub(super) fn at(pathname: &Pathname, reason: impl Display) -> Failure {
+        let failure = Failure { path: Some(pathname.shown.clone()), ..Failure::new(reason) };
+        if pathname.shown.as_os_str() == "." && pathname.path.starts_with(HOMES) {
+            let home = pathname.path.display();
+            return failure.advise(NOT_FOUND, format_args!("`keelfs fs mkdir -p .` makes {home}"));
         }
-        Failure::new(format_args!("`{}': {reason}", printable(&place.shown)))
+        failure
     }
 
     pub(super) fn with(self, severity: Severity) -> Failure {
         Failure { severity, ..self }
     }
+
+    /// Adds what to do next, if the failure has this `reason` and no advice yet.
+    pub(super) fn advise(mut self, reason: &str, advice: impl Display) -> Failure {
+        if self.is(reason) {
+            self.advice.get_or_insert_with(|| printable(advice.to_string()));
+        }
+        self
+    }
+
+    pub(super) fn is(&self, reason: &str) -> bool {
+        self.reason == reason
+    }
+
+    /// The path that does not exist, as it was shown, if that is the reason for the failure.
+    pub(super) fn missing_path(&self) -> Option<&Path> {
+        self.path.as_deref().filter(|_| self.is(NOT_FOUND))
+    }
 }
 
 impl Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
+        if let Some(path) = &self.path {
+            write!(f, "`{}': ", printable(path))?;
+        }
+        f.write_str(&self.reason)?;
+        self.advice.iter().try_for_each(|advice| write!(f, "; {advice}"))
     }
 }
 
-/// Writes an error line.
-pub(super) fn complain(command: &str, text: impl Display) {
-    // With standard error gone, the exit code is all that is left to tell.
-    let _ = io::stderr().write_all(format!("{command}: {text}\n").as_bytes());
+/// Turns the absence of a path from an error into `None`.
+pub(super) fn optional(
+    found: keelfs_client::Result<Status>,
+) -> keelfs_client::Result<Option<Status>> {
+    match found {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(None)
+        }
+        found => found.map(Some),
+    }
 }
 
 /// Names the path that an error is about.
 pub(super) trait At<T> {
-    fn at(self, place: &Place) -> Result<T>;
+    fn at(self, pathname: &Pathname) -> Result<T>;
 }
 
 impl<T> At<T> for keelfs_client::Result<T> {
-    fn at(self, place: &Place) -> Result<T> {
+    fn at(self, pathname: &Pathname) -> Result<T> {
         use ErrorKind::*;
         self.map_err(|error| {
             let severity = match error.kind() {
@@ -86,13 +120,13 @@ impl<T> At<T> for keelfs_client::Result<T> {
                 }
                 _ => Severity::Item,
             };
-            Failure::at(place, reason(&error)).with(severity)
+            Failure::at(pathname, reason(&error)).with(severity)
         })
     }
 }
 
 impl<T> At<T> for io::Result<T> {
-    fn at(self, place: &Place) -> Result<T> {
+    fn at(self, pathname: &Pathname) -> Result<T> {
         use io::ErrorKind::*;
         self.map_err(|error| {
             let severity = match error.kind() {
@@ -102,14 +136,15 @@ impl<T> At<T> for io::Result<T> {
             };
             let text = error.to_string();
             let reason = text.split_once(" (os error").map_or(&*text, |(reason, _)| reason);
-            Failure::at(place, reason).with(severity)
+            Failure::at(pathname, reason).with(severity)
         })
     }
 }
 
-/// For a read of a file's bytes: a block that is out of reach says nothing about other files.
-pub(super) fn reading<T>(outcome: keelfs_client::Result<T>, place: &Place) -> Result<T> {
-    outcome.at(place).map_err(|failure| failure.with(Severity::Item))
+/// Like [`At::at`], for a read of a file's bytes. A block that cannot be reached says nothing about
+/// other files, so the command goes on.
+pub(super) fn reading<T>(outcome: keelfs_client::Result<T>, pathname: &Pathname) -> Result<T> {
+    outcome.at(pathname).map_err(|failure| failure.with(Severity::Item))
 }
 
 /// The message of `error` without the operation and the quoted path in front of it.
@@ -135,7 +170,8 @@ mod tests {
     use super::*;
 
     fn line(kind: ErrorKind, message: &str) -> (String, Severity) {
-        let failure = Err::<(), _>(Error::new(kind, message)).at(&Place::local("a\n")).unwrap_err();
+        let failure =
+            Err::<(), _>(Error::new(kind, message)).at(&Pathname::local("a\n")).unwrap_err();
         (failure.to_string(), failure.severity)
     }
 
@@ -144,6 +180,13 @@ mod tests {
         let (text, severity) = line(ErrorKind::Busy, r#"append to "/\": a": it has a writer"#);
         assert_eq!((&*text, severity), (r"`a\n': it has a writer", Severity::Item));
         assert_eq!(line(ErrorKind::NotFound, "gone").0, r"`a\n': No such file or directory");
+    }
+
+    #[test]
+    fn advice_follows_only_its_own_reason() {
+        let exists = Failure::at(&Pathname::local("a"), EXISTS);
+        let advised = exists.advise(NOT_FOUND, "add -p").advise(EXISTS, "add -f");
+        assert_eq!(advised.advise(EXISTS, "later").to_string(), "`a': File exists; add -f");
     }
 
     #[test]

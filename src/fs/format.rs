@@ -9,7 +9,7 @@ use jiff::tz::TimeZone;
 use keelfs_client::FileKind;
 use serde_json::{Value, json};
 
-use super::place::Entry;
+use super::pathname::Entry;
 
 /// In full, or for people as in `1.5 K`. A whole number of units has no decimal.
 pub(super) fn size(bytes: u64, human: bool) -> String {

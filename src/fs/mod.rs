@@ -1,19 +1,27 @@
 //! `keelfs fs`: the file shell, with the flags, columns and exit codes of `hdfs dfs`.
 //!
-//! This module runs one command line from start to end. `commands` holds what each command does,
-//! and `transfer` moves the bytes.
+//! The flags of the GNU tools are accepted too, wherever `hdfs dfs` gives them no other meaning.
+//!
+//! This module runs one command line from start to end. `syntax` parses the line, `commands` holds
+//! what each command does, `shell` is what the commands work with, and `transfer` copies trees.
 
 mod commands;
+mod excerpt;
 mod expand;
 mod failure;
+mod find_expression;
 mod format;
+mod home_advice;
 mod mode;
-mod place;
+mod pathname;
 mod printer;
+mod real_usage;
+mod reporter;
 mod shell;
 mod syntax;
 mod transfer;
 mod uri;
+mod uri_check;
 mod walk;
 
 use std::ffi::OsString;
@@ -23,14 +31,16 @@ use std::time::Duration;
 
 use failure::{Failure, Result, Severity};
 use keelfs_client::Config;
+use printer::Printer;
+use reporter::Reporter;
 use shell::Shell;
-use syntax::{Call, Request};
+use syntax::{ParsedArgs, Request};
 pub(crate) use transfer::upload_tree;
 
 use crate::signals::stop_requested;
 
-/// Nothing that was acknowledged depends on tidying up, so a dead cluster or disk may not hold
-/// back the exit for longer than this.
+/// How long the exit waits for the session to close and for temporary files to be removed. No
+/// acknowledged write depends on either, so a dead cluster or disk is not waited for any longer.
 const TIDYING_MAX: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
@@ -52,27 +62,34 @@ pub(crate) fn describe(fs: clap::Command) -> clap::Command {
 pub(crate) async fn run(args: Args, config: impl FnOnce() -> anyhow::Result<Config>) -> ExitCode {
     ExitCode::from(match syntax::parse(commands::ALL, args.words) {
         Ok(Request::Help(text)) => u8::from(writeln!(io::stdout(), "{text}").is_err()),
-        Ok(Request::Run(mut call)) => execute(&mut call, config)
+        Ok(Request::Run(mut parsed)) => execute(&mut parsed, config)
             .await
-            .unwrap_or_else(|failure| end(Some(call.command), &failure)),
+            .unwrap_or_else(|failure| end(Some(parsed.command), &failure)),
         Err((command, failure)) => end(command, &failure),
     })
 }
 
-async fn execute(call: &mut Call, config: impl FnOnce() -> anyhow::Result<Config>) -> Result<u8> {
-    uri::check_schemes(call)?;
+async fn execute(
+    args: &mut ParsedArgs,
+    config: impl FnOnce() -> anyhow::Result<Config>,
+) -> Result<u8> {
+    uri_check::check_schemes(args)?;
     let config = config().map_err(|error| Failure::new(format!("{error:#}")))?;
-    let config = call.umask.into_iter().fold(config, Config::with_umask);
-    let shell = Shell::connect(config, call).await?;
-    uri::check_authorities(call, &keelfs_client::internal::addresses(&shell.config)).await?;
+    let config = args.umask.into_iter().fold(config, Config::with_umask);
+    let printer = Printer::new(args.has("--json"), args.has("-q"))?;
+    let shell = Shell::connect(config, printer, Reporter::new(args.command.name)).await?;
+    uri_check::check_authorities(args, &keelfs_client::internal::addresses(&shell.config)).await?;
     let stop = stop_requested().map_err(Failure::new)?;
     let work = async {
-        let outcome = (call.command.run)(&shell, call).await;
+        let outcome = (args.command.run)(&shell, args).await;
         // What was found before a failure is still printed, and the JSON is still closed.
-        outcome.and(shell.printer.finish().await)
+        let outcome = outcome.and(shell.printer.finish().await);
+        shell.check(outcome)?;
+        home_advice::explain_missing_operands(&shell, args).await;
+        Ok::<_, Failure>(())
     };
     let outcome = tokio::select! {
-        outcome = work => outcome.map(|()| u8::from(shell.has_failed())),
+        outcome = work => outcome.map(|()| u8::from(shell.reporter.has_failed())),
         signal = stop => Ok(128 + signal),
     };
     let tidy = async { tokio::join!(shell.client.close(), transfer::drafts_gone()) };
@@ -83,12 +100,12 @@ async fn execute(call: &mut Call, config: impl FnOnce() -> anyhow::Result<Config
 
 /// Shows the failure that ended a command, and returns the exit code.
 fn end(command: Option<&syntax::Command>, failure: &Failure) -> u8 {
-    let name = command.map_or("fs", |command| command.name);
+    let reporter = Reporter::new(command.map_or("fs", |command| command.name));
     if failure.severity == Severity::Usage {
         let hint = command.map_or("`keelfs fs help` lists the commands.".into(), |c| c.usage());
-        failure::complain(name, format_args!("{failure}\n{hint}"));
+        reporter.warn(format_args!("{failure}\n{hint}"));
     } else if failure.severity != Severity::ClosedPipe {
-        failure::complain(name, failure);
+        reporter.warn(failure);
     }
     match failure.severity {
         Severity::Usage => 255,

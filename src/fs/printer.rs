@@ -9,7 +9,7 @@ use tokio::sync::Mutex;
 
 use super::failure::{Result, Severity};
 use super::format::with_path;
-use super::place::Place;
+use super::pathname::Pathname;
 use super::transfer::Output;
 use crate::output::printable;
 
@@ -39,15 +39,15 @@ impl Printer {
         Ok(Printer { json, terminal, escape: escape || terminal, state: Mutex::new(state) })
     }
 
-    /// A row about `place`: the pieces of `text` joined, or `json` with the absolute path added.
+    /// A row about `pathname`: the pieces of `text` joined, or `json` with the absolute path added.
     pub(super) fn row<const N: usize>(
         &self,
-        place: &Place,
+        pathname: &Pathname,
         text: [&dyn Piece; N],
         json: impl FnOnce() -> Value,
     ) -> Row {
         if self.json {
-            return Row(with_path(json(), "path", &place.path).to_string().into());
+            return Row(with_path(json(), "path", &pathname.path).to_string().into());
         }
         let mut line = Vec::new();
         text.iter().for_each(|piece| piece.add_to(&mut line, self.escape));
@@ -123,7 +123,7 @@ impl Piece for &Path {
     }
 }
 
-impl Piece for Place {
+impl Piece for Pathname {
     fn add_to(&self, line: &mut Vec<u8>, escape: bool) {
         self.shown.as_path().add_to(line, escape);
     }

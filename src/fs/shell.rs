@@ -1,6 +1,6 @@
-//! What every command works with: the client, the output, and the record of failures.
+//! What every command works with: the client, the output, the error lines, and ways to visit the
+//! entries that arguments name.
 
-use std::cell::Cell;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
@@ -8,81 +8,73 @@ use futures::{StreamExt, stream};
 use keelfs_client::{Client, Config};
 use keelfs_proto::paths;
 
-use super::expand::expand;
-use super::failure::{self, At, Failure, NOT_FOUND, Result, Severity};
-use super::place::{Entry, Place};
+use super::expand::{Scope, expand};
+use super::failure::{At, Failure, NOT_DIRECTORY, NOT_FOUND, Result};
+use super::pathname::{Entry, Pathname};
 use super::printer::{Printer, Row};
-use super::syntax::Call;
+use super::reporter::Reporter;
 use super::walk::Walk;
 
-/// Changes that are in flight together share a round of the NameNodes' log.
+/// Changes that are in flight together are committed to the edit log in one batch.
 const ENTRIES_AT_ONCE: usize = 64;
 
 pub(super) struct Shell {
     pub(super) client: Client,
     pub(super) config: Config,
     pub(super) printer: Printer,
-    command: &'static str,
-    home: PathBuf,
-    failed: Cell<bool>,
+    pub(super) reporter: Reporter,
+    /// Where relative paths start.
+    pub(super) home: PathBuf,
 }
 
-/// What a command does to one entry, and the row that it has to print for it.
-pub(super) trait Work: AsyncFn(Entry) -> Result<Option<Row>> {}
-impl<F: AsyncFn(Entry) -> Result<Option<Row>>> Work for F {}
+/// What a command does to one entry. The action returns the row to print for that entry, if any.
+pub(super) trait Action: AsyncFn(Entry) -> Result<Option<Row>> {}
+impl<F: AsyncFn(Entry) -> Result<Option<Row>>> Action for F {}
 
 impl Shell {
-    pub(super) async fn connect(config: Config, call: &Call) -> Result<Shell> {
-        let printer = Printer::new(call.has("--json"), call.has("-q"))?;
+    pub(super) async fn connect(
+        config: Config,
+        printer: Printer,
+        reporter: Reporter,
+    ) -> Result<Shell> {
         let client = Client::connect(config.clone()).await.map_err(Failure::new)?;
         let home = paths::home(client.user());
-        Ok(Shell {
-            client,
-            config,
-            printer,
-            command: call.command.name,
-            home,
-            failed: false.into(),
-        })
+        Ok(Shell { client, config, printer, reporter, home })
     }
 
-    /// Where an argument points if it is taken as typed.
-    pub(super) fn place(&self, argument: impl AsRef<Path>) -> Place {
-        Place::remote(&self.home, argument)
+    /// Where an argument points if it is taken as typed, and not as a glob.
+    pub(super) fn pathname(&self, argument: impl AsRef<Path>) -> Pathname {
+        Pathname::remote(&self.home, argument)
     }
 
-    /// Shows a failure of one path and lets the command go on. Any other is handed back.
-    pub(super) fn report(&self, failure: Failure) -> Result<()> {
-        if failure.severity != Severity::Item {
-            return Err(failure);
-        }
-        self.warn(&failure);
-        self.fail();
-        Ok(())
-    }
-
-    /// The value, or `None` once the failure has been [reported](Shell::report).
+    /// Short for [`Reporter::check`].
     pub(super) fn check<T>(&self, outcome: Result<T>) -> Result<Option<T>> {
-        outcome.map(Some).or_else(|failure| self.report(failure).map(|()| None))
+        self.reporter.check(outcome)
     }
 
-    /// Shows something that does not change the exit code.
-    pub(super) fn warn(&self, notice: &Failure) {
-        failure::complain(self.command, notice);
+    pub(super) fn walk(&self, directory: Pathname) -> Walk<'_> {
+        Walk::new(&self.client, &self.reporter, directory)
     }
 
-    pub(super) fn fail(&self) {
-        self.failed.set(true);
+    /// The entries that an argument names, which may be none.
+    pub(super) async fn expand(&self, argument: &OsStr) -> Result<Vec<Entry>> {
+        let scope = Scope { client: &self.client, reporter: &self.reporter, home: &self.home };
+        expand(&scope, argument).await
     }
 
-    pub(super) fn has_failed(&self) -> bool {
-        self.failed.get()
+    /// Like [`Shell::expand`], for commands that say nothing of missing paths. To these, `file/`
+    /// names nothing and is not an error.
+    pub(super) async fn expand_quietly(&self, argument: &OsStr) -> Result<Vec<Entry>> {
+        match self.expand(argument).await {
+            Err(failure) if failure.is(NOT_DIRECTORY) => Ok(Vec::new()),
+            entries => entries,
+        }
     }
 
-    /// What an argument names. If that is nothing, the user has been told.
+    /// The entries that an argument names. If there are none, a failure has been reported.
     pub(super) async fn entries(&self, argument: &OsStr) -> Result<Vec<Entry>> {
-        let entries = expand(self, argument).await.and_then(|entries| match entries.is_empty() {
-            true => Err(Failure::at(&self.place(argument), NOT_FOUND)),
+        let entries = self.expand(argument).await.and_then(|entries| match entries.is_empty() {
+            true => Err(Failure::at(&self.pathname(argument), NOT_FOUND)),
             false => Ok(entries),
         });
         Ok(self.check(entries)?.unwrap_or_default())
@@ -99,14 +91,15 @@ impl Shell {
     /// The entry with the attributes of what it leads to, if it is a symbolic link.
     pub(super) async fn follow(&self, mut entry: Entry) -> Result<Entry> {
         if entry.status.symlink.is_some() {
-            entry.status = self.client.stat(&entry.place.path).await.at(&entry.place)?;
+            entry.status = self.client.stat(&entry.pathname.path).await.at(&entry.pathname)?;
         }
         Ok(entry)
     }
 
     /// Works on many entries at once, and prints their rows and failures in order.
-    pub(super) async fn apply(&self, entries: Vec<Entry>, work: &impl Work) -> Result<()> {
-        let mut outcomes = stream::iter(entries).map(|entry| work(entry)).buffered(ENTRIES_AT_ONCE);
+    pub(super) async fn apply(&self, entries: Vec<Entry>, action: &impl Action) -> Result<()> {
+        let mut outcomes =
+            stream::iter(entries).map(|entry| action(entry)).buffered(ENTRIES_AT_ONCE);
         while let Some(outcome) = outcomes.next().await {
             if let Some(row) = self.check(outcome)?.flatten() {
                 self.printer.print(row).await?;
@@ -115,26 +108,28 @@ impl Shell {
         Ok(())
     }
 
-    /// Works on what the arguments name. They take turns, since one may depend on the one before.
-    pub(super) async fn for_each(&self, arguments: &[OsString], work: impl Work) -> Result<()> {
+    /// Works on what the arguments name. Each argument is finished before the next is expanded,
+    /// since in `rmdir a/b a` the second depends on the first.
+    pub(super) async fn for_each(&self, arguments: &[OsString], action: impl Action) -> Result<()> {
         for argument in arguments {
-            self.apply(self.entries(argument).await?, &work).await?;
+            self.apply(self.entries(argument).await?, &action).await?;
         }
         Ok(())
     }
 
-    /// Works on what the arguments lead to, and with `trees` on all that is beneath. It follows the links
-    /// that the user names, but none that is met in a tree.
+    /// Works on what the arguments lead to, and with `trees` on all that is beneath. A link that
+    /// the user names is followed, but a link inside a tree is not.
     pub(super) async fn for_each_followed(
         &self,
         arguments: &[OsString],
         trees: bool,
-        work: impl Work,
+        action: impl Action,
     ) -> Result<()> {
         match trees {
-            true => self.for_each_in_trees(arguments, work).await,
+            true => self.for_each_in_trees(arguments, action).await,
             false => {
-                self.for_each(arguments, async |entry| work(self.follow(entry).await?).await).await
+                self.for_each(arguments, async |entry| action(self.follow(entry).await?).await)
+                    .await
             }
         }
     }
@@ -143,33 +138,33 @@ impl Shell {
     pub(super) async fn for_each_in_trees(
         &self,
         arguments: &[OsString],
-        work: impl Work,
+        action: impl Action,
     ) -> Result<()> {
         for argument in arguments {
             let mut files = Vec::new();
             for entry in self.entries(argument).await? {
                 match self.check(self.follow(entry).await)? {
                     Some(top) if top.status.is_dir() => {
-                        self.apply(std::mem::take(&mut files), &work).await?;
-                        self.apply_to_tree(top, &work).await?;
+                        self.apply(std::mem::take(&mut files), &action).await?;
+                        self.apply_to_tree(top, &action).await?;
                     }
                     file => files.extend(file),
                 }
             }
-            self.apply(files, &work).await?;
+            self.apply(files, &action).await?;
         }
         Ok(())
     }
 
     /// Works on `top`, and then on all that is beneath it. A directory is listed only after the
     /// work on it, which may be what makes it readable.
-    pub(super) async fn apply_to_tree(&self, top: Entry, work: &impl Work) -> Result<()> {
-        let mut walk = top.status.is_dir().then(|| Walk::new(top.place.clone()).recursive(true));
-        self.apply(vec![top], work).await?;
+    pub(super) async fn apply_to_tree(&self, top: Entry, action: &impl Action) -> Result<()> {
+        let mut walk = top.status.is_dir().then(|| self.walk(top.pathname.clone()).recursive(true));
+        self.apply(vec![top], action).await?;
         while let Some(walk) = &mut walk
-            && let Some(entries) = walk.next(self, |_| ()).await?
+            && let Some(entries) = walk.next().await?
         {
-            self.apply(entries, work).await?;
+            self.apply(entries, action).await?;
         }
         Ok(())
     }

@@ -1,6 +1,12 @@
 //! The grammar of a command line, and the help that describes it.
 //!
-//! Hadoop's flags are whole words after one dash, such as `-skipTrash`, which clap cannot parse.
+//! Two traditions meet here, and clap can parse only the second. Hadoop's flags are whole words
+//! after one dash, such as `-skipTrash`. Unix's are letters that can be clustered, as in `-rf`.
+//!
+//! A word is first looked up whole, so `getmerge -nl` is always Hadoop's flag. Only a word that is
+//! not a flag is read as a cluster, and then every letter must be a flag of the command. A
+//! misspelling such as `rm -skiptrash` is therefore refused, and none of its letters takes effect.
+//! As with `getopt`, a letter that takes a value ends the cluster: `tail -fn5` is `-f -n 5`.
 
 use std::ffi::{OsStr, OsString};
 use std::fmt::Write;
@@ -21,8 +27,10 @@ pub(super) type Flag = (&'static str, &'static str);
 
 pub(super) const JSON: Flag = ("--json", "Print JSON");
 pub(super) const HUMAN: Flag = ("-h", "Show sizes as 1.5 K, 2 M and so on");
-/// The one flag that is not a whole word. It is parsed as `-p`, with its letters as the value.
+/// Hadoop's `-p`, which may be followed by letters. It is parsed as `-p` with those as its value.
 pub(super) const LETTERED_P: &str = "-p[topax]";
+/// A bare count, as in `head -5`. It is parsed as `-n` with the count as its value.
+pub(super) const BARE_COUNT: &str = "-COUNT";
 pub(super) const MANY: usize = usize::MAX;
 
 /// The one `-D` setting that every command takes.
@@ -34,21 +42,21 @@ pub(super) struct Command {
     pub(super) flags: &'static [Flag],
     /// The operands as help shows them, and how many there may be.
     pub(super) operands: (&'static str, RangeInclusive<usize>),
-    pub(super) run: for<'a> fn(&'a Shell, &'a Call) -> LocalBoxFuture<'a, Result<()>>,
+    pub(super) run: for<'a> fn(&'a Shell, &'a ParsedArgs) -> LocalBoxFuture<'a, Result<()>>,
 }
 
 pub(super) enum Request {
     Help(String),
-    Run(Call),
+    Run(ParsedArgs),
 }
 
 /// A command with its arguments.
-pub(super) struct Call {
+pub(super) struct ParsedArgs {
     pub(super) command: &'static Command,
     /// In the order given. The value is empty for a flag that takes none.
     pub(super) flags: Vec<(&'static str, OsString)>,
     pub(super) operands: Vec<OsString>,
-    /// It takes the place of the process's.
+    /// The umask from `-D`, which overrides the process's.
     pub(super) umask: Option<u32>,
 }
 
@@ -106,7 +114,8 @@ impl Command {
         format!("Usage: keelfs fs {} {flags}{}", self.name, self.operands.0)
     }
 
-    /// Each flag passes for a value of an argument.
+    /// The command for completions and manual pages. clap has no flags such as `-skipTrash`, so
+    /// each flag is described as a possible value of an argument.
     pub(super) fn describe(&self) -> clap::Command {
         let value = |(flag, about): &Flag| {
             let name = flag.split([' ', '[']).next().unwrap_or(flag);
@@ -116,7 +125,10 @@ impl Command {
                 format!("{flag}: {about}")
             })
         };
-        let flags = Arg::new("FLAG").value_parser(Vec::from_iter(self.flags.iter().map(value)));
+        // Neither a count nor an operator such as `(` is a word to complete.
+        let words =
+            self.flags.iter().filter(|(flag, _)| flag.starts_with('-') && *flag != BARE_COUNT);
+        let flags = Arg::new("FLAG").value_parser(Vec::from_iter(words.map(value)));
         let operands = Arg::new("operands")
             .value_name(self.operands.0)
             .num_args(0..)
@@ -138,63 +150,97 @@ impl Command {
     }
 
     fn parse(&'static self, words: Vec<OsString>) -> Result<Request> {
-        let mut call = Call { command: self, flags: Vec::new(), operands: Vec::new(), umask: None };
+        let mut args =
+            ParsedArgs { command: self, flags: Vec::new(), operands: Vec::new(), umask: None };
         let mut words = words.into_iter().peekable();
         while let Some(word) = words.next() {
             let (name, attached) = match word.as_bytes() {
                 b"--" => break,
                 b"--help" => return Ok(Request::Help(self.help())),
                 [b'-', b'D', setting @ ..] if !setting.is_empty() => ("-D".as_ref(), Some(setting)),
-                [b'-', b'p', letters @ ..]
-                    if self.flag(LETTERED_P.as_ref()).is_some()
-                        && letters.iter().all(|letter| b"topax".contains(letter)) =>
-                {
-                    call.flags.push(("-p", OsStr::from_bytes(letters).to_owned()));
-                    continue;
-                }
                 _ => (&*word, None),
             };
             let setting = attached.or_else(|| words.peek().map(|next| next.as_bytes()));
             if name == "-D"
                 && let Some(octal) = setting.and_then(|setting| setting.strip_prefix(UMASK_SETTING))
             {
-                call.umask = Some(parse_umask(octal)?);
+                args.umask = Some(parse_umask(octal)?);
                 words.next_if(|_| attached.is_none());
                 continue;
             }
-            match self.flag(name) {
-                Some((flag, false)) => call.flags.push((flag, OsString::new())),
-                Some((flag, true)) => {
-                    let attached = attached.map(|value| OsStr::from_bytes(value).to_owned());
-                    let missing = || Failure::usage(format!("{flag} needs a value"));
-                    call.flags.push((flag, attached.or_else(|| words.next()).ok_or_else(missing)?));
+            let flags = match self.flag(name) {
+                Some((flag, true)) => Some(vec![(flag, attached.map(OsStr::from_bytes))]),
+                Some((flag, false)) => Some(vec![(flag, Some(OsStr::new("")))]),
+                None => self.split_cluster(word.as_bytes()),
+            };
+            match flags {
+                Some(flags) => {
+                    for (flag, value) in flags {
+                        let value = value.map(OsStr::to_owned).or_else(|| words.next());
+                        let missing = || Failure::usage(format!("{flag} needs a value"));
+                        args.flags.push((flag, value.ok_or_else(missing)?));
+                    }
                 }
-                None if call.takes_as_operand(&word) => call.operands.push(word),
+                None if args.takes_as_operand(&word) => args.operands.push(word.clone()),
                 None if word.as_bytes().starts_with(b"--config") => {
                     return Err(Failure::usage("--config goes in front of the command"));
                 }
-                None => return Err(Failure::usage(format!("Illegal option {}", printable(word)))),
+                None => return Err(Failure::usage(format!("Illegal option {}", printable(&word)))),
             }
         }
-        call.operands.extend(words);
-        call.check_operands()?;
-        Ok(Request::Run(call))
+        args.operands.extend(words);
+        args.check_operands()?;
+        Ok(Request::Run(args))
+    }
+
+    /// The flags in a word such as `-rf` or `-n5`, each with its value. The value is empty for a
+    /// flag that takes none, and `None` if it is the next word. Returns `None` unless every letter
+    /// is understood.
+    fn split_cluster<'w>(&self, word: &'w [u8]) -> Option<Vec<(&'static str, Option<&'w OsStr>)>> {
+        let offers = |name: &str| self.flags.iter().any(|(flag, _)| *flag == name);
+        let mut letters = word.strip_prefix(b"-").filter(|letters| !letters.is_empty())?;
+        if offers(BARE_COUNT) && letters.iter().all(u8::is_ascii_digit) {
+            return Some(vec![("-n", Some(OsStr::from_bytes(letters)))]);
+        }
+        let mut flags = Vec::new();
+        while let [letter, rest @ ..] = letters {
+            let (flag, takes_value) = match letter {
+                b'p' if offers(LETTERED_P) => {
+                    ("-p", !rest.is_empty() && rest.iter().all(|next| b"topax".contains(next)))
+                }
+                _ => self.flag(OsStr::from_bytes(&[b'-', *letter]))?,
+            };
+            if takes_value {
+                flags.push((flag, (!rest.is_empty()).then(|| OsStr::from_bytes(rest))));
+                break;
+            }
+            flags.push((flag, Some(OsStr::new(""))));
+            letters = rest;
+        }
+        Some(flags)
     }
 
     /// The flag called `word`, and whether it takes a value.
     fn flag(&self, word: &OsStr) -> Option<(&'static str, bool)> {
         let split = |(flag, _): &Flag| flag.split_once(' ').map_or((*flag, false), |f| (f.0, true));
-        self.flags.iter().map(split).find(|(name, _)| word == *name)
+        let is_literal = |name: &str| name != LETTERED_P && name != BARE_COUNT;
+        self.flags.iter().map(split).find(|(name, _)| word == *name && is_literal(name))
     }
 }
 
-impl Call {
+impl ParsedArgs {
     pub(super) fn has(&self, flag: &str) -> bool {
         self.values(flag).next().is_some()
     }
 
     pub(super) fn values(&self, flag: &str) -> impl Iterator<Item = &OsStr> {
         self.flags.iter().filter(move |(name, _)| *name == flag).map(|(_, value)| &**value)
+    }
+
+    /// Of flags that override each other, the one that was given last, with its value.
+    pub(super) fn last_of(&self, rivals: &[&str]) -> Option<(&'static str, &OsStr)> {
+        let (flag, value) = self.flags.iter().rfind(|(flag, _)| rivals.contains(flag))?;
+        Some((*flag, value.as_os_str()))
     }
 
     /// The last value of `flag`, which must be a number.
@@ -225,7 +271,8 @@ impl Call {
         }
     }
 
-    /// A mode such as `-w` looks like a flag.
+    /// Whether a word that is not a flag is an operand. It may start with a dash only if it is `-`
+    /// or a mode, as in `chmod -w`.
     fn takes_as_operand(&self, word: &OsStr) -> bool {
         let is_mode = self.command.operands.0.starts_with("MODE") && self.operands.is_empty();
         is_mode || word == "-" || !word.as_bytes().starts_with(b"-")
@@ -250,50 +297,4 @@ impl Call {
 pub(super) fn number<T: FromStr>(what: &str, word: &OsStr) -> Result<T> {
     let invalid = || Failure::usage(format!("`{}' is not valid for {what}", printable(word)));
     word.to_str().and_then(|word| word.parse().ok()).ok_or_else(invalid)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::fs::commands::ALL;
-
-    /// The line as it was understood: the command, its flags, a bar and its operands.
-    fn read(line: &str) -> String {
-        match parse(ALL, line.split(' ').map(OsString::from).collect()) {
-            Ok(Request::Run(Call { command, flags, operands, .. })) => {
-                let flags = flags.iter().map(|(flag, value)| format!("{flag}{}", value.display()));
-                let (flags, operands) = (flags.collect::<String>(), operands.join(" ".as_ref()));
-                format!("{} {flags}|{}", command.name, operands.display())
-            }
-            Ok(Request::Help(text)) => text,
-            Err((_, failure)) => failure.to_string(),
-        }
-    }
-
-    #[test]
-    fn flags_are_whole_words_anywhere_before_two_dashes() {
-        assert_eq!(read("-rm -r a -skipTrash -- -f"), "rm -r-skipTrash|a -f");
-        assert_eq!(read("put -t 3 - a"), "put -t3|- a");
-        assert_eq!(read("cp -pax -p a b"), "cp -pax-p|a b");
-        assert_eq!(read("chmod -R -w a"), "chmod -R|-w a");
-        assert_eq!(read("-D a=1 -Db=2 -put a"), "put -Da=1-Db=2|a");
-    }
-
-    #[test]
-    fn what_is_not_understood_is_refused() {
-        assert_eq!(read("rm -rf a"), "Illegal option -rf");
-        assert_eq!(read("-Da=1 ls"), "Illegal option -Da=1");
-        assert_eq!(read("-D"), "No command");
-        assert_eq!(read("-frob"), "-frob: Unknown command");
-        assert_eq!(read("find a -name"), "-name needs a value");
-        assert_eq!(read("mv a"), "Not enough arguments: expected 2 but got 1");
-        assert_eq!(read("head a b"), "Too many arguments: expected 1 but got 2");
-        assert_eq!(read("rm -r "), "An argument is empty");
-    }
-
-    #[test]
-    fn help_has_two_spellings() {
-        assert_eq!(read("help -mkdir"), read("mkdir --help"));
-        assert!(read("help mkdir").contains("Usage: keelfs fs mkdir [-p] PATH..."));
-    }
 }

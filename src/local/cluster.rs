@@ -11,26 +11,25 @@ use keelfs_proto::settings::LOCAL_PLAN_FILE;
 use rustix::process::Signal;
 use tokio::time::sleep;
 
-use super::plan::{Node, Plan, Role, Shape};
+use super::plan::{NodeSpec, Plan, Role, StartOptions};
 use super::ports::Claims;
-use super::process::{Lifetime, Process};
+use super::process::{Lifetime, NodeProcess, POLL_INTERVAL};
 use super::{ready, regrow};
 use crate::config::{self, CA_FILE, CERTIFICATE_FILE, CLIENT_FILE, KEY_FILE, SECRET_FILE};
 use crate::init::Authority;
 use crate::output::shell_word;
 
-pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// How long a node has to obey a signal.
 const STOP_TIMEOUT: Duration = Duration::from_secs(15);
 
-pub(crate) struct Cluster {
+pub(crate) struct LocalCluster {
     dir: PathBuf,
     pub(super) plan: Plan,
 }
 
-impl Cluster {
+impl LocalCluster {
     /// The cluster in `dir`, whether or not it runs.
-    pub(super) fn open(dir: &Path) -> Result<Cluster> {
+    pub(super) fn open(dir: &Path) -> Result<LocalCluster> {
         Self::find(dir)?.with_context(|| {
             format!(
                 "there is no local cluster in {}; `keelfs local start` makes one",
@@ -43,26 +42,28 @@ impl Cluster {
     /// Returns the report that showed it ready.
     pub(crate) async fn start(
         dir: &Path,
-        shape: &Shape,
+        options: &StartOptions,
         lifetime: Lifetime,
-    ) -> Result<(Cluster, ClusterReport)> {
+    ) -> Result<(LocalCluster, ClusterReport)> {
         let here = std::env::current_dir().context("find the current directory")?;
         if !dir.exists() {
             // Bad flags should leave no folder behind.
-            Plan::revise(None, shape, &here, |_| Ok(0))?.settings.check_topology_files()?;
+            Plan::revise(None, options, &here, |_| Ok(0))?.settings.check_topology_files()?;
         }
         config::create_private_dir(dir)?;
         let _lock = lock(dir).await?;
         let old = Self::find(dir)?;
-        old.as_ref().map_or(Ok(()), Cluster::check_namespace)?;
+        old.as_ref().map_or(Ok(()), LocalCluster::check_namespace)?;
         let mut claims = Claims::default();
         let old_plan = old.as_ref().map(|old| &old.plan);
-        let plan = Plan::revise(old_plan, shape, &here, |had| claims.free_port(had))?;
+        let plan = Plan::revise(old_plan, options, &here, |had| claims.free_port(had))?;
         plan.settings.check_topology_files()?;
         plan.settings.check_health_script()?;
-        let mut cluster = Cluster { dir: dir.into(), plan };
+        let mut cluster = LocalCluster { dir: dir.into(), plan };
         cluster.write_files(old.as_ref())?;
-        let report = ready::bring_up(&cluster, lifetime).await?;
+        let nodes = cluster.plan.nodes().into_iter();
+        let nodes = nodes.map(|node| (cluster.process(&node), node)).collect();
+        let report = ready::bring_up(cluster.client_config()?, nodes, lifetime).await?;
         if let Some(lowered) = cluster.plan.lowered_replication.take() {
             // The plan remembers this until it is done, so an interrupted start goes on with it.
             regrow::raise_replication(cluster.client_config()?, lowered).await?;
@@ -77,7 +78,7 @@ impl Cluster {
         let nodes = self.running()?;
         for node in &nodes {
             self.process(node).signal(Signal::TERM)?;
-            // A frozen node must run to act on it.
+            // A node that was sent SIGSTOP must be resumed before it can handle SIGTERM.
             self.process(node).signal(Signal::CONT)?;
         }
         let deadline = Instant::now() + STOP_TIMEOUT;
@@ -117,18 +118,18 @@ impl Cluster {
         self.dir.join(CLIENT_FILE)
     }
 
-    pub(super) fn process(&self, node: &Node) -> Process {
-        Process { dir: self.dir.join(&node.name) }
+    pub(super) fn process(&self, node: &NodeSpec) -> NodeProcess {
+        NodeProcess { dir: self.dir.join(&node.name) }
     }
 
-    fn find(dir: &Path) -> Result<Option<Cluster>> {
+    fn find(dir: &Path) -> Result<Option<LocalCluster>> {
         let path = dir.join(LOCAL_PLAN_FILE);
         let find = || path.try_exists()?.then(|| Plan::read(&path)).transpose();
         let plan = find().with_context(|| path.display().to_string())?;
-        Ok(plan.map(|plan| Cluster { dir: dir.into(), plan }))
+        Ok(plan.map(|plan| LocalCluster { dir: dir.into(), plan }))
     }
 
-    fn running(&self) -> Result<Vec<Node>> {
+    fn running(&self) -> Result<Vec<NodeSpec>> {
         let mut running = Vec::new();
         for node in self.plan.nodes() {
             if self.process(&node).pid()?.is_some() {
@@ -138,7 +139,7 @@ impl Cluster {
         Ok(running)
     }
 
-    async fn is_down_by(&self, node: &Node, deadline: Instant) -> Result<bool> {
+    async fn is_down_by(&self, node: &NodeSpec, deadline: Instant) -> Result<bool> {
         while self.process(node).pid()?.is_some() {
             if Instant::now() > deadline {
                 return Ok(false);
@@ -154,7 +155,7 @@ impl Cluster {
     }
 
     /// Writes what is missing or out of date, so an interrupted start can be run again.
-    fn write_files(&self, old: Option<&Cluster>) -> Result<()> {
+    fn write_files(&self, old: Option<&LocalCluster>) -> Result<()> {
         match old {
             None => self.check_vacant()?,
             Some(old) if old.plan.settings != self.plan.settings => {
@@ -208,17 +209,18 @@ impl Cluster {
         Ok(())
     }
 
-    fn write_node_file(&self, node: &Node) -> Result<()> {
+    fn write_node_file(&self, node: &NodeSpec) -> Result<()> {
         let process = self.process(node);
         config::create_private_dir(&process.dir)?;
         config::write_private(&process.config_file(), self.plan.node_file(node)?)
     }
 
-    /// With most NameNodes' directories gone, the nodes could only wait, or found another file system.
+    /// Refuses to start if DataNodes have data but most NameNodes' directories are gone. The
+    /// NameNodes would either wait forever for a majority, or format a new, empty file system.
     fn check_namespace(&self) -> Result<()> {
         let (namenodes, datanodes): (Vec<_>, _) =
             self.plan.nodes().into_iter().partition(|node| node.role == Role::NameNode);
-        let data_dir = |node: &Node| self.process(node).dir.join(node.role.data_dir());
+        let data_dir = |node: &NodeSpec| self.process(node).dir.join(node.role.data_dir());
         let lost: Vec<_> = namenodes.iter().map(data_dir).filter(|dir| !dir.exists()).collect();
         ensure!(
             lost.len() <= namenodes.len() / 2 || !datanodes.iter().any(|n| data_dir(n).exists()),

@@ -10,24 +10,26 @@ mod status;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
-pub(crate) use cluster::Cluster;
+pub(crate) use cluster::LocalCluster;
 use keelfs_client::Duty;
-use keelfs_proto::settings::{chosen_client_file, default_local_dir};
-pub(crate) use plan::Shape;
+use keelfs_proto::settings::{LOCAL_PLAN_FILE, chosen_client_file, default_local_dir};
+pub(crate) use plan::StartOptions;
 pub(crate) use process::Lifetime;
 
+use crate::config::CLIENT_FILE;
 use crate::output::{count, printable, say, shell_word};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Start a cluster, or those of its nodes that are down, and wait until it takes writes
     Start {
+        /// The folder with the cluster's configuration, data and logs [default: ~/.keelfs/local]
+        #[arg(long)]
+        dir: Option<PathBuf>,
         #[command(flatten)]
-        folder: Folder,
-        #[command(flatten)]
-        shape: Shape,
+        options: StartOptions,
     },
     /// List the nodes and their processes
     Status {
@@ -44,24 +46,46 @@ pub(crate) enum Command {
     },
 }
 
+/// The choice of a cluster that exists already.
 #[derive(Args)]
 pub(crate) struct Folder {
-    /// The folder with the cluster's configuration, data and logs [default: ~/.keelfs/local]
+    /// The cluster's folder [default: that of the client.toml in $KEELFS_CONFIG, else
+    /// ~/.keelfs/local]
     #[arg(long)]
     dir: Option<PathBuf>,
 }
 
 impl Folder {
-    fn path(self) -> Result<PathBuf> {
-        Ok(std::path::absolute(self.dir.map_or_else(default_local_dir, Ok)?)?)
+    /// Without `--dir`, this is the cluster that `keelfs fs` would talk to. So if `KEELFS_CONFIG`
+    /// names a cluster that is not local, the default folder is not used in its stead.
+    fn path(&self) -> Result<PathBuf> {
+        let (None, Some(file)) = (&self.dir, chosen_client_file()) else {
+            return dir_or_default(self.dir.clone());
+        };
+        // The variable may name a link to the cluster's file.
+        let spellings = [std::path::absolute(&file), file.canonicalize()].into_iter().flatten();
+        let mut dirs = spellings
+            .filter(|file| file.ends_with(CLIENT_FILE))
+            .filter_map(|file| file.parent().map(Path::to_owned));
+        dirs.find(|dir| dir.join(LOCAL_PLAN_FILE).exists()).with_context(|| {
+            format!(
+                "KEELFS_CONFIG names {}, which is not the {CLIENT_FILE} of a local cluster; add \
+                 --dir, or unset KEELFS_CONFIG to mean the cluster in ~/.keelfs/local",
+                printable(&file)
+            )
+        })
     }
+}
+
+fn dir_or_default(dir: Option<PathBuf>) -> Result<PathBuf> {
+    Ok(std::path::absolute(dir.map_or_else(default_local_dir, Ok)?)?)
 }
 
 pub(crate) async fn run(command: Command) -> Result<()> {
     match command {
-        Command::Start { folder, shape } => start(&folder.path()?, &shape).await,
+        Command::Start { dir, options } => start(&dir_or_default(dir)?, &options).await,
         Command::Status { folder, json } => {
-            let status = status::of(&Cluster::open(&folder.path()?)?).await?;
+            let status = status::of(&LocalCluster::open(&folder.path()?)?).await?;
             if json {
                 Ok(say!("{}", serde_json::to_string_pretty(&status)?)?)
             } else {
@@ -69,20 +93,28 @@ pub(crate) async fn run(command: Command) -> Result<()> {
             }
         }
         Command::Stop { folder } => {
-            let stopped = Cluster::open(&folder.path()?)?.stop().await?;
-            Ok(say!("Stopped {}.", count(stopped as u64, "node"))?)
+            let dir = folder.path()?;
+            let stopped = LocalCluster::open(&dir)?.stop().await?;
+            say!("Stopped {}.", count(stopped as u64, "node"))?;
+            // A plain `local start` would start the default cluster, and not this one.
+            if folder.dir.is_none() && default_local_dir().ok().as_ref() != Some(&dir) {
+                say!("To start them again: keelfs local start --dir {}", shell_word(&dir))?;
+            }
+            Ok(())
         }
     }
 }
 
-async fn start(dir: &Path, shape: &Shape) -> Result<()> {
-    let (cluster, report) = Cluster::start(dir, shape, Lifetime::Detached).await?;
+async fn start(dir: &Path, options: &StartOptions) -> Result<()> {
+    let (cluster, report) = LocalCluster::start(dir, options, Lifetime::Detached).await?;
     say!("{}\n", status::from_report(&cluster, Some(&report))?)?;
     if let Some(obstacle) = report.write_obstacle {
         let trouble = format!("the cluster is running, but writing data would fail: {obstacle}");
-        // The next step is then `admin recommission`, which a script should get to.
-        let is_by_order = report.datanodes.iter().any(|node| node.duty != Duty::InService);
-        anyhow::ensure!(is_by_order, trouble);
+        // If an administrator took DataNodes out of service, the next step is `admin recommission`.
+        // The start then succeeds, so that a script gets as far as that step.
+        let has_node_out_of_service =
+            report.datanodes.iter().any(|node| node.duty != Duty::InService);
+        anyhow::ensure!(has_node_out_of_service, trouble);
         return Ok(say!("Note: {}", printable(trouble))?);
     }
     if let Some(copies) =

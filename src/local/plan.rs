@@ -17,7 +17,7 @@ const DATANODES_MAX: i64 = 100;
 
 /// What the user asks for. Whatever is left out stays as it was.
 #[derive(Args, Default)]
-pub(crate) struct Shape {
+pub(crate) struct StartOptions {
     /// How many NameNodes: 1, 3 or 5 [default: 1]
     #[arg(long, value_name = "N")]
     pub(crate) namenodes: Option<u16>,
@@ -45,8 +45,8 @@ pub(super) struct Plan {
     racks: u16,
     #[serde(default)]
     pub(super) tls: bool,
-    /// The user chose a `replication` that is lower than the default. Earlier releases also lowered it
-    /// unasked, to the number of DataNodes, and such a plan lacks this.
+    /// The user chose a `replication` that is lower than the default. Earlier releases also lowered
+    /// it unasked, to the number of DataNodes, and such a plan lacks this.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     chose_replication: bool,
     /// The replication to which an earlier release lowered the default, while files still have it.
@@ -62,7 +62,7 @@ pub(super) enum Role {
 }
 
 /// One node of a plan.
-pub(super) struct Node {
+pub(super) struct NodeSpec {
     pub(super) role: Role,
     /// From 1 within its role. A NameNode's is its id.
     pub(super) number: u64,
@@ -73,19 +73,19 @@ pub(super) struct Node {
 }
 
 impl Plan {
-    /// The plan that `shape` makes of the `old` one. Its relative paths start from `here`, and
+    /// The plan that `options` makes of the `old` one. Its relative paths start from `here`, and
     /// `free_port` is told which ports the plan has already.
     pub(super) fn revise(
         old: Option<&Plan>,
-        shape: &Shape,
+        options: &StartOptions,
         here: &Path,
         mut free_port: impl FnMut(&[u16]) -> Result<u16>,
     ) -> Result<Plan> {
         let (had_namenodes, had_datanodes) =
             old.map_or((1, 3), |old| (old.namenode_ports.len(), old.datanode_ports.len()));
-        let namenodes = shape.namenodes.map_or(had_namenodes, usize::from);
-        let datanodes = shape.datanodes.map_or(had_datanodes, usize::from);
-        let racks = shape.racks.or(old.map(|old| old.racks)).unwrap_or(2);
+        let namenodes = options.namenodes.map_or(had_namenodes, usize::from);
+        let datanodes = options.datanodes.map_or(had_datanodes, usize::from);
+        let racks = options.racks.or(old.map(|old| old.racks)).unwrap_or(2);
         config::check_group_size(namenodes).context("--namenodes")?;
         let mut ports = Vec::new();
         let mut settings = Settings::default();
@@ -97,7 +97,7 @@ impl Plan {
             ensure!(namenodes == had_namenodes, fixed("namenodes", had_namenodes));
             ensure!(datanodes >= had_datanodes, fixed("datanodes", had_datanodes));
             ensure!(racks == old.racks, fixed("racks", old.racks.into()));
-            ensure!(old.tls || !shape.tls, "--tls: this cluster has none; use another --dir");
+            ensure!(old.tls || !options.tls, "--tls: this cluster has none; use another --dir");
             ports = [&old.namenode_ports[..], &old.datanode_ports].concat();
             settings = old.settings.clone();
             if datanodes > had_datanodes && old.has_lowered_replication() {
@@ -106,20 +106,20 @@ impl Plan {
             }
         }
 
-        let mut settings = settings.with(&shape.set).context("--set")?;
+        let mut settings = settings.with(&options.set).context("--set")?;
         settings.anchor(here).and_then(|()| settings.check_for(datanodes)).context("--set")?;
         ensure!(
-            shape.racks.is_none() || !settings.has_topology(),
+            options.racks.is_none() || !settings.has_topology(),
             "--racks: the topology table or script decides this cluster's racks"
         );
         while ports.len() < namenodes + datanodes {
             ports.push(free_port(&ports)?);
         }
         let datanode_ports = ports.split_off(namenodes);
-        let tls = old.map_or(shape.tls, |old| old.tls);
+        let tls = old.map_or(options.tls, |old| old.tls);
         let chose_replication = settings.replication().is_some_and(|copies| copies < REPLICATION)
             && (old.is_some_and(|old| old.chose_replication)
-                || shape
+                || options
                     .set
                     .iter()
                     .any(|text| text.split('=').next().map(str::trim) == Some("replication")));
@@ -156,8 +156,8 @@ impl Plan {
     }
 
     /// The NameNodes and then the DataNodes.
-    pub(super) fn nodes(&self) -> Vec<Node> {
-        let node = |role, prefix, number: u64, port: &u16| Node {
+    pub(super) fn nodes(&self) -> Vec<NodeSpec> {
+        let node = |role, prefix, number: u64, port: &u16| NodeSpec {
             role,
             number,
             name: format!("{prefix}{number}"),
@@ -179,7 +179,7 @@ impl Plan {
     }
 
     /// The text of a node's configuration. Its paths are relative, so the folder can be moved.
-    pub(super) fn node_file(&self, node: &Node) -> Result<String> {
+    pub(super) fn node_file(&self, node: &NodeSpec) -> Result<String> {
         let comment = "`keelfs local start` writes this file again when --set changes a setting.";
         let listen = node.address.to_string();
         let secret_file = Path::new("..").join(SECRET_FILE);
@@ -248,14 +248,14 @@ mod tests {
         #[derive(Parser)]
         struct Flags {
             #[command(flatten)]
-            shape: Shape,
+            options: StartOptions,
         }
         let flags = Flags::try_parse_from(format!("start {flags}").split_whitespace())?;
-        Plan::revise(old, &flags.shape, Path::new("/here"), |had| Ok(had.len() as u16 + 1))
+        Plan::revise(old, &flags.options, Path::new("/here"), |had| Ok(had.len() as u16 + 1))
     }
 
     fn outline(plan: &Plan) -> Vec<String> {
-        let line = |node: Node| {
+        let line = |node: NodeSpec| {
             format!("{}:{}{}", node.name, node.address.port(), node.rack.unwrap_or_default())
         };
         plan.nodes().into_iter().map(line).collect()

@@ -8,6 +8,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::fs::FlockOperation;
@@ -16,24 +17,26 @@ use rustix::process::{self, Flock, FlockType, Pid, Signal};
 
 use super::plan::Role;
 
+/// How often a wait for a node or a lock checks again.
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(20);
 const LOG_TAIL_LINES: usize = 10;
 const LOG_TAIL_BYTES_MAX: u64 = 16 * 1024;
 
 /// How long a node may outlive the command that starts it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Lifetime {
-    /// Until it is stopped.
+    /// The node runs until it is stopped.
     Detached,
-    /// The kernel kills it when the thread that started it ends, in whatever way.
-    Tethered,
+    /// The kernel kills the node when the thread that started the node ends, in whatever way.
+    BoundToParent,
 }
 
 /// A node's folder, and the process that runs in it, if any.
-pub(super) struct Process {
+pub(super) struct NodeProcess {
     pub(super) dir: PathBuf,
 }
 
-impl Process {
+impl NodeProcess {
     pub(super) fn config_file(&self) -> PathBuf {
         self.dir.join("node.toml")
     }
@@ -59,7 +62,7 @@ impl Process {
             // A POSIX lock survives `exec` if its descriptor does.
             rustix::io::fcntl_setfd(&lock, FdFlags::empty())?;
             rustix::fs::fcntl_lock(&lock, FlockOperation::NonBlockingLockExclusive)?;
-            if lifetime == Lifetime::Tethered {
+            if lifetime == Lifetime::BoundToParent {
                 process::set_parent_process_death_signal(Some(Signal::KILL))?;
                 if process::getppid() != Some(parent) {
                     return Err(Errno::SRCH.into());
@@ -112,8 +115,9 @@ impl Process {
     }
 }
 
-/// Whether SIGKILL is on its way to a process. Until it lands, the lock and the port look alive.
-pub(super) fn is_doomed(pid: Pid) -> bool {
+/// Whether a process has been sent SIGKILL and has not exited yet. Such a node still holds its lock
+/// and its port, but must not be taken for a running one.
+pub(super) fn is_being_killed(pid: Pid) -> bool {
     let status = fs::read_to_string(format!("/proc/{}/status", pid.as_raw_pid()));
     let status = status.unwrap_or_default();
     let pending = status.lines().find_map(|line| line.strip_prefix("ShdPnd:"));

@@ -5,12 +5,11 @@ use std::process::Child;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use keelfs_client::{Admin, ClusterReport, ErrorKind, MemberState, NodeState};
+use keelfs_client::{Admin, ClusterReport, Config, ErrorKind, MemberState, NodeState};
 use tokio::time::sleep;
 
-use super::cluster::{Cluster, POLL_INTERVAL};
-use super::plan::{Node, Role};
-use super::process::{Lifetime, Process, is_doomed};
+use super::plan::{NodeSpec, Role};
+use super::process::{Lifetime, NodeProcess, POLL_INTERVAL, is_being_killed};
 
 /// Long enough to load a large namespace on a busy machine.
 pub(super) const START_TIMEOUT: Duration = Duration::from_secs(120);
@@ -20,9 +19,9 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(1);
 const PORT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A node that is being waited for.
-struct Watched {
-    node: Node,
-    process: Process,
+struct StartingNode {
+    node: NodeSpec,
+    process: NodeProcess,
     /// `None` while the node runs from an earlier start.
     launch: Option<Launch>,
 }
@@ -33,37 +32,46 @@ struct Launch {
     log_offset: u64,
 }
 
-/// On failure, kills the nodes that it started and leaves the others as they were.
-pub(super) async fn bring_up(cluster: &Cluster, lifetime: Lifetime) -> Result<ClusterReport> {
-    let admin = Admin::new(cluster.client_config()?.with_timeout(CALL_TIMEOUT))?;
-    let watch = |node| Watched { process: cluster.process(&node), node, launch: None };
-    let mut nodes: Vec<_> = cluster.plan.nodes().into_iter().map(watch).collect();
+/// Starts those of `nodes` that are down, and waits for all of them to join the cluster. On
+/// failure, kills the nodes that it started and leaves the others as they were.
+pub(super) async fn bring_up(
+    config: Config,
+    nodes: Vec<(NodeProcess, NodeSpec)>,
+    lifetime: Lifetime,
+) -> Result<ClusterReport> {
+    let admin = Admin::new(config.clone().with_timeout(CALL_TIMEOUT))?;
+    let to_starting = |(process, node)| StartingNode { process, node, launch: None };
+    let mut nodes: Vec<_> = nodes.into_iter().map(to_starting).collect();
     let outcome = wait(&admin, &mut nodes, lifetime).await;
     if outcome.is_err() {
-        for mut launch in nodes.into_iter().filter_map(|watched| watched.launch) {
+        for mut launch in nodes.into_iter().filter_map(|starting| starting.launch) {
             // The first failure is the one to report.
             let _ = launch.child.kill().and_then(|()| launch.child.wait());
         }
     }
-    finalize_upgrade(cluster, outcome?).await
+    finalize_upgrade(config, outcome?).await
 }
 
 /// All nodes of a local cluster are one executable, so its upgrade needs no operator. A node that
 /// still runs from an earlier start may be of the old release, and then the next start finalizes.
-async fn finalize_upgrade(cluster: &Cluster, report: ClusterReport) -> Result<ClusterReport> {
+async fn finalize_upgrade(config: Config, report: ClusterReport) -> Result<ClusterReport> {
     if report.upgrade.is_finalized() || !report.upgrade.obstacles.is_empty() {
         return Ok(report);
     }
-    let admin = Admin::new(cluster.client_config()?)?;
+    let admin = Admin::new(config)?;
     admin.finalize_upgrade().await.context("finalize the upgrade")?;
     Ok(admin.report().await?)
 }
 
-async fn wait(admin: &Admin, nodes: &mut [Watched], lifetime: Lifetime) -> Result<ClusterReport> {
+async fn wait(
+    admin: &Admin,
+    nodes: &mut [StartingNode],
+    lifetime: Lifetime,
+) -> Result<ClusterReport> {
     let deadline = Instant::now() + START_TIMEOUT;
     loop {
-        for watched in nodes.iter_mut() {
-            watched.tend(lifetime).await?;
+        for starting in nodes.iter_mut() {
+            starting.keep_running(lifetime).await?;
         }
         let obstacle = match probe(admin, nodes).await? {
             Ok(report) => return Ok(report),
@@ -77,7 +85,7 @@ async fn wait(admin: &Admin, nodes: &mut [Watched], lifetime: Lifetime) -> Resul
 }
 
 /// The report of a ready cluster, or else what there is still to wait for.
-async fn probe(admin: &Admin, nodes: &[Watched]) -> Result<Result<ClusterReport, String>> {
+async fn probe(admin: &Admin, nodes: &[StartingNode]) -> Result<Result<ClusterReport, String>> {
     let asked = Instant::now();
     let report = match admin.report().await {
         Ok(report) => report,
@@ -87,24 +95,24 @@ async fn probe(admin: &Admin, nodes: &[Watched]) -> Result<Result<ClusterReport,
         }
         Err(error) => return Err(error).context("ask the cluster whether it is ready"),
     };
-    for watched in nodes {
-        let answers = match watched.node.role {
+    for starting in nodes {
+        let answers = match starting.node.role {
             Role::NameNode => report.namenodes.iter().any(|member| {
-                member.id == watched.node.number && member.state == MemberState::Voting
+                member.id == starting.node.number && member.state == MemberState::Voting
             }),
-            Role::DataNode => watched.is_live(&report, asked),
+            Role::DataNode => starting.is_live(&report, asked),
         };
-        if !answers || watched.process.pid()?.is_none_or(is_doomed) {
-            let (name, log) = (&watched.node.name, watched.process.log_file());
+        if !answers || starting.process.pid()?.is_none_or(is_being_killed) {
+            let (name, log) = (&starting.node.name, starting.process.log_file());
             return Ok(Err(format!("{name} has not joined; see {}", log.display())));
         }
     }
     Ok(Ok(report))
 }
 
-impl Watched {
-    /// Starts the node if it is down, and fails if it has died since we did.
-    async fn tend(&mut self, lifetime: Lifetime) -> Result<()> {
+impl StartingNode {
+    /// Starts the node if it is down. Fails if this command started the node and it has exited.
+    async fn keep_running(&mut self, lifetime: Lifetime) -> Result<()> {
         let name = &self.node.name;
         if let Some(launch) = &mut self.launch {
             if let Some(status) = launch.child.try_wait()? {
@@ -122,9 +130,10 @@ impl Watched {
         Ok(())
     }
 
-    /// The node would find out too, but by then we would have sent our token to a stranger.
+    /// Fails if another program has the node's port. The node would notice that too, but by then
+    /// this command would have sent the administrator's token to the other program.
     async fn wait_for_port(&self) -> Result<()> {
-        let Node { name, address, .. } = &self.node;
+        let NodeSpec { name, address, .. } = &self.node;
         let deadline = Instant::now() + PORT_TIMEOUT;
         while let Err(error) = TcpListener::bind(address) {
             if Instant::now() > deadline {

@@ -1,5 +1,6 @@
-//! Giving the default replication to the files of a cluster that an earlier release made with one or
-//! two DataNodes. That release lowered the default to fit, so those files ask for too few replicas.
+//! Giving the default replication to the files of a cluster that an earlier release made with one
+//! or two DataNodes. That release lowered the default to fit, so those files ask for too few
+//! replicas.
 
 use std::path::PathBuf;
 
@@ -25,7 +26,8 @@ pub(super) async fn raise_replication(config: Config, lowered: u32) -> Result<()
             } else if entry.status.is_file() && entry.status.replication == lowered {
                 match client.set_replication(&path, REPLICATION).await {
                     Err(error) if error.kind() == ErrorKind::NotFound => {}
-                    // A quota is the administrator's decision, and must not stop the cluster's start.
+                    // A quota is the administrator's decision, and must not stop the cluster's
+                    // start.
                     Err(error) if error.kind() == ErrorKind::SpaceQuotaExceeded => {
                         eprintln!("keelfs: {}", printable(error.to_string()))
                     }

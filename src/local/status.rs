@@ -8,9 +8,9 @@ use keelfs_client::internal::{Probe, probe_namenodes, with_namenodes};
 use keelfs_client::{Admin, ClusterReport};
 use serde::Serialize;
 
-use super::cluster::Cluster;
+use super::cluster::LocalCluster;
 use super::plan::Role;
-use super::process::is_doomed;
+use super::process::is_being_killed;
 use crate::output::table;
 
 /// Long enough for an election. A cluster that has no leader by then is shown without one.
@@ -36,7 +36,7 @@ struct NodeStatus {
 }
 
 /// Looks at the processes, and asks the NameNodes if enough of them run to have a leader.
-pub(super) async fn of(cluster: &Cluster) -> Result<Status> {
+pub(super) async fn of(cluster: &LocalCluster) -> Result<Status> {
     let status = from_report(cluster, None)?;
     let namenodes = || status.nodes.iter().filter(|node| node.role == Role::NameNode);
     if 2 * namenodes().filter(|node| node.pid.is_some()).count() <= namenodes().count() {
@@ -51,14 +51,17 @@ pub(super) async fn of(cluster: &Cluster) -> Result<Status> {
     from_report(cluster, admin.report().await.ok().as_ref())
 }
 
-pub(super) fn from_report(cluster: &Cluster, report: Option<&ClusterReport>) -> Result<Status> {
+pub(super) fn from_report(
+    cluster: &LocalCluster,
+    report: Option<&ClusterReport>,
+) -> Result<Status> {
     let members = report.map_or(&[][..], |report| &report.namenodes);
     let datanodes = report.map_or(&[][..], |report| &report.datanodes);
     let leader = members.iter().find(|member| member.leader).map(|member| member.id);
     let mut nodes = Vec::new();
     for node in cluster.plan.nodes() {
         let process = cluster.process(&node);
-        let pid = process.pid()?.filter(|pid| !is_doomed(*pid));
+        let pid = process.pid()?.filter(|pid| !is_being_killed(*pid));
         let listed = datanodes.iter().find(|listed| listed.node.name == node.name);
         nodes.push(NodeStatus {
             role: node.role,

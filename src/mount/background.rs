@@ -17,7 +17,8 @@ pub(super) fn is_child() -> bool {
     std::env::var_os(CHILD).is_some()
 }
 
-/// Until it has mounted, the child shares our standard error, and so tells of its own failure.
+/// Starts the child, and returns once the child has mounted or failed. Until then the child shares
+/// this process's standard error, and so prints its own error.
 pub(super) async fn spawn() -> Result<ExitCode> {
     let mut command = Command::new(std::env::current_exe()?);
     command.args(&super::fstab::arguments()?[1..]).env(CHILD, "1");

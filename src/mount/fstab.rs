@@ -1,5 +1,5 @@
-//! Being run by `mount`. For the type `fuse.keelfs` it runs `keelfs SOURCE DIR -o OPTIONS`, and for the
-//! type `keelfs` the same through a link named `mount.keelfs`. Both become `keelfs mount`.
+//! Being run by `mount`. For the type `fuse.keelfs` it runs `keelfs SOURCE DIR -o OPTIONS`, and for
+//! the type `keelfs` the same through a link named `mount.keelfs`. Both become `keelfs mount`.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -11,8 +11,9 @@ const SOURCE_PREFIX: &[u8] = b"keelfs:";
 const VALUED: [&str; 5] = ["config", "close", "memory", "cache_timeout", "log"];
 /// Options for `mount` itself, and ones that say what holds anyway.
 ///
-/// `suid` and `dev` are among them because they say nothing about what the user wants: `mount` drops
-/// them from a line of fstab, and `mount.fuse3` adds them to every line without `nosuid` and `nodev`.
+/// `suid` and `dev` are among them because they say nothing about what the user wants: `mount`
+/// drops them from a line of fstab, and `mount.fuse3` adds them to every line without `nosuid` and
+/// `nodev`.
 const IGNORED: [&str; 21] = [
     "suid",
     "dev",
@@ -45,7 +46,7 @@ const SWITCHES: [(&str, &str, &str); 5] = [
     ("allow_other", "noallow_other", "--allow-other"),
 ];
 
-/// The process's arguments, as a command of ours.
+/// The process's arguments, translated into a `keelfs mount` command if `mount` gave them.
 pub(crate) fn arguments() -> Result<Vec<OsString>> {
     translate(std::env::args_os().collect())
 }

@@ -1,7 +1,10 @@
-//! `keelfs mount`: the process around a mount.
+//! `keelfs mount` and `keelfs umount`: the process around a mount, and the command that ends it.
 
 mod background;
 pub(crate) mod fstab;
+mod outcome;
+mod table;
+pub(crate) mod umount;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -75,15 +78,21 @@ pub(crate) async fn run(args: Args, config: impl FnOnce() -> Result<Config>) -> 
         mount = Mount::new(config, &args.dir, args.options()) => mount?,
         () = &mut stop => anyhow::bail!("stopped before the mount was made"),
     };
+    // Before `detach`, which leaves the directory that `args.dir` may be relative to.
+    let mut announcer = outcome::Announcer::new(table::find(&args.dir).ok().flatten().as_ref());
     if let Some(log) = log {
         background::detach(&log)?;
     }
     info!(dir = ?args.dir, "mounted");
-    mount
-        .serve(async {
-            tokio::select! { () = stop => {}, () = hang_up => {} }
-        })
-        .await?;
+    let serve = mount.serve(async {
+        tokio::select! { () = stop => {}, () = hang_up => {} }
+    });
+    let served = tokio::select! {
+        served = serve => served,
+        never = announcer.listen() => match never {},
+    };
+    announcer.announce(served.as_ref().err().map(ToString::to_string));
+    served?;
     info!(dir = ?args.dir, "unmounted");
     Ok(ExitCode::SUCCESS)
 }

@@ -1,8 +1,9 @@
-//! `keelfs mount` itself: its options, its refusals, and its end.
+//! `keelfs mount` and `keelfs umount`: their options, their refusals, and the end of a mount.
 
 use std::fs::{self, File};
 use std::io::Write;
 use std::process::Command;
+use std::time::Duration;
 
 use keelfs_client::{Config, CreateOptions};
 use rustix::process::Signal;
@@ -112,4 +113,88 @@ async fn sigterm_and_umount_store_all_that_was_written() {
     assert!(mount.await_exit().success());
     assert_holds(&client, "/closed", &data).await;
     cluster.verify().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn keelfs_umount_waits_for_buffered_writes_and_tells_of_losses() {
+    require_mounts!();
+    let cluster = Cluster::start(1, 1).await;
+    let (client, data) = (cluster.client().await, pattern(1, 3 << 20));
+    let config = cluster.config().with_timeout(Duration::from_secs(5));
+    let mut mount = Mount::start(&config, &["--close", "async"]);
+    fs::write(mount.home.path().join("data"), &data).unwrap();
+    cluster.datanodes[0].signal(Signal::STOP);
+    succeed(&mut mount.sh("cp ../data stored"));
+    let mut umount = mount.keelfs().args(["umount", "mnt/"]).spawn().unwrap();
+    tokio::time::sleep(Duration::from_millis(500)).await;
+    assert_eq!(umount.try_wait().unwrap(), None);
+    cluster.datanodes[0].signal(Signal::CONT);
+    assert!(umount.wait().unwrap().success() && mount.listed().is_none());
+    assert_holds(&client, "/stored", &data).await;
+    assert!(mount.await_exit().success());
+
+    mount.restart(&["--close", "async"]);
+    cluster.datanodes[0].signal(Signal::STOP);
+    succeed(&mut mount.sh("cp ../data lost"));
+    cluster.datanodes[0].signal(Signal::KILL);
+    let said = refuse(mount.keelfs().args(["umount", "mnt"]));
+    assert!(said.contains("is unmounted, but writes to 1 file(s) could not be stored"), "{said}");
+    assert_eq!(mount.listed(), None);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn keelfs_umount_takes_only_an_idle_keelfs_mount() {
+    require_mounts!();
+    let cluster = Cluster::start(1, 1).await;
+    let mut mount = Mount::start(&cluster.config(), &[]);
+    fs::create_dir(mount.at("inside")).unwrap();
+    let open = File::create(mount.at("open")).unwrap();
+    for (dir, advice) in [
+        (".", "not a KeelFS mount point"),
+        ("mnt/inside", "not a KeelFS mount point"),
+        ("missing", "No such file"),
+        ("mnt", "is busy"),
+    ] {
+        let said = refuse(mount.keelfs().args(["umount", dir]));
+        assert!(said.contains(advice), "{dir}: {said}");
+    }
+    drop(open);
+
+    // The process goes on while a bind mount shows its file system, and is not waited for then.
+    let second = Mount::unstarted(&cluster.config());
+    succeed(Command::new("mount").arg("--bind").args([mount.at(""), second.at("")]));
+    succeed(second.keelfs().args(["umount", "mnt"]));
+    assert!(second.listed().is_none() && mount.at("open").exists());
+
+    mount.kill();
+    let output = mount.keelfs().args(["umount", "mnt"]).output().unwrap();
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && said.contains("its process had died"), "{said}");
+    assert_eq!(mount.listed(), None);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn keelfs_umount_works_for_an_ordinary_user() {
+    require_mounts!();
+    let cluster = Cluster::start(1, 1).await;
+    let mount = Mount::unstarted(&cluster.config());
+    let home = mount.home.path();
+    // The build may lie where other users cannot reach it.
+    fs::hard_link(env!("CARGO_BIN_EXE_keelfs"), home.join("keelfs"))
+        .or_else(|_| fs::copy(env!("CARGO_BIN_EXE_keelfs"), home.join("keelfs")).map(drop))
+        .unwrap();
+    let user = "
+        ./keelfs mount mnt --background --close async --config client.toml --log mnt.log
+        trap 'fusermount3 -uzq mnt || true' EXIT
+        exec 3>mnt/f; echo text >&3
+        ./keelfs umount mnt 2>&1 | grep -o 'is busy'
+        exec 3>&-; ./keelfs umount mnt 2>&1; ls mnt";
+    // As on a desktop, anyone may open the device, but only in this test's own namespace.
+    let set_up = "mkdir dev; mount -t tmpfs none dev; mknod -m 666 dev/fuse c 10 229
+        mount --bind dev/fuse /dev/fuse; chown 65534 . mnt client.toml
+        exec setpriv --reuid 65534 --regid 65534 --clear-groups bash -ec \"$0\"";
+    let mut command = Command::new("unshare");
+    command.args(["--mount", "bash", "-ec", set_up, user]).current_dir(home);
+    assert_eq!(succeed(command.env("HOME", home)), "is busy\n");
+    assert_holds(&cluster.client().await, "/f", b"text\n").await;
 }

@@ -6,6 +6,7 @@ mod modes;
 mod namespace;
 mod scripts;
 mod transfer;
+mod unix_habits;
 
 use std::fs;
 use std::path::PathBuf;

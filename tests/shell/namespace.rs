@@ -82,7 +82,15 @@ fn globs(shell: &Shell) {
     assert_eq!(shell.ok("ls -C -d /d/*/"), "/d/sub\n");
     assert_eq!(shell.fails("cat /d/*.gz"), "cat: `/d/*.gz': No such file or directory");
 
-    assert_eq!(shell.fails("ls *"), "ls: `*': No such file or directory");
+    let home = keelfs_proto::paths::home(shell.client().user());
+    assert_eq!(
+        shell.fails("ls *"),
+        format!(
+            "ls: `*': No such file or directory\nls: A relative path starts at {}, which does not \
+         exist; `keelfs fs mkdir -p .` makes it",
+            home.display()
+        )
+    );
     shell.ok("mkdir -p . g[1] g1");
     shell.ok("touchz g[1]/x g1/y");
     assert_eq!(shell.ok("ls -C g[1] g[1]/* g\\[1]/? g[0-9]"), "g[1]/x\ng[1]/x\ng[1]/x\ng1/y\n");
@@ -119,13 +127,25 @@ fn attributes(shell: &Shell) {
 
 fn names(shell: &Shell) {
     assert_eq!(shell.fails("mkdir /d /x/y /m /m/n").lines().count(), 2);
-    assert_eq!(shell.fails("mv /d/a.txt /d/B.csv"), "mv: `/d/B.csv': File exists");
-    assert_eq!(shell.fails("mv /d/*.* /x"), "mv: `/x': No such file or directory");
+    assert_eq!(
+        shell.fails("mv /d/a.txt /d/B.csv"),
+        "mv: `/d/B.csv': File exists; add -f to replace it"
+    );
+    assert_eq!(
+        shell.fails("mv /d/*.* /x"),
+        "mv: `/x': No such file or directory; first run `keelfs fs mkdir -p /x`"
+    );
     assert!(shell.fails("mv /m /m/n").contains("into itself"));
     shell.ok("mv /d/*.* /m/n");
     assert_eq!(shell.ok("ls -C /m/n"), "/m/n/B.csv\n/m/n/a.txt\n");
-    assert_eq!(shell.fails("rm /m"), "rm: `/m': Is a directory");
-    assert_eq!(shell.fails("rmdir /m"), "rmdir: `/m': Directory is not empty");
+    assert_eq!(
+        shell.fails("rm /m"),
+        "rm: `/m': Is a directory; add -r to remove it with all that is in it"
+    );
+    assert_eq!(
+        shell.fails("rmdir /m"),
+        "rmdir: `/m': Directory is not empty; `keelfs fs rm -r` removes it with all that is in it"
+    );
     shell.ok("rmdir --ignore-fail-on-non-empty /m");
     assert_eq!(shell.ok("rm -f -skipTrash /x /m/n/*"), "Deleted /m/n/B.csv\nDeleted /m/n/a.txt\n");
     shell.ok("rmdir /m/n /m");

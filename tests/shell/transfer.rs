@@ -86,10 +86,16 @@ fn replacing(shell: &Shell) {
     shell.write("old", "old");
     shell.write("new", "new");
     shell.ok("put old /f");
-    assert_eq!(shell.fails("put new /f"), "put: `/f': File exists");
-    assert_eq!(shell.fails("get /f new"), "get: `new': File exists");
-    assert_eq!(shell.fails("put new /no/f"), "put: `/no/f': No such file or directory");
-    assert_eq!(shell.fails("get /f no/f"), "get: `no/f': No such file or directory");
+    assert_eq!(shell.fails("put new /f"), "put: `/f': File exists; add -f to replace it");
+    assert_eq!(shell.fails("get /f new"), "get: `new': File exists; add -f to replace it");
+    assert_eq!(
+        shell.fails("put new /no/f"),
+        "put: `/no/f': No such file or directory; first run `keelfs fs mkdir -p /no`"
+    );
+    assert_eq!(
+        shell.fails("get /f no/f"),
+        "get: `no/f': No such file or directory; first run `mkdir -p no`"
+    );
     assert_eq!(shell.fails("put old new /f"), "put: `/f': Is not a directory");
     assert_eq!(shell.fails("put gone new /"), "put: `gone': No such file or directory");
     shell.ok("cp -f /new /f");

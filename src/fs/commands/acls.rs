@@ -4,9 +4,9 @@ use keelfs_client::{Acl, AclEdit, AclEntry, AclScope, Status};
 use serde_json::json;
 
 use crate::fs::failure::{At, Failure, Result};
-use crate::fs::place::Entry;
+use crate::fs::pathname::Entry;
 use crate::fs::shell::Shell;
-use crate::fs::syntax::{Call, Command, JSON, MANY};
+use crate::fs::syntax::{Command, JSON, MANY, ParsedArgs};
 use crate::output::printable;
 
 const STICKY: u32 = 0o1000;
@@ -16,23 +16,24 @@ pub(super) const GETFACL: Command = Command {
     about: "Print access control lists",
     flags: &[("-R", "Those of whole trees"), JSON],
     operands: ("PATH...", 1..=MANY),
-    run: |shell, call| Box::pin(getfacl(shell, call)),
+    run: |shell, args| Box::pin(getfacl(shell, args)),
 };
 
-async fn getfacl(shell: &Shell, call: &Call) -> Result<()> {
-    let work = async |Entry { place, status }| {
+async fn getfacl(shell: &Shell, args: &ParsedArgs) -> Result<()> {
+    let action = async |Entry { pathname, status }| {
         let acl = status.acl.clone().unwrap_or_else(|| Acl::from_mode(status.mode));
         let json = || {
             let entries = Vec::from_iter(acl.entries().map(|entry| entry.to_string()));
             let sticky = status.mode & STICKY != 0;
             json!({ "owner": status.owner, "group": status.group, "sticky": sticky, "entries": entries })
         };
-        let row =
-            || shell.printer.row(&place, [&"# file: ", &place, &listing(&status, &acl)], json);
+        let row = || {
+            shell.printer.row(&pathname, [&"# file: ", &pathname, &listing(&status, &acl)], json)
+        };
         // A link in a tree has none of its own.
         Ok(status.symlink.is_none().then(row))
     };
-    shell.for_each_followed(&call.operands, call.has("-R"), work).await
+    shell.for_each_followed(&args.operands, args.has("-R"), action).await
 }
 
 /// All that follows the file's name.
@@ -63,15 +64,15 @@ pub(super) const SETFACL: Command = Command {
         ("-k", "Remove the default ACL"),
     ],
     operands: ("[ENTRIES] PATH...", 1..=MANY),
-    run: |shell, call| Box::pin(setfacl(shell, call)),
+    run: |shell, args| Box::pin(setfacl(shell, args)),
 };
 
-async fn setfacl(shell: &Shell, call: &Call) -> Result<()> {
-    let mut actions = call.flags.iter().map(|(flag, _)| *flag).filter(|flag| *flag != "-R");
+async fn setfacl(shell: &Shell, args: &ParsedArgs) -> Result<()> {
+    let mut actions = args.flags.iter().map(|(flag, _)| *flag).filter(|flag| *flag != "-R");
     let (Some(action), None) = (actions.next(), actions.next()) else {
         return Err(Failure::usage("Give exactly one of -m, -x, --set, -b and -k"));
     };
-    let (first, rest) = (&call.operands[0], &call.operands[1..]);
+    let (first, rest) = (&args.operands[0], &args.operands[1..]);
     let entries = |parse: fn(&str) -> keelfs_client::Result<Vec<AclEntry>>| {
         let text = first.to_str().ok_or_else(|| Failure::usage("The entries are not UTF-8"))?;
         match parse(text).map_err(Failure::usage)? {
@@ -85,19 +86,19 @@ async fn setfacl(shell: &Shell, call: &Call) -> Result<()> {
         "-m" => (AclEdit::Modify(entries(AclEntry::parse_list)?), rest),
         "-x" => (AclEdit::Remove(entries(AclEntry::parse_list_without_rights)?), rest),
         "--set" => (AclEdit::Set(entries(AclEntry::parse_list)?), rest),
-        "-b" => (AclEdit::RemoveAll, &call.operands[..]),
-        _ => (AclEdit::RemoveDefault, &call.operands[..]),
+        "-b" => (AclEdit::RemoveAll, &args.operands[..]),
+        _ => (AclEdit::RemoveDefault, &args.operands[..]),
     };
     let for_files =
-        if call.has("-R") { without_defaults(edit.clone()) } else { Some(edit.clone()) };
-    let work = async |Entry { place, status }| {
+        if args.has("-R") { without_defaults(edit.clone()) } else { Some(edit.clone()) };
+    let action = async |Entry { pathname, status }| {
         let edit = if status.is_dir() { Some(&edit) } else { for_files.as_ref() };
         if let Some(edit) = edit.filter(|_| status.symlink.is_none()) {
-            shell.client.edit_acl(&place.path, edit.clone()).await.at(&place)?;
+            shell.client.edit_acl(&pathname.path, edit.clone()).await.at(&pathname)?;
         }
         Ok(None)
     };
-    shell.for_each_followed(paths, call.has("-R"), work).await
+    shell.for_each_followed(paths, args.has("-R"), action).await
 }
 
 /// `None` if nothing is left of it.

@@ -9,12 +9,11 @@ use keelfs_client::{Attributes, Bytes, CreateOptions, ErrorKind};
 use serde_json::json;
 
 use super::copy::{SETTING, create_options, local_sources};
-use crate::fs::expand::expand;
-use crate::fs::failure::{At, Failure, IS_DIRECTORY, Result};
-use crate::fs::place::{Entry, Place};
+use crate::fs::failure::{At, Failure, IS_DIRECTORY, NOT_DIRECTORY, NOT_FOUND, Result, optional};
+use crate::fs::pathname::{Entry, Pathname};
 use crate::fs::shell::Shell;
-use crate::fs::syntax::{Call, Command, JSON, MANY, number};
-use crate::fs::transfer::{Input, Kind, Progress, no_more_open};
+use crate::fs::syntax::{Command, JSON, MANY, ParsedArgs, number};
+use crate::fs::transfer::{Cluster, Input, Kind, Progress, Store, advise_parent, no_more_open};
 use crate::output::printable;
 
 pub(super) const APPEND: Command = Command {
@@ -22,17 +21,18 @@ pub(super) const APPEND: Command = Command {
     about: "Add local files, or standard input for -, to the end of a file",
     flags: &[SETTING],
     operands: ("LOCAL... FILE", 2..=MANY),
-    run: |shell, call| Box::pin(append(shell, call)),
+    run: |shell, args| Box::pin(append(shell, args)),
 };
 
-async fn append(shell: &Shell, call: &Call) -> Result<()> {
-    let options = create_options(call)?;
-    let (arguments, destination) = call.sources_and_destination();
-    let (mut sources, place) = (Vec::new(), shell.place(destination));
+async fn append(shell: &Shell, args: &ParsedArgs) -> Result<()> {
+    let options = create_options(args)?;
+    let (arguments, destination) = args.sources_and_destination();
+    let (mut sources, pathname) = (Vec::new(), shell.pathname(destination));
+    require_file_name(shell, &pathname).await?;
     let mut mode = 0o666;
     for (source, meta) in local_sources(shell, arguments).await? {
         match meta.kind {
-            Kind::Directory => shell.report(Failure::at(&source, IS_DIRECTORY))?,
+            Kind::Directory => shell.reporter.report(Failure::at(&source, IS_DIRECTORY))?,
             _ => {
                 mode = no_more_open(mode, meta.mode_of_copy());
                 sources.push((source, meta.length));
@@ -42,23 +42,25 @@ async fn append(shell: &Shell, call: &Call) -> Result<()> {
     if sources.is_empty() {
         return Ok(());
     }
-    let writer = match shell.client.append(&place.path).await {
+    let writer = match shell.client.append(&pathname.path).await {
         Err(error) if error.kind() == ErrorKind::NotFound => {
-            shell.client.create(&place.path, &options.requested_mode(mode)).await
+            shell.client.create(&pathname.path, &options.requested_mode(mode)).await
         }
         writer => writer,
     };
-    let (mut writer, progress) = (writer.at(&place)?, Progress::new());
+    let writer =
+        writer.at(&pathname).map_err(|failure| advise_parent(failure, Cluster::MKDIR, &pathname));
+    let (mut writer, progress) = (writer?, Progress::new());
     sources.iter().for_each(|(_, length)| progress.expect(*length));
     for (source, length) in sources {
         let input = Input::local(&source, length).await;
         // A source that fails midway ends the command: the next must not follow half of it.
         if let Some(input) = progress.aside(|| shell.check(input))? {
-            input.counted(&progress).send(&mut writer, &place).await?;
+            input.counted(&progress).send(&mut writer, &pathname).await?;
             progress.file_done();
         }
     }
-    writer.close().await.at(&place)
+    writer.close().await.at(&pathname)
 }
 
 pub(super) const CONCAT: Command = Command {
@@ -66,23 +68,23 @@ pub(super) const CONCAT: Command = Command {
     about: "Move the contents of files to the end of another, without copying them",
     flags: &[],
     operands: ("FILE SOURCE...", 2..=MANY),
-    run: |shell, call| Box::pin(concat(shell, call)),
+    run: |shell, args| Box::pin(concat(shell, args)),
 };
 
-/// It is one change, so either every source is moved or none.
-async fn concat(shell: &Shell, call: &Call) -> Result<()> {
-    let targets = shell.entries(&call.operands[0]).await?;
-    let sources = shell.all_entries(&call.operands[1..]).await?;
-    for Entry { place, .. } in sources.iter().filter(|source| !source.status.is_file()) {
-        shell.report(Failure::at(place, "Is not a regular file"))?;
+/// A concat is one edit, so either every source is moved or none.
+async fn concat(shell: &Shell, args: &ParsedArgs) -> Result<()> {
+    let targets = shell.entries(&args.operands[0]).await?;
+    let sources = shell.all_entries(&args.operands[1..]).await?;
+    for Entry { pathname, .. } in sources.iter().filter(|source| !source.status.is_file()) {
+        shell.reporter.report(Failure::at(pathname, "Is not a regular file"))?;
     }
     match &targets[..] {
-        _ if shell.has_failed() => Ok(()),
-        [Entry { place, .. }] => {
-            let sources = Vec::from_iter(sources.iter().map(|source| &source.place.path));
-            shell.client.concat(&place.path, &sources).await.at(place)
+        _ if shell.reporter.has_failed() => Ok(()),
+        [Entry { pathname, .. }] => {
+            let sources = Vec::from_iter(sources.iter().map(|source| &source.pathname.path));
+            shell.client.concat(&pathname.path, &sources).await.at(pathname)
         }
-        _ => Err(Failure::at(&shell.place(&call.operands[0]), "Too many matches")),
+        _ => Err(Failure::at(&shell.pathname(&args.operands[0]), "Too many matches")),
     }
 }
 
@@ -91,23 +93,23 @@ pub(super) const TRUNCATE: Command = Command {
     about: "Cut files down to a length in bytes",
     flags: &[("-w", "Wait until the files can be written again, as truncate always does"), JSON],
     operands: ("LENGTH FILE...", 2..=MANY),
-    run: |shell, call| Box::pin(truncate(shell, call)),
+    run: |shell, args| Box::pin(truncate(shell, args)),
 };
 
-async fn truncate(shell: &Shell, call: &Call) -> Result<()> {
-    let length: u64 = number("the length", &call.operands[0])?;
-    let work = async |entry| {
-        let Entry { place, status } = shell.follow(entry).await?;
+async fn truncate(shell: &Shell, args: &ParsedArgs) -> Result<()> {
+    let length: u64 = number("the length", &args.operands[0])?;
+    let action = async |entry| {
+        let Entry { pathname, status } = shell.follow(entry).await?;
         if status.is_file() && status.length < length {
             let reason =
                 format!("Cannot truncate to {length} bytes: it has only {}", status.length);
-            return Err(Failure::at(&place, reason));
+            return Err(Failure::at(&pathname, reason));
         }
-        shell.client.truncate(&place.path, length).await.at(&place)?;
+        shell.client.truncate(&pathname.path, length).await.at(&pathname)?;
         let (end, json) = (format!(" to length: {length}\n"), || json!({ "length": length }));
-        Ok(Some(shell.printer.row(&place, [&"Truncated ", &place, &end], json)))
+        Ok(Some(shell.printer.row(&pathname, [&"Truncated ", &pathname, &end], json)))
     };
-    shell.for_each(&call.operands[1..], work).await
+    shell.for_each(&args.operands[1..], action).await
 }
 
 pub(super) const TOUCH: Command = Command {
@@ -120,28 +122,31 @@ pub(super) const TOUCH: Command = Command {
         ("-c", "Make no file"),
     ],
     operands: ("PATH...", 1..=MANY),
-    run: |shell, call| Box::pin(touch(shell, call)),
+    run: |shell, args| Box::pin(touch(shell, args)),
 };
 
-async fn touch(shell: &Shell, call: &Call) -> Result<()> {
-    let given = call.values("-t").last().map(|text| parse_time(text, TimeZone::system()));
+async fn touch(shell: &Shell, args: &ParsedArgs) -> Result<()> {
+    let given = args.values("-t").last().map(|text| parse_time(text, TimeZone::system()));
     let time = given.transpose()?.unwrap_or_else(SystemTime::now);
-    let times = match (call.has("-a"), call.has("-m")) {
+    let times = match (args.has("-a"), args.has("-m")) {
         (true, false) => Attributes::new().accessed(time),
         (false, true) => Attributes::new().modified(time),
         _ => Attributes::new().accessed(time).modified(time),
     };
-    let set =
-        async |place: Place| shell.client.set_attributes(&place.path, &times).await.at(&place);
-    for argument in &call.operands {
-        let Some(entries) = shell.check(expand(shell, argument).await)? else { continue };
-        if entries.is_empty() && !call.has("-c") {
-            let place = shell.place(argument);
-            if shell.check(make_empty(shell, &place).await)?.is_some() && call.has("-t") {
-                shell.check(set(place).await)?;
+    let set = async |pathname: Pathname| {
+        shell.client.set_attributes(&pathname.path, &times).await.at(&pathname)
+    };
+    for argument in &args.operands {
+        let Some(entries) = shell.check(shell.expand(argument).await)? else { continue };
+        if entries.is_empty() && !args.has("-c") {
+            let pathname = shell.pathname(argument);
+            if shell.check(make_empty(shell, &pathname).await)?.is_some() && args.has("-t") {
+                shell.check(set(pathname).await)?;
             }
         }
-        shell.apply(entries, &async |entry: Entry| set(entry.place).await.map(|()| None)).await?;
+        shell
+            .apply(entries, &async |entry: Entry| set(entry.pathname).await.map(|()| None))
+            .await?;
     }
     Ok(())
 }
@@ -158,37 +163,53 @@ pub(super) const TOUCHZ: Command = Command {
     about: "Make empty files, and fail on any that exists and is not empty",
     flags: &[],
     operands: ("FILE...", 1..=MANY),
-    run: |shell, call| Box::pin(touchz(shell, call)),
+    run: |shell, args| Box::pin(touchz(shell, args)),
 };
 
-async fn touchz(shell: &Shell, call: &Call) -> Result<()> {
-    let work = async |entry| match shell.follow(entry).await? {
-        Entry { place, status } if status.is_dir() => Err(Failure::at(&place, IS_DIRECTORY)),
-        Entry { place, status } if status.length > 0 => {
-            Err(Failure::at(&place, "Not a zero-length file"))
+async fn touchz(shell: &Shell, args: &ParsedArgs) -> Result<()> {
+    let action = async |entry| match shell.follow(entry).await? {
+        Entry { pathname, status } if status.is_dir() => Err(Failure::at(&pathname, IS_DIRECTORY)),
+        Entry { pathname, status } if status.length > 0 => {
+            Err(Failure::at(&pathname, "Not a zero-length file"))
         }
-        Entry { place, .. } => {
+        Entry { pathname, .. } => {
             let now = Attributes::new().modified(SystemTime::now());
-            shell.client.set_attributes(&place.path, &now).await.at(&place).map(|()| None)
+            shell.client.set_attributes(&pathname.path, &now).await.at(&pathname).map(|()| None)
         }
     };
-    for argument in &call.operands {
-        match shell.check(expand(shell, argument).await)? {
+    for argument in &args.operands {
+        match shell.check(shell.expand(argument).await)? {
             Some(entries) if entries.is_empty() => {
-                shell.check(make_empty(shell, &shell.place(argument)).await)?;
+                shell.check(make_empty(shell, &shell.pathname(argument)).await)?;
             }
-            entries => shell.apply(entries.unwrap_or_default(), &work).await?,
+            entries => shell.apply(entries.unwrap_or_default(), &action).await?,
         }
     }
     Ok(())
 }
 
 /// A file that someone else makes at the same moment will do as well.
-async fn make_empty(shell: &Shell, place: &Place) -> Result<()> {
-    match shell.client.write(&place.path, Bytes::new(), &CreateOptions::new()).await {
+async fn make_empty(shell: &Shell, pathname: &Pathname) -> Result<()> {
+    require_file_name(shell, pathname).await?;
+    match shell.client.write(&pathname.path, Bytes::new(), &CreateOptions::new()).await {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
-        made => made.at(place),
+        made => {
+            made.at(pathname).map_err(|failure| advise_parent(failure, Cluster::MKDIR, pathname))
+        }
     }
+}
+
+/// Refuses to create or write a file under a name such as `a/`, which can only be a directory's.
+async fn require_file_name(shell: &Shell, pathname: &Pathname) -> Result<()> {
+    if !pathname.wants_directory() && pathname.name().is_some() {
+        return Ok(());
+    }
+    let reason = match optional(shell.client.stat(&pathname.path).await).at(pathname)? {
+        Some(status) if status.is_dir() => IS_DIRECTORY,
+        Some(_) => NOT_DIRECTORY,
+        None => NOT_FOUND,
+    };
+    Err(Failure::at(pathname, reason))
 }
 
 #[cfg(test)]

@@ -9,17 +9,19 @@ use keelfs_proto::settings::HadoopSize;
 
 use super::read::{IGNORE_CRC, write_files};
 use super::setrep::replication;
-use crate::fs::expand::optional;
-use crate::fs::failure::{At, EXISTS, Failure, IS_DIRECTORY, NOT_FOUND, Result};
-use crate::fs::place::{Entry, Place};
+use crate::fs::failure::{At, EXISTS, Failure, IS_DIRECTORY, NOT_FOUND, Result, optional};
+use crate::fs::pathname::{Entry, Pathname};
 use crate::fs::shell::Shell;
-use crate::fs::syntax::{Call, Command, Flag, LETTERED_P, MANY};
+use crate::fs::syntax::{Command, Flag, LETTERED_P, MANY, ParsedArgs};
 use crate::fs::transfer::{
     Cluster, Destination, FILES_AT_ONCE, Item, Kind, Local, Meta, Output, Policy, Store, Transfer,
 };
 use crate::output::printable;
 
 const OVERWRITE: Flag = ("-f", "Replace files that exist");
+const RECURSIVE: Flag = ("-r", "Changes nothing, since a directory is always copied whole");
+const RECURSIVE_TOO: Flag = ("-R", "The same as -r");
+pub(super) const ADD_FORCE: &str = "add -f to replace it";
 const PRESERVE: Flag = (
     LETTERED_P,
     "Keep times, owners (cp only), permissions, ACLs and extended attributes, or some by letter",
@@ -32,45 +34,47 @@ pub(super) const SETTING: Flag =
 pub(super) const PUT: Command = Command {
     name: "put",
     about: "Copy local files and trees, or standard input for -, into the cluster",
-    flags: &[OVERWRITE, PRESERVE, DIRECT, AT_ONCE, SETTING],
+    flags: &[OVERWRITE, RECURSIVE, RECURSIVE_TOO, PRESERVE, DIRECT, AT_ONCE, SETTING],
     operands: ("LOCAL... [DESTINATION]", 1..=MANY),
-    run: |shell, call| Box::pin(put(shell, call)),
+    run: |shell, args| Box::pin(put(shell, args)),
 };
 
-async fn put(shell: &Shell, call: &Call) -> Result<()> {
-    let cluster = Cluster { client: &shell.client, options: create_options(call)? };
-    let (arguments, destination) = call.sources_and_destination();
+async fn put(shell: &Shell, args: &ParsedArgs) -> Result<()> {
+    let cluster = Cluster { client: &shell.client, options: create_options(args)? };
+    let (arguments, destination) = args.sources_and_destination();
     let sources = local_sources(shell, arguments).await?;
     let mut destination =
-        Destination::find(&cluster, shell.place(destination), arguments.len()).await?;
+        Destination::find(&cluster, shell.pathname(destination), arguments.len()).await?;
     if arguments.iter().any(|argument| argument == "-") {
-        // Before any of it is consumed, since it cannot be read again.
+        // Standard input cannot be read twice, so refuse before any of it is consumed.
         match destination.found {
-            Some(Kind::Directory) => return Err(Failure::at(&destination.place, IS_DIRECTORY)),
-            Some(_) if !call.has("-f") => return Err(Failure::at(&destination.place, EXISTS)),
+            Some(Kind::Directory) => return Err(Failure::at(&destination.pathname, IS_DIRECTORY)),
+            Some(_) if !args.has("-f") => {
+                return Err(Failure::at(&destination.pathname, EXISTS).advise(EXISTS, ADD_FORCE));
+            }
             _ => {}
         }
     }
     let items = items(shell, sources, &mut destination)?;
-    transfer(shell, call, (&Local::new(&shell.client), &cluster), items).await
+    transfer(shell, args, (&Local::new(&shell.client), &cluster), &destination, items).await
 }
 
 pub(super) const MOVE_FROM_LOCAL: Command = Command {
     name: "moveFromLocal",
     about: "The same as put, and remove each local file once its copy is durable",
-    run: |shell, call| Box::pin(move_from_local(shell, call)),
+    run: |shell, args| Box::pin(move_from_local(shell, args)),
     ..PUT
 };
 
-async fn move_from_local(shell: &Shell, call: &Call) -> Result<()> {
-    let cluster = Cluster { client: &shell.client, options: create_options(call)? };
-    let (arguments, destination) = call.sources_and_destination();
+async fn move_from_local(shell: &Shell, args: &ParsedArgs) -> Result<()> {
+    let cluster = Cluster { client: &shell.client, options: create_options(args)? };
+    let (arguments, destination) = args.sources_and_destination();
     let sources = local_sources(shell, arguments).await?;
     let mut destination =
-        Destination::find(&cluster, shell.place(destination), arguments.len()).await?;
+        Destination::find(&cluster, shell.pathname(destination), arguments.len()).await?;
     let items = items(shell, sources, &mut destination)?;
     // With `-f`, a file of one source would replace that of another, which would then be removed.
-    if call.has("-f") && items.len() > 1 && items.iter().any(|item| item.from.name().is_none()) {
+    if args.has("-f") && items.len() > 1 && items.iter().any(|item| item.from.name().is_none()) {
         return Err(Failure::usage("With -f, a source such as `data/.' must be the only one"));
     }
     let (mut movable, mut taken) = (Vec::new(), HashSet::new());
@@ -83,7 +87,8 @@ async fn move_from_local(shell: &Shell, call: &Call) -> Result<()> {
         };
         movable.extend(shell.check(checked)?.map(|()| item));
     }
-    transfer(shell, call, (&Local::new(&shell.client).moved(), &cluster), movable).await
+    transfer(shell, args, (&Local::new(&shell.client).moved(), &cluster), &destination, movable)
+        .await
 }
 
 async fn require_movable(cluster: &Cluster<'_>, Item { from, to, meta }: &Item) -> Result<()> {
@@ -110,63 +115,69 @@ async fn require_movable(cluster: &Cluster<'_>, Item { from, to, meta }: &Item) 
 pub(super) const GET: Command = Command {
     name: "get",
     about: "Copy files and trees to the local disk, or files to standard output for -",
-    flags: &[OVERWRITE, PRESERVE, IGNORE_CRC, AT_ONCE],
+    flags: &[OVERWRITE, RECURSIVE, RECURSIVE_TOO, PRESERVE, IGNORE_CRC, AT_ONCE],
     operands: ("SOURCE... [LOCAL]", 1..=MANY),
-    run: |shell, call| Box::pin(get(shell, call)),
+    run: |shell, args| Box::pin(get(shell, args)),
 };
 
-async fn get(shell: &Shell, call: &Call) -> Result<()> {
-    let (arguments, destination) = call.sources_and_destination();
-    let (entries, place) = (shell.all_entries(arguments).await?, Place::local(destination));
+async fn get(shell: &Shell, args: &ParsedArgs) -> Result<()> {
+    let (arguments, destination) = args.sources_and_destination();
+    let (entries, pathname) = (shell.all_entries(arguments).await?, Pathname::local(destination));
     if destination == "-" {
         return write_files(shell, entries, &Output::stdout()?).await;
     }
     let local = Local::new(&shell.client);
-    if local.stat(&place).await?.is_some_and(|meta| meta.kind == Kind::Special) {
-        return write_files(shell, entries, &Output::special(&place).await?).await;
+    if local.stat(&pathname).await?.is_some_and(|meta| meta.kind == Kind::Special) {
+        return write_files(shell, entries, &Output::special(&pathname).await?).await;
     }
     let count = entries.len().max(arguments.len());
-    let mut destination = Destination::find(&local, local.resolve(place).await, count).await?;
+    let mut destination = Destination::find(&local, local.resolve(pathname).await, count).await?;
     let items = items(shell, cluster_sources(shell, entries).await?, &mut destination)?;
     let cluster = Cluster { client: &shell.client, options: CreateOptions::new() };
-    transfer(shell, call, (&cluster, &local), items).await?;
+    transfer(shell, args, (&cluster, &local), &destination, items).await?;
     let synced = local.sync(&destination.directory()).await;
-    // If the directory is what is missing, that has been said.
-    if shell.has_failed() { Ok(()) } else { synced }
+    // If the directory is missing, the transfer has reported that already.
+    if shell.reporter.has_failed() { Ok(()) } else { synced }
 }
 
 pub(super) const CP: Command = Command {
     name: "cp",
     about: "Copy files and trees within the cluster",
-    flags: &[OVERWRITE, PRESERVE, DIRECT, AT_ONCE, SETTING],
+    flags: &[OVERWRITE, RECURSIVE, RECURSIVE_TOO, PRESERVE, DIRECT, AT_ONCE, SETTING],
     operands: ("SOURCE... DESTINATION", 2..=MANY),
-    run: |shell, call| Box::pin(cp(shell, call)),
+    run: |shell, args| Box::pin(cp(shell, args)),
 };
 
-async fn cp(shell: &Shell, call: &Call) -> Result<()> {
-    let cluster = Cluster { client: &shell.client, options: create_options(call)? };
-    let (arguments, destination) = call.sources_and_destination();
+async fn cp(shell: &Shell, args: &ParsedArgs) -> Result<()> {
+    let cluster = Cluster { client: &shell.client, options: create_options(args)? };
+    let (arguments, destination) = args.sources_and_destination();
     let entries = shell.all_entries(arguments).await?;
     let count = entries.len().max(arguments.len());
-    let mut destination = Destination::find(&cluster, shell.place(destination), count).await?;
+    let mut destination = Destination::find(&cluster, shell.pathname(destination), count).await?;
     let above = inodes_above(shell, destination.directory()).await?;
     let mut safe = Vec::new();
     for item in items(shell, cluster_sources(shell, entries).await?, &mut destination)? {
         safe.extend(shell.check(require_apart(shell, &item, &above).await)?.map(|()| item));
     }
-    transfer(shell, call, (&cluster, &cluster), safe).await
+    transfer(shell, args, (&cluster, &cluster), &destination, safe).await
 }
 
-/// A tree that is copied into itself would never end.
+/// Refuses to copy a file onto itself, or a tree into itself, which would never end. `above` has
+/// the inodes of the destination directory and its ancestors.
 async fn require_apart(shell: &Shell, Item { from, to, meta }: &Item, above: &[u64]) -> Result<()> {
+    let has_dots = |pathname: &Pathname| pathname.path.iter().any(|name| name == "..");
     let is_inside = from.path == to.path
+        || (has_dots(from) || has_dots(to))
+            && optional(shell.client.stat(&to.path).await)
+                .at(to)?
+                .is_some_and(|status| status.inode == meta.inode)
         || meta.kind == Kind::Directory
             && above.contains(&shell.client.stat(&from.path).await.at(from)?.inode);
     if is_inside { Err(Failure::at(from, "Cannot be copied onto or into itself")) } else { Ok(()) }
 }
 
 /// The inodes from `directory` up to the root. Only `..` gets them right if the path holds links.
-async fn inodes_above(shell: &Shell, mut directory: Place) -> Result<Vec<u64>> {
+async fn inodes_above(shell: &Shell, mut directory: Pathname) -> Result<Vec<u64>> {
     let mut inodes = Vec::new();
     while let Some(status) = optional(shell.client.stat(&directory.path).await).at(&directory)?
         && inodes.last() != Some(&status.inode)
@@ -181,35 +192,35 @@ async fn inodes_above(shell: &Shell, mut directory: Place) -> Result<Vec<u64>> {
 pub(super) async fn local_sources(
     shell: &Shell,
     arguments: &[OsString],
-) -> Result<Vec<(Place, Meta)>> {
+) -> Result<Vec<(Pathname, Meta)>> {
     let mut sources = Vec::new();
-    for place in arguments.iter().map(Place::local) {
+    for pathname in arguments.iter().map(Pathname::local) {
         let meta = Local::new(&shell.client)
-            .stat(&place)
+            .stat(&pathname)
             .await
-            .and_then(|meta| meta.ok_or_else(|| Failure::at(&place, NOT_FOUND)));
-        sources.extend(shell.check(meta)?.map(|meta| (place, meta)));
+            .and_then(|meta| meta.ok_or_else(|| Failure::at(&pathname, NOT_FOUND)));
+        sources.extend(shell.check(meta)?.map(|meta| (pathname, meta)));
     }
     Ok(sources)
 }
 
-async fn cluster_sources(shell: &Shell, entries: Vec<Entry>) -> Result<Vec<(Place, Meta)>> {
+async fn cluster_sources(shell: &Shell, entries: Vec<Entry>) -> Result<Vec<(Pathname, Meta)>> {
     let mut sources = Vec::new();
     for entry in entries {
         let entry = shell.check(shell.follow(entry).await)?;
-        sources.extend(entry.map(|Entry { place, status }| (place, status.into())));
+        sources.extend(entry.map(|Entry { pathname, status }| (pathname, status.into())));
     }
     Ok(sources)
 }
 
 fn items(
     shell: &Shell,
-    sources: Vec<(Place, Meta)>,
+    sources: Vec<(Pathname, Meta)>,
     destination: &mut Destination,
 ) -> Result<Vec<Item>> {
     let mut items = Vec::with_capacity(sources.len());
     for (from, meta) in sources {
-        let to = shell.check(destination.place_for(&from, meta.kind == Kind::Directory))?;
+        let to = shell.check(destination.pathname_for(&from, meta.kind == Kind::Directory))?;
         items.extend(to.map(|to| Item { from, to, meta }));
     }
     Ok(items)
@@ -217,21 +228,29 @@ fn items(
 
 async fn transfer(
     shell: &Shell,
-    call: &Call,
+    args: &ParsedArgs,
     (from, to): (&impl Store, &impl Store),
+    destination: &Destination,
     items: Vec<Item>,
 ) -> Result<()> {
-    let policy = Policy::new(call.has("-f"), &Vec::from_iter(call.values("-p")));
-    let at_once = call.number("-t")?.map_or(FILES_AT_ONCE, NonZeroUsize::get).min(FILES_AT_ONCE);
-    let report = |failure| shell.report(failure);
+    let policy = Policy::new(args.has("-f"), &Vec::from_iter(args.values("-p")));
+    let at_once = args.number("-t")?.map_or(FILES_AT_ONCE, NonZeroUsize::get).min(FILES_AT_ONCE);
+    let report = |failure| {
+        let failure = destination.advise(failure);
+        shell.reporter.report(if args.has("-f") {
+            failure
+        } else {
+            failure.advise(EXISTS, ADD_FORCE)
+        })
+    };
     Transfer::new(from, to, policy, at_once)
-        .run(items, report, |warning| shell.warn(warning))
+        .run(items, report, |warning| shell.reporter.warn(warning))
         .await
         .map(drop)
 }
 
-pub(super) fn create_options(call: &Call) -> Result<CreateOptions> {
-    call.values("-D").try_fold(CreateOptions::new(), |options, setting| {
+pub(super) fn create_options(args: &ParsedArgs) -> Result<CreateOptions> {
+    args.values("-D").try_fold(CreateOptions::new(), |options, setting| {
         let invalid = || Failure::usage(format!("Unsupported setting {}", printable(setting)));
         match setting.to_str().and_then(|setting| setting.split_once('=')).ok_or_else(invalid)? {
             ("dfs.replication", copies) => Ok(options.replication(replication(copies.as_ref())?)),

@@ -1,99 +1,70 @@
-//! `find`.
+//! `find`: its flags, and the walk. `find_expression` decides which entries are printed.
 
-use std::os::unix::ffi::OsStrExt;
+use std::time::SystemTime;
 
-use keelfs_proto::glob::{self, Pattern};
-
-use crate::fs::failure::{Failure, Result};
+use crate::fs::failure::Result;
+use crate::fs::find_expression::Expression;
 use crate::fs::format;
-use crate::fs::place::Entry;
+use crate::fs::pathname::Entry;
 use crate::fs::shell::Shell;
-use crate::fs::syntax::{Call, Command, JSON, MANY};
+use crate::fs::syntax::{Command, JSON, MANY, ParsedArgs};
 
 pub(super) const FIND: Command = Command {
     name: "find",
-    about: "Print the paths in a tree whose names match",
+    about: "Print the paths in a tree that pass tests",
     flags: &[
-        ("-name PATTERN", "Keep the names that match this glob"),
+        ("-name PATTERN", "The name matches this glob"),
         ("-iname PATTERN", "The same, in upper or lower case"),
-        ("-a", "Join two tests, as writing them side by side does"),
+        ("-type LETTER", "It is a file (f), directory (d) or symbolic link (l)"),
+        ("-size SIZE", "Its length, rounded up, is as in 10c, 5k, 2M or 1G; +2M is more, -2M less"),
+        ("-mtime DAYS", "It was modified this many whole days ago; +7 is more, -7 fewer"),
+        ("-mmin MINUTES", "The same in minutes"),
+        ("-empty", "It is an empty file or directory"),
+        ("-user NAME", "It has this owner"),
+        ("-group NAME", "It has this group"),
+        ("-maxdepth LEVELS", "Go at most this far below each PATH"),
+        ("-mindepth LEVELS", "Print nothing that is less far below each PATH"),
+        ("!", "The next test fails"),
+        ("-not", "The same as !"),
+        ("-a", "Both tests pass, as when they are written side by side"),
         ("-and", "The same as -a"),
+        ("-o", "Either test passes"),
+        ("-or", "The same as -o"),
+        ("(", "Start a group of tests"),
+        (")", "End the group"),
         ("-print", "End each path with a newline (the default)"),
         ("-print0", "End each path with a NUL byte"),
         JSON,
     ],
     operands: ("[PATH...]", 0..=MANY),
-    run: |shell, call| Box::pin(find(shell, call)),
+    run: |shell, args| Box::pin(find(shell, args)),
 };
 
-async fn find(shell: &Shell, call: &Call) -> Result<()> {
-    let (mut tests, mut end) = (Vec::new(), None);
-    for (flag, value) in &call.flags {
-        match *flag {
-            "--json" => {}
-            _ if end.is_some() => return Err(Failure::usage("-print or -print0 must come last")),
-            "-name" | "-iname" => tests.push(NameTest::new(value.as_bytes(), *flag == "-iname")?),
-            "-print" => end = Some("\n"),
-            "-print0" => end = Some("\0"),
-            _ => {}
+async fn find(shell: &Shell, args: &ParsedArgs) -> Result<()> {
+    let is_option = |flag| matches!(flag, "--json" | "-maxdepth" | "-mindepth");
+    let words = args.flags.iter().filter(|(flag, _)| !is_option(*flag));
+    let expression =
+        Expression::parse(words.map(|(flag, value)| (*flag, value.as_os_str())).collect())?;
+    let depth_min: usize = args.number("-mindepth")?.unwrap_or(0);
+    let depth_max = args.number("-maxdepth")?.unwrap_or(usize::MAX);
+    let (end, now) = (if args.has("-print0") { "\0" } else { "\n" }, SystemTime::now());
+    let visit = async |entry: &Entry, depth: usize| {
+        if depth < depth_min || !expression.prints(entry, now) {
+            return Ok(());
+        }
+        let json = || format::attributes(entry);
+        shell.printer.print(shell.printer.row(&entry.pathname, [&entry.pathname, &end], json)).await
+    };
+    for top in shell.all_entries(&args.operands_or(".")).await? {
+        visit(&top, 0).await?;
+        if top.status.is_dir() && depth_max > 0 {
+            let mut walk = shell.walk(top.pathname).depth_max(depth_max);
+            while let Some(entries) = walk.next().await? {
+                for entry in &entries {
+                    visit(entry, walk.depth()).await?;
+                }
+            }
         }
     }
-    let end = end.unwrap_or("\n");
-    let work = async |entry: Entry| {
-        let name = entry.place.path.file_name().unwrap_or_default().as_bytes();
-        let row =
-            || shell.printer.row(&entry.place, [&entry.place, &end], || format::attributes(&entry));
-        Ok(tests.iter().all(|test| test.accepts(name)).then(row))
-    };
-    for top in shell.all_entries(&call.operands_or(".")).await? {
-        shell.apply_to_tree(top, &work).await?;
-    }
     Ok(())
-}
-
-struct NameTest {
-    patterns: Vec<Pattern>,
-    any_case: bool,
-}
-
-impl NameTest {
-    fn new(pattern: &[u8], any_case: bool) -> Result<NameTest> {
-        let pattern = if any_case { lowercase(pattern) } else { pattern.to_vec() };
-        let patterns = glob::alternatives(&pattern)
-            .map_err(Failure::new)?
-            .iter()
-            .map(|text| Pattern::new(text))
-            .collect();
-        Ok(NameTest { patterns, any_case })
-    }
-
-    fn accepts(&self, name: &[u8]) -> bool {
-        let lowered = self.any_case.then(|| lowercase(name));
-        self.patterns.iter().any(|pattern| pattern.matches(lowered.as_deref().unwrap_or(name)))
-    }
-}
-
-fn lowercase(text: &[u8]) -> Vec<u8> {
-    let mut lowered = Vec::new();
-    for chunk in text.utf8_chunks() {
-        lowered
-            .extend(chunk.valid().chars().flat_map(char::to_lowercase).collect::<String>().bytes());
-        lowered.extend(chunk.invalid());
-    }
-    lowered
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_iname_ignores_case() {
-        let accepts = |any_case| {
-            NameTest::new("É*.{CSV,tsv}".as_bytes(), any_case)
-                .unwrap()
-                .accepts("été.csv".as_bytes())
-        };
-        assert!(accepts(true) && !accepts(false));
-    }
 }

@@ -7,16 +7,15 @@ use keelfs_client::{ErrorKind, FileKind};
 use serde_json::json;
 use tokio::sync::Semaphore;
 
-use crate::fs::expand::{expand, optional};
-use crate::fs::failure::{At, Failure, Result, reading};
-use crate::fs::place::Entry;
+use crate::fs::failure::{At, Failure, Result, optional, reading};
+use crate::fs::pathname::Entry;
 use crate::fs::printer::Piece;
 use crate::fs::shell::Shell;
-use crate::fs::syntax::{Call, Command, JSON, MANY};
+use crate::fs::syntax::{Command, JSON, MANY, ParsedArgs};
 use crate::fs::{format, mode};
 use crate::output::printable;
 
-/// Each may have to read several MiB at a time.
+/// Each checksum may have to read several MiB at a time.
 const CHECKSUMS_AT_ONCE: usize = 8;
 
 pub(super) const STAT: Command = Command {
@@ -24,33 +23,33 @@ pub(super) const STAT: Command = Command {
     about: "Print attributes, in a format made of %a %A %b %F %g %n %o %r %u %x %X %y %Y",
     flags: &[JSON],
     operands: ("[FORMAT] PATH...", 1..=MANY),
-    run: |shell, call| Box::pin(stat(shell, call)),
+    run: |shell, args| Box::pin(stat(shell, args)),
 };
 
-async fn stat(shell: &Shell, call: &Call) -> Result<()> {
-    let first = call.operands[0].to_str().filter(|first| first.contains('%'));
+async fn stat(shell: &Shell, args: &ParsedArgs) -> Result<()> {
+    let first = args.operands[0].to_str().filter(|first| first.contains('%'));
     let template = match first {
         // A path can hold a `%` too.
-        Some(first) if call.operands.len() > 1 => {
-            let exists = shell.client.symlink_stat(shell.place(first).path).await.is_ok();
+        Some(first) if args.operands.len() > 1 => {
+            let exists = shell.client.symlink_stat(shell.pathname(first).path).await.is_ok();
             (!exists).then_some(first)
         }
         _ => None,
     };
-    if template.is_some() && call.has("--json") {
+    if template.is_some() && args.has("--json") {
         return Err(Failure::usage("A format does not go with --json"));
     }
-    let paths = &call.operands[usize::from(template.is_some())..];
-    let work = async |entry: Entry| {
+    let paths = &args.operands[usize::from(template.is_some())..];
+    let action = async |entry: Entry| {
         let line = fill(template.unwrap_or("%y"), &entry)?;
-        Ok(Some(shell.printer.row(&entry.place, [&line, &"\n"], || format::attributes(&entry))))
+        Ok(Some(shell.printer.row(&entry.pathname, [&line, &"\n"], || format::attributes(&entry))))
     };
-    shell.for_each(paths, work).await
+    shell.for_each(paths, action).await
 }
 
 fn fill<'a>(
     template: &str,
-    Entry { place, status }: &'a Entry,
+    Entry { pathname, status }: &'a Entry,
 ) -> Result<Vec<Box<dyn Piece + 'a>>> {
     let date = |time| format::time(time, &TimeZone::UTC, "%Y-%m-%d %H:%M:%S");
     let milliseconds = |time| format::timestamp(time).as_millisecond().to_string();
@@ -65,7 +64,9 @@ fn fill<'a>(
             Some('F') => format::kind(status.kind).into(),
             Some('g') => printable(&status.group),
             Some('n') => {
-                pieces.push(Box::new(Path::new(place.path.file_name().unwrap_or_default())));
+                // The root's name is empty, as in HDFS.
+                let name = pathname.path.iter().skip(1).last().unwrap_or_default();
+                pieces.push(Box::new(Path::new(name)));
                 continue;
             }
             Some('o') => status.block_size.to_string(),
@@ -95,18 +96,18 @@ pub(super) const TEST: Command = Command {
         ("-w", "You may write it"),
     ],
     operands: ("PATH", 1..=1),
-    run: |shell, call| Box::pin(test(shell, call)),
+    run: |shell, args| Box::pin(test(shell, args)),
 };
 
-async fn test(shell: &Shell, call: &Call) -> Result<()> {
-    let [(flag, _)] = call.flags[..] else {
+async fn test(shell: &Shell, args: &ParsedArgs) -> Result<()> {
+    let [(flag, _)] = args.flags[..] else {
         return Err(Failure::usage("Give exactly one test"));
     };
-    let entries = expand(shell, &call.operands[0]).await?;
+    let entries = shell.expand_quietly(&args.operands[0]).await?;
     let mut passed = !entries.is_empty();
-    for Entry { place, status } in entries {
+    for Entry { pathname, status } in entries {
         let status = match status.kind {
-            FileKind::Symlink => optional(shell.client.stat(&place.path).await).at(&place)?,
+            FileKind::Symlink => optional(shell.client.stat(&pathname.path).await).at(&pathname)?,
             _ => Some(status),
         };
         passed &= status.is_some_and(|status| match flag {
@@ -117,14 +118,15 @@ async fn test(shell: &Shell, call: &Call) -> Result<()> {
             _ => true,
         });
         if passed && matches!(flag, "-r" | "-w") {
-            match shell.client.check_access(&place.path, if flag == "-r" { 4 } else { 2 }).await {
+            match shell.client.check_access(&pathname.path, if flag == "-r" { 4 } else { 2 }).await
+            {
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => passed = false,
-                checked => checked.at(&place)?,
+                checked => checked.at(&pathname)?,
             }
         }
     }
     if !passed {
-        shell.fail();
+        shell.reporter.fail();
     }
     Ok(())
 }
@@ -134,22 +136,26 @@ pub(super) const CHECKSUM: Command = Command {
     about: "Print the checksum that HDFS gives a file with the same bytes and block size",
     flags: &[JSON],
     operands: ("FILE...", 1..=MANY),
-    run: |shell, call| Box::pin(checksum(shell, call)),
+    run: |shell, args| Box::pin(checksum(shell, args)),
 };
 
-async fn checksum(shell: &Shell, call: &Call) -> Result<()> {
+async fn checksum(shell: &Shell, args: &ParsedArgs) -> Result<()> {
     let turns = Semaphore::new(CHECKSUMS_AT_ONCE);
-    let work = async |Entry { place, .. }| {
+    let action = async |Entry { pathname, .. }| {
         let _turn = turns.acquire().await;
-        let sum = shell.client.checksum(&place.path).await;
+        let sum = shell.client.checksum(&pathname.path).await;
         if sum.is_err() {
             // This tells a lost cluster, which ends the command, from a lost block.
-            shell.client.stat(&place.path).await.at(&place)?;
+            shell.client.stat(&pathname.path).await.at(&pathname)?;
         }
-        let sum = reading(sum, &place)?;
+        let sum = reading(sum, &pathname)?;
         let (algorithm, hex) = (sum.algorithm, hex::encode(&sum.bytes));
         let json = || json!({ "algorithm": algorithm, "checksum": hex });
-        Ok(Some(shell.printer.row(&place, [&place, &format!("\t{algorithm}\t{hex}\n")], json)))
+        Ok(Some(shell.printer.row(
+            &pathname,
+            [&pathname, &format!("\t{algorithm}\t{hex}\n")],
+            json,
+        )))
     };
-    shell.for_each(&call.operands, work).await
+    shell.for_each(&args.operands, action).await
 }

@@ -1,6 +1,7 @@
-//! `ls`.
+//! `ls`, in the columns of `hdfs dfs -ls`.
 
 use std::cmp::Reverse;
+use std::path::Path;
 use std::time::SystemTime;
 
 use jiff::tz::TimeZone;
@@ -8,10 +9,9 @@ use keelfs_client::{FileKind, Status};
 use keelfs_proto::limits::PAGE_ITEMS_MAX;
 
 use crate::fs::failure::Result;
-use crate::fs::place::Entry;
+use crate::fs::pathname::Entry;
 use crate::fs::shell::Shell;
-use crate::fs::syntax::{Call, Command, HUMAN, JSON, MANY};
-use crate::fs::walk::Walk;
+use crate::fs::syntax::{Command, HUMAN, JSON, MANY, ParsedArgs};
 use crate::fs::{format, mode};
 use crate::output::{printable, widths};
 
@@ -19,7 +19,11 @@ pub(super) const LS: Command = Command {
     name: "ls",
     about: "List files and directories",
     flags: &[
+        ("-l", "Print the attributes of each entry (the default)"),
         ("-C", "Print only the paths"),
+        ("-1", "Print only the names in one directory; for anything more, the same as -C"),
+        ("-a", "Changes nothing, since names that start with a dot are always listed"),
+        ("-A", "The same as -a"),
         ("-d", "List a directory itself, not what is in it"),
         HUMAN,
         ("-q", "Spell out control characters even if the output is not a terminal"),
@@ -31,16 +35,28 @@ pub(super) const LS: Command = Command {
         JSON,
     ],
     operands: ("[PATH...]", 0..=MANY),
-    run: |shell, call| Box::pin(ls(shell, call)),
+    run: |shell, args| Box::pin(ls(shell, args)),
 };
 
-async fn ls(shell: &Shell, call: &Call) -> Result<()> {
-    let mut layout = Layout { call, zone: TimeZone::system(), widths: [3, 0, 0, 10] };
-    for argument in call.operands_or(".") {
+async fn ls(shell: &Shell, args: &ParsedArgs) -> Result<()> {
+    // As in GNU's `ls`, `-1` does not undo `-l`.
+    let columns = match args.last_of(&["-l", "-C"]) {
+        Some(("-C", _)) => Columns::Path,
+        None if args.has("-1") => Columns::Path,
+        _ => Columns::All,
+    };
+    let mut layout = Layout { args, columns, zone: TimeZone::system(), widths: [3, 0, 0, 10] };
+    for argument in args.operands_or(".") {
         let mut entries = shell.entries(&argument).await?;
+        let lists_one_directory = args.operands.len() <= 1
+            && matches!(&entries[..], [only] if only.status.is_dir())
+            && args.last_of(&["-d", "-R"]).is_none();
+        if lists_one_directory && columns == Columns::Path && !args.has("-C") {
+            layout.columns = Columns::Name;
+        }
         layout.arrange(&mut entries);
         for entry in entries {
-            match entry.status.is_dir() && !call.has("-d") {
+            match entry.status.is_dir() && !args.has("-d") {
                 true => list(shell, &mut layout, entry).await?,
                 false => layout.print(shell, &entry).await?,
             }
@@ -50,11 +66,11 @@ async fn ls(shell: &Shell, call: &Call) -> Result<()> {
 }
 
 async fn list(shell: &Shell, layout: &mut Layout<'_>, directory: Entry) -> Result<()> {
-    let call = layout.call;
-    let sorted = ["-t", "-S", "-r"].iter().any(|flag| call.has(flag));
-    let mut walk = Walk::new(directory.place).recursive(call.has("-R")).whole(sorted);
-    let mut announce = !call.has("-R") && !call.has("-C");
-    while let Some(entries) = walk.next(shell, |page| layout.arrange(page)).await? {
+    let args = layout.args;
+    let sorted = ["-t", "-S", "-r"].iter().any(|flag| args.has(flag));
+    let mut walk = shell.walk(directory.pathname).recursive(args.has("-R")).whole(sorted);
+    let mut announce = !args.has("-R") && layout.columns == Columns::All;
+    while let Some(entries) = walk.next_arranged(|page| layout.arrange(page)).await? {
         if std::mem::take(&mut announce) {
             let is_all = sorted || entries.len() < PAGE_ITEMS_MAX;
             let count = if is_all { entries.len() as u64 } else { directory.status.entries };
@@ -67,22 +83,32 @@ async fn list(shell: &Shell, layout: &mut Layout<'_>, directory: Entry) -> Resul
     Ok(())
 }
 
+/// What each row shows.
+#[derive(Clone, Copy, PartialEq)]
+enum Columns {
+    All,
+    Path,
+    Name,
+}
+
 struct Layout<'a> {
-    call: &'a Call,
+    args: &'a ParsedArgs,
+    columns: Columns,
     zone: TimeZone,
-    /// Of the replication, owner, group and size. They only grow, so that output can stream.
+    /// The widths of the replication, owner, group and size columns. They only grow, so that rows
+    /// can be printed before the whole listing is known.
     widths: [usize; 4],
 }
 
 impl Layout<'_> {
     /// Sorts entries that are in order of name, and makes room for them.
     fn arrange(&mut self, entries: &mut [Entry]) {
-        if self.call.has("-t") {
+        if self.args.has("-t") {
             entries.sort_by_key(|entry| Reverse(self.time(&entry.status)));
-        } else if self.call.has("-S") {
+        } else if self.args.has("-S") {
             entries.sort_by_key(|entry| Reverse(entry.status.length));
         }
-        if self.call.has("-r") {
+        if self.args.has("-r") {
             entries.reverse();
         }
         for entry in entries {
@@ -92,20 +118,26 @@ impl Layout<'_> {
     }
 
     async fn print(&self, shell: &Shell, entry: &Entry) -> Result<()> {
-        let (Entry { place, status }, json) = (entry, || format::attributes(entry));
+        let (Entry { pathname, status }, json) = (entry, || format::attributes(entry));
         let row = match status.symlink.as_deref() {
-            _ if self.call.has("-C") => shell.printer.row(place, [place, &"\n"], json),
+            _ if self.columns == Columns::Name => {
+                let name = Path::new(pathname.name().unwrap_or_default());
+                shell.printer.row(pathname, [&name, &"\n"], json)
+            }
+            _ if self.columns == Columns::Path => {
+                shell.printer.row(pathname, [pathname, &"\n"], json)
+            }
             Some(target) => shell.printer.row(
-                place,
-                [&self.columns(status), place, &" -> ", &target, &"\n"],
+                pathname,
+                [&self.attributes(status), pathname, &" -> ", &target, &"\n"],
                 json,
             ),
-            None => shell.printer.row(place, [&self.columns(status), place, &"\n"], json),
+            None => shell.printer.row(pathname, [&self.attributes(status), pathname, &"\n"], json),
         };
         shell.printer.print(row).await
     }
 
-    fn columns(&self, status: &Status) -> String {
+    fn attributes(&self, status: &Status) -> String {
         let kind = match status.kind {
             FileKind::Directory => 'd',
             FileKind::Symlink => 'l',
@@ -124,11 +156,11 @@ impl Layout<'_> {
 
     fn cells(&self, status: &Status) -> [String; 4] {
         let copies = if status.is_file() { status.replication.to_string() } else { "-".into() };
-        let size = format::size(status.length, self.call.has("-h"));
+        let size = format::size(status.length, self.args.has("-h"));
         [copies, printable(&status.owner), printable(&status.group), size]
     }
 
     fn time(&self, status: &Status) -> SystemTime {
-        if self.call.has("-u") { status.accessed } else { status.modified }
+        if self.args.has("-u") { status.accessed } else { status.modified }
     }
 }

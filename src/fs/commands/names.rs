@@ -2,10 +2,11 @@
 
 use keelfs_client::{CreateOptions, ErrorKind};
 
-use crate::fs::failure::{At, Failure, Result};
-use crate::fs::place::{Entry, Place};
+use super::copy::ADD_FORCE;
+use crate::fs::failure::{At, EXISTS, Failure, NOT_EMPTY, NOT_FOUND, Result, optional};
+use crate::fs::pathname::{Entry, Pathname};
 use crate::fs::shell::Shell;
-use crate::fs::syntax::{Call, Command, MANY};
+use crate::fs::syntax::{Command, MANY, ParsedArgs};
 use crate::fs::transfer::{Cluster, Destination};
 use crate::output::printable;
 
@@ -14,52 +15,95 @@ pub(super) const MKDIR: Command = Command {
     about: "Make directories",
     flags: &[("-p", "Make missing parents too, and accept a directory that exists")],
     operands: ("PATH...", 1..=MANY),
-    run: |shell, call| Box::pin(mkdir(shell, call)),
+    run: |shell, args| Box::pin(mkdir(shell, args)),
 };
 
-async fn mkdir(shell: &Shell, call: &Call) -> Result<()> {
-    for place in call.operands.iter().map(|argument| shell.place(argument)) {
-        let made = match call.has("-p") {
-            true => shell.client.mkdir_all(&place.path, 0o777).await,
-            false => shell.client.mkdir(&place.path, 0o777).await,
-        };
-        shell.check(made.at(&place))?;
+async fn mkdir(shell: &Shell, args: &ParsedArgs) -> Result<()> {
+    for pathname in args.operands.iter().map(|argument| shell.pathname(argument)) {
+        let made =
+            match args.has("-p") {
+                true => make_with_parents(shell, &pathname).await,
+                false => shell.client.mkdir(&pathname.path, 0o777).await.at(&pathname).map_err(
+                    |failure| failure.advise(NOT_FOUND, "add -p to make the missing parents too"),
+                ),
+            };
+        shell.check(made)?;
+    }
+    Ok(())
+}
+
+/// In `new/../b`, the NameNode can resolve `..` only once `new` exists, so `new` is made first.
+async fn make_with_parents(shell: &Shell, pathname: &Pathname) -> Result<()> {
+    let ends_in_dots = pathname.path.ancestors().filter(|start| start.ends_with(".."));
+    let before_dots: Vec<_> = ends_in_dots.filter_map(|start| start.parent()).collect();
+    for directory in before_dots.into_iter().rev().chain([pathname.path.as_path()]) {
+        shell.client.mkdir_all(directory, 0o777).await.at(pathname)?;
     }
     Ok(())
 }
 
 pub(super) const MV: Command = Command {
     name: "mv",
-    about: "Rename, or move into a directory, without replacing anything",
-    flags: &[],
+    about: "Rename, or move into a directory",
+    flags: &[
+        ("-f", "Replace a file or an empty directory that exists, in one step and for good"),
+        ("-n", "Skip a source whose new name exists, and say nothing"),
+    ],
     operands: ("SOURCE... DESTINATION", 2..=MANY),
-    run: |shell, call| Box::pin(mv(shell, call)),
+    run: |shell, args| Box::pin(mv(shell, args)),
 };
 
-async fn mv(shell: &Shell, call: &Call) -> Result<()> {
-    let (arguments, destination) = call.sources_and_destination();
+async fn mv(shell: &Shell, args: &ParsedArgs) -> Result<()> {
+    let (arguments, destination) = args.sources_and_destination();
     let sources = shell.all_entries(arguments).await?;
     let cluster = Cluster { client: &shell.client, options: CreateOptions::new() };
     let count = sources.len().max(arguments.len());
-    let mut destination = Destination::find(&cluster, shell.place(destination), count).await?;
-    for Entry { place: from, status } in sources {
+    let mut destination = Destination::find(&cluster, shell.pathname(destination), count).await?;
+    let if_exists = args.last_of(&["-f", "-n"]).map(|(flag, _)| flag);
+    for Entry { pathname: from, status } in sources {
         let moved = async {
             require_name(&from)?;
-            let to = destination.place_for(&from, status.is_dir())?;
-            let renamed = shell.client.rename_no_replace(&from.path, &to.path).await;
+            let to = destination.pathname_for(&from, status.is_dir())?;
+            let renamed = if if_exists == Some("-f") {
+                require_different_files(shell, &from, &to).await?;
+                shell.client.rename(&from.path, &to.path).await
+            } else {
+                shell.client.rename_no_replace(&from.path, &to.path).await
+            };
             match renamed.as_ref().map_err(keelfs_client::Error::kind) {
-                Err(ErrorKind::AlreadyExists | ErrorKind::NotFound) => renamed.at(&to),
+                Err(ErrorKind::AlreadyExists) if if_exists == Some("-n") => Ok(()),
+                Err(
+                    ErrorKind::AlreadyExists | ErrorKind::NotFound | ErrorKind::DirectoryNotEmpty,
+                ) => renamed.at(&to),
                 // Either path may be the cause.
-                _ => renamed.at(&Place::local(format!(
-                    "{}' to `{}",
-                    printable(&from.shown),
-                    printable(&to.shown)
-                ))),
+                _ => renamed.at(&both(&from, &to)),
             }
         };
-        shell.check(moved.await)?;
+        let moved = moved.await;
+        shell.check(
+            moved.map_err(|failure| destination.advise(failure).advise(EXISTS, ADD_FORCE)),
+        )?;
     }
     Ok(())
+}
+
+/// If `link` points to `file`, then `mv -f link file` would replace the data with a link to itself.
+async fn require_different_files(shell: &Shell, from: &Pathname, to: &Pathname) -> Result<()> {
+    let Some(replaced) = optional(shell.client.symlink_stat(&to.path).await).at(to)? else {
+        return Ok(());
+    };
+    // A link that cannot be followed does not lead to the file that is replaced.
+    match shell.client.stat(&from.path).await {
+        Ok(source) if source.inode == replaced.inode => {
+            Err(Failure::at(&both(from, to), "Are the same file"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The two ends of a rename, for an error line that names both.
+fn both(from: &Pathname, to: &Pathname) -> Pathname {
+    Pathname::local(format!("{}' to `{}", printable(&from.shown), printable(&to.shown)))
 }
 
 pub(super) const RMDIR: Command = Command {
@@ -67,23 +111,26 @@ pub(super) const RMDIR: Command = Command {
     about: "Remove empty directories",
     flags: &[("--ignore-fail-on-non-empty", "Say nothing of directories that are not empty")],
     operands: ("PATH...", 1..=MANY),
-    run: |shell, call| Box::pin(rmdir(shell, call)),
+    run: |shell, args| Box::pin(rmdir(shell, args)),
 };
 
-async fn rmdir(shell: &Shell, call: &Call) -> Result<()> {
-    let lenient = call.has("--ignore-fail-on-non-empty");
-    let work = async |Entry { place, .. }| {
-        require_name(&place)?;
-        match shell.client.remove_dir(&place.path).await {
+async fn rmdir(shell: &Shell, args: &ParsedArgs) -> Result<()> {
+    let lenient = args.has("--ignore-fail-on-non-empty");
+    let action = async |Entry { pathname, .. }| {
+        require_name(&pathname)?;
+        match shell.client.remove_dir(&pathname.path).await {
             Err(error) if lenient && error.kind() == ErrorKind::DirectoryNotEmpty => Ok(None),
-            removed => removed.at(&place).map(|()| None),
+            removed => removed.at(&pathname).map(|()| None).map_err(|failure| {
+                failure.advise(NOT_EMPTY, "`keelfs fs rm -r` removes it with all that is in it")
+            }),
         }
     };
-    shell.for_each(&call.operands, work).await
+    shell.for_each(&args.operands, action).await
 }
 
-/// The NameNode cannot refuse `.` for us, since by then it has become the home directory.
-pub(super) fn require_name(place: &Place) -> Result<()> {
-    let refusal = || Failure::at(place, "The root, `.' and `..' cannot be removed or moved");
-    place.name().map(drop).ok_or_else(refusal)
+/// Refuses the root and a path that ends in `.` or `..`, as `rm` and `mv` do. The NameNode cannot
+/// make this check, because it receives `.` as the path of the home directory.
+pub(super) fn require_name(pathname: &Pathname) -> Result<()> {
+    let refusal = || Failure::at(pathname, "The root, `.' and `..' cannot be removed or moved");
+    pathname.name().map(drop).ok_or_else(refusal)
 }

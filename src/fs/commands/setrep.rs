@@ -8,9 +8,9 @@ use keelfs_proto::limits::REPLICATION_MAX;
 use serde_json::json;
 
 use crate::fs::failure::{At, Failure, Result};
-use crate::fs::place::Entry;
+use crate::fs::pathname::Entry;
 use crate::fs::shell::Shell;
-use crate::fs::syntax::{Call, Command, JSON, MANY, number};
+use crate::fs::syntax::{Command, JSON, MANY, ParsedArgs, number};
 use crate::output::count;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -24,41 +24,42 @@ pub(super) const SETREP: Command = Command {
         JSON,
     ],
     operands: ("COPIES PATH...", 2..=MANY),
-    run: |shell, call| Box::pin(setrep(shell, call)),
+    run: |shell, args| Box::pin(setrep(shell, args)),
 };
 
-async fn setrep(shell: &Shell, call: &Call) -> Result<()> {
-    let copies = replication(&call.operands[0])?;
-    let set = async |Entry { place, status }| {
+async fn setrep(shell: &Shell, args: &ParsedArgs) -> Result<()> {
+    let copies = replication(&args.operands[0])?;
+    let set = async |Entry { pathname, status }| {
         if !status.is_file() {
             return Ok(None);
         }
-        shell.client.set_replication(&place.path, copies).await.at(&place)?;
+        shell.client.set_replication(&pathname.path, copies).await.at(&pathname)?;
         let (text, json) =
             (format!("Replication {copies} set: "), || json!({ "replication": copies }));
-        Ok(Some(shell.printer.row(&place, [&text, &place, &"\n"], json)))
+        Ok(Some(shell.printer.row(&pathname, [&text, &pathname, &"\n"], json)))
     };
-    shell.for_each_in_trees(&call.operands[1..], set).await?;
-    if !call.has("-w") {
+    shell.for_each_in_trees(&args.operands[1..], set).await?;
+    if !args.has("-w") {
         return Ok(());
     }
-    if shell.has_failed() {
+    if shell.reporter.has_failed() {
         return Err(Failure::new("Not waiting, since not every file was changed"));
     }
     shell.printer.flush().await?;
     require_nodes(shell, copies).await?;
-    let wait = async |Entry { place, status }| {
+    let wait = async |Entry { pathname, status }| {
         if !status.is_file() {
             return Ok(None);
         }
-        while !internal::has_copies(&shell.client, &place.path, copies).await.at(&place)? {
+        while !internal::has_copies(&shell.client, &pathname.path, copies).await.at(&pathname)? {
             tokio::time::sleep(POLL_INTERVAL).await;
         }
-        let row =
-            || shell.printer.row(&place, [&"Waiting for ", &place, &" ... done\n"], || json!({}));
-        Ok((!call.has("--json")).then(row))
+        let row = || {
+            shell.printer.row(&pathname, [&"Waiting for ", &pathname, &" ... done\n"], || json!({}))
+        };
+        Ok((!args.has("--json")).then(row))
     };
-    shell.for_each_in_trees(&call.operands[1..], wait).await
+    shell.for_each_in_trees(&args.operands[1..], wait).await
 }
 
 pub(super) fn replication(word: &OsStr) -> Result<u32> {

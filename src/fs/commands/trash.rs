@@ -7,11 +7,10 @@ use keelfs_client::{Client, ErrorKind};
 use serde_json::json;
 
 use super::names::require_name;
-use crate::fs::expand::expand;
 use crate::fs::failure::{At, Failure, IS_DIRECTORY, Result};
-use crate::fs::place::Entry;
+use crate::fs::pathname::Entry;
 use crate::fs::shell::Shell;
-use crate::fs::syntax::{Call, Command, JSON, MANY};
+use crate::fs::syntax::{Command, JSON, MANY, ParsedArgs};
 
 pub(super) const RM: Command = Command {
     name: "rm",
@@ -24,45 +23,51 @@ pub(super) const RM: Command = Command {
         JSON,
     ],
     operands: ("PATH...", 1..=MANY),
-    run: |shell, call| Box::pin(rm(shell, call)),
+    run: |shell, args| Box::pin(rm(shell, args)),
 };
 
-async fn rm(shell: &Shell, call: &Call) -> Result<()> {
+async fn rm(shell: &Shell, args: &ParsedArgs) -> Result<()> {
     let (client, trash) = (&shell.client, shell.client.trash_dir());
     let (is_recursive, has_trash) =
-        (call.has("-r") || call.has("-R"), client.trash_lifetime().is_some());
-    let work = async |Entry { place, status }| {
-        require_name(&place)?;
-        let is_kept =
-            has_trash && !call.has("-skipTrash") && !is_inside(client, &place.path, &trash).await;
+        (args.has("-r") || args.has("-R"), client.trash_lifetime().is_some());
+    let action = async |Entry { pathname, status }| {
+        require_name(&pathname)?;
+        if status.is_dir() && !is_recursive {
+            let advice = "add -r to remove it with all that is in it";
+            return Err(Failure::at(&pathname, IS_DIRECTORY).advise(IS_DIRECTORY, advice));
+        }
+        let is_kept = has_trash
+            && !args.has("-skipTrash")
+            && !is_inside(client, &pathname.path, &trash).await;
         let removed = match (is_kept, is_recursive) {
-            (true, false) if status.is_dir() => return Err(Failure::at(&place, IS_DIRECTORY)),
-            (true, _) => client.move_to_trash(&place.path).await.map(Some),
-            (false, true) => client.remove_all(&place.path).await.map(|()| None),
-            (false, false) => client.remove_file(&place.path).await.map(|()| None),
+            (true, _) => client.move_to_trash(&pathname.path).await.map(Some),
+            (false, true) => client.remove_all(&pathname.path).await.map(|()| None),
+            (false, false) => client.remove_file(&pathname.path).await.map(|()| None),
         };
         Ok(Some(match removed {
-            Err(error) if call.has("-f") && error.kind() == ErrorKind::NotFound => return Ok(None),
-            removed => match removed.at(&place)?.map(|path| shell.place(path)) {
-                None => shell.printer.row(&place, [&"Deleted ", &place, &"\n"], || json!({})),
+            Err(error) if args.has("-f") && error.kind() == ErrorKind::NotFound => return Ok(None),
+            removed => match removed.at(&pathname)?.map(|path| shell.pathname(path)) {
+                None => shell.printer.row(&pathname, [&"Deleted ", &pathname, &"\n"], || json!({})),
                 Some(to) => shell.printer.row(
-                    &place,
-                    [&"Moved: '", &place, &"' to trash at: ", &to, &"\n"],
+                    &pathname,
+                    [&"Moved: '", &pathname, &"' to trash at: ", &to, &"\n"],
                     || json!({ "trash": to.path.to_string_lossy() }),
                 ),
             },
         }))
     };
-    if !call.has("-f") {
-        return shell.for_each(&call.operands, work).await;
+    if !args.has("-f") {
+        return shell.for_each(&args.operands, action).await;
     }
-    for argument in &call.operands {
-        shell.apply(shell.check(expand(shell, argument).await)?.unwrap_or_default(), &work).await?;
+    for argument in &args.operands {
+        let entries = shell.check(shell.expand_quietly(argument).await)?;
+        shell.apply(entries.unwrap_or_default(), &action).await?;
     }
     Ok(())
 }
 
-/// A link that was put into the trash still leads out of it.
+/// Whether `path` is in the trash already, so that `rm` deletes it for good. A path through a link
+/// in the trash does not count, since the link may lead to live data.
 async fn is_inside(client: &Client, path: &Path, trash: &Path) -> bool {
     for above in path.ancestors().skip(1).take_while(|above| above.starts_with(trash)) {
         if !client.symlink_stat(above).await.is_ok_and(|status| status.is_dir()) {
@@ -77,12 +82,12 @@ pub(super) const EXPUNGE: Command = Command {
     about: "Delete what has expired in your trash, and start the time for the rest",
     flags: &[("-immediate", "Delete all that is in it")],
     operands: ("", 0..=0),
-    run: |shell, call| Box::pin(expunge(shell, call)),
+    run: |shell, args| Box::pin(expunge(shell, args)),
 };
 
-async fn expunge(shell: &Shell, call: &Call) -> Result<()> {
-    let (client, trash) = (&shell.client, shell.place(shell.client.trash_dir()));
-    match client.trash_lifetime().filter(|_| !call.has("-immediate")) {
+async fn expunge(shell: &Shell, args: &ParsedArgs) -> Result<()> {
+    let (client, trash) = (&shell.client, shell.pathname(shell.client.trash_dir()));
+    match client.trash_lifetime().filter(|_| !args.has("-immediate")) {
         Some(lifetime) => {
             client.expire_trash(&trash.path, Duration::ZERO, lifetime).await.map(drop)
         }

@@ -10,10 +10,10 @@ use keelfs_client::ErrorKind;
 use serde_json::{Map, json};
 
 use crate::fs::failure::{At, Failure, Result};
-use crate::fs::place::Entry;
+use crate::fs::pathname::Entry;
 use crate::fs::printer::Piece;
 use crate::fs::shell::Shell;
-use crate::fs::syntax::{Call, Command, JSON, MANY};
+use crate::fs::syntax::{Command, JSON, MANY, ParsedArgs};
 use crate::output::printable;
 
 pub(super) const GETFATTR: Command = Command {
@@ -27,30 +27,30 @@ pub(super) const GETFATTR: Command = Command {
         JSON,
     ],
     operands: ("PATH...", 1..=MANY),
-    run: |shell, call| Box::pin(getfattr(shell, call)),
+    run: |shell, args| Box::pin(getfattr(shell, args)),
 };
 
-async fn getfattr(shell: &Shell, call: &Call) -> Result<()> {
-    let encoding = call.values("-e").last().map_or(Ok(Encoding::Text), Encoding::named)?;
-    let only = call.values("-n").last().filter(|_| !call.has("-d")).map(full_name);
-    if only.is_none() && !call.has("-d") {
+async fn getfattr(shell: &Shell, args: &ParsedArgs) -> Result<()> {
+    let encoding = args.values("-e").last().map_or(Ok(Encoding::Text), Encoding::named)?;
+    let only = args.values("-n").last().filter(|_| !args.has("-d")).map(full_name);
+    if only.is_none() && !args.has("-d") {
         return Err(Failure::usage("Give -n NAME or -d"));
     }
-    let work = async |Entry { place, status }| {
+    let action = async |Entry { pathname, status }| {
         // A link in a tree has none of its own.
         if status.symlink.is_some() {
             return Ok(None);
         }
         let names = match &only {
             Some(name) => vec![name.clone()],
-            None => shell.client.list_xattrs(&place.path).await.at(&place)?,
+            None => shell.client.list_xattrs(&pathname.path).await.at(&pathname)?,
         };
         let mut found = Vec::new();
         for name in names {
-            match shell.client.xattr(&place.path, &name).await {
+            match shell.client.xattr(&pathname.path, &name).await {
                 // It has been removed since it was listed.
                 Err(error) if only.is_none() && error.kind() == ErrorKind::NoSuchAttribute => {}
-                value => found.push((name, value.at(&place)?)),
+                value => found.push((name, value.at(&pathname)?)),
             }
         }
         let shown = Vec::from_iter(found.iter().map(|(name, value)| encoding.line(name, value)));
@@ -64,12 +64,12 @@ async fn getfattr(shell: &Shell, call: &Call) -> Result<()> {
             json!({ "attributes": Map::from_iter(all) })
         };
         Ok(Some(shell.printer.row(
-            &place,
-            [&"# file: ", &place, &"\n", &Vec::from_iter(lines)],
+            &pathname,
+            [&"# file: ", &pathname, &"\n", &Vec::from_iter(lines)],
             json,
         )))
     };
-    shell.for_each_followed(&call.operands, call.has("-R"), work).await
+    shell.for_each_followed(&args.operands, args.has("-R"), action).await
 }
 
 pub(super) const SETFATTR: Command = Command {
@@ -81,25 +81,25 @@ pub(super) const SETFATTR: Command = Command {
         ("-x NAME", "Remove this one"),
     ],
     operands: ("PATH...", 1..=MANY),
-    run: |shell, call| Box::pin(setfattr(shell, call)),
+    run: |shell, args| Box::pin(setfattr(shell, args)),
 };
 
-async fn setfattr(shell: &Shell, call: &Call) -> Result<()> {
-    let [set, value, removed] = ["-n", "-v", "-x"].map(|flag| Vec::from_iter(call.values(flag)));
+async fn setfattr(shell: &Shell, args: &ParsedArgs) -> Result<()> {
+    let [set, value, removed] = ["-n", "-v", "-x"].map(|flag| Vec::from_iter(args.values(flag)));
     let (name, value) = match (&set[..], &value[..], &removed[..]) {
         ([name], [], []) => (full_name(name), Some(Vec::new())),
         ([name], [value], []) => (full_name(name), Some(decode(value)?)),
         ([], [], [name]) => (full_name(name), None),
         _ => return Err(Failure::usage("Give one -n NAME with its -v VALUE, or one -x NAME")),
     };
-    let work = async |Entry { place, .. }| {
+    let action = async |Entry { pathname, .. }| {
         let changed = match &value {
-            Some(value) => shell.client.set_xattr(&place.path, &name, value.clone()).await,
-            None => shell.client.remove_xattr(&place.path, &name).await,
+            Some(value) => shell.client.set_xattr(&pathname.path, &name, value.clone()).await,
+            None => shell.client.remove_xattr(&pathname.path, &name).await,
         };
-        changed.at(&place).map(|()| None)
+        changed.at(&pathname).map(|()| None)
     };
-    shell.for_each(&call.operands, work).await
+    shell.for_each(&args.operands, action).await
 }
 
 /// Hadoop takes the namespace in either case.

@@ -16,7 +16,7 @@ use super::local::Local;
 use super::store::PORTABLE_BITS;
 use super::stream::{Output, blocking};
 use crate::fs::failure::{At, Result};
-use crate::fs::place::Place;
+use crate::fs::pathname::Pathname;
 
 /// Every draft holds this for reading, also while it is on the blocking pool.
 static DRAFTS: RwLock<()> = RwLock::const_new(());
@@ -27,7 +27,7 @@ pub(in crate::fs) async fn drafts_gone() {
 }
 
 pub(in crate::fs) struct Draft {
-    place: Place,
+    pathname: Pathname,
     overwrite: bool,
     kept: Kept,
     file: Arc<File>,
@@ -40,12 +40,12 @@ impl Draft {
     /// Unless rights are `kept`, it will have those of [`Rights::of_copy`] for `mode`.
     pub(in crate::fs) async fn create(
         local: Local,
-        place: &Place,
+        pathname: &Pathname,
         mode: u32,
         overwrite: bool,
         mut kept: Kept,
     ) -> Result<Draft> {
-        let (owned, _alive) = (place.clone(), DRAFTS.read().await);
+        let (owned, _alive) = (pathname.clone(), DRAFTS.read().await);
         let create = move || {
             let rights =
                 |path: &Path| io::Result::Ok(LocalFile::Named(path).rights(&path.metadata()?)?.0);
@@ -61,39 +61,39 @@ impl Draft {
             let open =
                 |path: &Path| File::options().write(true).create_new(true).mode(mode).open(path);
             let (file, temporary) = names().make_in(owned.parent().path, open)?.into_parts();
-            Ok(Draft { place: owned, overwrite, kept, file: file.into(), temporary, _alive })
+            Ok(Draft { pathname: owned, overwrite, kept, file: file.into(), temporary, _alive })
         };
-        blocking(create).await.at(place)
+        blocking(create).await.at(pathname)
     }
 
     pub(in crate::fs) fn output(&self) -> Output {
-        Output::new(&self.place, self.file.clone())
+        Output::new(&self.pathname, self.file.clone())
     }
 
     /// Syncs the file and gives it its name. The caller syncs the directory.
     pub(in crate::fs) async fn publish(self) -> Result<Warnings> {
-        let place = self.place.clone();
+        let pathname = self.pathname.clone();
         let publish = move || {
             // All of it moves here, so that `_alive` lasts until the rename is over.
             let draft = self;
             let warnings = settle(&draft.file, draft.kept)?;
             draft.file.sync_all()?;
-            rename(draft.temporary, &draft.place.path, draft.overwrite).map(|()| warnings)
+            rename(draft.temporary, &draft.pathname.path, draft.overwrite).map(|()| warnings)
         };
-        blocking(publish).await.at(&place)
+        blocking(publish).await.at(&pathname)
     }
 }
 
 /// Makes a symbolic link, which replaces what has the name in one step.
-pub(super) async fn link(place: &Place, target: &Path, overwrite: bool) -> Result<()> {
-    let (owned, target, alive) = (place.clone(), target.to_owned(), DRAFTS.read().await);
+pub(super) async fn link(pathname: &Pathname, target: &Path, overwrite: bool) -> Result<()> {
+    let (owned, target, alive) = (pathname.clone(), target.to_owned(), DRAFTS.read().await);
     let link = move || {
         let _alive = alive;
         check_replaceable(&owned.path, overwrite)?;
         let link = |path: &Path| std::os::unix::fs::symlink(&target, path);
         rename(names().make_in(owned.parent().path, link)?.into_temp_path(), &owned.path, overwrite)
     };
-    blocking(link).await.at(place)
+    blocking(link).await.at(pathname)
 }
 
 /// Gives a file or directory its attributes.

@@ -50,7 +50,8 @@ impl Policy {
 
     /// All but the extended attributes, and the warning if that leaves out an ACL.
     pub(super) fn kept(self, meta: &Meta) -> (Kept, Option<String>) {
-        // What is read from a pipe or a device becomes a file, which has no use for their attributes.
+        // What is read from a pipe or a device becomes a file, which has no use for their
+        // attributes.
         if meta.kind == Kind::Special {
             return (Kept::default(), None);
         }

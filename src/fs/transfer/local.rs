@@ -14,7 +14,7 @@ use super::kept::{Kept, Warnings};
 use super::store::{Kind, Meta, OWNER_BITS, Page, Store};
 use super::stream::{Input, blocking};
 use crate::fs::failure::{At, Failure, NOT_DIRECTORY, Result};
-use crate::fs::place::Place;
+use crate::fs::pathname::Pathname;
 
 const PAGE_ENTRIES: usize = 1000;
 /// The mode of a pipe says nothing about what flows through it, so only the umask limits its copy.
@@ -39,32 +39,34 @@ impl Local {
     }
 
     /// Whether its last name is that of a symbolic link, even with a slash after it.
-    pub(in crate::fs) async fn is_link(&self, place: &Place) -> Result<bool> {
+    pub(in crate::fs) async fn is_link(&self, pathname: &Pathname) -> Result<bool> {
         let (path, has_name) =
-            (PathBuf::from_iter(place.path.components()), place.name().is_some());
-        blocking(move || Ok(has_name && path.symlink_metadata()?.is_symlink())).await.at(place)
+            (PathBuf::from_iter(pathname.path.components()), pathname.name().is_some());
+        blocking(move || Ok(has_name && path.symlink_metadata()?.is_symlink())).await.at(pathname)
     }
 
-    /// Where the symbolic link at `place` ends, or `place` itself. A link that the user names as a
-    /// destination is written through, not replaced.
-    pub(in crate::fs) async fn resolve(&self, place: Place) -> Place {
-        let path = place.path.clone();
+    /// Where the symbolic link at `pathname` ends, or `pathname` itself. A link that the user names
+    /// as a destination is written through, not replaced.
+    pub(in crate::fs) async fn resolve(&self, pathname: Pathname) -> Pathname {
+        let path = pathname.path.clone();
         // A path that leads nowhere is about to be made, or will fail with a better message.
-        let path = blocking(|| fs::canonicalize(path)).await.unwrap_or(place.path);
-        Place { path, shown: place.shown }
+        let path = blocking(|| fs::canonicalize(path)).await.unwrap_or(pathname.path);
+        Pathname { path, shown: pathname.shown }
     }
 
     /// Makes the names in a directory durable.
-    pub(in crate::fs) async fn sync(&self, directory: &Place) -> Result<()> {
+    pub(in crate::fs) async fn sync(&self, directory: &Pathname) -> Result<()> {
         self.finish_directory(directory, 0, Kept::default()).await.map(drop)
     }
 }
 
 impl Store for Local {
-    type Cursor = (Place, Option<ReadDir>);
+    type Cursor = (Pathname, Option<ReadDir>);
 
-    async fn stat(&self, place: &Place) -> Result<Option<Meta>> {
-        if place.path.as_os_str() == "-" {
+    const MKDIR: &'static str = "mkdir -p";
+
+    async fn stat(&self, pathname: &Pathname) -> Result<Option<Meta>> {
+        if pathname.path.as_os_str() == "-" {
             return Ok(Some(Meta {
                 kind: Kind::Special,
                 length: 0,
@@ -76,15 +78,15 @@ impl Store for Local {
                 owners: None,
             }));
         }
-        let path = place.path.clone();
+        let path = pathname.path.clone();
         let stat = move || match fs::metadata(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             metadata => describe(&path, &metadata?).map(Some),
         };
-        blocking(stat).await.at(place)
+        blocking(stat).await.at(pathname)
     }
 
-    fn list(&self, directory: Place) -> Self::Cursor {
+    fn list(&self, directory: Pathname) -> Self::Cursor {
         (directory, None)
     }
 
@@ -92,48 +94,50 @@ impl Store for Local {
         &self,
         (directory, open): Self::Cursor,
     ) -> Result<(Page, Option<Self::Cursor>)> {
-        let place = directory.clone();
+        let pathname = directory.clone();
         let read = move || {
             let mut open = open.map_or_else(|| fs::read_dir(&directory.path), Ok)?;
             let entry = |entry: io::Result<fs::DirEntry>| {
                 let entry = entry.at(&directory)?;
-                let place = directory.join(entry.file_name());
-                let meta =
-                    entry.metadata().and_then(|found| describe(&place.path, &found)).at(&place)?;
-                Ok((place, meta))
+                let pathname = directory.join(entry.file_name());
+                let meta = entry
+                    .metadata()
+                    .and_then(|found| describe(&pathname.path, &found))
+                    .at(&pathname)?;
+                Ok((pathname, meta))
             };
             let page: Page = open.by_ref().take(PAGE_ENTRIES).map(entry).collect();
             let rest = (page.len() == PAGE_ENTRIES).then_some((directory, Some(open)));
             Ok((page, rest))
         };
-        blocking(read).await.at(&place)
+        blocking(read).await.at(&pathname)
     }
 
-    async fn open(&self, place: &Place, length: u64) -> Result<Input> {
-        Input::local(place, length).await
+    async fn open(&self, pathname: &Pathname, length: u64) -> Result<Input> {
+        Input::local(pathname, length).await
     }
 
-    async fn xattrs(&self, place: &Place) -> Result<Xattrs> {
-        let path = place.path.clone();
+    async fn xattrs(&self, pathname: &Pathname) -> Result<Xattrs> {
+        let path = pathname.path.clone();
         blocking(move || LocalFile::Named(&path).xattrs())
             .await
-            .at(place)
+            .at(pathname)
             .map(Option::unwrap_or_default)
     }
 
-    async fn copied(&self, place: &Place, meta: &Meta) -> Result<()> {
+    async fn copied(&self, pathname: &Pathname, meta: &Meta) -> Result<()> {
         // Of `data/.`, only the contents move.
-        if !self.is_moved || place.name().is_none() {
+        if !self.is_moved || pathname.name().is_none() {
             return Ok(());
         }
-        let (path, is_file) = (place.path.clone(), meta.kind == Kind::File);
+        let (path, is_file) = (pathname.path.clone(), meta.kind == Kind::File);
         if meta.kind == Kind::Directory {
-            return blocking(|| fs::remove_dir(path)).await.at(place);
+            return blocking(|| fs::remove_dir(path)).await.at(pathname);
         }
         let copied = (meta.inode, meta.length, meta.modified);
         let remove = move || {
-            // Only opening makes a network file system look again. If that is a mount of the cluster,
-            // the name may by now be the copy's.
+            // Only opening makes a network file system look again. If that is a mount of the
+            // cluster, the name may by now be the copy's.
             let now =
                 if is_file { File::open(&path)?.metadata() } else { path.symlink_metadata() }?;
             match (now.ino(), now.len(), now.modified()?) == copied {
@@ -141,45 +145,50 @@ impl Store for Local {
                 false => Err(io::Error::other("Changed while it was copied, and was not removed")),
             }
         };
-        blocking(remove).await.at(place)
+        blocking(remove).await.at(pathname)
     }
 
     async fn write(
         &self,
-        place: &Place,
+        pathname: &Pathname,
         input: Input,
         mode: u32,
         overwrite: bool,
         kept: Kept,
     ) -> Result<Warnings> {
-        let draft = Draft::create(*self, place, mode, overwrite, kept).await?;
+        let draft = Draft::create(*self, pathname, mode, overwrite, kept).await?;
         draft.output().write_all(input).await?;
         draft.publish().await
     }
 
     async fn make_link(
         &self,
-        place: &Place,
+        pathname: &Pathname,
         target: &Path,
         overwrite: bool,
         _: Kept,
     ) -> Result<()> {
-        draft::link(place, target, overwrite).await
+        draft::link(pathname, target, overwrite).await
     }
 
-    async fn make_directory(&self, place: &Place, mode: u32) -> Result<bool> {
-        let path = place.path.clone();
+    async fn make_directory(&self, pathname: &Pathname, mode: u32) -> Result<bool> {
+        let path = pathname.path.clone();
         let make = move || match DirBuilder::new().mode(mode | OWNER_BITS).create(&path) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                 Ok(fs::symlink_metadata(path)?.is_dir().then_some(false))
             }
             made => made.map(|()| Some(true)),
         };
-        blocking(make).await.at(place)?.ok_or_else(|| Failure::at(place, NOT_DIRECTORY))
+        blocking(make).await.at(pathname)?.ok_or_else(|| Failure::at(pathname, NOT_DIRECTORY))
     }
 
-    async fn finish_directory(&self, place: &Place, lent: u32, kept: Kept) -> Result<Warnings> {
-        let path = place.path.clone();
+    async fn finish_directory(
+        &self,
+        pathname: &Pathname,
+        lent: u32,
+        kept: Kept,
+    ) -> Result<Warnings> {
+        let path = pathname.path.clone();
         let finish = move || {
             let has_attributes =
                 kept.rights.is_some() || kept.times.is_some() || !kept.xattrs.is_empty();
@@ -198,7 +207,7 @@ impl Store for Local {
             }
             directory.sync_all().map(|()| warnings)
         };
-        blocking(finish).await.at(place)
+        blocking(finish).await.at(pathname)
     }
 }
 

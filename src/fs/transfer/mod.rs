@@ -16,7 +16,7 @@ use std::path::Path;
 
 use anyhow::anyhow;
 pub(super) use cluster::Cluster;
-pub(super) use destination::Destination;
+pub(super) use destination::{Destination, advise_parent};
 pub(super) use draft::{Draft, drafts_gone};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
@@ -31,9 +31,10 @@ pub(super) use stream::{Input, Output};
 use tokio::sync::Semaphore;
 
 use super::failure::{Failure, NOT_FOUND, Result};
-use super::place::Place;
+use super::pathname::Pathname;
 
-/// A small file is held in memory whole, so these take at most 64 MiB. They share a pack and a sync.
+/// A small file is held in memory whole, so these take at most 64 MiB. They share a pack and a
+/// sync.
 pub(super) const FILES_AT_ONCE: usize = 64;
 /// Each stream keeps 10 to 20 MiB in flight, and a few are enough to fill a link.
 const STREAMS_AT_ONCE: usize = 4;
@@ -53,7 +54,7 @@ pub(crate) async fn upload_tree(
     remote: &Path,
 ) -> anyhow::Result<Totals> {
     let upload = async {
-        let (from, to) = (Place::local(local), Place::local(remote));
+        let (from, to) = (Pathname::local(local), Pathname::local(remote));
         let local = Local::new(client);
         let meta = local.stat(&from).await?.ok_or_else(|| Failure::at(&from, NOT_FOUND))?;
         let cluster = Cluster { client, options: CreateOptions::new() };
@@ -65,8 +66,8 @@ pub(crate) async fn upload_tree(
 
 /// Something to copy, and the name that its copy gets.
 pub(super) struct Item {
-    pub(super) from: Place,
-    pub(super) to: Place,
+    pub(super) from: Pathname,
+    pub(super) to: Pathname,
     pub(super) meta: Meta,
 }
 
@@ -84,12 +85,12 @@ enum Job<C> {
     /// Read the next page of a directory whose copy is `to`.
     List {
         cursor: C,
-        to: Place,
+        to: Pathname,
     },
 }
 
 enum Done<C> {
-    Copied(Place, Warnings),
+    Copied(Pathname, Warnings),
     /// With the bits of its mode that it has only until it is filled.
     MadeDirectory(Item, u32),
     Listed {
@@ -113,10 +114,10 @@ impl<'a, S: Store, D: Store> Transfer<'a, S, D> {
         warn: impl Fn(&Failure),
     ) -> Result<Totals> {
         let report = |failure| self.progress.aside(|| report(failure));
-        let warn = |place: &Place, warnings: Warnings| {
+        let warn = |pathname: &Pathname, warnings: Warnings| {
             for warning in warnings {
                 self.progress
-                    .aside(|| warn(&Failure::at(place, format_args!("warning: {warning}"))));
+                    .aside(|| warn(&Failure::at(pathname, format_args!("warning: {warning}"))));
             }
         };
         // A stack, so that a page is used up before the next is read.
@@ -174,7 +175,7 @@ impl<'a, S: Store, D: Store> Transfer<'a, S, D> {
             Job::Copy(item) => *item,
             Job::List { cursor, to } => {
                 let (entries, cursor) = self.source.next_page(cursor).await?;
-                let item = |(from, meta): (Place, Meta)| match (&meta.kind, from.name()) {
+                let item = |(from, meta): (Pathname, Meta)| match (&meta.kind, from.name()) {
                     (Kind::Special, _) | (_, None) => {
                         Err(Failure::at(&from, "Is a pipe, socket or device, and was not copied"))
                     }
@@ -196,7 +197,8 @@ impl<'a, S: Store, D: Store> Transfer<'a, S, D> {
             if !is_new
                 && let (Kept { rights: Some(rights), owners, .. }, _) = self.policy.kept(meta)
             {
-                // It may be more open than its source, and must not be once it holds that one's files.
+                // It may be more open than its source, and must not be once it holds that one's
+                // files.
                 let rights = Some(rights.with_mode(rights.mode() | OWNER_BITS));
                 let early = Kept { rights, owners, ..Kept::default() };
                 // The end of the transfer tries again, and reports what comes of it.
@@ -218,8 +220,8 @@ impl<'a, S: Store, D: Store> Transfer<'a, S, D> {
         Ok(Done::Copied(item.to, warnings))
     }
 
-    /// The ACL that a copy inherits, or takes from the file that it replaces, may allow a wider mode
-    /// than it could have without one.
+    /// The ACL that a copy inherits, or takes from the file that it replaces, may allow a wider
+    /// mode than it could have without one.
     async fn mode_of_copy(&self, Item { to, meta, .. }: &Item) -> Result<u32> {
         if meta.rights.acl().is_none() || self.policy.keeps_rights() {
             return Ok(meta.mode_of_copy());
@@ -233,7 +235,7 @@ impl<'a, S: Store, D: Store> Transfer<'a, S, D> {
         Ok(asked(None) & asked(old.as_ref()) & meta.copied_bits())
     }
 
-    async fn finish<'i>(&self, item: &'i Item, lent: u32) -> Result<(&'i Place, Warnings)> {
+    async fn finish<'i>(&self, item: &'i Item, lent: u32) -> Result<(&'i Pathname, Warnings)> {
         let (kept, mut warnings) = self.kept(item).await?;
         warnings.extend(self.destination.finish_directory(&item.to, lent, kept).await?);
         self.source.copied(&item.from, &item.meta).await?;

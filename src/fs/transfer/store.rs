@@ -8,28 +8,31 @@ use keelfs_compute::host::distcp::{Rights, Xattrs};
 use super::kept::{Kept, Warnings};
 use super::stream::Input;
 use crate::fs::failure::Result;
-use crate::fs::place::Place;
+use crate::fs::pathname::Pathname;
 
 /// The local disk or the cluster.
 pub(in crate::fs) trait Store {
     /// A position in a directory.
     type Cursor;
 
-    /// What `place` leads to, if anything.
-    async fn stat(&self, place: &Place) -> Result<Option<Meta>>;
+    /// The command with which a user makes a directory here.
+    const MKDIR: &'static str;
 
-    fn list(&self, directory: Place) -> Self::Cursor;
+    /// What `pathname` leads to, if anything.
+    async fn stat(&self, pathname: &Pathname) -> Result<Option<Meta>>;
+
+    fn list(&self, directory: Pathname) -> Self::Cursor;
 
     /// Some entries, with links not followed, and the position of the rest if there may be more.
     async fn next_page(&self, cursor: Self::Cursor) -> Result<(Page, Option<Self::Cursor>)>;
 
     /// Opens a file, which is read to its end even if that is not at the expected `length`.
-    async fn open(&self, place: &Place, length: u64) -> Result<Input>;
+    async fn open(&self, pathname: &Pathname, length: u64) -> Result<Input>;
 
-    async fn xattrs(&self, place: &Place) -> Result<Xattrs>;
+    async fn xattrs(&self, pathname: &Pathname) -> Result<Xattrs>;
 
     /// Says that the copy of a source is durable. A directory comes after all that was in it.
-    async fn copied(&self, _place: &Place, _meta: &Meta) -> Result<()> {
+    async fn copied(&self, _place: &Pathname, _meta: &Meta) -> Result<()> {
         Ok(())
     }
 
@@ -37,7 +40,7 @@ pub(in crate::fs) trait Store {
     /// [`Rights::of_copy`] for `mode`.
     async fn write(
         &self,
-        place: &Place,
+        pathname: &Pathname,
         input: Input,
         mode: u32,
         overwrite: bool,
@@ -46,23 +49,28 @@ pub(in crate::fs) trait Store {
 
     async fn make_link(
         &self,
-        place: &Place,
+        pathname: &Pathname,
         target: &Path,
         overwrite: bool,
         kept: Kept,
     ) -> Result<()>;
 
     /// Makes a directory that we can fill, or accepts one that is there. A link is not accepted,
-    /// since one that was copied a moment ago could lead anywhere. A new one has what `mkdir(2)` gives
-    /// for `mode`, and all rights for its owner. Returns whether it is new.
-    async fn make_directory(&self, place: &Place, mode: u32) -> Result<bool>;
+    /// since one that was copied a moment ago could lead anywhere. A new one has what `mkdir(2)`
+    /// gives for `mode`, and all rights for its owner. Returns whether it is new.
+    async fn make_directory(&self, pathname: &Pathname, mode: u32) -> Result<bool>;
 
     /// Makes the names in a directory durable, and gives it the attributes that are `kept`. Without
     /// rights among those, it loses the bits `lent`, which it had only so that it could be filled.
-    async fn finish_directory(&self, place: &Place, lent: u32, kept: Kept) -> Result<Warnings>;
+    async fn finish_directory(
+        &self,
+        pathname: &Pathname,
+        lent: u32,
+        kept: Kept,
+    ) -> Result<Warnings>;
 }
 
-pub(in crate::fs) type Page = Vec<Result<(Place, Meta)>>;
+pub(in crate::fs) type Page = Vec<Result<(Pathname, Meta)>>;
 
 #[derive(PartialEq)]
 pub(in crate::fs) enum Kind {

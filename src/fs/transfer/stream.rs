@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 
 use super::progress::Progress;
 use crate::fs::failure::{At, Result, reading};
-use crate::fs::place::Place;
+use crate::fs::pathname::Pathname;
 
 /// The size of a local read. It is also the most that goes into a pack, so a file that ends within
 /// its first chunk is a small one.
@@ -23,7 +23,7 @@ const FILTERED_BYTES: usize = 64 << 10;
 
 /// The contents of a file, in order.
 pub(in crate::fs) struct Input {
-    place: Place,
+    pathname: Pathname,
     /// Read on opening, so that opening many small files at once also reads them at once.
     first: Option<Bytes>,
     rest: Option<Rest>,
@@ -37,24 +37,24 @@ enum Rest {
 
 impl Input {
     /// Opens a local file of about `length` bytes, or standard input for `-`.
-    pub(in crate::fs) async fn local(place: &Place, length: u64) -> Result<Input> {
-        let (path, buffer) = (place.path.clone(), chunk_buffer(length));
+    pub(in crate::fs) async fn local(pathname: &Pathname, length: u64) -> Result<Input> {
+        let (path, buffer) = (pathname.path.clone(), chunk_buffer(length));
         let start = blocking(move || {
             let file =
                 if path.as_os_str() == "-" { duplicate(io::stdin()) } else { File::open(path) };
             read_chunk(file?, buffer)
         });
-        let (first, rest) = start.await.at(place)?;
-        Ok(Input { place: place.clone(), first: Some(first), rest, progress: None })
+        let (first, rest) = start.await.at(pathname)?;
+        Ok(Input { pathname: pathname.clone(), first: Some(first), rest, progress: None })
     }
 
-    pub(in crate::fs) async fn cluster(client: &Client, place: &Place) -> Result<Input> {
-        let reader = client.open(&place.path).await.at(place)?;
+    pub(in crate::fs) async fn cluster(client: &Client, pathname: &Pathname) -> Result<Input> {
+        let reader = client.open(&pathname.path).await.at(pathname)?;
         let (first, rest) = match reader.length() < CHUNK_BYTES {
-            true => (Some(reading(reader.read_at(0, CHUNK_BYTES).await, place)?), None),
+            true => (Some(reading(reader.read_at(0, CHUNK_BYTES).await, pathname)?), None),
             false => (None, Some(Rest::Cluster(Box::new(reader)))),
         };
-        Ok(Input { place: place.clone(), first, rest, progress: None })
+        Ok(Input { pathname: pathname.clone(), first, rest, progress: None })
     }
 
     /// Has every byte that is taken move `progress` on.
@@ -62,8 +62,8 @@ impl Input {
         Input { progress: Some(progress.clone()), ..self }
     }
 
-    pub(in crate::fs) fn place(&self) -> &Place {
-        &self.place
+    pub(in crate::fs) fn pathname(&self) -> &Pathname {
+        &self.pathname
     }
 
     /// Whether the next piece is all that is left.
@@ -79,12 +79,13 @@ impl Input {
         let piece = match (self.first.take(), self.rest.take()) {
             (None, Some(Rest::Local(file))) => {
                 let buffer = chunk_buffer(CHUNK_BYTES);
-                let (piece, rest) = blocking(|| read_chunk(file, buffer)).await.at(&self.place)?;
+                let (piece, rest) =
+                    blocking(|| read_chunk(file, buffer)).await.at(&self.pathname)?;
                 self.rest = rest;
                 Some(piece)
             }
             (None, Some(Rest::Cluster(mut reader))) => {
-                let piece = reading(reader.next_bytes().await, &self.place)?;
+                let piece = reading(reader.next_bytes().await, &self.pathname)?;
                 self.rest = piece.is_some().then_some(Rest::Cluster(reader));
                 piece
             }
@@ -99,14 +100,14 @@ impl Input {
         Ok(piece)
     }
 
-    /// Sends the rest to `writer`, which writes to `place`.
+    /// Sends the rest to `writer`, which writes to `pathname`.
     pub(in crate::fs) async fn send(
         mut self,
         writer: &mut FileWriter,
-        place: &Place,
+        pathname: &Pathname,
     ) -> Result<()> {
         while let Some(piece) = self.next().await? {
-            writer.write_bytes(piece).await.at(place)?;
+            writer.write_bytes(piece).await.at(pathname)?;
         }
         Ok(())
     }
@@ -125,26 +126,26 @@ fn read_chunk(file: File, mut buffer: Vec<u8>) -> io::Result<(Bytes, Option<Rest
 
 /// An open local file, pipe or device.
 pub(in crate::fs) struct Output {
-    place: Place,
+    pathname: Pathname,
     file: Arc<File>,
 }
 
 impl Output {
-    pub(super) fn new(place: &Place, file: Arc<File>) -> Output {
-        Output { place: place.clone(), file }
+    pub(super) fn new(pathname: &Pathname, file: Arc<File>) -> Output {
+        Output { pathname: pathname.clone(), file }
     }
 
     /// Standard output, without the line buffer that the standard library puts in front of it.
     pub(in crate::fs) fn stdout() -> Result<Output> {
-        let place = Place::local("stdout");
-        Ok(Output::new(&place, duplicate(io::stdout()).at(&place)?.into()))
+        let pathname = Pathname::local("stdout");
+        Ok(Output::new(&pathname, duplicate(io::stdout()).at(&pathname)?.into()))
     }
 
     /// Opens a pipe or device that exists.
-    pub(in crate::fs) async fn special(place: &Place) -> Result<Output> {
-        let path = place.path.clone();
-        let file = blocking(move || File::options().write(true).open(path)).await.at(place)?;
-        Ok(Output::new(place, file.into()))
+    pub(in crate::fs) async fn special(pathname: &Pathname) -> Result<Output> {
+        let path = pathname.path.clone();
+        let file = blocking(move || File::options().write(true).open(path)).await.at(pathname)?;
+        Ok(Output::new(pathname, file.into()))
     }
 
     pub(in crate::fs) async fn write(&self, data: Bytes) -> Result<()> {
@@ -152,7 +153,7 @@ impl Output {
             return Ok(());
         }
         let file = self.file.clone();
-        blocking(move || (&*file).write_all(&data)).await.at(&self.place)
+        blocking(move || (&*file).write_all(&data)).await.at(&self.pathname)
     }
 
     pub(in crate::fs) async fn write_all(&self, mut input: Input) -> Result<()> {
@@ -162,14 +163,15 @@ impl Output {
         Ok(())
     }
 
-    /// Writes what `filter` makes of the input. It runs on the blocking pool, and its errors are the
-    /// input's.
+    /// Writes what `filter` makes of the input. It runs on the blocking pool, and its errors are
+    /// the input's.
     pub(in crate::fs) async fn write_through(
         &self,
         mut input: Input,
         filter: impl FnOnce(Pieces, &mut BufWriter<Sink>) -> io::Result<()> + Send + 'static,
     ) -> Result<()> {
-        let (place, sink) = (input.place.clone(), Sink { file: self.file.clone(), failed: false });
+        let (pathname, sink) =
+            (input.pathname.clone(), Sink { file: self.file.clone(), failed: false });
         let (sender, receiver) = mpsc::channel(1);
         let feed = async move {
             loop {
@@ -186,9 +188,9 @@ impl Output {
             Ok((out.flush().and(filtered), out.get_ref().failed))
         });
         let (fed, ran): (Result<()>, _) = tokio::join!(feed, run);
-        let (filtered, is_output_at_fault) = ran.at(&place)?;
+        let (filtered, is_output_at_fault) = ran.at(&pathname)?;
         fed?;
-        filtered.at(if is_output_at_fault { &self.place } else { &place })
+        filtered.at(if is_output_at_fault { &self.pathname } else { &pathname })
     }
 }
 

@@ -9,41 +9,43 @@ use keelfs_client::Status;
 use super::uri;
 
 #[derive(Clone, Debug)]
-pub(super) struct Place {
+pub(super) struct Pathname {
+    /// The path to act on. In the cluster, it is absolute.
     pub(super) path: PathBuf,
-    /// Relative, or a URI, if the argument was.
+    /// The path to print. It is relative, or a URI, if the argument was.
     pub(super) shown: PathBuf,
 }
 
-/// A place in the cluster and what is there. A symbolic link is not followed.
+/// A path in the cluster with the attributes of what it names. A symbolic link is not followed.
 pub(super) struct Entry {
-    pub(super) place: Place,
+    pub(super) pathname: Pathname,
     pub(super) status: Status,
 }
 
-impl Place {
-    pub(super) fn local(path: impl Into<PathBuf>) -> Place {
+impl Pathname {
+    pub(super) fn local(path: impl Into<PathBuf>) -> Pathname {
         let path = path.into();
-        Place { shown: path.clone(), path }
+        Pathname { shown: path.clone(), path }
     }
 
-    /// `..` is left to the NameNode, which knows where symbolic links lead.
-    pub(super) fn remote(home: &Path, typed: impl AsRef<Path>) -> Place {
+    /// A path in the cluster, where a relative one starts at `home`. Each `..` is left for the
+    /// NameNode to resolve, because its meaning depends on where symbolic links lead.
+    pub(super) fn remote(home: &Path, typed: impl AsRef<Path>) -> Pathname {
         let (_, path) = uri::split(typed.as_ref().as_os_str());
-        Place { path: home.join(path).components().collect(), shown: typed.as_ref().to_owned() }
+        Pathname { path: home.join(path).components().collect(), shown: typed.as_ref().to_owned() }
     }
 
-    pub(super) fn join(&self, name: impl AsRef<Path>) -> Place {
+    pub(super) fn join(&self, name: impl AsRef<Path>) -> Pathname {
         let is_here = self.shown.as_os_str() == ".";
         let shown = if is_here { name.as_ref().to_owned() } else { self.shown.join(&name) };
-        Place { path: self.path.join(name), shown }
+        Pathname { path: self.path.join(name), shown }
     }
 
-    /// The directory that holds it. Errors there are still shown under this place's name.
-    pub(super) fn parent(&self) -> Place {
+    /// The directory that holds this path. Errors there are still shown under this path's name.
+    pub(super) fn parent(&self) -> Pathname {
         let parent = self.path.parent().unwrap_or(&self.path);
         let path = if parent.as_os_str().is_empty() { ".".into() } else { parent.to_owned() };
-        Place { path, shown: self.shown.clone() }
+        Pathname { path, shown: self.shown.clone() }
     }
 
     /// The last name as typed, unless that is `.`, `..` or the root.
@@ -54,9 +56,10 @@ impl Place {
         (last != b"." && last != b"..").then(|| OsStr::from_bytes(last))
     }
 
-    /// Whether it was typed with a slash at the end, which only a directory may have.
+    /// Whether the path was typed with `/` or `/.` at its end, which only a directory may have.
     pub(super) fn wants_directory(&self) -> bool {
-        self.shown.as_os_str().as_bytes().ends_with(b"/")
+        let typed = self.shown.as_os_str().as_bytes();
+        typed.ends_with(b"/") || typed.ends_with(b"/.")
     }
 }
 
@@ -64,8 +67,8 @@ impl Place {
 mod tests {
     use super::*;
 
-    fn remote(typed: &str) -> Place {
-        Place::remote(Path::new("/user/ann"), typed)
+    fn remote(typed: &str) -> Pathname {
+        Pathname::remote(Path::new("/user/ann"), typed)
     }
 
     #[test]
