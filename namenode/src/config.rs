@@ -13,8 +13,8 @@ use keelfs_net::transport::Transport;
 pub struct Config {
     /// This node's key in `members`.
     pub id: u64,
-    /// The address of each member. They found the group if all are empty, and after that the log says
-    /// who is in it.
+    /// The address of each member. They found the group if all are empty, and after that the log
+    /// says who is in it.
     pub members: BTreeMap<u64, String>,
     /// Holds the edit log and the checkpoints.
     pub dir: PathBuf,

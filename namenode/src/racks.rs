@@ -10,7 +10,7 @@ use keelfs_proto::{Error, ErrorKind, Result, fail};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use crate::Topology;
+use crate::config::Topology;
 
 /// A changed table or script takes effect within this time.
 const REMEMBER_FOR: Duration = Duration::from_secs(60);

@@ -1,24 +1,25 @@
 //! Files in many small extents, and joining those extents without undoing any sharing.
 //!
-//! A file is judged in block-sized windows. The extents of a fragmented window are copied into a new
-//! block in the order of the file, and every other file that refers to those bytes moves with them.
+//! A file is judged in block-sized windows. The extents of a fragmented window are copied into a
+//! new block in the order of the file, and every other file that refers to those bytes moves with
+//! them.
 //!
-//! An extent stays where it is if another file refers to it as part of a longer extent. Take a large
-//! file and a clone of it with scattered overwrites. To join the clone's extents, we would either cut
-//! the original into as many pieces, or store the shared bytes twice. Neither is a gain.
+//! An extent stays where it is if another file refers to it as part of a longer extent. Take a
+//! large file and a clone of it with scattered overwrites. To join the clone's extents, we would
+//! either cut the original into as many pieces, or store the shared bytes twice. Neither is a gain.
 
 use std::collections::HashMap;
 use std::ops::Range;
 
-use keelfs_proto::InodeId;
+use keelfs_meta::State;
+use keelfs_meta::schema::Inode;
 use keelfs_proto::limits::{FILE_EXTENTS_MAX, REWRITE_STEP_BYTES, REWRITE_STEP_EXTENTS};
 use keelfs_proto::wire::{Extent, Rewrite};
+use keelfs_proto::{BlockId, InodeId};
 
-use super::plan::Scope;
 use super::references::{Reference, References, Segment, segments};
 use super::rewrite::{REWRITE_REFERENCES_MAX, add_piece};
-use crate::state::State;
-use crate::stored::Inode;
+use super::scope::SearchScope;
 
 /// Reading one more extent costs about as much as reading a tenth of this.
 const SMALL_EXTENT_BYTES: u64 = 256 * 1024;
@@ -34,7 +35,7 @@ const CROWDED_EXTENTS: u64 = FILE_EXTENTS_MAX / 4;
 const SPAN_EXTENTS_MAX: usize = 65_536;
 
 /// The part of a window from its first small extent to its last.
-pub(super) struct Window {
+pub(super) struct FragmentedSpan {
     inode: InodeId,
     range: Range<u64>,
     replication: u32,
@@ -43,10 +44,10 @@ pub(super) struct Window {
 }
 
 /// The fragmented windows of all files, and whether one was left for later.
-pub(super) fn find(state: &State, scope: &Scope) -> (Vec<Window>, bool) {
+pub(super) fn find(state: &State, scope: &SearchScope) -> (Vec<FragmentedSpan>, bool) {
     let (mut windows, mut deferred) = (Vec::new(), false);
     let may_be_fragmented = |file: &Inode| file.extents > SEAMS_MIN && file.has_live_extents();
-    for (inode, file) in state.inodes.iter().filter(|(_, file)| may_be_fragmented(file)) {
+    for (inode, file) in state.inodes().iter().filter(|(_, file)| may_be_fragmented(file)) {
         // A file that chose small blocks is not fragmented for having them.
         let window_bytes = file.block_size().min(scope.block_size);
         let is_crowded = file.extents > CROWDED_EXTENTS;
@@ -56,13 +57,13 @@ pub(super) fn find(state: &State, scope: &Scope) -> (Vec<Window>, bool) {
             let Some(seams) = seams_worth_joining(span, is_crowded) else { continue };
             let is_busy = file.changed() > scope.busy_since && seams < BUSY_SEAMS_MIN;
             if (is_busy && !is_crowded)
-                || span.iter().any(|extent| scope.claimed.contains(&extent.block))
+                || span.iter().any(|extent| scope.claimed.contains(&BlockId(extent.block)))
             {
                 deferred = true;
                 continue;
             }
             let (range, extents) = (span[0].offset..end(&span[span.len() - 1]), span.len() as u64);
-            windows.push(Window {
+            windows.push(FragmentedSpan {
                 inode,
                 range,
                 replication: file.replication,
@@ -93,26 +94,26 @@ fn seams_worth_joining(extents: &[Extent], is_crowded: bool) -> Option<u64> {
 
 /// Plans windows, and keeps the segments of the blocks that it has met.
 #[derive(Default)]
-pub(super) struct Joiner(HashMap<u64, Vec<Segment>>);
+pub(super) struct SpanJoiner(HashMap<BlockId, Vec<Segment>>);
 
-impl Window {
+impl FragmentedSpan {
     pub(super) fn extents(&self, state: &State) -> impl Iterator<Item = Extent> {
         state.extents_in(self.inode, self.range.clone())
     }
 }
 
-impl Joiner {
+impl SpanJoiner {
     /// The rewrite that joins a window's extents, if enough of them can move.
     pub(super) fn plan(
         &mut self,
         state: &State,
-        window: &Window,
+        window: &FragmentedSpan,
         references: &mut References,
     ) -> Option<Rewrite> {
         // Each extent that can move, with the places of the references that move with it.
         let (mut extents, mut movers, mut count) = (Vec::new(), Vec::new(), 0);
         for extent in window.extents(state) {
-            let all = references.of(extent.block);
+            let all = references.of(BlockId(extent.block));
             let Some(places) = self.movers_of(&extent, window, all) else { continue };
             count += places.len();
             if count > REWRITE_REFERENCES_MAX {
@@ -126,11 +127,11 @@ impl Joiner {
         let mut rewrite = Rewrite { replication: window.replication, ..Rewrite::default() };
         let mut last_end = None;
         for (extent, places) in extents.iter().zip(movers) {
-            let all = references.of(extent.block);
+            let all = references.of(BlockId(extent.block));
             places.iter().for_each(|place| all[*place].is_planned = is_worthwhile);
             let continues = last_end.replace(end(extent)) == Some(extent.offset);
             let moving = places.iter().map(|place| &all[*place]);
-            add_piece(&mut rewrite, extent.block, in_block(extent), continues, moving);
+            add_piece(&mut rewrite, BlockId(extent.block), in_block(extent), continues, moving);
         }
         is_worthwhile.then_some(rewrite)
     }
@@ -139,11 +140,11 @@ impl Joiner {
     fn movers_of(
         &mut self,
         extent: &Extent,
-        window: &Window,
+        window: &FragmentedSpan,
         all: &[Reference],
     ) -> Option<Vec<usize>> {
         let range = in_block(extent);
-        let segments = self.0.entry(extent.block).or_insert_with(|| segments(all));
+        let segments = self.0.entry(BlockId(extent.block)).or_insert_with(|| segments(all));
         let segment = segments.get(segments.partition_point(|one| one.range.end <= range.start))?;
         if !window.is_crowded
             && (segment.range != range || segment.replication > window.replication)

@@ -8,23 +8,27 @@
 //! | There are many tiny blocks | They are merged. |
 //! | Files ask for another replication than their block has | The block is retargeted if they all agree, and otherwise their bytes move. |
 //!
-//! Clones share bytes, so a block's live bytes are the union of its references, and not their sum. A
-//! range is copied once, and all who refer to it are relocated. It gets the highest replication that
-//! any of them asks for. None of the four holds of bytes that have just moved, so the work ends.
+//! Clones share bytes, so a block's live bytes are the union of its references, and not their sum.
+//! A range is copied once, and all who refer to it are relocated. It gets the highest replication
+//! that any of them asks for. None of the four holds of bytes that have just moved, so the work
+//! ends.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
+use keelfs_meta::State;
+use keelfs_meta::blocks::BlockState;
+use keelfs_meta::schema::Block;
 use keelfs_proto::BlockId;
 use keelfs_proto::checksum::CHUNK_BYTES;
 use keelfs_proto::wire::Rewrite;
 
-use super::fragments::{self, Joiner, in_block};
+use super::fragments::{self, SpanJoiner, in_block};
 use super::references::{Reference, References, Segment, Wanted, segments};
-use super::rewrite::{Survivor, pack};
-use crate::state::State;
-use crate::stored::Block;
+use super::rewrite::{LiveSegment, pack};
+use super::scope::SearchScope;
 
-/// A block is rewritten when that frees a fifth of it, so blocks hold at most 1.25 times their need.
+/// A block is rewritten when that frees a fifth of it, so blocks hold at most 1.25 times their
+/// need.
 const DEAD_SHARE: u64 = 5;
 const DEAD_BYTES_MIN: u64 = 4096;
 /// A replica takes about 16 KiB of disk besides its bytes, which is a fifth of this.
@@ -34,27 +38,11 @@ const TINY_BLOCKS_MIN: usize = 16;
 /// The extents that one search examines for each kind of work. This bounds a plan's memory.
 const EXTENTS_PER_SEARCH: u64 = 1 << 18;
 
-pub(super) struct Scope {
-    /// The size of the blocks that rewrites fill.
-    pub(super) block_size: u64,
-    /// A file that has changed since this time is being written.
-    pub(super) busy_since: i64,
-    /// Blocks that are being rewritten already.
-    pub(super) claimed: HashSet<u64>,
-    /// Counts the searches. Where one cannot examine everything, they take turns by this number.
-    pub(super) search: u64,
-    /// Too few DataNodes have room for a block. Then only rewrites that free space are planned, one
-    /// for each block and the cheapest first, so that each frees its block with little room.
-    pub(super) is_full: bool,
-    /// The free bytes of all DataNodes.
-    pub(super) available: u64,
-}
-
 #[derive(Default)]
-pub(super) struct Plan {
+pub(crate) struct Plan {
     pub(super) rewrites: Vec<Rewrite>,
     /// The blocks that should get each replication.
-    pub(super) retargets: BTreeMap<u32, Vec<u64>>,
+    pub(crate) retargets: BTreeMap<u32, Vec<BlockId>>,
     /// Something was left for later, so a search is worthwhile even if nothing changes.
     pub(super) deferred: bool,
     /// Some bytes do not have the replication that their files ask for.
@@ -66,9 +54,9 @@ pub(super) struct Plan {
     pub(super) turns: u64,
 }
 
-pub(super) fn plan(state: &State, scope: &Scope) -> Plan {
+pub(crate) fn plan(state: &State, scope: &SearchScope) -> Plan {
     // Each kept byte has taken up to one byte of the free space, so they meet in the middle.
-    let backup_allowance = scope.available.saturating_sub(state.kept_for_backups().1) / 2;
+    let backup_allowance = scope.available.saturating_sub(state.blocks().kept_for_backups().1) / 2;
     let mut planner = Planner {
         state,
         scope,
@@ -83,7 +71,7 @@ pub(super) fn plan(state: &State, scope: &Scope) -> Plan {
     let (crowded, others): (Vec<_>, Vec<_>) = windows.into_iter().partition(|one| one.is_crowded);
     let mut windows = planner.this_turn(crowded, |window| window.extents);
     for window in planner.this_turn(others, |window| window.extents) {
-        let moved = window.extents(state).map(|extent| (extent.block, extent.length));
+        let moved = window.extents(state).map(|extent| (BlockId(extent.block), extent.length));
         if planner.spend_allowance(Vec::from_iter(moved)) {
             windows.push(window);
         }
@@ -93,9 +81,9 @@ pub(super) fn plan(state: &State, scope: &Scope) -> Plan {
     let mut wanted = Wanted::default();
     blocks.iter().for_each(|block| wanted.add(*block, 0..u64::MAX));
     for extent in windows.iter().flat_map(|window| window.extents(state)) {
-        wanted.add(extent.block, in_block(&extent));
+        wanted.add(BlockId(extent.block), in_block(&extent));
     }
-    let (mut references, mut joiner) = (wanted.gather(state), Joiner::default());
+    let (mut references, mut joiner) = (wanted.gather(state), SpanJoiner::default());
     let joins = windows.iter().filter_map(|window| joiner.plan(state, window, &mut references));
     planner.plan.rewrites.extend(joins);
     planner.plan_blocks(&blocks, &mut references);
@@ -104,7 +92,7 @@ pub(super) fn plan(state: &State, scope: &Scope) -> Plan {
 
 struct Planner<'a> {
     state: &'a State,
-    scope: &'a Scope,
+    scope: &'a SearchScope,
     /// How many more bytes, in all replicas, may be copied out of blocks that a backup names.
     backup_allowance: u64,
     plan: Plan,
@@ -112,21 +100,21 @@ struct Planner<'a> {
 
 impl Planner<'_> {
     /// The blocks that may need work. Only their references can tell.
-    fn blocks_to_examine(&mut self) -> BTreeSet<u64> {
+    fn blocks_to_examine(&mut self) -> BTreeSet<BlockId> {
         let (mut wasteful, mut tiny, mut maybe_shared) = (Vec::new(), Vec::new(), Vec::new());
         let mut replications = BTreeSet::new();
-        for (id, block) in self.state.blocks.iter().filter(|(_, block)| block.references > 0) {
+        for (id, block) in self.state.blocks().iter().filter(|(_, block)| block.refcount > 0) {
             replications.insert(block.replication);
             // Without sharing this is what is live, with padding. With sharing, less is.
-            let live_max = block.live_bytes + block.references * (CHUNK_BYTES as u64 - 1);
-            let candidate = (id.0, block.references);
-            if !self.may_move(id.0, &block) {
+            let live_max = block.live_bytes + block.refcount * (CHUNK_BYTES as u64 - 1);
+            let candidate = (id, block.refcount);
+            if !self.may_move(id, &block) {
                 continue;
             } else if is_wasteful(&block, live_max) {
                 wasteful.push((live_max * 1000 / block.length, candidate));
             } else if self.is_tiny(&block) {
                 tiny.push(candidate);
-            } else if block.references > 1 {
+            } else if block.refcount > 1 {
                 maybe_shared.push(candidate);
             }
         }
@@ -141,8 +129,8 @@ impl Planner<'_> {
     }
 
     /// The blocks that a file of another replication refers to, with their counts of references.
-    fn blocks_unlike_a_file(&mut self, mut replications: BTreeSet<u32>) -> Vec<(u64, u64)> {
-        let files = || self.state.inodes.iter().filter(|(_, file)| file.has_live_extents());
+    fn blocks_unlike_a_file(&mut self, mut replications: BTreeSet<u32>) -> Vec<(BlockId, u64)> {
+        let files = || self.state.inodes().iter().filter(|(_, file)| file.has_live_extents());
         replications.extend(files().map(|(_, file)| file.replication));
         let mut found = BTreeMap::new();
         // Most clusters use one replication, and are spared a look at each extent's block.
@@ -153,8 +141,8 @@ impl Planner<'_> {
                     self.plan.lacks_copies |= block.replication < file.replication;
                     if block.replication == file.replication {
                         continue;
-                    } else if self.may_move(extent.block, &block) {
-                        found.insert(extent.block, block.references);
+                    } else if self.may_move(BlockId(extent.block), &block) {
+                        found.insert(BlockId(extent.block), block.refcount);
                     } else {
                         (self.plan.deferred, self.plan.misreplicated) = (true, true);
                     }
@@ -164,11 +152,11 @@ impl Planner<'_> {
         found.into_iter().collect()
     }
 
-    fn plan_blocks(&mut self, blocks: &BTreeSet<u64>, references: &mut References) {
+    fn plan_blocks(&mut self, blocks: &BTreeSet<BlockId>, references: &mut References) {
         // Each block's segments that are to move, with the bytes that this takes.
         let (mut moving, mut tiny) = (Vec::new(), BTreeMap::<u32, Vec<_>>::new());
         for id in blocks.iter().copied() {
-            let (block, all) = (self.state.block(BlockId(id)), &*references.of(id));
+            let (block, all) = (self.state.block(id), &*references.of(id));
             let mut segments = segments(all);
             let live = segments.iter().map(Segment::padded_bytes).sum();
             let frees_space = is_wasteful(&block, live) && self.spend_allowance([(id, live)]);
@@ -176,21 +164,21 @@ impl Planner<'_> {
             let is_misreplicated = asked.iter().any(|asked| *asked != block.replication);
             self.plan.misreplicated |= is_misreplicated;
             if frees_space {
-                moving.push((live, survivors(id, all, segments)));
+                moving.push((live, live_segments(id, all, segments)));
             } else if is_misreplicated && asked.len() == 1 && self.state.is_at_level(2) {
                 self.plan.retargets.entry(segments[0].replication).or_default().push(id);
             } else if self.scope.is_full {
                 continue;
             } else if is_misreplicated {
                 segments.retain(|segment| segment.replication != block.replication);
-                moving.push((live, survivors(id, all, segments)));
+                moving.push((live, live_segments(id, all, segments)));
             } else if self.is_tiny(&block)
                 && !all.is_empty()
                 && self.may_merge(&block, all)
                 && self.spend_allowance([(id, live)])
             {
                 let merged = tiny.entry(block.replication).or_default();
-                merged.push((live, survivors(id, all, segments)));
+                merged.push((live, live_segments(id, all, segments)));
             }
         }
         moving.extend(tiny.into_values().filter(|tiny| tiny.len() >= TINY_BLOCKS_MIN).flatten());
@@ -202,13 +190,12 @@ impl Planner<'_> {
         }
     }
 
-    /// Whether these numbers of bytes may be copied out of these blocks. A block that a backup names
-    /// stays until the backup ends, so such copies only take space for now. They may take half of what
-    /// is free, and the rest waits, so that compaction never fills the cluster.
-    fn spend_allowance(&mut self, copies: impl IntoIterator<Item = (u64, u64)>) -> bool {
+    /// Whether these numbers of bytes may be copied out of these blocks. A block that a backup
+    /// names stays until the backup ends, so such copies only take space for now. They may take
+    /// half of what is free, and the rest waits, so that compaction never fills the cluster.
+    fn spend_allowance(&mut self, copies: impl IntoIterator<Item = (BlockId, u64)>) -> bool {
         let state = self.state;
-        let copies = copies.into_iter().map(|(id, bytes)| (BlockId(id), bytes));
-        let kept = copies.filter(|(id, _)| state.backup_expiry(*id).is_some());
+        let kept = copies.into_iter().filter(|(id, _)| state.backups().expiry_for(*id).is_some());
         let cost = kept.map(|(id, bytes)| bytes * u64::from(state.block(id).replication)).sum();
         let left = self.backup_allowance.checked_sub(cost);
         self.backup_allowance = left.unwrap_or(self.backup_allowance);
@@ -216,8 +203,8 @@ impl Planner<'_> {
         left.is_some()
     }
 
-    fn may_move(&self, id: u64, block: &Block) -> bool {
-        block.is_settled() && !self.scope.claimed.contains(&id)
+    fn may_move(&self, id: BlockId, block: &Block) -> bool {
+        block.state() == BlockState::Settled && !self.scope.claimed.contains(&id)
     }
 
     fn is_tiny(&self, block: &Block) -> bool {
@@ -227,10 +214,12 @@ impl Planner<'_> {
     /// A file that chose small blocks keeps them, and one that is being written waits.
     fn may_merge(&mut self, block: &Block, references: &[Reference]) -> bool {
         references.iter().all(|reference| {
-            let file = self.state.inode(keelfs_proto::InodeId(reference.inode));
+            let file = self.state.inode(reference.inode);
             let is_busy = file.changed() > self.scope.busy_since;
             self.plan.deferred |= is_busy;
-            !is_busy && !self.state.leases.contains(file.id) && block.length < file.block_size() / 8
+            !is_busy
+                && self.state.open_files().lease(file.id).is_none()
+                && block.length < file.block_size() / 8
         })
     }
 
@@ -256,11 +245,11 @@ fn is_wasteful(block: &Block, live: u64) -> bool {
 }
 
 /// Leaves out the segments that the joining of a window moves already.
-fn survivors(block: u64, all: &[Reference], segments: Vec<Segment>) -> Vec<Survivor> {
-    let survivor = |Segment { range, members, replication }| {
+fn live_segments(block: BlockId, all: &[Reference], segments: Vec<Segment>) -> Vec<LiveSegment> {
+    let live_segment = |Segment { range, members, replication }| {
         let references = &all[members];
         let is_free = references.iter().all(|reference| !reference.is_planned);
-        is_free.then(|| Survivor { block, range, replication, references: references.into() })
+        is_free.then(|| LiveSegment { block, range, replication, references: references.into() })
     };
-    segments.into_iter().filter_map(survivor).collect()
+    segments.into_iter().filter_map(live_segment).collect()
 }

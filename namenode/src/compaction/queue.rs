@@ -4,11 +4,12 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use keelfs_proto::BlockId;
 use keelfs_proto::wire::Rewrite;
 
 use super::plan::Plan;
 use super::rewrite::padded_bytes;
-use crate::cluster::Room;
+use crate::replication::Room;
 
 /// After this, the blocks of a DataNode that has not asked again may go to another.
 const CLAIM_TIMEOUT: Duration = Duration::from_secs(300);
@@ -16,11 +17,12 @@ const CLAIM_TIMEOUT: Duration = Duration::from_secs(300);
 const REST_FACTOR: u32 = 20;
 
 #[derive(Default)]
-pub(crate) struct Queue {
+pub(crate) struct RewriteQueue {
     waiting: VecDeque<Rewrite>,
-    /// The last edit of the snapshot on which they were planned.
+    /// The last edit of the snapshot on which the waiting rewrites were planned.
     planned_at: u64,
-    /// They were planned for a full cluster, so each frees more space than it takes.
+    /// The waiting rewrites were planned for a full cluster, so each frees more space than it
+    /// takes.
     may_use_reserve: bool,
     /// By the name of the DataNode.
     claimed: HashMap<String, Claim>,
@@ -48,20 +50,20 @@ struct Claim {
     /// The id under which its compactor calls.
     client: Bytes,
     since: Instant,
-    blocks: HashSet<u64>,
-    work: ClaimedWork,
+    blocks: HashSet<BlockId>,
+    work: ClaimedRewrite,
 }
 
 /// What the leader needs to know when a compactor allocates a block or relocates extents.
 #[derive(Clone, Copy)]
-pub(crate) struct ClaimedWork {
+pub(crate) struct ClaimedRewrite {
     /// What a node needs in order to take the rewrite's new block.
     pub(crate) room: Room,
     /// The last edit of the snapshot on which it was planned.
     pub(crate) planned_at: u64,
 }
 
-impl Queue {
+impl RewriteQueue {
     /// Drops what an earlier term of this leader planned.
     pub(crate) fn discard(&mut self) {
         self.waiting.clear();
@@ -81,36 +83,36 @@ impl Queue {
         self.lacks_copies
     }
 
-    pub(crate) fn work_of(&self, client: &[u8]) -> Option<ClaimedWork> {
+    pub(crate) fn work_of(&self, client: &[u8]) -> Option<ClaimedRewrite> {
         self.claimed.values().find(|claim| claim.client == client).map(|claim| claim.work)
     }
 
     /// Ends the worker's last claim. Returns whether another worker has one.
-    pub(super) fn finish(&mut self, worker: &str, now: Instant) -> bool {
+    pub(crate) fn finish(&mut self, worker: &str, now: Instant) -> bool {
         self.claimed.retain(|name, claim| name != worker && now < claim.since + CLAIM_TIMEOUT);
         !self.claimed.is_empty()
     }
 
-    pub(super) fn claim(&mut self, worker: String, client: Bytes, now: Instant) -> Option<Rewrite> {
+    pub(crate) fn claim(&mut self, worker: String, client: Bytes, now: Instant) -> Option<Rewrite> {
         let rewrite = self.waiting.pop_front()?;
-        let blocks = rewrite.pieces.iter().map(|piece| piece.block).collect();
+        let blocks = rewrite.pieces.iter().map(|piece| BlockId(piece.block)).collect();
         let room = match self.may_use_reserve {
             true => Room::Reserve(padded_bytes(&rewrite)),
             false => Room::WholeBlock,
         };
-        let work = ClaimedWork { room, planned_at: self.planned_at };
+        let work = ClaimedRewrite { room, planned_at: self.planned_at };
         self.claimed.insert(worker, Claim { client, since: now, blocks, work });
         Some(rewrite)
     }
 
     /// If a search is due, notes that it has begun. Returns its number, and the blocks that it must
     /// leave alone.
-    pub(super) fn begin_search(
+    pub(crate) fn begin_search(
         &mut self,
         edits: u64,
         interval: Duration,
         now: Instant,
-    ) -> Option<(u64, HashSet<u64>)> {
+    ) -> Option<(u64, HashSet<BlockId>)> {
         let is_urgent = self.replication_was_set || self.is_behind;
         let interval = if is_urgent { Duration::ZERO } else { interval };
         let rests =
@@ -127,7 +129,7 @@ impl Queue {
     }
 
     /// `edits` is the last edit of the snapshot that was searched.
-    pub(super) fn end_search(&mut self, plan: Plan, edits: u64, began: Instant, now: Instant) {
+    pub(crate) fn end_search(&mut self, plan: Plan, edits: u64, began: Instant, now: Instant) {
         let has_work = !(plan.rewrites.is_empty() && plan.retargets.is_empty());
         let turns_left = self.quiet.filter(|(at, _)| *at == edits).map_or(plan.turns, |(_, n)| n);
         self.quiet = (!has_work && !plan.deferred).then_some((edits, turns_left.saturating_sub(1)));

@@ -6,10 +6,9 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use keelfs_meta::State;
 use keelfs_proto::checksum::chunk_end;
-use keelfs_proto::wire;
-
-use crate::state::State;
+use keelfs_proto::{BlockId, InodeId, wire};
 
 /// This bounds a search's memory. Past it, blocks are left out of the search.
 const REFERENCES_MAX: usize = 2 << 20;
@@ -17,7 +16,7 @@ const REFERENCES_MAX: usize = 2 << 20;
 /// One extent, as seen from its block.
 #[derive(Clone, Copy)]
 pub(super) struct Reference {
-    pub(super) inode: u64,
+    pub(super) inode: InodeId,
     pub(super) offset: u64,
     pub(super) length: u32,
     pub(super) block_offset: u32,
@@ -29,33 +28,33 @@ pub(super) struct Reference {
 
 /// The ranges of blocks whose references are to be found.
 #[derive(Default)]
-pub(super) struct Wanted(HashMap<u64, Vec<Range<u64>>>);
+pub(super) struct Wanted(HashMap<BlockId, Vec<Range<u64>>>);
 
 /// By block: every reference that overlaps a wanted range, in order of its start in the block.
-pub(super) struct References(HashMap<u64, Vec<Reference>>);
+pub(super) struct References(HashMap<BlockId, Vec<Reference>>);
 
 impl Wanted {
-    pub(super) fn add(&mut self, block: u64, range: Range<u64>) {
+    pub(super) fn add(&mut self, block: BlockId, range: Range<u64>) {
         self.0.entry(block).or_default().push(range);
     }
 
     pub(super) fn gather(mut self, state: &State) -> References {
-        let mut found = HashMap::<u64, Vec<Reference>>::new();
+        let mut found = HashMap::<BlockId, Vec<Reference>>::new();
         if self.0.is_empty() {
             return References(found);
         }
         self.0.values_mut().for_each(merge);
         let mut count = 0;
-        for (id, file) in state.inodes.iter().filter(|(_, file)| file.has_live_extents()) {
+        for (id, file) in state.inodes().iter().filter(|(_, file)| file.has_live_extents()) {
             for extent in state.extents_from(id, 0) {
-                let Some(ranges) = self.0.get(&extent.block) else { continue };
+                let Some(ranges) = self.0.get(&BlockId(extent.block)) else { continue };
                 let next = ranges.partition_point(|range| range.end <= extent.block_offset);
                 let end = extent.block_offset + extent.length;
                 if ranges.get(next).is_none_or(|range| range.start >= end) {
                     continue;
                 }
-                found.entry(extent.block).or_default().push(Reference {
-                    inode: id.0,
+                found.entry(BlockId(extent.block)).or_default().push(Reference {
+                    inode: id,
                     offset: extent.offset,
                     // A block has at most 2 GiB.
                     length: extent.length as u32,
@@ -65,8 +64,9 @@ impl Wanted {
                 });
                 count += 1;
                 if count > REFERENCES_MAX {
-                    self.0.remove(&extent.block);
-                    count -= found.remove(&extent.block).map_or(0, |dropped| dropped.len());
+                    self.0.remove(&BlockId(extent.block));
+                    count -=
+                        found.remove(&BlockId(extent.block)).map_or(0, |dropped| dropped.len());
                 }
             }
         }
@@ -91,7 +91,7 @@ fn merge(ranges: &mut Vec<Range<u64>>) {
 
 impl References {
     /// Empty for a block that was left out of the search.
-    pub(super) fn of(&mut self, block: u64) -> &mut [Reference] {
+    pub(super) fn of(&mut self, block: BlockId) -> &mut [Reference] {
         self.0.get_mut(&block).map_or(&mut [], |references| references)
     }
 }
@@ -106,7 +106,12 @@ impl Reference {
 impl From<&Reference> for wire::Reference {
     fn from(reference: &Reference) -> wire::Reference {
         let Reference { inode, offset, length, block_offset, .. } = *reference;
-        wire::Reference { inode, offset, length: length.into(), block_offset: block_offset.into() }
+        wire::Reference {
+            inode: inode.0,
+            offset,
+            length: length.into(),
+            block_offset: block_offset.into(),
+        }
     }
 }
 
@@ -114,7 +119,7 @@ impl From<&Reference> for wire::Reference {
 /// be copied once for all its references, and none of them is cut in two.
 pub(super) struct Segment {
     pub(super) range: Range<u64>,
-    /// Its places among the references of the block.
+    /// The segment's positions among the references of the block.
     pub(super) members: Range<usize>,
     /// The highest replication of the files that share it.
     pub(super) replication: u32,

@@ -6,6 +6,7 @@ use std::ops::Range;
 use keelfs_proto::checksum::chunk_end;
 use keelfs_proto::limits::PAGE_ITEMS_MAX;
 use keelfs_proto::wire::{self, Piece, Rewrite};
+use keelfs_proto::{BlockId, InodeId};
 
 use super::references::Reference;
 
@@ -13,8 +14,8 @@ use super::references::Reference;
 pub(super) const REWRITE_REFERENCES_MAX: usize = 1 << 17;
 
 /// A segment that is to move out of its block.
-pub(super) struct Survivor {
-    pub(super) block: u64,
+pub(super) struct LiveSegment {
+    pub(super) block: BlockId,
     pub(super) range: Range<u64>,
     pub(super) replication: u32,
     pub(super) references: Vec<Reference>,
@@ -22,14 +23,20 @@ pub(super) struct Survivor {
 
 pub(super) fn add_piece<'a>(
     rewrite: &mut Rewrite,
-    block: u64,
+    block: BlockId,
     range: Range<u64>,
     continues: bool,
     references: impl ExactSizeIterator<Item = &'a Reference>,
 ) {
     let (block_offset, length) = (range.start, range.end - range.start);
     let count = references.len() as u32;
-    rewrite.pieces.push(Piece { block, block_offset, length, continues, references: count });
+    rewrite.pieces.push(Piece {
+        block: block.0,
+        block_offset,
+        length,
+        continues,
+        references: count,
+    });
     rewrite.references.extend(references.map(wire::Reference::from));
 }
 
@@ -38,34 +45,41 @@ pub(super) fn padded_bytes(rewrite: &Rewrite) -> u64 {
     rewrite.pieces.iter().map(|piece| chunk_end(piece.length)).sum()
 }
 
-/// The survivors go in the order of their files, so what adjoins in a file adjoins in the new block.
-pub(super) fn pack(mut survivors: Vec<Survivor>, block_size: u64) -> Vec<Rewrite> {
-    survivors.retain(|survivor| survivor.references.len() <= REWRITE_REFERENCES_MAX);
-    survivors.sort_by_key(Survivor::place);
+/// The survivors go in the order of their files, so what adjoins in a file adjoins in the new
+/// block.
+pub(super) fn pack(mut live_segments: Vec<LiveSegment>, block_size: u64) -> Vec<Rewrite> {
+    live_segments.retain(|live_segment| live_segment.references.len() <= REWRITE_REFERENCES_MAX);
+    live_segments.sort_by_key(LiveSegment::place);
     let mut full = Vec::new();
     // By replication: the rewrite so far, its bytes, and where in which file its last piece ends.
-    let mut filling = BTreeMap::<u32, (Rewrite, u64, (u64, u64))>::new();
-    for survivor in survivors {
-        let (rewrite, bytes, last_end) = filling.entry(survivor.replication).or_default();
+    let mut filling = BTreeMap::<u32, (Rewrite, u64, (InodeId, u64))>::new();
+    for live_segment in live_segments {
+        let (rewrite, bytes, last_end) = filling.entry(live_segment.replication).or_default();
         let (length, (inode, offset)) =
-            (survivor.range.end - survivor.range.start, survivor.place());
+            (live_segment.range.end - live_segment.range.start, live_segment.place());
         let is_full = *bytes + chunk_end(length) > block_size
             || rewrite.pieces.len() == PAGE_ITEMS_MAX
-            || rewrite.references.len() + survivor.references.len() > REWRITE_REFERENCES_MAX;
+            || rewrite.references.len() + live_segment.references.len() > REWRITE_REFERENCES_MAX;
         if is_full && !rewrite.pieces.is_empty() {
             full.push(std::mem::take(rewrite));
             *bytes = 0;
         }
         let continues = std::mem::replace(last_end, (inode, offset + length)) == (inode, offset);
-        (rewrite.replication, *bytes) = (survivor.replication, *bytes + chunk_end(length));
-        add_piece(rewrite, survivor.block, survivor.range, continues, survivor.references.iter());
+        (rewrite.replication, *bytes) = (live_segment.replication, *bytes + chunk_end(length));
+        add_piece(
+            rewrite,
+            live_segment.block,
+            live_segment.range,
+            continues,
+            live_segment.references.iter(),
+        );
     }
     full.into_iter().chain(filling.into_values().map(|(rewrite, ..)| rewrite)).collect()
 }
 
-impl Survivor {
+impl LiveSegment {
     /// The first file that refers to it, and where.
-    fn place(&self) -> (u64, u64) {
+    fn place(&self) -> (InodeId, u64) {
         (self.references[0].inode, self.references[0].offset)
     }
 }

@@ -1,15 +1,23 @@
-use std::collections::{BTreeMap, HashMap};
-use std::time::Duration;
+//! The planner, with a stand-in for the leader and the compactors.
 
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::time::{Duration, Instant};
+
+use keelfs_meta::schema::{Retarget, edit};
+use keelfs_meta::testing::{World, at};
 use keelfs_proto::wire::change::Body;
-use keelfs_proto::wire::{self, DeleteMode, Move, OpenMode, Piece, Punch};
+use keelfs_proto::wire::{
+    self, DeleteMode, Extent, Move, OpenMode, Piece, Punch, Relocate, Rewrite,
+};
+use keelfs_proto::{BlockId, InodeId};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-use super::plan::Plan;
-use super::*;
-use crate::cluster::Room;
-use crate::state::tests::{World, at};
+use super::plan::{self, Plan};
+use super::queue::RewriteQueue;
+use super::rewrite;
+use super::scope::SearchScope;
+use crate::replication::Room;
 
 const MIB: u64 = 1 << 20;
 
@@ -19,10 +27,10 @@ struct Scene {
     file: u64,
 }
 
-fn quiet() -> Scope {
+fn quiet() -> SearchScope {
     let claimed = HashSet::new();
     let (block_size, available) = (128 * MIB, u64::MAX);
-    Scope { block_size, busy_since: i64::MAX, claimed, search: 0, is_full: false, available }
+    SearchScope { block_size, busy_since: i64::MAX, claimed, search: 0, is_full: false, available }
 }
 
 /// By block: where each of its pieces was copied from, as `(start, old block, old start)`.
@@ -36,8 +44,9 @@ fn compact(world: &mut World, origins: &mut Origins) {
         if rewrites.is_empty() && retargets.is_empty() {
             return world.assert_sound();
         }
-        let planned_at = world.state.meta.edits;
+        let planned_at = world.state.edits();
         for (replication, blocks) in retargets {
+            let blocks = blocks.iter().map(|block| block.0).collect();
             world.edit(edit::Body::Retarget(Retarget { replication, blocks, planned_at }));
         }
         for Rewrite { replication, pieces, references, .. } in rewrites {
@@ -45,7 +54,7 @@ fn compact(world: &mut World, origins: &mut Origins) {
             world
                 .change_with(Body::Allocate(allocate), |request| request.pipeline = vec![1])
                 .unwrap();
-            let (block, mut end) = (world.state.meta.last_block, 0u64);
+            let (block, mut end) = (world.state.block_ids().last_id().0, 0u64);
             let (mut references, mut files) =
                 (references.into_iter(), BTreeMap::<_, Vec<_>>::new());
             for piece in pieces {
@@ -68,7 +77,7 @@ fn compact(world: &mut World, origins: &mut Origins) {
 
 /// The bytes of one replica of each block that is in use.
 fn stored(world: &World) -> u64 {
-    let used = world.state.blocks.iter().filter(|(_, block)| block.references > 0);
+    let used = world.state.blocks().iter().filter(|(_, block)| block.refcount > 0);
     used.map(|(_, block)| block.length).sum()
 }
 
@@ -89,7 +98,11 @@ impl Scene {
 
     /// The ranges of the file that would move.
     fn plan(&self, busy_since: i64, claimed: &[u64]) -> (Vec<(u64, u64)>, bool) {
-        let scope = Scope { busy_since, claimed: claimed.iter().copied().collect(), ..quiet() };
+        let scope = SearchScope {
+            busy_since,
+            claimed: claimed.iter().copied().map(BlockId).collect(),
+            ..quiet()
+        };
         let Plan { rewrites, deferred, .. } = plan::plan(&self.world.state, &scope);
         let mut ranges = Vec::<(u64, u64)>::new();
         for next in rewrites.iter().flat_map(|rewrite| &rewrite.references) {
@@ -164,9 +177,9 @@ fn a_move_spares_what_was_overwritten_meanwhile_and_changes_no_time() {
 
 #[test]
 fn a_search_rests_skips_claimed_blocks_and_is_not_repeated_on_an_unchanged_state() {
-    let (mut queue, start) = (Queue::default(), Instant::now());
+    let (mut queue, start) = (RewriteQueue::default(), Instant::now());
     let at = |seconds| start + Duration::from_secs(seconds);
-    let begin = |queue: &mut Queue, edits, seconds| {
+    let begin = |queue: &mut RewriteQueue, edits, seconds| {
         let begun = queue.begin_search(edits, Duration::from_secs(30), at(seconds));
         begun.map(|(_, claimed)| claimed)
     };
@@ -183,7 +196,7 @@ fn a_search_rests_skips_claimed_blocks_and_is_not_repeated_on_an_unchanged_state
     assert!(queue.claim("b".into(), "b's id".into(), at(1)).is_none() && queue.finish("b", at(1)));
     assert!(queue.work_of(b"a's id").is_some_and(|work| work.room == Room::Reserve(512)));
     assert_eq!(begin(&mut queue, 1, 29), None);
-    assert_eq!(begin(&mut queue, 1, 30), Some([7].into()));
+    assert_eq!(begin(&mut queue, 1, 30), Some([BlockId(7)].into()));
     queue.end_search(Plan { deferred: true, ..Plan::default() }, 1, at(30), at(30));
     assert!(!queue.finish("b", at(400)), "its DataNode has gone");
     for seconds in [400, 430] {
@@ -234,7 +247,7 @@ fn tiny_blocks_are_merged_once_there_are_many() {
             world.write(session, file, &[(0, 100)]);
         }
         compact(&mut world, &mut Origins::new());
-        assert_eq!(world.state.blocks.len(), blocks);
+        assert_eq!(world.state.blocks().count(), blocks);
     }
 }
 
@@ -246,7 +259,8 @@ fn a_full_cluster_frees_one_block_at_a_time_and_the_cheapest_first() {
         scene.world.change(Body::Punch(punch)).unwrap();
     }
     let sizes = |world: &World| {
-        let Plan { rewrites, .. } = plan::plan(&world.state, &Scope { is_full: true, ..quiet() });
+        let Plan { rewrites, .. } =
+            plan::plan(&world.state, &SearchScope { is_full: true, ..quiet() });
         Vec::from_iter(rewrites.iter().map(|one| rewrite::padded_bytes(one) / MIB))
     };
     assert_eq!(sizes(&scene.world), [8, 28]);
@@ -262,7 +276,7 @@ fn copies_of_what_a_backup_keeps_take_at_most_half_of_the_free_space() {
         scene.world.change(Body::Punch(punch)).unwrap();
     }
     let copied = |world: &World, available| {
-        let plan = plan::plan(&world.state, &Scope { available: available * MIB, ..quiet() });
+        let plan = plan::plan(&world.state, &SearchScope { available: available * MIB, ..quiet() });
         (plan.rewrites.iter().map(rewrite::padded_bytes).sum::<u64>() / MIB, plan.deferred)
     };
     assert_eq!(copied(&scene.world, 500), (200, false));
@@ -277,12 +291,11 @@ fn a_plan_takes_no_copies_from_a_file_that_has_asked_for_them_since() {
     let mut scene = Scene::new();
     scene.world.clone_file("/f", "/clone");
     ["/f", "/clone"].iter().for_each(|path| scene.world.set_replication(path, 1).unwrap());
-    let (planned_at, plan) =
-        (scene.world.state.meta.edits, plan::plan(&scene.world.state, &quiet()));
-    let blocks = plan.retargets[&1].clone();
+    let (planned_at, plan) = (scene.world.state.edits(), plan::plan(&scene.world.state, &quiet()));
+    let blocks = plan.retargets[&1].iter().map(|block| block.0).collect();
     scene.world.set_replication("/f", 3).unwrap();
     scene.world.edit(edit::Body::Retarget(Retarget { replication: 1, blocks, planned_at }));
-    assert!(scene.world.state.blocks.iter().all(|(_, block)| block.replication == 3));
+    assert!(scene.world.state.blocks().iter().all(|(_, block)| block.replication == 3));
 }
 
 /// All that is written here is in whole pages.
@@ -291,7 +304,7 @@ const PAGE: u64 = 4096;
 /// For each page of each file: the block and the offset at which it was first written.
 fn contents(world: &World, origins: &Origins) -> BTreeMap<(u64, u64), (u64, u64)> {
     let mut pages = BTreeMap::new();
-    for (id, _) in world.state.inodes.iter().filter(|(_, file)| file.has_live_extents()) {
+    for (id, _) in world.state.inodes().iter().filter(|(_, file)| file.has_live_extents()) {
         for extent in world.state.extents_from(id, 0) {
             for skip in (0..extent.length).step_by(PAGE as usize) {
                 let (mut block, mut offset) = (extent.block, extent.block_offset + skip);

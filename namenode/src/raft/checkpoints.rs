@@ -10,8 +10,9 @@ use parking_lot::Mutex;
 use tracing::{error, info};
 
 use super::codec::LogId;
+use super::errors::{damaged, naming};
 use super::image::Applied;
-use super::{Types, damaged, naming};
+use super::types::Types;
 
 const SUFFIX: &str = ".image";
 /// An image that is no longer needed, over which the next is written.
@@ -31,11 +32,11 @@ pub(super) struct Checkpoints {
     dir: PathBuf,
     /// Held while an image is written.
     writing: Mutex<()>,
-    kept: Mutex<Kept>,
+    kept: Mutex<KeptImages>,
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Kept {
+pub(crate) struct KeptImages {
     pub(crate) newest: Option<SnapshotMetaOf<Types>>,
     pub(crate) newest_bytes: u64,
     /// The last entry in the image before the newest.
@@ -82,7 +83,7 @@ impl Checkpoints {
         self.kept.lock().is_damaged = true;
     }
 
-    pub(super) fn kept(&self) -> Kept {
+    pub(super) fn kept(&self) -> KeptImages {
         self.kept.lock().clone()
     }
 
@@ -93,8 +94,11 @@ impl Checkpoints {
             match fs::File::open(&path).and_then(Applied::read) {
                 Ok(loaded) => {
                     let newest_bytes = path.metadata()?.len();
-                    *self.kept.lock() =
-                        Kept { newest: Some(loaded.meta()), newest_bytes, ..Kept::default() };
+                    *self.kept.lock() = KeptImages {
+                        newest: Some(loaded.meta()),
+                        newest_bytes,
+                        ..KeptImages::default()
+                    };
                     applied = loaded;
                     break;
                 }
@@ -121,20 +125,21 @@ impl Checkpoints {
     /// Writes an image, unless one as new is there, and then retires those that are not needed.
     pub(super) fn store(&self, applied: &Applied) -> io::Result<()> {
         let _writing = self.writing.lock();
-        let Kept { newest, previous: older, is_damaged, .. } = self.kept();
+        let KeptImages { newest, previous: older, is_damaged, .. } = self.kept();
         let previous = if is_damaged { Some(older) } else { newest.map(|meta| meta.last_log_id) };
         if previous.is_some_and(|previous| previous >= applied.last) {
             return Ok(());
         }
         let spare = self.dir.join(SPARE);
-        // Whatever a shorter image gave back to a full disk would be gone when a longer one needs it.
+        // Whatever a shorter image gave back to a full disk would be gone when a longer one needs
+        // it.
         let is_padded = self.is_disk_full() && applied.state.is_at_level(2);
         let length_min = if is_padded { length_of(&spare) } else { 0 };
         let mut image = self.disk.begin_replace_over(&self.path(applied.last), &spare)?;
         applied.write_padded(&mut image, length_min)?;
         let bytes = image.length();
         image.commit()?;
-        *self.kept.lock() = Kept {
+        *self.kept.lock() = KeptImages {
             newest: Some(applied.meta()),
             newest_bytes: bytes,
             previous: previous.flatten(),
@@ -153,11 +158,12 @@ impl Checkpoints {
         Ok(())
     }
 
-    /// For a full disk: has the next image written over the older of the two. Returns the last entry
-    /// of the newest, up to which the log is then not needed, unless no image can be relied on.
+    /// For a full disk: has the next image written over the older of the two. Returns the last
+    /// entry of the newest, up to which the log is then not needed, unless no image can be relied
+    /// on.
     pub(super) fn retire_older(&self) -> io::Result<Option<LogId>> {
         let _writing = self.writing.lock();
-        let Kept { newest: Some(newest), is_damaged: false, .. } = self.kept() else {
+        let KeptImages { newest: Some(newest), is_damaged: false, .. } = self.kept() else {
             return Ok(None);
         };
         self.kept.lock().previous = None;

@@ -7,30 +7,31 @@ use openraft::type_config::alias::EntryOf;
 use openraft::vote::leader_id_std::CommittedLeaderId;
 use openraft::{BasicNode, EntryPayload, Membership};
 
-use super::{Command, Types, damaged};
-use crate::stored::{self, log_entry::Payload};
+use super::errors::{damaged, too_new};
+use super::types::Types;
+use super::types::{Command, LeaderId};
+use crate::schema;
+use crate::schema::log_entry::Payload;
 
-/// The kind that allows one leader in a term, so that a term alone says whose order is newer.
-pub(crate) type LeaderId = openraft::impls::leader_id_std::LeaderId<u64, u64>;
 pub(super) type LogId = openraft::LogId<CommittedLeaderId<u64>>;
 pub(super) type Vote = openraft::Vote<LeaderId>;
 pub(super) type Entry = EntryOf<Types>;
 
-impl From<LogId> for stored::LogId {
+impl From<LogId> for schema::LogId {
     fn from(id: LogId) -> Self {
-        stored::LogId { term: id.leader_id.term, index: id.index }
+        schema::LogId { term: id.leader_id.term, index: id.index }
     }
 }
 
-impl From<stored::LogId> for LogId {
-    fn from(id: stored::LogId) -> Self {
+impl From<schema::LogId> for LogId {
+    fn from(id: schema::LogId) -> Self {
         LogId::new(CommittedLeaderId::new(id.term), id.index)
     }
 }
 
-impl From<Vote> for stored::Vote {
+impl From<Vote> for schema::Vote {
     fn from(vote: Vote) -> Self {
-        stored::Vote {
+        schema::Vote {
             term: vote.leader_id.term,
             node: vote.leader_id.voted_for,
             committed: vote.committed,
@@ -38,27 +39,27 @@ impl From<Vote> for stored::Vote {
     }
 }
 
-impl From<stored::Vote> for Vote {
-    fn from(vote: stored::Vote) -> Self {
+impl From<schema::Vote> for Vote {
+    fn from(vote: schema::Vote) -> Self {
         Vote { committed: vote.committed, ..Vote::new(vote.term, vote.node) }
     }
 }
 
-impl From<&Membership<u64, BasicNode>> for stored::Membership {
+impl From<&Membership<u64, BasicNode>> for schema::Membership {
     fn from(membership: &Membership<u64, BasicNode>) -> Self {
         let voters = membership.get_joint_config().iter();
         let member =
-            |(id, node): (&u64, &BasicNode)| stored::Member { id: *id, address: node.addr.clone() };
-        stored::Membership {
+            |(id, node): (&u64, &BasicNode)| schema::Member { id: *id, address: node.addr.clone() };
+        schema::Membership {
             voters: voters
-                .map(|ids| stored::Voters { ids: ids.iter().copied().collect() })
+                .map(|ids| schema::Voters { ids: ids.iter().copied().collect() })
                 .collect(),
             members: membership.nodes().map(member).collect(),
         }
     }
 }
 
-pub(super) fn membership(stored: stored::Membership) -> io::Result<Membership<u64, BasicNode>> {
+pub(super) fn membership(stored: schema::Membership) -> io::Result<Membership<u64, BasicNode>> {
     if stored.voters.is_empty() {
         return Ok(Membership::default());
     }
@@ -69,20 +70,20 @@ pub(super) fn membership(stored: stored::Membership) -> io::Result<Membership<u6
         .map_err(|error| damaged(error.to_string()))
 }
 
-impl From<Entry> for stored::LogEntry {
+impl From<Entry> for schema::LogEntry {
     fn from(entry: Entry) -> Self {
         let payload = match entry.payload {
             EntryPayload::Blank => Some(Payload::Blank(true)),
             EntryPayload::Normal(Command(edit)) => Some(Payload::Edit(edit)),
             EntryPayload::Membership(membership) => Some(Payload::Membership((&membership).into())),
         };
-        stored::LogEntry { id: Some(entry.log_id.into()), payload }
+        schema::LogEntry { id: Some(entry.log_id.into()), payload }
     }
 }
 
-pub(super) fn entry(stored: stored::LogEntry) -> io::Result<Entry> {
+pub(super) fn entry(stored: schema::LogEntry) -> io::Result<Entry> {
     let payload = match stored.payload {
-        None => return Err(super::too_new("a log entry")),
+        None => return Err(too_new("a log entry")),
         Some(Payload::Blank(_)) => EntryPayload::Blank,
         Some(Payload::Edit(edit)) => EntryPayload::Normal(Command(edit)),
         Some(Payload::Membership(stored)) => EntryPayload::Membership(membership(stored)?),
@@ -90,7 +91,7 @@ pub(super) fn entry(stored: stored::LogEntry) -> io::Result<Entry> {
     Ok(Entry { log_id: stored.id.unwrap_or_default().into(), payload })
 }
 
-impl stored::LogEntry {
+impl schema::LogEntry {
     pub(super) fn index(&self) -> u64 {
         self.id.map_or(0, |id| id.index)
     }

@@ -6,19 +6,22 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use keelfs_disk::{Disk, Engine};
+use keelfs_meta::State;
+use keelfs_meta::schema::{Block, Inode};
+use keelfs_meta::store::{OmitDefaults, RowForm, SectionLayout, dump_bytes};
 use prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage, FieldDescriptor, Kind};
 use serde_json::{Map, Value, json};
 
 use super::checkpoints::Checkpoints;
+use super::directory::{IMAGES, LOG};
+use super::errors::{damaged, naming, too_new};
 use super::image::{self, Part};
-use super::{IMAGES, LOG, damaged, log, naming};
-use crate::state::{Short, State};
-use crate::stored;
-use crate::table::{Form, show_bytes};
+use super::log;
+use crate::schema;
 
 static SCHEMA: LazyLock<DescriptorPool> = LazyLock::new(|| {
-    let sets = [keelfs_proto::wire::DESCRIPTORS, stored::DESCRIPTORS].concat();
+    let sets = [keelfs_proto::wire::DESCRIPTORS, schema::DESCRIPTORS].concat();
     DescriptorPool::decode(&sets[..]).expect("the build checked the schema")
 });
 
@@ -53,16 +56,16 @@ fn dump_file(path: &Path, out: &mut impl Write) -> io::Result<()> {
     image::scan(fs::File::open(path)?, |part| match part {
         Part::Header(header) => line(json!({ "image": message("ImageHeader", header)? })),
         Part::Row { tag, mut key, row } => {
-            let (table, row_type, show) =
-                State::section_layout(tag).ok_or_else(|| super::too_new("a table"))?;
+            let SectionLayout { table, row_type, dump_key } =
+                State::section_layout(tag).ok_or_else(|| too_new("a table"))?;
             let mut parts = Vec::new();
-            show(&mut key, &mut parts);
+            dump_key(&mut key, &mut parts);
             let row = match row_type {
                 "()" => Value::Null,
                 "u32" | "u64" => u64::decode(row)?.into(),
-                "String" | "Bytes" => show_bytes(&Vec::<u8>::decode(row)?),
-                "Inode" => in_full::<stored::Inode>(row_type, row)?,
-                "Block" => in_full::<stored::Block>(row_type, row)?,
+                "String" | "Bytes" => dump_bytes(&Vec::<u8>::decode(row)?),
+                "Inode" => in_full::<Inode>(row_type, row)?,
+                "Block" => in_full::<Block>(row_type, row)?,
                 name => message(name, row)?,
             };
             line(json!({ "table": table, "key": parts, "row": row }))
@@ -72,17 +75,19 @@ fn dump_file(path: &Path, out: &mut impl Write) -> io::Result<()> {
 
 fn in_full<V: Message + Default>(name: &str, row: &[u8]) -> io::Result<Value>
 where
-    Short: Form<V>,
+    OmitDefaults: RowForm<V>,
 {
     // A table takes its rows to be whole, and a file may hold anything.
     V::decode(row)?;
-    message(name, &Short::decode(row).encode_to_vec())
+    message(name, &OmitDefaults::decode(row).encode_to_vec())
 }
 
 fn message(name: &str, bytes: &[u8]) -> io::Result<Value> {
     let find = |package: &str| SCHEMA.get_message_by_name(&format!("{package}.{name}"));
-    let descriptor =
-        find("keelfs.namenode.v1").or_else(|| find("keelfs.v1")).expect("the schema has it");
+    let descriptor = ["keelfs.namenode.v1", "keelfs.meta.v1", "keelfs.v1"]
+        .into_iter()
+        .find_map(find)
+        .expect("the schema has it");
     object(&DynamicMessage::decode(descriptor, bytes)?)
 }
 
@@ -98,8 +103,8 @@ fn value(field: &FieldDescriptor, held: &prost_reflect::Value) -> io::Result<Val
     Ok(match (held, field.kind()) {
         (Held::Bytes(bytes), _) => match field.full_name() {
             "keelfs.namenode.v1.LogEntry.edit" => message("Edit", bytes)?,
-            "keelfs.namenode.v1.Request.change" => message("Change", bytes)?,
-            _ => show_bytes(bytes),
+            "keelfs.meta.v1.Request.change" => message("Change", bytes)?,
+            _ => dump_bytes(bytes),
         },
         (Held::Message(inner), _) => object(inner)?,
         (Held::List(items), _) => {

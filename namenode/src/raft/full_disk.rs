@@ -4,19 +4,15 @@
 //! people read, administer and empty the cluster, and refuses changes that add to the namespace.
 //! Checkpoints turn the used segments back into spares, so deletes can go on without end.
 
-use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use keelfs_proto::principals::CLUSTER_USER;
-use keelfs_proto::wire::change;
 use keelfs_proto::{ErrorKind, Result, fail};
 use tokio::time::sleep;
-use tracing::{error, warn};
+use tracing::error;
 
-use super::log::{SEGMENT_BYTES, is_disk_full};
-use crate::Node;
-use crate::stored::Caller;
+use super::group::Group;
+use super::log::SEGMENT_BYTES;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 /// With less of the reserve left, checkpoints are written to win some back.
@@ -28,32 +24,15 @@ const HANDOVER_INTERVAL: Duration = Duration::from_secs(60);
 /// How much a change is needed on a full disk.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Urgency {
-    /// It adds to the namespace, and so to each checkpoint.
+    /// The change adds to the namespace, and so to each checkpoint.
     Growth,
-    /// It finishes a write, administers the cluster, or moves something to the trash.
+    /// The change finishes a write, administers the cluster, or moves something to the trash.
     Upkeep,
-    /// It frees space, or a reader or a deleter needs it first.
+    /// The change frees space, or a reader or a deleter needs it first.
     Removal,
 }
 
 impl Urgency {
-    pub(crate) fn of(change: &change::Body, caller: &Caller) -> Urgency {
-        use change::Body::{
-            Abandon, CloneRange, CloseSession, Create, Delete, Link, MakeSpecial, OpenNamedSession,
-            OpenSession, SetXattr, Symlink, Truncate,
-        };
-        match change {
-            Delete(_) | Truncate(_) | Abandon(_) => Urgency::Removal,
-            OpenSession(_) | OpenNamedSession(_) | CloseSession(_) => Urgency::Removal,
-            // The scheduler must be able to record that a job was killed.
-            _ if caller.admin && caller.user == CLUSTER_USER => Urgency::Upkeep,
-            Create(_) | MakeSpecial(_) | Symlink(_) | Link(_) | SetXattr(_) | CloneRange(_) => {
-                Urgency::Growth
-            }
-            _ => Urgency::Upkeep,
-        }
-    }
-
     /// The part of the reserve that such a change must leave to more urgent ones. The last of it is
     /// for votes, for an operator's commands, and for the record that purges the log.
     fn bytes_to_leave(self) -> usize {
@@ -65,7 +44,7 @@ impl Urgency {
     }
 }
 
-impl Node {
+impl Group {
     /// Fails if the disk is full, and the log's reserve is not to be spent on such a change.
     pub(crate) fn check_log_space(&self, urgency: Urgency) -> Result<()> {
         if self.log_reserve.bytes_left().is_some_and(|left| left < urgency.bytes_to_leave()) {
@@ -103,20 +82,21 @@ impl Node {
     }
 }
 
-/// While the disk is full, keeps the reserve from running out, and leaves the lead to another member.
-pub(crate) async fn watch_disk(node: Arc<Node>) -> Result<()> {
+/// While the disk is full, keeps the reserve from running out, and leaves the lead to another
+/// member.
+pub(crate) async fn watch_disk(group: Arc<Group>) -> Result<()> {
     let (mut handed_over, mut has_failed) = (None::<Instant>, false);
     loop {
         sleep(WATCH_INTERVAL).await;
-        let Some(left) = node.log_reserve.bytes_left() else { continue };
-        if node.leading_term().is_some()
+        let Some(left) = group.log_reserve.bytes_left() else { continue };
+        if group.leading_term().is_some()
             && handed_over.is_none_or(|last| last.elapsed() > HANDOVER_INTERVAL)
         {
             handed_over = Some(Instant::now());
-            node.resign().await;
+            group.resign().await;
         }
-        if left < RECLAIM_BELOW_BYTES && node.machine.has_edits_since_checkpoint() {
-            let failure = node.reclaim_log().await.err();
+        if left < RECLAIM_BELOW_BYTES && group.machine.has_edits_since_checkpoint() {
+            let failure = group.reclaim_log().await.err();
             if let Some(error) = &failure {
                 if !has_failed {
                     error!(%error, "cannot write the checkpoint that would shorten the log");
@@ -124,24 +104,6 @@ pub(crate) async fn watch_disk(node: Arc<Node>) -> Result<()> {
                 sleep(RECLAIM_RETRY_PAUSE).await;
             }
             has_failed = failure.is_some();
-        }
-    }
-}
-
-/// For a checkpoint without which Raft cannot go on, and whose failure would stop the node.
-pub(super) async fn wait_for_room<T, F: Future<Output = io::Result<T>>>(
-    store: impl Fn() -> F,
-) -> io::Result<T> {
-    let mut is_waiting = false;
-    loop {
-        match store().await {
-            Err(error) if is_disk_full(&error) => {
-                if !std::mem::replace(&mut is_waiting, true) {
-                    warn!(%error, "waiting for room for a checkpoint");
-                }
-                sleep(RECLAIM_RETRY_PAUSE).await;
-            }
-            outcome => return outcome,
         }
     }
 }

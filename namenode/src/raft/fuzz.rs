@@ -1,17 +1,17 @@
-//! What `cargo fuzz` runs on the NameNode's decoders. A fuzzer cannot guess a checksum, so each input
-//! is also tried with right ones around it.
+//! What `cargo fuzz` runs on the NameNode's decoders. A fuzzer cannot guess a checksum, so each
+//! input is also tried with right ones around it.
 
 use std::io;
 
 use super::image::{self, Applied};
 use super::{codec, log};
-use crate::stored::record;
+use crate::schema::record;
 
 /// What is read as an image must be written and read again as the same.
-pub fn image(bytes: &[u8]) {
+pub(crate) fn image(bytes: &[u8]) {
     let mut summed = [&image::MAGIC[..], &[0, 0, 0, 1], bytes].concat();
     summed.extend(blake3::hash(&summed).as_bytes());
-    crate::cluster::Holders::read(bytes).ok();
+
     for applied in [bytes, &summed].map(Applied::read).into_iter().flatten() {
         let mut again = Vec::new();
         let digest = applied.write(&mut again).expect("a vector takes all");
@@ -22,8 +22,8 @@ pub fn image(bytes: &[u8]) {
     }
 }
 
-/// The first two bytes say where the segment with right checksums is then damaged. It must yield all
-/// its records, or fail, since they were synced.
+/// The first two bytes say where the segment with right checksums is then damaged. It must yield
+/// all its records, or fail, since they were synced.
 pub fn log_segment(bytes: &[u8]) {
     log::read_records(bytes).ok();
     let Some((at, rest)) = bytes.split_first_chunk() else { return };
@@ -47,15 +47,16 @@ pub fn log_segment(bytes: &[u8]) {
 
 #[test]
 fn damaged_images_and_segments_are_read_whole_or_refused() {
+    use keelfs_meta::testing::World;
     use keelfs_net::fuzz::with_mutations;
     use prost::Message;
 
-    let state = crate::state::tests::World::after_random_changes(5, 20).state;
+    let state = World::after_random_changes(5, 20).state;
     let mut whole = Vec::new();
     Applied { state, ..Applied::default() }.write(&mut whole).unwrap();
     with_mutations(&whole[12..whole.len() - 32], image);
     let vote =
-        crate::stored::Record { body: Some(record::Body::Vote(codec::Vote::new(3, 1).into())) }
+        crate::schema::Record { body: Some(record::Body::Vote(codec::Vote::new(3, 1).into())) }
             .encode_to_vec();
     with_mutations(&[&[2, 20][..], &vote, &[0xff], &vote].concat(), log_segment);
 }

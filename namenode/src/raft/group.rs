@@ -1,240 +1,94 @@
-//! Who is in the group, and changing that while it runs.
-//!
-//! A new member is first a learner, which the leader makes a voter once it has caught up. Whoever
-//! leads finishes a change that its predecessor began.
+//! This member's handle on its Raft group.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
-use keelfs_net::grpc;
-use keelfs_proto::limits::MEMBERS_MAX;
-use keelfs_proto::wire::{AddedMembers, Member, MemberState};
-use keelfs_proto::{Error, ErrorKind, Result, fail, level};
+use keelfs_proto::{Error, ErrorKind, Result};
 use openraft::async_runtime::WatchReceiver;
-use openraft::{BasicNode, ChangeMembers, Membership};
-use tokio::time::timeout;
-use tracing::info;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 
-use super::network::{Peer, ask_standings};
-use crate::Node;
+use super::join_state::JoinState;
+use super::log::Reserve;
+use super::log_monitor::LogMonitor;
+use super::machine::StateMachine;
+use super::types::Types;
+use crate::config::Config;
 
-/// A step of a change that takes longer is given up, and tried again.
-const STEP_TIMEOUT: Duration = Duration::from_secs(5);
-/// A member that is no more entries behind than this counts as caught up.
-const LAG_MAX: u64 = 1000;
+pub(crate) type Raft = openraft::Raft<Types, StateMachine>;
 
-impl Node {
-    /// The newest in the log, which counts whether or not it is committed.
-    pub(super) fn membership(&self) -> Membership<u64, BasicNode> {
-        self.raft.metrics().borrow_watched().membership_config.membership().clone()
+/// A running member of the group of NameNodes.
+pub(crate) struct Group {
+    pub(super) config: Config,
+    pub(crate) raft: Raft,
+    pub(crate) machine: StateMachine,
+    pub(super) joining: JoinState,
+    pub(crate) log_monitor: LogMonitor,
+    pub(super) log_reserve: Arc<Reserve>,
+    /// When a leader last called.
+    pub(crate) leader_heard: Mutex<Instant>,
+    /// The last term in which this node led, and had applied all that earlier leaders committed.
+    pub(crate) ready_term: AtomicU64,
+    /// A permit for each byte of the edits that are proposed and not yet applied.
+    pub(super) proposed: Arc<Semaphore>,
+    /// Held while the membership is changed.
+    pub(crate) membership_change: tokio::sync::Mutex<()>,
+}
+
+/// `openraft` is told of a checkpoint again if it has not taken note after this long.
+const SNAPSHOT_RETRY: Duration = Duration::from_millis(200);
+
+impl Group {
+    /// The term in which this node leads and is ready, as far as it knows.
+    pub(crate) fn leading_term(&self) -> Option<u64> {
+        let term = self.raft.as_leader().ok()?.leader_id().term;
+        // A leader that has removed itself keeps its vote.
+        (term == self.ready_term.load(Ordering::Relaxed) && self.raft.is_leader()).then_some(term)
     }
 
-    /// The configuration overrules the addresses in the log, so that a member can be moved.
-    pub(crate) fn addresses(&self) -> BTreeMap<u64, String> {
-        let address = |(id, node): (&u64, &BasicNode)| {
-            (*id, self.config.members.get(id).unwrap_or(&node.addr).clone())
-        };
-        self.membership().nodes().map(address).collect()
-    }
-
-    pub(crate) fn founders(&self) -> Vec<String> {
-        self.membership().nodes().map(|(_, node)| node.addr.clone()).collect()
-    }
-
-    pub(crate) fn added_members(&self) -> AddedMembers {
-        let applied = self.machine.read();
-        let founders = &applied.state.meta.founders;
-        let all = applied.membership.nodes().map(|(_, node)| &node.addr);
-        let later = all.filter(|address| !founders.is_empty() && !founders.contains(address));
-        let (term, index) =
-            applied.membership.log_id().map_or((0, 0), |id| (id.leader_id.term, id.index));
-        AddedMembers { addresses: later.cloned().collect(), term, index }
-    }
-
-    /// Each member, as the leader finds it now.
-    pub(crate) async fn members(&self) -> Vec<Member> {
-        let (addresses, voters) =
-            (self.addresses(), BTreeSet::from_iter(self.membership().voter_ids()));
-        let standings = ask_standings(&self.config, &addresses).await;
-        let member = |(id, address): (u64, String)| {
-            let (leader, voter) = (id == self.config.id, voters.contains(&id));
-            let standing = standings.iter().find(|standing| standing.id == id);
-            let level_max = match standing {
-                _ if leader => level::LEVEL_MAX,
-                Some(standing) => standing.level_max.max(level::FIRST),
-                None => 0,
-            };
-            let state = match standing {
-                None if !leader => MemberState::Unreachable,
-                Some(standing) if !(standing.votes && voter) => MemberState::Joining,
-                _ => MemberState::Voting,
-            };
-            let log_available = match leader {
-                true => self.log_monitor.available(),
-                false => standing.and_then(|standing| standing.log_available),
-            };
-            Member { id, address, leader, state: state.into(), voter, level_max, log_available }
-        };
-        addresses.into_iter().map(member).collect()
-    }
-
-    pub(crate) async fn add_member(&self, id: u64, address: String) -> Result<()> {
-        grpc::endpoint(&address)?;
-        let _turn = self.regrouping.lock().await;
-        let members = self.addresses();
-        match members.get(&id).or(self.config.members.get(&id)) {
-            Some(own) if *own != address => {
-                fail!(
-                    AlreadyExists,
-                    "the id {id} is that of the NameNode at {own}; choose one that was never used"
-                )
+    /// Writes an image, and drops the log up to the one before it.
+    pub(crate) async fn checkpoint(&self) -> Result<()> {
+        let kept = self.machine.checkpoint().await?;
+        let newest = kept.newest.and_then(|meta| meta.last_log_id);
+        // These fail only when Raft has stopped, which ends the node.
+        while self.raft.trigger().snapshot().await.is_ok() {
+            let told = self.raft.wait(Some(SNAPSHOT_RETRY));
+            if told.metrics(|metrics| metrics.snapshot >= newest, "checkpoint").await.is_ok() {
+                break;
             }
-            _ if members.contains_key(&id) => return Ok(()),
-            _ if self.config.members.len() == 1 => fail!(
-                InvalidInput,
-                "list the new NameNodes in this one's [members] and restart it first; as it is, it would \
-                 found a new file system if it ever lost its directory"
-            ),
-            _ if members.len() >= MEMBERS_MAX => {
-                fail!(LimitExceeded, "a group has at most {MEMBERS_MAX} NameNodes")
-            }
-            _ => {}
         }
-        match Peer::new(&address, &self.config).standing().await {
-            Err(error) => fail!(
-                InvalidInput,
-                "no NameNode of this cluster answers at {address}; start it first ({error})"
-            ),
-            Ok(standing) if standing.id != id => fail!(
-                InvalidInput,
-                "the NameNode at {address} has the id {}, not {id}",
-                standing.id
-            ),
-            Ok(standing) if standing.votes => fail!(
-                InvalidInput,
-                "the NameNode at {address} has a log of its own; start it with an empty directory, \
-                 and with this group in its [members]"
-            ),
-            Ok(standing) if standing.level_max.max(level::FIRST) < self.machine.level() => fail!(
-                InvalidInput,
-                "the NameNode at {address} runs a release that is too old for this cluster; upgrade it"
-            ),
-            Ok(_) => {}
-        }
-        if let Some((other, _)) = members.iter().find(|(_, own)| **own == address) {
-            fail!(AlreadyExists, "{address} is the address of NameNode {other}; remove that first");
-        }
-        info!(id, address, "adding a NameNode");
-        step(self.raft.add_learner(id, BasicNode::new(address), false)).await
-    }
-
-    pub(crate) async fn remove_member(&self, id: u64) -> Result<()> {
-        let _turn = self.regrouping.lock().await;
-        self.leave_joint_membership().await?;
-        let (gone, rest): (Vec<_>, Vec<_>) =
-            self.members().await.into_iter().partition(|member| member.id == id);
-        let Some(gone) = gone.first() else { return Ok(()) };
-        let voters = rest.iter().filter(|member| member.voter).count();
-        let well = rest.iter().filter(|member| member.state() == MemberState::Voting).count();
-        if gone.voter && well <= voters / 2 {
-            fail!(
-                InvalidInput,
-                "without NameNode {id}, {well} of {voters} would be voting, which is no majority"
-            );
-        }
-        info!(id, "removing a NameNode");
-        let change =
-            if gone.voter { ChangeMembers::RemoveVoters } else { ChangeMembers::RemoveNodes };
-        step(self.raft.change_membership(change([id].into()), false)).await
-    }
-
-    /// Takes the next step of any change that is under way.
-    pub(crate) async fn tend_group(&self) -> Result<()> {
-        let _turn = self.regrouping.lock().await;
-        self.leave_joint_membership().await?;
-        let learners = BTreeSet::from_iter(self.membership().learner_ids());
-        let mut addresses = self.addresses();
-        addresses.retain(|id, _| learners.contains(id) && self.has_caught_up(*id));
-        for standing in ask_standings(&self.config, &addresses).await.iter().filter(|one| one.votes)
-        {
-            info!(id = standing.id, "a new NameNode has caught up, and becomes a voter");
-            step(
-                self.raft
-                    .change_membership(ChangeMembers::AddVoterIds([standing.id].into()), false),
-            )
-            .await?;
+        if let Some(previous) = kept.previous {
+            let _ = self.raft.trigger().purge_log(previous.index).await;
         }
         Ok(())
     }
 
-    /// Succeeds only on the member that is to lead, so the caller asks again.
-    pub(crate) async fn transfer_leadership(&self, to: u64) -> Result<()> {
-        if to == self.config.id {
-            return Ok(());
-        }
-        match self.members().await.iter().find(|member| member.id == to) {
-            None => fail!(NotFound, "the group has no NameNode {to}"),
-            Some(member) if member.state() != MemberState::Voting => {
-                fail!(
-                    InvalidInput,
-                    "NameNode {to} cannot lead: it does not answer, or is still joining"
-                )
-            }
-            Some(_) if self.has_caught_up(to) => self.hand_over(to).await,
-            Some(_) => {}
-        }
-        fail!(Unavailable, "NameNode {to} has not taken over yet")
+    /// Ends if Raft stops, as it does when a write to the log fails. The node must then exit.
+    pub(crate) async fn failure(&self) -> Error {
+        // These metrics change seldom, and their sender goes when Raft does.
+        let mut metrics = self.raft.server_metrics();
+        while metrics.changed().await.is_ok() {}
+        let cause = match &self.raft.metrics().borrow_watched().running_state {
+            Err(fatal) => fatal.to_string(),
+            Ok(()) => "for an unknown reason".into(),
+        };
+        Error::new(ErrorKind::Other, format!("the edit log has stopped: {cause}"))
     }
 
-    /// Spares the group the wait for an election, if this node leads and is about to stop.
-    pub(crate) async fn resign(&self) {
-        if self.leading_term().is_some() {
-            let is_fit = |member: &Member| {
-                !member.leader
-                    && member.state() == MemberState::Voting
-                    && self.has_caught_up(member.id)
+    /// Waits until the term in which this node leads, if it does, is as `wanted`, and returns it.
+    /// `Raft::wait` would wake for every edit.
+    pub(crate) async fn await_term(&self, wanted: impl Fn(Option<u64>) -> bool) -> Option<u64> {
+        let mut metrics = self.raft.server_metrics();
+        loop {
+            let term = {
+                let now = metrics.borrow_watched();
+                now.state.is_leader().then_some(now.vote.leader_id.term)
             };
-            if let Some(heir) = self.members().await.into_iter().find(is_fit) {
-                self.hand_over(heir.id).await;
+            if wanted(term) {
+                return term;
             }
+            metrics.changed().await.ok()?;
         }
     }
-
-    async fn hand_over(&self, to: u64) {
-        info!(to, "handing over");
-        // If either fails, an ordinary election follows.
-        let _ = self.raft.trigger().transfer_leader(to).await;
-        let _ = self
-            .raft
-            .wait(Some(2 * self.config.election_timeout))
-            .current_leader(to, "handover")
-            .await;
-    }
-
-    async fn leave_joint_membership(&self) -> Result<()> {
-        match &self.membership().get_joint_config()[..] {
-            [_, .., last] => {
-                step(
-                    self.raft
-                        .change_membership(ChangeMembers::ReplaceAllVoters(last.clone()), false),
-                )
-                .await
-            }
-            _ => Ok(()),
-        }
-    }
-
-    fn has_caught_up(&self, id: u64) -> bool {
-        let metrics = self.raft.metrics().borrow_watched().clone();
-        let matched = metrics.replication.and_then(|all| *all.get(&id)?);
-        matched.is_some_and(|matched| Some(matched.index + LAG_MAX) >= metrics.last_log_index)
-    }
-}
-
-async fn step<T, E: ToString>(change: impl Future<Output = Result<T, E>>) -> Result<()> {
-    let outcome = timeout(STEP_TIMEOUT, change).await.map_err(|_| "no majority answers".to_owned());
-    let outcome = outcome.and_then(|result| result.map(drop).map_err(|error| error.to_string()));
-    outcome.map_err(|cause| {
-        Error::new(ErrorKind::Unavailable, format!("the group cannot change now: {cause}"))
-    })
 }

@@ -2,12 +2,15 @@
 //!
 //! After a header come the tables that have rows, each as a tag, a count and its rows in order of
 //! key. A tag of 0 and the BLAKE3 digest of all that went before end it. Nothing depends on how
-//! the tables lie in memory, so equal states have equal digests. From feature level 2, an image on a
-//! full disk may have zeros before its digest, so that it keeps the space of the file it replaces.
+//! the tables lie in memory, so equal states have equal digests. From feature level 2, an image on
+//! a full disk may have zeros before its digest, so that it keeps the space of the file it
+//! replaces.
 
 use std::io::{self, BufWriter, Read, Write};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 
+use keelfs_meta::State;
+use keelfs_meta::store::{KEY_BYTES_MAX, TreeBuilder, VALUE_BYTES_MAX};
 use keelfs_proto::level::LEVEL_MAX;
 use keelfs_proto::wire::Outcome;
 use openraft::EntryPayload;
@@ -15,13 +18,13 @@ use openraft::type_config::alias::{SnapshotMetaOf, StoredMembershipOf};
 use prost::Message;
 
 use super::codec::{self, Entry, LogId};
-use super::{Command, Types, damaged, too_new};
-use crate::state::State;
-use crate::stored::ImageHeader;
-use crate::table::{Builder, KEY_BYTES_MAX, VALUE_BYTES_MAX};
+use super::errors::{damaged, too_new};
+use super::types::Command;
+use super::types::Types;
+use crate::schema::ImageHeader;
 
 pub(super) const MAGIC: [u8; 8] = *b"KEELIMAG";
-/// Format 1 differs only in that no row leaves out usual values.
+/// Format 1 differs only in that no row omits defaults.
 const FORMAT: u32 = 2;
 /// An image that has shrunk by more gives the rest back, so that deletes can free a full disk.
 const PADDING_BYTES_MAX: u64 = 2 << 20;
@@ -62,7 +65,7 @@ impl Applied {
         self.write_padded(out, 0)
     }
 
-    /// The same, padded towards `length_min` bytes.
+    /// Writes the image, padded towards `length_min` bytes.
     pub(super) fn write_padded(
         &self,
         out: impl Write,
@@ -73,7 +76,7 @@ impl Applied {
             applied: self.last.map(Into::into),
             membership_id: self.membership.log_id().map(Into::into),
             membership: Some(self.membership.membership().into()),
-            meta: Some(self.state.meta.clone()),
+            meta: Some(self.state.header()),
         };
         out.write_all(&MAGIC)?;
         out.write_all(&FORMAT.to_be_bytes())?;
@@ -96,12 +99,12 @@ impl Applied {
     }
 
     pub(super) fn read(input: impl Read + Send) -> io::Result<Applied> {
-        let (mut header, mut tables) = (ImageHeader::default(), Vec::<(u64, Builder)>::new());
+        let (mut header, mut tables) = (ImageHeader::default(), Vec::<(u64, TreeBuilder)>::new());
         scan(input, |part| match part {
             Part::Header(bytes) => Ok(header.merge(bytes)?),
             Part::Row { tag, key, row } => {
                 if tables.last().is_none_or(|(last, _)| *last < tag) {
-                    tables.push((tag, Builder::default()));
+                    tables.push((tag, TreeBuilder::default()));
                 }
                 let fits = tables
                     .last_mut()
@@ -109,17 +112,14 @@ impl Applied {
                 if fits { Ok(()) } else { Err(damaged("its rows are out of order".into())) }
             }
         })?;
-        let (mut state, mut unknown) = (State::default(), None);
-        for (tag, rows) in tables {
-            match tag.try_into().ok().and_then(|tag| state.section_mut(tag)) {
-                Some(tree) => *tree = rows.finish(),
-                None => unknown = Some(tag),
-            }
-        }
-        state.meta = header.meta.unwrap_or_default();
-        if unknown.is_some() || state.meta.level > LEVEL_MAX {
-            return Err(too_new(format_args!("feature level {}", state.meta.level)));
-        }
+        let meta = header.meta.unwrap_or_default();
+        let (level, sections) =
+            (meta.level, tables.into_iter().map(|(tag, rows)| (tag, rows.finish())));
+        let Some(state) =
+            State::from_image(meta, sections.collect()).filter(|_| level <= LEVEL_MAX)
+        else {
+            return Err(too_new(format_args!("feature level {level}")));
+        };
         let members = codec::membership(header.membership.unwrap_or_default())?;
         let membership =
             StoredMembershipOf::<Types>::new(header.membership_id.map(Into::into), members);
@@ -201,7 +201,7 @@ fn parse(input: &mut Input, mut visit: impl FnMut(Part<'_>) -> io::Result<()>) -
     Ok(())
 }
 
-/// Lends out rows where they lie.
+/// Lets rows be parsed in the buffer, without a copy.
 struct Input {
     pieces: Receiver<io::Result<Vec<u8>>>,
     buffer: Vec<u8>,

@@ -1,77 +1,88 @@
 //! The state as `openraft` drives it: applying committed entries, and swapping in images.
 
-use std::path::{Path, PathBuf};
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Instant;
-use std::{fs, io};
+use std::time::Duration;
 
 use futures::{Stream, TryStreamExt};
-use keelfs_disk::Disk;
-use keelfs_net::token::Secret;
+use keelfs_meta::{Effect, State};
+use keelfs_net::threads::blocking;
 use keelfs_proto::wire::Outcome;
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 use openraft::{EntryPayload, RaftSnapshotBuilder};
-use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use parking_lot::{RwLock, RwLockReadGuard};
+use tokio::time::sleep;
 use tracing::warn;
 
-use super::checkpoints::{Checkpoints, Image, Kept};
+use super::checkpoints::{Checkpoints, Image, KeptImages};
 use super::codec::{Entry, LogId};
-use super::full_disk::wait_for_room;
 use super::image::Applied;
-use super::{Command, Types};
-use crate::cluster::{Cluster, Holders, Policy, Replicas};
-use crate::state::State;
-use crate::{Config, blocking};
+use super::log::is_disk_full;
+use super::types::Command;
+use super::types::Types;
 
 /// About what the log spends on an entry besides its edit.
 const ENTRY_OVERHEAD_BYTES: u64 = 32;
-/// A byte of log takes about this many times as long to replay as a byte of image does to load. So a
-/// start takes at most about twice as long as loading the image.
+/// A byte of log takes about this many times as long to replay as a byte of image does to load. So
+/// a start takes at most about twice as long as loading the image.
 const IMAGE_BYTES_PER_LOG_BYTE: u64 = 48;
 
-/// Clones share it.
-#[derive(Clone)]
-pub(crate) struct Machine(Arc<Shared>);
+const ROOM_RETRY_PAUSE: Duration = Duration::from_secs(2);
 
-struct Shared {
-    /// Locked before `cluster`, which is always in step with it.
-    applied: RwLock<Applied>,
-    cluster: Mutex<Cluster>,
-    checkpoints: Checkpoints,
-    /// The file of last known locations. It is locked while that is written.
-    locations: Mutex<(Disk, PathBuf)>,
-    /// How much log has been applied since the last checkpoint began.
-    log_bytes: AtomicU64,
-    /// That of the state, for calls between members, which must not wait for its lock.
-    lineage: AtomicU64,
-    /// It is kept told of the tokens that the state has as revoked.
-    secret: Secret,
+/// Whatever the rest of the NameNode derives from the state, and must keep in step with it. This
+/// is all that `raft` knows of it.
+pub(crate) trait StateObserver: Send + Sync {
+    /// Reads the observer's own files at start-up, on a thread beside that which loads the image.
+    fn load(&self);
+
+    /// The newest image has been loaded.
+    fn opened(&self, state: &State);
+
+    /// An entry has been applied. The state is locked, so nobody sees it ahead of the observer.
+    fn applied(&self, state: &State, effects: Vec<Effect>);
+
+    /// The state is being replaced by an image from the leader, and is locked. What this returns is
+    /// dropped after the lock, since freeing it can take long.
+    fn replaced(&self, state: &State) -> Box<dyn Send>;
+
+    /// An image has been written. This may block.
+    fn checkpointed(&self);
 }
 
-impl Machine {
+/// The state and its checkpoints. Clones share them.
+#[derive(Clone)]
+pub(crate) struct StateMachine(Arc<SharedMachine>);
+
+struct SharedMachine {
+    /// Locked before anything in `observer`.
+    applied: RwLock<Applied>,
+    observer: Arc<dyn StateObserver>,
+    checkpoints: Checkpoints,
+
+    /// How much log has been applied since the last checkpoint began.
+    log_bytes: AtomicU64,
+    /// A copy of the state's lineage, for calls between members, which must not wait for its lock.
+    lineage: AtomicU64,
+}
+
+impl StateMachine {
     pub(super) fn open(
-        disk: &Disk,
         checkpoints: Checkpoints,
         purged: Option<LogId>,
-        config: &Config,
-    ) -> io::Result<Machine> {
-        let locations = config.dir.join("locations");
-        let (applied, replicas) = std::thread::scope(|scope| {
-            let replicas = scope.spawn(|| load_locations(&locations));
-            (checkpoints.load(purged), replicas.join().expect("a panic stops the node"))
-        });
-        let applied = applied?;
-        let cluster = Cluster::new(Policy::of(config), &applied.state, replicas, Instant::now());
-        config.secret.set_revocations(applied.state.revocations());
-        Ok(Machine(Arc::new(Shared {
-            secret: config.secret.clone(),
-            lineage: applied.state.meta.lineage.into(),
+        observer: Arc<dyn StateObserver>,
+    ) -> io::Result<StateMachine> {
+        let applied = std::thread::scope(|scope| {
+            scope.spawn(|| observer.load());
+            checkpoints.load(purged)
+        })?;
+        observer.opened(&applied.state);
+        Ok(StateMachine(Arc::new(SharedMachine {
+            lineage: applied.state.lineage().into(),
             applied: RwLock::new(applied),
-            cluster: Mutex::new(cluster),
+            observer,
             checkpoints,
-            locations: Mutex::new((disk.clone(), locations)),
             log_bytes: AtomicU64::new(0),
         })))
     }
@@ -83,25 +94,17 @@ impl Machine {
 
     /// The cluster's feature level, as far as this member has applied the log.
     pub(crate) fn level(&self) -> u32 {
-        self.read().state.meta.level
+        self.read().state.level()
     }
 
-    pub(crate) fn with_cluster<T>(&self, work: impl FnOnce(&State, &mut Cluster) -> T) -> T {
-        work(&self.read().state, &mut self.0.cluster.lock())
-    }
-
-    /// Writes an image from a snapshot, and then the replicas' locations, while edits go on.
-    pub(crate) async fn checkpoint(&self) -> io::Result<Kept> {
+    /// Writes an image from a snapshot, while edits go on.
+    pub(crate) async fn checkpoint(&self) -> io::Result<KeptImages> {
         let (shared, applied) = (self.0.clone(), self.read().clone());
         self.0.log_bytes.store(0, Ordering::Relaxed);
         blocking(move || {
             shared.checkpoints.store(&applied)?;
             drop(applied);
-            let (disk, path) = &*shared.locations.lock();
-            let holders = shared.cluster.lock().holders_snapshot();
-            if let Err(error) = save_locations(&holders, disk, path) {
-                warn!(%error, "cannot save the replicas' locations");
-            }
+            shared.observer.checkpointed();
             Ok(shared.checkpoints.kept())
         })
         .await
@@ -109,7 +112,7 @@ impl Machine {
 
     /// Whether the log has grown by `least`, and by enough to be worth writing the whole state.
     pub(crate) fn is_checkpoint_due(&self, least: u64) -> bool {
-        let Kept { newest_bytes, is_damaged, .. } = self.0.checkpoints.kept();
+        let KeptImages { newest_bytes, is_damaged, .. } = self.0.checkpoints.kept();
         let grown = self.0.log_bytes.load(Ordering::Relaxed);
         is_damaged || grown >= least.max(newest_bytes / IMAGE_BYTES_PER_LOG_BYTE)
     }
@@ -144,43 +147,17 @@ impl Machine {
             self.0.log_bytes.fetch_add(edit.len() as u64 + ENTRY_OVERHEAD_BYTES, Ordering::Relaxed);
         }
         let applied = &mut *self.0.applied.write();
-        let revocations = applied.state.meta.revocations;
+
         let outcome = applied.apply(entry)?;
-        if applied.state.meta.revocations != revocations {
-            self.0.secret.set_revocations(applied.state.revocations());
-        }
-        for effect in applied.state.take_effects() {
-            self.0.cluster.lock().follow(&applied.state, effect, Instant::now());
-        }
+        let effects = applied.state.take_effects();
+        self.0.observer.applied(&applied.state, effects);
         Ok(outcome)
     }
 }
 
-fn save_locations(holders: &Holders, disk: &Disk, path: &Path) -> io::Result<()> {
-    let spare = path.with_extension("spare");
-    let mut file = disk.begin_replace_over(path, &spare)?;
-    holders.write(&mut file)?;
-    if path.exists() {
-        disk.rename(path, &spare)?;
-    }
-    file.commit()
-}
-
-fn load_locations(path: &Path) -> Replicas {
-    match fs::File::open(path).and_then(Holders::read) {
-        Ok(holders) => holders.into(),
-        Err(error) => {
-            if error.kind() != io::ErrorKind::NotFound {
-                warn!(file = %path.display(), %error, "going on without the replicas' last locations");
-            }
-            Replicas::default()
-        }
-    }
-}
-
-impl RaftStateMachine<Types> for Machine {
+impl RaftStateMachine<Types> for StateMachine {
     type SnapshotData = Image;
-    type SnapshotBuilder = Builder;
+    type SnapshotBuilder = SnapshotBuilder;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembershipOf<Types>)> {
         let applied = self.read();
@@ -201,15 +178,15 @@ impl RaftStateMachine<Types> for Machine {
         Ok(())
     }
 
-    /// `openraft` stops the node if a snapshot fails, and a full disk should not. So we write images
-    /// ourselves, and the snapshot that we then ask for only tells it of the newest.
-    async fn try_create_snapshot_builder(&mut self, force: bool) -> Option<Builder> {
+    /// `openraft` stops the node if a snapshot fails, and a full disk should not. So we write
+    /// images ourselves, and the snapshot that we then ask for only tells it of the newest.
+    async fn try_create_snapshot_builder(&mut self, force: bool) -> Option<SnapshotBuilder> {
         let fresh = force || self.0.checkpoints.kept().newest.is_none();
-        Some(Builder { machine: self.clone(), fresh })
+        Some(SnapshotBuilder { machine: self.clone(), fresh })
     }
 
-    async fn get_snapshot_builder(&mut self) -> Builder {
-        Builder { machine: self.clone(), fresh: true }
+    async fn get_snapshot_builder(&mut self) -> SnapshotBuilder {
+        SnapshotBuilder { machine: self.clone(), fresh: true }
     }
 
     async fn install_snapshot(
@@ -228,13 +205,12 @@ impl RaftStateMachine<Types> for Machine {
         })
         .await?;
         blocking(move || {
-            shared.lineage.store(new.state.meta.lineage, Ordering::Relaxed);
+            shared.lineage.store(new.state.lineage(), Ordering::Relaxed);
             let mut applied = shared.applied.write();
-            shared.secret.set_revocations(new.state.revocations());
-            let cluster = shared.cluster.lock().reset(&new.state, Instant::now());
+            let derived = shared.observer.replaced(&new.state);
             let old = std::mem::replace(&mut *applied, new);
             drop(applied);
-            drop((old, cluster));
+            drop((old, derived));
             Ok(())
         })
         .await
@@ -245,12 +221,12 @@ impl RaftStateMachine<Types> for Machine {
     }
 }
 
-pub(crate) struct Builder {
-    machine: Machine,
+pub(crate) struct SnapshotBuilder {
+    machine: StateMachine,
     fresh: bool,
 }
 
-impl RaftSnapshotBuilder<Types> for Builder {
+impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
     type SnapshotData = Image;
 
     async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, Image>> {
@@ -258,5 +234,23 @@ impl RaftSnapshotBuilder<Types> for Builder {
             wait_for_room(|| self.machine.checkpoint()).await?;
         }
         Ok(self.machine.0.checkpoints.newest()?.expect("an image has been written"))
+    }
+}
+
+/// For a checkpoint without which Raft cannot go on, and whose failure would stop the node.
+async fn wait_for_room<T, F: Future<Output = io::Result<T>>>(
+    store: impl Fn() -> F,
+) -> io::Result<T> {
+    let mut is_waiting = false;
+    loop {
+        match store().await {
+            Err(error) if is_disk_full(&error) => {
+                if !std::mem::replace(&mut is_waiting, true) {
+                    warn!(%error, "waiting for room for a checkpoint");
+                }
+                sleep(ROOM_RETRY_PAUSE).await;
+            }
+            outcome => return outcome,
+        }
     }
 }

@@ -26,15 +26,19 @@ use tracing::{info, warn};
 
 use super::checkpoints::Image;
 use super::codec::Vote;
-use super::{Machine, Types};
-use crate::Config;
-use crate::stored::raft_client::RaftClient;
-use crate::stored::{self, AppendRequest, ImagePart, append_reply};
+use super::errors::too_new;
+use super::machine::StateMachine;
+use super::types::Types;
+use crate::config::Config;
+use crate::schema::raft_client::RaftClient;
+use crate::schema::{self, AppendRequest, ImagePart, append_reply};
 
 /// Long enough for a slow sync on the follower. A dead peer is noticed sooner, by its pings.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// A report waits this long for a frozen member.
-const STANDING_TIMEOUT: Duration = Duration::from_millis(500);
+const STATUS_TIMEOUT: Duration = Duration::from_millis(500);
+/// A large image on a slow link takes this long. A dead peer is noticed much sooner, by its pings.
+pub(super) const IMAGE_TIMEOUT: Duration = Duration::from_secs(3600);
 const IMAGE_PART_BYTES: usize = 1 << 20;
 
 /// The metadata that carries the caller's lineage.
@@ -44,7 +48,7 @@ const IMAGE_PING_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) struct Network {
     pub(super) config: Config,
-    pub(super) machine: Machine,
+    pub(super) machine: StateMachine,
 }
 
 pub(super) struct Peer {
@@ -53,8 +57,8 @@ pub(super) struct Peer {
     secret: Secret,
     transport: Transport,
     failing: bool,
-    /// Ours, unless the peer is only asked for its standing.
-    machine: Option<Machine>,
+    /// Ours, unless the peer is only asked for its status.
+    machine: Option<StateMachine>,
 }
 
 impl RaftNetworkFactory<Types> for Network {
@@ -67,12 +71,12 @@ impl RaftNetworkFactory<Types> for Network {
 }
 
 /// What each of the `members` but this one says of itself, if it answers soon.
-pub(super) async fn ask_standings(
+pub(super) async fn ask_peers(
     config: &Config,
     members: &BTreeMap<u64, String>,
-) -> Vec<stored::Standing> {
+) -> Vec<schema::PeerStatus> {
     let ask = async |(id, address): (&u64, &String)| {
-        Peer::new(address, config).standing().await.ok().filter(|answer| answer.id == *id)
+        Peer::new(address, config).status().await.ok().filter(|answer| answer.id == *id)
     };
     let others = members.iter().filter(|(id, _)| **id != config.id);
     join_all(others.map(ask).collect::<Vec<_>>()).await.into_iter().flatten().collect()
@@ -92,8 +96,8 @@ impl Peer {
         }
     }
 
-    pub(super) async fn standing(&self) -> Result<stored::Standing> {
-        self.call(stored::StandingRequest {}, STANDING_TIMEOUT, |mut client, request| async move {
+    pub(super) async fn status(&self) -> Result<schema::PeerStatus> {
+        self.call(schema::PeerStatusRequest {}, STATUS_TIMEOUT, |mut client, request| async move {
             client.get_standing(request).await
         })
         .await
@@ -120,7 +124,7 @@ impl Peer {
         request: VoteRequest<Types>,
         pre_vote: bool,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        let request = stored::VoteRequest {
+        let request = schema::VoteRequest {
             vote: Some(request.vote.into()),
             last: request.last_log_id.map(Into::into),
             pre_vote,
@@ -171,7 +175,7 @@ impl RaftNetworkV2<Types> for Peer {
             Some(append_reply::Body::Partial(partial)) => {
                 Ok(AppendEntriesResponse::PartialSuccess(partial.matched.map(Into::into)))
             }
-            None => Err(Unreachable::new(&super::too_new("the reply")).into()),
+            None => Err(Unreachable::new(&too_new("the reply")).into()),
         }
     }
 
@@ -196,7 +200,7 @@ impl RaftNetworkV2<Types> for Peer {
         request: TransferLeaderRequest<Types>,
         _: RPCOption,
     ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
-        let request = stored::HandOverRequest {
+        let request = schema::HandOverRequest {
             vote: Some((*request.from_leader()).into()),
             to: *request.to_node_id(),
             last: request.last_log_id().copied().map(Into::into),
@@ -230,7 +234,7 @@ impl RaftNetworkV2<Types> for Peer {
         let mut client = RaftClient::new(
             self.transport.channel(&endpoint.keep_alive_timeout(IMAGE_PING_TIMEOUT)),
         );
-        let call = self.call(parts, super::IMAGE_TIMEOUT, |_, parts| client.install_image(parts));
+        let call = self.call(parts, IMAGE_TIMEOUT, |_, parts| client.install_image(parts));
         let reply = tokio::select! {
             reply = call => reply,
             closed = cancel => return Err(closed.into()),

@@ -5,12 +5,14 @@ use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use keelfs_disk::Disk;
+use keelfs_net::threads::blocking;
 use keelfs_proto::{Result, fail};
 use tracing::{error, warn};
 
-use super::joining::{self, Joining};
-use super::{IMAGES, LOG};
-use crate::{Config, blocking};
+use super::directory::{IMAGES, LOG};
+use super::join_state::JoinState;
+use super::joining;
+use crate::config::Config;
 
 /// Long enough for the others to elect a leader, if all were started together.
 const ELECTIONS_AWAITED: u32 = 12;
@@ -40,7 +42,7 @@ pub(super) async fn set_aside(disk: &Disk, config: &Config, damage: io::Error) -
 
 fn move_files(disk: &Disk, dir: &Path) -> io::Result<()> {
     // First, so that whatever a crash leaves, the node does not vote with it.
-    Joining::mark(disk, dir)?;
+    JoinState::mark(disk, dir)?;
     for part in [LOG, IMAGES].map(|part| dir.join(part)).iter().filter(|part| part.exists()) {
         let aside = part.with_extension("damaged");
         if aside.exists() {

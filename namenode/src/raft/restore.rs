@@ -1,10 +1,12 @@
-//! Making a new group of one from a backup, or from the directory of a member that has lost its group.
+//! Making a new group of one from a backup, or from the directory of a member that has lost its
+//! group.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::{fs, io};
 
 use keelfs_disk::{Disk, Engine};
+use keelfs_net::threads::blocking;
 use keelfs_proto::{Error, Result, fail};
 use openraft::storage::RaftLogStorage;
 use openraft::type_config::alias::StoredMembershipOf;
@@ -12,11 +14,15 @@ use openraft::{BasicNode, Membership};
 
 use super::checkpoints::Checkpoints;
 use super::codec::{self, Vote};
+use super::directory::{IMAGES, LOG};
+use super::errors::{damaged, naming, other, too_new};
 use super::image::Applied;
-use super::{IMAGES, Joining, LOG, Types, damaged, log, other};
-use crate::server::time_of_day;
-use crate::stored::{self, record};
-use crate::{Config, blocking};
+use super::join_state::JoinState;
+use super::log;
+use super::types::Types;
+use crate::clocks::time_of_day;
+use crate::config::Config;
+use crate::schema::{self, record};
 
 /// Fills the empty directory of `config`, and returns how many inodes it has. The node starts in
 /// safe mode.
@@ -33,18 +39,18 @@ pub async fn restore(config: &Config, source: &Path) -> Result<u64> {
     let mut applied = blocking(read).await?;
 
     let address = config.members[&config.id].clone();
-    applied.state.begin_again(address.clone(), rand::random_range(1..=u64::MAX));
+    applied.state.start_new_lineage(address.clone(), rand::random_range(1..=u64::MAX));
     // DataNodes obey only the latest term that they know, and no group holds an election a second.
-    let last = stored::LogId::from(applied.last.ok_or_else(|| damaged("it is empty".into()))?);
+    let last = schema::LogId::from(applied.last.ok_or_else(|| damaged("it is empty".into()))?);
     let term = (last.term + 1).max((time_of_day() / 1_000_000_000) as u64);
-    applied.last = Some(stored::LogId { term, index: last.index + 1 }.into());
+    applied.last = Some(schema::LogId { term, index: last.index + 1 }.into());
     let members = BTreeMap::from([(config.id, BasicNode::new(address))]);
     let members = Membership::new(vec![BTreeSet::from([config.id])], members).map_err(other)?;
     applied.membership = StoredMembershipOf::<Types>::new(applied.last, members);
 
     // The image comes first, since a node refuses to start with an image and no log.
     let (images, inodes) =
-        (Checkpoints::new(&disk, &dir.join(IMAGES))?, applied.state.inodes.len());
+        (Checkpoints::new(&disk, &dir.join(IMAGES))?, applied.state.inodes().count());
     let last = applied.last.expect("it was just set");
     blocking(move || images.store(&applied)).await?;
     let mut log = log::Log::open(&disk, &dir.join(LOG), true)?;
@@ -68,14 +74,14 @@ fn read(disk: &Disk, source: &Path) -> io::Result<Applied> {
 /// All that a stopped member has, committed or not.
 fn replay(disk: &Disk, dir: &Path) -> io::Result<Applied> {
     let _lock = disk.lock_dir(dir)?;
-    if Joining::is_marked(dir)? {
+    if JoinState::is_marked(dir)? {
         return Err(damaged("it had not caught up with its group".into()));
     }
     let (mut entries, mut purged, mut goes_on) = (BTreeMap::new(), None, false);
     for segment in log::segment_paths(disk, &dir.join(LOG))? {
         goes_on = false;
-        for record in log::read_records(&disk.read(&segment)?).map_err(super::naming(&segment))? {
-            match record.body.ok_or_else(|| super::too_new("a record"))? {
+        for record in log::read_records(&disk.read(&segment)?).map_err(naming(&segment))? {
+            match record.body.ok_or_else(|| too_new("a record"))? {
                 record::Body::Entry(entry) => {
                     entries.split_off(&entry.index());
                     entries.insert(entry.index(), entry);

@@ -5,26 +5,29 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use keelfs_net::grpc::require_node;
+use keelfs_net::threads::blocking;
+use keelfs_proto::Result;
 use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest};
 use openraft::type_config::alias::SnapshotOf;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::checkpoints::Image;
+use super::codec;
+use super::group::Group;
 use super::image::Applied;
 use super::network::LINEAGE;
-use super::{Types, codec};
-use crate::stored::append_reply::Body;
-use crate::stored::{
-    AppendReply, AppendRequest, HandOverReply, HandOverRequest, ImagePart, Partial, Standing,
-    StandingRequest, Vote, VoteReply, VoteRequest, raft_server,
+use super::types::Types;
+use crate::schema::append_reply::Body;
+use crate::schema::{
+    AppendReply, AppendRequest, HandOverReply, HandOverRequest, ImagePart, Partial, PeerStatus,
+    PeerStatusRequest, Vote, VoteReply, VoteRequest, raft_server,
 };
-use crate::{Node, blocking};
 
-pub(crate) struct Peers(pub(crate) Arc<Node>);
+pub(crate) struct PeerService(pub(crate) Arc<Group>);
 
 #[tonic::async_trait]
-impl raft_server::Raft for Peers {
+impl raft_server::Raft for PeerService {
     async fn append(
         &self,
         request: Request<AppendRequest>,
@@ -68,10 +71,10 @@ impl raft_server::Raft for Peers {
 
     async fn get_standing(
         &self,
-        request: Request<StandingRequest>,
-    ) -> Result<Response<Standing>, Status> {
+        request: Request<PeerStatusRequest>,
+    ) -> Result<Response<PeerStatus>, Status> {
         require_node(&request, "raft")?;
-        Ok(Response::new(self.0.standing()))
+        Ok(Response::new(self.0.status()))
     }
 
     async fn hand_over(
@@ -116,7 +119,7 @@ impl raft_server::Raft for Peers {
     }
 }
 
-impl Peers {
+impl PeerService {
     /// After a restore, the logs of the old members and the new have nothing to do with each other.
     fn admit<T>(&self, request: &Request<T>) -> Result<(), Status> {
         require_node(request, "raft")?;

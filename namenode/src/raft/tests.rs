@@ -1,22 +1,45 @@
-use std::io::ErrorKind::{InvalidData, Unsupported};
+//! The log and the state machine under `openraft`'s own suite, and images.
 
-use keelfs_disk::Engine;
+use std::io;
+use std::io::ErrorKind::{InvalidData, Unsupported};
+use std::sync::Arc;
+
+use keelfs_disk::{Disk, Engine};
+use keelfs_meta::testing::World;
+use keelfs_meta::{Effect, State};
 use keelfs_net::token::Secret;
+use keelfs_proto::Result;
 use openraft::StorageError;
 use openraft::testing::log::{StoreBuilder, Suite};
 use tempfile::TempDir;
 
 use super::image::Applied;
-use super::*;
-use crate::state::tests::World;
+use super::log;
+use super::machine::{StateMachine, StateObserver};
+use super::start::open;
+use super::types::Types;
+use crate::config::Config;
+
+struct Unobserved;
+
+impl StateObserver for Unobserved {
+    fn load(&self) {}
+    fn opened(&self, _: &State) {}
+    fn applied(&self, _: &State, _: Vec<Effect>) {}
+    fn replaced(&self, _: &State) -> Box<dyn Send> {
+        Box::new(())
+    }
+    fn checkpointed(&self) {}
+}
 
 struct Fresh;
 
-impl StoreBuilder<Types, log::Log, Machine, TempDir> for Fresh {
-    async fn build(&self) -> Result<(TempDir, log::Log, Machine), StorageError<Types>> {
+impl StoreBuilder<Types, log::Log, StateMachine, TempDir> for Fresh {
+    async fn build(&self) -> Result<(TempDir, log::Log, StateMachine), StorageError<Types>> {
         let dir = tempfile::tempdir().unwrap();
         let config = Config::new(1, Default::default(), dir.path().into(), Secret::generate());
-        let (log, machine, _) = open(&Disk::new(Engine::Plain), &config).unwrap();
+        let (log, machine, _) =
+            open(&Disk::new(Engine::Plain), &config, Arc::new(Unobserved)).unwrap();
         Ok((dir, log, machine))
     }
 }

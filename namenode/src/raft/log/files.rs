@@ -15,8 +15,8 @@ use prost::Message;
 use super::index::{Index, Position};
 use super::reserve::Reserve;
 use super::segment::{self, FIRST_RECORD, HEADER_BYTES, SEGMENT_BYTES, Salt, record_bytes};
-use crate::raft::{damaged, too_new};
-use crate::stored::{LogEntry, Record, record};
+use crate::raft::errors::{damaged, naming, too_new};
+use crate::schema::{LogEntry, Record, record};
 
 /// Kept free in each segment, for the `End` record and a mark.
 const CLOSING_BYTES: usize = 64;
@@ -198,7 +198,7 @@ impl Segments {
     }
 
     fn naming(&self, number: u32) -> impl FnOnce(io::Error) -> io::Error {
-        crate::raft::naming(&self.path(number))
+        naming(&self.path(number))
     }
 }
 
@@ -262,7 +262,8 @@ impl Tail {
         self.write(&mark)
     }
 
-    /// Writes after what is synced. Unlike a sync, a write that fails for lack of room can be repeated.
+    /// Writes after what is synced. Unlike a sync, a write that fails for lack of room can be
+    /// repeated.
     fn write(&self, bytes: &[u8]) -> io::Result<()> {
         let reserve = &self.segments.reserve;
         reserve.overwrite(|| self.file.write_all_at(bytes, self.synced as u64))?;

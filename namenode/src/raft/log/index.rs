@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use prost::Message;
 
-use crate::stored::{LogEntry, Purge, Vote, record};
+use crate::schema::{LogEntry, Purge, Vote, record};
 
 /// Enough that applying and healthy followers never read the disk.
 const RECENT_BYTES: usize = 2 << 20;

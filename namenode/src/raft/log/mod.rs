@@ -1,6 +1,7 @@
 //! The Raft log on disk. Entries, votes, truncations and purges are all records that are appended.
 //!
-//! One thread writes them. Whatever queues up during a sync shares the next, which is the group commit.
+//! One thread writes them. Whatever queues up during a sync shares the next, which is the group
+//! commit.
 
 mod files;
 mod index;
@@ -12,29 +13,30 @@ mod tests;
 use std::fmt::Debug;
 use std::ops::{Bound, Range, RangeBounds};
 use std::path::Path;
-use std::sync::mpsc::RecvTimeoutError;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::{io, thread};
 
 use files::{Segments, Tail};
-pub(super) use files::{read_records, segment_paths};
 use index::Index;
 use keelfs_disk::Disk;
+use keelfs_net::threads::blocking;
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogState, RaftLogReader};
 use parking_lot::Mutex;
 use prost::Message;
+use tokio::sync::oneshot;
+
+use super::codec::{self, Entry, LogId, Vote};
+use super::types::Types;
+use crate::schema::{LogEntry, Purge, Record, record};
+
+pub(super) use files::{read_records, segment_paths};
 pub(crate) use reserve::Reserve;
 pub(super) use reserve::is_disk_full;
 #[cfg(feature = "fuzz")]
 pub(super) use segment::segment_of;
 pub(super) use segment::{MAGIC, SEGMENT_BYTES};
-use tokio::sync::oneshot;
-
-use super::Types;
-use super::codec::{self, Entry, LogId, Vote};
-use crate::blocking;
-use crate::stored::{LogEntry, Purge, Record, record};
 
 /// A batch for a follower ends with the entry that passes this.
 const REPLICATION_BYTES: usize = 2 << 20;

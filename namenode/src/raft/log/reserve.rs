@@ -1,9 +1,9 @@
 //! Disk space that the edit log claims in advance, so that a full disk does not stop the NameNode.
 //!
-//! The reserve is a few spare files of a segment's size. When there is no room for the next segment,
-//! it is written over a spare, which needs no new blocks. A program that is filling the disk would
-//! take any blocks that were freed instead. From then on the disk counts as full, until the spares
-//! are complete again and there is free space beside them.
+//! The reserve is a few spare files of a segment's size. When there is no room for the next
+//! segment, it is written over a spare, which needs no new blocks. A program that is filling the
+//! disk would take any blocks that were freed instead. From then on the disk counts as full, until
+//! the spares are complete again and there is free space beside them.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -82,7 +82,8 @@ impl Reserve {
         }
     }
 
-    /// Runs `create` until the disk has room for it. After a failure it is given a spare to write over.
+    /// Runs `create` until the disk has room for it. After a failure it is given a spare to write
+    /// over.
     pub(super) fn create_segment(
         &self,
         create: impl Fn(Option<&Path>) -> io::Result<()>,

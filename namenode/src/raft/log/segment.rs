@@ -1,15 +1,15 @@
 //! The bytes of a log segment, and telling a torn tail from damage.
 //!
-//! Records are written in batches, with one sync each. Every record says where its batch starts, and
-//! an empty *mark* follows a batch once it is synced, until the next batch overwrites it. So a bad
-//! record had been synced exactly if some later header names a batch that starts after it.
+//! Records are written in batches, with one sync each. Every record says where its batch starts,
+//! and an empty *mark* follows a batch once it is synced, until the next batch overwrites it. So a
+//! bad record had been synced exactly if some later header names a batch that starts after it.
 
 use std::io;
 use std::ops::Range;
 
 use bytes::{Buf, BufMut};
 
-use crate::raft::{damaged, too_new};
+use crate::raft::errors::{damaged, too_new};
 
 /// Room for the largest edit several times over. A segment is filled with zeros when it is made, so
 /// that syncing it later changes nothing else in the file system.

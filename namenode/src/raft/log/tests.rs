@@ -1,3 +1,5 @@
+//! The log on a disk that fails, fills up and loses power.
+
 use std::fs;
 
 use keelfs_disk::Engine;
@@ -8,13 +10,13 @@ use tempfile::{TempDir, tempdir};
 
 use super::segment::{FIRST_RECORD, HEADER_BYTES, scan};
 use super::*;
-use crate::stored::{self, log_entry};
+use crate::schema::{self, log_entry};
 
 const FIRST_FILE: &str = "0000000001.log";
 
 fn entry(index: u64, bytes: usize) -> record::Body {
     let payload = Some(log_entry::Payload::Edit(vec![index as u8 | 1; bytes].into()));
-    record::Body::Entry(LogEntry { id: Some(stored::LogId { term: 1, index }), payload })
+    record::Body::Entry(LogEntry { id: Some(schema::LogId { term: 1, index }), payload })
 }
 
 fn open(dir: &TempDir) -> io::Result<Log> {
@@ -49,7 +51,7 @@ async fn three_batches() -> (TempDir, Vec<u8>, Vec<usize>) {
 async fn entries_to_send_begin_where_they_were_asked_to_or_not_at_all() {
     let (dir, ..) = three_batches().await;
     let mut log = open(&dir).unwrap();
-    log.purge(stored::LogId { term: 1, index: 0 }.into()).await.unwrap();
+    log.purge(schema::LogId { term: 1, index: 0 }.into()).await.unwrap();
     assert_eq!(log.reader.limited_get_log_entries(0, 3).await.unwrap().len(), 0);
     assert_eq!(log.reader.limited_get_log_entries(1, 3).await.unwrap().len(), 2);
 }

@@ -1,0 +1,248 @@
+//! Changes to a file's contents that move no bytes: truncate, punch, clone, concat, replication and
+//! relocation.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use keelfs_proto::limits::{CHANGE_ITEMS_MAX, CONCAT_EXTENTS_MAX, FILE_EXTENTS_MAX};
+use keelfs_proto::wire::{
+    CloneRange, Concat, Extent, Punch, Relocate, SetReplication, Status, Target, Truncate,
+};
+use keelfs_proto::{BlockId, InodeId, Result, fail};
+
+use super::context::EditContext;
+use crate::blocks::{BlockState, ReleaseCause};
+use crate::checks::{check_count, check_extent, check_length, check_replication};
+use crate::effect::Effect;
+use crate::namespace::{Charge, Credentials, LoadedInode, READ, WRITE, clip};
+use crate::schema::{Inode, Retarget};
+use crate::state::State;
+
+impl State {
+    pub(crate) fn truncate(&mut self, context: &EditContext, op: Truncate) -> Result<()> {
+        let mut file = self.writable_file(&context.who, &op.target)?;
+        self.open_files.require_unleased(&file)?;
+        check_length(op.length)?;
+        if op.shortens && op.length > file.length {
+            fail!(LimitExceeded, "cannot truncate {} bytes to {}", file.length, op.length);
+        }
+        self.check_growth(&file, op.length)?;
+        self.extents.require_few_overlays(&file)?;
+        self.cut(&mut file, op.length..u64::MAX, ReleaseCause::Deleted);
+        file.overwrites += u64::from(op.length < file.length);
+        file.length = op.length;
+        context.touch_written(&mut file);
+        self.save(&file);
+        Ok(())
+    }
+
+    pub(crate) fn punch(&mut self, context: &EditContext, op: &Punch) -> Result<()> {
+        let mut file = self.writable_file(&context.who, &op.target)?;
+        self.open_files.require_unleased(&file)?;
+        check_length(op.length_min)?;
+        self.check_growth(&file, op.length_min)?;
+        let hole = op.offset..op.offset.saturating_add(op.length).min(file.length);
+        if !hole.is_empty() {
+            self.check_extent_room(&file, 1)?;
+            self.cut(&mut file, hole, ReleaseCause::Superseded);
+            file.overwrites += 1;
+        }
+        file.length = file.length.max(op.length_min);
+        context.touch_written(&mut file);
+        self.save(&file);
+        Ok(())
+    }
+
+    /// Returns how many bytes it covered.
+    pub(crate) fn clone_range(&mut self, context: &EditContext, op: &CloneRange) -> Result<u64> {
+        let source = self.lookup(&context.who, &op.from)?;
+        source.require_file()?;
+        context.who.require_if_closed(READ, &source, &op.from)?;
+        let mut file = self.writable_file(&context.who, &op.to)?;
+        self.open_files.require_unleased(&source).and(self.open_files.require_unleased(&file))?;
+        if file.replication > source.replication {
+            // The whole of each shared block would get the extra copies, and keep them.
+            fail!(InvalidInput, "a clone cannot have a higher replication than its source");
+        }
+        let (start, mut end) = (op.from_offset, op.from_offset.saturating_add(op.length));
+        let mut found = self.extents_from(source.id, start).take_while(|next| next.offset < end);
+        let shared: Vec<_> = found.by_ref().take(CHANGE_ITEMS_MAX).collect();
+        let stop = found.next().map_or(source.length, |next| next.offset);
+        drop(found);
+        end = end.min(stop);
+        let Some(length @ 1..) = end.checked_sub(start) else { return Ok(0) };
+        check_length(op.to_offset.saturating_add(length))?;
+        if source.id == file.id && start.abs_diff(op.to_offset) < length {
+            fail!(InvalidInput, "the two ranges overlap");
+        }
+        self.check_extent_room(&file, shared.len() as u64 + 1)?;
+        self.check_growth(&file, op.to_offset + length)?;
+
+        let shift =
+            |extent: Extent| Extent { offset: extent.offset - start + op.to_offset, ..extent };
+        let shared: Vec<_> =
+            shared.iter().filter_map(|e| clip(*e, start..end)).map(shift).collect();
+        file.overwrites += u64::from(op.to_offset < file.length);
+        self.cut(&mut file, op.to_offset..op.to_offset + length, ReleaseCause::Superseded);
+        self.add_extents(&mut file, &shared);
+        self.note_shared(&shared);
+        file.length = file.length.max(op.to_offset + length);
+        context.touch_written(&mut file);
+        self.save(&file);
+        Ok(length)
+    }
+
+    pub(crate) fn concat(&mut self, context: &EditContext, op: Concat) -> Result<()> {
+        let who = &context.who;
+        let mut file = self.writable_file(who, &op.target)?;
+        self.open_files.require_unleased(&file)?;
+        check_count(op.sources.len())?;
+        let (mut sources, mut seen) = (Vec::new(), BTreeSet::from([file.id]));
+        let (mut length, mut extents) = (file.length, 0);
+        for source in op.sources {
+            let place = self.resolve(who, &Some(source))?;
+            let source = place.existing_entry()?;
+            source.require_file()?;
+            who.require(READ, &source)?;
+            who.require_removable(&place.directory, &source)?;
+            self.open_files.require_unleased(&source)?;
+            if !seen.insert(source.id) {
+                fail!(InvalidInput, "a file is named twice");
+            }
+            if source.replication != file.replication {
+                fail!(InvalidInput, "the files do not all have the same replication");
+            }
+            length = length.saturating_add(source.length);
+            extents += source.extents;
+            sources.push((place, source));
+        }
+        check_length(length)?;
+        if extents > CONCAT_EXTENTS_MAX {
+            fail!(LimitExceeded, "one concat moves at most {CONCAT_EXTENTS_MAX} extents");
+        }
+        self.check_extent_room(&file, extents)?;
+        let growth = Charge::space(&Inode { length: length - file.length, ..*file });
+        let refunds =
+            sources.iter().map(|(place, source)| (place.directory.id, self.quotas.refund(source)));
+        self.check_room(&Vec::from_iter(
+            refunds.chain(file.parent().map(|parent| (parent, growth))),
+        ))?;
+
+        // The extents are shared rather than moved, so a source's other names keep its bytes.
+        for (place, source) in sources {
+            let start = file.length;
+            let shared = Vec::from_iter(self.extents_from(source.id, 0));
+            self.note_shared(&shared);
+            for extent in shared {
+                self.splice(&mut file, Extent { offset: start + extent.offset, ..extent });
+            }
+            file.length = start + source.length;
+            self.unlink(place.directory.id, &place.name, source.id, Some(context.time));
+        }
+        context.touch_written(&mut file);
+        self.save(&file);
+        Ok(())
+    }
+
+    fn note_shared(&mut self, extents: &[Extent]) {
+        let blocks = BTreeSet::from_iter(extents.iter().map(|extent| BlockId(extent.block)));
+        self.edit.effects.extend(blocks.into_iter().map(Effect::Shared));
+    }
+
+    /// Retargets the blocks that are this file's alone, as far as one edit can. The compaction
+    /// planner finds the other extents, and has them retargeted or rewritten.
+    pub(crate) fn set_replication(
+        &mut self,
+        context: &EditContext,
+        op: SetReplication,
+    ) -> Result<Status> {
+        let mut file = self.writable_file(&context.who, &op.target)?;
+        check_replication(op.replication)?;
+        self.check_change(&file, &Inode { replication: op.replication, ..*file })?;
+        let stream = self.open_files.stream_block(file.id);
+        let mut own_extents = BTreeMap::from_iter(stream.map(|block| (block, 0)));
+        for extent in self.extents_from(file.id, 0).take(self.row_budget()) {
+            *own_extents.entry(BlockId(extent.block)).or_default() += 1;
+        }
+        for (id, own_extents) in own_extents {
+            let block = self.block(id);
+            // A pack that a session still holds may yet gain other files.
+            if (block.state() == BlockState::Settled || stream == Some(id))
+                && block.refcount == own_extents
+            {
+                self.blocks.retarget(id, op.replication, &mut self.edit);
+            }
+        }
+        if self.is_at_level(2) {
+            self.replication_set = self.edits();
+        }
+        file.replication = op.replication;
+        file.touch_attributes(context.time);
+        self.save(&file);
+        Ok(self.status(&file))
+    }
+
+    /// A file may have asked for more copies since the plan was made, and then no block loses any.
+    pub(crate) fn retarget(&mut self, Retarget { replication, blocks, planned_at }: &Retarget) {
+        let may_lower = self.replication_set <= *planned_at;
+        for id in blocks.iter().copied().map(BlockId) {
+            if let Some(block) = self.blocks.get(id)
+                && (may_lower || block.replication < *replication)
+            {
+                self.blocks.retarget(id, *replication, &mut self.edit);
+            }
+        }
+    }
+
+    pub(crate) fn relocate(&mut self, context: &EditContext, op: &Relocate) -> Result<()> {
+        let session = self.own_session(&context.who, op.session)?;
+        let mut file = self.by_id(&context.who, InodeId(op.inode))?;
+        file.require_file()?;
+        context.who.require(WRITE, &file)?;
+        check_count(op.moves.len())?;
+        if op.replication != 0 && op.replication != file.replication {
+            fail!(Busy, "the file's replication has changed meanwhile");
+        }
+        let (mut extents, mut examined, mut splits) = (Vec::new(), 0, 0);
+        let mut sources = BTreeSet::new();
+        for shift in &op.moves {
+            let from = shift.from.unwrap_or_default();
+            let to = Extent { block: shift.block, block_offset: shift.block_offset, ..from };
+            check_extent(&from).and(check_extent(&to))?;
+            for now in self.extents_in(file.id, from.offset..from.offset + from.length) {
+                examined += 1;
+                check_count(examined)?;
+                let range = now.offset..now.offset + now.length;
+                if clip(from, range.clone()) == clip(now, from.offset..from.offset + from.length) {
+                    splits += u64::from(clip(from, range.clone()) != Some(now));
+                    extents.extend(clip(to, range));
+                    sources.insert(BlockId(from.block));
+                }
+            }
+        }
+        self.check_extents(session, Some(file.id), &extents, &[])?;
+        // There is some slack, so that a file at the limit can be compacted.
+        if file.extents + 2 * splits > FILE_EXTENTS_MAX + CHANGE_ITEMS_MAX as u64 {
+            self.check_extent_room(&file, splits)?;
+        }
+        self.extents.require_few_overlays(&file)?;
+        for block in sources {
+            if let Some(until) = self.backups.expiry_for(block) {
+                self.blocks.keep_until(block, until);
+            }
+        }
+        // Clear the set-id bits: the caller may have moved other bytes in, as after any write.
+        context.who.clear_setid_bits(&mut file);
+        self.add_extents(&mut file, &extents);
+        self.save(&file);
+        Ok(())
+    }
+
+    fn writable_file(&self, who: &Credentials, target: &Option<Target>) -> Result<LoadedInode> {
+        let file = self.lookup(who, target)?;
+        file.require_file()?;
+        if !self.is_open_for_write(who, target) {
+            who.require(WRITE, &file)?;
+        }
+        Ok(file)
+    }
+}

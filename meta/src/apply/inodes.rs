@@ -1,0 +1,99 @@
+//! Making and saving inodes, and the changes to extents that reach into the refcounts of blocks.
+
+use std::ops::Range;
+
+use keelfs_proto::InodeId;
+use keelfs_proto::principals::{ADMIN_GROUP, CLUSTER_USER};
+use keelfs_proto::wire::{Extent, Kind, Ownership};
+
+use super::context::EditContext;
+use crate::blocks::ReleaseCause;
+use crate::namespace::{Credentials, LoadedInode, NewMode, SET_GROUP};
+use crate::schema::{Format, Inode};
+use crate::state::State;
+
+impl State {
+    /// Creates the root directory.
+    pub(crate) fn format(&mut self, format: Format, time: i64) {
+        // Two leaders in turn may each have proposed the edit.
+        if !self.is_formatted() {
+            (self.namespace_id, self.level, self.founders) =
+                (format.namespace, format.level, format.founders);
+            let root = Inode {
+                kind: Kind::Directory.into(),
+                mode: 0o755,
+                owner: self.principals.intern(CLUSTER_USER),
+                group: self.principals.intern(ADMIN_GROUP),
+                parent: InodeId::ROOT.0,
+                links: 2,
+                modified: time,
+                ..Inode::default()
+            };
+            self.inodes.create_root(&root);
+        }
+    }
+
+    pub(crate) fn save(&mut self, inode: &LoadedInode) {
+        self.note_touched(inode);
+        self.quotas.charge_bytes(&self.inodes, inode);
+        self.inodes.save(inode);
+    }
+
+    /// An inode that has no name and is not saved yet. As in HDFS, it takes its directory's group,
+    /// unless `ownership`, which has passed [`check_ownership`], says otherwise.
+    pub(crate) fn new_inode(
+        &mut self,
+        context: &EditContext,
+        kind: Kind,
+        mode: NewMode,
+        directory: &Inode,
+        ownership: &Option<Ownership>,
+    ) -> LoadedInode {
+        let row = Inode {
+            kind: kind.into(),
+            mode: mode.masked,
+            owner: self.principals.intern(context.who.name()),
+            group: directory.group,
+            modified: context.time,
+            ..Inode::default()
+        };
+        let mut inode = self.inodes.allocate(row);
+        if let Some(Ownership { owner, group }) = ownership {
+            inode.owner = self.principals.intern(owner);
+            if directory.mode & SET_GROUP == 0 && context.who.is_in_group(group) {
+                inode.group = self.principals.intern(group);
+            }
+        }
+        // At feature level 1 only a mount, which sends `ownership`, passed the bit on.
+        if inode.is_directory() && (ownership.is_some() || self.is_at_level(2)) {
+            inode.mode |= directory.mode & SET_GROUP;
+        }
+        self.acls.inherit_acl(&mut inode, directory, mode);
+        self.limit_set_group(&context.who, &mut inode);
+        inode
+    }
+
+    /// Nobody can make a program run in a group that they are not in.
+    pub(crate) fn limit_set_group(&self, who: &Credentials, inode: &mut LoadedInode) {
+        let is_set = inode.mode & SET_GROUP != 0 && !inode.is_directory();
+        if is_set && !who.is_in_group(&self.principals.name_of(inode.group)) {
+            inode.mode &= !SET_GROUP;
+        }
+    }
+
+    /// Saves an inode that has lost a name or was closed, and so may have become a pending delete.
+    pub(crate) fn save_or_queue_delete(&mut self, inode: &LoadedInode) {
+        self.save(inode);
+        self.inodes.queue_delete_if_unreachable(inode);
+    }
+
+    /// Puts an extent in a file, in place of whatever was there. The caller saves the file.
+    pub(crate) fn splice(&mut self, file: &mut LoadedInode, extent: Extent) {
+        self.extents.splice(&mut self.blocks.refcounts(&mut self.edit), file, extent);
+    }
+
+    /// Makes `range` of a file a hole. The caller saves the file.
+    pub(crate) fn cut(&mut self, file: &mut LoadedInode, range: Range<u64>, cause: ReleaseCause) {
+        self.extents.cut(&mut self.blocks.refcounts(&mut self.edit), file, range, cause);
+    }
+}

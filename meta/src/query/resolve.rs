@@ -1,0 +1,230 @@
+//! From a path to an inode, or to the place where one would go.
+
+use bytes::Bytes;
+use keelfs_proto::limits::{NAME_BYTES_MAX, PATH_BYTES_MAX, PATH_DEPTH_MAX, SYMLINK_HOPS_MAX};
+use keelfs_proto::paths::SYSTEM_DIR;
+use keelfs_proto::wire::{Kind, OpenMode, Target};
+use keelfs_proto::{Error, ErrorKind, InodeId, Result, SessionId, fail};
+
+use crate::namespace::{Credentials, LoadedInode, SEARCH};
+use crate::state::State;
+
+/// Renames can build a tree deeper than any path. No operation climbs further than this.
+const CLIMB_MAX: usize = 4 * PATH_DEPTH_MAX;
+
+/// Where a path ends.
+pub(crate) struct ResolvedPath {
+    /// The last directory on the way that exists.
+    pub(crate) directory: LoadedInode,
+    /// The directories on the way that do not.
+    pub(crate) missing: Vec<Bytes>,
+    /// Empty if the path ends without a name: the root, `.`, `..` or a bare inode.
+    pub(crate) name: Bytes,
+    pub(crate) found: Option<LoadedInode>,
+}
+
+impl ResolvedPath {
+    pub(crate) fn existing(&self) -> Result<LoadedInode> {
+        self.found.ok_or_else(not_found)
+    }
+
+    /// What the path names, where the name itself is to be removed.
+    pub(crate) fn existing_entry(&self) -> Result<LoadedInode> {
+        if self.name.is_empty() {
+            fail!(
+                InvalidInput,
+                "the root, `.`, `..` and what lies behind `LINK/` cannot be removed, moved or replaced"
+            );
+        }
+        self.existing()
+    }
+}
+
+pub(crate) fn not_found() -> Error {
+    Error::new(ErrorKind::NotFound, "No such file or directory")
+}
+
+/// A directory does not know its name, and the search for it gives up after so many entries.
+const NAMES_SEARCHED_MAX: usize = 50_000;
+
+impl State {
+    pub(crate) fn lookup(&self, who: &Credentials, target: &Option<Target>) -> Result<LoadedInode> {
+        self.resolve(who, target)?.existing()
+    }
+
+    pub(crate) fn resolve(
+        &self,
+        who: &Credentials,
+        target: &Option<Target>,
+    ) -> Result<ResolvedPath> {
+        let Some(target) = target else { fail!(InvalidInput, "the request names no path") };
+        let mut ahead = names_in_reverse(&target.path)?;
+        let mut here = match target.base == 0 || target.path.starts_with(b"/") {
+            true => self.find(InodeId::ROOT).ok_or_else(not_found)?,
+            false if self.is_open_by(who, target) => self.inode(InodeId(target.base)),
+            false => self.by_id(who, InodeId(target.base))?,
+        };
+        let mut hops = 0;
+        while let Some(name) = ahead.pop() {
+            here.require_directory()?;
+            who.require(SEARCH, &here)?;
+            if is_dots(&name) {
+                here = if name == ".." { self.inode(InodeId(here.parent)) } else { here };
+                continue;
+            }
+            if is_hidden_system_dir(who, here.id, &name) {
+                return Err(system_dir_denied());
+            }
+            let Some(id) = self.directories.get(here.id, &name) else {
+                if ahead.iter().any(is_dots) {
+                    return Err(not_found());
+                }
+                let mut missing: Vec<Bytes> =
+                    [name].into_iter().chain(ahead.into_iter().rev()).collect();
+                let name = missing.pop().expect("it starts with one name");
+                return Ok(ResolvedPath { directory: here, missing, name, found: None });
+            };
+            let next = self.inode(id);
+            if next.kind() == Kind::Symlink && (target.follow || !ahead.is_empty()) {
+                hops += 1;
+                if hops > SYMLINK_HOPS_MAX {
+                    fail!(TooManySymlinks, "Too many levels of symbolic links");
+                }
+                let points_to = self.inodes.symlink_target(next.id).expect("a link has a target");
+                ahead.extend(names_in_reverse(&points_to)?);
+                if points_to.starts_with(b"/") {
+                    here = self.inode(InodeId::ROOT);
+                }
+            } else if ahead.is_empty() {
+                return Ok(ResolvedPath {
+                    directory: here,
+                    missing: Vec::new(),
+                    name,
+                    found: Some(next),
+                });
+            } else {
+                here = next;
+            }
+        }
+        Ok(ResolvedPath {
+            directory: here,
+            missing: Vec::new(),
+            name: Bytes::new(),
+            found: Some(here),
+        })
+    }
+
+    /// An inode by number. Numbers are easy to guess, so the caller must be able to reach it by
+    /// some path too. An open file that has lost its names is its owner's alone.
+    pub(crate) fn by_id(&self, who: &Credentials, id: InodeId) -> Result<LoadedInode> {
+        let inode = self.find(id).ok_or_else(not_found)?;
+        // Modes would let in whoever gives an administrator's name, or that of its owner.
+        if !who.is_trusted()
+            && let Some(system) = self.directories.get(InodeId::ROOT, SYSTEM_DIR.as_bytes())
+            && self.inodes.upwards(Some(id)).any(|above| above == system)
+        {
+            return Err(system_dir_denied());
+        }
+        if inode.open_count > 0 && who.owns(&inode) {
+            return Ok(inode);
+        }
+        let mut refusal = not_found();
+        let first = (inode.links > 0).then_some(InodeId(inode.parent));
+        for parent in first.into_iter().chain(self.directories.other_parents_of(id)) {
+            let search = |directory: &LoadedInode| who.require(SEARCH, directory);
+            match self.climb(parent, search) {
+                Ok(()) => return Ok(inode),
+                Err(error) => refusal = error,
+            }
+        }
+        Err(refusal)
+    }
+
+    /// A path of an inode. If that is too hard to find, it is one by number, as HDFS writes them.
+    pub(crate) fn path_of(&self, inode: InodeId) -> Bytes {
+        let (mut path, mut budget) = (Vec::new(), NAMES_SEARCHED_MAX);
+        for id in self.inodes.upwards(Some(inode)).filter(|id| *id != InodeId::ROOT) {
+            let entries = self.directories.list(InodeId(self.inode(id).parent)).take(budget);
+            let found = entries.enumerate().find(|(_, (_, child))| *child == id);
+            let Some((searched, (name, _))) = found.filter(|_| path.len() < PATH_BYTES_MAX) else {
+                return [format!("/.reserved/.inodes/{id}").as_bytes(), &path].concat().into();
+            };
+            (path, budget) = ([b"/", name, &path].concat(), budget - searched - 1);
+        }
+        if path.is_empty() { "/".into() } else { path.into() }
+    }
+
+    /// Whether the target is a file that the caller has open for writing.
+    pub(crate) fn is_open_for_write(&self, who: &Credentials, target: &Option<Target>) -> bool {
+        target.as_ref().is_some_and(|target| self.is_opened_with(who, target, OpenMode::Write))
+    }
+
+    pub(crate) fn is_open_by(&self, who: &Credentials, target: &Target) -> bool {
+        [OpenMode::Write, OpenMode::Reference]
+            .into_iter()
+            .any(|open_mode| self.is_opened_with(who, target, open_mode))
+    }
+
+    fn is_opened_with(&self, who: &Credentials, target: &Target, open_mode: OpenMode) -> bool {
+        let Some(session) = target.opened_in.filter(|_| target.path.is_empty()) else {
+            return false;
+        };
+        self.open_files.is_open(SessionId(session), InodeId(target.base), open_mode)
+            && self.own_session(who, session).is_ok()
+    }
+
+    /// Checks that the session in a request is alive and is the caller's.
+    pub(crate) fn own_session(&self, who: &Credentials, field: u64) -> Result<SessionId> {
+        self.sessions.require_own(who.name(), SessionId(field))
+    }
+
+    /// Checks each directory from `id` up to the root. One in a deleted tree is not found.
+    pub(crate) fn climb(
+        &self,
+        mut id: InodeId,
+        check: impl Fn(&LoadedInode) -> Result<()>,
+    ) -> Result<()> {
+        for _ in 0..CLIMB_MAX {
+            let directory = self.find(id).filter(|found| found.links > 0).ok_or_else(not_found)?;
+            check(&directory)?;
+            if id == InodeId::ROOT {
+                return Ok(());
+            }
+            id = InodeId(directory.parent);
+        }
+        fail!(NameTooLong, "the directory is more than {CLIMB_MAX} levels deep")
+    }
+}
+
+/// Whether a name is that of the directory of the cluster's own files, which this caller may not
+/// see.
+pub(crate) fn is_hidden_system_dir(who: &Credentials, directory: InodeId, name: &[u8]) -> bool {
+    directory == InodeId::ROOT && name == SYSTEM_DIR.as_bytes() && !who.is_trusted()
+}
+
+fn system_dir_denied() -> Error {
+    let message = format!("Permission denied: /{SYSTEM_DIR} takes an administrator's token");
+    Error::new(ErrorKind::PermissionDenied, message)
+}
+
+fn is_dots(name: &Bytes) -> bool {
+    name == "." || name == ".."
+}
+
+fn names_in_reverse(path: &Bytes) -> Result<Vec<Bytes>> {
+    if path.len() > PATH_BYTES_MAX {
+        fail!(NameTooLong, "the path is longer than the limit of {PATH_BYTES_MAX} bytes");
+    }
+    if path.contains(&0) {
+        fail!(InvalidInput, "a path cannot hold a NUL byte");
+    }
+    let names = path.rsplit(|byte| *byte == b'/').filter(|name| !name.is_empty());
+    let names: Vec<Bytes> = names.map(|name| path.slice_ref(name)).collect();
+    if names.len() > PATH_DEPTH_MAX {
+        fail!(NameTooLong, "the path is deeper than the limit of {PATH_DEPTH_MAX} levels");
+    }
+    if names.iter().any(|name| name.len() > NAME_BYTES_MAX) {
+        fail!(NameTooLong, "a name is longer than the limit of {NAME_BYTES_MAX} bytes");
+    }
+    Ok(names)
+}

@@ -1,0 +1,119 @@
+//! The encodings of keys. The bytes of a key sort as its value does, and they are also the bytes
+//! in an image, so an encoding can never change.
+
+use keelfs_proto::{BlockId, InodeId, NodeId, SessionId};
+use serde_json::Value;
+
+/// A kind of key, or of the part of one.
+pub(crate) trait Key {
+    type Value<'a>: Copy;
+    fn write(key: Self::Value<'_>, out: &mut Vec<u8>);
+    fn read<'a>(bytes: &mut &'a [u8]) -> Self::Value<'a>;
+
+    /// Takes a key off `bytes`, and adds its parts to `parts`.
+    fn dump(bytes: &mut &[u8], parts: &mut Vec<Value>) {
+        parts.push(u64::read(bytes).into());
+    }
+}
+
+pub type DumpKey = fn(&mut &[u8], &mut Vec<Value>);
+
+/// Text as it is, and other bytes as `{"hex": ...}`.
+pub fn dump_bytes(bytes: &[u8]) -> Value {
+    match str::from_utf8(bytes) {
+        Ok(text) => text.into(),
+        Err(_) => {
+            serde_json::json!({ "hex": format!("{:x}", bytes::Bytes::copy_from_slice(bytes)) })
+        }
+    }
+}
+
+/// A count of the significant bytes, and then those bytes, big-endian.
+impl Key for u64 {
+    type Value<'a> = u64;
+
+    fn write(key: u64, out: &mut Vec<u8>) {
+        let skipped = key.leading_zeros() as usize / 8;
+        out.push(8 - skipped as u8);
+        out.extend_from_slice(&key.to_be_bytes()[skipped..]);
+    }
+
+    fn read(bytes: &mut &[u8]) -> u64 {
+        let (digits, rest) = bytes[1..].split_at(bytes[0].into());
+        *bytes = rest;
+        digits.iter().fold(0, |number, digit| number << 8 | u64::from(*digit))
+    }
+}
+
+/// The bytes as they are, so it must be the last part.
+pub(crate) struct Name;
+
+impl Key for Name {
+    type Value<'a> = &'a [u8];
+
+    fn write(key: &[u8], out: &mut Vec<u8>) {
+        out.extend_from_slice(key);
+    }
+
+    fn read<'a>(bytes: &mut &'a [u8]) -> &'a [u8] {
+        std::mem::take(bytes)
+    }
+
+    fn dump(bytes: &mut &[u8], parts: &mut Vec<Value>) {
+        parts.push(dump_bytes(Self::read(bytes)));
+    }
+}
+
+impl Key for [u8; 16] {
+    type Value<'a> = [u8; 16];
+
+    fn write(key: [u8; 16], out: &mut Vec<u8>) {
+        out.extend_from_slice(&key);
+    }
+
+    fn read(bytes: &mut &[u8]) -> [u8; 16] {
+        let (key, rest) = bytes.split_first_chunk().expect("the key was written whole");
+        *bytes = rest;
+        *key
+    }
+
+    fn dump(bytes: &mut &[u8], parts: &mut Vec<Value>) {
+        parts.push(dump_bytes(&<Self as Key>::read(bytes)));
+    }
+}
+
+impl<A: Key, B: Key> Key for (A, B) {
+    type Value<'a> = (A::Value<'a>, B::Value<'a>);
+
+    fn write((first, second): Self::Value<'_>, out: &mut Vec<u8>) {
+        A::write(first, out);
+        B::write(second, out);
+    }
+
+    fn read<'a>(bytes: &mut &'a [u8]) -> Self::Value<'a> {
+        (A::read(bytes), B::read(bytes))
+    }
+
+    fn dump(bytes: &mut &[u8], parts: &mut Vec<Value>) {
+        A::dump(bytes, parts);
+        B::dump(bytes, parts);
+    }
+}
+
+macro_rules! id_keys {
+    ($($id:ident($number:ty)),*) => {$(
+        impl Key for $id {
+            type Value<'a> = $id;
+
+            fn write(key: $id, out: &mut Vec<u8>) {
+                u64::write(key.0.into(), out);
+            }
+
+            fn read(bytes: &mut &[u8]) -> $id {
+                $id(u64::read(bytes) as $number)
+            }
+        }
+    )*};
+}
+
+id_keys!(InodeId(u64), BlockId(u64), SessionId(u64), NodeId(u32));

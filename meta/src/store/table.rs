@@ -1,0 +1,148 @@
+//! Ordered tables of compact rows, whose clones are snapshots.
+//!
+//! A key is stored so that its bytes sort as its value does, and a row as a protobuf message. Both
+//! encodings are also those of the image, so they cannot change.
+
+use std::marker::PhantomData;
+
+use prost::Message;
+
+use super::key::Key;
+use super::tree::Tree;
+
+pub(crate) struct Table<K, V, F = AllFields> {
+    pub(crate) tree: Tree,
+    types: PhantomData<(K, V, F)>,
+}
+
+/// How rows are stored.
+pub trait RowForm<V> {
+    fn encode(row: &V) -> Vec<u8>;
+    fn decode(bytes: &[u8]) -> V;
+}
+
+/// The ordinary form: a row is its Protocol Buffers message.
+pub(crate) struct AllFields;
+
+impl<V: Message + Default> RowForm<V> for AllFields {
+    fn encode(row: &V) -> Vec<u8> {
+        row.encode_to_vec()
+    }
+
+    fn decode(bytes: &[u8]) -> V {
+        V::decode(bytes).expect("a table holds only rows that it encoded")
+    }
+}
+
+impl<K, V, F> Default for Table<K, V, F> {
+    fn default() -> Self {
+        Table { tree: Tree::default(), types: PhantomData }
+    }
+}
+
+impl<K, V, F> Clone for Table<K, V, F> {
+    fn clone(&self) -> Self {
+        Table { tree: self.tree.clone(), types: PhantomData }
+    }
+}
+
+impl<K: Key, V, F: RowForm<V>> Table<K, V, F> {
+    pub(crate) fn len(&self) -> u64 {
+        self.tree.len()
+    }
+
+    pub(crate) fn get(&self, key: K::Value<'_>) -> Option<V> {
+        self.tree.get(&encode::<K>(key)).map(F::decode)
+    }
+
+    pub(crate) fn contains(&self, key: K::Value<'_>) -> bool {
+        self.tree.get(&encode::<K>(key)).is_some()
+    }
+
+    pub(crate) fn insert(&mut self, key: K::Value<'_>, row: &V) {
+        self.tree.insert(&encode::<K>(key), &F::encode(row));
+    }
+
+    pub(crate) fn remove(&mut self, key: K::Value<'_>) -> bool {
+        self.tree.remove(&encode::<K>(key))
+    }
+
+    /// The greatest key of a table whose keys start with a number.
+    pub(crate) fn last_key(&self) -> Option<K::Value<'_>> {
+        self.tree.before(&[u8::MAX]).map(|(mut key, _)| K::read(&mut key))
+    }
+
+    pub(crate) fn keys(&self) -> impl Iterator<Item = K::Value<'_>> {
+        self.tree.iter_from(&[]).map(|(mut key, _)| K::read(&mut key))
+    }
+
+    pub(crate) fn keys_from<'a>(
+        &'a self,
+        first: K::Value<'_>,
+    ) -> impl Iterator<Item = K::Value<'a>> + use<'a, K, V, F> {
+        self.tree.iter_from(&encode::<K>(first)).map(|(mut key, _)| K::read(&mut key))
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (K::Value<'_>, V)> {
+        self.tree.iter_from(&[]).map(|(mut key, row)| (K::read(&mut key), F::decode(row)))
+    }
+}
+
+/// For keys in two parts: the rows that share the first.
+impl<A: Key, B: Key, V: Message + Default> Table<(A, B), V> {
+    pub(crate) fn under<'a>(
+        &'a self,
+        first: A::Value<'_>,
+    ) -> impl Iterator<Item = (B::Value<'a>, V)> + use<'a, A, B, V> {
+        let prefix = encode::<A>(first);
+        within::<B, V>(self.tree.iter_from(&prefix), prefix)
+    }
+
+    pub(crate) fn keys_under<'a>(
+        &'a self,
+        first: A::Value<'_>,
+    ) -> impl Iterator<Item = B::Value<'a>> + use<'a, A, B, V> {
+        let prefix = encode::<A>(first);
+        let keys = self.tree.iter_from(&prefix).map(|(key, _)| (key, &[][..]));
+        within::<B, ()>(keys, prefix).map(|(key, ())| key)
+    }
+
+    /// The rows under `first`, starting at `second`.
+    pub(crate) fn under_from<'a>(
+        &'a self,
+        first: A::Value<'_>,
+        second: B::Value<'_>,
+    ) -> impl Iterator<Item = (B::Value<'a>, V)> + use<'a, A, B, V> {
+        let prefix = encode::<A>(first);
+        let mut start = prefix.clone();
+        B::write(second, &mut start);
+        within::<B, V>(self.tree.iter_from(&start), prefix)
+    }
+
+    /// The last row under `first` that comes before `second`.
+    pub(crate) fn before<'a>(
+        &'a self,
+        first: A::Value<'_>,
+        second: B::Value<'_>,
+    ) -> Option<(B::Value<'a>, V)> {
+        let prefix = encode::<A>(first);
+        let mut end = prefix.clone();
+        B::write(second, &mut end);
+        within::<B, V>(self.tree.before(&end).into_iter(), prefix).next()
+    }
+}
+
+fn within<'a, B: Key, V: Message + Default>(
+    records: impl Iterator<Item = (&'a [u8], &'a [u8])>,
+    prefix: Vec<u8>,
+) -> impl Iterator<Item = (B::Value<'a>, V)> {
+    records.map_while(move |(key, row)| {
+        Some((B::read(&mut key.strip_prefix(&prefix[..])?), AllFields::decode(row)))
+    })
+}
+
+fn encode<K: Key>(key: K::Value<'_>) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(48);
+    K::write(key, &mut bytes);
+    bytes
+}

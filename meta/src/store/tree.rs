@@ -1,0 +1,325 @@
+//! A copy-on-write B+ tree from byte strings to byte strings.
+//!
+//! A clone costs one reference count, and a later write copies only the pages on its path. That is
+//! what lets a checkpoint or a walk of a large tree run while edits go on.
+
+use std::sync::Arc;
+
+use super::leaf::{Leaf, compare};
+
+/// The longest key and value. Together they keep a page's offsets within its slots.
+pub const KEY_BYTES_MAX: usize = 272;
+pub const VALUE_BYTES_MAX: usize = 256 * 1024;
+/// A page costs about 250 bytes besides its records.
+const LEAF_BYTES: usize = 16 * 1024;
+const BRANCH_CHILDREN: usize = 64;
+
+#[derive(Clone)]
+pub struct Tree {
+    root: Arc<Page>,
+    len: u64,
+}
+
+#[derive(Clone)]
+enum Page {
+    Leaf(Leaf),
+    Branch(Branch),
+}
+
+/// `children[i + 1]` holds the keys from `keys[i]` up.
+#[derive(Clone)]
+struct Branch {
+    keys: Vec<Box<[u8]>>,
+    children: Vec<Arc<Page>>,
+}
+
+/// The right half of a node that has split, and the least key that belongs in it.
+type Split = (Box<[u8]>, Page);
+
+impl Default for Tree {
+    fn default() -> Self {
+        Tree { root: Arc::new(Page::Leaf(Leaf::default())), len: 0 }
+    }
+}
+
+impl Tree {
+    #[allow(clippy::len_without_is_empty, reason = "only an image's writer counts records")]
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub(crate) fn get(&self, key: &[u8]) -> Option<&[u8]> {
+        let mut node = &*self.root;
+        loop {
+            match node {
+                Page::Branch(branch) => node = &branch.children[branch.child_for(key)],
+                Page::Leaf(leaf) => return Some(leaf.record(leaf.find(key).ok()?)?.1),
+            }
+        }
+    }
+
+    /// The last record whose key is less than `key`.
+    pub(crate) fn before(&self, key: &[u8]) -> Option<(&[u8], &[u8])> {
+        self.root.before(key)
+    }
+
+    /// The records from `key` on.
+    pub fn iter_from(&self, key: &[u8]) -> Iter<'_> {
+        let mut above = Vec::new();
+        let (leaf, index) = descend(&self.root, key, &mut above);
+        Iter { above, leaf, index }
+    }
+
+    pub(crate) fn insert(&mut self, key: &[u8], value: &[u8]) {
+        assert!(key.len() <= KEY_BYTES_MAX && value.len() <= VALUE_BYTES_MAX, "callers limit rows");
+        let root = Arc::make_mut(&mut self.root);
+        if let Some((key, right)) = root.insert(key, value, true, &mut self.len) {
+            let children = vec![self.root.clone(), Arc::new(right)];
+            self.root = Arc::new(Page::Branch(Branch { keys: vec![key], children }));
+        }
+    }
+
+    pub(crate) fn remove(&mut self, key: &[u8]) -> bool {
+        let removed = Arc::make_mut(&mut self.root).remove(key);
+        while let Page::Branch(Branch { children, .. }) = &*self.root
+            && let [only] = &children[..]
+        {
+            self.root = only.clone();
+        }
+        self.len -= u64::from(removed);
+        removed
+    }
+}
+
+impl Page {
+    fn before(&self, key: &[u8]) -> Option<(&[u8], &[u8])> {
+        match self {
+            Page::Leaf(leaf) => leaf.record(leaf.find(key).unwrap_or_else(|at| at).checked_sub(1)?),
+            Page::Branch(branch) => {
+                branch.children[..=branch.child_for(key)].iter().rev().find_map(|c| c.before(key))
+            }
+        }
+    }
+
+    fn insert(
+        &mut self,
+        key: &[u8],
+        value: &[u8],
+        rightmost: bool,
+        len: &mut u64,
+    ) -> Option<Split> {
+        match self {
+            Page::Leaf(leaf) => {
+                let place = leaf.find(key);
+                let appended = rightmost && place == Err(leaf.len());
+                *len += u64::from(place.is_err());
+                leaf.put(place, key, value);
+                (leaf.size() > LEAF_BYTES && leaf.len() > 1).then(|| {
+                    // Rising keys leave full pages behind them.
+                    let right =
+                        leaf.split_off(if appended { leaf.len() - 1 } else { leaf.len() / 2 });
+                    (right.record(0).expect("a split moves a record").0.into(), Page::Leaf(right))
+                })
+            }
+            Page::Branch(branch) => {
+                let at = branch.child_for(key);
+                let rightmost = rightmost && at == branch.keys.len();
+                let child = Arc::make_mut(&mut branch.children[at]);
+                let (key, right) = child.insert(key, value, rightmost, len)?;
+                branch.keys.insert(at, key);
+                branch.children.insert(at + 1, Arc::new(right));
+                (branch.children.len() > BRANCH_CHILDREN).then(|| {
+                    let children = branch.children.split_off(BRANCH_CHILDREN / 2);
+                    let keys = branch.keys.split_off(BRANCH_CHILDREN / 2);
+                    let between = branch.keys.pop().expect("half of the keys remain");
+                    (between, Page::Branch(Branch { keys, children }))
+                })
+            }
+        }
+    }
+
+    fn remove(&mut self, key: &[u8]) -> bool {
+        match self {
+            Page::Leaf(leaf) => leaf.find(key).map(|index| leaf.remove(index)).is_ok(),
+            Page::Branch(branch) => {
+                let at = branch.child_for(key);
+                let removed = Arc::make_mut(&mut branch.children[at]).remove(key);
+                if branch.children[at].fill() < 0.25 && !branch.merge(at) && at > 0 {
+                    branch.merge(at - 1);
+                }
+                removed
+            }
+        }
+    }
+
+    fn fill(&self) -> f32 {
+        match self {
+            Page::Leaf(leaf) => leaf.size() as f32 / LEAF_BYTES as f32,
+            Page::Branch(branch) => branch.children.len() as f32 / BRANCH_CHILDREN as f32,
+        }
+    }
+}
+
+impl Branch {
+    fn child_for(&self, key: &[u8]) -> usize {
+        // Ids rise, so the newest rows are in the last child.
+        match self.keys.last() {
+            Some(last) if compare(last, key).is_gt() => {
+                self.keys.partition_point(|least| compare(least, key).is_le())
+            }
+            _ => self.keys.len(),
+        }
+    }
+
+    /// Joins child `at` and the next, if they fit in one node or one of them is empty.
+    fn merge(&mut self, at: usize) -> bool {
+        let Some([left, right]) = self.children.get(at..at + 2) else { return false };
+        if left.fill() + right.fill() > 1.0 && left.fill().min(right.fill()) > 0.0 {
+            return false;
+        }
+        let (between, right) = (self.keys.remove(at), self.children.remove(at + 1));
+        match (Arc::make_mut(&mut self.children[at]), &*right) {
+            (Page::Leaf(left), Page::Leaf(right)) => left.append(right),
+            (Page::Branch(left), Page::Branch(right)) => {
+                left.keys.push(between);
+                left.keys.extend_from_slice(&right.keys);
+                left.children.extend_from_slice(&right.children);
+            }
+            _ => unreachable!("every leaf is at the same depth"),
+        }
+        true
+    }
+}
+
+/// Makes a tree of full pages from records that come in order, without searching for their places.
+#[derive(Default)]
+pub struct TreeBuilder {
+    /// Each with its least key.
+    pages: Vec<(Box<[u8]>, Arc<Page>)>,
+    open: Leaf,
+    len: u64,
+}
+
+impl TreeBuilder {
+    /// Returns false, and adds nothing, unless `key` is greater than the last.
+    pub fn push(&mut self, key: &[u8], value: &[u8]) -> bool {
+        let is_full = self.open.size() + key.len() + value.len() > LEAF_BYTES;
+        if is_full && self.open.find(key) == Err(self.open.len()) {
+            self.close_page();
+        }
+        let pushed = self.open.push(key, value);
+        self.len += u64::from(pushed);
+        pushed
+    }
+
+    pub fn finish(mut self) -> Tree {
+        self.close_page();
+        let mut level = self.pages;
+        while level.len() > 1 {
+            let branch = |nodes: &[(Box<[u8]>, Arc<Page>)]| {
+                let (mut keys, children): (Vec<_>, _) = nodes.iter().cloned().unzip();
+                (keys.remove(0), Arc::new(Page::Branch(Branch { keys, children })))
+            };
+            level = level.chunks(BRANCH_CHILDREN).map(branch).collect();
+        }
+        level.pop().map_or_else(Tree::default, |(_, root)| Tree { root, len: self.len })
+    }
+
+    fn close_page(&mut self) {
+        if let Some((least, _)) = self.open.record(0) {
+            self.pages.push((least.into(), Arc::new(Page::Leaf(self.open.take()))));
+        }
+    }
+}
+
+pub struct Iter<'a> {
+    /// For each branch above the leaf, its children that are still to come.
+    above: Vec<std::slice::Iter<'a, Arc<Page>>>,
+    leaf: &'a Leaf,
+    index: usize,
+}
+
+fn descend<'a>(
+    mut node: &'a Page,
+    key: &[u8],
+    above: &mut Vec<std::slice::Iter<'a, Arc<Page>>>,
+) -> (&'a Leaf, usize) {
+    loop {
+        match node {
+            Page::Leaf(leaf) => return (leaf, leaf.find(key).unwrap_or_else(|at| at)),
+            Page::Branch(branch) => {
+                let at = branch.child_for(key);
+                above.push(branch.children[at + 1..].iter());
+                node = &branch.children[at];
+            }
+        }
+    }
+}
+
+impl<'a> Iterator for Iter<'a> {
+    type Item = (&'a [u8], &'a [u8]);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            if let Some(record) = self.leaf.record(self.index) {
+                self.index += 1;
+                return Some(record);
+            }
+            match self.above.last_mut()?.next() {
+                Some(node) => (self.leaf, self.index) = descend(node, &[], &mut self.above),
+                None => drop(self.above.pop()),
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use rand::prelude::*;
+
+    use super::*;
+
+    type Model = BTreeMap<Vec<u8>, Vec<u8>>;
+
+    fn assert_same(tree: &Tree, model: &Model) {
+        assert_eq!(tree.len(), model.len() as u64);
+        assert!(tree.iter_from(&[]).eq(model.iter().map(|(k, v)| (&k[..], &v[..]))));
+    }
+
+    #[test]
+    fn it_agrees_with_a_btreemap_and_its_snapshots_never_change() {
+        let mut rng = StdRng::seed_from_u64(1);
+        let (mut tree, mut model) = (Tree::default(), Model::new());
+        let mut snapshots = Vec::new();
+        // It grows to three levels, and then shrinks to nearly nothing.
+        for step in 0..60_000 {
+            let key = rng.random_range(0..6000).to_string().into_bytes();
+            if rng.random_bool(if step < 20_000 { 0.8 } else { 0.01 }) {
+                let size =
+                    if step % 997 == 0 { 70_000 } else { rng.random_range(0..LEAF_BYTES / 10) };
+                tree.insert(&key, &vec![step as u8; size]);
+                model.insert(key.clone(), vec![step as u8; size]);
+            } else {
+                assert_eq!(tree.remove(&key), model.remove(&key).is_some());
+            }
+            assert_eq!(tree.get(&key), model.get(&key).map(Vec::as_slice));
+            let before = model.range(..key.clone()).next_back();
+            assert_eq!(tree.before(&key).map(|row| row.0), before.map(|row| &row.0[..]));
+            let next = model.range(key.clone()..).next();
+            assert_eq!(tree.iter_from(&key).next().map(|row| row.0), next.map(|row| &row.0[..]));
+            if step % 5000 == 0 {
+                snapshots.push((tree.clone(), model.clone()));
+            } else if step % 5000 == 2500 {
+                let mut builder = TreeBuilder::default();
+                for (key, value) in &model {
+                    assert!(builder.push(key, value) && !builder.push(key, &[0; LEAF_BYTES]));
+                }
+                tree = builder.finish();
+            }
+        }
+        assert_same(&tree, &model);
+        snapshots.iter().for_each(|(tree, model)| assert_same(tree, model));
+    }
+}

@@ -1,0 +1,154 @@
+//! What only the leader does: repairs, changes of the group, and ending what has lasted too long.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use futures::future::join_all;
+use keelfs_meta::schema::{AdminStateChange, Format, TokenIds, edit};
+use keelfs_net::token::expiry;
+use keelfs_proto::Result;
+use keelfs_proto::level::LEVEL_MAX;
+use keelfs_proto::limits::RETRY_TIME_MAX;
+use keelfs_proto::wire::Failure;
+use tokio::time::sleep;
+use tracing::{debug, info};
+
+use crate::clocks::{EditAges, Renewals, Uptime, time_of_day};
+use crate::node::NameNode;
+
+/// Looking for idle clients and spent tokens reads their whole tables.
+const CLIENT_SEARCH_INTERVAL: Duration = Duration::from_secs(60);
+/// Hadoop's clients expect a retry to be known for this long.
+const UNSETTLED_RETRY_TIME: Duration = Duration::from_secs(600);
+/// A leader that stops loses this much of the cluster's uptime at most.
+const UPTIME_NOTE_INTERVAL_MS: u64 = 5 * 60 * 1000;
+/// The pause between two rounds while there is more to do, in which others get the locks.
+const BUSY_PAUSE: Duration = Duration::from_millis(1);
+
+pub(super) async fn lead_when_elected(node: Arc<NameNode>) -> Result<()> {
+    node.group.join().await?;
+    loop {
+        if let Some(term) = node.group.await_term(|term| term.is_some()).await
+            && start_term(&node, term).await.is_ok()
+        {
+            info!(term, "leading");
+            node.leading.send_replace(Some(term));
+            tokio::select! {
+                _ = node.group.await_term( |now| now != Some(term)) => {}
+                () = repair(&node, term) => {}
+                () = propose_due_edits(&node) => {}
+                () = advance_membership_change(&node) => {}
+            }
+            node.leading.send_replace(None);
+            info!(term, "no longer leading");
+        }
+        sleep(Duration::from_millis(10)).await;
+    }
+}
+
+async fn start_term(node: &NameNode, term: u64) -> Result<(), Failure> {
+    node.group.barrier().await?;
+    if !node.group.machine.read().state.is_formatted() {
+        let (namespace, founders) =
+            (rand::random::<[u8; 16]>().to_vec().into(), node.group.founders());
+        node.group
+            .propose(edit::Body::Format(Format { namespace, level: LEVEL_MAX, founders }))
+            .await?;
+    }
+    node.group.propose(edit::Body::SkipBlocks(true)).await?;
+    node.with_replicas(|_, manager| manager.reset_for_new_term());
+    *node.renewals.lock() = Renewals::default();
+    let uptime = node.group.machine.read().state.uptime();
+    *node.uptime.lock() = Uptime::from_now(uptime);
+    node.rewrites.lock().discard();
+    node.group.ready_term.store(term, Ordering::Relaxed);
+    Ok(())
+}
+
+async fn repair(node: &NameNode, term: u64) {
+    loop {
+        let now = Instant::now();
+        let has_more = node.with_replicas(|state, manager| {
+            manager.is_current(now) && manager.plan_repairs(state, term, now, &mut rand::rng())
+        });
+        sleep(if has_more { BUSY_PAUSE } else { node.tick() }).await;
+    }
+}
+
+async fn advance_membership_change(node: &NameNode) {
+    loop {
+        if let Err(error) = node.group.advance_membership_change().await {
+            debug!(%error, "a change of the group is not finished");
+        }
+        sleep(node.tick()).await;
+    }
+}
+
+async fn propose_due_edits(node: &NameNode) {
+    let config = &node.config;
+    let mut ages = EditAges::default();
+    let (mut last_round, mut last_search) = (Instant::now(), Instant::now());
+    loop {
+        let (has_majority, now) = (node.group.barrier().await.is_ok(), Instant::now());
+        // If we stood still or were cut off, writers had no way to renew.
+        let pause = now - std::mem::replace(&mut last_round, now);
+        if !has_majority || pause > node.tick() + config.session_timeout / 4 {
+            *node.renewals.lock() = Renewals::default();
+        }
+        if !has_majority {
+            sleep(node.tick()).await;
+            continue;
+        }
+        let mut edits = node.with_replicas(|state, manager| {
+            let seals = manager.is_current(now).then(|| manager.plan_recoveries(state, now));
+            let back = manager.overdue_maintenance(time_of_day()).map(|(id, until)| {
+                edit::Body::SetAdminState(AdminStateChange {
+                    node: id.0,
+                    if_until: Some(until),
+                    ..AdminStateChange::default()
+                })
+            });
+            Vec::from_iter(seals.into_iter().flatten().map(edit::Body::Recovered).chain(back))
+        });
+        let state = node.group.machine.read().state.clone();
+        for session in node.renewals.lock().overdue(&state, config.session_timeout, now) {
+            info!(%session, "a session has expired");
+            edits.push(edit::Body::ExpireSession(session.0));
+        }
+        let others = edits.len();
+        ages.note(state.edits(), now, config.superseded_grace.max(2 * RETRY_TIME_MAX));
+        edits.extend(state.has_rows_to_reap().then_some(edit::Body::Reap(true)));
+        let uptime = node.uptime();
+        if state.is_at_level(2) && uptime >= state.uptime() + UPTIME_NOTE_INTERVAL_MS {
+            edits.push(edit::Body::NoteUptime(uptime));
+        }
+        edits
+            .extend(state.has_expired_backups(uptime).then_some(edit::Body::ExpireBackups(uptime)));
+        let superseded = ages
+            .last_older_than(config.superseded_grace, now)
+            .filter(|edit| state.blocks().has_superseded(*edit));
+        edits.extend(superseded.map(edit::Body::DropSuperseded));
+        if now >= last_search + CLIENT_SEARCH_INTERVAL {
+            let idle = |age, only_unsettled| {
+                state.retry_cache().idle_clients(ages.last_older_than(age, now)?, only_unsettled)
+            };
+            match idle(2 * RETRY_TIME_MAX, false).or_else(|| idle(UNSETTLED_RETRY_TIME, true)) {
+                Some(idle) => edits.push(edit::Body::ForgetClients(idle)),
+                None => {
+                    let ids = state.tokens().spent_tokens(expiry(Duration::ZERO), state.uptime());
+                    edits.extend(
+                        (!ids.is_empty()).then_some(edit::Body::ForgetTokens(TokenIds { ids })),
+                    );
+                    last_search = now;
+                }
+            }
+        }
+        drop(state);
+        let has_more = edits.len() > others;
+        // Whatever fails is found to be due again.
+        let results = join_all(edits.into_iter().map(|edit| node.group.propose(edit))).await;
+        let hurry = has_more && results.iter().all(Result::is_ok);
+        sleep(if hurry { BUSY_PAUSE } else { node.tick() }).await;
+    }
+}

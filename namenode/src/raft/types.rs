@@ -1,0 +1,22 @@
+//! The types with which `openraft` is instantiated.
+
+use std::fmt;
+
+use bytes::Bytes;
+use keelfs_proto::wire::Outcome;
+use openraft::BasicNode;
+
+openraft::declare_raft_types!(pub(crate) Types: D = Command, R = Outcome, NodeId = u64, Node = BasicNode, LeaderId = LeaderId);
+
+/// The kind that allows one leader in a term, so that a term alone says whose order is newer.
+pub(crate) type LeaderId = openraft::impls::leader_id_std::LeaderId<u64, u64>;
+
+/// An encoded `Edit`.
+#[derive(Clone, Debug)]
+pub(crate) struct Command(pub(crate) Bytes);
+
+impl fmt::Display for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "an edit of {} bytes", self.0.len())
+    }
+}

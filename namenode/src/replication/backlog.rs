@@ -1,0 +1,72 @@
+//! The blocks that need the leader's attention, and what each waits for.
+
+use std::collections::BTreeMap;
+
+use keelfs_proto::BlockId;
+use roaring::RoaringTreemap;
+
+/// A few milliseconds of work.
+pub(super) const BLOCKS_PER_ROUND: usize = 1000;
+/// The urgency of a block that has enough replicas, but in too few racks.
+pub(super) const LEAST_URGENT: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum WaitReason {
+    /// The block waits for its turn to be copied. The number is mostly that of its good replicas,
+    /// and the least is first.
+    Turn(usize),
+    /// The block has excess replicas, which go once the others are confirmed.
+    Trim,
+    /// A node that is leaving has the block, and the replicas elsewhere are not confirmed.
+    Confirmation,
+    /// No live node has a replica to copy from.
+    Source,
+    /// No node can take another replica.
+    Room,
+    /// No node in another rack or data centre can take a replica.
+    Rack,
+    /// The last copy failed.
+    Retry,
+}
+
+#[derive(Default)]
+pub(super) struct Backlog {
+    /// Blocks that may have changed. They stay among the waiting until they are looked at.
+    pub(super) unchecked: RoaringTreemap,
+    /// Where a check of every block has got to.
+    pub(super) sweep: Option<BlockId>,
+    /// No set is empty, and a block is in one at most.
+    waiting: BTreeMap<WaitReason, RoaringTreemap>,
+}
+
+impl Backlog {
+    pub(super) fn set(&mut self, block: BlockId, wait: Option<WaitReason>) {
+        self.waiting.retain(|_, blocks| !(blocks.remove(block.0) && blocks.is_empty()));
+        if let Some(wait) = wait {
+            self.waiting.entry(wait).or_default().insert(block.0);
+        }
+    }
+
+    pub(super) fn waiting(&self) -> impl Iterator<Item = (WaitReason, &RoaringTreemap)> {
+        self.waiting.iter().map(|(wait, blocks)| (*wait, blocks))
+    }
+
+    pub(super) fn has(&self, block: BlockId) -> bool {
+        self.waiting.values().chain([&self.unchecked]).any(|blocks| blocks.contains(block.0))
+    }
+
+    /// The first block that waits for `wait` from `from` on, or else the first of all.
+    pub(super) fn next(&self, wait: WaitReason, from: BlockId) -> Option<BlockId> {
+        let blocks = self.waiting.get(&wait)?;
+        let mut later = blocks.iter();
+        later.advance_to(from.0);
+        later.next().or(blocks.min()).map(BlockId)
+    }
+
+    /// Has the blocks that wait for anything but their turn looked at again.
+    pub(super) fn retry(&mut self) {
+        for (_, blocks) in self.waiting.range(WaitReason::Trim..) {
+            self.unchecked |= blocks;
+        }
+    }
+}

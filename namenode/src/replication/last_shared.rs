@@ -1,0 +1,25 @@
+//! When a clone or a concat last came to share each block, as far as a fixed table can tell.
+
+use keelfs_proto::BlockId;
+
+/// Blocks share the slots by their ids. A clash only puts a rewrite off until the next search.
+const SLOTS: usize = 4096;
+
+/// For each block, an edit number since which no file has come to share its bytes.
+pub(super) struct LastShared(Vec<u64>);
+
+impl Default for LastShared {
+    fn default() -> LastShared {
+        LastShared(vec![0; SLOTS])
+    }
+}
+
+impl LastShared {
+    pub(super) fn is_after(&self, block: BlockId, edit: u64) -> bool {
+        self.0[block.0 as usize % SLOTS] > edit
+    }
+
+    pub(super) fn note(&mut self, block: BlockId, edit: u64) {
+        self.0[block.0 as usize % SLOTS] = edit;
+    }
+}

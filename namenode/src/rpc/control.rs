@@ -1,0 +1,62 @@
+//! Control calls: they travel as queries, but change something outside the namespace, such as a
+//! session's timer, a claim on a rewrite or a member's keys. An administrator's orders to the
+//! leader are in [`commands`](super::commands).
+
+use std::time::Instant;
+
+use keelfs_meta::DONE;
+use keelfs_meta::schema::edit;
+use keelfs_net::threads::blocking;
+use keelfs_proto::wire::{self, Failure, MovedDirectories, Session, outcome};
+use keelfs_proto::{Result, SessionId};
+
+use super::connection::{Batch, Connection};
+use crate::clocks::NAMED_TIMEOUTS;
+
+impl Connection {
+    pub(super) fn renew_session(&self, session: SessionId) -> Result<outcome::Body> {
+        let state = &self.node.group.machine.read().state;
+        state.sessions().require_own(&self.caller.user, session)?;
+        self.node.renewals.lock().renew(session, Instant::now());
+        Ok(DONE)
+    }
+
+    /// Finds and renews the caller's session of this name. The reply has no id if there is none.
+    pub(super) async fn find_session(&self, name: &[u8]) -> Result<outcome::Body, Failure> {
+        let (node, now) = (&self.node, Instant::now());
+        let none = outcome::Body::Session(Session::default());
+        let found = node.group.machine.read().state.sessions().find_named(&self.caller.user, name);
+        let Some(session) = found else { return Ok(none) };
+        {
+            let mut renewals = node.renewals.lock();
+            if renewals.silence(session, now) < node.config.session_timeout * NAMED_TIMEOUTS {
+                renewals.renew(session, now);
+                return Ok(outcome::Body::Session(Session { id: session.0 }));
+            }
+        }
+        // The session's end may be on the way to the log already, so no new file can be given to
+        // it.
+        node.group.propose(edit::Body::ExpireSession(session.0)).await.map(|_| none)
+    }
+
+    pub(super) async fn watch_directories(&self, batch: &Batch) -> outcome::Body {
+        let moved = self.node.watchers.watch(&batch.client).await;
+        let inodes = moved.into_iter().map(|directory| directory.0).collect();
+        outcome::Body::MovedDirectories(MovedDirectories { inodes })
+    }
+
+    pub(super) async fn claim_rewrite(&self, batch: &Batch, worker: String) -> outcome::Body {
+        let location = self.client_location().await;
+        outcome::Body::Rewrite(self.node.claim_rewrite((worker, batch.client.clone()), location))
+    }
+
+    pub(super) async fn checkpoint(&self) -> Result<outcome::Body> {
+        self.node.group.checkpoint().await?;
+        self.member_status(false).await.map(outcome::Body::Member)
+    }
+
+    pub(super) async fn change_keys(&self, order: wire::KeyOrder) -> Result<outcome::Body> {
+        let secret = self.node.config.secret.clone();
+        blocking(move || secret.obey(&order)).await.map(outcome::Body::Keys)
+    }
+}

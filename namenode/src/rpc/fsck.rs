@@ -1,0 +1,109 @@
+//! Checking the files beneath a path against the replicas that DataNodes have reported.
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use bytes::Bytes;
+use keelfs_meta::schema::Caller;
+use keelfs_meta::{State, WalkEntry};
+use keelfs_proto::limits::{MESSAGE_BYTES_MAX, PATH_BYTES_MAX};
+use keelfs_proto::wire::{Health, Summary, Target, Trouble};
+use keelfs_proto::{BlockId, InodeId, Result, fail};
+use prost::Message;
+use roaring::RoaringTreemap;
+
+use crate::node::NameNode;
+use crate::replication::{BlockHealth, Condition};
+
+/// Each of the two lists may fill this much of the reply, which is about 60,000 files.
+const LISTED_BYTES_MAX: usize = MESSAGE_BYTES_MAX / 8 * 3;
+const AWAITED_NODES_MAX: usize = 4;
+
+#[derive(Default)]
+struct HealthTotals {
+    health: Health,
+    total: Summary,
+    /// Files share blocks, which count once.
+    blocks: RoaringTreemap,
+    missing: RoaringTreemap,
+    under_replicated: RoaringTreemap,
+    /// The first files with missing blocks, and the first of the others, each with their bytes.
+    troubles: [(Vec<Trouble>, usize); 2],
+}
+
+/// Walks `snapshot`, and locks the replica manager for one block at a time.
+pub(super) fn check(
+    node: &NameNode,
+    snapshot: &State,
+    caller: &Caller,
+    target: Target,
+) -> Result<Health> {
+    if node.with_replicas(|_, manager| manager.is_warming_up(Instant::now())) {
+        fail!(Unavailable, "the NameNode has just started, and waits for DataNodes to report");
+    }
+    let whole = node.with_replicas(|state, manager| manager.check_log_is_whole(state));
+    let mut tally = HealthTotals::default();
+    let top = snapshot.walk(&snapshot.credentials(caller), target, |visit| {
+        visit.count(&mut tally.total);
+        if visit.first && !visit.inode.is_directory() {
+            tally.add_file(node, snapshot, &visit);
+        }
+        Ok(())
+    })?;
+    Ok(Health {
+        files: tally.total.files,
+        directories: tally.total.directories,
+        bytes: tally.total.length,
+        blocks: tally.blocks.len(),
+        missing_blocks: tally.missing.len(),
+        under_replicated_blocks: tally.under_replicated.len(),
+        troubles: tally.troubles.into_iter().flat_map(|(listed, _)| listed).collect(),
+        unknown_blocks: whole.err().map_or(String::new(), |error| error.to_string()),
+        broken_invariants: if top == InodeId::ROOT { snapshot.verify() } else { Vec::new() },
+        ..tally.health
+    })
+}
+
+impl HealthTotals {
+    fn add_file(&mut self, node: &NameNode, snapshot: &State, visit: &WalkEntry) {
+        let file = visit.inode;
+        self.health.open_files += u64::from(snapshot.open_files().lease(file.id).is_some());
+        let mut trouble = Trouble::default();
+        for block in
+            snapshot.extents_from(file.id, 0).map(|extent| extent.block).collect::<BTreeSet<_>>()
+        {
+            // The block may have been deleted since the snapshot.
+            let Some(condition) = node.with_replicas(|state, manager| {
+                manager.condition(state, BlockId(block), file.replication, Instant::now())
+            }) else {
+                continue;
+            };
+            let Condition { health, corrupt, awaited, .. } = condition;
+            if self.blocks.insert(block) {
+                self.health.corrupt_replicas += corrupt;
+                self.health.misplaced_blocks += u64::from(health == BlockHealth::Misplaced);
+            }
+            if health == BlockHealth::Missing {
+                self.missing.insert(block);
+                trouble.missing_blocks += 1;
+                trouble.corrupt_blocks += u64::from(corrupt > 0);
+                let names = BTreeSet::from_iter(trouble.awaited_nodes.drain(..).chain(awaited));
+                trouble.awaited_nodes.extend(names.into_iter().take(AWAITED_NODES_MAX));
+            } else if health == BlockHealth::UnderReplicated {
+                self.under_replicated.insert(block);
+                trouble.under_replicated_blocks += 1;
+            }
+        }
+        if trouble != Trouble::default() {
+            self.health.troubled_files += 1;
+            let (listed, bytes) = &mut self.troubles[usize::from(trouble.missing_blocks == 0)];
+            if *bytes < LISTED_BYTES_MAX {
+                // Renames can build a path of any length, and the reply has a limit.
+                trouble.path =
+                    Bytes::copy_from_slice(&visit.path[..visit.path.len().min(PATH_BYTES_MAX)]);
+                *bytes += trouble.encoded_len() + 3;
+                listed.push(trouble);
+            }
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! DataNodes' calls: registering a node, and passing its reports and orders to and from
+//! `replication`.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use keelfs_meta::schema::{NodeRow, edit};
+use keelfs_net::grpc;
+use keelfs_net::services::cluster_server;
+use keelfs_net::threads::blocking;
+use keelfs_net::transport::{Peer, host_of};
+use keelfs_proto::topology::Location;
+use keelfs_proto::wire::{Beat, Grant, Identity, Orders};
+use keelfs_proto::{NodeId, Result, fail, level};
+use tokio::time::timeout;
+use tonic::{Request, Response, Status};
+use tracing::warn;
+
+use crate::config::Topology;
+use crate::node::NameNode;
+
+/// A longer report is taken in on a thread of its own.
+const INLINE_REPLICAS_MAX: usize = 256;
+/// Short, so that a node does not look silent for having waited.
+const CONFIRM_TIMEOUT: Duration = Duration::from_millis(500);
+
+pub(super) struct DataNodeService(pub(super) Arc<NameNode>);
+
+#[tonic::async_trait]
+impl cluster_server::Cluster for DataNodeService {
+    async fn heartbeat(&self, request: Request<Beat>) -> Result<Response<Orders>, Status> {
+        grpc::require_node(&request, "heartbeat")?;
+        let peer = request.extensions().get::<Option<Peer>>().copied().flatten();
+        if let (Some(identity), Some(peer)) = (&request.get_ref().identity, peer) {
+            self.0.hosts.lock().insert(identity.host.clone(), peer.address);
+        }
+        let orders = self.answer(request.into_inner()).await;
+        orders.map(Response::new).map_err(|error| Status::failed_precondition(error.to_string()))
+    }
+}
+
+impl DataNodeService {
+    async fn answer(&self, mut beat: Beat) -> Result<Orders> {
+        let node = self.0.clone();
+        let namespace = node.group.machine.read().state.namespace_id().clone();
+        // A node joins the file system, on its disks, before any replica of it is counted.
+        let member = node.config.id;
+        let joined = !namespace.is_empty() && beat.namespace == namespace && beat.member == member;
+        let cluster_level = node.group.machine.level();
+        // A DataNode's first call is empty: it only asks which NameNode answers at this address.
+        if beat.identity.is_some() && beat.level_max.max(level::FIRST) < cluster_level {
+            fail!(
+                Unsupported,
+                "the cluster is at feature level {cluster_level}, which this DataNode's release does \
+                 not support; upgrade the DataNode"
+            );
+        }
+        let identity = beat.identity.take().unwrap_or_default();
+        let id = match joined && node.caught_up.load(Ordering::Relaxed) {
+            true => self.register(identity, beat.boot).await?,
+            false => None,
+        };
+        let Some(id) = id else { return Ok(Orders { namespace, member, ..Orders::default() }) };
+        let (term, is_long) =
+            (node.group.leading_term(), beat.replicas.len() > INLINE_REPLICAS_MAX);
+        let is_informed = beat.revocations == node.config.secret.revocations_version();
+        let turn = if is_long { Some(self.0.reporting.lock().await) } else { None };
+        let exchange = move || {
+            node.with_replicas(|state, manager| {
+                let now = Instant::now();
+                manager
+                    .process_heartbeat(state, id, beat, now)
+                    .map(|()| manager.orders(state, id, term, now))
+            })
+        };
+        let mut orders = if is_long { blocking(exchange).await } else { exchange() }
+            .unwrap_or_else(|known_boot| Orders { known_boot, ..Orders::default() });
+        drop(turn);
+        if !(orders.deletes.is_empty() && orders.fences.is_empty()) {
+            // A DataNode that has just started does not know of a later term, so we make sure.
+            if timeout(CONFIRM_TIMEOUT, self.0.group.barrier()).await != Ok(Ok(()))
+                || self.0.group.leading_term() != term
+            {
+                (orders.deletes, orders.fences) = Default::default();
+            }
+        }
+        // A deposed leader's list would be out of date.
+        if !is_informed
+            && term.is_some()
+            && timeout(CONFIRM_TIMEOUT, self.0.group.barrier()).await == Ok(Ok(()))
+        {
+            orders.revocations = Some(self.0.config.secret.revocations());
+        }
+        orders.added_members = Some(self.0.group.added_members());
+        for copy in &mut orders.copies {
+            let grant =
+                Grant { block: copy.block, end: copy.length, paced: true, ..Grant::default() };
+            copy.grant = self.0.config.secret.sign_grant(grant);
+        }
+        Ok(Orders { namespace, member, term: term.unwrap_or(0), ..orders })
+    }
+
+    /// The node's id, once the registry has it as it describes itself. The leader sees to that.
+    async fn register(&self, identity: Identity, boot: u64) -> Result<Option<NodeId>> {
+        let node = &self.0;
+        if identity.uuid.len() != 16
+            || [&identity.name, &identity.address, &identity.host]
+                .iter()
+                .any(|text| text.len() > 300)
+        {
+            fail!(InvalidInput, "the node's identity is malformed");
+        }
+        let admit =
+            || node.with_replicas(|_, manager| manager.admit(&identity, boot, Instant::now()));
+        let registered = admit()?;
+        if node.group.leading_term().is_some() {
+            let location = match (self.locate(&identity).await, &registered) {
+                (Ok(location), _) => location.to_string(),
+                (Err(error), None) => return Err(error),
+                (Err(error), Some((_, location))) => {
+                    warn!(node = identity.name, %error, "keeping a DataNode's last location");
+                    location.clone()
+                }
+            };
+            if registered.as_ref().is_none_or(|(_, old)| *old != location) {
+                let is_flat = matches!(node.config.topology, Topology::Flat);
+                if !is_flat && location == Location::default().to_string() {
+                    warn!(host = identity.host, "the topology does not place a DataNode");
+                }
+                let Identity { uuid, name, address, host, .. } = identity.clone();
+                node.group
+                    .propose(edit::Body::RegisterNode(NodeRow {
+                        uuid,
+                        name,
+                        address,
+                        host,
+                        location,
+                        ..NodeRow::default()
+                    }))
+                    .await?;
+                return Ok(admit()?.map(|(id, _)| id));
+            }
+        }
+        Ok(registered.map(|(id, _)| id))
+    }
+
+    async fn locate(&self, identity: &Identity) -> Result<Location> {
+        if !identity.location.is_empty() {
+            return identity.location.parse();
+        }
+        self.0.racks.locate(&[&identity.host, host_of(&identity.address)]).await
+    }
+}

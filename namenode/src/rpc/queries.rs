@@ -1,0 +1,149 @@
+//! Queries: calls that change nothing.
+//!
+//! The wire's `Query` also carries [control calls](super::control), which are passed on from here.
+
+use std::time::Instant;
+
+use keelfs_meta::State;
+use keelfs_proto::wire::outcome::Body;
+use keelfs_proto::wire::{Clocks, Defaults, Failure, QuotaList, Replication, TokenList, query};
+use keelfs_proto::{InodeId, NodeId, Result, SessionId};
+
+use super::connection::{Batch, Connection};
+use super::fsck;
+use super::rights::{self, AnsweredBy, InSafeMode};
+use crate::clocks::time_of_day;
+
+impl Connection {
+    pub(super) async fn query(&self, batch: &Batch, query: query::Body) -> Result<Body, Failure> {
+        let (node, caller, rules) = (&self.node, &self.caller, rights::of_query(&query));
+        self.check_rights(rules)?;
+        if rules.member == AnsweredBy::LeaderAfterBarrier {
+            batch.barrier.clone().await?;
+        }
+        if rules.in_safe_mode == InSafeMode::Refused {
+            node.with_replicas(|state, manager| manager.check_writable(state))?;
+        }
+        let read = |look: &dyn Fn(&State) -> Result<Body>| look(&node.group.machine.read().state);
+        let answer = match query {
+            query::Body::Stat(target) => read(&|state| {
+                state.stat(&state.credentials(caller), target.clone()).map(Body::Status)
+            }),
+            query::Body::List(op) => {
+                read(&|state| state.list(&state.credentials(caller), &op).map(Body::Listing))
+            }
+            query::Body::GetXattrs(op) => {
+                read(&|state| state.get_xattrs(&state.credentials(caller), &op).map(Body::Xattrs))
+            }
+            query::Body::Access(op) => {
+                read(&|state| state.access(&state.credentials(caller), &op).map(Body::Status))
+            }
+            query::Body::TestLock(op) => {
+                read(&|state| state.test_lock(&state.credentials(caller), &op).map(Body::Lock))
+            }
+            query::Body::Quota(target) => {
+                let at_once = {
+                    let state = &node.group.machine.read().state;
+                    state.quota_without_walk(&state.credentials(caller), target.clone())?
+                };
+                if let Some(quota) = at_once {
+                    return Ok(Body::Quota(quota));
+                }
+                let caller = caller.clone();
+                node.on_snapshot(move |state| state.quota(&state.credentials(&caller), target))
+                    .await
+                    .map(Body::Quota)
+            }
+            query::Body::ListUsage(op) => {
+                let caller = caller.clone();
+                node.on_snapshot(move |state| state.list_usage(&state.credentials(&caller), &op))
+                    .await
+                    .map(Body::Usage)
+            }
+            query::Body::ListQuotas(after) => {
+                let quotas = node.on_snapshot(move |state| state.list_quotas(InodeId(after))).await;
+                Ok(Body::Quotas(QuotaList { quotas }))
+            }
+            query::Body::ListOpenFiles(op) => {
+                let caller = caller.clone();
+                node.on_snapshot(move |state| {
+                    state.list_open_files(&state.credentials(&caller), &op)
+                })
+                .await
+                .map(Body::OpenFiles)
+            }
+            query::Body::ListTokens(after) => {
+                let keys = node.config.secret.ring().ids;
+                read(&|state| {
+                    let mut tokens = state.tokens().tokens_after(after);
+                    for token in &mut tokens {
+                        token.retired = token.claims.iter().all(|own| !keys.contains(&own.key));
+                    }
+                    Ok(Body::Tokens(TokenList { tokens }))
+                })
+            }
+            query::Body::Suggest(op) => self.suggest(&op).await.map(Body::Allocation),
+            query::Body::Stream(op) => node.with_replicas(|state, manager| {
+                let mut stream = state.stream_state(&state.credentials(caller), &op)?;
+                for node in stream.open.iter_mut().flat_map(|open| &mut open.pipeline) {
+                    *node = manager.describe(NodeId(node.id));
+                }
+                Ok(Body::Stream(stream))
+            }),
+            query::Body::Clocks(_) => {
+                Ok(Body::Clocks(Clocks { time: time_of_day(), uptime_ms: node.uptime() }))
+            }
+            query::Body::Replication(_) => Ok(Body::Replication(Replication {
+                settled: node.rewrites.lock().replication_is_settled(),
+            })),
+            query::Body::Locate(op) => self.locate(&op).await.map(Body::Layout),
+            query::Body::Summarize(target) => {
+                let caller = caller.clone();
+                node.on_snapshot(move |state| state.summarize(&state.credentials(&caller), target))
+                    .await
+                    .map(Body::Summary)
+            }
+            query::Body::Check(target) => {
+                let (caller, live) = (caller.clone(), node.clone());
+                node.on_snapshot(move |state| fsck::check(&live, state, &caller, target))
+                    .await
+                    .map(Body::Health)
+            }
+            query::Body::Defaults(_) => Ok(Body::Defaults(Defaults {
+                block_size: node.config.block_size,
+                replication: node.config.replication,
+                replication_min: node.survivors_min(),
+                replica_target: node
+                    .with_replicas(|_, manager| manager.replica_target(node.config.replication)),
+                io_timeout_ms: node.config.io_timeout.as_millis() as u64,
+                hedge_after_ms: node.config.hedge_after.as_millis() as u64,
+                session_timeout_ms: node.config.session_timeout.as_millis() as u64,
+                user: caller.user.clone(),
+                admin: caller.admin,
+                groups: caller.groups.clone(),
+                namespace: node.group.machine.read().state.namespace_id().clone(),
+                trash_lifetime_ms: node.config.trash_lifetime.as_millis() as u64,
+                level: node.group.machine.level(),
+            })),
+            query::Body::Space(_) => {
+                Ok(Body::Space(node.with_replicas(|_, manager| manager.space(Instant::now()))))
+            }
+            query::Body::Report(_) => {
+                Ok(Body::Report(node.report(Box::pin(node.group.members()).await)))
+            }
+            query::Body::Member(ask) => {
+                Box::pin(self.member_status(ask.digest)).await.map(Body::Member)
+            }
+
+            // Control calls.
+            query::Body::RenewSession(id) => self.renew_session(SessionId(id)),
+            query::Body::FindSession(name) => return Box::pin(self.find_session(&name)).await,
+            query::Body::WatchDirectories(_) => Ok(Box::pin(self.watch_directories(batch)).await),
+            query::Body::ClaimRewrite(worker) => Ok(self.claim_rewrite(batch, worker).await),
+            query::Body::Checkpoint(_) => Box::pin(self.checkpoint()).await,
+            query::Body::Keys(order) => self.change_keys(order).await,
+            query::Body::Command(command) => return Box::pin(node.run_command(command.body)).await,
+        };
+        Ok(answer?)
+    }
+}

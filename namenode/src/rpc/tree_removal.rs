@@ -1,0 +1,53 @@
+//! The leader's part in a user's recursive delete or move to the trash: walking a large tree before
+//! the edit, and again if the edit finds that the tree has changed. The rules are in `keelfs-meta`.
+
+use keelfs_meta::schema::{Request, edit};
+use keelfs_meta::{State, asks_for_retry};
+use keelfs_proto::wire::{DeleteMode, Failure, Outcome, Target, change};
+use keelfs_proto::{Result, fail};
+
+use super::connection::Connection;
+
+const WALKS_MAX: u32 = 8;
+
+/// The tree that a change removes, if it may be one.
+pub(super) fn removed_tree(change: &change::Body) -> Option<Target> {
+    match change {
+        change::Body::Delete(delete) if delete.mode() == DeleteMode::Tree => delete.target.clone(),
+        change::Body::Rename(rename) if rename.to_trash => rename.from.clone(),
+        _ => None,
+    }
+}
+
+impl Connection {
+    /// A refusal is left to the edit, which knows whether this is a retry.
+    pub(super) async fn propose_removal(
+        &self,
+        mut request: Request,
+        tree: Target,
+    ) -> Result<Outcome, Failure> {
+        for _ in 0..WALKS_MAX {
+            let (needs_walk, is_guarded) = {
+                let state = &self.node.group.machine.read().state;
+                let needs_walk =
+                    state.needs_removal_walk(&state.credentials(&self.caller), &Some(tree.clone()));
+                (needs_walk, state.is_at_level(2))
+            };
+            if needs_walk {
+                let (caller, tree) = (self.caller.clone(), tree.clone());
+                let walk = move |state: &State| {
+                    let checked = state.check_tree_removal(&state.credentials(&caller), tree);
+                    (checked.map_or(0, |inode| inode.0), state.edits())
+                };
+                let (tree, edit) = self.node.on_snapshot(walk).await;
+                request.checked_tree = tree;
+                request.checked_edit = if is_guarded { edit } else { 0 };
+            }
+            let outcome = self.node.group.propose(edit::Body::Request(request.clone())).await?;
+            if !asks_for_retry(&outcome) {
+                return Ok(outcome);
+            }
+        }
+        fail!(Busy, "the owners and modes in the tree keep changing; nothing was removed")
+    }
+}
