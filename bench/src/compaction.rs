@@ -1,4 +1,5 @@
-//! What compaction leaves of a file that was overwritten at random, and of packs that are mostly dead.
+//! What compaction leaves of a file that was overwritten at random, and of packs that are mostly
+//! dead.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;

@@ -1,8 +1,8 @@
 //! The client library and the floors as contestants of `bench/compare`.
 //!
-//! A request is a line of words with tabs between them, and its answer a line of numbers. Timed work
-//! answers with its seconds and the 99th percentile of its calls'. `Driver.java` does the same for
-//! Hadoop's client.
+//! A request is a line of words with tabs between them, and its answer a line of numbers. Timed
+//! work answers with its seconds and the 99th percentile of its calls'. `Driver.java` does the same
+//! for Hadoop's client.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

@@ -51,7 +51,7 @@ macro_rules! wait_for {
     )*};
 }
 
-/// The blocking face of [`crate::Client`]. Clones share the connection and work from any thread.
+/// The blocking form of [`crate::Client`]. Clones share the connection and work from any thread.
 #[derive(Clone, Debug)]
 pub struct Client {
     inner: crate::Client,
@@ -159,7 +159,7 @@ impl Client {
     }
 }
 
-/// The blocking face of [`crate::FileReader`].
+/// The blocking form of [`crate::FileReader`].
 #[derive(Debug)]
 pub struct FileReader {
     inner: crate::FileReader,
@@ -225,7 +225,7 @@ impl io::Seek for FileReader {
     }
 }
 
-/// The blocking face of [`crate::FileWriter`].
+/// The blocking form of [`crate::FileWriter`].
 #[derive(Debug)]
 pub struct FileWriter {
     inner: crate::FileWriter,
@@ -260,7 +260,7 @@ impl io::Write for FileWriter {
     }
 }
 
-/// The blocking face of [`crate::FileUpdater`].
+/// The blocking form of [`crate::FileUpdater`].
 #[derive(Debug)]
 pub struct FileUpdater {
     inner: crate::FileUpdater,

@@ -29,38 +29,26 @@
 //! what to do next. The I/O traits wrap it in an `io::Error`, and `Error::from` takes it back out.
 #![warn(missing_docs)]
 
-mod admin;
 pub mod blocking;
 mod client;
-mod compactor;
-mod config;
 #[doc(hidden)]
 pub mod internal;
 mod namespace;
-mod nodes;
 mod quota;
 mod read;
-mod retry;
-mod rpc;
-mod session;
 mod trash;
 mod types;
 mod write;
 
-pub use admin::{
-    Admin, Backlog, Backup, BackupHolds, BalanceStep, ClusterReport, CredentialId, DataNodeReport,
-    Duty, Finding, Health, MemberState, NameNodeReport, NameNodeStatus, NodeState, Obstacle,
-    Severity, TokenOptions, TokenRecord, Trouble, TroubledVolume, Upgrade, Verdict, VolumeTrouble,
-};
 pub use bytes::Bytes;
 pub use client::Client;
-pub use config::Config;
+pub use keelfs_client_core::{
+    Admin, Backlog, Backup, BackupHolds, BalanceStep, ClusterReport, Config, CreateOptions,
+    CredentialId, DataNode, DataNodeReport, Duty, FileChecksum, FileKind, FileReader, FileUpdater,
+    FileWriter, Finding, Health, MemberState, NameNodeReport, NameNodeStatus, NodeState, Obstacle,
+    Quota, QuotaLimits, Severity, Space, Status, Summary, TokenOptions, TokenRecord, Trouble,
+    TroubledVolume, Upgrade, Verdict, VolumeTrouble,
+};
 pub use keelfs_proto::acl::{Acl, AclEdit, AclEntry, AclScope, AclTag};
 pub use keelfs_proto::{Error, ErrorKind, Result};
-pub use quota::{Quota, QuotaLimits};
-pub use read::{FileChecksum, FileReader};
-pub use types::{
-    Attributes, BlockLocation, CreateOptions, DataNode, DirEntry, DirPage, FileKind, Space, Status,
-    Summary,
-};
-pub use write::{FileUpdater, FileWriter};
+pub use types::{Attributes, BlockLocation, DirEntry, DirPage};

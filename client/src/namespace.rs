@@ -5,26 +5,31 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use bytes::Bytes;
+use keelfs_client_core::error_context::doing;
+use keelfs_client_core::{
+    CreationMode, DeleteMode, Rename, RenameMode, Space, Status, Summary, Target, XattrChange,
+};
 use keelfs_proto::acl::{Acl, AclEdit};
-use keelfs_proto::wire::{self, DeleteMode, RenameMode, Target, change, query};
 use keelfs_proto::{ErrorKind, Result, fail};
 
-use crate::client::{TREE_WALK_TIMEOUT, by_inode, doing, followed, named};
-use crate::rpc::Answer;
-use crate::types::os_string;
-use crate::{Attributes, Client, DirEntry, DirPage, Space, Status, Summary};
+use crate::client::Client;
+use crate::types::{Attributes, DirEntry, DirPage, os_string};
 
 impl Client {
     /// The attributes of what `path` leads to, following symbolic links.
     pub async fn stat(&self, path: impl AsRef<Path>) -> Result<Status> {
-        let stat = |path: &Path| Ok(query::Body::Stat(followed(path)?));
-        self.query("stat", path.as_ref(), stat).await.map(Status::from_wire)
+        let path = path.as_ref();
+        doing("stat", path, async {
+            Ok(self.namenode().stat(Target::followed(path)?).await?.into())
+        })
+        .await
     }
 
     /// Like [`Client::stat`], but describes a symbolic link itself.
     pub async fn symlink_stat(&self, path: impl AsRef<Path>) -> Result<Status> {
-        let stat = |path: &Path| Ok(query::Body::Stat(named(path)?));
-        self.query("stat", path.as_ref(), stat).await.map(Status::from_wire)
+        let path = path.as_ref();
+        doing("stat", path, async { Ok(self.namenode().stat(Target::named(path)?).await?.into()) })
+            .await
     }
 
     /// Whether `path` leads to anything.
@@ -41,18 +46,10 @@ impl Client {
     /// Every entry of a directory, in byte order. A name that is there throughout appears once.
     pub async fn list(&self, path: impl AsRef<Path>) -> Result<Vec<DirEntry>> {
         let path = path.as_ref();
-        doing("list", path, async { self.list_all(followed(path)?).await }).await
-    }
-
-    pub(crate) async fn list_all(&self, target: Target) -> Result<Vec<DirEntry>> {
-        let (mut page, directory) = self.page(target, OsStr::new("")).await?;
-        let mut entries = std::mem::take(&mut page.entries);
-        while let Some(last) = entries.last().filter(|_| page.more) {
-            // By inode, so that a rename cannot mix the pages of two directories.
-            page = self.page(by_inode(directory), &last.name).await?.0;
-            entries.append(&mut page.entries);
-        }
-        Ok(entries)
+        doing("list", path, async {
+            self.namenode().list_all(Target::followed(path)?, DirEntry::of).await
+        })
+        .await
     }
 
     /// The entries of a directory that follow the name `after`. Pass `""` for the first page.
@@ -61,46 +58,48 @@ impl Client {
         path: impl AsRef<Path>,
         after: impl AsRef<OsStr>,
     ) -> Result<DirPage> {
-        let (path, after) = (path.as_ref(), after.as_ref());
-        doing("list", path, async { Ok(self.page(followed(path)?, after).await?.0) }).await
+        let (path, after) = (path.as_ref(), bytes(after.as_ref()));
+        doing("list", path, async {
+            let page = self.namenode().list(Target::followed(path)?, after, None).await?;
+            Ok(DirPage {
+                entries: page.entries.into_iter().map(DirEntry::of).collect(),
+                more: page.more,
+            })
+        })
+        .await
     }
 
     /// Counts the files, directories and bytes beneath `path`.
     pub async fn summary(&self, path: impl AsRef<Path>) -> Result<Summary> {
         let path = path.as_ref();
-        doing("summarize", path, async {
-            let query = query::Body::Summarize(named(path)?);
-            let wire::Summary { length, files, directories, space_consumed } =
-                self.cluster.rpc.query_within(query, TREE_WALK_TIMEOUT).await?;
-            Ok(Summary { length, files, directories, space_consumed })
-        })
-        .await
+        doing("summarize", path, async { self.namenode().summary(Target::named(path)?).await })
+            .await
     }
 
     /// The space on the live DataNodes.
     pub async fn space(&self) -> Result<Space> {
-        self.cluster.rpc.query(query::Body::Space(wire::Empty {})).await.map(Space::from_wire)
+        self.namenode().space().await
     }
 
     /// Makes a directory with the given permission bits. Its parent must exist, and it must not.
     pub async fn create_dir(&self, path: impl AsRef<Path>, mode: u32) -> Result<()> {
-        self.make_dir(path.as_ref(), (mode, None), false).await
+        self.make_dir(path.as_ref(), CreationMode::exact(mode), false).await
     }
 
     /// Makes a directory and any missing parents. One that exists already is left as it is.
     pub async fn create_dir_all(&self, path: impl AsRef<Path>, mode: u32) -> Result<()> {
-        self.make_dir(path.as_ref(), (mode, None), true).await
+        self.make_dir(path.as_ref(), CreationMode::exact(mode), true).await
     }
 
-    /// Like [`Client::create_dir`], but as `mkdir(2)` does it: the umask is taken from `mode`, unless
-    /// the parent has a default ACL, which then limits it instead.
+    /// Like [`Client::create_dir`], but as `mkdir(2)` does it: the umask is taken from `mode`,
+    /// unless the parent has a default ACL, which then limits it instead.
     pub async fn mkdir(&self, path: impl AsRef<Path>, mode: u32) -> Result<()> {
-        self.make_dir(path.as_ref(), (mode & !self.umask(), Some(mode)), false).await
+        self.make_dir(path.as_ref(), CreationMode::under_umask(mode, self.umask()), false).await
     }
 
     /// Like [`Client::create_dir_all`], with the mode of [`Client::mkdir`].
     pub async fn mkdir_all(&self, path: impl AsRef<Path>, mode: u32) -> Result<()> {
-        self.make_dir(path.as_ref(), (mode & !self.umask(), Some(mode)), true).await
+        self.make_dir(path.as_ref(), CreationMode::under_umask(mode, self.umask()), true).await
     }
 
     /// Renames as POSIX does: a file replaces a file, and a directory an empty directory.
@@ -134,13 +133,9 @@ impl Client {
 
     /// Makes `link` a symbolic link to `points_to`, which need not exist.
     pub async fn symlink(&self, points_to: impl AsRef<Path>, link: impl AsRef<Path>) -> Result<()> {
-        let points_to = bytes(points_to.as_ref().as_os_str());
-        self.change("make link", link.as_ref(), |link| {
-            Ok(change::Body::Symlink(wire::Symlink {
-                target: Some(named(link)?),
-                points_to,
-                ownership: None,
-            }))
+        let (points_to, link) = (bytes(points_to.as_ref().as_os_str()), link.as_ref());
+        doing("make link", link, async {
+            self.namenode().symlink(Target::named(link)?, points_to, None).await
         })
         .await
     }
@@ -152,9 +147,8 @@ impl Client {
         link: impl AsRef<Path>,
     ) -> Result<()> {
         let (existing, link) = (existing.as_ref(), link.as_ref());
-        self.change(&format!("link {existing:?} as"), link, |link| {
-            let (existing, target) = (Some(named(existing)?), Some(named(link)?));
-            Ok(change::Body::Link(wire::Link { existing, target }))
+        doing(&format!("link {existing:?} as"), link, async {
+            self.namenode().link(Target::named(existing)?, Target::named(link)?).await
         })
         .await
     }
@@ -165,9 +159,10 @@ impl Client {
         path: impl AsRef<Path>,
         attributes: &Attributes,
     ) -> Result<()> {
-        self.change("set attributes of", path.as_ref(), |path| {
-            let target = Target { follow: !attributes.no_follow, ..named(path)? };
-            Ok(change::Body::SetAttrs(attributes.to_wire(target)?))
+        let path = path.as_ref();
+        doing("set attributes of", path, async {
+            let target = Target { follow: !attributes.no_follow, ..Target::named(path)? };
+            self.namenode().set_attributes(target, attributes.changes()?).await
         })
         .await
     }
@@ -186,11 +181,12 @@ impl Client {
     /// Fails with [`ErrorKind::PermissionDenied`] unless the caller has all of `rights` to what
     /// `path` leads to: 4 to read, 2 to write, and 1 to run or enter.
     pub async fn check_access(&self, path: impl AsRef<Path>, rights: u32) -> Result<()> {
-        self.query("access", path.as_ref(), |path| {
+        let path = path.as_ref();
+        doing("access", path, async {
             if rights > 7 {
                 fail!(InvalidInput, "rights are 0 to 7, not {rights}");
             }
-            Ok(query::Body::Access(wire::Access { target: Some(followed(path)?), wanted: rights }))
+            self.namenode().check_access(Target::followed(path)?, rights).await.map(drop)
         })
         .await
     }
@@ -200,13 +196,21 @@ impl Client {
         if name.as_ref().is_empty() {
             fail!(InvalidInput, "the name of an extended attribute cannot be empty");
         }
-        Ok(self.xattrs(path.as_ref(), name.as_ref()).await?.value)
+        let (path, name) = (path.as_ref(), bytes(name.as_ref()));
+        doing("read extended attributes of", path, async {
+            self.namenode().xattr(Target::followed(path)?, name).await
+        })
+        .await
     }
 
     /// The names of the extended attributes that the caller may see, in byte order.
     pub async fn list_xattrs(&self, path: impl AsRef<Path>) -> Result<Vec<OsString>> {
-        let xattrs = self.xattrs(path.as_ref(), OsStr::new("")).await?;
-        Ok(xattrs.names.iter().map(|name| os_string(name)).collect())
+        let path = path.as_ref();
+        doing("read extended attributes of", path, async {
+            let names = self.namenode().xattr_names(Target::followed(path)?).await?;
+            Ok(names.iter().map(|name| os_string(name)).collect())
+        })
+        .await
     }
 
     /// Sets an extended attribute. Its name starts with `user.`, or for administrators also with
@@ -231,12 +235,9 @@ impl Client {
 
     /// Sets a file's length. Bytes past the old end read as zeros and take no space.
     pub async fn truncate(&self, path: impl AsRef<Path>, length: u64) -> Result<()> {
-        self.change("truncate", path.as_ref(), |path| {
-            Ok(change::Body::Truncate(wire::Truncate {
-                target: Some(followed(path)?),
-                length,
-                shortens: false,
-            }))
+        let path = path.as_ref();
+        doing("truncate", path, async {
+            self.namenode().truncate(Target::followed(path)?, length).await
         })
         .await
     }
@@ -244,105 +245,45 @@ impl Client {
     /// Appends the `sources` to the file at `path` and removes them, without copying a byte.
     /// All must have the same replication.
     pub async fn concat(&self, path: impl AsRef<Path>, sources: &[impl AsRef<Path>]) -> Result<()> {
-        let sources: Result<_> = sources.iter().map(|source| named(source.as_ref())).collect();
-        self.change("concatenate onto", path.as_ref(), |path| {
-            let target = Some(followed(path)?);
-            Ok(change::Body::Concat(wire::Concat { target, sources: sources? }))
+        let path = path.as_ref();
+        let sources: Result<_> =
+            sources.iter().map(|source| Target::named(source.as_ref())).collect();
+        doing("concatenate onto", path, async {
+            self.namenode().concat(Target::followed(path)?, sources?).await
         })
         .await
     }
 
-    async fn page(&self, target: Target, after: &OsStr) -> Result<(DirPage, u64)> {
-        let list = wire::List { target: Some(target), after: bytes(after), limit: 0 };
-        let listing: wire::Listing = self.cluster.rpc.query(query::Body::List(list)).await?;
-        let entry = |entry: wire::Entry| DirEntry {
-            name: os_string(&entry.name),
-            status: Status::from_wire(entry.status.unwrap_or_default()),
-        };
-        let entries = listing.entries.into_iter().map(entry).collect();
-        Ok((DirPage { entries, more: listing.more }, listing.directory))
-    }
-
-    async fn make_dir(
-        &self,
-        path: &Path,
-        (mode, unmasked_mode): (u32, Option<u32>),
-        parents: bool,
-    ) -> Result<()> {
-        self.change("make directory", path, |path| {
-            let target = Some(Target { follow: parents, ..named(path)? });
-            Ok(change::Body::Mkdir(wire::Mkdir {
-                target,
-                mode,
-                parents,
-                ownership: None,
-                unmasked_mode,
-            }))
+    async fn make_dir(&self, path: &Path, mode: CreationMode, parents: bool) -> Result<()> {
+        doing("make directory", path, async {
+            let name = Target { follow: parents, ..Target::named(path)? };
+            self.namenode().mkdir(name, mode, parents, None).await
         })
         .await
     }
 
     async fn rename_as(&self, from: &Path, to: &Path, mode: RenameMode) -> Result<()> {
-        self.change(&format!("rename {from:?} to"), to, |to| {
-            let (from, to) = (Some(named(from)?), Some(named(to)?));
-            Ok(change::Body::Rename(wire::Rename {
-                from,
-                to,
-                mode: mode.into(),
-                ..wire::Rename::default()
-            }))
+        doing(&format!("rename {from:?} to"), to, async {
+            self.namenode()
+                .rename(Rename::new(Target::named(from)?, Target::named(to)?, mode))
+                .await
         })
         .await
     }
 
     async fn delete(&self, path: &Path, mode: DeleteMode) -> Result<()> {
-        self.change("remove", path, |path| {
-            Ok(change::Body::Delete(wire::Delete {
-                target: Some(named(path)?),
-                mode: mode.into(),
-                keep_in: 0,
-            }))
-        })
-        .await
-    }
-
-    async fn xattrs(&self, path: &Path, name: &OsStr) -> Result<wire::Xattrs> {
-        self.query("read extended attributes of", path, |path| {
-            let target = Some(followed(path)?);
-            Ok(query::Body::GetXattrs(wire::GetXattrs { target, name: bytes(name) }))
+        doing("remove", path, async {
+            self.namenode().delete(Target::named(path)?, mode, None).await
         })
         .await
     }
 
     async fn put_xattr(&self, path: &Path, name: &OsStr, value: Option<Bytes>) -> Result<()> {
-        self.change("change an extended attribute of", path, |path| {
-            let target = Some(followed(path)?);
-            Ok(change::Body::SetXattr(wire::SetXattr {
-                target,
-                name: bytes(name),
-                value,
-                exists: None,
-            }))
+        let change = XattrChange { name: bytes(name), value, exists: None };
+        doing("change an extended attribute of", path, async {
+            self.namenode().change_xattr(Target::followed(path)?, change).await
         })
         .await
-    }
-
-    pub(crate) async fn query<A: Answer>(
-        &self,
-        verb: &str,
-        path: &Path,
-        body: impl FnOnce(&Path) -> Result<query::Body>,
-    ) -> Result<A> {
-        doing(verb, path, async { self.cluster.rpc.query(body(path)?).await }).await
-    }
-
-    pub(crate) async fn change(
-        &self,
-        verb: &str,
-        path: &Path,
-        body: impl FnOnce(&Path) -> Result<change::Body>,
-    ) -> Result<()> {
-        doing(verb, path, async { self.cluster.rpc.change(body(path)?).await }).await
     }
 }
 

@@ -16,9 +16,9 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use fuser::Errno;
+use keelfs_client_core::Defaults;
 use keelfs_proto::fail;
 use keelfs_proto::principals::{ADMIN_GROUP, CLUSTER_USER};
-use keelfs_proto::wire::Defaults;
 use nix::unistd::{Gid, Group, Uid, User, getgid, getuid};
 use parking_lot::Mutex;
 

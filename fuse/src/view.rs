@@ -8,12 +8,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use keelfs_proto::wire::{Status, Touched};
+use keelfs_client_core::{InodeStatus, Touched};
 
 use crate::batch::Batch;
 
 pub(crate) struct View {
-    status: Status,
+    status: InodeStatus,
     /// When `status` was asked for. `None` if it is known to be out of date.
     asked: Option<Instant>,
     /// What the next commit will take.
@@ -30,24 +30,24 @@ pub(crate) struct View {
 #[derive(Default)]
 struct Change {
     batch: Option<Arc<Batch>>,
-    deferred: Option<(Status, Instant)>,
+    deferred: Option<(InodeStatus, Instant)>,
 }
 
-fn version(status: &Status) -> (u64, u64) {
+fn version(status: &InodeStatus) -> (u64, u64) {
     (status.length, status.overwrites)
 }
 
 impl View {
-    pub(crate) fn new(status: Status, asked: Instant) -> View {
+    pub(crate) fn new(status: InodeStatus, asked: Instant) -> View {
         View { status, asked: Some(asked), pending: None, change: None, generation: 0, foreign: 0 }
     }
 
-    pub(crate) fn committed(&self) -> &Status {
+    pub(crate) fn committed(&self) -> &InodeStatus {
         &self.status
     }
 
     /// The status that programs see.
-    pub(crate) fn status(&self) -> Status {
+    pub(crate) fn status(&self) -> InodeStatus {
         let mut status = self.status.clone();
         self.batches().for_each(|batch| batch.apply_to(&mut status));
         status
@@ -87,7 +87,7 @@ impl View {
     }
 
     /// Whether the committed contents are those that `status` describes.
-    pub(crate) fn is_at(&self, status: &Status) -> bool {
+    pub(crate) fn is_at(&self, status: &InodeStatus) -> bool {
         version(&self.status) == version(status)
     }
 
@@ -98,18 +98,18 @@ impl View {
     }
 
     /// Takes in a status from the cluster, unless a newer one is known.
-    pub(crate) fn observe(&mut self, mut new: Status, asked: Instant) {
+    pub(crate) fn observe(&mut self, mut new: InodeStatus, asked: Instant) {
         if new.as_of < self.status.as_of {
             return;
         }
-        if new.leased && new.overwrites == self.status.overwrites {
+        if new.is_leased() && new.overwrites == self.status.overwrites {
             // Only some answers count the bytes that a streaming writer has flushed.
             new.length = new.length.max(self.status.length);
         }
         if let Some(change) = &mut self.change {
             change.deferred = Some((new.clone(), asked));
-            let Status { length, overwrites, stored, .. } = self.status;
-            new = Status { length, overwrites, stored, ..new };
+            let InodeStatus { length, overwrites, stored, .. } = self.status;
+            new = InodeStatus { length, overwrites, stored, ..new };
         }
         if !self.is_at(&new) {
             self.generation += 1;
@@ -127,13 +127,13 @@ impl View {
     pub(crate) fn end_change(&mut self, answer: Option<Touched>, asked: Instant) {
         let Change { deferred, .. } = *self.change.take().unwrap_or_default();
         match answer {
-            Some(Touched { status: Some(status), length_before, overwrites_before }) => {
+            Some(Touched { status, length_before, overwrites_before }) => {
                 self.foreign +=
                     u64::from((length_before, overwrites_before) != version(&self.status));
                 self.generation += u64::from(!self.is_at(&status));
                 (self.status, self.asked) = (status, Some(asked));
             }
-            _ => self.expire(),
+            None => self.expire(),
         }
         if let Some((status, asked)) = deferred {
             self.observe(status, asked);
@@ -161,14 +161,14 @@ mod tests {
     use super::*;
     use crate::memory::Memory;
 
-    fn status(as_of: u64, length: u64) -> Status {
-        Status { as_of, length, ..Status::default() }
+    fn status(as_of: u64, length: u64) -> InodeStatus {
+        InodeStatus { as_of, length, ..InodeStatus::default() }
     }
 
     fn write(view: &mut View, memory: &Memory, offset: Option<u64>, data: &[u8]) {
         let share = memory.for_writing(data.len() as u32).now_or_never().unwrap();
         let batch = view.pending.get_or_insert_with(|| Box::new(Batch::new(Instant::now())));
-        batch.write(offset, Bytes::copy_from_slice(data), share, 0);
+        batch.write(offset, Bytes::copy_from_slice(data), share, Default::default());
     }
 
     fn send(view: &mut View) {
@@ -176,8 +176,8 @@ mod tests {
         view.begin_change(batch);
     }
 
-    fn answer(view: &mut View, length_before: u64, after: Status) {
-        let touched = Touched { status: Some(after), length_before, overwrites_before: 0 };
+    fn answer(view: &mut View, length_before: u64, after: InodeStatus) {
+        let touched = Touched { status: after, length_before, overwrites_before: 0 };
         view.end_change(Some(touched), Instant::now());
     }
 
@@ -225,7 +225,7 @@ mod tests {
         let (mut view, memory) = (View::new(status(1, 10), Instant::now()), Memory::new(100));
         write(&mut view, &memory, None, b"abc");
         send(&mut view);
-        view.observe(Status { links: 2, ..status(3, 13) }, Instant::now());
+        view.observe(InodeStatus { links: 2, ..status(3, 13) }, Instant::now());
         assert_eq!((view.length(), view.status().links), (13, 2));
         answer(&mut view, 10, status(2, 13));
         assert_eq!((view.length(), view.status().links, view.foreign), (13, 2, 0));

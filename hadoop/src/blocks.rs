@@ -6,8 +6,8 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
+use keelfs_client_core::{Extent, Layout, LocatedExtent, NodeId};
 use keelfs_proto::checksum::chunk_start;
-use keelfs_proto::wire::{Extent, Layout, Located};
 
 use crate::schema::{Block, Window};
 
@@ -18,7 +18,7 @@ pub(crate) const POOL: &str = "keelfs";
 #[derive(Debug, PartialEq)]
 pub(crate) struct Placed {
     pub(crate) window: Window,
-    pub(crate) nodes: Option<Vec<u32>>,
+    pub(crate) nodes: Option<Vec<NodeId>>,
 }
 
 /// One version of a file, cut into windows.
@@ -34,12 +34,12 @@ pub(crate) struct Grid {
 
 impl Grid {
     pub(crate) fn of(layout: &Layout) -> Grid {
-        let status = layout.status.clone().unwrap_or_default();
-        let committed = layout.tail.as_ref().map_or(0, |tail| extent(tail).block_offset);
+        let status = &layout.status;
+        let committed = layout.tail.as_ref().map_or(0, |tail| tail.extent.block_offset);
         let end = status.length.saturating_sub(committed);
         let size = status.block_size;
         let seam = if layout.tail.is_some() && !end.is_multiple_of(size) { end } else { 0 };
-        Grid { inode: status.inode, overwrites: status.overwrites, size, end, seam }
+        Grid { inode: status.inode.0, overwrites: status.overwrites, size, end, seam }
     }
 
     /// The whole windows that hold some of `range`.
@@ -58,8 +58,7 @@ impl Grid {
     /// The first windows of `cover`, from a page that starts no later than the first of them ends:
     /// those that the page tells all about, and at least one.
     pub(crate) fn place(&self, cover: Range<u64>, page: &Layout) -> Vec<Placed> {
-        let is_same =
-            page.status.as_ref().is_some_and(|status| status.overwrites == self.overwrites);
+        let is_same = page.status.overwrites == self.overwrites;
         let ranges =
             cover.clone().step_by(self.size as usize).map(|at| at..cover.end.min(at + self.size));
         let known = ranges.take_while(|range| range.start == cover.start || range.end <= page.end);
@@ -72,9 +71,9 @@ impl Grid {
                 && span(only).start <= range.start
                 && span(only).end >= range.end
             {
-                let origin = extent(only).block_offset + (range.start - span(only).start);
+                let origin = only.extent.block_offset + (range.start - span(only).start);
                 if chunk_start(origin) == origin {
-                    (window.block, window.origin) = (extent(only).block, origin);
+                    (window.block, window.origin) = (only.extent.block.0, origin);
                 }
             }
             Placed { window, nodes: rank(inside, &range) }
@@ -83,9 +82,10 @@ impl Grid {
     }
 
     /// The open block, as long as its committed part.
-    pub(crate) fn place_tail(&self, tail: &Located) -> Placed {
-        let Extent { block, block_offset, .. } = extent(tail);
-        let window = Window { block, open: true, ..self.window(self.end..self.end + block_offset) };
+    pub(crate) fn place_tail(&self, tail: &LocatedExtent) -> Placed {
+        let Extent { block, block_offset, .. } = tail.extent;
+        let window =
+            Window { block: block.0, open: true, ..self.window(self.end..self.end + block_offset) };
         Placed { window, nodes: Some([&tail.nodes[..], &tail.doubtful].concat()) }
     }
 
@@ -119,21 +119,17 @@ impl Grid {
     }
 }
 
-fn extent(located: &Located) -> Extent {
-    located.extent.unwrap_or_default()
-}
-
-fn span(located: &Located) -> Range<u64> {
-    extent(located).offset..extent(located).offset + extent(located).length
+fn span(located: &LocatedExtent) -> Range<u64> {
+    located.extent.offset..located.extent.offset + located.extent.length
 }
 
 /// The nodes that hold most of `range`: as many as its worst extent has, so that a client which counts
 /// them sees what is missing.
-fn rank(extents: &[Located], range: &Range<u64>) -> Option<Vec<u32>> {
-    let holders = |located: &'_ Located| -> Vec<u32> {
+fn rank(extents: &[LocatedExtent], range: &Range<u64>) -> Option<Vec<NodeId>> {
+    let holders = |located: &'_ LocatedExtent| -> Vec<NodeId> {
         if located.nodes.is_empty() { located.doubtful.clone() } else { located.nodes.clone() }
     };
-    let mut shares = Vec::<(u32, u64)>::new();
+    let mut shares = Vec::<(NodeId, u64)>::new();
     for located in extents {
         let bytes = span(located).end.min(range.end) - span(located).start.max(range.start);
         for node in holders(located) {
@@ -151,23 +147,33 @@ fn rank(extents: &[Located], range: &Range<u64>) -> Option<Vec<u32>> {
 
 #[cfg(test)]
 mod tests {
-    use keelfs_proto::wire::Status;
+    use keelfs_client_core::{BlockId, InodeId, InodeStatus};
 
     use super::*;
 
-    fn located(range: Range<u64>, block: u64, block_offset: u64, nodes: &[u32]) -> Located {
-        let extent =
-            Extent { offset: range.start, length: range.end - range.start, block, block_offset };
-        Located { extent: Some(extent), nodes: nodes.into(), ..Located::default() }
+    fn located(range: Range<u64>, block: u64, block_offset: u64, nodes: &[u32]) -> LocatedExtent {
+        let extent = Extent {
+            offset: range.start,
+            length: range.end - range.start,
+            block: BlockId(block),
+            block_offset,
+        };
+        LocatedExtent {
+            extent,
+            nodes: nodes.iter().copied().map(NodeId).collect(),
+            ..LocatedExtent::default()
+        }
     }
 
-    fn layout(length: u64, extents: Vec<Located>) -> Layout {
-        let status = Status { inode: 9, length, block_size: 1024, ..Status::default() };
-        Layout { status: Some(status), extents, end: length, ..Layout::default() }
+    fn layout(length: u64, extents: Vec<LocatedExtent>) -> Layout {
+        let status =
+            InodeStatus { inode: InodeId(9), length, block_size: 1024, ..InodeStatus::default() };
+        Layout { status, extents, end: length, tail: None, nodes: Vec::new() }
     }
 
     fn summary(placed: &Placed) -> (u64, u64, u64, Option<Vec<u32>>) {
-        (placed.window.offset, placed.window.length, placed.window.block, placed.nodes.clone())
+        let nodes = placed.nodes.as_ref().map(|nodes| nodes.iter().map(|node| node.0).collect());
+        (placed.window.offset, placed.window.length, placed.window.block, nodes)
     }
 
     #[test]
@@ -205,7 +211,7 @@ mod tests {
     fn a_page_of_a_later_version_never_puts_its_blocks_under_the_old_ids() {
         let mut page = layout(1024, vec![located(0..1024, 1, 0, &[1])]);
         let grid = Grid::of(&page);
-        page.status.as_mut().unwrap().overwrites = 1;
+        page.status.overwrites = 1;
         let window = grid.place(0..1024, &page)[0].window;
         assert_eq!((window.block, window.overwrites), (0, 0));
         assert_ne!(grid.name(&window).id, Grid::of(&page).name(&window).id);

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
-use keelfs_client::internal::acting_as;
 use keelfs_client::{Client, Config};
+use keelfs_client_core::config::acting_as;
 use keelfs_net::token::Secret;
 use keelfs_proto::Result;
 use keelfs_proto::wire::Claims;

@@ -59,7 +59,7 @@ impl Server {
     pub fn new(Config { cluster, secret, logins }: Config) -> Server {
         Server(Arc::new(Shared {
             logins,
-            transport: keelfs_client::internal::transport(&cluster).clone(),
+            transport: keelfs_client_core::config::transport(&cluster).clone(),
             signer: tickets::Signer::new(&secret),
             clients: clients::Clients::new(cluster, secret.clone()),
             secret,

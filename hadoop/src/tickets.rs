@@ -1,8 +1,9 @@
 //! What the NameNode vouches for in the fields that Hadoop's clients pass on: tickets in block tokens,
 //! and a node's id and address in its UUID.
 
+use keelfs_client_core::{DataNodeInfo, NodeId};
 use keelfs_net::token::{self, Secret};
-use keelfs_proto::wire::{Claims, Node};
+use keelfs_proto::wire::Claims;
 use keelfs_proto::{Result, fail};
 
 use crate::schema::{NodeFacts, NodeName, Ticket, Token, ticket};
@@ -52,13 +53,13 @@ impl Signer {
         Token { identifier, password: password.into(), kind: kind.into(), ..Token::default() }
     }
 
-    pub(crate) fn describe(&self, node: &Node) -> NodeFacts {
+    pub(crate) fn describe(&self, node: &DataNodeInfo) -> NodeFacts {
         let (address, port) = node.address.rsplit_once(':').unwrap_or_default();
         let port = port.parse().unwrap_or(0);
         let name = NodeName {
             address: address.into(),
             host: node.host.clone(),
-            uuid: uuid(&self.0.derive(NODE_KEY), node.id, &node.address),
+            uuid: uuid(&self.0.derive(NODE_KEY), node.id.0, &node.address),
             data_port: port,
             http_port: port,
             ipc_port: port,
@@ -68,7 +69,7 @@ impl Signer {
 
     /// The id and address of a node that [`Signer::describe`] named. Nodes dial no other address that
     /// a client gives them.
-    pub(crate) fn recognize(&self, name: &NodeName) -> Result<(u32, String)> {
+    pub(crate) fn recognize(&self, name: &NodeName) -> Result<(NodeId, String)> {
         let address = format!("{}:{}", name.address, name.data_port);
         let id = name.uuid.split_once('-').and_then(|(id, _)| id.parse().ok());
         // `Hash` compares in constant time.
@@ -78,7 +79,7 @@ impl Signer {
             right.any(|right| blake3::hash(right.as_bytes()) == blake3::hash(name.uuid.as_bytes()))
         };
         match id.filter(is_right) {
-            Some(id) => Ok((id, address)),
+            Some(id) => Ok((NodeId(id), address)),
             None => fail!(
                 InvalidInput,
                 "the request names a node that is not a DataNode of this cluster"
@@ -106,9 +107,14 @@ mod tests {
         let expired = ours.sign(&Claims { expires: 1, ..Claims::default() }, body);
         assert!(ours.verify(&expired).is_err());
 
-        let name =
-            ours.describe(&Node { id: 3, address: "[::1]:9".into(), ..Node::default() }).name;
-        assert_eq!(ours.recognize(&name).unwrap(), (3, "[::1]:9".into()));
+        let name = ours
+            .describe(&DataNodeInfo {
+                id: NodeId(3),
+                address: "[::1]:9".into(),
+                ..DataNodeInfo::default()
+            })
+            .name;
+        assert_eq!(ours.recognize(&name).unwrap(), (NodeId(3), "[::1]:9".into()));
         assert!(theirs.recognize(&name).is_err());
         assert!(ours.recognize(&NodeName { data_port: 10, ..name.clone() }).is_err());
         assert!(

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use keelfs_client::Config;
-use keelfs_client::internal::{Probe, probe_namenodes, transport};
+use keelfs_client_core::config::transport;
+use keelfs_client_core::{LeaderProbe, probe_namenodes};
 use serde_json::json;
 
-use super::Reply;
+use super::reply::Reply;
 
 /// How long a frozen NameNode can hold up the link, if none of the others leads.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -16,8 +17,8 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 /// which is wanted most when there is no leader.
 pub(super) async fn link(config: &Config) -> Result<Reply> {
     let address = match probe_namenodes(config, PROBE_TIMEOUT).await? {
-        Probe::Leader(address) => address,
-        Probe::NoLeader { answering, silent } => {
+        LeaderProbe::Leader(address) => address,
+        LeaderProbe::NoLeader { answering, silent } => {
             let Some(survivor) = answering.into_iter().next() else {
                 bail!("cannot reach the cluster at {}; is it running?", silent.join(", "));
             };

@@ -7,7 +7,9 @@ use keelfs_client::{Admin, DataNodeReport, NodeState};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::{POLL, REMINDER, Reply, duration, report};
+use super::reply::Reply;
+use super::report;
+use super::timing::{POLL, REMINDER, duration};
 use crate::output::{count, printable, size};
 
 /// Moves are tried at random, so this many steps in a row must bring nothing before we give up.

@@ -5,11 +5,11 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use keelfs_client::internal::Raw;
-use keelfs_client::{Admin, Client, Config};
+use keelfs_client::{Admin, Config};
+use keelfs_client_core::CoreClient;
 use serde_json::json;
 
-use super::Reply;
+use super::reply::Reply;
 use crate::output::{printable, shell_word};
 
 const HEAD: &str = "<?xml version=\"1.0\"?>\n<!-- Written by `keelfs admin hadoop-config`. -->\n";
@@ -32,7 +32,7 @@ pub(super) async fn run(
     Args { dir, nameservice: name, force }: Args,
 ) -> Result<Reply> {
     let namenodes = admin.report().await?.namenodes;
-    let client = Raw(Client::connect(config).await?);
+    let client = CoreClient::connect(config).await?;
     let uri = format!("hdfs://{name}");
     let ids = Vec::from_iter(namenodes.iter().map(|namenode| format!("nn{}", namenode.id)));
     let mut hdfs = vec![
@@ -42,8 +42,8 @@ pub(super) async fn run(
             format!("dfs.client.failover.proxy.provider.{name}"),
             "org.apache.hadoop.hdfs.server.namenode.ha.ConfiguredFailoverProxyProvider".into(),
         ),
-        // A new client tries the NameNodes in turn, and by default sleeps for half a second before the
-        // third. Shorter sleeps take more tries to outlast an outage of the same length.
+        // A new client tries the NameNodes in turn, and by default sleeps for half a second before
+        // the third. Shorter sleeps take more tries to outlast an outage of the same length.
         ("dfs.client.failover.sleep.base.millis".into(), "20".into()),
         ("dfs.client.failover.max.attempts".into(), "20".into()),
         // Java's clients take these from their own configuration.
@@ -62,7 +62,8 @@ pub(super) async fn run(
     }
     let core = [
         ("fs.defaultFS".into(), uri.clone()),
-        // By default a NameNode that is unreachable costs a client 20 seconds, and a frozen one 120.
+        // By default a NameNode that is unreachable costs a client 20 seconds, and a frozen one
+        // 120.
         ("ipc.client.connect.timeout".into(), "3000".into()),
         ("ipc.client.rpc-timeout.ms".into(), "20000".into()),
     ];

@@ -1,7 +1,7 @@
 //! `keelfs admin key`: changing the cluster's secret while it runs.
 //!
-//! Every node learns the new key before any signs with it, so no node ever meets a signature that it
-//! cannot check. A rotation that is cut short does no harm, and the next one starts afresh.
+//! Every node learns the new key before any signs with it, so no node ever meets a signature that
+//! it cannot check. A rotation that is cut short does no harm, and the next one starts afresh.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -10,13 +10,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Subcommand;
 use futures::{StreamExt, stream};
-use keelfs_client::internal::{order_datanode, order_namenode};
 use keelfs_client::{Admin, Config};
+use keelfs_client_core::{order_datanode_keys, order_namenode_keys};
 use keelfs_net::token::{Secret, Token};
 use keelfs_proto::wire::{KeyOrder, key_order};
 use serde_json::{Value, json};
 
-use super::{Reply, token};
+use super::reply::Reply;
+use super::token;
 use crate::config::{SECRET_FILE, read_secret, write_private};
 use crate::output::{count, printable, table};
 
@@ -123,8 +124,8 @@ impl Fleet<'_> {
     ) -> (BTreeMap<String, Vec<u64>>, BTreeMap<String, String>) {
         let ask = async |(address, is_namenode): &(String, bool)| {
             let ring = match is_namenode {
-                true => order_namenode(self.admin, address, order.clone()).await,
-                false => order_datanode(self.admin, address, order.clone()).await,
+                true => order_namenode_keys(self.admin, address, order.clone()).await,
+                false => order_datanode_keys(self.admin, address, order.clone()).await,
             };
             (address.clone(), ring)
         };

@@ -9,7 +9,7 @@ use keelfs_client::{Admin, Backup};
 use keelfs_disk::{Disk, Engine};
 use serde_json::json;
 
-use super::Reply;
+use super::reply::Reply;
 use crate::config::{self, NameNodeFile};
 use crate::output::{count, printable, size};
 
@@ -20,7 +20,7 @@ pub(super) struct BackupArgs {
     #[arg(group = "action")]
     file: Option<PathBuf>,
     /// For how long the backup must restore every file that nobody changes [default: 3d]
-    #[arg(long, value_name = "DURATION", value_parser = super::duration, conflicts_with_all = ["status", "release"])]
+    #[arg(long, value_name = "DURATION", value_parser = super::timing::duration, conflicts_with_all = ["status", "release"])]
     life: Option<Duration>,
     /// Show how long backups still live, and the space that is kept for them
     #[arg(long, group = "action")]

@@ -8,7 +8,9 @@ mod keys;
 mod metadata;
 mod namenodes;
 mod quota;
+mod reply;
 mod report;
+mod timing;
 mod token;
 mod upgrade;
 pub(crate) mod verdict;
@@ -17,20 +19,17 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::Subcommand;
 use datanodes::{Nodes, Wait};
 use keelfs_client::{Admin, Client, Config, Verdict};
 use keelfs_proto::settings::chosen_client_file;
+use reply::Reply;
 pub(crate) use report::json as report_json;
-use serde_json::{Value, json};
+use serde_json::json;
+use timing::duration;
 
 use crate::output::{printable, say};
-
-/// How often a command that waits asks again.
-const POLL: Duration = Duration::from_millis(250);
-/// How often it says what it is waiting for.
-const REMINDER: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -135,19 +134,6 @@ enum SafeMode {
     Get,
 }
 
-/// What a command has to say, in both forms.
-struct Reply {
-    text: String,
-    json: Value,
-    well: bool,
-}
-
-impl Reply {
-    fn well(text: String, json: Value) -> Reply {
-        Reply { text, json, well: true }
-    }
-}
-
 pub(crate) async fn run(
     Args { json, command }: Args,
     file: Option<&Path>,
@@ -182,7 +168,8 @@ async fn call_cluster(command: Command, config: Config, file: Option<&Path>) -> 
                 Ok(health) => health,
                 Err(error) => return Err(verdict::explain_outage(&config, error).await.into()),
             };
-            // The walk may have taken long, so its result is printed even if the leader has gone since.
+            // The walk may have taken long, so its result is printed even if the leader has gone
+            // since.
             let report = admin.report().await;
             let cluster =
                 report.map_or_else(Verdict::without_leader, |report| Verdict::of(&report));
@@ -242,13 +229,4 @@ async fn safe_mode(admin: &Admin, order: SafeMode) -> Result<Reply> {
         .as_ref()
         .map_or("Safe mode is OFF".into(), |why| format!("Safe mode is ON: {}", printable(why)));
     Ok(Reply::well(text, json!({ "read_only": why })))
-}
-
-fn duration(text: &str) -> Result<Duration> {
-    // The parser takes `30M` for months, and its writer may well mean minutes.
-    let mut units = text.split(|c: char| !c.is_alphabetic());
-    ensure!(!units.any(|unit| unit == "M"), "write `m` for minutes or `months` for months");
-    let duration = humantime::parse_duration(text)?;
-    ensure!(duration >= Duration::from_secs(1), "the least is 1s");
-    Ok(duration)
 }

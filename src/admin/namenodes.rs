@@ -6,7 +6,9 @@ use keelfs_client::{Admin, MemberState, NameNodeReport};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::{POLL, REMINDER, Reply, report};
+use super::reply::Reply;
+use super::report;
+use super::timing::{POLL, REMINDER};
 use crate::output::printable;
 
 /// A new member that misses this many polls in a row is not coming.

@@ -7,7 +7,7 @@ use clap::{ArgGroup, Subcommand};
 use keelfs_client::{Admin, Client, Config, Quota, QuotaLimits};
 use serde_json::{Value, json};
 
-use super::Reply;
+use super::reply::Reply;
 use crate::config::Size;
 use crate::output::{printable, size, table};
 

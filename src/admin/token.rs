@@ -6,15 +6,16 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Subcommand;
-use keelfs_client::internal::client_file;
 use keelfs_client::{Admin, Attributes, Client, Config, ErrorKind, TokenOptions, TokenRecord};
+use keelfs_client_core::config::client_file;
 use keelfs_net::token::Token;
 use keelfs_proto::paths;
 use keelfs_proto::wire::Claims;
 use serde_json::{Value, json};
 
 use super::hadoop::service_name;
-use super::{Reply, duration};
+use super::reply::Reply;
+use super::timing::duration;
 use crate::config::{check_account_name, read_secret, write_private};
 use crate::output::{count, printable, shell_word, table};
 

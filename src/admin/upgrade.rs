@@ -6,7 +6,7 @@ use keelfs_client::{Admin, Upgrade};
 use keelfs_proto::level::LEVEL_MAX;
 use serde_json::json;
 
-use super::Reply;
+use super::reply::Reply;
 use crate::output::printable;
 
 #[derive(Subcommand)]

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use keelfs_client::internal::{Probe, probe_namenodes};
 use keelfs_client::{Config, Error, ErrorKind, Finding, Severity, Verdict};
+use keelfs_client_core::{LeaderProbe, probe_namenodes};
 use serde_json::{Value, json};
 
 use crate::output::printable;
@@ -47,7 +47,7 @@ pub(crate) async fn explain_outage(config: &Config, error: Error) -> Error {
         return error;
     }
     match probe_namenodes(config, PROBE_TIMEOUT).await {
-        Ok(Probe::NoLeader { answering, silent }) if !answering.is_empty() => {
+        Ok(LeaderProbe::NoLeader { answering, silent }) if !answering.is_empty() => {
             let cause = match silent.is_empty() {
                 true => "no NameNode leads, though each one answers".into(),
                 false => format!("no NameNode leads, and {} did not answer", silent.join(", ")),

@@ -36,7 +36,7 @@ pub(crate) fn admin_client_file(
         ADMIN_TOKEN_LIFETIME,
     )?;
     let config = ca.into_iter().try_fold(Config::new(namenodes, ""), Config::with_ca)?;
-    let contents = keelfs_client::internal::client_file(&config, &token, None);
+    let contents = keelfs_client_core::config::client_file(&config, &token, None);
     Ok(format!("# Whoever can read this file is an administrator of the cluster.\n{contents}"))
 }
 

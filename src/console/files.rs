@@ -5,15 +5,13 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
-use keelfs_client::internal::Raw;
 use keelfs_client::{Bytes, Client, ErrorKind, Result};
-use keelfs_namenode::{BlockHealth, Condition, NameNodeHandle};
-use keelfs_proto::acl::Acl;
-use keelfs_proto::fail;
-use keelfs_proto::wire::{
-    Headroom, Kind, Layout, ListUsage, Locate, Located, Status, Target, TreeSize, UsageEntry,
-    UsageListing, query,
+use keelfs_client_core::{
+    FileKind, Headroom, InodeStatus, LocatedExtent, NodeId, Target, TreeSize, UsageEntry,
+    UsageOrder,
 };
+use keelfs_namenode::{BlockHealth, Condition, NameNodeHandle};
+use keelfs_proto::fail;
 use serde_json::{Value, json};
 
 use super::params::{Params, escaped};
@@ -31,14 +29,14 @@ pub(super) async fn show(
     if !path.is_absolute() {
         fail!(InvalidInput, "the path {path:?} must start with a slash");
     }
-    let stat = Raw(client.clone()).query(query::Body::Stat(target(path))).await;
-    let status: Status = stat.map_err(|error| error.context(format_args!("stat {path:?}")))?;
+    let stat = client.core().namenode().stat(target(path)).await;
+    let status = stat.map_err(|error| error.context(format_args!("stat {path:?}")))?;
     let mut shown = json!({ "status": attributes(&status) });
-    if status.kind() == Kind::Directory {
+    if status.kind == FileKind::Directory {
         let listed = listing(client, path, params).await;
         shown["listing"] = listed.map_err(|error| error.context(format_args!("list {path:?}")))?;
         shown["listing"]["total"] = status.entries.into();
-    } else if status.kind() == Kind::File {
+    } else if status.kind == FileKind::File {
         match layout(node, client, path, params.number("from")?).await {
             Ok(layout) => shown["layout"] = layout,
             // Whoever may not read a file may still see its attributes.
@@ -52,16 +50,14 @@ pub(super) async fn show(
 }
 
 async fn listing(client: Client, path: &Path, params: Params<'_>) -> Result<Value> {
-    let query = query::Body::ListUsage(ListUsage {
-        target: Some(target(path)),
-        start: params.bytes("start").into_vec().into(),
-        by_size: params.text("sort") == "size",
-        skip: params.number("from")?.try_into().unwrap_or(u32::MAX),
-        limit: ENTRIES_MAX,
-    });
-    let page: UsageListing = Raw(client).walk(query).await?;
+    let skip = params.number("from")?.try_into().unwrap_or(u32::MAX);
+    let order = match params.text("sort") == "size" {
+        true => UsageOrder::BySize(skip),
+        false => UsageOrder::ByName(params.bytes("start").into_vec().into()),
+    };
+    let page = client.core().namenode().list_usage(target(path), order, ENTRIES_MAX).await?;
     let entry = |entry: UsageEntry| {
-        let status = attributes(&entry.status.unwrap_or_default());
+        let status = attributes(&entry.status);
         json!({ "name": escaped_bytes(&entry.name), "status": status, "size": totals(entry.size) })
     };
     // Amounts are text where JavaScript's numbers must not round them.
@@ -75,15 +71,14 @@ async fn listing(client: Client, path: &Path, params: Params<'_>) -> Result<Valu
     };
     Ok(json!({
         "entries": page.entries.into_iter().map(entry).collect::<Value>(),
-        "next": (!page.next.is_empty()).then(|| escaped_bytes(&page.next)),
+        "next": page.next.map(|name| escaped_bytes(&name)),
         "size": totals(page.size),
         "sorted_by_space": page.sorted_by_space,
         "headroom": page.headroom.iter().map(headroom).collect::<Value>(),
     }))
 }
 
-fn totals(size: Option<TreeSize>) -> Value {
-    let TreeSize { length, names, space, denied } = size.unwrap_or_default();
+fn totals(TreeSize { length, names, space, denied }: TreeSize) -> Value {
     json!({ "length": length, "names": names, "space": space, "denied": denied })
 }
 
@@ -98,31 +93,30 @@ fn escaped_bytes(name: &[u8]) -> String {
 
 /// The library's own call would fetch every extent, and leave out the replicas that are in doubt.
 async fn layout(node: &NameNodeHandle, client: Client, path: &Path, offset: u64) -> Result<Value> {
-    let locate = query::Body::Locate(Locate { target: Some(target(path)), offset, until: 0 });
-    let layout: Layout = Raw(client).query(locate).await?;
+    let layout = client.core().namenode().locate(target(path), offset, None).await?;
 
     let nodes: HashMap<_, _> = layout.nodes.iter().map(|node| (node.id, node)).collect();
-    let replicas = |ids: &[u32]| {
+    let replicas = |ids: &[NodeId]| {
         let known = ids.iter().filter_map(|id| nodes.get(id));
         Value::from_iter(known.map(|node| json!({ "node": node.name, "rack": node.location })))
     };
-    let replication = layout.status.as_ref().map_or(0, |status| status.replication);
+    let replication = layout.status.replication;
     // Ids and offsets are text where JavaScript's numbers must not round them.
-    let extent = |located: &Located| {
-        let extent = located.extent.unwrap_or_default();
+    let extent = |located: &LocatedExtent| {
+        let extent = located.extent;
         json!({
             "offset": extent.offset.to_string(),
             "length": extent.length,
             "block": extent.block.to_string(),
             "replication": located.replication.max(replication),
-            "condition": node.block_condition(extent.block, replication).map(condition),
+            "condition": node.block_condition(extent.block.0, replication).map(condition),
             "good": replicas(&located.nodes),
             "doubtful": replicas(&located.doubtful),
         })
     };
-    let length = layout.status.as_ref().map_or(0, |status| status.length);
+    let length = layout.status.length;
     let next = match layout.extents.get(EXTENTS_MAX) {
-        Some(located) => located.extent.map(|extent| extent.offset),
+        Some(located) => Some(located.extent.offset),
         None => Some(layout.end).filter(|end| *end < length),
     };
     let tail = layout.tail.iter().filter(|_| next.is_none());
@@ -143,24 +137,23 @@ fn condition(Condition { health, good, .. }: Condition) -> Value {
     json!({ "health": health, "live_replicas": good })
 }
 
-fn attributes(status: &Status) -> Value {
-    let acl = status.acl.as_ref().map(|stored| Acl::from_stored(status.mode, Some(stored)));
+fn attributes(status: &InodeStatus) -> Value {
     json!({
-        "kind": match status.kind() {
-            Kind::File => "file",
-            Kind::Directory => "directory",
-            Kind::Symlink => "symlink",
+        "kind": match status.kind {
+            FileKind::File => "file",
+            FileKind::Directory => "directory",
+            FileKind::Symlink => "symlink",
             _ => "special",
         },
         "length": status.length,
         "mode": status.mode,
-        "acl": acl.map(|acl| acl.to_string()),
+        "acl": status.whole_acl().map(|acl| acl.to_string()),
         "owner": status.owner,
         "group": status.group,
-        "modified_ms": status.modified / 1_000_000,
+        "modified_ms": status.modified.0 / 1_000_000,
         "replication": status.replication,
         "block_size": status.block_size,
-        "symlink": (status.kind() == Kind::Symlink).then(|| escaped_bytes(&status.symlink)),
-        "being_written": status.leased,
+        "symlink": (status.kind == FileKind::Symlink).then(|| escaped_bytes(&status.symlink)),
+        "being_written": status.is_leased(),
     })
 }

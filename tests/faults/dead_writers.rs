@@ -3,10 +3,8 @@
 use std::fs;
 use std::time::Duration;
 
-use keelfs_client::internal::Raw;
 use keelfs_client::{Client, CreateOptions, ErrorKind, FileWriter};
 use keelfs_disk::faults::Op;
-use keelfs_proto::wire::change;
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::block_in_place;
 
@@ -143,9 +141,8 @@ async fn new_work_does_not_fail_for_a_session_that_has_ended_unnoticed() {
     cluster.start_all().await;
     let (client, options) = (cluster.client().await, CreateOptions::new());
     let end_session = async || {
-        let raw = Raw(client.clone());
-        let id = raw.session().await.unwrap().id();
-        raw.send::<()>(change::Body::CloseSession(id)).await.unwrap();
+        let id = client.core().session().await.unwrap().id();
+        client.core().namenode().close_session(id).await.unwrap();
     };
     end_session().await;
     client.create("/file", &options).await.unwrap().close().await.unwrap();

@@ -1,7 +1,7 @@
 //! The verdict on reports that are hard to bring about with real nodes.
 
-use keelfs_client::internal::report_from_wire;
 use keelfs_client::{Severity, Verdict};
+use keelfs_client_core::decode_report;
 use keelfs_proto::wire::{
     AdminState, Backlog, BlockCounts, ClusterReport, Member, MemberState, Node, NodeReport,
     NodeState, Space, Upgrade,
@@ -29,7 +29,7 @@ fn judge(fault: impl FnOnce(&mut ClusterReport)) -> Verdict {
         ..ClusterReport::default()
     };
     fault(&mut report);
-    Verdict::of(&report_from_wire(report))
+    Verdict::of(&decode_report(report))
 }
 
 fn texts(verdict: &Verdict) -> Vec<&str> {

@@ -4,8 +4,8 @@ use std::ffi::OsStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use keelfs_client::internal::Compactor;
 use keelfs_client::{Client, CreateOptions};
+use keelfs_maintenance::Compactor;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
@@ -133,7 +133,8 @@ async fn a_clone_that_is_made_after_the_plan_does_not_part_other_files_from_thei
     client.truncate("/source", 0).await.unwrap();
 
     // The first claim starts a search, whose plan then waits for the next.
-    let mut compactor = Compactor::new(cluster.client().await, "test".into(), u64::MAX);
+    let mut compactor =
+        Compactor::new(cluster.client().await.core().clone(), "test".into(), u64::MAX);
     assert_eq!(compactor.work().await.unwrap(), None);
     tokio::time::sleep(Duration::from_millis(500)).await;
     let fs = connect(&cluster, |_| {}).await;

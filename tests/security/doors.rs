@@ -349,7 +349,7 @@ async fn a_simple_login_cannot_cause_a_task_to_run() {
     let file = stage.cluster.home.path().join("unproven.toml");
     std::fs::write(
         &file,
-        keelfs_client::internal::client_file(&stage.cluster.config(), &token, None),
+        keelfs_client_core::config::client_file(&stage.cluster.config(), &token, None),
     )
     .unwrap();
     let refusal = refuse(

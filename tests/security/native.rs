@@ -333,7 +333,7 @@ async fn every_native_operation_refuses_bad_credentials_and_changes_nothing() {
         );
     }
 
-    let session = keelfs_client::internal::Raw(stage.ada.clone()).session().await.unwrap().id();
+    let session = stage.ada.core().session().await.unwrap().id().0;
     let inode = stage.ada.stat("/user/ada/open").await.unwrap().inode;
     for (body, refusal) in calls(session, inode, open.extent.unwrap().block) {
         for line in [&mut expiring, &mut revocable] {

@@ -62,7 +62,7 @@ impl Stage {
         writer.sync().await.unwrap();
 
         let file = cluster.home.path().join("ada.toml");
-        fs::write(&file, keelfs_client::internal::client_file(&cluster.config(), &token, None))
+        fs::write(&file, keelfs_client_core::config::client_file(&cluster.config(), &token, None))
             .unwrap();
         let mut submit = cluster.keelfs(&format!(
             "job streaming -input {PRIVATE} -output out -mapper cat --detach -reducer"

@@ -8,8 +8,8 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
-use keelfs_client::internal::state_digest;
 use keelfs_client::{Admin, Bytes, Client, Config, MemberState, NodeState, Status};
+use keelfs_client_core::state_digest;
 use keelfs_net::token::Secret;
 use tempfile::TempDir;
 

@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::{Running, Sums};
+use super::process::ServerProcess;
+use super::sums::Sums;
 use crate::payload::Payload;
 
 /// The time to read `path`, which holds the payload.
 pub(crate) fn measure(payload: &Payload, packet: usize, path: &Path) -> Result<Duration> {
-    let server = Running::start(|command| command.arg("send").arg(path))?;
+    let server = ServerProcess::start(|command| command.arg("send").arg(path))?;
     let (mut buffer, mut sums, mut expected) = (vec![0; packet], Sums::default(), Sums::default());
     let started = Instant::now();
     let mut socket = server.connect()?;

@@ -12,7 +12,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use rustix::fs::FallocateFlags;
 
-use super::{Running, Sums};
+use super::process::ServerProcess;
+use super::sums::Sums;
 use crate::payload::Payload;
 
 /// Writes in flight on each hop.
@@ -22,12 +23,13 @@ const ALIGN: usize = 4096;
 /// The time until all three files are durable.
 pub(crate) fn measure(payload: &Payload, packet: usize, scratch: &Path) -> Result<Duration> {
     let files = ["last", "middle", "first"].map(|name| scratch.join(name));
-    let mut hops = Vec::<Running>::new();
+    let mut hops = Vec::<ServerProcess>::new();
     for file in &files {
         let (numbers, next) =
             ([payload.length, packet as u64], hops.last().map(|hop| &hop.address));
         let numbers = numbers.map(|number| number.to_string());
-        let hop = Running::start(|command| command.arg("hop").arg(file).args(numbers).args(next))?;
+        let hop =
+            ServerProcess::start(|command| command.arg("hop").arg(file).args(numbers).args(next))?;
         hops.push(hop);
     }
 

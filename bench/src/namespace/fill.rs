@@ -8,13 +8,11 @@ use anyhow::Result;
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use keelfs_client::Client;
-use keelfs_client::internal::Raw;
-use keelfs_proto::wire::{
-    Allocate, Allocation, Commit, Create, Extent, Naming, Seal, Target, change,
+use keelfs_client_core::{
+    Allocate, Allocation, Commit, Create, CreationMode, Extent, Naming, Seal, Target,
 };
 
-use super::BLOCK_BYTES;
-use super::fleet::Fleet;
+use super::fleet::{BLOCK_BYTES, Fleet};
 
 /// The files of one directory, which are made together.
 pub(super) const BATCH: u64 = 250;
@@ -36,44 +34,32 @@ pub(super) async fn fill(
     numbers: Range<u64>,
     samples: &Mutex<Vec<Sample>>,
 ) -> Result<()> {
-    let session = &Raw(client.clone()).session().await?;
+    let session = &client.core().session().await?;
     let batch = async |first: u64| {
-        let allocate =
-            change::Body::Allocate(Allocate { session: session.id(), ..Allocate::default() });
-        let blocks: Vec<Allocation> =
-            try_join_all((0..BATCH).map(|_| session.change(allocate.clone()))).await?;
+        let allocate = |_| session.namenode().allocate(session.id(), Allocate::default());
+        let blocks = try_join_all((0..BATCH).map(allocate)).await?;
         let seal = |Allocation { block, pipeline, .. }: &Allocation| {
-            pipeline.iter().for_each(|node| fleet.store(&node.name, *block));
-            Seal {
-                block: *block,
-                length: BLOCK_BYTES,
-                holders: pipeline.iter().map(|node| node.id).collect(),
-            }
+            pipeline.iter().for_each(|node| fleet.store(&node.name, block.0));
+            let holders = pipeline.iter().map(|node| node.id).collect();
+            Seal { block: *block, length: BLOCK_BYTES, holders }
         };
-        let commit = Commit { session: session.id(), ..Commit::default() };
-        session
-            .change::<()>(change::Body::Commit(Commit {
-                seals: blocks.iter().map(seal).collect(),
-                ..commit.clone()
-            }))
-            .await?;
-        let create = |(number, block): (u64, &Allocation)| {
-            let target = Some(Target { path: path(number).into(), ..Target::default() });
-            session.change::<()>(change::Body::Create(Create {
-                naming: Some(Naming { target, parents: true, ..Naming::default() }),
-                session: session.id(),
-                mode: 0o644,
-                extents: vec![Extent {
-                    length: BLOCK_BYTES,
-                    block: block.block,
-                    ..Extent::default()
-                }],
-                ..Create::default()
-            }))
+        let seals = blocks.iter().map(seal).collect();
+        session.commit::<()>(Commit { seals, ..Commit::default() }).await?;
+        let create = |(number, allocation): (u64, &Allocation)| {
+            let target = Target { path: path(number).into(), ..Target::default() };
+            let naming =
+                Naming { target, overwrite: false, parents: Some(CreationMode::exact(0o755)) };
+            let extent =
+                Extent { length: BLOCK_BYTES, block: allocation.block, ..Extent::default() };
+            session.namenode().create::<()>(Create {
+                session: Some(session.id()),
+                extents: vec![extent],
+                ..Create::new(naming, CreationMode::exact(0o644))
+            })
         };
         try_join_all((first..).zip(&blocks).map(create)).await?;
-        let releases = blocks.iter().map(|block| block.block).collect();
-        session.change::<()>(change::Body::Commit(Commit { releases, ..commit })).await?;
+        let releases = blocks.iter().map(|allocation| allocation.block).collect();
+        session.commit::<()>(Commit { releases, ..Commit::default() }).await?;
         let nodes = blocks[0].pipeline.iter().map(|node| node.name.clone()).collect();
         samples.lock().expect("no holder panics").push((path(first), nodes));
         anyhow::Ok(())

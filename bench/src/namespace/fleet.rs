@@ -10,7 +10,8 @@ use keelfs_net::token::Secret;
 use keelfs_proto::wire::{Beat, Identity, Replica, ReplicaState, Space};
 use tokio::task::JoinSet;
 
-use super::BLOCK_BYTES;
+/// The length of every block that the simulated DataNodes report.
+pub(super) const BLOCK_BYTES: u64 = 100_000_000;
 
 pub(super) const NODES: usize = 100;
 const RACKS: usize = 10;

@@ -1,7 +1,7 @@
 //! One NameNode with millions of files: its memory, its start, and its checkpoints.
 //!
-//! The NameNode is real and has the default settings. Its DataNodes are simulated, since no disk here
-//! holds the bytes.
+//! The NameNode is real and has the default settings. Its DataNodes are simulated, since no disk
+//! here holds the bytes.
 
 mod fill;
 mod fleet;
@@ -23,8 +23,6 @@ use tokio::process::{Child, Command};
 use tokio::time::sleep;
 
 use crate::cluster::{load_into_cache, memory};
-
-const BLOCK_BYTES: u64 = 100_000_000;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

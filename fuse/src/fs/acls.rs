@@ -4,8 +4,8 @@
 use std::time::{Duration, Instant};
 
 use fuser::{Errno, INodeNo};
+use keelfs_client_core::{AttributeChanges, InodeStatus};
 use keelfs_proto::acl::{Acl, AclEdit, AclEntry, AclScope};
-use keelfs_proto::wire::{self, SetAttrs, Status};
 
 use super::Filesystem;
 use super::nodes::{Node, State};
@@ -47,7 +47,7 @@ impl Filesystem {
         };
         if let Some(kernel) = self.kernel.get().filter(|_| is_stale) {
             // It fails if the kernel does not have the inode, and so has nothing to drop.
-            let _ = kernel.inval_inode(INodeNo(self.renumber(node.id)), -1, 0);
+            let _ = kernel.inval_inode(self.kernel_number(node.id), -1, 0);
         }
         is_stale
     }
@@ -77,11 +77,12 @@ impl Filesystem {
             let view = &node.state.lock().view;
             (view.status(), !shown_entries(view, scope).is_empty())
         };
-        let edit = |acl: wire::AclEdit| SetAttrs { acl: Some(acl), ..SetAttrs::default() };
+        let edit =
+            |acl: AclEdit| AttributeChanges { acl: Some(acl), ..AttributeChanges::default() };
         let attrs = match scope {
             _ if entries.is_empty() && !has_scope => return Ok(()),
-            AclScope::Default if entries.is_empty() => edit(AclEdit::RemoveDefault.into()),
-            AclScope::Default => edit(AclEdit::Set(entries).into()),
+            AclScope::Default if entries.is_empty() => edit(AclEdit::RemoveDefault),
+            AclScope::Default => edit(AclEdit::Set(entries)),
             // As on ext4, the mode stays, and so the mask becomes the group's rights.
             AclScope::Access if entries.is_empty() => edit(plain_acl(status.mode)),
             AclScope::Access => {
@@ -90,8 +91,10 @@ impl Filesystem {
                 let mode = Some(special | acl.mode());
                 // `cp -p` sets every mode in this way, which must work before level 2 too.
                 match acl.is_extended() || has_scope || self.cluster.defaults().level >= 2 {
-                    true => SetAttrs { mode, ..edit(AclEdit::Set(acl.entries().collect()).into()) },
-                    false => SetAttrs { mode, ..SetAttrs::default() },
+                    true => {
+                        AttributeChanges { mode, ..edit(AclEdit::Set(acl.entries().collect())) }
+                    }
+                    false => AttributeChanges { mode, ..AttributeChanges::default() },
                 }
             }
         };
@@ -99,7 +102,11 @@ impl Filesystem {
     }
 
     /// As with `chmod`, a caller who is not in the file's group takes its set-group-id bit away.
-    async fn special_bits_kept(&self, status: &Status, is_member: impl FnOnce(u32) -> bool) -> u32 {
+    async fn special_bits_kept(
+        &self,
+        status: &InodeStatus,
+        is_member: impl FnOnce(u32) -> bool,
+    ) -> u32 {
         let is_in_group = match self.shared {
             _ if status.mode & libc::S_ISGID == 0 => true,
             true => is_member(self.accounts.number(Sort::Group, status.group.clone()).await),
@@ -115,8 +122,8 @@ pub(super) fn shown_entries(view: &View, scope: AclScope) -> Vec<AclEntry> {
         return Vec::new();
     }
     // A `chmod` that is not committed yet has changed the mask already.
-    let Status { mode, acl, .. } = view.status();
-    let acl = Acl::from_stored(mode, acl.as_deref());
+    let status = view.status();
+    let acl = status.whole_acl().unwrap_or_else(|| Acl::from_mode(status.mode));
     let entries = Vec::from_iter(acl.entries().filter(|entry| entry.scope == scope));
     // Three access entries say no more than the mode.
     if scope == AclScope::Access && entries.len() == 3 { Vec::new() } else { entries }

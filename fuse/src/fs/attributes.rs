@@ -8,8 +8,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use fuser::asynchronous::SetAttr;
 use fuser::{AccessFlags, Errno, FileAttr, FileType, INodeNo, OpenFlags, TimeOrNow};
-use keelfs_client::internal::{by_inode, nearest_wire_time, time_from_wire};
-use keelfs_proto::wire::{self, Kind, SetAttrs, Status, Target, change, query};
+use keelfs_client_core::{AttributeChanges, FileKind, InodeStatus, Opened, Target, Timestamp};
 
 use super::file::File;
 use super::nodes::Node;
@@ -47,7 +46,7 @@ impl Filesystem {
         let node = self.node(inode)?;
         self.require_access(&node, wanted.bits() as u32).await?;
         let status = node.state.lock().view.status();
-        let can_run = status.kind() == Kind::Directory || status.mode & 0o111 != 0;
+        let can_run = status.kind == FileKind::Directory || status.mode & 0o111 != 0;
         if wanted.contains(AccessFlags::X_OK) && !can_run { Err(Errno::EACCES) } else { Ok(()) }
     }
 
@@ -78,7 +77,8 @@ impl Filesystem {
         let mut mode = self.mode_after_write(&status).filter(|_| drop_set_ids);
         if let Some(length) = changes.size.take() {
             if let mode @ Some(_) = mode.take() {
-                self.set_attrs(&node, SetAttrs { mode, ..SetAttrs::default() }).await?;
+                self.set_attrs(&node, AttributeChanges { mode, ..AttributeChanges::default() })
+                    .await?;
             }
             match handle {
                 Some(handle) => handle.truncate(length).await?,
@@ -89,13 +89,13 @@ impl Filesystem {
             }
             changes.mtime.take_if(|time| *time == TimeOrNow::Now);
         }
-        let mut attrs = self.to_wire(&changes).await?;
+        let mut attrs = self.attribute_changes(&changes).await?;
         attrs.mode = attrs.mode.or(mode);
         // In a shared mount the kernel has done this. The cluster does it only for files.
         if !self.shared && !self.token_is_in(attrs.group.as_ref().unwrap_or(&status.group)) {
             attrs.mode = attrs.mode.map(|mode| mode & !libc::S_ISGID);
         }
-        if attrs != SetAttrs::default() || (is_empty && self.owns(&status)) {
+        if attrs != AttributeChanges::default() || (is_empty && self.owns(&status)) {
             self.set_attrs(&node, attrs).await?;
         }
         // The kernel may be holding back writes of pages, so dropping them here could wait for ever.
@@ -104,11 +104,11 @@ impl Filesystem {
 
     /// The mode that a write by an unprivileged user leaves, if the mount has to set it. The
     /// cluster sees to it when the token is not the owner's.
-    pub(super) fn mode_after_write(&self, status: &Status) -> Option<u32> {
+    pub(super) fn mode_after_write(&self, status: &InodeStatus) -> Option<u32> {
         Some(without_set_ids(status.mode)).filter(|mode| *mode != status.mode && self.owns(status))
     }
 
-    pub(super) async fn set_attrs(&self, node: &Arc<Node>, attrs: SetAttrs) -> Result<()> {
+    pub(super) async fn set_attrs(&self, node: &Arc<Node>, attrs: AttributeChanges) -> Result<()> {
         if let Some(file) = self.open_file(node) {
             // A refusal would take the file's bytes with it, so only what cannot be refused rides.
             let is_plain = attrs.owner.is_none() && attrs.group.is_none();
@@ -121,9 +121,8 @@ impl Filesystem {
                 return Ok(());
             }
         }
-        let (attrs, asked) =
-            (SetAttrs { target: Some(self.target(node)), ..attrs }, Instant::now());
-        let changed = self.cluster.change(change::Body::SetAttrs(attrs)).await;
+        let (target, asked) = (self.target(node), Instant::now());
+        let changed = self.cluster.namenode().set_attributes(target, attrs).await;
         let changed =
             changed.map_err(errno::of_inode).map_err(errno::swap(Errno::EACCES, Errno::EPERM))?;
         self.nodes.observe(&changed, asked);
@@ -134,14 +133,14 @@ impl Filesystem {
     pub(super) fn target(&self, node: &Node) -> Target {
         let pinned = self.open_file(node).and_then(|file| file.pin_session());
         let kept = || node.state.lock().keep.as_ref().map(|keep| keep.session().id());
-        Target { base: node.id, opened_in: pinned.or_else(kept).or(Some(0)), ..Target::default() }
+        let opened = pinned.or_else(kept).map_or(Opened::Unheld, Opened::HeldBy);
+        Target { opened, ..Target::inode(node.id) }
     }
 
     pub(super) async fn require_access(&self, node: &Node, wanted: u32) -> Result<()> {
         if !self.cluster.defaults().admin {
-            let (target, asked) = (Some(self.target(node)), Instant::now());
-            let status =
-                self.cluster.query(query::Body::Access(wire::Access { target, wanted })).await;
+            let (target, asked) = (self.target(node), Instant::now());
+            let status = self.cluster.namenode().check_access(target, wanted).await;
             node.observe(status.map_err(errno::of_inode)?, asked);
         }
         Ok(())
@@ -167,14 +166,14 @@ impl Filesystem {
     }
 
     /// A status whose length includes what a streaming writer has flushed.
-    pub(super) async fn stat(&self, target: Target) -> keelfs_proto::Result<Status> {
-        let status: Status = self.cluster.query(query::Body::Stat(target)).await?;
-        if !status.leased {
+    pub(super) async fn stat(&self, target: Target) -> keelfs_proto::Result<InodeStatus> {
+        let status = self.cluster.namenode().stat(target).await?;
+        if !status.is_leased() {
             return Ok(status);
         }
-        let file = by_inode(status.inode);
+        let file = Target::inode(status.inode);
         // Without the right to read it, the committed length must do.
-        Ok(self.cluster.source(file.clone(), file).await.map_or(status, |source| source.readable()))
+        Ok(self.cluster.open_source_lazily(file).await.map_or(status, |source| source.readable()))
     }
 
     /// Attributes for the kernel, whose pages are brought into line with them first.
@@ -201,16 +200,16 @@ impl Filesystem {
         let (size, stored) = match kind {
             FileType::Directory => (DIRECTORY_BYTES, DIRECTORY_BYTES),
             // The flushed bytes of a streaming writer are not in any extent yet.
-            _ if status.leased => (status.length, status.length),
+            _ if status.is_leased() => (status.length, status.length),
             _ => (status.length, status.stored),
         };
         let attr = FileAttr {
-            ino: INodeNo(self.renumber(status.inode)),
+            ino: self.kernel_number(status.inode),
             size,
             blocks: stored.div_ceil(512),
-            atime: time_from_wire(status.accessed),
-            mtime: time_from_wire(status.modified),
-            ctime: time_from_wire(status.changed),
+            atime: status.accessed.into(),
+            mtime: status.modified.into(),
+            ctime: status.changed.into(),
             crtime: UNIX_EPOCH,
             kind,
             perm: status.mode as u16,
@@ -224,17 +223,17 @@ impl Filesystem {
         Attr { attr, ttl }
     }
 
-    async fn to_wire(&self, changes: &SetAttr) -> Result<SetAttrs> {
+    async fn attribute_changes(&self, changes: &SetAttr) -> Result<AttributeChanges> {
         let now = SystemTime::now();
         let time = |time| match time {
-            TimeOrNow::SpecificTime(time) => nearest_wire_time(time),
-            TimeOrNow::Now => nearest_wire_time(now),
+            TimeOrNow::SpecificTime(time) => Timestamp::nearest(time),
+            TimeOrNow::Now => Timestamp::nearest(now),
         };
-        let mut attrs = SetAttrs {
+        let mut attrs = AttributeChanges {
             mode: changes.mode.map(|mode| mode.bits().into()),
             modified: changes.mtime.map(time),
             accessed: changes.atime.map(time),
-            ..SetAttrs::default()
+            ..AttributeChanges::default()
         };
         if let Some(uid) = changes.uid {
             attrs.owner = self.accounts.name(Sort::User, uid).await?;
@@ -261,14 +260,14 @@ fn without_set_ids(mode: u32) -> u32 {
     mode & !(libc::S_ISUID | if mode & libc::S_IXGRP == 0 { 0 } else { libc::S_ISGID })
 }
 
-fn kind_of(status: &Status) -> FileType {
-    match status.kind() {
-        Kind::File => FileType::RegularFile,
-        Kind::Directory => FileType::Directory,
-        Kind::Symlink => FileType::Symlink,
-        Kind::Fifo => FileType::NamedPipe,
-        Kind::Socket => FileType::Socket,
-        Kind::CharacterDevice => FileType::CharDevice,
-        Kind::BlockDevice => FileType::BlockDevice,
+fn kind_of(status: &InodeStatus) -> FileType {
+    match status.kind {
+        FileKind::Directory => FileType::Directory,
+        FileKind::Symlink => FileType::Symlink,
+        FileKind::Fifo => FileType::NamedPipe,
+        FileKind::Socket => FileType::Socket,
+        FileKind::CharacterDevice => FileType::CharDevice,
+        FileKind::BlockDevice => FileType::BlockDevice,
+        _ => FileType::RegularFile,
     }
 }

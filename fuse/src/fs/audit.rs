@@ -5,11 +5,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use keelfs_client::Config;
-use keelfs_client::internal::with_attribution;
+use keelfs_client_core::Config;
+use keelfs_client_core::config::with_attribution;
+use keelfs_client_core::{Attribution, InodeId};
 use keelfs_net::audit::CALLERS_MAX;
-use keelfs_proto::wire::change::Body;
-use keelfs_proto::wire::{Attribution, Target};
 
 use super::Filesystem;
 use super::nodes::Nodes;
@@ -59,37 +58,13 @@ impl Filesystem {
 pub(super) fn attributing(
     config: Config,
     nodes: Arc<Nodes>,
-    root: Arc<OnceLock<u64>>,
+    root: Arc<OnceLock<InodeId>>,
     subtree: PathBuf,
 ) -> Config {
-    with_attribution(config, move |change| {
-        let (root, inodes) = (*root.get()?, inodes_of(change)?);
+    with_attribution(config, move |inodes| {
+        let root = *root.get()?;
         let path = |id| Some((id, nodes.path_of(id, root, subtree.as_os_str().as_bytes())?.into()));
-        let paths = inodes.into_iter().filter_map(path).collect();
+        let paths = inodes.iter().copied().filter_map(path).collect();
         Some(Attribution { callers: Callers::current().0, paths })
     })
-}
-
-/// The inodes from which a change's targets start. `None` if it is the mount's own bookkeeping.
-fn inodes_of(change: &Body) -> Option<Vec<u64>> {
-    let bases = |targets: &[&Option<Target>]| {
-        Some(targets.iter().copied().flatten().map(|target| target.base).collect())
-    };
-    match change {
-        Body::Commit(op) if op.inode != 0 => Some(vec![op.inode]),
-        Body::Create(op) => bases(&[&op.naming.as_ref()?.target]),
-        Body::Mkdir(op) => bases(&[&op.target]),
-        Body::Open(op) => bases(&[&op.target]),
-        Body::Delete(op) => bases(&[&op.target]),
-        Body::Symlink(op) => bases(&[&op.target]),
-        Body::MakeSpecial(op) => bases(&[&op.target]),
-        Body::SetAttrs(op) => bases(&[&op.target]),
-        Body::SetXattr(op) => bases(&[&op.target]),
-        Body::Truncate(op) => bases(&[&op.target]),
-        Body::Punch(op) => bases(&[&op.target]),
-        Body::Rename(op) => bases(&[&op.from, &op.to]),
-        Body::Link(op) => bases(&[&op.existing, &op.target]),
-        Body::CloneRange(op) => bases(&[&op.from, &op.to]),
-        _ => None,
-    }
 }

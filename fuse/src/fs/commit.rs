@@ -3,10 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use keelfs_client::internal::{Lane, Session};
+use keelfs_client_core::{BlockWriter, Changed, FileCommit, OpenMode, Session, Touched};
 use keelfs_proto::Result;
 use keelfs_proto::limits::{CHANGE_ITEMS_MAX, FILE_EXTENTS_MAX};
-use keelfs_proto::wire::{Changed, Commit, OpenMode, Touched, change};
 use tokio::sync::MutexGuard;
 
 use super::file::{File, Loss};
@@ -40,7 +39,7 @@ impl File {
 
     pub(super) async fn send(&self, _turn: &MutexGuard<'_, ()>, take: Take) {
         let (piece, asked) =
-            (Lane::piece_bytes(self.fs.cluster.defaults().block_size), Instant::now());
+            (BlockWriter::piece_bytes(self.fs.cluster.defaults().block_size), Instant::now());
         self.notice_expiry();
         let (batch, locks_lost) = {
             let failures = self.failures.lock();
@@ -71,7 +70,7 @@ impl File {
         batch: &Batch,
         piece: u64,
     ) -> Result<Option<Touched>> {
-        let stored = self.lane(&session, batch, piece).store(batch.runs()).await?;
+        let stored = self.block_writer(&session, batch, piece).store(batch.writes.runs()).await?;
         let mut groups = stored.extents.chunks(CHANGE_ITEMS_MAX).peekable();
         let mut answer: Option<Touched> = None;
         loop {
@@ -81,17 +80,14 @@ impl File {
                 tokio::time::sleep(pause).await;
             }
             let is_last = groups.peek().is_none();
-            let commit = Commit {
-                session: session.id(),
-                inode: self.node.id,
+            let commit = FileCommit {
                 extents: extents.into(),
-                open_mode: OpenMode::Write.into(),
                 append: batch.append,
                 // Set-id bits must go with the first bytes.
-                attrs: Some(batch.attrs.clone()),
-                ..Commit::default()
+                attributes: Some(batch.attrs.clone()),
+                ..FileCommit::new(self.node.id, OpenMode::Write)
             };
-            let next = self.own_part(session.describe(change::Body::Commit(commit)).await?);
+            let next = self.own_part(session.commit(commit.into()).await?);
             answer = match (answer, next) {
                 (Some(first), Some(next)) => Some(join(first, next)),
                 (_, next) => next,
@@ -103,30 +99,30 @@ impl File {
     }
 
     /// A file with much to write gets blocks of its own, and keeps to them while it writes in order.
-    fn lane(&self, session: &Arc<Session>, batch: &Batch, piece: u64) -> Lane {
-        let (mut holds, span) = (self.holds.lock(), batch.span());
+    fn block_writer(&self, session: &Arc<Session>, batch: &Batch, piece: u64) -> BlockWriter {
+        let (mut holds, span) = (self.holds.lock(), batch.writes.span());
         let replication = self.node.state.lock().view.committed().replication;
         let continues =
-            holds.lane.as_ref().is_some_and(|(_, end)| *end == span.start && !batch.append);
-        if batch.bytes() <= piece && !continues {
-            return Lane::shared(session, replication);
+            holds.block_writer.as_ref().is_some_and(|(_, end)| *end == span.start && !batch.append);
+        if batch.writes.bytes() <= piece && !continues {
+            return BlockWriter::shared(session, replication);
         }
-        let lane =
-            holds.lane.take().map_or_else(|| Lane::own(session, replication), |(lane, _)| lane);
-        holds.lane.insert((lane, span.end)).0.clone()
+        let block_writer = holds.block_writer.take().map_or_else(
+            || BlockWriter::dedicated(session, replication),
+            |(block_writer, _)| block_writer,
+        );
+        holds.block_writer.insert((block_writer, span.end)).0.clone()
     }
 
     pub(super) fn own_part(&self, changed: Changed) -> Option<Touched> {
-        let is_own =
-            |touched: &Touched| touched.status.as_ref().is_some_and(|s| s.inode == self.node.id);
-        changed.inodes.into_iter().find(is_own)
+        changed.inodes.into_iter().find(|touched| touched.status.inode == self.node.id)
     }
 }
 
 /// The answers to two commits as one. A foreign change between them shows as one before them.
 fn join(first: Touched, next: Touched) -> Touched {
-    let between = first.status.map(|status| (status.length, status.overwrites));
-    let is_alone = between == Some((next.length_before, next.overwrites_before));
+    let between = (first.status.length, first.status.overwrites);
+    let is_alone = between == (next.length_before, next.overwrites_before);
     let overwrites_before = if is_alone { first.overwrites_before } else { u64::MAX };
     Touched { status: next.status, length_before: first.length_before, overwrites_before }
 }

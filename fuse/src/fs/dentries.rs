@@ -10,6 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use keelfs_client_core::InodeId;
 use keelfs_proto::limits::PATH_BYTES_MAX;
 
 use super::nodes::Nodes;
@@ -20,7 +21,7 @@ const DENTRIES_MAX: usize = 8;
 /// A name in a directory, by the cluster's number for that.
 #[derive(Debug, PartialEq)]
 pub(super) struct Name {
-    pub(super) parent: u64,
+    pub(super) parent: InodeId,
     pub(super) name: Box<[u8]>,
 }
 
@@ -51,7 +52,7 @@ pub(super) struct Refused {
 pub(super) struct Dentries(Vec<Dentry>);
 
 impl Name {
-    pub(super) fn new(parent: u64, name: &OsStr) -> Name {
+    pub(super) fn new(parent: InodeId, name: &OsStr) -> Name {
         Name { parent, name: name.as_bytes().into() }
     }
 }
@@ -90,7 +91,12 @@ impl Dentries {
 impl Nodes {
     /// The path at which the inode `id` was last seen, in a mount that shows the inode `root` at
     /// `root_path`. It is `None` for a file that never had a name.
-    pub(super) fn path_of(&self, mut id: u64, root: u64, root_path: &[u8]) -> Option<Vec<u8>> {
+    pub(super) fn path_of(
+        &self,
+        mut id: InodeId,
+        root: InodeId,
+        root_path: &[u8],
+    ) -> Option<Vec<u8>> {
         let (mut names, mut bytes) = (Vec::new(), 0);
         while id != root {
             let name = self.get(id)?.state.lock().dentries.0.last()?.name.clone();

@@ -10,8 +10,9 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Instant;
 
 use fuser::Errno;
-use keelfs_client::internal::{Held, Lane, Session, Source};
-use keelfs_proto::wire::{self, OpenMode, Target, change};
+use keelfs_client_core::{
+    BlockWriter, FileSource, OpenFileGuard, OpenMode, Opened, Session, SessionId, Target,
+};
 use keelfs_proto::{Error, ErrorKind};
 use parking_lot::Mutex;
 use tokio::sync::{Mutex as Gate, Notify};
@@ -23,7 +24,7 @@ use super::write::WriteBack;
 use crate::errno;
 
 /// The generation of the contents, and the session that holds the file.
-type SourceKey = (u64, Option<u64>);
+type SourceKey = (u64, Opened);
 
 /// The mutexes here are locked before the node's.
 pub(super) struct File {
@@ -33,7 +34,7 @@ pub(super) struct File {
     pub(super) failures: Mutex<Failures>,
     pub(super) write_back: Mutex<WriteBack>,
     /// Where the committed bytes are.
-    pub(super) source: Mutex<Option<(SourceKey, Arc<Source>)>>,
+    pub(super) source: Mutex<Option<(SourceKey, Arc<FileSource>)>>,
     /// One change to the contents is on its way at a time.
     pub(super) committing: Gate<()>,
     pub(super) locking: Gate<()>,
@@ -52,9 +53,9 @@ pub(super) struct File {
 #[derive(Default)]
 pub(super) struct Holds {
     pub(super) session: Option<Arc<Session>>,
-    pin: Option<Held>,
+    pin: Option<OpenFileGuard>,
     /// The file's own blocks, and the offset at which the last write to them ended.
-    pub(super) lane: Option<(Lane, u64)>,
+    pub(super) block_writer: Option<(BlockWriter, u64)>,
     pub(super) locks: HashMap<Holder, Tenure>,
     /// Those among them that have had an exclusive lock.
     pub(super) exclusive: HashSet<Holder>,
@@ -102,7 +103,7 @@ impl Filesystem {
 
 impl File {
     /// Takes over the pin that came with a new file.
-    pub(super) fn adopt(&self, pin: Held) {
+    pub(super) fn adopt(&self, pin: OpenFileGuard) {
         let mut holds = self.holds.lock();
 
         if holds.session.is_none() {
@@ -114,12 +115,12 @@ impl File {
         !self.writers.lock().is_empty()
     }
 
-    pub(super) fn pin_session(&self) -> Option<u64> {
+    pub(super) fn pin_session(&self) -> Option<SessionId> {
         let holds = self.holds.lock();
         holds
             .pin
             .as_ref()
-            .map(Held::session)
+            .map(OpenFileGuard::session)
             .filter(|session| !session.has_expired())
             .map(|s| s.id())
     }
@@ -179,24 +180,23 @@ impl File {
 
     async fn pin(&self, session: &Arc<Session>) -> keelfs_proto::Result<()> {
         if self.pin_session() != Some(session.id()) {
-            let (target, asked) = (Some(self.fs.target(&self.node)), Instant::now());
-            let open =
-                wire::Open { target, session: session.id(), open_mode: OpenMode::Write.into() };
-            self.node.observe(session.change(change::Body::Open(open)).await?, asked);
-            self.holds.lock().pin = Some(session.held(self.node.id, OpenMode::Write));
+            let (target, asked) = (self.fs.target(&self.node), Instant::now());
+            let status = session.namenode().open(session.id(), target, OpenMode::Write).await?;
+            self.node.observe(status, asked);
+            self.holds.lock().pin = Some(session.guard(self.node.id, OpenMode::Write));
         }
         Ok(())
     }
 
     /// Names the file within [`File::with_pin`].
-    pub(super) fn pinned(&self, session: &Session) -> Option<Target> {
-        Some(Target { base: self.node.id, opened_in: Some(session.id()), ..Target::default() })
+    pub(super) fn pinned(&self, session: &Session) -> Target {
+        Target { opened: Opened::HeldBy(session.id()), ..Target::inode(self.node.id) }
     }
 
     /// Gives up the writes that wait, and makes the handles that are open for writing fail.
     pub(super) fn fail(&self, error: Error, loss: Loss) {
         let (inode, is_deleted) = (self.node.id, !self.can_be_read());
-        tracing::error!(inode, is_deleted, %error, "a file's unsaved writes are lost");
+        tracing::error!(inode = inode.0, is_deleted, %error, "a file's unsaved writes are lost");
         let (errno, mut failures) = (errno::of_inode(error), self.failures.lock());
         let mut state = self.node.state.lock();
         (failures.writes, failures.last) = (failures.writes + 1, Some(errno));

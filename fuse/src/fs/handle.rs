@@ -7,9 +7,9 @@ use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use fuser::{Errno, FopenFlags, INodeNo, OpenAccMode, OpenFlags};
-use keelfs_proto::wire::Target;
+use keelfs_client_core::{Opened, Target};
 
-use super::ahead::ReadAhead;
+use super::ahead::HandleReadAhead;
 use super::file::{Failures, File};
 use super::locks::Holder;
 use super::nodes::Node;
@@ -20,7 +20,7 @@ use crate::{Close, Result, errno};
 pub struct Handle {
     pub(super) file: Arc<File>,
     pub(super) id: u64,
-    pub(super) ahead: ReadAhead,
+    pub(super) ahead: HandleReadAhead,
     writes: bool,
     /// Who opened it, and so answers for its writes.
     pub(super) opener: Callers,
@@ -98,15 +98,16 @@ impl File {
         let (fs, node, asked) = (&self.fs, &self.node, Instant::now());
         if mode == OpenAccMode::O_RDONLY {
             let again = fs.target(node);
-            let is_held = again.opened_in != Some(0);
+            let is_held = again.opened != Opened::Unheld;
             if is_held {
                 fs.require_access(node, libc::R_OK as u32).await?;
             }
             // Unless it says that the file is open, the call checks the mode itself.
-            let first = Target { opened_in: again.opened_in.filter(|_| is_held), ..again.clone() };
-            let source = fs.cluster.source(first, again.clone()).await.map_err(errno::of_inode)?;
+            let first = if is_held { again.clone() } else { Target::inode(node.id) };
+            let source = fs.cluster.open_source_lazily(first).await.map_err(errno::of_inode)?;
             node.observe(source.readable(), asked);
-            self.offer_source(source, again.opened_in);
+            let opened = again.opened;
+            self.offer_source(source.reached_by(again), opened);
         } else {
             let reads = if mode == OpenAccMode::O_RDWR { libc::R_OK } else { 0 };
             fs.require_access(node, (reads | libc::W_OK) as u32).await?;
@@ -145,7 +146,7 @@ impl Handle {
         Handle {
             file,
             id,
-            ahead: ReadAhead::default(),
+            ahead: HandleReadAhead::default(),
             writes,
             opener: Callers::current(),
             failures,

@@ -11,8 +11,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use fuser::INodeNo;
-use keelfs_client::internal::by_inode;
-use keelfs_proto::wire::{List, Listing, Status, query};
+use keelfs_client_core::{InodeId, InodeStatus, Listing, Target};
 use tokio::sync::Mutex;
 
 use super::nodes::Node;
@@ -34,11 +33,11 @@ pub struct Directory {
 struct Cursor {
     names: Vec<Box<[u8]>>,
     /// The statuses of the last names.
-    page: Vec<Status>,
+    page: Vec<InodeStatus>,
     is_last_page: bool,
     /// When the page was asked for, and the directory's `renamings` then.
     asked: Option<(Instant, u64)>,
-    parent: u64,
+    parent: InodeId,
 }
 
 impl Filesystem {
@@ -67,7 +66,7 @@ impl Directory {
             let mut entry = fs.entry(fs.nodes.refer_to(&self.node)).await;
             if dots == ".." && self.node.id != fs.root {
                 // The kernel uses only its number and kind.
-                entry.attr.attr.ino = INodeNo(fs.renumber(cursor.parent));
+                entry.attr.attr.ino = fs.kernel_number(cursor.parent);
             }
             entries.push((OsStr::new(dots).into(), entry));
         }
@@ -75,11 +74,11 @@ impl Directory {
         let page = cursor.names[page_start..].iter().zip(&cursor.page).skip(index - page_start);
         for (name, status) in page.take(most - entries.len()) {
             let node = fs.nodes.enter(status.clone(), asked);
-            if status.leased {
+            if status.is_leased() {
                 // A listing does not count the bytes that a streaming writer has flushed.
                 node.state.lock().view.expire();
             }
-            let (parent, name) = (INodeNo(fs.renumber(self.node.id)), OsStr::from_bytes(name));
+            let (parent, name) = (fs.kernel_number(self.node.id), OsStr::from_bytes(name));
             entries.push((name.into(), fs.named_entry(parent, name, node).await));
         }
         Ok(entries)
@@ -98,18 +97,16 @@ impl Directory {
             _ => {}
         }
         loop {
-            let limit = if is_past(cursor) { 0 } else { SHORT_PAGE };
+            let limit = (!is_past(cursor)).then_some(SHORT_PAGE);
             let start = index.min(cursor.names.len());
             let after =
                 cursor.names[..start].last().map_or(Bytes::new(), |name| name.to_vec().into());
-            let (target, at) = (Some(by_inode(self.node.id)), Instant::now());
-            let listing =
-                self.fs.cluster.query(query::Body::List(List { target, after, limit })).await;
+            let (target, at) = (Target::inode(self.node.id), Instant::now());
+            let listing = self.fs.cluster.namenode().list(target, after, limit).await;
             let Listing { entries, more, parent, .. } = listing.map_err(errno::of_name)?;
             cursor.names.truncate(start);
             cursor.names.extend(entries.iter().map(|entry| entry.name[..].into()));
-            cursor.page =
-                entries.into_iter().map(|entry| entry.status.unwrap_or_default()).collect();
+            cursor.page = entries.into_iter().map(|entry| entry.status).collect();
             (cursor.is_last_page, cursor.asked, cursor.parent) =
                 (!more, Some((at, renamings)), parent);
             if !is_past(cursor) || !more {

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fuser::{Errno, LockType};
+use keelfs_client_core::{Lock, LockMode, LockState, SessionId};
 use keelfs_proto::ErrorKind;
-use keelfs_proto::wire::{Lock, LockMode, LockState, SetLock, change, query};
 
 use super::Handle;
 use super::file::{File, Holds};
@@ -121,8 +121,8 @@ impl Handle {
         let file = &self.file;
         let test = async || {
             let session = file.session().await?;
-            let test = query::Body::TestLock(file.lock_message(session.id(), request));
-            let answer = session.query::<LockState>(test).await?;
+            let (target, lock) = (file.fs.target(&file.node), request.in_session(session.id()));
+            let answer = session.namenode().test_lock(target, lock).await?;
             keelfs_proto::Result::<_>::Ok((answer.conflict, session.id()))
         };
         let (conflict, session) = match test().await {
@@ -134,8 +134,8 @@ impl Handle {
         Ok(conflict.map(|lock| LockRequest {
             owner: lock.owner,
             flock: lock.flock,
-            kind: if lock.mode() == LockMode::Shared { LockType::Read } else { LockType::Write },
-            range: lock.start..lock.end,
+            kind: if lock.mode == LockMode::Shared { LockType::Read } else { LockType::Write },
+            range: lock.range,
             pid: if lock.session == session { lock.pid } else { 0 },
         }))
     }
@@ -215,17 +215,21 @@ impl File {
 
     async fn set_lock(&self, request: &LockRequest) -> keelfs_proto::Result<LockState> {
         let session = self.session().await?;
-        session.change(change::Body::SetLock(self.lock_message(session.id(), request))).await
+        session
+            .namenode()
+            .set_lock(self.fs.target(&self.node), request.in_session(session.id()))
+            .await
     }
+}
 
-    fn lock_message(&self, session: u64, request: &LockRequest) -> SetLock {
-        let LockRequest { owner, flock, kind, range: Range { start, end }, pid } = *request;
+impl LockRequest {
+    fn in_session(&self, session: SessionId) -> Lock {
+        let LockRequest { owner, flock, kind, range, pid } = self.clone();
         let mode = match kind {
             LockType::Read => LockMode::Shared,
             LockType::Write => LockMode::Exclusive,
             LockType::Unlock => LockMode::Unlocked,
         };
-        let lock = Lock { session, owner, flock, mode: mode.into(), start, end, pid };
-        SetLock { target: Some(self.fs.target(&self.node)), lock: Some(lock) }
+        Lock { session, owner, flock, mode, range, pid }
     }
 }

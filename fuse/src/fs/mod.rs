@@ -38,10 +38,8 @@ use fuser::asynchronous::StatfsResponse;
 use fuser::{Errno, INodeNo, Notifier};
 use futures::future::join_all;
 pub use handle::Handle;
-use keelfs_client::internal::Raw;
-use keelfs_client::{Client, Config};
+use keelfs_client_core::{Config, CoreClient, FileKind, InodeId, InodeStatus, Space, Target};
 use keelfs_proto::limits::NAME_BYTES_MAX;
-use keelfs_proto::wire::{self, Kind, Status, Target, query};
 use keelfs_proto::{Error, fail};
 pub use listing::Directory;
 pub use locks::LockRequest;
@@ -61,15 +59,15 @@ const BLOCK_BYTES: u32 = 4096;
 const FAREWELL: Duration = Duration::from_secs(3);
 
 pub struct Filesystem {
-    cluster: Raw,
+    cluster: CoreClient,
     options: Options,
     /// The cluster's number for the mount's root.
-    root: u64,
+    root: InodeId,
     /// Every local user is admitted, and the kernel checks their permissions.
     shared: bool,
     accounts: Accounts,
     nodes: Arc<Nodes>,
-    files: Mutex<HashMap<u64, Weak<File>>>,
+    files: Mutex<HashMap<InodeId, Weak<File>>>,
     memory: Memory,
     kernel: OnceLock<Notifier>,
     /// The kernel can map a file that bypasses its pages, as it can since Linux 6.6.
@@ -80,7 +78,7 @@ pub struct Filesystem {
     /// When the files that were closed last are sent.
     beat_ends: Mutex<Instant>,
     /// Files whose writes were lost, where no program has been told.
-    losses: Mutex<HashMap<u64, Errno>>,
+    losses: Mutex<HashMap<InodeId, Errno>>,
     has_new_loss: AtomicBool,
     closing: AtomicBool,
 }
@@ -92,10 +90,10 @@ impl Filesystem {
         options: Options,
     ) -> keelfs_proto::Result<Arc<Filesystem>> {
         options.check()?;
-        let (nodes, root) = (Arc::<Nodes>::default(), Arc::<OnceLock<u64>>::default());
+        let (nodes, root) = (Arc::<Nodes>::default(), Arc::<OnceLock<InodeId>>::default());
         let config =
             audit::attributing(config, nodes.clone(), root.clone(), options.subtree.clone());
-        let cluster = Raw(Client::connect(config).await?);
+        let cluster = CoreClient::connect(config).await?;
         let token = cluster.defaults();
         let shared = options.allow_other || (token.admin && rustix::process::geteuid().is_root());
         if shared && !token.admin && !options.read_only {
@@ -107,11 +105,11 @@ impl Filesystem {
         }
         let (path, asked) =
             (Bytes::copy_from_slice(options.subtree.as_os_str().as_bytes()), Instant::now());
-        let stat = query::Body::Stat(Target { path, follow: true, ..Target::default() });
+        let subtree = Target { path, follow: true, ..Target::default() };
         let in_context =
             |error: Error| error.context(format_args!("{:?} in the cluster", options.subtree));
-        let status: Status = cluster.query(stat).await.map_err(in_context)?;
-        if status.kind() != Kind::Directory {
+        let status = cluster.namenode().stat(subtree).await.map_err(in_context)?;
+        if status.kind != FileKind::Directory {
             fail!(NotADirectory, "{:?} in the cluster is not a directory", options.subtree);
         }
         let accounts =
@@ -149,13 +147,11 @@ impl Filesystem {
 
     /// Space is counted in bytes of files at the default replication.
     pub async fn statfs(&self) -> Result<StatfsResponse> {
-        let space = self.cluster.query(query::Body::Space(wire::Empty {})).await;
-        let wire::Space { capacity, used, available } = space.map_err(errno::of_name)?;
+        let namenode = self.cluster.namenode();
+        let Space { capacity, used, available, .. } =
+            namenode.space().await.map_err(errno::of_name)?;
         // Asked anew, since files get more replicas as a small cluster grows.
-        let defaults = self.cluster.query(query::Body::Defaults(wire::Empty {})).await;
-        let wire::Defaults { replication, replica_target, .. } =
-            defaults.map_err(errno::of_name)?;
-        let replicas = if replica_target == 0 { replication } else { replica_target };
+        let replicas = namenode.defaults().await.map_err(errno::of_name)?.replica_target;
         let unit = u64::from(BLOCK_BYTES * replicas.max(1));
         let mut statfs = StatfsResponse::default();
         (statfs.blocks, statfs.bavail) = (capacity / unit, available / unit);
@@ -185,8 +181,8 @@ impl Filesystem {
         self.closing.store(true, Ordering::SeqCst);
         // It would tell only of new losses.
         let _ = self.sync_all().await;
-        self.open_files().iter().for_each(|file| file.holds.lock().lane = None);
-        if !matches!(tokio::time::timeout(FAREWELL, self.cluster.0.close()).await, Ok(Ok(()))) {
+        self.open_files().iter().for_each(|file| file.holds.lock().block_writer = None);
+        if !matches!(tokio::time::timeout(FAREWELL, self.cluster.close()).await, Ok(Ok(()))) {
             tracing::warn!("cannot end the session; its locks last until it expires");
         }
         match self.losses.lock().len() {
@@ -204,7 +200,7 @@ impl Filesystem {
     }
 
     /// Fails once for writes to a file that were lost without any program being told.
-    fn take_loss(&self, id: u64) -> Result<()> {
+    fn take_loss(&self, id: InodeId) -> Result<()> {
         self.losses.lock().remove(&id).map_or(Ok(()), Err)
     }
 
@@ -216,17 +212,25 @@ impl Filesystem {
         self.files.lock().get(&node.id).and_then(Weak::upgrade)
     }
 
+    fn kernel_number(&self, inode: InodeId) -> INodeNo {
+        INodeNo(self.renumber(inode.0))
+    }
+
+    fn cluster_number(&self, inode: INodeNo) -> InodeId {
+        InodeId(self.renumber(inode.0))
+    }
+
     /// Between the cluster's number for an inode and the kernel's, in either direction.
     fn renumber(&self, number: u64) -> u64 {
         match number {
-            _ if number == INodeNo::ROOT.0 => self.root,
-            _ if number == self.root => INodeNo::ROOT.0,
+            _ if number == INodeNo::ROOT.0 => self.root.0,
+            _ if number == self.root.0 => INodeNo::ROOT.0,
             _ => number,
         }
     }
 
     fn node(&self, inode: INodeNo) -> Result<Arc<Node>> {
-        self.nodes.get(self.renumber(inode.0)).ok_or(Errno::ESTALE)
+        self.nodes.get(self.cluster_number(inode)).ok_or(Errno::ESTALE)
     }
 
     fn require_writable(&self) -> Result<()> {
@@ -239,7 +243,7 @@ impl Filesystem {
     }
 
     /// Whether the cluster lets this mount change the mode of an inode.
-    fn owns(&self, status: &Status) -> bool {
+    fn owns(&self, status: &InodeStatus) -> bool {
         let token = self.cluster.defaults();
         token.admin || token.user == status.owner
     }

@@ -8,9 +8,9 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use fuser::{Errno, FileType, INodeNo, OpenFlags, Owner, RenameFlags};
-use keelfs_proto::wire::change::Body;
-use keelfs_proto::wire::{
-    self, Changed, DeleteMode, Kind, OpenMode, Ownership, RenameMode, Status, Target,
+use keelfs_client_core::{
+    Changed, Create, CreationMode, DeleteMode, FileKind, InodeStatus, Naming, OpenMode, Ownership,
+    Rename, RenameMode, Session, Target,
 };
 
 use super::dentries::Name;
@@ -41,9 +41,16 @@ pub struct NewMode {
     pub umask: u32,
 }
 
+/// A change that takes a name away.
+#[derive(Clone, Copy, PartialEq)]
+enum NameRemoval {
+    Delete(DeleteMode),
+    Rename(RenameMode),
+}
+
 impl NewMode {
-    fn to_wire(self) -> (u32, Option<u32>) {
-        (self.requested & !self.umask, Some(self.requested))
+    fn for_cluster(self) -> CreationMode {
+        CreationMode::under_umask(self.requested, self.umask)
     }
 }
 
@@ -69,7 +76,7 @@ impl Filesystem {
 
     pub fn forget(&self, inode: INodeNo, references: u64) {
         if inode != INodeNo::ROOT {
-            self.nodes.forget(self.renumber(inode.0), references);
+            self.nodes.forget(self.cluster_number(inode), references);
         }
     }
 
@@ -82,38 +89,28 @@ impl Filesystem {
         owner: Owner,
     ) -> Result<Entry> {
         self.require_writable()?;
-        let (target, ownership) = (Some(self.named(parent, name)), self.ownership(owner).await?);
-        let change = match new {
-            New::Directory => {
-                let (mode, unmasked_mode) = mode.to_wire();
-                Body::Mkdir(wire::Mkdir { target, mode, unmasked_mode, parents: false, ownership })
+        let (target, ownership) = (self.named(parent, name), self.ownership(owner).await?);
+        let (namenode, mode, asked) = (self.cluster.namenode(), mode.for_cluster(), Instant::now());
+        let made = match new {
+            New::Directory => namenode.mkdir(target, mode, false, ownership).await,
+            New::Symlink(path) => {
+                namenode.symlink(target, bytes(path.as_os_str()), ownership).await
             }
-            New::Symlink(path) => Body::Symlink(wire::Symlink {
-                target,
-                points_to: bytes(path.as_os_str()),
-                ownership,
-            }),
-            New::Node(FileType::RegularFile, _) => Body::Create(creation(target, mode, ownership)),
+            New::Node(FileType::RegularFile, _) => {
+                namenode.create(creation(target, mode, ownership)).await
+            }
             New::Node(kind, device) => {
                 let kind = match kind {
-                    FileType::NamedPipe => Kind::Fifo,
-                    FileType::Socket => Kind::Socket,
-                    FileType::CharDevice => Kind::CharacterDevice,
-                    FileType::BlockDevice => Kind::BlockDevice,
+                    FileType::NamedPipe => FileKind::Fifo,
+                    FileType::Socket => FileKind::Socket,
+                    FileType::CharDevice => FileKind::CharacterDevice,
+                    FileType::BlockDevice => FileKind::BlockDevice,
                     _ => return Err(Errno::EINVAL),
                 };
-                let (kind, (mode, unmasked_mode)) = (kind.into(), mode.to_wire());
-                Body::MakeSpecial(wire::MakeSpecial {
-                    target,
-                    kind,
-                    mode,
-                    unmasked_mode,
-                    device,
-                    ownership,
-                })
+                namenode.make_special(target, kind, device, mode, ownership).await
             }
         };
-        self.add_name(parent, name, change).await
+        self.added_name(parent, name, made, asked).await
     }
 
     /// Makes a file and opens it. Without a `name` it has none until it is linked.
@@ -129,11 +126,13 @@ impl Filesystem {
         // The cluster checks a name in the directory even for a file that is not to have it.
         let unused = || format!("{:032x}", rand::random::<u128>()).into();
         let target = self.named(parent, &name.map_or_else(unused, OsStr::to_owned));
-        let mut create = creation(Some(target), mode, self.ownership(owner).await?);
-        (create.open_mode, create.unnamed) = (OpenMode::Write.into(), name.is_none());
+        let mut create = creation(target, mode.for_cluster(), self.ownership(owner).await?);
+        (create.open_mode, create.unnamed) = (Some(OpenMode::Write), name.is_none());
         let asked = Instant::now();
-        let made =
-            self.cluster.hold(|session| Body::Create(wire::Create { session, ..create.clone() }));
+        let made = self.cluster.in_session(|session: Arc<Session>| {
+            let create = Create { session: Some(session.id()), ..create.clone() };
+            async move { Ok((session.namenode().create::<Changed>(create).await?, session)) }
+        });
         let (changed, session) = match self.renamed(&[parent], made.await) {
             // Another client has just made it. The kernel looks again, and opens it as it should.
             Err(Errno::EEXIST) if flags.0 & libc::O_EXCL == 0 => return Err(Errno::ESTALE),
@@ -142,7 +141,7 @@ impl Filesystem {
         let node = self.take_new(parent, changed, asked)?;
         node.state.lock().is_nameless_here = name.is_none();
         let file = self.file(&node);
-        file.adopt(session.held(node.id, OpenMode::Write));
+        file.adopt(session.guard(node.id, OpenMode::Write));
         let entry = match name {
             Some(name) => self.named_entry(parent, name, node).await,
             None => self.entry(node).await,
@@ -157,8 +156,10 @@ impl Filesystem {
             // A file is often given its name once it is whole.
             file.commit().await;
         }
-        let (existing, target) = (Some(self.target(&node)), Some(self.named(parent, name)));
-        let entry = self.add_name(parent, name, Body::Link(wire::Link { existing, target })).await;
+        let (existing, target, asked) =
+            (self.target(&node), self.named(parent, name), Instant::now());
+        let linked = self.cluster.namenode().link(existing, target).await;
+        let entry = self.added_name(parent, name, linked, asked).await;
         entry.map_err(errno::swap(Errno::EFBIG, Errno::EMLINK)).inspect(|_| {
             let mut state = node.state.lock();
             (state.is_nameless_here, state.keep) = (false, None);
@@ -166,10 +167,8 @@ impl Filesystem {
     }
 
     pub async fn remove(&self, parent: INodeNo, name: &OsStr, is_directory: bool) -> Result<()> {
-        let mode = if is_directory { DeleteMode::EmptyDirectory } else { DeleteMode::File }.into();
-        let target = Some(self.named(parent, name));
-        let delete = |keep_in| Body::Delete(wire::Delete { target: target.clone(), mode, keep_in });
-        self.remove_name(&[(parent, name)], delete).await
+        let mode = if is_directory { DeleteMode::EmptyDirectory } else { DeleteMode::File };
+        self.remove_name(&[(parent, name)], NameRemoval::Delete(mode)).await
     }
 
     pub async fn rename(
@@ -184,14 +183,7 @@ impl Filesystem {
             _ if flags.is_empty() => RenameMode::Replace,
             _ => return Err(Errno::EINVAL),
         };
-        let (from, to) = (Some(self.named(parent, name)), Some(self.named(new_parent, new_name)));
-        let rename = &wire::Rename { from, to, checks_moved_directory: true, ..Default::default() };
-        let names = [(parent, name), (new_parent, new_name)];
-        let rename = |mode: RenameMode| {
-            move |keep_in| {
-                Body::Rename(wire::Rename { mode: mode.into(), keep_in, ..rename.clone() })
-            }
-        };
+        let (names, rename) = ([(parent, name), (new_parent, new_name)], NameRemoval::Rename);
         if self.options.close == Close::Async && mode != RenameMode::NoReplace {
             // A crash must not leave an empty file where a whole one was, so as on ext4, a file that
             // replaces another is stored first.
@@ -223,37 +215,52 @@ impl Filesystem {
     ) -> Entry {
         {
             let mut state = node.state.lock();
-            let is_directory = state.view.committed().kind() == Kind::Directory;
-            let name = Name::new(self.renumber(parent.0), name);
+            let is_directory = state.view.committed().kind == FileKind::Directory;
+            let name = Name::new(self.cluster_number(parent), name);
             state.dentries.add(name, is_directory, self.dentry_lifetime());
         }
         self.entry(node).await
     }
 
-    async fn add_name(&self, parent: INodeNo, name: &OsStr, change: Body) -> Result<Entry> {
-        let asked = Instant::now();
-        let changed = self.renamed(&[parent], self.cluster.change(change).await)?;
+    /// The entry for a name that a change has added, which was sent at `asked`.
+    async fn added_name(
+        &self,
+        parent: INodeNo,
+        name: &OsStr,
+        outcome: keelfs_proto::Result<Changed>,
+        asked: Instant,
+    ) -> Result<Entry> {
+        let changed = self.renamed(&[parent], outcome)?;
         Ok(self.named_entry(parent, name, self.take_new(parent, changed, asked)?).await)
     }
 
     /// Deletes one name, or renames the first of two to the second. A file that loses its last name
     /// is kept for as long as the kernel may use it.
-    async fn remove_name(
-        &self,
-        names: &[(INodeNo, &OsStr)],
-        change: impl Fn(u64) -> Body,
-    ) -> Result<()> {
+    async fn remove_name(&self, names: &[(INodeNo, &OsStr)], removal: NameRemoval) -> Result<()> {
         self.require_writable()?;
         let (_removing, asked) = (self.removals.begin(), Instant::now());
-        let is_exchange =
-            matches!(change(0), Body::Rename(op) if op.mode() == RenameMode::Exchange);
+        let is_exchange = removal == NameRemoval::Rename(RenameMode::Exchange);
         let parents = Vec::from_iter(names.iter().map(|(parent, _)| *parent));
-        let (changed, session) = self.renamed(&parents, self.cluster.hold(change).await)?;
+        let target = |at: usize| self.named(names[at].0, names[at].1);
+        let remove = |session: Arc<Session>| async move {
+            let (namenode, reference_in) = (session.namenode(), Some(session.id()));
+            let changed: Changed = match removal {
+                NameRemoval::Delete(mode) => namenode.delete(target(0), mode, reference_in).await?,
+                NameRemoval::Rename(mode) => {
+                    let rename = Rename::new(target(0), target(1), mode);
+                    namenode
+                        .rename(Rename { reference_in, checks_moved_directory: true, ..rename })
+                        .await?
+                }
+            };
+            Ok((changed, session))
+        };
+        let (changed, session) = self.renamed(&parents, self.cluster.in_session(remove).await)?;
         let name =
-            |at: usize| names.get(at).map(|(dir, name)| Name::new(self.renumber(dir.0), name));
+            |at: usize| names.get(at).map(|(dir, name)| Name::new(self.cluster_number(*dir), name));
         for status in statuses(changed) {
-            let is_kept = status.links == 0 && status.kind() == Kind::File;
-            let keep = is_kept.then(|| session.held(status.inode, OpenMode::Reference));
+            let is_kept = status.links == 0 && status.kind == FileKind::File;
+            let keep = is_kept.then(|| session.guard(status.inode, OpenMode::Reference));
             if let Some(node) = self.nodes.get(status.inode) {
                 let mut state = node.state.lock();
                 if status.links == 0 {
@@ -267,7 +274,7 @@ impl Filesystem {
                 for name in gained.into_iter().flatten() {
                     state.dentries.add(
                         name,
-                        status.kind() == Kind::Directory,
+                        status.kind == FileKind::Directory,
                         self.dentry_lifetime(),
                     );
                 }
@@ -288,12 +295,12 @@ impl Filesystem {
     /// The inode that a change put into `parent`.
     fn take_new(&self, parent: INodeNo, changed: Changed, asked: Instant) -> Result<Reference> {
         self.nodes.observe(&changed, asked);
-        let new = statuses(changed).find(|status| status.inode != self.renumber(parent.0));
+        let new = statuses(changed).find(|status| status.inode != self.cluster_number(parent));
         Ok(self.nodes.enter(new.ok_or(Errno::EIO)?, asked))
     }
 
     fn named(&self, parent: INodeNo, name: &OsStr) -> Target {
-        Target { base: self.renumber(parent.0), path: bytes(name), ..Target::default() }
+        Target::beneath(self.cluster_number(parent), bytes(name))
     }
 
     async fn ownership(&self, Owner { uid, gid }: Owner) -> Result<Option<Ownership>> {
@@ -303,14 +310,12 @@ impl Filesystem {
     }
 }
 
-fn creation(target: Option<Target>, mode: NewMode, ownership: Option<Ownership>) -> wire::Create {
-    let naming = Some(wire::Naming { target, ..Default::default() });
-    let (mode, unmasked_mode) = mode.to_wire();
-    wire::Create { naming, mode, unmasked_mode, ownership, ..Default::default() }
+fn creation(target: Target, mode: CreationMode, ownership: Option<Ownership>) -> Create {
+    Create { ownership, ..Create::new(Naming { target, overwrite: false, parents: None }, mode) }
 }
 
-fn statuses(changed: Changed) -> impl Iterator<Item = Status> {
-    changed.inodes.into_iter().filter_map(|touched| touched.status)
+fn statuses(changed: Changed) -> impl Iterator<Item = InodeStatus> {
+    changed.inodes.into_iter().map(|touched| touched.status)
 }
 
 fn bytes(text: &OsStr) -> Bytes {

@@ -8,9 +8,8 @@ use std::time::Instant;
 
 use bytes::Bytes;
 
-use keelfs_client::internal::Held;
+use keelfs_client_core::{Changed, InodeId, InodeStatus, OpenFileGuard};
 use keelfs_proto::acl::AclEntry;
-use keelfs_proto::wire::{Changed, Status};
 use parking_lot::Mutex;
 
 use super::dentries::Dentries;
@@ -18,11 +17,11 @@ use crate::view::View;
 
 /// Each node with the count of its references. It is locked before any node.
 #[derive(Default)]
-pub(super) struct Nodes(Mutex<HashMap<u64, (Arc<Node>, u64)>>);
+pub(super) struct Nodes(Mutex<HashMap<InodeId, (Arc<Node>, u64)>>);
 
 pub(super) struct Node {
     /// The cluster's number.
-    pub(super) id: u64,
+    pub(super) id: InodeId,
     pub(super) state: Mutex<State>,
     /// How many times it is open, if it is a directory.
     pub(super) open_directories: AtomicUsize,
@@ -41,7 +40,7 @@ pub(super) struct State {
     /// This mount took its last name, or made it without one.
     pub(super) is_nameless_here: bool,
     /// Keeps such a file for as long as the kernel may use it.
-    pub(super) keep: Option<Held>,
+    pub(super) keep: Option<OpenFileGuard>,
     /// For a directory: how often this mount has changed its names.
     pub(super) renamings: u64,
     pub(super) dentries: Dentries,
@@ -54,7 +53,7 @@ pub(super) struct Reference {
 }
 
 impl Nodes {
-    pub(super) fn get(&self, id: u64) -> Option<Arc<Node>> {
+    pub(super) fn get(&self, id: InodeId) -> Option<Arc<Node>> {
         self.0.lock().get(&id).map(|(node, _)| node.clone())
     }
 
@@ -64,7 +63,7 @@ impl Nodes {
     }
 
     /// Takes in a status, and makes a node for it if there is none.
-    pub(super) fn enter(self: &Arc<Self>, mut status: Status, asked: Instant) -> Reference {
+    pub(super) fn enter(self: &Arc<Self>, mut status: InodeStatus, asked: Instant) -> Reference {
         // As it came, it would keep the whole reply in memory.
         status.symlink = Bytes::copy_from_slice(&status.symlink);
         let (id, mut fresh) = (status.inode, Some(status));
@@ -97,14 +96,14 @@ impl Nodes {
 
     /// Takes in what a change touched, for the nodes that there are.
     pub(super) fn observe(&self, changed: &Changed, asked: Instant) {
-        for status in changed.inodes.iter().filter_map(|touched| touched.status.as_ref()) {
+        for status in changed.inodes.iter().map(|touched| &touched.status) {
             if let Some(node) = self.get(status.inode) {
                 node.observe(status.clone(), asked);
             }
         }
     }
 
-    pub(super) fn forget(&self, id: u64, references: u64) {
+    pub(super) fn forget(&self, id: InodeId, references: u64) {
         let mut table = self.0.lock();
         if let Some((_, count)) = table.get_mut(&id) {
             *count = count.saturating_sub(references);
@@ -116,7 +115,7 @@ impl Nodes {
 }
 
 impl Node {
-    pub(super) fn observe(&self, status: Status, asked: Instant) {
+    pub(super) fn observe(&self, status: InodeStatus, asked: Instant) {
         self.state.lock().view.observe(status, asked);
     }
 }

@@ -26,7 +26,7 @@ impl File {
     pub(super) fn drop_attributes(&self) {
         if let Some(kernel) = self.fs.kernel.get() {
             // It fails if the kernel does not have the inode, and so has nothing to drop.
-            let _ = kernel.inval_inode(INodeNo(self.fs.renumber(self.node.id)), -1, 0);
+            let _ = kernel.inval_inode(self.fs.kernel_number(self.node.id), -1, 0);
         }
     }
 
@@ -109,7 +109,7 @@ impl File {
         send: impl FnOnce(&Notifier, INodeNo) -> std::io::Result<()> + Send + 'static,
     ) {
         if let Some(kernel) = self.fs.kernel.get().cloned() {
-            let inode = INodeNo(self.fs.renumber(self.node.id));
+            let inode = self.fs.kernel_number(self.node.id);
             // It fails if the kernel does not have the inode, or the mount has gone.
             let _ = tokio::task::spawn_blocking(move || send(&kernel, inode)).await;
         }

@@ -1,11 +1,11 @@
 //! Operations on a file's extents alone: truncating, holes and clones. Each first commits the writes
 //! that came before it.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use fuser::{Errno, FallocateFlags, Whence};
-use keelfs_proto::wire::change::Body;
-use keelfs_proto::wire::{CloneRange, Punch, Target, Truncate};
+use keelfs_client_core::{Changed, Session};
 
 use super::Handle;
 use super::commit::Take;
@@ -13,9 +13,10 @@ use crate::{Result, errno};
 
 impl Handle {
     pub(super) async fn truncate(&self, length: u64) -> Result<()> {
-        self.change(|target| Body::Truncate(Truncate { target, length, shortens: false }))
-            .await
-            .map(drop)
+        let truncate = |session: Arc<Session>| async move {
+            session.namenode().truncate(self.file.pinned(&session), length).await
+        };
+        self.change(truncate).await.map(drop)
     }
 
     /// No space is set aside, since every write goes to a new place.
@@ -30,9 +31,13 @@ impl Handle {
             return self.check_writable();
         }
         let length = if zeroes { length } else { 0 };
-        self.change(|target| Body::Punch(Punch { target, offset, length, length_min }))
-            .await
-            .map(drop)
+        let punch = |session: Arc<Session>| async move {
+            session
+                .namenode()
+                .punch_hole(self.file.pinned(&session), offset, length, length_min)
+                .await
+        };
+        self.change(punch).await.map(drop)
     }
 
     /// Shares the bytes of `source` rather than copy them. Returns how many, which may be fewer.
@@ -47,15 +52,15 @@ impl Handle {
         source.check()?;
         let [theirs, ours] =
             [source, self].map(|handle| handle.file.node.state.lock().view.status());
-        if theirs.leased || theirs.replication < ours.replication {
+        if theirs.is_leased() || theirs.replication < ours.replication {
             // Its flushed bytes are in no extent yet, or have too few copies. The kernel copies instead.
             return Err(Errno::EOPNOTSUPP);
         }
-        let from = || Some(self.file.fs.target(&source.file.node));
-        self.change(|to| {
-            Body::CloneRange(CloneRange { from: from(), from_offset, to, to_offset, length })
-        })
-        .await
+        let clone = |session: Arc<Session>| async move {
+            let (from, to) = (self.file.fs.target(&source.file.node), self.file.pinned(&session));
+            session.namenode().clone_range((from, from_offset), (to, to_offset), length).await
+        };
+        self.change(clone).await
     }
 
     pub async fn seek(&self, offset: u64, whence: Whence) -> Result<u64> {
@@ -71,16 +76,17 @@ impl Handle {
     }
 
     /// Returns the bytes that were cloned, if any.
-    async fn change(&self, body: impl Fn(Option<Target>) -> Body) -> Result<u64> {
+    async fn change<F: Future<Output = keelfs_proto::Result<Changed>>>(
+        &self,
+        send: impl Fn(Arc<Session>) -> F,
+    ) -> Result<u64> {
         let file = &self.file;
         let turn = file.committing.lock().await;
         file.send(&turn, Take::All).await;
         self.check_writable()?;
-        let (asked, body) = (Instant::now(), &body);
+        let asked = Instant::now();
         file.node.state.lock().view.begin_change(None);
-        let sent = file.with_pin(self.failures.locks, |session| async move {
-            session.describe(body(file.pinned(&session))).await
-        });
+        let sent = file.with_pin(self.failures.locks, send);
         let changed = sent.await.map_err(errno::of_inode);
         let cloned = changed.as_ref().map(|changed| changed.cloned).map_err(|errno| *errno);
         let answer = changed.ok().and_then(|changed| file.own_part(changed));

@@ -4,17 +4,17 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
-use keelfs_client::internal::Source;
+use keelfs_client_core::{FileSource, Opened};
 use keelfs_proto::ErrorKind;
 
 use super::Handle;
-use super::ahead::ReadAhead;
+use super::ahead::HandleReadAhead;
 use super::file::File;
 use crate::{Result, errno};
 
 /// A file as it is at one moment.
 pub(super) struct Snapshot {
-    pub(super) source: Arc<Source>,
+    pub(super) source: Arc<FileSource>,
     pub(super) generation: u64,
     /// Of the committed bytes.
     pub(super) length: u64,
@@ -36,7 +36,11 @@ impl Handle {
 }
 
 impl File {
-    pub(super) async fn read(&self, range: Range<u64>, ahead: Option<&ReadAhead>) -> Result<Bytes> {
+    pub(super) async fn read(
+        &self,
+        range: Range<u64>,
+        ahead: Option<&HandleReadAhead>,
+    ) -> Result<Bytes> {
         loop {
             let snapshot = self.snapshot(range.clone());
             let error = match self.read_snapshot(&snapshot, ahead).await {
@@ -60,9 +64,11 @@ impl File {
         let target = self.fs.target(&self.node);
         let mut cached = self.source.lock();
         let view = &self.node.state.lock().view;
-        let key = (view.generation, target.opened_in);
+        let key = (view.generation, target.opened);
         cached.take_if(|(made_for, _)| *made_for != key);
-        let make = || (key, Arc::new(self.fs.cluster.source_at(view.committed().clone(), target)));
+        let make = || {
+            (key, Arc::new(self.fs.cluster.source_of(view.committed().clone()).reached_by(target)))
+        };
         let range = range.start..range.end.min(view.length()).max(range.start);
         Snapshot {
             source: cached.get_or_insert_with(make).1.clone(),
@@ -74,18 +80,18 @@ impl File {
     }
 
     /// Uses the first extents that came with an opening, if they are still the file's.
-    pub(super) fn offer_source(&self, source: Source, session: Option<u64>) {
+    pub(super) fn offer_source(&self, source: FileSource, opened: Opened) {
         let mut cached = self.source.lock();
         let view = &self.node.state.lock().view;
         if view.is_at(&source.readable()) {
-            *cached = Some(((view.generation, session), Arc::new(source)));
+            *cached = Some(((view.generation, opened), Arc::new(source)));
         }
     }
 
     async fn read_snapshot(
         &self,
         snapshot: &Snapshot,
-        ahead: Option<&ReadAhead>,
+        ahead: Option<&HandleReadAhead>,
     ) -> keelfs_proto::Result<Bytes> {
         let Snapshot { range, overlay, .. } = snapshot;
         // Whatever the overlay covers from the start on need not be fetched.

@@ -46,9 +46,9 @@ use std::time::{Duration, Instant};
 
 use fuser::{Errno, INodeNo};
 use futures::future::try_join_all;
+use keelfs_client_core::{FileKind, Target};
 use keelfs_proto::ErrorKind;
 use keelfs_proto::limits::PATH_DEPTH_MAX;
-use keelfs_proto::wire::{Kind, Status, Target, query};
 use parking_lot::Mutex;
 
 use super::dentries::{Dentry, DentryState, Name};
@@ -149,7 +149,7 @@ impl Filesystem {
         }
         // If the kernel has `name` cached, it is only asking whether that still holds. It takes
         // `ESTALE` for a no and looks the name up anew, and only that failure repeats the call.
-        let name = Name::new(self.renumber(parent.0), name);
+        let name = Name::new(self.cluster_number(parent), name);
         let mut is_cached = false;
         self.nodes.for_each(|node| is_cached |= node.state.lock().dentries.remove(&name));
         let failure = match found {
@@ -197,8 +197,8 @@ impl Filesystem {
     async fn failure_by_path(&self, Name { parent, name }: &Name) -> Option<ErrorKind> {
         let path = self.nodes.path_of(*parent, self.root, b".")?;
         let path = [&path[..], name].join(&b'/').into();
-        let stat = query::Body::Stat(Target { base: self.root, path, ..Target::default() });
-        self.cluster.query::<Status>(stat).await.err().map(|error| error.kind())
+        let target = Target::beneath(self.root, path);
+        self.cluster.namenode().stat(target).await.err().map(|error| error.kind())
     }
 
     /// Takes back that `thread` has been refused on the way to `inode`.
@@ -276,12 +276,11 @@ impl Filesystem {
     async fn leads_to_its_end(&self, path: &[Step]) -> Result<bool> {
         let (Some((_, end)), Some((top, _))) = (path.first(), path.last()) else { return Ok(true) };
         let names = Vec::from_iter(path.iter().rev().map(|(name, _)| &name.name[..]));
-        let target =
-            Target { base: top.parent, path: names.join(&b'/').into(), ..Target::default() };
+        let target = Target::beneath(top.parent, names.join(&b'/').into());
         let asked = Instant::now();
-        match self.cluster.query::<Status>(query::Body::Stat(target)).await {
+        match self.cluster.namenode().stat(target).await {
             // A file's status would need the length that its writer has flushed.
-            Ok(status) if status.inode == end.id && status.kind() == Kind::Directory => {
+            Ok(status) if status.inode == end.id && status.kind == FileKind::Directory => {
                 end.observe(status, asked);
                 Ok(true)
             }
@@ -302,7 +301,7 @@ impl Filesystem {
     /// on using the name until that times out.
     pub(super) async fn expire(&self, name: Arc<Name>) -> bool {
         let Some(kernel) = self.kernel.get().cloned() else { return false };
-        let parent = INodeNo(self.renumber(name.parent));
+        let parent = self.kernel_number(name.parent);
         let expire = move || kernel.expire_entry(parent, OsStr::from_bytes(&name.name));
         let told = tokio::time::timeout(EXPIRY_TIMEOUT, tokio::task::spawn_blocking(expire)).await;
         matches!(told, Ok(Ok(Ok(()))))

@@ -8,7 +8,7 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
-use keelfs_proto::wire::{Empty, MovedDirectories, query};
+use keelfs_client_core::InodeId;
 
 use super::Filesystem;
 use super::dentries::DentryState;
@@ -23,8 +23,8 @@ impl Filesystem {
             return std::future::pending().await;
         }
         loop {
-            match self.cluster.query(query::Body::WatchDirectories(Empty {})).await {
-                Ok(MovedDirectories { inodes }) => self.expire_names_of(inodes).await,
+            match self.cluster.namenode().watch_directories().await {
+                Ok(inodes) => self.expire_names_of(inodes).await,
                 Err(error) => {
                     tracing::debug!(%error, "cannot watch for directories that move");
                     tokio::time::sleep(RETRY_PAUSE).await;
@@ -33,7 +33,7 @@ impl Filesystem {
         }
     }
 
-    async fn expire_names_of(&self, directories: Vec<u64>) {
+    async fn expire_names_of(&self, directories: Vec<InodeId>) {
         let (mut names, now) = (Vec::new(), Instant::now());
         for node in directories.into_iter().filter_map(|id| self.nodes.get(id)) {
             let dentries = &mut node.state.lock().dentries;

@@ -9,9 +9,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use fuser::Errno;
-use keelfs_client::internal::{Lane, nearest_wire_time};
+use keelfs_client_core::{AttributeChanges, BlockWriter, Timestamp};
 use keelfs_proto::limits::FILE_BYTES_MAX;
-use keelfs_proto::wire::SetAttrs;
 
 use super::commit::Take;
 use super::file::File;
@@ -98,14 +97,14 @@ impl Handle {
 impl Filesystem {
     /// Small enough that a batch of appends always fits in one commit.
     fn batch_bytes_max(&self) -> u64 {
-        let piece = Lane::piece_bytes(self.cluster.defaults().block_size);
+        let piece = BlockWriter::piece_bytes(self.cluster.defaults().block_size);
         BATCH_BYTES_MAX.min(self.options.memory / 4).min(1024 * piece)
     }
 }
 
 impl File {
     /// Lets attribute changes ride in the next commit, if the file has writes that are not in yet.
-    pub(super) fn add_attrs(self: &Arc<Self>, attrs: &SetAttrs) -> bool {
+    pub(super) fn add_attrs(self: &Arc<Self>, attrs: &AttributeChanges) -> bool {
         {
             let view = &mut self.node.state.lock().view;
             if !view.is_dirty() {
@@ -180,6 +179,6 @@ impl File {
     }
 }
 
-fn now() -> i64 {
-    nearest_wire_time(SystemTime::now())
+fn now() -> Timestamp {
+    Timestamp::nearest(SystemTime::now())
 }

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use fuser::{Errno, INodeNo, XattrFlags};
-use keelfs_proto::wire::{GetXattrs, SetXattr, Xattrs, change, query};
+use keelfs_client_core::XattrChange;
 
 use super::Filesystem;
 use super::acls::shown_entries;
@@ -22,12 +22,24 @@ impl Filesystem {
             return self.acl_value(&*self.node(inode)?, scope).await;
         }
         let (node, name) = (self.node(inode)?, self.xattr_name(name, Errno::NO_XATTR)?);
-        Ok(self.xattrs(&node, name).await?.ok_or(Errno::NO_XATTR)?.value.into())
+        if !self.has_xattrs(&node).await? {
+            return Err(Errno::NO_XATTR);
+        }
+        let value = self.cluster.namenode().xattr(self.target(&node), name).await;
+        Ok(value.map_err(errno::of_inode)?.into())
     }
 
     pub async fn listxattr(&self, inode: INodeNo, caller: u32) -> Result<Vec<OsString>> {
         let node = self.node(inode)?;
-        let names = self.xattrs(&node, Bytes::new()).await?.unwrap_or_default().names;
+        let names = match self.has_xattrs(&node).await? {
+            true => self
+                .cluster
+                .namenode()
+                .xattr_names(self.target(&node))
+                .await
+                .map_err(errno::of_inode)?,
+            false => Vec::new(),
+        };
         let visible = names.iter().filter(|name| caller == 0 || !name.starts_with(TRUSTED));
         let acls = acl_xattr::NAMES
             .iter()
@@ -48,16 +60,17 @@ impl Filesystem {
         let (node, name) = (self.node(inode)?, self.xattr_name(name, Errno::EPERM)?);
         let must_exist = flags.contains(XattrFlags::XATTR_REPLACE);
         let exists = (!flags.is_empty()).then_some(must_exist);
-        let (target, asked) = (Some(self.target(&node)), Instant::now());
-        let set = change::Body::SetXattr(SetXattr { target, name, value, exists });
-        let changed = self.cluster.change(set).await.map_err(errno::of_inode);
+        let (target, asked) = (self.target(&node), Instant::now());
+        let change = XattrChange { name, value, exists };
+        let changed =
+            self.cluster.namenode().change_xattr(target, change).await.map_err(errno::of_inode);
         self.nodes.observe(&changed.map_err(errno::swap(Errno::EFBIG, Errno::ENOSPC))?, asked);
         Ok(())
     }
 
     /// A program that is changed loses its capabilities. The kernel sees to that only in its pages.
     pub(super) async fn drop_capabilities(&self, node: &Node) -> Result<()> {
-        let (inode, name) = (INodeNo(self.renumber(node.id)), OsStr::new("security.capability"));
+        let (inode, name) = (self.kernel_number(node.id), OsStr::new("security.capability"));
         let removed = async {
             self.getxattr(inode, name).await?;
             self.setxattr(inode, name, None, XattrFlags::empty()).await
@@ -73,14 +86,9 @@ impl Filesystem {
         Ok(())
     }
 
-    /// `None` if the inode has none.
-    async fn xattrs(&self, node: &Node, name: Bytes) -> Result<Option<Xattrs>> {
+    async fn has_xattrs(&self, node: &Node) -> Result<bool> {
         self.refresh_for_xattrs(node).await?;
-        if !node.state.lock().view.committed().has_xattrs {
-            return Ok(None);
-        }
-        let get = query::Body::GetXattrs(GetXattrs { target: Some(self.target(node)), name });
-        self.cluster.query(get).await.map(Some).map_err(errno::of_inode)
+        Ok(node.state.lock().view.committed().has_xattrs)
     }
 
     fn xattr_name(&self, name: &OsStr, if_forbidden: Errno) -> Result<Bytes> {

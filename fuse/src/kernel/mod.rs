@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use adapter::Adapter;
 use fuser::{MountOption, Session, SessionACL, SessionUnmounter};
-use keelfs_client::Config;
+use keelfs_client_core::Config;
 use keelfs_net::threads::blocking;
 use keelfs_proto::{Error, Result};
 use prompt::Prompt;

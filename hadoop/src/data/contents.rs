@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use keelfs_client::internal::{Raw, Source};
+use keelfs_client_core::{FileSource, InodeId};
 use keelfs_datanode::OpenReplica;
 use keelfs_proto::checksum::chunk_start;
 use keelfs_proto::limits::BLOCK_BYTES_MAX;
@@ -16,7 +16,7 @@ pub(super) enum Contents<'a> {
     /// They lie in a replica on this node, from the window's `origin` on.
     Here(Box<OpenReplica<'a>>),
     /// They are gathered like any reader's, from wherever the file's extents point by now.
-    Gathered(Box<Source>),
+    Gathered(Box<FileSource>),
 }
 
 impl<'a> Request<'a> {
@@ -39,8 +39,12 @@ impl<'a> Request<'a> {
         {
             return Ok((window, Contents::Here(replica.into())));
         }
-        let client = Raw(self.shared.runtime.block_on(self.shared.clients.own())?);
-        let source = client.version(window.inode, window.overwrites, window.offset + window.length);
+        let client = self.shared.runtime.block_on(self.shared.clients.own())?;
+        let source = client.core().source_of_version(
+            InodeId(window.inode),
+            window.overwrites,
+            window.offset + window.length,
+        );
         Ok((window, Contents::Gathered(source.into())))
     }
 }

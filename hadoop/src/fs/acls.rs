@@ -1,8 +1,8 @@
 //! ACLs in Hadoop's messages.
 
+use keelfs_client_core::AttributeChanges;
 use keelfs_proto::ErrorKind::{InvalidInput, LimitExceeded};
-use keelfs_proto::acl::{AclEdit, AclEntry, AclScope, AclTag, stored_entries};
-use keelfs_proto::wire::SetAttrs;
+use keelfs_proto::acl::{AclEdit, AclEntry, AclScope, AclTag};
 
 use super::Fs;
 use super::status::MODE_BITS;
@@ -19,7 +19,7 @@ impl Fs {
     pub(crate) async fn rights(&self, path: &str) -> Result<Rights> {
         let status = self.stat(path).await?;
         Ok(Rights {
-            entries: status.acl.iter().flat_map(|acl| stored_entries(acl)).map(item).collect(),
+            entries: status.acl.iter().flat_map(|acl| acl.entries()).map(item).collect(),
             sticky: status.mode & STICKY != 0,
             mode: Mode { bits: status.mode & MODE_BITS },
             owner: status.owner,
@@ -28,8 +28,9 @@ impl Fs {
     }
 
     pub(crate) async fn edit_acl(&self, path: &str, edit: AclEdit) -> Result<()> {
-        let edited =
-            self.set(path, SetAttrs { acl: Some(edit.into()), ..SetAttrs::default() }).await;
+        let edited = self
+            .set(path, AttributeChanges { acl: Some(edit), ..AttributeChanges::default() })
+            .await;
         edited.map_err(|error| {
             error.recast(InvalidInput, Class::Acl).recast(LimitExceeded, Class::Acl)
         })

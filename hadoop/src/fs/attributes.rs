@@ -1,9 +1,9 @@
 //! Modes, owners, times and extended attributes.
 
 use bytes::Bytes;
+use keelfs_client_core::{AttributeChanges, FileKind as Kind, Timestamp, XattrChange};
 use keelfs_proto::ErrorKind::{AlreadyExists, LimitExceeded, NameTooLong, NoSuchAttribute};
 use keelfs_proto::limits::XATTRS_MAX;
-use keelfs_proto::wire::{GetXattrs, Kind, SetAttrs, SetXattr, Xattrs, change, query};
 
 use super::status::{MODE_BITS, NANOSECONDS_PER_MS};
 use super::{Fs, followed};
@@ -20,43 +20,46 @@ impl Fs {
     /// A directory stays set-group-id. Hadoop's clients can neither see nor send that bit, and many
     /// set the mode of each directory that they make.
     pub(crate) async fn set_mode(&self, path: &str, mode: u32) -> Result<()> {
-        let directory = self.stat(path).await.ok().filter(|found| found.kind() == Kind::Directory);
+        let directory = self.stat(path).await.ok().filter(|found| found.kind == Kind::Directory);
         let kept = directory.map_or(0, |directory| directory.mode & SET_GROUP_ID);
-        self.set(path, SetAttrs { mode: Some(mode & MODE_BITS | kept), ..SetAttrs::default() })
-            .await
+        self.set(
+            path,
+            AttributeChanges { mode: Some(mode & MODE_BITS | kept), ..AttributeChanges::default() },
+        )
+        .await
     }
 
     /// An empty name changes nothing.
     pub(crate) async fn set_owner(&self, path: &str, owner: &str, group: &str) -> Result<()> {
         let [owner, group] = [owner, group].map(|name| (!name.is_empty()).then(|| name.to_owned()));
-        self.set(path, SetAttrs { owner, group, ..SetAttrs::default() }).await
+        self.set(path, AttributeChanges { owner, group, ..AttributeChanges::default() }).await
     }
 
     /// In milliseconds, of which -1 changes nothing.
     pub(crate) async fn set_times(&self, path: &str, modified: i64, accessed: i64) -> Result<()> {
         let time = |ms: i64| match ms.checked_mul(NANOSECONDS_PER_MS) {
             None => throw!(BadArgument, "a time must lie in the years 1678 to 2261"),
-            time => Ok(time.filter(|_| ms != -1)),
+            time => Ok(time.filter(|_| ms != -1).map(Timestamp)),
         };
         self.set(
             path,
-            SetAttrs {
+            AttributeChanges {
                 modified: time(modified)?,
                 accessed: time(accessed)?,
-                ..SetAttrs::default()
+                ..AttributeChanges::default()
             },
         )
         .await
     }
 
-    pub(super) async fn set(&self, path: &str, attrs: SetAttrs) -> Result<()> {
-        let attrs = SetAttrs { target: Some(followed(path)?), ..attrs };
-        self.change_once(change::Body::SetAttrs(attrs)).await.map_err(|error| error.at(path))
+    pub(super) async fn set(&self, path: &str, attrs: AttributeChanges) -> Result<()> {
+        self.namenode.set_attributes(followed(path)?, attrs).await.map_err(|error| error.at(path))
     }
 
     /// Without their values.
     pub(crate) async fn list_attributes(&self, path: &str) -> Result<Vec<Attribute>> {
-        let names = self.xattrs(path, Bytes::new()).await?.names;
+        let names =
+            self.namenode.xattr_names(followed(path)?).await.map_err(|error| error.at(path))?;
         Ok(names
             .iter()
             .filter_map(|name| Attribute::named(str::from_utf8(name).ok()?).ok())
@@ -75,7 +78,9 @@ impl Fs {
             wanted = self.list_attributes(path).await?;
         }
         for attribute in &mut wanted {
-            attribute.value = Some(self.xattrs(path, attribute.full_name()?.into()).await?.value);
+            let name = attribute.full_name()?.into();
+            let value = self.namenode.xattr(followed(path)?, name).await;
+            attribute.value = Some(value.map_err(|error| error.at(path))?);
         }
         Ok(wanted)
     }
@@ -107,22 +112,18 @@ impl Fs {
         exists: Option<bool>,
     ) -> Result<()> {
         let name = attribute.full_name()?;
-        let set =
-            SetXattr { target: Some(followed(path)?), name: name.clone().into(), value, exists };
-        self.change_once(change::Body::SetXattr(set)).await.map_err(|error| match error.kind {
-            Some(AlreadyExists | NoSuchAttribute) => {
-                Class::Io.says(format!("{}: {}", error.message, shown(&name)))
+        let change = XattrChange { name: name.clone().into(), value, exists };
+        self.namenode.change_xattr(followed(path)?, change).await.map_err(|error| {
+            match error.kind {
+                Some(AlreadyExists | NoSuchAttribute) => {
+                    Class::Io.says(format!("{}: {}", error.message, shown(&name)))
+                }
+                _ => error
+                    .recast(LimitExceeded, Class::BadArgument)
+                    .recast(NameTooLong, Class::BadArgument)
+                    .at(path),
             }
-            _ => error
-                .recast(LimitExceeded, Class::BadArgument)
-                .recast(NameTooLong, Class::BadArgument)
-                .at(path),
         })
-    }
-
-    async fn xattrs(&self, path: &str, name: Bytes) -> Result<Xattrs> {
-        let get = GetXattrs { target: Some(followed(path)?), name };
-        self.query(query::Body::GetXattrs(get)).await.map_err(|error| error.at(path))
     }
 }
 

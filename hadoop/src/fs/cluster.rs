@@ -2,13 +2,11 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use keelfs_client::internal::Raw;
+use keelfs_client_core::{
+    ClusterReport, DataNodeReport, Defaults, Duty, InodeId, NodeState, OpenFile, Space,
+};
 use keelfs_proto::checksum::CHUNK_BYTES;
 use keelfs_proto::text::printable;
-use keelfs_proto::wire::{
-    self, AdminState, ClusterReport, Command, Defaults, Empty, ListOpenFiles, NodeReport,
-    NodeState, OpenFile, OpenFiles, Space, command, query,
-};
 
 use super::{Fs, followed};
 use crate::exception::{Result, throw};
@@ -37,24 +35,28 @@ pub(crate) enum SafeMode {
 
 impl Fs {
     pub(crate) async fn defaults(&self) -> Result<ClusterDefaults> {
-        let Defaults { block_size, replication, trash_lifetime_ms, .. } =
-            self.query(query::Body::Defaults(Empty {})).await?;
+        let Defaults { block_size, replication, trash_lifetime, .. } =
+            self.namenode.defaults().await?;
         Ok(ClusterDefaults {
             block_size,
             replication,
             chunk_bytes: CHUNK_BYTES as u32,
             packet_bytes: PACKET_BYTES,
             buffer_bytes: BUFFER_BYTES,
-            trash_minutes: trash_lifetime_ms.div_ceil(60_000),
+            trash_minutes: trash_lifetime.unwrap_or_default().as_millis().div_ceil(60_000) as u64,
             crc: CRC32C,
         })
     }
 
     pub(crate) async fn cluster_totals(&self) -> Result<ClusterTotals> {
-        let ClusterReport { space, block_counts, missing_blocks, corrupt_blocks, .. } =
-            self.report().await?;
-        let Space { capacity, used, available } = space.unwrap_or_default();
-        let short_blocks = block_counts.unwrap_or_default().under_replicated;
+        let ClusterReport {
+            space,
+            under_replicated_blocks: short_blocks,
+            missing_blocks,
+            corrupt_blocks,
+            ..
+        } = self.report().await?;
+        let Space { capacity, used, available, .. } = space;
         Ok(ClusterTotals {
             capacity,
             used,
@@ -74,19 +76,16 @@ impl Fs {
     pub(crate) async fn open_files(&self, op: AskOpenFiles) -> Result<OpenFilePage> {
         const ALL: i32 = 1;
         let path = if op.path.is_empty() { "/" } else { &op.path };
-        let list = ListOpenFiles {
-            target: Some(followed(path)?),
-            after: op.after.max(0) as u64,
-            holding_up_drains: !op.kinds.is_empty() && !op.kinds.contains(&ALL),
-        };
-        let page = self.query(query::Body::ListOpenFiles(list)).await;
-        let OpenFiles { files, more } = page.map_err(|error| error.at(path))?;
+        let after = (op.after > 0).then_some(InodeId(op.after as u64));
+        let holding_up_drains = !op.kinds.is_empty() && !op.kinds.contains(&ALL);
+        let page = self.namenode.list_open_files(followed(path)?, after, holding_up_drains).await;
+        let (files, more) = page.map_err(|error| error.at(path))?;
         let describe = |OpenFile { inode, path, session, user }| OpenFileFacts {
-            inode,
+            inode: inode.0,
             path: printable(String::from_utf8_lossy(&path).into_owned()),
             writer: match session {
-                0 => "being recovered".into(),
-                _ => format!("{user}, session {session}"),
+                None => "being recovered".into(),
+                Some(session) => format!("{user}, session {session}"),
             },
             // Sessions do not record where their clients run.
             machine: "-".into(),
@@ -97,25 +96,18 @@ impl Fs {
     /// Returns whether the cluster is read-only afterwards.
     pub(crate) async fn safe_mode(&self, order: SafeMode) -> Result<bool> {
         if !matches!(order, SafeMode::Get) {
-            let order = wire::SafeMode {
-                on: matches!(order, SafeMode::Enter),
-                discard_unknown_blocks: false,
-            };
-            self.query::<()>(query::Body::Command(Command {
-                body: Some(command::Body::SafeMode(order)),
-            }))
-            .await?;
+            self.namenode.set_safe_mode(matches!(order, SafeMode::Enter)).await?;
         }
-        Ok(!self.report().await?.read_only.is_empty())
+        Ok(self.report().await?.read_only.is_some())
     }
 
     pub(crate) async fn nodes(&self, selection: Selection) -> Result<Vec<NodeFacts>> {
-        let report: ClusterReport = self.query(query::Body::Report(Empty {})).await?;
+        let report = self.namenode.report().await?;
         let now =
             SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
         let mut nodes = Vec::new();
-        for node in &report.nodes {
-            let (is_dead, admin_state) = (node.state() == NodeState::Dead, admin_state(node));
+        for node in &report.datanodes {
+            let (is_dead, admin_state) = (node.state == NodeState::Dead, admin_state(node));
             let is_wanted = match selection {
                 Selection::Numbered(1) => true,
                 Selection::Numbered(2) => !is_dead,
@@ -126,18 +118,18 @@ impl Fs {
                 Selection::Numbered(other) => {
                     throw!(BadArgument, "there is no report of type {other}")
                 }
-                Selection::Slow => !is_dead && !node.slow.is_empty(),
+                Selection::Slow => !is_dead && node.slow.is_some(),
             };
-            let Space { capacity, used, available } = node.space.unwrap_or_default();
-            nodes.extend(node.node.as_ref().filter(|_| is_wanted).map(|known| NodeFacts {
+            let Space { capacity, used, available, .. } = node.space;
+            nodes.extend(is_wanted.then(|| NodeFacts {
                 capacity: Some(capacity),
                 used: Some(used),
                 available: Some(available),
                 used_by_pool: Some(used),
-                heard_ms: Some(now.saturating_sub(node.silent_ms)),
+                heard_ms: Some(now.saturating_sub(node.silent_for.as_millis() as u64)),
                 admin_state: Some(admin_state),
                 replicas: node.replicas.try_into().ok(),
-                ..self.shared.signer.describe(known)
+                ..self.shared.signer.describe(&node.into())
             }));
         }
         Ok(nodes)
@@ -145,16 +137,14 @@ impl Fs {
 
     /// In HDFS anyone may know the totals, and whether it is in safe mode.
     async fn report(&self) -> Result<ClusterReport> {
-        Ok(Raw(self.shared.clients.own().await?).query(query::Body::Report(Empty {})).await?)
+        Ok(self.shared.clients.own().await?.core().namenode().report().await?)
     }
 }
 
-fn admin_state(node: &NodeReport) -> i32 {
-    let is_drained =
-        node.drain.as_ref().is_some_and(|drain| drain.blocks == 0 && !drain.incomplete);
-    match node.admin_state() {
-        AdminState::InService => 0,
-        AdminState::Decommission => 1 + i32::from(is_drained),
-        AdminState::Maintenance => 3 + i32::from(is_drained),
+fn admin_state(node: &DataNodeReport) -> i32 {
+    match node.duty {
+        Duty::Decommission => 1 + i32::from(node.is_safe_to_stop()),
+        Duty::Maintenance(_) => 3 + i32::from(node.is_safe_to_stop()),
+        _ => 0,
     }
 }

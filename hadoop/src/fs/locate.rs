@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::Bytes;
-use keelfs_client::internal::by_inode;
+use keelfs_client_core::{DataNodeInfo, InodeStatus, Layout, NodeId, Target};
 use keelfs_proto::limits::REPLICATION_MAX;
-use keelfs_proto::wire::{Allocation, Layout, Locate, Node, Status, Suggest, Target, query};
 use tokio::task::coop::consume_budget;
 
 use super::{Fs, followed};
@@ -30,10 +29,10 @@ impl Fs {
         &self,
         target: Target,
         range: Range<u64>,
-    ) -> Result<(Status, BlockMap)> {
+    ) -> Result<(InodeStatus, BlockMap)> {
         let mut page = self.layout(target, range.clone()).await?;
         let (grid, tail) = (Grid::of(&page), page.tail.take());
-        let status = page.status.clone().unwrap_or_default();
+        let status = page.status.clone();
         let mut cover = grid.cover(range.clone());
         if grid.count(&cover) > BLOCKS_MAX {
             throw!(Io, "one call locates at most {BLOCKS_MAX} blocks; ask for a part of the file");
@@ -48,7 +47,7 @@ impl Fs {
             if cover.is_empty() {
                 break;
             }
-            page = self.layout(by_inode(status.inode), cover.clone()).await?;
+            page = self.layout(Target::inode(status.inode), cover.clone()).await?;
         }
         let mut for_holes = Vec::new();
         if placed.iter().any(|placed| placed.nodes.is_none()) {
@@ -57,7 +56,7 @@ impl Fs {
         }
         let describe = |Placed { window, nodes: ids }: Placed| {
             let known =
-                |ids: Vec<u32>| ids.iter().filter_map(|id| nodes.get(id).cloned()).collect();
+                |ids: Vec<NodeId>| ids.iter().filter_map(|id| nodes.get(id).cloned()).collect();
             let token = self.shared.signer.token(&self.user, ticket::Body::Read(window));
             place(
                 grid.name(&window),
@@ -80,7 +79,7 @@ impl Fs {
         let map = BlockMap {
             length: grid.end,
             blocks,
-            being_written: status.leased,
+            being_written: status.is_leased(),
             last,
             last_is_closed: tail.is_none(),
         };
@@ -88,35 +87,28 @@ impl Fs {
     }
 
     async fn layout(&self, target: Target, Range { start, end }: Range<u64>) -> Result<Layout> {
-        self.query(query::Body::Locate(Locate {
-            target: Some(target),
-            offset: start,
-            until: end.max(1),
-        }))
-        .await
+        self.namenode.locate(target, start, Some(end)).await
     }
 
     /// Live nodes, the best first.
     pub(crate) async fn suggest(
         &self,
         count: u32,
-        excluded: Vec<u32>,
+        excluded: Vec<NodeId>,
         for_writing: bool,
-    ) -> Result<Vec<Node>> {
-        let suggest = Suggest {
-            count: count.min(REPLICATION_MAX),
-            excluded,
-            for_writing,
-            current: Vec::new(),
-        };
-        Ok(self.query::<Allocation>(query::Body::Suggest(suggest)).await?.pipeline)
+    ) -> Result<Vec<DataNodeInfo>> {
+        self.namenode.suggest_nodes(count.min(REPLICATION_MAX), excluded, for_writing).await
     }
 
     /// The nodes that have a file's bytes at `offset`, the best first, and the grant to read there.
-    pub(crate) async fn holders(&self, path: &str, offset: u64) -> Result<(Vec<Node>, Bytes)> {
+    pub(crate) async fn holders(
+        &self,
+        path: &str,
+        offset: u64,
+    ) -> Result<(Vec<DataNodeInfo>, Bytes)> {
         let layout = self.layout(followed(path)?, offset..offset.saturating_add(1)).await;
         let Layout { status, extents, tail, nodes, .. } = layout.map_err(|error| error.at(path))?;
-        let length = status.unwrap_or_default().length;
+        let length = status.length;
         if offset > length && tail.is_none() {
             throw!(Io, "the offset {offset} is past the file's end, which is at {length}");
         }

@@ -2,6 +2,7 @@
 
 mod acls;
 mod attributes;
+mod channel;
 mod cluster;
 mod health;
 mod locate;
@@ -14,15 +15,16 @@ mod write;
 
 use std::sync::Arc;
 
+use channel::RequestChannel;
 pub(crate) use cluster::{CRC32C, SafeMode, Selection};
 use keelfs_client::Client;
-use keelfs_client::internal::{Answer, Raw};
+use keelfs_client_core::{InodeStatus, NameNodeClient};
 use keelfs_namenode::RequestContext;
 use keelfs_proto::checksum::CHUNK_BYTES;
-use keelfs_proto::wire::{Claims, Status, change, query};
+use keelfs_proto::wire::Claims;
 pub(crate) use path::{followed, named, new_name};
 pub(crate) use policies::media_policy;
-pub(crate) use status::{NewMode, UNMASKED_PARENT_MODE, parent_mode};
+pub(crate) use status::{UNMASKED_PARENT_MODE, creation_mode, parent_mode};
 pub(crate) use write::Writing;
 
 use crate::Shared;
@@ -35,13 +37,7 @@ pub(crate) const WRITE: u32 = 2;
 pub(crate) struct Fs {
     pub(crate) shared: Arc<Shared>,
     pub(crate) user: Arc<Claims>,
-    link: Link,
-}
-
-enum Link {
-    /// The NameNode in this process, and the request's number for the change that must happen once.
-    Local(RequestContext, Option<u64>),
-    Remote(Raw),
+    namenode: NameNodeClient<RequestChannel>,
 }
 
 impl Fs {
@@ -51,12 +47,13 @@ impl Fs {
         request_context: RequestContext,
         call: Option<u64>,
     ) -> Fs {
-        Fs { shared, user, link: Link::Local(request_context, call) }
+        let channel = RequestChannel::InProcess { context: request_context, call };
+        Fs { shared, user, namenode: NameNodeClient::new(channel) }
     }
 
     pub(crate) async fn remote(shared: Arc<Shared>, user: Claims) -> Result<Fs> {
-        let link = Link::Remote(Raw(shared.clients.of(&user).await?));
-        Ok(Fs { shared, user: Arc::new(user), link })
+        let channel = RequestChannel::Remote(shared.clients.of(&user).await?.core().clone());
+        Ok(Fs { shared, user: Arc::new(user), namenode: NameNodeClient::new(channel) })
     }
 
     /// For work that moves bytes.
@@ -64,38 +61,12 @@ impl Fs {
         Ok(self.shared.clients.of(&self.user).await?)
     }
 
-    async fn query<A: Answer>(&self, body: query::Body) -> Result<A> {
-        Ok(match &self.link {
-            Link::Local(request_context, _) => A::take(request_context.query(body).await?)?,
-            Link::Remote(raw) => raw.query(body).await?,
-        })
-    }
-
-    /// Makes a change that does no harm if the client's retry makes it again.
-    async fn change<A: Answer>(&self, body: change::Body) -> Result<A> {
-        self.send(body, false).await
-    }
-
-    /// Makes a change whose retry gets the first answer. A request has at most one.
-    async fn change_once<A: Answer>(&self, body: change::Body) -> Result<A> {
-        self.send(body, true).await
-    }
-
-    async fn send<A: Answer>(&self, body: change::Body, once: bool) -> Result<A> {
-        Ok(match &self.link {
-            Link::Local(request_context, call) => {
-                A::take(request_context.change(call.filter(|_| once), body).await?)?
-            }
-            Link::Remote(raw) => raw.send(body).await?,
-        })
-    }
-
-    pub(crate) async fn stat(&self, path: &str) -> Result<Status> {
-        self.query(query::Body::Stat(followed(path)?)).await.map_err(|error| error.at(path))
+    pub(crate) async fn stat(&self, path: &str) -> Result<InodeStatus> {
+        self.namenode.stat(followed(path)?).await.map_err(|error| error.at(path))
     }
 
     /// A path beneath a file is still an error.
-    async fn stat_if_there(&self, path: &str) -> Result<Option<Status>> {
+    async fn stat_if_there(&self, path: &str) -> Result<Option<InodeStatus>> {
         missing_as_none(self.stat(path).await)
     }
 }

@@ -1,38 +1,28 @@
 //! Making, moving and removing names, and the changes to a file that move no bytes.
 
+use keelfs_client_core::{
+    CreationMode, DeleteMode, FileKind as Kind, LeaseState, Rename, RenameMode, Target,
+};
 use keelfs_proto::ErrorKind::{
     AlreadyExists, Busy, DirectoryNotEmpty, InvalidInput, IsADirectory, LimitExceeded,
     NotADirectory, NotFound, PermissionDenied,
 };
-use keelfs_proto::wire::change::Body;
-use keelfs_proto::wire::{
-    Concat, Delete, DeleteMode, Kind, Mkdir, Rename, RenameMode, Target, Truncate,
-};
 
 use super::path::parent;
-use super::{Fs, NewMode, WRITE, followed, named, new_name, optional};
+use super::{Fs, WRITE, followed, named, new_name, optional};
 use crate::exception::{Class, Exception, Result, shown, throw};
 
 impl Fs {
     pub(crate) async fn make_directory(
         &self,
         path: &str,
-        mode: NewMode,
+        mode: CreationMode,
         parents: bool,
     ) -> Result<()> {
-        let target = Some(Target { follow: true, ..new_name(path)? });
-        match self
-            .change_once(Body::Mkdir(Mkdir {
-                target,
-                mode: mode.masked,
-                unmasked_mode: mode.unmasked,
-                parents,
-                ownership: None,
-            }))
-            .await
-        {
+        let target = Target { follow: true, ..new_name(path)? };
+        match self.namenode.mkdir(target, mode, parents, None).await {
             Err(error)
-                if error.is(AlreadyExists) && self.stat(path).await?.kind() == Kind::Directory =>
+                if error.is(AlreadyExists) && self.stat(path).await?.kind == Kind::Directory =>
             {
                 Ok(())
             }
@@ -46,7 +36,7 @@ impl Fs {
             Err(error)
                 if [NotFound, AlreadyExists, InvalidInput].iter().any(|kind| error.is(*kind)) =>
             {
-                let is_into = self.stat(to).await.is_ok_and(|to| to.kind() == Kind::Directory);
+                let is_into = self.stat(to).await.is_ok_and(|to| to.kind == Kind::Directory);
                 self.require_writable_above(if is_into { to } else { parent(to) }).await?;
                 Ok(false)
             }
@@ -90,7 +80,7 @@ impl Fs {
         }
         // The native failure does not say which end is at fault.
         let kinds = [self.stat_if_there(from).await?, optional(self.stat(to).await)?];
-        match kinds.map(|found| found.map(|status| status.kind() == Kind::Directory)) {
+        match kinds.map(|found| found.map(|status| status.kind == Kind::Directory)) {
             [None, _] if error.is(NotFound) => return Err(error.at(from)),
             [Some(source), Some(target)] if source != target => {
                 throw!(Io, "of {} and {}, only one is a directory", shown(from), shown(to))
@@ -108,21 +98,13 @@ impl Fs {
         to_trash: bool,
     ) -> Result<()> {
         let to = Target { follow: mode == RenameMode::Into, ..new_name(to)? };
-        let rename = Rename {
-            from: Some(named(from)?),
-            to: Some(to),
-            mode: mode.into(),
-            to_trash,
-            ..Rename::default()
-        };
-        self.change_once(Body::Rename(rename)).await
+        self.namenode.rename(Rename { to_trash, ..Rename::new(named(from)?, to, mode) }).await
     }
 
     /// Returns `false` for a missing path, and for the root.
     pub(crate) async fn delete(&self, path: &str, recursive: bool) -> Result<bool> {
         let mode = if recursive { DeleteMode::Tree } else { DeleteMode::FileOrEmptyDirectory };
-        let delete = Delete { target: Some(named(path)?), mode: mode.into(), keep_in: 0 };
-        match self.change_once(Body::Delete(delete)).await {
+        match self.namenode.delete(named(path)?, mode, None).await {
             Err(error) if error.is(NotFound) => Ok(false),
             Err(error) if error.is(InvalidInput) && path.trim_matches('/').is_empty() => {
                 if !recursive && self.stat(path).await?.entries > 0 {
@@ -135,8 +117,7 @@ impl Fs {
     }
 
     pub(crate) async fn truncate(&self, path: &str, length: u64) -> Result<()> {
-        let truncate = Truncate { target: Some(followed(path)?), length, shortens: true };
-        match self.change_once(Body::Truncate(truncate)).await {
+        match self.namenode.shorten(followed(path)?, length).await {
             Ok(()) => Ok(()),
             Err(error) => {
                 Err(self.explain_lease(path, error.recast(LimitExceeded, Class::BadArgument)).await)
@@ -149,8 +130,9 @@ impl Fs {
             throw!(BadParameter, "concat needs at least one source");
         }
         let targets = sources.iter().map(|source| named(source)).collect::<Result<_>>()?;
-        let concat = Concat { target: Some(followed(path)?), sources: targets };
-        let Err(error) = self.change_once::<()>(Body::Concat(concat)).await else { return Ok(()) };
+        let Err(error) = self.namenode.concat(followed(path)?, targets).await else {
+            return Ok(());
+        };
         if error.is(NotFound) {
             for source in sources {
                 self.stat(source).await?;
@@ -164,7 +146,7 @@ impl Fs {
 
     /// Returns `false` unless the path leads to a file.
     pub(crate) async fn set_replication(&self, path: &str, replication: u32) -> Result<bool> {
-        if self.stat_if_there(path).await?.is_none_or(|status| status.kind() != Kind::File) {
+        if self.stat_if_there(path).await?.is_none_or(|status| status.kind != Kind::File) {
             return Ok(false);
         }
         self.client().await?.set_replication(path, replication).await?;
@@ -173,7 +155,9 @@ impl Fs {
 
     /// Names the path, and tells a living writer's lease from one that is being recovered.
     pub(crate) async fn explain_lease(&self, path: &str, error: Exception) -> Exception {
-        match error.is(Busy) && self.stat(path).await.is_ok_and(|status| status.recovering) {
+        match error.is(Busy)
+            && self.stat(path).await.is_ok_and(|status| status.lease == LeaseState::Recovering)
+        {
             true => error.recast(Busy, Class::Recovering).at(path),
             false => error.at(path),
         }

@@ -1,8 +1,8 @@
 //! Hadoop's paths.
 
 use bytes::Bytes;
+use keelfs_client_core::{InodeId, Target};
 use keelfs_proto::limits::NAME_BYTES_MAX;
-use keelfs_proto::wire::Target;
 
 use crate::exception::{Result, shown, throw};
 
@@ -20,8 +20,8 @@ pub(crate) fn named(path: &str) -> Result<Target> {
     }
     let inside = path.strip_prefix(BY_INODE).map(|rest| rest.split_once('/').unwrap_or((rest, "")));
     let (base, rest) = match inside.map(|(number, rest)| (number.parse(), rest)) {
-        None => (0, path),
-        Some((Ok(inode @ 1..), rest)) => (inode, rest.trim_start_matches('/')),
+        None => (None, path),
+        Some((Ok(inode @ 1..), rest)) => (Some(InodeId(inode)), rest.trim_start_matches('/')),
         Some(_) => throw!(NotFound, "File does not exist: {}", shown(path)),
     };
     Ok(Target { base, path: Bytes::copy_from_slice(rest.as_bytes()), ..Target::default() })
@@ -62,9 +62,9 @@ mod tests {
         let parse = |path| {
             named(path).map(|target| (target.base, target.path)).map_err(|error| error.class)
         };
-        assert_eq!(parse("/a/b:c/"), Ok((0, "/a/b:c/".into())));
-        assert_eq!(parse("/.reserved/.inodes/17"), Ok((17, "".into())));
-        assert_eq!(parse("/.reserved/.inodes/17//a"), Ok((17, "a".into())));
+        assert_eq!(parse("/a/b:c/"), Ok((None, "/a/b:c/".into())));
+        assert_eq!(parse("/.reserved/.inodes/17"), Ok((Some(InodeId(17)), "".into())));
+        assert_eq!(parse("/.reserved/.inodes/17//a"), Ok((Some(InodeId(17)), "a".into())));
         assert_eq!(parse("/.reserved/.inodes/0"), Err(Class::NotFound));
         assert_eq!(["", "a", "/a/../b"].map(parse), [const { Err(Class::InvalidPath) }; 3]);
         assert_eq!(new_name("/a/b:c").unwrap_err().class, Class::InvalidPath);

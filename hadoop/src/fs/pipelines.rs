@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use futures::future::join_all;
+use keelfs_client_core::{Allocation, BlockId, DataNodeInfo, NodeId};
 use keelfs_net::data::Op;
 use keelfs_proto::ErrorKind::{NoSpace, Unavailable};
-use keelfs_proto::wire::change::Body;
-use keelfs_proto::wire::{Allocation, Node, Reroute};
 use tokio::time::timeout;
 
 use super::Fs;
@@ -21,11 +20,11 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A search for `count` nodes to join those that an open block has kept.
 struct Search {
-    block: u64,
+    block: BlockId,
     count: u32,
-    kept: Vec<u32>,
+    kept: Vec<NodeId>,
     /// The candidates so far that did not answer.
-    silent: Vec<u32>,
+    silent: Vec<NodeId>,
 }
 
 impl Fs {
@@ -42,19 +41,20 @@ impl Fs {
         let (kept, failed) = (ids(&op.kept)?, ids(&op.excluded)?);
         // A writer never forgives a node, so restarts in turn would leave it none. If need be, it is
         // offered one again that has failed only once, and not last.
-        let is_fresh = |id: &u32| {
+        let is_fresh = |id: &NodeId| {
             failed.last() == Some(id) || failed.iter().filter(|other| *other == id).count() > 1
         };
         let fresh = Vec::from_iter(failed.iter().copied().filter(is_fresh));
-        let mut search = Search { block: block.id, count: op.count, kept, silent: Vec::new() };
+        let mut search =
+            Search { block: BlockId(block.id), count: op.count, kept, silent: Vec::new() };
         let mut more = self.find_nodes(&mut search, &failed).await?;
         if more.is_empty() {
             more = self.find_nodes(&mut search, &fresh).await?;
         }
         if more.is_empty() {
             // The leader knows whether the kept nodes suffice. If not, any node that is up must do.
-            let reroute = Reroute { session, block: block.id, pipeline: search.kept.clone() };
-            if let Err(refusal) = self.change::<()>(Body::Reroute(reroute)).await {
+            let kept = search.kept.clone();
+            if let Err(refusal) = self.namenode.reroute(session, search.block, kept).await {
                 more = self.find_nodes(&mut search, &[]).await?;
                 if more.is_empty() {
                     return Err(refusal);
@@ -68,7 +68,11 @@ impl Fs {
 
     /// Nodes that could join a pipeline and that answer now. The leader takes seconds to miss a dead
     /// node, and Java fails its write when three nodes in a row that it was given are dead.
-    async fn find_nodes(&self, search: &mut Search, avoided: &[u32]) -> Result<Vec<Node>> {
+    async fn find_nodes(
+        &self,
+        search: &mut Search,
+        avoided: &[NodeId],
+    ) -> Result<Vec<DataNodeInfo>> {
         while search.silent.len() < SILENT_NODES_MAX {
             let excluded = [&search.kept[..], &search.silent, avoided].concat();
             let nodes = match self.suggest(search.count, excluded, true).await {
@@ -86,7 +90,7 @@ impl Fs {
     }
 
     /// To hear that the node has no replica of the block is an answer too.
-    async fn is_up(&self, node: &Node, block: u64) -> bool {
+    async fn is_up(&self, node: &DataNodeInfo, block: BlockId) -> bool {
         let reply = timeout(PROBE_TIMEOUT, self.ask(&node.address, Op::Visible, block, 0)).await;
         reply.is_ok_and(|reply| !reply.is_err_and(|error| error.kind() == Unavailable))
     }
@@ -105,14 +109,11 @@ impl Fs {
         nodes: &[NodeName],
     ) -> Result<()> {
         let (session, _) = self.open_block(writer, block).await?;
-        self.change(Body::Reroute(Reroute {
-            session,
-            block: block.id,
-            pipeline: self.ids(nodes.iter())?,
-        }))
-        .await
-        // The writer has settled on these nodes, so asking again would not make them enough.
-        .map_err(|error| error.recast(Unavailable, Class::Io))
+        self.namenode
+            .reroute(session, BlockId(block.id), self.ids(nodes.iter())?)
+            .await
+            // The writer has settled on these nodes, so asking again would not make them enough.
+            .map_err(|error| error.recast(Unavailable, Class::Io))
     }
 
     /// Throws the reason if the first node of a pipeline has refused what any node would refuse. The

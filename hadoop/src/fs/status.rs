@@ -1,13 +1,12 @@
 //! Statuses, listings and totals.
 
 use bytes::Bytes;
-use keelfs_client::internal::by_inode;
+use keelfs_client_core::{
+    CreationMode, FileKind as Kind, InodeId, InodeStatus, ListedEntry, Listing, Quota, QuotaLimits,
+    Summary, Target,
+};
 use keelfs_proto::ErrorKind;
 use keelfs_proto::limits::PAGE_ITEMS_MAX;
-use keelfs_proto::wire::{
-    Access, Entry, Kind, Limit, List, Listing, Quota, SetQuota, Status, Summary, Target, change,
-    query,
-};
 
 use super::{Fs, followed, named, optional};
 use crate::exception::{Class, Result, shown, throw};
@@ -22,17 +21,9 @@ pub(super) const NANOSECONDS_PER_MS: i64 = 1_000_000;
 const NO_QUOTA: i64 = -1;
 
 /// The mode that a client asks for, less its umask and, if it says so, before that.
-#[derive(Clone, Copy)]
-pub(crate) struct NewMode {
-    pub(crate) masked: u32,
-    pub(crate) unmasked: Option<u32>,
-}
-
-impl NewMode {
-    pub(crate) fn of(masked: Option<Mode>, unmasked: Option<Mode>) -> NewMode {
-        let bits = |mode: Mode| mode.bits & MODE_BITS;
-        NewMode { masked: masked.map_or(0, bits), unmasked: unmasked.map(bits) }
-    }
+pub(crate) fn creation_mode(masked: Option<Mode>, unmasked: Option<Mode>) -> CreationMode {
+    let bits = |mode: Mode| mode.bits & MODE_BITS;
+    CreationMode { masked: masked.map_or(0, bits), unmasked: unmasked.map(bits) }
 }
 
 impl FileFacts {
@@ -60,7 +51,7 @@ impl Fs {
     }
 
     pub(crate) async fn link_facts(&self, path: &str) -> Result<FileFacts> {
-        self.query(query::Body::Stat(named(path)?)).await.map(facts).map_err(|error| error.at(path))
+        self.namenode.stat(named(path)?).await.map(facts).map_err(|error| error.at(path))
     }
 
     pub(crate) async fn located_facts(&self, path: &str) -> Result<FileFacts> {
@@ -89,19 +80,19 @@ impl Fs {
         with_blocks: bool,
         follows: bool,
     ) -> Result<Page> {
-        let list = List { target: Some(followed(path)?), after, limit: 0 };
-        let Listing { entries, more, directory, .. } =
-            match self.query(query::Body::List(list)).await {
-                Err(error) if error.is(ErrorKind::NotADirectory) => {
-                    let itself = Entry { name: Bytes::new(), status: Some(self.stat(path).await?) };
-                    Listing { entries: vec![itself], ..Listing::default() }
-                }
-                listing => listing.map_err(|error| error.at(path))?,
+        let (entries, more, directory) =
+            match self.namenode.list(followed(path)?, after, None).await {
+                Ok(Listing { entries, more, directory, .. }) => (entries, more, Some(directory)),
+                Err(error) if error.is(ErrorKind::NotADirectory) => (
+                    vec![ListedEntry { name: Bytes::new(), status: self.stat(path).await? }],
+                    false,
+                    None,
+                ),
+                Err(error) => return Err(error.at(path)),
             };
         let (mut files, mut blocks, count) = (Vec::new(), 0, entries.len());
-        for Entry { name, status } in entries {
-            let mut status = status.unwrap_or_default();
-            if follows {
+        for ListedEntry { name, mut status } in entries {
+            if let Some(directory) = directory.filter(|_| follows) {
                 status = self.behind_link(directory, &name, status).await?;
             }
             let file = match with_blocks {
@@ -124,12 +115,17 @@ impl Fs {
     }
 
     /// Few programs for Hadoop expect links, so one shows as what it leads to, if that can be reached.
-    async fn behind_link(&self, directory: u64, name: &Bytes, status: Status) -> Result<Status> {
-        if status.kind() != Kind::Symlink {
+    async fn behind_link(
+        &self,
+        directory: InodeId,
+        name: &Bytes,
+        status: InodeStatus,
+    ) -> Result<InodeStatus> {
+        if status.kind != Kind::Symlink {
             return Ok(status);
         }
-        let target = Target { path: name.clone(), follow: true, ..by_inode(directory) };
-        match optional(self.query(query::Body::Stat(target)).await) {
+        let target = Target { path: name.clone(), follow: true, ..Target::inode(directory) };
+        match optional(self.namenode.stat(target).await) {
             Err(error)
                 if error.is(ErrorKind::TooManySymlinks)
                     || error.is(ErrorKind::PermissionDenied) =>
@@ -140,24 +136,24 @@ impl Fs {
         }
     }
 
-    async fn with_blocks(&self, status: Status) -> Result<FileFacts> {
-        if status.kind() != Kind::File {
+    async fn with_blocks(&self, status: InodeStatus) -> Result<FileFacts> {
+        if status.kind != Kind::File {
             return Ok(facts(status));
         }
-        let (status, blocks) = self.map(by_inode(status.inode), 0..u64::MAX).await?;
+        let (status, blocks) = self.map(Target::inode(status.inode), 0..u64::MAX).await?;
         Ok(FileFacts { blocks: Some(blocks), ..facts(status) })
     }
 
     pub(crate) async fn totals(&self, path: &str) -> Result<TreeTotals> {
-        let summary = self.query(query::Body::Summarize(followed(path)?)).await;
-        let Summary { length, files, directories, space_consumed: space } =
+        let summary = self.namenode.summary(followed(path)?).await;
+        let Summary { length, files, directories, space_consumed: space, .. } =
             summary.map_err(|error| error.at(path))?;
         let TreeUsage { name_quota, space_quota, .. } = self.usage(path).await?;
         Ok(TreeTotals { length, files, directories, space, name_quota, space_quota })
     }
 
     pub(crate) async fn usage(&self, path: &str) -> Result<TreeUsage> {
-        let quota = self.query(query::Body::Quota(followed(path)?)).await;
+        let quota = self.namenode.quota(followed(path)?).await;
         let Quota { names, space, names_max, space_max, .. } =
             quota.map_err(|error| error.at(path))?;
         let [name_quota, space_quota] =
@@ -169,11 +165,12 @@ impl Fs {
     pub(crate) async fn set_quota(&self, path: &str, names: i64, space: i64) -> Result<()> {
         let limit = |given: i64| match given {
             ..NO_QUOTA => throw!(BadParameter, "a quota cannot be {given}"),
-            _ => Ok((given != i64::MAX).then_some(Limit { most: given.try_into().ok() })),
+            _ => Ok((given != i64::MAX).then_some(u64::try_from(given).ok())),
         };
-        let set =
-            SetQuota { target: Some(followed(path)?), names: limit(names)?, space: limit(space)? };
-        self.change_once(change::Body::SetQuota(set)).await.map_err(|error| match error.kind {
+        let (directory, limits) = (followed(path)?, QuotaLimits::new());
+        let limits = limit(names)?.map_or(limits, |most| limits.names(most));
+        let limits = limit(space)?.map_or(limits, |most| limits.space(most));
+        self.namenode.set_quota(directory, limits).await.map_err(|error| match error.kind {
             Some(ErrorKind::NotADirectory) => {
                 Class::NotDirectory.says(format!("Is not a directory: {}", shown(path)))
             }
@@ -183,19 +180,19 @@ impl Fs {
 
     /// `wanted` has the bits of one digit of a mode.
     pub(crate) async fn check_access(&self, path: &str, wanted: u32) -> Result<()> {
-        let access = Access { target: Some(followed(path)?), wanted: wanted & 7 };
-        self.query(query::Body::Access(access)).await.map_err(|error| error.at(path))
+        let checked = self.namenode.check_access(followed(path)?, wanted & 7).await;
+        checked.map(drop).map_err(|error| error.at(path))
     }
 }
 
 /// A FIFO, a socket or a device shows as an empty file.
-pub(super) fn facts(status: Status) -> FileFacts {
-    let kind = match status.kind() {
+pub(super) fn facts(status: InodeStatus) -> FileFacts {
+    let kind = match status.kind {
         Kind::Directory => FileKind::Directory,
         Kind::Symlink => FileKind::Symlink,
         _ => FileKind::File,
     };
-    let (length, replication, block_size) = match status.kind() {
+    let (length, replication, block_size) = match status.kind {
         Kind::File => (
             status.length,
             status.replication,
@@ -212,9 +209,9 @@ pub(super) fn facts(status: Status) -> FileFacts {
             bits: status.mode & MODE_BITS | status.acl.as_ref().map_or(0, |_| MODE_HAS_ACL),
         },
         flags: status.acl.is_some().then_some(HAS_ACL),
-        modified_ms: status.modified.div_euclid(NANOSECONDS_PER_MS),
-        accessed_ms: status.accessed.div_euclid(NANOSECONDS_PER_MS),
-        inode: status.inode,
+        modified_ms: status.modified.0.div_euclid(NANOSECONDS_PER_MS),
+        accessed_ms: status.accessed.0.div_euclid(NANOSECONDS_PER_MS),
+        inode: status.inode.0,
         entries: status.entries.try_into().unwrap_or(i32::MAX),
         symlink: (kind == FileKind::Symlink).then_some(status.symlink),
         owner: status.owner,

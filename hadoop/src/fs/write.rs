@@ -7,22 +7,22 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::join_all;
-use keelfs_client::internal::by_inode;
+use keelfs_client_core::{
+    Allocate, Allocation, BlockId, Commit, Create, CreationMode, Extent, FileCommit,
+    FileKind as Kind, InodeId, Naming, NodeId, OpenMode, Seal, SessionId, StreamOf, StreamState,
+    Target, WriterDistance,
+};
 use keelfs_net::data::{Connection, Op};
 use keelfs_proto::ErrorKind::{
     AlreadyExists, InvalidInput, IsADirectory, NotADirectory, SessionExpired,
 };
 use keelfs_proto::limits::BLOCK_BYTES_MAX;
-use keelfs_proto::wire::change::Body;
-use keelfs_proto::wire::{
-    Abandon, Allocate, Allocation, AskStream, BlockRange, Commit, Create, Extent, Grant, Kind,
-    Naming, OpReply, Open, OpenMode, Seal, Session, Status, StreamState, Target, query,
-};
+use keelfs_proto::wire::{BlockRange, Grant, OpReply};
 
 use super::locate::place;
 use super::path::parent;
 use super::policies::check_policies;
-use super::status::{NewMode, UNMASKED_PARENT_MODE, facts, parent_mode};
+use super::status::{UNMASKED_PARENT_MODE, creation_mode, facts, parent_mode};
 use super::{Fs, followed, new_name, whole_chunks};
 use crate::blocks::POOL;
 use crate::exception::{Class, Exception, Result, shown, throw};
@@ -47,13 +47,6 @@ pub(crate) struct Writing<'a> {
     pub(crate) inode: u64,
 }
 
-/// Where a file stands for one writer.
-struct Stream {
-    session: u64,
-    file: Status,
-    state: StreamState,
-}
-
 impl Fs {
     pub(crate) async fn create(&self, op: NewFile) -> Result<FileFacts> {
         let path = &op.path;
@@ -65,26 +58,22 @@ impl Fs {
                 .await
                 .map_err(|error| error.recast(NotADirectory, Class::ParentIsFile))?;
         }
-        let NewMode { masked: mode, unmasked: unmasked_mode } = NewMode::of(op.mode, op.unmasked);
+        let mode = creation_mode(op.mode, op.unmasked);
+        let parents =
+            CreationMode { masked: parent_mode(mode.masked), unmasked: Some(UNMASKED_PARENT_MODE) };
         let naming = Naming {
-            target: Some(new_name(path)?),
+            target: new_name(path)?,
             overwrite: op.flags & MAY_EXIST != 0,
-            parents: op.parents,
-            parent_mode: op.parents.then(|| parent_mode(mode)),
-            unmasked_parent_mode: op.parents.then_some(UNMASKED_PARENT_MODE),
+            parents: op.parents.then_some(parents),
         };
         let create = Create {
-            naming: Some(naming),
-            session: self.open_session(&op.writer).await?,
-            open_mode: OpenMode::Lease.into(),
-            mode,
-            unmasked_mode,
-            replication: op.replication,
-            block_size: whole_chunks(op.block_size),
+            replication: Some(op.replication),
+            block_size: Some(whole_chunks(op.block_size)),
             block_rounding: (whole_chunks(op.block_size) - op.block_size) as u32,
-            ..Create::default()
+            ..Create::new(naming, mode)
         };
-        match self.change_once(Body::Create(create)).await {
+        let session = self.open_session(&op.writer).await?;
+        match self.namenode.create_leased(session, create).await {
             // At feature level 1 the status has only the rounded size.
             Ok(status) => Ok(FileFacts { block_size: op.block_size, ..facts(status) }),
             Err(error) => Err(self.explain_creation(path, error).await),
@@ -97,7 +86,7 @@ impl Fs {
         {
             return refusal;
         }
-        if error.is(AlreadyExists) && self.stat(path).await.is_ok_and(|status| status.leased) {
+        if error.is(AlreadyExists) && self.stat(path).await.is_ok_and(|status| status.is_leased()) {
             return Class::BeingWritten
                 .says(format!("another writer has it open: {}", shown(path)));
         }
@@ -109,11 +98,8 @@ impl Fs {
 
     /// The writer is given no block to go on with, since a sealed one never changes.
     pub(crate) async fn append(&self, path: &str, writer: &str) -> Result<FileFacts> {
-        let (target, session) = (Some(followed(path)?), self.open_session(writer).await?);
-        match self
-            .change_once(Body::Open(Open { target, session, open_mode: OpenMode::Lease.into() }))
-            .await
-        {
+        let (target, session) = (followed(path)?, self.open_session(writer).await?);
+        match self.namenode.open(session, target, OpenMode::Lease).await {
             Ok(status) => Ok(facts(status)),
             Err(error) => {
                 Err(self.explain_lease(path, error.recast(IsADirectory, Class::Exists)).await)
@@ -124,34 +110,37 @@ impl Fs {
     pub(crate) async fn next_block(&self, op: NextBlock) -> Result<PlacedBlock> {
         let at = Writing { writer: &op.writer, path: &op.path, inode: op.inode };
         let previous = op.previous.as_ref();
-        let stream = self.held_stream(at).await?;
-        let mut offset = stream.file.length;
-        match (&stream.state.open, previous) {
-            (Some(open), Some(previous)) if open.block == previous.id => {
-                offset =
-                    offset.saturating_add(previous.length.saturating_sub(stream.state.committed));
-                self.commit(&stream, previous.length, Step::Seal).await?;
+        let (session, stream) = self.held_stream(at).await?;
+        let mut offset = stream.status.length;
+        match (&stream.open, previous) {
+            (Some(open), Some(previous)) if open.block.0 == previous.id => {
+                offset = offset.saturating_add(previous.length.saturating_sub(stream.committed));
+                self.commit(session, &stream, previous.length, Step::Seal).await?;
             }
             // The reply to this same call was lost.
             (Some(open), _)
-                if stream.state.committed == 0
-                    && previous.is_none_or(|previous| previous.id < open.block) =>
+                if stream.committed == 0
+                    && previous.is_none_or(|previous| previous.id < open.block.0) =>
             {
                 return self.require_unused(open, at).await.map(|()| self.for_writer(open, offset));
             }
-            (None, _) if stream.ends_with(previous) => {}
+            (None, _) if ends_with(&stream, previous) => {}
             _ => return Err(lost(at.path)),
         }
         let excluded = self.ids(op.excluded.iter().map(|node| &node.name))?;
         let allocate = Allocate {
-            session: stream.session,
-            inode: stream.file.inode,
-            replication: 0,
+            file: Some(stream.status.inode),
+            replication: None,
             excluded,
             favoured: op.favoured,
-            distance_min: op.flags.iter().map(|flag| distance_asked(*flag)).max().unwrap_or(0),
+            distance_min: op
+                .flags
+                .iter()
+                .map(|flag| distance_asked(*flag))
+                .max()
+                .unwrap_or_default(),
         };
-        match self.change(Body::Allocate(allocate)).await {
+        match self.namenode.allocate(session, allocate).await {
             Ok(allocation) => Ok(self.for_writer(&allocation, offset)),
             // An earlier attempt of this call has overtaken it.
             Err(error) => Err(error.recast(InvalidInput, Class::Retry).at(at.path)),
@@ -160,11 +149,11 @@ impl Fs {
 
     /// Gives up a block whose pipeline could not be set up.
     pub(crate) async fn drop_block(&self, at: Writing<'_>, block: &Block) -> Result<()> {
-        let stream = self.held_stream(at).await?;
-        match &stream.state.open {
-            Some(open) if open.block == block.id => {
+        let (session, stream) = self.held_stream(at).await?;
+        match &stream.open {
+            Some(open) if open.block.0 == block.id => {
                 self.require_unused(open, at).await?;
-                self.commit(&stream, 0, Step::Seal).await?;
+                self.commit(session, &stream, 0, Step::Seal).await?;
                 self.require_unrefused(open).await
             }
             _ => Ok(()),
@@ -187,15 +176,15 @@ impl Fs {
 
     pub(crate) async fn close(&self, at: Writing<'_>, last: Option<&Block>) -> Result<()> {
         let stream = self.stream(at).await?;
-        match (&stream.state.open, last) {
-            (Some(open), Some(last)) if open.block == last.id => {
-                self.commit(&stream, last.length, Step::Close).await
+        match (stream.lease_holder, &stream.open, last) {
+            (Some(session), Some(open), Some(last)) if open.block.0 == last.id => {
+                self.commit(session, &stream, last.length, Step::Close).await
             }
-            (None, _) if stream.state.held && stream.ends_with(last) => {
-                self.commit(&stream, 0, Step::Close).await
+            (Some(session), None, _) if ends_with(&stream, last) => {
+                self.commit(session, &stream, 0, Step::Close).await
             }
             // The reply to this same call was lost.
-            (None, _) if !stream.file.leased && stream.ends_with(last) => Ok(()),
+            (_, None, _) if !stream.status.is_leased() && ends_with(&stream, last) => Ok(()),
             _ => Err(lost(at.path)),
         }
     }
@@ -203,16 +192,16 @@ impl Fs {
     /// Counts up to `length` bytes of the open block in the file's length. Writers also say this after a
     /// mere flush, and only what is synced may be committed.
     pub(crate) async fn note_length(&self, at: Writing<'_>, length: i64) -> Result<()> {
-        let stream = self.held_stream(at).await?;
-        let (Some(open), Ok(length)) = (&stream.state.open, u64::try_from(length)) else {
+        let (session, stream) = self.held_stream(at).await?;
+        let (Some(open), Ok(length)) = (&stream.open, u64::try_from(length)) else {
             return Ok(());
         };
-        if length <= stream.state.committed {
+        if length <= stream.committed {
             return Ok(());
         }
         match self.ask_pipeline(open).await.map(|reply| reply.synced()).min() {
-            Some(synced) if synced > stream.state.committed => {
-                self.commit(&stream, length.min(synced), Step::Grow).await
+            Some(synced) if synced > stream.committed => {
+                self.commit(session, &stream, length.min(synced), Step::Grow).await
             }
             Some(_) => Ok(()),
             None => throw!(Retry, "no DataNode of the last block of {} answers", shown(at.path)),
@@ -224,16 +213,16 @@ impl Fs {
         if self.is_closed(path).await? {
             return Ok(true);
         }
-        let status = self.change_once::<Status>(Body::RecoverLease(followed(path)?)).await;
-        Ok(!status.map_err(|error| error.at(path))?.leased)
+        let status = self.namenode.recover_lease(followed(path)?).await;
+        Ok(!status.map_err(|error| error.at(path))?.is_leased())
     }
 
     pub(crate) async fn is_closed(&self, path: &str) -> Result<bool> {
         let status = self.stat(path).await?;
-        if status.kind() == Kind::Directory {
+        if status.kind == Kind::Directory {
             throw!(NotFound, "Path is not a file: {}", shown(path));
         }
-        Ok(!status.leased)
+        Ok(!status.is_leased())
     }
 
     /// Has the nodes check what a reader complains of. They report it themselves if it is damaged.
@@ -243,46 +232,44 @@ impl Fs {
         {
             for node in nodes {
                 let (_, address) = self.shared.signer.recognize(&node.name)?;
-                if let Ok(reply) = self.ask(&address, Op::Visible, block.stamp, 0).await {
-                    drop(self.ask(&address, Op::Verify, block.stamp, reply.length()).await);
+                if let Ok(reply) = self.ask(&address, Op::Visible, BlockId(block.stamp), 0).await {
+                    drop(
+                        self.ask(&address, Op::Verify, BlockId(block.stamp), reply.length()).await,
+                    );
                 }
             }
         }
         Ok(())
     }
 
-    /// Returns the writer's session, or 0. Asking renews it.
-    pub(crate) async fn renew(&self, writer: &str) -> Result<u64> {
-        let name = Bytes::copy_from_slice(writer.as_bytes());
-        Ok(self.query::<Session>(query::Body::FindSession(name)).await?.id)
+    /// Returns the writer's session, if it has one. Asking renews it.
+    pub(crate) async fn renew(&self, writer: &str) -> Result<Option<SessionId>> {
+        self.namenode.find_session(Bytes::copy_from_slice(writer.as_bytes())).await
     }
 
-    async fn open_session(&self, writer: &str) -> Result<u64> {
-        let name = Bytes::copy_from_slice(writer.as_bytes());
+    async fn open_session(&self, writer: &str) -> Result<SessionId> {
         match self.renew(writer).await? {
-            0 => Ok(self.change::<Session>(Body::OpenNamedSession(name)).await?.id),
-            session => Ok(session),
+            Some(session) => Ok(session),
+            None => {
+                self.namenode.open_named_session(Bytes::copy_from_slice(writer.as_bytes())).await
+            }
         }
     }
 
-    async fn ask_stream(&self, writer: &str, block: u64, target: Option<Target>) -> Result<Stream> {
+    async fn ask_stream(&self, writer: &str, of: StreamOf) -> Result<StreamState> {
         let session = self.renew(writer).await?;
-        let mut state: StreamState =
-            self.query(query::Body::Stream(AskStream { session, block, target })).await?;
-        Ok(Stream { session, file: state.status.take().unwrap_or_default(), state })
+        self.namenode.stream_state(session, of).await
     }
 
-    async fn stream(&self, Writing { writer, path, inode }: Writing<'_>) -> Result<Stream> {
-        let target = if inode == 0 { followed(path)? } else { by_inode(inode) };
-        let stream =
-            self.ask_stream(writer, 0, Some(target)).await.map_err(|error| error.at(path))?;
-        if stream.file.links == 0 {
-            if stream.state.held {
-                self.change::<()>(Body::Abandon(Abandon {
-                    session: stream.session,
-                    inode: stream.file.inode,
-                }))
-                .await?;
+    async fn stream(&self, Writing { writer, path, inode }: Writing<'_>) -> Result<StreamState> {
+        let target = if inode == 0 { followed(path)? } else { Target::inode(InodeId(inode)) };
+        let stream = self
+            .ask_stream(writer, StreamOf::File(target))
+            .await
+            .map_err(|error| error.at(path))?;
+        if stream.status.links == 0 {
+            if let Some(session) = stream.lease_holder {
+                self.namenode.abandon(session, stream.status.inode).await?;
             }
             throw!(
                 NotFound,
@@ -293,51 +280,50 @@ impl Fs {
         Ok(stream)
     }
 
-    async fn held_stream(&self, at: Writing<'_>) -> Result<Stream> {
-        Some(self.stream(at).await?).filter(|stream| stream.state.held).ok_or_else(|| lost(at.path))
+    /// The file's state, and the writer's session, which must hold the lease.
+    async fn held_stream(&self, at: Writing<'_>) -> Result<(SessionId, StreamState)> {
+        let stream = self.stream(at).await?;
+        Ok((stream.lease_holder.ok_or_else(|| lost(at.path))?, stream))
     }
 
     pub(super) async fn open_block(
         &self,
         writer: &str,
         block: &Block,
-    ) -> Result<(u64, Allocation)> {
-        let stream = self.ask_stream(writer, block.id, None).await?;
-        stream.state.open.map(|open| (stream.session, open)).ok_or_else(|| lost("the file"))
+    ) -> Result<(SessionId, Allocation)> {
+        let stream = self.ask_stream(writer, StreamOf::Block(BlockId(block.id))).await?;
+        stream.lease_holder.zip(stream.open).ok_or_else(|| lost("the file"))
     }
 
     /// Commits the first `length` bytes of the open block, if there is one.
     async fn commit(
         &self,
-        Stream { session, file, state }: &Stream,
+        session: SessionId,
+        stream: &StreamState,
         length: u64,
         step: Step,
     ) -> Result<()> {
-        let (open_mode, close) = (OpenMode::Lease.into(), step == Step::Close);
-        let mut commit =
-            Commit { session: *session, inode: file.inode, open_mode, close, ..Commit::default() };
-        if let Some(Allocation { block, pipeline, .. }) = &state.open {
-            if let Some(more @ 1..) = length.checked_sub(state.committed) {
-                commit.extents.push(Extent {
-                    offset: file.length,
+        let mut file = FileCommit::new(stream.status.inode, OpenMode::Lease);
+        file.close = step == Step::Close;
+        let mut commit = Commit::default();
+        if let Some(Allocation { block, pipeline, .. }) = &stream.open {
+            if let Some(more @ 1..) = length.checked_sub(stream.committed) {
+                file.extents.push(Extent {
+                    offset: stream.status.length,
                     length: more,
                     block: *block,
-                    block_offset: state.committed,
+                    block_offset: stream.committed,
                 });
             }
             if step != Step::Grow {
-                commit.seals.push(Seal {
-                    block: *block,
-                    length,
-                    holders: pipeline.iter().map(|node| node.id).collect(),
-                });
+                let holders = pipeline.iter().map(|node| node.id).collect();
+                commit.seals.push(Seal { block: *block, length, holders });
                 commit.releases.push(*block);
             }
         }
+        let committed = self.namenode.commit(session, Commit { file: Some(file), ..commit }).await;
         // If the state has changed since it was read, the next attempt sees how.
-        self.change(Body::Commit(commit))
-            .await
-            .map_err(|error| error.recast(SessionExpired, Class::Retry))
+        committed.map_err(|error| error.recast(SessionExpired, Class::Retry))
     }
 
     pub(super) fn for_writer(
@@ -348,18 +334,18 @@ impl Fs {
         let signer = &self.shared.signer;
         let token = signer.token(
             &self.user,
-            ticket::Body::Write(OpenBlock { block: *block, generation: *generation }),
+            ticket::Body::Write(OpenBlock { block: block.0, generation: *generation }),
         );
         let nodes = pipeline.iter().map(|node| signer.describe(node)).collect();
         place(
-            Block { pool: POOL.into(), id: *block, stamp: FIRST_STAMP, length: 0 },
+            Block { pool: POOL.into(), id: block.0, stamp: FIRST_STAMP, length: 0 },
             offset,
             nodes,
             token,
         )
     }
 
-    pub(super) fn ids<'a>(&self, nodes: impl Iterator<Item = &'a NodeName>) -> Result<Vec<u32>> {
+    pub(super) fn ids<'a>(&self, nodes: impl Iterator<Item = &'a NodeName>) -> Result<Vec<NodeId>> {
         nodes.map(|node| Ok(self.shared.signer.recognize(node)?.0)).collect()
     }
 
@@ -367,11 +353,11 @@ impl Fs {
         &self,
         address: &str,
         op: Op,
-        block: u64,
+        block: BlockId,
         length: u64,
     ) -> keelfs_proto::Result<OpReply> {
         let grant = self.shared.secret.sign_grant(Grant {
-            block,
+            block: block.0,
             end: BLOCK_BYTES_MAX,
             pipeline: Vec::from_iter((op == Op::Refusal).then(|| address.into())),
             ..Grant::default()
@@ -392,23 +378,21 @@ enum Step {
     Close,
 }
 
-impl Stream {
-    /// Whether the file ends as the writer believes. Without a block, it has written nothing.
-    fn ends_with(&self, block: Option<&Block>) -> bool {
-        let end = self.state.last.map(|last| (last.block, last.block_offset + last.length));
-        block.is_none_or(|block| block.length == 0 || end == Some((block.id, block.length)))
-    }
+/// Whether the file ends as the writer believes. Without a block, it has written nothing.
+fn ends_with(stream: &StreamState, block: Option<&Block>) -> bool {
+    let end = stream.last.map(|last| (last.block.0, last.block_offset + last.length));
+    block.is_none_or(|block| block.length == 0 || end == Some((block.id, block.length)))
 }
 
-/// How far from the writer a flag of `addBlock` wants the replicas, as in `Allocate.distance_min`.
-fn distance_asked(flag: i32) -> u32 {
+/// How far from the writer a flag of `addBlock` wants the replicas.
+fn distance_asked(flag: i32) -> WriterDistance {
     const NO_LOCAL_WRITE: i32 = 1;
     const IGNORE_CLIENT_LOCALITY: i32 = 2;
     const NO_LOCAL_RACK: i32 = 3;
     match flag {
-        NO_LOCAL_WRITE | IGNORE_CLIENT_LOCALITY => 1,
-        NO_LOCAL_RACK => 2,
-        _ => 0,
+        NO_LOCAL_WRITE | IGNORE_CLIENT_LOCALITY => WriterDistance::OtherHost,
+        NO_LOCAL_RACK => WriterDistance::OtherRack,
+        _ => WriterDistance::Any,
     }
 }
 

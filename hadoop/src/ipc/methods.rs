@@ -7,7 +7,7 @@ use prost::Message;
 use super::unknown_method;
 use crate::exception::{Result, throw};
 use crate::fs::{
-    Fs, NewMode, SafeMode, Selection, Writing, media_policy, missing_as_none, optional,
+    Fs, SafeMode, Selection, Writing, creation_mode, media_policy, missing_as_none, optional,
 };
 use crate::schema::{
     AclItem, Appended, AskBlocks, AskPage, BadBlocks, BlockAndWriter, BlockTotals, CloseFile,
@@ -87,7 +87,7 @@ async fn change(fs: &Fs, method: &str, request: Bytes) -> Result<Option<Vec<u8>>
     Ok(Some(match method {
         "mkdirs" => {
             let PathAndMode { path, mode, parents, unmasked } = Message::decode(request)?;
-            fs.make_directory(&path, NewMode::of(mode, unmasked), parents)
+            fs.make_directory(&path, creation_mode(mode, unmasked), parents)
                 .await
                 .map(|()| flag(true))?
         }

@@ -10,10 +10,10 @@ use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use keelfs_client::internal::Raw;
 use keelfs_client::{Client, CreateOptions, FileWriter};
+use keelfs_client_core::{CreationMode, DataNodeInfo, FileKind as Kind};
 use keelfs_proto::limits::REPLICATION_MAX;
-use keelfs_proto::wire::{Claims, Kind, Node};
+use keelfs_proto::wire::Claims;
 use keelfs_proto::{Error, ErrorKind};
 use prost::Message;
 use serde_json::json;
@@ -25,9 +25,7 @@ use super::reply;
 use super::request::{Request, lists};
 use crate::Shared;
 use crate::exception::{Class, Exception, Result, shown, throw};
-use crate::fs::{
-    Fs, NewMode, UNMASKED_PARENT_MODE, WRITE, new_name, optional, parent_mode, whole_chunks,
-};
+use crate::fs::{Fs, UNMASKED_PARENT_MODE, WRITE, new_name, optional, parent_mode, whole_chunks};
 use crate::room::SILENCE_MAX;
 use crate::schema::{WebFile, ticket};
 
@@ -40,7 +38,8 @@ pub(super) async fn redirect(fs: &Fs, request: &Request) -> Result<Response> {
     let path = &request.path;
     // Java's client names the nodes that have failed it, by host or by address.
     let excluded = request.text("excludedatanodes").unwrap_or_default();
-    let is_allowed = |node: &Node| !lists(excluded, &node.address) && !lists(excluded, &node.host);
+    let is_allowed =
+        |node: &DataNodeInfo| !lists(excluded, &node.address) && !lists(excluded, &node.host);
     let mut node = match &request.op[..] {
         "CREATE" | "APPEND" => {
             foresee_write(fs, request).await?;
@@ -61,7 +60,7 @@ pub(super) async fn redirect(fs: &Fs, request: &Request) -> Result<Response> {
             .into_iter()
             .min_by_key(|node| !is_allowed(node));
     }
-    let Some(Node { address, .. }) = node else { throw!(Retry, "no DataNode is live") };
+    let Some(DataNodeInfo { address, .. }) = node else { throw!(Retry, "no DataNode is live") };
     let file = WebFile { claims: fs.user.encode_to_vec().into(), path_digest: digest(path) };
     let ticket = fs.shared.signer.sign(&fs.user, ticket::Body::Web(file));
     // Some clients make the URL for appending by replacing letters in that for creating.
@@ -74,13 +73,17 @@ pub(super) async fn redirect(fs: &Fs, request: &Request) -> Result<Response> {
 
 /// An HTTP client cannot hedge: sent to a frozen DataNode, it would wait for as long as that is frozen.
 /// So the NameNode calls the holders first, and redirects to one that answers.
-async fn choose_holder(fs: &Fs, holders: Vec<Node>, grant: Bytes) -> Result<Option<Node>> {
+async fn choose_holder(
+    fs: &Fs,
+    holders: Vec<DataNodeInfo>,
+    grant: Bytes,
+) -> Result<Option<DataNodeInfo>> {
     let nearest = holders.first().cloned();
     if holders.len() < 2 {
         return Ok(nearest);
     }
-    let client = Raw(fs.client().await?);
-    Ok(client.responsive_holder(holders, grant).await.or(nearest))
+    let client = fs.client().await?;
+    Ok(client.core().responsive_holder(holders, grant).await.or(nearest))
 }
 
 async fn foresee_write(fs: &Fs, request: &Request) -> Result<()> {
@@ -91,7 +94,7 @@ async fn foresee_write(fs: &Fs, request: &Request) -> Result<()> {
     };
     match found {
         None => Ok(()),
-        Some(status) if status.kind() == Kind::Directory => {
+        Some(status) if status.kind == Kind::Directory => {
             throw!(Exists, "{} already exists as a directory", shown(path))
         }
         Some(_) if is_new && !overwrites(request)? => {
@@ -198,7 +201,7 @@ async fn create(client: &Client, request: &Request, body: Body) -> Result<()> {
 }
 
 fn options(request: &Request) -> Result<CreateOptions> {
-    let NewMode { masked, unmasked } = request.new_mode(0o666)?;
+    let CreationMode { masked, unmasked } = request.new_mode(0o666)?;
     let mut options = CreateOptions::new()
         .overwrite(overwrites(request)?)
         .parents(request.text("createparent").is_none() || request.flag("createparent")?)

@@ -12,10 +12,10 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures::stream;
+use keelfs_client_core::{Health, Trouble};
 use keelfs_net::audit;
 use keelfs_net::transport::Peer;
 use keelfs_proto::text::printable;
-use keelfs_proto::wire::{Health, Trouble};
 use tokio::sync::mpsc;
 
 use super::NOBODY;
@@ -149,7 +149,7 @@ fn describe(path: &str, file: &FileFacts, request: &Request) -> String {
 }
 
 fn path_of(top: &str, trouble: &Trouble) -> String {
-    printable(format!("{top}{}", String::from_utf8_lossy(&trouble.path)))
+    printable(format!("{top}{}", trouble.path.to_string_lossy()))
 }
 
 /// A line for each file that has lost blocks. It ends with a count, so no name can pass for the end.
@@ -172,7 +172,8 @@ fn summary(path: &str, health: &Health) -> String {
     if let unlisted @ 1.. = health.troubled_files - health.troubles.len() as u64 {
         lines.push(format!("... and {unlisted} more files"));
     }
-    lines.extend(health.broken_invariants.iter().chain([&health.unknown_blocks]).cloned());
+    lines.extend(health.broken_invariants.iter().cloned());
+    lines.push(health.unknown_blocks.clone().unwrap_or_default());
     let is_sound = health.missing_blocks == 0 && health.broken_invariants.is_empty();
     let verdict = if is_sound { "HEALTHY" } else { "CORRUPT" };
     lines.push(format!("Status: {verdict}"));

@@ -3,11 +3,11 @@
 use std::str::FromStr;
 
 use axum::http::{Method, Uri};
-use keelfs_client::internal::USUAL_UMASK;
+use keelfs_client_core::CreationMode;
+use keelfs_client_core::config::DEFAULT_UMASK;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use crate::exception::{Class, Exception, Result, shown, throw};
-use crate::fs::NewMode;
 
 const PREFIX: &str = "/webhdfs/v1";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.');
@@ -78,9 +78,9 @@ impl Request {
     }
 
     /// The mode of something new. Without a `permission`, it is `widest` less the usual umask.
-    pub(super) fn new_mode(&self, widest: u32) -> Result<NewMode> {
-        let masked = self.mode()?.unwrap_or(widest & !USUAL_UMASK);
-        Ok(NewMode { masked, unmasked: self.octal("unmaskedpermission")? })
+    pub(super) fn new_mode(&self, widest: u32) -> Result<CreationMode> {
+        let masked = self.mode()?.unwrap_or(widest & !DEFAULT_UMASK);
+        Ok(CreationMode { masked, unmasked: self.octal("unmaskedpermission")? })
     }
 
     fn octal(&self, name: &str) -> Result<Option<u32>> {

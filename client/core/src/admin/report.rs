@@ -1,0 +1,299 @@
+//! The nodes of a cluster, and the work that they have in hand.
+
+use std::time::{Duration, SystemTime};
+
+use keelfs_proto::wire::{self, Empty, query};
+use keelfs_proto::{Error, NodeId, Result};
+
+use super::{Admin, Upgrade};
+use crate::rpc::{FromWire, NameNodeChannel, NameNodeClient};
+use crate::types::{DataNode, DataNodeInfo, Space, Timestamp};
+
+/// The nodes of a cluster, as its leader sees them.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ClusterReport {
+    /// The members of the Raft group.
+    pub namenodes: Vec<NameNodeReport>,
+    /// Every DataNode that has joined, by location and name.
+    pub datanodes: Vec<DataNodeReport>,
+    /// The sum over the DataNodes that are not dead.
+    pub space: Space,
+    /// Files, directories and symbolic links.
+    pub inodes: u64,
+    /// Blocks.
+    pub blocks: u64,
+    /// The error that writing data would meet, if any.
+    pub write_obstacle: Option<Error>,
+    /// Why no file can be changed, if so.
+    pub read_only: Option<String>,
+    /// The blocks that wait for a copy, for a repair or a drain.
+    pub repairs: Backlog,
+    /// Blocks without a good replica on a live node.
+    pub missing_blocks: u64,
+    /// Blocks that can be read, but have too few replicas.
+    pub under_replicated_blocks: u64,
+    /// Blocks with enough replicas, but in too few racks or data centres.
+    pub misplaced_blocks: u64,
+    /// Some files still wait for the copies that a higher replication asks for.
+    pub raising_replication: bool,
+    /// Whether the three counts above are up to date. After a NameNode has started, or a DataNode
+    /// has come or gone, it takes a while to judge every block that this concerns.
+    pub blocks_counted: bool,
+    /// Blocks that have a damaged replica.
+    pub corrupt_blocks: u64,
+    /// The feature level, and whether an upgrade is still to be finalized.
+    pub upgrade: Upgrade,
+}
+
+/// One member of the Raft group.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct NameNodeReport {
+    /// Its id in the configuration.
+    pub id: u64,
+    /// Its `host:port`.
+    pub address: String,
+    /// Whether it leads.
+    pub leader: bool,
+    /// Whether it counts towards a majority.
+    pub state: MemberState,
+    /// The free bytes where it keeps the edit log, if it has said.
+    pub log_available: Option<u64>,
+}
+
+/// Whether a NameNode counts towards a majority.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MemberState {
+    /// It does.
+    Voting,
+    /// It is new or started with an empty directory, and has not caught up.
+    Joining,
+    /// It does not answer the leader.
+    Unreachable,
+}
+
+/// Whether a DataNode is heard from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum NodeState {
+    /// Its heartbeats arrive, and its replicas are known.
+    Live,
+    /// It has been silent for a short while. It gets no new blocks and is read last.
+    Stale,
+    /// It has been silent for `dead_after`. Its replicas are made again elsewhere.
+    Dead,
+}
+
+/// One DataNode.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DataNodeReport {
+    /// Which and where.
+    pub node: DataNode,
+    /// Whether it is heard from.
+    pub state: NodeState,
+    /// Its disks.
+    pub space: Space,
+    /// How many good replicas of sealed blocks it holds.
+    pub replicas: u64,
+    /// The time since its last heartbeat.
+    pub silent_for: Duration,
+    /// `io_uring` or `plain`.
+    pub io_engine: String,
+    /// How many of its volumes are out of use.
+    pub failed_volumes: u32,
+    /// Its volumes that are slow or out of use.
+    pub troubled_volumes: Vec<TroubledVolume>,
+    /// What an operator wants of it.
+    pub duty: Duty,
+    /// Unless it is in service: the blocks that still need it.
+    pub drain: Option<Backlog>,
+    /// Why writers avoid it as slow, if they do.
+    pub slow: Option<String>,
+    pub(super) id: NodeId,
+}
+
+/// A volume of a DataNode that an operator should look at.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TroubledVolume {
+    /// Its folder on the DataNode's machine.
+    pub path: String,
+    /// What is wrong with it.
+    pub trouble: VolumeTrouble,
+}
+
+/// What is wrong with a volume.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum VolumeTrouble {
+    /// Its disk answers slowly. It gets new replicas only if the node's other volumes are full.
+    Slow,
+    /// A call to its disk has not returned within `io_timeout`. It is out of use until that call
+    /// does.
+    Hung,
+    /// Its files cannot be seen, as when it is unmounted.
+    Missing,
+    /// It has lost a write, or could not be opened. It is out of use until the node restarts.
+    Failed,
+}
+
+impl TroubledVolume {
+    fn from_wire(volume: wire::TroubledVolume) -> TroubledVolume {
+        let trouble = match volume.condition() {
+            wire::VolumeCondition::Slow => VolumeTrouble::Slow,
+            wire::VolumeCondition::Hung => VolumeTrouble::Hung,
+            wire::VolumeCondition::Missing => VolumeTrouble::Missing,
+            // A good volume is never listed, so that is a condition from a later release.
+            wire::VolumeCondition::Failed | wire::VolumeCondition::Good => VolumeTrouble::Failed,
+        };
+        TroubledVolume { path: volume.path, trouble }
+    }
+}
+
+/// What an operator wants of a DataNode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Duty {
+    /// It takes new blocks.
+    InService,
+    /// It is to leave for good, so its replicas are made elsewhere.
+    Decommission,
+    /// It may be down until this time without its replicas being made again.
+    Maintenance(SystemTime),
+}
+
+/// Blocks that wait for a repair.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Backlog {
+    /// How many there are.
+    pub blocks: u64,
+    /// How many of them are being copied.
+    pub copying: u64,
+    /// What holds up the others, if it is more than their turn.
+    pub obstacles: Vec<Obstacle>,
+    /// Not every block has been looked at, so there may be more.
+    pub incomplete: bool,
+}
+
+/// Why some blocks are not being repaired.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Obstacle {
+    /// A sentence for an operator.
+    pub cause: String,
+    /// How many blocks it holds up.
+    pub blocks: u64,
+}
+
+impl DataNodeReport {
+    /// Whether it is out of service, and no block needs it any more.
+    pub fn is_safe_to_stop(&self) -> bool {
+        self.drain.as_ref().is_some_and(|drain| drain.blocks == 0 && !drain.incomplete)
+    }
+}
+
+impl Backlog {
+    fn from_wire(
+        wire::Backlog { blocks, copying, obstacles, incomplete }: wire::Backlog,
+    ) -> Backlog {
+        let obstacle = |wire::Obstacle { cause, blocks }| Obstacle { cause, blocks };
+        Backlog {
+            blocks,
+            copying,
+            obstacles: obstacles.into_iter().map(obstacle).collect(),
+            incomplete,
+        }
+    }
+}
+
+impl Admin {
+    /// The nodes and their space. [`Verdict::of`](super::Verdict::of) says whether all is well.
+    pub async fn report(&self) -> Result<ClusterReport> {
+        self.leader.report().await
+    }
+}
+
+impl<C: NameNodeChannel> NameNodeClient<C> {
+    /// See [`Admin::report`].
+    pub async fn report(&self) -> Result<ClusterReport, C::Error> {
+        self.query(query::Body::Report(Empty {})).await.map(ClusterReport::from_wire)
+    }
+}
+
+/// Reads a report that did not come through a call, as when a NameNode judges its own.
+pub fn decode_report(report: wire::ClusterReport) -> ClusterReport {
+    ClusterReport::from_wire(report)
+}
+
+impl From<&DataNodeReport> for DataNodeInfo {
+    fn from(report: &DataNodeReport) -> DataNodeInfo {
+        let DataNode { name, address, host, location } = report.node.clone();
+        DataNodeInfo { id: report.id, name, address, host, location }
+    }
+}
+
+impl ClusterReport {
+    fn from_wire(report: wire::ClusterReport) -> ClusterReport {
+        let counts = report.block_counts.unwrap_or_default();
+        let namenode = |member: wire::Member| NameNodeReport {
+            state: match member.state() {
+                wire::MemberState::Voting => MemberState::Voting,
+                wire::MemberState::Joining => MemberState::Joining,
+                wire::MemberState::Unreachable => MemberState::Unreachable,
+            },
+            id: member.id,
+            address: member.address,
+            leader: member.leader,
+            log_available: member.log_available,
+        };
+        let datanode = |node: wire::NodeReport| DataNodeReport {
+            state: match node.state() {
+                wire::NodeState::Live => NodeState::Live,
+                wire::NodeState::Stale => NodeState::Stale,
+                wire::NodeState::Dead => NodeState::Dead,
+            },
+            duty: match node.admin_state() {
+                wire::AdminState::InService => Duty::InService,
+                wire::AdminState::Decommission => Duty::Decommission,
+                wire::AdminState::Maintenance => {
+                    Duty::Maintenance(Timestamp(node.maintenance_ends).into())
+                }
+            },
+            drain: node.drain.map(Backlog::from_wire),
+            id: NodeId(node.node.as_ref().map_or(0, |node| node.id)),
+            node: DataNodeInfo::from_wire(node.node.unwrap_or_default()).into(),
+            space: Space::from_wire(node.space.unwrap_or_default()),
+            replicas: node.replicas,
+            silent_for: Duration::from_millis(node.silent_ms),
+            io_engine: node.io_engine,
+            slow: Some(node.slow).filter(|cause| !cause.is_empty()),
+            failed_volumes: node.failed_volumes,
+            troubled_volumes: node
+                .troubled_volumes
+                .into_iter()
+                .map(TroubledVolume::from_wire)
+                .collect(),
+        };
+        ClusterReport {
+            namenodes: report.members.into_iter().map(namenode).collect(),
+            datanodes: report.nodes.into_iter().map(datanode).collect(),
+            space: Space::from_wire(report.space.unwrap_or_default()),
+            upgrade: Upgrade::from_wire(report.upgrade),
+            inodes: report.inodes,
+            blocks: report.blocks,
+            missing_blocks: report.missing_blocks,
+            under_replicated_blocks: counts.under_replicated,
+            misplaced_blocks: counts.misplaced,
+            raising_replication: report.raising_replication,
+            blocks_counted: counts.complete,
+            corrupt_blocks: report.corrupt_blocks,
+            write_obstacle: report.write_obstacle.map(Into::into),
+            read_only: Some(report.read_only).filter(|why| !why.is_empty()),
+            repairs: Backlog::from_wire(report.repairs.unwrap_or_default()),
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! Short-circuit reads: reading a replica's files directly when its DataNode is on this machine.
+//!
+//! # The problem
+//!
+//! Jobs are scheduled beside their input, so most of their reads come from the local DataNode.
+//! Through a socket, each byte is copied once more, and each request wakes a thread of the node.
+//!
+//! # The design
+//!
+//! The client shows the node its grant for a block, and the node passes back the open files of the
+//! replica and of its checksums. The client then reads and verifies the bytes itself. Since the
+//! files give access to the whole replica, the node passes them only for a grant that covers all of
+//! it. A small file in a pack is therefore read through the node.
+//!
+//! Say that a task reads a local block of 128 MiB in pieces of 2 MiB. The first piece asks the node
+//! for the files, and this cache keeps them. The other 63 pieces make no request at all, unless
+//! [`CACHE_TIME`] passes first.
+//!
+//! # Invariants
+//!
+//! - A short-circuit read is only a shortcut. If the node refuses, or the files turn out to be
+//!   short or damaged, the same range is read through the node, which finds out why and reports it.
+//!   The only error is that the node or its disk does not answer, since asking the node would then
+//!   cost the same wait again.
+//! - An open file keeps the space of a deleted replica, so an entry goes after [`CACHE_TIME`],
+//!   however often it is used.
+//! - No thread of the runtime waits for a disk. Only a small range that is in the page cache is
+//!   read in place. Any other goes to one of at most [`WAITING_READS_MAX`] blocking threads.
+//! - A node that turns out to be on another machine is never asked again.
+//!
+//! # Why not open the files by their paths?
+//!
+//! The reader would need the right to read the node's volumes, and so every user's blocks.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use keelfs_net::data::{Connection, ShortCircuitReplica};
+use keelfs_proto::{BlockId, ErrorKind, NodeId, Result, fail};
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::{OnceCell, Semaphore};
+use tokio::time::{sleep, timeout};
+
+use super::hedge::{Progress, RANGE_PROGRESS};
+use super::pool::DataNodePool;
+use crate::types::{DataNodeInfo, Extent};
+
+/// Each cached replica has two open files.
+const REPLICAS_MAX: usize = 64;
+/// How long a replica's files, or a node's refusal to pass them, are kept.
+const CACHE_TIME: Duration = Duration::from_secs(10);
+/// A cached replica gives way to another only after this long unused. Otherwise, random reads of a
+/// file with more blocks than the cache holds would each have to ask for files.
+const IDLE_MIN: Duration = Duration::from_secs(1);
+/// Up to this size, bytes in the page cache are read sooner than another thread is woken.
+const INLINE_BYTES_MAX: u64 = 64 * 1024;
+/// Each read that waits for a disk has a thread, which a hung disk never gives back.
+const WAITING_READS_MAX: usize = 64;
+
+type ReplicaKey = (NodeId, BlockId);
+/// A node's answer, which is `None` if it has refused. All who wait for one answer share a failure
+/// too.
+type Slot = Arc<OnceCell<Result<Option<Arc<ShortCircuitReplica>>>>>;
+
+/// The replicas whose files this client has open.
+pub(crate) struct ShortCircuitCache {
+    table: Arc<Mutex<ReplicaTable>>,
+    threads: Arc<Semaphore>,
+    runtime: Handle,
+}
+
+#[derive(Default)]
+struct ReplicaTable {
+    /// Each with the time of its last use.
+    slots: HashMap<ReplicaKey, (Slot, Instant)>,
+    remote_nodes: HashSet<NodeId>,
+}
+
+impl ShortCircuitCache {
+    /// A shorter replica is read through its node sooner than its files are passed.
+    pub(crate) const REPLICA_BYTES_MIN: u64 = 1 << 20;
+
+    pub(crate) fn new(runtime: Handle) -> ShortCircuitCache {
+        let threads = Semaphore::new(WAITING_READS_MAX).into();
+        ShortCircuitCache { table: Arc::default(), threads, runtime }
+    }
+
+    /// Reads `extent` from the files of its replica on `node`. `None` means that the node must be
+    /// asked for the bytes. An error means that the node or its disk does not answer.
+    pub(crate) async fn read(
+        &self,
+        nodes: &DataNodePool,
+        node: &DataNodeInfo,
+        (extent, grant): (Extent, &Bytes),
+        progress: &Progress,
+    ) -> Result<Option<Bytes>> {
+        let Some(replica) = self.replica(nodes, node, extent.block, grant).await? else {
+            return Ok(None);
+        };
+        let data = self.read_files(nodes, node, replica, extent, progress).await?;
+        Ok(data.inspect(|_| _ = progress.fetch_add(RANGE_PROGRESS, Ordering::Relaxed)))
+    }
+
+    /// The cached replica, for which the node is asked if need be.
+    async fn replica(
+        &self,
+        nodes: &DataNodePool,
+        node: &DataNodeInfo,
+        block: BlockId,
+        grant: &Bytes,
+    ) -> Result<Option<Arc<ShortCircuitReplica>>> {
+        let (key, table) = ((node.id, block), &self.table);
+        let Some((slot, is_new)) = table.lock().find_or_add(key, Instant::now()) else {
+            return Ok(None);
+        };
+        if is_new {
+            let table = Arc::downgrade(table);
+            self.runtime.spawn(async move {
+                sleep(CACHE_TIME).await;
+                table.upgrade().and_then(|table| table.lock().slots.remove(&key));
+            });
+        }
+        let answer = slot.get_or_init(|| Box::pin(self.request_files(nodes, node, grant))).await;
+        answer.clone().inspect_err(|_| drop(table.lock().slots.remove(&key)))
+    }
+
+    async fn request_files(
+        &self,
+        nodes: &DataNodePool,
+        node: &DataNodeInfo,
+        grant: &Bytes,
+    ) -> Result<Option<Arc<ShortCircuitReplica>>> {
+        let exchange = |mut connection: Connection| async move {
+            if !connection.is_local() {
+                self.table.lock().remote_nodes.insert(node.id);
+                return Ok((None, connection));
+            }
+            Ok((connection.short_circuit(grant.clone()).await?, connection))
+        };
+        match nodes.exchange(node, exchange).await {
+            Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
+            replica => Ok(replica.ok().flatten().map(Arc::new)),
+        }
+    }
+
+    async fn read_files(
+        &self,
+        nodes: &DataNodePool,
+        node: &DataNodeInfo,
+        replica: Arc<ShortCircuitReplica>,
+        extent: Extent,
+        progress: &Progress,
+    ) -> Result<Option<Bytes>> {
+        let Extent { block, block_offset: offset, length, .. } = extent;
+        if length <= INLINE_BYTES_MAX
+            && let Ok(data) = replica.read_cached(offset, length)
+        {
+            // A caller that never has to wait would keep its thread from every other task.
+            tokio::task::coop::consume_budget().await;
+            return Ok(Some(data));
+        }
+        let Ok(thread) = self.threads.clone().try_acquire_owned() else { return Ok(None) };
+        let progress = progress.clone();
+        let read = self.runtime.spawn_blocking(move || {
+            let _thread = thread;
+            replica.read_counting(offset, length, &progress)
+        });
+        let outcome = timeout(nodes.io_timeout, read).await;
+        if let Ok(Ok(Ok(data))) = outcome {
+            return Ok(Some(data));
+        }
+        // The files are of no use. Remember a refusal in their place, until the entry expires.
+        if let Some((slot, _)) = self.table.lock().slots.get_mut(&(node.id, block)) {
+            *slot = Arc::new(OnceCell::new_with(Some(Ok(None))));
+        }
+        if outcome.is_err() {
+            nodes.suspect(node.id);
+            fail!(Unavailable, "the disk of DataNode {} does not answer", node.name);
+        }
+        Ok(None)
+    }
+}
+
+impl ReplicaTable {
+    /// Returns the slot and whether it is new, or `None` if the node is remote or the table is
+    /// full.
+    fn find_or_add(&mut self, key: ReplicaKey, now: Instant) -> Option<(Slot, bool)> {
+        if self.remote_nodes.contains(&key.0) {
+            return None;
+        } else if let Some((slot, used)) = self.slots.get_mut(&key) {
+            *used = now;
+            return Some((slot.clone(), false));
+        } else if self.slots.len() == REPLICAS_MAX {
+            self.slots.retain(|_, (_, used)| now - *used < IDLE_MIN);
+        }
+        let slot = (self.slots.len() < REPLICAS_MAX).then(Slot::default)?;
+        self.slots.insert(key, (slot.clone(), now));
+        Some((slot, true))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_idle_replica_gives_way() {
+        let (mut table, start) = (ReplicaTable::default(), Instant::now());
+        let mut is_new = |block, now| {
+            table.find_or_add((NodeId(1), BlockId(block)), now).map(|(_, is_new)| is_new)
+        };
+        assert!((0..REPLICAS_MAX as u64).all(|block| is_new(block, start) == Some(true)));
+        assert_eq!([5, 99].map(|block| is_new(block, start + IDLE_MIN / 2)), [Some(false), None]);
+        let later = [99, 5, 6].map(|block| is_new(block, start + IDLE_MIN));
+        assert_eq!(later, [true, false, true].map(Some));
+    }
+}
