@@ -1,9 +1,9 @@
 //! Cancelling long synchronous work whose caller has stopped waiting.
 //!
-//! A client asks for the size of a tree of ten million files, and then presses Ctrl-C. The walk runs
-//! on a thread that nothing can interrupt, so it calls [`check_cancelled`] at each step. The flag is
-//! kept for each thread, because the same code also runs while an edit is applied, where it must
-//! never be cancelled.
+//! A client asks for the size of a tree of ten million files, and then presses Ctrl-C. The walk
+//! runs on a thread that nothing can interrupt, so it calls [`check_cancelled`] at each step. The
+//! flag is kept for each thread, because the same code also runs while an edit is applied, where it
+//! must never be cancelled.
 
 use std::cell::RefCell;
 use std::sync::{Arc, Weak};

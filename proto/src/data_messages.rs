@@ -73,7 +73,7 @@ impl From<key_order::Body> for KeyOrder {
     }
 }
 
-/// Leaves out the key.
+/// Names the step for an audit record, and leaves out the key itself.
 impl fmt::Display for KeyOrder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.body {

@@ -1,4 +1,5 @@
-//! Ids. The NameNode counts each kind up from 1 and never reuses one; on the wire 0 means none.
+//! Typed ids. The NameNode counts inodes, blocks, sessions and DataNodes up from 1, and never
+//! reuses an id. Messages carry the bare numbers, and only there does 0 mean "none".
 
 macro_rules! id {
     ($(#[$doc:meta])* $name:ident($number:ty)) => {
@@ -21,6 +22,11 @@ id! {
 id! {
     /// A block. Byte `n` of a block has one value for ever, on every replica that is long enough.
     BlockId(u64)
+}
+id! {
+    /// The generation of an open block's writer. Lease recovery fences the block with a higher
+    /// generation, after which its DataNodes refuse writers of lower ones.
+    Generation(u64)
 }
 id! {
     /// A writer's session.

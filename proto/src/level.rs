@@ -5,10 +5,10 @@
 //! so a node can go back to the old one until `keelfs admin upgrade finalize` raises the level.
 //!
 //! The danger is a field that an older NameNode does not know. Protocol Buffers would drop it, and
-//! that NameNode would apply a different edit from its peers. So every request has a level, which is
-//! the lowest that knows every field that it sets, and the leader refuses a request above the
-//! cluster's level. The functions here name every field of every request without `..`: a field
-//! that is added to the schema does not compile until it has been given a level.
+//! that NameNode would apply a different edit from its peers. So every request has a level, which
+//! is the lowest that knows every field that it sets, and the leader refuses a request above the
+//! cluster's level. The functions here name every field of every request without `..`: a field that
+//! is added to the schema does not compile until it has been given a level.
 
 use crate::wire::{self, change, query};
 use crate::{Result, fail};

@@ -1,8 +1,8 @@
-//! The vocabulary that every part of KeelFS shares: schemas, ids, errors, limits and feature levels,
-//! and the pure rules that both ends of a call must agree on, such as checksums and ACLs.
+//! The vocabulary that every part of KeelFS shares: schemas, ids, errors, limits and feature
+//! levels, and the pure rules that both ends of a call must agree on, such as checksums and ACLs.
 //!
-//! Nothing here opens a socket or needs an async runtime, so the replicated state machine can depend
-//! on it. Connections, tokens and the gRPC services are in `keelfs-net`.
+//! Nothing here opens a socket or needs an async runtime, so the replicated state machine can
+//! depend on it. Connections, tokens and the gRPC services are in `keelfs-net`.
 //!
 //! This crate is internal to KeelFS, and its interface changes without notice. Programs use
 //! `keelfs-client` and `keelfs-compute`.
@@ -21,9 +21,10 @@ pub mod principals;
 pub mod settings;
 pub mod text;
 pub mod topology;
+pub mod xattr;
 
 pub use error::{Error, ErrorKind, Result};
-pub use ids::{BlockId, InodeId, NodeId, SessionId};
+pub use ids::{BlockId, Generation, InodeId, NodeId, SessionId};
 
 /// The messages of `schema/`.
 #[allow(unreachable_pub, unused_qualifications, clippy::large_enum_variant, reason = "generated")]

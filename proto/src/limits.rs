@@ -5,7 +5,8 @@
 
 use std::time::Duration;
 
-/// How long a reader waits for one replica before it asks another too, unless the cluster says otherwise.
+/// How long a reader waits for one replica before it asks another too, unless the cluster says
+/// otherwise.
 pub const HEDGE_AFTER_DEFAULT: Duration = Duration::from_millis(100);
 /// Bytes in one name, also of a user, a group or an extended attribute.
 pub const NAME_BYTES_MAX: usize = 255;
@@ -25,7 +26,8 @@ pub const XATTR_VALUE_BYTES_MAX: usize = 64 * 1024;
 pub const XATTRS_MAX: usize = 128;
 /// Entries in an access ACL, and in a default ACL, with the three or four that a mode shows.
 pub const ACL_ENTRIES_MAX: usize = 32;
-/// Bytes in the names of either. The 16 statuses of a change's reply must fit into one table row.
+/// Bytes in all the names of an access ACL, or of a default ACL. The reply to a change holds up to
+/// 16 statuses with their ACLs, and must fit into one row of the retry cache.
 pub const ACL_NAME_BYTES_MAX: usize = 4096;
 /// Copies of a block.
 pub const REPLICATION_MAX: u32 = 32;
@@ -65,11 +67,12 @@ pub const READ_RANGES_MAX: usize = 1024;
 pub const MEMBERS_MAX: usize = 7;
 /// Bytes in a token, which travels in a header.
 pub const TOKEN_BYTES_MAX: usize = 8000;
-/// How long a task's token lasts. No other outlives the token that it was obtained with.
+/// How long a task's token lasts. It is the only token that may outlive the one that it was
+/// obtained with.
 pub const TASK_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
-/// Tokens on record.
+/// Issued tokens that the cluster lists.
 pub const TOKENS_MAX: u64 = 100_000;
-/// How long a client may retry a change. NameNodes keep their replies for twice as long.
+/// How long a client may retry a change. The retry cache keeps replies for twice as long.
 pub const RETRY_TIME_MAX: Duration = Duration::from_secs(30 * 60);
 
 /// Whether a user or a group of this name can own files.

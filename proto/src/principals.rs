@@ -24,8 +24,8 @@ impl Claims {
     }
 }
 
-/// Checks the name of a user or a group. A colon would make `chown USER:GROUP` ambiguous, and a user's
-/// name is also that of a directory.
+/// Checks the name of a user or a group. A colon would make `chown USER:GROUP` ambiguous, and a
+/// user's name is also that of a directory.
 pub fn check_account_name(name: &str) -> Result<()> {
     let odd = name.trim() != name || name.contains(|c: char| c.is_control() || ":/".contains(c));
     if odd || !(1..=NAME_BYTES_MAX).contains(&name.len()) || matches!(name, "." | "..") {

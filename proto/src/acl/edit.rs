@@ -77,7 +77,8 @@ impl Acl {
         Ok(acl)
     }
 
-    /// The ACL of these entries, which must include the owner's, the owning group's and the others'.
+    /// The ACL of these entries, which must include the owner's, the owning group's and the
+    /// others'.
     pub fn from_entries(entries: impl IntoIterator<Item = AclEntry>) -> Result<Acl> {
         let entries = Vec::from_iter(entries);
         if entries.iter().all(|entry| entry.scope != AclScope::Access) {

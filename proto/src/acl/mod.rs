@@ -1,15 +1,17 @@
 //! POSIX access control lists (ACLs): what they grant, how they change and how they are inherited.
 //!
 //! An ACL gives rights to named users and groups, beyond the owner, group and others of a mode. It
-//! shares three entries with the mode: the owner's, the others', and the *mask*, which the mode shows
-//! as its group bits. The mask limits every entry but the owner's and the others'. So `chmod g-w`
-//! takes the right to write from all named users and groups at once.
+//! shares three entries with the mode: the owner's, the others', and the *mask*, which the mode
+//! shows as its group bits. The mask limits every entry but the owner's and the others'. So `chmod
+//! g-w` takes the right to write from all named users and groups at once.
 //!
-//! A directory may also have a *default* ACL. It grants nothing, and is copied to what is made there.
+//! A directory may also have a *default* ACL. It grants nothing, and is copied to what is made
+//! there.
 //!
 //! NameNodes apply these rules as they replay the edit log, so changing one takes a feature level.
 
 mod edit;
+pub mod linux;
 mod stored;
 #[cfg(test)]
 mod tests;
@@ -166,8 +168,8 @@ impl Acl {
         !is_concerned && self.access[&AclTag::Other] & wanted == wanted
     }
 
-    /// The ACL of something new in the directory that has this one, or `None` if there is no default
-    /// ACL. `mode` is what its maker asks for, before any umask, and limits the rights.
+    /// The ACL of something new in the directory that has this one, or `None` if there is no
+    /// default ACL. `mode` is what its maker asks for, before any umask, and limits the rights.
     pub fn inherited(&self, mode: u32, is_directory: bool) -> Option<Acl> {
         let mut access = Some(&self.default).filter(|default| !default.is_empty())?.clone();
         for (tag, shift) in [(AclTag::Owner, 6), (group_bits_tag(&access), 3), (AclTag::Other, 0)] {

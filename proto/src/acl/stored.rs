@@ -1,6 +1,7 @@
 //! An ACL as it is stored and sent: only the entries that the mode does not hold.
 //!
-//! Files that differ only in their modes can then share one stored ACL, and `chmod` need not touch it.
+//! Files that differ only in their modes can then share one stored ACL, and `chmod` need not touch
+//! it.
 
 use super::{Acl, AclEdit, AclEntry, AclScope, AclTag};
 use crate::wire::{self, AclAction, AclKind};
