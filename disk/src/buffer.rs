@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::DIRECT_ALIGN;
+/// The offset and the length of a direct write are multiples of this.
+pub const DIRECT_ALIGN: usize = 4096;
 
 /// Buffers are made when they are first needed, and kept. Clones share them.
 #[derive(Clone)]
@@ -15,7 +16,8 @@ pub struct BufferPool {
     free: Arc<Mutex<Vec<Vec<u8>>>>,
 }
 
-/// Holds whatever its last user left in it, and goes back to its pool when dropped.
+/// An aligned buffer. It still holds what its last user left in it, and returns to its pool on
+/// drop.
 pub struct Buffer {
     pub(crate) memory: Vec<u8>,
     pub(crate) aligned: Range<usize>,
@@ -27,7 +29,8 @@ impl BufferPool {
         BufferPool { buffer_bytes, free: Arc::new(Mutex::new(vec![Vec::new(); buffers])) }
     }
 
-    /// Never waits: nodes that forward to each other could deadlock on each other's pools.
+    /// Takes a buffer if one is free. It never waits, since two DataNodes that forward packets to
+    /// each other could deadlock on each other's pools.
     pub fn try_take(&self) -> Option<Buffer> {
         let mut memory = self.free.lock().pop()?;
         if memory.is_empty() {

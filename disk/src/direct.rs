@@ -7,21 +7,21 @@ use std::{fs, io};
 
 use rustix::fs::OFlags;
 
-use crate::monitor::Call;
-use crate::ring::{RingFile, Write};
-use crate::{Buffer, Disk, File, about};
-
-/// The offset and the length of a direct write are multiples of this.
-pub const DIRECT_ALIGN: usize = 4096;
+use crate::buffer::Buffer;
+use crate::disk::Disk;
+use crate::file::File;
+use crate::monitor::CallKind;
+use crate::operation::in_context;
+use crate::ring::{RingFile, RingWrite};
 
 /// A second handle on a [`File`]. That file's sync covers the writes that have been waited for.
 pub struct DirectFile {
     disk: Disk,
     path: Arc<Path>,
-    route: Route,
+    backend: Backend,
 }
 
-enum Route {
+enum Backend {
     Ring(RingFile),
     Plain(File),
 }
@@ -41,16 +41,18 @@ impl File {
         let open = || fs::File::options().write(true).custom_flags(flags).open(&self.path);
         let inner = match self.disk.monitored(open) {
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => return Ok(None),
-            opened => opened.map_err(about("open", &self.path))?,
+            opened => opened.map_err(in_context("open", &self.path))?,
         };
         let ring = self.disk.ring.as_ref();
         #[cfg(feature = "faults")]
         let ring = ring.filter(|_| self.disk.faults.is_none());
-        let route = match ring {
-            Some(ring) => Route::Ring(ring.adopt(inner)),
-            None => Route::Plain(File { disk: self.disk.clone(), path: self.path.clone(), inner }),
+        let backend = match ring {
+            Some(ring) => Backend::Ring(ring.adopt(inner)),
+            None => {
+                Backend::Plain(File { disk: self.disk.clone(), path: self.path.clone(), inner })
+            }
         };
-        Ok(Some(DirectFile { disk: self.disk.clone(), path: self.path.as_path().into(), route }))
+        Ok(Some(DirectFile { disk: self.disk.clone(), path: self.path.as_path().into(), backend }))
     }
 }
 
@@ -58,9 +60,9 @@ impl DirectFile {
     /// Starts to write the first `length` bytes of `buffer` at `offset`.
     pub fn submit(&self, buffer: Buffer, length: usize, offset: u64) -> PendingWrite {
         let (done, result) = mpsc::sync_channel(1);
-        match &self.route {
-            Route::Ring(file) => file.write(Write { buffer, length, offset, done }),
-            Route::Plain(file) => drop(done.send(file.write_all_at(&buffer[..length], offset))),
+        match &self.backend {
+            Backend::Ring(file) => file.write(RingWrite { buffer, length, offset, done }),
+            Backend::Plain(file) => drop(done.send(file.write_all_at(&buffer[..length], offset))),
         }
         PendingWrite { disk: self.disk.clone(), path: self.path.clone(), result }
     }
@@ -68,8 +70,9 @@ impl DirectFile {
 
 impl PendingWrite {
     pub fn wait(self) -> io::Result<()> {
-        let gone = |_| Err(about("write", &self.path)(io::Error::other("io_uring has stopped")));
-        self.disk.timed(Call::Write, || self.result.recv()).unwrap_or_else(gone)
+        let gone =
+            |_| Err(in_context("write", &self.path)(io::Error::other("io_uring has stopped")));
+        self.disk.timed(CallKind::Write, || self.result.recv()).unwrap_or_else(gone)
     }
 }
 

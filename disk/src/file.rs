@@ -1,4 +1,5 @@
-//! Files written through the page cache, and replacing one so that a crash leaves the old or the new.
+//! Files written through the page cache, and replacing one so that a crash leaves the old or the
+//! new.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
@@ -8,7 +9,8 @@ use std::{fs, io};
 use rustix::fs::FallocateFlags;
 use rustix::io::Errno;
 
-use crate::{Disk, Step, parent};
+use crate::disk::Disk;
+use crate::operation::{Operation, parent};
 
 /// Ends the name of a file that is not whole yet. One that is found at start-up can be removed.
 pub const TEMPORARY_SUFFIX: &str = ".tmp";
@@ -23,8 +25,8 @@ pub struct File {
     pub(crate) inner: fs::File,
 }
 
-/// A file that takes its name, durably, once it is whole. Dropping it sooner removes it, or makes it
-/// a spare again.
+/// A file that is written under a temporary name, and takes its real name durably once it is whole.
+/// If it is dropped before that, it is removed, or renamed back to the spare file that it was.
 pub struct Replacement {
     file: File,
     target: PathBuf,
@@ -39,22 +41,26 @@ impl Disk {
     pub fn create(&self, path: &Path) -> io::Result<File> {
         self.remove(path)?;
         let create = || read_write().create_new(true).mode(0o600).open(path);
-        Ok(self.file(path, self.perform(Step::Create, path, create)?))
+        Ok(self.file(path, self.perform(Operation::Create, path, create)?))
     }
 
     /// Opens a file for reading and writing.
     pub fn open(&self, path: &Path) -> io::Result<File> {
-        Ok(self.file(path, self.perform(Step::Inspect("open"), path, || read_write().open(path))?))
+        Ok(self.file(
+            path,
+            self.perform(Operation::Inspect("open"), path, || read_write().open(path))?,
+        ))
     }
 
     /// Opens a file for reading.
     pub fn open_read(&self, path: &Path) -> io::Result<File> {
-        Ok(self.file(path, self.perform(Step::Inspect("open"), path, || fs::File::open(path))?))
+        Ok(self
+            .file(path, self.perform(Operation::Inspect("open"), path, || fs::File::open(path))?))
     }
 
     /// Reads a whole file.
     pub fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
-        self.perform(Step::Inspect("read"), path, || fs::read(path))
+        self.perform(Operation::Inspect("read"), path, || fs::read(path))
     }
 
     /// Gives `path` these contents, atomically and durably.
@@ -64,26 +70,28 @@ impl Disk {
         replacement.commit()
     }
 
-    /// The same, for contents that are streamed.
+    /// Starts a replacement of `path` whose contents are streamed.
     fn begin_replace(&self, path: &Path) -> io::Result<Replacement> {
         let file = self.create(&temporary(path))?;
         Ok(Replacement { file, target: path.into(), spare: None, length: 0, committed: false })
     }
 
-    fn names(&self, file: &fs::Metadata) -> u64 {
+    /// How many names a file has, without any that the fault journal has given it.
+    fn link_count(&self, file: &fs::Metadata) -> u64 {
         #[cfg(feature = "faults")]
-        if self.faults.as_ref().is_some_and(|faults| faults.keeps(file.ino())) {
+        if self.faults.as_ref().is_some_and(|faults| faults.has_journal_link(file.ino())) {
             return file.nlink() - 1;
         }
         file.nlink()
     }
 
-    /// Begins a replacement that is written over `spare`, if that is there. Freeing a large file instead
-    /// can hold up every sync on its disk for a quarter of a second, where the file system discards it.
+    /// Starts a replacement of `path` that overwrites the unneeded file `spare`, if that exists.
+    /// Deleting a large file instead can hold up every sync on its disk for a quarter of a second,
+    /// on a file system that discards freed blocks.
     pub fn begin_replace_over(&self, path: &Path, spare: &Path) -> io::Result<Replacement> {
-        // A second name may be somebody's backup.
+        // A spare with a second name may be somebody's backup, and must not be overwritten.
         if !fs::symlink_metadata(spare)
-            .is_ok_and(|found| found.is_file() && self.names(&found) == 1)
+            .is_ok_and(|found| found.is_file() && self.link_count(&found) == 1)
         {
             return self.begin_replace(path);
         }
@@ -117,45 +125,47 @@ impl File {
     }
 
     pub fn size(&self) -> io::Result<u64> {
-        Ok(self.disk.perform(Step::Inspect("measure"), &self.path, || self.inner.metadata())?.len())
+        Ok(self
+            .disk
+            .perform(Operation::Inspect("measure"), &self.path, || self.inner.metadata())?
+            .len())
     }
 
     pub fn read_exact_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<()> {
-        self.disk.perform(Step::Read, &self.path, || self.inner.read_exact_at(bytes, offset))
+        self.disk.perform(Operation::Read, &self.path, || self.inner.read_exact_at(bytes, offset))
     }
 
-    /// Has later reads come from the disk, as far as the kernel agrees.
+    /// Asks the kernel to drop the file's cached pages, so that later reads come from the disk.
     pub fn uncache(&self) {
         // It is only advice.
         let _ = rustix::fs::fadvise(&self.inner, 0, None, rustix::fs::Advice::DontNeed);
     }
 
     pub fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        let step = Step::Write(&self.inner, offset..offset + bytes.len() as u64);
-        self.disk.perform(step, &self.path, || self.inner.write_all_at(bytes, offset))
+        let operation = Operation::Write(&self.inner, offset..offset + bytes.len() as u64);
+        self.disk.perform(operation, &self.path, || self.inner.write_all_at(bytes, offset))
     }
 
     pub fn set_len(&self, length: u64) -> io::Result<()> {
-        let step = Step::Resize(&self.inner, length);
-        self.disk.perform(step, &self.path, || self.inner.set_len(length))
+        let operation = Operation::Resize(&self.inner, length);
+        self.disk.perform(operation, &self.path, || self.inner.set_len(length))
     }
 
-    /// Lengthens the file from `from` to `to` with zeros, and claims the space if the file system can.
+    /// Lengthens the file from `from` to `to` with zeros, and claims the space if the file system
+    /// can.
     pub fn allocate(&self, from: u64, to: u64) -> io::Result<()> {
-        self.disk.perform(
-            Step::Resize(&self.inner, to),
-            &self.path,
-            || match rustix::fs::fallocate(&self.inner, FallocateFlags::empty(), from, to - from) {
+        self.disk.perform(Operation::Resize(&self.inner, to), &self.path, || {
+            match rustix::fs::fallocate(&self.inner, FallocateFlags::empty(), from, to - from) {
                 Err(Errno::OPNOTSUPP) => self.inner.set_len(to),
                 result => Ok(result?),
-            },
-        )
+            }
+        })
     }
 
-    /// Makes the bytes and the length durable. After a failure the kernel may have dropped them, and
-    /// a second call would succeed all the same, so the caller must stop trusting the file.
+    /// Makes the bytes and the length durable. After a failure the kernel may have dropped them,
+    /// and a second call would succeed all the same, so the caller must stop trusting the file.
     pub fn sync(&self) -> io::Result<()> {
-        self.disk.perform(Step::Sync(&self.inner), &self.path, || self.inner.sync_data())
+        self.disk.perform(Operation::Sync(&self.inner), &self.path, || self.inner.sync_data())
     }
 }
 
@@ -205,7 +215,8 @@ impl Drop for Replacement {
             return;
         }
         let File { disk, path, .. } = &self.file;
-        // On a full disk, the next try needs the spare's space, which others would take if it were freed.
+        // On a full disk, the next try needs the spare's space, which others would take if it were
+        // freed.
         let is_spare_again = self.spare.as_ref().is_some_and(|(spare, size)| {
             self.file.set_len(*size).and_then(|()| disk.rename(path, spare)).is_ok()
         });

@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 
 /// The weight of each call in the moving average of its kind.
 const WEIGHT: f32 = 1.0 / 8.0;
-/// A call counts as at most this many times its kind's limit. So one or two long calls do not make a
-/// disk slow, and three in a row do.
+/// A call counts as at most this many times its kind's limit. So one or two long calls do not make
+/// a disk slow, and three in a row do.
 const RATIO_MAX: f32 = 4.0;
 /// An average says nothing about the disk once it has had no new call for this long.
 const AVERAGE_LIFETIME: Duration = Duration::from_secs(30);
@@ -19,7 +19,7 @@ pub struct Monitor(Mutex<Timings>);
 
 /// The kinds of call that are averaged apart, since many cached writes would hide a few slow syncs.
 #[derive(Clone, Copy)]
-pub(crate) enum Call {
+pub(crate) enum CallKind {
     Read,
     Write,
     Sync,
@@ -54,7 +54,7 @@ impl Monitor {
         averages.iter().flatten().any(|(ratio, at)| *ratio > 1.0 && now < *at + AVERAGE_LIFETIME)
     }
 
-    pub(crate) fn time<T>(&self, call: Call, action: impl FnOnce() -> T) -> T {
+    pub(crate) fn time<T>(&self, call: CallKind, action: impl FnOnce() -> T) -> T {
         let began = Instant::now();
         self.0.lock().pending.push(began);
         let result = action();
@@ -65,16 +65,16 @@ impl Monitor {
 }
 
 impl Timings {
-    fn end(&mut self, call: Call, began: Instant, ended: Instant) {
+    fn end(&mut self, call: CallKind, began: Instant, ended: Instant) {
         if let Some(index) = self.pending.iter().rposition(|other| *other == began) {
             self.pending.swap_remove(index);
         }
         // A hard disk seeks in about 10 ms, so these leave room for a long queue.
         let (average, limit) = match call {
-            Call::Read => (&mut self.averages[0], Duration::from_millis(200)),
-            Call::Write => (&mut self.averages[1], Duration::from_millis(200)),
-            Call::Sync => (&mut self.averages[2], Duration::from_millis(500)),
-            Call::Metadata => return,
+            CallKind::Read => (&mut self.averages[0], Duration::from_millis(200)),
+            CallKind::Write => (&mut self.averages[1], Duration::from_millis(200)),
+            CallKind::Sync => (&mut self.averages[2], Duration::from_millis(500)),
+            CallKind::Metadata => return,
         };
         let ratio = (ended - began).div_duration_f32(limit).min(RATIO_MAX);
         let before = average.filter(|(_, at)| began < *at + AVERAGE_LIFETIME);
@@ -94,10 +94,10 @@ mod tests {
             monitor.0.lock().end(call, now, now + Duration::from_millis(millis));
             monitor.is_slow(now)
         };
-        assert_eq!([9000; 3].map(|millis| make(Call::Sync, millis)), [false, false, true]);
-        assert!((0..100).all(|_| make(Call::Write, 0) && make(Call::Metadata, 0)));
+        assert_eq!([9000; 3].map(|millis| make(CallKind::Sync, millis)), [false, false, true]);
+        assert!((0..100).all(|_| make(CallKind::Write, 0) && make(CallKind::Metadata, 0)));
         assert!(!monitor.is_slow(now + 2 * AVERAGE_LIFETIME));
-        assert_eq!([1; 3].map(|millis| make(Call::Sync, millis)), [true, true, false]);
+        assert_eq!([1; 3].map(|millis| make(CallKind::Sync, millis)), [true, true, false]);
     }
 
     #[test]
@@ -107,7 +107,10 @@ mod tests {
             let later = Instant::now() + minute;
             (monitor.longest_wait(later) >= minute, monitor.calls_waiting_for(minute, later))
         };
-        assert_eq!(monitor.time(Call::Read, || monitor.time(Call::Metadata, look)), (true, 2));
+        assert_eq!(
+            monitor.time(CallKind::Read, || monitor.time(CallKind::Metadata, look)),
+            (true, 2)
+        );
         assert_eq!(look(), (false, 0));
     }
 }

@@ -8,20 +8,21 @@ use std::{fs, io, mem, thread};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio_uring::buf::BoundedBuf;
 
-use crate::Buffer;
+use crate::buffer::Buffer;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The thread ends with the last clone. Its queues are bounded by the pool that the buffers are from.
+/// A handle on the thread, which ends with the last clone. The queues need no bound, since each
+/// write holds a buffer from a bounded pool.
 #[derive(Clone)]
-pub(crate) struct Ring(UnboundedSender<(fs::File, UnboundedReceiver<Write>)>);
+pub(crate) struct Ring(UnboundedSender<(fs::File, UnboundedReceiver<RingWrite>)>);
 
 pub(crate) struct RingFile {
-    writes: UnboundedSender<Write>,
+    writes: UnboundedSender<RingWrite>,
     _ring: Ring,
 }
 
-pub(crate) struct Write {
+pub(crate) struct RingWrite {
     pub(crate) buffer: Buffer,
     pub(crate) length: usize,
     pub(crate) offset: u64,
@@ -37,7 +38,8 @@ impl Ring {
             match tokio_uring::Runtime::new(&tokio_uring::builder()) {
                 Err(error) => drop(report.send(Err(error))),
                 Ok(runtime) => runtime.block_on(async {
-                    // A filter may allow setting a ring up and deny using it.
+                    // A seccomp filter may allow setting up a ring and deny using it, so one
+                    // operation is tried.
                     drop(report.send(tokio_uring::no_op().await));
                     while let Some((file, writes)) = adopted.recv().await {
                         tokio_uring::spawn(serve(file, writes));
@@ -50,21 +52,21 @@ impl Ring {
 
     pub(crate) fn adopt(&self, file: fs::File) -> RingFile {
         let (writes, queue) = unbounded_channel();
-        // Were the thread gone, each write would report it.
+        // If the thread has ended, each write to the file reports that.
         drop(self.0.send((file, queue)));
         RingFile { writes, _ring: self.clone() }
     }
 }
 
 impl RingFile {
-    pub(crate) fn write(&self, write: Write) {
+    pub(crate) fn write(&self, write: RingWrite) {
         drop(self.writes.send(write));
     }
 }
 
-async fn serve(file: fs::File, mut writes: UnboundedReceiver<Write>) {
+async fn serve(file: fs::File, mut writes: UnboundedReceiver<RingWrite>) {
     let file = Rc::new(tokio_uring::fs::File::from_std(file));
-    while let Some(Write { mut buffer, length, offset, done }) = writes.recv().await {
+    while let Some(RingWrite { mut buffer, length, offset, done }) = writes.recv().await {
         let file = file.clone();
         tokio_uring::spawn(async move {
             // The operation owns the memory until the kernel is done with it.

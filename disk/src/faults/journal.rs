@@ -1,4 +1,5 @@
-//! What has not been synced, and taking it back.
+//! The journal of operations that have not been synced, and the simulated power cut that undoes
+//! them.
 //!
 //! Files are known by inode, through hard links in the journal's directory, so that they can be
 //! found after a rename and brought back after a removal.
@@ -14,7 +15,7 @@ use std::path::Path;
 use prost::Message;
 use rustix::fs::{AtFlags, CWD};
 
-use crate::{Step, parent};
+use crate::operation::{Operation, parent};
 
 /// The unit that a disk writes wholly or not at all.
 const SECTOR_BYTES: u64 = 512;
@@ -26,7 +27,7 @@ struct Undo {
     inode: u64,
     #[prost(string, tag = "2")]
     dir: String,
-    /// Nothing before this is to be undone.
+    /// This entry is a sync, so nothing before it on the same file or directory is undone.
     #[prost(bool, tag = "3")]
     synced: bool,
     #[prost(uint64, tag = "4")]
@@ -45,23 +46,29 @@ struct Undo {
 
 /// Journals a change before it is made, and a sync after it is.
 pub(super) fn record<T>(
-    home: &Path,
-    step: &Step<'_>,
+    journal_dir: &Path,
+    operation: &Operation<'_>,
     path: &Path,
     perform: impl FnOnce() -> io::Result<T>,
 ) -> io::Result<T> {
-    let undo = match step {
-        Step::Inspect(_) | Step::Read => return perform(),
-        Step::Write(file, range) => undo_bytes(home, file, range.start, range.end)?,
-        Step::Resize(file, length) => undo_bytes(home, file, *length, file.metadata()?.len())?,
-        Step::Sync(file) => Undo { inode: file.metadata()?.ino(), synced: true, ..Undo::default() },
-        Step::Create | Step::Remove => undo_names(home, &[path])?,
-        Step::Rename { from } => undo_names(home, &[from, path])?,
-        Step::SyncDir => Undo { dir: text(&path.canonicalize()?), synced: true, ..Undo::default() },
+    let undo = match operation {
+        Operation::Inspect(_) | Operation::Read => return perform(),
+        Operation::Write(file, range) => undo_bytes(journal_dir, file, range.start, range.end)?,
+        Operation::Resize(file, length) => {
+            undo_bytes(journal_dir, file, *length, file.metadata()?.len())?
+        }
+        Operation::Sync(file) => {
+            Undo { inode: file.metadata()?.ino(), synced: true, ..Undo::default() }
+        }
+        Operation::Create | Operation::Remove => undo_names(journal_dir, &[path])?,
+        Operation::Rename { from } => undo_names(journal_dir, &[from, path])?,
+        Operation::SyncDir => {
+            Undo { dir: text(&path.canonicalize()?), synced: true, ..Undo::default() }
+        }
     };
     let append = || {
         let mut journal =
-            fs::File::options().create(true).append(true).open(home.join("journal"))?;
+            fs::File::options().create(true).append(true).open(journal_dir.join("journal"))?;
         journal.write_all(&undo.encode_length_delimited_to_vec())
     };
     if undo.synced {
@@ -71,26 +78,27 @@ pub(super) fn record<T>(
     }
 }
 
-fn undo_bytes(home: &Path, file: &fs::File, start: u64, end: u64) -> io::Result<Undo> {
-    let inode = keep(home, format!("/proc/self/fd/{}", file.as_raw_fd()).as_ref())?;
+fn undo_bytes(journal_dir: &Path, file: &fs::File, start: u64, end: u64) -> io::Result<Undo> {
+    let inode =
+        link_into_journal(journal_dir, format!("/proc/self/fd/{}", file.as_raw_fd()).as_ref())?;
     let old_length = file.metadata()?.len();
     let mut old_bytes = vec![0; end.min(old_length).saturating_sub(start) as usize];
-    fs::File::open(home.join(inode.to_string()))?.read_exact_at(&mut old_bytes, start)?;
+    fs::File::open(journal_dir.join(inode.to_string()))?.read_exact_at(&mut old_bytes, start)?;
     Ok(Undo { inode, start, end, old_bytes, old_length, ..Undo::default() })
 }
 
-fn undo_names(home: &Path, paths: &[&Path]) -> io::Result<Undo> {
+fn undo_names(journal_dir: &Path, paths: &[&Path]) -> io::Result<Undo> {
     let mut undo = Undo { dir: text(&parent(paths[0]).canonicalize()?), ..Undo::default() };
     for path in paths {
-        let inode = if path.exists() { keep(home, path)? } else { 0 };
+        let inode = if path.exists() { link_into_journal(journal_dir, path)? } else { 0 };
         undo.old_names.insert(text(&std::path::absolute(path)?), inode);
     }
     Ok(undo)
 }
 
-fn keep(home: &Path, path: &Path) -> io::Result<u64> {
+fn link_into_journal(journal_dir: &Path, path: &Path) -> io::Result<u64> {
     let inode = path.metadata()?.ino();
-    let link = home.join(inode.to_string());
+    let link = journal_dir.join(inode.to_string());
     if !link.exists() {
         rustix::fs::linkat(CWD, path, CWD, &link, AtFlags::SYMLINK_FOLLOW)?;
     }
@@ -101,31 +109,34 @@ fn text(path: &Path) -> String {
     path.to_string_lossy().into_owned()
 }
 
-/// Takes back what the dead process that used `home` had not synced.
+/// Takes back what the dead process that used `journal_dir` had not synced.
 ///
 /// With a `seed` of 0 all of it goes. Otherwise each sector, each file's length and each directory
 /// stops at some random moment since its last sync.
-pub fn power_cut(home: &Path, seed: u64) -> io::Result<()> {
-    let journal = fs::read(home.join("journal")).unwrap_or_default();
+pub fn power_cut(journal_dir: &Path, seed: u64) -> io::Result<()> {
+    let journal = fs::read(journal_dir.join("journal")).unwrap_or_default();
     let mut rest = &journal[..];
     let mut unsynced = BTreeMap::<(u64, String), Vec<Undo>>::new();
     while let Ok(undo) = Undo::decode_length_delimited(&mut rest) {
-        let steps = unsynced.entry((undo.inode, undo.dir.clone())).or_default();
-        if undo.synced { steps.clear() } else { steps.push(undo) }
+        let operations = unsynced.entry((undo.inode, undo.dir.clone())).or_default();
+        if undo.synced { operations.clear() } else { operations.push(undo) }
     }
-    unsynced.retain(|_, steps| !steps.is_empty());
-    for (number, ((inode, _), steps)) in unsynced.iter().enumerate() {
+    unsynced.retain(|_, operations| !operations.is_empty());
+    for (number, ((inode, _), operations)) in unsynced.iter().enumerate() {
         let kept = |sector: Option<u64>| {
             let mut hasher = DefaultHasher::new();
             (seed, number, sector).hash(&mut hasher);
-            if seed == 0 { 0 } else { hasher.finish() as usize % (steps.len() + 1) }
+            if seed == 0 { 0 } else { hasher.finish() as usize % (operations.len() + 1) }
         };
         match inode {
-            0 => steps[kept(None)..].iter().rev().try_for_each(|undo| restore_names(home, undo))?,
-            _ => restore_bytes(&home.join(inode.to_string()), steps, kept)?,
+            0 => operations[kept(None)..]
+                .iter()
+                .rev()
+                .try_for_each(|undo| restore_names(journal_dir, undo))?,
+            _ => restore_bytes(&journal_dir.join(inode.to_string()), operations, kept)?,
         }
     }
-    for kept in fs::read_dir(home)?.flatten().filter(|entry| entry.file_name() != "rule") {
+    for kept in fs::read_dir(journal_dir)?.flatten().filter(|entry| entry.file_name() != "rule") {
         fs::remove_file(kept.path())?;
     }
     Ok(())
@@ -133,12 +144,14 @@ pub fn power_cut(home: &Path, seed: u64) -> io::Result<()> {
 
 fn restore_bytes(
     path: &Path,
-    steps: &[Undo],
+    operations: &[Undo],
     kept: impl Fn(Option<u64>) -> usize,
 ) -> io::Result<()> {
     let file = fs::File::options().write(true).open(path)?;
-    let length = steps.get(kept(None)).map_or(file.metadata()?.len(), |undo| undo.old_length);
-    for (index, undo) in steps.iter().enumerate().rev().filter(|(_, undo)| undo.start < undo.end) {
+    let length = operations.get(kept(None)).map_or(file.metadata()?.len(), |undo| undo.old_length);
+    for (index, undo) in
+        operations.iter().enumerate().rev().filter(|(_, undo)| undo.start < undo.end)
+    {
         let mut old = undo.old_bytes.clone();
         old.resize((undo.end - undo.start) as usize, 0);
         for sector in undo.start / SECTOR_BYTES..undo.end.div_ceil(SECTOR_BYTES) {
@@ -155,7 +168,7 @@ fn restore_bytes(
     file.set_len(length)
 }
 
-fn restore_names(home: &Path, undo: &Undo) -> io::Result<()> {
+fn restore_names(journal_dir: &Path, undo: &Undo) -> io::Result<()> {
     for (path, inode) in &undo.old_names {
         let path = Path::new(path);
         if path.is_dir() {
@@ -165,7 +178,7 @@ fn restore_names(home: &Path, undo: &Undo) -> io::Result<()> {
         }
         // The directory itself may have been taken back.
         if *inode != 0 && parent(path).exists() {
-            fs::hard_link(home.join(inode.to_string()), path)?;
+            fs::hard_link(journal_dir.join(inode.to_string()), path)?;
         }
     }
     Ok(())
@@ -179,10 +192,10 @@ mod tests {
     use crate::Disk;
 
     fn after_cut(seed: u64, work: impl Fn(&Disk, &Path)) -> BTreeMap<String, Vec<u8>> {
-        let [home, data] = [(); 2].map(|()| tempfile::tempdir().unwrap());
-        let disk = Disk::with_faults(home.path());
+        let [journal_dir, data] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let disk = Disk::with_faults(journal_dir.path());
         work(&disk, data.path());
-        power_cut(home.path(), seed).unwrap();
+        power_cut(journal_dir.path(), seed).unwrap();
         let read = |name: String| (name.clone(), fs::read(data.path().join(name)).unwrap());
         disk.list(data.path()).unwrap().into_iter().map(read).collect()
     }

@@ -1,8 +1,9 @@
-//! A disk that a test controls from outside the process.
+//! Fault injection: a disk that a test controls from outside the process.
 //!
-//! A process whose `KEELFS_FAULTS` names a directory obeys the [`Rule`] there, and journals how to
-//! undo each step until it is synced. Once the process is dead, [`power_cut`] undoes them. The
-//! directory must be on the same file system as the data.
+//! A process whose `KEELFS_FAULTS` names a directory follows the [`Rule`] there. It also journals
+//! how to undo each operation, until that is synced. Once the process is dead, [`power_cut`] undoes
+//! them. The directory must be on the same file system as the data, since the journal makes hard
+//! links.
 
 mod journal;
 
@@ -16,12 +17,12 @@ use parking_lot::Mutex;
 use prost::Message;
 use rustix::process::{Signal, getpid, kill_process};
 
-use crate::{Disk, Engine, Step};
+use crate::operation::Operation;
 
 /// The environment variable that names the directory.
 pub const VARIABLE: &str = "KEELFS_FAULTS";
 
-/// Makes some steps go wrong.
+/// Makes the operations of one kind on matching paths go wrong.
 #[derive(Clone, PartialEq, Message)]
 pub struct Rule {
     #[prost(enumeration = "Op", tag = "1")]
@@ -35,7 +36,7 @@ pub struct Rule {
     delay_ms: u64,
 }
 
-/// A kind of step.
+/// The kind of operation that a rule matches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
 pub enum Op {
     Write = 0,
@@ -87,46 +88,39 @@ pub fn set_rule(dir: &Path, rule: Option<&Rule>) -> io::Result<()> {
     fs::rename(dir.join("rule.new"), dir.join("rule"))
 }
 
-impl Disk {
-    /// A disk under the control of `dir`, whatever the environment says.
-    pub fn with_faults(dir: &Path) -> Disk {
-        Disk { faults: Some(Injector::new(dir.into())), ..Disk::new(Engine::Plain) }
-    }
-}
-
 pub(crate) struct Injector {
     dir: PathBuf,
     /// Locked for a whole step, so that the journal has the steps in their true order.
-    turn: Mutex<()>,
+    order_lock: Mutex<()>,
 }
 
 impl Injector {
     pub(crate) fn new(dir: PathBuf) -> Arc<Injector> {
-        Arc::new(Injector { dir, turn: Mutex::new(()) })
+        Arc::new(Injector { dir, order_lock: Mutex::new(()) })
     }
 
     /// Whether the journal has given a file a second name.
-    pub(crate) fn keeps(&self, inode: u64) -> bool {
+    pub(crate) fn has_journal_link(&self, inode: u64) -> bool {
         self.dir.join(inode.to_string()).exists()
     }
 
     pub(crate) fn perform<T>(
         &self,
-        step: &Step<'_>,
+        operation: &Operation<'_>,
         path: &Path,
         perform: impl FnOnce() -> io::Result<T>,
     ) -> io::Result<T> {
         let dir = &self.dir;
-        let op = match step {
-            Step::Remove if !path.exists() => return perform(),
-            Step::Write(..) | Step::Resize(..) => Op::Write,
-            Step::Inspect(_) => Op::Inspect,
-            Step::Read => Op::Read,
-            Step::Sync(_) => Op::Sync,
-            Step::Create => Op::Create,
-            Step::Remove => Op::Remove,
-            Step::Rename { .. } => Op::Rename,
-            Step::SyncDir => Op::SyncDir,
+        let op = match operation {
+            Operation::Remove if !path.exists() => return perform(),
+            Operation::Write(..) | Operation::Resize(..) => Op::Write,
+            Operation::Inspect(_) => Op::Inspect,
+            Operation::Read => Op::Read,
+            Operation::Sync(_) => Op::Sync,
+            Operation::Create => Op::Create,
+            Operation::Remove => Op::Remove,
+            Operation::Rename { .. } => Op::Rename,
+            Operation::SyncDir => Op::SyncDir,
         };
         let read_rule = || fs::read(dir.join("rule")).unwrap_or_default();
         let encoded = read_rule();
@@ -154,8 +148,8 @@ impl Injector {
             Some(Action::CrashBefore) => crash(),
             Some(Action::CrashAfter) | None => {}
         }
-        let _turn = (op != Op::Inspect).then(|| self.turn.lock());
-        let result = journal::record(dir, step, path, perform);
+        let _order_lock = (op != Op::Inspect).then(|| self.order_lock.lock());
+        let result = journal::record(dir, operation, path, perform);
         if action == Some(Action::CrashAfter) {
             crash();
         }
