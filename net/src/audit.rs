@@ -1,34 +1,38 @@
-//! Events for the audit log: what was changed or refused, and for whom. The process decides where
-//! they go.
+//! Audit records: what was changed or refused, and for whom. They are `tracing` events with the
+//! target [`TARGET`], and the executable decides where they are written.
 
 use std::fmt::Display;
 use std::net::IpAddr;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
-
-use parking_lot::Mutex;
 
 use keelfs_proto::wire::Claims;
 use keelfs_proto::{Error, ErrorKind};
+
+use crate::rate_limiter::RateLimiter;
 
 /// The target of the events.
 pub const TARGET: &str = "audit";
 /// The most users for whom a shared mount makes one change. Each gets a line.
 pub const CALLERS_MAX: usize = 16;
-/// Whoever can reach a port could otherwise push everything else out of the log.
-const STRANGERS_PER_SECOND: u32 = 50;
+const UNAUTHENTICATED_PER_SECOND: u64 = 50;
 const TEXT_CHARS_MAX: usize = 300;
 /// An error may repeat whatever its caller sent.
 const ERROR_CHARS_MAX: usize = 1024;
 
-/// When the present second began, the strangers' events in it, and those left out since the last.
-static STRANGERS: Mutex<Option<(Instant, u32, u64)>> = Mutex::new(None);
+/// Limits the audit records of unauthenticated peers. Anyone who can reach a port could otherwise
+/// push every other record out of the log.
+static UNAUTHENTICATED_LIMITER: RateLimiter =
+    RateLimiter::new(UNAUTHENTICATED_PER_SECOND).with_burst(Duration::from_secs(1));
+/// How many of those records were dropped since the last that was kept.
+static LEFT_OUT: AtomicU64 = AtomicU64::new(0);
 
 /// Whether an error is one that the log records even of an operation that changes nothing.
 pub fn is_refusal(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::Unauthenticated | ErrorKind::PermissionDenied)
 }
 
-/// Records what a known user did, or was not allowed to. The caller keeps `subject` short.
+/// Records what an authenticated user did, or failed to do. The caller keeps `subject` short.
 pub fn record(who: &Claims, op: &str, subject: impl Display, failure: Option<&Error>) {
     record_for(None, who, op, subject, failure);
 }
@@ -61,20 +65,14 @@ pub fn record_for(
     );
 }
 
-/// Records the refusal of a caller who has not shown who they are.
+/// Records the refusal of an unauthenticated peer. Beyond 50 a second such records are dropped, and
+/// the next one that is kept says how many.
 pub fn refuse_unauthenticated(peer: IpAddr, op: &str, error: impl Display) {
-    let (now, mut strangers) = (Instant::now(), STRANGERS.lock());
-    let (since, count, left_out) = strangers.get_or_insert((now, 0, 0));
-    if now - *since >= Duration::from_secs(1) {
-        (*since, *count) = (now, 0);
-    }
-    if *count == STRANGERS_PER_SECOND {
-        *left_out += 1;
+    if UNAUTHENTICATED_LIMITER.reserve(1, Duration::ZERO, Instant::now()).is_none() {
+        LEFT_OUT.fetch_add(1, Ordering::Relaxed);
         return;
     }
-    *count += 1;
-    let left_out = Some(std::mem::take(left_out)).filter(|count| *count > 0);
-    drop(strangers);
+    let left_out = Some(LEFT_OUT.swap(0, Ordering::Relaxed)).filter(|count| *count > 0);
     let [op, error] = [op, &error.to_string()].map(|text| format!("{text:.TEXT_CHARS_MAX$}"));
     tracing::info!(target: TARGET, %peer, op, result = "refused", error, left_out);
 }

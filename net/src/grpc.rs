@@ -16,7 +16,7 @@ use keelfs_proto::{Error, ErrorKind, Result, fail};
 /// A peer that does not answer a ping for this long is frozen or cut off.
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The way to a `host:port`. The name is resolved again for each new connection.
+/// The endpoint for a `host:port`. The name is resolved again for each new connection.
 pub fn endpoint(address: &str) -> Result<Endpoint> {
     let endpoint = Endpoint::from_shared(format!("http://{address}")).ok();
     let whole = |endpoint: &Endpoint| {
@@ -33,7 +33,7 @@ pub fn endpoint(address: &str) -> Result<Endpoint> {
 }
 
 impl Transport {
-    /// It connects when it is first used, and again whenever it has to.
+    /// A channel that connects when it is first used, and again after each failure.
     pub fn channel(&self, endpoint: &Endpoint) -> Channel {
         let transport = self.clone();
         endpoint.connect_with_connector_lazy(tower::service_fn(move |uri: Uri| {
@@ -63,7 +63,7 @@ pub fn authenticate(secret: &Secret, peer: Peer, op: &str, headers: &HeaderMap) 
     authenticate_token(secret, peer, op, bearer.map(|(_, token)| token))
 }
 
-/// The same for a request that has no headers, and carries its token in another way.
+/// Like [`authenticate`], for a request that carries its token elsewhere than in a header.
 pub fn authenticate_token(
     secret: &Secret,
     peer: Peer,
@@ -76,7 +76,7 @@ pub fn authenticate_token(
             fail!(Unauthenticated, "the call carries no token; send `Authorization: Bearer TOKEN`");
         };
         let claims = secret.verify_token(token.trim())?;
-        // A node that calls for someone else has said where that one is.
+        // A node that calls on a user's behalf has put that user's address into the token.
         let peer =
             if claims.peer.is_empty() { peer.address.to_string() } else { claims.peer.clone() };
         Ok(Claims { peer, ..claims })

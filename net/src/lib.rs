@@ -5,9 +5,11 @@
 //! | [`transport`] | Dialling and listening, with or without TLS |
 //! | [`grpc`], [`services`] | gRPC over that transport, for calls to NameNodes |
 //! | [`data`] | The data protocol: write pipelines, reads and short-circuit reads |
-//! | [`token`] | Tokens, block grants and the keys that sign them |
-//! | [`audit`] | Events for the audit log |
+//! | [`token`] | Tokens, grants, and the keys that sign them |
+//! | [`audit`] | Audit records |
 //! | [`member_list`] | NameNodes that joined after a configuration file was written |
+//! | [`rate_limiter`], [`retry`] | The one rate limiter, and the one retry loop |
+//! | [`threads`] | Running blocking work from a task |
 //!
 //! This crate is internal to KeelFS, and its interface changes without notice. Programs use
 //! `keelfs-client` and `keelfs-compute`.
@@ -18,6 +20,8 @@ pub mod data;
 pub mod fuzz;
 pub mod grpc;
 pub mod member_list;
+pub mod rate_limiter;
+pub mod retry;
 pub mod threads;
 pub mod token;
 pub mod transport;

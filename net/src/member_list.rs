@@ -1,15 +1,16 @@
-//! What a process has heard of NameNodes that its configuration does not list.
+//! The member list: the NameNodes that joined the group after a process's configuration was
+//! written.
 
 use tokio::sync::watch;
 
 use keelfs_proto::wire::AddedMembers;
 
-/// Clones share it.
+/// The latest list that any NameNode has sent. Clones share it.
 #[derive(Clone, Debug, Default)]
 pub struct MemberList(watch::Sender<AddedMembers>);
 
 impl MemberList {
-    /// Takes in what a NameNode says, unless something later is known.
+    /// Takes the list that a NameNode has sent, unless one from a later log entry is known.
     pub fn learn(&self, news: Option<AddedMembers>) {
         self.0.send_if_modified(|known| {
             let later = news.filter(|news| (news.term, news.index) > (known.term, known.index));
@@ -17,7 +18,7 @@ impl MemberList {
         });
     }
 
-    /// The `listed` addresses, and then the others.
+    /// The configured addresses `listed`, and then those that were learnt.
     pub fn addresses(&self, listed: &[String]) -> Vec<String> {
         let known = self.0.borrow();
         let unlisted = known.addresses.iter().filter(|address| !listed.contains(address));

@@ -7,8 +7,9 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
     tokio::task::spawn_blocking(work).await.expect("blocking work does not panic")
 }
 
-/// Like [`blocking`], for long work that changes nothing and is of use only to its caller. Once this
-/// future is dropped, [`cancel::check_cancelled`] fails on the thread of `work`, which should then return.
+/// Like [`blocking`], for long work that changes nothing and is of use only to its caller. Once
+/// this future is dropped, [`cancel::check_cancelled`] fails on the thread of `work`, which should
+/// then return.
 pub async fn cancellable<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     let waiter = cancel::Waiter::default();
     blocking(waiter.cancellable(work)).await

@@ -1,5 +1,5 @@
-//! Buffers for the windows of a long read. Left to itself, the allocator hands each one back to the
-//! kernel, and faulting the next one in takes a quarter of the read's time.
+//! A pool of buffers for read-ahead. Without it, the allocator hands each large buffer back to the
+//! kernel, and faulting the next one in takes a quarter of a long read's time.
 
 use std::ops::RangeInclusive;
 
@@ -8,14 +8,14 @@ use parking_lot::Mutex;
 
 use keelfs_proto::checksum::{CHUNK_BYTES, chunk_start};
 
-/// The lengths that get a kept buffer, and so waste at most half of it.
+/// The lengths that get a pooled buffer. They waste at most half of it.
 const LENGTHS: RangeInclusive<usize> = (1 << 20) + 2 * CHUNKS_BYTES..=BUFFER_BYTES;
 /// For the parts of the first and the last chunk that lie outside a range.
 const CHUNKS_BYTES: usize = 2 * CHUNK_BYTES;
 const BUFFER_BYTES: usize = (2 << 20) + CHUNKS_BYTES;
-const KEPT_MAX: usize = 8;
+const POOLED_MAX: usize = 8;
 
-static KEPT: Mutex<Vec<BytesMut>> = Mutex::new(Vec::new());
+static POOL: Mutex<Vec<BytesMut>> = Mutex::new(Vec::new());
 
 struct Pooled(BytesMut);
 
@@ -25,14 +25,15 @@ pub(super) fn take(length: u64) -> BytesMut {
     if !LENGTHS.contains(&length) {
         return BytesMut::with_capacity(length);
     }
-    let kept = KEPT.lock().pop();
+    let kept = POOL.lock().pop();
     kept.unwrap_or_else(|| BytesMut::with_capacity(BUFFER_BYTES))
 }
 
-/// The range within its chunks. The buffer is kept again when the last of these bytes are dropped.
+/// Cuts the wanted range out of its whole chunks. A pooled buffer goes back to the pool when the
+/// last reference to these bytes is dropped.
 pub(super) fn into_bytes(chunks: BytesMut, offset: u64, length: u64) -> Bytes {
-    let is_kept = chunks.capacity() == BUFFER_BYTES;
-    let chunks = if is_kept { Bytes::from_owner(Pooled(chunks)) } else { chunks.freeze() };
+    let is_pooled = chunks.capacity() == BUFFER_BYTES;
+    let chunks = if is_pooled { Bytes::from_owner(Pooled(chunks)) } else { chunks.freeze() };
     let skipped = (offset - chunk_start(offset)) as usize;
     chunks.slice(skipped..skipped + length as usize)
 }
@@ -45,8 +46,8 @@ impl AsRef<[u8]> for Pooled {
 
 impl Drop for Pooled {
     fn drop(&mut self) {
-        let mut kept = KEPT.lock();
-        if kept.len() < KEPT_MAX {
+        let mut kept = POOL.lock();
+        if kept.len() < POOLED_MAX {
             self.0.clear();
             kept.push(std::mem::take(&mut self.0));
         }
@@ -65,7 +66,7 @@ mod tests {
         assert_ne!(take(2 << 20).as_ptr(), address);
         assert_eq!(part, "dow");
         drop(part);
-        assert_eq!(KEPT.lock().len(), 1);
+        assert_eq!(POOL.lock().len(), 1);
         let again = take(2 << 20);
         assert_eq!((again.as_ptr(), again.len()), (address, 0));
     }

@@ -12,7 +12,8 @@ use tokio::io::{AsyncReadExt, BufReader};
 
 use super::packet::{LENGTHS_BYTES, Lengths};
 use super::short_circuit::{FileReceiver, ShortCircuitReplica};
-use super::{Op, buffer_pool, frame, within};
+use super::timeouts::within;
+use super::{Op, buffer_pool, frame};
 use crate::transport::{Stream, Transport};
 use keelfs_proto::checksum::{chunk_start, first_mismatch, sums_len};
 use keelfs_proto::wire::{BlockRange, OpReply, ReadRequest};
@@ -20,7 +21,7 @@ use keelfs_proto::{Result, fail};
 
 /// Waking a reader for every TCP segment of a long range costs its sender more than the sending.
 const WAKE_BYTES: u32 = 256 * 1024;
-/// More than is ever read from the socket ahead of need, by this module and by TLS.
+/// More than this module and TLS together ever buffer beyond what has been asked of them.
 const READ_AHEAD_BYTES: u64 = 64 * 1024;
 
 /// After an error, or a cancelled call, the connection must be dropped.
@@ -29,7 +30,7 @@ pub struct Connection {
     stream: BufReader<Stream>,
     timeout: Duration,
     scratch: Vec<u8>,
-    is_patient: bool,
+    has_high_wake_mark: bool,
 }
 
 impl Connection {
@@ -42,7 +43,7 @@ impl Connection {
         // Large enough for a 4 KiB read to arrive in one system call. Larger reads bypass it.
         let stream =
             BufReader::with_capacity(8192, within(timeout, transport.dial(address)).await?);
-        Ok(Connection { stream, timeout, scratch: Vec::new(), is_patient: false })
+        Ok(Connection { stream, timeout, scratch: Vec::new(), has_high_wake_mark: false })
     }
 
     /// Makes a call that has one reply and no packets.
@@ -58,11 +59,13 @@ impl Connection {
         ends.is_ok_and(|(own, peer)| own == peer || peer.is_loopback())
     }
 
-    /// Asks a local node for the replica that `grant` covers, which it need not lend.
+    /// Asks a node on this machine for a short-circuit read of the replica that `grant` covers.
+    /// `None` means that the node declined or the files did not arrive, and the connection is still
+    /// good.
     pub async fn short_circuit(&mut self, grant: Bytes) -> Result<Option<ShortCircuitReplica>> {
         let Ok(receiver) = FileReceiver::open(grant) else { return Ok(None) };
         let reply = self.call(Op::ShortCircuit, &receiver.request).await?;
-        Ok(reply.short_circuit.and_then(|terms| receiver.collect(terms).ok()))
+        Ok(reply.short_circuit.and_then(|layout| receiver.collect(layout).ok()))
     }
 
     /// Asks for ranges. Each must then be taken, in order, by [`Connection::receive_range`].
@@ -75,7 +78,7 @@ impl Connection {
         self.receive_range_counting(offset, length, &AtomicU64::new(0)).await
     }
 
-    /// The same, and adds the bytes to `received` as they arrive.
+    /// Like [`Connection::receive_range`], and adds the bytes to `received` as they arrive.
     pub async fn receive_range_counting(
         &mut self,
         offset: u64,
@@ -113,11 +116,14 @@ impl Connection {
         Ok(())
     }
 
-    /// At least so many bytes are sure to come without another request.
-    fn expect(&mut self, bytes: u64) -> Result<()> {
-        let is_patient = bytes >= u64::from(WAKE_BYTES) + READ_AHEAD_BYTES;
-        if std::mem::replace(&mut self.is_patient, is_patient) != is_patient {
-            self.stream.get_ref().set_low_water(if is_patient { WAKE_BYTES } else { 1 })?;
+    /// Sets how much must have arrived before the kernel wakes this task, given that `bytes` are
+    /// sure to come. The mark is low near the end of a range, which would otherwise never wake the
+    /// task.
+    fn set_wake_mark(&mut self, bytes: u64) -> Result<()> {
+        let has_high_wake_mark = bytes >= u64::from(WAKE_BYTES) + READ_AHEAD_BYTES;
+        if std::mem::replace(&mut self.has_high_wake_mark, has_high_wake_mark) != has_high_wake_mark
+        {
+            self.stream.get_ref().set_low_water(if has_high_wake_mark { WAKE_BYTES } else { 1 })?;
         }
         Ok(())
     }
@@ -149,12 +155,12 @@ impl Connection {
         data.reserve(length);
         let mut room = data.limit(length);
         while room.has_remaining_mut() {
-            self.expect(left.saturating_sub((length - room.remaining_mut()) as u64))?;
+            self.set_wake_mark(left.saturating_sub((length - room.remaining_mut()) as u64))?;
             if self.stream.read_buf(&mut room).await? == 0 {
                 fail!(Unavailable, "the connection was closed in the middle of a packet");
             }
         }
-        self.expect(left.saturating_sub(length as u64))?;
+        self.set_wake_mark(left.saturating_sub(length as u64))?;
         match first_mismatch(&data[start..], &self.scratch) {
             Some(bad) => fail!(Corrupt, "bad checksum at offset {}", position + bad as u64),
             None => Ok(length as u64),

@@ -9,7 +9,7 @@ use super::{Op, VERSION};
 use keelfs_proto::limits::FRAME_BYTES_MAX;
 use keelfs_proto::{Result, fail};
 
-/// The bytes of a request.
+/// Encodes a request: the version, the operation and the message.
 pub fn request(op: Op, message: &impl Message) -> Vec<u8> {
     let mut bytes = VERSION.to_be_bytes().to_vec();
     bytes.push(op as u8);
@@ -29,7 +29,7 @@ pub(super) async fn send(
 
 /// Reads one message on a thread.
 pub fn read_blocking<M: Message + Default>(reader: &mut impl Read) -> Result<M> {
-    let mut prefix = Prefix::default();
+    let mut prefix = LengthPrefix::default();
     loop {
         let mut byte = [0];
         reader.read_exact(&mut byte)?;
@@ -43,7 +43,7 @@ pub fn read_blocking<M: Message + Default>(reader: &mut impl Read) -> Result<M> 
 
 /// Reads one message in a task.
 pub async fn read<M: Message + Default>(reader: &mut (impl AsyncRead + Unpin)) -> Result<M> {
-    let mut prefix = Prefix::default();
+    let mut prefix = LengthPrefix::default();
     loop {
         if let Some(length) = prefix.push(reader.read_u8().await?)? {
             let mut body = vec![0; length];
@@ -55,7 +55,7 @@ pub async fn read<M: Message + Default>(reader: &mut (impl AsyncRead + Unpin)) -
 
 /// Takes the first message off `buffer`, if it has all arrived.
 pub(crate) fn take<M: Message + Default>(buffer: &mut bytes::BytesMut) -> Result<Option<M>> {
-    let mut prefix = Prefix::default();
+    let mut prefix = LengthPrefix::default();
     for at in 0..buffer.len() {
         if let Some(length) = prefix.push(buffer[at])? {
             if buffer.len() <= at + length {
@@ -76,12 +76,12 @@ pub(super) fn decode<M: Message + Default>(body: &[u8]) -> Result<M> {
 
 /// A varint length, refused as soon as it is known to be too large.
 #[derive(Default)]
-struct Prefix {
+struct LengthPrefix {
     length: usize,
     shift: u32,
 }
 
-impl Prefix {
+impl LengthPrefix {
     fn push(&mut self, byte: u8) -> Result<Option<usize>> {
         self.length |= usize::from(byte & 0x7f) << self.shift;
         self.shift += 7;

@@ -40,7 +40,7 @@ impl Lengths {
         Lengths::parse_up_to(start, sums_len(PACKET_BYTES_MAX) + PACKET_BYTES_MAX)
     }
 
-    /// The same for a packet whose checksums and data may take `body_max` bytes.
+    /// Like [`Lengths::parse`], for a packet whose checksums and data may take `body_max` bytes.
     pub fn parse_up_to(
         [a, b, c, d, e, f]: [u8; LENGTHS_BYTES],
         body_max: usize,
@@ -65,8 +65,8 @@ impl Lengths {
         self.parse_header_with(bytes, |data, sums| sums == sums_len(data))
     }
 
-    /// The same for other checksums. `fit` says whether so many bytes of data can come with so many
-    /// of checksums.
+    /// Like [`Lengths::parse_header`], for Hadoop's other kinds of checksum. `fit` is given the
+    /// bytes of data and of checksums, and says whether they go together.
     pub fn parse_header_with(
         self,
         bytes: &[u8],

@@ -1,7 +1,25 @@
-//! The writer's end of a replication pipeline.
+//! The client's end of a write pipeline. The DataNodes' part is `port::pipeline` in
+//! `keelfs-datanode`.
 //!
-//! It keeps every byte until the whole pipeline has acknowledged it, so that after a fault the
-//! caller can seal the block at [`Pipeline::acked`] and write [`Pipeline::into_unacked`] elsewhere.
+//! The client sends a block's packets to the first DataNode, which forwards them down the pipeline.
+//! It does not wait for each acknowledgement, but keeps up to 8 MiB in flight, and holds on to
+//! every byte until all nodes have acknowledged it.
+//!
+//! Suppose that 10 MiB have been sent and 6 MiB acknowledged when the second of three nodes dies.
+//! The call in progress returns a [`Fault`] with position 1. The caller has the other nodes close
+//! their replicas, seals the block at [`Pipeline::acked`], which is 6 MiB, and writes the 4 MiB of
+//! [`Pipeline::into_unacked`] to a new block. A broken pipeline is never resumed.
+//!
+//! | Call | Returns once |
+//! | --- | --- |
+//! | [`Pipeline::write`] | The packet has been sent |
+//! | [`Pipeline::flush`] | Every node has the bytes, and readers can see them, as with `hflush` |
+//! | [`Pipeline::sync`] | Every node has synced them too, as with `hsync` |
+//! | [`Pipeline::finish`] | Every node has synced and closed its replica |
+//!
+//! A checksum covers a chunk of 512 bytes, and every packet with data starts on a chunk boundary.
+//! So after a flush at byte 700, the next packet starts at byte 512 and repeats 188 bytes. The
+//! nodes can then store the client's own checksum for the longer chunk.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -9,16 +27,17 @@ use std::time::Duration;
 use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
 
-use super::{Op, frame, hop_timeout, packet, within};
+use super::timeouts::{hop_timeout, within};
+use super::{Op, frame, packet};
 use crate::transport::{Stream, Transport};
 use keelfs_proto::checksum::{CHUNK_BYTES, append_sums};
 use keelfs_proto::wire::{Ack, OpReply, PacketHeader, WriteRequest};
 use keelfs_proto::{Error, ErrorKind, Result, fail};
 
-/// Bytes that may be on their way. It covers three nodes with four writes in flight on each.
-const WINDOW_BYTES: u64 = 8 << 20;
-/// Packets that may be on their way.
-const WINDOW_PACKETS: usize = 256;
+/// The most unacknowledged bytes. It keeps three nodes busy with four disk writes each.
+const IN_FLIGHT_BYTES_MAX: u64 = 8 << 20;
+/// The most unacknowledged packets.
+const IN_FLIGHT_PACKETS_MAX: usize = 256;
 
 /// A pipeline has failed.
 #[derive(Debug)]
@@ -49,6 +68,7 @@ pub struct Pipeline {
     acks: Acks,
 }
 
+/// The packets that await their acknowledgements.
 #[derive(Debug, Default)]
 struct Acks {
     nodes: usize,
@@ -59,7 +79,8 @@ struct Acks {
 }
 
 impl Pipeline {
-    /// Data bytes in a full packet. Packets that start on a multiple of it go to disk by direct I/O.
+    /// Data bytes in a full packet. Packets that start on a multiple of it go to disk by direct
+    /// I/O.
     pub const PACKET_BYTES: usize = 512 * 1024;
 
     /// Sets up the `nodes` nodes that `grant` names, of which the first is at `address`.
@@ -167,7 +188,8 @@ impl Pipeline {
         self.acks.awaited.push_back((header.sequence, data));
 
         let (reader, writer) = (&mut self.reader, &mut self.writer);
-        while self.sent - self.acks.acked > WINDOW_BYTES || self.acks.awaited.len() > WINDOW_PACKETS
+        while self.sent - self.acks.acked > IN_FLIGHT_BYTES_MAX
+            || self.acks.awaited.len() > IN_FLIGHT_PACKETS_MAX
         {
             self.acks.receive_within(reader, self.timeout).await?;
         }
@@ -222,7 +244,8 @@ impl Acks {
         tokio::time::timeout(timeout, self.receive(reader)).await.map_err(|_| late())?
     }
 
-    /// Takes in one acknowledgement. Cancelling it loses nothing.
+    /// Receives one acknowledgement. It is safe to cancel, since a partial message stays in the
+    /// buffer.
     async fn receive(&mut self, reader: &mut ReadHalf<Stream>) -> Result<(), Fault> {
         let ack = loop {
             if let Some(ack) = frame::take::<Ack>(&mut self.buffer)? {

@@ -1,9 +1,46 @@
-//! Lending a replica's open files to a reader on the DataNode's machine, who then needs no socket.
+//! Short-circuit reads: a reader on a DataNode's machine gets a replica's open files from the node,
+//! and reads them itself.
 //!
-//! The request and its grant travel on the data port. The files go to an abstract Unix socket that
-//! the reader has opened for them. Anyone on the machine can see that socket's name, call it, or take
-//! the name once it is free. So the node checks whose socket it has reached, and sends a secret from
-//! the request along.
+//! A task that runs beside its data would otherwise have every byte copied through a loopback
+//! socket, with a thread of the DataNode busy at the other end. But the reader cannot simply open
+//! the replica's path. Volumes are private to the node's user, and only a grant shows which blocks
+//! a reader may see. So the node checks the grant, opens the files, and passes the descriptors.
+//!
+//! # The exchange
+//!
+//! 1. The reader listens on an abstract Unix socket with a random name ([`FileReceiver`]).
+//! 2. On the data port, it sends its grant, the socket's name, its uid and pid, and a random
+//!    secret.
+//! 3. The node checks that the block is sealed and that the grant covers the whole replica. It
+//!    connects to the socket, and sends the data file and the checksum file with the secret
+//!    ([`send_files`]).
+//! 4. The node replies on the data port with the layout of the files. So by the time that the
+//!    reader has the reply, the files are waiting in its socket, and neither side ever blocks on
+//!    the other.
+//! 5. The reader reads with `preadv2`, and verifies every chunk ([`ShortCircuitReplica`]).
+//!
+//! HDFS has the DataNode listen on a Unix socket whose path both sides must be configured with.
+//! Here the request goes over the connection that the reader has anyway, so there is nothing to
+//! configure.
+//!
+//! # Other users of the machine
+//!
+//! An abstract socket has no permissions. Anyone on the machine can see its name, connect to it, or
+//! take the name once it is free.
+//!
+//! - Another user might take the name, to receive the files. So the node asks the kernel who owns
+//!   the socket that it has reached, and compares that with the uid and pid in the request.
+//! - Another user might connect first, and send files with forged bytes and matching checksums. So
+//!   the reader accepts only files that come with its secret, which it told only the node.
+//!
+//! # Invariants
+//!
+//! - No byte is returned unless it matched its checksum.
+//! - The files hold nothing that the grant does not cover, and their bytes never change. They stay
+//!   readable if the replica is deleted meanwhile, so a reader should not keep them for long.
+//! - A short-circuit read is only an optimisation. If the node declines, or anything fails, the
+//!   caller reads through the data port. That is also what happens to a reader in another network,
+//!   pid or user namespace.
 
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut};
@@ -25,21 +62,21 @@ use keelfs_proto::wire::{ShortCircuitLayout, ShortCircuitRequest};
 use keelfs_proto::{Result, fail};
 
 const SECRET_BYTES: usize = 16;
-/// Small enough to be still in the processor's cache when it is checked.
+/// Data is read and verified in steps of this size, so that it is still in the processor's cache.
 const STEP_BYTES: u64 = 256 * 1024;
 
-/// Where a reader takes the files of one loan.
+/// The Unix socket on which a reader receives the files of one replica.
 pub(super) struct FileReceiver {
     listener: OwnedFd,
     pub(super) request: ShortCircuitRequest,
 }
 
-/// A replica that its reader reads for itself.
+/// A replica's open files, from which a local reader reads without the DataNode.
 #[derive(Debug)]
 pub struct ShortCircuitReplica {
     data: File,
     sums: File,
-    terms: ShortCircuitLayout,
+    layout: ShortCircuitLayout,
 }
 
 impl FileReceiver {
@@ -58,7 +95,7 @@ impl FileReceiver {
     }
 
     /// Takes the files, which the node has sent before its reply.
-    pub(super) fn collect(self, terms: ShortCircuitLayout) -> Result<ShortCircuitReplica> {
+    pub(super) fn collect(self, layout: ShortCircuitLayout) -> Result<ShortCircuitReplica> {
         let sender = net::accept_with(&self.listener, SocketFlags::CLOEXEC);
         let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
         let (mut secret, mut control) = ([0; SECRET_BYTES], RecvAncillaryBuffer::new(&mut room));
@@ -73,7 +110,7 @@ impl FileReceiver {
         };
         match <[File; 2]>::try_from(files) {
             Ok([data, sums]) if self.request.secret == secret[..] => {
-                Ok(ShortCircuitReplica { data, sums, terms })
+                Ok(ShortCircuitReplica { data, sums, layout })
             }
             _ => fail!(Other, "the replica's files did not arrive"),
         }
@@ -84,13 +121,14 @@ impl FileReceiver {
 pub fn send_files(request: &ShortCircuitRequest, files: [BorrowedFd<'_>; 2]) -> io::Result<()> {
     let socket = socket()?;
     net::connect(&socket, &address(request)?)?;
-    // In another pid namespace the number is 0, which rustix's type for it cannot hold.
+    // This uses `nix`, since the pid is 0 for a socket from another pid namespace, and rustix's
+    // type cannot hold that.
     let owner = nix::sys::socket::getsockopt(&socket, nix::sys::socket::sockopt::PeerCredentials)?;
     // A sandboxed task's parent makes the call to `listen` for it, and so counts as the owner.
     let pid = owner.pid() as u32;
     let is_readers = pid == request.process || parent_of(request.process) == Some(pid);
     if owner.uid() != request.user || !is_readers {
-        return Err(io::Error::other("the mailbox is another process's"));
+        return Err(io::Error::other("the receiving socket does not belong to the reader"));
     }
     let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut control = SendAncillaryBuffer::new(&mut room);
@@ -121,12 +159,13 @@ impl ShortCircuitReplica {
         self.read_counting(offset, length, &AtomicU64::new(0))
     }
 
-    /// The same, and adds the bytes to `counted` as they are read.
+    /// Like [`ShortCircuitReplica::read`], and adds the bytes to `counted` as they are read.
     pub fn read_counting(&self, offset: u64, length: u64, counted: &AtomicU64) -> Result<Bytes> {
         self.read_with(offset, length, ReadWriteFlags::empty(), counted)
     }
 
-    /// The same, but fails where it would have to wait.
+    /// Like [`ShortCircuitReplica::read`], but fails unless the bytes are in the page cache. It can
+    /// therefore be called in a task.
     pub fn read_cached(&self, offset: u64, length: u64) -> Result<Bytes> {
         self.read_with(offset, length, ReadWriteFlags::NOWAIT, &AtomicU64::new(0))
     }
@@ -138,7 +177,7 @@ impl ShortCircuitReplica {
         flags: ReadWriteFlags,
         counted: &AtomicU64,
     ) -> Result<Bytes> {
-        let ShortCircuitLayout { length: stored, sums_at, tail_sum } = self.terms;
+        let ShortCircuitLayout { length: stored, sums_at, tail_sum } = self.layout;
         if offset + length > stored {
             fail!(NotFound, "the replica has {stored} bytes, not {}", offset + length);
         }
@@ -182,7 +221,7 @@ mod tests {
     use keelfs_proto::ErrorKind;
     use keelfs_proto::checksum::append_sums;
 
-    /// Its checksums follow 7 other bytes.
+    /// The files and the layout of a replica whose checksums start at offset 7.
     fn replica(bytes: &[u8]) -> ([File; 2], ShortCircuitLayout) {
         let mut sums = vec![0; 7];
         append_sums(bytes, &mut sums);
@@ -196,12 +235,12 @@ mod tests {
     }
 
     #[test]
-    fn a_loan_gives_the_right_bytes_or_an_error() {
+    fn a_short_circuit_read_gives_the_right_bytes_or_an_error() {
         let bytes: Vec<u8> = (0..600_100u32).map(|n| (n % 251) as u8).collect();
-        let (([data, sums], terms), receiver) =
+        let (([data, sums], layout), receiver) =
             (replica(&bytes), FileReceiver::open("".into()).unwrap());
         send_files(&receiver.request, [data.as_fd(), sums.as_fd()]).unwrap();
-        let short_circuit = receiver.collect(terms).unwrap();
+        let short_circuit = receiver.collect(layout).unwrap();
         for (offset, length) in [(0, 600_100), (511, 2), (512, 512), (600_099, 1), (7, 530_000)] {
             let found = short_circuit.read(offset as u64, length as u64).unwrap();
             assert!(found == bytes[offset..][..length], "{length} bytes at {offset}");
@@ -220,7 +259,7 @@ mod tests {
 
     #[test]
     fn files_go_only_to_the_reader_and_come_only_from_the_node() {
-        let (([data, sums], terms), receiver) =
+        let (([data, sums], layout), receiver) =
             (replica(b"x"), FileReceiver::open("".into()).unwrap());
         let (files, asked) = ([data.as_fd(), sums.as_fd()], &receiver.request);
         send_files(
@@ -228,12 +267,12 @@ mod tests {
             files,
         )
         .unwrap();
-        assert!(receiver.collect(terms).is_err());
+        assert!(receiver.collect(layout).is_err());
         for (user, process) in [(1, 0), (0, 1)] {
             let receiver = FileReceiver::open("".into()).unwrap();
             let mut asked = receiver.request.clone();
             (asked.user, asked.process) = (asked.user + user, asked.process + process);
-            assert!(send_files(&asked, files).is_err() && receiver.collect(terms).is_err());
+            assert!(send_files(&asked, files).is_err() && receiver.collect(layout).is_err());
         }
     }
 }

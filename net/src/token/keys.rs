@@ -1,4 +1,5 @@
-//! The cluster's secret: its keys, which change in a rotation, and the tokens that no longer count.
+//! The cluster's secret: its signing keys, the steps of a key rotation, and the list of revoked
+//! tokens.
 
 use std::collections::BTreeSet;
 use std::str::FromStr;
@@ -10,23 +11,23 @@ use parking_lot::{Mutex, RwLock};
 use keelfs_proto::wire::{KeyOrder, KeyRing, Revocations, key_order};
 use keelfs_proto::{Error, Result, fail};
 
-/// Each is tried on a grant, and old ones should be retired anyway.
+/// A grant does not name its key, so verifying one may try every key. This bounds that work.
 const KEYS_MAX: usize = 8;
 
 /// Stores the text of the secret's file durably.
-type Keeper = Box<dyn Fn(&str) -> io::Result<()> + Send>;
+type KeyStore = Box<dyn Fn(&str) -> io::Result<()> + Send>;
 
 /// The secret that the nodes of one cluster share. Whoever has it can be anyone. Clones share it.
 #[derive(Clone)]
-pub struct Secret(Arc<Shared>);
+pub struct Secret(Arc<SecretState>);
 
-struct Shared {
-    /// The first signs, and each verifies.
+struct SecretState {
+    /// The first key signs, and all of them verify.
     keys: RwLock<Vec<Key>>,
-    /// With the version of the list.
+    /// The version of the list of revoked tokens, and their ids.
     revoked: RwLock<(u64, BTreeSet<u64>)>,
-    /// Locked while the keys change.
-    keeper: Mutex<Option<Keeper>>,
+    /// Stores the keys. It stays locked while they change, so that changes happen one at a time.
+    store: Mutex<Option<KeyStore>>,
 }
 
 #[derive(Clone, Copy)]
@@ -56,8 +57,8 @@ impl Secret {
     }
 
     fn of(keys: Vec<Key>) -> Secret {
-        let (revoked, keeper) = Default::default();
-        Secret(Arc::new(Shared { keys: keys.into(), revoked, keeper }))
+        let (revoked, store) = Default::default();
+        Secret(Arc::new(SecretState { keys: keys.into(), revoked, store }))
     }
 
     /// The text of the secret's file, which [`FromStr`] reads.
@@ -65,12 +66,13 @@ impl Secret {
         text(&self.0.keys.read())
     }
 
-    /// The signing key for one `purpose` that lies outside this crate. No two purposes share a text.
+    /// Derives a signing key for a `purpose` outside this crate. Each purpose must have a text of
+    /// its own.
     pub fn derive(&self, purpose: &str) -> [u8; 32] {
         blake3::derive_key(purpose, &self.signing_key().seed)
     }
 
-    /// That key, and then the others under which a signature still counts.
+    /// The key that [`Secret::derive`] gives, and then those of the other keys that still verify.
     pub fn derive_all(&self, purpose: &str) -> Vec<[u8; 32]> {
         self.0.keys.read().iter().map(|key| blake3::derive_key(purpose, &key.seed)).collect()
     }
@@ -88,19 +90,19 @@ impl Secret {
         KeyRing { ids: self.0.keys.read().iter().map(|key| key.id).collect() }
     }
 
-    /// The order that makes another holder accept the key with which this one signs.
+    /// The `Learn` step that makes another node accept this secret's signing key.
     pub fn introduction(&self) -> KeyOrder {
         key_order::Body::Learn(self.signing_key().seed.to_vec().into()).into()
     }
 
-    /// Has each change of the keys stored before it takes effect.
-    pub fn keep_with(&self, keeper: Keeper) {
-        *self.0.keeper.lock() = Some(keeper);
+    /// Sets how a change of the keys is stored, which happens before the change takes effect.
+    pub fn keep_with(&self, store: KeyStore) {
+        *self.0.store.lock() = Some(store);
     }
 
-    /// Takes the keys of a file that was read again.
+    /// Replaces the keys with those that `read` finds in the secret's file.
     pub fn replace_keys(&self, read: impl FnOnce() -> Result<Secret>) -> Result<()> {
-        let _changing = self.0.keeper.lock();
+        let _changing = self.0.store.lock();
         let keys = read()?.0.keys.read().clone();
         *self.0.keys.write() = keys;
         Ok(())
@@ -108,7 +110,7 @@ impl Secret {
 
     /// Takes one step of a rotation, and blocks until it is stored. Each step can be repeated.
     pub fn obey(&self, order: &KeyOrder) -> Result<KeyRing> {
-        let keeper = self.0.keeper.lock();
+        let store = self.0.store.lock();
         let mut keys = self.0.keys.read().clone();
         match &order.body {
             Some(key_order::Body::Show(_)) => return Ok(self.ring()),
@@ -132,8 +134,8 @@ impl Secret {
             }
             None => fail!(Unsupported, "the order is of a newer release"),
         }
-        if let Some(keep) = &*keeper {
-            keep(&text(&keys)).map_err(|error| Error::from(error).context("store the secret"))?;
+        if let Some(store) = &*store {
+            store(&text(&keys)).map_err(|error| Error::from(error).context("store the secret"))?;
         }
         *self.0.keys.write() = keys;
         Ok(self.ring())

@@ -1,8 +1,43 @@
 //! Tokens, which say who a caller is, and grants, which say what it may do to one block.
 //!
-//! Both are a protobuf message followed by a keyed BLAKE3 hash of it. Their keys are derived from
-//! the cluster's secret for one purpose each, so neither can pass for the other. Whatever is
-//! obtained with a token carries its id, and is revoked with it.
+//! # Two kinds of credential
+//!
+//! Ada reads `/data/report`. Her client shows the NameNode her *token*, whose [`Claims`] name her
+//! and her groups. The NameNode checks the file's permissions, and answers that the bytes are 4,096
+//! to 9,000 of block 7. But a DataNode knows nothing of files or users, and block 7 may also hold
+//! other people's small files. So the NameNode signs a [`Grant`] for exactly that range, as HDFS
+//! signs a block token. The DataNode verifies the signature, and serves no more than the range and
+//! the rest of the chunks at its two ends.
+//!
+//! Both are a protobuf message followed by a keyed BLAKE3 hash of it. Every node has the cluster's
+//! [`Secret`], so it can verify either without asking another node. Whoever has the secret can also
+//! sign, so clients are given only tokens.
+//!
+//! # Invariants
+//!
+//! - Tokens and grants are signed with different keys, each derived from the secret for its one
+//!   purpose. So neither can pass for the other.
+//! - A user's grant expires no later than the token that it was obtained with.
+//! - A user's grant carries that token's id, so revoking the token revokes the grant. The leader
+//!   sends DataNodes the list of revoked ids in its replies to their heartbeats.
+//! - Signatures are compared in constant time.
+//!
+//! # Key rotation
+//!
+//! Nodes cannot all change keys at the same instant. If node A signed with a new key that B had not
+//! heard of, B would refuse A's calls. So a secret is a list of keys, of which the first signs and
+//! all verify. A rotation has three steps, and each is done on every node before the next begins:
+//!
+//! | Step | Signs with | Accepts |
+//! | --- | --- | --- |
+//! | Before | old | old |
+//! | `Learn` | old | old, new |
+//! | `SignWith` | new | old, new |
+//! | `KeepOnly` | new | new |
+//!
+//! Two nodes that are one step apart accept each other's signatures. A node stores each step before
+//! it takes effect, so a restart cannot undo one. `keelfs admin key rotate` takes the first two
+//! steps. `keelfs admin key retire` takes the last, which ends every token that an old key signed.
 
 mod keys;
 
@@ -20,10 +55,11 @@ use keelfs_proto::{Error, ErrorKind, Result, fail};
 
 const TOKEN_PREFIX: &str = "keel1.";
 
-/// How long grants and nodes' tokens last. It is long enough that a clock a day off breaks nothing.
+/// How long grants and nodes' tokens last. It is long enough that a clock which is a day off breaks
+/// nothing.
 const INTERNAL_LIFETIME: Duration = Duration::from_secs(48 * 3600);
 
-/// A token as its bearer has it, which is not to be believed until it is verified.
+/// A token split into its two parts. Its claims must not be believed until they are verified.
 #[derive(Clone)]
 pub struct Token {
     /// The encoded [`Claims`].
@@ -35,12 +71,12 @@ impl Token {
     pub fn parse(text: &str) -> Result<Token> {
         let signed = text.strip_prefix(TOKEN_PREFIX).and_then(|text| BASE64.decode(text).ok());
         let (body, signature) =
-            signed.as_ref().and_then(|bytes| bytes.split_last_chunk()).ok_or_else(foreign)?;
+            signed.as_ref().and_then(|bytes| bytes.split_last_chunk()).ok_or_else(invalid_token)?;
         Ok(Token { body: Bytes::copy_from_slice(body), signature: *signature })
     }
 
     pub fn unverified_claims(&self) -> Result<Claims> {
-        Claims::decode(&self.body[..]).map_err(|_| foreign())
+        Claims::decode(&self.body[..]).map_err(|_| invalid_token())
     }
 }
 
@@ -86,29 +122,31 @@ impl Secret {
         format!("{TOKEN_PREFIX}{}", BASE64.encode(signed))
     }
 
-    /// What a token says, if it is ours and still good.
+    /// A token's claims, if this cluster signed it and it has neither expired nor been revoked.
     pub fn verify_token(&self, token: &str) -> Result<Claims> {
         let claims = self.open_token(token)?;
         self.check(&claims).map(|()| claims)
     }
 
-    /// What a token says, if it is ours.
+    /// A token's claims, if this cluster signed it. It may have expired or been revoked.
     pub fn open_token(&self, token: &str) -> Result<Claims> {
         let Token { body, signature } = Token::parse(token)?;
         // `Hash` compares in constant time.
         self.verify_proof(body, |right| blake3::Hash::from_bytes(right.signature) == signature)
     }
 
-    /// The claims in `body`, if `proves` finds that the bearer has the token that goes with them.
-    /// They are still to be [checked](Secret::check).
+    /// Verifies a token whose bearer sends only its `body`, and proves in some other way that it
+    /// has the signature. `proves` is given the token as it should be, and checks the proof against
+    /// that. The claims must still be [checked](Secret::check).
     pub fn verify_proof(&self, body: Bytes, proves: impl FnOnce(&Token) -> bool) -> Result<Claims> {
-        let claims = Claims::decode(&body[..]).map_err(|_| foreign())?;
+        let claims = Claims::decode(&body[..]).map_err(|_| invalid_token())?;
         let key = self.find_key(|key| (key.id == claims.key).then_some(key.for_tokens));
-        let signature = blake3::keyed_hash(&key.ok_or_else(foreign)?, &body).into();
-        proves(&Token { body, signature }).then_some(claims).ok_or_else(foreign)
+        let signature = blake3::keyed_hash(&key.ok_or_else(invalid_token)?, &body).into();
+        proves(&Token { body, signature }).then_some(claims).ok_or_else(invalid_token)
     }
 
-    /// Fails once a token has stopped being good, which can happen while its connection is open.
+    /// Fails if the token has expired or been revoked, or if the key that signed it has been
+    /// retired. Any of these can happen while the bearer's connection is open.
     pub fn check(&self, claims: &Claims) -> Result<()> {
         if claims.expires <= expiry(Duration::ZERO) {
             fail!(Unauthenticated, "the token has expired; ask an administrator for a new one");
@@ -134,7 +172,7 @@ impl Secret {
         sign(&self.signing_key().for_grants, &grant).into()
     }
 
-    /// What a grant says, if it is ours and still good.
+    /// A grant's contents, if this cluster signed it and it has neither expired nor been revoked.
     pub fn verify_grant(&self, signed: &[u8]) -> Result<Grant> {
         match self.find_key(|key| open::<Grant>(&key.for_grants, signed)) {
             None => fail!(Unauthenticated, "the grant is damaged or belongs to another cluster"),
@@ -152,7 +190,7 @@ pub fn derived_expiry(claims: &Claims) -> u64 {
     claims.expires.min(expiry(INTERNAL_LIFETIME))
 }
 
-fn foreign() -> Error {
+fn invalid_token() -> Error {
     let message = "the token is damaged, belongs to another cluster, or has a key that is retired";
     Error::new(ErrorKind::Unauthenticated, message)
 }

@@ -8,29 +8,30 @@ use parking_lot::Mutex;
 
 use keelfs_proto::{Result, fail};
 
-/// Clones share it.
+/// Counts open connections. One address may have at most half of the limit. Clones share the
+/// counts.
 #[derive(Clone, Debug)]
 pub struct ConnectionLimit {
-    most: usize,
-    /// In all, and by address.
+    limit: usize,
+    /// The number of open connections, in all and for each address.
     taken: Arc<Mutex<(usize, HashMap<IpAddr, usize>)>>,
 }
 
-/// It is given back on drop.
+/// One connection's share of a limit, which is given back on drop.
 #[derive(Debug)]
 pub struct ConnectionPermit(ConnectionLimit, IpAddr);
 
 impl ConnectionLimit {
-    pub fn new(most: usize) -> ConnectionLimit {
-        ConnectionLimit { most, taken: Arc::default() }
+    pub fn new(limit: usize) -> ConnectionLimit {
+        ConnectionLimit { limit, taken: Arc::default() }
     }
 
     pub fn take(&self, peer: IpAddr) -> Result<ConnectionPermit> {
-        let ((total, by_peer), most) = (&mut *self.taken.lock(), self.most);
-        if *total >= most || by_peer.get(&peer).is_some_and(|count| *count >= most / 2) {
+        let ((total, by_peer), limit) = (&mut *self.taken.lock(), self.limit);
+        if *total >= limit || by_peer.get(&peer).is_some_and(|count| *count >= limit / 2) {
             fail!(
                 Unavailable,
-                "the node has reached its limit of {most} connections, or of half as many from one address"
+                "the node has reached its limit of {limit} connections, or of half as many from one address"
             );
         }
         *total += 1;

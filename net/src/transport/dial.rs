@@ -20,29 +20,32 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use super::stream::Io;
-use super::{Socket, Stream, host_of, loopback, tls_failure};
+use super::tls_error::tls_failure;
+use super::{Socket, Stream, loopback};
 use keelfs_proto::settings::LOCAL_PLAN_FILE;
 use keelfs_proto::{Error, ErrorKind, Result, fail};
 
-/// Names of protocols in a handshake.
+/// The ALPN names by which a TLS handshake chooses the protocol.
 pub(super) const GRPC: &[u8] = b"h2";
 pub(super) const DATA: &[u8] = b"keelfs-data";
-/// A server prefers it, so that only a caller that offers nothing else gets gRPC.
+/// A server prefers HTTP/1.1. So a browser, which offers both, gets that, and only a caller that
+/// offers nothing but HTTP/2 gets gRPC.
 const HTTP: &[u8] = b"http/1.1";
-/// A kernel answers however busy its node is, so this allows only for lost packets. A machine without
-/// power then costs a writer much less than `io_timeout`.
+/// The peer's kernel accepts a connection however busy its process is, so this need only allow for
+/// lost packets. A machine without power then delays a writer by much less than `io_timeout`.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The default has no TLS. Clones share their certificates.
+/// How a process dials and accepts connections. The default has no TLS. Clones share their
+/// certificates.
 #[derive(Clone, Default)]
 pub struct Transport {
-    tls: Option<Arc<RwLock<Tls>>>,
+    tls: Option<Arc<RwLock<TlsConfigs>>>,
     /// The uid under which the nodes of a local cluster run.
     local_owner: Option<u32>,
 }
 
 #[derive(Clone)]
-struct Tls {
+struct TlsConfigs {
     authorities: String,
     verifier: Arc<WebPkiServerVerifier>,
     grpc: Arc<ClientConfig>,
@@ -51,8 +54,8 @@ struct Tls {
 }
 
 impl Transport {
-    /// Dials with TLS, and trusts the certificates that these `authorities` have signed. Like every
-    /// text here, they are PEM.
+    /// A transport that dials with TLS, and trusts the certificates that these `authorities` have
+    /// signed. All certificates and keys in this module are PEM text.
     pub fn trusting(authorities: &str) -> Result<Transport> {
         let mut roots = RootCertStore::empty();
         for certificate in certificates(authorities)? {
@@ -69,7 +72,8 @@ impl Transport {
             client.alpn_protocols = vec![protocol.into()];
             Arc::new(client)
         });
-        let tls = Tls { authorities: authorities.into(), verifier, grpc, data, server: None };
+        let tls =
+            TlsConfigs { authorities: authorities.into(), verifier, grpc, data, server: None };
         Ok(Transport { tls: Some(Arc::new(tls.into())), local_owner: None })
     }
 
@@ -82,20 +86,21 @@ impl Transport {
         Transport { local_owner: plan.ok().map(|plan| plan.uid()), ..self }
     }
 
-    /// With TLS, the certificate shows who the server is.
+    /// Checks who runs the server of a local cluster. With TLS there is no need, since the
+    /// certificate shows who the server is.
     fn check_server(&self, tcp: impl AsFd) -> io::Result<()> {
         let owner = self.local_owner.filter(|_| !self.is_encrypted());
         owner.map_or(Ok(()), |owner| loopback::require_server_uid(tcp, owner))
     }
 
-    /// Also accepts connections, as the node that others dial at `address`. It fails if they would
-    /// not trust it.
+    /// Adds the certificate with which a node accepts connections at `address`. It fails if other
+    /// nodes would not trust that certificate.
     pub fn serving(self, chain: &str, key: &str, address: &str) -> Result<Transport> {
         let Some(mut tls) = self.tls.as_ref().map(|tls| tls.write()) else {
             fail!(InvalidInput, "a certificate needs its authority");
         };
         let (chain, name) = (certificates(chain)?, server_name(address)?);
-        let Ok(key) = PrivateKeyDer::from_pem_slice(unmarked(key)) else {
+        let Ok(key) = PrivateKeyDer::from_pem_slice(without_bom(key)) else {
             fail!(InvalidInput, "there is no private key in PEM form, or it has a passphrase");
         };
         let verified =
@@ -143,7 +148,7 @@ impl Transport {
     async fn connect(
         &self,
         address: &str,
-        choose: fn(&Tls) -> &Arc<ClientConfig>,
+        choose: fn(&TlsConfigs) -> &Arc<ClientConfig>,
     ) -> io::Result<Stream> {
         let mut attempt = Err(io::Error::other("the name has no address"));
         for resolved in tokio::net::lookup_host(address).await? {
@@ -162,11 +167,11 @@ impl Transport {
                 Io::Tls(Box::new(tls.map_err(handshake_failure)?.into()))
             }
         };
-        Ok(Stream { io, arrival: None })
+        Ok(Stream { io, accepted: None })
     }
 
-    /// Connects a thread to a data port. Each address of the name gets `connect_timeout`, and at most
-    /// five seconds. `timeout` then bounds each read and write.
+    /// Connects a thread to a data port. Each address of the name gets `connect_timeout`, and at
+    /// most five seconds. `timeout` then bounds each read and write.
     pub fn dial_blocking(
         &self,
         address: &str,
@@ -201,7 +206,7 @@ impl fmt::Debug for Transport {
     }
 }
 
-/// AES-128 comes first, since bulk data pays for each round.
+/// The cipher suites, with AES-128 first since it is the fastest for bulk data.
 fn provider() -> Arc<CryptoProvider> {
     #[allow(deprecated, reason = "it lacks post-quantum key exchange, as the threat model says")]
     let mut provider = ring::default_provider();
@@ -210,14 +215,20 @@ fn provider() -> Arc<CryptoProvider> {
 }
 
 fn certificates(text: &str) -> Result<Vec<CertificateDer<'static>>> {
-    match CertificateDer::pem_slice_iter(unmarked(text)).collect::<Result<Vec<_>, _>>() {
+    match CertificateDer::pem_slice_iter(without_bom(text)).collect::<Result<Vec<_>, _>>() {
         Ok(found) if !found.is_empty() => Ok(found),
         _ => fail!(InvalidInput, "there is no whole certificate in PEM form"),
     }
 }
 
-fn unmarked(text: &str) -> &[u8] {
+fn without_bom(text: &str) -> &[u8] {
     text.trim_start_matches('\u{feff}').as_bytes()
+}
+
+/// The host of `host` or `host:port`, without the brackets of an IPv6 address.
+pub fn host_of(address: &str) -> &str {
+    let with_port = address.rsplit_once(':').filter(|_| !address.ends_with(']'));
+    with_port.map_or(address, |(host, _)| host).trim_matches(['[', ']'])
 }
 
 fn server_name(address: &str) -> Result<ServerName<'static>> {

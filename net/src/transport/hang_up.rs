@@ -11,8 +11,8 @@ use keelfs_proto::{Result, fail};
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Stream {
-    /// Ends soon after the peer has closed the connection. A server that reads the connection would not
-    /// notice that while earlier requests are waiting in front of the end.
+    /// Ends soon after the peer has closed the connection. A server that reads the connection would
+    /// not notice that while earlier requests are waiting in front of the end.
     pub fn hang_up(&self) -> impl Future<Output = ()> + Send + use<> {
         let socket = self.tcp().as_fd().try_clone_to_owned();
         async move {
@@ -28,7 +28,8 @@ impl Stream {
 }
 
 impl Socket {
-    /// Fails if the peer has closed the connection. It is for the steps of long work that sends nothing.
+    /// Fails if the peer has closed the connection. It is for the steps of long work that sends
+    /// nothing.
     pub fn require_peer(&self) -> Result<()> {
         if has_hung_up(self.tcp()) {
             fail!(Unavailable, "the peer has closed the connection");

@@ -1,7 +1,7 @@
 //! A node's one port: accepting connections, shaking hands, and telling the protocols apart.
 
 use std::io;
-use std::net::{IpAddr, TcpListener};
+use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,18 +11,19 @@ use tokio_rustls::TlsAcceptor;
 
 use super::dial::{DATA, GRPC};
 use super::stream::Io;
-use super::{ConnectionLimit, Stream, Transport, loopback};
+use super::{ConnectionLimit, Peer, Stream, Transport, loopback};
 use crate::audit;
-use keelfs_proto::{Result, fail};
+use keelfs_proto::Result;
 
 /// A peer that has not said what it speaks by then is dropped.
-const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+const FIRST_BYTES_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a peer may leave what we send unread, where its protocol has no timer for that.
 const STALL_MAX: Duration = Duration::from_secs(600);
 const TLS_HANDSHAKE: u8 = 0x16;
 /// How HTTP/2 starts. No other protocol that we speak does.
 const PREFACE: &[u8; 3] = b"PRI";
 
+/// A bound socket, and the rules for the connections that it accepts.
 #[derive(Debug)]
 pub struct Port {
     pub listener: TcpListener,
@@ -32,6 +33,7 @@ pub struct Port {
     pub connection_limit: ConnectionLimit,
 }
 
+/// What a connection speaks, as its first bytes or its TLS handshake show.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
     Grpc,
@@ -41,47 +43,11 @@ pub enum Protocol {
     Data,
 }
 
-/// Where a connection comes from, and how.
-#[derive(Clone, Copy, Debug)]
-pub struct Peer {
-    pub address: IpAddr,
-    pub is_encrypted: bool,
-    must_encrypt: bool,
-    /// The node listens on loopback alone, and the caller is not known to be the user who runs it.
-    is_other_local_user: bool,
-}
-
 /// A connection of which nothing has been read but a TLS handshake.
 pub struct Incoming {
     pub stream: Stream,
     pub peer: Peer,
     pub protocol: Protocol,
-}
-
-impl Peer {
-    /// Each protocol asks this, unless its clients cannot have TLS.
-    pub fn require_tls(&self) -> Result<()> {
-        if self.must_encrypt && !self.is_encrypted {
-            fail!(
-                Unauthenticated,
-                "this node takes only TLS: use https://, or a client.toml with `ca` or `ca_file`"
-            );
-        }
-        Ok(())
-    }
-
-    /// Asked before a user's name is believed without proof. A node that listens on loopback alone
-    /// serves one person, and the machine's other users must not pass for them.
-    pub fn require_owner_if_local(&self) -> Result<()> {
-        if self.is_other_local_user {
-            fail!(
-                Unauthenticated,
-                "this node listens on loopback, and takes a login by name only from the user who \
-                 runs it; others need a token"
-            );
-        }
-        Ok(())
-    }
 }
 
 impl Port {
@@ -111,11 +77,12 @@ impl Port {
             };
             let (transport, take) = (transport.clone(), take.clone());
             tokio::spawn(async move {
-                match timeout(GREETING_TIMEOUT, greet(socket, &transport)).await {
+                match timeout(FIRST_BYTES_TIMEOUT, detect_protocol(socket, &transport)).await {
                     Ok(Ok((io, protocol))) => {
                         let is_encrypted = matches!(io, Io::Tls(_));
-                        let mut stream = Stream { io, arrival: None };
-                        // The other protocols take only tokens, and are spared the question.
+                        let mut stream = Stream { io, accepted: None };
+                        // Only these two protocols allow a login by name, so the others are spared
+                        // the call to the kernel.
                         let is_owner = || {
                             matches!(protocol, Protocol::Http | Protocol::HadoopIpc)
                                 && loopback::client_uid(stream.tcp())
@@ -124,7 +91,7 @@ impl Port {
                         let is_other_local_user = is_local && !is_owner();
                         let peer =
                             Peer { address, is_encrypted, must_encrypt, is_other_local_user };
-                        stream.arrival = Some((peer, permit));
+                        stream.accepted = Some((peer, permit));
                         take(Incoming { stream, peer, protocol });
                     }
                     Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
@@ -137,14 +104,14 @@ impl Port {
     }
 }
 
-async fn greet(socket: TcpStream, transport: &Transport) -> io::Result<(Io, Protocol)> {
+async fn detect_protocol(socket: TcpStream, transport: &Transport) -> io::Result<(Io, Protocol)> {
     socket.set_nodelay(true)?;
     let mut start = [0; PREFACE.len()];
     let protocol = loop {
         let count = socket.peek(&mut start).await?;
         match &start[..count] {
             [] => return Err(io::ErrorKind::UnexpectedEof.into()),
-            [TLS_HANDSHAKE, ..] => return shake_hands(socket, transport).await,
+            [TLS_HANDSHAKE, ..] => return accept_tls(socket, transport).await,
             start if start == PREFACE => break Protocol::Grpc,
             start if PREFACE.starts_with(start) => sleep(Duration::from_millis(20)).await,
             // HTTP's methods are in capitals.
@@ -159,7 +126,7 @@ async fn greet(socket: TcpStream, transport: &Transport) -> io::Result<(Io, Prot
     Ok((Io::Plain(socket), protocol))
 }
 
-async fn shake_hands(socket: TcpStream, transport: &Transport) -> io::Result<(Io, Protocol)> {
+async fn accept_tls(socket: TcpStream, transport: &Transport) -> io::Result<(Io, Protocol)> {
     let lacking = || io::Error::new(io::ErrorKind::InvalidData, "this node has no certificate");
     let stream = TlsAcceptor::from(transport.server().ok_or_else(lacking)?).accept(socket).await?;
     let protocol = match stream.get_ref().1.alpn_protocol() {

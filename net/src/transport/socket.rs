@@ -9,21 +9,22 @@ use parking_lot::Mutex;
 use rustix::io::retry_on_intr;
 use rustix::net::SendFlags;
 
-use super::{ConnectionPermit, tls_failure};
+use super::ConnectionPermit;
+use super::tls_error::tls_failure;
 
 /// Four records of TLS: few system calls, and still within the processor's cache.
 const STEP_BYTES: usize = 64 * 1024;
 
-/// A write has reached the kernel when it returns.
+/// A blocking connection, with or without TLS. A write has reached the kernel when it returns.
 #[derive(Debug)]
 pub struct Socket {
     tcp: TcpStream,
-    tls: Option<Box<Tls>>,
-    _place: Option<ConnectionPermit>,
+    tls: Option<Box<TlsSession>>,
+    _permit: Option<ConnectionPermit>,
 }
 
 #[derive(Debug)]
-struct Tls {
+struct TlsSession {
     /// Never locked during a wait for the network.
     session: Mutex<rustls::Connection>,
     /// What has arrived, and the part of it that the session has not seen.
@@ -41,12 +42,13 @@ impl Socket {
         let tls = session.map(|mut session| {
             session.set_buffer_limit(None);
             let inbox = (vec![0; STEP_BYTES], 0..0).into();
-            Box::new(Tls { session: session.into(), inbox, outbox: Mutex::default() })
+            Box::new(TlsSession { session: session.into(), inbox, outbox: Mutex::default() })
         });
-        Socket { tcp, tls, _place: permit }
+        Socket { tcp, tls, _permit: permit }
     }
 
-    /// For options, and for shutting it down. Bytes must not go through it.
+    /// The TCP socket, for setting options and for shutting it down. Reading or writing it would
+    /// bypass TLS.
     pub fn tcp(&self) -> &TcpStream {
         &self.tcp
     }

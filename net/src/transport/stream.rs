@@ -9,14 +9,17 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 
-use super::{ConnectionPermit, Peer, Socket, tls_failure};
+use super::tls_error::tls_failure;
+use super::{ConnectionPermit, Peer, Socket};
 
-/// What is written may stay here until it is flushed.
+/// An asynchronous connection, with or without TLS. What is written may stay in a buffer until it
+/// is flushed.
 #[derive(Debug)]
 pub struct Stream {
     pub(super) io: Io,
-    /// Unless we dialled.
-    pub(super) arrival: Option<(Peer, ConnectionPermit)>,
+    /// For a connection that this process accepted: its peer, and its share of the connection
+    /// limit.
+    pub(super) accepted: Option<(Peer, ConnectionPermit)>,
 }
 
 #[derive(Debug)]
@@ -61,7 +64,7 @@ impl Stream {
         };
         let tcp = tcp.into_std()?;
         tcp.set_nonblocking(false)?;
-        Ok(Socket::new(tcp, session, self.arrival.map(|(_, permit)| permit)))
+        Ok(Socket::new(tcp, session, self.accepted.map(|(_, permit)| permit)))
     }
 }
 
@@ -69,7 +72,7 @@ impl tonic::transport::server::Connected for Stream {
     type ConnectInfo = Option<Peer>;
 
     fn connect_info(&self) -> Option<Peer> {
-        self.arrival.as_ref().map(|(peer, _)| *peer)
+        self.accepted.as_ref().map(|(peer, _)| *peer)
     }
 }
 
