@@ -1,4 +1,4 @@
-//! What a DataNode needs to be told.
+//! The settings of a DataNode, and their defaults.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -18,30 +18,33 @@ pub struct Config {
     pub name: String,
     /// The machine's name. Clients with the same one are local to this node.
     pub host: String,
-    /// `None` leaves the node's rack to the NameNode's table or script.
+    /// The node's rack. `None` leaves that to the NameNode's topology table or script.
     pub location: Option<Location>,
+    /// The `host:port` of each NameNode that is known at start-up.
     pub namenodes: Vec<String>,
     /// One directory on each disk.
     pub volumes: Vec<PathBuf>,
+    /// The cluster's secret, which signs the node's token and verifies grants.
     pub secret: Secret,
-    /// For calls to other nodes.
+    /// How the node dials other nodes, with or without TLS.
     pub transport: Transport,
     /// How often the node calls each NameNode when it has nothing to report.
     pub heartbeat: Duration,
     /// How long a volume may be missing before its replicas are made again elsewhere.
     pub dead_after: Duration,
-    /// The bytes a second that the node fetches for repairs and moves, and as many that it sends.
+    /// The most bytes a second that the node fetches for re-replication and balancing. What it
+    /// sends for the same purposes has a separate limit of the same size.
     pub repair_rate: u64,
-    /// The bytes a second that are checked on each volume, or 0 for none.
+    /// The bytes a second that the scrubber reads on each volume. 0 turns the scrubber off.
     pub scrub_rate: u64,
     /// The least time from the start of one check of a whole volume to the next.
     pub scrub_interval: Duration,
-    /// How long the node waits for its neighbour in a pipeline.
+    /// How long the node waits for a neighbour in a pipeline, or for a call to a disk.
     pub io_timeout: Duration,
     /// Bytes on each volume's file system that replicas must leave free.
     pub reserved_space: u64,
     pub io_engine: Engine,
-    /// Readers on the node's machine may be lent a replica's open files.
+    /// Whether readers on the node's machine may make short-circuit reads.
     pub local_reads: bool,
 }
 

@@ -6,13 +6,14 @@ use keelfs_disk::{Disk, Engine};
 use keelfs_proto::BlockId;
 
 use crate::replica::slot::Slot;
-use crate::replica::{Paths, Reader};
-use crate::volume::Label;
+use crate::replica::{ReplicaPaths, ReplicaReader};
+use crate::volume::VolumeLabel;
 
-/// Opens `bytes` as a replica's `.meta` file. A fuzzer cannot guess a checksum or fill pages, so the
-/// input is also spread over two slots with right checksums, and the chunks' checksums.
+/// Opens `bytes` as a replica's `.meta` file. A fuzzer cannot guess a CRC or fill whole pages, so
+/// the input is also tried in a second form: spread over two slots with valid CRCs, with the rest
+/// as chunk checksums.
 pub fn replica_meta(bytes: &[u8]) {
-    Label::decode(bytes).ok();
+    VolumeLabel::decode(bytes).ok();
     let (mut spread, mut rest) = (Vec::new(), bytes);
     for end in [4096, 8192] {
         let mut slot =
@@ -25,7 +26,7 @@ pub fn replica_meta(bytes: &[u8]) {
     spread.extend(rest);
     let (dir, disk) = (tempfile::tempdir().expect("a scratch folder"), Disk::new(Engine::Plain));
     let (block, data) = (BlockId(0), [0; 2000]);
-    let paths = Paths::new(dir.path(), block);
+    let paths = ReplicaPaths::new(dir.path(), block);
     for meta in [bytes, &spread] {
         fs::write(&paths.meta, meta).and(fs::write(&paths.data, data)).expect("a scratch file");
         let Ok(slot) = Slot::recover(&disk.open_read(&paths.meta).expect("it was written"), block)
@@ -33,7 +34,7 @@ pub fn replica_meta(bytes: &[u8]) {
             continue;
         };
         assert_eq!(slot.block, block);
-        if let Ok(reader) = Reader::open(&disk, &paths, block, slot.synced) {
+        if let Ok(reader) = ReplicaReader::open(&disk, &paths, block, slot.synced) {
             assert!(slot.synced.length <= data.len() as u64);
             reader.verify(0..slot.synced.length).ok();
         }

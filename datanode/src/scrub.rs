@@ -1,17 +1,18 @@
-//! Reading every replica of a volume now and then, to find damage before a reader needs the bytes.
+//! The scrubber, which HDFS calls the block scanner. It reads every closed replica of a volume now
+//! and then, so that corruption is found and repaired while other replicas are still good.
 
 use std::sync::Arc;
 use std::thread::sleep;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use bytes::{Buf, BufMut};
+use keelfs_net::rate_limiter::RateLimiter;
 use keelfs_proto::limits::PACKET_BYTES_MAX;
 use keelfs_proto::{BlockId, ErrorKind, Result};
 use tracing::debug;
 
-use crate::Node;
-use crate::pace::Pace;
-use crate::store::LastRead;
+use crate::node::DataNode;
+use crate::store::CachedReader;
 use crate::volume::Volume;
 
 const FILE: &str = "scrub";
@@ -20,42 +21,47 @@ const SAVE_INTERVAL: Duration = Duration::from_secs(60);
 /// Finding a replica costs a disk about as much as reading this many bytes.
 const REPLICA_BYTES_MIN: u64 = 128 * 1024;
 
-/// How far the scrubber is, kept so that restarts cannot starve the later blocks. Without a whole
-/// file, a pass starts at once.
+/// How far the scrubber has got. It is saved on the volume, since a node that restarts often would
+/// otherwise never reach its later blocks. If the file is missing or damaged, a pass starts at
+/// once.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-struct Progress {
-    /// The block to go on from, or 0 between two passes.
-    next: u64,
+struct ScrubProgress {
+    /// The block to go on from. Between two passes it is `None`, which is stored as 0.
+    next: Option<BlockId>,
     /// When the last pass began, in milliseconds since 1970.
-    began: u64,
+    began_ms: u64,
 }
 
-/// Runs for as long as the process does.
-pub(crate) fn run(node: &Node, volume: &Arc<Volume>) {
+/// Scrubs one volume, in the order of block ids. It never returns.
+pub(crate) fn run(node: &DataNode, volume: &Arc<Volume>) {
     let (config, path) = (&node.config, volume.dir.join(FILE));
-    let pace = Pace::new(config.scrub_rate);
-    let mut progress =
-        volume.disk.read(&path).ok().and_then(|bytes| Progress::decode(&bytes)).unwrap_or_default();
+    let limiter = RateLimiter::new(config.scrub_rate);
+    let mut progress = volume
+        .disk
+        .read(&path)
+        .ok()
+        .and_then(|bytes| ScrubProgress::decode(&bytes))
+        .unwrap_or_default();
     let (mut saved, now) = (Instant::now(), || UNIX_EPOCH.elapsed().unwrap_or_default());
     loop {
-        if progress.next == 0 {
+        if progress.next.is_none() {
             // A clock that was set back cannot make this longer than one interval.
             sleep(
                 config
                     .scrub_interval
-                    .saturating_sub(now().saturating_sub(Duration::from_millis(progress.began))),
+                    .saturating_sub(now().saturating_sub(Duration::from_millis(progress.began_ms))),
             );
-            progress.began = now().as_millis() as u64;
+            progress.began_ms = now().as_millis() as u64;
         }
-        let block = node.store.next_on(volume, BlockId(progress.next));
+        let block = node.store.next_on(volume, progress.next.unwrap_or_default());
         if block.is_some_and(|block| {
-            check(node, block, &pace).is_err_and(|error| error.kind() == ErrorKind::Unavailable)
+            check(node, block, &limiter).is_err_and(|error| error.kind() == ErrorKind::Unavailable)
         }) {
             sleep(config.heartbeat);
             continue;
         }
-        progress.next = block.map_or(0, |block| block.0 + 1);
-        if (block.is_none() || saved.elapsed() > SAVE_INTERVAL) && !volume.is_out() {
+        progress.next = block.map(|block| BlockId(block.0 + 1));
+        if (block.is_none() || saved.elapsed() > SAVE_INTERVAL) && !volume.is_out_of_use() {
             saved = Instant::now();
             if let Err(error) = volume.disk.replace(&path, &progress.encode()) {
                 debug!(%error, "cannot save the scrubber's progress");
@@ -64,33 +70,37 @@ pub(crate) fn run(node: &Node, volume: &Arc<Volume>) {
     }
 }
 
-/// The store reports whatever damage this finds.
-fn check(node: &Node, block: BlockId, pace: &Pace) -> Result<()> {
-    let mut last = LastRead::default();
-    let reader = node.store.reader(block, &mut last)?;
+/// Verifies one replica, and has the store report it if it is corrupt.
+fn check(node: &DataNode, block: BlockId, limiter: &RateLimiter) -> Result<()> {
+    let mut cached = CachedReader::default();
+    let reader = node.store.reader(block, &mut cached)?;
     let length = reader.readable.length;
-    // It is the disk that is in doubt, and what is read here is of no use to readers.
+    // Dropping the cached pages first makes the check read the disk. Dropping them afterwards keeps
+    // the scrubber from pushing readers' pages out of the cache.
     reader.uncache();
     let checked = (0..length).step_by(PACKET_BYTES_MAX).try_for_each(|start| {
         let end = length.min(start + PACKET_BYTES_MAX as u64);
-        pace.admit((end - start).max(REPLICA_BYTES_MIN));
+        limiter.acquire_blocking((end - start).max(REPLICA_BYTES_MIN));
         reader.verify(start..end)
     });
     reader.uncache();
-    checked.inspect_err(|error| node.store.condemn(&last, error))
+    checked.inspect_err(|error| node.store.report_if_corrupt(&cached, error))
 }
 
-impl Progress {
+impl ScrubProgress {
     fn encode(self) -> Vec<u8> {
         let mut bytes = START.to_vec();
-        [self.next, self.began].into_iter().for_each(|number| bytes.put_u64(number));
+        [self.next.map_or(0, |block| block.0), self.began_ms]
+            .into_iter()
+            .for_each(|number| bytes.put_u64(number));
         bytes.put_u32(crc32c::crc32c(&bytes));
         bytes
     }
 
-    fn decode(bytes: &[u8]) -> Option<Progress> {
+    fn decode(bytes: &[u8]) -> Option<ScrubProgress> {
         let mut body = bytes.strip_prefix(&START)?;
-        let progress = Progress { next: body.try_get_u64().ok()?, began: body.try_get_u64().ok()? };
+        let next = Some(body.try_get_u64().ok()?).filter(|block| *block != 0).map(BlockId);
+        let progress = ScrubProgress { next, began_ms: body.try_get_u64().ok()? };
         (progress.encode() == bytes).then_some(progress)
     }
 }
@@ -101,10 +111,10 @@ mod tests {
 
     #[test]
     fn damaged_progress_is_none() {
-        let progress = Progress { next: 7, began: 9 };
+        let progress = ScrubProgress { next: Some(BlockId(7)), began_ms: 9 };
         let mut bytes = progress.encode();
-        assert_eq!(Progress::decode(&bytes), Some(progress));
+        assert_eq!(ScrubProgress::decode(&bytes), Some(progress));
         bytes[19] ^= 1;
-        assert_eq!(Progress::decode(&bytes).or(Progress::decode(&bytes[..15])), None);
+        assert_eq!(ScrubProgress::decode(&bytes).or(ScrubProgress::decode(&bytes[..15])), None);
     }
 }

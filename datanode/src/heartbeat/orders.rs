@@ -1,77 +1,130 @@
-//! Carrying out the leader's orders.
+//! Carrying out the leader's orders: fence, close, delete and copy.
 //!
-//! The leader relies on this rule: a node carries out the orders of a reply, or drops them, before
-//! its next heartbeat, and that heartbeat reports what they changed. But a heartbeat must not wait
-//! for a disk that has hung. So each volume's share of the orders runs on a thread of its own, and the
-//! heartbeat waits for those threads only briefly. It then lets the orders [expire](Validity), after
-//! which a late thread deletes nothing more. The leader repeats whatever was left undone.
+//! # The ordering of orders and block reports
+//!
+//! An order is decided on the reports that the leader had, and things may change before it is
+//! carried out. Take a block with replicas on A, B, C and D, of which the leader orders D's
+//! deleted. A new leader is elected, still counts four replicas, and orders A's deleted. Both
+//! orders look safe, and together they leave too few.
+//!
+//! Three rules prevent this.
+//!
+//! 1. **The orders in a reply are carried out, or dropped, before the next heartbeat to that
+//!    NameNode, and that heartbeat reports what they changed.** So a leader that has the next
+//!    heartbeat knows that none of its earlier deletes is still to come.
+//! 2. **Orders from an earlier Raft term than the latest that the node has seen are dropped.** Each
+//!    heartbeat states that term, which is read before the block report is composed. So when D's
+//!    heartbeat states the new leader's term, D has either deleted its replica and reported that,
+//!    or will never obey the old leader. Until then the new leader cannot rely on D's replica.
+//! 3. **A replica that has changed since the heartbeat was composed is not deleted.** Suppose that
+//!    a heartbeat reports a corrupt replica, and a good copy replaces that replica while the call
+//!    is in flight. The reply's order to delete means the old replica, and must spare the new one.
+//!
+//! Copies are the exception to rule 1. They take long and can only add a replica, so they are
+//! [queued](super::copy_queue), and a later heartbeat reports each result.
+//!
+//! # Hung disks
+//!
+//! Rule 1 makes a heartbeat wait for deletes, but a node whose heartbeats waited for one hung disk
+//! would be declared dead with all its good disks. So each volume's share of the orders runs on a
+//! thread of its own, and the heartbeat waits for those threads for at most [`ORDERS_TIME_MAX`]. It
+//! then [expires](OrderValidity) the orders, after which a late thread can take no more replicas
+//! out of the table. The leader sees in the next report what was left undone, and orders it again.
 
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use keelfs_proto::wire::{self, Fenced, Orders, VolumeCondition};
-use keelfs_proto::{BlockId, ErrorKind};
+use keelfs_proto::wire::{Fenced, Orders, VolumeCondition};
+use keelfs_proto::{BlockId, ErrorKind, Generation};
 use parking_lot::Mutex;
 use tracing::warn;
 
-use super::Shared;
-use super::copies::Copies;
-use crate::store::{Changes, Store, Validity};
+use super::copy_queue::CopyQueue;
+use crate::copy::CopyOrder;
+use crate::node::DataNode;
+use crate::store::{OrderValidity, PendingReport, ReplicaStore, TableVersion};
 use crate::volume::Volume;
 
-/// Syncing and deleting must not make the node look silent.
-const OBEYING_MAX: Duration = Duration::from_millis(200);
+/// How long the next heartbeat waits for the orders of a reply. Syncing and deleting must not make
+/// the node look silent.
+const ORDERS_TIME_MAX: Duration = Duration::from_millis(200);
 
-#[derive(Default)]
-pub(super) struct Work {
-    /// The latest term heard of. It stays locked while orders are carried out.
-    pub(super) term: Mutex<u64>,
-    pub(super) copies: Mutex<Copies>,
+/// Carries out the orders of whichever NameNode leads. The links to all NameNodes share it.
+pub(super) struct OrderExecutor {
+    node: Arc<DataNode>,
+    /// The latest Raft term that any NameNode's orders had. It is locked while orders are carried
+    /// out, so those of two leaders never interleave.
+    term: Mutex<u64>,
+    copies: Arc<CopyQueue>,
 }
 
 /// An order that concerns one replica.
 #[derive(Clone, Copy)]
-enum Order {
-    Fence(wire::Fence),
+enum ReplicaOrder {
+    Fence(BlockId, Generation),
     Close(BlockId),
     Delete(BlockId),
 }
 
-impl Shared {
-    /// Returns the answers to the fences. Nothing is deleted that has changed since `version` of the
-    /// store, and nothing at all is done for a leader that has a successor.
-    pub(super) fn obey(
-        self: &Arc<Self>,
+impl OrderExecutor {
+    pub(super) fn new(node: Arc<DataNode>) -> OrderExecutor {
+        OrderExecutor { copies: CopyQueue::new(node.clone()), node, term: Mutex::default() }
+    }
+
+    /// The latest term. If orders are being carried out, this waits until they have expired.
+    pub(super) fn term(&self) -> u64 {
+        *self.term.lock()
+    }
+
+    pub(super) fn running_copies(&self) -> u32 {
+        self.copies.running()
+    }
+
+    /// Carries out a reply's orders, and returns the answers to its fences. `version` is that of
+    /// the replica table in the heartbeat that the reply answers. `leader` is the next report to
+    /// the NameNode that replied.
+    pub(super) fn execute(
+        &self,
         orders: Orders,
-        version: u64,
-        leader: &Arc<Changes>,
+        version: TableVersion,
+        leader: &Arc<PendingReport>,
     ) -> Vec<Fenced> {
-        let mut term = self.work.term.lock();
+        let mut term = self.term.lock();
         if orders.term < *term {
             return Vec::new();
         }
         if orders.term > std::mem::replace(&mut *term, orders.term) {
-            self.work.copies.lock().drop_waiting();
-            leader.news.notify_one();
+            self.copies.drop_waiting();
+            leader.wake.notify_one();
         }
-        let fences = orders.fences.into_iter().map(Order::Fence);
-        let closes = orders.closes.into_iter().map(BlockId).map(Order::Close);
-        let deletes = orders.deletes.into_iter().map(BlockId).map(Order::Delete);
+        let fences = orders
+            .fences
+            .into_iter()
+            .map(|fence| ReplicaOrder::Fence(BlockId(fence.block), Generation(fence.generation)));
+        let closes = orders.closes.into_iter().map(BlockId).map(ReplicaOrder::Close);
+        let deletes = orders.deletes.into_iter().map(BlockId).map(ReplicaOrder::Delete);
         let fenced = self.carry_out(fences.chain(closes).chain(deletes), version);
-        self.start_copies(orders.copies, leader);
+        self.copies.submit(orders.copies.into_iter().map(CopyOrder::from), leader);
         fenced
     }
 
-    fn carry_out(&self, orders: impl Iterator<Item = Order>, version: u64) -> Vec<Fenced> {
-        let (store, deadline) = (&self.node.store, Instant::now() + OBEYING_MAX);
-        let validity = Arc::new(Validity::new(version));
-        let (mut fenced, mut by_volume) = (Vec::new(), Vec::<(Arc<Volume>, Vec<Order>)>::new());
+    /// Runs each volume's orders on a thread, and returns the answers to fences that came in time.
+    fn carry_out(
+        &self,
+        orders: impl Iterator<Item = ReplicaOrder>,
+        version: TableVersion,
+    ) -> Vec<Fenced> {
+        let (store, deadline) = (&self.node.store, Instant::now() + ORDERS_TIME_MAX);
+        let validity = Arc::new(OrderValidity::new(version));
+        let (mut fenced, mut by_volume) =
+            (Vec::new(), Vec::<(Arc<Volume>, Vec<ReplicaOrder>)>::new());
         for order in orders {
             match store.volume_of(order.block()) {
                 None => fenced.extend(order.carry_out_without_disk(store, &validity)),
                 Some(volume) if volume.is_hung() && volume.is_lost() => {
-                    // A disk that has only hung may come back with the last copy of flushed bytes.
-                    // Without an answer, the leader waits for it unless another node has them.
+                    // A disk that has hung, unlike one that has failed, may come back with the only
+                    // copy of flushed bytes. So its fence gets no answer, and the leader waits for
+                    // this node unless another one has those bytes.
                     let may_come_back = volume.condition() == VolumeCondition::Hung;
                     let answer = order.carry_out_without_disk(store, &validity);
                     fenced.extend(answer.filter(|_| !may_come_back));
@@ -108,33 +161,34 @@ impl Shared {
     }
 }
 
-impl Order {
+impl ReplicaOrder {
     fn block(self) -> BlockId {
         match self {
-            Order::Fence(fence) => BlockId(fence.block),
-            Order::Close(block) | Order::Delete(block) => block,
+            ReplicaOrder::Fence(block, _)
+            | ReplicaOrder::Close(block)
+            | ReplicaOrder::Delete(block) => block,
         }
     }
 
     /// Returns the answer, if the order is a fence that has taken effect.
-    fn carry_out(self, store: &Store, validity: &Validity) -> Option<Fenced> {
+    fn carry_out(self, store: &ReplicaStore, validity: &OrderValidity) -> Option<Fenced> {
         let block = self.block();
         match self {
-            Order::Fence(wire::Fence { generation, .. }) => {
+            ReplicaOrder::Fence(_, generation) => {
                 return match store.fence(block, generation) {
                     Ok(replica) => Some(Fenced {
                         replica: Some(replica.report(block)),
-                        generation,
+                        generation: generation.0,
                         visible: replica.visible.min(replica.synced),
-                        interrupted: replica.interrupted,
+                        interrupted: replica.is_interrupted(),
                     }),
                     Err(error) if error.kind() == ErrorKind::Unavailable => None,
                     Err(_) => Some(without_replica(store, block, generation)),
                 };
             }
-            // If this fails, the order is repeated.
-            Order::Close(_) => drop(store.finish(block)),
-            Order::Delete(_) => {
+            // If closing fails, the block stays open, and the leader repeats the order.
+            ReplicaOrder::Close(_) => drop(store.finish(block)),
+            ReplicaOrder::Delete(_) => {
                 if let Err(error) = store.delete(block, validity) {
                     warn!(%block, %error, "cannot delete a replica");
                 }
@@ -143,14 +197,19 @@ impl Order {
         None
     }
 
-    /// For a block that has no replica here, or has one on a disk that is no longer waited for.
-    fn carry_out_without_disk(self, store: &Store, validity: &Validity) -> Option<Fenced> {
+    /// Carries out the order for a block that has no replica here, or whose replica is on a lost
+    /// volume. This never waits.
+    fn carry_out_without_disk(
+        self,
+        store: &ReplicaStore,
+        validity: &OrderValidity,
+    ) -> Option<Fenced> {
         match self {
-            Order::Fence(wire::Fence { block, generation }) => store
-                .fence_without_disk(BlockId(block), generation)
-                .then(|| without_replica(store, BlockId(block), generation)),
-            Order::Close(_) => None,
-            Order::Delete(block) => {
+            ReplicaOrder::Fence(block, generation) => store
+                .fence_without_disk(block, generation)
+                .then(|| without_replica(store, block, generation)),
+            ReplicaOrder::Close(_) => None,
+            ReplicaOrder::Delete(block) => {
                 store.delete_without_disk(block, validity);
                 None
             }
@@ -159,6 +218,11 @@ impl Order {
 }
 
 /// The answer to a fence from a node that has no bytes of the block to offer.
-fn without_replica(store: &Store, block: BlockId, generation: u64) -> Fenced {
-    Fenced { replica: Some(store.report(block)), generation, visible: 0, interrupted: true }
+fn without_replica(store: &ReplicaStore, block: BlockId, generation: Generation) -> Fenced {
+    Fenced {
+        replica: Some(store.report(block)),
+        generation: generation.0,
+        visible: 0,
+        interrupted: true,
+    }
 }

@@ -1,36 +1,30 @@
-//! The way in for another protocol that the process speaks on the data port. That checks who may do
-//! what, and then uses the same pipeline and the same read path as our own operations.
+//! The in-process handle, through which the code for Hadoop's protocols uses the DataNode.
+//!
+//! The caller checks its own block tokens first. It then gets the same write pipeline and the same
+//! read path as KeelFS's own operations.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use keelfs_net::transport::{Incoming, Socket};
+use keelfs_net::transport::Socket;
 use keelfs_proto::checksum::{chunk_end, first_mismatch};
 use keelfs_proto::wire::WriteRequest;
 use keelfs_proto::{BlockId, Error, Result, fail};
 
-use super::receive::{self, Confirm};
-use super::{Checksums, Input, read};
-use crate::replica::Reader;
-use crate::store::LastRead;
-use crate::{Config, Node};
+use super::connection::Input;
+use super::pipeline::{self, Checksums, Confirm};
+use super::read;
+use crate::config::Config;
+use crate::node::DataNode;
+use crate::replica::ReplicaReader;
+use crate::store::CachedReader;
 
-/// Speaks the protocols that are not ours.
-pub trait Guest: Send + Sync {
-    /// Reads and answers one of Hadoop's data operations, on the connection's own thread. Returns
-    /// whether another may follow.
-    fn answer(&self, handle: &DataNodeHandle, code: u8, input: &mut Input<'_>) -> bool;
-
-    /// Takes a connection that is not of the data protocol, without blocking.
-    fn divert(&self, handle: DataNodeHandle, incoming: Incoming);
-}
-
-/// A running DataNode.
+/// An in-process handle on a running DataNode.
 #[derive(Clone)]
-pub struct DataNodeHandle(pub(crate) Arc<Node>);
+pub struct DataNodeHandle(pub(super) Arc<DataNode>);
 
-/// How far a replica has got.
+/// How much of a replica can be read, and whether that may be too little.
 pub struct Lengths {
     /// What readers may see.
     pub visible: u64,
@@ -38,14 +32,15 @@ pub struct Lengths {
     pub interrupted: bool,
 }
 
-/// A replica that is not known to be damaged. Every range starts on a chunk, and damage is reported.
+/// A replica that is open for reading, and is not known to be corrupt. Every range must start on a
+/// chunk boundary. Corruption that a call finds is reported to the NameNodes.
 pub struct OpenReplica<'a> {
-    node: &'a Node,
-    files: LastRead,
+    node: &'a DataNode,
+    files: CachedReader,
 }
 
 impl DataNodeHandle {
-    pub(super) fn new(node: &Arc<Node>) -> DataNodeHandle {
+    pub(super) fn new(node: &Arc<DataNode>) -> DataNodeHandle {
         DataNodeHandle(node.clone())
     }
 
@@ -53,7 +48,8 @@ impl DataNodeHandle {
         &self.0.config
     }
 
-    /// Heads the pipeline that `grant` names, until its last packet or its failure.
+    /// Acts as the first node of the pipeline that `grant` names, until the last packet or a
+    /// failure.
     pub fn write(
         &self,
         grant: Bytes,
@@ -61,7 +57,7 @@ impl DataNodeHandle {
         input: &mut Input<'_>,
         confirm: Confirm<'_>,
     ) -> Result<()> {
-        receive::receive(
+        pipeline::receive(
             &self.0,
             WriteRequest { grant, position: 0 },
             Some(checksums),
@@ -75,12 +71,13 @@ impl DataNodeHandle {
         self.0.refusals.note(block, error);
     }
 
+    /// Fails with `NotFound` if the node has no replica of the block.
     pub fn lengths(&self, block: BlockId) -> Result<Lengths> {
         let replica = self.0.store.get(block)?;
-        Ok(Lengths { visible: replica.visible, interrupted: replica.interrupted })
+        Ok(Lengths { visible: replica.visible, interrupted: replica.is_interrupted() })
     }
 
-    /// Shuts any writer out, and returns how much is durable.
+    /// Closes the replica to any writer, and returns how many of its bytes are durable.
     pub fn finish(&self, block: BlockId) -> Result<u64> {
         Ok(self.0.store.finish(block)?.synced)
     }
@@ -89,7 +86,7 @@ impl DataNodeHandle {
         if self.0.store.get(block)?.corrupt {
             fail!(Corrupt, "its replica of block {block} is damaged");
         }
-        let mut files = LastRead::default();
+        let mut files = CachedReader::default();
         self.0.store.reader(block, &mut files)?;
         Ok(OpenReplica { node: &self.0, files })
     }
@@ -101,8 +98,9 @@ impl OpenReplica<'_> {
         self.reader().readable.length
     }
 
-    /// Sends whole chunks unchecked, with their stored checksums, after what is in `out`. The packets
-    /// count their offsets from `origin` and their numbers from `next`. Some may be left in `out`.
+    /// Sends whole chunks unchecked, with their stored checksums, after what is in `out`. The
+    /// packets count their offsets from `origin` and their numbers from `next`. Some may be left in
+    /// `out`.
     pub fn send(
         &self,
         range: Range<u64>,
@@ -118,7 +116,7 @@ impl OpenReplica<'_> {
         self.watch(self.reader().append_sums(range, out))
     }
 
-    /// The bytes of a range that may end anywhere, checked.
+    /// Reads and verifies the bytes of a range, which need not end on a chunk boundary.
     pub fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
         let chunks = range.start..chunk_end(range.end).min(self.length());
         let read = || {
@@ -134,11 +132,11 @@ impl OpenReplica<'_> {
         self.watch(read())
     }
 
-    fn reader(&self) -> &Reader {
+    fn reader(&self) -> &ReplicaReader {
         self.files.reader().expect("it was opened")
     }
 
     fn watch<T>(&self, result: Result<T>) -> Result<T> {
-        result.inspect_err(|error| self.node.store.condemn(&self.files, error))
+        result.inspect_err(|error| self.node.store.report_if_corrupt(&self.files, error))
     }
 }

@@ -11,29 +11,31 @@ use keelfs_proto::wire::ShortCircuitLayout;
 use keelfs_proto::{BlockId, Error, ErrorKind, Result, fail};
 
 use super::slot::{Slot, sum_position};
-use super::{Paths, Prefix};
+use super::{BlockPrefix, ReplicaPaths};
 
-/// Every range starts on a chunk boundary, and ends on one or at the end of `readable`.
-pub(crate) struct Reader {
+/// A replica's files, open for reading. Every range must start on a chunk boundary, and end on one
+/// or at the end of `readable`.
+pub(crate) struct ReplicaReader {
     pub(crate) data: File,
     meta: File,
-    pub(crate) readable: Prefix,
+    pub(crate) readable: BlockPrefix,
 }
 
-impl Reader {
+impl ReplicaReader {
     pub(crate) fn open(
         disk: &Disk,
-        paths: &Paths,
+        paths: &ReplicaPaths,
         block: BlockId,
-        readable: Prefix,
-    ) -> Result<Reader> {
+        readable: BlockPrefix,
+    ) -> Result<ReplicaReader> {
         let (data, meta) = (disk.open_read(&paths.data)?, disk.open_read(&paths.meta)?);
-        // Another block's two files would agree with each other.
+        // This checks the block id in the slots. The two files of another block would match each
+        // other's checksums, and pass every later check.
         Slot::read_both(&meta, block)?;
         if data.size()? < readable.length {
             fail!(Corrupt, "{} has been cut short", paths.data.display());
         }
-        Ok(Reader { data, meta, readable })
+        Ok(ReplicaReader { data, meta, readable })
     }
 
     pub(crate) fn append_sums(&self, range: Range<u64>, out: &mut Vec<u8>) -> Result<()> {
@@ -48,16 +50,18 @@ impl Reader {
         append(&self.data, range, out)
     }
 
-    /// For a borrower, who reads them by [`Reader::terms`].
+    /// The data file and the `.meta` file, for a short-circuit read.
     pub(crate) fn files(&self) -> [BorrowedFd<'_>; 2] {
         [self.data.as_fd(), self.meta.as_fd()]
     }
 
-    pub(crate) fn terms(&self) -> ShortCircuitLayout {
-        let Prefix { length, tail_sum } = self.readable;
+    /// What a short-circuit reader needs to know to read and verify those files.
+    pub(crate) fn short_circuit_layout(&self) -> ShortCircuitLayout {
+        let BlockPrefix { length, tail_sum } = self.readable;
         ShortCircuitLayout { length, sums_at: sum_position(0), tail_sum }
     }
 
+    /// Drops both files from the page cache.
     pub(crate) fn uncache(&self) {
         self.data.uncache();
         self.meta.uncache();

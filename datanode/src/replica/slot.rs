@@ -5,9 +5,7 @@
 use bytes::{Buf, BufMut};
 use keelfs_disk::File;
 use keelfs_proto::checksum::{CHUNK_BYTES, SUM_BYTES};
-use keelfs_proto::{BlockId, Result, fail};
-
-use super::Prefix;
+use keelfs_proto::{BlockId, Generation, Result, fail};
 
 const MAGIC: [u8; 8] = *b"KEELREPL";
 const FORMAT: u32 = 1;
@@ -15,24 +13,36 @@ const PAGE_BYTES: u64 = 4096;
 /// Every format keeps the magic and its number first, and a checksum in the last four of these.
 const SLOT_BYTES: usize = 64;
 
+/// The first `length` bytes of a block.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct BlockPrefix {
+    pub(crate) length: u64,
+    /// The checksum of the last chunk, if that is partial.
+    pub(crate) tail_sum: u32,
+}
+
+/// A replica's state at one sync.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Slot {
     /// Rises with each write. Its lowest bit picks the page.
-    pub(super) sequence: u64,
+    pub(crate) sequence: u64,
     pub(crate) block: BlockId,
-    pub(crate) generation: u64,
-    pub(crate) synced: Prefix,
-    /// The checksum of the stored checksums. While the replica is open they share one sync with the
-    /// slot, and this shows whether they reached the disk.
-    pub(super) sums_crc: u32,
-    /// The writer is gone, and the checksums were synced before this slot was written.
+    pub(crate) generation: Generation,
+    pub(crate) synced: BlockPrefix,
+    /// The CRC of all the chunk checksums. While the replica is open, the checksums and the slot
+    /// share one sync, so a power cut may keep the slot and lose the checksums. This CRC detects
+    /// that.
+    pub(crate) sums_crc: u32,
+    /// The replica was closed in good order, and its checksums were synced before this slot was
+    /// written.
     pub(crate) closed: bool,
-    /// How many of the last synced bytes readers may not see, since their writer never flushed them.
-    pub(crate) hidden: u32,
+    /// How many of the last synced bytes are not visible to readers, since the client never flushed
+    /// them.
+    pub(crate) unflushed: u32,
 }
 
 /// Where in the `.meta` file the checksum of the chunk that holds `offset` lies.
-pub(super) fn sum_position(offset: u64) -> u64 {
+pub(crate) fn sum_position(offset: u64) -> u64 {
     2 * PAGE_BYTES + offset / CHUNK_BYTES as u64 * SUM_BYTES as u64
 }
 
@@ -57,19 +67,20 @@ impl Slot {
                 Slot::decode(&bytes).map_err(|error| error.context(meta.path().display()))?,
             );
         }
-        if let Some(stranger) = slots.iter().find(|slot| slot.block != block) {
-            fail!(Corrupt, "{} belongs to block {}", meta.path().display(), stranger.block);
+        if let Some(other) = slots.iter().find(|slot| slot.block != block) {
+            fail!(Corrupt, "{} belongs to block {}", meta.path().display(), other.block);
         }
         slots.sort_by_key(|slot| std::cmp::Reverse(slot.sequence));
         Ok(slots)
     }
 
     /// Writes over the older slot.
-    pub(super) fn write_next(&mut self, meta: &File) -> Result<()> {
+    pub(crate) fn write_next(&mut self, meta: &File) -> Result<()> {
         self.sequence += 1;
         Ok(meta.write_all_at(&self.encode(), self.sequence % 2 * PAGE_BYTES)?)
     }
 
+    /// Whether the checksums that the slot counts on have reached the file.
     fn has_its_sums(&self, meta: &File) -> Result<bool> {
         let (start, end) = (sum_position(0), sum_position(self.synced.length));
         if end > start && meta.size()? < end {
@@ -83,18 +94,19 @@ impl Slot {
     fn encode(&self) -> Vec<u8> {
         let mut bytes = MAGIC.to_vec();
         bytes.put_u32(FORMAT);
-        for number in [self.sequence, self.block.0, self.generation, self.synced.length] {
+        for number in [self.sequence, self.block.0, self.generation.0, self.synced.length] {
             bytes.put_u64(number);
         }
         bytes.put_u32(self.synced.tail_sum);
         bytes.put_u32(self.sums_crc);
         bytes.put_u8(self.closed.into());
-        bytes.put_u32(self.hidden);
+        bytes.put_u32(self.unflushed);
         bytes.resize(SLOT_BYTES - 4, 0);
         bytes.put_u32(crc32c::crc32c(&bytes));
         bytes
     }
 
+    /// Returns `None` for a slot that is torn or was never written, and fails for a newer format.
     fn decode(bytes: &[u8; SLOT_BYTES]) -> Result<Option<Slot>> {
         let (body, mut crc) = bytes.split_at(SLOT_BYTES - 4);
         let whole = crc32c::crc32c(body) == crc.get_u32();
@@ -106,11 +118,11 @@ impl Slot {
         Ok(Some(Slot {
             sequence: body.get_u64(),
             block: BlockId(body.get_u64()),
-            generation: body.get_u64(),
-            synced: Prefix { length: body.get_u64(), tail_sum: body.get_u32() },
+            generation: Generation(body.get_u64()),
+            synced: BlockPrefix { length: body.get_u64(), tail_sum: body.get_u32() },
             sums_crc: body.get_u32(),
             closed: body.get_u8() != 0,
-            hidden: body.get_u32(),
+            unflushed: body.get_u32(),
         }))
     }
 }

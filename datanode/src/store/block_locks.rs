@@ -1,7 +1,8 @@
 //! A lock for each block, which orders the work on its files.
 //!
-//! No two blocks share a lock, because its holder may be stuck on a hung disk for good. For the same
-//! reason every wait has a deadline.
+//! A fixed array of locks would make unrelated blocks share one. A holder may be stuck on a hung
+//! disk for good, and would then block replicas on good disks. For the same reason every wait has a
+//! deadline.
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};

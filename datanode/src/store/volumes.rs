@@ -1,4 +1,5 @@
-//! The node's volumes as one set: their shared identity, their space, and which takes a new replica.
+//! The node's volumes as one set: their shared identity, their space, and which takes a new
+//! replica.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -12,34 +13,40 @@ use keelfs_proto::{BlockId, ErrorKind, Result, fail, wire};
 use parking_lot::Mutex;
 use tracing::{error, info};
 
-use super::workers::Worker;
-use crate::Config;
-use crate::volume::{Allowance, Label, Stored, Volume};
+use super::volume_thread::VolumeThread;
+use crate::config::Config;
+use crate::volume::{ScannedReplica, SpaceAllowance, Volume, VolumeLabel};
 
-/// A volume with this much room takes its turn, however much more the others have.
+/// A volume with this much free space takes its turn for new replicas, however much more the others
+/// have.
 const AMPLE_BYTES: u64 = 1 << 30;
-/// However short `io_timeout` is, a disk gets this long for a call at start-up, as to spin up.
+/// However short `io_timeout` is, each call at start-up gets this long, since a disk may have to
+/// spin up.
 const START_PATIENCE_MIN: Duration = Duration::from_secs(5);
 
 pub(crate) struct Volumes {
     usable: Vec<Arc<Volume>>,
-    /// Those that could not be opened.
+    /// The directories of the volumes that could not be opened.
     unusable: Vec<PathBuf>,
-    label: Mutex<Label>,
+    label: Mutex<VolumeLabel>,
+    /// Counts new replicas, to give the volumes turns.
     next: AtomicUsize,
 }
 
 impl Volumes {
-    /// Opens every volume that it can, and passes their replicas to `found`.
+    /// Opens every volume that works, and passes each replica to `found`. It fails if none works,
+    /// or if one is locked, has a newer format or belongs to another DataNode.
     pub(super) fn open(
         disk: &Disk,
         config: &Config,
-        mut found: impl FnMut(&Arc<Volume>, BlockId, Stored),
+        mut found: impl FnMut(&Arc<Volume>, BlockId, ScannedReplica),
     ) -> Result<Volumes> {
         let start = |dir: &PathBuf| {
             let (disk, dir, reserved) = (disk.clone(), dir.clone(), config.reserved_space);
             let monitor = Arc::<Monitor>::default();
-            Worker::start(monitor.clone(), move || Volume::open(&disk, monitor, &dir, reserved))
+            VolumeThread::start(monitor.clone(), move || {
+                Volume::open(&disk, monitor, &dir, reserved)
+            })
         };
         let workers = config.volumes.iter().map(start).collect::<Result<Vec<_>>>()?;
         let patience = match config.volumes.len() {
@@ -70,8 +77,8 @@ impl Volumes {
         }
         let labelled = || opened.iter().filter_map(|(volume, label)| Some((volume, (*label)?)));
         let leading = labelled().max_by_key(|(_, label)| label.namespace);
-        let label =
-            leading.map_or(Label { node: rand::random(), namespace: None }, |(_, label)| label);
+        let label = leading
+            .map_or(VolumeLabel { node: rand::random(), namespace: None }, |(_, label)| label);
         if let Some(((one, _), (other, _))) =
             leading.zip(labelled().find(|(_, own)| own.node != label.node))
         {
@@ -93,14 +100,15 @@ impl Volumes {
         &self.usable
     }
 
-    pub(crate) fn label(&self) -> Label {
+    pub(crate) fn label(&self) -> VolumeLabel {
         *self.label.lock()
     }
 
-    /// Ties the node to the first file system that it meets, and refuses any other.
+    /// Ties the node to the file system of the first NameNode that answers, and refuses any other.
+    /// A NameNode of another file system would have this node's replicas deleted.
     pub(crate) fn join(&self, namespace: &[u8]) -> Result<()> {
         let mut label = self.label.lock();
-        let joined = Label { namespace: namespace.try_into().ok(), ..*label };
+        let joined = VolumeLabel { namespace: namespace.try_into().ok(), ..*label };
         if label.namespace.is_none() {
             self.usable.iter().try_for_each(|volume| volume.write_label(joined))?;
             *label = joined;
@@ -114,9 +122,10 @@ impl Volumes {
         Ok(())
     }
 
-    /// The volumes take turns, so that writers spread over the disks. A full one is passed over, and a
-    /// slow one is used only if no other has room. This never waits for a disk.
-    pub(super) fn choose(&self, bytes: u64, allowance: Allowance) -> Result<Arc<Volume>> {
+    /// Chooses the volume for a new replica. The volumes take turns, so that writers spread over
+    /// the disks. A full volume is passed over, and a slow one is used only if no other has room.
+    /// This never waits for a disk.
+    pub(super) fn choose(&self, bytes: u64, allowance: SpaceAllowance) -> Result<Arc<Volume>> {
         let turn = self.next.fetch_add(1, Ordering::Relaxed);
         for condition in [VolumeCondition::Good, VolumeCondition::Slow] {
             let volumes = self.usable.iter().filter(|volume| volume.condition() == condition);
@@ -138,14 +147,14 @@ impl Volumes {
         }
     }
 
-    /// The space of the volumes that take replicas. Those that share a file system count it once.
+    /// The space of the volumes that take replicas. Volumes that share a file system count it once.
     ///
-    /// If all have hung, they still count. Writers should then wait, and not be told that the disks are
-    /// full.
+    /// If every volume has hung, they all count. Writers should then wait, and not be told that the
+    /// disks are full.
     pub(crate) fn space(&self, used: u64) -> wire::Space {
         let worst = self.best_condition().clamp(VolumeCondition::Slow, VolumeCondition::Hung);
         let counted = self.usable.iter().filter(|volume| volume.condition() <= worst);
-        let spaces = counted.filter_map(|volume| volume.last_space(Allowance::Ordinary));
+        let spaces = counted.filter_map(|volume| volume.last_space(SpaceAllowance::Ordinary));
         let devices: BTreeMap<_, _> = spaces.map(|space| (space.device, space)).collect();
         wire::Space {
             capacity: devices.values().map(|space| space.capacity).sum(),
@@ -156,14 +165,15 @@ impl Volumes {
 
     /// The most that compaction could write to one volume.
     pub(crate) fn compaction_room(&self) -> u64 {
-        let working = self.usable.iter().filter(|volume| !volume.is_out());
-        let spaces = working.filter_map(|volume| volume.last_space(Allowance::IntoReserve));
+        let working = self.usable.iter().filter(|volume| !volume.is_out_of_use());
+        let spaces = working.filter_map(|volume| volume.last_space(SpaceAllowance::IntoReserve));
         spaces.map(|space| space.available).max().unwrap_or(0)
     }
 
-    /// How many are out of use.
+    /// How many volumes are out of use.
     pub(crate) fn failed(&self) -> u32 {
-        (self.unusable.len() + self.usable.iter().filter(|volume| volume.is_out()).count()) as u32
+        (self.unusable.len() + self.usable.iter().filter(|volume| volume.is_out_of_use()).count())
+            as u32
     }
 
     /// The condition of the volume that a new replica could at best go to.
@@ -183,6 +193,7 @@ impl Volumes {
         all.filter(|(_, condition)| *condition != VolumeCondition::Good).map(describe).collect()
     }
 
+    /// The name of the I/O engine in use, for reports.
     pub(crate) fn engine(&self) -> &'static str {
         match self.usable[0].disk.engine() {
             Engine::Uring => "io_uring",

@@ -1,9 +1,10 @@
 //! Turning the packets of Hadoop's writers into our own, at the first node of a pipeline.
 //!
-//! We store and forward CRC32C over 512 bytes, in packets of up to 1 MiB. A Hadoop writer may choose
-//! CRC32 or no checksum, any chunk size, and packets of up to 16 MiB. Such a packet is read whole and
-//! checked against the writer's own checksums. It then goes on in *pieces*, each with our checksums.
-//! The pieces share the packet's sequence number, and only the last is acknowledged to the writer.
+//! We store and forward CRC32C over 512 bytes, in packets of up to 1 MiB. A Hadoop writer may
+//! choose CRC32 or no checksum, any chunk size, and packets of up to 16 MiB. Such a packet is read
+//! whole and checked against the writer's own checksums. It then goes on in *pieces*, each with our
+//! checksums. The pieces share the packet's sequence number, and only the last is acknowledged to
+//! the writer.
 
 use std::io::ErrorKind::{Interrupted, TimedOut, WouldBlock};
 use std::io::{self, Read};
@@ -15,14 +16,11 @@ use keelfs_proto::checksum::{CHUNK_BYTES, SUM_BYTES, append_sums, ieee_sum, sum,
 use keelfs_proto::limits::PACKET_BYTES_MAX;
 use keelfs_proto::wire::PacketHeader;
 use keelfs_proto::{Result, fail};
-use parking_lot::{Condvar, Mutex};
 use tracing::warn;
 
-use super::Input;
-use crate::replica::Payload;
-
-/// The memory that a node spends on packets that are larger than its own. Further ones wait.
-const LARGE_PACKET_BYTES_MAX: usize = 256 << 20;
+use crate::node::{PacketMemory, Reservation};
+use crate::port::connection::Input;
+use crate::replica_writer::Payload;
 
 /// The checksums that a Hadoop writer sends, each over a chunk of so many bytes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,18 +30,8 @@ pub enum Checksums {
     Crc32c(usize),
 }
 
-/// The bytes of the large packets that a node holds now.
-#[derive(Default)]
-pub(crate) struct PacketMemory {
-    used: Mutex<usize>,
-    freed: Condvar,
-}
-
-/// A part of [`PacketMemory`], which is given back when this is dropped.
-struct Reservation<'a>(&'a PacketMemory, usize);
-
 /// A writer's packet that has been checked, and is being passed on.
-pub(super) struct Pieces<'a> {
+pub(super) struct TranslatedPacket<'a> {
     /// Describes the data that is left.
     rest: PacketHeader,
     /// The writer's checksums, and then all the data.
@@ -54,7 +42,8 @@ pub(super) struct Pieces<'a> {
 impl Checksums {
     /// Whether `data` bytes can come with `sums` bytes. As in HDFS, any packet may come without.
     pub(super) fn fit(self, data: usize, sums: usize) -> bool {
-        sums == 0 || self.rule().is_some_and(|(chunk, _)| sums == data.div_ceil(chunk) * SUM_BYTES)
+        sums == 0
+            || self.algorithm().is_some_and(|(chunk, _)| sums == data.div_ceil(chunk) * SUM_BYTES)
     }
 
     /// Whether a packet can go on as it came.
@@ -64,13 +53,14 @@ impl Checksums {
 
     /// The offset in `data` of the first chunk that does not match its checksum.
     fn first_mismatch(self, data: &[u8], sums: &[u8]) -> Option<usize> {
-        let (chunk_bytes, sum) = self.rule()?;
+        let (chunk_bytes, sum) = self.algorithm()?;
         let mut chunks = data.chunks(chunk_bytes).zip(sums.chunks(SUM_BYTES));
         let bad = chunks.position(|(chunk, sent)| sum(chunk).to_be_bytes() != sent);
         bad.map(|index| index * chunk_bytes)
     }
 
-    fn rule(self) -> Option<(usize, SumOf)> {
+    /// The chunk size and the checksum function, unless the writer sends no checksums.
+    fn algorithm(self) -> Option<(usize, ChecksumFn)> {
         match self {
             Checksums::None => None,
             Checksums::Crc32(chunk_bytes) => Some((chunk_bytes, ieee_sum)),
@@ -79,38 +69,17 @@ impl Checksums {
     }
 }
 
-type SumOf = fn(&[u8]) -> u32;
+type ChecksumFn = fn(&[u8]) -> u32;
 
-impl PacketMemory {
-    fn reserve(&self, bytes: usize, patience: Duration) -> Result<Reservation<'_>> {
-        let (mut used, deadline) = (self.used.lock(), Instant::now() + patience);
-        while *used + bytes > LARGE_PACKET_BYTES_MAX {
-            if self.freed.wait_until(&mut used, deadline).timed_out() {
-                warn!(bytes, "refused a large packet, for lack of memory");
-                fail!(Unavailable, "other large packets took the node's memory for {patience:?}");
-            }
-        }
-        *used += bytes;
-        Ok(Reservation(self, bytes))
-    }
-}
-
-impl Drop for Reservation<'_> {
-    fn drop(&mut self) {
-        *self.0.used.lock() -= self.1;
-        self.0.freed.notify_all();
-    }
-}
-
-impl<'a> Pieces<'a> {
-    /// Reads the `body_bytes` that follow `header`, and checks them. A large packet has `patience` to
-    /// get memory, and as long again to arrive.
+impl<'a> TranslatedPacket<'a> {
+    /// Reads the `body_bytes` that follow `header`, and checks them. A large packet has `patience`
+    /// to get memory, and as long again to arrive.
     pub(super) fn read(
         input: &mut Input<'_>,
         (header, body_bytes): (PacketHeader, usize),
         checksums: Checksums,
         (memory, patience): (&'a PacketMemory, Duration),
-    ) -> Result<Pieces<'a>> {
+    ) -> Result<TranslatedPacket<'a>> {
         let is_large = body_bytes > PACKET_BYTES_MAX;
         let memory = is_large.then(|| memory.reserve(body_bytes, patience)).transpose()?;
         let mut body = vec![0; body_bytes];
@@ -122,16 +91,16 @@ impl<'a> Pieces<'a> {
         if let Some(bad) = checksums.first_mismatch(data, sums) {
             fail!(Corrupt, "bad checksum on arrival at offset {}", header.offset as usize + bad);
         }
-        Ok(Pieces { rest: header, body, _memory: memory })
+        Ok(TranslatedPacket { rest: header, body, _memory: memory })
     }
 
-    /// Takes the next piece off. Its lengths, header and checksums replace what is in `head`. Returns
-    /// its header and data, and what is left of the packet.
+    /// Takes the next piece off. Its lengths, header and checksums replace what is in `head`.
+    /// Returns its header and data, and what is left of the packet.
     pub(super) fn next(
         mut self,
         head: &mut Vec<u8>,
         pool: &BufferPool,
-    ) -> (PacketHeader, Payload, Option<Pieces<'a>>) {
+    ) -> (PacketHeader, Payload, Option<TranslatedPacket<'a>>) {
         let left = &self.body[self.body.len() - self.rest.data_bytes()..];
         let (data, is_last) =
             (&left[..left.len().min(PACKET_BYTES_MAX)], left.len() <= PACKET_BYTES_MAX);
@@ -151,10 +120,11 @@ impl<'a> Pieces<'a> {
     }
 }
 
-/// Fills `rest`, so that a writer which freezes or trickles cannot keep memory that others wait for.
+/// Fills `rest`, so that a writer which freezes or trickles cannot keep memory that others wait
+/// for.
 fn read_within(input: &mut Input<'_>, mut rest: &mut [u8], time: Duration) -> Result<()> {
     let (socket, deadline) = (input.get_ref().tcp(), Instant::now() + time);
-    let usual = socket.read_timeout()?;
+    let previous_timeout = socket.read_timeout()?;
     while !rest.is_empty() {
         let left = deadline.saturating_duration_since(Instant::now());
         if left.is_zero() {
@@ -169,26 +139,5 @@ fn read_within(input: &mut Input<'_>, mut rest: &mut [u8], time: Duration) -> Re
             Err(error) => return Err(error.into()),
         }
     }
-    Ok(socket.set_read_timeout(usual)?)
-}
-
-#[cfg(test)]
-mod tests {
-    use keelfs_proto::ErrorKind;
-
-    use super::*;
-
-    #[test]
-    fn large_packets_wait_for_each_others_memory() {
-        let memory = PacketMemory::default();
-        let all = memory.reserve(LARGE_PACKET_BYTES_MAX, Duration::ZERO).unwrap();
-        let refusal = memory.reserve(1, Duration::from_millis(10)).err().unwrap();
-        assert_eq!(refusal.kind(), ErrorKind::Unavailable);
-        std::thread::scope(|scope| {
-            let waiter = scope.spawn(|| memory.reserve(1, Duration::from_secs(60)).is_ok());
-            drop(all);
-            assert!(waiter.join().unwrap());
-        });
-        assert_eq!(*memory.used.lock(), 0);
-    }
+    Ok(socket.set_read_timeout(previous_timeout)?)
 }

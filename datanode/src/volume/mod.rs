@@ -1,4 +1,8 @@
-//! A directory on one disk: whose it is, how much room it has, and which replicas are in it.
+//! A volume: a directory on one disk, with its condition, its free space and the scan that finds
+//! its replicas at start-up.
+
+mod index;
+mod label;
 
 use std::collections::{BTreeSet, HashMap};
 use std::io;
@@ -7,7 +11,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use bytes::{Buf, BufMut};
 use keelfs_disk::{DirLock, Disk, Monitor, Space, TEMPORARY_SUFFIX};
 use keelfs_proto::wire::VolumeCondition;
 use keelfs_proto::{BlockId, Error, ErrorKind, Result, fail};
@@ -15,93 +18,90 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tracing::{error, warn};
 
-use crate::index::Index;
+use self::index::ReplicaIndex;
+pub(crate) use self::label::VolumeLabel;
 use crate::replica::slot::Slot;
-use crate::replica::{Paths, Prefix};
+use crate::replica::{BlockPrefix, ReplicaPaths};
 
 const LABEL_FILE: &str = "volume";
-const MAGIC: [u8; 8] = *b"KEELVOLM";
-const FORMAT: u32 = 1;
 /// Replicas are spread over this many directories by the low byte of the block's id.
-const SHELVES: u64 = 256;
-/// Once this many calls are stuck on a disk, further reads of it are refused. Each would keep a thread
-/// and a connection, which the other volumes' readers need.
+const SUBDIRS: u64 = 256;
+/// Once this many calls are stuck on a disk, further reads of it are refused. Each would hold a
+/// thread and a connection, which the readers of other volumes need.
 const STUCK_CALLS_MAX: usize = 32;
 
 pub(crate) struct Volume {
     pub(crate) disk: Disk,
     pub(crate) dir: PathBuf,
-    pub(crate) index: Index,
+    pub(crate) index: ReplicaIndex,
     /// Times every call to `disk`.
     pub(crate) monitor: Arc<Monitor>,
-    /// Its one permit is held by the thread that carries out the leader's orders on this volume.
+    /// The thread that carries out the leader's orders on this volume holds the one permit. So a
+    /// hung volume does not collect a stuck thread for each heartbeat.
     pub(crate) orders: Arc<Semaphore>,
+    /// The bytes that replicas must leave free.
     reserved: u64,
-    /// It has lost a write, and is not trusted again until the node restarts.
+    /// The disk has lost a write, and is not trusted again until the node restarts.
     failed: AtomicBool,
     presence: Mutex<Presence>,
-    speed: Mutex<Speed>,
+    responsiveness: Mutex<Responsiveness>,
     /// The last measurement, for callers that must not wait for this disk.
     space: Mutex<Option<Space>>,
     _lock: DirLock,
 }
 
-/// Whether a volume's files can be seen, as of the last look.
+/// Whether a volume's files can be seen, as of the last probe.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Presence {
-    There,
+    Present,
     Missing,
-    /// Missing for so long that it is not waited for.
+    /// Missing for `dead_after`, so its replicas are made again elsewhere.
     Lost,
 }
 
 /// How much of a volume's free space a replica may take.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Allowance {
+pub(crate) enum SpaceAllowance {
     /// All but `reserved_space`.
     Ordinary,
-    /// Also half of that. It is for compaction, which has to write a little before it can free much.
+    /// Half of `reserved_space` too. Compaction needs this, since on a full disk it must write a
+    /// little before it can free much.
     IntoReserve,
 }
 
-/// How promptly a volume's disk answers, as of the last look.
+/// How promptly a volume's disk answers, as of the last check.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub(crate) enum Speed {
+pub(crate) enum Responsiveness {
     Normal,
     Slow,
     /// A call has waited for `io_timeout`.
     Hung,
-    /// Hung for so long that it is not waited for.
+    /// Hung for `dead_after`, so its replicas are made again elsewhere.
     Lost,
 }
 
-/// Which node a volume belongs to, and which file system that node serves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Label {
-    pub(crate) node: [u8; 16],
-    pub(crate) namespace: Option<[u8; 16]>,
-}
+type Inventory = Vec<(BlockId, ScannedReplica)>;
 
-type Inventory = Vec<(BlockId, Stored)>;
-
-/// A replica that was there at start-up.
+/// What a replica's files say of it.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Stored {
-    pub(crate) synced: Prefix,
-    /// How many of the last bytes their writer never flushed.
-    pub(crate) hidden: u32,
+pub(crate) struct ScannedReplica {
+    pub(crate) synced: BlockPrefix,
+    /// How many of the last bytes the client never flushed.
+    pub(crate) unflushed: u32,
+    /// The replica was closed in good order.
     pub(crate) closed: bool,
     pub(crate) corrupt: bool,
 }
 
 impl Volume {
-    /// Locks a directory, making it if need be, and returns what is in it.
+    /// Locks a directory, making it if need be. Returns the volume, its label unless it is new, and
+    /// its replicas.
     pub(crate) fn open(
         disk: &Disk,
         monitor: Arc<Monitor>,
         dir: &Path,
         reserved: u64,
-    ) -> Result<(Volume, Option<Label>, Inventory)> {
+    ) -> Result<(Volume, Option<VolumeLabel>, Inventory)> {
         let disk = &disk.monitored_by(monitor.clone());
         disk.create_dir_all(dir)?;
         let _lock = disk.lock_dir(dir).map_err(|error| match error.kind() {
@@ -111,13 +111,15 @@ impl Volume {
         let label = match disk.read(&dir.join(LABEL_FILE)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             bytes => Some(
-                Label::decode(&bytes?).map_err(|e| e.context(dir.join(LABEL_FILE).display()))?,
+                VolumeLabel::decode(&bytes?)
+                    .map_err(|e| e.context(dir.join(LABEL_FILE).display()))?,
             ),
         };
-        // The index reads its files unseen by the monitor, so a hung disk has to show itself first.
-        // Any other trouble shows in the steps that follow.
+        // The monitor cannot see the index's reads, so a disk that hung there would hold up the
+        // start for good. This probe hangs first, where the monitor sees it. Its other errors show
+        // again in later steps.
         drop(write_probe(disk, dir, 0));
-        let (index, rows) = Index::open(disk, dir);
+        let (index, rows) = ReplicaIndex::open(disk, dir);
         let failed = AtomicBool::new(false);
         let volume = Volume {
             disk: disk.clone(),
@@ -127,8 +129,8 @@ impl Volume {
             orders: Arc::new(Semaphore::new(1)),
             reserved,
             failed,
-            presence: Mutex::new(Presence::There),
-            speed: Mutex::new(Speed::Normal),
+            presence: Mutex::new(Presence::Present),
+            responsiveness: Mutex::new(Responsiveness::Normal),
             space: Mutex::default(),
             _lock,
         };
@@ -140,21 +142,22 @@ impl Volume {
         Ok((volume, label, replicas))
     }
 
-    pub(crate) fn write_label(&self, label: Label) -> Result<()> {
+    pub(crate) fn write_label(&self, label: VolumeLabel) -> Result<()> {
         Ok(self.disk.replace(&self.dir.join(LABEL_FILE), &label.encode())?)
     }
 
-    /// False while the disk is unmounted or hidden, when a missing file proves nothing.
+    /// Whether the volume's label can be seen. While it cannot, as when the disk is unmounted, a
+    /// missing file does not prove that a replica is gone.
     pub(crate) fn is_present(&self) -> bool {
         self.disk.exists(&self.dir.join(LABEL_FILE))
     }
 
-    pub(crate) fn paths(&self, block: BlockId) -> Paths {
-        Paths::new(&self.shelf(block.0), block)
+    pub(crate) fn paths(&self, block: BlockId) -> ReplicaPaths {
+        ReplicaPaths::new(&self.subdir(block.0), block)
     }
 
     /// Measures the file system's space, less what is reserved.
-    pub(crate) fn space(&self, allowance: Allowance) -> Result<Space> {
+    pub(crate) fn space(&self, allowance: SpaceAllowance) -> Result<Space> {
         let space = self.disk.space(&self.dir);
         *self.space.lock() = space.as_ref().ok().copied();
         Ok(self.less_reserve(space?, allowance))
@@ -162,18 +165,18 @@ impl Volume {
 
     pub(crate) fn refresh_space(&self) {
         // A volume that cannot be measured offers no room.
-        drop(self.space(Allowance::Ordinary));
+        drop(self.space(SpaceAllowance::Ordinary));
     }
 
     /// The space when it was last measured. This never waits for the disk.
-    pub(crate) fn last_space(&self, allowance: Allowance) -> Option<Space> {
+    pub(crate) fn last_space(&self, allowance: SpaceAllowance) -> Option<Space> {
         self.space.lock().map(|space| self.less_reserve(space, allowance))
     }
 
-    fn less_reserve(&self, space: Space, allowance: Allowance) -> Space {
+    fn less_reserve(&self, space: Space, allowance: SpaceAllowance) -> Space {
         let reserved = match allowance {
-            Allowance::Ordinary => self.reserved,
-            Allowance::IntoReserve => self.reserved / 2,
+            SpaceAllowance::Ordinary => self.reserved,
+            SpaceAllowance::IntoReserve => self.reserved / 2,
         };
         Space { available: space.available.saturating_sub(reserved), ..space }
     }
@@ -183,38 +186,39 @@ impl Volume {
         write_probe(&self.disk, &self.dir, round)
     }
 
-    /// The worst that is known of it.
+    /// The worst that is known of the volume.
     pub(crate) fn condition(&self) -> VolumeCondition {
         let presence = *self.presence.lock();
-        match self.speed() {
+        match self.responsiveness() {
             _ if self.failed.load(Ordering::Relaxed) => VolumeCondition::Failed,
-            _ if presence != Presence::There => VolumeCondition::Missing,
-            Speed::Hung | Speed::Lost => VolumeCondition::Hung,
-            Speed::Slow => VolumeCondition::Slow,
-            Speed::Normal => VolumeCondition::Good,
+            _ if presence != Presence::Present => VolumeCondition::Missing,
+            Responsiveness::Hung | Responsiveness::Lost => VolumeCondition::Hung,
+            Responsiveness::Slow => VolumeCondition::Slow,
+            Responsiveness::Normal => VolumeCondition::Good,
         }
     }
 
-    /// It takes no new replicas.
-    pub(crate) fn is_out(&self) -> bool {
+    /// Whether the volume has hung, is missing or has failed, and so takes no new replicas.
+    pub(crate) fn is_out_of_use(&self) -> bool {
         self.condition() > VolumeCondition::Slow
     }
 
-    /// Its replicas are to be made again elsewhere.
+    /// Whether the node has stopped waiting for the volume, so that its replicas are to be made
+    /// again elsewhere.
     pub(crate) fn is_lost(&self) -> bool {
         self.failed.load(Ordering::Relaxed)
-            || self.speed() == Speed::Lost
+            || self.responsiveness() == Responsiveness::Lost
             || *self.presence.lock() == Presence::Lost
     }
 
     pub(crate) fn is_hung(&self) -> bool {
-        self.speed() >= Speed::Hung
+        self.responsiveness() >= Responsiveness::Hung
     }
 
-    /// Fails if many calls have been waiting for the disk for `wait` already. One stuck call, as for a
-    /// bad sector, does not lock away the volume's other replicas.
+    /// Refuses a read if many calls have already waited `wait` for the disk. A single stuck call,
+    /// as for a bad sector, does not stop reads of the volume's other replicas.
     pub(crate) fn admit_read(&self, wait: Duration) -> Result<()> {
-        if self.speed() != Speed::Normal
+        if self.responsiveness() != Responsiveness::Normal
             && self.monitor.calls_waiting_for(wait, Instant::now()) >= STUCK_CALLS_MAX
         {
             fail!(Unavailable, "the volume {} does not answer", self.dir.display());
@@ -222,22 +226,22 @@ impl Volume {
         Ok(())
     }
 
-    pub(crate) fn speed(&self) -> Speed {
-        *self.speed.lock()
+    pub(crate) fn responsiveness(&self) -> Responsiveness {
+        *self.responsiveness.lock()
     }
 
-    /// Returns what it was.
-    pub(crate) fn set_speed(&self, speed: Speed) -> Speed {
-        std::mem::replace(&mut self.speed.lock(), speed)
+    /// Returns the previous value.
+    pub(crate) fn set_responsiveness(&self, responsiveness: Responsiveness) -> Responsiveness {
+        std::mem::replace(&mut self.responsiveness.lock(), responsiveness)
     }
 
-    /// Returns what it was.
+    /// Returns the previous value.
     pub(crate) fn set_presence(&self, presence: Presence) -> Presence {
         std::mem::replace(&mut self.presence.lock(), presence)
     }
 
-    /// Takes the volume out of use after a lost write or sync. A full or missing disk, or a lack of
-    /// descriptors, has a kind of its own, and passes.
+    /// Takes the volume out of use if `error`, from a write or a sync, is an I/O error. A full or
+    /// missing disk and a lack of descriptors have other kinds of error, and may pass.
     pub(crate) fn note_failure(&self, error: &Error) {
         if error.kind() == ErrorKind::Other && !self.failed.swap(true, Ordering::Relaxed) {
             let volume = self.dir.display();
@@ -245,25 +249,26 @@ impl Volume {
         }
     }
 
-    fn shelf(&self, block: u64) -> PathBuf {
-        self.dir.join(format!("replicas/{:02x}", block % SHELVES))
+    fn subdir(&self, block: u64) -> PathBuf {
+        self.dir.join(format!("replicas/{:02x}", block % SUBDIRS))
     }
 
-    fn scan(&self, mut rows: HashMap<BlockId, Prefix>) -> Result<Inventory> {
+    /// Lists the replicas, and removes unfinished copies. `rows` are those of the index.
+    fn scan(&self, mut rows: HashMap<BlockId, BlockPrefix>) -> Result<Inventory> {
         self.disk.create_dir(&self.dir.join("replicas"))?;
         let mut replicas = Vec::new();
-        for shelf in (0..SHELVES).map(|number| self.shelf(number)) {
-            self.disk.create_dir(&shelf)?;
+        for subdir in (0..SUBDIRS).map(|number| self.subdir(number)) {
+            self.disk.create_dir(&subdir)?;
             let (mut blocks, mut damaged) = (BTreeSet::new(), BTreeSet::new());
-            for name in self.disk.list(&shelf)? {
+            for name in self.disk.list(&subdir)? {
                 if name.ends_with(TEMPORARY_SUFFIX) {
-                    self.disk.remove(&shelf.join(&name))?;
+                    self.disk.remove(&subdir.join(&name))?;
                 }
-                blocks.extend(Paths::block_of(&name));
-                damaged.extend(Paths::block_of(&name).filter(|_| name.ends_with(".bad")));
+                blocks.extend(ReplicaPaths::block_of(&name));
+                damaged.extend(ReplicaPaths::block_of(&name).filter(|_| name.ends_with(".bad")));
             }
             for block in blocks {
-                let mut stored = self.examine(block, rows.remove(&block))?;
+                let mut stored = self.scan_replica(block, rows.remove(&block))?;
                 stored.corrupt |= damaged.contains(&block);
                 replicas.push((block, stored));
             }
@@ -274,31 +279,35 @@ impl Volume {
         Ok(replicas)
     }
 
-    fn examine(&self, block: BlockId, indexed: Option<Prefix>) -> Result<Stored> {
+    /// Reads one replica's state: from the index if its row matches the data file's length, and
+    /// otherwise from the `.meta` file.
+    fn scan_replica(&self, block: BlockId, indexed: Option<BlockPrefix>) -> Result<ScannedReplica> {
         let paths = self.paths(block);
         let size =
             self.disk.monitored(|| paths.data.metadata()).map_or(0, |metadata| metadata.len());
         if let Some(synced) = indexed.filter(|synced| synced.length == size) {
-            return Ok(Stored { synced, closed: true, ..Stored::default() });
+            return Ok(ScannedReplica { synced, closed: true, ..ScannedReplica::default() });
         }
         let recover = || {
             let meta = self.disk.open_read(&paths.meta)?;
-            // The last run may have died before its sync, and left the slot in the page cache.
+            // The last process may have died between writing a slot and syncing it. That slot would
+            // be read from the page cache, and its length must not be reported before it is
+            // durable.
             meta.sync()?;
             self.disk.sync_dir(paths.dir())?;
             Slot::recover(&meta, block)
         };
         match recover() {
-            Ok(Slot { synced, hidden, closed, .. }) => {
-                if closed && hidden == 0 {
+            Ok(Slot { synced, unflushed, closed, .. }) => {
+                if closed && unflushed == 0 {
                     self.index.insert(block, synced);
                 }
-                Ok(Stored { synced, hidden, closed, corrupt: size < synced.length })
+                Ok(ScannedReplica { synced, unflushed, closed, corrupt: size < synced.length })
             }
             Err(error) if error.kind() == ErrorKind::Unsupported => Err(error),
             Err(error) => {
                 warn!(%block, %error, "cannot read a replica");
-                Ok(Stored { corrupt: true, ..Stored::default() })
+                Ok(ScannedReplica { corrupt: true, ..ScannedReplica::default() })
             }
         }
     }
@@ -309,32 +318,4 @@ fn write_probe(disk: &Disk, dir: &Path, round: u64) -> Result<()> {
     let file = if disk.exists(&path) { disk.open(&path)? } else { disk.create(&path)? };
     file.write_all_at(&round.to_be_bytes(), 0)?;
     Ok(file.sync()?)
-}
-
-impl Label {
-    fn encode(&self) -> Vec<u8> {
-        let mut bytes = MAGIC.to_vec();
-        bytes.put_u32(FORMAT);
-        bytes.extend(self.node.iter().chain(self.namespace.iter().flatten()));
-        bytes.put_u32(crc32c::crc32c(&bytes));
-        bytes
-    }
-
-    pub(crate) fn decode(bytes: &[u8]) -> Result<Label> {
-        let checked = bytes
-            .split_last_chunk()
-            .filter(|(body, crc)| crc32c::crc32c(body).to_be_bytes() == **crc);
-        let Some(mut body) = checked.and_then(|(body, _)| body.strip_prefix(&MAGIC)) else {
-            fail!(Corrupt, "it is damaged, or not a KeelFS file");
-        };
-        match (body.try_get_u32().unwrap_or(0), body.split_first_chunk()) {
-            (FORMAT, Some((node, namespace))) => {
-                Ok(Label { node: *node, namespace: namespace.try_into().ok() })
-            }
-            (format, _) => fail!(
-                Unsupported,
-                "it has volume format {format}; this release knows only {FORMAT}"
-            ),
-        }
-    }
 }

@@ -10,22 +10,20 @@
 //! | The last node of a pipeline | How long the node before it waits for its acknowledgement |
 //!
 //! Only the last node is judged by its peer, because any other may itself be waiting for the next.
-//! Both measures of a packet compare two nodes, so a cluster whose disks are all slow has no stalls.
+//! Both measures of a packet compare two nodes, so a cluster whose disks are all slow has no
+//! stalls.
 //!
 //! Each suspect's stalls add up to a debt, which time pays off. One long freeze is therefore not
 //! slowness, and a node that has been avoided for a while is tried again.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use keelfs_proto::Result;
 use parking_lot::Mutex;
 
-use crate::Node;
-
 /// Longer than a busy disk's sync, or a round trip between continents.
-pub(crate) const STALL_MIN: Duration = Duration::from_millis(250);
+const STALL_MIN: Duration = Duration::from_millis(250);
 /// A suspect becomes slow at this debt, which is also the most that it can have.
 const DEBT_MAX: Duration = Duration::from_secs(3);
 /// A suspect stops being slow at this debt. No stall counts for more, so it takes three to be slow.
@@ -35,6 +33,7 @@ const DEBT_FORGIVEN: Duration = Duration::from_millis(1500);
 const TIME_PER_DEBT: u32 = 20;
 const TIMER_INTERVAL: Duration = Duration::from_millis(200);
 
+/// What a stall is blamed on.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Suspect {
     Process,
@@ -45,10 +44,11 @@ pub(crate) enum Suspect {
 
 /// The suspects that are in debt.
 #[derive(Default)]
-pub(crate) struct Stalls(Mutex<HashMap<Suspect, Debt>>);
+pub(crate) struct Stalls(Mutex<HashMap<Suspect, StallDebt>>);
 
-struct Debt {
-    /// As of the end of the last stall.
+/// One suspect's stalls, added up.
+struct StallDebt {
+    /// The debt at the end of the last stall.
     amount: Duration,
     last_stall: Instant,
     was_slow: bool,
@@ -60,18 +60,29 @@ impl Stalls {
         if wait < STALL_MIN {
             return;
         }
-        let add = |debt: &mut Debt| {
+        let add = |debt: &mut StallDebt| {
             // Many pipelines may have waited through the same stall, which counts once.
             let new = wait.min(now.saturating_duration_since(debt.last_stall)).min(DEBT_FORGIVEN);
             let amount = (debt.left(now) + new).min(DEBT_MAX);
             let was_slow = amount == DEBT_MAX || debt.is_slow(now);
-            *debt = Debt { amount, last_stall: now.max(debt.last_stall), was_slow };
+            *debt = StallDebt { amount, last_stall: now.max(debt.last_stall), was_slow };
         };
-        let first = Debt { amount: wait.min(DEBT_FORGIVEN), last_stall: now, was_slow: false };
+        let first = StallDebt { amount: wait.min(DEBT_FORGIVEN), last_stall: now, was_slow: false };
         self.0.lock().entry(suspect()).and_modify(add).or_insert(first);
     }
 
-    /// Why this node is slow, or else nothing; and the addresses of its slow peers.
+    /// Measures the pauses of this process. It never returns.
+    pub(crate) async fn watch_process(&self) -> Result<()> {
+        loop {
+            let due = Instant::now() + TIMER_INTERVAL;
+            tokio::time::sleep_until(due.into()).await;
+            let now = Instant::now();
+            self.note(|| Suspect::Process, now.saturating_duration_since(due), now);
+        }
+    }
+
+    /// Returns why this node is slow, which is empty if it is not, and the addresses of its slow
+    /// peers. Both go into heartbeats as they are.
     pub(crate) fn findings(&self, now: Instant) -> (String, Vec<String>) {
         let mut debts = self.0.lock();
         debts.retain(|_, debt| !debt.left(now).is_zero());
@@ -92,23 +103,13 @@ impl Stalls {
     }
 }
 
-impl Debt {
+impl StallDebt {
     fn left(&self, now: Instant) -> Duration {
         self.amount.saturating_sub(now.saturating_duration_since(self.last_stall) / TIME_PER_DEBT)
     }
 
     fn is_slow(&self, now: Instant) -> bool {
         self.was_slow && self.left(now) > DEBT_FORGIVEN
-    }
-}
-
-/// Measures the pauses of this process, for as long as it runs.
-pub(crate) async fn watch_process(node: Arc<Node>) -> Result<()> {
-    loop {
-        let due = Instant::now() + TIMER_INTERVAL;
-        tokio::time::sleep_until(due.into()).await;
-        let now = Instant::now();
-        node.stalls.note(|| Suspect::Process, now.saturating_duration_since(due), now);
     }
 }
 

@@ -12,20 +12,22 @@ use keelfs_disk::Disk;
 use keelfs_proto::BlockId;
 use tracing::{debug, warn};
 
-use crate::replica::Prefix;
+use crate::replica::BlockPrefix;
 
 const CACHE_BYTES: u64 = 1 << 20;
 const ROW_BYTES: usize = 12;
 
-pub(crate) struct Index {
+pub(crate) struct ReplicaIndex {
     db: Option<sled::Db>,
     disk: Disk,
 }
 
-impl Index {
+impl ReplicaIndex {
     /// Opens the index of the volume in `dir`, or starts an empty one, and returns its rows.
-    pub(crate) fn open(disk: &Disk, dir: &Path) -> (Index, HashMap<BlockId, Prefix>) {
-        // The name carries the format. The marker outlives a start that a damaged index crashed.
+    pub(crate) fn open(disk: &Disk, dir: &Path) -> (ReplicaIndex, HashMap<BlockId, BlockPrefix>) {
+        // The name carries the format's version. The marker exists while the index is being opened.
+        // If it is there already, a damaged index crashed the last start, and is rebuilt without
+        // being read.
         let (path, marker) = (dir.join("index-1"), dir.join("index-1.opening"));
         let old =
             (!marker.exists()).then(|| fs::write(&marker, []).ok().and_then(|()| load(&path).ok()));
@@ -40,10 +42,10 @@ impl Index {
         drop(fs::remove_file(marker));
         let loaded = loaded.inspect_err(|error| warn!(%error, "going on without an index"));
         let (db, rows) = loaded.ok().unzip();
-        (Index { db, disk: disk.clone() }, rows.unwrap_or_default())
+        (ReplicaIndex { db, disk: disk.clone() }, rows.unwrap_or_default())
     }
 
-    pub(crate) fn insert(&self, block: BlockId, synced: Prefix) {
+    pub(crate) fn insert(&self, block: BlockId, synced: BlockPrefix) {
         let mut row = Vec::with_capacity(ROW_BYTES);
         row.put_u64(synced.length);
         row.put_u32(synced.tail_sum);
@@ -65,14 +67,14 @@ impl Index {
     }
 }
 
-fn load(path: &Path) -> sled::Result<(sled::Db, HashMap<BlockId, Prefix>)> {
+fn load(path: &Path) -> sled::Result<(sled::Db, HashMap<BlockId, BlockPrefix>)> {
     let db = sled::Config::new().path(path).cache_capacity(CACHE_BYTES).open()?;
     let mut rows = HashMap::new();
     for row in db.iter() {
         let (key, value) = row?;
         if let (Ok(key), ROW_BYTES) = (key[..].try_into(), value.len()) {
             let mut value = &value[..];
-            let synced = Prefix { length: value.get_u64(), tail_sum: value.get_u32() };
+            let synced = BlockPrefix { length: value.get_u64(), tail_sum: value.get_u32() };
             rows.insert(BlockId(u64::from_be_bytes(key)), synced);
         }
     }

@@ -1,4 +1,5 @@
-//! Acknowledgements on their way up a pipeline. One passes only when this node has the packet too.
+//! Relaying acknowledgements up a write pipeline. A packet is acknowledged upstream only when this
+//! node has stored it and the next node has acknowledged it.
 
 use std::io::BufReader;
 use std::net::Shutdown;
@@ -11,42 +12,43 @@ use keelfs_proto::wire::Ack;
 use keelfs_proto::{BlockId, Error, ErrorKind};
 use tracing::{debug, warn};
 
-use super::downstream::Hop;
-use super::{Input, send};
-use crate::Node;
-use crate::stalls::Suspect;
+use crate::node::{DataNode, DownstreamConnection, Suspect};
+use crate::port::connection::{Input, send};
 
-/// A shorter time on the disk is left out of an acknowledgement.
-const DISK_TIME_TOLD_MIN: Duration = Duration::from_millis(10);
+/// An acknowledgement states how long the packet took to store only if it took at least this long.
+const DISK_TIME_REPORTED_MIN: Duration = Duration::from_millis(10);
 
-/// How many hops downstream a fault lies, and what it is.
+/// A failure: how many hops downstream the node at fault is, with 0 for this node, and the error.
 pub(super) type Blame = (usize, Error);
 
-/// This node has done what a packet asks.
+/// Tells the relay that this node has done what a packet asks.
 pub(super) struct Receipt {
     pub(super) sequence: i64,
     pub(super) last: bool,
-    /// More pieces of the writer's packet follow, so the writer is not answered yet.
+    /// More pieces of a translated packet follow, so the writer is not answered yet.
     pub(super) is_partial: bool,
+    /// The replica's visible length once the next node has acknowledged the packet, if it rises.
     pub(super) visible: Option<u64>,
     /// How long the packet took to store.
     pub(super) disk_time: Duration,
 }
 
-pub(super) struct Relay<'a> {
-    pub(super) node: &'a Node,
+pub(super) struct AckRelay<'a> {
+    pub(super) node: &'a DataNode,
     pub(super) block: BlockId,
     pub(super) upstream: &'a Socket,
-    pub(super) next: Option<&'a Hop>,
-    /// This node and those after it.
+    pub(super) next: Option<&'a DownstreamConnection>,
+    /// How many nodes the pipeline has from this one on.
     pub(super) nodes: usize,
 }
 
-impl Relay<'_> {
+impl AckRelay<'_> {
+    /// Acknowledges each packet in turn, until the last one or a failure.
     pub(super) fn run(&self, receipts: Receiver<Result<Receipt, Blame>>) {
         let mut acks = self.next.map(|next| BufReader::new(&next.socket));
         while receipts.recv().is_ok_and(|receipt| self.acknowledge(receipt, acks.as_mut())) {}
-        // This frees the receiving thread if it is stuck on a stalled node. That may be gone too.
+        // The receiving thread may be blocked in a write to a stalled node, and this wakes it. The
+        // shutdown fails only if the connection has ended already.
         self.next.map(|next| next.socket.tcp().shutdown(Shutdown::Both));
     }
 
@@ -65,9 +67,9 @@ impl Relay<'_> {
                 if is_partial {
                     return true;
                 }
-                visible.inspect(|length| self.node.store.reveal(self.block, *length));
+                visible.inspect(|length| self.node.store.set_visible_length(self.block, *length));
                 let disk_ms =
-                    (disk_time >= DISK_TIME_TOLD_MIN).then_some(disk_time.as_millis() as u32);
+                    (disk_time >= DISK_TIME_REPORTED_MIN).then_some(disk_time.as_millis() as u32);
                 (Ack { disk_ms, ..Ack::success(sequence, self.nodes) }, !last)
             }
             Err((hops, error)) => {
@@ -87,7 +89,8 @@ impl Relay<'_> {
         send(self.upstream, &ack).is_ok() && more
     }
 
-    /// Waits for the next node's acknowledgement, and notes which of the two kept the other waiting.
+    /// Waits for the next node's acknowledgement. If this node's disk or the last node of the
+    /// pipeline held the packet up, that is noted as a stall.
     fn confirm(&self, acks: &mut Input<'_>, receipt: &Receipt) -> Result<(), Blame> {
         let started = Instant::now();
         let ack: Ack = frame::read_blocking(acks).map_err(|error| (1, error))?;

@@ -1,4 +1,4 @@
-//! A writer's files against the bytes that it accepted.
+//! Tests that a replica's files hold exactly the bytes that its writer accepted.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,29 +7,32 @@ use keelfs_disk::faults::{Action, Op, Rule, set_rule};
 use keelfs_disk::{BufferPool, Disk, Engine};
 use keelfs_proto::checksum::{append_sums, chunk_start};
 use keelfs_proto::limits::PACKET_BYTES_MAX;
-use keelfs_proto::{BlockId, ErrorKind, Result};
+use keelfs_proto::{BlockId, ErrorKind, Generation, Result};
 use rand::prelude::*;
 
-use super::{Payload, Prefix, Reader, Writer};
+use super::{Payload, ReplicaWriter};
+use crate::replica::{BlockPrefix, ReplicaReader};
 use crate::volume::Volume;
 
 const BLOCK: BlockId = BlockId(1);
 
-struct Bench {
+struct Fixture {
     volume: Arc<Volume>,
     pool: BufferPool,
     bytes: Vec<u8>,
 }
 
-impl Bench {
-    fn start(disk: &Disk, dir: &std::path::Path, buffers: usize) -> (Bench, Writer) {
+impl Fixture {
+    fn start(disk: &Disk, dir: &std::path::Path, buffers: usize) -> (Fixture, ReplicaWriter) {
         let volume = Arc::new(Volume::open(disk, Arc::default(), dir, 0).unwrap().0);
-        let writer = Writer::create(volume.clone(), volume.paths(BLOCK), BLOCK, 1).unwrap();
+        let writer =
+            ReplicaWriter::create(volume.clone(), volume.paths(BLOCK), BLOCK, Generation(1))
+                .unwrap();
         let bytes = Vec::from_iter(0..251).repeat(50_000);
-        (Bench { volume, pool: BufferPool::new(buffers, PACKET_BYTES_MAX), bytes }, writer)
+        (Fixture { volume, pool: BufferPool::new(buffers, PACKET_BYTES_MAX), bytes }, writer)
     }
 
-    fn send(&self, writer: &mut Writer, range: Range<u64>) -> Result<()> {
+    fn send(&self, writer: &mut ReplicaWriter, range: Range<u64>) -> Result<()> {
         let bytes = &self.bytes[range.start as usize..range.end as usize];
         let (mut payload, mut sums) = (Payload::new(&self.pool, bytes.len()), Vec::new());
         payload.copy_from_slice(bytes);
@@ -38,9 +41,9 @@ impl Bench {
     }
 
     #[track_caller]
-    fn assert_holds(&self, prefix: Prefix, length: u64) {
+    fn assert_holds(&self, prefix: BlockPrefix, length: u64) {
         let Volume { disk, .. } = &*self.volume;
-        let reader = Reader::open(disk, &self.volume.paths(BLOCK), BLOCK, prefix).unwrap();
+        let reader = ReplicaReader::open(disk, &self.volume.paths(BLOCK), BLOCK, prefix).unwrap();
         let mut found = Vec::new();
         reader.append_data(0..prefix.length, &mut found).unwrap();
         assert!(found == self.bytes[..length as usize]);
@@ -52,7 +55,7 @@ impl Bench {
 fn packets_of_any_size_add_up_with_or_without_buffers() {
     for (seed, buffers) in (0..).zip([0, 1, 2, 8, 8, 8]) {
         let (dir, mut random) = (tempfile::tempdir().unwrap(), StdRng::seed_from_u64(seed));
-        let (bench, mut writer) = Bench::start(&Disk::new(Engine::Uring), dir.path(), buffers);
+        let (fixture, mut writer) = Fixture::start(&Disk::new(Engine::Uring), dir.path(), buffers);
         let mut length = 0;
         while length < 10 << 20 {
             let (start, size) = match random.random_range(0..20) {
@@ -61,37 +64,41 @@ fn packets_of_any_size_add_up_with_or_without_buffers() {
                 2 => (chunk_start(length.saturating_sub(70_000)), 100 << 10),
                 _ => (chunk_start(length), 126 * 512),
             };
-            bench.send(&mut writer, start..start + size).unwrap();
+            fixture.send(&mut writer, start..start + size).unwrap();
             length = length.max(start + size);
             if random.random_ratio(1, 60) {
-                bench.assert_holds(writer.flush().unwrap(), length);
+                fixture.assert_holds(writer.flush().unwrap(), length);
             }
         }
-        bench.assert_holds(writer.close().unwrap().synced, length);
-        assert_eq!(bench.volume.paths(BLOCK).data.metadata().unwrap().len(), length, "seed {seed}");
+        fixture.assert_holds(writer.close().unwrap().synced, length);
+        assert_eq!(
+            fixture.volume.paths(BLOCK).data.metadata().unwrap().len(),
+            length,
+            "seed {seed}"
+        );
     }
 }
 
 #[test]
-fn a_disk_that_fills_up_before_small_packets_are_gathered_loses_none() {
+fn a_disk_that_fills_up_before_small_packets_are_buffered_loses_none() {
     let (dir, faults) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-    let (bench, mut writer) = Bench::start(&Disk::with_faults(faults.path()), dir.path(), 8);
+    let (fixture, mut writer) = Fixture::start(&Disk::with_faults(faults.path()), dir.path(), 8);
     let mut packets = (0..).map(|number: u64| number << 16..(number + 1) << 16);
-    packets.by_ref().take(16).for_each(|range| bench.send(&mut writer, range).unwrap());
+    packets.by_ref().take(16).for_each(|range| fixture.send(&mut writer, range).unwrap());
     let full = Rule::new(Op::Write, ".data$", Action::FailWithNoSpace);
     set_rule(faults.path(), Some(&full)).unwrap();
-    let refusal = packets.find_map(|range| bench.send(&mut writer, range).err()).unwrap();
+    let refusal = packets.find_map(|range| fixture.send(&mut writer, range).err()).unwrap();
     assert_eq!(refusal.kind(), ErrorKind::NoSpace);
     set_rule(faults.path(), None).unwrap();
     let length = writer.length();
-    bench.assert_holds(writer.close().unwrap().synced, length);
+    fixture.assert_holds(writer.close().unwrap().synced, length);
 }
 
 #[test]
 fn zeros_ahead_of_small_syncs_cover_nothing_and_are_gone_at_the_close() {
     let (dir, mut random) = (tempfile::tempdir().unwrap(), StdRng::seed_from_u64(1));
-    let (bench, mut writer) = Bench::start(&Disk::new(Engine::Uring), dir.path(), 8);
-    let paths = bench.volume.paths(BLOCK);
+    let (fixture, mut writer) = Fixture::start(&Disk::new(Engine::Uring), dir.path(), 8);
+    let paths = fixture.volume.paths(BLOCK);
     let sizes = || [&paths.data, &paths.meta].map(|path| path.metadata().unwrap().len());
     let (mut length, mut growths) = (0, 0);
     for step in 1..=100 {
@@ -103,27 +110,27 @@ fn zeros_ahead_of_small_syncs_cover_nothing_and_are_gone_at_the_close() {
         };
         let before = sizes();
         for end in ends {
-            bench.send(&mut writer, chunk_start(length)..end).unwrap();
+            fixture.send(&mut writer, chunk_start(length)..end).unwrap();
             length = end;
         }
-        bench.assert_holds(writer.sync().unwrap(), length);
+        fixture.assert_holds(writer.sync().unwrap(), length);
         growths += u32::from(sizes() != before);
     }
     assert!(growths < 15, "{growths} syncs had a longer file");
-    bench.assert_holds(writer.close().unwrap().synced, length);
+    fixture.assert_holds(writer.close().unwrap().synced, length);
     assert_eq!(sizes(), [length, 8192 + length / 512 * 4]);
 }
 
 #[test]
 fn a_sync_succeeds_on_a_disk_that_has_no_room_for_zeros() {
     let (dir, faults) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-    let (bench, mut writer) = Bench::start(&Disk::with_faults(faults.path()), dir.path(), 8);
+    let (fixture, mut writer) = Fixture::start(&Disk::with_faults(faults.path()), dir.path(), 8);
     let full = Rule::new(Op::Write, ".data$", Action::FailWithNoSpace);
     for start in (0..10).map(|step| step * 1024) {
-        bench.send(&mut writer, start..start + 1024).unwrap();
+        fixture.send(&mut writer, start..start + 1024).unwrap();
         set_rule(faults.path(), Some(&full)).unwrap();
-        bench.assert_holds(writer.sync().unwrap(), start + 1024);
+        fixture.assert_holds(writer.sync().unwrap(), start + 1024);
         set_rule(faults.path(), None).unwrap();
     }
-    bench.assert_holds(writer.close().unwrap().synced, 10 * 1024);
+    fixture.assert_holds(writer.close().unwrap().synced, 10 * 1024);
 }

@@ -1,4 +1,5 @@
-//! Working on all the volumes side by side, as at start-up and shutdown, without waiting for a hung one.
+//! Working on all volumes in parallel at start-up and shutdown, without waiting for one that has
+//! hung.
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -10,22 +11,22 @@ use keelfs_proto::{Result, fail};
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A thread that works on one disk.
-pub(super) struct Worker<T> {
+pub(super) struct VolumeThread<T> {
     monitor: Arc<Monitor>,
     result: mpsc::Receiver<T>,
 }
 
-impl<T: Send + 'static> Worker<T> {
-    /// `monitor` is that of the disk which `work` uses.
+impl<T: Send + 'static> VolumeThread<T> {
+    /// Runs `work` on a new thread. `monitor` times the calls to the disk that `work` uses.
     pub(super) fn start(
         monitor: Arc<Monitor>,
         work: impl FnOnce() -> T + Send + 'static,
-    ) -> Result<Worker<T>> {
+    ) -> Result<VolumeThread<T>> {
         let (done, result) = mpsc::channel();
-        // Nobody wants the result of a worker that was given up.
+        // The send fails if `join` has given up on this thread, and then nobody wants the result.
         let work = move || drop(done.send(work()));
         std::thread::Builder::new().name("volume".into()).spawn(work)?;
-        Ok(Worker { monitor, result })
+        Ok(VolumeThread { monitor, result })
     }
 
     /// Waits for as long as the disk answers. If one call to it takes `patience`, this fails, and

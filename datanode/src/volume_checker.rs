@@ -1,8 +1,10 @@
-//! Noticing that a volume is slow, has hung, has failed or has gone missing, even if nobody uses it.
+//! Noticing that a volume is slow, has hung, has failed or has gone missing, even if nobody uses
+//! it.
 //!
 //! A call to a hung disk never returns, so the work is split in two. Each volume has a thread that
-//! [probes](probe) its disk, and may hang with it. One task [judges](judge) all the volumes from the
-//! timings of their calls, and never touches a disk. Heartbeats report only what these two have noted.
+//! [probes](probe) its disk, and may hang with it. One task [watches](watch_latency) the timings of
+//! all volumes' calls, and never touches a disk. Heartbeats report only what these two have
+//! recorded.
 
 use std::sync::Arc;
 use std::thread::sleep;
@@ -11,25 +13,28 @@ use std::time::{Duration, Instant};
 use keelfs_proto::Result;
 use tracing::{error, info, warn};
 
-use crate::volume::{Presence, Speed, Volume};
-use crate::{Config, Node};
+use crate::config::Config;
+use crate::node::DataNode;
+use crate::volume::{Presence, Responsiveness, Volume};
 
-/// The kernel answers other questions from its caches, so now and then something is synced.
+/// How often the probe writes and syncs a file. The kernel answers the probe's other calls from its
+/// caches, so only a sync shows that the disk works.
 const HEARTBEATS_PER_PROBE: u64 = 10;
-const JUDGING_INTERVAL_MAX: Duration = Duration::from_millis(250);
-/// A volume is slow from the moment that one call has waited this long. So few new replicas go to a
-/// disk in the time that it takes to be sure that the disk has hung.
+const LATENCY_CHECK_INTERVAL_MAX: Duration = Duration::from_millis(250);
+/// A volume counts as slow as soon as one call has waited this long. New replicas then avoid its
+/// disk during the much longer wait that shows whether the disk has hung.
 const SLOW_WAIT: Duration = Duration::from_secs(1);
 
-/// Runs for as long as the process does.
-pub(crate) fn probe(node: &Node, volume: &Arc<Volume>) {
+/// Checks at each heartbeat interval that the volume is present and measures its space. It never
+/// returns.
+pub(crate) fn probe(node: &DataNode, volume: &Arc<Volume>) {
     let name = volume.dir.display();
     let (mut seen, mut was_lost) = (Instant::now(), false);
     for round in 1u64.. {
         sleep(node.config.heartbeat);
         let presence = if volume.is_present() {
             seen = Instant::now();
-            Presence::There
+            Presence::Present
         } else if seen.elapsed() < node.config.dead_after {
             Presence::Missing
         } else {
@@ -37,7 +42,7 @@ pub(crate) fn probe(node: &Node, volume: &Arc<Volume>) {
         };
         match presence {
             _ if volume.set_presence(presence) == presence => {}
-            Presence::There => info!(volume = %name, "a volume is back"),
+            Presence::Present => info!(volume = %name, "a volume is back"),
             Presence::Missing => warn!(volume = %name, "a volume is missing"),
             Presence::Lost => {
                 error!(volume = %name, "a volume is still missing, so its replicas are made again")
@@ -45,8 +50,8 @@ pub(crate) fn probe(node: &Node, volume: &Arc<Volume>) {
         }
         volume.refresh_space();
         // A slow volume gets no new replicas, so only the probes can show that it has recovered.
-        if (round % HEARTBEATS_PER_PROBE == 0 || volume.speed() == Speed::Slow)
-            && !volume.is_out()
+        if (round % HEARTBEATS_PER_PROBE == 0 || volume.responsiveness() == Responsiveness::Slow)
+            && !volume.is_out_of_use()
             && let Err(error) = volume.write_probe(round)
         {
             volume.note_failure(&error);
@@ -58,9 +63,9 @@ pub(crate) fn probe(node: &Node, volume: &Arc<Volume>) {
     }
 }
 
-/// Runs until the node stops.
-pub(crate) async fn judge(node: Arc<Node>) -> Result<()> {
-    let interval = node.config.heartbeat.min(JUDGING_INTERVAL_MAX);
+/// Sets each volume's responsiveness from the timings of its calls. It never returns.
+pub(crate) async fn watch_latency(node: Arc<DataNode>) -> Result<()> {
+    let interval = node.config.heartbeat.min(LATENCY_CHECK_INTERVAL_MAX);
     let volumes = node.store.volumes.all();
     let mut were_lost = vec![false; volumes.len()];
     let mut running_since = Instant::now();
@@ -74,14 +79,16 @@ pub(crate) async fn judge(node: Arc<Node>) -> Result<()> {
         }
         for (volume, was_lost) in volumes.iter().zip(&mut were_lost) {
             let wait = volume.monitor.longest_wait(now).min(now - running_since);
-            let speed = speed_of(wait, volume.monitor.is_slow(now), &node.config);
+            let responsiveness = responsiveness_of(wait, volume.monitor.is_slow(now), &node.config);
             let name = volume.dir.display();
-            match speed {
-                _ if volume.set_speed(speed) == speed => {}
-                Speed::Normal => info!(volume = %name, "a volume is at its normal speed again"),
-                Speed::Slow => warn!(volume = %name, "a volume is slow"),
-                Speed::Hung => error!(volume = %name, "a volume has hung"),
-                Speed::Lost => {
+            match responsiveness {
+                _ if volume.set_responsiveness(responsiveness) == responsiveness => {}
+                Responsiveness::Normal => {
+                    info!(volume = %name, "a volume is at its normal speed again")
+                }
+                Responsiveness::Slow => warn!(volume = %name, "a volume is slow"),
+                Responsiveness::Hung => error!(volume = %name, "a volume has hung"),
+                Responsiveness::Lost => {
                     error!(volume = %name, "a volume still hangs, so its replicas are made again")
                 }
             }
@@ -94,14 +101,14 @@ pub(crate) async fn judge(node: Arc<Node>) -> Result<()> {
 }
 
 /// `wait` is how long the oldest call in progress has taken.
-fn speed_of(wait: Duration, is_slow_on_average: bool, config: &Config) -> Speed {
+fn responsiveness_of(wait: Duration, is_slow_on_average: bool, config: &Config) -> Responsiveness {
     if wait >= config.io_timeout + config.dead_after {
-        Speed::Lost
+        Responsiveness::Lost
     } else if wait >= config.io_timeout {
-        Speed::Hung
+        Responsiveness::Hung
     } else if wait >= SLOW_WAIT || is_slow_on_average {
-        Speed::Slow
+        Responsiveness::Slow
     } else {
-        Speed::Normal
+        Responsiveness::Normal
     }
 }
