@@ -16,7 +16,8 @@
 //! A replica is closed by its block's last packet, by any failure of its pipeline, by a fence or
 //! another order of the leader, and when the node stops. *Closed* describes only the replica.
 //! Whether the block is *sealed*, and at what length, is decided in the NameNodes' edit log, and
-//! the node is never told. A closed replica is good if it is at least as long as its sealed block.
+//! the node does not store it. A closed replica is good if it is at least as long as its
+//! sealed block.
 //!
 //! Block reports show an interrupted replica as closed, at its synced length. The difference
 //! matters only while the block is open, for [lease recovery](super::fencing) and for readers: an

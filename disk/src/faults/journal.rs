@@ -20,7 +20,7 @@ use crate::operation::{Operation, parent};
 /// The unit that a disk writes wholly or not at all.
 const SECTOR_BYTES: u64 = 512;
 
-/// One step, on the file `inode` or else in the directory `dir`.
+/// One operation, on the file `inode` or else in the directory `dir`.
 #[derive(Clone, PartialEq, Message)]
 struct Undo {
     #[prost(uint64, tag = "1")]

@@ -52,7 +52,7 @@ pub enum Op {
     Any = 8,
 }
 
-/// What happens at a step that a rule matches.
+/// What happens to an operation that a rule matches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
 pub enum Action {
     FailWithNoSpace = 0,
@@ -82,7 +82,7 @@ impl Rule {
     }
 }
 
-/// Sets or lifts the rule of the process that uses `dir`, from its next step on.
+/// Sets or lifts the rule of the process that uses `dir`, from its next operation on.
 pub fn set_rule(dir: &Path, rule: Option<&Rule>) -> io::Result<()> {
     fs::write(dir.join("rule.new"), rule.map_or(Vec::new(), Rule::encode_length_delimited_to_vec))?;
     fs::rename(dir.join("rule.new"), dir.join("rule"))
@@ -90,7 +90,7 @@ pub fn set_rule(dir: &Path, rule: Option<&Rule>) -> io::Result<()> {
 
 pub(crate) struct Injector {
     dir: PathBuf,
-    /// Locked for a whole step, so that the journal has the steps in their true order.
+    /// Locked for a whole operation, so that the journal has the operations in their true order.
     order_lock: Mutex<()>,
 }
 
