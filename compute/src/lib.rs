@@ -51,6 +51,7 @@ mod ids;
 mod job;
 mod link;
 mod logic;
+mod logic_name;
 mod logs;
 mod options;
 mod order;

@@ -19,14 +19,9 @@ pub use sort::{sort, sort_by, top};
 pub use tera::{teragen, terasort, teravalidate};
 
 use crate::driver::JobInputs;
+use crate::logic_name::{BuiltIn, WITH_FORMATS};
 use crate::properties::key;
 use crate::{Job, Logic, Properties, Result};
-
-pub(crate) const STREAMING: &str = "keelfs.streaming";
-/// Follows the name of a built-in job's logic if the job depends on this release's formats. While a
-/// cluster is upgraded, a node of the first release would ignore `--header` and the like, and give a wrong
-/// answer. It knows no such name, and so fails the job.
-const WITH_FORMATS: &str = "+formats";
 
 /// A built-in job's logic has a name that no program's is likely to have.
 fn job(name: &str) -> Job {
@@ -34,18 +29,17 @@ fn job(name: &str) -> Job {
 }
 
 pub(crate) fn definition(name: &str) -> Option<fn(&Properties) -> Result<Logic>> {
-    Some(match name.strip_prefix("keelfs.")?.trim_end_matches(WITH_FORMATS) {
-        "run" => command::shell_logic,
-        "streaming" => command::streaming_logic,
-        "wordcount" => count::wordcount_logic,
-        "grep" => count::grep_logic,
-        "by-count" => count::by_count_logic,
-        "sort" => sort::logic,
-        "join" => join::logic,
-        "teragen" => tera::generate_logic,
-        "terasort" => tera::sort_logic,
-        "teravalidate" => tera::validate_logic,
-        _ => return None,
+    Some(match BuiltIn::named(name)? {
+        BuiltIn::Run => command::shell_logic,
+        BuiltIn::Streaming => command::streaming_logic,
+        BuiltIn::WordCount => count::wordcount_logic,
+        BuiltIn::Grep => count::grep_logic,
+        BuiltIn::ByCount => count::by_count_logic,
+        BuiltIn::Sort => sort::logic,
+        BuiltIn::Join => join::logic,
+        BuiltIn::TeraGen => tera::generate_logic,
+        BuiltIn::TeraSort => tera::sort_logic,
+        BuiltIn::TeraValidate => tera::validate_logic,
     })
 }
 
@@ -85,11 +79,11 @@ pub(crate) fn name_for_nodes(logic: &str, properties: &Properties) -> String {
 
 /// Fails if a built-in job with a reducer would give a wrong result with this many.
 pub(crate) fn check_reduces(logic: &str, reduces: u32) -> keelfs_client::Result<()> {
-    match logic.strip_prefix("keelfs.") {
-        Some("by-count" | "teravalidate") if reduces != 1 => {
+    match BuiltIn::named(logic) {
+        Some(BuiltIn::ByCount | BuiltIn::TeraValidate) if reduces != 1 => {
             fail!(InvalidInput, "this job needs exactly one reducer")
         }
-        None | Some("streaming") => Ok(()),
+        None | Some(BuiltIn::Streaming) => Ok(()),
         Some(_) if reduces == 0 => fail!(InvalidInput, "this job needs at least one reducer"),
         Some(_) => Ok(()),
     }

@@ -28,7 +28,7 @@ use crate::{
 };
 
 /// The name under which the executable defines [`logic`].
-pub const LOGIC: &str = crate::runner::COPY_LOGIC;
+pub const LOGIC: &str = crate::logic_name::COPY_LOGIC;
 /// The property that names the file of settings.
 pub(super) const SETTINGS_KEY: &str = "distcp.settings";
 const GROUP: &str = "DistCp";

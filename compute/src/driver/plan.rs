@@ -10,6 +10,7 @@ use super::{Driver, InputFile, JobInputs, inputs, ship};
 use crate::error::typed;
 use crate::format::Text;
 use crate::ids::path_bytes;
+use crate::logic_name::STREAMING;
 use crate::staging::check_output;
 use crate::tuning::{MAPS_MAX, Tuning};
 use crate::wire::{FileSet, Spec, Split, Submission};
@@ -31,7 +32,7 @@ impl Driver {
         let mut properties = job.properties.clone();
         properties.inherit(&self.defaults.properties);
         properties.inherit(&job.defaults);
-        properties.check_supported(job.logic == builtin::STREAMING)?;
+        properties.check_supported(job.logic == STREAMING)?;
         let tuning = Tuning::of(&properties)?;
         let logic = self.program.logic(&job.logic, &properties).map_err(typed)?;
         if let Some(reduces) =
@@ -81,7 +82,7 @@ impl Driver {
             notes: listed.notes,
             ..Spec::default()
         };
-        if job.logic == builtin::STREAMING {
+        if job.logic == STREAMING {
             // Hadoop numbers its maps, and so their part files, from the largest split down.
             let bytes = |split: &Split| split.pieces.iter().map(|p| p.end - p.start).sum::<u64>();
             splits.sort_by_key(|split| std::cmp::Reverse(bytes(split)));

@@ -20,13 +20,14 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Driver, interruption, ship};
 use crate::ids::{as_path, path_bytes, shipped_dir, steps_dir};
+use crate::logic_name::{BuiltIn, COPY_LOGIC};
 use crate::properties::key;
-use crate::runner::{COPY_LOGIC, Live, Site, execute};
+use crate::runner::{Live, Site, execute};
 use crate::tuning::Tuning;
 use crate::wire::{
     AttemptId, Ended, JobRef, Launch, MapOutput, Outcome, PastAttempt, Plan, Spec, Split,
 };
-use crate::{Job, Properties, builtin};
+use crate::{Job, Properties};
 
 /// Which task to run again, and how.
 pub struct Replay {
@@ -157,7 +158,8 @@ fn choose(attempts: &[PastAttempt], like: &str) -> Result<AttemptId> {
 /// The job's `Spec` as the replay runs it, with `dir` in the place of its output.
 fn prepare(client: &Client, plan: &Plan, wanted: &Replay, dir: &Path) -> Result<Spec> {
     let (mut spec, user) = (plan.spec.clone().unwrap_or_default(), &plan.user);
-    let has_own_code = spec.program.is_some() || spec.runs_commands();
+    let built_in = BuiltIn::named(&spec.logic);
+    let has_own_code = spec.program.is_some() || built_in.is_some_and(BuiltIn::runs_commands);
     if spec.logic == COPY_LOGIC || plan.has_credentials {
         fail!(
             Unsupported,
@@ -170,7 +172,7 @@ fn prepare(client: &Client, plan: &Plan, wanted: &Replay, dir: &Path) -> Result<
         );
     }
     let mut properties = wanted.changes.properties.clone();
-    properties.check_supported(spec.logic.starts_with(builtin::STREAMING))?;
+    properties.check_supported(built_in == Some(BuiltIn::Streaming))?;
     properties.inherit(&Properties(spec.properties));
     (spec.properties, spec.output) = (properties.0, path_bytes(dir));
 

@@ -7,15 +7,15 @@ use std::time::{Duration, Instant};
 use keelfs_proto::text::printable;
 use parking_lot::Mutex;
 
-use super::COPY_LOGIC;
 use super::attempt::{Attempt, Purpose, TaskRun};
 use super::live::SEARCHING;
 use super::search::{Failure, Finding, OutOfTime, Trial, Trials, search};
 use super::symptom::Symptom;
 use crate::Properties;
+use crate::logic_name::{BuiltIn, COPY_LOGIC};
 use crate::properties::key;
 use crate::tuning::Tuning;
-use crate::wire::{Description, Selection, Span, Spec, Suspect};
+use crate::wire::{Description, Selection, Span, Suspect};
 
 /// For the trials of one attempt. Describing the record may take as long again.
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(60);
@@ -32,13 +32,6 @@ pub(super) struct Diagnosis {
     pub(super) suspect: Option<Suspect>,
     /// No record is named, though one may be the cause.
     pub(super) is_open: bool,
-}
-
-impl Spec {
-    /// Whether the job's code is commands. The name of a built-in logic can have a suffix.
-    pub(crate) fn runs_commands(&self) -> bool {
-        ["keelfs.run", crate::builtin::STREAMING].iter().any(|name| self.logic.starts_with(name))
-    }
 }
 
 struct Trier<'a> {
@@ -61,16 +54,15 @@ pub(super) async fn diagnose(
     // A copy's records are lists of files, and its errors name the file.
     let spec = spec.filter(|spec| spec.logic != COPY_LOGIC);
     let (Some(read), Some(spec)) = (read, spec) else { return Diagnosis::default() };
-    let is_command = spec.runs_commands();
+    let built_in = BuiltIn::named(&spec.logic);
+    let is_command = built_in.is_some_and(BuiltIn::runs_commands);
     // Whoever sets the limit has accepted what trials do.
     let asked =
         Properties(spec.properties.clone()).parse::<u32>(key::SEARCH_TIMEOUT).ok().flatten();
     let is_isolated = is_command && asked.is_none();
     let limit = match asked {
         Some(ms) => Duration::from_millis(ms.into()),
-        None if spec.logic.starts_with("keelfs.") || tolerates_effects(attempt, tuning) => {
-            SEARCH_TIMEOUT
-        }
+        None if built_in.is_some() || tolerates_effects(attempt, tuning) => SEARCH_TIMEOUT,
         None => Duration::ZERO,
     };
     attempt.live.failed_at.get_or_init(|| report.progress);

@@ -17,11 +17,10 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixStream, lookup_host};
 use tokio::sync::{Notify, watch};
 
+use crate::logic_name::COPY_LOGIC;
 use crate::wire::Launch;
 
 pub(crate) const DNS_PORT: u16 = 53;
-/// The name of the built-in job that copies to and from other systems.
-pub(crate) const COPY_LOGIC: &str = "keelfs.distcp";
 /// Between two requests for the report, however many unknown addresses the tasks dial.
 const REFRESH_PAUSE: Duration = Duration::from_millis(500);
 const REPORT_TIMEOUT: Duration = Duration::from_secs(5);
