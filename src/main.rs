@@ -35,7 +35,7 @@ use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 use keelfs_client::Config;
 use keelfs_compute::Program;
-use keelfs_compute::host::distcp::{LOGIC, logic};
+use keelfs_distcp::{LOGIC, logic};
 
 /// What a shell reports for a command that SIGPIPE ended.
 const EXIT_BROKEN_PIPE: u8 = 141;

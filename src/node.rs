@@ -5,9 +5,10 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 use keelfs_client::internal::{member_list, with_transport};
-use keelfs_compute::host::{Runner, Scheduler};
 use keelfs_datanode::{Guest, Input};
 use keelfs_net::transport::{Incoming, Protocol};
+use keelfs_runner::Runner;
+use keelfs_scheduler::Scheduler;
 use tracing::info;
 
 use crate::config::{self, DataNodeFile, NameNodeFile, Surroundings};

@@ -36,80 +36,29 @@
 //! ```
 //!
 //! Keys and values are bytes, lent for the length of a call.
+//!
+//! # Features
+//!
+//! `parquet`, which is on by default, lets jobs read and write Parquet. A program that does neither
+//! builds much faster with `default-features = false`.
 
 #![warn(missing_docs)]
 
-mod acl;
 pub mod builtin;
-#[cfg(feature = "distcp")]
-#[allow(missing_docs, reason = "only the executable uses it")]
-mod distcp;
-mod driver;
-mod error;
 pub mod format;
-mod ids;
-mod job;
-mod link;
-mod logic;
-mod logic_name;
-mod logs;
-mod options;
-mod order;
-mod past;
-mod processes;
-mod properties;
-mod runner;
-mod scheduler;
-mod shuffle;
-mod stages;
-mod staging;
-mod status;
-mod task;
-mod total_order;
-mod tuning;
-mod watch;
 
-/// The messages and the service of `schema/`.
-#[allow(
-    unreachable_pub,
-    unused_qualifications,
-    missing_docs,
-    clippy::large_enum_variant,
-    reason = "generated"
-)]
-mod wire {
-    tonic::include_proto!("keelfs.compute.v1");
-}
-
-pub use driver::{Driver, Program, Sampler, StepState, Workflow};
-pub use error::{BoxError, Fatal, Result};
-pub use job::Job;
 /// The client library, whose types appear in this one.
 pub use keelfs_client as client;
-pub use logic::Logic;
-pub use order::{ByteOrder, HashPartitioner, Order, Partitioner};
-pub use properties::Properties;
-pub use stages::{Combiner, Mapper, Output, RecordLoop, Records, Reducer, Values};
-pub use status::{Attempt, JobState, JobStatus, Phase, Priority};
-pub use task::{Counter, InputFile, Task};
-
-/// What the `keelfs` executable needs in order to host jobs. It is not for other programs, and
-/// changes without notice.
-#[doc(hidden)]
-pub mod host {
-    #[cfg(feature = "distcp")]
-    pub use crate::distcp::face as distcp;
-    pub use crate::driver::replay::{Replay, Replayed, replay};
-    pub use crate::format::options::list;
-    pub use crate::format::render::render_text;
-    pub use crate::format::signature::is_plain_text;
-    pub use crate::logs::AttemptLog;
-    pub use crate::options::assignment;
-    pub use crate::past::PastAttempt;
-    pub use crate::runner::{
-        Destination, LAST_LINES, Runner, RunnerConfig, Sandbox, ScratchLimit, TASK_USER,
-    };
-    pub use crate::scheduler::{PolicyName, Queue, Scheduler, SchedulerConfig};
-    pub use crate::watch::{Jobs, attempt_logs, overview, past_attempts};
-    pub use crate::wire::{Overview, QueueView, RunnerView};
-}
+pub use keelfs_compute_core::job::Job;
+pub use keelfs_compute_core::logic::Logic;
+pub use keelfs_compute_core::order::{ByteOrder, HashPartitioner, Order, Partitioner};
+pub use keelfs_compute_core::sampler::Sampler;
+pub use keelfs_compute_core::stages::{Combiner, Mapper, Output, RecordLoop, Reducer, Values};
+pub use keelfs_compute_core::task::{InputFile, Task};
+pub use keelfs_driver::driver::{Driver, Program};
+pub use keelfs_driver::workflow::{StepState, Workflow};
+pub use keelfs_formats::input::Records;
+pub use keelfs_job_protocol::counter::Counter;
+pub use keelfs_job_protocol::error::{BoxError, Fatal, Result};
+pub use keelfs_job_protocol::properties::Properties;
+pub use keelfs_job_protocol::status::{Attempt, JobState, JobStatus, Phase, Priority};

@@ -5,8 +5,11 @@ use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use keelfs_client::Result;
-use keelfs_compute::host::{AttemptLog, Jobs, PastAttempt, QueueView};
 use keelfs_compute::{JobState, JobStatus};
+use keelfs_job_protocol::attempt_history::PastAttempt;
+use keelfs_job_protocol::jobs::Jobs;
+use keelfs_job_protocol::logs::AttemptLog;
+use keelfs_job_protocol::wire::QueueView;
 use serde_json::{Value, json};
 
 use super::params::{Params, escaped};

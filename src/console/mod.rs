@@ -22,7 +22,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Router};
 use keelfs_client::{Admin, Client, Config, Error, ErrorKind, Result, Verdict, internal};
-use keelfs_compute::host::Jobs;
+use keelfs_job_protocol::jobs::Jobs;
 use keelfs_namenode::NameNodeHandle;
 use keelfs_net::grpc;
 use keelfs_net::token::Secret;

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use keelfs_compute::host::is_plain_text;
+use keelfs_codec::file_format::is_plain_text;
 use walkdir::WalkDir;
 
 use crate::output::printable;

@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use keelfs_client::Config;
 use keelfs_compute::Program;
-use keelfs_compute::host::distcp::{self, Request};
+use keelfs_distcp::Request;
 use show::Show;
 pub(crate) use spelling::respell;
 
@@ -150,7 +150,7 @@ pub(crate) fn run(mut args: Args, config: Config) -> Result<ExitCode> {
     };
     let driver = Program::new().driver(config).local(args.local);
     let mut show = Show::new(args.json, args.verbose, args.quiet, args.dry_run);
-    let summary = distcp::run(&driver, &request, &mut |event| show.event(event))?;
+    let summary = keelfs_distcp::run(&driver, &request, &mut |event| show.event(event))?;
     show.finish(&summary)?;
     let is_whole = summary.error.is_none() && summary.totals.failures() == 0;
     Ok(if is_whole { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Stdout, Write};
 
-use keelfs_compute::host::distcp::{Action, Amount, Event, Summary};
+use keelfs_distcp::{Action, Amount, Event, Summary};
 use serde_json::json;
 
 use crate::output::{count, printable, printable_lines, size};

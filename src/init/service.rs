@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use keelfs_compute::host::TASK_USER;
+use keelfs_runner::TASK_USER;
 
 use super::files::NodeFile;
 use crate::output::shell_word;

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, Subcommand, ValueEnum};
 use keelfs_compute::builtin::{self, Commands, Join, JoinStrategy};
-use keelfs_compute::host::{assignment, list};
 use keelfs_compute::{Job, Priority};
+use keelfs_compute_core::generic_options::assignment;
+use keelfs_job_protocol::read_options::list;
 
 use super::formats::{Formats, unescape};
 use crate::config::Size;

@@ -4,7 +4,8 @@ use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Result, ensure};
 use keelfs_compute::Driver;
-use keelfs_compute::host::{AttemptLog, attempt_logs};
+use keelfs_driver::queries::attempt_logs;
+use keelfs_job_protocol::logs::AttemptLog;
 use keelfs_proto::text::printable;
 use serde_json::{Value, json};
 

@@ -16,7 +16,10 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use describe::Description;
 use keelfs_client::Config;
-use keelfs_compute::{Driver, JobState, JobStatus, Priority, Program, host};
+use keelfs_compute::{Driver, JobState, JobStatus, Priority, Program};
+use keelfs_driver::queries;
+use keelfs_executor::execute::LAST_LINES;
+use keelfs_runner::CheckedUnpacker;
 
 use crate::output::{printable_lines, say, table};
 
@@ -82,7 +85,8 @@ pub(crate) struct Which {
 /// Blocks, and so must not run on a runtime's thread.
 pub(crate) fn run(command: Command, config: Option<PathBuf>) -> Result<ExitCode> {
     let driver = || -> Result<Driver> {
-        Ok(Program::new().driver(config.map_or_else(Config::from_environment, Config::load)?))
+        let config = config.map_or_else(Config::from_environment, Config::load)?;
+        Ok(Program::new().driver(config).unpacking_with(&CheckedUnpacker))
     };
     match command {
         Command::Submit(description) => {
@@ -109,10 +113,10 @@ pub(crate) fn run(command: Command, config: Option<PathBuf>) -> Result<ExitCode>
             show(&driver()?.set_priority(&job.id, priority)?, &job.format)?;
         }
         Command::Attempts(job) => {
-            scheduler::attempts(&host::past_attempts(&driver()?, &job.id)?, &job.format)?
+            scheduler::attempts(&queries::past_attempts(&driver()?, &job.id)?, &job.format)?
         }
-        Command::Queues(format) => scheduler::queues(&host::overview(&driver()?)?, &format)?,
-        Command::Runners(format) => scheduler::runners(&host::overview(&driver()?)?, &format)?,
+        Command::Queues(format) => scheduler::queues(&queries::overview(&driver()?)?, &format)?,
+        Command::Runners(format) => scheduler::runners(&queries::overview(&driver()?)?, &format)?,
         Command::List(format) => list(&driver()?.list()?, &format)?,
         Command::Logs { job, attempt } => {
             logs::show(&driver()?, &job, &attempt.unwrap_or_default())?
@@ -135,7 +139,7 @@ fn conclude(status: &JobStatus, json: bool, local: bool) -> Result<ExitCode> {
     }
     let Some(error) = &status.error else { return Ok(ExitCode::SUCCESS) };
     eprintln!("keelfs: {} {}: {}", status.id, status.state, printable_lines(error));
-    if error.contains(host::LAST_LINES) && !local {
+    if error.contains(LAST_LINES) && !local {
         eprintln!("For more: keelfs job logs {}", status.id);
     }
     if error.contains("attempt_") && !local {

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
-use keelfs_compute::host::{Replay, Replayed, assignment, replay};
 use keelfs_compute::{Driver, Job};
+use keelfs_compute_core::generic_options::assignment;
+use keelfs_driver::replay::{Replay, Replayed, replay};
 use keelfs_proto::text::printable;
 use serde_json::json;
 

@@ -2,7 +2,8 @@
 
 use std::io;
 
-use keelfs_compute::host::{Overview, PastAttempt, QueueView, RunnerView};
+use keelfs_job_protocol::attempt_history::PastAttempt;
+use keelfs_job_protocol::wire::{Overview, QueueView, RunnerView};
 use serde_json::{Value, json};
 
 use super::Format;

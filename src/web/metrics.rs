@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use keelfs_client::internal::report_from_wire;
 use keelfs_client::{ClusterReport, NodeState, Severity, Space, Verdict};
-use keelfs_compute::host::{Overview, Scheduler};
+use keelfs_job_protocol::wire::Overview;
 use keelfs_namenode::ClusterView;
+use keelfs_scheduler::Scheduler;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 
 use super::Node;

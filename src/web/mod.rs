@@ -16,10 +16,10 @@ use axum::{Extension, Router};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use keelfs_compute::host::Scheduler;
 use keelfs_net::token::Secret;
 use keelfs_net::transport::{ConnectionLimit, Incoming, Peer, Port, host_of};
 use keelfs_net::{audit, grpc};
+use keelfs_scheduler::Scheduler;
 use tokio::sync::SetOnce;
 
 use crate::config::Surroundings;

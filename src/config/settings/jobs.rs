@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use keelfs_compute::host::{
-    Destination, PolicyName, Queue, RunnerConfig, Sandbox, SchedulerConfig, ScratchLimit,
-};
+use keelfs_executor::scratch_limit::ScratchLimit;
+use keelfs_runner::{Destination, RunnerConfig, Sandbox};
+use keelfs_scheduler::{PolicyName, Queue, SchedulerConfig};
 use serde::{Deserialize, Serialize};
 
 use super::{Settings, Size, Span, within};

@@ -1,0 +1,122 @@
+//! A task's process: one attempt of one map or reduce, from its assignment to its last report.
+
+mod pipeline;
+mod selection;
+mod split_records;
+
+use std::any::Any;
+use std::convert::Infallible;
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use keelfs_job_protocol::error::{Fatal, Result, unless_gone};
+use keelfs_job_protocol::properties::Properties;
+use keelfs_job_protocol::wire::{Assignment, Ended, MapOutput, Report};
+use keelfs_sandbox::processes;
+use prost::Message;
+use rustix::process::{Resource, Rlimit, getpid, set_child_subreaper, setrlimit};
+
+use crate::logic::Logic;
+use crate::meter::Meter;
+use crate::task::Task;
+
+const REPORT_INTERVAL: Duration = Duration::from_millis(200);
+const ERROR_CHARS_MAX: usize = 4000;
+
+pub type Define<'a> = &'a dyn Fn(&str, &Properties) -> Result<Logic>;
+
+/// Runs an attempt. It returns only if there is no runner to report to.
+pub fn main(assignment: &Path, define: Define<'_>) -> Result<Infallible> {
+    let bytes = bytes::Bytes::from(std::fs::read(assignment)?);
+    // It can hold credentials, which need not lie on the disk while the task runs.
+    std::fs::remove_file(assignment)?;
+    let assignment = Assignment::decode(bytes)?;
+    let runner = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    // The job's code, and what it starts, must not read from the runner's socket.
+    rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
+    set_child_subreaper(Some(getpid()))?;
+    let (meter, (finish, finished)) = (Arc::<Meter>::default(), mpsc::channel());
+    // Even if the job's code crashes the process at once, the runner has had a report.
+    (&runner).write_all(&meter.report().encode_length_delimited_to_vec())?;
+    let reporter = std::thread::spawn({
+        let meter = meter.clone();
+        move || report(runner, &meter, &finished)
+    });
+
+    let outcome = catch_unwind(AssertUnwindSafe(|| attempt(assignment, meter.clone(), define)));
+    let fingerprint = meter.fingerprint.load(Ordering::Relaxed);
+    let mut ended = Ended { counts: meter.counts(), fingerprint, ..Ended::default() };
+    let output = outcome.unwrap_or_else(|panic| Err(panic_message(&*panic).into())).unwrap_or_else(
+        |error| {
+            let message = error.to_string().chars().take(ERROR_CHARS_MAX).collect::<String>();
+            ended.error =
+                if message.is_empty() { "an error with no message".into() } else { message };
+            ended.fatal = Fatal::is_behind(&error);
+            None
+        },
+    );
+    io::stdout().flush()?;
+    finish.send(Report { ended: Some(ended), output, ..meter.report() })?;
+    reporter.join().map_err(|_| "the reporter panicked".into())
+}
+
+fn panic_message(panic: &(dyn Any + Send)) -> String {
+    let formatted = panic.downcast_ref::<String>().map(String::as_str);
+    match formatted.or(panic.downcast_ref::<&str>().copied()) {
+        Some(message) => format!("the task panicked: {message}"),
+        None => "the task panicked".into(),
+    }
+}
+
+fn attempt(
+    assignment: Assignment,
+    meter: Arc<Meter>,
+    define: Define<'_>,
+) -> Result<Option<MapOutput>> {
+    let task = Task::new(assignment, meter)?;
+    // The runner enforces the limit on resident memory a few times a second. These make sure that
+    // what grows faster than that hurts the task and not the node.
+    let data = Some(4 * task.memory_limit() + (1 << 30));
+    // A lower limit may be in force.
+    let _ = setrlimit(Resource::Data, Rlimit { current: data, maximum: data });
+    processes::offer_to_killer();
+
+    let mut logic = define(&task.spec().logic, task.properties())?;
+    if let Some(selection) = &task.selection {
+        if !selection.describe.is_empty() {
+            // These are set up before the first record is read, and that can have effects.
+            logic.mappers.clear();
+            logic.reduced_mappers.clear();
+        }
+        // An earlier run of this attempt may have made it.
+        unless_gone(task.client().remove_all(task.output_dir()))?;
+    }
+    // Its parent is gone if the job has ended, and must not come back.
+    task.client().create_dir(task.output_dir(), 0o755)?;
+    let output =
+        if task.is_map() { pipeline::map(&task, logic)? } else { pipeline::reduce(&task, logic)? };
+    task.client().close()?;
+    // Dropping the client would wait for the threads that fetch.
+    std::mem::forget(task);
+    Ok(output)
+}
+
+/// Reports until the runner kills the process. If the runner goes first, it ends the task itself.
+fn report(mut runner: UnixStream, meter: &Meter, finished: &mpsc::Receiver<Report>) -> Infallible {
+    loop {
+        let report = finished.recv_timeout(REPORT_INTERVAL).unwrap_or_else(|_| meter.report());
+        let sent = runner.write_all(&report.encode_length_delimited_to_vec());
+        if sent.is_err() || report.ended.is_some() {
+            // The runner sends nothing, so this returns when it is gone.
+            let _ = runner.read(&mut [0]);
+            processes::kill_descendants(getpid());
+            std::process::exit(1);
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! The description of one run: which logic, on which files, with which settings.
+
+use std::path::{Path, PathBuf};
+
+use keelfs_codec::file_format::Format;
+use keelfs_job_protocol::properties::{Properties, key};
+use keelfs_job_protocol::read_options::as_list;
+use keelfs_job_protocol::write_options::OutputKind;
+
+use crate::sampler::Sampler;
+
+/// A job to be run. Nothing is checked or read until a `Driver` gets it.
+///
+/// Paths are in the cluster, and relative ones start at `/user/NAME`.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Job {
+    #[doc(hidden)]
+    pub logic: String,
+    #[doc(hidden)]
+    pub inputs: Vec<PathBuf>,
+    #[doc(hidden)]
+    pub side_inputs: Vec<PathBuf>,
+    #[doc(hidden)]
+    pub first: Option<Box<Job>>,
+    #[doc(hidden)]
+    pub generators: Option<u32>,
+    #[doc(hidden)]
+    pub output: Option<PathBuf>,
+    #[doc(hidden)]
+    pub properties: Properties,
+    /// What even the generic options overrule.
+    #[doc(hidden)]
+    pub defaults: Properties,
+    #[doc(hidden)]
+    pub shipments: Vec<Shipment>,
+    #[doc(hidden)]
+    pub sampler: Option<Sampler>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Shipment {
+    pub source: PathBuf,
+    pub unpack: bool,
+}
+
+impl Job {
+    /// A job of the logic that the program defines under this name.
+    pub fn new(logic: &str) -> Job {
+        Job {
+            logic: logic.into(),
+            inputs: Vec::new(),
+            side_inputs: Vec::new(),
+            first: None,
+            generators: None,
+            output: None,
+            properties: Properties::default(),
+            defaults: Properties::default(),
+            shipments: Vec::new(),
+            sampler: None,
+        }
+    }
+
+    /// Sets the name in listings.
+    pub fn name(self, name: &str) -> Job {
+        self.set(key::NAME, name)
+    }
+
+    /// Adds a file, a directory or a glob to read. Within a directory or a glob, names that start
+    /// with `_` or `.` are skipped, and named in the status's [notes](keelfs_job_protocol::status::JobStatus::notes).
+    /// Symbolic links are followed.
+    pub fn input(mut self, pattern: impl AsRef<Path>) -> Job {
+        self.inputs.push(pattern.as_ref().into());
+        self
+    }
+
+    /// Takes every input file for this format, whatever its name. Its first bytes must still agree.
+    /// This and the next four are for logic that does not name a [reader](crate::logic::Logic::read).
+    pub fn format(self, format: Format) -> Job {
+        self.set(key::FORMAT, format)
+    }
+
+    /// Says whether each CSV file starts with a header, which is then no record: a mapper finds it in
+    /// [`Task::input_columns`](crate::task::Task::input_columns). Until this is said, a CSV file is not split,
+    /// and its first line is a record like any other.
+    pub fn header(self, present: bool) -> Job {
+        self.set(key::HEADER, present)
+    }
+
+    /// Sets the ASCII character between the fields of CSV, in place of a comma.
+    pub fn separator(self, separator: char) -> Job {
+        self.set(key::SEPARATOR, separator)
+    }
+
+    /// With `false`, a double quote in CSV or TSV is a character like any other.
+    pub fn quotes(self, enclose_fields: bool) -> Job {
+        self.set(key::QUOTES, enclose_fields)
+    }
+
+    /// Reads only these columns of CSV or Parquet, in this order. Each is a name, or a number from 1.
+    pub fn columns(self, columns: impl IntoIterator<Item = impl AsRef<str>>) -> Job {
+        self.set(key::COLUMNS, as_list(columns))
+    }
+
+    /// Ends the records of [`Lines`](keelfs_formats::input::Lines) at `delimiter`, in place of line ends.
+    pub fn record_delimiter(self, delimiter: &str) -> Job {
+        self.set(key::RECORD_DELIMITER, delimiter)
+    }
+
+    /// Writes the part files as a table. Each line that the logic writes is a row: its fields have tabs
+    /// between them, or it is a JSON object.
+    pub fn output_format(self, kind: OutputKind) -> Job {
+        self.set(key::OUTPUT_FORMAT, kind)
+    }
+
+    /// Names that table's columns, as in `cust,total:double`. The types matter only to Parquet: `string`,
+    /// `int`, `double`, `bool`, `date`, `timestamp`, `timestamptz` and `decimal(DIGITS,SCALE)`.
+    pub fn output_columns(self, columns: &str) -> Job {
+        self.set(key::OUTPUT_COLUMNS, columns)
+    }
+
+    /// Has `Driver::run` run `first` before this job, into a directory that
+    /// is this job's last input and is then removed. It shares this job's properties, but for its
+    /// own and the number of reducers.
+    pub fn input_from(self, first: Job) -> Job {
+        Job { first: Some(Box::new(first)), ..self }
+    }
+
+    /// Adds files that are not split among the maps, and that any task may
+    /// [open](crate::task::Task::side_input).
+    pub fn side_input(mut self, pattern: impl AsRef<Path>) -> Job {
+        self.side_inputs.push(pattern.as_ref().into());
+        self
+    }
+
+    /// Runs this many maps with no input, for a [`map_loop`](crate::logic::Logic::map_loop) that makes
+    /// records up.
+    pub fn generate(self, maps: u32) -> Job {
+        Job { generators: Some(maps), ..self }
+    }
+
+    /// Sets the directory to make. It must not exist.
+    pub fn output(self, path: impl AsRef<Path>) -> Job {
+        Job { output: Some(path.as_ref().into()), ..self }
+    }
+
+    /// Lets the output exist already. The old one is replaced only if the job succeeds.
+    pub fn overwrite(self, overwrite: bool) -> Job {
+        self.set(key::OVERWRITE, overwrite)
+    }
+
+    /// Sets the number of reduce tasks. Without this, logic with a reducer gets one for each 256 MiB
+    /// of input, and other logic none.
+    pub fn reducers(self, count: u32) -> Job {
+        self.set(key::REDUCES, count)
+    }
+
+    /// Partitions by ranges of keys, so that the part files in a row are sorted. The ranges come
+    /// from a sample of the *input's* keys, so the mappers should keep keys as they are.
+    pub fn total_order(self, sampler: Sampler) -> Job {
+        Job { sampler: Some(sampler), ..self }
+    }
+
+    /// Sets a property. This overrules `-D`.
+    pub fn set(mut self, key: &str, value: impl ToString) -> Job {
+        self.properties.set(key, value);
+        self
+    }
+
+    /// Sets a property, unless `-D` or [`set`](Job::set) does.
+    pub fn with_default(mut self, key: &str, value: impl ToString) -> Job {
+        self.defaults.set(key, value);
+        self
+    }
+
+    /// Puts a local file or directory into each task's working directory. `hdfs:///path` names a
+    /// file in the cluster, and `SOURCE#NAME` gives it another name.
+    pub fn file(mut self, source: impl AsRef<Path>) -> Job {
+        self.shipments.push(Shipment { source: source.as_ref().into(), unpack: false });
+        self
+    }
+
+    /// Like [`file`](Job::file), for a `.zip`, `.jar`, `.whl`, `.tar`, `.tar.gz` or `.tgz`, which appears
+    /// as a directory.
+    pub fn archive(mut self, source: impl AsRef<Path>) -> Job {
+        self.shipments.push(Shipment { source: source.as_ref().into(), unpack: true });
+        self
+    }
+}

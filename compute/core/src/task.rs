@@ -1,0 +1,242 @@
+//! What a job's code can know of the task that runs it.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use keelfs_client::Config;
+use keelfs_client::blocking::Client;
+use keelfs_formats::input::{self, Heading, InputFormat, Layout, Records, Source};
+use keelfs_job_protocol::counter::Counter;
+use keelfs_job_protocol::error::Result;
+use keelfs_job_protocol::ids::as_path;
+use keelfs_job_protocol::properties::Properties;
+use keelfs_job_protocol::staging::umask_of;
+use keelfs_job_protocol::status::ENGINE;
+use keelfs_job_protocol::tuning::Tuning;
+use keelfs_job_protocol::wire::{
+    Assignment, AttemptId, Launch, MapOutput, Piece, PlannedFile, Selection, Spec,
+};
+use keelfs_sandbox::isolate::spawn_isolated;
+use parking_lot::Mutex;
+
+use crate::meter::Meter;
+
+/// One attempt of one map or reduce.
+pub struct Task {
+    #[doc(hidden)]
+    pub attempt: AttemptId,
+    #[doc(hidden)]
+    pub launch: Launch,
+    pub(crate) tuning: Tuning,
+    pub(crate) config: Config,
+    pub(crate) scratch: Vec<PathBuf>,
+    /// In a job without a scheduler.
+    pub(crate) local_outputs: Option<Vec<MapOutput>>,
+    pub(crate) selection: Option<Selection>,
+    pub(crate) meter: Arc<Meter>,
+    /// Of the piece that is being read, and how many pieces have been opened.
+    pub(crate) layout: Mutex<Option<Layout>>,
+    pub(crate) pieces_opened: AtomicUsize,
+    spec: Spec,
+    properties: Properties,
+    client: Client,
+}
+
+/// A file of a [side input](crate::job::Job::side_input), as it was when the job was planned.
+#[derive(Clone, Debug)]
+pub struct InputFile(PlannedFile);
+
+impl InputFile {
+    /// Where it is.
+    pub fn path(&self) -> &Path {
+        as_path(&self.0.path)
+    }
+}
+
+impl Task {
+    pub(crate) fn new(assignment: Assignment, meter: Arc<Meter>) -> Result<Task> {
+        let mut launch = assignment.launch.unwrap_or_default();
+        let spec = launch.spec.take().unwrap_or_default();
+        let (properties, config) = (
+            Properties(spec.properties.clone()),
+            Config::from_environment()?.with_umask(umask_of(&spec)),
+        );
+        Ok(Task {
+            attempt: launch.id.clone().unwrap_or_default(),
+            launch,
+            tuning: Tuning::of(&properties)?,
+            client: Client::connect(config.clone())?,
+            config,
+            scratch: assignment.scratch.iter().map(|dir| as_path(dir).into()).collect(),
+            local_outputs: assignment.local.then_some(assignment.map_outputs),
+            selection: assignment.selection,
+            meter,
+            layout: Mutex::default(),
+            pieces_opened: AtomicUsize::default(),
+            spec,
+            properties,
+        })
+    }
+
+    /// The job's properties.
+    pub fn properties(&self) -> &Properties {
+        &self.properties
+    }
+
+    /// A client with the submitter's rights.
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    /// Whether this is a map task.
+    pub fn is_map(&self) -> bool {
+        !self.attempt.reduce
+    }
+
+    /// Which of the job's maps or reduces this is, from 0.
+    pub fn index(&self) -> u32 {
+        self.attempt.task
+    }
+
+    /// How many maps the job has.
+    pub fn maps(&self) -> u32 {
+        self.spec.maps
+    }
+
+    /// How many reduces the job has.
+    pub fn reduces(&self) -> u32 {
+        self.spec.reduces
+    }
+
+    /// The bytes that the task, with all that it starts, may have in memory.
+    pub fn memory_limit(&self) -> u64 {
+        self.tuning.memory[usize::from(self.attempt.reduce)]
+    }
+
+    /// The file of the last record read.
+    pub fn input_file(&self) -> Option<Arc<Path>> {
+        self.meter.input.lock().as_ref().map(|(file, _)| file.clone())
+    }
+
+    /// Where the last record read starts in its file.
+    #[inline]
+    pub fn input_offset(&self) -> u64 {
+        self.meter.offset.load(Relaxed)
+    }
+
+    /// Which call of [`Job::input`](crate::job::Job::input) named that file, from 0.
+    #[inline]
+    pub fn input_index(&self) -> usize {
+        self.meter.input.lock().as_ref().map_or(0, |(_, index)| *index as usize)
+    }
+
+    /// The place of the last record read, such as `"/in/c.csv" line 7`. It may read the file again.
+    pub fn describe_position(&self) -> Option<String> {
+        let (path, offset) = (self.input_file()?, self.input_offset());
+        Some(match self.input_layout() {
+            Some(layout) => layout.locator.describe(offset),
+            None => format!("{path:?} at byte {offset}"),
+        })
+    }
+
+    /// The names in the header of the CSV file that the last record is from. They can differ from one
+    /// file to the next, unless the job [chooses its columns](crate::job::Job::columns).
+    pub fn input_columns(&self) -> Option<Vec<String>> {
+        let names = Heading::of(&self.input_layout()?)?.names?;
+        Some(names.iter().map(|name| String::from_utf8_lossy(name).into()).collect())
+    }
+
+    /// The files of the job's side input number `index`, in order of path.
+    pub fn side_input(&self, index: usize) -> Vec<InputFile> {
+        let files = self.spec.side_inputs.get(index).into_iter().flat_map(|set| &set.files);
+        files.cloned().map(InputFile).collect()
+    }
+
+    /// The records of a whole file.
+    pub fn open(&self, file: &InputFile, format: &dyn InputFormat) -> Result<Box<dyn Records>> {
+        let piece = Piece { file: Some(file.0.clone()), end: file.0.length, ..Piece::default() };
+        input::open(
+            format,
+            Source::open(&self.client, &piece, &self.tuning, self.attempt.reduce, None)?,
+        )
+    }
+
+    /// This attempt's directory in the cluster. Files put there join the job's output if the attempt
+    /// wins, so their names must differ from those of other tasks.
+    pub fn output_dir(&self) -> PathBuf {
+        as_path(&self.launch.attempts_dir).join(self.attempt.to_string())
+    }
+
+    /// A counter, which starts at 0. Keep it rather than ask for each record.
+    pub fn counter(&self, group: &str, name: &str) -> Result<Counter> {
+        self.meter.counter(group, name)
+    }
+
+    /// Sets the line that `keelfs job status` shows for this attempt.
+    pub fn set_status(&self, status: &str) {
+        self.meter.set_status(status);
+        self.note_activity();
+    }
+
+    /// Shows that the task is alive, in long work that moves no record and no counter.
+    #[inline]
+    pub fn note_activity(&self) {
+        self.meter.activity.fetch_add(1, Relaxed);
+    }
+
+    /// Starts one of the job's commands. In a trial, the command is isolated.
+    #[doc(hidden)]
+    pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
+        match self.selection.as_ref().is_some_and(|selection| selection.is_isolated) {
+            true => spawn_isolated(command, &self.scratch),
+            false => command.spawn(),
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn spec(&self) -> &Spec {
+        &self.spec
+    }
+
+    #[doc(hidden)]
+    pub fn pieces(&self) -> &[Piece] {
+        self.launch.split.as_ref().map_or(&[], |split| &split.pieces)
+    }
+
+    /// Whether this is a trial that looks for the record behind a failure.
+    #[inline]
+    #[doc(hidden)]
+    pub fn is_search_trial(&self) -> bool {
+        self.selection.as_ref().is_some_and(|selection| selection.by_record)
+    }
+
+    #[doc(hidden)]
+    pub fn input_layout(&self) -> Option<Layout> {
+        self.layout.lock().clone()
+    }
+
+    /// It rises when the records start to come from another piece.
+    #[inline]
+    #[doc(hidden)]
+    pub fn pieces_opened(&self) -> usize {
+        self.pieces_opened.load(Relaxed)
+    }
+
+    #[doc(hidden)]
+    pub fn record_bytes_max(&self) -> usize {
+        self.tuning.record_bytes_max(self.attempt.reduce)
+    }
+
+    pub(crate) fn own_counter(&self, name: &str) -> Counter {
+        self.meter.unchecked_counter(ENGINE, name)
+    }
+
+    #[doc(hidden)]
+    pub fn set_progress(&self, progress: f32) {
+        self.meter.set_progress(progress);
+    }
+}

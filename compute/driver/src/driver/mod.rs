@@ -1,0 +1,243 @@
+//! The submitting side: from a [`Job`] to splits and shipped files, and waiting for the result.
+
+pub(crate) mod dry_run;
+mod local;
+mod plan;
+mod program;
+
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+
+use keelfs_client::blocking::Client;
+use keelfs_client::{Bytes, Config, Error, ErrorKind, Result};
+use keelfs_compute_core::job::Job;
+use keelfs_executor::unpack::Unpacker;
+use keelfs_job_protocol::ids::{path_bytes, steps_dir};
+use keelfs_job_protocol::link::Link;
+use keelfs_job_protocol::logs::{self, AttemptLog};
+use keelfs_job_protocol::properties::key;
+use keelfs_job_protocol::staging::Staging;
+use keelfs_job_protocol::status::{JobState, JobStatus, Priority};
+use keelfs_job_protocol::wire::{
+    self, Credentials, Empty, JobRef, NewPriority, Spec, State, Submission,
+};
+use keelfs_proto::fail;
+pub use program::Program;
+use tokio_util::sync::CancellationToken;
+
+use crate::progress::Progress;
+
+/// Runs jobs on one cluster. Its methods block, so it is not for use inside a Tokio task.
+pub struct Driver {
+    pub(crate) program: Program,
+    /// An error here shows only when the cluster is needed.
+    pub(crate) config: Result<Config>,
+    connection: OnceLock<Result<(Client, Link)>>,
+    /// What the generic options add to every job.
+    pub(crate) defaults: Job,
+    pub(crate) local: bool,
+    pub(crate) quiet: bool,
+    /// For the archives of tasks that run on this machine.
+    pub(crate) unpacker: &'static dyn Unpacker,
+}
+
+impl Driver {
+    /// Runs tasks as processes of this machine, without the scheduler. Input and output are still in
+    /// the cluster. Tasks' standard error is this process's, and the first failure ends the job.
+    ///
+    /// A job's [archives](Job::archive) are unpacked with this machine's `tar` or `unzip`.
+    ///
+    /// From the first such job on, SIGINT and SIGTERM clean up any that run, and end the process.
+    #[must_use]
+    pub fn local(self, local: bool) -> Driver {
+        Driver { local, ..self }
+    }
+
+    /// Leaves out the progress and the summary, which otherwise go to standard error.
+    #[must_use]
+    pub fn quiet(self, quiet: bool) -> Driver {
+        Driver { quiet, ..self }
+    }
+
+    /// Sets what unpacks archives for local and replayed tasks, in place of the system's commands.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn unpacking_with(self, unpacker: &'static dyn Unpacker) -> Driver {
+        Driver { unpacker, ..self }
+    }
+
+    /// A client for the cluster's files.
+    pub fn client(&self) -> Result<&Client> {
+        Ok(&self.connect()?.0)
+    }
+
+    /// Runs a job to its end. It is an error if the job does not succeed.
+    pub fn run(&self, job: &Job) -> Result<JobStatus> {
+        succeeded(self.run_to_end(job)?)
+    }
+
+    /// Runs a job to its end, whatever that is. It is an error only if the job cannot be started or
+    /// followed.
+    pub fn run_to_end(&self, job: &Job) -> Result<JobStatus> {
+        self.run_showing(job, !self.quiet)
+    }
+
+    /// Starts a job, which goes on whatever becomes of this process.
+    pub fn submit(&self, job: &Job) -> Result<JobStatus> {
+        if self.local || job.first.is_some() {
+            fail!(InvalidInput, "a job that is local, or made of several, must be waited for");
+        }
+        let submission = self.plan(job)?;
+        self.call(async |link| link.submit(submission).await).map(JobStatus::from_wire)
+    }
+
+    /// Waits for the end of a job.
+    pub fn wait(&self, id: &str) -> Result<JobStatus> {
+        self.follow(self.watch(id, false)?, Progress::new(!self.quiet), |status| {
+            self.watch(&status.id, true)
+        })
+    }
+
+    /// What a job has done so far, whether it runs or is in the history.
+    pub fn status(&self, id: &str) -> Result<JobStatus> {
+        self.watch(id, false).map(JobStatus::from_wire)
+    }
+
+    /// The jobs that run and the last 1,000 to have ended, as far as the caller may view them. They
+    /// come oldest first, without counters and attempts.
+    pub fn list(&self) -> Result<Vec<JobStatus>> {
+        let list = self.call(async |link| link.list(Empty {}).await)?;
+        Ok(list.jobs.into_iter().map(JobStatus::from_wire).collect())
+    }
+
+    /// Ends a job and removes its output, unless all its tasks are done.
+    pub fn kill(&self, id: &str) -> Result<JobStatus> {
+        // An order that the leader has not yet stored would die with it.
+        let kill =
+            || self.call(async |link| link.kill(JobRef { id: id.into(), wait: false }).await);
+        self.follow(kill()?, Progress::new(false), |_| kill())
+    }
+
+    /// Changes which job gets the next free slot. Tasks that run are left alone.
+    pub fn set_priority(&self, id: &str, priority: Priority) -> Result<JobStatus> {
+        let change = NewPriority { job: id.into(), priority: priority as i32 };
+        self.call(async |link| link.set_priority(change).await).map(JobStatus::from_wire)
+    }
+
+    /// What each attempt of a job has written to standard error. A log that is cut short or missing
+    /// ends with a line in square brackets that says why.
+    pub fn logs(&self, id: &str) -> Result<BTreeMap<String, Bytes>> {
+        let with_note = |log: AttemptLog| match log.note.filter(|_| log.state != "running") {
+            Some(note) => {
+                (log.attempt, [&log.text, format!("\n[{note}]\n").as_bytes()].concat().into())
+            }
+            None => (log.attempt, log.text),
+        };
+        let logs = self.call(async |link| logs::read(link, id, "").await)?;
+        Ok(logs.into_iter().map(with_note).collect())
+    }
+
+    pub(crate) fn run_showing(&self, job: &Job, show: bool) -> Result<JobStatus> {
+        match &job.first {
+            Some(first) => self.run_both(first, job, show),
+            None => self.run_planned(self.plan(job)?, Progress::new(show), None),
+        }
+    }
+
+    /// The job is killed once `stop` is cancelled.
+    #[doc(hidden)]
+    pub fn run_planned(
+        &self,
+        submission: Submission,
+        progress: Progress,
+        stop: Option<&CancellationToken>,
+    ) -> Result<JobStatus> {
+        if self.local {
+            return local::run(self, submission, progress);
+        }
+        let credentials = submission.credentials.clone();
+        let first = self.call(async |link| link.submit(submission).await)?;
+        self.follow(first, progress, |status| {
+            if stop.is_some_and(CancellationToken::is_cancelled) {
+                self.kill(&status.id)?;
+            } else if status.wants_credentials {
+                let again =
+                    Credentials { job: status.id.clone(), credentials: credentials.clone() };
+                self.call(async |link| link.supply(again).await)?;
+            }
+            self.watch(&status.id, true)
+        })
+    }
+
+    fn run_both(&self, first: &Job, second: &Job, show: bool) -> Result<JobStatus> {
+        let (properties, tuning, _) = self.check(second)?;
+        let (client, output) = (self.client()?, self.output_of(second)?);
+        let nonce: u64 = rand::random();
+        let between = steps_dir(client.user()).join(format!("{nonce:016x}"));
+        let (mut first, mut shared) = (first.clone().output(&between), second.properties.clone());
+        shared.0.remove(key::REDUCES);
+        first.properties.inherit(&shared);
+
+        if tuning.overwrite {
+            self.check_overwrite(&first, &output)?;
+        }
+        // The output is claimed from here until the second job can claim it for itself.
+        let mut spec =
+            Spec { output: path_bytes(output), properties: properties.0, ..Spec::default() };
+        let claim = client
+            .block_on(async |_| Staging::claim(self.config.clone()?, nonce, &mut spec).await)?;
+        let status = self.run_showing(&first, show);
+        client.block_on(async |_| claim.clean_up().await);
+        let status = status?;
+        if status.state != JobState::Succeeded {
+            return Ok(status);
+        }
+        let status = self.run_showing(&Job { first: None, ..second.clone() }.input(&between), show);
+        let removed = client.remove_all(between);
+        status.and_then(|status| removed.map(|()| status))
+    }
+
+    fn follow(
+        &self,
+        mut status: wire::JobStatus,
+        mut progress: Progress,
+        next: impl Fn(&wire::JobStatus) -> Result<wire::JobStatus>,
+    ) -> Result<JobStatus> {
+        loop {
+            let shown = JobStatus::from_wire(status.clone());
+            if status.maps.is_some() {
+                progress.show(&shown);
+            }
+            if status.state() != State::Running {
+                return Ok(shown);
+            }
+            status = next(&status)?;
+        }
+    }
+
+    fn watch(&self, id: &str, wait: bool) -> Result<wire::JobStatus> {
+        self.call(async |link| link.watch(JobRef { id: id.into(), wait }).await)
+    }
+
+    pub(crate) fn call<T>(&self, call: impl AsyncFnOnce(&Link) -> Result<T>) -> Result<T> {
+        let (client, link) = self.connect()?;
+        client.block_on(async |_| call(link).await)
+    }
+
+    fn connect(&self) -> Result<&(Client, Link)> {
+        let connect = || {
+            let config = self.config.clone()?;
+            Ok((Client::connect(config.clone())?, Link::new(config)))
+        };
+        self.connection.get_or_init(connect).as_ref().map_err(Error::clone)
+    }
+}
+
+pub(crate) fn succeeded(status: JobStatus) -> Result<JobStatus> {
+    match &status.error {
+        None => Ok(status),
+        Some(error) => {
+            Err(Error::new(ErrorKind::Other, format!("{} {}: {error}", status.id, status.state)))
+        }
+    }
+}

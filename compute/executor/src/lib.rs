@@ -1,0 +1,29 @@
+//! Running one attempt of a task as a process of this machine. The runner, local mode and replay
+//! all do so through [`execute::execute`], so a task behaves alike in all three.
+//!
+//! An attempt gets its directories, and its shipped files from the `cache`. Its process is
+//! supervised until it reports its end, dies or passes a limit. After a failure, trials on parts of
+//! the input look for the record to blame (`diagnosis`, `search`) or to leave out (`skip_mode`).
+//!
+//! What only a node needs is passed in, so that a user's program does not link it: the sandbox's
+//! policy as a [`confiner::Confiner`], and the archive libraries as an [`unpack::Unpacker`].
+//!
+//! This crate is internal to KeelFS and changes without notice. Programs use `keelfs-client` and
+//! `keelfs-compute`.
+
+mod attempt;
+mod cache;
+pub mod confiner;
+mod diagnosis;
+pub mod execute;
+pub mod executor;
+pub mod live_attempt;
+mod log;
+mod log_file;
+mod remove_tree;
+pub mod scratch_limit;
+mod search;
+mod skip_mode;
+mod supervise;
+mod symptom;
+pub mod unpack;

@@ -1,0 +1,46 @@
+//! Methods of the schema's messages that more than one side of the protocol needs.
+
+use std::ops::Range;
+
+use crate::wire::{Ended, Load, LogReceipt, RunningAttempt, Span, Suspect};
+
+impl Ended {
+    /// The error, led by its place in the input.
+    pub fn placed_error(&self) -> String {
+        if self.place.is_empty() {
+            self.error.clone()
+        } else {
+            format!("{}: {}", self.place, self.error)
+        }
+    }
+}
+
+impl Load {
+    pub fn add(&mut self, reduce: bool, memory: u64) {
+        let (count, bytes) = match reduce {
+            true => (&mut self.reduces, &mut self.reduce_memory),
+            false => (&mut self.maps, &mut self.map_memory),
+        };
+        (*count, *bytes) = (*count + 1, *bytes + memory);
+    }
+}
+
+impl RunningAttempt {
+    pub fn log_receipt(&self) -> Option<LogReceipt> {
+        Some(LogReceipt { bytes: self.log_bytes?, end: self.log.clone(), ..LogReceipt::default() })
+    }
+}
+
+impl Suspect {
+    pub fn new(
+        Range { start, end }: Range<u64>,
+        needs_earlier: bool,
+        is_confirmed: bool,
+    ) -> Suspect {
+        Suspect { records: Some(Span { start, end }), is_confirmed, needs_earlier }
+    }
+
+    pub fn span(&self) -> Range<u64> {
+        self.records.map_or(0..1, |span| span.start..span.end)
+    }
+}

@@ -1,0 +1,243 @@
+//! What a job has done so far.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use keelfs_client::Error;
+use keelfs_proto::fail;
+
+use crate::ids::as_path;
+use crate::wire;
+
+/// The group of the engine's own counters.
+pub const ENGINE: &str = "KeelFS";
+pub const INPUT_BYTES: &str = "input bytes";
+pub const NODE_BYTES: &str = "input bytes from the node";
+pub const RACK_BYTES: &str = "input bytes from the rack";
+
+/// Whether a job has ended, and how.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum JobState {
+    /// It has not ended.
+    Running,
+    /// Its output is in place.
+    Succeeded,
+    /// It has ended with an error, and left no output.
+    Failed,
+    /// Somebody ended it, and it left no output.
+    Killed,
+}
+
+/// Which of a queue's jobs gets a free slot first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the names say it all")]
+pub enum Priority {
+    VeryLow = -2,
+    Low = -1,
+    #[default]
+    Normal = 0,
+    High = 1,
+    VeryHigh = 2,
+}
+
+const PRIORITIES: [(Priority, &str); 5] = [
+    (Priority::VeryLow, "very_low"),
+    (Priority::Low, "low"),
+    (Priority::Normal, "normal"),
+    (Priority::High, "high"),
+    (Priority::VeryHigh, "very_high"),
+];
+
+impl Priority {
+    /// The wire has the same numbers.
+    #[doc(hidden)]
+    pub fn from_wire(number: i32) -> Priority {
+        PRIORITIES[(number.clamp(-2, 2) + 2) as usize].0
+    }
+}
+
+impl fmt::Display for Priority {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(PRIORITIES[(*self as i32 + 2) as usize].1)
+    }
+}
+
+/// Hadoop's names, such as `VERY_HIGH`, in either case.
+impl FromStr for Priority {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Priority, Error> {
+        let name = text.to_ascii_lowercase().replace('-', "_").replace("default", "normal");
+        match PRIORITIES.iter().find(|(_, known)| *known == name) {
+            Some((priority, _)) => Ok(*priority),
+            None => fail!(InvalidInput, "a priority is very_low, low, normal, high or very_high"),
+        }
+    }
+}
+
+/// A job at one moment.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct JobStatus {
+    /// Such as `job_1700000000000_0001`.
+    pub id: String,
+    /// The name in listings.
+    pub name: String,
+    /// Who submitted it.
+    pub user: String,
+    /// Whether it has ended.
+    pub state: JobState,
+    /// Why it did not succeed.
+    pub error: Option<String>,
+    /// The directory that it makes.
+    pub output: PathBuf,
+    /// When it was submitted.
+    pub submitted: SystemTime,
+    /// How long it has run, or ran.
+    pub elapsed: Duration,
+    /// Its map tasks.
+    pub maps: Phase,
+    /// Its reduce tasks.
+    pub reduces: Phase,
+    /// By group and name, summed over one successful attempt of each task.
+    pub counters: BTreeMap<String, BTreeMap<String, i64>>,
+    /// Up to 100 of the attempts that are running.
+    pub running: Vec<Attempt>,
+    /// The queue that it was submitted to.
+    pub queue: String,
+    /// Its priority there.
+    pub priority: Priority,
+    /// The hosts that get none of its tasks, because too many have failed there.
+    pub blacklist: Vec<String>,
+    /// What was noticed while the job was planned, such as the files of an input that were left out.
+    pub notes: Vec<String>,
+}
+
+/// The tasks of one kind.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Phase {
+    /// How many there are.
+    pub total: u32,
+    /// How many attempts are running.
+    pub running: u32,
+    /// How many are done.
+    pub succeeded: u32,
+    /// How many attempts have failed.
+    pub failed_attempts: u32,
+    /// How many attempts were started beside a slow one.
+    pub backups: u32,
+    /// From 0 to 1.
+    pub progress: f32,
+}
+
+/// One run of one task.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Attempt {
+    /// Such as `attempt_1700000000000_0001_m_000007_0`.
+    pub id: String,
+    /// Where it runs.
+    pub host: String,
+    /// From 0 to 1.
+    pub progress: f32,
+    /// What it last said of itself.
+    pub status: String,
+}
+
+impl JobStatus {
+    /// The value of a counter, or 0. The engine's own are in the group `KeelFS`.
+    pub fn counter(&self, group: &str, name: &str) -> i64 {
+        self.counters.get(group).and_then(|group| group.get(name)).copied().unwrap_or(0)
+    }
+
+    /// The shares of the input that maps read from their own node, and from other nodes in their
+    /// rack. `None` if they have read nothing.
+    pub fn locality(&self) -> Option<(f64, f64)> {
+        let [all, node, rack] =
+            [INPUT_BYTES, NODE_BYTES, RACK_BYTES].map(|name| self.counter(ENGINE, name) as f64);
+        (all > 0.0).then(|| (node / all, rack / all))
+    }
+
+    #[doc(hidden)]
+    pub fn from_wire(status: wire::JobStatus) -> JobStatus {
+        let phase = |phase: Option<wire::Phase>| {
+            let wire::Phase { total, running, succeeded, failed_attempts, progress, backups } =
+                phase.unwrap_or_default();
+            Phase { total, running, succeeded, failed_attempts, progress, backups }
+        };
+        let attempt = |wire::RunningAttempt { id, host, progress, status, .. }| Attempt {
+            id: id.unwrap_or_default().to_string(),
+            host,
+            progress,
+            status,
+        };
+        let state = match status.state() {
+            wire::State::Running => JobState::Running,
+            wire::State::Succeeded => JobState::Succeeded,
+            wire::State::Failed => JobState::Failed,
+            wire::State::Killed => JobState::Killed,
+        };
+        let mut counters = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for wire::Count { group, name, value } in status.counts {
+            counters.entry(group).or_default().insert(name, value);
+        }
+        JobStatus {
+            id: status.id,
+            name: status.name,
+            user: status.user,
+            state,
+            error: Some(status.error).filter(|error| !error.is_empty()),
+            output: as_path(&status.output).into(),
+            submitted: UNIX_EPOCH + Duration::from_millis(status.submitted_ms),
+            elapsed: Duration::from_millis(status.elapsed_ms),
+            maps: phase(status.maps),
+            reduces: phase(status.reduces),
+            counters,
+            running: status.running.into_iter().map(attempt).collect(),
+            queue: status.queue,
+            priority: Priority::from_wire(status.priority),
+            blacklist: status.blacklist,
+            notes: status.notes,
+        }
+    }
+}
+
+impl fmt::Display for JobState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            JobState::Running => "running",
+            JobState::Succeeded => "succeeded",
+            JobState::Failed => "failed",
+            JobState::Killed => "killed",
+        })
+    }
+}
+
+/// The sum of attempts' counters.
+#[derive(Default)]
+pub struct Totals(BTreeMap<(String, String), i64>);
+
+impl Totals {
+    /// `sign` is -1 to take an attempt's counts out again.
+    pub fn add(&mut self, counts: &[wire::Count], sign: i64) {
+        for count in counts {
+            let total = self.0.entry((count.group.clone(), count.name.clone())).or_default();
+            *total = total.wrapping_add(count.value.wrapping_mul(sign));
+        }
+    }
+
+    pub fn counter_count(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn to_wire(&self) -> Vec<wire::Count> {
+        let count = |((group, name), value)| wire::Count { group, name, value };
+        self.0.clone().into_iter().map(count).collect()
+    }
+}

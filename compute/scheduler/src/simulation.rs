@@ -1,0 +1,165 @@
+//! The board with thousands of simulated runners. `--nocapture` shows the figures.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::time::{Duration, Instant};
+
+use keelfs_job_protocol::wire::{
+    AttemptId, Beat, Ended, Load, Locality, Machine, Outcome, Place, RunningAttempt, Split, State,
+};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
+use crate::config::{Queue, SchedulerConfig};
+use crate::state::SchedulerState;
+use crate::step_count::LOOKS;
+use crate::tests::{job_of, record};
+
+const RUNNERS_PER_RACK: usize = 40;
+const SLOTS: u32 = 2;
+const TASKS_PER_RUNNER: usize = 50;
+const WEIGHTS: [u32; 3] = [1, 2, 5];
+const JOBS_PER_QUEUE: usize = 2;
+/// One runner in so many takes five times as long.
+const SLOW_EVERY: usize = 100;
+
+#[derive(Debug)]
+struct Figures {
+    /// Of the maps that won.
+    node_local: f64,
+    rack_local: f64,
+    /// Each queue's share of the busy slots, while all had tasks waiting.
+    shares: [f64; 3],
+    /// Of all slots, over the same time.
+    busy: f64,
+    looks_per_beat: f64,
+    backups: u32,
+}
+
+fn place(runner: usize) -> Place {
+    Place { host: runner.to_string(), rack: (runner / RUNNERS_PER_RACK).to_string() }
+}
+
+/// One replica anywhere, and two in one other rack.
+fn split(runners: usize, random: &mut StdRng) -> Split {
+    let (first, racks) = (random.random_range(0..runners), runners / RUNNERS_PER_RACK);
+    let rack = (first / RUNNERS_PER_RACK + random.random_range(1..racks)) % racks;
+    let others = rand::seq::index::sample(random, RUNNERS_PER_RACK, 2)
+        .into_iter()
+        .map(|at| rack * RUNNERS_PER_RACK + at);
+    Split { places: others.chain([first]).map(place).collect(), pieces: Vec::new() }
+}
+
+fn simulate(runners: usize, seed: u64) -> Figures {
+    let (mut random, start, mut config) =
+        (StdRng::seed_from_u64(seed), Instant::now(), SchedulerConfig::default());
+    config
+        .queues
+        .extend(WEIGHTS.map(|weight| (weight.to_string(), Queue::new(Some(weight), None, None))));
+    let mut board = SchedulerState::new(config, 1);
+    let machine =
+        Some(Machine { cpus: SLOTS, memory: 64 << 30, confines: true, ..Machine::default() });
+    let idle = |runner: usize| Beat {
+        address: runner.to_string(),
+        machine: machine.clone(),
+        ..Beat::default()
+    };
+    (0..runners).for_each(|runner| {
+        board.take_beat(&Beat { sequence: 1, ..idle(runner) }, place(runner), start)
+    });
+    let (mut left, jobs) = (runners * TASKS_PER_RUNNER, WEIGHTS.len() * JOBS_PER_QUEUE);
+    for number in 0..jobs {
+        let splits =
+            Vec::from_iter((0..left / (jobs - number)).map(|_| split(runners, &mut random)));
+        left -= splits.len();
+        let queue = format!("mapreduce.job.queuename={}", WEIGHTS[number % WEIGHTS.len()]);
+        board.add(job_of(&record(&number.to_string(), splits, 0, &queue), start));
+    }
+
+    // Each runner's attempts with their starts and ends, and each runner's next heartbeat, in ms.
+    let mut attempts: Vec<Vec<(AttemptId, u64, u64)>> = vec![Vec::new(); runners];
+    let mut due = BinaryHeap::from_iter(
+        (0..runners).map(|runner| Reverse((random.random_range(0..1000), runner))),
+    );
+    let (mut beats, mut looks, mut next_tick, mut used, mut samples) = (1, 0, 0, [0u32; 3], 0);
+    while board.jobs().any(|job| job.verdict.is_none()) {
+        let Reverse((ms, runner)) = due.pop().unwrap();
+        let now = start + Duration::from_millis(ms);
+        if ms >= next_tick {
+            next_tick = ms + 1000;
+            board.tick(now);
+            let of = |queue: usize| board.jobs().skip(queue).step_by(WEIGHTS.len());
+            if ms > 2000
+                && (0..WEIGHTS.len())
+                    .all(|queue| of(queue).any(|job| job.waiting_maps.len() > runners))
+            {
+                (0..WEIGHTS.len()).for_each(|queue| {
+                    used[queue] += of(queue).map(|job| job.counts[0].running).sum::<u32>()
+                });
+                samples += 1;
+            }
+        }
+        beats += 1;
+        let (own, mut load) = (&mut attempts[runner], Load::default());
+        let ended = own
+            .extract_if(.., |(_, _, end)| *end <= ms)
+            .map(|(id, ..)| Ended { id: Some(id), ..Ended::default() })
+            .collect();
+        let shown = |(id, from, to): &(AttemptId, u64, u64)| {
+            load.add(false, 1 << 30);
+            let progress = (ms - from) as f32 / (to - from) as f32;
+            RunningAttempt {
+                id: Some(id.clone()),
+                progress,
+                activity: Some(ms),
+                ..RunningAttempt::default()
+            }
+        };
+        let running = own.iter().map(shown).collect();
+        let beat = Beat { sequence: beats, ended, running, load: Some(load), ..idle(runner) };
+        let before = LOOKS.get();
+        board.take_beat(&beat, place(runner), now);
+        let orders = board.orders(&beat, now).unwrap();
+        looks += LOOKS.get() - before;
+
+        own.retain(|(id, ..)| !orders.kills.contains(id));
+        for id in orders.launches.into_iter().flat_map(|launch| launch.id) {
+            let slowness = if runner % SLOW_EVERY == 0 { 5 } else { 1 };
+            own.push((id, ms, ms + slowness * random.random_range(4000..6000)));
+        }
+        let held = ms + board.hold(Duration::from_secs(1)).as_millis() as u64;
+        due.push(Reverse((own.iter().map(|(.., end)| *end).fold(held, u64::min), runner)));
+    }
+
+    assert!(board.jobs().all(|job| matches!(job.verdict, Some((State::Succeeded, _)))));
+    let past = board.jobs().flat_map(|job| job.past_attempts().attempts);
+    let won = Vec::from_iter(
+        past.filter(|past| past.outcome() == Outcome::Succeeded).map(|past| past.locality()),
+    );
+    assert_eq!(won.len(), runners * TASKS_PER_RUNNER);
+    let share =
+        |locality| won.iter().filter(|one| **one == locality).count() as f64 / won.len() as f64;
+    let total = f64::from(used.iter().sum::<u32>());
+    Figures {
+        node_local: share(Locality::Node),
+        rack_local: share(Locality::Rack),
+        shares: used.map(|slots| f64::from(slots) / total),
+        busy: total / f64::from(samples * SLOTS) / runners as f64,
+        looks_per_beat: looks as f64 / beats as f64,
+        backups: board.jobs().map(|job| job.counts[0].backups).sum(),
+    }
+}
+
+#[test]
+fn two_thousand_runners_get_local_work_in_fair_shares_at_a_constant_cost() {
+    let (small, large) = (simulate(200, 1), simulate(2000, 2));
+    println!("200 runners, 10,000 tasks: {small:.3?}\n2,000 runners, 100,000 tasks: {large:.3?}");
+    for figures in [&small, &large] {
+        assert!(figures.node_local > 0.95 && figures.node_local + figures.rack_local > 0.99);
+        let fair = WEIGHTS.map(|weight| f64::from(weight) / f64::from(WEIGHTS.iter().sum::<u32>()));
+        assert!(figures.shares.iter().zip(fair).all(|(share, fair)| (share - fair).abs() < 0.02));
+        assert!(figures.busy > 0.95 && (1..500).contains(&figures.backups));
+    }
+    // A heartbeat in the large cluster covers four times as long, and so has more news.
+    assert!(large.looks_per_beat < 2.0 * small.looks_per_beat && large.looks_per_beat < 50.0);
+}

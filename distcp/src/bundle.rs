@@ -1,0 +1,234 @@
+//! Cutting the files into loads of equal bytes, each for a task beside their replicas.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use keelfs_client::internal::Raw;
+use keelfs_client::{BlockLocation, Client, CreateOptions, Result};
+use keelfs_job_protocol::ids::path_bytes;
+use keelfs_job_protocol::tuning::MAPS_MAX;
+use keelfs_job_protocol::wire::{Piece, Place, PlannedFile, Split};
+use keelfs_proto::fail;
+
+use crate::address::System;
+use crate::limits::CALLS_AT_ONCE;
+use crate::request::Request;
+use crate::spool::frame;
+use crate::store::Stores;
+use crate::walk::Found;
+use crate::wire::{Item, Settings};
+
+/// Less is not worth a process, and more is too much to lose with one.
+const LOAD_MIN: u64 = 8 << 20;
+const LOAD_MAX: u64 = 1 << 30;
+const PART_BYTES_MIN: u64 = 32 << 20;
+const PARTS_MAX: u64 = 10_000;
+/// Of the plan, in loads that are still being filled.
+const OPEN_BYTES_MAX: usize = 64 << 20;
+
+pub(crate) struct Plan {
+    pub(crate) splits: Vec<Split>,
+    /// How many files are copied in parts.
+    pub(crate) joins: u32,
+}
+
+/// Writes the items to `path` in the cluster, load after load.
+pub(crate) async fn plan(
+    found: &Found,
+    request: &Request,
+    settings: &Settings,
+    stores: &Stores,
+    here: &Client,
+    path: &Path,
+) -> Result<Plan> {
+    let usual_block =
+        stores.target().keel().map(|client| Raw(client.clone()).defaults().block_size);
+    let locate = |item: Item| async {
+        let is_here =
+            *stores.system(item.origin().system) == System::Here && item.entry().length > 0;
+        // If this fails, so will the task, which says why.
+        let blocks = if is_here {
+            here.block_locations(item.origin().path(), item.range()).await.ok()
+        } else {
+            None
+        };
+        Ok((item, blocks.unwrap_or_default()))
+    };
+    let mut located =
+        stream::iter(found.items.all()?).map_ok(locate).try_buffered(CALLS_AT_ONCE).boxed_local();
+    let mut file = here.create(path, &CreateOptions::new().mode(0o600)).await?;
+    let mut bundler = Bundler::new(found.weight.get(), request.tasks_at_once(), path);
+    let mut joins = 0u32;
+    while let Some((item, blocks)) = located.try_next().await? {
+        // Only KeelFS can join parts without copying them again.
+        let block =
+            usual_block.map(|usual| settings.layout(item.entry()).block_size.unwrap_or(usual));
+        let part_bytes = block.map_or(0, |block| part_bytes(&item, block, request.blocks_per_part));
+        joins = joins.saturating_add(u32::from(part_bytes > 0));
+        let item = Item { part_bytes, ..item };
+        for part in 0..item.parts() {
+            let item = Item { part, ..item.clone() };
+            bundler.add(&item, places(&blocks, item.range().start))?;
+        }
+        file.write_bytes(std::mem::take(&mut bundler.closed).into()).await?;
+    }
+    bundler.close_all()?;
+    file.write_bytes(bundler.closed.into()).await?;
+    file.close().await?;
+    Ok(Plan { splits: bundler.splits, joins })
+}
+
+/// A multiple of the target's `block`, or 0 if the file is copied whole.
+fn part_bytes(item: &Item, block: u64, blocks_per_part: Option<u64>) -> u64 {
+    let (length, source_block) =
+        (item.entry().length, item.entry().traits().block_size.unwrap_or(block));
+    let wished = blocks_per_part
+        .map_or(source_block.max(PART_BYTES_MIN), |count| count.saturating_mul(source_block));
+    if wished == 0 || wished >= length {
+        return 0;
+    }
+    Some(wished.max(length.div_ceil(PARTS_MAX)).next_multiple_of(block))
+        .filter(|size| *size < length)
+        .unwrap_or(0)
+}
+
+fn places(blocks: &[BlockLocation], offset: u64) -> Vec<Place> {
+    let block = blocks.get(blocks.partition_point(|block| block.offset + block.length <= offset));
+    let nodes = block.into_iter().flat_map(|block| &block.nodes);
+    nodes.map(|node| Place { host: node.host.clone(), rack: node.location.clone() }).collect()
+}
+
+#[derive(Default)]
+struct Load {
+    frames: Vec<u8>,
+    weight: u64,
+    /// Those that have a replica of everything in it.
+    places: Vec<Place>,
+}
+
+struct Bundler {
+    /// The weight of a full load.
+    full: u64,
+    file: PlannedFile,
+    /// By host.
+    open: BTreeMap<Option<String>, Load>,
+    open_bytes: usize,
+    /// The next bytes of the plan.
+    closed: Vec<u8>,
+    splits: Vec<Split>,
+}
+
+impl Bundler {
+    /// With two loads for each task that may run, a slow one does not hold up the end for long.
+    fn new(weight: u64, tasks_at_once: u32, path: &Path) -> Bundler {
+        let share = weight.div_ceil(2 * u64::from(tasks_at_once)).clamp(LOAD_MIN, LOAD_MAX);
+        let (full, file) = (
+            share.max(weight / u64::from(MAPS_MAX / 2)),
+            PlannedFile { path: path_bytes(path), ..Default::default() },
+        );
+        Bundler {
+            full,
+            file,
+            open: BTreeMap::new(),
+            open_bytes: 0,
+            closed: Vec::new(),
+            splits: Vec::new(),
+        }
+    }
+
+    fn add(&mut self, item: &Item, places: Vec<Place>) -> Result<()> {
+        let (host, frame) = (places.first().map(|place| place.host.clone()), frame(item));
+        let load = self
+            .open
+            .entry(host.clone())
+            .or_insert_with(|| Load { places: places.clone(), ..Load::default() });
+        load.places.retain(|place| places.contains(place));
+        load.weight += item.weight();
+        load.frames.extend(&frame);
+        self.open_bytes += frame.len();
+        if load.weight >= self.full
+            && let Some(load) = self.open.remove(&host)
+        {
+            self.close(load)?;
+        }
+        if self.open_bytes > OPEN_BYTES_MAX { self.close_all() } else { Ok(()) }
+    }
+
+    fn close_all(&mut self) -> Result<()> {
+        std::mem::take(&mut self.open).into_values().try_for_each(|load| self.close(load))
+    }
+
+    fn close(&mut self, load: Load) -> Result<()> {
+        if self.splits.len() == MAPS_MAX as usize {
+            fail!(
+                LimitExceeded,
+                "the copy would need over {MAPS_MAX} tasks; copy the tree in pieces"
+            );
+        }
+        let start = self.splits.last().map_or(0, |last| last.pieces[0].end);
+        let piece = Piece {
+            file: Some(self.file.clone()),
+            start,
+            end: start + load.frames.len() as u64,
+            input: 0,
+        };
+        self.splits.push(Split { pieces: vec![piece], places: load.places });
+        self.open_bytes -= load.frames.len();
+        self.closed.extend(load.frames);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::spool::messages;
+    use crate::wire::{Entry, Origin};
+
+    const MIB: u64 = 1 << 20;
+
+    fn file(length: u64, name: &str) -> Item {
+        let from =
+            Origin { entry: Some(Entry { length, ..Entry::default() }), ..Origin::default() };
+        Item { from: Some(from), to: path_bytes(name), ..Item::default() }
+    }
+
+    #[test]
+    fn only_large_files_are_cut_and_always_at_the_targets_blocks() {
+        let cut = |length, block, count| part_bytes(&file(length, ""), block, count) / MIB;
+        assert_eq!(
+            [cut(128 * MIB, 128 * MIB, None), cut(128 * MIB + 1, 128 * MIB, None)],
+            [0, 128]
+        );
+        assert_eq!([cut(100 * MIB, 3 * MIB, None), cut(100 * MIB, 3 * MIB, Some(2))], [33, 6]);
+        assert_eq!([cut(100 * MIB, MIB, Some(0)), cut(100 * MIB, MIB, Some(u64::MAX))], [0, 0]);
+        assert_eq!(cut(1_000_000 * MIB, MIB, Some(1)), 100);
+    }
+
+    #[test]
+    fn loads_are_even_and_lie_on_one_host() {
+        let items = Vec::from_iter(
+            (0..3000).map(|at| file(at % 7 * MIB, ["a", "b", "c"][at as usize % 3])),
+        );
+        let weight = items.iter().map(Item::weight).sum();
+        let mut bundler = Bundler::new(weight, 10, "plan".as_ref());
+        for (at, item) in items.iter().enumerate() {
+            let hosts = [String::from_utf8_lossy(&item.to).into_owned(), format!("other{at}")];
+            bundler
+                .add(item, hosts.map(|host| Place { host, rack: String::new() }).into())
+                .unwrap();
+        }
+        bundler.close_all().unwrap();
+        assert!((20..=23).contains(&bundler.splits.len()));
+        let mut count = 0;
+        for Split { pieces, places } in &bundler.splits {
+            let frames = &bundler.closed[pieces[0].start as usize..pieces[0].end as usize];
+            let load = messages(frames).collect::<Result<Vec<Item>>>().unwrap();
+            assert!(load.iter().map(Item::weight).sum::<u64>() < weight / 20 + 7 * MIB);
+            assert!(places.len() == 1 && load.iter().all(|item| item.to == places[0].host));
+            count += load.len();
+        }
+        assert_eq!(count, items.len());
+    }
+}

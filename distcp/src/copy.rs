@@ -1,0 +1,389 @@
+//! One file's way to its name: whether it is needed, copying it whole or in parts, and trying again.
+
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use keelfs_client::{Client, Error, ErrorKind, Result};
+use keelfs_job_protocol::ids::as_path;
+use keelfs_proto::fail;
+use prost::Message;
+
+use crate::address::System;
+use crate::compare::Comparison;
+use crate::creation_dir::Birthplaces;
+use crate::delete_policy::HINT_OF_OTHER_KIND;
+use crate::digest::Digest;
+use crate::limits::CALLS_AT_ONCE;
+use crate::store::changed;
+use crate::temp_names::random_name_in;
+use crate::transfer::Transfer;
+use crate::wire::{Action, Blocker, Entry, Existing, Item, Kind, Warning};
+
+const TRIES: u32 = 3;
+const PARTS_PER_CONCAT: usize = 1000;
+
+pub(crate) struct Copier<'a> {
+    pub(crate) transfer: Transfer<'a>,
+    /// An earlier attempt of the task may have done some of the work.
+    pub(crate) is_repeat: bool,
+    pub(crate) birthplaces: Birthplaces,
+}
+
+/// What has become of a file that did not fail.
+pub(crate) struct Done {
+    pub(crate) action: Action,
+    pub(crate) is_open: bool,
+    pub(crate) warnings: Vec<Warning>,
+}
+
+impl Done {
+    pub(crate) fn new(action: Action, item: &Item) -> Done {
+        Done { action, is_open: item.entry().is_open, warnings: Vec::new() }
+    }
+
+    /// Of a file that stays as it is because it exists, though it may be no copy of its source.
+    fn kept(item: &Item, present: &Entry) -> Done {
+        let source = item.entry();
+        let describe = |entry: &Entry| match entry.kind() {
+            Kind::Symlink => format!("a link to {:?}", as_path(&entry.symlink)),
+            _ => format!("a file of {} bytes", entry.length),
+        };
+        let warning = (!source.has_shape_of(present)).then(|| {
+            let [theirs, ours] = [source, present].map(describe);
+            format!(
+                "skipped, though the source is {theirs} and the target {ours}; -update replaces it"
+            )
+        });
+        Done {
+            warnings: Vec::from_iter(warning.map(Warning::new)),
+            ..Done::new(Action::Skipped, item)
+        }
+    }
+}
+
+/// What a map has made of one part.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Part {
+    /// The target has those bytes already, or is to be kept.
+    Unneeded,
+    /// In a dry run there is no digest.
+    Ready(Option<Digest>),
+    Failed,
+}
+
+impl Copier<'_> {
+    /// A file or a link.
+    pub(crate) async fn whole(&self, item: &Item) -> Result<Done> {
+        let mut item = self.described(&Item { part_bytes: 0, part: 0, ..item.clone() }).await?;
+        let mut outcome = self.try_whole(&item, self.is_repeat).await;
+        for _ in 1..TRIES {
+            if !outcome.as_ref().is_err_and(is_worth_repeating) {
+                break;
+            }
+            // The copy is then of the newer version.
+            let from = item.origin();
+            match self.transfer.stores.store(from.system).stat(from.path(), false).await? {
+                // A local file that differs from the listed one may be another machine's.
+                Some(_) if *self.transfer.stores.system(from.system) == System::Local => {}
+                Some(now) if now.kind == from.entry().kind => {
+                    item.from.get_or_insert_default().entry = Some(now)
+                }
+                _ => fail!(NotFound, "the source was removed while it was being copied"),
+            }
+            outcome = self.try_whole(&item, true).await;
+        }
+        outcome
+    }
+
+    pub(crate) async fn part(&self, item: &Item) -> Result<Part> {
+        let item = &self.described(item).await?;
+        Ok(match self.present(item, self.is_repeat).await? {
+            Some(present) if self.can_stay(item, &present).await? => Part::Unneeded,
+            _ if self.transfer.settings.dry_run => Part::Ready(None),
+            _ => Part::Ready(Some(self.make_part(item).await?)),
+        })
+    }
+
+    /// Makes a file of its parts, and whatever part is missing.
+    pub(crate) async fn join(&self, item: &Item, parts: &[Part]) -> Result<Done> {
+        let (stores, settings) = (self.transfer.stores, self.transfer.settings);
+        let join = async {
+            let item = &self.described(item).await?;
+            let present = self.present(item, true).await?;
+            let is_kept = settings.existing() == Existing::Keep;
+            if !(is_kept && present.is_some()) {
+                self.require_whole_source(item).await?;
+            }
+            match &present {
+                Some(present) if parts.iter().all(|part| *part == Part::Unneeded) => {
+                    return self.leave(item, present).await;
+                }
+                // An earlier attempt has got to the end.
+                Some(present) if is_kept && self.is_repeat && item.is_new => {
+                    return self.correct(item, present, Action::Copied).await;
+                }
+                Some(_) if is_kept && self.is_repeat => return Ok(Done::new(Action::Copied, item)),
+                Some(present) if is_kept => return Ok(Done::kept(item, present)),
+                _ if settings.dry_run => return Ok(Done::new(Action::Copied, item)),
+                _ => {}
+            }
+            let client = stores.target().keel().expect("files are cut only for KeelFS");
+            let assemble = async |temp: &Path| self.assemble(client, item, parts, temp).await;
+            self.deliver(item, present.as_ref(), assemble).await
+        };
+        match join.await {
+            Err(error) if is_worth_repeating(&error) => self.whole(item).await,
+            outcome => outcome,
+        }
+    }
+
+    async fn try_whole(&self, item: &Item, is_repeat: bool) -> Result<Done> {
+        let (target, settings) = (self.transfer.stores.target(), self.transfer.settings);
+        let present = self.present(item, is_repeat).await?;
+        if present.is_none() || settings.existing() != Existing::Keep {
+            self.require_whole_source(item).await?;
+        }
+        if let Some(present) = &present {
+            if item.is_new && self.is_equal(item, present).await? {
+                return self.correct(item, present, Action::Copied).await;
+            }
+            if self.can_stay(item, present).await? {
+                match self.leave(item, present).await {
+                    // Such an object gets new metadata only with its bytes.
+                    Err(error)
+                        if error.kind() == ErrorKind::Unsupported && target.bucket().is_some() => {}
+                    left => return left,
+                }
+            }
+        }
+        let make = async |temp: &Path| match item.entry().kind() {
+            Kind::Symlink => target.symlink(as_path(&item.entry().symlink), temp).await,
+            _ => self.transfer.copy(item.origin(), item.range(), temp).await.map(drop),
+        };
+        match target.bucket() {
+            _ if settings.dry_run => Ok(Done::new(Action::Copied, item)),
+            Some(bucket) => {
+                let warnings =
+                    self.transfer.upload(bucket, item.origin(), as_path(&item.to)).await?;
+                Ok(Done { warnings, ..Done::new(Action::Copied, item) })
+            }
+            None => self.deliver(item, present.as_ref(), make).await,
+        }
+    }
+
+    /// With what a bucket's listing leaves out: the object's version, and its metadata.
+    async fn described(&self, item: &Item) -> Result<Item> {
+        let (mut item, from) = (item.clone(), item.origin());
+        if from.entry().object.as_ref().is_some_and(|object| object.is_only_listed) {
+            let now = self.transfer.stores.store(from.system).stat(from.path(), false).await?;
+            let Some(now) = now.filter(|now| !now.is_dir()) else {
+                fail!(NotFound, "the source was removed while it was being copied")
+            };
+            if item.part_bytes > 0 && !now.has_shape_of(from.entry()) {
+                return Err(changed());
+            }
+            item.from.get_or_insert_default().entry = Some(now);
+        }
+        Ok(item)
+    }
+
+    /// Fails if what this task would read or compare is not all of the file that was listed.
+    async fn require_whole_source(&self, item: &Item) -> Result<()> {
+        let (stores, from) = (self.transfer.stores, item.origin());
+        if item.entry().kind() != Kind::File {
+            return Ok(());
+        }
+        // This machine may have another file at the path than the one that listed it.
+        if *stores.system(from.system) == System::Local {
+            self.transfer.require_unchanged(from).await?;
+        }
+        if item.entry().is_unmeasured { Err(changed()) } else { Ok(()) }
+    }
+
+    /// What has the name now.
+    async fn present(&self, item: &Item, is_repeat: bool) -> Result<Option<Entry>> {
+        if item.is_new && !is_repeat {
+            return Ok(None);
+        }
+        let present = self
+            .transfer
+            .stores
+            .target()
+            .stat(&self.transfer.settings.staged(&item.to), false)
+            .await?;
+        match present.as_ref().map(Entry::kind) {
+            Some(Kind::Directory) => {
+                fail!(
+                    IsADirectory,
+                    "the target is a directory, and the source is not; {HINT_OF_OTHER_KIND}"
+                )
+            }
+            Some(Kind::Special) => fail!(Unsupported, "the target is a device, a pipe or a socket"),
+            _ => Ok(present),
+        }
+    }
+
+    async fn can_stay(&self, item: &Item, present: &Entry) -> Result<bool> {
+        match self.transfer.settings.existing() {
+            Existing::Keep => Ok(true),
+            Existing::Update => self.is_equal(item, present).await,
+            Existing::Overwrite => Ok(false),
+        }
+    }
+
+    async fn is_equal(&self, item: &Item, present: &Entry) -> Result<bool> {
+        let (from, source, transfer) = (item.origin(), item.entry(), &self.transfer);
+        if !source.has_shape_of(present) {
+            return Ok(false);
+        }
+        if source.length == 0 {
+            return Ok(true);
+        }
+        if transfer.settings.skip_digests {
+            return Ok(!source.is_newer_than(present) || present.was_uploaded_from(source));
+        }
+        let path = &transfer.settings.staged(&item.to);
+        Comparison { transfer, from, path, present }.finds_equal(item.range()).await
+    }
+
+    /// A file that is equal to its source still gets the attributes.
+    async fn leave(&self, item: &Item, present: &Entry) -> Result<Done> {
+        match self.transfer.settings.existing() {
+            Existing::Keep => Ok(Done::kept(item, present)),
+            _ => self.correct(item, present, Action::Skipped).await,
+        }
+    }
+
+    /// Gives a copy that is there the attributes to be preserved. For one that an earlier attempt has
+    /// finished, this finds the warnings that were lost with it.
+    async fn correct(&self, item: &Item, present: &Entry, action: Action) -> Result<Done> {
+        let (stores, settings) = (self.transfer.stores, self.transfer.settings);
+        let mut done = Done::new(action, item);
+        if !settings.dry_run {
+            let name = settings.staged(&item.to);
+            done.warnings = stores.preserve(settings, item.origin(), &name, Some(present)).await?;
+        }
+        Ok(done)
+    }
+
+    /// Has `make` make the file under a hidden name, and then gives it its own.
+    async fn deliver(
+        &self,
+        item: &Item,
+        replaced: Option<&Entry>,
+        make: impl AsyncFnOnce(&Path) -> Result<()>,
+    ) -> Result<Done> {
+        let (stores, settings) = (self.transfer.stores, self.transfer.settings);
+        let name = settings.staged(&item.to);
+        let (dir, inheritance) =
+            self.birthplaces.choose(stores, settings, item.entry(), &name).await?;
+        let steps = async |temp: &Path| {
+            make(temp).await?;
+            if item.entry().needs_receipt() {
+                self.transfer.leave_receipt(item.entry(), temp).await;
+            }
+            let warnings = stores.preserve(settings, item.origin(), temp, None).await?;
+            stores.settle(settings, (item.entry(), replaced), temp, inheritance).await?;
+            stores.target().rename(temp, &name, settings.existing() != Existing::Keep).await?;
+            Ok(Done { warnings, ..Done::new(Action::Copied, item) })
+        };
+        self.with_temp(&dir, steps).await
+    }
+
+    async fn with_temp<T>(
+        &self,
+        dir: &Path,
+        work: impl AsyncFnOnce(&Path) -> Result<T>,
+    ) -> Result<T> {
+        let temp = random_name_in(dir);
+        let outcome = work(&temp).await;
+        if outcome.is_err() {
+            // Otherwise it goes with its directory.
+            let _ = self.transfer.stores.target().remove_all(&temp).await;
+        }
+        outcome
+    }
+
+    /// The same in every run, for as long as the source and the way of cutting it are.
+    fn part_path(&self, item: &Item) -> PathBuf {
+        let (entry, settings) = (item.entry(), self.transfer.settings);
+        let layout = Bytes::from(settings.layout(entry).encode_to_vec());
+        let key =
+            format!("{:?}", (&item.to, &entry.version, entry.length, item.part_bytes, layout));
+        as_path(&settings.parts).join(format!(
+            "{:.32}-{}",
+            blake3::hash(key.as_bytes()).to_hex(),
+            item.part
+        ))
+    }
+
+    async fn make_part(&self, item: &Item) -> Result<Digest> {
+        let (transfer, from, range) = (&self.transfer, item.origin(), item.range());
+        let (target, path) = (transfer.stores.target(), self.part_path(item));
+        if let Some(left) = target.stat(&path, false).await?
+            && let Ok(digest) =
+                transfer.target_digest(&path, &left, 0..range.end - range.start).await
+            && transfer.source_digest(from, range.clone()).await? == digest
+        {
+            return Ok(digest);
+        }
+        let steps = async |temp: &Path| {
+            let digest = transfer.copy(from, range, temp).await?;
+            target.rename(temp, &path, true).await.map(|()| digest)
+        };
+        self.with_temp(as_path(&transfer.settings.scratch), steps).await
+    }
+
+    async fn assemble(
+        &self,
+        client: &Client,
+        item: &Item,
+        parts: &[Part],
+        temp: &Path,
+    ) -> Result<()> {
+        let (transfer, mut expected, mut paths) = (&self.transfer, Vec::new(), Vec::new());
+        for (number, part) in (0..).zip(parts) {
+            let item = Item { part: number, ..item.clone() };
+            let digest = if let Part::Ready(Some(digest)) = part {
+                *digest
+            } else {
+                self.make_part(&item).await?
+            };
+            expected.push((item.range(), digest));
+            paths.push(self.part_path(&item));
+        }
+        transfer
+            .stores
+            .target()
+            .write(temp, &transfer.settings.layout(item.entry()), Bytes::new())
+            .await?;
+        // A concat uses up its sources. Links stand in for the parts, which a rerun may need.
+        let link = async |part: &PathBuf| {
+            let link = random_name_in(as_path(&transfer.settings.scratch));
+            client.hard_link(part, &link).await.map(|_| link)
+        };
+        for some in paths.chunks(PARTS_PER_CONCAT) {
+            let links: Vec<_> =
+                stream::iter(some).map(&link).buffered(CALLS_AT_ONCE).try_collect().await?;
+            client.concat(temp, &links).await?;
+        }
+        transfer.verify(temp, item.entry().length, &expected).await
+    }
+}
+
+fn is_worth_repeating(error: &Error) -> bool {
+    use ErrorKind::{
+        InvalidInput, LimitExceeded, NameTooLong, PermissionDenied, Unauthenticated, Unsupported,
+    };
+    Blocker::of(error) == Blocker::None
+        && !matches!(
+            error.kind(),
+            InvalidInput
+                | LimitExceeded
+                | NameTooLong
+                | PermissionDenied
+                | Unauthenticated
+                | Unsupported
+        )
+}

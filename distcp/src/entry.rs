@@ -1,0 +1,181 @@
+//! What can be read off the messages of the schema.
+
+use std::ffi::OsStr;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use keelfs_client::{Acl, Error, ErrorKind};
+use keelfs_job_protocol::ids::{as_path, path_bytes};
+use prost::Message;
+
+use crate::rights::Rights;
+use crate::wire::{Blocker, Directory, Entry, Item, Kind, Origin, Settings, Traits, Warning};
+
+pub(crate) const NANOSECONDS_PER_MS: i64 = 1_000_000;
+pub(crate) const FILE_MODE: u32 = 0o644;
+
+static NO_ORIGIN: Origin = Origin { system: 0, path: bytes::Bytes::new(), entry: None };
+
+impl Entry {
+    pub(crate) fn is_dir(&self) -> bool {
+        self.kind() == Kind::Directory
+    }
+
+    pub(crate) fn traits(&self) -> Traits {
+        self.traits.clone().unwrap_or_default()
+    }
+
+    /// Whether they could be equal, by all that shows without reading them.
+    pub(crate) fn has_shape_of(&self, other: &Entry) -> bool {
+        (self.kind, self.length, &self.symlink) == (other.kind, other.length, &other.symlink)
+    }
+
+    /// Stands for this version of a file's bytes, in any run.
+    pub(crate) fn fingerprint(&self) -> String {
+        let modified = self.traits().modified.unwrap_or_default();
+        let facts = format!("{} {} {modified}", self.version, self.length);
+        format!("{:.32}", blake3::hash(facts.as_bytes()).to_hex())
+    }
+
+    /// One value of an object's user metadata.
+    pub(crate) fn metadata(&self, name: &str) -> Option<&str> {
+        self.object.as_ref()?.metadata.get(name).map(String::as_str)
+    }
+
+    /// The path of an object whose key is no directory's entry, such as `/d//x`. It is only for show.
+    pub(crate) fn odd_path(&self) -> Option<PathBuf> {
+        Some(format!("/{}", self.object.as_ref()?.odd_key.as_ref()?).into())
+    }
+
+    /// An object of S3 may have none.
+    pub(crate) fn rights(&self) -> Option<Rights> {
+        self.traits.as_ref()?.rights()
+    }
+
+    /// In milliseconds, as HDFS keeps no finer time.
+    pub(crate) fn is_newer_than(&self, other: &Entry) -> bool {
+        let ms = |entry: &Entry| Some(entry.traits().modified?.div_euclid(NANOSECONDS_PER_MS));
+        ms(self) > ms(other)
+    }
+}
+
+impl Origin {
+    pub(crate) fn path(&self) -> &Path {
+        as_path(&self.path)
+    }
+
+    pub(crate) fn entry(&self) -> &Entry {
+        static NONE: Entry = Entry {
+            kind: 0,
+            length: 0,
+            version: String::new(),
+            symlink: bytes::Bytes::new(),
+            traits: None,
+            is_open: false,
+            is_unmeasured: false,
+            acl_fault: None,
+            fault: None,
+            object: None,
+        };
+        self.entry.as_ref().unwrap_or(&NONE)
+    }
+}
+
+impl Item {
+    pub(crate) fn origin(&self) -> &Origin {
+        self.from.as_ref().unwrap_or(&NO_ORIGIN)
+    }
+
+    pub(crate) fn entry(&self) -> &Entry {
+        self.origin().entry()
+    }
+
+    /// The bytes of the file that it stands for.
+    pub(crate) fn range(&self) -> Range<u64> {
+        match (self.part_bytes, self.entry().length) {
+            (0, length) => 0..length,
+            (size, length) => self.part * size..length.min((self.part + 1) * size),
+        }
+    }
+
+    pub(crate) fn parts(&self) -> u64 {
+        if self.part_bytes == 0 { 1 } else { self.entry().length.div_ceil(self.part_bytes) }
+    }
+
+    /// How much work it is, in bytes. A file costs something however small it is.
+    pub(crate) fn weight(&self) -> u64 {
+        self.range().end - self.range().start + (64 << 10)
+    }
+}
+
+impl Directory {
+    /// The paths of one of its entries, in the target and in each source.
+    pub(crate) fn child(&self, name: &OsStr) -> Directory {
+        let below = |from: &Origin| Origin {
+            system: from.system,
+            path: path_bytes(from.path().join(name)),
+            entry: None,
+        };
+        Directory {
+            to: path_bytes(as_path(&self.to).join(name)),
+            from: self.from.iter().map(below).collect(),
+            ..Directory::default()
+        }
+    }
+}
+
+impl Traits {
+    pub(crate) fn rights(&self) -> Option<Rights> {
+        let decode = |bytes: &bytes::Bytes| Message::decode(&bytes[..]).expect("we encoded it");
+        let (mode, stored) = (self.mode?, self.acl.as_ref().map(decode));
+        Some(Rights::new(mode, Acl::from_stored(mode, stored.as_ref())))
+    }
+
+    pub(crate) fn with_rights(self, rights: &Rights) -> Traits {
+        let acl = rights.acl().and_then(Acl::to_stored).map(|stored| stored.encode_to_vec().into());
+        Traits { mode: Some(rights.mode()), acl, ..self }
+    }
+
+    /// To set exactly these rights on something that may have an ACL.
+    pub(crate) fn replacing_acl(rights: &Rights) -> Traits {
+        let traits = Traits::default().with_rights(rights);
+        Traits { acl: Some(traits.acl.clone().unwrap_or_default()), ..traits }
+    }
+}
+
+impl Warning {
+    pub(crate) fn new(text: impl Into<String>) -> Warning {
+        Warning { text: text.into(), is_loss: false }
+    }
+
+    pub(crate) fn loss(text: impl Into<String>) -> Warning {
+        Warning { text: text.into(), is_loss: true }
+    }
+}
+
+impl Blocker {
+    pub(crate) fn of(error: &Error) -> Blocker {
+        match error.kind() {
+            ErrorKind::IsADirectory | ErrorKind::NotADirectory => Blocker::OtherKind,
+            ErrorKind::NameQuotaExceeded | ErrorKind::SpaceQuotaExceeded => Blocker::Quota,
+            _ => Blocker::None,
+        }
+    }
+}
+
+impl Settings {
+    pub(crate) fn is_staged(&self) -> bool {
+        self.stage != self.target
+    }
+
+    /// Where this run puts what belongs at `to`.
+    pub(crate) fn staged(&self, to: &[u8]) -> PathBuf {
+        let below = as_path(to).strip_prefix(as_path(&self.target)).unwrap_or(as_path(to));
+        as_path(&self.stage).join(below).components().collect()
+    }
+}
+
+/// Puts a path in front of an error that does not name it.
+pub(crate) fn at<E: Into<Error>>(path: &Path) -> impl Fn(E) -> Error {
+    move |error| error.into().context(format_args!("{path:?}"))
+}

@@ -1,0 +1,218 @@
+//! The ACLs and extended attributes of this machine's files, and the names of its accounts.
+//!
+//! Linux passes an ACL as two extended attributes. Each is a 32-bit version, and for each entry a
+//! 16-bit tag, 16-bit rights and a 32-bit id, all little-endian, in the order of tags and ids. What
+//! a file system cannot hold is an error of the kind `Unsupported`. Every call here blocks.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fmt::Display;
+use std::fs::{File, Metadata};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use bytes::Bytes;
+use keelfs_client::{Acl, AclEntry, AclScope, AclTag};
+use nix::unistd::{Group, User};
+use rustix::fs::{self as sys, XattrFlags};
+use rustix::io::Errno;
+
+use crate::rights::Rights;
+
+pub type Xattrs = Vec<(OsString, Bytes)>;
+
+const ACCESS_ACL: &str = "system.posix_acl_access";
+const DEFAULT_ACL: &str = "system.posix_acl_default";
+const VERSION: [u8; 4] = 2u32.to_le_bytes();
+const NO_ID: u32 = u32::MAX;
+const OWNER: u16 = 1;
+const USER: u16 = 2;
+const OWNING_GROUP: u16 = 4;
+const GROUP: u16 = 8;
+const MASK: u16 = 16;
+const OTHER: u16 = 32;
+/// Linux's limit on a value, and on a list of names.
+const VALUE_BYTES_MAX: usize = 64 << 10;
+/// The other namespaces are about one machine.
+const USERS_OWN: &[u8] = b"user.";
+
+#[derive(Clone, Copy)]
+pub enum LocalFile<'a> {
+    /// A link is followed.
+    Named(&'a Path),
+    Open(&'a File),
+}
+
+impl LocalFile<'_> {
+    /// If it has an ACL that KeelFS cannot express, they are [private](Rights::private), and come
+    /// with the reason.
+    pub fn rights(self, found: &Metadata) -> io::Result<(Rights, Option<String>)> {
+        let mode = found.mode() & 0o7777;
+        let has_acls = found.is_file() || found.is_dir();
+        let access = if has_acls { self.get(ACCESS_ACL.as_ref())? } else { None };
+        let default = if found.is_dir() { self.get(DEFAULT_ACL.as_ref())? } else { None };
+        if access.is_none() && default.is_none() {
+            return Ok((Rights::plain(mode), None));
+        }
+        let read = || {
+            let mut entries = match access {
+                Some(value) => decode(&value, AclScope::Access)?,
+                None => Acl::from_mode(mode).entries().collect(),
+            };
+            if let Some(value) = default {
+                entries.extend(decode(&value, AclScope::Default)?);
+            }
+            Acl::from_entries(entries).map_err(unsupported)
+        };
+        Ok(match read() {
+            Ok(acl) => (Rights::new(mode, acl), None),
+            Err(error) => (Rights::private(mode), Some(error.to_string())),
+        })
+    }
+
+    /// Gives it exactly this ACL, and with that the nine permission bits. Where there are no ACLs,
+    /// rights without one change nothing.
+    pub fn set_acl(self, rights: &Rights, is_directory: bool) -> io::Result<()> {
+        let acl = rights.whole_acl();
+        let (access, default) = (encode(&acl, AclScope::Access)?, encode(&acl, AclScope::Default)?);
+        let set = || {
+            if is_directory {
+                self.put(DEFAULT_ACL.as_ref(), default.as_deref())?;
+            }
+            self.put(ACCESS_ACL.as_ref(), access.as_deref())
+        };
+        match set() {
+            // The second is for an id that this user namespace lacks.
+            Err(Errno::NOTSUP | Errno::INVAL) if rights.acl().is_none() => Ok(()),
+            Err(Errno::NOTSUP | Errno::INVAL) => Err(unsupported("the file system cannot hold it")),
+            set => Ok(set?),
+        }
+    }
+
+    /// Those in `user.`, or `None` if the file system has none.
+    pub fn xattrs(self) -> io::Result<Option<Xattrs>> {
+        let mut names = Vec::with_capacity(VALUE_BYTES_MAX);
+        let room = rustix::buffer::spare_capacity(&mut names);
+        match match self {
+            LocalFile::Named(path) => sys::listxattr(path, room),
+            LocalFile::Open(file) => sys::flistxattr(file, room),
+        } {
+            Err(Errno::NOTSUP) => return Ok(None),
+            listed => listed?,
+        };
+        let mut xattrs = Vec::new();
+        for name in names.split(|byte| *byte == 0).filter(|name| name.starts_with(USERS_OWN)) {
+            let name = OsStr::from_bytes(name);
+            xattrs.extend(self.get(name)?.map(|value| (name.into(), value)));
+        }
+        Ok(Some(xattrs))
+    }
+
+    /// `None` removes it.
+    pub fn set_xattr(self, name: &OsStr, value: Option<&[u8]>) -> io::Result<()> {
+        if !name.as_bytes().starts_with(USERS_OWN) {
+            return Err(unsupported("only those in user. are set on local files"));
+        }
+        match self.put(name, value) {
+            Err(Errno::NOTSUP) => Err(unsupported("the file system has none")),
+            // ext4 has one block for all of a file's attributes.
+            Err(Errno::NOSPC | Errno::TOOBIG | Errno::RANGE) => {
+                Err(unsupported("the file system has no room for it"))
+            }
+            set => Ok(set?),
+        }
+    }
+
+    fn get(self, name: &OsStr) -> io::Result<Option<Bytes>> {
+        let get = |value: &mut [u8]| match self {
+            LocalFile::Named(path) => sys::getxattr(path, name, value),
+            LocalFile::Open(file) => sys::fgetxattr(file, name, value),
+        };
+        // Most files have none, and asking for the length takes no buffer.
+        let value = get(&mut []).and_then(|_| {
+            let mut value = vec![0; VALUE_BYTES_MAX];
+            get(&mut value).map(|length| Bytes::copy_from_slice(&value[..length]))
+        });
+        match value {
+            Err(Errno::NODATA | Errno::NOTSUP) => Ok(None),
+            value => Ok(Some(value?)),
+        }
+    }
+
+    fn put(self, name: &OsStr, value: Option<&[u8]>) -> Result<(), Errno> {
+        let flags = XattrFlags::empty();
+        let put = match (self, value) {
+            (LocalFile::Named(path), Some(value)) => sys::setxattr(path, name, value, flags),
+            (LocalFile::Open(file), Some(value)) => sys::fsetxattr(file, name, value, flags),
+            (LocalFile::Named(path), None) => sys::removexattr(path, name),
+            (LocalFile::Open(file), None) => sys::fremovexattr(file, name),
+        };
+        if put == Err(Errno::NODATA) { Ok(()) } else { put }
+    }
+}
+
+fn decode(value: &[u8], scope: AclScope) -> io::Result<Vec<AclEntry>> {
+    let unknown = || unsupported("its format is unknown");
+    let unnamed = |id| unsupported(format_args!("the name of the id {id} could not be looked up"));
+    let entry = |&[tag_low, tag_high, rights, _, id @ ..]: &[u8; 8]| {
+        let id = u32::from_le_bytes(id);
+        let tag = match u16::from_le_bytes([tag_low, tag_high]) {
+            OWNER => AclTag::Owner,
+            USER => AclTag::User(user_name(id).ok_or_else(|| unnamed(id))?),
+            OWNING_GROUP => AclTag::OwningGroup,
+            GROUP => AclTag::Group(group_name(id).ok_or_else(|| unnamed(id))?),
+            MASK => AclTag::Mask,
+            OTHER => AclTag::Other,
+            _ => return Err(unknown()),
+        };
+        Ok(AclEntry { scope, tag, rights: rights.into() })
+    };
+    value.strip_prefix(&VERSION).ok_or_else(unknown)?.as_chunks().0.iter().map(entry).collect()
+}
+
+/// `None` if the scope has no entries.
+fn encode(acl: &Acl, scope: AclScope) -> io::Result<Option<Vec<u8>>> {
+    let mut sorted = BTreeMap::new();
+    for AclEntry { tag, rights, .. } in acl.entries().filter(|entry| entry.scope == scope) {
+        let absent = |name| unsupported(format_args!("this machine has no user or group {name:?}"));
+        let key = match &tag {
+            AclTag::Owner => (OWNER, NO_ID),
+            AclTag::User(name) => (USER, user_id(name)?.ok_or_else(|| absent(name))?),
+            AclTag::OwningGroup => (OWNING_GROUP, NO_ID),
+            AclTag::Group(name) => (GROUP, group_id(name)?.ok_or_else(|| absent(name))?),
+            AclTag::Mask => (MASK, NO_ID),
+            AclTag::Other => (OTHER, NO_ID),
+        };
+        // `ada` and `1000` may be one account here. It gets what both entries allow.
+        *sorted.entry(key).or_insert(7) &= rights as u16;
+    }
+    let mut value = VERSION.to_vec();
+    for ((tag, id), rights) in &sorted {
+        value.extend([&tag.to_le_bytes()[..], &rights.to_le_bytes(), &id.to_le_bytes()].concat());
+    }
+    Ok((!sorted.is_empty()).then_some(value))
+}
+
+fn unsupported(cause: impl Display) -> io::Error {
+    io::Error::new(io::ErrorKind::Unsupported, cause.to_string())
+}
+
+/// One without an account goes by its number. `None` if the lookup fails, since a number that stood
+/// in for a name would stay on the copy for good.
+pub(crate) fn user_name(uid: u32) -> Option<String> {
+    Some(User::from_uid(uid.into()).ok()?.map_or_else(|| uid.to_string(), |user| user.name))
+}
+
+pub(crate) fn group_name(gid: u32) -> Option<String> {
+    Some(Group::from_gid(gid.into()).ok()?.map_or_else(|| gid.to_string(), |group| group.name))
+}
+
+pub(crate) fn user_id(name: &str) -> io::Result<Option<u32>> {
+    Ok(User::from_name(name)?.map(|user| user.uid.as_raw()).or_else(|| name.parse().ok()))
+}
+
+pub(crate) fn group_id(name: &str) -> io::Result<Option<u32>> {
+    Ok(Group::from_name(name)?.map(|group| group.gid.as_raw()).or_else(|| name.parse().ok()))
+}

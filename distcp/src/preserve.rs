@@ -1,0 +1,277 @@
+//! What `-p` keeps of a source's attributes, and giving those to its copy.
+//!
+//! An ACL or an extended attribute that the target cannot hold does not stop the copy, and nor does an
+//! owner or a group that a local file or the copy of an object cannot be given. The copy then has a
+//! warning, and rights that give nobody more than its source did.
+
+use std::path::Path;
+
+use keelfs_client::{Error, ErrorKind, Result};
+use keelfs_proto::fail;
+
+use crate::address::System;
+use crate::rights::{OWNER_BITS, Rights};
+use crate::store::Stores;
+use crate::wire::{Entry, Kind, Origin, Preserve, Settings, Traits, Warning};
+
+/// A bare `-p` keeps them all. Hadoop's leaves out the last two, and so loses protection.
+const LETTERS: &str = "rbugpctax";
+pub(crate) const STICKY: u32 = 0o1000;
+
+impl Preserve {
+    /// From what follows `-p`.
+    pub(crate) fn parse(letters: &str) -> Result<Preserve> {
+        let is_explicit = !letters.is_empty();
+        let letters = if is_explicit { letters.to_lowercase() } else { LETTERS.into() };
+        match letters.chars().find(|letter| !LETTERS.contains(*letter)) {
+            Some('e') => fail!(Unsupported, "-pe: KeelFS has no erasure coding"),
+            Some(other) => fail!(InvalidInput, "-p: {other:?} is none of the letters {LETTERS}"),
+            None => {}
+        }
+        // There is only one type of checksum, so `c` has nothing to do.
+        let [replication, block_size, owner, group, mode, times, acl, xattrs] =
+            ['r', 'b', 'u', 'g', 'p', 't', 'a', 'x'].map(|letter| letters.contains(letter));
+        Ok(Preserve {
+            replication,
+            block_size,
+            owner,
+            group,
+            mode: mode || acl,
+            times,
+            acl,
+            xattrs,
+            is_explicit,
+        })
+    }
+
+    /// If `source` has an ACL that does not even reach the target.
+    pub(crate) fn acl_warning(self, source: &Entry) -> Option<Warning> {
+        let rights = source.rights()?;
+        match &source.acl_fault {
+            Some(fault) if self.acl => Some(Warning::loss(rights.loss(fault))),
+            None if self.acl || rights.acl().is_none() => None,
+            _ => Some(Warning::new(rights.loss("the letters of -p lack a"))),
+        }
+    }
+}
+
+impl Settings {
+    /// Those of `source` that the copy gets.
+    pub(crate) fn preserved(&self, source: &Entry) -> Traits {
+        let (all, wanted) = (source.traits(), self.preserve.unwrap_or_default());
+        let rights = all.rights().filter(|_| wanted.mode && source.kind() != Kind::Symlink);
+        let traits = Traits {
+            modified: all.modified.filter(|_| wanted.times),
+            accessed: all.accessed.filter(|_| wanted.times),
+            owner: all.owner.filter(|_| wanted.owner),
+            group: all.group.filter(|_| wanted.group),
+            replication: all.replication.filter(|_| wanted.replication),
+            block_size: all.block_size.filter(|_| wanted.block_size),
+            ..Traits::default()
+        };
+        match rights {
+            Some(rights) if wanted.acl => traits.with_rights(&rights),
+            Some(rights) => traits.with_rights(&Rights::plain(rights.narrowed())),
+            None => traits,
+        }
+    }
+}
+
+impl Traits {
+    /// Those that can be set, and that `present` has otherwise.
+    pub(crate) fn lacking_in(self, present: &Traits) -> Traits {
+        fn other<T: PartialEq>(wanted: Option<T>, present: &Option<T>) -> Option<T> {
+            wanted.filter(|wanted| present.as_ref().is_some_and(|present| present != wanted))
+        }
+        let (owner, group) = (other(self.owner, &present.owner), other(self.group, &present.group));
+        // The access time is not worth a change of its own: reading the source moves it.
+        let modified = other(self.modified, &present.modified);
+        let has_other_acl = self.mode.and(present.mode).is_some() && self.acl != present.acl;
+        // A new owner clears the set-id bits, and an ACL is set with its mode.
+        let needs_mode = owner.is_some() || group.is_some() || has_other_acl;
+        Traits {
+            accessed: self.accessed.filter(|_| modified.is_some()),
+            mode: if needs_mode { self.mode } else { other(self.mode, &present.mode) },
+            acl: has_other_acl.then(|| self.acl.unwrap_or_default()),
+            replication: other(self.replication, &present.replication),
+            block_size: None,
+            modified,
+            owner,
+            group,
+        }
+    }
+}
+
+impl Stores {
+    /// Gives a copy the attributes that are to be preserved, and says what it lacks of them. `present`
+    /// is what it has, unless it is a new file in the hidden directory.
+    pub(crate) async fn preserve(
+        &self,
+        settings: &Settings,
+        from: &Origin,
+        copy: &Path,
+        present: Option<&Entry>,
+    ) -> Result<Vec<Warning>> {
+        if let Some(bucket) = self.target().bucket() {
+            return self.preserve_in_bucket(bucket, settings, (from, copy), present).await;
+        }
+        let wanted = self.attributes_to_keep(settings, from)?;
+        let kept = settings.preserve.unwrap_or_default();
+        // First, since the mode may take away the right to set them.
+        let of_xattrs = match kept.xattrs {
+            true => self.copy_xattrs_as_owner(settings, from, copy, present).await,
+            false => Ok(Vec::new()),
+        };
+        // Between clusters, a copy that loses its owners is a migration gone wrong.
+        let may_drop_owners = *self.system(0) == System::Local || from.entry().object.is_some();
+        // Also if those have failed: the source may have been closed to someone.
+        let warnings = match self.preserve_traits(wanted.clone(), kept, from, copy, present).await {
+            Err(error) if may_drop_owners && is_refusal(&error) => {
+                let (wanted, mut warnings) = self.without_foreign_owners(wanted, copy).await?;
+                if warnings.is_empty() {
+                    return Err(error);
+                }
+                let present = self.target().stat(copy, false).await?;
+                warnings.extend(
+                    self.preserve_traits(wanted, kept, from, copy, present.as_ref()).await?,
+                );
+                warnings
+            }
+            warning => Vec::from_iter(warning?),
+        };
+        Ok([warnings, of_xattrs?].concat())
+    }
+
+    pub(crate) fn attributes_to_keep(&self, settings: &Settings, from: &Origin) -> Result<Traits> {
+        let (wanted, kept) =
+            (settings.preserved(from.entry()), settings.preserve.unwrap_or_default());
+        let is_unnamed =
+            (kept.owner && wanted.owner.is_none()) || (kept.group && wanted.group.is_none());
+        if is_unnamed && *self.system(from.system) == System::Local {
+            fail!(Other, "the name of the source's owner or group could not be looked up");
+        }
+        Ok(wanted)
+    }
+
+    /// Leaves out the owner or the group if `copy` cannot be given it: the machine has no such account,
+    /// or only an administrator may give a file away. The rights are narrowed to match.
+    async fn without_foreign_owners(
+        &self,
+        mut wanted: Traits,
+        copy: &Path,
+    ) -> Result<(Traits, Vec<Warning>)> {
+        let refusal = async |traits: Traits| match self.target().set_traits(copy, &traits).await {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                Ok(Some("it is not permitted"))
+            }
+            Err(error) if is_refusal(&error) => Ok(Some("this machine has no such account")),
+            outcome => outcome.map(|()| None),
+        };
+        let (mut rights, mut warnings) = (wanted.rights(), Vec::new());
+        if let Some(owner) = wanted.owner.clone()
+            && let Some(cause) =
+                refusal(Traits { owner: Some(owner.clone()), ..<_>::default() }).await?
+        {
+            (wanted.owner, rights) = (None, rights.map(|rights| rights.under_another_owner()));
+            warnings.push(Warning::new(format!("the owner {owner:?} was not kept: {cause}")));
+        }
+        if let Some(group) = wanted.group.clone()
+            && let Some(cause) =
+                refusal(Traits { group: Some(group.clone()), ..<_>::default() }).await?
+        {
+            (wanted.group, rights) = (None, rights.map(|rights| rights.under_another_group()));
+            warnings.push(Warning::new(format!("the group {group:?} was not kept: {cause}")));
+        }
+        Ok((rights.iter().fold(wanted, Traits::with_rights), warnings))
+    }
+
+    /// Returns the warning, if the copy lacks its source's ACL.
+    async fn preserve_traits(
+        &self,
+        wanted: Traits,
+        kept: Preserve,
+        from: &Origin,
+        copy: &Path,
+        present: Option<&Entry>,
+    ) -> Result<Option<Warning>> {
+        let source = from.entry();
+        let Some(rights) = wanted.rights() else {
+            return self.apply(wanted, copy, present).await.map(|()| None);
+        };
+        let becomes_local = *self.system(0) == System::Local && from.system != 0;
+        let applied = match rights.require_same_on_linux() {
+            Err(error) if becomes_local && wanted.acl.is_some() => {
+                Err(Error::new(ErrorKind::Unsupported, error.to_string()))
+            }
+            _ => self.apply(wanted.clone(), copy, present).await,
+        };
+        Ok(match applied {
+            Err(error) if wanted.acl.is_some() && cannot_hold(&error) => {
+                let narrowed = wanted.with_rights(&Rights::plain(rights.narrowed()));
+                let present = self.target().stat(copy, false).await?;
+                self.apply(narrowed, copy, present.as_ref()).await?;
+                Some(Warning::loss(rights.loss(error)))
+            }
+            Err(error) => return Err(error),
+            Ok(()) => kept.acl_warning(source),
+        })
+    }
+
+    /// Takes from a directory that is there the rights that its source does not give, before anything
+    /// is copied into it: the source may have been closed since the last run, for the sake of a file
+    /// that is new. It gains none yet, since the source may have been opened only after a file was
+    /// removed that the copy still has. Its owner keeps all rights until the end.
+    pub(crate) async fn protect(
+        &self,
+        settings: &Settings,
+        from: &Origin,
+        copy: &Path,
+        present: &Entry,
+    ) {
+        let wanted = settings.preserved(from.entry());
+        let lacking = wanted.clone().lacking_in(&present.traits());
+        if let (Some(_), Some(new), Some(old)) = (lacking.mode, wanted.rights(), present.rights()) {
+            let both = new.narrowed() & old.narrowed();
+            let common = match lacking.group.is_some() || present.acl_fault.is_some() {
+                true => Rights::private(both | OWNER_BITS),
+                // A sticky bit takes rights away.
+                false => Rights::plain(both | (new.mode() | old.mode()) & STICKY | OWNER_BITS),
+            };
+            let early = Traits { owner: wanted.owner, group: wanted.group, ..Traits::default() };
+            // The end of the run tries again, and reports what comes of it.
+            let _ = self.apply(early.with_rights(&common), copy, Some(present)).await;
+        }
+    }
+
+    async fn apply(&self, wanted: Traits, copy: &Path, present: Option<&Entry>) -> Result<()> {
+        let (target, rights) = (self.target(), wanted.rights());
+        let traits = match present {
+            // It may have an ACL that does not show in its traits.
+            Some(present) if present.acl_fault.is_some() => {
+                wanted.lacking_in(&Traits { acl: Some(<_>::default()), ..present.traits() })
+            }
+            Some(present) => wanted.lacking_in(&present.traits()),
+            None => Traits { replication: None, block_size: None, ..wanted },
+        };
+        // Only KeelFS changes them all in one step. Elsewhere, the old mode must not apply to the new
+        // group, nor the new mode to the old one.
+        if let Some((old, new)) = present.and_then(Entry::rights).zip(rights)
+            && traits.group.is_some()
+            && target.keel().is_none()
+            && let mode = old.mode() & (new.narrowed() | !0o077)
+            && mode != old.mode()
+        {
+            target.set_traits(copy, &Traits { mode: Some(mode), ..Traits::default() }).await?;
+        }
+        if traits == Traits::default() { Ok(()) } else { target.set_traits(copy, &traits).await }
+    }
+}
+
+fn is_refusal(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::PermissionDenied)
+}
+
+pub(crate) fn cannot_hold(error: &Error) -> bool {
+    use ErrorKind::{LimitExceeded, NameTooLong, Unsupported};
+    matches!(error.kind(), LimitExceeded | NameTooLong | Unsupported)
+}

@@ -1,0 +1,161 @@
+//! What `-delete` removes from the target, and the cases in which it must not.
+//!
+//! Deleting comes last, and only if nothing has failed: a file that was renamed at the source and then
+//! fails to copy would otherwise lose its only copy. But some files cannot be copied until something
+//! has gone: an entry of another kind has their name, or the extras fill a quota. Those wait for a
+//! second round. Before it, each obstacle is set aside, and it comes back if its replacement fails.
+
+use std::path::PathBuf;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use keelfs_client::{Client, Error, ErrorKind, Result};
+use keelfs_job_protocol::error::unless_gone;
+use keelfs_job_protocol::ids::as_path;
+use keelfs_proto::fail;
+
+use crate::delete_policy::EmptyDirectory;
+use crate::limits::CALLS_AT_ONCE;
+use crate::report::Report;
+use crate::request::Request;
+use crate::source_listing::SourceListing;
+use crate::spool::Spool;
+use crate::store::Stores;
+use crate::temp_names::random_name_in;
+use crate::walk::Found;
+use crate::wire::{Item, Origin, Settings};
+
+pub(crate) struct Pruner<'a, 'r> {
+    pub(crate) request: &'a Request,
+    pub(crate) settings: &'a Settings,
+    pub(crate) stores: &'a Stores,
+    pub(crate) report: &'a Report<'r>,
+}
+
+/// An obstacle that has left its name.
+pub(crate) struct SetAside {
+    name: PathBuf,
+    /// In the trash or in the run's hidden directory. `None` in a bucket, which cannot rename.
+    place: Option<PathBuf>,
+}
+
+impl Pruner<'_, '_> {
+    /// The user's trash in the target's cluster, unless the target lies within it.
+    pub(crate) fn trash_dir(&self) -> Option<PathBuf> {
+        let dir = self.stores.target().keel()?.trash_dir();
+        (!as_path(&self.settings.target).starts_with(&dir)).then_some(dir)
+    }
+
+    /// The target's cluster, if what is deleted goes to its trash.
+    fn trash(&self) -> Option<&Client> {
+        let is_wanted = !self.request.skip_trash && self.trash_dir().is_some();
+        self.stores.target().keel().filter(|client| is_wanted && client.trash_lifetime().is_some())
+    }
+
+    /// For a run that deletes, and without `--force-delete`.
+    pub(crate) fn guard_of_empty(&self) -> EmptyDirectory {
+        if self.trash().is_some() { EmptyDirectory::Warn } else { EmptyDirectory::Withhold }
+    }
+
+    pub(crate) fn report_withheld(&self, found: &Found) {
+        let error = Error::new(
+            ErrorKind::InvalidInput,
+            "-delete: the source is empty and no trash would keep what the target has in it, so that \
+             stays; if that is no mistake, such as a disk that is not mounted, add --force-delete",
+        );
+        for (to, from) in found.withheld.borrow().iter() {
+            self.report.other_failure(Some(from), as_path(to), &error);
+        }
+    }
+
+    /// A source directory without entries, as the mount point of an absent disk is.
+    pub(crate) async fn empty_source<'s>(
+        &'s self,
+        survey: &'s SourceListing,
+    ) -> Option<&'s Origin> {
+        let is_empty = async |from: &'s Origin| {
+            let mut listing = self.stores.store(from.system).list(from.path());
+            listing.next().await.is_none().then_some(from)
+        };
+        let checks = stream::iter(survey.directories(self.stores)).map(is_empty);
+        checks.buffered(CALLS_AT_ONCE).collect::<Vec<_>>().await.into_iter().flatten().next()
+    }
+
+    /// For a copy that has things to delete. An empty source is more often a fault than a wish.
+    pub(crate) fn require_evidence(&self, empty_source: Option<&Origin>) -> Result<()> {
+        let totals = self.report.totals();
+        let cause = match empty_source {
+            Some(from) => format!("the source {:?} is empty", self.stores.address(from)),
+            None if totals.found.files == 0 && totals.failures() == 0 => {
+                "the sources have no files".into()
+            }
+            None => return Ok(()),
+        };
+        fail!(
+            InvalidInput,
+            "-delete: {cause}, so nothing was copied or deleted; if that is no mistake, such as a \
+             disk that is not mounted, add --force-delete"
+        )
+    }
+
+    pub(crate) async fn delete(&self, extras: &Spool<Item>) -> Result<()> {
+        let delete = async |extra: Item| {
+            let path = as_path(&extra.to);
+            match self.remove(&extra).await {
+                Ok(trash) => self.report.deleted(path, trash.as_deref()),
+                Err(error) => self.report.other_failure(None, path, &error),
+            }
+            Ok(())
+        };
+        stream::iter(extras.all()?).try_for_each_concurrent(CALLS_AT_ONCE, delete).await
+    }
+
+    /// Returns its place in the trash.
+    async fn remove(&self, extra: &Item) -> Result<Option<PathBuf>> {
+        let path = as_path(&extra.to);
+        match self.trash() {
+            _ if self.settings.dry_run => Ok(None),
+            Some(client) => unless_gone(client.move_to_trash(path).await),
+            None => self.stores.target().remove(path, extra.entry()).await.map(|()| None),
+        }
+    }
+
+    pub(crate) async fn set_aside(&self, obstacles: &Spool<Item>) -> Result<Vec<SetAside>> {
+        let set_aside = async |obstacle: Item| {
+            let name = as_path(&obstacle.to);
+            let moved = if self.trash().is_none() && self.stores.has_scratch(self.settings) {
+                let place = random_name_in(as_path(&self.settings.scratch));
+                self.stores.target().rename(name, &place, false).await.map(|()| Some(place))
+            } else {
+                self.remove(&obstacle).await
+            };
+            let place = moved.map_err(|error| self.report.other_failure(None, name, &error));
+            Ok(place.ok().map(|place| SetAside { name: name.into(), place }))
+        };
+        let moves = stream::iter(obstacles.all()?).map_ok(set_aside).try_buffered(CALLS_AT_ONCE);
+        moves.try_filter_map(async |moved| Ok(moved)).try_collect().await
+    }
+
+    /// Ends the second round, which `has_ended` unless its job failed or was killed.
+    pub(crate) async fn settle(&self, set_aside: Vec<SetAside>, has_ended: bool) {
+        let target = self.stores.target();
+        for SetAside { name, place } in set_aside {
+            let is_replaced = has_ended && !self.report.has_failure_within(&name);
+            let Some(place) = place.as_ref().filter(|_| !is_replaced) else {
+                self.report.deleted(&name, place.as_deref().filter(|_| self.trash().is_some()));
+                continue;
+            };
+            let put_back = async {
+                target.remove_all(&name).await?;
+                target.rename(place, &name, false).await
+            };
+            let error = match put_back.await {
+                Ok(()) => Error::new(
+                    ErrorKind::Other,
+                    "it is as it was before, since its replacement could not be copied whole",
+                ),
+                Err(error) => error.context("put it back"),
+            };
+            self.report.other_failure(None, &name, &error);
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! What a user asks of a copy, and all that can be checked of it without looking at any file.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use keelfs_client::{Config, Result};
+use keelfs_job_protocol::properties::{Properties, key};
+use keelfs_job_protocol::tuning::{Tuning, within};
+use keelfs_proto::fail;
+use keelfs_proto::limits::{REPLICATION_MAX, check_block_size};
+use keelfs_proto::settings::HadoopSize;
+
+use crate::store::access::Access;
+use crate::wire::{Existing, Preserve, Settings};
+
+/// Hadoop's default for `-m`.
+const TASKS_AT_ONCE: u32 = 20;
+
+#[derive(Default)]
+pub struct Request {
+    pub sources: Vec<OsString>,
+    pub source_list: Option<OsString>,
+    pub target: OsString,
+    pub update: bool,
+    pub overwrite: bool,
+    pub delete: bool,
+    /// Deletes also where the sources are empty, or are only files.
+    pub force_delete: bool,
+    pub skip_trash: bool,
+    /// A warning or an open file is an error.
+    pub strict: bool,
+    pub atomic: bool,
+    pub tmp: Option<OsString>,
+    pub keep_going: bool,
+    pub skip_digests: bool,
+    pub dry_run: bool,
+    /// The letters after `-p`.
+    pub preserve: Option<String>,
+    pub update_root: bool,
+    pub quotas: bool,
+    pub tasks: Option<u32>,
+    /// In MiB a second, for each task.
+    pub bandwidth: Option<f64>,
+    pub filters: Option<PathBuf>,
+    pub blocks_per_part: Option<u64>,
+    pub clusters: Vec<(String, Config)>,
+    pub properties: Vec<(String, String)>,
+    pub quiet: bool,
+}
+
+impl Request {
+    pub(crate) fn existing(&self) -> Existing {
+        match (self.update, self.overwrite) {
+            (true, _) => Existing::Update,
+            (_, true) => Existing::Overwrite,
+            _ => Existing::Keep,
+        }
+    }
+
+    /// Whether `-p` leaves the target directory itself alone, as Hadoop's does.
+    pub(crate) fn spares_top(&self) -> bool {
+        self.existing() != Existing::Keep && !self.update_root
+    }
+
+    pub(crate) fn tasks_at_once(&self) -> u32 {
+        self.tasks.unwrap_or(TASKS_AT_ONCE).max(1)
+    }
+
+    /// The job's properties, and those settings that do not depend on paths.
+    pub(crate) fn check(&self, access: &mut Access) -> Result<(Properties, Settings)> {
+        let replaces = self.update || self.overwrite;
+        let rules = [
+            (self.update && self.overwrite, "-update and -overwrite exclude each other"),
+            (self.delete && !replaces, "-delete needs -update or -overwrite"),
+            (
+                (self.force_delete || self.skip_trash) && !self.delete,
+                "--force-delete and -skipTrash need -delete",
+            ),
+            (self.atomic && replaces, "-atomic excludes -update and -overwrite"),
+            (self.tmp.is_some() && !self.atomic, "-tmp needs -atomic"),
+            (
+                self.sources.is_empty() == self.source_list.is_none(),
+                "name the sources, or a list of them with -f",
+            ),
+            (
+                self.bandwidth.is_some_and(|rate| !(0.001..1e9).contains(&rate)),
+                "-bandwidth must be 0.001 or more",
+            ),
+        ];
+        if let Some((_, rule)) = rules.iter().find(|(is_broken, _)| *is_broken) {
+            fail!(InvalidInput, "{rule}");
+        }
+
+        let mut given = Properties::default();
+        self.properties.iter().for_each(|(key, value)| given.set(key, value));
+        let block_size = given.parse::<HadoopSize>(key::BLOCK_SIZE)?.map(|size| size.0);
+        block_size
+            .map(check_block_size)
+            .transpose()
+            .map_err(|error| error.context(key::BLOCK_SIZE))?;
+        let settings = Settings {
+            existing: self.existing().into(),
+            skip_digests: self.skip_digests,
+            dry_run: self.dry_run,
+            keep_going: self.keep_going,
+            preserve: self.preserve.as_deref().map(Preserve::parse).transpose()?,
+            bandwidth: self.bandwidth.map(|rate| (rate * f64::from(1 << 20)) as u64),
+            replication: within(&given, key::REPLICATION, 1..=REPLICATION_MAX)?,
+            block_size,
+            ..Settings::default()
+        };
+
+        let mut job = Properties::default();
+        job.set(key::NAME, "distcp");
+        job.set(key::RUNNING_MAPS, self.tasks_at_once().min(i32::MAX as u32));
+        // A reduce has nothing to do until every part is there, and a backup would copy all again.
+        job.set(key::SLOW_START, 1);
+        job.set(key::SPECULATE_MAPS, false);
+        job.set(key::SPECULATE_REDUCES, false);
+        for (name, value) in &given.0 {
+            // The report of a copy is read back as it was written.
+            if name.starts_with("distcp.") || name == key::COMPRESS {
+                fail!(Unsupported, "the property {name} is not supported");
+            }
+            if ![key::REPLICATION, key::BLOCK_SIZE].contains(&&**name)
+                && !access.take_property(name, value)?
+            {
+                job.set(name, value);
+            }
+        }
+        job.check_supported(false)?;
+        Tuning::of(&job)?;
+        Ok((job, settings))
+    }
+}

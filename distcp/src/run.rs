@@ -1,0 +1,245 @@
+//! The steps of one run, in their order. `prune` tells why there can be a second round.
+
+use std::io::BufReader;
+
+use keelfs_client::{Client, CreateOptions, Error, ErrorKind, Result};
+use keelfs_driver::driver::Driver;
+use keelfs_driver::interruption;
+use keelfs_driver::progress::Progress;
+use keelfs_job_protocol::ids::{as_path, path_bytes};
+use keelfs_job_protocol::properties::Properties;
+use keelfs_job_protocol::status::{JobState, JobStatus};
+use keelfs_job_protocol::wire::{Spec, Submission};
+use keelfs_proto::fail;
+use prost::Message;
+
+use crate::bundle;
+use crate::delete_policy::EmptyDirectory;
+use crate::finish::Finish;
+use crate::modes::USUAL_DIR_MODE;
+use crate::prune::Pruner;
+use crate::report::Report;
+use crate::request::Request;
+use crate::source_listing::SourceListing;
+use crate::spool::{Spool, messages};
+use crate::store::Stores;
+use crate::store::access::Access;
+use crate::target_path::Landing;
+use crate::task::{LOGIC, SETTINGS_KEY};
+use crate::walk::{Found, Walk};
+use crate::wire::{Blocker, Outcome, Settings, Warning};
+use crate::work_dirs::WorkDirs;
+
+/// Joining moves no bytes, so a few are enough.
+const REDUCES_MAX: u32 = 16;
+
+pub(crate) struct Run<'a, 'r> {
+    pub(crate) driver: &'a Driver,
+    pub(crate) request: &'a Request,
+    pub(crate) settings: &'a Settings,
+    pub(crate) properties: &'a Properties,
+    pub(crate) stores: &'a Stores,
+    pub(crate) access: &'a Access,
+    pub(crate) survey: &'a SourceListing,
+    pub(crate) site: &'a WorkDirs,
+    pub(crate) report: &'a Report<'r>,
+    /// `-delete` is given, and applies to these sources.
+    pub(crate) deletes: bool,
+}
+
+impl Run<'_, '_> {
+    /// `job` gets the status of the last job.
+    pub(crate) fn all(&self, job: &mut Option<JobStatus>) -> Result<()> {
+        let Run { request, settings, stores, survey, site, report, deletes, .. } = *self;
+        let (client, pruner) =
+            (self.driver.client()?, &Pruner { request, settings, stores, report });
+        let is_guarded = deletes && !request.force_delete;
+        let empty_source = is_guarded
+            .then(|| client.block_on(async |_| pruner.empty_source(survey).await))
+            .flatten();
+        if !request.dry_run {
+            self.end_earlier_runs()?;
+            client.block_on(async |here| self.occupy(here).await)?;
+        }
+        // In a bucket the target may have no attributes yet, and so none to spare.
+        let top_has_mode = survey.present.as_ref().is_some_and(|top| top.rights().is_some());
+        let spares_top = request.spares_top() && top_has_mode;
+        let walk = Walk {
+            stores,
+            settings,
+            filters: &survey.filters,
+            report,
+            seeks_extras: deletes || settings.is_staged(),
+            may_postpone: deletes,
+            trash: pruner.trash_dir(),
+            // The owner and the mode of a bare mount point must not reach the mirror either.
+            spares_top: spares_top || empty_source.is_some(),
+            if_empty: if is_guarded { pruner.guard_of_empty() } else { EmptyDirectory::Follow },
+            // A run without `-p` must not add an open directory to a backup that `-p` has made.
+            adds_markers: settings.preserve.is_some() || top_has_mode,
+            is_new: survey.present.is_none() && !settings.is_staged(),
+        };
+        let mut found = client.block_on(async |_| walk.run(&survey.sources, site.landing).await)?;
+        self.warn_of_idle_options();
+        if is_guarded
+            && found.has_deletions()
+            && let Err(refusal) = pruner.require_evidence(empty_source)
+        {
+            if !request.dry_run {
+                client.block_on(async |here| site.clear(stores, here).await)?;
+            }
+            return Err(refusal);
+        }
+        // Ctrl-C ends the process only once the obstacles are back and the hidden files gone.
+        let guard = interruption::enter()?;
+        let copied = self.copy(&found, found.has_deletions(), job).and_then(|()| {
+            self.second_round(&Walk { may_postpone: false, ..walk }, pruner, &mut found, job)
+        });
+        if copied.is_err() && !request.dry_run {
+            // The next run does it otherwise, and the job's error is the one to report.
+            let _ = client.block_on(async |_| site.vacate(stores).await);
+        }
+        drop(guard);
+        copied?;
+        let finish =
+            Finish { request, settings, stores, site, found: &found, pruner, report, spares_top };
+        client.block_on(async |here| finish.run(here).await)
+    }
+
+    async fn occupy(&self, here: &Client) -> Result<()> {
+        let Run { settings, stores, survey, site, .. } = *self;
+        let top = survey.sources.first().map(|source| source.origin.entry());
+        let becomes_target = site.landing == Landing::Contents && !settings.is_staged();
+        let mode = match top.filter(|top| becomes_target && top.is_dir()) {
+            Some(top) => stores.dir_mode(settings, top, &survey.target).await?,
+            None => USUAL_DIR_MODE,
+        };
+        site.occupy(stores, here, survey, mode).await
+    }
+
+    fn warn_of_idle_options(&self) {
+        let Run { request, survey, report, .. } = *self;
+        if let Some(file) = &request.filters {
+            let warnings = survey.filters.unmatched().into_iter().map(Warning::new);
+            report.warn(None, file.into(), warnings.collect());
+        }
+        let has_neighbours = self.site.landing != Landing::File && survey.present.is_some();
+        if request.delete && !self.deletes && has_neighbours {
+            let text = "-delete removes nothing, as no source is a directory; \
+                        --force-delete removes all but the copies";
+            report.warn(
+                None,
+                self.stores.system(0).address(&survey.target),
+                vec![Warning::new(text)],
+            );
+        }
+    }
+
+    /// Copies the items as one job.
+    fn copy(&self, found: &Found, may_postpone: bool, job: &mut Option<JobStatus>) -> Result<()> {
+        if found.items.end() == 0 {
+            return Ok(());
+        }
+        let (client, (stop, _guard)) = (self.driver.client()?, interruption::enter()?);
+        let settings = Settings { may_postpone, ..self.settings.clone() };
+        let submission = client.block_on(async |here| self.plan(here, found, &settings).await);
+        // A job succeeds also if its files have failed, so its summary would mislead.
+        let progress = Progress::new(!self.request.quiet).without_summary();
+        let copied = submission.and_then(|submission| {
+            let status = job.insert(self.driver.run_planned(submission, progress, Some(&stop))?);
+            self.read_outcomes(status, found)
+        });
+        client.block_on(async |here| self.site.remove_work(here).await);
+        copied
+    }
+
+    /// Clears the way for what was blocked, and copies that. After a failure, the blocked fail too.
+    fn second_round(
+        &self,
+        walk: &Walk<'_, '_>,
+        pruner: &Pruner<'_, '_>,
+        found: &mut Found,
+        job: &mut Option<JobStatus>,
+    ) -> Result<()> {
+        let (client, report) = (self.driver.client()?, self.report);
+        if !(found.has_deletions() && found.is_complete.get() && report.totals().failures() == 0) {
+            for dir in found.blocked_directories.all()? {
+                let dir = dir?;
+                let error = Error::new(ErrorKind::Other, dir.error);
+                report.other_failure(dir.from.first(), as_path(&dir.to), &error);
+            }
+            return found
+                .blocked_files
+                .all()?
+                .try_for_each(|file| file.map(|it| report.outcome(it)));
+        } else if !found.has_blocked() && found.obstacles.end() == 0 {
+            return Ok(());
+        }
+        if found.needs_room.get() {
+            let extras = std::mem::replace(&mut found.extras, Spool::new()?);
+            client.block_on(async |_| pruner.delete(&extras).await)?;
+        }
+        report.watch_failures();
+        let set_aside = client.block_on(async |_| pruner.set_aside(&found.obstacles).await)?;
+        let copied = client.block_on(async |_| walk.resume(found).await);
+        let copied = copied.and_then(|()| self.copy(found, false, job));
+        client.block_on(async |_| pruner.settle(set_aside, copied.is_ok()).await);
+        copied
+    }
+
+    /// A job outlives a driver that is killed.
+    fn end_earlier_runs(&self) -> Result<()> {
+        if self.driver.client()?.exists(&self.site.runs)? {
+            let is_earlier = |job: &JobStatus| {
+                job.state == JobState::Running && job.output.starts_with(&self.site.runs)
+            };
+            for job in self.driver.list()?.into_iter().filter(is_earlier) {
+                self.driver.kill(&job.id)?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn plan(&self, here: &Client, found: &Found, settings: &Settings) -> Result<Submission> {
+        let (work, mut properties) = (&self.site.work, self.properties.clone());
+        here.create_dir_all(&self.site.runs, 0o755).await?;
+        here.create_dir(work, 0o700).await?;
+        here.write(work.join("settings"), settings.encode_to_vec(), &CreateOptions::new()).await?;
+        properties.set(SETTINGS_KEY, work.join("settings").display());
+        let plan =
+            bundle::plan(found, self.request, settings, self.stores, here, &work.join("plan"))
+                .await?;
+        let spec = Spec {
+            logic: LOGIC.into(),
+            properties: properties.0,
+            output: path_bytes(work.join("out")),
+            maps: plan.splits.len() as u32,
+            reduces: plan.joins.min(self.request.tasks_at_once()).min(REDUCES_MAX),
+            ..Spec::default()
+        };
+        Ok(Submission {
+            nonce: rand::random(),
+            spec: Some(spec),
+            splits: plan.splits,
+            credentials: self.access.0.clone(),
+        })
+    }
+
+    fn read_outcomes(&self, job: &JobStatus, found: &Found) -> Result<()> {
+        if let Some(error) = &job.error {
+            fail!(Other, "{} {}: {error}", job.id, job.state);
+        }
+        let client = self.driver.client()?;
+        for part in client.list(&job.output)?.into_iter().filter(|part| part.status.length > 0) {
+            for outcome in messages(BufReader::new(client.open(job.output.join(part.name))?)) {
+                let outcome: Outcome = outcome?;
+                found.note_blocker(outcome.blocker());
+                match outcome.blocker() {
+                    Blocker::None => self.report.outcome(outcome),
+                    _ => found.blocked_files.push(&outcome)?,
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,20 @@
+//! The names of a copy's hidden files and directories.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+const TEMP_PREFIX: &str = ".distcp-";
+
+pub(crate) fn temp_name(id: u64) -> String {
+    format!("{TEMP_PREFIX}{id:016x}")
+}
+
+pub(crate) fn random_name_in(dir: &Path) -> PathBuf {
+    dir.join(format!("{:032x}", rand::random::<u128>()))
+}
+
+pub(crate) fn is_temp(name: &OsStr) -> bool {
+    let id = name.as_bytes().strip_prefix(TEMP_PREFIX.as_bytes());
+    id.is_some_and(|id| id.len() == 16 && id.iter().all(u8::is_ascii_hexdigit))
+}

@@ -1,0 +1,259 @@
+//! Moving bytes and taking digests, within the bandwidth.
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::path::Path;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::TryStreamExt;
+use keelfs_client::{FileReader, Result, internal};
+use keelfs_proto::fail;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::Instant;
+
+use crate::digest::{Digest, Digester};
+use crate::store::{Stores, Upload, changed, open_keel};
+use crate::wire::{Entry, Origin, Settings};
+
+/// A shorter file is read whole and written in one call.
+pub(crate) const SMALL_BYTES: u64 = 1 << 20;
+const LARGE_AT_ONCE: usize = 4;
+
+/// What a task is told as its work goes on.
+pub(crate) trait Gauge {
+    fn written(&self, bytes: u64);
+    fn compared(&self, bytes: u64);
+    /// Of the sources' bytes, to copy or to compare them.
+    fn read(&self, bytes: u64);
+}
+
+pub(crate) struct Transfer<'a> {
+    pub(crate) stores: &'a Stores,
+    pub(crate) settings: &'a Settings,
+    gauge: &'a dyn Gauge,
+    large: Semaphore,
+    /// When the bytes read so far are paid for.
+    due: Cell<Instant>,
+}
+
+impl<'a> Transfer<'a> {
+    pub(crate) fn new(
+        stores: &'a Stores,
+        settings: &'a Settings,
+        gauge: &'a dyn Gauge,
+    ) -> Transfer<'a> {
+        Transfer {
+            stores,
+            settings,
+            gauge,
+            large: Semaphore::new(LARGE_AT_ONCE),
+            due: Instant::now().into(),
+        }
+    }
+
+    /// Makes a file of `range`, which is all of one version of the source, and verifies it.
+    pub(crate) async fn copy(&self, from: &Origin, range: Range<u64>, to: &Path) -> Result<Digest> {
+        let (target, layout, length) =
+            (self.stores.target(), self.settings.layout(from.entry()), range.end - range.start);
+        let turn = self.turn(length).await;
+        let digest = if length < SMALL_BYTES {
+            let mut whole = Vec::with_capacity(length as usize);
+            let keep = async |chunk: Bytes| {
+                whole.extend_from_slice(&chunk);
+                Ok(())
+            };
+            let digest = self.read_settled(from, range, keep).await?;
+            target.write(to, &layout, whole.into()).await?;
+            self.gauge.written(length);
+            digest
+        } else {
+            self.send(from, range, target.create(to, &layout, length).await?).await?
+        };
+        drop(turn);
+        self.verify(to, length, &[(0..length, digest)]).await.map(|()| digest)
+    }
+
+    /// Fills `upload` with `range`, and finishes it only if that was all of one version of the source.
+    pub(crate) async fn send(
+        &self,
+        from: &Origin,
+        range: Range<u64>,
+        mut upload: Box<dyn Upload>,
+    ) -> Result<Digest> {
+        let write = async |chunk: Bytes| {
+            self.gauge.written(chunk.len() as u64);
+            upload.write(chunk).await
+        };
+        match self.read_settled(from, range, write).await {
+            Ok(digest) => upload.finish().await.map(|()| digest),
+            Err(error) => {
+                upload.abandon().await;
+                Err(error)
+            }
+        }
+    }
+
+    /// Checks a file that this task has just made.
+    pub(crate) async fn verify(
+        &self,
+        path: &Path,
+        length: u64,
+        expected: &[(Range<u64>, Digest)],
+    ) -> Result<()> {
+        let (target, expected) =
+            (self.stores.target(), if self.settings.skip_digests { &[] } else { expected });
+        let mut is_right;
+        if let Some(client) = target.keel() {
+            let reader = client.open(path).await?;
+            is_right = reader.length() == length;
+            for (range, digest) in expected {
+                is_right = is_right && self.stored_digest(&reader, range.clone()).await? == *digest;
+            }
+        } else {
+            let entry = target.stat(path, false).await?.unwrap_or_default();
+            is_right = entry.length == length;
+            for (range, digest) in expected {
+                is_right =
+                    is_right && self.target_digest(path, &entry, range.clone()).await? == *digest;
+            }
+        }
+        if !is_right {
+            fail!(Corrupt, "the copy differs from what was read");
+        }
+        Ok(())
+    }
+
+    /// Here and next, `range` starts on a chunk.
+    pub(crate) async fn source_digest(&self, from: &Origin, range: Range<u64>) -> Result<Digest> {
+        self.digest(from.system, from.path(), from.entry(), range, true).await
+    }
+
+    pub(crate) async fn target_digest(
+        &self,
+        path: &Path,
+        entry: &Entry,
+        range: Range<u64>,
+    ) -> Result<Digest> {
+        self.digest(0, path, entry, range, false).await
+    }
+
+    async fn digest(
+        &self,
+        system: u32,
+        path: &Path,
+        entry: &Entry,
+        range: Range<u64>,
+        is_paced: bool,
+    ) -> Result<Digest> {
+        if let Some(client) = self.stores.store(system).keel() {
+            return self.stored_digest(&open_keel(client, path, entry).await?, range).await;
+        }
+        let _turn = self.turn(range.end - range.start).await;
+        self.read(system, path, entry, range, async |chunk| self.compared(chunk, is_paced).await)
+            .await
+    }
+
+    /// Fails unless the source is as it was listed.
+    pub(crate) async fn require_unchanged(&self, from: &Origin) -> Result<()> {
+        let now = self.stores.store(from.system).stat(from.path(), false).await?;
+        let is_same =
+            |now: Entry| now.version == from.entry().version && now.length >= from.entry().length;
+        if now.is_some_and(is_same) { Ok(()) } else { Err(changed()) }
+    }
+
+    pub(crate) async fn compared(&self, chunk: Bytes, is_paced: bool) -> Result<()> {
+        self.gauge.compared(chunk.len() as u64);
+        if is_paced {
+            self.pace(chunk.len()).await;
+        }
+        Ok(())
+    }
+
+    async fn stored_digest(&self, reader: &FileReader, range: Range<u64>) -> Result<Digest> {
+        let mut digester = Digester::default();
+        self.stored_sums(reader, range, |sums| digester.add_sums(sums)).await?;
+        Ok(digester.finish())
+    }
+
+    /// Hands `take` the CRCs of `range`, which starts on a chunk.
+    pub(crate) async fn stored_sums(
+        &self,
+        reader: &FileReader,
+        mut range: Range<u64>,
+        mut take: impl FnMut(&[u8]),
+    ) -> Result<()> {
+        while !range.is_empty() {
+            let (sums, end) = internal::sums(reader, range.clone()).await?;
+            if end <= range.start {
+                return Err(changed());
+            }
+            take(&sums);
+            self.gauge.compared(end - range.start);
+            range.start = end;
+        }
+        Ok(())
+    }
+
+    /// Reads, and then makes sure that the bytes were the source's, all of one version.
+    async fn read_settled(
+        &self,
+        from: &Origin,
+        range: Range<u64>,
+        mut take: impl AsyncFnMut(Bytes) -> Result<()>,
+    ) -> Result<Digest> {
+        let (system, path, entry) = (from.system, from.path(), from.entry());
+        let paced = async |chunk: Bytes| {
+            self.pace(chunk.len()).await;
+            take(chunk).await
+        };
+        let digest = self.read(system, path, entry, range.clone(), paced).await?;
+        if !self.stores.store(system).checks_reads() && !self.settings.skip_digests {
+            let note = async |chunk| self.compared(chunk, true).await;
+            if self.read(system, path, entry, range, note).await? != digest {
+                return Err(changed());
+            }
+        }
+        if !self.stores.system(system).pins_versions() {
+            self.require_unchanged(from).await?;
+        }
+        Ok(digest)
+    }
+
+    pub(crate) async fn read(
+        &self,
+        system: u32,
+        path: &Path,
+        entry: &Entry,
+        range: Range<u64>,
+        mut take: impl AsyncFnMut(Bytes) -> Result<()>,
+    ) -> Result<Digest> {
+        let (mut digester, mut end) = (Digester::default(), range.start);
+        let mut chunks = self.stores.store(system).read(path, entry, range.clone()).await?;
+        while let Some(chunk) = chunks.try_next().await? {
+            end += chunk.len() as u64;
+            if end > range.end {
+                break;
+            }
+            digester.add_bytes(&chunk);
+            take(chunk).await?;
+        }
+        if end == range.end { Ok(digester.finish()) } else { Err(changed()) }
+    }
+
+    /// Each large transfer holds some megabytes of buffers.
+    pub(crate) async fn turn(&self, length: u64) -> Option<SemaphorePermit<'_>> {
+        if length < SMALL_BYTES { None } else { self.large.acquire().await.ok() }
+    }
+
+    /// Accounts for bytes that have come from a source.
+    async fn pace(&self, bytes: usize) {
+        self.gauge.read(bytes as u64);
+        if let Some(rate) = self.settings.bandwidth {
+            // Time that was not used is saved up for a moment, and no longer.
+            let from = self.due.get().max(Instant::now() - Duration::from_millis(100));
+            self.due.set(from + Duration::from_secs_f64(bytes as f64 / rate as f64));
+            tokio::time::sleep_until(self.due.get()).await;
+        }
+    }
+}

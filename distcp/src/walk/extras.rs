@@ -1,0 +1,119 @@
+//! Finding what a directory of the target has and no source does, and what must be spared of that.
+
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+
+use futures::StreamExt;
+use keelfs_client::Result;
+use keelfs_job_protocol::ids::{as_path, path_bytes};
+
+use super::{Found, Walk};
+use crate::address::System;
+use crate::delete_policy::EmptyDirectory;
+use crate::store::s3::FOLDER_SUFFIX;
+use crate::wire::{Directory, Entry, Item, Origin};
+
+/// The names that one directory of the target is to have, and whether each is a directory. A name
+/// whose sources are all filtered out stays, whatever it is.
+pub(crate) type Wanted = HashMap<OsString, Option<bool>>;
+
+impl Walk<'_, '_> {
+    /// A local source of `dir` that has no entries, as the mount point of an absent disk has none. The
+    /// sources that the user has named have [their own check](crate::prune::Pruner::empty_source).
+    pub(crate) async fn empty_local_source<'d>(&self, dir: &'d Directory) -> Option<&'d Origin> {
+        if self.if_empty == EmptyDirectory::Follow || dir.is_new || dir.to == self.settings.target {
+            return None;
+        }
+        for from in dir.from.iter().filter(|from| *self.stores.system(from.system) == System::Local)
+        {
+            // The store's listing would also look up each entry. That listing reports any error.
+            let path = from.path().to_owned();
+            let is_empty =
+                move || std::fs::read_dir(path).is_ok_and(|mut all| all.next().is_none());
+            if tokio::task::spawn_blocking(is_empty).await.unwrap_or(true) {
+                return Some(from);
+            }
+        }
+        None
+    }
+
+    /// Returns whether `dir` has any. If `withholds`, none of them is noted for deletion.
+    pub(crate) async fn seek_extras(
+        &self,
+        found: &Found,
+        dir: &Directory,
+        wanted: &Wanted,
+        withholds: bool,
+    ) -> Result<bool> {
+        let (staged, mut has_extras) = (self.settings.staged(&dir.to), false);
+        let mut listing = self.stores.target().list(&staged);
+        while let Some(next) = listing.next().await {
+            let Some((name, entry)) = self.unless_broken(found, None, as_path(&dir.to), next)
+            else {
+                break;
+            };
+            // A source's empty file `d_$folder$` shows in a bucket as the directory `d`.
+            let marker = OsString::from_iter([&*name, FOLDER_SUFFIX.as_ref()]);
+            if entry.object.is_some() && wanted.contains_key(&marker) {
+                continue;
+            }
+            let (extra, wanted) = (child(dir, &name, &entry), wanted.get(&name).copied());
+            let is_wanted =
+                wanted.is_some_and(|is_dir| is_dir.is_none_or(|it| it == entry.is_dir()));
+            if self.settings.is_staged() {
+                // All in the stage is an earlier run's, so nothing is spared or may stand in the way.
+                if !is_wanted && !self.settings.dry_run {
+                    self.stores.target().remove_all(&staged.join(name)).await?;
+                }
+            } else if is_wanted || self.is_spared(&extra) {
+                continue;
+            } else if entry.is_dir() && self.holds_spared(found, &extra).await {
+                has_extras |=
+                    Box::pin(self.seek_extras(found, &extra, &Wanted::new(), withholds)).await?;
+            } else if withholds {
+                return Ok(true);
+            } else {
+                has_extras = true;
+                let listed = Origin { system: 0, path: extra.to.clone(), entry: Some(entry) };
+                let list = if wanted.is_some() { &found.obstacles } else { &found.extras };
+                list.push(&Item { from: Some(listed), to: extra.to, ..Item::default() })?;
+            }
+        }
+        Ok(has_extras)
+    }
+
+    /// By its own path, or by the path that it would have in a source.
+    fn is_spared(&self, extra: &Directory) -> bool {
+        self.trash.as_ref().is_some_and(|trash| as_path(&extra.to).starts_with(trash))
+            || self.is_left_out(0, as_path(&extra.to))
+            || extra.from.iter().any(|from| self.is_left_out(from.system, from.path()))
+    }
+
+    async fn holds_spared(&self, found: &Found, extra: &Directory) -> bool {
+        if self.trash.as_ref().is_some_and(|trash| trash.starts_with(as_path(&extra.to))) {
+            return true;
+        } else if !self.filters.may_exclude_beneath(self.stores.system(0), as_path(&extra.to)) {
+            return false;
+        }
+        let mut listing = self.stores.target().list(as_path(&extra.to));
+        while let Some(next) = listing.next().await {
+            let Some((name, entry)) = self.unless_broken(found, None, as_path(&extra.to), next)
+            else {
+                break;
+            };
+            let below = child(extra, &name, &entry);
+            if self.is_spared(&below)
+                || (entry.is_dir() && Box::pin(self.holds_spared(found, &below)).await)
+            {
+                return true;
+            }
+        }
+        false
+    }
+}
+
+/// The paths of an entry of the target's directory `dir`. An odd key keeps its own spelling.
+fn child(dir: &Directory, name: &OsStr, entry: &Entry) -> Directory {
+    let child = dir.child(name);
+    Directory { to: entry.odd_path().map_or(child.to, path_bytes), ..child }
+}

@@ -1,0 +1,249 @@
+//! The two hidden directories of a copy, by which a rerun finds what an earlier run has left.
+//!
+//! ```text
+//! TARGET/.distcp-COPY/RUN/         files that are not yet verified
+//!                     parts/       verified parts of large files
+//!                     tree/        the whole target of an atomic copy
+//!                     unfinished   the target was absent when the first run began
+//! /user/NAME/.keelfs/distcp/COPY/RUN/   the job's settings, plan and output
+//! ```
+//!
+//! A bucket gets no hidden directory, as it may forbid deletes: its mark lies beside the job's
+//! directory. So does all of `.distcp-COPY` for a KeelFS target under a quota, in which a file that
+//! replaces another would otherwise count twice.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use futures::TryStreamExt;
+use keelfs_client::internal::Raw;
+use keelfs_client::{Client, Result};
+use keelfs_job_protocol::error::unless_gone;
+use keelfs_job_protocol::ids::{as_path, home, path_bytes};
+use keelfs_proto::fail;
+use keelfs_proto::wire::{ListUsage, Target, UsageListing, query};
+
+use crate::address::System;
+use crate::modes::USUAL_DIR_MODE;
+use crate::request::Request;
+use crate::rights::OWNER_BITS;
+use crate::source_listing::SourceListing;
+use crate::store::Stores;
+use crate::target_path::Landing;
+use crate::temp_names::temp_name;
+use crate::wire::{Existing, Settings};
+
+const UNFINISHED: &str = "unfinished";
+const PARTS: &str = "parts";
+const TREE: &str = "tree";
+/// Enough for the hidden files of a small copy.
+const NAMES_TO_SPARE: i64 = 100;
+
+pub(crate) struct WorkDirs {
+    pub(crate) landing: Landing,
+    /// Without the mark, a rerun would see the target and land its files one level deeper.
+    pub(crate) needs_mark: bool,
+    is_staged: bool,
+    temp: PathBuf,
+    /// Where `temp` would be, but for a quota.
+    usual_temp: PathBuf,
+    pub(crate) scratch: PathBuf,
+    /// In the cluster that runs the job, for all runs of this copy and for this one.
+    pub(crate) runs: PathBuf,
+    pub(crate) work: PathBuf,
+}
+
+impl WorkDirs {
+    pub(crate) async fn choose(
+        request: &Request,
+        survey: &SourceListing,
+        stores: &Stores,
+        here: &Client,
+    ) -> Result<WorkDirs> {
+        let (target, existing) = (&survey.target, request.existing());
+        if request.atomic && stores.system(0).is_bucket() {
+            fail!(Unsupported, "-atomic: S3 cannot rename a tree");
+        }
+        if request.atomic && survey.present.is_some() {
+            fail!(
+                AlreadyExists,
+                "-atomic: the target {:?} exists already",
+                stores.system(0).address(target)
+            );
+        }
+        let mut landing = Landing::of(&survey.sources, survey.present.as_ref(), existing)?;
+        let if_absent = Landing::of(&survey.sources, None, existing)?;
+        let mut needs_mark =
+            if_absent == Landing::Contents && existing == Existing::Keep && !request.atomic;
+        let is_bucket = stores.system(0).is_bucket();
+        if needs_mark && survey.present.is_some() {
+            let name = temp_name(identify(stores, survey, if_absent));
+            needs_mark = match is_bucket {
+                true => here.exists(copies_dir(here).join(name).join(UNFINISHED)).await?,
+                false => stores
+                    .target()
+                    .stat(&target.join(name).join(UNFINISHED), false)
+                    .await?
+                    .is_some(),
+            };
+            landing = if needs_mark { if_absent } else { landing };
+        }
+
+        let (id, run) =
+            (identify(stores, survey, landing), format!("{:016x}", rand::random::<u64>()));
+        let beside = target.parent().filter(|_| request.atomic || landing == Landing::File);
+        let usual_temp = survey.tmp.as_deref().or(beside).unwrap_or(target).join(temp_name(id));
+        let may_move = existing != Existing::Keep && survey.present.is_some() && !request.dry_run;
+        let temp = match stores.target().keel() {
+            Some(client) if may_move && home_has_more_room(client, &usual_temp).await => {
+                copies_dir(client).join(temp_name(id))
+            }
+            _ if is_bucket => copies_dir(here).join(temp_name(id)),
+            _ => usual_temp.clone(),
+        };
+        let runs = copies_dir(here).join(format!("{id:016x}"));
+        let is_staged = request.atomic && landing != Landing::File;
+        Ok(WorkDirs {
+            landing,
+            needs_mark,
+            is_staged,
+            scratch: temp.join(&run),
+            temp,
+            usual_temp,
+            work: runs.join(run),
+            runs,
+        })
+    }
+
+    /// Adds the settings that depend on paths.
+    pub(crate) fn describe(
+        &self,
+        survey: &SourceListing,
+        stores: &Stores,
+        settings: &mut Settings,
+    ) {
+        settings.systems = stores.0.iter().map(|(system, _)| system.to_string()).collect();
+        settings.target = path_bytes(&survey.target);
+        settings.stage =
+            if self.is_staged { path_bytes(self.temp.join(TREE)) } else { settings.target.clone() };
+        settings.scratch = path_bytes(&self.scratch);
+        settings.parts = path_bytes(self.temp.join(PARTS));
+        let local = survey
+            .sources
+            .iter()
+            .map(|source| &source.origin)
+            .filter(|origin| *stores.system(origin.system) == System::Local);
+        settings.landmark = local.max_by_key(|origin| origin.entry().is_dir()).cloned();
+        if self.is_staged {
+            // What an earlier run has left there may be out of date.
+            settings.set_existing(Existing::Update);
+        } else if self.landing == Landing::File
+            && survey.present.is_some()
+            && settings.existing() == Existing::Keep
+        {
+            settings.set_existing(Existing::Overwrite);
+        }
+    }
+
+    /// Makes this run's directory on the target, and fences earlier runs by removing theirs. If the
+    /// target has to be made, it asks for `mode`.
+    pub(crate) async fn occupy(
+        &self,
+        stores: &Stores,
+        here: &Client,
+        survey: &SourceListing,
+        mode: u32,
+    ) -> Result<()> {
+        let (target, mark) = (stores.target(), self.temp.join(UNFINISHED));
+        unless_gone(here.remove_all(&self.runs).await)?;
+        if stores.system(0).is_bucket() {
+            return if self.needs_mark { here.create_dir_all(&mark, 0o755).await } else { Ok(()) };
+        }
+        if self.temp != self.usual_temp {
+            target.remove_all(&self.usual_temp).await?;
+        }
+        // A tree that is built far from its target must inherit as it would there.
+        if let Some(tmp) = &survey.tmp
+            && target.stat(&self.temp, false).await?.is_none()
+        {
+            target.make_dir(tmp, USUAL_DIR_MODE).await?;
+            stores.make_dir_like(stores.nearest_dir(&survey.target).await?, &self.temp).await?;
+        }
+        // Those above the target are no copies of anything.
+        if let Some(above) = self.temp.ancestors().nth(2).filter(|_| mode != USUAL_DIR_MODE) {
+            target.make_dir(above, USUAL_DIR_MODE).await?;
+        }
+        target.make_dir(if self.needs_mark { &mark } else { &self.temp }, mode).await?;
+        let left: Vec<_> = target.list(&self.temp).try_collect().await?;
+        for (name, _) in left
+            .iter()
+            .filter(|(name, _)| ![UNFINISHED, PARTS, TREE].iter().any(|kept| name == kept))
+        {
+            target.remove_all(&self.temp.join(name)).await?;
+        }
+        target.make_dir(&self.temp.join(PARTS), OWNER_BITS).await?;
+        target.make_dir(&self.scratch, OWNER_BITS).await?;
+        stores.disinherit(&self.scratch).await
+    }
+
+    /// Removes this run's directory on the target, and keeps what a rerun can use.
+    pub(crate) async fn vacate(&self, stores: &Stores) -> Result<()> {
+        if stores.system(0).is_bucket() {
+            Ok(())
+        } else {
+            stores.target().remove_all(&self.scratch).await
+        }
+    }
+
+    /// Removes what any run has left, once a rerun has no use for it.
+    pub(crate) async fn clear(&self, stores: &Stores, here: &Client) -> Result<()> {
+        match stores.system(0).is_bucket() {
+            true => unless_gone(here.remove_all(&self.temp).await).map(drop),
+            false => stores.target().remove_all(&self.temp).await,
+        }
+    }
+
+    pub(crate) async fn remove_work(&self, here: &Client) {
+        // The next run clears what is left, and another run may be using the parent.
+        let _ = here.remove_all(&self.work).await;
+        let _ = here.remove_dir(&self.runs).await;
+    }
+}
+
+fn copies_dir(client: &Client) -> PathBuf {
+    home(client.user()).join(".keelfs/distcp")
+}
+
+/// Whether hidden files are better kept in the user's home than at `usual`. A quota that covers both
+/// places makes no difference.
+async fn home_has_more_room(client: &Client, usual: &Path) -> bool {
+    let own_limits = async |dir: &Path, other: &Path| {
+        let target = Target { path: path_bytes(dir), follow: true, ..Target::default() };
+        let ask = ListUsage { target: Some(target), limit: 1, ..ListUsage::default() };
+        let usage = Raw(client.clone()).walk::<UsageListing>(query::Body::ListUsage(ask)).await;
+        let limits = usage.unwrap_or_default().headroom.into_iter();
+        Vec::from_iter(limits.filter(|limit| !other.starts_with(as_path(&limit.path))))
+    };
+    let (home, dir) = (copies_dir(client), usual.parent().unwrap_or(usual));
+    let at_target = own_limits(dir, &home).await;
+    !at_target.is_empty()
+        && client.create_dir_all(&home, 0o755).await.is_ok()
+        && (at_target.iter().any(|limit| limit.of_names && limit.left < NAMES_TO_SPARE)
+            || own_limits(&home, dir).await.is_empty())
+}
+
+/// The same for every run of one copy.
+fn identify(stores: &Stores, survey: &SourceListing, landing: Landing) -> u64 {
+    let mut hasher = blake3::Hasher::new();
+    for address in survey.asked.iter().chain([&stores.system(0).address(&survey.target)]) {
+        hasher.update(address.as_bytes()).update(&[0]);
+    }
+    u64::from_be_bytes(
+        *hasher
+            .update(&[landing as u8])
+            .finalize()
+            .as_bytes()
+            .first_chunk()
+            .expect("a hash is longer"),
+    )
+}

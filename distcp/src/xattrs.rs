@@ -1,0 +1,96 @@
+//! Giving a copy the extended attributes of its source.
+
+use std::ffi::OsStr;
+use std::fmt::Display;
+use std::path::Path;
+
+use keelfs_client::{ErrorKind, Result};
+
+use crate::compare_objects::RECEIPT;
+use crate::local_file::Xattrs;
+use crate::preserve::cannot_hold;
+use crate::store::Stores;
+use crate::store::s3::metadata;
+use crate::wire::{Entry, Existing, Kind, Origin, Settings, Traits, Warning};
+
+const OWNER_READS_AND_WRITES: u32 = 0o600;
+
+impl Warning {
+    pub(crate) fn of_xattr(name: &OsStr, cause: impl Display) -> Warning {
+        Warning::loss(format!("the attribute {name:?} was not kept: {cause}"))
+    }
+}
+
+impl Stores {
+    /// An earlier copy of a read-only source is read-only too, so its owner is lent the right to write.
+    pub(crate) async fn copy_xattrs_as_owner(
+        &self,
+        settings: &Settings,
+        from: &Origin,
+        copy: &Path,
+        present: Option<&Entry>,
+    ) -> Result<Vec<Warning>> {
+        let is_mirror = settings.existing() != Existing::Keep;
+        let attempt = || self.copy_xattrs(from, copy, present.is_some(), is_mirror);
+        let set_mode = async |mode| {
+            self.target().set_traits(copy, &Traits { mode: Some(mode), ..Traits::default() }).await
+        };
+        match (attempt().await, present.and_then(|present| present.traits().mode)) {
+            (Err(error), Some(mode))
+                if error.kind() == ErrorKind::PermissionDenied
+                    && mode | OWNER_READS_AND_WRITES != mode =>
+            {
+                set_mode(mode | OWNER_READS_AND_WRITES).await?;
+                let warnings = attempt().await;
+                set_mode(mode).await.and(warnings)
+            }
+            (outcome, _) => outcome,
+        }
+    }
+
+    /// `None` if the source has no such thing. A receipt is about one copy, and does not travel.
+    pub(crate) async fn xattrs_of(&self, from: &Origin) -> Result<Option<Xattrs>> {
+        let all = match &from.entry().object {
+            _ if from.entry().kind() == Kind::Symlink => None,
+            Some(object) => metadata::xattrs(&object.metadata),
+            None => self.store(from.system).xattrs(from.path()).await?,
+        };
+        Ok(all.map(|all| all.into_iter().filter(|(name, _)| name != RECEIPT).collect()))
+    }
+
+    /// A mirror loses those in `user.` that its source no longer has.
+    async fn copy_xattrs(
+        &self,
+        from: &Origin,
+        copy: &Path,
+        is_present: bool,
+        is_mirror: bool,
+    ) -> Result<Vec<Warning>> {
+        let (target, mut warnings) = (self.target(), Vec::new());
+        let Some(wanted) = self.xattrs_of(from).await? else {
+            return Ok(warnings);
+        };
+        let may_differ = is_present && (is_mirror || !wanted.is_empty());
+        let present =
+            if may_differ { target.xattrs(copy).await? } else { None }.unwrap_or_default();
+        let is_users = |name: &OsStr| name.as_encoded_bytes().starts_with(b"user.");
+        for (name, _) in present.iter().filter(|(name, _)| is_mirror && is_users(name)) {
+            if name != RECEIPT && wanted.iter().all(|(kept, _)| kept != name) {
+                target.set_xattr(copy, name, None).await?;
+            }
+        }
+        for (name, value) in wanted.iter().filter(|xattr| !present.contains(xattr)) {
+            match target.set_xattr(copy, name, Some(value.clone())).await {
+                // Only administrators may set the other namespaces.
+                Err(error)
+                    if cannot_hold(&error)
+                        || error.kind() == ErrorKind::PermissionDenied && !is_users(name) =>
+                {
+                    warnings.push(Warning::of_xattr(name, error))
+                }
+                set => set?,
+            }
+        }
+        Ok(warnings)
+    }
+}
