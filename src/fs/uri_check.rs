@@ -6,7 +6,7 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use keelfs_compute::host::distcp::HadoopSite;
+use keelfs_distcp::HadoopSite;
 
 use super::failure::{Failure, Result};
 use super::syntax::ParsedArgs;

@@ -23,7 +23,7 @@ const SCHEMAS: [&str; 4] = [
     include_str!("../../proto/schema/namespace.proto"),
     include_str!("../../proto/schema/cluster.proto"),
     include_str!("../../namenode/schema/raft.proto"),
-    include_str!("../../compute/schema/jobs.proto"),
+    include_str!("../../compute/protocol/schema/jobs.proto"),
 ];
 /// What any user may call. They concern nobody else, or leave out what does.
 const OPEN_METHODS: [&str; 3] = ["Calls", "List", "Survey"];

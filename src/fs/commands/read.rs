@@ -2,8 +2,8 @@
 
 use futures::{Stream, StreamExt, stream};
 use keelfs_client::Bytes;
-use keelfs_compute::host::distcp::Rights;
-use keelfs_compute::host::render_text;
+use keelfs_distcp::Rights;
+use keelfs_text::render_text;
 
 use crate::fs::failure::{Failure, IS_DIRECTORY, Result};
 use crate::fs::pathname::{Entry, Pathname};

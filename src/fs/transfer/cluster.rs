@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use keelfs_client::{AclEdit, Attributes, Client, CreateOptions, ErrorKind, FileKind, Status};
-use keelfs_compute::host::distcp::{Rights, Xattrs};
+use keelfs_distcp::{Rights, Xattrs};
 
 use super::kept::{Kept, Warnings, xattr_loss};
 use super::store::{Kind, Meta, OWNER_BITS, Page, Store};

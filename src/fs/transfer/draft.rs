@@ -6,7 +6,7 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
-use keelfs_compute::host::distcp::{LocalFile, Rights};
+use keelfs_distcp::{LocalFile, Rights};
 use rustix::io::Errno;
 use tempfile::{Builder, TempPath};
 use tokio::sync::{RwLock, RwLockReadGuard};

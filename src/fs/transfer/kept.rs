@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::fmt::Display;
 use std::time::SystemTime;
 
-use keelfs_compute::host::distcp::{Rights, Xattrs};
+use keelfs_distcp::{Rights, Xattrs};
 
 use super::store::{Kind, Meta, PORTABLE_BITS};
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use keelfs_client::Client;
-use keelfs_compute::host::distcp::{LocalFile, Rights, Xattrs};
+use keelfs_distcp::{LocalFile, Rights, Xattrs};
 
 use super::draft::{self, Draft};
 use super::kept::{Kept, Warnings};

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use keelfs_compute::host::distcp::{Rights, Xattrs};
+use keelfs_distcp::{Rights, Xattrs};
 
 use super::kept::{Kept, Warnings};
 use super::stream::Input;
