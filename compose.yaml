@@ -1,4 +1,4 @@
-# Three NameNodes and three DataNodes with TLS, on one machine. See docs/install.md.
+# Three NameNodes and three DataNodes with TLS, on one machine. See docs/guides/install.md.
 name: keelfs
 
 x-keelfs: &keelfs

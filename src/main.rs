@@ -24,7 +24,6 @@ mod node;
 mod output;
 mod process;
 mod signals;
-mod trash;
 mod web;
 
 use std::io;

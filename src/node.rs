@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
-use keelfs_client::internal::{member_list, with_transport};
-use keelfs_datanode::{Guest, Input};
+use keelfs_client_core::config::{member_list, with_transport};
+use keelfs_datanode::{Input, ProtocolHandler};
 use keelfs_net::transport::{Incoming, Protocol};
 use keelfs_runner::Runner;
 use keelfs_scheduler::Scheduler;
@@ -13,7 +13,7 @@ use tracing::info;
 
 use crate::config::{self, DataNodeFile, NameNodeFile, Surroundings};
 use crate::web::{self, Web};
-use crate::{audit, compactor, console, process, trash};
+use crate::{audit, compactor, console, process};
 
 /// Runs a NameNode until it is asked to stop.
 pub(crate) async fn namenode(path: &Path) -> Result<()> {
@@ -43,7 +43,7 @@ pub(crate) async fn namenode(path: &Path) -> Result<()> {
         around.settings.scheduler(),
         led.clone(),
     );
-    let emptier = trash::Emptier {
+    let emptier = keelfs_maintenance::TrashEmptier {
         cluster: cluster.clone(),
         secret: around.secret.clone(),
         lifetime: config.trash_lifetime,
@@ -70,7 +70,7 @@ pub(crate) async fn namenode(path: &Path) -> Result<()> {
             },
         );
     tokio::spawn(async move { scheduler.run().await });
-    let hosted = keelfs_namenode::Hosted { routes, divert, leading, opened };
+    let hosted = keelfs_namenode::HostedServices { routes, divert, leading, opened };
     keelfs_namenode::run(config, port, hosted, Box::pin(shutdown)).await?;
     info!("stopped");
     Ok(())
@@ -108,10 +108,10 @@ pub(crate) async fn datanode(path: &Path) -> Result<()> {
         beside = beside.with_location(location.to_string());
     }
     let (hadoop, web) = (settings.hadoop(beside.clone(), secret), Web::new(&around, &port));
-    let guest = Box::new(DataGuest { hadoop, web, opened: OnceLock::new() });
-    let hosted = keelfs_datanode::Hosted {
+    let protocols = Box::new(DataNodeProtocols { hadoop, web, opened: OnceLock::new() });
+    let hosted = keelfs_datanode::HostedServices {
         serve: Box::new(move |input| server.serve(input)),
-        guest,
+        protocols,
         opened,
         member_list,
     };
@@ -129,13 +129,13 @@ pub(crate) async fn datanode(path: &Path) -> Result<()> {
 }
 
 /// Hadoop's protocols and HTTP, on a DataNode's port.
-struct DataGuest {
+struct DataNodeProtocols {
     hadoop: keelfs_hadoop::Server,
     web: Web,
     opened: OnceLock<()>,
 }
 
-impl Guest for DataGuest {
+impl ProtocolHandler for DataNodeProtocols {
     fn answer(
         &self,
         handle: &keelfs_datanode::DataNodeHandle,

@@ -38,7 +38,7 @@ pub(crate) fn keep_credentials(
 ) -> Result<()> {
     let (secret, transport, file) =
         (around.secret.clone(), around.transport.clone(), around.secret_file.clone());
-    secret.keep_with(Box::new(move |text| {
+    secret.persist_with(Box::new(move |text| {
         config::write_private(&file, text)
             .map_err(|error| std::io::Error::other(format!("{error:#}")))
     }));

@@ -31,8 +31,6 @@
 
 pub mod blocking;
 mod client;
-#[doc(hidden)]
-pub mod internal;
 mod namespace;
 mod quota;
 mod read;

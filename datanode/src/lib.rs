@@ -42,7 +42,7 @@ mod volume_checker;
 
 pub use config::Config;
 pub use port::{
-    Checksums, Confirm, DataNodeHandle, Guest, Input, Lengths, OpenReplica, Serve, Vitals,
-    note_refusal,
+    Checksums, DataNodeHandle, DataNodeMetrics, HostedHandler, Input, OpenReplica, ProtocolHandler,
+    ReplicaLength, SetupReply, note_refusal,
 };
-pub use run::{Hosted, Task, run};
+pub use run::{HostedServices, Task, run};

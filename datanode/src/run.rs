@@ -9,16 +9,16 @@ use tokio::task::JoinSet;
 
 use crate::config::Config;
 use crate::node::DataNode;
-use crate::port::{DataPort, Guest, Serve};
+use crate::port::{DataPort, HostedHandler, ProtocolHandler};
 use crate::volume::Volume;
 use crate::{heartbeat, scrub, volume_checker};
 
 /// The node's links to the other services that its process runs.
-pub struct Hosted {
+pub struct HostedServices {
     /// Takes the data port's `Op::Hosted` requests.
-    pub serve: Serve,
+    pub serve: HostedHandler,
     /// Serves Hadoop's protocols and HTTP on the node's port.
-    pub guest: Box<dyn Guest>,
+    pub protocols: Box<dyn ProtocolHandler>,
     /// Signalled once the node has opened its volumes.
     pub opened: tokio::sync::oneshot::Sender<()>,
     /// The node adds to this list the NameNodes that it hears of in heartbeat replies.
@@ -26,7 +26,12 @@ pub struct Hosted {
 }
 
 /// Runs a DataNode until `shutdown` ends, and then syncs its open replicas.
-pub fn run(config: Config, port: Port, hosted: Hosted, shutdown: Task<()>) -> Task<Result<()>> {
+pub fn run(
+    config: Config,
+    port: Port,
+    hosted: HostedServices,
+    shutdown: Task<()>,
+) -> Task<Result<()>> {
     Box::pin(serve(config, port, hosted, shutdown))
 }
 
@@ -37,14 +42,14 @@ pub type Task<T> = std::pin::Pin<Box<dyn Future<Output = T>>>;
 async fn serve(
     config: Config,
     port: Port,
-    Hosted { serve: serve_hosted, guest, opened, member_list }: Hosted,
+    HostedServices { serve: serve_hosted, protocols, opened, member_list }: HostedServices,
     shutdown: Task<()>,
 ) -> Result<()> {
     let node = Arc::new(blocking(move || DataNode::open(config)).await?);
     // The receiver is gone if no other service waits for the volumes.
     let _ = opened.send(());
     let mut tasks = JoinSet::new();
-    tasks.spawn(DataPort { node: node.clone(), serve_hosted, guest }.listen(port));
+    tasks.spawn(DataPort { node: node.clone(), serve_hosted, protocols }.listen(port));
     tasks.spawn(volume_checker::watch_latency(node.clone()));
     tasks.spawn(heartbeat::run(node.clone(), member_list));
     let watched = node.clone();

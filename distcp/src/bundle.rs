@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use keelfs_client::internal::Raw;
 use keelfs_client::{BlockLocation, Client, CreateOptions, Result};
 use keelfs_job_protocol::ids::path_bytes;
 use keelfs_job_protocol::tuning::MAPS_MAX;
@@ -42,8 +41,7 @@ pub(crate) async fn plan(
     here: &Client,
     path: &Path,
 ) -> Result<Plan> {
-    let usual_block =
-        stores.target().keel().map(|client| Raw(client.clone()).defaults().block_size);
+    let usual_block = stores.target().keel().map(|client| client.core().defaults().block_size);
     let locate = |item: Item| async {
         let is_here =
             *stores.system(item.origin().system) == System::Here && item.entry().length > 0;

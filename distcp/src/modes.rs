@@ -6,8 +6,8 @@
 
 use std::path::Path;
 
-use keelfs_client::internal::USUAL_UMASK;
 use keelfs_client::{ErrorKind, Result};
+use keelfs_client_core::config::DEFAULT_UMASK;
 
 use crate::address::System;
 use crate::rights::{OWNER_BITS, Rights};
@@ -33,7 +33,7 @@ impl Entry {
 
 impl Settings {
     fn mask(&self) -> u32 {
-        self.umask.unwrap_or(USUAL_UMASK)
+        self.umask.unwrap_or(DEFAULT_UMASK)
     }
 
     /// What a new file starts with, in the hidden directory.

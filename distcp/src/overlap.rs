@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use keelfs_client::internal::Raw;
 use keelfs_client::{ErrorKind, Result};
 use keelfs_proto::fail;
 
@@ -69,7 +68,7 @@ pub(crate) async fn check(
     };
 
     let cluster = |system| {
-        stores.store(system).keel().map(|client| Raw(client.clone()).defaults().namespace.clone())
+        stores.store(system).keel().map(|client| client.core().defaults().namespace.clone())
     };
     let is_same =
         |system: &u32| *system == 0 || (cluster(0).is_some() && cluster(0) == cluster(*system));

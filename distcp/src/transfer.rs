@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::TryStreamExt;
-use keelfs_client::{FileReader, Result, internal};
+use keelfs_client::{FileReader, Result};
 use keelfs_proto::fail;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
@@ -184,7 +184,7 @@ impl<'a> Transfer<'a> {
         mut take: impl FnMut(&[u8]),
     ) -> Result<()> {
         while !range.is_empty() {
-            let (sums, end) = internal::sums(reader, range.clone()).await?;
+            let (sums, end) = keelfs_client_core::chunk_sums(reader, range.clone()).await?;
             if end <= range.start {
                 return Err(changed());
             }

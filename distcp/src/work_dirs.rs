@@ -16,12 +16,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use futures::TryStreamExt;
-use keelfs_client::internal::Raw;
 use keelfs_client::{Client, Result};
+use keelfs_client_core::{Target, UsageOrder};
 use keelfs_job_protocol::error::unless_gone;
 use keelfs_job_protocol::ids::{as_path, home, path_bytes};
 use keelfs_proto::fail;
-use keelfs_proto::wire::{ListUsage, Target, UsageListing, query};
 
 use crate::address::System;
 use crate::modes::USUAL_DIR_MODE;
@@ -218,10 +217,10 @@ fn copies_dir(client: &Client) -> PathBuf {
 /// places makes no difference.
 async fn home_has_more_room(client: &Client, usual: &Path) -> bool {
     let own_limits = async |dir: &Path, other: &Path| {
-        let target = Target { path: path_bytes(dir), follow: true, ..Target::default() };
-        let ask = ListUsage { target: Some(target), limit: 1, ..ListUsage::default() };
-        let usage = Raw(client.clone()).walk::<UsageListing>(query::Body::ListUsage(ask)).await;
-        let limits = usage.unwrap_or_default().headroom.into_iter();
+        let Ok(target) = Target::followed(dir) else { return Vec::new() };
+        let order = UsageOrder::ByName(Default::default());
+        let usage = client.core().namenode().list_usage(target, order, 1).await;
+        let limits = usage.map(|usage| usage.headroom).unwrap_or_default().into_iter();
         Vec::from_iter(limits.filter(|limit| !other.starts_with(as_path(&limit.path))))
     };
     let (home, dir) = (copies_dir(client), usual.parent().unwrap_or(usual));

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use keelfs_client_core::{InodeStatus, Touched};
+use keelfs_client_core::{ChangedInode, InodeStatus};
 
 use crate::batch::Batch;
 
@@ -124,10 +124,10 @@ impl View {
     }
 
     /// Takes in the answer to the change, or that there is none.
-    pub(crate) fn end_change(&mut self, answer: Option<Touched>, asked: Instant) {
+    pub(crate) fn end_change(&mut self, answer: Option<ChangedInode>, asked: Instant) {
         let Change { deferred, .. } = *self.change.take().unwrap_or_default();
         match answer {
-            Some(Touched { status, length_before, overwrites_before }) => {
+            Some(ChangedInode { status, length_before, overwrites_before }) => {
                 self.foreign +=
                     u64::from((length_before, overwrites_before) != version(&self.status));
                 self.generation += u64::from(!self.is_at(&status));
@@ -177,7 +177,7 @@ mod tests {
     }
 
     fn answer(view: &mut View, length_before: u64, after: InodeStatus) {
-        let touched = Touched { status: after, length_before, overwrites_before: 0 };
+        let touched = ChangedInode { status: after, length_before, overwrites_before: 0 };
         view.end_change(Some(touched), Instant::now());
     }
 

@@ -86,7 +86,7 @@ impl Grid {
         let Extent { block, block_offset, .. } = tail.extent;
         let window =
             Window { block: block.0, open: true, ..self.window(self.end..self.end + block_offset) };
-        Placed { window, nodes: Some([&tail.nodes[..], &tail.doubtful].concat()) }
+        Placed { window, nodes: Some([&tail.nodes[..], &tail.fallback_nodes].concat()) }
     }
 
     /// The id stays through appends and compaction, and changes with any overwrite. It also changes with
@@ -127,7 +127,11 @@ fn span(located: &LocatedExtent) -> Range<u64> {
 /// them sees what is missing.
 fn rank(extents: &[LocatedExtent], range: &Range<u64>) -> Option<Vec<NodeId>> {
     let holders = |located: &'_ LocatedExtent| -> Vec<NodeId> {
-        if located.nodes.is_empty() { located.doubtful.clone() } else { located.nodes.clone() }
+        if located.nodes.is_empty() {
+            located.fallback_nodes.clone()
+        } else {
+            located.nodes.clone()
+        }
     };
     let mut shares = Vec::<(NodeId, u64)>::new();
     for located in extents {

@@ -53,6 +53,9 @@ mod startup;
 
 pub use config::{Config, Topology};
 pub use raft::{dump, restore};
-pub use replication::{BlockHealth, Condition};
-pub use rpc::{ClusterView, Divert, InProcessCaller, NameNodeHandle, RequestContext, Vitals};
-pub use startup::{Hosted, Task, run};
+pub use replication::{BlockCondition, BlockHealth};
+pub use rpc::{
+    ClusterView, ConnectionHandler, InProcessCaller, NameNodeHandle, NameNodeMetrics,
+    RequestContext,
+};
+pub use startup::{HostedServices, Task, run};

@@ -13,17 +13,17 @@ use crate::config::Config;
 use crate::derived_state::DerivedState;
 use crate::node::NameNode;
 use crate::racks::Racks;
-use crate::rpc::{self, Divert, NameNodeHandle};
+use crate::rpc::{self, ConnectionHandler, NameNodeHandle};
 use crate::{background, raft};
 
 /// A log that waits for room on a full disk must not keep the node from stopping.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What else the process runs beside the node.
-pub struct Hosted {
+pub struct HostedServices {
     /// Served on the node's port.
     pub routes: tonic::service::Routes,
-    pub divert: Divert,
+    pub divert: ConnectionHandler,
     /// Kept at the term in which the node leads and is ready.
     pub leading: watch::Sender<Option<u64>>,
     /// Told when the node has loaded its state.
@@ -31,7 +31,12 @@ pub struct Hosted {
 }
 
 /// Runs a NameNode until `shutdown` ends, or until it can no longer trust its disk.
-pub fn run(config: Config, port: Port, hosted: Hosted, shutdown: Task<()>) -> Task<Result<()>> {
+pub fn run(
+    config: Config,
+    port: Port,
+    hosted: HostedServices,
+    shutdown: Task<()>,
+) -> Task<Result<()>> {
     Box::pin(serve(config, port, hosted, shutdown))
 }
 
@@ -41,7 +46,7 @@ pub type Task<T> = std::pin::Pin<Box<dyn Future<Output = T>>>;
 async fn serve(
     config: Config,
     port: Port,
-    Hosted { routes, divert, leading, opened }: Hosted,
+    HostedServices { routes, divert, leading, opened }: HostedServices,
     shutdown: Task<()>,
 ) -> Result<()> {
     let racks = Racks::new(config.topology.clone()).await?;

@@ -3,7 +3,7 @@
 use bytes::BytesMut;
 use prost::Message;
 
-use crate::data::packet::{LENGTHS_BYTES, Lengths};
+use crate::data::packet::{LENGTHS_BYTES, PacketLengths};
 use crate::data::{Op, frame};
 use keelfs_proto::checksum::{first_mismatch, sums_len};
 use keelfs_proto::limits::PACKET_BYTES_MAX;
@@ -34,7 +34,7 @@ fn message<M: Message + Default + PartialEq + std::fmt::Debug>(bytes: &[u8]) -> 
 }
 
 fn packet(rest: &mut &[u8]) -> Option<()> {
-    let lengths = Lengths::parse(rest.split_off(..LENGTHS_BYTES)?.try_into().ok()?).ok()?;
+    let lengths = PacketLengths::parse(rest.split_off(..LENGTHS_BYTES)?.try_into().ok()?).ok()?;
     let header = lengths.parse_header(rest.split_off(..lengths.header)?).ok()?;
     assert!(header.data_bytes() <= PACKET_BYTES_MAX && header.end() >= header.offset as u64);
     let sums = rest.split_off(..sums_len(header.data_bytes()))?;

@@ -1,4 +1,4 @@
-//! The ceilings that clients and servers agree on. `docs/limits.md` lists them for users.
+//! The ceilings that clients and servers agree on. `docs/reference/limits.md` lists them for users.
 //!
 //! The state machine enforces several of these, so replaying an old log depends on them: changing
 //! one takes a new feature level.

@@ -89,7 +89,7 @@ pub(super) async fn run(
             let new = Secret::generate();
             let text = "Every node signs with a new key. Issue new tokens, and then run `keelfs admin key retire`.";
             (
-                vec![new.introduction(), key_order::Body::SignWith(new.ring().ids[0]).into()],
+                vec![new.learn_order(), key_order::Body::SignWith(new.ring().ids[0]).into()],
                 text.into(),
             )
         }
@@ -103,7 +103,7 @@ pub(super) async fn run(
             lines(&failures)
         );
         for (path, secret) in &copies {
-            secret.obey(&order).with_context(|| path.display().to_string())?;
+            secret.apply_key_order(&order).with_context(|| path.display().to_string())?;
             write_private(path, secret.to_text())?;
         }
         rings = now;

@@ -1,7 +1,7 @@
 //! The files that configure a cluster: reading them, checking them and writing them.
 //!
 //! Every error names its file and its key. The defaults belong to the node crates, and
-//! `docs/configuration.md` lists them for users.
+//! `docs/reference/configuration.md` lists them for users.
 
 mod credentials;
 mod datanode;

@@ -10,7 +10,7 @@ use keelfs_client_core::{
     FileKind, Headroom, InodeStatus, LocatedExtent, NodeId, Target, TreeSize, UsageEntry,
     UsageOrder,
 };
-use keelfs_namenode::{BlockHealth, Condition, NameNodeHandle};
+use keelfs_namenode::{BlockCondition, BlockHealth, NameNodeHandle};
 use keelfs_proto::fail;
 use serde_json::{Value, json};
 
@@ -111,7 +111,7 @@ async fn layout(node: &NameNodeHandle, client: Client, path: &Path, offset: u64)
             "replication": located.replication.max(replication),
             "condition": node.block_condition(extent.block.0, replication).map(condition),
             "good": replicas(&located.nodes),
-            "doubtful": replicas(&located.doubtful),
+            "doubtful": replicas(&located.fallback_nodes),
         })
     };
     let length = layout.status.length;
@@ -127,7 +127,7 @@ async fn layout(node: &NameNodeHandle, client: Client, path: &Path, offset: u64)
     }))
 }
 
-fn condition(Condition { health, good, .. }: Condition) -> Value {
+fn condition(BlockCondition { health, good, .. }: BlockCondition) -> Value {
     let health = match health {
         BlockHealth::Missing => "missing",
         BlockHealth::UnderReplicated => "under_replicated",

@@ -21,7 +21,7 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Router};
-use keelfs_client::{Admin, Client, Config, Error, ErrorKind, Result, Verdict, internal};
+use keelfs_client::{Admin, Client, Config, Error, ErrorKind, Result, Verdict};
 use keelfs_job_protocol::jobs::Jobs;
 use keelfs_namenode::NameNodeHandle;
 use keelfs_net::grpc;
@@ -139,10 +139,10 @@ impl Console {
     /// A client's configuration that asks the leader first. Each request has a client of its own, which
     /// would otherwise spend all of `CLUSTER_TIMEOUT` on a frozen follower, again and again.
     fn acting_as(&self, claims: &Claims) -> Config {
-        let config = internal::acting_as(&self.cluster, &self.secret, claims);
+        let config = keelfs_client_core::config::acting_as(&self.cluster, &self.secret, claims);
         match self.node.namenodes_leader_first() {
             members if members.is_empty() => config,
-            members => internal::with_namenodes(config, members),
+            members => keelfs_client_core::config::with_namenodes(config, members),
         }
     }
 

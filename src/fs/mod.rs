@@ -78,7 +78,8 @@ async fn execute(
     let config = args.umask.into_iter().fold(config, Config::with_umask);
     let printer = Printer::new(args.has("--json"), args.has("-q"))?;
     let shell = Shell::connect(config, printer, Reporter::new(args.command.name)).await?;
-    uri_check::check_authorities(args, &keelfs_client::internal::addresses(&shell.config)).await?;
+    uri_check::check_authorities(args, &keelfs_client_core::config::addresses(&shell.config))
+        .await?;
     let stop = stop_requested().map_err(Failure::new)?;
     let work = async {
         let outcome = (args.command.run)(&shell, args).await;

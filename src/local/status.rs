@@ -4,8 +4,9 @@ use std::fmt;
 use std::time::Duration;
 
 use anyhow::Result;
-use keelfs_client::internal::{Probe, probe_namenodes, with_namenodes};
 use keelfs_client::{Admin, ClusterReport};
+use keelfs_client_core::config::with_namenodes;
+use keelfs_client_core::{LeaderProbe, probe_namenodes};
 use serde::Serialize;
 
 use super::cluster::LocalCluster;
@@ -44,7 +45,7 @@ pub(super) async fn of(cluster: &LocalCluster) -> Result<Status> {
     }
     let mut config = cluster.client_config()?.with_timeout(LEADER_TIMEOUT);
     // A frozen follower that was asked before the leader would use up the whole timeout.
-    if let Ok(Probe::Leader(leader)) = probe_namenodes(&config, LEADER_TIMEOUT).await {
+    if let Ok(LeaderProbe::Leader(leader)) = probe_namenodes(&config, LEADER_TIMEOUT).await {
         config = with_namenodes(config, vec![leader]);
     }
     let admin = Admin::new(config)?;

@@ -1,9 +1,9 @@
-//! A node's figures, in the text format of Prometheus. `docs/monitoring.md` lists them.
+//! A node's figures, in the text format of Prometheus. `docs/reference/metrics.md` lists them.
 
 use std::collections::BTreeSet;
 
-use keelfs_client::internal::report_from_wire;
 use keelfs_client::{ClusterReport, NodeState, Severity, Space, Verdict};
+use keelfs_client_core::decode_report;
 use keelfs_job_protocol::wire::Overview;
 use keelfs_namenode::ClusterView;
 use keelfs_scheduler::Scheduler;
@@ -29,10 +29,10 @@ pub(super) fn text(
     figures.add("resident_memory_bytes", "The process's memory.", resident_bytes().unwrap_or(0));
     match node {
         Node::Name(node, scheduler) => figures.of_namenode(node, scheduler),
-        Node::Data(node) => figures.of_datanode(node.vitals()),
+        Node::Data(node) => figures.of_datanode(node.metrics()),
     }
     match view {
-        Some(ClusterView::Leader(report)) => figures.of_cluster(&report_from_wire(*report)),
+        Some(ClusterView::Leader(report)) => figures.of_cluster(&decode_report(*report)),
         Some(ClusterView::NoLeader) => {
             figures.of_verdict(&Verdict::without_leader("no NameNode leads"))
         }
@@ -47,18 +47,18 @@ pub(super) fn text(
 
 impl Figures {
     fn of_namenode(&mut self, node: &keelfs_namenode::NameNodeHandle, scheduler: &Scheduler) {
-        let vitals = node.vitals();
+        let node_metrics = node.metrics();
         self.add("leader", "Whether this NameNode leads.", node.leads().into());
-        self.add("raft_term", "Rises with each election.", vitals.term);
+        self.add("raft_term", "Rises with each election.", node_metrics.term);
         self.add(
             "raft_applied_index",
             "The last log entry that it has applied.",
-            vitals.applied_index,
+            node_metrics.applied_index,
         );
-        self.add("inodes", "Files, directories and links.", vitals.inodes);
-        self.add("blocks", "Blocks.", vitals.blocks);
-        self.add("sessions", "Writers and mounts.", vitals.sessions);
-        if let Some(bytes) = vitals.log_available {
+        self.add("inodes", "Files, directories and links.", node_metrics.inodes);
+        self.add("blocks", "Blocks.", node_metrics.blocks);
+        self.add("sessions", "Writers and mounts.", node_metrics.sessions);
+        if let Some(bytes) = node_metrics.log_available {
             self.add("log_available_bytes", "The free space where it keeps the edit log.", bytes);
         }
         if node.leads() {
@@ -139,23 +139,31 @@ impl Figures {
         self.add("task_slots", "How many maps can run at once.", slots.sum());
     }
 
-    fn of_datanode(&mut self, vitals: keelfs_datanode::Vitals) {
-        self.add("capacity_bytes", "The size of its disks.", vitals.space.capacity);
-        self.add("used_bytes", "What replicas take of that.", vitals.space.used);
-        self.add("available_bytes", "What new replicas can take.", vitals.space.available);
-        self.add("read_bytes_total", "Bytes of replicas that it has sent.", vitals.traffic.read);
-        self.add("loans_total", "Replicas that it has lent to local readers.", vitals.loans);
+    fn of_datanode(&mut self, node_metrics: keelfs_datanode::DataNodeMetrics) {
+        self.add("capacity_bytes", "The size of its disks.", node_metrics.space.capacity);
+        self.add("used_bytes", "What replicas take of that.", node_metrics.space.used);
+        self.add("available_bytes", "What new replicas can take.", node_metrics.space.available);
+        self.add(
+            "read_bytes_total",
+            "Bytes of replicas that it has sent.",
+            node_metrics.traffic.read,
+        );
+        self.add(
+            "loans_total",
+            "Replicas that it has lent to local readers.",
+            node_metrics.short_circuit_reads,
+        );
         self.add(
             "written_bytes_total",
             "Bytes of replicas that it has received.",
-            vitals.traffic.written,
+            node_metrics.traffic.written,
         );
-        self.add("open_replicas", "Replicas that are being written.", vitals.writers.into());
-        self.add("volumes", "Its volumes.", vitals.volumes.into());
+        self.add("open_replicas", "Replicas that are being written.", node_metrics.writers.into());
+        self.add("volumes", "Its volumes.", node_metrics.volumes.into());
         self.add(
             "failed_volumes",
             "Those of them that are out of use.",
-            vitals.failed_volumes.into(),
+            node_metrics.failed_volumes.into(),
         );
     }
 

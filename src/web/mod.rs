@@ -134,7 +134,7 @@ async fn screen(
 }
 
 async fn ready(State((_, node)): State<(Web, Node)>) -> Response {
-    match node.unreadiness().await {
+    match node.why_not_ready().await {
         None => "ready\n".into_response(),
         Some(cause) => {
             (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {cause}\n")).into_response()
@@ -157,8 +157,8 @@ async fn scrape(
             Node::Data(_) => None,
         }
     };
-    let (view, unreadiness) = tokio::join!(view, node.unreadiness());
-    let (is_ready, connections) = (unreadiness.is_none(), web.0.connection_limit.taken());
+    let (view, why_not_ready) = tokio::join!(view, node.why_not_ready());
+    let (is_ready, connections) = (why_not_ready.is_none(), web.0.connection_limit.taken());
     let text =
         tokio::task::spawn_blocking(move || metrics::text(&node, view, is_ready, connections));
     ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text.await.expect("a panic stops the node"))
@@ -166,10 +166,10 @@ async fn scrape(
 }
 
 impl Node {
-    async fn unreadiness(&self) -> Option<&'static str> {
+    async fn why_not_ready(&self) -> Option<&'static str> {
         match self {
-            Node::Name(handle, _) => handle.unreadiness().await,
-            Node::Data(handle) => handle.unreadiness(),
+            Node::Name(handle, _) => handle.why_not_ready().await,
+            Node::Data(handle) => handle.why_not_ready(),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 
 use keelfs_client::CreateOptions;
-use keelfs_proto::wire::{Beat, ReplicaState};
+use keelfs_proto::wire::{HeartbeatRequest, ReplicaState};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
@@ -20,7 +20,7 @@ async fn start(datanodes: usize) -> (Cluster, Wiretap) {
     (cluster, tap)
 }
 
-fn sender(beat: &Beat) -> &str {
+fn sender(beat: &HeartbeatRequest) -> &str {
     beat.identity.as_ref().map_or("", |identity| &identity.name)
 }
 

@@ -160,7 +160,7 @@ fn calls(session: u64, inode: u64, block: u64) -> Vec<(call::Body, Option<ErrorK
         Q::Access(wire::Access { target: file(), wanted: 4 }),
         Q::TestLock(lock()),
         Q::ClaimRewrite("x".into()),
-        Q::Stream(wire::AskStream { session, block, target: None }),
+        Q::Stream(wire::GetStreamState { session, block, target: None }),
         Q::Quota(at("/user/ada").unwrap()),
         Q::ListUsage(wire::ListUsage { target: at("/user/ada"), ..Default::default() }),
         Q::ListQuotas(0),
@@ -178,7 +178,7 @@ fn calls(session: u64, inode: u64, block: u64) -> Vec<(call::Body, Option<ErrorK
     assert_eq!(kinds(commands.iter().map(Message::encode_to_vec).collect()), choices("Command"));
     queries.extend(commands.map(Q::Command));
     let own_changes = [C::OpenSession(empty), C::OpenNamedSession("x".into())];
-    let naming = Some(wire::Naming { target: file(), overwrite: true, ..Default::default() });
+    let naming = Some(wire::NewFileName { target: file(), overwrite: true, ..Default::default() });
     let changes = [
         C::CloseSession(session),
         C::Mkdir(wire::Mkdir { target: new(), ..Default::default() }),
@@ -286,7 +286,7 @@ fn data_refusal(stage: &Stage, request: &[u8]) -> Option<ErrorKind> {
     reply.into_result().err().map(|error| error.kind())
 }
 
-fn range(located: &wire::Located, grant: &Bytes) -> BlockRange {
+fn range(located: &wire::LocatedExtent, grant: &Bytes) -> BlockRange {
     let extent = located.extent.unwrap();
     BlockRange { grant: grant.clone(), offset: extent.block_offset, length: extent.length }
 }

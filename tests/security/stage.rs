@@ -217,7 +217,7 @@ impl Line {
     }
 
     /// The first extent of a file, with its grant.
-    pub(super) async fn locate(&mut self, path: &str) -> wire::Located {
+    pub(super) async fn locate(&mut self, path: &str) -> wire::LocatedExtent {
         let body =
             Some(query::Body::Locate(wire::Locate { target: at(path), ..Default::default() }));
         let Ok(outcome::Body::Layout(mut layout)) =

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use keelfs_net::data::packet::{LENGTHS_BYTES, Lengths};
+use keelfs_net::data::packet::{LENGTHS_BYTES, PacketLengths};
 use keelfs_net::data::{Op, frame};
 use keelfs_proto::checksum::sums_len;
 use keelfs_proto::wire::{PacketHeader, WriteRequest};
@@ -181,7 +181,7 @@ fn pass_requests(
     };
     loop {
         let start = take(LENGTHS_BYTES)?;
-        let lengths = Lengths::parse(start[..].try_into().unwrap())?;
+        let lengths = PacketLengths::parse(start[..].try_into().unwrap())?;
         let head = take(lengths.header)?;
         let header = lengths.parse_header(&head)?;
         let (mut sums, mut data) =

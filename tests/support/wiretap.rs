@@ -6,7 +6,7 @@ use std::time::Duration;
 use keelfs_net::grpc;
 use keelfs_net::services::cluster_client::ClusterClient;
 use keelfs_net::services::cluster_server::{self, ClusterServer};
-use keelfs_proto::wire::{Beat, Orders};
+use keelfs_proto::wire::{HeartbeatRequest, HeartbeatResponse};
 use tokio::task::JoinSet;
 use tonic::transport::Channel;
 use tonic::{Request, Response, Status};
@@ -16,7 +16,7 @@ use super::cluster::Cluster;
 
 /// Sees a call on its way there, and with its orders on its way back. It is asked again until it
 /// lets it pass.
-type Gate = Box<dyn FnMut(&Beat, Option<&mut Orders>) -> bool + Send>;
+type Gate = Box<dyn FnMut(&HeartbeatRequest, Option<&mut HeartbeatResponse>) -> bool + Send>;
 
 pub(crate) struct Wiretap {
     shared: Arc<Shared>,
@@ -28,7 +28,7 @@ pub(crate) struct Wiretap {
 struct Shared {
     gate: Mutex<Option<Gate>>,
     /// Those that named replicas.
-    reports: Mutex<Vec<Beat>>,
+    reports: Mutex<Vec<HeartbeatRequest>>,
 }
 
 /// To one NameNode.
@@ -67,7 +67,7 @@ impl Wiretap {
 
     pub(crate) fn set_gate(
         &self,
-        gate: impl FnMut(&Beat, Option<&mut Orders>) -> bool + Send + 'static,
+        gate: impl FnMut(&HeartbeatRequest, Option<&mut HeartbeatResponse>) -> bool + Send + 'static,
     ) {
         *self.shared.gate.lock().unwrap() = Some(Box::new(gate));
     }
@@ -76,18 +76,18 @@ impl Wiretap {
         *self.shared.gate.lock().unwrap() = None;
     }
 
-    pub(crate) fn reports(&self) -> Vec<Beat> {
+    pub(crate) fn reports(&self) -> Vec<HeartbeatRequest> {
         self.shared.reports.lock().unwrap().clone()
     }
 
     /// To the NameNode that it was meant for. The answer goes nowhere.
-    pub(crate) async fn send_again(&self, beat: Beat) {
+    pub(crate) async fn send_again(&self, beat: HeartbeatRequest) {
         self.lines[beat.member as usize - 1].send(beat).await.unwrap();
     }
 }
 
 impl Line {
-    async fn send(&self, beat: Beat) -> Result<Orders, Status> {
+    async fn send(&self, beat: HeartbeatRequest) -> Result<HeartbeatResponse, Status> {
         Ok(self
             .client
             .clone()
@@ -96,7 +96,7 @@ impl Line {
             .into_inner())
     }
 
-    async fn wait(&self, beat: &Beat, mut orders: Option<&mut Orders>) {
+    async fn wait(&self, beat: &HeartbeatRequest, mut orders: Option<&mut HeartbeatResponse>) {
         while self
             .shared
             .gate
@@ -112,7 +112,10 @@ impl Line {
 
 #[tonic::async_trait]
 impl cluster_server::Cluster for Line {
-    async fn heartbeat(&self, request: Request<Beat>) -> Result<Response<Orders>, Status> {
+    async fn heartbeat(
+        &self,
+        request: Request<HeartbeatRequest>,
+    ) -> Result<Response<HeartbeatResponse>, Status> {
         let beat = request.into_inner();
         if beat.full_report_starts || !beat.replicas.is_empty() {
             self.shared.reports.lock().unwrap().push(beat.clone());

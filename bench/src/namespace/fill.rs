@@ -9,7 +9,7 @@ use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use keelfs_client::Client;
 use keelfs_client_core::{
-    Allocate, Allocation, Commit, Create, CreationMode, Extent, Naming, Seal, Target,
+    Allocate, Allocation, Commit, Create, CreationMode, Extent, NewFileName, Seal, Target,
 };
 
 use super::fleet::{BLOCK_BYTES, Fleet};
@@ -48,7 +48,7 @@ pub(super) async fn fill(
         let create = |(number, allocation): (u64, &Allocation)| {
             let target = Target { path: path(number).into(), ..Target::default() };
             let naming =
-                Naming { target, overwrite: false, parents: Some(CreationMode::exact(0o755)) };
+                NewFileName { target, overwrite: false, parents: Some(CreationMode::exact(0o755)) };
             let extent =
                 Extent { length: BLOCK_BYTES, block: allocation.block, ..Extent::default() };
             session.namenode().create::<()>(Create {

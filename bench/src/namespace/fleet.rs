@@ -7,7 +7,7 @@ use anyhow::Result;
 use keelfs_net::grpc;
 use keelfs_net::services::cluster_client::ClusterClient;
 use keelfs_net::token::Secret;
-use keelfs_proto::wire::{Beat, Identity, Replica, ReplicaState, Space};
+use keelfs_proto::wire::{DataNodeIdentity, HeartbeatRequest, Replica, ReplicaState, Space};
 use tokio::task::JoinSet;
 
 /// The length of every block that the simulated DataNodes report.
@@ -48,7 +48,7 @@ async fn converse(
     let mut client = ClusterClient::new(
         keelfs_net::transport::Transport::default().channel(&grpc::endpoint(&namenode)?),
     );
-    let identity = Identity {
+    let identity = DataNodeIdentity {
         uuid: (index as u128).to_be_bytes().to_vec().into(),
         name: format!("dn{index}"),
         // Nothing dials it.
@@ -57,12 +57,12 @@ async fn converse(
         location: format!("/rack{}", index % RACKS),
     };
     let space = Space { capacity: 1 << 50, used: 0, available: 1 << 50 };
-    let mut base = Beat {
+    let mut base = HeartbeatRequest {
         identity: Some(identity),
         space: Some(space),
         member: 1,
         level_max: keelfs_proto::level::LEVEL_MAX,
-        ..Beat::default()
+        ..HeartbeatRequest::default()
     };
     let (mut told, mut is_full_report, mut deleted) = (0, true, Vec::new());
     loop {
@@ -82,7 +82,7 @@ async fn converse(
             state: ReplicaState::Absent.into(),
         });
         base.sequence += 1;
-        let beat = Beat {
+        let beat = HeartbeatRequest {
             replicas: stored.chain(absent).collect(),
             full_report_starts: is_full_report && told == 0,
             full_report_ends: is_full_report && page.len() < REPORT_PAGE,

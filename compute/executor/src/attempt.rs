@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
-use keelfs_client::internal::client_file;
 use keelfs_client::{Client, Config};
+use keelfs_client_core::config::client_file;
 use keelfs_job_protocol::error::{Fatal, Result};
 use keelfs_job_protocol::ids::{TASK_FLAG, as_path, path_bytes};
 use keelfs_job_protocol::tuning::Tuning;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use keelfs_client::{Config, Error, ErrorKind, Result, internal};
+use keelfs_client::{Config, Error, ErrorKind, Result};
 use keelfs_net::grpc;
 use parking_lot::Mutex;
 use tonic::transport::Channel;
@@ -71,7 +71,14 @@ impl Link {
     ) -> Result<R> {
         let deadline = Instant::now() + self.config.timeout();
         loop {
-            match self.try_once(message.clone(), &internal::token(&self.config), &method).await {
+            match self
+                .try_once(
+                    message.clone(),
+                    &keelfs_client_core::config::fresh_token(&self.config),
+                    &method,
+                )
+                .await
+            {
                 Err(error) if error.kind() != ErrorKind::Unavailable => return Err(error),
                 Err(error) if Instant::now() > deadline => {
                     return Err(error.context("cannot reach the scheduler"));
@@ -106,12 +113,13 @@ impl Link {
 
     fn client(&self) -> Result<(usize, SchedulerClient<Channel>)> {
         let ((turn, client), addresses) =
-            (&mut *self.route.lock(), internal::addresses(&self.config));
+            (&mut *self.route.lock(), keelfs_client_core::config::addresses(&self.config));
         let client = match client {
             Some(client) => client,
             None => {
                 let endpoint = grpc::endpoint(&addresses[*turn % addresses.len()])?;
-                let channel = internal::transport(&self.config).channel(&endpoint);
+                let channel =
+                    keelfs_client_core::config::transport(&self.config).channel(&endpoint);
                 client.insert(
                     SchedulerClient::new(channel).max_decoding_message_size(MESSAGE_BYTES_MAX),
                 )

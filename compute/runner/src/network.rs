@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
 use ipnet::IpNet;
-use keelfs_client::{Admin, Config, Error, ErrorKind, Result, internal};
+use keelfs_client::{Admin, Config, Error, ErrorKind, Result};
 use keelfs_job_protocol::logic_name::COPY_LOGIC;
 use keelfs_job_protocol::wire::Launch;
 use keelfs_net::threads::blocking;
@@ -153,8 +153,9 @@ impl Network {
     }
 
     async fn learn_configured(&self) {
-        let nodes =
-            internal::addresses(&self.cluster).into_iter().chain([self.own_address.clone()]);
+        let nodes = keelfs_client_core::config::addresses(&self.cluster)
+            .into_iter()
+            .chain([self.own_address.clone()]);
         let mut hosts = Vec::from_iter(nodes.filter_map(|address| split(&address)));
         for added in &self.added {
             if let Destination::Host(name, port) = added {

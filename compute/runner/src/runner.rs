@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use keelfs_client::internal::acting_as;
 use keelfs_client::{Config, Result};
+use keelfs_client_core::config::acting_as;
 use keelfs_executor::execute::execute;
 use keelfs_executor::executor::Executor;
 use keelfs_executor::live_attempt::LiveAttempt;

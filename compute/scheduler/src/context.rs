@@ -1,7 +1,7 @@
 //! What the scheduler has in every term: its settings, and the means to act for a job's submitter.
 
 use keelfs_client::Config;
-use keelfs_client::internal::acting_as;
+use keelfs_client_core::config::acting_as;
 use keelfs_net::token::{Secret, expiry};
 use keelfs_proto::limits::TASK_LIFETIME;
 use keelfs_proto::wire::Claims;

@@ -6,7 +6,7 @@ use std::io::{BufReader, Read, Write};
 use std::time::Duration;
 
 use bytes::Bytes;
-use keelfs_client::{Client, Result, internal};
+use keelfs_client::{Client, Result};
 use keelfs_job_protocol::error::unless_gone;
 use keelfs_job_protocol::ids::logs_dir;
 use keelfs_job_protocol::wire::{AttemptId, Fetch, LogsWanted};
@@ -62,7 +62,7 @@ impl Term {
         attempt: AttemptId,
         job_key: Bytes,
     ) -> Result<Bytes> {
-        let transport = internal::transport(&self.setting.cluster).clone();
+        let transport = keelfs_client_core::config::transport(&self.setting.cluster).clone();
         // No map has this partition, so a runner that knows nothing of `log` refuses.
         let fetch = Fetch { attempt: Some(attempt), partition: u32::MAX, job_key, log: true };
         blocking(move || {

@@ -16,7 +16,9 @@ use std::time::Instant;
 use bytes::Bytes;
 use keelfs_net::member_list::MemberList;
 use keelfs_proto::Result;
-use keelfs_proto::wire::{Beat, Fenced, Identity, Orders, VolumeCondition};
+use keelfs_proto::wire::{
+    DataNodeIdentity, FencedReplica, HeartbeatRequest, HeartbeatResponse, VolumeCondition,
+};
 use parking_lot::Mutex;
 
 use super::block_report::BlockReporter;
@@ -66,7 +68,7 @@ pub(super) struct NameNodeLink {
     /// The boot of this node that the NameNode last said it knew, which is sent back as it came.
     known_boot: u64,
     /// The answers to the last reply's fences, which go into the next heartbeat.
-    fenced: Vec<Fenced>,
+    fenced: Vec<FencedReplica>,
 }
 
 impl NameNodeLink {
@@ -84,9 +86,9 @@ impl NameNodeLink {
     }
 
     /// The next heartbeat, and the version of the replica table that it describes.
-    pub(super) fn next_heartbeat(&mut self) -> (Beat, TableVersion) {
+    pub(super) fn next_heartbeat(&mut self) -> (HeartbeatRequest, TableVersion) {
         let Some(member) = self.member.filter(|member| self.claim_route(*member)) else {
-            return (Beat::default(), TableVersion::default());
+            return (HeartbeatRequest::default(), TableVersion::default());
         };
         // The term is read before the block report is composed. Whatever the orders of earlier
         // terms did is then in the report.
@@ -97,8 +99,8 @@ impl NameNodeLink {
         let (label, (failed_copies, copy_failure)) =
             (store.volumes.label(), self.pending.take_failed_copies());
         let (slow, slow_peers) = self.context.node.stalls.findings(Instant::now());
-        let beat = Beat {
-            identity: Some(Identity {
+        let beat = HeartbeatRequest {
+            identity: Some(DataNodeIdentity {
                 uuid: Bytes::copy_from_slice(&label.node),
                 name: config.name.clone(),
                 address: config.advertise.clone(),
@@ -147,7 +149,11 @@ impl NameNodeLink {
 
     /// Acts on a reply, and returns whether the NameNode accepted the heartbeat. `version` is the
     /// one that came with that heartbeat. This may block for a moment.
-    pub(super) fn on_reply(&mut self, mut orders: Orders, version: TableVersion) -> Result<bool> {
+    pub(super) fn on_reply(
+        &mut self,
+        mut orders: HeartbeatResponse,
+        version: TableVersion,
+    ) -> Result<bool> {
         if !orders.namespace.is_empty() {
             self.context.node.store.volumes.join(&orders.namespace)?;
         }

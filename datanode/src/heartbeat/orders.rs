@@ -34,7 +34,7 @@
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use keelfs_proto::wire::{Fenced, Orders, VolumeCondition};
+use keelfs_proto::wire::{FencedReplica, HeartbeatResponse, VolumeCondition};
 use keelfs_proto::{BlockId, ErrorKind, Generation};
 use parking_lot::Mutex;
 use tracing::warn;
@@ -85,10 +85,10 @@ impl OrderExecutor {
     /// the NameNode that replied.
     pub(super) fn execute(
         &self,
-        orders: Orders,
+        orders: HeartbeatResponse,
         version: TableVersion,
         leader: &Arc<PendingReport>,
-    ) -> Vec<Fenced> {
+    ) -> Vec<FencedReplica> {
         let mut term = self.term.lock();
         if orders.term < *term {
             return Vec::new();
@@ -113,7 +113,7 @@ impl OrderExecutor {
         &self,
         orders: impl Iterator<Item = ReplicaOrder>,
         version: TableVersion,
-    ) -> Vec<Fenced> {
+    ) -> Vec<FencedReplica> {
         let (store, deadline) = (&self.node.store, Instant::now() + ORDERS_TIME_MAX);
         let validity = Arc::new(OrderValidity::new(version));
         let (mut fenced, mut by_volume) =
@@ -171,12 +171,12 @@ impl ReplicaOrder {
     }
 
     /// Returns the answer, if the order is a fence that has taken effect.
-    fn carry_out(self, store: &ReplicaStore, validity: &OrderValidity) -> Option<Fenced> {
+    fn carry_out(self, store: &ReplicaStore, validity: &OrderValidity) -> Option<FencedReplica> {
         let block = self.block();
         match self {
             ReplicaOrder::Fence(_, generation) => {
                 return match store.fence(block, generation) {
-                    Ok(replica) => Some(Fenced {
+                    Ok(replica) => Some(FencedReplica {
                         replica: Some(replica.report(block)),
                         generation: generation.0,
                         visible: replica.visible.min(replica.synced),
@@ -203,7 +203,7 @@ impl ReplicaOrder {
         self,
         store: &ReplicaStore,
         validity: &OrderValidity,
-    ) -> Option<Fenced> {
+    ) -> Option<FencedReplica> {
         match self {
             ReplicaOrder::Fence(block, generation) => store
                 .fence_without_disk(block, generation)
@@ -218,8 +218,8 @@ impl ReplicaOrder {
 }
 
 /// The answer to a fence from a node that has no bytes of the block to offer.
-fn without_replica(store: &ReplicaStore, block: BlockId, generation: Generation) -> Fenced {
-    Fenced {
+fn without_replica(store: &ReplicaStore, block: BlockId, generation: Generation) -> FencedReplica {
+    FencedReplica {
         replica: Some(store.report(block)),
         generation: generation.0,
         visible: 0,

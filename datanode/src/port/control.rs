@@ -15,7 +15,7 @@ pub(super) fn change_keys(
 ) -> Result<OpReply> {
     let secret = &node.config.secret;
     let who = grpc::authenticate_token(secret, peer, "keys", Some(token))?;
-    let keys = who.require_admin().and_then(|()| secret.obey(order));
+    let keys = who.require_admin().and_then(|()| secret.apply_key_order(order));
     if keys.is_err() || !matches!(order.body, Some(key_order::Body::Show(_))) {
         audit::record(&who, "keys", format_args!("step={order}"), keys.as_ref().err());
     }

@@ -13,7 +13,7 @@ use keelfs_proto::wire::WriteRequest;
 use keelfs_proto::{BlockId, Error, Result, fail};
 
 use super::connection::Input;
-use super::pipeline::{self, Checksums, Confirm};
+use super::pipeline::{self, Checksums, SetupReply};
 use super::read;
 use crate::config::Config;
 use crate::node::DataNode;
@@ -25,7 +25,7 @@ use crate::store::CachedReader;
 pub struct DataNodeHandle(pub(super) Arc<DataNode>);
 
 /// How much of a replica can be read, and whether that may be too little.
-pub struct Lengths {
+pub struct ReplicaLength {
     /// What readers may see.
     pub visible: u64,
     /// The node stopped while the replica was open, so other replicas may be longer.
@@ -55,7 +55,7 @@ impl DataNodeHandle {
         grant: Bytes,
         checksums: Checksums,
         input: &mut Input<'_>,
-        confirm: Confirm<'_>,
+        confirm: SetupReply<'_>,
     ) -> Result<()> {
         pipeline::receive(
             &self.0,
@@ -72,9 +72,9 @@ impl DataNodeHandle {
     }
 
     /// Fails with `NotFound` if the node has no replica of the block.
-    pub fn lengths(&self, block: BlockId) -> Result<Lengths> {
+    pub fn lengths(&self, block: BlockId) -> Result<ReplicaLength> {
         let replica = self.0.store.get(block)?;
-        Ok(Lengths { visible: replica.visible, interrupted: replica.is_interrupted() })
+        Ok(ReplicaLength { visible: replica.visible, interrupted: replica.is_interrupted() })
     }
 
     /// Closes the replica to any writer, and returns how many of its bytes are durable.

@@ -8,15 +8,15 @@
 mod connection;
 mod control;
 mod handle;
+mod metrics;
 mod pipeline;
 mod read;
 mod server;
 mod short_circuit;
-mod vitals;
 
 pub use connection::{Input, note_refusal};
-pub use handle::{DataNodeHandle, Lengths, OpenReplica};
-pub use pipeline::{Checksums, Confirm};
+pub use handle::{DataNodeHandle, OpenReplica, ReplicaLength};
+pub use metrics::DataNodeMetrics;
+pub use pipeline::{Checksums, SetupReply};
 pub(crate) use server::DataPort;
-pub use server::{Guest, Serve};
-pub use vitals::Vitals;
+pub use server::{HostedHandler, ProtocolHandler};

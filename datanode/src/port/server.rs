@@ -22,7 +22,7 @@ const CONNECTIONS_MAX: usize = 4096;
 /// An idle connection is closed after this long. Clients drop theirs sooner.
 const IDLE_MAX: Duration = Duration::from_secs(60);
 /// Serves the other protocols on a DataNode's port: Hadoop's data transfer and IPC, and HTTP.
-pub trait Guest: Send + Sync {
+pub trait ProtocolHandler: Send + Sync {
     /// Reads and answers one of Hadoop's data operations, on the connection's own thread. Returns
     /// whether another may follow.
     fn answer(&self, handle: &DataNodeHandle, code: u8, input: &mut Input<'_>) -> bool;
@@ -32,13 +32,13 @@ pub trait Guest: Send + Sync {
 }
 
 /// Reads one `Op::Hosted` request from a connection, and answers it. Job shuffles are served so.
-pub type Serve = Box<dyn Fn(&mut Input<'_>) -> Result<()> + Send + Sync>;
+pub type HostedHandler = Box<dyn Fn(&mut Input<'_>) -> Result<()> + Send + Sync>;
 
 /// The server on a DataNode's port, with the handlers of what the node does not serve itself.
 pub(crate) struct DataPort {
     pub(crate) node: Arc<DataNode>,
-    pub(crate) serve_hosted: Serve,
-    pub(crate) guest: Box<dyn Guest>,
+    pub(crate) serve_hosted: HostedHandler,
+    pub(crate) protocols: Box<dyn ProtocolHandler>,
 }
 
 impl DataPort {
@@ -47,7 +47,7 @@ impl DataPort {
         let (server, threads) = (Arc::new(self), ConnectionLimit::new(CONNECTIONS_MAX));
         port.serve(move |incoming| {
             if incoming.protocol != Protocol::Data {
-                server.guest.divert(DataNodeHandle::new(&server.node), incoming);
+                server.protocols.divert(DataNodeHandle::new(&server.node), incoming);
             } else if let Err(error) = server.clone().spawn_thread(incoming, &threads) {
                 warn!(%error, "cannot take a connection");
             }
@@ -101,7 +101,7 @@ impl DataPort {
             let mut start = [0; 3];
             input.read_exact(&mut start)?;
             if let Some(code) = Op::of_hadoop(start) {
-                match self.guest.answer(&DataNodeHandle::new(&self.node), code, input) {
+                match self.protocols.answer(&DataNodeHandle::new(&self.node), code, input) {
                     true => continue,
                     false => break,
                 }

@@ -54,7 +54,8 @@ impl Access {
                 };
                 self.set(&system.to_string(), "namenodes", &config.namenodes().join(" "));
                 self.set(&system.to_string(), "token", config.token());
-                if let Some(authorities) = keelfs_client::internal::transport(config).authorities()
+                if let Some(authorities) =
+                    keelfs_client_core::config::transport(config).authorities()
                 {
                     self.set(&system.to_string(), "ca", &authorities);
                 }

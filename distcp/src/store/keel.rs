@@ -4,14 +4,15 @@ use std::ffi::{OsStr, OsString};
 use std::io::SeekFrom;
 use std::ops::Range;
 use std::path::Path;
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use keelfs_client::internal::{nearest_wire_time, time_from_wire};
 use keelfs_client::{
     AclEdit, Attributes, Client, CreateOptions, ErrorKind, FileKind, FileReader, FileWriter,
     Result, Status,
 };
+use keelfs_client_core::Timestamp;
 use keelfs_job_protocol::error::unless_gone;
 use keelfs_job_protocol::ids::path_bytes;
 use tokio::io::AsyncSeekExt;
@@ -128,8 +129,16 @@ impl Store for Keel {
         }
         all = traits.owner.iter().fold(all, Attributes::owner);
         all = traits.group.iter().fold(all, Attributes::group);
-        all = traits.modified.map(time_from_wire).into_iter().fold(all, Attributes::modified);
-        all = traits.accessed.map(time_from_wire).into_iter().fold(all, Attributes::accessed);
+        all = traits
+            .modified
+            .map(|time| SystemTime::from(Timestamp(time)))
+            .into_iter()
+            .fold(all, Attributes::modified);
+        all = traits
+            .accessed
+            .map(|time| SystemTime::from(Timestamp(time)))
+            .into_iter()
+            .fold(all, Attributes::accessed);
         self.0.set_attributes(path, &all).await.map(drop)
     }
 
@@ -202,8 +211,8 @@ fn entry(status: Status) -> Entry {
         is_open: status.being_written,
         symlink: status.symlink.map(path_bytes).unwrap_or_default(),
         traits: Some(Traits {
-            modified: Some(nearest_wire_time(status.modified)),
-            accessed: Some(nearest_wire_time(status.accessed)),
+            modified: Some(Timestamp::nearest(status.modified).0),
+            accessed: Some(Timestamp::nearest(status.accessed).0),
             owner: Some(status.owner),
             group: Some(status.group),
             replication: is_file.then_some(status.replication),

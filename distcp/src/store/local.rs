@@ -12,8 +12,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use keelfs_client::internal::nearest_wire_time;
 use keelfs_client::{Error, ErrorKind, Result};
+use keelfs_client_core::Timestamp;
 use keelfs_job_protocol::ids::path_bytes;
 use parking_lot::Mutex;
 use rustix::fs::{AtFlags, CWD, OFlags, RenameFlags, Timespec, Timestamps, UTIME_OMIT};
@@ -91,8 +91,8 @@ impl Local {
                 Bytes::new()
             },
             traits: Some(Traits {
-                modified: Some(nearest_wire_time(found.modified()?)),
-                accessed: Some(nearest_wire_time(found.accessed()?)),
+                modified: Some(Timestamp::nearest(found.modified()?).0),
+                accessed: Some(Timestamp::nearest(found.accessed()?).0),
                 owner,
                 group,
                 ..Traits::default().with_rights(&rights)

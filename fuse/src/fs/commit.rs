@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use keelfs_client_core::{BlockWriter, Changed, FileCommit, OpenMode, Session, Touched};
+use keelfs_client_core::{BlockWriter, Changed, ChangedInode, FileCommit, OpenMode, Session};
 use keelfs_proto::Result;
 use keelfs_proto::limits::{CHANGE_ITEMS_MAX, FILE_EXTENTS_MAX};
 use tokio::sync::MutexGuard;
@@ -69,10 +69,10 @@ impl File {
         session: Arc<Session>,
         batch: &Batch,
         piece: u64,
-    ) -> Result<Option<Touched>> {
+    ) -> Result<Option<ChangedInode>> {
         let stored = self.block_writer(&session, batch, piece).store(batch.writes.runs()).await?;
         let mut groups = stored.extents.chunks(CHANGE_ITEMS_MAX).peekable();
-        let mut answer: Option<Touched> = None;
+        let mut answer: Option<ChangedInode> = None;
         loop {
             let extents = groups.next().unwrap_or_default();
             let had = self.node.state.lock().view.committed().extents;
@@ -114,17 +114,17 @@ impl File {
         holds.block_writer.insert((block_writer, span.end)).0.clone()
     }
 
-    pub(super) fn own_part(&self, changed: Changed) -> Option<Touched> {
+    pub(super) fn own_part(&self, changed: Changed) -> Option<ChangedInode> {
         changed.inodes.into_iter().find(|touched| touched.status.inode == self.node.id)
     }
 }
 
 /// The answers to two commits as one. A foreign change between them shows as one before them.
-fn join(first: Touched, next: Touched) -> Touched {
+fn join(first: ChangedInode, next: ChangedInode) -> ChangedInode {
     let between = (first.status.length, first.status.overwrites);
     let is_alone = between == (next.length_before, next.overwrites_before);
     let overwrites_before = if is_alone { first.overwrites_before } else { u64::MAX };
-    Touched { status: next.status, length_before: first.length_before, overwrites_before }
+    ChangedInode { status: next.status, length_before: first.length_before, overwrites_before }
 }
 
 /// Slows the writer of a file that has half the extents that it may, so that compaction can keep up.

@@ -9,8 +9,8 @@ use std::time::Instant;
 use bytes::Bytes;
 use fuser::{Errno, FileType, INodeNo, OpenFlags, Owner, RenameFlags};
 use keelfs_client_core::{
-    Changed, Create, CreationMode, DeleteMode, FileKind, InodeStatus, Naming, OpenMode, Ownership,
-    Rename, RenameMode, Session, Target,
+    Changed, Create, CreationMode, DeleteMode, FileKind, InodeStatus, NewFileName, OpenMode,
+    Ownership, Rename, RenameMode, Session, Target,
 };
 
 use super::dentries::Name;
@@ -311,7 +311,10 @@ impl Filesystem {
 }
 
 fn creation(target: Target, mode: CreationMode, ownership: Option<Ownership>) -> Create {
-    Create { ownership, ..Create::new(Naming { target, overwrite: false, parents: None }, mode) }
+    Create {
+        ownership,
+        ..Create::new(NewFileName { target, overwrite: false, parents: None }, mode)
+    }
 }
 
 fn statuses(changed: Changed) -> impl Iterator<Item = InodeStatus> {

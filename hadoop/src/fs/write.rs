@@ -9,8 +9,8 @@ use bytes::Bytes;
 use futures::future::join_all;
 use keelfs_client_core::{
     Allocate, Allocation, BlockId, Commit, Create, CreationMode, Extent, FileCommit,
-    FileKind as Kind, InodeId, Naming, NodeId, OpenMode, Seal, SessionId, StreamOf, StreamState,
-    Target, WriterDistance,
+    FileKind as Kind, InodeId, NewFileName, NodeId, OpenMode, Seal, SessionId, StreamOf,
+    StreamState, Target, WriterDistance,
 };
 use keelfs_net::data::{Connection, Op};
 use keelfs_proto::ErrorKind::{
@@ -61,7 +61,7 @@ impl Fs {
         let mode = creation_mode(op.mode, op.unmasked);
         let parents =
             CreationMode { masked: parent_mode(mode.masked), unmasked: Some(UNMASKED_PARENT_MODE) };
-        let naming = Naming {
+        let naming = NewFileName {
             target: new_name(path)?,
             overwrite: op.flags & MAY_EXIST != 0,
             parents: op.parents.then_some(parents),

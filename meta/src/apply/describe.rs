@@ -1,7 +1,7 @@
 //! Telling a client that caches which inodes its change touched, so that it need not ask again.
 
 use keelfs_proto::Result;
-use keelfs_proto::wire::{Changed, Touched, outcome};
+use keelfs_proto::wire::{Changed, ChangedInode, outcome};
 
 use crate::namespace::LoadedInode;
 use crate::schema::Inode;
@@ -31,7 +31,7 @@ impl State {
             outcome::Body::Changed(changed) => changed,
             _ => Changed::default(),
         };
-        changed.inodes.extend(touched.into_iter().map(|(id, before)| Touched {
+        changed.inodes.extend(touched.into_iter().map(|(id, before)| ChangedInode {
             status: Some(self.status(&self.inode(id))),
             length_before: if before.is_directory() { 0 } else { before.length },
             overwrites_before: before.overwrites,

@@ -3,7 +3,7 @@
 use keelfs_proto::limits::{LINKS_MAX, SYMLINK_BYTES_MAX};
 use keelfs_proto::paths::HOMES;
 use keelfs_proto::wire::{
-    Delete, DeleteMode, Kind, Link, MakeSpecial, Mkdir, Naming, OpenMode, Rename, RenameMode,
+    Delete, DeleteMode, Kind, Link, MakeSpecial, Mkdir, NewFileName, OpenMode, Rename, RenameMode,
     Symlink, Target,
 };
 use keelfs_proto::{InodeId, Result, SessionId, fail};
@@ -220,7 +220,11 @@ impl State {
     }
 
     /// Checks that a file can be given a name, and finds the place.
-    pub(crate) fn check_naming(&self, who: &Credentials, naming: &Naming) -> Result<ResolvedPath> {
+    pub(crate) fn check_naming(
+        &self,
+        who: &Credentials,
+        naming: &NewFileName,
+    ) -> Result<ResolvedPath> {
         let place = self.resolve(who, &naming.target)?;
         match place.found {
             Some(old) if naming.overwrite => {
@@ -239,7 +243,7 @@ impl State {
         &mut self,
         context: &EditContext,
         place: &ResolvedPath,
-        naming: &Option<Naming>,
+        naming: &Option<NewFileName>,
         file: LoadedInode,
     ) {
         let chosen = naming.as_ref().and_then(|naming| naming.parent_mode);

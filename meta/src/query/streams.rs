@@ -1,6 +1,6 @@
 //! Where a leased file stands, for writers that keep no record of their own, as Hadoop's do not.
 
-use keelfs_proto::wire::{Allocation, AskStream, Node, OpenMode, StreamState, Target};
+use keelfs_proto::wire::{Allocation, GetStreamState, Node, OpenMode, StreamState, Target};
 use keelfs_proto::{BlockId, InodeId, Result, SessionId, fail};
 
 use crate::namespace::Credentials;
@@ -15,7 +15,7 @@ impl State {
     }
 
     /// The reply names the nodes by id alone.
-    pub fn stream_state(&self, who: &Credentials, op: &AskStream) -> Result<StreamState> {
+    pub fn stream_state(&self, who: &Credentials, op: &GetStreamState) -> Result<StreamState> {
         let session = self.own_session(who, op.session).ok();
         let holds = |inode: &InodeId| {
             session.is_some_and(|session| self.open_files.is_open(session, *inode, OpenMode::Lease))

@@ -94,7 +94,7 @@ impl World {
         open_mode: OpenMode,
         overwrite: bool,
     ) -> Result<u64> {
-        let naming = Some(wire::Naming { target: at(path), overwrite, ..Default::default() });
+        let naming = Some(wire::NewFileName { target: at(path), overwrite, ..Default::default() });
         let create = wire::Create {
             naming,
             session,

@@ -51,7 +51,7 @@ use std::time::Instant;
 
 use keelfs_meta::State;
 use keelfs_meta::schema::NodeRow;
-use keelfs_proto::wire::{Beat, Identity, NodeState, Replica, ReplicaState};
+use keelfs_proto::wire::{DataNodeIdentity, HeartbeatRequest, NodeState, Replica, ReplicaState};
 use keelfs_proto::{BlockId, NodeId, Result, fail};
 
 use super::backlog::WaitReason;
@@ -62,7 +62,7 @@ impl ReplicaManager {
     /// The node's id and location, if the registry has it as it describes itself.
     pub(crate) fn admit(
         &self,
-        identity: &Identity,
+        identity: &DataNodeIdentity,
         boot: u64,
         now: Instant,
     ) -> Result<Option<(NodeId, String)>> {
@@ -88,7 +88,7 @@ impl ReplicaManager {
         &mut self,
         state: &State,
         id: NodeId,
-        mut beat: Beat,
+        mut beat: HeartbeatRequest,
         now: Instant,
     ) -> Result<(), u64> {
         let node = self.node_mut(id);

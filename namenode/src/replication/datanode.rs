@@ -15,7 +15,7 @@ pub(super) struct DataNode {
     /// When the node last called, or else when this NameNode began to wait for it.
     pub(super) heard: Instant,
     /// The node's last heartbeat, without its block report.
-    pub(super) last: Option<wire::Beat>,
+    pub(super) last: Option<wire::HeartbeatRequest>,
     pub(super) report: BlockReport,
     /// A full block report has come since this NameNode started.
     pub(super) has_reported: bool,

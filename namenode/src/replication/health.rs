@@ -30,7 +30,7 @@ use super::manager::ReplicaManager;
 const UNHEALTHY_BLOCKS_PER_PAUSE: u64 = 100_000;
 
 /// A block's health, with the details that fsck and the console show.
-pub struct Condition {
+pub struct BlockCondition {
     pub health: BlockHealth,
     /// Good replicas on live nodes.
     pub good: u32,
@@ -50,13 +50,13 @@ impl ReplicaManager {
         id: BlockId,
         replication: u32,
         now: Instant,
-    ) -> Option<Condition> {
+    ) -> Option<BlockCondition> {
         let wanted = state.blocks().get(id)?.replication.max(replication);
         let holders = self.sound_holders(state, id);
         let health = self.judge(&holders, wanted, |node| self.presence(node, now));
         let down = holders.iter().filter(|_| health == BlockHealth::Missing);
         let awaited = down.map(|node| &self.nodes[node].row).filter(|row| !row.is_gone());
-        Some(Condition {
+        Some(BlockCondition {
             health,
             good: holders.iter().filter(|node| self.is_live(**node, now)).count() as u32,
             corrupt: self.corrupt_holders(id).count() as u64,

@@ -58,7 +58,7 @@ use keelfs_meta::State;
 use keelfs_meta::blocks::BlockState;
 use keelfs_meta::schema::Recovered;
 use keelfs_proto::NodeId;
-use keelfs_proto::wire::{Fenced, NodeState, ReplicaState, VolumeCondition};
+use keelfs_proto::wire::{FencedReplica, NodeState, ReplicaState, VolumeCondition};
 
 use super::manager::ReplicaManager;
 
@@ -134,9 +134,9 @@ impl ReplicaManager {
         seals
     }
 
-    fn evidence_in(&self, answers: &BTreeMap<NodeId, Fenced>) -> TailEvidence {
+    fn evidence_in(&self, answers: &BTreeMap<NodeId, FencedReplica>) -> TailEvidence {
         // A node with all its volumes and no replica shows that nothing was flushed.
-        let never_had_it = |id: &NodeId, answer: &Fenced| {
+        let never_had_it = |id: &NodeId, answer: &FencedReplica| {
             answer.replica.is_some_and(|replica| replica.state() == ReplicaState::Absent)
                 && self.nodes[id].last.as_ref().is_some_and(|beat| beat.failed_volumes == 0)
         };
@@ -164,7 +164,7 @@ impl ReplicaManager {
 /// Later bytes that a reader may have seen are kept too, as far as two replicas have them. HBase
 /// sends to each node itself, and may die when only one has its last packet. To keep that packet
 /// would leave the whole block, with all that was acknowledged, in one replica.
-fn agreed_length<'a>(answers: impl Iterator<Item = &'a Fenced> + Clone) -> u64 {
+fn agreed_length<'a>(answers: impl Iterator<Item = &'a FencedReplica> + Clone) -> u64 {
     let mut lengths = Vec::from_iter(answers.clone().map(synced));
     lengths.sort_unstable();
     let (longest, second) = (lengths.pop().unwrap_or(0), lengths.pop().unwrap_or(0));
@@ -173,10 +173,10 @@ fn agreed_length<'a>(answers: impl Iterator<Item = &'a Fenced> + Clone) -> u64 {
     shortest.unwrap_or(longest).max(visible.min(second))
 }
 
-fn synced(answer: &Fenced) -> u64 {
+fn synced(answer: &FencedReplica) -> u64 {
     answer.replica.map_or(0, |replica| replica.length)
 }
 
-fn is_sound(answer: &Fenced) -> bool {
+fn is_sound(answer: &FencedReplica) -> bool {
     answer.replica.is_some_and(|replica| replica.state() == ReplicaState::Closed)
 }

@@ -46,7 +46,7 @@ pub(crate) struct ReplicaManager {
     /// Reported blocks that the log did not know at the time. It may just have been behind.
     pub(super) unknown_blocks: BTreeSet<BlockId>,
     /// What the nodes of each block whose writer has gone said when they were fenced.
-    pub(super) recoveries: BTreeMap<BlockId, BTreeMap<NodeId, wire::Fenced>>,
+    pub(super) recoveries: BTreeMap<BlockId, BTreeMap<NodeId, wire::FencedReplica>>,
     pub(super) last_shared: LastShared,
     pub(super) started: Instant,
     pub(super) watched: Instant,

@@ -35,7 +35,7 @@ mod trimming;
 mod unknown_blocks;
 mod views;
 
-pub use health::Condition;
+pub use health::BlockCondition;
 pub use health_index::BlockHealth;
 pub(crate) use locations::ReplicaLocations;
 pub(crate) use manager::ReplicaManager;

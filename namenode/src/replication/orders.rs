@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use keelfs_meta::State;
-use keelfs_proto::wire::{AdminState, Fence, Orders};
+use keelfs_proto::wire::{AdminState, Fence, HeartbeatResponse};
 use keelfs_proto::{BlockId, NodeId};
 
 use super::datanode::BlockReport;
@@ -19,9 +19,10 @@ impl ReplicaManager {
         id: NodeId,
         term: Option<u64>,
         now: Instant,
-    ) -> Orders {
+    ) -> HeartbeatResponse {
         let wants_full_report = !matches!(self.nodes[&id].report, BlockReport::Complete);
-        let mut orders = Orders { accepted: true, wants_full_report, ..Orders::default() };
+        let mut orders =
+            HeartbeatResponse { accepted: true, wants_full_report, ..HeartbeatResponse::default() };
         let Some(term) = term else { return orders };
         for (block, _) in self.recoveries.iter().filter(|(_, answers)| !answers.contains_key(&id)) {
             if state.blocks().get_open(*block).is_some_and(|open| open.is_on(id)) {

@@ -76,7 +76,7 @@ impl ReplicaManager {
 
     /// The nodes of an open pipeline that its writer should stop waiting for: a silent one if a
     /// write can go on without it, and a slow one if a pipeline as long can be had without it.
-    pub(crate) fn laggards(&self, pipeline: &[u32], replication: u32, now: Instant) -> Vec<u32> {
+    pub(crate) fn slow_nodes(&self, pipeline: &[u32], replication: u32, now: Instant) -> Vec<u32> {
         let should_leave = |id: &u32| match self.nodes.get(&NodeId(*id)) {
             Some(_) if self.is_silent(NodeId(*id), now) => self.can_spare_silent(replication, now),
             Some(node) => node.slow.is_some() && self.has_prompt_nodes(pipeline.len(), now),
@@ -86,7 +86,7 @@ impl ReplicaManager {
     }
 
     /// The addresses to which DataNodes should cut their pipelines. This reaches the writers that
-    /// do not ask for [`ReplicaManager::laggards`], such as Hadoop's.
+    /// do not ask for [`ReplicaManager::slow_nodes`], such as Hadoop's.
     pub(super) fn silent_peers(&self, now: Instant) -> Vec<String> {
         let still_silent = self.silent.iter().filter(|id| self.is_silent(**id, now));
         still_silent.map(|id| self.nodes[id].row.address.clone()).collect()

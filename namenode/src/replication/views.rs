@@ -34,7 +34,7 @@ impl ReplicaManager {
             let node = &self.nodes[id];
             (self.state_of(*id, now), node.slow.is_some(), reader.distance(node))
         });
-        let mut doubtful = holders
+        let mut fallback_nodes = holders
             .split_off(holders.partition_point(|id| self.state_of(*id, now) != NodeState::Dead));
         let mut others: Vec<_> = self.replicas.unsound(block).map(|(node, _)| node).collect();
         if !holders.iter().any(|id| self.is_live(*id, now)) {
@@ -53,13 +53,13 @@ impl ReplicaManager {
             }
         }
         for node in others {
-            if !holders.contains(&node) && !doubtful.contains(&node) {
-                doubtful.push(node);
+            if !holders.contains(&node) && !fallback_nodes.contains(&node) {
+                fallback_nodes.push(node);
             }
         }
         // Whatever answers at a replaced node's old address does not have its replicas.
-        doubtful.retain(|id| !self.nodes[id].row.is_gone());
-        Ok([holders, doubtful].map(|nodes| nodes.into_iter().map(|id| id.0).collect()))
+        fallback_nodes.retain(|id| !self.nodes[id].row.is_gone());
+        Ok([holders, fallback_nodes].map(|nodes| nodes.into_iter().map(|id| id.0).collect()))
     }
 
     /// Live nodes, nearest first, and equally near ones in any order. Slow ones come last.

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use keelfs_proto::limits::CHANGE_ITEMS_MAX;
-use keelfs_proto::wire::{Extent, Grant, Located, Move, Relocate, Rewrite};
+use keelfs_proto::wire::{Extent, Grant, LocatedExtent, Move, Relocate, Rewrite};
 use keelfs_proto::{BlockId, InodeId, NodeId, Result};
 
 use crate::node::NameNode;
@@ -61,11 +61,11 @@ impl NameNode {
                 ..Grant::default()
             };
             nodes.extend(good.iter().copied());
-            rewrite.blocks.push(Located {
+            rewrite.blocks.push(LocatedExtent {
                 extent: Some(Extent { block: id, length: block.length, ..Extent::default() }),
                 grant: self.config.secret.sign_grant(grant),
                 nodes: good,
-                ..Located::default()
+                ..LocatedExtent::default()
             });
         }
         rewrite.nodes = self.with_replicas(|_, manager| {

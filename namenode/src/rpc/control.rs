@@ -57,6 +57,6 @@ impl Connection {
 
     pub(super) async fn change_keys(&self, order: wire::KeyOrder) -> Result<outcome::Body> {
         let secret = self.node.config.secret.clone();
-        blocking(move || secret.obey(&order)).await.map(outcome::Body::Keys)
+        blocking(move || secret.apply_key_order(&order)).await.map(outcome::Body::Keys)
     }
 }

@@ -13,7 +13,7 @@ use prost::Message;
 use roaring::RoaringTreemap;
 
 use crate::node::NameNode;
-use crate::replication::{BlockHealth, Condition};
+use crate::replication::{BlockCondition, BlockHealth};
 
 /// Each of the two lists may fill this much of the reply, which is about 60,000 files.
 const LISTED_BYTES_MAX: usize = MESSAGE_BYTES_MAX / 8 * 3;
@@ -78,7 +78,7 @@ impl HealthTotals {
             }) else {
                 continue;
             };
-            let Condition { health, corrupt, awaited, .. } = condition;
+            let BlockCondition { health, corrupt, awaited, .. } = condition;
             if self.blocks.insert(block) {
                 self.health.corrupt_replicas += corrupt;
                 self.health.misplaced_blocks += u64::from(health == BlockHealth::Misplaced);

@@ -11,7 +11,7 @@ use keelfs_net::services::cluster_server;
 use keelfs_net::threads::blocking;
 use keelfs_net::transport::{Peer, host_of};
 use keelfs_proto::topology::Location;
-use keelfs_proto::wire::{Beat, Grant, Identity, Orders};
+use keelfs_proto::wire::{DataNodeIdentity, Grant, HeartbeatRequest, HeartbeatResponse};
 use keelfs_proto::{NodeId, Result, fail, level};
 use tokio::time::timeout;
 use tonic::{Request, Response, Status};
@@ -29,7 +29,10 @@ pub(super) struct DataNodeService(pub(super) Arc<NameNode>);
 
 #[tonic::async_trait]
 impl cluster_server::Cluster for DataNodeService {
-    async fn heartbeat(&self, request: Request<Beat>) -> Result<Response<Orders>, Status> {
+    async fn heartbeat(
+        &self,
+        request: Request<HeartbeatRequest>,
+    ) -> Result<Response<HeartbeatResponse>, Status> {
         grpc::require_node(&request, "heartbeat")?;
         let peer = request.extensions().get::<Option<Peer>>().copied().flatten();
         if let (Some(identity), Some(peer)) = (&request.get_ref().identity, peer) {
@@ -41,7 +44,7 @@ impl cluster_server::Cluster for DataNodeService {
 }
 
 impl DataNodeService {
-    async fn answer(&self, mut beat: Beat) -> Result<Orders> {
+    async fn answer(&self, mut beat: HeartbeatRequest) -> Result<HeartbeatResponse> {
         let node = self.0.clone();
         let namespace = node.group.machine.read().state.namespace_id().clone();
         // A node joins the file system, on its disks, before any replica of it is counted.
@@ -61,7 +64,9 @@ impl DataNodeService {
             true => self.register(identity, beat.boot).await?,
             false => None,
         };
-        let Some(id) = id else { return Ok(Orders { namespace, member, ..Orders::default() }) };
+        let Some(id) = id else {
+            return Ok(HeartbeatResponse { namespace, member, ..HeartbeatResponse::default() });
+        };
         let (term, is_long) =
             (node.group.leading_term(), beat.replicas.len() > INLINE_REPLICAS_MAX);
         let is_informed = beat.revocations == node.config.secret.revocations_version();
@@ -74,8 +79,10 @@ impl DataNodeService {
                     .map(|()| manager.orders(state, id, term, now))
             })
         };
-        let mut orders = if is_long { blocking(exchange).await } else { exchange() }
-            .unwrap_or_else(|known_boot| Orders { known_boot, ..Orders::default() });
+        let mut orders =
+            if is_long { blocking(exchange).await } else { exchange() }.unwrap_or_else(
+                |known_boot| HeartbeatResponse { known_boot, ..HeartbeatResponse::default() },
+            );
         drop(turn);
         if !(orders.deletes.is_empty() && orders.fences.is_empty()) {
             // A DataNode that has just started does not know of a later term, so we make sure.
@@ -98,11 +105,11 @@ impl DataNodeService {
                 Grant { block: copy.block, end: copy.length, paced: true, ..Grant::default() };
             copy.grant = self.0.config.secret.sign_grant(grant);
         }
-        Ok(Orders { namespace, member, term: term.unwrap_or(0), ..orders })
+        Ok(HeartbeatResponse { namespace, member, term: term.unwrap_or(0), ..orders })
     }
 
     /// The node's id, once the registry has it as it describes itself. The leader sees to that.
-    async fn register(&self, identity: Identity, boot: u64) -> Result<Option<NodeId>> {
+    async fn register(&self, identity: DataNodeIdentity, boot: u64) -> Result<Option<NodeId>> {
         let node = &self.0;
         if identity.uuid.len() != 16
             || [&identity.name, &identity.address, &identity.host]
@@ -128,7 +135,7 @@ impl DataNodeService {
                 if !is_flat && location == Location::default().to_string() {
                     warn!(host = identity.host, "the topology does not place a DataNode");
                 }
-                let Identity { uuid, name, address, host, .. } = identity.clone();
+                let DataNodeIdentity { uuid, name, address, host, .. } = identity.clone();
                 node.group
                     .propose(edit::Body::RegisterNode(NodeRow {
                         uuid,
@@ -145,7 +152,7 @@ impl DataNodeService {
         Ok(registered.map(|(id, _)| id))
     }
 
-    async fn locate(&self, identity: &Identity) -> Result<Location> {
+    async fn locate(&self, identity: &DataNodeIdentity) -> Result<Location> {
         if !identity.location.is_empty() {
             return identity.location.parse();
         }

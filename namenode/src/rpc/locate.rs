@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use keelfs_proto::limits::BLOCK_BYTES_MAX;
-use keelfs_proto::wire::{Extent, Grant, Layout, Locate, Located};
+use keelfs_proto::wire::{Extent, Grant, Layout, Locate, LocatedExtent};
 use keelfs_proto::{BlockId, Error, NodeId, Result};
 
 use super::connection::Connection;
@@ -18,16 +18,16 @@ impl Connection {
             let mut named = BTreeSet::new();
             let mut locate = |extent: Extent| {
                 let block = BlockId(extent.block);
-                let [nodes, doubtful] = manager.locate(state, block, reader, now)?;
-                named.extend(nodes.iter().chain(&doubtful).copied());
+                let [nodes, fallback_nodes] = manager.locate(state, block, reader, now)?;
+                named.extend(nodes.iter().chain(&fallback_nodes).copied());
                 let row = state.block(block);
                 sealed.push(row.is_sealed());
-                Ok::<_, Error>(Located {
+                Ok::<_, Error>(LocatedExtent {
                     extent: Some(extent),
                     nodes,
-                    doubtful,
+                    fallback_nodes,
                     replication: row.replication,
-                    ..Located::default()
+                    ..LocatedExtent::default()
                 })
             };
             let extents = page.extents.into_iter().map(&mut locate).collect::<Result<_>>()?;

@@ -87,7 +87,7 @@ impl Connection {
             let allowed = nodes.into_iter().filter(|node| !op.excluded.contains(&node.0));
             Ok(Allocation {
                 pipeline: allowed.map(|node| manager.describe(node)).collect(),
-                laggards: manager.laggards(&op.current, count, now),
+                slow_nodes: manager.slow_nodes(&op.current, count, now),
                 ..Allocation::default()
             })
         })

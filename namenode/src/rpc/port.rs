@@ -32,13 +32,13 @@ const PING_INTERVAL: Duration = Duration::from_secs(60);
 const STREAMS_PER_CONNECTION_MAX: u32 = 16;
 
 /// Takes a connection that does not speak gRPC, without blocking.
-pub type Divert = Box<dyn Fn(&NameNodeHandle, Incoming) + Send + Sync>;
+pub type ConnectionHandler = Box<dyn Fn(&NameNodeHandle, Incoming) + Send + Sync>;
 
 pub(crate) async fn serve(
     node: Arc<NameNode>,
     port: Port,
     hosted: Routes,
-    divert: Divert,
+    divert: ConnectionHandler,
 ) -> Result<()> {
     let handle = NameNodeHandle::new(&node);
     let (accept, connections) = incoming(port, move |incoming| divert(&handle, incoming));

@@ -10,7 +10,7 @@ use bytes::{BufMut, Bytes, BytesMut};
 use prost::Message;
 use tokio::io::{AsyncReadExt, BufReader};
 
-use super::packet::{LENGTHS_BYTES, Lengths};
+use super::packet::{LENGTHS_BYTES, PacketLengths};
 use super::short_circuit::{FileReceiver, ShortCircuitReplica};
 use super::timeouts::within;
 use super::{Op, buffer_pool, frame};
@@ -140,7 +140,7 @@ impl Connection {
         let (position, left) = (rest.start, rest.end - rest.start);
         let mut lengths = [0; LENGTHS_BYTES];
         self.stream.read_exact(&mut lengths).await?;
-        let lengths = Lengths::parse(lengths)?;
+        let lengths = PacketLengths::parse(lengths)?;
         self.scratch.resize(lengths.header, 0);
         self.stream.read_exact(&mut self.scratch).await?;
         let header = lengths.parse_header(&self.scratch)?;

@@ -27,24 +27,24 @@ pub fn append_header(header: &PacketHeader, out: &mut Vec<u8>) {
 
 /// The two lengths, known to be within the limits.
 #[derive(Clone, Copy, Debug)]
-pub struct Lengths {
+pub struct PacketLengths {
     /// How many bytes of checksums and data follow the header.
     pub body: usize,
     /// How many bytes of header follow.
     pub header: usize,
 }
 
-impl Lengths {
+impl PacketLengths {
     /// Reads the start of a packet.
-    pub fn parse(start: [u8; LENGTHS_BYTES]) -> Result<Lengths> {
-        Lengths::parse_up_to(start, sums_len(PACKET_BYTES_MAX) + PACKET_BYTES_MAX)
+    pub fn parse(start: [u8; LENGTHS_BYTES]) -> Result<PacketLengths> {
+        PacketLengths::parse_up_to(start, sums_len(PACKET_BYTES_MAX) + PACKET_BYTES_MAX)
     }
 
-    /// Like [`Lengths::parse`], for a packet whose checksums and data may take `body_max` bytes.
+    /// Like [`PacketLengths::parse`], for a packet whose checksums and data may take `body_max` bytes.
     pub fn parse_up_to(
         [a, b, c, d, e, f]: [u8; LENGTHS_BYTES],
         body_max: usize,
-    ) -> Result<Lengths> {
+    ) -> Result<PacketLengths> {
         let header = usize::from(u16::from_be_bytes([e, f]));
         let Some(body) = (u32::from_be_bytes([a, b, c, d]) as usize).checked_sub(4) else {
             fail!(InvalidInput, "malformed packet: its lengths disagree");
@@ -57,7 +57,7 @@ impl Lengths {
                 "a packet's header is larger than the limit of {HEADER_BYTES_MAX} bytes"
             );
         }
-        Ok(Lengths { body, header })
+        Ok(PacketLengths { body, header })
     }
 
     /// Reads the header, and checks that it agrees with the lengths.
@@ -65,7 +65,7 @@ impl Lengths {
         self.parse_header_with(bytes, |data, sums| sums == sums_len(data))
     }
 
-    /// Like [`Lengths::parse_header`], for Hadoop's other kinds of checksum. `fit` is given the
+    /// Like [`PacketLengths::parse_header`], for Hadoop's other kinds of checksum. `fit` is given the
     /// bytes of data and of checksums, and says whether they go together.
     pub fn parse_header_with(
         self,
@@ -98,9 +98,9 @@ mod tests {
 
     #[test]
     fn lengths_that_are_too_large_or_disagree_are_refused() {
-        assert_eq!(Lengths::parse([255; 6]).unwrap_err().kind(), ErrorKind::LimitExceeded);
+        assert_eq!(PacketLengths::parse([255; 6]).unwrap_err().kind(), ErrorKind::LimitExceeded);
         let header = PacketHeader { length: 10, ..PacketHeader::default() }.encode_to_vec();
-        assert!(Lengths::parse([0, 0, 0, 18, 0, 25]).unwrap().parse_header(&header).is_ok());
-        assert!(Lengths::parse([0, 0, 0, 19, 0, 25]).unwrap().parse_header(&header).is_err());
+        assert!(PacketLengths::parse([0, 0, 0, 18, 0, 25]).unwrap().parse_header(&header).is_ok());
+        assert!(PacketLengths::parse([0, 0, 0, 19, 0, 25]).unwrap().parse_header(&header).is_err());
     }
 }

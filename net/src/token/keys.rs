@@ -91,12 +91,12 @@ impl Secret {
     }
 
     /// The `Learn` step that makes another node accept this secret's signing key.
-    pub fn introduction(&self) -> KeyOrder {
+    pub fn learn_order(&self) -> KeyOrder {
         key_order::Body::Learn(self.signing_key().seed.to_vec().into()).into()
     }
 
     /// Sets how a change of the keys is stored, which happens before the change takes effect.
-    pub fn keep_with(&self, store: KeyStore) {
+    pub fn persist_with(&self, store: KeyStore) {
         *self.0.store.lock() = Some(store);
     }
 
@@ -109,7 +109,7 @@ impl Secret {
     }
 
     /// Takes one step of a rotation, and blocks until it is stored. Each step can be repeated.
-    pub fn obey(&self, order: &KeyOrder) -> Result<KeyRing> {
+    pub fn apply_key_order(&self, order: &KeyOrder) -> Result<KeyRing> {
         let store = self.0.store.lock();
         let mut keys = self.0.keys.read().clone();
         match &order.body {

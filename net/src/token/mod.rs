@@ -276,22 +276,22 @@ mod tests {
         let id = new.ring().ids[0];
         let later = [key_order::Body::SignWith(id), key_order::Body::KeepOnly(id)];
         let later = later.map(KeyOrder::from);
-        assert!(ahead.obey(&later[0]).is_err());
-        for order in [&new.introduction(), &later[0], &later[1]] {
+        assert!(ahead.apply_key_order(&later[0]).is_err());
+        for order in [&new.learn_order(), &later[0], &later[1]] {
             assert!(ahead.check(&old).is_ok());
-            let ring = ahead.obey(order).unwrap();
+            let ring = ahead.apply_key_order(order).unwrap();
             assert!(behind.verify_token(&ahead.node_token()).is_ok());
             assert!(ahead.verify_token(&behind.node_token()).is_ok());
             assert_eq!(
-                [ahead.obey(order).unwrap(), behind.obey(order).unwrap()],
+                [ahead.apply_key_order(order).unwrap(), behind.apply_key_order(order).unwrap()],
                 [ring.clone(), ring]
             );
         }
         assert!(ahead.check(&old).is_err());
         assert_eq!(ahead.to_text(), new.to_text());
 
-        ahead.keep_with(Box::new(|_| Err(std::io::ErrorKind::StorageFull.into())));
-        assert!(ahead.obey(&Secret::generate().introduction()).is_err());
+        ahead.persist_with(Box::new(|_| Err(std::io::ErrorKind::StorageFull.into())));
+        assert!(ahead.apply_key_order(&Secret::generate().learn_order()).is_err());
         assert_eq!(ahead.ring(), new.ring());
     }
 }

@@ -3,7 +3,8 @@
 use std::ffi::OsStr;
 use std::time::Duration;
 
-use keelfs_client::{Admin, NodeState, internal};
+use keelfs_client::{Admin, NodeState};
+use keelfs_client_core::Target;
 use keelfs_proto::limits::REPLICATION_MAX;
 use serde_json::json;
 
@@ -51,7 +52,8 @@ async fn setrep(shell: &Shell, args: &ParsedArgs) -> Result<()> {
         if !status.is_file() {
             return Ok(None);
         }
-        while !internal::has_copies(&shell.client, &pathname.path, copies).await.at(&pathname)? {
+        let file = Target::followed(&pathname.path).at(&pathname)?;
+        while !shell.client.core().has_copies(file.clone(), copies).await.at(&pathname)? {
             tokio::time::sleep(POLL_INTERVAL).await;
         }
         let row = || {

@@ -37,7 +37,7 @@ impl Admin {
 
     /// Asks the NameNode at `address` about itself.
     pub async fn namenode_status(&self, address: &str) -> Result<NameNodeStatus> {
-        self.ask(address, query::Body::Member(wire::AskMember { digest: false })).await
+        self.ask(address, query::Body::Member(wire::GetMemberStatus { digest: false })).await
     }
 
     /// Has the NameNode at `address` write a checkpoint, and returns when it is on disk.
@@ -69,7 +69,7 @@ impl fmt::Debug for Admin {
 /// The last log entry that the NameNode at `address` has applied, and the BLAKE3 digest of its
 /// whole state at that entry.
 pub async fn state_digest(admin: &Admin, address: &str) -> Result<(u64, Bytes)> {
-    let query = query::Body::Member(wire::AskMember { digest: true });
+    let query = query::Body::Member(wire::GetMemberStatus { digest: true });
     let status: wire::MemberStatus = admin.namenode_at(address).walk(query).await?;
     Ok((status.applied_index, status.digest))
 }

@@ -35,7 +35,7 @@ pub struct Verdict {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Finding {
-    /// A name for scripts and alerts, such as `missing_blocks`. `docs/monitoring.md` lists them.
+    /// A name for scripts and alerts, such as `missing_blocks`. `docs/reference/metrics.md` lists them.
     pub kind: &'static str,
     /// How much it matters.
     pub severity: Severity,

@@ -49,7 +49,12 @@ impl BlockSpan {
             };
             let extent = located.extent;
             let replicas = Replicas {
-                nodes: located.nodes.iter().chain(&located.doubtful).filter_map(describe).collect(),
+                nodes: located
+                    .nodes
+                    .iter()
+                    .chain(&located.fallback_nodes)
+                    .filter_map(describe)
+                    .collect(),
                 good: located.nodes.len(),
                 grant: located.grant,
                 replication: located.replication,

@@ -135,8 +135,8 @@ impl FromWire<wire::Listing> for Listing {
 
 impl FromWire<wire::Changed> for Changed {
     fn from_wire(wire::Changed { inodes, cloned }: wire::Changed) -> Changed {
-        let touched = |wire::Touched { status, length_before, overwrites_before }| {
-            Some(Touched {
+        let touched = |wire::ChangedInode { status, length_before, overwrites_before }| {
+            Some(ChangedInode {
                 status: InodeStatus::from_wire(status?),
                 length_before,
                 overwrites_before,
@@ -152,13 +152,13 @@ impl FromWire<wire::Extent> for Extent {
     }
 }
 
-impl FromWire<wire::Located> for LocatedExtent {
-    fn from_wire(located: wire::Located) -> LocatedExtent {
+impl FromWire<wire::LocatedExtent> for LocatedExtent {
+    fn from_wire(located: wire::LocatedExtent) -> LocatedExtent {
         LocatedExtent {
             extent: required(located.extent),
             grant: located.grant,
             nodes: Vec::from_wire(located.nodes),
-            doubtful: Vec::from_wire(located.doubtful),
+            fallback_nodes: Vec::from_wire(located.fallback_nodes),
             replication: located.replication,
         }
     }
@@ -374,9 +374,9 @@ impl ToWire<wire::Ownership> for Ownership {
     }
 }
 
-impl ToWire<wire::Naming> for Naming {
-    fn into_wire(self) -> wire::Naming {
-        wire::Naming {
+impl ToWire<wire::NewFileName> for NewFileName {
+    fn into_wire(self) -> wire::NewFileName {
+        wire::NewFileName {
             target: field(self.target),
             overwrite: self.overwrite,
             parents: self.parents.is_some(),

@@ -135,7 +135,7 @@ impl<C: NameNodeChannel> NameNodeClient<C> {
     pub async fn slow_nodes(&self, block: &Allocation) -> Result<Vec<NodeId>, C::Error> {
         let current = block.pipeline.iter().map(|node| node.id.0).collect();
         let ask = wire::Suggest { count: block.replication, current, ..wire::Suggest::default() };
-        Ok(Vec::from_wire(self.query::<wire::Allocation>(Body::Suggest(ask)).await?.laggards))
+        Ok(Vec::from_wire(self.query::<wire::Allocation>(Body::Suggest(ask)).await?.slow_nodes))
     }
 
     /// Whether every block has, as its target, the highest replication that its files ask for.
@@ -174,7 +174,8 @@ impl<C: NameNodeChannel> NameNodeClient<C> {
             StreamOf::File(target) => (0, field(target)),
             StreamOf::Block(block) => (block.0, None),
         };
-        let ask = wire::AskStream { session: convert::session_or_zero(session), block, target };
+        let ask =
+            wire::GetStreamState { session: convert::session_or_zero(session), block, target };
         Ok(convert::stream_state(self.query(Body::Stream(ask)).await?, session))
     }
 

@@ -50,7 +50,7 @@ pub struct Ownership {
 
 /// Gives a new file its name.
 #[derive(Clone, Debug)]
-pub struct Naming {
+pub struct NewFileName {
     /// The name.
     pub target: Target,
     /// Whether to replace a file that has the name.
@@ -63,7 +63,7 @@ pub struct Naming {
 #[derive(Clone, Debug)]
 pub struct Create {
     /// The file's name.
-    pub naming: Naming,
+    pub naming: NewFileName,
     /// The name is checked but not used: the file has none until it is published or linked.
     pub unnamed: bool,
     /// The file's mode.
@@ -86,7 +86,7 @@ pub struct Create {
 
 impl Create {
     /// An empty file with the cluster's defaults, which nobody holds.
-    pub fn new(naming: Naming, mode: CreationMode) -> Create {
+    pub fn new(naming: NewFileName, mode: CreationMode) -> Create {
         Create {
             naming,
             unnamed: false,
@@ -187,14 +187,14 @@ pub struct XattrChange {
 #[derive(Clone, Debug)]
 pub struct Changed {
     /// At most 16 inodes.
-    pub inodes: Vec<Touched>,
+    pub inodes: Vec<ChangedInode>,
     /// The bytes that a [clone](crate::NameNodeClient::clone_range) covered.
     pub cloned: u64,
 }
 
 /// An inode after a change. What it was before shows whether anyone else has written to it.
 #[derive(Clone, Debug)]
-pub struct Touched {
+pub struct ChangedInode {
     /// The inode afterwards.
     pub status: InodeStatus,
     /// Its length just before the change.

@@ -2,7 +2,7 @@
 
 use keelfs_proto::{BlockId, InodeId, NodeId};
 
-use super::{AttributeChanges, Extent, Naming, OpenMode};
+use super::{AttributeChanges, Extent, NewFileName, OpenMode};
 
 /// A commit is made wholly or not at all. Every byte that it names must be synced on the DataNodes.
 #[derive(Clone, Debug, Default)]
@@ -31,7 +31,7 @@ pub struct FileCommit {
     /// Attributes that are set after the extents are in.
     pub attributes: Option<AttributeChanges>,
     /// The name that a file which was made without one takes.
-    pub publish: Option<Naming>,
+    pub publish: Option<NewFileName>,
     /// Whether the session closes the file.
     pub close: bool,
 }

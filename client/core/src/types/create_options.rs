@@ -4,7 +4,7 @@ use std::path::Path;
 
 use keelfs_proto::{Result, fail};
 
-use super::{Create, CreationMode, Naming, Target};
+use super::{Create, CreationMode, NewFileName, Target};
 
 /// How to make a file.
 #[derive(Clone, Debug, Default)]
@@ -98,7 +98,7 @@ impl CreateOptions {
             None => CreationMode::under_umask(requested.unwrap_or(default), umask),
         };
         let parents = parents.then(|| mode(self.parent_mode, self.requested_parent_mode, 0o777));
-        let naming = Naming { target: Target::named(path)?, overwrite, parents };
+        let naming = NewFileName { target: Target::named(path)?, overwrite, parents };
         let file = Create::new(naming, mode(self.mode, self.requested_mode, 0o666));
         Ok(Create { replication, block_size, ..file })
     }

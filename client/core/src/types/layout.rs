@@ -28,7 +28,7 @@ pub struct LocatedExtent {
     /// The nodes with a good replica, nearest first.
     pub nodes: Vec<NodeId>,
     /// Nodes with a damaged replica, or that count as dead: worth a try when the others fail.
-    pub doubtful: Vec<NodeId>,
+    pub fallback_nodes: Vec<NodeId>,
     /// How many replicas the block should have.
     pub replication: u32,
 }

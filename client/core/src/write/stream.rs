@@ -49,7 +49,7 @@ use super::block::{self, FailureStreak, OpenBlock, PipelineFailure};
 use super::pack;
 use crate::byte_queue::ByteQueue;
 use crate::session::Session;
-use crate::types::{Commit, Extent, FileCommit, InodeStatus, Naming, OpenMode, Seal};
+use crate::types::{Commit, Extent, FileCommit, InodeStatus, NewFileName, OpenMode, Seal};
 
 /// The writing end of a file whose lease a session holds.
 pub(crate) struct LeasedStream {
@@ -58,7 +58,7 @@ pub(crate) struct LeasedStream {
     replication: u32,
     block_size: u64,
     /// The name that the file takes when it is closed, if it has none yet.
-    publish: Option<Naming>,
+    publish: Option<NewFileName>,
     /// The committed length of the file.
     length: u64,
     queue: ByteQueue,
@@ -85,7 +85,11 @@ pub(super) enum FlushTarget {
 }
 
 impl LeasedStream {
-    pub(crate) fn new(session: Arc<Session>, file: &InodeStatus, publish: Option<Naming>) -> Self {
+    pub(crate) fn new(
+        session: Arc<Session>,
+        file: &InodeStatus,
+        publish: Option<NewFileName>,
+    ) -> Self {
         LeasedStream {
             session,
             inode: file.inode,

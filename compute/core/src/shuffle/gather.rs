@@ -97,7 +97,7 @@ fn start_threads(
     });
     for _ in 0..task.tuning.fetchers.min(shared.has.len()) {
         let mut fetcher = Fetcher {
-            transport: keelfs_client::internal::transport(&task.config).clone(),
+            transport: keelfs_client_core::config::transport(&task.config).clone(),
             partition: task.index(),
             job_key: task.launch.job_key.clone(),
             budget: budget.clone(),

@@ -20,8 +20,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use keelfs_client::internal::USUAL_UMASK;
 use keelfs_client::{Attributes, Client, Config, CreateOptions, ErrorKind, FileWriter, Result};
+use keelfs_client_core::config::DEFAULT_UMASK;
 use keelfs_proto::fail;
 use old_output::OldOutput;
 
@@ -246,7 +246,7 @@ impl Staging {
 
 /// The umask of a job's files. It leaves the submitter the rights that the job itself needs.
 pub fn umask_of(spec: &Spec) -> u32 {
-    spec.umask.unwrap_or(USUAL_UMASK) & 0o077
+    spec.umask.unwrap_or(DEFAULT_UMASK) & 0o077
 }
 
 /// Fails if a job that reads `inputs` could not publish `output`.

@@ -8,7 +8,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use keelfs_client::internal::Raw;
 use keelfs_client::{Attributes, Client, Error, ErrorKind, Quota, Result, Status};
 use keelfs_proto::paths::HOMES;
 
@@ -129,7 +128,7 @@ impl OldOutput {
     /// Gives the tree `new` the rights of the old one, as a file keeps its own when it is written
     /// again. An administrator's job also keeps the owner.
     pub(super) async fn pass_rights_on(&self, client: &Client, new: &Path) -> Result<()> {
-        let submitter = Raw(client.clone()).defaults().clone();
+        let submitter = client.core().defaults().clone();
         let may_choose =
             |group: &str| submitter.admin || submitter.groups.iter().any(|own| own == group);
         let change = |rights: Option<&Rights>, status: &Status| {

@@ -13,12 +13,10 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use keelfs_client::internal::Raw;
 use keelfs_client::{Client, ErrorKind, Result};
-use keelfs_proto::wire::{Rename, RenameMode, Target, change};
+use keelfs_client_core::{Rename, RenameMode, Target};
 
 use crate::error::unless_gone;
-use crate::ids::path_bytes;
 
 const DIR: &str = "swap";
 /// How much of the output's name goes into that of an old output which the trash has refused.
@@ -50,10 +48,9 @@ pub(super) async fn exchange_once(client: &Client, own: &Path, output: &Path) ->
     } else if unless_gone(client.symlink_stat(output).await)?.is_none() {
         return client.rename_no_replace(ours, output).await;
     }
-    let target = |path: &Path| Some(Target { path: path_bytes(path), ..Target::default() });
-    let (from, to, mode) = (target(&ours), target(output), RenameMode::Exchange.into());
-    let exchange = Rename { from, to, mode, checks_moved_directory: true, ..Rename::default() };
-    let exchanged = Raw(client.clone()).send(change::Body::Rename(exchange)).await;
+    let exchange = Rename::new(Target::named(&ours)?, Target::named(output)?, RenameMode::Exchange);
+    let exchange = Rename { checks_moved_directory: true, ..exchange };
+    let exchanged = client.core().namenode().rename::<()>(exchange).await;
     exchanged.map_err(|error| error.context(format_args!("replace {output:?}")))
 }
 

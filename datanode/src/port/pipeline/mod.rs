@@ -59,7 +59,7 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use keelfs_net::audit;
-use keelfs_net::data::packet::{HEARTBEAT, LENGTHS_BYTES, Lengths};
+use keelfs_net::data::packet::{HEARTBEAT, LENGTHS_BYTES, PacketLengths};
 use keelfs_net::data::{Op, frame, hop_timeout};
 use keelfs_net::transport::Socket;
 use keelfs_proto::checksum::{chunk_start, first_mismatch, sums_len};
@@ -88,7 +88,7 @@ const RESUMING_SILENCE_MAX: Duration = Duration::from_secs(120);
 
 /// Replies to the request that set the pipeline up: with success, or with the position of the node
 /// at fault and its error.
-pub type Confirm<'a> = &'a dyn Fn(Result<(), (usize, Error)>) -> io::Result<()>;
+pub type SetupReply<'a> = &'a dyn Fn(Result<(), (usize, Error)>) -> io::Result<()>;
 
 /// Receives the packets of one block.
 struct BlockReceiver<'a> {
@@ -131,7 +131,7 @@ pub(super) fn receive(
     request: WriteRequest,
     checksums: Option<Checksums>,
     input: &mut Input<'_>,
-    confirm: Confirm<'_>,
+    confirm: SetupReply<'_>,
 ) -> Result<()> {
     let upstream = *input.get_ref();
     let position = request.position as usize;
@@ -267,11 +267,11 @@ impl<'a> BlockReceiver<'a> {
         self.head.clear();
         self.head.extend_from_slice(&start);
         let Some(checksums) = self.checksums else {
-            let lengths = Lengths::parse(start)?;
+            let lengths = PacketLengths::parse(start)?;
             let header = lengths.parse_header(read_more(input, &mut self.head, lengths.header)?)?;
             return self.read_body(input, header);
         };
-        let lengths = Lengths::parse_up_to(start, HADOOP_PACKET_BYTES_MAX)
+        let lengths = PacketLengths::parse_up_to(start, HADOOP_PACKET_BYTES_MAX)
             .inspect_err(|error| self.node.refusals.note(self.block, error))?;
         let header = read_more(input, &mut self.head, lengths.header)?;
         let header = lengths.parse_header_with(header, |data, sums| checksums.fit(data, sums))?;

@@ -1,4 +1,4 @@
-//! A file's attributes as the user metadata of its object. `docs/distcp.md` has the format.
+//! A file's attributes as the user metadata of its object. `docs/reference/distcp-s3.md` has the format.
 //!
 //! `mode`, `uid`, `gid`, `mtime` and `atime` are written as rclone writes them, and are also read as
 //! s3fs writes them. What those tools have no name for is under `keelfs-`.

@@ -12,7 +12,8 @@ use std::collections::BTreeSet;
 use keelfs_proto::ErrorKind;
 use keelfs_proto::wire::change::Body;
 use keelfs_proto::wire::{
-    Beat, Commit, Extent, Fenced, OpenMode, Orders, Replica, ReplicaState, Seal, Space,
+    Commit, Extent, FencedReplica, HeartbeatRequest, HeartbeatResponse, OpenMode, Replica,
+    ReplicaState, Seal, Space,
 };
 use rand::SeedableRng;
 use rand::rngs::StdRng;
@@ -84,23 +85,30 @@ impl Sim {
         }
     }
 
-    fn beat(&mut self, node: u32, amend: impl FnOnce(&mut Beat)) -> Orders {
+    fn beat(&mut self, node: u32, amend: impl FnOnce(&mut HeartbeatRequest)) -> HeartbeatResponse {
         self.follow();
         self.sequence += 1;
         let space = Some(Space { capacity: 1 << 30, available: 1 << 30, used: 0 });
         let Sim { boot, sequence, .. } = *self;
-        let mut beat = Beat { boot, sequence, term: TERM, space, ..Beat::default() };
+        let mut beat =
+            HeartbeatRequest { boot, sequence, term: TERM, space, ..HeartbeatRequest::default() };
         amend(&mut beat);
         self.manager.process_heartbeat(&self.world.state, NodeId(node), beat, self.now).ok();
         self.manager.orders(&self.world.state, NodeId(node), Some(TERM), self.now)
     }
 
-    fn report(&mut self, node: u32, block: u64, length: u64, state: ReplicaState) -> Orders {
+    fn report(
+        &mut self,
+        node: u32,
+        block: u64,
+        length: u64,
+        state: ReplicaState,
+    ) -> HeartbeatResponse {
         self.beat(node, |beat| beat.replicas.push(Replica { block, length, state: state.into() }))
     }
 
     /// After `pause`, the `nodes` call, the leader plans, and they call again for their orders.
-    fn round(&mut self, pause: Duration, nodes: &[u32]) -> Vec<Orders> {
+    fn round(&mut self, pause: Duration, nodes: &[u32]) -> Vec<HeartbeatResponse> {
         self.now += pause;
         nodes.iter().for_each(|node| drop(self.beat(*node, |_| {})));
         self.manager.check_liveness(self.now);
@@ -158,7 +166,10 @@ impl Sim {
     }
 }
 
-fn each<T>(orders: &[Orders], count: impl Fn(&Orders) -> &Vec<T>) -> Vec<usize> {
+fn each<T>(
+    orders: &[HeartbeatResponse],
+    count: impl Fn(&HeartbeatResponse) -> &Vec<T>,
+) -> Vec<usize> {
     orders.iter().map(|orders| count(orders).len()).collect()
 }
 
@@ -332,7 +343,7 @@ fn a_dead_writers_block_is_sealed_at_the_shortest_replica_that_stayed_up() {
             assert_eq!(sim.beat(node, |_| {}).fences.len(), 1);
             let replica = Some(Replica { block, length, ..Replica::default() });
             sim.beat(node, |beat| {
-                beat.fenced.push(Fenced { replica, generation: 1, visible, interrupted })
+                beat.fenced.push(FencedReplica { replica, generation: 1, visible, interrupted })
             });
         }
         let seals = sim.manager.plan_recoveries(&sim.world.state, sim.now);

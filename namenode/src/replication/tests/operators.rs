@@ -175,7 +175,7 @@ fn a_failed_volume_does_not_cost_a_dead_writers_file_its_flushed_bytes() {
         let replica = Some(Replica { block, length: 0, state: ReplicaState::Absent.into() });
         sim.beat(1, |beat| {
             (beat.failed_volumes, beat.fenced) =
-                (failed_volumes, vec![Fenced { replica, ..Fenced::default() }])
+                (failed_volumes, vec![FencedReplica { replica, ..FencedReplica::default() }])
         });
         assert_eq!(sim.manager.plan_recoveries(&sim.world.state, sim.now).len(), seals);
     }

@@ -11,7 +11,7 @@ struct Fleet {
     sim: Sim,
     /// What the nodes really hold: the nodes of each block.
     truth: BTreeMap<u64, BTreeSet<u32>>,
-    news: BTreeMap<u32, Beat>,
+    news: BTreeMap<u32, HeartbeatRequest>,
     copies: u64,
     /// Looks at nodes while planning repairs and answering heartbeats.
     work: u64,
@@ -72,7 +72,8 @@ impl Fleet {
         sim.now += pause;
         LOOKS.set(0);
         for node in (1..=sim.manager.nodes.len() as u32).filter(|node| up(*node)) {
-            let Beat { replicas, failed_copies, .. } = self.news.remove(&node).unwrap_or_default();
+            let HeartbeatRequest { replicas, failed_copies, .. } =
+                self.news.remove(&node).unwrap_or_default();
             let orders = sim
                 .beat(node, |beat| (beat.replicas, beat.failed_copies) = (replicas, failed_copies));
             has_orders |= !orders.copies.is_empty() || !orders.deletes.is_empty();

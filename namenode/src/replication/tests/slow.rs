@@ -38,12 +38,12 @@ fn a_slow_node_is_left_only_when_another_can_take_its_place() {
     let block = sim.world.allocate(session, 0, &[1, 2, 3]);
     sim.judge(&[(1, 1)]);
     assert_eq!(sim.allocate("h1", &[], 3).unwrap()[2], 1);
-    assert!(sim.manager.laggards(&[1, 2, 3], 3, sim.now).is_empty());
+    assert!(sim.manager.slow_nodes(&[1, 2, 3], 3, sim.now).is_empty());
     assert!(sim.beat(1, |_| {}).closes.is_empty());
     sim.join(4, "/r");
     sim.judge(&[(1, 1)]);
     assert!(!sim.allocate("h1", &[], 3).unwrap().contains(&1));
-    assert_eq!(sim.manager.laggards(&[1, 2, 3], 3, sim.now), [1]);
+    assert_eq!(sim.manager.slow_nodes(&[1, 2, 3], 3, sim.now), [1]);
     assert_eq!(sim.beat(1, |_| {}).closes, [block]);
 }
 
@@ -51,7 +51,7 @@ fn a_slow_node_is_left_only_when_another_can_take_its_place() {
 fn a_silent_node_is_left_only_when_a_write_can_go_on_without_it() {
     let mut sim = Sim::new(&["/r"; 3]);
     assert_eq!(sim.round(6 * SECOND, &[1, 2])[0].silent_peers, ["address3"]);
-    assert_eq!(sim.manager.laggards(&[1, 2, 3], 3, sim.now), [3]);
+    assert_eq!(sim.manager.slow_nodes(&[1, 2, 3], 3, sim.now), [3]);
     assert!(sim.round(6 * SECOND, &[1])[0].silent_peers.is_empty());
-    assert!(sim.manager.laggards(&[1, 2, 3], 3, sim.now).is_empty());
+    assert!(sim.manager.slow_nodes(&[1, 2, 3], 3, sim.now).is_empty());
 }

@@ -9,14 +9,14 @@ use openraft::async_runtime::WatchReceiver;
 use tokio::time::timeout;
 
 use super::handle::NameNodeHandle;
-use crate::replication::Condition;
+use crate::replication::BlockCondition;
 
 /// A probe should have its answer before it gives up.
 const CONFIRM_TIMEOUT: Duration = Duration::from_millis(900);
 /// A follower that has not heard from a leader for this many election timeouts has none.
 const SILENT_TIMEOUTS: u32 = 4;
 
-pub struct Vitals {
+pub struct NameNodeMetrics {
     pub term: u64,
     pub applied_index: u64,
     pub inodes: u64,
@@ -37,10 +37,10 @@ pub enum ClusterView {
 }
 
 impl NameNodeHandle {
-    pub fn vitals(&self) -> Vitals {
+    pub fn metrics(&self) -> NameNodeMetrics {
         let term = self.0.group.raft.metrics().borrow_watched().current_term;
         let applied = self.0.group.machine.read();
-        Vitals {
+        NameNodeMetrics {
             term,
             applied_index: applied.last.map_or(0, |last| last.index),
             inodes: applied.state.inodes().count(),
@@ -75,7 +75,7 @@ impl NameNodeHandle {
     /// How a block of a file with this `replication` stands. DataNodes report to every NameNode, so
     /// a follower can say too, unless it has just started or does not have the block in its log
     /// yet.
-    pub fn block_condition(&self, block: u64, replication: u32) -> Option<Condition> {
+    pub fn block_condition(&self, block: u64, replication: u32) -> Option<BlockCondition> {
         let now = Instant::now();
         self.0.with_replicas(|state, manager| {
             let condition = manager.condition(state, BlockId(block), replication, now);
@@ -99,7 +99,7 @@ impl NameNodeHandle {
     }
 
     /// Why it is not a working member of a group that has a majority, if so.
-    pub async fn unreadiness(&self) -> Option<&'static str> {
+    pub async fn why_not_ready(&self) -> Option<&'static str> {
         let node = &self.0;
         if self.leads() {
             (!self.has_majority().await).then_some("it cannot reach a majority of the NameNodes")

@@ -14,12 +14,12 @@ const SILENT_HEARTBEATS: u32 = 3;
 const SILENCE_SLACK: Duration = Duration::from_secs(2);
 
 /// A DataNode's metrics at one moment.
-pub struct Vitals {
+pub struct DataNodeMetrics {
     pub space: Space,
     /// The bytes that went through the data port, without those of short-circuit reads.
     pub traffic: Traffic,
     /// How many times a replica's files were passed to a reader for short-circuit reads.
-    pub loans: u64,
+    pub short_circuit_reads: u64,
     /// Replicas that are being written.
     pub writers: u32,
     pub volumes: u32,
@@ -27,13 +27,13 @@ pub struct Vitals {
 }
 
 impl DataNodeHandle {
-    pub fn vitals(&self) -> Vitals {
+    pub fn metrics(&self) -> DataNodeMetrics {
         let (volumes, Totals { used_bytes, writers, .. }) =
             (&self.0.store.volumes, self.0.store.totals());
-        Vitals {
+        DataNodeMetrics {
             space: volumes.space(used_bytes),
             traffic: self.0.traffic.over_network(),
-            loans: self.0.traffic.short_circuit_reads(),
+            short_circuit_reads: self.0.traffic.short_circuit_reads(),
             writers,
             volumes: self.0.config.volumes.len() as u32,
             failed_volumes: volumes.failed(),
@@ -41,7 +41,7 @@ impl DataNodeHandle {
     }
 
     /// Why the node cannot do its work, or `None` if it is ready.
-    pub fn unreadiness(&self) -> Option<&'static str> {
+    pub fn why_not_ready(&self) -> Option<&'static str> {
         let DataNode { config, store, last_accepted_heartbeat, .. } = &*self.0;
         let silence_max = config.heartbeat * SILENT_HEARTBEATS + SILENCE_SLACK;
         if last_accepted_heartbeat.lock().is_none_or(|last| last.elapsed() > silence_max) {
