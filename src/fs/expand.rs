@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use keelfs_client::{Client, ErrorKind};
-use keelfs_proto::glob::{self, Pattern};
+use keelfs_client_core::glob::{self, Glob, GlobTree, Pattern};
 
 use super::failure::{At, Failure, NOT_DIRECTORY, Result, optional};
 use super::pathname::{Entry, Pathname};
@@ -46,11 +46,12 @@ pub(super) async fn expand(scope: &Scope<'_>, argument: &OsStr) -> Result<Vec<En
         Some(status) => Ok(vec![Entry { pathname: typed, status }]),
         None if is_pattern => {
             let (base, pattern) = split(scope, argument.as_ref()).await?;
+            let glob = Glob::new(pattern).map_err(Failure::new)?;
+            let tree = ShellTree { scope, base };
             let mut entries = Vec::new();
-            for alternative in
-                glob::alternatives(pattern.as_os_str().as_bytes()).map_err(Failure::new)?
-            {
-                entries.extend(search(scope, base, &alternative, directories_only).await?);
+            for found in glob.expand(&tree).await? {
+                let found = if directories_only { tree.enter(found).await? } else { Some(found) };
+                entries.extend(found.and_then(Candidate::into_entry));
             }
             entries.sort_unstable_by(|a, b| a.pathname.path.cmp(&b.pathname.path));
             entries.dedup_by(|a, b| a.pathname.path == b.pathname.path);
@@ -80,56 +81,76 @@ async fn split<'a>(scope: &Scope<'_>, argument: &'a Path) -> Result<(&'a Path, &
     Ok((Path::new("."), argument))
 }
 
-/// Matches a pattern without braces, one level at a time.
-async fn search(
-    scope: &Scope<'_>,
-    base: &Path,
-    pattern: &[u8],
-    directories_only: bool,
-) -> Result<Vec<Entry>> {
-    let is_absolute = base == Path::new(".") && pattern.starts_with(b"/");
-    let start = scope.pathname(if is_absolute { Path::new("/") } else { base });
-    // The home directory need not exist.
-    let exists = is_absolute || scope.client.exists(&start.path).await.at(&start)?;
-    let mut directories = Vec::from_iter(exists.then_some(start));
-    let names = pattern.split(|byte| *byte == b'/').filter(|name| !name.is_empty());
-    let mut names = names.map(Pattern::new).peekable();
-    let mut entries = Vec::new();
-    while let Some(name) = names.next() {
-        let is_last = names.peek().is_none();
-        for directory in std::mem::take(&mut directories) {
-            for entry in children(scope, directory, &name).await? {
-                if is_last && !directories_only {
-                    entries.push(entry);
-                } else if let Some(entry) =
-                    scope.reporter.check(as_directory(scope, entry).await)?.flatten()
-                {
-                    match is_last {
-                        true => entries.push(entry),
-                        false => directories.push(entry.pathname),
-                    }
-                }
-            }
-        }
-    }
-    Ok(entries)
+/// The cluster as the shell searches it. A path that cannot be read is reported and passed over.
+struct ShellTree<'a> {
+    scope: &'a Scope<'a>,
+    /// Where the pattern starts, or `.` if it is the whole argument.
+    base: &'a Path,
 }
 
-async fn children(scope: &Scope<'_>, directory: Pathname, pattern: &Pattern) -> Result<Vec<Entry>> {
-    if let Some(name) = pattern.literal() {
-        let pathname = directory.join(OsStr::from_bytes(&name));
-        let status = optional(scope.client.symlink_stat(&pathname.path).await).at(&pathname);
-        return Ok(Vec::from_iter(
-            scope.reporter.check(status)?.flatten().map(|status| Entry { pathname, status }),
-        ));
+/// A path that matches the pattern so far.
+#[allow(clippy::large_enum_variant, reason = "all but one are matches")]
+enum Candidate {
+    /// Where the search starts. It is not a match itself.
+    Start(Pathname),
+    Matched(Entry),
+}
+
+impl Candidate {
+    fn pathname(&self) -> &Pathname {
+        match self {
+            Candidate::Start(pathname) | Candidate::Matched(Entry { pathname, .. }) => pathname,
+        }
     }
-    let matches =
-        |entry: &Entry| entry.pathname.name().is_some_and(|n| pattern.matches(n.as_bytes()));
-    let (mut walk, mut found) = (Walk::new(scope.client, scope.reporter, directory), Vec::new());
-    while let Some(entries) = walk.next().await? {
-        found.extend(entries.into_iter().filter(matches));
+
+    fn into_entry(self) -> Option<Entry> {
+        match self {
+            Candidate::Start(_) => None,
+            Candidate::Matched(entry) => Some(entry),
+        }
     }
-    Ok(found)
+}
+
+impl GlobTree for ShellTree<'_> {
+    type Entry = Candidate;
+    type Error = Failure;
+
+    /// Error lines must come in order of path.
+    const CALLS_AT_ONCE: usize = 1;
+
+    async fn start(&self, is_absolute: bool) -> Result<Option<Candidate>> {
+        let from_root = is_absolute && self.base == Path::new(".");
+        let start = self.scope.pathname(if from_root { Path::new("/") } else { self.base });
+        // The home directory need not exist.
+        let exists = from_root || self.scope.client.exists(&start.path).await.at(&start)?;
+        Ok(exists.then_some(Candidate::Start(start)))
+    }
+
+    async fn stat(&self, directory: &Candidate, name: &OsStr) -> Result<Option<Candidate>> {
+        let pathname = directory.pathname().join(name);
+        let status = optional(self.scope.client.symlink_stat(&pathname.path).await).at(&pathname);
+        let status = self.scope.reporter.check(status)?.flatten();
+        Ok(status.map(|status| Candidate::Matched(Entry { pathname, status })))
+    }
+
+    async fn list(&self, directory: &Candidate, pattern: &Pattern) -> Result<Vec<Candidate>> {
+        let matches = |entry: &Entry| {
+            entry.pathname.name().is_some_and(|name| pattern.matches(name.as_bytes()))
+        };
+        let Scope { client, reporter, .. } = self.scope;
+        let mut walk = Walk::new(client, reporter, directory.pathname().clone());
+        let mut found = Vec::new();
+        while let Some(entries) = walk.next().await? {
+            found.extend(entries.into_iter().filter(matches).map(Candidate::Matched));
+        }
+        Ok(found)
+    }
+
+    async fn enter(&self, candidate: Candidate) -> Result<Option<Candidate>> {
+        let Candidate::Matched(entry) = candidate else { return Ok(Some(candidate)) };
+        let directory = self.scope.reporter.check(as_directory(self.scope, entry).await)?;
+        Ok(directory.flatten().map(Candidate::Matched))
+    }
 }
 
 /// The directory that an entry is or leads to.

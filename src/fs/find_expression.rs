@@ -11,7 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::SystemTime;
 
 use keelfs_client::FileKind;
-use keelfs_proto::glob::{self, Pattern};
+use keelfs_client_core::glob::{self, Pattern};
 
 use super::failure::{Failure, Result};
 use super::pathname::Entry;

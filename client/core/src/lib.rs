@@ -21,6 +21,7 @@
 //!
 //! Each module uses only those above it in this list.
 //!
+//! - [`glob`] and [`error_context`]: helpers that need no cluster.
 //! - `types` and [`config`]: plain values. Ids have types, and an absent id is `None`, never 0.
 //! - `rpc`: calls to the NameNodes. Their wire messages are made and taken apart here, and for an
 //!   administrator's calls in `admin`. Callers see only `types`.
@@ -38,6 +39,7 @@ pub mod config;
 mod context;
 mod datanodes;
 pub mod error_context;
+pub mod glob;
 mod read;
 mod rpc;
 mod session;
