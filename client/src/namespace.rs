@@ -5,12 +5,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use bytes::Bytes;
-use keelfs_client_core::error_context::doing;
+use keelfs_client_core::error_context::{doing, in_context_between};
 use keelfs_client_core::{
     CreationMode, DeleteMode, Rename, RenameMode, Space, Status, Summary, Target, XattrChange,
 };
 use keelfs_proto::acl::{Acl, AclEdit};
-use keelfs_proto::{ErrorKind, Result, fail};
+use keelfs_proto::{ErrorKind, Operand, Result, fail};
 
 use crate::client::Client;
 use crate::types::{Attributes, DirEntry, DirPage, os_string};
@@ -147,10 +147,13 @@ impl Client {
         link: impl AsRef<Path>,
     ) -> Result<()> {
         let (existing, link) = (existing.as_ref(), link.as_ref());
-        doing(&format!("link {existing:?} as"), link, async {
-            self.namenode().link(Target::named(existing)?, Target::named(link)?).await
+        let linked = async {
+            let (existing, link) = source_and_destination(existing, link)?;
+            self.namenode().link(existing, link).await
+        };
+        linked.await.map_err(|error| {
+            in_context_between(error, &format!("link {existing:?} as"), &[existing], link)
         })
-        .await
     }
 
     /// Changes the mode, ACL, owner, group or times.
@@ -246,12 +249,16 @@ impl Client {
     /// All must have the same replication.
     pub async fn concat(&self, path: impl AsRef<Path>, sources: &[impl AsRef<Path>]) -> Result<()> {
         let path = path.as_ref();
-        let sources: Result<_> =
-            sources.iter().map(|source| Target::named(source.as_ref())).collect();
-        doing("concatenate onto", path, async {
-            self.namenode().concat(Target::followed(path)?, sources?).await
-        })
-        .await
+        let sources = Vec::from_iter(sources.iter().map(AsRef::as_ref));
+        let joined = async {
+            let file = Target::followed(path).map_err(Operand::Destination.at_fault())?;
+            let targets = sources.iter().enumerate().map(|(position, source)| {
+                Target::named(source).map_err(Operand::nth_source(position).at_fault())
+            });
+            let targets = targets.collect::<Result<_>>()?;
+            self.namenode().concat(file, targets).await
+        };
+        joined.await.map_err(|error| in_context_between(error, "concatenate onto", &sources, path))
     }
 
     async fn make_dir(&self, path: &Path, mode: CreationMode, parents: bool) -> Result<()> {
@@ -263,12 +270,13 @@ impl Client {
     }
 
     async fn rename_as(&self, from: &Path, to: &Path, mode: RenameMode) -> Result<()> {
-        doing(&format!("rename {from:?} to"), to, async {
-            self.namenode()
-                .rename(Rename::new(Target::named(from)?, Target::named(to)?, mode))
-                .await
-        })
-        .await
+        let renamed = async {
+            let (from, to) = source_and_destination(from, to)?;
+            self.namenode().rename(Rename::new(from, to, mode)).await
+        };
+        let in_context =
+            |error| in_context_between(error, &format!("rename {from:?} to"), &[from], to);
+        renamed.await.map_err(in_context)
     }
 
     async fn delete(&self, path: &Path, mode: DeleteMode) -> Result<()> {
@@ -285,6 +293,13 @@ impl Client {
         })
         .await
     }
+}
+
+fn source_and_destination(source: &Path, destination: &Path) -> Result<(Target, Target)> {
+    Ok((
+        Target::named(source).map_err(Operand::SOURCE.at_fault())?,
+        Target::named(destination).map_err(Operand::Destination.at_fault())?,
+    ))
 }
 
 fn bytes(text: &OsStr) -> Bytes {

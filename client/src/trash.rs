@@ -8,7 +8,7 @@ use keelfs_client_core::error_context::doing;
 use keelfs_client_core::trash::{self, CURRENT};
 use keelfs_client_core::{Rename, RenameMode, Target};
 use keelfs_proto::paths::{TRASH_DIR, home};
-use keelfs_proto::{Error, ErrorKind, Result, fail};
+use keelfs_proto::{Error, ErrorKind, Operand, Result, fail};
 
 use crate::client::Client;
 
@@ -54,9 +54,8 @@ impl Client {
                 match self.namenode().rename(Rename { to_trash: true, ..rename }).await {
                     Ok(()) => return Ok(to),
                     Err(error) if error.kind() == ErrorKind::AlreadyExists => to = stamped(&to),
-                    Err(error)
-                        if error.kind() == ErrorKind::NotFound
-                            && self.symlink_stat(path).await.is_ok() => {}
+                    // The emptier has taken away the directory that was just made.
+                    Err(error) if self.lacks_destination(&error, path).await => {}
                     Err(error)
                         if matches!(
                             error.kind(),
@@ -71,6 +70,15 @@ impl Client {
             fail!(Busy, "the trash keeps changing")
         })
         .await
+    }
+
+    /// Whether a rename of `source` failed because the destination's directory is missing.
+    async fn lacks_destination(&self, error: &Error, source: &Path) -> bool {
+        error.kind() == ErrorKind::NotFound
+            && match error.operand() {
+                Some(operand) => operand == Operand::Destination,
+                None => self.symlink_stat(source).await.is_ok(),
+            }
     }
 
     /// The same path, with another name for the first directory on the way that an earlier file

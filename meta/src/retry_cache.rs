@@ -29,6 +29,8 @@
 //!
 //! - Refusals are kept like successes, so their messages are stored bytes. The exception is
 //!   `Unavailable`, which asks the client to try again, and so must let the next attempt through.
+//! - A refusal is kept without the operand at fault. Members of different releases apply the same
+//!   log and must store the same bytes, and an older release does not know that field.
 //! - A client's rows go only by a `ForgetClients` edit, which the leader proposes once the client
 //!   has been idle for longer than a call is retried. The edit spares a client that has called
 //!   since.
@@ -42,7 +44,7 @@
 //! every member and every image, and is exactly as durable as the change that it guards.
 
 use bytes::Bytes;
-use keelfs_proto::wire::Outcome;
+use keelfs_proto::wire::{Failure, Outcome, outcome};
 use keelfs_proto::{Error, ErrorKind};
 
 use crate::replies::{asks_for_retry, to_outcome};
@@ -107,8 +109,13 @@ impl RetryCache {
 
     /// Keeps the reply to a first attempt, unless the reply tells the client to try again.
     pub(crate) fn record(&mut self, call: CallKey, reply: &Outcome) {
-        if !asks_for_retry(reply) {
-            self.replies.insert(call, reply);
+        match &reply.body {
+            _ if asks_for_retry(reply) => {}
+            Some(outcome::Body::Failure(failure)) if failure.operand.is_some() => {
+                let stored = outcome::Body::Failure(Failure { operand: None, ..failure.clone() });
+                self.replies.insert(call, &Outcome { body: Some(stored) });
+            }
+            _ => _ = self.replies.insert(call, reply),
         }
     }
 

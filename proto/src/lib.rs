@@ -23,7 +23,7 @@ pub mod text;
 pub mod topology;
 pub mod xattr;
 
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Operand, Result};
 pub use ids::{BlockId, Generation, InodeId, NodeId, SessionId};
 
 /// The messages of `schema/`.

@@ -147,37 +147,33 @@ pub(super) fn reading<T>(outcome: keelfs_client::Result<T>, pathname: &Pathname)
     outcome.at(pathname).map_err(|failure| failure.with(Severity::Item))
 }
 
-/// The message of `error` without the operation and the quoted path in front of it.
-fn reason(error: &Error) -> String {
-    let message = error.to_string();
+/// The reason for `error`, in the words of `hdfs dfs` where that has any.
+fn reason(error: &Error) -> &str {
     match error.kind() {
         ErrorKind::NotFound => NOT_FOUND,
         ErrorKind::AlreadyExists => EXISTS,
         ErrorKind::IsADirectory => IS_DIRECTORY,
         ErrorKind::NotADirectory => NOT_DIRECTORY,
         ErrorKind::DirectoryNotEmpty => NOT_EMPTY,
-        _ => {
-            let mut ends = message.match_indices("\": ").map(|(end, _)| end);
-            let end = ends.find(|end| !message[..*end].ends_with('\\'));
-            end.map_or(&*message, |end| &message[end + 3..])
-        }
+        _ => error.reason(),
     }
-    .to_owned()
 }
 
 #[cfg(test)]
 mod tests {
+    use keelfs_client_core::error_context::in_context;
+
     use super::*;
 
     fn line(kind: ErrorKind, message: &str) -> (String, Severity) {
-        let failure =
-            Err::<(), _>(Error::new(kind, message)).at(&Pathname::local("a\n")).unwrap_err();
+        let error = in_context(Error::new(kind, message), "append to", Path::new(r#"/": a"#));
+        let failure = Err::<(), _>(error).at(&Pathname::local("a\n")).unwrap_err();
         (failure.to_string(), failure.severity)
     }
 
     #[test]
     fn a_line_names_its_path_once() {
-        let (text, severity) = line(ErrorKind::Busy, r#"append to "/\": a": it has a writer"#);
+        let (text, severity) = line(ErrorKind::Busy, "it has a writer");
         assert_eq!((&*text, severity), (r"`a\n': it has a writer", Severity::Item));
         assert_eq!(line(ErrorKind::NotFound, "gone").0, r"`a\n': No such file or directory");
     }

@@ -7,13 +7,14 @@ use keelfs_proto::limits::{CHANGE_ITEMS_MAX, CONCAT_EXTENTS_MAX, FILE_EXTENTS_MA
 use keelfs_proto::wire::{
     CloneRange, Concat, Extent, Punch, Relocate, SetReplication, Status, Target, Truncate,
 };
-use keelfs_proto::{BlockId, InodeId, Result, fail};
+use keelfs_proto::{BlockId, InodeId, Operand, Result, fail};
 
 use super::context::EditContext;
 use crate::blocks::{BlockState, ReleaseCause};
 use crate::checks::{check_count, check_extent, check_length, check_replication};
 use crate::effect::Effect;
 use crate::namespace::{Charge, Credentials, LoadedInode, READ, WRITE, clip};
+use crate::query::resolve::ResolvedPath;
 use crate::schema::{Inode, Retarget};
 use crate::state::State;
 
@@ -54,11 +55,14 @@ impl State {
 
     /// Returns how many bytes it covered.
     pub(crate) fn clone_range(&mut self, context: &EditContext, op: &CloneRange) -> Result<u64> {
-        let source = self.lookup(&context.who, &op.from)?;
-        source.require_file()?;
-        context.who.require_if_closed(READ, &source, &op.from)?;
-        let mut file = self.writable_file(&context.who, &op.to)?;
-        self.open_files.require_unleased(&source).and(self.open_files.require_unleased(&file))?;
+        let (in_source, in_destination) =
+            (Operand::SOURCE.at_fault(), Operand::Destination.at_fault());
+        let source = self.lookup(&context.who, &op.from).map_err(in_source)?;
+        source.require_file().map_err(in_source)?;
+        context.who.require_if_closed(READ, &source, &op.from).map_err(in_source)?;
+        let mut file = self.writable_file(&context.who, &op.to).map_err(in_destination)?;
+        self.open_files.require_unleased(&source).map_err(in_source)?;
+        self.open_files.require_unleased(&file).map_err(in_destination)?;
         if file.replication > source.replication {
             // The whole of each shared block would get the extra copies, and keep them.
             fail!(InvalidInput, "a clone cannot have a higher replication than its source");
@@ -70,12 +74,12 @@ impl State {
         drop(found);
         end = end.min(stop);
         let Some(length @ 1..) = end.checked_sub(start) else { return Ok(0) };
-        check_length(op.to_offset.saturating_add(length))?;
+        check_length(op.to_offset.saturating_add(length)).map_err(in_destination)?;
         if source.id == file.id && start.abs_diff(op.to_offset) < length {
             fail!(InvalidInput, "the two ranges overlap");
         }
-        self.check_extent_room(&file, shared.len() as u64 + 1)?;
-        self.check_growth(&file, op.to_offset + length)?;
+        self.check_extent_room(&file, shared.len() as u64 + 1).map_err(in_destination)?;
+        self.check_growth(&file, op.to_offset + length).map_err(in_destination)?;
 
         let shift =
             |extent: Extent| Extent { offset: extent.offset - start + op.to_offset, ..extent };
@@ -93,39 +97,32 @@ impl State {
 
     pub(crate) fn concat(&mut self, context: &EditContext, op: Concat) -> Result<()> {
         let who = &context.who;
-        let mut file = self.writable_file(who, &op.target)?;
-        self.open_files.require_unleased(&file)?;
+        let in_destination = Operand::Destination.at_fault();
+        let mut file = self.writable_file(who, &op.target).map_err(in_destination)?;
+        self.open_files.require_unleased(&file).map_err(in_destination)?;
         check_count(op.sources.len())?;
         let (mut sources, mut seen) = (Vec::new(), BTreeSet::from([file.id]));
         let (mut length, mut extents) = (file.length, 0);
-        for source in op.sources {
-            let place = self.resolve(who, &Some(source))?;
-            let source = place.existing_entry()?;
-            source.require_file()?;
-            who.require(READ, &source)?;
-            who.require_removable(&place.directory, &source)?;
-            self.open_files.require_unleased(&source)?;
-            if !seen.insert(source.id) {
-                fail!(InvalidInput, "a file is named twice");
-            }
-            if source.replication != file.replication {
-                fail!(InvalidInput, "the files do not all have the same replication");
-            }
+        for (position, source) in op.sources.into_iter().enumerate() {
+            let (place, source) = self
+                .concat_source(who, source, &file, &mut seen)
+                .map_err(Operand::nth_source(position).at_fault())?;
             length = length.saturating_add(source.length);
             extents += source.extents;
             sources.push((place, source));
         }
-        check_length(length)?;
+        check_length(length).map_err(in_destination)?;
         if extents > CONCAT_EXTENTS_MAX {
             fail!(LimitExceeded, "one concat moves at most {CONCAT_EXTENTS_MAX} extents");
         }
-        self.check_extent_room(&file, extents)?;
+        self.check_extent_room(&file, extents).map_err(in_destination)?;
         let growth = Charge::space(&Inode { length: length - file.length, ..*file });
         let refunds =
             sources.iter().map(|(place, source)| (place.directory.id, self.quotas.refund(source)));
         self.check_room(&Vec::from_iter(
             refunds.chain(file.parent().map(|parent| (parent, growth))),
-        ))?;
+        ))
+        .map_err(in_destination)?;
 
         // The extents are shared rather than moved, so a source's other names keep its bytes.
         for (place, source) in sources {
@@ -141,6 +138,29 @@ impl State {
         context.touch_written(&mut file);
         self.save(&file);
         Ok(())
+    }
+
+    /// Finds a file that can be appended to `file` and removed, and adds it to those `seen`.
+    fn concat_source(
+        &self,
+        who: &Credentials,
+        target: Target,
+        file: &LoadedInode,
+        seen: &mut BTreeSet<InodeId>,
+    ) -> Result<(ResolvedPath, LoadedInode)> {
+        let place = self.resolve(who, &Some(target))?;
+        let source = place.existing_entry()?;
+        source.require_file()?;
+        who.require(READ, &source)?;
+        who.require_removable(&place.directory, &source)?;
+        self.open_files.require_unleased(&source)?;
+        if !seen.insert(source.id) {
+            fail!(InvalidInput, "a file is named twice");
+        }
+        if source.replication != file.replication {
+            fail!(InvalidInput, "the files do not all have the same replication");
+        }
+        Ok((place, source))
     }
 
     fn note_shared(&mut self, extents: &[Extent]) {

@@ -6,7 +6,7 @@ use keelfs_proto::wire::{
     Delete, DeleteMode, Kind, Link, MakeSpecial, Mkdir, NewFileName, OpenMode, Rename, RenameMode,
     Symlink, Target,
 };
-use keelfs_proto::{InodeId, Result, SessionId, fail};
+use keelfs_proto::{InodeId, Operand, Result, SessionId, fail};
 
 use super::context::EditContext;
 use super::tree_removal::RemovalCheck;
@@ -78,18 +78,25 @@ impl State {
     }
 
     pub(crate) fn link(&mut self, context: &EditContext, op: Link) -> Result<()> {
-        let inode = self.lookup(&context.who, &op.existing)?;
+        let (source, destination) = (Operand::SOURCE.at_fault(), Operand::Destination.at_fault());
+        let inode = self.linkable_inode(&context.who, &op.existing).map_err(source)?;
+        let place = self.resolve(&context.who, &op.target).map_err(destination)?;
+        check_vacant(&context.who, &place, false).map_err(destination)?;
+        self.check_link(&inode, &place).map_err(destination)?;
+        self.attach(place.directory.id, &place.name, inode, context.time);
+        Ok(())
+    }
+
+    /// The inode at `target`, if it can have one more name.
+    fn linkable_inode(&self, who: &Credentials, target: &Option<Target>) -> Result<LoadedInode> {
+        let inode = self.lookup(who, target)?;
         if inode.is_directory() {
             fail!(IsADirectory, "a directory cannot have a second name");
         }
         if inode.links >= LINKS_MAX {
             fail!(LimitExceeded, "a file has at most {LINKS_MAX} names");
         }
-        let place = self.resolve(&context.who, &op.target)?;
-        check_vacant(&context.who, &place, false)?;
-        self.check_link(&inode, &place)?;
-        self.attach(place.directory.id, &place.name, inode, context.time);
-        Ok(())
+        Ok(inode)
     }
 
     pub(crate) fn rename(
@@ -99,11 +106,14 @@ impl State {
         checked_by_leader: RemovalCheck,
     ) -> Result<()> {
         let who = &context.who;
-        let (from, mut to) = (self.resolve(who, &op.from)?, self.resolve(who, &op.to)?);
-        let moved = from.existing_entry()?;
-        who.require_removable(&from.directory, &moved)?;
+        let (source, destination) = (Operand::SOURCE.at_fault(), Operand::Destination.at_fault());
+        let from = self.resolve(who, &op.from).map_err(source)?;
+        let mut to = self.resolve(who, &op.to).map_err(destination)?;
+        let moved = from.existing_entry().map_err(source)?;
+        who.require_removable(&from.directory, &moved).map_err(source)?;
         if op.to_trash {
-            self.require_removable_tree(who, (&moved, &op.from), checked_by_leader)?;
+            self.require_removable_tree(who, (&moved, &op.from), checked_by_leader)
+                .map_err(source)?;
         }
         let checks_moved = op.checks_moved_directory && self.is_at_level(2);
         let check_moved =
@@ -112,7 +122,10 @@ impl State {
                 _ => Ok(()),
             };
         if op.mode() == RenameMode::Exchange {
-            check_moved(&to.existing_entry()?, &from).and(check_moved(&moved, &to))?;
+            to.existing_entry()
+                .and_then(|other| check_moved(&other, &from))
+                .map_err(destination)?;
+            check_moved(&moved, &to).map_err(source)?;
             return self.exchange(context, &from, &to);
         }
         let referrer = self.referrer(who, op.keep_in)?;
@@ -120,7 +133,7 @@ impl State {
             if let Some(directory) = to.found.filter(|found| found.is_directory()) {
                 let inside =
                     Target { base: directory.id.0, path: from.name.clone(), ..Target::default() };
-                to = self.resolve(who, &Some(inside))?;
+                to = self.resolve(who, &Some(inside)).map_err(destination)?;
             }
             if to.found.is_some() && (to.directory.id, &to.name) == (from.directory.id, &from.name)
             {
@@ -128,23 +141,25 @@ impl State {
             }
         }
         if to.found.is_none() || op.mode() != RenameMode::Replace {
-            check_vacant(who, &to, false)?;
+            check_vacant(who, &to, false).map_err(destination)?;
         }
-        self.check_not_beneath(&moved, &to).and(check_moved(&moved, &to))?;
+        self.check_not_beneath(&moved, &to).map_err(destination)?;
+        check_moved(&moved, &to).map_err(source)?;
         if to.found.is_some() {
-            let replaced = to.existing_entry()?;
+            let replaced = to.existing_entry().map_err(destination)?;
             if replaced.id == moved.id {
                 return Ok(());
             }
-            who.require_removable(&to.directory, &replaced)?;
+            who.require_removable(&to.directory, &replaced).map_err(destination)?;
             let mode =
                 if moved.is_directory() { DeleteMode::EmptyDirectory } else { DeleteMode::File };
-            check_deletable(&replaced, mode)?;
+            check_deletable(&replaced, mode).map_err(destination)?;
         }
         let (charge_of, refund) =
             (self.quotas.charge_of(&moved), to.found.map(|old| self.quotas.refund(&old)));
         let arrival = charge_of + refund.unwrap_or_default();
-        self.check_room(&[(from.directory.id, -charge_of), (to.directory.id, arrival)])?;
+        self.check_room(&[(from.directory.id, -charge_of), (to.directory.id, arrival)])
+            .map_err(destination)?;
         if let Some(replaced) = to.found {
             self.reference_if_last_name(referrer, replaced);
             self.unlink(to.directory.id, &to.name, replaced.id, Some(context.time));
@@ -162,8 +177,10 @@ impl State {
         to: &ResolvedPath,
     ) -> Result<()> {
         let (one, other) = (from.existing_entry()?, to.existing_entry()?);
-        context.who.require_removable(&to.directory, &other)?;
-        self.check_not_beneath(&one, to).and(self.check_not_beneath(&other, from))?;
+        let (source, destination) = (Operand::SOURCE.at_fault(), Operand::Destination.at_fault());
+        context.who.require_removable(&to.directory, &other).map_err(destination)?;
+        self.check_not_beneath(&one, to).map_err(destination)?;
+        self.check_not_beneath(&other, from).map_err(source)?;
         if one.id != other.id {
             let difference = self.quotas.charge_of(&one) + -self.quotas.charge_of(&other);
             self.check_room(&[(from.directory.id, -difference), (to.directory.id, difference)])?;

@@ -5,6 +5,7 @@ mod backups;
 mod bounds;
 mod locks;
 mod mounts;
+mod operands;
 mod quotas;
 mod random;
 mod removal;

@@ -90,7 +90,7 @@ impl Drop for Proposal {
 }
 
 fn failure(code: Code, message: &str) -> Failure {
-    Failure { code: code.into(), message: message.into() }
+    Failure { code: code.into(), message: message.into(), operand: None }
 }
 
 fn not_leader() -> Failure {

@@ -1,6 +1,7 @@
 //! Making, moving and removing names: `mkdir`, `mv` and `rmdir`.
 
 use keelfs_client::{CreateOptions, ErrorKind};
+use keelfs_proto::Operand;
 
 use super::copy::ADD_FORCE;
 use crate::fs::failure::{At, EXISTS, Failure, NOT_EMPTY, NOT_FOUND, Result, optional};
@@ -54,6 +55,7 @@ pub(super) const MV: Command = Command {
 };
 
 async fn mv(shell: &Shell, args: &ParsedArgs) -> Result<()> {
+    use ErrorKind::{AlreadyExists, DirectoryNotEmpty, NotFound};
     let (arguments, destination) = args.sources_and_destination();
     let sources = shell.all_entries(arguments).await?;
     let cluster = Cluster { client: &shell.client, options: CreateOptions::new() };
@@ -70,13 +72,14 @@ async fn mv(shell: &Shell, args: &ParsedArgs) -> Result<()> {
             } else {
                 shell.client.rename_no_replace(&from.path, &to.path).await
             };
-            match renamed.as_ref().map_err(keelfs_client::Error::kind) {
-                Err(ErrorKind::AlreadyExists) if if_exists == Some("-n") => Ok(()),
-                Err(
-                    ErrorKind::AlreadyExists | ErrorKind::NotFound | ErrorKind::DirectoryNotEmpty,
-                ) => renamed.at(&to),
-                // Either path may be the cause.
-                _ => renamed.at(&both(&from, &to)),
+            let Err(error) = &renamed else { return Ok(()) };
+            match (error.kind(), error.operand()) {
+                (AlreadyExists, _) if if_exists == Some("-n") => Ok(()),
+                // It is reported here, since the advice below is about the destination.
+                (_, Some(Operand::Source(_))) => shell.check(renamed.at(&from)).map(drop),
+                (_, Some(Operand::Destination))
+                | (AlreadyExists | NotFound | DirectoryNotEmpty, None) => renamed.at(&to),
+                (_, None) => renamed.at(&both(&from, &to)),
             }
         };
         let moved = moved.await;
