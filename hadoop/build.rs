@@ -2,7 +2,7 @@
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=schema");
-    let files = ["replies.proto", "requests.proto", "tickets.proto"];
+    let files = ["replies.proto", "requests.proto", "block_token.proto"];
     let descriptors = protox::compile(files, ["schema"])?;
     tonic_prost_build::configure().bytes(".").compile_fds(descriptors)?;
     Ok(())

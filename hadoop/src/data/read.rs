@@ -1,4 +1,4 @@
-//! Reading a window.
+//! `READ_BLOCK`: sending a range of a virtual block as packets.
 
 use std::io::Write;
 use std::ops::Range;
@@ -12,44 +12,51 @@ use keelfs_proto::{Result, fail};
 use prost::Message;
 use tracing::debug;
 
-use super::Request;
-use super::contents::{Contents, shifted, split, told};
-use crate::fs::CRC32C;
-use crate::schema::{Crc, DataReply, ReadBlock, ReadStart, Window};
+use super::block_source::{BlockSource, claimed_length, shifted, split_at_last_chunk};
+use super::operation::DataOperation;
+use crate::schema::{BlockOpResponse, CRC32C, DataChecksum, OpReadBlock, ReadChecksumInfo};
+use crate::virtual_block::VirtualBlock;
 
 const PACKET_BYTES: usize = 256 * 1024;
-/// Bytes that are gathered at once.
+/// How many bytes of a gathered block are fetched before they are sent.
 const STEP_BYTES: u64 = 1 << 20;
 
-/// What is ready to be sent, and where the next packet goes.
-struct Packets {
+/// The output of one read that has not been sent yet. It starts with the response, which is held
+/// back so that an early failure can still be reported in its place.
+struct PacketBuffer {
     out: Vec<u8>,
+    /// The number of the next packet.
     sequence: i64,
-    /// Some of it has been sent, so the reply can no longer be taken back.
+    /// Whether the response may have been sent. A failure can then only close the connection.
     has_begun: bool,
 }
 
-impl Request<'_> {
-    /// Returns whether the client read it all, and so may ask again.
-    pub(super) fn read(self, op: ReadBlock, input: &mut Input<'_>) -> Result<bool> {
-        let subject = op.head.unwrap_or_default().subject;
-        let (window, contents) = self.contents(&subject)?;
+impl DataOperation<'_> {
+    /// Returns whether the client read the whole range, and so may reuse the connection.
+    pub(super) fn read(self, op: OpReadBlock, input: &mut Input<'_>) -> Result<bool> {
+        let base_header = op.header.unwrap_or_default().base_header;
+        let (virtual_block, source) = self.source(&base_header)?;
         let end = op.offset.saturating_add(op.length);
-        if end > window.length {
-            fail!(NotFound, "the block has {} bytes, not {end}", window.length);
+        if end > virtual_block.length {
+            fail!(NotFound, "the block has {} bytes, not {end}", virtual_block.length);
         }
-        // Some clients would pass on bytes past the length that they were told.
-        let range =
-            chunk_start(op.offset)..chunk_end(end).min(window.length).min(told(&subject).max(end));
-        let crc = Crc { kind: CRC32C, chunk_bytes: CHUNK_BYTES as u32 };
-        let reply = DataReply {
-            start: Some(ReadStart { crc, offset: range.start }),
-            ..DataReply::default()
+        // The range is widened to whole chunks, but not past the length that the client knows. An
+        // open block may have grown since, and some clients would return the extra bytes.
+        let range = chunk_start(op.offset)
+            ..chunk_end(end).min(virtual_block.length).min(claimed_length(&base_header).max(end));
+        let crc = DataChecksum { kind: CRC32C, chunk_bytes: CHUNK_BYTES as u32 };
+        let reply = BlockOpResponse {
+            start: Some(ReadChecksumInfo { crc, offset: range.start }),
+            ..BlockOpResponse::default()
         };
-        let mut packets =
-            Packets { out: reply.encode_length_delimited_to_vec(), sequence: 0, has_begun: false };
-        match self.send(&window, contents, range, &mut packets) {
-            // The client says whether the checksums were right, and reports it to the NameNode if not.
+        let mut packets = PacketBuffer {
+            out: reply.encode_length_delimited_to_vec(),
+            sequence: 0,
+            has_begun: false,
+        };
+        match self.send(&virtual_block, source, range, &mut packets) {
+            // The client ends with a status that says whether the checksums matched. It is ignored,
+            // since the client also reports a mismatch to the NameNode.
             Ok(()) => Ok(read_blocking::<()>(input).is_ok()),
             Err(error) if packets.has_begun => {
                 debug!(%error, "a read ended early");
@@ -61,28 +68,29 @@ impl Request<'_> {
 
     fn send(
         mut self,
-        window: &Window,
-        contents: Contents<'_>,
+        virtual_block: &VirtualBlock,
+        source: BlockSource<'_>,
         range: Range<u64>,
-        packets: &mut Packets,
+        packets: &mut PacketBuffer,
     ) -> Result<()> {
-        match contents {
-            Contents::Here(replica) => {
-                let [whole, rest] = split(&replica, shifted(range.clone(), window.origin));
+        match source {
+            BlockSource::LocalReplica(replica) => {
+                let [whole, rest] =
+                    split_at_last_chunk(&replica, shifted(range.clone(), virtual_block.origin));
                 let last = if rest.is_empty() { Vec::new() } else { replica.read(rest.clone())? };
                 packets.has_begun = true;
                 replica.send(
                     whole,
-                    (window.origin, &mut packets.sequence),
+                    (virtual_block.origin, &mut packets.sequence),
                     self.socket,
                     &mut packets.out,
                 )?;
-                packets.append(rest.start - window.origin, &last);
+                packets.append(rest.start - virtual_block.origin, &last);
             }
-            Contents::Gathered(source) => {
+            BlockSource::Gathered(source) => {
                 for step in steps(range.clone(), STEP_BYTES) {
-                    let read = source.read(shifted(step.clone(), window.offset));
-                    packets.append(step.start, &self.shared.runtime.block_on(read)?);
+                    let read = source.read(shifted(step.clone(), virtual_block.offset));
+                    packets.append(step.start, &self.context.runtime.block_on(read)?);
                     packets.has_begun = true;
                     self.socket.write_all(&packets.out)?;
                     packets.out.clear();
@@ -100,8 +108,8 @@ impl Request<'_> {
     }
 }
 
-impl Packets {
-    /// Appends bytes that have been checked, with new checksums.
+impl PacketBuffer {
+    /// Appends packets for bytes that have already been verified, with new checksums.
     fn append(&mut self, mut offset: u64, data: &[u8]) {
         for part in data.chunks(PACKET_BYTES) {
             let header = PacketHeader {

@@ -1,5 +1,8 @@
-//! Writing a block. The first node turns Hadoop's request into a grant, and from there on it is the
-//! native pipeline.
+//! `WRITE_BLOCK` and `TRANSFER_BLOCK`, at the first DataNode of a pipeline.
+//!
+//! That node turns the writer's block token and list of targets into a grant. From there on the
+//! write is a native pipeline, and the other nodes never see Hadoop's request. The design of
+//! Hadoop's writers is in `fs::writer`.
 
 use bytes::Bytes;
 use keelfs_datanode::{Checksums, Input};
@@ -9,45 +12,48 @@ use keelfs_proto::limits::{BLOCK_BYTES_MAX, REPLICATION_MAX};
 use keelfs_proto::wire::Grant;
 use keelfs_proto::{BlockId, Error, Result, fail};
 
-use super::Request;
-use crate::fs::CRC32C;
+use super::operation::DataOperation;
+use crate::block_token::Access;
 use crate::schema::{
-    Crc, DataHead, DataReply, NodeFacts, OpenBlock, TransferBlock, WriteBlock, ticket,
+    BlockOpResponse, CRC32, CRC32C, ClientOperationHeader, DataChecksum, HdfsDatanodeInfo, NO_CRC,
+    OpTransferBlock, OpWriteBlock,
 };
 
-// Hadoop's numbers for the other kinds of checksum.
-const NO_CRC: i32 = 0;
-const CRC32: i32 = 1;
-
-// The stages at which a writer sets up a pipeline.
+// HDFS's `BlockConstructionStage`: why the writer is setting up a pipeline.
 const APPEND: i32 = 0;
 const APPEND_RECOVERY: i32 = 1;
 const STREAMING_RECOVERY: i32 = 3;
 const CLOSE_RECOVERY: i32 = 5;
 const CREATE: i32 = 6;
 
-impl Request<'_> {
-    pub(super) fn write(self, op: WriteBlock, input: &mut Input<'_>) -> Result<()> {
-        let mut grant = self.grant(&op.head, &op.targets)?;
+impl DataOperation<'_> {
+    /// Sets up a pipeline and receives the block. A failed setup names the node at fault, which the
+    /// writer then leaves out.
+    pub(super) fn write(self, op: OpWriteBlock, input: &mut Input<'_>) -> Result<()> {
+        let mut grant = self.grant(&op.header, &op.targets)?;
         let checksums = checksums(op.crc.unwrap_or_default())
             .inspect_err(|error| self.handle.note_refusal(BlockId(grant.block), error))?;
         grant.pipeline.insert(0, self.handle.config().advertise.clone());
         grant.resumes_at = Some(op.acknowledged);
-        let confirm = |stands: Result<(), (usize, Error)>| match stands {
-            Ok(()) => self.reply(&DataReply::default()),
+        let confirm = |outcome: Result<(), (usize, Error)>| match outcome {
+            Ok(()) => self.reply(&BlockOpResponse::default()),
             Err((position, error)) => {
                 let culprit = grant.pipeline.get(position).filter(|_| position > 0).cloned();
-                self.reply(&DataReply { culprit: culprit.unwrap_or_default(), ..error.into() })
+                self.reply(&BlockOpResponse {
+                    culprit: culprit.unwrap_or_default(),
+                    ..error.into()
+                })
             }
         };
         match op.stage {
             CREATE | APPEND | APPEND_RECOVERY | STREAMING_RECOVERY => {
                 self.handle.write(self.sign(&grant), checksums, input, &confirm)
             }
-            // Every byte was acknowledged, and no packet follows.
+            // The pipeline failed while the block was being closed. Every byte had been
+            // acknowledged and no packet follows, so this node closes the replicas itself.
             CLOSE_RECOVERY => {
                 let closed = self
-                    .shared
+                    .context
                     .runtime
                     .block_on(async { self.open_pipeline(&grant).await?.finish().await });
                 Ok(confirm(closed.map_err(|fault| (fault.culprit, fault.error)))?)
@@ -56,10 +62,10 @@ impl Request<'_> {
         }
     }
 
-    /// Copies an open replica to the nodes that are to join its pipeline. Setting that up then shows
-    /// whether it was long enough.
-    pub(super) fn transfer(self, op: TransferBlock) -> Result<()> {
-        let grant = self.grant(&op.head, &op.targets)?;
+    /// Copies this node's replica of an open block to the nodes that are to join its pipeline. The
+    /// length is not checked here: setting up the new pipeline refuses a replica that is too short.
+    pub(super) fn transfer(self, op: OpTransferBlock) -> Result<()> {
+        let grant = self.grant(&op.header, &op.targets)?;
         if grant.pipeline.is_empty() {
             fail!(InvalidInput, "the transfer has no target");
         }
@@ -72,19 +78,24 @@ impl Request<'_> {
             }
             pipeline.finish().await
         };
-        self.shared.runtime.block_on(copy).map_err(|fault| fault.error)?;
-        Ok(self.reply(&DataReply::default())?)
+        self.context.runtime.block_on(copy).map_err(|fault| fault.error)?;
+        Ok(self.reply(&BlockOpResponse::default())?)
     }
 
-    /// For the request's targets, and a replica of any length.
-    fn grant(&self, head: &Option<DataHead>, targets: &[NodeFacts]) -> Result<Grant> {
-        let subject = head.as_ref().and_then(|head| head.subject.clone());
-        let ticket::Body::Write(OpenBlock { block, generation }) = self.ticket(&subject)? else {
-            fail!(Unauthenticated, "the ticket is not for writing a block");
+    /// Verifies a write token, and makes an unsigned grant whose pipeline is `targets`. The grant
+    /// accepts an existing replica of any length.
+    fn grant(
+        &self,
+        header: &Option<ClientOperationHeader>,
+        targets: &[HdfsDatanodeInfo],
+    ) -> Result<Grant> {
+        let base_header = header.as_ref().and_then(|header| header.base_header.clone());
+        let Access::Write { block, generation } = self.verify_token(&base_header)? else {
+            fail!(Unauthenticated, "the block token is not for writing a block");
         };
         let mut pipeline = Vec::new();
         for target in targets {
-            let (_, address) = self.shared.signer.recognize(&target.name)?;
+            let (_, address) = self.context.signer.recognize(&target.name)?;
             if pipeline.contains(&address)
                 || address == self.handle.config().advertise
                 || pipeline.len() + 1 == REPLICATION_MAX as usize
@@ -94,8 +105,8 @@ impl Request<'_> {
             pipeline.push(address);
         }
         Ok(Grant {
-            block,
-            generation,
+            block: block.0,
+            generation: generation.0,
             end: BLOCK_BYTES_MAX,
             pipeline,
             resumes_at: Some(0),
@@ -104,12 +115,12 @@ impl Request<'_> {
     }
 
     fn sign(&self, grant: &Grant) -> Bytes {
-        self.shared.secret.sign_grant(grant.clone())
+        self.context.secret.sign_grant(grant.clone())
     }
 
     async fn open_pipeline(&self, grant: &Grant) -> Result<Pipeline, Fault> {
         Pipeline::open(
-            &self.shared.transport,
+            &self.context.transport,
             &grant.pipeline[0],
             self.sign(grant),
             grant.pipeline.len(),
@@ -119,7 +130,7 @@ impl Request<'_> {
     }
 }
 
-fn checksums(Crc { kind, chunk_bytes }: Crc) -> Result<Checksums> {
+fn checksums(DataChecksum { kind, chunk_bytes }: DataChecksum) -> Result<Checksums> {
     match (kind, chunk_bytes as usize) {
         (NO_CRC, _) => Ok(Checksums::None),
         (CRC32, chunk_bytes @ 1..) => Ok(Checksums::Crc32(chunk_bytes)),

@@ -1,13 +1,13 @@
-//! ACLs in Hadoop's messages.
+//! Getting and editing ACLs, and converting their entries to and from Hadoop's.
 
 use keelfs_client_core::AttributeChanges;
 use keelfs_proto::ErrorKind::{InvalidInput, LimitExceeded};
 use keelfs_proto::acl::{AclEdit, AclEntry, AclScope, AclTag};
 
-use super::Fs;
+use super::file_system::FileSystem;
 use super::status::MODE_BITS;
 use crate::exception::{Class, Result, throw};
-use crate::schema::{AclItem, Mode, Rights};
+use crate::schema::{AclStatus, FsPermission, HdfsAclEntry};
 
 const STICKY: u32 = 0o1000;
 const USER: i32 = 0;
@@ -15,13 +15,13 @@ const GROUP: i32 = 1;
 const MASK: i32 = 2;
 const OTHER: i32 = 3;
 
-impl Fs {
-    pub(crate) async fn rights(&self, path: &str) -> Result<Rights> {
+impl FileSystem {
+    pub(crate) async fn acl_status(&self, path: &str) -> Result<AclStatus> {
         let status = self.stat(path).await?;
-        Ok(Rights {
-            entries: status.acl.iter().flat_map(|acl| acl.entries()).map(item).collect(),
+        Ok(AclStatus {
+            entries: status.acl.iter().flat_map(|acl| acl.entries()).map(to_hadoop_entry).collect(),
             sticky: status.mode & STICKY != 0,
-            mode: Mode { bits: status.mode & MODE_BITS },
+            mode: FsPermission { bits: status.mode & MODE_BITS },
             owner: status.owner,
             group: status.group,
         })
@@ -29,15 +29,18 @@ impl Fs {
 
     pub(crate) async fn edit_acl(&self, path: &str, edit: AclEdit) -> Result<()> {
         let edited = self
-            .set(path, AttributeChanges { acl: Some(edit), ..AttributeChanges::default() })
+            .change_attributes(
+                path,
+                AttributeChanges { acl: Some(edit), ..AttributeChanges::default() },
+            )
             .await;
         edited.map_err(|error| {
-            error.recast(InvalidInput, Class::Acl).recast(LimitExceeded, Class::Acl)
+            error.reclassify(InvalidInput, Class::Acl).reclassify(LimitExceeded, Class::Acl)
         })
     }
 }
 
-impl AclItem {
+impl HdfsAclEntry {
     pub(crate) fn to_entry(&self) -> Result<AclEntry> {
         let tag = match (self.kind, self.name()) {
             (USER, "") => AclTag::Owner,
@@ -53,7 +56,7 @@ impl AclItem {
     }
 }
 
-fn item(AclEntry { scope, tag, rights }: AclEntry) -> AclItem {
+fn to_hadoop_entry(AclEntry { scope, tag, rights }: AclEntry) -> HdfsAclEntry {
     let kind = match tag {
         AclTag::Owner | AclTag::User(_) => USER,
         AclTag::OwningGroup | AclTag::Group(_) => GROUP,
@@ -61,5 +64,5 @@ fn item(AclEntry { scope, tag, rights }: AclEntry) -> AclItem {
         AclTag::Other => OTHER,
     };
     let scope = i32::from(scope == AclScope::Default);
-    AclItem { kind, scope, rights: rights as i32, name: tag.name().map(String::from) }
+    HdfsAclEntry { kind, scope, rights: rights as i32, name: tag.name().map(String::from) }
 }

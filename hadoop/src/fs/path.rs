@@ -1,52 +1,58 @@
-//! Hadoop's paths.
+//! Checking Hadoop's paths, and turning them into native targets.
 
 use bytes::Bytes;
 use keelfs_client_core::{InodeId, Target};
 use keelfs_proto::limits::NAME_BYTES_MAX;
 
-use crate::exception::{Result, shown, throw};
+use crate::exception::{Result, sanitize, throw};
 
-/// What follows is an inode's number, and perhaps a path from there.
+/// HDFS's prefix for naming a file by its id. An inode's number follows, and perhaps a path from
+/// that inode.
 const BY_INODE: &str = "/.reserved/.inodes/";
 
-/// Names `path` itself, even if it is a symbolic link.
+/// The target for `path` itself, even if it is a symbolic link.
 pub(crate) fn named(path: &str) -> Result<Target> {
     if !path.starts_with('/') || path.split('/').any(|name| name == "." || name == "..") {
         throw!(
             InvalidPath,
             "Invalid path name {}: it must be absolute, without `.` or `..`",
-            shown(path)
+            sanitize(path)
         );
     }
     let inside = path.strip_prefix(BY_INODE).map(|rest| rest.split_once('/').unwrap_or((rest, "")));
     let (base, rest) = match inside.map(|(number, rest)| (number.parse(), rest)) {
         None => (None, path),
         Some((Ok(inode @ 1..), rest)) => (Some(InodeId(inode)), rest.trim_start_matches('/')),
-        Some(_) => throw!(NotFound, "File does not exist: {}", shown(path)),
+        Some(_) => throw!(FileNotFound, "File does not exist: {}", sanitize(path)),
     };
     Ok(Target { base, path: Bytes::copy_from_slice(rest.as_bytes()), ..Target::default() })
 }
 
-/// Names what `path` leads to.
+/// The target for what `path` leads to.
 pub(crate) fn followed(path: &str) -> Result<Target> {
     Ok(Target { follow: true, ..named(path)? })
 }
 
-/// A path that is to be made, which Java's clients must be able to list.
+/// The target for a path that is to be created. A colon is refused, since Java's clients could not
+/// list a directory with such a name in it.
 pub(crate) fn new_name(path: &str) -> Result<Target> {
     if path.contains(':') {
-        throw!(InvalidPath, "Invalid path name {}: Hadoop allows no colon in a name", shown(path));
+        throw!(
+            InvalidPath,
+            "Invalid path name {}: Hadoop allows no colon in a name",
+            sanitize(path)
+        );
     } else if path.split('/').any(|name| name.len() > NAME_BYTES_MAX) {
         throw!(
-            NameTooLong,
+            PathComponentTooLong,
             "a name is longer than the limit of {NAME_BYTES_MAX} bytes: {}",
-            shown(path)
+            sanitize(path)
         );
     }
     named(path)
 }
 
-/// The directory that holds `path`. That of the root is the root.
+/// The directory that holds `path`. The root is its own parent.
 pub(super) fn parent(path: &str) -> &str {
     let above = path.trim_end_matches('/').rsplit_once('/').map(|(above, _)| above);
     above.filter(|above| !above.is_empty()).unwrap_or("/")
@@ -65,7 +71,7 @@ mod tests {
         assert_eq!(parse("/a/b:c/"), Ok((None, "/a/b:c/".into())));
         assert_eq!(parse("/.reserved/.inodes/17"), Ok((Some(InodeId(17)), "".into())));
         assert_eq!(parse("/.reserved/.inodes/17//a"), Ok((Some(InodeId(17)), "a".into())));
-        assert_eq!(parse("/.reserved/.inodes/0"), Err(Class::NotFound));
+        assert_eq!(parse("/.reserved/.inodes/0"), Err(Class::FileNotFound));
         assert_eq!(["", "a", "/a/../b"].map(parse), [const { Err(Class::InvalidPath) }; 3]);
         assert_eq!(new_name("/a/b:c").unwrap_err().class, Class::InvalidPath);
     }

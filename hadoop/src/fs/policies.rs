@@ -1,37 +1,55 @@
-//! Storage policies and erasure codes. Every file has the same: whole replicas, on disks.
+//! Storage policies and erasure coding policies. KeelFS has one of each: every file is replicated
+//! whole, on disks.
 
-use super::locate::DISK;
-use super::{Fs, WRITE};
-use crate::exception::{Result, shown, throw};
-use crate::schema::{Media, MediaPolicy};
+use super::file_system::{FileSystem, WRITE};
+use crate::exception::{Result, sanitize, throw};
+use crate::schema::{BlockStoragePolicy, DISK, StorageTypes};
 
-/// HDFS's name for the erasure code that is none.
+/// HDFS's name for the erasure coding policy that means plain replication.
 const REPLICATION: &str = "replication";
 
-/// The one that keeps every replica on a disk, under HDFS's name and number.
-pub(crate) fn media_policy() -> MediaPolicy {
-    MediaPolicy { id: 7, name: "HOT".into(), media: Media { kinds: vec![DISK] } }
+/// The policy that keeps every replica on a disk, under HDFS's name and number.
+pub(crate) fn storage_policy() -> BlockStoragePolicy {
+    BlockStoragePolicy {
+        id: 7,
+        name: "HOT".into(),
+        storage_types: StorageTypes { kinds: vec![DISK] },
+    }
 }
 
-/// Refuses any storage policy and erasure code but ours. An empty name asks for the default.
-pub(super) fn check_policies(media: &str, erasure: &str) -> Result<()> {
-    if !media.is_empty() && !media.eq_ignore_ascii_case(&media_policy().name) {
-        throw!(BadArgument, "KeelFS has only the storage policy HOT, not {}", shown(media));
+/// Refuses any policy but the two that KeelFS has. An empty name asks for the default.
+pub(super) fn check_policies(storage: &str, erasure: &str) -> Result<()> {
+    if !storage.is_empty() && !storage.eq_ignore_ascii_case(&storage_policy().name) {
+        throw!(
+            HadoopIllegalArgument,
+            "KeelFS has only the storage policy HOT, not {}",
+            sanitize(storage)
+        );
     }
     if !["", REPLICATION].contains(&erasure) {
-        throw!(BadArgument, "KeelFS has no erasure coding, and so no policy {}", shown(erasure));
+        throw!(
+            HadoopIllegalArgument,
+            "KeelFS has no erasure coding, and so no policy {}",
+            sanitize(erasure)
+        );
     }
     Ok(())
 }
 
-impl Fs {
-    pub(crate) async fn media_policy(&self, path: &str) -> Result<MediaPolicy> {
-        self.stat(path).await.map(|_| media_policy())
+impl FileSystem {
+    pub(crate) async fn storage_policy(&self, path: &str) -> Result<BlockStoragePolicy> {
+        self.stat(path).await.map(|_| storage_policy())
     }
 
-    /// Succeeds if `path` has these policies already, and the caller would be free to set them.
-    pub(crate) async fn set_policies(&self, path: &str, media: &str, erasure: &str) -> Result<()> {
-        check_policies(media, erasure)?;
+    /// Changes nothing. Succeeds if these are the policies that every file has, and the user may
+    /// write to `path`.
+    pub(crate) async fn set_policies(
+        &self,
+        path: &str,
+        storage: &str,
+        erasure: &str,
+    ) -> Result<()> {
+        check_policies(storage, erasure)?;
         self.check_access(path, WRITE).await
     }
 }

@@ -1,32 +1,40 @@
-//! Statuses, listings and totals.
+//! File statuses, listings, content summaries and quotas.
 
 use bytes::Bytes;
 use keelfs_client_core::{
-    CreationMode, FileKind as Kind, InodeId, InodeStatus, ListedEntry, Listing, Quota, QuotaLimits,
+    CreationMode, FileKind, InodeId, InodeStatus, ListedEntry, Listing, Quota, QuotaLimits,
     Summary, Target,
 };
 use keelfs_proto::ErrorKind;
 use keelfs_proto::limits::PAGE_ITEMS_MAX;
 
-use super::{Fs, followed, named, optional};
-use crate::exception::{Class, Result, shown, throw};
-use crate::schema::{FileFacts, FileKind, Mode, Page, TreeTotals, TreeUsage};
+use super::file_system::FileSystem;
+use super::path::{followed, named};
+use crate::exception::{Class, Result, absent_as_none, sanitize, throw};
+use crate::schema::{
+    ContentSummary, DirectoryListing, FileType, FsPermission, HdfsFileStatus, QuotaUsage,
+};
 
-/// Hadoop knows no set-user-id or set-group-id.
+/// The bits of a mode that Hadoop knows. It has no set-user-id or set-group-id.
 pub(super) const MODE_BITS: u32 = 0o1777;
-/// That a file has an ACL: in its flags, and for clients before 3.0 in its mode.
+/// The bit in a status's flags which says that the file has an ACL.
 const HAS_ACL: u32 = 1;
+/// The bit in the mode which says the same to clients before Hadoop 3.0.
 const MODE_HAS_ACL: u32 = 1 << 12;
 pub(super) const NANOSECONDS_PER_MS: i64 = 1_000_000;
 const NO_QUOTA: i64 = -1;
 
-/// The mode that a client asks for, less its umask and, if it says so, before that.
-pub(crate) fn creation_mode(masked: Option<Mode>, unmasked: Option<Mode>) -> CreationMode {
-    let bits = |mode: Mode| mode.bits & MODE_BITS;
+/// The mode of a new file. `masked` has the client's umask applied. `unmasked` does not, and counts
+/// instead under a default ACL; clients before Hadoop 3.0 do not send it.
+pub(crate) fn creation_mode(
+    masked: Option<FsPermission>,
+    unmasked: Option<FsPermission>,
+) -> CreationMode {
+    let bits = |mode: FsPermission| mode.bits & MODE_BITS;
     CreationMode { masked: masked.map_or(0, bits), unmasked: unmasked.map(bits) }
 }
 
-impl FileFacts {
+impl HdfsFileStatus {
     pub(crate) fn has_acl(&self) -> bool {
         self.flags() & HAS_ACL != 0
     }
@@ -36,40 +44,53 @@ impl FileFacts {
     }
 }
 
-/// The mode of the directories that are made on the way to a file. Hadoop's clients do not send their
-/// umask, but one that lets the group write the file lets it write the directories too.
+/// The mode of the missing directories that are made on the way to a new file. Clients do not send
+/// their umask, so it is inferred: if the group may write the file, it may write the directories
+/// too.
 pub(crate) fn parent_mode(file_mode: u32) -> u32 {
     0o755 | file_mode & 0o020
 }
 
-/// Under a default ACL, that alone limits those directories.
+/// The mode of those directories under a default ACL, which alone then limits them.
 pub(crate) const UNMASKED_PARENT_MODE: u32 = 0o777;
 
-impl Fs {
-    pub(crate) async fn facts(&self, path: &str) -> Result<FileFacts> {
-        self.stat(path).await.map(facts)
+impl FileSystem {
+    pub(crate) async fn file_status(&self, path: &str) -> Result<HdfsFileStatus> {
+        self.stat(path).await.map(file_status)
     }
 
-    pub(crate) async fn link_facts(&self, path: &str) -> Result<FileFacts> {
-        self.namenode.stat(named(path)?).await.map(facts).map_err(|error| error.at(path))
+    /// The status of `path` itself, even if it is a symbolic link.
+    pub(crate) async fn link_status(&self, path: &str) -> Result<HdfsFileStatus> {
+        self.namenode
+            .stat(named(path)?)
+            .await
+            .map(file_status)
+            .map_err(|error| error.with_path(path))
     }
 
-    pub(crate) async fn located_facts(&self, path: &str) -> Result<FileFacts> {
-        self.with_blocks(self.stat(path).await?).await.map_err(|error| error.at(path))
+    /// The status of what `path` leads to, with its blocks if it is a file.
+    pub(crate) async fn located_status(&self, path: &str) -> Result<HdfsFileStatus> {
+        self.with_blocks(self.stat(path).await?).await.map_err(|error| error.with_path(path))
     }
 
-    /// A file lists as itself, without a name.
-    pub(crate) async fn list(&self, path: &str, after: Bytes, with_blocks: bool) -> Result<Page> {
+    /// One page of the names after `after`. A symbolic link shows as what it leads to. As in HDFS,
+    /// listing a file gives one entry with an empty name.
+    pub(crate) async fn list(
+        &self,
+        path: &str,
+        after: Bytes,
+        with_blocks: bool,
+    ) -> Result<DirectoryListing> {
         self.page(path, after, with_blocks, true).await
     }
 
-    /// The same, but a symbolic link shows as one, so that a walk cannot go round in circles.
+    /// Like [`FileSystem::list`], but a symbolic link shows as a link, so that a walk cannot loop.
     pub(crate) async fn list_with_links(
         &self,
         path: &str,
         after: Bytes,
         with_blocks: bool,
-    ) -> Result<Page> {
+    ) -> Result<DirectoryListing> {
         self.page(path, after, with_blocks, false).await
     }
 
@@ -79,7 +100,7 @@ impl Fs {
         after: Bytes,
         with_blocks: bool,
         follows: bool,
-    ) -> Result<Page> {
+    ) -> Result<DirectoryListing> {
         let (entries, more, directory) =
             match self.namenode.list(followed(path)?, after, None).await {
                 Ok(Listing { entries, more, directory, .. }) => (entries, more, Some(directory)),
@@ -88,7 +109,7 @@ impl Fs {
                     false,
                     None,
                 ),
-                Err(error) => return Err(error.at(path)),
+                Err(error) => return Err(error.with_path(path)),
             };
         let (mut files, mut blocks, count) = (Vec::new(), 0, entries.len());
         for ListedEntry { name, mut status } in entries {
@@ -96,36 +117,38 @@ impl Fs {
                 status = self.behind_link(directory, &name, status).await?;
             }
             let file = match with_blocks {
-                false => facts(status),
-                // Listing a file takes no right to read it, and it may have gone since.
+                false => file_status(status),
+                // The user may list a file without the right to read it, and the file may have been
+                // deleted since the listing. Either way the entry stays, without blocks.
                 true => match self.with_blocks(status.clone()).await {
                     Err(error) if error.is_absence() || error.is(ErrorKind::PermissionDenied) => {
-                        facts(status)
+                        file_status(status)
                     }
                     file => file?,
                 },
             };
             blocks += file.blocks.as_ref().map_or(0, |map| map.blocks.len());
-            files.push(FileFacts { name, ..file });
+            files.push(HdfsFileStatus { name, ..file });
             if blocks >= PAGE_ITEMS_MAX {
                 break;
             }
         }
-        Ok(Page { more: u32::from(more || files.len() < count), files })
+        Ok(DirectoryListing { more: u32::from(more || files.len() < count), files })
     }
 
-    /// Few programs for Hadoop expect links, so one shows as what it leads to, if that can be reached.
+    /// The status of what the entry leads to, if it is a symbolic link that can be followed, and
+    /// otherwise its own. Few programs for Hadoop expect to meet a link.
     async fn behind_link(
         &self,
         directory: InodeId,
         name: &Bytes,
         status: InodeStatus,
     ) -> Result<InodeStatus> {
-        if status.kind != Kind::Symlink {
+        if status.kind != FileKind::Symlink {
             return Ok(status);
         }
         let target = Target { path: name.clone(), follow: true, ..Target::inode(directory) };
-        match optional(self.namenode.stat(target).await) {
+        match absent_as_none(self.namenode.stat(target).await) {
             Err(error)
                 if error.is(ErrorKind::TooManySymlinks)
                     || error.is(ErrorKind::PermissionDenied) =>
@@ -136,76 +159,69 @@ impl Fs {
         }
     }
 
-    async fn with_blocks(&self, status: InodeStatus) -> Result<FileFacts> {
-        if status.kind != Kind::File {
-            return Ok(facts(status));
+    async fn with_blocks(&self, status: InodeStatus) -> Result<HdfsFileStatus> {
+        if status.kind != FileKind::File {
+            return Ok(file_status(status));
         }
-        let (status, blocks) = self.map(Target::inode(status.inode), 0..u64::MAX).await?;
-        Ok(FileFacts { blocks: Some(blocks), ..facts(status) })
+        let (status, blocks) = self.locate_range(Target::inode(status.inode), 0..u64::MAX).await?;
+        Ok(HdfsFileStatus { blocks: Some(blocks), ..file_status(status) })
     }
 
-    pub(crate) async fn totals(&self, path: &str) -> Result<TreeTotals> {
+    pub(crate) async fn content_summary(&self, path: &str) -> Result<ContentSummary> {
         let summary = self.namenode.summary(followed(path)?).await;
         let Summary { length, files, directories, space_consumed: space, .. } =
-            summary.map_err(|error| error.at(path))?;
-        let TreeUsage { name_quota, space_quota, .. } = self.usage(path).await?;
-        Ok(TreeTotals { length, files, directories, space, name_quota, space_quota })
+            summary.map_err(|error| error.with_path(path))?;
+        let QuotaUsage { name_quota, space_quota, .. } = self.quota_usage(path).await?;
+        Ok(ContentSummary { length, files, directories, space, name_quota, space_quota })
     }
 
-    pub(crate) async fn usage(&self, path: &str) -> Result<TreeUsage> {
+    pub(crate) async fn quota_usage(&self, path: &str) -> Result<QuotaUsage> {
         let quota = self.namenode.quota(followed(path)?).await;
         let Quota { names, space, names_max, space_max, .. } =
-            quota.map_err(|error| error.at(path))?;
+            quota.map_err(|error| error.with_path(path))?;
         let [name_quota, space_quota] =
             [names_max, space_max].map(|most| most.map_or(NO_QUOTA, |most| most as i64));
-        Ok(TreeUsage { names, name_quota, space, space_quota })
+        Ok(QuotaUsage { names, name_quota, space, space_quota })
     }
 
-    /// Each is a limit, or -1 for none, or the largest number to leave it as it is.
+    /// `names` and `space` are each a limit, or -1 to remove the limit, or `i64::MAX` to keep it.
     pub(crate) async fn set_quota(&self, path: &str, names: i64, space: i64) -> Result<()> {
         let limit = |given: i64| match given {
-            ..NO_QUOTA => throw!(BadParameter, "a quota cannot be {given}"),
+            ..NO_QUOTA => throw!(IllegalArgument, "a quota cannot be {given}"),
             _ => Ok((given != i64::MAX).then_some(u64::try_from(given).ok())),
         };
         let (directory, limits) = (followed(path)?, QuotaLimits::new());
         let limits = limit(names)?.map_or(limits, |most| limits.names(most));
         let limits = limit(space)?.map_or(limits, |most| limits.space(most));
         self.namenode.set_quota(directory, limits).await.map_err(|error| match error.kind {
-            Some(ErrorKind::NotADirectory) => {
-                Class::NotDirectory.says(format!("Is not a directory: {}", shown(path)))
-            }
-            _ => error.recast(ErrorKind::InvalidInput, Class::BadParameter).at(path),
+            Some(ErrorKind::NotADirectory) => Class::PathIsNotDirectory
+                .with_message(format!("Is not a directory: {}", sanitize(path))),
+            _ => error.reclassify(ErrorKind::InvalidInput, Class::IllegalArgument).with_path(path),
         })
-    }
-
-    /// `wanted` has the bits of one digit of a mode.
-    pub(crate) async fn check_access(&self, path: &str, wanted: u32) -> Result<()> {
-        let checked = self.namenode.check_access(followed(path)?, wanted & 7).await;
-        checked.map(drop).map_err(|error| error.at(path))
     }
 }
 
-/// A FIFO, a socket or a device shows as an empty file.
-pub(super) fn facts(status: InodeStatus) -> FileFacts {
+/// Converts a native status. A FIFO, a socket or a device shows as an empty file.
+pub(super) fn file_status(status: InodeStatus) -> HdfsFileStatus {
     let kind = match status.kind {
-        Kind::Directory => FileKind::Directory,
-        Kind::Symlink => FileKind::Symlink,
-        _ => FileKind::File,
+        FileKind::Directory => FileType::Directory,
+        FileKind::Symlink => FileType::Symlink,
+        _ => FileType::File,
     };
     let (length, replication, block_size) = match status.kind {
-        Kind::File => (
+        FileKind::File => (
             status.length,
             status.replication,
             status.block_size - u64::from(status.block_rounding),
         ),
         _ => (0, 0, 0),
     };
-    FileFacts {
+    HdfsFileStatus {
         kind: kind.into(),
         length,
         replication,
         block_size,
-        mode: Mode {
+        mode: FsPermission {
             bits: status.mode & MODE_BITS | status.acl.as_ref().map_or(0, |_| MODE_HAS_ACL),
         },
         flags: status.acl.is_some().then_some(HAS_ACL),
@@ -213,9 +229,9 @@ pub(super) fn facts(status: InodeStatus) -> FileFacts {
         accessed_ms: status.accessed.0.div_euclid(NANOSECONDS_PER_MS),
         inode: status.inode.0,
         entries: status.entries.try_into().unwrap_or(i32::MAX),
-        symlink: (kind == FileKind::Symlink).then_some(status.symlink),
+        symlink: (kind == FileType::Symlink).then_some(status.symlink),
         owner: status.owner,
         group: status.group,
-        ..FileFacts::default()
+        ..HdfsFileStatus::default()
     }
 }

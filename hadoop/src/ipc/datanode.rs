@@ -1,4 +1,5 @@
-//! The one call that readers make to a DataNode: how much of an open block they may read.
+//! A DataNode's IPC service. Its one method, `getReplicaVisibleLength`, tells a reader how much of
+//! an open block it may read.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -6,65 +7,67 @@ use std::sync::Arc;
 use bytes::Bytes;
 use keelfs_datanode::DataNodeHandle;
 use keelfs_net::transport::Peer;
-use keelfs_proto::BlockId;
 use prost::Message;
 
-use super::{Service, unknown_method};
-use crate::Shared;
+use super::service::{Service, unknown_method};
+use crate::block_token::{Access, PASSWORD};
+use crate::context::NodeContext;
 use crate::exception::{Result, throw};
-use crate::schema::{BlockAndWriter, CallHead, Method, Number, ticket};
-use crate::tickets::PASSWORD;
+use crate::schema::{BlockAndClientName, MethodHeader, NumberMessage, RpcRequestHeader};
 
-pub(crate) struct DataNode {
-    pub(crate) shared: Arc<Shared>,
+pub(crate) struct DataNodeService {
+    pub(crate) context: Arc<NodeContext>,
     pub(crate) handle: DataNodeHandle,
 }
 
-impl Service for DataNode {
+impl Service for DataNodeService {
     const PROTOCOLS: &[&str] = &["org.apache.hadoop.hdfs.protocol.ClientDatanodeProtocol"];
-    /// A ticket. A caller who only gave a name has none.
+    /// The identifier of the block token that the caller logged in with, or `None` after a simple
+    /// login. Each call verifies the token again, since it may have ended meanwhile.
     type Caller = Option<Vec<u8>>;
 
-    fn admit_by_proof(
+    fn authenticate_token(
         &self,
         identifier: &[u8],
         _: IpAddr,
         proves: impl FnOnce(&[u8]) -> bool,
     ) -> Result<Self::Caller> {
-        self.shared.signer.verify(identifier)?;
+        self.context.signer.verify(identifier)?;
         if !proves(PASSWORD) {
-            throw!(BadToken, "the ticket is damaged");
+            throw!(InvalidToken, "the block token is damaged");
         }
         Ok(Some(identifier.into()))
     }
 
-    async fn admit_by_name(&self, user: String, peer: Peer) -> Result<Self::Caller> {
-        self.shared.log_in_by_name(user, peer).await.map(|_| None)
+    async fn authenticate_simple(&self, user: String, peer: Peer) -> Result<Self::Caller> {
+        self.context.log_in_by_name(user, peer).await.map(|_| None)
     }
 
     async fn answer(
         &self,
-        ticket: &Self::Caller,
-        _: &CallHead,
-        Method { name: method, .. }: &Method,
+        token: &Self::Caller,
+        _: &RpcRequestHeader,
+        MethodHeader { name: method, .. }: &MethodHeader,
         request: Bytes,
     ) -> Result<Vec<u8>> {
         if method != "getReplicaVisibleLength" {
             return Err(unknown_method(method));
         }
-        let block = BlockAndWriter::decode(request)?.block.unwrap_or_default().stamp;
-        if let Some(ticket) = ticket
-            && !matches!(self.shared.signer.verify(ticket)?, ticket::Body::Read(window) if window.block == block)
+        let asked = BlockAndClientName::decode(request)?.block.unwrap_or_default();
+        let (block, backing_block) = (asked.generation_stamp, asked.backing_block());
+        if let Some(token) = token
+            && !matches!(self.context.signer.verify(token)?, Access::Read(allowed) if allowed.backing_block == backing_block)
         {
-            throw!(Denied, "the ticket is not for block {block}");
+            throw!(AccessControl, "the block token is not for block {block}");
         }
-        match self.handle.lengths(BlockId(block)) {
-            Err(_) => throw!(NoReplica, "this node has no replica of block {block}"),
-            // The reader asks the next node.
-            Ok(lengths) if lengths.interrupted => {
+        match backing_block.and_then(|id| self.handle.lengths(id).ok()) {
+            None => throw!(ReplicaNotFound, "this node has no replica of block {block}"),
+            // A replica that a crash interrupted may be shorter than what was acknowledged. The
+            // exception makes the reader ask the next node.
+            Some(lengths) if lengths.interrupted => {
                 throw!(Io, "this node stopped while block {block} was open")
             }
-            Ok(lengths) => Ok(Number { value: lengths.visible }.encode_to_vec()),
+            Some(lengths) => Ok(NumberMessage { value: lengths.visible }.encode_to_vec()),
         }
     }
 }

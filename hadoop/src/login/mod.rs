@@ -1,99 +1,102 @@
-//! Who a client is: the bearer of a token, or with a "simple" login whoever it says. A node that
-//! listens on loopback alone takes a simple login only from the user who runs the node.
+//! Deciding which user a Hadoop client is.
+//!
+//! A client either has a KeelFS token in the form of a Hadoop delegation token, or makes a *simple*
+//! login, in which it states a name and is believed. The groups of a simple login come from the
+//! node's operating system. A node that listens only on loopback accepts simple logins only from
+//! the account that runs the node, so other accounts on the machine cannot pose as any user.
 
-pub(crate) mod digest;
-mod token;
+mod delegation_token;
+pub(crate) mod digest_md5;
 
 use std::ffi::CString;
 use std::net::IpAddr;
 
+pub use delegation_token::{delegation, token_file};
 use keelfs_net::token::Token;
 use keelfs_net::transport::Peer;
 use keelfs_proto::limits::{NAME_BYTES_MAX, is_principal_name};
 use keelfs_proto::principals::ADMIN_GROUP;
 use keelfs_proto::wire::Claims;
 use nix::unistd::{Group, User, geteuid, getgrouplist};
-pub use token::{delegation, token_file};
 
-use crate::Shared;
+use crate::config::Logins;
+use crate::context::NodeContext;
 use crate::exception::{Result, throw};
 
-/// Which of Hadoop's clients a node admits.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Logins {
-    None,
-    Token,
-    /// Also those that only give a name.
-    Simple,
-}
-
-impl Shared {
+impl NodeContext {
+    /// Fails if the node is set to admit no Hadoop logins.
     pub(crate) fn require_login(&self) -> Result<()> {
         if self.logins == Logins::None {
             throw!(
-                Login,
+                Security,
                 "this KeelFS node takes only WebHDFS requests with a token as the parameter delegation; see its setting hadoop_login"
             );
         }
         Ok(())
     }
 
-    /// `proves` is given the password that goes with the identifier.
+    /// Logs in with the identifier of a delegation token. `proves` is given a password that could
+    /// go with the identifier, and says whether the client has shown that it knows that password.
     pub(crate) fn log_in_by_proof(
         &self,
         identifier: &[u8],
         peer: IpAddr,
         proves: impl FnOnce(&[u8]) -> bool,
     ) -> Result<Claims> {
-        let Some(body) = token::body(identifier) else {
-            throw!(BadToken, "the token is damaged, or is not one of KeelFS");
+        let Some(body) = delegation_token::body(identifier) else {
+            throw!(InvalidToken, "the token is damaged, or is not one of KeelFS");
         };
-        let claims = self.secret.verify_proof(body, |right| proves(&token::password(right)))?;
+        let claims =
+            self.secret.verify_proof(body, |right| proves(&delegation_token::password(right)))?;
         self.accept(claims, peer)
     }
 
-    /// The value is a token in either form.
+    /// Logs in with WebHDFS's parameter `delegation`, which holds a native token or a delegation
+    /// token.
     pub(crate) fn log_in_by_delegation(&self, value: &str, peer: IpAddr) -> Result<Claims> {
         if Token::parse(value.trim()).is_ok() {
             return self.accept(self.secret.open_token(value.trim())?, peer);
         }
-        let (identifier, password) = token::read_delegation(value).unwrap_or_default();
-        // `Hash` compares in constant time.
+        let (identifier, password) = delegation_token::read_delegation(value).unwrap_or_default();
+        // Comparing the hashes takes constant time, and so reveals nothing of the right value.
         self.log_in_by_proof(&identifier, peer, |right| {
             blake3::hash(right) == blake3::hash(&password)
         })
     }
 
+    /// Checks that a verified token is still valid and names a user.
     fn accept(&self, claims: Claims, peer: IpAddr) -> Result<Claims> {
         self.secret.check(&claims)?;
         if claims.user.is_empty() {
-            throw!(BadToken, "the token names no user");
+            throw!(InvalidToken, "the token names no user");
         }
         Ok(Claims { peer: peer.to_string(), ..claims })
     }
 
+    /// Makes a simple login, if the node's settings allow one from this peer.
     pub(crate) async fn log_in_by_name(&self, user: String, peer: Peer) -> Result<Claims> {
         self.require_login()?;
         if self.logins != Logins::Simple {
             throw!(
-                Login,
+                Security,
                 "by its setting hadoop_login, this KeelFS node takes only tokens: name a file from `keelfs admin token hadoop` in \
                  HADOOP_TOKEN_FILE_LOCATION, or for WebHDFS add the parameter delegation"
             );
         }
         if let Err(refusal) = peer.require_owner_if_local() {
-            throw!(Login, "{refusal}");
+            throw!(Security, "{refusal}");
         }
         if !is_principal_name(&user) {
             throw!(
-                Login,
+                Security,
                 "a user's name is 1 to {NAME_BYTES_MAX} bytes, without control characters"
             );
         }
         Ok(Claims { peer: peer.address.to_string(), ..self.look_up(user).await? })
     }
 
-    /// The groups that count when `user` calls. Those of a token's bearer are in the token.
+    /// The groups that `user` has when calling. A token lists its own groups, so without simple
+    /// logins only the caller's are known.
     pub(crate) async fn groups_of(&self, caller: &Claims, user: String) -> Result<Vec<String>> {
         if user == caller.user {
             return Ok(caller.groups.clone());
@@ -104,16 +107,18 @@ impl Shared {
     }
 
     async fn look_up(&self, user: String) -> Result<Claims> {
-        let permit = self.room.look_ups.clone().acquire_owned().await;
+        let permit = self.limits.look_ups.clone().acquire_owned().await;
         match tokio::task::spawn_blocking(move || (look_up(user), permit).0).await {
             Ok(Ok(claims)) => Ok(claims),
-            // Going on without them would be wrong where a group has fewer rights than others.
-            _ => throw!(Login, "the NameNode's machine cannot look up the user's groups"),
+            // The login must fail. Going on without groups would give the user too much wherever a
+            // group has fewer rights than "other".
+            _ => throw!(Security, "the NameNode's machine cannot look up the user's groups"),
         }
     }
 }
 
-/// A user without an account is in no group.
+/// The claims of a simple login, from the system's accounts. A user without an account is in no
+/// group.
 fn look_up(user: String) -> nix::Result<Claims> {
     let mut claims = Claims { expires: u64::MAX, unproven: true, ..Claims::default() };
     if let (Some(account), Ok(name)) = (User::from_name(&user)?, CString::new(&user[..])) {

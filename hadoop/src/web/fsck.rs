@@ -1,7 +1,8 @@
 //! The page that `hdfs fsck` fetches and prints.
 //!
-//! The command takes its exit status from how the last line ends, and shows nothing of a reply whose
-//! status is not 200. So a refusal is an ordinary page too, whose last line says that the check failed.
+//! The command takes its exit status from how the last line ends, and shows nothing of a response
+//! whose status is not 200. So a refusal is an ordinary page too, whose last line says that the
+//! check failed.
 
 use std::convert::Infallible;
 use std::fmt::Write;
@@ -18,35 +19,35 @@ use keelfs_net::transport::Peer;
 use keelfs_proto::text::printable;
 use tokio::sync::mpsc;
 
-use super::NOBODY;
-use super::request::Request;
-use crate::Shared;
-use crate::exception::{Class, Result, shown, throw};
-use crate::fs::{Fs, missing_as_none};
-use crate::login::Logins;
-use crate::schema::{FileFacts, FileKind, NodeFacts};
+use super::request::{ANONYMOUS_USER, WebRequest};
+use crate::config::Logins;
+use crate::context::NodeContext;
+use crate::exception::{Class, Result, missing_as_none, sanitize, throw};
+use crate::fs::FileSystem;
+use crate::schema::{FileType, HdfsDatanodeInfo, HdfsFileStatus};
 
 /// Options that would change files, or that name HDFS's own blocks.
 const UNSUPPORTED: [&str; 4] = ["move", "delete", "replicate", "blockid"];
-/// `-list-corruptfileblocks` asks again and again until a line ends like this.
+/// `hdfs fsck -list-corruptfileblocks` repeats its request until a line ends with these words.
 const END_OF_LIST: &str = "has no more CORRUPT files";
 
 /// Sends the page's text as fast as the client reads it.
-struct Page(mpsc::Sender<String>);
+struct PageWriter(mpsc::Sender<String>);
 
-pub(super) fn answer(shared: Arc<Shared>, request: Request, peer: Peer) -> Response {
+/// Streams the page from a task of its own, which ends if the client hangs up.
+pub(super) fn answer(context: Arc<NodeContext>, request: WebRequest, peer: Peer) -> Response {
     let (sender, parts) = mpsc::channel(1);
     tokio::spawn(async move {
-        let (page, path) = (Page(sender), request.text("path").unwrap_or("/"));
+        let (page, path) = (PageWriter(sender), request.text("path").unwrap_or("/"));
         let outcome = tokio::select! {
             () = page.0.closed() => return,
-            outcome = check(shared, &request, path, peer, &page) => outcome,
+            outcome = check(context, &request, path, peer, &page) => outcome,
         };
         let mut last = outcome.unwrap_or_else(|failure| {
-            format!("{}.\n\nFsck on path '{}' FAILED\n", failure.message, shown(path))
+            format!("{}.\n\nFsck on path '{}' FAILED\n", failure.message, sanitize(path))
         });
         if request.text("listcorruptfileblocks").is_some() {
-            last += &format!("\nThe filesystem under path '{}' {END_OF_LIST}\n", shown(path));
+            last += &format!("\nThe filesystem under path '{}' {END_OF_LIST}\n", sanitize(path));
         }
         // The client may have gone.
         drop(page.print(last).await);
@@ -57,28 +58,29 @@ pub(super) fn answer(shared: Arc<Shared>, request: Request, peer: Peer) -> Respo
     ([(CONTENT_TYPE, "text/plain; charset=utf-8")], Body::from_stream(parts)).into_response()
 }
 
-/// Prints the files if they are asked for, and returns the rest of the page.
+/// Logs the user in and checks the tree. Prints the list of files if `-files` asks for it, and
+/// returns the rest of the page.
 async fn check(
-    shared: Arc<Shared>,
-    request: &Request,
+    context: Arc<NodeContext>,
+    request: &WebRequest,
     path: &str,
     peer: Peer,
-    page: &Page,
+    page: &PageWriter,
 ) -> Result<String> {
     let user = match request.text("delegation") {
-        Some(token) => shared.log_in_by_delegation(token, peer.address),
-        None if shared.logins != Logins::Simple => Err(Class::Login.says(
+        Some(token) => context.log_in_by_delegation(token, peer.address),
+        None if context.logins != Logins::Simple => Err(Class::Security.with_message(
             "`hdfs fsck` sends no token, and this KeelFS node takes only tokens; run `keelfs admin fsck`",
         )),
-        None => shared.log_in_by_name(request.text("ugi").unwrap_or(NOBODY).into(), peer).await,
+        None => context.log_in_by_name(request.text("ugi").unwrap_or(ANONYMOUS_USER).into(), peer).await,
     };
     let user = user.inspect_err(|refusal| {
         audit::refuse_unauthenticated(peer.address, "fsck", &refusal.message)
     })?;
     if let Some(option) = UNSUPPORTED.iter().find(|option| request.text(option).is_some()) {
-        throw!(Unsupported, "KeelFS does not support fsck -{option}");
+        throw!(UnsupportedOperation, "KeelFS does not support fsck -{option}");
     }
-    let fs = Fs::remote(shared, user).await?;
+    let fs = FileSystem::remote(context, user).await?;
     let (health, top) = (fs.health(path).await?, path.trim_end_matches('/'));
     if request.text("listcorruptfileblocks").is_some() {
         return Ok(lost_files(top, &health));
@@ -89,11 +91,17 @@ async fn check(
     Ok(summary(path, &health))
 }
 
-/// Each directory, then its files, and then the trees beneath it.
-async fn print_tree(fs: &Fs, request: &Request, top: &str, page: &Page) -> Result<()> {
+/// Prints each directory, then its files, and then the trees beneath it.
+async fn print_tree(
+    fs: &FileSystem,
+    request: &WebRequest,
+    top: &str,
+    page: &PageWriter,
+) -> Result<()> {
     let with_blocks = request.text("blocks").is_some();
-    let first = if with_blocks { fs.located_facts(top).await? } else { fs.facts(top).await? };
-    if first.kind() != FileKind::Directory {
+    let first =
+        if with_blocks { fs.located_status(top).await? } else { fs.file_status(top).await? };
+    if first.kind() != FileType::Directory {
         return page.print(describe(top, &first, request)).await;
     }
     let mut directories = vec![top.to_owned()];
@@ -102,14 +110,14 @@ async fn print_tree(fs: &Fs, request: &Request, top: &str, page: &Page) -> Resul
         let (mut after, known) = (Some(Bytes::new()), directories.len());
         while let Some(name) = after {
             let listing = fs.list_with_links(&directory, name, with_blocks).await;
-            // It may have been deleted meanwhile.
+            // The directory may have been deleted since its parent was listed.
             let listing = missing_as_none(listing)?.unwrap_or_default();
             let mut text = String::new();
             for file in &listing.files {
                 let name = String::from_utf8_lossy(&file.name);
                 let path = format!("{}/{name}", directory.trim_end_matches('/'));
                 match file.kind() {
-                    FileKind::Directory => directories.push(path),
+                    FileType::Directory => directories.push(path),
                     _ => text += &describe(&path, file, request),
                 }
             }
@@ -121,27 +129,28 @@ async fn print_tree(fs: &Fs, request: &Request, top: &str, page: &Page) -> Resul
     Ok(())
 }
 
-fn describe(path: &str, file: &FileFacts, request: &Request) -> String {
+fn describe(path: &str, file: &HdfsFileStatus, request: &WebRequest) -> String {
     let path = printable(path);
-    if file.kind() == FileKind::Symlink {
+    if file.kind() == FileType::Symlink {
         return format!("{path} <symlink>\n");
     }
     let mut text =
         format!("{path} {} bytes, replicated: replication={}", file.length, file.replication);
     let Some(map) = &file.blocks else { return text + "\n" };
-    let open = if map.being_written { ", OPENFORWRITE" } else { "" };
+    let open = if map.under_construction { ", OPENFORWRITE" } else { "" };
     writeln!(text, ", {} block(s){open}:", map.blocks.len()).expect("a string grows as needed");
     let with_racks = request.text("racks").is_some();
-    let place = |node: &NodeFacts| {
+    let location = |node: &HdfsDatanodeInfo| {
         let rack = if with_racks { format!("{}/", node.rack()) } else { String::new() };
         format!("{rack}{}:{}", node.name.address, node.name.data_port)
     };
-    for (index, placed) in map.blocks.iter().enumerate() {
-        let (block, live) = (&placed.block, placed.nodes.len());
-        text += &format!("{index}. {}:blk_{}_{} ", block.pool, block.id, block.stamp);
+    for (index, located) in map.blocks.iter().enumerate() {
+        let (block, live) = (&located.block, located.nodes.len());
+        text += &format!("{index}. {}:blk_{}_{} ", block.pool_id, block.id, block.generation_stamp);
         text += &format!("len={} Live_repl={live}", block.length);
         if with_racks || request.text("locations").is_some() {
-            text += &format!(" [{}]", Vec::from_iter(placed.nodes.iter().map(place)).join(", "));
+            text +=
+                &format!(" [{}]", Vec::from_iter(located.nodes.iter().map(location)).join(", "));
         }
         text.push('\n');
     }
@@ -152,14 +161,16 @@ fn path_of(top: &str, trouble: &Trouble) -> String {
     printable(format!("{top}{}", trouble.path.to_string_lossy()))
 }
 
-/// A line for each file that has lost blocks. It ends with a count, so no name can pass for the end.
+/// A line for each file that has lost blocks. Each line ends with a count, so that no file's name
+/// can pass for [`END_OF_LIST`].
 fn lost_files(top: &str, health: &Health) -> String {
     let lost = health.troubles.iter().filter(|trouble| trouble.missing_blocks > 0);
     lost.map(|file| format!("{}\tMISSING {} blocks\n", path_of(top, file), file.missing_blocks))
         .collect()
 }
 
-/// The figures go by the names that scripts for HDFS look for.
+/// The troubled files, the totals and the verdict, under the labels that scripts for HDFS search
+/// for.
 fn summary(path: &str, health: &Health) -> String {
     let mut lines = Vec::new();
     for trouble in &health.troubles {
@@ -189,12 +200,12 @@ fn summary(path: &str, health: &Health) -> String {
         ("Corrupt replicas", health.corrupt_replicas),
     ];
     lines.extend(figures.map(|(name, figure)| format!(" {name}:\t{figure}")));
-    lines.push(format!("\nThe filesystem under path '{}' is {verdict}\n", shown(path)));
+    lines.push(format!("\nThe filesystem under path '{}' is {verdict}\n", sanitize(path)));
     lines.join("\n")
 }
 
-impl Page {
+impl PageWriter {
     async fn print(&self, text: String) -> Result<()> {
-        self.0.send(text).await.map_err(|_| Class::Io.says("the client has gone"))
+        self.0.send(text).await.map_err(|_| Class::Io.with_message("the client has gone"))
     }
 }

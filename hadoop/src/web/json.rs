@@ -1,22 +1,22 @@
-//! The JSON of WebHDFS's replies.
+//! The JSON of WebHDFS's responses, made from the same messages that IPC sends.
 
 use base64::prelude::{BASE64_STANDARD as BASE64, Engine};
 use serde_json::{Value, json};
 
 use crate::exception::Result;
 use crate::schema::{
-    Attribute, BlockMap, ClusterDefaults, FileFacts, FileKind, MediaPolicy, NodeFacts, PlacedBlock,
-    Rights, TreeTotals, TreeUsage,
+    AclStatus, BlockStoragePolicy, ContentSummary, FileType, FsServerDefaults, HdfsDatanodeInfo,
+    HdfsFileStatus, LocatedBlock, LocatedBlocks, QuotaUsage, Xattr,
 };
 
-/// Four fields of length 0, in base64.
+/// A token whose four fields are all empty, in Base64.
 const EMPTY_TOKEN: &str = "AAAAAA";
 
-pub(super) fn file(file: &FileFacts) -> Value {
+pub(super) fn file(file: &HdfsFileStatus) -> Value {
     let kind = match file.kind() {
-        FileKind::Directory => "DIRECTORY",
-        FileKind::File => "FILE",
-        FileKind::Symlink => "SYMLINK",
+        FileType::Directory => "DIRECTORY",
+        FileType::File => "FILE",
+        FileType::Symlink => "SYMLINK",
     };
     let mut value = json!({
         "pathSuffix": String::from_utf8_lossy(&file.name),
@@ -42,7 +42,7 @@ pub(super) fn file(file: &FileFacts) -> Value {
     value
 }
 
-pub(super) fn totals(totals: TreeTotals) -> Value {
+pub(super) fn content_summary(totals: ContentSummary) -> Value {
     json!({
         "length": totals.length,
         "fileCount": totals.files,
@@ -53,7 +53,7 @@ pub(super) fn totals(totals: TreeTotals) -> Value {
     })
 }
 
-pub(super) fn usage(usage: TreeUsage) -> Value {
+pub(super) fn quota_usage(usage: QuotaUsage) -> Value {
     json!({
         "fileAndDirectoryCount": usage.names,
         "quota": usage.name_quota,
@@ -62,7 +62,9 @@ pub(super) fn usage(usage: TreeUsage) -> Value {
     })
 }
 
-pub(super) fn rights(Rights { owner, group, sticky, entries, mode }: Rights) -> Result<Value> {
+pub(super) fn acl_status(
+    AclStatus { owner, group, sticky, entries, mode }: AclStatus,
+) -> Result<Value> {
     let entries = entries.iter().map(|item| Ok(item.to_entry()?.to_string()));
     Ok(json!({
         "owner": owner,
@@ -73,7 +75,7 @@ pub(super) fn rights(Rights { owner, group, sticky, entries, mode }: Rights) -> 
     }))
 }
 
-pub(super) fn defaults(defaults: ClusterDefaults) -> Value {
+pub(super) fn defaults(defaults: FsServerDefaults) -> Value {
     json!({
         "blockSize": defaults.block_size,
         "bytesPerChecksum": defaults.chunk_bytes,
@@ -84,22 +86,22 @@ pub(super) fn defaults(defaults: ClusterDefaults) -> Value {
         "encryptDataTransfer": false,
         "trashInterval": defaults.trash_minutes,
         "keyProviderUri": "",
-        "defaultStoragePolicyId": crate::fs::media_policy().id,
+        "defaultStoragePolicyId": crate::fs::storage_policy().id,
     })
 }
 
-pub(super) fn block(placed: &PlacedBlock) -> Value {
+pub(super) fn block(located: &LocatedBlock) -> Value {
     let (mut hosts, mut names, mut paths) = (Vec::new(), Vec::new(), Vec::new());
-    for node in &placed.nodes {
+    for node in &located.nodes {
         let address = format!("{}:{}", node.name.address, node.name.data_port);
         hosts.push(&node.name.host);
         paths.push(format!("{}/{address}", node.rack()));
         names.push(address);
     }
     json!({
-        "offset": placed.offset,
-        "length": placed.block.length,
-        "corrupt": placed.corrupt,
+        "offset": located.offset,
+        "length": located.block.length,
+        "corrupt": located.corrupt,
         "storageTypes": vec!["DISK"; hosts.len()],
         "cachedHosts": [],
         "hosts": hosts,
@@ -108,35 +110,35 @@ pub(super) fn block(placed: &PlacedBlock) -> Value {
     })
 }
 
-/// The older form of block locations, which Java asks for before 3.4. It has no tickets, since these
-/// clients read through WebHDFS.
-pub(super) fn block_map(map: &BlockMap) -> Value {
-    let located = |placed: &PlacedBlock| {
+/// The older form of block locations, which Java's client asks for before Hadoop 3.4. The block
+/// tokens are empty, since these clients read through WebHDFS.
+pub(super) fn located_blocks(map: &LocatedBlocks) -> Value {
+    let located_json = |located: &LocatedBlock| {
         json!({
             "block": {
-                "blockPoolId": placed.block.pool,
-                "blockId": placed.block.id as i64,
-                "numBytes": placed.block.length,
-                "generationStamp": placed.block.stamp as i64,
+                "blockPoolId": located.block.pool_id,
+                "blockId": located.block.id as i64,
+                "numBytes": located.block.length,
+                "generationStamp": located.block.generation_stamp as i64,
             },
             "blockToken": { "urlString": EMPTY_TOKEN },
-            "startOffset": placed.offset,
-            "isCorrupt": placed.corrupt,
-            "storageTypes": vec!["DISK"; placed.nodes.len()],
-            "locations": Vec::from_iter(placed.nodes.iter().map(node)),
+            "startOffset": located.offset,
+            "isCorrupt": located.corrupt,
+            "storageTypes": vec!["DISK"; located.nodes.len()],
+            "locations": Vec::from_iter(located.nodes.iter().map(node)),
             "cachedLocations": [],
         })
     };
     json!({
         "fileLength": map.length,
-        "isUnderConstruction": map.being_written,
-        "locatedBlocks": Vec::from_iter(map.blocks.iter().map(located)),
-        "lastLocatedBlock": map.last.as_ref().map(located),
-        "isLastBlockComplete": map.last_is_closed,
+        "isUnderConstruction": map.under_construction,
+        "locatedBlocks": Vec::from_iter(map.blocks.iter().map(located_json)),
+        "lastLocatedBlock": map.last.as_ref().map(located_json),
+        "isLastBlockComplete": map.is_last_block_complete,
     })
 }
 
-fn node(node: &NodeFacts) -> Value {
+fn node(node: &HdfsDatanodeInfo) -> Value {
     let name = &node.name;
     json!({
         "ipAddr": name.address,
@@ -150,7 +152,7 @@ fn node(node: &NodeFacts) -> Value {
     })
 }
 
-pub(super) fn policy(policy: MediaPolicy) -> Value {
+pub(super) fn policy(policy: BlockStoragePolicy) -> Value {
     json!({
         "id": policy.id,
         "name": policy.name,
@@ -179,7 +181,7 @@ impl Encoding {
             .map(|(_, encoding)| encoding)
     }
 
-    pub(super) fn attribute(self, attribute: &Attribute) -> Result<Value> {
+    pub(super) fn attribute(self, attribute: &Xattr) -> Result<Value> {
         let value = match (self, attribute.value()) {
             (Encoding::Text, bytes) => format!("\"{}\"", String::from_utf8_lossy(bytes)),
             (Encoding::Hex, bytes) => format!("0x{}", hex::encode(bytes)),
@@ -188,7 +190,8 @@ impl Encoding {
         Ok(json!({ "name": attribute.full_name()?, "value": value }))
     }
 
-    /// A value says itself how it is written.
+    /// Decodes a value by its prefix: `0x` for hex, `0s` for Base64, and otherwise text, which may
+    /// be quoted.
     pub(super) fn decode(value: &str) -> Option<Vec<u8>> {
         match value.split_at_checked(2) {
             Some(("0x" | "0X", digits)) => hex::decode(digits).ok(),

@@ -1,4 +1,7 @@
-//! The operations that a NameNode answers.
+//! The WebHDFS operations that a NameNode answers.
+//!
+//! A security test reads the operations' names from the match arms of this file, and checks that
+//! each refuses a user without rights.
 
 use std::io;
 
@@ -12,60 +15,63 @@ use keelfs_proto::paths::{HOMES, TRASH_DIR};
 use serde_json::{Value, json};
 
 use super::json::{self, Encoding};
-use super::request::{Request, lists};
-use super::{files, json_body, reply};
-use crate::exception::{Class, Exception, Result, shown, throw};
-use crate::fs::{Fs, media_policy};
-use crate::schema::{Attribute, BlockMap, Page};
+use super::request::{WebRequest, list_contains};
+use super::response::{json_body, reply};
+use super::transfer;
+use crate::exception::{Class, Exception, Result, sanitize, throw};
+use crate::fs::{FileSystem, storage_policy};
+use crate::schema::{DirectoryListing, LocatedBlocks, Xattr};
 
 const DIRECTORY_MODE: u32 = 0o755;
 
-pub(super) async fn answer(fs: Fs, request: Request) -> Result<Response> {
+pub(super) async fn answer(fs: FileSystem, request: WebRequest) -> Result<Response> {
     let outcome = match (&request.method, &request.op[..]) {
         (&Method::GET, "OPEN" | "GETFILECHECKSUM")
         | (&Method::PUT, "CREATE")
         | (&Method::POST, "APPEND") => {
-            return files::redirect(&fs, &request).await;
+            return transfer::redirect(&fs, &request).await;
         }
         (&Method::GET, "LISTSTATUS") => return list(fs, request.path).await,
-        (&Method::GET, _) => ask(&fs, &request).await?,
+        (&Method::GET, _) => query(&fs, &request).await?,
         _ => change(&fs, &request).await?,
     };
     Ok(if outcome.is_null() { ().into_response() } else { reply(outcome) })
 }
 
-/// Null stands for an empty reply.
-async fn ask(fs: &Fs, request: &Request) -> Result<Value> {
+/// The operations that change nothing. Returns the response's JSON, or null for an empty body.
+async fn query(fs: &FileSystem, request: &WebRequest) -> Result<Value> {
     let (path, home) = (&request.path, format!("{HOMES}/{}", fs.user.user));
     Ok(match &request.op[..] {
         "GETFILESTATUS" => {
-            json!({ "FileStatus": json::file(&fs.facts(path).await.map_err(as_missing)?) })
+            json!({ "FileStatus": json::file(&fs.file_status(path).await.map_err(as_missing)?) })
         }
         "GETFILELINKSTATUS" => {
-            json!({ "FileStatus": json::file(&fs.link_facts(path).await.map_err(as_missing)?) })
+            json!({ "FileStatus": json::file(&fs.link_status(path).await.map_err(as_missing)?) })
         }
         "LISTSTATUS_BATCH" => {
             let after = request.text("startafter").unwrap_or_default().to_owned();
-            let Page { files, more } =
+            let DirectoryListing { files, more } =
                 fs.list(path, after.into(), false).await.map_err(as_missing)?;
             let files = json!({ "FileStatuses": { "FileStatus": Vec::from_iter(files.iter().map(json::file)) } });
             json!({ "DirectoryListing": { "partialListing": files, "remainingEntries": more } })
         }
-        "GETCONTENTSUMMARY" => json!({ "ContentSummary": json::totals(fs.totals(path).await?) }),
-        "GETQUOTAUSAGE" => json!({ "QuotaUsage": json::usage(fs.usage(path).await?) }),
-        "GETACLSTATUS" => json!({ "AclStatus": json::rights(fs.rights(path).await?)? }),
+        "GETCONTENTSUMMARY" => {
+            json!({ "ContentSummary": json::content_summary(fs.content_summary(path).await?) })
+        }
+        "GETQUOTAUSAGE" => json!({ "QuotaUsage": json::quota_usage(fs.quota_usage(path).await?) }),
+        "GETACLSTATUS" => json!({ "AclStatus": json::acl_status(fs.acl_status(path).await?)? }),
         "GETFILEBLOCKLOCATIONS" => {
             let blocks = Vec::from_iter(locate(fs, request).await?.blocks.iter().map(json::block));
             json!({ "BlockLocations": { "BlockLocation": blocks } })
         }
         "GET_BLOCK_LOCATIONS" => {
-            json!({ "LocatedBlocks": json::block_map(&locate(fs, request).await?) })
+            json!({ "LocatedBlocks": json::located_blocks(&locate(fs, request).await?) })
         }
         "GETSTORAGEPOLICY" => {
-            json!({ "BlockStoragePolicy": json::policy(fs.media_policy(path).await?) })
+            json!({ "BlockStoragePolicy": json::policy(fs.storage_policy(path).await?) })
         }
         "GETALLSTORAGEPOLICY" => {
-            json!({ "BlockStoragePolicies": { "BlockStoragePolicy": [json::policy(media_policy())] } })
+            json!({ "BlockStoragePolicies": { "BlockStoragePolicy": [json::policy(storage_policy())] } })
         }
         "GETSNAPSHOTTABLEDIRECTORYLIST" => json!({ "SnapshottableDirectoryList": [] }),
         "CHECKACCESS" => {
@@ -75,7 +81,7 @@ async fn ask(fs: &Fs, request: &Request) -> Result<Value> {
             };
             let wanted = request.read("fsaction", "three characters such as r-x", bits)?;
             let Some(wanted) = wanted else {
-                throw!(BadParameter, "the parameter fsaction is missing")
+                throw!(IllegalArgument, "the parameter fsaction is missing")
             };
             fs.check_access(path, wanted as u32).await?.into()
         }
@@ -83,22 +89,22 @@ async fn ask(fs: &Fs, request: &Request) -> Result<Value> {
             let encoding = request
                 .read("encoding", "text, hex or base64", Encoding::named)?
                 .unwrap_or(Encoding::Base64);
-            let wanted = request.all("xattr.name").map(Attribute::named).collect::<Result<_>>()?;
-            let found = fs.attributes(path, wanted).await?;
+            let wanted = request.all("xattr.name").map(Xattr::named).collect::<Result<_>>()?;
+            let found = fs.xattrs(path, wanted).await?;
             json!({ "XAttrs": found.iter().map(|attribute| encoding.attribute(attribute)).collect::<Result<Vec<_>>>()? })
         }
         "LISTXATTRS" => {
             let names = fs
-                .list_attributes(path)
+                .list_xattrs(path)
                 .await?
                 .iter()
-                .map(Attribute::full_name)
+                .map(Xattr::full_name)
                 .collect::<Result<Vec<_>>>()?;
             json!({ "XAttrNames": json!(names).to_string() })
         }
         "GETSERVERDEFAULTS" => json!({ "FsServerDefaults": json::defaults(fs.defaults().await?) }),
         "GETSTATUS" => {
-            let totals = fs.cluster_totals().await?;
+            let totals = fs.fs_stats().await?;
             json!({ "FsStatus": { "capacity": totals.capacity, "used": totals.used, "remaining": totals.available } })
         }
         "GETHOMEDIRECTORY" => json!({ "Path": home }),
@@ -108,16 +114,16 @@ async fn ask(fs: &Fs, request: &Request) -> Result<Value> {
     })
 }
 
-async fn locate(fs: &Fs, request: &Request) -> Result<BlockMap> {
+async fn locate(fs: &FileSystem, request: &WebRequest) -> Result<LocatedBlocks> {
     let (offset, length) = (request.number("offset")?, request.number("length")?);
-    fs.blocks(&request.path, offset.unwrap_or(0), length.unwrap_or(u64::MAX)).await
+    fs.block_locations(&request.path, offset.unwrap_or(0), length.unwrap_or(u64::MAX)).await
 }
 
-/// Null stands for an empty reply.
-async fn change(fs: &Fs, request: &Request) -> Result<Value> {
+/// The operations that change something. Returns the response's JSON, or null for an empty body.
+async fn change(fs: &FileSystem, request: &WebRequest) -> Result<Value> {
     let path = &request.path;
     let flag = |value: bool| json!({ "boolean": value });
-    let attribute = || Attribute::named(request.required("xattr.name")?);
+    let attribute = || Xattr::named(request.required("xattr.name")?);
     Ok(match (&request.method, &request.op[..]) {
         (&Method::PUT, "MKDIRS") => {
             fs.make_directory(path, request.new_mode(0o777)?, true).await.map(|()| flag(true))?
@@ -127,7 +133,12 @@ async fn change(fs: &Fs, request: &Request) -> Result<Value> {
             match request.text("renameoptions") {
                 None => flag(fs.rename_into(path, to).await?),
                 Some(options) => fs
-                    .rename(path, to, lists(options, "OVERWRITE"), lists(options, "TO_TRASH"))
+                    .rename(
+                        path,
+                        to,
+                        list_contains(options, "OVERWRITE"),
+                        list_contains(options, "TO_TRASH"),
+                    )
                     .await?
                     .into(),
             }
@@ -135,7 +146,7 @@ async fn change(fs: &Fs, request: &Request) -> Result<Value> {
         (&Method::DELETE, "DELETE") => flag(fs.delete(path, request.flag("recursive")?).await?),
         (&Method::POST, "TRUNCATE") => {
             let Some(length) = request.number("newlength")? else {
-                throw!(BadParameter, "the parameter newlength is missing")
+                throw!(IllegalArgument, "the parameter newlength is missing")
             };
             fs.truncate(path, length).await.map(|()| flag(true))?
         }
@@ -160,7 +171,9 @@ async fn change(fs: &Fs, request: &Request) -> Result<Value> {
         }
         (&Method::PUT, "SETOWNER") => {
             match ["owner", "group"].map(|name| request.text(name).unwrap_or_default()) {
-                ["", ""] => throw!(BadParameter, "the parameters owner and group are both missing"),
+                ["", ""] => {
+                    throw!(IllegalArgument, "the parameters owner and group are both missing")
+                }
                 [owner, group] => fs.set_owner(path, owner, group).await?.into(),
             }
         }
@@ -176,16 +189,13 @@ async fn change(fs: &Fs, request: &Request) -> Result<Value> {
                 Encoding::decode,
             )?;
             let flags = request.required("flag")?;
-            let flags = u32::from(lists(flags, "CREATE")) | u32::from(lists(flags, "REPLACE")) << 1;
-            fs.set_attribute(
-                path,
-                Attribute { value: value.map(Bytes::from), ..attribute()? },
-                flags,
-            )
-            .await?
-            .into()
+            let flags = u32::from(list_contains(flags, "CREATE"))
+                | u32::from(list_contains(flags, "REPLACE")) << 1;
+            fs.set_xattr(path, Xattr { value: value.map(Bytes::from), ..attribute()? }, flags)
+                .await?
+                .into()
         }
-        (&Method::PUT, "REMOVEXATTR") => fs.remove_attribute(path, attribute()?).await?.into(),
+        (&Method::PUT, "REMOVEXATTR") => fs.remove_xattr(path, attribute()?).await?.into(),
         (&Method::PUT, "SETSTORAGEPOLICY") => {
             fs.set_policies(path, request.required("storagepolicy")?, "").await?.into()
         }
@@ -195,10 +205,10 @@ async fn change(fs: &Fs, request: &Request) -> Result<Value> {
     })
 }
 
-fn acl_edit(request: &Request) -> Result<AclEdit> {
+fn acl_edit(request: &WebRequest) -> Result<AclEdit> {
     let entries = |parse: fn(&str) -> keelfs_proto::Result<Vec<AclEntry>>| {
         parse(request.required("aclspec")?)
-            .map_err(|error| Class::BadParameter.says(shown(&error.to_string())))
+            .map_err(|error| Class::IllegalArgument.with_message(sanitize(&error.to_string())))
     };
     Ok(match &request.op[..] {
         "SETACL" => AclEdit::Set(entries(AclEntry::parse_list)?),
@@ -210,12 +220,13 @@ fn acl_edit(request: &Request) -> Result<AclEdit> {
     })
 }
 
-/// A directory of any size, a page at a time. A failure after the first breaks the reply off.
-async fn list(fs: Fs, path: String) -> Result<Response> {
+/// `LISTSTATUS`, streamed a page at a time so that a directory may have any size. If a later page
+/// fails, the status has already been sent, and the response is broken off.
+async fn list(fs: FileSystem, path: String) -> Result<Response> {
     let first = fs.list(&path, Bytes::new(), false).await.map_err(as_missing)?;
     let start = (Some(first), r#"{"FileStatuses":{"FileStatus":["#, fs, path);
     let pages = stream::try_unfold(start, async |(page, lead, fs, path)| {
-        let Some(Page { files, more }) = page else { return Ok::<_, io::Error>(None) };
+        let Some(DirectoryListing { files, more }) = page else { return Ok::<_, io::Error>(None) };
         let mut text =
             Vec::from_iter(files.iter().map(|file| json::file(file).to_string())).join(",");
         text.insert_str(0, if files.is_empty() && lead == "," { "" } else { lead });
@@ -233,10 +244,11 @@ async fn list(fs: Fs, path: String) -> Result<Response> {
     Ok(json_body(Body::from_stream(pages)))
 }
 
-/// Where IPC answers with nothing, as for a path beneath a file.
+/// Makes a path beneath a file a `FileNotFoundException`, as HDFS's WebHDFS does wherever its IPC
+/// would answer with no status.
 fn as_missing(error: Exception) -> Exception {
-    match error.is_absence() && error.class != Class::NotFound {
-        true => Class::NotFound.says(format!("File does not exist: {}", error.message)),
+    match error.is_absence() && error.class != Class::FileNotFound {
+        true => Class::FileNotFound.with_message(format!("File does not exist: {}", error.message)),
         false => error,
     }
 }

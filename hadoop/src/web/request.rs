@@ -1,4 +1,4 @@
-//! A request's path and parameters.
+//! Parsing a WebHDFS request's path and parameters, and writing the URL of its redirect.
 
 use std::str::FromStr;
 
@@ -7,46 +7,54 @@ use keelfs_client_core::CreationMode;
 use keelfs_client_core::config::DEFAULT_UMASK;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use crate::exception::{Class, Exception, Result, shown, throw};
+use crate::exception::{Class, Exception, Result, sanitize, throw};
 
+/// HDFS's name for a caller who gives none.
+pub(super) const ANONYMOUS_USER: &str = "dr.who";
+
+/// The parameter of a redirect URL that holds the signed token. DataNodes of other releases look
+/// for this name during a rolling upgrade.
+pub(super) const TOKEN_PARAMETER: &str = "ticket";
 const PREFIX: &str = "/webhdfs/v1";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.');
 
-pub(super) struct Request {
+pub(super) struct WebRequest {
     pub(super) method: Method,
     pub(super) is_encrypted: bool,
     pub(super) path: String,
-    /// In capitals.
+    /// The parameter `op`, in upper case.
     pub(super) op: String,
-    /// With their names in small letters. Unknown ones are ignored, since clients send their own.
+    /// The names are in lower case. Unknown parameters are ignored, since clients add their own.
     parameters: Vec<(String, String)>,
 }
 
-impl Request {
-    pub(super) fn parse(method: Method, uri: &Uri, is_encrypted: bool) -> Result<Request> {
+impl WebRequest {
+    pub(super) fn parse(method: Method, uri: &Uri, is_encrypted: bool) -> Result<WebRequest> {
         let Some(path) =
             uri.path().strip_prefix(PREFIX).filter(|path| path.is_empty() || path.starts_with('/'))
         else {
-            throw!(NotFound, "this KeelFS node serves WebHDFS under {PREFIX}/");
+            throw!(FileNotFound, "this KeelFS node serves WebHDFS under {PREFIX}/");
         };
         let Ok(path) = percent_decode_str(if path.is_empty() { "/" } else { path }).decode_utf8()
         else {
-            throw!(BadParameter, "the path is not UTF-8");
+            throw!(IllegalArgument, "the path is not UTF-8");
         };
-        let request =
-            Request { path: path.into_owned(), ..Request::of_query(method, uri, is_encrypted) };
-        Ok(Request { op: request.required("op")?.to_ascii_uppercase(), ..request })
+        let request = WebRequest {
+            path: path.into_owned(),
+            ..WebRequest::of_query(method, uri, is_encrypted)
+        };
+        Ok(WebRequest { op: request.required("op")?.to_ascii_uppercase(), ..request })
     }
 
     /// Only the parameters, without a path or an operation.
-    pub(super) fn of_query(method: Method, uri: &Uri, is_encrypted: bool) -> Request {
+    pub(super) fn of_query(method: Method, uri: &Uri, is_encrypted: bool) -> WebRequest {
         let pairs = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
         let parameters =
             pairs.map(|(name, value)| (name.to_ascii_lowercase(), value.into_owned())).collect();
-        Request { method, is_encrypted, path: String::new(), op: String::new(), parameters }
+        WebRequest { method, is_encrypted, path: String::new(), op: String::new(), parameters }
     }
 
-    /// An empty value counts as none.
+    /// Every value of a parameter. An empty value counts as absent.
     pub(super) fn all<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a str> {
         self.parameters
             .iter()
@@ -59,8 +67,9 @@ impl Request {
     }
 
     pub(super) fn required(&self, name: &str) -> Result<&str> {
-        self.text(name)
-            .ok_or_else(|| Class::BadParameter.says(format!("the parameter {name} is missing")))
+        self.text(name).ok_or_else(|| {
+            Class::IllegalArgument.with_message(format!("the parameter {name} is missing"))
+        })
     }
 
     pub(super) fn number<N: FromStr>(&self, name: &str) -> Result<Option<N>> {
@@ -77,7 +86,8 @@ impl Request {
         self.octal("permission")
     }
 
-    /// The mode of something new. Without a `permission`, it is `widest` less the usual umask.
+    /// The mode of a new file or directory. Without the parameter `permission`, it is `widest` less
+    /// the default umask.
     pub(super) fn new_mode(&self, widest: u32) -> Result<CreationMode> {
         let masked = self.mode()?.unwrap_or(widest & !DEFAULT_UMASK);
         Ok(CreationMode { masked, unmasked: self.octal("unmaskedpermission")? })
@@ -88,6 +98,7 @@ impl Request {
         self.read(name, "an octal number up to 1777", octal)
     }
 
+    /// Parses an optional parameter. `wanted` describes a valid value, for the error message.
     pub(super) fn read<T>(
         &self,
         name: &str,
@@ -95,28 +106,31 @@ impl Request {
         parse: impl Fn(&str) -> Option<T>,
     ) -> Result<Option<T>> {
         let refuse = |text| {
-            Class::BadParameter
-                .says(format!("the parameter {name} is \"{}\", and must be {wanted}", shown(text)))
+            Class::IllegalArgument.with_message(format!(
+                "the parameter {name} is \"{}\", and must be {wanted}",
+                sanitize(text)
+            ))
         };
         self.text(name).map(|text| parse(text).ok_or_else(|| refuse(text))).transpose()
     }
 
     pub(super) fn unknown_op(&self) -> Exception {
-        Class::Unsupported.says(format!(
+        Class::UnsupportedOperation.with_message(format!(
             "KeelFS does not support op={} with {} on this node",
-            shown(&self.op),
+            sanitize(&self.op),
             self.method
         ))
     }
 
-    /// The same request to another node, with a ticket in place of any ticket or token that it has.
-    pub(super) fn url_at(&self, address: &str, ticket: &str) -> String {
+    /// The URL of the same request at the DataNode `address`. The signed `token` replaces any
+    /// credential that the request had.
+    pub(super) fn url_at(&self, address: &str, token: &str) -> String {
         let mut query = form_urlencoded::Serializer::new(String::new());
         query.append_pair("op", &self.op);
         query.extend_pairs(self.parameters.iter().filter(|(name, _)| {
-            !["op", "ticket", "noredirect", "delegation"].contains(&&name[..])
+            !["op", TOKEN_PARAMETER, "noredirect", "delegation"].contains(&&name[..])
         }));
-        query.append_pair("ticket", ticket);
+        query.append_pair(TOKEN_PARAMETER, token);
         format!(
             "{}://{address}{PREFIX}{}?{}",
             if self.is_encrypted { "https" } else { "http" },
@@ -126,8 +140,8 @@ impl Request {
     }
 }
 
-/// Whether a list with commas has the item.
-pub(super) fn lists(list: &str, item: &str) -> bool {
+/// Whether a comma-separated list has the item, in any letter case.
+pub(super) fn list_contains(list: &str, item: &str) -> bool {
     list.split(',').any(|given| given.trim().eq_ignore_ascii_case(item))
 }
 
@@ -135,8 +149,8 @@ pub(super) fn lists(list: &str, item: &str) -> bool {
 mod tests {
     use super::*;
 
-    fn parse(url: &str) -> Result<Request> {
-        Request::parse(Method::GET, &url.parse().unwrap(), false)
+    fn parse(url: &str) -> Result<WebRequest> {
+        WebRequest::parse(Method::GET, &url.parse().unwrap(), false)
     }
 
     #[test]

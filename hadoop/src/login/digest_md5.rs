@@ -1,5 +1,6 @@
-//! The server's side of SASL DIGEST-MD5 (RFC 2831), which proves that a client has a password
-//! without sending it. It protects nothing that follows.
+//! The server's side of SASL DIGEST-MD5 (RFC 2831), by which a client proves that it has a password
+//! without sending it. Only authentication is offered, so what follows is neither signed nor
+//! encrypted.
 
 use std::collections::HashMap;
 
@@ -11,12 +12,14 @@ use crate::exception::{Result, throw};
 /// Hadoop's name for the realm, and for the server.
 pub(crate) const REALM: &str = "default";
 
+/// A random challenge, which can be answered once.
 pub(crate) struct Challenge {
     nonce: String,
 }
 
-/// A client's answer. Hadoop writes its token's two parts in Base64, as the name and the password.
-pub(crate) struct Response {
+/// A client's answer to a challenge. Hadoop sends its token's identifier in Base64 as the user
+/// name, and uses the token's password in Base64 as the password.
+pub(crate) struct DigestResponse {
     pub(crate) identifier: Vec<u8>,
     nonce: String,
     fields: HashMap<String, String>,
@@ -34,7 +37,7 @@ impl Challenge {
         )
     }
 
-    pub(crate) fn read(self, response: &[u8]) -> Result<Response> {
+    pub(crate) fn read(self, response: &[u8]) -> Result<DigestResponse> {
         // No value that Hadoop's clients send has a comma or a quote in it.
         let field = |text: &str| {
             let (name, value) = text.split_once('=')?;
@@ -43,23 +46,24 @@ impl Challenge {
         let fields: HashMap<_, _> =
             String::from_utf8_lossy(response).split(',').filter_map(field).collect();
         match fields.get("username").and_then(|name| BASE64.decode(name).ok()) {
-            Some(identifier) => Ok(Response { identifier, nonce: self.nonce, fields }),
-            None => throw!(Login, "the DIGEST-MD5 response names no token"),
+            Some(identifier) => Ok(DigestResponse { identifier, nonce: self.nonce, fields }),
+            None => throw!(Security, "the DIGEST-MD5 response names no token"),
         }
     }
 }
 
-impl Response {
-    /// If the client has this password: the proof that we have it too.
+impl DigestResponse {
+    /// If the client has proved that it knows `password`, returns the server's proof of the same.
     pub(crate) fn verify(&self, password: &[u8]) -> Option<String> {
         let password = BASE64.encode(password);
-        // `Hash` compares in constant time.
+        // Comparing the hashes takes constant time, and so reveals nothing of the right value.
         let [right, given] = [&self.digest(&password, "AUTHENTICATE"), self.field("response")]
             .map(|text| blake3::hash(text.as_bytes()));
         (right == given).then(|| format!("rspauth={}", self.digest(&password, "")))
     }
 
-    /// With our own nonce, so that the answer to another challenge does not count.
+    /// The digest that RFC 2831 defines. It uses the server's nonce and not the one that the client
+    /// echoes, so that a recorded answer to another challenge fails.
     fn digest(&self, password: &str, method: &str) -> String {
         let [name, realm, own_nonce, count, uri] =
             ["username", "realm", "cnonce", "nc", "digest-uri"].map(|name| self.field(name));

@@ -1,4 +1,5 @@
-//! The operations that move a file's bytes: a NameNode's redirect, and a DataNode's answer.
+//! The WebHDFS operations that move a file's bytes: the NameNode's redirect, and the DataNode's
+//! answer to it.
 
 use std::io::{self, SeekFrom};
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use keelfs_client::{Client, CreateOptions, FileWriter};
-use keelfs_client_core::{CreationMode, DataNodeInfo, FileKind as Kind};
+use keelfs_client_core::{CreationMode, DataNodeInfo, FileKind};
 use keelfs_proto::limits::REPLICATION_MAX;
 use keelfs_proto::wire::Claims;
 use keelfs_proto::{Error, ErrorKind};
@@ -21,28 +22,32 @@ use tokio::io::AsyncSeekExt;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
-use super::reply;
-use super::request::{Request, lists};
-use crate::Shared;
-use crate::exception::{Class, Exception, Result, shown, throw};
-use crate::fs::{Fs, UNMASKED_PARENT_MODE, WRITE, new_name, optional, parent_mode, whole_chunks};
-use crate::room::SILENCE_MAX;
-use crate::schema::{WebFile, ticket};
+use super::request::{TOKEN_PARAMETER, WebRequest, list_contains};
+use super::response::reply;
+use crate::block_token::Access;
+use crate::context::NodeContext;
+use crate::exception::{Class, Exception, Result, absent_as_none, sanitize, throw};
+use crate::fs::{FileSystem, UNMASKED_PARENT_MODE, WRITE, new_name, parent_mode, round_block_size};
+use crate::limits::SILENCE_MAX;
+use crate::schema::WebAccess;
 
-const ROOM_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a request waits when the DataNode already has its most transfers.
+const PERMIT_TIMEOUT: Duration = Duration::from_secs(30);
 /// A body up to this size is read whole, so that it can share a block with other small files.
 const SMALL_BYTES_MAX: usize = 1 << 20;
 
-/// Refuses here what can be foreseen, since clients make less of a DataNode's refusal.
-pub(super) async fn redirect(fs: &Fs, request: &Request) -> Result<Response> {
+/// Sends the client to a DataNode: for a read, to one that has the first byte. Failures that can be
+/// foreseen are thrown here, since clients report a DataNode's refusal less clearly.
+pub(super) async fn redirect(fs: &FileSystem, request: &WebRequest) -> Result<Response> {
     let path = &request.path;
     // Java's client names the nodes that have failed it, by host or by address.
     let excluded = request.text("excludedatanodes").unwrap_or_default();
-    let is_allowed =
-        |node: &DataNodeInfo| !lists(excluded, &node.address) && !lists(excluded, &node.host);
+    let is_allowed = |node: &DataNodeInfo| {
+        !list_contains(excluded, &node.address) && !list_contains(excluded, &node.host)
+    };
     let mut node = match &request.op[..] {
         "CREATE" | "APPEND" => {
-            foresee_write(fs, request).await?;
+            precheck_write(fs, request).await?;
             None
         }
         _ => {
@@ -60,21 +65,22 @@ pub(super) async fn redirect(fs: &Fs, request: &Request) -> Result<Response> {
             .into_iter()
             .min_by_key(|node| !is_allowed(node));
     }
-    let Some(DataNodeInfo { address, .. }) = node else { throw!(Retry, "no DataNode is live") };
-    let file = WebFile { claims: fs.user.encode_to_vec().into(), path_digest: digest(path) };
-    let ticket = fs.shared.signer.sign(&fs.user, ticket::Body::Web(file));
-    // Some clients make the URL for appending by replacing letters in that for creating.
-    let url = request.url_at(&address, &hex::encode(ticket));
+    let Some(DataNodeInfo { address, .. }) = node else { throw!(Retriable, "no DataNode is live") };
+    let file = WebAccess { claims: fs.user.encode_to_vec().into(), path_digest: digest(path) };
+    let token = fs.context.signer.sign(&fs.user, Access::Web(file));
+    // The token is in hex, because some clients make the URL for appending by replacing `CREATE` in
+    // the URL for creating, and that word could occur in Base64.
+    let url = request.url_at(&address, &hex::encode(token));
     Ok(match request.flag("noredirect")? {
         true => reply(json!({ "Location": url })),
         false => (StatusCode::TEMPORARY_REDIRECT, [(LOCATION, url)]).into_response(),
     })
 }
 
-/// An HTTP client cannot hedge: sent to a frozen DataNode, it would wait for as long as that is frozen.
-/// So the NameNode calls the holders first, and redirects to one that answers.
+/// The first of the `holders` that answers. An HTTP client cannot hedge its read, so if it were
+/// sent to a frozen DataNode it would wait until that node thawed.
 async fn choose_holder(
-    fs: &Fs,
+    fs: &FileSystem,
     holders: Vec<DataNodeInfo>,
     grant: Bytes,
 ) -> Result<Option<DataNodeInfo>> {
@@ -86,16 +92,17 @@ async fn choose_holder(
     Ok(client.core().responsive_holder(holders, grant).await.or(nearest))
 }
 
-async fn foresee_write(fs: &Fs, request: &Request) -> Result<()> {
+/// Throws what `CREATE` or `APPEND` would throw at the DataNode, as far as the path's status shows.
+async fn precheck_write(fs: &FileSystem, request: &WebRequest) -> Result<()> {
     let (path, is_new) = (&request.path, request.op == "CREATE");
     let found = match is_new {
-        true => new_name(path).and(options(request)).and(optional(fs.stat(path).await))?,
+        true => new_name(path).and(options(request)).and(absent_as_none(fs.stat(path).await))?,
         false => Some(fs.stat(path).await?),
     };
     match found {
         None => Ok(()),
-        Some(status) if status.kind == Kind::Directory => {
-            throw!(Exists, "{} already exists as a directory", shown(path))
+        Some(status) if status.kind == FileKind::Directory => {
+            throw!(FileAlreadyExists, "{} already exists as a directory", sanitize(path))
         }
         Some(_) if is_new && !overwrites(request)? => {
             let taken = Error::new(ErrorKind::AlreadyExists, "File exists");
@@ -105,38 +112,44 @@ async fn foresee_write(fs: &Fs, request: &Request) -> Result<()> {
     }
 }
 
-/// The user in whose name a DataNode is asked.
-pub(super) fn bearer(shared: &Shared, request: &Request) -> Result<Claims> {
-    let Some(signed) = request.text("ticket").and_then(|ticket| hex::decode(ticket).ok()) else {
-        throw!(Login, "a DataNode answers only the URLs that a NameNode redirects to")
+/// The user whom the token in a redirect URL names. Fails unless the token is for the request's
+/// path.
+pub(super) fn bearer(context: &NodeContext, request: &WebRequest) -> Result<Claims> {
+    let Some(signed) = request.text(TOKEN_PARAMETER).and_then(|token| hex::decode(token).ok())
+    else {
+        throw!(Security, "a DataNode answers only the URLs that a NameNode redirects to")
     };
-    match shared.signer.verify(&signed)? {
-        ticket::Body::Web(file) if file.path_digest == digest(&request.path) => {
+    match context.signer.verify(&signed)? {
+        Access::Web(file) if file.path_digest == digest(&request.path) => {
             Ok(Claims::decode(file.claims)?)
         }
-        _ => throw!(Login, "the ticket is not for this path"),
+        _ => throw!(Security, "the redirect URL is not for this path"),
     }
 }
 
+/// Serves a redirected request on a DataNode.
 pub(super) async fn answer(
-    shared: Arc<Shared>,
+    context: Arc<NodeContext>,
     user: Claims,
-    request: Request,
+    request: WebRequest,
     body: Body,
 ) -> Result<Response> {
-    let Ok(Ok(room)) = timeout(ROOM_TIMEOUT, shared.room.transfers.clone().acquire_owned()).await
+    let Ok(Ok(permit)) =
+        timeout(PERMIT_TIMEOUT, context.limits.transfers.clone().acquire_owned()).await
     else {
-        throw!(Retry, "this DataNode has as many transfers as it takes");
+        throw!(Retriable, "this DataNode has as many transfers as it takes");
     };
-    let fs = Fs::remote(shared, user).await?;
+    let fs = FileSystem::remote(context, user).await?;
     let (client, path) = (fs.client().await?, &request.path);
     match (&request.method, &request.op[..]) {
         (&Method::GET, "OPEN") => {
-            open(client, &request, room).await.map_err(|error| error.at(path))
+            open(client, &request, permit).await.map_err(|error| error.with_path(path))
         }
         (&Method::GET, "GETFILECHECKSUM") => {
-            let sum =
-                client.checksum(path).await.map_err(|error| Exception::from(error).at(path))?;
+            let sum = client
+                .checksum(path)
+                .await
+                .map_err(|error| Exception::from(error).with_path(path))?;
             let sum = json!({ "algorithm": sum.algorithm, "length": sum.bytes.len(), "bytes": hex::encode(sum.bytes) });
             Ok(reply(json!({ "FileChecksum": sum })))
         }
@@ -145,10 +158,15 @@ pub(super) async fn answer(
             Err(error) => Err(fs.explain_creation(path, error).await),
         },
         (&Method::POST, "APPEND") => {
-            match async { pour(client.append(path).await?, &mut Upload::new(body)).await }.await {
+            match async { copy_and_close(client.append(path).await?, &mut Upload::new(body)).await }
+                .await
+            {
                 Ok(()) => Ok(().into_response()),
                 Err(error) => Err(fs
-                    .explain_lease(path, error.recast(ErrorKind::IsADirectory, Class::Exists))
+                    .explain_lease(
+                        path,
+                        error.reclassify(ErrorKind::IsADirectory, Class::FileAlreadyExists),
+                    )
                     .await),
             }
         }
@@ -156,7 +174,12 @@ pub(super) async fn answer(
     }
 }
 
-async fn open(client: Client, request: &Request, room: OwnedSemaphorePermit) -> Result<Response> {
+/// Streams the file. The response's body holds `permit` until it is sent or dropped.
+async fn open(
+    client: Client,
+    request: &WebRequest,
+    permit: OwnedSemaphorePermit,
+) -> Result<Response> {
     let mut reader = client.open(&request.path).await?;
     let offset = request.number("offset")?.unwrap_or(0);
     let Some(rest) = reader.length().checked_sub(offset) else {
@@ -165,11 +188,12 @@ async fn open(client: Client, request: &Request, room: OwnedSemaphorePermit) -> 
     let length = request.number("length")?.unwrap_or(rest).min(rest);
     reader.limit_read_ahead(offset + length);
     reader.seek(SeekFrom::Start(offset)).await.map_err(Error::from)?;
-    // While the first bytes can fail, the reply can still say why.
+    // The first bytes are read before the response starts, so that a failure there can still be
+    // reported as an exception.
     let first = if length == 0 { None } else { reader.next_bytes().await? };
     let parts = stream::try_unfold(
-        (reader, first, length, room),
-        async |(mut reader, first, left, room)| {
+        (reader, first, length, permit),
+        async |(mut reader, first, left, permit)| {
             let part = match first {
                 None if left > 0 => reader.next_bytes().await?,
                 first => first,
@@ -177,7 +201,7 @@ async fn open(client: Client, request: &Request, room: OwnedSemaphorePermit) -> 
             Ok::<_, io::Error>(part.map(|mut part| {
                 part.truncate(left.try_into().unwrap_or(usize::MAX));
                 let left = left - part.len() as u64;
-                (part, (reader, None, left, room))
+                (part, (reader, None, left, permit))
             }))
         },
     );
@@ -186,8 +210,9 @@ async fn open(client: Client, request: &Request, room: OwnedSemaphorePermit) -> 
     Ok((headers, Body::from_stream(parts)).into_response())
 }
 
-/// The file gets its name only when it is whole, so an upload that breaks off replaces nothing.
-async fn create(client: &Client, request: &Request, body: Body) -> Result<()> {
+/// Stores the body as a file. The file gets its name only once it is complete, so an upload that
+/// breaks off replaces nothing.
+async fn create(client: &Client, request: &WebRequest, body: Body) -> Result<()> {
     let (options, mut upload, mut start) = (options(request)?, Upload::new(body), Vec::new());
     while start.len() <= SMALL_BYTES_MAX {
         match upload.next().await? {
@@ -197,10 +222,10 @@ async fn create(client: &Client, request: &Request, body: Body) -> Result<()> {
     }
     let mut writer = client.create(&request.path, &options.atomic(true)).await?;
     writer.write_bytes(start.into()).await?;
-    pour(writer, &mut upload).await
+    copy_and_close(writer, &mut upload).await
 }
 
-fn options(request: &Request) -> Result<CreateOptions> {
+fn options(request: &WebRequest) -> Result<CreateOptions> {
     let CreationMode { masked, unmasked } = request.new_mode(0o666)?;
     let mut options = CreateOptions::new()
         .overwrite(overwrites(request)?)
@@ -213,23 +238,24 @@ fn options(request: &Request) -> Result<CreateOptions> {
         options = options.replication(replication);
     }
     if let Some(size) = request.number("blocksize")? {
-        options = options.block_size(whole_chunks(size));
+        options = options.block_size(round_block_size(size));
     }
     Ok(options)
 }
 
-fn overwrites(request: &Request) -> Result<bool> {
+fn overwrites(request: &WebRequest) -> Result<bool> {
     Ok(request.flag("overwrite")?
-        || lists(request.text("createflag").unwrap_or_default(), "OVERWRITE"))
+        || list_contains(request.text("createflag").unwrap_or_default(), "OVERWRITE"))
 }
 
-async fn pour(mut writer: FileWriter, upload: &mut Upload) -> Result<()> {
+async fn copy_and_close(mut writer: FileWriter, upload: &mut Upload) -> Result<()> {
     while let Some(part) = upload.next().await? {
         writer.write_bytes(part).await?;
     }
     Ok(writer.close().await?)
 }
 
+/// A request's body, which fails if the client falls silent.
 struct Upload(axum::body::BodyDataStream);
 
 impl Upload {
@@ -241,7 +267,7 @@ impl Upload {
         match timeout(SILENCE_MAX, self.0.next()).await {
             Ok(part) => part
                 .transpose()
-                .map_err(|error| Class::Io.says(format!("the upload broke off: {error}"))),
+                .map_err(|error| Class::Io.with_message(format!("the upload broke off: {error}"))),
             Err(_) => throw!(Io, "the upload was silent for {SILENCE_MAX:?}"),
         }
     }

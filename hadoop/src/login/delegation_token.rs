@@ -1,23 +1,25 @@
-//! A KeelFS token in the form of a Hadoop delegation token.
+//! A KeelFS token in the form of a Hadoop delegation token, which is an identifier and a password.
 //!
-//! The identifier has the fields that Hadoop's clients look at, and then our claims. The password is a
-//! hash of our signature, so it is of no use on a native connection, and cannot start a job.
+//! The identifier has the fields that Hadoop's clients parse, followed by the KeelFS token's
+//! claims. The password is a hash of the KeelFS token's signature. A node can compute the password
+//! from the claims, so nothing is stored. The signature cannot be recovered from the password, so a
+//! delegation token is of no use on a native connection, and cannot start a job.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use bytes::Bytes;
 use keelfs_net::token::Token;
 use keelfs_proto::Result;
 
-/// One for each scheme: `hdfs`, `webhdfs` and `swebhdfs`. The first part starts the name of a group of
-/// NameNodes.
+/// For each of the schemes `hdfs`, `webhdfs` and `swebhdfs`: the prefix under which clients look up
+/// a nameservice's token, and the kind of token that they expect.
 const KINDS: [(&str, &str); 3] = [
     ("ha-hdfs", "HDFS_DELEGATION_TOKEN"),
     ("ha-webhdfs", "WEBHDFS delegation"),
     ("ha-swebhdfs", "SWEBHDFS delegation"),
 ];
 
-/// The contents of a file for `HADOOP_TOKEN_FILE_LOCATION`. Clients look a token up by the name of the
-/// `nameservice`, or by one of the `addresses`.
+/// The contents of a file for `HADOOP_TOKEN_FILE_LOCATION`. Clients look a token up by the name of
+/// the `nameservice` or by one of the `addresses`, so the file has an entry under each.
 pub fn token_file(token: &str, nameservice: &str, addresses: &[String]) -> Result<Vec<u8>> {
     let token = Token::parse(token)?;
     let (identifier, password) = (identifier(&token)?, password(&token));
@@ -33,12 +35,12 @@ pub fn token_file(token: &str, nameservice: &str, addresses: &[String]) -> Resul
             }
         }
     }
-    // It has no secret keys.
+    // The file ends with its count of secret keys.
     put_number(&mut file, 0);
     Ok(file)
 }
 
-/// The value of WebHDFS's parameter `delegation`.
+/// A KeelFS token as the value of WebHDFS's parameter `delegation`.
 pub fn delegation(token: &str) -> Result<String> {
     let (token, mut bytes) = (Token::parse(token)?, Vec::new());
     for field in [&identifier(&token)?[..], &password(&token), KINDS[1].1.as_bytes(), b""] {
@@ -47,7 +49,7 @@ pub fn delegation(token: &str) -> Result<String> {
     Ok(BASE64.encode(bytes))
 }
 
-/// The identifier and the password in such a value.
+/// The identifier and the password in a value that [`delegation`] made.
 pub(super) fn read_delegation(text: &str) -> Option<(Vec<u8>, Vec<u8>)> {
     let bytes = BASE64.decode(text.trim().trim_end_matches('=')).ok()?;
     let rest = &mut &bytes[..];
@@ -60,9 +62,9 @@ pub(super) fn password(token: &Token) -> [u8; 32] {
 
 fn identifier(token: &Token) -> Result<Vec<u8>> {
     let (claims, mut bytes) = (token.unverified_claims()?, vec![0]);
-    // The owner, who may renew it, and for whom the owner acts.
+    // The owner, the renewer and the real user.
     [claims.user.as_bytes(), b"", b""].into_iter().for_each(|name| put_field(&mut bytes, name));
-    // Its start and end, its number, and the number of its key.
+    // The issue date, the maximum date, the sequence number and the id of the master key.
     for seconds in [claims.issued, claims.expires, 0, 0] {
         put_number(&mut bytes, seconds.saturating_mul(1000).min(i64::MAX as u64));
     }
@@ -70,7 +72,8 @@ fn identifier(token: &Token) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Our encoded claims. The fields before them are not signed, and so are not looked at.
+/// The encoded claims at the end of an identifier. Hadoop's fields before them are not signed, and
+/// so are skipped unread.
 pub(super) fn body(identifier: &[u8]) -> Option<Bytes> {
     let rest = &mut identifier.strip_prefix(&[0])?;
     (0..3).try_for_each(|_| take_field(rest).map(drop))?;
@@ -78,7 +81,8 @@ pub(super) fn body(identifier: &[u8]) -> Option<Bytes> {
     Some(Bytes::copy_from_slice(rest))
 }
 
-/// Hadoop writes a number above 127 as a byte that counts down from 0x8f, and then its bytes.
+/// Appends Hadoop's `VLong`. A number up to 127 is one byte. A larger number is a byte that gives
+/// its width (0x8f for one byte, 0x8e for two, and so on), and then its big-endian bytes.
 fn put_number(out: &mut Vec<u8>, number: u64) {
     let skipped = (number.leading_zeros() as usize / 8).min(7);
     out.extend((number > 127).then_some(0x88 + skipped as u8));

@@ -1,18 +1,20 @@
-//! Making, moving and removing names, and the changes to a file that move no bytes.
+//! Making, moving and removing names, and the changes to a file that need no writer: truncate,
+//! concat and set replication.
 
 use keelfs_client_core::{
-    CreationMode, DeleteMode, FileKind as Kind, LeaseState, Rename, RenameMode, Target,
+    CreationMode, DeleteMode, FileKind, LeaseState, Rename, RenameMode, Target,
 };
 use keelfs_proto::ErrorKind::{
     AlreadyExists, Busy, DirectoryNotEmpty, InvalidInput, IsADirectory, LimitExceeded,
     NotADirectory, NotFound, PermissionDenied,
 };
 
-use super::path::parent;
-use super::{Fs, WRITE, followed, named, new_name, optional};
-use crate::exception::{Class, Exception, Result, shown, throw};
+use super::file_system::{FileSystem, WRITE};
+use super::path::{followed, named, new_name, parent};
+use crate::exception::{Class, Exception, Result, absent_as_none, sanitize, throw};
 
-impl Fs {
+impl FileSystem {
+    /// `mkdirs`, which also succeeds if the directory exists.
     pub(crate) async fn make_directory(
         &self,
         path: &str,
@@ -22,34 +24,38 @@ impl Fs {
         let target = Target { follow: true, ..new_name(path)? };
         match self.namenode.mkdir(target, mode, parents, None).await {
             Err(error)
-                if error.is(AlreadyExists) && self.stat(path).await?.kind == Kind::Directory =>
+                if error.is(AlreadyExists)
+                    && self.stat(path).await?.kind == FileKind::Directory =>
             {
                 Ok(())
             }
-            made => made.map_err(|error| error.recast(NotADirectory, Class::ParentIsFile).at(path)),
+            made => made.map_err(|error| {
+                error.reclassify(NotADirectory, Class::ParentNotDirectory).with_path(path)
+            }),
         }
     }
 
-    /// The older rename, which moves into a directory, and answers most failures with `false`.
+    /// Hadoop's older `rename`. If `to` is a directory, the source moves into it. A missing source
+    /// or a taken target gives `false`, and not an exception.
     pub(crate) async fn rename_into(&self, from: &str, to: &str) -> Result<bool> {
         match self.rename_as(from, to, RenameMode::Into, false).await {
             Err(error)
                 if [NotFound, AlreadyExists, InvalidInput].iter().any(|kind| error.is(*kind)) =>
             {
-                let is_into = self.stat(to).await.is_ok_and(|to| to.kind == Kind::Directory);
+                let is_into = self.stat(to).await.is_ok_and(|to| to.kind == FileKind::Directory);
                 self.require_writable_above(if is_into { to } else { parent(to) }).await?;
                 Ok(false)
             }
             Err(error) if error.is(NotADirectory) => {
                 self.stat_if_there(from).await?;
-                Err(error.recast(NotADirectory, Class::ParentIsFile).at(to))
+                Err(error.reclassify(NotADirectory, Class::ParentNotDirectory).with_path(to))
             }
-            moved => moved.map(|()| true).map_err(|error| error.at(from)),
+            moved => moved.map(|()| true).map_err(|error| error.with_path(from)),
         }
     }
 
-    /// Fails if the caller may not write to the nearest of `directory` and those above it that exists.
-    /// HDFS tells of that before it tells that a name is taken or missing.
+    /// Fails if the user may not write to `directory`, or to its nearest existing ancestor if it is
+    /// missing. HDFS reports a lack of permission ahead of a name that is taken or missing.
     pub(super) async fn require_writable_above(&self, mut directory: &str) -> Result<()> {
         loop {
             match self.check_access(directory, WRITE).await {
@@ -62,6 +68,7 @@ impl Fs {
         }
     }
 
+    /// Hadoop's `rename2`, in which `to` is the new name itself, and every failure is an exception.
     pub(crate) async fn rename(
         &self,
         from: &str,
@@ -76,18 +83,18 @@ impl Fs {
             .iter()
             .any(|kind| error.is(*kind))
         {
-            return Err(error.recast(DirectoryNotEmpty, Class::Io).at(to));
+            return Err(error.reclassify(DirectoryNotEmpty, Class::Io).with_path(to));
         }
         // The native failure does not say which end is at fault.
-        let kinds = [self.stat_if_there(from).await?, optional(self.stat(to).await)?];
-        match kinds.map(|found| found.map(|status| status.kind == Kind::Directory)) {
-            [None, _] if error.is(NotFound) => return Err(error.at(from)),
+        let kinds = [self.stat_if_there(from).await?, absent_as_none(self.stat(to).await)?];
+        match kinds.map(|found| found.map(|status| status.kind == FileKind::Directory)) {
+            [None, _] if error.is(NotFound) => return Err(error.with_path(from)),
             [Some(source), Some(target)] if source != target => {
-                throw!(Io, "of {} and {}, only one is a directory", shown(from), shown(to))
+                throw!(Io, "of {} and {}, only one is a directory", sanitize(from), sanitize(to))
             }
             _ => {}
         }
-        Err(error.recast(NotADirectory, Class::ParentIsFile).at(to))
+        Err(error.reclassify(NotADirectory, Class::ParentNotDirectory).with_path(to))
     }
 
     async fn rename_as(
@@ -108,26 +115,26 @@ impl Fs {
             Err(error) if error.is(NotFound) => Ok(false),
             Err(error) if error.is(InvalidInput) && path.trim_matches('/').is_empty() => {
                 if !recursive && self.stat(path).await?.entries > 0 {
-                    throw!(NotEmpty, "Directory is not empty: /");
+                    throw!(PathIsNotEmptyDirectory, "Directory is not empty: /");
                 }
                 Ok(false)
             }
-            deleted => deleted.map(|()| true).map_err(|error| error.at(path)),
+            deleted => deleted.map(|()| true).map_err(|error| error.with_path(path)),
         }
     }
 
     pub(crate) async fn truncate(&self, path: &str, length: u64) -> Result<()> {
         match self.namenode.shorten(followed(path)?, length).await {
             Ok(()) => Ok(()),
-            Err(error) => {
-                Err(self.explain_lease(path, error.recast(LimitExceeded, Class::BadArgument)).await)
-            }
+            Err(error) => Err(self
+                .explain_lease(path, error.reclassify(LimitExceeded, Class::HadoopIllegalArgument))
+                .await),
         }
     }
 
     pub(crate) async fn concat(&self, path: &str, sources: &[String]) -> Result<()> {
         if sources.is_empty() {
-            throw!(BadParameter, "concat needs at least one source");
+            throw!(IllegalArgument, "concat needs at least one source");
         }
         let targets = sources.iter().map(|source| named(source)).collect::<Result<_>>()?;
         let Err(error) = self.namenode.concat(followed(path)?, targets).await else {
@@ -139,27 +146,29 @@ impl Fs {
             }
         }
         Err(error
-            .recast(InvalidInput, Class::BadArgument)
-            .recast(Busy, Class::BadArgument)
-            .at(path))
+            .reclassify(InvalidInput, Class::HadoopIllegalArgument)
+            .reclassify(Busy, Class::HadoopIllegalArgument)
+            .with_path(path))
     }
 
     /// Returns `false` unless the path leads to a file.
     pub(crate) async fn set_replication(&self, path: &str, replication: u32) -> Result<bool> {
-        if self.stat_if_there(path).await?.is_none_or(|status| status.kind != Kind::File) {
+        if self.stat_if_there(path).await?.is_none_or(|status| status.kind != FileKind::File) {
             return Ok(false);
         }
         self.client().await?.set_replication(path, replication).await?;
         Ok(true)
     }
 
-    /// Names the path, and tells a living writer's lease from one that is being recovered.
+    /// Adds the path to the failure of an operation that needs the file's lease. HDFS has one
+    /// exception for a lease that a live writer holds, and another for a lease that is being
+    /// recovered.
     pub(crate) async fn explain_lease(&self, path: &str, error: Exception) -> Exception {
         match error.is(Busy)
             && self.stat(path).await.is_ok_and(|status| status.lease == LeaseState::Recovering)
         {
-            true => error.recast(Busy, Class::Recovering).at(path),
-            false => error.at(path),
+            true => error.reclassify(Busy, Class::RecoveryInProgress).with_path(path),
+            false => error.with_path(path),
         }
     }
 }
