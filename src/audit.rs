@@ -15,15 +15,15 @@ const FILES: u64 = 8;
 const QUEUED_LINES_MAX: usize = 4096;
 const BATCH_BYTES: usize = 64 * 1024;
 /// After the queue has run empty. Lines gather meanwhile, where each would wake the thread.
-const REST: Duration = Duration::from_millis(20);
+const PAUSE_WHEN_IDLE: Duration = Duration::from_millis(20);
 
 /// The newest file, and the size at which it is put aside.
-static PLACE: OnceLock<(PathBuf, u64)> = OnceLock::new();
+static DESTINATION: OnceLock<(PathBuf, u64)> = OnceLock::new();
 
 /// Until this is called, and with a `size` of 0, lines are dropped. The node makes the folder.
-pub(crate) fn keep_in(folder: &Path, size: u64) {
+pub(crate) fn write_to(folder: &Path, size: u64) {
     if size > 0 {
-        PLACE.get_or_init(|| (folder.join("audit.log"), size / FILES));
+        DESTINATION.get_or_init(|| (folder.join("audit.log"), size / FILES));
     }
 }
 
@@ -54,14 +54,14 @@ impl Write for Batch {
 
     fn flush(&mut self) -> io::Result<()> {
         self.store();
-        std::thread::sleep(REST);
+        std::thread::sleep(PAUSE_WHEN_IDLE);
         Ok(())
     }
 }
 
 impl Batch {
     fn store(&mut self) {
-        if let Some((path, size)) = PLACE.get().filter(|_| !self.lines.is_empty()) {
+        if let Some((path, size)) = DESTINATION.get().filter(|_| !self.lines.is_empty()) {
             let outcome = append(path, *size, &self.lines);
             if let (false, Err(error)) =
                 (std::mem::replace(&mut self.is_failing, outcome.is_err()), outcome)

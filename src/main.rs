@@ -31,13 +31,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use keelfs_client::Config;
 use keelfs_compute::Program;
 use keelfs_distcp::{LOGIC, logic};
-
-/// What a shell reports for a command that SIGPIPE ended.
-const EXIT_BROKEN_PIPE: u8 = 141;
 
 /// An HDFS-like distributed file system in one executable
 #[derive(Parser)]
@@ -94,7 +91,7 @@ fn main() -> ExitCode {
     arguments.and_then(|arguments| run(Cli::parse_from(arguments))).unwrap_or_else(|error| {
         let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
         if kind == Some(io::ErrorKind::BrokenPipe) {
-            return ExitCode::from(EXIT_BROKEN_PIPE);
+            return ExitCode::from(output::EXIT_BROKEN_PIPE);
         }
         eprintln!("keelfs: {error:#}");
         ExitCode::FAILURE
@@ -139,10 +136,16 @@ async fn dispatch(Cli { config, command }: Cli) -> Result<ExitCode> {
         Command::Demo(args) => demo::run(args).await?,
         Command::Local(command) => local::run(command).await?,
         Command::Init(args) => init::run(&args)?,
-        Command::Completions { shell } => manual::completions(shell)?,
-        Command::Manual { dir } => manual::pages(&dir)?,
+        Command::Completions { shell } => manual::completions(full_command_line(), shell)?,
+        Command::Manual { dir } => manual::pages(full_command_line(), &dir)?,
         Command::Namenode => node::namenode(node_file()?).await?,
         Command::Datanode => node::datanode(node_file()?).await?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Describes the whole command line for completions and manual pages, with the commands of
+/// `keelfs fs` filled in.
+fn full_command_line() -> clap::Command {
+    Cli::command().mut_subcommand("fs", fs::describe)
 }

@@ -4,24 +4,19 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use clap::CommandFactory;
 
 use crate::output::{say, shell_word};
 
-fn described() -> clap::Command {
-    crate::Cli::command().mut_subcommand("fs", crate::fs::describe)
-}
-
-pub(crate) fn completions(shell: clap_complete::Shell) -> Result<()> {
+pub(crate) fn completions(mut command: clap::Command, shell: clap_complete::Shell) -> Result<()> {
     // The library would panic at a closed pipe.
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut described(), "keelfs", &mut script);
+    clap_complete::generate(shell, &mut command, "keelfs", &mut script);
     Ok(std::io::stdout().write_all(&script)?)
 }
 
-pub(crate) fn pages(dir: &Path) -> Result<()> {
+pub(crate) fn pages(command: clap::Command, dir: &Path) -> Result<()> {
     let write =
-        || std::fs::create_dir_all(dir).and_then(|()| clap_mangen::generate_to(described(), dir));
+        || std::fs::create_dir_all(dir).and_then(|()| clap_mangen::generate_to(command, dir));
     write().with_context(|| dir.display().to_string())?;
     Ok(say!("Written. Try: man -l {}", shell_word(&dir.join("keelfs.1")))?)
 }

@@ -11,8 +11,8 @@ use keelfs_runner::Runner;
 use keelfs_scheduler::Scheduler;
 use tracing::info;
 
-use crate::config::{self, DataNodeFile, NameNodeFile, Surroundings};
-use crate::web::{self, Web};
+use crate::config::{self, DataNodeFile, NameNodeFile, ProcessConfig};
+use crate::web::{self, HttpServer};
 use crate::{audit, compactor, console, process};
 
 /// Runs a NameNode until it is asked to stop.
@@ -21,44 +21,51 @@ pub(crate) async fn namenode(path: &Path) -> Result<()> {
     let (file, folder) = (path.to_owned(), config::folder_of(path)?);
     let load = move || config::read::<NameNodeFile>(&file)?.into_config(&folder);
     let named = || path.display().to_string();
-    let (config, around) = load().with_context(named)?;
-    let port = around
-        .port(config::listen(&around.listen, around.may_leave_machine()).with_context(named)?);
+    let (config, process_config) = load().with_context(named)?;
+    let port = process_config.port(
+        config::listen(&process_config.listen, process_config.may_leave_machine())
+            .with_context(named)?,
+    );
     info!(version = env!("CARGO_PKG_VERSION"), listen = %port.listener.local_addr()?, ?config, "starting");
-    audit::keep_in(&config.dir, around.settings.audit_log_size());
-    process::keep_credentials(&around, move || Ok(load()?.1))?;
+    audit::write_to(&config.dir, process_config.settings.audit_log_size());
+    process::manage_credentials(&process_config, move || Ok(load()?.1))?;
 
-    let ((leading, led), (opened, is_open)) =
+    let ((leading, leadership), (opened, is_open)) =
         (tokio::sync::watch::channel(None), tokio::sync::oneshot::channel());
     // The scheduler works only while this node leads, so that is the one to ask first.
     let mut namenodes: Vec<_> = config.members.values().cloned().collect();
-    namenodes.sort_by_key(|address| *address != around.address);
+    namenodes.sort_by_key(|address| *address != process_config.address);
     // It calls for clients that could be anywhere, so no DataNode is nearer than another.
     let cluster =
         keelfs_client::Config::new(&namenodes, "").with_host("").with_location("/elsewhere");
-    let cluster = with_transport(cluster, around.transport.clone());
+    let cluster = with_transport(cluster, process_config.transport.clone());
     let scheduler = Scheduler::new(
         cluster.clone(),
-        around.secret.clone(),
-        around.settings.scheduler(),
-        led.clone(),
+        process_config.secret.clone(),
+        process_config.settings.scheduler(),
+        leadership.clone(),
     );
     let emptier = keelfs_maintenance::TrashEmptier {
         cluster: cluster.clone(),
-        secret: around.secret.clone(),
+        secret: process_config.secret.clone(),
         lifetime: config.trash_lifetime,
-        trusts_names: around.settings.trusts_names(),
+        trusts_names: process_config.settings.trusts_names(),
     };
-    tokio::spawn(emptier.run(led));
+    tokio::spawn(emptier.run(leadership));
 
-    let (hadoop, routes) =
-        (around.settings.hadoop(cluster.clone(), &around.secret), scheduler.routes());
-    let (web, subject) = (Web::new(&around, &port), scheduler.clone());
+    let (hadoop, routes) = (
+        process_config.settings.hadoop(cluster.clone(), &process_config.secret),
+        scheduler.routes(),
+    );
+    let (web, reported_scheduler) = (HttpServer::new(&process_config, &port), scheduler.clone());
     let (served, webhdfs) = (web.clone(), hadoop.namenode_web());
     tokio::spawn(async move {
         let Ok(handle): Result<keelfs_namenode::NameNodeHandle, _> = is_open.await else { return };
-        let pages = console::routes(handle.clone(), cluster, around.secret);
-        served.open(web::Node::Name(handle, subject), pages.fallback_service(webhdfs));
+        let pages = console::routes(handle.clone(), cluster, process_config.secret);
+        served.open(
+            web::NodeHandle::NameNode(handle, reported_scheduler),
+            pages.fallback_service(webhdfs),
+        );
     });
     let divert =
         Box::new(
@@ -83,31 +90,34 @@ pub(crate) async fn datanode(path: &Path) -> Result<()> {
     let load = || -> Result<_> {
         let file: DataNodeFile = config::read(path)?;
         let listener = config::listen(&file.listen, file.allow_plaintext || file.tls.is_some())?;
-        let (config, around) = file.into_config(&folder, listener.local_addr()?)?;
-        around.settings.check_health_script()?;
-        Ok((config, around.port(listener), around))
+        let (config, process_config) = file.into_config(&folder, listener.local_addr()?)?;
+        process_config.settings.check_health_script()?;
+        Ok((config, process_config.port(listener), process_config))
     };
-    let (config, port, around) = load().with_context(|| path.display().to_string())?;
+    let (config, port, process_config) = load().with_context(|| path.display().to_string())?;
     let bound = port.listener.local_addr()?;
     info!(version = env!("CARGO_PKG_VERSION"), listen = %bound, ?config, "starting");
-    audit::keep_in(&config.volumes[0], around.settings.audit_log_size());
-    let private = around.private_paths(&std::path::absolute(path)?);
-    process::keep_credentials(&around, move || {
+    audit::write_to(&config.volumes[0], process_config.settings.audit_log_size());
+    let private = process_config.private_paths(&std::path::absolute(path)?);
+    process::manage_credentials(&process_config, move || {
         Ok(config::read::<DataNodeFile>(&file)?.into_config(&folder, bound)?.1)
     })?;
 
     let (opened, is_open) = tokio::sync::oneshot::channel();
-    let Surroundings { settings, secret, transport, .. } = &around;
+    let ProcessConfig { settings, secret, transport, .. } = &process_config;
     let cluster =
         with_transport(keelfs_client::Config::new(&config.namenodes, ""), transport.clone());
     let running = settings.runner(&config, cluster.clone(), private);
     let (slots, runner) = (running.slots, Runner::new(running));
     let (server, member_list) = (runner.clone(), member_list(&cluster));
-    let mut beside = cluster.with_host(&config.host);
+    let mut colocated_client = cluster.with_host(&config.host);
     if let Some(location) = &config.location {
-        beside = beside.with_location(location.to_string());
+        colocated_client = colocated_client.with_location(location.to_string());
     }
-    let (hadoop, web) = (settings.hadoop(beside.clone(), secret), Web::new(&around, &port));
+    let (hadoop, web) = (
+        settings.hadoop(colocated_client.clone(), secret),
+        HttpServer::new(&process_config, &port),
+    );
     let protocols = Box::new(DataNodeProtocols { hadoop, web, opened: OnceLock::new() });
     let hosted = keelfs_datanode::HostedServices {
         serve: Box::new(move |input| server.serve(input)),
@@ -121,7 +131,7 @@ pub(crate) async fn datanode(path: &Path) -> Result<()> {
         }
     });
     if settings.compaction_rate() > 0 {
-        tokio::spawn(compactor::run(config.clone(), beside, settings.compaction_rate()));
+        tokio::spawn(compactor::run(config.clone(), colocated_client, settings.compaction_rate()));
     }
     keelfs_datanode::run(config, port, hosted, Box::pin(shutdown)).await?;
     info!("stopped");
@@ -131,7 +141,7 @@ pub(crate) async fn datanode(path: &Path) -> Result<()> {
 /// Hadoop's protocols and HTTP, on a DataNode's port.
 struct DataNodeProtocols {
     hadoop: keelfs_hadoop::Server,
-    web: Web,
+    web: HttpServer,
     opened: OnceLock<()>,
 }
 
@@ -149,8 +159,9 @@ impl ProtocolHandler for DataNodeProtocols {
         if incoming.protocol == Protocol::HadoopIpc {
             return self.hadoop.spawn_datanode_ipc(handle, incoming);
         }
-        self.opened
-            .get_or_init(|| self.web.open(web::Node::Data(handle), self.hadoop.datanode_web()));
+        self.opened.get_or_init(|| {
+            self.web.open(web::NodeHandle::DataNode(handle), self.hadoop.datanode_web())
+        });
         self.web.spawn(incoming);
     }
 }

@@ -4,6 +4,9 @@ use std::path::Path;
 
 pub(crate) use keelfs_proto::text::printable;
 
+/// The exit status that a shell reports for a command that SIGPIPE ended.
+pub(crate) const EXIT_BROKEN_PIPE: u8 = 141;
+
 /// `println!` that returns the error, such as a closed pipe, instead of panicking.
 macro_rules! say {
     ($($argument:tt)*) => {{

@@ -6,7 +6,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};
 
-use crate::config::{self, Surroundings};
+use crate::config::{self, ProcessConfig};
 use crate::signals;
 
 /// Returns the future that ends when the node should stop.
@@ -32,12 +32,15 @@ pub(crate) fn prepare() -> Result<impl Future<Output = ()> + Send> {
 }
 
 /// Has a rotation written to the secret's file, and has SIGHUP `load` the secret and the certificates.
-pub(crate) fn keep_credentials(
-    around: &Surroundings,
-    load: impl Fn() -> Result<Surroundings> + Send + 'static,
+pub(crate) fn manage_credentials(
+    process_config: &ProcessConfig,
+    load: impl Fn() -> Result<ProcessConfig> + Send + 'static,
 ) -> Result<()> {
-    let (secret, transport, file) =
-        (around.secret.clone(), around.transport.clone(), around.secret_file.clone());
+    let (secret, transport, file) = (
+        process_config.secret.clone(),
+        process_config.transport.clone(),
+        process_config.secret_file.clone(),
+    );
     secret.persist_with(Box::new(move |text| {
         config::write_private(&file, text)
             .map_err(|error| std::io::Error::other(format!("{error:#}")))

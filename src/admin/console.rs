@@ -8,14 +8,14 @@ use keelfs_client_core::config::transport;
 use keelfs_client_core::{LeaderProbe, probe_namenodes};
 use serde_json::json;
 
-use super::reply::Reply;
+use super::outcome::Outcome;
 
 /// How long a frozen NameNode can hold up the link, if none of the others leads.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Links to the leader, whose console has every chart. Any other NameNode serves the console too,
 /// which is wanted most when there is no leader.
-pub(super) async fn link(config: &Config) -> Result<Reply> {
+pub(super) async fn link(config: &Config) -> Result<Outcome> {
     let address = match probe_namenodes(config, PROBE_TIMEOUT).await? {
         LeaderProbe::Leader(address) => address,
         LeaderProbe::NoLeader { answering, silent } => {
@@ -28,5 +28,5 @@ pub(super) async fn link(config: &Config) -> Result<Reply> {
     };
     let scheme = if transport(config).is_encrypted() { "https" } else { "http" };
     let url = format!("{scheme}://{address}/#token={}", config.token());
-    Ok(Reply::well(url.clone(), json!({ "url": url })))
+    Ok(Outcome::success(url.clone(), json!({ "url": url })))
 }

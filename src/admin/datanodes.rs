@@ -7,23 +7,23 @@ use keelfs_client::{Admin, DataNodeReport, NodeState};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::reply::Reply;
+use super::outcome::Outcome;
 use super::report;
-use super::timing::{POLL, REMINDER, duration};
+use super::timing::{POLL_INTERVAL, PROGRESS_INTERVAL, duration};
 use crate::output::{count, printable, size};
 
 /// Moves are tried at random, so this many steps in a row must bring nothing before we give up.
-const FRUITLESS_STEPS_MAX: u32 = 8;
+const STEPS_WITHOUT_PROGRESS_MAX: u32 = 8;
 
 #[derive(clap::Args)]
-pub(crate) struct Nodes {
+pub(crate) struct DataNodeArgs {
     /// A DataNode's name or address, or a host for all DataNodes on it
     #[arg(required = true, value_name = "NODE")]
     nodes: Vec<String>,
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Wait {
+pub(crate) struct WaitArgs {
     /// Return only when the nodes are safe to stop, and say meanwhile what is left
     #[arg(long)]
     wait: bool,
@@ -32,7 +32,7 @@ pub(crate) struct Wait {
     timeout: Option<Duration>,
 }
 
-impl Nodes {
+impl DataNodeArgs {
     async fn find(&self, admin: &Admin) -> Result<Vec<DataNodeReport>> {
         let (all, mut chosen) = (admin.report().await?.datanodes, Vec::new());
         for word in &self.nodes {
@@ -51,12 +51,12 @@ impl Nodes {
     }
 
     /// Forgets none while any is running, since a second try could not name those that are gone.
-    pub(super) async fn forget(&self, admin: &Admin) -> Result<Reply> {
+    pub(super) async fn forget(&self, admin: &Admin) -> Result<Outcome> {
         let mut chosen = self.find(admin).await?;
         // The NameNode refuses one that is running, and the first refusal ends the command. If even
         // the node that was heard from last has fallen silent by then, so have the others.
         chosen.sort_by_key(|listed| (listed.state != NodeState::Live, listed.silent_for));
-        give(admin, &chosen, async |node| admin.forget(node).await, None).await
+        apply_order(admin, &chosen, async |node| admin.forget(node).await, None).await
     }
 
     /// Gives the order for each node, once all are known to exist, and shows how they then stand.
@@ -64,28 +64,28 @@ impl Nodes {
         &self,
         admin: &Admin,
         order: impl AsyncFn(&DataNodeReport) -> keelfs_client::Result<()>,
-        wait: Option<Wait>,
-    ) -> Result<Reply> {
-        give(admin, &self.find(admin).await?, order, wait).await
+        wait: Option<WaitArgs>,
+    ) -> Result<Outcome> {
+        apply_order(admin, &self.find(admin).await?, order, wait).await
     }
 }
 
-async fn give(
+async fn apply_order(
     admin: &Admin,
     chosen: &[DataNodeReport],
     order: impl AsyncFn(&DataNodeReport) -> keelfs_client::Result<()>,
-    wait: Option<Wait>,
-) -> Result<Reply> {
+    wait: Option<WaitArgs>,
+) -> Result<Outcome> {
     for listed in chosen {
         order(listed).await.map_err(|error| error.context(printable(&listed.node.name)))?;
     }
-    let Wait { wait, timeout } = wait.unwrap_or(Wait { wait: false, timeout: None });
+    let WaitArgs { wait, timeout } = wait.unwrap_or(WaitArgs { wait: false, timeout: None });
     let (started, mut shown) = (Instant::now(), String::new());
     loop {
         let mut now = admin.report().await?.datanodes;
         now.retain(|listed| chosen.iter().any(|one| one.node.address == listed.node.address));
-        let text = now.iter().map(report::standing).collect::<Vec<_>>().join("\n");
-        let well = !wait || now.iter().all(DataNodeReport::is_safe_to_stop);
+        let text = now.iter().map(report::admin_state_line).collect::<Vec<_>>().join("\n");
+        let succeeded = !wait || now.iter().all(DataNodeReport::is_safe_to_stop);
         ensure!(
             !wait
                 || chosen.iter().all(|one| now.iter().any(|listed| listed.node.address
@@ -93,34 +93,35 @@ async fn give(
                     && listed.drain.is_some())),
             "a node was moved, forgotten or put back in service meanwhile:\n{text}"
         );
-        if well || timeout.is_some_and(|timeout| started.elapsed() >= timeout) {
+        if succeeded || timeout.is_some_and(|timeout| started.elapsed() >= timeout) {
             let json = json!({ "datanodes": now.iter().map(report::datanode).collect::<Value>() });
-            return Ok(Reply { text, json, well });
+            return Ok(Outcome { text, json, succeeded });
         }
         if text != shown {
             eprintln!("{text}");
             shown = text;
         }
-        sleep(POLL.max(started.elapsed() / 20).min(REMINDER)).await;
+        sleep(POLL_INTERVAL.max(started.elapsed() / 20).min(PROGRESS_INTERVAL)).await;
     }
 }
 
-pub(super) async fn balance(admin: &Admin, threshold: u32) -> Result<Reply> {
-    let (mut moves, mut bytes, mut least, mut fruitless) = (0, 0, u64::MAX, 0);
-    let mut said = Instant::now();
+pub(super) async fn balance(admin: &Admin, threshold: u32) -> Result<Outcome> {
+    let (mut moves, mut bytes, mut least, mut steps_without_progress) = (0, 0, u64::MAX, 0);
+    let mut last_printed = Instant::now();
     let excess = loop {
         let step = admin.balance(threshold).await?;
-        if step.busy && said.elapsed() > REMINDER {
-            said = Instant::now();
+        if step.busy && last_printed.elapsed() > PROGRESS_INTERVAL {
+            last_printed = Instant::now();
             eprintln!(
                 "waiting for earlier moves and repairs: {}",
                 report::progress(&admin.report().await?.repairs)
             );
         }
         if !step.busy {
-            fruitless = if step.excess < least { 0 } else { fruitless + 1 };
+            steps_without_progress =
+                if step.excess < least { 0 } else { steps_without_progress + 1 };
             least = least.min(step.excess);
-            if step.excess == 0 || fruitless == FRUITLESS_STEPS_MAX {
+            if step.excess == 0 || steps_without_progress == STEPS_WITHOUT_PROGRESS_MAX {
                 break step.excess;
             }
         }
@@ -128,7 +129,7 @@ pub(super) async fn balance(admin: &Admin, threshold: u32) -> Result<Reply> {
             eprintln!("{} out of balance; moving {}", size(step.excess), size(step.bytes));
             (moves, bytes) = (moves + step.moves, bytes + step.bytes);
         }
-        sleep(POLL).await;
+        sleep(POLL_INTERVAL).await;
     };
     let outcome = match excess {
         0 => {
@@ -140,9 +141,9 @@ pub(super) async fn balance(admin: &Admin, threshold: u32) -> Result<Reply> {
             size(excess)
         ),
     };
-    Ok(Reply {
+    Ok(Outcome {
         text: format!("Ordered {} of {} in all. {outcome}", count(moves, "move"), size(bytes)),
         json: json!({ "moves": moves, "bytes": bytes, "excess": excess }),
-        well: excess == 0,
+        succeeded: excess == 0,
     })
 }

@@ -9,7 +9,7 @@ use keelfs_client::{Admin, Config};
 use keelfs_client_core::CoreClient;
 use serde_json::json;
 
-use super::reply::Reply;
+use super::outcome::Outcome;
 use crate::output::{printable, shell_word};
 
 const HEAD: &str = "<?xml version=\"1.0\"?>\n<!-- Written by `keelfs admin hadoop-config`. -->\n";
@@ -30,7 +30,7 @@ pub(super) async fn run(
     admin: &Admin,
     config: Config,
     Args { dir, nameservice: name, force }: Args,
-) -> Result<Reply> {
+) -> Result<Outcome> {
     let namenodes = admin.report().await?.namenodes;
     let client = CoreClient::connect(config).await?;
     let uri = format!("hdfs://{name}");
@@ -86,7 +86,7 @@ pub(super) async fn run(
         "Hadoop's clients reach this cluster as {uri}/ after\n  export HADOOP_CONF_DIR={}",
         shell_word(&dir)
     );
-    Ok(Reply::well(text, json!({ "hdfs_uri": uri, "dir": dir.to_string_lossy() })))
+    Ok(Outcome::success(text, json!({ "hdfs_uri": uri, "dir": dir.to_string_lossy() })))
 }
 
 fn site(settings: &[(String, String)]) -> String {

@@ -16,7 +16,7 @@ use keelfs_net::token::{Secret, Token};
 use keelfs_proto::wire::{KeyOrder, key_order};
 use serde_json::{Value, json};
 
-use super::reply::Reply;
+use super::outcome::Outcome;
 use super::token;
 use crate::config::{SECRET_FILE, read_secret, write_private};
 use crate::output::{count, printable, table};
@@ -27,7 +27,7 @@ const NODES_AT_ONCE: usize = 64;
 pub(super) enum Command {
     /// Show the keys that the nodes have
     List,
-    /// Have every node sign with a new key; what the old ones signed stays good
+    /// Have every node sign with a new key; what the old ones signed stays valid
     Rotate {
         /// Go on without the nodes that are down, to which the new secret must then be copied
         #[arg(long)]
@@ -41,7 +41,7 @@ pub(super) enum Command {
     },
 }
 
-struct Fleet<'a> {
+struct KeyHolders<'a> {
     admin: &'a Admin,
     /// The address of each, and whether it is a NameNode.
     nodes: Vec<(String, bool)>,
@@ -53,12 +53,12 @@ pub(super) async fn run(
     config: &Config,
     client_file: Option<PathBuf>,
     command: Command,
-) -> Result<Reply> {
+) -> Result<Outcome> {
     let report = admin.report().await?;
     let namenodes = report.namenodes.into_iter().map(|node| (node.address, true));
     let datanodes = report.datanodes.into_iter().map(|listed| (listed.node.address, false));
-    let mut fleet = Fleet { admin, nodes: namenodes.chain(datanodes).collect() };
-    let (rings, silent) = fleet.order(key_order::Body::Show(true).into()).await;
+    let mut holders = KeyHolders { admin, nodes: namenodes.chain(datanodes).collect() };
+    let (rings, silent) = holders.order(key_order::Body::Show(true).into()).await;
     let force = match command {
         Command::List => return Ok(listing(&rings, &silent)),
         Command::Rotate { force } | Command::Retire { force } => force,
@@ -66,11 +66,11 @@ pub(super) async fn run(
     ensure!(
         force || silent.is_empty(),
         "nothing was changed, since some nodes cannot be asked; start them, or add --force{}",
-        lines(&silent)
+        failure_lines(&silent)
     );
-    fleet.nodes.retain(|(address, _)| rings.contains_key(address));
+    holders.nodes.retain(|(address, _)| rings.contains_key(address));
     let first = rings.values().next().context("no node answers")?;
-    let copies = copies(client_file.as_deref(), first);
+    let secret_copies = secret_copies(client_file.as_deref(), first);
     let (orders, mut text) = match command {
         Command::Retire { .. } => {
             ensure!(
@@ -96,27 +96,29 @@ pub(super) async fn run(
     };
     let mut rings = rings;
     for order in orders {
-        let (now, failures) = fleet.order(order.clone()).await;
+        let (now, failures) = holders.order(order.clone()).await;
         ensure!(
             failures.is_empty(),
             "it was cut short, which does no harm; run it again{}",
-            lines(&failures)
+            failure_lines(&failures)
         );
-        for (path, secret) in &copies {
+        for (path, secret) in &secret_copies {
             secret.apply_key_order(&order).with_context(|| path.display().to_string())?;
             write_private(path, secret.to_text())?;
         }
         rings = now;
     }
     if !silent.is_empty() {
-        text +=
-            &format!("\nCopy another node's secret to these before they start:{}", lines(&silent));
+        text += &format!(
+            "\nCopy another node's secret to these before they start:{}",
+            failure_lines(&silent)
+        );
     }
     let shown = listing(&rings, &BTreeMap::new());
-    Ok(Reply::well(format!("{}\n{text}", shown.text), listing(&rings, &silent).json))
+    Ok(Outcome::success(format!("{}\n{text}", shown.text), listing(&rings, &silent).json))
 }
 
-impl Fleet<'_> {
+impl KeyHolders<'_> {
     /// The keys of the nodes that have obeyed, and why the others have not, by address.
     async fn order(
         &self,
@@ -142,7 +144,7 @@ impl Fleet<'_> {
 }
 
 /// The secrets of this cluster beside `client_file`, and in the folders there.
-fn copies(client_file: Option<&Path>, ring: &[u64]) -> Vec<(PathBuf, Secret)> {
+fn secret_copies(client_file: Option<&Path>, ring: &[u64]) -> Vec<(PathBuf, Secret)> {
     let Some(top) = client_file.and_then(|file| crate::config::folder_of(file).ok()) else {
         return Vec::new();
     };
@@ -163,32 +165,32 @@ async fn check_tokens(admin: &Admin, config: &Config, kept: u64) -> Result<()> {
         printable(&own.user),
     );
     let valid = admin.tokens().await?.into_iter().filter(|token| token.is_valid());
-    let (new, mut doomed): (Vec<_>, Vec<_>) =
+    let (new, mut ending): (Vec<_>, Vec<_>) =
         valid.partition(|token| token.key.to_string() == format!("{kept:016x}"));
-    let served = BTreeSet::from_iter(new.into_iter().map(|token| token.user));
-    doomed.retain(|token| !served.contains(&token.user));
-    if !doomed.is_empty() {
+    let users_with_new_token = BTreeSet::from_iter(new.into_iter().map(|token| token.user));
+    ending.retain(|token| !users_with_new_token.contains(&token.user));
+    if !ending.is_empty() {
         let heading = format!(
             "{} would end; issue new ones to these users, or add --force\n",
-            count(doomed.len() as u64, "valid token")
+            count(ending.len() as u64, "valid token")
         );
-        bail!(token::listing(&doomed, &heading).text);
+        bail!(token::listing(&ending, &heading).text);
     }
     Ok(())
 }
 
-fn lines(failures: &BTreeMap<String, String>) -> String {
+fn failure_lines(failures: &BTreeMap<String, String>) -> String {
     failures
         .iter()
         .map(|(address, why)| format!("\n  {}: {}", printable(address), printable(why)))
         .collect()
 }
 
-fn listing(rings: &BTreeMap<String, Vec<u64>>, silent: &BTreeMap<String, String>) -> Reply {
+fn listing(rings: &BTreeMap<String, Vec<u64>>, silent: &BTreeMap<String, String>) -> Outcome {
     let mut keys = BTreeMap::<String, [usize; 2]>::new();
-    for (place, id) in rings.values().flat_map(|ring| ring.iter().enumerate()) {
+    for (position, id) in rings.values().flat_map(|ring| ring.iter().enumerate()) {
         let [signing, holding] = keys.entry(format!("{id:016x}")).or_default();
-        (*signing, *holding) = (*signing + usize::from(place == 0), *holding + 1);
+        (*signing, *holding) = (*signing + usize::from(position == 0), *holding + 1);
     }
     let rows = keys
         .iter()
@@ -196,10 +198,10 @@ fn listing(rings: &BTreeMap<String, Vec<u64>>, silent: &BTreeMap<String, String>
     let entries = keys.iter().map(
         |(id, [signing, holding])| json!({ "id": id, "signing": signing, "accepting": holding }),
     );
-    Reply {
+    Outcome {
         text: table(["KEY", "NODES THAT SIGN WITH IT", "NODES THAT ACCEPT IT"], rows)
             + &lines(silent),
         json: json!({ "keys": Value::from_iter(entries), "unreachable": silent }),
-        well: silent.is_empty(),
+        succeeded: silent.is_empty(),
     }
 }

@@ -9,7 +9,7 @@ use keelfs_client::{Admin, Backup};
 use keelfs_disk::{Disk, Engine};
 use serde_json::json;
 
-use super::reply::Reply;
+use super::outcome::Outcome;
 use crate::config::{self, NameNodeFile};
 use crate::output::{count, printable, size};
 
@@ -30,7 +30,7 @@ pub(super) struct BackupArgs {
     release: bool,
 }
 
-pub(super) async fn backup(admin: &Admin, args: BackupArgs) -> Result<Reply> {
+pub(super) async fn backup(admin: &Admin, args: BackupArgs) -> Result<Outcome> {
     let holds = match args.file {
         Some(file) => return write_backup(admin, &file, args.life).await,
         None if args.release => admin.release_backups().await?,
@@ -48,11 +48,11 @@ pub(super) async fn backup(admin: &Admin, args: BackupArgs) -> Result<Reply> {
     let json = json!({
         "life_seconds": holds.life_left.as_secs(), "blocks": holds.blocks, "bytes": holds.bytes,
     });
-    Ok(Reply::well(text, json))
+    Ok(Outcome::success(text, json))
 }
 
 /// The file gets its name only once it is whole and synced.
-async fn write_backup(admin: &Admin, file: &Path, life: Option<Duration>) -> Result<Reply> {
+async fn write_backup(admin: &Admin, file: &Path, life: Option<Duration>) -> Result<Outcome> {
     let name = printable(file);
     ensure!(file.symlink_metadata().is_err(), "{name} exists; a backup never replaces a file");
     let folder = config::folder_of(file).with_context(|| name.clone())?;
@@ -72,10 +72,10 @@ async fn write_backup(admin: &Admin, file: &Path, life: Option<Duration>) -> Res
         ),
     };
     let json = json!({ "bytes": bytes, "life_seconds": life.as_secs() });
-    Ok(Reply::well(format!("Wrote {} to {name}. {promise}", size(bytes)), json))
+    Ok(Outcome::success(format!("Wrote {} to {name}. {promise}", size(bytes)), json))
 }
 
-pub(super) async fn restore(node_file: &Path, source: &Path) -> Result<Reply> {
+pub(super) async fn restore(node_file: &Path, source: &Path) -> Result<Outcome> {
     let load =
         || config::read::<NameNodeFile>(node_file)?.into_config(&config::folder_of(node_file)?);
     let (config, _) = load().with_context(|| printable(node_file))?;
@@ -86,7 +86,7 @@ pub(super) async fn restore(node_file: &Path, source: &Path) -> Result<Reply> {
         count(inodes, "inode"),
         printable(&config.dir),
     );
-    Ok(Reply::well(text, json!({ "inodes": inodes })))
+    Ok(Outcome::success(text, json!({ "inodes": inodes })))
 }
 
 pub(super) fn dump(path: &Path) -> Result<()> {

@@ -7,8 +7,8 @@ mod hadoop;
 mod keys;
 mod metadata;
 mod namenodes;
+mod outcome;
 mod quota;
-mod reply;
 mod report;
 mod timing;
 mod token;
@@ -21,10 +21,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Subcommand;
-use datanodes::{Nodes, Wait};
+use datanodes::{DataNodeArgs, WaitArgs};
 use keelfs_client::{Admin, Client, Config, Verdict};
 use keelfs_proto::settings::chosen_client_file;
-use reply::Reply;
+use outcome::Outcome;
 pub(crate) use report::json as report_json;
 use serde_json::json;
 use timing::duration;
@@ -53,24 +53,24 @@ enum Command {
     /// Have the replicas on DataNodes made elsewhere, so that the nodes can leave for good
     Decommission {
         #[command(flatten)]
-        nodes: Nodes,
+        nodes: DataNodeArgs,
         #[command(flatten)]
-        wait: Wait,
+        wait: WaitArgs,
     },
     /// Let DataNodes be down for a while, without making their replicas again
     Maintenance {
         #[command(flatten)]
-        nodes: Nodes,
+        nodes: DataNodeArgs,
         /// After this long they are in service again, and count as dead if they are down
         #[arg(long = "for", default_value = "4h", value_name = "DURATION", value_parser = duration)]
         lasts: Duration,
         #[command(flatten)]
-        wait: Wait,
+        wait: WaitArgs,
     },
     /// Put DataNodes back in service, from decommission or maintenance
-    Recommission(Nodes),
+    Recommission(DataNodeArgs),
     /// Stop waiting for DataNodes that are down and will not come back
-    Forget(Nodes),
+    Forget(DataNodeArgs),
     /// Move replicas from full DataNodes to empty ones, until they are even
     Balance {
         /// How far a node may be from its share of the data, in percent of that share
@@ -139,7 +139,7 @@ pub(crate) async fn run(
     file: Option<&Path>,
     config: impl FnOnce() -> Result<Config>,
 ) -> Result<ExitCode> {
-    let reply = match command {
+    let outcome = match command {
         Command::Token(command) => token::run(command, config).await?,
         Command::Dump { path } => return metadata::dump(&path).map(|()| ExitCode::SUCCESS),
         Command::Restore { source } => {
@@ -149,18 +149,18 @@ pub(crate) async fn run(
         command => call_cluster(command, config()?, file).await?,
     };
     if json {
-        say!("{:#}", reply.json)?;
-    } else if !reply.text.is_empty() {
-        say!("{}", reply.text)?;
+        say!("{:#}", outcome.json)?;
+    } else if !outcome.text.is_empty() {
+        say!("{}", outcome.text)?;
     }
-    Ok(if reply.well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if outcome.succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-async fn call_cluster(command: Command, config: Config, file: Option<&Path>) -> Result<Reply> {
+async fn call_cluster(command: Command, config: Config, file: Option<&Path>) -> Result<Outcome> {
     let admin = &Admin::new(config.clone())?;
     match command {
         Command::Report => match admin.report().await {
-            Ok(report) => Ok(Reply::well(report::text(&report), report::json(&report))),
+            Ok(report) => Ok(Outcome::success(report::text(&report), report::json(&report))),
             Err(error) => Err(verdict::explain_outage(&config, error).await.into()),
         },
         Command::Fsck { path } => {
@@ -173,10 +173,10 @@ async fn call_cluster(command: Command, config: Config, file: Option<&Path>) -> 
             let report = admin.report().await;
             let cluster =
                 report.map_or_else(Verdict::without_leader, |report| Verdict::of(&report));
-            Ok(Reply {
+            Ok(Outcome {
                 text: fsck::text(&health, &cluster),
                 json: fsck::json(&health, &cluster),
-                well: health.is_healthy(),
+                succeeded: health.is_healthy(),
             })
         }
         Command::Decommission { nodes, wait } => {
@@ -194,7 +194,7 @@ async fn call_cluster(command: Command, config: Config, file: Option<&Path>) -> 
         Command::Balance { threshold } => datanodes::balance(admin, threshold).await,
         Command::Recover { path } => {
             let length = Client::connect(config).await?.recover(&path).await?.length;
-            Ok(Reply::well(
+            Ok(Outcome::success(
                 format!("{}: closed at {length} bytes", printable(&path)),
                 json!({ "length": length }),
             ))
@@ -217,7 +217,7 @@ async fn call_cluster(command: Command, config: Config, file: Option<&Path>) -> 
     }
 }
 
-async fn safe_mode(admin: &Admin, order: SafeMode) -> Result<Reply> {
+async fn safe_mode(admin: &Admin, order: SafeMode) -> Result<Outcome> {
     match order {
         SafeMode::Enter => admin.set_safe_mode(true).await?,
         SafeMode::Leave { discard_unknown_blocks: false } => admin.set_safe_mode(false).await?,
@@ -228,5 +228,5 @@ async fn safe_mode(admin: &Admin, order: SafeMode) -> Result<Reply> {
     let text = why
         .as_ref()
         .map_or("Safe mode is OFF".into(), |why| format!("Safe mode is ON: {}", printable(why)));
-    Ok(Reply::well(text, json!({ "read_only": why })))
+    Ok(Outcome::success(text, json!({ "read_only": why })))
 }

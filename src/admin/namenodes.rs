@@ -6,9 +6,9 @@ use keelfs_client::{Admin, MemberState, NameNodeReport};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::reply::Reply;
+use super::outcome::Outcome;
 use super::report;
-use super::timing::{POLL, REMINDER};
+use super::timing::{POLL_INTERVAL, PROGRESS_INTERVAL};
 use crate::output::printable;
 
 /// A new member that misses this many polls in a row is not coming.
@@ -40,7 +40,7 @@ pub(crate) enum Command {
     },
 }
 
-pub(super) async fn run(admin: &Admin, command: Command) -> Result<Reply> {
+pub(super) async fn run(admin: &Admin, command: Command) -> Result<Outcome> {
     let reminder = match command {
         Command::Lead { .. } => "",
         _ => UPDATE_FILES,
@@ -62,7 +62,7 @@ pub(super) async fn run(admin: &Admin, command: Command) -> Result<Reply> {
     }
     let members = admin.report().await?.namenodes;
     let json = json!({ "namenodes": members.iter().map(report::namenode).collect::<Value>() });
-    Ok(Reply::well(report::namenodes(&members) + reminder, json))
+    Ok(Outcome::success(report::namenodes(&members) + reminder, json))
 }
 
 async fn member(admin: &Admin, id: u64) -> Result<NameNodeReport> {
@@ -73,10 +73,10 @@ async fn member(admin: &Admin, id: u64) -> Result<NameNodeReport> {
 }
 
 async fn await_vote(admin: &Admin, id: u64) -> Result<()> {
-    let (mut silent, mut said) = (0, std::time::Instant::now());
+    let (mut silent, mut last_printed) = (0, std::time::Instant::now());
     while silent < SILENT_POLLS_MAX {
-        if said.elapsed() > REMINDER {
-            said = std::time::Instant::now();
+        if last_printed.elapsed() > PROGRESS_INTERVAL {
+            last_printed = std::time::Instant::now();
             eprintln!(
                 "NameNode {id} is catching up, as its log shows; it joins even if this command is stopped"
             );
@@ -86,22 +86,22 @@ async fn await_vote(admin: &Admin, id: u64) -> Result<()> {
             MemberState::Joining => silent = 0,
             _ => silent += 1,
         }
-        sleep(POLL).await;
+        sleep(POLL_INTERVAL).await;
     }
     bail!("NameNode {id} has stopped answering; it joins when it is back, unless it is removed")
 }
 
 /// Asks one member at a time, so that the others keep their disks for the log.
-pub(super) async fn checkpoint(admin: &Admin, listed: &[String]) -> Reply {
+pub(super) async fn checkpoint(admin: &Admin, listed: &[String]) -> Outcome {
     // Without a leader there is only the configuration to go by.
     let group = admin
         .report()
         .await
         .map(|report| report.namenodes.into_iter().map(|member| member.address).collect());
-    let (mut lines, mut members, mut well) = (Vec::new(), Vec::new(), true);
+    let (mut lines, mut members, mut succeeded) = (Vec::new(), Vec::new(), true);
     for address in group.unwrap_or_else(|_| listed.to_vec()) {
         let outcome = admin.checkpoint(&address).await.map(|status| status.applied_index);
-        well &= outcome.is_ok();
+        succeeded &= outcome.is_ok();
         members.push(json!({
             "address": address,
             "applied_index": outcome.as_ref().ok(),
@@ -112,5 +112,5 @@ pub(super) async fn checkpoint(admin: &Admin, listed: &[String]) -> Reply {
             Err(error) => eprintln!("keelfs: {address}: {}", printable(error.to_string())),
         }
     }
-    Reply { text: lines.join("\n"), json: json!({ "namenodes": members }), well }
+    Outcome { text: lines.join("\n"), json: json!({ "namenodes": members }), succeeded }
 }

@@ -7,13 +7,13 @@ use clap::{ArgGroup, Subcommand};
 use keelfs_client::{Admin, Client, Config, Quota, QuotaLimits};
 use serde_json::{Value, json};
 
-use super::reply::Reply;
+use super::outcome::Outcome;
 use crate::config::Size;
 use crate::output::{printable, size, table};
 
 /// `None` removes a limit.
 #[derive(Clone, Copy)]
-pub(super) struct Most(Option<u64>);
+pub(super) struct Limit(Option<u64>);
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -24,10 +24,10 @@ pub(super) enum Command {
         path: PathBuf,
         /// The most files, directories and links, with the directory itself; or `none`
         #[arg(long, group = "limits", value_name = "COUNT", value_parser = names)]
-        names: Option<Most>,
+        names: Option<Limit>,
         /// The most bytes with their replicas, such as 30TiB; or `none`
         #[arg(long, group = "limits", value_name = "SIZE", value_parser = space)]
-        space: Option<Most>,
+        space: Option<Limit>,
     },
     /// Remove both limits of a directory
     Clear {
@@ -38,11 +38,11 @@ pub(super) enum Command {
     List,
 }
 
-pub(super) async fn run(admin: &Admin, config: Config, command: Command) -> Result<Reply> {
+pub(super) async fn run(admin: &Admin, config: Config, command: Command) -> Result<Outcome> {
     let (path, names, space) = match command {
         Command::List => return Ok(listing(&admin.quotas().await?)),
         Command::Set { path, names, space } => (path, names, space),
-        Command::Clear { path } => (path, Some(Most(None)), Some(Most(None))),
+        Command::Clear { path } => (path, Some(Limit(None)), Some(Limit(None))),
     };
     let limits = names.into_iter().fold(QuotaLimits::new(), |limits, most| limits.names(most.0));
     let limits = space.into_iter().fold(limits, |limits, most| limits.space(most.0));
@@ -52,7 +52,7 @@ pub(super) async fn run(admin: &Admin, config: Config, command: Command) -> Resu
     Ok(listing(&[(path, quota)]))
 }
 
-fn listing(quotas: &[(PathBuf, Quota)]) -> Reply {
+fn listing(quotas: &[(PathBuf, Quota)]) -> Outcome {
     let row = |(path, quota): &(PathBuf, Quota)| {
         let [names, space] =
             [quota.names_max.map(|most| most.to_string()), quota.space_max.map(size)];
@@ -63,20 +63,20 @@ fn listing(quotas: &[(PathBuf, Quota)]) -> Reply {
         let path = path.to_string_lossy();
         json!({ "path": path, "names": names, "name_quota": names_max, "space": space, "space_quota": space_max })
     };
-    Reply::well(
+    Outcome::success(
         table(["DIRECTORY", "NAMES", "NAME QUOTA", "SPACE", "SPACE QUOTA"], quotas.iter().map(row)),
         json!({ "quotas": Value::from_iter(quotas.iter().map(entry)) }),
     )
 }
 
-fn names(text: &str) -> Result<Most> {
+fn names(text: &str) -> Result<Limit> {
     unless_none(text, |text| text.parse().ok().context("write a whole number, or `none`"))
 }
 
-fn space(text: &str) -> Result<Most> {
+fn space(text: &str) -> Result<Limit> {
     unless_none(text, |text| text.parse().map(|Size(bytes)| bytes))
 }
 
-fn unless_none(text: &str, parse: fn(&str) -> Result<u64>) -> Result<Most> {
-    (!text.eq_ignore_ascii_case("none")).then(|| parse(text)).transpose().map(Most)
+fn unless_none(text: &str, parse: fn(&str) -> Result<u64>) -> Result<Limit> {
+    (!text.eq_ignore_ascii_case("none")).then(|| parse(text)).transpose().map(Limit)
 }

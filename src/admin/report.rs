@@ -27,7 +27,9 @@ pub(super) fn text(report: &ClusterReport) -> String {
     let repairs = &report.repairs;
     let has_repairs = repairs.blocks > 0 || !repairs.obstacles.is_empty();
     let mut notes = Vec::from_iter(has_repairs.then(|| format!("Repairs: {}", progress(repairs))));
-    notes.extend(report.datanodes.iter().filter(|listed| listed.drain.is_some()).map(standing));
+    notes.extend(
+        report.datanodes.iter().filter(|listed| listed.drain.is_some()).map(admin_state_line),
+    );
     notes.extend(report.datanodes.iter().filter_map(slowness));
     notes.extend(report.datanodes.iter().flat_map(volume_notes));
     // The notes have every drain, with more detail than its finding.
@@ -76,14 +78,18 @@ pub(super) fn namenodes(members: &[NameNodeReport]) -> String {
 }
 
 /// A DataNode's duty, and what keeps it from being stopped.
-pub(super) fn standing(listed: &DataNodeReport) -> String {
+pub(super) fn admin_state_line(listed: &DataNodeReport) -> String {
     let until = maintenance_ends(listed).map_or(String::new(), |end| format!(" until {end}"));
     let drain = match &listed.drain {
         _ if listed.is_safe_to_stop() => "; safe to stop".into(),
         Some(drain) => format!("; NOT safe to stop: {}", progress(drain)),
         None => String::new(),
     };
-    format!("{}: {}{until}{drain}", printable(&listed.node.name), duty(listed).replace('_', " "))
+    format!(
+        "{}: {}{until}{drain}",
+        printable(&listed.node.name),
+        admin_state(listed).replace('_', " ")
+    )
 }
 
 fn slowness(listed: &DataNodeReport) -> Option<String> {
@@ -140,7 +146,7 @@ pub(super) fn datanode(listed: &DataNodeReport) -> Value {
         "problems": listed.problems(),
         "slow": listed.slow,
         "troubled_volumes": listed.troubled_volumes.iter().map(volume).collect::<Value>(),
-        "duty": duty(listed),
+        "duty": admin_state(listed),
         "maintenance_ends": maintenance_ends(listed),
         "safe_to_stop": listed.is_safe_to_stop(),
         "drain": listed.drain.as_ref().map(backlog),
@@ -178,7 +184,7 @@ fn backlog(backlog: &Backlog) -> Value {
     })
 }
 
-fn duty(listed: &DataNodeReport) -> &'static str {
+fn admin_state(listed: &DataNodeReport) -> &'static str {
     match listed.duty {
         Duty::InService => "in_service",
         Duty::Decommission if listed.is_safe_to_stop() => "decommissioned",
@@ -223,7 +229,7 @@ fn condition(listed: &DataNodeReport) -> String {
         text += ", slow";
     }
     if listed.duty != Duty::InService {
-        text += &format!(", {}", duty(listed).replace('_', " "));
+        text += &format!(", {}", admin_state(listed).replace('_', " "));
     }
     if listed.failed_volumes > 0 {
         text += &format!(", {}", count(listed.failed_volumes.into(), "failed volume"));

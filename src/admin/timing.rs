@@ -5,9 +5,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 /// How often a command that waits asks again.
-pub(super) const POLL: Duration = Duration::from_millis(250);
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// How often such a command says what it is waiting for.
-pub(super) const REMINDER: Duration = Duration::from_secs(10);
+pub(super) const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Parses an argument such as `30m` or `2days`.
 pub(super) fn duration(text: &str) -> Result<Duration> {

@@ -14,7 +14,7 @@ use keelfs_proto::wire::Claims;
 use serde_json::{Value, json};
 
 use super::hadoop::service_name;
-use super::reply::Reply;
+use super::outcome::Outcome;
 use super::timing::duration;
 use crate::config::{check_account_name, read_secret, write_private};
 use crate::output::{count, printable, shell_word, table};
@@ -73,7 +73,7 @@ pub(crate) struct Issue {
 pub(super) async fn run(
     command: Command,
     config: impl FnOnce() -> Result<Config>,
-) -> Result<Reply> {
+) -> Result<Outcome> {
     match command {
         Command::Issue(order) => issue(order, config).await,
         Command::List { all } => {
@@ -100,7 +100,7 @@ pub(super) async fn run(
     }
 }
 
-async fn issue(order: Issue, config: impl FnOnce() -> Result<Config>) -> Result<Reply> {
+async fn issue(order: Issue, config: impl FnOnce() -> Result<Config>) -> Result<Outcome> {
     let Issue { user, group: groups, admin, lifetime, client_file: file, secret_file } = order;
     let config = (file.is_some() || secret_file.is_none()).then(config).transpose()?;
     let token = match (secret_file, &config) {
@@ -118,11 +118,11 @@ async fn issue(order: Issue, config: impl FnOnce() -> Result<Config>) -> Result<
     };
     let id = format!("{:016x}", Token::parse(&token)?.unverified_claims()?.id);
     let Some((file, config)) = file.zip(config) else {
-        return Ok(Reply::well(token.clone(), json!({ "token": token, "id": id })));
+        return Ok(Outcome::success(token.clone(), json!({ "token": token, "id": id })));
     };
     write_private(&file, with_own_settings(&client_file(&config, &token, None), &file)?)?;
     let text = format!("Token {id} is in {}, for KEELFS_CONFIG or --config.", printable(&file));
-    Ok(Reply::well(text, json!({ "id": id, "client_file": file.to_string_lossy() })))
+    Ok(Outcome::success(text, json!({ "id": id, "client_file": file.to_string_lossy() })))
 }
 
 /// Adds what the owner of the file that is being replaced has set for their machine.
@@ -151,7 +151,7 @@ async fn make_home(
     }
 }
 
-fn for_hadoop(config: &Config, file: &Path, nameservice: &str) -> Result<Reply> {
+fn for_hadoop(config: &Config, file: &Path, nameservice: &str) -> Result<Outcome> {
     // Java knows a NameNode by its IP address unless told otherwise.
     let resolved = config
         .namenodes()
@@ -167,7 +167,7 @@ fn for_hadoop(config: &Config, file: &Path, nameservice: &str) -> Result<Reply> 
         "For Hadoop and Spark:\n  export HADOOP_TOKEN_FILE_LOCATION={}\nFor WebHDFS:\n  delegation={delegation}",
         shell_word(&file)
     );
-    Ok(Reply::well(text, json!({ "file": file.to_string_lossy(), "delegation": delegation })))
+    Ok(Outcome::success(text, json!({ "file": file.to_string_lossy(), "delegation": delegation })))
 }
 
 fn state(token: &TokenRecord) -> &'static str {
@@ -179,7 +179,7 @@ fn state(token: &TokenRecord) -> &'static str {
     }
 }
 
-pub(super) fn listing(tokens: &[TokenRecord], heading: &str) -> Reply {
+pub(super) fn listing(tokens: &[TokenRecord], heading: &str) -> Outcome {
     let time = |time| humantime::format_rfc3339_seconds(time).to_string();
     let row = |token: &TokenRecord| {
         let role = if token.admin { "admin" } else { "user" };
@@ -208,7 +208,7 @@ pub(super) fn listing(tokens: &[TokenRecord], heading: &str) -> Reply {
     };
     let rows =
         table(["ID", "USER", "GROUPS", "ROLE", "EXPIRES", "KEY", "STATE"], tokens.iter().map(row));
-    Reply::well(
+    Outcome::success(
         format!("{heading}{rows}"),
         json!({ "tokens": Value::from_iter(tokens.iter().map(entry)) }),
     )

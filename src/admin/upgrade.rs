@@ -6,7 +6,7 @@ use keelfs_client::{Admin, Upgrade};
 use keelfs_proto::level::LEVEL_MAX;
 use serde_json::json;
 
-use super::reply::Reply;
+use super::outcome::Outcome;
 use crate::output::printable;
 
 #[derive(Subcommand)]
@@ -17,7 +17,7 @@ pub(super) enum Command {
     Finalize,
 }
 
-pub(super) async fn run(admin: &Admin, command: Command) -> Result<Reply> {
+pub(super) async fn run(admin: &Admin, command: Command) -> Result<Outcome> {
     if matches!(command, Command::Finalize) {
         admin.finalize_upgrade().await?;
     }
@@ -28,7 +28,7 @@ pub(super) async fn run(admin: &Admin, command: Command) -> Result<Reply> {
         "finalized": upgrade.is_finalized(),
         "obstacles": upgrade.obstacles,
     });
-    Ok(Reply::well(text(&upgrade), json))
+    Ok(Outcome::success(text(&upgrade), json))
 }
 
 fn text(upgrade: &Upgrade) -> String {

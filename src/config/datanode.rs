@@ -8,7 +8,8 @@ use keelfs_datanode::Config;
 use keelfs_proto::limits::NAME_BYTES_MAX;
 use serde::{Deserialize, Serialize};
 
-use super::{Settings, Surroundings, TlsFiles, check_address, repeated, resolve};
+use super::file::{repeated, resolve};
+use super::{ProcessConfig, Settings, TlsFiles, check_address};
 
 #[derive(Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
@@ -35,8 +36,8 @@ impl DataNodeFile {
         mut self,
         folder: &Path,
         bound: SocketAddr,
-    ) -> Result<(Config, Surroundings)> {
-        self.settings.anchor(folder)?;
+    ) -> Result<(Config, ProcessConfig)> {
+        self.settings.make_paths_absolute(folder)?;
         self.settings.check()?;
         check_namenodes(&self.namenodes).context("namenodes")?;
         let volumes = self.volumes.iter().map(|volume| resolve("volumes", folder, volume));
@@ -49,16 +50,17 @@ impl DataNodeFile {
         let advertise = self.advertise.unwrap_or_else(|| bound.to_string());
         check_address(&advertise).context("advertise")?;
         let security = (&*self.secret_file, self.tls.as_ref(), self.allow_plaintext);
-        let around =
-            Surroundings::load(folder, [self.listen, advertise.clone()], security, self.settings)?;
+        let process_config =
+            ProcessConfig::load(folder, [self.listen, advertise.clone()], security, self.settings)?;
 
-        let mut config = Config::new(advertise, self.namenodes, volumes, around.secret.clone());
-        config.transport = around.transport.clone();
-        config.name = word("name", self.name)?.unwrap_or(config.name);
-        config.host = word("host", self.host)?.unwrap_or(config.host);
+        let mut config =
+            Config::new(advertise, self.namenodes, volumes, process_config.secret.clone());
+        config.transport = process_config.transport.clone();
+        config.name = check_one_word("name", self.name)?.unwrap_or(config.name);
+        config.host = check_one_word("host", self.host)?.unwrap_or(config.host);
         config.location = self.location.map(|text| text.parse()).transpose().context("location")?;
-        around.settings.apply_to_datanode(&mut config);
-        Ok((config, around))
+        process_config.settings.apply_to_datanode(&mut config);
+        Ok((config, process_config))
     }
 
     /// Volumes that overlap would take each other's files for their own.
@@ -83,7 +85,7 @@ fn check_namenodes(addresses: &[String]) -> Result<()> {
 }
 
 /// Names appear in columns, in topology tables and as a script's arguments.
-fn word(key: &str, text: Option<String>) -> Result<Option<String>> {
+fn check_one_word(key: &str, text: Option<String>) -> Result<Option<String>> {
     if let Some(text) = &text {
         let odd = text.contains(|c: char| c.is_whitespace() || c.is_control());
         ensure!(
@@ -99,7 +101,8 @@ mod tests {
     use keelfs_net::token::Secret;
 
     use super::*;
-    use crate::config::{parse, write_private};
+    use crate::config::file::parse;
+    use crate::config::write_private;
 
     const CLEAN: &str = r#"listen = "127.0.0.1:7"
 namenodes = ["a:1"]

@@ -8,7 +8,8 @@ use keelfs_namenode::Config;
 use keelfs_proto::limits::MEMBERS_MAX;
 use serde::{Deserialize, Serialize};
 
-use super::{Settings, Surroundings, TlsFiles, check_address, repeated, resolve};
+use super::file::{repeated, resolve};
+use super::{ProcessConfig, Settings, TlsFiles, check_address};
 
 #[derive(Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
@@ -33,24 +34,24 @@ impl NameNodeFile {
     }
 
     /// Checks the file, which lies in `folder`, and reads the secret.
-    pub(crate) fn into_config(mut self, folder: &Path) -> Result<(Config, Surroundings)> {
+    pub(crate) fn into_config(mut self, folder: &Path) -> Result<(Config, ProcessConfig)> {
         let members = self.members().context("members")?;
         ensure!(members.contains_key(&self.id), "id: {} is not a key of [members]", self.id);
-        self.settings.anchor(folder)?;
+        self.settings.make_paths_absolute(folder)?;
         self.settings.check()?;
         self.settings.check_topology_files()?;
         let dir = resolve("dir", folder, &self.dir)?;
         let security = (&*self.secret_file, self.tls.as_ref(), self.allow_plaintext);
-        let around = Surroundings::load(
+        let process_config = ProcessConfig::load(
             folder,
             [self.listen, members[&self.id].clone()],
             security,
             self.settings,
         )?;
-        let mut config = Config::new(self.id, members, dir, around.secret.clone());
-        config.transport = around.transport.clone();
-        around.settings.apply_to_namenode(&mut config);
-        Ok((config, around))
+        let mut config = Config::new(self.id, members, dir, process_config.secret.clone());
+        config.transport = process_config.transport.clone();
+        process_config.settings.apply_to_namenode(&mut config);
+        Ok((config, process_config))
     }
 
     fn members(&self) -> Result<BTreeMap<u64, String>> {
@@ -81,7 +82,8 @@ mod tests {
     use keelfs_net::token::Secret;
 
     use super::*;
-    use crate::config::{parse, write_private};
+    use crate::config::file::parse;
+    use crate::config::write_private;
 
     const CLEAN: &str = r#"id = 1
 listen = "127.0.0.1:1"

@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use tempfile::{NamedTempFile, PersistError};
 
-use super::folder_of;
+use super::file::folder_of;
 use crate::output::shell_word;
 
 /// Ample for any key.

@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 use keelfs_net::transport::Transport;
 use serde::{Deserialize, Serialize};
 
+use super::file::resolve;
 use super::private::read_private;
-use super::resolve;
 
 /// The names that `init` and `local start` give these files.
 pub(crate) const CA_FILE: &str = "ca.pem";

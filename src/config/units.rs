@@ -18,7 +18,7 @@ pub(crate) struct Size(pub(crate) u64);
 /// A length of time.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Deserialize, Serialize)]
 #[serde(try_from = "Value", into = "String")]
-pub(super) struct Span(pub(super) Duration);
+pub(super) struct TimeSpan(pub(super) Duration);
 
 impl FromStr for Size {
     type Err = Error;
@@ -72,25 +72,25 @@ impl From<Size> for String {
     }
 }
 
-impl TryFrom<Value> for Span {
+impl TryFrom<Value> for TimeSpan {
     type Error = Error;
 
-    fn try_from(value: Value) -> Result<Span> {
+    fn try_from(value: Value) -> Result<TimeSpan> {
         let text = value.as_str().map_or_else(|| value.to_string(), String::from);
-        humantime::parse_duration(text.trim()).map(Span).map_err(|_| {
+        humantime::parse_duration(text.trim()).map(TimeSpan).map_err(|_| {
             anyhow!("{text:?} is not a duration with a unit, such as \"500ms\", \"5s\" or \"10m\"")
         })
     }
 }
 
-impl fmt::Display for Span {
+impl fmt::Display for TimeSpan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         humantime::format_duration(self.0).fmt(f)
     }
 }
 
-impl From<Span> for String {
-    fn from(span: Span) -> String {
+impl From<TimeSpan> for String {
+    fn from(span: TimeSpan) -> String {
         span.to_string()
     }
 }
@@ -128,8 +128,8 @@ mod tests {
 
     #[test]
     fn a_duration_needs_its_unit() {
-        assert_eq!(Span::try_from(Value::from("1m 30s")).unwrap().0.as_secs(), 90);
-        assert!(Span::try_from(Value::from(5)).is_err());
-        assert!(Span::try_from(Value::from("5")).is_err());
+        assert_eq!(TimeSpan::try_from(Value::from("1m 30s")).unwrap().0.as_secs(), 90);
+        assert!(TimeSpan::try_from(Value::from(5)).is_err());
+        assert!(TimeSpan::try_from(Value::from("5")).is_err());
     }
 }

@@ -10,18 +10,18 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, MissedTickBehavior};
 
 /// Two of a DataNode's usual heartbeats, which bring its traffic.
-const STEP: Duration = Duration::from_secs(2);
-const SPAN: Duration = Duration::from_secs(300);
-const READINGS_MAX: usize = (SPAN.as_secs() / STEP.as_secs()) as usize + 1;
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(2);
+const HISTORY_LENGTH: Duration = Duration::from_secs(300);
+const SAMPLES_MAX: usize = (HISTORY_LENGTH.as_secs() / SAMPLE_INTERVAL.as_secs()) as usize + 1;
 
 #[derive(Default)]
 pub(super) struct History {
-    readings: VecDeque<Reading>,
+    samples: VecDeque<Sample>,
     /// The most blocks that have waited for repair since none did.
     repairs_peak: u64,
 }
 
-struct Reading {
+struct Sample {
     at: Instant,
     read: u64,
     written: u64,
@@ -35,33 +35,33 @@ pub(super) fn watch(node: NameNodeHandle) -> Arc<Mutex<History>> {
     let history = Arc::new(Mutex::new(History::default()));
     let kept = Arc::downgrade(&history);
     tokio::spawn(async move {
-        let mut ticks = tokio::time::interval(STEP);
+        let mut ticks = tokio::time::interval(SAMPLE_INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             ticks.tick().await;
             let Some(history) = kept.upgrade() else { return };
-            let reading = Reading::take(&node);
-            history.lock().add(reading);
+            let sample = Sample::take(&node);
+            history.lock().add(sample);
         }
     });
     history
 }
 
 impl History {
-    fn add(&mut self, reading: Reading) {
-        self.repairs_peak = match reading.repairs {
+    fn add(&mut self, sample: Sample) {
+        self.repairs_peak = match sample.repairs {
             Some(blocks @ 1..) => self.repairs_peak.max(blocks),
             _ => 0,
         };
-        if self.readings.len() == READINGS_MAX {
-            self.readings.pop_front();
+        if self.samples.len() == SAMPLES_MAX {
+            self.samples.pop_front();
         }
-        self.readings.push_back(reading);
+        self.samples.push_back(sample);
     }
 
     /// Rates by the second. Times are ages, since a browser's clock may be wrong.
     pub(super) fn to_json(&self, now: Instant) -> Value {
-        let point = |(before, after): (&Reading, &Reading)| {
+        let point = |(before, after): (&Sample, &Sample)| {
             let seconds = (after.at - before.at).as_secs_f64();
             // A count starts again when the node takes over another's state.
             let rate = |before: u64, after: u64| after.saturating_sub(before) as f64 / seconds;
@@ -73,19 +73,19 @@ impl History {
                 "repairs": after.repairs,
             })
         };
-        let pairs = self.readings.iter().zip(self.readings.iter().skip(1));
+        let pairs = self.samples.iter().zip(self.samples.iter().skip(1));
         json!({
-            "span_ms": SPAN.as_millis() as u64,
+            "span_ms": HISTORY_LENGTH.as_millis() as u64,
             "points": pairs.map(point).collect::<Value>(),
             "repairs_peak": self.repairs_peak,
         })
     }
 }
 
-impl Reading {
-    fn take(node: &NameNodeHandle) -> Reading {
+impl Sample {
+    fn take(node: &NameNodeHandle) -> Sample {
         let ((traffic, calls), leads) = (node.activity(), node.leads());
-        Reading {
+        Sample {
             at: Instant::now(),
             read: traffic.read,
             written: traffic.written,
@@ -99,11 +99,11 @@ impl Reading {
 mod tests {
     use super::*;
 
-    fn shown(readings: impl IntoIterator<Item = (u64, Option<u64>)>) -> Value {
+    fn shown(samples: impl IntoIterator<Item = (u64, Option<u64>)>) -> Value {
         let (mut history, mut at) = (History::default(), Instant::now());
-        for (read, repairs) in readings {
-            at += STEP;
-            history.add(Reading { at, read, written: 0, calls: repairs.map(|_| read), repairs });
+        for (read, repairs) in samples {
+            at += SAMPLE_INTERVAL;
+            history.add(Sample { at, read, written: 0, calls: repairs.map(|_| read), repairs });
         }
         history.to_json(at)
     }

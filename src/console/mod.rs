@@ -51,7 +51,7 @@ struct Console {
     secret: Secret,
     history: Arc<Mutex<History>>,
     missing_files: MissingFiles,
-    job_turns: Semaphore,
+    job_permits: Semaphore,
 }
 
 /// The page at `/`, and all that it needs under `/console/`.
@@ -62,7 +62,7 @@ pub(crate) fn routes(node: NameNodeHandle, cluster: Config, secret: Secret) -> R
         history: activity::watch(node.clone()),
         node,
         missing_files: MissingFiles::default(),
-        job_turns: Semaphore::new(JOBS_AT_ONCE_MAX),
+        job_permits: Semaphore::new(JOBS_AT_ONCE_MAX),
     };
     let api = Router::new().route("/console/api/{subject}", get(serve));
     api.with_state(Arc::new(console)).merge(assets::routes())
@@ -130,8 +130,8 @@ impl Console {
             }
             "file" => files::show(&self.node, Client::connect(config).await?, params).await,
             "jobs" => jobs::list(Jobs::new(config), params).await,
-            "job" => self.in_turn(jobs::show(Jobs::new(config), params)).await,
-            "logs" => self.in_turn(jobs::logs(Jobs::new(config), params)).await,
+            "job" => self.with_job_permit(jobs::show(Jobs::new(config), params)).await,
+            "logs" => self.with_job_permit(jobs::logs(Jobs::new(config), params)).await,
             _ => fail!(NotFound, "the console has nothing named {subject:?}"),
         }
     }
@@ -146,8 +146,8 @@ impl Console {
         }
     }
 
-    async fn in_turn<T>(&self, work: impl Future<Output = T>) -> T {
-        let _turn = self.job_turns.acquire().await.expect("it is never closed");
+    async fn with_job_permit<T>(&self, work: impl Future<Output = T>) -> T {
+        let _permit = self.job_permits.acquire().await.expect("it is never closed");
         work.await
     }
 }

@@ -1,7 +1,7 @@
 //! `keelfs demo`: a throw-away cluster that stores a real tree, counts its words, loses a node and gives it all back.
 
-mod count;
 mod tree;
+mod word_count;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -72,7 +72,7 @@ async fn show(tree: Option<PathBuf>, folder: &Path) -> Result<()> {
     let text = tree.files.iter().filter(|file| file.is_text);
     let (config, text) =
         (cluster.client_config()?, text.map(|file| Path::new(REMOTE).join(&file.path)).collect());
-    tokio::task::spawn_blocking(|| count::show(config, text)).await??;
+    tokio::task::spawn_blocking(|| word_count::show(config, text)).await??;
 
     cluster.kill(&victim).await?;
     say!("\n5. Killed {victim} with SIGKILL.")?;

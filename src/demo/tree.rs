@@ -21,8 +21,8 @@ const CANDIDATES: [&str; 8] = [
     "/lib",
 ];
 /// A tree that nobody chose should be done with in seconds.
-const FOUND_FILES_MAX: usize = 30_000;
-const FOUND_BYTES_MAX: u64 = 512 << 20;
+const DEFAULT_FILES_MAX: usize = 30_000;
+const DEFAULT_BYTES_MAX: u64 = 512 << 20;
 
 pub(super) struct Tree {
     pub(super) root: PathBuf,
@@ -89,7 +89,8 @@ impl Tree {
 fn modest_size(root: &str) -> Option<u64> {
     let mut bytes = 0;
     for (count, entry) in WalkDir::new(root).into_iter().enumerate() {
-        let entry = entry.ok().filter(|_| count < FOUND_FILES_MAX && bytes < FOUND_BYTES_MAX)?;
+        let entry =
+            entry.ok().filter(|_| count < DEFAULT_FILES_MAX && bytes < DEFAULT_BYTES_MAX)?;
         if entry.file_type().is_file() {
             bytes += std::fs::File::open(entry.path()).ok()?.metadata().ok()?.len();
         }

@@ -110,7 +110,7 @@ fn end(command: Option<&syntax::Command>, failure: &Failure) -> u8 {
     }
     match failure.severity {
         Severity::Usage => 255,
-        Severity::ClosedPipe => crate::EXIT_BROKEN_PIPE,
+        Severity::ClosedPipe => crate::output::EXIT_BROKEN_PIPE,
         Severity::Item | Severity::Fatal => 1,
     }
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::Args;
+use super::args::Args;
 use super::machine::Machine;
 use crate::config::{self, DataNodeFile, NameNodeFile, SECRET_FILE, Settings, TlsFiles, repeated};
 

@@ -1,5 +1,6 @@
 //! `keelfs init`: a folder for each machine of a cluster, with all that it needs. It starts nothing.
 
+mod args;
 mod authority;
 mod files;
 mod machine;
@@ -10,44 +11,16 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+pub(crate) use args::Args;
 pub(crate) use authority::Authority;
 use files::NodeFile;
 use keelfs_client::Config;
 use keelfs_net::token::Secret;
 use keelfs_net::transport::Transport;
-use machine::Machine;
 use service::{HOME, SCRIPT_FILE};
 
 use crate::config::{self, CA_FILE, CERTIFICATE_FILE, CLIENT_FILE, KEY_FILE, SECRET_FILE};
 use crate::output::{say, shell_word};
-
-#[derive(clap::Args)]
-#[command(after_help = "Example:
-  keelfs init --dir cluster --namenodes a,b,c --datanodes a=/rack1,b=/rack2,c=/rack3 \\
-      --volumes /disk1/keelfs,/disk2/keelfs")]
-pub(crate) struct Args {
-    /// The folder to write into; nothing in it is overwritten
-    #[arg(long)]
-    dir: PathBuf,
-    /// The 1, 3 or 5 machines that run a NameNode [default port: 7420]
-    #[arg(long, required = true, value_delimiter = ',', value_name = "HOST[:PORT],...")]
-    namenodes: Vec<Machine>,
-    /// The machines that run a DataNode [default port: 7421]
-    #[arg(long, required = true, value_delimiter = ',', value_name = "HOST[:PORT][=RACK],...")]
-    datanodes: Vec<Machine>,
-    /// A folder on each disk of a DataNode [default: one beside the node's file]
-    #[arg(long, value_delimiter = ',', value_name = "PATH,...")]
-    volumes: Vec<PathBuf>,
-    /// A setting for every node, such as block_size=256MiB or replication=2
-    #[arg(long, value_name = "KEY=VALUE")]
-    set: Vec<String>,
-    /// Use your own: a folder with ca.pem, and HOST.pem and HOST.key for each machine
-    #[arg(long, value_name = "DIR", conflicts_with = "allow_plaintext")]
-    certificates: Option<PathBuf>,
-    /// Use no TLS, and accept that tokens and data cross the network unencrypted
-    #[arg(long)]
-    allow_plaintext: bool,
-}
 
 /// The nodes of each machine, by the name of its folder.
 type Machines<'a> = BTreeMap<&'a str, Vec<&'a NodeFile>>;

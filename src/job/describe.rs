@@ -20,7 +20,7 @@ pub(crate) enum Description {
         after_help = "Example:\n  keelfs job run --input '/logs/*.gz' --output /hits \\\n      \
                             --mapper \"cut -d' ' -f1\" --reducer 'uniq -c'"
     )]
-    Run(Run),
+    Run(RunArgs),
     /// Run a Hadoop Streaming job, with Hadoop's own options
     Streaming {
         /// Such as -input IN -output OUT -mapper m.py -file m.py; also --local, --detach, --json, --quiet
@@ -28,11 +28,11 @@ pub(crate) enum Description {
         options: Vec<OsString>,
     },
     /// Count each word
-    Wordcount(InOut),
+    Wordcount(InputOutputArgs),
     /// Count what a regular expression matches, the most frequent first
     Grep {
         #[command(flatten)]
-        files: InOut,
+        files: InputOutputArgs,
         regex: String,
         /// Count this group of the expression rather than the whole match
         #[arg(default_value_t = 0)]
@@ -47,7 +47,7 @@ pub(crate) enum Description {
         #[arg(long, value_name = "N")]
         limit: Option<u64>,
         #[command(flatten)]
-        files: InOut,
+        files: InputOutputArgs,
     },
     /// Join two sets of lines on their first field, or two tables on columns
     Join {
@@ -66,7 +66,7 @@ pub(crate) enum Description {
         #[arg(long)]
         keep_left: bool,
         #[command(flatten)]
-        common: Common,
+        common: CommonArgs,
     },
     /// Write TeraSort's input: 100 bytes for each row
     Teragen {
@@ -75,12 +75,12 @@ pub(crate) enum Description {
         rows: u64,
         output: PathBuf,
         #[command(flatten)]
-        common: Common,
+        common: CommonArgs,
     },
     /// Sort 100-byte records by their first 10 bytes
-    Terasort(InOut),
+    Terasort(InputOutputArgs),
     /// Check that such records are sorted, and write their checksum
-    Teravalidate(InOut),
+    Teravalidate(InputOutputArgs),
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -94,7 +94,7 @@ pub(crate) enum Strategy {
 }
 
 #[derive(Args)]
-pub(crate) struct Run {
+pub(crate) struct RunArgs {
     /// A file, a directory or a glob; may be repeated
     #[arg(long, required = true, value_name = "GLOB")]
     input: Vec<PathBuf>,
@@ -120,21 +120,21 @@ pub(crate) struct Run {
     #[arg(long)]
     with_filename: bool,
     #[command(flatten)]
-    common: Common,
+    common: CommonArgs,
 }
 
 #[derive(Args)]
-pub(crate) struct InOut {
+pub(crate) struct InputOutputArgs {
     /// A file, a directory or a glob
     input: PathBuf,
     /// The directory to make
     output: PathBuf,
     #[command(flatten)]
-    common: Common,
+    common: CommonArgs,
 }
 
 #[derive(Args)]
-pub(crate) struct Common {
+pub(crate) struct CommonArgs {
     /// How many reduce tasks, and so part files [default: one for each 256 MiB of input]
     #[arg(long, value_name = "N")]
     reducers: Option<u32>,
@@ -163,14 +163,14 @@ pub(crate) struct Common {
     #[arg(short = 'D', value_name = "KEY=VALUE")]
     define: Vec<String>,
     #[command(flatten)]
-    mode: Mode,
+    mode: RunMode,
     #[command(flatten)]
     formats: Formats,
 }
 
 /// How the command runs its job, which is no part of the job.
 #[derive(Args, Clone, Copy, Default, PartialEq)]
-pub(super) struct Mode {
+pub(super) struct RunMode {
     /// Run the tasks on this machine, without the scheduler
     #[arg(long)]
     pub(super) local: bool,
@@ -186,8 +186,8 @@ pub(super) struct Mode {
 }
 
 impl Description {
-    pub(super) fn into_job(self) -> Result<(Job, Mode)> {
-        let from = |make: &dyn Fn(PathBuf) -> Job, InOut { input, output, common }| {
+    pub(super) fn into_job(self) -> Result<(Job, RunMode)> {
+        let from = |make: &dyn Fn(PathBuf) -> Job, InputOutputArgs { input, output, common }| {
             common.apply(make(input).output(output))
         };
         match self {
@@ -235,8 +235,8 @@ impl Description {
     }
 }
 
-impl Run {
-    fn into_job(self) -> Result<(Job, Mode)> {
+impl RunArgs {
+    fn into_job(self) -> Result<(Job, RunMode)> {
         let commands = Commands::mapper(&self.mapper).with_file_names(self.with_filename);
         let commands = self.combiner.as_deref().into_iter().fold(commands, Commands::combiner);
         let job = self.reducer.as_deref().into_iter().fold(commands, Commands::reducer).job();
@@ -252,8 +252,8 @@ impl Run {
     }
 }
 
-impl Common {
-    fn apply(self, mut job: Job) -> Result<(Job, Mode)> {
+impl CommonArgs {
+    fn apply(self, mut job: Job) -> Result<(Job, RunMode)> {
         ensure!(
             self.memory.is_none_or(|size| size.0 >= 64 << 20),
             "--memory: a task needs at least 64MiB"
@@ -289,9 +289,9 @@ impl Common {
     }
 }
 
-fn streaming(mut options: Vec<OsString>) -> Result<(Job, Mode)> {
+fn streaming(mut options: Vec<OsString>) -> Result<(Job, RunMode)> {
     let mut take = |flag: &str| options.extract_if(.., |word| word == flag).count() > 0;
-    let mode = Mode {
+    let mode = RunMode {
         local: take("--local"),
         detach: take("--detach"),
         json: take("--json"),

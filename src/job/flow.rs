@@ -10,10 +10,9 @@ use keelfs_compute::{Driver, Job, StepState, Workflow};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::describe::{Description, Mode};
-use super::printable_lines;
+use super::describe::{Description, RunMode};
 use crate::config;
-use crate::output::{printable, say};
+use crate::output::{printable, printable_lines, say};
 
 #[derive(clap::Args)]
 #[command(after_help = r#"Example of a file:
@@ -40,12 +39,12 @@ pub(crate) struct Args {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct FlowFile {
-    jobs: BTreeMap<String, Step>,
+    jobs: BTreeMap<String, FlowJob>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Step {
+struct FlowJob {
     /// What would follow `keelfs job`, with the shell's quotes.
     command: String,
     #[serde(default)]
@@ -107,7 +106,7 @@ fn job(name: &str, command: &str) -> Result<Job> {
     let line = CommandLine::try_parse_from(words).map_err(|error| anyhow!("{}", error.render()))?;
     let (job, mode) = line.description.into_job()?;
     ensure!(
-        mode == Mode::default(),
+        mode == RunMode::default(),
         "--local, --detach, --json and --quiet are not for one job of a flow"
     );
     Ok(job.name(name))

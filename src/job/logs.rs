@@ -9,10 +9,10 @@ use keelfs_job_protocol::logs::AttemptLog;
 use keelfs_proto::text::printable;
 use serde_json::{Value, json};
 
-use super::Which;
+use super::args::JobArgs;
 use crate::output::{printable_lines, say};
 
-pub(super) fn show(driver: &Driver, job: &Which, like: &str) -> Result<()> {
+pub(super) fn show(driver: &Driver, job: &JobArgs, like: &str) -> Result<()> {
     let logs = attempt_logs(driver, &job.id, like)?;
     ensure!(like.is_empty() || !logs.is_empty(), "the job has no attempt like {like:?}");
     if job.format.json {

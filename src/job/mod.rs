@@ -1,27 +1,28 @@
 //! `keelfs job`: running jobs, and looking at them.
 
+mod args;
 mod describe;
 mod flow;
 mod formats;
 pub(crate) mod json;
+mod listings;
 mod logs;
 mod replay;
-mod scheduler;
 
-use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Args, Subcommand};
+use args::{JobArgs, JsonFlag};
+use clap::Subcommand;
 use describe::Description;
 use keelfs_client::Config;
-use keelfs_compute::{Driver, JobState, JobStatus, Priority, Program};
+use keelfs_compute::{Driver, JobStatus, Priority, Program};
 use keelfs_driver::queries;
 use keelfs_executor::execute::LAST_LINES;
 use keelfs_runner::CheckedUnpacker;
 
-use crate::output::{printable_lines, say, table};
+use crate::output::{printable_lines, say};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -30,13 +31,13 @@ pub(crate) enum Command {
     /// Run the jobs of a TOML file, each after those that it depends on
     Flow(flow::Args),
     /// List the jobs that run, and the last 1,000 to have ended
-    List(Format),
+    List(JsonFlag),
     /// Show a job's progress, counters and running attempts
-    Status(Which),
+    Status(JobArgs),
     /// Print what a job's tasks have written to standard error
     Logs {
         #[command(flatten)]
-        job: Which,
+        job: JobArgs,
         /// Only attempts whose ids hold this, such as m_000007 or _r_
         attempt: Option<String>,
     },
@@ -45,41 +46,26 @@ pub(crate) enum Command {
     /// Wait for a job, and exit with 0 only if it succeeds
     Wait {
         #[command(flatten)]
-        job: Which,
+        job: JobArgs,
         /// Print no progress and no summary
         #[arg(long)]
         quiet: bool,
     },
     /// End a job, and remove what it has written
-    Kill(Which),
+    Kill(JobArgs),
     /// Change a running job's priority
     Priority {
         #[command(flatten)]
-        job: Which,
+        job: JobArgs,
         /// very_low, low, normal, high or very_high
         priority: Priority,
     },
     /// List a job's attempts that have ended, with their hosts and errors
-    Attempts(Which),
+    Attempts(JobArgs),
     /// Show the queues, their weights and what runs in them
-    Queues(Format),
+    Queues(JsonFlag),
     /// Show the nodes that run tasks, with their load and health
-    Runners(Format),
-}
-
-#[derive(Args)]
-pub(crate) struct Format {
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-}
-
-#[derive(Args)]
-pub(crate) struct Which {
-    /// The job's id
-    id: String,
-    #[command(flatten)]
-    format: Format,
+    Runners(JsonFlag),
 }
 
 /// Blocks, and so must not run on a runtime's thread.
@@ -100,24 +86,30 @@ pub(crate) fn run(command: Command, config: Option<PathBuf>) -> Result<ExitCode>
             if mode.detach && !mode.json {
                 say!("{}", status.id)?;
             }
-            return conclude(&status, mode.json, mode.local);
+            return report_outcome(&status, mode.json, mode.local);
         }
         Command::Flow(args) => return flow::run(&args, driver()?),
         Command::Replay(args) => return replay::run(args, &driver()?),
-        Command::Wait { job: Which { id, format }, quiet } => {
-            return conclude(&driver()?.quiet(quiet || format.json).wait(&id)?, format.json, false);
+        Command::Wait { job: JobArgs { id, format }, quiet } => {
+            return report_outcome(
+                &driver()?.quiet(quiet || format.json).wait(&id)?,
+                format.json,
+                false,
+            );
         }
-        Command::Status(Which { id, format }) => show(&driver()?.status(&id)?, &format)?,
-        Command::Kill(Which { id, format }) => show(&driver()?.kill(&id)?, &format)?,
+        Command::Status(JobArgs { id, format }) => {
+            listings::status(&driver()?.status(&id)?, &format)?
+        }
+        Command::Kill(JobArgs { id, format }) => listings::status(&driver()?.kill(&id)?, &format)?,
         Command::Priority { job, priority } => {
-            show(&driver()?.set_priority(&job.id, priority)?, &job.format)?;
+            listings::status(&driver()?.set_priority(&job.id, priority)?, &job.format)?;
         }
         Command::Attempts(job) => {
-            scheduler::attempts(&queries::past_attempts(&driver()?, &job.id)?, &job.format)?
+            listings::attempts(&queries::past_attempts(&driver()?, &job.id)?, &job.format)?
         }
-        Command::Queues(format) => scheduler::queues(&queries::overview(&driver()?)?, &format)?,
-        Command::Runners(format) => scheduler::runners(&queries::overview(&driver()?)?, &format)?,
-        Command::List(format) => list(&driver()?.list()?, &format)?,
+        Command::Queues(format) => listings::queues(&queries::overview(&driver()?)?, &format)?,
+        Command::Runners(format) => listings::runners(&queries::overview(&driver()?)?, &format)?,
+        Command::List(format) => listings::jobs(&driver()?.list()?, &format)?,
         Command::Logs { job, attempt } => {
             logs::show(&driver()?, &job, &attempt.unwrap_or_default())?
         }
@@ -126,7 +118,7 @@ pub(crate) fn run(command: Command, config: Option<PathBuf>) -> Result<ExitCode>
 }
 
 /// The exit status is the job's.
-fn conclude(status: &JobStatus, json: bool, local: bool) -> Result<ExitCode> {
+fn report_outcome(status: &JobStatus, json: bool, local: bool) -> Result<ExitCode> {
     if json {
         say!("{:#}", json::status(status))?;
     }
@@ -146,47 +138,4 @@ fn conclude(status: &JobStatus, json: bool, local: bool) -> Result<ExitCode> {
         eprintln!("To run the task here: keelfs job replay {}", status.id);
     }
     Ok(ExitCode::FAILURE)
-}
-
-fn show(status: &JobStatus, format: &Format) -> io::Result<()> {
-    match &status.error {
-        _ if format.json => say!("{:#}", json::status(status)),
-        Some(error) => say!("{status}\n{}", printable_lines(error)),
-        None => say!("{status}"),
-    }
-}
-
-fn list(jobs: &[JobStatus], format: &Format) -> io::Result<()> {
-    if format.json {
-        return say!("{:#}", jobs.iter().map(json::status).collect::<serde_json::Value>());
-    }
-    let row = |job: &JobStatus| {
-        let tasks = |phase: keelfs_compute::Phase| format!("{}/{}", phase.succeeded, phase.total);
-        let seconds = job.elapsed.as_secs_f64();
-        let time = if job.state == JobState::Running {
-            format!("{seconds:.0}s")
-        } else {
-            format!("{seconds:.1}s")
-        };
-        let (id, name, user) = (job.id.clone(), job.name.clone(), job.user.clone());
-        let (queue, priority) = (job.queue.clone(), job.priority.to_string());
-        [
-            id,
-            name,
-            user,
-            queue,
-            priority,
-            job.state.to_string(),
-            tasks(job.maps),
-            tasks(job.reduces),
-            time,
-        ]
-    };
-    say!(
-        "{}",
-        table(
-            ["JOB", "NAME", "USER", "QUEUE", "PRIORITY", "STATE", "MAPS", "REDUCES", "TIME"],
-            jobs.iter().map(row)
-        )
-    )
 }

@@ -10,13 +10,13 @@ use keelfs_driver::replay::{Replay, Replayed, replay};
 use keelfs_proto::text::printable;
 use serde_json::json;
 
-use super::Which;
+use super::args::JobArgs;
 use crate::output::{printable_lines, say};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
-    job: Which,
+    job: JobArgs,
     /// Any part of an attempt's id, such as m_000007; by default the last attempt to have failed
     attempt: Option<String>,
     /// A file to use in place of the job's shipped file of that name, such as a mended script
@@ -35,7 +35,7 @@ pub(crate) struct Args {
 
 /// The exit status is the task's.
 pub(super) fn run(args: Args, driver: &Driver) -> Result<ExitCode> {
-    let Args { job: Which { id, format }, attempt, file, define, keep, trust } = args;
+    let Args { job: JobArgs { id, format }, attempt, file, define, keep, trust } = args;
     let mut changes = file.iter().fold(Job::new(""), Job::file);
     for pair in define {
         let (key, value) = assignment(pair.as_ref()).map_err(|error| anyhow!("-D: {error}"))?;

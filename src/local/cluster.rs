@@ -12,9 +12,9 @@ use rustix::process::Signal;
 use tokio::time::sleep;
 
 use super::plan::{NodeSpec, Plan, Role, StartOptions};
-use super::ports::Claims;
+use super::ports::PortReservations;
 use super::process::{Lifetime, NodeProcess, POLL_INTERVAL};
-use super::{ready, regrow};
+use super::{raise_replication, ready};
 use crate::config::{self, CA_FILE, CERTIFICATE_FILE, CLIENT_FILE, KEY_FILE, SECRET_FILE};
 use crate::init::Authority;
 use crate::output::shell_word;
@@ -54,9 +54,9 @@ impl LocalCluster {
         let _lock = lock(dir).await?;
         let old = Self::find(dir)?;
         old.as_ref().map_or(Ok(()), LocalCluster::check_namespace)?;
-        let mut claims = Claims::default();
+        let mut reservations = PortReservations::default();
         let old_plan = old.as_ref().map(|old| &old.plan);
-        let plan = Plan::revise(old_plan, options, &here, |had| claims.free_port(had))?;
+        let plan = Plan::revise(old_plan, options, &here, |had| reservations.free_port(had))?;
         plan.settings.check_topology_files()?;
         plan.settings.check_health_script()?;
         let mut cluster = LocalCluster { dir: dir.into(), plan };
@@ -66,7 +66,7 @@ impl LocalCluster {
         let report = ready::bring_up(cluster.client_config()?, nodes, lifetime).await?;
         if let Some(lowered) = cluster.plan.lowered_replication.take() {
             // The plan remembers this until it is done, so an interrupted start goes on with it.
-            regrow::raise_replication(cluster.client_config()?, lowered).await?;
+            raise_replication::run(cluster.client_config()?, lowered).await?;
             cluster.write_plan()?;
         }
         Ok((cluster, report))

@@ -4,8 +4,8 @@ mod cluster;
 mod plan;
 mod ports;
 mod process;
+mod raise_replication;
 mod ready;
-mod regrow;
 mod status;
 
 use std::path::{Path, PathBuf};

@@ -107,7 +107,10 @@ impl Plan {
         }
 
         let mut settings = settings.with(&options.set).context("--set")?;
-        settings.anchor(here).and_then(|()| settings.check_for(datanodes)).context("--set")?;
+        settings
+            .make_paths_absolute(here)
+            .and_then(|()| settings.check_for(datanodes))
+            .context("--set")?;
         ensure!(
             options.racks.is_none() || !settings.has_topology(),
             "--racks: the topology table or script decides this cluster's racks"

@@ -7,15 +7,15 @@ use std::ops::Range;
 use anyhow::{Result, bail};
 
 /// Above most services' ports, and below those that Linux by default gives to outgoing connections.
-const USUAL: Range<u16> = 10_000..32_768;
+const DEFAULT_RANGE: Range<u16> = 10_000..32_768;
 const ATTEMPTS_MAX: usize = 1000;
 
 /// Keeps other `local start`s off the chosen ports until it is dropped. It holds the UDP port of
 /// each number, which they check too, and which leaves the TCP port free for the node.
 #[derive(Default)]
-pub(super) struct Claims(Vec<UdpSocket>);
+pub(super) struct PortReservations(Vec<UdpSocket>);
 
-impl Claims {
+impl PortReservations {
     /// Chooses at random, so that it is unlikely to take a port of a cluster that is stopped.
     pub(super) fn free_port(&mut self, avoid: &[u16]) -> Result<u16> {
         let ephemeral = fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range");
@@ -23,10 +23,10 @@ impl Claims {
         for _ in 0..ATTEMPTS_MAX {
             let port = rand::random_range(range.clone());
             if !avoid.contains(&port)
-                && let Ok(claim) = UdpSocket::bind((Ipv4Addr::LOCALHOST, port))
+                && let Ok(reservation) = UdpSocket::bind((Ipv4Addr::LOCALHOST, port))
                 && TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok()
             {
-                self.0.push(claim);
+                self.0.push(reservation);
                 return Ok(port);
             }
         }
@@ -37,9 +37,9 @@ impl Claims {
 /// Any outgoing connection could take an ephemeral port while its node is down.
 fn candidates(ephemeral: &str) -> Range<u16> {
     match ephemeral.split_whitespace().next().and_then(|first| first.parse().ok()) {
-        Some(first @ 12_000..) => USUAL.start..first,
+        Some(first @ 12_000..) => DEFAULT_RANGE.start..first,
         Some(first @ 3000..) => 1024..first,
-        _ => USUAL,
+        _ => DEFAULT_RANGE,
     }
 }
 
@@ -51,7 +51,7 @@ mod tests {
     fn candidates_lie_below_the_ephemeral_range_if_there_is_room() {
         assert_eq!(candidates("16000\t65535\n"), 10_000..16_000);
         assert_eq!(candidates("9000\t65535\n"), 1024..9000);
-        assert_eq!(candidates("1024\t65535\n"), USUAL);
-        assert_eq!(candidates(""), USUAL);
+        assert_eq!(candidates("1024\t65535\n"), DEFAULT_RANGE);
+        assert_eq!(candidates(""), DEFAULT_RANGE);
     }
 }

@@ -79,7 +79,7 @@ pub(super) fn from_report(
     let best = namenodes.min_by_key(|node| (!node.leader, node.pid.is_none()));
     let web = if cluster.plan.tls { "https" } else { "http" };
     let console_url = best.map(|node| format!("{web}://{}/", node.address));
-    let best = best.filter(|_| cluster.plan.settings.on_loopback().admits_hadoop());
+    let best = best.filter(|_| cluster.plan.settings.on_loopback().accepts_hadoop_logins());
     let [hdfs_uri, webhdfs_url] =
         ["hdfs", web].map(|scheme| best.map(|node| format!("{scheme}://{}", node.address)));
     Ok(Status { nodes, hdfs_uri, webhdfs_url, console_url })

@@ -9,43 +9,43 @@ use keelfs_namenode::ClusterView;
 use keelfs_scheduler::Scheduler;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 
-use super::Node;
+use super::node_handle::NodeHandle;
 
 /// The figures that are read at each scrape. The rest are counted in the library's own registry.
 #[derive(Default)]
-struct Figures(Vec<MetricFamily>);
+struct MetricFamilies(Vec<MetricFamily>);
 
 /// It blocks while it asks the disks. Only a NameNode has a `view`.
 pub(super) fn text(
-    node: &Node,
+    node: &NodeHandle,
     view: Option<ClusterView>,
     is_ready: bool,
     connections: usize,
 ) -> String {
-    let mut figures = Figures::default();
-    figures.labelled("build_info", "The release.", "version", [(env!("CARGO_PKG_VERSION"), 1)]);
-    figures.add("ready", "Whether /ready says so.", is_ready.into());
-    figures.add("connections", "Open connections to this node.", connections as u64);
-    figures.add("resident_memory_bytes", "The process's memory.", resident_bytes().unwrap_or(0));
+    let mut families = MetricFamilies::default();
+    families.labelled("build_info", "The release.", "version", [(env!("CARGO_PKG_VERSION"), 1)]);
+    families.add("ready", "Whether /ready says so.", is_ready.into());
+    families.add("connections", "Open connections to this node.", connections as u64);
+    families.add("resident_memory_bytes", "The process's memory.", resident_bytes().unwrap_or(0));
     match node {
-        Node::Name(node, scheduler) => figures.of_namenode(node, scheduler),
-        Node::Data(node) => figures.of_datanode(node.metrics()),
+        NodeHandle::NameNode(node, scheduler) => families.of_namenode(node, scheduler),
+        NodeHandle::DataNode(node) => families.of_datanode(node.metrics()),
     }
     match view {
-        Some(ClusterView::Leader(report)) => figures.of_cluster(&decode_report(*report)),
+        Some(ClusterView::Leader(report)) => families.of_cluster(&decode_report(*report)),
         Some(ClusterView::NoLeader) => {
-            figures.of_verdict(&Verdict::without_leader("no NameNode leads"))
+            families.of_verdict(&Verdict::without_leader("no NameNode leads"))
         }
         Some(ClusterView::Follower) | None => {}
     }
-    figures.0.extend(prometheus::gather());
-    figures.0.retain(|family| !family.get_metric().is_empty());
+    families.0.extend(prometheus::gather());
+    families.0.retain(|family| !family.get_metric().is_empty());
     prometheus::TextEncoder
-        .encode_to_string(&figures.0)
+        .encode_to_string(&families.0)
         .expect("each family has a name and a figure")
 }
 
-impl Figures {
+impl MetricFamilies {
     fn of_namenode(&mut self, node: &keelfs_namenode::NameNodeHandle, scheduler: &Scheduler) {
         let node_metrics = node.metrics();
         self.add("leader", "Whether this NameNode leads.", node.leads().into());

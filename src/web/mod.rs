@@ -1,7 +1,8 @@
 //! HTTP on a node's port: health, readiness and metrics, beside WebHDFS and the console.
 
-mod guard;
+mod cross_site;
 mod metrics;
+mod node_handle;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,10 +20,10 @@ use hyper_util::service::TowerToHyperService;
 use keelfs_net::token::Secret;
 use keelfs_net::transport::{ConnectionLimit, Incoming, Peer, Port, host_of};
 use keelfs_net::{audit, grpc};
-use keelfs_scheduler::Scheduler;
+pub(crate) use node_handle::NodeHandle;
 use tokio::sync::SetOnce;
 
-use crate::config::Surroundings;
+use crate::config::ProcessConfig;
 
 /// How long a peer may take to send the head of a request, or stay idle before one.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
@@ -39,9 +40,9 @@ const HEADERS: [(&str, &str); 4] = [
 
 /// Clones share it.
 #[derive(Clone)]
-pub(crate) struct Web(Arc<Shared>);
+pub(crate) struct HttpServer(Arc<HttpState>);
 
-struct Shared {
+struct HttpState {
     secret: Secret,
     connection_limit: ConnectionLimit,
     /// The names under which the node answers without TLS.
@@ -49,30 +50,26 @@ struct Shared {
     routes: SetOnce<Router>,
 }
 
-#[derive(Clone)]
-pub(crate) enum Node {
-    Name(keelfs_namenode::NameNodeHandle, Scheduler),
-    Data(keelfs_datanode::DataNodeHandle),
-}
-
-impl Web {
-    pub(crate) fn new(around: &Surroundings, port: &Port) -> Web {
+impl HttpServer {
+    pub(crate) fn new(process_config: &ProcessConfig, port: &Port) -> HttpServer {
         let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let own = ["localhost".into(), machine, host_of(&around.address).into()];
-        let hosts = own.into_iter().chain(around.settings.http_hosts().iter().cloned()).collect();
-        let (secret, connection_limit) = (around.secret.clone(), port.connection_limit.clone());
-        Web(Arc::new(Shared { secret, connection_limit, hosts, routes: SetOnce::new() }))
+        let own = ["localhost".into(), machine, host_of(&process_config.address).into()];
+        let hosts =
+            own.into_iter().chain(process_config.settings.http_hosts().iter().cloned()).collect();
+        let (secret, connection_limit) =
+            (process_config.secret.clone(), port.connection_limit.clone());
+        HttpServer(Arc::new(HttpState { secret, connection_limit, hosts, routes: SetOnce::new() }))
     }
 
     /// Requests wait for this. `others` get every path that is not answered here.
-    pub(crate) fn open(&self, node: Node, others: Router) {
+    pub(crate) fn open(&self, node: NodeHandle, others: Router) {
         let routes = Router::new()
             .route("/health", get(async || "ok\n"))
             .route("/ready", get(ready))
             .route("/metrics", get(scrape))
             .with_state((self.clone(), node))
             .fallback_service(others)
-            .layer(from_fn_with_state(self.clone(), screen));
+            .layer(from_fn_with_state(self.clone(), refuse_untrusted));
         assert!(self.0.routes.set(routes).is_ok(), "it is opened once");
     }
 
@@ -100,18 +97,18 @@ impl Web {
     }
 }
 
-async fn screen(
-    State(web): State<Web>,
+async fn refuse_untrusted(
+    State(web): State<HttpServer>,
     Extension(peer): Extension<Peer>,
     request: Request,
     next: Next,
 ) -> Response {
     let path = request.uri().path();
-    let mut refusal = guard::check_origin(request.headers(), path).err().map(String::from);
+    let mut refusal = cross_site::check_origin(request.headers(), path).err().map(String::from);
     if !PROBES.contains(&path) && !peer.is_encrypted {
         let plain = peer.require_tls().map_err(|error| error.to_string());
         refusal = refusal
-            .or(plain.and_then(|()| guard::check_host(request.headers(), &web.0.hosts)).err());
+            .or(plain.and_then(|()| cross_site::check_host(request.headers(), &web.0.hosts)).err());
     }
     let mut response = match refusal {
         None => next.run(request).await,
@@ -133,7 +130,7 @@ async fn screen(
     response
 }
 
-async fn ready(State((_, node)): State<(Web, Node)>) -> Response {
+async fn ready(State((_, node)): State<(HttpServer, NodeHandle)>) -> Response {
     match node.why_not_ready().await {
         None => "ready\n".into_response(),
         Some(cause) => {
@@ -143,7 +140,7 @@ async fn ready(State((_, node)): State<(Web, Node)>) -> Response {
 }
 
 async fn scrape(
-    State((web, node)): State<(Web, Node)>,
+    State((web, node)): State<(HttpServer, NodeHandle)>,
     Extension(peer): Extension<Peer>,
     headers: HeaderMap,
 ) -> Response {
@@ -153,8 +150,8 @@ async fn scrape(
     }
     let view = async {
         match &node {
-            Node::Name(handle, _) => Some(handle.cluster_view().await),
-            Node::Data(_) => None,
+            NodeHandle::NameNode(handle, _) => Some(handle.cluster_view().await),
+            NodeHandle::DataNode(_) => None,
         }
     };
     let (view, why_not_ready) = tokio::join!(view, node.why_not_ready());
@@ -163,13 +160,4 @@ async fn scrape(
         tokio::task::spawn_blocking(move || metrics::text(&node, view, is_ready, connections));
     ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text.await.expect("a panic stops the node"))
         .into_response()
-}
-
-impl Node {
-    async fn why_not_ready(&self) -> Option<&'static str> {
-        match self {
-            Node::Name(handle, _) => handle.why_not_ready().await,
-            Node::Data(handle) => handle.why_not_ready(),
-        }
-    }
 }

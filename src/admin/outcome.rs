@@ -3,15 +3,15 @@
 use serde_json::Value;
 
 /// What a command has to say, as text and for `--json`.
-pub(super) struct Reply {
+pub(super) struct Outcome {
     pub(super) text: String,
     pub(super) json: Value,
     /// Whether the command exits with status 0.
-    pub(super) well: bool,
+    pub(super) succeeded: bool,
 }
 
-impl Reply {
-    pub(super) fn well(text: String, json: Value) -> Reply {
-        Reply { text, json, well: true }
+impl Outcome {
+    pub(super) fn success(text: String, json: Value) -> Outcome {
+        Outcome { text, json, succeeded: true }
     }
 }

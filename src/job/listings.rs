@@ -6,10 +6,55 @@ use keelfs_job_protocol::attempt_history::PastAttempt;
 use keelfs_job_protocol::wire::{Overview, QueueView, RunnerView};
 use serde_json::{Value, json};
 
-use super::Format;
-use crate::output::{say, size, table};
+use super::args::JsonFlag;
+use super::json;
+use crate::output::{printable_lines, say, size, table};
+use keelfs_compute::{JobState, JobStatus};
 
-pub(super) fn queues(overview: &Overview, format: &Format) -> io::Result<()> {
+pub(super) fn status(status: &JobStatus, format: &JsonFlag) -> io::Result<()> {
+    match &status.error {
+        _ if format.json => say!("{:#}", json::status(status)),
+        Some(error) => say!("{status}\n{}", printable_lines(error)),
+        None => say!("{status}"),
+    }
+}
+
+pub(super) fn jobs(jobs: &[JobStatus], format: &JsonFlag) -> io::Result<()> {
+    if format.json {
+        return say!("{:#}", jobs.iter().map(json::status).collect::<serde_json::Value>());
+    }
+    let row = |job: &JobStatus| {
+        let tasks = |phase: keelfs_compute::Phase| format!("{}/{}", phase.succeeded, phase.total);
+        let seconds = job.elapsed.as_secs_f64();
+        let time = if job.state == JobState::Running {
+            format!("{seconds:.0}s")
+        } else {
+            format!("{seconds:.1}s")
+        };
+        let (id, name, user) = (job.id.clone(), job.name.clone(), job.user.clone());
+        let (queue, priority) = (job.queue.clone(), job.priority.to_string());
+        [
+            id,
+            name,
+            user,
+            queue,
+            priority,
+            job.state.to_string(),
+            tasks(job.maps),
+            tasks(job.reduces),
+            time,
+        ]
+    };
+    say!(
+        "{}",
+        table(
+            ["JOB", "NAME", "USER", "QUEUE", "PRIORITY", "STATE", "MAPS", "REDUCES", "TIME"],
+            jobs.iter().map(row)
+        )
+    )
+}
+
+pub(super) fn queues(overview: &Overview, format: &JsonFlag) -> io::Result<()> {
     if format.json {
         let entry = |queue: &QueueView| {
             json!({
@@ -35,7 +80,7 @@ pub(super) fn queues(overview: &Overview, format: &Format) -> io::Result<()> {
     say!("Scheduler: {}\n{}", overview.policy, table(header, overview.queues.iter().map(row)))
 }
 
-pub(super) fn runners(overview: &Overview, format: &Format) -> io::Result<()> {
+pub(super) fn runners(overview: &Overview, format: &JsonFlag) -> io::Result<()> {
     let parts = |runner: &RunnerView| {
         let machine = runner.machine.clone().unwrap_or_default();
         let state = match (machine.trouble.is_empty(), runner.graylisted) {
@@ -91,7 +136,7 @@ pub(super) fn runners(overview: &Overview, format: &Format) -> io::Result<()> {
     say!("{}", table(header, overview.runners.iter().map(row)))
 }
 
-pub(super) fn attempts(attempts: &[PastAttempt], format: &Format) -> io::Result<()> {
+pub(super) fn attempts(attempts: &[PastAttempt], format: &JsonFlag) -> io::Result<()> {
     if format.json {
         let entry = |attempt: &PastAttempt| {
             json!({

@@ -7,10 +7,11 @@ use anyhow::{Context, Result};
 use keelfs_net::token::Secret;
 use keelfs_net::transport::{ConnectionLimit, Port, Transport};
 
-use super::{Settings, TlsFiles, read_secret, resolve};
+use super::file::resolve;
+use super::{Settings, TlsFiles, read_secret};
 
 #[derive(Debug)]
-pub(crate) struct Surroundings {
+pub(crate) struct ProcessConfig {
     pub(crate) listen: String,
     /// Where others dial the node.
     pub(crate) address: String,
@@ -22,16 +23,16 @@ pub(crate) struct Surroundings {
     allow_plaintext: bool,
 }
 
-impl Surroundings {
+impl ProcessConfig {
     /// Reads the secret and the certificates. Relative paths start at `folder`.
     pub(super) fn load(
         folder: &Path,
         [listen, address]: [String; 2],
         (secret_file, tls, allow_plaintext): (&Path, Option<&TlsFiles>, bool),
         settings: Settings,
-    ) -> Result<Surroundings> {
+    ) -> Result<ProcessConfig> {
         let secret_file = resolve("secret_file", folder, secret_file)?;
-        Ok(Surroundings {
+        Ok(ProcessConfig {
             secret: read_secret(&secret_file).context("secret_file")?,
             secret_file: secret_file.canonicalize()?,
             transport: tls

@@ -11,7 +11,7 @@ use super::plan::REPLICATION;
 use crate::output::printable;
 
 /// Raises every file whose replication is `lowered`. The cluster then makes the replicas.
-pub(super) async fn raise_replication(config: Config, lowered: u32) -> Result<()> {
+pub(super) async fn run(config: Config, lowered: u32) -> Result<()> {
     let client = Client::connect(config).await?;
     let mut pending = vec![PathBuf::from("/")];
     while let Some(dir) = pending.pop() {
