@@ -1,6 +1,7 @@
 //! Text for people: lines, tables and quantities.
 
 use std::path::Path;
+use std::time::Duration;
 
 pub(crate) use keelfs_proto::text::printable;
 
@@ -65,6 +66,24 @@ pub(crate) fn count(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", indicatif::HumanCount(number), if number == 1 { "" } else { "s" })
 }
 
+/// Writes a length of time in words, such as `3 days` or `1 hour 30 minutes`.
+///
+/// Only the largest unit and the next one are shown. The rest is dropped and never rounded up, so a
+/// message cannot promise more time than there is.
+pub(crate) fn duration(length: Duration) -> String {
+    let seconds = length.as_secs();
+    let parts = [
+        (seconds / 86_400, "day"),
+        (seconds / 3600 % 24, "hour"),
+        (seconds / 60 % 60, "minute"),
+        (seconds % 60, "second"),
+    ];
+    let largest_two = parts.into_iter().skip_while(|(number, _)| *number == 0).take(2);
+    let shown = largest_two.filter(|(number, _)| *number > 0);
+    let words = Vec::from_iter(shown.map(|(number, unit)| count(number, unit)));
+    if words.is_empty() { "less than a second".into() } else { words.join(" ") }
+}
+
 #[cfg(test)]
 mod tests {
     use std::ffi::OsStr;
@@ -77,6 +96,20 @@ mod tests {
         let rows = [["a\n\x1b[2Jé".to_owned(), "1".to_owned()]];
         assert_eq!(table(["NAME", "N"], rows), "NAME           N\na\\n\\u{1b}[2Jé  1");
         assert_eq!(printable(OsStr::from_bytes(b"a\xff")), r"a\xff");
+    }
+
+    #[test]
+    fn a_duration_is_written_in_words_and_never_rounded_up() {
+        for (seconds, text) in [
+            (0, "less than a second"),
+            (1, "1 second"),
+            (5400, "1 hour 30 minutes"),
+            (3 * 86_400, "3 days"),
+            (3 * 86_400 + 61, "3 days"),
+            (3 * 86_400 - 1, "2 days 23 hours"),
+        ] {
+            assert_eq!(duration(Duration::from_secs(seconds)), text);
+        }
     }
 
     #[test]

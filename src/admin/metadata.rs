@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::outcome::Outcome;
 use crate::config::{self, NameNodeFile};
-use crate::output::{count, printable, size};
+use crate::output::{count, duration, printable, size};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("action").required(true))]
@@ -40,7 +40,7 @@ pub(super) async fn backup(admin: &Admin, args: BackupArgs) -> Result<Outcome> {
         Duration::ZERO => "No backup lives.".into(),
         left => format!(
             "The last backup lives for another {}. Only backups need {}, which take {}.",
-            humantime::format_duration(left),
+            duration(left),
             count(holds.blocks, "block"),
             size(holds.bytes)
         ),
@@ -66,10 +66,7 @@ async fn write_backup(admin: &Admin, file: &Path, life: Option<Duration>) -> Res
         Duration::ZERO => "Until `keelfs admin upgrade finalize` has run, the cluster cannot keep \
                            blocks for a backup; take another then."
             .into(),
-        life => format!(
-            "For {} it restores every file that nobody changes.",
-            humantime::format_duration(life)
-        ),
+        life => format!("For {} it restores every file that nobody changes.", duration(life)),
     };
     let json = json!({ "bytes": bytes, "life_seconds": life.as_secs() });
     Ok(Outcome::success(format!("Wrote {} to {name}. {promise}", size(bytes)), json))

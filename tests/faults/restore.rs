@@ -164,7 +164,7 @@ async fn a_backup_restores_the_files_that_compaction_has_moved_until_it_is_relea
     client.close().await.unwrap();
     let packed_in = cluster.first_block("/0").await.0;
     let compact = async |backup: &str| {
-        assert!(succeed(&mut cluster.keelfs(&format!("admin backup {backup}"))).contains("3days"));
+        assert!(succeed(&mut cluster.keelfs(&format!("admin backup {backup}"))).contains("3 days"));
         for n in (0..100).filter(|n| n % 10 != 0) {
             client.remove_file(format!("/{n}")).await.unwrap();
         }
