@@ -1,4 +1,5 @@
-//! The audit log's files: lines of JSON, of which the oldest are dropped past a size.
+//! The audit log's files: one JSON audit record a line, rotated by size. `keelfs_net::audit` makes
+//! the records, and a thread here writes them in batches.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -9,25 +10,31 @@ use std::time::Duration;
 
 use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
 
-/// `audit.log`, and then `audit.log.1` and so on.
+/// How many files are kept: `audit.log`, and `audit.log.1` to `audit.log.7` from newer to older.
 const FILES: u64 = 8;
-/// Past this, callers wait for the disk, so that no line is lost to load.
+/// The length of the writer thread's queue. [`writer`] says what happens when it is full.
 const QUEUED_LINES_MAX: usize = 4096;
 const BATCH_BYTES: usize = 64 * 1024;
-/// After the queue has run empty. Lines gather meanwhile, where each would wake the thread.
+/// How long the writer thread sleeps once its queue is empty. Records gather meanwhile; without the
+/// pause, each record would wake the thread.
 const PAUSE_WHEN_IDLE: Duration = Duration::from_millis(20);
 
-/// The newest file, and the size at which it is put aside.
+/// The path of the current file, and the size at which it is rotated.
 static DESTINATION: OnceLock<(PathBuf, u64)> = OnceLock::new();
 
-/// Until this is called, and with a `size` of 0, lines are dropped. The node makes the folder.
+/// Starts keeping at most about `size` bytes of audit log in `folder`, which the node creates.
+/// Records are dropped before this call, and always if `size` is 0.
 pub(crate) fn write_to(folder: &Path, size: u64) {
     if size > 0 {
         DESTINATION.get_or_init(|| (folder.join("audit.log"), size / FILES));
     }
 }
 
-/// The lines that are queued are written when the guard is dropped.
+/// Starts the writer thread. Dropping the guard writes the records that are still queued.
+///
+/// When the queue is full, callers wait for the disk, so that load cannot lose a record. With
+/// `is_lossy` the record is dropped instead. A DataNode needs that, because its log is on its first
+/// volume: if that disk hung, the waiting callers would stop the whole node.
 ///
 /// With `is_lossy`, lines are dropped when the queue is full. That is for a DataNode, whose log is on its
 /// first volume: if that disk hangs, callers who waited for it would stop the whole node.
@@ -37,9 +44,11 @@ pub(crate) fn writer(is_lossy: bool) -> (NonBlocking, WorkerGuard) {
     builder.thread_name("audit").finish(Batch::default())
 }
 
+/// Records that wait to be appended to the file in one write.
 #[derive(Default)]
 struct Batch {
     lines: Vec<u8>,
+    /// Whether the last append failed. Only the first failure of a series is logged.
     is_failing: bool,
 }
 
@@ -73,7 +82,8 @@ impl Batch {
     }
 }
 
-/// The file is opened each time, so it may be moved or deleted.
+/// Appends `lines`, and rotates the files if the current one has reached `size`. The file is opened
+/// on every call, so an operator may move or delete it at any time.
 fn append(path: &Path, size: u64, lines: &[u8]) -> io::Result<()> {
     let mut file = File::options().create(true).append(true).mode(0o600).open(path)?;
     file.write_all(lines)?;

@@ -9,14 +9,17 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{EnvFilter, fmt};
 
-/// The filter of a node. Its libraries report routine events, such as a peer being down, loudly.
+/// The default filter of a node. Some libraries are turned down because they log routine events,
+/// such as a peer being down, as errors.
 pub(crate) const NODE: &str = "info,audit=off,openraft=off,sled=error,h2=warn";
-/// The filter of a mount, whose programs learn only an error's number.
+/// The default filter of a mount. Programs that use a mount see only an errno, so the log must give
+/// the cause.
 pub(crate) const MOUNT: &str = "warn,keelfs=info,fuser=error";
-/// The filter of every other command, whose own output says what went wrong.
+/// The default filter of every other command, whose own output says what went wrong.
 pub(crate) const COMMAND: &str = "error";
 
-/// Dropping the guard writes the last lines of the audit log.
+/// Installs the logger, with `default` as the filter unless `KEELFS_LOG` is set. For a node,
+/// returns a guard that writes the last audit records when it is dropped.
 pub(crate) fn init(default: &str, is_datanode: bool) -> Result<Option<WorkerGuard>> {
     let chosen = std::env::var("KEELFS_LOG").ok().filter(|filter| !filter.is_empty());
     let filter = EnvFilter::try_new(chosen.as_deref().unwrap_or(default))

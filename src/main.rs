@@ -1,8 +1,13 @@
 //! The `keelfs` executable: the command line, and the wiring of each command to the crates.
+//!
+//! One executable is every daemon, every client command and every built-in task. Each subcommand
+//! has a module, which parses arguments, calls into a library crate and prints the result. Rules
+//! about files, blocks and jobs belong in those crates, where every protocol shares them. `node` is
+//! the place to start for the daemons, and `config` for their files.
 
 #![warn(clippy::print_stdout, reason = "`println!` panics at a closed pipe; use `say!`")]
 
-// First, so that its `eprintln!` is the one that every other module gets.
+// Declared first, so that its `eprintln!` replaces the standard one in every other module.
 #[macro_use]
 mod stderr;
 
@@ -49,14 +54,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Show the product on a throw-away cluster, then clean up
+    /// Try KeelFS on a throw-away cluster, then clean up
     Demo(demo::Args),
     /// Run a whole cluster on this machine
     #[command(subcommand)]
     Local(local::Command),
     /// Work with files, as `hdfs dfs` does
     Fs(fs::Args),
-    /// Show the cluster as a directory of this machine
+    /// Mount the cluster as a directory of this machine
     Mount(mount::Args),
     /// Unmount, and wait until all that was written is stored
     Umount(mount::umount::Args),
@@ -67,7 +72,7 @@ enum Command {
     Distcp(Box<distcp::Args>),
     /// Inspect a cluster, change its nodes, back it up, and manage tokens and quotas
     Admin(admin::Args),
-    /// Write the configuration, keys and units of a cluster of several machines
+    /// Write the configuration, keys and systemd units of a cluster of several machines
     Init(init::Args),
     /// Run a NameNode in the foreground, from --config FILE
     Namenode,
@@ -86,6 +91,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    // A runner starts this same executable for built-in jobs. In such a process this call runs the
+    // task and never returns.
     Program::new().define(LOGIC, logic).run_task_if_asked();
     let arguments = mount::fstab::arguments().and_then(distcp::respell);
     arguments.and_then(|arguments| run(Cli::parse_from(arguments))).unwrap_or_else(|error| {
@@ -107,7 +114,8 @@ fn run(cli: Cli) -> Result<ExitCode> {
     let _audit = logging::init(filter, matches!(cli.command, Command::Datanode))?;
     let runtime = tokio::runtime::Runtime::new().context("start the runtime")?;
     let outcome = runtime.block_on(dispatch(cli));
-    // Dropping it would wait for a thread that is blocked, on standard input for example.
+    // Dropping the runtime would wait for any blocked thread, such as one that reads standard
+    // input.
     runtime.shutdown_background();
     outcome
 }

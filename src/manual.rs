@@ -1,4 +1,5 @@
-//! `keelfs completions` and `keelfs manual`, both made from the command line's own description.
+//! `keelfs completions` and `keelfs manual`, both generated from clap's description of the
+//! commands.
 
 use std::io::Write;
 use std::path::Path;
@@ -8,7 +9,7 @@ use anyhow::{Context, Result};
 use crate::output::{say, shell_word};
 
 pub(crate) fn completions(mut command: clap::Command, shell: clap_complete::Shell) -> Result<()> {
-    // The library would panic at a closed pipe.
+    // Generate into memory, because `clap_complete` panics if it writes to a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command, "keelfs", &mut script);
     Ok(std::io::stdout().write_all(&script)?)

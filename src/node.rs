@@ -1,4 +1,9 @@
-//! `keelfs namenode` and `keelfs datanode`: a node, and what its process runs beside it.
+//! `keelfs namenode` and `keelfs datanode`: the wiring of a node and the services in its process.
+//!
+//! A NameNode's process also runs the job scheduler, the trash emptier, the web console and
+//! Hadoop's protocols. A DataNode's also runs a task runner, a compactor and Hadoop's protocols.
+//! The node crates know none of these: each takes them as `HostedServices`, and hands over the
+//! connections on its port that speak another protocol.
 
 use std::path::Path;
 use std::sync::OnceLock;
@@ -32,10 +37,11 @@ pub(crate) async fn namenode(path: &Path) -> Result<()> {
 
     let ((leading, leadership), (opened, is_open)) =
         (tokio::sync::watch::channel(None), tokio::sync::oneshot::channel());
-    // The scheduler works only while this node leads, so that is the one to ask first.
+    // The scheduler works only while this node is the leader, so its client asks this node first.
     let mut namenodes: Vec<_> = config.members.values().cloned().collect();
     namenodes.sort_by_key(|address| *address != process_config.address);
-    // It calls for clients that could be anywhere, so no DataNode is nearer than another.
+    // This client acts for users who could be anywhere. Its location matches no DataNode, so block
+    // placement does not favour the nodes near this NameNode.
     let cluster =
         keelfs_client::Config::new(&namenodes, "").with_host("").with_location("/elsewhere");
     let cluster = with_transport(cluster, process_config.transport.clone());
@@ -138,10 +144,12 @@ pub(crate) async fn datanode(path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Hadoop's protocols and HTTP, on a DataNode's port.
+/// Serves Hadoop's protocols and HTTP on a DataNode's port.
 struct DataNodeProtocols {
     hadoop: keelfs_hadoop::Server,
     web: HttpServer,
+    /// Set once the HTTP routes exist. They need the in-process handle, which arrives with the
+    /// first HTTP connection.
     opened: OnceLock<()>,
 }
 

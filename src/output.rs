@@ -1,4 +1,4 @@
-//! Text for people: lines, tables and quantities.
+//! Formatting output for people: lines, tables, sizes, counts and durations.
 
 use std::path::Path;
 use std::time::Duration;
@@ -17,11 +17,13 @@ macro_rules! say {
 }
 pub(crate) use say;
 
+/// Escapes the control characters in `text`, but keeps its line breaks.
 pub(crate) fn printable_lines(text: &str) -> String {
     text.lines().map(printable).collect::<Vec<_>>().join("\n")
 }
 
-/// Lines up `rows` under `header`. No cell can move the cursor or start a line.
+/// Lines up `rows` under `header`. Cells are escaped, so a file name cannot move the cursor or
+/// start a line.
 pub(crate) fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
@@ -46,7 +48,7 @@ pub(crate) fn widths<'a, const N: usize>(
     rows.into_iter().fold([0; N], widen)
 }
 
-/// A path as one word of a command that the reader can paste into a shell.
+/// Quotes a path, if needed, so that the reader can paste it into a shell as one word.
 pub(crate) fn shell_word(path: &Path) -> String {
     let word = printable(path);
     if word.chars().all(|c| c.is_alphanumeric() || "/._-+:@".contains(c)) {
@@ -56,12 +58,12 @@ pub(crate) fn shell_word(path: &Path) -> String {
     }
 }
 
-/// Such as `1.5 GiB`.
+/// Writes a number of bytes in binary units, such as `1.5 GiB`.
 pub(crate) fn size(bytes: u64) -> String {
     bytesize::ByteSize(bytes).display().iec().to_string()
 }
 
-/// Such as `1 block` or `1,024 blocks`.
+/// Writes a number with its noun, such as `1 block` or `1,024 blocks`.
 pub(crate) fn count(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", indicatif::HumanCount(number), if number == 1 { "" } else { "s" })
 }

@@ -1,4 +1,4 @@
-//! What the process of either kind of node does about panics, limits and signals.
+//! Process-wide setup for a node of either role: panics, the limit on open files, and signals.
 
 use anyhow::Result;
 use keelfs_proto::{Error, ErrorKind};
@@ -9,7 +9,8 @@ use tracing::{info, warn};
 use crate::config::{self, ProcessConfig};
 use crate::signals;
 
-/// Returns the future that ends when the node should stop.
+/// Makes any panic abort the process, and raises the limit on open files. Returns a future that
+/// completes when a signal asks the node to stop.
 pub(crate) fn prepare() -> Result<impl Future<Output = ()> + Send> {
     // Tokio would carry on without the task that panicked, and the node would look well while part
     // of it is dead. A crash is a failure that the cluster knows how to handle.
@@ -31,7 +32,8 @@ pub(crate) fn prepare() -> Result<impl Future<Output = ()> + Send> {
     })
 }
 
-/// Has a rotation written to the secret's file, and has SIGHUP `load` the secret and the certificates.
+/// Keeps the node's credentials and their files in step. A key rotation is written to the secret's
+/// file, and SIGHUP calls `load` to read the secret and the certificates again.
 pub(crate) fn manage_credentials(
     process_config: &ProcessConfig,
     load: impl Fn() -> Result<ProcessConfig> + Send + 'static,

@@ -4,7 +4,7 @@ use std::io;
 
 use tokio::signal::unix::{SignalKind, signal};
 
-/// Catches SIGTERM and SIGINT from now on. The future ends with the number of the first to come.
+/// Starts catching SIGTERM and SIGINT. The future yields the number of the first to arrive.
 pub(crate) fn stop_requested() -> io::Result<impl Future<Output = u8> + Send + use<>> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
@@ -17,7 +17,7 @@ pub(crate) fn stop_requested() -> io::Result<impl Future<Output = u8> + Send + u
     })
 }
 
-/// Catches SIGHUP from now on, which a process gets when its terminal closes.
+/// Starts catching SIGHUP, which a process gets when its terminal closes.
 pub(crate) fn hang_up() -> io::Result<impl Future<Output = ()> + Send + use<>> {
     let mut hang_up = signal(SignalKind::hangup())?;
     Ok(async move { _ = hang_up.recv().await })

@@ -1,7 +1,7 @@
-//! Remarks on standard error, which nobody may be reading.
+//! An `eprintln!` that ignores errors, since the reader of standard error may have gone.
 
-/// Takes the place of the standard `eprintln!` in this crate. That one panics at a closed pipe, as in
-/// `keelfs ... 2>&1 | head`, and would leave the command's work half done.
+/// Replaces the standard `eprintln!` in this crate. The standard macro panics at a closed pipe, as
+/// in `keelfs ... 2>&1 | head`, which would leave the command's work half done.
 macro_rules! eprintln {
     ($($argument:tt)*) => {{
         let line = format!("{}\n", format_args!($($argument)*));

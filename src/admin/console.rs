@@ -10,11 +10,11 @@ use serde_json::json;
 
 use super::outcome::Outcome;
 
-/// How long a frozen NameNode can hold up the link, if none of the others leads.
+/// How long a frozen NameNode can delay the link when no other NameNode is the leader.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Links to the leader, whose console has every chart. Any other NameNode serves the console too,
-/// which is wanted most when there is no leader.
+/// Links to the leader, since only its console has every chart. Without a leader, links to any
+/// NameNode that answers: an outage is when an operator needs the console most.
 pub(super) async fn link(config: &Config) -> Result<Outcome> {
     let address = match probe_namenodes(config, PROBE_TIMEOUT).await? {
         LeaderProbe::Leader(address) => address,

@@ -1,4 +1,5 @@
-//! Taking DataNodes out of service and back, and balancing them.
+//! Changing the admin state of DataNodes (decommission, maintenance, recommission), forgetting dead
+//! ones, and balancing.
 
 use std::time::{Duration, Instant};
 
@@ -9,10 +10,11 @@ use tokio::time::sleep;
 
 use super::outcome::Outcome;
 use super::report;
-use super::timing::{POLL_INTERVAL, PROGRESS_INTERVAL, duration};
+use super::timing::{POLL_INTERVAL, PROGRESS_INTERVAL, parse_duration};
 use crate::output::{count, printable, size};
 
-/// Moves are tried at random, so this many steps in a row must bring nothing before we give up.
+/// The balancer picks its moves at random, so one step without progress proves little. The command
+/// gives up after this many in a row.
 const STEPS_WITHOUT_PROGRESS_MAX: u32 = 8;
 
 #[derive(clap::Args)]
@@ -24,15 +26,16 @@ pub(crate) struct DataNodeArgs {
 
 #[derive(clap::Args)]
 pub(crate) struct WaitArgs {
-    /// Return only when the nodes are safe to stop, and say meanwhile what is left
+    /// Wait until the nodes are safe to stop, and show what is left meanwhile
     #[arg(long)]
     wait: bool,
     /// Give up waiting after this long, and exit with 1; the drain goes on
-    #[arg(long, requires = "wait", value_name = "DURATION", value_parser = duration)]
+    #[arg(long, requires = "wait", value_name = "DURATION", value_parser = parse_duration)]
     timeout: Option<Duration>,
 }
 
 impl DataNodeArgs {
+    /// Finds the DataNodes that the arguments name. Fails if any argument matches none.
     async fn find(&self, admin: &Admin) -> Result<Vec<DataNodeReport>> {
         let (all, mut chosen) = (admin.report().await?.datanodes, Vec::new());
         for word in &self.nodes {
@@ -50,16 +53,17 @@ impl DataNodeArgs {
         Ok(chosen)
     }
 
-    /// Forgets none while any is running, since a second try could not name those that are gone.
+    /// Forgets the nodes, or none of them if any is still running. After a partial success the
+    /// operator could not repeat the command, since it would name nodes that are gone.
     pub(super) async fn forget(&self, admin: &Admin) -> Result<Outcome> {
         let mut chosen = self.find(admin).await?;
-        // The NameNode refuses one that is running, and the first refusal ends the command. If even
-        // the node that was heard from last has fallen silent by then, so have the others.
+        // The NameNode refuses to forget a running node, and the first refusal ends the command. So
+        // start with the node that was heard from last: if that one is silent, all of them are.
         chosen.sort_by_key(|listed| (listed.state != NodeState::Live, listed.silent_for));
         apply_order(admin, &chosen, async |node| admin.forget(node).await, None).await
     }
 
-    /// Gives the order for each node, once all are known to exist, and shows how they then stand.
+    /// Checks that every named node exists, calls `order` for each, and shows their new state.
     pub(super) async fn order(
         &self,
         admin: &Admin,
@@ -70,6 +74,7 @@ impl DataNodeArgs {
     }
 }
 
+/// Calls `order` for each node. With `--wait`, then polls until all are safe to stop.
 async fn apply_order(
     admin: &Admin,
     chosen: &[DataNodeReport],
@@ -105,6 +110,8 @@ async fn apply_order(
     }
 }
 
+/// Asks the leader for one balancing step after another, until the nodes are within `threshold`
+/// percent of their shares or the steps stop helping.
 pub(super) async fn balance(admin: &Admin, threshold: u32) -> Result<Outcome> {
     let (mut moves, mut bytes, mut least, mut steps_without_progress) = (0, 0, u64::MAX, 0);
     let mut last_printed = Instant::now();

@@ -109,6 +109,7 @@ fn trouble(trouble: &Trouble) -> String {
     format!("{}: {}{remedy}", printable(&trouble.path), counts.join(", "))
 }
 
+/// The paragraphs that say what to do, one for each kind of damage that was found.
 fn advice(health: &Health) -> impl Iterator<Item = &'static str> {
     let sum = |blocks: fn(&Trouble) -> u64| health.troubles.iter().map(blocks).sum::<u64>();
     let corrupt = sum(|trouble| trouble.corrupt_blocks);

@@ -18,7 +18,8 @@ const HEAD: &str = "<?xml version=\"1.0\"?>\n<!-- Written by `keelfs admin hadoo
 pub(super) struct Args {
     /// The folder for the two files, which HADOOP_CONF_DIR then names
     dir: PathBuf,
-    /// The NAME in hdfs://NAME/. That of an old HDFS keeps its URIs working
+    /// The NAME in hdfs://NAME/. Give the name of the HDFS you are replacing to keep its URIs
+    /// working
     #[arg(long, default_value = "keelfs", value_name = "NAME", value_parser = service_name)]
     nameservice: String,
     /// Replace files that hold other settings
@@ -46,13 +47,16 @@ pub(super) async fn run(
         // the third. Shorter sleeps take more tries to outlast an outage of the same length.
         ("dfs.client.failover.sleep.base.millis".into(), "20".into()),
         ("dfs.client.failover.max.attempts".into(), "20".into()),
-        // Java's clients take these from their own configuration.
+        // Java clients take the block size and the replication from their own configuration, not
+        // from the NameNode.
         ("dfs.blocksize".into(), client.defaults().block_size.to_string()),
         ("dfs.replication".into(), client.defaults().replication.to_string()),
-        // An idle writer speaks up at half of this, and a DataNode waits for two minutes.
+        // An idle writer sends a heartbeat packet after half of this time, well within the two
+        // minutes for which a DataNode waits.
         ("dfs.client.socket-timeout".into(), "60000".into()),
-        // A writer that finds no node in place of a lost one goes on only if two are left. Without
-        // this, a flushing writer would need all three, and could not ride out one node's restart.
+        // If a pipeline loses a node and no replacement exists, let the writer continue as long as
+        // two nodes are left. Without this, a writer that flushes would need all three, and would
+        // fail when one node restarts.
         ("dfs.client.block.write.replace-datanode-on-failure.min-replication".into(), "2".into()),
     ];
     for (id, namenode) in ids.iter().zip(&namenodes) {
@@ -62,8 +66,8 @@ pub(super) async fn run(
     }
     let core = [
         ("fs.defaultFS".into(), uri.clone()),
-        // By default a NameNode that is unreachable costs a client 20 seconds, and a frozen one
-        // 120.
+        // With Hadoop's defaults, an unreachable NameNode costs a client 20 seconds, and a frozen
+        // one 120 seconds.
         ("ipc.client.connect.timeout".into(), "3000".into()),
         ("ipc.client.rpc-timeout.ms".into(), "20000".into()),
     ];
@@ -89,6 +93,7 @@ pub(super) async fn run(
     Ok(Outcome::success(text, json!({ "hdfs_uri": uri, "dir": dir.to_string_lossy() })))
 }
 
+/// Renders `settings` as one of Hadoop's XML configuration files.
 fn site(settings: &[(String, String)]) -> String {
     let mut text = format!("{HEAD}<configuration>\n");
     for (name, value) in settings {
@@ -99,7 +104,8 @@ fn site(settings: &[(String, String)]) -> String {
     text + "</configuration>\n"
 }
 
-/// It stands where a URI has a host, and inside keys whose parts are separated by dots.
+/// Checks the name of a nameservice. It must be valid as the host of a URI, and has no dots because
+/// it becomes one part of dotted configuration keys.
 pub(super) fn service_name(name: &str) -> Result<String> {
     let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
     ensure!(

@@ -27,27 +27,29 @@ const NODES_AT_ONCE: usize = 64;
 pub(super) enum Command {
     /// Show the keys that the nodes have
     List,
-    /// Have every node sign with a new key; what the old ones signed stays valid
+    /// Have every node sign with a new key; tokens signed with the old keys stay valid
     Rotate {
         /// Go on without the nodes that are down, to which the new secret must then be copied
         #[arg(long)]
         force: bool,
     },
-    /// Have every node drop all keys but the newest, which ends the tokens that they signed
+    /// Have every node drop all keys but the newest, which invalidates the tokens that they signed
     Retire {
-        /// Go on even if a user has only such tokens, or nodes are down
+        /// Go on even if a user would be left with no valid token, or nodes are down
         #[arg(long)]
         force: bool,
     },
 }
 
+/// The nodes that hold the cluster's keys.
 struct KeyHolders<'a> {
     admin: &'a Admin,
-    /// The address of each, and whether it is a NameNode.
+    /// Each node's address, and whether the node is a NameNode.
     nodes: Vec<(String, bool)>,
 }
 
-/// `client_file` may lie in the folder of `init`, whose copies of the secret are kept up to date.
+/// Runs a command. If `client_file` lies in the folder that `keelfs init` wrote, the copies of the
+/// secret there are updated too, so that machines added later get the current keys.
 pub(super) async fn run(
     admin: &Admin,
     config: &Config,
@@ -99,7 +101,7 @@ pub(super) async fn run(
         let (now, failures) = holders.order(order.clone()).await;
         ensure!(
             failures.is_empty(),
-            "it was cut short, which does no harm; run it again{}",
+            "the command was cut short, which does no harm; run it again{}",
             failure_lines(&failures)
         );
         for (path, secret) in &secret_copies {
@@ -119,7 +121,8 @@ pub(super) async fn run(
 }
 
 impl KeyHolders<'_> {
-    /// The keys of the nodes that have obeyed, and why the others have not, by address.
+    /// Sends `order` to every node. Returns two maps by address: the key ids of each node that
+    /// carried it out, signing key first, and the error of each node that did not.
     async fn order(
         &self,
         order: KeyOrder,
@@ -143,7 +146,8 @@ impl KeyHolders<'_> {
     }
 }
 
-/// The secrets of this cluster beside `client_file`, and in the folders there.
+/// Finds the copies of this cluster's secret beside `client_file` and one folder below it. A file
+/// counts only if it holds the signing key of `ring`, so another cluster's is left alone.
 fn secret_copies(client_file: Option<&Path>, ring: &[u64]) -> Vec<(PathBuf, Secret)> {
     let Some(top) = client_file.and_then(|file| crate::config::folder_of(file).ok()) else {
         return Vec::new();
@@ -157,6 +161,8 @@ fn secret_copies(client_file: Option<&Path>, ring: &[u64]) -> Vec<(PathBuf, Secr
     read.filter(|(_, secret)| secret.ring().ids.contains(&ring[0])).collect()
 }
 
+/// Fails if retiring every key but `kept` would invalidate the caller's own token, or the last
+/// valid token of any user.
 async fn check_tokens(admin: &Admin, config: &Config, kept: u64) -> Result<()> {
     let own = Token::parse(config.token())?.unverified_claims()?;
     ensure!(

@@ -20,12 +20,12 @@ pub(super) struct BackupArgs {
     #[arg(group = "action")]
     file: Option<PathBuf>,
     /// For how long the backup must restore every file that nobody changes [default: 3d]
-    #[arg(long, value_name = "DURATION", value_parser = super::timing::duration, conflicts_with_all = ["status", "release"])]
+    #[arg(long, value_name = "DURATION", value_parser = super::timing::parse_duration, conflicts_with_all = ["status", "release"])]
     life: Option<Duration>,
-    /// Show how long backups still live, and the space that is kept for them
+    /// Show how long backups stay restorable, and the space that is kept for them
     #[arg(long, group = "action")]
     status: bool,
-    /// End the life of every backup, and free that space
+    /// Stop keeping blocks for any backup, and free that space
     #[arg(long, group = "action")]
     release: bool,
 }
@@ -51,7 +51,8 @@ pub(super) async fn backup(admin: &Admin, args: BackupArgs) -> Result<Outcome> {
     Ok(Outcome::success(text, json))
 }
 
-/// The file gets its name only once it is whole and synced.
+/// Writes a backup to a temporary file, which is renamed to `file` only once it is whole and
+/// synced.
 async fn write_backup(admin: &Admin, file: &Path, life: Option<Duration>) -> Result<Outcome> {
     let name = printable(file);
     ensure!(file.symlink_metadata().is_err(), "{name} exists; a backup never replaces a file");
@@ -66,7 +67,9 @@ async fn write_backup(admin: &Admin, file: &Path, life: Option<Duration>) -> Res
         Duration::ZERO => "Until `keelfs admin upgrade finalize` has run, the cluster cannot keep \
                            blocks for a backup; take another then."
             .into(),
-        life => format!("For {} it restores every file that nobody changes.", duration(life)),
+        life => {
+            format!("For {} the backup restores every file that nobody changes.", duration(life))
+        }
     };
     let json = json!({ "bytes": bytes, "life_seconds": life.as_secs() });
     Ok(Outcome::success(format!("Wrote {} to {name}. {promise}", size(bytes)), json))

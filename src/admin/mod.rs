@@ -1,4 +1,5 @@
-//! `keelfs admin`: commands for whoever runs the cluster.
+//! `keelfs admin`: the operator's commands. Each returns an `Outcome`, which is printed here as
+//! text or as JSON.
 
 mod console;
 mod datanodes;
@@ -27,7 +28,7 @@ use keelfs_proto::settings::chosen_client_file;
 use outcome::Outcome;
 pub(crate) use report::json as report_json;
 use serde_json::json;
-use timing::duration;
+use timing::parse_duration;
 
 use crate::output::{printable, say};
 
@@ -50,19 +51,19 @@ enum Command {
         #[arg(default_value = "/")]
         path: PathBuf,
     },
-    /// Have the replicas on DataNodes made elsewhere, so that the nodes can leave for good
+    /// Copy the replicas of DataNodes to other nodes, so that they can leave for good
     Decommission {
         #[command(flatten)]
         nodes: DataNodeArgs,
         #[command(flatten)]
         wait: WaitArgs,
     },
-    /// Let DataNodes be down for a while, without making their replicas again
+    /// Let DataNodes be down for a while, without re-replicating their blocks
     Maintenance {
         #[command(flatten)]
         nodes: DataNodeArgs,
-        /// After this long they are in service again, and count as dead if they are down
-        #[arg(long = "for", default_value = "4h", value_name = "DURATION", value_parser = duration)]
+        /// When this time is up, the nodes return to service, and count as dead if they are down
+        #[arg(long = "for", default_value = "4h", value_name = "DURATION", value_parser = parse_duration)]
         lasts: Duration,
         #[command(flatten)]
         wait: WaitArgs,
@@ -77,7 +78,7 @@ enum Command {
         #[arg(long, default_value = "10", value_name = "PERCENT", value_parser = clap::value_parser!(u32).range(1..=100))]
         threshold: u32,
     },
-    /// Take a file from its writer, keeping all that was flushed
+    /// Recover a file's lease: take the file from its writer, keeping all that was flushed
     Recover {
         /// The file
         path: PathBuf,
@@ -116,7 +117,7 @@ enum Command {
     /// Limit the names and the bytes beneath directories
     #[command(subcommand)]
     Quota(quota::Command),
-    /// Print a link to the web console that logs you in; any user may
+    /// Print a link to the web console that logs you in; any user may run this
     Console,
 }
 
@@ -124,7 +125,7 @@ enum Command {
 enum SafeMode {
     /// Refuse changes to files, and neither make nor delete replicas
     Enter,
-    /// Allow them again
+    /// Allow changes and repairs again
     Leave {
         /// After a restore: delete for good the blocks that were written since the backup
         #[arg(long)]
@@ -134,6 +135,8 @@ enum SafeMode {
     Get,
 }
 
+/// Runs a command. `file` is the value of `--config`. `config` is called only if the command needs
+/// a client configuration, since some commands work without a cluster.
 pub(crate) async fn run(
     Args { json, command }: Args,
     file: Option<&Path>,
@@ -168,7 +171,7 @@ async fn call_cluster(command: Command, config: Config, file: Option<&Path>) -> 
                 Ok(health) => health,
                 Err(error) => return Err(verdict::explain_outage(&config, error).await.into()),
             };
-            // The walk may have taken long, so its result is printed even if the leader has gone
+            // The check may have taken long, so print its result even if the leader has been lost
             // since.
             let report = admin.report().await;
             let cluster =

@@ -1,4 +1,5 @@
-//! Changing the group of NameNodes, and having its members write checkpoints.
+//! `keelfs admin namenode` and `checkpoint`: changing the member list or the leader, and having the
+//! members write checkpoints.
 
 use anyhow::{Result, bail, ensure};
 use clap::Subcommand;
@@ -11,7 +12,7 @@ use super::report;
 use super::timing::{POLL_INTERVAL, PROGRESS_INTERVAL};
 use crate::output::printable;
 
-/// A new member that misses this many polls in a row is not coming.
+/// The command stops waiting for a new member that is unreachable for this many polls in a row.
 const SILENT_POLLS_MAX: u32 = 40;
 const UPDATE_FILES: &str = "\n\nRunning nodes and clients follow by themselves. For their next start, put these addresses\ninto [members] and `namenodes` in their files.";
 
@@ -19,10 +20,10 @@ const UPDATE_FILES: &str = "\n\nRunning nodes and clients follow by themselves. 
 pub(crate) enum Command {
     /// Add a NameNode that is running with an empty directory, and wait until it votes
     Add {
-        /// The `id` in its file
+        /// The `id` in the new NameNode's file
         #[arg(value_parser = clap::value_parser!(u64).range(1..))]
         id: u64,
-        /// Its host:port
+        /// The new NameNode's host:port
         address: String,
         /// Then remove this NameNode
         #[arg(long, value_name = "ID")]
@@ -30,12 +31,12 @@ pub(crate) enum Command {
     },
     /// Remove a NameNode, whether or not it is running
     Remove {
-        /// Its id
+        /// The NameNode's id
         id: u64,
     },
     /// Have a NameNode take over as the leader
     Lead {
-        /// Its id
+        /// The NameNode's id
         id: u64,
     },
 }
@@ -72,6 +73,7 @@ async fn member(admin: &Admin, id: u64) -> Result<NameNodeReport> {
     }
 }
 
+/// Waits until a new member has caught up with the log and become a voter.
 async fn await_vote(admin: &Admin, id: u64) -> Result<()> {
     let (mut silent, mut last_printed) = (0, std::time::Instant::now());
     while silent < SILENT_POLLS_MAX {
@@ -91,9 +93,10 @@ async fn await_vote(admin: &Admin, id: u64) -> Result<()> {
     bail!("NameNode {id} has stopped answering; it joins when it is back, unless it is removed")
 }
 
-/// Asks one member at a time, so that the others keep their disks for the log.
+/// Has each member write a checkpoint. They go one at a time, so that the disks of the others stay
+/// free for the edit log.
 pub(super) async fn checkpoint(admin: &Admin, listed: &[String]) -> Outcome {
-    // Without a leader there is only the configuration to go by.
+    // Without a leader the member list is unknown, so fall back on the client's configuration.
     let group = admin
         .report()
         .await

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-/// What a command has to say, as text and for `--json`.
+/// The result of a command, both as text and in the form for `--json`.
 pub(super) struct Outcome {
     pub(super) text: String,
     pub(super) json: Value,

@@ -1,4 +1,4 @@
-//! `keelfs admin quota`.
+//! `keelfs admin quota`: setting, clearing and listing the name and space quotas of directories.
 
 use std::path::PathBuf;
 
@@ -11,7 +11,7 @@ use super::outcome::Outcome;
 use crate::config::Size;
 use crate::output::{printable, size, table};
 
-/// `None` removes a limit.
+/// The value of `--names` or `--space`. `None` stands for the word `none`, which removes the limit.
 #[derive(Clone, Copy)]
 pub(super) struct Limit(Option<u64>);
 

@@ -1,4 +1,5 @@
-//! What `keelfs admin report` prints.
+//! What `keelfs admin report` prints, as text and as JSON. Other commands and the console reuse its
+//! parts, and scripts depend on the JSON fields.
 
 use keelfs_client::{
     Backlog, ClusterReport, DataNodeReport, Duty, MemberState, NameNodeReport, NodeState,
@@ -32,7 +33,7 @@ pub(super) fn text(report: &ClusterReport) -> String {
     );
     notes.extend(report.datanodes.iter().filter_map(slowness));
     notes.extend(report.datanodes.iter().flat_map(volume_notes));
-    // The notes have every drain, with more detail than its finding.
+    // The notes already describe every drain in more detail, so leave drains out of the findings.
     let mut health = Verdict::of(report);
     health.findings.retain(|finding| finding.kind != "drain");
     format!(
@@ -77,7 +78,7 @@ pub(super) fn namenodes(members: &[NameNodeReport]) -> String {
     table(["NAMENODE", "ADDRESS", "ROLE"], members.iter().map(row))
 }
 
-/// A DataNode's duty, and what keeps it from being stopped.
+/// One line with a DataNode's admin state and, during a drain, what keeps it from being stopped.
 pub(super) fn admin_state_line(listed: &DataNodeReport) -> String {
     let until = maintenance_ends(listed).map_or(String::new(), |end| format!(" until {end}"));
     let drain = match &listed.drain {
@@ -97,6 +98,7 @@ fn slowness(listed: &DataNodeReport) -> Option<String> {
     Some(format!("{name} is slow, and writers avoid it: {cause}"))
 }
 
+/// Describes the blocks that a repair or a drain has yet to copy, and what holds them up.
 pub(super) fn progress(backlog: &Backlog) -> String {
     if backlog.incomplete && backlog.blocks == 0 {
         let cause = backlog.obstacles.first().map(|obstacle| printable(&obstacle.cause));
@@ -219,7 +221,8 @@ fn state(listed: &DataNodeReport) -> &'static str {
     }
 }
 
-/// The state, and what else an operator should know at a glance.
+/// The STATE column: the node's liveness, then anything else that an operator should see at a
+/// glance.
 fn condition(listed: &DataNodeReport) -> String {
     let mut text = state(listed).to_owned();
     if listed.state != NodeState::Live {

@@ -1,17 +1,17 @@
-//! How often commands that wait ask and speak, and how their arguments give a length of time.
+//! The intervals of commands that wait, and the parser of their duration arguments.
 
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-/// How often a command that waits asks again.
+/// How often a waiting command polls the cluster.
 pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(250);
-/// How often such a command says what it is waiting for.
+/// How often a waiting command prints what it is waiting for.
 pub(super) const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Parses an argument such as `30m` or `2days`.
-pub(super) fn duration(text: &str) -> Result<Duration> {
-    // The parser takes `30M` for months, and its writer may well mean minutes.
+pub(super) fn parse_duration(text: &str) -> Result<Duration> {
+    // `humantime` reads `30M` as 30 months, but the user may well mean minutes.
     let mut units = text.split(|c: char| !c.is_alphabetic());
     ensure!(!units.any(|unit| unit == "M"), "write `m` for minutes or `months` for months");
     let duration = humantime::parse_duration(text)?;

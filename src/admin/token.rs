@@ -1,4 +1,4 @@
-//! `keelfs admin token`.
+//! `keelfs admin token`: issuing, listing and revoking users' tokens, and exporting one for Hadoop.
 
 use std::net::ToSocketAddrs;
 use std::path::{Path, PathBuf};
@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use super::hadoop::service_name;
 use super::outcome::Outcome;
-use super::timing::duration;
+use super::timing::parse_duration;
 use crate::config::{check_account_name, read_secret, write_private};
 use crate::output::{count, printable, shell_word, table};
 
@@ -25,20 +25,20 @@ pub(crate) enum Command {
     Issue(Issue),
     /// Show the tokens that were issued or have been used
     List {
-        /// Also those that have expired or were revoked
+        /// Include tokens that have expired or were revoked
         #[arg(long)]
         all: bool,
     },
-    /// End a token at once, with its connections and its jobs
+    /// Revoke a token at once, which also ends its connections and its jobs
     Revoke {
         /// A token's id, or the token itself
         #[arg(required_unless_present = "user", conflicts_with = "user", value_name = "ID|TOKEN")]
         token: Option<String>,
-        /// Every listed token of this user
+        /// Revoke every listed token of this user
         #[arg(long)]
         user: Option<String>,
     },
-    /// Write your own token in Hadoop's form; any user may, and the cluster need not be running
+    /// Write your own token in Hadoop's form; this needs no admin rights and no running cluster
     Hadoop {
         /// The file for HADOOP_TOKEN_FILE_LOCATION
         file: PathBuf,
@@ -59,13 +59,13 @@ pub(crate) struct Issue {
     /// Let the user do anything
     #[arg(long)]
     admin: bool,
-    /// How long the token is good for, such as 12h or 90d
-    #[arg(long, default_value = "30d", value_name = "DURATION", value_parser = duration)]
+    /// How long the token is valid, such as 12h or 90d
+    #[arg(long, default_value = "30d", value_name = "DURATION", value_parser = parse_duration)]
     lifetime: Duration,
     /// Write a whole client.toml for the user, instead of printing the token
     #[arg(long, value_name = "FILE")]
     client_file: Option<PathBuf>,
-    /// Sign it with the cluster's secret, which takes no token and no running cluster
+    /// Sign the token with the cluster's secret, which needs no token and no running cluster
     #[arg(long, value_name = "FILE")]
     secret_file: Option<PathBuf>,
 }
@@ -107,11 +107,14 @@ async fn issue(order: Issue, config: impl FnOnce() -> Result<Config>) -> Result<
         (Some(path), _) => read_secret(&path)?
             .listed_token(Claims { user, groups, admin, ..Claims::default() }, lifetime)?,
         (None, config) => {
-            let config = config.as_ref().expect("it was just loaded");
+            let config =
+                config.as_ref().expect("without --secret-file, the configuration is loaded");
             let options = TokenOptions::new(&user, lifetime).groups(&groups).admin(admin);
             let token = Admin::new(config.clone())?.issue_token(&options).await?;
             if let Err(error) = make_home(config, &user, groups.first()).await {
-                eprintln!("keelfs: the token is good, but its user has no home directory: {error}");
+                eprintln!(
+                    "keelfs: the token is valid, but its user has no home directory: {error}"
+                );
             }
             token
         }
@@ -125,7 +128,8 @@ async fn issue(order: Issue, config: impl FnOnce() -> Result<Config>) -> Result<
     Ok(Outcome::success(text, json!({ "id": id, "client_file": file.to_string_lossy() })))
 }
 
-/// Adds what the owner of the file that is being replaced has set for their machine.
+/// Carries `timeout`, `host` and `location` over from the client file that `text` will replace.
+/// They describe the user's machine, and a new token should not reset them.
 fn with_own_settings(text: &str, replaced: &Path) -> Result<String> {
     let mut table: toml::Table = text.parse()?;
     let mut old: toml::Table = crate::config::read(replaced).unwrap_or_default();
@@ -133,7 +137,8 @@ fn with_own_settings(text: &str, replaced: &Path) -> Result<String> {
     Ok(table.to_string())
 }
 
-/// Jobs and the trash need it. One that exists is left as it is.
+/// Creates the user's home directory, which jobs and the trash need. An existing one is left as it
+/// is.
 async fn make_home(
     config: &Config,
     user: &str,
@@ -152,7 +157,8 @@ async fn make_home(
 }
 
 fn for_hadoop(config: &Config, file: &Path, nameservice: &str) -> Result<Outcome> {
-    // Java knows a NameNode by its IP address unless told otherwise.
+    // By default a Java client looks a token up by the NameNode's IP address, so list each NameNode
+    // both by name and by address.
     let resolved = config
         .namenodes()
         .iter()

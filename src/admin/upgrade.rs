@@ -41,7 +41,7 @@ fn text(upgrade: &Upgrade) -> String {
         format!("Every node supports level {level_max}. Run `keelfs admin upgrade finalize`.")
     } else {
         let lines = obstacles.iter().map(|obstacle| format!("\n  {}", printable(obstacle)));
-        format!("It cannot be raised to {level_max} yet:{}", String::from_iter(lines))
+        format!("The level cannot be raised to {level_max} yet:{}", String::from_iter(lines))
     };
     format!("The cluster is at feature level {level}. {next_step}")
 }

@@ -1,4 +1,5 @@
-//! The cluster's health as the commands and the console print it. The client library judges it.
+//! Printing the cluster's health for the commands and the console. `keelfs_client::Verdict` decides
+//! what the health is.
 
 use std::time::Duration;
 
@@ -8,7 +9,8 @@ use serde_json::{Value, json};
 
 use crate::output::printable;
 
-/// A NameNode that runs answers well within this, and the caller has already waited for a leader.
+/// A running NameNode answers well within this time. It is short because the caller has already
+/// waited for a leader.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) fn text(verdict: &Verdict) -> String {
@@ -41,7 +43,8 @@ pub(crate) fn json(verdict: &Verdict) -> Value {
     })
 }
 
-/// If `error` came of there being no leader, says what that means and which NameNodes are silent.
+/// If `error` was caused by the lack of a leader, replaces it with an error that says so and names
+/// the NameNodes that do not answer.
 pub(crate) async fn explain_outage(config: &Config, error: Error) -> Error {
     if error.kind() != ErrorKind::Unavailable {
         return error;
@@ -54,7 +57,8 @@ pub(crate) async fn explain_outage(config: &Config, error: Error) -> Error {
             };
             Error::new(ErrorKind::Unavailable, format!("reads and writes fail: {cause}"))
         }
-        // The error itself says best why no NameNode at all could be reached.
+        // There is a leader, or no NameNode answers at all. The original error explains either case
+        // best.
         _ => error,
     }
 }

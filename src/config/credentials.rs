@@ -40,13 +40,14 @@ pub(crate) fn admin_client_file(
     Ok(format!("# Whoever can read this file is an administrator of the cluster.\n{contents}"))
 }
 
-/// Asks `id`, which also knows accounts from a directory service. A container's may have no name.
+/// Asks the `id` program for the name of this process's user (`-un`) or group (`-gn`). Unlike
+/// `/etc/passwd`, it knows accounts from a directory service. In a container there may be no name.
 fn account(flag: &str) -> Option<String> {
     let output = Command::new("id").arg(flag).output().ok()?;
     output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
-/// For a flag's value.
+/// Checks the name of a user or a group, in the form that clap's `value_parser` takes.
 pub(crate) fn check_account_name(name: &str) -> Result<String> {
     keelfs_proto::principals::check_account_name(name)?;
     Ok(name.to_owned())

@@ -30,8 +30,8 @@ pub(crate) struct DataNodeFile {
 }
 
 impl DataNodeFile {
-    /// Checks the file, which lies in `folder`, and reads the secret. `bound` is what `listen`
-    /// turned out to be.
+    /// Checks the file, which lies in `folder`, and reads the secret. `bound` is the address to
+    /// which `listen` was actually bound.
     pub(crate) fn into_config(
         mut self,
         folder: &Path,
@@ -63,7 +63,8 @@ impl DataNodeFile {
         Ok((config, process_config))
     }
 
-    /// Volumes that overlap would take each other's files for their own.
+    /// Refuses volumes of which one contains another, since each would take the other's files for
+    /// its own.
     pub(crate) fn check_volumes(volumes: &[PathBuf]) -> Result<()> {
         ensure!(!volumes.is_empty(), "the list is empty");
         for (index, one) in volumes.iter().enumerate() {
@@ -84,7 +85,8 @@ fn check_namenodes(addresses: &[String]) -> Result<()> {
     addresses.iter().try_for_each(|address| check_address(address))
 }
 
-/// Names appear in columns, in topology tables and as a script's arguments.
+/// Checks that a name is one word, since names appear in columns of output, in topology tables and
+/// as arguments of the topology script.
 fn check_one_word(key: &str, text: Option<String>) -> Result<Option<String>> {
     if let Some(text) = &text {
         let odd = text.contains(|c: char| c.is_whitespace() || c.is_control());

@@ -20,7 +20,8 @@ pub(super) fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     from_table(table)
 }
 
-/// Unlike the parser's own errors, those of a table give the whole path of the key.
+/// Deserializes a parsed table. Going through a table gives errors the key's whole path, such as
+/// `settings.block_size`, which deserializing straight from text does not.
 pub(super) fn from_table<T: DeserializeOwned>(table: toml::Table) -> Result<T> {
     table.try_into().map_err(|error: toml::de::Error| {
         match error.to_string().trim_end().rsplit_once("\nin ") {
@@ -35,21 +36,21 @@ pub(crate) fn render(comment: &str, contents: &impl Serialize) -> Result<String>
     Ok(format!("# {comment}\n{}", toml::to_string(contents)?))
 }
 
-/// What the relative paths in a file start from.
+/// The absolute folder of `file`, against which the relative paths in that file are resolved.
 pub(crate) fn folder_of(file: &Path) -> Result<PathBuf> {
     let mut folder = std::path::absolute(file)?;
     folder.pop();
     Ok(folder)
 }
 
-/// The path that `key` gives, made absolute.
+/// Resolves `path`, the value of `key`, against `folder`.
 pub(super) fn resolve(key: &str, folder: &Path, path: &Path) -> Result<PathBuf> {
     ensure!(!path.as_os_str().is_empty(), "{key}: the path is empty");
     ensure!(!path.starts_with("~"), "{key}: `~` means nothing here; write the whole path");
     Ok(folder.join(path).components().collect())
 }
 
-/// The first item that comes a second time.
+/// Returns the first duplicate among `items`.
 pub(crate) fn repeated<T: Ord + Copy>(items: impl IntoIterator<Item = T>) -> Option<T> {
     let mut seen = std::collections::BTreeSet::new();
     items.into_iter().find(|item| !seen.insert(*item))

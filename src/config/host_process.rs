@@ -1,4 +1,5 @@
-//! What both kinds of node file say to the process around the node.
+//! The part of a node's file that configures the process around the node, and is the same for both
+//! roles: the listener, the credentials and the settings of hosted services.
 
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
@@ -10,10 +11,11 @@ use keelfs_net::transport::{ConnectionLimit, Port, Transport};
 use super::file::resolve;
 use super::{Settings, TlsFiles, read_secret};
 
+/// What a node's process needs besides the node crate's own `Config`.
 #[derive(Debug)]
 pub(crate) struct ProcessConfig {
     pub(crate) listen: String,
-    /// Where others dial the node.
+    /// The address at which clients and other nodes reach this node.
     pub(crate) address: String,
     pub(crate) settings: Settings,
     pub(crate) secret: Secret,
@@ -48,6 +50,7 @@ impl ProcessConfig {
         })
     }
 
+    /// Whether the node may listen on an address that other machines can reach.
     pub(crate) fn may_leave_machine(&self) -> bool {
         self.allow_plaintext || self.transport.is_encrypted()
     }
@@ -58,8 +61,11 @@ impl ProcessConfig {
         Port { listener, transport, allow_plaintext: self.allow_plaintext, connection_limit }
     }
 
-    /// What no task may see. What lies beside a secret is mostly secret too, and a rotation replaces
-    /// the file, so its whole folder is hidden unless that is one of the system's.
+    /// The paths that the sandbox hides from tasks: the node's file, the secret and the TLS key.
+    ///
+    /// For the last two the whole folder is hidden, since the files beside a secret are usually
+    /// secret too, and a key rotation replaces the file. A top-level folder such as `/etc` stays
+    /// visible, and only the file in it is hidden.
     pub(crate) fn private_paths(&self, node_file: &Path) -> Vec<PathBuf> {
         let widen = |file: &PathBuf| {
             file.parent().filter(|folder| folder.iter().count() > 2).unwrap_or(file).into()

@@ -1,10 +1,12 @@
-//! Addresses, and the rule that nothing unencrypted leaves the machine unasked.
+//! Binding and checking addresses. A node without TLS may listen only on loopback, unless the
+//! operator sets `allow_plaintext`.
 
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-/// Every task of a job may connect at once. The kernel lowers this to `net.core.somaxconn`.
+/// The accept queue is long because every task of a job may connect at once. The kernel caps it at
+/// `net.core.somaxconn`.
 const BACKLOG: i32 = 4096;
 
 /// Binds a node's `listen` address, with `SO_REUSEADDR` so that a restart need not wait.

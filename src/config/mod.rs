@@ -27,5 +27,5 @@ pub(crate) use units::Size;
 
 /// The name that `local start` and `init` give the file with the cluster's secret.
 pub(crate) const SECRET_FILE: &str = "secret";
-/// The name that they give the administrator's client configuration.
+/// The name that `local start` and `init` give the administrator's client configuration.
 pub(crate) const CLIENT_FILE: &str = "client.toml";

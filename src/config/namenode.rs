@@ -21,7 +21,7 @@ pub(crate) struct NameNodeFile {
     #[serde(default)]
     pub(crate) allow_plaintext: bool,
     pub(crate) tls: Option<TlsFiles>,
-    /// By id, which is text here because every TOML key is.
+    /// Each member's address by its id. The id is a string because every TOML key is one.
     pub(crate) members: BTreeMap<String, String>,
     #[serde(default)]
     pub(crate) settings: Settings,
@@ -71,7 +71,7 @@ impl NameNodeFile {
     }
 }
 
-/// An even group survives no more failures than the odd one below it.
+/// Allows only odd sizes for a new group: four NameNodes survive no more failures than three.
 pub(crate) fn check_group_size(namenodes: usize) -> Result<()> {
     ensure!(matches!(namenodes, 1 | 3 | 5), "a cluster has 1, 3 or 5 NameNodes, not {namenodes}");
     Ok(())

@@ -11,10 +11,10 @@ use tempfile::{NamedTempFile, PersistError};
 use super::file::folder_of;
 use crate::output::shell_word;
 
-/// Ample for any key.
+/// The most that is read of a secret or a key, which is ample for any real one.
 const PRIVATE_FILE_BYTES_MAX: u64 = 64 * 1024;
 
-/// Reads a secret or a key, unless other users could read it too.
+/// Reads a secret or a key. Fails if the file's mode gives other users any access.
 pub(super) fn read_private(path: &Path) -> Result<String> {
     let file = File::open(path)?;
     let mode = file.metadata()?.permissions().mode();

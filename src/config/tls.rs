@@ -24,14 +24,15 @@ pub(crate) struct TlsFiles {
 }
 
 impl TlsFiles {
-    /// Under their usual names.
+    /// The three files under their default names in `folder`.
     pub(crate) fn within(folder: &str) -> TlsFiles {
         let [ca, certificate, key] =
             [CA_FILE, CERTIFICATE_FILE, KEY_FILE].map(|name| Path::new(folder).join(name));
         TlsFiles { ca, certificate, key }
     }
 
-    /// For the node that others dial at `address`. Relative paths start at `folder`.
+    /// Loads the transport of the node that is reached at `address`. Relative paths start at
+    /// `folder`.
     pub(crate) fn load(&self, folder: &Path, address: &str) -> Result<Transport> {
         let read = |key: &'static str, path: &Path| -> Result<(String, String)> {
             let path = resolve(key, folder, path)?;

@@ -57,7 +57,7 @@ impl TryFrom<Value> for Size {
     }
 }
 
-/// Exact, in the largest unit that divides it.
+/// Writes the exact size, in the largest unit that divides it, so that it parses back unchanged.
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let zeros = if self.0 == 0 { 0 } else { self.0.trailing_zeros() as usize };

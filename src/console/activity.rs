@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::{Instant, MissedTickBehavior};
 
-/// Two of a DataNode's usual heartbeats, which bring its traffic.
+/// DataNodes report their traffic in heartbeats. This spans two at the default interval.
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(2);
 const HISTORY_LENGTH: Duration = Duration::from_secs(300);
 const SAMPLES_MAX: usize = (HISTORY_LENGTH.as_secs() / SAMPLE_INTERVAL.as_secs()) as usize + 1;
@@ -17,20 +17,21 @@ const SAMPLES_MAX: usize = (HISTORY_LENGTH.as_secs() / SAMPLE_INTERVAL.as_secs()
 #[derive(Default)]
 pub(super) struct History {
     samples: VecDeque<Sample>,
-    /// The most blocks that have waited for repair since none did.
+    /// The largest repair backlog, in blocks, since the backlog was last empty.
     repairs_peak: u64,
 }
 
+/// The NameNode's counters at one moment. `read`, `written` and `calls` are running totals.
 struct Sample {
     at: Instant,
     read: u64,
     written: u64,
-    /// Only a leader knows these two.
+    /// This and `repairs` are `None` unless the NameNode is the leader.
     calls: Option<u64>,
     repairs: Option<u64>,
 }
 
-/// A history that a task adds to for as long as it is kept.
+/// Starts a background task that samples `node`. The task ends when the history is dropped.
 pub(super) fn watch(node: NameNodeHandle) -> Arc<Mutex<History>> {
     let history = Arc::new(Mutex::new(History::default()));
     let kept = Arc::downgrade(&history);
@@ -59,11 +60,13 @@ impl History {
         self.samples.push_back(sample);
     }
 
-    /// Rates by the second. Times are ages, since a browser's clock may be wrong.
+    /// The history as rates per second. Each point has an age instead of a time, since the
+    /// browser's clock may be wrong.
     pub(super) fn to_json(&self, now: Instant) -> Value {
         let point = |(before, after): (&Sample, &Sample)| {
             let seconds = (after.at - before.at).as_secs_f64();
-            // A count starts again when the node takes over another's state.
+            // A counter restarts when the NameNode replaces its state with another member's. Show
+            // that as a rate of 0.
             let rate = |before: u64, after: u64| after.saturating_sub(before) as f64 / seconds;
             json!({
                 "age_ms": (now - after.at).as_millis() as u64,

@@ -1,10 +1,12 @@
-//! The page's own files. They say nothing of the cluster, so they need no token.
+//! The console's static files, built into the executable. They reveal nothing about the cluster, so
+//! they are served without a token.
 
 use axum::Router;
 use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY};
 use axum::routing::get;
 
-/// With trusted types and no policy to make them, the browser refuses to parse any text as HTML.
+/// The Content-Security-Policy. It requires Trusted Types and allows no way to make them, so the
+/// browser refuses to parse any string, such as a file name, as HTML.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
                       connect-src 'self'; base-uri 'none'; form-action 'none'; \
                       frame-ancestors 'none'; require-trusted-types-for 'script'; \
@@ -29,7 +31,7 @@ pub(super) fn routes() -> Router {
         let headers = [
             (CONTENT_TYPE, kind),
             (CONTENT_SECURITY_POLICY, POLICY),
-            // An old script must not meet a new release's answers.
+            // After an upgrade, a cached script must not run against the new release's API.
             (CACHE_CONTROL, "no-cache"),
             (REFERRER_POLICY, "no-referrer"),
         ];

@@ -39,7 +39,7 @@ pub(super) async fn show(
     } else if status.kind == FileKind::File {
         match layout(node, client, path, params.number("from")?).await {
             Ok(layout) => shown["layout"] = layout,
-            // Whoever may not read a file may still see its attributes.
+            // A user who may not read a file may still see its attributes.
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                 shown["refusal"] = error.to_string().into();
             }
@@ -60,7 +60,7 @@ async fn listing(client: Client, path: &Path, params: Params<'_>) -> Result<Valu
         let status = attributes(&entry.status);
         json!({ "name": escaped_bytes(&entry.name), "status": status, "size": totals(entry.size) })
     };
-    // Amounts are text where JavaScript's numbers must not round them.
+    // Amounts are sent as strings, since JavaScript would round large numbers.
     let headroom = |room: &Headroom| {
         json!({
             "path": escaped_bytes(&room.path),
@@ -91,7 +91,8 @@ fn escaped_bytes(name: &[u8]) -> String {
     escaped(OsStr::from_bytes(name))
 }
 
-/// The library's own call would fetch every extent, and leave out the replicas that are in doubt.
+/// One page of a file's extents, from `offset`. This calls the NameNode directly, because
+/// `Client::block_locations` would fetch every extent and leave out the doubtful replicas.
 async fn layout(node: &NameNodeHandle, client: Client, path: &Path, offset: u64) -> Result<Value> {
     let layout = client.core().namenode().locate(target(path), offset, None).await?;
 
@@ -101,7 +102,7 @@ async fn layout(node: &NameNodeHandle, client: Client, path: &Path, offset: u64)
         Value::from_iter(known.map(|node| json!({ "node": node.name, "rack": node.location })))
     };
     let replication = layout.status.replication;
-    // Ids and offsets are text where JavaScript's numbers must not round them.
+    // Ids and offsets are sent as strings, since JavaScript would round large numbers.
     let extent = |located: &LocatedExtent| {
         let extent = located.extent;
         json!({

@@ -20,7 +20,7 @@ const FAILURES_MAX: usize = 20;
 const LOGS_MAX: usize = 20;
 const LOG_BYTES_MAX: usize = 32 << 10;
 
-/// Those that run, and then the newest.
+/// Lists running jobs first, and the newest first within each group.
 pub(super) async fn list(jobs: Jobs, params: Params<'_>) -> Result<Value> {
     let (mut all, overview) = tokio::try_join!(jobs.list(), jobs.overview())?;
     all.sort_by_key(|job| (job.state != JobState::Running, Reverse(job.submitted)));
@@ -37,7 +37,7 @@ pub(super) async fn list(jobs: Jobs, params: Params<'_>) -> Result<Value> {
 
 pub(super) async fn show(jobs: Jobs, params: Params<'_>) -> Result<Value> {
     let id = params.text("id");
-    // The status first, so that a job that is shown as ended has all its attempts.
+    // Fetch the status before the attempts, so that a job shown as ended has all its attempts.
     let status = jobs.status(&id).await?;
     let mut attempts = jobs.timeline(&id).await?;
     attempts.sort_by(|a, b| (a.started, &a.id).cmp(&(b.started, &b.id)));
@@ -50,14 +50,14 @@ pub(super) async fn show(jobs: Jobs, params: Params<'_>) -> Result<Value> {
     }))
 }
 
-/// The end of each log, or of the one that `attempt` names.
+/// Returns the tail of each attempt's log, or only of the attempts that `attempt` names.
 pub(super) async fn logs(jobs: Jobs, params: Params<'_>) -> Result<Value> {
     let logs = jobs.logs(&params.text("id"), &params.text("attempt")).await?;
     Ok(page(&logs, params.number("from")?, LOGS_MAX, log))
 }
 
 fn page<T>(all: &[T], from: u64, size: usize, show: impl Fn(&T) -> Value) -> Value {
-    // An old link may point past the end.
+    // An old link may point past the end, and then gets the last page.
     let last = all.len().saturating_sub(1) / size * size;
     let from = usize::try_from(from).ok().filter(|from| *from < all.len()).unwrap_or(last);
     let items = Value::from_iter(all[from..].iter().take(size).map(show));
@@ -65,7 +65,7 @@ fn page<T>(all: &[T], from: u64, size: usize, show: impl Fn(&T) -> Value) -> Val
 }
 
 fn summary(status: &JobStatus) -> Value {
-    // As text, since JavaScript's numbers would round a checksum.
+    // Counters are sent as strings, since JavaScript would round a large one such as a checksum.
     let as_text = |counters: &BTreeMap<String, i64>| {
         Value::from_iter(counters.iter().map(|(name, value)| json!([name, value.to_string()])))
     };

@@ -18,7 +18,7 @@ const PAUSE_MIN: Duration = Duration::from_secs(1);
 /// The pause after a walk is this many times as long as the walk, which bounds the leader's load.
 const PAUSE_PER_WALK: u32 = 10;
 
-/// Clones share it.
+/// The cached list of files with missing blocks. Clones share one cache.
 #[derive(Clone, Default)]
 pub(super) struct MissingFiles(Arc<Mutex<Cache>>);
 
@@ -31,8 +31,8 @@ struct Cache {
 }
 
 impl MissingFiles {
-    /// What is known so far, which is null before the first walk has ended. Starts a walk as `admin`
-    /// if one is due.
+    /// Returns the cached list, which is null until the first walk has ended. Starts a walk with
+    /// the `admin` configuration if one is due.
     pub(super) fn get(&self, missing_blocks: u64, admin: Config) -> Value {
         let mut cache = self.0.lock();
         if missing_blocks == 0 {
@@ -52,7 +52,7 @@ impl MissingFiles {
         cache.next_walk = Some(Instant::now() + PAUSE_MIN.max(started.elapsed() * PAUSE_PER_WALK));
         match health {
             Ok(health) => cache.found = first_files(&health),
-            // The banner has the count without the links, until a later walk succeeds.
+            // The banner shows the count without links until a later walk succeeds.
             Err(error) => tracing::debug!(%error, "cannot list the files with missing blocks"),
         }
     }

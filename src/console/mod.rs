@@ -1,4 +1,9 @@
-//! The web console: a page, and the JSON that it asks for. That is private to the page.
+//! The web console: a static page, and the JSON API that it calls. The API is private to the page.
+//!
+//! Each request is answered through an ordinary client that acts as the user of the request's
+//! token. So the rules of who may see what stay in the core, and any NameNode can serve the
+//! console. There is one exception: the findings on the cluster's health that concern every user
+//! are fetched with the cluster's own rights, as they are for the metrics.
 //!
 //! Each answer comes from an ordinary client that acts as the bearer of the request's token. So the
 //! rules of who may see what stay in the core, and any NameNode can serve the console. The one
@@ -40,9 +45,10 @@ use crate::admin::{report_json, verdict};
 
 /// Long enough for an election. After that an operator should hear that there is no leader.
 const CLUSTER_TIMEOUT: Duration = Duration::from_secs(3);
-/// For an answer that takes many calls. The page waits a little longer.
+/// The deadline of a whole request, which may take many calls. The page's own is a little longer.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(8);
-/// A page of a job's attempts or logs is cut from all of them, which are in memory meanwhile.
+/// To serve one page of a job's attempts or logs, all of them are loaded into memory. This limit on
+/// such requests bounds that memory.
 const JOBS_AT_ONCE_MAX: usize = 2;
 
 struct Console {
@@ -99,8 +105,9 @@ impl Console {
     async fn answer(&self, claims: &Claims, subject: &str, params: Params<'_>) -> Result<Value> {
         let config = self.acting_as(claims);
         match subject {
-            // It asks nothing of the cluster, so that one can log in to see that it is down. The page
-            // also asks for it every second, to notice that this NameNode has stopped answering.
+            // This makes no call to the cluster, so a user can log in and see that the cluster is
+            // down. The page also polls it every second, to notice when this NameNode stops
+            // answering.
             "session" => Ok(json!({
                 "user": claims.user,
                 "admin": claims.admin,
@@ -136,8 +143,9 @@ impl Console {
         }
     }
 
-    /// A client's configuration that asks the leader first. Each request has a client of its own, which
-    /// would otherwise spend all of `CLUSTER_TIMEOUT` on a frozen follower, again and again.
+    /// The configuration of a client that acts as `claims` and tries the leader first. Each request
+    /// has a new client, so with a fixed order every request could spend all of `CLUSTER_TIMEOUT`
+    /// on the same frozen follower.
     fn acting_as(&self, claims: &Claims) -> Config {
         let config = keelfs_client_core::config::acting_as(&self.cluster, &self.secret, claims);
         match self.node.namenodes_leader_first() {
@@ -147,7 +155,7 @@ impl Console {
     }
 
     async fn with_job_permit<T>(&self, work: impl Future<Output = T>) -> T {
-        let _permit = self.job_permits.acquire().await.expect("it is never closed");
+        let _permit = self.job_permits.acquire().await.expect("the semaphore is never closed");
         work.await
     }
 }

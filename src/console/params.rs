@@ -1,4 +1,5 @@
-//! A request's query. Values are bytes, as file names are, so a form's decoder would spoil them.
+//! The query string of a console request. Values are decoded as bytes, because file names need not
+//! be UTF-8 and an ordinary form decoder would corrupt them.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -12,7 +13,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'
 pub(super) struct Params<'a>(pub(super) &'a str);
 
 impl Params<'_> {
-    /// Empty if it is absent.
+    /// The value of `key`, which is empty if the key is absent.
     pub(super) fn bytes(self, key: &str) -> OsString {
         let mut pairs = self.0.split('&').filter_map(|pair| pair.split_once('='));
         let value = pairs.find(|(name, _)| *name == key).map_or("", |(_, value)| value);
@@ -23,7 +24,7 @@ impl Params<'_> {
         self.bytes(key).to_string_lossy().into_owned()
     }
 
-    /// 0 if it is absent.
+    /// The value of `key` as a number, which is 0 if the key is absent.
     pub(super) fn number(self, key: &str) -> Result<u64> {
         let text = self.text(key);
         match text.parse() {
@@ -34,7 +35,7 @@ impl Params<'_> {
     }
 }
 
-/// A name or a path in the form in which the page keeps it and sends it back.
+/// Percent-encodes a name or a path. The page keeps this form and sends it back unchanged.
 pub(super) fn escaped(name: impl AsRef<OsStr>) -> String {
     percent_encode(name.as_ref().as_bytes(), ESCAPED).to_string()
 }

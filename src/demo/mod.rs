@@ -1,4 +1,5 @@
-//! `keelfs demo`: a throw-away cluster that stores a real tree, counts its words, loses a node and gives it all back.
+//! `keelfs demo`: starts a throw-away cluster, stores a real tree, counts its words, kills a
+//! DataNode, and reads everything back.
 
 mod tree;
 mod word_count;
@@ -18,7 +19,7 @@ use crate::{fs, signals};
 
 const REMOTE: &str = "/demo";
 const DATANODES: u16 = 4;
-/// Files above this are read back alone, and the others many at a time.
+/// Files up to this size are read back 32 at a time, and larger ones 2 at a time.
 const SMALL_BYTES_MAX: u64 = 1 << 20;
 
 #[derive(clap::Args)]

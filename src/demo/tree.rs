@@ -9,7 +9,7 @@ use walkdir::WalkDir;
 
 use crate::output::printable;
 
-/// Readable on most machines, and not changing.
+/// The trees to try if the user names none. Most machines have them, and they seldom change.
 const CANDIDATES: [&str; 8] = [
     "/usr/include",
     "/usr/share/doc",
@@ -20,7 +20,7 @@ const CANDIDATES: [&str; 8] = [
     "/bin",
     "/lib",
 ];
-/// A tree that nobody chose should be done with in seconds.
+/// A tree that the user did not name must be small enough for the demo to take only seconds.
 const DEFAULT_FILES_MAX: usize = 30_000;
 const DEFAULT_BYTES_MAX: u64 = 512 << 20;
 
@@ -30,7 +30,7 @@ pub(super) struct Tree {
 }
 
 pub(super) struct File {
-    /// From the root.
+    /// The path relative to the tree's root.
     pub(super) path: PathBuf,
     pub(super) length: u64,
     pub(super) digest: blake3::Hash,
@@ -38,7 +38,8 @@ pub(super) struct File {
 }
 
 impl Tree {
-    /// Reads the `named` tree, or else the largest usual one that is small enough.
+    /// Reads the `named` tree, or else the largest of `CANDIDATES` that is small enough. `cluster`
+    /// is the cluster's folder, which must lie outside the tree.
     pub(super) fn choose(named: Option<PathBuf>, cluster: &Path) -> Result<Tree> {
         let found = || {
             let sized = CANDIDATES

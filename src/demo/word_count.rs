@@ -12,7 +12,7 @@ use crate::output::{count, say, size};
 const OUTPUT: &str = "/counts";
 const SHOWN: usize = 5;
 
-/// Blocks until the job is done and shown.
+/// Runs the job and prints its results. This blocks the calling thread.
 pub(super) fn show(config: Config, files: Vec<PathBuf>) -> Result<()> {
     let Some((first, others)) = files.split_first() else {
         return Ok(say!("   The tree has no text.")?);

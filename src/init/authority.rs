@@ -12,13 +12,14 @@ use rcgen::{
 
 use crate::config::{self, CA_FILE};
 
-/// It never needs to leave the machine on which `init` runs.
+/// The authority's private key, which never needs to leave the machine on which `init` runs.
 pub(super) const CA_KEY_FILE: &str = "ca.key";
-/// Nothing renews them unasked, and an expiry would stop the cluster.
+/// How long certificates are valid. Nothing renews them automatically, and an expired one would
+/// stop the cluster.
 const YEARS: i16 = 10;
 
 pub(crate) struct Authority {
-    /// As PEM, like every text here.
+    /// The authority's certificate. Certificates and keys in this module are all PEM text.
     pub(crate) certificate: String,
     key: KeyPair,
 }
@@ -29,7 +30,7 @@ impl Authority {
         Ok(Authority { certificate: own_params(&key)?.self_signed(&key)?.pem(), key })
     }
 
-    /// The one in `dir`, which is made if it has none.
+    /// Loads the authority in `dir`, or creates one there.
     pub(super) fn open(dir: &Path) -> Result<Authority> {
         let (certificate, key) = (dir.join(CA_FILE), dir.join(CA_KEY_FILE));
         if !certificate.exists() {
@@ -47,7 +48,7 @@ impl Authority {
         Ok(Authority { certificate: fs::read_to_string(certificate)?, key })
     }
 
-    /// A certificate for these names or addresses, and its key.
+    /// Issues a certificate for these host names or IP addresses, and returns it with its key.
     pub(crate) fn sign(&self, hosts: &[&str]) -> Result<(String, String)> {
         let (mut params, key) = (params(hosts, "KeelFS node")?, KeyPair::generate()?);
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
@@ -58,7 +59,8 @@ impl Authority {
     }
 }
 
-/// The name follows from the key, so that the key alone can sign more.
+/// The parameters of the authority's own certificate. Its name is derived from the key, so a later
+/// run can sign more certificates from the key file alone.
 fn own_params(key: &KeyPair) -> Result<CertificateParams> {
     let mut params = params(
         &[],
@@ -74,7 +76,7 @@ fn params(hosts: &[&str], name: &str) -> Result<CertificateParams> {
     let mut params = CertificateParams::new(Vec::from_iter(hosts))?;
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, name);
-    // It starts early, for clocks that are behind.
+    // Validity starts three days ago, for machines whose clocks are behind.
     let today = Timestamp::now().to_zoned(jiff::tz::TimeZone::UTC).date();
     [params.not_before, params.not_after] = [today - 3.days(), today + YEARS.years()]
         .map(|day| rcgen::date_time_ymd(day.year().into(), day.month() as u8, day.day() as u8));

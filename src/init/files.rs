@@ -16,8 +16,9 @@ pub(super) struct NodeFile {
     pub(super) host: String,
     /// `namenode` or `datanode`.
     pub(super) command: &'static str,
-    /// The machine's, and in that the name of the node's file and of its data.
+    /// The name of the machine's folder.
     pub(super) folder: String,
+    /// The name of the node's data directory and, with `.toml`, of its file, both in `folder`.
     pub(super) stem: String,
     pub(super) text: String,
 }
@@ -30,7 +31,7 @@ pub(super) fn plan(args: &Args) -> Result<(Vec<String>, Vec<NodeFile>)> {
     let mut settings = Settings::default().with(&args.set).context("--set")?;
     let first = &args.namenodes[0];
     let earlier = file_path(&args.dir, &first.folder(), &first.stem("namenode"));
-    // A file that cannot be read is refused when the old and the new ones are compared.
+    // An unreadable earlier file can be ignored here, since `check_existing` refuses it later.
     if let Ok(earlier) = config::read::<NameNodeFile>(&earlier) {
         settings.keep_replication(&earlier.settings);
     } else if args.datanodes.len() > 1 {

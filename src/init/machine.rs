@@ -21,7 +21,8 @@ impl Machine {
         format!("{}:{}", self.host, self.port.unwrap_or(default_port))
     }
 
-    /// Every interface, since the name may lead to a gateway, or on the machine itself to loopback.
+    /// The address to bind, which is every interface unless the host is loopback. Binding the
+    /// host's name could fail: it may resolve to a gateway, or on the machine itself to loopback.
     pub(super) fn listen(&self, default_port: u16) -> String {
         let port = self.port.unwrap_or(default_port);
         match self.ip() {
@@ -35,7 +36,8 @@ impl Machine {
         self.host == "localhost" || self.ip().is_some_and(|ip| ip.is_loopback())
     }
 
-    /// Names the node in reports, whatever its place in the list.
+    /// The DataNode's name in reports. It depends only on the host and port, so it stays the same
+    /// when machines are added to the list.
     pub(super) fn label(&self) -> String {
         self.stem(&self.folder())
     }
@@ -44,7 +46,7 @@ impl Machine {
         self.host.trim_matches(['[', ']']).replace(':', "_")
     }
 
-    /// Tells apart the nodes of one machine.
+    /// Appends the port to `name`, if one was given, to tell apart several nodes on one machine.
     pub(super) fn stem(&self, name: &str) -> String {
         self.port.map_or(name.into(), |port| format!("{name}-{port}"))
     }

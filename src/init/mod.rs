@@ -1,4 +1,5 @@
-//! `keelfs init`: a folder for each machine of a cluster, with all that it needs. It starts nothing.
+//! `keelfs init`: writes a folder for each machine of a cluster, with its configuration,
+//! credentials and systemd units. It starts nothing, and can be run again to add machines.
 
 mod args;
 mod authority;
@@ -70,7 +71,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
                     (Some(authority), _) => authority.sign(&[&nodes[0].host])?,
                     (None, pair) => pair.expect("each machine's was read"),
                 };
-            // The certificate is last, so that a run that was cut short can be repeated.
+            // The certificate marks this step as done, so write it last. A run that is interrupted
+            // before then can be repeated.
             for (file, text) in [(CA_FILE, ca), (KEY_FILE, &key), (CERTIFICATE_FILE, &certificate)]
             {
                 config::write_private(&folder.join(file), text)?;
@@ -80,13 +82,15 @@ pub(crate) fn run(args: &Args) -> Result<()> {
             write_new(node.path(dir), &node.text)?;
             write_new(folder.join(service::unit_name(node)), &service::unit(node))?;
         }
-        // A machine can gain a node.
+        // Unlike the other files, the script is always rewritten, since the machine may have gained
+        // a node.
         config::write_private(&folder.join(SCRIPT_FILE), service::script(nodes, &args.volumes))?;
     }
     explain(args, &to_install)
 }
 
-/// The machines that gain a node, so that those which run are left alone. If none does, all of them.
+/// The machines to list in the installation instructions: those that gain a node, so that running
+/// machines are left alone. If none gains a node, all of them are listed.
 fn to_install<'a>(dir: &Path, machines: &Machines<'a>) -> Vec<&'a str> {
     let gaining =
         machines.iter().filter(|(_, nodes)| nodes.iter().any(|node| !node.path(dir).exists()));
@@ -116,7 +120,8 @@ fn own_certificates(from: &Path, machines: &Machines<'_>) -> Result<Certificates
     Ok(Certificates { ca, pairs })
 }
 
-/// A second run may add DataNodes to a cluster. It must not leave files that disagree.
+/// Checks the files of an earlier run. A later run may add DataNodes, but must not leave files that
+/// disagree with each other.
 fn check_existing(dir: &Path, namenodes: &[String], nodes: &[NodeFile]) -> Result<()> {
     let client_file = dir.join(CLIENT_FILE);
     if client_file.exists() {

@@ -1,4 +1,4 @@
-//! The systemd units of a machine, and the script that puts them to work.
+//! The systemd units of a machine, and the script that installs and starts them.
 
 use std::path::PathBuf;
 
@@ -10,7 +10,7 @@ use crate::output::shell_word;
 /// Where a machine's folder is to be copied.
 pub(super) const HOME: &str = "/var/lib/keelfs";
 pub(super) const SCRIPT_FILE: &str = "install.sh";
-/// For a DataNode's unit.
+/// The extra lines of a DataNode's unit, which its task runner needs.
 const RUNNER_LINES: &str = "\
 # With these, the node runs users' tasks under a uid of their own. No task keeps them.
 AmbientCapabilities=CAP_CHOWN CAP_DAC_OVERRIDE CAP_FOWNER CAP_KILL CAP_SETGID CAP_SETUID CAP_SYS_ADMIN CAP_SYS_PTRACE

@@ -1,4 +1,5 @@
-//! The commands that describe a job, on the command line or in a flow.
+//! The subcommands that describe a job, and their translation into a `Job`. The command line and
+//! flow files both use them.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -101,19 +102,20 @@ pub(crate) struct RunArgs {
     /// The directory to make
     #[arg(long, value_name = "DIR")]
     output: PathBuf,
-    /// Reads input lines. What it writes before a line's first tab is the key
+    /// The command that reads input lines. Its output up to each line's first tab is the key
     #[arg(long, value_name = "CMD")]
     mapper: String,
-    /// Shortens a map's sorted lines before they are shuffled
+    /// A command that combines a map's sorted lines before they are shuffled
     #[arg(long, value_name = "CMD")]
     combiner: Option<String>,
-    /// Reads the mappers' lines, sorted by key. Without it, those are the output
+    /// The command that reads the mappers' lines, sorted by key. Without it, those lines are the
+    /// output
     #[arg(long, value_name = "CMD")]
     reducer: Option<String>,
     /// A local file or directory for the tasks' working directory; may be repeated
     #[arg(long, value_name = "PATH[#NAME]")]
     file: Vec<PathBuf>,
-    /// The same for a zip or tar archive, which is unpacked
+    /// Like --file, for a zip or tar archive that is unpacked
     #[arg(long, value_name = "PATH[#NAME]")]
     archive: Vec<PathBuf>,
     /// Start each input line with its file's path and a tab
@@ -168,7 +170,7 @@ pub(crate) struct CommonArgs {
     formats: Formats,
 }
 
-/// How the command runs its job, which is no part of the job.
+/// The flags that say how the command runs and reports its job. They are not part of the job.
 #[derive(Args, Clone, Copy, Default, PartialEq)]
 pub(super) struct RunMode {
     /// Run the tasks on this machine, without the scheduler
@@ -224,7 +226,8 @@ impl Description {
                     Strategy::Merge => JoinStrategy::Merge,
                     Strategy::Hash => JoinStrategy::Hash,
                 });
-                // A join of lines takes a separator of any length.
+                // The join gets the separator instead of the input format, because a join of lines
+                // accepts a separator of any length.
                 let separator = common.formats.separator.take();
                 let join = separator.as_deref().into_iter().fold(join, Join::separator);
                 let join = right_separator.as_deref().into_iter().fold(join, Join::right_separator);
@@ -289,6 +292,7 @@ impl CommonArgs {
     }
 }
 
+/// Takes KeelFS's own flags out of `options`, and parses the rest as Hadoop Streaming does.
 fn streaming(mut options: Vec<OsString>) -> Result<(Job, RunMode)> {
     let mut take = |flag: &str| options.extract_if(.., |word| word == flag).count() > 0;
     let mode = RunMode {

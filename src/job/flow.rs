@@ -1,4 +1,4 @@
-//! `keelfs job flow`: a TOML file of jobs that depend on jobs.
+//! `keelfs job flow`: runs the jobs of a TOML file, each after those that it depends on.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -23,7 +23,7 @@ use crate::output::{printable, printable_lines, say};
   command = "run --input /counts --output /top --reducers 1 --mapper cat --reducer 'sort -k2,2nr | head'"
   after = ["count"]"#)]
 pub(crate) struct Args {
-    /// Local paths in it start at its folder
+    /// The TOML file; local paths in it are relative to its folder
     file: PathBuf,
     /// Run the tasks on this machine, without the scheduler
     #[arg(long)]
@@ -31,7 +31,7 @@ pub(crate) struct Args {
     /// Also run the jobs whose outputs are up to date
     #[arg(long)]
     rerun: bool,
-    /// Print each job's end as JSON
+    /// Print each job's outcome as JSON
     #[arg(long)]
     json: bool,
 }
@@ -89,7 +89,7 @@ pub(super) fn run(args: &Args, driver: Driver) -> Result<ExitCode> {
 fn load(args: &Args) -> Result<Workflow> {
     let FlowFile { jobs } = config::read(&args.file)?;
     ensure!(!jobs.is_empty(), "jobs: there are none");
-    // A flow that comes through a pipe has no lasting path.
+    // A flow that is read from a pipe has no canonical path, and keeps the name that was given.
     let path = args.file.canonicalize().unwrap_or_else(|_| args.file.clone());
     let workflow = Workflow::new().name(&path.to_string_lossy()).rerun(args.rerun);
     jobs.iter().try_fold(workflow, |workflow, (name, step)| {

@@ -31,7 +31,7 @@ pub(crate) struct Formats {
     /// lines, csv, tsv or parquet. A line of output is a row: fields with tabs, or a JSON object
     #[arg(long, value_name = "FORMAT")]
     output_format: Option<OutputKind>,
-    /// That output's columns, with types for Parquet, such as cust,total:double
+    /// The output's columns, with types for Parquet, such as cust,total:double
     #[arg(long, value_name = "NAME[:TYPE],...")]
     output_columns: Option<String>,
 }

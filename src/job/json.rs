@@ -1,4 +1,5 @@
-//! A job's status as JSON.
+//! A job's status as JSON, for `--json`, `keelfs distcp` and the console. Scripts depend on the
+//! fields.
 
 use keelfs_compute::{Attempt, JobStatus, Phase};
 use serde_json::{Value, json};

@@ -1,4 +1,4 @@
-//! What the scheduler knows beside jobs' statuses: queues, runners and past attempts.
+//! Printing job statuses, queues, runners and past attempts, as text or as JSON.
 
 use std::io;
 

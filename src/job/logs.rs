@@ -1,4 +1,5 @@
-//! `keelfs job logs`.
+//! `keelfs job logs`: what a job's attempts wrote to standard error. Control characters are escaped
+//! on a terminal, and passed through to a pipe or a file.
 
 use std::io::{self, IsTerminal, Write};
 

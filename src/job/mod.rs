@@ -1,4 +1,4 @@
-//! `keelfs job`: running jobs, and looking at them.
+//! `keelfs job`: submitting jobs, and inspecting or controlling them.
 
 mod args;
 mod describe;
@@ -30,7 +30,7 @@ pub(crate) enum Command {
     Submit(Box<Description>),
     /// Run the jobs of a TOML file, each after those that it depends on
     Flow(flow::Args),
-    /// List the jobs that run, and the last 1,000 to have ended
+    /// List the running jobs, and the last 1,000 that have ended
     List(JsonFlag),
     /// Show a job's progress, counters and running attempts
     Status(JobArgs),
@@ -38,7 +38,7 @@ pub(crate) enum Command {
     Logs {
         #[command(flatten)]
         job: JobArgs,
-        /// Only attempts whose ids hold this, such as m_000007 or _r_
+        /// Only attempts whose ids contain this, such as m_000007 or _r_
         attempt: Option<String>,
     },
     /// Run one task of a job again on this machine, on its own input, and publish nothing
@@ -68,7 +68,7 @@ pub(crate) enum Command {
     Runners(JsonFlag),
 }
 
-/// Blocks, and so must not run on a runtime's thread.
+/// Runs a command. This blocks, so it must not be called on one of the runtime's worker threads.
 pub(crate) fn run(command: Command, config: Option<PathBuf>) -> Result<ExitCode> {
     let driver = || -> Result<Driver> {
         let config = config.map_or_else(Config::from_environment, Config::load)?;
@@ -79,8 +79,8 @@ pub(crate) fn run(command: Command, config: Option<PathBuf>) -> Result<ExitCode>
             let (job, mode) = description.into_job()?;
             let driver = driver()?.local(mode.local).quiet(mode.quiet || mode.json);
             let status = if mode.detach { driver.submit(&job) } else { driver.run_to_end(&job) };
-            // Until this session ends, the block of the shipped files may stay open and hold up a
-            // drain. If the call fails, the session times out.
+            // Close the session, since the block that holds the job's shipped files may stay open
+            // until then and hold up a DataNode's drain. If closing fails, the session times out.
             let _ = driver.client().and_then(|client| client.close());
             let status = status?;
             if mode.detach && !mode.json {
@@ -117,7 +117,7 @@ pub(crate) fn run(command: Command, config: Option<PathBuf>) -> Result<ExitCode>
     Ok(ExitCode::SUCCESS)
 }
 
-/// The exit status is the job's.
+/// Prints how a job ended, with hints for a failure, and returns the matching exit status.
 fn report_outcome(status: &JobStatus, json: bool, local: bool) -> Result<ExitCode> {
     if json {
         say!("{:#}", json::status(status))?;

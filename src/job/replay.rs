@@ -1,4 +1,4 @@
-//! `keelfs job replay`.
+//! `keelfs job replay`: running one task of a job again on this machine, to debug it.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -19,7 +19,7 @@ pub(crate) struct Args {
     job: JobArgs,
     /// Any part of an attempt's id, such as m_000007; by default the last attempt to have failed
     attempt: Option<String>,
-    /// A file to use in place of the job's shipped file of that name, such as a mended script
+    /// A file to use in place of the job's shipped file of that name, such as a fixed script
     #[arg(long, value_name = "PATH[#NAME]")]
     file: Vec<PathBuf>,
     /// A property to use in place of the job's; may be repeated
@@ -33,7 +33,7 @@ pub(crate) struct Args {
     trust: bool,
 }
 
-/// The exit status is the task's.
+/// Replays the task, and returns a failing exit status if the task fails.
 pub(super) fn run(args: Args, driver: &Driver) -> Result<ExitCode> {
     let Args { job: JobArgs { id, format }, attempt, file, define, keep, trust } = args;
     let mut changes = file.iter().fold(Job::new(""), Job::file);
@@ -48,7 +48,7 @@ pub(super) fn run(args: Args, driver: &Driver) -> Result<ExitCode> {
         }
     };
     let replayed = replay(driver, &wanted, tell);
-    // If this fails, the session times out.
+    // If closing fails, the session times out.
     let _ = driver.client().and_then(|client| client.close());
     let Replayed { attempt, error, counters, output } = replayed?;
     if format.json {

@@ -19,7 +19,7 @@ use crate::config::{self, CA_FILE, CERTIFICATE_FILE, CLIENT_FILE, KEY_FILE, SECR
 use crate::init::Authority;
 use crate::output::shell_word;
 
-/// How long a node has to obey a signal.
+/// How long a node has to exit after a signal.
 const STOP_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub(crate) struct LocalCluster {
@@ -65,7 +65,8 @@ impl LocalCluster {
         let nodes = nodes.map(|node| (cluster.process(&node), node)).collect();
         let report = ready::bring_up(cluster.client_config()?, nodes, lifetime).await?;
         if let Some(lowered) = cluster.plan.lowered_replication.take() {
-            // The plan remembers this until it is done, so an interrupted start goes on with it.
+            // The stored plan keeps `lowered_replication` until the files are raised, so the next
+            // start finishes the work if this one is interrupted.
             raise_replication::run(cluster.client_config()?, lowered).await?;
             cluster.write_plan()?;
         }
@@ -165,7 +166,9 @@ impl LocalCluster {
                      `keelfs local stop --dir {}`",
                     shell_word(&self.dir)
                 );
-                // Before the plan, so that no node keeps settings that the plan has left behind.
+                // Rewrite the nodes' files before the plan. In the other order, a crash in between
+                // would leave nodes with old settings, and the next start would see no change to
+                // apply.
                 for node in old.plan.nodes() {
                     self.write_node_file(&node)?;
                 }
@@ -230,7 +233,7 @@ impl LocalCluster {
         Ok(())
     }
 
-    /// A new cluster may share its folder with other files, but takes over none of them.
+    /// Refuses a folder in which a new cluster would overwrite a file. Unrelated files may stay.
     fn check_vacant(&self) -> Result<()> {
         let nodes = self.plan.nodes().into_iter().map(|node| node.name);
         let tls = [CA_FILE, CERTIFICATE_FILE, KEY_FILE].into_iter().filter(|_| self.plan.tls);

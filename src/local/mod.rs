@@ -46,7 +46,7 @@ pub(crate) enum Command {
     },
 }
 
-/// The choice of a cluster that exists already.
+/// The flag that selects an existing cluster.
 #[derive(Args)]
 pub(crate) struct Folder {
     /// The cluster's folder [default: that of the client.toml in $KEELFS_CONFIG, else
@@ -62,7 +62,7 @@ impl Folder {
         let (None, Some(file)) = (&self.dir, chosen_client_file()) else {
             return dir_or_default(self.dir.clone());
         };
-        // The variable may name a link to the cluster's file.
+        // `KEELFS_CONFIG` may name a symbolic link to the cluster's file.
         let spellings = [std::path::absolute(&file), file.canonicalize()].into_iter().flatten();
         let mut dirs = spellings
             .filter(|file| file.ends_with(CLIENT_FILE))

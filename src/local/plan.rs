@@ -9,13 +9,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{self, DataNodeFile, NameNodeFile, SECRET_FILE, Settings, TlsFiles};
 
+/// The format version of the stored plan.
 const FORMAT: u32 = 1;
-/// The default of the setting.
+/// The default of the `replication` setting.
 pub(super) const REPLICATION: u32 = 3;
 /// A slip of the finger should not start thousands of processes.
 const DATANODES_MAX: i64 = 100;
 
-/// What the user asks for. Whatever is left out stays as it was.
+/// The flags of `local start`. For an existing cluster, an omitted flag keeps its earlier value.
 #[derive(Args, Default)]
 pub(crate) struct StartOptions {
     /// How many NameNodes: 1, 3 or 5 [default: 1]
@@ -24,7 +25,7 @@ pub(crate) struct StartOptions {
     /// How many DataNodes; a cluster can grow later [default: 3]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=DATANODES_MAX))]
     pub(crate) datanodes: Option<u16>,
-    /// How many racks to deal the DataNodes into [default: 2]
+    /// How many racks to spread the DataNodes over [default: 2]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=DATANODES_MAX))]
     pub(crate) racks: Option<u16>,
     /// A setting for every node, such as block_size=1MiB, replication=2 or dead_after=5s
@@ -35,7 +36,7 @@ pub(crate) struct StartOptions {
     pub(crate) tls: bool,
 }
 
-/// What a cluster's folder remembers.
+/// The nodes and settings of a local cluster, as stored in its `local.toml`.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Plan {
@@ -45,11 +46,12 @@ pub(super) struct Plan {
     racks: u16,
     #[serde(default)]
     pub(super) tls: bool,
-    /// The user chose a `replication` that is lower than the default. Earlier releases also lowered
-    /// it unasked, to the number of DataNodes, and such a plan lacks this.
+    /// Whether the user chose a `replication` below the default. An earlier release also lowered
+    /// the setting by itself, to the number of DataNodes, and its plans lack this key.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     chose_replication: bool,
-    /// The replication to which an earlier release lowered the default, while files still have it.
+    /// The replication to which an earlier release lowered the default. It is set only until the
+    /// files that have it are raised.
     pub(super) lowered_replication: Option<u32>,
     pub(super) settings: Settings,
 }
@@ -64,17 +66,18 @@ pub(super) enum Role {
 /// One node of a plan.
 pub(super) struct NodeSpec {
     pub(super) role: Role,
-    /// From 1 within its role. A NameNode's is its id.
+    /// The node's number, counted from 1 within its role. For a NameNode it is also the id.
     pub(super) number: u64,
     pub(super) name: String,
     pub(super) address: SocketAddr,
-    /// `None` for a NameNode, and where a table or a script decides.
+    /// The node's rack. It is `None` for a NameNode, and if a topology table or script assigns
+    /// racks.
     pub(super) rack: Option<String>,
 }
 
 impl Plan {
-    /// The plan that `options` makes of the `old` one. Its relative paths start from `here`, and
-    /// `free_port` is told which ports the plan has already.
+    /// Applies `options` to the `old` plan, or makes a new plan. Relative paths in settings start
+    /// from `here`. `free_port` is given the ports that the plan already has, and returns another.
     pub(super) fn revise(
         old: Option<&Plan>,
         options: &StartOptions,
@@ -138,6 +141,7 @@ impl Plan {
         })
     }
 
+    /// Whether an earlier release, and not the user, set `replication` to the number of DataNodes.
     fn has_lowered_replication(&self) -> bool {
         let datanodes = self.datanode_ports.len() as u32;
         datanodes < REPLICATION
@@ -145,7 +149,8 @@ impl Plan {
             && !self.chose_replication
     }
 
-    /// Reads a stored plan. The format comes first, since a newer one may have other keys.
+    /// Reads a stored plan. The format version is checked first, since a newer format may have keys
+    /// that would fail to parse.
     pub(super) fn read(path: &Path) -> Result<Plan> {
         #[derive(Deserialize)]
         struct Header {
@@ -207,7 +212,7 @@ impl Plan {
                     listen,
                     advertise: None,
                     name: Some(node.name.clone()),
-                    // Racks and the locality of tasks go by host, so each node plays its own.
+                    // Racks and task locality go by host, so each node poses as a host of its own.
                     host: Some(node.name.clone()),
                     location: node.rack.clone(),
                     namenodes: self.namenode_addresses(),
@@ -224,7 +229,7 @@ impl Plan {
 }
 
 impl Role {
-    /// Where in its folder such a node stores things.
+    /// The directory, within the node's folder, that holds its data.
     pub(super) fn data_dir(self) -> &'static str {
         match self {
             Role::NameNode => "meta",

@@ -10,13 +10,15 @@ use anyhow::{Result, bail};
 const DEFAULT_RANGE: Range<u16> = 10_000..32_768;
 const ATTEMPTS_MAX: usize = 1000;
 
-/// Keeps other `local start`s off the chosen ports until it is dropped. It holds the UDP port of
-/// each number, which they check too, and which leaves the TCP port free for the node.
+/// Reserves the chosen ports against a concurrent `local start`, until it is dropped. It binds the
+/// UDP port of the same number, which every `local start` checks, and which leaves the TCP port
+/// free for the node.
 #[derive(Default)]
 pub(super) struct PortReservations(Vec<UdpSocket>);
 
 impl PortReservations {
-    /// Chooses at random, so that it is unlikely to take a port of a cluster that is stopped.
+    /// Reserves a free port that is not in `avoid`. The choice is random, so it is unlikely to be
+    /// the port of a cluster that is stopped at the moment.
     pub(super) fn free_port(&mut self, avoid: &[u16]) -> Result<u16> {
         let ephemeral = fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range");
         let range = candidates(&ephemeral.unwrap_or_default());
@@ -34,7 +36,8 @@ impl PortReservations {
     }
 }
 
-/// Any outgoing connection could take an ephemeral port while its node is down.
+/// The ports to choose from, given the kernel's ephemeral range. They lie below that range if there
+/// is room, since any outgoing connection could take an ephemeral port while its node is down.
 fn candidates(ephemeral: &str) -> Range<u16> {
     match ephemeral.split_whitespace().next().and_then(|first| first.parse().ok()) {
         Some(first @ 12_000..) => DEFAULT_RANGE.start..first,

@@ -31,7 +31,7 @@ pub(crate) enum Lifetime {
     BoundToParent,
 }
 
-/// A node's folder, and the process that runs in it, if any.
+/// A node's folder, and the process that runs in that folder, if any.
 pub(super) struct NodeProcess {
     pub(super) dir: PathBuf,
 }

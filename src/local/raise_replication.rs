@@ -26,8 +26,8 @@ pub(super) async fn run(config: Config, lowered: u32) -> Result<()> {
             } else if entry.status.is_file() && entry.status.replication == lowered {
                 match client.set_replication(&path, REPLICATION).await {
                     Err(error) if error.kind() == ErrorKind::NotFound => {}
-                    // A quota is the administrator's decision, and must not stop the cluster's
-                    // start.
+                    // A quota is the administrator's decision. Leave the file as it is, and let the
+                    // cluster start.
                     Err(error) if error.kind() == ErrorKind::SpaceQuotaExceeded => {
                         eprintln!("keelfs: {}", printable(error.to_string()))
                     }

@@ -13,7 +13,7 @@ use super::process::{Lifetime, NodeProcess, POLL_INTERVAL, is_being_killed};
 
 /// Long enough to load a large namespace on a busy machine.
 pub(super) const START_TIMEOUT: Duration = Duration::from_secs(120);
-/// Short, because a node that dies is noticed only between calls.
+/// The timeout of each poll. It is short because a node that dies is noticed only between calls.
 const CALL_TIMEOUT: Duration = Duration::from_secs(1);
 /// A killed node's port can stay bound for a moment after its lock is gone.
 const PORT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -22,13 +22,15 @@ const PORT_TIMEOUT: Duration = Duration::from_secs(2);
 struct StartingNode {
     node: NodeSpec,
     process: NodeProcess,
-    /// `None` while the node runs from an earlier start.
+    /// `None` unless this command started the node.
     launch: Option<Launch>,
 }
 
+/// A node process that this command started.
 struct Launch {
     child: Child,
     at: Instant,
+    /// The length of the node's log before this start, so that an error quotes only new lines.
     log_offset: u64,
 }
 
@@ -45,15 +47,16 @@ pub(super) async fn bring_up(
     let outcome = wait(&admin, &mut nodes, lifetime).await;
     if outcome.is_err() {
         for mut launch in nodes.into_iter().filter_map(|starting| starting.launch) {
-            // The first failure is the one to report.
+            // Ignore errors in cleaning up, since the failure to start is the one to report.
             let _ = launch.child.kill().and_then(|()| launch.child.wait());
         }
     }
     finalize_upgrade(config, outcome?).await
 }
 
-/// All nodes of a local cluster are one executable, so its upgrade needs no operator. A node that
-/// still runs from an earlier start may be of the old release, and then the next start finalizes.
+/// Finalizes a pending upgrade. All nodes of a local cluster run one executable, so no operator
+/// needs to decide. If a node from an earlier start still runs the old release, the upgrade is left
+/// for the next start.
 async fn finalize_upgrade(config: Config, report: ClusterReport) -> Result<ClusterReport> {
     if report.upgrade.is_finalized() || !report.upgrade.obstacles.is_empty() {
         return Ok(report);
@@ -144,8 +147,9 @@ impl StartingNode {
         Ok(())
     }
 
-    /// A node that was just killed is still listed as live, so one that we started must have been
-    /// heard from since.
+    /// Whether `report`, requested at `asked`, shows this DataNode as live. A node that was just
+    /// killed is still listed as live, so a node that this command started must also have sent a
+    /// heartbeat since its launch.
     fn is_live(&self, report: &ClusterReport, asked: Instant) -> bool {
         let age = self.launch.as_ref().map_or(Duration::MAX, |launch| asked - launch.at);
         report.datanodes.iter().any(|listed| {

@@ -1,5 +1,8 @@
-//! Telling the requests that a foreign web page makes a browser send. With a simple login they could
-//! act as anyone, from inside the network.
+//! Defences against cross-site requests and DNS rebinding.
+//!
+//! A page on any site can make its reader's browser send requests to a node, from inside the
+//! network. With `hadoop_login = "simple"` such a request needs no token, and could act as any
+//! user.
 
 use std::net::IpAddr;
 
@@ -7,7 +10,8 @@ use axum::http::HeaderMap;
 use axum::http::header::{HOST, ORIGIN, REFERER};
 use keelfs_net::transport::host_of;
 
-/// Lets through programs, the console's own page, an address that was typed, and a link to that page.
+/// Refuses a request that another site's page caused. Allowed are programs other than browsers, the
+/// console's own page, an address that the user typed, and a link to the console's page.
 pub(super) fn check_origin(headers: &HeaderMap, path: &str) -> Result<(), &'static str> {
     let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or("?"));
     let is_own = |url: &str| {
@@ -18,7 +22,7 @@ pub(super) fn check_origin(headers: &HeaderMap, path: &str) -> Result<(), &'stat
     };
     let is_foreign = match text("sec-fetch-site") {
         Some(site) => !matches!(site, "none" | "same-origin"),
-        // Browsers leave that out unless the connection is encrypted or local.
+        // Browsers send `Sec-Fetch-Site` only over encrypted or local connections.
         None => text(REFERER.as_str()).is_some_and(|url| !is_own(url)),
     };
     let is_link = path == "/" && text("sec-fetch-dest").is_none_or(|kind| kind == "document");
@@ -28,8 +32,11 @@ pub(super) fn check_origin(headers: &HeaderMap, path: &str) -> Result<(), &'stat
     }
 }
 
-/// A page can make its own name lead to this node, and then passes for one of ours. With TLS the
-/// certificate would give it away.
+/// Refuses a `Host` that is neither an IP address nor one of the `known` names.
+///
+/// In DNS rebinding, a site points its own name at this node, so its requests look same-origin and
+/// pass [`check_origin`]. Only plaintext needs this check: with TLS, the browser would reject the
+/// node's certificate for that name.
 pub(super) fn check_host(headers: &HeaderMap, known: &[String]) -> Result<(), String> {
     let Some(header) = headers.get(HOST) else { return Ok(()) };
     let host = host_of(header.to_str().unwrap_or("?")).trim_end_matches('.');

@@ -1,4 +1,4 @@
-//! A node's figures, in the text format of Prometheus. `docs/reference/metrics.md` lists them.
+//! A node's metrics, in Prometheus's text format. `docs/reference/metrics.md` lists them.
 
 use std::collections::BTreeSet;
 
@@ -11,11 +11,13 @@ use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricT
 
 use super::node_handle::NodeHandle;
 
-/// The figures that are read at each scrape. The rest are counted in the library's own registry.
+/// The metrics that are read from the node at each scrape. Others are counted as events happen, in
+/// the `prometheus` crate's global registry.
 #[derive(Default)]
 struct MetricFamilies(Vec<MetricFamily>);
 
-/// It blocks while it asks the disks. Only a NameNode has a `view`.
+/// Renders every metric. This blocks while it reads the disks' free space. Only a NameNode has a
+/// `view`.
 pub(super) fn text(
     node: &NodeHandle,
     view: Option<ClusterView>,
@@ -23,10 +25,19 @@ pub(super) fn text(
     connections: usize,
 ) -> String {
     let mut families = MetricFamilies::default();
-    families.labelled("build_info", "The release.", "version", [(env!("CARGO_PKG_VERSION"), 1)]);
-    families.add("ready", "Whether /ready says so.", is_ready.into());
+    families.labelled(
+        "build_info",
+        "The release that this node runs.",
+        "version",
+        [(env!("CARGO_PKG_VERSION"), 1)],
+    );
+    families.add("ready", "Whether /ready reports this node as ready.", is_ready.into());
     families.add("connections", "Open connections to this node.", connections as u64);
-    families.add("resident_memory_bytes", "The process's memory.", resident_bytes().unwrap_or(0));
+    families.add(
+        "resident_memory_bytes",
+        "The process's resident memory.",
+        resident_bytes().unwrap_or(0),
+    );
     match node {
         NodeHandle::NameNode(node, scheduler) => families.of_namenode(node, scheduler),
         NodeHandle::DataNode(node) => families.of_datanode(node.metrics()),
@@ -42,24 +53,24 @@ pub(super) fn text(
     families.0.retain(|family| !family.get_metric().is_empty());
     prometheus::TextEncoder
         .encode_to_string(&families.0)
-        .expect("each family has a name and a figure")
+        .expect("each family has a name and a value")
 }
 
 impl MetricFamilies {
     fn of_namenode(&mut self, node: &keelfs_namenode::NameNodeHandle, scheduler: &Scheduler) {
         let node_metrics = node.metrics();
         self.add("leader", "Whether this NameNode leads.", node.leads().into());
-        self.add("raft_term", "Rises with each election.", node_metrics.term);
+        self.add("raft_term", "The Raft term, which rises with each election.", node_metrics.term);
         self.add(
             "raft_applied_index",
-            "The last log entry that it has applied.",
+            "The last log entry that this NameNode has applied.",
             node_metrics.applied_index,
         );
         self.add("inodes", "Files, directories and links.", node_metrics.inodes);
-        self.add("blocks", "Blocks.", node_metrics.blocks);
-        self.add("sessions", "Writers and mounts.", node_metrics.sessions);
+        self.add("blocks", "Blocks in the cluster.", node_metrics.blocks);
+        self.add("sessions", "Open sessions of writers and mounts.", node_metrics.sessions);
         if let Some(bytes) = node_metrics.log_available {
-            self.add("log_available_bytes", "The free space where it keeps the edit log.", bytes);
+            self.add("log_available_bytes", "The free space on the disk of the edit log.", bytes);
         }
         if node.leads() {
             self.of_jobs(&scheduler.overview().unwrap_or_default());
@@ -74,7 +85,7 @@ impl MetricFamilies {
             |state| report.datanodes.iter().filter(|node| node.state == state).count() as u64;
         self.labelled(
             "cluster_datanodes",
-            "DataNodes.",
+            "DataNodes in each state.",
             "state",
             states.map(|(name, state)| (name, count(state))),
         );
@@ -83,8 +94,8 @@ impl MetricFamilies {
             "The size of the disks of DataNodes that are not dead.",
             capacity,
         );
-        self.add("cluster_used_bytes", "What replicas take of that.", used);
-        self.add("cluster_available_bytes", "What new replicas can take.", available);
+        self.add("cluster_used_bytes", "The space that replicas take.", used);
+        self.add("cluster_available_bytes", "The space that is left for new replicas.", available);
         self.add(
             "cluster_missing_blocks",
             "Blocks with no good replica on a live node.",
@@ -106,7 +117,11 @@ impl MetricFamilies {
             "Blocks that wait for a copy, for a repair or a drain.",
             repairs.blocks,
         );
-        self.add("cluster_copying_blocks", "Those of them that are being copied.", repairs.copying);
+        self.add(
+            "cluster_copying_blocks",
+            "Blocks that are being copied for a repair or a drain.",
+            repairs.copying,
+        );
         self.of_verdict(&Verdict::of(report));
     }
 
@@ -120,7 +135,12 @@ impl MetricFamilies {
         self.add("cluster_writable", "Whether a write would succeed.", verdict.writable.into());
         let kinds = BTreeSet::from_iter(verdict.findings.iter().map(|finding| finding.kind));
         let present = kinds.into_iter().map(|kind| (kind, 1));
-        self.labelled("cluster_finding", "1 for each kind of finding there is.", "kind", present);
+        self.labelled(
+            "cluster_finding",
+            "1 for each kind of health finding that is present.",
+            "kind",
+            present,
+        );
     }
 
     fn of_jobs(&mut self, Overview { queues, runners, .. }: &Overview) {
@@ -140,29 +160,37 @@ impl MetricFamilies {
     }
 
     fn of_datanode(&mut self, node_metrics: keelfs_datanode::DataNodeMetrics) {
-        self.add("capacity_bytes", "The size of its disks.", node_metrics.space.capacity);
-        self.add("used_bytes", "What replicas take of that.", node_metrics.space.used);
-        self.add("available_bytes", "What new replicas can take.", node_metrics.space.available);
+        self.add(
+            "capacity_bytes",
+            "The size of this DataNode's disks.",
+            node_metrics.space.capacity,
+        );
+        self.add("used_bytes", "The space that replicas take.", node_metrics.space.used);
+        self.add(
+            "available_bytes",
+            "The space that is left for new replicas.",
+            node_metrics.space.available,
+        );
         self.add(
             "read_bytes_total",
-            "Bytes of replicas that it has sent.",
+            "Bytes of replicas that this DataNode has sent.",
             node_metrics.traffic.read,
         );
         self.add(
             "loans_total",
-            "Replicas that it has lent to local readers.",
+            "Replicas that were opened for short-circuit reads.",
             node_metrics.short_circuit_reads,
         );
         self.add(
             "written_bytes_total",
-            "Bytes of replicas that it has received.",
+            "Bytes of replicas that this DataNode has received.",
             node_metrics.traffic.written,
         );
         self.add("open_replicas", "Replicas that are being written.", node_metrics.writers.into());
-        self.add("volumes", "Its volumes.", node_metrics.volumes.into());
+        self.add("volumes", "This DataNode's volumes.", node_metrics.volumes.into());
         self.add(
             "failed_volumes",
-            "Those of them that are out of use.",
+            "Volumes that are out of use.",
             node_metrics.failed_volumes.into(),
         );
     }
@@ -171,7 +199,8 @@ impl MetricFamilies {
         self.labelled(name, help, "", [("", value)]);
     }
 
-    /// A name that ends in `_total` is a counter's.
+    /// Adds a metric with one value for each value of `label`. It is a counter if `name` ends in
+    /// `_total`, and otherwise a gauge.
     fn labelled<'a>(
         &mut self,
         name: &str,

@@ -29,8 +29,10 @@ use crate::config::ProcessConfig;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 /// The most that is read from a connection at once, and so the limit on a request's head.
 const BUFFER_BYTES_MAX: usize = 128 * 1024;
-/// They say nothing secret, and probes seldom have TLS or a name for the node.
+/// These paths are served without TLS and under any host name. They reveal nothing, and health
+/// probes seldom have a certificate authority or a name for the node.
 const PROBES: [&str; 2] = ["/health", "/ready"];
+/// Sent with every response, to keep other sites from embedding or sniffing it.
 const HEADERS: [(&str, &str); 4] = [
     ("x-content-type-options", "nosniff"),
     ("x-frame-options", "DENY"),
@@ -38,7 +40,7 @@ const HEADERS: [(&str, &str); 4] = [
     ("referrer-policy", "no-referrer"),
 ];
 
-/// Clones share it.
+/// The HTTP server of one node. Clones share its state.
 #[derive(Clone)]
 pub(crate) struct HttpServer(Arc<HttpState>);
 
@@ -61,7 +63,8 @@ impl HttpServer {
         HttpServer(Arc::new(HttpState { secret, connection_limit, hosts, routes: SetOnce::new() }))
     }
 
-    /// Requests wait for this. `others` get every path that is not answered here.
+    /// Installs the routes, once the node is open. Connections that arrive earlier wait for this
+    /// call. `others` gets every path except the probes and the metrics.
     pub(crate) fn open(&self, node: NodeHandle, others: Router) {
         let routes = Router::new()
             .route("/health", get(async || "ok\n"))
@@ -70,9 +73,10 @@ impl HttpServer {
             .with_state((self.clone(), node))
             .fallback_service(others)
             .layer(from_fn_with_state(self.clone(), refuse_untrusted));
-        assert!(self.0.routes.set(routes).is_ok(), "it is opened once");
+        assert!(self.0.routes.set(routes).is_ok(), "the HTTP server is opened only once");
     }
 
+    /// Serves one connection in a task of its own.
     pub(crate) fn spawn(&self, Incoming { stream, peer, .. }: Incoming) {
         let web = self.clone();
         tokio::spawn(async move {
@@ -97,6 +101,8 @@ impl HttpServer {
     }
 }
 
+/// Middleware that refuses cross-site requests, and plaintext requests that should have used TLS or
+/// that name an unknown host. Each refusal makes an audit record.
 async fn refuse_untrusted(
     State(web): State<HttpServer>,
     Extension(peer): Extension<Peer>,

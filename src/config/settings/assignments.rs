@@ -8,7 +8,8 @@ use super::table::Settings;
 use crate::config::file::{from_table, resolve};
 
 impl Settings {
-    /// These settings after each `KEY=VALUE` in turn. An empty value restores the default.
+    /// Returns these settings with each `KEY=VALUE` applied in turn. An empty value restores the
+    /// default.
     pub(crate) fn with(&self, assignments: &[String]) -> Result<Settings> {
         let mut table = toml::Table::try_from(self)?;
         for assignment in assignments {
@@ -42,13 +43,15 @@ impl Settings {
     }
 }
 
-/// A key with dots is one in a table, such as `queues.etl.weight`.
+/// Sets or removes one key of `table`. A dotted key, such as `queues.etl.weight`, names a key of a
+/// nested table.
 fn assign(table: &mut toml::Table, key: &str, value: &str) -> Result<()> {
     if let Some((name, rest)) = key.split_once('.') {
         let inner = table.entry(name).or_insert_with(|| toml::Table::new().into());
         return assign(inner.as_table_mut().context("it is not a table")?, rest, value);
     }
-    // In a list of users, a leading space says that only groups follow.
+    // A queue's access list has the form "users groups". A leading space means that there are no
+    // users, so it must not be trimmed.
     let is_list = matches!(key, "submit" | "administer");
     let value = if is_list { value } else { value.trim() };
     if matches!(key, "http_hosts" | "task_network" | "task_readable" | "task_writable")

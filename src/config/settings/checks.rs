@@ -82,7 +82,8 @@ impl Settings {
         Ok(())
     }
 
-    /// Checks the files that only a NameNode's machine needs to have.
+    /// Checks that the topology table or script is usable. Only a NameNode's machine needs to have
+    /// it.
     pub(crate) fn check_topology_files(&self) -> Result<()> {
         if let Some(path) = &self.topology_table {
             File::open(path).with_context(|| format!("topology_table: {}", path.display()))?;
@@ -123,7 +124,7 @@ impl Settings {
         Ok(())
     }
 
-    /// Checks the file that only a DataNode's machine needs to have.
+    /// Checks that the health script can be run. Only a DataNode's machine needs to have it.
     pub(crate) fn check_health_script(&self) -> Result<()> {
         let Some(path) = &self.health_script else { return Ok(()) };
         rustix::fs::access(path, rustix::fs::Access::EXEC_OK)

@@ -35,6 +35,7 @@ impl Settings {
         config
     }
 
+    /// The configuration of the task runner beside `node`. Its tasks cannot see the `hidden` paths.
     pub(crate) fn runner(
         &self,
         node: &keelfs_datanode::Config,
@@ -50,7 +51,8 @@ impl Settings {
             volumes: node.volumes.clone(),
             secret: node.secret.clone(),
             slots: self.task_slots.unwrap_or(processors),
-            // A task of the default size fits even on a small machine.
+            // By default tasks share three quarters of the machine's memory, but at least 2 GiB, so
+            // that a task of the default size fits even on a small machine.
             memory: self.task_memory.map_or((installed / 4 * 3).max(2 << 30), |size| size.0),
             task_processes: self.task_processes.unwrap_or(4096),
             scratch: ScratchLimit {

@@ -12,30 +12,34 @@ use keelfs_net::token::Secret;
 use super::table::{HadoopLogin, IoEngine, Settings};
 use crate::config::units::{Size, TimeSpan};
 
-/// With only `dead_after` given, a node may miss this many heartbeats before it counts as dead.
+/// If `dead_after` is set and `heartbeat` is not, the heartbeat interval shrinks so that at least
+/// this many fit into `dead_after`.
 const HEARTBEATS_PER_DEAD_AFTER: u32 = 4;
 
 impl Settings {
-    /// A cluster keeps the numbers of replicas that it was given, unless others are chosen.
+    /// Takes `replication` and `replication_min` from a cluster's `earlier` settings, unless they
+    /// are set here.
     pub(crate) fn keep_replication(&mut self, earlier: &Settings) {
         self.replication = self.replication.or(earlier.replication);
         self.replication_min = self.replication_min.or(earlier.replication_min);
     }
 
-    /// For a new cluster of several DataNodes. Unless it is told, its NameNodes take it for a
-    /// cluster of one, which may write to one disk, until the second DataNode has joined.
+    /// Defaults `replication_min` to 2, for a new cluster of several DataNodes. Without that, the
+    /// NameNodes would see a one-node cluster until the second DataNode had joined, and would
+    /// acknowledge writes that are on one disk.
     pub(crate) fn require_two_replicas(&mut self) {
         if self.effective().replication >= 2 {
             self.replication_min.get_or_insert(2);
         }
     }
 
-    /// In bytes a second.
+    /// The compactor's rate limit in bytes a second. 0 turns the compactor off.
     pub(crate) fn compaction_rate(&self) -> u64 {
         self.compaction_rate.map_or(32 << 20, |size| size.0)
     }
 
-    /// With the defaults of a cluster that only this machine can reach.
+    /// Returns these settings with the defaults of a cluster that only this machine can reach,
+    /// where Hadoop's clients may log in by user name alone.
     pub(crate) fn on_loopback(&self) -> Settings {
         Settings { hadoop_login: self.hadoop_login.or(Some(HadoopLogin::Simple)), ..self.clone() }
     }
@@ -72,6 +76,7 @@ impl Settings {
         })
     }
 
+    /// Whether a Hadoop client may claim any user name, without a token.
     pub(crate) fn trusts_names(&self) -> bool {
         matches!(self.hadoop_login, Some(HadoopLogin::Simple))
     }
@@ -133,7 +138,8 @@ impl Settings {
         }
     }
 
-    /// What any NameNode would run with, defaults included.
+    /// The configuration that a NameNode would get from these settings, with the defaults filled
+    /// in. Its id, members, directory and secret are placeholders.
     pub(super) fn effective(&self) -> keelfs_namenode::Config {
         let mut config =
             keelfs_namenode::Config::new(0, BTreeMap::new(), PathBuf::new(), Secret::generate());
