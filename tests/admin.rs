@@ -1,4 +1,4 @@
-//! `keelfs admin`.
+//! The output and exit status of `keelfs admin` commands against a running cluster.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-"""Taking turns, and keeping what is measured."""
+"""Runs the contestants in turns, so that all meet the same conditions, and records samples."""
 
 import os
 import random

@@ -67,12 +67,12 @@ PEERS = [
     Row("Idle NameNode", "idle namenode", Unit.MEMORY, ON_HDFS, 5),
     Row("Idle DataNode", "idle datanode", Unit.MEMORY, ON_HDFS, 5),
 ]
-LENT = [row for row in PEERS if "read" in row.work and row.ours == KEELFS]
-THROUGH_SOCKETS = [replace(row, ours=SOCKETS) for row in LENT]
+SHORT_CIRCUIT = [row for row in PEERS if "read" in row.work and row.ours == KEELFS]
+THROUGH_SOCKETS = [replace(row, ours=SOCKETS) for row in SHORT_CIRCUIT]
 
 
 def by_socket(row: Row) -> str:
-    return SOCKETS if row in LENT else KEELFS
+    return SOCKETS if row in SHORT_CIRCUIT else KEELFS
 
 
 AGAINST_FLOOR = [replace(row, peers=FLOOR, goal=0.8, ours=by_socket(row)) for row in PEERS[:3]]

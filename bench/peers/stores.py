@@ -13,7 +13,7 @@ from .machine import CORES, HOST, MIB, PROGRAMS, TOOLS, Word, run, start, until
 
 KEELFS, TLS, HDFS, JAVA = "KeelFS", "KeelFS with TLS", "HDFS", "Java on KeelFS"
 # Its reads go through a socket, as they would from another machine.
-SOCKETS, NO_LOANS = "KeelFS without local reads", "--set=local_reads=false"
+SOCKETS, NO_SHORT_CIRCUIT = "KeelFS without local reads", "--set=local_reads=false"
 
 HDFS_SETTINGS = {
     "dfs.namenode.handler.count": 32,
@@ -188,8 +188,8 @@ def start_keelfs(contest: Contest) -> KeelFs:
     return KeelFs(contest.stack, contest.home / "keelfs")
 
 
-def start_without_loans(contest: Contest) -> KeelFs:
-    return KeelFs(contest.stack, contest.home / "sockets", NO_LOANS)
+def start_without_short_circuit(contest: Contest) -> KeelFs:
+    return KeelFs(contest.stack, contest.home / "sockets", NO_SHORT_CIRCUIT)
 
 
 def start_hdfs(contest: Contest) -> Driver:
@@ -204,7 +204,7 @@ def clients(contest: Contest) -> list[Driver]:
     keelfs = start_keelfs(contest)
     found = [native_client(contest, KEELFS, keelfs)]
     if contest.peers:
-        encrypted = KeelFs(contest.stack, contest.home / "tls", "--tls", NO_LOANS)
+        encrypted = KeelFs(contest.stack, contest.home / "tls", "--tls", NO_SHORT_CIRCUIT)
         found += [start_hdfs(contest), java_client(contest, JAVA, keelfs)]
         found += [native_client(contest, TLS, encrypted)]
     return found

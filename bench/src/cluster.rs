@@ -24,7 +24,7 @@ impl Cluster {
         Ok(cluster)
     }
 
-    /// Starts those that are down.
+    /// Starts the nodes that are down.
     pub(crate) fn start_nodes(&self) -> Result<()> {
         self.local(&["start"]).map(drop)
     }

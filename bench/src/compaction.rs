@@ -1,5 +1,5 @@
-//! What compaction leaves of a file that was overwritten at random, and of packs that are mostly
-//! dead.
+//! The space that compaction reclaims from a file that was overwritten at random, and from packs
+//! whose files were mostly deleted.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;

@@ -1,4 +1,4 @@
-//! Jobs: how soon a small one ends, and where input is read.
+//! Benchmarks of jobs: the latency of a small job, the locality of input, and a straggling node.
 
 use std::path::Path;
 use std::time::{Duration, Instant};

@@ -1,4 +1,4 @@
-//! A mount, and large files on it.
+//! Mounting a benchmark's cluster, and writing and reading large files through the mount.
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
@@ -14,7 +14,7 @@ use crate::payload::Payload;
 
 const CALL_BYTES: usize = 1 << 20;
 
-/// It is unmounted on drop.
+/// A mount of the cluster, which is unmounted on drop.
 pub(crate) struct Mount {
     pub(crate) dir: PathBuf,
     process: Child,
@@ -41,7 +41,7 @@ impl Mount {
 impl Drop for Mount {
     fn drop(&mut self) {
         if rustix::process::kill_process(self.pid(), rustix::process::Signal::TERM).is_ok() {
-            // It says for itself what went wrong.
+            // The command prints its own error if it fails.
             let _ = self.process.wait();
         }
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-/// In MB/s, sorted.
+/// The measured rates in MB/s, sorted.
 #[derive(Default)]
 pub(crate) struct Samples(Vec<f64>);
 

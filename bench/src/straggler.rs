@@ -1,4 +1,4 @@
-//! A job beside a node that is frozen most of the time, with and without backups.
+//! A job beside a DataNode that is frozen most of the time, with and without speculative attempts.
 
 use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};

@@ -206,7 +206,7 @@ fn listing(rings: &BTreeMap<String, Vec<u64>>, silent: &BTreeMap<String, String>
     );
     Outcome {
         text: table(["KEY", "NODES THAT SIGN WITH IT", "NODES THAT ACCEPT IT"], rows)
-            + &lines(silent),
+            + &failure_lines(silent),
         json: json!({ "keys": Value::from_iter(entries), "unreachable": silent }),
         succeeded: silent.is_empty(),
     }

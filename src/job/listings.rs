@@ -21,7 +21,7 @@ pub(super) fn status(status: &JobStatus, format: &JsonFlag) -> io::Result<()> {
 
 pub(super) fn jobs(jobs: &[JobStatus], format: &JsonFlag) -> io::Result<()> {
     if format.json {
-        return say!("{:#}", jobs.iter().map(json::status).collect::<serde_json::Value>());
+        return say!("{:#}", jobs.iter().map(json::status).collect::<Value>());
     }
     let row = |job: &JobStatus| {
         let tasks = |phase: keelfs_compute::Phase| format!("{}/{}", phase.succeeded, phase.total);

@@ -1,4 +1,5 @@
-//! Requests past a limit, full disks, absent nodes and malformed frames.
+//! The errors that a client gets for requests past a limit, full disks, absent nodes and malformed
+//! frames.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};

@@ -1,8 +1,8 @@
 //! The client library against real nodes.
 
 mod bad_input;
-mod loans;
 mod namespace;
 mod placement;
 mod reading;
+mod short_circuit;
 mod writing;

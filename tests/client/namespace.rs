@@ -1,4 +1,4 @@
-//! Names, attributes and permissions, as a program meets them.
+//! Namespace operations, attributes and permissions through the client library.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -86,6 +86,6 @@ async fn a_user_is_held_to_the_modes() {
     assert_denied(Admin::new(config("ada")).unwrap().report().await);
     assert_eq!(tree(&root, "/").await, before);
 
-    let stranger = Client::connect(cluster.config().with_token("keel1.AAAA")).await;
-    assert_eq!(stranger.unwrap_err().kind(), ErrorKind::Unauthenticated);
+    let unauthenticated = Client::connect(cluster.config().with_token("keel1.AAAA")).await;
+    assert_eq!(unauthenticated.unwrap_err().kind(), ErrorKind::Unauthenticated);
 }

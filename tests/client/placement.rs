@@ -1,4 +1,4 @@
-//! Racks, the nearest replica, and the volumes of one node.
+//! Block placement across racks and across one node's volumes, and reads from the nearest replica.
 
 use std::collections::BTreeSet;
 use std::fs;

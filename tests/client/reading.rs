@@ -1,4 +1,4 @@
-//! Reads at any offset, and from another replica when one fails.
+//! The read path: reads at any offset, and failover to another replica.
 
 use std::fs::File;
 use std::io::SeekFrom;

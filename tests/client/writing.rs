@@ -1,4 +1,5 @@
-//! Streams, packs and overwrites, and what becomes of their blocks.
+//! The write path: streamed files, packed small files and overwrites, and what becomes of their
+//! blocks.
 
 use std::collections::BTreeSet;
 use std::io::{Read, Seek, SeekFrom, Write};

@@ -1,4 +1,4 @@
-"""Where KeelFS is known to answer otherwise than its judge.
+"""Known differences between KeelFS and the reference ("judge") that it is compared with.
 
 avoids(step, judge)               the step is left out, since the two trees could part
 excuses(step, expected, found)    both refused the step, in other words

@@ -1,4 +1,4 @@
-"""Directories in which steps are taken.
+"""The directory trees in which the ACL test runs its steps, behind one interface.
 
 do(step)   the answer, which starts with "ok" unless the step failed
 inodes()   all that is below the top, by path, as root sees it

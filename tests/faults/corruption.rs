@@ -1,4 +1,4 @@
-//! Replicas that are damaged where they lie.
+//! Replicas that are corrupted on disk: detection by checksum, and repair.
 
 use std::fs;
 use std::path::Path;

@@ -1,4 +1,5 @@
-//! NameNodes that differ in everything but their log, and clients that race.
+//! The state machine is deterministic: NameNodes that share only their edit log must reach the same
+//! state, even when clients race.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};

@@ -1,4 +1,5 @@
-//! DataNodes that an operator takes out of service, or evens out.
+//! Admin states and the balancer: DataNodes that are decommissioned, put in maintenance or
+//! balanced.
 
 use keelfs_client::{CreateOptions, Duty, NodeState};
 use serde_json::Value;

@@ -1,4 +1,4 @@
-//! NameNodes that lose power, in the middle of edits and of checkpoints.
+//! Durability of the edit log and of checkpoints, when NameNodes lose power while writing them.
 
 use std::collections::BTreeSet;
 use std::fs;

@@ -49,7 +49,7 @@ async fn a_namenode_whose_disk_is_full_serves_reads_and_deletes_and_says_that_wr
     cluster.start_all().await;
     let (client, admin) = (cluster.client().await, cluster.admin());
     let data = put(&client, "/kept", 1).await;
-    client.create_dir_all("/doomed/tree", 0o755).await.unwrap();
+    client.create_dir_all("/remove/tree", 0o755).await.unwrap();
     disk.fill(0);
     // The log goes on in its present segment, which takes under a hundred of these.
     let grow = async || client.set_xattr("/kept", "user.a", vec![1; 60_000]).await;
@@ -73,7 +73,7 @@ async fn a_namenode_whose_disk_is_full_serves_reads_and_deletes_and_says_that_wr
     disk.fill(0);
     cluster.start_all().await;
     assert_holds(&client, "/kept", &data).await;
-    client.remove_all("/doomed").await.unwrap();
+    client.remove_all("/remove").await.unwrap();
     succeed(&mut cluster.keelfs("admin backup saved"));
     disk.empty();
     eventually("writes to work", async || grow().await.ok()).await;

@@ -1,4 +1,4 @@
-//! Nodes that come back knowing less than they did.
+//! Nodes that restart after losing part of their stored state.
 
 use std::fs;
 use std::process::Command;

@@ -1,4 +1,5 @@
-//! Members that are added, removed, or so far behind that they need a checkpoint.
+//! Changes to the NameNodes' member list, and members so far behind that they must be sent a
+//! checkpoint.
 
 use std::sync::Arc;
 
@@ -18,7 +19,7 @@ async fn start_empty(cluster: &Cluster, node: &Node) {
     eventually("the new NameNode", answers).await;
 }
 
-/// No client's or DataNode's file names the newcomers.
+/// No client's or DataNode's file names the added members.
 #[tokio::test(flavor = "multi_thread")]
 async fn clients_datanodes_and_jobs_follow_when_every_first_namenode_is_replaced() {
     let mut cluster = Cluster::unstarted(4, 2).with("replication", 2);
@@ -53,7 +54,7 @@ async fn clients_datanodes_and_jobs_follow_when_every_first_namenode_is_replaced
         succeed(&mut cluster.keelfs(&(add(node.id(), node) + flags)));
         client.stat("/").await.unwrap();
     }
-    // The removed leader runs on, and must neither lead nor hide the newcomers.
+    // The removed leader runs on, and must neither lead nor hide the added members.
     let removed = cluster.namenodes[0].clone();
     eventually("it to step down", async || {
         (!cluster.admin().namenode_status(&removed.address()).await.ok()?.leader).then_some(())

@@ -205,10 +205,10 @@ async fn a_changing_directory_lists_each_lasting_entry_once() {
     let options = CreateOptions::new();
     let made = stream::iter(0..50_000).map(|n| client.write(format!("/{n}"), "", &options));
     made.buffer_unordered(256).for_each(async |made| made.unwrap()).await;
-    let ((returned, mut doomed), remover) =
+    let ((returned, mut to_remove), remover) =
         (tokio::sync::mpsc::unbounded_channel(), client.clone());
     let removing = tokio::spawn(async move {
-        let names = stream::poll_fn(|context| doomed.poll_recv(context));
+        let names = stream::poll_fn(|context| to_remove.poll_recv(context));
         let removals = names.map(|name: String| remover.remove_file(format!("/{name}")));
         removals.buffer_unordered(64).map(Result::unwrap).count().await
     });

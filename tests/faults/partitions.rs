@@ -1,4 +1,4 @@
-//! NameNodes that are cut off, frozen, or too few.
+//! Network partitions and loss of quorum: NameNodes that are cut off, frozen, or too few.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! Pipelines that lose a node or damage a packet.
+//! Pipeline recovery: a write pipeline loses a DataNode or corrupts a packet.
 
 use std::fs;
 

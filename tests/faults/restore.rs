@@ -1,4 +1,5 @@
-//! NameNodes that are made anew, from nothing, from a backup, or from the last of their group.
+//! Backup and restore: NameNodes that are rebuilt from nothing, from a backup, or from the last
+//! surviving member of their group.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! DataNodes that come back with old replicas, with none, or twice.
+//! DataNodes that rejoin with stale replicas, with empty disks, or as two copies of one node.
 
 use std::fs;
 use std::process::Command;

@@ -1,4 +1,5 @@
-//! No write is acknowledged on one disk, and a writer uses all the nodes that it can have.
+//! Minimum replication: no write is acknowledged on one disk, and a writer uses as many DataNodes
+//! as it can get.
 
 use std::time::Duration;
 

@@ -130,9 +130,13 @@ async fn a_silent_writer_loses_only_the_file_that_another_writer_wants() {
     let mut kept = hdfs.create("/kept", WriteOptions::default()).await.unwrap();
     assert_eq!(client.append("/wanted").await.unwrap_err().kind(), ErrorKind::Busy);
     let mut appender = eventually("the lease", async || client.append("/wanted").await.ok()).await;
-    let stranger = cluster.config().with_token(cluster.token("stranger", false));
-    let refusal =
-        keelfs_client::Client::connect(stranger).await.unwrap().append("/kept").await.unwrap_err();
+    let other_user = cluster.config().with_token(cluster.token("outsider", false));
+    let refusal = keelfs_client::Client::connect(other_user)
+        .await
+        .unwrap()
+        .append("/kept")
+        .await
+        .unwrap_err();
     assert_eq!(refusal.kind(), ErrorKind::PermissionDenied);
 
     appender.write_bytes("new".into()).await.unwrap();

@@ -1,4 +1,4 @@
-//! `keelfs admin hadoop-config`.
+//! The site files that `keelfs admin hadoop-config` writes for Hadoop's clients.
 
 use std::fs;
 

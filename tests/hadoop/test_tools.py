@@ -79,9 +79,9 @@ class Tools(unittest.TestCase):
         self.assertTrue(printed.endswith("The filesystem under path '/fsck' is HEALTHY\n"))
         self.assertIn("has 0 CORRUPT", ours().admin("fsck /fsck -list-corruptfileblocks"))
         self.assertIn("fsck -delete", ours().admin("fsck /fsck -delete", status="-1"))
-        stranger = Agent(cluster().conf, ENV | {"HADOOP_USER_NAME": "stranger"})
-        stranger.admin("fsck /fsck/whole")
-        self.assertIn("Permission denied", stranger.admin("fsck /fsck", status="-1"))
+        outsider = Agent(cluster().conf, ENV | {"HADOOP_USER_NAME": "outsider"})
+        outsider.admin("fsck /fsck/whole")
+        self.assertIn("Permission denied", outsider.admin("fsck /fsck", status="-1"))
 
         node = cluster().node(role="datanode")
         ours().ask("place", "/fsck/single", node["address"])

@@ -136,8 +136,8 @@ class Web(unittest.TestCase):
             (400, "user:bob", call("PUT", "/kept", "MODIFYACLENTRIES&aclspec=user:bob")),
             (403, "are required", call("PUT", "/kept", "SETACL&aclspec=user:bob:rwx")),
             (400, "DELETE", call("GET", "/kept", "DELETE")),
-            (403, "Permission denied", call("GET", "/kept", "OPEN", user="stranger")),
-            (403, "Permission denied", call("PUT", "/new", "CREATE", user="stranger")),
+            (403, "Permission denied", call("GET", "/kept", "OPEN", user="outsider")),
+            (403, "Permission denied", call("PUT", "/new", "CREATE", user="outsider")),
             (403, "web page", call("DELETE", "/kept", "DELETE", headers={"Origin": "null"})),
         ]:
             self.assertEqual(answer.status_code, status, answer.text)

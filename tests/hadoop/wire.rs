@@ -1,4 +1,5 @@
-//! Hand-made frames: retries, and what no real client sends.
+//! Hadoop's wire protocols, driven by frames that the test builds: retried calls, and malformed
+//! requests that no real client sends.
 
 use std::io::Read;
 use std::net::{Shutdown, TcpStream};

@@ -1,4 +1,5 @@
-//! Hand-made writers: every kind of packet that HDFS takes, and the writer that HBase has.
+//! Hadoop's data transfer protocol, driven by writers that the test builds: every kind of packet
+//! that HDFS accepts, and HBase's own writer.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;

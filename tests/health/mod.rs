@@ -1,4 +1,4 @@
-//! The report, fsck and the metrics tell one story about a cluster, whatever has happened to it.
+//! The report, fsck and the metrics must agree on a cluster's health after each kind of fault.
 //! `tests/console` checks the same in a browser.
 
 mod verdicts;

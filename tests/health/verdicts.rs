@@ -1,4 +1,5 @@
-//! The verdict on reports that are hard to bring about with real nodes.
+//! The health verdict for constructed cluster reports, in states that are hard to reach with real
+//! nodes.
 
 use keelfs_client::{Severity, Verdict};
 use keelfs_client_core::decode_report;

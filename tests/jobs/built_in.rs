@@ -1,4 +1,4 @@
-//! Each built-in job against the same thing worked out in the test.
+//! Each built-in job's output, compared with a result that the test computes itself.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! A flow that is run again.
+//! Running a flow of jobs again: which jobs are skipped as up to date, and which run.
 
 use std::fs;
 use std::io::Write;

@@ -1,4 +1,5 @@
-//! Input as people save it, cut anywhere, and changed under a job.
+//! Job input: text files as editors and tools save them, split at any offset, or changed while the
+//! job runs.
 
 use std::fs;
 use std::io::Write;

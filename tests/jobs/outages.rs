@@ -15,7 +15,8 @@ fn fragile(namenodes: usize, datanodes: usize) -> Cluster {
     Cluster::unstarted(namenodes, datanodes).with("runner_timeout", "3s").with("io_timeout", "2s")
 }
 
-const NO_BACKUPS: &str = "-D mapreduce.map.speculative=false -D mapreduce.reduce.speculative=false";
+const NO_SPECULATION: &str =
+    "-D mapreduce.map.speculative=false -D mapreduce.reduce.speculative=false";
 
 impl Jobs {
     /// The host on which a task of a job has first succeeded.
@@ -52,7 +53,7 @@ fn a_new_leader_resumes_a_job_without_redoing_its_tasks() {
     let jobs = Jobs::on(Cluster::unstarted(3, 2));
     ["a", "b", "c", "d"].into_iter().for_each(|name| jobs.put(&format!("/in/{name}"), name));
     let mapper = format!("read x; echo $x >> $T/runs; [ $x != d ] || {}; echo $x", gate("go"));
-    let mut waiting = jobs.command(&format!("run --input /in --output /out --split-size 1 --mapper '{mapper}' --reducer cat --json {NO_BACKUPS}"));
+    let mut waiting = jobs.command(&format!("run --input /in --output /out --split-size 1 --mapper '{mapper}' --reducer cat --json {NO_SPECULATION}"));
     let waiting = waiting.stdout(Stdio::piped()).spawn().unwrap();
     let id = wait_for("the job", || jobs.run("list")[0]["id"].as_str().map(String::from));
     jobs.await_status(&id, "three maps", |status| {
@@ -127,7 +128,7 @@ fn output_appears_whole_whichever_step_of_the_commit_is_cut_short() {
             gate(&number.to_string())
         );
         let id = jobs.detach(&format!(
-            "run --input /in --output /out --split-size 1 --mapper '{mapper}' {NO_BACKUPS}"
+            "run --input /in --output /out --split-size 1 --mapper '{mapper}' {NO_SPECULATION}"
         ));
         let waiting =
             jobs.command(&format!("wait {id} --json")).stdout(Stdio::piped()).spawn().unwrap();
@@ -171,7 +172,7 @@ fn output_appears_whole_whichever_step_of_the_commit_is_cut_short() {
 fn lost_maps_run_again_although_waiting_reducers_hold_all_the_memory() {
     let jobs = Jobs::on(fragile(1, 3).with("task_memory", "2GiB"));
     jobs.put("/in", "x\n");
-    let id = jobs.detach(&format!("run --input /in --output /out --mapper 'seq 1000' --reducer '{}; cat' --reducers 9 {NO_BACKUPS}", gate("go")));
+    let id = jobs.detach(&format!("run --input /in --output /out --mapper 'seq 1000' --reducer '{}; cat' --reducers 9 {NO_SPECULATION}", gate("go")));
     let host = jobs.host_of(&id, "_m_");
     jobs.await_status(&id, "every slot to fill", |status| status["reduces"]["running"] == 6);
     jobs.cluster.datanode(&host).kill();
@@ -196,7 +197,7 @@ fn reducers_never_mix_two_attempts_of_a_random_mapper() {
     let mapper = r"seq 2000 | shuf | cat -n | sed s/\$/,$mapred_task_id/";
     let reducer =
         format!("case $mapred_task_id in *_r_000000_*) ;; *) {};; esac; cut -f2", gate("go"));
-    let id = jobs.detach(&format!("run --input /in --output /out --mapper '{mapper}' --reducer '{reducer}' --reducers 7 {NO_BACKUPS}"));
+    let id = jobs.detach(&format!("run --input /in --output /out --mapper '{mapper}' --reducer '{reducer}' --reducers 7 {NO_SPECULATION}"));
     jobs.host_of(&id, "_r_000000");
     jobs.cluster.datanode(&jobs.host_of(&id, "_m_")).kill();
     fs::write(jobs.local("go"), "").unwrap();

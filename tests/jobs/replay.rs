@@ -1,4 +1,4 @@
-//! `keelfs job replay`.
+//! `keelfs job replay`: running one task of a job again on the caller's machine.
 
 use std::fs;
 

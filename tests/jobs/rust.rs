@@ -1,4 +1,4 @@
-//! Programs that ship themselves: the examples, and `program.rs`.
+//! Jobs written in Rust, whose executable is shipped to the nodes: the examples, and `program.rs`.
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -1,4 +1,4 @@
-//! What a task can reach on its machine.
+//! The task sandbox: what a task can and cannot reach on its machine.
 
 use std::fs::{self, File};
 use std::net::TcpListener;

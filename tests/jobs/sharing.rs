@@ -1,4 +1,4 @@
-//! Queues and rights, unhealthy and slow nodes, and bad records.
+//! Queues and their access lists, unhealthy nodes, speculative attempts, and bad records.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -76,7 +76,7 @@ fn a_health_script_takes_a_node_out_until_it_recovers() {
 }
 
 #[test]
-fn a_backup_overtakes_an_attempt_that_hangs_and_a_broken_node_is_avoided() {
+fn a_speculative_attempt_overtakes_one_that_hangs_and_a_broken_node_is_avoided() {
     let jobs = Jobs::start(3);
     (0..12).for_each(|number| jobs.put(&format!("/in/{number}"), "x\n"));
     let mapper = format!("case $mapred_task_id in *_m_000000_0) {};; esac; cat", gate("never"));

@@ -1,4 +1,5 @@
-//! Random faults, one or two at a time.
+//! The soak test's fault injector, a "nemesis" in Jepsen's term: random faults, one or two at a
+//! time.
 
 use std::collections::BTreeSet;
 use std::time::Duration;

@@ -16,8 +16,8 @@ use tempfile::TempDir;
 use super::node::Node;
 use super::{PATIENCE, eventually, keelfs, succeed};
 
-/// Small blocks and short timers. The timeouts allow for a busy machine. Each node plays a machine
-/// of its own, so it lends no replicas.
+/// The default settings: small blocks and short timers, with timeouts that allow for a busy
+/// machine. Each node poses as a machine of its own, so short-circuit reads are off.
 const SETTINGS: &str = r#"
 block_size = "1MiB"
 heartbeat = "100ms"
@@ -35,7 +35,7 @@ pub(crate) struct Cluster {
     pub(crate) namenodes: Vec<Arc<Node>>,
     pub(crate) datanodes: Vec<Arc<Node>>,
     pub(crate) secret: Secret,
-    /// Last, so that it outlives the processes.
+    /// Declared last, so that the folder is removed only after the processes are killed.
     pub(crate) home: TempDir,
 }
 
@@ -236,7 +236,7 @@ impl Cluster {
         Client::connect(self.config().with_host(&host.name)).await.unwrap()
     }
 
-    /// A client that knows of only some NameNodes.
+    /// A client whose configuration lists only some of the NameNodes.
     pub(crate) async fn client_of(&self, nodes: &[&Node], seconds: u64) -> Client {
         let config = Config::new(nodes.iter().map(|node| node.address()), self.token("root", true));
         Client::connect(config.with_timeout(Duration::from_secs(seconds))).await.unwrap()
@@ -274,7 +274,7 @@ impl Cluster {
         assert_eq!(digests.await.len(), 1, "the NameNodes differ at one log index");
     }
 
-    /// What must hold after every fault, once it is lifted.
+    /// Checks the invariants that must hold after any fault, once the fault is lifted.
     pub(crate) async fn verify(&self) {
         self.start_all().await;
         let (admin, mut last) = (self.admin(), String::new());

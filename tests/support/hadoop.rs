@@ -1,4 +1,4 @@
-//! Hadoop's protocols and HTTP, made by hand.
+//! A minimal client for Hadoop's protocols and HTTP, with which a test can send any bytes it likes.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -131,7 +131,7 @@ pub(crate) fn log_in(
     Ok(socket)
 }
 
-/// All that a node says until it hangs up.
+/// Reads everything that a node sends until it closes the connection.
 pub(crate) fn hear_out(mut socket: TcpStream) -> String {
     let mut answer = Vec::new();
     if let Err(error) = socket.read_to_end(&mut answer) {

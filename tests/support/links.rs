@@ -28,7 +28,7 @@ pub(crate) struct Links {
 
 #[derive(Default)]
 struct Rules {
-    /// From whom to whom.
+    /// The links that are cut, each as its sender and its receiver.
     cuts: BTreeSet<(String, String)>,
     /// Nodes whose replies do not pass.
     muted: BTreeSet<String>,
@@ -121,7 +121,7 @@ impl Drop for Links {
     }
 }
 
-/// The end of a connection is held back like its bytes.
+/// On a cut link, the closing of a connection is held back just as its bytes are.
 fn pump(
     mut from: &TcpStream,
     mut to: &TcpStream,

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use super::{keelfs, succeed};
 
-/// Stops its nodes on drop.
+/// A cluster made by `keelfs local start`. Its nodes are stopped on drop.
 pub(crate) struct LocalCluster {
     home: TempDir,
 }
@@ -50,7 +50,7 @@ impl LocalCluster {
         command
     }
 
-    /// Runs `keelfs ARGS`, whatever comes of it.
+    /// Runs `keelfs ARGS`, and returns its output whether it succeeds or fails.
     pub(crate) fn run(&self, args: &[&str]) -> Output {
         self.command().args(args).output().unwrap()
     }

@@ -1,14 +1,17 @@
-//! What the integration tests share.
+//! Helpers that the integration tests share: ports, test data, running commands, and polling.
+//!
+//! There are two kinds of test cluster. `local::LocalCluster` goes through `keelfs local start`, as
+//! a user does. `cluster::Cluster` starts each process itself, for tests that inject faults.
 
 pub(crate) mod cluster;
 pub(crate) mod hadoop;
+pub(crate) mod heartbeat_proxy;
 pub(crate) mod links;
 pub(crate) mod local;
 pub(crate) mod mount;
 pub(crate) mod node;
 pub(crate) mod proxy;
 pub(crate) mod small_disk;
-pub(crate) mod wiretap;
 
 use std::net::{TcpListener, UdpSocket};
 use std::path::Path;
@@ -41,7 +44,7 @@ impl Port {
     }
 }
 
-/// Bytes in which a piece that is out of place, or from another seed, shows.
+/// Test data in which a misplaced piece, or a piece from another seed, makes a comparison fail.
 pub(crate) fn pattern(seed: u64, length: usize) -> Bytes {
     let mut bytes = vec![0; length];
     blake3::Hasher::new().update(&seed.to_be_bytes()).finalize_xof().fill(&mut bytes);
@@ -107,7 +110,7 @@ pub(crate) fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T
     }
 }
 
-/// [`wait_for`] in a task.
+/// The async form of [`wait_for`].
 pub(crate) async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + PATIENCE;
     loop {

@@ -109,7 +109,7 @@ impl Mount {
         command
     }
 
-    /// Its line in the table of mounts.
+    /// The mount's line in the kernel's table of mounts.
     pub(crate) fn listed(&self) -> Option<String> {
         let point = format!(" {}/mnt ", self.home.path().display());
         let table = fs::read_to_string("/proc/mounts").unwrap();
@@ -137,7 +137,7 @@ impl Mount {
 impl Drop for Mount {
     fn drop(&mut self) {
         if self.listed().is_some() {
-            // By force, so that nothing stays waiting for it.
+            // Unmount by force, so that no process stays blocked on the mount.
             let _ = Command::new("umount").arg("-flc").arg(self.home.path().join("mnt")).output();
         }
         if let Some(mut child) = self.process.take() {
@@ -151,7 +151,7 @@ impl Drop for Mount {
     }
 }
 
-/// The number of an error.
+/// The errno of a failed call.
 #[track_caller]
 pub(crate) fn errno<T>(result: Result<T, impl Into<io::Error>>) -> i32 {
     result.err().expect("the call succeeded").into().raw_os_error().unwrap()

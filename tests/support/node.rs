@@ -11,14 +11,15 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::{Port, keelfs, wait_for};
 
-/// Kills its process on drop, and shows its log if the test is failing.
+/// One node of a test cluster. On drop its process is killed, and its log is printed if the test is
+/// failing.
 pub(crate) struct Node {
     /// Such as `nn1` or `dn3`.
     pub(crate) name: String,
     pub(crate) port: Port,
     /// Holds `node.toml`, `log`, `faults/` and the node's own `data/`.
     pub(crate) home: PathBuf,
-    /// The proxy by which others reach it, if any.
+    /// The proxy through which other processes reach this node, if any.
     pub(super) front: OnceLock<String>,
     process: Mutex<Option<Child>>,
 }
@@ -29,7 +30,7 @@ impl Node {
         Node { name, port: Port::claim(), home, front: OnceLock::new(), process: Mutex::default() }
     }
 
-    /// Where others reach it.
+    /// The address at which other processes reach this node.
     pub(crate) fn address(&self) -> String {
         self.front.get().cloned().unwrap_or_else(|| self.port.address())
     }
@@ -152,7 +153,8 @@ impl Node {
         wait_for(&format!("{} to stop", self.name), || (!self.is_running()).then_some(()));
     }
 
-    /// Kills the node and takes back what it had not synced: all with seed 0, else some of it.
+    /// Simulates a power cut: kills the node and undoes its unsynced writes, all of them with seed
+    /// 0, and otherwise some.
     pub(crate) fn power_cut(&self, seed: u64) {
         self.kill();
         faults::power_cut(&self.home.join("faults"), seed).unwrap();

@@ -1,4 +1,5 @@
-//! Links between processes that a test can watch and break.
+//! TCP proxies in front of nodes, with which a test can drop replies or interfere with a write
+//! pipeline.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};

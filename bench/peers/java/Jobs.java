@@ -24,8 +24,8 @@ class Jobs {
   static double[] answer(FileSystem fs, String[] words) throws Exception {
     var conf = new Configuration(fs.getConf());
     String[] args = Arrays.copyOfRange(words, 1, words.length);
-    if (words[0].equals("survey")) {
-      return survey(fs, new Path(args[0]));
+    if (words[0].equals("summarize")) {
+      return summarize(fs, new Path(args[0]));
     }
     long started = System.nanoTime();
     int status = switch (words[0]) {
@@ -55,7 +55,7 @@ class Jobs {
   }
 
   /** The parts' records, the sum of their CRCs in 48 bits, their descents, and the most copies. */
-  static double[] survey(FileSystem fs, Path folder) throws Exception {
+  static double[] summarize(FileSystem fs, Path folder) throws Exception {
     long records = 0;
     long sum = 0;
     long descents = 0;

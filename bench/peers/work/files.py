@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..contest import Contest
 from ..machine import GIB, MIB, kept_warm, require, set_cache, three_copies
-from ..stores import SOCKETS, Driver, clients, native_client, start_without_loans
+from ..stores import SOCKETS, Driver, clients, native_client, start_without_short_circuit
 
 CALLERS = 32
 PAGE = 4096
@@ -18,7 +18,10 @@ def large(contest: Contest) -> None:
     length, drivers = contest.sized(2 * GIB, 64 * MIB), clients(contest)
     contestants: list[Driver | str] = [*drivers]
     if contest.peers:
-        contestants += [native_client(contest, SOCKETS, start_without_loans(contest)), *FLOORS]
+        contestants += [
+            native_client(contest, SOCKETS, start_without_short_circuit(contest)),
+            *FLOORS,
+        ]
     for contestant in contest.turns(contestants):
         if isinstance(contestant, Driver):
             with contestant.store.space_returned():

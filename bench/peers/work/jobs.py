@@ -84,14 +84,14 @@ def terasort(contest: Contest) -> None:
     parts, judge = max(rows // 2_500_000, CORES), java_client(contest, JAVA, keelfs)
     for count, path in [(rows, "/in"), (rows // 10, "/sample")]:
         keelfs.run("job", "teragen", count, path)
-    records, checksum, *_ = judge.ask("job", "survey", "/in")
+    records, checksum, *_ = judge.ask("job", "summarize", "/in")
     require(records == rows, "the input has another size")
 
     def ours(source: str) -> list[float]:
         return on_keelfs(keelfs, "job", "terasort", source, "/out", f"--reducers={parts}")
 
     def check(client: Driver) -> None:
-        found = client.ask("job", "survey", "/out")
+        found = client.ask("job", "summarize", "/out")
         require(found == [rows, checksum, 0, 1], f"the sorted records give {found}")
 
     engines = [Engine(KEELFS, judge, ours)]

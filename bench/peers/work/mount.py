@@ -11,7 +11,7 @@ from .. import mounts
 from ..contest import Contest, timed
 from ..machine import GIB, MIB, REPOSITORY, kept_warm, require, run, set_cache, three_copies
 from ..mounts import Mountable
-from ..stores import KEELFS, SOCKETS, start_keelfs, start_without_loans
+from ..stores import KEELFS, SOCKETS, start_keelfs, start_without_short_circuit
 
 STEP, PAGE = 2 * MIB, 4096
 NEW_PAGE = b"\7" * PAGE
@@ -97,7 +97,7 @@ class LargeFile:
 def calls(contest: Contest) -> None:
     file, stores = LargeFile(contest), contestants(contest, with_async=False)
     if contest.peers:
-        stores += [mounts.keelfs(start_without_loans(contest), SOCKETS)]
+        stores += [mounts.keelfs(start_without_short_circuit(contest), SOCKETS)]
     for store in contest.turns(stores, warm_up=False):
         file.turn(store)
 

@@ -1,4 +1,5 @@
-//! A file by `sendfile` over one connection, into one buffer where it is checksummed.
+//! The floor for reads: a file sent by `sendfile` over one connection, and checksummed in one
+//! buffer.
 
 use std::fs::File;
 use std::io::{self, Read};

@@ -1,4 +1,5 @@
-//! Three chained TCP hops. Each writes one preallocated file by direct I/O and syncs it at the end.
+//! The floor for writes: a pipeline of three TCP hops. Each writes one preallocated file by direct
+//! I/O and syncs it at the end.
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
@@ -62,7 +63,7 @@ pub(super) fn hop(
 
     // Each buffer has a thread that writes it, and one buffer is being filled.
     thread::scope(|scope| -> Result<()> {
-        let lanes = memory[start..].chunks_exact_mut(packet).map(|buffer| {
+        let writers = memory[start..].chunks_exact_mut(packet).map(|buffer| {
             let ((full, filled), (free, freed)) = (mpsc::channel(), mpsc::channel());
             let (file, first) = (&file, free.send(Ok(buffer)));
             first.expect("the receiver is here");
@@ -73,17 +74,17 @@ pub(super) fn hop(
             });
             (full, freed)
         });
-        let lanes: Vec<_> = lanes.collect();
-        for (offset, (full, freed)) in (0..length).step_by(packet).zip(lanes.iter().cycle()) {
+        let writers: Vec<_> = writers.collect();
+        for (offset, (full, freed)) in (0..length).step_by(packet).zip(writers.iter().cycle()) {
             let buffer = freed.recv()??;
             socket.read_exact(buffer)?;
             match &mut next {
                 Some(next) => next.write_all(buffer)?,
                 None => sums.add(buffer),
             }
-            full.send((buffer, offset)).expect("a lane outlives its sender");
+            full.send((buffer, offset)).expect("a writer thread outlives its sender");
         }
-        lanes.iter().try_for_each(|(_, freed)| Ok(freed.recv()?.map(drop)?))
+        writers.iter().try_for_each(|(_, freed)| Ok(freed.recv()?.map(drop)?))
     })?;
     file.sync_data()?;
     let total = next.as_mut().map_or(Ok(sums.total), read_total)?;

@@ -1,4 +1,4 @@
-//! DataNodes that hold no bytes, and report as real ones do.
+//! Simulated DataNodes, which store no bytes but send heartbeats and block reports as real ones do.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -51,7 +51,7 @@ async fn converse(
     let identity = DataNodeIdentity {
         uuid: (index as u128).to_be_bytes().to_vec().into(),
         name: format!("dn{index}"),
-        // Nothing dials it.
+        // Nothing connects to this address.
         address: format!("dn{index}.invalid:7421"),
         host: format!("dn{index}"),
         location: format!("/rack{}", index % RACKS),

@@ -232,21 +232,21 @@ public class Calls {
   private static void permissions(DistributedFileSystem fs) throws Exception {
     fs.setPermission(at("d"), new FsPermission((short) 0700));
     PrivilegedExceptionAction<FileSystem> connect = () -> FileSystem.newInstance(fs.getConf());
-    try (var other = (DistributedFileSystem) UserGroupInformation.createRemoteUser("stranger").doAs(connect)) {
-      ask("a stranger reads", () -> other.open(at("f")).read());
-      act("a stranger looks inside", () -> other.getFileStatus(at("d/g")));
-      act("a stranger lists", () -> other.listStatus(at("d")));
-      act("a stranger creates", () -> other.create(at("new")));
-      act("a stranger appends", () -> other.append(at("f")));
-      act("a stranger deletes", () -> other.delete(at("f"), false));
-      act("a stranger renames", () -> other.rename(at("f"), at("new")));
-      act("a stranger chmods", () -> other.setPermission(at("f"), MODE));
-      act("a stranger replicates", () -> other.setReplication(at("f"), (short) 2));
-      act("a stranger recovers", () -> other.recoverLease(at("f")));
-      act("a stranger asks to write", () -> other.access(at("f"), FsAction.WRITE));
-      act("a stranger sets a quota", () -> other.setQuota(at("e"), 5, QUOTA_DONT_SET));
-      act("a stranger enters safe mode", () -> other.setSafeMode(SafeModeAction.ENTER));
-      ask("a stranger asks for safe mode", () -> other.setSafeMode(SafeModeAction.GET));
+    try (var other = (DistributedFileSystem) UserGroupInformation.createRemoteUser("outsider").doAs(connect)) {
+      ask("another user reads", () -> other.open(at("f")).read());
+      act("another user looks inside", () -> other.getFileStatus(at("d/g")));
+      act("another user lists", () -> other.listStatus(at("d")));
+      act("another user creates", () -> other.create(at("new")));
+      act("another user appends", () -> other.append(at("f")));
+      act("another user deletes", () -> other.delete(at("f"), false));
+      act("another user renames", () -> other.rename(at("f"), at("new")));
+      act("another user chmods", () -> other.setPermission(at("f"), MODE));
+      act("another user replicates", () -> other.setReplication(at("f"), (short) 2));
+      act("another user recovers", () -> other.recoverLease(at("f")));
+      act("another user asks to write", () -> other.access(at("f"), FsAction.WRITE));
+      act("another user sets a quota", () -> other.setQuota(at("e"), 5, QUOTA_DONT_SET));
+      act("another user enters safe mode", () -> other.setSafeMode(SafeModeAction.ENTER));
+      ask("another user asks for safe mode", () -> other.setSafeMode(SafeModeAction.GET));
     }
   }
 }

@@ -1,4 +1,5 @@
-//! DataNodes' heartbeats on their way, for a test to keep, hold up, change and send again.
+//! A proxy between DataNodes and NameNodes, with which a test can record, delay, alter and resend
+//! heartbeats, and the block reports and orders that they carry.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -18,38 +19,40 @@ use super::cluster::Cluster;
 /// lets it pass.
 type Gate = Box<dyn FnMut(&HeartbeatRequest, Option<&mut HeartbeatResponse>) -> bool + Send>;
 
-pub(crate) struct Wiretap {
-    shared: Arc<Shared>,
-    lines: Vec<Line>,
+pub(crate) struct HeartbeatProxy {
+    shared: Arc<ProxyState>,
+    lines: Vec<NameNodeLink>,
     _servers: JoinSet<()>,
 }
 
 #[derive(Default)]
-struct Shared {
+struct ProxyState {
     gate: Mutex<Option<Gate>>,
-    /// Those that named replicas.
+    /// The recorded heartbeats that carried a block report.
     reports: Mutex<Vec<HeartbeatRequest>>,
 }
 
-/// To one NameNode.
+/// The proxy's link to one NameNode.
 #[derive(Clone)]
-struct Line {
-    shared: Arc<Shared>,
+struct NameNodeLink {
+    shared: Arc<ProxyState>,
     client: ClusterClient<Channel>,
     token: String,
 }
 
-impl Wiretap {
-    /// It takes effect at the DataNodes' next start. They then run no tasks and do not compact.
-    pub(crate) fn install(cluster: &Cluster) -> Wiretap {
-        let (shared, mut servers) = (Arc::<Shared>::default(), JoinSet::new());
+impl HeartbeatProxy {
+    /// Puts the proxy in place from the DataNodes' next start. They then run no tasks and no
+    /// compactor.
+    pub(crate) fn install(cluster: &Cluster) -> HeartbeatProxy {
+        let (shared, mut servers) = (Arc::<ProxyState>::default(), JoinSet::new());
         let (mut lines, mut addresses) = (Vec::new(), Vec::new());
         for address in cluster.addresses() {
             let client = ClusterClient::new(
                 keelfs_net::transport::Transport::default()
                     .channel(&grpc::endpoint(&address).unwrap()),
             );
-            let line = Line { shared: shared.clone(), client, token: cluster.secret.node_token() };
+            let line =
+                NameNodeLink { shared: shared.clone(), client, token: cluster.secret.node_token() };
             let (port, service) = (Port::claim(), ClusterServer::new(line.clone()));
             addresses.push(port.address());
             lines.push(line);
@@ -62,7 +65,7 @@ impl Wiretap {
             cluster.configure(node, |file| file["namenodes"] = addresses.clone().into());
             ["task_slots", "compaction_rate"].into_iter().for_each(|key| cluster.set(node, key, 0));
         }
-        Wiretap { shared, lines, _servers: servers }
+        HeartbeatProxy { shared, lines, _servers: servers }
     }
 
     pub(crate) fn set_gate(
@@ -80,13 +83,14 @@ impl Wiretap {
         self.shared.reports.lock().unwrap().clone()
     }
 
-    /// To the NameNode that it was meant for. The answer goes nowhere.
+    /// Sends a recorded heartbeat again to the NameNode that it was meant for. The DataNode never
+    /// sees the reply.
     pub(crate) async fn send_again(&self, beat: HeartbeatRequest) {
         self.lines[beat.member as usize - 1].send(beat).await.unwrap();
     }
 }
 
-impl Line {
+impl NameNodeLink {
     async fn send(&self, beat: HeartbeatRequest) -> Result<HeartbeatResponse, Status> {
         Ok(self
             .client
@@ -111,7 +115,7 @@ impl Line {
 }
 
 #[tonic::async_trait]
-impl cluster_server::Cluster for Line {
+impl cluster_server::Cluster for NameNodeLink {
     async fn heartbeat(
         &self,
         request: Request<HeartbeatRequest>,

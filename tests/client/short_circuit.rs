@@ -1,4 +1,6 @@
-//! Readers on a DataNode's machine, who are lent its replicas' files.
+//! Short-circuit reads: a reader on a DataNode's machine is handed a replica's open files, and
+//! reads them without the DataNode. Covers when that is allowed, corrupt replicas, and a frozen
+//! node.
 
 use futures::future::try_join_all;
 use keelfs_client::{CreateOptions, ErrorKind};
@@ -10,10 +12,10 @@ use rustix::process::Signal;
 use crate::support::cluster::{Cluster, assert_holds};
 use crate::support::{PATIENCE, eventually, flip, pattern};
 
-const LOANS: &str = "keelfs_loans_total";
+const SHORT_CIRCUIT_READS: &str = "keelfs_loans_total";
 const SENT: &str = "keelfs_read_bytes_total";
 
-async fn lending(datanodes: usize) -> Cluster {
+async fn with_short_circuit(datanodes: usize) -> Cluster {
     let cluster =
         Cluster::unstarted(1, datanodes).with("local_reads", true).with("io_timeout", "2s");
     let cluster = cluster.with("block_size", "2MiB").with("replication", datanodes as i64);
@@ -22,11 +24,11 @@ async fn lending(datanodes: usize) -> Cluster {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn large_replicas_are_borrowed_once_and_given_back_unless_the_node_lends_none() {
-    let cluster = lending(1).await;
+async fn large_replicas_are_opened_once_and_closed_again_unless_short_circuit_is_off() {
+    let cluster = with_short_circuit(1).await;
     let (client, data) = (cluster.client().await, pattern(1, (5 << 20) + 77));
     let node = &cluster.datanodes[0];
-    let counts = || [LOANS, SENT].map(|name| cluster.metrics(node)[name]);
+    let counts = || [SHORT_CIRCUIT_READS, SENT].map(|name| cluster.metrics(node)[name]);
     client.write("/file", data.clone(), &CreateOptions::new()).await.unwrap();
     client.write("/small", "small", &CreateOptions::new()).await.unwrap();
     assert_holds(&client, "/file", &data).await;
@@ -46,7 +48,10 @@ async fn large_replicas_are_borrowed_once_and_given_back_unless_the_node_lends_n
     };
     let holds_a_replica = || std::fs::read_dir("/proc/self/fd").unwrap().any(is_open);
     assert!(reader.read_at(0, 1).await.is_ok() && holds_a_replica());
-    eventually("the loans to end", async || (!holds_a_replica()).then_some(())).await;
+    eventually("the reader to close the replica files", async || {
+        (!holds_a_replica()).then_some(())
+    })
+    .await;
 
     node.kill();
     cluster.set(node, "local_reads", false);
@@ -56,15 +61,15 @@ async fn large_replicas_are_borrowed_once_and_given_back_unless_the_node_lends_n
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn damage_in_a_borrowed_replica_is_passed_over_and_repaired() {
-    let cluster = lending(2).await;
+async fn damage_found_by_a_short_circuit_read_is_passed_over_and_repaired() {
+    let cluster = with_short_circuit(2).await;
     let (node, data) = (&cluster.datanodes[0], pattern(1, 1_500_000));
     let client = cluster.client_on(node).await;
     client.write("/file", data.clone(), &CreateOptions::new()).await.unwrap();
     let (block, _) = cluster.first_block("/file").await;
     flip(&node.replica(block).unwrap(), 1_499_999).unwrap();
     assert_holds(&client, "/file", &data).await;
-    assert_eq!(cluster.metrics(node)[LOANS], 1.0);
+    assert_eq!(cluster.metrics(node)[SHORT_CIRCUIT_READS], 1.0);
     let stored = || std::fs::read(node.replica(block)?).ok();
     eventually("the repair", async || stored().filter(|bytes| *bytes == data)).await;
 
@@ -74,8 +79,8 @@ async fn damage_in_a_borrowed_replica_is_passed_over_and_repaired() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn only_a_sealed_replica_that_the_grant_covers_whole_is_lent() {
-    let cluster = lending(1).await;
+async fn short_circuit_needs_a_sealed_replica_that_the_grant_covers_whole() {
+    let cluster = with_short_circuit(1).await;
     let (client, data) = (cluster.client().await, pattern(1, 1_500_000));
     client.write("/closed", data.clone(), &CreateOptions::new()).await.unwrap();
     let mut writer = client.create("/open", &CreateOptions::new()).await.unwrap();
@@ -93,24 +98,25 @@ async fn only_a_sealed_replica_that_the_grant_covers_whole_is_lent() {
         Grant { paced: true, ..whole.clone() },
         Grant { block: open, end: 1 << 30, ..whole.clone() },
     ] {
-        let loan = connection.short_circuit(cluster.secret.sign_grant(refused.clone())).await;
-        assert!(loan.unwrap().is_none(), "{refused:?}");
+        let replica = connection.short_circuit(cluster.secret.sign_grant(refused.clone())).await;
+        assert!(replica.unwrap().is_none(), "{refused:?}");
     }
-    let loan = connection.short_circuit(cluster.secret.sign_grant(whole)).await.unwrap().unwrap();
-    assert!(loan.read(0, 1_500_000).unwrap() == data);
+    let replica =
+        connection.short_circuit(cluster.secret.sign_grant(whole)).await.unwrap().unwrap();
+    assert!(replica.read(0, 1_500_000).unwrap() == data);
     let forged = connection.short_circuit(vec![0; 40].into()).await;
     assert_eq!(forged.unwrap_err().kind(), ErrorKind::Unauthenticated);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_readers_of_one_block_wait_for_a_frozen_node_together() {
-    let cluster = lending(2).await;
+    let cluster = with_short_circuit(2).await;
     let (node, data) = (&cluster.datanodes[0], pattern(1, 1_500_000));
     let client = cluster.client_on(node).await;
     client.write("/file", data.clone(), &CreateOptions::new()).await.unwrap();
     let reader = client.open("/file").await.unwrap();
     node.signal(Signal::STOP);
-    // In turns they would take 200 seconds.
+    // If the reads waited for the node one after another, they would take 200 seconds.
     let reads = try_join_all((0..100).map(|page| reader.read_at(page * 4096, 4096)));
     let pages = tokio::time::timeout(PATIENCE, reads).await.unwrap().unwrap();
     assert!(pages.concat() == data[..100 * 4096]);

@@ -10,34 +10,34 @@ from world import MIB, USER, cluster, keelfs, local_file, mount, ours, theirs
 DATA = random.Random(3).randbytes(2 * MIB + 4321)
 
 
-class Doors(unittest.TestCase):
+class CrossProtocol(unittest.TestCase):
     def setUp(self):
         self.web = hdfs.InsecureClient(cluster().status()["webhdfs_url"], user=USER)
-        keelfs("fs", "mkdir", "-p", "/doors")
+        keelfs("fs", "mkdir", "-p", "/cross")
 
     def assert_reads(self, path, data):
         with self.web.read(path) as reader:
             found = {"WebHDFS": reader.read(), "hdfs://": ours().get(path)}
         found |= {"library": keelfs("fs", "cat", path), "mount": (mount() / path[1:]).read_bytes()}
-        self.assertEqual([door for door, read in found.items() if read != data], [], path)
+        self.assertEqual([protocol for protocol, read in found.items() if read != data], [], path)
 
-    def test_each_door_reads_what_each_has_written(self):
+    def test_each_protocol_reads_what_each_has_written(self):
         writers = {
             "library": lambda path, data: keelfs("fs", "put", local_file(data), path),
             "mount": lambda path, data: (mount() / path[1:]).write_bytes(data),
             "hdfs": lambda path, data: ours().fs("-put", local_file(data), path),
             "web": self.web.write,
         }
-        for door, write in writers.items():
+        for protocol, write in writers.items():
             for length in [0, 1001, len(DATA)]:
-                write(f"/doors/{door}-{length}", DATA[:length])
-                self.assert_reads(f"/doors/{door}-{length}", DATA[:length])
-        (mount() / "doors/link").symlink_to("web-1001")
-        self.assert_reads("/doors/link", DATA[:1001])
-        self.assertRegex(ours().fs("-ls", "/doors"), r" 1001 .*/doors/link\n")
+                write(f"/cross/{protocol}-{length}", DATA[:length])
+                self.assert_reads(f"/cross/{protocol}-{length}", DATA[:length])
+        (mount() / "cross/link").symlink_to("web-1001")
+        self.assert_reads("/cross/link", DATA[:1001])
+        self.assertRegex(ours().fs("-ls", "/cross"), r" 1001 .*/cross/link\n")
 
     def test_an_overwritten_sparse_file_reads_the_same_while_it_is_compacted(self):
-        path, data, draw = "/doors/patched", bytearray(5 * MIB + 7), random.Random(4)
+        path, data, draw = "/cross/patched", bytearray(5 * MIB + 7), random.Random(4)
         before = self.compactions()
         with (mount() / path[1:]).open("wb", buffering=0) as file:
             file.truncate(len(data))

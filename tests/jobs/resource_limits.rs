@@ -1,4 +1,5 @@
-//! Ordinary users' tasks that take all they can, and jobs on a cluster that is full.
+//! Resource limits: ordinary users' tasks that take all they can, and jobs on a cluster that is
+//! full.
 
 use std::time::{Duration, Instant};
 

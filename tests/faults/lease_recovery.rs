@@ -1,4 +1,5 @@
-//! Writers that die, freeze, or have their file taken from them.
+//! Lease recovery and fencing: a writer dies, freezes, or has its file taken from it. Flushed bytes
+//! must survive, and the old writer must be refused from then on.
 
 use std::fs;
 use std::time::Duration;
@@ -176,9 +177,9 @@ async fn a_file_is_taken_from_a_live_writer_on_request() {
             .unwrap();
     taken.write_bytes("flushed ".into()).await.unwrap();
     taken.flush().await.unwrap();
-    let stranger =
+    let other_user =
         Client::connect(cluster.config().with_token(cluster.token("ada", false))).await.unwrap();
-    assert_eq!(stranger.recover("/taken").await.unwrap_err().kind(), ErrorKind::PermissionDenied);
+    assert_eq!(other_user.recover("/taken").await.unwrap_err().kind(), ErrorKind::PermissionDenied);
     assert!(succeed(&mut cluster.keelfs("admin recover /taken")).contains("8 bytes"));
 
     // The old writer must not pass for the new one, though they are of one client.

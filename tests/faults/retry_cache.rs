@@ -1,4 +1,5 @@
-//! Changes that are committed, whose replies are lost, and that are sent again to a new leader.
+//! The retry cache: a change is committed, its reply is lost, and the client sends it again to a
+//! new or restarted leader. The retry must get the first result.
 
 use keelfs_client::{Client, Config, CreateOptions, Result};
 

@@ -1,4 +1,5 @@
-//! Reports and orders that come late, twice, or in the wrong order.
+//! Block reports from DataNodes, and the NameNode's orders to them, that arrive late, twice or out
+//! of order.
 
 use std::sync::mpsc;
 
@@ -9,13 +10,13 @@ use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 
 use crate::support::cluster::{Cluster, assert_holds, put};
-use crate::support::wiretap::Wiretap;
+use crate::support::heartbeat_proxy::HeartbeatProxy;
 use crate::support::{eventually, flip, pattern, throughout};
 
-async fn start(datanodes: usize) -> (Cluster, Wiretap) {
+async fn start(datanodes: usize) -> (Cluster, HeartbeatProxy) {
     let cluster =
         Cluster::unstarted(3, datanodes).with("dead_after", "60s").with("session_timeout", "60s");
-    let tap = Wiretap::install(&cluster);
+    let tap = HeartbeatProxy::install(&cluster);
     cluster.start_all().await;
     (cluster, tap)
 }
@@ -25,7 +26,7 @@ fn sender(beat: &HeartbeatRequest) -> &str {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn old_reports_override_nothing() {
+async fn old_block_reports_override_nothing() {
     let (cluster, tap) = start(3).await;
     let (client, admin, data) = (cluster.client().await, cluster.admin(), pattern(1, 900_000));
     let [_, heir, _] = cluster.roles().await;
@@ -70,7 +71,7 @@ async fn old_reports_override_nothing() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_new_leader_trims_nothing_on_reports_from_before_its_term() {
+async fn a_new_leader_trims_nothing_on_block_reports_from_before_its_term() {
     let (cluster, tap) = start(4).await;
     let client = cluster.client().await;
     let data = put(&client, "/file", 4).await;
