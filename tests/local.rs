@@ -110,7 +110,8 @@ fn a_cluster_whose_replication_an_earlier_release_lowered_returns_to_three_as_it
     let cluster = LocalCluster::start(&["--datanodes", "1", "--set", "replication=1"]);
     write(&cluster, "/old");
     succeed(&mut cluster.local("stop"));
-    // Without this line, the plan is the one that such a release wrote unasked.
+    // Without this key, the plan looks like one in which an earlier release lowered the replication
+    // by itself.
     let plan = cluster.dir().join("local.toml");
     let text = fs::read_to_string(&plan).unwrap();
     fs::write(&plan, text.replace("chose_replication = true\n", "")).unwrap();
@@ -206,7 +207,7 @@ fn only_its_owner_is_a_local_clusters_administrator() {
     let (status, answer) = log_in();
     assert!(status == 200 && answer.is_ok(), "{status} {answer:?}");
 
-    // A token is as good from any user.
+    // A token works whichever local user presents it.
     let token = cluster.config().token().to_owned();
     let request = format!("GET /webhdfs/v1/?op=LISTSTATUS&delegation={token}");
     assert_eq!(status_of(&as_other_user(|| http(&address, &request))), 200);

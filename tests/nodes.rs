@@ -18,7 +18,7 @@ struct Site {
     ports: [Port; 3],
 }
 
-/// Kills its process on drop.
+/// A node's process, which is killed on drop.
 struct Running(Child);
 
 impl Site {
@@ -58,7 +58,7 @@ impl Site {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        // It may have ended already.
+        // Errors are ignored, since the process may have exited already.
         let _ = self.0.kill().and_then(|()| self.0.wait());
     }
 }

@@ -12,7 +12,7 @@ fn no_command_panics_at_a_closed_pipe_and_each_does_its_work() {
     for path in ["/s/a", "/s/b", "/t/s/a"] {
         client.write(path, path, &CreateOptions::new().parents(true)).unwrap();
     }
-    // Its open block would hold up the decommissioning.
+    // Close the client, since its open block would hold up the decommissioning.
     client.close().unwrap();
     let report = cluster.ok(&["admin", "report", "--json"]);
     let report: serde_json::Value = serde_json::from_str(&report).unwrap();

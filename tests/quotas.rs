@@ -30,7 +30,8 @@ fn a_quota_stops_writers_at_its_limit_and_says_whose_it_is() {
     assert!(refusal.contains(r#"the space quota of "/q" is 5242880 bytes"#), "{refusal}");
     assert!(client.list("/q/inner").unwrap().is_empty());
 
-    // What was refused does not join the file afterwards, as a dead writer's last bytes do.
+    // Bytes that the quota refused must not be added to the file later by lease recovery, as a dead
+    // writer's last bytes are.
     let mut writer = client.create("/q/stream", &CreateOptions::new()).unwrap();
     let failure =
         writer.write_all(&pattern(2, 9 << 20)).map_err(Into::into).and_then(|()| writer.close());

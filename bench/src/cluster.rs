@@ -59,7 +59,7 @@ impl Cluster {
         self.output(self.command().args(line.split(' ')))
     }
 
-    /// Direct writes leave nothing in the page cache.
+    /// Loads every replica into the page cache, where the DataNodes' direct writes left nothing.
     pub(crate) fn cache_replicas(&self) -> Result<()> {
         Ok(self.replica_files(&["data"]).try_for_each(|path| load_into_cache(&path))?)
     }
@@ -95,7 +95,8 @@ pub(crate) fn memory(pid: u32, field: &str) -> Result<u64> {
     Ok(value.context("the process has ended")?.trim_end_matches("kB").trim().parse::<u64>()? << 10)
 }
 
-/// Every file gets there the same way, since the way decides the size of its pages.
+/// Evicts a file from the page cache and reads it back in. Every contestant's file is loaded this
+/// way, since how a file was cached decides the size of its pages, and so the speed of reading it.
 pub(crate) fn load_into_cache(path: &Path) -> io::Result<()> {
     let mut file = File::open(path)?;
     rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed)?;

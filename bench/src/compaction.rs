@@ -17,9 +17,11 @@ use crate::samples::Samples;
 const REPLICATION: u64 = 3;
 const SMALL_FILES: u64 = 10_000;
 const SMALL_FILE_BYTES: usize = 16 * 1024;
-/// The default of five minutes would only make the wait longer.
+/// A short grace period for superseded blocks. The default of five minutes would only lengthen the
+/// run.
 const GRACE: &str = "superseded_grace=10s";
-/// Longer than two searches and the grace, so that nothing more is to come.
+/// Compaction counts as finished once the stored bytes have not changed for this long, which covers
+/// two of the planner's scans and the grace period.
 const STILLNESS: Duration = Duration::from_secs(75);
 const PATIENCE: Duration = Duration::from_secs(1800);
 

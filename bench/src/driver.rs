@@ -1,4 +1,8 @@
-//! The client library and the floors as contestants of `bench/compare`.
+//! Runs the client library and the floors as contestants of `bench/compare`.
+//!
+//! Each request on standard input is a line of tab-separated words, and each answer is a line of
+//! numbers. A timed request is answered with its total seconds and the 99th percentile of its
+//! calls' latencies. `Driver.java` speaks the same protocol for Hadoop's client.
 //!
 //! A request is a line of words with tabs between them, and its answer a line of numbers. Timed
 //! work answers with its seconds and the 99th percentile of its calls'. `Driver.java` does the same
@@ -136,7 +140,7 @@ async fn verify(client: &Client, path: &Path, payload: Payload) -> Result<Vec<f6
     Ok(vec![])
 }
 
-/// The callers share one open file.
+/// Reads random pages from `callers` tasks that share one open file.
 async fn pread(
     client: &Client,
     path: &Path,
@@ -157,7 +161,7 @@ async fn pread(
     together(callers, calls, read_page).await
 }
 
-/// Deals the numbers below `calls` to tasks, each of which makes one call at a time.
+/// Makes `calls` numbered calls, spread over `callers` tasks that each make one call at a time.
 async fn together<F: Future<Output = Result<()>> + Send + 'static>(
     callers: u64,
     calls: u64,
@@ -181,6 +185,7 @@ async fn together<F: Future<Output = Result<()>> + Send + 'static>(
     Ok(all.finish())
 }
 
+/// A stopwatch that records the latency of each call in a series.
 struct Laps {
     started: Instant,
     last: Instant,

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use keelfs_client::Bytes;
 
-/// More than the processor's caches hold, as a real file would be.
+/// The payload repeats after this many bytes, which is more than the processor's caches hold.
 const PERIOD_BYTES: usize = 64 << 20;
 
 /// Random bytes that repeat, made before any clock starts.
@@ -32,7 +32,7 @@ impl Payload {
         Payload { length, ..self.clone() }
     }
 
-    /// The piece of that number among those of `size`, which is a power of two.
+    /// The `size` bytes at offset `number * size`. `size` must be a power of two.
     pub(crate) fn page(&self, number: u64, size: u64) -> Bytes {
         let start = (number * size) as usize % PERIOD_BYTES;
         self.period.slice(start..start + size as usize)

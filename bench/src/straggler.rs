@@ -12,10 +12,11 @@ use crate::cluster::Cluster;
 
 const MAPS: usize = 24;
 const ROUNDS: usize = 5;
-/// The node runs for one part in twenty, which keeps it from being given up as dead.
+/// The slow node runs for a twentieth of the time, which keeps it from being declared dead.
 const AWAKE: Duration = Duration::from_millis(150);
 const FROZEN: Duration = Duration::from_millis(2850);
-/// Two seconds of work, in steps that stand still in a frozen process.
+/// Two seconds of work in short sleeps. One long sleep would go on elapsing while the task is
+/// frozen.
 const MAPPER: &str = "while read line; do sleep 0.02; echo $line; done";
 
 pub(crate) fn run(scratch: &Path) -> Result<()> {
@@ -89,7 +90,8 @@ fn beside_freezes<T>(node: Pid, work: impl FnOnce() -> T) -> T {
     })
 }
 
-/// Stops a process and all below it, and returns them. Some end meanwhile.
+/// Sends SIGSTOP to a process and all its descendants, and returns their ids. Errors are ignored,
+/// since some of them exit meanwhile.
 fn freeze(top: Pid) -> Vec<Pid> {
     let _ = kill_process(top, Signal::STOP);
     let threads = std::fs::read_dir(format!("/proc/{top}/task")).into_iter().flatten().flatten();

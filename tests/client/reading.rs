@@ -87,7 +87,7 @@ async fn a_reader_moves_on_from_a_bad_checksum_and_never_returns_bad_bytes() {
     cluster.nodes().for_each(|node| node.kill());
     cluster.start_all().await;
     assert_eq!(eventually("the damage to be remembered", damage).await.corrupt_replicas, 3);
-    // The other chunks are still there to be had.
+    // The other chunks can still be read.
     let reader = client.open("/file").await.unwrap();
     assert!(reader.read_at(5120, u64::MAX).await.unwrap() == data[5120..]);
 }

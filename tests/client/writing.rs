@@ -98,7 +98,7 @@ async fn a_file_agrees_with_a_vector_under_random_changes() {
         }
         assert_holds(&client, "/file", &model).await;
     }
-    // The checksum is of the bytes, however they came to lie.
+    // A file's checksum depends only on its bytes, not on how they are laid out in blocks.
     client.write("/copy", model, &options).await.unwrap();
     assert_eq!(client.checksum("/file").await.unwrap(), client.checksum("/copy").await.unwrap());
     cluster.verify().await;
@@ -148,7 +148,7 @@ async fn replication_changes_for_one_file_and_not_its_neighbour_in_a_pack() {
         assert_eq!(copies("/neighbour").await, [2].into());
     }
 
-    // This writer chose its pack for one copy.
+    // This writer chooses its pack while the file's replication is 1.
     let mut writer = client.append("/small").await.unwrap();
     client.set_replication("/small", 3).await.unwrap();
     writer.write_all(b"more").await.unwrap();
@@ -161,7 +161,7 @@ async fn a_dead_writer_keeps_what_it_flushed_and_loses_its_lease() {
     let cluster = Cluster::start(1, 3).await;
     let (config, data) = (cluster.config(), pattern(1, 5000));
     let flushed = data.clone();
-    // A runtime that is dropped takes its connections and its renewals with it, as a crash does.
+    // Dropping a runtime ends its connections and its lease renewals, as a crash would.
     let crash = move || {
         let runtime = tokio::runtime::Runtime::new().unwrap();
         let writers = runtime.block_on(async {

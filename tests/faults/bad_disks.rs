@@ -105,7 +105,7 @@ async fn a_lack_of_descriptors_or_a_hidden_directory_condemns_nothing() {
     let (pid, (seen, hidden)) =
         (Pid::from_raw(node.pid() as i32), (node.home.join("data"), node.home.join("hidden")));
     for fault in ["/descriptors", "/hidden"] {
-        // It has a connection and an open block from before the fault.
+        // This client keeps a connection and an open block from before the fault.
         let client = cluster.client_on(node).await;
         let (mut writer, mut written) =
             (client.create(fault, &CreateOptions::new()).await.unwrap(), vec![0]);

@@ -29,14 +29,15 @@ fn sender(beat: &HeartbeatRequest) -> &str {
 async fn old_block_reports_override_nothing() {
     let (cluster, tap) = start(3).await;
     let (client, admin, data) = (cluster.client().await, cluster.admin(), pattern(1, 900_000));
-    let [_, heir, _] = cluster.roles().await;
+    let [_, next_leader, _] = cluster.roles().await;
     let mut writer = client.create("/file", &CreateOptions::new()).await.unwrap();
     for (index, part) in data.chunks(300_000).enumerate() {
         writer.write_bytes(part.to_vec().into()).await.unwrap();
         writer.sync().await.unwrap();
         if let Some(node) = cluster.datanodes[..2].get(index) {
-            // The pipeline breaks, and the node's full report reaches the heir only after the next blocks.
-            let (name, member) = (node.name.clone(), heir.id());
+            // The pipeline breaks, and the node's full block report reaches the next leader only
+            // after the next blocks are written.
+            let (name, member) = (node.name.clone(), next_leader.id());
             tap.set_gate(move |beat, _| {
                 !(beat.full_report_starts && beat.member == member && sender(beat) == name)
             });
@@ -60,7 +61,7 @@ async fn old_block_reports_override_nothing() {
         let health = admin.fsck("/").await.unwrap();
         assert!(health.is_healthy() && health.corrupt_replicas == 0, "{health:?}");
     }
-    admin.transfer_leadership(heir.id()).await.unwrap();
+    admin.transfer_leadership(next_leader.id()).await.unwrap();
     throughout(2, async || {
         assert!(admin.fsck("/").await.unwrap().is_healthy() && replicas() == before)
     })
@@ -76,8 +77,8 @@ async fn a_new_leader_trims_nothing_on_block_reports_from_before_its_term() {
     let client = cluster.client().await;
     let data = put(&client, "/file", 4).await;
     let copies = || cluster.datanodes.iter().filter(|node| !node.files(".data").is_empty()).count();
-    let [leader, heir, _] = cluster.roles().await;
-    // The NameNodes go on believing in the deleted replica.
+    let [leader, next_leader, _] = cluster.roles().await;
+    // Keep the NameNodes from learning that the replica was deleted.
     tap.set_gate(|beat, _| {
         beat.replicas.iter().all(|replica| replica.state() != ReplicaState::Absent)
     });
@@ -91,7 +92,7 @@ async fn a_new_leader_trims_nothing_on_block_reports_from_before_its_term() {
             .map(|_| ordered.send(()));
         beat.replicas.iter().all(|replica| replica.state() != ReplicaState::Absent)
     });
-    cluster.admin().transfer_leadership(heir.id()).await.unwrap();
+    cluster.admin().transfer_leadership(next_leader.id()).await.unwrap();
     throughout(4, async || assert!(copies() == 3 && orders.try_recv().is_err())).await;
     tap.open_gate();
     cluster.verify().await;
@@ -104,7 +105,7 @@ async fn a_late_order_to_delete_is_refused() {
     let (cluster, tap) = start(4).await;
     let client = cluster.client().await;
     for is_replaced in [false, true] {
-        let (path, [leader, heir, _]) = (format!("/{is_replaced}"), cluster.roles().await);
+        let (path, [leader, next_leader, _]) = (format!("/{is_replaced}"), cluster.roles().await);
         let data = put(&client, &path, 4).await;
         let ((held, holding), member) = (mpsc::channel(), leader.id());
         tap.set_gate(move |beat, orders| {
@@ -116,7 +117,7 @@ async fn a_late_order_to_delete_is_refused() {
         let node =
             cluster.datanode(&eventually("the order", async || holding.try_recv().ok()).await);
         client.set_replication(&path, 4).await.unwrap();
-        cluster.admin().transfer_leadership(heir.id()).await.unwrap();
+        cluster.admin().transfer_leadership(next_leader.id()).await.unwrap();
         let replica = node.replica(cluster.first_block(&path).await.0).unwrap();
         if is_replaced {
             flip(&replica, 0).unwrap();

@@ -25,7 +25,8 @@ fn harm(kind: &str, data: &Path, other: &Path) {
     .unwrap();
 }
 
-/// Harms one replica of a file in each way, and waits until the first node alone can serve them all.
+/// For each kind of damage, corrupts one replica of a file. Then waits until the first node alone
+/// can serve every file.
 async fn harm_and_await_repair(cluster: Cluster, reads: bool) {
     cluster.start_all().await;
     let node = &cluster.datanodes[0];

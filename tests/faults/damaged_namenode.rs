@@ -28,7 +28,8 @@ async fn a_damaged_record_is_named_and_its_node_serves_only_once_it_has_a_peers_
         let record = records.take_while(|at| *at < name).last().unwrap();
         flip(&segment, if part == "body" { name } else { record + 6 } as u64).unwrap();
 
-        // Neither has the edit whole, so they must not elect a leader.
+        // Neither of the two running NameNodes has an intact copy of the edit, so they must not
+        // elect a leader.
         let term = behind.dump().iter().filter_map(|line| line["vote"]["term"].as_u64()).max();
         [behind, damaged].iter().for_each(|node| node.start());
         damaged.await_exit();
@@ -54,11 +55,11 @@ async fn a_node_with_a_damaged_checkpoint_leads_only_with_the_whole_namespace() 
         for _ in 0..2 {
             let path = format!("/{}", files.len());
             files.push((put(&client, &path, 3).await, path));
-            cluster.agree().await;
+            cluster.assert_namenodes_agree().await;
             admin.checkpoint(&node.address()).await.unwrap();
         }
         client.set_xattr("/", "user.after", harm).await.unwrap();
-        cluster.agree().await;
+        cluster.assert_namenodes_agree().await;
         let expected = tree(&client, "/").await;
         node.kill();
         for image in node.files(".image").iter().rev().take(count) {
@@ -96,7 +97,7 @@ async fn a_leader_whose_checkpoint_has_rotted_writes_another_for_a_member_that_n
     assert!(leader.log().contains("is written again"));
 }
 
-/// The NameNode is alone, so that it is its word that counts.
+/// There is only one NameNode, so no peer can acknowledge an edit in its place.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_failed_sync_or_write_stops_the_node_and_acknowledges_nothing() {
     let cluster = Cluster::start(1, 0).await;

@@ -89,12 +89,13 @@ async fn namenodes_with_different_clocks_and_defaults_reach_one_state() {
         leader.kill();
         run(20).await;
         start(index);
-        // It has no checkpoint, so it has just rebuilt its state from the log alone.
+        // The leader has no checkpoint, so it has just rebuilt its state from the log alone.
         assert!(leader.files(".image").is_empty());
-        cluster.agree().await;
+        cluster.assert_namenodes_agree().await;
     }
 
-    // The first misses entries that the others purge, so only an image can bring it back.
+    // The first NameNode misses entries that the others purge, so only an image can bring it up to
+    // date.
     cluster.namenodes[0].kill();
     for fill in 0..70 {
         admin.set_xattr("/", "user.fill", pattern(fill, 64 << 10)).await.unwrap();
@@ -108,9 +109,9 @@ async fn namenodes_with_different_clocks_and_defaults_reach_one_state() {
     let has_purged = |index: usize| cluster.namenodes[index].files("0000000001.log").is_empty();
     eventually("the purge", async || (1..3).all(has_purged).then_some(())).await;
     start(0);
-    cluster.agree().await;
+    cluster.assert_namenodes_agree().await;
     assert_eq!(cluster.namenodes[0].files(".image").len(), 1);
-    // Each now starts from its own image.
+    // Each NameNode restarts from its own image.
     (0..3).for_each(|index| cluster.namenodes[index].power_cut(SEED));
     (0..3).for_each(start);
     run(20).await;
@@ -132,7 +133,8 @@ async fn racing_moves_cannot_cut_a_directory_off_from_the_root() {
             tokio::join!(one.rename(&p, format!("{q}/p")), two.rename(&q, format!("{p}/q")));
         assert_ne!(moved.0.is_ok(), moved.1.is_ok(), "{moved:?}");
     }
-    // The same through a symbolic link, where the paths alone do not show it.
+    // A directory cannot move beneath itself through a symbolic link either, where the paths alone
+    // do not show the loop.
     one.create_dir_all("/top/below", 0o755).await.unwrap();
     one.symlink("/top/below", "/link").await.unwrap();
     assert_eq!(one.rename("/top", "/link/top").await.unwrap_err().kind(), ErrorKind::InvalidInput);

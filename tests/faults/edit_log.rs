@@ -19,7 +19,7 @@ use crate::support::{eventually, pattern};
 #[derive(Default)]
 struct Ledger {
     acknowledged: BTreeSet<(String, u64)>,
-    /// The same after the call that is under way.
+    /// The files as they will be if the call that is under way takes effect.
     attempted: BTreeSet<(String, u64)>,
     calls: u64,
 }

@@ -14,7 +14,8 @@ use crate::support::links::Links;
 use crate::support::node::Node;
 use crate::support::{eventually, pattern};
 
-/// Checks the stored logs: one vote in a term from each, and one entry for each term and index.
+/// Checks the stored logs: each NameNode cast at most one vote in a term, and all agree on the
+/// entry at each term and index.
 pub(super) fn assert_one_history<'a>(nodes: impl IntoIterator<Item = &'a Node>) {
     let (mut entries, mut leaders) = (BTreeMap::new(), BTreeMap::new());
     for node in nodes {
@@ -55,7 +56,7 @@ async fn open_writers_carry_on_through_a_kill_a_stop_and_a_transfer() {
         writer.write_bytes(part.to_vec().into()).await.unwrap();
         writer.sync().await.unwrap();
         cluster.start_all().await;
-        let [leader, heir, _] = cluster.roles().await;
+        let [leader, next_leader, _] = cluster.roles().await;
         match round {
             0 => leader.kill(),
             1 => {
@@ -65,9 +66,9 @@ async fn open_writers_carry_on_through_a_kill_a_stop_and_a_transfer() {
             }
             _ => {
                 crate::support::succeed(
-                    &mut cluster.keelfs(&format!("admin namenode lead {}", heir.id())),
+                    &mut cluster.keelfs(&format!("admin namenode lead {}", next_leader.id())),
                 );
-                assert_eq!(cluster.leader().await.name, heir.name);
+                assert_eq!(cluster.leader().await.name, next_leader.name);
             }
         }
     }
@@ -87,8 +88,9 @@ async fn a_leader_that_is_still_applying_its_log_answers_only_once_it_has() {
     for path in &paths {
         put(&client, path, 3).await;
     }
-    cluster.agree().await;
-    // After a restart it reads the entries from its disk, once a leader says that they are committed.
+    cluster.assert_namenodes_agree().await;
+    // After a restart, the slow member reads the entries from its disk, once a leader says that
+    // they are committed.
     links.isolate(slow, "nn");
     slow.start();
     eventually("it to start", async || admin.namenode_status(&slow.address()).await.ok()).await;
@@ -175,7 +177,8 @@ async fn slow_syncs_and_the_largest_entries_only_slow_the_group_down() {
         .await
         .unwrap();
 
-    // Each is logged whole, and then refused. Together they are several times the largest message.
+    // Each of these edits is logged whole and then refused. Together they are several times the
+    // size of the largest message.
     behind.kill();
     let (sources, resident) = (vec!["/".repeat(8180); 127], leader.resident_kib());
     let clients = futures::future::join_all((0..8).map(|_| cluster.client())).await;

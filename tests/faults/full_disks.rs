@@ -51,13 +51,15 @@ async fn a_namenode_whose_disk_is_full_serves_reads_and_deletes_and_says_that_wr
     let data = put(&client, "/kept", 1).await;
     client.create_dir_all("/remove/tree", 0o755).await.unwrap();
     disk.fill(0);
-    // The log goes on in its present segment, which takes under a hundred of these.
+    // The edit log can still fill its current segment, which holds fewer than a hundred of these
+    // edits.
     let grow = async || client.set_xattr("/kept", "user.a", vec![1; 60_000]).await;
     let refusal = eventually("a refusal", async || grow().await.err()).await;
     assert!(refusal.kind() == ErrorKind::NoSpace && refusal.to_string().contains("NameNode 1"));
     assert!(!Verdict::of(&admin.report().await.unwrap()).writable);
 
-    // These edits are larger than the whole reserve, so the log must win its space back.
+    // These edits are larger than the whole reserve, so the NameNode must reclaim log space to take
+    // them.
     let long_way = format!("{}/", "x".repeat(250)).repeat(32) + "missing";
     let delete = async |_| {
         let attempt = async || {

@@ -15,7 +15,8 @@ fn unstarted() -> Cluster {
     cluster
 }
 
-/// Waits until the report says this of the volume `sick`, and checks that its node stays live.
+/// Waits until the report shows `trouble` for the volume `sick`, and checks that its node stays
+/// live.
 async fn await_trouble(cluster: &Cluster, trouble: Option<VolumeTrouble>) {
     let admin = cluster.admin();
     eventually("the volume's state to be reported", async || {
@@ -37,7 +38,8 @@ async fn a_hung_volume_is_named_and_made_up_for_while_its_node_goes_on() {
         files.push((put(&client, &path, 2).await, path));
     }
     node.set_rule(Op::Any, "/sick", Action::Hang);
-    // One of these is on each volume. The order to delete it must not hold up the heartbeats.
+    // Each volume holds one of these files. The order to delete the one on the hung volume must not
+    // hold up the heartbeats.
     for (_, path) in files.drain(..2) {
         client.remove_file(path).await.unwrap();
     }
@@ -129,7 +131,8 @@ async fn a_node_stops_and_starts_without_its_hung_volume() {
     node.signal(Signal::TERM);
     node.await_exit();
 
-    // Starting lifts the rule in the node's usual folder of faults, so this one is in another.
+    // Starting a node clears the fault rule in its usual folder, so this rule goes into another
+    // folder.
     let rules = node.home.join("hanging");
     std::fs::create_dir(&rules).unwrap();
     faults::set_rule(&rules, Some(&Rule::new(Op::Any, "/sick", Action::Hang))).unwrap();

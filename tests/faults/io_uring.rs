@@ -79,7 +79,7 @@ async fn clients_that_vanish_mid_transfer_leave_no_descriptor_or_memory_behind()
     cluster.set(node, "task_slots", 0);
     cluster.set(node, "compaction_rate", 0);
     let mut command = node.command();
-    // The test's disk would take direct writes off the ring.
+    // With the fault injector on, direct writes would bypass io_uring.
     command.env_remove(faults::VARIABLE);
     node.start_with(command);
     cluster.start_all().await;

@@ -13,20 +13,21 @@ use crate::support::cluster::{Cluster, assert_holds, await_recovery};
 use crate::support::links::{CLIENTS, Links};
 use crate::support::{eventually, pattern, succeed};
 
-/// A writer that stands still except within [`Puppet::run`], and says no goodbye when it is dropped.
-struct Puppet {
+/// A writer that is frozen except within [`FreezableWriter::run`], and does not close its session when it is
+/// dropped.
+struct FreezableWriter {
     runtime: Option<Runtime>,
     writer: FileWriter,
 }
 
-impl Puppet {
-    /// Its pipelines start at the first DataNode.
-    fn create(cluster: &Cluster, path: &str) -> Puppet {
+impl FreezableWriter {
+    /// Creates a file with a writer whose pipelines start at the first DataNode.
+    fn create(cluster: &Cluster, path: &str) -> FreezableWriter {
         let runtime = Builder::new_current_thread().enable_all().build().unwrap();
         let create = async {
             cluster.client_on(&cluster.datanodes[0]).await.create(path, &CreateOptions::new()).await
         };
-        Puppet {
+        FreezableWriter {
             writer: block_in_place(|| runtime.block_on(create)).unwrap(),
             runtime: Some(runtime),
         }
@@ -36,7 +37,7 @@ impl Puppet {
         block_in_place(|| self.runtime.as_ref().unwrap().block_on(work(&mut self.writer)))
     }
 
-    /// `None` if there is no answer in time.
+    /// Writes and flushes `data`. Returns `None` if that does not finish within `seconds`.
     fn flush(&mut self, data: &[u8], seconds: u64) -> Option<keelfs_client::Result<()>> {
         self.run(async |writer| {
             let flush =
@@ -46,7 +47,7 @@ impl Puppet {
     }
 }
 
-impl Drop for Puppet {
+impl Drop for FreezableWriter {
     fn drop(&mut self) {
         self.runtime.take().unwrap().shutdown_background();
     }
@@ -64,12 +65,12 @@ async fn a_dead_writers_file_closes_unaided_with_all_that_was_flushed() {
     let links = Links::install(&cluster);
     cluster.start_all().await;
     let (client, data) = (cluster.client().await, pattern(1, 5000));
-    drop(Puppet::create(&cluster, "/empty"));
+    drop(FreezableWriter::create(&cluster, "/empty"));
     await_recovery(&client, "/empty").await;
     assert_holds(&client, "/empty", b"").await;
 
     for (path, kills) in [("/unequal", false), ("/interrupted", true)] {
-        let mut puppet = Puppet::create(&cluster, path);
+        let mut puppet = FreezableWriter::create(&cluster, path);
         puppet.flush(&data[..1000], 30).unwrap().unwrap();
         assert_holds(&client, path, &data[..1000]).await;
         links.cut("dn2", "dn3");
@@ -80,7 +81,7 @@ async fn a_dead_writers_file_closes_unaided_with_all_that_was_flushed() {
         };
         eventually("unequal replicas", async || ([0, 2].map(length) == [5000, 1000]).then_some(()))
             .await;
-        // Its connections stay open, as when its machine loses power.
+        // The writer's connections stay open, as they do when its machine loses power.
         if kills {
             let (leader, slow) = (cluster.leader().await, &cluster.datanodes[1]);
             slow.delay(Op::Sync, ".data", 20_000);
@@ -105,11 +106,11 @@ async fn a_dead_writers_file_closes_unaided_with_all_that_was_flushed() {
     }
 }
 
-/// A flush asks nothing of the NameNodes, so it is the DataNodes that must refuse it.
+/// A flush makes no call to the NameNodes, so the DataNodes must fence the old writer.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_writer_that_thaws_after_its_lease_is_refused_everywhere() {
     let cluster = Cluster::start(3, 5).await;
-    let (client, mut puppet) = (cluster.client().await, Puppet::create(&cluster, "/file"));
+    let (client, mut puppet) = (cluster.client().await, FreezableWriter::create(&cluster, "/file"));
     puppet.flush(b"first ", 30).unwrap().unwrap();
     await_recovery(&client, "/file").await;
     append(&client, "/file", b"second").await;
@@ -124,7 +125,7 @@ async fn a_writer_that_reaches_its_nodes_only_after_recovery_is_refused_by_gener
     let cluster = Cluster::unstarted(1, 3);
     let links = Links::install(&cluster);
     cluster.start_all().await;
-    let (client, mut puppet) = (cluster.client().await, Puppet::create(&cluster, "/file"));
+    let (client, mut puppet) = (cluster.client().await, FreezableWriter::create(&cluster, "/file"));
     links.cut(CLIENTS, "dn1");
     assert!(puppet.flush(b"late", 2).is_none());
     assert_eq!(cluster.admin().report().await.unwrap().blocks, 1);
@@ -135,7 +136,8 @@ async fn a_writer_that_reaches_its_nodes_only_after_recovery_is_refused_by_gener
     cluster.verify().await;
 }
 
-/// As after a restore, or a sleep of the client's machine.
+/// A session can end without its client noticing, after a restore or while the client's machine
+/// sleeps.
 #[tokio::test(flavor = "multi_thread")]
 async fn new_work_does_not_fail_for_a_session_that_has_ended_unnoticed() {
     let cluster = Cluster::unstarted(1, 2).with("session_timeout", "1h").with("replication", 1);
@@ -151,7 +153,7 @@ async fn new_work_does_not_fail_for_a_session_that_has_ended_unnoticed() {
     append(&client, "/file", b"appended").await;
     end_session().await;
     client.open_for_update("/file").await.unwrap().close().await.unwrap();
-    // The second finds a pack still open.
+    // The second write finds a pack still open.
     for path in ["/first", "/second"] {
         end_session().await;
         client.write(path, path, &options).await.unwrap();
@@ -182,7 +184,8 @@ async fn a_file_is_taken_from_a_live_writer_on_request() {
     assert_eq!(other_user.recover("/taken").await.unwrap_err().kind(), ErrorKind::PermissionDenied);
     assert!(succeed(&mut cluster.keelfs("admin recover /taken")).contains("8 bytes"));
 
-    // The old writer must not pass for the new one, though they are of one client.
+    // The same client opens the file again. Its old writer must stay fenced, although the file's
+    // lease belongs to that client once more.
     let mut again = client.append("/taken").await.unwrap();
     taken.write_bytes("lost".into()).await.unwrap();
     assert_eq!(taken.close().await.unwrap_err().kind(), ErrorKind::SessionExpired);

@@ -35,7 +35,8 @@ async fn a_namenode_that_lost_its_directory_votes_only_once_it_has_caught_up() {
     leader.start();
     eventually("the erased member to vote", all_vote).await;
 
-    // The same under a leader that stays, and believes that the member has everything.
+    // Repeat the loss under a leader that stays in office, and believes that the member has every
+    // entry.
     let leader = cluster.leader().await;
     let erased = cluster.namenodes.iter().find(|node| node.name != leader.name).unwrap();
     erased.kill();
@@ -117,7 +118,7 @@ async fn a_client_waits_for_a_namenode_that_is_only_slow() {
     let node = &cluster.namenodes[0];
     node.signal(Signal::STOP);
     let thaw = async {
-        // Longer than a client keeps trying one that refuses it.
+        // Wait for longer than a client keeps retrying a NameNode that refuses it.
         tokio::time::sleep(Duration::from_secs(7)).await;
         node.signal(Signal::CONT);
     };

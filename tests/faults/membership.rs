@@ -71,7 +71,8 @@ async fn clients_datanodes_and_jobs_follow_when_every_first_namenode_is_replaced
     assert_eq!(cluster.admin().report().await.unwrap().namenodes.len(), 3);
 }
 
-/// The one that is left needs no vote, so it can lead before the other has stepped down.
+/// The remaining member needs no other vote, so it can become leader before the removed one has
+/// stepped down.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_leader_that_has_left_a_group_of_two_answers_from_no_old_state() {
     let cluster = Cluster::start(2, 0).await;
@@ -92,7 +93,8 @@ async fn a_leader_that_has_left_a_group_of_two_answers_from_no_old_state() {
     );
 }
 
-/// Adding takes three entries: a learner, both groups, and the new one. Removing takes the last two.
+/// Adding a member takes three log entries: the learner, the joint configuration, and the new
+/// member list. Removing one takes the last two.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_change_of_members_survives_the_loss_of_its_leader_at_each_step() {
     let mut cluster = Cluster::unstarted(4, 0);
@@ -196,7 +198,7 @@ async fn a_slow_checkpoint_is_installed_whole_or_not_at_all_and_causes_no_electi
     other.await_log("sending a checkpoint");
     let term = cluster.term(other).await;
     assert!(behind.files(".image").is_empty());
-    // The two need each other for a majority.
+    // The two remaining members need each other for a majority.
     client.create_dir("/after", 0o755).await.unwrap();
     assert_eq!((behind.files(".image").len(), cluster.term(other).await), (1, term));
     links.heal();

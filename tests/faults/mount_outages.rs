@@ -18,7 +18,7 @@ use crate::support::{pattern, refuse, succeed, wait_for};
 
 const DEADLINE: Duration = Duration::from_secs(3);
 
-/// Starts a process, and returns once it waits for the mount.
+/// Starts a process, and returns once it is blocked in a call to the mount.
 fn stuck(mount: &Mount, script: &str) -> Child {
     let child = mount.sh(script).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
     let (channel, mut looks) = (format!("/proc/{}/wchan", child.id()), 0);
@@ -70,7 +70,7 @@ async fn callers_can_be_killed_and_block_nobody_while_the_cluster_stalls() {
     require_mounts!();
     let cluster = Cluster::unstarted(1, 1);
     cluster.set(&cluster.namenodes[0], "replication", 1);
-    // No deadline comes within the test's patience.
+    // Set timeouts so long that none expires during the test.
     cluster.set(&cluster.namenodes[0], "io_timeout", "1h");
     cluster.set(&cluster.namenodes[0], "dead_after", "1h");
     cluster.start_all().await;
@@ -90,7 +90,7 @@ async fn callers_can_be_killed_and_block_nobody_while_the_cluster_stalls() {
         ["exec cat cold", "exec head -c 512 /dev/zero >closed", "exec cat /dev/zero >endless"];
     let callers = scripts.map(|script| stuck(&mount, script));
     assert_eq!(succeed(&mut mount.sh("mkdir -p d/e; touch d/f; ls d")), "e\nf\n");
-    // Not SIGINT, which is ignored by all that a script starts in the background.
+    // SIGINT is left out, since processes that a script starts in the background ignore it.
     let signals = [Signal::KILL, Signal::ALARM, Signal::TERM];
     callers.into_iter().zip(signals).for_each(|(caller, signal)| kill(caller, signal));
     cluster.datanodes[0].signal(Signal::CONT);

@@ -184,7 +184,7 @@ async fn a_handle_stays_with_its_file_or_goes_stale() {
         }
     }
 
-    // Once its blocks have gone too, there is nothing but the error to give.
+    // Once the removed file's blocks are deleted too, a read can only return an error.
     succeed(&mut one.sh("rm f old new"));
     fs::write(other.at("unread"), &old).unwrap();
     let file = File::open(one.at("unread")).unwrap();

@@ -22,7 +22,7 @@ async fn overwrite(client: &Client, text: &'static str) -> keelfs_client::Result
     client.set_xattr("/", "user.value", text).await
 }
 
-/// That DataNodes refuse its orders is shown in `reports`.
+/// `block_reports.rs` tests that DataNodes refuse a deposed leader's orders.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_deposed_leader_acknowledges_nothing_and_serves_nothing_stale() {
     let (cluster, links) = start(Cluster::unstarted(3, 3)).await;
@@ -48,7 +48,8 @@ async fn a_deposed_leader_acknowledges_nothing_and_serves_nothing_stale() {
             ErrorKind::OutcomeUnknown | ErrorKind::Unavailable
         ));
         put(&ahead, &format!("/{is_frozen}"), 3).await;
-        // It has now been told of a block that its log lacks.
+        // By this point the old leader has had a block report for a block that its log lacks. That
+        // must not make it read-only.
         assert_ne!(overwrite(&behind, "lost").await.unwrap_err().kind(), ErrorKind::ReadOnly);
         links.heal();
         cluster.verify().await;
@@ -124,7 +125,7 @@ async fn a_connected_majority_keeps_committing_and_a_returning_node_does_not_dep
         links.heal();
         keep_committing(2).await;
         assert!(new.name != leader.name && cluster.term(new).await == term);
-        cluster.agree().await;
+        cluster.assert_namenodes_agree().await;
     }
     let [leader, follower, _] = cluster.roles().await;
     let term = cluster.term(leader).await;

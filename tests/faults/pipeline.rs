@@ -44,7 +44,7 @@ async fn kill_each_position_at_each_moment(datanodes: usize) {
             let due = arrival.position == position && is_due(arrival.header);
             due.then(|| arrival.node.kill()).is_some()
         });
-        // A new client, since one avoids the nodes that have failed it.
+        // Use a new client each time, since a client avoids the nodes that have failed it.
         let (client, path) = (cluster.client().await, format!("/{name} {position}"));
         let data = pattern(seed, LENGTH);
         write(&client, &path, &data).await;
@@ -62,7 +62,8 @@ async fn kill_each_position_at_each_moment(datanodes: usize) {
     }
 }
 
-/// Looks at the DataNodes' own files: a reader would pass over a bad one.
+/// Checks the replica files on the DataNodes directly, since a reader would skip a bad replica
+/// unnoticed.
 async fn assert_replicas_hold(cluster: &Cluster, client: &Client, path: &str, data: &[u8]) {
     for part in client.block_locations(path, 0..u64::MAX).await.unwrap() {
         let expected = &data[part.offset as usize..][..part.length as usize];

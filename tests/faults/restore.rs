@@ -105,10 +105,10 @@ async fn the_last_member_of_a_group_can_found_a_new_one_with_all_that_it_has() {
     let cluster = Cluster::start(3, 3).await;
     let (client, last) = (cluster.client().await, &cluster.namenodes[0]);
     let in_image = put(&client, "/in image", 3).await;
-    cluster.agree().await;
+    cluster.assert_namenodes_agree().await;
     succeed(&mut cluster.keelfs("admin checkpoint"));
     let in_log = put(&client, "/in log", 3).await;
-    cluster.agree().await;
+    cluster.assert_namenodes_agree().await;
     cluster.namenodes.iter().for_each(|node| node.kill());
 
     let dump = last.dump();

@@ -15,7 +15,7 @@ struct Scene {
 }
 
 impl Scene {
-    /// Runs `call`, whose replies are dropped until `is_committed` and `meanwhile` have passed.
+    /// Runs `call`, and drops its replies until `is_committed` is true and `meanwhile` has run.
     async fn with_lost_reply<T>(
         &self,
         call: impl Future<Output = Result<T>>,
@@ -28,7 +28,7 @@ impl Scene {
             eventually("the commit", async || is_committed().await.then_some(())).await;
             meanwhile.await.unwrap();
             if self.restarts {
-                cluster.agree().await;
+                cluster.assert_namenodes_agree().await;
                 for address in cluster.addresses() {
                     cluster.admin().checkpoint(&address).await.unwrap();
                 }
@@ -51,7 +51,7 @@ impl Scene {
 
 async fn retries_get_their_first_results(restarts: bool) {
     let cluster = Cluster::unstarted(3, 5);
-    // A client that hears nothing cannot renew its session either.
+    // A client whose replies are dropped cannot renew its session either, so make sessions last.
     cluster.namenodes.iter().for_each(|node| cluster.set(node, "session_timeout", "2min"));
     cluster.start_all().await;
     let proxies: Vec<_> = cluster.namenodes.iter().map(|node| Proxy::to(node)).collect();

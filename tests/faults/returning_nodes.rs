@@ -20,7 +20,7 @@ async fn a_replica_that_missed_an_append_or_a_delete_is_not_used_and_goes() {
     let mut writer = client.create("/grown", &CreateOptions::new()).await.unwrap();
     writer.write_bytes(data.slice(..700)).await.unwrap();
     writer.sync().await.unwrap();
-    // It acknowledged these bytes, and loses them.
+    // The DataNode acknowledges these bytes, and then loses them.
     writer.write_bytes(data.slice(700..5000)).await.unwrap();
     writer.flush().await.unwrap();
     node.power_cut(0);
@@ -51,7 +51,7 @@ async fn repair_ends_though_its_sources_and_targets_keep_restarting() {
     lost.erase();
     let is_copying =
         |node: &&std::sync::Arc<crate::support::node::Node>| !node.files(".data.tmp").is_empty();
-    // A node has 32 copies in hand at most.
+    // A DataNode is given at most 32 copy orders at a time, so go past that number.
     for round in 0..36 {
         let target = eventually("a copy", async || rest.iter().find(is_copying)).await;
         [target, &rest[round % rest.len()]][round % 2].start();

@@ -85,7 +85,8 @@ async fn a_writer_returns_to_three_disks_after_each_step_of_a_rolling_restart() 
         log.write_bytes("more".into()).await.unwrap();
         log.sync().await.unwrap();
         client.write("/small", "small", &CreateOptions::new().overwrite(true)).await.unwrap();
-        // The pipelines of the open blocks, which repair cannot have added to.
+        // These are the pipelines of open blocks, so no replica in them can have come from
+        // re-replication.
         let ends = ["/log", "/small"].map(|path| client.block_locations(path, 0..u64::MAX));
         let ends = futures::future::try_join_all(ends).await.unwrap();
         Vec::from_iter(ends.iter().map(|parts| parts.last().unwrap().nodes.len()))

@@ -11,7 +11,7 @@ use crate::support::node::Node;
 use crate::support::proxy::Taps;
 use crate::support::{PATIENCE, eventually, pattern, succeed, wait_for};
 
-/// With the files that `hadoop-config` writes, as whoever runs the nodes.
+/// Connects with the files that `hadoop-config` writes, as the user who runs the nodes.
 fn connect(cluster: &Cluster) -> Client {
     let dir = cluster.home.path().join("conf");
     succeed(cluster.keelfs("admin hadoop-config").arg(&dir));
@@ -91,7 +91,8 @@ async fn a_writer_goes_on_when_a_datanode_and_the_leader_die() {
     let is_written = |node: &&_| Node::files(node, ".data").len() == 1;
     let victim =
         wait_for("a replica", || cluster.datanodes.iter().map(|node| &**node).find(is_written));
-    // A NameNode that has never heard from the victim would not say below that it misses it.
+    // Wait until every NameNode has heard from the victim. One that has not would never log, below,
+    // that it is waiting for that DataNode.
     let is_live = format!("a DataNode is live node={:?}", victim.name);
     cluster.namenodes.iter().for_each(|node| node.await_log(&is_live));
     victim.kill();

@@ -13,7 +13,7 @@ fn greeting() -> Vec<u8> {
     hadoop::greeting(succeed(Command::new("id").arg("-un")).trim())
 }
 
-/// The reply or the failure, of which a test looks at the end or for a text.
+/// Makes a call, and returns the reply or the failure as text for the test to search.
 fn call(socket: &mut TcpStream, number: i32, method: &str, paths: &[&[u8]]) -> String {
     let reply = hadoop::call(socket, (NAMENODE, number), method, &message(1, paths));
     reply.map_or_else(|failure| failure, |body| String::from_utf8_lossy(&body).into_owned())

@@ -33,7 +33,7 @@ struct File<'a> {
     placed: Vec<u8>,
 }
 
-/// A connection on which packets go.
+/// A connection to a DataNode that carries packets.
 struct Stream(TcpStream, Crc);
 
 impl<'a> File<'a> {
@@ -47,7 +47,7 @@ impl<'a> File<'a> {
         File { placed: field(&placed, &[1]).into(), ..file }
     }
 
-    /// With a number that no retry is known by.
+    /// Makes a call whose call id does not take part in the retry cache.
     fn call(&mut self, method: &str, request: &[u8]) -> Result<Vec<u8>, String> {
         hadoop::call(&mut self.namenode, (NAMENODE, -9), method, request)
     }
@@ -105,7 +105,7 @@ impl Stream {
         read_blocking(&mut self.0).unwrap()
     }
 
-    /// A packet without data ends the block.
+    /// Sends one packet. A packet without data ends the block.
     fn send(&mut self, offset: usize, data: &[u8]) {
         self.exchange(&self.packet(offset, data)).confirm(offset as i64).unwrap();
     }

@@ -21,11 +21,11 @@ use crate::support::{eventually, flip, keelfs, refuse, succeed, wait_for};
 const AMBIENT: [&str; 5] =
     ["nearly_full", "datanode_nearly_full", "log_space_low", "datanode_slow", "volume_slow"];
 
-/// What one of the three sources says.
+/// The cluster's health according to one source: the report, fsck or the metrics.
 #[derive(Debug, PartialEq)]
 struct Story {
     writable: bool,
-    /// Missing and under-replicated.
+    /// The counts of missing and of under-replicated blocks.
     blocks: [u64; 2],
     findings: BTreeSet<String>,
 }
@@ -162,7 +162,8 @@ async fn a_frozen_follower_is_named_by_every_console_and_delays_no_link() {
     let cluster = Cluster::start(3, 3).await;
     let [leader, one, other] = cluster.roles().await;
     let header = format!("Authorization: Bearer {}", cluster.token("root", true));
-    // Each in turn, because the fault showed only if the frozen one was listed before the leader.
+    // Freeze each follower in turn, since a frozen one can delay the answer only if it is listed
+    // before the leader.
     for (frozen, running) in [(one, other), (other, one)] {
         frozen.signal(Signal::STOP);
         eventually("the other follower's console to name it", async || {

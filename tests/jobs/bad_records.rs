@@ -9,7 +9,7 @@ use super::Jobs;
 use super::rust::example_with;
 use crate::support::refuse;
 
-/// Copies numbers, and dies of anything else.
+/// A mapper that copies numbers, and fails on any other line.
 pub(super) const PICKY: &str = r#"#!/usr/bin/awk -f
 !/^[0-9]+$/ { print "row " NR ": not a number: " $0 > "/dev/stderr"; exit 1 }
 { print }
@@ -65,7 +65,8 @@ fn the_third_of_seven_small_files_is_named_with_its_line() {
             && failed.iter().all(|one| one["error"].as_str().unwrap().starts_with(place)),
         "{failed:?}"
     );
-    // What the trials wrote is in no log, and the record is in no node's.
+    // The trial runs that search for the bad record add nothing to the task's log, and no node's
+    // log shows the record.
     assert_eq!(jobs.run(&format!("logs {id}"))[0]["log"], "row 17: not a number: oops\x1b[2J\n");
     assert!(!jobs.cluster.nodes().any(|node| node.log().contains("oops")));
     jobs.await_tidy();
@@ -103,7 +104,7 @@ fn an_attempt_that_was_retried_and_a_reducer_name_their_record_too() {
     );
     assert_eq!(jobs.lines("/out").len(), 3001);
 
-    // It notices a bad group only when the next one begins, as most reducers do.
+    // This reducer notices a bad group only when the next group begins, as most reducers do.
     let reducer = r#"awk -F"\t" "\$1 != key && n > 1 { exit 3 } \$1 != key { n = 0; key = \$1 } { n++ } END { if (n > 1) exit 3 }""#;
     jobs.put("/more", "l\nm\n");
     for mode in ["", "--local"] {

@@ -166,7 +166,7 @@ fn maps_run_where_their_blocks_are() {
     assert!(status["locality"]["node"].as_f64().unwrap() > 0.99, "{status}");
     assert!((30_000_000..30_300_000).contains(&counter(&status, "input bytes")), "{status}");
 
-    // On a machine that holds nothing, nothing counts as local.
+    // On a machine that stores no replicas, no input counts as local.
     let status = jobs.run("run --input /in --output /here --mapper 'wc -l' --local");
     assert_eq!(status["locality"]["node"], 0.0);
 }

@@ -33,7 +33,7 @@ fn start(flow: &str) -> Jobs {
     jobs
 }
 
-/// The steps that ran, of a flow in which all others were skipped.
+/// Returns the names of the steps that ran, and checks that all the others were skipped.
 #[track_caller]
 fn ran(jobs: &Jobs, arguments: &str) -> String {
     let ends = jobs.run(&format!("flow {arguments}"));

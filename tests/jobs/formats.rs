@@ -13,7 +13,7 @@ fn gzip(text: &str) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-/// Without compression, with `Text` keys and values.
+/// Builds an uncompressed SequenceFile with `Text` keys and values.
 fn sequence_file(records: &[(&str, &str)]) -> Vec<u8> {
     let class = &b"\x19org.apache.hadoop.io.Text"[..];
     let mut file = [b"SEQ\x06", class, class, &[0; 6], &[7; 16]].concat();
@@ -78,7 +78,7 @@ fn a_whole_file_reaches_a_process_of_its_own_byte_for_byte() {
         ("/in/a.gz", gzip("packed")),
         ("/in/b", b"\xef\xbb\xbfx\r\ny\0".into()),
         ("/in/empty", Vec::new()),
-        // More than a record may be, in a task of this size.
+        // This is larger than the longest record that a task with this much memory accepts.
         ("/in/large", vec![b'\r'; 17 << 20]),
     ];
     files.iter().for_each(|(path, bytes)| jobs.put(path, bytes));

@@ -64,7 +64,7 @@ fn compressed_files_go_in_and_out() {
         jobs.run(&format!("run --input /plain --output /{codec} --mapper cat --compress {codec}"));
         let packed = jobs.client.read(format!("/{codec}/part-00000.{suffix}")).unwrap();
         assert!(packed.starts_with(magic));
-        // Joined streams, and a name in capitals.
+        // Two concatenated compressed streams, under a suffix in capitals.
         jobs.put(&format!("/all/twice.{}", suffix.to_uppercase()), packed.repeat(2));
         jobs.put(&format!("/all/once.{codec}"), packed.clone());
         jobs.put(&format!("/cut.{suffix}"), &packed[..packed.len() - 5]);

@@ -33,7 +33,7 @@ use crate::support::cluster::Cluster;
 use crate::support::node::Node;
 use crate::support::{keelfs, refuse, succeed, wait_for};
 
-/// A cluster, and command lines that are split as by a shell.
+/// A cluster for job tests, which runs command lines that are split into words as a shell would.
 struct Jobs {
     client: Client,
     cluster: Cluster,
@@ -89,7 +89,7 @@ impl Jobs {
         command
     }
 
-    /// The status that a command prints, which must succeed.
+    /// Runs a job command that must succeed, and returns the JSON that it prints.
     #[track_caller]
     fn run(&self, line: &str) -> Value {
         serde_json::from_str(&succeed(self.command(line).arg("--json"))).unwrap()
@@ -138,7 +138,8 @@ impl Jobs {
         sorted(self.parts(dir).concat().split_terminator('\n'))
     }
 
-    /// Waits until the nodes have no file of any attempt, and `/` no hidden directory.
+    /// Waits until the nodes have deleted every attempt's files, and `/` has no hidden directory
+    /// left.
     fn await_tidy(&self) {
         let left = |node: &std::sync::Arc<Node>| {
             fs::read_dir(node.home.join("data/jobs"))

@@ -39,10 +39,13 @@ fn a_namenode_that_hands_over_the_lead_during_a_job_stays_fit() {
     let jobs = Jobs::on(Cluster::unstarted(3, 2));
     jobs.put("/in", "a\n");
     let id = jobs.detach(&format!("run --input /in --output /out --mapper '{}; cat'", gate("go")));
-    // Each NameNode loses the lead as often as it has threads that the job's task could keep busy.
-    for heir in (1..=3).cycle().take(3 * std::thread::available_parallelism().unwrap().get() + 3) {
+    // Make each NameNode lose the leadership more often than it has worker threads. If each loss
+    // left a thread busy with the job, none would remain.
+    for next_leader in
+        (1..=3).cycle().take(3 * std::thread::available_parallelism().unwrap().get() + 3)
+    {
         jobs.await_status(&id, "its map", |status| status["maps"]["running"] == 1);
-        succeed(&mut jobs.keelfs(&format!("admin namenode lead {heir}")));
+        succeed(&mut jobs.keelfs(&format!("admin namenode lead {next_leader}")));
     }
     fs::write(jobs.local("go"), "").unwrap();
     assert_eq!(jobs.run(&format!("wait {id}"))["state"], "succeeded");
@@ -80,7 +83,7 @@ fn a_new_leader_resumes_a_job_without_redoing_its_tasks() {
         [["a", "b", "c", "d"]; 2]
     );
 
-    // The history outlasts every NameNode's memory.
+    // The job history must survive a restart of every NameNode.
     jobs.cluster.namenodes.iter().for_each(|node| node.kill());
     jobs.restart();
     assert_eq!(jobs.run(&format!("status {id}")), status);
@@ -176,7 +179,8 @@ fn lost_maps_run_again_although_waiting_reducers_hold_all_the_memory() {
     let host = jobs.host_of(&id, "_m_");
     jobs.await_status(&id, "every slot to fill", |status| status["reduces"]["running"] == 6);
     jobs.cluster.datanode(&host).kill();
-    // No reducer ends before this, so one has had to give way.
+    // No reducer can finish until the map has run again, so a reducer must have been preempted for
+    // it.
     wait_for("the map to run again", || {
         let attempts = jobs.run(&format!("attempts {id}"));
         attempts

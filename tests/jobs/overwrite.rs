@@ -169,7 +169,7 @@ fn an_old_output_that_the_trash_cannot_take_is_never_deleted() {
     let error = refuse(&mut as_user(&jobs, "ada", &echo("new", "/team/out")));
     assert!(error.contains("the trash cannot take"), "{error}");
 
-    // The room goes while the job runs. Its mapper waits for a file in its working directory.
+    // The quota runs out while the job runs. The mapper waits for a file in its working directory.
     limit("none");
     let mapper = "touch waiting; until [ -e go ]; do sleep 0.02; done; echo new";
     let line =

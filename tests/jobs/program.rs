@@ -95,7 +95,8 @@ impl OutputFormat for Bracketed {
     }
 }
 
-/// A task whose job has a property `<<PATH>>` tells its runner that a link to it is its output.
+/// If the job has a property `<<PATH>>`, the task tells its runner that a link to PATH is its
+/// output. The sandbox tests check that the runner refuses this.
 fn lie_if_asked() -> Option<()> {
     std::env::args().nth(1).filter(|flag| flag == "--keelfs-task")?;
     let file = PathBuf::from(std::env::args_os().nth(2)?);

@@ -31,7 +31,8 @@ fn a_task_is_stopped_at_its_share_of_the_disk_however_it_takes_it() {
         let error = refuse(&mut as_user(&jobs, "bob", &line));
         assert!(error.contains("scratch space"), "{hog}: {error}");
         wait_for("the space to come back", || (disk.free_bytes() > 60 << 20).then_some(()));
-        // The leader learns of free space from heartbeats, and one may tell of the hog's last moment.
+        // The leader learns of free space from heartbeats, and one may still show the disk as the
+        // greedy task left it.
         let freed = Instant::now();
         wait_for("the leader to know it", || {
             let report =

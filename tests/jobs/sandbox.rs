@@ -12,7 +12,7 @@ use super::Jobs;
 use crate::support::cluster::Cluster;
 use crate::support::{refuse, succeed, wait_for};
 
-/// An account that nobody has.
+/// A uid that belongs to no account.
 const ACCOUNT: u32 = 4242;
 
 pub(super) fn as_user(jobs: &Jobs, user: &str, line: &str) -> Command {
@@ -24,8 +24,9 @@ pub(super) fn as_user(jobs: &Jobs, user: &str, line: &str) -> Command {
     command
 }
 
-/// Has an ordinary user's task and an administrator's try to get at the node, and at another job.
-fn try_the_walls(jobs: &Jobs) {
+/// Runs tasks of an ordinary user and of an administrator that try to reach the node's files and
+/// another job's.
+fn probe_sandbox(jobs: &Jobs) {
     jobs.put("/in", "line\n");
     fs::write(jobs.local("bobs"), "bob's shipped file").unwrap();
     let victim = "streaming -D mapreduce.job.maps=1 -files $T/bobs -input /in -output out -mapper \"sh -c 'echo x >notes; sleep 600'\" --detach";
@@ -97,16 +98,17 @@ fn cluster() -> Cluster {
 
 #[test]
 fn a_task_reaches_neither_the_node_nor_another_job() {
-    try_the_walls(&Jobs::on(cluster()));
+    probe_sandbox(&Jobs::on(cluster()));
 }
 
-/// Unless the tests run as root, the one above is this one.
+/// The same checks on a node that does not run as root. Unless the tests run as root, the previous
+/// test covers this already.
 #[test]
 fn nor_does_it_on_a_node_that_is_not_root() {
     if !rustix::process::geteuid().is_root() {
         return eprintln!("skipped: changing the node's user takes root");
     }
-    try_the_walls(&on_ordinary_node(|_| {}));
+    probe_sandbox(&on_ordinary_node(|_| {}));
 }
 
 /// A cluster whose DataNode runs as [`ACCOUNT`], without capabilities.

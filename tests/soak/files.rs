@@ -16,16 +16,17 @@ use super::Run;
 use crate::support::mount::Mount;
 use crate::support::pattern;
 
-/// With more, workers also remove files.
+/// Above this many files, workers also remove files.
 const FILES_MAX: usize = 100;
 
 #[derive(Clone)]
 struct Expected {
     path: String,
-    /// The file holds a prefix of this.
+    /// The file's contents are a prefix of these bytes.
     whole: Bytes,
     acknowledged: usize,
-    /// An overwrite failed: each byte may also be that of this.
+    /// Set after an overwrite has failed: each byte of the file may also be the one at that offset
+    /// here.
     other: Option<Bytes>,
     is_settled: bool,
 }
@@ -74,7 +75,8 @@ impl Expected {
         }
     }
 
-    /// Returns the length. The cluster may be out of reach, but never wrong.
+    /// Reads and checks the file, and returns its length. The read may fail, but must never return
+    /// wrong bytes.
     async fn read(&self, client: &Client) -> Result<usize, Error> {
         match client.read(&self.path).await {
             Ok(found) => {
@@ -112,7 +114,8 @@ impl Files {
                 };
                 let (kind, result) = match action {
                     3..6 | 9 if is_full => {
-                        // Its last read, since nothing can be said of it afterwards.
+                        // Read the file one last time, since its contents cannot be predicted
+                        // afterwards.
                         let read = file.read(client).await.map(drop);
                         let removed = client.remove_file(&file.path).await;
                         return (
@@ -125,7 +128,8 @@ impl Files {
                     }
                     6 if file.is_settled => {
                         let result = client.rename_no_replace(&file.path, &fresh).await;
-                        // It is the one call that can be asked until it has an answer.
+                        // This is the only call that can safely be repeated until it gets an
+                        // answer.
                         while result.is_err()
                             && client
                                 .rename_no_replace(&file.path, &fresh)
@@ -172,7 +176,7 @@ impl Files {
             sleep(Duration::from_millis(random.random_range(0..50))).await;
             let Some(file) = self.growing.lock().unwrap().clone() else { continue };
             let found = run.step("a read", client.read(&file.path)).await;
-            // Once it is closed, other workers may change it.
+            // Once the file is closed, other workers may change it.
             if self
                 .growing
                 .lock()
@@ -194,7 +198,8 @@ impl Files {
         }
     }
 
-    /// Other processes do the work, since those that this one starts would inherit its open files.
+    /// Works on the mount through child processes. If this process opened files there, the nodes
+    /// that it starts would inherit them.
     pub(super) async fn work_on_mount(&self, run: &Run, mount: &Mount, worker: u64) {
         let random = &mut run.random(worker);
         let dd = async |path: &str, offset: usize, data: &[u8]| {
@@ -281,7 +286,8 @@ impl Files {
         result
     }
 
-    /// A file if one is `wanted`, and whether there are too many.
+    /// Takes a file out of the ledger if one is `wanted`, and says whether there are too many
+    /// files.
     fn take(&self, wanted: bool, random: &mut StdRng) -> (Option<Expected>, bool) {
         let mut ledger = self.ledger.lock().unwrap();
         let (count, draw) = (ledger.len(), random.random::<u32>() as usize);

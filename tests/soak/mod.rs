@@ -25,12 +25,12 @@ use crate::support::cluster::Cluster;
 use crate::support::links::Links;
 use crate::support::mount::{Mount, require_mounts};
 
-/// No fault lasts a tenth as long.
+/// The clients' timeout, which is over ten times as long as any fault.
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(60);
 /// A step that takes longer has hung.
 const STEP_MAX: Duration = Duration::from_secs(120);
 
-/// Those of the first two DataNodes. The others have one.
+/// The volumes of the first two DataNodes. The other DataNodes have one volume each.
 const TWO_VOLUMES: [&str; 2] = ["data/one", "data/two"];
 
 /// What the workers and the nemesis share.
@@ -104,7 +104,7 @@ async fn a_cluster_under_random_faults_loses_nothing_and_stays_linearizable() {
     for node in &cluster.datanodes[..2] {
         cluster.configure(node, |file| file["volumes"] = TWO_VOLUMES.to_vec().into());
     }
-    // Both ways to read are under test.
+    // Turn short-circuit reads on for every second DataNode, so that both read paths are tested.
     cluster.datanodes.iter().step_by(2).for_each(|node| cluster.set(node, "local_reads", true));
     for node in cluster.nodes() {
         std::os::unix::fs::symlink(

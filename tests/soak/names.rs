@@ -35,7 +35,8 @@ enum Answer {
     Absent,
     Value(usize),
     Listing(Directory),
-    /// It may take effect at any later time, or never, which is the same as after all others.
+    /// The call's outcome is unknown. It may take effect at any later time, or never, which is the
+    /// same as taking effect after all other calls.
     Unknown,
 }
 
@@ -137,7 +138,7 @@ impl Names {
         }
     }
 
-    /// Returns how many calls there were.
+    /// Checks that the history is linearizable, and returns the number of calls in it.
     pub(super) fn check(&self) -> usize {
         let events = self.events.lock().unwrap();
         for (directory, events) in events.iter() {

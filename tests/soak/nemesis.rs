@@ -18,7 +18,8 @@ use crate::support::flip;
 use crate::support::links::{CLIENTS, Links};
 use crate::support::node::Node;
 
-/// A disk is erased before the faults of every so many rounds, so that those hit its repair.
+/// A disk is erased once in this many rounds, just before the round's faults, so that they strike
+/// during its repair.
 const ROUNDS_PER_ERASURE: usize = 4;
 
 pub(super) async fn run(run: &Run, cluster: &Cluster, links: &Links, length: Duration) {
@@ -31,11 +32,12 @@ pub(super) async fn run(run: &Run, cluster: &Cluster, links: &Links, length: Dur
             erasure::erase_a_disk(run, cluster, round / ROUNDS_PER_ERASURE, &mut random).await;
         }
         for _ in 0..random.random_range(1..=2) {
-            // A NameNode as often as a DataNode, though they are fewer.
+            // Pick a NameNode as often as a DataNode, although there are fewer of them.
             let node = [&cluster.namenodes, &cluster.datanodes][random.random_range(0..2)]
                 .choose(&mut random)
                 .unwrap();
-            // What a fault draws depends on the cluster, and must not change the later faults.
+            // Give the fault its own generator. How many numbers it draws depends on the cluster's
+            // state, which must not change the later faults of this seed.
             let own = &mut StdRng::seed_from_u64(random.random());
             block_in_place(|| strike(run, cluster, links, node, &mut harmed, own));
         }
@@ -115,7 +117,8 @@ fn strike(
     run.note(&format!("fault {kind}"), details);
 }
 
-/// Harms one replica of a block that has three alike, and has not been harmed before.
+/// Corrupts one replica of a block that has three identical replicas and has not been corrupted
+/// before.
 fn corrupt(
     cluster: &Cluster,
     harmed: &mut BTreeSet<String>,

@@ -49,7 +49,8 @@ impl Cluster {
     /// Writes the nodes' files. DataNodes take turns between two racks.
     pub(crate) fn unstarted(namenodes: usize, datanodes: usize) -> Cluster {
         let (home, secret) = (tempfile::tempdir().unwrap(), Secret::generate());
-        // Tasks cannot see its folder.
+        // The secret gets a folder of its own, because the sandbox hides that whole folder from
+        // tasks.
         fs::create_dir(home.path().join("keys")).unwrap();
         let secret_file = home.path().join("keys/secret");
         fs::write(&secret_file, secret.to_text()).unwrap();
@@ -74,12 +75,12 @@ impl Cluster {
             let identity = format!("name = '{0}'\nhost = '{0}'", node.name);
             write(node, format!("{identity}\nlocation = '/rack{rack}'\nvolumes = ['data']"));
         }
-        cluster.introduce();
+        cluster.write_addresses();
         cluster
     }
 
     /// Puts the addresses into the nodes' files.
-    pub(super) fn introduce(&self) {
+    pub(super) fn write_addresses(&self) {
         let member = |node: &Arc<Node>| (node.id().to_string(), node.address().into());
         let members: toml::Table = self.namenodes.iter().map(member).collect();
         for node in &self.namenodes {
@@ -100,7 +101,7 @@ impl Cluster {
     /// Takes the last NameNode out of the cluster, and out of the others' files, to be added later.
     pub(crate) fn hold_back(&mut self) -> Arc<Node> {
         let spare = self.namenodes.pop().unwrap();
-        self.introduce();
+        self.write_addresses();
         spare
     }
 
@@ -117,7 +118,8 @@ impl Cluster {
         command
     }
 
-    /// Has any command run with `preload.rs`, and its time of day moved by the seconds in `skew`.
+    /// Makes `command` run with `preload.rs`, which moves its wall clock by the seconds in the file
+    /// `skew`.
     pub(crate) fn preload<'a>(&self, command: &'a mut Command, skew: &Path) -> &'a mut Command {
         let library = self.home.path().join("preload.so");
         if !library.exists() {
@@ -220,7 +222,7 @@ impl Cluster {
         .await
     }
 
-    /// The leader, and then the two others.
+    /// The leader, and then the two followers.
     pub(crate) async fn roles(&self) -> [&Node; 3] {
         let leader = self.leader().await;
         let mut followers = self.namenodes.iter().filter(|node| node.name != leader.name);
@@ -231,7 +233,7 @@ impl Cluster {
         self.admin().namenode_status(&node.address()).await.unwrap().term
     }
 
-    /// A client on a DataNode's host, whose blocks therefore start there.
+    /// A client on a DataNode's host, so that its write pipelines start at that node.
     pub(crate) async fn client_on(&self, host: &Node) -> Client {
         Client::connect(self.config().with_host(&host.name)).await.unwrap()
     }
@@ -258,8 +260,9 @@ impl Cluster {
         .await;
     }
 
-    /// Waits until the NameNodes have one digest at one log index.
-    pub(crate) async fn agree(&self) {
+    /// Waits until all NameNodes have applied the same log index, and checks that their states are
+    /// equal.
+    pub(crate) async fn assert_namenodes_agree(&self) {
         let admin = self.admin();
         let digests = eventually("the NameNodes to reach one index", async || {
             let (mut indexes, mut digests) = (BTreeSet::new(), BTreeSet::new());
@@ -286,14 +289,14 @@ impl Cluster {
             (health.is_healthy() && health.corrupt_replicas == 0).then_some(())
         })
         .await;
-        self.agree().await;
+        self.assert_namenodes_agree().await;
         for node in self.nodes() {
             assert!(!node.log().contains("panicked"), "{} panicked", node.name);
         }
     }
 }
 
-/// Everything beneath `top`.
+/// The status of every entry beneath `top`, by path.
 pub(crate) async fn tree(client: &Client, top: &str) -> BTreeMap<PathBuf, Status> {
     let (mut found, mut pending) = (BTreeMap::new(), vec![PathBuf::from(top)]);
     while let Some(dir) = pending.pop() {

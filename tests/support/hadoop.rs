@@ -12,7 +12,7 @@ use super::PATIENCE;
 pub(crate) const PREAMBLE: &[u8] = b"hrpc\x09\0\0";
 pub(crate) const NAMENODE: &str = "org.apache.hadoop.hdfs.protocol.ClientProtocol";
 
-/// A message of texts or other messages, numbered from `first`.
+/// Encodes a protobuf message of length-delimited fields, numbered from `first`.
 pub(crate) fn message(first: u32, fields: &[&[u8]]) -> Vec<u8> {
     let mut out = Vec::new();
     (first..)
@@ -21,19 +21,19 @@ pub(crate) fn message(first: u32, fields: &[&[u8]]) -> Vec<u8> {
     out
 }
 
-/// A message of numbers, numbered from `first`.
+/// Encodes a protobuf message of varint fields, numbered from `first`.
 pub(crate) fn numbers(first: u32, fields: &[u64]) -> Vec<u8> {
     let mut out = Vec::new();
     (first..).zip(fields).for_each(|(number, field)| uint64::encode(number, field, &mut out));
     out
 }
 
-/// The first field of each of these numbers, one inside the other.
+/// Descends into nested protobuf messages, taking the first field with each number in `path`.
 pub(crate) fn field<'a>(message: &'a [u8], path: &[u32]) -> &'a [u8] {
     path.iter().fold(message, |outer, number| fields(outer, *number).next().unwrap())
 }
 
-/// Each text or message of this number.
+/// Every length-delimited field with the number `wanted`.
 pub(crate) fn fields(mut rest: &[u8], wanted: u32) -> impl Iterator<Item = &[u8]> {
     let all = std::iter::from_fn(move || {
         let ((number, kind), value) =
@@ -67,7 +67,8 @@ pub(crate) fn greeting(user: &str) -> Vec<u8> {
     [PREAMBLE, &frame(-3, &[&message(2, &[&message(1, &[user.as_bytes()])])])].concat()
 }
 
-/// Sends a frame, and returns the body of the reply, or else its head with the failure.
+/// Sends a frame, and returns the reply's body. A failure has no body, and its header is returned
+/// as the error.
 fn exchange(socket: &mut TcpStream, frame: &[u8]) -> Result<Vec<u8>, String> {
     socket.write_all(frame).unwrap();
     let mut length = [0; 4];

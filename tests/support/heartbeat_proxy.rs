@@ -15,8 +15,9 @@ use tonic::{Request, Response, Status};
 use super::Port;
 use super::cluster::Cluster;
 
-/// Sees a call on its way there, and with its orders on its way back. It is asked again until it
-/// lets it pass.
+/// Decides whether a heartbeat may pass. It is called with the request on the way to the NameNode,
+/// and with the request and the reply on the way back. While it returns false, the message is held
+/// and the gate is polled.
 type Gate = Box<dyn FnMut(&HeartbeatRequest, Option<&mut HeartbeatResponse>) -> bool + Send>;
 
 pub(crate) struct HeartbeatProxy {

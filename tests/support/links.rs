@@ -16,7 +16,7 @@ use super::cluster::Cluster;
 use super::node::Node;
 use super::proxy::{Connection, Proxy};
 
-/// Every process that is not a node.
+/// The name that stands for every process that is not a node.
 pub(crate) const CLIENTS: &str = "clients";
 
 /// A proxy in front of each node.
@@ -32,7 +32,8 @@ struct Rules {
     cuts: BTreeSet<(String, String)>,
     /// Nodes whose replies do not pass.
     muted: BTreeSet<String>,
-    /// The bytes a second that each connection may carry to a node, and how many have been slowed.
+    /// For each throttled node, the bytes a second that each connection may carry to it, and the
+    /// bytes that have passed since it was throttled.
     throttles: BTreeMap<String, (u64, u64)>,
 }
 
@@ -77,7 +78,7 @@ impl Links {
             proxy
         };
         let proxies = cluster.nodes().map(front).collect();
-        cluster.introduce();
+        cluster.write_addresses();
         let names = cluster.nodes().map(|node| node.name.clone()).chain([CLIENTS.into()]).collect();
         Links { rules, names, _proxies: proxies }
     }
@@ -157,8 +158,8 @@ fn identify(accepted: &TcpStream, nodes: &[Weak<Node>]) -> String {
     find().unwrap_or(CLIENTS.into())
 }
 
-/// The inode of the socket at the other end, by `sock_diag(7)`. To read `/proc/net/tcp` for each
-/// connection would take so long on a busy machine that votes came too late to elect anyone.
+/// The inode of the socket at the other end, from `sock_diag(7)`. Reading `/proc/net/tcp` for each
+/// connection instead is so slow on a busy machine that votes arrive too late to elect a leader.
 fn far_inode(accepted: &TcpStream) -> io::Result<u32> {
     const SOCK_DIAG_BY_FAMILY: [u8; 2] = 20u16.to_ne_bytes();
     let mut loopback = [0; 16];

@@ -20,7 +20,8 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-/// Generous, because tests run side by side in debug builds.
+/// How long a test waits for a condition. It is generous because tests run side by side in debug
+/// builds.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A free TCP port on loopback. It is held as `local start` holds one, by the UDP port of the same

@@ -12,14 +12,15 @@ use tempfile::TempDir;
 
 use super::{keelfs, succeed, wait_for};
 
-/// Set in a process that runs one test.
+/// The environment variable that marks the child process in which one mount test runs.
 const ALONE: &str = "KEELFS_TEST_ALONE";
 
-/// Starts a test that mounts.
+/// The first statement of a test that mounts. It runs the test again in a process of its own.
 ///
-/// It runs in a process of its own, since whatever another test starts would inherit its open files
-/// and close them, and so commit them, or wait for its stalled mounts. Where it cannot run it says so,
-/// and fails if `CI` is set.
+/// In a shared process, any child that another test starts would inherit this test's open files.
+/// The child would commit them by closing them, or block on a stalled mount.
+///
+/// If this machine cannot mount, the test prints a notice and returns, or fails if `CI` is set.
 macro_rules! require_mounts {
     () => {
         if !crate::support::mount::should_run_here() {
@@ -51,7 +52,8 @@ pub(crate) fn should_run_here() -> bool {
     false
 }
 
-/// Holds `mnt/`, `client.toml` and `log`. It is unmounted and killed on drop.
+/// A mount process and its folder, which holds `mnt/`, `client.toml` and `log`. On drop, the file
+/// system is unmounted and the process is killed.
 pub(crate) struct Mount {
     pub(crate) home: TempDir,
     process: Option<Child>,
@@ -157,7 +159,7 @@ pub(crate) fn errno<T>(result: Result<T, impl Into<io::Error>>) -> i32 {
     result.err().expect("the call succeeded").into().raw_os_error().unwrap()
 }
 
-/// Closes a file, which unlike dropping it reports an error.
+/// Closes a file and returns the error of `close`, which dropping the file would discard.
 pub(crate) fn close(file: File) -> io::Result<()> {
     // SAFETY: The descriptor is ours, and is not used again.
     match unsafe { libc::close(std::os::fd::IntoRawFd::into_raw_fd(file)) } {

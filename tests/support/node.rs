@@ -46,7 +46,8 @@ impl Node {
         let log = File::options().create(true).append(true).open(self.home.join("log")).unwrap();
         let mut command = keelfs(&self.home);
         command.args([role, "--config", "node.toml"]).env_remove("KEELFS_LOG").stderr(log);
-        // The journal of faults cannot follow a node onto a `SmallDisk`.
+        // The fault injector's journal cannot follow a node onto a `SmallDisk`, so such a node runs
+        // without it.
         if !self.home.join("disk").exists() {
             command.env(faults::VARIABLE, self.home.join("faults"));
         }
@@ -57,7 +58,8 @@ impl Node {
         self.start_with(self.command());
     }
 
-    /// Starts the node afresh, with no rule on its disk.
+    /// Kills the node if it runs, removes any fault rule from its disk, and starts it with
+    /// `command`.
     pub(crate) fn start_with(&self, mut command: Command) {
         self.kill();
         self.lift_rule();

@@ -33,7 +33,8 @@ pub(crate) struct Arrival<'a> {
     pub(crate) sums: &'a mut Vec<u8>,
 }
 
-/// Returns whether it has done its work, and then sees no more.
+/// A test's hook on pipeline traffic. It returns true once it has done its work, and is then not
+/// called again.
 type Trap = Box<dyn FnMut(Arrival<'_>) -> bool + Send>;
 
 /// A proxy in front of each DataNode, which shows pipelines to a trap.

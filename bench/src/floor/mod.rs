@@ -1,4 +1,6 @@
-//! Bare programs that move bytes as a DataNode must, and do nothing else: no names, no framing, no
+//! The floors: bare programs whose times are a lower bound for reads and writes on this machine.
+//!
+//! They move bytes as a DataNode must, and do nothing else: no names, no framing, no
 //! acknowledgements and no stored checksums. Each server is a process of its own, as nodes are.
 
 mod process;

@@ -31,7 +31,7 @@ impl ServerProcess {
 
 impl Drop for ServerProcess {
     fn drop(&mut self) {
-        // It has usually ended already.
+        // Errors are ignored, since the server has usually exited already.
         let _ = self.child.kill().and_then(|()| self.child.wait());
     }
 }

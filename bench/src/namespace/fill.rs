@@ -21,13 +21,14 @@ const BATCHES_AT_ONCE: usize = 4;
 /// A file, and the names of the nodes that its block was given to.
 pub(super) type Sample = (String, BTreeSet<String>);
 
-/// Each million is a tree of its own. Names have 20 bytes, and come in no order.
+/// The path of a numbered file. Each million files form a tree of their own, and names are 20 bytes
+/// of a hash, so they do not arrive in sorted order.
 fn path(number: u64) -> String {
     let name = blake3::hash(&number.to_be_bytes()).to_hex();
     format!("/{}/{}/{}", number / 1_000_000, number / 1000, &name[..20])
 }
 
-/// Adds one file of each batch to `samples`.
+/// Creates the files with these `numbers`, and adds one file of each batch to `samples`.
 pub(super) async fn fill(
     client: &Client,
     fleet: &Fleet,

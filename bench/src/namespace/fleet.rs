@@ -38,7 +38,8 @@ impl Fleet {
     }
 }
 
-/// It answers an order to delete, but would name the block again in a later full report.
+/// Sends one simulated DataNode's heartbeats, with full and incremental block reports. The node
+/// acknowledges an order to delete a block, but would list the block again in a later full report.
 async fn converse(
     index: usize,
     blocks: Arc<Mutex<Vec<u64>>>,

@@ -145,7 +145,7 @@ impl Bench {
     }
 
     /// Adds files until the next checkpoint is nearly due, which is the worst time for a crash.
-    /// Returns the bytes of log since the last.
+    /// Returns the bytes of edit log written since the last checkpoint.
     async fn lengthen_log(&mut self, image: u64) -> Result<u64> {
         let bytes = |bench: &Bench| -> Result<u64> {
             let last = bench.stored("log").pop().context("there is no log")?;
