@@ -22,7 +22,7 @@ T = TypeVar("T")
 class Sample:
     work: str
     contestant: str
-    # Bytes or calls; 1 where the work is one whole.
+    # The bytes or calls in the work, or 1 if only its total time matters.
     amount: float
     # Seconds, or bytes of memory.
     cost: float
@@ -33,7 +33,7 @@ class Sample:
 
 @dataclass
 class Contest:
-    """One group of work. What it starts ends with `stack`."""
+    """One group of benchmarks. The processes that it starts are stopped when `stack` closes."""
 
     stack: ExitStack
     home: Path
@@ -49,13 +49,13 @@ class Contest:
 
     @cached_property
     def payload(self) -> Path:
-        """What every file repeats. It is more than a processor's caches hold."""
+        """A file of the bytes that every test file repeats, too many for a processor's caches."""
         path = self.home / "payload"
         path.write_bytes(random.Random(0).randbytes(64 * MIB))
         return path
 
     def turns(self, contestants: Sequence[T], warm_up: bool = True) -> Iterator[T]:
-        """Each round starts with another contestant. One that warms up does not count."""
+        """Yields the contestants round by round, rotating the first. A warm-up is not recorded."""
         for number in range(-1 if warm_up and self.peers else 0, self.rounds):
             self.counts = number >= 0
             first = number % len(contestants)

@@ -47,7 +47,7 @@ def run(*words: Word) -> str:
 def start(
     stack: ExitStack, log: Path, words: Sequence[Word], piped: bool = False
 ) -> subprocess.Popen[str]:
-    """The process runs in its log's folder until the stack closes."""
+    """Starts a process in its log's folder. It is stopped when the stack closes."""
     log.parent.mkdir(parents=True, exist_ok=True)
     file = stack.enter_context(log.open("a"))
     process = subprocess.Popen(
@@ -64,7 +64,7 @@ def start(
 
 
 def until(what: str, probe: Callable[[], object], patience: float = 180) -> None:
-    """Waits until `probe` returns something true, and does not fail."""
+    """Waits until `probe` returns something true without raising."""
     deadline, failure = time.monotonic() + patience, None
     while time.monotonic() < deadline:
         try:
@@ -89,7 +89,7 @@ def ticks() -> tuple[float, float]:
 
 
 def settle() -> None:
-    """Lets the last contestant's unsynced writes and other leftovers end outside anyone's time."""
+    """Waits for the last contestant's unsynced writes to end, so that nobody is timed for them."""
     os.sync()
     for _ in range(40):
         before = sum(ticks())
@@ -119,7 +119,7 @@ def bytes_in(folder: Path) -> int:
 
 @contextmanager
 def three_copies(folder: Path, length: int) -> Iterator[None]:
-    """Checks that the files have grown within by enough for three copies of `length` bytes."""
+    """Checks that `folder` grows by three copies of `length` bytes during the `with` block."""
     before = lengths(folder)
     yield
     written = sum(max(size - before.get(path, 0), 0) for path, size in lengths(folder).items())
@@ -127,7 +127,7 @@ def three_copies(folder: Path, length: int) -> Iterator[None]:
 
 
 def set_cache(folder: Path, warm: bool) -> None:
-    """Takes the files out of the page cache, and for `warm` reads them back, all in one way."""
+    """Evicts the files from the page cache. With `warm`, reads them back, alike for every store."""
     os.sync()
     buffer = bytearray(MIB)
     for path in filter(Path.is_file, files_in(folder)):
@@ -139,7 +139,7 @@ def set_cache(folder: Path, warm: bool) -> None:
 
 @contextmanager
 def kept_warm(folder: Path) -> Iterator[None]:
-    """Some virtual machines evict cached pages within seconds, even with memory to spare."""
+    """Keeps the files cached, since some virtual machines evict pages even with memory free."""
     set_cache(folder, warm=True)
     with ExitStack() as maps:
         for path in [path for path, length in lengths(folder).items() if length >= MIB]:
@@ -154,7 +154,7 @@ def resident(pid: Word) -> int:
 
 
 def resident_in_keelfs() -> int:
-    """Of all its nodes, tasks, mounts and commands."""
+    """The resident memory of all KeelFS processes: nodes, tasks, mounts and commands."""
     total = 0
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):

@@ -12,13 +12,13 @@ from .contest import Contest
 from .machine import CORES, HOST, MIB, PROGRAMS, TOOLS, Word, run, start, until
 
 KEELFS, TLS, HDFS, JAVA = "KeelFS", "KeelFS with TLS", "HDFS", "Java on KeelFS"
-# Its reads go through a socket, as they would from another machine.
+# KeelFS with short-circuit reads off, so reads use a socket as they would from another machine.
 SOCKETS, NO_SHORT_CIRCUIT = "KeelFS without local reads", "--set=local_reads=false"
 
 HDFS_SETTINGS = {
     "dfs.namenode.handler.count": 32,
     "io.file.buffer.size": 128 << 10,
-    # Otherwise it passes over a busy one of the three nodes, and writes only two copies.
+    # Otherwise HDFS passes over a busy one of the three nodes, and writes only two copies.
     "dfs.namenode.redundancy.considerLoad": "false",
     # These only make a deleted file's space come back sooner.
     "dfs.heartbeat.interval": 1,
@@ -68,7 +68,7 @@ class Store:
 
     @contextmanager
     def space_returned(self) -> Iterator[None]:
-        """Waits at its end until the nodes have deleted what was written and removed within."""
+        """On leaving the `with` block, waits until the nodes have freed the space used in it."""
         before = machine.bytes_in(self.data)
         yield
         until("replicas to be deleted", lambda: machine.bytes_in(self.data) < before + 128 * MIB)
@@ -94,7 +94,7 @@ class KeelFs(Store):
 
 
 class Hdfs(Store):
-    """It is configured at once, and runs from `start`."""
+    """An HDFS cluster. The constructor writes its configuration, and `start` runs it."""
 
     NAMENODE = "org.apache.hadoop.hdfs.server.namenode.NameNode"
     URI = f"hdfs://{HOST}:8020"

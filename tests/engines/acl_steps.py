@@ -88,7 +88,7 @@ class Steps:
         return ()
 
     def rights(self, inode):
-        """Generous ones for a directory, or little below it could be reached."""
+        """Random rights. A directory's are generous, or little below it could be reached."""
         if inode.is_directory and self.dice.random() < 0.7:
             return self.dice.choice([5, 7, 7])
         return self.dice.randrange(8)

@@ -46,7 +46,7 @@ def run(conf, *words):
 
 
 def flushed(length):
-    """As `Agent` writes it."""
+    """The bytes that `Agent` has written to an open file of this length."""
     return (bytes(range(251)) * (length // 251 + 1))[:length]
 
 

@@ -12,7 +12,7 @@ DIFFERENCES = {"snapshots": "org.apache.hadoop.ipc.RpcNoSuchMethodException"}
 
 
 def form(text):
-    """Without the times, which differ."""
+    """The text without its times, which differ between the two clusters."""
     return re.sub(r"\d{4}-\d\d-\d\d \d\d:\d\d", "TIME", text)
 
 

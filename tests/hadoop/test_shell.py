@@ -24,7 +24,7 @@ class SameOutput(unittest.TestCase):
             found, expected = keelfs("fs", "text", uri).decode(), ours().fs("-text", uri)
             self.assertTrue(found == expected, f"{name}\n{found[:600]}\n{expected[:600]}")
 
-            # No file that has lost its end passes for whole.
+            # A truncated file must not be read as if it were complete.
             keelfs("fs", "truncate", (samples / name).stat().st_size - 5, uri)
             with self.assertRaisesRegex(AssertionError, f"text: `{uri}"):
                 keelfs("fs", "text", uri)

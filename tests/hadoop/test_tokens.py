@@ -37,7 +37,7 @@ def address():
 
 
 def enrol(user):
-    """The environment of their Java clients, and their token for WebHDFS."""
+    """Issues a user's token. Returns their Java clients' environment, and the WebHDFS token."""
     address()
     own, file = HOME / f"{user}.toml", HOME / f"{user}.token"
     admin("admin", "token", "issue", user, "--client-file", own)

@@ -17,7 +17,7 @@ ODD = "a b+c&d=é#?%25"
 
 
 def follower():
-    """Any NameNode answers, and one that does not lead has most to do."""
+    """Any NameNode serves WebHDFS. A follower is the harder case, since it must ask the leader."""
     return cluster().node(role="namenode", leader=False)["address"]
 
 

@@ -133,7 +133,7 @@ class Cluster:
         if name in DATANODES:
             self.admin("maintenance", name, "--wait", "--timeout", f"{PATIENCE_SECONDS}s")
         if self.releases[name] == "old" and name == self.leader():
-            # It can hang if it is asked to stop during a job; see CHANGELOG.md.
+            # The old release can hang if it is asked to stop during a job; see CHANGELOG.md.
             process = self.processes.pop(name)
             process.kill()
             process.wait()

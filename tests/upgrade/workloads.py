@@ -7,7 +7,7 @@ import threading
 
 from cluster import PATIENCE_SECONDS, expect, wait_for
 
-# Empty, in a pack, in one block and in several.
+# File sizes: empty, in a pack, in one block and in several.
 SIZES = [0, 10, 5000, 300_000, 2_500_000]
 PAUSE_SECONDS = 0.5
 
@@ -152,7 +152,7 @@ class Mount(Workload):
         self.process.kill()
         self.process.wait()
         unmount = ["umount", "--lazy"] if os.geteuid() == 0 else ["fusermount3", "-uz"]
-        # It fails if `finish` has unmounted already.
+        # This fails, harmlessly, if `finish` has unmounted already.
         subprocess.run([*unmount, self.point], capture_output=True, check=False)
 
 

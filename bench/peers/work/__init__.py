@@ -12,7 +12,7 @@ class Group:
     run: Callable[[Contest], None]
     # What KeelFS alone takes on the disk at scale 1. With 0 the work has no size.
     gigabytes: float
-    # Its warm reads need all of that in memory.
+    # Whether the group's warm reads need all that data to fit in memory.
     cached: bool = False
 
 

@@ -29,7 +29,7 @@ from .files import CALLERS
 
 HADOOP, SPARK = "Hadoop MapReduce", "Spark on HDFS"
 SMALL_FILES = 10_000
-# What Spark's own launcher opens up.
+# The Java packages that Spark's own launcher opens with `--add-opens`.
 SPARK_PACKAGES = """java.lang java.lang.invoke java.lang.reflect java.io java.net java.nio java.util
     java.util.concurrent java.util.concurrent.atomic jdk.internal.ref sun.nio.ch sun.nio.cs
     sun.security.action sun.util.calendar"""
@@ -171,7 +171,7 @@ def wordcount(contest: Contest) -> None:
 
 
 def distcp(contest: Contest) -> None:
-    """Each copies within its own store."""
+    """Times each distcp on a copy from one directory of its own store to another."""
     count, length = contest.sized(SMALL_FILES), contest.sized(2 * GIB, 64 * MIB)
     keelfs = start_keelfs(contest)
     client = native_client(contest, KEELFS, keelfs)

@@ -15,7 +15,7 @@ from ..stores import KEELFS, SOCKETS, start_keelfs, start_without_short_circuit
 
 STEP, PAGE = 2 * MIB, 4096
 NEW_PAGE = b"\7" * PAGE
-# On a file at an offset. It returns whether all went well.
+# A system call on a file at an offset, which returns whether its result was right.
 Call = Callable[[int, int], bool]
 
 
