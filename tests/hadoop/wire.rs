@@ -92,8 +92,8 @@ async fn bad_and_silent_peers_are_dropped_and_nobody_else_notices() {
         );
     }
     for (request, cause) in [
-        (&b"\0\x1c\x51\0"[..], "ticket"),
-        (b"\0\x1c\x50\0", "ticket"),
+        (&b"\0\x1c\x51\0"[..], "block token"),
+        (b"\0\x1c\x50\0", "block token"),
         (b"\0\x1c\x57\0", "operation 87"),
     ] {
         assert!(hear_out(dial(&datanode.address(), request)).contains(cause));
