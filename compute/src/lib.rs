@@ -39,8 +39,16 @@
 //!
 //! # Features
 //!
-//! `parquet`, which is on by default, lets jobs read and write Parquet. A program that does neither
-//! builds much faster with `default-features = false`.
+//! Both features are on by default. A program that needs neither builds much faster with
+//! `default-features = false`. A job that then needs one fails with an error that names it.
+//!
+//! | Feature | Needed to | Brings in |
+//! | --- | --- | --- |
+//! | `archives` | Ship a directory with [`Job::file`], or run a job with a [`Job::archive`] [locally](Driver::local) | `tar`, `zip` |
+//! | `parquet` | Read or write Parquet | `parquet`, Arrow |
+//!
+//! The cluster's nodes unpack archives themselves, so a job that is submitted to them may ship an
+//! archive without the feature.
 
 #![warn(missing_docs)]
 

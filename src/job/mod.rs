@@ -20,7 +20,6 @@ use keelfs_client::Config;
 use keelfs_compute::{Driver, JobStatus, Priority, Program};
 use keelfs_driver::queries;
 use keelfs_executor::execute::LAST_LINES;
-use keelfs_runner::CheckedUnpacker;
 
 use crate::output::{printable_lines, say};
 
@@ -72,7 +71,7 @@ pub(crate) enum Command {
 pub(crate) fn run(command: Command, config: Option<PathBuf>) -> Result<ExitCode> {
     let driver = || -> Result<Driver> {
         let config = config.map_or_else(Config::from_environment, Config::load)?;
-        Ok(Program::new().driver(config).unpacking_with(&CheckedUnpacker))
+        Ok(Program::new().driver(config))
     };
     match command {
         Command::Submit(description) => {

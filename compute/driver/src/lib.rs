@@ -15,5 +15,4 @@ pub mod progress;
 pub mod queries;
 pub mod replay;
 mod ship;
-mod tar_writer;
 pub mod workflow;

@@ -91,7 +91,7 @@ pub fn replay(driver: &Driver, wanted: &Replay, tell: impl Fn(&str)) -> Result<R
 
     let (stop, _running) = interruption::enter()?;
     let scratch = tempfile::Builder::new().prefix("keelfs-").tempdir()?;
-    let site = Executor::local(scratch.path().join("jobs"), config.clone(), driver.unpacker)?;
+    let site = Executor::local(scratch.path().join("jobs"), config.clone())?;
     let (token, attempts_dir) = (config.token().into(), path_bytes(&dir));
     let launch = Launch { spec: Some(spec), token, attempts_dir, ..Launch::default() };
     let replayer = Replayer { site: Arc::new(site), launch, stop };

@@ -11,11 +11,10 @@ use keelfs_client::blocking::Client;
 use keelfs_client::{Attributes, CreateOptions, Error, ErrorKind, Result};
 use keelfs_compute_core::input_listing::resolve;
 use keelfs_compute_core::job::Shipment;
+use keelfs_executor::archives::pack;
 use keelfs_job_protocol::ids::{as_path, path_bytes, shipped_dir};
 use keelfs_job_protocol::wire::{Packing, Shipped};
 use keelfs_proto::fail;
-
-use crate::tar_writer;
 
 const ARCHIVES: [(&str, Packing); 6] = [
     (".zip", Packing::Zip),
@@ -98,13 +97,6 @@ fn one(client: &Client, Shipment { source, unpack }: &Shipment) -> Result<Shippe
         upload(client, File::open(local)?)?
     };
     Ok(Shipped { name: path_bytes(name), packing: packing.into(), ..shipped })
-}
-
-fn pack(dir: &Path) -> io::Result<File> {
-    let mut out = io::BufWriter::new(tempfile::tempfile()?);
-    tar_writer::pack(dir, &mut out)?;
-    let mut file = out.into_inner()?;
-    file.rewind().map(|()| file)
 }
 
 fn digest(bytes: impl io::Read) -> io::Result<String> {

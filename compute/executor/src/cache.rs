@@ -17,9 +17,10 @@ use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::OnceCell;
 
+use crate::archives::unpacked_bytes;
+use crate::install::install;
 use crate::remove_tree::remove_tree;
 use crate::scratch_limit::{ScratchLimit, free_bytes};
-use crate::unpack::{Unpacker, install};
 
 /// A user, a digest, and whether it is unpacked. Users share nothing, so that knowing a digest does not
 /// give one another's file, and no task can spoil another user's.
@@ -30,7 +31,6 @@ pub struct Cache {
     bytes_max: u64,
     /// A job without a scheduler has none.
     scratch: Option<ScratchLimit>,
-    unpacker: &'static dyn Unpacker,
     /// The bytes that are about to be fetched or unpacked.
     claimed: AtomicU64,
     /// With the time of their last use.
@@ -90,17 +90,9 @@ impl Cache {
         dir: PathBuf,
         bytes_max: u64,
         scratch: Option<ScratchLimit>,
-        unpacker: &'static dyn Unpacker,
     ) -> io::Result<Cache> {
         fs::create_dir(&dir)?;
-        Ok(Cache {
-            dir,
-            bytes_max,
-            scratch,
-            unpacker,
-            claimed: AtomicU64::new(0),
-            entries: Mutex::default(),
-        })
+        Ok(Cache { dir, bytes_max, scratch, claimed: AtomicU64::new(0), entries: Mutex::default() })
     }
 
     /// `client` is awaited only if the file has to be fetched.
@@ -127,7 +119,7 @@ impl Cache {
         };
         let fill = async || {
             let path = self.dir.join(format!("{digest}-{:08x}", rand::random::<u32>()));
-            let (packing, unpacker) = (shipped.packing(), self.unpacker);
+            let packing = shipped.packing();
             let download = tempfile::NamedTempFile::new_in(&self.dir)?.into_temp_path();
             let named = |error: io::Error| format!("{:?}: {error}", as_path(&shipped.name));
             let reader = client.await?.open(as_path(&shipped.path)).await?;
@@ -135,12 +127,11 @@ impl Cache {
             fetch(reader, shipped, digest, &download).await?;
             drop(claim);
             let (archive, dir) = (download.to_path_buf(), self.dir.clone());
-            let unpacked =
-                blocking(move || unpacker.unpacked_bytes(&archive, packing, free_bytes(&dir)?));
+            let unpacked = blocking(move || unpacked_bytes(&archive, packing, free_bytes(&dir)?));
             let _claim = self.claim(unpacked.await.map_err(named)?).await.map_err(named)?;
             let mut installed = Installed { path, bytes: 0, modified: None };
             let installed = blocking(move || {
-                installed.bytes = install(unpacker, &download, packing, &installed.path)?;
+                installed.bytes = install(&download, packing, &installed.path)?;
                 installed.modified = installed.path.metadata()?.modified().ok();
                 io::Result::Ok(installed)
             })

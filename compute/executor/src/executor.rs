@@ -13,7 +13,6 @@ use crate::cache::Cache;
 use crate::confiner::Confiner;
 use crate::remove_tree::remove_tree;
 use crate::scratch_limit::ScratchLimit;
-use crate::unpack::Unpacker;
 
 const CACHE_DIR: &str = "cache";
 
@@ -38,7 +37,6 @@ impl Executor {
         cache_bytes: u64,
         scratch: Option<ScratchLimit>,
         walls: Option<Arc<dyn Confiner>>,
-        unpacker: &'static dyn Unpacker,
     ) -> io::Result<Executor> {
         let (mut usable, mut failure) = (Vec::new(), io::Error::other("there is no directory"));
         for dir in dirs {
@@ -50,23 +48,15 @@ impl Executor {
                 Err(error) => failure = io::Error::other(format!("{}: {error}", dir.display())),
             }
         }
-        let cache = Cache::new(
-            usable.first().ok_or(failure)?.join(CACHE_DIR),
-            cache_bytes,
-            scratch,
-            unpacker,
-        )?;
+        let cache =
+            Cache::new(usable.first().ok_or(failure)?.join(CACHE_DIR), cache_bytes, scratch)?;
         Ok(Executor { dirs: usable, cluster, cache, walls })
     }
 
     /// For tasks that run as the user's own processes in `dir`, with no sandbox and no limit on
     /// their disk space.
-    pub fn local(
-        dir: PathBuf,
-        cluster: Config,
-        unpacker: &'static dyn Unpacker,
-    ) -> io::Result<Executor> {
-        Executor::new(vec![dir], cluster, u64::MAX, None, None, unpacker)
+    pub fn local(dir: PathBuf, cluster: Config) -> io::Result<Executor> {
+        Executor::new(vec![dir], cluster, u64::MAX, None, None)
     }
 
     /// What to add to an attempt's error if the sandbox has caused it. `told` is the error with the

@@ -8,7 +8,6 @@
 //! This crate is internal to KeelFS and changes without notice. Programs use `keelfs-client` and
 //! `keelfs-compute`.
 
-mod archives;
 mod health;
 mod map_outputs;
 mod network;
@@ -16,7 +15,6 @@ mod runner;
 mod sandbox;
 mod scratch;
 
-pub use archives::CheckedUnpacker;
 pub use network::Destination;
 pub use runner::{Runner, RunnerConfig};
 pub use sandbox::{Sandbox, TASK_USER};

@@ -32,7 +32,6 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tracing::{debug, info, warn};
 
-use crate::archives::CheckedUnpacker;
 use crate::map_outputs::Outputs;
 use crate::network::Network;
 use crate::sandbox::{self, NodeSandbox, Sandbox};
@@ -153,16 +152,8 @@ impl Runner {
         let (cluster, limit) = (config.cluster.clone(), config.scratch);
         let walls = Arc::new(walls);
         let confiner = walls.clone();
-        let prepare = move || {
-            Executor::new(
-                dirs,
-                cluster,
-                config.cache_bytes,
-                Some(limit),
-                Some(confiner),
-                &CheckedUnpacker,
-            )
-        };
+        let prepare =
+            move || Executor::new(dirs, cluster, config.cache_bytes, Some(limit), Some(confiner));
         let site = match blocking(prepare).await {
             Ok(site) => Arc::new(site),
             Err(error) => return warn!(%error, "this node cannot run tasks"),

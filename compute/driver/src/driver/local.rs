@@ -41,7 +41,7 @@ pub(crate) fn run(
     let (stop, _running) = interruption::enter()?;
     let (config, scratch) =
         (driver.config.clone()?, tempfile::Builder::new().prefix("keelfs-").tempdir()?);
-    let site = Executor::local(scratch.path().join("jobs"), config.clone(), driver.unpacker)?;
+    let site = Executor::local(scratch.path().join("jobs"), config.clone())?;
     let id = job_id(&format!("local{}", unix_ms()), rand::random_range(0..10_000));
     driver.client()?.block_on(async |_| {
         let mut spec = submission.spec.unwrap_or_default();

@@ -11,7 +11,6 @@ use std::sync::OnceLock;
 use keelfs_client::blocking::Client;
 use keelfs_client::{Bytes, Config, Error, ErrorKind, Result};
 use keelfs_compute_core::job::Job;
-use keelfs_executor::unpack::Unpacker;
 use keelfs_job_protocol::ids::{path_bytes, steps_dir};
 use keelfs_job_protocol::link::Link;
 use keelfs_job_protocol::logs::{self, AttemptLog};
@@ -37,15 +36,13 @@ pub struct Driver {
     pub(crate) defaults: Job,
     pub(crate) local: bool,
     pub(crate) quiet: bool,
-    /// For the archives of tasks that run on this machine.
-    pub(crate) unpacker: &'static dyn Unpacker,
 }
 
 impl Driver {
     /// Runs tasks as processes of this machine, without the scheduler. Input and output are still in
     /// the cluster. Tasks' standard error is this process's, and the first failure ends the job.
     ///
-    /// A job's [archives](Job::archive) are unpacked with this machine's `tar` or `unzip`.
+    /// A job that ships an [archive](Job::archive) needs the feature `archives` to run locally.
     ///
     /// From the first such job on, SIGINT and SIGTERM clean up any that run, and end the process.
     #[must_use]
@@ -57,13 +54,6 @@ impl Driver {
     #[must_use]
     pub fn quiet(self, quiet: bool) -> Driver {
         Driver { quiet, ..self }
-    }
-
-    /// Sets what unpacks archives for local and replayed tasks, in place of the system's commands.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn unpacking_with(self, unpacker: &'static dyn Unpacker) -> Driver {
-        Driver { unpacker, ..self }
     }
 
     /// A client for the cluster's files.

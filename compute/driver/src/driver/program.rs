@@ -12,7 +12,6 @@ use keelfs_compute_core::attempt;
 use keelfs_compute_core::generic_options::{take_generic, value_of};
 use keelfs_compute_core::job::Job;
 use keelfs_compute_core::logic::Logic;
-use keelfs_executor::unpack::SystemUnpacker;
 use keelfs_job_protocol::error::Result;
 use keelfs_job_protocol::fatal;
 use keelfs_job_protocol::ids::TASK_FLAG;
@@ -109,8 +108,7 @@ impl Program {
 
     fn driver_for(self, config: keelfs_client::Result<Config>) -> Driver {
         let (connection, defaults) = (OnceLock::new(), Job::new(""));
-        let (local, quiet, unpacker) = (false, false, &SystemUnpacker);
-        Driver { program: self, config, connection, defaults, local, quiet, unpacker }
+        Driver { program: self, config, connection, defaults, local: false, quiet: false }
     }
 
     pub(crate) fn logic(&self, name: &str, properties: &Properties) -> Result<Logic> {
