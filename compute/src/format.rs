@@ -1,7 +1,7 @@
 //! How files become records, and records files.
 //!
-//! A job whose [`Logic`](crate::Logic) names no reader takes each file for what its name and its first
-//! bytes say that it is: lines, CSV, TSV, Parquet or a SequenceFile, compressed or not.
+//! A job whose [`Logic`](crate::Logic) names no reader takes each file for what its name and its
+//! first bytes say that it is: lines, CSV, TSV, Parquet or a SequenceFile, compressed or not.
 //! [`Job::format`](crate::Job::format) and the methods after it overrule that. A mapper then gets:
 //!
 //! | [`Format`] | Key | Value |
@@ -32,10 +32,26 @@
 //!
 //! A program's own [`InputFormat`] gets a file decompressed if the file's name says how.
 
+#[doc(inline)]
 pub use keelfs_codec::file_format::Format;
+/// Takes a record of CSV or TSV apart.
+///
+/// ```
+/// use keelfs_compute::format::Row;
+///
+/// let mut row = Row::new(b',');
+/// row.read(b"7,\"say \"\"hi\"\", twice\",");
+/// assert_eq!(row.get(1), Some(&b"say \"hi\", twice"[..]));
+/// assert_eq!((row.get(2), row.width()), (None, 3));
+/// ```
+///
+#[doc(inline)]
 pub use keelfs_codec::row::Row;
+#[doc(inline)]
 pub use keelfs_formats::input::{
     FixedLength, InputFormat, Layout, Lines, Raw, RawSequence, Source, WholeFiles,
 };
+#[doc(inline)]
 pub use keelfs_formats::output::{OutputFormat, Text};
+#[doc(inline)]
 pub use keelfs_job_protocol::write_options::OutputKind;

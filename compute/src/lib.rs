@@ -35,7 +35,7 @@
 //! }
 //! ```
 //!
-//! Keys and values are bytes, lent for the length of a call.
+//! Keys and values are bytes. A stage borrows them for one call, and must copy what it keeps.
 //!
 //! # Features
 //!
@@ -57,16 +57,29 @@ pub mod format;
 
 /// The client library, whose types appear in this one.
 pub use keelfs_client as client;
+#[doc(inline)]
 pub use keelfs_compute_core::job::Job;
+#[doc(inline)]
 pub use keelfs_compute_core::logic::Logic;
+#[doc(inline)]
 pub use keelfs_compute_core::order::{ByteOrder, HashPartitioner, Order, Partitioner};
+#[doc(inline)]
 pub use keelfs_compute_core::sampler::Sampler;
+#[doc(inline)]
 pub use keelfs_compute_core::stages::{Combiner, Mapper, Output, RecordLoop, Reducer, Values};
+#[doc(inline)]
 pub use keelfs_compute_core::task::{InputFile, Task};
+#[doc(inline)]
 pub use keelfs_driver::driver::{Driver, Program};
+#[doc(inline)]
 pub use keelfs_driver::workflow::{StepState, Workflow};
+#[doc(inline)]
 pub use keelfs_formats::input::Records;
+#[doc(inline)]
 pub use keelfs_job_protocol::counter::Counter;
+#[doc(inline)]
 pub use keelfs_job_protocol::error::{BoxError, Fatal, Result};
+#[doc(inline)]
 pub use keelfs_job_protocol::properties::Properties;
+#[doc(inline)]
 pub use keelfs_job_protocol::status::{Attempt, JobState, JobStatus, Phase, Priority};

@@ -1,4 +1,5 @@
-//! In-mapper combining: the mapper counts in a table of bounded size, and so emits far fewer records.
+//! In-mapper combining: the mapper counts in a table of bounded size, and so emits far fewer
+//! records.
 //!
 //! It counts pairs of neighbouring words. `-D pairs.table=N` sets how many the table holds.
 //!
@@ -43,7 +44,7 @@ fn number(bytes: &[u8]) -> Result<u64> {
     Ok(u64::from_be_bytes(bytes.try_into()?))
 }
 
-/// A pair that outlasts one filling of the table is emitted several times.
+/// The table is emptied whenever it is full, so one pair may be emitted several times.
 impl Combiner for Sum {
     fn combine(&mut self, _: &[u8], total: &mut Vec<u8>, value: &[u8]) -> Result<()> {
         let sum = number(total)? + number(value)?;

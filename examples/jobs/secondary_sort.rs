@@ -1,4 +1,5 @@
-//! Secondary sort: each sensor's readings reach the reducer in order of time, however many there are.
+//! Secondary sort: each sensor's readings reach the reducer in order of time, however many there
+//! are.
 //!
 //! The input has lines of `sensor,time,value`. The output gives each sensor's largest step from one
 //! reading to the next.

@@ -4,7 +4,8 @@ use keelfs_compute_core::job::Job;
 use keelfs_job_protocol::error::Result;
 use keelfs_job_protocol::properties::{Properties, key};
 
-/// A built-in job's logic has a name that no program's is likely to have.
+/// Starts the description of a built-in job. Its logic is named `keelfs.NAME`, which no program's
+/// logic is likely to be.
 pub(crate) fn job(name: &str) -> Job {
     Job::new(&format!("keelfs.{name}")).with_default(key::NAME, name)
 }

@@ -21,11 +21,13 @@ use regex::bytes::{CaptureLocations, Regex};
 
 use crate::constructor::{job, required};
 
-/// What a table's entry costs besides its key.
+/// About what an entry of the hash table costs in memory besides its key.
 const ENTRY_BYTES: usize = 64;
+/// How many short keys are gathered before they are counted together.
 const WAITING_MAX: usize = 256;
 
-/// Counts words, which spaces, tabs and form feeds separate. A line of output is a word and its count.
+/// Counts words, which spaces, tabs and form feeds separate. A line of output is a word and its
+/// count.
 pub fn wordcount(input: impl AsRef<Path>) -> Job {
     job("wordcount").input(input)
 }
@@ -34,7 +36,7 @@ pub fn wordcount(input: impl AsRef<Path>) -> Job {
 /// output is a count and its text, the most frequent first, as from Hadoop's `grep`.
 pub fn grep(input: impl AsRef<Path>, regex: &str, group: usize) -> Job {
     let search = job("grep").input(input).set("grep.regex", regex).set("grep.group", group);
-    // The output's format is the second job's alone.
+    // The job's output format applies only to the second job, which sorts the counts.
     let search = search.output_format(OutputKind::Lines).output_columns("");
     job("by-count").with_default(key::NAME, "grep").input_from(search).reducers(1)
 }
@@ -43,7 +45,7 @@ pub(crate) fn wordcount_logic(properties: &Properties) -> Result<Logic> {
     let columns = vec![Column::text("word"), Column::integer("count")];
     let logic = Logic::new().detect(properties, Consumer::Words)?;
     let logic = logic.shaped(Shape { columns, ..Shape::default() });
-    Ok(logic.map(Words).map(Tally::default()).combine(Sum).reduce(Sum))
+    Ok(logic.map(Words).map(KeyCounts::default()).combine(Sum).reduce(Sum))
 }
 
 pub(crate) fn grep_logic(properties: &Properties) -> Result<Logic> {
@@ -54,7 +56,7 @@ pub(crate) fn grep_logic(properties: &Properties) -> Result<Logic> {
     }
     let logic =
         Logic::new().detect(properties, Consumer::Words)?.map(Matches { regex, group, found });
-    let logic = logic.map(Tally::default()).combine(Sum).reduce(Sum);
+    let logic = logic.map(KeyCounts::default()).combine(Sum).reduce(Sum);
     Ok(if is_escaped(properties)? { logic.write(Escaped) } else { logic })
 }
 
@@ -65,7 +67,7 @@ fn is_escaped(properties: &Properties) -> Result<bool> {
 }
 
 pub(crate) fn by_count_logic(properties: &Properties) -> Result<Logic> {
-    // The input's format is the first job's alone.
+    // The job's input format applies only to the first job, whose lines this one reads.
     let logic = Logic::new().read_as_told(Lines::as_keys().delimiter("\n").of_any_bytes());
     let logic = logic
         .map(Rank { is_escaped: is_escaped(properties)?, key: Vec::new() })
@@ -77,11 +79,11 @@ pub(crate) fn by_count_logic(properties: &Properties) -> Result<Logic> {
         return Ok(logic.write(Text::new()));
     }
     let columns = vec![Column::integer("count"), Column::text("text")];
-    Ok(logic.write(Pairs).shaped(Shape { dialect: Some(Dialect::CSV), columns, is_table: true }))
+    Ok(logic.write(CsvPairs).shaped(Shape { dialect: Some(Dialect::CSV), columns, is_table: true }))
 }
 
-/// What `grep`'s first job hands to its second: lines of a text, a tab and its count. Where the text may
-/// hold line ends, it is written as in a URL.
+/// What `grep`'s first job hands to its second: lines of a text, a tab and its count. Where the
+/// text may hold line ends, it is written as in a URL.
 struct Escaped;
 
 impl OutputFormat for Escaped {
@@ -94,9 +96,9 @@ impl OutputFormat for Escaped {
 }
 
 /// A key and a value as the two fields of a record of CSV.
-struct Pairs;
+struct CsvPairs;
 
-impl OutputFormat for Pairs {
+impl OutputFormat for CsvPairs {
     fn write(&mut self, key: &[u8], value: &[u8], out: &mut Vec<u8>) -> Result<()> {
         Dialect::CSV.write_row([Some(key), Some(value)], out);
         out.push(b'\n');
@@ -135,24 +137,27 @@ impl Mapper for Matches {
     }
 }
 
-/// Counts keys in a table, which it empties when that outgrows a tenth of the task's memory.
+/// Counts keys in a hash table. The counts are emitted, and the table emptied, whenever it outgrows
+/// a tenth of the task's memory.
 #[derive(Default)]
-struct Tally {
-    /// Most keys are short, and in the table itself they cost one miss of the cache instead of two.
+struct KeyCounts {
+    /// The counts of short keys, which most are. Stored in the table itself, a key costs one miss
+    /// of the processor's cache instead of two.
     short: HashMap<ShortKey, u64>,
     waiting: Vec<ShortKey>,
     long: HashMap<Vec<u8>, u64>,
     bytes: usize,
 }
 
-impl Tally {
-    /// In a loop this tight, the processor waits for several entries at once.
+impl KeyCounts {
+    /// Counts the gathered keys. In a loop this tight, the processor waits for several entries of
+    /// the table at once.
     fn count_waiting(&mut self) {
         self.waiting.drain(..).for_each(|key| *self.short.entry(key).or_default() += 1);
     }
 }
 
-impl Mapper for Tally {
+impl Mapper for KeyCounts {
     fn map(&mut self, key: &[u8], _: &[u8], out: &mut Output<'_>) -> Result<()> {
         let entries = self.short.len() + self.long.len();
         if let Some(short) = short_key(key) {
@@ -181,11 +186,13 @@ impl Mapper for Tally {
     }
 }
 
-/// Up to 15 bytes, zeros, and then their number, as two little-endian halves.
+/// A key of up to 15 bytes, padded with zeros, with its length in the 16th byte. It is held as two
+/// little-endian halves.
 type ShortKey = (u64, u64);
 
 fn short_key(key: &[u8]) -> Option<ShortKey> {
-    // The two ends, which may overlap, take no loop.
+    // Loading the first and the last `N` bytes, which may overlap, covers the key without a loop
+    // over its length.
     fn ends<const N: usize>(key: &[u8]) -> Option<u128> {
         let load = |bytes: &[u8; N]| bytes.iter().rfold(0, |all, byte| all << 8 | u64::from(*byte));
         let (first, last) = (load(key.first_chunk()?), load(key.last_chunk()?));
@@ -228,13 +235,14 @@ impl Reducer for Sum {
     }
 }
 
-/// Sorts lines of `text TAB count` by falling count.
+/// Turns lines of `text TAB count` into keys that sort by falling count: the inverted count, and
+/// then the text.
 struct Rank {
     is_escaped: bool,
     key: Vec<u8>,
 }
 
-/// Turns those keys into a count and a text.
+/// Turns the keys of [`Rank`] back into a count and a text.
 struct Unrank(Vec<u8>);
 
 impl Mapper for Rank {

@@ -1,28 +1,30 @@
-//! The fields of a row as one key: for `sort`, one whose order as bytes is the order that the user has
-//! asked for, and for `join`, one that is equal where the values are.
+//! The fields of a row as one key: for `sort`, one whose order as bytes is the order that the user
+//! has asked for, and for `join`, one that is equal where the values are.
 
 use std::fmt;
 
 use arrow_schema::DataType;
 use keelfs_formats::number_padding::without_number_padding;
 
+/// How the values of a column are compared.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Kind {
+pub(crate) enum KeyKind {
     Text,
     Number,
-    /// A date or a timestamp of Parquet's. A `Z` at its end would put `:00Z` after `:00.5Z`.
+    /// A date or a timestamp of Parquet's. It is compared as text without a last `Z`, which would
+    /// put `:00Z` after `:00.5Z`.
     Instant,
 }
 
-const KINDS: [(Kind, &str); 3] =
-    [(Kind::Text, "text"), (Kind::Number, "number"), (Kind::Instant, "instant")];
+const KINDS: [(KeyKind, &str); 3] =
+    [(KeyKind::Text, "text"), (KeyKind::Number, "number"), (KeyKind::Instant, "instant")];
 
-impl Kind {
-    pub(crate) fn of(stated: &DataType) -> Kind {
+impl KeyKind {
+    pub(crate) fn of(stated: &DataType) -> KeyKind {
         match stated {
-            DataType::Timestamp(..) | DataType::Date32 => Kind::Instant,
-            _ if stated.is_numeric() => Kind::Number,
-            _ => Kind::Text,
+            DataType::Timestamp(..) | DataType::Date32 => KeyKind::Instant,
+            _ if stated.is_numeric() => KeyKind::Number,
+            _ => KeyKind::Text,
         }
     }
 }
@@ -30,7 +32,7 @@ impl Kind {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct SortKey {
     pub(crate) column: usize,
-    pub(crate) kind: Option<Kind>,
+    pub(crate) kind: Option<KeyKind>,
     pub(crate) descends: bool,
 }
 
@@ -52,16 +54,16 @@ impl SortKey {
 
     /// Appends a field to a key. It returns false for one that should be a number and is not.
     pub(crate) fn encode(&self, field: Option<&[u8]>, key: &mut Vec<u8>) -> bool {
-        let field =
-            field.filter(|field| self.kind != Some(Kind::Number) || !field.trim_ascii().is_empty());
+        let field = field
+            .filter(|field| self.kind != Some(KeyKind::Number) || !field.trim_ascii().is_empty());
         // Nulls come last in either direction.
         key.push(field.is_none().into());
         let (start, Some(field)) = (key.len(), field) else { return true };
         match self.kind {
-            Some(Kind::Number) if encode_number(field, key).is_none() => return false,
-            Some(Kind::Number) => {}
-            Some(Kind::Instant) => encode_text(field.strip_suffix(b"Z").unwrap_or(field), key),
-            Some(Kind::Text) | None => encode_text(field, key),
+            Some(KeyKind::Number) if encode_number(field, key).is_none() => return false,
+            Some(KeyKind::Number) => {}
+            Some(KeyKind::Instant) => encode_text(field.strip_suffix(b"Z").unwrap_or(field), key),
+            Some(KeyKind::Text) | None => encode_text(field, key),
         }
         if self.descends {
             invert(&mut key[start..]);
@@ -70,15 +72,16 @@ impl SortKey {
     }
 }
 
-/// With the column's index for its name.
+/// Writes the form that [`SortKey::parse`] reads, with the column's index in place of its name.
 impl fmt::Display for SortKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = KINDS[self.kind.unwrap_or(Kind::Text) as usize].1;
+        let kind = KINDS[self.kind.unwrap_or(KeyKind::Text) as usize].1;
         write!(f, "{}:{kind}:{}", self.column, if self.descends { "desc" } else { "asc" })
     }
 }
 
-/// Appends a text so that a key of several sorts as bytes in the order of its first text, then its second.
+/// Appends a text so that a key of several texts sorts as bytes by its first text, and then by its
+/// second. The text ends with the bytes 0, 0, and a zero within it becomes 0, 255.
 pub(crate) fn encode_text(text: &[u8], key: &mut Vec<u8>) {
     for (at, run) in text.split(|byte| *byte == 0).enumerate() {
         key.extend_from_slice(if at > 0 { &[0, 255] } else { &[] });
@@ -87,22 +90,23 @@ pub(crate) fn encode_text(text: &[u8], key: &mut Vec<u8>) {
     key.extend_from_slice(&[0, 0]);
 }
 
-/// Appends a field to the key of a join. A key of one field stays as it is where it can, which is how other
-/// jobs have sorted it for a merge join.
-pub(crate) fn encode_for_join(field: &[u8], kind: Kind, is_alone: bool, key: &mut Vec<u8>) {
+/// Appends a field to the key of a join. A key of one field stays as it is where it can, which is
+/// how other jobs have sorted it for a merge join.
+pub(crate) fn encode_for_join(field: &[u8], kind: KeyKind, is_alone: bool, key: &mut Vec<u8>) {
     match kind {
-        Kind::Number if encode_number(field, key).is_some() => {}
-        // No number starts with this byte.
-        Kind::Number => encode_text(&[b"x", field].concat(), key),
-        Kind::Instant => encode_text(plain_instant(field).as_bytes(), key),
-        Kind::Text => match without_number_padding(field) {
+        KeyKind::Number if encode_number(field, key).is_some() => {}
+        // No encoded number starts with `x`, so this field matches only the same text.
+        KeyKind::Number => encode_text(&[b"x", field].concat(), key),
+        KeyKind::Instant => encode_text(plain_instant(field).as_bytes(), key),
+        KeyKind::Text => match without_number_padding(field) {
             field @ [1..=255, ..] if is_alone => key.extend_from_slice(field),
             field => encode_text(field, key),
         },
     }
 }
 
-/// `2024-01-31 00:00:00.000` and `2024-01-31T00:00:00Z` as `2024-01-31`.
+/// Gives equal times one spelling: `2024-01-31 00:00:00.000` and `2024-01-31T00:00:00Z` both become
+/// `2024-01-31`.
 fn plain_instant(field: &[u8]) -> String {
     let text = String::from_utf8_lossy(field).trim().replacen(' ', "T", 1);
     let zones = ["Z", "+00:00", "+00"];
@@ -122,8 +126,9 @@ pub(crate) fn means_missing(field: &[u8]) -> bool {
     words.iter().any(|word| word.as_bytes().eq_ignore_ascii_case(field.trim_ascii()))
 }
 
-/// Whether the order of a field as text would probably be the wrong one: it is a number, or is written
-/// like one, as `$1,200`, `(5)` and `31/01/2024` are. A date such as `2024-01-31` sorts well as text.
+/// Whether the order of a field as text would probably be the wrong one: it is a number, or is
+/// written like one, as `$1,200`, `(5)` and `31/01/2024` are. A date such as `2024-01-31` sorts
+/// well as text.
 pub(crate) fn looks_numeric(field: &[u8]) -> bool {
     let text = String::from_utf8_lossy(field);
     let body = text.trim().trim_start_matches(['-', '\u{2212}']);
@@ -133,7 +138,12 @@ pub(crate) fn looks_numeric(field: &[u8]) -> bool {
             && body.chars().all(|c| c.is_ascii_digit() || is_mark(c)))
 }
 
-/// A decimal number of any length, exactly: its sign, the place of its first digit, and its digits.
+/// Appends a decimal number of any length so that numbers sort as bytes, with no rounding. Returns
+/// `None` if the field is not a number.
+///
+/// The first byte is a class: 0 for minus infinity, 1 for negative, 2 for zero, 3 for positive, 4
+/// for infinity and 5 for NaN. The place of the first digit and the digits follow, inverted if the
+/// number is negative.
 fn encode_number(field: &[u8], key: &mut Vec<u8>) -> Option<()> {
     let text = str::from_utf8(field).ok()?.trim();
     let (is_negative, text) = match text.strip_prefix('-') {

@@ -35,6 +35,8 @@ pub fn prepare(logic: &str, properties: &mut Properties, inputs: &mut JobInputs<
     }
 }
 
+/// The logic's name as the nodes get it. A built-in job that uses file formats gets a suffix, so
+/// that a node too old to know them refuses the job instead of reading its files as lines.
 pub fn name_for_nodes(logic: &str, properties: &Properties) -> String {
     use key::*;
     let keys = [

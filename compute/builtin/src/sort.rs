@@ -9,7 +9,7 @@ use keelfs_compute_core::job_inputs::JobInputs;
 use keelfs_compute_core::logic::Logic;
 use keelfs_compute_core::sampler::Sampler;
 use keelfs_compute_core::stages::{Output, PassOn, RecordLoop};
-use keelfs_formats::input::{Consumer, Detect, Heading, Layout, Records, Table};
+use keelfs_formats::input::{Consumer, Detect, Layout, Records, Table, TableSchema};
 use keelfs_formats::output::{OutputFormat, Shape};
 use keelfs_job_protocol::error::Result;
 use keelfs_job_protocol::excerpt::excerpt;
@@ -18,33 +18,36 @@ use keelfs_job_protocol::properties::{Properties, key};
 use keelfs_job_protocol::read_options::{ReadOptions, as_list, list};
 
 use crate::constructor::{job, required};
-use crate::keys::{self, Kind, SortKey};
-use crate::tables::{self, Adapted};
+use crate::keys::{self, KeyKind, SortKey};
+use crate::tables::{self, AdaptedFormat};
 
-/// The property that keeps only so many records, from the start of the order.
+/// The property that limits the output to the first records of the order.
 pub(crate) const LIMIT: &str = "sort.limit";
 const BY: &str = "sort.by";
-/// What the planner has found: the first file's heading, and the keys with their columns' indexes.
+/// The property in which the planner records the first file's schema.
 pub(crate) const TABLE: &str = "sort.table";
+/// The property in which the planner records the sort keys, with their columns' indexes.
 const KEYS: &str = "sort.keys";
-/// A column of CSV is judged to hold numbers or text by so many values, from at most so many rows.
+/// Whether a column of CSV holds numbers or text is judged from this many values, which are looked
+/// for in at most `JUDGED_ROWS_MAX` rows.
 const JUDGED_VALUES: usize = 1000;
 const JUDGED_ROWS_MAX: usize = 100_000;
 
-/// Sorts records as bytes. The part files in a row are the sorted input.
+/// Sorts records as bytes. The part files, read in order of name, are the sorted input.
 pub fn sort(input: impl AsRef<Path>) -> Job {
     job("sort").input(input).total_order(Sampler::split(20_000, 100))
 }
 
-/// Sorts the rows of CSV, TSV or Parquet by columns, each a name or a number from 1. `:desc` after one
-/// reverses its order, and `:number` or `:text` says what it holds, which is otherwise judged from the first
-/// rows. Empty fields come last. Each part file is CSV, with the header if the input has one.
+/// Sorts the rows of CSV, TSV or Parquet by columns, each a name or a number from 1. `:desc` after
+/// one reverses its order, and `:number` or `:text` says what it holds, which is otherwise judged
+/// from the first rows. Empty fields come last. Each part file is CSV, with the header if the input
+/// has one.
 pub fn sort_by(input: impl AsRef<Path>, columns: impl IntoIterator<Item = impl AsRef<str>>) -> Job {
     sort(input).set(BY, as_list(columns))
 }
 
-/// Like [`sort_by`], but keeps only the first `count` rows, in one part file. Each map passes on no more
-/// than that many for each sort buffer.
+/// Like [`sort_by`], but keeps only the first `count` rows, in one part file. Each map passes on no
+/// more than that many for each sort buffer.
 pub fn top(
     input: impl AsRef<Path>,
     columns: impl IntoIterator<Item = impl AsRef<str>>,
@@ -74,28 +77,30 @@ pub(crate) fn prepare(properties: &mut Properties, inputs: &mut JobInputs<'_>) -
     }
     tables::settle_header(properties, &Vec::from_iter(by.iter().map(|(name, _)| *name)), inputs)?;
     let (files, format) = (&inputs.inputs[0], tables::reader(properties)?);
-    let heading = tables::first_heading(files, inputs, format.clone(), properties)?;
+    let schema = tables::first_schema(files, inputs, format.clone(), properties)?;
     let mut keys = Vec::new();
-    for (name, key) in by.into_iter().filter(|_| heading.width > 0) {
-        let column = heading.find(name)?;
-        let stated = heading.stated_type(column).map(Kind::of).filter(|kind| *kind != Kind::Text);
+    for (name, key) in by.into_iter().filter(|_| schema.width > 0) {
+        let column = schema.find(name)?;
+        let stated =
+            schema.stated_type(column).map(KeyKind::of).filter(|kind| *kind != KeyKind::Text);
         keys.push(SortKey { column, kind: key.kind.or(stated), ..key });
     }
-    judge_kinds(&mut keys, &heading, tables::open_each(files, inputs, format, properties)?)?;
+    judge_kinds(&mut keys, &schema, tables::open_each(files, inputs, format, properties)?)?;
     properties.set(KEYS, as_list(keys.iter().map(SortKey::to_string)));
-    properties.set(TABLE, heading.encode());
+    properties.set(TABLE, schema.encode());
     Ok(())
 }
 
-/// A column holds numbers if most of its first values look like them. The task that meets one that is
-/// none, such as `1,5`, then fails, which is better than putting `10,5` before it.
+/// Decides the kind of each key that has none yet. A column holds numbers if most of its first
+/// values look like numbers. A task that then meets a value such as `1,5`, which cannot be parsed,
+/// fails. That is better than sorting `10,5` before `2,5` as text.
 fn judge_kinds(
     keys: &mut [SortKey],
-    heading: &Heading,
+    schema: &TableSchema,
     tables: impl Iterator<Item = Result<Table>>,
 ) -> Result<()> {
     let mut keys: Vec<_> = keys.iter_mut().filter(|key| key.kind.is_none()).collect();
-    // For each of them, the values that look like text and like numbers.
+    // For each key, how many values look like text and how many like numbers.
     let mut votes = vec![[0, 0]; keys.len()];
     let mut lengths = vec![BTreeSet::new(); keys.len()];
     let needs_more =
@@ -105,7 +110,7 @@ fn judge_kinds(
         && let Some(table) = tables.next()
     {
         let mut table =
-            table?.aligned(heading, &Vec::from_iter(keys.iter().map(|key| key.column)))?;
+            table?.aligned(schema, &Vec::from_iter(keys.iter().map(|key| key.column)))?;
         while needs_more(&votes) && rows < JUDGED_ROWS_MAX && table.advance()? {
             rows += 1;
             for ((key, votes), lengths) in keys.iter().zip(&mut votes).zip(&mut lengths) {
@@ -119,18 +124,19 @@ fn judge_kinds(
         }
     }
     for ((key, [text, numbers]), lengths) in keys.iter_mut().zip(votes).zip(lengths) {
-        key.kind = Some(match heading.stated_type(key.column) {
-            None if numbers >= text => Kind::Number,
-            // Parquet that was made from CSV often has its amounts as text. Codes of one length sort alike.
+        key.kind = Some(match schema.stated_type(key.column) {
+            None if numbers >= text => KeyKind::Number,
+            // Parquet that was made from CSV often has its amounts as text, so the user has to
+            // choose. Codes of one length sort alike either way.
             Some(_) if numbers > text && lengths.len() > 1 => {
                 let name = excerpt(
-                    &heading.column(key.column).map(|column| column.name).unwrap_or_default(),
+                    &schema.column(key.column).map(|column| column.name).unwrap_or_default(),
                 );
                 fatal!(
                     "the column {name} is stored as text and holds numbers; put :number or :text after it"
                 );
             }
-            _ => Kind::Text,
+            _ => KeyKind::Text,
         });
     }
     Ok(())
@@ -141,10 +147,10 @@ pub(crate) fn logic(properties: &Properties) -> Result<Logic> {
         Some(count) => Logic::new().combine_loop(First(count)).reduce_loop(First(count)),
         None => Logic::new().reduce_loop(PassOn),
     };
-    let Some(heading) = properties.get(TABLE).map(Heading::decode).transpose()? else {
+    let Some(schema) = properties.get(TABLE).map(TableSchema::decode).transpose()? else {
         let options = ReadOptions::of(properties)?;
         let format = Detect::new(options, Consumer::Bytes)?;
-        return Ok(logic.read_as_told(Adapted::new(vec![format], |records, _| {
+        return Ok(logic.read_as_told(AdaptedFormat::new(vec![format], |records, _| {
             Ok(Box::new(Swapped(records)))
         })));
     };
@@ -154,15 +160,15 @@ pub(crate) fn logic(properties: &Properties) -> Result<Logic> {
         Ok(SortKey { column: number.parse()?, ..key })
     });
     let keys = keys.collect::<Result<Vec<_>>>()?;
-    let columns = (0..heading.width).filter_map(|column| heading.column(column)).collect();
-    let shape = Shape { dialect: Some(heading.dialect), columns, is_table: true };
+    let columns = (0..schema.width).filter_map(|column| schema.column(column)).collect();
+    let shape = Shape { dialect: Some(schema.dialect), columns, is_table: true };
     let writer = RowWriter { is_key: keys.is_empty() };
     let format = vec![tables::reader(properties)?];
-    let format = Adapted::tables(format, move |table, _| keyed_rows(table, &heading, &keys));
+    let format = AdaptedFormat::tables(format, move |table, _| keyed_rows(table, &schema, &keys));
     Ok(logic.read_as_told(format).write(writer).shaped(shape))
 }
 
-/// Passes on so many records.
+/// Passes on only this many records.
 struct First(u64);
 
 impl RecordLoop for First {
@@ -177,7 +183,7 @@ impl RecordLoop for First {
     }
 }
 
-/// Each record as a key.
+/// Makes each record's value its key.
 struct Swapped(Box<dyn Records>);
 
 impl Records for Swapped {
@@ -202,11 +208,11 @@ impl Records for Swapped {
     }
 }
 
-/// Each row, with the first file's columns, under a key that sorts as bytes. Without sort keys the row
-/// itself is the key.
-fn keyed_rows(table: Table, heading: &Heading, keys: &[SortKey]) -> Result<Box<dyn Records>> {
-    let (keys, dialect) = (keys.to_vec(), heading.dialect);
-    let table = table.aligned(heading, &Vec::from_iter(keys.iter().map(|key| key.column)))?;
+/// Each row, with the first file's columns, under a key that sorts as bytes. Without sort keys the
+/// row itself is the key.
+fn keyed_rows(table: Table, schema: &TableSchema, keys: &[SortKey]) -> Result<Box<dyn Records>> {
+    let (keys, dialect) = (keys.to_vec(), schema.dialect);
+    let table = table.aligned(schema, &Vec::from_iter(keys.iter().map(|key| key.column)))?;
     Ok(table.into_records(move |table, encoded, row| {
         for key in &keys {
             let field = table.key_field(key.column);

@@ -1,5 +1,5 @@
-//! What `sort` and `join` share when their input is a table: the first file sets the columns, and the
-//! other files are matched to it by name.
+//! What `sort` and `join` share when their input is a table: the first file sets the columns, and
+//! the other files are matched to it by name.
 
 use std::path::Path;
 
@@ -7,7 +7,7 @@ use keelfs_codec::file_format::Format;
 use keelfs_compute_core::input_listing::ListedFile;
 use keelfs_compute_core::job_inputs::JobInputs;
 use keelfs_formats::input::{
-    BY_NUMBER, Consumer, Detect, Heading, InputFormat, NoRecords, Records, Source, Table,
+    BY_NUMBER, Consumer, Detect, InputFormat, NoRecords, Records, Source, Table, TableSchema,
     are_numbers,
 };
 use keelfs_job_protocol::error::Result;
@@ -24,7 +24,8 @@ pub(crate) fn reader(properties: &Properties) -> Result<Detect> {
     Detect::new(ReadOptions::of(properties)?, Consumer::Columns)
 }
 
-/// Notes that the files have headers, if the user has not said and `keys` or the chosen columns are names.
+/// Notes that the files have headers, if the user has not said and `keys` or the chosen columns are
+/// names.
 pub(crate) fn settle_header(
     properties: &mut Properties,
     keys: &[&str],
@@ -57,75 +58,76 @@ pub(crate) fn open_each<'a>(
     Ok(files.iter().filter(|file| file.planned.length > 0).filter_map(open))
 }
 
-/// The heading of the first file that has a header or a record.
-pub(crate) fn first_heading(
+/// The schema of the first file that has a header or a record.
+pub(crate) fn first_schema(
     files: &[ListedFile],
     inputs: &JobInputs<'_>,
     format: Detect,
     properties: &Properties,
-) -> Result<Heading> {
+) -> Result<TableSchema> {
     let mut tables = open_each(files, inputs, format, properties)?;
     while let Some(table) = tables.next() {
         let mut table = table?;
-        let mut heading = table.heading.clone();
-        if heading.names.is_none() && table.advance()? {
-            heading.width = table.width();
+        let mut schema = table.schema.clone();
+        if schema.names.is_none() && table.advance()? {
+            schema.width = table.width();
         }
-        heading.binds_width = properties.get(key::HEADER).is_some();
-        heading.binds_types = properties.parse(key::OUTPUT_FORMAT)? == Some(OutputKind::Parquet)
+        schema.binds_width = properties.get(key::HEADER).is_some();
+        schema.binds_types = properties.parse(key::OUTPUT_FORMAT)? == Some(OutputKind::Parquet)
             && properties.get(key::OUTPUT_COLUMNS).is_none();
-        if heading.width > 0 {
+        if schema.width > 0 {
             // pandas gives no type to a column that has only nulls in a file.
             let mut later = tables.take(SAMPLED_FILES);
-            while heading.lacks_types()
+            while schema.lacks_types()
                 && let Some(table) = later.next()
             {
-                heading.take_missing_types(&table?.heading);
+                schema.take_missing_types(&table?.schema);
             }
-            return Ok(heading);
+            return Ok(schema);
         }
     }
-    Ok(Heading::EMPTY)
+    Ok(TableSchema::EMPTY)
 }
 
-/// Gets a piece's records, and which of the job's inputs they are from.
+/// Turns a piece's records into others. Its second argument says which of the job's inputs the
+/// piece is from.
 type Adapt = dyn Fn(Box<dyn Records>, usize) -> Result<Box<dyn Records>>;
 
 /// A reader of the engine's, with its records made into the keys and values that a job sorts.
-pub(crate) struct Adapted {
-    /// One for each of the job's inputs, where the last also serves any further inputs. They differ
-    /// only in their columns and separators.
+pub(crate) struct AdaptedFormat {
+    /// A reader for each of the job's inputs, where the last also serves any further inputs. The
+    /// readers differ only in their columns and separators.
     formats: Vec<Box<dyn InputFormat>>,
     adapt: Box<Adapt>,
     may_split: bool,
 }
 
-impl Adapted {
+impl AdaptedFormat {
     pub(crate) fn new(
         formats: Vec<impl InputFormat + 'static>,
         adapt: impl Fn(Box<dyn Records>, usize) -> Result<Box<dyn Records>> + 'static,
-    ) -> Adapted {
+    ) -> AdaptedFormat {
         let formats = formats.into_iter().map(|format| Box::new(format) as _).collect();
-        Adapted { formats, adapt: Box::new(adapt), may_split: true }
+        AdaptedFormat { formats, adapt: Box::new(adapt), may_split: true }
     }
 
     /// The same reader, for a job whose maps must each get whole files.
-    pub(crate) fn unsplit(self) -> Adapted {
-        Adapted { may_split: false, ..self }
+    pub(crate) fn unsplit(self) -> AdaptedFormat {
+        AdaptedFormat { may_split: false, ..self }
     }
 
     pub(crate) fn tables(
         formats: Vec<Detect>,
         adapt: impl Fn(Table, usize) -> Result<Box<dyn Records>> + 'static,
-    ) -> Adapted {
-        Adapted::new(formats, move |records, input| match Table::new(records) {
+    ) -> AdaptedFormat {
+        AdaptedFormat::new(formats, move |records, input| match Table::new(records) {
             Some(table) => adapt(table, input),
             None => Ok(Box::new(NoRecords)),
         })
     }
 }
 
-impl InputFormat for Adapted {
+impl InputFormat for AdaptedFormat {
     fn is_splittable(&self) -> bool {
         self.may_split && self.formats[0].is_splittable()
     }

@@ -20,7 +20,7 @@ use crate::constructor::{job, required};
 
 const KEY_BYTES: usize = 10;
 const RECORD_BYTES: usize = 100;
-/// So many rows fit in one block of the default size.
+/// This many rows fit in one block of the default size.
 const ROWS_PER_MAP: u64 = 1_250_000;
 const GROUP: &str = "TeraSort";
 
@@ -39,8 +39,8 @@ pub fn terasort(input: impl AsRef<Path>) -> Job {
         .with_default(key::REPLICATION, 1)
 }
 
-/// Fails unless the records of the files, in order of name, are sorted. Its output gives their number
-/// and checksum, which should be those that [`teragen`] counted.
+/// Fails unless the records of the files, in order of name, are sorted. Its output gives their
+/// number and checksum, which should be those that [`teragen`] counted.
 pub fn teravalidate(input: impl AsRef<Path>) -> Job {
     job("teravalidate").input(input).reducers(1).set(key::COMBINE_FILES, false)
 }

@@ -6,6 +6,7 @@ use std::io::{self, Read};
 /// The largest record, line, or block before or after its compression. A few are held at once.
 pub const PIECE_BYTES_MAX: u64 = 256 << 20;
 
+/// The error for bytes that break their format.
 pub fn damaged(how: impl Display) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, format!("Cannot be decoded: {how}"))
 }
@@ -14,13 +15,15 @@ pub fn too_large() -> io::Error {
     damaged(format_args!("a record or block has over {} MiB", PIECE_BYTES_MAX >> 20))
 }
 
-/// Memory is taken as the bytes arrive, so a damaged length costs none.
+/// Reads exactly `length` bytes. Memory is taken as the bytes arrive, so a damaged length costs
+/// none.
 pub fn take(input: &mut impl Read, length: i64) -> io::Result<Vec<u8>> {
     let length = u64::try_from(length).map_err(|_| damaged("a length is negative"))?;
     let bytes = all(input.take(length))?;
     if bytes.len() as u64 == length { Ok(bytes) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
 }
 
+/// Reads to the end, and fails beyond [`PIECE_BYTES_MAX`].
 pub fn all(input: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     input.take(PIECE_BYTES_MAX + 1).read_to_end(&mut bytes)?;
@@ -32,7 +35,8 @@ pub fn array<const N: usize>(input: &mut impl Read) -> io::Result<[u8; N]> {
     input.read_exact(&mut bytes).map(|()| bytes)
 }
 
-/// Both containers repeat 16 random bytes of their header between their blocks.
+/// Reads a sync marker. SequenceFiles and Avro files both repeat 16 random bytes of their header
+/// between their blocks.
 pub fn require_marker(input: &mut impl Read, marker: [u8; 16]) -> io::Result<()> {
     if array(input)? == marker { Ok(()) } else { Err(damaged("a sync marker is wrong")) }
 }

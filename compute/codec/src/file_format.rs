@@ -16,7 +16,7 @@ pub enum Format {
     Lines,
     /// Fields with commas between them, and in double quotes where they hold commas or line ends.
     Csv,
-    /// The same with tabs.
+    /// Like CSV, with tabs between the fields.
     Tsv,
     /// Each file is one record, byte for byte: it is not even decompressed.
     WholeFile,
@@ -36,8 +36,8 @@ const FORMATS: [(Format, &str); 6] = [
 ];
 
 impl Format {
-    /// What a name such as `a.csv.gz` claims. A SequenceFile is known by its bytes alone, since `.seq`
-    /// is also the extension of texts.
+    /// What a name such as `a.csv.gz` claims. A SequenceFile is known by its bytes alone, since
+    /// `.seq` is also the extension of texts.
     #[doc(hidden)]
     pub fn named(path: &Path) -> Option<Format> {
         let extensions = extensions(path);

@@ -2,7 +2,8 @@
 
 use std::fmt::{Display, LowerExp};
 
-/// A `float` or a `double`: plainly from 0.001 to under 10 million, and otherwise as in `1.0E7`.
+/// Formats a `float` or a `double`: plainly from 0.001 to under 10 million, and otherwise as in
+/// `1.0E7`.
 pub fn real<T: Display + LowerExp>(number: T) -> String {
     let with_point = |digits: &str| match digits.contains('.') {
         true => digits.to_owned(),

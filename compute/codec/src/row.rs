@@ -22,8 +22,8 @@ impl Dialect {
     /// A line is one field, since none holds this separator.
     pub const LINES: Dialect = Dialect { separator: b'\n', has_quotes: false };
 
-    /// Appends a record without its line end. `None` is written as nothing, and an empty field as `""`,
-    /// which is how databases tell a null from an empty text.
+    /// Appends a record without its line end. `None` is written as nothing, and an empty field as
+    /// `""`, which is how databases tell a null from an empty text.
     pub fn write_row<'a>(
         self,
         fields: impl IntoIterator<Item = Option<&'a [u8]>>,
@@ -51,15 +51,7 @@ impl Dialect {
     }
 }
 
-/// Takes a record of CSV or TSV apart. Keep one for all the records of a task.
-///
-/// ```
-/// # use keelfs_codec::row::Row;
-/// let mut row = Row::new(b',');
-/// row.read(b"7,\"say \"\"hi\"\", twice\",");
-/// assert_eq!(row.get(1), Some(&b"say \"hi\", twice"[..]));
-/// assert_eq!((row.get(2), row.width()), (None, 3));
-/// ```
+/// A `Row` reuses its buffers, so keep one for all the records of a task.
 pub struct Row {
     dialect: Dialect,
     parser: Box<Reader>,
@@ -83,7 +75,8 @@ impl Row {
     #[inline]
     pub fn read(&mut self, mut record: &[u8]) {
         self.fields.clear();
-        // Without its quotes a record is no longer than with them.
+        // The copy also serves as the parser's output buffer, since a record without its quotes is
+        // no longer than with them.
         record.clone_into(&mut self.bytes);
         let mut start = 0;
         if !self.dialect.has_quotes || memchr::memchr(QUOTE, record).is_none() {

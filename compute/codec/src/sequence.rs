@@ -1,7 +1,7 @@
 //! Hadoop's SequenceFile: a header that names the classes of the keys and values, and then records.
 //!
-//! Every so often, and before each block of a block-compressed file, the header's 16 random bytes are
-//! repeated as a sync marker, at which a reader can start.
+//! Every so often, and before each block of a block-compressed file, the header's 16 random bytes
+//! are repeated as a sync marker, at which a reader can start.
 
 use std::io::{self, BufRead, Cursor, Read, Write};
 
@@ -9,9 +9,9 @@ use crate::compression::Codec;
 use crate::decoding::{array, damaged, require_marker, take, unknown_codec};
 use crate::java;
 
-/// The one that Hadoop writes.
+/// The version of the format that Hadoop writes.
 const VERSION: u8 = 6;
-/// In place of a record's length, it announces a sync marker.
+/// This value in place of a record's length announces a sync marker.
 const MARKER_FOLLOWS: i32 = -1;
 
 /// Adds a key or a value of one class to a line, as Hadoop prints it.
@@ -36,8 +36,8 @@ pub fn render(input: impl BufRead, out: &mut impl Write) -> io::Result<()> {
 pub struct Reader<R> {
     pub header: Header,
     input: io::Take<R>,
-    /// The records that are left in the current block, and its four columns: the lengths of the keys,
-    /// the keys, and the same for the values.
+    /// The records that are left in the current block, and its four columns: the lengths of the
+    /// keys, the keys, and the same for the values.
     block: (i64, [Cursor<Vec<u8>>; 4]),
     /// The current record as it is serialized, and the offset of that or of its block.
     pub key: Vec<u8>,
@@ -100,9 +100,9 @@ impl<R: BufRead> Reader<R> {
 }
 
 pub struct Header {
-    /// Of the keys and of the values.
+    /// The Java classes of the keys and of the values.
     pub classes: [String; 2],
-    /// Of each value, or of each of a block's four columns.
+    /// The codec of each value, or of each of a block's four columns.
     codec: Option<Codec>,
     has_blocks: bool,
     marker: [u8; 16],
@@ -175,8 +175,8 @@ fn int(input: &mut impl Read) -> io::Result<i32> {
     array(input).map(i32::from_be_bytes)
 }
 
-/// Hadoop's number of varying length. The first byte is the number itself from -112 on. Below that it
-/// gives the sign and the count of the bytes that follow.
+/// Hadoop's number of varying length. The first byte is the number itself from -112 on. Below that
+/// it gives the sign and the count of the bytes that follow.
 fn vlong(input: &mut impl Read) -> io::Result<i64> {
     let (count, flipped) = match i64::from(i8::from_be_bytes(array(input)?)) {
         first @ -112.. => return Ok(first),

@@ -23,7 +23,8 @@ pub enum Content {
     Binary,
 }
 
-/// Each starts in a way that no text does: `PAR1` alone could be a part number.
+/// The signatures of formats that no job reads. Each is one that no text starts with, where `PAR1`
+/// alone, for example, could be a part number.
 const FOREIGN: [(&[u8], &str); 17] = [
     (b"PK\x03\x04", "a zip archive or a spreadsheet"),
     (b"\xd0\xcf\x11\xe0", "a spreadsheet or another Office document"),
@@ -44,8 +45,8 @@ const FOREIGN: [(&[u8], &str); 17] = [
     (b"\0\0\xfe\xff", "UTF-32, and must be saved as UTF-8"),
 ];
 
-/// Text uses a few control characters at most: Hive's three separators, a terminal's escape, the zeros
-/// of a hole. Compressed or numeric data has most of them in any 512 bytes.
+/// Text uses a few control characters at most: Hive's three separators, a terminal's escape, the
+/// zeros of a hole. Compressed or numeric data has most of them in any 512 bytes.
 const CONTROL_KINDS_MAX: u32 = 7;
 
 pub fn of(head: &[u8]) -> Content {
@@ -86,8 +87,8 @@ pub fn of(head: &[u8]) -> Content {
 }
 
 impl Codec {
-    /// By a file's first bytes, or by its name where those tell nothing. The error is the name of a
-    /// codec that cannot be read.
+    /// Finds a file's codec by its first bytes, or by its name where those tell nothing. The error
+    /// is the name of a codec that cannot be read.
     pub fn of(path: &Path, head: &[u8]) -> Result<Option<Codec>, &'static str> {
         match of(head) {
             Content::Compressed(codec) => Ok(Some(codec)),
@@ -105,13 +106,14 @@ impl Codec {
     }
 }
 
-/// Whether the name of a Java class follows. Hive's text could start with `SEQ` and a separator too.
+/// Whether the name of a Java class follows. Hive's text could start with `SEQ` and a separator
+/// too.
 fn is_class(length: u8, rest: &[u8]) -> bool {
     let is_in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"._$".contains(byte);
     rest.iter().take(length.into()).all(is_in_name)
 }
 
-/// By its byte-order mark, or by a zero in every other byte.
+/// Recognizes UTF-16 by its byte-order mark, or by a zero in every other byte.
 fn is_utf16(head: &[u8]) -> bool {
     let zeros_at = |half: usize| {
         head.len() >= 16 && head.chunks_exact(2).all(|unit| unit[half] == 0 && unit[1 - half] != 0)

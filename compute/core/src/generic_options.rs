@@ -8,18 +8,19 @@ use keelfs_job_protocol::fatal;
 
 use crate::job::{Job, Shipment};
 
+/// Takes the word that follows `flag`.
 pub fn value_of(flag: &OsStr, words: &mut dyn Iterator<Item = OsString>) -> Result<OsString> {
     Ok(words.next().ok_or_else(|| format!("{} needs a value", flag.display()))?)
 }
 
-/// `KEY=VALUE`.
+/// Takes `KEY=VALUE` apart.
 pub fn assignment(word: &OsStr) -> Result<(&str, &str)> {
     let pair = word.to_str().and_then(|word| word.split_once('='));
     let pair = pair.map(|(key, value)| (key.trim(), value)).filter(|(key, _)| !key.is_empty());
     Ok(pair.ok_or_else(|| format!("{word:?} is not of the form KEY=VALUE"))?)
 }
 
-/// Applies one of Hadoop's generic options to `job`, or returns false if `word` is none.
+/// If `word` is one of Hadoop's generic options, applies it to `job` and returns true.
 pub fn take_generic(
     job: &mut Job,
     word: &OsStr,

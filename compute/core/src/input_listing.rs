@@ -1,4 +1,4 @@
-//! From a job's input patterns to files and the places of their bytes.
+//! Listing the files that a job's inputs name, and finding the nodes that hold their bytes.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsStr;
@@ -13,19 +13,21 @@ use keelfs_job_protocol::wire::{Place, PlannedFile};
 use keelfs_proto::fail;
 use keelfs_proto::glob::{self, Pattern};
 
-use crate::splits::Located;
+use crate::splits::LocatedFile;
 
+/// How many calls to the NameNode are in flight at a time.
 const AT_ONCE: usize = 128;
 const FILES_MAX: usize = 1_000_000;
-/// A directory with one of these is a table whose log says which files count. The others hold rows
-/// that were deleted, replaced or never committed.
+/// A directory with one of these entries is a table whose log says which files count. Its other
+/// files hold rows that were deleted, replaced or never committed, so reading them all would give a
+/// wrong answer.
 const TABLE_LOGS: [(&str, &str); 3] = [
     ("_delta_log", "a Delta Lake table"),
     (".hoodie", "a Hudi table"),
     ("_spark_metadata", "the output of Spark's structured streaming"),
 ];
 
-type Found = (PathBuf, Status);
+type PathStatus = (PathBuf, Status);
 
 /// The files of one input, in order of path.
 #[derive(Default)]
@@ -62,12 +64,12 @@ pub(crate) async fn list_all(
     lists.buffered(AT_ONCE).try_collect().await
 }
 
-/// Adds where the bytes of each input's files are.
+/// Looks up the nodes that hold the bytes of each input's files.
 pub async fn locate(
     client: &Client,
     inputs: &[Vec<ListedFile>],
     format: &dyn InputFormat,
-) -> Result<Vec<Located>> {
+) -> Result<Vec<LocatedFile>> {
     let locate = async |(input, ListedFile { planned, block_size }): (u32, &ListedFile)| {
         let path = as_path(&planned.path);
         let place = |node: keelfs_client::DataNode| Place { host: node.host, rack: node.location };
@@ -79,18 +81,19 @@ pub async fn locate(
                 )
             });
         let (file, block_size, splittable) = (planned.clone(), *block_size, format.splits(path));
-        Ok(Located { file, input, block_size, splittable, parts: parts.collect() })
+        Ok(LocatedFile { file, input, block_size, splittable, parts: parts.collect() })
     };
     let files =
         (0..).zip(inputs).flat_map(|(input, files)| files.iter().map(move |one| (input, one)));
     stream::iter(files).map(locate).buffered(AT_ONCE).try_collect().await
 }
 
-/// The files that a pattern names. What exists as typed is no pattern.
+/// Lists the files that one input names. A path that exists as it was typed is not taken for a
+/// glob.
 async fn list(client: &Client, typed: &Path, recursive: bool) -> Result<Listing> {
     let path = resolve(client.user(), typed)?;
     let mut walk =
-        Walk { client, files: BTreeMap::new(), skipped: Vec::new(), met: HashMap::new() };
+        InputWalk { client, files: BTreeMap::new(), skipped: Vec::new(), met: HashMap::new() };
     let named = match stat(client, &path).await? {
         Some(status) => {
             if status.is_dir() {
@@ -106,7 +109,8 @@ async fn list(client: &Client, typed: &Path, recursive: bool) -> Result<Listing>
         fail!(NotFound, "the input {path:?} matches only names that start with `_` or `.`");
     }
     let tops: HashSet<_> = named.iter().map(|(top, _)| top.clone()).collect();
-    // Links are followed last, so that a file that has a name of its own in the input is read by that.
+    // Links are followed last, so that a file that is reached both directly and through a link is
+    // read under its own name.
     let (mut level, mut links) = (named, Vec::new());
     while !(level.is_empty() && links.is_empty()) {
         if level.is_empty() {
@@ -134,7 +138,8 @@ async fn list(client: &Client, typed: &Path, recursive: bool) -> Result<Listing>
     Ok(Listing { files: files.buffered(AT_ONCE).try_collect().await?, skipped: walk.skipped })
 }
 
-/// A directory such as `/sales/year=2024` has no log of its own, but is a part of the table above it.
+/// A directory such as `/sales/year=2024` has no log of its own, but is a part of the table above
+/// it.
 async fn refuse_partition_of_table(client: &Client, dir: &Path) -> Result<()> {
     let is_partition =
         |dir: &&Path| dir.file_name().is_some_and(|name| name.as_bytes().contains(&b'='));
@@ -156,7 +161,7 @@ fn needs_log(dir: &Path, table: &str) -> Error {
     )
 }
 
-async fn input_file(client: &Client, (path, status): Found) -> Result<ListedFile> {
+async fn input_file(client: &Client, (path, status): PathStatus) -> Result<ListedFile> {
     let Status { inode, mut length, overwrites, being_written, block_size, .. } = status;
     if being_written {
         // The NameNode's length lacks what the writer has flushed since it last committed.
@@ -174,15 +179,16 @@ async fn stat(client: &Client, path: &Path) -> Result<Option<Status>> {
     }
 }
 
-struct Walk<'a> {
+struct InputWalk<'a> {
     client: &'a Client,
     files: BTreeMap<PathBuf, Status>,
     skipped: Vec<(PathBuf, String)>,
-    /// The first path of each inode that the input has. It keeps links from doubling rows or looping.
+    /// The first path under which each inode was met. It keeps links from doubling records, and
+    /// from leading round a loop.
     met: HashMap<u64, PathBuf>,
 }
 
-impl Walk<'_> {
+impl InputWalk<'_> {
     /// Notes an entry, unless the input has it already under another name.
     fn is_new(&mut self, path: &Path, status: &Status) -> bool {
         let first = self.met.entry(status.inode).or_insert_with(|| path.into());
@@ -200,8 +206,8 @@ impl Walk<'_> {
         }
     }
 
-    /// What the links lead to, under their own names.
-    async fn follow(&mut self, links: Vec<PathBuf>) -> Result<Vec<Found>> {
+    /// Returns the status of each link's target, with the path of the link.
+    async fn follow(&mut self, links: Vec<PathBuf>) -> Result<Vec<PathStatus>> {
         let client = self.client;
         let follow = async |link: PathBuf| match stat(client, &link).await? {
             Some(status) => Result::<_>::Ok((link, status)),
@@ -209,7 +215,7 @@ impl Walk<'_> {
                 fail!(NotFound, "the input {link:?} is a link to something that does not exist")
             }
         };
-        let mut found: Vec<Found> =
+        let mut found: Vec<PathStatus> =
             stream::iter(links).map(follow).buffered(AT_ONCE).try_collect().await?;
         found.retain(|(link, status)| self.is_new(link, status));
         Ok(found)
@@ -220,7 +226,7 @@ impl Walk<'_> {
         &mut self,
         dirs: Vec<PathBuf>,
         pattern: Option<&Pattern>,
-    ) -> Result<Vec<Found>> {
+    ) -> Result<Vec<PathStatus>> {
         let client = self.client;
         let list = async |dir: PathBuf| client.list(&dir).await.map(|entries| (dir, entries));
         let (mut lists, mut found) = (stream::iter(dirs).map(list).buffered(AT_ONCE), Vec::new());
@@ -233,7 +239,8 @@ impl Walk<'_> {
                         return Err(needs_log(&dir, table));
                     }
                     _ if pattern.is_some_and(|pattern| !pattern.matches(name)) => {}
-                    // Every job's output has these, and they hold no records.
+                    // Every job's output has these files. They hold no records, so skipping them
+                    // needs no note.
                     (b"_SUCCESS" | [b'.', .., b'.', b'c', b'r', b'c'], _) => {}
                     (name, _) if is_hidden(name) => {
                         self.skipped.push((path, "its name is hidden".into()))
@@ -245,7 +252,7 @@ impl Walk<'_> {
         Ok(found)
     }
 
-    async fn matches(&mut self, pattern: &Path) -> Result<Vec<Found>> {
+    async fn matches(&mut self, pattern: &Path) -> Result<Vec<PathStatus>> {
         let (client, mut all) = (self.client, Vec::new());
         for alternative in glob::alternatives(pattern.as_os_str().as_bytes())? {
             let mut level = vec![(PathBuf::from("/"), client.stat("/").await?)];

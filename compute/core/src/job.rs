@@ -1,4 +1,4 @@
-//! The description of one run: which logic, on which files, with which settings.
+//! The description of a job: which logic it runs, on which files, and with which settings.
 
 use std::path::{Path, PathBuf};
 
@@ -29,7 +29,7 @@ pub struct Job {
     pub output: Option<PathBuf>,
     #[doc(hidden)]
     pub properties: Properties,
-    /// What even the generic options overrule.
+    /// The properties of [`Job::with_default`], which even the generic options overrule.
     #[doc(hidden)]
     pub defaults: Properties,
     #[doc(hidden)]
@@ -38,6 +38,7 @@ pub struct Job {
     pub sampler: Option<Sampler>,
 }
 
+/// A file, directory or archive that is to be put into each task's working directory.
 #[derive(Clone, Debug)]
 pub struct Shipment {
     pub source: PathBuf,
@@ -67,22 +68,23 @@ impl Job {
     }
 
     /// Adds a file, a directory or a glob to read. Within a directory or a glob, names that start
-    /// with `_` or `.` are skipped, and named in the status's [notes](keelfs_job_protocol::status::JobStatus::notes).
-    /// Symbolic links are followed.
+    /// with `_` or `.` are skipped, and named in the status's
+    /// [notes](keelfs_job_protocol::status::JobStatus::notes). Symbolic links are followed.
     pub fn input(mut self, pattern: impl AsRef<Path>) -> Job {
         self.inputs.push(pattern.as_ref().into());
         self
     }
 
     /// Takes every input file for this format, whatever its name. Its first bytes must still agree.
-    /// This and the next four are for logic that does not name a [reader](crate::logic::Logic::read).
+    /// This and the next four are for logic that does not name a
+    /// [reader](crate::logic::Logic::read).
     pub fn format(self, format: Format) -> Job {
         self.set(key::FORMAT, format)
     }
 
-    /// Says whether each CSV file starts with a header, which is then no record: a mapper finds it in
-    /// [`Task::input_columns`](crate::task::Task::input_columns). Until this is said, a CSV file is not split,
-    /// and its first line is a record like any other.
+    /// Says whether each CSV file starts with a header, which is then no record: a mapper finds it
+    /// in [`Task::input_columns`](crate::task::Task::input_columns). Until this is said, a CSV file
+    /// is not split, and its first line is a record like any other.
     pub fn header(self, present: bool) -> Job {
         self.set(key::HEADER, present)
     }
@@ -97,31 +99,34 @@ impl Job {
         self.set(key::QUOTES, enclose_fields)
     }
 
-    /// Reads only these columns of CSV or Parquet, in this order. Each is a name, or a number from 1.
+    /// Reads only these columns of CSV or Parquet, in this order. Each is a name, or a number from
+    /// 1.
     pub fn columns(self, columns: impl IntoIterator<Item = impl AsRef<str>>) -> Job {
         self.set(key::COLUMNS, as_list(columns))
     }
 
-    /// Ends the records of [`Lines`](keelfs_formats::input::Lines) at `delimiter`, in place of line ends.
+    /// Ends the records of [`Lines`](keelfs_formats::input::Lines) at `delimiter`, in place of line
+    /// ends.
     pub fn record_delimiter(self, delimiter: &str) -> Job {
         self.set(key::RECORD_DELIMITER, delimiter)
     }
 
-    /// Writes the part files as a table. Each line that the logic writes is a row: its fields have tabs
-    /// between them, or it is a JSON object.
+    /// Writes the part files as a table. Each line that the logic writes is a row: its fields have
+    /// tabs between them, or it is a JSON object.
     pub fn output_format(self, kind: OutputKind) -> Job {
         self.set(key::OUTPUT_FORMAT, kind)
     }
 
-    /// Names that table's columns, as in `cust,total:double`. The types matter only to Parquet: `string`,
-    /// `int`, `double`, `bool`, `date`, `timestamp`, `timestamptz` and `decimal(DIGITS,SCALE)`.
+    /// Names the columns of the [output table](Job::output_format), as in `cust,total:double`. The
+    /// types matter only to Parquet: `string`, `int`, `double`, `bool`, `date`, `timestamp`,
+    /// `timestamptz` and `decimal(DIGITS,SCALE)`.
     pub fn output_columns(self, columns: &str) -> Job {
         self.set(key::OUTPUT_COLUMNS, columns)
     }
 
-    /// Has `Driver::run` run `first` before this job, into a directory that
-    /// is this job's last input and is then removed. It shares this job's properties, but for its
-    /// own and the number of reducers.
+    /// Has `Driver::run` run `first` before this job. The output of `first` is a temporary
+    /// directory, which becomes this job's last input and is removed afterwards. `first` inherits
+    /// the properties that it does not set itself, except for the number of reducers.
     pub fn input_from(self, first: Job) -> Job {
         Job { first: Some(Box::new(first)), ..self }
     }
@@ -133,13 +138,14 @@ impl Job {
         self
     }
 
-    /// Runs this many maps with no input, for a [`map_loop`](crate::logic::Logic::map_loop) that makes
-    /// records up.
+    /// Runs this many maps with no input, for a [`map_loop`](crate::logic::Logic::map_loop) that
+    /// generates its own records.
     pub fn generate(self, maps: u32) -> Job {
         Job { generators: Some(maps), ..self }
     }
 
-    /// Sets the directory to make. It must not exist.
+    /// Sets the output directory, which the job makes. It must not exist, unless the job may
+    /// [overwrite](Job::overwrite) it.
     pub fn output(self, path: impl AsRef<Path>) -> Job {
         Job { output: Some(path.as_ref().into()), ..self }
     }
@@ -149,14 +155,15 @@ impl Job {
         self.set(key::OVERWRITE, overwrite)
     }
 
-    /// Sets the number of reduce tasks. Without this, logic with a reducer gets one for each 256 MiB
-    /// of input, and other logic none.
+    /// Sets the number of reduce tasks. Without this, logic with a reducer gets one for each 256
+    /// MiB of input, and other logic none.
     pub fn reducers(self, count: u32) -> Job {
         self.set(key::REDUCES, count)
     }
 
-    /// Partitions by ranges of keys, so that the part files in a row are sorted. The ranges come
-    /// from a sample of the *input's* keys, so the mappers should keep keys as they are.
+    /// Partitions by ranges of keys, so that the part files, read in order of name, are sorted. The
+    /// ranges come from a sample of the *input's* keys, so the mappers should keep keys as they
+    /// are.
     pub fn total_order(self, sampler: Sampler) -> Job {
         Job { sampler: Some(sampler), ..self }
     }
@@ -174,14 +181,15 @@ impl Job {
     }
 
     /// Puts a local file or directory into each task's working directory. `hdfs:///path` names a
-    /// file in the cluster, and `SOURCE#NAME` gives it another name.
+    /// file in the cluster, and `SOURCE#NAME` gives it another name. A directory needs the feature
+    /// `archives`.
     pub fn file(mut self, source: impl AsRef<Path>) -> Job {
         self.shipments.push(Shipment { source: source.as_ref().into(), unpack: false });
         self
     }
 
-    /// Like [`file`](Job::file), for a `.zip`, `.jar`, `.whl`, `.tar`, `.tar.gz` or `.tgz`, which appears
-    /// as a directory.
+    /// Like [`file`](Job::file), for a `.zip`, `.jar`, `.whl`, `.tar`, `.tar.gz` or `.tgz`, which
+    /// appears as a directory.
     pub fn archive(mut self, source: impl AsRef<Path>) -> Job {
         self.shipments.push(Shipment { source: source.as_ref().into(), unpack: true });
         self

@@ -1,4 +1,4 @@
-//! A job's input files, between their listing and their cutting into splits.
+//! A job's input files, after they have been listed and before they are cut into splits.
 
 use std::path::Path;
 
@@ -12,7 +12,7 @@ use keelfs_job_protocol::wire::{Piece, PlannedFile};
 use crate::input_listing::{self, ListedFile, Listing};
 use crate::job::Job;
 
-/// More than these are only counted.
+/// The notes name at most this many files of each kind, and only count the others.
 const NAMED_MAX: usize = 20;
 
 /// What a built-in job may look at and change before its tasks are planned.
@@ -21,7 +21,7 @@ pub struct JobInputs<'a> {
     /// The files of each input.
     pub inputs: Vec<Vec<ListedFile>>,
     pub side_inputs: Vec<Vec<ListedFile>>,
-    /// For the job's summary.
+    /// Remarks for the job's summary, such as which files were skipped.
     pub notes: Vec<String>,
 }
 
@@ -40,7 +40,7 @@ impl<'a> JobInputs<'a> {
         Ok(JobInputs { client, inputs, side_inputs, notes })
     }
 
-    /// Of the inputs and the side inputs.
+    /// The paths of all files of the inputs and the side inputs.
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         self.inputs
             .iter()
@@ -49,7 +49,7 @@ impl<'a> JobInputs<'a> {
             .map(|file| as_path(&file.planned.path))
     }
 
-    /// The records of a whole file.
+    /// Opens a whole file as records.
     pub fn open(
         &self,
         file: &PlannedFile,

@@ -7,7 +7,7 @@
 //!
 //! The path of a record from one stage through the sort buffer to the next lies within this crate,
 //! so that the compiler can inline it. `keelfs-compute` re-exports the types that users see. Their
-//! hidden members are for the built-in jobs and the driver.
+//! `doc(hidden)` members are for the built-in jobs and the driver.
 //!
 //! This crate is internal to KeelFS and changes without notice. Programs use `keelfs-client` and
 //! `keelfs-compute`.
@@ -18,7 +18,7 @@ pub mod input_listing;
 pub mod job;
 pub mod job_inputs;
 pub mod logic;
-mod meter;
+mod metrics;
 pub mod order;
 pub mod part_file;
 pub mod sampler;

@@ -9,13 +9,13 @@ use keelfs_job_protocol::read_options::ReadOptions;
 use crate::order::{HashPartitioner, Order, Partitioner};
 use crate::stages::{Combiner, Mapper, PassOn, RecordLoop, Reducer};
 
-/// What a job does to its records. Each task builds it anew.
+/// What a job does to its records. Each task builds its own copy.
 ///
 /// Records go through the stages in this order, whatever the order of the calls:
 ///
 /// | Stage | Default |
 /// | --- | --- |
-/// | [`read`](Logic::read) | [by each file's name and first bytes](keelfs_formats::input) |
+/// | [`read`](Logic::read) | by each file's name and first bytes |
 /// | [`map_loop`](Logic::map_loop), then each [`map`](Logic::map) | none |
 /// | [`partition`](Logic::partition), [`sort`](Logic::sort) | [`HashPartitioner`], [`ByteOrder`](crate::order::ByteOrder) |
 /// | [`combine_loop`](Logic::combine_loop), [`combine`](Logic::combine) | none |
@@ -27,12 +27,12 @@ use crate::stages::{Combiner, Mapper, PassOn, RecordLoop, Reducer};
 pub struct Logic {
     /// `None` until [`Logic::settle_input`] puts the default in its place.
     input: Option<Box<dyn InputFormat>>,
-    /// The reader follows the job's `keelfs.input.format` and the like.
+    /// Whether the reader obeys the job's `keelfs.input.format` and the like.
     follows_options: bool,
     pub(crate) map_loop: Box<dyn RecordLoop>,
     pub(crate) mappers: Vec<Box<dyn Mapper>>,
     pub(crate) partitioner: Box<dyn Partitioner>,
-    /// `None` is byte order, for which partitions can be found in a trie.
+    /// `None` is byte order, in which a total order can find partitions with a trie.
     pub(crate) order: Option<Box<dyn Order>>,
     pub(crate) combine_loop: Option<Box<dyn RecordLoop>>,
     pub(crate) combiner: Option<Box<dyn Combiner>>,
@@ -49,6 +49,7 @@ pub struct Logic {
     pub maps_write_parts: bool,
 }
 
+/// The two forms that a reducer can take.
 pub enum Reduce {
     Groups(Box<dyn Reducer>),
     Loop(Box<dyn RecordLoop>),
@@ -99,7 +100,8 @@ impl Logic {
         Ok(self.read_as_told(Detect::new(ReadOptions::of(properties)?, consumer)?))
     }
 
-    /// Fills in the default reader, and refuses options that a reader of the logic's own would ignore.
+    /// Fills in the default reader, and refuses options that a reader of the logic's own would
+    /// ignore.
     #[doc(hidden)]
     pub fn settle_input(self, properties: &Properties) -> Result<Logic> {
         let options = ReadOptions::of(properties)?;
@@ -143,7 +145,8 @@ impl Logic {
         self
     }
 
-    /// Sets which reducer gets a record. [`Job::total_order`](crate::job::Job::total_order) overrules it.
+    /// Sets which reducer gets a record. [`Job::total_order`](crate::job::Job::total_order)
+    /// overrules it.
     #[must_use]
     pub fn partition(self, partitioner: impl Partitioner + 'static) -> Logic {
         Logic { partitioner: Box::new(partitioner), ..self }

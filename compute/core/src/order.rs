@@ -1,13 +1,14 @@
-//! The order of keys, and which reducer gets each.
+//! The order of keys, and which reducer gets each key.
 
 use std::cmp::Ordering;
 
-/// A total order of keys. A closure of two keys is one.
+/// A total order of keys. Any closure that compares two keys implements it.
 pub trait Order: Send + Sync {
     /// Compares two keys.
     fn compare(&self, a: &[u8], b: &[u8]) -> Ordering;
 
-    /// A number that saves most calls of `compare`: a key with a smaller one must sort first.
+    /// A number that saves most calls of `compare`. A key with a smaller prefix must sort first,
+    /// and keys with equal prefixes are compared in full. The default gives every key 0.
     fn prefix(&self, _key: &[u8]) -> u64 {
         0
     }
@@ -20,7 +21,7 @@ impl<F: Fn(&[u8], &[u8]) -> Ordering + Send + Sync> Order for F {
     }
 }
 
-/// Keys as strings of unsigned bytes.
+/// Orders keys as strings of unsigned bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct ByteOrder;
 
@@ -43,7 +44,7 @@ impl Order for ByteOrder {
 
 /// Chooses the reducer of a record.
 pub trait Partitioner: Send + Sync {
-    /// A number below `partitions`.
+    /// Returns the number of the record's reducer, which must be below `partitions`.
     fn partition(&self, key: &[u8], value: &[u8], partitions: u32) -> u32;
 }
 
@@ -58,12 +59,13 @@ impl Partitioner for HashPartitioner {
     }
 }
 
-/// Java's bytes are signed.
+/// Continues Java's hash of a byte array from `start`. The bytes count as signed, as in Java.
 #[inline]
 pub fn java_hash(start: i32, bytes: &[u8]) -> i32 {
     bytes.iter().fold(start, |hash, byte| hash.wrapping_mul(31).wrapping_add((*byte as i8).into()))
 }
 
+/// Turns a hash into a partition, as Hadoop does.
 #[inline]
 pub fn partition_of(hash: i32, partitions: u32) -> u32 {
     (hash & i32::MAX) as u32 % partitions

@@ -1,4 +1,5 @@
-//! The part file that a job's last task writes, in its attempt's own directory.
+//! The part file that a reduce writes, or a map in a job without reducers. It lies in the attempt's
+//! own directory until the job publishes its output.
 
 use keelfs_client::blocking::FileWriter;
 use keelfs_codec::compression::{Codec, Encoder};
@@ -6,31 +7,36 @@ use keelfs_formats::output::{OutputFormat, Shape, writer};
 use keelfs_job_protocol::counter::Counter;
 use keelfs_job_protocol::error::Result;
 
-use crate::stages::Sink;
+use crate::stages::RecordSink;
 use crate::task::Task;
 
 const BUFFER_BYTES: usize = 256 * 1024;
 
-pub struct Part<'a> {
+pub struct PartFile<'a> {
     task: &'a Task,
     format: Box<dyn OutputFormat>,
     codec: Option<Codec>,
     buffer: Vec<u8>,
-    /// Made when it is first needed.
+    /// The file is made when it is first needed, so that lazy output can leave an empty one out.
     file: Option<Encoder<FileWriter>>,
     records: Counter,
 }
 
-impl<'a> Part<'a> {
-    /// `lines` makes a line of each record, from which the job's settings may make a row of a table.
-    pub fn new(task: &'a Task, lines: Box<dyn OutputFormat>, shape: &Shape) -> Result<Part<'a>> {
+impl<'a> PartFile<'a> {
+    /// `lines` makes a line of each record, from which the job's settings may make a row of a
+    /// table.
+    pub fn new(
+        task: &'a Task,
+        lines: Box<dyn OutputFormat>,
+        shape: &Shape,
+    ) -> Result<PartFile<'a>> {
         let (mut format, codec) = writer(&task.tuning.output, lines, shape, task.memory_limit())?;
         let (mut buffer, records) = (Vec::new(), task.own_counter("output records"));
         format.begin(&mut buffer)?;
-        Ok(Part { task, format, codec, buffer, file: None, records })
+        Ok(PartFile { task, format, codec, buffer, file: None, records })
     }
 
-    /// Returns when the file is durable.
+    /// Ends the file, and returns when it is durable.
     pub fn finish(mut self) -> Result<()> {
         if self.task.tuning.lazy_output && self.records.get() == 0 {
             return Ok(());
@@ -65,7 +71,7 @@ impl<'a> Part<'a> {
     }
 }
 
-impl Sink for Part<'_> {
+impl RecordSink for PartFile<'_> {
     #[inline]
     fn put(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
         self.format.write(key, value, &mut self.buffer)?;

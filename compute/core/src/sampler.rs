@@ -10,54 +10,58 @@ use rand::{Rng, SeedableRng};
 
 use crate::logic::Logic;
 use crate::order::ByteOrder;
-use crate::splits::{Located, piece};
+use crate::splits::{LocatedFile, piece};
 
-/// The input is sampled in pieces of at most this, however large its splits are.
+/// The input is sampled in pieces of at most this size, however large its splits are.
 const PIECE_BYTES_MAX: u64 = 4 << 20;
-/// In byte order, the start of a key is as good a boundary as all of it.
+/// Sampled keys are cut to this length if the order is that of bytes, where the start of a key is
+/// as good a boundary as all of it.
 const KEY_BYTES_MAX: usize = 256;
 
 /// How to sample the keys of a job's input.
 ///
-/// Each kind takes about `keys` keys from up to `places` pieces of the input, which are spread evenly
-/// over it and are at most 4 MiB long, unless their file cannot be split. Equal input gives equal
-/// samples.
+/// Each kind takes about `keys` keys from up to `places` pieces of the input, which are spread
+/// evenly over it and are at most 4 MiB long, unless their file cannot be split. Equal input gives
+/// equal samples.
+// The `Debug` text goes into the digest in a workflow's receipt, so renaming a field or a method's
+// variant makes every stored output of a sort look stale.
 #[derive(Clone, Copy, Debug)]
 pub struct Sampler {
-    kind: Kind,
+    kind: SamplingMethod,
     keys: usize,
     places: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Kind {
+enum SamplingMethod {
     Split,
     Interval,
     Random,
 }
 
 impl Sampler {
-    /// The first keys of each piece. It reads the least.
+    /// Takes the first keys of each piece. This reads the least.
     pub fn split(keys: usize, places: usize) -> Sampler {
-        Sampler { kind: Kind::Split, keys, places }
+        Sampler { kind: SamplingMethod::Split, keys, places }
     }
 
-    /// Keys at even intervals through each piece. It suits input that is nearly sorted.
+    /// Takes keys at even intervals through each piece. This suits input that is nearly sorted.
     pub fn interval(keys: usize, places: usize) -> Sampler {
-        Sampler { kind: Kind::Interval, keys, places }
+        Sampler { kind: SamplingMethod::Interval, keys, places }
     }
 
-    /// Keys at random, from pieces that are read whole.
+    /// Takes keys at random, from pieces that are read whole.
     pub fn random(keys: usize, places: usize) -> Sampler {
-        Sampler { kind: Kind::Random, keys, places }
+        Sampler { kind: SamplingMethod::Random, keys, places }
     }
 
-    /// The first key of each partition but the first. An input with no records gives none.
+    /// Samples the input, and returns the key at which each partition after the first starts. An
+    /// input with no records gives none.
     #[doc(hidden)]
     pub fn split_points(
         self,
         client: &Client,
-        files: &[Located],
+        files: &[LocatedFile],
         logic: &Logic,
         tuning: &Tuning,
         partitions: u32,
@@ -82,7 +86,8 @@ impl Sampler {
                 }
                 Ok(())
             });
-            // A sample may start within a quoted field. If a record is truly bad, its task says so.
+            // A sample may start within a quoted field, and so see a malformed record that is not
+            // there. If a record is truly bad, the task that reads it says so.
             read.or_else(|error| if Fatal::is_behind(&error) { Ok(()) } else { Err(error) })?;
             keys.append(&mut sample.keys);
         }
@@ -93,9 +98,9 @@ impl Sampler {
     }
 }
 
-/// Keys from one piece, whose length is not known beforehand.
+/// The keys that are sampled from one piece, whose number of records is not known beforehand.
 struct Sample {
-    kind: Kind,
+    kind: SamplingMethod,
     size: usize,
     keys: Vec<Bytes>,
     seen: usize,
@@ -104,7 +109,7 @@ struct Sample {
 }
 
 impl Sample {
-    fn new(kind: Kind, size: usize) -> Sample {
+    fn new(kind: SamplingMethod, size: usize) -> Sample {
         Sample {
             kind,
             size,
@@ -116,12 +121,12 @@ impl Sample {
     }
 
     fn wants_more(&self) -> bool {
-        !matches!(self.kind, Kind::Split) || self.seen < self.size
+        !matches!(self.kind, SamplingMethod::Split) || self.seen < self.size
     }
 
     fn offer(&mut self, key: &[u8]) {
         match self.kind {
-            Kind::Random if self.seen >= self.size => {
+            SamplingMethod::Random if self.seen >= self.size => {
                 if let Some(slot) = self.keys.get_mut(self.random.random_range(0..=self.seen)) {
                     *slot = Bytes::copy_from_slice(key);
                 }
@@ -132,7 +137,8 @@ impl Sample {
             _ => {}
         }
         self.seen += 1;
-        // Only an interval sample gets this large. It drops every other key, and goes on half as fast.
+        // Only an interval sample gets this large. It drops every other key, and goes on half as
+        // fast.
         if self.keys.len() == 2 * self.size {
             self.keys = self.keys.drain(..).step_by(2).collect();
             self.interval *= 2;
@@ -144,7 +150,7 @@ impl Sample {
 mod tests {
     use super::*;
 
-    fn sample(kind: Kind) -> Vec<u8> {
+    fn sample(kind: SamplingMethod) -> Vec<u8> {
         let mut sample = Sample::new(kind, 4);
         (0..100).for_each(|key| _ = sample.wants_more().then(|| sample.offer(&[key])));
         sample.keys.concat()
@@ -152,9 +158,9 @@ mod tests {
 
     #[test]
     fn each_kind_takes_its_keys_from_where_it_says() {
-        assert_eq!(sample(Kind::Split), [0, 1, 2, 3]);
-        assert_eq!(sample(Kind::Interval), [0, 16, 32, 48, 64, 80, 96]);
-        let random = sample(Kind::Random);
+        assert_eq!(sample(SamplingMethod::Split), [0, 1, 2, 3]);
+        assert_eq!(sample(SamplingMethod::Interval), [0, 16, 32, 48, 64, 80, 96]);
+        let random = sample(SamplingMethod::Random);
         assert!(random.len() == 4 && random.iter().any(|key| *key > 50), "{random:?}");
     }
 }

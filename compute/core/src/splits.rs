@@ -1,4 +1,9 @@
 //! Cutting files into the inputs of map tasks, and saying where each is best read.
+//!
+//! A *piece* is a range of one file's bytes, and a *split* is the pieces that one map reads: a part
+//! of a large file, or many small files. Cuts fall at byte offsets and take no notice of records,
+//! so that planning reads no file. `keelfs_formats::input` explains how each record still goes to
+//! exactly one map. Only [`by_lines`] reads its files.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -14,21 +19,24 @@ use keelfs_proto::fail;
 const FILES_PER_SPLIT_MAX: usize = 1000;
 const PLACES_MAX: usize = 8;
 
-pub struct Located {
+/// An input file, with the nodes that hold its bytes.
+pub struct LocatedFile {
     pub file: PlannedFile,
+    /// Which of the job's inputs named the file.
     pub input: u32,
     pub block_size: u64,
     pub(crate) splittable: bool,
-    /// In order, each with the places of its replicas.
+    /// The file's byte ranges in order, each with the hosts of its replicas.
     pub parts: Vec<(Range<u64>, Vec<Place>)>,
 }
 
 /// A piece, before it is known which split it goes into.
-pub(crate) type Cut<'a> = (&'a Located, Range<u64>);
+pub(crate) type FileRange<'a> = (&'a LocatedFile, Range<u64>);
 
-impl Located {
-    /// Pieces of `size`. A last one of less than a tenth of that joins the one before.
-    pub(crate) fn cut(&self, size: u64) -> impl Iterator<Item = Cut<'_>> {
+impl LocatedFile {
+    /// Cuts the file into pieces of `size`. A last piece of less than a tenth of that joins the one
+    /// before it.
+    pub(crate) fn cut(&self, size: u64) -> impl Iterator<Item = FileRange<'_>> {
         let length = self.file.length;
         let count = if self.splittable {
             length.saturating_sub(size / 10).div_ceil(size).max(1)
@@ -41,7 +49,7 @@ impl Located {
     }
 }
 
-pub(crate) fn piece((located, range): &Cut<'_>) -> Piece {
+pub(crate) fn piece((located, range): &FileRange<'_>) -> Piece {
     Piece {
         file: Some(located.file.clone()),
         start: range.start,
@@ -50,12 +58,14 @@ pub(crate) fn piece((located, range): &Cut<'_>) -> Piece {
     }
 }
 
-pub fn plan(files: &[Located], tuning: &Tuning) -> Result<Vec<Split>> {
+/// Cuts large files into a split for each piece, and combines small files that lie on one host.
+pub fn plan(files: &[LocatedFile], tuning: &Tuning) -> Result<Vec<Split>> {
     let wished =
         files.iter().map(|located| located.file.length).sum::<u64>() / u64::from(tuning.maps);
     let (least, most) = tuning.split_bytes.clone().into_inner();
-    let mut splits: Vec<Vec<Cut<'_>>> = Vec::new();
-    // The split that each host's small files are joining, and its bytes so far.
+    let mut splits: Vec<Vec<FileRange<'_>>> = Vec::new();
+    // For each host, the index of the split that its small files are joining, and that split's
+    // bytes so far.
     let mut filling = HashMap::<Option<String>, (usize, u64)>::new();
     let mut host = None;
     for located in files {
@@ -63,7 +73,7 @@ pub fn plan(files: &[Located], tuning: &Tuning) -> Result<Vec<Split>> {
             (wished.min(located.block_size).clamp(least, most), located.file.length);
         if tuning.combine_files && length < size {
             let cut = (located, 0..length);
-            // An empty file lies nowhere, and goes with the one before it.
+            // An empty file has no replicas, so it joins the split of the file before it.
             let best = rank(std::slice::from_ref(&cut)).into_iter().next();
             host = best.map(|place| place.host).or(host);
             let (at, bytes) = filling.entry(host.clone()).or_insert((splits.len(), 0));
@@ -86,9 +96,10 @@ pub fn plan(files: &[Located], tuning: &Tuning) -> Result<Vec<Split>> {
     Ok(splits.iter().map(|cuts| split(cuts)).collect())
 }
 
-/// A split for each `count` lines, as Hadoop's `NLineInputFormat` makes them. `open` reads a file's lines.
+/// A split for each `count` lines, as Hadoop's `NLineInputFormat` makes them. `open` reads a file's
+/// lines.
 pub fn by_lines(
-    files: &[Located],
+    files: &[LocatedFile],
     count: u64,
     open: impl Fn(&PlannedFile) -> keelfs_job_protocol::error::Result<Box<dyn Records>>,
 ) -> keelfs_job_protocol::error::Result<Vec<Split>> {
@@ -100,7 +111,8 @@ pub fn by_lines(
         }
         for number in 0u64.. {
             let has_more = lines.advance()?;
-            // A piece owns the line that starts at its end, so the cut falls on the line end before.
+            // A piece owns the line that starts at its end, so the cut falls on the line end
+            // before.
             let end = if has_more { lines.offset().saturating_sub(1) } else { located.file.length };
             if !has_more || (number.is_multiple_of(count) && end > start) {
                 splits.push(split(&[(located, start..end)]));
@@ -116,14 +128,16 @@ pub fn by_lines(
     Ok(splits)
 }
 
-fn split(cuts: &[Cut<'_>]) -> Split {
+fn split(cuts: &[FileRange<'_>]) -> Split {
     Split { pieces: cuts.iter().map(piece).collect(), places: rank(cuts) }
 }
 
-/// Hosts by how many of the bytes their rack holds, and then they themselves. One with much less than
-/// the best is left out, since a task there would not be local in any useful sense.
-fn rank(cuts: &[Cut<'_>]) -> Vec<Place> {
-    // With each host, when it was first met: among equals, the NameNode's order spreads the load.
+/// Ranks the hosts for a split: first by how many of its bytes their rack holds, and then by how
+/// many they hold themselves. A host with less than nine tenths of the best host's bytes is left
+/// out, since a task there would not be local in any useful sense.
+fn rank(cuts: &[FileRange<'_>]) -> Vec<Place> {
+    // Each host has its bytes, and the order in which it was met. That order breaks ties, since the
+    // NameNode lists replicas so as to spread the load.
     let (mut hosts, mut racks) =
         (HashMap::<&Place, (u64, usize)>::new(), HashMap::<&str, u64>::new());
     for (located, range) in cuts {
@@ -159,7 +173,7 @@ mod tests {
     use super::*;
 
     /// Each part is a length and its hosts. A host's rack is its first letter.
-    fn file(parts: &[(u64, &str)]) -> Located {
+    fn file(parts: &[(u64, &str)]) -> LocatedFile {
         let (mut length, place) =
             (0, |host: &str| Place { host: host.into(), rack: host[..1].into() });
         let part = |(bytes, hosts): &(u64, &str)| {
@@ -168,10 +182,10 @@ mod tests {
         };
         let parts = parts.iter().map(part).collect();
         let file = PlannedFile { length, ..PlannedFile::default() };
-        Located { file, input: 0, block_size: 100, splittable: true, parts }
+        LocatedFile { file, input: 0, block_size: 100, splittable: true, parts }
     }
 
-    fn outline(files: &[Located], settings: &[(&str, &str)]) -> Vec<String> {
+    fn outline(files: &[LocatedFile], settings: &[(&str, &str)]) -> Vec<String> {
         let mut properties = Properties::default();
         settings.iter().for_each(|(key, value)| properties.set(key, value));
         let line = |split: Split| {
@@ -195,7 +209,7 @@ mod tests {
     #[test]
     fn hosts_are_ranked_by_their_racks_bytes_and_then_their_own() {
         let parts = [(50, "a1 b1 b2"), (48, "c1 b3"), (2, "b2")];
-        let whole = Located { splittable: false, ..file(&parts) };
+        let whole = LocatedFile { splittable: false, ..file(&parts) };
         assert_eq!(outline(&[whole], &[]), ["0-100 b2 b1 b3 a1 c1"]);
     }
 

@@ -44,7 +44,8 @@ pub trait Combiner {
 
 /// A mapper, combiner or reducer that owns its loop: it pulls records when it likes.
 pub trait RecordLoop {
-    /// Runs at the start of each attempt of the job's first map, so that what is missing shows early.
+    /// Runs at the start of each attempt of the job's first map, so that what is missing shows
+    /// early.
     fn check(&self, _task: &Task) -> Result<()> {
         Ok(())
     }
@@ -52,8 +53,9 @@ pub trait RecordLoop {
     fn run(&mut self, records: &mut dyn Records, out: &mut Output<'_>) -> Result<()>;
 }
 
-/// The end of a chain: the sort, or a part file.
-pub trait Sink {
+/// The end of a chain of stages: the sorter, or a part file.
+#[doc(hidden)]
+pub trait RecordSink {
     fn put(&mut self, key: &[u8], value: &[u8]) -> Result<()>;
 }
 
@@ -61,7 +63,7 @@ pub trait Sink {
 pub struct Output<'a> {
     task: &'a Task,
     chain: &'a mut [Box<dyn Mapper>],
-    sink: &'a mut dyn Sink,
+    sink: &'a mut dyn RecordSink,
 }
 
 impl<'a> Output<'a> {
@@ -83,18 +85,20 @@ impl<'a> Output<'a> {
     }
 }
 
-impl Sink for Output<'_> {
+impl RecordSink for Output<'_> {
     fn put(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
         self.emit(key, value)
     }
 }
 
-/// Has `head` feed the mappers of `chain` in turn, and the last of them `sink`.
+/// Runs a chain of stages. What `head` emits goes through each mapper of `chain` in turn, and then
+/// to `sink`. The mappers are cleaned up in order, so that what one emits at its end still passes
+/// through the later ones.
 pub(crate) fn run_chain(
     task: &Task,
     head: impl FnOnce(&mut Output<'_>) -> Result<()>,
     mut chain: &mut [Box<dyn Mapper>],
-    sink: &mut dyn Sink,
+    sink: &mut dyn RecordSink,
 ) -> Result<()> {
     chain.iter_mut().try_for_each(|mapper| mapper.set_up(task))?;
     head(&mut Output { task, chain, sink })?;

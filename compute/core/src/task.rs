@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use keelfs_client::Config;
 use keelfs_client::blocking::Client;
-use keelfs_formats::input::{self, Heading, InputFormat, Layout, Records, Source};
+use keelfs_formats::input::{self, InputFormat, Layout, Records, Source, TableSchema};
 use keelfs_job_protocol::counter::Counter;
 use keelfs_job_protocol::error::Result;
 use keelfs_job_protocol::ids::as_path;
@@ -23,7 +23,7 @@ use keelfs_job_protocol::wire::{
 use keelfs_sandbox::isolate::spawn_isolated;
 use parking_lot::Mutex;
 
-use crate::meter::Meter;
+use crate::metrics::TaskMetrics;
 
 /// One attempt of one map or reduce.
 pub struct Task {
@@ -34,11 +34,11 @@ pub struct Task {
     pub(crate) tuning: Tuning,
     pub(crate) config: Config,
     pub(crate) scratch: Vec<PathBuf>,
-    /// In a job without a scheduler.
+    /// The maps' outputs, in a reduce that runs without a scheduler and reads them in place.
     pub(crate) local_outputs: Option<Vec<MapOutput>>,
     pub(crate) selection: Option<Selection>,
-    pub(crate) meter: Arc<Meter>,
-    /// Of the piece that is being read, and how many pieces have been opened.
+    pub(crate) metrics: Arc<TaskMetrics>,
+    /// The layout of the piece that is being read.
     pub(crate) layout: Mutex<Option<Layout>>,
     pub(crate) pieces_opened: AtomicUsize,
     spec: Spec,
@@ -51,14 +51,14 @@ pub struct Task {
 pub struct InputFile(PlannedFile);
 
 impl InputFile {
-    /// Where it is.
+    /// The file's path in the cluster.
     pub fn path(&self) -> &Path {
         as_path(&self.0.path)
     }
 }
 
 impl Task {
-    pub(crate) fn new(assignment: Assignment, meter: Arc<Meter>) -> Result<Task> {
+    pub(crate) fn new(assignment: Assignment, metrics: Arc<TaskMetrics>) -> Result<Task> {
         let mut launch = assignment.launch.unwrap_or_default();
         let spec = launch.spec.take().unwrap_or_default();
         let (properties, config) = (
@@ -74,7 +74,7 @@ impl Task {
             scratch: assignment.scratch.iter().map(|dir| as_path(dir).into()).collect(),
             local_outputs: assignment.local.then_some(assignment.map_outputs),
             selection: assignment.selection,
-            meter,
+            metrics,
             layout: Mutex::default(),
             pieces_opened: AtomicUsize::default(),
             spec,
@@ -119,19 +119,20 @@ impl Task {
 
     /// The file of the last record read.
     pub fn input_file(&self) -> Option<Arc<Path>> {
-        self.meter.input.lock().as_ref().map(|(file, _)| file.clone())
+        self.metrics.input.lock().as_ref().map(|(file, _)| file.clone())
     }
 
     /// Where the last record read starts in its file.
     #[inline]
     pub fn input_offset(&self) -> u64 {
-        self.meter.offset.load(Relaxed)
+        self.metrics.offset.load(Relaxed)
     }
 
-    /// Which call of [`Job::input`](crate::job::Job::input) named that file, from 0.
+    /// Which call of [`Job::input`](crate::job::Job::input) named the file of the last record read,
+    /// from 0.
     #[inline]
     pub fn input_index(&self) -> usize {
-        self.meter.input.lock().as_ref().map_or(0, |(_, index)| *index as usize)
+        self.metrics.input.lock().as_ref().map_or(0, |(_, index)| *index as usize)
     }
 
     /// The place of the last record read, such as `"/in/c.csv" line 7`. It may read the file again.
@@ -143,10 +144,10 @@ impl Task {
         })
     }
 
-    /// The names in the header of the CSV file that the last record is from. They can differ from one
-    /// file to the next, unless the job [chooses its columns](crate::job::Job::columns).
+    /// The names in the header of the CSV file that the last record is from. They can differ from
+    /// one file to the next, unless the job [chooses its columns](crate::job::Job::columns).
     pub fn input_columns(&self) -> Option<Vec<String>> {
-        let names = Heading::of(&self.input_layout()?)?.names?;
+        let names = TableSchema::of(&self.input_layout()?)?.names?;
         Some(names.iter().map(|name| String::from_utf8_lossy(name).into()).collect())
     }
 
@@ -156,7 +157,7 @@ impl Task {
         files.cloned().map(InputFile).collect()
     }
 
-    /// The records of a whole file.
+    /// Opens a whole file as records.
     pub fn open(&self, file: &InputFile, format: &dyn InputFormat) -> Result<Box<dyn Records>> {
         let piece = Piece { file: Some(file.0.clone()), end: file.0.length, ..Piece::default() };
         input::open(
@@ -165,27 +166,28 @@ impl Task {
         )
     }
 
-    /// This attempt's directory in the cluster. Files put there join the job's output if the attempt
-    /// wins, so their names must differ from those of other tasks.
+    /// This attempt's directory in the cluster. Files put there join the job's output if the
+    /// attempt wins, so their names must differ from those of other tasks.
     pub fn output_dir(&self) -> PathBuf {
         as_path(&self.launch.attempts_dir).join(self.attempt.to_string())
     }
 
-    /// A counter, which starts at 0. Keep it rather than ask for each record.
+    /// The counter with this name, which starts at 0. Keep the counter, since looking it up for
+    /// each record is slow.
     pub fn counter(&self, group: &str, name: &str) -> Result<Counter> {
-        self.meter.counter(group, name)
+        self.metrics.counter(group, name)
     }
 
     /// Sets the line that `keelfs job status` shows for this attempt.
     pub fn set_status(&self, status: &str) {
-        self.meter.set_status(status);
+        self.metrics.set_status(status);
         self.note_activity();
     }
 
     /// Shows that the task is alive, in long work that moves no record and no counter.
     #[inline]
     pub fn note_activity(&self) {
-        self.meter.activity.fetch_add(1, Relaxed);
+        self.metrics.activity.fetch_add(1, Relaxed);
     }
 
     /// Starts one of the job's commands. In a trial, the command is isolated.
@@ -219,7 +221,7 @@ impl Task {
         self.layout.lock().clone()
     }
 
-    /// It rises when the records start to come from another piece.
+    /// How many pieces have been opened. A rise shows that the records come from another piece.
     #[inline]
     #[doc(hidden)]
     pub fn pieces_opened(&self) -> usize {
@@ -231,12 +233,13 @@ impl Task {
         self.tuning.record_bytes_max(self.attempt.reduce)
     }
 
+    /// One of the engine's own counters.
     pub(crate) fn own_counter(&self, name: &str) -> Counter {
-        self.meter.unchecked_counter(ENGINE, name)
+        self.metrics.unchecked_counter(ENGINE, name)
     }
 
     #[doc(hidden)]
     pub fn set_progress(&self, progress: f32) {
-        self.meter.set_progress(progress);
+        self.metrics.set_progress(progress);
     }
 }

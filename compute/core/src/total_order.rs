@@ -1,4 +1,4 @@
-//! Partitions that are ranges of keys, so that the part files in a row are sorted.
+//! Partitions that are ranges of keys, so that the part files, read in order of name, are sorted.
 
 use std::ops::Range;
 
@@ -6,10 +6,11 @@ use bytes::Bytes;
 
 use crate::order::{Order, Partitioner};
 
-/// A node costs 2 KiB, and deeper ones would save little beside a short binary search.
+/// A node of the trie costs kilobytes, and deeper nodes would save little beside a short binary
+/// search.
 const DEPTH_MAX: usize = 3;
 
-/// Partition `n` starts at `points[n - 1]`.
+/// The partitioner of a total order. Partition `n` starts at the key `points[n - 1]`.
 pub(crate) struct TotalOrder<'a> {
     points: &'a [Bytes],
     lookup: Lookup<'a>,
@@ -20,15 +21,15 @@ enum Lookup<'a> {
     Search(&'a dyn Order),
 }
 
-/// Narrows the points down to those that share a key's first bytes.
+/// Narrows the split points down to those that share a key's first bytes.
 enum Trie {
     Leaf(Range<usize>),
-    /// A child for each next byte, and the answer for a key that has none.
+    /// A child for each value of the next byte, and the partition of a key that ends here.
     Branch(Box<[Trie]>, usize),
 }
 
 impl<'a> TotalOrder<'a> {
-    /// `points` are sorted by `order`, or as bytes.
+    /// `points` must be sorted by `order`, or as bytes if that is `None`.
     pub(crate) fn new(points: &'a [Bytes], order: Option<&'a dyn Order>) -> TotalOrder<'a> {
         let trie = || Lookup::Trie(Trie::build(points, 0..points.len(), 0));
         TotalOrder { points, lookup: order.map_or_else(trie, Lookup::Search) }

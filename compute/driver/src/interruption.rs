@@ -1,5 +1,6 @@
-//! SIGINT and SIGTERM in a process that has run a local job or a copy: they still end it, once those
-//! have removed their files and given up their claims.
+//! Handling SIGINT and SIGTERM in a process that has run a local job or a copy. The signals still
+//! end the process, but only after that work has removed its files and given up its claims on
+//! outputs.
 
 use std::io;
 
@@ -7,11 +8,13 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-/// Each local job reads it, and the end of the process writes it.
+/// Each local job holds this lock for reading. The signal's thread takes it for writing before it
+/// exits, and so waits for them all.
 static RUNNING: RwLock<()> = RwLock::new(());
 static STOP: Mutex<Option<CancellationToken>> = Mutex::new(None);
 
-/// Returns what tells a job to stop, and a guard to hold until it has cleaned up.
+/// Returns the token that a signal cancels, and a guard that the job must hold until it has cleaned
+/// up.
 pub fn enter() -> io::Result<(CancellationToken, RwLockReadGuard<'static, ()>)> {
     let mut stop = STOP.lock();
     let stop = match &*stop {

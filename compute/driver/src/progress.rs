@@ -8,13 +8,14 @@ use indicatif::{ProgressBar, ProgressStyle};
 use keelfs_job_protocol::status::{JobState, JobStatus};
 use keelfs_job_protocol::summary::phases;
 
-/// Where standard error is no terminal.
+/// How often a line of progress is written when standard error is not a terminal.
 const LINE_INTERVAL: Duration = Duration::from_secs(5);
 
+/// The display of one job's progress.
 pub struct Progress {
     shown: bool,
     has_summary: bool,
-    /// It draws only on a terminal.
+    /// The bar draws itself only on a terminal.
     bar: Option<ProgressBar>,
     last_line: Instant,
 }
@@ -30,7 +31,7 @@ impl Progress {
     }
 
     pub fn show(&mut self, status: &JobStatus) {
-        // The job goes on whether or not anybody is told.
+        // The job goes on even if nobody reads standard error.
         let say = |text: fmt::Arguments<'_>| _ = writeln!(io::stderr(), "{text}");
         if !self.shown {
             return;

@@ -14,7 +14,7 @@ pub fn past_attempts(driver: &Driver, id: &str) -> Result<Vec<PastAttempt>> {
     Ok(all.filter(|past| past.outcome != "running").collect())
 }
 
-/// The log of each attempt whose id holds `like`, or what has become of it.
+/// The log of each attempt whose id contains `like`, or a note on why the log is missing.
 pub fn attempt_logs(driver: &Driver, id: &str, like: &str) -> Result<Vec<AttemptLog>> {
     driver.call(async |link| logs::read(link, id, like).await)
 }

@@ -1,8 +1,8 @@
 //! Running one task of a job again, on this machine and with the caller's own rights.
 //!
-//! The scheduler supplies the job's plan, and nothing else of the job is touched: the task writes into
-//! a directory in the caller's home. Maps' output does not outlast a job, so for a reduce every map
-//! runs here first, and only that reduce's partition of each is kept.
+//! The scheduler supplies the job's plan, and nothing else of the job is touched: the task writes
+//! into a directory in the caller's home. Maps' output does not outlast a job, so for a reduce
+//! every map runs here first, and only that reduce's partition of each is kept.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -35,13 +35,13 @@ use crate::{interruption, ship};
 pub struct Replay {
     /// The job's id.
     pub job: String,
-    /// Any part of an attempt's id. If it is empty, the last attempt to have failed is meant.
+    /// Any part of an attempt's id. If it is empty, the last attempt to have failed is chosen.
     pub attempt: String,
-    /// Its properties and files take the place of the job's own of the same names.
+    /// A job whose properties and shipped files replace the original job's of the same names.
     pub changes: Job,
-    /// The task's files stay in the caller's home.
+    /// Whether the task's output stays in the caller's home.
     pub keep: bool,
-    /// Another user's code may run with the caller's rights.
+    /// Whether another user's code may run with the caller's rights.
     pub trust: bool,
 }
 
@@ -49,17 +49,17 @@ pub struct Replay {
 pub struct Replayed {
     /// The attempt's id.
     pub attempt: String,
-    /// Why it failed, if it did.
+    /// Why the task failed, if it did.
     pub error: Option<String>,
-    /// By group and name.
+    /// The task's counters, by group and name.
     pub counters: BTreeMap<String, BTreeMap<String, i64>>,
-    /// Where its files are, if they were kept.
+    /// Where the task's output is, if it was kept.
     pub output: Option<PathBuf>,
 }
 
 /// What the tasks of one replay share.
 struct Replayer {
-    site: Arc<Executor>,
+    executor: Arc<Executor>,
     launch: Launch,
     stop: CancellationToken,
 }
@@ -91,11 +91,12 @@ pub fn replay(driver: &Driver, wanted: &Replay, tell: impl Fn(&str)) -> Result<R
 
     let (stop, _running) = interruption::enter()?;
     let scratch = tempfile::Builder::new().prefix("keelfs-").tempdir()?;
-    let site = Executor::local(scratch.path().join("jobs"), config.clone())?;
+    let executor = Executor::local(scratch.path().join("jobs"), config.clone())?;
     let (token, attempts_dir) = (config.token().into(), path_bytes(&dir));
     let launch = Launch { spec: Some(spec), token, attempts_dir, ..Launch::default() };
-    let replayer = Replayer { site: Arc::new(site), launch, stop };
-    // The home and what else is missing get their usual mode, and the task's own files are private.
+    let replayer = Replayer { executor: Arc::new(executor), launch, stop };
+    // The home and any other missing parent get their usual mode. The task's own directory is
+    // private.
     client.create_dir_all(steps_dir(client.user()), 0o755)?;
     client.create_dir(&dir, 0o700)?;
     let ended = client.block_on(async |_| {
@@ -111,13 +112,13 @@ pub fn replay(driver: &Driver, wanted: &Replay, tell: impl Fn(&str)) -> Result<R
         let split = plan.splits.first().filter(|_| !id.reduce).cloned();
         let launch = Launch { id: Some(id.clone()), split, ..replayer.launch.clone() };
         let live = LiveAttempt::until(replayer.stop.clone(), true);
-        Result::<_>::Ok(execute(&replayer.site, &launch, Some(inputs), &live).await.0)
+        Result::<_>::Ok(execute(&replayer.executor, &launch, Some(inputs), &live).await.0)
     });
 
     let output = Some(dir.join(id.to_string()))
         .filter(|_| wanted.keep && ended.as_ref().is_ok_and(|ended| ended.error.is_empty()));
     if output.is_none() {
-        // What stays goes with the user's old logs.
+        // If this fails, the directory is removed later, with the user's old logs.
         let _ = client.remove_all(&dir);
     }
     let ended = ended?;
@@ -129,7 +130,8 @@ pub fn replay(driver: &Driver, wanted: &Replay, tell: impl Fn(&str)) -> Result<R
     Ok(Replayed { attempt: id.to_string(), error, counters, output })
 }
 
-/// The attempt that `like` names. Of several of one task, it is the last to have failed, or the last.
+/// The attempt that `like` names. If it fits several attempts of one task, the last to have failed
+/// is chosen, or else the last.
 fn choose(attempts: &[PastAttempt], like: &str) -> Result<AttemptId> {
     let part = like.strip_prefix("task_").unwrap_or(like);
     let all = attempts
@@ -146,7 +148,7 @@ fn choose(attempts: &[PastAttempt], like: &str) -> Result<AttemptId> {
             found[0].0
         );
     }
-    // `m_000007_1` is also a part of `m_000007_1000`.
+    // A match at the end of the id wins, since `m_000007_1` is also a part of `m_000007_1000`.
     let best = found
         .into_iter()
         .max_by_key(|(id, has_failed)| (id.to_string().ends_with(part), *has_failed));
@@ -178,7 +180,7 @@ fn prepare(client: &Client, plan: &Plan, wanted: &Replay, dir: &Path) -> Result<
     properties.inherit(&Properties(spec.properties));
     (spec.properties, spec.output) = (properties.0, path_bytes(dir));
 
-    let replacements = ship::all(client, wanted.changes.shipments.iter())?;
+    let replacements = ship::ship_all(client, wanted.changes.shipments.iter())?;
     for new in replacements.iter().filter(|new| spec.shipped.iter().all(|old| old.name != new.name))
     {
         let name = as_path(&new.name);
@@ -190,7 +192,8 @@ fn prepare(client: &Client, plan: &Plan, wanted: &Replay, dir: &Path) -> Result<
     }
     spec.shipped.retain(|old| !replacements.iter().any(|new| new.name == old.name));
     for shipped in spec.program.iter_mut().chain(&mut spec.shipped) {
-        // The job's own link to the file comes last, since it goes when the job ends.
+        // A shipped file may be in three places. The job's own link to it is tried last, since that
+        // is removed when the job ends.
         let sent = path_bytes(shipped_dir(user).join(&shipped.digest));
         let places = [sent, shipped.origin.clone(), shipped.path.clone()];
         let is_there = |path: &[u8]| client.exists(as_path(path)).unwrap_or(false);
@@ -208,7 +211,8 @@ fn prepare(client: &Client, plan: &Plan, wanted: &Replay, dir: &Path) -> Result<
 }
 
 impl Replayer {
-    /// Runs every map, under the id with which it succeeded, and returns what they give to `reduce`.
+    /// Runs every map, under the id with which it succeeded, and returns what they give to
+    /// `reduce`.
     async fn make_input(
         &self,
         reduce: &AttemptId,
@@ -225,7 +229,7 @@ impl Replayer {
             let id = Some(AttemptId { job: reduce.job.clone(), reduce: false, task, number });
             let launch = Launch { id, split: Some(split.clone()), skipping, ..self.launch.clone() };
             let live = LiveAttempt::until(stop.clone(), false);
-            let (ended, output) = execute(&self.site, &launch, Some(Vec::new()), &live).await;
+            let (ended, output) = execute(&self.executor, &launch, Some(Vec::new()), &live).await;
             let (output, partition) =
                 (output.ok_or_else(|| map_failure(&ended))?, reduce.task as usize);
             Result::<_>::Ok(blocking(move || keep_partition(output, partition)).await?)

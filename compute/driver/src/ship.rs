@@ -1,4 +1,5 @@
-//! Putting a job's files into the cluster under their digests, so that each is sent once.
+//! Shipping a job's files: putting them into the cluster under their digests, so that a file that
+//! many jobs use is sent once.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -25,13 +26,14 @@ const ARCHIVES: [(&str, Packing); 6] = [
     (".tgz", Packing::TarGzip),
 ];
 
-pub(crate) fn all<'a>(
+/// Ships each file. Two different files must not have the same name in the working directory.
+pub(crate) fn ship_all<'a>(
     client: &Client,
     shipments: impl Iterator<Item = &'a Shipment>,
 ) -> Result<Vec<Shipped>> {
     let (mut all, mut names) = (Vec::new(), BTreeSet::new());
     for shipment in shipments {
-        let shipped = one(client, shipment);
+        let shipped = ship_one(client, shipment);
         let shipped =
             shipped.map_err(|error| error.context(format_args!("ship {:?}", shipment.source)))?;
         if names.insert(shipped.name.clone()) {
@@ -43,6 +45,7 @@ pub(crate) fn all<'a>(
     Ok(all)
 }
 
+/// Ships the running program.
 pub(crate) fn own_executable(client: &Client) -> Result<Shipped> {
     let shipped =
         File::open("/proc/self/exe").map_err(Error::from).and_then(|file| upload(client, file));
@@ -59,7 +62,8 @@ pub(crate) fn check(shipment: &Shipment) -> Result<()> {
     check().map_err(|error| error.context(format_args!("ship {:?}", shipment.source)))
 }
 
-/// What comes before `#NAME`, the same as a local path, and the name.
+/// Takes `SOURCE#NAME` apart into the source as it was typed, the source as a local path, and the
+/// name. A `#` in the name of a file that exists is an ordinary character.
 fn parse(source: &Path) -> Result<(&[u8], &Path, &Path)> {
     let typed = source.as_os_str().as_bytes();
     let (path, name) =
@@ -75,7 +79,7 @@ fn parse(source: &Path) -> Result<(&[u8], &Path, &Path)> {
     Ok((path, local, name))
 }
 
-fn one(client: &Client, Shipment { source, unpack }: &Shipment) -> Result<Shipped> {
+fn ship_one(client: &Client, Shipment { source, unpack }: &Shipment) -> Result<Shipped> {
     let (path, local, name) = parse(source)?;
     let lowercase = path.to_ascii_lowercase();
     let mut packing =
@@ -114,7 +118,8 @@ fn in_cluster(client: &Client, path: PathBuf) -> Result<Shipped> {
 fn upload(client: &Client, mut file: File) -> Result<Shipped> {
     let digest = digest(&mut file)?;
     let path = shipped_dir(client.user()).join(&digest);
-    // The time says when it was last used, and keeps it from being pruned.
+    // Touching the file shows whether it is there already. It also records this use, which keeps
+    // the file from being pruned.
     match client.set_attributes(&path, &Attributes::new().modified(SystemTime::now())) {
         Err(error) if error.kind() == ErrorKind::NotFound => {
             let options =

@@ -22,26 +22,27 @@ use tokio::net::UnixStream;
 use tokio::process::Command;
 use tokio::sync::OnceCell;
 
-use crate::cache::Entry;
+use crate::cache::CacheEntry;
 use crate::executor::Executor;
 use crate::live_attempt::LiveAttempt;
 use crate::log::Log;
 use crate::remove_tree::remove_tree;
 use crate::supervise;
 
-/// All that a task gets of the node's environment.
+/// The only variables that a task inherits from the node's environment.
 const INHERITED: [&str; 6] = ["PATH", "LANG", "LC_ALL", "TZ", "LD_LIBRARY_PATH", "JAVA_HOME"];
-/// It is set in the trials that look for the record behind a failure.
+/// This variable is set in the trials that look for the record behind a failure.
 const TRIAL_VARIABLE: &str = "KEELFS_TRIAL";
 
+/// One attempt of a task. It may run the task's process several times, as in skip mode.
 pub(crate) struct Attempt<'a> {
-    site: &'a Arc<Executor>,
+    executor: &'a Arc<Executor>,
     pub(crate) launch: &'a Launch,
     pub(crate) live: &'a LiveAttempt,
     pub(crate) id: AttemptId,
-    /// For a job without a scheduler.
+    /// The maps' outputs, in a job without a scheduler. It is `None` on a node.
     map_outputs: Option<Vec<MapOutput>>,
-    /// One on each volume.
+    /// The attempt's directory on each volume. The first holds the working directory.
     dirs: Vec<PathBuf>,
     client: OnceCell<Client>,
 }
@@ -49,35 +50,34 @@ pub(crate) struct Attempt<'a> {
 /// Why the task's process is started.
 #[derive(Clone, Copy)]
 pub(crate) enum Purpose<'a> {
-    Work,
-    /// To explain a failure. What it writes to standard error is no part of the attempt's log.
-    Search {
-        log: &'a Mutex<Log>,
-        deadline: Instant,
-    },
+    /// To do the task's work, or to run a trial of skip mode.
+    Attempt,
+    /// To look for the record behind a failure. What the process writes to standard error goes to
+    /// `log`, and is no part of the attempt's log.
+    Search { log: &'a Mutex<Log>, deadline: Instant },
 }
 
 /// How one process of the task ended.
-pub(crate) struct TaskRun {
+pub(crate) struct ProcessOutcome {
     pub(crate) ended: Ended,
     pub(crate) output: Option<MapOutput>,
-    /// Its last, or an empty one.
+    /// The process's last report, or an empty one if it made none.
     pub(crate) report: Report,
     pub(crate) has_passed_limit: bool,
-    /// Lines for its error, if the sandbox may be why it failed.
+    /// An addition to the error, if the sandbox may be why the process failed.
     pub(crate) sandbox_note: String,
 }
 
 impl<'a> Attempt<'a> {
     pub(crate) fn new(
-        site: &'a Arc<Executor>,
+        executor: &'a Arc<Executor>,
         launch: &'a Launch,
         map_outputs: Option<Vec<MapOutput>>,
         live: &'a LiveAttempt,
     ) -> Attempt<'a> {
         let id = launch.id.clone().unwrap_or_default();
-        let dirs = site.dirs.iter().map(|dir| dir.join(id.to_string())).collect();
-        Attempt { site, launch, live, id, map_outputs, dirs, client: OnceCell::new() }
+        let dirs = executor.dirs.iter().map(|dir| dir.join(id.to_string())).collect();
+        Attempt { executor, launch, live, id, map_outputs, dirs, client: OnceCell::new() }
     }
 
     pub(crate) fn tuning(&self) -> keelfs_client::Result<Tuning> {
@@ -85,14 +85,18 @@ impl<'a> Attempt<'a> {
     }
 
     /// Runs the task's process in fresh directories.
-    pub(crate) async fn run_again(&self, selection: Selection, purpose: Purpose<'_>) -> TaskRun {
-        // What stays fails the run.
+    pub(crate) async fn run_again(
+        &self,
+        selection: Selection,
+        purpose: Purpose<'_>,
+    ) -> ProcessOutcome {
+        // If a directory cannot be removed, making it again fails the run.
         self.remove_dirs().await;
         self.live.report.lock().take();
         self.run_once(Some(selection), purpose).await
     }
 
-    /// The next start of the node removes whatever this cannot.
+    /// Removes the attempt's directories. The next start of the node removes whatever this cannot.
     pub(crate) async fn remove_dirs(&self) {
         let dirs = self.dirs.clone();
         blocking(move || dirs.iter().for_each(|dir| _ = remove_tree(dir))).await;
@@ -102,8 +106,9 @@ impl<'a> Attempt<'a> {
         &self,
         selection: Option<Selection>,
         purpose: Purpose<'_>,
-    ) -> TaskRun {
-        // It is large, and each caller above would hold copies of it on the stack in a debug build.
+    ) -> ProcessOutcome {
+        // The future is boxed because it is large, and each caller would hold copies of it on the
+        // stack in a debug build.
         let outcome = Box::pin(self.run(selection, purpose)).await;
         let has_passed_limit =
             outcome.as_ref().is_err_and(|error| error.is::<supervise::OverLimit>());
@@ -111,17 +116,20 @@ impl<'a> Attempt<'a> {
             let fatal = Fatal::is_behind(&error);
             (Ended { error: error.to_string(), fatal, ..Ended::default() }, None)
         });
-        // These are the runner's to say.
+        // The process runs the user's code, so its word on where it failed is not taken. The
+        // diagnosis fills these in.
         let ended = Ended { place: String::new(), suspect: None, ..ended };
         let report = self.live.report.lock().clone().unwrap_or_default();
         let mut sandbox_note = String::new();
-        if !ended.error.is_empty() && matches!(purpose, Purpose::Work) {
-            let (site, trusted, dirs) = (self.site.clone(), self.launch.admin, self.dirs.clone());
-            let log = self.live.log.lock().glimpse();
-            let told = format!("{}\n{}", ended.error, String::from_utf8_lossy(&log));
-            sandbox_note = blocking(move || site.explain_failure(&told, trusted, &dirs)).await;
+        if !ended.error.is_empty() && matches!(purpose, Purpose::Attempt) {
+            let (executor, trusted, dirs) =
+                (self.executor.clone(), self.launch.admin, self.dirs.clone());
+            let log = self.live.log.lock().last_lines();
+            let error_and_log = format!("{}\n{}", ended.error, String::from_utf8_lossy(&log));
+            sandbox_note =
+                blocking(move || executor.explain_failure(&error_and_log, trusted, &dirs)).await;
         }
-        TaskRun { ended, output, report, has_passed_limit, sandbox_note }
+        ProcessOutcome { ended, output, report, has_passed_limit, sandbox_note }
     }
 
     async fn run(
@@ -151,13 +159,14 @@ impl<'a> Attempt<'a> {
             .zip(files)
             .map(|(to, from)| (from.path().to_owned(), to.name.clone()));
         let (links, program) = (links.collect(), program.first().map(|entry| entry.path()));
-        // It lets the task, and any `keelfs` that it runs, act as the submitter.
-        let client = client_file(&self.site.cluster, &self.launch.token, self.host());
-        let confinement = self.site.walls.as_ref().map(|walls| {
+        // The client configuration lets the task, and any `keelfs` that it runs, act as the
+        // submitter.
+        let client = client_file(&self.executor.cluster, &self.launch.token, self.host());
+        let confinement = self.executor.confiner.as_ref().map(|confiner| {
             let shipped = Vec::from_iter(held.iter().map(|entry| entry.path()));
             let program = program.map(path_bytes).unwrap_or_default();
             let shared_memory_bytes = tuning.memory[usize::from(self.id.reduce)];
-            let plan = walls.plan(self.launch.admin, &self.dirs, &shipped);
+            let plan = confiner.plan(self.launch.admin, &self.dirs, &shipped);
             Confinement { program, shared_memory_bytes, ..plan }
         });
         blocking(move || lay_out(&mut assignment, links, &client, confinement)).await?;
@@ -169,7 +178,8 @@ impl<'a> Attempt<'a> {
             let dir = self.dirs.iter().find(|own| Some(own.as_path()) == dir);
             let kept = dir.ok_or("its output is not in its directory")?.with_extension("out");
             tokio::fs::rename(made, &kept).await?;
-            // A link would have the node serve one of its own files.
+            // If the task left a link as its output, the node would serve one of its own files to
+            // the reduces.
             if !tokio::fs::symlink_metadata(&kept).await?.is_file() {
                 blocking(move || remove_tree(&kept)).await?;
                 return Err("its output is not a plain file".into());
@@ -186,36 +196,36 @@ impl<'a> Attempt<'a> {
         tuning: &Tuning,
         purpose: Purpose<'_>,
     ) -> Result<Report> {
-        let (walls, mut command, live) =
-            (self.site.walls.as_ref(), self.command(program), self.live);
+        let (confiner, mut command, live) =
+            (self.executor.confiner.as_ref(), self.command(program), self.live);
         let (log, echo, deadline) = match purpose {
-            Purpose::Work => (&live.log, live.echoes, None),
+            Purpose::Attempt => (&live.log, live.echoes, None),
             Purpose::Search { log, deadline } => (log, false, Some(deadline)),
         };
         command.envs(deadline.map(|_| (TRIAL_VARIABLE, "1")));
         let limits = supervise::Limits {
             memory: tuning.memory[usize::from(self.id.reduce)],
-            threads: walls.map_or(u64::MAX, |walls| walls.task_threads()),
+            threads: confiner.map_or(u64::MAX, |confiner| confiner.task_threads()),
             silence: tuning.timeout,
             deadline,
         };
-        let Some(walls) = walls.filter(|_| !self.launch.admin) else {
+        let Some(confiner) = confiner.filter(|_| !self.launch.admin) else {
             return supervise::run(command, None, limits, live, log, echo).await;
         };
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;
-        let answering = walls.serve_broker(UnixStream::from_std(ours)?, self.launch);
+        let answering = confiner.serve_broker(UnixStream::from_std(ours)?, self.launch);
         tokio::select! {
             report = supervise::run(command, Some(theirs.into()), limits, live, log, echo) => report,
             never = async { answering.await; std::future::pending().await } => never,
         }
     }
 
-    /// The program, if there is one, and then the other shipped files.
-    async fn fetch(&self, spec: &Spec) -> Result<Vec<Arc<Entry>>> {
+    /// Gets the job's program, if it has one, and then its other shipped files into the cache.
+    async fn fetch(&self, spec: &Spec) -> Result<Vec<Arc<CacheEntry>>> {
         let mut held = Vec::new();
         for shipped in spec.program.iter().chain(&spec.shipped) {
-            held.push(self.site.cache.get(&self.launch.user, shipped, self.client()).await?);
+            held.push(self.executor.cache.get(&self.launch.user, shipped, self.client()).await?);
         }
         Ok(held)
     }
@@ -225,7 +235,7 @@ impl<'a> Attempt<'a> {
     }
 
     pub(crate) fn config(&self) -> Config {
-        let config = self.site.cluster.clone().with_token(&self.launch.token);
+        let config = self.executor.cluster.clone().with_token(&self.launch.token);
         self.host().into_iter().fold(config, Config::with_host)
     }
 
@@ -236,18 +246,18 @@ impl<'a> Attempt<'a> {
     fn command(&self, program: Option<&Path>) -> Command {
         // The node's own executable is run by this name even if an upgrade has replaced its file.
         let (own, home) = (Path::new("/proc/self/exe"), &self.dirs[0]);
-        let mut command = Command::new(program.filter(|_| self.site.is_local()).unwrap_or(own));
+        let mut command = Command::new(program.filter(|_| self.executor.is_local()).unwrap_or(own));
         command.arg0(format!("keelfs-{}", self.id));
         command
-            .arg(if self.site.is_local() { TASK_FLAG } else { confine::FLAG })
+            .arg(if self.executor.is_local() { TASK_FLAG } else { confine::FLAG })
             .arg(home.join("assignment"));
-        if let Some(walls) = &self.site.walls {
+        if let Some(confiner) = &self.executor.confiner {
             let inherited =
                 INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
             command.env_clear().envs(inherited).env("HOME", home.join("work"));
             let path = std::env::var_os("PATH").filter(|_| !self.launch.admin);
-            command.envs(path.map(|path| ("PATH", walls.search_path(path))));
-            let options = walls.resolver_options().filter(|_| !self.launch.admin);
+            command.envs(path.map(|path| ("PATH", confiner.search_path(path))));
+            let options = confiner.resolver_options().filter(|_| !self.launch.admin);
             command.envs(options.map(|options| ("RES_OPTIONS", options)));
         }
         command.current_dir(home.join("work")).env("TMPDIR", home.join("tmp"));
@@ -256,7 +266,8 @@ impl<'a> Attempt<'a> {
     }
 }
 
-/// Makes the attempt's directories. `links` are cached files with their names in the working one.
+/// Makes the attempt's directories, and writes the files that its process starts from. `links` are
+/// files in the cache, each with the name that it gets in the working directory.
 fn lay_out(
     assignment: &mut Assignment,
     links: Vec<(PathBuf, Bytes)>,
@@ -264,14 +275,15 @@ fn lay_out(
     confinement: Option<Confinement>,
 ) -> Result<()> {
     let home = as_path(&assignment.scratch[0]).to_owned();
-    // The task does without a further volume that has failed.
+    // The task does without any volume but the first on which its directory cannot be made.
     assignment.scratch.retain(|dir| as_path(dir) == home || fs::create_dir(as_path(dir)).is_ok());
     for dir in [home.clone(), home.join("work"), home.join("tmp")] {
         fs::create_dir(&dir).map_err(|error| format!("create {dir:?}: {error}"))?;
     }
     for (cached, name) in links {
         let link = home.join("work").join(as_path(&name).file_name().ok_or("a file has no name")?);
-        // Through a symbolic link, Python would look for a script's modules in the cache.
+        // A file gets a hard link. Through a symbolic link, Python would look for a script's
+        // modules in the cache.
         match cached.is_dir() {
             true => std::os::unix::fs::symlink(cached, link)?,
             false => fs::hard_link(cached, link)?,

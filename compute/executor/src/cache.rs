@@ -1,4 +1,5 @@
-//! Shipped files on this node, by user and digest. When they outgrow their room, the least recently used go.
+//! The cache of shipped files on one machine, by user and digest. When it outgrows its size, the
+//! files that were least recently used are removed.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -22,46 +23,46 @@ use crate::install::install;
 use crate::remove_tree::remove_tree;
 use crate::scratch_limit::{ScratchLimit, free_bytes};
 
-/// A user, a digest, and whether it is unpacked. Users share nothing, so that knowing a digest does not
-/// give one another's file, and no task can spoil another user's.
-type Key = (String, String, Packing);
+/// A user, a digest, and how the file is packed. Users share no entries, so that knowing a digest
+/// does not give one user another's file, and no task can spoil another user's.
+type CacheKey = (String, String, Packing);
 
 pub struct Cache {
     dir: PathBuf,
     bytes_max: u64,
-    /// A job without a scheduler has none.
+    /// The limit on jobs' disk space. A job without a scheduler has none.
     scratch: Option<ScratchLimit>,
     /// The bytes that are about to be fetched or unpacked.
     claimed: AtomicU64,
-    /// With the time of their last use.
-    entries: Mutex<HashMap<Key, (Arc<Entry>, Instant)>>,
+    /// Each entry, with the time of its last use.
+    entries: Mutex<HashMap<CacheKey, (Arc<CacheEntry>, Instant)>>,
 }
 
-/// It stays for as long as an attempt holds it.
+/// A shipped file in the cache. It is not evicted while an attempt holds it.
 #[derive(Default)]
-pub(crate) struct Entry(OnceCell<Installed>);
+pub(crate) struct CacheEntry(OnceCell<Installed>);
 
 /// A file or a tree under a name of its own. It is removed on drop, also if it is only half made.
 struct Installed {
     path: PathBuf,
     bytes: u64,
-    /// As it was when the file was installed.
+    /// The modification time at installation. Another time shows that a task has changed the file.
     modified: Option<SystemTime>,
 }
 
 /// Room for a file that is being fetched or unpacked. It is given back on drop.
-struct Claim<'a> {
+struct SpaceClaim<'a> {
     cache: &'a Cache,
     bytes: u64,
 }
 
-impl Drop for Claim<'_> {
+impl Drop for SpaceClaim<'_> {
     fn drop(&mut self) {
         self.cache.claimed.fetch_sub(self.bytes, Ordering::Relaxed);
     }
 }
 
-impl Entry {
+impl CacheEntry {
     pub(crate) fn path(&self) -> &Path {
         &self.0.get().expect("an entry is handed out once it is installed").path
     }
@@ -70,7 +71,8 @@ impl Entry {
         self.0.get().map_or(0, |installed| installed.bytes)
     }
 
-    /// An administrator's task can write to a shipped file, and later tasks must not get the result.
+    /// Whether the file has changed since it was installed. An administrator's task can write to a
+    /// shipped file, and later tasks must not get the result.
     async fn is_altered(&self) -> bool {
         let Some(installed) = self.0.get() else { return false };
         let found = tokio::fs::metadata(&installed.path).await;
@@ -80,7 +82,7 @@ impl Entry {
 
 impl Drop for Installed {
     fn drop(&mut self) {
-        // The next start removes whatever this cannot.
+        // The next start of the node removes whatever this cannot.
         let _ = remove_tree(&self.path);
     }
 }
@@ -95,13 +97,14 @@ impl Cache {
         Ok(Cache { dir, bytes_max, scratch, claimed: AtomicU64::new(0), entries: Mutex::default() })
     }
 
-    /// `client` is awaited only if the file has to be fetched.
+    /// Returns a shipped file, which is fetched and unpacked unless it is in the cache. `client` is
+    /// awaited only for a fetch.
     pub(crate) async fn get(
         &self,
         user: &str,
         shipped: &Shipped,
         client: impl Future<Output = keelfs_client::Result<&Client>>,
-    ) -> Result<Arc<Entry>> {
+    ) -> Result<Arc<CacheEntry>> {
         let digest = blake3::Hash::from_hex(&shipped.digest)?;
         let key = (user.into(), digest.to_string(), shipped.packing());
         let known = self.entries.lock().get(&key).map(|(entry, _)| entry.clone());
@@ -142,11 +145,12 @@ impl Cache {
         Ok(entry)
     }
 
-    /// Fails if `bytes` more would take the cache over the limit on scratch space. The runner stops
-    /// only tasks, so what it writes itself is checked beforehand.
-    async fn claim(&self, bytes: u64) -> io::Result<Claim<'_>> {
-        // No disk is larger, and sums of such sizes cannot overflow.
-        let claim = Claim { cache: self, bytes: bytes.min(1 << 50) };
+    /// Claims `bytes` of scratch space, evicting unused entries if it has to. It fails if the cache
+    /// would still be over the limit. The runner enforces that limit by stopping tasks, which
+    /// cannot undo what the cache writes, so the cache checks beforehand.
+    async fn claim(&self, bytes: u64) -> io::Result<SpaceClaim<'_>> {
+        // No disk is larger than 1 PiB, and sums of such sizes cannot overflow.
+        let claim = SpaceClaim { cache: self, bytes: bytes.min(1 << 50) };
         let claimed = self.claimed.fetch_add(claim.bytes, Ordering::Relaxed) + claim.bytes;
         let Some(limit) = self.scratch.filter(|_| bytes > 0) else { return Ok(claim) };
         loop {
@@ -179,8 +183,9 @@ impl Cache {
         !self.take_unused(0).is_empty()
     }
 
-    /// Takes entries out until `bytes_max` are left. Dropping them removes their files.
-    fn take_unused(&self, bytes_max: u64) -> Vec<Arc<Entry>> {
+    /// Takes unused entries out, oldest first, until at most `bytes_max` are left. Dropping them
+    /// removes their files, which the caller does outside the lock.
+    fn take_unused(&self, bytes_max: u64) -> Vec<Arc<CacheEntry>> {
         let mut entries = self.entries.lock();
         let mut total: u64 = entries.values().map(|(entry, _)| entry.bytes()).sum();
         let mut evicted = Vec::new();

@@ -16,7 +16,8 @@ pub trait Confiner: Send + Sync {
     /// The processes and threads that one task may have.
     fn task_threads(&self) -> u64;
 
-    /// An ordinary user's `PATH`, given the node's. A program elsewhere could not be started.
+    /// The `PATH` for an ordinary user's task, given the node's. It keeps only the directories
+    /// whose programs the sandbox lets the task start.
     fn search_path(&self, path: OsString) -> OsString;
 
     /// An ordinary user's `RES_OPTIONS`, if the resolver's defaults would not work in the sandbox.
@@ -25,7 +26,13 @@ pub trait Confiner: Send + Sync {
     /// Answers the questions of an ordinary user's broker about the addresses that its task dials.
     fn serve_broker<'a>(&'a self, broker: UnixStream, launch: &'a Launch) -> BoxFuture<'a, ()>;
 
-    /// Why the sandbox has made a task fail, if it has. `told` is the task's error with the end of
-    /// its log, and `own` are its directories. This reads the node's disks.
-    fn explain_failure(&self, told: &str, trusted: bool, own: &[PathBuf]) -> Option<String>;
+    /// Says why the sandbox has made a task fail, if it has. `error_and_log` is the task's error
+    /// with the end of its log, and `own` are the attempt's directories. This reads the node's
+    /// disks.
+    fn explain_failure(
+        &self,
+        error_and_log: &str,
+        trusted: bool,
+        own: &[PathBuf],
+    ) -> Option<String>;
 }

@@ -1,4 +1,5 @@
-//! After an attempt has failed: running the trials that [`search`] asks for, and saying what they found.
+//! After an attempt has failed: running the trials that [`search`] asks for, and saying what they
+//! found.
 
 use std::io::{self, Write};
 use std::ops::Range;
@@ -11,40 +12,43 @@ use keelfs_job_protocol::wire::{Description, Selection, Span, Suspect};
 use keelfs_proto::text::printable;
 use parking_lot::Mutex;
 
-use crate::attempt::{Attempt, Purpose, TaskRun};
+use crate::attempt::{Attempt, ProcessOutcome, Purpose};
 use crate::live_attempt::SEARCHING;
 use crate::search::{Failure, Finding, OutOfTime, Trial, Trials, search};
 use crate::symptom::Symptom;
 
-/// For the trials of one attempt. Describing the record may take as long again.
+/// The default time for all trials of one attempt. Describing the record may take as long again.
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(60);
-/// A task's process words its descriptions, and is the user's own program.
+/// Descriptions come from the task's process, which runs the user's code, so they are cut to this
+/// length.
 const DESCRIPTION_CHARS_MAX: usize = 1000;
 
-/// What an error gains.
+/// What the search adds to a failed attempt's error.
 #[derive(Default)]
 pub(crate) struct Diagnosis {
-    /// Such as `at "/in/a" line 7`. It is empty if no record can be named.
+    /// Where the task failed, such as `at "/in/a" line 7`. It is empty if no record can be named.
     pub(crate) place: String,
-    /// Further lines.
+    /// Further lines for the error.
     pub(crate) notes: Vec<String>,
+    /// The records that are to blame, from which the task's next attempt resumes the search.
     pub(crate) suspect: Option<Suspect>,
-    /// No record is named, though one may be the cause.
+    /// Whether the question is still open: no record is named, though one may be the cause.
     pub(crate) is_open: bool,
 }
 
-struct Trier<'a> {
+/// Runs the search's trials as processes of the attempt.
+struct TrialRunner<'a> {
     attempt: &'a Attempt<'a>,
     symptom: Symptom,
     deadline: Instant,
     is_isolated: bool,
 }
 
-/// Looks for the record behind `failed`, a run of the whole task that `took` so long.
+/// Looks for the record behind `failed`, which was a run of the whole task and lasted for `took`.
 pub(crate) async fn diagnose(
     attempt: &Attempt<'_>,
     tuning: &Tuning,
-    failed: &TaskRun,
+    failed: &ProcessOutcome,
     took: Duration,
 ) -> Diagnosis {
     let (report, spec) = (&failed.report, attempt.launch.spec.as_ref());
@@ -55,7 +59,8 @@ pub(crate) async fn diagnose(
     let (Some(read), Some(spec)) = (read, spec) else { return Diagnosis::default() };
     let built_in = BuiltIn::named(&spec.logic);
     let is_command = built_in.is_some_and(BuiltIn::runs_commands);
-    // Whoever sets the limit has accepted what trials do.
+    // A user who sets the search's timeout has accepted the side effects of trials, so they are
+    // then not isolated.
     let asked =
         Properties(spec.properties.clone()).parse::<u32>(key::SEARCH_TIMEOUT).ok().flatten();
     let is_isolated = is_command && asked.is_none();
@@ -69,16 +74,17 @@ pub(crate) async fn diagnose(
     let mut finding = None;
     if !limit.is_zero() {
         if attempt.live.echoes {
-            // The search can go on without it.
+            // The search goes on even if nobody reads standard error.
             let _ = writeln!(io::stderr(), "{} {SEARCHING}", attempt.id);
         }
         let log = is_command.then(|| attempt.live.log.lock().to_bytes());
         let symptom = Symptom::new(&failed.ended.error, log.as_deref());
-        let mut trier = Trier { attempt, symptom, deadline: Instant::now() + limit, is_isolated };
+        let mut trials =
+            TrialRunner { attempt, symptom, deadline: Instant::now() + limit, is_isolated };
         // Which record takes a task past a limit on memory or time is a matter of chance.
         let was_short = took < limit / 2 && !failed.has_passed_limit;
         let failure = Failure { read, is_exact, is_command, was_short };
-        finding = Some(search(&mut trier, failure, attempt.launch.suspect).await);
+        finding = Some(search(&mut trials, failure, attempt.launch.suspect).await);
     }
     let limit = limit.max(SEARCH_TIMEOUT);
     let note = match finding {
@@ -120,9 +126,12 @@ pub(crate) async fn diagnose(
     Diagnosis { notes: vec![note], is_open: true, ..Diagnosis::default() }
 }
 
-/// The code of a Rust program runs in the task's own process, and cannot be isolated as a command is. A
-/// trial that succeeds on a few records may then have effects, which a retry could take for its own work.
-/// So it gets trials only once the job is lost, and only if the job expects its tasks to be repeated.
+/// Whether a Rust program's code may be run in trials.
+///
+/// That code runs in the task's own process, and cannot be isolated as a command is. A trial that
+/// succeeds on a few records may then have side effects, which a retry could take for its own work.
+/// So it gets trials only after the task's last attempt, and only if the job's settings allow tasks
+/// to be repeated anyway.
 fn tolerates_effects(attempt: &Attempt<'_>, tuning: &Tuning) -> bool {
     let kind = usize::from(attempt.id.reduce);
     !attempt.launch.has_retries && tuning.attempts[kind] > 1 && tuning.speculate[kind]
@@ -132,6 +141,7 @@ fn out_of_time() -> String {
     format!("the search for the record ran out of time ({})", key::SEARCH_TIMEOUT)
 }
 
+/// Puts the search's finding into words, with the place and the start of the record.
 async fn name_suspect(attempt: &Attempt<'_>, suspect: Suspect, limit: Duration) -> Diagnosis {
     let (span, mut notes) = (suspect.span(), Vec::new());
     let mut ends = vec![span.start, span.end.saturating_sub(1)];
@@ -154,19 +164,21 @@ async fn name_suspect(attempt: &Attempt<'_>, suspect: Suspect, limit: Duration) 
     Diagnosis { is_open: place.is_empty(), place, notes, suspect: Some(suspect) }
 }
 
-/// Has a process of the task say where these records are. It runs no mapper and no reducer.
+/// Starts a process of the task to say where the records with these numbers are. That process runs
+/// no mapper and no reducer.
 async fn describe(attempt: &Attempt<'_>, describe: Vec<u64>, limit: Duration) -> Vec<Description> {
     let selection = Selection { only: Some(Span::default()), describe, ..Selection::default() };
     let purpose = Purpose::Search { log: &Mutex::default(), deadline: Instant::now() + limit };
-    let tame = |text: &str| printable(String::from_iter(text.chars().take(DESCRIPTION_CHARS_MAX)));
+    let sanitize =
+        |text: &str| printable(String::from_iter(text.chars().take(DESCRIPTION_CHARS_MAX)));
     let found = attempt.run_again(selection, purpose).await.report.descriptions;
     found
         .iter()
-        .map(|one| Description { place: tame(&one.place), excerpt: tame(&one.excerpt) })
+        .map(|one| Description { place: sanitize(&one.place), excerpt: sanitize(&one.excerpt) })
         .collect()
 }
 
-impl Trials for Trier<'_> {
+impl Trials for TrialRunner<'_> {
     async fn run(&mut self, span: Option<Range<u64>>) -> Result<Trial, OutOfTime> {
         let only = Some(Span { start: 0, end: span.as_ref().map_or(0, |span| span.end.max(1)) });
         let bad = span.iter().map(|span| Span { start: 1, end: span.start }).collect();
@@ -174,7 +186,7 @@ impl Trials for Trier<'_> {
         let selection =
             Selection { only, bad, by_record: true, is_isolated, ..Selection::default() };
         let (log, deadline) = (Mutex::default(), self.deadline);
-        let TaskRun { ended, report, .. } =
+        let ProcessOutcome { ended, report, .. } =
             self.attempt.run_again(selection, Purpose::Search { log: &log, deadline }).await;
         if Instant::now() >= deadline || self.attempt.live.is_ending() {
             return Err(OutOfTime);

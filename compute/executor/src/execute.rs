@@ -11,24 +11,25 @@ use keelfs_net::threads::blocking;
 use keelfs_proto::text::printable;
 use tokio_util::sync::CancellationToken;
 
-use crate::attempt::{Attempt, Purpose, TaskRun};
+use crate::attempt::{Attempt, ProcessOutcome, Purpose};
 use crate::diagnosis::{Diagnosis, diagnose};
 use crate::executor::Executor;
 use crate::live_attempt::LiveAttempt;
 use crate::log_file;
 use crate::skip_mode::SkipSearch;
 
-/// In an attempt's error, this leads the end of its log.
+/// In an attempt's error, this line comes before the end of the attempt's log.
 pub const LAST_LINES: &str = "\nlast lines of standard error:";
 
-/// Runs an attempt to its end. `map_outputs` is for a job without a scheduler.
+/// Runs an attempt to its end. Returns how it ended and, for a map, its output. In a job without a
+/// scheduler, `map_outputs` are the outputs of the maps so far.
 pub async fn execute(
-    site: &Arc<Executor>,
+    executor: &Arc<Executor>,
     launch: &Launch,
     map_outputs: Option<Vec<MapOutput>>,
     live: &LiveAttempt,
 ) -> (Ended, Option<MapOutput>) {
-    let attempt = Attempt::new(site, launch, map_outputs, live);
+    let attempt = Attempt::new(executor, launch, map_outputs, live);
     let done = CancellationToken::new();
     let work = async {
         let outcome = match attempt.tuning() {
@@ -37,13 +38,13 @@ pub async fn execute(
         };
         done.cancel();
         attempt.remove_dirs().await;
-        let site = site.clone();
-        blocking(move || site.cache.evict()).await;
+        let executor = executor.clone();
+        blocking(move || executor.cache.evict()).await;
         outcome
     };
     let save_log = async {
         let path = logs_dir(&launch.user).join(&attempt.id.job).join(attempt.id.to_string());
-        match site.is_local() {
+        match executor.is_local() {
             true => None,
             false => Some(log_file::keep_saved(&attempt.config(), &path, &live.log, &done).await),
         }
@@ -60,7 +61,7 @@ impl Attempt<'_> {
     /// Runs the task on all its input. If it fails, the error says where.
     async fn run_whole(&self) -> (Ended, Option<MapOutput>) {
         let started = Instant::now();
-        let run = self.run_once(None, Purpose::Work).await;
+        let run = self.run_once(None, Purpose::Attempt).await;
         let diagnosis = match self.tuning() {
             _ if run.ended.error.is_empty() => return (run.ended, run.output),
             Ok(tuning) => diagnose(self, &tuning, &run, started.elapsed()).await,
@@ -71,13 +72,13 @@ impl Attempt<'_> {
 
     /// Runs the task's process again and again, until it succeeds without the bad records.
     async fn run_skipping(&self, tuning: &Tuning) -> (Ended, Option<MapOutput>) {
-        let mut hunt =
+        let mut search =
             SkipSearch::new(tuning.skip_width[usize::from(self.id.reduce)], tuning.skip_limit);
         let mut failure = Ended::default();
         loop {
-            let selection = hunt.selection();
+            let selection = search.selection();
             let is_whole = selection.only.is_none();
-            let run = self.run_again(selection, Purpose::Work).await;
+            let run = self.run_again(selection, Purpose::Attempt).await;
             let (crashed, read) = (!run.ended.error.is_empty(), run.report.position);
             if is_whole && !crashed {
                 return (run.ended, run.output);
@@ -86,16 +87,16 @@ impl Attempt<'_> {
             } else if is_whole {
                 failure = self.explain(run, Diagnosis::default());
             }
-            if let Err(reason) = hunt.take(crashed, read) {
+            if let Err(reason) = search.record_outcome(crashed, read) {
                 failure.error += &format!("\nskip mode has given up: {reason}");
                 return (failure, None);
             }
         }
     }
 
-    /// Adds to the error of a failed run where it was, and what it last said.
-    fn explain(&self, run: TaskRun, diagnosis: Diagnosis) -> Ended {
-        let TaskRun { ended, report, sandbox_note, .. } = run;
+    /// Adds to a failed run's error where in its input it was, and the last lines of its log.
+    fn explain(&self, run: ProcessOutcome, diagnosis: Diagnosis) -> Ended {
+        let ProcessOutcome { ended, report, sandbox_note, .. } = run;
         let Diagnosis { mut place, notes, suspect, is_open } = diagnosis;
         let mut error = ended.error.trim_end().to_owned() + &sandbox_note;
         error.extend(notes.iter().map(|note| format!("\n{note}")));
@@ -113,10 +114,10 @@ impl Attempt<'_> {
                 place = format!("while reading {first:?}");
             }
         }
-        let glimpse = self.live.log.lock().glimpse();
-        if !glimpse.is_empty() && !self.live.echoes {
+        let last_lines = self.live.log.lock().last_lines();
+        if !last_lines.is_empty() && !self.live.echoes {
             error += LAST_LINES;
-            let lines = String::from_utf8_lossy(&glimpse);
+            let lines = String::from_utf8_lossy(&last_lines);
             error.extend(lines.lines().map(|line| format!("\n  {}", printable(line))));
         }
         Ended { error, place, suspect, ..ended }

@@ -16,16 +16,16 @@ use crate::scratch_limit::ScratchLimit;
 
 const CACHE_DIR: &str = "cache";
 
-/// The part of a machine in which attempts run.
+/// The directories, the cache and the sandbox with which one machine runs attempts.
 pub struct Executor {
-    /// One on each volume. The first also has the cache and the working directories, which hard
-    /// links join.
+    /// A directory on each volume. The first has both the cache and the attempts' working
+    /// directories, since hard links cannot cross volumes.
     pub dirs: Vec<PathBuf>,
     pub(crate) cluster: Config,
     pub cache: Cache,
-    /// Without a sandbox, tasks are the user's own processes, with the user's environment and
-    /// standard error.
-    pub(crate) walls: Option<Arc<dyn Confiner>>,
+    /// The sandbox's policy. Without one, tasks are the user's own processes, with the user's
+    /// environment and standard error.
+    pub(crate) confiner: Option<Arc<dyn Confiner>>,
 }
 
 impl Executor {
@@ -36,7 +36,7 @@ impl Executor {
         cluster: Config,
         cache_bytes: u64,
         scratch: Option<ScratchLimit>,
-        walls: Option<Arc<dyn Confiner>>,
+        confiner: Option<Arc<dyn Confiner>>,
     ) -> io::Result<Executor> {
         let (mut usable, mut failure) = (Vec::new(), io::Error::other("there is no directory"));
         for dir in dirs {
@@ -50,7 +50,7 @@ impl Executor {
         }
         let cache =
             Cache::new(usable.first().ok_or(failure)?.join(CACHE_DIR), cache_bytes, scratch)?;
-        Ok(Executor { dirs: usable, cluster, cache, walls })
+        Ok(Executor { dirs: usable, cluster, cache, confiner })
     }
 
     /// For tasks that run as the user's own processes in `dir`, with no sandbox and no limit on
@@ -59,17 +59,24 @@ impl Executor {
         Executor::new(vec![dir], cluster, u64::MAX, None, None)
     }
 
-    /// What to add to an attempt's error if the sandbox has caused it. `told` is the error with the
-    /// end of the log, and `own` are the attempt's directories.
-    pub(crate) fn explain_failure(&self, told: &str, trusted: bool, own: &[PathBuf]) -> String {
+    /// What to add to an attempt's error if the sandbox has caused it. `error_and_log` is the error
+    /// with the end of the log, and `own` are the attempt's directories.
+    pub(crate) fn explain_failure(
+        &self,
+        error_and_log: &str,
+        trusted: bool,
+        own: &[PathBuf],
+    ) -> String {
         // A shipped directory is a link into the cache.
         let own = [own, &[self.dirs[0].join(CACHE_DIR)]].concat();
-        let cause =
-            self.walls.as_ref().and_then(|walls| walls.explain_failure(told, trusted, &own));
+        let cause = self
+            .confiner
+            .as_ref()
+            .and_then(|confiner| confiner.explain_failure(error_and_log, trusted, &own));
         cause.map(|cause| format!(" ({cause})")).unwrap_or_default()
     }
 
     pub(crate) fn is_local(&self) -> bool {
-        self.walls.is_none()
+        self.confiner.is_none()
     }
 }

@@ -11,32 +11,34 @@ use tokio_util::sync::CancellationToken;
 
 use crate::log::Log;
 
+/// The status of an attempt whose processes are trials.
 pub(crate) const SEARCHING: &str = "has failed; looking for the record that caused it";
 
-/// An attempt while it runs.
+/// The state of a running attempt, which its runner reads and through which the runner ends it.
 #[derive(Default)]
 pub struct LiveAttempt {
     pub stop: CancellationToken,
-    /// `None` until its process has made one.
+    /// The latest report, or `None` until the attempt's process has made one.
     pub report: Mutex<Option<Report>>,
     pub log: Mutex<Log>,
-    /// Its first process, while it has one.
+    /// The task's own process, while there is one.
     pub process: Mutex<Option<Pid>>,
-    /// Its progress when it failed. From then on its processes are trials.
+    /// The attempt's progress when it failed. From then on, its processes are trials.
     pub(crate) failed_at: OnceLock<f32>,
-    /// Its log is also written to this process's standard error.
+    /// Whether the log is also written to this process's standard error.
     pub(crate) echoes: bool,
-    /// Why the runner has made it fail, if it has.
+    /// Why the runner has made the attempt fail, if it has.
     eviction: watch::Sender<Option<String>>,
 }
 
 impl LiveAttempt {
-    /// For an attempt that no runner has.
+    /// For an attempt in a local job or a replay, which ends early only if `stop` is cancelled.
     pub fn until(stop: CancellationToken, echoes: bool) -> LiveAttempt {
         LiveAttempt { stop, echoes, ..LiveAttempt::default() }
     }
 
-    /// Makes the attempt fail. One that is merely stopped counts as killed, and is not reported.
+    /// Makes the attempt fail with `reason`. In contrast, an attempt that is ended through `stop`
+    /// counts as killed, and is not reported.
     pub fn evict(&self, reason: String) {
         self.eviction.send_replace(Some(reason));
     }
@@ -53,7 +55,7 @@ impl LiveAttempt {
     }
 
     pub fn to_wire(&self, id: &AttemptId, elapsed: Duration) -> RunningAttempt {
-        let (report, log) = (self.report.lock().clone(), self.log.lock().glimpse().into());
+        let (report, log) = (self.report.lock().clone(), self.log.lock().last_lines().into());
         let (activity, elapsed_ms) =
             (report.as_ref().map(|report| report.activity), elapsed.as_millis() as u64);
         let Report { progress, status, .. } = report.unwrap_or_default();

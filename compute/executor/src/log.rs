@@ -1,12 +1,13 @@
-//! What a task writes to standard error, within a limit: its start, and its end.
+//! What a task writes to standard error. A long log keeps its start and its end, and loses its
+//! middle.
 
 use std::collections::VecDeque;
 
 const HEAD_BYTES: usize = 256 * 1024;
 const TAIL_BYTES: usize = 256 * 1024;
 /// How much of the end goes into an error or a heartbeat.
-const GLIMPSE_BYTES: usize = 2000;
-const GLIMPSE_LINES: usize = 10;
+const LAST_LINES_BYTES_MAX: usize = 2000;
+const LAST_LINES_MAX: usize = 10;
 
 #[derive(Default)]
 pub struct Log {
@@ -31,18 +32,19 @@ impl Log {
         [&self.head, gap.unwrap_or_default().as_bytes(), older, newer].concat()
     }
 
-    /// The bytes that have been pushed, with those that were left out.
+    /// How many bytes have been pushed, including those that were left out.
     pub(crate) fn written(&self) -> u64 {
         (self.head.len() + self.tail.len()) as u64 + self.left_out
     }
 
     /// The last few lines.
-    pub(crate) fn glimpse(&self) -> Vec<u8> {
-        let backwards = self.head.iter().chain(&self.tail).rev().take(GLIMPSE_BYTES).copied();
+    pub(crate) fn last_lines(&self) -> Vec<u8> {
+        let backwards =
+            self.head.iter().chain(&self.tail).rev().take(LAST_LINES_BYTES_MAX).copied();
         let mut lines = 0;
         let within = |byte: &u8| {
             lines += usize::from(*byte == b'\n');
-            lines < GLIMPSE_LINES
+            lines < LAST_LINES_MAX
         };
         let mut bytes: Vec<_> =
             backwards.skip_while(u8::is_ascii_whitespace).take_while(within).collect();
@@ -62,7 +64,7 @@ mod tests {
         let text = String::from_utf8(log.to_bytes()).unwrap();
         assert!(text.starts_with("0\n1\n") && text.ends_with("\n199999\n") && text.len() < 530_000);
         assert!(text.contains("[764602 bytes left out]"));
-        let glimpse = String::from_utf8(log.glimpse()).unwrap();
-        assert_eq!((glimpse.lines().count(), glimpse.lines().next()), (10, Some("199990")));
+        let last_lines = String::from_utf8(log.last_lines()).unwrap();
+        assert_eq!((last_lines.lines().count(), last_lines.lines().next()), (10, Some("199990")));
     }
 }

@@ -12,8 +12,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::log::Log;
 
-/// The pause between saves doubles from the first to the second. So a short attempt saves once, and
-/// a long one once a minute, if it has written more.
+/// The pause between saves doubles from the minimum to the maximum. So a short attempt saves its
+/// log once, and a long one once a minute, if it has written more.
 const SAVE_PAUSE_MIN: Duration = Duration::from_secs(1);
 const SAVE_PAUSE_MAX: Duration = Duration::from_secs(60);
 
@@ -29,7 +29,7 @@ pub(crate) async fn keep_saved(
         let written = log.lock().written();
         if written > saved {
             let text = [&log.lock().to_bytes(), UNFINISHED.as_bytes()].concat();
-            // Only the failure of the last save is worth telling.
+            // A failure here is not reported, since the last save replaces this one.
             saved = save(config, path, text).await.map_or(saved, |()| written);
             pause = SAVE_PAUSE_MAX.min(2 * pause);
         }
@@ -41,7 +41,7 @@ pub(crate) async fn keep_saved(
         && let Err(error) = save(config, path, text).await
     {
         tracing::warn!(?path, %error, "cannot save a task's log");
-        (receipt.error, receipt.end) = (error.to_string(), log.lock().glimpse().into());
+        (receipt.error, receipt.end) = (error.to_string(), log.lock().last_lines().into());
     }
     receipt
 }

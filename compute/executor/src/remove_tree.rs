@@ -35,8 +35,9 @@ pub(crate) fn remove_tree(top: &Path) -> io::Result<()> {
     fs::remove_dir(top)
 }
 
-/// A directory that can be changed, under a path that stays its own. A process that has outlived its
-/// task could otherwise put a link to the node's files in its place.
+/// A directory that has been made writable and is held open, with a path that leads through its
+/// descriptor. A process that has outlived its task could otherwise replace the directory with a
+/// link to the node's files.
 struct OpenDir {
     path: PathBuf,
     _held: OwnedFd,

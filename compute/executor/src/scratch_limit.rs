@@ -3,7 +3,8 @@
 use std::io;
 use std::path::Path;
 
-/// What even an empty file counts as. ext4 has an inode for so many bytes, so this bounds those too.
+/// The space that even an empty file is charged. By default ext4 has one inode for this many bytes,
+/// so the limit on space also bounds the inodes that jobs take.
 pub const FILE_BYTES_MIN: u64 = 16 * 1024;
 
 const LAST_BYTES_MAX: u64 = 64 << 20;
@@ -11,9 +12,9 @@ const LAST_BYTES_MAX: u64 = 64 << 20;
 /// How much of a volume jobs may take.
 #[derive(Clone, Copy, Debug)]
 pub struct ScratchLimit {
-    /// What replicas leave free.
+    /// The space that the DataNode leaves free of replicas.
     pub reserved_bytes: u64,
-    /// Of the room beyond that.
+    /// The share that jobs may take of the room beyond the reserve.
     pub percent: u32,
 }
 
@@ -26,8 +27,8 @@ impl ScratchLimit {
         share.max(room.min(self.reserved_bytes) / 2)
     }
 
-    /// The free space below which attempts are stopped even if they seem to have no files. A task can
-    /// hide files from a walk, as in a folder that cannot be read.
+    /// The free space below which attempts are stopped even if they seem to have no files. A task
+    /// can hide files from a walk, as in a folder that cannot be read.
     pub fn last_bytes(self) -> u64 {
         (self.reserved_bytes / 4).min(LAST_BYTES_MAX)
     }

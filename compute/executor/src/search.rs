@@ -7,29 +7,33 @@
 //! 1. The code gets no record. If it fails in the same way, no record is to blame.
 //! 2. It gets the last records that the attempt read, and more of them until the failure repeats.
 //! 3. That span is halved until one record is left.
-//! 4. Trials with and without the record alternate a few times, so that chance convicts nothing.
+//! 4. Trials with and without the record alternate a few times, so that no record is blamed by
+//!    chance.
 //! 5. It gets all the records before that one, in case an earlier one is bad too.
 //!
-//! Every trial on plain lines starts with the task's first, which much code takes for a header.
+//! Every trial on plain lines starts with the task's first line, which much code takes for a
+//! header.
 //!
-//! Code that keeps state, such as a check that ids are unique, may fail on no record alone. Step 4 then
-//! fails, and the search looks for the shortest *start* of the input that fails. Each of those trials
-//! takes up to as long as the attempt did, so they and step 5 are only for attempts that were short.
+//! Code that keeps state, such as a check that ids are unique, may fail on no record alone. Step 4
+//! then fails, and the search looks for the shortest *start* of the input that fails. Each of those
+//! trials takes up to as long as the attempt did, so they and step 5 are only for attempts that
+//! were short.
 
 use std::ops::Range;
 
 use keelfs_job_protocol::wire::Suspect;
 
-/// How often a record must fail, and its absence pass. Code that fails at random in half of its runs
-/// gets through that once in 64 times.
+/// How often the code must fail with a record, and pass without it. Code that fails at random in
+/// half of its runs gets through that once in 64 times.
 const ROUNDS: u32 = 3;
-/// The records of the first span for a command: about what its pipe and its buffers hold.
+/// The width of the first span for a command, which is about what its pipe and its buffers hold.
 const READ_AHEAD_RECORDS: u64 = 8192;
+/// The factor by which the span grows while the failure does not repeat.
 const GROWTH: u64 = 16;
 
 /// Runs the task's code on parts of its input.
 pub(crate) trait Trials {
-    /// The code gets the first record and those of `span`, or no record at all.
+    /// Runs the code on the first record and those of `span`, or on no record if that is `None`.
     fn run(
         &mut self,
         span: Option<Range<u64>>,
@@ -41,7 +45,7 @@ pub(crate) struct OutOfTime;
 /// How one trial ended.
 pub(crate) struct Trial {
     pub(crate) fails_alike: bool,
-    /// How many records it went through, whether or not the code got them.
+    /// How many records the trial went through, whether or not the code got them.
     pub(crate) read: u64,
     pub(crate) is_unreadable: bool,
 }
@@ -49,18 +53,19 @@ pub(crate) struct Trial {
 /// What is known of the attempt that failed.
 #[derive(Clone, Copy)]
 pub(crate) struct Failure {
-    /// How many records it had read.
+    /// How many records the attempt had read.
     pub(crate) read: u64,
-    /// Otherwise its process died, and may have read more since its last report.
+    /// Whether `read` is exact. If not, the process died, and may have read more since its last
+    /// report.
     pub(crate) is_exact: bool,
     pub(crate) is_command: bool,
-    /// There is time to run all of it again.
+    /// Whether the attempt was short enough to be run again several times.
     pub(crate) was_short: bool,
 }
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Finding {
-    /// Confirmed, or else as far as the time allowed.
+    /// The record that is to blame. If the time ran out, it is an unconfirmed span.
     Suspect(Suspect),
     FailsWithoutRecords,
     /// The input cannot be read, and the error says where.
@@ -77,7 +82,8 @@ struct Search<'a, T> {
     best: Option<Suspect>,
 }
 
-/// `earlier` is what the search after the task's last failure found.
+/// Searches for the record behind `failure`. `earlier` is what the search after the task's previous
+/// failure found, from which this one resumes.
 pub(crate) async fn search(
     trials: &mut impl Trials,
     failure: Failure,
@@ -122,8 +128,8 @@ impl<T: Trials> Search<'_, T> {
         Ok(self.best.filter(|best| best.is_confirmed).map_or(Finding::Nothing, Finding::Suspect))
     }
 
-    /// Steps 2 to 5. Returns the records among which the shortest failing start of the input ends, if
-    /// that has to be looked for.
+    /// Takes steps 2 to 5 of the search. If the shortest failing start of the input has to be
+    /// looked for next, this returns the span in which that start ends.
     async fn look_for_one_record(
         &mut self,
         guess: Option<Range<u64>>,
@@ -164,7 +170,8 @@ impl<T: Trials> Search<'_, T> {
         }
     }
 
-    /// The first record of a failing `span` that the failure needs.
+    /// Halves a failing `span` down to the first record that the failure needs. With
+    /// `with_earlier`, each trial also gets all records before the span.
     async fn halve(&mut self, mut span: Range<u64>, with_earlier: bool) -> Result<u64, OutOfTime> {
         loop {
             if !self.best.is_some_and(|best| best.is_confirmed) {
@@ -241,7 +248,7 @@ mod tests {
         futures::executor::block_on(search(&mut Code { fails, trials_left }, failure, earlier))
     }
 
-    fn convicted(record: u64, needs_earlier: bool) -> Finding {
+    fn confirmed(record: u64, needs_earlier: bool) -> Finding {
         Finding::Suspect(Suspect::new(record..record + 1, needs_earlier, true))
     }
 
@@ -260,7 +267,7 @@ mod tests {
             let failure = Failure { read, is_exact, is_command: random.random(), was_short: true };
             let found =
                 find(failure, None, 60, |given| given.iter().any(|record| bad.contains(record)));
-            assert_eq!(found, convicted(first, false), "{bad:?}, read {read}");
+            assert_eq!(found, confirmed(first, false), "{bad:?}, read {read}");
         }
     }
 
@@ -268,10 +275,10 @@ mod tests {
     fn code_that_keeps_state_is_blamed_where_the_attempt_failed() {
         assert_eq!(
             find(command(TOTAL), None, 60, |given| given.len() >= 1000),
-            convicted(999, true)
+            confirmed(999, true)
         );
         let duplicate = |given: &[u64]| given.contains(&5) && given.contains(&17_000);
-        assert_eq!(find(command(TOTAL), None, 60, duplicate), convicted(17_000, true));
+        assert_eq!(find(command(TOTAL), None, 60, duplicate), confirmed(17_000, true));
         let long = Failure { was_short: false, ..command(TOTAL) };
         assert_eq!(find(long, None, 60, duplicate), Finding::Nothing);
     }
@@ -300,7 +307,7 @@ mod tests {
         let Finding::Suspect(found) = find(command(TOTAL), Some(unfinished), 12, fails) else {
             panic!()
         };
-        assert_eq!(find(command(TOTAL), Some(found), 2, fails), convicted(15_000, false));
+        assert_eq!(find(command(TOTAL), Some(found), 2, fails), confirmed(15_000, false));
         assert_eq!(find(command(TOTAL), Some(found), 60, |_| false), Finding::Nothing);
     }
 }

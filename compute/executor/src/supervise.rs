@@ -21,7 +21,8 @@ use crate::live_attempt::LiveAttempt;
 use crate::log::Log;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
-/// Only a process that has escaped the task's tree can keep its log open.
+/// How long to wait for the end of the log once the task is dead. Only a process that has escaped
+/// from the task's process tree can keep the log open.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
@@ -37,8 +38,9 @@ pub(crate) struct Limits {
 #[error("{0}")]
 pub(crate) struct OverLimit(String);
 
-/// Returns the task's last report. With `echo`, its `log` also goes to our standard error. `broker` is
-/// the socket for the task's broker, if it is to have one.
+/// Runs `command` as a task's process, and returns its last report. With `echo`, what goes to `log`
+/// also goes to this process's standard error. `broker` is the socket for the task's broker, if it
+/// is to have one.
 pub(crate) async fn run(
     command: Command,
     broker: Option<OwnedFd>,
@@ -60,10 +62,11 @@ pub(crate) async fn run(
         never = async { logging.as_mut().await; std::future::pending().await } => never,
     };
 
-    // The task stays until its descendants are gone, since their orphans become its children.
+    // The task's process is stopped, and killed last. It is a subreaper, so while it lives, orphans
+    // become its children and can be found.
     let _ = kill_process(pid, Signal::STOP);
     blocking(move || processes::kill_descendants(pid)).await;
-    // It fails only if the group is empty.
+    // This fails only if the process group is empty.
     let _ = kill_process_group(pid, Signal::KILL);
     *live.process.lock() = None;
     let status = child.wait().await?;
@@ -83,7 +86,8 @@ async fn spawn(
     let mut tries = 0;
     let child = loop {
         match command.spawn() {
-            // Another task, caught between fork and exec, holds a program that was just written.
+            // The program was just written, and another task's process, between its fork and its
+            // exec, still has the file open for writing.
             Err(error) if error.kind() == io::ErrorKind::ExecutableFileBusy && tries < 10 => {
                 tries += 1;
                 tokio::time::sleep(WATCH_INTERVAL).await;
@@ -95,7 +99,7 @@ async fn spawn(
     Ok((child, UnixStream::from_std(ours)?, pipe::Receiver::from_owned_fd(log.into())?))
 }
 
-/// `None` if the process ends before its last report.
+/// Reads reports until the last one, or returns `None` if the process ends before that.
 async fn read_reports(socket: UnixStream, live: &LiveAttempt) -> Option<Report> {
     let mut socket = BufReader::new(socket);
     loop {
@@ -112,13 +116,13 @@ async fn read_log(mut errors: pipe::Receiver, log: &Mutex<Log>, echo: bool) {
     while let Ok(count @ 1..) = errors.read(&mut buffer).await {
         log.lock().push(&buffer[..count]);
         if echo {
-            // The job can go on without it.
+            // The job goes on even if nobody reads standard error.
             let _ = io::stderr().write_all(&buffer[..count]);
         }
     }
 }
 
-/// Ends with the reason if the task passes a limit.
+/// Checks the task against its limits, and returns the reason once it has passed one.
 async fn watch(pid: Pid, limits: Limits, live: &LiveAttempt) -> String {
     let (mut activity, mut since) = (0, Instant::now());
     loop {

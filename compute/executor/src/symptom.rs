@@ -1,13 +1,15 @@
 //! Whether a trial has failed in the same way as the attempt that it is to explain.
 //!
-//! A script that gets a few of its records can fail for a new reason, such as a division by a count of
-//! zero, and with the same exit status. So what it last wrote to standard error is compared too.
+//! A script that gets a few of its records can fail for a new reason, such as a division by a count
+//! of zero, and with the same exit status. So what it last wrote to standard error is compared too.
 
 use std::collections::HashSet;
 
+/// How an attempt has failed, without the details that differ from run to run.
 pub(crate) struct Symptom {
     error: String,
-    /// `None` where the error itself tells the cause.
+    /// The lines of a command's standard error. It is `None` where the error itself tells the
+    /// cause.
     lines: Option<HashSet<String>>,
 }
 
@@ -17,8 +19,10 @@ impl Symptom {
         Symptom { error: cause(error), lines: log.map(|log| lines(log).into_iter().collect()) }
     }
 
-    /// The trial's last line need not have been the attempt's last: when one stage of a pipeline dies,
-    /// the stage before it complains only if it has more to write.
+    /// Whether a trial with this error and this log has failed in the same way.
+    ///
+    /// The trial's last line need not have been the attempt's last: when one stage of a pipeline
+    /// dies, the stage before it complains only if it has more to write.
     pub(crate) fn is_repeated_by(&self, error: &str, log_end: &[u8]) -> bool {
         let says_the_same = |known: &HashSet<String>| {
             lines(log_end).last().map_or(known.is_empty(), |last| known.contains(last))
@@ -27,7 +31,7 @@ impl Symptom {
     }
 }
 
-/// An error can end by naming the file that the command was given.
+/// The error without its numbers, and without the name of the command's file at its end.
 fn cause(error: &str) -> String {
     without_numbers(error.rsplit_once(" on \"/").map_or(error, |(cause, _)| cause))
 }
@@ -37,7 +41,8 @@ fn lines(log: &[u8]) -> Vec<String> {
     text.lines().filter(|line| !line.trim().is_empty()).map(without_numbers).collect()
 }
 
-/// Line numbers, times and addresses differ from run to run. An exit status or a signal does not.
+/// Drops the words that have digits, since line numbers, times and addresses differ from run to
+/// run. An exit status or a signal's number is kept.
 fn without_numbers(text: &str) -> String {
     let (mut kept, mut before) = (String::new(), "");
     for word in text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()) {

@@ -1,7 +1,8 @@
-//! Numbers that a job has padded so that they sort as bytes.
+//! Whole numbers that are written with needless spaces or a zero fraction.
 
-/// A whole number as its digits alone, and any other field as it is. pandas writes `2.0` once a column of
-/// ids has a null, Parquet's doubles show so too, and some programs put a space after each comma.
+/// Returns a whole number as its sign and digits alone, and any other field as it is. pandas writes
+/// `2.0` once a column of ids has a null, Parquet's doubles are shown so too, and some programs put
+/// a space after each comma.
 #[inline]
 pub fn without_number_padding(key: &[u8]) -> &[u8] {
     let text = key.trim_ascii();

@@ -68,7 +68,7 @@ enum Type {
     Array(Box<Type>),
     Map(Box<Type>),
     Union(Vec<Type>),
-    /// By its full name.
+    /// A record, an enum or a fixed type, by its full name.
     Named(String),
 }
 
@@ -112,7 +112,7 @@ impl Names {
         }
         let name =
             qualified(&text(&schema["name"])?, schema["namespace"].as_str().unwrap_or(space));
-        // Its own fields may refer to it.
+        // A placeholder is registered first, since a record's own fields may refer to the record.
         self.0.insert(name.clone(), Definition::Fixed(0));
         let definition = match &*kind {
             "enum" => {
@@ -178,7 +178,7 @@ impl Names {
 }
 
 impl Type {
-    /// As a branch of a union.
+    /// The name that labels a value of this type in a union.
     fn name(&self) -> &str {
         match self {
             Type::Primitive(name) => name,
@@ -214,7 +214,8 @@ fn enclosed(
     fill(line).map(|()| line.push(*close))
 }
 
-/// No value ends in an opening bracket, so one shows that the first is to come.
+/// Adds a comma, unless this is the first item. No value ends in an opening bracket, so such a
+/// bracket shows that the first item is to come.
 fn separate(line: &mut Vec<u8>) {
     if !matches!(line.last(), Some(b'[' | b'{')) {
         line.push(b',');
@@ -241,7 +242,8 @@ impl Write for Limited<'_> {
     }
 }
 
-/// Each byte is the character of its number.
+/// Writes bytes as a string in which each byte is the character of its number, as Avro's JSON
+/// encoding does.
 fn binary(bytes: Vec<u8>, line: &mut Vec<u8>) -> io::Result<()> {
     string(&String::from_iter(bytes.into_iter().map(char::from)), line)
 }
@@ -268,7 +270,7 @@ fn for_each_item<R: Read>(
     }
 }
 
-/// Seven bits to a byte, the lowest first, with the sign in the very lowest.
+/// Reads a zigzag varint: seven bits to a byte, the lowest first, with the sign in the very lowest.
 fn long(input: &mut impl Read) -> io::Result<i64> {
     let mut bits = 0u64;
     for shift in (0..64).step_by(7) {

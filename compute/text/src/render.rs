@@ -1,4 +1,5 @@
-//! What `keelfs fs text` makes of a file: its bytes without their compression, or its records as lines.
+//! What `keelfs fs text` makes of a file: its bytes without their compression, or its records as
+//! lines.
 
 use std::io::{self, BufRead, Cursor, Read, Write};
 use std::path::Path;

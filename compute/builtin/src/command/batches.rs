@@ -1,8 +1,8 @@
 //! The input of a stage, divided among the processes that read it.
 //!
 //! A task may have many small files. Their lines can go to one process, but the rows of two tables
-//! cannot unless their headers are equal, and a whole file needs a process of its own. A *batch* is the
-//! records that one process gets.
+//! cannot unless their headers are equal, and a whole file needs a process of its own. A *batch* is
+//! the records that one process gets.
 
 use std::io::Read;
 use std::path::Path;
@@ -12,21 +12,22 @@ use keelfs_compute_core::task::Task;
 use keelfs_formats::input::{Framing, Layout, Records};
 use keelfs_job_protocol::error::Result;
 
-use super::lines::Feed;
+use super::lines::InputLineFormat;
 use super::pipe::CHUNK_BYTES;
 
+/// A cursor over a stage's batches, which yields each batch as lines.
 pub(super) struct Batches<'a> {
     records: &'a mut dyn Records,
     task: &'a Task,
-    feed: &'a Feed,
-    /// The records come from the task's files, and not from a sort.
+    feed: &'a InputLineFormat,
+    /// Whether the records come from the task's files, and not from a sort.
     is_mapper: bool,
     cursor: Cursor,
-    /// Of the current batch.
+    /// The framing that all records of the current batch share.
     framing: Framing,
     /// Which of the task's pieces the batch has reached.
     piece: usize,
-    /// What comes before the batch's first record.
+    /// The header line that comes before the batch's first record, if any.
     preamble: Vec<u8>,
     whole_file: Option<Box<dyn Read>>,
 }
@@ -42,11 +43,11 @@ enum Cursor {
 }
 
 impl<'a> Batches<'a> {
-    /// Starts at the first batch, which is there even if there is no record.
+    /// Starts at the first batch. There always is one, even with no record.
     pub(super) fn new(
         records: &'a mut dyn Records,
         task: &'a Task,
-        feed: &'a Feed,
+        feed: &'a InputLineFormat,
         is_mapper: bool,
     ) -> Result<Batches<'a>> {
         let cursor = if records.advance()? { Cursor::Unfed } else { Cursor::AtEnd };
@@ -70,7 +71,7 @@ impl<'a> Batches<'a> {
         self.cursor == Cursor::AtEnd
     }
 
-    /// The file of a batch that can have only one.
+    /// The batch's file, if the batch is of a kind that has only one.
     pub(super) fn sole_file(&self) -> Option<Arc<Path>> {
         self.task.input_file().filter(|_| self.stands_alone())
     }
@@ -139,7 +140,8 @@ impl<'a> Batches<'a> {
         Ok(())
     }
 
-    /// Moves to the next batch, past what the process has left unread, and returns whether there is one.
+    /// Moves to the next batch, past what the process has left unread, and returns whether there is
+    /// one.
     pub(super) fn next_batch(&mut self) -> Result<bool> {
         let has_pieces = self.is_mapper && self.task.pieces_opened() < self.task.pieces().len();
         while has_pieces && self.has_record()? {

@@ -13,11 +13,12 @@ pub(super) const VARIABLE: &str = "command.env.";
 
 const INPUT_FILE: [&str; 2] = ["mapreduce_map_input_file", "map_input_file"];
 
-/// For a process that reads one of its task's several files.
+/// The variables that name the input file, for a process that reads only one of its task's files.
 pub(super) fn input_file_variables(file: &Path) -> [(&str, &Path); 2] {
     INPUT_FILE.map(|name| (name, file))
 }
 
+/// All variables that a task's commands get. A later one replaces an earlier one of the same name.
 pub(super) fn variables(task: &Task) -> Result<Vec<(String, OsString)>> {
     let mut all = Vec::new();
     let mut add = |names: &[&str], value: OsString| {
@@ -25,10 +26,10 @@ pub(super) fn variables(task: &Task) -> Result<Vec<(String, OsString)>> {
         all.extend(names.iter().map(|name| (spelled(name), value.clone())));
     };
     let text = |value: &dyn ToString| OsString::from(value.to_string());
-    // As in Hadoop, a negative limit is none.
+    // As in Hadoop, a negative limit on the length of a value means no limit.
     let limit = task.properties().parse::<i64>(command_key::VARIABLE_LIMIT)?;
     let most = limit.and_then(|limit| usize::try_from(limit).ok()).unwrap_or(usize::MAX);
-    // A variable cannot hold a zero, which a record delimiter can.
+    // A variable cannot hold a NUL, but a property such as the record delimiter can.
     let is_variable =
         |(key, value): &(&String, &String)| !key.starts_with("command.") && !value.contains('\0');
     for (key, value) in task.properties().0.iter().filter(is_variable) {

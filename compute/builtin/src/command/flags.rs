@@ -14,8 +14,8 @@ use super::hadoop::{INPUT_FORMAT, PARTITIONER, class};
 use super::{COMBINER, MAPPER, REDUCER};
 use crate::constructor::job;
 
-/// The job that `hadoop jar hadoop-streaming.jar` would run for these arguments, output included. An
-/// option that is not supported is an error.
+/// The job that `hadoop jar hadoop-streaming.jar` would run for these arguments, output included.
+/// An option that is not supported is an error.
 pub fn streaming(
     arguments: impl IntoIterator<Item = impl Into<OsString>>,
 ) -> keelfs_client::Result<Job> {
@@ -30,7 +30,8 @@ fn parse(words: &mut dyn Iterator<Item = OsString>) -> Result<Job> {
             .with_default(key::COMBINE_FILES, false),
         None,
     );
-    // The last of the options that take any number of values.
+    // Set after an option that takes any number of values, such as `-input`. It adds a further
+    // value to the job.
     let mut list: Option<fn(Job, &OsStr) -> Job> = None;
     while let Some(word) = words.next() {
         let flag =
@@ -81,7 +82,7 @@ fn parse(words: &mut dyn Iterator<Item = OsString>) -> Result<Job> {
     Ok(reduces.into_iter().fold(job, |job, count| job.set(key::REDUCES, count)))
 }
 
-/// Commas separate paths, except within braces.
+/// Adds each path of `list` as an input. Commas separate the paths, except within braces.
 fn inputs(job: Job, list: &OsStr) -> Job {
     let mut depth = 0;
     let separates = |byte: &u8| {

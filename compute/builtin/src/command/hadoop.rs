@@ -10,9 +10,9 @@ use keelfs_job_protocol::read_options::ReadOptions;
 use keelfs_job_protocol::tuning::within;
 
 use super::key_fields::KeyFields;
-use super::lines::{Feed, Fields};
-use super::program::Program;
-use super::stage::Stage;
+use super::lines::{InputLineFormat, OutputSplitter};
+use super::program::CommandLine;
+use super::stage::CommandStage;
 use super::{COMBINER, MAPPER, REDUCER};
 use crate::constructor::required;
 
@@ -29,12 +29,12 @@ pub(crate) fn logic(properties: &Properties) -> Result<Logic> {
     let p = properties;
     let map_fields = fields(p, key::MAP_OUTPUT_SEPARATOR, key::MAP_KEY_FIELDS)?;
     let reduce_fields = fields(p, key::REDUCE_OUTPUT_SEPARATOR, key::REDUCE_KEY_FIELDS)?;
-    let pairs = Feed::Pair(separator(p, key::REDUCE_INPUT_SEPARATOR));
+    let pairs = InputLineFormat::Pair(separator(p, key::REDUCE_INPUT_SEPARATOR));
     let output = separator(p, key::OUTPUT_SEPARATOR);
 
     let mut logic = order(input(p, &map_fields)?, p)?.write(Text::separated_by(output));
     if let Some(program) = program(p, COMBINER)? {
-        logic = logic.combine_loop(Stage {
+        logic = logic.combine_loop(CommandStage {
             program: Some(program),
             feed: pairs.clone(),
             fields: reduce_fields.clone(),
@@ -43,7 +43,7 @@ pub(crate) fn logic(properties: &Properties) -> Result<Logic> {
         });
     }
     if let Some(program) = program(p, REDUCER)? {
-        logic = logic.reduce_loop(Stage {
+        logic = logic.reduce_loop(CommandStage {
             program: Some(program),
             feed: pairs,
             fields: reduce_fields,
@@ -64,8 +64,8 @@ pub fn lines_per_map(p: &Properties) -> keelfs_client::Result<Option<u64>> {
     Ok((input_format(p) == "NLineInputFormat").then_some(count))
 }
 
-/// The input format and the mapper.
-fn input(p: &Properties, fields: &Fields) -> Result<Logic> {
+/// Builds the logic's input format and its mapper.
+fn input(p: &Properties, fields: &OutputSplitter) -> Result<Logic> {
     let (format, program, options) = (input_format(p), program(p, MAPPER)?, ReadOptions::of(p)?);
     let (logic, has_keys) = match format {
         "TextInputFormat" | "CombineTextInputFormat" => {
@@ -92,15 +92,15 @@ fn input(p: &Properties, fields: &Fields) -> Result<Logic> {
     };
     let separator = separator(p, key::MAP_INPUT_SEPARATOR);
     let feed = match p.flag(key::IGNORE_KEY, format == "TextInputFormat")? {
-        true => Feed::Value,
-        false if has_keys => Feed::Pair(separator),
-        false => Feed::OffsetAndValue(separator),
+        true => InputLineFormat::Value,
+        false if has_keys => InputLineFormat::Pair(separator),
+        false => InputLineFormat::OffsetAndValue(separator),
     };
-    let is_identity = program.is_none() && matches!(feed, Feed::Pair(_));
+    let is_identity = program.is_none() && matches!(feed, InputLineFormat::Pair(_));
     Ok(if is_identity {
         logic
     } else {
-        logic.map_loop(Stage {
+        logic.map_loop(CommandStage {
             program,
             feed,
             fields: fields.clone(),
@@ -110,7 +110,7 @@ fn input(p: &Properties, fields: &Fields) -> Result<Logic> {
     })
 }
 
-/// The partitioner and the sort order.
+/// Sets the logic's partitioner and its sort order.
 fn order(mut logic: Logic, p: &Properties) -> Result<Logic> {
     let key_fields = |key: &str, options: Option<String>| -> Result<KeyFields> {
         let options = options.as_deref().or(p.get(key)).unwrap_or_default();
@@ -135,27 +135,27 @@ fn order(mut logic: Logic, p: &Properties) -> Result<Logic> {
     }
 }
 
-/// As in Hadoop, an empty one is the default.
+/// The separator in the property `key`. As in Hadoop, an empty one means the default, a tab.
 fn separator(p: &Properties, key: &str) -> Vec<u8> {
     p.get(key).filter(|separator| !separator.is_empty()).unwrap_or("\t").into()
 }
 
-fn fields(p: &Properties, separator_key: &str, count_key: &str) -> Result<Fields> {
-    Ok(Fields::hadoop(
+fn fields(p: &Properties, separator_key: &str, count_key: &str) -> Result<OutputSplitter> {
+    Ok(OutputSplitter::hadoop(
         separator(p, separator_key),
         within(p, count_key, 0..=100_000)?.unwrap_or(1).max(1),
     ))
 }
 
-/// `None` is the identity.
-fn program(p: &Properties, key: &str) -> Result<Option<Program>> {
+/// The command in the property `key`, or `None` for a stage that passes its records on unchanged.
+fn program(p: &Properties, key: &str) -> Result<Option<CommandLine>> {
     let Some(line) = p.get(key) else { return Ok(None) };
     match class(line) {
         "IdentityMapper" | "IdentityReducer" => Ok(None),
         name if name != line.trim() || name == "aggregate" => {
             fatal!("{line} is a Java class, which is not supported; give a command")
         }
-        _ => Ok(Some(Program::Words(words(line)?))),
+        _ => Ok(Some(CommandLine::Words(words(line)?))),
     }
 }
 

@@ -1,4 +1,5 @@
-//! Hadoop's `KeyFieldBasedPartitioner` and `KeyFieldBasedComparator`, with options such as `-k2,2nr`.
+//! Hadoop's `KeyFieldBasedPartitioner` and `KeyFieldBasedComparator`, with options such as
+//! `-k2,2nr`.
 
 use std::cmp::Ordering;
 
@@ -8,12 +9,13 @@ use keelfs_job_protocol::fatal;
 
 pub(super) struct KeyFields {
     separator: Vec<u8>,
-    specs: Vec<Spec>,
+    specs: Vec<KeySpec>,
 }
 
-/// Fields and characters count from 1. An end of 0 is the end of the key, or of the field.
+/// One `-k` option. `start` and `end` are each a field and a character within it, counted from 1.
+/// In `end`, field 0 is the end of the key, and character 0 is the end of the field.
 #[derive(Clone, Copy, Default)]
-struct Spec {
+struct KeySpec {
     start: (usize, usize),
     end: (usize, usize),
     numeric: bool,
@@ -22,12 +24,12 @@ struct Spec {
 
 impl KeyFields {
     pub(super) fn parse(options: &str, separator: Vec<u8>) -> Result<KeyFields> {
-        let (mut specs, mut global) = (Vec::new(), Spec { start: (1, 1), ..Spec::default() });
+        let (mut specs, mut global) = (Vec::new(), KeySpec { start: (1, 1), ..KeySpec::default() });
         let mut words = options.split_whitespace();
         while let Some(word) = words.next() {
             let parsed = match word.strip_prefix("-k") {
-                Some("") => words.next().and_then(Spec::parse).map(|spec| specs.push(spec)),
-                Some(spec) => Spec::parse(spec).map(|spec| specs.push(spec)),
+                Some("") => words.next().and_then(KeySpec::parse).map(|spec| specs.push(spec)),
+                Some(spec) => KeySpec::parse(spec).map(|spec| specs.push(spec)),
                 None => word
                     .strip_prefix('-')
                     .filter(|flags| global.take_flags(flags).is_empty())
@@ -60,8 +62,8 @@ impl KeyFields {
         Some((start, end_after(start).unwrap_or(key.len())))
     }
 
-    /// `None` if the key ends before the part would start.
-    fn part<'a>(&self, key: &'a [u8], spec: &Spec) -> Option<&'a [u8]> {
+    /// The part of `key` that `spec` selects, or `None` if the key ends before that would start.
+    fn part<'a>(&self, key: &'a [u8], spec: &KeySpec) -> Option<&'a [u8]> {
         let start = self.field(key, spec.start.0)?.0.saturating_add(spec.start.1 - 1);
         let end = match (spec.end.0 > 0).then(|| self.field(key, spec.end.0)).flatten() {
             None => key.len(),
@@ -72,9 +74,9 @@ impl KeyFields {
     }
 }
 
-impl Spec {
-    fn parse(text: &str) -> Option<Spec> {
-        let mut spec = Spec::default();
+impl KeySpec {
+    fn parse(text: &str) -> Option<KeySpec> {
+        let mut spec = KeySpec::default();
         let mut position = |text: &str, default_character: usize| {
             let numbers = spec.take_flags(text);
             let (field, character) =
@@ -83,10 +85,10 @@ impl Spec {
         };
         let (start, end) = text.split_once(',').unwrap_or((text, "0"));
         let (start, end) = (position(start, 1)?, position(end, 0)?);
-        (start.0 > 0 && start.1 > 0).then_some(Spec { start, end, ..spec })
+        (start.0 > 0 && start.1 > 0).then_some(KeySpec { start, end, ..spec })
     }
 
-    /// Takes the letters off the end of `text`.
+    /// Takes the flags `n` and `r` off the end of `text`, and returns the rest.
     fn take_flags<'a>(&mut self, text: &'a str) -> &'a str {
         let rest = text.trim_end_matches(['n', 'r']);
         self.numeric |= text[rest.len()..].contains('n');
@@ -112,7 +114,7 @@ impl Partitioner for KeyFields {
 
 impl Order for KeyFields {
     fn compare(&self, a: &[u8], b: &[u8]) -> Ordering {
-        let by = |spec: &Spec| {
+        let by = |spec: &KeySpec| {
             let order = match (self.part(a, spec), self.part(b, spec)) {
                 (Some(a), Some(b)) if spec.numeric => compare_numbers(a, b),
                 (a, b) => a.cmp(&b),
@@ -137,7 +139,7 @@ impl Order for KeyFields {
     }
 }
 
-/// Decimal numbers of any length. What is not a number counts as 0.
+/// Compares decimal numbers of any length. What is not a number counts as 0.
 fn compare_numbers(a: &[u8], b: &[u8]) -> Ordering {
     fn digits(text: &[u8]) -> (&[u8], &[u8]) {
         text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count())

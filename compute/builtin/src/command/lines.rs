@@ -9,39 +9,40 @@ use keelfs_job_protocol::error::Result;
 
 /// What a command's input lines are made of.
 #[derive(Clone)]
-pub(super) enum Feed {
+pub(super) enum InputLineFormat {
     Value,
     FileAndValue,
     /// The key, this separator and the value.
     Pair(Vec<u8>),
-    /// The same, where Hadoop's key is the record's offset.
+    /// The record's offset, this separator and the value. The offset is Hadoop's key for a line.
     OffsetAndValue(Vec<u8>),
 }
 
-impl Feed {
-    /// A table's header, which has a name for what comes before each record too.
+impl InputLineFormat {
+    /// Appends a table's header as a line. If something comes before each record, the header gets a
+    /// field for that too.
     pub(super) fn append_header(&self, header: &[u8], out: &mut Vec<u8>) {
         let before = match self {
-            Feed::Value | Feed::Pair(_) => Vec::new(),
-            Feed::FileAndValue => b"filename\t".into(),
-            Feed::OffsetAndValue(separator) => [b"0", &separator[..]].concat(),
+            InputLineFormat::Value | InputLineFormat::Pair(_) => Vec::new(),
+            InputLineFormat::FileAndValue => b"filename\t".into(),
+            InputLineFormat::OffsetAndValue(separator) => [b"0", &separator[..]].concat(),
         };
         [&before, header, b"\n"].iter().for_each(|part| out.extend_from_slice(part));
     }
 
     pub(super) fn append(&self, records: &dyn Records, task: &Task, out: &mut Vec<u8>) {
         match self {
-            Feed::Value => {}
-            Feed::FileAndValue => {
+            InputLineFormat::Value => {}
+            InputLineFormat::FileAndValue => {
                 task.input_file()
                     .inspect(|file| out.extend_from_slice(file.as_os_str().as_bytes()));
                 out.push(b'\t');
             }
-            Feed::OffsetAndValue(separator) => {
+            InputLineFormat::OffsetAndValue(separator) => {
                 write!(out, "{}", records.offset()).expect("a vector grows as needed");
                 out.extend_from_slice(separator);
             }
-            Feed::Pair(separator) => {
+            InputLineFormat::Pair(separator) => {
                 out.extend_from_slice(records.key());
                 out.extend_from_slice(separator);
             }
@@ -53,22 +54,22 @@ impl Feed {
 
 /// How a command's output is cut into lines, and each into a key and a value.
 #[derive(Clone)]
-pub(super) struct Fields {
+pub(super) struct OutputSplitter {
     separator: Vec<u8>,
     /// The key ends at this separator, counted from 1.
     key_fields: usize,
-    /// Hadoop drops that separator and also ends lines at CR. Otherwise no byte is lost: the value
-    /// starts with it.
+    /// Whether to follow Hadoop, which drops that separator and also ends lines at CR. Otherwise no
+    /// byte is lost, and the value starts with the separator.
     as_hadoop: bool,
 }
 
-impl Fields {
-    pub(super) fn whole_lines() -> Fields {
-        Fields { separator: b"\t".into(), key_fields: 1, as_hadoop: false }
+impl OutputSplitter {
+    pub(super) fn whole_lines() -> OutputSplitter {
+        OutputSplitter { separator: b"\t".into(), key_fields: 1, as_hadoop: false }
     }
 
-    pub(super) fn hadoop(separator: Vec<u8>, key_fields: usize) -> Fields {
-        Fields { separator, key_fields, as_hadoop: true }
+    pub(super) fn hadoop(separator: Vec<u8>, key_fields: usize) -> OutputSplitter {
+        OutputSplitter { separator, key_fields, as_hadoop: true }
     }
 
     pub(super) fn split<'a>(&self, line: &'a [u8]) -> (&'a [u8], &'a [u8]) {
@@ -98,7 +99,8 @@ impl LineCutter {
         LineCutter { cr_ends_lines, bytes_max, partial: Vec::new(), after_cr: false }
     }
 
-    /// Gives `take` each line that `bytes` completes. No bytes mean the end, which completes the last.
+    /// Gives `take` each line that `bytes` completes. Empty `bytes` mean the end of the output,
+    /// which completes the last line.
     pub(super) fn push(
         &mut self,
         mut bytes: &[u8],
@@ -153,9 +155,9 @@ mod tests {
 
     #[test]
     fn a_key_ends_at_its_separator_or_with_the_line() {
-        let fields = Fields::hadoop("::".into(), 2);
+        let fields = OutputSplitter::hadoop("::".into(), 2);
         assert_eq!(fields.split(b"a::b::c::d"), (&b"a::b"[..], &b"c::d"[..]));
         assert_eq!(fields.split(b"a::b"), (&b"a::b"[..], &b""[..]));
-        assert_eq!(Fields::whole_lines().split(b"a\tb\tc"), (&b"a"[..], &b"\tb\tc"[..]));
+        assert_eq!(OutputSplitter::whole_lines().split(b"a\tb\tc"), (&b"a"[..], &b"\tb\tc"[..]));
     }
 }

@@ -1,4 +1,5 @@
-//! Finding out, before a command runs, why it could not: it is missing, or its script is mis-saved.
+//! Finding out beforehand why a command could not run: a program is missing, or a script's first
+//! line is wrong.
 
 use std::io::Read;
 use std::path::Path;
@@ -11,7 +12,8 @@ pub(super) fn script_fault(name: &str) -> Option<String> {
     fault(name, &start, |interpreter| interpreter.exists())
 }
 
-/// The kernel refuses these first lines, and the shell then reads the script as its own.
+/// What is wrong with a script that begins with `start`. The kernel cannot run a script with such a
+/// first line, and the resulting errors do not say why.
 fn fault(name: &str, start: &[u8], exists: impl Fn(&Path) -> bool) -> Option<String> {
     let first = String::from_utf8_lossy(start.split(|byte| *byte == b'\n').next()?);
     let is_foreign =
@@ -31,8 +33,9 @@ fn fault(name: &str, start: &[u8], exists: impl Fn(&Path) -> bool) -> Option<Str
     }
 }
 
-/// The commands of the pipeline with which a shell line starts. The shell would hide the failure of
-/// all but the last. The search ends at the first thing that could change what a name means.
+/// The programs of the pipeline with which a shell line starts, so that a missing one can be named
+/// before anything runs. The search ends at the first thing that could change what a name means,
+/// such as `;`, after which `PATH` may differ.
 pub(super) fn pipeline(line: &str) -> Vec<&str> {
     let (mut starts, mut quote, mut characters) = (vec![0], None, line.char_indices());
     while let Some((at, character)) = characters.next() {

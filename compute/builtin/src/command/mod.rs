@@ -1,4 +1,7 @@
-//! Mappers, combiners and reducers that are commands, and speak lines.
+//! Mappers, combiners and reducers that are commands, which read lines and write lines.
+//!
+//! `keelfs job run` ([`Commands`]) gives its commands to a shell. Hadoop Streaming ([`streaming`])
+//! follows Hadoop's rules instead. Both run each command as a `stage`.
 
 mod batches;
 mod environment;
@@ -24,9 +27,9 @@ use keelfs_formats::output::Text;
 use keelfs_job_protocol::error::Result;
 use keelfs_job_protocol::properties::Properties;
 use keelfs_job_protocol::read_options::ReadOptions;
-use lines::{Feed, Fields};
-use program::Program;
-use stage::Stage;
+use lines::{InputLineFormat, OutputSplitter};
+use program::CommandLine;
+use stage::CommandStage;
 
 use crate::constructor::job;
 
@@ -37,8 +40,8 @@ const FILE_NAMES: &str = "command.file.names";
 
 /// A job of shell commands, each of which reads lines and writes lines.
 ///
-/// A line's key is what comes before its first tab. A reducer gets the mappers' lines unchanged, and
-/// sorted by key.
+/// A line's key is what comes before its first tab. A reducer gets the mappers' lines unchanged,
+/// and sorted by key.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Commands(Job);
@@ -78,19 +81,22 @@ pub(crate) fn shell_logic(properties: &Properties) -> Result<Logic> {
         return Err("a command is empty".into());
     }
     let stage = |key, feed| {
-        let program = Program::Shell(properties.get(key)?.into());
-        Some(Stage {
+        let program = CommandLine::Shell(properties.get(key)?.into());
+        Some(CommandStage {
             program: Some(program),
             feed,
-            fields: Fields::whole_lines(),
+            fields: OutputSplitter::whole_lines(),
             needs_records: false,
             is_mapper: key == MAPPER,
         })
     };
-    let mapper_feed =
-        if properties.flag(FILE_NAMES, false)? { Feed::FileAndValue } else { Feed::Value };
+    let mapper_feed = if properties.flag(FILE_NAMES, false)? {
+        InputLineFormat::FileAndValue
+    } else {
+        InputLineFormat::Value
+    };
     let is_whole = ReadOptions::of(properties)?.format == Some(Format::WholeFile);
-    if is_whole && matches!(mapper_feed, Feed::FileAndValue) {
+    if is_whole && matches!(mapper_feed, InputLineFormat::FileAndValue) {
         return Err(
             "a whole file is passed unchanged; its name is in $mapreduce_map_input_file".into()
         );
@@ -98,6 +104,10 @@ pub(crate) fn shell_logic(properties: &Properties) -> Result<Logic> {
     let mut logic =
         Logic::new().detect(properties, Consumer::Command)?.write(Text::separated_by(""));
     logic = logic.map_loop(stage(MAPPER, mapper_feed).ok_or("the job has no mapper")?);
-    logic = stage(COMBINER, Feed::Pair(Vec::new())).into_iter().fold(logic, Logic::combine_loop);
-    Ok(stage(REDUCER, Feed::Pair(Vec::new())).into_iter().fold(logic, Logic::reduce_loop))
+    logic = stage(COMBINER, InputLineFormat::Pair(Vec::new()))
+        .into_iter()
+        .fold(logic, Logic::combine_loop);
+    Ok(stage(REDUCER, InputLineFormat::Pair(Vec::new()))
+        .into_iter()
+        .fold(logic, Logic::reduce_loop))
 }

@@ -1,4 +1,7 @@
-//! Feeding a process and reading both its outputs, on one thread that never blocks on any one pipe.
+//! Feeding a process and reading both its outputs, from one thread.
+//!
+//! The thread never blocks on any one pipe. If it did block while writing input, a process that is
+//! itself blocked on writing its output would never read again.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::AsFd;
@@ -14,22 +17,22 @@ const POLL_TIMEOUT: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 /// much silence the task fails, since its output may be incomplete.
 const STRAGGLER_GRACE: Duration = Duration::from_secs(5);
 
-/// The other end of a process's pipes.
-pub(super) trait Peer {
+/// Supplies a process's input, and takes its output.
+pub(super) trait PipeHandler {
     /// Appends about [`CHUNK_BYTES`] of input, or nothing at its end.
     fn fill(&mut self, input: &mut Vec<u8>) -> Result<()>;
-    /// Takes output. No bytes mean its end.
+    /// Takes some of the process's standard output. Empty `bytes` mean its end.
     fn take_output(&mut self, bytes: &[u8]) -> Result<()>;
-    /// The same for standard error.
+    /// Takes some of the process's standard error. Empty `bytes` mean its end.
     fn take_errors(&mut self, bytes: &[u8]) -> Result<()>;
 }
 
-/// Runs a process whose three streams are pipes to its end. It gets `input` and then what `peer`
-/// has, for as long as it reads.
-pub(super) fn converse(
+/// Runs a process to its end. Its three standard streams must be pipes. It gets `input` and then
+/// what `handler` supplies, for as long as it reads.
+pub(super) fn communicate(
     mut child: Child,
     mut input: Vec<u8>,
-    peer: &mut dyn Peer,
+    handler: &mut dyn PipeHandler,
 ) -> Result<ExitStatus> {
     let (mut stdin, mut stdout, mut stderr) =
         (child.stdin.take(), child.stdout.take(), child.stderr.take());
@@ -45,7 +48,7 @@ pub(super) fn converse(
         if let Some(pipe) = &mut stdin {
             if sent == input.len() {
                 input.clear();
-                peer.fill(&mut input)?;
+                handler.fill(&mut input)?;
                 sent = 0;
             }
             match pipe.write(&input[sent..]) {
@@ -57,10 +60,10 @@ pub(super) fn converse(
             }
         }
         if let Some(bytes) = read(&mut stdout, &mut buffer)? {
-            peer.take_output(bytes)?;
+            handler.take_output(bytes)?;
             last_output = Instant::now();
         }
-        read(&mut stderr, &mut buffer)?.map(|bytes| peer.take_errors(bytes)).transpose()?;
+        read(&mut stderr, &mut buffer)?.map(|bytes| handler.take_errors(bytes)).transpose()?;
 
         if status.is_none() {
             let all_closed = stdin.is_none() && stdout.is_none() && stderr.is_none();
@@ -70,8 +73,10 @@ pub(super) fn converse(
         match status {
             Some(status) if stdout.is_none() || last_output.elapsed() > STRAGGLER_GRACE => {
                 // What the command itself wrote is all in the pipe by now, which one read empties.
-                read(&mut stderr, &mut buffer)?.map(|bytes| peer.take_errors(bytes)).transpose()?;
-                peer.take_errors(&[])?;
+                read(&mut stderr, &mut buffer)?
+                    .map(|bytes| handler.take_errors(bytes))
+                    .transpose()?;
+                handler.take_errors(&[])?;
                 if stdout.is_some() && status.success() {
                     let advice = "`wait` for that process, or redirect its output";
                     return Err(format!(
@@ -79,7 +84,7 @@ pub(super) fn converse(
                     )
                     .into());
                 }
-                peer.take_output(&[])?;
+                handler.take_output(&[])?;
                 return Ok(status);
             }
             _ => {
@@ -93,7 +98,7 @@ pub(super) fn converse(
     }
 }
 
-/// What has arrived, if anything. At its end the pipe is closed.
+/// Reads what has arrived, if anything. At its end the pipe is closed, and set to `None`.
 fn read<'a>(pipe: &mut Option<impl Read>, buffer: &'a mut [u8]) -> io::Result<Option<&'a [u8]>> {
     match pipe.as_mut().map(|pipe| pipe.read(buffer)) {
         Some(Ok(count @ 1..)) => return Ok(Some(&buffer[..count])),

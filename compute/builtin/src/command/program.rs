@@ -14,37 +14,40 @@ use super::environment::variables;
 use super::lookup::{pipeline, script_fault};
 use super::pipefail::{self, notes};
 
-/// A Unix socket's path has at most 107 bytes, and Python's `multiprocessing` adds up to 36 to `TMPDIR`.
+/// A Unix socket's path has at most 107 bytes, and Python's `multiprocessing` adds up to 36 to
+/// `TMPDIR`.
 const TMPDIR_BYTES_MAX: usize = 71;
 
-pub(super) enum Program {
+pub(super) enum CommandLine {
+    /// A line for `/bin/sh -c`.
     Shell(String),
     /// A program and its arguments.
     Words(Vec<String>),
 }
 
-impl Program {
-    /// On one line, since the history keeps only the first line of an error.
+impl CommandLine {
+    /// The command for an error message. It is on one line, since the job history keeps only the
+    /// first line of an error.
     pub(super) fn excerpt(&self) -> String {
         let text = match self {
-            Program::Shell(line) => line.clone(),
-            Program::Words(words) => words.join(" "),
+            CommandLine::Shell(line) => line.clone(),
+            CommandLine::Words(words) => words.join(" "),
         };
         format!("`{}`", text.trim().replace('\n', " "))
     }
 
-    /// The programs that it runs, as far as that can be told without running anything.
+    /// The programs that the command runs, as far as that can be told without running anything.
     fn names(&self) -> Vec<&str> {
         match self {
-            Program::Shell(line) => pipeline(line),
-            Program::Words(words) => vec![&words[0]],
+            CommandLine::Shell(line) => pipeline(line),
+            CommandLine::Words(words) => vec![&words[0]],
         }
     }
 
     pub(super) fn command(&self, task: &Task) -> Result<Command> {
         let words = match self {
-            Program::Shell(line) => &vec!["/bin/sh".into(), "-c".into(), line.clone()],
-            Program::Words(words) => words,
+            CommandLine::Shell(line) => &vec!["/bin/sh".into(), "-c".into(), line.clone()],
+            CommandLine::Words(words) => words,
         };
         let words =
             pipefail::prepare(words).map_err(|error| format!("prepare a script: {error}"))?;
@@ -78,7 +81,8 @@ impl Program {
 fn short_tmpdir() -> Option<PathBuf> {
     static PARENT: OnceLock<Option<File>> = OnceLock::new();
     let dir = Some(std::env::temp_dir()).filter(|dir| dir.as_os_str().len() > TMPDIR_BYTES_MAX)?;
-    // Programs such as `find` do not follow a link at the end of a path, so it is the parent's.
+    // The descriptor is that of the parent directory, since programs such as `find` do not follow a
+    // link at the end of a path.
     let parent = PARENT.get_or_init(|| File::open(dir.parent()?).ok()).as_ref()?;
     let link = format!("/proc/{}/fd/{}", std::process::id(), parent.as_raw_fd());
     Some(PathBuf::from(link).join(dir.file_name()?))

@@ -1,7 +1,7 @@
 //! Finding the pipelines, background jobs and commands in a shell's text.
 //!
-//! The syntax is that of POSIX, with as much of Bash's as it takes never to mistake something else for
-//! a pipe, such as the `|` in `((a | b))`.
+//! The syntax is that of POSIX, with as much of Bash's as it takes never to mistake something else
+//! for a pipe, such as the `|` in `((a | b))`.
 
 use std::ops::Range;
 
@@ -22,20 +22,21 @@ pub(super) type Span = Range<usize>;
 /// What a text holds, outside its here-documents and backquotes.
 #[derive(Default)]
 pub(super) struct Outline {
-    /// Those of two or more stages.
+    /// The pipelines of two or more stages.
     pub(super) pipelines: Vec<Pipeline>,
     pub(super) jobs: Vec<BackgroundJob>,
     /// What is between the parentheses of each `<(...)` and `>(...)`.
     pub(super) process_substitutions: Vec<Span>,
-    /// What is between each pair, and whether that is within double quotes.
+    /// What is between each pair of backquotes, and whether the pair is within double quotes.
     pub(super) backquotes: Vec<(Span, bool)>,
     pub(super) commands: Vec<SimpleCommand>,
     /// The operator of each redirection, and the file that it names.
     pub(super) redirections: Vec<(Span, Span)>,
     /// The name and the body of each function.
     pub(super) functions: Vec<(Span, Span)>,
-    /// The commands and pipelines that are a condition, follow `!`, or come before `||`. An `||` that
-    /// leads to a failing `exit` does not count, since it asks for a failure to end the command.
+    /// The commands and pipelines that are a condition, follow `!`, or come before `||`. An `||`
+    /// that leads to a failing `exit` does not count, since it asks for a failure to end the
+    /// command.
     pub(super) tested: Vec<Span>,
     /// Comments and single-quoted strings, in which the shell expands nothing.
     pub(super) inert: Vec<Span>,
@@ -43,7 +44,7 @@ pub(super) struct Outline {
 
 pub(super) struct SimpleCommand {
     pub(super) span: Span,
-    /// With its assignments, and without its redirections.
+    /// The command's words, with its assignments and without its redirections.
     pub(super) words: Vec<Span>,
 }
 
@@ -59,14 +60,15 @@ impl Pipeline {
     }
 }
 
-/// What comes before an `&`.
+/// A command, or a list of them, that is followed by `&`.
 pub(super) struct BackgroundJob {
     pub(super) span: Span,
-    /// Its last stage sends its standard output somewhere else.
+    /// Whether the job's last stage sends its standard output somewhere else.
     pub(super) is_redirected: bool,
 }
 
-/// `None` if `line` is not in the shell's syntax, or not in the part of it that is known here.
+/// Parses `line`. Returns `None` if it is not in the shell's syntax, or not in the part of that
+/// syntax that is known here.
 pub(super) fn outline(line: &str) -> Option<Outline> {
     let mut parser = Parser { line, ..Parser::default() };
     parser.list(false)?;
@@ -135,7 +137,8 @@ impl<'a> Parser<'a> {
         })
     }
 
-    /// Returns where it lies, and whether its last stage redirects its standard output.
+    /// Reads a pipeline. Returns where it lies, and whether its last stage redirects its standard
+    /// output.
     fn pipeline(&mut self) -> Option<(Span, bool)> {
         let (first, mut is_redirected) = self.command()?;
         let mut pipeline = Pipeline { stages: vec![first], pipes: Vec::new() };
@@ -296,8 +299,8 @@ impl<'a> Parser<'a> {
         Some(())
     }
 
-    /// Passes over blanks and comments. Returns the operator that follows, or nothing at the end, or
-    /// else enough of the next word to tell whether it is a reserved one.
+    /// Passes over blanks and comments. Returns the operator that follows, or nothing at the end,
+    /// or else enough of the next word to tell whether it is a reserved one.
     fn peek(&mut self) -> &'a str {
         loop {
             let rest = &self.line[self.at..];
@@ -319,7 +322,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// Fails at the end of the line.
+    /// Moves past the next token. It fails at the end of the text.
     fn skip_token(&mut self) -> Option<()> {
         let token = Some(self.peek()).filter(|token| !token.is_empty())?;
         if !ends_word(token.as_bytes()[0]) {
@@ -352,8 +355,8 @@ impl<'a> Parser<'a> {
         Some(())
     }
 
-    /// In Bash a word goes on through the parentheses of an array, as in `a=(1 2)`, and through those
-    /// of a pattern, as in `@(a|b)`.
+    /// Moves past a word. In Bash, a word goes on through the parentheses of an array, as in `a=(1
+    /// 2)`, and through those of a pattern, as in `@(a|b)`.
     fn skip_word(&mut self) -> Option<()> {
         let (start, mut open) = (self.at, 0);
         loop {
@@ -433,7 +436,7 @@ fn closing_quote(text: &[u8], quote: u8) -> Option<usize> {
     })
 }
 
-/// For the one with which `text` starts.
+/// The index of the parenthesis that closes the one with which `text` starts.
 fn closing_parenthesis(text: &[u8]) -> Option<usize> {
     let mut open = 0;
     text.iter().position(|byte| {

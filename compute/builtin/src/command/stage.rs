@@ -1,4 +1,5 @@
-//! A command as one stage of a job: starting it, hearing its reports, and judging its end.
+//! A command as one stage of a job: starting it, applying the counters and statuses that it reports
+//! on standard error, and deciding whether it has failed.
 
 use std::io::{self, Write};
 use std::process::Stdio;
@@ -12,27 +13,28 @@ use keelfs_job_protocol::properties::command_key as key;
 
 use super::batches::Batches;
 use super::environment::input_file_variables;
-use super::lines::{Feed, Fields, LineCutter};
-use super::pipe::{Peer, converse};
+use super::lines::{InputLineFormat, LineCutter, OutputSplitter};
+use super::pipe::{PipeHandler, communicate};
 use super::pipefail::notes::{self, Note};
-use super::program::Program;
+use super::program::CommandLine;
 
 /// A longer line of standard error is passed on in parts.
 const ERROR_LINE_BYTES_MAX: usize = 64 * 1024;
 /// What a shell returns for a command that it cannot find.
 const NOT_FOUND: i32 = 127;
 
-pub(super) struct Stage {
-    /// `None` does what `cat` would.
-    pub(super) program: Option<Program>,
-    pub(super) feed: Feed,
-    pub(super) fields: Fields,
-    /// Hadoop starts a reducer only when it has a record for it.
+pub(super) struct CommandStage {
+    /// The command. Without one, the input lines are taken for the output, as with `cat`.
+    pub(super) program: Option<CommandLine>,
+    pub(super) feed: InputLineFormat,
+    pub(super) fields: OutputSplitter,
+    /// Whether the command is started only if there is a record for it, as Hadoop does for a
+    /// reducer.
     pub(super) needs_records: bool,
     pub(super) is_mapper: bool,
 }
 
-impl RecordLoop for Stage {
+impl RecordLoop for CommandStage {
     fn check(&self, task: &Task) -> Result<()> {
         self.program.iter().try_for_each(|program| program.check(task))
     }
@@ -51,11 +53,11 @@ impl RecordLoop for Stage {
     }
 }
 
-impl Stage {
+impl CommandStage {
     fn run_batch(&self, batch: &mut Batches<'_>, out: &mut Output<'_>) -> Result<()> {
         let (task, file) = (out.task(), batch.sole_file());
         let properties = task.properties();
-        let mut talk = Talk {
+        let mut command_io = CommandIo {
             batch,
             out,
             fields: &self.fields,
@@ -63,9 +65,9 @@ impl Stage {
             errors: Vec::new(),
             prefix: properties.get(key::REPORTER_PREFIX).unwrap_or("reporter:"),
         };
-        let Some(program) = &self.program else { return talk.echo() };
+        let Some(program) = &self.program else { return command_io.echo() };
         let mut first = Vec::new();
-        talk.fill(&mut first)?;
+        command_io.fill(&mut first)?;
         let mut command = program.command(task)?;
         command.envs(file.iter().flat_map(|file| input_file_variables(file)));
         let child = match task
@@ -86,7 +88,7 @@ impl Stage {
                 spawned.map_err(|error| format!("cannot run {}: {error}", program.excerpt()))?
             }
         };
-        let (status, note) = (converse(child, first, &mut talk), notes::take());
+        let (status, note) = (communicate(child, first, &mut command_io), notes::take());
         let (status, shown) = (status?, program.excerpt());
         let on_file = file.map(|file| format!(" on {file:?}")).unwrap_or_default();
         let ending =
@@ -115,17 +117,18 @@ impl Stage {
     }
 }
 
-struct Talk<'a, 'b, 'c> {
+/// Connects one process of a command to its batch of records and to the next stage.
+struct CommandIo<'a, 'b, 'c> {
     batch: &'a mut Batches<'c>,
     out: &'a mut Output<'b>,
-    fields: &'a Fields,
+    fields: &'a OutputSplitter,
     output: LineCutter,
-    /// The start of a line.
+    /// The start of a line of standard error whose end has not arrived yet.
     errors: Vec<u8>,
     prefix: &'a str,
 }
 
-impl Talk<'_, '_, '_> {
+impl CommandIo<'_, '_, '_> {
     fn echo(&mut self) -> Result<()> {
         let mut lines = Vec::new();
         loop {
@@ -138,8 +141,9 @@ impl Talk<'_, '_, '_> {
         }
     }
 
-    /// Obeys a line of standard error if it is a report, and returns whether it was a good one.
-    fn obey(&self, line: &[u8]) -> Result<bool> {
+    /// Applies a line of standard error such as `reporter:counter:GROUP,NAME,1`. Returns false for
+    /// any other line, which belongs in the log.
+    fn apply_report(&self, line: &[u8]) -> Result<bool> {
         let Some(report) = line.strip_prefix(self.prefix.as_bytes()) else { return Ok(false) };
         let (task, report) = (self.out.task(), String::from_utf8_lossy(report));
         if let Some(status) = report.strip_prefix("status:") {
@@ -154,7 +158,7 @@ impl Talk<'_, '_, '_> {
     }
 }
 
-impl Peer for Talk<'_, '_, '_> {
+impl PipeHandler for CommandIo<'_, '_, '_> {
     fn fill(&mut self, input: &mut Vec<u8>) -> Result<()> {
         self.batch.fill(input)
     }
@@ -176,7 +180,7 @@ impl Peer for Talk<'_, '_, '_> {
         };
         let mut log = Vec::new();
         for line in self.errors[..whole].split_inclusive(|byte| *byte == b'\n') {
-            if !self.obey(line)? {
+            if !self.apply_report(line)? {
                 log.extend_from_slice(line);
             }
         }

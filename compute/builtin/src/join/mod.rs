@@ -1,5 +1,6 @@
 //! Joining two sets of lines, or two tables, in three ways that give the same records.
 
+mod property_keys;
 mod sides;
 mod strategies;
 
@@ -11,15 +12,10 @@ use keelfs_compute_core::logic::Logic;
 use keelfs_job_protocol::error::Result;
 use keelfs_job_protocol::properties::{Properties, key};
 use keelfs_job_protocol::read_options::as_list;
+use property_keys::{KEEP_LEFT, ON, RIGHT_SEPARATOR, SEPARATOR, STRATEGY};
 use sides::Sides;
 
 use crate::constructor::{job, required};
-
-const STRATEGY: &str = "join.strategy";
-const KEEP_LEFT: &str = "join.keep.left";
-const SEPARATOR: &str = "join.separator";
-const RIGHT_SEPARATOR: &str = "join.right.separator";
-const ON: &str = "join.on";
 
 /// How the records of a join meet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,16 +23,18 @@ const ON: &str = "join.on";
 pub enum JoinStrategy {
     /// Both sides are shuffled. It works on any input.
     Reduce,
-    /// No shuffle: each left file is merged with the right file of the same rank. Both sides must be
-    /// the output of jobs with the same number of reducers and hash partitioning, which is checked.
+    /// No shuffle: each left file is merged with the right file of the same rank. Both sides must
+    /// be the output of jobs with the same number of reducers and hash partitioning, which is
+    /// checked.
     Merge,
     /// No shuffle of records: every map holds the whole right side in memory.
     Hash,
 }
 
-/// A join on each record's first field, or on named columns. A record of output is the key, the rest of
-/// a left record and the rest of a right one. Blank lines are skipped, and one key's right records must fit
-/// in memory. The counters of the group `Join` say how many of each side found no partner.
+/// A join on each record's first field, or on named columns. A record of output is the key, the
+/// rest of a left record and the rest of a right one. Blank lines are skipped, and one key's right
+/// records must fit in memory. The counters of the group `Join` say how many of each side found no
+/// partner.
 ///
 /// In CSV, TSV and Parquet, keys are compared as text without their quotes, or by value if Parquet
 /// says that they are numbers or times, and an empty one matches
@@ -73,7 +71,8 @@ impl Join {
         Join { right_separator: Some(separator.into()), ..self }
     }
 
-    /// Joins on these columns. Each is a name, a number from 1, or `LEFT=RIGHT` if the sides differ.
+    /// Joins on these columns. Each is a name, a number from 1, or `LEFT=RIGHT` if the sides
+    /// differ.
     pub fn on(self, columns: impl IntoIterator<Item = impl AsRef<str>>) -> Join {
         Join { on: as_list(columns), ..self }
     }
@@ -83,7 +82,7 @@ impl Join {
         Join { keep_left, ..self }
     }
 
-    /// The job.
+    /// The job that joins the files of `left` with those of `right`.
     pub fn of(self, left: impl AsRef<Path>, right: impl AsRef<Path>) -> Job {
         let job = job("join").input(&left).set(ON, self.on).set(KEEP_LEFT, self.keep_left);
         let job = self.separator.into_iter().fold(job, |job, text| job.set(SEPARATOR, text));
@@ -101,8 +100,8 @@ impl Join {
 pub(crate) fn prepare(properties: &mut Properties, inputs: &mut JobInputs<'_>) -> Result<()> {
     sides::prepare(properties, inputs)?;
     if properties.get(STRATEGY) == Some("Hash") {
-        // Output that is to be partitioned must be shuffled anyway, and without a left file no map would
-        // look at the right side.
+        // A hash join becomes a reduce join in two cases. Output that is to be partitioned must be
+        // shuffled anyway, and without a left file there is no map to look at the right side.
         let wants_reducers = properties.parse::<u32>(key::REDUCES)?.is_some_and(|count| count > 0);
         if wants_reducers || inputs.inputs[0].is_empty() {
             inputs.inputs.append(&mut inputs.side_inputs);

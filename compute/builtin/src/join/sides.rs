@@ -1,10 +1,11 @@
-//! How each side of a join is read into keys and values, and how two of them make a record of output.
+//! How each side of a join is read into keys and values, and how two of them make a record of
+//! output.
 
 use keelfs_codec::file_format::Format;
 use keelfs_codec::row::Dialect;
 use keelfs_compute_core::job_inputs::JobInputs;
-use keelfs_compute_core::stages::Sink;
-use keelfs_formats::input::{Detect, Heading, InputFormat, Lines, Records, Table};
+use keelfs_compute_core::stages::RecordSink;
+use keelfs_formats::input::{Detect, InputFormat, Lines, Records, Table, TableSchema};
 use keelfs_formats::output::Shape;
 use keelfs_job_protocol::columns::Column;
 use keelfs_job_protocol::error::Result;
@@ -12,18 +13,20 @@ use keelfs_job_protocol::fatal;
 use keelfs_job_protocol::properties::{Properties, key};
 use keelfs_job_protocol::read_options::{ReadOptions, as_list, list};
 
-use super::{ON, RIGHT_SEPARATOR, SEPARATOR};
-use crate::keys::{Kind, encode_for_join};
-use crate::tables::{self, Adapted};
+use super::property_keys::{ON, RIGHT_SEPARATOR, SEPARATOR};
+use crate::keys::{KeyKind, encode_for_join};
+use crate::tables::{self, AdaptedFormat};
 
-/// The headings of the first left file and the first right one, if the sides are tables.
-const HEADINGS: [&str; 2] = ["join.left.table", "join.right.table"];
-/// The chosen columns that each side has.
+/// The properties with the schemas of the first left file and the first right file, if the sides
+/// are tables.
+const SCHEMAS: [&str; 2] = ["join.left.table", "join.right.table"];
+/// The properties that say which of the chosen columns each side has.
 const COLUMNS: [&str; 2] = ["join.left.columns", "join.right.columns"];
-/// With these a file is CSV whatever its name, since nothing else uses them and any CSV may have quotes.
+/// With one of these separators a file is CSV whatever its name, since nothing else uses them and
+/// any CSV may have quotes.
 const CSV_SEPARATORS: [&str; 3] = [",", ";", "|"];
 
-/// Decides whether the sides are tables, and if so records their headings.
+/// Decides whether the sides are tables, and if so records their schemas.
 pub(super) fn prepare(properties: &mut Properties, inputs: &mut JobInputs<'_>) -> Result<()> {
     let (options, on) =
         (ReadOptions::of(properties)?, list(properties.get(ON).unwrap_or_default()));
@@ -45,19 +48,19 @@ pub(super) fn prepare(properties: &mut Properties, inputs: &mut JobInputs<'_>) -
     tables::settle_header(properties, &names, inputs)?;
     let (mut lacks_header, mut unused) = (false, options.columns.clone());
     for (side, files) in inputs.inputs.iter().chain(&inputs.side_inputs).enumerate() {
-        let first_heading = |properties: &Properties| {
-            tables::first_heading(files, inputs, reader(properties, side)?, properties)
+        let first_schema = |properties: &Properties| {
+            tables::first_schema(files, inputs, reader(properties, side)?, properties)
         };
-        let mut heading = first_heading(properties)?;
-        if !options.columns.is_empty() && heading.width > 0 {
+        let mut schema = first_schema(properties)?;
+        if !options.columns.is_empty() && schema.width > 0 {
             let own =
-                Vec::from_iter(options.columns.iter().filter(|name| heading.find(name).is_ok()));
+                Vec::from_iter(options.columns.iter().filter(|name| schema.find(name).is_ok()));
             unused.retain(|name| !own.contains(&name));
             properties.set(COLUMNS[side], as_list(own));
-            heading = first_heading(properties)?;
+            schema = first_schema(properties)?;
         }
-        lacks_header |= heading.names.is_none();
-        properties.set(HEADINGS[side], heading.encode());
+        lacks_header |= schema.names.is_none();
+        properties.set(SCHEMAS[side], schema.encode());
     }
     if let Some(name) = unused.first() {
         fatal!("neither side has a column {name:?}");
@@ -85,9 +88,9 @@ fn names(pair: &str) -> [&str; 2] {
 }
 
 pub(super) struct Sides {
-    /// For the job's inputs, which are the left side and perhaps the right.
-    pub(super) inputs: Adapted,
-    /// For the right side as a side input.
+    /// The reader of the job's inputs, which are the left side and, in a reduce join, the right.
+    pub(super) inputs: AdaptedFormat,
+    /// The reader of the right side as a side input.
     pub(super) right: Box<dyn InputFormat>,
     pub(super) pairing: Pairing,
     pub(super) shape: Shape,
@@ -96,10 +99,11 @@ pub(super) struct Sides {
 /// How a left and a right value make a line.
 #[derive(Clone)]
 pub(super) enum Pairing {
-    /// With this after the key and between them.
+    /// The sides are lines. This separator goes after the key, and between the two values.
     Lines(Vec<u8>),
-    /// A left value is the start of the record, key included, and a right one has a separator before each
-    /// of its fields. This stands for a missing partner.
+    /// The sides are tables. A left value is the start of the record, key included, and a right
+    /// value has a separator before each of its fields. These bytes are the empty fields that stand
+    /// for a missing right value.
     Tables(Vec<u8>),
 }
 
@@ -126,7 +130,7 @@ impl Pairing {
         (key, left): (&[u8], &[u8]),
         right: Option<&[u8]>,
         line: &mut Vec<u8>,
-        out: &mut dyn Sink,
+        out: &mut dyn RecordSink,
     ) -> Result<()> {
         let (key, rest) = match self {
             Pairing::Lines(separator) => (key, [&separator[..], right.unwrap_or_default()]),
@@ -140,13 +144,13 @@ impl Pairing {
 
 impl Sides {
     pub(super) fn of(properties: &Properties) -> Result<Sides> {
-        let [Some(left), Some(right)] = HEADINGS.map(|key| properties.get(key)) else {
+        let [Some(left), Some(right)] = SCHEMAS.map(|key| properties.get(key)) else {
             let separator = properties.get(SEPARATOR).unwrap_or("\t").as_bytes();
             if separator.is_empty() {
                 fatal!("the separator of a join cannot be empty");
             }
             let lines = Lines::key_value(separator).with(&ReadOptions::of(properties)?);
-            let inputs = Adapted::new(vec![lines.clone()], |records, _| Ok(records));
+            let inputs = AdaptedFormat::new(vec![lines.clone()], |records, _| Ok(records));
             let pairing = Pairing::Lines(separator.into());
             let dialect = <[u8; 1]>::try_from(separator).ok();
             let dialect = dialect.map(|[separator]| Dialect { separator, has_quotes: false });
@@ -157,23 +161,24 @@ impl Sides {
         let [mut left, mut right] = [Side::new(left, &on, 0)?, Side::new(right, &on, 1)?];
         // Where one side states that a key is a number or a time, both are compared as that.
         for (left, right) in left.kinds.iter_mut().zip(&mut right.kinds) {
-            *left = if *left == Kind::Text { *right } else { *left };
+            *left = if *left == KeyKind::Text { *right } else { *left };
             *right = *left;
         }
         // A right field may hold the left side's separator, even if that side has no quotes.
-        let is_alike = right.heading.width == 0 || left.heading.dialect == right.heading.dialect;
-        let dialect = left.heading.dialect;
+        let is_alike = right.schema.width == 0 || left.schema.dialect == right.schema.dialect;
+        let dialect = left.schema.dialect;
         let dialect = Dialect { has_quotes: dialect.has_quotes || !is_alike, ..dialect };
         let columns = output_columns(&left, &right).unwrap_or_default();
         let is_table = !columns.is_empty() || properties.get(key::HEADER).is_some();
-        let missing = vec![dialect.separator; right.rest(right.heading.width).count()];
+        let missing = vec![dialect.separator; right.rest(right.schema.width).count()];
         let both = [left, right.clone()];
         let formats = (0..2).map(|side| reader(properties, side));
         let formats: Vec<_> = formats.collect::<Result<_>>()?;
-        let right =
-            Adapted::tables(formats[1..].to_vec(), move |table, _| right.records(table, dialect));
+        let right = AdaptedFormat::tables(formats[1..].to_vec(), move |table, _| {
+            right.records(table, dialect)
+        });
         let inputs =
-            Adapted::tables(formats, move |table, input| both[input].records(table, dialect));
+            AdaptedFormat::tables(formats, move |table, input| both[input].records(table, dialect));
         Ok(Sides {
             inputs,
             right: Box::new(right),
@@ -185,27 +190,27 @@ impl Sides {
 
 #[derive(Clone)]
 struct Side {
-    heading: Heading,
+    schema: TableSchema,
     keys: Vec<usize>,
     /// How each key is compared.
-    kinds: Vec<Kind>,
+    kinds: Vec<KeyKind>,
     is_left: bool,
 }
 
 impl Side {
-    fn new(heading: &str, on: &[String], side: usize) -> Result<Side> {
-        let heading = Heading::decode(heading)?;
-        let find = |pair: &String| match heading.width {
+    fn new(schema: &str, on: &[String], side: usize) -> Result<Side> {
+        let schema = TableSchema::decode(schema)?;
+        let find = |pair: &String| match schema.width {
             0 => Ok(0),
-            _ => heading.find(names(pair)[side]),
+            _ => schema.find(names(pair)[side]),
         };
         let keys: Result<_, String> =
             if on.is_empty() { Ok(vec![0]) } else { on.iter().map(find).collect() };
         let keys =
             keys.map_err(|reason| format!("on the {} side, {reason}", ["left", "right"][side]))?;
-        let kind = |column: &usize| heading.stated_type(*column).map_or(Kind::Text, Kind::of);
+        let kind = |column: &usize| schema.stated_type(*column).map_or(KeyKind::Text, KeyKind::of);
         let kinds = keys.iter().map(kind).collect();
-        Ok(Side { heading, keys, kinds, is_left: side == 0 })
+        Ok(Side { schema, keys, kinds, is_left: side == 0 })
     }
 
     /// The columns that are not keys.
@@ -215,7 +220,7 @@ impl Side {
 
     fn records(&self, table: Table, dialect: Dialect) -> Result<Box<dyn Records>> {
         let side = self.clone();
-        Ok(table.aligned(&self.heading, &self.keys)?.into_records(move |table, key, value| {
+        Ok(table.aligned(&self.schema, &self.keys)?.into_records(move |table, key, value| {
             for (column, kind) in side.keys.iter().zip(&side.kinds) {
                 let Some(field) = table.key_field(*column) else {
                     key.clear();
@@ -235,15 +240,15 @@ impl Side {
     }
 }
 
-/// `None` unless both sides have names. A reader that goes by name would lose one of two equal names, so
-/// the right one gets a suffix.
+/// The output's columns, or `None` unless both sides have names. A reader that goes by name would
+/// lose one of two equal names, so the right one gets the suffix `_right`.
 fn output_columns(left: &Side, right: &Side) -> Option<Vec<Column>> {
-    left.heading.names.as_ref()?;
-    let own = left.keys.iter().copied().chain(left.rest(left.heading.width));
+    left.schema.names.as_ref()?;
+    let own = left.keys.iter().copied().chain(left.rest(left.schema.width));
     let mut columns: Vec<_> =
-        own.map(|column| left.heading.column(column)).collect::<Option<_>>()?;
-    for column in right.rest(right.heading.width) {
-        let mut column = right.heading.column(column)?;
+        own.map(|column| left.schema.column(column)).collect::<Option<_>>()?;
+    for column in right.rest(right.schema.width) {
+        let mut column = right.schema.column(column)?;
         while columns.iter().any(|other| other.name.eq_ignore_ascii_case(&column.name)) {
             column.name.extend_from_slice(b"_right");
         }

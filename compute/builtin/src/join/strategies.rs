@@ -6,8 +6,8 @@ use std::iter::repeat_n;
 use hashbrown::HashMap;
 use keelfs_compute_core::logic::Logic;
 use keelfs_compute_core::order::{ByteOrder, HashPartitioner, Order, Partitioner};
-use keelfs_compute_core::part_file::Part;
-use keelfs_compute_core::stages::{Mapper, Output, RecordLoop, Reducer, Sink, Values};
+use keelfs_compute_core::part_file::PartFile;
+use keelfs_compute_core::stages::{Mapper, Output, RecordLoop, RecordSink, Reducer, Values};
 use keelfs_compute_core::task::Task;
 use keelfs_formats::input::{InputFormat, Records};
 use keelfs_formats::output::{Shape, Text};
@@ -17,23 +17,24 @@ use keelfs_job_protocol::fatal;
 
 use super::sides::{Pairing, Sides};
 
-/// The right records of which a map of a hash join reports in one record whether they have matched.
+/// How many right records one bitmap of a hash join covers.
 const BITMAP_RECORDS: usize = 1 << 20;
 
 pub(super) fn reduce(sides: Sides, keep_left: bool) -> Logic {
-    let pairs = Pairs::new(&sides, keep_left);
+    let pairs = JoinOutput::new(&sides, keep_left);
     (output(&sides).read_as_told(sides.inputs))
         .map(Tag { pairing: sides.pairing, key: Vec::new() })
         .partition(Tagged)
         .sort(Tagged)
         .group(|a: &[u8], b: &[u8]| untag(a).0.cmp(untag(b).0))
-        .reduce(ReduceJoin { pairs, rights: Rights::default() })
+        .reduce(ReduceJoin { pairs, rights: RightRecords::default() })
 }
 
-/// No one map knows which right records have no partner at all. So the maps write the output, and send a
-/// bitmap of the right records that they have matched to a reducer, which only counts.
+/// The logic of a hash join. The counters must say how many right records have no partner, and no
+/// one map knows that. So the maps write the output themselves, and send bitmaps of the right
+/// records that they have matched to a reducer, which only counts.
 pub(super) fn hash(sides: Sides, keep_left: bool) -> Logic {
-    let (pairs, mut logic) = (Pairs::new(&sides, keep_left), output(&sides));
+    let (pairs, mut logic) = (JoinOutput::new(&sides, keep_left), output(&sides));
     logic.maps_write_parts = true;
     (logic.read_as_told(sides.inputs))
         .map_loop(HashJoin { pairs, right: sides.right, shape: sides.shape })
@@ -41,7 +42,7 @@ pub(super) fn hash(sides: Sides, keep_left: bool) -> Logic {
 }
 
 pub(super) fn merge(sides: Sides, keep_left: bool) -> Logic {
-    let pairs = Pairs::new(&sides, keep_left);
+    let pairs = JoinOutput::new(&sides, keep_left);
     (output(&sides).read_as_told(sides.inputs.unsplit()))
         .map_loop(MergeJoin { pairs, right: sides.right })
 }
@@ -52,13 +53,13 @@ fn output(sides: &Sides) -> Logic {
 
 /// The right values of one key, each after its length.
 #[derive(Default)]
-struct Rights {
+struct RightRecords {
     bytes: Vec<u8>,
     count: u32,
     has_matched: bool,
 }
 
-impl Rights {
+impl RightRecords {
     fn push(&mut self, value: &[u8]) {
         self.bytes.extend_from_slice(&(value.len() as u32).to_le_bytes());
         self.bytes.extend_from_slice(value);
@@ -75,13 +76,14 @@ impl Rights {
     }
 }
 
-/// Of one side's records without a partner, and with one.
+/// The counters of one side's records without a partner, and of those with one.
 fn counters(task: &Task, side: &str) -> Result<[Counter; 2]> {
     let counter = |state| task.counter("Join", &format!("{state} {side} lines"));
     Ok([counter("unmatched")?, counter("matched")?])
 }
 
-struct Pairs {
+/// Emits the pairs of a join, and counts the records that have a partner and those that have none.
+struct JoinOutput {
     pairing: Pairing,
     keep_left: bool,
     line: Vec<u8>,
@@ -89,10 +91,10 @@ struct Pairs {
     right: [Counter; 2],
 }
 
-impl Pairs {
-    fn new(sides: &Sides, keep_left: bool) -> Pairs {
+impl JoinOutput {
+    fn new(sides: &Sides, keep_left: bool) -> JoinOutput {
         let (line, left, right) = Default::default();
-        Pairs { pairing: sides.pairing.clone(), keep_left, line, left, right }
+        JoinOutput { pairing: sides.pairing.clone(), keep_left, line, left, right }
     }
 
     fn set_up(&mut self, task: &Task) -> Result<()> {
@@ -101,15 +103,15 @@ impl Pairs {
     }
 
     /// Adds a right record to those of its key. One that can match nothing is only counted.
-    fn add_right(&self, key: &[u8], value: &[u8], rights: &mut Rights) {
+    fn add_right(&self, key: &[u8], value: &[u8], rights: &mut RightRecords) {
         if self.pairing.is_null(key) { self.right[0].add(1) } else { rights.push(value) }
     }
 
     fn emit(
         &mut self,
         left: (&[u8], &[u8]),
-        rights: &mut Rights,
-        out: &mut dyn Sink,
+        rights: &mut RightRecords,
+        out: &mut dyn RecordSink,
     ) -> Result<()> {
         rights.has_matched = true;
         self.left[usize::from(rights.count > 0)].add(1);
@@ -122,7 +124,7 @@ impl Pairs {
     }
 
     /// Counts the right records of a key that is done with, and empties `rights` for the next.
-    fn close(&self, rights: &mut Rights) {
+    fn close(&self, rights: &mut RightRecords) {
         self.right[usize::from(rights.has_matched)].add(rights.count.into());
         rights.bytes.clear();
         (rights.count, rights.has_matched) = (0, false);
@@ -169,8 +171,8 @@ impl Partitioner for Tagged {
 }
 
 struct ReduceJoin {
-    pairs: Pairs,
-    rights: Rights,
+    pairs: JoinOutput,
+    rights: RightRecords,
 }
 
 impl Reducer for ReduceJoin {
@@ -191,7 +193,7 @@ impl Reducer for ReduceJoin {
 }
 
 struct HashJoin {
-    pairs: Pairs,
+    pairs: JoinOutput,
     right: Box<dyn InputFormat>,
     shape: Shape,
 }
@@ -200,8 +202,10 @@ impl RecordLoop for HashJoin {
     fn run(&mut self, left: &mut dyn Records, out: &mut Output<'_>) -> Result<()> {
         let (task, pairing) = (out.task(), self.pairs.pairing.clone());
         self.pairs.left = counters(task, "left")?;
-        // The keys are numbered as they are met, which is the same in every map. Number 0 stands for null.
-        let (mut numbers, mut keys) = (HashMap::<Vec<u8>, u32>::new(), vec![Rights::default()]);
+        // The keys are numbered as they are met, which is the same in every map. Number 0 stands
+        // for null.
+        let (mut numbers, mut keys) =
+            (HashMap::<Vec<u8>, u32>::new(), vec![RightRecords::default()]);
         let mut nulls = 0;
         for file in task.side_input(0) {
             let mut right = task.open(&file, &*self.right)?;
@@ -211,13 +215,13 @@ impl RecordLoop for HashJoin {
                 } else if !pairing.is_blank(right.key(), right.value()) {
                     let number =
                         *numbers.entry_ref(right.key()).or_insert(keys.len() as u32) as usize;
-                    keys.resize_with(keys.len().max(number + 1), Rights::default);
+                    keys.resize_with(keys.len().max(number + 1), RightRecords::default);
                     keys[number].push(right.value());
                 }
                 task.note_activity();
             }
         }
-        let mut probe = |sink: &mut dyn Sink| {
+        let mut probe = |sink: &mut dyn RecordSink| {
             while left.advance()? {
                 let (key, value) = (left.key(), left.value());
                 if !pairing.is_blank(key, value) {
@@ -228,11 +232,12 @@ impl RecordLoop for HashJoin {
             Ok(())
         };
         if task.reduces() == 0 {
-            // A client of the first release plans no reducer, and the engine then writes the part file.
+            // A job that an older client submitted has no reducer, and the engine then writes the
+            // part file.
             return probe(out);
         }
         let mut part =
-            Part::new(task, Box::new(Text::separated_by(pairing.separator())), &self.shape)?;
+            PartFile::new(task, Box::new(Text::separated_by(pairing.separator())), &self.shape)?;
         probe(&mut part)?;
         part.finish()?;
 
@@ -249,7 +254,8 @@ impl RecordLoop for HashJoin {
     }
 }
 
-/// A key is the number of a bitmap and how many records it covers.
+/// Counts the right records that any map has matched. Each key holds the number of a bitmap, and
+/// how many records that bitmap covers.
 struct CountMatched;
 
 impl Reducer for CountMatched {
@@ -268,12 +274,13 @@ impl Reducer for CountMatched {
 }
 
 struct MergeJoin {
-    pairs: Pairs,
+    pairs: JoinOutput,
     right: Box<dyn InputFormat>,
 }
 
-/// One file of a merge join. Wrong order or a stray key would lose pairs in silence.
-struct Aligned<'a> {
+/// One file of a merge join, whose keys are checked as they are read. A key out of order, or in the
+/// wrong file, would silently lose pairs.
+struct MergeInput<'a> {
     side: &'a str,
     records: &'a mut dyn Records,
     task: &'a Task,
@@ -281,7 +288,7 @@ struct Aligned<'a> {
     key: Vec<u8>,
 }
 
-impl Aligned<'_> {
+impl MergeInput<'_> {
     fn advance(&mut self) -> Result<bool> {
         while self.records.advance()? {
             let (key, task) = (self.records.key(), self.task);
@@ -322,13 +329,14 @@ impl RecordLoop for MergeJoin {
         let mut right = task.open(&files[task.index() as usize], &*self.right)?;
         let (pairing, pairs) = (&self.pairs.pairing.clone(), &mut self.pairs);
         let mut right =
-            Aligned { side: "right", records: &mut *right, task, pairing, key: Vec::new() };
-        let mut left = Aligned { side: "left", records: left, task, pairing, key: Vec::new() };
-        let (mut more, mut rights, mut key) = (right.advance()?, Rights::default(), Vec::new());
+            MergeInput { side: "right", records: &mut *right, task, pairing, key: Vec::new() };
+        let mut left = MergeInput { side: "left", records: left, task, pairing, key: Vec::new() };
+        let (mut more, mut rights, mut key) =
+            (right.advance()?, RightRecords::default(), Vec::new());
         while left.advance()? {
             let record = (left.records.key(), left.records.value());
             if pairing.is_null(record.0) {
-                pairs.emit(record, &mut Rights::default(), out)?;
+                pairs.emit(record, &mut RightRecords::default(), out)?;
                 continue;
             } else if left.key != key {
                 pairs.close(&mut rights);
@@ -344,7 +352,8 @@ impl RecordLoop for MergeJoin {
             pairs.emit(record, &mut rights, out)?;
         }
         pairs.close(&mut rights);
-        // What is left could still be out of order.
+        // The rest of the right file is read too, since a key out of order there would mean a lost
+        // pair.
         while more {
             pairs.right[0].add(1);
             more = right.advance()?;

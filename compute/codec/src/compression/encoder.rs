@@ -6,7 +6,8 @@ use lz4_flex::frame::{FrameEncoder, FrameInfo};
 
 use super::{Codec, hadoop};
 
-/// The default of the `xz` command needs 94 MiB, more than a small task has. This needs 32.
+/// The default preset of the `xz` command needs 94 MiB, which is more than a small task has. This
+/// one needs 32 MiB.
 const XZ_PRESET: u32 = 3;
 
 /// A file being written, compressed or not.

@@ -1,19 +1,20 @@
 //! Hadoop's framing of Snappy and LZ4.
 //!
-//! A file is a series of blocks. A block starts with its length once it is expanded, and consists of
-//! pieces, each of which starts with its length in the file.
+//! A file is a series of blocks. A block starts with its length once it is expanded, and consists
+//! of pieces, each of which starts with its length in the file.
 
 use std::io::{self, BufRead, Cursor, Read, Write};
 
 use crate::decoding::{PIECE_BYTES_MAX, array, damaged, take};
 
-/// Hadoop reads a piece into a buffer of 256 KiB, which it must fit even if it has grown.
+/// The size of the blocks that are written. Hadoop reads a piece into a buffer of 256 KiB, which
+/// the piece must fit even if compression has made it larger.
 const BLOCK_BYTES: usize = 128 * 1024;
 
 type Expand = fn(&[u8], u64) -> io::Result<Vec<u8>>;
 type Compress = fn(&[u8]) -> io::Result<Vec<u8>>;
 
-/// One raw piece, of at most `room` bytes.
+/// Decompresses one piece of raw Snappy, which may expand to at most `room` bytes.
 pub fn unsnap(piece: &[u8], room: u64) -> io::Result<Vec<u8>> {
     if snap::raw::decompress_len(piece).map_err(damaged)? as u64 > room {
         return Err(damaged("a piece is longer than its block"));
@@ -29,7 +30,7 @@ pub(super) fn unlz4(piece: &[u8], room: u64) -> io::Result<Vec<u8>> {
 pub(super) struct Decoder<R> {
     input: R,
     expand: Expand,
-    /// What the block's further pieces must come to.
+    /// How many bytes the block's remaining pieces must expand to.
     left: u64,
     piece: Cursor<Vec<u8>>,
 }

@@ -10,7 +10,7 @@ use crate::decoding::cut_short;
 type Input = Box<dyn BufRead>;
 
 pub(super) struct Members<D> {
-    /// `None` after the last stream.
+    /// The decoder of the current stream, or `None` after the last stream.
     decoder: Option<D>,
     open: fn(Input) -> D,
     close: fn(D) -> Input,

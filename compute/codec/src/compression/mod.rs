@@ -30,7 +30,7 @@ pub enum Codec {
     FramedSnappy,
 }
 
-/// The extension that is written, and further names.
+/// Each codec's names. The first is the extension that is written.
 const CODECS: [(Codec, &[&str]); 9] = [
     (Codec::Gzip, &["gz", "gzip", "GzipCodec"]),
     (Codec::Zstd, &["zst", "zstd", "ZStandardCodec"]),
@@ -42,13 +42,14 @@ const CODECS: [(Codec, &[&str]); 9] = [
     (Codec::HadoopSnappy, &["snappy", "SnappyCodec"]),
     (Codec::FramedSnappy, &["sz"]),
 ];
-/// Taking these for plain files would give wrong answers in silence.
+/// The extensions of codecs that are not supported. Reading such a file as a plain one would
+/// silently give wrong answers.
 pub(crate) const UNREADABLE: [&str; 4] = ["lzo", "lzo_deflate", "lzma", "lz"];
-/// What `zstd --long=31` needs. The task's memory limit still holds.
+/// The largest window, which is what `zstd --long=31` needs. The task's memory limit still holds.
 const ZSTD_WINDOW_LOG_MAX: u32 = 31;
 
 impl Codec {
-    /// By the name of a file alone.
+    /// The codec that a file's name claims.
     pub fn named(path: &Path) -> Option<Codec> {
         extensions(path).first()?.parse().ok()
     }
@@ -64,7 +65,7 @@ impl Codec {
         CODECS[self as usize].1[0]
     }
 
-    /// Streams that follow each other are read as one.
+    /// Decompresses `input`. Streams that follow each other are read as one.
     pub fn decoder(self, input: impl BufRead + 'static) -> io::Result<Box<dyn Read>> {
         Ok(match self {
             Codec::Gzip => Box::new(Members::gzip(Box::new(input))),

@@ -1,5 +1,13 @@
-//! A task that runs on a [`Selection`]: the job's code gets only the selected records. Skip mode saves
-//! the bad ones, and the search for the record behind a failure has that record described.
+//! Giving the job's code only some of a task's records, as a [`Selection`] says.
+//!
+//! The executor sends a selection in skip mode, and when it searches for the record behind a
+//! failure. Records are numbered from 0 in the order in which the task reads them, and the task
+//! reads them all, whether or not the code gets them. A selection is one of three things:
+//!
+//! - A trial (`only` is set): the code gets the records of that span, except those in `bad`.
+//! - A real run in skip mode: the code gets all but those in `bad`, which are saved in a file such
+//!   as `_skipped-m-00003` beside the output.
+//! - A request to `describe` records: the code gets none, and the task reports where they are.
 
 use std::io::Write;
 use std::sync::atomic::Ordering::Relaxed;
@@ -19,18 +27,20 @@ struct SelectedRecords<'a> {
     task: &'a Task,
     selection: &'a Selection,
     records: &'a mut dyn Records,
-    /// A reduce's groups are selected whole.
+    /// In a reduce, the order that says which keys form a group. A group is selected whole.
     grouping: Option<&'a dyn Order>,
     group_key: Vec<u8>,
     /// The number of the current record or group.
     number: u64,
+    /// How many records or groups have been read.
     position: u64,
     is_past_trial: bool,
+    /// The file of skipped records, once there is one.
     saved: Option<FileWriter>,
 }
 
-/// Runs `work` on the records that the task is to have: without a selection, all.
-pub(super) fn sift(
+/// Runs `work` on the records that the task's selection allows, or on all if it has none.
+pub(super) fn with_selection(
     task: &Task,
     records: &mut dyn Records,
     grouping: Option<&dyn Order>,
@@ -41,7 +51,7 @@ pub(super) fn sift(
         return describe(task, records, &selection.describe);
     }
     let (group_key, number, position, is_past_trial, saved) = Default::default();
-    let mut sieve = SelectedRecords {
+    let mut selected = SelectedRecords {
         task,
         selection,
         records,
@@ -52,13 +62,13 @@ pub(super) fn sift(
         is_past_trial,
         saved,
     };
-    work(&mut sieve)?;
-    Ok(sieve.saved.map_or(Ok(()), FileWriter::close)?)
+    work(&mut selected)?;
+    Ok(selected.saved.map_or(Ok(()), FileWriter::close)?)
 }
 
 /// Reports where the records with these `numbers` are.
 fn describe(task: &Task, records: &mut dyn Records, numbers: &[u64]) -> Result<()> {
-    let (mut read, reported) = (0, &task.meter.descriptions);
+    let (mut read, reported) = (0, &task.metrics.descriptions);
     for (index, number) in numbers.iter().enumerate() {
         while read <= *number {
             if !records.advance()? {
@@ -72,8 +82,8 @@ fn describe(task: &Task, records: &mut dyn Records, numbers: &[u64]) -> Result<(
             reported.lock().push(Description { place, excerpt: String::new() });
             continue;
         };
-        // Counting lines can mean reading a huge file from its start. The offset stands if the runner
-        // cannot wait for that.
+        // Counting lines can mean reading a huge file from its start. So the offset is reported
+        // first, and stands if the runner cannot wait for the line number.
         let place = format!("{file:?} offset {}", task.input_offset());
         let excerpt = excerpt(if value.is_empty() { key } else { value });
         reported.lock().push(Description { place, excerpt });
@@ -85,9 +95,11 @@ fn describe(task: &Task, records: &mut dyn Records, numbers: &[u64]) -> Result<(
 }
 
 impl SelectedRecords<'_> {
-    /// A search adds the first record to each trial, as code may take it for a header. That is only
-    /// right for plain lines. A table's header is given anyway, and a process that got the first line
-    /// of a file and nothing else might fail for that reason.
+    /// Whether the current record is the task's first, and is in the trial only because a search
+    /// adds it to every trial, in case the code takes it for a header.
+    ///
+    /// That is right only for plain lines. A table's header is given to the code anyway, and a
+    /// process that got the first line of a file and nothing else might fail for that reason.
     fn is_needless_header(&self) -> bool {
         let is_added = self.selection.by_record
             && self.number == 0
@@ -121,8 +133,9 @@ impl SelectedRecords<'_> {
 
 impl Records for SelectedRecords<'_> {
     fn advance(&mut self) -> Result<bool> {
-        let (Selection { only, bad, by_record, .. }, meter) = (self.selection, &self.task.meter);
-        let note_failure = |_: &_| meter.is_unreadable.store(true, Relaxed);
+        let (Selection { only, bad, by_record, .. }, metrics) =
+            (self.selection, &self.task.metrics);
+        let note_failure = |_: &_| metrics.is_unreadable.store(true, Relaxed);
         while !self.is_past_trial && self.records.advance().inspect_err(note_failure)? {
             let key = self.records.key();
             let is_new = self.position == 0
@@ -132,11 +145,11 @@ impl Records for SelectedRecords<'_> {
                 self.number = self.position;
             }
             self.position += u64::from(is_new || *by_record);
-            meter.position.store(self.position, Relaxed);
+            metrics.position.store(self.position, Relaxed);
             let number = self.number;
             let holds = |span: &Span| (span.start..span.end).contains(&number);
             match (only, bad.iter().any(holds)) {
-                // An empty trial reads on, to count them.
+                // A trial stops after its span. An empty trial reads on, to count the records.
                 (Some(only), _) if only.end > 0 && number >= only.end => self.is_past_trial = true,
                 (None, true) => self.save(is_new)?,
                 (Some(_), _) if self.is_needless_header() => {}
@@ -145,7 +158,8 @@ impl Records for SelectedRecords<'_> {
             }
         }
         if *by_record {
-            // A command that gets no record would get such a table's first line, which may be one.
+            // A command that gets no record would still get the first line of a table with an
+            // unknown header. That line may be a record, so the layout is forgotten.
             self.task
                 .layout
                 .lock()

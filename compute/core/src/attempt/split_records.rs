@@ -1,8 +1,9 @@
-//! The records of a map's split: those of each piece in turn.
+//! The records of a map's split, which are those of each of its pieces in turn. Reading them
+//! updates the task's position and progress.
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use keelfs_formats::input::{self, InputFormat, Records, Source, Tally};
+use keelfs_formats::input::{self, InputFormat, ReadCounters, Records, Source};
 use keelfs_job_protocol::counter::Counter;
 use keelfs_job_protocol::error::Result;
 use keelfs_job_protocol::ids::as_path;
@@ -19,7 +20,7 @@ pub(super) struct SplitRecords<'a> {
     format: &'a dyn InputFormat,
     pieces: &'a [Piece],
     current: Option<Box<dyn Records>>,
-    tally: Tally,
+    counters: ReadCounters,
     bytes: u64,
     count: Counter,
 }
@@ -33,21 +34,21 @@ impl<'a> SplitRecords<'a> {
             format,
             pieces,
             current: None,
-            tally: Tally { place, all, node, rack },
+            counters: ReadCounters { place, all, node, rack },
             bytes: pieces.iter().map(|piece| piece.end - piece.start).sum(),
             count: task.own_counter("map input records"),
         }
     }
 
     fn open(&mut self, piece: &Piece) -> Result<()> {
-        let (task, tally) = (self.task, Some(self.tally.clone()));
+        let (task, counters) = (self.task, Some(self.counters.clone()));
         let path = piece.file.as_ref().map(|file| as_path(&file.path).into());
-        *task.meter.input.lock() = path.map(|path| (path, piece.input));
-        task.meter.offset.store(piece.start, Relaxed);
+        *task.metrics.input.lock() = path.map(|path| (path, piece.input));
+        task.metrics.offset.store(piece.start, Relaxed);
         task.note_activity();
         task.pieces_opened.fetch_add(1, Relaxed);
         *task.layout.lock() = None;
-        let source = Source::open(task.client(), piece, &task.tuning, false, tally)?;
+        let source = Source::open(task.client(), piece, &task.tuning, false, counters)?;
         let records = self.current.insert(input::open(self.format, source)?);
         *task.layout.lock() = records.layout().cloned();
         Ok(())
@@ -60,9 +61,10 @@ impl Records for SplitRecords<'_> {
             if let Some(records) = &mut self.current
                 && records.advance()?
             {
-                self.task.meter.offset.store(records.offset(), Relaxed);
+                self.task.metrics.offset.store(records.offset(), Relaxed);
                 if self.count.get() % PROGRESS_EVERY == 0 {
-                    self.task.set_progress(self.tally.all.get() as f32 / self.bytes.max(1) as f32);
+                    self.task
+                        .set_progress(self.counters.all.get() as f32 / self.bytes.max(1) as f32);
                 }
                 self.count.add_alone(1);
                 return Ok(true);

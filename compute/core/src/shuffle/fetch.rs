@@ -13,32 +13,35 @@ use keelfs_net::transport::{Socket, Transport};
 use keelfs_proto::wire::OpReply;
 use parking_lot::{Condvar, Mutex};
 
-use super::Scratch;
-use super::run::{BLOCK_BYTES, Blocks, Run, Store};
+use super::SpillPaths;
+use super::run::{BLOCK_BYTES, BlockReader, RunStorage, SortedRun};
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 
-/// The memory for fetched segments.
-pub(super) struct Budget {
+/// The memory that a reduce may fill with fetched segments.
+pub(super) struct MemoryBudget {
     pub(super) bytes: u64,
     taken: Mutex<u64>,
     freed: Condvar,
 }
 
-/// Part of a budget, given back on drop.
-pub(super) struct Share {
-    budget: Arc<Budget>,
+/// The part of the budget that one segment takes. It is given back on drop.
+pub(super) struct Reservation {
+    budget: Arc<MemoryBudget>,
     pub(super) bytes: u64,
 }
 
-impl Budget {
-    pub(super) fn new(bytes: u64) -> Arc<Budget> {
-        Arc::new(Budget { bytes, taken: Mutex::new(0), freed: Condvar::new() })
+impl MemoryBudget {
+    pub(super) fn new(bytes: u64) -> Arc<MemoryBudget> {
+        Arc::new(MemoryBudget { bytes, taken: Mutex::new(0), freed: Condvar::new() })
     }
 
-    /// Waits for room, unless the segment is too large for memory. The wait ends, since what is held
-    /// is merged away at two thirds, and no share is more than a quarter.
-    fn take(self: &Arc<Budget>, length: u64) -> Option<Share> {
+    /// Waits for room for a segment, or returns `None` if the segment is too large for memory.
+    ///
+    /// The wait always ends. No reservation is over a quarter of the budget, so a thread waits only
+    /// while more than three quarters are taken, and the task merges its segments to a disk at two
+    /// thirds.
+    fn take(self: &Arc<MemoryBudget>, length: u64) -> Option<Reservation> {
         // A merge needs two buffers for each segment.
         let bytes = length.saturating_add(2 * BLOCK_BYTES as u64);
         if bytes > self.bytes / 4 {
@@ -47,59 +50,69 @@ impl Budget {
         let mut taken = self.taken.lock();
         self.freed.wait_while(&mut taken, |taken| *taken + bytes > self.bytes);
         *taken += bytes;
-        Some(Share { budget: self.clone(), bytes })
+        Some(Reservation { budget: self.clone(), bytes })
     }
 }
 
-impl Drop for Share {
+impl Drop for Reservation {
     fn drop(&mut self) {
         *self.budget.taken.lock() -= self.bytes;
         self.budget.freed.notify_all();
     }
 }
 
-pub(super) enum Failure {
-    /// The map's node, its file or the way from there is to blame.
-    Theirs(io::Error),
-    Ours(io::Error),
+pub(super) enum FetchError {
+    /// The map's node, its file or the network has failed. Running the map again may help.
+    Remote(io::Error),
+    /// This task cannot store the segment.
+    Local(io::Error),
 }
 
+/// What one fetching thread owns.
 pub(super) struct Fetcher {
     pub(super) transport: Transport,
     pub(super) partition: u32,
     pub(super) job_key: Bytes,
-    pub(super) budget: Arc<Budget>,
-    pub(super) scratch: Arc<Scratch>,
+    pub(super) budget: Arc<MemoryBudget>,
+    pub(super) scratch: Arc<SpillPaths>,
     pub(super) fetched: Counter,
-    /// The last one used, and its address.
+    /// The connection of the last fetch, with its address. It is reused for the same node.
     pub(super) connection: Option<(String, BufReader<Socket>)>,
 }
 
 impl Fetcher {
-    pub(super) fn fetch(&mut self, from: &OutputPlace) -> Result<(Run, Option<Share>), Failure> {
-        let (mut input, length) = self.request(from).map_err(Failure::Theirs)?;
-        let mut blocks = Blocks::new(&mut input, length);
+    /// Returns the segment as a run of one partition, with its reservation if it is in memory.
+    pub(super) fn fetch(
+        &mut self,
+        from: &OutputPlace,
+    ) -> Result<(SortedRun, Option<Reservation>), FetchError> {
+        let (mut input, length) = self.request(from).map_err(FetchError::Remote)?;
+        let mut blocks = BlockReader::new(&mut input, length);
         let mut copy_to = |out: &mut dyn Write| {
-            while blocks.advance().map_err(Failure::Theirs)? {
-                out.write_all(&blocks.stored).map_err(Failure::Ours)?;
+            while blocks.advance().map_err(FetchError::Remote)? {
+                out.write_all(&blocks.stored).map_err(FetchError::Local)?;
                 self.fetched.add(blocks.stored.len() as i64);
             }
             Ok(())
         };
-        let share = self.budget.take(length);
-        let store = if share.is_some() || length == 0 {
-            let mut memory = super::pages(length as usize).map_err(Failure::Ours)?;
+        let reservation = self.budget.take(length);
+        let store = if reservation.is_some() || length == 0 {
+            let mut memory = super::pages(length as usize).map_err(FetchError::Local)?;
             copy_to(&mut &mut memory[..])?;
-            Store::Memory(memory)
+            RunStorage::Memory(memory)
         } else {
             let path = self.scratch.next_path();
-            let (mut file, store) = (File::create(&path).map_err(Failure::Ours)?, Store::Own(path));
+            let (mut file, store) =
+                (File::create(&path).map_err(FetchError::Local)?, RunStorage::Own(path));
             copy_to(&mut file)?;
             store
         };
         let largest_block = blocks.largest;
         self.connection = Some((from.address.clone(), input));
-        Ok((Run { store, bounds: vec![0, length], fingerprint: 0, largest_block }, share))
+        Ok((
+            SortedRun { store, bounds: vec![0, length], fingerprint: 0, largest_block },
+            reservation,
+        ))
     }
 
     fn request(&mut self, from: &OutputPlace) -> io::Result<(BufReader<Socket>, u64)> {

@@ -1,22 +1,24 @@
-//! Several sorted segments as one.
+//! A k-way merge, which reads several sorted segments as one.
 
 use keelfs_formats::input::Records;
 use keelfs_job_protocol::error::Result;
 
-use super::run::{Run, Segment};
+use super::run::{Segment, SortedRun};
 use crate::order::Order;
 
+/// The records of one partition of several runs, in order of key.
 pub(crate) struct Merge<'a> {
     order: &'a dyn Order,
     segments: Vec<Segment<'a>>,
-    /// A binary heap of the segments that have a record, each with its key's prefix.
+    /// A binary heap of the segments that still have a record. Each item is the prefix of the
+    /// segment's current key, and the segment's index.
     heap: Vec<(u64, usize)>,
     started: bool,
 }
 
 impl<'a> Merge<'a> {
     pub(crate) fn new(
-        runs: &'a [Run],
+        runs: &'a [SortedRun],
         partition: usize,
         order: &'a dyn Order,
     ) -> Result<Merge<'a>> {

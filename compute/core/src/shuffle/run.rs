@@ -1,8 +1,11 @@
-//! A run: for each partition, a segment of sorted records.
+//! The format of a sorted run, which has a segment of sorted records for each partition.
 //!
-//! A segment is a row of blocks. A block is a checksum, its stored length, its plain length, and
-//! whole records, compressed if that made them shorter. The checksum also covers the block's number,
-//! and a reader is told the segment's length, so nothing can be lost, repeated or cut short unseen.
+//! A segment is a series of blocks. A block has a header of three 32-bit numbers (a checksum, the
+//! stored length and the plain length) and then whole records. They are compressed with LZ4 if the
+//! job asks for that and it makes them shorter.
+//!
+//! The checksum also covers the block's number within its segment, and a reader is told the
+//! segment's length. So a block cannot be lost, repeated or cut short unnoticed.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
@@ -16,31 +19,34 @@ use keelfs_job_protocol::ids::{as_path, path_bytes};
 use keelfs_job_protocol::wire::MapOutput;
 use prost::encoding::{decode_varint, encode_varint};
 
-/// A block ends with the record that passes this.
+/// A block ends with the record that takes it to this size.
 pub(super) const BLOCK_BYTES: usize = 64 * 1024;
 const HEADER_BYTES: usize = 12;
 
-pub(crate) struct Run {
-    pub(super) store: Store,
+pub(crate) struct SortedRun {
+    pub(super) store: RunStorage,
     /// Partition `n` lies between bounds `n` and `n + 1`.
     pub(super) bounds: Vec<u64>,
+    /// A hash of the run's checksums and bounds. It tells two outputs of one map apart.
     pub(super) fingerprint: u64,
-    /// Uncompressed. Whoever reads the run holds a whole block, and a record is never cut.
+    /// The plain length of the largest block. A reader holds a whole block in memory, and a record
+    /// is never cut, so a huge record makes a huge block.
     pub(super) largest_block: u64,
 }
 
-pub(super) enum Store {
+pub(super) enum RunStorage {
     Memory(memmap2::MmapMut),
-    /// It is removed on drop.
+    /// A file of this task's, which is removed on drop.
     Own(PathBuf),
+    /// A map's output that a local job reads in place.
     Borrowed(PathBuf),
 }
 
-impl Run {
-    /// One partition of another task's output.
-    pub(crate) fn borrow(output: &MapOutput, partition: usize) -> Run {
-        let store = Store::Borrowed(as_path(&output.path).into());
-        Run {
+impl SortedRun {
+    /// One partition of a map's output on this machine, to be read in place.
+    pub(crate) fn borrow(output: &MapOutput, partition: usize) -> SortedRun {
+        let store = RunStorage::Borrowed(as_path(&output.path).into());
+        SortedRun {
             store,
             bounds: output.bounds[partition..][..2].to_vec(),
             fingerprint: 0,
@@ -48,9 +54,11 @@ impl Run {
         }
     }
 
-    /// Leaves the file for the reduces.
+    /// Turns the run into the map's output, whose file is no longer removed on drop.
     pub(crate) fn keep(mut self) -> MapOutput {
-        let Store::Own(path) = &mut self.store else { unreachable!("a map writes its output") };
+        let RunStorage::Own(path) = &mut self.store else {
+            unreachable!("a map writes its output")
+        };
         let (path, bounds) = (path_bytes(std::mem::take(path)), std::mem::take(&mut self.bounds));
         MapOutput { path, bounds, fingerprint: self.fingerprint, largest_block: self.largest_block }
     }
@@ -62,22 +70,22 @@ impl Run {
     pub(super) fn open(&self, partition: usize) -> io::Result<Segment<'_>> {
         let (start, end) = (self.bounds[partition], self.bounds[partition + 1]);
         let input: Box<dyn Read> = match &self.store {
-            Store::Memory(bytes) => Box::new(&bytes[start as usize..end as usize]),
-            Store::Own(path) | Store::Borrowed(path) => {
+            RunStorage::Memory(bytes) => Box::new(&bytes[start as usize..end as usize]),
+            RunStorage::Own(path) | RunStorage::Borrowed(path) => {
                 let mut file = File::open(path)?;
                 file.seek(SeekFrom::Start(start))?;
                 Box::new(file)
             }
         };
-        let (blocks, plain) = (Blocks::new(input, end - start), Vec::new());
+        let (blocks, plain) = (BlockReader::new(input, end - start), Vec::new());
         Ok(Segment { blocks, plain, key: 0..0, value: 0..0 })
     }
 }
 
-impl Drop for Store {
+impl Drop for RunStorage {
     fn drop(&mut self) {
-        if let Store::Own(path) = self {
-            // The runner removes whatever is left.
+        if let RunStorage::Own(path) = self {
+            // If this fails, the runner removes the file with the attempt's directories.
             let _ = fs::remove_file(path);
         }
     }
@@ -96,24 +104,28 @@ fn checksum(number: u32, block: &[u8]) -> u32 {
     crc32c::crc32c_append(number, &block[4..])
 }
 
-pub(super) struct RunWriter {
-    run: Run,
+pub(super) struct SortedRunWriter {
+    run: SortedRun,
     path: PathBuf,
     file: BufWriter<File>,
     written: u64,
-    /// Room for a header, and then records.
+    /// The block that is being filled: room for a header, and then records.
     block: Vec<u8>,
     compressed: Option<Vec<u8>>,
     number: u32,
     spilled: Counter,
 }
 
-impl RunWriter {
-    pub(super) fn create(path: PathBuf, compress: bool, spilled: Counter) -> Result<RunWriter> {
+impl SortedRunWriter {
+    pub(super) fn create(
+        path: PathBuf,
+        compress: bool,
+        spilled: Counter,
+    ) -> Result<SortedRunWriter> {
         let file = File::create(&path).map_err(|error| format!("create {path:?}: {error}"))?;
-        Ok(RunWriter {
-            run: Run {
-                store: Store::Own(path.clone()),
+        Ok(SortedRunWriter {
+            run: SortedRun {
+                store: RunStorage::Own(path.clone()),
                 bounds: vec![0],
                 fingerprint: 0,
                 largest_block: 0,
@@ -149,7 +161,7 @@ impl RunWriter {
         Ok(())
     }
 
-    pub(super) fn finish(mut self) -> Result<Run> {
+    pub(super) fn finish(mut self) -> Result<SortedRun> {
         self.file.flush().map_err(|error| format!("write {:?}: {error}", self.path))?;
         Ok(self.run)
     }
@@ -185,8 +197,8 @@ fn mix(fingerprint: u64, next: u64) -> u64 {
     (fingerprint.rotate_left(23) ^ next).wrapping_mul(0x9E37_79B9_7F4A_7C15)
 }
 
-/// The blocks of one segment, each checked.
-pub(super) struct Blocks<R> {
+/// Reads the blocks of one segment, and verifies the checksum of each.
+pub(super) struct BlockReader<R> {
     input: R,
     left: u64,
     number: u32,
@@ -195,9 +207,9 @@ pub(super) struct Blocks<R> {
     pub(super) stored: Vec<u8>,
 }
 
-impl<R: Read> Blocks<R> {
-    pub(super) fn new(input: R, length: u64) -> Blocks<R> {
-        Blocks { input, left: length, number: 0, largest: 0, stored: Vec::new() }
+impl<R: Read> BlockReader<R> {
+    pub(super) fn new(input: R, length: u64) -> BlockReader<R> {
+        BlockReader { input, left: length, number: 0, largest: 0, stored: Vec::new() }
     }
 
     pub(super) fn advance(&mut self) -> io::Result<bool> {
@@ -234,7 +246,7 @@ fn field(block: &[u8], index: usize) -> u32 {
 
 /// The records of one partition of one run.
 pub(super) struct Segment<'a> {
-    blocks: Blocks<Box<dyn Read + 'a>>,
+    blocks: BlockReader<Box<dyn Read + 'a>>,
     /// The current block's records, after room for a header.
     plain: Vec<u8>,
     key: Range<usize>,

@@ -1,13 +1,14 @@
-//! The map side: records in any order go in, and one run comes out, within a bounded memory.
+//! The map side of the shuffle: records go in unsorted, and one sorted run comes out. Memory stays
+//! bounded, since each full buffer is spilled.
 
 use keelfs_job_protocol::error::Result;
 use keelfs_job_protocol::fatal;
 
 use super::buffer::SortBuffer;
-use super::run::Run;
+use super::run::SortedRun;
 use super::spill::Spiller;
 use crate::order::{Order, Partitioner};
-use crate::stages::{RecordLoop, Sink, run_chain};
+use crate::stages::{RecordLoop, RecordSink, run_chain};
 use crate::task::Task;
 
 pub(crate) struct Sorter<'a> {
@@ -15,13 +16,15 @@ pub(crate) struct Sorter<'a> {
     order: &'a dyn Order,
     partitioner: &'a dyn Partitioner,
     partitions: u32,
-    outlet: Outlet<'a>,
+    target: SpillTarget<'a>,
 }
 
 /// Where a full buffer goes.
-enum Outlet<'a> {
-    Disk(Spiller<'a>, Vec<Run>),
-    /// A combiner that owns its loop may emit any keys in any order, so they are sorted again.
+enum SpillTarget<'a> {
+    /// To a local disk, beside the runs that were spilled before.
+    Disk(Spiller<'a>, Vec<SortedRun>),
+    /// Through a combiner that owns its loop, into a second sorter. Such a combiner may emit any
+    /// keys in any order, so they have to be sorted again.
     Loop(&'a Task, &'a mut dyn RecordLoop, Box<Sorter<'a>>),
 }
 
@@ -38,28 +41,30 @@ impl<'a> Sorter<'a> {
             order,
             partitioner,
             partitions,
-            outlet: Outlet::Disk(spiller, Vec::new()),
+            target: SpillTarget::Disk(spiller, Vec::new()),
         })
     }
 
-    /// Puts another buffer and a combiner in front.
-    pub(crate) fn behind(
+    /// Returns a sorter that gathers records in a buffer of `bytes`, runs `combiner` on each full
+    /// buffer, and passes the result to this sorter.
+    pub(crate) fn with_combiner(
         self,
         bytes: usize,
         task: &'a Task,
         combiner: &'a mut dyn RecordLoop,
     ) -> Result<Sorter<'a>> {
         let Sorter { order, partitioner, partitions, .. } = self;
-        let outlet = Outlet::Loop(task, combiner, Box::new(self));
-        Ok(Sorter { buffer: SortBuffer::new(bytes)?, order, partitioner, partitions, outlet })
+        let target = SpillTarget::Loop(task, combiner, Box::new(self));
+        Ok(Sorter { buffer: SortBuffer::new(bytes)?, order, partitioner, partitions, target })
     }
 
-    pub(crate) fn finish(mut self) -> Result<Run> {
+    /// Spills what is left, and merges all spills into one run.
+    pub(crate) fn finish(mut self) -> Result<SortedRun> {
         self.spill()?;
         drop(self.buffer);
-        match self.outlet {
-            Outlet::Loop(_, _, next) => next.finish(),
-            Outlet::Disk(mut spiller, mut runs) => {
+        match self.target {
+            SpillTarget::Loop(_, _, next) => next.finish(),
+            SpillTarget::Disk(mut spiller, mut runs) => {
                 spiller.merge_down(&mut runs, 1)?;
                 runs.pop().map_or_else(|| spiller.merge(&[]), Ok)
             }
@@ -72,11 +77,11 @@ impl<'a> Sorter<'a> {
         }
         self.buffer.sort(self.order);
         let buffer = &self.buffer;
-        match &mut self.outlet {
-            Outlet::Disk(spiller, runs) => {
+        match &mut self.target {
+            SpillTarget::Disk(spiller, runs) => {
                 runs.push(spiller.write(|at| Ok(buffer.records(at as u32..at as u32 + 1)))?);
             }
-            Outlet::Loop(task, combiner, next) => {
+            SpillTarget::Loop(task, combiner, next) => {
                 let mut records = buffer.records(0..self.partitions);
                 run_chain(task, |out| combiner.run(&mut records, out), &mut [], &mut **next)?;
             }
@@ -86,7 +91,7 @@ impl<'a> Sorter<'a> {
     }
 }
 
-impl Sink for Sorter<'_> {
+impl RecordSink for Sorter<'_> {
     fn put(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
         let (partitions, prefix) = (self.partitions, self.order.prefix(key));
         let partition = self.partitioner.partition(key, value, partitions);
@@ -101,9 +106,9 @@ impl Sink for Sorter<'_> {
             return Ok(());
         }
         // The record is larger than the whole buffer.
-        match &mut self.outlet {
-            Outlet::Loop(_, _, next) => next.put(key, value),
-            Outlet::Disk(spiller, runs) => {
+        match &mut self.target {
+            SpillTarget::Loop(_, _, next) => next.put(key, value),
+            SpillTarget::Disk(spiller, runs) => {
                 spiller.write_one(partition as usize, key, value).map(|run| runs.push(run))
             }
         }

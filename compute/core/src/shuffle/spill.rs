@@ -9,21 +9,22 @@ use keelfs_job_protocol::counter::Counter;
 use keelfs_job_protocol::error::Result;
 
 use super::merge::Merge;
-use super::run::{Run, RunWriter};
+use super::run::{SortedRun, SortedRunWriter};
 use crate::order::Order;
 use crate::stages::Combiner;
 
-/// Names for a task's files, on each volume in turn.
-pub(crate) struct Scratch {
+/// Hands out paths for a task's spill files, on each volume in turn.
+pub(crate) struct SpillPaths {
     dirs: Vec<PathBuf>,
-    /// Tasks that write one file should not all put it on the first volume.
+    /// The volume of the first file. It varies, so that tasks that write one file each do not all
+    /// use the same volume.
     first: usize,
     made: AtomicUsize,
 }
 
-impl Scratch {
-    pub(crate) fn new(dirs: Vec<PathBuf>, first: usize) -> Scratch {
-        Scratch { dirs, first, made: AtomicUsize::new(0) }
+impl SpillPaths {
+    pub(crate) fn new(dirs: Vec<PathBuf>, first: usize) -> SpillPaths {
+        SpillPaths { dirs, first, made: AtomicUsize::new(0) }
     }
 
     pub(super) fn next_path(&self) -> PathBuf {
@@ -32,14 +33,16 @@ impl Scratch {
     }
 }
 
+/// Writes and merges the runs of one task.
 pub(crate) struct Spiller<'a> {
-    pub(crate) scratch: Arc<Scratch>,
+    pub(crate) scratch: Arc<SpillPaths>,
     pub(crate) order: &'a dyn Order,
     pub(crate) combiner: Option<Box<dyn Combiner>>,
     pub(crate) partitions: usize,
     /// How many files one merge reads.
     pub(crate) factor: usize,
-    /// The memory for their current blocks. With huge records, a merge reads fewer.
+    /// The memory for the current blocks of those files. With huge records, a merge reads fewer
+    /// files.
     pub(crate) merge_bytes: u64,
     pub(crate) compress: bool,
     pub(crate) files: Counter,
@@ -51,7 +54,7 @@ impl Spiller<'_> {
     pub(super) fn write<R: Records>(
         &mut self,
         mut open: impl FnMut(usize) -> Result<R>,
-    ) -> Result<Run> {
+    ) -> Result<SortedRun> {
         let mut run = self.create()?;
         for partition in 0..self.partitions {
             let mut records = open(partition)?;
@@ -68,8 +71,13 @@ impl Spiller<'_> {
         run.finish()
     }
 
-    /// A run of one record.
-    pub(super) fn write_one(&mut self, partition: usize, key: &[u8], value: &[u8]) -> Result<Run> {
+    /// Writes a run of one record.
+    pub(super) fn write_one(
+        &mut self,
+        partition: usize,
+        key: &[u8],
+        value: &[u8],
+    ) -> Result<SortedRun> {
         let mut run = self.create()?;
         for current in 0..self.partitions {
             if current == partition {
@@ -80,14 +88,17 @@ impl Spiller<'_> {
         run.finish()
     }
 
-    pub(super) fn merge(&mut self, runs: &[Run]) -> Result<Run> {
+    pub(super) fn merge(&mut self, runs: &[SortedRun]) -> Result<SortedRun> {
         let order = self.order;
         self.write(|partition| Merge::new(runs, partition, order))
     }
 
-    /// Merges the smallest runs until `most` are left. Only the first pass takes fewer than it
-    /// could, so that the fewest bytes are written twice.
-    pub(crate) fn merge_down(&mut self, runs: &mut Vec<Run>, most: usize) -> Result<()> {
+    /// Merges the smallest runs until at most `most` are left.
+    ///
+    /// Only the first pass merges fewer runs than it could, so that the fewest bytes are written
+    /// twice. To get 12 runs down to 1 with a factor of 10, it merges the smallest 3, and then the
+    /// 10 that are left.
+    pub(crate) fn merge_down(&mut self, runs: &mut Vec<SortedRun>, most: usize) -> Result<()> {
         let largest = runs.iter().map(|run| run.largest_block).max().unwrap_or(0).max(1);
         let factor = ((self.merge_bytes / largest) as usize).clamp(2, self.factor);
         let most = most.min(factor);
@@ -100,16 +111,17 @@ impl Spiller<'_> {
         Ok(())
     }
 
-    fn create(&self) -> Result<RunWriter> {
+    fn create(&self) -> Result<SortedRunWriter> {
         self.files.add(1);
-        RunWriter::create(self.scratch.next_path(), self.compress, self.bytes.clone())
+        SortedRunWriter::create(self.scratch.next_path(), self.compress, self.bytes.clone())
     }
 }
 
+/// Writes one record for each series of equal keys, with their values folded by `combiner`.
 fn combine(
     records: &mut impl Records,
     combiner: &mut dyn Combiner,
-    run: &mut RunWriter,
+    run: &mut SortedRunWriter,
 ) -> Result<()> {
     let (mut key, mut total, mut more) = (Vec::new(), Vec::new(), records.advance()?);
     while more {

@@ -1,4 +1,4 @@
-//! The sort against a model, and runs against damage.
+//! Tests of the sort against a model, and of sorted runs against damage.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,10 +9,10 @@ use keelfs_job_protocol::error::Result;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-use super::run::Store;
-use super::{Merge, Run, Scratch, Sorter, Spiller};
+use super::run::RunStorage;
+use super::{Merge, SortedRun, Sorter, SpillPaths, Spiller};
 use crate::order::{ByteOrder, HashPartitioner, Order, Partitioner};
-use crate::stages::{Combiner, Sink};
+use crate::stages::{Combiner, RecordSink};
 
 type Record = (Vec<u8>, Vec<u8>);
 
@@ -26,7 +26,7 @@ impl Combiner for Concatenate {
 }
 
 fn spiller<'a>(dirs: &[tempfile::TempDir], order: &'a dyn Order, partitions: usize) -> Spiller<'a> {
-    let scratch = Arc::new(Scratch::new(dirs.iter().map(|dir| dir.path().into()).collect(), 0));
+    let scratch = Arc::new(SpillPaths::new(dirs.iter().map(|dir| dir.path().into()).collect(), 0));
     let (files, bytes) = (Counter::default(), Counter::default());
     Spiller {
         scratch,
@@ -41,7 +41,7 @@ fn spiller<'a>(dirs: &[tempfile::TempDir], order: &'a dyn Order, partitions: usi
     }
 }
 
-fn read(run: &Run, partition: usize, order: &dyn Order) -> Result<Vec<Record>> {
+fn read(run: &SortedRun, partition: usize, order: &dyn Order) -> Result<Vec<Record>> {
     let (mut merge, mut records) =
         (Merge::new(std::slice::from_ref(run), partition, order)?, vec![]);
     while merge.advance()? {
@@ -72,7 +72,7 @@ fn a_sort_in_many_passes_keeps_every_record_in_order_and_in_its_partition() {
         let mut sorter = Sorter::new(8192, &HashPartitioner, spiller).unwrap();
         let mut record = |number: usize| -> Record {
             let key = (0..random.random_range(0..11)).map(|_| random.random_range(0..2)).collect();
-            // Now and then, one that is larger than the buffer and a block.
+            // Now and then a record is larger than the buffer and than a block.
             let length = if number % 1500 == 7 { 70_000 } else { random.random_range(0..30) };
             (key, vec![random.random(); length])
         };
@@ -104,7 +104,7 @@ fn any_flipped_bit_or_cut_in_a_run_is_an_error() {
         let mut sorter = Sorter::new(8192, &HashPartitioner, spiller).unwrap();
         (0..10).for_each(|number| sorter.put(&[number], b"the same value").unwrap());
         let run = sorter.finish().unwrap();
-        let Store::Own(path) = &run.store else { unreachable!() };
+        let RunStorage::Own(path) = &run.store else { unreachable!() };
         let whole = std::fs::read(path).unwrap();
         assert_eq!((read(&run, 0, &ByteOrder).unwrap().len(), whole.len() < 150), (10, compress));
         for at in 0..whole.len() {

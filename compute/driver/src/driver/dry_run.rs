@@ -11,8 +11,9 @@ use keelfs_job_protocol::wire::{PlannedFile, Submission};
 use super::Driver;
 
 impl Driver {
-    /// The plans of `job` and of the jobs that [feed it](Job::input_from). They are not fit to be
-    /// submitted: they lack the real output, the sample, and what one job writes for the next.
+    /// The plans of `job` and of the jobs that [feed it](Job::input_from). They must not be
+    /// submitted, since they lack the real output, the sample of keys, and the files that one job
+    /// writes for the next.
     pub(crate) fn dry_run(&self, job: &Job) -> Result<Vec<Submission>> {
         let unused = steps_dir(self.client()?.user()).join("dry-run");
         let (mut plans, mut shared) = (Vec::new(), job.properties.clone());
@@ -37,8 +38,8 @@ impl Driver {
     }
 }
 
-/// Each file with the number of the input that names it, once for each of its splits. The side inputs
-/// have the numbers from -1 downwards.
+/// The files that a plan reads, once for each piece, each with the number of the input that names
+/// it. The side inputs have the numbers from -1 downwards.
 pub(crate) fn files_read(plan: &Submission) -> impl Iterator<Item = (i64, &PlannedFile)> {
     let pieces = plan.splits.iter().flat_map(|split| &split.pieces);
     let inputs = pieces.filter_map(|piece| Some((piece.input.into(), piece.file.as_ref()?)));

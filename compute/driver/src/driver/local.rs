@@ -1,10 +1,12 @@
-//! A job without the scheduler: the same task processes, all on this machine, maps before reduces.
+//! Running a job without the scheduler. Its tasks are the same processes as on a cluster, but all
+//! on this machine, and all maps end before any reduce starts.
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use futures::{StreamExt, stream};
-use keelfs_client::Result;
+use keelfs_client::blocking::Client;
+use keelfs_client::{Config, Result};
 use keelfs_executor::execute::execute;
 use keelfs_executor::executor::Executor;
 use keelfs_executor::live_attempt::LiveAttempt;
@@ -17,12 +19,11 @@ use keelfs_job_protocol::wire::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::Driver;
 use crate::interruption;
 use crate::progress::Progress;
 
-struct Run {
-    site: Arc<Executor>,
+struct LocalJob {
+    executor: Arc<Executor>,
     /// What every task's launch has in common.
     launch: Launch,
     splits: Vec<Split>,
@@ -33,17 +34,18 @@ struct Run {
     progress: Progress,
 }
 
+/// Runs a planned job to its end, and publishes its output if it succeeds.
 pub(crate) fn run(
-    driver: &Driver,
+    client: &Client,
+    config: Config,
     submission: Submission,
     progress: Progress,
 ) -> Result<JobStatus> {
     let (stop, _running) = interruption::enter()?;
-    let (config, scratch) =
-        (driver.config.clone()?, tempfile::Builder::new().prefix("keelfs-").tempdir()?);
-    let site = Executor::local(scratch.path().join("jobs"), config.clone())?;
+    let scratch = tempfile::Builder::new().prefix("keelfs-").tempdir()?;
+    let executor = Executor::local(scratch.path().join("jobs"), config.clone())?;
     let id = job_id(&format!("local{}", unix_ms()), rand::random_range(0..10_000));
-    driver.client()?.block_on(async |_| {
+    client.block_on(async |_| {
         let mut spec = submission.spec.unwrap_or_default();
         let staging = Staging::claim(config.clone(), submission.nonce, &mut spec).await?;
         let phase = |total| Some(Phase { total, ..Phase::default() });
@@ -61,40 +63,42 @@ pub(crate) fn run(
         let (token, attempts_dir) = (config.token().into(), path_bytes(staging.attempts_dir()));
         let (spec, credentials) = (Some(spec), submission.credentials);
         let launch = Launch { spec, token, attempts_dir, credentials, ..Launch::default() };
-        let (site, splits, stop) = (Arc::new(site), submission.splits, stop.clone());
+        let (executor, splits, stop) = (Arc::new(executor), submission.splits, stop.clone());
         let (totals, started) = (Totals::default(), Instant::now());
-        let mut run = Run { site, launch, splits, stop, status, totals, started, progress };
-        let outcome = run.all(&staging).await;
+        let mut job =
+            LocalJob { executor, launch, splits, stop, status, totals, started, progress };
+        let outcome = job.run(&staging).await;
         staging.clean_up().await;
-        run.status.set_state(outcome.as_ref().err().map_or(State::Succeeded, |(state, _)| *state));
-        run.status.error = outcome.err().map(|(_, error)| error).unwrap_or_default();
-        Ok(run.show())
+        job.status.set_state(outcome.as_ref().err().map_or(State::Succeeded, |(state, _)| *state));
+        job.status.error = outcome.err().map(|(_, error)| error).unwrap_or_default();
+        Ok(job.show())
     })
 }
 
-impl Run {
-    async fn all(&mut self, staging: &Staging) -> Result<(), (State, String)> {
+impl LocalJob {
+    async fn run(&mut self, staging: &Staging) -> Result<(), (State, String)> {
         self.show();
-        let (maps, outputs) = self.phase(false, &[]).await?;
-        let (reduces, _) = self.phase(true, &outputs).await?;
+        let (maps, outputs) = self.run_phase(false, &[]).await?;
+        let (reduces, _) = self.run_phase(true, &outputs).await?;
         let published = staging.publish([maps, reduces].concat()).await;
         published.map_err(|error| (State::Failed, format!("cannot publish the output: {error}")))
     }
 
-    /// Runs every task of one kind, and waits for all to be gone even if one fails.
-    async fn phase(
+    /// Runs all maps or all reduces. After a failure it stops the other tasks, and waits for their
+    /// processes to be gone.
+    async fn run_phase(
         &mut self,
         reduce: bool,
         map_outputs: &[MapOutput],
     ) -> Result<(Vec<AttemptId>, Vec<MapOutput>), (State, String)> {
-        let (site, common, stop) =
-            (self.site.clone(), self.launch.clone(), self.stop.child_token());
+        let (executor, common, stop) =
+            (self.executor.clone(), self.launch.clone(), self.stop.child_token());
         let splits = std::mem::take(&mut self.splits);
         let attempt = async |id: AttemptId| {
             let split = splits.get(id.task as usize).cloned();
             let launch = Launch { id: Some(id), split, ..common.clone() };
             execute(
-                &site,
+                &executor,
                 &launch,
                 Some(map_outputs.into()),
                 &LiveAttempt::until(stop.clone(), true),

@@ -1,5 +1,6 @@
 //! The submitting side: from a [`Job`] to splits and shipped files, and waiting for the result.
 
+mod definitions;
 pub(crate) mod dry_run;
 mod local;
 mod plan;
@@ -8,6 +9,7 @@ mod program;
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
+use definitions::Definitions;
 use keelfs_client::blocking::Client;
 use keelfs_client::{Bytes, Config, Error, ErrorKind, Result};
 use keelfs_compute_core::job::Job;
@@ -28,8 +30,8 @@ use crate::progress::Progress;
 
 /// Runs jobs on one cluster. Its methods block, so it is not for use inside a Tokio task.
 pub struct Driver {
-    pub(crate) program: Program,
-    /// An error here shows only when the cluster is needed.
+    definitions: Definitions,
+    /// An error in loading the configuration is reported only when the cluster is needed.
     pub(crate) config: Result<Config>,
     connection: OnceLock<Result<(Client, Link)>>,
     /// What the generic options add to every job.
@@ -39,12 +41,13 @@ pub struct Driver {
 }
 
 impl Driver {
-    /// Runs tasks as processes of this machine, without the scheduler. Input and output are still in
-    /// the cluster. Tasks' standard error is this process's, and the first failure ends the job.
+    /// Runs tasks as processes of this machine, without the scheduler. Input and output are still
+    /// in the cluster. Tasks' standard error is this process's, and the first failure ends the job.
     ///
     /// A job that ships an [archive](Job::archive) needs the feature `archives` to run locally.
     ///
-    /// From the first such job on, SIGINT and SIGTERM clean up any that run, and end the process.
+    /// From the first local job on, SIGINT and SIGTERM clean up the local jobs that are running,
+    /// and then end the process.
     #[must_use]
     pub fn local(self, local: bool) -> Driver {
         Driver { local, ..self }
@@ -66,8 +69,8 @@ impl Driver {
         succeeded(self.run_to_end(job)?)
     }
 
-    /// Runs a job to its end, whatever that is. It is an error only if the job cannot be started or
-    /// followed.
+    /// Runs a job to its end, and returns its status whether or not it succeeded. It is an error
+    /// only if the job cannot be started or followed.
     pub fn run_to_end(&self, job: &Job) -> Result<JobStatus> {
         self.run_showing(job, !self.quiet)
     }
@@ -102,7 +105,8 @@ impl Driver {
 
     /// Ends a job and removes its output, unless all its tasks are done.
     pub fn kill(&self, id: &str) -> Result<JobStatus> {
-        // An order that the leader has not yet stored would die with it.
+        // The order is repeated until the job has ended, since a leader that dies before it has
+        // stored the order takes it along.
         let kill =
             || self.call(async |link| link.kill(JobRef { id: id.into(), wait: false }).await);
         self.follow(kill()?, Progress::new(false), |_| kill())
@@ -129,12 +133,13 @@ impl Driver {
 
     pub(crate) fn run_showing(&self, job: &Job, show: bool) -> Result<JobStatus> {
         match &job.first {
-            Some(first) => self.run_both(first, job, show),
+            Some(first) => self.run_chained(first, job, show),
             None => self.run_planned(self.plan(job)?, Progress::new(show), None),
         }
     }
 
-    /// The job is killed once `stop` is cancelled.
+    /// Runs a job that has been planned already. A job on the cluster is killed once `stop` is
+    /// cancelled.
     #[doc(hidden)]
     pub fn run_planned(
         &self,
@@ -143,7 +148,7 @@ impl Driver {
         stop: Option<&CancellationToken>,
     ) -> Result<JobStatus> {
         if self.local {
-            return local::run(self, submission, progress);
+            return local::run(self.client()?, self.config.clone()?, submission, progress);
         }
         let credentials = submission.credentials.clone();
         let first = self.call(async |link| link.submit(submission).await)?;
@@ -159,7 +164,8 @@ impl Driver {
         })
     }
 
-    fn run_both(&self, first: &Job, second: &Job, show: bool) -> Result<JobStatus> {
+    /// Runs `first` into a temporary directory, and then `second` with that directory as an input.
+    fn run_chained(&self, first: &Job, second: &Job, show: bool) -> Result<JobStatus> {
         let (properties, tuning, _) = self.check(second)?;
         let (client, output) = (self.client()?, self.output_of(second)?);
         let nonce: u64 = rand::random();
@@ -171,7 +177,8 @@ impl Driver {
         if tuning.overwrite {
             self.check_overwrite(&first, &output)?;
         }
-        // The output is claimed from here until the second job can claim it for itself.
+        // The second job's output is claimed while the first runs, so that another job cannot take
+        // it in the meantime.
         let mut spec =
             Spec { output: path_bytes(output), properties: properties.0, ..Spec::default() };
         let claim = client
@@ -187,6 +194,7 @@ impl Driver {
         status.and_then(|status| removed.map(|()| status))
     }
 
+    /// Shows each status that `next` returns, until the job has ended.
     fn follow(
         &self,
         mut status: wire::JobStatus,

@@ -8,7 +8,7 @@ use keelfs_compute_core::input_listing::{self, ListedFile};
 use keelfs_compute_core::job::Job;
 use keelfs_compute_core::job_inputs::JobInputs;
 use keelfs_compute_core::logic::Logic;
-use keelfs_compute_core::splits::{self, Located};
+use keelfs_compute_core::splits::{self, LocatedFile};
 use keelfs_formats::output::{Text, writer};
 use keelfs_job_protocol::error::typed;
 use keelfs_job_protocol::ids::path_bytes;
@@ -33,14 +33,15 @@ impl Driver {
         }
     }
 
-    /// All that can be checked without the cluster.
+    /// Checks all that can be checked without the cluster, and returns the job's full properties,
+    /// its settings and its logic.
     pub(crate) fn check(&self, job: &Job) -> Result<(Properties, Tuning, Logic)> {
         let mut properties = job.properties.clone();
         properties.inherit(&self.defaults.properties);
         properties.inherit(&job.defaults);
         properties.check_supported(job.logic == STREAMING)?;
         let tuning = Tuning::of(&properties)?;
-        let logic = self.program.logic(&job.logic, &properties).map_err(typed)?;
+        let logic = self.definitions.logic(&job.logic, &properties).map_err(typed)?;
         if let Some(reduces) =
             tuning.reduces.filter(|_| logic.reduce.is_some() && !logic.maps_write_parts)
         {
@@ -54,6 +55,7 @@ impl Driver {
         Ok((properties, tuning, logic))
     }
 
+    /// Lists the job's input, cuts it into splits and ships the job's files.
     pub(crate) fn plan(&self, job: &Job) -> Result<Submission> {
         let (mut properties, tuning, _) = self.check(job)?;
         let (client, output) = (self.client()?, self.output_of(job)?);
@@ -64,11 +66,11 @@ impl Driver {
         })?;
         registry::prepare(&job.logic, &mut properties, &mut listed).map_err(typed)?;
         let tuning = Tuning::of(&properties)?;
-        let mut logic = self.program.logic(&job.logic, &properties).map_err(typed)?;
+        let mut logic = self.definitions.logic(&job.logic, &properties).map_err(typed)?;
         let lines = std::mem::replace(&mut logic.output, Box::new(Text::new()));
         writer(&tuning.output, lines, &logic.shape, tuning.memory[0]).map_err(typed)?;
 
-        let files: Vec<Located> = client.block_on(async |client| {
+        let files: Vec<LocatedFile> = client.block_on(async |client| {
             input_listing::locate(client, &listed.inputs, logic.input()).await
         })?;
         let mut splits = match (job.generators, registry::lines_per_map(&properties)?) {
@@ -104,7 +106,8 @@ impl Driver {
             spec.split_points = points.map_err(typed)?;
         }
 
-        spec.shipped = ship::all(client, job.shipments.iter().chain(&self.defaults.shipments))?;
+        spec.shipped =
+            ship::ship_all(client, job.shipments.iter().chain(&self.defaults.shipments))?;
         if registry::definition(&job.logic).is_none() && !self.local {
             spec.program = Some(ship::own_executable(client)?);
         }

@@ -1,32 +1,29 @@
-//! The entry point of a program with jobs: its definitions, its generic options, and its two lives.
+//! The entry point of a program with jobs. The same executable is started by the user to submit
+//! jobs, and by the nodes to run their tasks.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
 use std::sync::OnceLock;
 
-use keelfs_builtin::registry;
 use keelfs_client::Config;
 use keelfs_compute_core::attempt;
 use keelfs_compute_core::generic_options::{take_generic, value_of};
 use keelfs_compute_core::job::Job;
 use keelfs_compute_core::logic::Logic;
 use keelfs_job_protocol::error::Result;
-use keelfs_job_protocol::fatal;
 use keelfs_job_protocol::ids::TASK_FLAG;
 use keelfs_job_protocol::properties::Properties;
 use keelfs_sandbox::confine;
 
 use super::Driver;
+use super::definitions::Definitions;
 
-type Definition = Box<dyn Fn(&Properties) -> Result<Logic> + Send + Sync>;
-
-/// The logic that an executable has to offer. The same executable submits jobs and runs their
+/// The kinds of job that an executable defines. The same executable submits jobs and runs their
 /// tasks, so it must be able to run on the cluster's machines.
 #[derive(Default)]
 pub struct Program {
-    definitions: BTreeMap<String, Definition>,
+    definitions: Definitions,
 }
 
 impl Program {
@@ -43,7 +40,7 @@ impl Program {
         name: &str,
         logic: impl Fn(&Properties) -> Result<Logic> + Send + Sync + 'static,
     ) -> Program {
-        self.definitions.insert(name.into(), Box::new(logic));
+        self.definitions.insert(name, Box::new(logic));
         self
     }
 
@@ -86,37 +83,36 @@ impl Program {
         )
     }
 
-    /// For a program that reads its own command line: it must call this first. If the process was
-    /// started as a task, this runs the task and does not return.
+    /// If the process was started as a task, this runs the task and does not return. A program that
+    /// reads its own command line, in place of using [`Program::main`], must call this first.
     pub fn run_task_if_asked(&self) {
         if let [flag, assignment] = &std::env::args_os().skip(1).collect::<Vec<_>>()[..]
             && (flag == TASK_FLAG || flag == confine::FLAG)
         {
             let assignment = assignment.as_ref();
             let confined = if flag == TASK_FLAG { Ok(()) } else { confine::enter(assignment) };
-            let Err(error) =
-                confined.and_then(|()| attempt::main(assignment, &|name, p| self.logic(name, p)));
+            let Err(error) = confined.and_then(|()| {
+                attempt::main(assignment, &|name, p| self.definitions.logic(name, p))
+            });
             eprintln!("cannot run as a task: {error}");
             std::process::exit(1);
         }
     }
 
-    /// For a program that reads its own command line: a driver with no generic options.
+    /// Makes a driver with no generic options, for a program that reads its own command line.
     pub fn driver(self, config: Config) -> Driver {
         self.driver_for(Ok(config))
     }
 
     fn driver_for(self, config: keelfs_client::Result<Config>) -> Driver {
         let (connection, defaults) = (OnceLock::new(), Job::new(""));
-        Driver { program: self, config, connection, defaults, local: false, quiet: false }
-    }
-
-    pub(crate) fn logic(&self, name: &str, properties: &Properties) -> Result<Logic> {
-        let logic = match (registry::definition(name), self.definitions.get(name)) {
-            (Some(logic), _) => logic(properties)?,
-            (None, Some(logic)) => logic(properties)?,
-            (None, None) => fatal!("the program defines no logic named {name:?}"),
-        };
-        logic.settle_input(properties)
+        Driver {
+            definitions: self.definitions,
+            config,
+            connection,
+            defaults,
+            local: false,
+            quiet: false,
+        }
     }
 }

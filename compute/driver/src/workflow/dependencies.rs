@@ -1,7 +1,7 @@
 //! The order that the jobs' own paths imply.
 //!
-//! Suppose that `top` reads the output of `count`, and its `after` does not say so. Both would start at
-//! once, and on a second run `top` would find the old counts unchanged and be skipped.
+//! Suppose that `top` reads the output of `count`, and its `after` does not say so. Both would
+//! start at once, and on a second run `top` would find the old counts unchanged and be skipped.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -13,47 +13,48 @@ use keelfs_job_protocol::ids::as_path;
 use keelfs_proto::fail;
 use keelfs_proto::glob::{self, Pattern};
 
-use super::Workflow;
+use super::step::WorkflowStep;
 use crate::driver::Driver;
 
-impl Workflow {
-    /// The same workflow, in which each job also comes after those whose outputs it reads.
-    pub(super) fn with_implied_order(&self, driver: &Driver) -> Result<Workflow> {
-        let (user, mut ordered) = (driver.client()?.user(), self.clone());
-        for reader in &mut ordered.steps {
-            let patterns = patterns(&reader.job, user)?;
-            for writer in self.steps.iter().filter(|writer| writer.name != reader.name) {
-                let output = driver.output_of(&writer.job)?;
-                if patterns.iter().any(|pattern| overlaps(pattern, &output))
-                    && !reader.after.contains(&writer.name)
-                    && !self.comes_after(&writer.name, &reader.name)
-                {
-                    reader.after.push(writer.name.clone());
-                }
+/// The same steps, in which each job also comes after those whose outputs it reads.
+pub(super) fn with_implied_order(
+    steps: &[WorkflowStep],
+    driver: &Driver,
+) -> Result<Vec<WorkflowStep>> {
+    let (user, mut ordered) = (driver.client()?.user(), steps.to_vec());
+    for reader in &mut ordered {
+        let patterns = patterns(&reader.job, user)?;
+        for writer in steps.iter().filter(|writer| writer.name != reader.name) {
+            let output = driver.output_of(&writer.job)?;
+            if patterns.iter().any(|pattern| overlaps(pattern, &output))
+                && !reader.after.contains(&writer.name)
+                && !comes_after(steps, &writer.name, &reader.name)
+            {
+                reader.after.push(writer.name.clone());
             }
         }
-        Ok(ordered)
     }
-
-    /// Whether the user has put `late` after `early`, directly or not.
-    fn comes_after(&self, late: &str, early: &str) -> bool {
-        let mut found = vec![late];
-        let mut next = 0;
-        while let Some(&name) = found.get(next) {
-            let step = self.steps.iter().filter(|step| step.name == name);
-            for before in step.flat_map(|step| &step.after) {
-                if !found.contains(&before.as_str()) {
-                    found.push(before);
-                }
-            }
-            next += 1;
-        }
-        found.contains(&early)
-    }
+    Ok(ordered)
 }
 
-/// Refuses a job such as `wordcount /in /in/out`. Its second run would read the output of its first, so
-/// that output could never be replaced.
+/// Whether the user has put `late` after `early`, directly or not.
+fn comes_after(steps: &[WorkflowStep], late: &str, early: &str) -> bool {
+    let mut found = vec![late];
+    let mut next = 0;
+    while let Some(&name) = found.get(next) {
+        let step = steps.iter().filter(|step| step.name == name);
+        for before in step.flat_map(|step| &step.after) {
+            if !found.contains(&before.as_str()) {
+                found.push(before);
+            }
+        }
+        next += 1;
+    }
+    found.contains(&early)
+}
+
+/// Refuses a job such as `wordcount /in /in/out`. Its second run would read the output of its
+/// first, so that output could never be replaced.
 pub(super) fn check_layout(driver: &Driver, job: &Job) -> Result<()> {
     let output = driver.output_of(job)?;
     for input in patterns(job, driver.client()?.user())? {

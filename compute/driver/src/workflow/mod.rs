@@ -1,17 +1,18 @@
-//! Jobs that depend on jobs.
+//! Workflows: jobs that depend on each other, run in order and skipped when they are up to date.
 
 mod dependencies;
 mod resume;
+mod step;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::sync::mpsc;
 
 use keelfs_client::{Error, ErrorKind, Result};
 use keelfs_compute_core::job::Job;
-use keelfs_job_protocol::status::JobStatus;
 use keelfs_proto::fail;
-use resume::{Found, Recipe};
+use resume::{OutputState, Recipe};
+pub use step::StepState;
+use step::WorkflowStep;
 
 use crate::driver::{Driver, succeeded};
 
@@ -21,38 +22,13 @@ const AT_ONCE: usize = 8;
 ///
 /// When a workflow is run again, a job is skipped if its output is still what it would make: the
 /// program, the properties, the shipped files and the inputs are the same, and no job that it comes
-/// after has run again. Otherwise it replaces the output of its earlier run. An output that anything
-/// else has made or changed fails the job, unless that may [overwrite](Job::overwrite) it.
+/// after has run again. Otherwise it replaces the output of its earlier run. An output that
+/// anything else has made or changed fails the job, unless that may [overwrite](Job::overwrite) it.
 #[derive(Clone, Debug, Default)]
 pub struct Workflow {
     name: Option<String>,
     rerun: bool,
-    steps: Vec<Step>,
-}
-
-#[derive(Clone, Debug)]
-struct Step {
-    name: String,
-    job: Job,
-    after: Vec<String>,
-}
-
-/// Where one job of a workflow stands.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub enum StepState {
-    /// A job that it comes after has not succeeded yet.
-    Waiting,
-    /// It starts as soon as there is room.
-    Ready,
-    /// It has been started, which begins with the check whether it can be skipped.
-    Running,
-    /// Its output is in place.
-    Succeeded(Box<JobStatus>),
-    /// It has failed, or will not run because a job that it comes after has.
-    Failed(Error),
-    /// An earlier run has made its output, and nothing that the output depends on has changed.
-    Skipped,
+    steps: Vec<WorkflowStep>,
 }
 
 impl Workflow {
@@ -68,18 +44,19 @@ impl Workflow {
         Workflow { name: Some(name.into()), ..self }
     }
 
-    /// Skips no job. It is for jobs that read something besides their inputs and shipped files.
+    /// Runs every job, even one whose output seems up to date. This is for jobs that read something
+    /// besides their inputs and shipped files.
     #[must_use]
     pub fn rerun(self, rerun: bool) -> Workflow {
         Workflow { rerun, ..self }
     }
 
-    /// Adds a job that starts after the named ones, which may be added later, and after any job whose
-    /// output it reads.
+    /// Adds a job that starts after the named ones, which may be added later, and after any job
+    /// whose output it reads.
     #[must_use]
     pub fn step(mut self, name: &str, job: Job, after: &[&str]) -> Workflow {
         let after = after.iter().map(|name| name.to_string()).collect();
-        self.steps.push(Step { name: name.into(), job, after });
+        self.steps.push(WorkflowStep { name: name.into(), job, after });
         self
     }
 
@@ -94,7 +71,8 @@ impl Workflow {
                 driver.check(&step.job).and_then(|_| dependencies::check_layout(driver, &step.job));
             checked.map_err(|error| error.context(&step.name))?;
         }
-        self.with_implied_order(driver)?.run_checked(driver, observe)
+        let steps = dependencies::with_implied_order(&self.steps, driver)?;
+        Workflow { name: self.name.clone(), rerun: self.rerun, steps }.run_checked(driver, observe)
     }
 
     fn run_checked(
@@ -112,7 +90,7 @@ impl Workflow {
         std::thread::scope(|scope| {
             loop {
                 for &step in &steps {
-                    if let Some(state) = step.awaken(&states) {
+                    if let Some(state) = step.next_state(&states) {
                         enter(&mut states, &step.name, state);
                     }
                     if matches!(states[&step.name], StepState::Ready) && running < AT_ONCE {
@@ -130,41 +108,43 @@ impl Workflow {
                 enter(&mut states, &step.name, state);
             }
         });
-        let failure = |step: &&Step| match &states[&step.name] {
+        let failure = |step: &&WorkflowStep| match &states[&step.name] {
             StepState::Failed(error) => Some(error.clone().context(&step.name)),
             _ => None,
         };
         steps.iter().find_map(failure).map_or(Ok(()), Err)
     }
 
-    fn run_step(&self, step: &Step, driver: &Driver) -> StepState {
-        // A definition is the user's code, and the workflow must hear of this step whatever it does.
+    fn run_step(&self, step: &WorkflowStep, driver: &Driver) -> StepState {
+        // A job's definition is the user's code. If it panicked here unreported, the workflow would
+        // wait for this step for ever.
         let run = std::panic::AssertUnwindSafe(|| self.run_unless_current(step, driver));
         let panicked = |_| Err(Error::new(ErrorKind::Other, "its definition panicked"));
         std::panic::catch_unwind(run).unwrap_or_else(panicked).unwrap_or_else(StepState::Failed)
     }
 
-    fn run_unless_current(&self, step: &Step, driver: &Driver) -> Result<StepState> {
+    fn run_unless_current(&self, step: &WorkflowStep, driver: &Driver) -> Result<StepState> {
         let executable = || std::env::current_exe().map(|path| path.display().to_string());
         let name = self.name.clone().map_or_else(executable, Ok)?;
         let upstream = self.steps.iter().filter(|other| step.after.contains(&other.name));
         let upstream = Vec::from_iter(upstream.map(|other| &other.job));
         let recipe = Recipe::of(driver, [&name, &step.name], &step.job, &upstream)?;
-        let (job, output) = (recipe.noted_by(&step.job), driver.output_of(&step.job)?);
+        let (job, output) = (recipe.attach_to(&step.job), driver.output_of(&step.job)?);
         let job = match recipe.compare(driver, &output)? {
-            Found::Current if !self.rerun => return Ok(StepState::Skipped),
-            Found::Current | Found::Stale => job.overwrite(true),
-            Found::Foreign(cause) if !driver.check(&job)?.1.overwrite => fail!(
+            OutputState::Current if !self.rerun => return Ok(StepState::Skipped),
+            OutputState::Current | OutputState::Stale => job.overwrite(true),
+            OutputState::Foreign(cause) if !driver.check(&job)?.1.overwrite => fail!(
                 AlreadyExists,
                 "the output {output:?} exists already, and {cause}; remove it, or give the job --overwrite"
             ),
-            Found::Foreign(_) | Found::Nothing => job,
+            OutputState::Foreign(_) | OutputState::Absent => job,
         };
         Ok(StepState::Succeeded(succeeded(driver.run_showing(&job, false)?)?.into()))
     }
 
-    /// Each step after those that it depends on.
-    fn in_order(&self) -> Result<Vec<&Step>> {
+    /// The steps, each after those that it depends on. It fails on a cycle, and on a repeated or
+    /// unknown name.
+    fn in_order(&self) -> Result<Vec<&WorkflowStep>> {
         let mut names = BTreeSet::new();
         if let Some(twin) = self.steps.iter().find(|step| !names.insert(&step.name)) {
             fail!(InvalidInput, "two jobs are named {:?}", twin.name);
@@ -174,10 +154,11 @@ impl Workflow {
                 fail!(InvalidInput, "{:?} comes after {unknown:?}, which is no job", step.name);
             }
         }
-        let (mut ordered, mut left): (Vec<&Step>, Vec<&Step>) =
+        let (mut ordered, mut left): (Vec<&WorkflowStep>, Vec<&WorkflowStep>) =
             (vec![], self.steps.iter().collect());
         while !left.is_empty() {
-            let is_free = |step: &mut &Step| !step.after.iter().any(|name| names.contains(name));
+            let is_free =
+                |step: &mut &WorkflowStep| !step.after.iter().any(|name| names.contains(name));
             let free: Vec<_> = left.extract_if(.., is_free).collect();
             if free.is_empty() {
                 fail!(
@@ -189,39 +170,5 @@ impl Workflow {
             ordered.extend(free);
         }
         Ok(ordered)
-    }
-}
-
-impl Step {
-    /// The state that a waiting step moves on to, if any.
-    fn awaken(&self, states: &BTreeMap<String, StepState>) -> Option<StepState> {
-        let mut before = self.after.iter().map(|name| (name, &states[name]));
-        if !matches!(states[&self.name], StepState::Waiting) {
-            None
-        } else if let Some((name, _)) =
-            before.clone().find(|(_, state)| matches!(state, StepState::Failed(_)))
-        {
-            Some(StepState::Failed(Error::new(
-                ErrorKind::Other,
-                format!("not run, since {name} failed"),
-            )))
-        } else {
-            before
-                .all(|(_, state)| matches!(state, StepState::Succeeded(_) | StepState::Skipped))
-                .then_some(StepState::Ready)
-        }
-    }
-}
-
-impl fmt::Display for StepState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            StepState::Waiting => "waiting",
-            StepState::Ready => "ready",
-            StepState::Running => "running",
-            StepState::Succeeded(_) => "succeeded",
-            StepState::Failed(_) => "failed",
-            StepState::Skipped => "skipped",
-        })
     }
 }

@@ -1,9 +1,9 @@
 //! Whether a step of a workflow that is run again can keep its output.
 //!
 //! A step's *recipe* has two digests. One says which step of which workflow it is. The other covers
-//! all that KeelFS knows its result to depend on: its logic, properties and shipped files, the version
-//! of each input file, and the run of each step that it comes after. The recipe goes into the output's
-//! [receipt], and a later run compares its own with that.
+//! all that KeelFS knows its result to depend on: its logic, properties and shipped files, the
+//! version of each input file, and the run of each step that it comes after. The recipe goes into
+//! the output's [receipt], and a later run compares its own with that.
 //!
 //! The recipe is worked out before the job is planned. If an input changes in between, the receipt
 //! names the older version, and the next run makes the output again.
@@ -29,23 +29,27 @@ use crate::driver::dry_run::files_read;
 const IGNORED: [&str; 4] = [key::OVERWRITE, key::QUEUE, key::PRIORITY, key::NAME];
 
 pub(super) struct Recipe {
+    /// The digest of the workflow's name and the step's.
     step: String,
-    ingredients: String,
+    /// The digest of all that the step's result depends on.
+    inputs: String,
 }
 
 /// What is at a step's output.
 #[derive(Debug, PartialEq)]
-pub(super) enum Found {
-    Nothing,
-    /// What the step would make now.
+pub(super) enum OutputState {
+    /// The output does not exist.
+    Absent,
+    /// The output is what the step would make now.
     Current,
-    /// What this step made from other ingredients.
+    /// This step made the output, from other inputs or settings.
     Stale,
-    /// What the step must not take for its own, and why.
+    /// The step must not take the output for its own, for this reason.
     Foreign(&'static str),
 }
 
-/// A digest of a list of byte strings.
+/// A digest of a list of byte strings. Each is hashed after its length, so that `ab`, `c` and `a`,
+/// `bc` differ.
 #[derive(Default)]
 struct Digest(blake3::Hasher);
 
@@ -77,43 +81,46 @@ impl Recipe {
         for job in std::iter::successors(Some(job), |job| job.first.as_deref()) {
             digest.add(format!("{:?} {:?}", job.generators, job.sampler));
         }
-        // Each run of a job makes a new directory, and an inode's number is never reused.
+        // The inode of an upstream output identifies the run that made it. Each run makes a new
+        // directory, and an inode's number is never reused.
         let run_of = |job: &&Job| Ok(client.stat(driver.output_of(job)?)?.inode);
         for inode in upstream.iter().map(run_of).collect::<Result<BTreeSet<_>>>()? {
             digest.add(inode.to_be_bytes());
         }
-        Ok(Recipe { step, ingredients: digest.finish() })
+        Ok(Recipe { step, inputs: digest.finish() })
     }
 
-    /// The same job, which leaves this recipe on its output.
-    pub(super) fn noted_by(&self, job: &Job) -> Job {
-        job.clone().set(receipt::RECIPE_KEY, format!("{} {}", self.step, self.ingredients))
+    /// Returns `job` with this recipe, which the job then leaves in its output's receipt.
+    pub(super) fn attach_to(&self, job: &Job) -> Job {
+        job.clone().set(receipt::RECIPE_KEY, format!("{} {}", self.step, self.inputs))
     }
 
-    pub(super) fn compare(&self, driver: &Driver, output: &Path) -> Result<Found> {
+    pub(super) fn compare(&self, driver: &Driver, output: &Path) -> Result<OutputState> {
         let client = driver.client()?;
         let Some(status) = unless_gone(client.symlink_stat(output))? else {
-            return Ok(Found::Nothing);
+            return Ok(OutputState::Absent);
         };
         // Another user could write any receipt on a directory of their own.
         if status.owner != client.user() {
-            return Ok(Found::Foreign("it belongs to another user"));
+            return Ok(OutputState::Foreign("it belongs to another user"));
         }
         let read = || client.block_on(async |client| receipt::read(client, output).await);
         Ok(self.judge(status.is_dir().then(read).transpose()?.flatten()))
     }
 
-    fn judge(&self, receipt: Option<Receipt>) -> Found {
+    fn judge(&self, receipt: Option<Receipt>) -> OutputState {
         let Some(Receipt { recipe, is_intact }) = receipt else {
-            return Found::Foreign("this flow did not make it");
+            return OutputState::Foreign("this flow did not make it");
         };
-        let (step, ingredients) = recipe.split_once(' ').unwrap_or_default();
+        let (step, inputs) = recipe.split_once(' ').unwrap_or_default();
         match () {
-            () if !is_intact => Found::Foreign("it has been changed or copied since it was made"),
+            () if !is_intact => {
+                OutputState::Foreign("it has been changed or copied since it was made")
+            }
             // The same work gives the same result, also if the flow's file has moved.
-            () if ingredients == self.ingredients => Found::Current,
-            () if step == self.step => Found::Stale,
-            () => Found::Foreign("another flow, or another job of this one, made it"),
+            () if inputs == self.inputs => OutputState::Current,
+            () if step == self.step => OutputState::Stale,
+            () => OutputState::Foreign("another flow, or another job of this one, made it"),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Records that are not lines.
+//! Records that are not lines: those of a fixed length, and whole files.
 
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use keelfs_job_protocol::error::Result;
 use keelfs_job_protocol::fatal;
 
-use super::layout::Unit;
+use super::layout::{Locator, OffsetUnit};
 use super::{Framing, InputFormat, Layout, Records, Source, too_long};
 use crate::output::OutputFormat;
 
@@ -100,13 +100,14 @@ impl InputFormat for WholeFiles {
     }
 }
 
-/// A file as one record. If it `is_streamed` to a command, the value is left empty.
+/// Opens a file as one record. If the file `is_streamed` to a command, the value is left empty, and
+/// the command gets the bytes without their being held in memory.
 pub(super) fn whole_file(source: Source, is_streamed: bool) -> Result<Box<dyn Records>> {
     if source.file.being_written {
         fatal!("{:?} is still being written, so it cannot be read as a whole", source.path());
     }
     let framing = if is_streamed { Framing::WholeFile } else { Framing::Lines };
-    let layout = Layout::new(framing, source.locator(Unit::File));
+    let layout = Layout::new(framing, Locator::new(&source, OffsetUnit::File));
     Ok(Box::new(WholeReader { source, layout, contents: None }))
 }
 

@@ -1,11 +1,12 @@
 //! Decompressing a bzip2 file from the middle.
 //!
-//! bzip2 compresses blocks of up to 900 kB independently. Each starts with a 48-bit marker, at any bit,
-//! and has a checksum of its own; another marker ends a stream. A piece of the file owns the blocks whose
-//! markers start in it. The library reads only whole streams, so each block is wrapped in one.
+//! bzip2 compresses blocks of up to 900 kB independently. Each starts with a 48-bit marker, at any
+//! bit, and has a checksum of its own; another marker ends a stream. A piece of the file owns the
+//! blocks whose markers start in it. The library reads only whole streams, so each block is wrapped
+//! in one.
 //!
-//! Compressed data can hold a marker by chance, about once in 17 TB. The block then fails its checksum,
-//! and so does the job: no wrong byte gets through.
+//! Compressed data can hold a marker by chance, about once in 17 TB. The block then fails its
+//! checksum, and so does the job: no wrong byte gets through.
 
 use std::cell::Cell;
 use std::io::{self, BufRead, Cursor, Read};
@@ -19,12 +20,13 @@ const BLOCK_MARKER: u64 = 0x3141_5926_5359;
 const END_MARKER: u64 = 0x1772_4538_5090;
 const MARKER_BITS: usize = 48;
 const CHECKSUM_BITS: usize = 32;
-/// `BZh9`, where the digit allows the largest blocks.
+/// The header of a bzip2 stream. The digit 9 allows the largest blocks.
 const STREAM_HEADER: &[u8] = b"BZh9";
-/// Well above the largest block, even of data that does not compress.
+/// This is well above the largest block, even of data that does not compress.
 const BLOCK_BYTES_MAX: usize = 4 << 20;
 
-/// The bytes of a piece's blocks, and then those of the rest of the file.
+/// Reads the decompressed bytes of a piece's blocks, and then those of the rest of the file, in
+/// which the piece's last line may end.
 pub(crate) struct Bzip2Blocks<R> {
     input: R,
     /// Compressed bytes, from the one in which `marker` starts.
@@ -32,7 +34,8 @@ pub(crate) struct Bzip2Blocks<R> {
     /// The offset of `pending` in the file.
     offset: u64,
     piece: Range<u64>,
-    /// The next marker, with its bit in `pending`. `None` at the end of the file.
+    /// The position of the next marker in `pending`, in bits, and the marker itself. It is `None`
+    /// at the end of the file.
     marker: Option<(usize, u64)>,
     block: Option<BzDecoder<Cursor<Vec<u8>>>>,
     produced: u64,
@@ -65,7 +68,8 @@ impl<R: BufRead> Bzip2Blocks<R> {
 
     /// The first marker from bit `from` of `pending` on, which grows as needed.
     fn find_marker(&mut self, from: usize) -> io::Result<Option<(usize, u64)>> {
-        // Whatever its first bit, a marker covers all of its second byte. That rules out most places.
+        // At whichever bit a marker starts, it covers all of the next byte. A table of that byte's
+        // 16 possible values rules out most places quickly.
         let mut could_be_second = [false; 256];
         for shift in 0..8 {
             for marker in [BLOCK_MARKER, END_MARKER] {
@@ -109,8 +113,8 @@ impl<R: BufRead> Bzip2Blocks<R> {
                 self.block = Some(BzDecoder::new(Cursor::new(wrap(&self.pending, start..end))));
                 return Ok(true);
             }
-            // Only the end of the file, or another stream, may follow. A block whose marker is damaged
-            // would otherwise be passed over.
+            // Only the end of the file, or another stream, may follow. A block whose marker is
+            // damaged would otherwise be passed over.
             let stream_end = (start + MARKER_BITS + CHECKSUM_BITS).div_ceil(8);
             let is_tight = match self.marker {
                 Some((next, _)) => next == (stream_end + STREAM_HEADER.len()) * 8,
@@ -142,8 +146,8 @@ fn bits(bytes: &[u8], from: usize, count: usize) -> u64 {
     u64::from_be_bytes(*word) << (from % 8) >> (64 - count)
 }
 
-/// A stream of the one block at these bits, which start in the first byte and are followed by a marker.
-/// The checksum of such a stream is that of its block.
+/// Wraps one block in a complete bzip2 stream. `block` is its range of bits, which starts in the
+/// first byte and is followed by a marker. The checksum of such a stream is that of its only block.
 fn wrap(bytes: &[u8], block: Range<usize>) -> Vec<u8> {
     let (whole, spare) = (block.len() / 8, block.len() % 8);
     let shifted = |pair: &[u8]| (u16::from_be_bytes([pair[0], pair[1]]) << block.start >> 8) as u8;

@@ -1,8 +1,9 @@
-//! The default reader, which takes each file for what the user, its name and its first bytes say.
+//! The default reader. It chooses each file's format from the job's options, the file's name and
+//! the file's first bytes.
 //!
-//! The planner knows only names, so that it need not open a million files. It may therefore cut a file
-//! that turns out not to be splittable, such as gzip named `log.1`. Every piece looks at the file's first
-//! bytes, and the first piece then reads all of it.
+//! The planner knows only names, so that it need not open a million files. It may therefore cut a
+//! file that turns out not to be splittable, such as gzip named `log.1`. Every piece looks at the
+//! file's first bytes, and the first piece then reads all of it.
 
 use std::path::Path;
 
@@ -10,16 +11,18 @@ use keelfs_codec::compression::Codec;
 use keelfs_codec::file_format::Format;
 use keelfs_codec::row::Dialect;
 use keelfs_codec::signature::Content;
-use keelfs_job_protocol::error::{BoxError, Fatal, Result};
+use keelfs_job_protocol::error::{Fatal, Result};
 use keelfs_job_protocol::fatal;
 use keelfs_job_protocol::read_options::ReadOptions;
 
 use super::binary::whole_file;
-use super::csv::{self, Header};
+use super::csv::{self, HeaderMode};
+use super::errors::{mismatch, name, require_text};
 #[cfg(feature = "parquet")]
 use super::parquet::open as open_parquet;
-use super::sequence_records::{self, Form};
-use super::{Framing, Heading, InputFormat, Lines, NoRecords, Records, Source, table};
+use super::rendering::Rendering;
+use super::sequence_records::{self, RecordForm};
+use super::{InputFormat, Lines, NoRecords, Records, Source, TableSchema, table};
 
 /// Who gets the records, which decides their form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,22 +39,7 @@ pub enum Consumer {
     Columns,
 }
 
-/// How a row of a file that is not text becomes a record.
-#[derive(Clone, Copy)]
-pub(super) enum Rendering {
-    Json,
-    Table(Dialect),
-}
-
-impl Rendering {
-    pub(super) fn framing<'a>(self, names: impl Iterator<Item = &'a str>) -> Framing {
-        let Rendering::Table(dialect) = self else { return Framing::Json };
-        let mut header = Vec::new();
-        dialect.write_row(names.map(|name| Some(name.as_bytes())), &mut header);
-        Framing::Table { dialect, header: Some(header) }
-    }
-}
-
+/// The input format of every job that has no reader of its own.
 #[derive(Clone, Debug)]
 pub struct Detect {
     options: ReadOptions,
@@ -61,7 +49,7 @@ pub struct Detect {
 /// What is to be done with a file if it holds text.
 enum TextPlan {
     Lines(Lines),
-    Table(csv::Settings),
+    Table(csv::CsvSettings),
 }
 
 impl Detect {
@@ -95,18 +83,19 @@ impl Detect {
             || options.describes_table()
             || self.consumer == Consumer::Columns;
         let header = match (options.header, self.consumer) {
-            (Some(true), _) => Header::Present,
+            (Some(true), _) => HeaderMode::Present,
             _ if !is_table || format == Some(Format::Lines) => return lines,
-            (Some(false), _) => Header::Absent,
+            (Some(false), _) => HeaderMode::Absent,
             // Naming columns says that there is a header.
-            (None, _) if !options.columns.is_empty() => Header::Present,
+            (None, _) if !options.columns.is_empty() => HeaderMode::Present,
             (None, Consumer::Words) => return lines,
-            (None, Consumer::Program | Consumer::Command) => Header::Unknown,
-            (None, Consumer::Bytes | Consumer::Columns) => Header::Ignored,
+            (None, Consumer::Program | Consumer::Command) => HeaderMode::Unknown,
+            (None, Consumer::Bytes | Consumer::Columns) => HeaderMode::Ignored,
         };
         let dialect = match format {
             Some(Format::Lines) => Dialect::LINES,
-            // A join of a table with what an earlier job has written, of which nothing more is said.
+            // Nothing says that this file is CSV, so it is taken for what an earlier job has
+            // written: fields with tabs between them, and no quotes.
             None if !options.describes_table() => Dialect::WORDS,
             _ => {
                 let usual = if format == Some(Format::Tsv) { b'\t' } else { b',' };
@@ -116,8 +105,8 @@ impl Detect {
         };
         let doubts_separator = options.separator.is_none()
             && dialect != Dialect::LINES
-            && (header != Header::Ignored || self.consumer == Consumer::Columns);
-        TextPlan::Table(csv::Settings { dialect, header, doubts_separator })
+            && (header != HeaderMode::Ignored || self.consumer == Consumer::Columns);
+        TextPlan::Table(csv::CsvSettings { dialect, header, doubts_separator })
     }
 
     fn rendering(&self) -> Rendering {
@@ -135,13 +124,15 @@ impl Detect {
         } else if content == Content::Parquet {
             return open_parquet(source, columns, self.rendering());
         }
-        let heading = Heading::named(sequence_records::COLUMNS);
-        let picks = heading.find_all(columns).map_err(|error| format!("{path:?}: {error}"));
+        let schema = TableSchema::named(sequence_records::COLUMNS);
+        let picks = schema.find_all(columns).map_err(|error| format!("{path:?}: {error}"));
         let form = match self.consumer {
-            _ if !columns.is_empty() => Form::Row(self.rendering(), picks.map_err(Fatal::new)?),
-            Consumer::Words | Consumer::Columns => Form::Row(self.rendering(), vec![0, 1]),
-            Consumer::Command | Consumer::Bytes => Form::Line,
-            Consumer::Program => Form::Pair,
+            _ if !columns.is_empty() => {
+                RecordForm::Row(self.rendering(), picks.map_err(Fatal::new)?)
+            }
+            Consumer::Words | Consumer::Columns => RecordForm::Row(self.rendering(), vec![0, 1]),
+            Consumer::Command | Consumer::Bytes => RecordForm::Line,
+            Consumer::Program => RecordForm::Pair,
         };
         sequence_records::open(source, form)
     }
@@ -179,7 +170,7 @@ impl InputFormat for Detect {
             (Some(Format::Parquet | Format::Sequence), _) => true,
             (_, TextPlan::Lines(lines)) => lines.splits(path),
             (_, TextPlan::Table(settings)) => {
-                settings.header != Header::Unknown && Codec::named(path).is_none()
+                settings.header != HeaderMode::Unknown && Codec::named(path).is_none()
             }
         }
     }
@@ -195,7 +186,7 @@ impl InputFormat for Detect {
         }
         let (is_splittable, splits_bzip2) = match &plan {
             TextPlan::Lines(lines) => (lines.is_splittable(), lines.is_splittable()),
-            TextPlan::Table(settings) => (settings.header != Header::Unknown, false),
+            TextPlan::Table(settings) => (settings.header != HeaderMode::Unknown, false),
         };
         let Some(content) = source.decompress(splits_bzip2)? else {
             return Ok(Box::new(NoRecords));
@@ -227,40 +218,10 @@ fn open_parquet(source: Source, _: &[String], _: Rendering) -> Result<Box<dyn Re
     )
 }
 
-/// Columns that are given by name imply a header. By number they do not say, and taking a header for a
-/// record, or a record for a header, would go unnoticed.
+/// The error for columns that are given by number alone. Names imply a header, but numbers do not
+/// say, and taking a header for a record, or a record for a header, would go unnoticed.
 pub const BY_NUMBER: &str = "with columns given by number, say --header or --no-header";
 
 pub fn are_numbers(columns: &[impl AsRef<str>]) -> bool {
     columns.iter().all(|column| column.as_ref().parse::<usize>().is_ok())
-}
-
-/// Refuses a file whose lines would be junk. If the user `is_explicit` that it is text, only a known
-/// format is refused.
-pub(super) fn require_text(path: &Path, content: Content, is_explicit: bool) -> Result<()> {
-    match content {
-        Content::Empty | Content::Text => Ok(()),
-        Content::Binary if is_explicit => Ok(()),
-        Content::Binary => {
-            fatal!("{path:?} seems to be binary; give --format whole-file, or else --format lines")
-        }
-        _ => Err(mismatch(path, "text", content)),
-    }
-}
-
-pub(super) fn mismatch(path: &Path, expected: &str, found: Content) -> BoxError {
-    Fatal::new(format!("{path:?} cannot be read as {expected}: it is {}", name(found))).into()
-}
-
-fn name(content: Content) -> &'static str {
-    match content {
-        Content::Empty => "empty",
-        Content::Text => "text",
-        Content::Compressed(_) => "compressed twice",
-        Content::Parquet => "a Parquet file of columns",
-        Content::Sequence => "a SequenceFile of the columns key and value",
-        Content::Avro => "an Avro file, which `keelfs fs text` turns into lines",
-        Content::Foreign(what) => what,
-        Content::Binary => "binary",
-    }
 }

@@ -1,5 +1,5 @@
-//! What the engine knows of a file's records besides their bytes: which may go to one process
-//! together, and how to tell a user where one is.
+//! What the engine knows of a file's records besides their bytes: whether they may go to the same
+//! command as another file's, and how to tell a user where one of them is.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -8,9 +8,12 @@ use arrow_schema::DataType;
 use keelfs_codec::row::Dialect;
 use keelfs_job_protocol::error::{BoxError, Fatal, Result};
 
-use super::{Lines, Source, StoredFile};
+use super::line_scanner::{LineEnd, LineScanner};
+use super::source::Source;
+use super::stored::StoredFile;
 
-/// Lines are counted from the start of the file, for no longer than this.
+/// To name a line, the lines are counted from the start of the file. After this long, the error
+/// gives a byte offset instead.
 const COUNTING_TIME_MAX: Duration = Duration::from_secs(30);
 const COUNTED_LINE_BYTES_MAX: usize = 32 << 20;
 
@@ -21,11 +24,12 @@ pub struct Layout {
     pub framing: Framing,
     #[doc(hidden)]
     pub locator: Locator,
-    /// Of a table's columns, if the file states them.
+    /// The types of a table's columns, if the file states them.
     pub(crate) types: Option<Vec<DataType>>,
 }
 
-/// A command's process reads the records of several files only if their framings are equal.
+/// The form of a file's records. One process of a command reads the records of several files only
+/// if their framings are equal.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Framing {
     Lines,
@@ -34,8 +38,9 @@ pub enum Framing {
         dialect: Dialect,
         header: Option<Vec<u8>>,
     },
-    /// A table that may or may not have a header, and so shares no process. Its first record and that
-    /// record's offset are here for the trials that give a command only some records.
+    /// A table that may or may not have a header, and so gets a process of its own. Its first
+    /// record and that record's offset are here for the trials that give a command only some
+    /// records.
     UnknownTable {
         first: Vec<u8>,
         offset: u64,
@@ -46,7 +51,7 @@ pub enum Framing {
 
 /// What the offset of a record counts.
 #[derive(Clone)]
-pub(super) enum Unit {
+pub(super) enum OffsetUnit {
     /// Bytes of text, whose records end at this delimiter, or else at line ends.
     Text(Option<Vec<u8>>),
     Rows,
@@ -58,9 +63,10 @@ pub(super) enum Unit {
 #[derive(Clone)]
 pub struct Locator {
     pub file: StoredFile,
-    pub(super) unit: Unit,
+    pub(super) unit: OffsetUnit,
     pub is_compressed: bool,
-    /// In stored bytes. In a later piece of a bzip2 file, offsets go on from its start in decompressed ones.
+    /// The piece, in stored bytes. In a later piece of a bzip2 file, a record's offset is the
+    /// piece's start plus the decompressed bytes before the record.
     pub(super) piece: Range<u64>,
 }
 
@@ -71,19 +77,25 @@ impl Layout {
 }
 
 impl Locator {
-    /// Such as `"/in/c.csv" line 7`. It reads the file up to there again.
+    pub(super) fn new(source: &Source, unit: OffsetUnit) -> Locator {
+        let (file, piece) = (source.file.clone(), source.planned.clone());
+        Locator { file, unit, is_compressed: source.is_compressed(), piece }
+    }
+
+    /// Names the record at `offset`, as in `"/in/c.csv" line 7`. Counting lines reads the file up
+    /// to there again.
     pub fn describe(&self, offset: u64) -> String {
         let path = &self.file.path;
         match &self.unit {
-            Unit::File => format!("{path:?}"),
-            Unit::Rows => format!("{path:?} row {}", offset + 1),
-            Unit::Text(delimiter) => match (self.count(delimiter, offset), delimiter) {
+            OffsetUnit::File => format!("{path:?}"),
+            OffsetUnit::Rows => format!("{path:?} row {}", offset + 1),
+            OffsetUnit::Text(delimiter) => match (self.count(delimiter, offset), delimiter) {
                 (Ok(number), None) => format!("{path:?} line {number}"),
                 (Ok(number), Some(_)) => format!("{path:?} record {number}"),
-                // The offset still leads to the record.
+                // The lines could not be counted, but the offset still leads to the record.
                 (Err(_), _) => format!("{path:?} at byte {offset}"),
             },
-            Unit::Bytes => format!("{path:?} at byte {offset}"),
+            OffsetUnit::Bytes => format!("{path:?} at byte {offset}"),
         }
     }
 
@@ -99,14 +111,22 @@ impl Locator {
             false => vec![(0..self.file.length, offset)],
         };
         let (started, mut lines) = (Instant::now(), 0u64);
-        let format = Lines::new().delimiter(delimiter.clone().unwrap_or_default());
         for (piece, last) in pieces {
             let mut file = self.file.uncounted();
             file.being_written = false;
             let mut source = Source::new(file, piece, COUNTED_LINE_BYTES_MAX);
             source.decompress(true)?;
-            let mut records = format.read_at(source, Unit::Bytes)?;
-            while records.advance()? && records.offset() <= last {
+            let mut scanner = LineScanner::new(source, delimiter.clone());
+            // A later piece starts within a line that the piece before it has counted.
+            if scanner.next > 0 && matches!(scanner.read_line(false)?, LineEnd::TooLong) {
+                return Err("a line is too long".into());
+            }
+            while scanner.next <= scanner.source.piece().end.min(last) {
+                match scanner.read_line(true)? {
+                    LineEnd::TooLong => return Err("a line is too long".into()),
+                    LineEnd::Missing if scanner.line.is_empty() => break,
+                    LineEnd::Found | LineEnd::Missing => {}
+                }
                 lines += 1;
                 if lines.is_multiple_of(4096) && started.elapsed() > COUNTING_TIME_MAX {
                     return Err("it takes too long".into());
@@ -122,6 +142,7 @@ mod tests {
     use keelfs_codec::compression::{Codec, Encoder};
 
     use super::*;
+    use crate::input::Lines;
     use crate::input::open;
 
     #[test]

@@ -1,25 +1,26 @@
 //! Lines of text, by Hadoop's rules.
 //!
-//! A piece owns the lines that start after its first byte and no later than its end; the first piece
-//! also owns the first line. So each piece skips to its first line end, and reads past its own end.
+//! A piece owns the lines that start after its first byte and no later than its end; the first
+//! piece also owns the first line. So each piece skips to its first line end, and reads past its
+//! own end.
 
-use std::io::BufRead;
 use std::path::Path;
 
 use keelfs_codec::compression::Codec;
 use keelfs_codec::file_format::Format;
-use keelfs_job_protocol::error::{BoxError, Fatal, Result};
+use keelfs_job_protocol::error::Result;
 use keelfs_job_protocol::read_options::ReadOptions;
 
-use super::detect::require_text;
-use super::layout::Unit;
+use super::errors::{require_text, too_long};
+use super::layout::{Locator, OffsetUnit};
+use super::line_scanner::{LineEnd, LineScanner};
 use super::{Framing, InputFormat, Layout, NoRecords, Records, Source};
 
 pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// Each line is a record. Lines end at LF, CR or CRLF, the last needs no end, and a UTF-8
-/// byte-order mark is dropped. The bytes need not be UTF-8, but a file that is plainly no text, such as
-/// Parquet or UTF-16, is refused. A compressed file is decompressed, whatever its name.
+/// byte-order mark is dropped. The bytes need not be UTF-8, but a file that is plainly no text,
+/// such as Parquet or UTF-16, is refused. A compressed file is decompressed, whatever its name.
 #[derive(Clone, Debug)]
 pub struct Lines {
     key: Key,
@@ -43,12 +44,12 @@ impl Default for Lines {
 }
 
 impl Lines {
-    /// The key is empty, and the value is the line.
+    /// Lines whose key is empty, and whose value is the line.
     pub fn new() -> Lines {
         Lines::default()
     }
 
-    /// The key is the line, and the value is empty.
+    /// Lines whose key is the line, and whose value is empty.
     pub fn as_keys() -> Lines {
         Lines { key: Key::Line, ..Lines::new() }
     }
@@ -59,8 +60,8 @@ impl Lines {
         Lines { key: Key::Before(separator.into()), ..Lines::new() }
     }
 
-    /// Ends records at `delimiter` alone, unless it is empty. With one of several bytes, files are
-    /// not split, since a piece could start in the middle of it. The default is the job's
+    /// Ends records at `delimiter` alone, unless it is empty. If the delimiter has several bytes,
+    /// files are not split, since a piece could start in the middle of it. The default is the job's
     /// `record_delimiter`.
     #[must_use]
     pub fn delimiter(self, delimiter: impl Into<Vec<u8>>) -> Lines {
@@ -79,33 +80,21 @@ impl Lines {
         Lines { is_explicit: true, ..self }
     }
 
-    /// With the job's settings.
+    /// Applies the job's delimiter and format.
     #[doc(hidden)]
     pub fn with(self, options: &ReadOptions) -> Lines {
         let is_explicit = options.format == Some(Format::Lines) || options.delimiter.is_some();
         Lines { delimiter: self.delimiter.or(options.delimiter.clone()), is_explicit, ..self }
     }
 
-    /// The lines of a source that is decompressed already.
+    /// Opens the lines of a source that has been decompressed already.
     pub(super) fn read(&self, source: Source) -> Result<Box<dyn Records>> {
-        self.read_at(source, Unit::Text(self.delimiter.clone()))
-    }
-
-    /// The same, with errors that give their place in `unit`.
-    pub(super) fn read_at(&self, source: Source, unit: Unit) -> Result<Box<dyn Records>> {
-        let (format, next) = (self.clone(), source.piece().start);
-        let layout = Layout::new(Framing::Lines, source.locator(unit));
-        let mut reader = Reader {
-            format,
-            source,
-            layout,
-            next,
-            start: 0,
-            line: Vec::new(),
-            key_end: 0,
-            value_start: 0,
-        };
-        if next > 0 {
+        let unit = OffsetUnit::Text(self.delimiter.clone());
+        let layout = Layout::new(Framing::Lines, Locator::new(&source, unit));
+        let scanner = LineScanner::new(source, self.delimiter.clone());
+        let key = self.key.clone();
+        let mut reader = LineReader { scanner, layout, key, start: 0, key_end: 0, value_start: 0 };
+        if reader.scanner.next > 0 {
             reader.read_line(false)?;
         }
         Ok(Box::new(reader))
@@ -137,89 +126,58 @@ impl InputFormat for Lines {
     }
 }
 
-struct Reader {
-    format: Lines,
-    source: Source,
+struct LineReader {
+    scanner: LineScanner,
     layout: Layout,
-    /// The offset of the source's next byte.
-    next: u64,
+    key: Key,
+    /// The offset of the current line.
     start: u64,
-    line: Vec<u8>,
     key_end: usize,
     value_start: usize,
 }
 
-impl Reader {
-    /// Moves past the next line end, and returns whether there was one. A line that is not to be
-    /// kept is followed no further than the piece's end.
+impl LineReader {
+    /// Moves past the next line end, and returns whether there was one.
+    #[inline]
     fn read_line(&mut self, keep: bool) -> Result<bool> {
-        let (delimiter, most) = (self.format.delimiter.as_deref(), self.source.record_bytes_max());
-        self.line.clear();
-        while keep || self.next <= self.source.piece().end {
-            let bytes = self.source.fill_buf()?;
-            let end = match delimiter {
-                None => memchr::memchr2(b'\n', b'\r', bytes),
-                Some(delimiter) => memchr::memchr(delimiter[delimiter.len() - 1], bytes),
-            };
-            let (taken, last) = (end.map_or(bytes.len(), |at| at + 1), end.map(|at| bytes[at]));
-            if taken == 0 {
-                break;
-            } else if self.line.len() + taken > most {
-                return Err(self.layout.locator.refuse(self.next, too_long("a line", most)));
-            } else if keep {
-                self.line.extend_from_slice(&bytes[..taken]);
+        match self.scanner.read_line(keep)? {
+            LineEnd::Found => Ok(true),
+            LineEnd::Missing => Ok(false),
+            LineEnd::TooLong => {
+                let reason = too_long("a line", self.scanner.source.record_bytes_max());
+                Err(self.layout.locator.refuse(self.scanner.next, reason))
             }
-            self.source.consume(taken);
-            self.next += taken as u64;
-
-            let Some(last) = last else { continue };
-            if keep && delimiter.is_some_and(|delimiter| !self.line.ends_with(delimiter)) {
-                continue;
-            }
-            self.line.truncate(self.line.len().saturating_sub(delimiter.map_or(1, <[u8]>::len)));
-            if delimiter.is_none() && last == b'\r' && self.source.fill_buf()?.starts_with(b"\n") {
-                self.source.consume(1);
-                self.next += 1;
-            }
-            return Ok(true);
         }
-        Ok(false)
     }
 }
 
-pub fn too_long(what: &str, most: usize) -> BoxError {
-    let message =
-        format!("{what} is longer than the limit of {most} bytes, a quarter of the task's memory");
-    Fatal::new(message).into()
-}
-
-impl Records for Reader {
+impl Records for LineReader {
     fn advance(&mut self) -> Result<bool> {
-        if self.next > self.source.piece().end {
+        if self.scanner.next > self.scanner.source.piece().end {
             return Ok(false);
         }
-        self.start = self.next;
+        self.start = self.scanner.next;
         let ended = self.read_line(true)?;
-        if self.start == 0 && self.line.starts_with(BYTE_ORDER_MARK) {
-            self.line.drain(..BYTE_ORDER_MARK.len());
+        if self.start == 0 && self.scanner.line.starts_with(BYTE_ORDER_MARK) {
+            self.scanner.line.drain(..BYTE_ORDER_MARK.len());
         }
-        let length = self.line.len();
-        (self.key_end, self.value_start) = match &self.format.key {
+        let length = self.scanner.line.len();
+        (self.key_end, self.value_start) = match &self.key {
             Key::Empty => (0, 0),
             Key::Line => (length, length),
-            Key::Before(separator) => memchr::memmem::find(&self.line, separator)
+            Key::Before(separator) => memchr::memmem::find(&self.scanner.line, separator)
                 .map_or((length, length), |at| (at, at + separator.len())),
         };
         // The writer of an open file may have flushed half a line.
-        Ok(ended || (length > 0 && !self.source.file.being_written))
+        Ok(ended || (length > 0 && !self.scanner.source.file.being_written))
     }
 
     fn key(&self) -> &[u8] {
-        &self.line[..self.key_end]
+        &self.scanner.line[..self.key_end]
     }
 
     fn value(&self) -> &[u8] {
-        &self.line[self.value_start..]
+        &self.scanner.line[self.value_start..]
     }
 
     fn offset(&self) -> u64 {

@@ -5,7 +5,8 @@ use std::path::Path;
 /// How Hive and Spark name the directory of the rows whose partition column is null.
 const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
 
-/// The columns that Hive and Spark keep in the names of directories, as in `/sales/year=2024/a.parquet`.
+/// The columns that Hive and Spark keep in the names of directories, as in
+/// `/sales/year=2024/a.parquet`.
 pub(super) fn partitions(path: &Path) -> Vec<(String, Option<String>)> {
     let decode = |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
     let mut found = Vec::<(String, Option<String>)>::new();

@@ -1,4 +1,5 @@
-//! The records of a piece of a SequenceFile, which owns those after each sync marker that starts in it.
+//! The records of a piece of a SequenceFile, which owns those after each sync marker that starts in
+//! it.
 
 use std::io::{self, BufRead};
 
@@ -7,30 +8,32 @@ use keelfs_codec::signature::Content;
 use keelfs_job_protocol::error::Result;
 use keelfs_job_protocol::fatal;
 
-use super::detect::{Rendering, mismatch};
-use super::layout::Unit;
+use super::errors::mismatch;
+use super::layout::{Locator, OffsetUnit};
+use super::rendering::Rendering;
 use super::source::undecodable;
 use super::stored::Stream;
 use super::{Framing, InputFormat, Layout, NoRecords, Records, Source, StoredFile};
 
-/// A SequenceFile's keys and values as their `Writable`s serialized them, for classes that the engine
-/// cannot turn into text. Any compression is undone.
+/// A SequenceFile's keys and values as their `Writable`s serialized them, for classes that the
+/// engine cannot turn into text. Any compression is undone.
 #[derive(Clone, Copy, Debug)]
 pub struct RawSequence;
 
-/// A SequenceFile's keys and values as Hadoop prints them, for a Streaming job that has named this class.
+/// A SequenceFile's keys and values as Hadoop prints them, for a Streaming job that has named this
+/// class.
 pub struct TextSequence(pub String);
 
-/// How a record is handed on.
-pub(super) enum Form {
+/// The form in which a SequenceFile's record is passed on.
+pub(super) enum RecordForm {
     Raw,
-    /// As Hadoop prints each.
+    /// The key and the value, each as Hadoop prints it.
     Hadoop,
     /// The same, but a `NullWritable` is empty.
     Pair,
     /// One line: the key, a tab and the value, without a `NullWritable`.
     Line,
-    /// These of the columns `key` and `value`.
+    /// A row with the columns at these indexes, where 0 is `key` and 1 is `value`.
     Row(Rendering, Vec<usize>),
 }
 
@@ -42,7 +45,7 @@ impl InputFormat for RawSequence {
     }
 
     fn open(&self, source: Source) -> Result<Box<dyn Records>> {
-        open_checked(source, Form::Raw, "a SequenceFile")
+        open_checked(source, RecordForm::Raw, "a SequenceFile")
     }
 }
 
@@ -52,11 +55,15 @@ impl InputFormat for TextSequence {
     }
 
     fn open(&self, source: Source) -> Result<Box<dyn Records>> {
-        open_checked(source, Form::Hadoop, &format!("a SequenceFile, which {} expects", self.0))
+        open_checked(
+            source,
+            RecordForm::Hadoop,
+            &format!("a SequenceFile, which {} expects", self.0),
+        )
     }
 }
 
-fn open_checked(mut source: Source, form: Form, expected: &str) -> Result<Box<dyn Records>> {
+fn open_checked(mut source: Source, form: RecordForm, expected: &str) -> Result<Box<dyn Records>> {
     match source.decompress(false)? {
         None | Some(Content::Empty) => Ok(Box::new(NoRecords)),
         Some(Content::Sequence) => open(source, form),
@@ -64,7 +71,7 @@ fn open_checked(mut source: Source, form: Form, expected: &str) -> Result<Box<dy
     }
 }
 
-pub(super) fn open(source: Source, form: Form) -> Result<Box<dyn Records>> {
+pub(super) fn open(source: Source, form: RecordForm) -> Result<Box<dyn Records>> {
     if source.is_compressed() {
         fatal!("{:?} is a SequenceFile within a compressed file; decompress it", source.path());
     }
@@ -80,12 +87,12 @@ pub(super) fn open(source: Source, form: Form) -> Result<Box<dyn Records>> {
         reader.jump(file.stream(marker..piece.end), marker);
     }
     let writables = match form {
-        Form::Raw => None,
+        RecordForm::Raw => None,
         _ => Some(reader.header.writables().map_err(failed)?),
     };
     let is_null = reader.header.classes.clone().map(|class| class.ends_with(".io.NullWritable"));
     let framing = match &form {
-        Form::Row(rendering, picks) => rendering.framing(picks.iter().map(|at| COLUMNS[*at])),
+        RecordForm::Row(rendering, picks) => rendering.framing(picks.iter().map(|at| COLUMNS[*at])),
         _ => Framing::Lines,
     };
     Ok(Box::new(SequenceRecords {
@@ -94,13 +101,14 @@ pub(super) fn open(source: Source, form: Form) -> Result<Box<dyn Records>> {
         writables,
         is_null,
         form,
-        layout: Layout::new(framing, source.locator(Unit::Bytes)),
+        layout: Layout::new(framing, Locator::new(&source, OffsetUnit::Bytes)),
         texts: Default::default(),
         line: Vec::new(),
     }))
 }
 
-/// The first offset in `from..end` at which `pattern` starts, or one after it.
+/// Finds the first offset from `from` on at which `pattern` starts. The search gives up once it has
+/// passed `end`, though it may return a match a little beyond that.
 fn find(file: &StoredFile, pattern: &[u8], from: u64, end: u64) -> io::Result<Option<u64>> {
     let (mut stream, mut window, mut offset) =
         (file.uncounted().stream(from..from), Vec::new(), from);
@@ -126,7 +134,7 @@ struct SequenceRecords {
     end: u64,
     writables: Option<[Writable; 2]>,
     is_null: [bool; 2],
-    form: Form,
+    form: RecordForm,
     layout: Layout,
     texts: [Vec<u8>; 2],
     line: Vec<u8>,
@@ -140,7 +148,7 @@ impl SequenceRecords {
         let serialized = [&self.reader.key, &self.reader.value];
         for (at, show) in self.writables.iter().flatten().enumerate() {
             self.texts[at].clear();
-            if !self.is_null[at] || matches!(self.form, Form::Hadoop) {
+            if !self.is_null[at] || matches!(self.form, RecordForm::Hadoop) {
                 show(&mut &serialized[at][..], &mut self.texts[at])?;
             }
         }
@@ -151,16 +159,18 @@ impl SequenceRecords {
         self.line.clear();
         let field = |at: usize| Some(&self.texts[at][..]).filter(|_| !self.is_null[at]);
         match &self.form {
-            Form::Line | Form::Hadoop if self.texts.iter().any(|text| text.contains(&b'\n')) => {
+            RecordForm::Line | RecordForm::Hadoop
+                if self.texts.iter().any(|text| text.contains(&b'\n')) =>
+            {
                 return Err(
                     "a record spans lines; `job run --columns key,value` gives records as JSON",
                 );
             }
-            Form::Line => self.line = Vec::from_iter((0..2).filter_map(field)).join(&b'\t'),
-            Form::Row(Rendering::Table(dialect), picks) => {
+            RecordForm::Line => self.line = Vec::from_iter((0..2).filter_map(field)).join(&b'\t'),
+            RecordForm::Row(Rendering::Table(dialect), picks) => {
                 dialect.write_row(picks.iter().map(|at| field(*at)), &mut self.line);
             }
-            Form::Row(Rendering::Json, picks) => {
+            RecordForm::Row(Rendering::Json, picks) => {
                 let mut object = serde_json::Map::new();
                 for at in picks {
                     let text = field(*at).map(str::from_utf8).transpose();
@@ -168,7 +178,7 @@ impl SequenceRecords {
                 }
                 self.line = serde_json::Value::from(object).to_string().into();
             }
-            Form::Raw | Form::Hadoop | Form::Pair => {}
+            RecordForm::Raw | RecordForm::Hadoop | RecordForm::Pair => {}
         }
         Ok(())
     }
@@ -197,17 +207,17 @@ impl Records for SequenceRecords {
 
     fn key(&self) -> &[u8] {
         match self.form {
-            Form::Raw => &self.reader.key,
-            Form::Hadoop | Form::Pair => &self.texts[0],
-            Form::Line | Form::Row(..) => &[],
+            RecordForm::Raw => &self.reader.key,
+            RecordForm::Hadoop | RecordForm::Pair => &self.texts[0],
+            RecordForm::Line | RecordForm::Row(..) => &[],
         }
     }
 
     fn value(&self) -> &[u8] {
         match self.form {
-            Form::Raw => &self.reader.value,
-            Form::Hadoop | Form::Pair => &self.texts[1],
-            Form::Line | Form::Row(..) => &self.line,
+            RecordForm::Raw => &self.reader.value,
+            RecordForm::Hadoop | RecordForm::Pair => &self.texts[1],
+            RecordForm::Line | RecordForm::Row(..) => &self.line,
         }
     }
 

@@ -16,8 +16,7 @@ use keelfs_job_protocol::tuning::Tuning;
 use keelfs_job_protocol::wire::Piece;
 
 use super::bzip2_blocks::Bzip2Blocks;
-use super::layout::{Locator, Unit};
-use super::{StoredFile, Tally};
+use super::{ReadCounters, StoredFile};
 
 const DECODED_BYTES: usize = 128 * 1024;
 
@@ -25,7 +24,7 @@ const DECODED_BYTES: usize = 128 * 1024;
 pub struct Source {
     pub(super) file: StoredFile,
     /// The piece as it was planned, in stored bytes.
-    planned: Range<u64>,
+    pub(super) planned: Range<u64>,
     start: u64,
     /// Where a piece of a bzip2 file ends is known only once it has been decompressed.
     end: Rc<Cell<u64>>,
@@ -37,13 +36,14 @@ pub struct Source {
     /// Which of the job's inputs named the file.
     #[doc(hidden)]
     pub input: usize,
-    /// The records only choose the ranges of a total order, so a wrong one does no harm.
+    /// Whether the records only serve to choose the ranges of a total order, where a wrong one does
+    /// no harm.
     #[doc(hidden)]
     pub is_sample: bool,
 }
 
 impl Source {
-    /// The file.
+    /// The file's path.
     pub fn path(&self) -> &Path {
         &self.file.path
     }
@@ -64,9 +64,9 @@ impl Source {
         piece: &Piece,
         tuning: &Tuning,
         reduce: bool,
-        tally: Option<Tally>,
+        counters: Option<ReadCounters>,
     ) -> Result<Source> {
-        let file = StoredFile::open(client, &piece.file.clone().unwrap_or_default(), tally)?;
+        let file = StoredFile::open(client, &piece.file.clone().unwrap_or_default(), counters)?;
         let source = Source::new(file, piece.start..piece.end, tuning.record_bytes_max(reduce));
         let delimiter = tuning.input.delimiter.clone();
         Ok(Source { delimiter, input: piece.input as usize, ..source })
@@ -106,8 +106,9 @@ impl Source {
         self.bytes = Box::new(self.file.uncounted().stream(0..0));
     }
 
-    /// Makes the file's first piece stand for all of it. It returns false for any other piece, which
-    /// then has no records: the planner goes by names, and may have cut a file that cannot be.
+    /// Makes the file's first piece stand for the whole file, and returns whether this is that
+    /// piece. Any other piece then has no records. The planner goes by names, and may have cut a
+    /// file that cannot be split.
     pub(super) fn claim_whole_file(&mut self) -> bool {
         if self.start == 0 && self.planned.end < self.file.length && !self.is_compressed() {
             self.planned.end = self.file.length;
@@ -117,12 +118,8 @@ impl Source {
         self.start == 0
     }
 
-    pub(super) fn locator(&self, unit: Unit) -> Locator {
-        let (file, piece) = (self.file.clone(), self.planned.clone());
-        Locator { file, unit, is_compressed: self.is_compressed(), piece }
-    }
-
-    /// For formats whose first bytes can be anything.
+    /// Decompresses the file only if its name says so. This is for a program's own formats, whose
+    /// first bytes could look like a codec's by chance.
     pub(super) fn decompress_by_name(&mut self) -> Result<()> {
         if Codec::is_claimed(self.path()) { self.decompress(false).map(drop) } else { Ok(()) }
     }
@@ -160,7 +157,8 @@ impl Source {
         let decoded = Decoded { decoder, file, codec };
         self.bytes = Box::new(BufReader::with_capacity(DECODED_BYTES, decoded));
         self.codec = Some(codec);
-        // What a bzip2 file holds is for its first piece to check.
+        // Only the first piece of a bzip2 file can check what the file holds. Later pieces assume
+        // text.
         Ok(Some(if self.start == 0 { signature::of(&self.peek()?) } else { Content::Text }))
     }
 
@@ -209,8 +207,8 @@ impl Read for Decoded {
     }
 }
 
-/// A decoder's complaint, with the file's name. Another attempt would meet it too, unless it is the
-/// cluster that failed to give the bytes.
+/// Adds the file's name to a decoder's error, and makes it fatal, since another attempt would meet
+/// the same bytes. An error of the cluster's is returned as it is, so that the task is retried.
 pub(super) fn undecodable(file: &StoredFile, format: &str, error: io::Error) -> io::Error {
     if error.get_ref().is_some_and(|cause| cause.is::<keelfs_client::Error>()) {
         return error;

@@ -23,24 +23,27 @@ pub struct StoredFile {
     /// A writer had the file open, so its last record may be incomplete.
     pub(super) being_written: bool,
     backend: Arc<Mutex<dyn Backend>>,
-    tally: Option<Tally>,
+    counters: Option<ReadCounters>,
 }
 
-/// Counts the bytes that a task reads, by where they came from.
+/// Counts the bytes that a task reads: all of them, those from its own node, and those from
+/// elsewhere in its rack.
 #[derive(Clone)]
-pub struct Tally {
+pub struct ReadCounters {
     pub place: Place,
     pub all: Counter,
     pub node: Counter,
     pub rack: Counter,
 }
 
+/// Where a file's bytes come from: the cluster, or memory in tests.
 trait Backend: Send {
-    /// Some bytes from the start of `wanted`, or none at the end. More of it may be fetched ahead.
+    /// Returns some bytes from the start of `wanted`, or none at the end of the file. More of
+    /// `wanted` may be read ahead.
     fn next(&mut self, wanted: Range<u64>) -> io::Result<Bytes>;
     fn read_at(&mut self, range: Range<u64>) -> io::Result<Bytes>;
-    /// Adds what has been fetched since the last call to `tally`.
-    fn account(&mut self, _tally: Option<&Tally>) {}
+    /// Adds what has been fetched since the last call to `counters`.
+    fn count_fetched(&mut self, _tally: Option<&ReadCounters>) {}
 }
 
 struct ClusterFile {
@@ -52,7 +55,7 @@ impl StoredFile {
     pub fn open(
         client: &Client,
         planned: &PlannedFile,
-        tally: Option<Tally>,
+        counters: Option<ReadCounters>,
     ) -> Result<StoredFile> {
         let path = as_path(&planned.path);
         let mut reader = match client.open(path) {
@@ -68,12 +71,12 @@ impl StoredFile {
         reader.refuse_changes();
         let backend = Arc::new(Mutex::new(ClusterFile { reader, position: 0 }));
         let PlannedFile { length, being_written, .. } = *planned;
-        Ok(StoredFile { path: path.into(), length, being_written, backend, tally })
+        Ok(StoredFile { path: path.into(), length, being_written, backend, counters })
     }
 
     /// The same file, for looking at bytes that are another task's input and so are not counted.
     pub(super) fn uncounted(&self) -> StoredFile {
-        StoredFile { tally: None, ..self.clone() }
+        StoredFile { counters: None, ..self.clone() }
     }
 
     /// The bytes from the start of `range` to the end of the file. Only `range` is fetched ahead.
@@ -86,7 +89,7 @@ impl StoredFile {
         let (start, end) = (range.start.min(self.length), range.end.min(self.length));
         let mut backend = self.backend.lock();
         let bytes = backend.read_at(start..end)?;
-        backend.account(self.tally.as_ref());
+        backend.count_fetched(self.counters.as_ref());
         if bytes.len() as u64 == end - start { Ok(bytes) } else { Err(shorter()) }
     }
 }
@@ -111,14 +114,14 @@ impl Backend for ClusterFile {
         Ok(self.reader.read_at(range.start, range.end - range.start)?)
     }
 
-    fn account(&mut self, tally: Option<&Tally>) {
+    fn count_fetched(&mut self, counters: Option<&ReadCounters>) {
         for (node, bytes) in self.reader.take_bytes_by_node() {
-            let Some(tally) = tally else { return };
-            tally.all.add(bytes as i64);
-            if node.host.eq_ignore_ascii_case(&tally.place.host) {
-                tally.node.add(bytes as i64);
-            } else if node.location == tally.place.rack {
-                tally.rack.add(bytes as i64);
+            let Some(counters) = counters else { return };
+            counters.all.add(bytes as i64);
+            if node.host.eq_ignore_ascii_case(&counters.place.host) {
+                counters.node.add(bytes as i64);
+            } else if node.location == counters.place.rack {
+                counters.rack.add(bytes as i64);
             }
         }
     }
@@ -137,7 +140,7 @@ impl Stream {
     fn fetch(&mut self) -> io::Result<()> {
         let mut backend = self.file.backend.lock();
         self.chunk = backend.next(self.next..self.ahead_end)?;
-        backend.account(self.file.tally.as_ref());
+        backend.count_fetched(self.file.counters.as_ref());
         self.chunk.truncate((self.file.length - self.next).try_into().unwrap_or(usize::MAX));
         self.next += self.chunk.len() as u64;
         if self.chunk.is_empty() { Err(shorter()) } else { Ok(()) }
@@ -173,7 +176,7 @@ mod in_memory {
         pub(crate) fn of(bytes: &[u8]) -> StoredFile {
             let (path, length) = (Path::new("/file").into(), bytes.len() as u64);
             let backend = Arc::new(Mutex::new(Bytes::copy_from_slice(bytes)));
-            StoredFile { path, length, being_written: false, backend, tally: None }
+            StoredFile { path, length, being_written: false, backend, counters: None }
         }
     }
 

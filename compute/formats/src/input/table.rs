@@ -14,24 +14,25 @@ use super::{Framing, Layout, NoRecords, Records};
 
 const SHOWN_COLUMNS_MAX: usize = 30;
 
-/// What a table's columns are.
+/// A table's dialect, and the names and types of its columns.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Heading {
+pub struct TableSchema {
     pub dialect: Dialect,
-    /// `None` without a header.
+    /// The columns' names, or `None` without a header.
     pub names: Option<Vec<Vec<u8>>>,
-    /// 0 if it is not known.
+    /// The number of columns, or 0 if that is not known.
     pub width: usize,
-    /// `DataType::Null` for a column whose type the file does not state.
+    /// The columns' types, with `DataType::Null` for a column whose type the file does not state.
     pub(crate) types: Option<Vec<DataType>>,
-    /// Every record of every file must have `width` fields.
+    /// Whether every record of every file must have `width` fields.
     pub binds_width: bool,
-    /// The output takes `types`, so a file with others would have its values rounded or cut.
+    /// Whether the output takes `types`. A file with other types is then refused, since its values
+    /// would be rounded or cut.
     pub binds_types: bool,
 }
 
-impl Heading {
-    pub const EMPTY: Heading = Heading {
+impl TableSchema {
+    pub const EMPTY: TableSchema = TableSchema {
         dialect: Dialect::CSV,
         names: None,
         width: 0,
@@ -40,13 +41,13 @@ impl Heading {
         binds_types: false,
     };
 
-    pub(super) fn named<'a>(names: impl IntoIterator<Item = &'a str>) -> Heading {
+    pub(super) fn named<'a>(names: impl IntoIterator<Item = &'a str>) -> TableSchema {
         let names: Vec<Vec<u8>> = names.into_iter().map(Into::into).collect();
-        Heading { width: names.len(), names: Some(names), ..Heading::EMPTY }
+        TableSchema { width: names.len(), names: Some(names), ..TableSchema::EMPTY }
     }
 
-    /// `None` for records that are no table.
-    pub fn of(layout: &Layout) -> Option<Heading> {
+    /// The schema that a layout states, or `None` if its records are not a table.
+    pub fn of(layout: &Layout) -> Option<TableSchema> {
         let Framing::Table { dialect, header } = &layout.framing else { return None };
         let mut row = Row::of(*dialect);
         let names = header.as_ref().map(|header| {
@@ -54,7 +55,7 @@ impl Heading {
             row.fields().map(|name| name.unwrap_or_default().into()).collect()
         });
         let (dialect, types) = (*dialect, layout.types.clone());
-        Some(Heading { dialect, names, width: row.width(), types, ..Heading::EMPTY })
+        Some(TableSchema { dialect, names, width: row.width(), types, ..TableSchema::EMPTY })
     }
 
     /// The index of the column with this name, or else with this number from 1.
@@ -74,7 +75,8 @@ impl Heading {
         wanted.iter().map(|name| self.find(name)).collect()
     }
 
-    /// Letter case and spaces around a name count only if they tell two columns apart.
+    /// The index of the column with this name. Letter case and spaces around a name count only if
+    /// they tell two columns apart.
     fn find_name(&self, wanted: &[u8]) -> Result<Option<usize>, String> {
         let fold = |name: &[u8]| String::from_utf8_lossy(name).trim().to_lowercase();
         let matching = |is_match: &dyn Fn(&[u8]) -> bool| -> Vec<usize> {
@@ -91,8 +93,9 @@ impl Heading {
         }
     }
 
-    /// For each column of `expected`, its index here. `None` if they are in place.
-    fn align(&self, expected: &Heading) -> Result<Option<Vec<usize>>, String> {
+    /// For each column of `expected`, its index in this schema. `None` means that the columns need
+    /// no reordering.
+    fn align(&self, expected: &TableSchema) -> Result<Option<Vec<usize>>, String> {
         let (Some(_), Some(names), false) =
             (&self.names, &expected.names, self.names == expected.names)
         else {
@@ -127,7 +130,7 @@ impl Heading {
         self.types.iter().flatten().any(DataType::is_null)
     }
 
-    pub fn take_missing_types(&mut self, other: &Heading) {
+    pub fn take_missing_types(&mut self, other: &TableSchema) {
         for (name, kind) in self.names.iter().flatten().zip(self.types.iter_mut().flatten()) {
             let stated =
                 other.find_name(name).ok().flatten().and_then(|index| other.stated_type(index));
@@ -137,13 +140,14 @@ impl Heading {
         }
     }
 
-    /// The column at `index` as one of an output, if it has a name.
+    /// The column at `index` as a column of an output, if it has a name.
     pub fn column(&self, index: usize) -> Option<Column> {
         let kind = self.stated_type(index).cloned().unwrap_or(DataType::Utf8);
         Some(Column { name: self.names.as_ref()?[index].clone(), kind })
     }
 
-    /// For a property, by which the planner tells the tasks what the first file has.
+    /// The schema as the value of a property, through which the planner tells the tasks what
+    /// columns the first file has.
     pub fn encode(&self) -> String {
         let names = self.names.as_ref().map(|names| Vec::from_iter(names.iter().map(hex::encode)));
         let types =
@@ -152,7 +156,7 @@ impl Heading {
         json!([self.dialect.separator, flags, self.width, names, types]).to_string()
     }
 
-    pub fn decode(text: &str) -> Result<Heading> {
+    pub fn decode(text: &str) -> Result<TableSchema> {
         type Texts = Option<Vec<String>>;
         let (separator, [has_quotes, binds_width, binds_types], width, names, types): (
             _,
@@ -163,7 +167,7 @@ impl Heading {
         ) = serde_json::from_str(text)?;
         let names = names.map(|names| names.iter().map(hex::decode).collect()).transpose()?;
         let types = types.map(|all| all.iter().map(|kind| kind.parse()).collect()).transpose()?;
-        Ok(Heading {
+        Ok(TableSchema {
             dialect: Dialect { separator, has_quotes },
             names,
             width,
@@ -178,33 +182,34 @@ impl Heading {
 pub struct Table {
     records: Box<dyn Records>,
     pub layout: Layout,
-    pub heading: Heading,
+    pub schema: TableSchema,
     row: Row,
-    /// Which field of a record each column is. `None` is all of them, in place.
+    /// For each column, the index of its field in a record. `None` means all fields, in their own
+    /// order.
     picks: Option<Vec<usize>>,
     /// How many fields a record may have.
     widths: RangeInclusive<usize>,
 }
 
 impl Table {
-    /// `None` if the piece has no records, and not even a layout.
+    /// Returns `None` if the records are not a table's, as for a piece that has no records.
     pub fn new(records: Box<dyn Records>) -> Option<Table> {
         let layout = records.layout()?.clone();
-        let heading = Heading::of(&layout)?;
-        let row = Row::of(heading.dialect);
-        Some(Table { records, layout, heading, row, picks: None, widths: 0..=usize::MAX })
+        let schema = TableSchema::of(&layout)?;
+        let row = Row::of(schema.dialect);
+        Some(Table { records, layout, schema, row, picks: None, widths: 0..=usize::MAX })
     }
 
     /// Puts the columns in the order of `expected`. Each record must have those in `needed`.
-    pub fn aligned(mut self, expected: &Heading, needed: &[usize]) -> Result<Table> {
-        self.picks = self.heading.align(expected).map_err(|reason| self.refuse_file(reason))?;
+    pub fn aligned(mut self, expected: &TableSchema, needed: &[usize]) -> Result<Table> {
+        self.picks = self.schema.align(expected).map_err(|reason| self.refuse_file(reason))?;
         self.widths =
             if expected.binds_width { expected.width..=expected.width } else { at_least(needed) };
         for column in (0..expected.width)
-            .filter(|_| expected.binds_types && self.heading.width == expected.width)
+            .filter(|_| expected.binds_types && self.schema.width == expected.width)
         {
             let index = self.picks.as_ref().map_or(column, |picks| picks[column]);
-            let own = self.heading.types.as_ref().map_or(&DataType::Utf8, |types| &types[index]);
+            let own = self.schema.types.as_ref().map_or(&DataType::Utf8, |types| &types[index]);
             let first = expected.stated_type(column).unwrap_or(&DataType::Utf8);
             if own != first && !own.is_null() && *first != DataType::Utf8 {
                 let name =
@@ -242,10 +247,11 @@ impl Table {
         self.row.get(self.picks.as_ref().map_or(column, |picks| picks[column]))
     }
 
-    /// The field as a key. In CSV `""` is a null too, since many programs put quotes around everything.
+    /// The field as a key. In CSV `""` is a null too, since many programs put quotes around
+    /// everything.
     #[inline]
     pub fn key_field(&self, column: usize) -> Option<&[u8]> {
-        self.field(column).filter(|field| !field.is_empty() || self.heading.types.is_some())
+        self.field(column).filter(|field| !field.is_empty() || self.schema.types.is_some())
     }
 
     #[inline]
@@ -276,16 +282,17 @@ impl Table {
     }
 }
 
-/// The records of a table with a header, with the columns of its file's directories after its own.
+/// Adds to each record the columns that are in the names of its file's directories, such as
+/// `year=2024`. A table without a header is left as it is.
 pub(super) fn with_partitions(records: Box<dyn Records>) -> Box<dyn Records> {
-    let heading = records.layout().and_then(Heading::of).filter(|heading| heading.names.is_some());
-    let (Some(heading), Some(layout)) = (heading, records.layout()) else { return records };
+    let schema = records.layout().and_then(TableSchema::of).filter(|schema| schema.names.is_some());
+    let (Some(schema), Some(layout)) = (schema, records.layout()) else { return records };
     let mut added = partitions(&layout.locator.file.path);
-    added.retain(|(name, _)| heading.find_name(name.as_bytes()) == Ok(None));
+    added.retain(|(name, _)| schema.find_name(name.as_bytes()) == Ok(None));
     if added.is_empty() {
         return records;
     }
-    let (mut table, mut values) = (Table::new(records).expect("it has a heading"), Vec::new());
+    let (mut table, mut values) = (Table::new(records).expect("it has a schema"), Vec::new());
     if let Framing::Table { dialect, header: Some(header) } = &mut table.layout.framing {
         for (name, value) in &added {
             dialect.write_row([None, Some(name.as_bytes())], header);
@@ -310,16 +317,16 @@ pub(super) fn project(
     dialect: Dialect,
 ) -> Result<Box<dyn Records>> {
     let Some(mut table) = Table::new(records) else { return Ok(Box::new(NoRecords)) };
-    let picks = match table.heading.find_all(columns) {
+    let picks = match table.schema.find_all(columns) {
         Ok(picks) => picks,
         // An empty file has no header.
-        Err(_) if table.heading.names.is_none() && !table.advance()? => {
+        Err(_) if table.schema.names.is_none() && !table.advance()? => {
             return Ok(Box::new(NoRecords));
         }
         Err(reason) => return Err(table.refuse_file(reason)),
     };
     // The header has the names as the user wrote them, so that it is the same for every file.
-    let header = table.heading.names.as_ref().map(|names| {
+    let header = table.schema.names.as_ref().map(|names| {
         let name = |(index, typed): (&usize, &String)| match typed.parse::<usize>() {
             Ok(_) => names[*index].clone(),
             Err(_) => typed.clone().into_bytes(),
@@ -334,7 +341,7 @@ pub(super) fn project(
     table.picks = Some(picks);
     Ok(table.into_records(move |table, _, value| {
         table.write_row(dialect, value);
-        // Readers of CSV skip a blank line.
+        // A row of one null is written as `""`, since readers of CSV skip a blank line.
         dialect.write_field(value.is_empty().then_some(b""), value);
         Ok(())
     }))

@@ -11,33 +11,35 @@ use keelfs_job_protocol::fatal;
 use regex::bytes::{Captures, Regex};
 use serde_json::value::RawValue;
 
-use super::OutputFormat;
+use super::format::OutputFormat;
 
-pub(super) struct Fields {
+pub(super) struct FieldParser {
     lines: Box<dyn OutputFormat>,
-    /// `None` for a user's lines, which have tabs or are JSON.
+    /// The dialect of a built-in job's lines. It is `None` for a user's lines, which have tabs or
+    /// are JSON.
     dialect: Option<Dialect>,
     pub(super) columns: Vec<Column>,
     /// How many fields each row must have, once that is known.
     width: Option<usize>,
-    /// Which field of a line each column is, unless they are in place.
+    /// For each column, the index of its field in a line. `None` means all fields, in their own
+    /// order.
     picks: Option<Vec<usize>>,
     line: Vec<u8>,
     row: Row,
-    /// For a JSON object, which is first rewritten as CSV.
+    /// The fields of a line that is a JSON object, which is first rewritten as CSV.
     object: Row,
 }
 
-impl Fields {
+impl FieldParser {
     pub(super) fn new(
         lines: Box<dyn OutputFormat>,
         dialect: Option<Dialect>,
         columns: Vec<Column>,
         picks: Option<Vec<usize>>,
-    ) -> Fields {
+    ) -> FieldParser {
         let width = Some(columns.len()).filter(|width| *width > 0);
         let (row, object) = (Row::of(dialect.unwrap_or(Dialect::WORDS)), Row::of(Dialect::CSV));
-        Fields { lines, dialect, columns, width, picks, line: Vec::new(), row, object }
+        FieldParser { lines, dialect, columns, width, picks, line: Vec::new(), row, object }
     }
 
     pub(super) fn into_lines(self) -> Box<dyn OutputFormat> {
@@ -98,7 +100,8 @@ impl Fields {
 type Object = HashMap<String, Box<RawValue>>;
 
 fn parse_object(line: &[u8]) -> Option<Object> {
-    // JSON has no words for these numbers, but Python writes them, and so do we for Parquet's.
+    // JSON has no words for NaN and the infinities, but Python writes them, and so does the Parquet
+    // reader. They are put in quotes before the line is parsed.
     static STRING_OR_WORD: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#""(?:\\.|[^"\\])*"|(-?Infinity|NaN)"#).expect("it is well formed")
     });

@@ -1,14 +1,16 @@
 //! How a job's records become its part files: as lines, or as a table.
 //!
-//! A job's logic makes a line of each record, as it would for text. To write CSV or Parquet, the line is
-//! then taken apart into fields: at its tabs, or by its keys if it is a JSON object.
+//! A job's logic makes a line of each record, as it would for text. To write CSV or Parquet, the
+//! line is then taken apart into fields: at its tabs, or by its keys if it is a JSON object.
 
 mod fields;
+mod format;
 #[cfg(feature = "parquet")]
 mod parquet;
 mod text;
 
-use fields::Fields;
+use fields::FieldParser;
+pub use format::OutputFormat;
 use keelfs_codec::compression::Codec;
 use keelfs_codec::row::Dialect;
 use keelfs_job_protocol::columns::{Column, sources};
@@ -19,34 +21,16 @@ pub use text::Text;
 /// What a built-in job knows of the lines that it writes.
 #[derive(Clone, Debug, Default)]
 pub struct Shape {
-    /// The lines are records of CSV already.
+    /// The dialect, if the lines are records of CSV already.
     pub dialect: Option<Dialect>,
-    /// Empty if they have no names.
+    /// The columns, or none if they have no names.
     pub columns: Vec<Column>,
-    /// Unless the user asks for another format, the part files are named and headed as CSV.
+    /// Whether the part files are named and headed as CSV, unless the user asks for another format.
     pub is_table: bool,
 }
 
-/// Turns the records of one task into the bytes of its part file. Each method appends to `out`.
-pub trait OutputFormat {
-    /// What follows the dot in the part file's name, if it has one.
-    fn extension(&self) -> Option<&str> {
-        None
-    }
-    /// Comes before the first record.
-    fn begin(&mut self, _out: &mut Vec<u8>) -> Result<()> {
-        Ok(())
-    }
-    /// Writes one record.
-    fn write(&mut self, key: &[u8], value: &[u8], out: &mut Vec<u8>) -> Result<()>;
-    /// Comes after the last record.
-    fn end(&mut self, _out: &mut Vec<u8>) -> Result<()> {
-        Ok(())
-    }
-}
-
-/// The writer of a part file, given that of the job's lines, and the codec around the whole file.
-/// `memory` is the task's.
+/// Chooses how a part file is written. `lines` makes a line of each record, and `memory` is the
+/// task's limit. Returns the format, and the codec that is to compress the whole file.
 pub fn writer(
     options: &WriteOptions,
     lines: Box<dyn OutputFormat>,
@@ -55,7 +39,7 @@ pub fn writer(
 ) -> Result<(Box<dyn OutputFormat>, Option<Codec>)> {
     let columns = if options.columns.is_empty() { &shape.columns } else { &options.columns };
     let picks = sources(&options.columns, &shape.columns).map_err(Fatal::new)?;
-    let fields = Fields::new(lines, shape.dialect, columns.clone(), picks);
+    let fields = FieldParser::new(lines, shape.dialect, columns.clone(), picks);
     let dialect = match (options.kind, shape.dialect) {
         (Some(OutputKind::Csv), _) => Dialect::CSV,
         (Some(OutputKind::Tsv), _) => Dialect::TSV,
@@ -70,7 +54,7 @@ pub fn writer(
 
 #[cfg(feature = "parquet")]
 fn parquet_file(
-    fields: Fields,
+    fields: FieldParser,
     codec: Option<Codec>,
     memory: u64,
 ) -> Result<Box<dyn OutputFormat>> {
@@ -78,13 +62,13 @@ fn parquet_file(
 }
 
 #[cfg(not(feature = "parquet"))]
-fn parquet_file(_: Fields, _: Option<Codec>, _: u64) -> Result<Box<dyn OutputFormat>> {
+fn parquet_file(_: FieldParser, _: Option<Codec>, _: u64) -> Result<Box<dyn OutputFormat>> {
     let reason = "this program was built without the feature `parquet` of keelfs-compute";
     Err(Fatal::new(format!("cannot write Parquet: {reason}")).into())
 }
 
 struct CsvFile {
-    fields: Fields,
+    fields: FieldParser,
     dialect: Dialect,
 }
 
@@ -104,7 +88,7 @@ impl OutputFormat for CsvFile {
     fn write(&mut self, key: &[u8], value: &[u8], out: &mut Vec<u8>) -> Result<()> {
         let start = out.len();
         self.fields.write_as(self.dialect, key, value, out)?;
-        // Readers of CSV skip a blank line.
+        // A row of one null is written as `""`, since readers of CSV skip a blank line.
         self.dialect.write_field((out.len() == start).then_some(b""), out);
         out.push(b'\n');
         Ok(())

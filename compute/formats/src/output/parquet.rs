@@ -1,4 +1,5 @@
-//! A part file in Parquet. Fields are gathered as text, and converted to their columns' types in batches.
+//! A part file in Parquet. Fields are gathered as text, and converted to their columns' types in
+//! batches.
 
 use std::sync::Arc;
 
@@ -14,17 +15,18 @@ use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
 
-use super::OutputFormat;
-use super::fields::Fields;
+use super::fields::FieldParser;
+use super::format::OutputFormat;
 use crate::number_padding::without_number_padding;
 
 const BATCH_ROWS: usize = 4096;
 const BATCH_BYTES: usize = 4 << 20;
-/// A row group is held in memory until it is complete. It also gets at most an eighth of the task's.
+/// A row group is held in memory until it is complete. It ends at this size, or at an eighth of the
+/// task's memory if that is less.
 const ROW_GROUP_BYTES_MAX: u64 = 128 << 20;
 
 pub(super) struct ParquetFile {
-    fields: Fields,
+    fields: FieldParser,
     schema: SchemaRef,
     texts: Vec<StringBuilder>,
     text_bytes: usize,
@@ -33,7 +35,11 @@ pub(super) struct ParquetFile {
 }
 
 impl ParquetFile {
-    pub(super) fn new(fields: Fields, codec: Option<Codec>, memory: u64) -> Result<ParquetFile> {
+    pub(super) fn new(
+        fields: FieldParser,
+        codec: Option<Codec>,
+        memory: u64,
+    ) -> Result<ParquetFile> {
         let compression = match codec {
             None | Some(Codec::HadoopSnappy | Codec::FramedSnappy) => Compression::SNAPPY,
             Some(Codec::Gzip | Codec::Deflate) => Compression::GZIP(<_>::default()),
@@ -101,7 +107,8 @@ impl OutputFormat for ParquetFile {
                     "the output column {name:?}: {text} is not UTF-8, as Parquet's text must be"
                 );
             };
-            // The conversion would move such a value to its day in UTC.
+            // A time in a column of dates is refused, since the conversion would silently move it
+            // to its day in UTC.
             if let Some(time) =
                 text.filter(|text| *column.data_type() == DataType::Date32 && text.contains(':'))
             {

@@ -1,8 +1,8 @@
-//! Records as lines.
+//! Writing records as lines of text.
 
 use keelfs_job_protocol::error::Result;
 
-use super::OutputFormat;
+use super::format::OutputFormat;
 
 /// Writes a line for each record: the key, a tab and the value. If either is empty, the line is
 /// just the other.
@@ -19,7 +19,7 @@ impl Default for Text {
 }
 
 impl Text {
-    /// With a tab.
+    /// Lines with a tab between the key and the value.
     pub fn new() -> Text {
         Text::default()
     }

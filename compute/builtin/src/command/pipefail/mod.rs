@@ -1,22 +1,55 @@
-//! Making a shell command fail when a part of it does whose status the shell would drop.
+//! Making a shell command fail when one of its parts fails, even if the shell would not say so.
 //!
-//! A shell drops the statuses of a [pipeline's](pipelines) stages but the last, and those of
-//! [background jobs](background). Either way a crash would pass for a success with part of the output.
-//! So the command's text is rewritten before it runs, and so is the text that it [hands to further
-//! shells](nested), as in `sh -c '...'`, and that of the shipped [scripts] that it names.
+//! # The problem
 //!
-//! The new text never changes a status that the shell sees, since that could send it down another branch
-//! and to another answer. A failure leaves a [note](notes), for which the task fails at the command's end.
+//! A job's mapper is `./parse.py | sort`, and `parse.py` crashes halfway through its input. `sort`
+//! sorts what it has got and exits with 0. A shell gives a pipeline the status of its last stage,
+//! so the task would succeed, and the job would publish half of its answer. A shell drops the
+//! statuses of [background jobs](background) in the same way.
 //!
-//! The new text has the same lines, so that the shell's messages keep the user's line numbers. Text that
-//! cannot be parsed stays as it is, for the shell to explain.
+//! # Why not `set -o pipefail`
+//!
+//! - Many a `/bin/sh` lacks the option, and it covers neither background jobs nor nested shells.
+//! - It would fail commands that are right. In `sort | head`, `sort` dies of `SIGPIPE` once `head`
+//!   has had enough. In `grep x | wc -l`, `grep` exits with 1 on a split that has no `x`.
+//! - It changes statuses that the text may test, and so sends `diff a b | grep x && ...` down
+//!   another branch, to another answer.
+//!
+//! # What is done instead
+//!
+//! The command's text is parsed and rewritten before it runs. Each [stage](pipelines) but the last
+//! gets a wrapper, so that the example becomes, in outline:
+//!
+//! ```text
+//! { trap 'if the status is a failure, append a note to a file' EXIT; ( ./parse.py ); } | sort
+//! ```
+//!
+//! Once the command's output has ended, the task reads the [notes]. If there is one, the task fails
+//! with an error that names the stage and its status. The same is done to the text that the command
+//! [hands to further shells](nested), as in `sh -c '...'`, and to the shipped [scripts] that it
+//! names.
+//!
+//! A wrapper leaves no note if the next stage had stopped reading, or if the status is 1 and can
+//! only be the answer "no" of a program such as `grep`.
+//!
+//! # Invariants
+//!
+//! - The new text never changes a status that the shell sees, so it takes the same branches.
+//! - A wrapper writes its note while it still holds its pipes. So a later stage cannot see the end
+//!   of its input, and finish the command, before the note is there.
+//! - The new text has the same lines, so that the shell's messages keep the user's line numbers.
+//! - What cannot be wrapped safely is left alone, and the task's log says so. That covers a
+//!   pipeline whose status the text tests, a text that uses `PIPESTATUS` or traps `ERR`, and a text
+//!   that cannot be parsed, which is left for the shell to explain.
 
 mod background;
+mod edits;
 mod nested;
 pub(crate) mod notes;
 mod pipelines;
+mod rewriter;
 mod scripts;
-mod source;
+mod shell_text;
 #[cfg(test)]
 mod tests;
 
@@ -24,18 +57,14 @@ use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::sync::{Mutex, PoisonError};
 
-use nested::{Invocation, Script};
-use source::{Source, is_within};
+use rewriter::Rewriter;
 
-use super::shell_syntax::{Span, outline};
-
-/// The variable that every addition has, so text that has it has been rewritten already.
-const MARK: &str = "keelfs_status";
-
-/// The arguments with which to run the program `words`. It also rewrites the shipped scripts that the
-/// program runs, in the working directory, and tells the task's log what stays unchecked.
+/// Returns the command line `words` with any shell text in it rewritten. It also rewrites the
+/// shipped scripts that the command runs, in the working directory, and tells the task's log what
+/// stays unchecked.
 pub(super) fn prepare(words: &[String]) -> io::Result<Vec<String>> {
-    /// A task may start its command once for each of many files.
+    /// The lines that have been logged. A task may start its command once for each of many files,
+    /// and should log each line once.
     static LOGGED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     let mut rewriter = Rewriter::default();
     let (known, mut words) = (Vec::from_iter(words.iter().cloned().map(Some)), words.to_vec());
@@ -48,121 +77,4 @@ pub(super) fn prepare(words: &[String]) -> io::Result<Vec<String>> {
         io::stderr().write_all(line.as_bytes())?;
     }
     Ok(words)
-}
-
-#[derive(Default)]
-struct Rewriter {
-    /// Those that the text runs.
-    scripts: Vec<Script>,
-    /// Lines for the task's log.
-    skipped: Vec<String>,
-}
-
-impl Rewriter {
-    fn skip(&mut self, what: &str, cause: &str) {
-        self.skipped.push(format!("keelfs: not checking {what} for hidden failures: {cause}\n"));
-    }
-
-    /// `is_tested` says that an outer text tests the status of this one.
-    fn text(&mut self, text: &str, script: Option<&str>, is_tested: bool) -> String {
-        let name = script.unwrap_or("a shell's text");
-        if text.contains(MARK) {
-            return text.into();
-        }
-        let Some(mut outline) = outline(text) else {
-            self.skip(name, "its syntax is unknown");
-            return text.into();
-        };
-        outline.tested.extend(is_tested.then_some(0..text.len()));
-        let (mut source, mut edits) = (Source { text, outline, script }, Edits::default());
-        source.follow_tested_calls();
-        if source.traces_commands() {
-            self.skip(name, "it has `set -E`, `set -T` or a trap on ERR or DEBUG");
-        } else {
-            self.wrap_parts(&source, &mut edits);
-        }
-        for (span, is_double_quoted) in &source.outline.backquotes {
-            let inner = nested::unescape_backquoted(source.at(span), *is_double_quoted);
-            let rewritten = self.text(&inner, None, source.is_tested(span));
-            if rewritten != inner {
-                edits.replace(span, nested::escape_backquoted(&rewritten, *is_double_quoted));
-            }
-        }
-        for command in &source.outline.commands {
-            let words = nested::without_assignments(text, &command.words);
-            let known = Vec::from_iter(words.iter().map(|word| nested::literal(source.at(word))));
-            let Some(invocation) = nested::invocation(&known) else { continue };
-            if let Invocation::Unknown = invocation {
-                self.skip(&source.describe(&command.span), "its text is known only when it runs");
-            }
-            if let Some((at, new)) = self.follow(invocation, source.is_tested(&command.span)) {
-                edits.replace(&words[at], nested::quote(&new));
-            }
-        }
-        edits.apply(text)
-    }
-
-    fn wrap_parts(&mut self, source: &Source, edits: &mut Edits) {
-        let untouchable = background::wrap(source, self, edits);
-        let has_own_rule = source.has_own_rule();
-        for pipeline in &source.outline.pipelines {
-            let span = pipeline.span();
-            if has_own_rule {
-                self.skip(&source.describe(&span), "the text uses PIPESTATUS or `set +o pipefail`");
-            } else if source.is_tested(&span) {
-                self.skip(&source.describe(&span), "the text tests its status");
-            } else if !untouchable.iter().any(|job| is_within(&span, job)) {
-                pipelines::wrap(source, pipeline, edits);
-            }
-        }
-    }
-
-    /// The word of a command that holds a shell's text, with its new text, if that differs.
-    fn follow(&mut self, invocation: Invocation, is_tested: bool) -> Option<(usize, String)> {
-        match invocation {
-            Invocation::Text(at, text) => {
-                Some((at, self.text(text, None, is_tested))).filter(|(_, new)| new != text)
-            }
-            Invocation::Script(script) => {
-                self.scripts.push(script);
-                None
-            }
-            Invocation::Unknown => None,
-        }
-    }
-}
-
-/// Changes to a text. Their spans may nest, and never overlap otherwise.
-#[derive(Default)]
-struct Edits {
-    /// Of two with the same span, the earlier is the outer.
-    wraps: Vec<(Span, String, String)>,
-    /// No other change lies within one.
-    replacements: Vec<(Span, String)>,
-}
-
-impl Edits {
-    fn wrap(&mut self, span: &Span, before: String, after: String) {
-        self.wraps.push((span.clone(), before, after));
-    }
-
-    fn replace(&mut self, span: &Span, text: String) {
-        self.replacements.push((span.clone(), text));
-    }
-
-    fn apply(mut self, text: &str) -> String {
-        // At one place, the inner ends come first, then the outer starts, and then a replacement.
-        self.wraps.sort_by_key(|(span, ..)| std::cmp::Reverse(span.len()));
-        let ends = self.wraps.iter().rev().map(|(span, _, after)| (span.end..span.end, after));
-        let starts = self.wraps.iter().map(|(span, before, _)| (span.start..span.start, before));
-        let replacements = self.replacements.iter().map(|(span, new)| (span.clone(), new));
-        let mut changes = Vec::from_iter(ends.chain(starts).chain(replacements));
-        changes.sort_by_key(|(span, _)| span.start);
-        let (mut result, mut copied) = (String::new(), 0);
-        for (span, new) in changes {
-            result.extend([&text[copied..span.start], new]);
-            copied = span.end;
-        }
-        result + &text[copied..]
-    }
 }

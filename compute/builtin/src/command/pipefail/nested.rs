@@ -2,7 +2,8 @@
 
 use crate::command::shell_syntax::Span;
 
-/// Those that run each stage of a pipeline in a subshell, as the wrapping does.
+/// The shells whose text is rewritten. They run each stage of a pipeline in a subshell, as the
+/// wrappers do.
 const SHELLS: [&str; 4] = ["sh", "bash", "dash", "ash"];
 /// Programs that run the rest of their arguments as a command.
 pub(super) const LAUNCHERS: [&str; 9] =
@@ -19,7 +20,7 @@ pub(super) enum Invocation<'a> {
 /// A file that a command runs, and that may be a shell script.
 pub(super) struct Script {
     pub(super) name: String,
-    /// A shell reads it whatever its first line says, as with `sh NAME` and `. NAME`.
+    /// Whether a shell reads the file whatever its first line says, as with `sh NAME` and `. NAME`.
     pub(super) is_read_by_shell: bool,
 }
 
@@ -40,9 +41,10 @@ pub(super) fn invocation(words: &[Option<String>]) -> Option<Invocation<'_>> {
     let mut at = 0;
     while LAUNCHERS.contains(&base_name(word(at)?)) {
         at += 1;
-        // Its options, their numbers, and `env`'s variables.
+        // Skip the launcher's options, their numbers, and the variables of `env`.
         while let Some(option) = word(at).filter(|word| is_launchers_option(word)) {
-            // `xargs` would replace that string in our additions too, which have no `{}`.
+            // `xargs -I STRING` would replace that string in the wrappers too. They avoid only
+            // `{}`.
             if option.starts_with("-I") && option != "-I{}" && word(at + 1) != Some("{}") {
                 return None;
             }
@@ -60,7 +62,7 @@ pub(super) fn invocation(words: &[Option<String>]) -> Option<Invocation<'_>> {
         at += 1;
         if !letters.starts_with('-') {
             takes_text |= letters.contains('c');
-            // Each is followed by the name of an option, as in `-eo pipefail`.
+            // `-o` and `-O` are each followed by the name of an option, as in `-eo pipefail`.
             at += letters.matches(['o', 'O']).count();
         }
     }

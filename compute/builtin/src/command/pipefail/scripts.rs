@@ -1,20 +1,20 @@
 //! Rewriting the shipped shell scripts that a command runs.
 //!
-//! A shipped file is a hard link into the node's cache, which other tasks share. So the new text goes
-//! into a new file, which takes the name in this task's working directory. The script keeps its `$0`,
-//! and whatever else runs it gets the new text too. A script inside a shipped directory has no name of
-//! the task's own, and stays as it is.
+//! A shipped file is a hard link into the node's cache, which other tasks share. So the new text
+//! goes into a new file, which takes the name in this task's working directory. The script keeps
+//! its `$0`, and whatever else runs it gets the new text too. A script inside a shipped directory
+//! has no name of the task's own, and stays as it is.
 
 use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 
-use super::Rewriter;
 use super::nested::{Script, base_name, is_shell};
+use super::rewriter::Rewriter;
 use crate::command::shell_syntax::{Span, outline};
 
-/// A larger one is likely to carry a payload.
+/// A larger script is left alone, since it is likely to carry a payload.
 const BYTES_MAX: u64 = 1 << 20;
 /// How a script names its own file.
 const OWN_NAMES: [&str; 5] = ["$0", "${0}", "$BASH_SOURCE", "${BASH_SOURCE}", "${BASH_SOURCE[0]}"];
@@ -22,7 +22,7 @@ const OWN_NAMES: [&str; 5] = ["$0", "${0}", "$BASH_SOURCE", "${BASH_SOURCE}", "$
 const NAME_USERS: [&str; 8] =
     ["basename", "dirname", "readlink", "realpath", "echo", "printf", "test", "["];
 
-/// Rewrites these scripts, and those that they run.
+/// Rewrites the scripts that `rewriter` has queued, and those that they run in turn.
 pub(super) fn rewrite_all(rewriter: &mut Rewriter) -> io::Result<()> {
     let mut seen = BTreeSet::new();
     while let Some(Script { name, is_read_by_shell }) = rewriter.scripts.pop() {
@@ -57,7 +57,8 @@ fn read(name: &str) -> Option<String> {
     text.ok().filter(|text| !text.contains('\0'))
 }
 
-/// A shell runs a file without a `#!` line as its own.
+/// Whether the `#!` line names a shell. A file without such a line counts too, since a shell runs
+/// it as its own text.
 fn is_shell_script(text: &str) -> bool {
     let Some(line) = text.lines().next().and_then(|first| first.strip_prefix("#!")) else {
         return true;
@@ -66,8 +67,8 @@ fn is_shell_script(text: &str) -> bool {
     words.find(|word| base_name(word) != "env" && !word.starts_with('-')).is_some_and(is_shell)
 }
 
-/// Whether the script may read its own text, as one does that goes on with `exec perl -x "$0"`. What
-/// follows that is not the shell's, though it may look so.
+/// Whether the script may read its own text, as one does that goes on with `exec perl -x "$0"`.
+/// What follows that is not the shell's, though it may look so.
 pub(super) fn reads_itself(text: &str) -> bool {
     let Some(outline) = outline(text) else { return false };
     let is_own_name = |word: &Span| {

@@ -1,4 +1,4 @@
-//! The rewritten text under real shells.
+//! Tests that run the rewritten text under real shells.
 
 use std::process::Command;
 

@@ -1,7 +1,7 @@
 //! The records of CSV and TSV, each as it is written, without its line end.
 //!
-//! A piece owns the records that start in it. Every piece reads the file's first record too, which is
-//! the header or at least says how many fields there are.
+//! A piece owns the records that start in it. Every piece reads the file's first record too, which
+//! is the header or at least says how many fields there are.
 
 mod scan;
 
@@ -9,9 +9,9 @@ use std::io::BufRead;
 
 use keelfs_codec::row::{Dialect, QUOTE};
 use keelfs_job_protocol::error::{BoxError, Result};
-use scan::{CUT_RECORD_BYTES_MAX, FIRST_WINDOW_BYTES, State};
+use scan::{CUT_RECORD_BYTES_MAX, FIRST_WINDOW_BYTES, ScanState};
 
-use super::layout::Unit;
+use super::layout::{Locator, OffsetUnit};
 use super::lines::BYTE_ORDER_MARK;
 use super::{Framing, Layout, Records, Source, too_long};
 
@@ -19,30 +19,32 @@ const USUAL_SEPARATORS: [(u8, &str); 4] = [(b'\t', "\\t"), (b';', ";"), (b',', "
 const BROKEN_QUOTE: &str = "text follows a closing quote. A quote within quotes must be doubled; if \
     the file has another separator give --separator, and if its quotes mean nothing, --no-quotes";
 
+/// What the job has said about a header, and so how strictly records are checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Header {
+pub(super) enum HeaderMode {
     /// The first record names the columns, and all others must have as many fields.
     Present,
-    /// All records must have as many fields as the first.
+    /// There is no header, and all records must have as many fields as the first.
     Absent,
-    /// The user has not said, and the job treats all records alike. They may have any number of fields.
+    /// The user has not said, and the job treats all records alike. They may have any number of
+    /// fields.
     Ignored,
-    /// The user has not said, and the user's own code reads the file. It gets all of it, with its blank
-    /// lines and whatever is malformed.
+    /// The user has not said, and the user's own code reads the file. That code gets the whole
+    /// file, with its blank lines and whatever is malformed.
     Unknown,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Settings {
+pub(super) struct CsvSettings {
     pub(super) dialect: Dialect,
-    pub(super) header: Header,
-    /// The separator is only a default, so a file that seems to have another is refused.
+    pub(super) header: HeaderMode,
+    /// Whether the separator is only a default. A file that seems to have another is then refused.
     pub(super) doubts_separator: bool,
 }
 
-struct Reader {
+struct CsvReader {
     source: Source,
-    settings: Settings,
+    settings: CsvSettings,
     layout: Layout,
     /// The offset of the source's next byte.
     next: u64,
@@ -51,35 +53,36 @@ struct Reader {
     record: Vec<u8>,
     start: u64,
     fields: usize,
-    /// The fields of the first record.
+    /// How many fields the file's first record has.
     width: usize,
-    /// `record` is the file's first, and is yet to be returned.
+    /// Whether `record` holds the file's first record, which is yet to be returned.
     is_pending: bool,
 }
 
-pub(super) fn open(mut source: Source, settings: Settings) -> Result<Box<dyn Records>> {
+pub(super) fn open(mut source: Source, settings: CsvSettings) -> Result<Box<dyn Records>> {
     let (piece, dialect) = (source.piece(), settings.dialect);
-    let layout = Layout::new(Framing::Lines, source.locator(Unit::Text(None)));
+    let layout = Layout::new(Framing::Lines, Locator::new(&source, OffsetUnit::Text(None)));
     if piece.start > 0 {
         source.look_at_start();
     }
     let (record, next, start, fields, width) = Default::default();
     let (end, is_pending) = (u64::MAX, false);
     let mut reader =
-        Reader { source, settings, layout, next, end, record, start, fields, width, is_pending };
+        CsvReader { source, settings, layout, next, end, record, start, fields, width, is_pending };
     if reader.source.peek()?.starts_with(BYTE_ORDER_MARK) {
         reader.pass(BYTE_ORDER_MARK.len())?;
     }
     let first = reader.read_record()?.then(|| reader.record.clone());
     (reader.width, reader.end) = (reader.fields, piece.end);
     reader.check_separator()?;
-    reader.is_pending = first.is_some() && settings.header != Header::Present && piece.start == 0;
+    reader.is_pending =
+        first.is_some() && settings.header != HeaderMode::Present && piece.start == 0;
     reader.layout.framing = match settings.header {
-        Header::Unknown => {
+        HeaderMode::Unknown => {
             Framing::UnknownTable { first: first.unwrap_or_default(), offset: reader.start }
         }
-        Header::Present => Framing::Table { dialect, header: first },
-        Header::Absent | Header::Ignored => Framing::Table { dialect, header: None },
+        HeaderMode::Present => Framing::Table { dialect, header: first },
+        HeaderMode::Absent | HeaderMode::Ignored => Framing::Table { dialect, header: None },
     };
     if piece.start > 0 {
         reader.go_to(piece.start)?;
@@ -87,7 +90,7 @@ pub(super) fn open(mut source: Source, settings: Settings) -> Result<Box<dyn Rec
     Ok(Box::new(reader))
 }
 
-impl Reader {
+impl CsvReader {
     fn refuse(&self, reason: impl std::fmt::Display) -> BoxError {
         self.layout.locator.refuse(self.start, reason)
     }
@@ -101,18 +104,19 @@ impl Reader {
         Ok(())
     }
 
-    /// Refuses a file whose first record shows that ours is probably the wrong separator.
+    /// Refuses a file whose first record shows that it is not CSV with this separator.
     fn check_separator(&self) -> Result<()> {
-        if self.settings.header != Header::Unknown
+        if self.settings.header != HeaderMode::Unknown
             && matches!(self.record[..], [b's', b'e', b'p', b'=', _])
         {
             return Err(self.refuse("this line is only a hint for Excel; remove it"));
         }
-        if self.settings.header != Header::Unknown && self.record.starts_with(b"{\"") {
+        if self.settings.header != HeaderMode::Unknown && self.record.starts_with(b"{\"") {
             return Err(self
                 .refuse("this is JSON, and no table; `job run --output-format csv` converts it"));
         }
-        let is_doubtful = self.settings.doubts_separator && self.settings.header != Header::Unknown;
+        let is_doubtful =
+            self.settings.doubts_separator && self.settings.header != HeaderMode::Unknown;
         let unquoted = self.record.split(|byte| *byte == QUOTE).step_by(2).flatten();
         let is_likelier = |(other, _): &&(u8, &str)| {
             let count = unquoted.clone().filter(|byte| *byte == other).count();
@@ -136,7 +140,7 @@ impl Reader {
     /// Moves from the end of the first record to the first one that starts at or after `offset`.
     fn go_to(&mut self, offset: u64) -> Result<()> {
         let (dialect, file) = (self.settings.dialect, self.source.file.uncounted());
-        let mut state = State::RecordStart;
+        let mut state = ScanState::RecordStart;
         if offset > self.next {
             let most =
                 if self.source.is_sample { FIRST_WINDOW_BYTES } else { CUT_RECORD_BYTES_MAX };
@@ -148,7 +152,7 @@ impl Reader {
         }
         self.source.seek(self.next);
         // The record that the cut falls in is checked by the piece that owns it.
-        while state != State::RecordStart && self.next < self.end {
+        while state != ScanState::RecordStart && self.next < self.end {
             let scanned = state.scan(self.source.fill_buf()?, dialect);
             self.source.consume(scanned.bytes);
             self.next += scanned.bytes as u64;
@@ -166,7 +170,7 @@ impl Reader {
             }
             let is_blank = self.record.is_empty()
                 || (self.width != 1 && self.fields == 1 && self.record.trim_ascii().is_empty());
-            if !is_blank || self.settings.header == Header::Unknown {
+            if !is_blank || self.settings.header == HeaderMode::Unknown {
                 return Ok(true);
             }
         }
@@ -176,7 +180,8 @@ impl Reader {
 
     /// Reads up to a line end outside quotes, and returns whether there was one.
     fn read_line(&mut self) -> Result<bool> {
-        let (mut state, is_strict) = (State::RecordStart, self.settings.header != Header::Unknown);
+        let (mut state, is_strict) =
+            (ScanState::RecordStart, self.settings.header != HeaderMode::Unknown);
         let most = self.source.record_bytes_max();
         self.record.clear();
         (self.start, self.fields) = (self.next, 1);
@@ -189,12 +194,14 @@ impl Reader {
             self.fields += scanned.separators;
             let is_at_end = scanned.bytes == 0;
             match state {
-                State::Broken if is_strict => return Err(self.refuse(BROKEN_QUOTE)),
-                State::Quoted if is_at_end && is_strict && !self.source.file.being_written => {
+                ScanState::Broken if is_strict => return Err(self.refuse(BROKEN_QUOTE)),
+                ScanState::Quoted if is_at_end && is_strict && !self.source.file.being_written => {
                     return Err(self.refuse("a quote is never closed"));
                 }
                 // A quote that is never closed has taken in the file's last line end.
-                State::Quoted if is_at_end && !is_strict && self.record.ends_with(b"\n") => break,
+                ScanState::Quoted if is_at_end && !is_strict && self.record.ends_with(b"\n") => {
+                    break;
+                }
                 _ if is_at_end => return Ok(false),
                 _ if self.record.len() > most => {
                     let reason = too_long("a record", most);
@@ -207,7 +214,7 @@ impl Reader {
                         CUT_RECORD_BYTES_MAX >> 20
                     )));
                 }
-                State::RecordStart => break,
+                ScanState::RecordStart => break,
                 _ => {}
             }
         }
@@ -227,10 +234,11 @@ impl Reader {
                     self.refuse("the header is repeated; were several files joined into one?")
                 );
             }
-            (Header::Present, _) => "the header",
-            (Header::Absent, _) => "the first record",
-            // Most TSV has no quoting, and then a stray quote would join lines up to the next one.
-            (Header::Ignored, _)
+            (HeaderMode::Present, _) => "the header",
+            (HeaderMode::Absent, _) => "the first record",
+            // Most TSV has no quoting. A stray quote would then silently join all lines up to the
+            // next quote.
+            (HeaderMode::Ignored, _)
                 if self.settings.dialect.separator == b'\t'
                     && memchr::memchr2(b'\n', b'\r', &self.record).is_some() =>
             {
@@ -239,7 +247,7 @@ impl Reader {
                      quotes mean nothing, --no-quotes",
                 ));
             }
-            (Header::Ignored | Header::Unknown, _) => return Ok(()),
+            (HeaderMode::Ignored | HeaderMode::Unknown, _) => return Ok(()),
         };
         match fields == width {
             true => Ok(()),
@@ -255,7 +263,7 @@ fn is_same_but_for_quotes(record: &[u8], header: &[u8]) -> bool {
     record.iter().filter(is_text).eq(header.iter().filter(is_text))
 }
 
-impl Records for Reader {
+impl Records for CsvReader {
     fn advance(&mut self) -> Result<bool> {
         let has_record = std::mem::take(&mut self.is_pending) || self.read_record()?;
         Ok(has_record && self.check_record().map(|()| true)?)

@@ -1,19 +1,20 @@
 //! Finding where the records of CSV end, from the start of a file or from anywhere in it.
 //!
-//! A line end within quotes does not end a record, so a task that starts in the middle of a file must
-//! know whether it is within quotes. Reading from the file's start would tell, at a cost that grows with
-//! the square of the file. Instead the task takes a window of the bytes before its piece, and scans it
-//! once for each state that the window could start in:
+//! A line end within quotes does not end a record, so a task that starts in the middle of a file
+//! must know whether it is within quotes. Reading from the file's start would tell, at a cost that
+//! grows with the square of the file. Instead the task takes a window of the bytes before its
+//! piece, and scans it once for each state that the window could start in:
 //!
-//! - A wrong guess soon breaks the grammar. If we guess "within quotes" at the start of `1,"Ann"`, the
-//!   quote closes a field and `A` cannot follow. That guess is dropped.
-//! - Or it falls into step. If we guess "outside" at the start of `Smith",2`, the quote is an ordinary
-//!   character, and after the comma both guesses agree.
+//! - A wrong guess soon breaks the grammar. If we guess "within quotes" at the start of `1,"Ann"`,
+//!   the quote closes a field and `A` cannot follow. That guess is dropped.
+//! - Or it falls into step. If we guess "outside" at the start of `Smith",2`, the quote is an
+//!   ordinary character, and after the comma both guesses agree.
 //! - A window without a quote decides nothing. So a record that a cut falls in may have at most
-//!   [`CUT_RECORD_BYTES_MAX`], which the task that owns it enforces. A guess under which no record ends in
-//!   a window of that size is then wrong, or else the job fails.
+//!   [`CUT_RECORD_BYTES_MAX`], which the task that owns it enforces. A guess under which no record
+//!   ends in a window of that size is then wrong, or else the job fails.
 //!
-//! While guesses disagree the window grows, in the end to the start of the file. So the answer is exact.
+//! While guesses disagree the window grows, in the end to the start of the file. So the answer is
+//! exact.
 
 use std::io;
 use std::ops::Range;
@@ -21,14 +22,15 @@ use std::ops::Range;
 use bytes::Bytes;
 use keelfs_codec::row::{Dialect, QUOTE};
 
+/// The longest record in which a cut between two pieces may fall.
 pub(super) const CUT_RECORD_BYTES_MAX: u64 = 8 << 20;
 pub(super) const FIRST_WINDOW_BYTES: u64 = 64 << 10;
-/// A window is read in parts of this size, which bounds the memory.
+/// A window is read in parts of this size, which bounds the memory that a scan needs.
 const PART_BYTES: u64 = 4 << 20;
 
-/// What the bytes so far make of the next one.
+/// Where in the grammar of CSV the next byte falls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum State {
+pub(super) enum ScanState {
     RecordStart,
     FieldStart,
     /// In a field without quotes, where a quote is an ordinary character, as in `5" disk`.
@@ -45,7 +47,7 @@ pub(super) struct Scanned {
     pub(super) separators: usize,
 }
 
-impl State {
+impl ScanState {
     /// Moves over `bytes`, and stops after a line end that ends a record or a byte that breaks one.
     pub(super) fn scan(&mut self, bytes: &[u8], dialect: Dialect) -> Scanned {
         let (mut at, mut separators) = (0, 0);
@@ -53,28 +55,32 @@ impl State {
         while at < bytes.len() {
             let rest = &bytes[at..];
             let run = match self {
-                State::Quoted => memchr::memchr(QUOTE, rest),
-                State::Closed => Some(0),
+                ScanState::Quoted => memchr::memchr(QUOTE, rest),
+                ScanState::Closed => Some(0),
                 _ => memchr::memchr3(quote, b'\n', b'\r', rest),
             };
             let run = &rest[..run.unwrap_or(rest.len())];
-            if let (Some(last), false) = (run.last(), *self == State::Quoted) {
+            if let (Some(last), false) = (run.last(), *self == ScanState::Quoted) {
                 separators += memchr::memchr_iter(dialect.separator, run).count();
-                *self = if *last == dialect.separator { State::FieldStart } else { State::Plain };
+                *self = if *last == dialect.separator {
+                    ScanState::FieldStart
+                } else {
+                    ScanState::Plain
+                };
             }
             at += run.len();
             let Some(&byte) = bytes.get(at) else { break };
             at += 1;
             *self = match (*self, byte) {
-                (State::Quoted, _) => State::Closed,
-                (_, b'\n' | b'\r') => State::RecordStart,
-                (State::Plain | State::Broken, _) => State::Plain,
-                (_, QUOTE) => State::Quoted,
-                _ if byte == dialect.separator => State::FieldStart,
-                _ => State::Broken,
+                (ScanState::Quoted, _) => ScanState::Closed,
+                (_, b'\n' | b'\r') => ScanState::RecordStart,
+                (ScanState::Plain | ScanState::Broken, _) => ScanState::Plain,
+                (_, QUOTE) => ScanState::Quoted,
+                _ if byte == dialect.separator => ScanState::FieldStart,
+                _ => ScanState::Broken,
             };
-            separators += usize::from(*self == State::FieldStart);
-            if matches!(self, State::RecordStart | State::Broken) {
+            separators += usize::from(*self == ScanState::FieldStart);
+            if matches!(self, ScanState::RecordStart | ScanState::Broken) {
                 break;
             }
         }
@@ -82,23 +88,26 @@ impl State {
     }
 }
 
-/// The state at the end of `before`, whose start is that of a record. The error is an offset at which
-/// the grammar is broken whatever the state. `record_bytes_max` is as [`CUT_RECORD_BYTES_MAX`].
+/// Returns the state at the end of the range `before`, which starts with a record. The inner error
+/// is an offset at which the grammar is broken under every guess. `record_bytes_max` has the role
+/// of [`CUT_RECORD_BYTES_MAX`].
 pub(super) fn state_after(
     before: Range<u64>,
     dialect: Dialect,
     (first_window, record_bytes_max): (u64, u64),
     read: impl Fn(Range<u64>) -> io::Result<Bytes>,
-) -> io::Result<Result<State, u64>> {
+) -> io::Result<Result<ScanState, u64>> {
     let mut window = if dialect.has_quotes { first_window } else { 1 };
     loop {
         let start = before.end.saturating_sub(window).max(before.start);
         let states = match start == before.start {
-            true => &[State::RecordStart][..],
-            false if !dialect.has_quotes => &[State::Plain],
-            false => &[State::FieldStart, State::Plain, State::Quoted, State::Closed],
+            true => &[ScanState::RecordStart][..],
+            false if !dialect.has_quotes => &[ScanState::Plain],
+            false => {
+                &[ScanState::FieldStart, ScanState::Plain, ScanState::Quoted, ScanState::Closed]
+            }
         };
-        // With each guess, whether a record has ended under it.
+        // Each guess is a state, and whether a record has ended under that guess.
         let mut guesses: Vec<_> =
             states.iter().map(|state| (*state, start == before.start)).collect();
         for offset in (start..before.end).step_by(PART_BYTES as usize) {
@@ -124,23 +133,24 @@ pub(super) fn state_after(
     }
 }
 
-/// Takes a guess over all of `bytes`. The error is where it breaks.
+/// Advances one guess over all of `bytes`. The error is the index at which the guess breaks the
+/// grammar.
 fn pass_over(
-    (state, has_ended): &mut (State, bool),
+    (state, has_ended): &mut (ScanState, bool),
     bytes: &[u8],
     dialect: Dialect,
 ) -> Result<(), usize> {
     let mut at = 0;
     while at < bytes.len() {
-        if *has_ended && !matches!(state, State::Quoted | State::Closed) {
+        if *has_ended && !matches!(state, ScanState::Quoted | ScanState::Closed) {
             // Outside quotes, only the last byte before the next quote bears on the state.
             let run = memchr::memchr(QUOTE, &bytes[at..]).unwrap_or(bytes.len() - at);
             at += run.saturating_sub(1);
         }
         at += state.scan(&bytes[at..], dialect).bytes;
         match state {
-            State::Broken => return Err(at - 1),
-            State::RecordStart => *has_ended = true,
+            ScanState::Broken => return Err(at - 1),
+            ScanState::RecordStart => *has_ended = true,
             _ => {}
         }
     }
@@ -168,7 +178,7 @@ mod tests {
                 let row: Vec<_> = (0..width).map(|_| *kinds.choose(&mut random).unwrap()).collect();
                 text += &(row.join(",") + "\n");
             }
-            let (bytes, mut state) = (Bytes::from(text.clone()), State::RecordStart);
+            let (bytes, mut state) = (Bytes::from(text.clone()), ScanState::RecordStart);
             let read =
                 |range: Range<u64>| Ok(bytes.slice(range.start as usize..range.end as usize));
             for (end, byte) in (1..).zip(&bytes) {

@@ -14,7 +14,8 @@ use crate::input::source::undecodable;
 #[derive(Clone)]
 pub(super) struct Chunks {
     file: StoredFile,
-    /// The library turns errors into text. One of the cluster's is kept here, since it is worth a retry.
+    /// The last error of the cluster's. The library turns errors into text, and this one must keep
+    /// its type, since unlike damage it is worth a retry.
     outage: Arc<parking_lot::Mutex<Option<io::Error>>>,
 }
 
@@ -50,7 +51,8 @@ impl Length for Chunks {
 impl ChunkReader for Chunks {
     type T = BufReader<Cursor>;
 
-    /// For the header of a page, which is small. The page itself is then read, and counted, exactly.
+    /// The library calls this for the header of a page, which is small and is not counted as input.
+    /// The page itself is then read, and counted, exactly.
     fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
         Ok(BufReader::with_capacity(1024, Cursor { chunks: self.uncounted(), next: start }))
     }

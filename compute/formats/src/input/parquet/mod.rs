@@ -1,5 +1,5 @@
-//! The rows of a Parquet file, as JSON objects or as CSV. A piece owns the row groups whose middles lie
-//! in it, and reads only the chosen columns.
+//! The rows of a Parquet file, as JSON objects or as CSV. A piece owns the row groups whose middles
+//! lie in it, and reads only the chosen columns.
 
 mod chunks;
 mod values;
@@ -21,14 +21,14 @@ use parquet::basic::{ConvertedType, LogicalType, Type};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::RowGroupMetaData;
 use parquet::schema::types::ColumnDescPtr;
-use values::{Origin, Renderer};
+use values::{ChosenColumn, Origin, Renderer};
 
-use super::detect::Rendering;
-use super::layout::Unit;
+use super::layout::{Locator, OffsetUnit};
 use super::partitions::partitions;
-use super::{Heading, Layout, Records, Source};
+use super::rendering::Rendering;
+use super::{Layout, Records, Source, TableSchema};
 
-/// Rows are decoded in batches of about this many bytes, and of no more rows than that.
+/// Rows are decoded in batches of about this many bytes, and of at most `BATCH_ROWS_MAX` rows.
 const BATCH_BYTES: i64 = 4 << 20;
 const BATCH_ROWS_MAX: i64 = 256;
 
@@ -63,7 +63,7 @@ pub(super) fn open(
         .build()
         .map_err(|error| file.failed(error))?;
     let framing = rendering.framing(chosen.iter().map(|column| column.name.as_str()));
-    let mut layout = Layout::new(framing, source.locator(Unit::Rows));
+    let mut layout = Layout::new(framing, Locator::new(&source, OffsetUnit::Rows));
     layout.types = Some(chosen.iter().map(|column| column.kind.clone()).collect());
     Ok(Box::new(Rows {
         file,
@@ -79,7 +79,8 @@ pub(super) fn open(
 }
 
 fn load_metadata(file: &Chunks) -> Result<ArrowReaderMetadata, ParquetError> {
-    // The types that Arrow's writers record besides Parquet's own would only vary the same values' form.
+    // Arrow's writers record their own types beside Parquet's. Those are ignored, since they would
+    // only give the same values different forms.
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
     let metadata = ArrowReaderMetadata::load(file, options.clone())?;
     let leaves = metadata.parquet_schema().columns();
@@ -93,8 +94,8 @@ fn load_metadata(file: &Chunks) -> Result<ArrowReaderMetadata, ParquetError> {
     ArrowReaderMetadata::try_new(metadata.metadata().clone(), options)
 }
 
-/// Spark and Hive write timestamps as INT96. As nanoseconds, which is the library's default, a date such
-/// as 9999-12-31 would wrap around.
+/// Has the INT96 timestamps that Spark and Hive write read as microseconds. As nanoseconds, which
+/// is the library's default, a date such as 9999-12-31 would wrap around.
 fn in_microseconds(field: &FieldRef, leaves: &mut std::slice::Iter<'_, ColumnDescPtr>) -> FieldRef {
     let kind = match field.data_type() {
         DataType::Struct(fields) => {
@@ -110,28 +111,22 @@ fn in_microseconds(field: &FieldRef, leaves: &mut std::slice::Iter<'_, ColumnDes
     Arc::new(field.as_ref().clone().with_data_type(kind))
 }
 
-struct Chosen {
-    name: String,
-    kind: DataType,
-    origin: Origin,
-}
-
 /// The columns of a record, and the sorted indexes of the file's columns that they need.
 fn choose(
     metadata: &ArrowReaderMetadata,
     path: &Path,
     wanted: &[String],
-) -> Result<(Vec<Chosen>, Vec<usize>), String> {
+) -> Result<(Vec<ChosenColumn>, Vec<usize>), String> {
     let (fields, schema) = (metadata.schema().fields(), metadata.parquet_schema());
     let mut partitions = partitions(path);
     partitions.retain(|(name, _)| fields.find(name).is_none());
     let own = fields.iter().map(|field| field.name().as_str());
-    let heading = Heading::named(own.chain(partitions.iter().map(|(name, _)| name.as_str())));
+    let table = TableSchema::named(own.chain(partitions.iter().map(|(name, _)| name.as_str())));
     let picks =
-        if wanted.is_empty() { (0..heading.width).collect() } else { heading.find_all(wanted)? };
+        if wanted.is_empty() { (0..table.width).collect() } else { table.find_all(wanted)? };
     let roots: Vec<_> = (0..fields.len()).filter(|index| picks.contains(index)).collect();
     for (index, leaf) in schema.columns().iter().enumerate() {
-        // The library would drop the months.
+        // The library would drop the months of an interval.
         if leaf.converted_type() == ConvertedType::INTERVAL
             && roots.contains(&schema.get_column_root_idx(index))
         {
@@ -158,7 +153,7 @@ fn choose(
         };
         // A mapper looks for the name as the user wrote it.
         let typed = wanted.get(at).filter(|typed| typed.parse::<usize>().is_err());
-        Chosen { name: typed.unwrap_or(name).clone(), kind, origin }
+        ChosenColumn { name: typed.unwrap_or(name).clone(), kind, origin }
     };
     Ok((picks.iter().enumerate().map(column).collect(), roots))
 }
@@ -171,8 +166,8 @@ fn plain_type(kind: &DataType) -> DataType {
     if survives { kind.clone() } else { DataType::Utf8 }
 }
 
-/// A dictionary can make the texts of a row group far smaller than they are in memory. Recent writers
-/// record their true size.
+/// About how large a row group is in memory. A dictionary can make its texts far smaller in the
+/// file, and recent writers record their true size.
 fn decoded_bytes(group: &RowGroupMetaData) -> i64 {
     let texts =
         group.columns().iter().filter_map(|column| column.unencoded_byte_array_data_bytes());
@@ -189,12 +184,14 @@ struct Rows<N> {
     batches: ParquetRecordBatchReader,
     renderer: Renderer,
     layout: Layout,
-    /// Of the piece's further rows within the file, from 0.
+    /// The numbers of the piece's remaining rows within the file, from 0.
     numbers: N,
     number: u64,
-    /// The records of a batch, their bounds, and the index of the bound after the next record.
+    /// The records of the current batch, one after another.
     text: Vec<u8>,
+    /// The offsets in `text` at which those records start and end.
     bounds: Vec<usize>,
+    /// The index in `bounds` of the end of the next record.
     next: usize,
 }
 

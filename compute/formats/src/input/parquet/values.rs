@@ -1,8 +1,8 @@
 //! Parquet's values as text.
 //!
-//! Arrow's JSON encoders do the work, except where they would change a value or refuse a common one: they
-//! write NaN and the infinities as null, a date that is out of range as an error message, and no map
-//! whose keys are not strings.
+//! Arrow's JSON encoders do the work, except where they would change a value or refuse a common
+//! one: they write NaN and the infinities as null, a date that is out of range as an error message,
+//! and no map whose keys are not strings.
 
 use std::sync::Arc;
 
@@ -15,8 +15,14 @@ use arrow_json::{Encoder, EncoderFactory, EncoderOptions};
 use arrow_schema::{ArrowError, DataType, FieldRef};
 use parking_lot::Mutex;
 
-use super::Chosen;
-use crate::input::detect::Rendering;
+use crate::input::rendering::Rendering;
+
+/// A column that goes into each record.
+pub(super) struct ChosenColumn {
+    pub(super) name: String,
+    pub(super) kind: DataType,
+    pub(super) origin: Origin,
+}
 
 /// Where a column's values come from. The numbers are positions in a batch.
 pub(super) enum Origin {
@@ -26,17 +32,18 @@ pub(super) enum Origin {
 }
 
 pub(super) struct Renderer {
-    columns: Vec<Chosen>,
+    columns: Vec<ChosenColumn>,
     rendering: Rendering,
     options: EncoderOptions,
     fault: Fault,
 }
 
-/// Why a value could not be shown. An encoder has no other way to fail.
+/// Why a value could not be rendered. Arrow's encoders cannot return an error, so they leave it
+/// here.
 type Fault = Arc<Mutex<Option<String>>>;
 
 impl Renderer {
-    pub(super) fn new(columns: Vec<Chosen>, rendering: Rendering) -> Renderer {
+    pub(super) fn new(columns: Vec<ChosenColumn>, rendering: Rendering) -> Renderer {
         let fault = Fault::default();
         let options = EncoderOptions::default()
             .with_explicit_nulls(true)
@@ -113,6 +120,7 @@ fn encode(encoder: &mut NullableEncoder<'_>, row: usize, out: &mut Vec<u8>) {
     if encoder.is_null(row) { out.extend_from_slice(b"null") } else { encoder.encode(row, out) }
 }
 
+/// Supplies the encoders that replace Arrow's where those would change a value.
 #[derive(Debug)]
 struct Exact(Fault);
 
@@ -146,7 +154,7 @@ impl EncoderFactory for Exact {
     }
 }
 
-/// A floating-point number, a date or a time.
+/// Encodes a floating-point number, a date or a time.
 struct Formatted<'a> {
     formatter: ArrayFormatter<'a>,
     field: &'a FieldRef,
@@ -178,7 +186,8 @@ impl Encoder for Formatted<'_> {
     }
 }
 
-/// DuckDB and PostgreSQL store the dates before and after all others as the ends of the integers' range.
+/// The word for an infinite date or time. DuckDB and PostgreSQL store those as the ends of the
+/// integers' range.
 fn infinity(value: &dyn Array) -> Option<&'static str> {
     let stored =
         arrow_cast::cast(value, &DataType::Int64).ok()?.as_primitive::<Int64Type>().value(0);
@@ -186,7 +195,7 @@ fn infinity(value: &dyn Array) -> Option<&'static str> {
     (stored >= end).then_some("infinity").or((stored <= -end).then_some("-infinity"))
 }
 
-/// A map as an object, with a key that is no string put in quotes.
+/// Encodes a map as an object. A key that is not a string is put in quotes.
 struct Entries<'a> {
     map: &'a MapArray,
     keys: NullableEncoder<'a>,

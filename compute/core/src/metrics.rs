@@ -20,25 +20,28 @@ const STATUS_CHARS_MAX: usize = 500;
 const INPUT_RECORDS: [&str; 2] = ["map input records", "reduce input records"];
 
 #[derive(Default)]
-pub(crate) struct Meter {
+pub(crate) struct TaskMetrics {
     counters: Mutex<BTreeMap<String, BTreeMap<String, Counter>>>,
     status: Mutex<String>,
+    /// Rises whenever the task shows a sign of life. The runner stops a task whose activity and
+    /// counters stand still for too long.
     pub(crate) activity: AtomicU64,
-    /// The bits of an `f32`.
+    /// The fraction that is done, as the bits of an `f32`.
     progress: AtomicU32,
     /// The file being read, and which of the job's inputs it is from.
     pub(crate) input: Mutex<Option<(Arc<Path>, u32)>>,
     pub(crate) offset: AtomicU64,
-    /// With a selection: the records or groups that have been read, whether reading has failed, and
-    /// the records that were to be described.
+    /// In a task with a selection, how many records or groups have been read.
     pub(crate) position: AtomicU64,
+    /// In a task with a selection, whether reading the input has failed.
     pub(crate) is_unreadable: AtomicBool,
+    /// The places of the records that the selection asked to have described.
     pub(crate) descriptions: Mutex<Vec<Description>>,
-    /// Of the map outputs that a reduce has read.
+    /// The combined fingerprint of the map outputs that a reduce has read.
     pub(crate) fingerprint: AtomicU64,
 }
 
-impl Meter {
+impl TaskMetrics {
     pub(crate) fn counter(&self, group: &str, name: &str) -> Result<Counter> {
         let counters = self.counters.lock();
         if let Some(counter) = counters.get(group).and_then(|group| group.get(name)) {
@@ -52,6 +55,7 @@ impl Meter {
         Ok(self.unchecked_counter(group, name))
     }
 
+    /// A counter to which the limits on number and name do not apply, as for the engine's own.
     pub(crate) fn unchecked_counter(&self, group: &str, name: &str) -> Counter {
         self.counters
             .lock()

@@ -4,14 +4,15 @@ use super::nested::{self, base_name};
 use crate::command::shell_syntax::{Outline, SimpleCommand, Span};
 
 /// Programs whose status 1 is the answer "no". They give 2 for trouble.
-const ASKERS: [&str; 8] = ["grep", "egrep", "fgrep", "zgrep", "diff", "cmp", "test", "["];
-/// Builtins that go with those in a loop, and that do not crash.
-const BYSTANDERS: [&str; 7] = ["read", "echo", "printf", "true", ":", "continue", "break"];
+const PREDICATES: [&str; 8] = ["grep", "egrep", "fgrep", "zgrep", "diff", "cmp", "test", "["];
+/// Builtins that often share a loop with the predicates, and that do not crash.
+const HARMLESS_BUILTINS: [&str; 7] = ["read", "echo", "printf", "true", ":", "continue", "break"];
 /// Programs whose arguments are commands, besides the [launchers](nested::LAUNCHERS).
-const RUNNERS: [&str; 3] = ["trap", "eval", "sudo"];
+const COMMAND_EVALUATORS: [&str; 3] = ["trap", "eval", "sudo"];
 const SHOWN_CHARACTERS_MAX: usize = 80;
 
-pub(super) struct Source<'a> {
+/// A shell's text, with the outline that the parser has found in it.
+pub(super) struct ShellText<'a> {
     pub(super) text: &'a str,
     pub(super) outline: Outline,
     /// The script that holds the text, unless it is a command's own.
@@ -22,13 +23,13 @@ pub(super) fn is_within(inner: &Span, outer: &Span) -> bool {
     outer.start <= inner.start && inner.end <= outer.end
 }
 
-impl Source<'_> {
+impl ShellText<'_> {
     pub(super) fn at(&self, span: &Span) -> &str {
         &self.text[span.clone()]
     }
 
-    /// The start of a span on one line, with its place in a script. It has no `{}`, which `xargs -I{}`
-    /// would replace.
+    /// The start of a span on one line, with its place in a script. It has no `{}`, which `xargs
+    /// -I{}` would replace.
     pub(super) fn describe(&self, span: &Span) -> String {
         let whole = Vec::from_iter(self.at(span).split_whitespace()).join(" ").replace("{}", "{ }");
         let start = String::from_iter(whole.chars().take(SHOWN_CHARACTERS_MAX));
@@ -43,13 +44,13 @@ impl Source<'_> {
         self.outline.commands.iter().find(|command| command.span == *span)
     }
 
-    /// Its words from the program on, as they are written.
+    /// A command's words from its program on, as they are written.
     fn words(&self, command: &SimpleCommand) -> impl Iterator<Item = &str> {
         let words = nested::without_assignments(self.text, &command.words);
         Vec::from_iter(words.iter().map(|word| self.at(word))).into_iter()
     }
 
-    /// It is empty for a command of assignments alone.
+    /// The base name of a command's program. It is empty for a command of assignments alone.
     pub(super) fn program(&self, command: &SimpleCommand) -> &str {
         base_name(self.words(command).next().unwrap_or_default())
     }
@@ -60,10 +61,10 @@ impl Source<'_> {
         calls.map(|command| self.words(command).skip(1).collect())
     }
 
-    /// Whether it sends signals, as in `kill %1`, `xargs kill` or `trap "kill $pid" EXIT`.
+    /// Whether the text sends signals, as in `kill %1`, `xargs kill` or `trap "kill $pid" EXIT`.
     pub(super) fn kills(&self) -> bool {
         let is_killer = |word: &str| matches!(word, "kill" | "pkill" | "killall");
-        let runners = RUNNERS.iter().chain(&nested::LAUNCHERS);
+        let runners = COMMAND_EVALUATORS.iter().chain(&nested::LAUNCHERS);
         let arguments = runners.flat_map(|runner| self.calls(runner)).flatten();
         self.outline.commands.iter().any(|command| is_killer(self.program(command)))
             || arguments.flat_map(|word| word.split(|c: char| !c.is_alphanumeric())).any(is_killer)
@@ -75,7 +76,7 @@ impl Source<'_> {
         found.any(|(at, _)| !self.outline.inert.iter().any(|span| span.contains(&at)))
     }
 
-    /// Whether it may have a trap that the commands of a wrapper would set off.
+    /// Whether the text may have a trap that the commands of a wrapper would set off.
     pub(super) fn traces_commands(&self) -> bool {
         let is_inheriting = |word: &str| {
             matches!(word, "errtrace" | "functrace")
@@ -85,13 +86,15 @@ impl Source<'_> {
             || self.calls("trap").flatten().any(|word| matches!(word, "ERR" | "DEBUG"))
     }
 
-    /// Whether it sees to its pipelines' statuses itself.
-    pub(super) fn has_own_rule(&self) -> bool {
+    /// Whether the text deals with its pipelines' statuses itself, by reading `PIPESTATUS` or by
+    /// turning `pipefail` off.
+    pub(super) fn checks_pipelines_itself(&self) -> bool {
         self.expands(&["$PIPESTATUS", "{PIPESTATUS", "PIPESTATUS["])
             || self.calls("set").any(|words| words.windows(2).any(|two| two == ["+o", "pipefail"]))
     }
 
-    /// Counts the bodies of the functions as tested whose every call is, as with `if changed; then`.
+    /// Marks a function's body as tested if every call of the function is tested, as in `if
+    /// changed; then`.
     pub(super) fn follow_tested_calls(&mut self) {
         // A function is usually defined after those that it calls.
         for (name, body) in self.outline.functions.clone().into_iter().rev() {
@@ -103,8 +106,8 @@ impl Source<'_> {
         }
     }
 
-    /// Whether the text tests the status of `span`, which is so if it comes last in something tested.
-    /// In `if [ "$(crash | wc -l)" = 0 ]`, the status that is tested is another.
+    /// Whether the text tests the status of `span`, which is so if it comes last in something
+    /// tested. In `if [ "$(crash | wc -l)" = 0 ]`, the status that is tested is another.
     pub(super) fn is_tested(&self, span: &Span) -> bool {
         let only_closes = |rest: &str| rest.chars().all(|c| " \t\n;})\"`".contains(c));
         let mut around = self.outline.tested.iter().filter(|tested| is_within(span, tested));
@@ -117,13 +120,16 @@ impl Source<'_> {
             .any(|tested| only_closes(&self.text[span.end..tested.end]) && !is_argument_in(tested))
     }
 
-    /// `Some` if status 1 of `span` can only be an answer, as from `grep` or from a loop around
-    /// `[ ... ] && echo`. Bash also gives 1 for a file that it cannot open, so the result is the shell's
-    /// tests of the redirected files, each after `&&`.
+    /// Returns `Some` if status 1 of `span` can only be the answer "no", as from `grep` or from a
+    /// loop around `[ ... ] && echo`.
+    ///
+    /// Bash also gives 1 when it cannot open a redirected file, which is a real failure. So the
+    /// result is shell text that tests each such file, with `&&` before each test.
     pub(super) fn when_one_means_no(&self, span: &Span) -> Option<String> {
         let Outline { commands, pipelines, redirections, .. } = &self.outline;
         let inside = Vec::from_iter(commands.iter().filter(|one| is_within(&one.span, span)));
-        // The status of an earlier stage, or of a substitution in an argument, cannot be the span's.
+        // The status of an earlier stage, or of a substitution in an argument, cannot be the
+        // span's.
         let stages = pipelines.iter().flat_map(|pipeline| &pipeline.stages[..pipeline.pipes.len()]);
         let stages =
             Vec::from_iter(stages.filter(|stage| is_within(stage, span) && *stage != span));
@@ -139,9 +145,9 @@ impl Source<'_> {
             program if nested::LAUNCHERS.contains(&program) && program != "xargs" => {
                 let mut words = self.words(command).skip(1);
                 let launched = words.find(|word| !nested::is_launchers_option(word));
-                launched.is_some_and(|launched| ASKERS.contains(&base_name(launched)))
+                launched.is_some_and(|launched| PREDICATES.contains(&base_name(launched)))
             }
-            program => ASKERS.contains(&program) || BYSTANDERS.contains(&program),
+            program => PREDICATES.contains(&program) || HARMLESS_BUILTINS.contains(&program),
         };
         if !inside.iter().all(|command| !counts(&command.span) || cannot_crash(command)) {
             return None;
