@@ -1,7 +1,6 @@
 //! Listing the files that a job's inputs name, and finding the nodes that hold their bytes.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -11,12 +10,10 @@ use keelfs_formats::input::InputFormat;
 use keelfs_job_protocol::ids::{as_path, home, path_bytes};
 use keelfs_job_protocol::wire::{Place, PlannedFile};
 use keelfs_proto::fail;
-use keelfs_proto::glob::{self, Pattern};
 
+use crate::input_glob::{AT_ONCE, PathStatus, expand, is_input, stat};
 use crate::splits::LocatedFile;
 
-/// How many calls to the NameNode are in flight at a time.
-const AT_ONCE: usize = 128;
 const FILES_MAX: usize = 1_000_000;
 /// A directory with one of these entries is a table whose log says which files count. Its other
 /// files hold rows that were deleted, replaced or never committed, so reading them all would give a
@@ -26,8 +23,6 @@ const TABLE_LOGS: [(&str, &str); 3] = [
     (".hoodie", "a Hudi table"),
     ("_spark_metadata", "the output of Spark's structured streaming"),
 ];
-
-type PathStatus = (PathBuf, Status);
 
 /// The files of one input, in order of path.
 #[derive(Default)]
@@ -101,7 +96,7 @@ async fn list(client: &Client, typed: &Path, recursive: bool) -> Result<Listing>
             }
             vec![(path.clone(), status)]
         }
-        None => walk.matches(&path).await?,
+        None => expand(client, &path, &mut walk.skipped).await?,
     };
     if named.is_empty() && walk.skipped.is_empty() {
         fail!(NotFound, "the input {path:?} does not exist");
@@ -132,7 +127,7 @@ async fn list(client: &Client, typed: &Path, recursive: bool) -> Result<Listing>
         if walk.files.len() > FILES_MAX {
             fail!(LimitExceeded, "{path:?} has over {FILES_MAX} files");
         }
-        level = walk.children(dirs, None).await?;
+        level = walk.children(dirs).await?;
     }
     let files = stream::iter(walk.files).map(|found| input_file(client, found));
     Ok(Listing { files: files.buffered(AT_ONCE).try_collect().await?, skipped: walk.skipped })
@@ -169,14 +164,6 @@ async fn input_file(client: &Client, (path, status): PathStatus) -> Result<Liste
     }
     let planned = PlannedFile { path: path_bytes(path), inode, length, overwrites, being_written };
     Ok(ListedFile { planned, block_size })
-}
-
-async fn stat(client: &Client, path: &Path) -> Result<Option<Status>> {
-    use ErrorKind::{NameTooLong, NotADirectory, NotFound};
-    match client.stat(path).await {
-        Err(error) if matches!(error.kind(), NotFound | NotADirectory | NameTooLong) => Ok(None),
-        found => found.map(Some),
-    }
 }
 
 struct InputWalk<'a> {
@@ -221,64 +208,23 @@ impl InputWalk<'_> {
         Ok(found)
     }
 
-    /// The entries of `dirs` that are not hidden, and that match `pattern` if there is one.
-    async fn children(
-        &mut self,
-        dirs: Vec<PathBuf>,
-        pattern: Option<&Pattern>,
-    ) -> Result<Vec<PathStatus>> {
+    /// The entries of `dirs` that are input.
+    async fn children(&mut self, dirs: Vec<PathBuf>) -> Result<Vec<PathStatus>> {
         let client = self.client;
         let list = async |dir: PathBuf| client.list(&dir).await.map(|entries| (dir, entries));
         let (mut lists, mut found) = (stream::iter(dirs).map(list).buffered(AT_ONCE), Vec::new());
         while let Some((dir, entries)) = lists.try_next().await? {
             for entry in entries {
-                let (name, path) = (entry.name.as_bytes(), dir.join(&entry.name));
-                let table = TABLE_LOGS.iter().find(|(log, _)| log.as_bytes() == name);
-                match (name, table) {
-                    (_, Some((_, table))) if pattern.is_none() => {
-                        return Err(needs_log(&dir, table));
-                    }
-                    _ if pattern.is_some_and(|pattern| !pattern.matches(name)) => {}
-                    // Every job's output has these files. They hold no records, so skipping them
-                    // needs no note.
-                    (b"_SUCCESS" | [b'.', .., b'.', b'c', b'r', b'c'], _) => {}
-                    (name, _) if is_hidden(name) => {
-                        self.skipped.push((path, "its name is hidden".into()))
-                    }
-                    _ => found.push((path, entry.status)),
+                let is_log = |(log, _): &&(&str, &str)| log.as_bytes() == entry.name.as_bytes();
+                if let Some((_, table)) = TABLE_LOGS.iter().find(is_log) {
+                    return Err(needs_log(&dir, table));
+                }
+                let path = dir.join(&entry.name);
+                if is_input(&path, &mut self.skipped) {
+                    found.push((path, entry.status));
                 }
             }
         }
         Ok(found)
     }
-
-    async fn matches(&mut self, pattern: &Path) -> Result<Vec<PathStatus>> {
-        let (client, mut all) = (self.client, Vec::new());
-        for alternative in glob::alternatives(pattern.as_os_str().as_bytes())? {
-            let mut level = vec![(PathBuf::from("/"), client.stat("/").await?)];
-            for name in alternative.split(|byte| *byte == b'/').filter(|name| !name.is_empty()) {
-                let mut dirs = Vec::new();
-                for (path, status) in std::mem::take(&mut level) {
-                    let is_link = status.kind == FileKind::Symlink;
-                    let status = if is_link { stat(client, &path).await? } else { Some(status) };
-                    dirs.extend(status.filter(Status::is_dir).map(|_| path));
-                }
-                let name = Pattern::new(name);
-                let Some(literal) = name.literal() else {
-                    level = self.children(dirs, Some(&name)).await?;
-                    continue;
-                };
-                for path in dirs.into_iter().map(|dir| dir.join(OsStr::from_bytes(&literal))) {
-                    level.extend(stat(client, &path).await?.map(|status| (path, status)));
-                }
-            }
-            all.extend(level);
-        }
-        Ok(all)
-    }
-}
-
-/// Whether a job passes over an entry with this name when it lists a directory or expands a glob.
-pub fn is_hidden(name: &[u8]) -> bool {
-    matches!(name, [b'.' | b'_', ..])
 }

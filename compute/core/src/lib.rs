@@ -14,6 +14,7 @@
 
 pub mod attempt;
 pub mod generic_options;
+pub mod input_glob;
 pub mod input_listing;
 pub mod job;
 pub mod job_inputs;

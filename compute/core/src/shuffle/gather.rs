@@ -122,8 +122,7 @@ fn start_threads(
     let (watcher, mut from) =
         (state.clone(), OutputsWanted { job: task.attempt.job.clone(), ..Default::default() });
     thread::spawn(move || {
-        while sender.send(watcher.ask(&mut from, &want).map(|()| FetchEvent::Waiting)).is_ok() {
-        }
+        while sender.send(watcher.ask(&mut from, &want).map(|()| FetchEvent::Waiting)).is_ok() {}
     });
     (state, events)
 }

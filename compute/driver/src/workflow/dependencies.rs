@@ -7,11 +7,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use keelfs_client::Result;
-use keelfs_compute_core::input_listing;
+use keelfs_client_core::glob::{self, Pattern};
 use keelfs_compute_core::job::Job;
+use keelfs_compute_core::{input_glob, input_listing};
 use keelfs_job_protocol::ids::as_path;
 use keelfs_proto::fail;
-use keelfs_proto::glob::{self, Pattern};
 
 use super::step::WorkflowStep;
 use crate::driver::Driver;
@@ -86,7 +86,7 @@ fn overlaps(input: &Path, output: &Path) -> bool {
     let mut patterns = input.iter().map(|name| Pattern::new(name.as_bytes()));
     output.iter().map(OsStrExt::as_bytes).all(|name| {
         // A job reads a hidden name only where its input spells that out.
-        let is_hidden = input_listing::is_hidden(name);
+        let is_hidden = input_glob::is_hidden(name);
         patterns.next().map_or(!is_hidden, |pattern| {
             pattern.matches(name) && (pattern.literal().is_some() || !is_hidden)
         })
