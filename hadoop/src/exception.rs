@@ -6,7 +6,7 @@
 //! it with [`Exception::reclassify`].
 
 use keelfs_proto::wire::{Code, Failure};
-use keelfs_proto::{Error, ErrorKind};
+use keelfs_proto::{Error, ErrorKind, Operand};
 
 pub(crate) type Result<T, E = Exception> = std::result::Result<T, E>;
 
@@ -16,6 +16,9 @@ pub(crate) struct Exception {
     pub(crate) message: String,
     /// The kind of the native error behind the exception, if there was one.
     pub(crate) kind: Option<ErrorKind>,
+    /// Which path of a rename or a concat is at fault. An answer from the retry cache or from an
+    /// older NameNode does not say.
+    pub(crate) operand: Option<Operand>,
 }
 
 /// The Java classes that KeelFS throws, each named without its `Exception`.
@@ -101,7 +104,7 @@ impl Class {
     }
 
     pub(crate) fn with_message(self, message: impl Into<String>) -> Exception {
-        Exception { class: self, message: message.into(), kind: None }
+        Exception { class: self, message: message.into(), kind: None, operand: None }
     }
 }
 
@@ -170,7 +173,12 @@ impl From<Error> for Exception {
             ErrorKind::Unsupported => Class::UnsupportedOperation,
             _ => Class::Io,
         };
-        Exception { class, message: error.to_string(), kind: Some(error.kind()) }
+        Exception {
+            class,
+            message: error.to_string(),
+            kind: Some(error.kind()),
+            operand: error.operand(),
+        }
     }
 }
 

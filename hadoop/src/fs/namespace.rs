@@ -8,6 +8,7 @@ use keelfs_proto::ErrorKind::{
     AlreadyExists, Busy, DirectoryNotEmpty, InvalidInput, IsADirectory, LimitExceeded,
     NotADirectory, NotFound, PermissionDenied,
 };
+use keelfs_proto::Operand;
 
 use super::file_system::{FileSystem, WRITE};
 use super::path::{followed, named, new_name, parent};
@@ -47,6 +48,8 @@ impl FileSystem {
                 Ok(false)
             }
             Err(error) if error.is(NotADirectory) => {
+                // Either end may lie beneath a file. If the source does, HDFS throws what a look-up
+                // of the source throws.
                 self.stat_if_there(from).await?;
                 Err(error.reclassify(NotADirectory, Class::ParentNotDirectory).with_path(to))
             }
@@ -85,7 +88,9 @@ impl FileSystem {
         {
             return Err(error.reclassify(DirectoryNotEmpty, Class::Io).with_path(to));
         }
-        // The native failure does not say which end is at fault.
+        // The exception depends on both ends, so the error's operand is not enough. A missing
+        // source is reported even if the target's parent is missing too, which the NameNode finds
+        // first. A taken target has an exception of its own if only one end is a directory.
         let kinds = [self.stat_if_there(from).await?, absent_as_none(self.stat(to).await)?];
         match kinds.map(|found| found.map(|status| status.kind == FileKind::Directory)) {
             [None, _] if error.is(NotFound) => return Err(error.with_path(from)),
@@ -141,6 +146,13 @@ impl FileSystem {
             return Ok(());
         };
         if error.is(NotFound) {
+            if let Some(Operand::Source(position)) = error.operand
+                && let Some(source) = sources.get(usize::from(position))
+            {
+                return Err(error.with_path(source));
+            }
+            // Either the NameNode has not said which path is missing, or the target is. A missing
+            // source is reported ahead of a missing target.
             for source in sources {
                 self.stat(source).await?;
             }
