@@ -1,13 +1,15 @@
-//! The cluster's users and groups are names, and the kernel's are numbers.
+//! Translates between the cluster's users and groups, which are names, and the kernel's numeric
+//! ids.
 //!
-//! An id without an account is stored as its number. That must not happen to one whose account only
-//! could not be looked up, as when a directory service is down: the file would keep the number for
-//! good, and belong to nobody on other machines. So the last answer is used, and without one the
-//! call fails.
+//! An id that has no account is stored as its number. That must not happen to an id whose account
+//! merely could not be looked up, as when a directory service is down: the file would keep the
+//! number for good, and belong to nobody on other machines. So after a failed look-up the last
+//! answer is used, and if there is none the call fails.
 //!
-//! An owner whom this machine does not know shows as one fixed number. That would not do in an ACL,
-//! which `setfacl` reads, edits and writes back whole. There each unknown name has a *stand-in*: a
-//! number of its own, which this mount turns back into the name.
+//! Every owner whom this machine does not know shows as one fixed id. That would not do in an ACL,
+//! which `setfacl` reads, edits and writes back whole, so that all unknown names would merge. In an
+//! ACL each unknown name therefore has a *stand-in*: an id of its own, which this mount turns back
+//! into the name.
 
 use std::collections::HashMap;
 use std::fmt::Debug;
@@ -17,6 +19,7 @@ use std::time::{Duration, Instant};
 
 use fuser::Errno;
 use keelfs_client_core::Defaults;
+use keelfs_proto::acl::linux::AccountKind;
 use keelfs_proto::fail;
 use keelfs_proto::principals::{ADMIN_GROUP, CLUSTER_USER};
 use nix::unistd::{Gid, Group, Uid, User, getgid, getuid};
@@ -24,7 +27,8 @@ use parking_lot::Mutex;
 
 use crate::Result;
 
-/// For a name that this machine does not know. It is not `nobody`, under which programs do run.
+/// The id shown for a name that this machine does not know. It is not that of `nobody`, because
+/// programs do run as `nobody`, and would own those files.
 const UNKNOWN: u32 = u32::MAX - 1;
 /// The stand-ins, far above the numbers that systems give to accounts and containers.
 const STAND_INS: Range<u32> = UNKNOWN - (1 << 24)..UNKNOWN;
@@ -32,72 +36,73 @@ const STAND_INS: Range<u32> = UNKNOWN - (1 << 24)..UNKNOWN;
 const LIFETIME: Duration = Duration::from_secs(60);
 /// How soon an account that was not found, or could not be looked up, is asked for again.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-/// A cache that has grown to this starts again, since files can have any number of owners.
+/// A cache that has grown to this many entries is emptied, since files can have any number of
+/// owners.
 const ENTRIES_MAX: usize = 65_536;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Sort {
-    User,
-    Group,
-}
 
 #[derive(Default)]
 pub(crate) struct Accounts {
-    /// In a mount for one user: that user's numbers, and what the token calls them.
-    own: HashMap<Sort, (u32, Option<String>)>,
-    numbers: Cache<(Sort, String), u32>,
-    names: Cache<(Sort, u32), String>,
+    /// In a mount for one user: that user's uid and gid, each with the token's name for it.
+    own: HashMap<AccountKind, (u32, Option<String>)>,
+    numbers: LookupCache<(AccountKind, String), u32>,
+    names: LookupCache<(AccountKind, u32), String>,
     stand_ins: Mutex<HashMap<u32, String>>,
 }
 
-/// An account, that there is none, or why that is not known.
-type Answer<V> = nix::Result<Option<V>>;
+/// An account, `None` if there is no such account, or the error of a failed look-up.
+type LookupResult<V> = nix::Result<Option<V>>;
 
 /// Each answer, with the time at which it is to be asked for again.
-struct Cache<K, V>(Mutex<HashMap<K, (Answer<V>, Instant)>>);
+struct LookupCache<K, V>(Mutex<HashMap<K, (LookupResult<V>, Instant)>>);
 
 impl Accounts {
-    /// Whoever runs this process is the token's user, whatever they are called here.
+    /// The accounts of a mount for one user. Whoever runs this process stands for the token's user,
+    /// whatever their local name is.
     pub(crate) async fn for_one_user(token: &Defaults) -> keelfs_proto::Result<Accounts> {
         let (mut accounts, gid) = (Accounts::default(), getgid().as_raw());
-        let Ok(local) = accounts.name(Sort::Group, gid).await else {
+        let Ok(local) = accounts.name(AccountKind::Group, gid).await else {
             fail!(Unavailable, "this machine cannot look up the name of group {gid}");
         };
         let group = local.filter(|name| token.admin || token.groups.contains(name));
         accounts.own = HashMap::from([
-            (Sort::User, (getuid().as_raw(), Some(token.user.clone()))),
-            (Sort::Group, (gid, group.or(token.groups.first().cloned()))),
+            (AccountKind::User, (getuid().as_raw(), Some(token.user.clone()))),
+            (AccountKind::Group, (gid, group.or(token.groups.first().cloned()))),
         ]);
         Ok(accounts)
     }
 
-    pub(crate) async fn number(&self, sort: Sort, name: String) -> u32 {
-        match self.own.get(&sort) {
+    /// The id under which the user or group `name` shows.
+    pub(crate) async fn number(&self, kind: AccountKind, name: String) -> u32 {
+        match self.own.get(&kind) {
             Some((number, Some(own))) if *own == name => *number,
-            // A node has an account of this name too, which is no administrator of the cluster.
-            _ if sort == Sort::User && name == CLUSTER_USER => 0,
+            // The cluster's own user shows as root. A node has a local account of the same name,
+            // but that account is no administrator of the cluster.
+            _ if kind == AccountKind::User && name == CLUSTER_USER => 0,
             _ => {
-                let root = (sort == Sort::Group && name == ADMIN_GROUP).then_some(0);
+                let root = (kind == AccountKind::Group && name == ADMIN_GROUP).then_some(0);
                 let otherwise = root.or(name.parse().ok());
-                let local = self.numbers.get((sort, name), find_number).await.ok().flatten();
+                let local = self.numbers.get((kind, name), find_number).await.ok().flatten();
                 local.or(otherwise).map_or(UNKNOWN, |number| number.min(UNKNOWN))
             }
         }
     }
 
     /// Like [`Accounts::number`], but with a stand-in for a name that has no number of its own.
-    pub(crate) async fn number_in_acl(&self, sort: Sort, name: String) -> u32 {
-        let number = self.number(sort, name.clone()).await;
+    pub(crate) async fn number_in_acl(&self, kind: AccountKind, name: String) -> u32 {
+        let number = self.number(kind, name.clone()).await;
         let is_meant = match self.own.is_empty() {
-            // The kernel checks callers against the number. Those two names only show as root.
+            // In a shared mount, the kernel checks callers against the id. The cluster's own user
+            // and group only show as root, and an entry for them must not become one for root.
             true => number != 0 || ![CLUSTER_USER, ADMIN_GROUP].contains(&&name[..]),
-            // The local user's own name, say, would come back as that of the token.
-            false => self.name(sort, number).await.is_ok_and(|back| back.as_ref() == Some(&name)),
+            // In a mount for one user, the id must translate back to the same name. The local
+            // user's name does not: its id comes back as the token's user.
+            false => self.name(kind, number).await.is_ok_and(|back| back.as_ref() == Some(&name)),
         };
         if is_meant && number < STAND_INS.start {
             return number;
         }
-        // By a hash, so that a name keeps its stand-in when the table starts again.
+        // The stand-in comes from a hash, so that a name gets the same one after the table is
+        // emptied.
         let mut hasher = DefaultHasher::new();
         name.hash(&mut hasher);
         let first = STAND_INS.start + (hasher.finish() % STAND_INS.len() as u64) as u32;
@@ -111,53 +116,55 @@ impl Accounts {
         number
     }
 
-    /// The reverse. A stand-in that this mount has not given out is refused, never stored as a number.
-    pub(crate) async fn name_in_acl(&self, sort: Sort, number: u32) -> Result<String> {
+    /// The reverse of [`Accounts::number_in_acl`]. A stand-in that this mount has not given out is
+    /// refused, and never stored as a number.
+    pub(crate) async fn name_in_acl(&self, kind: AccountKind, number: u32) -> Result<String> {
         let name = match STAND_INS.contains(&number) {
             true => self.stand_ins.lock().get(&number).cloned(),
-            false => self.name(sort, number).await?,
+            false => self.name(kind, number).await?,
         };
         name.ok_or(Errno::EINVAL)
     }
 
-    /// `None` for a number that stands for no one name.
-    pub(crate) async fn name(&self, sort: Sort, number: u32) -> Result<Option<String>> {
-        match self.own.get(&sort) {
+    /// The name to store for an id. It is `None` for an id that stands for no particular name.
+    pub(crate) async fn name(&self, kind: AccountKind, number: u32) -> Result<Option<String>> {
+        match self.own.get(&kind) {
             Some((own, name)) if *own == number => Ok(name.clone()),
             _ if number == UNKNOWN => Ok(None),
             _ => {
-                let local = self.names.get((sort, number), find_name).await.or(Err(Errno::EIO))?;
+                let local = self.names.get((kind, number), find_name).await.or(Err(Errno::EIO))?;
                 // The files of a local account with the cluster's own name would show as root's.
-                let local = local.filter(|name| sort != Sort::User || name != CLUSTER_USER);
+                let local = local.filter(|name| kind != AccountKind::User || name != CLUSTER_USER);
                 Ok(Some(local.unwrap_or_else(|| number.to_string())))
             }
         }
     }
 }
 
-fn find_number((sort, name): &(Sort, String)) -> Answer<u32> {
-    Ok(match sort {
-        Sort::User => User::from_name(name)?.map(|user| user.uid.as_raw()),
-        Sort::Group => Group::from_name(name)?.map(|group| group.gid.as_raw()),
+fn find_number((kind, name): &(AccountKind, String)) -> LookupResult<u32> {
+    Ok(match kind {
+        AccountKind::User => User::from_name(name)?.map(|user| user.uid.as_raw()),
+        AccountKind::Group => Group::from_name(name)?.map(|group| group.gid.as_raw()),
     })
 }
 
-fn find_name(&(sort, number): &(Sort, u32)) -> Answer<String> {
-    Ok(match sort {
-        Sort::User => User::from_uid(Uid::from_raw(number))?.map(|user| user.name),
-        Sort::Group => Group::from_gid(Gid::from_raw(number))?.map(|group| group.name),
+fn find_name(&(kind, number): &(AccountKind, u32)) -> LookupResult<String> {
+    Ok(match kind {
+        AccountKind::User => User::from_uid(Uid::from_raw(number))?.map(|user| user.name),
+        AccountKind::Group => Group::from_gid(Gid::from_raw(number))?.map(|group| group.name),
     })
 }
 
-impl<K, V> Default for Cache<K, V> {
+impl<K, V> Default for LookupCache<K, V> {
     fn default() -> Self {
-        Cache(Mutex::default())
+        LookupCache(Mutex::default())
     }
 }
 
-impl<K: Debug + Eq + Hash + Send + 'static, V: Clone + Send + 'static> Cache<K, V> {
-    /// `find` may wait for a directory service.
-    async fn get(&self, key: K, find: fn(&K) -> Answer<V>) -> Answer<V> {
+impl<K: Debug + Eq + Hash + Send + 'static, V: Clone + Send + 'static> LookupCache<K, V> {
+    /// The cached answer, or else that of `find`. That runs on a blocking thread, since it may wait
+    /// for a directory service.
+    async fn get(&self, key: K, find: fn(&K) -> LookupResult<V>) -> LookupResult<V> {
         let earlier = match self.0.lock().get(&key) {
             Some((answer, due)) if Instant::now() < *due => return answer.clone(),
             entry => entry.map(|(answer, _)| answer.clone()),
@@ -189,12 +196,12 @@ mod tests {
     #[tokio::test]
     async fn numbers_without_names_survive_and_unknown_names_are_nobodys() {
         let accounts = Accounts::default();
-        assert_eq!(accounts.name(Sort::User, 0).await, Ok(Some("root".into())));
-        assert_eq!(accounts.name(Sort::Group, 3_999_999).await, Ok(Some("3999999".into())));
-        assert_eq!(accounts.name(Sort::User, UNKNOWN).await, Ok(None));
+        assert_eq!(accounts.name(AccountKind::User, 0).await, Ok(Some("root".into())));
+        assert_eq!(accounts.name(AccountKind::Group, 3_999_999).await, Ok(Some("3999999".into())));
+        assert_eq!(accounts.name(AccountKind::User, UNKNOWN).await, Ok(None));
         for (name, number) in [("3999999", 3_999_999), ("no one", UNKNOWN), ("4294967295", UNKNOWN)]
         {
-            assert_eq!(accounts.number(Sort::User, name.into()).await, number);
+            assert_eq!(accounts.number(AccountKind::User, name.into()).await, number);
         }
     }
 
@@ -203,13 +210,16 @@ mod tests {
         let token =
             Defaults { user: "a b".into(), groups: vec!["c d".into()], ..Defaults::default() };
         let accounts = Accounts::for_one_user(&token).await.unwrap();
-        assert_eq!(accounts.number(Sort::User, "a b".into()).await, getuid().as_raw());
-        assert_eq!(accounts.name(Sort::Group, getgid().as_raw()).await, Ok(Some("c d".into())));
+        assert_eq!(accounts.number(AccountKind::User, "a b".into()).await, getuid().as_raw());
+        assert_eq!(
+            accounts.name(AccountKind::Group, getgid().as_raw()).await,
+            Ok(Some("c d".into()))
+        );
     }
 
     #[tokio::test]
     async fn an_account_that_was_known_outlasts_an_outage_of_its_service() {
-        let cache = Cache::<u32, &str>::default();
+        let cache = LookupCache::<u32, &str>::default();
         let ask = async |find| {
             cache.0.lock().values_mut().for_each(|(_, due)| *due = Instant::now());
             cache.get(7, find).await

@@ -1,55 +1,28 @@
-//! ACLs as Linux passes them: the values of two extended attributes, with numbers in place of names.
+//! Translates ACLs to and from the extended attributes in which Linux passes them.
 //!
-//! A value is a 32-bit version, and for each entry a 16-bit tag, 16-bit rights and a 32-bit id, all
-//! little-endian. Entries are in the order of their tags, and then of their ids.
+//! [`LinuxAcl`] has the format. This module supplies the ids for the names and the names for the
+//! ids. It looks them all up before it calls the codec, because a look-up may have to wait.
 
-use std::collections::BTreeMap;
-use std::ffi::OsStr;
+use std::collections::HashMap;
+use std::convert::Infallible;
 
 use fuser::Errno;
-use keelfs_proto::acl::{AclEntry, AclScope, AclTag};
+use keelfs_proto::acl::linux::{LinuxAcl, account_of};
+use keelfs_proto::acl::{AclEntry, AclScope};
 
 use crate::Result;
-use crate::accounts::{Accounts, Sort};
-
-pub(crate) const NAMES: [(AclScope, &str); 2] = [
-    (AclScope::Access, "system.posix_acl_access"),
-    (AclScope::Default, "system.posix_acl_default"),
-];
-
-const VERSION: [u8; 4] = 2u32.to_le_bytes();
-const NO_ID: u32 = u32::MAX;
-const OWNER: u16 = 1;
-const USER: u16 = 2;
-const OWNING_GROUP: u16 = 4;
-const GROUP: u16 = 8;
-const MASK: u16 = 16;
-const OTHER: u16 = 32;
-
-/// The scope whose entries the attribute `name` holds, if it is one of the two.
-pub(crate) fn scope_of(name: &OsStr) -> Option<AclScope> {
-    NAMES.into_iter().find(|(_, known)| name == *known).map(|(scope, _)| scope)
-}
+use crate::accounts::Accounts;
 
 pub(crate) async fn encode(entries: Vec<AclEntry>, accounts: &Accounts) -> Vec<u8> {
-    let mut sorted = BTreeMap::new();
-    for AclEntry { tag, rights, .. } in entries {
-        let key = match tag {
-            AclTag::Owner => (OWNER, NO_ID),
-            AclTag::User(name) => (USER, accounts.number_in_acl(Sort::User, name).await),
-            AclTag::OwningGroup => (OWNING_GROUP, NO_ID),
-            AclTag::Group(name) => (GROUP, accounts.number_in_acl(Sort::Group, name).await),
-            AclTag::Mask => (MASK, NO_ID),
-            AclTag::Other => (OTHER, NO_ID),
-        };
-        // Two names can mean one account here, as `ada` and `1000` do. It gets what both allow.
-        *sorted.entry(key).or_insert(7) &= rights as u16;
+    let mut ids = HashMap::new();
+    for entry in &entries {
+        if let Some((kind, name)) = account_of(&entry.tag) {
+            ids.insert((kind, name.to_owned()), accounts.number_in_acl(kind, name.into()).await);
+        }
     }
-    let mut value = VERSION.to_vec();
-    for ((tag, id), rights) in sorted {
-        value.extend([&tag.to_le_bytes()[..], &rights.to_le_bytes(), &id.to_le_bytes()].concat());
-    }
-    value
+    let id_of = |kind, name: &str| Ok::<_, Infallible>(ids[&(kind, name.to_owned())]);
+    let Ok(acl) = LinuxAcl::from_entries(entries, id_of);
+    acl.encode()
 }
 
 pub(crate) async fn decode(
@@ -57,24 +30,12 @@ pub(crate) async fn decode(
     scope: AclScope,
     accounts: &Accounts,
 ) -> Result<Vec<AclEntry>> {
-    let (records, []) = value.strip_prefix(&VERSION).ok_or(Errno::EINVAL)?.as_chunks::<8>() else {
-        return Err(Errno::EINVAL);
-    };
-    let mut entries = Vec::new();
-    for &[tag_low, tag_high, rights, _, id @ ..] in records {
-        let id = u32::from_le_bytes(id);
-        let tag = match u16::from_le_bytes([tag_low, tag_high]) {
-            OWNER => AclTag::Owner,
-            USER => AclTag::User(accounts.name_in_acl(Sort::User, id).await?),
-            OWNING_GROUP => AclTag::OwningGroup,
-            GROUP => AclTag::Group(accounts.name_in_acl(Sort::Group, id).await?),
-            MASK => AclTag::Mask,
-            OTHER => AclTag::Other,
-            _ => return Err(Errno::EINVAL),
-        };
-        entries.push(AclEntry { scope, tag, rights: rights.into() });
+    let acl = LinuxAcl::decode(value).ok_or(Errno::EINVAL)?;
+    let mut names = HashMap::new();
+    for (kind, id) in Vec::from_iter(acl.account_ids()) {
+        names.insert((kind, id), accounts.name_in_acl(kind, id).await?);
     }
-    Ok(entries)
+    acl.to_entries(scope, |kind, id| Ok(names[&(kind, id)].clone()))
 }
 
 #[cfg(test)]

@@ -1,9 +1,9 @@
-//! From the cluster's errors to the kernel's.
+//! Translates the cluster's errors to the kernel's error numbers.
 
 use fuser::Errno;
 use keelfs_proto::{Error, ErrorKind};
 
-/// For a call about a name. The cause of an `EIO` would be lost, and so is logged.
+/// The error number for a call on a name. `EIO` tells the program nothing, so its cause is logged.
 pub(crate) fn of_name(error: Error) -> Errno {
     match error.kind() {
         ErrorKind::NotFound => Errno::ENOENT,
@@ -29,12 +29,13 @@ pub(crate) fn of_name(error: Error) -> Errno {
     }
 }
 
-/// For a call about an inode. `ESTALE` makes the kernel look its path up again, if it has one.
+/// The error number for a call on an inode. An inode that is gone gives `ESTALE`, which makes the
+/// kernel look the path up again, if the call had one.
 pub(crate) fn of_inode(error: Error) -> Errno {
     swap(Errno::ENOENT, Errno::ESTALE)(of_name(error))
 }
 
-/// For a call in which POSIX has its own number for a kind of failure.
-pub(crate) fn swap(usual: Errno, instead: Errno) -> impl Fn(Errno) -> Errno {
-    move |errno| if errno == usual { instead } else { errno }
+/// Replaces one error number, for a call in which POSIX has a special number for that failure.
+pub(crate) fn swap(from: Errno, to: Errno) -> impl Fn(Errno) -> Errno {
+    move |errno| if errno == from { to } else { errno }
 }

@@ -1,4 +1,4 @@
-//! What can be chosen about a mount.
+//! The options of a mount, with their defaults and ranges.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -34,9 +34,9 @@ pub struct Options {
 /// What closing a file waits for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Close {
-    /// Its writes are synced and committed.
+    /// Closing waits until the file's writes are synced and committed.
     Durable,
-    /// Nothing. Its writes are sent within 50 ms, in the background.
+    /// Closing does not wait. The file's writes are sent within 50 ms, in the background.
     Async,
 }
 

@@ -1,4 +1,5 @@
-//! Leaving a mount running. The command runs itself again, and the child says when it has mounted.
+//! `--background`: the command runs itself again as a child, which writes one byte to its standard
+//! output once it has mounted. The parent then returns, and leaves the child running.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -50,7 +51,7 @@ pub(super) fn open_log(chosen: Option<&Path>) -> Result<File> {
 
 /// Leaves the terminal and the working directory, and lets the parent return.
 pub(super) fn detach(log: &File) -> Result<()> {
-    // It fails only for the leader of a process group, which a new child is not.
+    // `setsid` fails only for the leader of a process group, which a new child is not.
     let _ = rustix::process::setsid();
     std::env::set_current_dir("/")?;
     rustix::stdio::dup2_stderr(log)?;

@@ -1,5 +1,8 @@
-//! Being run by `mount`. For the type `fuse.keelfs` it runs `keelfs SOURCE DIR -o OPTIONS`, and for
-//! the type `keelfs` the same through a link named `mount.keelfs`. Both become `keelfs mount`.
+//! Translates the arguments that mount(8) passes, as for a line of fstab, into a `keelfs mount`
+//! command.
+//!
+//! For the type `fuse.keelfs`, mount(8) runs `keelfs SOURCE DIR -o OPTIONS`. For the type `keelfs`,
+//! it runs the same through a link named `mount.keelfs`.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -8,6 +11,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 
 const SOURCE_PREFIX: &[u8] = b"keelfs:";
+/// The options that take a value. Each becomes the flag of the same name.
 const VALUED: [&str; 5] = ["config", "close", "memory", "cache_timeout", "log"];
 /// Options for `mount` itself, and ones that say what holds anyway.
 ///
@@ -83,7 +87,7 @@ fn translate(arguments: Vec<OsString>) -> Result<Vec<OsString>> {
     Ok(command)
 }
 
-/// The last of several options on one subject counts.
+/// Adds the flag for one option to `command`. A later option overrides an earlier one.
 fn add(option: &[u8], command: &mut Vec<OsString>) -> Result<()> {
     let mut parts = option.splitn(2, |byte| *byte == b'=');
     let (name, value) = (String::from_utf8_lossy(parts.next().unwrap_or_default()), parts.next());

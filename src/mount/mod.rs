@@ -3,7 +3,6 @@
 mod background;
 pub(crate) mod fstab;
 mod outcome;
-mod table;
 pub(crate) mod umount;
 
 use std::path::PathBuf;
@@ -12,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use keelfs_client::Config;
-use keelfs_fuse::{Close, Mount, Options};
+use keelfs_fuse::{Close, Mount, MountEntry, Options};
 use tracing::info;
 
 use crate::config::Size;
@@ -79,7 +78,8 @@ pub(crate) async fn run(args: Args, config: impl FnOnce() -> Result<Config>) -> 
         () = &mut stop => anyhow::bail!("stopped before the mount was made"),
     };
     // Before `detach`, which leaves the directory that `args.dir` may be relative to.
-    let mut announcer = outcome::Announcer::new(table::find(&args.dir).ok().flatten().as_ref());
+    let mut announcer =
+        outcome::Announcer::new(MountEntry::find(&args.dir).ok().flatten().as_ref());
     if let Some(log) = log {
         background::detach(&log)?;
     }

@@ -17,10 +17,10 @@ use std::os::unix::net::{SocketAddr, UnixListener};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use keelfs_fuse::MountEntry;
 use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 
-use super::table::MountEntry;
 use crate::output::printable;
 
 const STORED: &str = "stored";

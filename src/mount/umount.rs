@@ -12,11 +12,11 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use keelfs_fuse::MountEntry;
 use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
 
 use super::outcome::Waiter;
-use super::table::{self, MountEntry};
 use crate::output::{printable, shell_word};
 
 /// How often the wait for the mount's process checks whether that process is going to finish.
@@ -30,7 +30,7 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(Args { dir }: Args) -> Result<()> {
     let shown = printable(&dir);
-    let mount = table::find(&dir).with_context(|| shown.clone())?.with_context(|| {
+    let mount = MountEntry::find(&dir).with_context(|| shown.clone())?.with_context(|| {
         format!("{shown} is not a KeelFS mount point; `findmnt -t fuse.keelfs` lists those")
     })?;
     let waiter = Waiter::connect(&mount).await;

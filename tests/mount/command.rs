@@ -31,6 +31,7 @@ async fn a_subtree_mounts_read_only_in_the_background_and_from_fstab() {
     assert_eq!(succeed(&mut mount.sh("cat c/f; stat -c ' %i' . c/..; ls -A")), "text 1\n 1\nc\n");
     assert_eq!(errno(fs::write(mount.at("c/f"), "")), libc::EROFS);
     assert!(refuse(mount.keelfs().args(["mount", "mnt"])).contains("already"));
+    assert!(refuse(mount.keelfs().args(["mount", "mnt"])).contains("`keelfs umount`"));
     succeed(Command::new("umount").arg(mount.at("")));
     let log = home.join(".keelfs/mount.log");
     wait_for("its end", || fs::read_to_string(&log).unwrap().contains("unmounted").then_some(()));

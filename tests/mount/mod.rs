@@ -5,6 +5,7 @@ mod command;
 mod compaction;
 mod files;
 mod locks;
+mod quotas;
 mod stale_names;
 mod unmounted;
 mod users;

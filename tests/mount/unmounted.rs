@@ -143,12 +143,12 @@ async fn small_files_share_a_pack_and_a_large_one_gets_whole_blocks() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn attributes_ride_in_the_commit_and_a_close_leaves_the_time_of_the_write() {
+async fn attributes_join_the_commit_and_a_close_leaves_the_time_of_the_write() {
     let cluster = Cluster::start(1, 1).await;
     let (fs, client) = (connect(&cluster, |_| {}).await, cluster.client().await);
     let (entry, file) = create(&fs, "f").await;
     let (inode, time) = (entry.attr.attr.ino, UNIX_EPOCH + Duration::new(1_000_000, 123_456_789));
-    // No commit can get through, so the change has no other way than to ride.
+    // No commit can get through, so the change can succeed only by joining the pending batch.
     cluster.datanodes[0].signal(Signal::STOP);
     file.write(Some(0), "text".into(), false).await.unwrap();
     let mut changes = SetAttr::default();

@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 
 use fuser::{Errno, INodeNo};
 use keelfs_client_core::{AttributeChanges, InodeStatus};
+use keelfs_proto::acl::linux::AccountKind;
 use keelfs_proto::acl::{Acl, AclEdit, AclEntry, AclScope};
 
 use super::Filesystem;
-use super::nodes::{Node, State};
-use crate::accounts::Sort;
-use crate::batch::plain_acl;
-use crate::view::View;
+use super::inodes::{CachedInode, InodeState};
+use crate::inode_view::InodeView;
+use crate::write_batch::plain_acl;
 use crate::{Result, acl_xattr, errno};
 
 /// The kernel asks for an ACL right after it has refreshed the attributes. Even where nothing is
@@ -20,15 +20,15 @@ const CHECK_TIME_MAX: Duration = Duration::from_millis(100);
 
 impl Filesystem {
     /// The value of the extended attribute that holds one scope of an ACL.
-    pub(super) async fn acl_value(&self, node: &Node, scope: AclScope) -> Result<Vec<u8>> {
-        if !is_younger(node, self.options.cache_timeout + CHECK_TIME_MAX) {
-            self.refresh_for_xattrs(node).await?;
+    pub(super) async fn acl_value(&self, inode: &CachedInode, scope: AclScope) -> Result<Vec<u8>> {
+        if !is_younger(inode, self.context.options.cache_timeout + CHECK_TIME_MAX) {
+            self.refresh_for_xattrs(inode).await?;
         }
         let entries = {
-            let mut state = node.state.lock();
+            let mut state = inode.state.lock();
             let entries = shown_entries(&state.view, scope);
             if self.shared && scope == AclScope::Access {
-                state.acl_told = Some(entries[..].into());
+                state.kernel_acl = Some(entries[..].into());
             }
             entries
         };
@@ -38,16 +38,17 @@ impl Filesystem {
         Ok(acl_xattr::encode(entries, &self.accounts).await)
     }
 
-    /// Makes the kernel forget the ACL that it has cached, if that has changed, and says whether.
-    /// By itself the kernel would keep it, for one, when it looks the inode up by a new name.
-    pub(super) fn drop_stale_acl(&self, node: &Node) -> bool {
+    /// Makes the kernel forget its cached ACL if the ACL has changed, and returns whether it has.
+    /// The kernel does not always refetch an ACL with the attributes: a lookup by a new name renews
+    /// only those.
+    pub(super) fn drop_stale_acl(&self, inode: &CachedInode) -> bool {
         let is_stale = {
-            let State { acl_told, view, .. } = &mut *node.state.lock();
-            acl_told.take_if(|told| **told != shown_entries(view, AclScope::Access)).is_some()
+            let InodeState { kernel_acl, view, .. } = &mut *inode.state.lock();
+            kernel_acl.take_if(|told| **told != shown_entries(view, AclScope::Access)).is_some()
         };
-        if let Some(kernel) = self.kernel.get().filter(|_| is_stale) {
+        if let Some(kernel) = self.context.kernel.get().filter(|_| is_stale) {
             // It fails if the kernel does not have the inode, and so has nothing to drop.
-            let _ = kernel.inval_inode(self.kernel_number(node.id), -1, 0);
+            let _ = kernel.inval_inode(self.context.kernel_number(inode.id), -1, 0);
         }
         is_stale
     }
@@ -57,24 +58,24 @@ impl Filesystem {
     /// or is privileged.
     pub(crate) async fn set_acl(
         &self,
-        inode: INodeNo,
+        ino: INodeNo,
         scope: AclScope,
         value: Option<&[u8]>,
         called: Instant,
         is_member: impl FnOnce(u32) -> bool,
     ) -> Result<()> {
         self.require_writable()?;
-        let node = self.node(inode)?;
+        let inode = self.inode(ino)?;
         let entries = match value {
             Some(value) => acl_xattr::decode(value, scope, &self.accounts).await?,
             None => Vec::new(),
         };
-        if entries.is_empty() && !is_younger(&node, called.elapsed()) {
+        if entries.is_empty() && !is_younger(&inode, called.elapsed()) {
             // Another client may just have added what is to be removed.
-            self.refresh(&node).await?;
+            self.refresh(&inode).await?;
         }
         let (status, has_scope) = {
-            let view = &node.state.lock().view;
+            let view = &inode.state.lock().view;
             (view.status(), !shown_entries(view, scope).is_empty())
         };
         let edit =
@@ -89,8 +90,9 @@ impl Filesystem {
                 let acl = Acl::from_entries(entries).map_err(acl_errno)?;
                 let special = self.special_bits_kept(&status, is_member).await;
                 let mode = Some(special | acl.mode());
-                // `cp -p` sets every mode in this way, which must work before level 2 too.
-                match acl.is_extended() || has_scope || self.cluster.defaults().level >= 2 {
+                // `cp -p` sets even a plain mode as an ACL. That must also work in a cluster below
+                // feature level 2, which has no ACLs.
+                match acl.is_extended() || has_scope || self.context.cluster.defaults().level >= 2 {
                     true => {
                         AttributeChanges { mode, ..edit(AclEdit::Set(acl.entries().collect())) }
                     }
@@ -98,10 +100,11 @@ impl Filesystem {
                 }
             }
         };
-        self.set_attrs(&node, attrs).await.map_err(errno::swap(Errno::EFBIG, Errno::ENOSPC))
+        self.set_attrs(&inode, attrs).await.map_err(errno::swap(Errno::EFBIG, Errno::ENOSPC))
     }
 
-    /// As with `chmod`, a caller who is not in the file's group takes its set-group-id bit away.
+    /// The set-id and sticky bits that remain when an ACL is set. As with `chmod`, a caller who is
+    /// not in the file's group clears its set-group-id bit.
     async fn special_bits_kept(
         &self,
         status: &InodeStatus,
@@ -109,7 +112,7 @@ impl Filesystem {
     ) -> u32 {
         let is_in_group = match self.shared {
             _ if status.mode & libc::S_ISGID == 0 => true,
-            true => is_member(self.accounts.number(Sort::Group, status.group.clone()).await),
+            true => is_member(self.accounts.number(AccountKind::Group, status.group.clone()).await),
             false => self.token_is_in(&status.group),
         };
         status.mode & !0o777 & if is_in_group { !0 } else { !libc::S_ISGID }
@@ -117,7 +120,7 @@ impl Filesystem {
 }
 
 /// The entries of a scope. There are none if Linux shows no attribute for it.
-pub(super) fn shown_entries(view: &View, scope: AclScope) -> Vec<AclEntry> {
+pub(super) fn shown_entries(view: &InodeView, scope: AclScope) -> Vec<AclEntry> {
     if view.committed().acl.is_none() {
         return Vec::new();
     }
@@ -130,8 +133,8 @@ pub(super) fn shown_entries(view: &View, scope: AclScope) -> Vec<AclEntry> {
 }
 
 /// Whether the cluster was asked for the inode's status less than `age` ago.
-fn is_younger(node: &Node, age: Duration) -> bool {
-    !node.state.lock().view.time_left(age, Instant::now()).is_zero()
+fn is_younger(inode: &CachedInode, age: Duration) -> bool {
+    !inode.state.lock().view.time_left(age, Instant::now()).is_zero()
 }
 
 /// Local file systems report too long an ACL as a lack of space.

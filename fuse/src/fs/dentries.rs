@@ -11,24 +11,23 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use keelfs_client_core::InodeId;
-use keelfs_proto::limits::PATH_BYTES_MAX;
 
-use super::nodes::Nodes;
-
-/// Each is checked when its file is opened, so a file with many hard links keeps only the latest.
+/// Every dentry is revalidated when its file is opened, so a file with many hard links remembers
+/// only this many of the latest.
 const DENTRIES_MAX: usize = 8;
 
-/// A name in a directory, by the cluster's number for that.
+/// A name, and the cluster's number for the directory that has it.
 #[derive(Debug, PartialEq)]
-pub(super) struct Name {
+pub(super) struct DentryName {
     pub(super) parent: InodeId,
     pub(super) name: Box<[u8]>,
 }
 
 pub(super) struct Dentry {
-    pub(super) name: Arc<Name>,
+    pub(super) name: Arc<DentryName>,
     pub(super) state: DentryState,
-    /// By this time the kernel has dropped it, and the calls that walked through it have arrived.
+    /// By this time the kernel has dropped the dentry, and every call that walked through it has
+    /// arrived.
     pub(super) expires: Instant,
 }
 
@@ -36,12 +35,13 @@ pub(super) struct Dentry {
 pub(super) enum DentryState {
     /// The name led to the inode when the cluster was last asked.
     Cached,
-    /// Another client has changed the name. These threads have been sent to walk their paths again.
+    /// Another client has changed the name, so that it no longer leads to the inode.
     Stale(Box<Refused>),
     /// The kernel knows that the name is gone. It stays only to name the inode in the audit log.
     Removed,
 }
 
+/// The threads that a stale name has sent to walk their paths again.
 #[derive(Default, PartialEq)]
 pub(super) struct Refused {
     pub(super) threads: HashSet<u32>,
@@ -51,19 +51,20 @@ pub(super) struct Refused {
 #[derive(Default)]
 pub(super) struct Dentries(Vec<Dentry>);
 
-impl Name {
-    pub(super) fn new(parent: InodeId, name: &OsStr) -> Name {
-        Name { parent, name: name.as_bytes().into() }
+impl DentryName {
+    pub(super) fn new(parent: InodeId, name: &OsStr) -> DentryName {
+        DentryName { parent, name: name.as_bytes().into() }
     }
 }
 
 impl Dentries {
     /// Notes that the kernel is told of `name`, and may use it for `lifetime`. A directory has one
     /// dentry, which the kernel moves when it meets the directory under another name.
-    pub(super) fn add(&mut self, name: Name, is_directory: bool, lifetime: Duration) {
+    pub(super) fn add(&mut self, name: DentryName, is_directory: bool, lifetime: Duration) {
         let now = Instant::now();
         let known = self.0.iter().position(|old| *old.name == name).map(|at| self.0.remove(at));
-        // A check that is under way tells by the `Arc` whether the name has changed meanwhile.
+        // A revalidation that is in flight compares `Arc`s to tell whether the dentry was replaced
+        // meanwhile. So a dentry that is only renewed keeps its `Arc`.
         let known = known.filter(|known| known.state == DentryState::Cached);
         let name = known.map_or_else(|| Arc::new(name), |known| known.name);
         self.0
@@ -75,44 +76,20 @@ impl Dentries {
         self.0.push(Dentry { name, state: DentryState::Cached, expires: now + lifetime });
     }
 
-    /// Notes that the kernel drops `name`. Returns whether it had it.
-    pub(super) fn remove(&mut self, name: &Name) -> bool {
+    /// Notes that the kernel drops `name`. Returns whether the kernel had that name.
+    pub(super) fn remove(&mut self, name: &DentryName) -> bool {
         let found = self.0.iter_mut().find(|known| *known.name == *name);
         found.is_some_and(|known| {
             std::mem::replace(&mut known.state, DentryState::Removed) != DentryState::Removed
         })
     }
 
+    /// The name under which the inode was seen most recently, even if that has been removed.
+    pub(super) fn newest(&self) -> Option<&Arc<DentryName>> {
+        self.0.last().map(|dentry| &dentry.name)
+    }
+
     pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Dentry> {
         self.0.iter_mut()
-    }
-}
-
-impl Nodes {
-    /// The path at which the inode `id` was last seen, in a mount that shows the inode `root` at
-    /// `root_path`. It is `None` for a file that never had a name.
-    pub(super) fn path_of(
-        &self,
-        mut id: InodeId,
-        root: InodeId,
-        root_path: &[u8],
-    ) -> Option<Vec<u8>> {
-        let (mut names, mut bytes) = (Vec::new(), 0);
-        while id != root {
-            let name = self.get(id)?.state.lock().dentries.0.last()?.name.clone();
-            // Names that were seen at different times can even form a loop.
-            bytes += name.name.len() + 1;
-            if bytes > PATH_BYTES_MAX {
-                return None;
-            }
-            id = name.parent;
-            names.push(name);
-        }
-        let mut path = root_path.to_vec();
-        for name in names.iter().rev() {
-            path.extend((!path.ends_with(b"/")).then_some(b'/'));
-            path.extend_from_slice(&name.name);
-        }
-        Some(path)
     }
 }

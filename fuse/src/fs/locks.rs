@@ -1,7 +1,35 @@
-//! `flock` and `fcntl` locks, which the cluster keeps.
+//! `flock` and `fcntl` locks, which the NameNode keeps so that they hold across mounts.
 //!
-//! Every change to a lock first commits the file's writes, and taking one drops what others have made
-//! stale. So programs on several mounts can share a file under its locks.
+//! # Locks and cached data
+//!
+//! Two programs on different mounts increment a counter in a file, each under an exclusive lock.
+//! Mutual exclusion is not enough for that: the first one's write could still be in its mount's
+//! buffer, and the second could read the old value from its kernel's pages. So every change to a
+//! lock first commits the file's writes, and giving up an exclusive lock first collects those made
+//! through mappings. The reply that grants a lock has the file's status, and the mount drops the
+//! kernel's pages if that status shows another client's change.
+//!
+//! # Locks and sessions
+//!
+//! A lock belongs to the mount's session, and ends when that expires, so a dead mount blocks nobody
+//! for long. But a mount that was only cut off may come back with writes that it buffered under the
+//! lock. Those are fenced: a file's commits use the same session as its locks, and the cluster
+//! refuses a session that has expired. The mount then discards the writes, and all the file's
+//! handles fail. Only a file that had no locks moves on to a new session.
+//!
+//! # Releases that must not be forgotten
+//!
+//! The kernel ends a process's locks when it closes the file, and does not ask again if that fails.
+//! The same goes for a lock request whose outcome is unknown: the program has got an error, and
+//! will not unlock. In both cases the holder is marked [`LockStatus::Releasing`], and the mount
+//! repeats the release until the cluster confirms it. Pending releases go before any other change
+//! to the file's locks, so that a late one cannot undo a newer lock.
+//!
+//! # Waiting
+//!
+//! The NameNode keeps no queue of waiters. A waiter polls with a query, which writes nothing to the
+//! edit log, and tries to lock when the way is clear. So waiters are not served in order, and
+//! deadlocks are not detected.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,97 +37,81 @@ use std::time::{Duration, Instant};
 
 use fuser::{Errno, LockType};
 use keelfs_client_core::{Lock, LockMode, LockState, SessionId};
+use keelfs_net::retry::Backoff;
 use keelfs_proto::ErrorKind;
 
 use super::Handle;
-use super::file::{File, Holds};
+use super::open_file::OpenFile;
+use super::session_state::{HandleId, LockHolder, LockStatus};
 use crate::{Result, errno};
 
-/// A waiter asks again after the first of these, and then ever less often, up to the second.
+/// A waiter polls after `FIRST_PAUSE`, and doubles its pauses up to `LONGEST_PAUSE`.
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
+/// A lock to take, release or test for, or a lock that was found.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LockRequest {
-    /// A process, or an open file.
+    /// The kernel's number for the process or open file description that owns the lock.
     pub owner: u64,
-    /// As of `flock` rather than `fcntl`.
+    /// Whether this is a lock of `flock` rather than of `fcntl`.
     pub flock: bool,
     pub kind: LockType,
     pub range: Range<u64>,
-    pub pid: u32,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Holder {
-    pub(super) owner: u64,
-    pub(super) flock: bool,
-}
-
-/// The standing of a holder that may have locks in the cluster.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Tenure {
-    /// It last locked through the handle of this id.
-    Through(u64),
-    /// Its locks are to go, and the cluster has not yet said that they have.
-    Ending,
-}
-
-impl Holds {
-    fn set_tenure(&mut self, holder: Holder, tenure: Option<Tenure>, is_exclusive: bool) {
-        let Some(tenure) = tenure else {
-            self.exclusive.remove(&holder);
-            self.locks.remove(&holder);
-            return;
-        };
-        self.locks.insert(holder, tenure);
-        self.exclusive.extend(is_exclusive.then_some(holder));
-    }
+    /// The process that `F_GETLK` reports. It is `None` for a lock of another mount.
+    pub pid: Option<u32>,
 }
 
 impl Handle {
-    /// Takes, changes or gives up a lock. Fails with `EAGAIN` if another stands in the way.
+    /// Takes, changes or releases a lock. Fails with `EAGAIN` if another owner's lock conflicts.
     pub async fn try_lock(&self, request: &LockRequest) -> Result<()> {
-        let (file, holder) = (&self.file, Holder { owner: request.owner, flock: request.flock });
+        let (file, holder) =
+            (&self.file, LockHolder { owner: request.owner, flock: request.flock });
         let is_unlock = request.kind == LockType::Unlock;
         file.lockers.lock().insert((holder, self.id));
-        let turn = file.locking.lock().await;
-        if request.kind != LockType::Write && file.holds.lock().exclusive.contains(&holder) {
+        let guard = file.locking.lock().await;
+        if request.kind != LockType::Write && file.session_state.lock().exclusive.contains(&holder)
+        {
             file.collect_mapped_writes().await;
         }
         file.commit().await;
         if !is_unlock {
             self.check()?;
         }
-        file.end_tenures().await.map_err(errno::of_inode)?;
-        let held = file.holds.lock().locks.contains_key(&holder);
+        file.finish_releases().await.map_err(errno::of_inode)?;
+        let held = file.session_state.lock().locks.contains_key(&holder);
         if is_unlock && !held {
             return self.check();
         }
-        let asked = Instant::now();
+        let requested_at = Instant::now();
         let answer = match file.set_lock(request).await {
-            // The session had ended unnoticed, and a new one will do if it held nothing.
+            // The session had expired unnoticed. If the file had no locks in it, `check` passes,
+            // and the request is repeated in a new session.
             Err(error) if error.kind() == ErrorKind::SessionExpired => {
                 self.check()?;
                 file.set_lock(request).await
             }
             answer => answer,
         };
-        let tenure = match &answer {
-            Ok(answer) => answer.holds.then_some(Tenure::Through(self.id)),
+        let lock_status = match &answer {
+            Ok(answer) => answer.holds.then_some(LockStatus::HeldThrough(self.id)),
             Err(error) if error.kind() != ErrorKind::OutcomeUnknown => {
-                held.then_some(Tenure::Through(self.id))
+                held.then_some(LockStatus::HeldThrough(self.id))
             }
             Err(_) if held && !(is_unlock && request.range == (0..u64::MAX)) => {
-                Some(Tenure::Through(self.id))
+                Some(LockStatus::HeldThrough(self.id))
             }
-            Err(_) => Some(Tenure::Ending),
+            Err(_) => Some(LockStatus::Releasing),
         };
-        file.holds.lock().set_tenure(holder, tenure, request.kind == LockType::Write);
-        drop(turn);
+        file.session_state.lock().set_lock_status(
+            holder,
+            lock_status,
+            request.kind == LockType::Write,
+        );
+        drop(guard);
         file.changed.notify_waiters();
-        if tenure == Some(Tenure::Ending) {
-            file.end_tenures_later();
+        if lock_status == Some(LockStatus::Releasing) {
+            file.finish_releases_later();
         }
         let answer =
             answer.map_err(errno::of_inode).map_err(errno::swap(Errno::EFBIG, Errno::ENOLCK))?;
@@ -107,7 +119,7 @@ impl Handle {
             return Err(Errno::EAGAIN);
         }
         if let Some(status) = answer.status {
-            file.node.observe(status, asked);
+            file.inode.observe(status, requested_at);
             file.catch_up().await;
             if file.drop_pages().await {
                 file.tell_length(Some(self.id)).await;
@@ -116,12 +128,12 @@ impl Handle {
         self.check()
     }
 
-    /// A lock that stands in the way, if any. Its `pid` is 0 if it is held elsewhere.
+    /// A lock that conflicts with `request`, if there is one.
     pub async fn test_lock(&self, request: &LockRequest) -> Result<Option<LockRequest>> {
         let file = &self.file;
         let test = async || {
             let session = file.session().await?;
-            let (target, lock) = (file.fs.target(&file.node), request.in_session(session.id()));
+            let (target, lock) = (file.target(), request.in_session(session.id()));
             let answer = session.namenode().test_lock(target, lock).await?;
             keelfs_proto::Result::<_>::Ok((answer.conflict, session.id()))
         };
@@ -136,78 +148,92 @@ impl Handle {
             flock: lock.flock,
             kind: if lock.mode == LockMode::Shared { LockType::Read } else { LockType::Write },
             range: lock.range,
-            pid: if lock.session == session { lock.pid } else { 0 },
+            pid: (lock.session == session).then_some(lock.pid),
         }))
     }
 
-    /// Returns when the lock is worth another try. It may be dropped before its end.
+    /// Returns when no lock conflicts with `request`, though another waiter may still be quicker.
+    /// The future may be dropped before its end.
     pub async fn await_unlocked(&self, request: &LockRequest) -> Result<()> {
-        let mut pause = FIRST_PAUSE;
+        let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
         loop {
             let changed = self.file.changed.notified();
             if self.test_lock(request).await?.is_none() {
                 return Ok(());
             }
-            // Running out of time is the usual case: only this mount's own unlocks wake it.
-            let _ = tokio::time::timeout(pause, changed).await;
-            pause = (pause * 2).min(LONGEST_PAUSE);
+            // A timeout is the usual case, since only this mount's own unlocks notify `changed`.
+            let _ = tokio::time::timeout(backoff.next_pause(), changed).await;
         }
     }
 }
 
-impl File {
-    /// Gives up the locks of the holders that are chosen, by themselves and by their handle.
-    pub(super) async fn unlock_all(self: &Arc<Self>, choose: impl Fn(Holder, u64) -> bool) {
+impl OpenFile {
+    /// Releases all the locks of each holder for which `choose` is true. It is given the holder and
+    /// the handle through which that last locked.
+    pub(super) async fn unlock_all(
+        self: &Arc<Self>,
+        choose: impl Fn(LockHolder, HandleId) -> bool,
+    ) {
         if self.lockers.lock().extract_if(|(holder, handle)| choose(*holder, *handle)).count() == 0
         {
             return;
         }
-        let _turn = self.locking.lock().await;
-        let is_chosen = |holder: &Holder, tenure: &Tenure| matches!(tenure, Tenure::Through(handle) if choose(*holder, *handle));
-        if !self.holds.lock().locks.iter().any(|(holder, tenure)| is_chosen(holder, tenure)) {
+        let _guard = self.locking.lock().await;
+        let is_chosen = |holder: &LockHolder, lock_status: &LockStatus| match lock_status {
+            LockStatus::HeldThrough(handle) => choose(*holder, *handle),
+            LockStatus::Releasing => false,
+        };
+        if !self
+            .session_state
+            .lock()
+            .locks
+            .iter()
+            .any(|(holder, lock_status)| is_chosen(holder, lock_status))
+        {
             return;
         }
         self.commit().await;
-        for (holder, tenure) in &mut self.holds.lock().locks {
-            if is_chosen(holder, tenure) {
-                *tenure = Tenure::Ending;
+        for (holder, lock_status) in &mut self.session_state.lock().locks {
+            if is_chosen(holder, lock_status) {
+                *lock_status = LockStatus::Releasing;
             }
         }
-        if self.end_tenures().await.is_err() {
-            self.end_tenures_later();
+        if self.finish_releases().await.is_err() {
+            self.finish_releases_later();
         }
     }
 
-    /// No program will ask again, and the locks would be held for as long as the mount lives.
-    fn end_tenures_later(self: &Arc<Self>) {
+    /// Repeats the pending releases in the background until they succeed. No program will ask
+    /// again, so the locks would otherwise last as long as the mount.
+    fn finish_releases_later(self: &Arc<Self>) {
         let file = self.clone();
         tokio::spawn(async move {
             loop {
                 tokio::time::sleep(10 * LONGEST_PAUSE).await;
-                let _turn = file.locking.lock().await;
-                if file.end_tenures().await.is_ok() {
+                let _guard = file.locking.lock().await;
+                if file.finish_releases().await.is_ok() {
                     return;
                 }
             }
         });
     }
 
-    /// It comes before any other change to the locks, so that it cannot undo a later one.
-    async fn end_tenures(&self) -> keelfs_proto::Result<()> {
+    /// Releases the locks of every holder that is `Releasing`. The caller has locked `locking`.
+    async fn finish_releases(&self) -> keelfs_proto::Result<()> {
         loop {
             self.notice_expiry();
-            let is_ending = |(holder, tenure): (&Holder, &Tenure)| {
-                (*tenure == Tenure::Ending).then_some(*holder)
+            let is_releasing = |(holder, lock_status): (&LockHolder, &LockStatus)| {
+                (*lock_status == LockStatus::Releasing).then_some(*holder)
             };
-            let Some(holder) = self.holds.lock().locks.iter().find_map(is_ending) else {
+            let Some(holder) = self.session_state.lock().locks.iter().find_map(is_releasing) else {
                 return Ok(());
             };
-            let Holder { owner, flock } = holder;
+            let LockHolder { owner, flock } = holder;
             let unlock =
-                LockRequest { owner, flock, kind: LockType::Unlock, range: 0..u64::MAX, pid: 0 };
+                LockRequest { owner, flock, kind: LockType::Unlock, range: 0..u64::MAX, pid: None };
             match self.set_lock(&unlock).await {
                 Err(error) if error.kind() != ErrorKind::SessionExpired => return Err(error),
-                _ => self.holds.lock().set_tenure(holder, None, false),
+                _ => self.session_state.lock().set_lock_status(holder, None, false),
             }
             self.changed.notify_waiters();
         }
@@ -215,10 +241,7 @@ impl File {
 
     async fn set_lock(&self, request: &LockRequest) -> keelfs_proto::Result<LockState> {
         let session = self.session().await?;
-        session
-            .namenode()
-            .set_lock(self.fs.target(&self.node), request.in_session(session.id()))
-            .await
+        session.namenode().set_lock(self.target(), request.in_session(session.id())).await
     }
 }
 
@@ -230,6 +253,6 @@ impl LockRequest {
             LockType::Write => LockMode::Exclusive,
             LockType::Unlock => LockMode::Unlocked,
         };
-        Lock { session, owner, flock, mode, range, pid }
+        Lock { session, owner, flock, mode, range, pid: pid.unwrap_or(0) }
     }
 }

@@ -1,250 +1,133 @@
-//! The file system, apart from the kernel. Its operations are grouped by subject in the modules here.
+//! The file system, apart from the FUSE protocol, and how it keeps the kernel's caches coherent.
 //!
-//! Inodes have the cluster's numbers, but for the root, which is 1 whatever is mounted. An operation
-//! that changes anything must run to its end once begun, unless it says otherwise.
+//! `filesystem` has the [`Filesystem`] type, and the other modules add its operations by subject.
+//! Inodes have the cluster's numbers, except that the mount's root is always 1. An operation that
+//! changes anything must be polled to its end once begun, unless its documentation says otherwise.
+//! `write` explains the write path, and `locks` the locks.
+//!
+//! # What the kernel caches
+//!
+//! The kernel answers many calls from its own caches, without a request to the mount. That makes a
+//! mount fast, and on a local disk it is always right, because every change goes through the same
+//! kernel. Here, other clients change the same files, and this kernel hears nothing of that.
+//!
+//! | Cache | The kernel uses it | What the mount remembers |
+//! | --- | --- | --- |
+//! | Names (dentries) | For the cache timeout | Each inode's `dentries` |
+//! | Attributes | For what is left of the cache timeout | `kernel_length`, `kernel_access` |
+//! | Access ACLs, in a shared mount | Until they are invalidated | `kernel_acl` |
+//! | File contents (pages) | Until they are invalidated | `pages_dropped` |
+//!
+//! That a name does not exist is never cached, and neither is a listing. The page cache is
+//! write-through: `write` reaches the mount at once, and only a shared mapping leaves dirty pages
+//! in the kernel.
+//!
+//! # The promise: close-to-open
+//!
+//! Once a program has closed a file, a program that then opens it on any machine sees the writes.
+//! Closing commits the file's writes (with `--close=async`, a moment later), and opening always
+//! fetches the file's status from the cluster, however fresh the cached one is. Releasing and
+//! taking a lock do the same. NFS makes the same promise.
+//!
+//! # How another writer is detected
+//!
+//! Dropping a file's pages at every open would keep the promise, but then nothing would ever be
+//! read from the cache twice. The mount drops them only if *another client* has changed the
+//! contents. Its own writes went through the kernel, whose pages have them already.
+//!
+//! The version of a file's contents is the pair of its length and its count of overwrites. Growth
+//! raises the first, and changing or removing existing bytes raises the second. The modification
+//! time would not do, since programs set it as they please. Each inode's [view](crate::inode_view)
+//! counts a *foreign change* in two cases: a status arrives with another version, or the reply to
+//! one of the mount's own commits says that the version just before the commit was not the one that
+//! the view had.
+//!
+//! ```text
+//!                                    cluster  view     foreign_changes  pages_dropped
+//! this mount opens and reads         (10, 0)  (10, 0)  0                0
+//! it appends 3 bytes and commits     (13, 0)  (13, 0)  0                0
+//! another client overwrites a byte   (13, 1)  (13, 0)  0                0   stale, unnoticed
+//! this mount opens the file again    (13, 1)  (13, 1)  1                0   stale, noticed
+//! the kernel drops its pages         (13, 1)  (13, 1)  1                1
+//! ```
+//!
+//! The pages are stale while `pages_dropped < foreign_changes`. An open that finds them so replies
+//! without `FOPEN_KEEP_CACHE`, upon which the kernel drops them. If other handles are open, and
+//! also when a lock is taken, the mount sends an invalidation instead. `page_cache` has the rules
+//! for doing that without a deadlock.
+//!
+//! Replies can overtake each other, so each status carries its position in the edit log, and the
+//! view ignores one that is older than what it has. While one of the mount's commits is in flight,
+//! a status may or may not include that commit. The view then sets the status's version aside until
+//! the commit's reply has come. Otherwise the mount would take its own append for another client's,
+//! and count those bytes twice.
+//!
+//! # Revalidating names
+//!
+//! A request names an inode, not a path. If another client has rotated `log` to `log.1`, the
+//! kernel's cached name still leads to the old inode, and fresh attributes of the wrong file are no
+//! help. So before the mount opens, lists or changes anything by path, it asks the cluster whether
+//! the names that it gave the kernel still lead to that inode. If they do not, it fails the request
+//! with `ESTALE`, which makes the kernel look the path up again and repeat the call. The program
+//! sees no error. `revalidate` has the details.
+//!
+//! # Moved directories
+//!
+//! `chdir` and an `O_PATH` open may send no request that could be refused. After another client's
+//! `mv out archive; mkdir out`, a script here that runs `cd out; rm *` would empty the archive. For
+//! directories alone, therefore, the cluster pushes invalidations. Each mount keeps a long poll
+//! open (`watch`), and the leader delays its reply to a rename until the mounts have expired the
+//! old name, or have been silent for too long.
+//!
+//! # Why not leases on cached data
+//!
+//! If the NameNode recorded who caches each file and recalled those caches before every change,
+//! reads would never be stale. But the NameNode would need memory for every cached inode of every
+//! mount, and each writer would wait for the slowest reader, even a dead one. With close-to-open,
+//! the NameNode keeps nothing per cached file, and programs that need more take locks.
+//!
+//! # What is not covered
+//!
+//! - A file that stays open sees another client's appends only after the cache timeout, and
+//!   overwrites only once something, such as an `fstat`, has fetched its status.
+//! - `stat` may show attributes, or follow a name, as old as the cache timeout.
+//! - In a shared mount, the kernel checks a directory's mode and ACL from its cache, so a change
+//!   applies after the cache timeout. A file's are checked afresh at each open.
+//! - A shared mapping of one file on two mounts is coherent only under locks.
+//! - Before Linux 6.2, the kernel cannot be told to expire a name, so a moved directory's name
+//!   lasts for the cache timeout.
 
 mod acls;
-mod ahead;
 mod attributes;
 mod audit;
 mod commit;
+mod context;
 mod dentries;
-mod file;
+mod filesystem;
 mod handle;
+mod inodes;
 mod listing;
 mod locks;
 mod names;
-mod nodes;
-mod pages;
+mod open_file;
+mod page_cache;
+mod quota_cache;
 mod ranges;
 mod read;
+mod read_ahead;
+mod refused_threads;
 mod removals;
 mod revalidate;
+mod session_state;
+mod snapshot;
+mod statfs;
 mod watch;
 mod write;
 mod xattrs;
 
-use std::collections::HashMap;
-use std::os::unix::ffi::OsStrExt;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock, Weak};
-use std::time::{Duration, Instant};
-
 pub use attributes::Attr;
-pub(crate) use audit::Callers;
-use bytes::Bytes;
-use file::File;
-use fuser::asynchronous::StatfsResponse;
-use fuser::{Errno, INodeNo, Notifier};
-use futures::future::join_all;
+pub use filesystem::Filesystem;
 pub use handle::Handle;
-use keelfs_client_core::{Config, CoreClient, FileKind, InodeId, InodeStatus, Space, Target};
-use keelfs_proto::limits::NAME_BYTES_MAX;
-use keelfs_proto::{Error, fail};
 pub use listing::Directory;
 pub use locks::LockRequest;
-pub use names::{Entry, New, NewMode};
-use nodes::{Node, Nodes};
-use parking_lot::Mutex;
-use removals::Removals;
-use revalidate::Retries;
-
-use crate::accounts::Accounts;
-use crate::memory::Memory;
-use crate::{Close, Options, Result, errno};
-
-/// The unit of `statfs`.
-const BLOCK_BYTES: u32 = 4096;
-/// Ending the session only hastens what its expiry would do, so it is not waited for long.
-const FAREWELL: Duration = Duration::from_secs(3);
-
-pub struct Filesystem {
-    cluster: CoreClient,
-    options: Options,
-    /// The cluster's number for the mount's root.
-    root: InodeId,
-    /// Every local user is admitted, and the kernel checks their permissions.
-    shared: bool,
-    accounts: Accounts,
-    nodes: Arc<Nodes>,
-    files: Mutex<HashMap<InodeId, Weak<File>>>,
-    memory: Memory,
-    kernel: OnceLock<Notifier>,
-    /// The kernel can map a file that bypasses its pages, as it can since Linux 6.6.
-    pub(crate) can_map_direct: AtomicBool,
-    removals: Removals,
-    retries: Retries,
-    last_handle: AtomicU64,
-    /// When the files that were closed last are sent.
-    beat_ends: Mutex<Instant>,
-    /// Files whose writes were lost, where no program has been told.
-    losses: Mutex<HashMap<InodeId, Errno>>,
-    has_new_loss: AtomicBool,
-    closing: AtomicBool,
-}
-
-impl Filesystem {
-    /// Reaches the cluster, and finds the directory to serve.
-    pub async fn connect(
-        config: Config,
-        options: Options,
-    ) -> keelfs_proto::Result<Arc<Filesystem>> {
-        options.check()?;
-        let (nodes, root) = (Arc::<Nodes>::default(), Arc::<OnceLock<InodeId>>::default());
-        let config =
-            audit::attributing(config, nodes.clone(), root.clone(), options.subtree.clone());
-        let cluster = CoreClient::connect(config).await?;
-        let token = cluster.defaults();
-        let shared = options.allow_other || (token.admin && rustix::process::geteuid().is_root());
-        if shared && !token.admin && !options.read_only {
-            fail!(
-                PermissionDenied,
-                "other users would write as {:?}; use an administrator's token, or mount read-only",
-                token.user
-            );
-        }
-        let (path, asked) =
-            (Bytes::copy_from_slice(options.subtree.as_os_str().as_bytes()), Instant::now());
-        let subtree = Target { path, follow: true, ..Target::default() };
-        let in_context =
-            |error: Error| error.context(format_args!("{:?} in the cluster", options.subtree));
-        let status = cluster.namenode().stat(subtree).await.map_err(in_context)?;
-        if status.kind != FileKind::Directory {
-            fail!(NotADirectory, "{:?} in the cluster is not a directory", options.subtree);
-        }
-        let accounts =
-            if shared { Accounts::default() } else { Accounts::for_one_user(token).await? };
-        let root = *root.get_or_init(|| status.inode);
-        nodes.enter(status, asked).hand_over();
-        Ok(Arc::new(Filesystem {
-            memory: Memory::new(options.memory),
-            cluster,
-            options,
-            root,
-            shared,
-            accounts,
-            nodes,
-            files: Mutex::default(),
-            kernel: OnceLock::new(),
-            removals: Default::default(),
-            retries: Default::default(),
-            last_handle: AtomicU64::new(0),
-            beat_ends: Mutex::new(asked),
-            losses: Mutex::default(),
-            has_new_loss: AtomicBool::new(false),
-            can_map_direct: AtomicBool::new(false),
-            closing: AtomicBool::new(false),
-        }))
-    }
-
-    pub(crate) fn is_shared(&self) -> bool {
-        self.shared
-    }
-
-    pub(crate) fn attach(&self, kernel: Notifier) {
-        self.kernel.get_or_init(|| kernel);
-    }
-
-    /// Space is counted in bytes of files at the default replication.
-    pub async fn statfs(&self) -> Result<StatfsResponse> {
-        let namenode = self.cluster.namenode();
-        let Space { capacity, used, available, .. } =
-            namenode.space().await.map_err(errno::of_name)?;
-        // Asked anew, since files get more replicas as a small cluster grows.
-        let replicas = namenode.defaults().await.map_err(errno::of_name)?.replica_target;
-        let unit = u64::from(BLOCK_BYTES * replicas.max(1));
-        let mut statfs = StatfsResponse::default();
-        (statfs.blocks, statfs.bavail) = (capacity / unit, available / unit);
-        statfs.bfree = capacity.saturating_sub(used) / unit;
-        (statfs.bsize, statfs.frsize, statfs.namelen) =
-            (BLOCK_BYTES, BLOCK_BYTES, NAME_BYTES_MAX as u32);
-        Ok(statfs)
-    }
-
-    /// Commits every write so far. Fails once if any has been lost without a program being told.
-    pub async fn sync_all(&self) -> Result<()> {
-        self.sync_files(self.open_files()).await
-    }
-
-    /// Like [`Filesystem::sync_all`], for the files whose closing did not wait.
-    pub async fn sync_closed(&self) -> Result<()> {
-        if self.options.close == Close::Durable {
-            return Ok(());
-        }
-        let mut files = self.open_files();
-        files.retain(|file| !file.is_being_written());
-        self.sync_files(files).await
-    }
-
-    /// Refuses further writes, commits the rest, and gives up locks and deleted files.
-    pub async fn close(&self) -> keelfs_proto::Result<()> {
-        self.closing.store(true, Ordering::SeqCst);
-        // It would tell only of new losses.
-        let _ = self.sync_all().await;
-        self.open_files().iter().for_each(|file| file.holds.lock().block_writer = None);
-        if !matches!(tokio::time::timeout(FAREWELL, self.cluster.close()).await, Ok(Ok(()))) {
-            tracing::warn!("cannot end the session; its locks last until it expires");
-        }
-        match self.losses.lock().len() {
-            0 => Ok(()),
-            losses => {
-                fail!(Other, "writes to {losses} file(s) could not be stored; the log names them")
-            }
-        }
-    }
-
-    async fn sync_files(&self, files: Vec<Arc<File>>) -> Result<()> {
-        join_all(files.iter().map(|file| file.commit())).await;
-        let is_new = self.has_new_loss.swap(false, Ordering::SeqCst);
-        if is_new && !self.losses.lock().is_empty() { Err(Errno::EIO) } else { Ok(()) }
-    }
-
-    /// Fails once for writes to a file that were lost without any program being told.
-    fn take_loss(&self, id: InodeId) -> Result<()> {
-        self.losses.lock().remove(&id).map_or(Ok(()), Err)
-    }
-
-    fn open_files(&self) -> Vec<Arc<File>> {
-        self.files.lock().values().filter_map(Weak::upgrade).collect()
-    }
-
-    fn open_file(&self, node: &Node) -> Option<Arc<File>> {
-        self.files.lock().get(&node.id).and_then(Weak::upgrade)
-    }
-
-    fn kernel_number(&self, inode: InodeId) -> INodeNo {
-        INodeNo(self.renumber(inode.0))
-    }
-
-    fn cluster_number(&self, inode: INodeNo) -> InodeId {
-        InodeId(self.renumber(inode.0))
-    }
-
-    /// Between the cluster's number for an inode and the kernel's, in either direction.
-    fn renumber(&self, number: u64) -> u64 {
-        match number {
-            _ if number == INodeNo::ROOT.0 => self.root.0,
-            _ if number == self.root.0 => INodeNo::ROOT.0,
-            _ => number,
-        }
-    }
-
-    fn node(&self, inode: INodeNo) -> Result<Arc<Node>> {
-        self.nodes.get(self.cluster_number(inode)).ok_or(Errno::ESTALE)
-    }
-
-    fn require_writable(&self) -> Result<()> {
-        if self.options.read_only { Err(Errno::EROFS) } else { Ok(()) }
-    }
-
-    fn token_is_in(&self, group: &String) -> bool {
-        let token = self.cluster.defaults();
-        token.admin || token.groups.contains(group)
-    }
-
-    /// Whether the cluster lets this mount change the mode of an inode.
-    fn owns(&self, status: &InodeStatus) -> bool {
-        let token = self.cluster.defaults();
-        token.admin || token.user == status.owner
-    }
-}
+pub use names::{Entry, NewInode, NewMode};

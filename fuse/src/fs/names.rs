@@ -1,4 +1,4 @@
-//! Finding, making, moving and removing names. Each change is durable when it returns.
+//! Looking up, creating, renaming and removing names. Each change is durable when it returns.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -12,29 +12,30 @@ use keelfs_client_core::{
     Changed, Create, CreationMode, DeleteMode, FileKind, InodeStatus, NewFileName, OpenMode,
     Ownership, Rename, RenameMode, Session, Target,
 };
+use keelfs_proto::acl::linux::AccountKind;
 
-use super::dentries::Name;
-use super::nodes::Reference;
+use super::dentries::DentryName;
+use super::inodes::InodeRef;
 use super::{Attr, Filesystem, Handle};
-use crate::accounts::Sort;
 use crate::{Close, Result, errno};
 
-/// What a name leads to. The inode stays known while this lives.
+/// The inode that a name leads to. It stays in the mount's inode table while this lives.
 pub struct Entry {
     pub attr: Attr,
-    node: Reference,
+    inode: InodeRef,
 }
 
-/// An inode to make, other than a file to open.
-pub enum New {
+/// What [`Filesystem::make`] creates. A file that is also to be opened is made by
+/// [`Filesystem::create`].
+pub enum NewInode {
     Directory,
     Symlink(PathBuf),
     /// Any other kind, with a device's number.
-    Node(FileType, u32),
+    Special(FileType, u32),
 }
 
-/// The mode that a program asks for, and its umask. The cluster takes the one from the other,
-/// unless the directory has a default ACL.
+/// The mode that a program asks for, and its umask. The cluster applies the umask, unless the
+/// directory has a default ACL.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct NewMode {
     pub requested: u32,
@@ -55,28 +56,29 @@ impl NewMode {
 }
 
 impl Entry {
-    /// The inode stays known until [`Filesystem::forget`] gives this reference back.
+    /// Passes the reference to the kernel. The inode stays in the table until
+    /// [`Filesystem::forget`] gives that reference back.
     pub fn hand_over(self) -> Attr {
-        self.node.hand_over();
+        self.inode.hand_over();
         self.attr
     }
 }
 
 impl Filesystem {
     pub async fn lookup(&self, parent: INodeNo, name: &OsStr) -> Result<Entry> {
-        let node = self.find(parent, name).await?;
-        Ok(self.named_entry(parent, name, node).await)
+        let inode = self.find(parent, name).await?;
+        Ok(self.named_entry(parent, name, inode).await)
     }
 
-    pub(super) async fn find(&self, parent: INodeNo, name: &OsStr) -> Result<Reference> {
-        let asked = Instant::now();
-        let status = self.stat(self.named(parent, name)).await.map_err(errno::of_name)?;
-        Ok(self.nodes.enter(status, asked))
+    pub(super) async fn find(&self, parent: INodeNo, name: &OsStr) -> Result<InodeRef> {
+        let requested_at = Instant::now();
+        let status = self.context.stat(self.named(parent, name)).await.map_err(errno::of_name)?;
+        Ok(self.inodes.enter(status, requested_at))
     }
 
-    pub fn forget(&self, inode: INodeNo, references: u64) {
-        if inode != INodeNo::ROOT {
-            self.nodes.forget(self.cluster_number(inode), references);
+    pub fn forget(&self, ino: INodeNo, references: u64) {
+        if ino != INodeNo::ROOT {
+            self.inodes.forget(self.context.cluster_number(ino), references);
         }
     }
 
@@ -84,22 +86,23 @@ impl Filesystem {
         &self,
         parent: INodeNo,
         name: &OsStr,
-        new: New,
+        new: NewInode,
         mode: NewMode,
         owner: Owner,
     ) -> Result<Entry> {
         self.require_writable()?;
         let (target, ownership) = (self.named(parent, name), self.ownership(owner).await?);
-        let (namenode, mode, asked) = (self.cluster.namenode(), mode.for_cluster(), Instant::now());
+        let (namenode, mode, requested_at) =
+            (self.context.cluster.namenode(), mode.for_cluster(), Instant::now());
         let made = match new {
-            New::Directory => namenode.mkdir(target, mode, false, ownership).await,
-            New::Symlink(path) => {
+            NewInode::Directory => namenode.mkdir(target, mode, false, ownership).await,
+            NewInode::Symlink(path) => {
                 namenode.symlink(target, bytes(path.as_os_str()), ownership).await
             }
-            New::Node(FileType::RegularFile, _) => {
+            NewInode::Special(FileType::RegularFile, _) => {
                 namenode.create(creation(target, mode, ownership)).await
             }
-            New::Node(kind, device) => {
+            NewInode::Special(kind, device) => {
                 let kind = match kind {
                     FileType::NamedPipe => FileKind::Fifo,
                     FileType::Socket => FileKind::Socket,
@@ -110,7 +113,7 @@ impl Filesystem {
                 namenode.make_special(target, kind, device, mode, ownership).await
             }
         };
-        self.added_name(parent, name, made, asked).await
+        self.added_name(parent, name, made, requested_at).await
     }
 
     /// Makes a file and opens it. Without a `name` it has none until it is linked.
@@ -128,41 +131,42 @@ impl Filesystem {
         let target = self.named(parent, &name.map_or_else(unused, OsStr::to_owned));
         let mut create = creation(target, mode.for_cluster(), self.ownership(owner).await?);
         (create.open_mode, create.unnamed) = (Some(OpenMode::Write), name.is_none());
-        let asked = Instant::now();
-        let made = self.cluster.in_session(|session: Arc<Session>| {
+        let requested_at = Instant::now();
+        let made = self.context.cluster.in_session(|session: Arc<Session>| {
             let create = Create { session: Some(session.id()), ..create.clone() };
             async move { Ok((session.namenode().create::<Changed>(create).await?, session)) }
         });
-        let (changed, session) = match self.renamed(&[parent], made.await) {
-            // Another client has just made it. The kernel looks again, and opens it as it should.
+        let (changed, session) = match self.note_entry_change(&[parent], made.await) {
+            // Another client has created the file since the kernel looked. On `ESTALE` the kernel
+            // looks again, and opens that file.
             Err(Errno::EEXIST) if flags.0 & libc::O_EXCL == 0 => return Err(Errno::ESTALE),
             made => made?,
         };
-        let node = self.take_new(parent, changed, asked)?;
-        node.state.lock().is_nameless_here = name.is_none();
-        let file = self.file(&node);
-        file.adopt(session.guard(node.id, OpenMode::Write));
+        let inode = self.take_new(parent, changed, requested_at)?;
+        inode.state.lock().is_unlinked_here = name.is_none();
+        let file = self.file(&inode);
+        file.adopt(session.guard(inode.id, OpenMode::Write));
         let entry = match name {
-            Some(name) => self.named_entry(parent, name, node).await,
-            None => self.entry(node).await,
+            Some(name) => self.named_entry(parent, name, inode).await,
+            None => self.entry(inode).await,
         };
-        Ok((entry, Handle::new(file, flags, owner.uid)))
+        Ok((entry, Handle::new(self.clone(), file, flags, owner.uid)))
     }
 
-    pub async fn link(&self, inode: INodeNo, parent: INodeNo, name: &OsStr) -> Result<Entry> {
+    pub async fn link(&self, ino: INodeNo, parent: INodeNo, name: &OsStr) -> Result<Entry> {
         self.require_writable()?;
-        let node = self.node(inode)?;
-        if let Some(file) = self.open_file(&node) {
-            // A file is often given its name once it is whole.
+        let inode = self.inode(ino)?;
+        if let Some(file) = self.open_file(&inode) {
+            // Programs often link a file once it is complete, so the new name must show all of it.
             file.commit().await;
         }
-        let (existing, target, asked) =
-            (self.target(&node), self.named(parent, name), Instant::now());
-        let linked = self.cluster.namenode().link(existing, target).await;
-        let entry = self.added_name(parent, name, linked, asked).await;
+        let (existing, target, requested_at) =
+            (self.target(&inode), self.named(parent, name), Instant::now());
+        let linked = self.context.cluster.namenode().link(existing, target).await;
+        let entry = self.added_name(parent, name, linked, requested_at).await;
         entry.map_err(errno::swap(Errno::EFBIG, Errno::EMLINK)).inspect(|_| {
-            let mut state = node.state.lock();
-            (state.is_nameless_here, state.keep) = (false, None);
+            let mut state = inode.state.lock();
+            (state.is_unlinked_here, state.open_reference) = (false, None);
         })
     }
 
@@ -184,7 +188,7 @@ impl Filesystem {
             _ => return Err(Errno::EINVAL),
         };
         let (names, rename) = ([(parent, name), (new_parent, new_name)], NameRemoval::Rename);
-        if self.options.close == Close::Async && mode != RenameMode::NoReplace {
+        if self.context.options.close == Close::Async && mode != RenameMode::NoReplace {
             // A crash must not leave an empty file where a whole one was, so as on ext4, a file that
             // replaces another is stored first.
             if mode == RenameMode::Replace {
@@ -193,17 +197,18 @@ impl Filesystem {
                     renamed => return renamed,
                 }
             }
-            let moved = self.stat(self.named(parent, name)).await.map_err(errno::of_name)?.inode;
-            if let Some(file) = self.nodes.get(moved).and_then(|node| self.open_file(&node)) {
+            let moved =
+                self.context.stat(self.named(parent, name)).await.map_err(errno::of_name)?.inode;
+            if let Some(file) = self.inodes.get(moved).and_then(|inode| self.open_file(&inode)) {
                 file.commit().await;
             }
-            self.take_loss(moved)?;
+            self.context.take_loss(moved)?;
         }
         self.remove_name(&names, rename(mode)).await
     }
 
-    pub(super) async fn entry(&self, node: Reference) -> Entry {
-        Entry { attr: self.report(&node, false).await, node }
+    pub(super) async fn entry(&self, inode: InodeRef) -> Entry {
+        Entry { attr: self.report(&inode, false).await, inode }
     }
 
     /// An entry that the kernel will cache under `name`.
@@ -211,34 +216,34 @@ impl Filesystem {
         &self,
         parent: INodeNo,
         name: &OsStr,
-        node: Reference,
+        inode: InodeRef,
     ) -> Entry {
         {
-            let mut state = node.state.lock();
+            let mut state = inode.state.lock();
             let is_directory = state.view.committed().kind == FileKind::Directory;
-            let name = Name::new(self.cluster_number(parent), name);
+            let name = DentryName::new(self.context.cluster_number(parent), name);
             state.dentries.add(name, is_directory, self.dentry_lifetime());
         }
-        self.entry(node).await
+        self.entry(inode).await
     }
 
-    /// The entry for a name that a change has added, which was sent at `asked`.
+    /// The entry for a name that a change has added. The change was sent at `requested_at`.
     async fn added_name(
         &self,
         parent: INodeNo,
         name: &OsStr,
         outcome: keelfs_proto::Result<Changed>,
-        asked: Instant,
+        requested_at: Instant,
     ) -> Result<Entry> {
-        let changed = self.renamed(&[parent], outcome)?;
-        Ok(self.named_entry(parent, name, self.take_new(parent, changed, asked)?).await)
+        let changed = self.note_entry_change(&[parent], outcome)?;
+        Ok(self.named_entry(parent, name, self.take_new(parent, changed, requested_at)?).await)
     }
 
-    /// Deletes one name, or renames the first of two to the second. A file that loses its last name
-    /// is kept for as long as the kernel may use it.
+    /// Deletes one name, or renames the first of two names to the second. If a file loses its last
+    /// name, the mount takes an open reference to it for as long as the kernel may use it.
     async fn remove_name(&self, names: &[(INodeNo, &OsStr)], removal: NameRemoval) -> Result<()> {
         self.require_writable()?;
-        let (_removing, asked) = (self.removals.begin(), Instant::now());
+        let (_removing, requested_at) = (self.context.removals.begin(), Instant::now());
         let is_exchange = removal == NameRemoval::Rename(RenameMode::Exchange);
         let parents = Vec::from_iter(names.iter().map(|(parent, _)| *parent));
         let target = |at: usize| self.named(names[at].0, names[at].1);
@@ -255,16 +260,21 @@ impl Filesystem {
             };
             Ok((changed, session))
         };
-        let (changed, session) = self.renamed(&parents, self.cluster.in_session(remove).await)?;
-        let name =
-            |at: usize| names.get(at).map(|(dir, name)| Name::new(self.cluster_number(*dir), name));
+        let (changed, session) =
+            self.note_entry_change(&parents, self.context.cluster.in_session(remove).await)?;
+        let name = |at: usize| {
+            names
+                .get(at)
+                .map(|(dir, name)| DentryName::new(self.context.cluster_number(*dir), name))
+        };
         for status in statuses(changed) {
-            let is_kept = status.links == 0 && status.kind == FileKind::File;
-            let keep = is_kept.then(|| session.guard(status.inode, OpenMode::Reference));
-            if let Some(node) = self.nodes.get(status.inode) {
-                let mut state = node.state.lock();
+            let needs_reference = status.links == 0 && status.kind == FileKind::File;
+            let open_reference =
+                needs_reference.then(|| session.guard(status.inode, OpenMode::Reference));
+            if let Some(inode) = self.inodes.get(status.inode) {
+                let mut state = inode.state.lock();
                 if status.links == 0 {
-                    (state.is_nameless_here, state.keep) = (true, keep);
+                    (state.is_unlinked_here, state.open_reference) = (true, open_reference);
                 }
                 // The kernel moves or drops its own dentries in the same way.
                 let had =
@@ -278,34 +288,48 @@ impl Filesystem {
                         self.dentry_lifetime(),
                     );
                 }
-                state.view.observe(status, asked);
+                state.view.observe(status, requested_at);
             }
         }
         Ok(())
     }
 
-    /// Notes that the names in directories may have changed, whatever the result.
-    fn renamed<T>(&self, parents: &[INodeNo], result: keelfs_proto::Result<T>) -> Result<T> {
-        for node in parents.iter().flat_map(|parent| self.node(*parent)) {
-            node.state.lock().renamings += 1;
+    /// Marks open listings of `parents` as out of date, and translates the error of `result`. Even
+    /// a change that failed may have taken effect.
+    fn note_entry_change<T>(
+        &self,
+        parents: &[INodeNo],
+        result: keelfs_proto::Result<T>,
+    ) -> Result<T> {
+        for inode in parents.iter().flat_map(|parent| self.inode(*parent)) {
+            inode.state.lock().entry_changes += 1;
         }
         result.map_err(errno::of_name)
     }
 
-    /// The inode that a change put into `parent`.
-    fn take_new(&self, parent: INodeNo, changed: Changed, asked: Instant) -> Result<Reference> {
-        self.nodes.observe(&changed, asked);
-        let new = statuses(changed).find(|status| status.inode != self.cluster_number(parent));
-        Ok(self.nodes.enter(new.ok_or(Errno::EIO)?, asked))
+    /// Updates the views from the reply to a change, and returns the inode that it put into
+    /// `parent`.
+    fn take_new(
+        &self,
+        parent: INodeNo,
+        changed: Changed,
+        requested_at: Instant,
+    ) -> Result<InodeRef> {
+        self.inodes.observe(&changed, requested_at);
+        let new =
+            statuses(changed).find(|status| status.inode != self.context.cluster_number(parent));
+        Ok(self.inodes.enter(new.ok_or(Errno::EIO)?, requested_at))
     }
 
     fn named(&self, parent: INodeNo, name: &OsStr) -> Target {
-        Target::beneath(self.cluster_number(parent), bytes(name))
+        Target::beneath(self.context.cluster_number(parent), bytes(name))
     }
 
     async fn ownership(&self, Owner { uid, gid }: Owner) -> Result<Option<Ownership>> {
-        let owner = self.accounts.name(Sort::User, uid).await?.unwrap_or_else(|| uid.to_string());
-        let group = self.accounts.name(Sort::Group, gid).await?.unwrap_or_else(|| gid.to_string());
+        let owner =
+            self.accounts.name(AccountKind::User, uid).await?.unwrap_or_else(|| uid.to_string());
+        let group =
+            self.accounts.name(AccountKind::Group, gid).await?.unwrap_or_else(|| gid.to_string());
         Ok(Some(Ownership { owner, group }))
     }
 }

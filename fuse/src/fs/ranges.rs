@@ -1,5 +1,5 @@
-//! Operations on a file's extents alone: truncating, holes and clones. Each first commits the writes
-//! that came before it.
+//! Operations on a file's extents that move no data: truncating, punching and finding holes, and
+//! cloning. Each first commits the writes that came before it.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -8,18 +8,19 @@ use fuser::{Errno, FallocateFlags, Whence};
 use keelfs_client_core::{Changed, Session};
 
 use super::Handle;
-use super::commit::Take;
+use super::commit::CommitScope;
 use crate::{Result, errno};
 
 impl Handle {
     pub(super) async fn truncate(&self, length: u64) -> Result<()> {
         let truncate = |session: Arc<Session>| async move {
-            session.namenode().truncate(self.file.pinned(&session), length).await
+            session.namenode().truncate(self.file.target_in(&session), length).await
         };
         self.change(truncate).await.map(drop)
     }
 
-    /// No space is set aside, since every write goes to a new place.
+    /// Extends the file or zeroes a range. No space is reserved, since every write goes to new
+    /// space in a block.
     pub async fn fallocate(&self, offset: u64, length: u64, mode: FallocateFlags) -> Result<()> {
         if !FallocateFlags::all().contains(mode) {
             return Err(Errno::EOPNOTSUPP);
@@ -34,13 +35,14 @@ impl Handle {
         let punch = |session: Arc<Session>| async move {
             session
                 .namenode()
-                .punch_hole(self.file.pinned(&session), offset, length, length_min)
+                .punch_hole(self.file.target_in(&session), offset, length, length_min)
                 .await
         };
         self.change(punch).await.map(drop)
     }
 
-    /// Shares the bytes of `source` rather than copy them. Returns how many, which may be fewer.
+    /// Makes a range of this file share the blocks of `source`. Returns how many bytes were cloned,
+    /// which may be fewer than `length`.
     pub async fn clone_from(
         &self,
         source: &Handle,
@@ -51,18 +53,20 @@ impl Handle {
         source.file.commit().await;
         source.check()?;
         let [theirs, ours] =
-            [source, self].map(|handle| handle.file.node.state.lock().view.status());
+            [source, self].map(|handle| handle.file.inode.state.lock().view.status());
         if theirs.is_leased() || theirs.replication < ours.replication {
-            // Its flushed bytes are in no extent yet, or have too few copies. The kernel copies instead.
+            // The source has flushed bytes that are in no extent yet, or it has too few replicas.
+            // On this error, the kernel copies the bytes instead.
             return Err(Errno::EOPNOTSUPP);
         }
         let clone = |session: Arc<Session>| async move {
-            let (from, to) = (self.file.fs.target(&source.file.node), self.file.pinned(&session));
+            let (from, to) = (source.file.target(), self.file.target_in(&session));
             session.namenode().clone_range((from, from_offset), (to, to_offset), length).await
         };
         self.change(clone).await
     }
 
+    /// The next data or hole at or after `offset`.
     pub async fn seek(&self, offset: u64, whence: Whence) -> Result<u64> {
         self.file.commit().await;
         self.check()?;
@@ -75,22 +79,23 @@ impl Handle {
         }
     }
 
-    /// Returns the bytes that were cloned, if any.
+    /// Commits the pending writes, and then makes the change that `send` sends. Returns how many
+    /// bytes that change cloned.
     async fn change<F: Future<Output = keelfs_proto::Result<Changed>>>(
         &self,
         send: impl Fn(Arc<Session>) -> F,
     ) -> Result<u64> {
         let file = &self.file;
-        let turn = file.committing.lock().await;
-        file.send(&turn, Take::All).await;
+        let guard = file.committing.lock().await;
+        file.send(&guard, CommitScope::All).await;
         self.check_writable()?;
-        let asked = Instant::now();
-        file.node.state.lock().view.begin_change(None);
-        let sent = file.with_pin(self.failures.locks, send);
+        let requested_at = Instant::now();
+        file.inode.state.lock().view.begin_change(None);
+        let sent = file.with_open_for_write(self.failures.locks, send);
         let changed = sent.await.map_err(errno::of_inode);
         let cloned = changed.as_ref().map(|changed| changed.cloned).map_err(|errno| *errno);
-        let answer = changed.ok().and_then(|changed| file.own_part(changed));
-        file.node.state.lock().view.end_change(answer, asked);
+        let answer = changed.ok().and_then(|changed| file.own_change(changed));
+        file.inode.state.lock().view.end_change(answer, requested_at);
         cloned
     }
 }

@@ -1,17 +1,21 @@
-//! The removals of names that are on their way. Until one is answered, a file that it has taken looks
-//! as if another client had deleted it.
+//! The deletions and renames that this mount has in flight.
+//!
+//! Between the moment when the cluster applies one and the arrival of its reply, the file looks as
+//! if another client had deleted it. A call that finds a file gone therefore waits for these
+//! replies before it fails with `ESTALE`.
 
 use std::collections::BTreeSet;
 
 use tokio::sync::watch;
 
-/// The number of the next, and of those that have not ended.
+/// The sequence number of the next removal, and the numbers of those in flight.
 #[derive(Default)]
-pub(super) struct Removals(watch::Sender<(u64, BTreeSet<u64>)>);
+pub(super) struct PendingRemovals(watch::Sender<(u64, BTreeSet<u64>)>);
 
-pub(super) struct Removal<'a>(&'a Removals, u64);
+/// A removal, which is in flight until this is dropped.
+pub(super) struct Removal<'a>(&'a PendingRemovals, u64);
 
-impl Removals {
+impl PendingRemovals {
     pub(super) fn begin(&self) -> Removal<'_> {
         let mut number = 0;
         self.0.send_modify(|(next, running)| {
@@ -21,7 +25,7 @@ impl Removals {
         Removal(self, number)
     }
 
-    /// Waits for those that have begun, and holds up no other.
+    /// Waits for the removals that have begun so far. Later ones are neither awaited nor delayed.
     pub(super) async fn settled(&self) {
         let mut state = self.0.subscribe();
         let next = state.borrow().0;

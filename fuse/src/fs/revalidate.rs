@@ -37,7 +37,7 @@
 //! the kernel alone. So is the walk through a symbolic link, whose name is therefore never cached.
 //! For `chdir` and `O_PATH`, the mount [watches](super::watch) which directories move.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
@@ -49,42 +49,28 @@ use futures::future::try_join_all;
 use keelfs_client_core::{FileKind, Target};
 use keelfs_proto::ErrorKind;
 use keelfs_proto::limits::PATH_DEPTH_MAX;
-use parking_lot::Mutex;
 
-use super::dentries::{Dentry, DentryState, Name};
-use super::nodes::Node;
+use super::dentries::{Dentry, DentryName, DentryState};
+use super::inodes::CachedInode;
+use super::refused_threads::WALK_TIME_MAX;
 use super::{Entry, Filesystem};
 use crate::{Result, errno};
 
-/// The longest that a call is expected to take from the kernel's walk of its path to its arrival here.
-const WALK_TIME_MAX: Duration = Duration::from_secs(2);
 /// Expiring a name takes the kernel's lock on its directory, which the refused call may be holding.
 const EXPIRY_TIMEOUT: Duration = Duration::from_millis(100);
 
-/// The threads whose calls the kernel is about to repeat, and when each was refused.
-#[derive(Default)]
-pub(super) struct Retries {
-    /// The repeated call will come here again, which shows where it ends.
-    of_calls: Threads,
-    /// Refused in a lookup. The repeated call may be a `stat`, whose end does not show.
-    of_lookups: Threads,
-}
-
-#[derive(Default)]
-struct Threads(Mutex<HashMap<u32, Instant>>);
-
 /// One name of a path, and the inode that it should lead to.
-type Step = (Arc<Name>, Arc<Node>);
+type PathComponent = (Arc<DentryName>, Arc<CachedInode>);
 
 impl Filesystem {
     /// Fails with `ESTALE` if the call of `thread` may have reached any of `inodes` by a path that
     /// now leads elsewhere.
-    pub(crate) async fn revalidate(&self, thread: u32, inodes: &[INodeNo]) -> Result<()> {
+    pub(crate) async fn revalidate(&self, thread: u32, inos: &[INodeNo]) -> Result<()> {
         if self.retries.of_calls.take(thread) {
             return Ok(());
         }
         // All are checked, since the kernel will repeat the call only once.
-        let checks = inodes.iter().map(|inode| self.is_stale_for(thread, *inode));
+        let checks = inos.iter().map(|ino| self.is_stale_for(thread, *ino));
         if try_join_all(checks).await?.contains(&true) {
             self.retries.of_calls.expect(thread);
             return Err(Errno::ESTALE);
@@ -94,7 +80,7 @@ impl Filesystem {
 
     /// [`Filesystem::revalidate`] for a call that makes a name, whose lookup has checked the path.
     pub(crate) fn revalidate_after_lookup(&self, thread: u32, parent: INodeNo) -> Result<()> {
-        if parent != INodeNo::ROOT && self.refuse_once(thread, &self.node(parent)?) {
+        if parent != INodeNo::ROOT && self.refuse_once(thread, &self.inode(parent)?) {
             self.retries.of_calls.expect(thread);
             return Err(Errno::ESTALE);
         }
@@ -102,11 +88,11 @@ impl Filesystem {
     }
 
     /// [`Filesystem::revalidate`] for a call that may have been made on a descriptor.
-    pub(crate) async fn revalidate_unless_open(&self, thread: u32, inode: INodeNo) -> Result<()> {
-        let node = self.node(inode)?;
-        let is_open = node.open_directories.load(Ordering::SeqCst) > 0
-            || self.open_file(&node).is_some_and(|file| file.handles.load(Ordering::SeqCst) > 0);
-        self.revalidate(thread, if is_open { &[] } else { std::slice::from_ref(&inode) }).await
+    pub(crate) async fn revalidate_unless_open(&self, thread: u32, ino: INodeNo) -> Result<()> {
+        let inode = self.inode(ino)?;
+        let is_open = inode.open_directories.load(Ordering::SeqCst) > 0
+            || self.open_file(&inode).is_some_and(|file| file.handles.load(Ordering::SeqCst) > 0);
+        self.revalidate(thread, if is_open { &[] } else { std::slice::from_ref(&ino) }).await
     }
 
     /// Runs `work` on `inode` while its path is checked, so that both take one round trip. `work`
@@ -114,11 +100,11 @@ impl Filesystem {
     pub(crate) async fn revalidating<T>(
         &self,
         thread: u32,
-        inode: INodeNo,
+        ino: INodeNo,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let inodes = [inode];
-        let (checked, outcome) = tokio::join!(self.revalidate(thread, &inodes), work);
+        let inos = [ino];
+        let (checked, outcome) = tokio::join!(self.revalidate(thread, &inos), work);
         checked.and(outcome)
     }
 
@@ -147,11 +133,12 @@ impl Filesystem {
             }
             return Ok(entry);
         }
-        // If the kernel has `name` cached, it is only asking whether that still holds. It takes
-        // `ESTALE` for a no and looks the name up anew, and only that failure repeats the call.
-        let name = Name::new(self.cluster_number(parent), name);
+        // The parent is stale. If the kernel has `name` cached, it is only asking whether that name
+        // is still valid. It takes `ESTALE` for a no and looks the name up anew, and only a failure
+        // of that second lookup repeats the call. So the thread must be refused once more.
+        let name = DentryName::new(self.context.cluster_number(parent), name);
         let mut is_cached = false;
-        self.nodes.for_each(|node| is_cached |= node.state.lock().dentries.remove(&name));
+        self.inodes.for_each(|inode| is_cached |= inode.state.lock().dentries.remove(&name));
         let failure = match found {
             Ok(_) => None,
             Err(errno) => match self.failure_by_path(&name).await {
@@ -172,49 +159,50 @@ impl Filesystem {
 
     /// How long a call that walked through a name which is handed out now may still arrive.
     pub(super) fn dentry_lifetime(&self) -> Duration {
-        self.options.cache_timeout + WALK_TIME_MAX
+        self.context.options.cache_timeout + WALK_TIME_MAX
     }
 
-    /// Whether `thread` is to be refused. If so, it will not be again for the same names.
-    async fn is_stale_for(&self, thread: u32, inode: INodeNo) -> Result<bool> {
-        if inode == INodeNo::ROOT || self.options.cache_timeout.is_zero() {
+    /// Checks the paths to `ino` with the cluster, and returns whether `thread` is to be refused.
+    /// If so, the same stale names will not refuse it again.
+    async fn is_stale_for(&self, thread: u32, ino: INodeNo) -> Result<bool> {
+        if ino == INodeNo::ROOT || self.context.options.cache_timeout.is_zero() {
             return Ok(false);
         }
-        let node = self.node(inode)?;
-        let paths = self.cached_paths(&node);
+        let inode = self.inode(ino)?;
+        let paths = self.cached_paths(&inode);
         try_join_all(paths.iter().map(|path| self.check(path))).await?;
-        Ok(self.refuse_once(thread, &node))
+        Ok(self.refuse_once(thread, &inode))
     }
 
-    /// The same, by the names that are known to be stale already.
-    fn refuse_once(&self, thread: u32, node: &Arc<Node>) -> bool {
+    /// Like [`Filesystem::is_stale_for`], but only by the names that are known to be stale already.
+    fn refuse_once(&self, thread: u32, inode: &Arc<CachedInode>) -> bool {
         let mut is_stale = false;
-        self.for_each_stale(node, |threads| is_stale |= threads.insert(thread));
+        self.for_each_stale(inode, |threads| is_stale |= threads.insert(thread));
         is_stale
     }
 
     /// Why `name` cannot be found in the directory that its parent's last known path leads to now.
-    async fn failure_by_path(&self, Name { parent, name }: &Name) -> Option<ErrorKind> {
-        let path = self.nodes.path_of(*parent, self.root, b".")?;
+    async fn failure_by_path(&self, DentryName { parent, name }: &DentryName) -> Option<ErrorKind> {
+        let path = self.inodes.path_of(*parent, self.context.root, b".")?;
         let path = [&path[..], name].join(&b'/').into();
-        let target = Target::beneath(self.root, path);
-        self.cluster.namenode().stat(target).await.err().map(|error| error.kind())
+        let target = Target::beneath(self.context.root, path);
+        self.context.cluster.namenode().stat(target).await.err().map(|error| error.kind())
     }
 
-    /// Takes back that `thread` has been refused on the way to `inode`.
-    fn refuse_again(&self, thread: u32, inode: INodeNo) {
-        if let Ok(node) = self.node(inode) {
-            self.for_each_stale(&node, |threads| _ = threads.remove(&thread));
+    /// Forgets that `thread` was refused on the way to `ino`, so that its next call is refused.
+    fn refuse_again(&self, thread: u32, ino: INodeNo) {
+        if let Ok(inode) = self.inode(ino) {
+            self.for_each_stale(&inode, |threads| _ = threads.remove(&thread));
         }
     }
 
-    /// Visits the threads that each stale name on the paths to `node` has refused.
-    fn for_each_stale(&self, node: &Arc<Node>, mut visit: impl FnMut(&mut HashSet<u32>)) {
-        let paths = self.cached_paths(node);
-        let tops = paths.iter().filter_map(|path| self.nodes.get(path.last()?.0.parent));
+    /// Visits the threads that each stale name on the paths to `inode` has refused.
+    fn for_each_stale(&self, inode: &Arc<CachedInode>, mut visit: impl FnMut(&mut HashSet<u32>)) {
+        let paths = self.cached_paths(inode);
+        let tops = paths.iter().filter_map(|path| self.inodes.get(path.last()?.0.parent));
         let now = Instant::now();
-        for node in tops.chain([node.clone()]) {
-            for dentry in node.state.lock().dentries.iter_mut() {
+        for inode in tops.chain([inode.clone()]) {
+            for dentry in inode.state.lock().dentries.iter_mut() {
                 match &mut dentry.state {
                     DentryState::Stale(refused) if dentry.expires > now => {
                         visit(&mut refused.threads)
@@ -225,37 +213,41 @@ impl Filesystem {
         }
     }
 
-    /// Each path by which the kernel may have reached `node`, from its last name upwards, as far as
+    /// Each path by which the kernel may have reached `inode`, from its last name upwards, as far as
     /// the names are believed to hold.
-    fn cached_paths(&self, node: &Arc<Node>) -> Vec<Vec<Step>> {
+    fn cached_paths(&self, inode: &Arc<CachedInode>) -> Vec<Vec<PathComponent>> {
         let now = Instant::now();
         let is_cached =
             |dentry: &&mut Dentry| dentry.state == DentryState::Cached && dentry.expires > now;
-        let steps_to = |node: &Arc<Node>| -> Vec<Step> {
-            let dentries = &mut node.state.lock().dentries;
+        let components_to = |inode: &Arc<CachedInode>| -> Vec<PathComponent> {
+            let dentries = &mut inode.state.lock().dentries;
             let cached = dentries.iter_mut().filter(is_cached);
-            cached.map(|dentry| (dentry.name.clone(), node.clone())).collect()
+            cached.map(|dentry| (dentry.name.clone(), inode.clone())).collect()
         };
-        let above = |(name, _): &Step| {
-            steps_to(&self.nodes.get(name.parent).filter(|node| node.id != self.root)?).pop()
+        let above = |(name, _): &PathComponent| {
+            components_to(
+                &self.inodes.get(name.parent).filter(|inode| inode.id != self.context.root)?,
+            )
+            .pop()
         };
         let path = |last| std::iter::successors(Some(last), above).take(PATH_DEPTH_MAX).collect();
-        steps_to(node).into_iter().map(path).collect()
+        components_to(inode).into_iter().map(path).collect()
     }
 
     /// Marks the lowest name of `path` that another client has changed, if there is one.
-    async fn check(&self, path: &[Step]) -> Result<()> {
-        if self.leads_to_its_end(path).await? {
+    async fn check(&self, path: &[PathComponent]) -> Result<()> {
+        if self.still_resolves(path).await? {
             return Ok(());
         }
-        for step in path {
-            if self.leads_to_its_end(std::slice::from_ref(step)).await? {
+        for component in path {
+            if self.still_resolves(std::slice::from_ref(component)).await? {
                 continue;
             }
-            // If this mount is renaming or removing it, the kernel follows, and so will the dentry.
-            self.removals.settled().await;
-            let (name, node) = step;
-            let marked = node.state.lock().dentries.iter_mut().any(|dentry| {
+            // This mount may itself be renaming or removing the name. The kernel knows of that, and
+            // the dentry is updated with the reply, so wait before calling it stale.
+            self.context.removals.settled().await;
+            let (name, inode) = component;
+            let marked = inode.state.lock().dentries.iter_mut().any(|dentry| {
                 let is_it = Arc::ptr_eq(&dentry.name, name) && dentry.state == DentryState::Cached;
                 if is_it {
                     dentry.state = DentryState::Stale(Box::default());
@@ -263,7 +255,7 @@ impl Filesystem {
                 is_it
             });
             if marked && self.expire(name.clone()).await {
-                let dentries = &mut node.state.lock().dentries;
+                let dentries = &mut inode.state.lock().dentries;
                 for dentry in dentries.iter_mut().filter(|dentry| Arc::ptr_eq(&dentry.name, name)) {
                     dentry.expires = Instant::now() + WALK_TIME_MAX;
                 }
@@ -273,15 +265,17 @@ impl Filesystem {
         Ok(())
     }
 
-    async fn leads_to_its_end(&self, path: &[Step]) -> Result<bool> {
+    /// Whether the names of `path` still lead from its top directory to its last inode.
+    async fn still_resolves(&self, path: &[PathComponent]) -> Result<bool> {
         let (Some((_, end)), Some((top, _))) = (path.first(), path.last()) else { return Ok(true) };
         let names = Vec::from_iter(path.iter().rev().map(|(name, _)| &name.name[..]));
         let target = Target::beneath(top.parent, names.join(&b'/').into());
-        let asked = Instant::now();
-        match self.cluster.namenode().stat(target).await {
-            // A file's status would need the length that its writer has flushed.
+        let requested_at = Instant::now();
+        match self.context.cluster.namenode().stat(target).await {
+            // Only a directory's status is used. A file's would lack the bytes that a streaming
+            // writer has flushed.
             Ok(status) if status.inode == end.id && status.kind == FileKind::Directory => {
-                end.observe(status, asked);
+                end.observe(status, requested_at);
                 Ok(true)
             }
             Ok(status) => Ok(status.inode == end.id),
@@ -299,29 +293,11 @@ impl Filesystem {
     /// Has the kernel look `name` up when it is next used, and says whether it will. Before Linux 6.2
     /// it cannot be told so, and a thread that has been refused through its working directory may go
     /// on using the name until that times out.
-    pub(super) async fn expire(&self, name: Arc<Name>) -> bool {
-        let Some(kernel) = self.kernel.get().cloned() else { return false };
-        let parent = self.kernel_number(name.parent);
+    pub(super) async fn expire(&self, name: Arc<DentryName>) -> bool {
+        let Some(kernel) = self.context.kernel.get().cloned() else { return false };
+        let parent = self.context.kernel_number(name.parent);
         let expire = move || kernel.expire_entry(parent, OsStr::from_bytes(&name.name));
         let told = tokio::time::timeout(EXPIRY_TIMEOUT, tokio::task::spawn_blocking(expire)).await;
         matches!(told, Ok(Ok(Ok(()))))
-    }
-}
-
-impl Threads {
-    fn expect(&self, thread: u32) {
-        let mut refused = self.0.lock();
-        refused.retain(|_, at| at.elapsed() < WALK_TIME_MAX);
-        // The kernel gives 0 for every thread of another pid namespace.
-        refused.extend((thread != 0).then(|| (thread, Instant::now())));
-    }
-
-    fn is_expected(&self, thread: u32) -> bool {
-        self.0.lock().get(&thread).is_some_and(|at| at.elapsed() < WALK_TIME_MAX)
-    }
-
-    /// Whether this is the repeated call. The thread's next one is checked again.
-    fn take(&self, thread: u32) -> bool {
-        self.0.lock().remove(&thread).is_some_and(|at| at.elapsed() < WALK_TIME_MAX)
     }
 }

@@ -1,9 +1,10 @@
-//! The kernel's requests, each passed to the file system as a task of its own. `prompt` has the
-//! rest.
+//! Translates the kernel's requests into calls of the file system. Each runs as a task of its own.
+//! The most frequent requests are handled in [`dispatch`](super::dispatch) instead.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -19,15 +20,16 @@ use fuser::{
     Forget, Generation, INodeNo, InitFlags, KernelConfig, LockOwner, LockType, Mode, OpenFlags,
     Owner, RenameFlags, StatxMask, Whence, XattrFlags,
 };
+use keelfs_proto::acl::linux;
 use parking_lot::RwLock;
 
-use super::REQUEST_BYTES;
-use super::caller::{attend, is_in_group, unless_killed};
-use crate::{
-    Attr, Directory, Entry, Filesystem, Handle, LockRequest, New, NewMode, Result, acl_xattr,
-};
+use super::caller::{detach_if_killed, is_in_group, unless_killed};
+use crate::{Attr, Directory, Entry, Filesystem, Handle, LockRequest, NewInode, NewMode, Result};
 
-/// Reads ahead and releases that may be under way. Stalled ones must leave room for others.
+/// The most that the kernel puts into one request unless it is told to allow more.
+pub(super) const REQUEST_BYTES: u32 = 1 << 20;
+/// How many background requests (read-ahead and releases) the kernel may have in flight. It is high
+/// so that stalled ones leave room for others.
 const BACKGROUND_MAX: u16 = 256;
 /// The least that an entry takes in the answer to `readdirplus`.
 const ENTRY_BYTES_MIN: usize = 160;
@@ -37,16 +39,16 @@ const LOCK_END: u64 = i64::MAX as u64;
 #[derive(Clone)]
 pub(super) struct Adapter {
     pub(super) fs: Arc<Filesystem>,
-    pub(super) files: Arc<Table<Handle>>,
-    directories: Arc<Table<Directory>>,
+    pub(super) files: Arc<HandleTable<Handle>>,
+    directories: Arc<HandleTable<Directory>>,
 }
 
-/// What is open, by the number that the kernel has for it.
-pub(super) struct Table<T>(RwLock<HashMap<u64, Arc<T>>>, AtomicU64);
+/// The open files or directories by the number that the kernel has for each, and the next number.
+pub(super) struct HandleTable<T>(RwLock<HashMap<u64, Arc<T>>>, AtomicU64);
 
-impl<T> Table<T> {
+impl<T> HandleTable<T> {
     fn new() -> Self {
-        Table(RwLock::default(), AtomicU64::new(1))
+        HandleTable(RwLock::default(), AtomicU64::new(1))
     }
 
     fn add(&self, open: T) -> FileHandle {
@@ -66,7 +68,7 @@ impl<T> Table<T> {
 
 impl Adapter {
     pub(super) fn new(fs: Arc<Filesystem>) -> Adapter {
-        Adapter { fs, files: Table::new().into(), directories: Table::new().into() }
+        Adapter { fs, files: HandleTable::new().into(), directories: HandleTable::new().into() }
     }
 
     fn opened(&self, handle: Handle) -> OpenResponse {
@@ -74,13 +76,14 @@ impl Adapter {
         OpenResponse::new(self.files.add(handle), flags)
     }
 
-    /// Like [`attend`], for work that may change something. The audit log then names the caller.
+    /// Like [`detach_if_killed`], for work that may change something. The audit log then names the caller.
     async fn change<T: Send + 'static>(
         &self,
         caller: &Caller,
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
-        attend(caller.pid(), self.fs.clone().on_behalf_of(uid(caller), Box::pin(work))).await
+        detach_if_killed(caller.pid(), self.fs.clone().on_behalf_of(uid(caller), Box::pin(work)))
+            .await
     }
 
     /// Has the kernel walk the caller's path again if a name on it has changed.
@@ -93,7 +96,7 @@ impl Adapter {
         caller: &Caller,
         parent: INodeNo,
         name: &OsStr,
-        new: New,
+        new: NewInode,
         mode: NewMode,
         owner: Owner,
     ) -> Result<EntryResponse> {
@@ -141,7 +144,7 @@ impl Adapter {
     ) -> Result<()> {
         let (fs, name, called) = (self.fs.clone(), name.to_owned(), Instant::now());
         unless_killed(caller.pid(), fs.revalidate_unless_open(caller.pid(), ino)).await??;
-        if let Some(scope) = acl_xattr::scope_of(&name) {
+        if let Some(scope) = linux::scope_of(name.as_bytes()) {
             let (pid, is_root) = (caller.pid(), uid(caller) == 0);
             let is_member = move |group| is_root || is_in_group(pid, group);
             let set =
@@ -162,7 +165,7 @@ impl Adapter {
         let handle = self.files.get(handle)?;
         loop {
             let (own, wanted) = (handle.clone(), request.clone());
-            match attend(caller.pid(), async move { own.try_lock(&wanted).await }).await {
+            match detach_if_killed(caller.pid(), async move { own.try_lock(&wanted).await }).await {
                 Err(Errno::EAGAIN) if waits => {
                     caller.interruptible(handle.await_unlocked(&request)).await??
                 }
@@ -173,9 +176,10 @@ impl Adapter {
 }
 
 fn response(Attr { attr, ttl }: Attr) -> EntryResponse {
-    // The kernel follows a cached link without a request, in which a replaced one could be noticed.
+    // A symbolic link's name is never cached. The kernel would follow a cached link without any
+    // request, so the mount could not notice that it had been replaced.
     let name_ttl = if attr.kind == FileType::Symlink { Duration::ZERO } else { ttl };
-    // Numbers are never reused, so one generation does.
+    // The cluster never reuses an inode number, so the generation is always 0.
     EntryResponse::new(ttl, name_ttl, attr, Generation(0))
 }
 
@@ -187,7 +191,13 @@ fn new_mode(mode: Mode, umask: Mode) -> NewMode {
     NewMode { requested: mode.bits().into(), umask: umask.bits().into() }
 }
 
-fn byte_lock(owner: LockOwner, start: u64, last: u64, kind: LockType, pid: u32) -> LockRequest {
+fn byte_lock(
+    owner: LockOwner,
+    start: u64,
+    last: u64,
+    kind: LockType,
+    pid: Option<u32>,
+) -> LockRequest {
     let end = if last >= LOCK_END { u64::MAX } else { last + 1 };
     LockRequest { owner: owner.0, flock: false, kind, range: start..end, pid }
 }
@@ -202,7 +212,8 @@ impl AsyncFilesystem for Adapter {
             | InitFlags::FUSE_FLOCK_LOCKS
             | InitFlags::FUSE_DO_READDIRPLUS
             | InitFlags::FUSE_DONT_MASK;
-        // It has the kernel check ACLs and modes. In a mount for one user the cluster does that.
+        // This flag has the kernel check ACLs and modes. In a mount for one user the cluster does
+        // that.
         needed.set(InitFlags::FUSE_POSIX_ACL, self.fs.is_shared());
         // Not `FUSE_ASYNC_DIO`, with which the parts of one append could overtake each other.
         let wanted = InitFlags::FUSE_PARALLEL_DIROPS
@@ -228,7 +239,7 @@ impl AsyncFilesystem for Adapter {
         name: &OsStr,
     ) -> Result<EntryResponse> {
         let (fs, name, thread) = (self.fs.clone(), name.to_owned(), caller.pid());
-        attend(thread, async move { fs.lookup_for(thread, parent, &name).await })
+        detach_if_killed(thread, async move { fs.lookup_for(thread, parent, &name).await })
             .await
             .map(hand_over)
     }
@@ -237,7 +248,8 @@ impl AsyncFilesystem for Adapter {
         forgets.iter().for_each(|forget| self.fs.forget(forget.ino(), forget.nlookup()));
     }
 
-    /// No time of creation is kept. The kernel does not ask again.
+    /// KeelFS stores no birth time. After `ENOSYS` the kernel uses `getattr`, and does not ask
+    /// again.
     async fn statx(
         &self,
         _: &Caller,
@@ -263,7 +275,15 @@ impl AsyncFilesystem for Adapter {
         device: u32,
         owner: Owner,
     ) -> Result<EntryResponse> {
-        self.make(caller, parent, name, New::Node(kind, device), new_mode(mode, umask), owner).await
+        self.make(
+            caller,
+            parent,
+            name,
+            NewInode::Special(kind, device),
+            new_mode(mode, umask),
+            owner,
+        )
+        .await
     }
 
     async fn mkdir(
@@ -275,7 +295,7 @@ impl AsyncFilesystem for Adapter {
         umask: Mode,
         owner: Owner,
     ) -> Result<EntryResponse> {
-        self.make(caller, parent, name, New::Directory, new_mode(mode, umask), owner).await
+        self.make(caller, parent, name, NewInode::Directory, new_mode(mode, umask), owner).await
     }
 
     async fn symlink(
@@ -286,7 +306,7 @@ impl AsyncFilesystem for Adapter {
         target: &Path,
         owner: Owner,
     ) -> Result<EntryResponse> {
-        self.make(caller, parent, name, New::Symlink(target.into()), NewMode::default(), owner)
+        self.make(caller, parent, name, NewInode::Symlink(target.into()), NewMode::default(), owner)
             .await
     }
 
@@ -372,7 +392,7 @@ impl AsyncFilesystem for Adapter {
 
     async fn fsync(&self, caller: &Caller, _: INodeNo, handle: FileHandle, _: bool) -> Result<()> {
         let handle = self.files.get(handle)?;
-        attend(caller.pid(), async move { handle.fsync().await }).await
+        detach_if_killed(caller.pid(), async move { handle.fsync().await }).await
     }
 
     async fn getlk(
@@ -385,10 +405,11 @@ impl AsyncFilesystem for Adapter {
         last: u64,
         kind: LockType,
     ) -> Result<Option<LockResponse>> {
-        let (handle, request) = (self.files.get(handle)?, byte_lock(owner, start, last, kind, 0));
+        let (handle, request) =
+            (self.files.get(handle)?, byte_lock(owner, start, last, kind, None));
         let found = unless_killed(caller.pid(), handle.test_lock(&request)).await??;
         Ok(found.map(|LockRequest { range, kind, pid, .. }| {
-            LockResponse::new(range.start, LOCK_END.min(range.end - 1), kind, pid)
+            LockResponse::new(range.start, LOCK_END.min(range.end - 1), kind, pid.unwrap_or(0))
         }))
     }
 
@@ -404,7 +425,8 @@ impl AsyncFilesystem for Adapter {
         pid: u32,
         non_blocking: bool,
     ) -> Result<()> {
-        self.lock(caller, handle, byte_lock(owner, start, last, kind, pid), !non_blocking).await
+        self.lock(caller, handle, byte_lock(owner, start, last, kind, Some(pid)), !non_blocking)
+            .await
     }
 
     async fn flock(
@@ -417,7 +439,7 @@ impl AsyncFilesystem for Adapter {
         pid: u32,
         non_blocking: bool,
     ) -> Result<()> {
-        let request = LockRequest { flock: true, ..byte_lock(owner, 0, LOCK_END, kind, pid) };
+        let request = LockRequest { flock: true, ..byte_lock(owner, 0, LOCK_END, kind, Some(pid)) };
         self.lock(caller, handle, request, !non_blocking).await
     }
 
@@ -438,7 +460,8 @@ impl AsyncFilesystem for Adapter {
         let (directory, most) =
             (self.directories.get(handle)?, list.remaining_capacity() / ENTRY_BYTES_MIN);
         let entries =
-            attend(caller.pid(), async move { directory.read(offset, most).await }).await?;
+            detach_if_killed(caller.pid(), async move { directory.read(offset, most).await })
+                .await?;
         for (next, (name, entry)) in (offset + 1..).zip(entries) {
             if list.add(next, &name, &response(entry.attr)).is_err() {
                 break;
@@ -455,22 +478,25 @@ impl AsyncFilesystem for Adapter {
         self.directories.take(handle).map(drop)
     }
 
-    /// Names are durable already. The kernel does not pass `sync` on, so the root stands in for it.
+    /// Changes to names are durable already. But the kernel does not pass `sync` on, so an `fsync`
+    /// of the root stands in for that, and waits for the files that have been closed.
     async fn fsyncdir(&self, caller: &Caller, ino: INodeNo, _: FileHandle, _: bool) -> Result<()> {
         if ino != INodeNo::ROOT {
             return Ok(());
         }
         let fs = self.fs.clone();
-        attend(caller.pid(), async move { fs.sync_closed().await }).await
+        detach_if_killed(caller.pid(), async move { fs.sync_closed().await }).await
     }
 
     async fn syncfs(&self, caller: &Caller, _: INodeNo) -> Result<()> {
         let fs = self.fs.clone();
-        attend(caller.pid(), async move { fs.sync_all().await }).await
+        detach_if_killed(caller.pid(), async move { fs.sync_all().await }).await
     }
 
-    async fn statfs(&self, caller: &Caller, _: INodeNo) -> Result<StatfsResponse> {
-        unless_killed(caller.pid(), self.fs.statfs()).await?
+    async fn statfs(&self, caller: &Caller, ino: INodeNo) -> Result<StatfsResponse> {
+        let pid = caller.pid();
+        let is_member = move |group| is_in_group(pid, group);
+        unless_killed(pid, self.fs.statfs(ino, uid(caller), is_member)).await?
     }
 
     async fn access(&self, caller: &Caller, ino: INodeNo, wanted: AccessFlags) -> Result<()> {
@@ -518,7 +544,7 @@ impl AsyncFilesystem for Adapter {
         whence: Whence,
     ) -> Result<u64> {
         let handle = self.files.get(handle)?;
-        attend(caller.pid(), async move { handle.seek(offset, whence).await }).await
+        detach_if_killed(caller.pid(), async move { handle.seek(offset, whence).await }).await
     }
 
     async fn copy_file_range(

@@ -1,8 +1,9 @@
 //! What `/proc` tells of the process behind a request: its groups, and whether it was killed.
 //!
-//! The kernel holds a killed process until its request is answered. It does report signals, but not
-//! which, and programs do not expect a handled signal to fail a call on a disk. So a request that
-//! takes long looks at its process instead.
+//! A process that is killed cannot exit until its request is answered. The kernel does send an
+//! interrupt for a signal, but does not say which signal, and programs do not expect a handled
+//! signal to fail a call on a disk. So a request that takes long polls the state of its process
+//! instead.
 
 use std::time::Duration;
 
@@ -10,12 +11,13 @@ use fuser::Errno;
 
 use crate::Result;
 
+/// How often a slow request checks its process.
 const INTERVAL: Duration = Duration::from_millis(100);
-/// Flags of a task, from the kernel's `sched.h`.
+/// `PF_EXITING`, a flag of a task in the kernel's `sched.h`.
 const EXITING: u64 = 0x4;
 
 /// Runs `work`. If the process `pid` is killed first, fails with `EINTR` and leaves `work` to finish.
-pub(super) async fn attend<T: Send + 'static>(
+pub(super) async fn detach_if_killed<T: Send + 'static>(
     pid: u32,
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T> {
@@ -60,10 +62,11 @@ async fn killed(pid: u32) {
     }
 }
 
-/// Linux turns every fatal signal into a pending SIGKILL. A process that exits of its own accord is
-/// waited for, since closing its files is what makes them durable.
+/// Whether a line of `/proc/PID/stat` shows a killed process. Linux turns every fatal signal into a
+/// pending SIGKILL. A process that exits of its own accord does not count, since closing its files
+/// is what makes them durable.
 fn is_killed(stat: &str) -> Option<bool> {
-    // They are numbered from 1, and the name in brackets is the second.
+    // proc(5) numbers the fields from 1. The second is the name in brackets, which may have spaces.
     let fields: Vec<_> = stat.rsplit_once(')')?.1.split_ascii_whitespace().collect();
     let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
     let (flags, pending, exit_status) = (field(9)?, field(31)?, field(52)?);

@@ -10,8 +10,8 @@ use keelfs_client_core::{ReadAhead, ReadAheadDepth, ReadAheadPolicy};
 use keelfs_proto::Result;
 use parking_lot::Mutex;
 
-use super::read::Snapshot;
-use crate::memory::{Memory, Share};
+use super::snapshot::ReadSnapshot;
+use crate::memory::{MemoryBudget, MemoryPermit};
 
 const POLICY: ReadAheadPolicy = ReadAheadPolicy {
     window_bytes_min: 2 << 20,
@@ -24,35 +24,39 @@ const IDLE: Duration = Duration::from_secs(2);
 pub(super) struct HandleReadAhead(Arc<Mutex<ReadAheadState>>);
 
 struct ReadAheadState {
-    windows: ReadAhead<[Share; 2]>,
-    /// The generation of the file's contents that the windows hold.
-    generation: u64,
-    /// A task is waiting to drop the windows once the reader pauses.
+    windows: ReadAhead<[MemoryPermit; 2]>,
+    /// The view's `content_version` for which the windows were fetched.
+    content_version: u64,
+    /// Whether a task is waiting to drop the windows once the reader pauses.
     is_watched: bool,
-    /// There has been a read since that task last looked.
+    /// Whether there has been a read since that task last looked.
     was_used: bool,
 }
 
 impl Default for HandleReadAhead {
     fn default() -> HandleReadAhead {
         let windows = ReadAhead::new(POLICY);
-        let state = ReadAheadState { windows, generation: 0, is_watched: false, was_used: false };
+        let state =
+            ReadAheadState { windows, content_version: 0, is_watched: false, was_used: false };
         HandleReadAhead(Arc::new(Mutex::new(state)))
     }
 }
 
 impl HandleReadAhead {
-    /// Reads committed bytes.
+    /// Reads committed bytes, from the windows if they have them, and fetches further windows.
     pub(super) async fn read(
         &self,
-        file: &Snapshot,
+        file: &ReadSnapshot,
         range: Range<u64>,
-        memory: &Memory,
+        memory: &MemoryBudget,
     ) -> Result<Bytes> {
         let prefetched = {
-            let ReadAheadState { windows, generation, is_watched, was_used } = &mut *self.0.lock();
+            let ReadAheadState { windows, content_version, is_watched, was_used } =
+                &mut *self.0.lock();
             *was_used = true;
-            let prefetched = if std::mem::replace(generation, file.generation) == file.generation {
+            let prefetched = if std::mem::replace(content_version, file.content_version)
+                == file.content_version
+            {
                 windows.take(&range)
             } else {
                 windows.restart_at(range.end);

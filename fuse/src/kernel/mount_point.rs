@@ -1,7 +1,6 @@
-//! What must be true of this machine and of the mount point, and what to do if it is not.
+//! Checking the FUSE device and the mount point, with advice for the user when either is unfit.
 
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -9,9 +8,9 @@ use keelfs_proto::{Error, ErrorKind, Result, fail};
 use nix::mount::{MntFlags, umount2};
 use rustix::io::Errno;
 
+use super::mount_table::MountEntry;
+
 const DEVICE: &str = "/dev/fuse";
-/// The type in the table of mounts.
-const TYPE: &[u8] = b"fuse.keelfs";
 
 pub(super) fn check_device() -> Result<()> {
     match std::fs::File::options().read(true).write(true).open(DEVICE) {
@@ -29,15 +28,20 @@ pub(super) fn check_device() -> Result<()> {
     }
 }
 
-/// Returns the mount point's real path. What a killed mount has left there is cleared away.
+/// Returns the mount point's canonical path. A dead KeelFS mount, which a killed process has left
+/// there, is detached first.
 pub(super) fn prepare(point: &Path) -> Result<PathBuf> {
-    // Unlike `stat`, this is never answered from a cache.
+    // Unlike `stat`, `statfs` is never answered from a cache, and so always notices a dead mount.
     if rustix::fs::statfs(point).err() == Some(Errno::NOTCONN) {
         let whole = std::path::absolute(point)?;
         let parent = whole.parent().unwrap_or(&whole).canonicalize()?;
         let dead = parent.join(whole.file_name().unwrap_or_default());
-        if device_at(&dead).is_none() || !detach(&dead) {
+        if device_at(&dead).is_none() {
+            // `keelfs umount` takes only KeelFS mounts.
             fail!(Busy, "a dead mount is at {point:?}; remove it with `fusermount3 -uz`");
+        }
+        if !detach(&dead) {
+            fail!(Busy, "a dead mount is at {point:?}; remove it with `keelfs umount`");
         }
     }
     let real = point.canonicalize().map_err(|error| match error.kind() {
@@ -49,7 +53,7 @@ pub(super) fn prepare(point: &Path) -> Result<PathBuf> {
         _ => Error::from(error).context(format_args!("the mount point {point:?}")),
     })?;
     if device_at(&real).is_some() {
-        fail!(Busy, "KeelFS is mounted at {point:?} already; unmount it with `fusermount3 -u`");
+        fail!(Busy, "KeelFS is mounted at {point:?} already; unmount it with `keelfs umount`");
     }
     if !real.is_dir() {
         fail!(NotADirectory, "the mount point {point:?} is not a directory");
@@ -62,7 +66,7 @@ fn detach(point: &Path) -> bool {
     umount2(point, MntFlags::MNT_DETACH).is_ok() || as_user().is_ok_and(|status| status.success())
 }
 
-/// Says what to do about a refusal to mount.
+/// Adds advice to the error of a failed mount.
 pub(super) fn explain(error: io::Error, point: &Path) -> Error {
     let cause = error.to_string();
     let advice = match error.kind() {
@@ -74,7 +78,7 @@ pub(super) fn explain(error: io::Error, point: &Path) -> Error {
     Error::new(ErrorKind::Other, format!("cannot mount at {point:?}: {}{advice}", cause.trim_end()))
 }
 
-/// The kernel reads ahead by 128 KiB unless root says otherwise, whatever a file system asks for.
+/// Raises the kernel's read-ahead from its 128 KiB, which only root can do.
 pub(super) fn widen_read_ahead(point: &Path, bytes: u32) {
     if let Some(device) = device_at(point) {
         let setting = format!("/sys/class/bdi/{device}/read_ahead_kb");
@@ -84,33 +88,7 @@ pub(super) fn widen_read_ahead(point: &Path, bytes: u32) {
     }
 }
 
-/// The `major:minor` of the mount at `point`, if it is one of ours.
+/// The `major:minor` of the mount at `point`, if it is a KeelFS mount.
 fn device_at(point: &Path) -> Option<String> {
-    find_device(&std::fs::read("/proc/self/mountinfo").ok()?, point)
-}
-
-fn find_device(table: &[u8], point: &Path) -> Option<String> {
-    let escape = |byte: &u8| match byte {
-        b' ' | b'\t' | b'\n' | b'\\' => format!("\\{byte:03o}").into_bytes(),
-        _ => vec![*byte],
-    };
-    let point: Vec<u8> = point.as_os_str().as_bytes().iter().flat_map(escape).collect();
-    let lines = table.split(|byte| *byte == b'\n');
-    let mut mounts = lines.map(|line| line.split(|byte| *byte == b' ').collect::<Vec<_>>());
-    let top = mounts.rfind(|fields| fields.get(4) == Some(&&point[..]))?;
-    let kind = top.iter().skip_while(|field| **field != b"-").nth(1)?;
-    (*kind == TYPE).then(|| String::from_utf8_lossy(top[2]).into_owned())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_the_top_mount_counts_and_only_if_it_is_ours() {
-        let table = b"1 0 0:40 / /a\\040b rw shared:1 - fuse.keelfs keelfs:/ rw\n\
-            2 0 0:41 / /c rw - fuse.keelfs keelfs:/ rw\n3 2 0:42 / /c rw - tmpfs none rw\n";
-        let found = ["/a b", "/c", "/a"].map(|point| find_device(table, Path::new(point)));
-        assert_eq!(found, [Some("0:40".into()), None, None]);
-    }
+    Some(MountEntry::at(point).ok()??.device)
 }

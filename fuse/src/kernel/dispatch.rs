@@ -1,5 +1,8 @@
-//! The requests that can mostly be answered from memory start on the thread that read them, and become
-//! tasks only if they must wait. Handing one to another thread takes longer than answering it.
+//! The entry point of the kernel's requests.
+//!
+//! Reads, writes and a few other frequent requests can mostly be answered from memory, in less time
+//! than it takes to hand them to another thread. So they start on the thread that read them, and
+//! become tasks only if they must wait. All other requests go to the [`Adapter`].
 
 use std::ffi::OsStr;
 use std::io;
@@ -13,22 +16,23 @@ use futures::FutureExt;
 use tokio::runtime::Handle;
 
 use super::adapter::Adapter;
-use super::caller::{attend, unless_killed};
+use super::caller::{detach_if_killed, unless_killed};
 use crate::Attr;
 
-pub(super) struct Prompt {
+pub(super) struct Dispatcher {
     adapter: Adapter,
-    /// It has every other request.
+    /// Runs each of the other requests as a task.
     tasks: AsyncAdapter<Adapter>,
     runtime: Handle,
 }
 
-impl Prompt {
-    pub(super) fn new(adapter: Adapter, runtime: Handle) -> Prompt {
+impl Dispatcher {
+    pub(super) fn new(adapter: Adapter, runtime: Handle) -> Dispatcher {
         let tasks = AsyncAdapter::with_runtime(adapter.clone(), runtime.clone());
-        Prompt { adapter, tasks, runtime }
+        Dispatcher { adapter, tasks, runtime }
     }
 
+    /// Polls `work` once on this thread, and spawns it if it is not done then.
     fn start(&self, work: impl Future<Output = ()> + Send + 'static) {
         let (_within, mut work) = (self.runtime.enter(), Box::pin(work));
         if (&mut work).now_or_never().is_none() {
@@ -37,20 +41,21 @@ impl Prompt {
     }
 }
 
-fn tell_attr(reply: ReplyAttr, found: crate::Result<Attr>) {
+fn reply_attr(reply: ReplyAttr, found: crate::Result<Attr>) {
     match found {
         Ok(Attr { attr, ttl }) => reply.attr(&ttl, &attr),
         Err(errno) => reply.error(errno),
     }
 }
 
-fn tell_done(reply: ReplyEmpty, done: crate::Result<()>) {
+fn reply_empty(reply: ReplyEmpty, done: crate::Result<()>) {
     match done {
         Ok(()) => reply.ok(),
         Err(errno) => reply.error(errno),
     }
 }
 
+/// Defines methods that pass their requests on to the adapter.
 macro_rules! pass_on {
     ($($name:ident($($argument:ident: $type:ty),*);)*) => {$(
         fn $name(&self, request: &Request, $($argument: $type),*) {
@@ -59,7 +64,7 @@ macro_rules! pass_on {
     )*};
 }
 
-impl Filesystem for Prompt {
+impl Filesystem for Dispatcher {
     fn read(
         &self,
         request: &Request,
@@ -101,7 +106,7 @@ impl Filesystem for Prompt {
             let handle = handle?;
             unless_killed(pid, handle.write(offset, data, drop_set_ids)).await??;
             if has(libc::O_DSYNC) {
-                attend(pid, async move { handle.fsync().await }).await?;
+                detach_if_killed(pid, async move { handle.fsync().await }).await?;
             }
             Ok(())
         };
@@ -140,14 +145,14 @@ impl Filesystem for Prompt {
         let set = async move {
             let handle = handle.transpose()?;
             match (size, &handle) {
-                // This call has a path, since `ftruncate` comes with its descriptor.
+                // This is `truncate` by path, since `ftruncate` comes with its handle.
                 (Some(_), None) => fs.revalidate(thread, &[inode]).await?,
                 _ => fs.revalidate_unless_open(thread, inode).await?,
             }
             fs.setattr(inode, changes, handle.as_deref(), drop_set_ids, caller).await
         };
         let set = self.adapter.fs.clone().on_behalf_of(caller, Box::pin(set));
-        self.start(attend(thread, set).map(|set| tell_attr(reply, set)));
+        self.start(detach_if_killed(thread, set).map(|set| reply_attr(reply, set)));
     }
 
     fn getattr(
@@ -159,7 +164,7 @@ impl Filesystem for Prompt {
     ) {
         let fs = self.adapter.fs.clone();
         let get = async move { fs.getattr(inode, handle.is_some()).await };
-        self.start(attend(request.pid(), get).map(|found| tell_attr(reply, found)));
+        self.start(detach_if_killed(request.pid(), get).map(|found| reply_attr(reply, found)));
     }
 
     fn flush(
@@ -172,7 +177,7 @@ impl Filesystem for Prompt {
     ) {
         let handle = self.adapter.files.get(handle);
         let flush = async move { handle?.flush(owner.0).await };
-        self.start(attend(request.pid(), flush).map(|done| tell_done(reply, done)));
+        self.start(detach_if_killed(request.pid(), flush).map(|done| reply_empty(reply, done)));
     }
 
     fn release(
@@ -187,7 +192,7 @@ impl Filesystem for Prompt {
     ) {
         let handle = self.adapter.files.take(handle);
         let release = async move { handle?.release().map(Ok).await };
-        self.start(release.map(|done| tell_done(reply, done)));
+        self.start(release.map(|done| reply_empty(reply, done)));
     }
 
     /// With no `room`, the caller asks only for the length.

@@ -9,26 +9,33 @@ const KEELFS_TYPE: &[u8] = b"fuse.keelfs";
 
 /// A KeelFS mount.
 #[derive(Debug, PartialEq)]
-pub(super) struct MountEntry {
-    pub(super) point: PathBuf,
+pub struct MountEntry {
+    pub point: PathBuf,
     /// The `major:minor` that tells this file system from the others on the machine.
-    pub(super) device: String,
+    pub device: String,
     /// The user who mounted it.
-    pub(super) uid: u32,
+    pub uid: u32,
 }
 
-/// The KeelFS mount whose root `dir` is, if any. Another file system mounted on top hides it.
-pub(super) fn find(dir: &Path) -> io::Result<Option<MountEntry>> {
-    let table = std::fs::read("/proc/self/mountinfo")?;
-    // Resolving the whole path asks the mount about its root. That fails if the mount's process has
-    // died or belongs to another user, so the path is first tried with only its parent resolved.
-    let absolute = std::path::absolute(dir)?;
-    if let (Some(parent), Some(name)) = (absolute.parent(), absolute.file_name())
-        && let Some(entry) = find_in(&table, &parent.canonicalize()?.join(name))
-    {
-        return Ok(Some(entry));
+impl MountEntry {
+    /// The KeelFS mount whose root `dir` is, if any. Another file system mounted on top hides it.
+    pub fn find(dir: &Path) -> io::Result<Option<MountEntry>> {
+        // Resolving the whole path asks the mount about its root. That fails if the mount's process
+        // has died or belongs to another user, so first only the path's parent is resolved.
+        let absolute = std::path::absolute(dir)?;
+        if let (Some(parent), Some(name)) = (absolute.parent(), absolute.file_name())
+            && let Some(entry) = MountEntry::at(&parent.canonicalize()?.join(name))?
+        {
+            return Ok(Some(entry));
+        }
+        MountEntry::at(&dir.canonicalize()?)
     }
-    Ok(find_in(&table, &dir.canonicalize()?))
+
+    /// Like [`MountEntry::find`], for a path that is canonical already. It sends no request to the
+    /// mount, and so works on one that is dead or not yet served.
+    pub(super) fn at(point: &Path) -> io::Result<Option<MountEntry>> {
+        Ok(find_in(&std::fs::read("/proc/self/mountinfo")?, point))
+    }
 }
 
 /// Searches the lines of `mountinfo`, which read

@@ -7,12 +7,13 @@ use bytes::Bytes;
 use keelfs_client_core::{AttributeChanges, InodeStatus, Timestamp, WriteBuffer};
 use keelfs_proto::acl::{Acl, AclEdit};
 
-use crate::fs::Callers;
-use crate::memory::Share;
+use crate::callers::Callers;
+use crate::memory::MemoryPermit;
 
-pub(crate) struct Batch {
+pub(crate) struct WriteBatch {
     pub(crate) writes: WriteBuffer,
-    /// Offsets count from wherever the file will end.
+    /// Whether the writes are appends, whose offsets count from wherever the file ends when they
+    /// are committed.
     pub(crate) append: bool,
     pub(crate) attrs: AttributeChanges,
     /// Whose changes these are, for the audit log.
@@ -20,27 +21,29 @@ pub(crate) struct Batch {
     /// The time of the last change.
     pub(crate) changed: Timestamp,
     pub(crate) started: Instant,
-    /// For every write, also those since written over, since a part keeps its whole buffer alive.
-    memory: Option<Share>,
+    /// The memory charged for all the writes. Those that were overwritten still count, since any
+    /// slice that remains of one keeps its whole buffer alive.
+    memory: Option<MemoryPermit>,
 }
 
-/// The edit that leaves no access ACL beyond `mode`. The owner is never refused it.
+/// The edit that leaves no access ACL beyond `mode`. The cluster never refuses it to the owner.
 pub(crate) fn plain_acl(mode: u32) -> AclEdit {
     AclEdit::Set(Acl::from_mode(mode).entries().collect())
 }
 
-impl Batch {
-    pub(crate) fn new(now: Instant) -> Batch {
+impl WriteBatch {
+    pub(crate) fn new(now: Instant) -> WriteBatch {
         let (writes, attrs, callers, changed) = Default::default();
-        Batch { writes, append: false, attrs, callers, changed, started: now, memory: None }
+        WriteBatch { writes, append: false, attrs, callers, changed, started: now, memory: None }
     }
 
     pub(crate) fn memory(&self) -> u64 {
-        self.memory.as_ref().map_or(0, |share| share.num_permits() as u64)
+        self.memory.as_ref().map_or(0, |permit| permit.num_permits() as u64)
     }
 
-    /// Appends and writes at an offset cannot share a commit.
-    pub(crate) fn suits(&self, offset: Option<u64>) -> bool {
+    /// Whether a write at `offset`, or else an append, can join. The two kinds cannot share a
+    /// commit.
+    pub(crate) fn accepts(&self, offset: Option<u64>) -> bool {
         self.writes.is_empty() || self.append == offset.is_none()
     }
 
@@ -49,19 +52,20 @@ impl Batch {
         &mut self,
         offset: Option<u64>,
         data: Bytes,
-        share: Share,
+        permit: MemoryPermit,
         time: Timestamp,
     ) {
         self.append = offset.is_none();
         self.writes.write(offset.unwrap_or(self.writes.span().end), data);
         match &mut self.memory {
-            Some(memory) => memory.merge(share),
-            None => self.memory = Some(share),
+            Some(memory) => memory.merge(permit),
+            None => self.memory = Some(permit),
         }
         (self.attrs.modified, self.changed) = (Some(time), time);
     }
 
-    /// The only edit of an ACL that it takes is the [`plain_acl`] of the new mode.
+    /// Merges in attribute changes. The only ACL edit that `new` may have is the [`plain_acl`] of
+    /// its mode.
     pub(crate) fn set_attrs(&mut self, new: AttributeChanges, time: Timestamp) {
         let old = std::mem::take(&mut self.attrs);
         let (mode, drops_acl) = (new.mode.or(old.mode), new.acl.is_some() || old.acl.is_some());
@@ -76,21 +80,21 @@ impl Batch {
         self.changed = time;
     }
 
-    /// If it is one long run, takes off what follows the last multiple of `unit`. The next batch
-    /// of a file that is written in order then continues the same extent.
-    pub(crate) fn split_tail(&mut self, unit: u64, now: Instant) -> Option<Batch> {
+    /// If the batch is one long run, splits off what follows the last multiple of `unit`, as the
+    /// start of the next batch. A file that is written in order then continues the same extent.
+    pub(crate) fn split_tail(&mut self, unit: u64, now: Instant) -> Option<WriteBatch> {
         if self.append {
             return None;
         }
         let writes = self.writes.split_unaligned_tail(unit)?;
-        let memory = self.memory.as_mut().and_then(|share| share.split(writes.bytes() as usize));
+        let memory = self.memory.as_mut().and_then(|permit| permit.split(writes.bytes() as usize));
         let attrs =
             AttributeChanges { modified: self.attrs.modified, ..AttributeChanges::default() };
         let (callers, changed) = (self.callers.clone(), self.changed);
-        Some(Batch { writes, attrs, callers, changed, memory, ..Batch::new(now) })
+        Some(WriteBatch { writes, attrs, callers, changed, memory, ..WriteBatch::new(now) })
     }
 
-    /// The length of a file of `length` bytes once this is in.
+    /// The length that a file of `length` bytes has after this batch.
     pub(crate) fn extend(&self, length: u64) -> u64 {
         if self.append {
             length + self.writes.span().end
@@ -99,7 +103,8 @@ impl Batch {
         }
     }
 
-    /// Its bytes within `range` of a file that had `length` bytes before it, with their offsets.
+    /// The batch's bytes within `range`, with their offsets, in a file that had `length` bytes
+    /// before the batch.
     pub(crate) fn within(
         &self,
         range: Range<u64>,
@@ -110,7 +115,7 @@ impl Batch {
         self.writes.within(start..end).map(move |(at, data)| (base + at, data))
     }
 
-    /// Makes `status` what it will be once this is in.
+    /// Makes `status` what it will be once this batch is committed.
     pub(crate) fn apply_to(&self, status: &mut InodeStatus) {
         let attrs = self.attrs.clone();
         status.length = self.extend(status.length);
