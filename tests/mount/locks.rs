@@ -101,7 +101,8 @@ async fn the_locks_of_a_dead_or_silent_mount_are_freed_and_its_late_writes_refus
     dead.kill();
     assert_eq!(succeed(&mut other.sh("flock f echo freed")), "freed\n");
 
-    // Other processes have the files open, since a fork of this one would wait for the frozen mount.
+    // Other processes have the files open, since a fork of this one would wait for the frozen
+    // mount.
     let script = "exec 3<>f 4<>unlocked; flock 3; touch \"$OLDPWD/ready\"
         until [ -e \"$OLDPWD/go\" ]; do sleep 0.05; done
         printf survives >&4; exec 4>&-; printf late >&3 || true; cat <&3 2>&1 | head -1; cat unlocked f";

@@ -103,19 +103,23 @@ impl Filesystem {
     async fn check_open(&self, file: &OpenFile, mode: OpenAccMode) -> Result<()> {
         let (inode, requested_at) = (&file.inode, Instant::now());
         if mode == OpenAccMode::O_RDONLY {
-            let again = self.target(inode);
-            let is_held = again.opened != Opened::Unheld;
+            let held_target = self.target(inode);
+            let is_held = held_target.opened != Opened::Unheld;
             if is_held {
                 self.require_access(inode, libc::R_OK as u32).await?;
             }
             // The cluster checks the permissions itself, unless the target names a session that has
             // the file open.
-            let first = if is_held { again.clone() } else { Target::inode(inode.id) };
-            let source =
-                self.context.cluster.open_source_lazily(first).await.map_err(errno::of_inode)?;
+            let open_target = if is_held { held_target.clone() } else { Target::inode(inode.id) };
+            let source = self
+                .context
+                .cluster
+                .open_source_lazily(open_target)
+                .await
+                .map_err(errno::of_inode)?;
             inode.observe(source.readable(), requested_at);
-            let opened = again.opened;
-            file.offer_source(source.reached_by(again), opened);
+            let opened = held_target.opened;
+            file.offer_source(source.reached_by(held_target), opened);
         } else {
             let reads = if mode == OpenAccMode::O_RDWR { libc::R_OK } else { 0 };
             self.require_access(inode, (reads | libc::W_OK) as u32).await?;

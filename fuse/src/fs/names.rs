@@ -189,8 +189,8 @@ impl Filesystem {
         };
         let (names, rename) = ([(parent, name), (new_parent, new_name)], NameRemoval::Rename);
         if self.context.options.close == Close::Async && mode != RenameMode::NoReplace {
-            // A crash must not leave an empty file where a whole one was, so as on ext4, a file that
-            // replaces another is stored first.
+            // A crash must not leave an empty file where a whole one was, so as on ext4, a file
+            // that replaces another is stored first.
             if mode == RenameMode::Replace {
                 match self.remove_name(&names, rename(RenameMode::NoReplace)).await {
                     Err(Errno::EEXIST) => {}

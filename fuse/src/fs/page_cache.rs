@@ -51,13 +51,13 @@ impl OpenFile {
     /// between, a reader would get the zeros that pad the old last page in place of the appended
     /// bytes.
     pub(super) async fn prepare_kernel(&self, length: u64, for_io: bool) {
-        let told = self.inode.state.lock().kernel_length;
+        let kernel_length = self.inode.state.lock().kernel_length;
         let unseen = self.pages_unseen.load(Ordering::SeqCst);
         let is_written = self.is_being_written();
         if self.stale_pages().is_none_or(|foreign_changes| foreign_changes <= unseen)
             || self.handles.load(Ordering::SeqCst) == 0
             || self.context.kernel.get().is_none()
-            || length < told
+            || length < kernel_length
             || (for_io && is_written)
         {
             return;
@@ -74,11 +74,11 @@ impl OpenFile {
     /// write.
     pub(super) async fn tell_length(&self, own: Option<HandleId>) {
         let may_store = || self.writers.lock().keys().all(|handle| Some(*handle) == own);
-        let (length, told) = {
+        let (length, kernel_length) = {
             let state = self.inode.state.lock();
             (state.view.length(), state.kernel_length)
         };
-        if length <= told || !may_store() || self.context.kernel.get().is_none() {
+        if length <= kernel_length || !may_store() || self.context.kernel.get().is_none() {
             return;
         }
         let last =

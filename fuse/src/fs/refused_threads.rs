@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-/// The longest that a call is expected to take from the kernel's walk of its path to its arrival here.
+/// The longest that a call is expected to take from the kernel's walk of its path to its arrival
+/// here.
 pub(super) const WALK_TIME_MAX: Duration = Duration::from_secs(2);
 
 /// The threads whose calls the kernel is about to repeat, and when each was refused.

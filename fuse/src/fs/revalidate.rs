@@ -28,7 +28,8 @@
 //! still arrives at the inode holds it open.
 //!
 //! A name that another client changes all the time could be stale again by the repeated call. That
-//! call has just looked its path up, which is as fresh as a local disk would be, so it is not checked.
+//! call has just looked its path up, which is as fresh as a local disk would be, so it is not
+//! checked.
 //!
 //! # What cannot be checked
 //!
@@ -213,8 +214,8 @@ impl Filesystem {
         }
     }
 
-    /// Each path by which the kernel may have reached `inode`, from its last name upwards, as far as
-    /// the names are believed to hold.
+    /// Each path by which the kernel may have reached `inode`, from its last name upwards, as far
+    /// as the names are believed to hold.
     fn cached_paths(&self, inode: &Arc<CachedInode>) -> Vec<Vec<PathComponent>> {
         let now = Instant::now();
         let is_cached =
@@ -290,9 +291,9 @@ impl Filesystem {
         }
     }
 
-    /// Has the kernel look `name` up when it is next used, and says whether it will. Before Linux 6.2
-    /// it cannot be told so, and a thread that has been refused through its working directory may go
-    /// on using the name until that times out.
+    /// Has the kernel look `name` up when it is next used, and says whether it will. Before Linux
+    /// 6.2 it cannot be told so, and a thread that has been refused through its working directory
+    /// may go on using the name until that times out.
     pub(super) async fn expire(&self, name: Arc<DentryName>) -> bool {
         let Some(kernel) = self.context.kernel.get().cloned() else { return false };
         let parent = self.context.kernel_number(name.parent);

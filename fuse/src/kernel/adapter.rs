@@ -76,7 +76,8 @@ impl Adapter {
         OpenResponse::new(self.files.add(handle), flags)
     }
 
-    /// Like [`detach_if_killed`], for work that may change something. The audit log then names the caller.
+    /// Like [`detach_if_killed`], for work that may change something. The audit log then names the
+    /// caller.
     async fn change<T: Send + 'static>(
         &self,
         caller: &Caller,

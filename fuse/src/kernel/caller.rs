@@ -16,7 +16,8 @@ const INTERVAL: Duration = Duration::from_millis(100);
 /// `PF_EXITING`, a flag of a task in the kernel's `sched.h`.
 const EXITING: u64 = 0x4;
 
-/// Runs `work`. If the process `pid` is killed first, fails with `EINTR` and leaves `work` to finish.
+/// Runs `work`. If the process `pid` is killed first, fails with `EINTR` and leaves `work` to
+/// finish.
 pub(super) async fn detach_if_killed<T: Send + 'static>(
     pid: u32,
     work: impl Future<Output = Result<T>> + Send + 'static,
