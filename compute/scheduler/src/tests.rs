@@ -445,6 +445,25 @@ fn backups_are_capped_and_the_last_to_end_comes_first() {
 }
 
 #[test]
+fn a_speculative_attempt_whose_output_was_lost_counts_once_after_failover() {
+    let mut world = World::new(&["a1", "b1"], &["a1", "b1"], 1);
+    ["a1", "b1"].into_iter().for_each(|runner| drop(world.ask(runner)));
+    world.now += 10 * SECOND;
+    world.end("b1", false, "", 0);
+    world.pass(20);
+    assert!(world.ask("b1").starts_with("m0.1"));
+    world.end("b1", false, "", 0);
+    let (speculative, now) = (world.job().winners().remove(0), world.now);
+    world.job().lose_output(&speculative, "gone", now);
+
+    let mut resumed = job_of(&world.records[0], now);
+    resumed.resume(vec![world.job().page()], now);
+    for maps in [world.job().phase(false), resumed.phase(false)] {
+        assert_eq!((maps.backups, maps.failed_attempts), (1, 1));
+    }
+}
+
+#[test]
 fn a_bad_node_is_blacklisted_by_each_job_and_then_graylisted_for_a_while() {
     let mut world = World::idle(&["a1", "b1", "c1"], SchedulerConfig::default());
     for _ in 0..3 {

@@ -148,8 +148,9 @@ impl Job {
             for entry in page.entries.into_iter().skip(known) {
                 let past = entry.attempt.clone().unwrap_or_default();
                 let id = past.id.unwrap_or_default();
-                self.counts[usize::from(id.reduce)].backups += u32::from(past.backup);
-                self.inherited.insert(id);
+                // A map whose output was lost has a second entry for the same attempt.
+                let (kind, is_first_entry) = (usize::from(id.reduce), self.inherited.insert(id));
+                self.counts[kind].backups += u32::from(past.backup && is_first_entry);
                 self.enter(entry, now);
             }
             started.extend(page.started);
