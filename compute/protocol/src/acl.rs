@@ -4,7 +4,7 @@ use std::fmt;
 
 use keelfs_proto::wire::Claims;
 
-/// The default has nobody.
+/// A list of users and groups. The default list is empty.
 #[derive(Clone, Debug, Default)]
 pub struct Acl {
     users: Vec<String>,
@@ -12,7 +12,8 @@ pub struct Acl {
 }
 
 impl Acl {
-    /// The first space that is not beside a comma ends the users.
+    /// Parses a list. The first space that is not beside a comma separates the users from the
+    /// groups.
     pub fn new(text: &str) -> Acl {
         let is_divide = |(at, _): &(usize, &str)| {
             !text[..*at].trim_end().ends_with(',') && !text[*at..].trim_start().starts_with(',')
@@ -26,6 +27,7 @@ impl Acl {
         Acl { users: names(users), groups: names(groups) }
     }
 
+    /// Whether the list names the user or one of the user's groups.
     pub fn has(&self, who: &Claims) -> bool {
         self.users.iter().any(|user| user == "*" || *user == who.user)
             || self.groups.iter().any(|group| group == "*" || who.groups.contains(group))

@@ -1,4 +1,4 @@
-//! Attempts that have ended, as the executable shows them.
+//! A job's attempts in the form that the command line and the console show.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -7,7 +7,8 @@ use crate::wire::{self, AttemptId, Locality, Outcome};
 
 pub struct PastAttempt {
     pub id: String,
-    /// Which of its task's attempts it is, from 1. The number in its id jumps at each new leader.
+    /// Which of its task's attempts this is, from 1. The number in the id cannot be shown instead,
+    /// because it jumps to the next thousand under each new leader.
     pub ordinal: usize,
     pub host: String,
     pub started: SystemTime,
@@ -15,11 +16,13 @@ pub struct PastAttempt {
     pub outcome: &'static str,
     pub error: Option<String>,
     pub locality: Option<&'static str>,
+    /// Whether the attempt was speculative.
     pub backup: bool,
 }
 
 impl PastAttempt {
-    /// `all` is a job's attempts, with those that run.
+    /// Converts a job's attempts. `all` must include the running attempts, for the ordinals to be
+    /// right.
     pub fn list(all: Vec<wire::PastAttempt>) -> Vec<PastAttempt> {
         let ids = BTreeSet::from_iter(all.iter().filter_map(|past| past.id.clone()));
         let ordinal =

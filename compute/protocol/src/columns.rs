@@ -7,7 +7,7 @@ use crate::excerpt::excerpt;
 #[derive(Clone, Debug)]
 pub struct Column {
     pub name: Vec<u8>,
-    /// It matters only to Parquet.
+    /// The column's type, which only Parquet uses.
     pub kind: DataType,
 }
 
@@ -63,8 +63,10 @@ fn data_type(name: &str) -> Option<DataType> {
     })
 }
 
-/// For each of the columns that the user has listed, which of those that the job writes it is. `None` if
-/// they are in place, perhaps under new names. The user cannot know the job's order, so names come first.
+/// For each column that the user has `listed`, its index among the columns that the job has
+/// `written`. Returns `None` if the columns stay in the job's order, perhaps under new names.
+///
+/// Columns are matched by name before position, since the user may not know the job's order.
 pub fn sources(listed: &[Column], written: &[Column]) -> Result<Option<Vec<usize>>, String> {
     let find = |column: &Column| {
         let exact = written.iter().position(|own| own.name == column.name);

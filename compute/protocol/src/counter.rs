@@ -12,7 +12,7 @@ pub const COUNTERS_MAX: usize = 500;
 pub struct Counter(Arc<AtomicI64>);
 
 impl Counter {
-    /// Adds to it.
+    /// Adds `amount` to the counter.
     #[inline]
     pub fn add(&self, amount: i64) {
         self.0.fetch_add(amount, Relaxed);

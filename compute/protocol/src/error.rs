@@ -12,7 +12,7 @@ pub type Result<T, E = BoxError> = std::result::Result<T, E>;
 pub struct Fatal(String);
 
 impl Fatal {
-    /// Whether `error` is one, or was caused by one.
+    /// Whether `error` is a `Fatal`, or was caused by a `Fatal`.
     #[doc(hidden)]
     pub fn is_behind(error: &BoxError) -> bool {
         let first: &(dyn std::error::Error + 'static) = &**error;
@@ -37,7 +37,7 @@ macro_rules! fatal {
     };
 }
 
-/// An error from a job's own code, as the driver reports it.
+/// Converts an error from a job's own code to the type that the driver reports.
 pub fn typed(error: BoxError) -> keelfs_client::Error {
     match error.downcast() {
         Ok(typed) => *typed,
@@ -47,6 +47,7 @@ pub fn typed(error: BoxError) -> keelfs_client::Error {
     }
 }
 
+/// Turns the error `NotFound` into `None`.
 pub fn unless_gone<T>(result: keelfs_client::Result<T>) -> keelfs_client::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == keelfs_client::ErrorKind::NotFound => Ok(None),

@@ -12,7 +12,7 @@ pub use keelfs_proto::paths::home;
 
 use crate::wire::AttemptId;
 
-/// `epoch` tells one scheduler's jobs from another's.
+/// The id of the `number`th job of the leader whose term began at `epoch`.
 pub fn job_id(epoch: &str, number: u64) -> String {
     format!("job_{epoch}_{number:04}")
 }
@@ -23,7 +23,8 @@ pub fn is_job_id(text: &str) -> bool {
     text.starts_with("job_") && text.len() < 64 && is_plain
 }
 
-/// What a map's output adds to the fingerprint of a reduce that reads it.
+/// What a map's output adds to the fingerprint of a reduce that reads it. The shares are summed, so
+/// the order in which the outputs are fetched does not matter.
 pub fn input_share(map: u32, fingerprint: u64) -> u64 {
     let hash = blake3::hash(&(u128::from(map) << 64 | u128::from(fingerprint)).to_be_bytes());
     u64::from_be_bytes(*hash.as_bytes().first_chunk().expect("a hash is longer"))
@@ -78,12 +79,13 @@ pub fn logs_dir(user: &str) -> PathBuf {
     home(user).join(".keelfs/logs")
 }
 
-/// What the first of two jobs writes for the second, and what a replayed task writes.
+/// The directory for intermediate outputs: what the first of two chained jobs writes for the
+/// second, and what a replayed task writes.
 pub fn steps_dir(user: &str) -> PathBuf {
     home(user).join(".keelfs/steps")
 }
 
-/// Whether it is the cluster's directory for jobs, or a user's.
+/// Whether `path` is the system directory, or the `.keelfs` directory in a user's home.
 pub fn is_engines_dir(path: &Path) -> bool {
     path == system_dir()
         || (path.ends_with(".keelfs") && path.ancestors().nth(2) == Some(&home("")))

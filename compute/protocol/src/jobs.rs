@@ -12,7 +12,7 @@ use crate::wire::{Empty, JobRef, Overview};
 pub struct Jobs(Link);
 
 impl Jobs {
-    /// Nothing is sent yet.
+    /// Connects only when the first call is made.
     pub fn new(config: Config) -> Jobs {
         Jobs(Link::new(config))
     }

@@ -1,28 +1,34 @@
-//! Calls to the scheduler, which is with whichever NameNode leads. Each is safe to repeat.
+//! The client of the scheduler, which runs beside whichever NameNode leads.
+//!
+//! Every other NameNode answers `UNAVAILABLE`, so a call tries them in turn until its timeout. That
+//! is safe because every call of the service can be repeated.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use keelfs_client::{Config, Error, ErrorKind, Result};
+use keelfs_client_core::config::{addresses, fresh_token, transport};
+use keelfs_client_core::{LeaderRoute, RouteAttempt};
 use keelfs_net::grpc;
+use keelfs_net::retry::{Backoff, Retry};
 use parking_lot::Mutex;
 use tonic::transport::Channel;
 use tonic::{Code, Request, Response, Status};
 
 use crate::wire::scheduler_client::SchedulerClient;
 use crate::wire::{
-    AttemptId, AttemptList, Beat, Credentials, Empty, JobList, JobRef, JobStatus, LiveLog, LogList,
-    LogsWanted, LostOutput, NewPriority, Orders, OutputList, OutputsWanted, Overview, Plan,
-    Submission,
+    AttemptId, AttemptList, Credentials, Empty, JobList, JobRef, JobStatus, LiveLog, LogList,
+    LogsWanted, LostOutput, NewPriority, OutputList, OutputsWanted, Overview, Plan,
+    RunnerHeartbeat, RunnerOrders, Submission,
 };
 
 /// Room for the splits of about a million files.
 pub const MESSAGE_BYTES_MAX: usize = 256 << 20;
-const PAUSE: Duration = Duration::from_millis(25);
+const RETRY_PAUSE: Duration = Duration::from_millis(25);
 
+/// A connection to the leader's scheduler. It connects on the first call.
 pub struct Link {
     config: Config,
-    /// Which NameNode to ask, and the way there.
-    route: Mutex<(usize, Option<SchedulerClient<Channel>>)>,
+    route: Mutex<LeaderRoute<SchedulerClient<Channel>>>,
 }
 
 macro_rules! calls {
@@ -54,13 +60,12 @@ impl Link {
         report_lost(LostOutput) -> Empty;
     }
 
-    /// One try, with a token of the caller's: a repeated beat would be out of date.
-    pub async fn heartbeat(&self, beat: Beat, token: &str) -> Result<Orders> {
-        self.try_once(
-            beat,
-            token,
-            |mut client, request| async move { client.heartbeat(request).await },
-        )
+    /// Sends one heartbeat with `token`. There is no retry, since a repeated heartbeat would be out
+    /// of date.
+    pub async fn heartbeat(&self, heartbeat: RunnerHeartbeat, token: &str) -> Result<RunnerOrders> {
+        self.try_once(heartbeat, token, |mut client, request| async move {
+            client.heartbeat(request).await
+        })
         .await
     }
 
@@ -69,23 +74,17 @@ impl Link {
         message: M,
         method: impl Fn(SchedulerClient<Channel>, Request<M>) -> F,
     ) -> Result<R> {
-        let deadline = Instant::now() + self.config.timeout();
-        loop {
-            match self
-                .try_once(
-                    message.clone(),
-                    &keelfs_client_core::config::fresh_token(&self.config),
-                    &method,
-                )
-                .await
-            {
-                Err(error) if error.kind() != ErrorKind::Unavailable => return Err(error),
-                Err(error) if Instant::now() > deadline => {
-                    return Err(error.context("cannot reach the scheduler"));
-                }
-                Err(_) => tokio::time::sleep(PAUSE).await,
-                Ok(reply) => return Ok(reply),
+        let (message, method) = (&message, &method);
+        let attempt = || async move {
+            self.try_once(message.clone(), &fresh_token(&self.config), method).await
+        };
+        let is_unavailable = |error: &Error| error.kind() == ErrorKind::Unavailable;
+        let retry = Retry::new(Backoff::constant(RETRY_PAUSE), self.config.timeout());
+        match retry.run(is_unavailable, attempt).await {
+            Err(error) if is_unavailable(&error) => {
+                Err(error.context("cannot reach the scheduler"))
             }
+            outcome => outcome,
         }
     }
 
@@ -95,41 +94,34 @@ impl Link {
         token: &str,
         method: impl Fn(SchedulerClient<Channel>, Request<M>) -> F,
     ) -> Result<R> {
-        let (turn, client) = self.client()?;
+        let (attempt, client) = self.client()?;
         let call = method(client, grpc::request(message, token)?);
         let late = |_| Err(Status::unavailable("no answer in time"));
         match tokio::time::timeout(self.config.timeout(), call).await.unwrap_or_else(late) {
             Ok(reply) => Ok(reply.into_inner()),
             Err(status) => {
                 let error = from_status(&status);
-                let mut route = self.route.lock();
-                if error.kind() == ErrorKind::Unavailable && route.0 == turn {
-                    *route = (turn + 1, None);
+                if error.kind() == ErrorKind::Unavailable {
+                    self.route.lock().give_up(attempt);
                 }
                 Err(error)
             }
         }
     }
 
-    fn client(&self) -> Result<(usize, SchedulerClient<Channel>)> {
-        let ((turn, client), addresses) =
-            (&mut *self.route.lock(), keelfs_client_core::config::addresses(&self.config));
-        let client = match client {
-            Some(client) => client,
-            None => {
-                let endpoint = grpc::endpoint(&addresses[*turn % addresses.len()])?;
-                let channel =
-                    keelfs_client_core::config::transport(&self.config).channel(&endpoint);
-                client.insert(
-                    SchedulerClient::new(channel).max_decoding_message_size(MESSAGE_BYTES_MAX),
-                )
-            }
-        };
-        Ok((*turn, client.clone()))
+    /// The connection in use, or else a new one to the next NameNode.
+    fn client(&self) -> Result<(RouteAttempt, SchedulerClient<Channel>)> {
+        let mut route = self.route.lock();
+        if let Some(current) = route.current(|_| true) {
+            return Ok(current);
+        }
+        let endpoint = grpc::endpoint(route.next_address(&addresses(&self.config)))?;
+        let client = SchedulerClient::new(transport(&self.config).channel(&endpoint));
+        Ok(route.connected(client.max_decoding_message_size(MESSAGE_BYTES_MAX)))
     }
 }
 
-/// A refusal, with the error itself as its details.
+/// Encodes an error of the scheduler, so that the caller gets back its kind and its message.
 pub fn to_status(error: Error) -> Status {
     let message = error.to_string();
     let details = prost::Message::encode_to_vec(&keelfs_proto::wire::Failure::from(error));

@@ -10,7 +10,7 @@ use crate::ids::unix_ms;
 use crate::link::Link;
 use crate::wire::{AttemptId, JobRef, LiveLog, LogReceipt, LogsWanted, Outcome, PastAttempt};
 
-/// The end of a log's file that was saved before its attempt had ended.
+/// Ends the file of a log that was saved before its attempt had ended.
 pub const UNFINISHED: &str = "\n[the attempt was still running when this was saved]\n";
 /// How long the scheduler keeps logs, the plans of ended jobs, and unused shipped files.
 pub const LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -21,26 +21,27 @@ const RUNNERS_AT_ONCE: usize = 32;
 pub struct AttemptLog {
     /// The attempt's id.
     pub attempt: String,
-    /// As much as can be had.
+    /// As much of the log as is available.
     pub text: Bytes,
     /// `complete`, `running`, `empty`, `partial`, `unsaved`, `expired`, `removed` or `unknown`.
     pub state: &'static str,
-    /// A sentence for every state but `complete`.
+    /// A sentence that explains the state, unless the state is `complete`.
     pub note: Option<String>,
 }
 
-/// The logs of the attempts whose ids hold `like`, by task and then by age. Attempts that have written
-/// nothing are left out, unless `like` names only such ones.
+/// The logs of the attempts whose ids contain `like`, ordered by task and then by age. Empty logs
+/// are left out, unless `like` is given and matches only empty logs.
 pub async fn read(link: &Link, job: &str, like: &str) -> Result<Vec<AttemptLog>> {
     let mut attempts = attempts_like(link, job, like).await?;
-    // A runner saves a log before it forgets the attempt, so in this order none slips through.
+    // Ask the runners before reading the saved logs. A runner saves a log before it forgets the
+    // attempt, so the log of an attempt that ends meanwhile is found in one place or the other.
     let running = attempts.iter().filter(|(_, past)| is_running(past));
     let running = Vec::from_iter(running.map(|(id, _)| id.clone()));
     let ask = |id: AttemptId| async move { (id.clone(), link.running_log(id).await) };
     let mut live: BTreeMap<_, _> =
         stream::iter(running).map(ask).buffer_unordered(RUNNERS_AT_ONCE).collect().await;
     if !live.values().all(|answer| answer.as_ref().is_ok_and(|log| log.error.is_empty())) {
-        // Most likely an attempt has just ended.
+        // A runner did not send a log, most likely because the attempt has just ended.
         attempts.extend(
             attempts_like(link, job, like).await?.into_iter().filter(|(_, past)| !is_running(past)),
         );
@@ -55,7 +56,7 @@ pub async fn read(link: &Link, job: &str, like: &str) -> Result<Vec<AttemptLog>>
             ..LiveLog::default()
         };
         let live = live.remove(&id).map(|answer| answer.unwrap_or_else(failed));
-        logs.push(judge(&past, live, saved.remove(&id.to_string()), now_ms));
+        logs.push(classify(&past, live, saved.remove(&id.to_string()), now_ms));
     }
     if like.is_empty() || logs.iter().any(|log| log.state != "empty") {
         logs.retain(|log| log.state != "empty");
@@ -95,8 +96,9 @@ async fn saved(link: &Link, job: &str, like: &str) -> Result<BTreeMap<String, By
     }
 }
 
-/// `live` is the runner's answer for a running attempt, and `saved` the log's file.
-fn judge(
+/// Decides what to show for one attempt. `live` is the runner's answer for a running attempt, and
+/// `saved` is the contents of the log's file.
+fn classify(
     past: &PastAttempt,
     live: Option<LiveLog>,
     saved: Option<Bytes>,
@@ -109,7 +111,8 @@ fn judge(
     let LogReceipt { bytes, is_final, error, end } = past.log.clone().unwrap_or_default();
     let age = Duration::from_millis(now_ms.saturating_sub(past.started_ms));
     let days = LIFETIME.as_secs() / 86_400;
-    // Of a log that is not whole: an early save, or else the last lines that the scheduler has.
+    // What is left of an incomplete log: an early save, or else the last lines that the scheduler
+    // has.
     let remains = |last_lines: Bytes| match early.clone() {
         Some(early) => (early, " This is what was saved while it ran."),
         None if last_lines.is_empty() => (last_lines, ""),
@@ -184,7 +187,7 @@ mod tests {
                 is_final,
                 ..LogReceipt::default()
             });
-            judge(&PastAttempt { log, ..PastAttempt::default() }, None, None, days * 86_400_000)
+            classify(&PastAttempt { log, ..PastAttempt::default() }, None, None, days * 86_400_000)
                 .state
         };
         assert_eq!([state(Some((5, true)), 8), state(Some((5, true)), 6)], ["expired", "removed"]);

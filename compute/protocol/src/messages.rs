@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::wire::{Ended, Load, LogReceipt, RunningAttempt, Span, Suspect};
 
 impl Ended {
-    /// The error, led by its place in the input.
+    /// The error, preceded by the position in the input at which it happened.
     pub fn placed_error(&self) -> String {
         if self.place.is_empty() {
             self.error.clone()
@@ -16,6 +16,7 @@ impl Ended {
 }
 
 impl Load {
+    /// Counts one more attempt, whose memory limit is `memory`.
     pub fn add(&mut self, reduce: bool, memory: u64) {
         let (count, bytes) = match reduce {
             true => (&mut self.reduces, &mut self.reduce_memory),
@@ -26,6 +27,7 @@ impl Load {
 }
 
 impl RunningAttempt {
+    /// What this heartbeat says about the attempt's log, or `None` from an older runner.
     pub fn log_receipt(&self) -> Option<LogReceipt> {
         Some(LogReceipt { bytes: self.log_bytes?, end: self.log.clone(), ..LogReceipt::default() })
     }

@@ -133,7 +133,7 @@ impl Properties {
         self.0.insert(current_name(key).into(), value.to_string());
     }
 
-    /// Takes from `defaults` what is not set here.
+    /// Copies each property of `defaults` that is not set here.
     #[doc(hidden)]
     pub fn inherit(&mut self, defaults: &Properties) {
         for (key, value) in &defaults.0 {
@@ -141,7 +141,8 @@ impl Properties {
         }
     }
 
-    /// Refuses what would otherwise be ignored.
+    /// Fails if a property looks like a setting of the engine, but would have no effect on this
+    /// job.
     #[doc(hidden)]
     pub fn check_supported(&self, runs_commands: bool) -> Result<()> {
         let lists = |keys: &[(&str, _)], key: &str| keys.iter().any(|(known, _)| *known == key);
@@ -163,6 +164,7 @@ fn current_name(key: &str) -> &str {
     renamed.map_or(key, |(current, _)| current)
 }
 
+/// The deprecated Hadoop names that mean the same as `key`.
 pub fn older_names(key: &str) -> &'static [&'static str] {
     KEYS.iter().chain(COMMAND_KEYS).find(|(current, _)| *current == key).map_or(&[], |(_, old)| old)
 }

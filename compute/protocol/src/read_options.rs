@@ -20,8 +20,8 @@ pub struct ReadOptions {
 }
 
 impl ReadOptions {
-    pub fn of(p: &Properties) -> Result<ReadOptions> {
-        let separator = match p.get(key::SEPARATOR).map(str::as_bytes) {
+    pub fn of(properties: &Properties) -> Result<ReadOptions> {
+        let separator = match properties.get(key::SEPARATOR).map(str::as_bytes) {
             None => None,
             Some(&[byte]) if !b"\"\r\n".contains(&byte) => Some(byte),
             Some(_) => fail!(
@@ -31,12 +31,18 @@ impl ReadOptions {
             ),
         };
         let options = ReadOptions {
-            format: p.parse(key::FORMAT)?,
-            header: p.get(key::HEADER).map(|_| p.flag(key::HEADER, false)).transpose()?,
+            format: properties.parse(key::FORMAT)?,
+            header: properties
+                .get(key::HEADER)
+                .map(|_| properties.flag(key::HEADER, false))
+                .transpose()?,
             separator,
-            ignores_quotes: !p.flag(key::QUOTES, true)?,
-            columns: list(p.get(key::COLUMNS).unwrap_or_default()),
-            delimiter: p.get(key::RECORD_DELIMITER).filter(|text| !text.is_empty()).map(Into::into),
+            ignores_quotes: !properties.flag(key::QUOTES, true)?,
+            columns: list(properties.get(key::COLUMNS).unwrap_or_default()),
+            delimiter: properties
+                .get(key::RECORD_DELIMITER)
+                .filter(|text| !text.is_empty())
+                .map(Into::into),
         };
         let has_fields = options.separator.is_some() || options.ignores_quotes;
         match options.format {
@@ -57,7 +63,8 @@ impl ReadOptions {
         }
     }
 
-    /// Whether the user has said something that only a table has. Text is then CSV, whatever its name.
+    /// Whether the user has said something that only a table has. Text is then CSV, whatever its
+    /// name.
     pub fn describes_table(&self) -> bool {
         self.header.is_some()
             || self.separator.is_some()

@@ -54,7 +54,7 @@ const PRIORITIES: [(Priority, &str); 5] = [
 ];
 
 impl Priority {
-    /// The wire has the same numbers.
+    /// Converts the number of the schema's `Priority`, clamping a number that is out of range.
     #[doc(hidden)]
     pub fn from_wire(number: i32) -> Priority {
         PRIORITIES[(number.clamp(-2, 2) + 2) as usize].0
@@ -114,7 +114,8 @@ pub struct JobStatus {
     pub priority: Priority,
     /// The hosts that get none of its tasks, because too many have failed there.
     pub blacklist: Vec<String>,
-    /// What was noticed while the job was planned, such as the files of an input that were left out.
+    /// What was noticed while the job was planned, such as the files of an input that were left
+    /// out.
     pub notes: Vec<String>,
 }
 
@@ -130,7 +131,7 @@ pub struct Phase {
     pub succeeded: u32,
     /// How many attempts have failed.
     pub failed_attempts: u32,
-    /// How many attempts were started beside a slow one.
+    /// How many speculative attempts were started, each beside a slow attempt.
     pub backups: u32,
     /// From 0 to 1.
     pub progress: f32,
@@ -146,7 +147,7 @@ pub struct Attempt {
     pub host: String,
     /// From 0 to 1.
     pub progress: f32,
-    /// What it last said of itself.
+    /// The last status message that it reported.
     pub status: String,
 }
 

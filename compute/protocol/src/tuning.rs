@@ -23,30 +23,35 @@ pub const REDUCES_MAX: u32 = 10_000;
 /// The sort buffer's offsets have 32 bits.
 const SORT_MIB_MAX: u64 = 4095;
 
+/// A job's settings. Arrays of two hold the value for maps, and then the value for reduces.
 #[derive(Clone, Debug)]
 pub struct Tuning {
     pub reduces: Option<u32>,
-    /// A wish for at least this many maps.
+    /// The number of maps that the user has asked for, as a hint for splitting the input.
     pub maps: u32,
-    /// In bytes, for a map and for a reduce.
+    /// The memory limit of a task, in bytes.
     pub memory: [u64; 2],
+    /// How many times a task may fail before its job fails.
     pub attempts: [u32; 2],
+    /// How long an attempt may go without activity.
     pub timeout: Option<Duration>,
     pub start_timeout: Duration,
     pub queue: String,
     pub priority: Priority,
     pub viewers: Acl,
     pub modifiers: Acl,
+    /// How many of the job's attempts may run at once.
     pub running_max: [u32; 2],
     pub speculate: [bool; 2],
     /// The failures on one node after which the job avoids it.
     pub node_failures: u32,
-    /// How many records or groups may be dropped with a bad one. With 0 none are skipped.
+    /// How many records or groups may be skipped together with a bad one. Zero turns skip mode off.
     pub skip_width: [u64; 2],
     /// The failures of a task after which it runs in skip mode.
     pub(crate) skip_after: u32,
-    /// How many places one task may skip.
+    /// How many separate ranges one task may skip.
     pub skip_limit: usize,
+    /// The share of the maps that must be done before reduces start.
     pub slow_start: f64,
     pub locality_wait: Duration,
     pub sort_bytes: usize,
@@ -65,6 +70,7 @@ pub struct Tuning {
 }
 
 impl Tuning {
+    /// Parses and checks the settings. An error names the property.
     pub fn of(properties: &Properties) -> Result<Tuning> {
         let p = properties;
         check_shuffle_codec(p)?;
@@ -146,7 +152,8 @@ impl Tuning {
         self.skip_width[usize::from(reduce)] > 0 && failures >= self.skip_after
     }
 
-    /// A record is copied a few times on its way through a task.
+    /// The size of the largest record. It is a quarter of the task's memory, because a record is
+    /// copied a few times on its way through a task.
     pub fn record_bytes_max(&self, reduce: bool) -> usize {
         (self.memory[usize::from(reduce)] / 4).min(1 << 30) as usize
     }
@@ -160,6 +167,7 @@ fn check_shuffle_codec(properties: &Properties) -> Result<()> {
     Ok(())
 }
 
+/// Parses the property `key`, and fails if its value is outside `range`.
 pub fn within<T: FromStr<Err: Display> + PartialOrd + Display>(
     properties: &Properties,
     key: &str,

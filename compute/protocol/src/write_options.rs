@@ -17,7 +17,7 @@ pub enum OutputKind {
     Lines,
     /// CSV, with a header in each part file if the columns have names.
     Csv,
-    /// The same with tabs.
+    /// Like `Csv`, with tabs between the fields.
     Tsv,
     /// Apache Parquet, whose columns must have names.
     Parquet,
@@ -54,16 +54,21 @@ pub struct WriteOptions {
 }
 
 impl WriteOptions {
-    pub fn of(p: &Properties) -> keelfs_client::Result<WriteOptions> {
-        let kind = p.parse(key::OUTPUT_FORMAT)?;
-        let columns = match columns::parse(p.get(key::OUTPUT_COLUMNS).unwrap_or_default()) {
+    pub fn of(properties: &Properties) -> keelfs_client::Result<WriteOptions> {
+        let kind = properties.parse(key::OUTPUT_FORMAT)?;
+        let columns = match columns::parse(properties.get(key::OUTPUT_COLUMNS).unwrap_or_default())
+        {
             Ok(columns) => columns,
             Err(reason) => fail!(InvalidInput, "{}: {reason}", key::OUTPUT_COLUMNS),
         };
         if !columns.is_empty() && matches!(kind, None | Some(OutputKind::Lines)) {
             fail!(InvalidInput, "--output-columns needs --output-format csv, tsv or parquet");
         }
-        let codec = p.parse(key::CODEC)?.unwrap_or(Codec::Deflate);
-        Ok(WriteOptions { kind, columns, codec: p.flag(key::COMPRESS, false)?.then_some(codec) })
+        let codec = properties.parse(key::CODEC)?.unwrap_or(Codec::Deflate);
+        Ok(WriteOptions {
+            kind,
+            columns,
+            codec: properties.flag(key::COMPRESS, false)?.then_some(codec),
+        })
     }
 }

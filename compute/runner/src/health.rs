@@ -13,20 +13,22 @@ use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 use tokio::task::{JoinHandle, spawn_blocking};
 
-/// For the script, and for each volume.
+/// How long the script may take, and each probe of a volume.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(60);
 const OUTPUT_BYTES_MAX: u64 = 1 << 20;
 const TROUBLE_CHARS_MAX: usize = 300;
 
-/// The probes that have not returned. A volume that hangs gets no second one.
-pub(crate) type Pending = HashMap<PathBuf, JoinHandle<io::Result<u64>>>;
+/// The probes that have not returned yet. A hung volume is not probed again, since each probe would
+/// take up another thread.
+pub(crate) type PendingProbes = HashMap<PathBuf, JoinHandle<io::Result<u64>>>;
 
-/// The fields about disks and trouble. The first of `dirs` is the one that no task can do without.
+/// Probes `dirs` and runs `script`, and fills in the fields about disks and trouble. Of the
+/// directories, only the first makes the node unfit by failing, because every task needs it.
 pub(crate) async fn check(
     dirs: &[PathBuf],
     script: Option<&Path>,
     limit: Duration,
-    pending: &mut Pending,
+    pending: &mut PendingProbes,
 ) -> Machine {
     let mut machine = Machine { disks: dirs.len() as u32, ..Machine::default() };
     for dir in dirs {
@@ -49,7 +51,7 @@ pub(crate) async fn check(
         }
     }
     if let Some(script) = script.filter(|_| machine.trouble.is_empty()) {
-        machine.trouble = match tokio::time::timeout(limit, complaint(script)).await {
+        machine.trouble = match tokio::time::timeout(limit, error_line(script)).await {
             Ok(Ok(line)) => line.unwrap_or_default(),
             Ok(Err(error)) => format!("cannot run {}: {error}", script.display()),
             Err(_) => format!("the health script took over {limit:?}"),
@@ -58,18 +60,18 @@ pub(crate) async fn check(
     machine
 }
 
-/// The bytes that are free.
+/// Writes a small file in `dir`, and returns the free bytes there.
 fn probe(dir: &Path) -> io::Result<u64> {
     let mut file = tempfile::tempfile_in(dir)?;
     io::Write::write_all(&mut file, b"probe")?;
     free_bytes(dir)
 }
 
-/// As in Hadoop, only a line that starts with `ERROR` counts. The exit status does not, so that a slip
-/// in a script does not take out every node.
-async fn complaint(script: &Path) -> io::Result<Option<String>> {
+/// Runs the health script, and returns its first line that starts with `ERROR`. As in Hadoop, the
+/// exit status is ignored, so that a mistake in a script does not take every node out of service.
+async fn error_line(script: &Path) -> io::Result<Option<String>> {
     let mut command = Command::new(script);
-    // The capabilities with which the node changes its tasks' uid are not for the script.
+    // The script must not inherit the capabilities with which the node confines its tasks.
     // SAFETY: the closure makes one system call, so it may run between `fork` and `exec`.
     unsafe { command.pre_exec(|| Ok(rustix::thread::clear_ambient_capability_set()?)) };
     let mut child =
@@ -90,23 +92,26 @@ mod tests {
     async fn only_the_first_volume_or_a_script_that_cannot_run_takes_the_node_out() {
         let home = tempfile::tempdir().unwrap();
         let (good, bad) = (home.path().to_owned(), home.path().join("gone"));
-        let machine = check(&[good.clone(), bad.clone()], None, TIMEOUT, &mut Pending::new()).await;
+        let machine =
+            check(&[good.clone(), bad.clone()], None, TIMEOUT, &mut PendingProbes::new()).await;
         assert_eq!((machine.disks, machine.failed_disks, &*machine.trouble), (2, 1, ""));
         assert!(
-            check(&[bad.clone(), good.clone()], None, TIMEOUT, &mut Pending::new())
+            check(&[bad.clone(), good.clone()], None, TIMEOUT, &mut PendingProbes::new())
                 .await
                 .trouble
                 .contains("gone")
         );
         let dirs = [good];
         assert!(
-            check(&dirs, Some(&bad), TIMEOUT, &mut Pending::new())
+            check(&dirs, Some(&bad), TIMEOUT, &mut PendingProbes::new())
                 .await
                 .trouble
                 .contains("cannot run")
         );
         assert_eq!(
-            check(&dirs, Some(Path::new("false")), TIMEOUT, &mut Pending::new()).await.trouble,
+            check(&dirs, Some(Path::new("false")), TIMEOUT, &mut PendingProbes::new())
+                .await
+                .trouble,
             ""
         );
     }

@@ -8,13 +8,17 @@
 //! This crate is internal to KeelFS and changes without notice. Programs use `keelfs-client` and
 //! `keelfs-compute`.
 
+mod config;
 mod health;
+mod heartbeat;
 mod map_outputs;
 mod network;
 mod runner;
+mod running_logs;
 mod sandbox;
 mod scratch;
 
+pub use config::RunnerConfig;
 pub use network::Destination;
-pub use runner::{Runner, RunnerConfig};
+pub use runner::Runner;
 pub use sandbox::{Sandbox, TASK_USER};

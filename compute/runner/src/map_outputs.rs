@@ -15,19 +15,19 @@ use keelfs_proto::{Result, fail};
 use parking_lot::Mutex;
 use prost::Message;
 
-/// By job.
+/// The outputs of finished maps, by job.
 #[derive(Default)]
-pub(crate) struct Outputs(Mutex<HashMap<String, Kept>>);
+pub(crate) struct MapOutputStore(Mutex<HashMap<String, JobOutputs>>);
 
-struct Kept {
-    /// `Hash` compares in constant time.
+struct JobOutputs {
+    /// The hash of the job's key. A `Hash` is compared in constant time.
     key: blake3::Hash,
     outputs: BTreeMap<AttemptId, MapOutput>,
 }
 
-impl Outputs {
+impl MapOutputStore {
     pub(crate) fn add(&self, attempt: AttemptId, job_key: &Bytes, output: MapOutput) {
-        let new = || Kept { key: blake3::hash(job_key), outputs: BTreeMap::new() };
+        let new = || JobOutputs { key: blake3::hash(job_key), outputs: BTreeMap::new() };
         self.0
             .lock()
             .entry(attempt.job.clone())
@@ -46,13 +46,13 @@ impl Outputs {
         outputs.map(|(_, output)| as_path(&output.path).into()).collect()
     }
 
-    /// Answers one request. The fetcher checks the bytes.
+    /// Sends one partition of an output. The reduce that fetches it verifies the bytes.
     pub(crate) fn serve(&self, fetch: &Fetch, socket: &Socket) -> Result<()> {
         let (path, start, end) = self.find(fetch)?;
         let file = File::open(path)?;
         let reply = OpReply { length: Some(end - start), ..OpReply::default() };
         if socket.send_file(&reply.encode_length_delimited_to_vec(), &file, start..end).is_err() {
-            // A reply now would be taken for data.
+            // Part of the data may have been sent, so an error reply would be read as more data.
             socket.tcp().shutdown(Shutdown::Both)?;
             return Err(io::Error::other("a map's output could not be sent whole").into());
         }

@@ -1,7 +1,9 @@
-//! What an ordinary user's task may connect to: the cluster's nodes, and what the operator has added.
+//! What an ordinary user's task may connect to: the cluster's nodes, and what the operator has
+//! added.
 //!
-//! The task's broker asks about each TCP address. The runner learns the addresses from
-//! the cluster's report, and asks for that only when it meets one that it does not know.
+//! The task's broker asks the runner about each TCP address. The runner learns the nodes' addresses
+//! from the cluster's report, which it fetches only when a task dials an unknown address or the
+//! known addresses are stale.
 
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
@@ -20,7 +22,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixStream, lookup_host};
 use tokio::sync::{Notify, watch};
 
-/// Between two requests for the report, however many unknown addresses the tasks dial.
+/// The least time between two requests for the report, however many unknown addresses tasks dial.
 const REFRESH_PAUSE: Duration = Duration::from_millis(500);
 const REPORT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long an address stays allowed once no node has it any more.
@@ -71,36 +73,41 @@ impl FromStr for Destination {
     }
 }
 
-pub(crate) struct Network {
-    /// It acts as the cluster itself.
+/// The node's policy for its tasks' connections.
+pub(crate) struct NetworkPolicy {
+    /// A configuration that acts as the cluster itself, to fetch the report.
     cluster: Config,
     own_address: String,
     added: Vec<Destination>,
-    known: watch::Sender<Known>,
+    known: watch::Sender<KnownAddresses>,
     refresh_wanted: Notify,
 }
 
 #[derive(Default)]
-struct Known {
-    /// Each with the time at which a lookup last gave it.
+struct KnownAddresses {
+    /// The allowed addresses, each with the time at which a lookup last returned it.
     addresses: HashMap<(IpAddr, Option<u16>), Instant>,
-    /// When the last refresh that has ended began.
+    /// The start of the last completed refresh.
     as_of: Option<Instant>,
 }
 
-impl Known {
+impl KnownAddresses {
     fn has(&self, host: IpAddr, port: u16) -> bool {
         [Some(port), None].iter().any(|port| self.addresses.contains_key(&(host, *port)))
     }
 }
 
-impl Network {
-    pub(crate) fn new(cluster: Config, own_address: String, added: Vec<Destination>) -> Network {
+impl NetworkPolicy {
+    pub(crate) fn new(
+        cluster: Config,
+        own_address: String,
+        added: Vec<Destination>,
+    ) -> NetworkPolicy {
         let (known, refresh_wanted) = Default::default();
-        Network { cluster, own_address, added, known, refresh_wanted }
+        NetworkPolicy { cluster, own_address, added, known, refresh_wanted }
     }
 
-    /// Answers the broker of one attempt, until that closes its socket.
+    /// Answers the broker of one attempt, until the broker closes its socket.
     pub(crate) async fn serve_broker(&self, broker: UnixStream, launch: &Launch) {
         let (mut lines, is_copy) = (BufReader::new(broker).lines(), is_remote_copy(launch));
         while let Ok(Some(line)) = lines.next_line().await {
@@ -114,7 +121,8 @@ impl Network {
         }
     }
 
-    /// An address is refused only after a refresh that began later, as its node may just have joined.
+    /// Whether tasks may connect to `address`. An unknown address is refused only after a refresh
+    /// that began after this call, because its node may just have joined.
     async fn allows(&self, address: SocketAddr) -> bool {
         let (host, port, asked) = (address.ip().to_canonical(), address.port(), Instant::now());
         let covers = |added: &Destination| {
@@ -125,7 +133,7 @@ impl Network {
             return true;
         }
         let mut known = self.known.subscribe();
-        let is_current = |known: &Known| {
+        let is_current = |known: &KnownAddresses| {
             known.has(host, port)
                 && known.as_of.is_none_or(|then| then.elapsed() < ADDRESS_LIFETIME)
         };
@@ -136,7 +144,7 @@ impl Network {
         settled.await.is_ok_and(|known| known.has(host, port))
     }
 
-    /// Looks the addresses up whenever that is wanted. It never returns.
+    /// Refreshes the known addresses on demand. It never returns.
     pub(crate) async fn keep_current(&self) {
         loop {
             self.refresh_wanted.notified().await;
@@ -165,7 +173,7 @@ impl Network {
         self.learn(hosts).await;
     }
 
-    /// `None` if there is no report.
+    /// Allows the DataNodes' addresses. Returns `None` if the report cannot be fetched.
     async fn learn_datanodes(&self) -> Option<()> {
         let admin = Admin::new(self.cluster.clone()).ok()?;
         let report = tokio::time::timeout(REPORT_TIMEOUT, admin.report()).await.ok()?.ok()?;
@@ -191,8 +199,9 @@ impl Network {
     }
 }
 
-/// Whether the task copies to or from another system. It then runs only the node's own code, which
-/// dials the endpoints that the copy names, and the nodes to which those send it.
+/// Whether the task belongs to a `distcp` to or from another system. Such a task runs only the
+/// node's own code, and must reach the endpoints that the copy names and any nodes to which they
+/// redirect.
 fn is_remote_copy(launch: &Launch) -> bool {
     let is_built_in = launch.spec.as_ref().is_some_and(|spec| {
         spec.logic == COPY_LOGIC && spec.program.is_none() && spec.shipped.is_empty()
@@ -200,8 +209,8 @@ fn is_remote_copy(launch: &Launch) -> bool {
     is_built_in && !launch.credentials.is_empty()
 }
 
-/// Clouds hand out a machine's own credentials on link-local addresses, and in `fd00:ec2::/32`. Some
-/// have their name server there too.
+/// Whether a remote copy may connect to `address`. Clouds hand out a machine's own credentials on
+/// link-local addresses and in `fd00:ec2::/32`, so only name servers may be reached there.
 fn may_copy_with(address: SocketAddr) -> bool {
     let is_machines_own = match address.ip().to_canonical() {
         IpAddr::V4(host) => host.is_link_local(),
@@ -215,7 +224,7 @@ fn split(address: &str) -> Option<(String, Option<u16>)> {
     Some((host.trim_matches(['[', ']']).into(), Some(port.parse().ok()?)))
 }
 
-/// Those in the text of a `resolv.conf`. With none there, the C library asks the machine itself.
+/// The name servers that a `resolv.conf` lists. If it lists none, the C library uses 127.0.0.1.
 fn name_servers(file: &str) -> Vec<String> {
     let listed = file.lines().filter_map(|line| line.strip_prefix("nameserver"));
     let listed =

@@ -1,9 +1,10 @@
 //! Keeping jobs from filling a volume.
 //!
-//! *Scratch space* is all that jobs have in a volume's `jobs/`: the attempts' files, the maps' output
-//! and the cache of shipped files. It may take a share of the room that replicas have left. File
-//! system quotas would need root and set-up, so the runner watches instead. It reads the free space
-//! many times a second, which is cheap, and walks the files only if they could be over the limit.
+//! *Scratch space* is all that jobs have in a volume's `jobs/`: the attempts' files, the maps'
+//! output and the cache of shipped files. It may take a share of the room that replicas have left.
+//! File system quotas would need root and set-up, so the runner watches instead. It reads the free
+//! space many times a second, which is cheap, and walks the files only if they could be over the
+//! limit.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{self, Metadata};
@@ -21,13 +22,14 @@ use keelfs_net::threads::blocking;
 use keelfs_sandbox::processes;
 use tokio::sync::watch;
 
-/// A job with less is not to blame for a full volume.
+/// A job with less scratch space than this is never stopped for exceeding the limit.
 const NEGLIGIBLE_BYTES: u64 = 1 << 20;
 /// A task can write a few GiB a second into the page cache, so the last GiB is watched closely.
 const CLOSE_BYTES: u64 = 1 << 30;
 const CLOSE_INTERVAL: Duration = Duration::from_millis(10);
 const INTERVAL: Duration = Duration::from_millis(100);
-/// Between walks when the free space gives no cause for one, as when others free what a task takes.
+/// The time between walks while the free space shows no need for one. The free space can mislead,
+/// as when replicas are deleted as fast as a task writes.
 const WALK_INTERVAL: Duration = Duration::from_secs(5);
 
 /// The attempts that have a slot.
@@ -35,16 +37,16 @@ pub(crate) type Attempts = BTreeMap<AttemptId, Arc<LiveAttempt>>;
 
 /// What a walk has found on one volume.
 #[derive(Default)]
-struct Usage {
+struct ScratchUsage {
     /// The bytes under each name in `jobs/`.
     entries: HashMap<String, u64>,
-    /// What small files count as, beyond the space that they take.
+    /// The part of `entries` that comes from counting each small file as [`FILE_BYTES_MIN`].
     surcharge: u64,
     free: u64,
 }
 
-impl Usage {
-    fn measure(dir: &Path, attempts: &Attempts) -> io::Result<Usage> {
+impl ScratchUsage {
+    fn measure(dir: &Path, attempts: &Attempts) -> io::Result<ScratchUsage> {
         let (mut entries, mut seen, mut surcharge) = (HashMap::new(), HashSet::new(), 0);
         let mut size = |found: Metadata| {
             if found.nlink() != 1 && !seen.insert(found.ino()) {
@@ -67,7 +69,7 @@ impl Usage {
             let unlinked = processes::unlinked_files(root, dir).into_iter().map(&mut size);
             *entries.entry(id.to_string()).or_default() += unlinked.sum::<u64>();
         }
-        Ok(Usage { entries, surcharge, free: free_bytes(dir)? })
+        Ok(ScratchUsage { entries, surcharge, free: free_bytes(dir)? })
     }
 
     fn used(&self) -> u64 {
@@ -82,7 +84,7 @@ impl Usage {
         self.entries.get(&id.to_string()).copied().unwrap_or(0)
     }
 
-    /// With the output of its finished maps.
+    /// The bytes of the attempt's whole job, including the output of its finished maps.
     fn of_job(&self, id: &AttemptId) -> u64 {
         let prefix = format!("attempt_{}_", id.job.trim_start_matches("job_"));
         self.entries
@@ -92,8 +94,8 @@ impl Usage {
             .sum()
     }
 
-    /// If jobs are over the limit: the largest attempt of the job that has the most. What the
-    /// attempts that are `leaving` have is as good as free.
+    /// The attempt to stop if jobs are over the limit: the largest attempt of the largest job. The
+    /// space of attempts that are `leaving` counts as freed already.
     fn culprit<'a>(
         &self,
         limit: ScratchLimit,
@@ -111,12 +113,12 @@ impl Usage {
 
 /// Stops attempts that take too much of the volume whose `jobs/` is `dir`. It never returns.
 pub(crate) async fn watch_volume(
-    site: &Arc<Executor>,
+    executor: &Arc<Executor>,
     dir: PathBuf,
     limit: ScratchLimit,
     mut attempts: watch::Receiver<Attempts>,
 ) {
-    let (mut usage, mut next_walk, mut had_room) = (Usage::default(), Instant::now(), false);
+    let (mut usage, mut next_walk, mut had_room) = (ScratchUsage::default(), Instant::now(), false);
     while attempts.wait_for(|running| !running.is_empty()).await.is_ok() {
         let (own, mut pause) = (dir.clone(), INTERVAL);
         // The health check reports a volume that fails.
@@ -129,11 +131,13 @@ pub(crate) async fn watch_volume(
             had_room |= free >= limit.last_bytes();
             if spare == 0 || has_run_out || Instant::now() >= next_walk {
                 let (began, running) = (Instant::now(), attempts.borrow().clone());
-                let (site, own) = (site.clone(), dir.clone());
-                let enforced = blocking(move || enforce(&site, own, limit, &running, has_run_out));
+                let (executor, own) = (executor.clone(), dir.clone());
+                let enforced =
+                    blocking(move || enforce(&executor, own, limit, &running, has_run_out));
                 if let Ok((found, has_culprit)) = enforced.await {
-                    // What a task wrote during the walk may be missing from it, and must still count.
-                    usage = Usage { free: free.max(found.free), ..found };
+                    // What a task wrote during the walk may be missing from it, and must still
+                    // count.
+                    usage = ScratchUsage { free: free.max(found.free), ..found };
                     // Attempts that start on a volume which others have filled are left to run.
                     had_room &= has_culprit || !has_run_out;
                 }
@@ -145,18 +149,19 @@ pub(crate) async fn watch_volume(
     }
 }
 
-/// Walks the volume, and stops whom it must. Also returns whether an attempt is about to free space.
+/// Measures the volume, and stops attempts if it is too full. Also returns whether some attempt is
+/// about to free space.
 fn enforce(
-    site: &Executor,
+    executor: &Executor,
     dir: PathBuf,
     limit: ScratchLimit,
     attempts: &Attempts,
     has_run_out: bool,
-) -> io::Result<(Usage, bool)> {
-    let mut usage = Usage::measure(&dir, attempts)?;
+) -> io::Result<(ScratchUsage, bool)> {
+    let mut usage = ScratchUsage::measure(&dir, attempts)?;
     let is_over = usage.used() > usage.allowed(limit);
-    if is_over && dir == site.dirs[0] && site.cache.evict_unused() {
-        usage = Usage::measure(&dir, attempts)?;
+    if is_over && dir == executor.dirs[0] && executor.cache.evict_unused() {
+        usage = ScratchUsage::measure(&dir, attempts)?;
     }
     let (leaving, staying): (Vec<_>, Vec<_>) =
         attempts.keys().partition(|id| attempts[*id].is_ending());
@@ -200,7 +205,7 @@ mod tests {
         let sizes =
             [(&small, 10), (&large, 50), (&other, 100)].map(|(id, mib)| (id.to_string(), mib));
         let entries = sizes.into_iter().chain([(output, 150)]).map(|(name, mib)| (name, mib * MIB));
-        let mut usage = Usage { entries: entries.collect(), surcharge: 0, free: 190 * MIB };
+        let mut usage = ScratchUsage { entries: entries.collect(), surcharge: 0, free: 190 * MIB };
         assert_eq!(usage.culprit(LIMIT, &[&small, &large, &other], &[]), Some(&large));
         assert_eq!(usage.culprit(LIMIT, &[&small, &other], &[&large]), None);
         usage.free += 100 * MIB;

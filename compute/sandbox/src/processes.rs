@@ -1,6 +1,7 @@
-//! A task's process and all that it has started.
+//! Measuring and killing a task's process together with all its descendants.
 //!
-//! A task is a subreaper, so even a daemon that it starts stays its descendant.
+//! A task's first process is a subreaper, so even a daemon that the task starts stays its
+//! descendant.
 
 use std::collections::HashSet;
 use std::fs::{self, Metadata};
@@ -13,7 +14,7 @@ use rustix::process::{Pid, Signal, getpgid, kill_process};
 /// Where the C library keeps POSIX semaphores and shared memory.
 pub const SHARED_MEMORY_DIR: &str = "/dev/shm";
 
-/// Children come after their parents. Processes that end meanwhile are passed over.
+/// `root` and its descendants, parents before children. Processes that end meanwhile may be missed.
 fn tree(root: Pid) -> Vec<Pid> {
     let (mut found, mut next) = (vec![root], 0);
     while let Some(parent) = found.get(next).map(|pid| pid.as_raw_pid()) {
@@ -34,11 +35,13 @@ pub struct Footprint {
     pub threads: u64,
 }
 
-/// The memory is exact only if it is over `memory_limit`, and may otherwise be too high.
+/// Measures `root` and its descendants. The memory is exact if it is over `memory_limit`, and may
+/// otherwise be too high.
 ///
-/// The kernel's quick figures count a page once for each process that maps it. A Python program with
-/// 300 MiB of data and a pool of eight forked workers would seem to have 2.7 GiB. The exact figures take
-/// a walk of the page tables, so they are read only when the quick ones would end the task.
+/// The kernel's quick figures count a page once for each process that maps it. A Python program
+/// with 300 MiB of data and a pool of eight forked workers would seem to have 2.7 GiB. The exact
+/// figures take a walk of the page tables, so they are read only when the quick figures would end
+/// the task.
 pub fn footprint(root: Pid, memory_limit: u64) -> Footprint {
     let pids = tree(root);
     let files = MemoryFiles::of(root, &pids);
@@ -104,7 +107,8 @@ impl MemoryFiles {
     }
 }
 
-/// The device and inode in the first line of a mapping, as in `7f00-7f10 rw-s 0000 00:1a 5 /dev/shm/x`.
+/// The device and inode in the first line of a mapping, as in `7f00-7f10 rw-s 0000 00:1a 5
+/// /dev/shm/x`.
 fn mapped_file(line: &str) -> Option<(u64, u64)> {
     let mut words = line.split_whitespace().skip(3);
     let (major, minor) = words.next()?.split_once(':')?;
@@ -112,7 +116,8 @@ fn mapped_file(line: &str) -> Option<(u64, u64)> {
     Some((rustix::fs::makedev(major?, minor?), words.next()?.parse().ok()?))
 }
 
-/// The files that were in `dir`, and that only the descriptors of `root` and its descendants keep.
+/// The files that were deleted from `dir`, but still take space because `root` or a descendant has
+/// them open.
 pub fn unlinked_files(root: Pid, dir: &Path) -> Vec<Metadata> {
     let mut files = open_files(&tree(root), |path| path.starts_with(dir));
     files.retain(|file| file.nlink() == 0);
@@ -132,7 +137,7 @@ pub(crate) fn of_thread(thread: Pid) -> Option<Pid> {
     Pid::from_raw(field(&status(thread)?, "Tgid:")? as i32)
 }
 
-/// `None` if there is no such process or thread.
+/// Whether `pid` descends from `root`, or `None` if there is no such process or thread.
 pub(crate) fn is_descendant(pid: Pid, root: Pid) -> Option<bool> {
     let parent = |status: String| Pid::from_raw(field(&status, "PPid:")? as i32);
     let mut ancestors = std::iter::successors(parent(status(pid)?), |pid| parent(status(*pid)?));
@@ -168,12 +173,12 @@ pub fn kill_descendants(root: Pid) {
         if fresh.is_empty() {
             return;
         }
-        // It may have ended by itself.
+        // Ignore errors, since a process may have ended by itself.
         fresh.into_iter().for_each(|pid| _ = kill_process(pid, Signal::KILL));
     }
 }
 
-/// Has the kernel's killer take this process and its children before the node.
+/// Makes the kernel's out-of-memory killer choose this process and its children before the node.
 pub fn offer_to_killer() {
     // /proc may be read-only.
     let _ = fs::write("/proc/self/oom_score_adj", "1000");

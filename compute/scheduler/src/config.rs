@@ -1,4 +1,4 @@
-//! The operator's settings, and the rights that follow from them and from a job's own lists.
+//! The operator's settings for the scheduler, and who may submit, view or modify a job.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -18,11 +18,11 @@ pub struct SchedulerConfig {
     pub runner_timeout: Duration,
     /// How jobs share the slots.
     pub policy: PolicyName,
-    /// By name.
+    /// The queues, by name.
     pub queues: BTreeMap<String, Queue>,
-    /// How long a job's complaint counts against a runner.
+    /// How long a job's failures on a runner count towards graylisting that runner.
     pub graylist_window: Duration,
-    /// How long a job is on record after its end.
+    /// How long a job stays in the history after it has ended.
     pub history_lifetime: Duration,
 }
 
@@ -44,7 +44,8 @@ pub struct Queue {
 }
 
 impl Queue {
-    /// The lists are written as in Hadoop. By default all may submit, and nobody administers it.
+    /// `submit` and `administer` list users and groups as in Hadoop. By default everybody may
+    /// submit to the queue, and nobody administers it.
     pub fn new(weight: Option<u32>, submit: Option<&str>, administer: Option<&str>) -> Queue {
         Queue {
             weight: weight.unwrap_or(1),
@@ -66,16 +67,17 @@ impl Default for SchedulerConfig {
     }
 }
 
+/// What a caller wants to do with a job.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Right {
     View,
     Modify,
-    /// What only its own command and tasks do.
+    /// Act as the job's driver or task. Only the submitter and administrators may.
     Own,
 }
 
-/// What decides who has a right to a job.
-pub(crate) struct Owners<'a> {
+/// The facts about a job that decide who has a [`Right`] to it.
+pub(crate) struct JobAccess<'a> {
     pub(crate) user: &'a str,
     pub(crate) queue: &'a str,
     pub(crate) viewers: &'a Acl,
@@ -83,14 +85,15 @@ pub(crate) struct Owners<'a> {
 }
 
 impl SchedulerConfig {
-    /// The queue's list binds administrators too.
+    /// Fails unless `who` may submit to `queue`. Even an administrator must be on the queue's list.
     pub(crate) fn check_submit(&self, who: &Claims, queue: &str) -> Result<()> {
         let user = &who.user;
         match self.queues.get(queue) {
             _ if who.unproven || who.node => {
                 fail!(PermissionDenied, "Permission denied: submitting a job takes a user's token")
             }
-            // Otherwise a chain of jobs would keep a token alive for ever.
+            // A task may submit a job, whose tasks get fresh tokens. Without this check, a chain of
+            // such jobs would extend the first token's life for ever.
             _ if who.parent_expires != 0 && who.parent_expires <= expiry(Duration::ZERO) => {
                 fail!(Unauthenticated, "the token that submitted this task's job has expired")
             }
@@ -106,8 +109,8 @@ impl SchedulerConfig {
         }
     }
 
-    /// Whoever may modify a job may also view it.
-    pub(crate) fn check(&self, who: &Claims, right: Right, job: &Owners<'_>) -> Result<()> {
+    /// Fails unless `who` has `right` to a running job. Whoever may modify a job may also view it.
+    pub(crate) fn check(&self, who: &Claims, right: Right, job: &JobAccess<'_>) -> Result<()> {
         let administers = self.queues.get(job.queue).is_some_and(|queue| queue.administer.has(who));
         let modifies = right != Right::Own && (administers || job.modifiers.has(who));
         if who.admin
@@ -121,10 +124,10 @@ impl SchedulerConfig {
         fail!(PermissionDenied, "Permission denied: user {user:?} may not {verb} this job")
     }
 
-    /// The same for a job that has ended.
-    pub(crate) fn check_past(&self, who: &Claims, right: Right, job: &JobSummary) -> Result<()> {
+    /// Like [`SchedulerConfig::check`], for a job that has ended.
+    pub(crate) fn check_ended(&self, who: &Claims, right: Right, job: &JobSummary) -> Result<()> {
         let (user, queue) = job.status.as_ref().map_or(("", ""), |of| (&of.user, &of.queue));
         let (viewers, modifiers) = (&Acl::new(&job.viewers), &Acl::new(&job.modifiers));
-        self.check(who, right, &Owners { user, queue, viewers, modifiers })
+        self.check(who, right, &JobAccess { user, queue, viewers, modifiers })
     }
 }

@@ -8,7 +8,7 @@ use keelfs_proto::wire::Claims;
 
 use crate::config::SchedulerConfig;
 
-/// What is the same in every term.
+/// The part of the scheduler that outlasts a term of leadership.
 pub(crate) struct SchedulerContext {
     pub(crate) cluster: Config,
     pub(crate) secret: Secret,
@@ -16,7 +16,8 @@ pub(crate) struct SchedulerContext {
 }
 
 impl SchedulerContext {
-    /// A task's token is revoked with the one that submitted its job, and may outlive it.
+    /// A token with the submitter's rights, for one attempt. Revoking the token that submitted the
+    /// job also revokes this token, but the expiry of that token does not end it.
     pub(crate) fn task_token(&self, submitter: &Claims) -> String {
         let Claims { user, groups, admin, id, parent_expires, .. } = submitter.clone();
         let expires = expiry(TASK_LIFETIME);
@@ -31,7 +32,8 @@ impl SchedulerContext {
         })
     }
 
-    /// It can clean up after a job whatever has become of the submitter's token.
+    /// A client configuration with the user and groups of `claims`. It does not depend on the
+    /// submitter's token, so the scheduler can clean up after a job whose token has been revoked.
     pub(crate) fn acting_as(&self, claims: &Claims) -> Config {
         let Claims { user, groups, admin, .. } = claims.clone();
         acting_as(

@@ -9,8 +9,9 @@ use keelfs_job_protocol::wire::JobSummary;
 use keelfs_proto::fail;
 use keelfs_proto::wire::Claims;
 
-use crate::term::Term;
+use crate::term::LeaderTerm;
 
+/// How many ended jobs are kept in memory, are listed, and are kept in the cluster.
 const RECENT_MAX: usize = 100;
 const LISTED_MAX: usize = 1000;
 const KEPT_MAX: usize = 100_000;
@@ -20,17 +21,19 @@ fn id_of(summary: &JobSummary) -> &str {
     summary.status.as_ref().map_or("", |status| &status.id)
 }
 
-impl Term {
+impl LeaderTerm {
+    /// Keeps an ended job's summary in memory, where it is found even if it could not be stored.
     pub(crate) fn remember(&self, summary: JobSummary) {
         let mut recent = self.recent.lock();
         recent.push_front(summary);
         recent.truncate(RECENT_MAX);
     }
 
-    pub(crate) async fn past(&self, id: &str) -> Result<JobSummary> {
+    /// The summary of the ended job `id`.
+    pub(crate) async fn ended_job(&self, id: &str) -> Result<JobSummary> {
         let recent = self.recent.lock().iter().find(|summary| id_of(summary) == id).cloned();
         let found = match recent {
-            None if is_job_id(id) => self.archive().await?.summary(id).await?,
+            None if is_job_id(id) => self.job_store().await?.summary(id).await?,
             recent => recent,
         };
         match found {
@@ -39,18 +42,20 @@ impl Term {
         }
     }
 
-    /// The last to have ended.
-    pub(crate) async fn all_past(&self) -> Result<Vec<JobSummary>> {
-        let (archive, mut found) = (self.archive().await?, Vec::from(self.recent.lock().clone()));
-        let newest = archive.ended().await?.into_iter().rev().take(LISTED_MAX).map(|(id, _)| id);
+    /// The summaries of the jobs that have ended most recently.
+    pub(crate) async fn ended_jobs(&self) -> Result<Vec<JobSummary>> {
+        let (job_store, mut found) =
+            (self.job_store().await?, Vec::from(self.recent.lock().clone()));
+        let newest = job_store.ended().await?.into_iter().rev().take(LISTED_MAX).map(|(id, _)| id);
         let unread = newest.filter(|id| !found.iter().any(|known| id_of(known) == id)).collect();
-        found.extend(archive.summaries(unread).await);
+        found.extend(job_store.summaries(unread).await);
         Ok(found)
     }
 
-    /// What fails is tried again next time.
+    /// Removes expired history, and the expired logs, shipped files and intermediate outputs of
+    /// `submitter`. Errors are ignored, since the next pass tries again.
     pub(crate) async fn prune(&self, submitter: &Claims) {
-        let lifetime = self.setting.config.history_lifetime;
+        let lifetime = self.context.config.history_lifetime;
         if self.is_due(Some(&submitter.user), PRUNE_INTERVAL) {
             let _ = self.prune_home(submitter).await;
         }
@@ -59,6 +64,8 @@ impl Term {
         }
     }
 
+    /// Whether to prune the files of `user` now, or with `None` the history. A true answer starts
+    /// the next interval.
     fn is_due(&self, user: Option<&str>, interval: Duration) -> bool {
         let (mut pruned, user) = (self.pruned.lock(), user.map(String::from));
         let is_due = pruned.get(&user).is_none_or(|last| last.elapsed() >= interval);
@@ -68,7 +75,7 @@ impl Term {
 
     async fn prune_home(&self, submitter: &Claims) -> Result<()> {
         let (client, user) =
-            (Client::connect(self.setting.acting_as(submitter)).await?, &submitter.user);
+            (Client::connect(self.context.acting_as(submitter)).await?, &submitter.user);
         for dir in [logs_dir(user), shipped_dir(user), steps_dir(user)] {
             for entry in client.list(&dir).await.unwrap_or_default() {
                 if entry.status.modified + LIFETIME < SystemTime::now() {
@@ -80,13 +87,13 @@ impl Term {
     }
 
     async fn prune_history(&self, lifetime: Duration) -> Result<()> {
-        let archive = self.archive().await?;
-        for (newer, (id, ended)) in archive.ended().await?.into_iter().rev().enumerate() {
+        let job_store = self.job_store().await?;
+        for (newer, (id, ended)) in job_store.ended().await?.into_iter().rev().enumerate() {
             if newer >= KEPT_MAX || ended + lifetime < SystemTime::now() {
                 self.recent.lock().retain(|summary| id_of(summary) != id);
-                archive.forget(&id).await?;
+                job_store.forget(&id).await?;
             }
         }
-        archive.forget_plans(LIFETIME).await
+        job_store.forget_plans(LIFETIME).await
     }
 }

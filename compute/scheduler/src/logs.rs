@@ -14,16 +14,17 @@ use keelfs_net::data::{Op, frame};
 use keelfs_net::threads::blocking;
 use keelfs_proto::wire::{Claims, OpReply};
 
-use crate::term::Term;
+use crate::term::LeaderTerm;
 
 /// More than a runner keeps of one log.
 const LOG_BYTES_MAX: u64 = 1 << 20;
 const LOG_BYTES_PER_REPLY: usize = 8 << 20;
-/// For a runner's answer. The console waits ten seconds for all of a job's logs.
+/// How long to wait for a runner. The console waits ten seconds for all of a job's logs.
 const RUNNER_TIMEOUT: Duration = Duration::from_secs(3);
 
-impl Term {
-    /// The logs are the submitter's files, and are read with no further right.
+impl LeaderTerm {
+    /// The next page of a job's saved logs, by attempt. The logs are read with only the rights of
+    /// `user`, the submitter, who owns the files and could replace them with links.
     pub(crate) async fn saved_logs(
         &self,
         user: String,
@@ -31,7 +32,7 @@ impl Term {
     ) -> Result<BTreeMap<String, Bytes>> {
         let (dir, submitter) =
             (logs_dir(&user).join(&wanted.job), Claims { user, ..Claims::default() });
-        let client = Client::connect(self.setting.acting_as(&submitter)).await?;
+        let client = Client::connect(self.context.acting_as(&submitter)).await?;
         let (mut logs, mut bytes, mut after) = (BTreeMap::new(), 0, OsString::from(&wanted.after));
         while logs.is_empty() {
             let page = unless_gone(client.list_page(&dir, &after).await)?;
@@ -55,15 +56,15 @@ impl Term {
         Ok(logs)
     }
 
-    /// Asks the runner with the data port at `address`.
+    /// Fetches a running attempt's log from the runner whose data port is at `address`.
     pub(crate) async fn running_log(
         &self,
         address: String,
         attempt: AttemptId,
         job_key: Bytes,
     ) -> Result<Bytes> {
-        let transport = keelfs_client_core::config::transport(&self.setting.cluster).clone();
-        // No map has this partition, so a runner that knows nothing of `log` refuses.
+        let transport = keelfs_client_core::config::transport(&self.context.cluster).clone();
+        // No map has this partition, so an older runner, which ignores `log`, refuses the request.
         let fetch = Fetch { attempt: Some(attempt), partition: u32::MAX, job_key, log: true };
         blocking(move || {
             let socket = transport.dial_blocking(&address, RUNNER_TIMEOUT, RUNNER_TIMEOUT)?;

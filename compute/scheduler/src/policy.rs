@@ -1,4 +1,4 @@
-//! Which job is asked first when a slot is free. A job that has nothing for that runner passes.
+//! Scheduling policies: the order in which jobs are offered a free slot.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -7,13 +7,14 @@ use keelfs_job_protocol::status::Priority;
 
 use crate::config::PolicyName;
 
-/// A job, as far as it bears on slots of one kind.
+/// What a policy knows of a job that competes for a map slot or a reduce slot.
 pub(crate) struct Contender<'a> {
     pub(crate) queue: &'a str,
-    /// The queue's.
+    /// The weight of the job's queue.
     pub(crate) weight: u32,
     pub(crate) priority: Priority,
     pub(crate) submitted_ms: u64,
+    /// How many slots of that kind the job has.
     pub(crate) running: u32,
 }
 

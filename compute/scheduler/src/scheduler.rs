@@ -13,19 +13,20 @@ use tokio::sync::watch;
 
 use crate::config::SchedulerConfig;
 use crate::context::SchedulerContext;
-use crate::term::Term;
+use crate::term::LeaderTerm;
 
 const TICK: Duration = Duration::from_millis(250);
 /// A tick that comes this late shows that the process was not running.
 const STALL: Duration = Duration::from_millis(1500);
 
-/// Clones share it.
+/// A NameNode's job scheduler. Clones refer to the same scheduler.
 #[derive(Clone)]
 pub struct Scheduler {
-    pub(crate) setting: Arc<SchedulerContext>,
-    /// The term in which the NameNode leads.
+    pub(crate) context: Arc<SchedulerContext>,
+    /// The number of the Raft term, while the NameNode leads.
     pub(crate) leading: watch::Receiver<Option<u64>>,
-    pub(crate) term: Arc<Mutex<Option<Arc<Term>>>>,
+    /// The current term, once it is ready for calls.
+    pub(crate) term: Arc<Mutex<Option<Arc<LeaderTerm>>>>,
 }
 
 impl Scheduler {
@@ -36,11 +37,11 @@ impl Scheduler {
         config: SchedulerConfig,
         leading: watch::Receiver<Option<u64>>,
     ) -> Scheduler {
-        let setting = Arc::new(SchedulerContext { cluster, secret, config });
-        Scheduler { setting, leading, term: Arc::default() }
+        let context = Arc::new(SchedulerContext { cluster, secret, config });
+        Scheduler { context, leading, term: Arc::default() }
     }
 
-    /// For the NameNode's port.
+    /// The gRPC service, to be served on the NameNode's port.
     pub fn routes(&self) -> tonic::service::Routes {
         let server = SchedulerServer::new(self.clone());
         tonic::service::Routes::new(server.max_decoding_message_size(MESSAGE_BYTES_MAX))
@@ -49,14 +50,14 @@ impl Scheduler {
     /// The queues and the runners, while this node leads.
     pub fn overview(&self) -> Option<Overview> {
         let term = self.term.lock().clone()?;
-        Some(term.with(|board| board.overview()))
+        Some(term.with(|state| state.overview()))
     }
 
-    /// Schedules whenever the NameNode leads, until that stops.
+    /// Schedules jobs whenever the NameNode leads. Returns when the NameNode stops.
     pub async fn run(&self) {
         let mut leading = self.leading.clone();
         while let Ok(number) = leading.wait_for(Option::is_some).await.map(|number| *number) {
-            let term = Arc::new(Term::new(self.setting.clone()));
+            let term = Arc::new(LeaderTerm::new(self.context.clone()));
             let deposed = async { leading.wait_for(|now| *now != number).await.is_ok() };
             let goes_on = tokio::select! {
                 goes_on = deposed => goes_on,
@@ -70,8 +71,9 @@ impl Scheduler {
         }
     }
 
-    async fn lead<Never>(&self, term: &Arc<Term>) -> Never {
-        // Until it knows which jobs there are, it would tell the runners to drop them.
+    async fn lead<Never>(&self, term: &Arc<LeaderTerm>) -> Never {
+        // Answer no call before the running jobs are listed. Runners would be told to drop the work
+        // of every job that this term did not know.
         while let Err(error) = term.resume_all().await {
             tracing::warn!(%error, "cannot list the running jobs");
             tokio::time::sleep(TICK).await;
@@ -81,14 +83,14 @@ impl Scheduler {
             let before = Instant::now();
             tokio::time::sleep(TICK).await;
             let now = Instant::now();
-            term.with(|board| {
+            term.with(|state| {
                 if now - before > STALL {
-                    board.wake(now);
+                    state.resume_after_stall(now);
                 }
-                let secret = &self.setting.secret;
+                let secret = &self.context.secret;
                 let is_revoked = |token| secret.check_not_revoked(token).is_err();
-                board.kill_revoked(secret.revocations_version(), is_revoked, now);
-                board.tick(now);
+                state.kill_revoked(secret.revocations_version(), is_revoked, now);
+                state.tick(now);
             });
         }
     }

@@ -8,9 +8,9 @@ use keelfs_job_protocol::link::to_status;
 use keelfs_job_protocol::logs::LIFETIME;
 use keelfs_job_protocol::status::Priority;
 use keelfs_job_protocol::wire::{
-    AttemptId, AttemptList, Beat, Credentials, Empty, JobList, JobRef, JobStatus, LiveLog, LogList,
-    LogsWanted, LostOutput, NewPriority, Orders, OutputList, OutputsWanted, Overview, Place, Plan,
-    State, Submission, scheduler_server,
+    AttemptId, AttemptList, Credentials, Empty, JobList, JobRef, JobStatus, LiveLog, LogList,
+    LogsWanted, LostOutput, NewPriority, OutputList, OutputsWanted, Overview, Place, Plan,
+    RunnerHeartbeat, RunnerOrders, State, Submission, scheduler_server,
 };
 use keelfs_net::{audit, grpc};
 use keelfs_proto::fail;
@@ -22,7 +22,7 @@ use crate::job::Job;
 use crate::job::record::splits_of;
 use crate::scheduler::Scheduler;
 use crate::state::SchedulerState;
-use crate::term::Term;
+use crate::term::LeaderTerm;
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -33,26 +33,26 @@ const OUTPUTS_PER_REPLY: usize = 10_000;
 const AUDITED_ID_CHARS_MAX: usize = 64;
 
 /// One user's call.
-struct Call {
-    term: Arc<Term>,
+struct UserCall {
+    term: Arc<LeaderTerm>,
     who: Claims,
 }
 
 impl Scheduler {
-    fn term(&self) -> Result<Arc<Term>, Status> {
+    fn term(&self) -> Result<Arc<LeaderTerm>, Status> {
         let term = self.term.lock().clone().filter(|_| self.leading.borrow().is_some());
         term.ok_or_else(|| {
             Status::unavailable("no NameNode leads; a majority of them must be running")
         })
     }
 
-    fn call<T>(&self, request: Request<T>) -> Result<(Call, T), Status> {
+    fn call<T>(&self, request: Request<T>) -> Result<(UserCall, T), Status> {
         let who = grpc::caller(&request)?;
-        Ok((Call { term: self.term()?, who }, request.into_inner()))
+        Ok((UserCall { term: self.term()?, who }, request.into_inner()))
     }
 }
 
-impl Call {
+impl UserCall {
     /// Answers a call that changes nothing, and records a refusal.
     fn reply<T>(&self, op: &str, job: &str, result: Result<T>) -> Reply<T> {
         if let Some(error) = result.as_ref().err().filter(|error| audit::is_refusal(error)) {
@@ -71,67 +71,70 @@ impl Call {
         audit::record(&self.who, op, format_args!("{job:.AUDITED_ID_CHARS_MAX$}"), failure);
     }
 
-    /// Whether the job is running. If it is, the caller has the right.
-    fn is_running(&self, board: &SchedulerState, id: &str, right: Right) -> Result<bool> {
-        // A suspended job's tasks and its driver must wait, as they do while it is being read.
-        if board.is_loading(id) || (matches!(right, Right::Own) && board.resuming.contains(id)) {
+    /// Whether the job is running. Fails if it is running and the caller lacks `right` to it.
+    fn is_running(&self, state: &SchedulerState, id: &str, right: Right) -> Result<bool> {
+        // Users may view and kill a suspended job, but its own tasks and driver must wait.
+        if state.is_loading(id) || (matches!(right, Right::Own) && state.is_resuming(id)) {
             fail!(Unavailable, "the job is being resumed");
         }
-        let check = |job: &Job| self.term.setting.config.check(&self.who, right, &job.owners());
-        Ok(board.get(id).map(check).transpose()?.is_some())
+        let check = |job: &Job| self.term.context.config.check(&self.who, right, &job.access());
+        Ok(state.get(id).map(check).transpose()?.is_some())
     }
 
-    /// Does nothing to a job that has ended.
+    /// Applies `change` to a running job. Does nothing if the job has ended.
     fn modify(&self, id: &str, right: Right, change: impl FnOnce(&mut Job)) -> Result<()> {
-        self.term.with(|board| {
-            self.is_running(board, id, right)?;
-            board.job(id).map(change);
+        self.term.with(|state| {
+            self.is_running(state, id, right)?;
+            state.job(id).map(change);
             Ok(())
         })
     }
 
+    /// Applies `inspect` to a running job. Returns `None` if the job is not running.
     fn view<T>(
         &self,
         id: &str,
-        look: impl FnOnce(&SchedulerState, &Job) -> T,
+        inspect: impl FnOnce(&SchedulerState, &Job) -> T,
     ) -> Result<Option<T>> {
-        self.term.with(|board| {
-            self.is_running(board, id, Right::View)?;
-            Ok(board.get(id).map(|job| look(board, job)))
+        self.term.with(|state| {
+            self.is_running(state, id, Right::View)?;
+            Ok(state.get(id).map(|job| inspect(state, job)))
         })
     }
 
     /// The job's status, once it has ended or `limit` has passed.
     async fn status(&self, id: &str, limit: Duration) -> Result<JobStatus> {
-        self.term.hold(Some(id), limit, |board| board.get(id).is_none().then_some(())).await;
-        if let Some(status) = self.view(id, |board, job| board.status(job, Instant::now()))? {
+        self.term.long_poll(Some(id), limit, |state| state.get(id).is_none().then_some(())).await;
+        if let Some(status) = self.view(id, |state, job| state.status(job, Instant::now()))? {
             return Ok(status);
         }
-        let summary = match self.term.past(id).await {
-            // A leader that was being replaced may have admitted it after this one looked.
+        let summary = match self.term.ended_job(id).await {
+            // A leader that was being deposed may have admitted the job after this leader listed
+            // the running jobs.
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 self.term.resume_all().await?;
-                return self.view(id, |board, job| board.status(job, Instant::now()))?.ok_or(error);
+                return self.view(id, |state, job| state.status(job, Instant::now()))?.ok_or(error);
             }
             summary => summary?,
         };
-        self.term.setting.config.check_past(&self.who, Right::View, &summary)?;
+        self.term.context.config.check_ended(&self.who, Right::View, &summary)?;
         Ok(summary.status.unwrap_or_default())
     }
 
     async fn list(&self) -> Result<JobList> {
-        let (config, now) = (&self.term.setting.config, Instant::now());
-        // The running ones first, so that none slips between the two.
-        let mut jobs: Vec<_> = self.term.with(|board| {
-            if board.resuming.iter().any(|id| board.is_loading(id)) {
+        let (config, now) = (&self.term.context.config, Instant::now());
+        // List the running jobs before the ended ones. A job that ends in between then appears
+        // twice, which is repaired below, instead of not at all.
+        let mut jobs: Vec<_> = self.term.with(|state| {
+            if state.is_any_loading() {
                 fail!(Unavailable, "jobs are being resumed");
             }
-            let is_shown = |job: &&Job| config.check(&self.who, Right::View, &job.owners()).is_ok();
-            let jobs = board.jobs().chain(board.suspended.values().map(|(job, _)| job));
-            Result::<_>::Ok(jobs.filter(is_shown).map(|job| board.status(job, now)).collect())
+            let is_shown = |job: &&Job| config.check(&self.who, Right::View, &job.access()).is_ok();
+            let jobs = state.jobs().chain(state.suspended_jobs());
+            Result::<_>::Ok(jobs.filter(is_shown).map(|job| state.status(job, now)).collect())
         })?;
-        let past = self.term.all_past().await?.into_iter();
-        let past = past.filter(|job| config.check_past(&self.who, Right::View, job).is_ok());
+        let past = self.term.ended_jobs().await?.into_iter();
+        let past = past.filter(|job| config.check_ended(&self.who, Right::View, job).is_ok());
         jobs.extend(past.filter_map(|job| job.status));
         jobs.sort_by(|a, b| {
             (a.submitted_ms, &a.id, b.state).cmp(&(b.submitted_ms, &b.id, a.state))
@@ -151,7 +154,7 @@ impl Call {
             return Ok(attempts);
         }
         self.status(id, Duration::ZERO).await?;
-        let attempts = self.term.archive().await?.attempts(id).await;
+        let attempts = self.term.job_store().await?.attempts(id).await;
         attempts.map_err(|error| match error.kind() {
             ErrorKind::NotFound => {
                 error.context("the job's history is not stored yet, as happens on a full cluster")
@@ -163,7 +166,7 @@ impl Call {
     async fn running_log(&self, attempt: &AttemptId) -> Result<LiveLog> {
         let find = |_: &SchedulerState, job: &Job| {
             let running = job.running.get(attempt)?;
-            Some((running.runner.clone(), job.key.clone(), running.shown.log.clone()))
+            Some((running.runner.clone(), job.key.clone(), running.reported.log.clone()))
         };
         let Some((runner, key, last_lines)) = self.view(&attempt.job, find)?.flatten() else {
             fail!(NotFound, "the attempt is not running");
@@ -174,7 +177,8 @@ impl Call {
         })
     }
 
-    /// A plan names every input and has every property, secrets included, which viewers do not see.
+    /// A plan names every input and has every property, including secrets. So the right to view the
+    /// job is not enough.
     async fn plan(&self, attempt: &AttemptId) -> Result<Plan> {
         let (id, map) = (&attempt.job, (!attempt.reduce).then_some(attempt.task));
         let (owner, user) = (self.status(id, Duration::ZERO).await?.user, &self.who.user);
@@ -186,7 +190,7 @@ impl Call {
         } else if let Some(plan) = self.view(id, |_, job| job.plan(map))? {
             return Ok(plan);
         }
-        match self.term.archive().await?.plan(id).await? {
+        match self.term.job_store().await?.plan(id).await? {
             Some(plan) => Ok(Plan { splits: splits_of(&plan.splits, map).into(), ..plan }),
             None => fail!(
                 NotFound,
@@ -198,9 +202,9 @@ impl Call {
 
     async fn map_outputs(&self, wanted: &OutputsWanted) -> Result<OutputList> {
         let (id, mut list) = (&wanted.job, OutputList::default());
-        let look = |board: &mut SchedulerState| {
-            let job = match self.is_running(board, id, Right::Own) {
-                Ok(true) => board.get(id)?,
+        let inspect = |state: &mut SchedulerState| {
+            let job = match self.is_running(state, id, Right::Own) {
+                Ok(true) => state.get(id)?,
                 Ok(false) => {
                     return Some(Err(Error::new(ErrorKind::NotFound, "the job has ended")));
                 }
@@ -211,15 +215,15 @@ impl Call {
             list = OutputList { outputs, next, incarnation: job.incarnation };
             (next > from).then_some(Ok(()))
         };
-        self.term.hold(Some(id), OUTPUTS_HOLD, look).await.transpose()?;
+        self.term.long_poll(Some(id), OUTPUTS_HOLD, inspect).await.transpose()?;
         Ok(list)
     }
 }
 
-impl Term {
-    /// Where the DataNode with this data port stands.
-    async fn find_place(&self, address: &str) -> Result<Place> {
-        let report = Admin::new(self.setting.acting_as_itself())?.report().await?;
+impl LeaderTerm {
+    /// The host and rack of the DataNode whose data port is at `address`.
+    async fn find_location(&self, address: &str) -> Result<Place> {
+        let report = Admin::new(self.context.acting_as_itself())?.report().await?;
         match report.datanodes.into_iter().find(|listed| listed.node.address == address) {
             Some(listed) => Ok(Place { host: listed.node.host, rack: listed.node.location }),
             None => fail!(NotFound, "its DataNode has not joined yet"),
@@ -231,7 +235,8 @@ impl Term {
 impl scheduler_server::Scheduler for Scheduler {
     async fn submit(&self, request: Request<Submission>) -> Reply<JobStatus> {
         let (call, submission) = self.call(request)?;
-        // In a task, so that a caller that goes away leaves no claim half made.
+        // Admit the job in a task of its own, so that a caller who disconnects cannot leave the
+        // output half claimed.
         let admitted = call.term.spawn(call.term.clone().admit(call.who.clone(), submission)).await;
         let admitted = admitted.expect("a panic stops the node");
         let id = admitted.ok_or_else(|| Status::unavailable("the leader has changed"))?;
@@ -241,9 +246,10 @@ impl scheduler_server::Scheduler for Scheduler {
 
     async fn watch(&self, request: Request<JobRef>) -> Reply<JobStatus> {
         let (call, JobRef { id, wait }) = self.call(request)?;
-        let is_known = |board: &mut SchedulerState| (!board.is_loading(&id)).then_some(());
-        if wait && call.term.hold(Some(&id), WATCH_HOLD, is_known).await.is_none() {
-            // Resuming can take longer than a caller tries, when the whole cluster starts.
+        let is_known = |state: &mut SchedulerState| (!state.is_loading(&id)).then_some(());
+        if wait && call.term.long_poll(Some(&id), WATCH_HOLD, is_known).await.is_none() {
+            // When the whole cluster starts, resuming can take longer than a caller retries. A
+            // reply with only the id keeps the caller waiting.
             return Ok(Response::new(JobStatus { id, ..JobStatus::default() }));
         }
         call.reply(
@@ -315,7 +321,7 @@ impl scheduler_server::Scheduler for Scheduler {
     }
 
     async fn survey(&self, request: Request<Empty>) -> Reply<Overview> {
-        Ok(Response::new(self.call(request)?.0.term.with(|board| board.overview())))
+        Ok(Response::new(self.call(request)?.0.term.with(|state| state.overview())))
     }
 
     async fn map_outputs(&self, request: Request<OutputsWanted>) -> Reply<OutputList> {
@@ -337,28 +343,28 @@ impl scheduler_server::Scheduler for Scheduler {
         )
     }
 
-    async fn heartbeat(&self, request: Request<Beat>) -> Reply<Orders> {
+    async fn heartbeat(&self, request: Request<RunnerHeartbeat>) -> Reply<RunnerOrders> {
         grpc::require_node(&request, "runner heartbeat")?;
-        let (term, beat) = (self.term()?, request.into_inner());
-        let place = match term.with(|board| board.place_of(&beat)) {
+        let (term, heartbeat) = (self.term()?, request.into_inner());
+        let place = match term.with(|state| state.place_of(&heartbeat)) {
             Some(place) => place,
-            None => term.find_place(&beat.address).await.map_err(to_status)?,
+            None => term.find_location(&heartbeat.address).await.map_err(to_status)?,
         };
-        let (scheduler, limit) = term.with(|board| {
-            board.take_beat(&beat, place, Instant::now());
-            (board.identity(), board.hold(Duration::from_millis(beat.hold_ms.into())))
+        let (scheduler, limit) = term.with(|state| {
+            state.handle_heartbeat(&heartbeat, place, Instant::now());
+            (state.identity(), state.hold_time(Duration::from_millis(heartbeat.hold_ms.into())))
         });
-        let look = |board: &mut SchedulerState| {
-            let Some(mut orders) = board.orders(&beat, Instant::now()) else {
+        let inspect = |state: &mut SchedulerState| {
+            let Some(mut orders) = state.orders(&heartbeat, Instant::now()) else {
                 return Some(Err(Status::failed_precondition("a later call has come")));
             };
             for launch in &mut orders.launches {
                 launch.token =
-                    self.setting.task_token(&board.get(&launch.id.as_ref()?.job)?.submitter);
+                    self.context.task_token(&state.get(&launch.id.as_ref()?.job)?.submitter);
             }
-            (orders != Orders::default()).then_some(Ok(orders))
+            (orders != RunnerOrders::default()).then_some(Ok(orders))
         };
-        let orders = term.hold(None, limit, look).await.transpose()?.unwrap_or_default();
-        Ok(Response::new(Orders { scheduler, ..orders }))
+        let orders = term.long_poll(None, limit, inspect).await.transpose()?.unwrap_or_default();
+        Ok(Response::new(RunnerOrders { scheduler, ..orders }))
     }
 }

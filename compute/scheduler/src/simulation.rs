@@ -1,18 +1,19 @@
-//! The board with thousands of simulated runners. `--nocapture` shows the figures.
+//! The state machine with thousands of simulated runners. `--nocapture` shows the figures.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::{Duration, Instant};
 
 use keelfs_job_protocol::wire::{
-    AttemptId, Beat, Ended, Load, Locality, Machine, Outcome, Place, RunningAttempt, Split, State,
+    AttemptId, Ended, Load, Locality, Machine, Outcome, Place, RunnerHeartbeat, RunningAttempt,
+    Split, State,
 };
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use crate::config::{Queue, SchedulerConfig};
 use crate::state::SchedulerState;
-use crate::step_count::LOOKS;
+use crate::step_count::STEPS;
 use crate::tests::{job_of, record};
 
 const RUNNERS_PER_RACK: usize = 40;
@@ -25,14 +26,14 @@ const SLOW_EVERY: usize = 100;
 
 #[derive(Debug)]
 struct Figures {
-    /// Of the maps that won.
+    /// The shares of the winning maps that ran on their input's node, and in its rack.
     node_local: f64,
     rack_local: f64,
     /// Each queue's share of the busy slots, while all had tasks waiting.
     shares: [f64; 3],
-    /// Of all slots, over the same time.
+    /// The share of all slots that were busy, over the same time.
     busy: f64,
-    looks_per_beat: f64,
+    steps_per_heartbeat: f64,
     backups: u32,
 }
 
@@ -56,16 +57,20 @@ fn simulate(runners: usize, seed: u64) -> Figures {
     config
         .queues
         .extend(WEIGHTS.map(|weight| (weight.to_string(), Queue::new(Some(weight), None, None))));
-    let mut board = SchedulerState::new(config, 1);
+    let mut state = SchedulerState::new(config, 1);
     let machine =
         Some(Machine { cpus: SLOTS, memory: 64 << 30, confines: true, ..Machine::default() });
-    let idle = |runner: usize| Beat {
+    let idle = |runner: usize| RunnerHeartbeat {
         address: runner.to_string(),
         machine: machine.clone(),
-        ..Beat::default()
+        ..RunnerHeartbeat::default()
     };
     (0..runners).for_each(|runner| {
-        board.take_beat(&Beat { sequence: 1, ..idle(runner) }, place(runner), start)
+        state.handle_heartbeat(
+            &RunnerHeartbeat { sequence: 1, ..idle(runner) },
+            place(runner),
+            start,
+        )
     });
     let (mut left, jobs) = (runners * TASKS_PER_RUNNER, WEIGHTS.len() * JOBS_PER_QUEUE);
     for number in 0..jobs {
@@ -73,7 +78,7 @@ fn simulate(runners: usize, seed: u64) -> Figures {
             Vec::from_iter((0..left / (jobs - number)).map(|_| split(runners, &mut random)));
         left -= splits.len();
         let queue = format!("mapreduce.job.queuename={}", WEIGHTS[number % WEIGHTS.len()]);
-        board.add(job_of(&record(&number.to_string(), splits, 0, &queue), start));
+        state.add(job_of(&record(&number.to_string(), splits, 0, &queue), start));
     }
 
     // Each runner's attempts with their starts and ends, and each runner's next heartbeat, in ms.
@@ -81,14 +86,14 @@ fn simulate(runners: usize, seed: u64) -> Figures {
     let mut due = BinaryHeap::from_iter(
         (0..runners).map(|runner| Reverse((random.random_range(0..1000), runner))),
     );
-    let (mut beats, mut looks, mut next_tick, mut used, mut samples) = (1, 0, 0, [0u32; 3], 0);
-    while board.jobs().any(|job| job.verdict.is_none()) {
+    let (mut heartbeats, mut steps, mut next_tick, mut used, mut samples) = (1, 0, 0, [0u32; 3], 0);
+    while state.jobs().any(|job| job.verdict().is_none()) {
         let Reverse((ms, runner)) = due.pop().unwrap();
         let now = start + Duration::from_millis(ms);
         if ms >= next_tick {
             next_tick = ms + 1000;
-            board.tick(now);
-            let of = |queue: usize| board.jobs().skip(queue).step_by(WEIGHTS.len());
+            state.tick(now);
+            let of = |queue: usize| state.jobs().skip(queue).step_by(WEIGHTS.len());
             if ms > 2000
                 && (0..WEIGHTS.len())
                     .all(|queue| of(queue).any(|job| job.waiting_maps.len() > runners))
@@ -99,13 +104,13 @@ fn simulate(runners: usize, seed: u64) -> Figures {
                 samples += 1;
             }
         }
-        beats += 1;
+        heartbeats += 1;
         let (own, mut load) = (&mut attempts[runner], Load::default());
         let ended = own
             .extract_if(.., |(_, _, end)| *end <= ms)
             .map(|(id, ..)| Ended { id: Some(id), ..Ended::default() })
             .collect();
-        let shown = |(id, from, to): &(AttemptId, u64, u64)| {
+        let reported = |(id, from, to): &(AttemptId, u64, u64)| {
             load.add(false, 1 << 30);
             let progress = (ms - from) as f32 / (to - from) as f32;
             RunningAttempt {
@@ -115,24 +120,30 @@ fn simulate(runners: usize, seed: u64) -> Figures {
                 ..RunningAttempt::default()
             }
         };
-        let running = own.iter().map(shown).collect();
-        let beat = Beat { sequence: beats, ended, running, load: Some(load), ..idle(runner) };
-        let before = LOOKS.get();
-        board.take_beat(&beat, place(runner), now);
-        let orders = board.orders(&beat, now).unwrap();
-        looks += LOOKS.get() - before;
+        let running = own.iter().map(reported).collect();
+        let heartbeat = RunnerHeartbeat {
+            sequence: heartbeats,
+            ended,
+            running,
+            load: Some(load),
+            ..idle(runner)
+        };
+        let before = STEPS.get();
+        state.handle_heartbeat(&heartbeat, place(runner), now);
+        let orders = state.orders(&heartbeat, now).unwrap();
+        steps += STEPS.get() - before;
 
         own.retain(|(id, ..)| !orders.kills.contains(id));
         for id in orders.launches.into_iter().flat_map(|launch| launch.id) {
             let slowness = if runner % SLOW_EVERY == 0 { 5 } else { 1 };
             own.push((id, ms, ms + slowness * random.random_range(4000..6000)));
         }
-        let held = ms + board.hold(Duration::from_secs(1)).as_millis() as u64;
+        let held = ms + state.hold_time(Duration::from_secs(1)).as_millis() as u64;
         due.push(Reverse((own.iter().map(|(.., end)| *end).fold(held, u64::min), runner)));
     }
 
-    assert!(board.jobs().all(|job| matches!(job.verdict, Some((State::Succeeded, _)))));
-    let past = board.jobs().flat_map(|job| job.past_attempts().attempts);
+    assert!(state.jobs().all(|job| matches!(job.verdict(), Some((State::Succeeded, _)))));
+    let past = state.jobs().flat_map(|job| job.past_attempts().attempts);
     let won = Vec::from_iter(
         past.filter(|past| past.outcome() == Outcome::Succeeded).map(|past| past.locality()),
     );
@@ -145,8 +156,8 @@ fn simulate(runners: usize, seed: u64) -> Figures {
         rack_local: share(Locality::Rack),
         shares: used.map(|slots| f64::from(slots) / total),
         busy: total / f64::from(samples * SLOTS) / runners as f64,
-        looks_per_beat: looks as f64 / beats as f64,
-        backups: board.jobs().map(|job| job.counts[0].backups).sum(),
+        steps_per_heartbeat: steps as f64 / heartbeats as f64,
+        backups: state.jobs().map(|job| job.counts[0].speculative_attempts).sum(),
     }
 }
 
@@ -161,5 +172,8 @@ fn two_thousand_runners_get_local_work_in_fair_shares_at_a_constant_cost() {
         assert!(figures.busy > 0.95 && (1..500).contains(&figures.backups));
     }
     // A heartbeat in the large cluster covers four times as long, and so has more news.
-    assert!(large.looks_per_beat < 2.0 * small.looks_per_beat && large.looks_per_beat < 50.0);
+    assert!(
+        large.steps_per_heartbeat < 2.0 * small.steps_per_heartbeat
+            && large.steps_per_heartbeat < 50.0
+    );
 }

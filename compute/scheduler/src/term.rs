@@ -14,37 +14,39 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::context::SchedulerContext;
-use crate::journal::Archive;
+use crate::journal::JobStore;
 use crate::state::SchedulerState;
 
-/// The job that a submission became, once it has.
+/// When a submission first arrived, and the id of its job once that is admitted.
 pub(crate) type Admission = (Instant, Arc<OnceCell<String>>);
 
-pub(crate) struct Term {
-    pub(crate) setting: Arc<SchedulerContext>,
-    /// Ends every task of the term where it stands.
+/// One period in which the NameNode leads.
+pub(crate) struct LeaderTerm {
+    pub(crate) context: Arc<SchedulerContext>,
+    /// Cancelled when the term ends, which stops each of its tasks at its next `await`.
     pub(crate) over: CancellationToken,
+    /// The term's start in milliseconds since 1970, which is part of its jobs' ids.
     pub(crate) epoch: String,
     pub(crate) last_number: AtomicU64,
-    /// By nonce.
+    /// Recent submissions by nonce, so that a retried submission starts no second job.
     pub(crate) admissions: Mutex<HashMap<u64, Admission>>,
-    /// The jobs of earlier terms that this one has taken up.
+    /// The jobs of earlier terms that this term has begun to resume.
     pub(crate) inherited: Mutex<HashSet<String>>,
     /// The last few jobs to end, even if their history could not be stored.
     pub(crate) recent: Mutex<VecDeque<JobSummary>>,
     /// When each user's old files were last removed, and under `None` the old history.
     pub(crate) pruned: Mutex<HashMap<Option<String>, Instant>>,
-    board: Mutex<SchedulerState>,
-    /// What calls wait on: a job by its id, and under `None` work for runners.
+    state: Mutex<SchedulerState>,
+    /// The signals that calls wait on: one for each job, and under `None` one for held heartbeats.
     signals: Mutex<HashMap<Option<String>, watch::Sender<()>>>,
-    archive: OnceCell<Archive>,
+    job_store: OnceCell<JobStore>,
 }
 
-impl Term {
-    pub(crate) fn new(setting: Arc<SchedulerContext>) -> Term {
-        let board = SchedulerState::new(setting.config.clone(), rand::random_range(1..=u64::MAX));
-        Term {
-            setting,
+impl LeaderTerm {
+    pub(crate) fn new(context: Arc<SchedulerContext>) -> LeaderTerm {
+        let state = SchedulerState::new(context.config.clone(), rand::random_range(1..=u64::MAX));
+        LeaderTerm {
+            context,
             over: CancellationToken::new(),
             epoch: unix_ms().to_string(),
             last_number: AtomicU64::new(0),
@@ -52,13 +54,13 @@ impl Term {
             inherited: Mutex::default(),
             recent: Mutex::default(),
             pruned: Mutex::default(),
-            board: Mutex::new(board),
+            state: Mutex::new(state),
             signals: Mutex::default(),
-            archive: OnceCell::new(),
+            job_store: OnceCell::new(),
         }
     }
 
-    /// Its result is `None` if the term ends first.
+    /// Runs `work` in the background. The result is `None` if the term ends first.
     pub(crate) fn spawn<T: Send + 'static>(
         &self,
         work: impl Future<Output = T> + Send + 'static,
@@ -66,11 +68,11 @@ impl Term {
         tokio::spawn(self.over.clone().run_until_cancelled_owned(work))
     }
 
-    /// Works on the board, and wakes whoever that concerns.
+    /// Runs `work` on the state machine, and then wakes the calls that wait on what has changed.
     pub(crate) fn with<T>(&self, work: impl FnOnce(&mut SchedulerState) -> T) -> T {
-        let mut board = self.board.lock();
-        let result = work(&mut board);
-        let ((jobs, has_work), mut signals) = (board.take_news(), self.signals.lock());
+        let mut state = self.state.lock();
+        let result = work(&mut state);
+        let ((jobs, has_work), mut signals) = (state.take_news(), self.signals.lock());
         // Dropping a sender wakes its receivers.
         for subject in jobs.into_iter().map(Some).chain(has_work.then_some(None)) {
             signals.remove(&subject);
@@ -78,32 +80,33 @@ impl Term {
         result
     }
 
-    /// [`Term::wait_for`] for a call from outside, which also returns when the term ends.
-    pub(crate) async fn hold<T>(
+    /// [`LeaderTerm::wait_for`] for a call from outside, which also returns when the term ends.
+    pub(crate) async fn long_poll<T>(
         &self,
         job: Option<&str>,
         limit: Duration,
-        look: impl FnMut(&mut SchedulerState) -> Option<T>,
+        inspect: impl FnMut(&mut SchedulerState) -> Option<T>,
     ) -> Option<T> {
-        self.over.run_until_cancelled(self.wait_for(job, limit, look)).await?
+        self.over.run_until_cancelled(self.wait_for(job, limit, inspect)).await?
     }
 
-    /// Waits until `look` finds something on the board, for `limit` at most. It looks again whenever
-    /// `job` changes, or without one whenever there may be work.
+    /// Waits until `inspect` returns something, or for `limit` at most. `inspect` runs again
+    /// whenever `job` changes, or without a job whenever there may be orders for runners.
     ///
-    /// The term's own tasks wait with this. They can be ended only while they wait, and once the term is
-    /// over a loop around [`Term::hold`] would never wait again.
+    /// The term's own tasks must use this and not [`LeaderTerm::long_poll`]. A task can be
+    /// cancelled only while it waits, and `long_poll` returns at once when the term is over, so a
+    /// loop around it would spin.
     pub(crate) async fn wait_for<T>(
         &self,
         job: Option<&str>,
         limit: Duration,
-        mut look: impl FnMut(&mut SchedulerState) -> Option<T>,
+        mut inspect: impl FnMut(&mut SchedulerState) -> Option<T>,
     ) -> Option<T> {
         let found = async {
             loop {
                 let subscribe =
                     || self.signals.lock().entry(job.map(Into::into)).or_default().subscribe();
-                match self.with(|board| look(board).ok_or_else(subscribe)) {
+                match self.with(|state| inspect(state).ok_or_else(subscribe)) {
                     Ok(found) => return found,
                     Err(mut signal) => drop(signal.changed().await),
                 }
@@ -112,11 +115,11 @@ impl Term {
         tokio::time::timeout(limit, found).await.ok()
     }
 
-    pub(crate) async fn archive(&self) -> Result<&Archive> {
+    pub(crate) async fn job_store(&self) -> Result<&JobStore> {
         let open = async || {
-            let client = Client::connect(self.setting.acting_as_itself()).await?;
-            Ok(Archive::new(client, &self.setting.secret))
+            let client = Client::connect(self.context.acting_as_itself()).await?;
+            Ok(JobStore::new(client, &self.context.secret))
         };
-        self.archive.get_or_try_init(open).await
+        self.job_store.get_or_try_init(open).await
     }
 }

@@ -1,28 +1,62 @@
-//! A job's output from its claim to its publication.
+//! Committing a job's output exactly once.
 //!
-//! Beside the output lies a hidden directory, with a claim and a directory for each attempt. The
-//! claim is a file under a lease, so only one job can hold it, and that of a dead holder lapses.
-//! Attempts write only into their own directories. The winners' files are gathered when all tasks
-//! are done, and one rename publishes them.
+//! A task may run several times, and an attempt that was given up may still be writing. The leader
+//! may die halfway through the commit, and a deposed leader may still be running. Two jobs may name
+//! the same output. In every case, a reader must find either no new output, or exactly one
+//! attempt's files for each task.
 //!
-//! A new leader takes the claim over, and may repeat any step.
+//! # Layout
 //!
-//! A job that may overwrite leaves the [old output](old_output) alone until then, and publishes by an
-//! [exchange](swap) of the two directories.
+//! While a job makes `/data/out`, everything lies in a hidden directory beside that path:
+//!
+//! ```text
+//! /data/.keelfs-job-HASH/      HASH is of the name "out"
+//!     claim                    an empty file, open for write
+//!     NONCE/                   this submission's directory
+//!         shipped-0            a link to each shipped file
+//!         attempt_..._0/       one for each attempt, which writes nowhere else
+//!         output/              where the winners' files are gathered
+//! ```
+//!
+//! The claim is under a lease. So a second job for the same output is refused at submission, and
+//! the claim of a dead holder lapses with its session. The next holder removes the directories of
+//! other submissions, after which an earlier holder that is still alive can neither publish nor
+//! clean up.
+//!
+//! # The commit
+//!
+//! The scheduler first stores its verdict, which fixes the winners. [`Staging::publish`] then moves
+//! each winner's files into `output/`, adds `_SUCCESS`, and renames `output/` to `/data/out`. That
+//! one rename is the commit.
+//!
+//! A new leader takes the claim over and publishes again, wherever the old leader stopped. Files
+//! that were moved already are no longer in their attempts' directories, so none is moved twice. If
+//! `output/` is gone while `NONCE/` remains, the rename has been made.
+//!
+//! A job that may overwrite leaves the old output alone until the commit, checks it (`old_output`),
+//! and exchanges the two directories (`swap`, which explains how that happens only once).
+//!
+//! # Why tasks do not commit
+//!
+//! Hadoop has each task move its files when it finishes, which spreads the work. But a task's
+//! commit then needs a protocol of its own against duplicate attempts, and cannot be taken back.
+//! Here a finished reduce can still be run again when a map's output changes, and the files of a
+//! losing attempt are simply never moved.
 
+mod layout;
 mod old_output;
 pub mod receipt;
 mod rights;
 mod swap;
 mod tree;
 
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use keelfs_client::{Attributes, Client, Config, CreateOptions, ErrorKind, FileWriter, Result};
 use keelfs_client_core::config::DEFAULT_UMASK;
 use keelfs_proto::fail;
+use layout::{MARKER, paths};
 use old_output::OldOutput;
 
 use crate::error::unless_gone;
@@ -31,54 +65,65 @@ use crate::tuning::Tuning;
 use crate::wire::{AttemptId, Spec};
 
 const ATTEMPTS_AT_ONCE: usize = 64;
-/// The empty file that marks a whole output, as in Hadoop.
-const MARKER: &str = "_SUCCESS";
-/// How the name of a job's hidden directory starts.
-const HIDDEN_PREFIX: &str = ".keelfs-job-";
-/// The attribute with the submission's nonce, which tells a job's output from the one that it replaces.
+/// The extended attribute that holds the submission's nonce. It tells a job's output from the
+/// output that the job replaces.
 const NONCE_XATTR: &str = "user.keelfs.submission";
-/// Publishing starts again if a deposed leader that still runs has got ahead, or the output's name has
-/// been taken or freed meanwhile.
+/// Publishing starts again if a deposed leader has moved the same files first, or if the output's
+/// name has been taken or freed meanwhile.
 const PUBLISH_TRIES_MAX: usize = 5;
 
+/// A job's claim on its output, and its hidden directory.
 pub struct Staging {
     client: Client,
     output: PathBuf,
-    top: PathBuf,
-    /// What an earlier holder's tasks may still write lies outside this.
-    own: PathBuf,
+    /// The hidden directory.
+    hidden_dir: PathBuf,
+    /// This submission's directory within the hidden directory. The tasks of an earlier job for the
+    /// same output may still be writing, but not in here.
+    submission_dir: PathBuf,
     nonce: u64,
     overwrite: bool,
-    /// For a step of a workflow: what to note on the output.
+    /// For a step of a workflow, the recipe to put in the output's [`receipt`].
     recipe: Option<String>,
     _claim: FileWriter,
 }
 
 impl Staging {
-    /// The job's set-up. It also pins the shipped files, and points `spec` at the pins. `nonce` is
-    /// the submission's.
+    /// Claims the output for the submission with `nonce`, and makes the hidden directory. It links
+    /// the shipped files there, so that they last as long as the job, and points `spec` at the
+    /// links.
     pub async fn claim(config: Config, nonce: u64, spec: &mut Spec) -> Result<Staging> {
-        // Its session holds the claim and ends with the job, so it is nobody else's.
+        // The claim lasts as long as its session, so each job needs a client of its own.
         let client = Client::connect(config.with_umask(umask_of(spec))).await?;
-        let (output, top, own) = paths(spec, nonce)?;
+        let (output, hidden_dir, submission_dir) = paths(spec, nonce)?;
         let (overwrite, recipe) = (Tuning::of_spec(spec)?.overwrite, receipt::recipe_of(spec));
         if !overwrite {
             require_absent(&client, &output).await?;
         }
         // An earlier leader may have got this far with the same submission.
-        let is_ours = is_only_claimant(&client, &top, &own).await?;
-        client.mkdir_all(top.parent().unwrap_or(&top), 0o777).await?;
-        // Whatever the umask or default ACL, nobody else may change what the tasks run or have written.
-        client.create_dir_all(&own, 0o755 & !client.umask()).await?;
-        let _claim = match take_lease(&client, &top.join("claim"), &output, is_ours).await {
+        let is_ours = is_only_claimant(&client, &hidden_dir, &submission_dir).await?;
+        client.mkdir_all(hidden_dir.parent().unwrap_or(&hidden_dir), 0o777).await?;
+        // Whatever the umask or default ACL, nobody else may change what the tasks run or have
+        // written.
+        client.create_dir_all(&submission_dir, 0o755 & !client.umask()).await?;
+        let _claim = match take_lease(&client, &hidden_dir.join("claim"), &output, is_ours).await {
             Ok(claim) => claim,
             Err(error) => {
-                // Otherwise the holder removes it.
-                let _ = client.remove_dir(own).await;
+                // If this fails, the holder of the claim removes the directory when it cleans up.
+                let _ = client.remove_dir(submission_dir).await;
                 return Err(error);
             }
         };
-        let staging = Staging { client, own, output, top, nonce, overwrite, recipe, _claim };
+        let staging = Staging {
+            client,
+            submission_dir,
+            output,
+            hidden_dir,
+            nonce,
+            overwrite,
+            recipe,
+            _claim,
+        };
         if let Err(error) = staging.set_up(spec).await {
             staging.clean_up().await;
             return Err(error);
@@ -86,25 +131,39 @@ impl Staging {
         Ok(staging)
     }
 
-    /// Takes over from an earlier leader. `None` if the job's files are gone.
+    /// Takes the claim over from an earlier leader. Returns `None` if the job's files are gone.
     pub async fn take_over(config: Config, nonce: u64, spec: &Spec) -> Result<Option<Staging>> {
         let client = Client::connect(config.with_umask(umask_of(spec))).await?;
-        let (output, top, own) = paths(spec, nonce)?;
-        if !client.exists(&own).await? {
+        let (output, hidden_dir, submission_dir) = paths(spec, nonce)?;
+        if !client.exists(&submission_dir).await? {
             return Ok(None);
         }
         let (overwrite, recipe) = (Tuning::of_spec(spec)?.overwrite, receipt::recipe_of(spec));
-        let _claim = take_lease(&client, &top.join("claim"), &output, true).await?;
-        Ok(Some(Staging { client, own, output, top, nonce, overwrite, recipe, _claim }))
+        let _claim = take_lease(&client, &hidden_dir.join("claim"), &output, true).await?;
+        Ok(Some(Staging {
+            client,
+            submission_dir,
+            output,
+            hidden_dir,
+            nonce,
+            overwrite,
+            recipe,
+            _claim,
+        }))
     }
 
-    /// The clean-up of a job that has ended before its claim could be taken over. It only deletes,
-    /// so it works on a full cluster.
+    /// Cleans up after a job that has ended before its claim could be taken over. It writes no
+    /// data, so it works on a full cluster.
     pub async fn abandon(config: Config, nonce: u64, spec: &Spec) -> Result<()> {
-        let (client, (output, top, own)) = (Client::connect(config).await?, paths(spec, nonce)?);
-        swap::dispose_of_old(&client, &own, &output).await?;
+        let (client, (output, hidden_dir, submission_dir)) =
+            (Client::connect(config).await?, paths(spec, nonce)?);
+        swap::dispose_of_old(&client, &submission_dir, &output).await?;
         // The old leader's lease may have lapsed, and another job may have the claim by now.
-        let unused = if is_only_claimant(&client, &top, &own).await? { top } else { own };
+        let unused = if is_only_claimant(&client, &hidden_dir, &submission_dir).await? {
+            hidden_dir
+        } else {
+            submission_dir
+        };
         unless_gone(client.remove_all(unused).await)?;
         client.close().await
     }
@@ -122,12 +181,13 @@ impl Staging {
     }
 
     async fn set_up(&self, spec: &mut Spec) -> Result<()> {
-        // An earlier holder that is still alive can then neither publish nor clean up.
-        for dir in [&self.top, &self.own] {
+        // Remove what earlier holders of the claim have left. If such a holder is still alive, it
+        // can then neither publish nor clean up.
+        for dir in [&self.hidden_dir, &self.submission_dir] {
             for entry in self.client.list(dir).await? {
                 let path = dir.join(&entry.name);
-                if path != self.own && entry.name != "claim" {
-                    if dir == &self.top && entry.status.is_dir() {
+                if path != self.submission_dir && entry.name != "claim" {
+                    if dir == &self.hidden_dir && entry.status.is_dir() {
                         // That job may have died just after its exchange.
                         swap::dispose_of_old(&self.client, &path, &self.output).await?;
                     }
@@ -135,23 +195,25 @@ impl Staging {
                 }
             }
         }
-        self.client.mkdir_all(self.own.join("output"), 0o777).await?;
+        self.client.mkdir_all(self.submission_dir.join("output"), 0o777).await?;
         if self.overwrite {
             // The old output may be private, and the new files get its rights only at the end.
-            self.client.set_attributes(&self.own, &Attributes::new().mode(0o700)).await?;
+            self.client
+                .set_attributes(&self.submission_dir, &Attributes::new().mode(0o700))
+                .await?;
         } else {
             // The earlier holder may have published just before.
             require_absent(&self.client, &self.output).await?;
         }
         for (number, shipped) in spec.program.iter_mut().chain(&mut spec.shipped).enumerate() {
-            let pin = self.own.join(format!("shipped-{number}"));
-            match self.client.hard_link(as_path(&shipped.path), &pin).await {
+            let link = self.submission_dir.join(format!("shipped-{number}"));
+            match self.client.hard_link(as_path(&shipped.path), &link).await {
                 Err(error) if error.kind() == ErrorKind::CrossesQuotas => {
-                    self.copy(as_path(&shipped.path), &pin).await?
+                    self.copy(as_path(&shipped.path), &link).await?
                 }
                 linked => linked?,
             }
-            shipped.path = path_bytes(pin);
+            shipped.path = path_bytes(link);
         }
         Ok(())
     }
@@ -166,7 +228,7 @@ impl Staging {
     }
 
     pub fn attempts_dir(&self) -> &Path {
-        &self.own
+        &self.submission_dir
     }
 
     pub fn client(&self) -> &Client {
@@ -186,8 +248,9 @@ impl Staging {
     }
 
     async fn try_publish(&self, winners: &[AttemptId]) -> Result<()> {
-        let (client, gathered) = (&self.client, &self.own.join("output"));
-        // Only the last step in here takes it away, and only the clean-up its parent.
+        let (client, gathered) = (&self.client, &self.submission_dir.join("output"));
+        // The directory is gone only if an earlier try has got through this block. The `stat` below
+        // tells that case from a job whose hidden directory was removed.
         if client.exists(gathered).await? {
             self.gather(winners.to_vec(), gathered).await?;
             if let Some(recipe) = &self.recipe {
@@ -197,20 +260,20 @@ impl Staging {
                 return client.rename_no_replace(gathered, &self.output).await;
             }
             client.set_xattr(gathered, NONCE_XATTR, self.nonce.to_string()).await?;
-            // Something else may have been put there since the submission.
+            // Check the old output again, since it may have changed since the submission.
             match OldOutput::inspect(client, &self.output, &[]).await? {
                 None => return client.rename_no_replace(gathered, &self.output).await,
                 Some(old) => old.pass_rights_on(client, gathered).await?,
             }
-            swap::prepare(client, &self.own, gathered).await?;
+            swap::prepare(client, &self.submission_dir, gathered).await?;
         }
-        swap::exchange_once(client, &self.own, &self.output).await?;
-        client.stat(&self.own).await.map(drop)
+        swap::exchange_once(client, &self.submission_dir, &self.output).await?;
+        client.stat(&self.submission_dir).await.map(drop)
     }
 
     async fn gather(&self, winners: Vec<AttemptId>, gathered: &Path) -> Result<()> {
         let gather = |attempt: AttemptId| async move {
-            let from = self.own.join(attempt.to_string());
+            let from = self.submission_dir.join(attempt.to_string());
             for entry in self.client.list(&from).await? {
                 let name = &entry.name;
                 self.client.rename_no_replace(from.join(name), gathered.join(name)).await?;
@@ -219,7 +282,7 @@ impl Staging {
         };
         let gathering = stream::iter(winners).map(gather).buffer_unordered(ATTEMPTS_AT_ONCE);
         gathering.try_collect::<()>().await?;
-        // An earlier leader may have made it, and given it a mode that forbids writing.
+        // An earlier leader may have made the marker, and given it a mode that forbids writing.
         let marker = gathered.join(MARKER);
         if self.overwrite {
             unless_gone(self.client.remove_file(&marker).await)?;
@@ -227,19 +290,20 @@ impl Staging {
         self.client.write(marker, "", &CreateOptions::new().overwrite(true)).await
     }
 
-    /// The job's clean-up. Attempts that still run can make no more files.
+    /// Removes the hidden directory and gives up the claim. Attempts that still run can then make
+    /// no more files.
     pub async fn clean_up(self) {
         let remove = async {
             if self.overwrite {
-                swap::dispose_of_old(&self.client, &self.own, &self.output).await?;
+                swap::dispose_of_old(&self.client, &self.submission_dir, &self.output).await?;
             }
-            let is_ours = self.client.exists(&self.own).await?;
-            if is_ours { self.client.remove_all(&self.top).await } else { Ok(()) }
+            let is_ours = self.client.exists(&self.submission_dir).await?;
+            if is_ours { self.client.remove_all(&self.hidden_dir).await } else { Ok(()) }
         };
         if let Err(error) = remove.await {
             tracing::warn!(%error, "a job's hidden directory is left for the next with its output");
         }
-        // Otherwise the session expires, to the same effect.
+        // If closing fails, the session expires, which also ends the claim.
         let _ = self.client.close().await;
     }
 }
@@ -275,24 +339,19 @@ async fn require_absent(client: &Client, output: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The output, the hidden directory, and the submission's own directory in that.
-fn paths(spec: &Spec, nonce: u64) -> Result<(PathBuf, PathBuf, PathBuf)> {
-    let output = as_path(&spec.output);
-    let (Some(parent), Some(name)) = (output.parent(), output.file_name()) else {
-        fail!(InvalidInput, "the output {output:?} does not end in a name");
-    };
-    let top = parent.join(format!("{HIDDEN_PREFIX}{:.16}", blake3::hash(name.as_bytes()).to_hex()));
-    let own = top.join(format!("{nonce:016x}"));
-    Ok((output.into(), top, own))
-}
-
-/// Whoever holds the claim has a directory beside it.
-async fn is_only_claimant(client: &Client, top: &Path, own: &Path) -> Result<bool> {
-    let entries = unless_gone(client.list(top).await)?.unwrap_or_default();
+/// Whether no other submission has a directory in the hidden directory. A job makes its directory
+/// before it takes the claim, so no other job can then hold the claim.
+async fn is_only_claimant(
+    client: &Client,
+    hidden_dir: &Path,
+    submission_dir: &Path,
+) -> Result<bool> {
+    let entries = unless_gone(client.list(hidden_dir).await)?.unwrap_or_default();
     let dirs = entries.iter().filter(|entry| entry.status.is_dir());
-    Ok(dirs.map(|entry| top.join(&entry.name)).eq([own]))
+    Ok(dirs.map(|entry| hidden_dir.join(&entry.name)).eq([submission_dir]))
 }
 
+/// Opens the claim file for write. With `by_force`, lease recovery first fences its current writer.
 async fn take_lease(
     client: &Client,
     claim: &Path,

@@ -1,7 +1,7 @@
 //! What a job may replace, and what the replacement takes over from it.
 //!
-//! `--overwrite` with a mistyped path must not take a tree of other data. So a job replaces only what
-//! a job could have made: a directory that has `_SUCCESS`, or nothing but part files.
+//! `--overwrite` with a mistyped path must not take a tree of other data. So a job replaces only
+//! what a job could have made: a directory that has `_SUCCESS`, or nothing but part files.
 
 use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
@@ -11,31 +11,33 @@ use futures::{StreamExt, TryStreamExt, stream};
 use keelfs_client::{Attributes, Client, Error, ErrorKind, Quota, Result, Status};
 use keelfs_proto::paths::HOMES;
 
+use super::layout::{HIDDEN_PREFIX, MARKER};
 use super::rights::Rights;
 use super::tree::walk;
-use super::{HIDDEN_PREFIX, MARKER};
 use crate::error::unless_gone;
 use crate::ids::home;
 
 const CALLS_AT_ONCE: usize = 128;
-/// To read, write and enter, which it takes to empty a directory.
+/// Read, write and execute, which are all needed to empty a directory.
 const ALL_RIGHTS: u32 = 7;
 
 /// An output that may be replaced.
 pub(super) struct OldOutput {
     owner: String,
     top: Rights,
-    /// What all its directories have in common, and all its files but the marker.
+    /// The rights that all the directories have in common.
     dirs: Rights,
+    /// The rights that all the files but `_SUCCESS` have in common.
     files: Option<Rights>,
     marker: Option<Rights>,
-    /// As a quota counts them.
+    /// The names and the space that the output takes, as a quota counts them.
     names: u64,
     space: u64,
 }
 
 impl OldOutput {
-    /// `None` if nothing is there. It is an error if a job that reads `inputs` may not replace it.
+    /// Examines what is at `output`, or returns `None` if nothing is there. Fails if a job that
+    /// reads `inputs` may not replace it.
     pub(super) async fn inspect(
         client: &Client,
         output: &Path,
@@ -93,7 +95,7 @@ impl OldOutput {
         }
     }
 
-    /// Fails, as `rm` would, if the submitter's trash has no room for it today.
+    /// Fails, as `rm` would, if the submitter's trash has no room for the old output at present.
     pub(super) async fn check_trash(&self, client: &Client, output: &Path) -> Result<()> {
         if client.trash_lifetime().is_none() || self.names == 1 {
             return Ok(());
@@ -200,8 +202,9 @@ fn check_entry(path: &Path, is_dir: bool, is_marked: bool) -> Result<()> {
     Err(refusal(format!("{cause}; remove it yourself if you mean to")))
 }
 
-/// An input can lie in the output though its path does not show it, as through a symbolic link. One
-/// that has further names is left out, since it may well survive under the name that the job reads.
+/// The inputs by inode, which finds an input that is reached through a symbolic link into the
+/// output. A file with several hard links is left out, since it may survive under the name that the
+/// job reads.
 async fn inodes_of(client: &Client, inputs: &[&Path]) -> Result<HashMap<u64, PathBuf>> {
     let stat = |path: PathBuf| async move {
         let status = client.stat(&path).await?;

@@ -1,7 +1,8 @@
 //! The receipt on the output of a workflow's step: what made it, and what it held then.
 //!
-//! The receipt is an extended attribute that is set before the output is published. So the output never
-//! lacks it, even if the workflow's own process has died meanwhile, and it goes when the output does.
+//! The receipt is an extended attribute that is set before the output is published. So the output
+//! never lacks it, even if the workflow's own process has died meanwhile, and it goes when the
+//! output does.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -11,9 +12,10 @@ use keelfs_client::{Client, Result, Status};
 use super::tree::{walk, xattr};
 use crate::wire::Spec;
 
-/// The property in which a workflow tells the publisher what to note.
+/// The property in which a workflow passes a step's recipe to whoever publishes the output.
 pub const RECIPE_KEY: &str = "workflow.step.recipe";
-/// Its value is the version, the digest of the contents and the recipe, with spaces between them.
+/// The attribute's value is the version, the digest of the contents and the recipe, separated by
+/// spaces.
 const XATTR: &str = "user.keelfs.step";
 const VERSION: &str = "1";
 
@@ -32,7 +34,7 @@ pub(super) async fn write(client: &Client, output: &Path, recipe: &str) -> Resul
     client.set_xattr(output, XATTR, format!("{VERSION} {contents} {recipe}")).await
 }
 
-/// `None` if the directory has none, or one of another version.
+/// The receipt on `output`, or `None` if it has no receipt of this version.
 pub async fn read(client: &Client, output: &Path) -> Result<Option<Receipt>> {
     let value = xattr(client, output, XATTR).await?.unwrap_or_default();
     let text = String::from_utf8_lossy(&value);
@@ -43,8 +45,8 @@ pub async fn read(client: &Client, output: &Path) -> Result<Option<Receipt>> {
     Ok(Some(Receipt { recipe: recipe.into(), is_intact }))
 }
 
-/// No bytes are read: an inode's number is never reused, and its length or its count of overwrites
-/// rises with any change of its bytes.
+/// A digest that changes with any change to the files. It needs to read no data: an inode number is
+/// never reused, and every write raises a file's length or its count of overwrites.
 async fn digest_of_contents(client: &Client, output: &Path) -> Result<String> {
     let mut hasher = blake3::Hasher::new();
     walk(client, output, |path, &Status { inode, length, overwrites, .. }| {

@@ -22,14 +22,15 @@ impl Rights {
         }
     }
 
-    /// What a new file would get from the default ACL of a directory with these rights, if it has one.
+    /// What a new file would get from the default ACL of a directory with these rights, if it has
+    /// one.
     pub(super) fn for_new_file(&self) -> Option<Rights> {
         let acl = self.acl.inherited(0o666, false)?;
         Some(Rights { acl, special_bits: 0, group: self.group.clone() })
     }
 
-    /// Rights that give nobody more than either of the two. A job's part files have nothing to do with
-    /// the old ones of the same names, so if one old file was private, all new ones are.
+    /// Rights that give nobody more than either of the two. A job's part files have nothing to do
+    /// with the old ones of the same names, so if one old file was private, all new ones are.
     pub(super) fn common(self, other: Rights) -> Rights {
         if self == other {
             return self;
@@ -42,16 +43,16 @@ impl Rights {
         Rights { acl, special_bits: one.special_bits & other.special_bits, group: one.group }
     }
 
-    /// With another group, anyone could be among its members or among the others. So both get only
-    /// what both had.
+    /// Rights that are safe whichever group the file gets. Under another group, any user could be a
+    /// member or not, so the group and the others both get only the bits that both had.
     fn for_any_group(self) -> Rights {
         let mode = self.acl.narrowed_mode();
         let shared = mode >> 3 & mode & 7;
         Rights { acl: Acl::from_mode(mode & 0o700 | shared << 3 | shared), group: None, ..self }
     }
 
-    /// The change that gives `new` these rights, or `None` if it has them. `may_choose` says whether
-    /// the submitter may give a file to a group.
+    /// The change that gives `new` these rights, or `None` if it has them. `may_choose` says
+    /// whether the submitter may give a file to a group.
     pub(super) fn change_for(
         &self,
         new: &Status,

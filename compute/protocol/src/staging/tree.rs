@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use keelfs_client::{Bytes, Client, ErrorKind, Result, Status};
 
-/// Visits all that is beneath `top`, with paths from there, in an order that depends only on the
-/// names. It holds one page of a listing at a time, and follows no link.
+/// Calls `visit` for everything beneath `top`, with paths relative to `top`. The order depends only
+/// on the names. Symbolic links are not followed, and only one page of a listing is held at a time.
 pub(super) async fn walk(
     client: &Client,
     top: &Path,
@@ -28,6 +28,7 @@ pub(super) async fn walk(
     Ok(())
 }
 
+/// The value of an extended attribute, or `None` if it is not set.
 pub(super) async fn xattr(client: &Client, path: &Path, name: &str) -> Result<Option<Bytes>> {
     match client.xattr(path, name).await {
         Err(error) if error.kind() == ErrorKind::NoSuchAttribute => Ok(None),

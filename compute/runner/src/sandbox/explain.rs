@@ -1,11 +1,12 @@
 //! Telling a user that the sandbox is why their task could not find or open something.
 //!
-//! Inside the sandbox, a covered folder is empty and a program off the task's `PATH` is not found, so
-//! the task's own message says that a file "does not exist" which the user can see on the node. The
-//! runner is outside. It looks up the paths in such messages once an attempt has failed.
+//! Inside the sandbox a hidden directory is empty, and a program outside the task's `PATH` is not
+//! found. So a task may report that a file "does not exist", although the user can see it on the
+//! node. The runner is outside the sandbox. When an attempt has failed, the runner looks up the
+//! paths in such messages and adds an explanation.
 //!
-//! It must not tell the user whether a private file exists. So it looks only where any user of the
-//! machine could, and for a path that leads on from there, its answer does not depend on the rest.
+//! The explanation must not reveal whether a private file exists. So the lookup stops at the first
+//! directory that other users cannot enter, and the answer is the same whatever lies beyond.
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
@@ -14,7 +15,7 @@ use std::path::{Path, PathBuf};
 
 use keelfs_sandbox::processes::SHARED_MEMORY_DIR;
 
-use super::NodeSandbox;
+use super::policy::NodeSandbox;
 
 /// How programs say `ENOENT`, in lower case.
 const MISSING: [&str; 8] = [
@@ -28,10 +29,10 @@ const MISSING: [&str; 8] = [
     "cannot find",
 ];
 const DENIED: &str = "permission denied";
-/// How the cluster's own refusals start. Their paths are not local.
+/// How the cluster's own permission errors start. Their paths are not local paths.
 const DENIED_BY_CLUSTER: &str = "permission denied: user";
 const QUOTES: [char; 5] = ['"', '\'', '`', '‘', '’'];
-/// As in the kernel.
+/// The kernel's limit on the symbolic links in one path.
 const LINKS_MAX: usize = 40;
 
 /// Where a path leads, as far as any user of the machine could tell.
@@ -44,12 +45,20 @@ enum Resolved {
 }
 
 impl NodeSandbox {
-    /// The first thing that `told` complains of and that the sandbox keeps from the task. `own` are the
-    /// task's directories. It reads the node's disks.
-    pub(crate) fn explain(&self, told: &str, trusted: bool, own: &[PathBuf]) -> Option<String> {
-        let has_shared_memory = trusted || self.powers.mounts || self.powers.user_namespace;
-        let wants_shared_memory = told.contains("SemLock") || told.contains(SHARED_MEMORY_DIR);
-        if !has_shared_memory && wants_shared_memory && told.to_lowercase().contains(DENIED) {
+    /// Explains the first path or program that `error_output`, the task's error output, complains
+    /// of and that the sandbox keeps from the task. `own` are the task's directories. This blocks
+    /// on the node's disks.
+    pub(crate) fn explain(
+        &self,
+        error_output: &str,
+        trusted: bool,
+        own: &[PathBuf],
+    ) -> Option<String> {
+        let has_shared_memory = trusted || self.support.mounts || self.support.user_namespace;
+        let wants_shared_memory =
+            error_output.contains("SemLock") || error_output.contains(SHARED_MEMORY_DIR);
+        if !has_shared_memory && wants_shared_memory && error_output.to_lowercase().contains(DENIED)
+        {
             return Some(format!(
                 "the sandbox has no {SHARED_MEMORY_DIR} on this node, which may neither mount nor make a \
                  user namespace; an operator can allow either, or add it to task_writable"
@@ -94,7 +103,7 @@ impl NodeSandbox {
                  ask an operator for task_readable"
             ))
         };
-        complaints(told).find_map(|(word, is_denial)| match word.starts_with('/') {
+        complaints(error_output).find_map(|(word, is_denial)| match word.starts_with('/') {
             true => explain_path(Path::new(word), is_denial),
             false if word.contains('/') => None,
             false => explain_program(word),
@@ -102,17 +111,18 @@ impl NodeSandbox {
     }
 }
 
-/// What may be a path or a program's name in each line that says that something is missing or denied,
-/// and whether the line says the latter.
-fn complaints(told: &str) -> impl Iterator<Item = (&str, bool)> {
-    let complaint = |line| {
+/// The words that may be paths or programs, from each line that says that something is missing or
+/// denied. Each comes with whether its line is a denial.
+fn complaints(error_output: &str) -> impl Iterator<Item = (&str, bool)> {
+    let error_line = |line| {
         let lowercase = str::to_lowercase(line);
         let is_denial = lowercase.contains(DENIED);
         let complains = is_denial || MISSING.iter().any(|phrase| lowercase.contains(phrase));
         (complains && !lowercase.contains(DENIED_BY_CLUSTER)).then_some((line, is_denial))
     };
-    told.lines().filter_map(complaint).flat_map(|(line, is_denial)| {
-        // A path may hold spaces if quotes or colons set it off. A program's name is always set off.
+    error_output.lines().filter_map(error_line).flat_map(|(line, is_denial)| {
+        // A path with spaces is found only if quotes or colons delimit it. Programs' names are
+        // always delimited in that way.
         let phrases = line.split(|c| c == ':' || QUOTES.contains(&c)).map(str::trim);
         let words = line
             .split(|c: char| c.is_whitespace() || "():,;[]=".contains(c) || QUOTES.contains(&c));

@@ -13,27 +13,27 @@ use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open}
 use crate::processes;
 
 #[derive(Clone, Copy)]
-pub(super) struct Call<'a> {
+pub(super) struct SuspendedCall<'a> {
     listener: BorrowedFd<'a>,
     request: seccomp_notif,
 }
 
-impl<'a> Call<'a> {
-    pub(super) fn receive(listener: BorrowedFd<'a>) -> Option<Call<'a>> {
+impl<'a> SuspendedCall<'a> {
+    pub(super) fn receive(listener: BorrowedFd<'a>) -> Option<SuspendedCall<'a>> {
         // SAFETY: the structure holds only integers, and the kernel demands that they be zero.
         let mut request: seccomp_notif = unsafe { std::mem::zeroed() };
         // SAFETY: this request fills in one `seccomp_notif`.
         let status = unsafe {
             libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut request)
         };
-        (status == 0).then_some(Call { listener, request })
+        (status == 0).then_some(SuspendedCall { listener, request })
     }
 
     pub(super) fn number(&self) -> c_long {
         self.request.data.nr.into()
     }
 
-    /// An argument that is a pointer or a size. They are counted from 0.
+    /// An argument that is a pointer or a size. Arguments count from 0.
     pub(super) fn word(&self, argument: usize) -> u64 {
         self.request.data.args[argument]
     }
@@ -68,12 +68,13 @@ impl<'a> Call<'a> {
         pidfd_getfd(process, number, PidfdGetfdFlags::empty())
     }
 
-    /// What `path` means to the caller, starting at its descriptor `dir` or at `AT_FDCWD`. The result
-    /// is opened with `O_PATH`, so it stays the same file whatever is renamed afterwards.
+    /// What `path` means to the caller, starting at its descriptor `dir` or at `AT_FDCWD`. The
+    /// result is opened with `O_PATH`, so it stays the same file whatever is renamed afterwards.
     pub(super) fn resolve(&self, dir: i32, path: &[u8], flags: OFlags) -> Result<OwnedFd> {
         let (own, flags) =
             (format!("/proc/{}/", self.request.pid), flags | OFlags::PATH | OFlags::CLOEXEC);
-        // The C library changes an open file by such a name, which here would be the broker's.
+        // The C library uses `/proc/self/fd/N` to change an open file. Here `self` would be the
+        // broker, so name the task instead.
         let path = match path.strip_prefix(b"/proc/self/") {
             Some(rest) => [own.as_bytes(), rest].concat(),
             None => path.to_vec(),
@@ -88,19 +89,21 @@ impl<'a> Call<'a> {
         openat(start, path, flags, Mode::empty())
     }
 
-    /// Has the call return `outcome`, without the kernel making it.
+    /// Makes the task's call return `outcome`, without the kernel executing it.
     pub(super) fn finish(&self, outcome: Result<()>) {
         self.answer(outcome.err().map_or(0, |errno| -errno.raw_os_error()), 0);
     }
 
-    /// Has the kernel make the call. That is safe only if the check has read none of the task's memory.
+    /// Lets the kernel execute the task's call. That is safe only if the check has read none of the
+    /// task's memory, which another thread could change.
     pub(super) fn resume(&self) {
         self.answer(0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32);
     }
 
     fn answer(&self, error: i32, flags: u32) {
         let answer = seccomp_notif_resp { id: self.request.id, val: 0, error, flags };
-        // SAFETY: this request reads one `seccomp_notif_resp`. It fails if the caller has been killed.
+        // SAFETY: this request reads one `seccomp_notif_resp`. It fails if the caller has been
+        // killed.
         unsafe {
             libc::ioctl(
                 self.listener.as_raw_fd(),
@@ -116,7 +119,8 @@ impl<'a> Call<'a> {
         memory.map_err(|_| Errno::ACCESS)
     }
 
-    /// If the caller has died, its number may be another process's by now.
+    /// Fails unless the caller is still suspended. If it has died, its pid may belong to another
+    /// process, and so may whatever was just opened by that pid.
     fn check_waiting(&self) -> Result<()> {
         let (listener, id) = (self.listener.as_raw_fd(), self.request.id);
         // SAFETY: this request reads one `u64`.

@@ -7,11 +7,11 @@ use std::os::fd::{FromRawFd, OwnedFd};
 use keelfs_job_protocol::wire::Confinement;
 use libc::{c_int, c_long, sock_filter, sock_fprog};
 
-use super::call::Call;
+use super::call::SuspendedCall;
 use super::metadata;
 
-/// `AUDIT_ARCH_*` of `linux/audit.h`. A program for another, such as i386, has other numbers for its
-/// calls, so all of those fail.
+/// This architecture's `AUDIT_ARCH_*` from `linux/audit.h`. Another architecture, such as i386,
+/// numbers its calls differently and would get past the rules, so all its calls fail.
 const ARCHITECTURE: Option<u32> = match () {
     () if cfg!(target_endian = "big") => None,
     () if cfg!(target_arch = "x86_64") => Some(0xC000_003E),
@@ -19,8 +19,8 @@ const ARCHITECTURE: Option<u32> = match () {
     () if cfg!(target_arch = "riscv64") => Some(0xC000_00F3),
     () => None,
 };
-/// Calls from this number on fail as they would on an older kernel, since nobody has checked what they
-/// can change. The first is `setxattrat`, of Linux 6.13.
+/// Calls from this number on fail as they would on an older kernel, because they may change what
+/// the rules protect. The first is `setxattrat`, of Linux 6.13.
 const FIRST_UNKNOWN_CALL: u32 = 463;
 /// Offsets in `struct seccomp_data`.
 const NUMBER_AT: u32 = 0;
@@ -38,7 +38,7 @@ const SCHEDULING_CALLS: [c_long; 5] = [
     libc::SYS_sched_setparam,
     libc::SYS_sched_setscheduler,
 ];
-/// The same.
+/// Calls that send a signal. Their first argument is as in [`SCHEDULING_CALLS`].
 const SIGNAL_CALLS: [c_long; 5] = [
     libc::SYS_kill,
     libc::SYS_tkill,
@@ -49,8 +49,8 @@ const SIGNAL_CALLS: [c_long; 5] = [
 /// Calls whose second argument is a process, if the first has this value.
 const PRIORITY_CALLS: [(c_long, c_int); 2] =
     [(libc::SYS_setpriority, 0), (libc::SYS_ioprio_set, 1)];
-/// System V IPC and POSIX message queues. Their objects belong to the machine and not to a folder, so
-/// other tasks could reach them, and they would keep their memory after the task has ended.
+/// System V IPC and POSIX message queues. Their objects belong to the machine and not to a folder,
+/// so other tasks could reach them, and they would keep their memory after the task has ended.
 const IPC_CALLS: [c_long; 14] = [
     libc::SYS_shmget,
     libc::SYS_shmat,
@@ -68,7 +68,8 @@ const IPC_CALLS: [c_long; 14] = [
     libc::SYS_mq_unlink,
 ];
 /// The second byte of the file systems' own `ioctl` requests. With those, the owner of a file can
-/// change its flags through a descriptor that is only open for reading, as a short-circuit read's is.
+/// change its flags through a descriptor that is only open for reading, as a short-circuit read's
+/// is.
 const FILE_IOCTL_TYPES: [u8; 5] = [b'f', b'v', b'X', 0x94, 0xF5];
 /// Requests that choose the process which gets `SIGIO`.
 const F_SETOWN_EX: c_int = 15;
@@ -78,7 +79,7 @@ const SIOCSPGRP: c_int = 0x8902;
 /// Rules in classic BPF. The first that matches a call decides.
 pub(super) struct Filter(Vec<sock_filter>);
 
-/// It holds if the bits `mask` of an argument equal `value`.
+/// A test of one argument: its bits under `mask` must equal `value`.
 struct Condition {
     argument: u32,
     mask: c_int,
@@ -107,7 +108,7 @@ pub(super) fn is_supported() -> bool {
 }
 
 /// The process that a call acts on, if it is that kind of call.
-pub(super) fn target_process(call: &Call<'_>) -> Option<i32> {
+pub(super) fn target_process(call: &SuspendedCall<'_>) -> Option<i32> {
     let number = call.number();
     if SCHEDULING_CALLS.contains(&number) || SIGNAL_CALLS.contains(&number) {
         return Some(call.int(0));
@@ -115,8 +116,8 @@ pub(super) fn target_process(call: &Call<'_>) -> Option<i32> {
     PRIORITY_CALLS.iter().any(|(known, _)| *known == number).then(|| call.int(1))
 }
 
-/// Keeps this thread and all that it starts from the network. A process that connects is killed, since
-/// a client that got an error would retry for a long time.
+/// Keeps this thread and all that it starts from the network. A process that connects is killed,
+/// since a client that got an error would retry for a long time.
 pub(crate) fn forbid_connections() -> io::Result<()> {
     let (mut filter, refuse) = (Filter::new(), fail_with(libc::EACCES));
     filter.add(libc::SYS_io_uring_setup, &[], fail_with(libc::ENOSYS));
@@ -130,6 +131,7 @@ pub(crate) fn forbid_connections() -> io::Result<()> {
     filter.load(0).map(drop)
 }
 
+/// The filter for an ordinary user's task.
 pub(super) fn for_task(plan: &Confinement, landlock_scopes_signals: bool) -> Filter {
     let mut filter = Filter::new();
     // A ring's operations pass no filter.
@@ -137,7 +139,8 @@ pub(super) fn for_task(plan: &Confinement, landlock_scopes_signals: bool) -> Fil
     // Should the broker die, a listener of the task's own could let every call through.
     let listens = has_flag(1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as c_int);
     filter.add(libc::SYS_seccomp, &[listens], fail_with(libc::EBUSY));
-    // It could take a whole disk before the runner looks. The C library then writes zeros instead.
+    // One `fallocate` could fill a disk before the runner notices. When it fails, the C library
+    // writes zeros instead.
     filter.add(libc::SYS_fallocate, &[], fail_with(libc::EOPNOTSUPP));
     for call in IPC_CALLS {
         filter.add(call, &[], fail_with(libc::ENOSYS));
@@ -177,11 +180,12 @@ impl Filter {
             let is_of_kind = Condition { argument: 1, mask: 0xFF00, value: c_int::from(kind) << 8 };
             self.add(libc::SYS_ioctl, &[is_of_kind], fail_with(libc::ENOTTY));
         }
-        // A lease on a replica would hold up the node when it opens that.
+        // A kernel lease on a replica's file would block the node when it opens that file.
         self.add(libc::SYS_fcntl, &[equals(1, libc::F_SETLEASE)], fail_with(libc::EACCES));
     }
 
-    /// Other tasks have the task's uid, and the node may have it too.
+    /// Keeps the task from acting on processes that are not its own. The uid is no protection:
+    /// other tasks have the same uid, and the node may have it too.
     fn guard_processes(&mut self, landlock_scopes_signals: bool) {
         let signal_calls = SIGNAL_CALLS.iter().filter(|_| !landlock_scopes_signals);
         for call in SCHEDULING_CALLS.iter().chain(signal_calls) {
@@ -206,8 +210,9 @@ impl Filter {
         }
     }
 
-    /// Leaves only sockets that reach nobody until `connect` or `listen`, which the broker checks. A
-    /// datagram socket takes an address with each message, in memory that a filter cannot read.
+    /// Allows only sockets that reach nobody until `connect` or `listen`, which the broker checks.
+    /// A datagram socket takes an address with each message, in memory that a filter cannot read,
+    /// so it is allowed only with `udp`.
     fn guard_network(&mut self, udp: bool) {
         let refuse = fail_with(libc::EACCES);
         // The rest of that argument holds flags.
@@ -251,7 +256,8 @@ impl Filter {
     }
 
     fn add(&mut self, call: c_long, conditions: &[Condition], action: u32) {
-        // A test that fails jumps over the rest of the rule: three steps for each condition, and one.
+        // A test that fails jumps over the rest of the rule: three instructions for each remaining
+        // condition, and one for the action.
         let rest = |conditions: usize| (3 * conditions + 1) as u8;
         self.0
             .extend([load(NUMBER_AT), jump(libc::BPF_JEQ, call as u32, 0, rest(conditions.len()))]);
@@ -265,7 +271,8 @@ impl Filter {
         self.0.push(statement(libc::BPF_RET, action));
     }
 
-    /// Binds this thread and all that it starts. Returns the descriptor on which calls arrive.
+    /// Applies the filter to this thread and all that it starts. Returns the listener, on which
+    /// suspended calls arrive.
     pub(super) fn install(self) -> io::Result<OwnedFd> {
         // Once the broker has a call, a signal must not make the task repeat it.
         let flags =

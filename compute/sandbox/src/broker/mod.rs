@@ -1,13 +1,30 @@
-//! The broker: the parent process of an ordinary user's task, which makes some system calls for it.
+//! The broker: the parent process of an ordinary user's task, which makes some system calls on the
+//! task's behalf.
 //!
-//! Landlock cannot tell one network address from another, and does not cover `chmod` and its kin. So a
-//! seccomp `filter` suspends those calls and passes them here (see `seccomp_unotify(2)`). The broker
-//! copies a call's arguments, checks the copy, and then makes the call itself. If it let the task's
-//! own call go on, another thread of the task could change the address or path after the check.
+//! Landlock cannot tell one network address from another, and does not cover `chmod`, `chown` and
+//! similar calls. A seccomp filter cannot check those calls either, because it sees only registers,
+//! and addresses and paths are in memory. So the `filter` suspends such a call and passes it to the
+//! broker (see `seccomp_unotify(2)`). For example, when the task calls `connect`:
 //!
-//! The broker has the task's user and mounts and no capabilities, so it lends the task no rights. It
-//! is outside the task's Landlock domain, so the task cannot trace it. It is also a subreaper, so
-//! nothing that the task starts outlives it.
+//! 1. The kernel suspends the task's thread, and notifies the broker.
+//! 2. The broker copies the address from the task's memory, and duplicates the task's socket.
+//! 3. The broker asks the runner whether the address is allowed.
+//! 4. The broker connects the duplicate to its copy of the address, or refuses.
+//! 5. The task's call returns the broker's result.
+//!
+//! It would be simpler to check the address and let the task's own call continue. But another
+//! thread of the task could change the address between the check and the call. So only calls that
+//! are checked by their registers alone, such as `kill`, are allowed to continue. Likewise a path
+//! is opened once, and the open file is both checked and changed.
+//!
+//! # Invariants
+//!
+//! - The broker has the task's user and mounts, and no capabilities. A call that it makes gains no
+//!   right that the task's user lacks.
+//! - The broker is outside the task's Landlock domain, so the task cannot trace it.
+//! - Only the broker holds the filter's listener, so the task cannot answer its own calls.
+//! - The broker is a subreaper. When the task ends or the runner goes away, the broker kills
+//!   everything that the task has started.
 
 mod call;
 mod filter;
@@ -19,10 +36,10 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
-use call::Call;
+use call::SuspendedCall;
 pub(crate) use filter::forbid_connections;
 use keelfs_job_protocol::wire::Confinement;
-use metadata::Files;
+use metadata::ChangeableFiles;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{
@@ -30,7 +47,7 @@ use rustix::process::{
     pidfd_open, set_child_subreaper, set_dumpable_behavior, setsid, waitpid,
 };
 pub use sockets::DNS_PORT;
-use sockets::Sockets;
+use sockets::SocketBroker;
 
 use crate::processes;
 
@@ -52,8 +69,9 @@ pub(crate) fn obstacle() -> Option<&'static str> {
     }
 }
 
-/// Turns this process into the broker, and returns only in its child, which goes on as the task. The
-/// process must have one thread, and its standard output must be the broker's socket to the runner.
+/// Turns this process into the broker, and returns only in its child, which goes on as the task.
+/// The process must have one thread, and its standard output must be the broker's socket to the
+/// runner.
 pub(crate) fn fork(plan: &Confinement) -> io::Result<Handover> {
     let runner = UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?);
     rustix::stdio::dup2_stdout(io::stderr())?;
@@ -76,7 +94,8 @@ pub(crate) fn fork(plan: &Confinement) -> io::Result<Handover> {
 }
 
 impl Handover {
-    /// Puts the task under the filter. It must have given up gaining privileges, as Landlock has it do.
+    /// Puts the task under the filter, and hands the listener to the broker. The task must have set
+    /// `no_new_privs`, as entering a Landlock domain does.
     pub(crate) fn install_filter(
         mut self,
         plan: &Confinement,
@@ -84,7 +103,8 @@ impl Handover {
     ) -> io::Result<()> {
         let listener = filter::for_task(plan, landlock_scopes_signals).install()?;
         self.0.write_all(&listener.as_raw_fd().to_ne_bytes())?;
-        // The task then closes its own copy, with which it could answer its own calls.
+        // Wait until the broker has the listener. The task's own copy is then closed, since the
+        // task could answer its own calls with it.
         self.0.read_exact(&mut [0])
     }
 }
@@ -102,7 +122,8 @@ fn serve(
     }
     let listener = pidfd_getfd(&process, i32::from_ne_bytes(number), PidfdGetfdFlags::empty())?;
     handover.write_all(&[1])?;
-    let (files, sockets) = (Files::new(plan), Sockets::new(plan, runner.try_clone()?));
+    let (files, sockets) =
+        (ChangeableFiles::new(plan), SocketBroker::new(plan, runner.try_clone()?));
     std::thread::scope(|scope| {
         loop {
             let mut events = [
@@ -115,10 +136,11 @@ fn serve(
             if !(task_ended | runner_left).is_empty() || !calls.contains(PollFlags::IN) {
                 return exit_as(task);
             }
-            // It is gone if a signal has interrupted the caller.
-            let Some(call) = Call::receive(listener.as_fd()) else { continue };
+            // The call is gone if a signal has interrupted the caller.
+            let Some(call) = SuspendedCall::receive(listener.as_fd()) else { continue };
             if call.number() == libc::SYS_connect {
-                // It may wait for long. The caller's thread waits too, which bounds the threads here.
+                // Connecting may block, so it gets a thread. The caller's thread is suspended
+                // meanwhile, so the task's limit on threads also bounds the broker's.
                 let sockets = &sockets;
                 let connect = move || call.finish(sockets.connect(&call));
                 if std::thread::Builder::new().spawn_scoped(scope, connect).is_err() {
@@ -139,7 +161,8 @@ fn serve(
     })
 }
 
-/// A task may signal, slow or limit only its own processes. A negative number names a process group.
+/// Allows a task to signal, reschedule or limit only its own processes. A negative `target` names a
+/// process group.
 fn check_target(target: i32) -> Result<(), Errno> {
     let id = target.checked_abs().and_then(Pid::from_raw).filter(|_| target != -1);
     let id = id.ok_or(Errno::PERM)?;
@@ -150,7 +173,8 @@ fn check_target(target: i32) -> Result<(), Errno> {
     is_own.then_some(()).ok_or(if target < 0 { Errno::SRCH } else { Errno::PERM })
 }
 
-/// Kills what is left of the task, and ends as its first process did, for the runner to see.
+/// Kills the task's remaining processes, and exits with the status or signal of its first process,
+/// which the runner is waiting to see.
 fn exit_as(task: Pid) -> io::Result<Infallible> {
     processes::kill_descendants(getpid());
     let status = waitpid(Some(task), WaitOptions::empty())?.map(|(_, status)| status);

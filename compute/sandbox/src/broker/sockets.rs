@@ -1,7 +1,8 @@
-//! Connecting and listening for a task, where that is allowed.
+//! Connecting and listening on a task's behalf, where that is allowed.
 //!
-//! The runner judges TCP addresses, since it knows the cluster's nodes. The broker sends it each as a
-//! line of text, and gets one byte back: 1 to allow the connection, and 0 to refuse it.
+//! The runner decides about TCP addresses, since it knows the cluster's nodes. The broker sends the
+//! runner each address as a line of text, and gets one byte back: 1 allows the connection, and 0
+//! refuses it.
 
 use std::collections::HashSet;
 use std::io::{self, Read, Write};
@@ -20,7 +21,7 @@ use rustix::io::{Errno, Result};
 use rustix::net::sockopt::{Timeout, set_socket_timeout, socket_domain, socket_type};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
 
-use super::call::{Call, name_of};
+use super::call::{SuspendedCall, name_of};
 use crate::paths::existing;
 
 /// The port of name servers.
@@ -32,7 +33,7 @@ const NAME_SERVER_TIMEOUT: Duration = Duration::from_secs(2);
 /// Past this many, a task's earlier abstract sockets are forgotten.
 const ABSTRACT_NAMES_MAX: usize = 4096;
 
-pub(super) struct Sockets {
+pub(super) struct SocketBroker {
     runner: Mutex<UnixStream>,
     /// What the runner has allowed so far.
     allowed: Mutex<HashSet<SocketAddr>>,
@@ -43,7 +44,7 @@ pub(super) struct Sockets {
 }
 
 #[derive(Debug, PartialEq)]
-enum Address<'a> {
+enum SocketAddress<'a> {
     /// Dissolves a connection.
     Unspecified,
     Inet(SocketAddr),
@@ -51,11 +52,12 @@ enum Address<'a> {
     Abstract(&'a [u8]),
 }
 
-impl Sockets {
-    pub(super) fn new(plan: &Confinement, runner: UnixStream) -> Sockets {
-        // A socket that is not there yet may be by the time that the task wants it.
+impl SocketBroker {
+    pub(super) fn new(plan: &Confinement, runner: UnixStream) -> SocketBroker {
+        // Also keep the paths as they were given, since a socket may be created after the task
+        // starts.
         let named = plan.sockets.iter().map(|path| as_path(path).to_owned());
-        Sockets {
+        SocketBroker {
             runner: Mutex::new(runner),
             allowed: Mutex::default(),
             paths: named.chain(existing(&plan.sockets)).chain(existing(&plan.own)).collect(),
@@ -63,18 +65,18 @@ impl Sockets {
         }
     }
 
-    pub(super) fn connect(&self, call: &Call<'_>) -> Result<()> {
+    pub(super) fn connect(&self, call: &SuspendedCall<'_>) -> Result<()> {
         let socket = call.descriptor(call.int(0))?;
         let length = usize::try_from(call.int(2)).ok().filter(|bytes| *bytes <= ADDRESS_BYTES_MAX);
         let bytes = call.bytes(1, length.ok_or(Errno::INVAL)?)?;
-        match Address::parse(&bytes).ok_or(Errno::AFNOSUPPORT)? {
-            Address::Unspecified => net::connect_unspec(socket),
-            Address::Inet(address) => self.connect_inet(&socket, address),
-            Address::Abstract(name) if self.abstract_names.lock().contains(name) => {
+        match SocketAddress::parse(&bytes).ok_or(Errno::AFNOSUPPORT)? {
+            SocketAddress::Unspecified => net::connect_unspec(socket),
+            SocketAddress::Inet(address) => self.connect_inet(&socket, address),
+            SocketAddress::Abstract(name) if self.abstract_names.lock().contains(name) => {
                 net::connect(socket, &SocketAddrUnix::new_abstract_name(name)?)
             }
-            Address::Abstract(_) => Err(Errno::ACCESS),
-            Address::Path(path) => {
+            SocketAddress::Abstract(_) => Err(Errno::ACCESS),
+            SocketAddress::Path(path) => {
                 let file = call.resolve(libc::AT_FDCWD, path, OFlags::empty())?;
                 let path = std::fs::read_link(name_of(&file)).map_err(|_| Errno::ACCESS)?;
                 if !self.paths.iter().any(|allowed| path.starts_with(allowed)) {
@@ -85,8 +87,8 @@ impl Sockets {
         }
     }
 
-    /// A TCP port of the task's would let in any peer.
-    pub(super) fn listen(&self, call: &Call<'_>) -> Result<()> {
+    /// Allows listening only on Unix sockets. A TCP port would let any peer reach the task.
+    pub(super) fn listen(&self, call: &SuspendedCall<'_>) -> Result<()> {
         let socket = call.descriptor(call.int(0))?;
         if socket_domain(&socket)? != AddressFamily::UNIX {
             return Err(refuse("to listen on a TCP port"));
@@ -128,29 +130,29 @@ impl Sockets {
 /// Says in the task's log why its call fails.
 fn refuse(what: &str) -> Errno {
     let line = format!("keelfs: the setting task_network does not allow this task {what}\n");
-    // The error number tells the task enough.
+    // If the log cannot be written, the task still gets the error number.
     let _ = io::stderr().write_all(line.as_bytes());
     Errno::ACCESS
 }
 
-impl Address<'_> {
+impl SocketAddress<'_> {
     /// Reads a `struct sockaddr`.
-    fn parse(mut bytes: &[u8]) -> Option<Address<'_>> {
+    fn parse(mut bytes: &[u8]) -> Option<SocketAddress<'_>> {
         Some(match bytes.try_get_u16_ne().ok()?.into() {
-            libc::AF_UNSPEC => Address::Unspecified,
+            libc::AF_UNSPEC => SocketAddress::Unspecified,
             libc::AF_INET => {
                 let (port, host) = (bytes.try_get_u16().ok()?, bytes.try_get_u32().ok()?);
-                Address::Inet((host.to_be_bytes(), port).into())
+                SocketAddress::Inet((host.to_be_bytes(), port).into())
             }
             libc::AF_INET6 => {
                 let (port, _flow) = (bytes.try_get_u16().ok()?, bytes.try_get_u32().ok()?);
                 let host = Ipv6Addr::from(bytes.try_get_u128().ok()?);
                 let scope = bytes.try_get_u32_ne().unwrap_or(0);
-                Address::Inet(SocketAddrV6::new(host, port, 0, scope).into())
+                SocketAddress::Inet(SocketAddrV6::new(host, port, 0, scope).into())
             }
             libc::AF_UNIX => match bytes.split_first()? {
-                (0, name) => Address::Abstract(name),
-                _ => Address::Path(bytes.split(|byte| *byte == 0).next()?),
+                (0, name) => SocketAddress::Abstract(name),
+                _ => SocketAddress::Path(bytes.split(|byte| *byte == 0).next()?),
             },
             _ => return None,
         })

@@ -1,129 +1,84 @@
-//! A task's process shutting itself in, before any of the job's code runs.
+//! How a task's process confines itself, before any of the job's code runs.
 //!
-//! Landlock limits the files that it can open and the processes that it can touch. It can only allow,
-//! so what is to be hidden is covered with empty file systems where the node may mount, and is
-//! otherwise left out by allowing everything beside it. An ordinary user's task also gets a
-//! [`broker`], for the network and for what else Landlock does not cover, and `shared_memory` of its
-//! own.
+//! Landlock limits the files that the process can open. Its rules can only allow, so there are two
+//! ways to hide a path. A node that may mount covers the path with an empty file system. Any other
+//! node allows everything beside the path: to hide `/a/keys`, it allows each other entry of `/` and
+//! of `/a`.
+//!
+//! The order in [`enter`] matters. Mounts come first, while the process has its capabilities. The
+//! uid changes and the capabilities go before the [`broker`] is forked, so that the broker has no
+//! more rights than the task. Landlock is applied after the fork, which keeps the broker out of the
+//! task's reach. The seccomp filter comes last.
 
+mod mounts;
 mod shared_memory;
+mod support;
 
-use std::fs::{self, File};
-use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::{MetadataExt, fchown, lchown};
+use std::os::unix::fs::{fchown, lchown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{fs, io};
 
 use bytes::Bytes;
 use keelfs_job_protocol::error::Result;
 use keelfs_job_protocol::ids::{TASK_FLAG, as_path, path_bytes};
 use keelfs_job_protocol::wire::Confinement;
 use landlock::{
-    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, Ruleset, RulesetAttr,
-    RulesetCreatedAttr, Scope, path_beneath_rules,
+    ABI, Access, AccessFs, BitFlags, Ruleset, RulesetAttr, RulesetCreatedAttr, Scope,
+    path_beneath_rules,
 };
+use mounts::{cover, highest_private_ancestor};
 use prost::Message;
-use rustix::fs::{Mode, OFlags};
-use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_bind, mount_change};
 use rustix::process::{
     DumpableBehavior, Gid, Resource, Rlimit, Uid, geteuid, getrlimit, set_dumpable_behavior,
-    setrlimit, umask,
+    setrlimit,
 };
 use rustix::thread::{
-    CapabilitySet, CapabilitySets, UnshareFlags, capabilities, set_capabilities, set_thread_groups,
-    set_thread_res_gid, set_thread_res_uid,
+    CapabilitySet, CapabilitySets, set_capabilities, set_thread_groups, set_thread_res_gid,
+    set_thread_res_uid,
 };
+pub use support::KernelSupport;
+use support::{landlock_scopes_signals, require_landlock};
 
 use crate::broker;
 use crate::paths::existing;
 
-/// In place of [`TASK_FLAG`]. The [`Confinement`] lies beside the assignment, under [`FILE`].
+/// Replaces [`TASK_FLAG`] on the command line of a task that must confine itself.
 pub const FLAG: &str = "--keelfs-confined-task";
+/// The name of the file with the [`Confinement`], which lies beside the assignment.
 pub const FILE: &str = "confinement";
-/// The first that can stop a task from truncating a replica.
-const ABI_LEAST: ABI = ABI::V3;
-/// What it adds is used where the kernel has it.
+/// The version of Landlock whose restrictions are used as far as the kernel has them.
 const ABI_WANTED: ABI = ABI::V9;
-/// What a node that is not root needs to run tasks under another uid: to hand their folders over, hide
-/// its own, change the uid, and then measure, kill and clean up after them. `keelfs init` grants these.
-const CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
-    .union(CapabilitySet::SYS_ADMIN)
-    .union(CapabilitySet::SETUID)
-    .union(CapabilitySet::SETGID)
-    .union(CapabilitySet::SYS_PTRACE)
-    .union(CapabilitySet::KILL)
-    .union(CapabilitySet::DAC_OVERRIDE)
-    .union(CapabilitySet::FOWNER);
 
-/// What the kernel lets this process do.
-#[derive(Clone, Copy, Debug)]
-pub struct Powers {
-    pub landlock: bool,
-    pub root: bool,
-    /// It can mount, and can run tasks under another uid.
-    pub mounts: bool,
-    /// It cannot mount, but a task can in a user namespace of its own.
-    pub user_namespace: bool,
-    pub broker_obstacle: Option<&'static str>,
-}
-
-impl Powers {
-    pub fn probe() -> Powers {
-        let root = geteuid().is_root();
-        let is_capable = capabilities(None).is_ok_and(|own| own.effective.contains(CAPABILITIES));
-        // The namespace ends with the thread.
-        let mounts = (root || is_capable)
-            && std::thread::spawn(leave_mounts).join().is_ok_and(|left| left.is_ok());
-        Powers {
-            landlock: demand_landlock().is_ok(),
-            root,
-            mounts,
-            user_namespace: !mounts && !root && shared_memory::works_in_user_namespace(),
-            broker_obstacle: broker::obstacle(),
-        }
-    }
-}
-
-fn demand_landlock() -> Result<()> {
-    let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
-    ruleset.handle_access(AccessFs::from_all(ABI_LEAST))?.create()?;
-    Ok(())
-}
-
-/// It does from Linux 6.12.
-fn landlock_scopes_signals() -> bool {
-    let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
-    ruleset.scope(Scope::Signal).is_ok()
-}
-
-/// Returns only if the job's code is this executable's. The process must have one thread.
+/// Confines this process, and then executes the job's program. Returns `Ok` only if the job's code
+/// is in this executable. The process must have one thread.
 pub fn enter(assignment: &Path) -> Result<()> {
     let mut plan = Confinement::decode(Bytes::from(fs::read(assignment.with_file_name(FILE))?))?;
     crate::processes::offer_to_killer();
     let [mut own, shipped, mut hidden] =
         [&plan.own, &plan.shipped, &plan.hidden].map(|paths| existing(paths));
-    if let Some(account) = plan.account {
-        give(&own, account, plan.group)
+    if let Some(uid) = plan.uid {
+        chown_task_dirs(&own, uid, plan.group)
             .map_err(|error| format!("hand over the directories: {error}"))?;
     }
     if plan.mounts {
-        let shown = [&own[..], &shipped].concat();
-        if plan.account.is_some() {
-            hidden.extend(shown.iter().filter_map(|path| first_barrier(path)));
+        let exposed = [&own[..], &shipped].concat();
+        if plan.uid.is_some() {
+            hidden.extend(exposed.iter().filter_map(|path| highest_private_ancestor(path)));
         }
-        cover(&std::mem::take(&mut hidden), &shown).map_err(|error| format!("mount: {error}"))?;
+        cover(&std::mem::take(&mut hidden), &exposed).map_err(|error| format!("mount: {error}"))?;
     }
     if !plan.trusted {
-        demand_landlock()?;
+        require_landlock()?;
     }
     let shared_memory = shared_memory::place(&plan);
     let is_limited = shared_memory.is_some() && !plan.mounts;
     if let Some(dir) = shared_memory {
         if is_limited {
-            // A user namespace keeps its maker's limit for the threads of the uid as a whole. What is
-            // set inside counts only those inside.
+            // Set the limit before entering the user namespace. The limit at that moment applies to
+            // all threads of the uid, while a limit set later counts only the threads in the
+            // namespace.
             limit_threads(plan.threads_headroom)?;
         }
         shared_memory::mount_own(&dir, &plan).map_err(|error| format!("mount {dir:?}: {error}"))?;
@@ -137,7 +92,8 @@ pub fn enter(assignment: &Path) -> Result<()> {
     };
     let mut rules: Vec<(Vec<PathBuf>, BitFlags<AccessFs>)> = vec![(own, all), (shipped, read)];
     rules.extend(match plan.trusted {
-        // A file that it makes beside a hidden one can be written, though not read back.
+        // A file that the task creates beside a hidden path has no rule of its own. The second rule
+        // lets the task write that file, though not read it back.
         true => [
             (beside(&["/".into()]), all),
             (vec!["/".into()], all & !(AccessFs::ReadFile | AccessFs::Execute)),
@@ -149,12 +105,12 @@ pub fn enter(assignment: &Path) -> Result<()> {
     for (paths, access) in rules {
         ruleset = ruleset.add_rules(path_beneath_rules(paths, access))?;
     }
-    if let Some(account) = plan.account {
-        become_user(account, plan.group)
-            .map_err(|error| format!("become user {account}: {error}"))?;
+    if let Some(uid) = plan.uid {
+        become_user(uid, plan.group).map_err(|error| format!("become user {uid}: {error}"))?;
     }
     if !geteuid().is_root() {
-        // Changing from one ordinary uid to another keeps them. This also empties the ambient set.
+        // Drop the capabilities, which a change between two ordinary uids keeps. This also empties
+        // the ambient set.
         let none = CapabilitySet::empty();
         set_capabilities(
             None,
@@ -165,7 +121,7 @@ pub fn enter(assignment: &Path) -> Result<()> {
     if !is_limited {
         limit_threads(plan.threads_headroom)?;
     }
-    // It also keeps set-user-id programs from gaining anything.
+    // This also sets `no_new_privs`, so set-user-id programs gain nothing.
     ruleset.restrict_self()?;
     if let Some(handover) = handover {
         let installed = handover.install_filter(&plan, landlock_scopes_signals());
@@ -181,7 +137,8 @@ pub fn enter(assignment: &Path) -> Result<()> {
     let mut tries = 0;
     loop {
         match program.exec() {
-            // Another task, caught between fork and exec, holds a program that was just written.
+            // The program was just written, and another task between its fork and its exec still
+            // has the descriptor that wrote it.
             error if error.kind() == io::ErrorKind::ExecutableFileBusy && tries < 10 => tries += 1,
             error => return Err(format!("start: {error}").into()),
         }
@@ -189,8 +146,10 @@ pub fn enter(assignment: &Path) -> Result<()> {
     }
 }
 
-/// The runner counts a task's threads a few times a second. This stops a fork bomb in between, while
-/// the node can still start threads. The kernel counts all that have the uid, which may be the node's.
+/// Sets `RLIMIT_NPROC`. The runner counts a task's threads only a few times a second, and this
+/// limit stops a fork bomb in between, while the node can still start threads. The kernel counts
+/// all threads of the uid, which may be the node's, so the limit is `headroom` above the machine's
+/// total.
 fn limit_threads(headroom: u64) -> io::Result<()> {
     let inherited = getrlimit(Resource::Nproc).current.unwrap_or(u64::MAX);
     let most = Some((u64::from(rustix::system::sysinfo().procs) + headroom).min(inherited / 4 * 3));
@@ -204,62 +163,19 @@ fn all_but(top: PathBuf, hidden: &[PathBuf]) -> Vec<PathBuf> {
     } else if !hidden.iter().any(|path| path.starts_with(&top)) {
         return vec![top];
     }
-    // A rule for a link would be one for what it leads to.
+    // Skip symbolic links: a rule for a link would allow its target, which may be hidden.
     let entries = fs::read_dir(top).into_iter().flatten().flatten();
     let entries = entries.filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink()));
     entries.flat_map(|entry| all_but(entry.path(), hidden)).collect()
 }
 
-/// The highest directory above `path` that other users cannot enter.
-fn first_barrier(path: &Path) -> Option<PathBuf> {
-    let is_closed = |dir: &&Path| dir.metadata().is_ok_and(|found| found.mode() & 1 == 0);
-    path.ancestors().skip(1).filter(is_closed).last().map(Into::into)
-}
-
-fn leave_mounts() -> io::Result<()> {
-    // SAFETY: only unsharing the table of descriptors is unsound, and these flags do not.
-    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS | UnshareFlags::FS) }?;
-    // The machine's mounts and unmounts still reach us, and ours do not reach it.
-    Ok(mount_change(c"/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?)
-}
-
-/// Puts nothing in the place of each of `hidden`, and then each of `shown` back where it was.
-fn cover(hidden: &[PathBuf], shown: &[PathBuf]) -> io::Result<()> {
-    let here = std::env::current_dir()?;
-    leave_mounts()?;
-    let open = |path: &PathBuf| {
-        Ok((rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?, path.is_dir()))
-    };
-    let held: Vec<(OwnedFd, bool)> = shown.iter().map(open).collect::<io::Result<_>>()?;
-    for path in hidden {
-        match path.metadata() {
-            // It lay in one that is covered by now.
-            Err(_) => {}
-            Ok(found) if found.is_dir() => {
-                mount("tmpfs", path, "tmpfs", MountFlags::NODEV, c"mode=755,size=4k")?
-            }
-            Ok(_) => mount_bind("/dev/null", path)?,
-        }
-    }
-    let mask = umask(Mode::WGRP | Mode::WOTH);
-    for (path, (source, is_dir)) in shown.iter().zip(held) {
-        fs::create_dir_all(if is_dir { path } else { path.parent().unwrap_or(path) })?;
-        if !path.exists() {
-            File::create(path)?;
-        }
-        mount_bind(format!("/proc/self/fd/{}", source.as_raw_fd()), path)?;
-    }
-    umask(mask);
-    // The old one would still lead up into what is covered.
-    std::env::set_current_dir(here)
-}
-
-/// Shipped files lie deeper, and stay the node's.
-fn give(own: &[PathBuf], user: u32, group: u32) -> io::Result<()> {
+/// Gives the task's directories and their direct entries to the task's user. Shipped files lie
+/// deeper, and stay the node's.
+fn chown_task_dirs(own: &[PathBuf], user: u32, group: u32) -> io::Result<()> {
     for entry in own.iter().flat_map(|dir| walkdir::WalkDir::new(dir).max_depth(1)) {
         lchown(entry?.path(), Some(user), Some(group))?;
     }
-    // So that /dev/stderr can be opened.
+    // The task must own its standard error to open `/dev/stderr`.
     fchown(io::stderr(), Some(user), Some(group))
 }
 
@@ -268,7 +184,8 @@ fn become_user(user: u32, group: u32) -> io::Result<()> {
     set_thread_groups(&[])?;
     set_thread_res_gid(group, group, group)?;
     set_thread_res_uid(user, user, user)?;
-    // Otherwise its own entries in /proc would stay root's.
+    // A change of uid makes the process undumpable, which would leave its entries in `/proc` to
+    // root.
     Ok(set_dumpable_behavior(DumpableBehavior::Dumpable)?)
 }
 

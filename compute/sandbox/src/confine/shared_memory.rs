@@ -1,12 +1,14 @@
 //! A `/dev/shm` of the task's own, where POSIX semaphores and shared memory live.
 //!
 //! Python's `multiprocessing` cannot make a lock without it. The machine's is no use: all ordinary
-//! users' tasks have one uid, so each could read the others' objects, and what a killed task left there
-//! would take memory for ever. So the task gets a tmpfs in its own mount namespace, which ends with its
-//! last process, and which the runner [counts](crate::processes::footprint) as the task's memory.
+//! users' tasks have one uid, so each could read the others' objects, and what a killed task left
+//! there would take memory for ever. So the task gets a tmpfs in its own mount namespace, which
+//! ends with its last process, and which the runner [counts](crate::processes::footprint) as the
+//! task's memory.
 //!
-//! A node that may not mount makes a user namespace first (see `user_namespaces(7)`), in which the task
-//! keeps its uid. Some distributions and container runtimes forbid that, and the task then has none.
+//! A node that may not mount makes a user namespace first (see `user_namespaces(7)`), in which the
+//! task keeps its uid. Some distributions and container runtimes forbid that, and the task then has
+//! none.
 
 use std::ffi::CString;
 use std::io;
@@ -20,16 +22,18 @@ use rustix::mount::{MountFlags, mount};
 use rustix::process::{getegid, geteuid};
 use rustix::thread::UnshareFlags;
 
-use super::leave_mounts;
+use super::mounts::unshare_mounts;
 use crate::paths::existing;
 use crate::processes::SHARED_MEMORY_DIR;
 
-/// Each takes about 1 KiB of the kernel's memory, which is not counted.
+/// The most files in the tmpfs. Each takes about 1 KiB of kernel memory, which is not counted as
+/// the task's.
 const OBJECTS_MAX: u32 = 16_384;
 const FLAGS: MountFlags = MountFlags::NODEV.union(MountFlags::NOSUID);
 
-/// Where the task's tmpfs goes, if it is to have one. It must not cover what the task has been given:
-/// the machine's own `/dev/shm` through `task_writable`, or its directories on a volume there.
+/// Where the task's tmpfs goes, if it is to have one. It must not cover what the task has been
+/// given: the machine's own `/dev/shm` through `task_writable`, or its directories on a volume
+/// there.
 pub(super) fn place(plan: &Confinement) -> Option<PathBuf> {
     let dir = Path::new(SHARED_MEMORY_DIR).canonicalize().ok()?;
     let mut given =
@@ -48,8 +52,9 @@ pub(super) fn mount_own(dir: &Path, plan: &Confinement) -> io::Result<()> {
     Ok(mount("tmpfs", dir, "tmpfs", FLAGS, &*options)?)
 }
 
-/// It tries every step in a child process. Under AppArmor the first can succeed and the next fail, and
-/// there is no way back out of a user namespace.
+/// Whether a task could mount its tmpfs in a user namespace. Every step is tried in a child
+/// process: under AppArmor the first step can succeed and the next fail, and a process cannot leave
+/// a user namespace.
 pub(super) fn works_in_user_namespace() -> bool {
     let (ids, mut child) = (OwnIds::new(), Command::new("/bin/sh"));
     let dir = CString::new(SHARED_MEMORY_DIR).expect("it has no NUL byte");
@@ -63,8 +68,8 @@ pub(super) fn works_in_user_namespace() -> bool {
     child.args(["-c", ":"]).status().is_ok_and(|status| status.success())
 }
 
-/// The lines that map this process's user and group to themselves, which is all that an ordinary user
-/// may map. Files of other users then seem to belong to `nobody`.
+/// The lines that map this process's user and group to themselves, which is all that an ordinary
+/// user may map. Files of other users then seem to belong to `nobody`.
 struct OwnIds {
     user: String,
     group: String,
@@ -88,6 +93,6 @@ impl OwnIds {
             let file = rustix::fs::open(file, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
             rustix::io::write(file, line.as_bytes())?;
         }
-        leave_mounts()
+        unshare_mounts()
     }
 }

@@ -1,60 +1,70 @@
-//! Which of a job's tasks a runner with a free slot gets.
+//! Choosing which of a job's tasks a runner with a free slot gets.
 //!
-//! It gets a map whose input it holds, if there is one. Otherwise it waits, since another runner may
-//! soon have room for its own: for `locality_wait` before it takes one from its rack, and as long
-//! again before it takes any.
+//! Tasks that have failed come first. After those, maps are placed by delay scheduling. A runner
+//! gets a map whose input is on its own host, if there is such a map. Otherwise the runner is
+//! passed over for a while, since a runner that has the input may soon have a free slot. After
+//! `locality_wait` it gets a map whose input is in its rack, and after twice as long any map.
 
 use std::time::{Duration, Instant};
 
 use keelfs_job_protocol::wire::Load;
 
-use super::Job;
-use crate::runners::{Runner, Runners};
-use crate::step_count::look;
+use super::state::Job;
+use crate::runners::{RunnerState, RunnerTable};
+use crate::step_count::count_step;
 
-/// A resumed job starts nothing for this long, while the runners tell what they have.
-const ROLL_CALL: Duration = Duration::from_millis(1500);
+/// A resumed job starts no task for this long, while the runners report the attempts that they have
+/// from the previous leader.
+const ADOPTION_WAIT: Duration = Duration::from_millis(1500);
 /// How long maps wait for memory before one of the job's own reduces must give way.
-const STARVATION: Duration = Duration::from_secs(2);
+const PREEMPTION_WAIT: Duration = Duration::from_secs(2);
 
-/// Slots are offered in this order. Reduces that have all their input come first, as they are sure to
-/// end and free their memory.
+/// The kinds of task that a runner's free slots are offered for, in this order. Reduces whose maps
+/// are all done come first, because they are sure to end and free their memory. Early reduces,
+/// which can only fetch and wait, come last.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Wave {
-    RipeReduces,
+pub(crate) enum OfferKind {
+    ReadyReduces,
     Maps,
     EarlyReduces,
 }
 
-/// A runner with a free slot, and the others.
-pub(crate) struct Offer<'a> {
-    pub(crate) wave: Wave,
-    pub(crate) runner: &'a Runner,
-    /// With what this reply launches.
+/// A free slot that is offered to one job after another.
+pub(crate) struct SlotOffer<'a> {
+    pub(crate) offer_kind: OfferKind,
+    pub(crate) runner: &'a RunnerState,
+    /// The runner's load, including the attempts already chosen for this reply.
     pub(crate) load: Load,
-    pub(crate) runners: &'a Runners,
-    pub(crate) may_back_up: bool,
+    pub(crate) runners: &'a RunnerTable,
+    /// Whether the cluster is below its limit of speculative attempts.
+    pub(crate) may_speculate: bool,
     pub(crate) now: Instant,
 }
 
-pub(crate) enum Answer {
+/// A job's answer to an offer.
+pub(crate) enum OfferAnswer {
+    /// Start an attempt of the task with this index.
     Take(u32),
+    /// Offer the slot to the next job.
     Pass,
-    /// It has a task that will fit when maps have ended. No later job may take their place.
+    /// The job has a task that will fit in the runner's memory once some maps have ended. The slot
+    /// stays empty, or else the smaller tasks of later jobs could starve this job for ever.
     Reserve,
 }
 
 impl Job {
-    pub(crate) fn answer(&mut self, offer: &Offer<'_>) -> Answer {
-        let (reduce, Offer { runner, load, now, .. }) = (offer.wave != Wave::Maps, offer);
+    pub(crate) fn answer(&mut self, offer: &SlotOffer<'_>) -> OfferAnswer {
+        let (reduce, SlotOffer { runner, load, now, .. }) =
+            (offer.offer_kind != OfferKind::Maps, offer);
         let kind = usize::from(reduce);
-        let is_open = self.verdict.is_none()
+        let is_open = self.verdict().is_none()
             && self.credentials.is_some()
-            && (self.incarnation == 0 || *now >= self.since.0 + ROLL_CALL)
-            && (!reduce || self.ripe.is_some() == (offer.wave == Wave::RipeReduces))
+            && (self.incarnation == 0 || *now >= self.since.0 + ADOPTION_WAIT)
+            && (!reduce
+                || self.maps_done_at.is_some() == (offer.offer_kind == OfferKind::ReadyReduces))
             && self.counts[kind].running < self.tuning.running_max[kind];
         if !is_open || !self.will_use(reduce, runner, offer.runners) {
-            return Answer::Pass;
+            return OfferAnswer::Pass;
         }
         let chosen = self.choose_retry(reduce, offer).or_else(|| match reduce {
             true => self.choose_reduce(offer),
@@ -66,29 +76,29 @@ impl Job {
         match chosen {
             // A reduce that waits for maps leaves room for one.
             Some(_)
-                if offer.wave == Wave::EarlyReduces
+                if offer.offer_kind == OfferKind::EarlyReduces
                     && need + self.tuning.memory[0] > beside_reduces =>
             {
-                Answer::Pass
+                OfferAnswer::Pass
             }
             Some(index) if fits => {
-                self.starved = None;
-                Answer::Take(index)
+                self.starved_since = None;
+                OfferAnswer::Take(index)
             }
-            Some(_) if need <= beside_reduces => Answer::Reserve,
+            Some(_) if need <= beside_reduces => OfferAnswer::Reserve,
             Some(_) if !reduce => {
-                self.make_room(offer);
-                Answer::Pass
+                self.preempt_reduce(offer);
+                OfferAnswer::Pass
             }
-            None if fits && offer.may_back_up => {
-                self.take_backup(reduce, runner).map_or(Answer::Pass, Answer::Take)
+            None if fits && offer.may_speculate => {
+                self.take_straggler(reduce, runner).map_or(OfferAnswer::Pass, OfferAnswer::Take)
             }
-            _ => Answer::Pass,
+            _ => OfferAnswer::Pass,
         }
     }
 
-    /// Why the runner can never run a task of this kind, if so.
-    pub(crate) fn objection(&self, reduce: bool, runner: &Runner) -> Option<&'static str> {
+    /// Why `runner` cannot run this job's maps or reduces, as words that follow "every DataNode".
+    pub(crate) fn unfit_reason(&self, reduce: bool, runner: &RunnerState) -> Option<&'static str> {
         let machine = &runner.machine;
         if !machine.trouble.is_empty() || machine.cpus == 0 {
             Some("is unhealthy")
@@ -103,25 +113,32 @@ impl Job {
         }
     }
 
-    fn favours(&self, reduce: bool, runner: &Runner, runners: &Runners) -> bool {
-        self.objection(reduce, runner).is_none()
+    /// Whether `runner` can run such a task, and is neither graylisted nor blacklisted.
+    fn favours(&self, reduce: bool, runner: &RunnerState, runners: &RunnerTable) -> bool {
+        self.unfit_reason(reduce, runner).is_none()
             && !runners.is_graylisted(runner)
-            && !self.visits.is_blacklisted(&runner.address, runners.len())
+            && !self.runner_history.is_blacklisted(&runner.address, runners.len())
     }
 
-    /// A listed runner is better than none.
-    fn will_use(&self, reduce: bool, runner: &Runner, runners: &Runners) -> bool {
+    /// Whether the job accepts `runner`. A graylisted or blacklisted runner is accepted only if no
+    /// other runner can run the task.
+    fn will_use(&self, reduce: bool, runner: &RunnerState, runners: &RunnerTable) -> bool {
         self.favours(reduce, runner, runners)
-            || (self.objection(reduce, runner).is_none()
+            || (self.unfit_reason(reduce, runner).is_none()
                 && !runners.iter().any(|other| self.favours(reduce, other, runners)))
     }
 
-    fn choose_retry(&self, reduce: bool, Offer { runner, runners, .. }: &Offer<'_>) -> Option<u32> {
-        // A broken node always has a free slot, and must not use up a task's attempts.
+    fn choose_retry(
+        &self,
+        reduce: bool,
+        SlotOffer { runner, runners, .. }: &SlotOffer<'_>,
+    ) -> Option<u32> {
+        // A node that fails every task always has a free slot, and would use up a task's attempts.
+        // So a task returns to a runner on which it has failed only if no other is usable.
         let suits = |index: &u32| {
-            look();
+            count_step();
             let failed_on = &self.tasks[usize::from(reduce)][*index as usize].failed_on;
-            let is_fresh = |runner: &Runner| !failed_on.contains(&runner.address);
+            let is_fresh = |runner: &RunnerState| !failed_on.contains(&runner.address);
             is_fresh(runner)
                 || !runners
                     .iter()
@@ -130,17 +147,17 @@ impl Job {
         self.retries.range((reduce, 0)..=(reduce, u32::MAX)).map(|(_, index)| *index).find(suits)
     }
 
-    fn choose_reduce(&self, offer: &Offer<'_>) -> Option<u32> {
+    fn choose_reduce(&self, offer: &SlotOffer<'_>) -> Option<u32> {
         let first = self.waiting_reduces.first().copied().filter(|_| self.is_time_to_reduce());
         first.filter(|_| self.is_below_share(true, self.waiting_reduces.len(), offer))
     }
 
-    fn choose_map(&mut self, offer: &Offer<'_>) -> Option<u32> {
+    fn choose_map(&mut self, offer: &SlotOffer<'_>) -> Option<u32> {
         let (waiting, first) = (&self.waiting_maps, self.waiting_maps.first()?);
-        let (places, Runner { address, place, .. }) =
+        let (places, RunnerState { address, place, .. }) =
             (|map: u32| &self.splits[map as usize].places[..], offer.runner);
         if let Some(local) = waiting.on_host(&place.host, places) {
-            self.visits.at(address).passed_over = None;
+            self.runner_history.at(address).passed_over = None;
             return Some(local);
         }
         if !self.is_below_share(false, waiting.len(), offer) {
@@ -149,30 +166,35 @@ impl Job {
         if !places(first).iter().any(|place| offer.runners.has_host(&place.host)) {
             return Some(first);
         }
-        let waited = offer.now - *self.visits.at(address).passed_over.get_or_insert(offer.now);
+        let waited =
+            offer.now - *self.runner_history.at(address).passed_over.get_or_insert(offer.now);
         let in_rack = waiting.in_rack(&place.rack).filter(|_| waited >= self.tuning.locality_wait);
         in_rack.or((waited >= 2 * self.tuning.locality_wait).then_some(first))
     }
 
-    /// Keeps the first runner that asks from taking all of a small job.
-    fn is_below_share(&self, reduce: bool, waiting: usize, offer: &Offer<'_>) -> bool {
+    /// Whether the runner has less than an even share of the job's unfinished tasks. This keeps the
+    /// first runner that asks from taking all of a small job.
+    fn is_below_share(&self, reduce: bool, waiting: usize, offer: &SlotOffer<'_>) -> bool {
         let kind = usize::from(reduce);
-        let here = self.visits.get(&offer.runner.address).map_or(0, |visit| visit.running[kind]);
+        let here =
+            self.runner_history.get(&offer.runner.address).map_or(0, |stats| stats.running[kind]);
         (here as usize)
             < (waiting + self.counts[kind].running as usize).div_ceil(offer.runners.len())
     }
 
-    /// Reduces hold the memory that a map needs, and may be waiting for that very map.
-    fn make_room(&mut self, Offer { runner, load, now, .. }: &Offer<'_>) {
+    /// Preempts the job's youngest reduce on the runner, if maps have waited too long for memory.
+    /// The reduces that hold the memory may be waiting for those very maps, which would be a
+    /// deadlock.
+    fn preempt_reduce(&mut self, SlotOffer { runner, load, now, .. }: &SlotOffer<'_>) {
         if self.counts[0].running > 0 || load.stopping > 0 {
             return;
         }
         let own = runner.attempts.iter().filter(|id| id.reduce && self.running.contains_key(id));
         let youngest = own.max_by_key(|id| self.running[*id].started);
         if let Some(id) = youngest
-            && *now - *self.starved.get_or_insert(*now) >= STARVATION
+            && *now - *self.starved_since.get_or_insert(*now) >= PREEMPTION_WAIT
         {
-            self.starved = None;
+            self.starved_since = None;
             self.forget(id, "it made room for a map", *now);
         }
     }

@@ -1,17 +1,19 @@
-//! What a job stops waiting for: attempts, outputs from before a change of leader, and runners.
+//! A job's timeouts: for attempts that hang, for map outputs whose runners have not reported since
+//! a failover, for credentials, and for a runner that can run its tasks.
 
 use std::time::{Duration, Instant};
 
 use keelfs_job_protocol::wire::{Ended, State};
 
-use super::Job;
-use crate::runners::Runners;
+use super::state::Job;
+use crate::runners::RunnerTable;
 
 /// How long a resumed job waits for the client that has its credentials.
 const CREDENTIALS_TIMEOUT: Duration = Duration::from_secs(600);
 
 impl Job {
-    pub(crate) fn expire(&mut self, runners: &Runners, runner_timeout: Duration, now: Instant) {
+    /// Acts on every timeout that has passed by `now`.
+    pub(crate) fn expire(&mut self, runners: &RunnerTable, runner_timeout: Duration, now: Instant) {
         self.expire_attempts(runner_timeout, now);
         let age = now - self.since.0;
         for address in std::mem::take(&mut self.unconfirmed) {
@@ -25,15 +27,15 @@ impl Job {
             self.decide(State::Failed, error.into(), now);
         }
 
-        // Reduces that wait for maps are no sign of life.
-        let reduce = self.ripe.is_some();
+        // Look at maps until all are done. Reduces that only wait for maps make no progress.
+        let reduce = self.maps_done_at.is_some();
         if self.counts[usize::from(reduce)].running > 0
-            || runners.iter().any(|runner| self.objection(reduce, runner).is_none())
+            || runners.iter().any(|runner| self.unfit_reason(reduce, runner).is_none())
         {
-            self.staffed = now;
-        } else if self.staffed + runner_timeout < now {
+            self.last_runnable = now;
+        } else if self.last_runnable + runner_timeout < now {
             let mut reasons: Vec<_> =
-                runners.iter().filter_map(|runner| self.objection(reduce, runner)).collect();
+                runners.iter().filter_map(|runner| self.unfit_reason(reduce, runner)).collect();
             reasons.sort();
             reasons.dedup();
             let error = match reasons.is_empty() {
@@ -44,12 +46,13 @@ impl Job {
         }
     }
 
-    /// A runner ends an attempt without progress by itself. This is for when it cannot.
+    /// Fails attempts that never started or have hung. A runner normally ends a hung attempt
+    /// itself, so the scheduler allows it extra time to do that.
     fn expire_attempts(&mut self, runner_timeout: Duration, now: Instant) {
         let (start_timeout, timeout) = (self.tuning.start_timeout, self.tuning.timeout);
         let mut overdue = Vec::new();
         for (id, running) in &self.running {
-            let error = match (running.shown.activity, timeout) {
+            let error = match (running.reported.activity, timeout) {
                 (None, _) if now - running.active > start_timeout => {
                     format!("it did not start within {start_timeout:?} (keelfs.task.start.timeout)")
                 }

@@ -1,23 +1,24 @@
-//! A job as it is shown and stored, and making it again from what is stored.
+//! A job as users see it and as the journal stores it, and replaying that journal.
 
 use std::time::Instant;
 
 use keelfs_job_protocol::properties::key;
 use keelfs_job_protocol::status::Priority;
 use keelfs_job_protocol::wire::{
-    AttemptId, AttemptList, JobStatus, JournalPage, Outcome, PastAttempt, Phase, Plan, Split, State,
+    AttemptId, AttemptList, JobStatus, JournalPage, LogReceipt, Outcome, PastAttempt, Phase, Plan,
+    Split, State,
 };
 
-use super::{Job, NUMBERS};
-use crate::config::Owners;
+use super::state::{ATTEMPT_NUMBERS, Job, Lifecycle};
+use crate::config::JobAccess;
 
 const ATTEMPTS_SHOWN_MAX: usize = 100;
 const MISSING: &str = "no node has reported it since the scheduler was restarted";
 
 impl Job {
-    pub(crate) fn owners(&self) -> Owners<'_> {
+    pub(crate) fn access(&self) -> JobAccess<'_> {
         let (user, tuning) = (&self.submitter.user, &self.tuning);
-        Owners {
+        JobAccess {
             user,
             queue: &tuning.queue,
             viewers: &tuning.viewers,
@@ -25,9 +26,10 @@ impl Job {
         }
     }
 
-    /// A job counts as running until its output has been seen to.
+    /// The job's status, always as running: even with a verdict, it has not ended until its output
+    /// is published or removed.
     pub(crate) fn status(&self, runners: usize, now: Instant) -> JobStatus {
-        let shown = self.running.values().take(ATTEMPTS_SHOWN_MAX);
+        let reported = self.running.values().take(ATTEMPTS_SHOWN_MAX);
         JobStatus {
             id: self.id.clone(),
             name: self.spec.properties.get(key::NAME).unwrap_or(&self.spec.logic).clone(),
@@ -40,11 +42,11 @@ impl Job {
             maps: Some(self.phase(false)),
             reduces: Some(self.phase(true)),
             counts: self.totals.to_wire(),
-            running: shown.map(|running| running.shown.clone()).collect(),
+            running: reported.map(|running| running.reported.clone()).collect(),
             queue: self.tuning.queue.clone(),
             priority: self.priority as i32,
             wants_credentials: self.credentials.is_none(),
-            blacklist: self.visits.blacklisted_hosts(runners),
+            blacklist: self.runner_history.blacklisted_hosts(runners),
             notes: self.spec.notes.clone(),
         }
     }
@@ -54,9 +56,10 @@ impl Job {
             (self.tasks[usize::from(reduce)].len() as u32, &self.counts[usize::from(reduce)]);
         let (mut under_way, mut last) = (0.0, None);
         for (id, running) in self.running.iter().filter(|(id, _)| id.reduce == reduce) {
-            // A task counts once, and one that has read all its input is not done yet.
+            // Count only the first attempt of each task. Cap its progress, since an attempt that
+            // has read all its input is not done yet.
             if last.replace(id.task) != Some(id.task) {
-                under_way += running.shown.progress.min(0.95);
+                under_way += running.reported.progress.min(0.95);
             }
         }
         Phase {
@@ -69,22 +72,24 @@ impl Job {
             } else {
                 (counts.succeeded as f32 + under_way) / total as f32
             },
-            backups: counts.backups,
+            backups: counts.speculative_attempts,
         }
     }
 
+    /// The attempts that have ended. Those that vanished in a failover come before this leader's
+    /// first.
     pub(crate) fn past_attempts(&self) -> AttemptList {
         let mut attempts =
             Vec::from_iter(self.entries.iter().filter_map(|entry| entry.attempt.clone()));
         let is_ours = |past: &PastAttempt| {
-            past.id.as_ref().is_some_and(|id| id.number / NUMBERS == self.incarnation)
+            past.id.as_ref().is_some_and(|id| id.number / ATTEMPT_NUMBERS == self.incarnation)
         };
         let resumed = attempts.iter().position(is_ours).unwrap_or(attempts.len());
         let lost = self.missing.values().map(|started| PastAttempt {
             outcome: Outcome::Killed.into(),
             error: MISSING.into(),
             elapsed_ms: self.since.1.saturating_sub(started.started_ms),
-            // How much it had written at its start says nothing.
+            // The log's size was recorded near the attempt's start, and would mislead.
             log: None,
             ..started.clone()
         });
@@ -92,7 +97,26 @@ impl Job {
         AttemptList { attempts }
     }
 
-    /// What a replay needs: the split of one `map`, or else every split.
+    /// The running attempts in the form of history entries, with their times up to `now`.
+    pub(crate) fn running_attempts(&self, now: Instant) -> impl Iterator<Item = PastAttempt> {
+        self.running.iter().map(move |(id, running)| PastAttempt {
+            id: Some(id.clone()),
+            host: running.reported.host.clone(),
+            started_ms: self.unix_ms(running.started),
+            elapsed_ms: now.saturating_duration_since(running.started).as_millis() as u64,
+            outcome: Outcome::Running.into(),
+            error: String::new(),
+            locality: running.locality.into(),
+            backup: running.is_speculative,
+            log: running
+                .reported
+                .log_bytes
+                .map(|bytes| LogReceipt { bytes, ..LogReceipt::default() }),
+        })
+    }
+
+    /// What `job replay` needs: the job's spec with the split of one `map`, or else with every
+    /// split.
     pub(crate) fn plan(&self, map: Option<u32>) -> Plan {
         let splits = splits_of(&self.splits, map).iter();
         Plan {
@@ -103,7 +127,7 @@ impl Job {
         }
     }
 
-    /// Takes in that an earlier leader started an attempt, unless more is known of it.
+    /// Notes that an earlier leader started an attempt, unless the attempt's fate is already known.
     pub(crate) fn note_start(&mut self, started: PastAttempt) {
         let is_task = |id: &AttemptId| {
             id.job == self.id && (id.task as usize) < self.tasks[usize::from(id.reduce)].len()
@@ -113,24 +137,24 @@ impl Job {
         }
     }
 
-    /// The entries before `end` are stored, and so are the starts of these attempts.
+    /// Notes that a page is stored, with the entries before `end` and the starts of these attempts.
     pub(crate) fn note_stored(&mut self, end: usize, started: &[PastAttempt]) {
-        self.recorded = end;
+        self.stored_entries = end;
         for id in started.iter().filter_map(|started| started.id.as_ref()) {
-            self.running.get_mut(id).into_iter().for_each(|running| running.is_recorded = true);
+            self.running.get_mut(id).into_iter().for_each(|running| running.is_start_stored = true);
         }
     }
 
-    /// All that is not yet stored.
+    /// A journal page with everything that is not stored yet.
     pub(crate) fn page(&self) -> JournalPage {
-        let (verdict, error) = self.verdict.clone().unwrap_or_default();
+        let (verdict, error) = self.verdict().cloned().unwrap_or_default();
         let running = self.running_attempts(self.since.0).zip(self.running.values());
-        let started = running.filter(|(_, running)| !running.is_recorded).map(|(past, _)| past);
+        let started = running.filter(|(_, running)| !running.is_start_stored).map(|(past, _)| past);
         JournalPage {
             started: started.collect(),
             writer: 0,
-            first: self.recorded as u64,
-            entries: self.entries[self.recorded..].into(),
+            first: self.stored_entries as u64,
+            entries: self.entries[self.stored_entries..].into(),
             priority: self.priority as i32,
             verdict: verdict.into(),
             error,
@@ -139,7 +163,8 @@ impl Job {
         }
     }
 
-    /// Brings a new job to where `pages` leave off, as its next incarnation.
+    /// Replays `pages` into a job that was just made from its record, and begins the job's next
+    /// incarnation.
     pub(crate) fn resume(&mut self, pages: Vec<JournalPage>, now: Instant) {
         let mut started = Vec::new();
         for page in pages {
@@ -150,20 +175,20 @@ impl Job {
                 let id = past.id.unwrap_or_default();
                 // A map whose output was lost has a second entry for the same attempt.
                 let (kind, is_first_entry) = (usize::from(id.reduce), self.inherited.insert(id));
-                self.counts[kind].backups += u32::from(past.backup && is_first_entry);
-                self.enter(entry, now);
+                self.counts[kind].speculative_attempts += u32::from(past.backup && is_first_entry);
+                self.apply_entry(entry, now);
             }
             started.extend(page.started);
             self.priority = Priority::from_wire(page.priority);
             (self.incarnation, self.version) = (page.incarnation, page.version);
             if verdict != State::Running {
-                self.verdict = Some((verdict, page.error));
+                self.lifecycle = Lifecycle::Decided((verdict, page.error));
             }
         }
         self.incarnation += 1;
         started.into_iter().for_each(|started| self.note_start(started));
-        self.recorded = self.entries.len();
-        self.unconfirmed = self.visits.addresses().cloned().collect();
+        self.stored_entries = self.entries.len();
+        self.unconfirmed = self.runner_history.addresses().cloned().collect();
     }
 }
 

@@ -1,48 +1,49 @@
-//! How one job has fared on each runner, and so which runners it avoids and complains of.
+//! How one job has fared on each runner: what runs there, how fast, and which runners the job has
+//! blacklisted.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-/// One job's dealings with one runner.
+/// One job's statistics for one runner.
 #[derive(Default)]
-pub(crate) struct Visit {
+pub(crate) struct RunnerStats {
     pub(crate) host: String,
-    /// Maps and reduces.
+    /// How many of the job's maps and reduces are running there.
     pub(crate) running: [u32; 2],
     /// The maps whose winners ran there.
     pub(crate) outputs: BTreeSet<u32>,
-    /// Since when it has had a free slot and no local map.
+    /// Since when the runner has had a free slot, but no waiting map with input on its host.
     pub(crate) passed_over: Option<Instant>,
-    /// Of the maps that ran there.
-    pub(crate) times: Times,
+    /// The durations of the maps that ran there.
+    pub(crate) times: Durations,
     successes: u32,
     failures: u32,
 }
 
 /// How long some attempts took, and for how much input.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Times {
+pub(crate) struct Durations {
     count: u32,
     seconds: f64,
     bytes: f64,
 }
 
-impl Times {
+impl Durations {
     pub(crate) fn add(&mut self, took: Duration, bytes: u64) {
         self.count += 1;
         self.seconds += took.as_secs_f64();
         self.bytes += bytes as f64;
     }
 
-    /// The seconds that one with so much input should take. Less input than usual earns no rebate,
-    /// since part of the time is fixed.
+    /// The seconds that an attempt with `bytes` of input should take, or `None` without data. A
+    /// smaller input than average does not lower the estimate, since part of the time is fixed.
     pub(crate) fn expect(&self, bytes: f64) -> Option<f64> {
         let count = Some(f64::from(self.count)).filter(|count| *count > 0.0)?;
         Some(self.seconds / count * (bytes / (self.bytes / count).max(1.0)).max(1.0))
     }
 
-    /// How many times as long as `usual` these took.
-    pub(crate) fn against(&self, usual: &Times) -> Option<f64> {
+    /// How many times as long these attempts took as `usual` predicts for their input.
+    pub(crate) fn against(&self, usual: &Durations) -> Option<f64> {
         let expected = usual.expect(self.bytes / f64::from(self.count.max(1)))?;
         Some(self.expect(0.0)? / expected.max(0.001))
     }
@@ -50,17 +51,18 @@ impl Times {
 
 #[derive(Default)]
 pub(crate) struct RunnerHistory {
-    by_address: BTreeMap<String, Visit>,
-    /// Those with enough failures, and more failures than successes.
+    by_address: BTreeMap<String, RunnerStats>,
+    /// The runners on which the job has reached its limit of failures, and has failed more often
+    /// than it has succeeded.
     suspects: BTreeSet<String>,
 }
 
 impl RunnerHistory {
-    pub(crate) fn get(&self, address: &str) -> Option<&Visit> {
+    pub(crate) fn get(&self, address: &str) -> Option<&RunnerStats> {
         self.by_address.get(address)
     }
 
-    pub(crate) fn at(&mut self, address: &str) -> &mut Visit {
+    pub(crate) fn at(&mut self, address: &str) -> &mut RunnerStats {
         self.by_address.entry(address.into()).or_default()
     }
 
@@ -68,17 +70,17 @@ impl RunnerHistory {
         self.by_address.keys()
     }
 
-    /// `limit` is the failures that make a runner a suspect.
+    /// Counts an attempt's outcome. It takes `limit` failures to make a runner a suspect.
     pub(crate) fn count(&mut self, address: &str, succeeded: bool, limit: u32) {
-        let visit = self.at(address);
-        *if succeeded { &mut visit.successes } else { &mut visit.failures } += 1;
-        match visit.failures >= limit && visit.failures > visit.successes {
+        let stats = self.at(address);
+        *if succeeded { &mut stats.successes } else { &mut stats.failures } += 1;
+        match stats.failures >= limit && stats.failures > stats.successes {
             true => self.suspects.insert(address.into()),
             false => self.suspects.remove(address),
         };
     }
 
-    /// A job that fails on over half of the `runners` has only itself to blame.
+    /// The suspects, unless they are over half of all `runners`: then the job itself is at fault.
     fn blacklist(&self, runners: usize) -> Option<&BTreeSet<String>> {
         Some(&self.suspects).filter(|suspects| 2 * suspects.len() <= runners)
     }
@@ -92,12 +94,13 @@ impl RunnerHistory {
         listed.map(|address| self.by_address[address].host.clone()).collect()
     }
 
-    /// For a job that has succeeded: the blacklisted runners, if it hardly failed anywhere else.
+    /// The blacklisted runners, if the job hardly failed anywhere else. Once the job has succeeded,
+    /// these count towards the cluster's graylist.
     pub(crate) fn culprits(&self, runners: usize) -> Vec<String> {
         let others =
             self.by_address.iter().filter(|(address, _)| !self.suspects.contains(*address));
         let (successes, failures) = others
-            .fold((0, 0), |(good, bad), (_, visit)| (good + visit.successes, bad + visit.failures));
+            .fold((0, 0), |(good, bad), (_, stats)| (good + stats.successes, bad + stats.failures));
         let listed = self.blacklist(runners).filter(|_| 10 * failures < successes);
         listed.into_iter().flatten().cloned().collect()
     }

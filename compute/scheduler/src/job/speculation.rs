@@ -1,62 +1,74 @@
-//! Backups for slow attempts, after Zaharia and others' LATE: the attempt that is expected to end
-//! last comes first, and only a fast runner on which the backup would end sooner gets it.
+//! Speculative execution: a second attempt of a task whose first attempt is a straggler.
+//!
+//! A job ends with its last task, so one node with a failing disk can hold up a job whose other
+//! tasks have long finished. A second attempt on another node may end sooner. The first attempt to
+//! succeed wins, and the other is killed. That is safe because attempts write only into their own
+//! directories. User-visible output calls speculative attempts "backups".
+//!
+//! The method follows LATE, by Zaharia and others: rank attempts by the time that they have left.
+//! Ranking by progress would favour attempts that merely started late, and would duplicate a slow
+//! attempt that is about to end anyway.
+//!
+//! At each tick, [`Job::find_stragglers`] estimates every attempt's remaining time from its rate of
+//! progress. An attempt is a straggler if all of these hold:
+//!
+//! - In all, it will take over [`SLOW`] times as long as is usual for its input.
+//! - It has more time left than a new attempt usually needs.
+//! - It has run for half the usual time, or for 30 seconds.
+//! - It is its task's only attempt, and is not in skip mode, which is slow by design.
+//!
+//! Suppose that maps usually take 10 s, and that two have run for 40 s. The one at 20% has 160 s
+//! left and is a straggler. The one at 90% has about 4 s left, so a new attempt could not beat it.
+//!
+//! When a slot is free and the job has no waiting task for it, [`Job::take_straggler`] picks the
+//! straggler that is expected to end last. The runner must not be slow itself, must not share a
+//! host with a straggler, and must not have failed that task. The scheduler also limits how many of
+//! the cluster's slots speculative attempts may take.
+//!
+//! Reduces are judged only once all maps are done, since until then they wait for input.
 
-use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use keelfs_job_protocol::wire::AttemptId;
-
-use super::{Job, Running};
-use crate::runners::Runner;
-use crate::step_count::look;
+use super::state::Job;
+use super::stragglers::{Straggler, Stragglers};
+use super::task::ActiveAttempt;
+use crate::runners::RunnerState;
+use crate::step_count::count_step;
 
 /// An attempt or a runner is slow if it takes this many times as long as is usual.
 const SLOW: f64 = 1.5;
-/// Before this, an attempt's progress says too little.
+/// The progress of an attempt that is younger than this is too uncertain to judge.
 const AGE_MIN: Duration = Duration::from_secs(1);
-/// How many laggards one free slot is matched against.
+/// How many stragglers one free slot is matched against.
 const CHOICES_MAX: usize = 4;
 
-#[derive(Default)]
-pub(crate) struct Laggards {
-    /// Of each kind, the latest to end last.
-    tasks: [Vec<Laggard>; 2],
-    hosts: HashSet<String>,
-}
-
-struct Laggard {
-    id: AttemptId,
-    /// The seconds that it is expected to need yet, and those that a new attempt usually needs.
-    left: f64,
-    usual: f64,
-}
-
-/// The seconds that an attempt has worked, and those that it is expected to need yet. Its progress
-/// can be `stale` by as much as heartbeats are paced.
-fn estimate(running: &Running, since: Instant, stale: Duration, now: Instant) -> (f64, f64) {
+/// The seconds that an attempt has worked, and the seconds that it is expected to need from now. A
+/// large cluster paces its heartbeats, so the reported progress may be `stale` by that long.
+fn estimate(running: &ActiveAttempt, since: Instant, stale: Duration, now: Instant) -> (f64, f64) {
     let (advanced, progress) =
-        (running.advanced.max(since), f64::from(running.shown.progress.min(0.95)));
-    let standing = (now - advanced).saturating_sub(stale).as_secs_f64();
-    let worked = (advanced - since).as_secs_f64() + standing;
+        (running.advanced.max(since), f64::from(running.reported.progress.min(0.95)));
+    let stalled = (now - advanced).saturating_sub(stale).as_secs_f64();
+    let worked = (advanced - since).as_secs_f64() + stalled;
     let at_its_rate =
         if progress > 0.0 { worked / progress - (now - since).as_secs_f64() } else { 0.0 };
-    // Commands read ahead, and some tasks show no progress. What stands still is taken to stand as
-    // long again.
-    ((now - since).as_secs_f64(), at_its_rate.max(standing))
+    // Progress can mislead: commands read ahead, and some tasks report none. So an attempt whose
+    // progress has stood still is expected to need at least as long again.
+    ((now - since).as_secs_f64(), at_its_rate.max(stalled))
 }
 
 impl Job {
-    /// `is_silent` says whether a runner, by address, has missed heartbeats.
-    pub(crate) fn find_laggards(
+    /// Finds the job's stragglers. `is_silent` says whether the runner at an address has missed
+    /// heartbeats.
+    pub(crate) fn find_stragglers(
         &mut self,
         is_silent: impl Fn(&str) -> bool,
         stale: Duration,
         now: Instant,
     ) {
-        let mut found = Laggards::default();
+        let mut found = Stragglers::default();
         for reduce in [false, true] {
             let kind = usize::from(reduce);
-            if !self.tuning.speculate[kind] || (reduce && self.ripe.is_none()) {
+            if !self.tuning.speculate[kind] || (reduce && self.maps_done_at.is_none()) {
                 continue;
             }
             let of_kind = self.running.iter().filter(|(id, _)| id.reduce == reduce);
@@ -72,7 +84,9 @@ impl Job {
             for (id, running, (elapsed, left)) in estimates {
                 let finished =
                     self.counts[kind].times.expect(self.bytes_of(reduce, id.task) as f64);
-                // With no peer that has ended, those that run are the measure, and then its runner.
+                // If no task of this kind has finished, compare with the median of the running
+                // attempts, or with this attempt's time on a runner of normal speed. An attempt on
+                // a silent runner may be dead, so any new attempt would be faster.
                 let usual = finished.unwrap_or_else(|| match is_silent(&running.runner) {
                     true => 0.0,
                     false => totals[(totals.len() - 1) / 2]
@@ -86,37 +100,38 @@ impl Job {
                     && self.has_numbers_left(reduce, id.task)
                     && !self.tuning.skips(reduce, failures)
                 {
-                    found.hosts.insert(running.shown.host.clone());
-                    found.tasks[kind].push(Laggard { id: id.clone(), left, usual });
+                    found.hosts.insert(running.reported.host.clone());
+                    found.tasks[kind].push(Straggler { id: id.clone(), left, usual });
                 }
             }
             found.tasks[kind].sort_by(|a, b| a.left.total_cmp(&b.left));
-            self.has_news |= found.tasks[kind].len() > self.laggards.tasks[kind].len();
+            self.has_news |= found.tasks[kind].len() > self.stragglers.tasks[kind].len();
         }
-        self.laggards = found;
+        self.stragglers = found;
     }
 
-    /// The task that `runner` is to run a backup of.
-    pub(crate) fn take_backup(&mut self, reduce: bool, runner: &Runner) -> Option<u32> {
+    /// Chooses a task for a speculative attempt on `runner`, and takes it off the list of
+    /// stragglers.
+    pub(crate) fn take_straggler(&mut self, reduce: bool, runner: &RunnerState) -> Option<u32> {
         let (kind, slowness) = (usize::from(reduce), self.slowness(&runner.address));
-        if slowness >= SLOW || self.laggards.hosts.contains(&runner.place.host) {
+        if slowness >= SLOW || self.stragglers.hosts.contains(&runner.place.host) {
             return None;
         }
-        let is_worth_it = |Laggard { id, left, usual }: &Laggard| {
-            look();
+        let is_worth_it = |Straggler { id, left, usual }: &Straggler| {
+            count_step();
             usual * slowness < *left
                 && self.attempts_of(reduce, id.task).map(|(running, _)| running).eq([id])
                 && !self.tasks[kind][id.task as usize].failed_on.contains(&runner.address)
         };
         let rank =
-            self.laggards.tasks[kind].iter().rev().take(CHOICES_MAX).position(is_worth_it)?;
-        let laggards = &mut self.laggards.tasks[kind];
-        Some(laggards.remove(laggards.len() - 1 - rank).id.task)
+            self.stragglers.tasks[kind].iter().rev().take(CHOICES_MAX).position(is_worth_it)?;
+        let stragglers = &mut self.stragglers.tasks[kind];
+        Some(stragglers.remove(stragglers.len() - 1 - rank).id.task)
     }
 
     /// How many times as long as usual the job's maps have taken on a runner.
     fn slowness(&self, address: &str) -> f64 {
-        let times = self.visits.get(address).map(|visit| visit.times);
+        let times = self.runner_history.get(address).map(|stats| stats.times);
         times.and_then(|times| times.against(&self.counts[0].times)).unwrap_or(1.0).max(1.0)
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use keelfs_job_protocol::wire::Place;
 
-use crate::step_count::look;
+use crate::step_count::count_step;
 
 /// How many of a host's maps are compared in choosing one.
 const CHOICES_MAX: usize = 16;
@@ -37,14 +37,15 @@ impl WaitingMaps {
         }
     }
 
-    /// Of the host's maps, the one whose other hosts have most to do, so that all run dry together.
+    /// A waiting map with input on `host`. The map whose other hosts have the longest backlogs is
+    /// preferred, so that all hosts run out of local work at about the same time.
     pub(crate) fn on_host<'a>(
         &self,
         host: &str,
         places: impl Fn(u32) -> &'a [Place],
     ) -> Option<u32> {
         let backlog_elsewhere = |map: &u32| {
-            look();
+            count_step();
             let others = places(*map).iter().filter(|place| place.host != host);
             std::cmp::Reverse(
                 others.map(|place| self.by_host[&place.host].len()).min().unwrap_or(usize::MAX),

@@ -1,7 +1,7 @@
-//! The form of a stored record: a magic number, a format version, a message and a digest.
+//! The format of a stored record: a magic number, a format version, a message and a digest.
 //!
-//! The digest also covers the file's path, so that no record can stand in for another. With a key it
-//! is a signature.
+//! The digest also covers the file's path, so a record that is copied to another name is refused. A
+//! keyed digest is a signature, which shows that the cluster itself wrote the record.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -15,6 +15,7 @@ const MAGIC: &[u8; 8] = b"KEELJOBS";
 const VERSION: u32 = 1;
 const HEADER_BYTES: usize = 12;
 
+/// The signing key, or `None` for a record that has only a checksum.
 pub(crate) type Key<'a> = Option<&'a [u8; 32]>;
 
 fn digest(key: Key<'_>, path: &Path, bytes: &[u8]) -> blake3::Hash {
@@ -22,13 +23,15 @@ fn digest(key: Key<'_>, path: &Path, bytes: &[u8]) -> blake3::Hash {
     hasher.update(path.as_os_str().as_bytes()).update(&[0]).update(bytes).finalize()
 }
 
-pub(crate) fn seal(key: Key<'_>, path: &Path, message: &impl Message) -> Vec<u8> {
+/// The bytes to store at `path`.
+pub(crate) fn encode(key: Key<'_>, path: &Path, message: &impl Message) -> Vec<u8> {
     let mut bytes = [&MAGIC[..], &VERSION.to_be_bytes(), &message.encode_to_vec()].concat();
     bytes.extend(digest(key, path, &bytes).as_bytes());
     bytes
 }
 
-pub(crate) fn open<M: Message + Default>(key: Key<'_>, path: &Path, bytes: Bytes) -> Result<M> {
+/// Verifies and decodes the bytes that were read from `path`.
+pub(crate) fn decode<M: Message + Default>(key: Key<'_>, path: &Path, bytes: Bytes) -> Result<M> {
     let version = bytes.strip_prefix(MAGIC).and_then(|rest| rest.first_chunk().copied());
     if let Some(version) = version.map(u32::from_be_bytes).filter(|version| *version > VERSION) {
         fail!(Unsupported, "{path:?} is of format {version}, and this release knows {VERSION}");
@@ -53,9 +56,9 @@ mod tests {
     #[test]
     fn a_record_opens_only_whole_under_its_own_name_and_key() {
         let (message, key) = (JobRef { id: "job".into(), wait: true }, Some(&[7; 32]));
-        let sealed = seal(key, Path::new("/a"), &message);
+        let sealed = encode(key, Path::new("/a"), &message);
         let read = |key, path, bytes: &[u8]| {
-            open::<JobRef>(key, Path::new(path), bytes.to_vec().into())
+            decode::<JobRef>(key, Path::new(path), bytes.to_vec().into())
                 .map_err(|error| error.kind())
         };
         assert_eq!(read(key, "/a", &sealed), Ok(message));
