@@ -129,8 +129,8 @@ pub fn of_change(change: &change::Body) -> u32 {
 
 /// The lowest level at which the leader may answer `query`.
 ///
-/// A new kind of query or command needs no level of its own unless it leads to a new edit, since a
-/// NameNode refuses a kind that it does not know.
+/// A new kind of query needs no level of its own, since a NameNode refuses a kind that it does not
+/// know.
 pub fn of_query(query: &query::Body) -> u32 {
     use query::Body as Op;
     use wire::*;
@@ -140,20 +140,15 @@ pub fn of_query(query: &query::Body) -> u32 {
         | Op::Locate(Locate { target: _, offset: _, until: _ })
         | Op::Summarize(_)
         | Op::GetXattrs(GetXattrs { target: _, name: _ })
-        | Op::RenewSession(_)
         | Op::Defaults(_)
         | Op::Space(_)
         | Op::Report(_)
         | Op::Check(_)
         | Op::Member(GetMemberStatus { digest: _ })
-        | Op::Checkpoint(_)
         | Op::Access(Access { target: _, wanted: _ })
         | Op::TestLock(_)
-        | Op::ClaimRewrite(_)
-        | Op::Command(Command { body: _ })
-        | Op::FindSession(_)
         | Op::Stream(GetStreamState { session: _, block: _, target: _ })
-        // An older leader drops `current` and names no laggards, which is a valid answer.
+        // An older leader drops `current` and names no slow nodes, which is a valid answer.
         | Op::Suggest(Suggest { count: _, excluded: _, for_writing: _, current: _ })
         | Op::Quota(_)
         | Op::ListQuotas(_)
@@ -161,15 +156,49 @@ pub fn of_query(query: &query::Body) -> u32 {
         | Op::ListTokens(_)
         | Op::ListOpenFiles(ListOpenFiles { target: _, after: _, holding_up_drains: _ })
         | Op::Clocks(_)
-        | Op::Replication(_)
-        | Op::WatchDirectories(_)
-        | Op::Keys(_) => FIRST,
+        | Op::Replication(_) => FIRST,
     }
 }
 
-impl From<query::Body> for wire::Query {
-    fn from(body: query::Body) -> wire::Query {
-        wire::Query { level: of_query(&body), body: Some(body) }
+/// The lowest level at which a NameNode may act on `control`.
+pub fn of_control(control: &query::Control) -> u32 {
+    use query::Control as Op;
+    use wire::key_order::Body::{KeepOnly, Learn, Show, SignWith};
+    use wire::{Command, Empty, KeyOrder};
+    match control {
+        Op::RenewSession(_)
+        | Op::FindSession(_)
+        | Op::WatchDirectories(Empty {})
+        | Op::ClaimRewrite(_)
+        | Op::Checkpoint(Empty {})
+        | Op::Keys(KeyOrder {
+            body: None | Some(Show(_) | Learn(_) | SignWith(_) | KeepOnly(_)),
+        })
+        | Op::Command(Command { body: None }) => FIRST,
+        Op::Command(Command { body: Some(command) }) => of_command(command),
+    }
+}
+
+/// A new kind of command needs no level of its own unless it leads to a new edit, since a NameNode
+/// refuses a kind that it does not know.
+fn of_command(command: &wire::command::Body) -> u32 {
+    use wire::command::Body as Op;
+    use wire::revoke::Body::{Id, Token, User};
+    use wire::{Empty, IssueToken, Revoke, SafeMode, SetAdminState};
+    match command {
+        Op::SetAdminState(SetAdminState { node: _, admin_state: _, seconds: _ })
+        | Op::ForgetNode(_)
+        | Op::SafeMode(SafeMode { on: _, discard_unknown_blocks: _ })
+        // Only a member's id and address are read. Its other fields are for reports.
+        | Op::AddMember(_)
+        | Op::RemoveMember(_)
+        | Op::TransferLeader(_)
+        | Op::Balance(_)
+        | Op::IssueToken(IssueToken { claims: _, seconds: _ })
+        | Op::Revoke(Revoke { body: None | Some(Id(_) | User(_) | Token(_)) })
+        | Op::FinalizeUpgrade(Empty {})
+        | Op::ShowBackups(Empty {})
+        | Op::ReleaseBackups(Empty {}) => FIRST,
     }
 }
 

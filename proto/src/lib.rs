@@ -8,6 +8,7 @@
 //! `keelfs-client` and `keelfs-compute`.
 
 pub mod acl;
+pub mod calls;
 pub mod cancel;
 pub mod checksum;
 mod data_messages;

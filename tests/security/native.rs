@@ -70,10 +70,12 @@ fn methods() -> Vec<String> {
     paths
 }
 
-/// How many choices the `oneof` of a message has.
+/// How many choices the `oneof`s of a message have in all.
 fn choices(name: &str) -> usize {
-    let body = SCHEMAS[0].split(&format!("message {name} {{\n  oneof body {{")).nth(1).unwrap();
-    body.split('}').next().unwrap().lines().filter(|line| line.ends_with(';')).count()
+    let message = SCHEMAS[0].split(&format!("\nmessage {name} {{\n")).nth(1).unwrap();
+    let oneofs = message.split("\n}").next().unwrap().split("  oneof ").skip(1);
+    let lines = oneofs.flat_map(|oneof| oneof.split("\n  }").next().unwrap().lines());
+    lines.filter(|line| line.ends_with(';') && !line.trim().starts_with("//")).count()
 }
 
 async fn grpc_refusal(stage: &Stage, path: &str, token: Option<&str>) -> Option<ErrorKind> {
@@ -105,7 +107,7 @@ async fn grpc_refusal(stage: &Stage, path: &str, token: Option<&str>) -> Option<
 fn calls(session: u64, inode: u64, block: u64) -> Vec<(call::Body, Option<ErrorKind>)> {
     use change::Body as C;
     use command::Body as O;
-    use query::Body as Q;
+    use query::{Body as Q, Control};
     let (file, hidden, new) =
         (|| at(PRIVATE), || at("/user/ada/closed/file").unwrap(), || at("/user/ada/new"));
     let lock = wire::Lock {
@@ -139,11 +141,16 @@ fn calls(session: u64, inode: u64, block: u64) -> Vec<(call::Body, Option<ErrorK
         Q::Space(empty),
         Q::Clocks(empty),
         Q::Replication(empty),
-        Q::WatchDirectories(empty),
-        Q::FindSession("x".into()),
         Q::Suggest(Default::default()),
     ];
-    let mut queries = vec![
+    let own_controls = [Control::WatchDirectories(empty), Control::FindSession("x".into())];
+    let mut controls = vec![
+        Control::RenewSession(session),
+        Control::Checkpoint(empty),
+        Control::ClaimRewrite("x".into()),
+        Control::Keys(key_order::Body::Learn(vec![1; 32].into()).into()),
+    ];
+    let queries = [
         Q::Stat(hidden()),
         Q::List(wire::List { target: at("/user/ada"), ..Default::default() }),
         Q::Locate(wire::Locate {
@@ -152,21 +159,17 @@ fn calls(session: u64, inode: u64, block: u64) -> Vec<(call::Body, Option<ErrorK
         }),
         Q::Summarize(at("/user").unwrap()),
         Q::GetXattrs(wire::GetXattrs { target: file(), ..Default::default() }),
-        Q::RenewSession(session),
         Q::Report(empty),
         Q::Check(hidden()),
         Q::Member(Default::default()),
-        Q::Checkpoint(empty),
         Q::Access(wire::Access { target: file(), wanted: 4 }),
         Q::TestLock(lock()),
-        Q::ClaimRewrite("x".into()),
         Q::Stream(wire::GetStreamState { session, block, target: None }),
         Q::Quota(at("/user/ada").unwrap()),
         Q::ListUsage(wire::ListUsage { target: at("/user/ada"), ..Default::default() }),
         Q::ListQuotas(0),
         Q::ListTokens(0),
         Q::ListOpenFiles(wire::ListOpenFiles { target: at("/"), ..Default::default() }),
-        Q::Keys(key_order::Body::Learn(vec![1; 32].into()).into()),
     ];
     let kinds = |bodies: Vec<Vec<u8>>| {
         BTreeSet::from_iter(
@@ -176,7 +179,7 @@ fn calls(session: u64, inode: u64, block: u64) -> Vec<(call::Body, Option<ErrorK
     };
     let commands = commands.map(|body| wire::Command { body: Some(body) });
     assert_eq!(kinds(commands.iter().map(Message::encode_to_vec).collect()), choices("Command"));
-    queries.extend(commands.map(Q::Command));
+    controls.extend(commands.map(Control::Command));
     let own_changes = [C::OpenSession(empty), C::OpenNamedSession("x".into())];
     let naming = Some(wire::NewFileName { target: file(), overwrite: true, ..Default::default() });
     let changes = [
@@ -227,11 +230,11 @@ fn calls(session: u64, inode: u64, block: u64) -> Vec<(call::Body, Option<ErrorK
             space: None,
         }),
     ];
-    let queries = queries
-        .into_iter()
-        .map(|body| (body, Some(PermissionDenied)))
-        .chain(own_queries.map(|body| (body, None)));
-    let queries: Vec<_> = queries.map(|(body, kind)| (wire::Query::from(body), kind)).collect();
+    let denied =
+        queries.map(wire::Query::from).into_iter().chain(controls.into_iter().map(Into::into));
+    let own = own_queries.map(wire::Query::from).into_iter().chain(own_controls.map(Into::into));
+    let denied = denied.map(|query| (query, Some(PermissionDenied)));
+    let queries: Vec<_> = denied.chain(own.map(|query| (query, None))).collect();
     let changes = changes
         .map(|body| (body, Some(PermissionDenied)))
         .into_iter()

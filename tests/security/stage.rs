@@ -221,7 +221,7 @@ impl Line {
         let body =
             Some(query::Body::Locate(wire::Locate { target: at(path), ..Default::default() }));
         let Ok(outcome::Body::Layout(mut layout)) =
-            self.call(call::Body::Query(wire::Query { body, level: 0 })).await
+            self.call(call::Body::Query(wire::Query { body, ..Default::default() })).await
         else {
             panic!("cannot locate {path}")
         };

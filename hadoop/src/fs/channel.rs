@@ -28,6 +28,15 @@ impl NameNodeChannel for RequestChannel {
         })
     }
 
+    async fn control(&self, control: query::Control, _: QueryCost) -> Result<outcome::Body> {
+        Ok(match self {
+            Self::InProcess { context, .. } => context.control(control).await?,
+            Self::Remote(client) => {
+                client.namenode().channel().control(control, QueryCost::Bounded).await?
+            }
+        })
+    }
+
     async fn change(&self, body: change::Body, describe: bool) -> Result<outcome::Body> {
         Ok(match self {
             Self::InProcess { context, call } => {

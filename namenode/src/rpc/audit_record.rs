@@ -13,7 +13,8 @@ use keelfs_net::audit;
 use keelfs_proto::acl::AclEdit;
 use keelfs_proto::limits::{PATH_BYTES_MAX, is_principal_name};
 use keelfs_proto::wire::{
-    Attribution, Claims, Code, Failure, Target, call, change, command, outcome, query, revoke,
+    Attribution, Change, Claims, Code, Failure, Query, Target, call, change, command, outcome,
+    query, revoke,
 };
 use keelfs_proto::{Error, Result, text};
 use prometheus::{HistogramVec, IntCounterVec, register_histogram_vec, register_int_counter_vec};
@@ -56,21 +57,27 @@ struct Subject {
 
 impl AuditRecord {
     pub(super) fn open(call: &Option<call::Body>, attribution: Option<Attribution>) -> AuditRecord {
-        let ((op, subject), is_audited) = match call {
-            Some(call::Body::Change(keelfs_proto::wire::Change { body: Some(body), .. })) => {
-                (of_change(body), rights::of_change(body).audit == Audit::Always)
+        let ((op, subject), audit) = match call {
+            Some(call::Body::Change(Change { body: Some(body), .. })) => {
+                (of_change(body), rights::of_change(body).audit)
             }
-            Some(call::Body::Query(keelfs_proto::wire::Query { body: Some(body), .. })) => {
-                (of_query(body), rights::of_query(body).audit == Audit::Always)
+            Some(call::Body::Query(Query { body: Some(body), control: None, .. })) => {
+                (of_query(body), rights::of_query(body).audit)
             }
-            _ => (("unknown", Subject::default()), false),
+            Some(call::Body::Query(Query { body: None, control: Some(control), .. })) => {
+                (of_control(control), rights::of_control(control).audit)
+            }
+            // The call is malformed or of a newer release, and is refused without being made.
+            Some(call::Body::Change(_) | call::Body::Query(_) | call::Body::Cancel(_)) | None => {
+                (("unknown", Subject::default()), Audit::IfRefused)
+            }
         };
         let Attribution { callers, paths } = attribution.unwrap_or_default();
         AuditRecord {
             op,
             subject: Subject { paths, ..subject },
             callers,
-            is_audited,
+            is_audited: audit == Audit::Always,
             started: Instant::now(),
         }
     }
@@ -208,21 +215,28 @@ fn of_query(query: &query::Body) -> (&'static str, Subject) {
         Op::Access(op) => ("access", on(&op.target)),
         Op::TestLock(op) => ("test_lock", on(&op.target)),
         Op::Stream(op) => ("stream", on(&op.target)),
-        Op::RenewSession(_) | Op::FindSession(_) => ("renew_session", none),
         Op::Defaults(_) => ("defaults", none),
         Op::Space(_) => ("space", none),
         Op::Report(_) => ("report", none),
         Op::Member(_) => ("member", none),
-        Op::Checkpoint(_) => ("checkpoint", none),
-        Op::ClaimRewrite(_) => ("claim_rewrite", none),
         Op::Clocks(_) => ("clocks", none),
-        Op::WatchDirectories(_) => ("watch_directories", none),
         Op::Replication(_) => ("replication", none),
         Op::Suggest(_) => ("suggest", none),
         Op::ListUsage(op) => ("list_usage", on(&op.target)),
         Op::ListQuotas(_) => ("list_quotas", none),
         Op::ListOpenFiles(op) => ("list_open_files", on(&op.target)),
         Op::ListTokens(_) => ("list_tokens", none),
+    }
+}
+
+fn of_control(control: &query::Control) -> (&'static str, Subject) {
+    use query::Control as Op;
+    let none = Subject::default();
+    match control {
+        Op::RenewSession(_) | Op::FindSession(_) => ("renew_session", none),
+        Op::Checkpoint(_) => ("checkpoint", none),
+        Op::ClaimRewrite(_) => ("claim_rewrite", none),
+        Op::WatchDirectories(_) => ("watch_directories", none),
         Op::Keys(order) => ("keys", none.with("step", Some(order))),
         Op::Command(command) => command.body.as_ref().map_or(("unknown", none), of_command),
     }

@@ -11,10 +11,11 @@ use futures::{FutureExt, StreamExt, TryStreamExt};
 use keelfs_meta::DONE;
 use keelfs_net::services::namespace_server;
 use keelfs_net::{audit, grpc};
+use keelfs_proto::calls::{QueryOrControl, unknown_call};
 use keelfs_proto::limits::CALL_BYTES_MAX;
 use keelfs_proto::wire::{
     AddedMembers, BackupPart, BackupRequest, Call, CallBatch, Change, Claims, Code, Failure,
-    Outcome, Query, Reply, ReplyBatch, call, outcome, query,
+    Outcome, Query, Reply, ReplyBatch, call, outcome,
 };
 use keelfs_proto::{Error, ErrorKind, Result, fail, level};
 use prost::Message;
@@ -133,16 +134,7 @@ impl Connection {
                 self.walks.lock().remove(&walk).inspect(AbortHandle::abort);
                 Ok(DONE)
             }
-            Some(call::Body::Query(Query {
-                body:
-                    Some(
-                        query::Body::Summarize(_)
-                        | query::Body::Check(_)
-                        | query::Body::Quota(_)
-                        | query::Body::ListUsage(_),
-                    ),
-                ..
-            })) => {
+            _ if call.is_cancellable() => {
                 let (walk, handle) = abortable(Box::pin(self.perform(&batch, call)));
                 self.walks.lock().insert(id, handle);
                 let answer = walk.await;
@@ -186,18 +178,23 @@ impl Connection {
             fail!(LimitExceeded, "the request is larger than the limit of {CALL_BYTES_MAX} bytes");
         }
         match call.body {
-            Some(call::Body::Query(Query { body: Some(query), level })) => {
-                self.check_level(level.max(level::of_query(&query)))?;
-                self.query(batch, query).await
-            }
+            Some(call::Body::Query(message @ Query { level, .. })) => match message.into_call()? {
+                QueryOrControl::Query(query) => {
+                    self.check_level(level.max(level::of_query(&query)))?;
+                    self.query(batch, query).await
+                }
+                QueryOrControl::Control(control) => {
+                    self.check_level(level.max(level::of_control(&control)))?;
+                    self.control(batch, control).await
+                }
+            },
             Some(call::Body::Change(Change { body: Some(change), level, describe })) => {
                 self.check_level(level.max(level::of_change(&change)))?;
                 self.change(batch, call.id, change, describe).await
             }
-            _ => fail!(
-                Unsupported,
-                "this NameNode does not know the request; it may be of an older release"
-            ),
+            Some(call::Body::Change(Change { body: None, .. }) | call::Body::Cancel(_)) | None => {
+                Err(unknown_call().into())
+            }
         }
     }
 

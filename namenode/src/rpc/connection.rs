@@ -12,7 +12,7 @@ use keelfs_proto::{Error, Result};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::rights::{AnsweredBy, CallRules, CallableBy};
+use super::rights::{AnsweredBy, CallRules, CallableBy, InSafeMode};
 use crate::node::NameNode;
 use crate::replication::ClientLocation;
 
@@ -60,6 +60,19 @@ impl Connection {
         }
         if rules.member != AnsweredBy::AnyMember {
             self.node.group.require_leading()?;
+        }
+        Ok(())
+    }
+
+    /// Applies the rules of a query or a control call: checks the rights, waits for the read barrier
+    /// if the call needs it, and refuses the call if it cannot be made in safe mode.
+    pub(super) async fn enforce(&self, rules: CallRules, batch: &Batch) -> Result<(), Failure> {
+        self.check_rights(rules)?;
+        if rules.member == AnsweredBy::LeaderAfterBarrier {
+            batch.barrier.clone().await?;
+        }
+        if rules.in_safe_mode == InSafeMode::Refused {
+            self.node.with_replicas(|state, manager| manager.check_writable(state))?;
         }
         Ok(())
     }

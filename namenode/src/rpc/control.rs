@@ -1,20 +1,39 @@
-//! Control calls: they travel as queries, but change something outside the namespace, such as a
-//! session's timer, a claim on a rewrite or a member's keys. An administrator's orders to the
-//! leader are in [`commands`](super::commands).
+//! Control calls, which change something outside the namespace, such as a session's timer, a claim
+//! on a rewrite or a member's keys. An administrator's orders to the leader are in
+//! [`commands`](super::commands).
 
 use std::time::Instant;
 
 use keelfs_meta::DONE;
 use keelfs_meta::schema::edit;
 use keelfs_net::threads::blocking;
+use keelfs_proto::wire::query::Control;
 use keelfs_proto::wire::{self, Failure, MovedDirectories, Session, outcome};
 use keelfs_proto::{Result, SessionId};
 
 use super::connection::{Batch, Connection};
+use super::rights;
 use crate::clocks::NAMED_TIMEOUTS;
 
 impl Connection {
-    pub(super) fn renew_session(&self, session: SessionId) -> Result<outcome::Body> {
+    pub(super) async fn control(
+        &self,
+        batch: &Batch,
+        control: Control,
+    ) -> Result<outcome::Body, Failure> {
+        self.enforce(rights::of_control(&control), batch).await?;
+        match control {
+            Control::RenewSession(id) => Ok(self.renew_session(SessionId(id))?),
+            Control::FindSession(name) => Box::pin(self.find_session(&name)).await,
+            Control::WatchDirectories(_) => Ok(Box::pin(self.watch_directories(batch)).await),
+            Control::ClaimRewrite(worker) => Ok(self.claim_rewrite(batch, worker).await),
+            Control::Checkpoint(_) => Ok(Box::pin(self.checkpoint()).await?),
+            Control::Keys(order) => Ok(self.change_keys(order).await?),
+            Control::Command(command) => Box::pin(self.node.run_command(command.body)).await,
+        }
+    }
+
+    fn renew_session(&self, session: SessionId) -> Result<outcome::Body> {
         let state = &self.node.group.machine.read().state;
         state.sessions().require_own(&self.caller.user, session)?;
         self.node.renewals.lock().renew(session, Instant::now());
@@ -22,7 +41,7 @@ impl Connection {
     }
 
     /// Finds and renews the caller's session of this name. The reply has no id if there is none.
-    pub(super) async fn find_session(&self, name: &[u8]) -> Result<outcome::Body, Failure> {
+    async fn find_session(&self, name: &[u8]) -> Result<outcome::Body, Failure> {
         let (node, now) = (&self.node, Instant::now());
         let none = outcome::Body::Session(Session::default());
         let found = node.group.machine.read().state.sessions().find_named(&self.caller.user, name);
@@ -39,23 +58,23 @@ impl Connection {
         node.group.propose(edit::Body::ExpireSession(session.0)).await.map(|_| none)
     }
 
-    pub(super) async fn watch_directories(&self, batch: &Batch) -> outcome::Body {
+    async fn watch_directories(&self, batch: &Batch) -> outcome::Body {
         let moved = self.node.watchers.watch(&batch.client).await;
         let inodes = moved.into_iter().map(|directory| directory.0).collect();
         outcome::Body::MovedDirectories(MovedDirectories { inodes })
     }
 
-    pub(super) async fn claim_rewrite(&self, batch: &Batch, worker: String) -> outcome::Body {
+    async fn claim_rewrite(&self, batch: &Batch, worker: String) -> outcome::Body {
         let location = self.client_location().await;
         outcome::Body::Rewrite(self.node.claim_rewrite((worker, batch.client.clone()), location))
     }
 
-    pub(super) async fn checkpoint(&self) -> Result<outcome::Body> {
+    async fn checkpoint(&self) -> Result<outcome::Body> {
         self.node.group.checkpoint().await?;
         self.member_status(false).await.map(outcome::Body::Member)
     }
 
-    pub(super) async fn change_keys(&self, order: wire::KeyOrder) -> Result<outcome::Body> {
+    async fn change_keys(&self, order: wire::KeyOrder) -> Result<outcome::Body> {
         let secret = self.node.config.secret.clone();
         blocking(move || secret.apply_key_order(&order)).await.map(outcome::Body::Keys)
     }

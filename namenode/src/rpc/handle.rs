@@ -94,6 +94,11 @@ impl RequestContext {
         self.connection.perform(&self.batch, Call { body, ..Call::default() }).await
     }
 
+    pub async fn control(&self, control: query::Control) -> Result<outcome::Body, Failure> {
+        let body = Some(call::Body::Query(control.into()));
+        self.connection.perform(&self.batch, Call { body, ..Call::default() }).await
+    }
+
     /// With an `id`, the change happens once however often it is sent.
     pub async fn change(
         &self,

@@ -1,29 +1,21 @@
 //! Queries: calls that change nothing.
-//!
-//! The wire's `Query` also carries [control calls](super::control), which are passed on from here.
 
 use std::time::Instant;
 
 use keelfs_meta::State;
 use keelfs_proto::wire::outcome::Body;
 use keelfs_proto::wire::{Clocks, Defaults, Failure, QuotaList, Replication, TokenList, query};
-use keelfs_proto::{InodeId, NodeId, Result, SessionId};
+use keelfs_proto::{InodeId, NodeId, Result};
 
 use super::connection::{Batch, Connection};
 use super::fsck;
-use super::rights::{self, AnsweredBy, InSafeMode};
+use super::rights;
 use crate::clocks::time_of_day;
 
 impl Connection {
     pub(super) async fn query(&self, batch: &Batch, query: query::Body) -> Result<Body, Failure> {
-        let (node, caller, rules) = (&self.node, &self.caller, rights::of_query(&query));
-        self.check_rights(rules)?;
-        if rules.member == AnsweredBy::LeaderAfterBarrier {
-            batch.barrier.clone().await?;
-        }
-        if rules.in_safe_mode == InSafeMode::Refused {
-            node.with_replicas(|state, manager| manager.check_writable(state))?;
-        }
+        let (node, caller) = (&self.node, &self.caller);
+        self.enforce(rights::of_query(&query), batch).await?;
         let read = |look: &dyn Fn(&State) -> Result<Body>| look(&node.group.machine.read().state);
         let answer = match query {
             query::Body::Stat(target) => read(&|state| {
@@ -134,15 +126,6 @@ impl Connection {
             query::Body::Member(ask) => {
                 Box::pin(self.member_status(ask.digest)).await.map(Body::Member)
             }
-
-            // Control calls.
-            query::Body::RenewSession(id) => self.renew_session(SessionId(id)),
-            query::Body::FindSession(name) => return Box::pin(self.find_session(&name)).await,
-            query::Body::WatchDirectories(_) => Ok(Box::pin(self.watch_directories(batch)).await),
-            query::Body::ClaimRewrite(worker) => Ok(self.claim_rewrite(batch, worker).await),
-            query::Body::Checkpoint(_) => Box::pin(self.checkpoint()).await,
-            query::Body::Keys(order) => self.change_keys(order).await,
-            query::Body::Command(command) => return Box::pin(node.run_command(command.body)).await,
         };
         Ok(answer?)
     }

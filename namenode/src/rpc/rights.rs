@@ -63,13 +63,12 @@ const fn rules(
 }
 
 pub(super) fn of_query(query: &query::Body) -> CallRules {
-    use AnsweredBy::{AnyMember, Leader, LeaderAfterBarrier};
-    use Audit::{Always, IfRefused};
+    use AnsweredBy::{AnyMember, LeaderAfterBarrier};
+    use Audit::IfRefused;
     use CallableBy::{Admin, AnyUser};
     use InSafeMode::Allowed;
     use query::Body as Op;
     match query {
-        // True queries.
         Op::Access(_)
         | Op::Clocks(_)
         | Op::Defaults(_)
@@ -91,17 +90,28 @@ pub(super) fn of_query(query: &query::Body) -> CallRules {
         | Op::ListTokens(_)
         | Op::Report(_) => rules(Admin, LeaderAfterBarrier, IfRefused, Allowed),
         Op::Member(_) => rules(Admin, AnyMember, IfRefused, Allowed),
+    }
+}
 
-        // Control calls, which change something although they travel as queries.
+pub(super) fn of_control(control: &query::Control) -> CallRules {
+    use AnsweredBy::{AnyMember, Leader, LeaderAfterBarrier};
+    use Audit::{Always, IfRefused};
+    use CallableBy::{Admin, AnyUser};
+    use InSafeMode::Allowed;
+    use key_order::Body::{KeepOnly, Learn, Show, SignWith};
+    use query::Control as Op;
+    match control {
         Op::RenewSession(_) => rules(AnyUser, LeaderAfterBarrier, IfRefused, Allowed),
         Op::FindSession(_) | Op::WatchDirectories(_) => rules(AnyUser, Leader, IfRefused, Allowed),
         // While the cluster is read-only, a compactor is told that there is no work.
         Op::ClaimRewrite(_) => rules(Admin, LeaderAfterBarrier, IfRefused, Allowed),
         Op::Checkpoint(_) => rules(Admin, AnyMember, Always, Allowed),
-        Op::Keys(order) => {
-            let only_shows = matches!(order.body, Some(key_order::Body::Show(_)));
-            rules(Admin, AnyMember, if only_shows { IfRefused } else { Always }, Allowed)
-        }
+        Op::Keys(order) => match order.body {
+            Some(Show(_)) => rules(Admin, AnyMember, IfRefused, Allowed),
+            Some(Learn(_) | SignWith(_) | KeepOnly(_)) | None => {
+                rules(Admin, AnyMember, Always, Allowed)
+            }
+        },
         Op::Command(command) => of_command(command.body.as_ref()),
     }
 }

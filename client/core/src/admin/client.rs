@@ -37,12 +37,14 @@ impl Admin {
 
     /// Asks the NameNode at `address` about itself.
     pub async fn namenode_status(&self, address: &str) -> Result<NameNodeStatus> {
-        self.ask(address, query::Body::Member(wire::GetMemberStatus { digest: false })).await
+        let query = query::Body::Member(wire::GetMemberStatus { digest: false });
+        self.namenode_at(address).walk(query).await.map(namenode_status)
     }
 
     /// Has the NameNode at `address` write a checkpoint, and returns when it is on disk.
     pub async fn checkpoint(&self, address: &str) -> Result<NameNodeStatus> {
-        self.ask(address, query::Body::Checkpoint(Empty {})).await
+        let checkpoint = query::Control::Checkpoint(Empty {});
+        self.namenode_at(address).long_control(checkpoint).await.map(namenode_status)
     }
 
     pub(super) fn config(&self) -> &Config {
@@ -52,12 +54,11 @@ impl Admin {
     pub(super) fn namenode_at(&self, address: &str) -> NameNodeClient<LeaderRpc> {
         NameNodeClient::new(self.leader.channel().to(address))
     }
+}
 
-    async fn ask(&self, address: &str, query: query::Body) -> Result<NameNodeStatus> {
-        let wire::MemberStatus { id, leader, term, applied_index, .. } =
-            self.namenode_at(address).walk(query).await?;
-        Ok(NameNodeStatus { id, leader, term, applied_index })
-    }
+fn namenode_status(status: wire::MemberStatus) -> NameNodeStatus {
+    let wire::MemberStatus { id, leader, term, applied_index, .. } = status;
+    NameNodeStatus { id, leader, term, applied_index }
 }
 
 impl fmt::Debug for Admin {

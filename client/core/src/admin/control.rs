@@ -112,6 +112,6 @@ impl<C: NameNodeChannel> NameNodeClient<C> {
     }
 
     async fn order<A: Answer>(&self, body: command::Body) -> Result<A, C::Error> {
-        self.query(query::Body::Command(wire::Command { body: Some(body) })).await
+        self.control(query::Control::Command(wire::Command { body: Some(body) })).await
     }
 }

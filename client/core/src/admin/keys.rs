@@ -10,7 +10,7 @@ use super::Admin;
 
 /// Returns the keys that the NameNode at `address` has afterwards.
 pub async fn order_namenode_keys(admin: &Admin, address: &str, order: KeyOrder) -> Result<KeyRing> {
-    admin.namenode_at(address).query(query::Body::Keys(order)).await
+    admin.namenode_at(address).control(query::Control::Keys(order)).await
 }
 
 /// The same for a DataNode.

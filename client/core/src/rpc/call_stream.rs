@@ -10,7 +10,7 @@ use keelfs_net::grpc;
 use keelfs_net::member_list::MemberList;
 use keelfs_net::services::namespace_client::NamespaceClient;
 use keelfs_proto::limits::{CALL_BYTES_MAX, MESSAGE_BYTES_MAX};
-use keelfs_proto::wire::{Call, CallBatch, Origin, Query, ReplyBatch, call, outcome, query};
+use keelfs_proto::wire::{Call, CallBatch, Origin, ReplyBatch, call, outcome};
 use keelfs_proto::{Error, ErrorKind, Result, fail};
 use parking_lot::Mutex;
 use prost::Message;
@@ -44,7 +44,7 @@ struct AwaitedReply<'a> {
     stream: &'a CallStream,
     id: u64,
     /// The call walks a tree, and so is worth ending on the NameNode if its caller leaves.
-    is_long: bool,
+    is_cancellable: bool,
 }
 
 impl CallStream {
@@ -85,16 +85,8 @@ impl CallStream {
     pub(super) async fn call(&self, call: Call) -> Result<outcome::Body> {
         let (waiter, reply) = oneshot::channel();
         self.waiters.lock().as_mut().map_err(|error| error.clone())?.insert(call.id, waiter);
-        let is_long = matches!(
-            call.body,
-            Some(call::Body::Query(Query {
-                body: Some(
-                    query::Body::Summarize(_) | query::Body::Check(_) | query::Body::Quota(_)
-                ),
-                ..
-            }))
-        );
-        let _awaited = AwaitedReply { stream: self, id: call.id, is_long };
+        let _awaited =
+            AwaitedReply { stream: self, id: call.id, is_cancellable: call.is_cancellable() };
         let unknown = || Error::new(ErrorKind::Unsupported, "the answer is from a newer release");
         if self.calls.send(call).await.is_ok()
             && let Ok(body) = reply.await
@@ -108,7 +100,7 @@ impl CallStream {
 impl Drop for AwaitedReply<'_> {
     fn drop(&mut self) {
         let Ok(waiters) = &mut *self.stream.waiters.lock() else { return };
-        if waiters.remove(&self.id).is_some() && self.is_long {
+        if waiters.remove(&self.id).is_some() && self.is_cancellable {
             // If the queue is full, the walk runs to its end.
             let _ = self
                 .stream

@@ -21,6 +21,13 @@ pub trait NameNodeChannel {
         cost: QueryCost,
     ) -> impl Future<Output = Result<outcome::Body, Self::Error>> + Send;
 
+    /// Sends a control call, and returns its answer.
+    fn control(
+        &self,
+        control: query::Control,
+        cost: QueryCost,
+    ) -> impl Future<Output = Result<outcome::Body, Self::Error>> + Send;
+
     /// Sends a change, and returns its answer. With `describe`, the answer must say what the change
     /// touched.
     fn change(
@@ -30,12 +37,12 @@ pub trait NameNodeChannel {
     ) -> impl Future<Output = Result<outcome::Body, Self::Error>> + Send;
 }
 
-/// How long a NameNode that is at work may take over a query.
+/// How long a NameNode that is at work may take over a query or a control call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum QueryCost {
-    /// The query reads a bounded number of rows, and gets the client's timeout.
+    /// The call reads a bounded number of rows, and gets the client's timeout.
     Bounded,
-    /// The query walks a whole tree, and gets an hour.
+    /// The call goes through a whole tree or the whole state, and gets an hour.
     TreeWalk,
 }
 
@@ -62,6 +69,17 @@ impl<C: NameNodeChannel> NameNodeClient<C> {
 
     pub(crate) async fn walk<A: Answer>(&self, body: query::Body) -> Result<A, C::Error> {
         Ok(A::take(self.0.query(body, QueryCost::TreeWalk).await?)?)
+    }
+
+    pub(crate) async fn control<A: Answer>(&self, control: query::Control) -> Result<A, C::Error> {
+        Ok(A::take(self.0.control(control, QueryCost::Bounded).await?)?)
+    }
+
+    pub(crate) async fn long_control<A: Answer>(
+        &self,
+        control: query::Control,
+    ) -> Result<A, C::Error> {
+        Ok(A::take(self.0.control(control, QueryCost::TreeWalk).await?)?)
     }
 
     pub(super) async fn change<A: Answer>(&self, body: change::Body) -> Result<A, C::Error> {

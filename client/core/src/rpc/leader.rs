@@ -36,7 +36,7 @@
 //!   and otherwise with `Unavailable`, which therefore means that it did not happen.
 //! - A change in doubt is never sent again after [`RETRY_TIME_MAX`] by the wall clock. The retry
 //!   cache keeps replies for twice as long, and a later retry could be taken for a new change.
-//! - Queries are retried in the same way, and need no cache.
+//! - Queries and control calls are retried in the same way, without the cache.
 //!
 //! # Why not make every change idempotent?
 //!
@@ -89,11 +89,15 @@ impl NameNodeChannel for LeaderRpc {
         body: query::Body,
         cost: QueryCost,
     ) -> impl Future<Output = Result<outcome::Body>> + Send {
-        let reply_timeout = match cost {
-            QueryCost::Bounded => self.config.timeout,
-            QueryCost::TreeWalk => TREE_WALK_TIMEOUT,
-        };
-        self.call(call::Body::Query(body.into()), reply_timeout)
+        self.call(call::Body::Query(body.into()), self.reply_timeout(cost))
+    }
+
+    fn control(
+        &self,
+        control: query::Control,
+        cost: QueryCost,
+    ) -> impl Future<Output = Result<outcome::Body>> + Send {
+        self.call(call::Body::Query(control.into()), self.reply_timeout(cost))
     }
 
     fn change(
@@ -118,6 +122,13 @@ impl LeaderRpc {
         LeaderRpc {
             only: Some(address.into()),
             ..LeaderRpc::new(Config { namenodes: vec![address.into()], ..self.config.clone() })
+        }
+    }
+
+    fn reply_timeout(&self, cost: QueryCost) -> Duration {
+        match cost {
+            QueryCost::Bounded => self.config.timeout,
+            QueryCost::TreeWalk => TREE_WALK_TIMEOUT,
         }
     }
 

@@ -8,6 +8,7 @@ mod call_ids;
 mod call_stream;
 mod changes;
 mod channel;
+mod control;
 mod convert;
 mod leader;
 mod probe;

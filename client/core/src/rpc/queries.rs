@@ -1,4 +1,4 @@
-//! The typed calls that change no file.
+//! The typed queries: calls that change nothing.
 
 use bytes::Bytes;
 use keelfs_proto::wire::query::Body;
@@ -89,14 +89,6 @@ impl<C: NameNodeChannel> NameNodeClient<C> {
         let list = wire::ListUsage { target: field(directory), start, by_size, skip, limit };
         self.walk(Body::ListUsage(list)).await.map(UsageListing::from_wire)
     }
-
-    /// Waits for other clients to rename or remove directories, and returns those. After a quiet
-    /// second it returns none. The call also tells the leader that the caller has dropped the names
-    /// of the last answer.
-    pub async fn watch_directories(&self) -> Result<Vec<InodeId>, C::Error> {
-        let moved: wire::MovedDirectories = self.query(Body::WatchDirectories(Empty {})).await?;
-        Ok(moved.inodes.into_iter().map(InodeId).collect())
-    }
 }
 
 /// Blocks and DataNodes.
@@ -142,28 +134,10 @@ impl<C: NameNodeChannel> NameNodeClient<C> {
     pub async fn is_replication_settled(&self) -> Result<bool, C::Error> {
         Ok(self.query::<wire::Replication>(Body::Replication(Empty {})).await?.settled)
     }
-
-    /// Says that the compactor of this name has done its last rewrite, and returns its next if the
-    /// leader has one. For administrators.
-    pub async fn claim_rewrite(&self, compactor: String) -> Result<Option<Rewrite>, C::Error> {
-        let rewrite: wire::Rewrite = self.query(Body::ClaimRewrite(compactor)).await?;
-        Ok((!rewrite.pieces.is_empty()).then(|| Rewrite::from_wire(rewrite)))
-    }
 }
 
 /// Sessions, and what they hold.
 impl<C: NameNodeChannel> NameNodeClient<C> {
-    /// Keeps a session alive. Fails with `SessionExpired` if it has ended.
-    pub async fn renew_session(&self, session: SessionId) -> Result<(), C::Error> {
-        self.query(Body::RenewSession(session.0)).await
-    }
-
-    /// The caller's session of this name, if it is open. Asking renews it. The answer is not
-    /// linearizable.
-    pub async fn find_session(&self, name: Bytes) -> Result<Option<SessionId>, C::Error> {
-        Ok(convert::session_id(self.query::<wire::Session>(Body::FindSession(name)).await?.id))
-    }
-
     /// Where a file stands for a writer, which may have lost its session.
     pub async fn stream_state(
         &self,

@@ -80,6 +80,12 @@ impl NameNodeChannel for SessionChannel {
         result
     }
 
+    async fn control(&self, control: query::Control, cost: QueryCost) -> Result<outcome::Body> {
+        let result = self.cluster.namenode.channel().control(control, cost).await;
+        self.confirm_expiry(result.as_ref().err().map(Error::kind)).await;
+        result
+    }
+
     async fn change(&self, body: change::Body, describe: bool) -> Result<outcome::Body> {
         use ErrorKind::{OutcomeUnknown, SessionExpired, Unavailable};
         let mut guard = RetireUnlessAnswered(Some(self));
