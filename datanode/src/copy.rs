@@ -96,7 +96,9 @@ impl CopySources<'_> {
     /// halved and each half is tried again, down to a single chunk.
     async fn fetch_from_any(&mut self, whole: Range<u64>, data: &mut BytesMut) -> Result<()> {
         let mut pending = vec![whole];
-        let mut retry = Retry::new(Backoff::constant(self.timeout / 2), BUSY_WAIT_MAX);
+        // A pause that starts within the time allowed is still followed by an attempt.
+        let pause = self.timeout / 2;
+        let mut retry = Retry::new(Backoff::constant(pause), BUSY_WAIT_MAX + pause);
         while let Some(Range { start, end }) = pending.pop() {
             let range =
                 BlockRange { grant: self.order.grant.clone(), offset: start, length: end - start };

@@ -5,10 +5,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use keelfs_net::retry::Retry;
 use keelfs_proto::{ErrorKind, InodeId, Result, fail};
 use tokio::sync::Mutex;
 
-use crate::backoff::Backoff;
+use crate::backoff::BACKOFF;
 use crate::config::Config;
 use crate::context::ClusterContext;
 use crate::error_context::doing;
@@ -222,10 +223,10 @@ impl CoreClient {
     /// Fences a file's streaming writer, if it has one, and waits for lease recovery to end.
     pub async fn recover_lease(&self, path: &Path) -> Result<InodeStatus> {
         doing("recover", path, async {
-            let mut backoff = Backoff::new(self.config().timeout);
+            let mut retry = Retry::new(BACKOFF, self.config().timeout);
             let mut status = self.namenode().recover_lease(Target::followed(path)?).await?;
             while status.lease == LeaseState::Recovering {
-                if !backoff.pause().await {
+                if !retry.pause().await {
                     fail!(
                         Unavailable,
                         "its writer is shut out, but the DataNodes of its last block do not answer"

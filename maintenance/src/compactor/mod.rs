@@ -8,17 +8,18 @@
 mod steps;
 
 use std::collections::HashMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use keelfs_client_core::{
     BlockSpan, BlockWriter, Config, CoreClient, ExtentMove, Session, WriteRun,
 };
+use keelfs_net::rate_limiter::RateLimiter;
 use keelfs_proto::checksum::chunk_end;
 use keelfs_proto::limits::REWRITE_STEP_EXTENTS;
 use keelfs_proto::{BlockId, ErrorKind, InodeId, Result};
 use steps::{StepPart, moves, steps};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::sleep;
 use tracing::{debug, info, warn};
 
 /// The edits of files that are relocated at the same time share their syncs.
@@ -31,15 +32,13 @@ const FILE_COST_MIN: u64 = 16 * 1024;
 pub struct Compactor {
     client: CoreClient,
     name: String,
-    bytes_per_second: u64,
-    /// The earliest time at which the next step keeps within the rate.
-    free_at: Instant,
+    limiter: RateLimiter,
 }
 
 impl Compactor {
     /// `client` is an administrator's, and `name` tells this compactor from the others.
     pub fn new(client: CoreClient, name: String, bytes_per_second: u64) -> Compactor {
-        Compactor { client, name, bytes_per_second, free_at: Instant::now() }
+        Compactor { client, name, limiter: RateLimiter::new(bytes_per_second) }
     }
 
     /// Connects with `config`, an administrator's, and does the leader's rewrites for ever. While
@@ -78,12 +77,11 @@ impl Compactor {
         let writer = BlockWriter::dedicated(&self.client.session().await?, rewrite.replication);
         let mut moved = 0;
         for step in steps(&rewrite, |block| blocks.contains_key(&block)) {
-            sleep_until(self.free_at).await;
+            self.limiter.ready().await;
             let (began, (bytes, files)) =
                 (Instant::now(), self.step(&writer, &blocks, &step).await?);
             let padded = step.iter().map(|part| chunk_end(part.range.end - part.range.start));
-            let cost = padded.sum::<u64>().max(files * FILE_COST_MIN) as f64;
-            self.free_at = began + Duration::from_secs_f64(cost / self.bytes_per_second as f64);
+            self.limiter.charge(padded.sum::<u64>().max(files * FILE_COST_MIN), began);
             moved += bytes;
         }
         Ok(Some(moved))

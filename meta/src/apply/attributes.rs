@@ -2,12 +2,11 @@
 
 use keelfs_proto::limits::{XATTR_VALUE_BYTES_MAX, XATTRS_MAX};
 use keelfs_proto::wire::{SetAttrs, SetXattr};
-use keelfs_proto::{Result, fail};
+use keelfs_proto::{Result, fail, xattr};
 
 use super::context::EditContext;
 use crate::namespace::{
-    Credentials, LoadedInode, WRITE, check_mode, check_principal, check_xattr_name,
-    no_such_attribute,
+    Credentials, LoadedInode, WRITE, check_mode, check_principal, no_such_attribute,
 };
 use crate::state::State;
 
@@ -77,7 +76,7 @@ impl State {
 
     pub(crate) fn set_xattr(&mut self, context: &EditContext, op: SetXattr) -> Result<()> {
         let mut inode = self.lookup(&context.who, &op.target)?;
-        check_xattr_name(&context.who, &op.name)?;
+        xattr::check_name(&op.name, context.who.is_admin())?;
         context.who.require(WRITE, &inode)?;
         let key = (inode.id, &op.name[..]);
         let exists = self.xattrs.contains(key);

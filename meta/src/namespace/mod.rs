@@ -25,4 +25,4 @@ pub(crate) use inode::{SET_GROUP, STICKY};
 pub use inodes::Inodes;
 pub(crate) use principals::{Principals, check_principal};
 pub(crate) use quotas::{Charge, Quotas};
-pub(crate) use xattrs::{ExtendedAttributes, check_xattr_name, no_such_attribute};
+pub(crate) use xattrs::{ExtendedAttributes, no_such_attribute};

@@ -1,10 +1,8 @@
 //! The extended attributes of inodes.
 
 use bytes::Bytes;
-use keelfs_proto::limits::NAME_BYTES_MAX;
-use keelfs_proto::{Error, ErrorKind, InodeId, Result, fail};
+use keelfs_proto::{Error, ErrorKind, InodeId};
 
-use super::access::Credentials;
 use crate::store::{Name, Sections, table_group};
 
 table_group! {
@@ -46,25 +44,6 @@ impl ExtendedAttributes {
     }
 }
 
-const FOR_USERS: &[u8] = b"user.";
-
-const FOR_ADMINISTRATORS: [&[u8]; 2] = [b"trusted.", b"security."];
-
 pub(crate) fn no_such_attribute() -> Error {
     Error::new(ErrorKind::NoSuchAttribute, "No such attribute")
-}
-
-pub(crate) fn check_xattr_name(who: &Credentials, name: &[u8]) -> Result<()> {
-    let within = |space: &[u8]| name.len() > space.len() && name.starts_with(space);
-    if name.len() > NAME_BYTES_MAX {
-        fail!(NameTooLong, "an attribute's name is limited to {NAME_BYTES_MAX} bytes");
-    }
-    let restricted = FOR_ADMINISTRATORS.into_iter().any(within);
-    if name.contains(&0) || !(restricted || within(FOR_USERS)) {
-        fail!(InvalidInput, "an attribute is named user.NAME, trusted.NAME or security.NAME");
-    }
-    if restricted && !who.is_admin() {
-        fail!(PermissionDenied, "Permission denied: the attribute is for administrators");
-    }
-    Ok(())
 }

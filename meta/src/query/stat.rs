@@ -7,11 +7,11 @@ use keelfs_proto::limits::PAGE_ITEMS_MAX;
 use keelfs_proto::wire::{
     Access, Entry, Extent, GetXattrs, Kind, List, Listing, Locate, Status, Target, Xattrs,
 };
-use keelfs_proto::{InodeId, Result};
+use keelfs_proto::{InodeId, Result, xattr};
 use prost::Message;
 
 use super::resolve::is_hidden_system_dir;
-use crate::namespace::{Credentials, LIST, LoadedInode, READ, check_xattr_name, no_such_attribute};
+use crate::namespace::{Credentials, LIST, LoadedInode, READ, no_such_attribute};
 use crate::sessions::LeaseState;
 use crate::state::State;
 
@@ -68,11 +68,11 @@ impl State {
         let inode = self.lookup(who, &op.target)?;
         who.require(READ, &inode)?;
         if op.name.is_empty() {
-            let visible = |name: &&[u8]| check_xattr_name(who, name).is_ok();
+            let visible = |name: &&[u8]| xattr::check_name(name, who.is_admin()).is_ok();
             let names = self.xattrs.names(inode.id).filter(visible).map(Bytes::copy_from_slice);
             return Ok(Xattrs { names: names.collect(), ..Xattrs::default() });
         }
-        check_xattr_name(who, &op.name)?;
+        xattr::check_name(&op.name, who.is_admin())?;
         let value = self.xattrs.get((inode.id, &op.name)).ok_or_else(no_such_attribute)?;
         Ok(Xattrs { value, ..Xattrs::default() })
     }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use keelfs_net::grpc;
+use keelfs_net::retry::Retry;
 use keelfs_net::services::namespace_client::NamespaceClient;
 use keelfs_proto::wire::{self, BackupPart, BackupRequest, Empty, command};
 use keelfs_proto::{ErrorKind, Result, fail};
@@ -11,7 +12,7 @@ use tokio::time::timeout;
 use tonic::Streaming;
 
 use super::Admin;
-use crate::backoff::Backoff;
+use crate::backoff::BACKOFF;
 
 const DIGEST_BYTES: usize = 32;
 
@@ -85,7 +86,7 @@ impl Admin {
 
     async fn begin_backup(&self, request: BackupRequest) -> Result<Streaming<BackupPart>> {
         let config = self.config();
-        let mut retry = Backoff::new(config.timeout);
+        let mut retry = Retry::new(BACKOFF, config.timeout);
         loop {
             let mut client = NamespaceClient::new(
                 config.transport.channel(&grpc::endpoint(&self.leader.channel().leader().await?)?),

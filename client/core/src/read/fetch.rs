@@ -13,13 +13,14 @@ use bytes::{Bytes, BytesMut};
 use futures::future::{BoxFuture, join_all};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use keelfs_net::data::{Connection, Op};
+use keelfs_net::retry::Retry;
 use keelfs_proto::checksum::{chunk_end, chunk_start};
 use keelfs_proto::limits::READ_RANGES_MAX;
 use keelfs_proto::{Error, ErrorKind, NodeId, Result, fail};
 
 use super::source::FileSource;
 use super::span::{AvoidedNodes, BlockSpan};
-use crate::backoff::Backoff;
+use crate::backoff::BACKOFF;
 use crate::datanodes::{Progress, RANGE_PROGRESS};
 use crate::types::DataNodeInfo;
 
@@ -125,7 +126,7 @@ impl FileSource {
 
     /// Tries every replica, and asks the NameNode again between rounds.
     async fn read_with_retries(&self, range: Range<u64>) -> Result<Bytes> {
-        let mut retry = Backoff::new(self.cluster.config().timeout);
+        let mut retry = Retry::new(BACKOFF, self.cluster.config().timeout);
         let mut fresh = false;
         loop {
             let attempt = async {

@@ -47,6 +47,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
+use keelfs_net::retry::Retry;
 use keelfs_proto::limits::{CALL_BYTES_MAX, RETRY_TIME_MAX};
 use keelfs_proto::wire::{self, Call, Code, call, change, outcome, query};
 use keelfs_proto::{Error, ErrorKind, Result, fail};
@@ -58,7 +59,7 @@ use super::call_stream::{self, CallStream};
 use super::channel::{NameNodeChannel, QueryCost};
 use super::convert;
 use super::route::{LeaderRoute, RouteAttempt};
-use crate::backoff::Backoff;
+use crate::backoff::BACKOFF;
 use crate::config::Config;
 
 /// How long a query that walks a whole tree may take.
@@ -161,7 +162,8 @@ impl LeaderRpc {
             fail!(LimitExceeded, "the request is larger than the limit of {CALL_BYTES_MAX} bytes");
         }
         let (started, first_sent) = (Instant::now(), SystemTime::now());
-        let mut retry = Backoff::new(self.config.timeout);
+        let mut retry = Retry::new(BACKOFF, self.config.timeout);
+        let deadline = Instant::from(retry.deadline());
         let mut in_doubt = false;
         let mut cause = Error::new(ErrorKind::Unavailable, "no answer in time");
         let (mut met_silence, mut leaderless) = (false, None);
@@ -170,7 +172,7 @@ impl LeaderRpc {
         let mut may_renew = self.config.source.is_some();
         loop {
             let asked = Instant::now();
-            let Ok(stream) = timeout_at(retry.deadline(), self.stream()).await else { break };
+            let Ok(stream) = timeout_at(deadline, self.stream()).await else { break };
             // The monotonic clock stands still while the machine sleeps. After a long sleep the
             // NameNodes have forgotten their reply, and would make the change a second time.
             if is_change && in_doubt && first_sent.elapsed().is_ok_and(|age| age > RETRY_TIME_MAX) {
@@ -221,10 +223,7 @@ impl LeaderRpc {
             tried = Some(tried.saturating_add(1))
                 .filter(|tried| *tried < self.addresses().len())
                 .unwrap_or(0);
-            if hopeless
-                || Instant::now() >= retry.deadline()
-                || (tried == 0 && !retry.pause().await)
-            {
+            if hopeless || Instant::now() >= deadline || (tried == 0 && !retry.pause().await) {
                 break;
             }
         }

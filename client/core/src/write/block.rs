@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use keelfs_net::data::{Fault, Op, Pipeline};
+use keelfs_net::retry::Retry;
 use keelfs_proto::wire::BlockRange;
 use keelfs_proto::{BlockId, Error, ErrorKind, InodeId, NodeId, Result, fail};
 use tokio::time::{sleep, timeout};
 
 use super::liveness::LivenessProbe;
-use crate::backoff::Backoff;
+use crate::backoff::BACKOFF;
 use crate::context::ClusterContext;
 use crate::session::Session;
 use crate::types::{Allocate, Allocation, Commit, Seal};
@@ -44,7 +45,7 @@ pub(super) struct PipelineFailure {
 /// The backoff over a writer's consecutive pipeline failures. The streak ends with the first byte
 /// that gets through.
 #[derive(Default)]
-pub(super) struct FailureStreak(Option<Backoff>);
+pub(super) struct FailureStreak(Option<Retry>);
 
 impl OpenBlock {
     /// Allocates a block for the leased `file`, or without one a pack, and sets up its
@@ -154,7 +155,7 @@ pub(super) async fn survivors(
     (length, needed): (u64, usize),
     culprit: usize,
 ) -> Vec<NodeId> {
-    let mut retry = Backoff::new(cluster.config().timeout);
+    let mut retry = Retry::new(BACKOFF, cluster.config().timeout);
     loop {
         let asked = Instant::now();
         let holders = finish_replicas(cluster, allocation, (length, needed), culprit).await;
@@ -218,7 +219,7 @@ impl FailureStreak {
         }
         // The NameNode offers an excluded node only when it has no other.
         let hopeless = again && self.0.is_some() && error.kind() == ErrorKind::NoSpace;
-        let retry = self.0.get_or_insert_with(|| Backoff::new(cluster.config().timeout));
+        let retry = self.0.get_or_insert_with(|| Retry::new(BACKOFF, cluster.config().timeout));
         if hopeless || !retry.pause().await { Err(error) } else { Ok(()) }
     }
 }
