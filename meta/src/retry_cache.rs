@@ -115,7 +115,7 @@ impl RetryCache {
                 let stored = outcome::Body::Failure(Failure { operand: None, ..failure.clone() });
                 self.replies.insert(call, &Outcome { body: Some(stored) });
             }
-            _ => _ = self.replies.insert(call, reply),
+            _ => self.replies.insert(call, reply),
         }
     }
 

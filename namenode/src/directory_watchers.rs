@@ -19,7 +19,7 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, timeout};
 
 /// A query is answered after this long even without news, so that its mount finds a new leader.
-const HOLD: Duration = Duration::from_secs(1);
+const POLL_WAIT: Duration = Duration::from_secs(1);
 /// The longest that a mount which is frozen or cut off holds up renames.
 const CONFIRMATION_TIMEOUT: Duration = Duration::from_millis(250);
 /// For each mount. A mount that is further behind misses notices.
@@ -60,11 +60,11 @@ impl DirectoryWatchers {
                 Watcher { unsent, unconfirmed, expires: now, news }
             });
             watcher.unconfirmed.clear();
-            (watcher.expires, watcher.news) = (now + 2 * HOLD, Arc::default());
+            (watcher.expires, watcher.news) = (now + 2 * POLL_WAIT, Arc::default());
             (watcher.news.clone(), !watcher.unsent.is_empty())
         };
         if !has_news {
-            let _ = timeout(HOLD, news.notified()).await;
+            let _ = timeout(POLL_WAIT, news.notified()).await;
         }
         let mut all = self.0.lock();
         let Some(watcher) = all.get_mut(client) else { return Vec::new() };

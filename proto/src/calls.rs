@@ -1,8 +1,9 @@
 //! Telling queries from control calls, and which calls can be cancelled.
 //!
-//! A query changes nothing. A control call changes something that is not a file, such as a session's
-//! timer. Both travel in the wire's [`Query`], since the first release expects them there, but they
-//! have different types, so code that answers a query cannot be handed a control call.
+//! A query changes nothing. A control call changes something that is not a file, such as a
+//! session's timer. Both travel in the wire's [`Query`], since the first release expects them
+//! there, but they have different types, so code that answers a query cannot be handed a control
+//! call.
 
 use crate::wire::{Call, Query, call, query};
 use crate::{Error, ErrorKind, Result, fail, level};

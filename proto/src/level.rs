@@ -88,11 +88,11 @@ pub fn of_change(change: &change::Body) -> u32 {
             from: _,
             to: _,
             mode: _,
-            keep_in: _,
+            reference_in: _,
             to_trash: _,
             checks_moved_directory: _,
         })
-        | Op::Delete(Delete { target: _, mode: _, keep_in: _ })
+        | Op::Delete(Delete { target: _, mode: _, reference_in: _ })
         | Op::Symlink(Symlink { target: _, points_to: _, ownership: _ })
         | Op::Link(Link { existing: _, target: _ })
         | Op::SetAttrs(SetAttrs {

@@ -71,7 +71,7 @@ impl<'a> RealUsage<'a> {
                 located => located.at(pathname),
             }
         };
-        let mut files = stream::iter(entries).map(|entry| locate(entry)).buffered(FILES_AT_ONCE);
+        let mut files = stream::iter(entries).map(locate).buffered(FILES_AT_ONCE);
         let mut sizes = Vec::with_capacity(entries.len());
         while let Some(extents) = files.next().await {
             let (mut stored, mut with_replicas) = (0, 0);

@@ -1,6 +1,6 @@
 //! Who is let in, and what they can do there. Tasks' sandbox is tested with the jobs.
 
-mod doors;
+mod hadoop_and_http;
 mod keys;
 mod monitoring;
 mod native;

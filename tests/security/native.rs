@@ -193,7 +193,7 @@ fn calls(session: u64, inode: u64, block: u64) -> Vec<(call::Body, Option<ErrorK
         C::Delete(wire::Delete {
             target: at("/user/ada"),
             mode: wire::DeleteMode::Tree.into(),
-            keep_in: 0,
+            reference_in: 0,
         }),
         C::Symlink(wire::Symlink { target: new(), points_to: "x".into(), ownership: None }),
         C::Link(wire::Link { existing: file(), target: new() }),
@@ -365,7 +365,8 @@ async fn every_native_operation_refuses_bad_credentials_and_changes_nothing() {
             );
             assert_eq!(data_refusal(&stage, &request), Some(Unauthenticated), "{op:?} {token:?}");
         }
-        // The two files share a pack, whose length is no secret of either. A loan is merely withheld.
+        // The two files share a pack, whose length is no secret of either. A short-circuit read is
+        // declined without an error.
         let expected = match op {
             Op::Visible | Op::ShortCircuit => None,
             Op::Hosted => Some(Unauthenticated),

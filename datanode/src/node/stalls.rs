@@ -1,7 +1,7 @@
 //! Noticing that this node, or a peer, keeps writers waiting. Heartbeats carry the findings to the
 //! leader, which steers writers away.
 //!
-//! A *stall* is a wait of at least [`STALL_MIN`] that can be pinned on one node:
+//! A *stall* is a wait of at least [`STALL_MIN`] that can be blamed on one node:
 //!
 //! | Suspect | Measured as |
 //! | --- | --- |

@@ -62,7 +62,7 @@ impl Fences {
     }
 
     /// Whether a writer whose grant has this generation may start or resume a replica of `block`.
-    pub(super) fn admits(&self, block: BlockId, generation: Generation) -> bool {
+    pub(super) fn allows(&self, block: BlockId, generation: Generation) -> bool {
         self.0.get(&block).is_none_or(|lowest| generation >= *lowest)
     }
 }
@@ -75,9 +75,9 @@ mod tests {
     fn a_fence_stops_earlier_generations_until_many_later_blocks_are_fenced() {
         let mut fences = Fences::default();
         fences.insert(BlockId(1), Generation(2));
-        let admits = |fences: &Fences, block, at| fences.admits(BlockId(block), Generation(at));
-        assert!(!admits(&fences, 1, 1) && admits(&fences, 1, 2) && admits(&fences, 2, 1));
+        let allows = |fences: &Fences, block, at| fences.allows(BlockId(block), Generation(at));
+        assert!(!allows(&fences, 1, 1) && allows(&fences, 1, 2) && allows(&fences, 2, 1));
         (0..FENCES_MAX as u64).for_each(|later| fences.insert(BlockId(2 + later), Generation(2)));
-        assert!(admits(&fences, 1, 1) && !admits(&fences, 2, 1));
+        assert!(allows(&fences, 1, 1) && !allows(&fences, 2, 1));
     }
 }

@@ -164,7 +164,7 @@ impl ReplicaStore {
     }
 
     fn check_fence(&self, block: BlockId, generation: Generation) -> Result<()> {
-        if !self.table.lock().fences.admits(block, generation) {
+        if !self.table.lock().fences.allows(block, generation) {
             fail!(SessionExpired, "block {block} has been closed to its writer");
         }
         Ok(())
@@ -335,7 +335,7 @@ impl ReplicaStore {
     /// still in the write buffer.
     fn ready_to_read(&self, block: BlockId) -> Result<Replica> {
         let replica = self.get(block)?;
-        replica.volume.admit_read(self.io_timeout / 4)?;
+        replica.volume.require_responsive(self.io_timeout / 4)?;
         let is_behind = replica.readable.length < replica.flush_target;
         let Some(shared) = replica.writer().filter(|_| is_behind) else {
             return Ok(replica);

@@ -217,7 +217,7 @@ impl Volume {
 
     /// Refuses a read if many calls have already waited `wait` for the disk. A single stuck call,
     /// as for a bad sector, does not stop reads of the volume's other replicas.
-    pub(crate) fn admit_read(&self, wait: Duration) -> Result<()> {
+    pub(crate) fn require_responsive(&self, wait: Duration) -> Result<()> {
         if self.responsiveness() != Responsiveness::Normal
             && self.monitor.calls_waiting_for(wait, Instant::now()) >= STUCK_CALLS_MAX
         {

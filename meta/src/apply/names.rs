@@ -128,7 +128,7 @@ impl State {
             check_moved(&moved, &to).map_err(source)?;
             return self.exchange(context, &from, &to);
         }
-        let referrer = self.referrer(who, op.keep_in)?;
+        let referrer = self.referrer(who, op.reference_in)?;
         if op.mode() == RenameMode::Into {
             if let Some(directory) = to.found.filter(|found| found.is_directory()) {
                 let inside =
@@ -230,7 +230,7 @@ impl State {
         context.who.require_removable(&place.directory, &inode)?;
         check_deletable(&inode, op.mode())?;
         self.require_removable_tree(&context.who, (&inode, &op.target), checked_by_leader)?;
-        let referrer = self.referrer(&context.who, op.keep_in)?;
+        let referrer = self.referrer(&context.who, op.reference_in)?;
         self.reference_if_last_name(referrer, inode);
         self.unlink(place.directory.id, &place.name, inode.id, Some(context.time));
         Ok(())

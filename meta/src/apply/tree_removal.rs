@@ -48,10 +48,10 @@ impl State {
 
     /// Checks that the caller may remove everything beneath `target`, and returns its inode.
     pub fn check_tree_removal(&self, who: &Credentials, target: Target) -> Result<InodeId> {
-        self.walk(who, target, |visit| match visit.directory {
+        self.walk(who, target, |entry| match entry.directory {
             Some(directory) => {
                 who.require(READ | WRITE | SEARCH, directory)?;
-                who.require_removable(directory, visit.inode)
+                who.require_removable(directory, entry.inode)
             }
             None => Ok(()),
         })

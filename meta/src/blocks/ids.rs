@@ -44,7 +44,6 @@ impl BlockIds {
     }
 
     /// Moves the next id up to one that is derived from `time`.
-
     pub(crate) fn skip_blocks(&mut self, time: i64) {
         let last = (time / 1_000_000 - EPOCH_MS).max(0) as u64 * IDS_PER_MS;
         let previous = self.last_id;

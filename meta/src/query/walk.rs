@@ -54,12 +54,12 @@ impl State {
 
     pub fn summarize(&self, who: &Credentials, target: Target) -> Result<Summary> {
         let mut total = Summary::default();
-        self.walk(who, target, |visit| {
-            if visit.inode.is_directory() {
-                let place = || format!("{:?}", String::from_utf8_lossy(visit.path));
-                who.require(LIST, visit.inode).map_err(|error| error.context(place()))?;
+        self.walk(who, target, |entry| {
+            if entry.inode.is_directory() {
+                let place = || format!("{:?}", String::from_utf8_lossy(entry.path));
+                who.require(LIST, entry.inode).map_err(|error| error.context(place()))?;
             }
-            visit.count(&mut total);
+            entry.count(&mut total);
             Ok(())
         })?;
         Ok(total)

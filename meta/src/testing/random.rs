@@ -366,8 +366,8 @@ impl ModelRun {
         assert_eq!((summary.files + summary.directories) as usize, inodes.len(), "{context}");
         for (path, _) in [("/".to_owned(), 0)].iter().chain(&paths) {
             let (mut names, mut space, mut directories) = (0, 0, BTreeSet::new());
-            let count = |visit: WalkEntry| {
-                let inode = visit.inode;
+            let count = |entry: WalkEntry| {
+                let inode = entry.inode;
                 names += 1;
                 directories.extend(inode.is_directory().then_some(inode.id.0));
                 Ok(())

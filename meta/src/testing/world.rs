@@ -201,7 +201,7 @@ impl World {
         self.change(change::Body::Delete(wire::Delete {
             target: at(path),
             mode: mode.into(),
-            keep_in: 0,
+            reference_in: 0,
         }))
     }
 

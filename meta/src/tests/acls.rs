@@ -1,4 +1,4 @@
-//! ACLs in the state: who they admit, what inherits them, and that equal ones share a row.
+//! ACLs in the state: whom they allow, what inherits them, and that equal ones share a row.
 
 use keelfs_proto::ErrorKind;
 use keelfs_proto::acl::Acl;
@@ -19,7 +19,7 @@ impl World {
 }
 
 #[test]
-fn an_acl_admits_and_refuses_and_chmod_moves_its_mask() {
+fn an_acl_allows_and_refuses_and_chmod_moves_its_mask() {
     let mut world = World::new();
     world.mkdir("/d", 0o755).unwrap();
     world.modify_acl("/d", "user:ann:rwx,user:bob:---").unwrap();

@@ -54,7 +54,7 @@ fn an_open_reference_to_a_deleted_file_gives_no_right_to_its_bytes() {
     world.mkdir("/d", 0o777).unwrap();
     let inode = world.create("/d/f", 0, OpenMode::None, false).unwrap();
     let session = world.acting_as("bob").session();
-    let delete = wire::Delete { target: at("/d/f"), mode: 0, keep_in: session };
+    let delete = wire::Delete { target: at("/d/f"), mode: 0, reference_in: session };
     world.change(Body::Delete(delete)).unwrap();
     let read = |world: &World, session| {
         let locate = wire::Locate { target: opened(inode, session), ..Default::default() };

@@ -55,9 +55,11 @@ fn remove_around(
             to_trash,
             ..Default::default()
         }),
-        false => {
-            Body::Delete(wire::Delete { target: tree, mode: DeleteMode::Tree.into(), keep_in: 0 })
-        }
+        false => Body::Delete(wire::Delete {
+            target: tree,
+            mode: DeleteMode::Tree.into(),
+            reference_in: 0,
+        }),
     };
     kind(world.acting_as("bob").change_with(change, |request| {
         (request.checked_tree, request.checked_edit) =

@@ -53,7 +53,11 @@ fn a_retry_gets_the_first_answer_and_a_late_copy_does_nothing() {
     let mut world = World::new();
     world.mkdir("/a", 0o755).unwrap();
     let delete = || {
-        Body::Delete(wire::Delete { target: at("/a"), mode: DeleteMode::Tree.into(), keep_in: 0 })
+        Body::Delete(wire::Delete {
+            target: at("/a"),
+            mode: DeleteMode::Tree.into(),
+            reference_in: 0,
+        })
     };
     world.change(delete()).unwrap();
     world.mkdir("/a", 0o755).unwrap();

@@ -32,7 +32,7 @@ impl raft_server::Raft for PeerService {
         &self,
         request: Request<AppendRequest>,
     ) -> Result<Response<AppendReply>, Status> {
-        self.admit(&request)?;
+        self.require_same_group(&request)?;
         let AppendRequest { vote, previous, entries, committed } = request.into_inner();
         self.require(self.0.joining.follows(vote.unwrap_or_default().term))?;
         *self.0.leader_heard.lock() = std::time::Instant::now();
@@ -57,7 +57,7 @@ impl raft_server::Raft for PeerService {
         &self,
         request: Request<VoteRequest>,
     ) -> Result<Response<VoteReply>, Status> {
-        self.admit(&request)?;
+        self.require_same_group(&request)?;
         self.require(self.0.joining.votes())?;
         let VoteRequest { vote, last, pre_vote, leadership_transfer } = request.into_inner();
         let (vote, last_log_id) = (vote.unwrap_or_default().into(), last.map(Into::into));
@@ -81,7 +81,7 @@ impl raft_server::Raft for PeerService {
         &self,
         request: Request<HandOverRequest>,
     ) -> Result<Response<HandOverReply>, Status> {
-        self.admit(&request)?;
+        self.require_same_group(&request)?;
         self.require(self.0.joining.votes())?;
         let HandOverRequest { vote, to, last } = request.into_inner();
         let request =
@@ -95,7 +95,7 @@ impl raft_server::Raft for PeerService {
         &self,
         request: Request<Streaming<ImagePart>>,
     ) -> Result<Response<Vote>, Status> {
-        self.admit(&request)?;
+        self.require_same_group(&request)?;
         let mut parts = request.into_inner();
         let first = parts.message().await?.unwrap_or_default();
         self.require(self.0.joining.follows(first.vote.unwrap_or_default().term))?;
@@ -121,7 +121,7 @@ impl raft_server::Raft for PeerService {
 
 impl PeerService {
     /// After a restore, the logs of the old members and the new have nothing to do with each other.
-    fn admit<T>(&self, request: &Request<T>) -> Result<(), Status> {
+    fn require_same_group<T>(&self, request: &Request<T>) -> Result<(), Status> {
         require_node(request, "raft")?;
         let theirs =
             request.metadata().get(LINEAGE).and_then(|value| value.to_str().ok()?.parse().ok());

@@ -60,7 +60,7 @@ use super::manager::ReplicaManager;
 
 impl ReplicaManager {
     /// The node's id and location, if the registry has it as it describes itself.
-    pub(crate) fn admit(
+    pub(crate) fn find_registration(
         &self,
         identity: &DataNodeIdentity,
         boot: u64,

@@ -64,8 +64,8 @@ impl Connection {
         Ok(())
     }
 
-    /// Applies the rules of a query or a control call: checks the rights, waits for the read barrier
-    /// if the call needs it, and refuses the call if it cannot be made in safe mode.
+    /// Applies the rules of a query or a control call: checks the rights, waits for the read
+    /// barrier if the call needs it, and refuses the call if it cannot be made in safe mode.
     pub(super) async fn enforce(&self, rules: CallRules, batch: &Batch) -> Result<(), Failure> {
         self.check_rights(rules)?;
         if rules.member == AnsweredBy::LeaderAfterBarrier {

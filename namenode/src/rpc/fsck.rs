@@ -7,7 +7,7 @@ use bytes::Bytes;
 use keelfs_meta::schema::Caller;
 use keelfs_meta::{State, WalkEntry};
 use keelfs_proto::limits::{MESSAGE_BYTES_MAX, PATH_BYTES_MAX};
-use keelfs_proto::wire::{Health, Summary, Target, Trouble};
+use keelfs_proto::wire::{Health, Summary, Target, UnhealthyFile};
 use keelfs_proto::{BlockId, InodeId, Result, fail};
 use prost::Message;
 use roaring::RoaringTreemap;
@@ -28,7 +28,7 @@ struct HealthTotals {
     missing: RoaringTreemap,
     under_replicated: RoaringTreemap,
     /// The first files with missing blocks, and the first of the others, each with their bytes.
-    troubles: [(Vec<Trouble>, usize); 2],
+    unhealthy_files: [(Vec<UnhealthyFile>, usize); 2],
 }
 
 /// Walks `snapshot`, and locks the replica manager for one block at a time.
@@ -43,10 +43,10 @@ pub(super) fn check(
     }
     let whole = node.with_replicas(|state, manager| manager.check_log_is_whole(state));
     let mut tally = HealthTotals::default();
-    let top = snapshot.walk(&snapshot.credentials(caller), target, |visit| {
-        visit.count(&mut tally.total);
-        if visit.first && !visit.inode.is_directory() {
-            tally.add_file(node, snapshot, &visit);
+    let top = snapshot.walk(&snapshot.credentials(caller), target, |entry| {
+        entry.count(&mut tally.total);
+        if entry.first && !entry.inode.is_directory() {
+            tally.add_file(node, snapshot, &entry);
         }
         Ok(())
     })?;
@@ -57,7 +57,7 @@ pub(super) fn check(
         blocks: tally.blocks.len(),
         missing_blocks: tally.missing.len(),
         under_replicated_blocks: tally.under_replicated.len(),
-        troubles: tally.troubles.into_iter().flat_map(|(listed, _)| listed).collect(),
+        unhealthy_files: tally.unhealthy_files.into_iter().flat_map(|(listed, _)| listed).collect(),
         unknown_blocks: whole.err().map_or(String::new(), |error| error.to_string()),
         broken_invariants: if top == InodeId::ROOT { snapshot.verify() } else { Vec::new() },
         ..tally.health
@@ -65,10 +65,10 @@ pub(super) fn check(
 }
 
 impl HealthTotals {
-    fn add_file(&mut self, node: &NameNode, snapshot: &State, visit: &WalkEntry) {
-        let file = visit.inode;
+    fn add_file(&mut self, node: &NameNode, snapshot: &State, entry: &WalkEntry) {
+        let file = entry.inode;
         self.health.open_files += u64::from(snapshot.open_files().lease(file.id).is_some());
-        let mut trouble = Trouble::default();
+        let mut unhealthy = UnhealthyFile::default();
         for block in
             snapshot.extents_from(file.id, 0).map(|extent| extent.block).collect::<BTreeSet<_>>()
         {
@@ -85,24 +85,25 @@ impl HealthTotals {
             }
             if health == BlockHealth::Missing {
                 self.missing.insert(block);
-                trouble.missing_blocks += 1;
-                trouble.corrupt_blocks += u64::from(corrupt > 0);
-                let names = BTreeSet::from_iter(trouble.awaited_nodes.drain(..).chain(awaited));
-                trouble.awaited_nodes.extend(names.into_iter().take(AWAITED_NODES_MAX));
+                unhealthy.missing_blocks += 1;
+                unhealthy.corrupt_blocks += u64::from(corrupt > 0);
+                let names = BTreeSet::from_iter(unhealthy.awaited_nodes.drain(..).chain(awaited));
+                unhealthy.awaited_nodes.extend(names.into_iter().take(AWAITED_NODES_MAX));
             } else if health == BlockHealth::UnderReplicated {
                 self.under_replicated.insert(block);
-                trouble.under_replicated_blocks += 1;
+                unhealthy.under_replicated_blocks += 1;
             }
         }
-        if trouble != Trouble::default() {
+        if unhealthy != UnhealthyFile::default() {
             self.health.troubled_files += 1;
-            let (listed, bytes) = &mut self.troubles[usize::from(trouble.missing_blocks == 0)];
+            let (listed, bytes) =
+                &mut self.unhealthy_files[usize::from(unhealthy.missing_blocks == 0)];
             if *bytes < LISTED_BYTES_MAX {
                 // Renames can build a path of any length, and the reply has a limit.
-                trouble.path =
-                    Bytes::copy_from_slice(&visit.path[..visit.path.len().min(PATH_BYTES_MAX)]);
-                *bytes += trouble.encoded_len() + 3;
-                listed.push(trouble);
+                unhealthy.path =
+                    Bytes::copy_from_slice(&entry.path[..entry.path.len().min(PATH_BYTES_MAX)]);
+                *bytes += unhealthy.encoded_len() + 3;
+                listed.push(unhealthy);
             }
         }
     }

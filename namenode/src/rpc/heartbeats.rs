@@ -118,9 +118,12 @@ impl DataNodeService {
         {
             fail!(InvalidInput, "the node's identity is malformed");
         }
-        let admit =
-            || node.with_replicas(|_, manager| manager.admit(&identity, boot, Instant::now()));
-        let registered = admit()?;
+        let find_registration = || {
+            node.with_replicas(|_, manager| {
+                manager.find_registration(&identity, boot, Instant::now())
+            })
+        };
+        let registered = find_registration()?;
         if node.group.leading_term().is_some() {
             let location = match (self.locate(&identity).await, &registered) {
                 (Ok(location), _) => location.to_string(),
@@ -146,7 +149,7 @@ impl DataNodeService {
                         ..NodeRow::default()
                     }))
                     .await?;
-                return Ok(admit()?.map(|(id, _)| id));
+                return Ok(find_registration()?.map(|(id, _)| id));
             }
         }
         Ok(registered.map(|(id, _)| id))

@@ -78,10 +78,10 @@ fn incoming(
 
 /// No message is read before its token has been checked.
 fn guard(routes: Routes, secret: &Secret) -> Routes {
-    routes.into_axum_router().layer(from_fn_with_state(secret.clone(), admit)).into()
+    routes.into_axum_router().layer(from_fn_with_state(secret.clone(), authenticate)).into()
 }
 
-async fn admit(State(secret): State<Secret>, mut request: Request, next: Next) -> Response {
+async fn authenticate(State(secret): State<Secret>, mut request: Request, next: Next) -> Response {
     let peer = request.extensions().get::<Option<Peer>>().copied().flatten();
     let peer = peer.expect("the connection was accepted");
     match grpc::authenticate(&secret, peer, request.uri().path(), request.headers()) {

@@ -12,7 +12,7 @@ impl NameNode {
         let (config, now) = (&self.config, Instant::now());
         let upgrade = Some(self.upgrade_status(&members));
         let raising_replication = self.rewrites.lock().lacks_copies();
-        let log_trouble =
+        let log_obstacle =
             self.group.log_monitor.stall().or(self.group.check_log_space(Urgency::Growth).err());
         self.with_replicas(|state, manager| {
             let counts = manager.block_counts(state, now);
@@ -33,7 +33,7 @@ impl NameNode {
                 space: Some(manager.space(now)),
                 inodes: state.inodes().count(),
                 blocks: state.blocks().count(),
-                write_obstacle: refusal.or(log_trouble).map(Into::into),
+                write_obstacle: refusal.or(log_obstacle).map(Into::into),
             }
         })
     }

@@ -28,7 +28,7 @@ const PREFACE: &[u8; 3] = b"PRI";
 pub struct Port {
     pub listener: TcpListener,
     pub transport: Transport,
-    /// Admit callers without TLS even though the node has it.
+    /// Accept callers without TLS even though the node has it.
     pub allow_plaintext: bool,
     pub connection_limit: ConnectionLimit,
 }

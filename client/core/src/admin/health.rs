@@ -82,12 +82,12 @@ impl<C: NameNodeChannel> NameNodeClient<C> {
     /// See [`Admin::fsck`]. The paths in the answer continue the path of `tree`.
     pub async fn check(&self, tree: Target) -> Result<Health, C::Error> {
         let health: wire::Health = self.walk(query::Body::Check(tree.into_wire())).await?;
-        let trouble = |trouble: wire::Trouble| Trouble {
-            path: OsStr::from_bytes(&trouble.path).into(),
-            missing_blocks: trouble.missing_blocks,
-            under_replicated_blocks: trouble.under_replicated_blocks,
-            corrupt_blocks: trouble.corrupt_blocks,
-            awaited_nodes: trouble.awaited_nodes,
+        let to_trouble = |file: wire::UnhealthyFile| Trouble {
+            path: OsStr::from_bytes(&file.path).into(),
+            missing_blocks: file.missing_blocks,
+            under_replicated_blocks: file.under_replicated_blocks,
+            corrupt_blocks: file.corrupt_blocks,
+            awaited_nodes: file.awaited_nodes,
         };
         Ok(Health {
             files: health.files,
@@ -102,7 +102,7 @@ impl<C: NameNodeChannel> NameNodeClient<C> {
             misplaced_blocks: health.misplaced_blocks,
             unknown_blocks: Some(health.unknown_blocks).filter(|why| !why.is_empty()),
             broken_invariants: health.broken_invariants,
-            troubles: health.troubles.into_iter().map(trouble).collect(),
+            troubles: health.unhealthy_files.into_iter().map(to_trouble).collect(),
         })
     }
 }

@@ -1,7 +1,7 @@
 //! The one rule for whether a cluster is well.
 //!
 //! `keelfs admin report`, fsck, the metrics and the web console all print a [`Verdict`], and none
-//! of them has a threshold or a condition of its own. A new kind of trouble is added here alone.
+//! of them has a threshold or a condition of its own. A new kind of finding is added here alone.
 
 use std::fmt::Display;
 
@@ -211,7 +211,7 @@ impl Verdict {
             report.datanodes.iter().filter(|listed| listed.drain.is_some()).collect();
         leaving.sort_by_key(|listed| listed.is_safe_to_stop());
         for listed in leaving.iter().take(NAMES_MAX) {
-            let duty = match listed.duty {
+            let admin_state = match listed.duty {
                 Duty::Maintenance(_) => "in maintenance",
                 _ if listed.is_safe_to_stop() => "decommissioned",
                 _ => "being decommissioned",
@@ -220,7 +220,7 @@ impl Verdict {
                 Some(drain) => format!("NOT safe to stop: {}", progress(drain)),
                 None => "safe to stop".into(),
             };
-            let text = format!("DataNode {} is {duty}, and {progress}.", listed.node.name);
+            let text = format!("DataNode {} is {admin_state}, and {progress}.", listed.node.name);
             self.add(Severity::Info, "drain", text);
         }
         if let Some(rest @ [_, ..]) = leaving.get(NAMES_MAX..) {

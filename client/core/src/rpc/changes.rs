@@ -101,8 +101,9 @@ impl<C: NameNodeChannel> NameNodeClient<C> {
         mode: DeleteMode,
         reference_in: Option<SessionId>,
     ) -> Result<R, C::Error> {
-        let (mode, keep_in) = (mode.into_wire(), convert::session_or_zero(reference_in));
-        self.change_for(Body::Delete(wire::Delete { target: field(name), mode, keep_in })).await
+        let (mode, reference_in) = (mode.into_wire(), convert::session_or_zero(reference_in));
+        self.change_for(Body::Delete(wire::Delete { target: field(name), mode, reference_in }))
+            .await
     }
 }
 

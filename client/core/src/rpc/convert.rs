@@ -410,7 +410,7 @@ impl ToWire<wire::Rename> for Rename {
             from: field(self.from),
             to: field(self.to),
             mode: self.mode.into_wire(),
-            keep_in: session_or_zero(self.reference_in),
+            reference_in: session_or_zero(self.reference_in),
             to_trash: self.to_trash,
             checks_moved_directory: self.checks_moved_directory,
         }

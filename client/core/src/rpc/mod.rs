@@ -1,8 +1,8 @@
 //! Calls to the NameNodes: the edge at which typed values become wire messages, and back.
 //!
-//! [`NameNodeClient`] has a typed method for each call, in `queries` and `changes`. It sends the
-//! messages that `convert` makes over a [`NameNodeChannel`]. [`LeaderRpc`] is the channel over the
-//! network, which finds the leader and retries.
+//! [`NameNodeClient`] has a typed method for each call, in `queries`, `control` and `changes`. It
+//! sends the messages that `convert` makes over a [`NameNodeChannel`]. [`LeaderRpc`] is the channel
+//! over the network, which finds the leader and retries.
 
 mod call_ids;
 mod call_stream;

@@ -52,7 +52,7 @@ fn the_counts_agree_with_fsck_after_every_random_step() {
             let (node, block) =
                 (*nodes.choose(&mut random).unwrap(), *blocks.choose(&mut random).unwrap());
             let some = Vec::from_iter(nodes.into_iter().filter(|_| random.random_bool(0.7)));
-            let may_write = !some.is_empty() && !sim.world.state.check_writable().is_err();
+            let may_write = !some.is_empty() && sim.world.state.check_writable().is_ok();
             match random.random_range(0..10) {
                 0 if may_write => blocks.push(sim.store(&some)),
                 1 if may_write => blocks.push(sim.seal(&some)),

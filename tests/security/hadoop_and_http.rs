@@ -1,4 +1,5 @@
-//! The same for Hadoop's protocols and HTTP. The lists are checked against the code that answers them.
+//! Every operation of Hadoop's protocols and of HTTP, with bad credentials. The lists of operations
+//! are checked against the code that answers them, so a new one cannot be missed.
 
 use std::collections::BTreeSet;
 use std::net::TcpStream;
