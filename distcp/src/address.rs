@@ -14,7 +14,7 @@ pub(crate) enum System {
     /// The cluster that runs the job.
     Here,
     /// Another KeelFS cluster, by the name that the command line gives it.
-    Keel(String),
+    KeelFs(String),
     Local,
     /// By `host:port` or name service.
     Hdfs(String),
@@ -50,7 +50,7 @@ impl System {
         let name = String::from_utf8_lossy(authority).into_owned();
         let system = match (&scheme[..], &*name) {
             (b"hdfs" | b"keelfs", "") => System::Here,
-            (b"keelfs", _) => System::Keel(name),
+            (b"keelfs", _) => System::KeelFs(name),
             (b"hdfs", _) => System::Hdfs(name),
             (b"file", "" | "localhost") => System::Local,
             (b"file", _) => {
@@ -82,8 +82,8 @@ impl System {
         address
     }
 
-    pub(crate) fn is_keel(&self) -> bool {
-        matches!(self, System::Here | System::Keel(_))
+    pub(crate) fn is_keelfs(&self) -> bool {
+        matches!(self, System::Here | System::KeelFs(_))
     }
 
     /// It has no directories and no renames, and an object appears only when it is whole.
@@ -92,17 +92,17 @@ impl System {
     }
 
     pub(crate) fn has_quotas(&self) -> bool {
-        self.is_keel() || matches!(self, System::Hdfs(_))
+        self.is_keelfs() || matches!(self, System::Hdfs(_))
     }
 
     /// Whether it has symbolic links.
     pub(crate) fn is_posix(&self) -> bool {
-        self.is_keel() || *self == System::Local
+        self.is_keelfs() || *self == System::Local
     }
 
     /// Whether a read fails rather than return bytes of another version than was asked for.
     pub(crate) fn pins_versions(&self) -> bool {
-        self.is_keel() || self.is_bucket()
+        self.is_keelfs() || self.is_bucket()
     }
 }
 
@@ -111,7 +111,7 @@ impl fmt::Display for System {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             System::Here => Ok(()),
-            System::Keel(name) => write!(f, "keelfs://{name}"),
+            System::KeelFs(name) => write!(f, "keelfs://{name}"),
             System::Local => write!(f, "file://"),
             System::Hdfs(authority) => write!(f, "hdfs://{authority}"),
             System::S3(bucket) => write!(f, "s3://{bucket}"),

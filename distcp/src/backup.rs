@@ -7,10 +7,11 @@ use keelfs_proto::fail;
 
 use crate::preserve::STICKY;
 use crate::rights::Rights;
-use crate::store::Stores;
-use crate::store::s3::{Bucket, metadata};
+use crate::store::interface::Metadata;
+use crate::store::s3::metadata;
+use crate::store::{ObjectStore, Stores};
 use crate::transfer::Transfer;
-use crate::wire::{Entry, Kind, Origin, Settings, Traits, Warning};
+use crate::wire::{Entry, Kind, Origin, Settings, FileAttributes, Warning};
 
 const NO_ROOM: &str = "S3 has 2 KB for the metadata of an object";
 
@@ -31,11 +32,11 @@ impl Stores {
         settings: &Settings,
         from: &Origin,
         rights: Option<Rights>,
-    ) -> Result<(metadata::Metadata, Vec<Warning>)> {
+    ) -> Result<(Metadata, Vec<Warning>)> {
         let (source, kept) = (from.entry(), self.attributes_to_keep(settings, from)?);
         let preserve = settings.preserve.unwrap_or_default();
         let xattrs = if preserve.xattrs { self.xattrs_of(from).await? } else { None };
-        let stored = rights.iter().fold(kept.clone(), Traits::with_rights);
+        let stored = rights.iter().fold(kept.clone(), FileAttributes::with_rights);
         let encoded = metadata::encode(source, &stored, xattrs.as_ref());
         let acl = match kept.rights() {
             Some(rights) if encoded.lacks_acl => Some(Warning::loss(rights.loss(NO_ROOM))),
@@ -51,7 +52,7 @@ impl Stores {
         &self,
         settings: &Settings,
         from: &Origin,
-    ) -> Result<(metadata::Metadata, Vec<Warning>)> {
+    ) -> Result<(Metadata, Vec<Warning>)> {
         let keeps_mode = settings.preserved(from.entry()).mode.is_some();
         let limit = from.entry().limit_of_restore().filter(|_| !keeps_mode);
         self.metadata_for(settings, from, limit).await
@@ -64,7 +65,7 @@ impl Stores {
     /// One is added only if `adds_marker`.
     pub(crate) async fn protect_in_bucket(
         &self,
-        bucket: &Bucket,
+        bucket: &dyn ObjectStore,
         settings: &Settings,
         (from, path): (&Origin, &Path),
         present: Option<&Entry>,
@@ -72,8 +73,8 @@ impl Stores {
     ) -> Result<()> {
         let source = from.entry();
         let Some(new) = source.rights().filter(|_| path.parent().is_some()) else { return Ok(()) };
-        let stored = present.map(Entry::traits).unwrap_or_default();
-        let has_other_group = stored.group.is_some() && stored.group != source.traits().group;
+        let stored = present.map(Entry::attributes).unwrap_or_default();
+        let has_other_group = stored.group.is_some() && stored.group != source.attributes().group;
         // The end of the run reports the warnings.
         let (wanted, _) = match stored.rights() {
             None if adds_marker => self.metadata_of_new(settings, from).await?,
@@ -97,7 +98,7 @@ impl Stores {
     /// that does not show in the bucket, being empty.
     pub(crate) async fn preserve_in_bucket(
         &self,
-        bucket: &Bucket,
+        bucket: &dyn ObjectStore,
         settings: &Settings,
         (from, path): (&Origin, &Path),
         present: Option<&Entry>,
@@ -127,14 +128,14 @@ impl Transfer<'_> {
     /// needs no hidden name.
     pub(crate) async fn upload(
         &self,
-        bucket: &Bucket,
+        bucket: &dyn ObjectStore,
         from: &Origin,
         to: &Path,
     ) -> Result<Vec<Warning>> {
         let (source, link) = (from.entry(), &from.entry().symlink);
         let (metadata, warnings) = self.stores.metadata_of_new(self.settings, from).await?;
         if source.kind() == Kind::File {
-            let _turn = self.turn(source.length).await;
+            let _permit = self.stream_permit(source.length).await;
             self.send(from, 0..source.length, bucket.upload(to, &metadata, source.length)?).await?;
         } else if self.settings.preserve.is_some() {
             let mut upload = bucket.upload(to, &metadata, link.len() as u64)?;

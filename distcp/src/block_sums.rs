@@ -30,7 +30,7 @@ pub(crate) enum Crc {
 
 impl Chunking {
     /// Hadoop's default, and the only one that KeelFS stores.
-    pub(crate) const USUAL: Chunking = Chunking { crc: Crc::Castagnoli, bytes: CHUNK_BYTES };
+    pub(crate) const DEFAULT: Chunking = Chunking { crc: Crc::Castagnoli, bytes: CHUNK_BYTES };
 
     pub(crate) fn sum(self, chunk: &[u8]) -> [u8; 4] {
         match self.crc {

@@ -7,10 +7,10 @@ use keelfs_proto::fail;
 
 use crate::report::{Event, Report, Totals};
 use crate::request::Request;
-use crate::run::Run;
+use crate::run::CopyRun;
 use crate::store::Stores;
 use crate::store::access::Access;
-use crate::target_path::{Landing, Source};
+use crate::target_path::{Placement, Source};
 use crate::wire::Settings;
 use crate::work_dirs::WorkDirs;
 use crate::{overlap, source_listing};
@@ -30,45 +30,45 @@ pub fn run(driver: &Driver, request: &Request, tell: &mut dyn FnMut(&Event)) -> 
     let client = driver.client()?;
     settings.umask = Some(client.umask());
     let prepared = client.block_on(async |here| {
-        let survey = source_listing::take(request, here, &mut stores, &mut access).await?;
-        let site = WorkDirs::choose(request, &survey, &stores, here).await?;
-        site.describe(&survey, &stores, &mut settings);
+        let source_listing = source_listing::take(request, here, &mut stores, &mut access).await?;
+        let work_dirs = WorkDirs::choose(request, &source_listing, &stores, here).await?;
+        work_dirs.describe(&source_listing, &stores, &mut settings);
         let has_quotas = |source: &Source| stores.system(source.origin.system).has_quotas();
-        if request.quotas && !(stores.system(0).is_keel() && survey.sources.iter().all(has_quotas))
+        if request.quotas && !(stores.system(0).is_keelfs() && source_listing.sources.iter().all(has_quotas))
         {
             fail!(Unsupported, "--quotas: they go only from HDFS or KeelFS, and only to KeelFS");
         }
         // Files that are named one by one say nothing of what else their new directory should hold.
-        let mirrors = request.force_delete || survey.directories(&stores).next().is_some();
-        let deletes = request.delete && site.landing != Landing::File && mirrors;
-        overlap::check(&stores, &survey, site.landing, deletes, !request.dry_run).await?;
-        Result::<_>::Ok((survey, site, deletes))
+        let mirrors = request.force_delete || source_listing.directories(&stores).next().is_some();
+        let deletes = request.delete && work_dirs.placement != Placement::File && mirrors;
+        overlap::check(&stores, &source_listing, work_dirs.placement, deletes, !request.dry_run).await?;
+        Result::<_>::Ok((source_listing, work_dirs, deletes))
     });
-    let (survey, site, deletes) =
+    let (source_listing, work_dirs, deletes) =
         prepared.map_err(|error| Error::new(error.kind(), access.redact(&error)))?;
 
     let report = Report::new(&stores, &access, tell);
-    let copy = Run {
+    let copy = CopyRun {
         driver,
         request,
         settings: &settings,
         stores: &stores,
         access: &access,
-        site: &site,
+        work_dirs: &work_dirs,
         report: &report,
         properties: &properties,
-        survey: &survey,
+        source_listing: &source_listing,
         deletes,
     };
     let mut job = None;
-    let outcome = copy.all(&mut job).and_then(|()| judge(request, &settings, report.totals()));
+    let outcome = copy.all(&mut job).and_then(|()| check_strictness(request, &settings, report.totals()));
     let error = outcome.err().map(|error| access.redact(&error));
     client.block_on(async |_| stores.close().await);
     Ok(Summary { totals: report.totals(), job, error })
 }
 
 /// Fails if a copy that has reached its end is still less than was asked for.
-fn judge(request: &Request, settings: &Settings, totals: Totals) -> Result<()> {
+fn check_strictness(request: &Request, settings: &Settings, totals: Totals) -> Result<()> {
     if totals.lacking > 0 && settings.preserve.is_some_and(|preserve| preserve.is_explicit) {
         fail!(
             Other,

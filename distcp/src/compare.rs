@@ -12,8 +12,9 @@ use keelfs_client::Result;
 use keelfs_proto::checksum::chunk_start;
 
 use crate::block_sums::{BlockSum, BlockSummer, Chunking};
-use crate::store::open_keel;
-use crate::transfer::{SMALL_BYTES, Transfer};
+use crate::store::open_listed_version;
+use crate::limits::SMALL_BYTES;
+use crate::transfer::Transfer;
 use crate::wire::{Entry, Origin};
 
 /// A source, and a file of the same length at `path` in the target. A copy that cannot be read counts
@@ -66,12 +67,12 @@ impl Comparison<'_> {
     /// The checksum that HDFS would have of this range of the copy.
     async fn sum(&self, range: Range<u64>, chunking: Chunking) -> Result<[u8; 16]> {
         let (transfer, mut summer) = (self.transfer, BlockSummer::new(chunking));
-        let is_as_stored = chunking == Chunking::USUAL && chunk_start(range.start) == range.start;
-        if let Some(client) = transfer.stores.target().keel().filter(|_| is_as_stored) {
-            let reader = open_keel(client, self.path, self.present).await?;
+        let is_as_stored = chunking == Chunking::DEFAULT && chunk_start(range.start) == range.start;
+        if let Some(client) = transfer.stores.target().keelfs_client().filter(|_| is_as_stored) {
+            let reader = open_listed_version(client, self.path, self.present).await?;
             transfer.stored_sums(&reader, range, |sums| summer.add_sums(sums)).await?;
         } else {
-            let _turn = transfer.turn(range.end - range.start).await;
+            let _permit = transfer.stream_permit(range.end - range.start).await;
             let add = async |chunk: Bytes| {
                 summer.add_bytes(&chunk);
                 transfer.compared(chunk, false).await
@@ -84,8 +85,8 @@ impl Comparison<'_> {
     pub(crate) async fn by_bytes(&self, range: Range<u64>) -> Result<bool> {
         let (transfer, from) = (self.transfer, self.from);
         let hash = async |system, path, entry, is_source| {
-            let (_turn, mut hasher) =
-                (transfer.turn(range.end - range.start).await, blake3::Hasher::new());
+            let (_permit, mut hasher) =
+                (transfer.stream_permit(range.end - range.start).await, blake3::Hasher::new());
             let add = async |chunk: Bytes| {
                 hasher.update(&chunk);
                 transfer.compared(chunk, is_source).await

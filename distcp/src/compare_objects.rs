@@ -30,7 +30,7 @@ impl Entry {
     pub(crate) fn was_uploaded_from(&self, source: &Entry) -> bool {
         self.metadata(SOURCE) == Some(&source.fingerprint())
             && (self.metadata("mtime").is_none()
-                || self.traits().modified == source.traits().modified)
+                || self.attributes().modified == source.attributes().modified)
     }
 
     /// Whether the copy of this source gets a receipt. One that is restored from our own backup does
@@ -124,7 +124,7 @@ impl Comparison<'_> {
             hashers.iter_mut().for_each(|hasher| hasher.add(&chunk));
             transfer.compared(chunk, !object_is_source).await
         };
-        let _turn = transfer.turn(file.length).await;
+        let _permit = transfer.stream_permit(file.length).await;
         transfer.read(system, path, file, 0..file.length, add).await?;
         let is_equal =
             hashers.into_iter().any(|one| one.finish().eq_ignore_ascii_case(&object.version));
@@ -148,11 +148,11 @@ impl Transfer<'_> {
         let target = self.stores.target();
         let file = target.stat(copy, false).await?.unwrap_or_default();
         // Elsewhere a version also changes with a file's name or its times.
-        let witness = match target.keel() {
+        let file_identity = match target.keelfs_client() {
             Some(_) => file.version.clone(),
             None => self.target_digest(copy, &file, 0..file.length).await?.to_string(),
         };
-        Ok((receipt_start(source) + &witness).into())
+        Ok((receipt_start(source) + &file_identity).into())
     }
 }
 

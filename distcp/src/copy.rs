@@ -11,7 +11,7 @@ use prost::Message;
 
 use crate::address::System;
 use crate::compare::Comparison;
-use crate::creation_dir::Birthplaces;
+use crate::creation_dir::CreationDirs;
 use crate::delete_policy::HINT_OF_OTHER_KIND;
 use crate::digest::Digest;
 use crate::limits::CALLS_AT_ONCE;
@@ -27,23 +27,23 @@ pub(crate) struct Copier<'a> {
     pub(crate) transfer: Transfer<'a>,
     /// An earlier attempt of the task may have done some of the work.
     pub(crate) is_repeat: bool,
-    pub(crate) birthplaces: Birthplaces,
+    pub(crate) creation_dirs: CreationDirs,
 }
 
 /// What has become of a file that did not fail.
-pub(crate) struct Done {
+pub(crate) struct FileResult {
     pub(crate) action: Action,
     pub(crate) is_open: bool,
     pub(crate) warnings: Vec<Warning>,
 }
 
-impl Done {
-    pub(crate) fn new(action: Action, item: &Item) -> Done {
-        Done { action, is_open: item.entry().is_open, warnings: Vec::new() }
+impl FileResult {
+    pub(crate) fn new(action: Action, item: &Item) -> FileResult {
+        FileResult { action, is_open: item.entry().is_open, warnings: Vec::new() }
     }
 
     /// Of a file that stays as it is because it exists, though it may be no copy of its source.
-    fn kept(item: &Item, present: &Entry) -> Done {
+    fn kept(item: &Item, present: &Entry) -> FileResult {
         let source = item.entry();
         let describe = |entry: &Entry| match entry.kind() {
             Kind::Symlink => format!("a link to {:?}", as_path(&entry.symlink)),
@@ -55,16 +55,16 @@ impl Done {
                 "skipped, though the source is {theirs} and the target {ours}; -update replaces it"
             )
         });
-        Done {
+        FileResult {
             warnings: Vec::from_iter(warning.map(Warning::new)),
-            ..Done::new(Action::Skipped, item)
+            ..FileResult::new(Action::Skipped, item)
         }
     }
 }
 
 /// What a map has made of one part.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Part {
+pub(crate) enum PartState {
     /// The target has those bytes already, or is to be kept.
     Unneeded,
     /// In a dry run there is no digest.
@@ -74,7 +74,7 @@ pub(crate) enum Part {
 
 impl Copier<'_> {
     /// A file or a link.
-    pub(crate) async fn whole(&self, item: &Item) -> Result<Done> {
+    pub(crate) async fn whole(&self, item: &Item) -> Result<FileResult> {
         let mut item = self.described(&Item { part_bytes: 0, part: 0, ..item.clone() }).await?;
         let mut outcome = self.try_whole(&item, self.is_repeat).await;
         for _ in 1..TRIES {
@@ -96,17 +96,17 @@ impl Copier<'_> {
         outcome
     }
 
-    pub(crate) async fn part(&self, item: &Item) -> Result<Part> {
+    pub(crate) async fn part(&self, item: &Item) -> Result<PartState> {
         let item = &self.described(item).await?;
         Ok(match self.present(item, self.is_repeat).await? {
-            Some(present) if self.can_stay(item, &present).await? => Part::Unneeded,
-            _ if self.transfer.settings.dry_run => Part::Ready(None),
-            _ => Part::Ready(Some(self.make_part(item).await?)),
+            Some(present) if self.can_stay(item, &present).await? => PartState::Unneeded,
+            _ if self.transfer.settings.dry_run => PartState::Ready(None),
+            _ => PartState::Ready(Some(self.make_part(item).await?)),
         })
     }
 
     /// Makes a file of its parts, and whatever part is missing.
-    pub(crate) async fn join(&self, item: &Item, parts: &[Part]) -> Result<Done> {
+    pub(crate) async fn join(&self, item: &Item, parts: &[PartState]) -> Result<FileResult> {
         let (stores, settings) = (self.transfer.stores, self.transfer.settings);
         let join = async {
             let item = &self.described(item).await?;
@@ -116,19 +116,19 @@ impl Copier<'_> {
                 self.require_whole_source(item).await?;
             }
             match &present {
-                Some(present) if parts.iter().all(|part| *part == Part::Unneeded) => {
+                Some(present) if parts.iter().all(|part| *part == PartState::Unneeded) => {
                     return self.leave(item, present).await;
                 }
                 // An earlier attempt has got to the end.
                 Some(present) if is_kept && self.is_repeat && item.is_new => {
                     return self.correct(item, present, Action::Copied).await;
                 }
-                Some(_) if is_kept && self.is_repeat => return Ok(Done::new(Action::Copied, item)),
-                Some(present) if is_kept => return Ok(Done::kept(item, present)),
-                _ if settings.dry_run => return Ok(Done::new(Action::Copied, item)),
+                Some(_) if is_kept && self.is_repeat => return Ok(FileResult::new(Action::Copied, item)),
+                Some(present) if is_kept => return Ok(FileResult::kept(item, present)),
+                _ if settings.dry_run => return Ok(FileResult::new(Action::Copied, item)),
                 _ => {}
             }
-            let client = stores.target().keel().expect("files are cut only for KeelFS");
+            let client = stores.target().keelfs_client().expect("files are cut only for KeelFS");
             let assemble = async |temp: &Path| self.assemble(client, item, parts, temp).await;
             self.deliver(item, present.as_ref(), assemble).await
         };
@@ -138,7 +138,7 @@ impl Copier<'_> {
         }
     }
 
-    async fn try_whole(&self, item: &Item, is_repeat: bool) -> Result<Done> {
+    async fn try_whole(&self, item: &Item, is_repeat: bool) -> Result<FileResult> {
         let (target, settings) = (self.transfer.stores.target(), self.transfer.settings);
         let present = self.present(item, is_repeat).await?;
         if present.is_none() || settings.existing() != Existing::Keep {
@@ -162,11 +162,11 @@ impl Copier<'_> {
             _ => self.transfer.copy(item.origin(), item.range(), temp).await.map(drop),
         };
         match target.bucket() {
-            _ if settings.dry_run => Ok(Done::new(Action::Copied, item)),
+            _ if settings.dry_run => Ok(FileResult::new(Action::Copied, item)),
             Some(bucket) => {
                 let warnings =
                     self.transfer.upload(bucket, item.origin(), as_path(&item.to)).await?;
-                Ok(Done { warnings, ..Done::new(Action::Copied, item) })
+                Ok(FileResult { warnings, ..FileResult::new(Action::Copied, item) })
             }
             None => self.deliver(item, present.as_ref(), make).await,
         }
@@ -248,18 +248,18 @@ impl Copier<'_> {
     }
 
     /// A file that is equal to its source still gets the attributes.
-    async fn leave(&self, item: &Item, present: &Entry) -> Result<Done> {
+    async fn leave(&self, item: &Item, present: &Entry) -> Result<FileResult> {
         match self.transfer.settings.existing() {
-            Existing::Keep => Ok(Done::kept(item, present)),
+            Existing::Keep => Ok(FileResult::kept(item, present)),
             _ => self.correct(item, present, Action::Skipped).await,
         }
     }
 
     /// Gives a copy that is there the attributes to be preserved. For one that an earlier attempt has
     /// finished, this finds the warnings that were lost with it.
-    async fn correct(&self, item: &Item, present: &Entry, action: Action) -> Result<Done> {
+    async fn correct(&self, item: &Item, present: &Entry, action: Action) -> Result<FileResult> {
         let (stores, settings) = (self.transfer.stores, self.transfer.settings);
-        let mut done = Done::new(action, item);
+        let mut done = FileResult::new(action, item);
         if !settings.dry_run {
             let name = settings.staged(&item.to);
             done.warnings = stores.preserve(settings, item.origin(), &name, Some(present)).await?;
@@ -273,20 +273,20 @@ impl Copier<'_> {
         item: &Item,
         replaced: Option<&Entry>,
         make: impl AsyncFnOnce(&Path) -> Result<()>,
-    ) -> Result<Done> {
+    ) -> Result<FileResult> {
         let (stores, settings) = (self.transfer.stores, self.transfer.settings);
         let name = settings.staged(&item.to);
         let (dir, inheritance) =
-            self.birthplaces.choose(stores, settings, item.entry(), &name).await?;
+            self.creation_dirs.choose(stores, settings, item.entry(), &name).await?;
         let steps = async |temp: &Path| {
             make(temp).await?;
             if item.entry().needs_receipt() {
                 self.transfer.leave_receipt(item.entry(), temp).await;
             }
             let warnings = stores.preserve(settings, item.origin(), temp, None).await?;
-            stores.settle(settings, (item.entry(), replaced), temp, inheritance).await?;
+            stores.give_final_rights(settings, (item.entry(), replaced), temp, inheritance).await?;
             stores.target().rename(temp, &name, settings.existing() != Existing::Keep).await?;
-            Ok(Done { warnings, ..Done::new(Action::Copied, item) })
+            Ok(FileResult { warnings, ..FileResult::new(Action::Copied, item) })
         };
         self.with_temp(&dir, steps).await
     }
@@ -308,9 +308,9 @@ impl Copier<'_> {
     /// The same in every run, for as long as the source and the way of cutting it are.
     fn part_path(&self, item: &Item) -> PathBuf {
         let (entry, settings) = (item.entry(), self.transfer.settings);
-        let layout = Bytes::from(settings.layout(entry).encode_to_vec());
+        let initial_attributes = Bytes::from(settings.initial_attributes(entry).encode_to_vec());
         let key =
-            format!("{:?}", (&item.to, &entry.version, entry.length, item.part_bytes, layout));
+            format!("{:?}", (&item.to, &entry.version, entry.length, item.part_bytes, initial_attributes));
         as_path(&settings.parts).join(format!(
             "{:.32}-{}",
             blake3::hash(key.as_bytes()).to_hex(),
@@ -339,13 +339,13 @@ impl Copier<'_> {
         &self,
         client: &Client,
         item: &Item,
-        parts: &[Part],
+        parts: &[PartState],
         temp: &Path,
     ) -> Result<()> {
         let (transfer, mut expected, mut paths) = (&self.transfer, Vec::new(), Vec::new());
         for (number, part) in (0..).zip(parts) {
             let item = Item { part: number, ..item.clone() };
-            let digest = if let Part::Ready(Some(digest)) = part {
+            let digest = if let PartState::Ready(Some(digest)) = part {
                 *digest
             } else {
                 self.make_part(&item).await?
@@ -356,7 +356,7 @@ impl Copier<'_> {
         transfer
             .stores
             .target()
-            .write(temp, &transfer.settings.layout(item.entry()), Bytes::new())
+            .write(temp, &transfer.settings.initial_attributes(item.entry()), Bytes::new())
             .await?;
         // A concat uses up its sources. Links stand in for the parts, which a rerun may need.
         let link = async |part: &PathBuf| {

@@ -18,16 +18,16 @@ use crate::temp_names::random_name_in;
 use crate::wire::{Entry, Settings};
 
 #[derive(Default)]
-pub(crate) struct Birthplaces(Mutex<Known>);
+pub(crate) struct CreationDirs(Mutex<CreationDirCache>);
 
 #[derive(Default)]
-struct Known {
+struct CreationDirCache {
     inheritances: HashMap<PathBuf, Inheritance>,
     /// `None` is a local directory in which a file gets its maker's group.
     by_group: HashMap<Option<String>, PathBuf>,
 }
 
-impl Birthplaces {
+impl CreationDirs {
     /// Where to make the copy of `source` that is bound for `name`, and what it must still be given.
     pub(crate) async fn choose(
         &self,
@@ -49,7 +49,7 @@ impl Birthplaces {
             let new = random_name_in(scratch);
             // A full quota can refuse this. The file is then made in `scratch`, and given its group.
             if stores.make_dir_like(dir, &new).await.is_ok() {
-                stores.disinherit(&new).await?;
+                stores.remove_inherited_acl(&new).await?;
                 known.by_group.insert(group.clone(), new);
             }
         }
@@ -59,7 +59,7 @@ impl Birthplaces {
     }
 }
 
-impl Known {
+impl CreationDirCache {
     async fn inheritance(&mut self, stores: &Stores, dir: &Path) -> Result<Inheritance> {
         if !self.inheritances.contains_key(dir) {
             self.inheritances.insert(dir.into(), stores.inheritance(dir).await?);

@@ -1,6 +1,7 @@
 //! What can be read off the messages of the schema.
 
 use std::ffi::OsStr;
+use std::fmt::Display;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -8,8 +9,8 @@ use keelfs_client::{Acl, Error, ErrorKind};
 use keelfs_job_protocol::ids::{as_path, path_bytes};
 use prost::Message;
 
-use crate::rights::Rights;
-use crate::wire::{Blocker, Directory, Entry, Item, Kind, Origin, Settings, Traits, Warning};
+use crate::rights::{PORTABLE_BITS, Rights};
+use crate::wire::{Blocker, Directory, Entry, Item, Kind, Origin, Settings, FileAttributes, Warning};
 
 pub(crate) const NANOSECONDS_PER_MS: i64 = 1_000_000;
 pub(crate) const FILE_MODE: u32 = 0o644;
@@ -17,12 +18,41 @@ pub(crate) const FILE_MODE: u32 = 0o644;
 static NO_ORIGIN: Origin = Origin { system: 0, path: bytes::Bytes::new(), entry: None };
 
 impl Entry {
-    pub(crate) fn is_dir(&self) -> bool {
+    /// Whether the entry is a directory. A link to a directory is not.
+    pub fn is_dir(&self) -> bool {
         self.kind() == Kind::Directory
     }
 
-    pub(crate) fn traits(&self) -> Traits {
-        self.traits.clone().unwrap_or_default()
+    /// The modification time, in nanoseconds since 1970.
+    pub fn modified(&self) -> Option<i64> {
+        self.attributes.as_ref()?.modified
+    }
+
+    /// The mode bits that a copy takes when `-p` does not keep the mode. As with `cp`, a directory
+    /// stays sticky, and nothing stays set-id.
+    pub(crate) fn copied_bits(&self) -> u32 {
+        if self.is_dir() { PORTABLE_BITS } else { 0o777 }
+    }
+
+    /// The mode that a copy asks for, before the umask, if the copy is to have no ACL.
+    pub fn plain_mode_of_copy(&self) -> u32 {
+        self.rights().map_or(self.default_mode(), |rights| rights.narrowed() & self.copied_bits())
+    }
+
+    /// The mode that a copy asks for, before the umask, in a directory with the rights `directory`
+    /// and in place of a file with the rights `replaced`. See [`Rights::asked_in`].
+    pub(crate) fn mode_of_copy(&self, directory: &Rights, replaced: Option<&Rights>) -> u32 {
+        let asked = |rights: Rights| rights.asked_in(directory, replaced) & self.copied_bits();
+        self.rights().map_or(self.default_mode(), asked)
+    }
+
+    /// The mode of a source that has none of its own, such as an object that another tool made.
+    fn default_mode(&self) -> u32 {
+        if self.is_dir() { 0o777 } else { 0o666 }
+    }
+
+    pub(crate) fn attributes(&self) -> FileAttributes {
+        self.attributes.clone().unwrap_or_default()
     }
 
     /// Whether they could be equal, by all that shows without reading them.
@@ -32,7 +62,7 @@ impl Entry {
 
     /// Stands for this version of a file's bytes, in any run.
     pub(crate) fn fingerprint(&self) -> String {
-        let modified = self.traits().modified.unwrap_or_default();
+        let modified = self.attributes().modified.unwrap_or_default();
         let facts = format!("{} {} {modified}", self.version, self.length);
         format!("{:.32}", blake3::hash(facts.as_bytes()).to_hex())
     }
@@ -49,12 +79,12 @@ impl Entry {
 
     /// An object of S3 may have none.
     pub(crate) fn rights(&self) -> Option<Rights> {
-        self.traits.as_ref()?.rights()
+        self.attributes.as_ref()?.rights()
     }
 
     /// In milliseconds, as HDFS keeps no finer time.
     pub(crate) fn is_newer_than(&self, other: &Entry) -> bool {
-        let ms = |entry: &Entry| Some(entry.traits().modified?.div_euclid(NANOSECONDS_PER_MS));
+        let ms = |entry: &Entry| Some(entry.attributes().modified?.div_euclid(NANOSECONDS_PER_MS));
         ms(self) > ms(other)
     }
 }
@@ -70,12 +100,13 @@ impl Origin {
             length: 0,
             version: String::new(),
             symlink: bytes::Bytes::new(),
-            traits: None,
+            attributes: None,
             is_open: false,
             is_unmeasured: false,
             acl_fault: None,
             fault: None,
             object: None,
+            inode: 0,
         };
         self.entry.as_ref().unwrap_or(&NONE)
     }
@@ -124,26 +155,31 @@ impl Directory {
     }
 }
 
-impl Traits {
+impl FileAttributes {
     pub(crate) fn rights(&self) -> Option<Rights> {
         let decode = |bytes: &bytes::Bytes| Message::decode(&bytes[..]).expect("we encoded it");
         let (mode, stored) = (self.mode?, self.acl.as_ref().map(decode));
         Some(Rights::new(mode, Acl::from_stored(mode, stored.as_ref())))
     }
 
-    pub(crate) fn with_rights(self, rights: &Rights) -> Traits {
+    pub(crate) fn with_rights(self, rights: &Rights) -> FileAttributes {
         let acl = rights.acl().and_then(Acl::to_stored).map(|stored| stored.encode_to_vec().into());
-        Traits { mode: Some(rights.mode()), acl, ..self }
+        FileAttributes { mode: Some(rights.mode()), acl, ..self }
     }
 
     /// To set exactly these rights on something that may have an ACL.
-    pub(crate) fn replacing_acl(rights: &Rights) -> Traits {
-        let traits = Traits::default().with_rights(rights);
-        Traits { acl: Some(traits.acl.clone().unwrap_or_default()), ..traits }
+    pub(crate) fn replacing_acl(rights: &Rights) -> FileAttributes {
+        let attributes = FileAttributes::default().with_rights(rights);
+        FileAttributes { acl: Some(attributes.acl.clone().unwrap_or_default()), ..attributes }
     }
 }
 
 impl Warning {
+    /// The warning that a copy lacks the extended attribute `name`.
+    pub(crate) fn of_xattr(name: &OsStr, cause: impl Display) -> Warning {
+        Warning::loss(format!("the attribute {name:?} was not kept: {cause}"))
+    }
+
     pub(crate) fn new(text: impl Into<String>) -> Warning {
         Warning { text: text.into(), is_loss: false }
     }
@@ -178,4 +214,10 @@ impl Settings {
 /// Puts a path in front of an error that does not name it.
 pub(crate) fn at<E: Into<Error>>(path: &Path) -> impl Fn(E) -> Error {
     move |error| error.into().context(format_args!("{path:?}"))
+}
+
+/// The directory that holds `path`: the root for the root, and `.` for a bare name.
+pub(crate) fn parent_dir(path: &Path) -> &Path {
+    let parent = path.parent().unwrap_or(path);
+    if parent.as_os_str().is_empty() { Path::new(".") } else { parent }
 }

@@ -10,7 +10,7 @@ use crate::wire::Entry;
 
 const MIB: u64 = 1 << 20;
 /// Sizes that uploaders commonly give their parts.
-const USUAL_PART_MIBS: [u64; 8] = [8, 64, 5, 16, 128, 15, 50, 100];
+const COMMON_PART_MIBS: [u64; 8] = [8, 64, 5, 16, 128, 15, 50, 100];
 /// Each guess costs one more MD5 of the file.
 const GUESSES_MAX: usize = 4;
 
@@ -53,7 +53,7 @@ pub(crate) fn likely_part_sizes(length: u64, parts: u64, told: Option<u64>) -> V
         return vec![size];
     }
     let (mut sizes, even) = (Vec::new(), length.div_ceil(parts).next_multiple_of(MIB));
-    let guesses = USUAL_PART_MIBS.map(|mibs| mibs * MIB).into_iter().chain([even]);
+    let guesses = COMMON_PART_MIBS.map(|mibs| mibs * MIB).into_iter().chain([even]);
     for size in [part_bytes(length)].into_iter().chain(guesses).filter(fits) {
         if !sizes.contains(&size) && sizes.len() < GUESSES_MAX {
             sizes.push(size);

@@ -8,23 +8,22 @@ use keelfs_job_protocol::ids::as_path;
 use keelfs_proto::fail;
 
 use crate::limits::CALLS_AT_ONCE;
-use crate::modes::USUAL_DIR_MODE;
+use crate::modes::DEFAULT_DIR_MODE;
 use crate::prune::Pruner;
 use crate::report::Report;
 use crate::request::Request;
+use crate::rights::OWNER_WRITES;
 use crate::store::Stores;
-use crate::walk::Found;
-use crate::wire::{Directory, Entry, Origin, Settings, Traits, Warning};
+use crate::walk::WalkResult;
+use crate::wire::{Directory, Entry, Origin, Settings, FileAttributes, Warning};
 use crate::work_dirs::WorkDirs;
-
-const OWNER_WRITES: u32 = 0o200;
 
 pub(crate) struct Finish<'a, 'r> {
     pub(crate) request: &'a Request,
     pub(crate) settings: &'a Settings,
     pub(crate) stores: &'a Stores,
-    pub(crate) site: &'a WorkDirs,
-    pub(crate) found: &'a Found,
+    pub(crate) work_dirs: &'a WorkDirs,
+    pub(crate) found: &'a WalkResult,
     pub(crate) pruner: &'a Pruner<'a, 'r>,
     pub(crate) report: &'a Report<'r>,
     /// `-p` leaves the target directory itself alone.
@@ -34,35 +33,35 @@ pub(crate) struct Finish<'a, 'r> {
 impl Finish<'_, '_> {
     /// An error says what was left undone.
     pub(crate) async fn run(&self, here: &Client) -> Result<()> {
-        let (site, target, settings) = (self.site, self.stores.target(), self.settings);
+        let (work_dirs, target, settings) = (self.work_dirs, self.stores.target(), self.settings);
         let is_clean = self.report.totals().failures() == 0;
         // Also under `-i`: a file that was renamed at the source and then fails to copy would
         // otherwise lose its only copy in the target.
         let may_commit = self.found.is_complete.get() && is_clean;
-        if self.stores.has_scratch(settings) && target.stat(&site.scratch, false).await?.is_none() {
+        if self.stores.has_scratch(settings) && target.stat(&work_dirs.scratch, false).await?.is_none() {
             fail!(Busy, "another run of this copy has taken over");
         }
         // Only now, since these failures must not hold back the other deletions.
         self.pruner.report_withheld(self.found);
         if may_commit {
-            self.pruner.delete(&self.found.extras).await?;
+            self.pruner.delete(&self.found.extraneous).await?;
         }
         if !settings.dry_run {
             // What remains is what a rerun needs in order to put the missing files beside the others.
-            let is_over = !settings.is_staged() && (is_clean || !site.needs_mark);
+            let is_over = !settings.is_staged() && (is_clean || !work_dirs.needs_mark);
             if is_over {
-                site.clear(self.stores, here).await?
+                work_dirs.clear(self.stores, here).await?
             } else {
-                site.vacate(self.stores).await?
+                work_dirs.remove_scratch(self.stores).await?
             }
             // What should have been deleted may be something that only a closed directory protects.
-            let may_have_extras = self.found.has_deletions() || !self.found.is_complete.get();
-            if may_commit || !(self.request.delete && may_have_extras) {
+            let may_have_extraneous = self.found.has_deletions() || !self.found.is_complete.get();
+            if may_commit || !(self.request.delete && may_have_extraneous) {
                 self.preserve_directories().await?;
             }
             if settings.is_staged() && may_commit {
                 self.publish().await?;
-                site.clear(self.stores, here).await?;
+                work_dirs.clear(self.stores, here).await?;
             }
         }
         if !may_commit && settings.is_staged() {
@@ -80,10 +79,10 @@ impl Finish<'_, '_> {
         let (target, settings) = (self.stores.target(), self.settings);
         let (stage, name) = (as_path(&settings.stage), as_path(&settings.target));
         let set_mode = async |path, mode| {
-            target.set_traits(path, &Traits { mode: Some(mode), ..Traits::default() }).await
+            target.set_attributes(path, &FileAttributes { mode: Some(mode), ..FileAttributes::default() }).await
         };
-        target.make_dir(name.parent().unwrap_or(name), USUAL_DIR_MODE).await?;
-        match target.stat(stage, false).await?.and_then(|top| top.traits().mode) {
+        target.make_dir(name.parent().unwrap_or(name), DEFAULT_DIR_MODE).await?;
+        match target.stat(stage, false).await?.and_then(|top| top.attributes().mode) {
             // Linux moves a directory to another parent only for those who may write in it.
             Some(mode) if mode & OWNER_WRITES == 0 => {
                 set_mode(stage, mode | OWNER_WRITES).await?;
@@ -101,7 +100,7 @@ impl Finish<'_, '_> {
         }
         let visit = async |dir: Directory| {
             let (Some(from), to) = (dir.from.first(), as_path(&dir.to)) else { return Ok(()) };
-            let Found { withheld, unmade, .. } = self.found;
+            let WalkResult { withheld, unmade, .. } = self.found;
             if withheld.borrow().contains_key(&dir.to) || unmade.borrow().contains(&dir.to) {
                 return Ok(());
             }
@@ -140,7 +139,7 @@ impl Finish<'_, '_> {
     }
 
     fn spared_top_warning(&self, from: &Origin, top: &Entry) -> Option<Warning> {
-        let lacking = self.settings.preserved(from.entry()).lacking_in(&top.traits());
+        let lacking = self.settings.preserved(from.entry()).lacking_in(&top.attributes());
         let differs = lacking.mode.is_some() || lacking.owner.is_some() || lacking.group.is_some();
         let warning =
             "its owner, group or permissions are not the source's; -updateRoot copies them";
@@ -151,7 +150,7 @@ impl Finish<'_, '_> {
     async fn copy_quota(&self, from: &Origin, path: &Path) -> Result<()> {
         let (target, source) = (self.stores.target(), self.stores.store(from.system));
         let wanted @ [names, space] = source.quota(from.path()).await?;
-        match target.keel() {
+        match target.keelfs_client() {
             Some(client) if target.quota(path).await? != wanted => {
                 client.set_quota(path, &QuotaLimits::new().names(names).space(space)).await
             }

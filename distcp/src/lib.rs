@@ -1,7 +1,7 @@
 //! Copying trees between KeelFS, HDFS, S3 and local disks, as a job. [`run`] is the entry point.
 //!
 //! 1. The driver finds out what is meant (`source_listing`, `target_path`, `overlap`), lists the
-//!    sources and makes the directories (`walk`), and cuts the files into equal loads (`bundle`).
+//!    sources and makes the directories (`walk`), and cuts the files into equal loads (`split_plan`).
 //! 2. Maps copy and verify the files (`task`, `copy`, `compare`, `transfer`), and reduces join those
 //!    that were copied in parts.
 //! 3. The driver deletes the extras (`prune`) and gives directories their attributes (`finish`).
@@ -16,7 +16,7 @@
 mod address;
 mod backup;
 mod block_sums;
-mod bundle;
+mod split_plan;
 mod command;
 mod compare;
 mod compare_objects;
@@ -40,12 +40,13 @@ mod request;
 mod rights;
 mod run;
 mod source_listing;
-mod spool;
+mod disk_list;
 mod store;
 mod target_path;
 mod task;
 mod temp_names;
 mod transfer;
+mod tree_copy;
 mod walk;
 mod wire;
 mod work_dirs;
@@ -53,9 +54,12 @@ mod xattrs;
 
 pub use command::{Summary, run};
 pub use hadoop_site::HadoopSite;
-pub use local_file::{LocalFile, Xattrs};
+pub use limits::FILES_AT_ONCE;
 pub use report::{Amount, Event, Totals};
 pub use request::Request;
-pub use rights::Rights;
+pub use rights::{Rights, no_more_open};
+pub use store::contents::{Contents, CopyFault, CopyProgress};
+pub use store::draft::{Draft, drafts_gone};
+pub use tree_copy::{CopyOptions, CopyPair, CopyPath, Endpoint, TreeCopy};
 pub use task::{LOGIC, logic};
-pub use wire::Action;
+pub use wire::{Action, Entry, Kind, Preserve};

@@ -74,7 +74,7 @@ impl Filters {
 
     pub(crate) fn may_exclude_beneath(&self, system: &System, dir: &Path) -> bool {
         let homes = home("");
-        !self.set.is_empty() || (system.is_keel() && (dir == homes || dir.parent() == Some(&homes)))
+        !self.set.is_empty() || (system.is_keelfs() && (dir == homes || dir.parent() == Some(&homes)))
     }
 
     /// Whether one matches all of the path or of the address, or the path is the engine's own.
@@ -86,7 +86,7 @@ impl Filters {
         };
         // Both are tried, so that each filter that matches is noted.
         (!self.set.is_empty() && (matches(path.as_ref()) | matches(&system.address(path))))
-            || (system.is_keel() && is_engines_dir(path))
+            || (system.is_keelfs() && is_engines_dir(path))
             || path.file_name().is_some_and(is_temp)
     }
 }

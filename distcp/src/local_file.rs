@@ -4,7 +4,6 @@
 //! 16-bit tag, 16-bit rights and a 32-bit id, all little-endian, in the order of tags and ids. What
 //! a file system cannot hold is an error of the kind `Unsupported`. Every call here blocks.
 
-use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
 use std::fs::{File, Metadata};
@@ -14,32 +13,22 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use bytes::Bytes;
-use keelfs_client::{Acl, AclEntry, AclScope, AclTag};
+use keelfs_client::{Acl, AclEntry, AclScope};
+use keelfs_proto::acl::linux::{ACCESS_XATTR, AccountKind, DEFAULT_XATTR, LinuxAcl};
+use keelfs_proto::xattr::is_user_name;
 use nix::unistd::{Group, User};
 use rustix::fs::{self as sys, XattrFlags};
 use rustix::io::Errno;
 
 use crate::rights::Rights;
 
-pub type Xattrs = Vec<(OsString, Bytes)>;
+pub(crate) type Xattrs = Vec<(OsString, Bytes)>;
 
-const ACCESS_ACL: &str = "system.posix_acl_access";
-const DEFAULT_ACL: &str = "system.posix_acl_default";
-const VERSION: [u8; 4] = 2u32.to_le_bytes();
-const NO_ID: u32 = u32::MAX;
-const OWNER: u16 = 1;
-const USER: u16 = 2;
-const OWNING_GROUP: u16 = 4;
-const GROUP: u16 = 8;
-const MASK: u16 = 16;
-const OTHER: u16 = 32;
 /// Linux's limit on a value, and on a list of names.
 const VALUE_BYTES_MAX: usize = 64 << 10;
-/// The other namespaces are about one machine.
-const USERS_OWN: &[u8] = b"user.";
 
 #[derive(Clone, Copy)]
-pub enum LocalFile<'a> {
+pub(crate) enum LocalFile<'a> {
     /// A link is followed.
     Named(&'a Path),
     Open(&'a File),
@@ -48,11 +37,11 @@ pub enum LocalFile<'a> {
 impl LocalFile<'_> {
     /// If it has an ACL that KeelFS cannot express, they are [private](Rights::private), and come
     /// with the reason.
-    pub fn rights(self, found: &Metadata) -> io::Result<(Rights, Option<String>)> {
+    pub(crate) fn rights(self, found: &Metadata) -> io::Result<(Rights, Option<String>)> {
         let mode = found.mode() & 0o7777;
         let has_acls = found.is_file() || found.is_dir();
-        let access = if has_acls { self.get(ACCESS_ACL.as_ref())? } else { None };
-        let default = if found.is_dir() { self.get(DEFAULT_ACL.as_ref())? } else { None };
+        let access = if has_acls { self.get(ACCESS_XATTR.as_ref())? } else { None };
+        let default = if found.is_dir() { self.get(DEFAULT_XATTR.as_ref())? } else { None };
         if access.is_none() && default.is_none() {
             return Ok((Rights::plain(mode), None));
         }
@@ -74,14 +63,14 @@ impl LocalFile<'_> {
 
     /// Gives it exactly this ACL, and with that the nine permission bits. Where there are no ACLs,
     /// rights without one change nothing.
-    pub fn set_acl(self, rights: &Rights, is_directory: bool) -> io::Result<()> {
+    pub(crate) fn set_acl(self, rights: &Rights, is_directory: bool) -> io::Result<()> {
         let acl = rights.whole_acl();
         let (access, default) = (encode(&acl, AclScope::Access)?, encode(&acl, AclScope::Default)?);
         let set = || {
             if is_directory {
-                self.put(DEFAULT_ACL.as_ref(), default.as_deref())?;
+                self.put(DEFAULT_XATTR.as_ref(), default.as_deref())?;
             }
-            self.put(ACCESS_ACL.as_ref(), access.as_deref())
+            self.put(ACCESS_XATTR.as_ref(), access.as_deref())
         };
         match set() {
             // The second is for an id that this user namespace lacks.
@@ -92,7 +81,7 @@ impl LocalFile<'_> {
     }
 
     /// Those in `user.`, or `None` if the file system has none.
-    pub fn xattrs(self) -> io::Result<Option<Xattrs>> {
+    pub(crate) fn xattrs(self) -> io::Result<Option<Xattrs>> {
         let mut names = Vec::with_capacity(VALUE_BYTES_MAX);
         let room = rustix::buffer::spare_capacity(&mut names);
         match match self {
@@ -103,7 +92,7 @@ impl LocalFile<'_> {
             listed => listed?,
         };
         let mut xattrs = Vec::new();
-        for name in names.split(|byte| *byte == 0).filter(|name| name.starts_with(USERS_OWN)) {
+        for name in names.split(|byte| *byte == 0).filter(|name| is_user_name(name)) {
             let name = OsStr::from_bytes(name);
             xattrs.extend(self.get(name)?.map(|value| (name.into(), value)));
         }
@@ -111,8 +100,8 @@ impl LocalFile<'_> {
     }
 
     /// `None` removes it.
-    pub fn set_xattr(self, name: &OsStr, value: Option<&[u8]>) -> io::Result<()> {
-        if !name.as_bytes().starts_with(USERS_OWN) {
+    pub(crate) fn set_xattr(self, name: &OsStr, value: Option<&[u8]>) -> io::Result<()> {
+        if !is_user_name(name.as_bytes()) {
             return Err(unsupported("only those in user. are set on local files"));
         }
         match self.put(name, value) {
@@ -154,45 +143,21 @@ impl LocalFile<'_> {
 }
 
 fn decode(value: &[u8], scope: AclScope) -> io::Result<Vec<AclEntry>> {
-    let unknown = || unsupported("its format is unknown");
-    let unnamed = |id| unsupported(format_args!("the name of the id {id} could not be looked up"));
-    let entry = |&[tag_low, tag_high, rights, _, id @ ..]: &[u8; 8]| {
-        let id = u32::from_le_bytes(id);
-        let tag = match u16::from_le_bytes([tag_low, tag_high]) {
-            OWNER => AclTag::Owner,
-            USER => AclTag::User(user_name(id).ok_or_else(|| unnamed(id))?),
-            OWNING_GROUP => AclTag::OwningGroup,
-            GROUP => AclTag::Group(group_name(id).ok_or_else(|| unnamed(id))?),
-            MASK => AclTag::Mask,
-            OTHER => AclTag::Other,
-            _ => return Err(unknown()),
-        };
-        Ok(AclEntry { scope, tag, rights: rights.into() })
-    };
-    value.strip_prefix(&VERSION).ok_or_else(unknown)?.as_chunks().0.iter().map(entry).collect()
+    let acl = LinuxAcl::decode(value).ok_or_else(|| unsupported("its format is unknown"))?;
+    acl.to_entries(scope, |kind, id| {
+        let name = if kind == AccountKind::User { user_name(id) } else { group_name(id) };
+        name.ok_or_else(|| unsupported(format_args!("the name of the id {id} could not be looked up")))
+    })
 }
 
-/// `None` if the scope has no entries.
+/// Returns `None` if the scope has no entries.
 fn encode(acl: &Acl, scope: AclScope) -> io::Result<Option<Vec<u8>>> {
-    let mut sorted = BTreeMap::new();
-    for AclEntry { tag, rights, .. } in acl.entries().filter(|entry| entry.scope == scope) {
-        let absent = |name| unsupported(format_args!("this machine has no user or group {name:?}"));
-        let key = match &tag {
-            AclTag::Owner => (OWNER, NO_ID),
-            AclTag::User(name) => (USER, user_id(name)?.ok_or_else(|| absent(name))?),
-            AclTag::OwningGroup => (OWNING_GROUP, NO_ID),
-            AclTag::Group(name) => (GROUP, group_id(name)?.ok_or_else(|| absent(name))?),
-            AclTag::Mask => (MASK, NO_ID),
-            AclTag::Other => (OTHER, NO_ID),
-        };
-        // `ada` and `1000` may be one account here. It gets what both entries allow.
-        *sorted.entry(key).or_insert(7) &= rights as u16;
-    }
-    let mut value = VERSION.to_vec();
-    for ((tag, id), rights) in &sorted {
-        value.extend([&tag.to_le_bytes()[..], &rights.to_le_bytes(), &id.to_le_bytes()].concat());
-    }
-    Ok((!sorted.is_empty()).then_some(value))
+    let entries = acl.entries().filter(|entry| entry.scope == scope);
+    let acl = LinuxAcl::from_entries(entries, |kind, name| {
+        let id = if kind == AccountKind::User { user_id(name)? } else { group_id(name)? };
+        id.ok_or_else(|| unsupported(format_args!("this machine has no user or group {name:?}")))
+    })?;
+    Ok((!acl.is_empty()).then(|| acl.encode()))
 }
 
 fn unsupported(cause: impl Display) -> io::Error {

@@ -10,24 +10,19 @@ use keelfs_client::{ErrorKind, Result};
 use keelfs_client_core::config::DEFAULT_UMASK;
 
 use crate::address::System;
-use crate::rights::{OWNER_BITS, Rights};
+use crate::rights::{OWNER_BITS, Rights, SET_GROUP_ID};
 use crate::store::Stores;
 use crate::temp_names::temp_name;
-use crate::wire::{Entry, Kind, Settings, Traits};
+use crate::wire::{Entry, Kind, Settings, FileAttributes};
 
 /// Of a directory that has no source, before the umask.
-pub(crate) const USUAL_DIR_MODE: u32 = 0o777;
-const SET_GROUP_ID: u32 = 0o2000;
+pub(crate) const DEFAULT_DIR_MODE: u32 = 0o777;
 
 impl Entry {
-    /// What its copy asks for, before the umask. An object of S3 may have no mode to limit that.
-    fn mode_of_copy(&self, directory: &Rights, replaced: Option<&Rights>) -> u32 {
-        match (self.rights().map(|rights| rights.asked_in(directory, replaced)), self.is_dir()) {
-            (Some(mode), true) => mode & 0o1777 | OWNER_BITS,
-            (Some(mode), false) => mode & 0o777,
-            (None, true) => USUAL_DIR_MODE,
-            (None, false) => 0o666,
-        }
+    /// [`Entry::mode_of_copy`], with all rights for the owner of a directory. Unlike the in-process
+    /// copy, the job never takes those away again, since a later run must update the directory.
+    fn mode_in_job(&self, directory: &Rights, replaced: Option<&Rights>) -> u32 {
+        self.mode_of_copy(directory, replaced) | if self.is_dir() { OWNER_BITS } else { 0 }
     }
 }
 
@@ -37,15 +32,15 @@ impl Settings {
     }
 
     /// What a new file starts with, in the hidden directory.
-    pub(crate) fn layout(&self, source: &Entry) -> Traits {
+    pub(crate) fn initial_attributes(&self, source: &Entry) -> FileAttributes {
         let kept = self.preserved(source);
-        let asked = source.mode_of_copy(&Rights::plain(OWNER_BITS), None);
+        let asked = source.mode_in_job(&Rights::plain(OWNER_BITS), None);
         let mode = if kept.mode.is_some() { 0 } else { asked & !self.mask() };
-        Traits {
+        FileAttributes {
             mode: Some(mode | 0o600),
             replication: kept.replication.or(self.replication),
             block_size: kept.block_size.or(self.block_size),
-            ..Traits::default()
+            ..FileAttributes::default()
         }
     }
 }
@@ -59,10 +54,10 @@ pub(crate) struct Inheritance {
 
 impl Stores {
     pub(crate) async fn inheritance(&self, dir: &Path) -> Result<Inheritance> {
-        let traits = self.target().stat(dir, true).await?.unwrap_or_default().traits();
-        let passes_group = *self.system(0) != System::Local || is_set_group_id(&traits);
-        let rights = traits.rights().unwrap_or(Rights::plain(USUAL_DIR_MODE));
-        Ok(Inheritance { group: traits.group.filter(|_| passes_group), rights })
+        let attributes = self.target().stat(dir, true).await?.unwrap_or_default().attributes();
+        let passes_group = *self.system(0) != System::Local || is_set_group_id(&attributes);
+        let rights = attributes.rights().unwrap_or(Rights::plain(DEFAULT_DIR_MODE));
+        Ok(Inheritance { group: attributes.group.filter(|_| passes_group), rights })
     }
 
     /// What the new directory `path` asks for. One that is to get its source's rights is private until
@@ -79,15 +74,15 @@ impl Stores {
         let has_acl = source.rights().is_some_and(|rights| rights.acl().is_some());
         let above = match path.parent().filter(|_| has_acl) {
             Some(parent) => self.inheritance(parent).await?.rights,
-            None => Rights::plain(USUAL_DIR_MODE),
+            None => Rights::plain(DEFAULT_DIR_MODE),
         };
-        Ok(source.mode_of_copy(&above, None))
+        Ok(source.mode_in_job(&above, None))
     }
 
     /// Gives the hidden file `copy` its final rights, and the group that is to be inherited if that is
     /// given. It was made in another directory than the one that it is bound for, and with rights
     /// that its writer needed.
-    pub(crate) async fn settle(
+    pub(crate) async fn give_final_rights(
         &self,
         settings: &Settings,
         (source, replaced): (&Entry, Option<&Entry>),
@@ -95,10 +90,10 @@ impl Stores {
         Inheritance { group, rights: directory }: Inheritance,
     ) -> Result<()> {
         let replaced = replaced.filter(|old| old.kind() == Kind::File).and_then(Entry::rights);
-        let asked = source.mode_of_copy(&directory, replaced.as_ref());
+        let asked = source.mode_in_job(&directory, replaced.as_ref());
         let mut rights = Rights::of_copy(asked, settings.mask(), &directory, replaced.as_ref());
         if group.is_some() {
-            match self.target().set_traits(copy, &Traits { group, ..Traits::default() }).await {
+            match self.target().set_attributes(copy, &FileAttributes { group, ..FileAttributes::default() }).await {
                 // Only a member may choose a group. The one that stays gets no more than others do.
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                     rights =
@@ -108,20 +103,20 @@ impl Stores {
             }
         }
         let is_kept = settings.preserved(source).mode.is_some();
-        let is_so = settings.layout(source).rights().as_ref() == Some(&rights);
+        let is_so = settings.initial_attributes(source).rights().as_ref() == Some(&rights);
         if is_kept || is_so || source.kind() != Kind::File {
             return Ok(());
         }
-        self.target().set_traits(copy, &Traits::default().with_rights(&rights)).await
+        self.target().set_attributes(copy, &FileAttributes::default().with_rights(&rights)).await
     }
 
     /// Takes away the ACL that a new, private directory has inherited, so that it passes none on.
-    pub(crate) async fn disinherit(&self, dir: &Path) -> Result<()> {
+    pub(crate) async fn remove_inherited_acl(&self, dir: &Path) -> Result<()> {
         let made = self.target().stat(dir, false).await?.unwrap_or_default();
         match made.rights().filter(|rights| rights.acl().is_some() || made.acl_fault.is_some()) {
             Some(rights) => {
                 let plain = Rights::plain(rights.mode() & SET_GROUP_ID | OWNER_BITS);
-                self.target().set_traits(dir, &Traits::replacing_acl(&plain)).await
+                self.target().set_attributes(dir, &FileAttributes::replacing_acl(&plain)).await
             }
             None => Ok(()),
         }
@@ -150,6 +145,6 @@ impl Stores {
     }
 }
 
-fn is_set_group_id(traits: &Traits) -> bool {
-    traits.mode.is_some_and(|mode| mode & SET_GROUP_ID != 0)
+fn is_set_group_id(attributes: &FileAttributes) -> bool {
+    attributes.mode.is_some_and(|mode| mode & SET_GROUP_ID != 0)
 }

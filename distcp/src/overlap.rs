@@ -13,7 +13,7 @@ use crate::address::System;
 use crate::limits::CALLS_AT_ONCE;
 use crate::source_listing::SourceListing;
 use crate::store::{Store, Stores, mounts_below};
-use crate::target_path::{Landing, Source};
+use crate::target_path::{Placement, Source};
 use crate::temp_names::temp_name;
 use crate::wire::Entry;
 
@@ -29,14 +29,14 @@ struct Alias {
 
 pub(crate) async fn check(
     stores: &Stores,
-    survey: &SourceListing,
-    landing: Landing,
+    source_listing: &SourceListing,
+    placement: Placement,
     deletes: bool,
     may_write: bool,
 ) -> Result<()> {
     if deletes
         && *stores.system(0) == System::Local
-        && let Some(mount) = mounts_below(&survey.target)?.first()
+        && let Some(mount) = mounts_below(&source_listing.target)?.first()
     {
         fail!(
             InvalidInput,
@@ -44,16 +44,16 @@ pub(crate) async fn check(
         );
     }
     let mut places = HashSet::from_iter(
-        survey.sources.iter().map(|source| landing.place(source, &survey.target)),
+        source_listing.sources.iter().map(|source| placement.place(source, &source_listing.target)),
     );
-    places.extend(deletes.then(|| survey.target.clone()));
+    places.extend(deletes.then(|| source_listing.target.clone()));
     let refuse = |aliases: &[Alias]| {
         let seen = |source: &Source, alias: &Alias| {
             let below = source.real.strip_prefix(&alias.there).ok();
             let below = below.or(alias.there.starts_with(&source.real).then_some(Path::new("")))?;
             (alias.system == source.origin.system).then(|| alias.here.join(below))
         };
-        let sources = survey.sources.iter().flat_map(|source| {
+        let sources = source_listing.sources.iter().flat_map(|source| {
             aliases.iter().filter_map(move |alias| Some((seen(source, alias)?, source)))
         });
         match find(&sources.collect(), &places) {
@@ -68,7 +68,7 @@ pub(crate) async fn check(
     };
 
     let cluster = |system| {
-        stores.store(system).keel().map(|client| client.core().defaults().namespace.clone())
+        stores.store(system).keelfs_client().map(|client| client.core().defaults().namespace.clone())
     };
     let is_same =
         |system: &u32| *system == 0 || (cluster(0).is_some() && cluster(0) == cluster(*system));
@@ -78,7 +78,7 @@ pub(crate) async fn check(
         there: "/".into(),
         here: "/".into(),
     })))?;
-    if may_write { refuse(&probe(stores, survey).await?) } else { Ok(()) }
+    if may_write { refuse(&probe(stores, source_listing).await?) } else { Ok(()) }
 }
 
 fn find<'a, S: Copy>(
@@ -96,14 +96,14 @@ fn find<'a, S: Copy>(
 
 /// A mount, or a second name for a server, shows one tree as two systems. To find that out, this
 /// makes a directory near the target for a moment, and looks for it from the sources.
-async fn probe(stores: &Stores, survey: &SourceListing) -> Result<Vec<Alias>> {
+async fn probe(stores: &Stores, source_listing: &SourceListing) -> Result<Vec<Alias>> {
     let (own, target) = (stores.system(0), stores.target());
     let may_alias = |source: &&Source| {
         let other = stores.system(source.origin.system);
-        !(own.is_bucket() || other.is_bucket() || (own.is_keel() && other.is_keel()))
+        !(own.is_bucket() || other.is_bucket() || (own.is_keelfs() && other.is_keelfs()))
     };
     let (mut dirs, mounts) = (BTreeSet::new(), mounts_below("/".as_ref())?);
-    for source in survey.sources.iter().filter(may_alias) {
+    for source in source_listing.sources.iter().filter(may_alias) {
         let above = source.real.ancestors().skip(usize::from(!source.origin.entry().is_dir()));
         let is_local = *stores.system(source.origin.system) == System::Local;
         let below = mounts
@@ -120,7 +120,7 @@ async fn probe(stores: &Stores, survey: &SourceListing) -> Result<Vec<Alias>> {
     if dirs.is_empty() {
         return Ok(Vec::new());
     }
-    let (near, name) = (stores.nearest_dir(&survey.target).await?, temp_name(rand::random()));
+    let (near, name) = (stores.nearest_dir(&source_listing.target).await?, temp_name(rand::random()));
     let (probe, xattr) = (near.join(&name), OsString::from(format!("user{name}")));
     // Under a full quota, an attribute of the directory has to do.
     let is_xattr = match target.make_dir(&probe, 0o700).await {
@@ -156,7 +156,7 @@ async fn probe(stores: &Stores, survey: &SourceListing) -> Result<Vec<Alias>> {
 /// mount may remember that it has none, but shows its inode's number and the time when it was made.
 async fn shows_mark(store: &dyn Store, dir: &Path, marked: &Entry, name: &OsStr) -> bool {
     let identity = |entry: &Entry| {
-        (entry.version.split('.').next().map(String::from), entry.traits().accessed)
+        (entry.version.split('.').next().map(String::from), entry.attributes().accessed)
     };
     let xattrs = store.xattrs(dir).await.unwrap_or_default();
     xattrs.iter().flatten().any(|(found, _)| found == name)

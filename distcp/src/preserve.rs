@@ -12,10 +12,11 @@ use keelfs_proto::fail;
 use crate::address::System;
 use crate::rights::{OWNER_BITS, Rights};
 use crate::store::Stores;
-use crate::wire::{Entry, Kind, Origin, Preserve, Settings, Traits, Warning};
+use crate::wire::{Entry, Kind, Origin, Preserve, Settings, FileAttributes, Warning};
 
 /// A bare `-p` keeps them all. Hadoop's leaves out the last two, and so loses protection.
 const LETTERS: &str = "rbugpctax";
+pub(crate) const ACL_NOT_ASKED_FOR: &str = "the letters of -p lack a";
 pub(crate) const STICKY: u32 = 0o1000;
 
 impl Preserve {
@@ -50,36 +51,44 @@ impl Preserve {
         match &source.acl_fault {
             Some(fault) if self.acl => Some(Warning::loss(rights.loss(fault))),
             None if self.acl || rights.acl().is_none() => None,
-            _ => Some(Warning::new(rights.loss("the letters of -p lack a"))),
+            _ => Some(Warning::new(rights.loss(ACL_NOT_ASKED_FOR))),
         }
     }
 }
 
 impl Settings {
-    /// Those of `source` that the copy gets.
-    pub(crate) fn preserved(&self, source: &Entry) -> Traits {
-        let (all, wanted) = (source.traits(), self.preserve.unwrap_or_default());
+    /// The attributes of `source` that this job keeps.
+    pub(crate) fn preserved(&self, source: &Entry) -> FileAttributes {
+        self.preserve.unwrap_or_default().select(source)
+    }
+}
+
+impl Preserve {
+    /// The attributes of `source` that a copy keeps, in a job or in process. A mode that is kept
+    /// without its ACL is narrowed, and a link has no mode to keep.
+    pub(crate) fn select(self, source: &Entry) -> FileAttributes {
+        let (all, wanted) = (source.attributes(), self);
         let rights = all.rights().filter(|_| wanted.mode && source.kind() != Kind::Symlink);
-        let traits = Traits {
+        let attributes = FileAttributes {
             modified: all.modified.filter(|_| wanted.times),
             accessed: all.accessed.filter(|_| wanted.times),
             owner: all.owner.filter(|_| wanted.owner),
             group: all.group.filter(|_| wanted.group),
             replication: all.replication.filter(|_| wanted.replication),
             block_size: all.block_size.filter(|_| wanted.block_size),
-            ..Traits::default()
+            ..FileAttributes::default()
         };
         match rights {
-            Some(rights) if wanted.acl => traits.with_rights(&rights),
-            Some(rights) => traits.with_rights(&Rights::plain(rights.narrowed())),
-            None => traits,
+            Some(rights) if wanted.acl => attributes.with_rights(&rights),
+            Some(rights) => attributes.with_rights(&Rights::plain(rights.narrowed())),
+            None => attributes,
         }
     }
 }
 
-impl Traits {
+impl FileAttributes {
     /// Those that can be set, and that `present` has otherwise.
-    pub(crate) fn lacking_in(self, present: &Traits) -> Traits {
+    pub(crate) fn lacking_in(self, present: &FileAttributes) -> FileAttributes {
         fn other<T: PartialEq>(wanted: Option<T>, present: &Option<T>) -> Option<T> {
             wanted.filter(|wanted| present.as_ref().is_some_and(|present| present != wanted))
         }
@@ -89,7 +98,7 @@ impl Traits {
         let has_other_acl = self.mode.and(present.mode).is_some() && self.acl != present.acl;
         // A new owner clears the set-id bits, and an ACL is set with its mode.
         let needs_mode = owner.is_some() || group.is_some() || has_other_acl;
-        Traits {
+        FileAttributes {
             accessed: self.accessed.filter(|_| modified.is_some()),
             mode: if needs_mode { self.mode } else { other(self.mode, &present.mode) },
             acl: has_other_acl.then(|| self.acl.unwrap_or_default()),
@@ -125,7 +134,7 @@ impl Stores {
         // Between clusters, a copy that loses its owners is a migration gone wrong.
         let may_drop_owners = *self.system(0) == System::Local || from.entry().object.is_some();
         // Also if those have failed: the source may have been closed to someone.
-        let warnings = match self.preserve_traits(wanted.clone(), kept, from, copy, present).await {
+        let warnings = match self.preserve_attributes(wanted.clone(), kept, from, copy, present).await {
             Err(error) if may_drop_owners && is_refusal(&error) => {
                 let (wanted, mut warnings) = self.without_foreign_owners(wanted, copy).await?;
                 if warnings.is_empty() {
@@ -133,7 +142,7 @@ impl Stores {
                 }
                 let present = self.target().stat(copy, false).await?;
                 warnings.extend(
-                    self.preserve_traits(wanted, kept, from, copy, present.as_ref()).await?,
+                    self.preserve_attributes(wanted, kept, from, copy, present.as_ref()).await?,
                 );
                 warnings
             }
@@ -142,7 +151,7 @@ impl Stores {
         Ok([warnings, of_xattrs?].concat())
     }
 
-    pub(crate) fn attributes_to_keep(&self, settings: &Settings, from: &Origin) -> Result<Traits> {
+    pub(crate) fn attributes_to_keep(&self, settings: &Settings, from: &Origin) -> Result<FileAttributes> {
         let (wanted, kept) =
             (settings.preserved(from.entry()), settings.preserve.unwrap_or_default());
         let is_unnamed =
@@ -157,10 +166,10 @@ impl Stores {
     /// or only an administrator may give a file away. The rights are narrowed to match.
     async fn without_foreign_owners(
         &self,
-        mut wanted: Traits,
+        mut wanted: FileAttributes,
         copy: &Path,
-    ) -> Result<(Traits, Vec<Warning>)> {
-        let refusal = async |traits: Traits| match self.target().set_traits(copy, &traits).await {
+    ) -> Result<(FileAttributes, Vec<Warning>)> {
+        let refusal = async |attributes: FileAttributes| match self.target().set_attributes(copy, &attributes).await {
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                 Ok(Some("it is not permitted"))
             }
@@ -170,25 +179,25 @@ impl Stores {
         let (mut rights, mut warnings) = (wanted.rights(), Vec::new());
         if let Some(owner) = wanted.owner.clone()
             && let Some(cause) =
-                refusal(Traits { owner: Some(owner.clone()), ..<_>::default() }).await?
+                refusal(FileAttributes { owner: Some(owner.clone()), ..<_>::default() }).await?
         {
             (wanted.owner, rights) = (None, rights.map(|rights| rights.under_another_owner()));
             warnings.push(Warning::new(format!("the owner {owner:?} was not kept: {cause}")));
         }
         if let Some(group) = wanted.group.clone()
             && let Some(cause) =
-                refusal(Traits { group: Some(group.clone()), ..<_>::default() }).await?
+                refusal(FileAttributes { group: Some(group.clone()), ..<_>::default() }).await?
         {
             (wanted.group, rights) = (None, rights.map(|rights| rights.under_another_group()));
             warnings.push(Warning::new(format!("the group {group:?} was not kept: {cause}")));
         }
-        Ok((rights.iter().fold(wanted, Traits::with_rights), warnings))
+        Ok((rights.iter().fold(wanted, FileAttributes::with_rights), warnings))
     }
 
     /// Returns the warning, if the copy lacks its source's ACL.
-    async fn preserve_traits(
+    async fn preserve_attributes(
         &self,
-        wanted: Traits,
+        wanted: FileAttributes,
         kept: Preserve,
         from: &Origin,
         copy: &Path,
@@ -229,7 +238,7 @@ impl Stores {
         present: &Entry,
     ) {
         let wanted = settings.preserved(from.entry());
-        let lacking = wanted.clone().lacking_in(&present.traits());
+        let lacking = wanted.clone().lacking_in(&present.attributes());
         if let (Some(_), Some(new), Some(old)) = (lacking.mode, wanted.rights(), present.rights()) {
             let both = new.narrowed() & old.narrowed();
             let common = match lacking.group.is_some() || present.acl_fault.is_some() {
@@ -237,33 +246,33 @@ impl Stores {
                 // A sticky bit takes rights away.
                 false => Rights::plain(both | (new.mode() | old.mode()) & STICKY | OWNER_BITS),
             };
-            let early = Traits { owner: wanted.owner, group: wanted.group, ..Traits::default() };
+            let early = FileAttributes { owner: wanted.owner, group: wanted.group, ..FileAttributes::default() };
             // The end of the run tries again, and reports what comes of it.
             let _ = self.apply(early.with_rights(&common), copy, Some(present)).await;
         }
     }
 
-    async fn apply(&self, wanted: Traits, copy: &Path, present: Option<&Entry>) -> Result<()> {
+    async fn apply(&self, wanted: FileAttributes, copy: &Path, present: Option<&Entry>) -> Result<()> {
         let (target, rights) = (self.target(), wanted.rights());
-        let traits = match present {
+        let attributes = match present {
             // It may have an ACL that does not show in its traits.
             Some(present) if present.acl_fault.is_some() => {
-                wanted.lacking_in(&Traits { acl: Some(<_>::default()), ..present.traits() })
+                wanted.lacking_in(&FileAttributes { acl: Some(<_>::default()), ..present.attributes() })
             }
-            Some(present) => wanted.lacking_in(&present.traits()),
-            None => Traits { replication: None, block_size: None, ..wanted },
+            Some(present) => wanted.lacking_in(&present.attributes()),
+            None => FileAttributes { replication: None, block_size: None, ..wanted },
         };
         // Only KeelFS changes them all in one step. Elsewhere, the old mode must not apply to the new
         // group, nor the new mode to the old one.
         if let Some((old, new)) = present.and_then(Entry::rights).zip(rights)
-            && traits.group.is_some()
-            && target.keel().is_none()
+            && attributes.group.is_some()
+            && target.keelfs_client().is_none()
             && let mode = old.mode() & (new.narrowed() | !0o077)
             && mode != old.mode()
         {
-            target.set_traits(copy, &Traits { mode: Some(mode), ..Traits::default() }).await?;
+            target.set_attributes(copy, &FileAttributes { mode: Some(mode), ..FileAttributes::default() }).await?;
         }
-        if traits == Traits::default() { Ok(()) } else { target.set_traits(copy, &traits).await }
+        if attributes == FileAttributes::default() { Ok(()) } else { target.set_attributes(copy, &attributes).await }
     }
 }
 

@@ -18,10 +18,10 @@ use crate::limits::CALLS_AT_ONCE;
 use crate::report::Report;
 use crate::request::Request;
 use crate::source_listing::SourceListing;
-use crate::spool::Spool;
+use crate::disk_list::DiskList;
 use crate::store::Stores;
 use crate::temp_names::random_name_in;
-use crate::walk::Found;
+use crate::walk::WalkResult;
 use crate::wire::{Item, Origin, Settings};
 
 pub(crate) struct Pruner<'a, 'r> {
@@ -41,14 +41,14 @@ pub(crate) struct SetAside {
 impl Pruner<'_, '_> {
     /// The user's trash in the target's cluster, unless the target lies within it.
     pub(crate) fn trash_dir(&self) -> Option<PathBuf> {
-        let dir = self.stores.target().keel()?.trash_dir();
+        let dir = self.stores.target().keelfs_client()?.trash_dir();
         (!as_path(&self.settings.target).starts_with(&dir)).then_some(dir)
     }
 
     /// The target's cluster, if what is deleted goes to its trash.
     fn trash(&self) -> Option<&Client> {
         let is_wanted = !self.request.skip_trash && self.trash_dir().is_some();
-        self.stores.target().keel().filter(|client| is_wanted && client.trash_lifetime().is_some())
+        self.stores.target().keelfs_client().filter(|client| is_wanted && client.trash_lifetime().is_some())
     }
 
     /// For a run that deletes, and without `--force-delete`.
@@ -56,7 +56,7 @@ impl Pruner<'_, '_> {
         if self.trash().is_some() { EmptyDirectory::Warn } else { EmptyDirectory::Withhold }
     }
 
-    pub(crate) fn report_withheld(&self, found: &Found) {
+    pub(crate) fn report_withheld(&self, found: &WalkResult) {
         let error = Error::new(
             ErrorKind::InvalidInput,
             "-delete: the source is empty and no trash would keep what the target has in it, so that \
@@ -70,13 +70,13 @@ impl Pruner<'_, '_> {
     /// A source directory without entries, as the mount point of an absent disk is.
     pub(crate) async fn empty_source<'s>(
         &'s self,
-        survey: &'s SourceListing,
+        source_listing: &'s SourceListing,
     ) -> Option<&'s Origin> {
         let is_empty = async |from: &'s Origin| {
             let mut listing = self.stores.store(from.system).list(from.path());
             listing.next().await.is_none().then_some(from)
         };
-        let checks = stream::iter(survey.directories(self.stores)).map(is_empty);
+        let checks = stream::iter(source_listing.directories(self.stores)).map(is_empty);
         checks.buffered(CALLS_AT_ONCE).collect::<Vec<_>>().await.into_iter().flatten().next()
     }
 
@@ -97,29 +97,29 @@ impl Pruner<'_, '_> {
         )
     }
 
-    pub(crate) async fn delete(&self, extras: &Spool<Item>) -> Result<()> {
-        let delete = async |extra: Item| {
-            let path = as_path(&extra.to);
-            match self.remove(&extra).await {
+    pub(crate) async fn delete(&self, extraneous: &DiskList<Item>) -> Result<()> {
+        let delete = async |candidate: Item| {
+            let path = as_path(&candidate.to);
+            match self.remove(&candidate).await {
                 Ok(trash) => self.report.deleted(path, trash.as_deref()),
                 Err(error) => self.report.other_failure(None, path, &error),
             }
             Ok(())
         };
-        stream::iter(extras.all()?).try_for_each_concurrent(CALLS_AT_ONCE, delete).await
+        stream::iter(extraneous.all()?).try_for_each_concurrent(CALLS_AT_ONCE, delete).await
     }
 
     /// Returns its place in the trash.
-    async fn remove(&self, extra: &Item) -> Result<Option<PathBuf>> {
-        let path = as_path(&extra.to);
+    async fn remove(&self, candidate: &Item) -> Result<Option<PathBuf>> {
+        let path = as_path(&candidate.to);
         match self.trash() {
             _ if self.settings.dry_run => Ok(None),
             Some(client) => unless_gone(client.move_to_trash(path).await),
-            None => self.stores.target().remove(path, extra.entry()).await.map(|()| None),
+            None => self.stores.target().remove(path, candidate.entry()).await.map(|()| None),
         }
     }
 
-    pub(crate) async fn set_aside(&self, obstacles: &Spool<Item>) -> Result<Vec<SetAside>> {
+    pub(crate) async fn set_aside(&self, obstacles: &DiskList<Item>) -> Result<Vec<SetAside>> {
         let set_aside = async |obstacle: Item| {
             let name = as_path(&obstacle.to);
             let moved = if self.trash().is_none() && self.stores.has_scratch(self.settings) {
@@ -136,7 +136,7 @@ impl Pruner<'_, '_> {
     }
 
     /// Ends the second round, which `has_ended` unless its job failed or was killed.
-    pub(crate) async fn settle(&self, set_aside: Vec<SetAside>, has_ended: bool) {
+    pub(crate) async fn restore_unreplaced(&self, set_aside: Vec<SetAside>, has_ended: bool) {
         let target = self.stores.target();
         for SetAside { name, place } in set_aside {
             let is_replaced = has_ended && !self.report.has_failure_within(&name);

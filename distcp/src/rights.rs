@@ -12,7 +12,15 @@ pub(crate) const OWNER_BITS: u32 = 0o700;
 const GROUP_BITS: u32 = 0o070;
 const PERMISSION_BITS: u32 = 0o777;
 const SET_USER_ID: u32 = 0o4000;
-const SET_GROUP_ID: u32 = 0o2000;
+pub(crate) const SET_GROUP_ID: u32 = 0o2000;
+pub(crate) const OWNER_WRITES: u32 = 0o200;
+/// The mode bits that are safe under another owner: all but set-user-id and set-group-id.
+pub(crate) const PORTABLE_BITS: u32 = 0o1777;
+
+/// `mode` without the rights that the group and others lack in `limit`.
+pub fn no_more_open(mode: u32, limit: u32) -> u32 {
+    mode & (limit | OWNER_BITS)
+}
 
 /// A mode and the ACL that goes with it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,12 +31,12 @@ pub struct Rights {
 }
 
 impl Rights {
-    pub fn plain(mode: u32) -> Rights {
+    pub(crate) fn plain(mode: u32) -> Rights {
         Rights { mode, acl: None }
     }
 
     /// Only the set-id and sticky bits are taken from `mode`.
-    pub fn new(mode: u32, acl: Acl) -> Rights {
+    pub(crate) fn new(mode: u32, acl: Acl) -> Rights {
         Rights { mode: mode & !PERMISSION_BITS | acl.mode(), acl: acl.is_extended().then_some(acl) }
     }
 
@@ -37,7 +45,7 @@ impl Rights {
     }
 
     /// What is safe to assume of a file whose ACL could not be read: that only its owner may use it.
-    pub fn private(mode: u32) -> Rights {
+    pub(crate) fn private(mode: u32) -> Rights {
         Rights::plain(mode & (!PERMISSION_BITS | OWNER_BITS))
     }
 
@@ -47,7 +55,7 @@ impl Rights {
     /// A new name gets what `open(2)` would give it. If it is the name of a file, the copy takes that
     /// file's ACL, as it would if `cp` wrote into it, and gives nobody else a right that the file did
     /// not.
-    pub fn of_copy(
+    pub(crate) fn of_copy(
         asked: u32,
         umask: u32,
         directory: &Rights,
@@ -65,7 +73,7 @@ impl Rights {
     /// The mode that a copy of a file with these rights asks for. It is the narrowed mode, unless the
     /// copy is to get an ACL for the same users and groups that gives none of them more. A copy within
     /// a team's directory thus stays open to the team.
-    pub fn asked_in(&self, directory: &Rights, replaced: Option<&Rights>) -> u32 {
+    pub(crate) fn asked_in(&self, directory: &Rights, replaced: Option<&Rights>) -> u32 {
         let shared = |acl: &Acl| {
             let entries = acl.entries().filter(|entry| entry.scope == AclScope::Access);
             Vec::from_iter(entries.map(|entry| (acl.effective(&entry), entry.tag)))
@@ -80,21 +88,21 @@ impl Rights {
         if is_no_wider { self.mode } else { self.narrowed() }
     }
 
-    /// What a directory's default ACL gives something new that asks for `mode`, if it has one.
-    pub fn passed_on(&self, mode: u32, is_directory: bool) -> Option<Rights> {
+    /// The rights that this directory's default ACL gives a new entry that asks for `mode`.
+    fn passed_on(&self, mode: u32, is_directory: bool) -> Option<Rights> {
         Some(Rights::new(mode, self.acl.as_ref()?.inherited(mode, is_directory)?))
     }
 
-    pub fn mode(&self) -> u32 {
+    pub(crate) fn mode(&self) -> u32 {
         self.mode
     }
 
-    pub fn acl(&self) -> Option<&Acl> {
+    pub(crate) fn acl(&self) -> Option<&Acl> {
         self.acl.as_ref()
     }
 
     /// With the three entries of the mode, if there are no others.
-    pub fn whole_acl(&self) -> Acl {
+    pub(crate) fn whole_acl(&self) -> Acl {
         self.acl.clone().unwrap_or_else(|| Acl::from_mode(self.mode))
     }
 
@@ -107,7 +115,7 @@ impl Rights {
 
     /// Fails if they would give someone more on a local disk. Linux passes over an ACL whose mask is
     /// empty, so those whom it names get the rights of others. KeelFS and HDFS give them none.
-    pub fn require_same_on_linux(&self) -> io::Result<()> {
+    pub(crate) fn require_same_on_linux(&self) -> io::Result<()> {
         if self.mode & GROUP_BITS == 0 && self.narrowed() != self.mode {
             let cause = "Linux does not enforce an ACL whose mask is empty";
             return Err(io::Error::new(io::ErrorKind::Unsupported, cause));
@@ -144,13 +152,13 @@ impl Rights {
 
     /// As `chmod` would leave them.
     #[must_use]
-    pub fn with_mode(&self, mode: u32) -> Rights {
+    pub(crate) fn with_mode(&self, mode: u32) -> Rights {
         let stored = self.acl.as_ref().and_then(Acl::to_stored);
         Rights::new(mode, Acl::from_stored(mode, stored.as_ref()))
     }
 
     /// The line in a report for a copy that has the narrowed mode in place of these rights.
-    pub fn loss(&self, cause: impl std::fmt::Display) -> String {
+    pub(crate) fn loss(&self, cause: impl std::fmt::Display) -> String {
         format!("the ACL was not kept, and the mode is {:03o}: {cause}", self.narrowed())
     }
 }

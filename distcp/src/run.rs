@@ -13,63 +13,63 @@ use keelfs_job_protocol::wire::{Spec, Submission};
 use keelfs_proto::fail;
 use prost::Message;
 
-use crate::bundle;
+use crate::split_plan;
 use crate::delete_policy::EmptyDirectory;
 use crate::finish::Finish;
-use crate::modes::USUAL_DIR_MODE;
+use crate::modes::DEFAULT_DIR_MODE;
 use crate::prune::Pruner;
 use crate::report::Report;
 use crate::request::Request;
 use crate::source_listing::SourceListing;
-use crate::spool::{Spool, messages};
+use crate::disk_list::{DiskList, messages};
 use crate::store::Stores;
 use crate::store::access::Access;
-use crate::target_path::Landing;
+use crate::target_path::Placement;
 use crate::task::{LOGIC, SETTINGS_KEY};
-use crate::walk::{Found, Walk};
+use crate::walk::{WalkResult, Walk};
 use crate::wire::{Blocker, Outcome, Settings, Warning};
 use crate::work_dirs::WorkDirs;
 
 /// Joining moves no bytes, so a few are enough.
 const REDUCES_MAX: u32 = 16;
 
-pub(crate) struct Run<'a, 'r> {
+pub(crate) struct CopyRun<'a, 'r> {
     pub(crate) driver: &'a Driver,
     pub(crate) request: &'a Request,
     pub(crate) settings: &'a Settings,
     pub(crate) properties: &'a Properties,
     pub(crate) stores: &'a Stores,
     pub(crate) access: &'a Access,
-    pub(crate) survey: &'a SourceListing,
-    pub(crate) site: &'a WorkDirs,
+    pub(crate) source_listing: &'a SourceListing,
+    pub(crate) work_dirs: &'a WorkDirs,
     pub(crate) report: &'a Report<'r>,
     /// `-delete` is given, and applies to these sources.
     pub(crate) deletes: bool,
 }
 
-impl Run<'_, '_> {
+impl CopyRun<'_, '_> {
     /// `job` gets the status of the last job.
     pub(crate) fn all(&self, job: &mut Option<JobStatus>) -> Result<()> {
-        let Run { request, settings, stores, survey, site, report, deletes, .. } = *self;
+        let CopyRun { request, settings, stores, source_listing, work_dirs, report, deletes, .. } = *self;
         let (client, pruner) =
             (self.driver.client()?, &Pruner { request, settings, stores, report });
         let is_guarded = deletes && !request.force_delete;
         let empty_source = is_guarded
-            .then(|| client.block_on(async |_| pruner.empty_source(survey).await))
+            .then(|| client.block_on(async |_| pruner.empty_source(source_listing).await))
             .flatten();
         if !request.dry_run {
             self.end_earlier_runs()?;
-            client.block_on(async |here| self.occupy(here).await)?;
+            client.block_on(async |here| self.create_work_dirs(here).await)?;
         }
         // In a bucket the target may have no attributes yet, and so none to spare.
-        let top_has_mode = survey.present.as_ref().is_some_and(|top| top.rights().is_some());
+        let top_has_mode = source_listing.present.as_ref().is_some_and(|top| top.rights().is_some());
         let spares_top = request.spares_top() && top_has_mode;
         let walk = Walk {
             stores,
             settings,
-            filters: &survey.filters,
+            filters: &source_listing.filters,
             report,
-            seeks_extras: deletes || settings.is_staged(),
+            seeks_extraneous: deletes || settings.is_staged(),
             may_postpone: deletes,
             trash: pruner.trash_dir(),
             // The owner and the mode of a bare mount point must not reach the mirror either.
@@ -77,16 +77,16 @@ impl Run<'_, '_> {
             if_empty: if is_guarded { pruner.guard_of_empty() } else { EmptyDirectory::Follow },
             // A run without `-p` must not add an open directory to a backup that `-p` has made.
             adds_markers: settings.preserve.is_some() || top_has_mode,
-            is_new: survey.present.is_none() && !settings.is_staged(),
+            is_new: source_listing.present.is_none() && !settings.is_staged(),
         };
-        let mut found = client.block_on(async |_| walk.run(&survey.sources, site.landing).await)?;
+        let mut found = client.block_on(async |_| walk.run(&source_listing.sources, work_dirs.placement).await)?;
         self.warn_of_idle_options();
         if is_guarded
             && found.has_deletions()
             && let Err(refusal) = pruner.require_evidence(empty_source)
         {
             if !request.dry_run {
-                client.block_on(async |here| site.clear(stores, here).await)?;
+                client.block_on(async |here| work_dirs.clear(stores, here).await)?;
             }
             return Err(refusal);
         }
@@ -97,46 +97,46 @@ impl Run<'_, '_> {
         });
         if copied.is_err() && !request.dry_run {
             // The next run does it otherwise, and the job's error is the one to report.
-            let _ = client.block_on(async |_| site.vacate(stores).await);
+            let _ = client.block_on(async |_| work_dirs.remove_scratch(stores).await);
         }
         drop(guard);
         copied?;
         let finish =
-            Finish { request, settings, stores, site, found: &found, pruner, report, spares_top };
+            Finish { request, settings, stores, work_dirs, found: &found, pruner, report, spares_top };
         client.block_on(async |here| finish.run(here).await)
     }
 
-    async fn occupy(&self, here: &Client) -> Result<()> {
-        let Run { settings, stores, survey, site, .. } = *self;
-        let top = survey.sources.first().map(|source| source.origin.entry());
-        let becomes_target = site.landing == Landing::Contents && !settings.is_staged();
+    async fn create_work_dirs(&self, here: &Client) -> Result<()> {
+        let CopyRun { settings, stores, source_listing, work_dirs, .. } = *self;
+        let top = source_listing.sources.first().map(|source| source.origin.entry());
+        let becomes_target = work_dirs.placement == Placement::Contents && !settings.is_staged();
         let mode = match top.filter(|top| becomes_target && top.is_dir()) {
-            Some(top) => stores.dir_mode(settings, top, &survey.target).await?,
-            None => USUAL_DIR_MODE,
+            Some(top) => stores.dir_mode(settings, top, &source_listing.target).await?,
+            None => DEFAULT_DIR_MODE,
         };
-        site.occupy(stores, here, survey, mode).await
+        work_dirs.create_work_dirs(stores, here, source_listing, mode).await
     }
 
     fn warn_of_idle_options(&self) {
-        let Run { request, survey, report, .. } = *self;
+        let CopyRun { request, source_listing, report, .. } = *self;
         if let Some(file) = &request.filters {
-            let warnings = survey.filters.unmatched().into_iter().map(Warning::new);
+            let warnings = source_listing.filters.unmatched().into_iter().map(Warning::new);
             report.warn(None, file.into(), warnings.collect());
         }
-        let has_neighbours = self.site.landing != Landing::File && survey.present.is_some();
+        let has_neighbours = self.work_dirs.placement != Placement::File && source_listing.present.is_some();
         if request.delete && !self.deletes && has_neighbours {
             let text = "-delete removes nothing, as no source is a directory; \
                         --force-delete removes all but the copies";
             report.warn(
                 None,
-                self.stores.system(0).address(&survey.target),
+                self.stores.system(0).address(&source_listing.target),
                 vec![Warning::new(text)],
             );
         }
     }
 
     /// Copies the items as one job.
-    fn copy(&self, found: &Found, may_postpone: bool, job: &mut Option<JobStatus>) -> Result<()> {
+    fn copy(&self, found: &WalkResult, may_postpone: bool, job: &mut Option<JobStatus>) -> Result<()> {
         if found.items.end() == 0 {
             return Ok(());
         }
@@ -149,7 +149,7 @@ impl Run<'_, '_> {
             let status = job.insert(self.driver.run_planned(submission, progress, Some(&stop))?);
             self.read_outcomes(status, found)
         });
-        client.block_on(async |here| self.site.remove_work(here).await);
+        client.block_on(async |here| self.work_dirs.remove_work(here).await);
         copied
     }
 
@@ -158,7 +158,7 @@ impl Run<'_, '_> {
         &self,
         walk: &Walk<'_, '_>,
         pruner: &Pruner<'_, '_>,
-        found: &mut Found,
+        found: &mut WalkResult,
         job: &mut Option<JobStatus>,
     ) -> Result<()> {
         let (client, report) = (self.driver.client()?, self.report);
@@ -176,22 +176,22 @@ impl Run<'_, '_> {
             return Ok(());
         }
         if found.needs_room.get() {
-            let extras = std::mem::replace(&mut found.extras, Spool::new()?);
-            client.block_on(async |_| pruner.delete(&extras).await)?;
+            let extraneous = std::mem::replace(&mut found.extraneous, DiskList::new()?);
+            client.block_on(async |_| pruner.delete(&extraneous).await)?;
         }
         report.watch_failures();
         let set_aside = client.block_on(async |_| pruner.set_aside(&found.obstacles).await)?;
         let copied = client.block_on(async |_| walk.resume(found).await);
         let copied = copied.and_then(|()| self.copy(found, false, job));
-        client.block_on(async |_| pruner.settle(set_aside, copied.is_ok()).await);
+        client.block_on(async |_| pruner.restore_unreplaced(set_aside, copied.is_ok()).await);
         copied
     }
 
     /// A job outlives a driver that is killed.
     fn end_earlier_runs(&self) -> Result<()> {
-        if self.driver.client()?.exists(&self.site.runs)? {
+        if self.driver.client()?.exists(&self.work_dirs.runs)? {
             let is_earlier = |job: &JobStatus| {
-                job.state == JobState::Running && job.output.starts_with(&self.site.runs)
+                job.state == JobState::Running && job.output.starts_with(&self.work_dirs.runs)
             };
             for job in self.driver.list()?.into_iter().filter(is_earlier) {
                 self.driver.kill(&job.id)?;
@@ -200,14 +200,14 @@ impl Run<'_, '_> {
         Ok(())
     }
 
-    async fn plan(&self, here: &Client, found: &Found, settings: &Settings) -> Result<Submission> {
-        let (work, mut properties) = (&self.site.work, self.properties.clone());
-        here.create_dir_all(&self.site.runs, 0o755).await?;
+    async fn plan(&self, here: &Client, found: &WalkResult, settings: &Settings) -> Result<Submission> {
+        let (work, mut properties) = (&self.work_dirs.work, self.properties.clone());
+        here.create_dir_all(&self.work_dirs.runs, 0o755).await?;
         here.create_dir(work, 0o700).await?;
         here.write(work.join("settings"), settings.encode_to_vec(), &CreateOptions::new()).await?;
         properties.set(SETTINGS_KEY, work.join("settings").display());
         let plan =
-            bundle::plan(found, self.request, settings, self.stores, here, &work.join("plan"))
+            split_plan::plan(found, self.request, settings, self.stores, here, &work.join("plan"))
                 .await?;
         let spec = Spec {
             logic: LOGIC.into(),
@@ -225,7 +225,7 @@ impl Run<'_, '_> {
         })
     }
 
-    fn read_outcomes(&self, job: &JobStatus, found: &Found) -> Result<()> {
+    fn read_outcomes(&self, job: &JobStatus, found: &WalkResult) -> Result<()> {
         if let Some(error) = &job.error {
             fail!(Other, "{} {}: {error}", job.id, job.state);
         }

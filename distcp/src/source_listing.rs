@@ -77,9 +77,9 @@ pub(crate) async fn take(
         asked.extend(named.iter().map(|(system, path, _)| stores.system(*system).address(path)));
     }
 
-    let finder = Finder { stores, dirs: RefCell::default() };
+    let resolver = PathResolver { stores, dirs: RefCell::default() };
     let mut found = stream::iter(&named)
-        .map(|(system, path, has_slash)| finder.expand(*system, path, *has_slash))
+        .map(|(system, path, has_slash)| resolver.expand(*system, path, *has_slash))
         .buffered(CALLS_AT_ONCE);
     let (mut sources, mut seen) = (Vec::new(), HashSet::new());
     while let Some(more) = found.try_next().await? {
@@ -98,13 +98,13 @@ pub(crate) async fn take(
             "every source is left out, by the filters or as a hidden directory of jobs"
         );
     }
-    let (target, mut present) = finder.resolve(0, &target).await?;
+    let (target, mut present) = resolver.resolve(0, &target).await?;
     let wants_directory =
         ends_in_slash(&request.target) || sources.iter().any(|one| one.origin.entry().is_dir());
     if wants_directory && present.as_ref().is_some_and(|present| !present.is_dir()) {
-        present = finder.directory_in_bucket(0, &target, true).await?.or(present);
+        present = resolver.directory_in_bucket(0, &target, true).await?.or(present);
     }
-    let tmp = if let Some(tmp) = tmp { Some(finder.resolve(0, &tmp).await?.0) } else { None };
+    let tmp = if let Some(tmp) = tmp { Some(resolver.resolve(0, &tmp).await?.0) } else { None };
     Ok(SourceListing { sources, asked, target, present, tmp, filters })
 }
 
@@ -164,13 +164,13 @@ fn hint(system: &System) -> &'static str {
     if *system == System::Here { " in the cluster; a local path starts with file:///" } else { "" }
 }
 
-struct Finder<'a> {
+struct PathResolver<'a> {
     stores: &'a Stores,
     /// Paths that have been found to be directories, and no links.
     dirs: RefCell<HashMap<(u32, PathBuf), Entry>>,
 }
 
-impl Finder<'_> {
+impl PathResolver<'_> {
     /// What exists as typed is no pattern.
     async fn expand(&self, system: u32, typed: &Path, has_slash: bool) -> Result<Vec<Source>> {
         let is_pattern = glob::has_magic(typed.as_os_str().as_bytes());

@@ -19,7 +19,7 @@ pub(crate) struct Source {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Landing {
+pub(crate) enum Placement {
     /// The one source is a file, and becomes the target.
     File,
     /// What is in the directories goes into the target, beside the files.
@@ -28,28 +28,28 @@ pub(crate) enum Landing {
     Beneath,
 }
 
-impl Landing {
+impl Placement {
     pub(crate) fn of(
         sources: &[Source],
         target: Option<&Entry>,
         existing: Existing,
-    ) -> Result<Landing> {
+    ) -> Result<Placement> {
         let only = if let [only] = sources { Some(only.origin.entry().is_dir()) } else { None };
         Ok(match (only, target.map(Entry::is_dir)) {
-            (Some(false), None | Some(false)) => Landing::File,
+            (Some(false), None | Some(false)) => Placement::File,
             (_, Some(false)) => {
                 fail!(NotADirectory, "the target is a file, so the source must be one file")
             }
-            (Some(true), None) => Landing::Contents,
-            _ if existing == Existing::Keep => Landing::Beneath,
-            _ => Landing::Contents,
+            (Some(true), None) => Placement::Contents,
+            _ if existing == Existing::Keep => Placement::Beneath,
+            _ => Placement::Contents,
         })
     }
 
     /// The name that `source` gets in the target, unless it becomes the target itself.
     pub(crate) fn name(self, source: &Source) -> Option<&OsString> {
         let is_target =
-            self == Landing::File || (self == Landing::Contents && source.origin.entry().is_dir());
+            self == Placement::File || (self == Placement::Contents && source.origin.entry().is_dir());
         source.name.as_ref().filter(|_| !is_target)
     }
 
@@ -75,9 +75,9 @@ mod tests {
             real: path.into(),
         };
         let sources = Vec::from_iter(sources.iter().map(source));
-        let landing = Landing::of(&sources, target.map(entry).as_ref(), existing)?;
+        let placement = Placement::of(&sources, target.map(entry).as_ref(), existing)?;
         Ok(Vec::from_iter(
-            sources.iter().map(|one| landing.place(one, "t".as_ref()).display().to_string()),
+            sources.iter().map(|one| placement.place(one, "t".as_ref()).display().to_string()),
         )
         .join(" "))
     }

@@ -21,12 +21,13 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use crate::address::System;
-use crate::copy::{Copier, Done, Part};
+use crate::copy::{Copier, FileResult, PartState};
 use crate::digest::Digest;
-use crate::spool::{frame, messages};
+use crate::limits::FILES_AT_ONCE;
+use crate::disk_list::{frame, messages};
 use crate::store::Stores;
 use crate::store::access::Access;
-use crate::transfer::{Gauge, Transfer};
+use crate::transfer::{ByteCounters, Transfer};
 use crate::wire::{Action, Blocker, Item, Outcome, Settings};
 
 /// The name under which the executable defines [`logic`].
@@ -34,17 +35,16 @@ pub const LOGIC: &str = keelfs_job_protocol::logic_name::COPY_LOGIC;
 /// The property that names the file of settings.
 pub(crate) const SETTINGS_KEY: &str = "distcp.settings";
 const GROUP: &str = "DistCp";
-const FILES_AT_ONCE: usize = 64;
 /// After so many in one task the cause is likely to be one for all, and the job stops.
 const FAILURES_MAX: usize = 20;
 const HEARTBEAT: Duration = Duration::from_millis(500);
 
 pub fn logic(_: &Properties) -> Result<Logic> {
-    Ok(Logic::new().map_loop(Map).reduce(Join(None)).write(Raw))
+    Ok(Logic::new().map_loop(CopySplit).reduce(JoinParts(None)).write(Raw))
 }
 
 /// What a task has open.
-struct Context {
+struct TaskContext {
     settings: Settings,
     access: Access,
     stores: Stores,
@@ -55,14 +55,14 @@ struct Context {
     failed: Counter,
 }
 
-impl Context {
-    fn open(task: &Task) -> Result<Context> {
+impl TaskContext {
+    fn open(task: &Task) -> Result<TaskContext> {
         let Some(path) = task.properties().get(SETTINGS_KEY) else {
             fatal!("only `keelfs distcp` starts this job")
         };
         let mut bytes = Vec::new();
         task.client().open(path)?.read_to_end(&mut bytes)?;
-        let mut context = Context {
+        let mut context = TaskContext {
             settings: Settings::decode(&*bytes)?,
             access: Access(task.launch.credentials.clone()),
             stores: Stores(Vec::new()),
@@ -92,19 +92,19 @@ impl Context {
                 "this node does not see {path:?}; a file:// path must be the same on every DataNode, or add --local to copy from this machine alone"
             )
         };
-        if let Some(landmark) = &settings.landmark {
-            let open = || rustix::fs::open(landmark.path(), OFlags::NONBLOCK, Mode::empty()).err();
+        if let Some(sample_source) = &settings.sample_source {
+            let open = || rustix::fs::open(sample_source.path(), OFlags::NONBLOCK, Mode::empty()).err();
             if open() == Some(Errno::ACCESS) {
                 return Ok(Some(format!(
                     "tasks on this node cannot read {:?}; it must be open to their uid, and for an ordinary user's also in the setting task_readable; or add --local",
-                    landmark.path()
+                    sample_source.path()
                 )));
             }
-            let seen = stores.store(landmark.system).stat(landmark.path(), true).await?;
+            let seen = stores.store(sample_source.system).stat(sample_source.path(), true).await?;
             // The version of a file changes with its bytes.
-            if !seen.is_some_and(|seen| !seen.is_dir() || seen.version == landmark.entry().version)
+            if !seen.is_some_and(|seen| !seen.is_dir() || seen.version == sample_source.entry().version)
             {
-                return Ok(Some(unshared(landmark.path())));
+                return Ok(Some(unshared(sample_source.path())));
             }
         }
         let has_scratch = stores.has_scratch(settings);
@@ -122,18 +122,18 @@ impl Context {
         Ok(None)
     }
 
-    fn copier<'a>(&'a self, task: &Task, gauge: &'a dyn Gauge) -> Copier<'a> {
+    fn copier<'a>(&'a self, task: &Task, counters: &'a dyn ByteCounters) -> Copier<'a> {
         Copier {
-            transfer: Transfer::new(&self.stores, &self.settings, gauge),
+            transfer: Transfer::new(&self.stores, &self.settings, counters),
             is_repeat: task.attempt.number > 0,
-            birthplaces: Default::default(),
+            creation_dirs: Default::default(),
         }
     }
 
-    fn outcome(&self, item: Item, result: keelfs_client::Result<Done>) -> Outcome {
+    fn outcome(&self, item: Item, result: keelfs_client::Result<FileResult>) -> Outcome {
         let failed = Outcome { item: Some(item), ..Outcome::default() };
         match result {
-            Ok(Done { action, is_open, warnings }) => {
+            Ok(FileResult { action, is_open, warnings }) => {
                 Outcome { action: action.into(), is_open, warnings, ..failed }
             }
             Err(error) => {
@@ -165,7 +165,7 @@ impl Context {
     }
 }
 
-impl Gauge for Context {
+impl ByteCounters for TaskContext {
     fn written(&self, bytes: u64) {
         self.written.add(bytes as i64);
     }
@@ -182,7 +182,7 @@ impl Gauge for Context {
 /// A map's progress: the bytes written, or the weight of the items done if that is more.
 struct Progress<'a> {
     task: &'a Task,
-    context: &'a Context,
+    context: &'a TaskContext,
     done: Cell<u64>,
     total: u64,
 }
@@ -196,7 +196,7 @@ impl Progress<'_> {
     }
 }
 
-impl Gauge for Progress<'_> {
+impl ByteCounters for Progress<'_> {
     fn written(&self, bytes: u64) {
         self.context.written(bytes);
         self.show();
@@ -211,12 +211,12 @@ impl Gauge for Progress<'_> {
     }
 }
 
-struct Map;
+struct CopySplit;
 
-impl RecordLoop for Map {
+impl RecordLoop for CopySplit {
     fn run(&mut self, _: &mut dyn Records, out: &mut Output<'_>) -> Result<()> {
         let task = out.task();
-        let (context, items) = (&Context::open(task)?, load(task)?);
+        let (context, items) = (&TaskContext::open(task)?, read_split(task)?);
         let progress =
             Progress { task, context, done: 0.into(), total: items.iter().map(Item::weight).sum() };
         let copier = context.copier(task, &progress);
@@ -224,8 +224,8 @@ impl RecordLoop for Map {
             let (result, digest) = match item.part_bytes {
                 0 => (copier.whole(&item).await, None),
                 _ => match copier.part(&item).await {
-                    Ok(Part::Ready(digest)) => (Ok(Done::new(Action::Copied, &item)), digest),
-                    other => (other.map(|_| Done::new(Action::Skipped, &item)), None),
+                    Ok(PartState::Ready(digest)) => (Ok(FileResult::new(Action::Copied, &item)), digest),
+                    other => (other.map(|_| FileResult::new(Action::Skipped, &item)), None),
                 },
             };
             progress.done.set(progress.done.get() + item.weight());
@@ -273,7 +273,7 @@ impl RecordLoop for Map {
     }
 }
 
-fn load(task: &Task) -> Result<Vec<Item>> {
+fn read_split(task: &Task) -> Result<Vec<Item>> {
     let mut items = Vec::new();
     for piece in task.pieces() {
         let mut plan = task.client().open(as_path(&piece.file.clone().unwrap_or_default().path))?;
@@ -286,11 +286,11 @@ fn load(task: &Task) -> Result<Vec<Item>> {
     Ok(items)
 }
 
-struct Join(Option<Context>);
+struct JoinParts(Option<TaskContext>);
 
-impl Reducer for Join {
+impl Reducer for JoinParts {
     fn set_up(&mut self, task: &Task) -> Result<()> {
-        self.0 = Some(Context::open(task)?);
+        self.0 = Some(TaskContext::open(task)?);
         Ok(())
     }
 
@@ -303,11 +303,11 @@ impl Reducer for Join {
                 out.emit(b"", value)?;
                 continue;
             };
-            parts.resize(item.parts() as usize, Part::Failed);
+            parts.resize(item.parts() as usize, PartState::Failed);
             parts[item.part as usize] = match outcome.action() {
-                Action::Copied => Part::Ready(Digest::from_slice(&outcome.digest).ok()),
-                Action::Skipped => Part::Unneeded,
-                _ => Part::Failed,
+                Action::Copied => PartState::Ready(Digest::from_slice(&outcome.digest).ok()),
+                Action::Skipped => PartState::Unneeded,
+                _ => PartState::Failed,
             };
             file = outcome.item;
         }

@@ -1,27 +1,26 @@
 //! Moving bytes and taking digests, within the bandwidth.
 
-use std::cell::Cell;
 use std::ops::Range;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures::TryStreamExt;
 use keelfs_client::{FileReader, Result};
+use keelfs_net::rate_limiter::RateLimiter;
 use keelfs_proto::fail;
 use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio::time::Instant;
 
 use crate::digest::{Digest, Digester};
-use crate::store::{Stores, Upload, changed, open_keel};
+use crate::limits::{LARGE_AT_ONCE, SMALL_BYTES};
+use crate::store::{Stores, Upload, changed, open_listed_version};
 use crate::wire::{Entry, Origin, Settings};
 
-/// A shorter file is read whole and written in one call.
-pub(crate) const SMALL_BYTES: u64 = 1 << 20;
-const LARGE_AT_ONCE: usize = 4;
+/// How much idle time the bandwidth limit lets a task save up.
+const BURST: Duration = Duration::from_millis(100);
 
 /// What a task is told as its work goes on.
-pub(crate) trait Gauge {
+pub(crate) trait ByteCounters {
     fn written(&self, bytes: u64);
     fn compared(&self, bytes: u64);
     /// Of the sources' bytes, to copy or to compare them.
@@ -31,46 +30,46 @@ pub(crate) trait Gauge {
 pub(crate) struct Transfer<'a> {
     pub(crate) stores: &'a Stores,
     pub(crate) settings: &'a Settings,
-    gauge: &'a dyn Gauge,
+    counters: &'a dyn ByteCounters,
     large: Semaphore,
-    /// When the bytes read so far are paid for.
-    due: Cell<Instant>,
+    /// Keeps reads of the sources to `-bandwidth`.
+    limiter: Option<RateLimiter>,
 }
 
 impl<'a> Transfer<'a> {
     pub(crate) fn new(
         stores: &'a Stores,
         settings: &'a Settings,
-        gauge: &'a dyn Gauge,
+        counters: &'a dyn ByteCounters,
     ) -> Transfer<'a> {
         Transfer {
             stores,
             settings,
-            gauge,
+            counters,
             large: Semaphore::new(LARGE_AT_ONCE),
-            due: Instant::now().into(),
+            limiter: settings.bandwidth.map(|rate| RateLimiter::new(rate).with_burst(BURST)),
         }
     }
 
     /// Makes a file of `range`, which is all of one version of the source, and verifies it.
     pub(crate) async fn copy(&self, from: &Origin, range: Range<u64>, to: &Path) -> Result<Digest> {
-        let (target, layout, length) =
-            (self.stores.target(), self.settings.layout(from.entry()), range.end - range.start);
-        let turn = self.turn(length).await;
+        let (target, initial_attributes, length) =
+            (self.stores.target(), self.settings.initial_attributes(from.entry()), range.end - range.start);
+        let stream_permit = self.stream_permit(length).await;
         let digest = if length < SMALL_BYTES {
             let mut whole = Vec::with_capacity(length as usize);
             let keep = async |chunk: Bytes| {
                 whole.extend_from_slice(&chunk);
                 Ok(())
             };
-            let digest = self.read_settled(from, range, keep).await?;
-            target.write(to, &layout, whole.into()).await?;
-            self.gauge.written(length);
+            let digest = self.read_one_version(from, range, keep).await?;
+            target.write(to, &initial_attributes, whole.into()).await?;
+            self.counters.written(length);
             digest
         } else {
-            self.send(from, range, target.create(to, &layout, length).await?).await?
+            self.send(from, range, target.create(to, &initial_attributes, length).await?).await?
         };
-        drop(turn);
+        drop(stream_permit);
         self.verify(to, length, &[(0..length, digest)]).await.map(|()| digest)
     }
 
@@ -82,10 +81,10 @@ impl<'a> Transfer<'a> {
         mut upload: Box<dyn Upload>,
     ) -> Result<Digest> {
         let write = async |chunk: Bytes| {
-            self.gauge.written(chunk.len() as u64);
+            self.counters.written(chunk.len() as u64);
             upload.write(chunk).await
         };
-        match self.read_settled(from, range, write).await {
+        match self.read_one_version(from, range, write).await {
             Ok(digest) => upload.finish().await.map(|()| digest),
             Err(error) => {
                 upload.abandon().await;
@@ -104,7 +103,7 @@ impl<'a> Transfer<'a> {
         let (target, expected) =
             (self.stores.target(), if self.settings.skip_digests { &[] } else { expected });
         let mut is_right;
-        if let Some(client) = target.keel() {
+        if let Some(client) = target.keelfs_client() {
             let reader = client.open(path).await?;
             is_right = reader.length() == length;
             for (range, digest) in expected {
@@ -146,10 +145,10 @@ impl<'a> Transfer<'a> {
         range: Range<u64>,
         is_paced: bool,
     ) -> Result<Digest> {
-        if let Some(client) = self.stores.store(system).keel() {
-            return self.stored_digest(&open_keel(client, path, entry).await?, range).await;
+        if let Some(client) = self.stores.store(system).keelfs_client() {
+            return self.stored_digest(&open_listed_version(client, path, entry).await?, range).await;
         }
-        let _turn = self.turn(range.end - range.start).await;
+        let _permit = self.stream_permit(range.end - range.start).await;
         self.read(system, path, entry, range, async |chunk| self.compared(chunk, is_paced).await)
             .await
     }
@@ -163,7 +162,7 @@ impl<'a> Transfer<'a> {
     }
 
     pub(crate) async fn compared(&self, chunk: Bytes, is_paced: bool) -> Result<()> {
-        self.gauge.compared(chunk.len() as u64);
+        self.counters.compared(chunk.len() as u64);
         if is_paced {
             self.pace(chunk.len()).await;
         }
@@ -189,14 +188,14 @@ impl<'a> Transfer<'a> {
                 return Err(changed());
             }
             take(&sums);
-            self.gauge.compared(end - range.start);
+            self.counters.compared(end - range.start);
             range.start = end;
         }
         Ok(())
     }
 
     /// Reads, and then makes sure that the bytes were the source's, all of one version.
-    async fn read_settled(
+    async fn read_one_version(
         &self,
         from: &Origin,
         range: Range<u64>,
@@ -242,18 +241,16 @@ impl<'a> Transfer<'a> {
     }
 
     /// Each large transfer holds some megabytes of buffers.
-    pub(crate) async fn turn(&self, length: u64) -> Option<SemaphorePermit<'_>> {
+    pub(crate) async fn stream_permit(&self, length: u64) -> Option<SemaphorePermit<'_>> {
         if length < SMALL_BYTES { None } else { self.large.acquire().await.ok() }
     }
 
     /// Accounts for bytes that have come from a source.
     async fn pace(&self, bytes: usize) {
-        self.gauge.read(bytes as u64);
-        if let Some(rate) = self.settings.bandwidth {
-            // Time that was not used is saved up for a moment, and no longer.
-            let from = self.due.get().max(Instant::now() - Duration::from_millis(100));
-            self.due.set(from + Duration::from_secs_f64(bytes as f64 / rate as f64));
-            tokio::time::sleep_until(self.due.get()).await;
+        self.counters.read(bytes as u64);
+        if let Some(limiter) = &self.limiter {
+            limiter.charge(bytes as u64, Instant::now());
+            limiter.ready().await;
         }
     }
 }

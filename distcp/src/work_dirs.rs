@@ -23,12 +23,12 @@ use keelfs_job_protocol::ids::{as_path, home, path_bytes};
 use keelfs_proto::fail;
 
 use crate::address::System;
-use crate::modes::USUAL_DIR_MODE;
+use crate::modes::DEFAULT_DIR_MODE;
 use crate::request::Request;
 use crate::rights::OWNER_BITS;
 use crate::source_listing::SourceListing;
 use crate::store::Stores;
-use crate::target_path::Landing;
+use crate::target_path::Placement;
 use crate::temp_names::temp_name;
 use crate::wire::{Existing, Settings};
 
@@ -39,13 +39,13 @@ const TREE: &str = "tree";
 const NAMES_TO_SPARE: i64 = 100;
 
 pub(crate) struct WorkDirs {
-    pub(crate) landing: Landing,
+    pub(crate) placement: Placement,
     /// Without the mark, a rerun would see the target and land its files one level deeper.
     pub(crate) needs_mark: bool,
     is_staged: bool,
     temp: PathBuf,
     /// Where `temp` would be, but for a quota.
-    usual_temp: PathBuf,
+    default_temp: PathBuf,
     pub(crate) scratch: PathBuf,
     /// In the cluster that runs the job, for all runs of this copy and for this one.
     pub(crate) runs: PathBuf,
@@ -55,28 +55,28 @@ pub(crate) struct WorkDirs {
 impl WorkDirs {
     pub(crate) async fn choose(
         request: &Request,
-        survey: &SourceListing,
+        source_listing: &SourceListing,
         stores: &Stores,
         here: &Client,
     ) -> Result<WorkDirs> {
-        let (target, existing) = (&survey.target, request.existing());
+        let (target, existing) = (&source_listing.target, request.existing());
         if request.atomic && stores.system(0).is_bucket() {
             fail!(Unsupported, "-atomic: S3 cannot rename a tree");
         }
-        if request.atomic && survey.present.is_some() {
+        if request.atomic && source_listing.present.is_some() {
             fail!(
                 AlreadyExists,
                 "-atomic: the target {:?} exists already",
                 stores.system(0).address(target)
             );
         }
-        let mut landing = Landing::of(&survey.sources, survey.present.as_ref(), existing)?;
-        let if_absent = Landing::of(&survey.sources, None, existing)?;
+        let mut placement = Placement::of(&source_listing.sources, source_listing.present.as_ref(), existing)?;
+        let if_absent = Placement::of(&source_listing.sources, None, existing)?;
         let mut needs_mark =
-            if_absent == Landing::Contents && existing == Existing::Keep && !request.atomic;
+            if_absent == Placement::Contents && existing == Existing::Keep && !request.atomic;
         let is_bucket = stores.system(0).is_bucket();
-        if needs_mark && survey.present.is_some() {
-            let name = temp_name(identify(stores, survey, if_absent));
+        if needs_mark && source_listing.present.is_some() {
+            let name = temp_name(identify(stores, source_listing, if_absent));
             needs_mark = match is_bucket {
                 true => here.exists(copies_dir(here).join(name).join(UNFINISHED)).await?,
                 false => stores
@@ -85,30 +85,30 @@ impl WorkDirs {
                     .await?
                     .is_some(),
             };
-            landing = if needs_mark { if_absent } else { landing };
+            placement = if needs_mark { if_absent } else { placement };
         }
 
         let (id, run) =
-            (identify(stores, survey, landing), format!("{:016x}", rand::random::<u64>()));
-        let beside = target.parent().filter(|_| request.atomic || landing == Landing::File);
-        let usual_temp = survey.tmp.as_deref().or(beside).unwrap_or(target).join(temp_name(id));
-        let may_move = existing != Existing::Keep && survey.present.is_some() && !request.dry_run;
-        let temp = match stores.target().keel() {
-            Some(client) if may_move && home_has_more_room(client, &usual_temp).await => {
+            (identify(stores, source_listing, placement), format!("{:016x}", rand::random::<u64>()));
+        let beside = target.parent().filter(|_| request.atomic || placement == Placement::File);
+        let default_temp = source_listing.tmp.as_deref().or(beside).unwrap_or(target).join(temp_name(id));
+        let may_move = existing != Existing::Keep && source_listing.present.is_some() && !request.dry_run;
+        let temp = match stores.target().keelfs_client() {
+            Some(client) if may_move && home_has_more_room(client, &default_temp).await => {
                 copies_dir(client).join(temp_name(id))
             }
             _ if is_bucket => copies_dir(here).join(temp_name(id)),
-            _ => usual_temp.clone(),
+            _ => default_temp.clone(),
         };
         let runs = copies_dir(here).join(format!("{id:016x}"));
-        let is_staged = request.atomic && landing != Landing::File;
+        let is_staged = request.atomic && placement != Placement::File;
         Ok(WorkDirs {
-            landing,
+            placement,
             needs_mark,
             is_staged,
             scratch: temp.join(&run),
             temp,
-            usual_temp,
+            default_temp,
             work: runs.join(run),
             runs,
         })
@@ -117,27 +117,27 @@ impl WorkDirs {
     /// Adds the settings that depend on paths.
     pub(crate) fn describe(
         &self,
-        survey: &SourceListing,
+        source_listing: &SourceListing,
         stores: &Stores,
         settings: &mut Settings,
     ) {
         settings.systems = stores.0.iter().map(|(system, _)| system.to_string()).collect();
-        settings.target = path_bytes(&survey.target);
+        settings.target = path_bytes(&source_listing.target);
         settings.stage =
             if self.is_staged { path_bytes(self.temp.join(TREE)) } else { settings.target.clone() };
         settings.scratch = path_bytes(&self.scratch);
         settings.parts = path_bytes(self.temp.join(PARTS));
-        let local = survey
+        let local = source_listing
             .sources
             .iter()
             .map(|source| &source.origin)
             .filter(|origin| *stores.system(origin.system) == System::Local);
-        settings.landmark = local.max_by_key(|origin| origin.entry().is_dir()).cloned();
+        settings.sample_source = local.max_by_key(|origin| origin.entry().is_dir()).cloned();
         if self.is_staged {
             // What an earlier run has left there may be out of date.
             settings.set_existing(Existing::Update);
-        } else if self.landing == Landing::File
-            && survey.present.is_some()
+        } else if self.placement == Placement::File
+            && source_listing.present.is_some()
             && settings.existing() == Existing::Keep
         {
             settings.set_existing(Existing::Overwrite);
@@ -146,11 +146,11 @@ impl WorkDirs {
 
     /// Makes this run's directory on the target, and fences earlier runs by removing theirs. If the
     /// target has to be made, it asks for `mode`.
-    pub(crate) async fn occupy(
+    pub(crate) async fn create_work_dirs(
         &self,
         stores: &Stores,
         here: &Client,
-        survey: &SourceListing,
+        source_listing: &SourceListing,
         mode: u32,
     ) -> Result<()> {
         let (target, mark) = (stores.target(), self.temp.join(UNFINISHED));
@@ -158,19 +158,19 @@ impl WorkDirs {
         if stores.system(0).is_bucket() {
             return if self.needs_mark { here.create_dir_all(&mark, 0o755).await } else { Ok(()) };
         }
-        if self.temp != self.usual_temp {
-            target.remove_all(&self.usual_temp).await?;
+        if self.temp != self.default_temp {
+            target.remove_all(&self.default_temp).await?;
         }
         // A tree that is built far from its target must inherit as it would there.
-        if let Some(tmp) = &survey.tmp
+        if let Some(tmp) = &source_listing.tmp
             && target.stat(&self.temp, false).await?.is_none()
         {
-            target.make_dir(tmp, USUAL_DIR_MODE).await?;
-            stores.make_dir_like(stores.nearest_dir(&survey.target).await?, &self.temp).await?;
+            target.make_dir(tmp, DEFAULT_DIR_MODE).await?;
+            stores.make_dir_like(stores.nearest_dir(&source_listing.target).await?, &self.temp).await?;
         }
         // Those above the target are no copies of anything.
-        if let Some(above) = self.temp.ancestors().nth(2).filter(|_| mode != USUAL_DIR_MODE) {
-            target.make_dir(above, USUAL_DIR_MODE).await?;
+        if let Some(above) = self.temp.ancestors().nth(2).filter(|_| mode != DEFAULT_DIR_MODE) {
+            target.make_dir(above, DEFAULT_DIR_MODE).await?;
         }
         target.make_dir(if self.needs_mark { &mark } else { &self.temp }, mode).await?;
         let left: Vec<_> = target.list(&self.temp).try_collect().await?;
@@ -182,11 +182,11 @@ impl WorkDirs {
         }
         target.make_dir(&self.temp.join(PARTS), OWNER_BITS).await?;
         target.make_dir(&self.scratch, OWNER_BITS).await?;
-        stores.disinherit(&self.scratch).await
+        stores.remove_inherited_acl(&self.scratch).await
     }
 
     /// Removes this run's directory on the target, and keeps what a rerun can use.
-    pub(crate) async fn vacate(&self, stores: &Stores) -> Result<()> {
+    pub(crate) async fn remove_scratch(&self, stores: &Stores) -> Result<()> {
         if stores.system(0).is_bucket() {
             Ok(())
         } else {
@@ -232,14 +232,14 @@ async fn home_has_more_room(client: &Client, usual: &Path) -> bool {
 }
 
 /// The same for every run of one copy.
-fn identify(stores: &Stores, survey: &SourceListing, landing: Landing) -> u64 {
+fn identify(stores: &Stores, source_listing: &SourceListing, placement: Placement) -> u64 {
     let mut hasher = blake3::Hasher::new();
-    for address in survey.asked.iter().chain([&stores.system(0).address(&survey.target)]) {
+    for address in source_listing.asked.iter().chain([&stores.system(0).address(&source_listing.target)]) {
         hasher.update(address.as_bytes()).update(&[0]);
     }
     u64::from_be_bytes(
         *hasher
-            .update(&[landing as u8])
+            .update(&[placement as u8])
             .finalize()
             .as_bytes()
             .first_chunk()

@@ -1,25 +1,19 @@
 //! Giving a copy the extended attributes of its source.
 
 use std::ffi::OsStr;
-use std::fmt::Display;
 use std::path::Path;
 
 use keelfs_client::{ErrorKind, Result};
+use keelfs_proto::xattr::is_user_name;
 
 use crate::compare_objects::RECEIPT;
 use crate::local_file::Xattrs;
 use crate::preserve::cannot_hold;
 use crate::store::Stores;
 use crate::store::s3::metadata;
-use crate::wire::{Entry, Existing, Kind, Origin, Settings, Traits, Warning};
+use crate::wire::{Entry, Existing, Kind, Origin, Settings, FileAttributes, Warning};
 
 const OWNER_READS_AND_WRITES: u32 = 0o600;
-
-impl Warning {
-    pub(crate) fn of_xattr(name: &OsStr, cause: impl Display) -> Warning {
-        Warning::loss(format!("the attribute {name:?} was not kept: {cause}"))
-    }
-}
 
 impl Stores {
     /// An earlier copy of a read-only source is read-only too, so its owner is lent the right to write.
@@ -33,9 +27,9 @@ impl Stores {
         let is_mirror = settings.existing() != Existing::Keep;
         let attempt = || self.copy_xattrs(from, copy, present.is_some(), is_mirror);
         let set_mode = async |mode| {
-            self.target().set_traits(copy, &Traits { mode: Some(mode), ..Traits::default() }).await
+            self.target().set_attributes(copy, &FileAttributes { mode: Some(mode), ..FileAttributes::default() }).await
         };
-        match (attempt().await, present.and_then(|present| present.traits().mode)) {
+        match (attempt().await, present.and_then(|present| present.attributes().mode)) {
             (Err(error), Some(mode))
                 if error.kind() == ErrorKind::PermissionDenied
                     && mode | OWNER_READS_AND_WRITES != mode =>
@@ -73,7 +67,7 @@ impl Stores {
         let may_differ = is_present && (is_mirror || !wanted.is_empty());
         let present =
             if may_differ { target.xattrs(copy).await? } else { None }.unwrap_or_default();
-        let is_users = |name: &OsStr| name.as_encoded_bytes().starts_with(b"user.");
+        let is_users = |name: &OsStr| is_user_name(name.as_encoded_bytes());
         for (name, _) in present.iter().filter(|(name, _)| is_mirror && is_users(name)) {
             if name != RECEIPT && wanted.iter().all(|(kept, _)| kept != name) {
                 target.set_xattr(copy, name, None).await?;

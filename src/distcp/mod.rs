@@ -1,6 +1,6 @@
 //! `keelfs distcp`: the command line of a copy.
 
-mod show;
+mod printer;
 mod spelling;
 
 use std::ffi::OsString;
@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use keelfs_client::Config;
 use keelfs_compute::Program;
 use keelfs_distcp::Request;
-use show::Show;
+use printer::ReportPrinter;
 pub(crate) use spelling::respell;
 
 #[derive(clap::Args)]
@@ -149,9 +149,9 @@ pub(crate) fn run(mut args: Args, config: Config) -> Result<ExitCode> {
         quiet: args.quiet || args.json,
     };
     let driver = Program::new().driver(config).local(args.local);
-    let mut show = Show::new(args.json, args.verbose, args.quiet, args.dry_run);
-    let summary = keelfs_distcp::run(&driver, &request, &mut |event| show.event(event))?;
-    show.finish(&summary)?;
+    let mut printer = ReportPrinter::new(args.json, args.verbose, args.quiet, args.dry_run);
+    let summary = keelfs_distcp::run(&driver, &request, &mut |event| printer.event(event))?;
+    printer.finish(&summary)?;
     let is_whole = summary.error.is_none() && summary.totals.failures() == 0;
     Ok(if is_whole { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -1,12 +1,12 @@
 //! The files of the machine that the process runs on.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -20,21 +20,43 @@ use rustix::fs::{AtFlags, CWD, OFlags, RenameFlags, Timespec, Timestamps, UTIME_
 use rustix::io::Errno;
 use tonic::async_trait;
 
-use super::{Chunks, Listing, Store, Upload, Xattrs};
+use super::contents::{Contents, CopyFault, PutError, blocking};
+use super::draft::{self, Draft};
+use super::interface::{Chunks, Listing, Store, Upload};
+use super::new_file::{DirOutcome, KeptAttributes, NewFile, Warnings};
 use crate::entry::{FILE_MODE, at};
-use crate::local_file::{LocalFile, group_id, group_name, user_id, user_name};
-use crate::wire::{Entry, Kind, Traits};
+use crate::local_file::{LocalFile, Xattrs, group_id, group_name, user_id, user_name};
+use crate::rights::{OWNER_BITS, Rights};
+use crate::wire::{Entry, Kind, FileAttributes};
 
 const READ_BYTES: u64 = 1 << 20;
 const PAGE_ENTRIES: usize = 1000;
 const NANOSECONDS: i64 = 1_000_000_000;
+/// The mode of a pipe says nothing about what flows through it, so only the umask limits its copy.
+const STREAM_MODE: u32 = 0o666;
 
-/// Of the owners and groups met so far.
-type Names = HashMap<(u32, u32), (Option<String>, Option<String>)>;
+/// The names of the owner and the group, for each pair of ids that has been looked up.
+type AccountNames = HashMap<(u32, u32), (Option<String>, Option<String>)>;
 
-#[derive(Clone, Default)]
-pub(super) struct Local {
-    names: Arc<Mutex<Names>>,
+/// The store of the local disk. A job and the in-process copy differ here on purpose:
+///
+/// | | `Job` | `InProcess` |
+/// | --- | --- | --- |
+/// | Owner and group | Looked up by name | None: local accounts are not the cluster's users |
+/// | Version | Shows a change between tasks | None: a file is read once |
+/// | A path through a file | Is absent | Is an error, as for `cp` |
+/// | An entry that cannot be examined | Ends the listing, unless it is gone | Fails alone |
+/// | Error messages | Name the path | Leave that to the caller, who knows how it was typed |
+#[derive(Clone)]
+pub(crate) enum LocalStore {
+    Job { names: Arc<Mutex<AccountNames>> },
+    InProcess { umask: u32 },
+}
+
+/// The entry of standard input, which is copied like a pipe.
+pub(crate) fn standard_input() -> Entry {
+    let attributes = FileAttributes::default().with_rights(&Rights::plain(STREAM_MODE));
+    Entry { kind: Kind::Special.into(), attributes: Some(attributes), ..Entry::default() }
 }
 
 /// Runs `work` off the runtime. Its error gets the path.
@@ -66,80 +88,143 @@ fn sync_parent(path: &Path) -> io::Result<()> {
     File::open(path.parent().unwrap_or(path))?.sync_all()
 }
 
-impl Local {
-    fn entry(&self, path: &Path, found: &Metadata) -> io::Result<Entry> {
-        let (kind, version) = match found.file_type() {
-            kind if kind.is_file() => {
-                let times = [found.mtime(), found.mtime_nsec(), found.ctime(), found.ctime_nsec()];
-                (Kind::File, format!("{}.{}.{times:?}", found.ino(), found.len()))
-            }
-            kind if kind.is_dir() => (Kind::Directory, found.ino().to_string()),
-            kind if kind.is_symlink() => (Kind::Symlink, String::new()),
-            _ => (Kind::Special, String::new()),
+impl LocalStore {
+    pub(super) fn for_job() -> LocalStore {
+        LocalStore::Job { names: Arc::default() }
+    }
+
+    fn is_for_job(&self) -> bool {
+        matches!(self, LocalStore::Job { .. })
+    }
+
+    /// Runs `work` on the blocking pool. Only in a job does the error get the path.
+    async fn run<T: Send + 'static>(
+        &self,
+        path: &Path,
+        work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        if self.is_for_job() {
+            return run_naming_path(path, work).await;
+        }
+        let path = path.to_owned();
+        Ok(blocking(move || work(&path)).await?)
+    }
+
+    fn describe(&self, path: &Path, found: &Metadata) -> io::Result<Entry> {
+        let kind = match found.file_type() {
+            kind if kind.is_file() => Kind::File,
+            kind if kind.is_dir() => Kind::Directory,
+            kind if kind.is_symlink() => Kind::Symlink,
+            _ => Kind::Special,
         };
-        let look_up = || (user_name(found.uid()), group_name(found.gid()));
-        let (owner, group) =
-            self.names.lock().entry((found.uid(), found.gid())).or_insert_with(look_up).clone();
-        let (rights, acl_fault) = LocalFile::Named(path).rights(found)?;
+        let (version, (owner, group)) = match self {
+            LocalStore::Job { names } => {
+                let look_up = || (user_name(found.uid()), group_name(found.gid()));
+                let names = names.lock().entry((found.uid(), found.gid())).or_insert_with(look_up).clone();
+                (version(found), names)
+            }
+            LocalStore::InProcess { .. } => Default::default(),
+        };
+        let (rights, acl_fault) = if found.file_type().is_fifo() || found.file_type().is_socket() {
+            (Rights::plain(STREAM_MODE), None)
+        } else {
+            LocalFile::Named(path).rights(found)?
+        };
+        let symlink = (kind == Kind::Symlink).then(|| fs::read_link(path)).transpose()?;
         Ok(Entry {
             kind: kind.into(),
             length: if kind == Kind::File { found.len() } else { 0 },
             version,
-            symlink: if kind == Kind::Symlink {
-                path_bytes(fs::read_link(path)?)
-            } else {
-                Bytes::new()
-            },
-            traits: Some(Traits {
+            inode: found.ino(),
+            symlink: symlink.map(path_bytes).unwrap_or_default(),
+            attributes: Some(FileAttributes {
                 modified: Some(Timestamp::nearest(found.modified()?).0),
                 accessed: Some(Timestamp::nearest(found.accessed()?).0),
                 owner,
                 group,
-                ..Traits::default().with_rights(&rights)
+                ..FileAttributes::default().with_rights(&rights)
             }),
             acl_fault,
             ..Entry::default()
         })
     }
 
-    fn look(&self, path: &Path, follow: bool) -> io::Result<Option<Entry>> {
-        let found = if follow { fs::metadata(path) } else { fs::symlink_metadata(path) };
-        unless_absent(found.and_then(|found| self.entry(path, &found)))
+    /// Describes up to a page of entries, and says whether there may be more.
+    fn read_page(&self, open: &mut fs::ReadDir) -> io::Result<(ListedPage, bool)> {
+        let (mut page, mut count) = (Vec::new(), 0);
+        for child in open.take(PAGE_ENTRIES) {
+            count += 1;
+            let child = match child {
+                Err(error) if !self.is_for_job() => {
+                    page.push(Err(error.into()));
+                    break;
+                }
+                child => child?,
+            };
+            let entry = match child.metadata().and_then(|found| self.describe(&child.path(), &found)) {
+                Err(error) if !self.is_for_job() => {
+                    Some(Entry { fault: Some(error.to_string()), ..Entry::default() })
+                }
+                described => unless_absent(described)?,
+            };
+            page.extend(entry.map(|entry| Ok((child.file_name(), entry))));
+        }
+        Ok((page, count == PAGE_ENTRIES))
+    }
+}
+
+type ListedPage = Vec<Result<(OsString, Entry)>>;
+
+/// A file's version changes with its bytes. A directory's only tells it from other directories.
+fn version(found: &Metadata) -> String {
+    if found.is_file() {
+        let times = [found.mtime(), found.mtime_nsec(), found.ctime(), found.ctime_nsec()];
+        format!("{}.{}.{times:?}", found.ino(), found.len())
+    } else if found.is_dir() {
+        found.ino().to_string()
+    } else {
+        String::new()
     }
 }
 
 #[async_trait(?Send)]
-impl Store for Local {
+impl Store for LocalStore {
     async fn stat(&self, path: &Path, follow: bool) -> Result<Option<Entry>> {
-        let local = self.clone();
-        on(path, move |path| local.look(path, follow)).await
+        let store = self.clone();
+        let stat = move |path: &Path| {
+            let found = if follow { fs::metadata(path) } else { fs::symlink_metadata(path) };
+            match found.and_then(|found| store.describe(path, &found)) {
+                Err(error) if error.kind() == io::ErrorKind::NotADirectory && !store.is_for_job() => Err(error),
+                described => unless_absent(described),
+            }
+        };
+        self.run(path, stat).await
     }
 
-    fn list<'a>(&'a self, dir: &'a Path) -> Listing<'a> {
-        let page = move |open: Option<fs::ReadDir>| {
-            let local = self.clone();
-            on(dir, move |dir| {
+    fn list(&self, dir: &Path) -> Listing<'_> {
+        let page = move |(dir, open, has_more): (PathBuf, Option<fs::ReadDir>, bool)| async move {
+            if !has_more {
+                return Result::<_>::Ok(None);
+            }
+            let store = self.clone();
+            let read = move |dir: &Path| {
                 let mut open = open.map_or_else(|| fs::read_dir(dir), Ok)?;
-                let names = open.by_ref().take(PAGE_ENTRIES).collect::<io::Result<Vec<_>>>()?;
-                let mut entries = Vec::new();
-                for name in &names {
-                    entries.extend(
-                        local.look(&name.path(), false)?.map(|entry| Ok((name.file_name(), entry))),
-                    );
-                }
-                Ok((!names.is_empty()).then(|| (stream::iter(entries), Some(open))))
-            })
+                let (page, has_more) = store.read_page(&mut open)?;
+                Ok((page, has_more.then_some(open), has_more))
+            };
+            let (page, open, has_more) = self.run(&dir, read).await?;
+            Ok(Some((stream::iter(page), (dir, open, has_more))))
         };
-        stream::try_unfold(None, page).try_flatten().boxed_local()
+        stream::try_unfold((dir.into(), None, true), page).try_flatten().boxed_local()
     }
 
     async fn read(&self, path: &Path, _: &Entry, range: Range<u64>) -> Result<Chunks> {
         // It may have become a named pipe, whose opening would otherwise wait.
         let flags = OFlags::NONBLOCK.bits() as i32;
         let file =
-            on(path, move |path| File::options().read(true).custom_flags(flags).open(path)).await?;
+            run_naming_path(path, move |path| File::options().read(true).custom_flags(flags).open(path)).await?;
         let next = |(path, file, range): (PathBuf, File, Range<u64>)| async move {
-            on(&path, move |path| {
+            run_naming_path(&path, move |path| {
                 let mut chunk = vec![0; READ_BYTES.min(range.end - range.start) as usize];
                 let read = file.read_at(&mut chunk, range.start)?;
                 chunk.truncate(read);
@@ -152,9 +237,9 @@ impl Store for Local {
         Ok(stream::try_unfold((path.into(), file, range), next).boxed_local())
     }
 
-    async fn create(&self, path: &Path, layout: &Traits, _: u64) -> Result<Box<dyn Upload>> {
-        let mode = layout.mode.unwrap_or(FILE_MODE);
-        let file = on(path, move |path| {
+    async fn create(&self, path: &Path, initial_attributes: &FileAttributes, _: u64) -> Result<Box<dyn Upload>> {
+        let mode = initial_attributes.mode.unwrap_or(FILE_MODE);
+        let file = run_naming_path(path, move |path| {
             let file = File::options().write(true).create_new(true).mode(mode).open(path)?;
             // The umask of a task is its node's, and has no say. Some file systems have no modes to
             // set, and the file is then no more open than was asked for.
@@ -162,11 +247,11 @@ impl Store for Local {
             Ok(file)
         })
         .await?;
-        Ok(Box::new(Writing { path: path.into(), file: Arc::new(file) }))
+        Ok(Box::new(LocalUpload { path: path.into(), file: Arc::new(file) }))
     }
 
     async fn make_dir(&self, path: &Path, mode: u32) -> Result<()> {
-        on(path, move |path| {
+        run_naming_path(path, move |path| {
             let missing = Vec::from_iter(path.ancestors().take_while(|dir| !dir.exists()));
             fs::DirBuilder::new().recursive(true).mode(mode).create(path)?;
             missing.into_iter().try_for_each(sync_parent)
@@ -177,7 +262,7 @@ impl Store for Local {
     async fn rename(&self, from: &Path, to: &Path, replace: bool) -> Result<()> {
         let (from, flags) =
             (from.to_owned(), if replace { RenameFlags::empty() } else { RenameFlags::NOREPLACE });
-        on(to, move |to| {
+        run_naming_path(to, move |to| {
             match rustix::fs::renameat_with(CWD, &from, CWD, to, flags) {
                 // NFS has no such flag.
                 Err(Errno::INVAL) if fs::symlink_metadata(to).is_ok() => Err(Errno::EXIST.into()),
@@ -190,7 +275,7 @@ impl Store for Local {
     }
 
     async fn remove_all(&self, path: &Path) -> Result<()> {
-        on(path, |path| match unless_absent(fs::symlink_metadata(path))? {
+        run_naming_path(path, |path| match unless_absent(fs::symlink_metadata(path))? {
             Some(found) if found.is_dir() => fs::remove_dir_all(path),
             Some(_) => fs::remove_file(path),
             None => Ok(()),
@@ -198,22 +283,22 @@ impl Store for Local {
         .await
     }
 
-    async fn set_traits(&self, path: &Path, traits: &Traits) -> Result<()> {
-        let traits = traits.clone();
-        on(path, move |path| {
-            let rights = traits.acl.as_ref().and(traits.rights());
-            let (uid, gid) = (id(traits.owner, user_id)?, id(traits.group, group_id)?);
+    async fn set_attributes(&self, path: &Path, attributes: &FileAttributes) -> Result<()> {
+        let attributes = attributes.clone();
+        run_naming_path(path, move |path| {
+            let rights = attributes.acl.as_ref().and(attributes.rights());
+            let (uid, gid) = (id(attributes.owner, user_id)?, id(attributes.group, group_id)?);
             if uid.is_some() || gid.is_some() {
                 std::os::unix::fs::lchown(path, uid, gid)?;
             }
             if let Some(rights) = rights {
                 LocalFile::Named(path).set_acl(&rights, path.is_dir())?;
             }
-            if let Some(mode) = traits.mode {
+            if let Some(mode) = attributes.mode {
                 fs::set_permissions(path, fs::Permissions::from_mode(mode))?;
             }
             let [last_access, last_modification] =
-                [traits.accessed, traits.modified].map(|time| match time {
+                [attributes.accessed, attributes.modified].map(|time| match time {
                     Some(time) => Timespec {
                         tv_sec: time.div_euclid(NANOSECONDS),
                         tv_nsec: time.rem_euclid(NANOSECONDS),
@@ -228,20 +313,92 @@ impl Store for Local {
 
     async fn symlink(&self, points_to: &Path, link: &Path) -> Result<()> {
         let points_to = points_to.to_owned();
-        on(link, |link| std::os::unix::fs::symlink(points_to, link)).await
+        run_naming_path(link, |link| std::os::unix::fs::symlink(points_to, link)).await
     }
 
     async fn xattrs(&self, path: &Path) -> Result<Option<Xattrs>> {
-        on(path, |path| LocalFile::Named(path).xattrs()).await
+        self.run(path, |path| LocalFile::Named(path).xattrs()).await
     }
 
     async fn set_xattr(&self, path: &Path, name: &OsStr, value: Option<Bytes>) -> Result<()> {
         let name = name.to_owned();
-        on(path, move |path| LocalFile::Named(path).set_xattr(&name, value.as_deref())).await
+        run_naming_path(path, move |path| LocalFile::Named(path).set_xattr(&name, value.as_deref())).await
     }
 
     fn checks_reads(&self) -> bool {
         false
+    }
+
+    async fn open(&self, path: &Path, expected_length: u64) -> Result<Contents, CopyFault> {
+        Contents::local(path, expected_length).await
+    }
+
+    async fn put_file(&self, path: &Path, mut contents: Contents, new: NewFile) -> Result<Warnings, PutError> {
+        let LocalStore::InProcess { umask } = *self else {
+            return Err(Error::new(ErrorKind::Unsupported, "a task has no umask for a draft").into());
+        };
+        let draft = Draft::create(path, new, umask).await.map_err(Error::from)?;
+        while let Some(chunk) = contents.next_chunk().await.map_err(PutError::Source)? {
+            if !chunk.is_empty() {
+                let file = draft.file();
+                blocking(move || io::Write::write_all(&mut &*file, &chunk)).await.map_err(Error::from)?;
+            }
+        }
+        Ok(draft.publish().await.map_err(Error::from)?)
+    }
+
+    async fn put_link(&self, link: &Path, points_to: &Path, new: NewFile) -> Result<()> {
+        Ok(draft::link(link, points_to, new.overwrite).await?)
+    }
+
+    async fn put_dir(&self, path: &Path, mode: u32) -> Result<DirOutcome> {
+        let make = move |path: &Path| match fs::DirBuilder::new().mode(mode | OWNER_BITS).create(path) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                let is_dir = fs::symlink_metadata(path)?.is_dir();
+                Ok(if is_dir { DirOutcome::Existed } else { DirOutcome::NotADirectory })
+            }
+            made => made.map(|()| DirOutcome::Created),
+        };
+        self.run(path, make).await
+    }
+
+    async fn finish_dir(&self, path: &Path, temporary_bits: u32, kept: KeptAttributes) -> Result<Warnings> {
+        let finish = move |path: &Path| {
+            let directory = match File::open(path) {
+                // A directory that may be written but not read cannot be opened, and so not synced.
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied && kept.is_empty() => {
+                    return Ok(Warnings::new());
+                }
+                directory => directory?,
+            };
+            let temporary_bits = if kept.rights.is_some() { 0 } else { temporary_bits };
+            let warnings = draft::set_kept_attributes(&directory, kept)?;
+            if temporary_bits != 0 {
+                let mode = directory.metadata()?.mode() & !temporary_bits;
+                directory.set_permissions(fs::Permissions::from_mode(mode))?;
+            }
+            directory.sync_all().map(|()| warnings)
+        };
+        self.run(path, finish).await
+    }
+
+    async fn remove_if_unchanged(&self, path: &Path, copied: &Entry) -> Result<()> {
+        if copied.is_dir() {
+            return self.run(path, |path| fs::remove_dir(path)).await;
+        }
+        let is_file = copied.kind() == Kind::File;
+        let length = if is_file { copied.length } else { copied.symlink.len() as u64 };
+        let copied = (copied.inode, length, copied.modified());
+        let remove = move |path: &Path| {
+            // Only opening a file makes a network file system look it up again. If the source is a
+            // mount of the cluster, the name may by now belong to the copy.
+            let now = if is_file { File::open(path)?.metadata() } else { path.symlink_metadata() }?;
+            match (now.ino(), now.len(), Some(Timestamp::nearest(now.modified()?).0)) == copied {
+                true => fs::remove_file(path),
+                false => Err(io::Error::other("Changed while it was copied, and was not removed")),
+            }
+        };
+        self.run(path, remove).await
     }
 }
 
@@ -259,21 +416,21 @@ fn id(
     look_up(&name)?.ok_or_else(unknown).map(Some)
 }
 
-struct Writing {
+struct LocalUpload {
     path: PathBuf,
     file: Arc<File>,
 }
 
 #[async_trait(?Send)]
-impl Upload for Writing {
+impl Upload for LocalUpload {
     async fn write(&mut self, bytes: Bytes) -> Result<()> {
         let file = self.file.clone();
-        on(&self.path, move |_| io::Write::write_all(&mut &*file, &bytes)).await
+        run_naming_path(&self.path, move |_| io::Write::write_all(&mut &*file, &bytes)).await
     }
 
     async fn finish(self: Box<Self>) -> Result<()> {
-        let Writing { path, file } = *self;
-        on(&path, move |_| file.sync_all()).await
+        let LocalUpload { path, file } = *self;
+        run_naming_path(&path, move |_| file.sync_all()).await
     }
 }
 

@@ -2,107 +2,42 @@
 //!
 //! What is found goes to local files. Memory holds at most the names of the directories being listed.
 
-mod extras;
+mod extraneous;
+mod state;
 
-use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, HashSet};
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use bytes::Bytes;
-use extras::Wanted;
+use extraneous::Wanted;
 use futures::{StreamExt, TryStreamExt, stream};
 use keelfs_client::{Error, ErrorKind, Result};
 use keelfs_job_protocol::ids::{as_path, path_bytes};
 use keelfs_proto::fail;
+pub(crate) use state::{WalkResult, Walk};
 
 use crate::delete_policy::{EmptyDirectory, HINT_OF_OTHER_KIND, WARNING_OF_EMPTY};
 use crate::limits::CALLS_AT_ONCE;
-use crate::lists::Filters;
-use crate::modes::USUAL_DIR_MODE;
-use crate::report::Report;
-use crate::spool::Spool;
-use crate::store::Stores;
-use crate::target_path::{Landing, Source};
-use crate::wire::{Blocker, Directory, Entry, Item, Kind, Origin, Outcome, Settings, Warning};
+use crate::modes::DEFAULT_DIR_MODE;
+use crate::disk_list::DiskList;
+use crate::target_path::{Placement, Source};
+use crate::wire::{Blocker, Directory, Entry, Item, Kind, Origin, Warning};
 
 /// Sources by the name that they get in one directory.
 type Named = BTreeMap<OsString, Vec<Origin>>;
 
-pub(crate) struct Found {
-    pub(crate) items: Spool<Item>,
-    /// The sum of the items' weights.
-    pub(crate) weight: Cell<u64>,
-    pub(crate) directories: Spool<Directory>,
-    /// Where each level lies in `directories`, from the top down.
-    pub(crate) levels: Vec<Range<u64>>,
-    /// What the target has and no source does.
-    pub(crate) extras: Spool<Item>,
-    /// What the target has under the name of a source of another kind.
-    pub(crate) obstacles: Spool<Item>,
-    /// The directories that are [left as they are](EmptyDirectory::Withhold), with their empty sources.
-    pub(crate) withheld: RefCell<BTreeMap<Bytes, Origin>>,
-    /// The directories that could not be made or marked, which are reported already.
-    pub(crate) unmade: RefCell<HashSet<Bytes>>,
-    /// What must wait for the second round, since `-delete` may clear its way.
-    pub(crate) blocked_directories: Spool<Directory>,
-    pub(crate) blocked_files: Spool<Outcome>,
-    /// Some of those have met a quota.
-    pub(crate) needs_room: Cell<bool>,
-    /// Whether every listing came to its end.
-    pub(crate) is_complete: Cell<bool>,
-}
-
-impl Found {
-    pub(crate) fn has_deletions(&self) -> bool {
-        self.extras.end() > 0 || self.obstacles.end() > 0
-    }
-
-    pub(crate) fn has_blocked(&self) -> bool {
-        self.blocked_directories.end() > 0 || self.blocked_files.end() > 0
-    }
-
-    pub(crate) fn note_blocker(&self, blocker: Blocker) {
-        self.needs_room.set(self.needs_room.get() || blocker == Blocker::Quota);
-    }
-
-    fn add(&self, item: &Item) -> Result<()> {
-        self.weight.set(self.weight.get() + item.weight());
-        self.items.push(item)
-    }
-}
-
-pub(crate) struct Walk<'a, 'r> {
-    pub(crate) stores: &'a Stores,
-    pub(crate) settings: &'a Settings,
-    pub(crate) filters: &'a Filters,
-    pub(crate) report: &'a Report<'r>,
-    pub(crate) seeks_extras: bool,
-    /// A directory that is blocked waits for the second round.
-    pub(crate) may_postpone: bool,
-    /// The user's trash in the target's cluster, which `-delete` fills and so must not empty.
-    pub(crate) trash: Option<PathBuf>,
-    /// `-p` leaves the target directory itself alone.
-    pub(crate) spares_top: bool,
-    pub(crate) if_empty: EmptyDirectory,
-    /// In a bucket, each directory gets a marker with its mode.
-    pub(crate) adds_markers: bool,
-    /// This run has made the target.
-    pub(crate) is_new: bool,
-}
-
 impl Walk<'_, '_> {
-    pub(crate) async fn run(&self, sources: &[Source], landing: Landing) -> Result<Found> {
-        let mut found = Found {
-            items: Spool::new()?,
-            directories: Spool::new()?,
-            extras: Spool::new()?,
-            obstacles: Spool::new()?,
+    pub(crate) async fn run(&self, sources: &[Source], placement: Placement) -> Result<WalkResult> {
+        let mut found = WalkResult {
+            items: DiskList::new()?,
+            directories: DiskList::new()?,
+            extraneous: DiskList::new()?,
+            obstacles: DiskList::new()?,
             withheld: RefCell::default(),
             unmade: RefCell::default(),
-            blocked_directories: Spool::new()?,
-            blocked_files: Spool::new()?,
+            blocked_directories: DiskList::new()?,
+            blocked_files: DiskList::new()?,
             needs_room: false.into(),
             weight: 0.into(),
             levels: Vec::new(),
@@ -112,16 +47,16 @@ impl Walk<'_, '_> {
             (Directory { to: self.settings.target.clone(), ..Directory::default() }, Named::new());
         for source in sources {
             // A name with no origins is neither copied nor deleted.
-            let origins = landing
+            let origins = placement
                 .name(source)
                 .map_or(&mut top.from, |name| named.entry(name.clone()).or_default());
             let is_wanted = !self.is_left_out(source.origin.system, source.origin.path());
             origins.extend(is_wanted.then(|| source.origin.clone()));
         }
-        if landing == Landing::File {
+        if placement == Placement::File {
             let to = as_path(&top.to);
             if let Some(parent) = to.parent().filter(|_| self.is_new && !self.settings.dry_run) {
-                self.stores.target().make_dir(parent, USUAL_DIR_MODE).await?;
+                self.stores.target().make_dir(parent, DEFAULT_DIR_MODE).await?;
             }
             return self.place(&found, to, false, top.from).map(|()| found);
         }
@@ -134,8 +69,8 @@ impl Walk<'_, '_> {
     }
 
     /// Starts the second round: the items are then the blocked files, and those in blocked directories.
-    pub(crate) async fn resume(&self, found: &mut Found) -> Result<()> {
-        (found.items, found.weight) = (Spool::new()?, 0.into());
+    pub(crate) async fn resume(&self, found: &mut WalkResult) -> Result<()> {
+        (found.items, found.weight) = (DiskList::new()?, 0.into());
         // A dry run has cleared nothing away, and so must not look.
         let is_new = self.settings.dry_run;
         for outcome in found.blocked_files.all()? {
@@ -153,7 +88,7 @@ impl Walk<'_, '_> {
     }
 
     /// Visits the directories that are in no level yet, and all beneath them.
-    async fn descend(&self, found: &mut Found) -> Result<()> {
+    async fn descend(&self, found: &mut WalkResult) -> Result<()> {
         loop {
             let level = found.levels.last().map_or(0, |last| last.end)..found.directories.end();
             if level.is_empty() {
@@ -170,7 +105,7 @@ impl Walk<'_, '_> {
     }
 
     /// It is an error only if the walk cannot go on.
-    async fn visit(&self, found: &Found, dir: Directory, mut named: Named) -> Result<()> {
+    async fn visit(&self, found: &WalkResult, dir: Directory, mut named: Named) -> Result<()> {
         let to = as_path(&dir.to);
         let empty_source = self.empty_local_source(&dir).await;
         let withholds = empty_source.is_some() && self.if_empty == EmptyDirectory::Withhold;
@@ -192,13 +127,13 @@ impl Walk<'_, '_> {
                 return Ok(());
             }
         };
-        let (is_alone, seeks_extras) =
-            (dir.from.len() == 1 && named.is_empty(), self.seeks_extras && !is_new);
+        let (is_alone, seeks_extraneous) =
+            (dir.from.len() == 1 && named.is_empty(), self.seeks_extraneous && !is_new);
         let mut wanted = Wanted::new();
         for from in &dir.from {
             let mut listing = self.stores.store(from.system).list(from.path());
             while let Some(next) = listing.next().await {
-                let Some((name, entry)) = self.unless_broken(found, Some(from), to, next) else {
+                let Some((name, entry)) = self.note_listing_error(found, Some(from), to, next) else {
                     break;
                 };
                 let path = entry.odd_path().unwrap_or_else(|| from.path().join(&name));
@@ -218,7 +153,7 @@ impl Walk<'_, '_> {
                     self.report.refused(item, &error);
                 } else if is_alone {
                     self.place(found, &to.join(&name), is_new, vec![origin])?;
-                    wanted.extend(seeks_extras.then_some((name, Some(is_dir))));
+                    wanted.extend(seeks_extraneous.then_some((name, Some(is_dir))));
                 } else {
                     named.entry(name).or_default().push(origin);
                 }
@@ -231,8 +166,8 @@ impl Walk<'_, '_> {
             }
             self.place(found, &to.join(name), is_new, origins)?;
         }
-        let has_extras = seeks_extras && self.seek_extras(found, &dir, &wanted, withholds).await?;
-        match empty_source.filter(|_| has_extras) {
+        let has_extraneous = seeks_extraneous && self.find_extraneous(found, &dir, &wanted, withholds).await?;
+        match empty_source.filter(|_| has_extraneous) {
             Some(from) if withholds => {
                 found.withheld.borrow_mut().insert(dir.to.clone(), from.clone());
             }
@@ -266,7 +201,7 @@ impl Walk<'_, '_> {
             None => {
                 let mode = match dir.from.first() {
                     Some(from) => self.stores.dir_mode(self.settings, from.entry(), &path).await?,
-                    None => USUAL_DIR_MODE,
+                    None => DEFAULT_DIR_MODE,
                 };
                 target.make_dir(&path, mode).await?
             }
@@ -290,9 +225,9 @@ impl Walk<'_, '_> {
     }
 
     /// Takes all the sources that would get the name `to`.
-    fn place(&self, found: &Found, to: &Path, is_new: bool, origins: Vec<Origin>) -> Result<()> {
+    fn place(&self, found: &WalkResult, to: &Path, is_new: bool, origins: Vec<Origin>) -> Result<()> {
         let to = path_bytes(to);
-        let rivals = (origins.len() > 1).then(|| {
+        let collision = (origins.len() > 1).then(|| {
             let [first, second] = [0, 1].map(|at| self.stores.address(&origins[at]));
             Error::new(
                 ErrorKind::AlreadyExists,
@@ -303,8 +238,8 @@ impl Walk<'_, '_> {
             origins.into_iter().partition(|origin| origin.entry().is_dir());
         for origin in files {
             let item = Item { from: Some(origin), to: to.clone(), is_new, ..Item::default() };
-            if let Some(rivals) = &rivals {
-                self.report.refused(item, rivals);
+            if let Some(collision) = &collision {
+                self.report.refused(item, collision);
             } else if item.entry().kind() == Kind::Special {
                 self.report.refused(
                     item,
@@ -322,21 +257,4 @@ impl Walk<'_, '_> {
         }
     }
 
-    pub(crate) fn unless_broken<T>(
-        &self,
-        found: &Found,
-        from: Option<&Origin>,
-        to: &Path,
-        next: Result<T>,
-    ) -> Option<T> {
-        let note = |error: Error| {
-            found.is_complete.set(false);
-            self.report.other_failure(from, to, &error.context("the listing is incomplete"));
-        };
-        next.map_err(note).ok()
-    }
-
-    pub(crate) fn is_left_out(&self, system: u32, path: &Path) -> bool {
-        self.filters.exclude(self.stores.system(system), path)
-    }
 }

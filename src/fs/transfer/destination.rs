@@ -3,30 +3,37 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::store::{Kind, Store};
-use crate::fs::failure::{EXISTS, Failure, NOT_DIRECTORY, NOT_FOUND, Result};
+use keelfs_distcp::{Endpoint, Kind};
+
+use crate::fs::failure::{At, EXISTS, Failure, NOT_DIRECTORY, NOT_FOUND, Result};
 use crate::fs::pathname::Pathname;
 use crate::output::shell_word;
 
+/// The command with which a user makes a directory in the cluster.
+pub(in crate::fs) const CLUSTER_MKDIR: &str = "keelfs fs mkdir -p";
+const LOCAL_MKDIR: &str = "mkdir -p";
+
+/// The last operand, and what was found there.
 pub(in crate::fs) struct Destination {
     pub(in crate::fs) pathname: Pathname,
     /// What is there now, with links followed.
     pub(in crate::fs) found: Option<Kind>,
     /// The names that files have been given, so that no source replaces another.
     given: HashSet<PathBuf>,
-    /// The [`Store::MKDIR`] of the destination's store.
+    /// The command that makes a directory there, for advice.
     mkdir: &'static str,
 }
 
 impl Destination {
     /// Looks at `pathname`, which must be a directory if there are several sources.
-    pub(in crate::fs) async fn find<S: Store>(
-        store: &S,
+    pub(in crate::fs) async fn find(
+        endpoint: &Endpoint,
         pathname: Pathname,
         sources: usize,
     ) -> Result<Destination> {
-        let found = store.stat(&pathname).await?.map(|meta| meta.kind);
-        Destination { pathname, found, given: HashSet::new(), mkdir: S::MKDIR }.checked(sources)
+        let found = endpoint.stat(&pathname.path).await.at(&pathname)?.map(|entry| entry.kind());
+        let mkdir = if endpoint.is_local() { LOCAL_MKDIR } else { CLUSTER_MKDIR };
+        Destination { pathname, found, given: HashSet::new(), mkdir }.checked(sources)
     }
 
     fn checked(self, sources: usize) -> Result<Destination> {
@@ -72,7 +79,7 @@ impl Destination {
         if self.is_directory() { self.pathname.clone() } else { self.pathname.parent() }
     }
 
-    /// Where `source` goes. One without a name of its own, such as `data/.`, merges into a
+    /// Where `source` goes. A source without a name of its own, such as `data/.`, merges into a
     /// directory.
     pub(in crate::fs) fn pathname_for(
         &mut self,
@@ -85,7 +92,7 @@ impl Destination {
         let pathname = match source.name() {
             _ if !self.is_directory() => self.pathname.clone(),
             Some(name) => self.pathname.join(name),
-            // The dot leads through a link.
+            // With the dot, a destination that is a link to a directory is followed.
             None => {
                 Pathname { path: self.pathname.path.join("."), shown: self.pathname.shown.clone() }
             }

@@ -1,5 +1,5 @@
-//! Bytes on their way in and out. Local I/O runs on the blocking pool, and buffers are handed over
-//! rather than copied.
+//! The inputs and outputs of commands that move one stream of bytes, such as `cat` and
+//! `appendToFile`. Each knows its pathname, so that an error names the end that failed.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufWriter, Read, Write};
@@ -7,16 +7,13 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
-use keelfs_client::{Client, FileReader, FileWriter};
+use keelfs_client::{Client, FileWriter};
+use keelfs_distcp::Contents;
 use tokio::sync::mpsc;
 
 use super::progress::Progress;
-use crate::fs::failure::{At, Result, reading};
+use crate::fs::failure::{At, Result};
 use crate::fs::pathname::Pathname;
-
-/// The size of a local read. It is also the most that goes into a pack, so a file that ends within
-/// its first chunk is a small one.
-pub(super) const CHUNK_BYTES: u64 = 1 << 20;
 
 /// The size of a pipe's buffer.
 const FILTERED_BYTES: usize = 64 << 10;
@@ -24,80 +21,36 @@ const FILTERED_BYTES: usize = 64 << 10;
 /// The contents of a file, in order.
 pub(in crate::fs) struct Input {
     pathname: Pathname,
-    /// Read on opening, so that opening many small files at once also reads them at once.
-    first: Option<Bytes>,
-    rest: Option<Rest>,
-    progress: Option<Progress>,
-}
-
-enum Rest {
-    Local(File),
-    Cluster(Box<FileReader>),
+    contents: Contents,
 }
 
 impl Input {
     /// Opens a local file of about `length` bytes, or standard input for `-`.
     pub(in crate::fs) async fn local(pathname: &Pathname, length: u64) -> Result<Input> {
-        let (path, buffer) = (pathname.path.clone(), chunk_buffer(length));
-        let start = blocking(move || {
-            let file =
-                if path.as_os_str() == "-" { duplicate(io::stdin()) } else { File::open(path) };
-            read_chunk(file?, buffer)
-        });
-        let (first, rest) = start.await.at(pathname)?;
-        Ok(Input { pathname: pathname.clone(), first: Some(first), rest, progress: None })
+        let contents = Contents::local(&pathname.path, length).await.at(pathname)?;
+        Ok(Input { pathname: pathname.clone(), contents })
     }
 
     pub(in crate::fs) async fn cluster(client: &Client, pathname: &Pathname) -> Result<Input> {
-        let reader = client.open(&pathname.path).await.at(pathname)?;
-        let (first, rest) = match reader.length() < CHUNK_BYTES {
-            true => (Some(reading(reader.read_at(0, CHUNK_BYTES).await, pathname)?), None),
-            false => (None, Some(Rest::Cluster(Box::new(reader)))),
-        };
-        Ok(Input { pathname: pathname.clone(), first, rest, progress: None })
+        let contents = Contents::cluster(client, &pathname.path).await.at(pathname)?;
+        Ok(Input { pathname: pathname.clone(), contents })
     }
 
-    /// Has every byte that is taken move `progress` on.
-    pub(in crate::fs) fn counted(self, progress: &Progress) -> Input {
-        Input { progress: Some(progress.clone()), ..self }
+    /// Has every byte that is taken advance `progress`.
+    pub(in crate::fs) fn counted(self, progress: &Arc<Progress>) -> Input {
+        Input { contents: self.contents.counted(progress.clone()), ..self }
     }
 
     pub(in crate::fs) fn pathname(&self) -> &Pathname {
         &self.pathname
     }
 
-    /// Whether the next piece is all that is left.
-    pub(super) fn is_in_memory(&self) -> bool {
-        self.rest.is_none()
-    }
-
     pub(in crate::fs) fn is_empty(&self) -> bool {
-        self.is_in_memory() && self.first.as_ref().is_none_or(Bytes::is_empty)
+        self.contents.is_empty()
     }
 
-    pub(super) async fn next(&mut self) -> Result<Option<Bytes>> {
-        let piece = match (self.first.take(), self.rest.take()) {
-            (None, Some(Rest::Local(file))) => {
-                let buffer = chunk_buffer(CHUNK_BYTES);
-                let (piece, rest) =
-                    blocking(|| read_chunk(file, buffer)).await.at(&self.pathname)?;
-                self.rest = rest;
-                Some(piece)
-            }
-            (None, Some(Rest::Cluster(mut reader))) => {
-                let piece = reading(reader.next_bytes().await, &self.pathname)?;
-                self.rest = piece.is_some().then_some(Rest::Cluster(reader));
-                piece
-            }
-            (first, rest) => {
-                self.rest = rest;
-                first
-            }
-        };
-        if let (Some(piece), Some(progress)) = (&piece, &self.progress) {
-            progress.advance(piece.len() as u64);
-        }
-        Ok(piece)
+    async fn next(&mut self) -> Result<Option<Bytes>> {
+        self.contents.next_chunk().await.at(&self.pathname)
     }
 
     /// Sends the rest to `writer`, which writes to `pathname`.
@@ -113,17 +66,6 @@ impl Input {
     }
 }
 
-/// Made by the caller, since memory that each thread of the pool allocates stays with that thread.
-/// The spare byte lets the read see the end of a small file without growing the buffer.
-fn chunk_buffer(length: u64) -> Vec<u8> {
-    Vec::with_capacity(length.saturating_add(1).min(CHUNK_BYTES) as usize)
-}
-
-fn read_chunk(file: File, mut buffer: Vec<u8>) -> io::Result<(Bytes, Option<Rest>)> {
-    let length = (&file).take(CHUNK_BYTES).read_to_end(&mut buffer)?;
-    Ok((buffer.into(), (length as u64 == CHUNK_BYTES).then_some(Rest::Local(file))))
-}
-
 /// An open local file, pipe or device.
 pub(in crate::fs) struct Output {
     pathname: Pathname,
@@ -131,7 +73,7 @@ pub(in crate::fs) struct Output {
 }
 
 impl Output {
-    pub(super) fn new(pathname: &Pathname, file: Arc<File>) -> Output {
+    pub(in crate::fs) fn new(pathname: &Pathname, file: Arc<File>) -> Output {
         Output { pathname: pathname.clone(), file }
     }
 
@@ -163,8 +105,8 @@ impl Output {
         Ok(())
     }
 
-    /// Writes what `filter` makes of the input. It runs on the blocking pool, and its errors are
-    /// the input's.
+    /// Writes what `filter` makes of the input. The filter runs on the blocking pool. Its errors
+    /// are reported under the input's name, unless a write has failed.
     pub(in crate::fs) async fn write_through(
         &self,
         mut input: Input,

@@ -6,10 +6,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use keelfs_client::{Acl, AclEntry, AclScope, AclTag, Error, ErrorKind, Result};
 use keelfs_proto::fail;
+use keelfs_proto::xattr::XattrNamespace;
 
-use super::Hdfs;
+use super::clients::Hdfs;
 use super::wire::{
-    AclItem, AclReply, AclStatus, NewAcl, NewXattr, Nothing, QuotaReply, Text, Xattr, XattrsReply,
+    AclItem, AclReply, AclStatus, NewAcl, NewXattr, Empty, QuotaReply, Text, Xattr, XattrsReply,
 };
 use crate::local_file::Xattrs;
 use crate::rights::Rights;
@@ -18,8 +19,6 @@ const USER: i32 = 0;
 const GROUP: i32 = 1;
 const MASK: i32 = 2;
 const OTHER: i32 = 3;
-/// By Hadoop's number for each.
-const SPACES: [&str; 3] = ["user", "trusted", "security"];
 const NEW_OR_EXISTING: u32 = 3;
 /// HDFS has no class of exception for having extended attributes turned off, but names this key.
 const XATTRS_KEY: &str = "dfs.namenode.xattrs.enabled";
@@ -48,18 +47,18 @@ impl Hdfs {
         let entries = Vec::from_iter(acl.entries().map(item));
         // A scope for which the call has no entries would stay as it is.
         if entries.iter().all(|item| !item.is_default) {
-            self.namenodes.call::<Nothing>("removeDefaultAcl", &Text { text: path.into() }).await?;
+            self.namenodes.call::<Empty>("removeDefaultAcl", &Text { text: path.into() }).await?;
         }
         self.namenodes
             .call("setAcl", &NewAcl { path: path.into(), entries })
             .await
-            .map(|Nothing {}| ())
+            .map(|Empty {}| ())
     }
 
     pub(super) async fn read_xattrs(&self, path: &str) -> Result<Option<Xattrs>> {
         let named = |Xattr { space, name, value }: Xattr| {
             Some((
-                format!("{}.{name}", SPACES.get(space as usize)?).into(),
+                XattrNamespace::from_hadoop_number(space)?.join(&name).into(),
                 value.unwrap_or_default(),
             ))
         };
@@ -76,18 +75,17 @@ impl Hdfs {
         name: &OsStr,
         value: Option<Bytes>,
     ) -> Result<()> {
-        let split =
-            name.to_str().and_then(|name| name.split_once('.')).and_then(|(space, name)| {
-                Some((SPACES.iter().position(|known| *known == space)? as u32, name.into()))
-            });
-        let Some((space, name)) = split else { fail!(Unsupported, "HDFS takes no such name") };
+        let Some((namespace, name)) = name.to_str().and_then(XattrNamespace::split) else {
+            fail!(Unsupported, "HDFS takes no such name")
+        };
+        let (space, name) = (namespace.hadoop_number(), name.into());
         let (method, flags) = if value.is_some() {
             ("setXAttr", Some(NEW_OR_EXISTING))
         } else {
             ("removeXAttr", None)
         };
         let new = NewXattr { path: path.into(), xattr: Xattr { space, name, value }, flags };
-        self.namenodes.call(method, &new).await.map(|Nothing {}| ()).map_err(|error| {
+        self.namenodes.call(method, &new).await.map(|Empty {}| ()).map_err(|error| {
             // It refuses one that is too large, or one too many, with its plainest exceptions.
             match error.kind() {
                 ErrorKind::InvalidInput | ErrorKind::Other => {

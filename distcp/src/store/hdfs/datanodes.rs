@@ -13,13 +13,13 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 
-use super::ipc::{Connection, SILENCE_MAX, dial, within};
+use super::ipc::{Connection, SILENCE_MAX, connect, within};
 use super::wire::{
-    AskBytes, AskDigest, AskLength, DataReply, NodeName, Number, PacketHead, PlacedBlock, ReadHead,
-    Subject,
+    ReadBlockRequest, BlockChecksumRequest, VisibleLengthRequest, DataReply, DatanodeId, Number, PacketHeader, LocatedBlock, ReadHeader,
+    BlockAndToken,
 };
 use crate::block_sums::{Chunking, Crc};
-use crate::store::Chunks;
+use crate::store::interface::Chunks;
 
 const PROTOCOL: &str = "org.apache.hadoop.hdfs.protocol.ClientDatanodeProtocol";
 const DATA_VERSION: u16 = 28;
@@ -35,24 +35,24 @@ pub(super) struct DataNodes {
     user: String,
     /// Whether they are dialled by their names, and not by their addresses.
     by_name: bool,
-    turns: Semaphore,
+    permits: Semaphore,
 }
 
 impl DataNodes {
     pub(super) fn new(user: &str, by_name: bool) -> DataNodes {
-        DataNodes { user: user.into(), by_name, turns: Semaphore::new(CHECKSUMS_AT_ONCE) }
+        DataNodes { user: user.into(), by_name, permits: Semaphore::new(CHECKSUMS_AT_ONCE) }
     }
 
     /// How much of an open block its whole pipeline has acknowledged, which is what readers get.
-    pub(super) async fn visible_length(&self, open: &PlacedBlock) -> Result<u64> {
+    pub(super) async fn visible_length(&self, open: &LocatedBlock) -> Result<u64> {
         let mut cause = (open.block.length > 0).then(|| "no DataNode has it".to_owned());
         for address in self.addresses(open, |node| node.ipc_port) {
-            let ask = async {
+            let request = async {
                 let mut connection = Connection::open(&address, PROTOCOL, &self.user).await?;
-                let block = AskLength { block: open.block.clone() };
+                let block = VisibleLengthRequest { block: open.block.clone() };
                 connection.call::<Number>("getReplicaVisibleLength", &block).await
             };
-            match within(SILENCE_MAX, ask).await {
+            match within(SILENCE_MAX, request).await {
                 Ok(Ok(length)) => return Ok(length.value),
                 // The writer has not sent its first packet, if all say so.
                 Ok(Err(refusal)) if refusal.class == "ReplicaNotFoundException" => {}
@@ -68,10 +68,10 @@ impl DataNodes {
     }
 
     /// `None` if the block has no checksum, or if no node tells it.
-    pub(super) async fn checksum(&self, placed: &PlacedBlock) -> Option<(Chunking, [u8; 16])> {
-        let (_turn, ask) = (self.turns.acquire().await, AskDigest { subject: subject(placed) });
-        for address in self.addresses(placed, |node| node.data_port) {
-            if let Ok((_, reply)) = within(SILENCE_MAX, begin(&address, BLOCK_CHECKSUM, &ask)).await
+    pub(super) async fn checksum(&self, located: &LocatedBlock) -> Option<(Chunking, [u8; 16])> {
+        let (_permit, request) = (self.permits.acquire().await, BlockChecksumRequest { block_and_token: block_and_token(located) });
+        for address in self.addresses(located, |node| node.data_port) {
+            if let Ok((_, reply)) = within(SILENCE_MAX, begin(&address, BLOCK_CHECKSUM, &request)).await
             {
                 let digest = reply.digest?;
                 let md5 = digest.md5[..].try_into().ok()?;
@@ -82,29 +82,29 @@ impl DataNodes {
     }
 
     /// The bytes of `range` within the block. If a node fails, the next goes on from there.
-    pub(super) fn read(&self, placed: &PlacedBlock, range: Range<u64>) -> Chunks {
-        let mut addresses = self.addresses(placed, |node| node.data_port);
+    pub(super) fn read(&self, located: &LocatedBlock, range: Range<u64>) -> Chunks {
+        let mut addresses = self.addresses(located, |node| node.data_port);
         addresses.reverse();
-        let reader = BlockReader { subject: subject(placed), addresses, range, packets: None };
+        let reader = BlockReader { block_and_token: block_and_token(located), addresses, range, packets: None };
         let next =
             async |mut reader: BlockReader| Ok(reader.next().await?.map(|bytes| (bytes, reader)));
         stream::try_unfold(reader, next).boxed_local()
     }
 
-    fn addresses(&self, placed: &PlacedBlock, port: fn(&NodeName) -> u32) -> Vec<String> {
-        let address = |node: &NodeName| {
+    fn addresses(&self, located: &LocatedBlock, port: fn(&DatanodeId) -> u32) -> Vec<String> {
+        let address = |node: &DatanodeId| {
             let host = if self.by_name { &node.host } else { &node.address };
             match host.contains(':') && !host.starts_with('[') {
                 true => format!("[{host}]:{}", port(node)),
                 false => format!("{host}:{}", port(node)),
             }
         };
-        placed.nodes.iter().map(|node| address(&node.name)).collect()
+        located.nodes.iter().map(|node| address(&node.name)).collect()
     }
 }
 
 struct BlockReader {
-    subject: Subject,
+    block_and_token: BlockAndToken,
     /// Those that have not failed. The last is the one in use.
     addresses: Vec<String>,
     /// What is still to come.
@@ -134,9 +134,9 @@ impl BlockReader {
         let (stream, crcs) = match &mut self.packets {
             Some(packets) => packets,
             None => {
-                let head = ReadHead { subject: self.subject.clone(), client: "keelfs".into() };
-                let ask = AskBytes { head, offset: start, length: end - start };
-                let (stream, reply) = begin(address, READ_BLOCK, &ask).await?;
+                let head = ReadHeader { block_and_token: self.block_and_token.clone(), client: "keelfs".into() };
+                let request = ReadBlockRequest { head, offset: start, length: end - start };
+                let (stream, reply) = begin(address, READ_BLOCK, &request).await?;
                 let crc = reply.start.unwrap_or_default().crc;
                 self.packets.insert((stream, chunking(crc.kind, crc.chunk_bytes)))
             }
@@ -158,7 +158,7 @@ async fn begin(
     operation: u8,
     request: &impl Message,
 ) -> io::Result<(BufReader<TcpStream>, DataReply)> {
-    let mut stream = BufReader::new(dial(address).await?);
+    let mut stream = BufReader::new(connect(address).await?);
     let request = request.encode_length_delimited_to_vec();
     stream.write_all(&[&DATA_VERSION.to_be_bytes()[..], &[operation], &request].concat()).await?;
     let mut length = vec![stream.read_u8().await?];
@@ -180,7 +180,7 @@ async fn packet(
 ) -> io::Result<(u64, Bytes)> {
     // The first length counts itself, the CRCs and the data, but not the head between them.
     let (length, head_length) = (stream.read_u32().await?, stream.read_u16().await?);
-    let head = PacketHead::decode(take(stream, head_length.into()).await?)?;
+    let head = PacketHeader::decode(take(stream, head_length.into()).await?)?;
     let mut sums = take(stream, length.saturating_sub(4) as usize).await?;
     let Some(sum_bytes) = sums.len().checked_sub(head.length as usize) else {
         return Err(io::Error::other("a packet is malformed"));
@@ -202,8 +202,8 @@ async fn take(stream: &mut BufReader<TcpStream>, length: usize) -> io::Result<By
     Ok(bytes.into())
 }
 
-fn subject(placed: &PlacedBlock) -> Subject {
-    Subject { block: placed.block.clone(), token: placed.token.clone() }
+fn block_and_token(located: &LocatedBlock) -> BlockAndToken {
+    BlockAndToken { block: located.block.clone(), token: located.token.clone() }
 }
 
 fn chunking(kind: i32, chunk_bytes: u32) -> Option<Chunking> {

@@ -14,16 +14,16 @@ use keelfs_client::Result;
 use keelfs_job_protocol::error::unless_gone;
 use keelfs_proto::fail;
 
-use super::Hdfs;
+use super::clients::Hdfs;
 use super::wire::{
-    AskBlocks, AskPage, BlockMap, BlocksReply, Flag, PageReply, PlacedBlock, Status, StatusReply,
+    BlockLocationsRequest, ListingRequest, LocatedBlocks, BlocksReply, Flag, PageReply, LocatedBlock, Status, StatusReply,
     Text,
 };
 use crate::block_sums::BlockSum;
 use crate::entry::NANOSECONDS_PER_MS;
 use crate::rights::Rights;
-use crate::store::{Chunks, as_text, changed};
-use crate::wire::{Entry, Kind, Traits};
+use crate::store::interface::{Chunks, as_text, changed};
+use crate::wire::{Entry, Kind, FileAttributes};
 
 const DIRECTORY: i32 = 1;
 const FILE: i32 = 2;
@@ -58,8 +58,8 @@ impl Hdfs {
         after: Bytes,
     ) -> Result<(Vec<(OsString, Entry)>, Option<Bytes>)> {
         // Only with its blocks does a file show that it is open.
-        let ask = AskPage { path: as_text(dir)?.into(), after, with_blocks: true };
-        let Some(page) = self.namenodes.call::<PageReply>("getListing", &ask).await?.page else {
+        let request = ListingRequest { path: as_text(dir)?.into(), after, with_blocks: true };
+        let Some(page) = self.namenodes.call::<PageReply>("getListing", &request).await?.page else {
             fail!(NotFound, "HDFS: the directory is gone");
         };
         let next = page.entries.last().filter(|_| page.more > 0).map(|last| last.name.clone());
@@ -88,9 +88,9 @@ impl Hdfs {
     /// For the end of an open file, which `hdfs-native` does not reach.
     pub(super) async fn read_end(&self, path: &str, range: Range<u64>) -> Result<Chunks> {
         let blocks = self.blocks(path, range.clone(), range.end).await?.ok_or_else(changed)?;
-        let read = |(placed, _): (PlacedBlock, bool)| {
-            let within = range.start.saturating_sub(placed.offset)..placed.block.length;
-            self.datanodes.read(&placed, within)
+        let read = |(located, _): (LocatedBlock, bool)| {
+            let within = range.start.saturating_sub(located.offset)..located.block.length;
+            self.datanodes.read(&located, within)
         };
         Ok(stream::iter(Vec::from_iter(blocks.into_iter().map(read))).flatten().boxed_local())
     }
@@ -105,10 +105,10 @@ impl Hdfs {
         let Some(mut blocks) = self.blocks(path, range.clone(), length).await? else {
             return Ok(None);
         };
-        blocks.retain(|(placed, _)| placed.offset >= range.start);
-        let sum = async |(placed, is_whole): (PlacedBlock, bool)| BlockSum {
-            range: placed.offset..placed.offset + placed.block.length,
-            sum: if is_whole { self.datanodes.checksum(&placed).await } else { None },
+        blocks.retain(|(located, _)| located.offset >= range.start);
+        let sum = async |(located, is_whole): (LocatedBlock, bool)| BlockSum {
+            range: located.offset..located.offset + located.block.length,
+            sum: if is_whole { self.datanodes.checksum(&located).await } else { None },
         };
         Ok(Some(stream::iter(blocks).map(sum).buffered(ASKED_AT_ONCE).collect().await))
     }
@@ -120,7 +120,7 @@ impl Hdfs {
         path: &str,
         mut range: Range<u64>,
         length: u64,
-    ) -> Result<Option<Vec<(PlacedBlock, bool)>>> {
+    ) -> Result<Option<Vec<(LocatedBlock, bool)>>> {
         let mut found = Vec::new();
         while !range.is_empty() {
             let (map, before) = (self.locate(path, range.clone()).await?, found.len());
@@ -129,17 +129,17 @@ impl Hdfs {
             }
             let open = map.last.filter(|_| !map.last_is_closed);
             let closed_end = open.as_ref().map_or(u64::MAX, |open| open.offset);
-            for mut placed in
+            for mut located in
                 map.blocks.into_iter().filter(|one| one.offset < closed_end).chain(open)
             {
-                let end = match placed.offset < closed_end {
-                    true => placed.offset.saturating_add(placed.block.length),
+                let end = match located.offset < closed_end {
+                    true => located.offset.saturating_add(located.block.length),
                     false => u64::MAX,
                 };
-                if !range.is_empty() && (placed.offset..end).contains(&range.start) {
+                if !range.is_empty() && (located.offset..end).contains(&range.start) {
                     range.start = end.min(length);
-                    placed.block.length = range.start - placed.offset;
-                    found.push((placed, end <= length));
+                    located.block.length = range.start - located.offset;
+                    found.push((located, end <= length));
                 }
             }
             if found.len() == before {
@@ -164,14 +164,14 @@ impl Hdfs {
         })
     }
 
-    async fn locate(&self, path: &str, range: Range<u64>) -> Result<BlockMap> {
-        let ask =
-            AskBlocks { path: path.into(), offset: range.start, length: range.end - range.start };
-        let reply: BlocksReply = self.namenodes.call("getBlockLocations", &ask).await?;
+    async fn locate(&self, path: &str, range: Range<u64>) -> Result<LocatedBlocks> {
+        let request =
+            BlockLocationsRequest { path: path.into(), offset: range.start, length: range.end - range.start };
+        let reply: BlocksReply = self.namenodes.call("getBlockLocations", &request).await?;
         reply.map.ok_or_else(changed)
     }
 
-    async fn readable_length(&self, map: &BlockMap) -> Result<u64> {
+    async fn readable_length(&self, map: &LocatedBlocks) -> Result<u64> {
         match &map.last {
             // Nothing of an erasure-coded group can be read until it is finished.
             Some(last) if !map.last_is_closed && map.erasure_code.is_none() => {
@@ -194,7 +194,7 @@ fn entry(status: &Status, rights: &Rights) -> Entry {
         length: status.length,
         // Closing and truncating move the time. Until then, a writer only adds bytes.
         version: format!("{}.{}", status.inode, status.modified_ms),
-        traits: Some(Traits {
+        attributes: Some(FileAttributes {
             modified: Some(time(status.modified_ms)),
             accessed: Some(time(status.accessed_ms)).filter(|time| *time > 0),
             owner: Some(status.owner.clone()),
@@ -203,7 +203,7 @@ fn entry(status: &Status, rights: &Rights) -> Entry {
             replication: Some(status.replication)
                 .filter(|copies| *copies > 0 && status.erasure_code.is_none()),
             block_size: Some(status.block_size).filter(|size| *size > 0),
-            ..Traits::default().with_rights(rights)
+            ..FileAttributes::default().with_rights(rights)
         }),
         ..Entry::default()
     }

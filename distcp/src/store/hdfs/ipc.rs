@@ -13,7 +13,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 
-use super::wire::{CallHead, Greeting, Method, ReplyHead, Text};
+use super::wire::{RpcRequestHeader, ConnectionContext, MethodHeader, RpcResponseHeader, Text};
 
 /// Version 9 of the protocol.
 const PREAMBLE: &[u8] = b"hrpc\x09\0\0";
@@ -21,7 +21,7 @@ const NAMENODE_PROTOCOL: &str = "org.apache.hadoop.hdfs.protocol.ClientProtocol"
 /// The kind of a call whose messages are Protocol Buffers.
 const PROTOCOL_BUFFERS: u32 = 2;
 /// Stands for the number of a call in the frame that names the user.
-const GREETING_CALL: i32 = -3;
+const CONTEXT_CALL_ID: i32 = -3;
 const SUCCESS: u32 = 0;
 /// As for Hadoop's own client.
 const REPLY_BYTES_MAX: u32 = 128 << 20;
@@ -40,14 +40,14 @@ pub(super) struct NameNodes {
     /// An index into `addresses`.
     active: AtomicUsize,
     idle: Mutex<Vec<(usize, Connection)>>,
-    turns: Semaphore,
+    permits: Semaphore,
 }
 
 impl NameNodes {
     /// Nothing is dialled until there is a call.
     pub(super) fn new(addresses: Vec<String>, user: &str) -> NameNodes {
-        let turns = Semaphore::new(CALLS_AT_ONCE);
-        NameNodes { addresses, user: user.into(), active: 0.into(), idle: Mutex::default(), turns }
+        let permits = Semaphore::new(CALLS_AT_ONCE);
+        NameNodes { addresses, user: user.into(), active: 0.into(), idle: Mutex::default(), permits }
     }
 
     /// The call may be made more than once.
@@ -65,7 +65,7 @@ impl NameNodes {
         method: &str,
         request: &impl Message,
     ) -> Result<A> {
-        let (_turn, count) = (self.turns.acquire().await, self.addresses.len());
+        let (_permit, count) = (self.permits.acquire().await, self.addresses.len());
         let (first, mut cause) =
             (self.active.load(Ordering::Relaxed), String::from("the site files name no NameNode"));
         for attempt in 0..ROUNDS * count {
@@ -73,7 +73,7 @@ impl NameNodes {
                 tokio::time::sleep(PAUSE).await;
             }
             let node = (first + attempt) % count;
-            cause = match within(time, self.ask(node, method, request)).await {
+            cause = match within(time, self.call_node(node, method, request)).await {
                 Ok(Err(exception)) if exception.is_for_another_node() => exception.message,
                 Ok(answer) => {
                     self.active.store(node, Ordering::Relaxed);
@@ -85,7 +85,7 @@ impl NameNodes {
         fail!(Unavailable, "HDFS gave no answer to {method}: {cause}")
     }
 
-    async fn ask<A: Message + Default>(
+    async fn call_node<A: Message + Default>(
         &self,
         node: usize,
         method: &str,
@@ -124,9 +124,9 @@ impl Connection {
     ) -> io::Result<Connection> {
         let client = Bytes::copy_from_slice(&rand::random::<[u8; 16]>());
         let mut connection =
-            Connection { stream: dial(address).await?, protocol, client, calls: 0 };
-        let greeting = Greeting { user: Text { text: user.into() }, protocol: protocol.into() };
-        let frame = connection.frame(GREETING_CALL, &greeting.encode_length_delimited_to_vec());
+            Connection { stream: connect(address).await?, protocol, client, calls: 0 };
+        let context = ConnectionContext { user: Text { text: user.into() }, protocol: protocol.into() };
+        let frame = connection.frame(CONTEXT_CALL_ID, &context.encode_length_delimited_to_vec());
         connection.stream.write_all(&[PREAMBLE, &frame].concat()).await?;
         Ok(connection)
     }
@@ -137,7 +137,7 @@ impl Connection {
         request: &impl Message,
     ) -> io::Result<Result<A, Exception>> {
         self.calls = self.calls.wrapping_add(1) & i32::MAX;
-        let method = Method { name: method.into(), protocol: self.protocol.into(), version: 1 };
+        let method = MethodHeader { name: method.into(), protocol: self.protocol.into(), version: 1 };
         let body =
             [method.encode_length_delimited_to_vec(), request.encode_length_delimited_to_vec()];
         self.stream.write_all(&self.frame(self.calls, &body.concat())).await?;
@@ -148,7 +148,7 @@ impl Connection {
         let mut reply = vec![0; length as usize];
         self.stream.read_exact(&mut reply).await?;
         let mut reply = Bytes::from(reply);
-        let ReplyHead { status, class, message } = ReplyHead::decode_length_delimited(&mut reply)?;
+        let RpcResponseHeader { status, class, message } = RpcResponseHeader::decode_length_delimited(&mut reply)?;
         if status != SUCCESS {
             return Ok(Err(Exception::new(&class, &message)));
         }
@@ -157,7 +157,7 @@ impl Connection {
 
     fn frame(&self, call: i32, body: &[u8]) -> Vec<u8> {
         let head =
-            CallHead { kind: PROTOCOL_BUFFERS, operation: 0, call, client: self.client.clone() };
+            RpcRequestHeader { kind: PROTOCOL_BUFFERS, operation: 0, call, client: self.client.clone() };
         let head = head.encode_length_delimited_to_vec();
         [&((head.len() + body.len()) as u32).to_be_bytes(), &head[..], body].concat()
     }
@@ -198,7 +198,7 @@ impl From<Exception> for Error {
     }
 }
 
-pub(super) async fn dial(address: &str) -> io::Result<TcpStream> {
+pub(super) async fn connect(address: &str) -> io::Result<TcpStream> {
     let stream = within(SILENCE_MAX, TcpStream::connect(address)).await?;
     stream.set_nodelay(true)?;
     Ok(stream)

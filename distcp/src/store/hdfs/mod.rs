@@ -4,6 +4,7 @@
 //! copy, so the modules here ask HDFS for the rest themselves.
 
 mod attributes;
+mod clients;
 mod datanodes;
 mod files;
 mod ipc;
@@ -15,15 +16,16 @@ mod wire {
 
 use std::ffi::OsStr;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytes::Bytes;
+pub(super) use clients::Hdfs;
 use datanodes::DataNodes;
 use futures::stream::{self, LocalBoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 use hdfs_native::file::FileWriter;
-use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
+use hdfs_native::{ClientBuilder, HdfsError, WriteOptions};
 use ipc::{Exception, NameNodes};
 use keelfs_client::{Error, ErrorKind, Result};
 use keelfs_proto::settings::HadoopSize;
@@ -31,28 +33,19 @@ use tonic::async_trait;
 use wire::{Flag, Mode, NewDirectory};
 
 use super::access::Access;
-use super::{Chunks, Listing, Store, Upload, Xattrs, as_text};
+use super::interface::{Chunks, Listing, Store, Upload, as_text};
+use crate::local_file::Xattrs;
 use crate::address::System;
 use crate::block_sums::BlockSum;
 use crate::entry::{FILE_MODE, NANOSECONDS_PER_MS};
 use crate::hadoop_site::{HadoopSite, SITE_FILES};
 use crate::rights::OWNER_BITS;
-use crate::wire::{Entry, Traits};
+use crate::wire::{Entry, FileAttributes};
 
 /// The crate would wait for a silent server for ever.
 const TIMEOUT: Duration = Duration::from_secs(120);
 /// To HDFS, this time means "as it is".
 const SAME_TIME: u64 = u64::MAX;
-
-pub(super) struct Hdfs {
-    client: Client,
-    namenodes: NameNodes,
-    datanodes: DataNodes,
-    umask: u32,
-    /// For new files, as in Hadoop's client. Without them, the NameNode's defaults apply.
-    replication: Option<u32>,
-    block_size: Option<u64>,
-}
 
 impl Hdfs {
     /// `authority` is `host:port` or a nameservice.
@@ -91,13 +84,13 @@ impl Store for Hdfs {
         self.look(as_text(path)?).await
     }
 
-    fn list<'a>(&'a self, dir: &'a Path) -> Listing<'a> {
-        let page = move |after: Option<Bytes>| async move {
+    fn list(&self, dir: &Path) -> Listing<'_> {
+        let page = move |(dir, after): (PathBuf, Option<Bytes>)| async move {
             let Some(after) = after else { return Result::<_>::Ok(None) };
-            let (entries, next) = self.page(dir, after).await?;
-            Ok(Some((stream::iter(entries).map(Ok), next)))
+            let (entries, next) = self.page(&dir, after).await?;
+            Ok(Some((stream::iter(entries).map(Ok), (dir, next))))
         };
-        stream::try_unfold(Some(Bytes::new()), page).try_flatten().boxed_local()
+        stream::try_unfold((dir.into(), Some(Bytes::new())), page).try_flatten().boxed_local()
     }
 
     async fn read(&self, path: &Path, _: &Entry, range: Range<u64>) -> Result<Chunks> {
@@ -118,11 +111,11 @@ impl Store for Hdfs {
         self.sums(as_text(path)?, range, listed.length).await
     }
 
-    async fn create(&self, path: &Path, layout: &Traits, _: u64) -> Result<Box<dyn Upload>> {
+    async fn create(&self, path: &Path, initial_attributes: &FileAttributes, _: u64) -> Result<Box<dyn Upload>> {
         let options = WriteOptions {
-            block_size: layout.block_size.or(self.block_size),
-            replication: layout.replication.or(self.replication),
-            permission: layout.mode.unwrap_or(FILE_MODE),
+            block_size: initial_attributes.block_size.or(self.block_size),
+            replication: initial_attributes.replication.or(self.replication),
+            permission: initial_attributes.mode.unwrap_or(FILE_MODE),
             overwrite: false,
             create_parent: false,
         };
@@ -147,25 +140,25 @@ impl Store for Hdfs {
         call(self.client.delete(as_text(path)?, true)).await.map(drop)
     }
 
-    async fn set_traits(&self, path: &Path, traits: &Traits) -> Result<()> {
+    async fn set_attributes(&self, path: &Path, attributes: &FileAttributes) -> Result<()> {
         let path = as_text(path)?;
-        if let Some(replication) = traits.replication {
+        if let Some(replication) = attributes.replication {
             call(self.client.set_replication(path, replication)).await?;
         }
-        if traits.modified.is_some() || traits.accessed.is_some() {
+        if attributes.modified.is_some() || attributes.accessed.is_some() {
             let ms = |time: Option<i64>| {
                 time.map_or(SAME_TIME, |time| (time.max(0) / NANOSECONDS_PER_MS) as u64)
             };
-            call(self.client.set_times(path, ms(traits.modified), ms(traits.accessed))).await?;
+            call(self.client.set_times(path, ms(attributes.modified), ms(attributes.accessed))).await?;
         }
-        if traits.owner.is_some() || traits.group.is_some() {
-            call(self.client.set_owner(path, traits.owner.as_deref(), traits.group.as_deref()))
+        if attributes.owner.is_some() || attributes.group.is_some() {
+            call(self.client.set_owner(path, attributes.owner.as_deref(), attributes.group.as_deref()))
                 .await?;
         }
-        if let Some(rights) = traits.acl.as_ref().and(traits.rights()) {
+        if let Some(rights) = attributes.acl.as_ref().and(attributes.rights()) {
             self.set_acl(path, &rights.whole_acl()).await?;
         }
-        if let Some(mode) = traits.mode {
+        if let Some(mode) = attributes.mode {
             // It has no set-id bits.
             call(self.client.set_permission(path, mode & 0o1777)).await?;
         }

@@ -14,6 +14,7 @@ use base64::prelude::BASE64_STANDARD;
 use bytes::{Bytes, BytesMut};
 use futures::stream;
 use keelfs_client::{Error, ErrorKind, Result};
+use keelfs_net::retry::Backoff;
 use md5::{Digest, Md5};
 use object_store::aws::{AwsAuthorizer, AwsCredential, AwsCredentialProvider};
 use object_store::client::HttpRequest;
@@ -26,7 +27,7 @@ use tokio::time::{sleep, timeout};
 
 use super::config::{Config, is_region, set};
 use super::xml;
-use crate::store::changed;
+use crate::store::interface::changed;
 
 const IN_QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 pub(super) const IN_PATH: &AsciiSet = &IN_QUERY.remove(b'/');
@@ -80,14 +81,14 @@ impl Request {
     }
 }
 
-pub(super) struct Answer {
+pub(super) struct HttpReply {
     pub(super) headers: HeaderMap,
     pub(super) body: Bytes,
 }
 
 /// Why one attempt failed, which decides whether there is another.
 #[derive(Clone, Copy, PartialEq)]
-enum Trouble {
+enum FailureKind {
     Refused,
     Unreachable,
     /// The server is throttling or failing, or the connection broke.
@@ -95,29 +96,36 @@ enum Trouble {
     Silent,
 }
 
-pub(super) struct Failure(Trouble, Error);
+pub(super) struct Failure(FailureKind, Error);
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Failure {
-        Failure(Trouble::Refused, error)
+        Failure(FailureKind::Refused, error)
     }
 }
 
 impl From<reqwest::Error> for Failure {
     fn from(error: reqwest::Error) -> Failure {
-        let trouble = if error.is_connect() { Trouble::Unreachable } else { Trouble::Busy };
+        let failure_kind = if error.is_connect() { FailureKind::Unreachable } else { FailureKind::Busy };
         let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
         let cause = causes.last().map(ToString::to_string).unwrap_or_default();
         let server = error.url().map_or("the server", |url| url.authority());
-        Failure(trouble, Error::new(ErrorKind::Unavailable, format!("S3: {server}: {cause}")))
+        Failure(failure_kind, Error::new(ErrorKind::Unavailable, format!("S3: {server}: {cause}")))
     }
 }
 
 /// The attempts that one request has used.
-#[derive(Default)]
 pub(super) struct Retries {
     all: u32,
     silent: u32,
+    backoff: Backoff,
+}
+
+impl Default for Retries {
+    fn default() -> Retries {
+        // Jitter keeps throttled tasks from coming back all at once.
+        Retries { all: 0, silent: 0, backoff: Backoff::new(FIRST_PAUSE, PAUSE_MAX).with_jitter() }
+    }
 }
 
 pub(super) struct Client {
@@ -126,7 +134,7 @@ pub(super) struct Client {
     credentials: Option<AwsCredentialProvider>,
     /// It changes if the server names another.
     region: Mutex<String>,
-    turns: Semaphore,
+    permits: Semaphore,
     /// Each request under way holds a clone.
     under_way: Arc<()>,
 }
@@ -149,7 +157,7 @@ impl Client {
             http: http.build().map_err(|error| Failure::from(error).1)?,
             credentials,
             region: config.region.clone().into(),
-            turns: Semaphore::new(CALLS_AT_ONCE),
+            permits: Semaphore::new(CALLS_AT_ONCE),
             under_way: Arc::new(()),
             config,
         })
@@ -160,8 +168,8 @@ impl Client {
     }
 
     /// For a request whose answer is small.
-    pub(super) async fn call(&self, request: &Request) -> Result<Answer> {
-        let _turn = self.turns.acquire().await;
+    pub(super) async fn call(&self, request: &Request) -> Result<HttpReply> {
+        let _permit = self.permits.acquire().await;
         let mut retries = Retries::default();
         loop {
             let attempt = async {
@@ -170,7 +178,7 @@ impl Client {
                 // A request that takes long gets its status before its outcome is known.
                 match xml::fault(&body).filter(|_| request.method != Method::GET) {
                     Some(fault) => Err(refusal(StatusCode::OK, &fault)),
-                    None => Ok(Answer { headers, body }),
+                    None => Ok(HttpReply { headers, body }),
                 }
             };
             match attempt.await {
@@ -182,22 +190,20 @@ impl Client {
 
     /// Waits before the next attempt, or returns the error if there is to be none.
     pub(super) async fn back_off(&self, retries: &mut Retries, failure: Failure) -> Result<()> {
-        let (Failure(trouble, error), _under_way) = (failure, self.under_way.clone());
-        let may_retry = match trouble {
-            Trouble::Refused => return Err(error),
-            Trouble::Unreachable => retries.all < self.config.connect_retries,
-            Trouble::Busy => retries.all < self.config.busy_retries,
-            Trouble::Silent => retries.silent < SILENT_RETRIES,
+        let (Failure(failure_kind, error), _under_way) = (failure, self.under_way.clone());
+        let may_retry = match failure_kind {
+            FailureKind::Refused => return Err(error),
+            FailureKind::Unreachable => retries.all < self.config.connect_retries,
+            FailureKind::Busy => retries.all < self.config.busy_retries,
+            FailureKind::Silent => retries.silent < SILENT_RETRIES,
         };
         if !may_retry {
             let message = format!("{error} (tried {} times)", retries.all + 1);
             return Err(Error::new(error.kind(), message));
         }
-        // The random part keeps throttled tasks from coming back all at once.
-        let pause = FIRST_PAUSE.saturating_mul(1 << retries.all.min(16)).min(PAUSE_MAX);
-        sleep(pause.mul_f64(rand::random_range(0.5..1.0))).await;
+        sleep(retries.backoff.next_pause()).await;
         retries.all += 1;
-        retries.silent += u32::from(trouble == Trouble::Silent);
+        retries.silent += u32::from(failure_kind == FailureKind::Silent);
         Ok(())
     }
 
@@ -210,7 +216,7 @@ impl Client {
         let (region, _under_way) = (self.region.lock().clone(), self.under_way.clone());
         let credential = match &self.credentials {
             Some(provider) => Some(provider.get_credential().await.map_err(|error| {
-                Failure(Trouble::Unreachable, Error::new(ErrorKind::Unavailable, error.to_string()))
+                Failure(FailureKind::Unreachable, Error::new(ErrorKind::Unavailable, error.to_string()))
             })?),
             None => None,
         };
@@ -233,14 +239,14 @@ impl Client {
         for secret in credential.iter().flat_map(|one| one.token.iter().chain([&one.key_id])) {
             fault.message = fault.message.replace(secret, "[hidden]");
         }
-        let Failure(trouble, error) = refusal(status, &fault);
+        let Failure(failure_kind, error) = refusal(status, &fault);
         let named = header(response.headers(), "x-amz-bucket-region").or(fault.region.as_deref());
         match named.filter(|named| *named != region && is_region(named)) {
             Some(named) if status.is_redirection() || status == StatusCode::BAD_REQUEST => {
                 *self.region.lock() = named.into();
-                Err(Failure(Trouble::Busy, error))
+                Err(Failure(FailureKind::Busy, error))
             }
-            _ => Err(Failure(trouble, error)),
+            _ => Err(Failure(failure_kind, error)),
         }
     }
 
@@ -336,11 +342,11 @@ async fn unless_stalled<T>(
 }
 
 fn silent() -> Failure {
-    Failure(Trouble::Silent, Error::new(ErrorKind::Unavailable, "S3 gave no answer in time"))
+    Failure(FailureKind::Silent, Error::new(ErrorKind::Unavailable, "S3 gave no answer in time"))
 }
 
 pub(super) fn cut_short() -> Failure {
-    Failure(Trouble::Busy, Error::new(ErrorKind::Unavailable, "S3 ended its answer early"))
+    Failure(FailureKind::Busy, Error::new(ErrorKind::Unavailable, "S3 ended its answer early"))
 }
 
 fn refusal(status: StatusCode, fault: &xml::Fault) -> Failure {
@@ -363,10 +369,10 @@ fn refusal(status: StatusCode, fault: &xml::Fault) -> Failure {
         (400, _) => ErrorKind::InvalidInput,
         _ => ErrorKind::Other,
     };
-    let trouble = if kind == ErrorKind::Unavailable { Trouble::Busy } else { Trouble::Refused };
+    let failure_kind = if kind == ErrorKind::Unavailable { FailureKind::Busy } else { FailureKind::Refused };
     let message = match &*fault.code {
         "" => format!("S3 answered {status}"),
         code => format!("S3 answered {status}: {code}: {}", fault.message),
     };
-    Failure(trouble, Error::new(kind, message))
+    Failure(failure_kind, Error::new(kind, message))
 }

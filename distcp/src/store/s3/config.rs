@@ -66,26 +66,26 @@ const BUSY_RETRIES: u32 = 20;
 
 /// What a property in `fs.s3a.` means to a copy.
 #[derive(PartialEq)]
-pub(crate) enum Meaning {
+pub(crate) enum PropertyKind {
     Setting,
     Tuning,
     Unknown,
 }
 
-impl Meaning {
+impl PropertyKind {
     /// `name` is what follows `fs.s3a.`.
-    pub(crate) fn of(name: &str) -> Meaning {
+    pub(crate) fn of(name: &str) -> PropertyKind {
         // A bucket's name can have dots, so the key may start after any of them.
         let keys = match name.strip_prefix("bucket.") {
             Some(rest) => Vec::from_iter(rest.match_indices('.').map(|(at, _)| &rest[at + 1..])),
             None => vec![name],
         };
         if keys.iter().any(|key| READ.contains(key) || REFUSED.contains(key)) {
-            Meaning::Setting
+            PropertyKind::Setting
         } else if keys.iter().any(|key| TUNING.iter().any(|start| key.starts_with(start))) {
-            Meaning::Tuning
+            PropertyKind::Tuning
         } else {
-            Meaning::Unknown
+            PropertyKind::Unknown
         }
     }
 }

@@ -30,7 +30,7 @@ enum Provider {
     Instance,
 }
 
-const USUAL_CHAIN: [Provider; 4] = [Temporary, Simple, Environment, Profile];
+const DEFAULT_CHAIN: [Provider; 4] = [Temporary, Simple, Environment, Profile];
 
 /// `None` signs nothing.
 pub(super) async fn choose(lookup: Lookup<'_>) -> Result<Option<AwsCredentialProvider>> {
@@ -86,7 +86,7 @@ fn providers(class: Option<&str>) -> Result<&'static [Provider]> {
         // These are a JVM's, so there are none.
         ("SystemPropert", &[]),
     ];
-    let Some(class) = class else { return Ok(&USUAL_CHAIN) };
+    let Some(class) = class else { return Ok(&DEFAULT_CHAIN) };
     if class.starts_with("IAMInstance") || class.starts_with("EC2Container") {
         return Ok(&[Container, Instance]);
     }

@@ -10,7 +10,7 @@ use reqwest::{Method, Response, StatusCode};
 
 use super::client::{Client, Failure, Request, Retries, cut_short, header};
 use super::config::set;
-use crate::store::{Chunks, changed};
+use crate::store::interface::{Chunks, changed};
 use crate::wire::Entry;
 
 struct Download {

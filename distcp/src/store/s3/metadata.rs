@@ -15,10 +15,8 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 
 use crate::local_file::{Xattrs, group_id, group_name, user_id, user_name};
 use crate::rights::Rights;
-use crate::wire::{Entry, Kind, Traits};
-
-/// The names are in lower case, and without `x-amz-meta-`.
-pub(crate) type Metadata = BTreeMap<String, String>;
+use crate::store::interface::Metadata;
+use crate::wire::{Entry, Kind, FileAttributes};
 
 const VERSION: &str = "keelfs-version";
 const CURRENT_VERSION: &str = "1";
@@ -47,7 +45,7 @@ pub(crate) struct Encoded {
 }
 
 /// `kept` and `xattrs` are the attributes of `source` that are to be kept.
-pub(crate) fn encode(source: &Entry, kept: &Traits, xattrs: Option<&Xattrs>) -> Encoded {
+pub(crate) fn encode(source: &Entry, kept: &FileAttributes, xattrs: Option<&Xattrs>) -> Encoded {
     let rights = kept.rights();
     // Other tools know nothing of the ACL, and so get the mode that is safe without it.
     let mode = match source.kind() {
@@ -114,7 +112,7 @@ pub(crate) fn corrected(present: &Metadata, wanted: &Metadata) -> Option<Metadat
 }
 
 /// A value that cannot be understood counts as absent: other programs use such plain names too.
-pub(super) fn decode(metadata: &Metadata, is_directory: bool) -> Result<(Kind, Traits)> {
+pub(super) fn decode(metadata: &Metadata, is_directory: bool) -> Result<(Kind, FileAttributes)> {
     let get = |name: &str| metadata.get(name).map(String::as_str);
     if let Some(version) = get(VERSION).filter(|version| *version != CURRENT_VERSION) {
         fail!(Unsupported, "its metadata has the format {version:?}, which needs a newer keelfs");
@@ -130,18 +128,18 @@ pub(super) fn decode(metadata: &Metadata, is_directory: bool) -> Result<(Kind, T
         Some(name) => String::from_utf8(unescape(name)).ok(),
         None => look_up(get(number)?.parse().ok()?),
     };
-    let traits = Traits {
+    let attributes = FileAttributes {
         modified: get("mtime").and_then(parse_time),
         accessed: get("atime").and_then(parse_time),
         owner: name(OWNER, "uid", user_name),
         group: name(GROUP, "gid", group_name),
-        ..Traits::default()
+        ..FileAttributes::default()
     };
-    let Some(mode) = mode.map(|mode| mode & !TYPE_BITS) else { return Ok((kind, traits)) };
+    let Some(mode) = mode.map(|mode| mode & !TYPE_BITS) else { return Ok((kind, attributes)) };
     let acl = get(ACL).and_then(|text| String::from_utf8(unescape(text)).ok()?.parse::<Acl>().ok());
     // If another tool has changed the mode since, the ACL is out of date.
     let rights = acl.map(|acl| Rights::new(mode, acl)).filter(|rights| rights.narrowed() == mode);
-    Ok((kind, traits.with_rights(&rights.unwrap_or(Rights::plain(mode)))))
+    Ok((kind, attributes.with_rights(&rights.unwrap_or(Rights::plain(mode)))))
 }
 
 /// `None` if the object was made without regard to them.

@@ -21,7 +21,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use client::Client;
-pub(crate) use config::Meaning;
+pub(crate) use config::PropertyKind;
 use config::{Config, Lookup};
 pub(crate) use credentials::profile_keys;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
@@ -29,25 +29,19 @@ use keelfs_client::{Error, ErrorKind, Result};
 use keelfs_proto::fail;
 pub(crate) use listing::FOLDER_SUFFIX;
 use listing::{Child, Children, Listed, Page};
-use metadata::Metadata;
+use objects::ASKED_AT_ONCE;
+pub(crate) use objects::Bucket;
 use tonic::async_trait;
 use upload::ObjectUpload;
 pub(crate) use upload::part_bytes;
 
 use super::access::Access;
-use super::{Chunks, Listing, Store, Upload, as_text};
-use crate::wire::{Entry, Kind, Object, Traits};
+use super::interface::{Chunks, Listing, Metadata, ObjectStore, Store, Upload, as_text};
+use crate::wire::{Entry, Kind, Object, FileAttributes};
 
 /// Of deleting all that a prefix lists.
 const PASSES_MAX: usize = 100;
 const PAGE_KEYS: u32 = 1000;
-/// How many entries of one page are asked about at once.
-const ASKED_AT_ONCE: usize = 16;
-
-pub(crate) struct Bucket {
-    client: Arc<Client>,
-}
-
 impl Bucket {
     pub(super) async fn open(bucket: &str, access: &Access) -> Result<Bucket> {
         // It fails if there is one already.
@@ -59,52 +53,6 @@ impl Bucket {
         let lookup = Lookup { bucket, access };
         let config = Config::of(lookup)?;
         Ok(Bucket { client: Arc::new(Client::new(config, credentials::choose(lookup).await?)?) })
-    }
-
-    /// Whether a request is under way. Each has its own deadline.
-    pub(crate) fn is_waiting(&self) -> bool {
-        self.client.is_waiting()
-    }
-
-    /// Starts an object that will have `length` bytes.
-    pub(crate) fn upload(
-        &self,
-        path: &Path,
-        metadata: &Metadata,
-        length: u64,
-    ) -> Result<Box<dyn Upload>> {
-        let headers = self.headers_of_new(metadata)?;
-        Ok(Box::new(ObjectUpload::new(self.client.clone(), key(path)?, headers, length)))
-    }
-
-    /// Writes the empty object by which a directory exists and has attributes. The top of a bucket
-    /// cannot have one.
-    pub(crate) async fn mark_directory(&self, path: &Path, metadata: &Metadata) -> Result<()> {
-        let key = key(path)?;
-        // SeaweedFS takes `DIR/` for a directory of its own, and drops the metadata.
-        for marker in [prefix(key), format!("{key}{FOLDER_SUFFIX}")] {
-            let (client, headers) = (self.client.clone(), self.headers_of_new(metadata)?);
-            Box::new(ObjectUpload::new(client, &marker, headers, 0)).finish().await?;
-            let kept = self.head(&marker).await?.and_then(|entry| entry.object);
-            if kept.is_some_and(|object| object.metadata == *metadata) {
-                return Ok(());
-            }
-        }
-        fail!(Unsupported, "the server does not keep the metadata of an object")
-    }
-
-    /// Fails as `Unsupported` if the object has to be uploaded again for that.
-    pub(crate) async fn set_metadata(
-        &self,
-        path: &Path,
-        present: &Entry,
-        metadata: &Metadata,
-    ) -> Result<()> {
-        self.replace_metadata(key(path)?, present, metadata).await
-    }
-
-    pub(crate) async fn part_bytes_of(&self, path: &Path) -> Option<u64> {
-        self.first_part_bytes(key(path).ok()?).await
     }
 
     fn pages(&self, prefix: String, is_shallow: bool) -> impl Stream<Item = Result<Page>> {
@@ -142,7 +90,7 @@ impl Bucket {
             (None, None) => None,
         };
         if let Some(found) = other.or(own) {
-            entry = Entry { traits: found.traits, object: found.object, ..entry };
+            entry = Entry { attributes: found.attributes, object: found.object, ..entry };
         }
         entry.object.get_or_insert_default().marker = beside;
         Ok(entry)
@@ -151,7 +99,7 @@ impl Bucket {
     async fn marker(&self, key: &str) -> Result<Option<Entry>> {
         match self.head(key).await {
             // A policy or another encryption can close a marker, and leave the files open.
-            Err(error) if is_closed(error.kind()) => Ok(None),
+            Err(error) if is_forbidden(error.kind()) => Ok(None),
             found => Ok(found?.filter(|entry| entry.length == 0)),
         }
     }
@@ -199,13 +147,57 @@ impl Bucket {
 }
 
 #[async_trait(?Send)]
+impl ObjectStore for Bucket {
+    fn is_waiting(&self) -> bool {
+        self.client.is_waiting()
+    }
+
+    fn upload(
+        &self,
+        path: &Path,
+        metadata: &Metadata,
+        length: u64,
+    ) -> Result<Box<dyn Upload>> {
+        let headers = self.headers_of_new(metadata)?;
+        Ok(Box::new(ObjectUpload::new(self.client.clone(), key(path)?, headers, length)))
+    }
+
+    async fn mark_directory(&self, path: &Path, metadata: &Metadata) -> Result<()> {
+        let key = key(path)?;
+        // SeaweedFS takes `DIR/` for a directory of its own, and drops the metadata.
+        for marker in [prefix(key), format!("{key}{FOLDER_SUFFIX}")] {
+            let (client, headers) = (self.client.clone(), self.headers_of_new(metadata)?);
+            Box::new(ObjectUpload::new(client, &marker, headers, 0)).finish().await?;
+            let kept = self.head(&marker).await?.and_then(|entry| entry.object);
+            if kept.is_some_and(|object| object.metadata == *metadata) {
+                return Ok(());
+            }
+        }
+        fail!(Unsupported, "the server does not keep the metadata of an object")
+    }
+
+    async fn set_metadata(
+        &self,
+        path: &Path,
+        present: &Entry,
+        metadata: &Metadata,
+    ) -> Result<()> {
+        self.replace_metadata(key(path)?, present, metadata).await
+    }
+
+    async fn part_bytes_of(&self, path: &Path) -> Option<u64> {
+        self.first_part_bytes(key(path).ok()?).await
+    }
+}
+
+#[async_trait(?Send)]
 impl Store for Bucket {
     async fn stat(&self, path: &Path, _: bool) -> Result<Option<Entry>> {
         let key = key(path)?;
         match if key.is_empty() { Ok(None) } else { self.head(key).await } {
             Ok(Some(empty)) if empty.length == 0 && empty.kind() != Kind::Symlink => {
                 match self.look_below(key, Some(key.into())).await {
-                    Err(error) if !is_closed(error.kind()) => Err(error),
+                    Err(error) if !is_forbidden(error.kind()) => Err(error),
                     below => Ok(below.unwrap_or_default().or(Some(empty))),
                 }
             }
@@ -228,12 +220,12 @@ impl Store for Bucket {
             Ok(None) | Err(_) if self.marker(&folder).await?.is_some() => {
                 self.directory(key, Some(folder)).await.map(Some)
             }
-            Err(error) if is_closed(error.kind()) => Ok(None),
+            Err(error) if is_forbidden(error.kind()) => Ok(None),
             found => found,
         }
     }
 
-    fn list<'a>(&'a self, dir: &'a Path) -> Listing<'a> {
+    fn list(&self, dir: &Path) -> Listing<'_> {
         let dir = match key(dir) {
             Ok(key) => prefix(key),
             Err(error) => return stream::iter([Err(error)]).boxed_local(),
@@ -258,7 +250,7 @@ impl Store for Bucket {
         Ok(download::start(self.client.clone(), key(path)?, listed, range))
     }
 
-    async fn create(&self, path: &Path, _: &Traits, length: u64) -> Result<Box<dyn Upload>> {
+    async fn create(&self, path: &Path, _: &FileAttributes, length: u64) -> Result<Box<dyn Upload>> {
         self.upload(path, &Metadata::new(), length)
     }
 
@@ -313,7 +305,7 @@ impl Store for Bucket {
         Ok(())
     }
 
-    async fn set_traits(&self, _: &Path, _: &Traits) -> Result<()> {
+    async fn set_attributes(&self, _: &Path, _: &FileAttributes) -> Result<()> {
         fail!(Unsupported, "an object gets its attributes with its bytes")
     }
 
@@ -321,7 +313,7 @@ impl Store for Bucket {
         self.client.config.endpoint.as_ref().is_none_or(|url| url.starts_with("https:"))
     }
 
-    fn bucket(&self) -> Option<&Bucket> {
+    fn bucket(&self) -> Option<&dyn ObjectStore> {
         Some(self)
     }
 }
@@ -335,6 +327,6 @@ fn prefix(key: &str) -> String {
     if key.is_empty() { String::new() } else { format!("{key}/") }
 }
 
-fn is_closed(kind: ErrorKind) -> bool {
+fn is_forbidden(kind: ErrorKind) -> bool {
     matches!(kind, ErrorKind::PermissionDenied | ErrorKind::InvalidInput)
 }

@@ -1,5 +1,7 @@
 //! The calls about single objects and pages of keys, and the entries that come of them.
 
+use std::sync::Arc;
+
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::fmt::rfc2822::DateTimeParser;
 use keelfs_client::{ErrorKind, Result};
@@ -10,11 +12,12 @@ use percent_encoding::utf8_percent_encode;
 use reqwest::Method;
 use reqwest::header::HeaderMap;
 
-use super::client::{IN_PATH, Request, fits_url, header};
+use super::client::{Client, IN_PATH, Request, fits_url, header};
 use super::config::set;
 use super::listing::Page;
-use super::metadata::{self, Metadata};
-use super::{Bucket, download, xml};
+use super::metadata;
+use super::{download, xml};
+use crate::store::interface::Metadata;
 use crate::wire::{Entry, Kind, Object};
 
 const USER_METADATA: &str = "x-amz-meta-";
@@ -33,6 +36,14 @@ const CARRIED_HEADERS: [&str; 9] = [
     "x-amz-server-side-encryption-aws-kms-key-id",
     "x-amz-storage-class",
 ];
+
+/// How many objects of one page have a request under way at once.
+pub(super) const ASKED_AT_ONCE: usize = 16;
+
+/// The store of one bucket.
+pub(crate) struct Bucket {
+    pub(super) client: Arc<Client>,
+}
 
 impl Bucket {
     /// With `is_shallow`, all that lies beneath a further slash is one prefix.
@@ -81,18 +92,18 @@ impl Bucket {
         let is_marker = key.ends_with('/')
             || get("content-type")
                 .is_some_and(|kind| DIRECTORY_TYPES.iter().any(|start| kind.starts_with(start)));
-        let (kind, mut traits) = metadata::decode(&metadata, is_marker && length == 0)?;
+        let (kind, mut attributes) = metadata::decode(&metadata, is_marker && length == 0)?;
         let uploaded = get("last-modified")
             .and_then(|text| DateTimeParser::new().parse_timestamp(text).ok())
             .and_then(|time| time.as_nanosecond().try_into().ok());
-        traits.modified = traits.modified.or(uploaded);
+        attributes.modified = attributes.modified.or(uploaded);
         let link = metadata::link(&metadata).filter(|link| link.len() as u64 == length);
         let has_opaque_etag = get("x-amz-server-side-encryption-customer-algorithm").is_some()
             || get("x-amz-server-side-encryption").is_some_and(|kind| kind != "AES256");
         let mut entry = Entry {
             length,
             version: get("etag").unwrap_or_default().trim_matches('"').into(),
-            traits: Some(traits),
+            attributes: Some(attributes),
             object: Some(Object { metadata, has_opaque_etag, ..Object::default() }),
             ..Entry::default()
         };
@@ -174,6 +185,6 @@ impl Bucket {
         let delete = async |key: &str| {
             unless_gone(self.client.call(&Request::new(Method::DELETE, key)).await).map(drop)
         };
-        stream::iter(singly).map(Ok).try_for_each_concurrent(super::ASKED_AT_ONCE, &delete).await
+        stream::iter(singly).map(Ok).try_for_each_concurrent(ASKED_AT_ONCE, &delete).await
     }
 }

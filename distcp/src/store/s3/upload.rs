@@ -11,7 +11,7 @@ use tonic::async_trait;
 
 use super::client::{Client, Request, header};
 use super::xml;
-use crate::store::Upload;
+use crate::store::interface::Upload;
 
 const PART_BYTES_MIN: u64 = 8 << 20;
 /// Of the 10,000 that an object may have.

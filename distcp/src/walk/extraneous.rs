@@ -7,7 +7,7 @@ use futures::StreamExt;
 use keelfs_client::Result;
 use keelfs_job_protocol::ids::{as_path, path_bytes};
 
-use super::{Found, Walk};
+use super::state::{WalkResult, Walk};
 use crate::address::System;
 use crate::delete_policy::EmptyDirectory;
 use crate::store::s3::FOLDER_SUFFIX;
@@ -38,17 +38,17 @@ impl Walk<'_, '_> {
     }
 
     /// Returns whether `dir` has any. If `withholds`, none of them is noted for deletion.
-    pub(crate) async fn seek_extras(
+    pub(crate) async fn find_extraneous(
         &self,
-        found: &Found,
+        found: &WalkResult,
         dir: &Directory,
         wanted: &Wanted,
         withholds: bool,
     ) -> Result<bool> {
-        let (staged, mut has_extras) = (self.settings.staged(&dir.to), false);
+        let (staged, mut has_extraneous) = (self.settings.staged(&dir.to), false);
         let mut listing = self.stores.target().list(&staged);
         while let Some(next) = listing.next().await {
-            let Some((name, entry)) = self.unless_broken(found, None, as_path(&dir.to), next)
+            let Some((name, entry)) = self.note_listing_error(found, None, as_path(&dir.to), next)
             else {
                 break;
             };
@@ -57,7 +57,7 @@ impl Walk<'_, '_> {
             if entry.object.is_some() && wanted.contains_key(&marker) {
                 continue;
             }
-            let (extra, wanted) = (child(dir, &name, &entry), wanted.get(&name).copied());
+            let (candidate, wanted) = (child(dir, &name, &entry), wanted.get(&name).copied());
             let is_wanted =
                 wanted.is_some_and(|is_dir| is_dir.is_none_or(|it| it == entry.is_dir()));
             if self.settings.is_staged() {
@@ -65,43 +65,43 @@ impl Walk<'_, '_> {
                 if !is_wanted && !self.settings.dry_run {
                     self.stores.target().remove_all(&staged.join(name)).await?;
                 }
-            } else if is_wanted || self.is_spared(&extra) {
+            } else if is_wanted || self.is_spared(&candidate) {
                 continue;
-            } else if entry.is_dir() && self.holds_spared(found, &extra).await {
-                has_extras |=
-                    Box::pin(self.seek_extras(found, &extra, &Wanted::new(), withholds)).await?;
+            } else if entry.is_dir() && self.holds_spared(found, &candidate).await {
+                has_extraneous |=
+                    Box::pin(self.find_extraneous(found, &candidate, &Wanted::new(), withholds)).await?;
             } else if withholds {
                 return Ok(true);
             } else {
-                has_extras = true;
-                let listed = Origin { system: 0, path: extra.to.clone(), entry: Some(entry) };
-                let list = if wanted.is_some() { &found.obstacles } else { &found.extras };
-                list.push(&Item { from: Some(listed), to: extra.to, ..Item::default() })?;
+                has_extraneous = true;
+                let listed = Origin { system: 0, path: candidate.to.clone(), entry: Some(entry) };
+                let list = if wanted.is_some() { &found.obstacles } else { &found.extraneous };
+                list.push(&Item { from: Some(listed), to: candidate.to, ..Item::default() })?;
             }
         }
-        Ok(has_extras)
+        Ok(has_extraneous)
     }
 
     /// By its own path, or by the path that it would have in a source.
-    fn is_spared(&self, extra: &Directory) -> bool {
-        self.trash.as_ref().is_some_and(|trash| as_path(&extra.to).starts_with(trash))
-            || self.is_left_out(0, as_path(&extra.to))
-            || extra.from.iter().any(|from| self.is_left_out(from.system, from.path()))
+    fn is_spared(&self, candidate: &Directory) -> bool {
+        self.trash.as_ref().is_some_and(|trash| as_path(&candidate.to).starts_with(trash))
+            || self.is_left_out(0, as_path(&candidate.to))
+            || candidate.from.iter().any(|from| self.is_left_out(from.system, from.path()))
     }
 
-    async fn holds_spared(&self, found: &Found, extra: &Directory) -> bool {
-        if self.trash.as_ref().is_some_and(|trash| trash.starts_with(as_path(&extra.to))) {
+    async fn holds_spared(&self, found: &WalkResult, candidate: &Directory) -> bool {
+        if self.trash.as_ref().is_some_and(|trash| trash.starts_with(as_path(&candidate.to))) {
             return true;
-        } else if !self.filters.may_exclude_beneath(self.stores.system(0), as_path(&extra.to)) {
+        } else if !self.filters.may_exclude_beneath(self.stores.system(0), as_path(&candidate.to)) {
             return false;
         }
-        let mut listing = self.stores.target().list(as_path(&extra.to));
+        let mut listing = self.stores.target().list(as_path(&candidate.to));
         while let Some(next) = listing.next().await {
-            let Some((name, entry)) = self.unless_broken(found, None, as_path(&extra.to), next)
+            let Some((name, entry)) = self.note_listing_error(found, None, as_path(&candidate.to), next)
             else {
                 break;
             };
-            let below = child(extra, &name, &entry);
+            let below = child(candidate, &name, &entry);
             if self.is_spared(&below)
                 || (entry.is_dir() && Box::pin(self.holds_spared(found, &below)).await)
             {

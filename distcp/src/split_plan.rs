@@ -13,14 +13,14 @@ use keelfs_proto::fail;
 use crate::address::System;
 use crate::limits::CALLS_AT_ONCE;
 use crate::request::Request;
-use crate::spool::frame;
+use crate::disk_list::frame;
 use crate::store::Stores;
-use crate::walk::Found;
+use crate::walk::WalkResult;
 use crate::wire::{Item, Settings};
 
 /// Less is not worth a process, and more is too much to lose with one.
-const LOAD_MIN: u64 = 8 << 20;
-const LOAD_MAX: u64 = 1 << 30;
+const SPLIT_WEIGHT_MIN: u64 = 8 << 20;
+const SPLIT_WEIGHT_MAX: u64 = 1 << 30;
 const PART_BYTES_MIN: u64 = 32 << 20;
 const PARTS_MAX: u64 = 10_000;
 /// Of the plan, in loads that are still being filled.
@@ -32,16 +32,16 @@ pub(crate) struct Plan {
     pub(crate) joins: u32,
 }
 
-/// Writes the items to `path` in the cluster, load after load.
+/// Writes the items to `path` in the cluster, split after split.
 pub(crate) async fn plan(
-    found: &Found,
+    found: &WalkResult,
     request: &Request,
     settings: &Settings,
     stores: &Stores,
     here: &Client,
     path: &Path,
 ) -> Result<Plan> {
-    let usual_block = stores.target().keel().map(|client| client.core().defaults().block_size);
+    let default_block = stores.target().keelfs_client().map(|client| client.core().defaults().block_size);
     let locate = |item: Item| async {
         let is_here =
             *stores.system(item.origin().system) == System::Here && item.entry().length > 0;
@@ -56,31 +56,31 @@ pub(crate) async fn plan(
     let mut located =
         stream::iter(found.items.all()?).map_ok(locate).try_buffered(CALLS_AT_ONCE).boxed_local();
     let mut file = here.create(path, &CreateOptions::new().mode(0o600)).await?;
-    let mut bundler = Bundler::new(found.weight.get(), request.tasks_at_once(), path);
+    let mut planner = SplitPlanner::new(found.weight.get(), request.tasks_at_once(), path);
     let mut joins = 0u32;
     while let Some((item, blocks)) = located.try_next().await? {
         // Only KeelFS can join parts without copying them again.
         let block =
-            usual_block.map(|usual| settings.layout(item.entry()).block_size.unwrap_or(usual));
+            default_block.map(|usual| settings.initial_attributes(item.entry()).block_size.unwrap_or(usual));
         let part_bytes = block.map_or(0, |block| part_bytes(&item, block, request.blocks_per_part));
         joins = joins.saturating_add(u32::from(part_bytes > 0));
         let item = Item { part_bytes, ..item };
         for part in 0..item.parts() {
             let item = Item { part, ..item.clone() };
-            bundler.add(&item, places(&blocks, item.range().start))?;
+            planner.add(&item, places(&blocks, item.range().start))?;
         }
-        file.write_bytes(std::mem::take(&mut bundler.closed).into()).await?;
+        file.write_bytes(std::mem::take(&mut planner.closed).into()).await?;
     }
-    bundler.close_all()?;
-    file.write_bytes(bundler.closed.into()).await?;
+    planner.close_all()?;
+    file.write_bytes(planner.closed.into()).await?;
     file.close().await?;
-    Ok(Plan { splits: bundler.splits, joins })
+    Ok(Plan { splits: planner.splits, joins })
 }
 
 /// A multiple of the target's `block`, or 0 if the file is copied whole.
 fn part_bytes(item: &Item, block: u64, blocks_per_part: Option<u64>) -> u64 {
     let (length, source_block) =
-        (item.entry().length, item.entry().traits().block_size.unwrap_or(block));
+        (item.entry().length, item.entry().attributes().block_size.unwrap_or(block));
     let wished = blocks_per_part
         .map_or(source_block.max(PART_BYTES_MIN), |count| count.saturating_mul(source_block));
     if wished == 0 || wished >= length {
@@ -98,34 +98,34 @@ fn places(blocks: &[BlockLocation], offset: u64) -> Vec<Place> {
 }
 
 #[derive(Default)]
-struct Load {
+struct OpenSplit {
     frames: Vec<u8>,
     weight: u64,
     /// Those that have a replica of everything in it.
     places: Vec<Place>,
 }
 
-struct Bundler {
-    /// The weight of a full load.
+struct SplitPlanner {
+    /// The weight of a full split.
     full: u64,
     file: PlannedFile,
     /// By host.
-    open: BTreeMap<Option<String>, Load>,
+    open: BTreeMap<Option<String>, OpenSplit>,
     open_bytes: usize,
     /// The next bytes of the plan.
     closed: Vec<u8>,
     splits: Vec<Split>,
 }
 
-impl Bundler {
+impl SplitPlanner {
     /// With two loads for each task that may run, a slow one does not hold up the end for long.
-    fn new(weight: u64, tasks_at_once: u32, path: &Path) -> Bundler {
-        let share = weight.div_ceil(2 * u64::from(tasks_at_once)).clamp(LOAD_MIN, LOAD_MAX);
+    fn new(weight: u64, tasks_at_once: u32, path: &Path) -> SplitPlanner {
+        let share = weight.div_ceil(2 * u64::from(tasks_at_once)).clamp(SPLIT_WEIGHT_MIN, SPLIT_WEIGHT_MAX);
         let (full, file) = (
             share.max(weight / u64::from(MAPS_MAX / 2)),
             PlannedFile { path: path_bytes(path), ..Default::default() },
         );
-        Bundler {
+        SplitPlanner {
             full,
             file,
             open: BTreeMap::new(),
@@ -137,27 +137,27 @@ impl Bundler {
 
     fn add(&mut self, item: &Item, places: Vec<Place>) -> Result<()> {
         let (host, frame) = (places.first().map(|place| place.host.clone()), frame(item));
-        let load = self
+        let split = self
             .open
             .entry(host.clone())
-            .or_insert_with(|| Load { places: places.clone(), ..Load::default() });
-        load.places.retain(|place| places.contains(place));
-        load.weight += item.weight();
-        load.frames.extend(&frame);
+            .or_insert_with(|| OpenSplit { places: places.clone(), ..OpenSplit::default() });
+        split.places.retain(|place| places.contains(place));
+        split.weight += item.weight();
+        split.frames.extend(&frame);
         self.open_bytes += frame.len();
-        if load.weight >= self.full
-            && let Some(load) = self.open.remove(&host)
+        if split.weight >= self.full
+            && let Some(split) = self.open.remove(&host)
         {
-            self.close(load)?;
+            self.close(split)?;
         }
         if self.open_bytes > OPEN_BYTES_MAX { self.close_all() } else { Ok(()) }
     }
 
     fn close_all(&mut self) -> Result<()> {
-        std::mem::take(&mut self.open).into_values().try_for_each(|load| self.close(load))
+        std::mem::take(&mut self.open).into_values().try_for_each(|split| self.close(split))
     }
 
-    fn close(&mut self, load: Load) -> Result<()> {
+    fn close(&mut self, split: OpenSplit) -> Result<()> {
         if self.splits.len() == MAPS_MAX as usize {
             fail!(
                 LimitExceeded,
@@ -168,12 +168,12 @@ impl Bundler {
         let piece = Piece {
             file: Some(self.file.clone()),
             start,
-            end: start + load.frames.len() as u64,
+            end: start + split.frames.len() as u64,
             input: 0,
         };
-        self.splits.push(Split { pieces: vec![piece], places: load.places });
-        self.open_bytes -= load.frames.len();
-        self.closed.extend(load.frames);
+        self.splits.push(Split { pieces: vec![piece], places: split.places });
+        self.open_bytes -= split.frames.len();
+        self.closed.extend(split.frames);
         Ok(())
     }
 }
@@ -181,7 +181,7 @@ impl Bundler {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::spool::messages;
+    use crate::disk_list::messages;
     use crate::wire::{Entry, Origin};
 
     const MIB: u64 = 1 << 20;
@@ -210,22 +210,22 @@ mod tests {
             (0..3000).map(|at| file(at % 7 * MIB, ["a", "b", "c"][at as usize % 3])),
         );
         let weight = items.iter().map(Item::weight).sum();
-        let mut bundler = Bundler::new(weight, 10, "plan".as_ref());
+        let mut planner = SplitPlanner::new(weight, 10, "plan".as_ref());
         for (at, item) in items.iter().enumerate() {
             let hosts = [String::from_utf8_lossy(&item.to).into_owned(), format!("other{at}")];
-            bundler
+            planner
                 .add(item, hosts.map(|host| Place { host, rack: String::new() }).into())
                 .unwrap();
         }
-        bundler.close_all().unwrap();
-        assert!((20..=23).contains(&bundler.splits.len()));
+        planner.close_all().unwrap();
+        assert!((20..=23).contains(&planner.splits.len()));
         let mut count = 0;
-        for Split { pieces, places } in &bundler.splits {
-            let frames = &bundler.closed[pieces[0].start as usize..pieces[0].end as usize];
-            let load = messages(frames).collect::<Result<Vec<Item>>>().unwrap();
-            assert!(load.iter().map(Item::weight).sum::<u64>() < weight / 20 + 7 * MIB);
-            assert!(places.len() == 1 && load.iter().all(|item| item.to == places[0].host));
-            count += load.len();
+        for Split { pieces, places } in &planner.splits {
+            let frames = &planner.closed[pieces[0].start as usize..pieces[0].end as usize];
+            let split = messages(frames).collect::<Result<Vec<Item>>>().unwrap();
+            assert!(split.iter().map(Item::weight).sum::<u64>() < weight / 20 + 7 * MIB);
+            assert!(places.len() == 1 && split.iter().all(|item| item.to == places[0].host));
+            count += split.len();
         }
         assert_eq!(count, items.len());
     }

@@ -1,35 +1,40 @@
-//! A local file under a temporary name, which is removed unless the file is published.
+//! Drafts: how the in-process copy makes a local file appear whole or not at all.
+//!
+//! A draft is a file under a temporary name in the directory of its final name. Publishing it sets
+//! its attributes, syncs it and renames it. A draft that is dropped, after an error or Ctrl-C, is
+//! removed, so the file that it would have replaced stays as it was.
 
 use std::fs::{self, File, FileTimes, Permissions};
 use std::io;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use keelfs_distcp::{LocalFile, Rights};
+use keelfs_client_core::Timestamp;
 use rustix::io::Errno;
 use tempfile::{Builder, TempPath};
 use tokio::sync::{RwLock, RwLockReadGuard};
 
-use super::kept::{Kept, Warnings, xattr_loss};
-use super::local::Local;
-use super::store::PORTABLE_BITS;
-use super::stream::{Output, blocking};
-use crate::fs::failure::{At, Result};
-use crate::fs::pathname::Pathname;
+use super::contents::blocking;
+use super::new_file::{KeptAttributes, NewFile, Warnings};
+use crate::entry::parent_dir;
+use crate::local_file::LocalFile;
+use crate::rights::{PORTABLE_BITS, Rights};
+use crate::wire::{FileAttributes, Warning};
 
 /// Every draft holds this for reading, also while it is on the blocking pool.
 static DRAFTS: RwLock<()> = RwLock::const_new(());
 
 /// Waits until every draft is published or removed, so that an interrupted command leaves none.
-pub(in crate::fs) async fn drafts_gone() {
+pub async fn drafts_gone() {
     drop(DRAFTS.write().await);
 }
 
-pub(in crate::fs) struct Draft {
-    pathname: Pathname,
+/// A local file that is being written under a temporary name.
+pub struct Draft {
+    path: PathBuf,
     overwrite: bool,
-    kept: Kept,
+    kept: KeptAttributes,
     file: Arc<File>,
     temporary: TempPath,
     /// Last, so that it is dropped after the name is gone.
@@ -37,76 +42,78 @@ pub(in crate::fs) struct Draft {
 }
 
 impl Draft {
-    /// Unless rights are `kept`, it will have those of [`Rights::of_copy`] for `mode`.
-    pub(in crate::fs) async fn create(
-        local: Local,
-        pathname: &Pathname,
-        mode: u32,
-        overwrite: bool,
-        mut kept: Kept,
-    ) -> Result<Draft> {
-        let (owned, _alive) = (pathname.clone(), DRAFTS.read().await);
+    /// Starts a file that will replace whatever file has the name `path`, with the rights that a
+    /// copy gets for `mode`.
+    pub async fn replacing(path: &Path, mode: u32, umask: u32) -> io::Result<Draft> {
+        let new = NewFile { mode, overwrite: true, kept: KeptAttributes::default() };
+        Draft::create(path, new, umask).await
+    }
+
+    pub(super) async fn create(path: &Path, new: NewFile, umask: u32) -> io::Result<Draft> {
+        let NewFile { mode, overwrite, mut kept } = new;
+        let (owned, _alive) = (path.to_owned(), DRAFTS.read().await);
         let create = move || {
             let rights =
                 |path: &Path| io::Result::Ok(LocalFile::Named(path).rights(&path.metadata()?)?.0);
-            let is_replacing = check_replaceable(&owned.path, overwrite)?;
+            let is_replacing = check_replaceable(&owned, overwrite)?;
             // Otherwise the kernel gets them right. Extended attributes need the right to write.
             if kept.rights.is_none() && (is_replacing || !kept.xattrs.is_empty()) {
-                let old = is_replacing.then(|| rights(&owned.path)).transpose()?;
-                let directory = rights(&owned.parent().path)?;
-                kept.rights = Some(Rights::of_copy(mode, local.umask, &directory, old.as_ref()));
+                let old = is_replacing.then(|| rights(&owned)).transpose()?;
+                let directory = rights(parent_dir(&owned))?;
+                kept.rights = Some(Rights::of_copy(mode, umask, &directory, old.as_ref()));
             }
             // A private file must not be open to others while it is being written.
             let mode = if kept.rights.is_some() { 0o600 } else { mode };
             let open =
                 |path: &Path| File::options().write(true).create_new(true).mode(mode).open(path);
-            let (file, temporary) = names().make_in(owned.parent().path, open)?.into_parts();
-            Ok(Draft { pathname: owned, overwrite, kept, file: file.into(), temporary, _alive })
+            let (file, temporary) = draft_names().make_in(parent_dir(&owned), open)?.into_parts();
+            Ok(Draft { path: owned, overwrite, kept, file: file.into(), temporary, _alive })
         };
-        blocking(create).await.at(pathname)
+        blocking(create).await
     }
 
-    pub(in crate::fs) fn output(&self) -> Output {
-        Output::new(&self.pathname, self.file.clone())
+    /// The file to write the bytes to.
+    pub fn file(&self) -> Arc<File> {
+        self.file.clone()
     }
 
     /// Syncs the file and gives it its name. The caller syncs the directory.
-    pub(in crate::fs) async fn publish(self) -> Result<Warnings> {
-        let pathname = self.pathname.clone();
+    pub async fn publish(self) -> io::Result<Vec<String>> {
         let publish = move || {
             // All of it moves here, so that `_alive` lasts until the rename is over.
             let draft = self;
-            let warnings = settle(&draft.file, draft.kept)?;
+            let warnings = set_kept_attributes(&draft.file, draft.kept)?;
             draft.file.sync_all()?;
-            rename(draft.temporary, &draft.pathname.path, draft.overwrite).map(|()| warnings)
+            rename(draft.temporary, &draft.path, draft.overwrite).map(|()| warnings)
         };
-        blocking(publish).await.at(&pathname)
+        blocking(publish).await
     }
 }
 
 /// Makes a symbolic link, which replaces what has the name in one step.
-pub(super) async fn link(pathname: &Pathname, target: &Path, overwrite: bool) -> Result<()> {
-    let (owned, target, alive) = (pathname.clone(), target.to_owned(), DRAFTS.read().await);
+pub(super) async fn link(path: &Path, target: &Path, overwrite: bool) -> io::Result<()> {
+    let (owned, target, alive) = (path.to_owned(), target.to_owned(), DRAFTS.read().await);
     let link = move || {
         let _alive = alive;
-        check_replaceable(&owned.path, overwrite)?;
+        check_replaceable(&owned, overwrite)?;
         let link = |path: &Path| std::os::unix::fs::symlink(&target, path);
-        rename(names().make_in(owned.parent().path, link)?.into_temp_path(), &owned.path, overwrite)
+        rename(draft_names().make_in(parent_dir(&owned), link)?.into_temp_path(), &owned, overwrite)
     };
-    blocking(link).await.at(pathname)
+    blocking(link).await
 }
 
 /// Gives a file or directory its attributes.
-pub(super) fn settle(file: &File, kept: Kept) -> io::Result<Warnings> {
+pub(super) fn set_kept_attributes(file: &File, kept: KeptAttributes) -> io::Result<Warnings> {
     let (local, mut warnings) = (LocalFile::Open(file), Warnings::new());
     let cannot_hold = |error: &io::Error| error.kind() == io::ErrorKind::Unsupported;
     for (name, value) in &kept.xattrs {
         match local.set_xattr(name, Some(value)) {
-            Err(error) if cannot_hold(&error) => warnings.push(xattr_loss(name, error)),
+            Err(error) if cannot_hold(&error) => warnings.push(Warning::of_xattr(name, error).text),
             set => set?,
         }
     }
-    if let Some((modified, accessed)) = kept.times {
+    if let FileAttributes { modified: Some(modified), accessed: Some(accessed), .. } = kept.times_and_owners {
+        let (modified, accessed) = (Timestamp(modified).into(), Timestamp(accessed).into());
         file.set_times(FileTimes::new().set_modified(modified).set_accessed(accessed))?;
     }
     if let Some(rights) = kept.rights {
@@ -127,7 +134,7 @@ pub(super) fn settle(file: &File, kept: Kept) -> io::Result<Warnings> {
 }
 
 /// The name is not made from the final one, which may be as long as a name can be.
-fn names() -> Builder<'static, 'static> {
+fn draft_names() -> Builder<'static, 'static> {
     let mut builder = Builder::new();
     builder.prefix(".keelfs-").suffix(".tmp").rand_bytes(10);
     builder

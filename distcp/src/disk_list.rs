@@ -33,22 +33,22 @@ pub(crate) fn messages<M: Message + Default>(
 }
 
 /// A nameless local file.
-pub(crate) struct Spool<M> {
+pub(crate) struct DiskList<M> {
     file: RefCell<BufWriter<File>>,
     end: Cell<u64>,
     _of: PhantomData<M>,
 }
 
-impl<M: Message + Default> Spool<M> {
-    pub(crate) fn new() -> Result<Spool<M>> {
-        let file = BufWriter::new(tempfile::tempfile().map_err(trouble)?);
-        Ok(Spool { file: file.into(), end: Cell::new(0), _of: PhantomData })
+impl<M: Message + Default> DiskList<M> {
+    pub(crate) fn new() -> Result<DiskList<M>> {
+        let file = BufWriter::new(tempfile::tempfile().map_err(list_error)?);
+        Ok(DiskList { file: file.into(), end: Cell::new(0), _of: PhantomData })
     }
 
     pub(crate) fn push(&self, message: &M) -> Result<()> {
         let frame = frame(message);
         self.end.set(self.end() + frame.len() as u64);
-        self.file.borrow_mut().write_all(&frame).map_err(trouble)
+        self.file.borrow_mut().write_all(&frame).map_err(list_error)
     }
 
     /// Where the next message will start.
@@ -58,7 +58,7 @@ impl<M: Message + Default> Spool<M> {
 
     pub(crate) fn read(&self, range: Range<u64>) -> Result<impl Iterator<Item = Result<M>>> {
         let mut file = self.file.borrow_mut();
-        file.flush().map_err(trouble)?;
+        file.flush().map_err(list_error)?;
         let section = Section { file: file.get_ref().try_clone()?, at: range.start };
         Ok(messages(BufReader::new(section.take(range.end - range.start))))
     }
@@ -68,7 +68,7 @@ impl<M: Message + Default> Spool<M> {
     }
 }
 
-fn trouble(error: io::Error) -> Error {
+fn list_error(error: io::Error) -> Error {
     Error::from(error).context(format_args!("keep the list of files in {:?}", std::env::temp_dir()))
 }
 

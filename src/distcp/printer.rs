@@ -12,7 +12,7 @@ use crate::output::{count, printable, printable_lines, size};
 const REPEATS_MAX: u64 = 20;
 const COUNTED_WARNINGS_MAX: usize = 10_000;
 
-pub(super) struct Show {
+pub(super) struct ReportPrinter {
     json: bool,
     verbose: bool,
     quiet: bool,
@@ -25,9 +25,9 @@ pub(super) struct Show {
     written: io::Result<()>,
 }
 
-impl Show {
-    pub(super) fn new(json: bool, verbose: bool, quiet: bool, dry_run: bool) -> Show {
-        Show {
+impl ReportPrinter {
+    pub(super) fn new(json: bool, verbose: bool, quiet: bool, dry_run: bool) -> ReportPrinter {
+        ReportPrinter {
             json,
             verbose,
             quiet,

@@ -1,0 +1,44 @@
+//! What the in-process copy tells a store about something that it is to make.
+
+use crate::local_file::Xattrs;
+use crate::rights::Rights;
+use crate::wire::FileAttributes;
+
+/// One line for each attribute that was to be kept, and that the copy lacks.
+pub(crate) type Warnings = Vec<String>;
+
+/// How to make one file or link.
+pub(crate) struct NewFile {
+    /// Unless rights are kept, the file gets those that [`Rights::of_copy`] gives for this mode.
+    pub(crate) mode: u32,
+    /// Whether a file or link that has the name is replaced.
+    pub(crate) overwrite: bool,
+    pub(crate) kept: KeptAttributes,
+}
+
+/// The attributes that a copy takes from its source. Each is absent if it is not kept.
+#[derive(Default)]
+pub(crate) struct KeptAttributes {
+    pub(crate) rights: Option<Rights>,
+    pub(crate) times_and_owners: FileAttributes,
+    pub(crate) xattrs: Xattrs,
+}
+
+impl KeptAttributes {
+    pub(crate) fn has_owners(&self) -> bool {
+        self.times_and_owners.owner.is_some()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.rights.is_none() && self.times_and_owners == FileAttributes::default() && self.xattrs.is_empty()
+    }
+}
+
+/// What came of making one directory.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum DirOutcome {
+    Created,
+    Existed,
+    /// A file or a link has the name.
+    NotADirectory,
+}

@@ -1,0 +1,101 @@
+//! What a walk is given, and what it collects.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use keelfs_client::{Error, Result};
+
+use crate::delete_policy::EmptyDirectory;
+use crate::lists::Filters;
+use crate::report::Report;
+use crate::disk_list::DiskList;
+use crate::store::Stores;
+use crate::wire::{Blocker, Directory, Item, Origin, Outcome, Settings};
+
+/// The work that a walk has found. Lists that grow with the tree are on the local disk.
+pub(crate) struct WalkResult {
+    pub(crate) items: DiskList<Item>,
+    /// The sum of the items' weights.
+    pub(crate) weight: Cell<u64>,
+    pub(crate) directories: DiskList<Directory>,
+    /// Where each level lies in `directories`, from the top down.
+    pub(crate) levels: Vec<Range<u64>>,
+    /// What the target has and no source does.
+    pub(crate) extraneous: DiskList<Item>,
+    /// What the target has under the name of a source of another kind.
+    pub(crate) obstacles: DiskList<Item>,
+    /// The directories that are [left as they are](EmptyDirectory::Withhold), with their empty sources.
+    pub(crate) withheld: RefCell<BTreeMap<Bytes, Origin>>,
+    /// The directories that could not be made or marked, which are reported already.
+    pub(crate) unmade: RefCell<HashSet<Bytes>>,
+    /// What must wait for the second round, since `-delete` may clear its way.
+    pub(crate) blocked_directories: DiskList<Directory>,
+    pub(crate) blocked_files: DiskList<Outcome>,
+    /// Some of those have met a quota.
+    pub(crate) needs_room: Cell<bool>,
+    /// Whether every listing came to its end.
+    pub(crate) is_complete: Cell<bool>,
+}
+
+impl WalkResult {
+    pub(crate) fn has_deletions(&self) -> bool {
+        self.extraneous.end() > 0 || self.obstacles.end() > 0
+    }
+
+    pub(crate) fn has_blocked(&self) -> bool {
+        self.blocked_directories.end() > 0 || self.blocked_files.end() > 0
+    }
+
+    pub(crate) fn note_blocker(&self, blocker: Blocker) {
+        self.needs_room.set(self.needs_room.get() || blocker == Blocker::Quota);
+    }
+
+    pub(super) fn add(&self, item: &Item) -> Result<()> {
+        self.weight.set(self.weight.get() + item.weight());
+        self.items.push(item)
+    }
+}
+
+/// The inputs and options of a walk.
+pub(crate) struct Walk<'a, 'r> {
+    pub(crate) stores: &'a Stores,
+    pub(crate) settings: &'a Settings,
+    pub(crate) filters: &'a Filters,
+    pub(crate) report: &'a Report<'r>,
+    pub(crate) seeks_extraneous: bool,
+    /// A directory that is blocked waits for the second round.
+    pub(crate) may_postpone: bool,
+    /// The user's trash in the target's cluster, which `-delete` fills and so must not empty.
+    pub(crate) trash: Option<PathBuf>,
+    /// `-p` leaves the target directory itself alone.
+    pub(crate) spares_top: bool,
+    pub(crate) if_empty: EmptyDirectory,
+    /// In a bucket, each directory gets a marker with its mode.
+    pub(crate) adds_markers: bool,
+    /// This run has made the target.
+    pub(crate) is_new: bool,
+}
+
+impl Walk<'_, '_> {
+    /// Unwraps one result of a listing. An error is reported, and marks the walk as incomplete.
+    pub(crate) fn note_listing_error<T>(
+        &self,
+        found: &WalkResult,
+        from: Option<&Origin>,
+        to: &Path,
+        next: Result<T>,
+    ) -> Option<T> {
+        let note = |error: Error| {
+            found.is_complete.set(false);
+            self.report.other_failure(from, to, &error.context("the listing is incomplete"));
+        };
+        next.map_err(note).ok()
+    }
+
+    pub(crate) fn is_left_out(&self, system: u32, path: &Path) -> bool {
+        self.filters.exclude(self.stores.system(system), path)
+    }
+}
