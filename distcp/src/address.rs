@@ -1,4 +1,4 @@
-//! Where something is: a system and a path in it.
+//! Addresses: a system, such as a cluster or a bucket, and a path in it.
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
@@ -9,16 +9,18 @@ use keelfs_client::Result;
 use keelfs_job_protocol::ids::as_path;
 use keelfs_proto::fail;
 
+/// A place that holds a tree of files.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum System {
     /// The cluster that runs the job.
     Here,
     /// Another KeelFS cluster, by the name that the command line gives it.
     KeelFs(String),
+    /// The local disk of whichever machine runs the driver or the task.
     Local,
-    /// By `host:port` or name service.
+    /// An HDFS cluster, by `host:port` or by nameservice.
     Hdfs(String),
-    /// By bucket.
+    /// A bucket of S3, by name.
     S3(String),
 }
 
@@ -36,7 +38,8 @@ impl System {
             None => (&b""[..], rest),
         };
         let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.:[]".contains(byte);
-        // A secret key can hold a slash, and then its start looks like a port.
+        // In `s3a://id:se/cret@bucket`, the slash within the secret ends the authority, and `se`
+        // looks like a port. Such an address is refused, so that no message shows it.
         let port = authority.rsplit(|byte| *byte == b']').next().unwrap_or_default();
         let port = port.splitn(2, |byte| *byte == b':').nth(1);
         let has_bad_port =
@@ -86,7 +89,8 @@ impl System {
         matches!(self, System::Here | System::KeelFs(_))
     }
 
-    /// It has no directories and no renames, and an object appears only when it is whole.
+    /// Whether this is a bucket, which has no directories and no renames, and in which an object
+    /// appears only when it is whole.
     pub(crate) fn is_bucket(&self) -> bool {
         matches!(self, System::S3(_))
     }
@@ -95,7 +99,7 @@ impl System {
         self.is_keelfs() || matches!(self, System::Hdfs(_))
     }
 
-    /// Whether it has symbolic links.
+    /// Whether the system has symbolic links.
     pub(crate) fn is_posix(&self) -> bool {
         self.is_keelfs() || *self == System::Local
     }
@@ -106,7 +110,7 @@ impl System {
     }
 }
 
-/// As an address starts.
+/// Writes the start of an address, up to the path.
 impl fmt::Display for System {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

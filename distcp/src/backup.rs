@@ -1,4 +1,5 @@
-//! What `-p` keeps in a bucket: attributes as metadata, links as objects, and directories as markers.
+//! What `-p` keeps in a bucket: attributes as metadata, links as objects, and directories as
+//! markers.
 
 use std::path::Path;
 
@@ -16,8 +17,9 @@ use crate::wire::{Entry, Kind, Origin, Settings, FileAttributes, Warning};
 const NO_ROOM: &str = "S3 has 2 KB for the metadata of an object";
 
 impl Entry {
-    /// The rights that its object stores if `-p` does not keep the mode, so that a private file is not
-    /// restored as a public one. They have no set-id bits, since the object may name no owner.
+    /// The rights that this source's object stores if `-p` does not keep the mode, so that a
+    /// private file is not restored as a public one. They have no set-id bits, since the object may
+    /// name no owner.
     fn limit_of_restore(&self) -> Option<Rights> {
         let rights = self.rights().filter(|_| self.kind() != Kind::Symlink)?;
         Some(Rights::plain(rights.narrowed() & (STICKY | 0o777)))
@@ -47,7 +49,7 @@ impl Stores {
         Ok((encoded.metadata, acl.into_iter().chain(lacking).collect()))
     }
 
-    /// The same for an object that stores no mode yet.
+    /// Like [`Stores::metadata_for`], for an object that stores no mode yet.
     async fn metadata_of_new(
         &self,
         settings: &Settings,
@@ -58,11 +60,12 @@ impl Stores {
         self.metadata_for(settings, from, limit).await
     }
 
-    /// Writes a directory's marker before any file is uploaded into it. Otherwise a backup that fails or
-    /// is killed would hold a 644 file, and not the 700 of the directory that keeps others from it.
+    /// Writes a directory's marker before any file is uploaded into it. Otherwise a backup that
+    /// fails or is killed would hold a 644 file, and not the 700 of the directory that keeps others
+    /// from it.
     ///
-    /// A marker that has a mode only loses rights here, for the reason that [`Stores::protect`] gives.
-    /// One is added only if `adds_marker`.
+    /// A marker that has a mode only loses rights here, for the reason that [`Stores::protect`]
+    /// gives. A directory without such a marker gets one only if `adds_marker` is set.
     pub(crate) async fn protect_in_bucket(
         &self,
         bucket: &dyn ObjectStore,
@@ -94,8 +97,8 @@ impl Stores {
         }
     }
 
-    /// For an object that has its source's bytes, or a directory. `present` is `None` for a directory
-    /// that does not show in the bucket, being empty.
+    /// Corrects the metadata of a directory, or of an object that has its source's bytes already.
+    /// `present` is `None` for a directory that does not show in the bucket because it is empty.
     pub(crate) async fn preserve_in_bucket(
         &self,
         bucket: &dyn ObjectStore,
@@ -124,8 +127,8 @@ impl Stores {
 }
 
 impl Transfer<'_> {
-    /// Makes the object for a file or a link. S3 checks each request before the object appears, so it
-    /// needs no hidden name.
+    /// Makes the object for a file or a link. S3 checks each request before the object appears, so
+    /// it needs no hidden name.
     pub(crate) async fn upload(
         &self,
         bucket: &dyn ObjectStore,

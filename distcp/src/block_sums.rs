@@ -1,24 +1,25 @@
-//! The checksums that HDFS keeps of its blocks, and taking the same of other bytes.
+//! The checksums that HDFS keeps of its blocks, and how to compute the same checksum of a copy.
 //!
-//! A block is cut into chunks from its own start, and each has a CRC. The writer chose their size and
-//! the kind of CRC. The block's checksum is an MD5 of those CRCs, which its DataNode has in a file of
-//! their own, so asking for it reads under 1% of the block and moves 16 bytes.
+//! A block is cut into chunks from its own start, and each has a CRC. The writer chose their size
+//! and the kind of CRC. The block's checksum is an MD5 of those CRCs, which its DataNode has in a
+//! file of their own, so asking for it reads under 1% of the block and moves 16 bytes.
 
 use std::ops::Range;
 
 use keelfs_proto::checksum::CHUNK_BYTES;
 use md5::{Digest, Md5};
 
-/// A block of a file, and its checksum if that could be had.
+/// A block of a file, and its checksum if a DataNode has reported one.
 pub(crate) struct BlockSum {
     pub(crate) range: Range<u64>,
     pub(crate) sum: Option<(Chunking, [u8; 16])>,
 }
 
+/// How a block is cut into chunks, and which CRC each chunk has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Chunking {
     pub(crate) crc: Crc,
-    /// Never 0.
+    /// The size of a chunk, which is never 0.
     pub(crate) bytes: usize,
 }
 
@@ -44,10 +45,11 @@ impl Chunking {
     }
 }
 
+/// Computes HDFS's checksum of one block.
 pub(crate) struct BlockSummer {
     chunking: Chunking,
     md5: Md5,
-    /// The start of a chunk.
+    /// The bytes of a chunk that is not complete yet.
     partial: Vec<u8>,
 }
 
@@ -64,7 +66,7 @@ impl BlockSummer {
         self.partial.drain(..whole);
     }
 
-    /// In place of the bytes that they are of.
+    /// Adds stored CRCs, in place of the bytes that they were computed from.
     pub(crate) fn add_sums(&mut self, sums: &[u8]) {
         self.md5.update(sums);
     }

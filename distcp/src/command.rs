@@ -1,4 +1,4 @@
-//! A copy from its request to its summary.
+//! The entry point of a copy as a job: checks the request, runs it and sums it up.
 
 use keelfs_client::{Error, Result};
 use keelfs_driver::driver::Driver;
@@ -15,15 +15,17 @@ use crate::wire::Settings;
 use crate::work_dirs::WorkDirs;
 use crate::{overlap, source_listing};
 
+/// What a copy has done.
 pub struct Summary {
     pub totals: Totals,
-    /// There is none if no file was found.
+    /// The status of the last job, or `None` if there was no file to copy.
     pub job: Option<JobStatus>,
     /// Why the copy stopped, or what it left undone.
     pub error: Option<String>,
 }
 
-/// `tell` hears of each file. An error means that the copy has not begun.
+/// Copies as `request` says, and calls `tell` for each file. An error means that the copy has not
+/// begun; later errors are in the summary.
 pub fn run(driver: &Driver, request: &Request, tell: &mut dyn FnMut(&Event)) -> Result<Summary> {
     let (mut access, mut stores) = (Access::default(), Stores(Vec::new()));
     let (properties, mut settings) = request.check(&mut access)?;

@@ -1,8 +1,8 @@
 //! Whether a file in the target has the bytes of its source.
 //!
-//! Checksums find damage, but not every edit. So they are enough only where reading is dear and an
-//! edit is unlikely: the source is no newer than its copy, and is large or lies in HDFS. `compare_objects`
-//! has the rules for S3.
+//! Checksums find damage, but not every edit. So they are trusted only where reading is expensive
+//! and an edit is unlikely: the source is no newer than its copy, and is large or lies in HDFS.
+//! Otherwise the bytes are read. `compare_objects` has the rules for S3.
 
 use std::ops::Range;
 use std::path::Path;
@@ -17,8 +17,8 @@ use crate::limits::SMALL_BYTES;
 use crate::transfer::Transfer;
 use crate::wire::{Entry, Origin};
 
-/// A source, and a file of the same length at `path` in the target. A copy that cannot be read counts
-/// as different, since it is worth replacing.
+/// A source, and a file of the same length at `path` in the target. A copy that cannot be read
+/// counts as different, since it is worth replacing.
 pub(crate) struct Comparison<'a> {
     pub(crate) transfer: &'a Transfer<'a>,
     pub(crate) from: &'a Origin,
@@ -27,7 +27,7 @@ pub(crate) struct Comparison<'a> {
 }
 
 impl Comparison<'_> {
-    /// The files are equal if this holds for ranges that cover them.
+    /// Compares one range. The files are equal if this holds for ranges that together cover them.
     pub(crate) async fn finds_equal(&self, range: Range<u64>) -> Result<bool> {
         let Comparison { transfer, from, path, present } = *self;
         if present.object.is_some() {
@@ -82,6 +82,7 @@ impl Comparison<'_> {
         Ok(summer.finish())
     }
 
+    /// Reads the range on both sides, and compares cryptographic hashes of the bytes.
     pub(crate) async fn by_bytes(&self, range: Range<u64>) -> Result<bool> {
         let (transfer, from) = (self.transfer, self.from);
         let hash = async |system, path, entry, is_source| {

@@ -1,12 +1,13 @@
 //! Comparing a file with an object of S3, without downloading the object.
 //!
-//! Where the object's [ETag](crate::etag) is made of MD5s, the same is taken of the file. That reads the
-//! whole file, and fails for an object that is encrypted with KMS. So each copy also records where it
-//! came from:
+//! Where the object's [ETag](crate::etag) is made of MD5s, the same ETag is computed for the file.
+//! That reads the whole file, and does not work for an object that is encrypted with KMS. So each
+//! copy also records where it came from:
 //!
 //! - An object has the fingerprint of its source in its metadata.
-//! - A file has a *receipt* in an extended attribute: the object's ETag, and a witness of the file's own
-//!   bytes, which an edit of the file changes. Files whose object has a plain MD5 go without.
+//! - A file has a *receipt* in an extended attribute: the object's ETag, and a version of the
+//!   file's own bytes, which an edit of the file changes. Files whose object has a plain MD5 go
+//!   without.
 
 use std::ffi::OsStr;
 use std::ops::Range;
@@ -25,16 +26,17 @@ use crate::wire::{Entry, Kind};
 pub(crate) const RECEIPT: &str = "user.keelfs.etag";
 
 impl Entry {
-    /// Whether this object was uploaded from this version of `source`. A tool that edits an object may
-    /// keep its metadata, but then sets a new time there.
+    /// Whether this object was uploaded from this version of `source`. A tool that edits an object
+    /// may keep its metadata, but then sets a new time there.
     pub(crate) fn was_uploaded_from(&self, source: &Entry) -> bool {
         self.metadata(SOURCE) == Some(&source.fingerprint())
             && (self.metadata("mtime").is_none()
                 || self.attributes().modified == source.attributes().modified)
     }
 
-    /// Whether the copy of this source gets a receipt. One that is restored from our own backup does
-    /// not, as long as its ETag serves, so that it has just the attributes that it once had.
+    /// Whether the copy of this source gets a receipt. A file that is restored from a backup of
+    /// ours gets none as long as its ETag can be computed, so that it has exactly the attributes
+    /// that it had before.
     pub(crate) fn needs_receipt(&self) -> bool {
         self.object.is_some()
             && self.kind() == Kind::File
@@ -48,13 +50,14 @@ impl Entry {
 }
 
 impl Comparison<'_> {
-    /// The copy is an object. If nothing shows that it is equal, uploading it again costs no more than
-    /// a download would, and leaves a fingerprint for the next run.
+    /// The copy is an object. If nothing shows that it is equal, uploading it again costs no more
+    /// than a download would, and leaves a fingerprint for the next run.
     pub(crate) async fn finds_object_equal(&self) -> Result<bool> {
         let (source, present) = (self.from.entry(), self.present);
         let kind = EtagKind::of(present);
-        // A tool can put other bytes under the old metadata. An ETag with another count of parts than
-        // ours shows that the object was written again, and then its fingerprint proves nothing.
+        // A tool can put other bytes under the old metadata. An ETag with another count of parts
+        // than ours shows that the object was written again, and then its fingerprint proves
+        // nothing.
         let is_from_source =
             present.was_uploaded_from(source) && kind.fits_our_upload(present.length);
         let is_small = kind == EtagKind::Whole && present.length <= part_bytes(0);
@@ -85,7 +88,7 @@ impl Comparison<'_> {
         {
             return Ok(transfer.receipt(source, self.path).await.is_ok_and(|due| due == found));
         }
-        // An ETag covers the whole file, so the first part's task speaks for the others.
+        // An ETag covers the whole file, so the task of the first part decides for all parts.
         if range.start > 0 {
             return Ok(true);
         }
@@ -100,7 +103,7 @@ impl Comparison<'_> {
         Ok(is_equal)
     }
 
-    /// Reads the side that is no object. `None` if the ETag cannot tell.
+    /// Computes the ETag of the side that is a file. Returns `None` if the ETag cannot decide.
     async fn by_etag(&self, object_is_source: bool) -> Result<Option<bool>> {
         let (transfer, from) = (self.transfer, self.from);
         let (source, copy) =
@@ -128,14 +131,15 @@ impl Comparison<'_> {
         transfer.read(system, path, file, 0..file.length, add).await?;
         let is_equal =
             hashers.into_iter().any(|one| one.finish().eq_ignore_ascii_case(&object.version));
-        // Other bytes, or parts of other sizes than were tried.
+        // A multipart ETag that differs proves nothing, since the parts may have had other sizes
+        // than were tried.
         Ok((is_equal || kind == EtagKind::Whole).then_some(is_equal))
     }
 }
 
 impl Transfer<'_> {
-    /// Records that the file `copy` has the bytes of the object `source`. Where that cannot be done,
-    /// later runs only take longer.
+    /// Records that the file `copy` has the bytes of the object `source`. Where that cannot be
+    /// done, later runs only take longer.
     pub(crate) async fn leave_receipt(&self, source: &Entry, copy: &Path) {
         if !(self.settings.dry_run || self.settings.skip_digests || source.version.is_empty())
             && let Ok(receipt) = self.receipt(source, copy).await
@@ -147,7 +151,7 @@ impl Transfer<'_> {
     async fn receipt(&self, source: &Entry, copy: &Path) -> Result<Bytes> {
         let target = self.stores.target();
         let file = target.stat(copy, false).await?.unwrap_or_default();
-        // Elsewhere a version also changes with a file's name or its times.
+        // Outside KeelFS, a version also changes with a file's name or times, so a digest is used.
         let file_identity = match target.keelfs_client() {
             Some(_) => file.version.clone(),
             None => self.target_digest(copy, &file, 0..file.length).await?.to_string(),

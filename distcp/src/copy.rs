@@ -1,4 +1,5 @@
-//! One file's way to its name: whether it is needed, copying it whole or in parts, and trying again.
+//! Copies one file: decides whether it is needed, copies it whole or in parts, commits it under its
+//! name, and tries again after a transient failure.
 
 use std::path::{Path, PathBuf};
 
@@ -23,6 +24,7 @@ use crate::wire::{Action, Blocker, Entry, Existing, Item, Kind, Warning};
 const TRIES: u32 = 3;
 const PARTS_PER_CONCAT: usize = 1000;
 
+/// Copies the files of one task.
 pub(crate) struct Copier<'a> {
     pub(crate) transfer: Transfer<'a>,
     /// An earlier attempt of the task may have done some of the work.
@@ -42,7 +44,8 @@ impl FileResult {
         FileResult { action, is_open: item.entry().is_open, warnings: Vec::new() }
     }
 
-    /// Of a file that stays as it is because it exists, though it may be no copy of its source.
+    /// The result for a file that stays as it is because it exists, though it may be no copy of its
+    /// source.
     fn kept(item: &Item, present: &Entry) -> FileResult {
         let source = item.entry();
         let describe = |entry: &Entry| match entry.kind() {
@@ -67,13 +70,13 @@ impl FileResult {
 pub(crate) enum PartState {
     /// The target has those bytes already, or is to be kept.
     Unneeded,
-    /// In a dry run there is no digest.
+    /// The part is stored and verified. In a dry run there is no digest.
     Ready(Option<Digest>),
     Failed,
 }
 
 impl Copier<'_> {
-    /// A file or a link.
+    /// Copies a file or a link in one piece.
     pub(crate) async fn whole(&self, item: &Item) -> Result<FileResult> {
         let mut item = self.described(&Item { part_bytes: 0, part: 0, ..item.clone() }).await?;
         let mut outcome = self.try_whole(&item, self.is_repeat).await;
@@ -81,7 +84,7 @@ impl Copier<'_> {
             if !outcome.as_ref().is_err_and(is_worth_repeating) {
                 break;
             }
-            // The copy is then of the newer version.
+            // The source is looked up again, so that the next try copies its newest version.
             let from = item.origin();
             match self.transfer.stores.store(from.system).stat(from.path(), false).await? {
                 // A local file that differs from the listed one may be another machine's.
@@ -96,6 +99,7 @@ impl Copier<'_> {
         outcome
     }
 
+    /// Copies one part of a large file, unless the target or an earlier run has it.
     pub(crate) async fn part(&self, item: &Item) -> Result<PartState> {
         let item = &self.described(item).await?;
         Ok(match self.present(item, self.is_repeat).await? {
@@ -105,7 +109,8 @@ impl Copier<'_> {
         })
     }
 
-    /// Makes a file of its parts, and whatever part is missing.
+    /// Joins the parts of a file, after copying any that are missing. If that fails for a reason
+    /// that may pass, the file is copied whole.
     pub(crate) async fn join(&self, item: &Item, parts: &[PartState]) -> Result<FileResult> {
         let (stores, settings) = (self.transfer.stores, self.transfer.settings);
         let join = async {
@@ -119,7 +124,7 @@ impl Copier<'_> {
                 Some(present) if parts.iter().all(|part| *part == PartState::Unneeded) => {
                     return self.leave(item, present).await;
                 }
-                // An earlier attempt has got to the end.
+                // An earlier attempt of this task has committed the file.
                 Some(present) if is_kept && self.is_repeat && item.is_new => {
                     return self.correct(item, present, Action::Copied).await;
                 }
@@ -150,7 +155,8 @@ impl Copier<'_> {
             }
             if self.can_stay(item, present).await? {
                 match self.leave(item, present).await {
-                    // Such an object gets new metadata only with its bytes.
+                    // The object is too large to get new metadata in place, so it is uploaded
+                    // again.
                     Err(error)
                         if error.kind() == ErrorKind::Unsupported && target.bucket().is_some() => {}
                     left => return left,
@@ -172,7 +178,8 @@ impl Copier<'_> {
         }
     }
 
-    /// With what a bucket's listing leaves out: the object's version, and its metadata.
+    /// Completes the item with what a bucket's listing leaves out: the object's version and
+    /// metadata.
     async fn described(&self, item: &Item) -> Result<Item> {
         let (mut item, from) = (item.clone(), item.origin());
         if from.entry().object.as_ref().is_some_and(|object| object.is_only_listed) {
@@ -201,7 +208,7 @@ impl Copier<'_> {
         if item.entry().is_unmeasured { Err(changed()) } else { Ok(()) }
     }
 
-    /// What has the name now.
+    /// The file or link that has the item's name in the target. Anything else there is an error.
     async fn present(&self, item: &Item, is_repeat: bool) -> Result<Option<Entry>> {
         if item.is_new && !is_repeat {
             return Ok(None);
@@ -247,7 +254,7 @@ impl Copier<'_> {
         Comparison { transfer, from, path, present }.finds_equal(item.range()).await
     }
 
-    /// A file that is equal to its source still gets the attributes.
+    /// Skips a file. If it was compared and found equal, it still gets the preserved attributes.
     async fn leave(&self, item: &Item, present: &Entry) -> Result<FileResult> {
         match self.transfer.settings.existing() {
             Existing::Keep => Ok(FileResult::kept(item, present)),
@@ -255,8 +262,8 @@ impl Copier<'_> {
         }
     }
 
-    /// Gives a copy that is there the attributes to be preserved. For one that an earlier attempt has
-    /// finished, this finds the warnings that were lost with it.
+    /// Gives an existing copy the attributes that are to be preserved. If an earlier attempt has
+    /// committed the copy, this also finds the warnings that were lost with that attempt.
     async fn correct(&self, item: &Item, present: &Entry, action: Action) -> Result<FileResult> {
         let (stores, settings) = (self.transfer.stores, self.transfer.settings);
         let mut done = FileResult::new(action, item);
@@ -267,7 +274,8 @@ impl Copier<'_> {
         Ok(done)
     }
 
-    /// Has `make` make the file under a hidden name, and then gives it its own.
+    /// Has `make` create the file under a hidden name, sets its attributes, and renames it to its
+    /// final name.
     async fn deliver(
         &self,
         item: &Item,
@@ -299,13 +307,14 @@ impl Copier<'_> {
         let temp = random_name_in(dir);
         let outcome = work(&temp).await;
         if outcome.is_err() {
-            // Otherwise it goes with its directory.
+            // If this fails, the file is removed later, with the scratch directory.
             let _ = self.transfer.stores.target().remove_all(&temp).await;
         }
         outcome
     }
 
-    /// The same in every run, for as long as the source and the way of cutting it are.
+    /// The path of a verified part. It is the same in every run, as long as the source's version
+    /// and the size of the parts are.
     fn part_path(&self, item: &Item) -> PathBuf {
         let (entry, settings) = (item.entry(), self.transfer.settings);
         let initial_attributes = Bytes::from(settings.initial_attributes(entry).encode_to_vec());
@@ -358,7 +367,8 @@ impl Copier<'_> {
             .target()
             .write(temp, &transfer.settings.initial_attributes(item.entry()), Bytes::new())
             .await?;
-        // A concat uses up its sources. Links stand in for the parts, which a rerun may need.
+        // A concat removes its sources, but a rerun may need the parts. So hard links to them are
+        // joined.
         let link = async |part: &PathBuf| {
             let link = random_name_in(as_path(&transfer.settings.scratch));
             client.hard_link(part, &link).await.map(|_| link)

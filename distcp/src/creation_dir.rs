@@ -1,8 +1,9 @@
 //! The hidden directory in which a file is made, so that it is like one made under its own name.
 //!
-//! A new file takes its group from its directory, also a group of which its maker is no member and
-//! which no later call could give it. The run's scratch directory passes on only one group. So for each
-//! other group that the target's directories pass on, a task makes one more directory in there.
+//! A new file takes its group from its directory, even a group of which its maker is no member and
+//! which no later call could give it. The run's scratch directory passes on only one group. So for
+//! each other group that the target's directories pass on, a task makes one more directory within
+//! the scratch directory.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -23,12 +24,14 @@ pub(crate) struct CreationDirs(Mutex<CreationDirCache>);
 #[derive(Default)]
 struct CreationDirCache {
     inheritances: HashMap<PathBuf, Inheritance>,
-    /// `None` is a local directory in which a file gets its maker's group.
+    /// The hidden directory for each group. The key `None` stands for a local directory in which a
+    /// file gets its maker's group.
     by_group: HashMap<Option<String>, PathBuf>,
 }
 
 impl CreationDirs {
-    /// Where to make the copy of `source` that is bound for `name`, and what it must still be given.
+    /// Returns the directory in which to make the copy of `source` that will be renamed to `name`,
+    /// and what the copy must still be given, since it does not inherit that there.
     pub(crate) async fn choose(
         &self,
         stores: &Stores,
@@ -47,7 +50,8 @@ impl CreationDirs {
         }
         if !known.by_group.contains_key(&group) {
             let new = random_name_in(scratch);
-            // A full quota can refuse this. The file is then made in `scratch`, and given its group.
+            // A full quota can refuse this. The file is then made in `scratch`, and given its
+            // group.
             if stores.make_dir_like(dir, &new).await.is_ok() {
                 stores.remove_inherited_acl(&new).await?;
                 known.by_group.insert(group.clone(), new);

@@ -1,7 +1,8 @@
 //! A digest that depends only on the bytes: BLAKE3 over the CRC32C of each 512 of them.
 //!
-//! KeelFS stores those CRCs, so its side of a comparison moves under 1% of the file. The digest
-//! finds damage, but not every edit: all chunks that hold a record and its own CRC32C have one CRC.
+//! KeelFS stores those CRCs, so its side of a comparison transfers under 1% of the file. The digest
+//! finds damage, but not every edit. For example, all chunks that consist of a record followed by
+//! that record's CRC32C have the same CRC.
 
 use keelfs_proto::checksum::{CHUNK_BYTES, append_sums};
 
@@ -10,7 +11,7 @@ pub(crate) type Digest = blake3::Hash;
 #[derive(Default)]
 pub(crate) struct Digester {
     hasher: blake3::Hasher,
-    /// The start of a chunk.
+    /// The bytes of a chunk that is not complete yet.
     partial: Vec<u8>,
     sums: Vec<u8>,
 }
@@ -33,7 +34,7 @@ impl Digester {
         self.hasher.update(&self.sums);
     }
 
-    /// In place of the bytes that they are of.
+    /// Adds stored CRCs, in place of the bytes that they were computed from.
     pub(crate) fn add_sums(&mut self, sums: &[u8]) {
         self.hasher.update(sums);
     }
@@ -50,7 +51,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_is_the_same_however_the_bytes_arrive_and_changes_with_any() {
+    fn the_digest_is_the_same_however_the_bytes_arrive_and_changes_with_any() {
         let of = |bytes: &[u8], step| {
             let mut digester = Digester::default();
             bytes.chunks(step).for_each(|piece| digester.add_bytes(piece));

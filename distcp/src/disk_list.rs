@@ -1,4 +1,5 @@
-//! Messages in a file, each after its length. Lists that grow with the tree are kept so.
+//! Lists of messages in a file, each message after its length. The driver keeps the lists that grow
+//! with the tree in this way, so that they take no memory.
 
 use std::cell::{Cell, RefCell};
 use std::fs::File;
@@ -10,12 +11,14 @@ use std::os::unix::fs::FileExt;
 use keelfs_client::{Error, Result};
 use prost::Message;
 
+/// Encodes a message after its length.
 pub(crate) fn frame(message: &impl Message) -> Vec<u8> {
     let mut frame = (message.encoded_len() as u32).to_be_bytes().to_vec();
     message.encode(&mut frame).expect("a Vec grows");
     frame
 }
 
+/// Decodes framed messages until `from` ends.
 pub(crate) fn messages<M: Message + Default>(
     mut from: impl BufRead,
 ) -> impl Iterator<Item = Result<M>> {
@@ -32,7 +35,7 @@ pub(crate) fn messages<M: Message + Default>(
     std::iter::from_fn(move || next().map_err(Error::from).transpose())
 }
 
-/// A nameless local file.
+/// A list in a nameless temporary file, which can be read while it grows.
 pub(crate) struct DiskList<M> {
     file: RefCell<BufWriter<File>>,
     end: Cell<u64>,

@@ -1,4 +1,4 @@
-//! What can be read off the messages of the schema.
+//! Methods of the messages in `schema/distcp.proto`, and helpers for their paths.
 
 use std::ffi::OsStr;
 use std::fmt::Display;
@@ -55,12 +55,12 @@ impl Entry {
         self.attributes.clone().unwrap_or_default()
     }
 
-    /// Whether they could be equal, by all that shows without reading them.
+    /// Whether two entries have the same kind, length and link, and so could be equal.
     pub(crate) fn has_shape_of(&self, other: &Entry) -> bool {
         (self.kind, self.length, &self.symlink) == (other.kind, other.length, &other.symlink)
     }
 
-    /// Stands for this version of a file's bytes, in any run.
+    /// A hash that identifies this version of a file's bytes, in any run.
     pub(crate) fn fingerprint(&self) -> String {
         let modified = self.attributes().modified.unwrap_or_default();
         let facts = format!("{} {} {modified}", self.version, self.length);
@@ -72,17 +72,18 @@ impl Entry {
         self.object.as_ref()?.metadata.get(name).map(String::as_str)
     }
 
-    /// The path of an object whose key is no directory's entry, such as `/d//x`. It is only for show.
+    /// The path to show for an object whose key no path leads to, such as `d//x`. It must not be
+    /// acted on.
     pub(crate) fn odd_path(&self) -> Option<PathBuf> {
         Some(format!("/{}", self.object.as_ref()?.odd_key.as_ref()?).into())
     }
 
-    /// An object of S3 may have none.
+    /// The mode and the ACL. An object of S3 may have neither.
     pub(crate) fn rights(&self) -> Option<Rights> {
         self.attributes.as_ref()?.rights()
     }
 
-    /// In milliseconds, as HDFS keeps no finer time.
+    /// Compares modification times in milliseconds, since HDFS keeps no finer time.
     pub(crate) fn is_newer_than(&self, other: &Entry) -> bool {
         let ms = |entry: &Entry| Some(entry.attributes().modified?.div_euclid(NANOSECONDS_PER_MS));
         ms(self) > ms(other)
@@ -121,7 +122,7 @@ impl Item {
         self.origin().entry()
     }
 
-    /// The bytes of the file that it stands for.
+    /// The range of the file that this item copies.
     pub(crate) fn range(&self) -> Range<u64> {
         match (self.part_bytes, self.entry().length) {
             (0, length) => 0..length,
@@ -133,14 +134,14 @@ impl Item {
         if self.part_bytes == 0 { 1 } else { self.entry().length.div_ceil(self.part_bytes) }
     }
 
-    /// How much work it is, in bytes. A file costs something however small it is.
+    /// How much work the item is, in bytes. Even an empty file counts as 64 KiB.
     pub(crate) fn weight(&self) -> u64 {
         self.range().end - self.range().start + (64 << 10)
     }
 }
 
 impl Directory {
-    /// The paths of one of its entries, in the target and in each source.
+    /// The paths of this directory's entry `name`, in the target and in each source.
     pub(crate) fn child(&self, name: &OsStr) -> Directory {
         let below = |from: &Origin| Origin {
             system: from.system,
@@ -167,7 +168,7 @@ impl FileAttributes {
         FileAttributes { mode: Some(rights.mode()), acl, ..self }
     }
 
-    /// To set exactly these rights on something that may have an ACL.
+    /// The attributes that set exactly these rights, and remove any other ACL.
     pub(crate) fn replacing_acl(rights: &Rights) -> FileAttributes {
         let attributes = FileAttributes::default().with_rights(rights);
         FileAttributes { acl: Some(attributes.acl.clone().unwrap_or_default()), ..attributes }
@@ -200,6 +201,7 @@ impl Blocker {
 }
 
 impl Settings {
+    /// Whether the tree is built under a hidden name first, as with `-atomic`.
     pub(crate) fn is_staged(&self) -> bool {
         self.stage != self.target
     }

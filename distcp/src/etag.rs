@@ -1,7 +1,7 @@
-//! S3's ETags, and taking the same of other bytes.
+//! S3's ETags, and how to compute the same ETag for a file.
 //!
-//! The ETag of an object that was uploaded whole is its MD5. Of one that came in N parts, it is the
-//! MD5 of the parts' MD5s, a dash and N. The size of the parts is the uploader's choice.
+//! The ETag of an object that was uploaded whole is its MD5. The ETag of an object that came in N
+//! parts is the MD5 of the parts' MD5s, a dash and N. The uploader chooses the size of the parts.
 
 use md5::{Digest, Md5};
 
@@ -18,7 +18,7 @@ const GUESSES_MAX: usize = 4;
 pub(crate) enum EtagKind {
     Whole,
     Parts(u64),
-    /// It says only whether the object has changed.
+    /// The ETag cannot be computed, and shows only whether the object has changed.
     Opaque,
 }
 
@@ -46,7 +46,8 @@ impl EtagKind {
     }
 }
 
-/// The sizes that `parts` parts of `length` bytes in all are likely to have. `told` is the server's word.
+/// The likely part sizes of an object of `length` bytes in `parts` parts. `told` is the size that
+/// the server has reported, if any.
 pub(crate) fn likely_part_sizes(length: u64, parts: u64, told: Option<u64>) -> Vec<u64> {
     let fits = |size: &u64| *size > 0 && length.div_ceil(*size) == parts;
     if let Some(size) = told.filter(fits).or(Some(length).filter(fits)) {

@@ -31,30 +31,35 @@ pub(crate) struct Finish<'a, 'r> {
 }
 
 impl Finish<'_, '_> {
-    /// An error says what was left undone.
+    /// Deletes, cleans up, sets the directories' attributes and publishes a staged tree. An error
+    /// says what was left undone.
     pub(crate) async fn run(&self, here: &Client) -> Result<()> {
         let (work_dirs, target, settings) = (self.work_dirs, self.stores.target(), self.settings);
         let is_clean = self.report.totals().failures() == 0;
-        // Also under `-i`: a file that was renamed at the source and then fails to copy would
-        // otherwise lose its only copy in the target.
+        // A failure stops deletion even under `-i`. Otherwise a file that was renamed at the
+        // source, and then fails to copy, would lose its only copy in the target.
         let may_commit = self.found.is_complete.get() && is_clean;
         if self.stores.has_scratch(settings) && target.stat(&work_dirs.scratch, false).await?.is_none() {
             fail!(Busy, "another run of this copy has taken over");
         }
-        // Only now, since these failures must not hold back the other deletions.
+        // These failures are reported after `may_commit` is decided, since they must not hold back
+        // the other deletions.
         self.pruner.report_withheld(self.found);
         if may_commit {
             self.pruner.delete(&self.found.extraneous).await?;
         }
         if !settings.dry_run {
-            // What remains is what a rerun needs in order to put the missing files beside the others.
+            // After a failure, the mark and the staged tree stay, so that a rerun puts the missing
+            // files beside the others.
             let is_over = !settings.is_staged() && (is_clean || !work_dirs.needs_mark);
             if is_over {
                 work_dirs.clear(self.stores, here).await?
             } else {
                 work_dirs.remove_scratch(self.stores).await?
             }
-            // What should have been deleted may be something that only a closed directory protects.
+            // If deletions were held back, directories keep their present rights. An entry that
+            // should have been deleted may be protected only by a directory that its source has
+            // since opened up.
             let may_have_extraneous = self.found.has_deletions() || !self.found.is_complete.get();
             if may_commit || !(self.request.delete && may_have_extraneous) {
                 self.preserve_directories().await?;
@@ -93,7 +98,8 @@ impl Finish<'_, '_> {
         }
     }
 
-    /// From the bottom up, as a directory may become closed to the user who copies.
+    /// Sets the attributes of all directories, the deepest first, since a directory may become
+    /// closed to the user who copies.
     async fn preserve_directories(&self) -> Result<()> {
         if self.settings.preserve.is_none() && !self.request.quotas {
             return Ok(());
@@ -117,13 +123,13 @@ impl Finish<'_, '_> {
         Ok(())
     }
 
-    /// Returns its warnings.
+    /// Sets the attributes and the quota of one directory, and returns the warnings.
     async fn preserve_directory(&self, from: &Origin, to: &[u8]) -> Result<Vec<Warning>> {
         let (stores, settings, path) = (self.stores, self.settings, self.settings.staged(to));
         let present = match stores.target().stat_directory(&path).await? {
             Some(present) if present.is_dir() => Some(present),
             None if stores.system(0).is_bucket() => None,
-            // The walk has said what is wrong with it.
+            // The walk has already reported why this directory is missing.
             _ => return Ok(Vec::new()),
         };
         let warnings = match &present {
@@ -146,7 +152,7 @@ impl Finish<'_, '_> {
         differs.then(|| Warning::new(warning))
     }
 
-    /// Only now, since the hidden files would have counted against it.
+    /// A quota is copied at the end, since the hidden files would have counted against it.
     async fn copy_quota(&self, from: &Origin, path: &Path) -> Result<()> {
         let (target, source) = (self.stores.target(), self.stores.store(from.system));
         let wanted @ [names, space] = source.quota(from.path()).await?;

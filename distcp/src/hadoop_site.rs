@@ -8,14 +8,17 @@ use keelfs_client::{Error, ErrorKind, Result};
 use keelfs_proto::fail;
 
 pub(crate) const SITE_FILES: [&str; 2] = ["core-site.xml", "hdfs-site.xml"];
-/// Of includes within includes, and of the `${...}` in one value. Either can be a cycle.
+/// The most nested includes, and the most `${...}` replacements in one value. Either can form a
+/// cycle.
 const STEPS_MAX: u32 = 20;
 
+/// The properties in `core-site.xml` and `hdfs-site.xml`.
 #[derive(Default)]
 pub struct HadoopSite(HashMap<String, String>);
 
 impl HadoopSite {
-    /// From the folder that this process's environment names. Without one there are no settings.
+    /// Reads the files in the folder that `HADOOP_CONF_DIR` or `HADOOP_HOME` names. Without either
+    /// variable there are no settings.
     pub fn from_environment() -> Result<HadoopSite> {
         let mut site = HadoopSite::default();
         for (name, text) in read_site_files()? {
@@ -24,7 +27,7 @@ impl HadoopSite {
         Ok(site)
     }
 
-    /// Its properties overrule those so far.
+    /// Adds one file, whose properties override those added before.
     pub(crate) fn add_file(&mut self, name: &str, text: &[u8]) -> Result<()> {
         self.add(name, text, None, 0)
     }
@@ -58,7 +61,7 @@ impl HadoopSite {
         Ok(())
     }
 
-    /// With `${OTHER.KEY}`, `${env.NAME}` and `${env.NAME:-DEFAULT}` replaced.
+    /// All properties, with `${OTHER.KEY}`, `${env.NAME}` and `${env.NAME:-DEFAULT}` replaced.
     pub(crate) fn properties(&self) -> impl Iterator<Item = (&str, String)> {
         let expand_first = |value: &str| {
             let (before, rest) = value.split_once("${")?;
@@ -104,7 +107,7 @@ fn site_dir() -> Option<PathBuf> {
     dir("HADOOP_CONF_DIR").or_else(|| Some(dir("HADOOP_HOME")?.join("etc/hadoop")))
 }
 
-/// Those that exist, by name.
+/// The name and the text of each site file that exists.
 pub(crate) fn read_site_files() -> Result<Vec<(&'static str, Bytes)>> {
     let dir = site_dir();
     let paths = SITE_FILES.iter().flat_map(|name| Some((*name, dir.as_ref()?.join(name))));

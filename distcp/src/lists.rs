@@ -1,4 +1,4 @@
-//! The two files that users write: a list of sources, and filters.
+//! Parses the two files that users write: the list of sources (`-f`), and the filters (`-filters`).
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -38,6 +38,7 @@ pub(crate) fn sources(text: &[u8]) -> Result<Vec<OsString>> {
     Ok(sources)
 }
 
+/// The regular expressions of `-filters`. A path that one of them matches in full is left out.
 #[derive(Default)]
 pub(crate) struct Filters {
     set: RegexSet,
@@ -77,14 +78,15 @@ impl Filters {
         !self.set.is_empty() || (system.is_keelfs() && (dir == homes || dir.parent() == Some(&homes)))
     }
 
-    /// Whether one matches all of the path or of the address, or the path is the engine's own.
+    /// Whether `path` is left out: a filter matches the whole path or the whole address, or it is a
+    /// hidden directory of jobs or of a copy.
     pub(crate) fn exclude(&self, system: &System, path: &Path) -> bool {
         let matches = |text: &OsStr| {
             let found = self.set.matches(&text.to_string_lossy());
             found.iter().for_each(|index| _ = self.unmatched.borrow_mut().remove(&index));
             found.matched_any()
         };
-        // Both are tried, so that each filter that matches is noted.
+        // The path and the address are both tried, so that each filter that matches is noted.
         (!self.set.is_empty() && (matches(path.as_ref()) | matches(&system.address(path))))
             || (system.is_keelfs() && is_engines_dir(path))
             || path.file_name().is_some_and(is_temp)

@@ -1,8 +1,7 @@
 //! The ACLs and extended attributes of this machine's files, and the names of its accounts.
 //!
-//! Linux passes an ACL as two extended attributes. Each is a 32-bit version, and for each entry a
-//! 16-bit tag, 16-bit rights and a 32-bit id, all little-endian, in the order of tags and ids. What
-//! a file system cannot hold is an error of the kind `Unsupported`. Every call here blocks.
+//! Linux passes an ACL as two extended attributes, whose format is in [`keelfs_proto::acl::linux`].
+//! What a file system cannot hold is an error of the kind `Unsupported`. Every call here blocks.
 
 use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
@@ -22,11 +21,13 @@ use rustix::io::Errno;
 
 use crate::rights::Rights;
 
+/// The names and values of a file's extended attributes.
 pub(crate) type Xattrs = Vec<(OsString, Bytes)>;
 
 /// Linux's limit on a value, and on a list of names.
 const VALUE_BYTES_MAX: usize = 64 << 10;
 
+/// A local file or directory, by its path or by an open descriptor.
 #[derive(Clone, Copy)]
 pub(crate) enum LocalFile<'a> {
     /// A link is followed.
@@ -35,8 +36,8 @@ pub(crate) enum LocalFile<'a> {
 }
 
 impl LocalFile<'_> {
-    /// If it has an ACL that KeelFS cannot express, they are [private](Rights::private), and come
-    /// with the reason.
+    /// The file's mode and ACL. If KeelFS cannot express the ACL, the rights are
+    /// [private](Rights::private), and come with the reason.
     pub(crate) fn rights(self, found: &Metadata) -> io::Result<(Rights, Option<String>)> {
         let mode = found.mode() & 0o7777;
         let has_acls = found.is_file() || found.is_dir();
@@ -61,8 +62,8 @@ impl LocalFile<'_> {
         })
     }
 
-    /// Gives it exactly this ACL, and with that the nine permission bits. Where there are no ACLs,
-    /// rights without one change nothing.
+    /// Gives the file exactly this ACL, and with that the nine permission bits. On a file system
+    /// without ACLs, rights that have no ACL change nothing.
     pub(crate) fn set_acl(self, rights: &Rights, is_directory: bool) -> io::Result<()> {
         let acl = rights.whole_acl();
         let (access, default) = (encode(&acl, AclScope::Access)?, encode(&acl, AclScope::Default)?);
@@ -73,14 +74,15 @@ impl LocalFile<'_> {
             self.put(ACCESS_XATTR.as_ref(), access.as_deref())
         };
         match set() {
-            // The second is for an id that this user namespace lacks.
+            // `EINVAL` is the answer to an id that this user namespace lacks.
             Err(Errno::NOTSUP | Errno::INVAL) if rights.acl().is_none() => Ok(()),
             Err(Errno::NOTSUP | Errno::INVAL) => Err(unsupported("the file system cannot hold it")),
             set => Ok(set?),
         }
     }
 
-    /// Those in `user.`, or `None` if the file system has none.
+    /// The attributes in `user.`, or `None` if the file system has no extended attributes. The
+    /// other namespaces describe one machine, and are not copied.
     pub(crate) fn xattrs(self) -> io::Result<Option<Xattrs>> {
         let mut names = Vec::with_capacity(VALUE_BYTES_MAX);
         let room = rustix::buffer::spare_capacity(&mut names);
@@ -99,7 +101,7 @@ impl LocalFile<'_> {
         Ok(Some(xattrs))
     }
 
-    /// `None` removes it.
+    /// Sets an attribute in `user.`, or removes it if `value` is `None`.
     pub(crate) fn set_xattr(self, name: &OsStr, value: Option<&[u8]>) -> io::Result<()> {
         if !is_user_name(name.as_bytes()) {
             return Err(unsupported("only those in user. are set on local files"));
@@ -164,8 +166,8 @@ fn unsupported(cause: impl Display) -> io::Error {
     io::Error::new(io::ErrorKind::Unsupported, cause.to_string())
 }
 
-/// One without an account goes by its number. `None` if the lookup fails, since a number that stood
-/// in for a name would stay on the copy for good.
+/// The name of a user. An id without an account is named by its number. Returns `None` if the
+/// lookup fails, since a number that stood in for a name would stay on the copy for good.
 pub(crate) fn user_name(uid: u32) -> Option<String> {
     Some(User::from_uid(uid.into()).ok()?.map_or_else(|| uid.to_string(), |user| user.name))
 }

@@ -1,4 +1,5 @@
-//! The rights and group of a copy, where `-p` does not keep the source's, and until it does.
+//! The rights and the group that a job gives a copy if `-p` does not keep the source's, or until it
+//! does.
 //!
 //! As with `cp`, a copy is what a new file in its directory would be if it asked for the source's
 //! permission bits: `rights` has the rules. A directory also has all rights for its owner, who must
@@ -15,7 +16,7 @@ use crate::store::Stores;
 use crate::temp_names::temp_name;
 use crate::wire::{Entry, Kind, Settings, FileAttributes};
 
-/// Of a directory that has no source, before the umask.
+/// The mode of a directory that has no source, before the umask.
 pub(crate) const DEFAULT_DIR_MODE: u32 = 0o777;
 
 impl Entry {
@@ -31,7 +32,7 @@ impl Settings {
         self.umask.unwrap_or(DEFAULT_UMASK)
     }
 
-    /// What a new file starts with, in the hidden directory.
+    /// The attributes with which a file is created in the scratch directory.
     pub(crate) fn initial_attributes(&self, source: &Entry) -> FileAttributes {
         let kept = self.preserved(source);
         let asked = source.mode_in_job(&Rights::plain(OWNER_BITS), None);
@@ -60,8 +61,8 @@ impl Stores {
         Ok(Inheritance { group: attributes.group.filter(|_| passes_group), rights })
     }
 
-    /// What the new directory `path` asks for. One that is to get its source's rights is private until
-    /// then, since it has another group, and may have another ACL.
+    /// The mode that the new directory `path` asks for. A directory that is to get its source's
+    /// rights is private until then, since it has another group, and may have another ACL.
     pub(crate) async fn dir_mode(
         &self,
         settings: &Settings,
@@ -79,9 +80,9 @@ impl Stores {
         Ok(source.mode_in_job(&above, None))
     }
 
-    /// Gives the hidden file `copy` its final rights, and the group that is to be inherited if that is
-    /// given. It was made in another directory than the one that it is bound for, and with rights
-    /// that its writer needed.
+    /// Gives the hidden file `copy` its final rights, and the inherited group if one is passed. The
+    /// file needs this because it was made in another directory than its final one, and with the
+    /// rights that its writer needed.
     pub(crate) async fn give_final_rights(
         &self,
         settings: &Settings,
@@ -94,7 +95,8 @@ impl Stores {
         let mut rights = Rights::of_copy(asked, settings.mask(), &directory, replaced.as_ref());
         if group.is_some() {
             match self.target().set_attributes(copy, &FileAttributes { group, ..FileAttributes::default() }).await {
-                // Only a member may choose a group. The one that stays gets no more than others do.
+                // Only a member may choose a group. The file keeps its present group, which then
+                // gets no more rights than others have.
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                     rights =
                         rights.with_mode(rights.mode() & (!0o070 | (rights.mode() & 0o007) << 3))
@@ -122,8 +124,9 @@ impl Stores {
         }
     }
 
-    /// Makes the private directory `path` so that it passes on what `model` does: it is made in `model`,
-    /// and then moved. No call could give it the group of `model` unless the user is a member.
+    /// Makes the private directory `path` so that it passes on the same group and ACL as `model`.
+    /// It is made in `model` and then moved, since no call could give it the group of `model`
+    /// unless the user is a member.
     pub(crate) async fn make_dir_like(&self, model: &Path, path: &Path) -> Result<()> {
         let (target, first) = (self.target(), model.join(temp_name(rand::random())));
         target.make_dir(&first, OWNER_BITS).await?;
@@ -134,7 +137,8 @@ impl Stores {
         moved
     }
 
-    /// The directory of the target's system that is `path`, or else nearest above it.
+    /// `path` if it is a directory on the target's system, and otherwise its nearest ancestor that
+    /// is.
     pub(crate) async fn nearest_dir<'a>(&self, mut path: &'a Path) -> Result<&'a Path> {
         while let Some(parent) = path.parent()
             && !self.target().stat(path, true).await?.is_some_and(|entry| entry.is_dir())

@@ -1,4 +1,4 @@
-//! A copy must not write or delete where it reads, however the two places are spelled.
+//! Refuses a copy that would write or delete where it reads, however the two paths are spelled.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
@@ -20,13 +20,15 @@ use crate::wire::Entry;
 /// How many of the directories at and above the sources are searched for a probe.
 const PROBED_DIRS_MAX: usize = 1000;
 
-/// A directory of a source's system that is a directory of the target's.
+/// Two paths of one directory: `there` on a source's system, and `here` on the target's.
 struct Alias {
     system: u32,
     there: PathBuf,
     here: PathBuf,
 }
 
+/// Fails if a source overlaps what the copy writes or deletes. Only if `may_write` is set does this
+/// probe for a tree that shows under two systems.
 pub(crate) async fn check(
     stores: &Stores,
     source_listing: &SourceListing,
@@ -122,7 +124,8 @@ async fn probe(stores: &Stores, source_listing: &SourceListing) -> Result<Vec<Al
     }
     let (near, name) = (stores.nearest_dir(&source_listing.target).await?, temp_name(rand::random()));
     let (probe, xattr) = (near.join(&name), OsString::from(format!("user{name}")));
-    // Under a full quota, an attribute of the directory has to do.
+    // If a full quota refuses the probe directory, an extended attribute on its parent serves as
+    // the mark.
     let is_xattr = match target.make_dir(&probe, 0o700).await {
         Err(error) if error.kind() == ErrorKind::NameQuotaExceeded => {
             target.set_xattr(near, &xattr, Some(Bytes::new())).await.map(|()| true)?
@@ -133,7 +136,7 @@ async fn probe(stores: &Stores, source_listing: &SourceListing) -> Result<Vec<Al
     let guesses = dirs.iter().flat_map(|dir| near.ancestors().map(move |here| (*dir, here)));
     let test = async |((system, there), here): ((u32, &Path), &Path)| {
         let guess = there.join(probe.strip_prefix(here).ok()?);
-        // Where it cannot be looked for, it is not.
+        // A place that cannot be examined counts as not showing the probe.
         if is_xattr {
             shows_mark(stores.store(system), guess.parent()?, &marked, &xattr)
                 .await
@@ -152,8 +155,9 @@ async fn probe(stores: &Stores, source_listing: &SourceListing) -> Result<Vec<Al
     Ok(found.into_iter().flatten().collect())
 }
 
-/// Whether `dir` is the KeelFS directory `marked`, which has just been given the attribute `name`. A
-/// mount may remember that it has none, but shows its inode's number and the time when it was made.
+/// Whether `dir` is the KeelFS directory `marked`, which has just been given the attribute `name`.
+/// A mount may have cached that the directory has no attributes, so its inode number and access
+/// time are compared too.
 async fn shows_mark(store: &dyn Store, dir: &Path, marked: &Entry, name: &OsStr) -> bool {
     let identity = |entry: &Entry| {
         (entry.version.split('.').next().map(String::from), entry.attributes().accessed)

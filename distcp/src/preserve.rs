@@ -1,8 +1,8 @@
 //! What `-p` keeps of a source's attributes, and giving those to its copy.
 //!
-//! An ACL or an extended attribute that the target cannot hold does not stop the copy, and nor does an
-//! owner or a group that a local file or the copy of an object cannot be given. The copy then has a
-//! warning, and rights that give nobody more than its source did.
+//! An ACL or an extended attribute that the target cannot hold does not stop the copy. Nor does an
+//! owner or a group that cannot be given to a local file, or to the copy of an object. The copy
+//! then has a warning, and rights that give nobody more than its source did.
 
 use std::path::Path;
 
@@ -14,13 +14,14 @@ use crate::rights::{OWNER_BITS, Rights};
 use crate::store::Stores;
 use crate::wire::{Entry, Kind, Origin, Preserve, Settings, FileAttributes, Warning};
 
-/// A bare `-p` keeps them all. Hadoop's leaves out the last two, and so loses protection.
+/// The letters of `-p`. A bare `-p` keeps them all. Hadoop's leaves out `a` and `x`, and so loses
+/// the protection of ACLs.
 const LETTERS: &str = "rbugpctax";
 pub(crate) const ACL_NOT_ASKED_FOR: &str = "the letters of -p lack a";
 pub(crate) const STICKY: u32 = 0o1000;
 
 impl Preserve {
-    /// From what follows `-p`.
+    /// Parses the letters that follow `-p`.
     pub(crate) fn parse(letters: &str) -> Result<Preserve> {
         let is_explicit = !letters.is_empty();
         let letters = if is_explicit { letters.to_lowercase() } else { LETTERS.into() };
@@ -45,7 +46,8 @@ impl Preserve {
         })
     }
 
-    /// If `source` has an ACL that does not even reach the target.
+    /// The warning for an ACL that is not even sent to the target, because it could not be read or
+    /// was not asked for.
     pub(crate) fn acl_warning(self, source: &Entry) -> Option<Warning> {
         let rights = source.rights()?;
         match &source.acl_fault {
@@ -87,7 +89,8 @@ impl Preserve {
 }
 
 impl FileAttributes {
-    /// Those that can be set, and that `present` has otherwise.
+    /// The attributes that differ from those of `present`, and that can be changed on an existing
+    /// file.
     pub(crate) fn lacking_in(self, present: &FileAttributes) -> FileAttributes {
         fn other<T: PartialEq>(wanted: Option<T>, present: &Option<T>) -> Option<T> {
             wanted.filter(|wanted| present.as_ref().is_some_and(|present| present != wanted))
@@ -112,8 +115,8 @@ impl FileAttributes {
 }
 
 impl Stores {
-    /// Gives a copy the attributes that are to be preserved, and says what it lacks of them. `present`
-    /// is what it has, unless it is a new file in the hidden directory.
+    /// Gives a copy the attributes that are to be preserved, and returns a warning for each that it
+    /// lacks. `present` describes the copy, and is `None` for a new file in the scratch directory.
     pub(crate) async fn preserve(
         &self,
         settings: &Settings,
@@ -126,14 +129,16 @@ impl Stores {
         }
         let wanted = self.attributes_to_keep(settings, from)?;
         let kept = settings.preserve.unwrap_or_default();
-        // First, since the mode may take away the right to set them.
+        // Extended attributes come first, since the mode may take away the right to set them.
         let of_xattrs = match kept.xattrs {
             true => self.copy_xattrs_as_owner(settings, from, copy, present).await,
             false => Ok(Vec::new()),
         };
-        // Between clusters, a copy that loses its owners is a migration gone wrong.
+        // A copy between clusters that cannot keep its owners fails, since it is likely to be a
+        // migration.
         let may_drop_owners = *self.system(0) == System::Local || from.entry().object.is_some();
-        // Also if those have failed: the source may have been closed to someone.
+        // The rights are set even if the extended attributes have failed, since the source may have
+        // been closed to someone.
         let warnings = match self.preserve_attributes(wanted.clone(), kept, from, copy, present).await {
             Err(error) if may_drop_owners && is_refusal(&error) => {
                 let (wanted, mut warnings) = self.without_foreign_owners(wanted, copy).await?;
@@ -162,8 +167,8 @@ impl Stores {
         Ok(wanted)
     }
 
-    /// Leaves out the owner or the group if `copy` cannot be given it: the machine has no such account,
-    /// or only an administrator may give a file away. The rights are narrowed to match.
+    /// Leaves out the owner or the group if `copy` cannot be given it: the machine has no such
+    /// account, or only an administrator may give a file away. The rights are narrowed to match.
     async fn without_foreign_owners(
         &self,
         mut wanted: FileAttributes,
@@ -194,7 +199,7 @@ impl Stores {
         Ok((rights.iter().fold(wanted, FileAttributes::with_rights), warnings))
     }
 
-    /// Returns the warning, if the copy lacks its source's ACL.
+    /// Sets all but the extended attributes. Returns a warning if the copy lacks its source's ACL.
     async fn preserve_attributes(
         &self,
         wanted: FileAttributes,
@@ -226,10 +231,11 @@ impl Stores {
         })
     }
 
-    /// Takes from a directory that is there the rights that its source does not give, before anything
-    /// is copied into it: the source may have been closed since the last run, for the sake of a file
-    /// that is new. It gains none yet, since the source may have been opened only after a file was
-    /// removed that the copy still has. Its owner keeps all rights until the end.
+    /// Before anything is copied into an existing directory, takes away the rights that its source
+    /// does not give. The source may have been closed since the last run, to protect a new file.
+    /// The directory gains no rights yet, since the source may have been opened only after the
+    /// removal of a file that the copy still has. The owner keeps all rights until the end of the
+    /// run.
     pub(crate) async fn protect(
         &self,
         settings: &Settings,
@@ -255,15 +261,16 @@ impl Stores {
     async fn apply(&self, wanted: FileAttributes, copy: &Path, present: Option<&Entry>) -> Result<()> {
         let (target, rights) = (self.target(), wanted.rights());
         let attributes = match present {
-            // It may have an ACL that does not show in its traits.
+            // The copy has an ACL that could not be read, and that must be replaced.
             Some(present) if present.acl_fault.is_some() => {
                 wanted.lacking_in(&FileAttributes { acl: Some(<_>::default()), ..present.attributes() })
             }
             Some(present) => wanted.lacking_in(&present.attributes()),
             None => FileAttributes { replication: None, block_size: None, ..wanted },
         };
-        // Only KeelFS changes them all in one step. Elsewhere, the old mode must not apply to the new
-        // group, nor the new mode to the old one.
+        // Only KeelFS changes the group and the mode in one step. Elsewhere the mode is first
+        // narrowed to what both modes allow, so that the old mode never applies to the new group,
+        // nor the new mode to the old group.
         if let Some((old, new)) = present.and_then(Entry::rights).zip(rights)
             && attributes.group.is_some()
             && target.keelfs_client().is_none()

@@ -1,9 +1,11 @@
 //! What `-delete` removes from the target, and the cases in which it must not.
 //!
-//! Deleting comes last, and only if nothing has failed: a file that was renamed at the source and then
-//! fails to copy would otherwise lose its only copy. But some files cannot be copied until something
-//! has gone: an entry of another kind has their name, or the extras fill a quota. Those wait for a
-//! second round. Before it, each obstacle is set aside, and it comes back if its replacement fails.
+//! Deleting comes last, and only if nothing has failed: a file that was renamed at the source and
+//! then fails to copy would otherwise lose its only copy. But some files cannot be copied until
+//! something has gone: an entry of another kind (an *obstacle*) has their name, or the extraneous
+//! entries fill a quota. Those files wait for a second round, which runs only if nothing else has
+//! failed. Before that round, the extraneous entries are deleted if a quota was met, and each
+//! obstacle is set aside. An obstacle comes back if its replacement fails.
 
 use std::path::PathBuf;
 
@@ -31,10 +33,11 @@ pub(crate) struct Pruner<'a, 'r> {
     pub(crate) report: &'a Report<'r>,
 }
 
-/// An obstacle that has left its name.
+/// An obstacle that has been moved away from its name.
 pub(crate) struct SetAside {
     name: PathBuf,
-    /// In the trash or in the run's hidden directory. `None` in a bucket, which cannot rename.
+    /// Where the obstacle is now: in the trash or in the scratch directory. It is `None` in a
+    /// bucket, which cannot rename, and in a dry run.
     place: Option<PathBuf>,
 }
 
@@ -51,7 +54,7 @@ impl Pruner<'_, '_> {
         self.stores.target().keelfs_client().filter(|client| is_wanted && client.trash_lifetime().is_some())
     }
 
-    /// For a run that deletes, and without `--force-delete`.
+    /// How a run that deletes without `--force-delete` treats the copy of an empty local directory.
     pub(crate) fn guard_of_empty(&self) -> EmptyDirectory {
         if self.trash().is_some() { EmptyDirectory::Warn } else { EmptyDirectory::Withhold }
     }
@@ -67,7 +70,8 @@ impl Pruner<'_, '_> {
         }
     }
 
-    /// A source directory without entries, as the mount point of an absent disk is.
+    /// Finds a source directory without entries, which is how the mount point of an absent disk
+    /// looks.
     pub(crate) async fn empty_source<'s>(
         &'s self,
         source_listing: &'s SourceListing,
@@ -80,7 +84,8 @@ impl Pruner<'_, '_> {
         checks.buffered(CALLS_AT_ONCE).collect::<Vec<_>>().await.into_iter().flatten().next()
     }
 
-    /// For a copy that has things to delete. An empty source is more often a fault than a wish.
+    /// Refuses to delete if a source is empty or no file was found, which is more often a fault
+    /// than a wish.
     pub(crate) fn require_evidence(&self, empty_source: Option<&Origin>) -> Result<()> {
         let totals = self.report.totals();
         let cause = match empty_source {
@@ -109,7 +114,7 @@ impl Pruner<'_, '_> {
         stream::iter(extraneous.all()?).try_for_each_concurrent(CALLS_AT_ONCE, delete).await
     }
 
-    /// Returns its place in the trash.
+    /// Deletes one entry, and returns its path in the trash if it went there.
     async fn remove(&self, candidate: &Item) -> Result<Option<PathBuf>> {
         let path = as_path(&candidate.to);
         match self.trash() {
@@ -135,7 +140,9 @@ impl Pruner<'_, '_> {
         moves.try_filter_map(async |moved| Ok(moved)).try_collect().await
     }
 
-    /// Ends the second round, which `has_ended` unless its job failed or was killed.
+    /// Puts back each obstacle whose replacement has failed, and reports the others as deleted.
+    /// `has_ended` is false if the second round's job failed or was killed, and then all are put
+    /// back.
     pub(crate) async fn restore_unreplaced(&self, set_aside: Vec<SetAside>, has_ended: bool) {
         let target = self.stores.target();
         for SetAside { name, place } in set_aside {

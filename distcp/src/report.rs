@@ -11,22 +11,23 @@ use crate::store::Stores;
 use crate::store::access::Access;
 use crate::wire::{Action, Item, Origin, Outcome, Warning};
 
+/// What has become of one path.
 #[derive(Default)]
 pub struct Event {
     pub action: Action,
     pub source: Option<OsString>,
     pub target: OsString,
-    /// Only of a file or a link that was found in a source.
+    /// The length, for a file or a link that was found in a source.
     pub bytes: Option<u64>,
     pub error: Option<String>,
     /// A writer had the source open, so the copy may lack its end.
     pub is_open: bool,
     pub warnings: Vec<String>,
-    /// Where something that was deleted is now.
+    /// Where a deleted entry is in the trash.
     pub trash: Option<OsString>,
 }
 
-/// Of files and links.
+/// A number of files and links, and their bytes.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Amount {
     pub files: u64,
@@ -40,6 +41,7 @@ impl Amount {
     }
 }
 
+/// The counts of a whole copy.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Totals {
     pub found: Amount,
@@ -48,18 +50,19 @@ pub struct Totals {
     pub failed: Amount,
     pub directories: u64,
     pub deleted: u64,
-    /// Of directories, and of deletions.
+    /// Failures of directories and of deletions.
     pub other_failures: u64,
-    /// Of the files that were copied or skipped.
+    /// How many of the copied or skipped files were open for writing.
     pub open: u64,
     /// Files, directories and filters with a warning.
     pub warned: u64,
-    /// Those of them that lack an ACL or an extended attribute that was to be kept.
+    /// How many of the paths with a warning lack an ACL or an extended attribute that was to be
+    /// kept.
     pub lacking: u64,
 }
 
 impl Totals {
-    /// Those of which nothing is known, because the job did not reach its end.
+    /// The files of which nothing is known, because the job did not reach its end.
     pub fn unconfirmed(&self) -> Amount {
         let rest = |of: fn(&Amount) -> u64| {
             of(&self.found) - of(&self.copied) - of(&self.skipped) - of(&self.failed)
@@ -72,6 +75,7 @@ impl Totals {
     }
 }
 
+/// Counts each event, and hands it to the caller.
 pub(crate) struct Report<'a> {
     stores: &'a Stores,
     access: &'a Access,
@@ -136,7 +140,7 @@ impl<'a> Report<'a> {
         });
     }
 
-    /// A file that no task will get.
+    /// Reports a file that fails before any task gets it.
     pub(crate) fn refused(&self, item: Item, error: &Error) {
         self.found(&item);
         self.outcome(Outcome {

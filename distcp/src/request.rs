@@ -16,6 +16,7 @@ use crate::wire::{Existing, Preserve, Settings};
 /// Hadoop's default for `-m`.
 const TASKS_AT_ONCE: u32 = 20;
 
+/// The operands and options of `keelfs distcp`.
 #[derive(Default)]
 pub struct Request {
     pub sources: Vec<OsString>,
@@ -39,7 +40,7 @@ pub struct Request {
     pub update_root: bool,
     pub quotas: bool,
     pub tasks: Option<u32>,
-    /// In MiB a second, for each task.
+    /// The most that each task reads, in MiB a second.
     pub bandwidth: Option<f64>,
     pub filters: Option<PathBuf>,
     pub blocks_per_part: Option<u64>,
@@ -66,7 +67,8 @@ impl Request {
         self.tasks.unwrap_or(TASKS_AT_ONCE).max(1)
     }
 
-    /// The job's properties, and those settings that do not depend on paths.
+    /// Checks the request, and returns the job's properties and the settings that do not depend on
+    /// paths. Properties for other systems go into `access`.
     pub(crate) fn check(&self, access: &mut Access) -> Result<(Properties, Settings)> {
         let replaces = self.update || self.overwrite;
         let rules = [
@@ -113,12 +115,13 @@ impl Request {
         let mut job = Properties::default();
         job.set(key::NAME, "distcp");
         job.set(key::RUNNING_MAPS, self.tasks_at_once().min(i32::MAX as u32));
-        // A reduce has nothing to do until every part is there, and a backup would copy all again.
+        // A reduce has nothing to do until every part is there, and a speculative attempt would
+        // copy everything a second time.
         job.set(key::SLOW_START, 1);
         job.set(key::SPECULATE_MAPS, false);
         job.set(key::SPECULATE_REDUCES, false);
         for (name, value) in &given.0 {
-            // The report of a copy is read back as it was written.
+            // The driver reads the job's output back as it was written, so it cannot be compressed.
             if name.starts_with("distcp.") || name == key::COMPRESS {
                 fail!(Unsupported, "the property {name} is not supported");
             }

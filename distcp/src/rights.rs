@@ -1,8 +1,8 @@
-//! Who may use a copy. The shell's `put`, `get` and `cp` follow the same rules.
+//! Who may use a copy. The job and the in-process copy both follow these rules.
 //!
 //! With an ACL, a mode's group bits are the mask: the most that any named user or group gets. On a
-//! file without that ACL they would be the rights of its whole group. So a mode never travels alone.
-//! It goes with its ACL, or is [narrowed](Rights::narrowed) first.
+//! file without that ACL they would be the rights of its whole group. So a mode never travels
+//! alone. It goes with its ACL, or is [narrowed](Rights::narrowed) first.
 
 use std::io;
 
@@ -26,7 +26,7 @@ pub fn no_more_open(mode: u32, limit: u32) -> u32 {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rights {
     mode: u32,
-    /// `None` if the mode says it all.
+    /// The ACL, or `None` if it has only the three entries of the mode.
     acl: Option<Acl>,
 }
 
@@ -35,26 +35,28 @@ impl Rights {
         Rights { mode, acl: None }
     }
 
-    /// Only the set-id and sticky bits are taken from `mode`.
+    /// The permission bits come from `acl`, and only the set-id and sticky bits from `mode`.
     pub(crate) fn new(mode: u32, acl: Acl) -> Rights {
         Rights { mode: mode & !PERMISSION_BITS | acl.mode(), acl: acl.is_extended().then_some(acl) }
     }
 
+    /// The rights of a file or directory in KeelFS.
     pub fn of(status: &Status) -> Rights {
         Rights { mode: status.mode, acl: status.acl.clone() }
     }
 
-    /// What is safe to assume of a file whose ACL could not be read: that only its owner may use it.
+    /// What is safe to assume of a file whose ACL could not be read: that only its owner may use
+    /// it.
     pub(crate) fn private(mode: u32) -> Rights {
         Rights::plain(mode & (!PERMISSION_BITS | OWNER_BITS))
     }
 
-    /// Those of a file that is copied without its attributes into `directory`. `asked` is the source's
-    /// narrowed mode.
+    /// The rights of a file that is copied without its attributes into `directory`. `asked` is the
+    /// mode that the copy asks for.
     ///
-    /// A new name gets what `open(2)` would give it. If it is the name of a file, the copy takes that
-    /// file's ACL, as it would if `cp` wrote into it, and gives nobody else a right that the file did
-    /// not.
+    /// Under a new name, the copy gets what `open(2)` would give it. If it replaces a file, the
+    /// copy takes that file's ACL, as it would if `cp` wrote into the file, and gives nobody but
+    /// the owner a right that the file did not.
     pub(crate) fn of_copy(
         asked: u32,
         umask: u32,
@@ -70,9 +72,9 @@ impl Rights {
         }
     }
 
-    /// The mode that a copy of a file with these rights asks for. It is the narrowed mode, unless the
-    /// copy is to get an ACL for the same users and groups that gives none of them more. A copy within
-    /// a team's directory thus stays open to the team.
+    /// The mode that a copy of a file with these rights asks for. It is the narrowed mode, unless
+    /// the copy is to get an ACL for the same users and groups that gives none of them more. A copy
+    /// within a team's directory thus stays open to the team.
     pub(crate) fn asked_in(&self, directory: &Rights, replaced: Option<&Rights>) -> u32 {
         let shared = |acl: &Acl| {
             let entries = acl.entries().filter(|entry| entry.scope == AclScope::Access);
@@ -101,7 +103,7 @@ impl Rights {
         self.acl.as_ref()
     }
 
-    /// With the three entries of the mode, if there are no others.
+    /// The ACL, which for plain rights has the three entries of the mode.
     pub(crate) fn whole_acl(&self) -> Acl {
         self.acl.clone().unwrap_or_else(|| Acl::from_mode(self.mode))
     }
@@ -113,8 +115,9 @@ impl Rights {
             .map_or(self.mode, |acl| self.mode & !PERMISSION_BITS | acl.narrowed_mode())
     }
 
-    /// Fails if they would give someone more on a local disk. Linux passes over an ACL whose mask is
-    /// empty, so those whom it names get the rights of others. KeelFS and HDFS give them none.
+    /// Fails if these rights would give someone more on a local disk. Linux ignores an ACL whose
+    /// mask is empty, so the users whom it names get the rights of others. KeelFS and HDFS give
+    /// them none.
     pub(crate) fn require_same_on_linux(&self) -> io::Result<()> {
         if self.mode & GROUP_BITS == 0 && self.narrowed() != self.mode {
             let cause = "Linux does not enforce an ACL whose mask is empty";
@@ -123,14 +126,15 @@ impl Rights {
         Ok(())
     }
 
-    /// For a copy that has another owner than its source, as whom it must not run.
+    /// The rights for a copy that has another owner than its source. The copy must not run as that
+    /// owner, so it loses the set-user-id bit.
     pub(crate) fn under_another_owner(&self) -> Rights {
         self.with_mode(self.mode & !SET_USER_ID)
     }
 
-    /// For a copy that has another group than its source. The new group's members may have been others
-    /// or in a named group, and the old group's members now are others. So both get what all of those
-    /// had: 640 becomes 600, and 664 becomes 644.
+    /// The rights for a copy that has another group than its source. The new group's members may
+    /// have been others or in a named group, and the old group's members become others. So the
+    /// group and others get only what all of those had: 640 becomes 600, and 664 becomes 644.
     pub(crate) fn under_another_group(&self) -> Rights {
         let acl = self.whole_acl();
         let is_shared = |tag: &AclTag| matches!(tag, AclTag::OwningGroup | AclTag::Other);
@@ -150,7 +154,7 @@ impl Rights {
         Rights::new(self.mode & !SET_GROUP_ID, narrowed)
     }
 
-    /// As `chmod` would leave them.
+    /// These rights as `chmod` to `mode` would leave them.
     #[must_use]
     pub(crate) fn with_mode(&self, mode: u32) -> Rights {
         let stored = self.acl.as_ref().and_then(Acl::to_stored);

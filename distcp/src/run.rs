@@ -1,4 +1,4 @@
-//! The steps of one run, in their order. `prune` tells why there can be a second round.
+//! The steps of one run, in their order. `prune` explains why there can be a second round.
 
 use std::io::BufReader;
 
@@ -30,9 +30,10 @@ use crate::walk::{WalkResult, Walk};
 use crate::wire::{Blocker, Outcome, Settings, Warning};
 use crate::work_dirs::WorkDirs;
 
-/// Joining moves no bytes, so a few are enough.
+/// Joining parts moves no bytes, so a few reduces are enough.
 const REDUCES_MAX: u32 = 16;
 
+/// One run of a copy. A command that is interrupted and repeated has several runs.
 pub(crate) struct CopyRun<'a, 'r> {
     pub(crate) driver: &'a Driver,
     pub(crate) request: &'a Request,
@@ -48,7 +49,7 @@ pub(crate) struct CopyRun<'a, 'r> {
 }
 
 impl CopyRun<'_, '_> {
-    /// `job` gets the status of the last job.
+    /// Runs every step. `job` gets the status of the last job that was started.
     pub(crate) fn all(&self, job: &mut Option<JobStatus>) -> Result<()> {
         let CopyRun { request, settings, stores, source_listing, work_dirs, report, deletes, .. } = *self;
         let (client, pruner) =
@@ -61,7 +62,8 @@ impl CopyRun<'_, '_> {
             self.end_earlier_runs()?;
             client.block_on(async |here| self.create_work_dirs(here).await)?;
         }
-        // In a bucket the target may have no attributes yet, and so none to spare.
+        // In a bucket, the target may have no attributes yet, and then there are none to leave
+        // alone.
         let top_has_mode = source_listing.present.as_ref().is_some_and(|top| top.rights().is_some());
         let spares_top = request.spares_top() && top_has_mode;
         let walk = Walk {
@@ -72,7 +74,8 @@ impl CopyRun<'_, '_> {
             seeks_extraneous: deletes || settings.is_staged(),
             may_postpone: deletes,
             trash: pruner.trash_dir(),
-            // The owner and the mode of a bare mount point must not reach the mirror either.
+            // An empty source may be a bare mount point, whose owner and mode must not reach the
+            // target.
             spares_top: spares_top || empty_source.is_some(),
             if_empty: if is_guarded { pruner.guard_of_empty() } else { EmptyDirectory::Follow },
             // A run without `-p` must not add an open directory to a backup that `-p` has made.
@@ -96,7 +99,8 @@ impl CopyRun<'_, '_> {
             self.second_round(&Walk { may_postpone: false, ..walk }, pruner, &mut found, job)
         });
         if copied.is_err() && !request.dry_run {
-            // The next run does it otherwise, and the job's error is the one to report.
+            // If this fails, the next run removes the directory. The job's error is the one to
+            // report.
             let _ = client.block_on(async |_| work_dirs.remove_scratch(stores).await);
         }
         drop(guard);
@@ -143,7 +147,7 @@ impl CopyRun<'_, '_> {
         let (client, (stop, _guard)) = (self.driver.client()?, interruption::enter()?);
         let settings = Settings { may_postpone, ..self.settings.clone() };
         let submission = client.block_on(async |here| self.plan(here, found, &settings).await);
-        // A job succeeds also if its files have failed, so its summary would mislead.
+        // A job succeeds even if its files have failed, so its summary would mislead.
         let progress = Progress::new(!self.request.quiet).without_summary();
         let copied = submission.and_then(|submission| {
             let status = job.insert(self.driver.run_planned(submission, progress, Some(&stop))?);
@@ -153,7 +157,8 @@ impl CopyRun<'_, '_> {
         copied
     }
 
-    /// Clears the way for what was blocked, and copies that. After a failure, the blocked fail too.
+    /// Clears the way for the blocked files and directories, and copies them. If anything else has
+    /// failed, nothing is cleared and they are reported as failures too.
     fn second_round(
         &self,
         walk: &Walk<'_, '_>,
@@ -187,7 +192,7 @@ impl CopyRun<'_, '_> {
         copied
     }
 
-    /// A job outlives a driver that is killed.
+    /// Kills the jobs of earlier runs of this copy, since a job outlives a driver that is killed.
     fn end_earlier_runs(&self) -> Result<()> {
         if self.driver.client()?.exists(&self.work_dirs.runs)? {
             let is_earlier = |job: &JobStatus| {

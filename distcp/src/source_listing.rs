@@ -1,4 +1,4 @@
-//! From what a user has typed to systems, paths and what lies there. It changes nothing.
+//! Resolves the operands into systems, paths and what lies there. This step changes nothing.
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -26,12 +26,15 @@ use crate::wire::{Entry, Kind, Origin};
 const SOURCES_MAX: usize = 1_000_000;
 const LINKS_MAX: u32 = 40;
 
+/// The operands of a copy, resolved.
 pub(crate) struct SourceListing {
     pub(crate) sources: Vec<Source>,
-    /// The addresses of the sources or of their list, which stay the same whatever they come to name.
+    /// The addresses of the sources or of their list, as they were given. They identify the copy
+    /// across runs, even if a pattern comes to match other paths.
     pub(crate) asked: BTreeSet<OsString>,
-    /// With no link in it.
+    /// The target's path, with links resolved.
     pub(crate) target: PathBuf,
+    /// What is at the target, if anything.
     pub(crate) present: Option<Entry>,
     pub(crate) tmp: Option<PathBuf>,
     pub(crate) filters: Filters,
@@ -109,7 +112,7 @@ pub(crate) async fn take(
 }
 
 impl SourceListing {
-    /// Those that the filters leave in.
+    /// The source directories that the filters do not leave out.
     pub(crate) fn directories<'a>(
         &'a self,
         stores: &'a Stores,
@@ -166,12 +169,13 @@ fn hint(system: &System) -> &'static str {
 
 struct PathResolver<'a> {
     stores: &'a Stores,
-    /// Paths that have been found to be directories, and no links.
+    /// A cache of the paths that have been found to be directories.
     dirs: RefCell<HashMap<(u32, PathBuf), Entry>>,
 }
 
 impl PathResolver<'_> {
-    /// What exists as typed is no pattern.
+    /// The sources that one operand names. An operand that exists as it was typed is not taken as a
+    /// pattern.
     async fn expand(&self, system: u32, typed: &Path, has_slash: bool) -> Result<Vec<Source>> {
         let is_pattern = glob::has_magic(typed.as_os_str().as_bytes());
         let mut sources = match self.source(system, typed.into(), has_slash).await {
@@ -195,7 +199,8 @@ impl PathResolver<'_> {
         Ok(sources)
     }
 
-    /// A pattern that fits both an object and a directory of one name would mean both.
+    /// The source at a path that a pattern has matched. In a bucket, the pattern would mean both an
+    /// object and a directory of the same name, which is refused.
     async fn matched_source(
         &self,
         system: u32,
@@ -212,8 +217,9 @@ impl PathResolver<'_> {
         Ok(source)
     }
 
-    /// In a bucket, `t` can be an object and also the start of `t/a`. With `has_slash`, an empty object
-    /// that stands alone is an empty directory.
+    /// The directory at `path`, if the system is a bucket. There, `t` can be an object and also the
+    /// start of `t/a`. With `has_slash`, an empty object that stands alone counts as an empty
+    /// directory.
     async fn directory_in_bucket(
         &self,
         system: u32,
@@ -246,7 +252,7 @@ impl PathResolver<'_> {
         Ok(Some(Source { origin: Origin { system, path, entry: Some(entry) }, name, real }))
     }
 
-    /// Paths that fit, of which some may not exist.
+    /// The paths that fit a pattern. Some may not exist, since literal names are not looked up.
     async fn matches(&self, system: u32, pattern: &Path) -> Result<Vec<PathBuf>> {
         let (store, mut all) = (self.stores.store(system), Vec::new());
         for alternative in glob::alternatives(pattern.as_os_str().as_bytes())? {

@@ -1,4 +1,4 @@
-//! Cutting the files into loads of equal bytes, each for a task beside their replicas.
+//! Groups the files into splits of about equal weight, each for one map near their replicas.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -18,12 +18,13 @@ use crate::store::Stores;
 use crate::walk::WalkResult;
 use crate::wire::{Item, Settings};
 
-/// Less is not worth a process, and more is too much to lose with one.
+/// A lighter split is not worth starting a process for, and a heavier one is too much work to lose
+/// when that process dies.
 const SPLIT_WEIGHT_MIN: u64 = 8 << 20;
 const SPLIT_WEIGHT_MAX: u64 = 1 << 30;
 const PART_BYTES_MIN: u64 = 32 << 20;
 const PARTS_MAX: u64 = 10_000;
-/// Of the plan, in loads that are still being filled.
+/// How much of the plan may be in memory, in splits that are still being filled.
 const OPEN_BYTES_MAX: usize = 64 << 20;
 
 pub(crate) struct Plan {
@@ -32,7 +33,7 @@ pub(crate) struct Plan {
     pub(crate) joins: u32,
 }
 
-/// Writes the items to `path` in the cluster, split after split.
+/// Writes the items to the file `path` in the cluster, so that each split is one range of it.
 pub(crate) async fn plan(
     found: &WalkResult,
     request: &Request,
@@ -45,7 +46,7 @@ pub(crate) async fn plan(
     let locate = |item: Item| async {
         let is_here =
             *stores.system(item.origin().system) == System::Here && item.entry().length > 0;
-        // If this fails, so will the task, which says why.
+        // If the blocks cannot be located, the task will fail too, and report why.
         let blocks = if is_here {
             here.block_locations(item.origin().path(), item.range()).await.ok()
         } else {
@@ -77,7 +78,8 @@ pub(crate) async fn plan(
     Ok(Plan { splits: planner.splits, joins })
 }
 
-/// A multiple of the target's `block`, or 0 if the file is copied whole.
+/// The size of the parts of a file: a multiple of the target's `block`, or 0 to copy the file
+/// whole.
 fn part_bytes(item: &Item, block: u64, blocks_per_part: Option<u64>) -> u64 {
     let (length, source_block) =
         (item.entry().length, item.entry().attributes().block_size.unwrap_or(block));
@@ -101,24 +103,25 @@ fn places(blocks: &[BlockLocation], offset: u64) -> Vec<Place> {
 struct OpenSplit {
     frames: Vec<u8>,
     weight: u64,
-    /// Those that have a replica of everything in it.
+    /// The hosts that have a replica of everything in the split.
     places: Vec<Place>,
 }
 
 struct SplitPlanner {
-    /// The weight of a full split.
+    /// The weight at which a split is closed.
     full: u64,
     file: PlannedFile,
-    /// By host.
+    /// The splits that are being filled, by the host of their first replica.
     open: BTreeMap<Option<String>, OpenSplit>,
     open_bytes: usize,
-    /// The next bytes of the plan.
+    /// The items of closed splits that have not been written to the plan yet.
     closed: Vec<u8>,
     splits: Vec<Split>,
 }
 
 impl SplitPlanner {
-    /// With two loads for each task that may run, a slow one does not hold up the end for long.
+    /// Aims at two splits for each task that may run, so that a slow task does not hold up the end
+    /// for long.
     fn new(weight: u64, tasks_at_once: u32, path: &Path) -> SplitPlanner {
         let share = weight.div_ceil(2 * u64::from(tasks_at_once)).clamp(SPLIT_WEIGHT_MIN, SPLIT_WEIGHT_MAX);
         let (full, file) = (
@@ -205,7 +208,7 @@ mod tests {
     }
 
     #[test]
-    fn loads_are_even_and_lie_on_one_host() {
+    fn splits_are_even_and_lie_on_one_host() {
         let items = Vec::from_iter(
             (0..3000).map(|at| file(at % 7 * MIB, ["a", "b", "c"][at as usize % 3])),
         );

@@ -1,4 +1,4 @@
-//! Where files land, by Hadoop's rules.
+//! Where each source goes in the target, by Hadoop's rules.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -12,12 +12,13 @@ use crate::wire::{Entry, Existing, Origin};
 #[derive(Clone)]
 pub(crate) struct Source {
     pub(crate) origin: Origin,
-    /// A root has none.
+    /// The last name in the source's path. A root has none.
     pub(crate) name: Option<OsString>,
-    /// With no link in it.
+    /// The source's path, with links resolved.
     pub(crate) real: PathBuf,
 }
 
+/// How the sources map onto the target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Placement {
     /// The one source is a file, and becomes the target.
@@ -83,7 +84,7 @@ mod tests {
     }
 
     #[test]
-    fn each_case_lands_as_in_hadoop() {
+    fn each_case_is_placed_as_in_hadoop() {
         use Existing::{Keep, Overwrite, Update};
         for (sources, target, existing, expected) in [
             (&["/f"][..], None, Keep, "t"),

@@ -1,5 +1,5 @@
-//! The job: a map copies one load, and a reduce joins the files that came in parts. Both put out what
-//! became of each file.
+//! The job's tasks. A map copies the items of one split, and a reduce joins the files that came in
+//! parts. Both write an outcome for each file, which the driver reads.
 
 use std::cell::Cell;
 use std::io::{BufReader, Read, Seek, SeekFrom};
@@ -35,15 +35,16 @@ pub const LOGIC: &str = keelfs_job_protocol::logic_name::COPY_LOGIC;
 /// The property that names the file of settings.
 pub(crate) const SETTINGS_KEY: &str = "distcp.settings";
 const GROUP: &str = "DistCp";
-/// After so many in one task the cause is likely to be one for all, and the job stops.
+/// After this many failures in one task, they probably share one cause, and the job stops.
 const FAILURES_MAX: usize = 20;
 const HEARTBEAT: Duration = Duration::from_millis(500);
 
+/// The map and the reduce of a copy.
 pub fn logic(_: &Properties) -> Result<Logic> {
     Ok(Logic::new().map_loop(CopySplit).reduce(JoinParts(None)).write(Raw))
 }
 
-/// What a task has open.
+/// The settings, stores and counters of one task.
 struct TaskContext {
     settings: Settings,
     access: Access,
@@ -51,7 +52,8 @@ struct TaskContext {
     written: Counter,
     compared: Counter,
     read: Counter,
-    /// A job succeeds also if files fail, since the driver needs its output. This shows them in its status.
+    /// The job succeeds even if files fail, since the driver needs its output. This counter shows
+    /// the failures in the job's status.
     failed: Counter,
 }
 
@@ -78,7 +80,8 @@ impl TaskContext {
         }
     }
 
-    /// Returns what would stop any other attempt too.
+    /// Opens the stores, and checks that this node sees the driver's files. Returns the reason if
+    /// it does not, since another attempt would then fail too.
     async fn connect(
         &mut self,
         here: &keelfs_client::Client,
@@ -101,7 +104,7 @@ impl TaskContext {
                 )));
             }
             let seen = stores.store(sample_source.system).stat(sample_source.path(), true).await?;
-            // The version of a file changes with its bytes.
+            // Only a directory's version is compared, since that of a file changes with its bytes.
             if !seen.is_some_and(|seen| !seen.is_dir() || seen.version == sample_source.entry().version)
             {
                 return Ok(Some(unshared(sample_source.path())));
@@ -144,7 +147,8 @@ impl TaskContext {
         }
     }
 
-    /// For the outcome of a whole file. One that is blocked gets a second round.
+    /// Counts the failure of a whole file. A blocked file is not counted, since it gets a second
+    /// round.
     fn count_failure(&self, outcome: &Outcome) {
         if outcome.action() == Action::Failed && outcome.blocker() == Blocker::None {
             self.failed.add(1);

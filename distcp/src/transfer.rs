@@ -1,4 +1,4 @@
-//! Moving bytes and taking digests, within the bandwidth.
+//! Moves and verifies the bytes of a task, within its bandwidth limit.
 
 use std::ops::Range;
 use std::path::Path;
@@ -19,11 +19,11 @@ use crate::wire::{Entry, Origin, Settings};
 /// How much idle time the bandwidth limit lets a task save up.
 const BURST: Duration = Duration::from_millis(100);
 
-/// What a task is told as its work goes on.
+/// The counters that a task advances as its work goes on.
 pub(crate) trait ByteCounters {
     fn written(&self, bytes: u64);
     fn compared(&self, bytes: u64);
-    /// Of the sources' bytes, to copy or to compare them.
+    /// Counts bytes that were read from a source, to copy or to compare them.
     fn read(&self, bytes: u64);
 }
 
@@ -51,7 +51,8 @@ impl<'a> Transfer<'a> {
         }
     }
 
-    /// Makes a file of `range`, which is all of one version of the source, and verifies it.
+    /// Copies `range` into the new file `to`, and verifies the file. Fails unless all the bytes
+    /// were of the listed version of the source.
     pub(crate) async fn copy(&self, from: &Origin, range: Range<u64>, to: &Path) -> Result<Digest> {
         let (target, initial_attributes, length) =
             (self.stores.target(), self.settings.initial_attributes(from.entry()), range.end - range.start);
@@ -73,7 +74,8 @@ impl<'a> Transfer<'a> {
         self.verify(to, length, &[(0..length, digest)]).await.map(|()| digest)
     }
 
-    /// Fills `upload` with `range`, and finishes it only if that was all of one version of the source.
+    /// Fills `upload` with `range`, and finishes it only if that was all of one version of the
+    /// source.
     pub(crate) async fn send(
         &self,
         from: &Origin,
@@ -123,7 +125,8 @@ impl<'a> Transfer<'a> {
         Ok(())
     }
 
-    /// Here and next, `range` starts on a chunk.
+    /// The digest of a range of a source. Here and in `target_digest`, `range` must start at a
+    /// checksum chunk.
     pub(crate) async fn source_digest(&self, from: &Origin, range: Range<u64>) -> Result<Digest> {
         self.digest(from.system, from.path(), from.entry(), range, true).await
     }
@@ -194,7 +197,8 @@ impl<'a> Transfer<'a> {
         Ok(())
     }
 
-    /// Reads, and then makes sure that the bytes were the source's, all of one version.
+    /// Reads `range`, and then makes sure that the bytes were all of the listed version. A system
+    /// that does not checksum its reads is read twice.
     async fn read_one_version(
         &self,
         from: &Origin,
@@ -240,12 +244,13 @@ impl<'a> Transfer<'a> {
         if end == range.end { Ok(digester.finish()) } else { Err(changed()) }
     }
 
-    /// Each large transfer holds some megabytes of buffers.
+    /// Waits until one more large stream may run, since each holds megabytes of buffers. A small
+    /// file needs no permit.
     pub(crate) async fn stream_permit(&self, length: u64) -> Option<SemaphorePermit<'_>> {
         if length < SMALL_BYTES { None } else { self.large.acquire().await.ok() }
     }
 
-    /// Accounts for bytes that have come from a source.
+    /// Counts bytes that have come from a source, and waits as the bandwidth limit requires.
     async fn pace(&self, bytes: usize) {
         self.counters.read(bytes as u64);
         if let Some(limiter) = &self.limiter {

@@ -8,9 +8,9 @@
 //! /user/NAME/.keelfs/distcp/COPY/RUN/   the job's settings, plan and output
 //! ```
 //!
-//! A bucket gets no hidden directory, as it may forbid deletes: its mark lies beside the job's
-//! directory. So does all of `.distcp-COPY` for a KeelFS target under a quota, in which a file that
-//! replaces another would otherwise count twice.
+//! A bucket gets no hidden directory, since its policy may forbid deletes. Its `unfinished` mark
+//! lies in the cluster, beside the job's directory. So does all of `.distcp-COPY` for a KeelFS
+//! target under a quota, where a file that replaces another would otherwise count twice.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -35,19 +35,21 @@ use crate::wire::{Existing, Settings};
 const UNFINISHED: &str = "unfinished";
 const PARTS: &str = "parts";
 const TREE: &str = "tree";
-/// Enough for the hidden files of a small copy.
+/// How many names a quota must have left for the hidden files of a small copy.
 const NAMES_TO_SPARE: i64 = 100;
 
 pub(crate) struct WorkDirs {
     pub(crate) placement: Placement,
-    /// Without the mark, a rerun would see the target and land its files one level deeper.
+    /// Whether the `unfinished` mark is needed. The first run of `distcp /a /b` makes `/b`. Without
+    /// the mark, a rerun would find that `/b` exists, and copy to `/b/a`.
     pub(crate) needs_mark: bool,
     is_staged: bool,
     temp: PathBuf,
     /// Where `temp` would be, but for a quota.
     default_temp: PathBuf,
     pub(crate) scratch: PathBuf,
-    /// In the cluster that runs the job, for all runs of this copy and for this one.
+    /// The directory for all runs of this copy, in the cluster that runs the job. `work` is this
+    /// run's directory within it.
     pub(crate) runs: PathBuf,
     pub(crate) work: PathBuf,
 }
@@ -168,7 +170,7 @@ impl WorkDirs {
             target.make_dir(tmp, DEFAULT_DIR_MODE).await?;
             stores.make_dir_like(stores.nearest_dir(&source_listing.target).await?, &self.temp).await?;
         }
-        // Those above the target are no copies of anything.
+        // The directories above the target are not copies, and so get the default mode.
         if let Some(above) = self.temp.ancestors().nth(2).filter(|_| mode != DEFAULT_DIR_MODE) {
             target.make_dir(above, DEFAULT_DIR_MODE).await?;
         }
@@ -213,8 +215,8 @@ fn copies_dir(client: &Client) -> PathBuf {
     home(client.user()).join(".keelfs/distcp")
 }
 
-/// Whether hidden files are better kept in the user's home than at `usual`. A quota that covers both
-/// places makes no difference.
+/// Whether hidden files are better kept in the user's home than at `usual`. A quota that covers
+/// both places makes no difference.
 async fn home_has_more_room(client: &Client, usual: &Path) -> bool {
     let own_limits = async |dir: &Path, other: &Path| {
         let Ok(target) = Target::followed(dir) else { return Vec::new() };
@@ -231,7 +233,7 @@ async fn home_has_more_room(client: &Client, usual: &Path) -> bool {
             || own_limits(&home, dir).await.is_empty())
 }
 
-/// The same for every run of one copy.
+/// The id of a copy, which is the same for each of its runs.
 fn identify(stores: &Stores, source_listing: &SourceListing, placement: Placement) -> u64 {
     let mut hasher = blake3::Hasher::new();
     for address in source_listing.asked.iter().chain([&stores.system(0).address(&source_listing.target)]) {

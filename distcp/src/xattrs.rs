@@ -16,7 +16,8 @@ use crate::wire::{Entry, Existing, Kind, Origin, Settings, FileAttributes, Warni
 const OWNER_READS_AND_WRITES: u32 = 0o600;
 
 impl Stores {
-    /// An earlier copy of a read-only source is read-only too, so its owner is lent the right to write.
+    /// Copies the extended attributes. An earlier copy of a read-only source is read-only too, so
+    /// if the attempt is refused, the owner gets the right to write until it has been repeated.
     pub(crate) async fn copy_xattrs_as_owner(
         &self,
         settings: &Settings,
@@ -42,7 +43,8 @@ impl Stores {
         }
     }
 
-    /// `None` if the source has no such thing. A receipt is about one copy, and does not travel.
+    /// The extended attributes of a source, or `None` if it cannot have any. A receipt describes
+    /// one copy, and is left out.
     pub(crate) async fn xattrs_of(&self, from: &Origin) -> Result<Option<Xattrs>> {
         let all = match &from.entry().object {
             _ if from.entry().kind() == Kind::Symlink => None,
@@ -52,7 +54,8 @@ impl Stores {
         Ok(all.map(|all| all.into_iter().filter(|(name, _)| name != RECEIPT).collect()))
     }
 
-    /// A mirror loses those in `user.` that its source no longer has.
+    /// Sets the attributes that the copy lacks. If `is_mirror` is set, the copy also loses those in
+    /// `user.` that its source no longer has.
     async fn copy_xattrs(
         &self,
         from: &Origin,

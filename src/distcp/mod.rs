@@ -101,21 +101,21 @@ pub(crate) struct Args {
     /// Print only failures and warnings
     #[arg(long)]
     quiet: bool,
-    // Hadoop's, for its own ways of listing and sharing out the work.
+    // These options tune how Hadoop lists and shares out the work. They are accepted and ignored.
     #[arg(long, hide = true, aliases = ["numliststatusthreads", "copybuffersize"])]
     strategy: Vec<String>,
     #[arg(long, hide = true)]
     useiterator: bool,
 }
 
-/// The error does not show the word, which may be a secret.
+/// Splits `KEY=VALUE`. The error does not show the word, which may be a secret.
 fn assignment(word: &str) -> Result<(String, String)> {
     let (key, value) =
         word.split_once('=').context("it needs a name, an equals sign and a value")?;
     Ok((key.trim().into(), value.into()))
 }
 
-/// Blocks, and so must not run on a runtime's thread.
+/// Runs the command. This blocks, and so must not be called on a runtime's thread.
 pub(crate) fn run(mut args: Args, config: Config) -> Result<ExitCode> {
     let cluster = |(name, file): (String, String)| Ok((name, Config::load(file)?));
     let request = Request {

@@ -1,4 +1,5 @@
-//! A copy's report, as lines or as JSON. Files are written as they come, however many there are.
+//! Prints a copy's report, as lines or as JSON. Each file is printed as it comes, so memory does
+//! not grow with their number.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Stdout, Write};
@@ -8,7 +9,8 @@ use serde_json::json;
 
 use crate::output::{count, printable, printable_lines, size};
 
-/// A group that the target lacks would otherwise take a line for every file.
+/// How often one warning is printed. A group that the target lacks would otherwise take a line for
+/// every file.
 const REPEATS_MAX: u64 = 20;
 const COUNTED_WARNINGS_MAX: usize = 10_000;
 
@@ -21,7 +23,8 @@ pub(super) struct ReportPrinter {
     has_entries: bool,
     /// How often each warning has come.
     warnings: BTreeMap<String, u64>,
-    /// A closed pipe does not stop the copy.
+    /// The first error in writing the report. It is kept for the end, so that a closed pipe does
+    /// not stop the copy.
     written: io::Result<()>,
 }
 

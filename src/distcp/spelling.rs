@@ -22,7 +22,8 @@ const REFUSED: [&str; 13] = [
     "xtrack",
 ];
 
-/// Rewrites the options of a `distcp` command in the parser's spelling. Other commands pass unchanged.
+/// Rewrites the options of a `distcp` command in the parser's spelling. Other commands pass
+/// unchanged.
 pub(crate) fn respell(mut words: Vec<OsString>) -> Result<Vec<OsString>> {
     let mut at = 1;
     while let Some(flag) = words.get(at).and_then(|word| word.to_str()?.strip_prefix("--config")) {

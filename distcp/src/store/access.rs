@@ -1,4 +1,5 @@
-//! What it takes to reach other systems. It travels as the job's credentials, which are never stored.
+//! The settings and secrets that reach other systems. They travel as the job's credentials, which
+//! are never stored.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,7 +14,7 @@ const SECRET_NAMES: [&str; 6] = ["key", "key_id", "key_base64", "token", "passwo
 /// A shorter secret is not looked for in messages, which it would garble.
 const SECRET_BYTES_MIN: usize = 4;
 
-/// Each key is a section, a slash and a name.
+/// Settings by key. Each key is a section such as `s3a`, a slash and a name.
 #[derive(Clone, Default)]
 pub(crate) struct Access(pub(crate) BTreeMap<String, Bytes>);
 
@@ -36,7 +37,8 @@ impl Access {
         })
     }
 
-    /// A server's error can quote the request, with its keys.
+    /// The error's message with every known secret hidden. A server's error can quote the request,
+    /// with its keys.
     pub(crate) fn redact(&self, error: &Error) -> String {
         let is_secret = |key: &str| SECRET_NAMES.iter().any(|ending| key.ends_with(ending));
         let secrets =

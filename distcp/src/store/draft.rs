@@ -37,7 +37,7 @@ pub struct Draft {
     kept: KeptAttributes,
     file: Arc<File>,
     temporary: TempPath,
-    /// Last, so that it is dropped after the name is gone.
+    /// This field comes last, so that the guard is dropped after the temporary name is removed.
     _alive: RwLockReadGuard<'static, ()>,
 }
 
@@ -56,7 +56,9 @@ impl Draft {
             let rights =
                 |path: &Path| io::Result::Ok(LocalFile::Named(path).rights(&path.metadata()?)?.0);
             let is_replacing = check_replaceable(&owned, overwrite)?;
-            // Otherwise the kernel gets them right. Extended attributes need the right to write.
+            // For a new name, the kernel applies the umask or the default ACL by itself. The rights
+            // must be worked out here only to replace a file, or if the draft has to stay writable
+            // until its extended attributes are set.
             if kept.rights.is_none() && (is_replacing || !kept.xattrs.is_empty()) {
                 let old = is_replacing.then(|| rights(&owned)).transpose()?;
                 let directory = rights(parent_dir(&owned))?;
@@ -80,7 +82,8 @@ impl Draft {
     /// Syncs the file and gives it its name. The caller syncs the directory.
     pub async fn publish(self) -> io::Result<Vec<String>> {
         let publish = move || {
-            // All of it moves here, so that `_alive` lasts until the rename is over.
+            // The whole draft moves into the closure, so that `_alive` lasts until the rename is
+            // over.
             let draft = self;
             let warnings = set_kept_attributes(&draft.file, draft.kept)?;
             draft.file.sync_all()?;
@@ -102,7 +105,9 @@ pub(super) async fn link(path: &Path, target: &Path, overwrite: bool) -> io::Res
     blocking(link).await
 }
 
-/// Gives a file or directory its attributes.
+/// Gives an open file or directory its kept attributes. Owners are never set, and so neither are
+/// the set-id bits. This differs from the job's `set_attributes` on purpose: a draft lies in a
+/// directory that others may write to, so it is changed by descriptor and not by path.
 pub(super) fn set_kept_attributes(file: &File, kept: KeptAttributes) -> io::Result<Warnings> {
     let (local, mut warnings) = (LocalFile::Open(file), Warnings::new());
     let cannot_hold = |error: &io::Error| error.kind() == io::ErrorKind::Unsupported;
@@ -118,7 +123,7 @@ pub(super) fn set_kept_attributes(file: &File, kept: KeptAttributes) -> io::Resu
     }
     if let Some(rights) = kept.rights {
         let mut rights = rights.with_mode(rights.mode() & PORTABLE_BITS);
-        // Also without an ACL of its own, since it may have inherited one.
+        // The ACL is set even if the source has none, since the copy may have inherited one.
         let is_directory = file.metadata()?.is_dir();
         match rights.require_same_on_linux().and_then(|()| local.set_acl(&rights, is_directory)) {
             Err(error) if cannot_hold(&error) => {
@@ -133,15 +138,16 @@ pub(super) fn set_kept_attributes(file: &File, kept: KeptAttributes) -> io::Resu
     Ok(warnings)
 }
 
-/// The name is not made from the final one, which may be as long as a name can be.
+/// Makes temporary names. They do not include the final name, which may be as long as a name can
+/// be.
 fn draft_names() -> Builder<'static, 'static> {
     let mut builder = Builder::new();
     builder.prefix(".keelfs-").suffix(".tmp").rand_bytes(10);
     builder
 }
 
-/// Fails before any byte is moved. Only a file or a link is ever replaced, never a device.
-/// Returns whether a file will be.
+/// Checks, before any byte is moved, that the name is free or may be replaced. Only a file or a
+/// link is ever replaced, never a device. Returns whether a file will be replaced.
 fn check_replaceable(path: &Path, overwrite: bool) -> io::Result<bool> {
     match fs::symlink_metadata(path) {
         Ok(old) if old.is_dir() => Err(Errno::ISDIR.into()),

@@ -13,7 +13,7 @@ use crate::local_file::user_name;
 const S3A: &str = "fs.s3a.";
 
 impl Access {
-    /// Takes a `-D` that is meant for another system, or returns false.
+    /// Takes a `-D` property that is meant for HDFS or S3. Returns false for any other.
     pub(crate) fn take_property(&mut self, key: &str, value: &str) -> Result<bool> {
         let Some(name) = key.strip_prefix(S3A) else {
             let is_for_hdfs =
@@ -31,7 +31,8 @@ impl Access {
         Ok(true)
     }
 
-    /// Adds what `system` needs from this process's environment. Properties overrule that.
+    /// Adds what `system` needs from this process's environment. Properties from `-D` take
+    /// precedence.
     pub(crate) fn prepare(&mut self, system: &System, clusters: &[(String, Config)]) -> Result<()> {
         match system {
             System::Here | System::Local => {}

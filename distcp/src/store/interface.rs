@@ -39,22 +39,25 @@ pub(crate) type Chunks = LocalBoxStream<'static, Result<Bytes>>;
 /// A system that holds a tree of files.
 #[async_trait(?Send)]
 pub(crate) trait Store {
-    /// `None` if nothing is there.
+    /// Describes `path`, or returns `None` if nothing is there. `follow` applies to a link at its
+    /// end.
     async fn stat(&self, path: &Path, follow: bool) -> Result<Option<Entry>>;
 
-    /// For a path that is meant to be a directory. In a bucket, a file can have the same name as one.
+    /// Like `stat`, for a path that is meant to be a directory. In a bucket, a file and a directory
+    /// can have the same name, and this prefers the directory.
     async fn stat_directory(&self, path: &Path) -> Result<Option<Entry>> {
         self.stat(path, false).await
     }
 
-    /// Links are not followed. A listing that cannot be completed ends with an error.
+    /// The entries of a directory, with links not followed. A listing that cannot be completed ends
+    /// with an error.
     fn list(&self, dir: &Path) -> Listing<'_>;
 
     /// The bytes of `range`, or fewer if the file has shrunk.
     async fn read(&self, path: &Path, listed: &Entry, range: Range<u64>) -> Result<Chunks>;
 
-    /// The blocks that start in `range`, if the system keeps checksums of whole blocks. The last may
-    /// reach past the range, so ranges that cover a file get each of its blocks once.
+    /// The blocks that start in `range`, if the system keeps checksums of whole blocks. The last
+    /// may reach past the range, so ranges that cover a file get each of its blocks once.
     async fn block_sums(
         &self,
         _: &Path,
@@ -74,12 +77,13 @@ pub(crate) trait Store {
         upload.finish().await
     }
 
-    /// Makes its parents too. It may exist. The umask or a default ACL limits `mode`.
+    /// Makes a directory and its parents, unless it exists. The umask or a default ACL limits
+    /// `mode`.
     async fn make_dir(&self, path: &Path, mode: u32) -> Result<()>;
 
     async fn rename(&self, from: &Path, to: &Path, replace: bool) -> Result<()>;
 
-    /// It may be gone already.
+    /// Removes a file or a tree. It is no error if nothing is there.
     async fn remove_all(&self, path: &Path) -> Result<()>;
 
     /// Removes what a listing has shown at `path`.
@@ -87,7 +91,7 @@ pub(crate) trait Store {
         self.remove_all(path).await
     }
 
-    /// Sets those that are present, and that the system has. A link is not followed. An ACL
+    /// Sets the attributes that are present and that the system has. A link is not followed. An ACL
     /// that cannot be held is refused before the mode changes.
     async fn set_attributes(&self, path: &Path, attributes: &FileAttributes) -> Result<()>;
 
@@ -95,12 +99,12 @@ pub(crate) trait Store {
         fail!(Unsupported, "the target's system has no symbolic links")
     }
 
-    /// `None` if there is no such thing there.
+    /// The extended attributes of `path`, or `None` if its file system has none.
     async fn xattrs(&self, _path: &Path) -> Result<Option<Xattrs>> {
         Ok(None)
     }
 
-    /// `None` removes it.
+    /// Sets an extended attribute, or removes it if the value is `None`.
     async fn set_xattr(&self, _path: &Path, _name: &OsStr, _value: Option<Bytes>) -> Result<()> {
         fail!(Unsupported, "the target's system has none")
     }
@@ -113,7 +117,8 @@ pub(crate) trait Store {
     /// Whether a checksum covers the bytes on their way to the reader.
     fn checks_reads(&self) -> bool;
 
-    /// For what only KeelFS can do.
+    /// The client, if this store is a KeelFS cluster. Only there are `concat`, stored checksums and
+    /// the trash available.
     fn keelfs_client(&self) -> Option<&Client> {
         None
     }
@@ -188,19 +193,19 @@ pub(crate) trait ObjectStore {
 pub(crate) trait Upload {
     async fn write(&mut self, bytes: Bytes) -> Result<()>;
 
-    /// Makes it durable.
+    /// Closes the file, and makes its bytes durable.
     async fn finish(self: Box<Self>) -> Result<()>;
 
-    /// Gives up what removing the file would not.
+    /// Frees what removing the file would not, such as the parts of a multipart upload.
     async fn abandon(self: Box<Self>) {}
 }
 
-/// The kind is one that is worth another try.
+/// The error for a source that has changed. Its kind makes the copy try again.
 pub(crate) fn changed() -> Error {
     Error::new(ErrorKind::Busy, "the source changed while it was being copied")
 }
 
-/// HDFS and S3 have only such names.
+/// The path as UTF-8, since HDFS and S3 have no other names.
 pub(super) fn as_text(path: &Path) -> Result<&str> {
     path.to_str().ok_or_else(|| Error::new(ErrorKind::InvalidInput, "the name is not UTF-8"))
 }

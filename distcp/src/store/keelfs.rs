@@ -15,6 +15,7 @@ use keelfs_client::{
 use keelfs_client_core::Timestamp;
 use keelfs_job_protocol::error::unless_gone;
 use keelfs_job_protocol::ids::path_bytes;
+use keelfs_proto::fail;
 use tokio::io::AsyncSeekExt;
 use tonic::async_trait;
 
@@ -36,7 +37,8 @@ pub(crate) struct KeelFsStore {
     pins_versions: bool,
 }
 
-/// Opens the version of a file that was listed. It may have been appended to.
+/// Opens a file, and fails unless it is still the version that was listed. Bytes may have been
+/// appended since.
 pub(crate) async fn open_listed_version(client: &Client, path: &Path, listed: &Entry) -> Result<FileReader> {
     let mut reader = client.open(path).await?;
     if version(&reader.status()) != listed.version {
@@ -72,7 +74,7 @@ impl KeelFsStore {
     /// Gives a copy its kept attributes. The rights are set in the same call as the owner and the
     /// group, so that they never apply to the user and group that made the copy.
     async fn keep(&self, path: &Path, kept: KeptAttributes) -> Result<Warnings> {
-        let KeptAttributes { rights, times_and_owners: rest, xattrs } = kept;
+        let KeptAttributes { rights, times_and_owners: rest, xattrs, has_clamped_time } = kept;
         let mut warnings = Warnings::new();
         // These come first, since the mode may take away the right to set them.
         for (name, value) in xattrs {
@@ -82,6 +84,9 @@ impl KeelFsStore {
                 }
                 set => set?,
             }
+        }
+        if has_clamped_time {
+            fail!(InvalidInput, "times must lie between the years 1678 and 2262");
         }
         let Some(rights) = rights else {
             if rest != FileAttributes::default() {
@@ -206,7 +211,8 @@ impl Store for KeelFsStore {
     async fn make_dir(&self, path: &Path, mode: u32) -> Result<()> {
         match self.client.umask() {
             umask if umask & OWNER_BITS == 0 => self.client.mkdir_all(path, mode).await,
-            // The copy must be able to fill it.
+            // The owner keeps all rights whatever the umask, since the copy must fill the
+            // directory.
             umask => self.client.create_dir_all(path, mode & !umask | OWNER_BITS).await,
         }
     }

@@ -1,4 +1,4 @@
-//! The files of the machine that the process runs on.
+//! The store of the local disk, on whichever machine the process runs.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
@@ -59,7 +59,7 @@ pub(crate) fn standard_input() -> Entry {
     Entry { kind: Kind::Special.into(), attributes: Some(attributes), ..Entry::default() }
 }
 
-/// Runs `work` off the runtime. Its error gets the path.
+/// Runs `work` on the blocking pool, and puts the path in front of its error.
 async fn on<T: Send + 'static>(
     path: &Path,
     work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
@@ -67,7 +67,7 @@ async fn on<T: Send + 'static>(
     let own = path.to_owned();
     let done = tokio::task::spawn_blocking(move || work(&own)).await;
     done.unwrap_or_else(|panic| Err(panic.into())).map_err(|error| match error.kind() {
-        // It ends up in a warning, which has the copy's own name.
+        // This error becomes a warning under the copy's final name, so the hidden name is left out.
         io::ErrorKind::Unsupported => Error::new(ErrorKind::Unsupported, error.to_string()),
         _ => at(path)(error),
     })
@@ -219,7 +219,7 @@ impl Store for LocalStore {
     }
 
     async fn read(&self, path: &Path, _: &Entry, range: Range<u64>) -> Result<Chunks> {
-        // It may have become a named pipe, whose opening would otherwise wait.
+        // The file may have been replaced by a named pipe, and opening one would otherwise block.
         let flags = OFlags::NONBLOCK.bits() as i32;
         let file =
             run_naming_path(path, move |path| File::options().read(true).custom_flags(flags).open(path)).await?;
@@ -241,8 +241,9 @@ impl Store for LocalStore {
         let mode = initial_attributes.mode.unwrap_or(FILE_MODE);
         let file = run_naming_path(path, move |path| {
             let file = File::options().write(true).create_new(true).mode(mode).open(path)?;
-            // The umask of a task is its node's, and has no say. Some file systems have no modes to
-            // set, and the file is then no more open than was asked for.
+            // A task has the umask of its node, which must not apply to the user's files. On a file
+            // system without modes this fails, and the file is then no more open than was asked
+            // for.
             let _ = file.set_permissions(fs::Permissions::from_mode(mode));
             Ok(file)
         })
@@ -264,7 +265,7 @@ impl Store for LocalStore {
             (from.to_owned(), if replace { RenameFlags::empty() } else { RenameFlags::NOREPLACE });
         run_naming_path(to, move |to| {
             match rustix::fs::renameat_with(CWD, &from, CWD, to, flags) {
-                // NFS has no such flag.
+                // NFS does not support `RENAME_NOREPLACE`.
                 Err(Errno::INVAL) if fs::symlink_metadata(to).is_ok() => Err(Errno::EXIST.into()),
                 Err(Errno::INVAL) => fs::rename(&from, to),
                 renamed => Ok(renamed?),

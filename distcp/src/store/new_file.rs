@@ -22,6 +22,9 @@ pub(crate) struct KeptAttributes {
     pub(crate) rights: Option<Rights>,
     pub(crate) times_and_owners: FileAttributes,
     pub(crate) xattrs: Xattrs,
+    /// A local source has a time that KeelFS cannot hold, so its entry has only the nearest one. A
+    /// job keeps that time, but the in-process copy fails rather than keep a wrong one.
+    pub(crate) has_clamped_time: bool,
 }
 
 impl KeptAttributes {

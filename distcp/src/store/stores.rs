@@ -17,7 +17,7 @@ use crate::wire::{Origin, Settings};
 pub(crate) struct Stores(pub(crate) Vec<(System, Box<dyn Store>)>);
 
 impl Stores {
-    /// Returns its index.
+    /// Opens the store of `system` unless it is open already, and returns its index.
     pub(crate) async fn open(
         &mut self,
         system: &System,
@@ -70,7 +70,8 @@ impl Stores {
         self.system(origin.system).address(origin.path())
     }
 
-    /// Ends the sessions with other clusters, which would otherwise expire to the same effect.
+    /// Ends the sessions with other clusters. A session that cannot be closed expires, to the same
+    /// effect.
     pub(crate) async fn close(&self) {
         let others = self.0.iter().filter(|(system, _)| *system != System::Here);
         for client in others.filter_map(|(_, store)| store.keelfs_client()) {

@@ -216,7 +216,7 @@ impl<'a> TreeCopy<'a> {
                     let early = KeptAttributes {
                         rights: Some(rights.with_mode(rights.mode() | OWNER_BITS)),
                         times_and_owners: FileAttributes { modified: None, accessed: None, ..kept.times_and_owners },
-                        xattrs: Vec::new(),
+                        ..KeptAttributes::default()
                     };
                     // The end of the copy tries again, and reports any failure.
                     let _ = target.finish_dir(to.path(), 0, early).await;
@@ -292,6 +292,8 @@ impl<'a> TreeCopy<'a> {
 
     async fn kept<P: CopyPath>(&self, pair: &CopyPair<P>) -> PathResult<(KeptAttributes, Warnings), P> {
         let (mut kept, warning) = self.options.kept(&pair.entry);
+        let times = [kept.times_and_owners.modified, kept.times_and_owners.accessed];
+        kept.has_clamped_time = self.source.is_local() && times.into_iter().flatten().any(|time| time.abs() == i64::MAX);
         if self.options.preserve.xattrs && matches!(pair.entry.kind(), Kind::File | Kind::Directory) {
             let xattrs = self.source.store.xattrs(pair.from.path()).await;
             kept.xattrs = xattrs.map_err(blame(self.source, &pair.from))?.unwrap_or_default();

@@ -47,6 +47,6 @@ impl CopyOptions {
             Some(all.loss(cause))
         });
         let times_and_owners = FileAttributes { mode: None, acl: None, ..selected };
-        (KeptAttributes { rights, times_and_owners, xattrs: Vec::new() }, warning)
+        (KeptAttributes { rights, times_and_owners, ..KeptAttributes::default() }, warning)
     }
 }

@@ -1,4 +1,5 @@
-//! Finding what a directory of the target has and no source does, and what must be spared of that.
+//! Finds the extraneous entries: those that a directory of the target has and no source does.
+//! Entries that the filters leave out, and the trash, are spared.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
@@ -18,15 +19,17 @@ use crate::wire::{Directory, Entry, Item, Origin};
 pub(crate) type Wanted = HashMap<OsString, Option<bool>>;
 
 impl Walk<'_, '_> {
-    /// A local source of `dir` that has no entries, as the mount point of an absent disk has none. The
-    /// sources that the user has named have [their own check](crate::prune::Pruner::empty_source).
+    /// Finds a local source of `dir` that has no entries, which is how the mount point of an absent
+    /// disk looks. The sources that the user has named have [their own
+    /// check](crate::prune::Pruner::empty_source).
     pub(crate) async fn empty_local_source<'d>(&self, dir: &'d Directory) -> Option<&'d Origin> {
         if self.if_empty == EmptyDirectory::Follow || dir.is_new || dir.to == self.settings.target {
             return None;
         }
         for from in dir.from.iter().filter(|from| *self.stores.system(from.system) == System::Local)
         {
-            // The store's listing would also look up each entry. That listing reports any error.
+            // This reads the directory itself, since the store's listing would also look up each
+            // entry. The walk's listing reports any error.
             let path = from.path().to_owned();
             let is_empty =
                 move || std::fs::read_dir(path).is_ok_and(|mut all| all.next().is_none());
@@ -37,7 +40,8 @@ impl Walk<'_, '_> {
         None
     }
 
-    /// Returns whether `dir` has any. If `withholds`, none of them is noted for deletion.
+    /// Notes the extraneous entries of `dir` for deletion, and returns whether there are any. If
+    /// `withholds` is set, none is noted.
     pub(crate) async fn find_extraneous(
         &self,
         found: &WalkResult,
@@ -61,7 +65,8 @@ impl Walk<'_, '_> {
             let is_wanted =
                 wanted.is_some_and(|is_dir| is_dir.is_none_or(|it| it == entry.is_dir()));
             if self.settings.is_staged() {
-                // All in the stage is an earlier run's, so nothing is spared or may stand in the way.
+                // Whatever is in the staged tree comes from an earlier run, so nothing is spared,
+                // and nothing may stand in the way.
                 if !is_wanted && !self.settings.dry_run {
                     self.stores.target().remove_all(&staged.join(name)).await?;
                 }
@@ -82,7 +87,8 @@ impl Walk<'_, '_> {
         Ok(has_extraneous)
     }
 
-    /// By its own path, or by the path that it would have in a source.
+    /// Whether an entry is in the trash, or is left out by its own path or by the path that it
+    /// would have in a source.
     fn is_spared(&self, candidate: &Directory) -> bool {
         self.trash.as_ref().is_some_and(|trash| as_path(&candidate.to).starts_with(trash))
             || self.is_left_out(0, as_path(&candidate.to))

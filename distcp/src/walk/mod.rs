@@ -1,6 +1,7 @@
-//! Listing the sources level by level, and making the target's directories on the way.
+//! Lists the sources level by level, and makes the target's directories on the way.
 //!
-//! What is found goes to local files. Memory holds at most the names of the directories being listed.
+//! What is found goes to local files. Memory holds at most the names of the directories being
+//! listed.
 
 mod extraneous;
 mod state;
@@ -68,7 +69,8 @@ impl Walk<'_, '_> {
         self.descend(&mut found).await.map(|()| found)
     }
 
-    /// Starts the second round: the items are then the blocked files, and those in blocked directories.
+    /// Starts the second round: the items are then the blocked files, and those in blocked
+    /// directories.
     pub(crate) async fn resume(&self, found: &mut WalkResult) -> Result<()> {
         (found.items, found.weight) = (DiskList::new()?, 0.into());
         // A dry run has cleared nothing away, and so must not look.
@@ -104,7 +106,8 @@ impl Walk<'_, '_> {
         }
     }
 
-    /// It is an error only if the walk cannot go on.
+    /// Makes one directory of the target, and lists its sources. Failures are reported, and an
+    /// error is returned only if the walk cannot go on.
     async fn visit(&self, found: &WalkResult, dir: Directory, mut named: Named) -> Result<()> {
         let to = as_path(&dir.to);
         let empty_source = self.empty_local_source(&dir).await;
@@ -179,8 +182,8 @@ impl Walk<'_, '_> {
         Ok(())
     }
 
-    /// Returns whether nothing was there before this run. If `is_spared`, a directory that is there
-    /// keeps its attributes.
+    /// Makes the directory unless it exists, and returns whether it is new. If `is_spared` is set,
+    /// an existing directory keeps its attributes.
     async fn make(&self, dir: &Directory, is_spared: bool) -> Result<bool> {
         let (target, path) = (self.stores.target(), self.settings.staged(&dir.to));
         let present = if dir.is_new { None } else { target.stat_directory(&path).await? };
@@ -191,7 +194,7 @@ impl Walk<'_, '_> {
                 }
                 return Ok(false);
             }
-            // The survey has found that an empty object stands for the target.
+            // The source listing has found that an empty object stands for the target directory.
             Some(_) if target.bucket().is_some() && dir.to == self.settings.target => {}
             Some(_) => fail!(
                 NotADirectory,
@@ -209,8 +212,8 @@ impl Walk<'_, '_> {
         self.protect(dir, &path, None).await.map(|()| true)
     }
 
-    /// Closes the directory at `path` as far as its source is closed. Outside a bucket, a new one was
-    /// made so.
+    /// Takes from the directory at `path` the rights that its source does not give. Outside a
+    /// bucket, a new directory was made without them.
     async fn protect(&self, dir: &Directory, path: &Path, present: Option<&Entry>) -> Result<()> {
         let Walk { stores, settings, adds_markers, .. } = *self;
         let Some(from) = dir.from.first().filter(|_| !settings.dry_run) else { return Ok(()) };
@@ -224,7 +227,8 @@ impl Walk<'_, '_> {
         Ok(())
     }
 
-    /// Takes all the sources that would get the name `to`.
+    /// Plans the copy of all the sources that would get the name `to`. Directories merge, but a
+    /// file that shares its name with another source is refused.
     fn place(&self, found: &WalkResult, to: &Path, is_new: bool, origins: Vec<Origin>) -> Result<()> {
         let to = path_bytes(to);
         let collision = (origins.len() > 1).then(|| {

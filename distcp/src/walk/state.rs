@@ -27,14 +27,15 @@ pub(crate) struct WalkResult {
     pub(crate) extraneous: DiskList<Item>,
     /// What the target has under the name of a source of another kind.
     pub(crate) obstacles: DiskList<Item>,
-    /// The directories that are [left as they are](EmptyDirectory::Withhold), with their empty sources.
+    /// The directories that are [left as they are](EmptyDirectory::Withhold), with their empty
+    /// sources.
     pub(crate) withheld: RefCell<BTreeMap<Bytes, Origin>>,
     /// The directories that could not be made or marked, which are reported already.
     pub(crate) unmade: RefCell<HashSet<Bytes>>,
     /// What must wait for the second round, since `-delete` may clear its way.
     pub(crate) blocked_directories: DiskList<Directory>,
     pub(crate) blocked_files: DiskList<Outcome>,
-    /// Some of those have met a quota.
+    /// Whether any of the blocked files or directories has met a quota.
     pub(crate) needs_room: Cell<bool>,
     /// Whether every listing came to its end.
     pub(crate) is_complete: Cell<bool>,
@@ -66,16 +67,16 @@ pub(crate) struct Walk<'a, 'r> {
     pub(crate) filters: &'a Filters,
     pub(crate) report: &'a Report<'r>,
     pub(crate) seeks_extraneous: bool,
-    /// A directory that is blocked waits for the second round.
+    /// Whether a blocked directory waits for the second round, rather than fail.
     pub(crate) may_postpone: bool,
     /// The user's trash in the target's cluster, which `-delete` fills and so must not empty.
     pub(crate) trash: Option<PathBuf>,
     /// `-p` leaves the target directory itself alone.
     pub(crate) spares_top: bool,
     pub(crate) if_empty: EmptyDirectory,
-    /// In a bucket, each directory gets a marker with its mode.
+    /// Whether each directory in a bucket gets a marker with its mode.
     pub(crate) adds_markers: bool,
-    /// This run has made the target.
+    /// Whether this run has made the target.
     pub(crate) is_new: bool,
 }
 

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use keelfs_client::{Attributes, Bytes, CreateOptions, ErrorKind};
+use keelfs_distcp::{CopyProgress, Kind, no_more_open};
 use serde_json::json;
 
 use super::copy::{SETTING, create_options, local_sources};
@@ -13,7 +14,7 @@ use crate::fs::failure::{At, Failure, IS_DIRECTORY, NOT_DIRECTORY, NOT_FOUND, Re
 use crate::fs::pathname::{Entry, Pathname};
 use crate::fs::shell::Shell;
 use crate::fs::syntax::{Command, JSON, MANY, ParsedArgs, number};
-use crate::fs::transfer::{Cluster, Input, Kind, Progress, Store, advise_parent, no_more_open};
+use crate::fs::transfer::{CLUSTER_MKDIR, Input, Progress, advise_parent};
 use crate::output::printable;
 
 pub(super) const APPEND: Command = Command {
@@ -31,10 +32,10 @@ async fn append(shell: &Shell, args: &ParsedArgs) -> Result<()> {
     require_file_name(shell, &pathname).await?;
     let mut mode = 0o666;
     for (source, meta) in local_sources(shell, arguments).await? {
-        match meta.kind {
+        match meta.kind() {
             Kind::Directory => shell.reporter.report(Failure::at(&source, IS_DIRECTORY))?,
             _ => {
-                mode = no_more_open(mode, meta.mode_of_copy());
+                mode = no_more_open(mode, meta.plain_mode_of_copy());
                 sources.push((source, meta.length));
             }
         }
@@ -49,7 +50,7 @@ async fn append(shell: &Shell, args: &ParsedArgs) -> Result<()> {
         writer => writer,
     };
     let writer =
-        writer.at(&pathname).map_err(|failure| advise_parent(failure, Cluster::MKDIR, &pathname));
+        writer.at(&pathname).map_err(|failure| advise_parent(failure, CLUSTER_MKDIR, &pathname));
     let (mut writer, progress) = (writer?, Progress::new());
     sources.iter().for_each(|(_, length)| progress.expect(*length));
     for (source, length) in sources {
@@ -194,7 +195,7 @@ async fn make_empty(shell: &Shell, pathname: &Pathname) -> Result<()> {
     match shell.client.write(&pathname.path, Bytes::new(), &CreateOptions::new()).await {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
         made => {
-            made.at(pathname).map_err(|failure| advise_parent(failure, Cluster::MKDIR, pathname))
+            made.at(pathname).map_err(|failure| advise_parent(failure, CLUSTER_MKDIR, pathname))
         }
     }
 }

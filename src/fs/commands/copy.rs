@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::num::NonZeroUsize;
 
 use keelfs_client::CreateOptions;
+use keelfs_distcp::{CopyOptions, CopyPair, Endpoint, Entry as SourceEntry, FILES_AT_ONCE, Kind};
 use keelfs_proto::settings::HadoopSize;
 
 use super::read::{IGNORE_CRC, write_files};
@@ -13,9 +14,7 @@ use crate::fs::failure::{At, EXISTS, Failure, IS_DIRECTORY, NOT_FOUND, Result, o
 use crate::fs::pathname::{Entry, Pathname};
 use crate::fs::shell::Shell;
 use crate::fs::syntax::{Command, Flag, LETTERED_P, MANY, ParsedArgs};
-use crate::fs::transfer::{
-    Cluster, Destination, FILES_AT_ONCE, Item, Kind, Local, Meta, Output, Policy, Store, Transfer,
-};
+use crate::fs::transfer::{Destination, Output, copy_trees, is_local_link, preserve_of_letters, resolve_local};
 use crate::output::printable;
 
 const OVERWRITE: Flag = ("-f", "Replace files that exist");
@@ -40,7 +39,7 @@ pub(super) const PUT: Command = Command {
 };
 
 async fn put(shell: &Shell, args: &ParsedArgs) -> Result<()> {
-    let cluster = Cluster { client: &shell.client, options: create_options(args)? };
+    let cluster = Endpoint::cluster(&shell.client, create_options(args)?);
     let (arguments, destination) = args.sources_and_destination();
     let sources = local_sources(shell, arguments).await?;
     let mut destination =
@@ -56,7 +55,7 @@ async fn put(shell: &Shell, args: &ParsedArgs) -> Result<()> {
         }
     }
     let items = items(shell, sources, &mut destination)?;
-    transfer(shell, args, (&Local::new(&shell.client), &cluster), &destination, items).await
+    transfer(shell, args, (&Endpoint::local(shell.client.umask()), &cluster), &destination, items).await
 }
 
 pub(super) const MOVE_FROM_LOCAL: Command = Command {
@@ -67,7 +66,7 @@ pub(super) const MOVE_FROM_LOCAL: Command = Command {
 };
 
 async fn move_from_local(shell: &Shell, args: &ParsedArgs) -> Result<()> {
-    let cluster = Cluster { client: &shell.client, options: create_options(args)? };
+    let cluster = Endpoint::cluster(&shell.client, create_options(args)?);
     let (arguments, destination) = args.sources_and_destination();
     let sources = local_sources(shell, arguments).await?;
     let mut destination =
@@ -87,22 +86,22 @@ async fn move_from_local(shell: &Shell, args: &ParsedArgs) -> Result<()> {
         };
         movable.extend(shell.check(checked)?.map(|()| item));
     }
-    transfer(shell, args, (&Local::new(&shell.client).moved(), &cluster), &destination, movable)
+    transfer(shell, args, (&Endpoint::local(shell.client.umask()), &cluster), &destination, movable)
         .await
 }
 
-async fn require_movable(cluster: &Cluster<'_>, Item { from, to, meta }: &Item) -> Result<()> {
-    match meta.kind {
+async fn require_movable(cluster: &Endpoint, CopyPair { from, to, entry }: &CopyPair<Pathname>) -> Result<()> {
+    match entry.kind() {
         Kind::Special => Err(Failure::at(from, "Is a pipe, socket or device; use put")),
-        Kind::Directory if Local::new(cluster.client).is_link(from).await? => {
+        Kind::Directory if is_local_link(from).await? => {
             Err(Failure::at(from, "Is a link to a directory; name the directory itself"))
         }
-        Kind::Directory => match cluster.stat(to).await? {
+        Kind::Directory => match cluster.stat(&to.path).await.at(to)? {
             // As in Hadoop, a directory does not merge with another. `data/.` asks for just that.
             Some(_) if from.name().is_some() => Err(Failure::at(to, EXISTS)),
             // A mount shows the cluster's inode numbers, but 1 for its own top.
             Some(there)
-                if there.modified == meta.modified && [there.inode, 1].contains(&meta.inode) =>
+                if there.modified() == entry.modified() && [there.inode, 1].contains(&entry.inode) =>
             {
                 Err(Failure::at(from, "Is the destination itself, seen through a mount"))
             }
@@ -126,16 +125,17 @@ async fn get(shell: &Shell, args: &ParsedArgs) -> Result<()> {
     if destination == "-" {
         return write_files(shell, entries, &Output::stdout()?).await;
     }
-    let local = Local::new(&shell.client);
-    if local.stat(&pathname).await?.is_some_and(|meta| meta.kind == Kind::Special) {
+    let local = Endpoint::local(shell.client.umask());
+    if local.stat(&pathname.path).await.at(&pathname)?.is_some_and(|entry| entry.kind() == Kind::Special) {
         return write_files(shell, entries, &Output::special(&pathname).await?).await;
     }
     let count = entries.len().max(arguments.len());
-    let mut destination = Destination::find(&local, local.resolve(pathname).await, count).await?;
+    let mut destination = Destination::find(&local, resolve_local(pathname).await, count).await?;
     let items = items(shell, cluster_sources(shell, entries).await?, &mut destination)?;
-    let cluster = Cluster { client: &shell.client, options: CreateOptions::new() };
+    let cluster = Endpoint::cluster(&shell.client, CreateOptions::new());
     transfer(shell, args, (&cluster, &local), &destination, items).await?;
-    let synced = local.sync(&destination.directory()).await;
+    let directory = destination.directory();
+    let synced = local.sync_dir(&directory.path).await.at(&directory);
     // If the directory is missing, the transfer has reported that already.
     if shell.reporter.has_failed() { Ok(()) } else { synced }
 }
@@ -149,7 +149,7 @@ pub(super) const CP: Command = Command {
 };
 
 async fn cp(shell: &Shell, args: &ParsedArgs) -> Result<()> {
-    let cluster = Cluster { client: &shell.client, options: create_options(args)? };
+    let cluster = Endpoint::cluster(&shell.client, create_options(args)?);
     let (arguments, destination) = args.sources_and_destination();
     let entries = shell.all_entries(arguments).await?;
     let count = entries.len().max(arguments.len());
@@ -164,14 +164,14 @@ async fn cp(shell: &Shell, args: &ParsedArgs) -> Result<()> {
 
 /// Refuses to copy a file onto itself, or a tree into itself, which would never end. `above` has
 /// the inodes of the destination directory and its ancestors.
-async fn require_apart(shell: &Shell, Item { from, to, meta }: &Item, above: &[u64]) -> Result<()> {
+async fn require_apart(shell: &Shell, CopyPair { from, to, entry }: &CopyPair<Pathname>, above: &[u64]) -> Result<()> {
     let has_dots = |pathname: &Pathname| pathname.path.iter().any(|name| name == "..");
     let is_inside = from.path == to.path
         || (has_dots(from) || has_dots(to))
             && optional(shell.client.stat(&to.path).await)
                 .at(to)?
-                .is_some_and(|status| status.inode == meta.inode)
-        || meta.kind == Kind::Directory
+                .is_some_and(|status| status.inode == entry.inode)
+        || entry.kind() == Kind::Directory
             && above.contains(&shell.client.stat(&from.path).await.at(from)?.inode);
     if is_inside { Err(Failure::at(from, "Cannot be copied onto or into itself")) } else { Ok(()) }
 }
@@ -192,19 +192,18 @@ async fn inodes_above(shell: &Shell, mut directory: Pathname) -> Result<Vec<u64>
 pub(super) async fn local_sources(
     shell: &Shell,
     arguments: &[OsString],
-) -> Result<Vec<(Pathname, Meta)>> {
+) -> Result<Vec<(Pathname, SourceEntry)>> {
     let mut sources = Vec::new();
     for pathname in arguments.iter().map(Pathname::local) {
-        let meta = Local::new(&shell.client)
-            .stat(&pathname)
-            .await
-            .and_then(|meta| meta.ok_or_else(|| Failure::at(&pathname, NOT_FOUND)));
-        sources.extend(shell.check(meta)?.map(|meta| (pathname, meta)));
+        let entry = Endpoint::local(shell.client.umask())
+            .stat(&pathname.path).await.at(&pathname)
+            .and_then(|entry| entry.ok_or_else(|| Failure::at(&pathname, NOT_FOUND)));
+        sources.extend(shell.check(entry)?.map(|entry| (pathname, entry)));
     }
     Ok(sources)
 }
 
-async fn cluster_sources(shell: &Shell, entries: Vec<Entry>) -> Result<Vec<(Pathname, Meta)>> {
+async fn cluster_sources(shell: &Shell, entries: Vec<Entry>) -> Result<Vec<(Pathname, SourceEntry)>> {
     let mut sources = Vec::new();
     for entry in entries {
         let entry = shell.check(shell.follow(entry).await)?;
@@ -215,13 +214,13 @@ async fn cluster_sources(shell: &Shell, entries: Vec<Entry>) -> Result<Vec<(Path
 
 fn items(
     shell: &Shell,
-    sources: Vec<(Pathname, Meta)>,
+    sources: Vec<(Pathname, SourceEntry)>,
     destination: &mut Destination,
-) -> Result<Vec<Item>> {
+) -> Result<Vec<CopyPair<Pathname>>> {
     let mut items = Vec::with_capacity(sources.len());
-    for (from, meta) in sources {
-        let to = shell.check(destination.pathname_for(&from, meta.kind == Kind::Directory))?;
-        items.extend(to.map(|to| Item { from, to, meta }));
+    for (from, entry) in sources {
+        let to = shell.check(destination.pathname_for(&from, entry.kind() == Kind::Directory))?;
+        items.extend(to.map(|to| CopyPair { from, to, entry }));
     }
     Ok(items)
 }
@@ -229,12 +228,11 @@ fn items(
 async fn transfer(
     shell: &Shell,
     args: &ParsedArgs,
-    (from, to): (&impl Store, &impl Store),
+    endpoints: (&Endpoint, &Endpoint),
     destination: &Destination,
-    items: Vec<Item>,
+    items: Vec<CopyPair<Pathname>>,
 ) -> Result<()> {
-    let policy = Policy::new(args.has("-f"), &Vec::from_iter(args.values("-p")));
-    let at_once = args.number("-t")?.map_or(FILES_AT_ONCE, NonZeroUsize::get).min(FILES_AT_ONCE);
+    let options = CopyOptions { overwrite: args.has("-f"), preserve: preserve_of_letters(&Vec::from_iter(args.values("-p"))), removes_sources: args.command.name == MOVE_FROM_LOCAL.name, files_at_once: args.number("-t")?.map_or(FILES_AT_ONCE, NonZeroUsize::get).min(FILES_AT_ONCE) };
     let report = |failure| {
         let failure = destination.advise(failure);
         shell.reporter.report(if args.has("-f") {
@@ -243,8 +241,7 @@ async fn transfer(
             failure.advise(EXISTS, ADD_FORCE)
         })
     };
-    Transfer::new(from, to, policy, at_once)
-        .run(items, report, |warning| shell.reporter.warn(warning))
+    copy_trees(endpoints, options, items, report, |warning| shell.reporter.warn(warning))
         .await
         .map(drop)
 }

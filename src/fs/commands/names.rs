@@ -1,6 +1,7 @@
 //! Making, moving and removing names: `mkdir`, `mv` and `rmdir`.
 
 use keelfs_client::{CreateOptions, ErrorKind};
+use keelfs_distcp::Endpoint;
 use keelfs_proto::Operand;
 
 use super::copy::ADD_FORCE;
@@ -8,7 +9,7 @@ use crate::fs::failure::{At, EXISTS, Failure, NOT_EMPTY, NOT_FOUND, Result, opti
 use crate::fs::pathname::{Entry, Pathname};
 use crate::fs::shell::Shell;
 use crate::fs::syntax::{Command, MANY, ParsedArgs};
-use crate::fs::transfer::{Cluster, Destination};
+use crate::fs::transfer::Destination;
 use crate::output::printable;
 
 pub(super) const MKDIR: Command = Command {
@@ -58,7 +59,7 @@ async fn mv(shell: &Shell, args: &ParsedArgs) -> Result<()> {
     use ErrorKind::{AlreadyExists, DirectoryNotEmpty, NotFound};
     let (arguments, destination) = args.sources_and_destination();
     let sources = shell.all_entries(arguments).await?;
-    let cluster = Cluster { client: &shell.client, options: CreateOptions::new() };
+    let cluster = Endpoint::cluster(&shell.client, CreateOptions::new());
     let count = sources.len().max(arguments.len());
     let mut destination = Destination::find(&cluster, shell.pathname(destination), count).await?;
     let if_exists = args.last_of(&["-f", "-n"]).map(|(flag, _)| flag);

@@ -1,17 +1,17 @@
 //! Files to one stream: `cat`, `text` and `getmerge`.
 
+use std::sync::Arc;
+
 use futures::{Stream, StreamExt, stream};
 use keelfs_client::Bytes;
-use keelfs_distcp::Rights;
+use keelfs_distcp::{CopyProgress, Draft, Endpoint, Kind, Rights, no_more_open};
 use keelfs_text::render_text;
 
-use crate::fs::failure::{Failure, IS_DIRECTORY, Result};
+use crate::fs::failure::{At, Failure, IS_DIRECTORY, Result};
 use crate::fs::pathname::{Entry, Pathname};
 use crate::fs::shell::Shell;
 use crate::fs::syntax::{Command, Flag, MANY, ParsedArgs};
-use crate::fs::transfer::{
-    Destination, Draft, Input, Kept, Kind, Local, Output, Progress, no_more_open,
-};
+use crate::fs::transfer::{Destination, Input, Output, Progress, resolve_local};
 
 /// Small files are read while those before them are written.
 const OPENED_AHEAD: usize = 16;
@@ -81,7 +81,7 @@ async fn getmerge(shell: &Shell, args: &ParsedArgs) -> Result<()> {
     if shell.reporter.has_failed() {
         return Ok(());
     }
-    let merge = async |output: Output, progress: Progress| {
+    let merge = async |output: Output, progress: Arc<Progress>| {
         progress.expect(length);
         let mut inputs = open_in_order(shell, parts);
         while let Some(input) = inputs.next().await.transpose()? {
@@ -95,18 +95,18 @@ async fn getmerge(shell: &Shell, args: &ParsedArgs) -> Result<()> {
     if destination == "-" {
         return merge(Output::stdout()?, Progress::hidden()).await;
     }
-    let local = Local::new(&shell.client);
+    let local = Endpoint::local(shell.client.umask());
     let destination = Destination::find(&local, Pathname::local(destination), 1).await?;
     destination.require_fit_for_file()?;
     if destination.found == Some(Kind::Special) {
         return merge(Output::special(&destination.pathname).await?, Progress::hidden()).await;
     }
-    let pathname = local.resolve(destination.pathname.clone()).await;
-    let draft = Draft::create(local, &pathname, mode, true, Kept::default()).await;
+    let pathname = resolve_local(destination.pathname.clone()).await;
+    let draft = Draft::replacing(&pathname.path, mode, shell.client.umask()).await.at(&pathname);
     let draft = draft.map_err(|failure| destination.advise(failure))?;
-    merge(draft.output(), Progress::new()).await?;
-    draft.publish().await?;
-    local.sync(&pathname.parent()).await
+    merge(Output::new(&pathname, draft.file()), Progress::new()).await?;
+    draft.publish().await.at(&pathname)?;
+    local.sync_dir(&pathname.parent().path).await.at(&pathname)
 }
 
 /// The files among `sources` and directly in them, their length together, and a mode that is no

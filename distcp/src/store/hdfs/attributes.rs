@@ -22,11 +22,12 @@ const OTHER: i32 = 3;
 const NEW_OR_EXISTING: u32 = 3;
 /// HDFS has no class of exception for having extended attributes turned off, but names this key.
 const XATTRS_KEY: &str = "dfs.namenode.xattrs.enabled";
-/// To say that a directory has no quota, HDFS counts all that is beneath it.
+/// The deadline for reading a quota. HDFS counts all that is beneath a directory that has none.
 const COUNTING_MAX: Duration = Duration::from_secs(1800);
 
 impl Hdfs {
-    /// Of something that has an ACL. The inner error says why KeelFS cannot express that.
+    /// The rights of a path that has an ACL. The inner error says why KeelFS cannot express that
+    /// ACL.
     pub(super) async fn rights(&self, path: &str, mode: u32) -> Result<Result<Rights>> {
         let reply: AclReply =
             self.namenodes.call("getAclStatus", &Text { text: path.into() }).await?;
@@ -86,7 +87,8 @@ impl Hdfs {
         };
         let new = NewXattr { path: path.into(), xattr: Xattr { space, name, value }, flags };
         self.namenodes.call(method, &new).await.map(|Empty {}| ()).map_err(|error| {
-            // It refuses one that is too large, or one too many, with its plainest exceptions.
+            // HDFS refuses an attribute that is too large, or one too many, with generic
+            // exceptions.
             match error.kind() {
                 ErrorKind::InvalidInput | ErrorKind::Other => {
                     Error::new(ErrorKind::Unsupported, error.to_string())

@@ -11,7 +11,8 @@ pub(crate) struct Hdfs {
     pub(super) namenodes: NameNodes,
     pub(super) datanodes: DataNodes,
     pub(super) umask: u32,
-    /// For new files, as in Hadoop's client. Without them, the NameNode's defaults apply.
+    /// The replication and block size of new files, as in Hadoop's client. Without them, the
+    /// NameNode's defaults apply.
     pub(super) replication: Option<u32>,
     pub(super) block_size: Option<u64>,
 }

@@ -26,14 +26,14 @@ const DATA_VERSION: u16 = 28;
 const READ_BLOCK: u8 = 81;
 const BLOCK_CHECKSUM: u8 = 85;
 const SUCCESS: i32 = 0;
-/// Of a packet or a reply, as for Hadoop's own client.
+/// The longest packet or reply, as for Hadoop's own client.
 const MESSAGE_BYTES_MAX: usize = 16 << 20;
-/// Each takes a thread of a DataNode.
+/// Each request for a checksum occupies a thread of a DataNode.
 const CHECKSUMS_AT_ONCE: usize = 16;
 
 pub(super) struct DataNodes {
     user: String,
-    /// Whether they are dialled by their names, and not by their addresses.
+    /// Whether the nodes are reached by their host names, and not by their addresses.
     by_name: bool,
     permits: Semaphore,
 }
@@ -54,7 +54,8 @@ impl DataNodes {
             };
             match within(SILENCE_MAX, request).await {
                 Ok(Ok(length)) => return Ok(length.value),
-                // The writer has not sent its first packet, if all say so.
+                // If every node answers this, the writer has not sent its first packet, and the
+                // length is 0.
                 Ok(Err(refusal)) if refusal.class == "ReplicaNotFoundException" => {}
                 Ok(Err(refusal)) => cause = Some(format!("{address}: {}", refusal.message)),
                 Err(error) => cause = Some(format!("{address}: {error}")),
@@ -67,7 +68,7 @@ impl DataNodes {
         )
     }
 
-    /// `None` if the block has no checksum, or if no node tells it.
+    /// The checksum of a finished block, or `None` if it has none or no node reports it.
     pub(super) async fn checksum(&self, located: &LocatedBlock) -> Option<(Chunking, [u8; 16])> {
         let (_permit, request) = (self.permits.acquire().await, BlockChecksumRequest { block_and_token: block_and_token(located) });
         for address in self.addresses(located, |node| node.data_port) {
@@ -105,9 +106,9 @@ impl DataNodes {
 
 struct BlockReader {
     block_and_token: BlockAndToken,
-    /// Those that have not failed. The last is the one in use.
+    /// The nodes that have not failed. The last is the one in use.
     addresses: Vec<String>,
-    /// What is still to come.
+    /// The part of the block that has not been read yet.
     range: Range<u64>,
     packets: Option<(BufReader<TcpStream>, Option<Chunking>)>,
 }

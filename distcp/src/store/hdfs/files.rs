@@ -1,4 +1,4 @@
-//! What HDFS has under a name, and the blocks of its files.
+//! Looks up and lists paths in HDFS, and locates the blocks of its files.
 //!
 //! The NameNode's length of an open file may leave out its last block, even what has been flushed.
 //! As Java's reader does, we ask that block's DataNodes for the rest.
@@ -27,7 +27,7 @@ use crate::wire::{Entry, Kind, FileAttributes};
 
 const DIRECTORY: i32 = 1;
 const FILE: i32 = 2;
-/// In the flags, and before Hadoop 3 in the mode.
+/// The bit that says that a file has an ACL. It is in the flags, and before Hadoop 3 in the mode.
 const HAS_ACL: u32 = 1;
 const MODE_HAS_ACL: u32 = 1 << 12;
 /// How many entries of a page, or blocks of a file, are asked about at once.
@@ -57,14 +57,15 @@ impl Hdfs {
         dir: &Path,
         after: Bytes,
     ) -> Result<(Vec<(OsString, Entry)>, Option<Bytes>)> {
-        // Only with its blocks does a file show that it is open.
+        // A listing shows that a file is open only if it includes the blocks.
         let request = ListingRequest { path: as_text(dir)?.into(), after, with_blocks: true };
         let Some(page) = self.namenodes.call::<PageReply>("getListing", &request).await?.page else {
             fail!(NotFound, "HDFS: the directory is gone");
         };
         let next = page.entries.last().filter(|_| page.more > 0).map(|last| last.name.clone());
         let describe = async |status: Status| {
-            // A file is listed as itself.
+            // HDFS lists a file as one entry without a name, so the directory has been replaced by
+            // a file.
             if status.name.is_empty() {
                 return Err(changed());
             }
@@ -73,7 +74,7 @@ impl Hdfs {
             let Some(mut entry) = unless_gone(described)? else { return Ok(None) };
             if let Some(map) = status.blocks.as_ref().filter(|map| map.is_open) {
                 entry.is_open = true;
-                // The file's task asks again, and says what is wrong.
+                // If the length is unknown, the file's task asks again, and reports the failure.
                 match self.readable_length(map).await {
                     Ok(length) => entry.length = length,
                     Err(_) => entry.is_unmeasured = true,
@@ -85,7 +86,7 @@ impl Hdfs {
         Ok((entries.try_filter_map(async |named| Ok(named)).try_collect().await?, next))
     }
 
-    /// For the end of an open file, which `hdfs-native` does not reach.
+    /// Reads the end of an open file, which `hdfs-native` does not reach.
     pub(super) async fn read_end(&self, path: &str, range: Range<u64>) -> Result<Chunks> {
         let blocks = self.blocks(path, range.clone(), range.end).await?.ok_or_else(changed)?;
         let read = |(located, _): (LocatedBlock, bool)| {
@@ -95,7 +96,7 @@ impl Hdfs {
         Ok(stream::iter(Vec::from_iter(blocks.into_iter().map(read))).flatten().boxed_local())
     }
 
-    /// Of the blocks that start in `range`, in a file of `length` bytes.
+    /// The checksums of the blocks that start in `range`, in a file of `length` bytes.
     pub(super) async fn sums(
         &self,
         path: &str,
@@ -113,8 +114,8 @@ impl Hdfs {
         Ok(Some(stream::iter(blocks).map(sum).buffered(ASKED_AT_ONCE).collect().await))
     }
 
-    /// The blocks that hold `range`, as they were when the file had `length` bytes, and whether each is
-    /// finished at that length. `None` if they hold the bytes encrypted or erasure-coded.
+    /// The blocks that hold `range`, as they were when the file had `length` bytes, and whether
+    /// each is finished at that length. `None` if they hold the bytes encrypted or erasure-coded.
     async fn blocks(
         &self,
         path: &str,

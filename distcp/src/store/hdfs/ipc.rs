@@ -20,10 +20,10 @@ const PREAMBLE: &[u8] = b"hrpc\x09\0\0";
 const NAMENODE_PROTOCOL: &str = "org.apache.hadoop.hdfs.protocol.ClientProtocol";
 /// The kind of a call whose messages are Protocol Buffers.
 const PROTOCOL_BUFFERS: u32 = 2;
-/// Stands for the number of a call in the frame that names the user.
+/// The call id of the first frame on a connection, which names the user.
 const CONTEXT_CALL_ID: i32 = -3;
 const SUCCESS: u32 = 0;
-/// As for Hadoop's own client.
+/// The longest reply, as for Hadoop's own client.
 const REPLY_BYTES_MAX: u32 = 128 << 20;
 /// A server that is silent for this long is passed over.
 pub(super) const SILENCE_MAX: Duration = Duration::from_secs(20);
@@ -44,13 +44,13 @@ pub(super) struct NameNodes {
 }
 
 impl NameNodes {
-    /// Nothing is dialled until there is a call.
+    /// No connection is made until the first call.
     pub(super) fn new(addresses: Vec<String>, user: &str) -> NameNodes {
         let permits = Semaphore::new(CALLS_AT_ONCE);
         NameNodes { addresses, user: user.into(), active: 0.into(), idle: Mutex::default(), permits }
     }
 
-    /// The call may be made more than once.
+    /// Calls the active NameNode. After a failover the call may be made more than once.
     pub(super) async fn call<A: Message + Default>(
         &self,
         method: &str,
@@ -98,7 +98,8 @@ impl NameNodes {
             Ok(answer)
         };
         let idle = self.idle.lock().pop().filter(|(peer, _)| *peer == node);
-        // The server closes one that has been idle for long.
+        // The server closes a connection that has long been idle, so a failure here is tried again
+        // on a new one.
         if let Some((_, connection)) = idle
             && let Ok(answer) = exchange(connection).await
         {
@@ -165,7 +166,7 @@ impl Connection {
 
 /// A server's refusal of a call.
 pub(super) struct Exception {
-    /// Without its package.
+    /// The Java class of the exception, without its package.
     pub(super) class: String,
     pub(super) message: String,
 }
@@ -173,7 +174,7 @@ pub(super) struct Exception {
 impl Exception {
     pub(super) fn new(class: &str, message: &str) -> Exception {
         let class = class.rsplit('.').next().unwrap_or_default().into();
-        // A stack trace follows.
+        // The lines after the first are a Java stack trace.
         Exception { class, message: message.lines().next().unwrap_or_default().into() }
     }
 

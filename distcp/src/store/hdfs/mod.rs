@@ -1,4 +1,4 @@
-//! Hadoop's file system.
+//! The store of an HDFS cluster.
 //!
 //! `hdfs-native` moves the bytes and changes names. It shows too little of a file for a faithful
 //! copy, so the modules here ask HDFS for the rest themselves.
@@ -42,9 +42,9 @@ use crate::hadoop_site::{HadoopSite, SITE_FILES};
 use crate::rights::OWNER_BITS;
 use crate::wire::{Entry, FileAttributes};
 
-/// The crate would wait for a silent server for ever.
+/// The deadline for each call of `hdfs-native`, which would wait for a silent server for ever.
 const TIMEOUT: Duration = Duration::from_secs(120);
-/// To HDFS, this time means "as it is".
+/// The time that tells HDFS to leave a time unchanged.
 const SAME_TIME: u64 = u64::MAX;
 
 impl Hdfs {
@@ -159,7 +159,7 @@ impl Store for Hdfs {
             self.set_acl(path, &rights.whole_acl()).await?;
         }
         if let Some(mode) = attributes.mode {
-            // It has no set-id bits.
+            // HDFS has no set-id bits.
             call(self.client.set_permission(path, mode & 0o1777)).await?;
         }
         Ok(())
@@ -222,6 +222,6 @@ fn error(error: HdfsError) -> Error {
         HdfsError::RPCError(class, message) => return Exception::new(class, message).into(),
         _ => ErrorKind::Other,
     };
-    // A stack trace follows.
+    // The lines after the first are a Java stack trace.
     Error::new(kind, format!("HDFS: {}", error.to_string().lines().next().unwrap_or_default()))
 }

@@ -1,7 +1,7 @@
-//! Requests to one bucket: signing them, noticing that one has stalled, and trying again.
+//! Sends requests to one bucket: signs them, notices when one has stalled, and retries.
 //!
-//! `object_store` supplies the signatures and the credentials. Its own client is not used, since its
-//! paths cannot hold the keys that real buckets have, such as `dir/` and `a//b`.
+//! `object_store` supplies the signatures and the credentials. Its own client is not used, since
+//! its paths cannot hold the keys that real buckets have, such as `dir/` and `a//b`.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -42,13 +42,13 @@ const SILENT_RETRIES: u32 = 2;
 const PIECE_BYTES: usize = 64 << 10;
 /// Sockets and proxies take up to about so much of a body at once, and then drain it unseen.
 const BUFFERED_BYTES_MAX: usize = 8 << 20;
-/// Each such amount that may be draining earns a request one more period of silence. With the usual
-/// period, a connection may thus be as slow as 9 KB a second.
+/// For each such amount that may still be draining, a request is allowed one more period of
+/// silence. With the default period, a connection may thus be as slow as 9 KB a second.
 const DRAINED_BYTES_MIN: usize = 1 << 20;
 
 pub(super) struct Request {
     method: Method,
-    /// Empty for the bucket itself.
+    /// The object's key, which is empty for a request about the bucket itself.
     key: String,
     query: Vec<(&'static str, String)>,
     pub(super) headers: HeaderMap,
@@ -71,8 +71,8 @@ impl Request {
         self
     }
 
-    /// The server checks it against its MD5, which a bucket with Object Lock demands. If the request is
-    /// signed, it checks the SHA-256 too.
+    /// Sets the body and its MD5, which the server checks and a bucket with Object Lock demands. If
+    /// the request is signed, the server checks the SHA-256 too.
     pub(super) fn body(mut self, body: Bytes) -> Request {
         let md5 = BASE64_STANDARD.encode(Md5::digest(&body));
         self.headers.insert("content-md5", md5.try_into().expect("Base64 is printable"));
@@ -132,7 +132,7 @@ pub(super) struct Client {
     pub(super) config: Config,
     http: reqwest::Client,
     credentials: Option<AwsCredentialProvider>,
-    /// It changes if the server names another.
+    /// The region that requests are signed for. It changes if the server names another.
     region: Mutex<String>,
     permits: Semaphore,
     /// Each request under way holds a clone.
@@ -167,7 +167,7 @@ impl Client {
         Arc::strong_count(&self.under_way) > 1
     }
 
-    /// For a request whose answer is small.
+    /// Sends a request whose reply is small, with retries, and reads the whole reply.
     pub(super) async fn call(&self, request: &Request) -> Result<HttpReply> {
         let _permit = self.permits.acquire().await;
         let mut retries = Retries::default();
@@ -175,7 +175,8 @@ impl Client {
             let attempt = async {
                 let mut response = self.send(request, &retries).await?;
                 let (headers, body) = (response.headers().clone(), self.rest(&mut response).await?);
-                // A request that takes long gets its status before its outcome is known.
+                // S3 answers a slow request with 200 before the outcome is known, so the body may
+                // still hold an error.
                 match xml::fault(&body).filter(|_| request.method != Method::GET) {
                     Some(fault) => Err(refusal(StatusCode::OK, &fault)),
                     None => Ok(HttpReply { headers, body }),

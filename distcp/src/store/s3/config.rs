@@ -38,7 +38,8 @@ const READ: [&str; 21] = [
     "server-side-encryption.key",
     "session.token",
 ];
-/// To pass over one of these would reach another bucket, or the same one as somebody else.
+/// The properties that are refused, since ignoring one would reach another bucket, or the same
+/// bucket as somebody else.
 const REFUSED: [&str; 3] = ["accesspoint.arn", "custom.signers", "delegation.token.binding"];
 /// The starts of the properties that only tune S3A's own client.
 const TUNING: [&str; 16] = [
@@ -60,7 +61,7 @@ const TUNING: [&str; 16] = [
     "threads.",
 ];
 const SILENCE_MAX: Duration = Duration::from_secs(120);
-/// With the pauses of `client`, these last about half a minute and two minutes.
+/// With the backoff in `client`, these retries last about half a minute and two minutes.
 const CONNECT_RETRIES: u32 = 10;
 const BUSY_RETRIES: u32 = 20;
 
@@ -73,7 +74,7 @@ pub(crate) enum PropertyKind {
 }
 
 impl PropertyKind {
-    /// `name` is what follows `fs.s3a.`.
+    /// Classifies the property whose name is `fs.s3a.` and then `name`.
     pub(crate) fn of(name: &str) -> PropertyKind {
         // A bucket's name can have dots, so the key may start after any of them.
         let keys = match name.strip_prefix("bucket.") {
@@ -102,7 +103,7 @@ impl<'a> Lookup<'a> {
         own.or_else(|| self.access.get("s3a", key)).filter(|value| !value.is_empty())
     }
 
-    /// `name` is in lower case, and without `AWS_`.
+    /// The value of an `AWS_` variable. `name` is in lower case, and without that prefix.
     pub(super) fn variable(self, name: &str) -> Option<&'a str> {
         self.access.get("aws", name)
     }
@@ -116,7 +117,7 @@ impl<'a> Lookup<'a> {
         self.property(key).map(|text| parse(text).ok_or_else(malformed)).transpose()
     }
 
-    /// Without a slash at its end. `None` is Amazon's own.
+    /// The endpoint's URL without a slash at its end, or `None` for Amazon's own.
     fn endpoint(self) -> Result<Option<String>> {
         let variables = ["endpoint_url_s3", "endpoint_url", "endpoint"];
         let given = variables.iter().find_map(|name| self.variable(name));
@@ -188,7 +189,7 @@ impl<'a> Lookup<'a> {
 
 pub(super) struct Config {
     pub(super) bucket: String,
-    /// `None` is Amazon's, for the bucket's region.
+    /// The endpoint, or `None` for Amazon's own in the bucket's region.
     pub(super) endpoint: Option<String>,
     pub(super) region: String,
     pub(super) proxy: Option<Proxy>,
@@ -197,9 +198,9 @@ pub(super) struct Config {
     pub(super) silence_max: Duration,
     pub(super) connect_retries: u32,
     pub(super) busy_retries: u32,
-    /// For each request that starts an object.
+    /// The headers of each request that starts an object.
     pub(super) on_create: HeaderMap,
-    /// For each request that reads or writes an object, under SSE-C.
+    /// The SSE-C headers of each request that reads or writes an object.
     pub(super) customer_key: HeaderMap,
 }
 
@@ -240,12 +241,12 @@ impl Config {
     }
 }
 
-/// A region's name goes into host names and signatures.
+/// Whether `name` is safe as a region, which goes into host names and signatures.
 pub(super) fn is_region(name: &str) -> bool {
     !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
 }
 
-/// The error does not show the value, which may be a secret.
+/// Sets a header. The error does not show the value, which may be a secret.
 pub(super) fn set(headers: &mut HeaderMap, name: &str, value: &str) -> Result<()> {
     match (HeaderName::try_from(name), HeaderValue::try_from(value)) {
         (Ok(name), Ok(value)) if value.to_str().is_ok() => _ = headers.insert(name, value),
@@ -258,7 +259,7 @@ fn is_true(text: &str) -> bool {
     ["true", "1", "yes", "on"].iter().any(|word| text.eq_ignore_ascii_case(word))
 }
 
-/// As Hadoop writes one: a number of milliseconds, or a number and a unit.
+/// Parses a duration as Hadoop writes it: a number of milliseconds, or a number and a unit.
 fn duration(text: &str) -> Option<Duration> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let unit_ms = match unit {

@@ -1,7 +1,7 @@
 //! Who signs the requests: the first provider of `fs.s3a.aws.credentials.provider` that has keys.
 //!
-//! A machine's own role is asked for only if the chain names a provider of that kind. Otherwise a user
-//! who forgot their keys would act as the DataNode.
+//! A machine's own role is asked for only if the chain names a provider of that kind. Otherwise a
+//! user who forgot their keys would act as the DataNode.
 
 use std::sync::Arc;
 
@@ -32,7 +32,7 @@ enum Provider {
 
 const DEFAULT_CHAIN: [Provider; 4] = [Temporary, Simple, Environment, Profile];
 
-/// `None` signs nothing.
+/// Picks the provider for a bucket. `None` means that requests are not signed.
 pub(super) async fn choose(lookup: Lookup<'_>) -> Result<Option<AwsCredentialProvider>> {
     let mut refusals = String::new();
     for class in classes(lookup) {
@@ -60,7 +60,7 @@ pub(super) async fn choose(lookup: Lookup<'_>) -> Result<Option<AwsCredentialPro
     }
 }
 
-/// The chain's Java classes, without their packages. `None` stands for the usual chain.
+/// The chain's Java classes, without their packages. `None` stands for the default chain.
 fn classes(lookup: Lookup<'_>) -> Vec<Option<&str>> {
     match lookup.property("aws.credentials.provider") {
         _ if lookup.is_on("skip_signature") => vec![Some("Anonymous")],
@@ -83,7 +83,7 @@ fn providers(class: Option<&str>) -> Result<&'static [Provider]> {
         ("Container", &[Container]),
         ("Instance", &[Instance]),
         ("Default", &[Environment, WebIdentity, Profile, Container, Instance]),
-        // These are a JVM's, so there are none.
+        // This provider reads a JVM's system properties, and there is no JVM.
         ("SystemPropert", &[]),
     ];
     let Some(class) = class else { return Ok(&DEFAULT_CHAIN) };
@@ -97,7 +97,7 @@ fn providers(class: Option<&str>) -> Result<&'static [Provider]> {
 }
 
 impl Provider {
-    /// `None` if it is not set up.
+    /// Returns `None` if this provider is not configured.
     fn open(self, lookup: Lookup<'_>) -> Result<Option<AwsCredentialProvider>> {
         let variable = |name| lookup.variable(name);
         match self {
@@ -108,7 +108,8 @@ impl Provider {
                 if (self == Temporary && token.is_none()) || id.or(secret).or(token).is_none() {
                     return Ok(None);
                 }
-                // A secret can thus stay off the command line that names its key.
+                // A missing half comes from the variables, so that the secret can stay off the
+                // command line.
                 let secret = secret.or(variable("secret_access_key"));
                 fixed([id.or(variable("access_key_id")), secret, token])
             }
@@ -159,7 +160,7 @@ impl Provider {
     }
 }
 
-/// As the variables and the shared credentials file name them, without `aws_`.
+/// The names of the keys in the variables and in the shared credentials file, without `aws_`.
 const KEY_NAMES: [&str; 3] = ["access_key_id", "secret_access_key", "session_token"];
 
 /// The keys of one profile in the text of a shared credentials file, under [`KEY_NAMES`].
@@ -184,7 +185,7 @@ fn fixed([id, secret, token]: [Option<&str>; 3]) -> Result<Option<AwsCredentialP
 
 /// The provider renews its keys before they expire.
 fn role(settings: Vec<(Key, &str)>) -> Result<AwsCredentialProvider> {
-    // Off a cloud nothing answers, and the next provider should not wait long.
+    // Outside a cloud nothing answers, and the next provider should not have to wait long.
     let builder = AmazonS3Builder::new()
         .with_bucket_name("unused")
         .with_retry(RetryConfig { max_retries: 2, ..RetryConfig::default() });

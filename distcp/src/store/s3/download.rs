@@ -1,4 +1,4 @@
-//! Reading one version of an object. A broken connection is taken up where it ended.
+//! Reads one version of an object. After a broken connection, the read resumes where it ended.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -62,7 +62,7 @@ impl Download {
             set(&mut request.headers, "if-match", &format!("\"{}\"", self.etag))?;
         }
         let response = client.send(&request, retries).await?;
-        // Not every server heeds the two headers.
+        // Not every server obeys `Range` and `If-Match`, so the reply is checked against both.
         if is_part && response.status() != StatusCode::PARTIAL_CONTENT {
             let cause = "the server does not give parts of an object; add -blocksperchunk 0";
             return Err(Error::new(ErrorKind::Other, cause).into());

@@ -1,8 +1,9 @@
 //! Reading a bucket's keys as the entries of a directory.
 //!
 //! A bucket has only keys, and tools have marked the directory `d` in several ways: with an empty
-//! object `d/`, an empty object `d` beside keys in `d/`, or an empty object `d_$folder$`. None of those
-//! is a file. Other keys have no place in a tree at all: `d//x`, `d/../x`, or a `d/` that holds bytes.
+//! object `d/`, an empty object `d` beside keys in `d/`, or an empty object `d_$folder$`. None of
+//! those is a file. Other keys have no place in a tree at all: `d//x`, `d/../x`, or a `d/` that
+//! holds bytes.
 
 use std::collections::HashSet;
 
@@ -17,7 +18,7 @@ pub(super) struct Listed {
 #[derive(Default)]
 pub(super) struct Page {
     pub(super) objects: Vec<Listed>,
-    /// Each ends in a slash.
+    /// The common prefixes, each of which ends in a slash.
     pub(super) prefixes: Vec<String>,
     /// The token that asks for the next page.
     pub(super) next: Option<String>,
@@ -26,7 +27,7 @@ pub(super) struct Page {
 #[derive(Debug, PartialEq)]
 pub(super) enum Child {
     File(Listed),
-    /// An object with bytes in it, and the name of a directory.
+    /// An object that has bytes, and the same name as a directory.
     Shadowed(Listed),
     /// `key` has no slash at its end. `marker` is an empty object beside the directory.
     Directory {
@@ -35,7 +36,7 @@ pub(super) enum Child {
     },
     /// An object that no path leads to.
     Odd(Listed),
-    /// A prefix of which all objects are such.
+    /// A prefix under which no path leads to any object.
     OddPrefix(String),
 }
 

@@ -1,7 +1,8 @@
-//! A file's attributes as the user metadata of its object. `docs/reference/distcp-s3.md` has the format.
+//! A file's attributes as the user metadata of its object. `docs/reference/distcp-s3.md` has the
+//! format.
 //!
-//! `mode`, `uid`, `gid`, `mtime` and `atime` are written as rclone writes them, and are also read as
-//! s3fs writes them. What those tools have no name for is under `keelfs-`.
+//! `mode`, `uid`, `gid`, `mtime` and `atime` are written as rclone writes them, and are also read
+//! as s3fs writes them. What those tools have no name for is under `keelfs-`.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -39,12 +40,13 @@ const SYMLINK: u32 = 0o120_000;
 
 pub(crate) struct Encoded {
     pub(crate) metadata: Metadata,
-    /// What there was no room for.
+    /// Whether the ACL was left out for lack of room. `lacking_xattrs` names the attributes that
+    /// were.
     pub(crate) lacks_acl: bool,
     pub(crate) lacking_xattrs: Vec<OsString>,
 }
 
-/// `kept` and `xattrs` are the attributes of `source` that are to be kept.
+/// Encodes `kept` and `xattrs`, which are the attributes of `source` that are to be kept.
 pub(crate) fn encode(source: &Entry, kept: &FileAttributes, xattrs: Option<&Xattrs>) -> Encoded {
     let rights = kept.rights();
     // Other tools know nothing of the ACL, and so get the mode that is safe without it.
@@ -79,7 +81,8 @@ pub(crate) fn encode(source: &Entry, kept: &FileAttributes, xattrs: Option<&Xatt
         fits
     };
     if source.kind() == Kind::Symlink {
-        // The object's bytes have it too. This copy spares a reader the request for those.
+        // The object's bytes hold the link's target too. This copy saves a reader the request for
+        // them.
         try_set(LINK, escape(&source.symlink, ESCAPED));
     }
     let acl = rights.as_ref().and_then(Rights::acl);
@@ -97,7 +100,8 @@ pub(crate) fn encode(source: &Entry, kept: &FileAttributes, xattrs: Option<&Xatt
     Encoded { metadata, lacks_acl, lacking_xattrs }
 }
 
-/// What an object that has `present` needs in place of that, if it lacks any of `wanted`.
+/// The metadata that should replace `present`, or `None` if `present` has all that matters of
+/// `wanted`.
 pub(crate) fn corrected(present: &Metadata, wanted: &Metadata) -> Option<Metadata> {
     // Reading a file moves its access time, and the numbers depend on the machine that copies.
     let matters = |name: &str| ![VERSION, SOURCE, "atime", "uid", "gid"].contains(&name);
@@ -111,7 +115,8 @@ pub(crate) fn corrected(present: &Metadata, wanted: &Metadata) -> Option<Metadat
     differs.then(|| kept.chain(wanted).map(|(name, value)| (name.clone(), value.clone())).collect())
 }
 
-/// A value that cannot be understood counts as absent: other programs use such plain names too.
+/// Decodes an object's kind and attributes. A value that cannot be parsed counts as absent, since
+/// other programs use such plain names too.
 pub(super) fn decode(metadata: &Metadata, is_directory: bool) -> Result<(Kind, FileAttributes)> {
     let get = |name: &str| metadata.get(name).map(String::as_str);
     if let Some(version) = get(VERSION).filter(|version| *version != CURRENT_VERSION) {
@@ -142,7 +147,7 @@ pub(super) fn decode(metadata: &Metadata, is_directory: bool) -> Result<(Kind, F
     Ok((kind, attributes.with_rights(&rights.unwrap_or(Rights::plain(mode)))))
 }
 
-/// `None` if the object was made without regard to them.
+/// The extended attributes, or `None` if the object was made without keeping them.
 pub(crate) fn xattrs(metadata: &Metadata) -> Option<Xattrs> {
     let pairs = metadata.get(XATTRS)?.split('&').filter_map(|pair| pair.split_once('='));
     let decode = |(name, value)| (OsString::from_vec(unescape(name)), unescape(value).into());

@@ -39,12 +39,12 @@ use super::access::Access;
 use super::interface::{Chunks, Listing, Metadata, ObjectStore, Store, Upload, as_text};
 use crate::wire::{Entry, Kind, Object, FileAttributes};
 
-/// Of deleting all that a prefix lists.
+/// How often a prefix is listed and emptied before its removal gives up.
 const PASSES_MAX: usize = 100;
 const PAGE_KEYS: u32 = 1000;
 impl Bucket {
     pub(super) async fn open(bucket: &str, access: &Access) -> Result<Bucket> {
-        // It fails if there is one already.
+        // This fails only if a provider is installed already, which is as good.
         #[allow(
             deprecated,
             reason = "it lacks post-quantum key exchange, which S3 does not require"
@@ -122,8 +122,8 @@ impl Bucket {
             (if name.is_empty() { "%2F".into() } else { name.into() }, entry)
         };
         Ok(match child {
-            // Only its metadata tells an empty file from a directory's marker. If that cannot be had,
-            // the file's task asks again, and says what is wrong.
+            // Only its metadata tells an empty file from a directory's marker. If the metadata
+            // cannot be read, the file's task asks again, and reports the failure.
             Child::File(object) if object.length == 0 => {
                 let found = self.head(&object.key).await.unwrap_or(Some(listed(&object)));
                 Vec::from_iter(found.map(|entry| (name(&object.key), entry)))
@@ -262,10 +262,12 @@ impl Store for Bucket {
         fail!(Unsupported, "S3 cannot rename")
     }
 
-    /// Only what starts with the path and a slash. An object of the same name is another entry.
+    /// Removes only the keys that start with the path and a slash. An object with the same name as
+    /// the directory is another entry.
     async fn remove_all(&self, path: &Path) -> Result<()> {
-        // A server with real directories shows each only once it is empty, and keeps it until then.
-        // So this takes a pass for each level there, and stops if one gets nowhere.
+        // A server with real directories lists a directory only once it is empty. Such a server
+        // needs one pass for each level, so this repeats until nothing is listed or a pass changes
+        // nothing.
         let mut last_first_page = Vec::new();
         for _ in 0..PASSES_MAX {
             let mut pages = pin!(self.pages(prefix(key(path)?), false));
@@ -294,7 +296,7 @@ impl Store for Bucket {
             return self.delete(&[object.odd_key.as_deref().unwrap_or(key)]).await;
         }
         self.remove_all(path).await?;
-        // Its other markers may have been on another page than the directory.
+        // The directory's other markers may have been on another page of the listing.
         let folder = format!("{key}{FOLDER_SUFFIX}");
         let first = self.page(&folder, false, None, 1).await.unwrap_or_default().objects;
         let folder = first.into_iter().find(|first| first.key == folder && first.length == 0);

@@ -22,9 +22,9 @@ use crate::wire::{Entry, Kind, Object};
 
 const USER_METADATA: &str = "x-amz-meta-";
 const DIRECTORY_TYPES: [&str; 2] = ["application/x-directory", "httpd/unix-directory"];
-/// What S3 can copy in one request.
+/// The largest object that S3 can copy in one request.
 const COPY_BYTES_MAX: u64 = 5 << 30;
-/// What an object would lose when it is copied onto itself.
+/// The headers that an object would lose when it is copied onto itself, unless they are repeated.
 const CARRIED_HEADERS: [&str; 9] = [
     "cache-control",
     "content-disposition",
@@ -46,7 +46,8 @@ pub(crate) struct Bucket {
 }
 
 impl Bucket {
-    /// With `is_shallow`, all that lies beneath a further slash is one prefix.
+    /// Lists one page of keys. With `is_shallow`, all keys beneath a further slash count as one
+    /// prefix.
     pub(super) async fn page(
         &self,
         prefix: &str,
@@ -169,7 +170,7 @@ impl Bucket {
         xml::require_outcome(&self.client.call(&request).await?.body)
     }
 
-    /// At most a page of keys. They may be gone already.
+    /// Deletes at most a page of keys. It is no error if some are gone already.
     pub(super) async fn delete(&self, keys: &[&str]) -> Result<()> {
         // XML cannot hold most control characters, and a URL cannot hold a `..`.
         let fits_xml = |key: &str| !key.contains(char::is_control);

@@ -14,7 +14,7 @@ use super::xml;
 use crate::store::interface::Upload;
 
 const PART_BYTES_MIN: u64 = 8 << 20;
-/// Of the 10,000 that an object may have.
+/// The most parts in an upload, which stays below S3's limit of 10,000.
 const PARTS_MAX: u64 = 9000;
 const PARTS_AT_ONCE: usize = 3;
 
@@ -26,13 +26,13 @@ pub(crate) fn part_bytes(length: u64) -> u64 {
 pub(super) struct ObjectUpload {
     client: Arc<Client>,
     key: String,
-    /// For the request that starts the object.
+    /// The headers of the request that starts the object.
     headers: HeaderMap,
     part_bytes: usize,
     unsent: BytesMut,
-    /// Of the multipart upload, once there is one.
+    /// The id of the multipart upload, once one has been started.
     id: Option<String>,
-    /// Each returns the index of its part, and the ETag.
+    /// The parts in flight. Each task returns the index and the ETag of its part.
     sending: JoinSet<Result<(usize, String)>>,
     etags: Vec<String>,
 }

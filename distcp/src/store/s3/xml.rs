@@ -11,7 +11,7 @@ use super::listing::{Listed, Page};
 pub(super) struct Fault {
     pub(super) code: String,
     pub(super) message: String,
-    /// The bucket's, if the request was signed for another.
+    /// The bucket's region, if the request was signed for another.
     pub(super) region: Option<String>,
 }
 
@@ -80,7 +80,8 @@ pub(super) fn delete(keys: &[&str]) -> String {
     format!("<Delete><Quiet>true</Quiet>{}</Delete>", String::from_iter(objects))
 }
 
-/// A parser would turn a carriage return into a line feed, and so name another key.
+/// Escapes text for XML. Control characters are escaped too, since a parser would turn a carriage
+/// return into a line feed, and so name another key.
 fn escape(text: &str) -> String {
     let spell = |c: char| match c {
         '&' | '<' | '>' | '\0'..='\x1f' => format!("&#{};", u32::from(c)),
