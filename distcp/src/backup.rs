@@ -12,7 +12,7 @@ use crate::store::interface::Metadata;
 use crate::store::s3::metadata;
 use crate::store::{ObjectStore, Stores};
 use crate::transfer::Transfer;
-use crate::wire::{Entry, Kind, Origin, Settings, FileAttributes, Warning};
+use crate::wire::{Entry, FileAttributes, Kind, Origin, Settings, Warning};
 
 const NO_ROOM: &str = "S3 has 2 KB for the metadata of an object";
 

@@ -36,14 +36,16 @@ pub fn run(driver: &Driver, request: &Request, tell: &mut dyn FnMut(&Event)) -> 
         let work_dirs = WorkDirs::choose(request, &source_listing, &stores, here).await?;
         work_dirs.describe(&source_listing, &stores, &mut settings);
         let has_quotas = |source: &Source| stores.system(source.origin.system).has_quotas();
-        if request.quotas && !(stores.system(0).is_keelfs() && source_listing.sources.iter().all(has_quotas))
+        if request.quotas
+            && !(stores.system(0).is_keelfs() && source_listing.sources.iter().all(has_quotas))
         {
             fail!(Unsupported, "--quotas: they go only from HDFS or KeelFS, and only to KeelFS");
         }
         // Files that are named one by one say nothing of what else their new directory should hold.
         let mirrors = request.force_delete || source_listing.directories(&stores).next().is_some();
         let deletes = request.delete && work_dirs.placement != Placement::File && mirrors;
-        overlap::check(&stores, &source_listing, work_dirs.placement, deletes, !request.dry_run).await?;
+        overlap::check(&stores, &source_listing, work_dirs.placement, deletes, !request.dry_run)
+            .await?;
         Result::<_>::Ok((source_listing, work_dirs, deletes))
     });
     let (source_listing, work_dirs, deletes) =
@@ -63,7 +65,8 @@ pub fn run(driver: &Driver, request: &Request, tell: &mut dyn FnMut(&Event)) -> 
         deletes,
     };
     let mut job = None;
-    let outcome = copy.all(&mut job).and_then(|()| check_strictness(request, &settings, report.totals()));
+    let outcome =
+        copy.all(&mut job).and_then(|()| check_strictness(request, &settings, report.totals()));
     let error = outcome.err().map(|error| access.redact(&error));
     client.block_on(async |_| stores.close().await);
     Ok(Summary { totals: report.totals(), job, error })

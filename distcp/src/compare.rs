@@ -12,8 +12,8 @@ use keelfs_client::Result;
 use keelfs_proto::checksum::chunk_start;
 
 use crate::block_sums::{BlockSum, BlockSummer, Chunking};
-use crate::store::open_listed_version;
 use crate::limits::SMALL_BYTES;
+use crate::store::open_listed_version;
 use crate::transfer::Transfer;
 use crate::wire::{Entry, Origin};
 

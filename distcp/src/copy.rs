@@ -128,7 +128,9 @@ impl Copier<'_> {
                 Some(present) if is_kept && self.is_repeat && item.is_new => {
                     return self.correct(item, present, Action::Copied).await;
                 }
-                Some(_) if is_kept && self.is_repeat => return Ok(FileResult::new(Action::Copied, item)),
+                Some(_) if is_kept && self.is_repeat => {
+                    return Ok(FileResult::new(Action::Copied, item));
+                }
                 Some(present) if is_kept => return Ok(FileResult::kept(item, present)),
                 _ if settings.dry_run => return Ok(FileResult::new(Action::Copied, item)),
                 _ => {}
@@ -318,8 +320,10 @@ impl Copier<'_> {
     fn part_path(&self, item: &Item) -> PathBuf {
         let (entry, settings) = (item.entry(), self.transfer.settings);
         let initial_attributes = Bytes::from(settings.initial_attributes(entry).encode_to_vec());
-        let key =
-            format!("{:?}", (&item.to, &entry.version, entry.length, item.part_bytes, initial_attributes));
+        let key = format!(
+            "{:?}",
+            (&item.to, &entry.version, entry.length, item.part_bytes, initial_attributes)
+        );
         as_path(&settings.parts).join(format!(
             "{:.32}-{}",
             blake3::hash(key.as_bytes()).to_hex(),

@@ -10,7 +10,9 @@ use keelfs_job_protocol::ids::{as_path, path_bytes};
 use prost::Message;
 
 use crate::rights::{PORTABLE_BITS, Rights};
-use crate::wire::{Blocker, Directory, Entry, Item, Kind, Origin, Settings, FileAttributes, Warning};
+use crate::wire::{
+    Blocker, Directory, Entry, FileAttributes, Item, Kind, Origin, Settings, Warning,
+};
 
 pub(crate) const NANOSECONDS_PER_MS: i64 = 1_000_000;
 pub(crate) const FILE_MODE: u32 = 0o644;

@@ -15,7 +15,7 @@ use crate::request::Request;
 use crate::rights::OWNER_WRITES;
 use crate::store::Stores;
 use crate::walk::WalkResult;
-use crate::wire::{Directory, Entry, Origin, Settings, FileAttributes, Warning};
+use crate::wire::{Directory, Entry, FileAttributes, Origin, Settings, Warning};
 use crate::work_dirs::WorkDirs;
 
 pub(crate) struct Finish<'a, 'r> {
@@ -39,7 +39,9 @@ impl Finish<'_, '_> {
         // A failure stops deletion even under `-i`. Otherwise a file that was renamed at the
         // source, and then fails to copy, would lose its only copy in the target.
         let may_commit = self.found.is_complete.get() && is_clean;
-        if self.stores.has_scratch(settings) && target.stat(&work_dirs.scratch, false).await?.is_none() {
+        if self.stores.has_scratch(settings)
+            && target.stat(&work_dirs.scratch, false).await?.is_none()
+        {
             fail!(Busy, "another run of this copy has taken over");
         }
         // These failures are reported after `may_commit` is decided, since they must not hold back
@@ -84,7 +86,12 @@ impl Finish<'_, '_> {
         let (target, settings) = (self.stores.target(), self.settings);
         let (stage, name) = (as_path(&settings.stage), as_path(&settings.target));
         let set_mode = async |path, mode| {
-            target.set_attributes(path, &FileAttributes { mode: Some(mode), ..FileAttributes::default() }).await
+            target
+                .set_attributes(
+                    path,
+                    &FileAttributes { mode: Some(mode), ..FileAttributes::default() },
+                )
+                .await
         };
         target.make_dir(name.parent().unwrap_or(name), DEFAULT_DIR_MODE).await?;
         match target.stat(stage, false).await?.and_then(|top| top.attributes().mode) {

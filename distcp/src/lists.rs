@@ -75,7 +75,8 @@ impl Filters {
 
     pub(crate) fn may_exclude_beneath(&self, system: &System, dir: &Path) -> bool {
         let homes = home("");
-        !self.set.is_empty() || (system.is_keelfs() && (dir == homes || dir.parent() == Some(&homes)))
+        !self.set.is_empty()
+            || (system.is_keelfs() && (dir == homes || dir.parent() == Some(&homes)))
     }
 
     /// Whether `path` is left out: a filter matches the whole path or the whole address, or it is a

@@ -148,7 +148,9 @@ fn decode(value: &[u8], scope: AclScope) -> io::Result<Vec<AclEntry>> {
     let acl = LinuxAcl::decode(value).ok_or_else(|| unsupported("its format is unknown"))?;
     acl.to_entries(scope, |kind, id| {
         let name = if kind == AccountKind::User { user_name(id) } else { group_name(id) };
-        name.ok_or_else(|| unsupported(format_args!("the name of the id {id} could not be looked up")))
+        name.ok_or_else(|| {
+            unsupported(format_args!("the name of the id {id} could not be looked up"))
+        })
     })
 }
 

@@ -14,7 +14,7 @@ use crate::address::System;
 use crate::rights::{OWNER_BITS, Rights, SET_GROUP_ID};
 use crate::store::Stores;
 use crate::temp_names::temp_name;
-use crate::wire::{Entry, Kind, Settings, FileAttributes};
+use crate::wire::{Entry, FileAttributes, Kind, Settings};
 
 /// The mode of a directory that has no source, before the umask.
 pub(crate) const DEFAULT_DIR_MODE: u32 = 0o777;
@@ -94,7 +94,11 @@ impl Stores {
         let asked = source.mode_in_job(&directory, replaced.as_ref());
         let mut rights = Rights::of_copy(asked, settings.mask(), &directory, replaced.as_ref());
         if group.is_some() {
-            match self.target().set_attributes(copy, &FileAttributes { group, ..FileAttributes::default() }).await {
+            match self
+                .target()
+                .set_attributes(copy, &FileAttributes { group, ..FileAttributes::default() })
+                .await
+            {
                 // Only a member may choose a group. The file keeps its present group, which then
                 // gets no more rights than others have.
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => {

@@ -70,7 +70,10 @@ pub(crate) async fn check(
     };
 
     let cluster = |system| {
-        stores.store(system).keelfs_client().map(|client| client.core().defaults().namespace.clone())
+        stores
+            .store(system)
+            .keelfs_client()
+            .map(|client| client.core().defaults().namespace.clone())
     };
     let is_same =
         |system: &u32| *system == 0 || (cluster(0).is_some() && cluster(0) == cluster(*system));
@@ -122,7 +125,8 @@ async fn probe(stores: &Stores, source_listing: &SourceListing) -> Result<Vec<Al
     if dirs.is_empty() {
         return Ok(Vec::new());
     }
-    let (near, name) = (stores.nearest_dir(&source_listing.target).await?, temp_name(rand::random()));
+    let (near, name) =
+        (stores.nearest_dir(&source_listing.target).await?, temp_name(rand::random()));
     let (probe, xattr) = (near.join(&name), OsString::from(format!("user{name}")));
     // If a full quota refuses the probe directory, an extended attribute on its parent serves as
     // the mark.

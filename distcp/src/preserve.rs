@@ -12,7 +12,7 @@ use keelfs_proto::fail;
 use crate::address::System;
 use crate::rights::{OWNER_BITS, Rights};
 use crate::store::Stores;
-use crate::wire::{Entry, Kind, Origin, Preserve, Settings, FileAttributes, Warning};
+use crate::wire::{Entry, FileAttributes, Kind, Origin, Preserve, Settings, Warning};
 
 /// The letters of `-p`. A bare `-p` keeps them all. Hadoop's leaves out `a` and `x`, and so loses
 /// the protection of ACLs.
@@ -139,24 +139,30 @@ impl Stores {
         let may_drop_owners = *self.system(0) == System::Local || from.entry().object.is_some();
         // The rights are set even if the extended attributes have failed, since the source may have
         // been closed to someone.
-        let warnings = match self.preserve_attributes(wanted.clone(), kept, from, copy, present).await {
-            Err(error) if may_drop_owners && is_refusal(&error) => {
-                let (wanted, mut warnings) = self.without_foreign_owners(wanted, copy).await?;
-                if warnings.is_empty() {
-                    return Err(error);
+        let warnings =
+            match self.preserve_attributes(wanted.clone(), kept, from, copy, present).await {
+                Err(error) if may_drop_owners && is_refusal(&error) => {
+                    let (wanted, mut warnings) = self.without_foreign_owners(wanted, copy).await?;
+                    if warnings.is_empty() {
+                        return Err(error);
+                    }
+                    let present = self.target().stat(copy, false).await?;
+                    warnings.extend(
+                        self.preserve_attributes(wanted, kept, from, copy, present.as_ref())
+                            .await?,
+                    );
+                    warnings
                 }
-                let present = self.target().stat(copy, false).await?;
-                warnings.extend(
-                    self.preserve_attributes(wanted, kept, from, copy, present.as_ref()).await?,
-                );
-                warnings
-            }
-            warning => Vec::from_iter(warning?),
-        };
+                warning => Vec::from_iter(warning?),
+            };
         Ok([warnings, of_xattrs?].concat())
     }
 
-    pub(crate) fn attributes_to_keep(&self, settings: &Settings, from: &Origin) -> Result<FileAttributes> {
+    pub(crate) fn attributes_to_keep(
+        &self,
+        settings: &Settings,
+        from: &Origin,
+    ) -> Result<FileAttributes> {
         let (wanted, kept) =
             (settings.preserved(from.entry()), settings.preserve.unwrap_or_default());
         let is_unnamed =
@@ -174,7 +180,11 @@ impl Stores {
         mut wanted: FileAttributes,
         copy: &Path,
     ) -> Result<(FileAttributes, Vec<Warning>)> {
-        let refusal = async |attributes: FileAttributes| match self.target().set_attributes(copy, &attributes).await {
+        let refusal = async |attributes: FileAttributes| match self
+            .target()
+            .set_attributes(copy, &attributes)
+            .await
+        {
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                 Ok(Some("it is not permitted"))
             }
@@ -252,19 +262,27 @@ impl Stores {
                 // A sticky bit takes rights away.
                 false => Rights::plain(both | (new.mode() | old.mode()) & STICKY | OWNER_BITS),
             };
-            let early = FileAttributes { owner: wanted.owner, group: wanted.group, ..FileAttributes::default() };
+            let early = FileAttributes {
+                owner: wanted.owner,
+                group: wanted.group,
+                ..FileAttributes::default()
+            };
             // The end of the run tries again, and reports what comes of it.
             let _ = self.apply(early.with_rights(&common), copy, Some(present)).await;
         }
     }
 
-    async fn apply(&self, wanted: FileAttributes, copy: &Path, present: Option<&Entry>) -> Result<()> {
+    async fn apply(
+        &self,
+        wanted: FileAttributes,
+        copy: &Path,
+        present: Option<&Entry>,
+    ) -> Result<()> {
         let (target, rights) = (self.target(), wanted.rights());
         let attributes = match present {
             // The copy has an ACL that could not be read, and that must be replaced.
-            Some(present) if present.acl_fault.is_some() => {
-                wanted.lacking_in(&FileAttributes { acl: Some(<_>::default()), ..present.attributes() })
-            }
+            Some(present) if present.acl_fault.is_some() => wanted
+                .lacking_in(&FileAttributes { acl: Some(<_>::default()), ..present.attributes() }),
             Some(present) => wanted.lacking_in(&present.attributes()),
             None => FileAttributes { replication: None, block_size: None, ..wanted },
         };
@@ -277,9 +295,18 @@ impl Stores {
             && let mode = old.mode() & (new.narrowed() | !0o077)
             && mode != old.mode()
         {
-            target.set_attributes(copy, &FileAttributes { mode: Some(mode), ..FileAttributes::default() }).await?;
+            target
+                .set_attributes(
+                    copy,
+                    &FileAttributes { mode: Some(mode), ..FileAttributes::default() },
+                )
+                .await?;
         }
-        if attributes == FileAttributes::default() { Ok(()) } else { target.set_attributes(copy, &attributes).await }
+        if attributes == FileAttributes::default() {
+            Ok(())
+        } else {
+            target.set_attributes(copy, &attributes).await
+        }
     }
 }
 

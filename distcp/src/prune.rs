@@ -16,11 +16,11 @@ use keelfs_job_protocol::ids::as_path;
 use keelfs_proto::fail;
 
 use crate::delete_policy::EmptyDirectory;
+use crate::disk_list::DiskList;
 use crate::limits::CALLS_AT_ONCE;
 use crate::report::Report;
 use crate::request::Request;
 use crate::source_listing::SourceListing;
-use crate::disk_list::DiskList;
 use crate::store::Stores;
 use crate::temp_names::random_name_in;
 use crate::walk::WalkResult;
@@ -51,7 +51,10 @@ impl Pruner<'_, '_> {
     /// The target's cluster, if what is deleted goes to its trash.
     fn trash(&self) -> Option<&Client> {
         let is_wanted = !self.request.skip_trash && self.trash_dir().is_some();
-        self.stores.target().keelfs_client().filter(|client| is_wanted && client.trash_lifetime().is_some())
+        self.stores
+            .target()
+            .keelfs_client()
+            .filter(|client| is_wanted && client.trash_lifetime().is_some())
     }
 
     /// How a run that deletes without `--force-delete` treats the copy of an empty local directory.

@@ -13,20 +13,20 @@ use keelfs_job_protocol::wire::{Spec, Submission};
 use keelfs_proto::fail;
 use prost::Message;
 
-use crate::split_plan;
 use crate::delete_policy::EmptyDirectory;
+use crate::disk_list::{DiskList, messages};
 use crate::finish::Finish;
 use crate::modes::DEFAULT_DIR_MODE;
 use crate::prune::Pruner;
 use crate::report::Report;
 use crate::request::Request;
 use crate::source_listing::SourceListing;
-use crate::disk_list::{DiskList, messages};
+use crate::split_plan;
 use crate::store::Stores;
 use crate::store::access::Access;
 use crate::target_path::Placement;
 use crate::task::{LOGIC, SETTINGS_KEY};
-use crate::walk::{WalkResult, Walk};
+use crate::walk::{Walk, WalkResult};
 use crate::wire::{Blocker, Outcome, Settings, Warning};
 use crate::work_dirs::WorkDirs;
 
@@ -51,7 +51,9 @@ pub(crate) struct CopyRun<'a, 'r> {
 impl CopyRun<'_, '_> {
     /// Runs every step. `job` gets the status of the last job that was started.
     pub(crate) fn all(&self, job: &mut Option<JobStatus>) -> Result<()> {
-        let CopyRun { request, settings, stores, source_listing, work_dirs, report, deletes, .. } = *self;
+        let CopyRun {
+            request, settings, stores, source_listing, work_dirs, report, deletes, ..
+        } = *self;
         let (client, pruner) =
             (self.driver.client()?, &Pruner { request, settings, stores, report });
         let is_guarded = deletes && !request.force_delete;
@@ -64,7 +66,8 @@ impl CopyRun<'_, '_> {
         }
         // In a bucket, the target may have no attributes yet, and then there are none to leave
         // alone.
-        let top_has_mode = source_listing.present.as_ref().is_some_and(|top| top.rights().is_some());
+        let top_has_mode =
+            source_listing.present.as_ref().is_some_and(|top| top.rights().is_some());
         let spares_top = request.spares_top() && top_has_mode;
         let walk = Walk {
             stores,
@@ -82,7 +85,8 @@ impl CopyRun<'_, '_> {
             adds_markers: settings.preserve.is_some() || top_has_mode,
             is_new: source_listing.present.is_none() && !settings.is_staged(),
         };
-        let mut found = client.block_on(async |_| walk.run(&source_listing.sources, work_dirs.placement).await)?;
+        let mut found = client
+            .block_on(async |_| walk.run(&source_listing.sources, work_dirs.placement).await)?;
         self.warn_of_idle_options();
         if is_guarded
             && found.has_deletions()
@@ -105,8 +109,16 @@ impl CopyRun<'_, '_> {
         }
         drop(guard);
         copied?;
-        let finish =
-            Finish { request, settings, stores, work_dirs, found: &found, pruner, report, spares_top };
+        let finish = Finish {
+            request,
+            settings,
+            stores,
+            work_dirs,
+            found: &found,
+            pruner,
+            report,
+            spares_top,
+        };
         client.block_on(async |here| finish.run(here).await)
     }
 
@@ -127,7 +139,8 @@ impl CopyRun<'_, '_> {
             let warnings = source_listing.filters.unmatched().into_iter().map(Warning::new);
             report.warn(None, file.into(), warnings.collect());
         }
-        let has_neighbours = self.work_dirs.placement != Placement::File && source_listing.present.is_some();
+        let has_neighbours =
+            self.work_dirs.placement != Placement::File && source_listing.present.is_some();
         if request.delete && !self.deletes && has_neighbours {
             let text = "-delete removes nothing, as no source is a directory; \
                         --force-delete removes all but the copies";
@@ -140,7 +153,12 @@ impl CopyRun<'_, '_> {
     }
 
     /// Copies the items as one job.
-    fn copy(&self, found: &WalkResult, may_postpone: bool, job: &mut Option<JobStatus>) -> Result<()> {
+    fn copy(
+        &self,
+        found: &WalkResult,
+        may_postpone: bool,
+        job: &mut Option<JobStatus>,
+    ) -> Result<()> {
         if found.items.end() == 0 {
             return Ok(());
         }
@@ -205,7 +223,12 @@ impl CopyRun<'_, '_> {
         Ok(())
     }
 
-    async fn plan(&self, here: &Client, found: &WalkResult, settings: &Settings) -> Result<Submission> {
+    async fn plan(
+        &self,
+        here: &Client,
+        found: &WalkResult,
+        settings: &Settings,
+    ) -> Result<Submission> {
         let (work, mut properties) = (&self.work_dirs.work, self.properties.clone());
         here.create_dir_all(&self.work_dirs.runs, 0o755).await?;
         here.create_dir(work, 0o700).await?;

@@ -11,9 +11,9 @@ use keelfs_job_protocol::wire::{Piece, Place, PlannedFile, Split};
 use keelfs_proto::fail;
 
 use crate::address::System;
+use crate::disk_list::frame;
 use crate::limits::CALLS_AT_ONCE;
 use crate::request::Request;
-use crate::disk_list::frame;
 use crate::store::Stores;
 use crate::walk::WalkResult;
 use crate::wire::{Item, Settings};
@@ -42,7 +42,8 @@ pub(crate) async fn plan(
     here: &Client,
     path: &Path,
 ) -> Result<Plan> {
-    let default_block = stores.target().keelfs_client().map(|client| client.core().defaults().block_size);
+    let default_block =
+        stores.target().keelfs_client().map(|client| client.core().defaults().block_size);
     let locate = |item: Item| async {
         let is_here =
             *stores.system(item.origin().system) == System::Here && item.entry().length > 0;
@@ -61,8 +62,8 @@ pub(crate) async fn plan(
     let mut joins = 0u32;
     while let Some((item, blocks)) = located.try_next().await? {
         // Only KeelFS can join parts without copying them again.
-        let block =
-            default_block.map(|usual| settings.initial_attributes(item.entry()).block_size.unwrap_or(usual));
+        let block = default_block
+            .map(|usual| settings.initial_attributes(item.entry()).block_size.unwrap_or(usual));
         let part_bytes = block.map_or(0, |block| part_bytes(&item, block, request.blocks_per_part));
         joins = joins.saturating_add(u32::from(part_bytes > 0));
         let item = Item { part_bytes, ..item };
@@ -123,7 +124,8 @@ impl SplitPlanner {
     /// Aims at two splits for each task that may run, so that a slow task does not hold up the end
     /// for long.
     fn new(weight: u64, tasks_at_once: u32, path: &Path) -> SplitPlanner {
-        let share = weight.div_ceil(2 * u64::from(tasks_at_once)).clamp(SPLIT_WEIGHT_MIN, SPLIT_WEIGHT_MAX);
+        let share =
+            weight.div_ceil(2 * u64::from(tasks_at_once)).clamp(SPLIT_WEIGHT_MIN, SPLIT_WEIGHT_MAX);
         let (full, file) = (
             share.max(weight / u64::from(MAPS_MAX / 2)),
             PlannedFile { path: path_bytes(path), ..Default::default() },

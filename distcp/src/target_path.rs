@@ -49,8 +49,8 @@ impl Placement {
 
     /// The name that `source` gets in the target, unless it becomes the target itself.
     pub(crate) fn name(self, source: &Source) -> Option<&OsString> {
-        let is_target =
-            self == Placement::File || (self == Placement::Contents && source.origin.entry().is_dir());
+        let is_target = self == Placement::File
+            || (self == Placement::Contents && source.origin.entry().is_dir());
         source.name.as_ref().filter(|_| !is_target)
     }
 

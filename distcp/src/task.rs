@@ -23,8 +23,8 @@ use rustix::io::Errno;
 use crate::address::System;
 use crate::copy::{Copier, FileResult, PartState};
 use crate::digest::Digest;
-use crate::limits::FILES_AT_ONCE;
 use crate::disk_list::{frame, messages};
+use crate::limits::FILES_AT_ONCE;
 use crate::store::Stores;
 use crate::store::access::Access;
 use crate::transfer::{ByteCounters, Transfer};
@@ -96,7 +96,8 @@ impl TaskContext {
             )
         };
         if let Some(sample_source) = &settings.sample_source {
-            let open = || rustix::fs::open(sample_source.path(), OFlags::NONBLOCK, Mode::empty()).err();
+            let open =
+                || rustix::fs::open(sample_source.path(), OFlags::NONBLOCK, Mode::empty()).err();
             if open() == Some(Errno::ACCESS) {
                 return Ok(Some(format!(
                     "tasks on this node cannot read {:?}; it must be open to their uid, and for an ordinary user's also in the setting task_readable; or add --local",
@@ -105,7 +106,8 @@ impl TaskContext {
             }
             let seen = stores.store(sample_source.system).stat(sample_source.path(), true).await?;
             // Only a directory's version is compared, since that of a file changes with its bytes.
-            if !seen.is_some_and(|seen| !seen.is_dir() || seen.version == sample_source.entry().version)
+            if !seen
+                .is_some_and(|seen| !seen.is_dir() || seen.version == sample_source.entry().version)
             {
                 return Ok(Some(unshared(sample_source.path())));
             }
@@ -228,7 +230,9 @@ impl RecordLoop for CopySplit {
             let (result, digest) = match item.part_bytes {
                 0 => (copier.whole(&item).await, None),
                 _ => match copier.part(&item).await {
-                    Ok(PartState::Ready(digest)) => (Ok(FileResult::new(Action::Copied, &item)), digest),
+                    Ok(PartState::Ready(digest)) => {
+                        (Ok(FileResult::new(Action::Copied, &item)), digest)
+                    }
                     other => (other.map(|_| FileResult::new(Action::Skipped, &item)), None),
                 },
             };

@@ -54,8 +54,11 @@ impl<'a> Transfer<'a> {
     /// Copies `range` into the new file `to`, and verifies the file. Fails unless all the bytes
     /// were of the listed version of the source.
     pub(crate) async fn copy(&self, from: &Origin, range: Range<u64>, to: &Path) -> Result<Digest> {
-        let (target, initial_attributes, length) =
-            (self.stores.target(), self.settings.initial_attributes(from.entry()), range.end - range.start);
+        let (target, initial_attributes, length) = (
+            self.stores.target(),
+            self.settings.initial_attributes(from.entry()),
+            range.end - range.start,
+        );
         let stream_permit = self.stream_permit(length).await;
         let digest = if length < SMALL_BYTES {
             let mut whole = Vec::with_capacity(length as usize);
@@ -149,7 +152,9 @@ impl<'a> Transfer<'a> {
         is_paced: bool,
     ) -> Result<Digest> {
         if let Some(client) = self.stores.store(system).keelfs_client() {
-            return self.stored_digest(&open_listed_version(client, path, entry).await?, range).await;
+            return self
+                .stored_digest(&open_listed_version(client, path, entry).await?, range)
+                .await;
         }
         let _permit = self.stream_permit(range.end - range.start).await;
         self.read(system, path, entry, range, async |chunk| self.compared(chunk, is_paced).await)

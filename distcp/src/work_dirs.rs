@@ -72,7 +72,8 @@ impl WorkDirs {
                 stores.system(0).address(target)
             );
         }
-        let mut placement = Placement::of(&source_listing.sources, source_listing.present.as_ref(), existing)?;
+        let mut placement =
+            Placement::of(&source_listing.sources, source_listing.present.as_ref(), existing)?;
         let if_absent = Placement::of(&source_listing.sources, None, existing)?;
         let mut needs_mark =
             if_absent == Placement::Contents && existing == Existing::Keep && !request.atomic;
@@ -90,11 +91,15 @@ impl WorkDirs {
             placement = if needs_mark { if_absent } else { placement };
         }
 
-        let (id, run) =
-            (identify(stores, source_listing, placement), format!("{:016x}", rand::random::<u64>()));
+        let (id, run) = (
+            identify(stores, source_listing, placement),
+            format!("{:016x}", rand::random::<u64>()),
+        );
         let beside = target.parent().filter(|_| request.atomic || placement == Placement::File);
-        let default_temp = source_listing.tmp.as_deref().or(beside).unwrap_or(target).join(temp_name(id));
-        let may_move = existing != Existing::Keep && source_listing.present.is_some() && !request.dry_run;
+        let default_temp =
+            source_listing.tmp.as_deref().or(beside).unwrap_or(target).join(temp_name(id));
+        let may_move =
+            existing != Existing::Keep && source_listing.present.is_some() && !request.dry_run;
         let temp = match stores.target().keelfs_client() {
             Some(client) if may_move && home_has_more_room(client, &default_temp).await => {
                 copies_dir(client).join(temp_name(id))
@@ -168,7 +173,9 @@ impl WorkDirs {
             && target.stat(&self.temp, false).await?.is_none()
         {
             target.make_dir(tmp, DEFAULT_DIR_MODE).await?;
-            stores.make_dir_like(stores.nearest_dir(&source_listing.target).await?, &self.temp).await?;
+            stores
+                .make_dir_like(stores.nearest_dir(&source_listing.target).await?, &self.temp)
+                .await?;
         }
         // The directories above the target are not copies, and so get the default mode.
         if let Some(above) = self.temp.ancestors().nth(2).filter(|_| mode != DEFAULT_DIR_MODE) {
@@ -236,7 +243,9 @@ async fn home_has_more_room(client: &Client, usual: &Path) -> bool {
 /// The id of a copy, which is the same for each of its runs.
 fn identify(stores: &Stores, source_listing: &SourceListing, placement: Placement) -> u64 {
     let mut hasher = blake3::Hasher::new();
-    for address in source_listing.asked.iter().chain([&stores.system(0).address(&source_listing.target)]) {
+    for address in
+        source_listing.asked.iter().chain([&stores.system(0).address(&source_listing.target)])
+    {
         hasher.update(address.as_bytes()).update(&[0]);
     }
     u64::from_be_bytes(

@@ -11,7 +11,7 @@ use crate::local_file::Xattrs;
 use crate::preserve::cannot_hold;
 use crate::store::Stores;
 use crate::store::s3::metadata;
-use crate::wire::{Entry, Existing, Kind, Origin, Settings, FileAttributes, Warning};
+use crate::wire::{Entry, Existing, FileAttributes, Kind, Origin, Settings, Warning};
 
 const OWNER_READS_AND_WRITES: u32 = 0o600;
 
@@ -28,7 +28,12 @@ impl Stores {
         let is_mirror = settings.existing() != Existing::Keep;
         let attempt = || self.copy_xattrs(from, copy, present.is_some(), is_mirror);
         let set_mode = async |mode| {
-            self.target().set_attributes(copy, &FileAttributes { mode: Some(mode), ..FileAttributes::default() }).await
+            self.target()
+                .set_attributes(
+                    copy,
+                    &FileAttributes { mode: Some(mode), ..FileAttributes::default() },
+                )
+                .await
         };
         match (attempt().await, present.and_then(|present| present.attributes().mode)) {
             (Err(error), Some(mode))

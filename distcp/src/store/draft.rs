@@ -117,7 +117,9 @@ pub(super) fn set_kept_attributes(file: &File, kept: KeptAttributes) -> io::Resu
             set => set?,
         }
     }
-    if let FileAttributes { modified: Some(modified), accessed: Some(accessed), .. } = kept.times_and_owners {
+    if let FileAttributes { modified: Some(modified), accessed: Some(accessed), .. } =
+        kept.times_and_owners
+    {
         let (modified, accessed) = (Timestamp(modified).into(), Timestamp(accessed).into());
         file.set_times(FileTimes::new().set_modified(modified).set_accessed(accessed))?;
     }

@@ -60,7 +60,9 @@ impl Access {
 
     fn prepare_s3(&mut self) -> Result<()> {
         for (key, value) in HadoopSite::from_environment()?.properties() {
-            let name = key.strip_prefix(S3A).filter(|name| PropertyKind::of(name) == PropertyKind::Setting);
+            let name = key
+                .strip_prefix(S3A)
+                .filter(|name| PropertyKind::of(name) == PropertyKind::Setting);
             if let Some(name) = name.filter(|name| self.get("s3a", name).is_none()) {
                 self.set("s3a", name, &value);
             }

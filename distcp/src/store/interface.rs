@@ -68,10 +68,20 @@ pub(crate) trait Store {
     }
 
     /// Starts a file that will have `length` bytes.
-    async fn create(&self, path: &Path, initial_attributes: &FileAttributes, length: u64) -> Result<Box<dyn Upload>>;
+    async fn create(
+        &self,
+        path: &Path,
+        initial_attributes: &FileAttributes,
+        length: u64,
+    ) -> Result<Box<dyn Upload>>;
 
     /// Makes a small file in one go.
-    async fn write(&self, path: &Path, initial_attributes: &FileAttributes, bytes: Bytes) -> Result<()> {
+    async fn write(
+        &self,
+        path: &Path,
+        initial_attributes: &FileAttributes,
+        bytes: Bytes,
+    ) -> Result<()> {
         let mut upload = self.create(path, initial_attributes, bytes.len() as u64).await?;
         upload.write(bytes).await?;
         upload.finish().await
@@ -152,7 +162,12 @@ pub(crate) trait Store {
 
     /// Makes the names in a directory durable, and gives it the kept attributes. If those include
     /// no rights, the directory loses the mode bits `temporary_bits`, which `put_dir` added.
-    async fn finish_dir(&self, _: &Path, _temporary_bits: u32, _: KeptAttributes) -> Result<Warnings> {
+    async fn finish_dir(
+        &self,
+        _: &Path,
+        _temporary_bits: u32,
+        _: KeptAttributes,
+    ) -> Result<Warnings> {
         Err(only_for_jobs())
     }
 

@@ -25,7 +25,7 @@ use super::new_file::{DirOutcome, KeptAttributes, NewFile, Warnings};
 use crate::entry::parent_dir;
 use crate::local_file::Xattrs;
 use crate::rights::{OWNER_BITS, OWNER_WRITES, Rights, SET_GROUP_ID};
-use crate::wire::{Entry, Kind, FileAttributes, Warning};
+use crate::wire::{Entry, FileAttributes, Kind, Warning};
 
 pub(crate) struct KeelFsStore {
     client: Client,
@@ -39,7 +39,11 @@ pub(crate) struct KeelFsStore {
 
 /// Opens a file, and fails unless it is still the version that was listed. Bytes may have been
 /// appended since.
-pub(crate) async fn open_listed_version(client: &Client, path: &Path, listed: &Entry) -> Result<FileReader> {
+pub(crate) async fn open_listed_version(
+    client: &Client,
+    path: &Path,
+    listed: &Entry,
+) -> Result<FileReader> {
     let mut reader = client.open(path).await?;
     if version(&reader.status()) != listed.version {
         return Err(changed());
@@ -59,7 +63,11 @@ impl KeelFsStore {
 
     /// Describes what has `status`, or returns `None` if it has been removed since. Only a reader
     /// learns how much the writer of an open file has flushed, so such a file is opened.
-    async fn describe(&self, path: impl FnOnce() -> PathBuf, status: Status) -> Result<Option<Entry>> {
+    async fn describe(
+        &self,
+        path: impl FnOnce() -> PathBuf,
+        status: Status,
+    ) -> Result<Option<Entry>> {
         if !self.pins_versions {
             return Ok(Some(status.into()));
         }
@@ -124,7 +132,8 @@ impl KeelFsStore {
         let needed = if kept.xattrs.is_empty() { 0 } else { OWNER_WRITES };
         let private = mode & OWNER_BITS | needed;
         if let Some(rights) = &kept.rights {
-            let first = if kept.has_owners() { private } else { rights.narrowed() & 0o777 | needed };
+            let first =
+                if kept.has_owners() { private } else { rights.narrowed() & 0o777 | needed };
             return Ok(options.mode(first).requested_mode(private));
         } else if old.is_none() && mode & !umask & needed == needed {
             return Ok(options.requested_mode(mode));
@@ -140,7 +149,8 @@ impl KeelFsStore {
     }
 
     async fn set_mode(&self, path: &Path, mode: u32) -> Result<()> {
-        self.set_attributes(path, &FileAttributes { mode: Some(mode), ..FileAttributes::default() }).await
+        self.set_attributes(path, &FileAttributes { mode: Some(mode), ..FileAttributes::default() })
+            .await
     }
 
     /// Writes a small file in one call, and streams any other.
@@ -165,7 +175,11 @@ impl KeelFsStore {
 #[async_trait(?Send)]
 impl Store for KeelFsStore {
     async fn stat(&self, path: &Path, follow: bool) -> Result<Option<Entry>> {
-        let found = if follow { self.client.stat(path).await } else { self.client.symlink_stat(path).await };
+        let found = if follow {
+            self.client.stat(path).await
+        } else {
+            self.client.symlink_stat(path).await
+        };
         let Some(status) = unless_absent(found)? else { return Ok(None) };
         self.describe(|| path.into(), status).await
     }
@@ -200,11 +214,21 @@ impl Store for KeelFsStore {
         Ok(stream::try_unfold((reader, range.end - range.start), next).boxed_local())
     }
 
-    async fn create(&self, path: &Path, initial_attributes: &FileAttributes, _: u64) -> Result<Box<dyn Upload>> {
+    async fn create(
+        &self,
+        path: &Path,
+        initial_attributes: &FileAttributes,
+        _: u64,
+    ) -> Result<Box<dyn Upload>> {
         Ok(Box::new(self.client.create(path, &options(initial_attributes)).await?))
     }
 
-    async fn write(&self, path: &Path, initial_attributes: &FileAttributes, bytes: Bytes) -> Result<()> {
+    async fn write(
+        &self,
+        path: &Path,
+        initial_attributes: &FileAttributes,
+        bytes: Bytes,
+    ) -> Result<()> {
         self.client.write(path, bytes, &options(initial_attributes)).await.map(drop)
     }
 
@@ -290,15 +314,23 @@ impl Store for KeelFsStore {
         Contents::cluster(&self.client, path).await
     }
 
-    async fn put_file(&self, path: &Path, contents: Contents, new: NewFile) -> Result<Warnings, PutError> {
+    async fn put_file(
+        &self,
+        path: &Path,
+        contents: Contents,
+        new: NewFile,
+    ) -> Result<Warnings, PutError> {
         let NewFile { mode, overwrite, mut kept } = new;
-        let old = if overwrite { unless_absent(self.client.symlink_stat(path).await)? } else { None };
+        let old =
+            if overwrite { unless_absent(self.client.symlink_stat(path).await)? } else { None };
         let old = old.filter(Status::is_file);
         let options = self.initial_options(path, mode, old.as_ref(), &mut kept).await?;
         // Replacing a file takes the right to write it. An earlier copy of a read-only source is
         // read-only too, and must not stop the same command from being run again.
         let read_only_copy = old.filter(|old| {
-            (old.mode | mode) & OWNER_WRITES == 0 && old.owner == self.client.user() && old.links == 1
+            (old.mode | mode) & OWNER_WRITES == 0
+                && old.owner == self.client.user()
+                && old.links == 1
         });
         if let Some(old) = &read_only_copy {
             self.set_mode(path, old.mode | OWNER_WRITES).await?;
@@ -338,11 +370,18 @@ impl Store for KeelFsStore {
         }
     }
 
-    async fn finish_dir(&self, path: &Path, temporary_bits: u32, mut kept: KeptAttributes) -> Result<Warnings> {
+    async fn finish_dir(
+        &self,
+        path: &Path,
+        temporary_bits: u32,
+        mut kept: KeptAttributes,
+    ) -> Result<Warnings> {
         let mode = async || Result::<u32>::Ok(self.client.symlink_stat(path).await?.mode);
         let temporary_bits = if kept.rights.is_some() { 0 } else { temporary_bits };
         // If the source's group is not kept, a set-group-id parent goes on passing its group down.
-        if !kept.has_owners() && let Some(rights) = &mut kept.rights {
+        if !kept.has_owners()
+            && let Some(rights) = &mut kept.rights
+        {
             *rights = rights.with_mode(rights.mode() | mode().await? & SET_GROUP_ID);
         }
         let warnings = self.keep(path, kept).await?;
@@ -365,8 +404,10 @@ impl Upload for FileWriter {
 }
 
 fn options(initial_attributes: &FileAttributes) -> CreateOptions {
-    let options = initial_attributes.mode.into_iter().fold(CreateOptions::new(), CreateOptions::mode);
-    let options = initial_attributes.replication.into_iter().fold(options, CreateOptions::replication);
+    let options =
+        initial_attributes.mode.into_iter().fold(CreateOptions::new(), CreateOptions::mode);
+    let options =
+        initial_attributes.replication.into_iter().fold(options, CreateOptions::replication);
     initial_attributes.block_size.into_iter().fold(options, CreateOptions::block_size)
 }
 
@@ -383,30 +424,30 @@ fn version(status: &Status) -> String {
 
 /// The entry has no version.
 impl From<Status> for Entry {
-fn from(status: Status) -> Entry {
-    let (is_file, rights) = (status.is_file(), Rights::of(&status));
-    let kind = match status.kind {
-        FileKind::File => Kind::File,
-        FileKind::Directory => Kind::Directory,
-        FileKind::Symlink => Kind::Symlink,
-        _ => Kind::Special,
-    };
-    Entry {
-        kind: kind.into(),
-        length: if is_file { status.length } else { 0 },
-        inode: status.inode,
-        is_open: status.being_written,
-        symlink: status.symlink.map(path_bytes).unwrap_or_default(),
-        attributes: Some(FileAttributes {
-            modified: Some(Timestamp::nearest(status.modified).0),
-            accessed: Some(Timestamp::nearest(status.accessed).0),
-            owner: Some(status.owner),
-            group: Some(status.group),
-            replication: is_file.then_some(status.replication),
-            block_size: is_file.then_some(status.block_size),
-            ..FileAttributes::default().with_rights(&rights)
-        }),
-        ..Entry::default()
+    fn from(status: Status) -> Entry {
+        let (is_file, rights) = (status.is_file(), Rights::of(&status));
+        let kind = match status.kind {
+            FileKind::File => Kind::File,
+            FileKind::Directory => Kind::Directory,
+            FileKind::Symlink => Kind::Symlink,
+            _ => Kind::Special,
+        };
+        Entry {
+            kind: kind.into(),
+            length: if is_file { status.length } else { 0 },
+            inode: status.inode,
+            is_open: status.being_written,
+            symlink: status.symlink.map(path_bytes).unwrap_or_default(),
+            attributes: Some(FileAttributes {
+                modified: Some(Timestamp::nearest(status.modified).0),
+                accessed: Some(Timestamp::nearest(status.accessed).0),
+                owner: Some(status.owner),
+                group: Some(status.group),
+                replication: is_file.then_some(status.replication),
+                block_size: is_file.then_some(status.block_size),
+                ..FileAttributes::default().with_rights(&rights)
+            }),
+            ..Entry::default()
+        }
     }
-}
 }

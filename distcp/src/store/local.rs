@@ -6,7 +6,9 @@ use std::fs::{self, File, Metadata};
 use std::io;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, FileExt, FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{
+    DirBuilderExt, FileExt, FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt,
+};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -27,7 +29,7 @@ use super::new_file::{DirOutcome, KeptAttributes, NewFile, Warnings};
 use crate::entry::{FILE_MODE, at};
 use crate::local_file::{LocalFile, Xattrs, group_id, group_name, user_id, user_name};
 use crate::rights::{OWNER_BITS, Rights};
-use crate::wire::{Entry, Kind, FileAttributes};
+use crate::wire::{Entry, FileAttributes, Kind};
 
 const READ_BYTES: u64 = 1 << 20;
 const PAGE_ENTRIES: usize = 1000;
@@ -60,7 +62,7 @@ pub(crate) fn standard_input() -> Entry {
 }
 
 /// Runs `work` on the blocking pool, and puts the path in front of its error.
-async fn on<T: Send + 'static>(
+async fn run_naming_path<T: Send + 'static>(
     path: &Path,
     work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
 ) -> Result<T> {
@@ -120,7 +122,8 @@ impl LocalStore {
         let (version, (owner, group)) = match self {
             LocalStore::Job { names } => {
                 let look_up = || (user_name(found.uid()), group_name(found.gid()));
-                let names = names.lock().entry((found.uid(), found.gid())).or_insert_with(look_up).clone();
+                let names =
+                    names.lock().entry((found.uid(), found.gid())).or_insert_with(look_up).clone();
                 (version(found), names)
             }
             LocalStore::InProcess { .. } => Default::default(),
@@ -161,12 +164,13 @@ impl LocalStore {
                 }
                 child => child?,
             };
-            let entry = match child.metadata().and_then(|found| self.describe(&child.path(), &found)) {
-                Err(error) if !self.is_for_job() => {
-                    Some(Entry { fault: Some(error.to_string()), ..Entry::default() })
-                }
-                described => unless_absent(described)?,
-            };
+            let entry =
+                match child.metadata().and_then(|found| self.describe(&child.path(), &found)) {
+                    Err(error) if !self.is_for_job() => {
+                        Some(Entry { fault: Some(error.to_string()), ..Entry::default() })
+                    }
+                    described => unless_absent(described)?,
+                };
             page.extend(entry.map(|entry| Ok((child.file_name(), entry))));
         }
         Ok((page, count == PAGE_ENTRIES))
@@ -194,7 +198,11 @@ impl Store for LocalStore {
         let stat = move |path: &Path| {
             let found = if follow { fs::metadata(path) } else { fs::symlink_metadata(path) };
             match found.and_then(|found| store.describe(path, &found)) {
-                Err(error) if error.kind() == io::ErrorKind::NotADirectory && !store.is_for_job() => Err(error),
+                Err(error)
+                    if error.kind() == io::ErrorKind::NotADirectory && !store.is_for_job() =>
+                {
+                    Err(error)
+                }
                 described => unless_absent(described),
             }
         };
@@ -221,8 +229,10 @@ impl Store for LocalStore {
     async fn read(&self, path: &Path, _: &Entry, range: Range<u64>) -> Result<Chunks> {
         // The file may have been replaced by a named pipe, and opening one would otherwise block.
         let flags = OFlags::NONBLOCK.bits() as i32;
-        let file =
-            run_naming_path(path, move |path| File::options().read(true).custom_flags(flags).open(path)).await?;
+        let file = run_naming_path(path, move |path| {
+            File::options().read(true).custom_flags(flags).open(path)
+        })
+        .await?;
         let next = |(path, file, range): (PathBuf, File, Range<u64>)| async move {
             run_naming_path(&path, move |path| {
                 let mut chunk = vec![0; READ_BYTES.min(range.end - range.start) as usize];
@@ -237,7 +247,12 @@ impl Store for LocalStore {
         Ok(stream::try_unfold((path.into(), file, range), next).boxed_local())
     }
 
-    async fn create(&self, path: &Path, initial_attributes: &FileAttributes, _: u64) -> Result<Box<dyn Upload>> {
+    async fn create(
+        &self,
+        path: &Path,
+        initial_attributes: &FileAttributes,
+        _: u64,
+    ) -> Result<Box<dyn Upload>> {
         let mode = initial_attributes.mode.unwrap_or(FILE_MODE);
         let file = run_naming_path(path, move |path| {
             let file = File::options().write(true).create_new(true).mode(mode).open(path)?;
@@ -323,7 +338,8 @@ impl Store for LocalStore {
 
     async fn set_xattr(&self, path: &Path, name: &OsStr, value: Option<Bytes>) -> Result<()> {
         let name = name.to_owned();
-        run_naming_path(path, move |path| LocalFile::Named(path).set_xattr(&name, value.as_deref())).await
+        run_naming_path(path, move |path| LocalFile::Named(path).set_xattr(&name, value.as_deref()))
+            .await
     }
 
     fn checks_reads(&self) -> bool {
@@ -334,15 +350,24 @@ impl Store for LocalStore {
         Contents::local(path, expected_length).await
     }
 
-    async fn put_file(&self, path: &Path, mut contents: Contents, new: NewFile) -> Result<Warnings, PutError> {
+    async fn put_file(
+        &self,
+        path: &Path,
+        mut contents: Contents,
+        new: NewFile,
+    ) -> Result<Warnings, PutError> {
         let LocalStore::InProcess { umask } = *self else {
-            return Err(Error::new(ErrorKind::Unsupported, "a task has no umask for a draft").into());
+            return Err(
+                Error::new(ErrorKind::Unsupported, "a task has no umask for a draft").into()
+            );
         };
         let draft = Draft::create(path, new, umask).await.map_err(Error::from)?;
         while let Some(chunk) = contents.next_chunk().await.map_err(PutError::Source)? {
             if !chunk.is_empty() {
                 let file = draft.file();
-                blocking(move || io::Write::write_all(&mut &*file, &chunk)).await.map_err(Error::from)?;
+                blocking(move || io::Write::write_all(&mut &*file, &chunk))
+                    .await
+                    .map_err(Error::from)?;
             }
         }
         Ok(draft.publish().await.map_err(Error::from)?)
@@ -353,21 +378,29 @@ impl Store for LocalStore {
     }
 
     async fn put_dir(&self, path: &Path, mode: u32) -> Result<DirOutcome> {
-        let make = move |path: &Path| match fs::DirBuilder::new().mode(mode | OWNER_BITS).create(path) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                let is_dir = fs::symlink_metadata(path)?.is_dir();
-                Ok(if is_dir { DirOutcome::Existed } else { DirOutcome::NotADirectory })
-            }
-            made => made.map(|()| DirOutcome::Created),
-        };
+        let make =
+            move |path: &Path| match fs::DirBuilder::new().mode(mode | OWNER_BITS).create(path) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                    let is_dir = fs::symlink_metadata(path)?.is_dir();
+                    Ok(if is_dir { DirOutcome::Existed } else { DirOutcome::NotADirectory })
+                }
+                made => made.map(|()| DirOutcome::Created),
+            };
         self.run(path, make).await
     }
 
-    async fn finish_dir(&self, path: &Path, temporary_bits: u32, kept: KeptAttributes) -> Result<Warnings> {
+    async fn finish_dir(
+        &self,
+        path: &Path,
+        temporary_bits: u32,
+        kept: KeptAttributes,
+    ) -> Result<Warnings> {
         let finish = move |path: &Path| {
             let directory = match File::open(path) {
                 // A directory that may be written but not read cannot be opened, and so not synced.
-                Err(error) if error.kind() == io::ErrorKind::PermissionDenied && kept.is_empty() => {
+                Err(error)
+                    if error.kind() == io::ErrorKind::PermissionDenied && kept.is_empty() =>
+                {
                     return Ok(Warnings::new());
                 }
                 directory => directory?,

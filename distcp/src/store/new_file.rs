@@ -33,7 +33,9 @@ impl KeptAttributes {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.rights.is_none() && self.times_and_owners == FileAttributes::default() && self.xattrs.is_empty()
+        self.rights.is_none()
+            && self.times_and_owners == FileAttributes::default()
+            && self.xattrs.is_empty()
     }
 }
 

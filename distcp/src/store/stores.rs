@@ -34,9 +34,7 @@ impl Stores {
                     Box::new(KeelFsStore::for_job(Client::connect(access.cluster(system)?).await?))
                 }
                 System::Local => Box::new(LocalStore::for_job()),
-                System::Hdfs(authority) => {
-                    Box::new(Hdfs::open(authority, access, here.umask())?)
-                }
+                System::Hdfs(authority) => Box::new(Hdfs::open(authority, access, here.umask())?),
                 System::S3(bucket) => Box::new(Bucket::open(bucket, access).await?),
             })
         };
@@ -79,4 +77,3 @@ impl Stores {
         }
     }
 }
-

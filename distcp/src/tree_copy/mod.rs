@@ -33,7 +33,7 @@ use crate::rights::OWNER_BITS;
 use crate::store::contents::{CopyFault, CopyProgress, PutError};
 use crate::store::interface::Listing;
 use crate::store::new_file::{DirOutcome, KeptAttributes, NewFile, Warnings};
-use crate::wire::{Entry, Kind, FileAttributes};
+use crate::wire::{Entry, FileAttributes, Kind};
 
 /// How many entries one step takes from a listing.
 const PAGE_ENTRIES: usize = 1000;
@@ -87,7 +87,10 @@ enum StepResult<'a, P> {
     Copied(P, Warnings),
     /// The number holds the mode bits that the directory has only until it is filled.
     MadeDirectory(Box<CopyPair<P>>, u32),
-    Listed { page: Vec<PathResult<CopyPair<P>, P>>, rest: Option<OpenDirectory<'a, P>> },
+    Listed {
+        page: Vec<PathResult<CopyPair<P>, P>>,
+        rest: Option<OpenDirectory<'a, P>>,
+    },
 }
 
 impl<'a> TreeCopy<'a> {
@@ -98,7 +101,13 @@ impl<'a> TreeCopy<'a> {
         options: CopyOptions,
         progress: Arc<dyn CopyProgress>,
     ) -> TreeCopy<'a> {
-        TreeCopy { source, target, options, progress, stream_permits: Semaphore::new(LARGE_AT_ONCE) }
+        TreeCopy {
+            source,
+            target,
+            options,
+            progress,
+            stream_permits: Semaphore::new(LARGE_AT_ONCE),
+        }
     }
 
     /// Copies each pair and all that is beneath it. `on_failure` hears of each path that fails, and
@@ -164,7 +173,10 @@ impl<'a> TreeCopy<'a> {
         CopyStep::Copy(pair.into())
     }
 
-    async fn run_step<P: CopyPath>(&self, step: CopyStep<'a, P>) -> PathResult<StepResult<'a, P>, P> {
+    async fn run_step<P: CopyPath>(
+        &self,
+        step: CopyStep<'a, P>,
+    ) -> PathResult<StepResult<'a, P>, P> {
         match step {
             CopyStep::ListPage(directory) => Ok(self.list_page(directory).await),
             CopyStep::Copy(pair) if pair.entry.is_dir() => {
@@ -215,7 +227,11 @@ impl<'a> TreeCopy<'a> {
                 if let Some(rights) = kept.rights {
                     let early = KeptAttributes {
                         rights: Some(rights.with_mode(rights.mode() | OWNER_BITS)),
-                        times_and_owners: FileAttributes { modified: None, accessed: None, ..kept.times_and_owners },
+                        times_and_owners: FileAttributes {
+                            modified: None,
+                            accessed: None,
+                            ..kept.times_and_owners
+                        },
                         ..KeptAttributes::default()
                     };
                     // The end of the copy tries again, and reports any failure.
@@ -238,7 +254,8 @@ impl<'a> TreeCopy<'a> {
             let is_small = entry.kind() == Kind::File && entry.length < SMALL_BYTES;
             let _permit = if is_small { None } else { Some(self.stream_permits.acquire().await) };
             let opened = self.source.store.open(from.path(), entry.length).await;
-            let contents = opened.map_err(|fault| (from.clone(), fault))?.counted(self.progress.clone());
+            let contents =
+                opened.map_err(|fault| (from.clone(), fault))?.counted(self.progress.clone());
             match target.put_file(to.path(), contents, new).await {
                 Ok(more) => warnings.extend(more),
                 Err(PutError::Source(fault)) => return Err((from.clone(), fault)),
@@ -274,7 +291,8 @@ impl<'a> TreeCopy<'a> {
     /// mode safe.
     async fn mode_of_copy<P: CopyPath>(&self, pair: &CopyPair<P>) -> PathResult<u32, P> {
         let CopyPair { to, entry, .. } = pair;
-        if self.options.preserve.mode || entry.rights().is_none_or(|rights| rights.acl().is_none()) {
+        if self.options.preserve.mode || entry.rights().is_none_or(|rights| rights.acl().is_none())
+        {
             return Ok(entry.plain_mode_of_copy());
         }
         let rights_at = async |path: &Path| match self.target.stat(path).await {
@@ -290,11 +308,16 @@ impl<'a> TreeCopy<'a> {
         Ok(entry.mode_of_copy(&directory, None) & entry.mode_of_copy(&directory, old.as_ref()))
     }
 
-    async fn kept<P: CopyPath>(&self, pair: &CopyPair<P>) -> PathResult<(KeptAttributes, Warnings), P> {
+    async fn kept<P: CopyPath>(
+        &self,
+        pair: &CopyPair<P>,
+    ) -> PathResult<(KeptAttributes, Warnings), P> {
         let (mut kept, warning) = self.options.kept(&pair.entry);
         let times = [kept.times_and_owners.modified, kept.times_and_owners.accessed];
-        kept.has_clamped_time = self.source.is_local() && times.into_iter().flatten().any(|time| time.abs() == i64::MAX);
-        if self.options.preserve.xattrs && matches!(pair.entry.kind(), Kind::File | Kind::Directory) {
+        kept.has_clamped_time = self.source.is_local()
+            && times.into_iter().flatten().any(|time| time.abs() == i64::MAX);
+        if self.options.preserve.xattrs && matches!(pair.entry.kind(), Kind::File | Kind::Directory)
+        {
             let xattrs = self.source.store.xattrs(pair.from.path()).await;
             kept.xattrs = xattrs.map_err(blame(self.source, &pair.from))?.unwrap_or_default();
         }
@@ -303,6 +326,9 @@ impl<'a> TreeCopy<'a> {
 }
 
 /// Turns an error of `endpoint` into the failure of `path`.
-fn blame<P: Clone>(endpoint: &Endpoint, path: &P) -> impl FnOnce(keelfs_client::Error) -> (P, CopyFault) {
+fn blame<P: Clone>(
+    endpoint: &Endpoint,
+    path: &P,
+) -> impl FnOnce(keelfs_client::Error) -> (P, CopyFault) {
     move |error| (path.clone(), endpoint.fault(error))
 }

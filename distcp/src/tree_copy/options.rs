@@ -4,7 +4,7 @@ use crate::limits::FILES_AT_ONCE;
 use crate::preserve::ACL_NOT_ASKED_FOR;
 use crate::rights::PORTABLE_BITS;
 use crate::store::new_file::KeptAttributes;
-use crate::wire::{Entry, Kind, Preserve, FileAttributes};
+use crate::wire::{Entry, FileAttributes, Kind, Preserve};
 
 /// What a [`TreeCopy`](crate::TreeCopy) does besides copying bytes.
 #[derive(Clone, Copy)]
@@ -22,7 +22,12 @@ pub struct CopyOptions {
 impl Default for CopyOptions {
     fn default() -> CopyOptions {
         let preserve = Preserve::default();
-        CopyOptions { overwrite: false, preserve, removes_sources: false, files_at_once: FILES_AT_ONCE }
+        CopyOptions {
+            overwrite: false,
+            preserve,
+            removes_sources: false,
+            files_at_once: FILES_AT_ONCE,
+        }
     }
 }
 
@@ -43,7 +48,8 @@ impl CopyOptions {
         let rights = selected.rights().map(|rights| rights.with_mode(rights.mode() & allowed));
         let warning = source.rights().filter(|_| rights.is_some()).and_then(|all| {
             let is_left_out = all.acl().is_some() && !self.preserve.acl;
-            let cause = if is_left_out { ACL_NOT_ASKED_FOR } else { source.acl_fault.as_deref()? };
+            let cause =
+                if is_left_out { ACL_NOT_ASKED_FOR } else { source.acl_fault.as_deref()? };
             Some(all.loss(cause))
         });
         let times_and_owners = FileAttributes { mode: None, acl: None, ..selected };

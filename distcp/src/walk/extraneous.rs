@@ -8,7 +8,7 @@ use futures::StreamExt;
 use keelfs_client::Result;
 use keelfs_job_protocol::ids::{as_path, path_bytes};
 
-use super::state::{WalkResult, Walk};
+use super::state::{Walk, WalkResult};
 use crate::address::System;
 use crate::delete_policy::EmptyDirectory;
 use crate::store::s3::FOLDER_SUFFIX;
@@ -74,7 +74,8 @@ impl Walk<'_, '_> {
                 continue;
             } else if entry.is_dir() && self.holds_spared(found, &candidate).await {
                 has_extraneous |=
-                    Box::pin(self.find_extraneous(found, &candidate, &Wanted::new(), withholds)).await?;
+                    Box::pin(self.find_extraneous(found, &candidate, &Wanted::new(), withholds))
+                        .await?;
             } else if withholds {
                 return Ok(true);
             } else {
@@ -103,7 +104,8 @@ impl Walk<'_, '_> {
         }
         let mut listing = self.stores.target().list(as_path(&candidate.to));
         while let Some(next) = listing.next().await {
-            let Some((name, entry)) = self.note_listing_error(found, None, as_path(&candidate.to), next)
+            let Some((name, entry)) =
+                self.note_listing_error(found, None, as_path(&candidate.to), next)
             else {
                 break;
             };

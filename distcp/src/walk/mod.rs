@@ -16,12 +16,12 @@ use futures::{StreamExt, TryStreamExt, stream};
 use keelfs_client::{Error, ErrorKind, Result};
 use keelfs_job_protocol::ids::{as_path, path_bytes};
 use keelfs_proto::fail;
-pub(crate) use state::{WalkResult, Walk};
+pub(crate) use state::{Walk, WalkResult};
 
 use crate::delete_policy::{EmptyDirectory, HINT_OF_OTHER_KIND, WARNING_OF_EMPTY};
+use crate::disk_list::DiskList;
 use crate::limits::CALLS_AT_ONCE;
 use crate::modes::DEFAULT_DIR_MODE;
-use crate::disk_list::DiskList;
 use crate::target_path::{Placement, Source};
 use crate::wire::{Blocker, Directory, Entry, Item, Kind, Origin, Warning};
 
@@ -136,7 +136,8 @@ impl Walk<'_, '_> {
         for from in &dir.from {
             let mut listing = self.stores.store(from.system).list(from.path());
             while let Some(next) = listing.next().await {
-                let Some((name, entry)) = self.note_listing_error(found, Some(from), to, next) else {
+                let Some((name, entry)) = self.note_listing_error(found, Some(from), to, next)
+                else {
                     break;
                 };
                 let path = entry.odd_path().unwrap_or_else(|| from.path().join(&name));
@@ -169,7 +170,8 @@ impl Walk<'_, '_> {
             }
             self.place(found, &to.join(name), is_new, origins)?;
         }
-        let has_extraneous = seeks_extraneous && self.find_extraneous(found, &dir, &wanted, withholds).await?;
+        let has_extraneous =
+            seeks_extraneous && self.find_extraneous(found, &dir, &wanted, withholds).await?;
         match empty_source.filter(|_| has_extraneous) {
             Some(from) if withholds => {
                 found.withheld.borrow_mut().insert(dir.to.clone(), from.clone());
@@ -229,7 +231,13 @@ impl Walk<'_, '_> {
 
     /// Plans the copy of all the sources that would get the name `to`. Directories merge, but a
     /// file that shares its name with another source is refused.
-    fn place(&self, found: &WalkResult, to: &Path, is_new: bool, origins: Vec<Origin>) -> Result<()> {
+    fn place(
+        &self,
+        found: &WalkResult,
+        to: &Path,
+        is_new: bool,
+        origins: Vec<Origin>,
+    ) -> Result<()> {
         let to = path_bytes(to);
         let collision = (origins.len() > 1).then(|| {
             let [first, second] = [0, 1].map(|at| self.stores.address(&origins[at]));
@@ -260,5 +268,4 @@ impl Walk<'_, '_> {
             found.directories.push(&Directory { to, from: dirs, is_new, ..Directory::default() })
         }
     }
-
 }

@@ -9,9 +9,9 @@ use bytes::Bytes;
 use keelfs_client::{Error, Result};
 
 use crate::delete_policy::EmptyDirectory;
+use crate::disk_list::DiskList;
 use crate::lists::Filters;
 use crate::report::Report;
-use crate::disk_list::DiskList;
 use crate::store::Stores;
 use crate::wire::{Blocker, Directory, Item, Origin, Outcome, Settings};
 

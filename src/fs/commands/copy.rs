@@ -14,7 +14,9 @@ use crate::fs::failure::{At, EXISTS, Failure, IS_DIRECTORY, NOT_FOUND, Result, o
 use crate::fs::pathname::{Entry, Pathname};
 use crate::fs::shell::Shell;
 use crate::fs::syntax::{Command, Flag, LETTERED_P, MANY, ParsedArgs};
-use crate::fs::transfer::{Destination, Output, copy_trees, is_local_link, preserve_of_letters, resolve_local};
+use crate::fs::transfer::{
+    Destination, Output, copy_trees, is_local_link, preserve_of_letters, resolve_local,
+};
 use crate::output::printable;
 
 const OVERWRITE: Flag = ("-f", "Replace files that exist");
@@ -55,7 +57,8 @@ async fn put(shell: &Shell, args: &ParsedArgs) -> Result<()> {
         }
     }
     let items = items(shell, sources, &mut destination)?;
-    transfer(shell, args, (&Endpoint::local(shell.client.umask()), &cluster), &destination, items).await
+    transfer(shell, args, (&Endpoint::local(shell.client.umask()), &cluster), &destination, items)
+        .await
 }
 
 pub(super) const MOVE_FROM_LOCAL: Command = Command {
@@ -90,7 +93,10 @@ async fn move_from_local(shell: &Shell, args: &ParsedArgs) -> Result<()> {
         .await
 }
 
-async fn require_movable(cluster: &Endpoint, CopyPair { from, to, entry }: &CopyPair<Pathname>) -> Result<()> {
+async fn require_movable(
+    cluster: &Endpoint,
+    CopyPair { from, to, entry }: &CopyPair<Pathname>,
+) -> Result<()> {
     match entry.kind() {
         Kind::Special => Err(Failure::at(from, "Is a pipe, socket or device; use put")),
         Kind::Directory if is_local_link(from).await? => {
@@ -101,7 +107,8 @@ async fn require_movable(cluster: &Endpoint, CopyPair { from, to, entry }: &Copy
             Some(_) if from.name().is_some() => Err(Failure::at(to, EXISTS)),
             // A mount shows the cluster's inode numbers, but 1 for its own top.
             Some(there)
-                if there.modified() == entry.modified() && [there.inode, 1].contains(&entry.inode) =>
+                if there.modified() == entry.modified()
+                    && [there.inode, 1].contains(&entry.inode) =>
             {
                 Err(Failure::at(from, "Is the destination itself, seen through a mount"))
             }
@@ -126,7 +133,12 @@ async fn get(shell: &Shell, args: &ParsedArgs) -> Result<()> {
         return write_files(shell, entries, &Output::stdout()?).await;
     }
     let local = Endpoint::local(shell.client.umask());
-    if local.stat(&pathname.path).await.at(&pathname)?.is_some_and(|entry| entry.kind() == Kind::Special) {
+    if local
+        .stat(&pathname.path)
+        .await
+        .at(&pathname)?
+        .is_some_and(|entry| entry.kind() == Kind::Special)
+    {
         return write_files(shell, entries, &Output::special(&pathname).await?).await;
     }
     let count = entries.len().max(arguments.len());
@@ -164,7 +176,11 @@ async fn cp(shell: &Shell, args: &ParsedArgs) -> Result<()> {
 
 /// Refuses to copy a file onto itself, or a tree into itself, which would never end. `above` has
 /// the inodes of the destination directory and its ancestors.
-async fn require_apart(shell: &Shell, CopyPair { from, to, entry }: &CopyPair<Pathname>, above: &[u64]) -> Result<()> {
+async fn require_apart(
+    shell: &Shell,
+    CopyPair { from, to, entry }: &CopyPair<Pathname>,
+    above: &[u64],
+) -> Result<()> {
     let has_dots = |pathname: &Pathname| pathname.path.iter().any(|name| name == "..");
     let is_inside = from.path == to.path
         || (has_dots(from) || has_dots(to))
@@ -196,14 +212,19 @@ pub(super) async fn local_sources(
     let mut sources = Vec::new();
     for pathname in arguments.iter().map(Pathname::local) {
         let entry = Endpoint::local(shell.client.umask())
-            .stat(&pathname.path).await.at(&pathname)
+            .stat(&pathname.path)
+            .await
+            .at(&pathname)
             .and_then(|entry| entry.ok_or_else(|| Failure::at(&pathname, NOT_FOUND)));
         sources.extend(shell.check(entry)?.map(|entry| (pathname, entry)));
     }
     Ok(sources)
 }
 
-async fn cluster_sources(shell: &Shell, entries: Vec<Entry>) -> Result<Vec<(Pathname, SourceEntry)>> {
+async fn cluster_sources(
+    shell: &Shell,
+    entries: Vec<Entry>,
+) -> Result<Vec<(Pathname, SourceEntry)>> {
     let mut sources = Vec::new();
     for entry in entries {
         let entry = shell.check(shell.follow(entry).await)?;
@@ -232,7 +253,15 @@ async fn transfer(
     destination: &Destination,
     items: Vec<CopyPair<Pathname>>,
 ) -> Result<()> {
-    let options = CopyOptions { overwrite: args.has("-f"), preserve: preserve_of_letters(&Vec::from_iter(args.values("-p"))), removes_sources: args.command.name == MOVE_FROM_LOCAL.name, files_at_once: args.number("-t")?.map_or(FILES_AT_ONCE, NonZeroUsize::get).min(FILES_AT_ONCE) };
+    let options = CopyOptions {
+        overwrite: args.has("-f"),
+        preserve: preserve_of_letters(&Vec::from_iter(args.values("-p"))),
+        removes_sources: args.command.name == MOVE_FROM_LOCAL.name,
+        files_at_once: args
+            .number("-t")?
+            .map_or(FILES_AT_ONCE, NonZeroUsize::get)
+            .min(FILES_AT_ONCE),
+    };
     let report = |failure| {
         let failure = destination.advise(failure);
         shell.reporter.report(if args.has("-f") {

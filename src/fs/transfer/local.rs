@@ -9,7 +9,8 @@ use crate::fs::pathname::Pathname;
 
 /// Whether the last name in `pathname` is that of a symbolic link, even with a slash after it.
 pub(in crate::fs) async fn is_local_link(pathname: &Pathname) -> Result<bool> {
-    let (path, has_name) = (PathBuf::from_iter(pathname.path.components()), pathname.name().is_some());
+    let (path, has_name) =
+        (PathBuf::from_iter(pathname.path.components()), pathname.name().is_some());
     blocking(move || Ok(has_name && path.symlink_metadata()?.is_symlink())).await.at(pathname)
 }
 

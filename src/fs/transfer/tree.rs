@@ -27,18 +27,25 @@ pub(in crate::fs) async fn copy_trees(
     let on_warning = |pathname: &Pathname, warning: &str| {
         progress.aside(|| warn(&Failure::at(pathname, format_args!("warning: {warning}"))));
     };
-    TreeCopy::new(source, target, options, progress.clone()).run(pairs, on_failure, on_warning).await?;
+    TreeCopy::new(source, target, options, progress.clone())
+        .run(pairs, on_failure, on_warning)
+        .await?;
     Ok(progress.totals())
 }
 
 /// Copies the file or tree `local` so that it becomes `remote`, whose parent must exist. The copy
 /// replaces no file, and stops at the first failure.
-pub(crate) async fn upload_tree(client: &Client, local: &Path, remote: &Path) -> anyhow::Result<Totals> {
+pub(crate) async fn upload_tree(
+    client: &Client,
+    local: &Path,
+    remote: &Path,
+) -> anyhow::Result<Totals> {
     let upload = async {
         let (from, to) = (Pathname::local(local), Pathname::local(remote));
         let source = Endpoint::local(client.umask());
         let target = Endpoint::cluster(client, CreateOptions::new());
-        let entry = source.stat(local).await.at(&from)?.ok_or_else(|| Failure::at(&from, NOT_FOUND))?;
+        let entry =
+            source.stat(local).await.at(&from)?.ok_or_else(|| Failure::at(&from, NOT_FOUND))?;
         let pairs = vec![CopyPair { from, to, entry }];
         copy_trees((&source, &target), CopyOptions::default(), pairs, Err, |_| ()).await
     };
@@ -51,7 +58,15 @@ pub(in crate::fs) fn preserve_of_letters(words: &[&OsStr]) -> Preserve {
     let [times, owners, mode, acl, xattrs] = b"topax".map(|letter| {
         words.iter().any(|word| word.is_empty() || word.as_encoded_bytes().contains(&letter))
     });
-    Preserve { times, owner: owners, group: owners, mode: mode || acl, acl, xattrs, ..Preserve::default() }
+    Preserve {
+        times,
+        owner: owners,
+        group: owners,
+        mode: mode || acl,
+        acl,
+        xattrs,
+        ..Preserve::default()
+    }
 }
 
 impl CopyPath for Pathname {

@@ -10,7 +10,7 @@ use keelfs_proto::xattr::XattrNamespace;
 
 use super::clients::Hdfs;
 use super::wire::{
-    AclItem, AclReply, AclStatus, NewAcl, NewXattr, Empty, QuotaReply, Text, Xattr, XattrsReply,
+    AclItem, AclReply, AclStatus, Empty, NewAcl, NewXattr, QuotaReply, Text, Xattr, XattrsReply,
 };
 use crate::local_file::Xattrs;
 use crate::rights::Rights;

@@ -16,4 +16,3 @@ pub(crate) struct Hdfs {
     pub(super) replication: Option<u32>,
     pub(super) block_size: Option<u64>,
 }
-

@@ -15,8 +15,8 @@ use tokio::sync::Semaphore;
 
 use super::ipc::{Connection, SILENCE_MAX, connect, within};
 use super::wire::{
-    ReadBlockRequest, BlockChecksumRequest, VisibleLengthRequest, DataReply, DatanodeId, Number, PacketHeader, LocatedBlock, ReadHeader,
-    BlockAndToken,
+    BlockAndToken, BlockChecksumRequest, DataReply, DatanodeId, LocatedBlock, Number, PacketHeader,
+    ReadBlockRequest, ReadHeader, VisibleLengthRequest,
 };
 use crate::block_sums::{Chunking, Crc};
 use crate::store::interface::Chunks;
@@ -70,9 +70,13 @@ impl DataNodes {
 
     /// The checksum of a finished block, or `None` if it has none or no node reports it.
     pub(super) async fn checksum(&self, located: &LocatedBlock) -> Option<(Chunking, [u8; 16])> {
-        let (_permit, request) = (self.permits.acquire().await, BlockChecksumRequest { block_and_token: block_and_token(located) });
+        let (_permit, request) = (
+            self.permits.acquire().await,
+            BlockChecksumRequest { block_and_token: block_and_token(located) },
+        );
         for address in self.addresses(located, |node| node.data_port) {
-            if let Ok((_, reply)) = within(SILENCE_MAX, begin(&address, BLOCK_CHECKSUM, &request)).await
+            if let Ok((_, reply)) =
+                within(SILENCE_MAX, begin(&address, BLOCK_CHECKSUM, &request)).await
             {
                 let digest = reply.digest?;
                 let md5 = digest.md5[..].try_into().ok()?;
@@ -86,7 +90,12 @@ impl DataNodes {
     pub(super) fn read(&self, located: &LocatedBlock, range: Range<u64>) -> Chunks {
         let mut addresses = self.addresses(located, |node| node.data_port);
         addresses.reverse();
-        let reader = BlockReader { block_and_token: block_and_token(located), addresses, range, packets: None };
+        let reader = BlockReader {
+            block_and_token: block_and_token(located),
+            addresses,
+            range,
+            packets: None,
+        };
         let next =
             async |mut reader: BlockReader| Ok(reader.next().await?.map(|bytes| (bytes, reader)));
         stream::try_unfold(reader, next).boxed_local()
@@ -135,7 +144,10 @@ impl BlockReader {
         let (stream, crcs) = match &mut self.packets {
             Some(packets) => packets,
             None => {
-                let head = ReadHeader { block_and_token: self.block_and_token.clone(), client: "keelfs".into() };
+                let head = ReadHeader {
+                    block_and_token: self.block_and_token.clone(),
+                    client: "keelfs".into(),
+                };
                 let request = ReadBlockRequest { head, offset: start, length: end - start };
                 let (stream, reply) = begin(address, READ_BLOCK, &request).await?;
                 let crc = reply.start.unwrap_or_default().crc;

@@ -16,14 +16,14 @@ use keelfs_proto::fail;
 
 use super::clients::Hdfs;
 use super::wire::{
-    BlockLocationsRequest, ListingRequest, LocatedBlocks, BlocksReply, Flag, PageReply, LocatedBlock, Status, StatusReply,
-    Text,
+    BlockLocationsRequest, BlocksReply, Flag, ListingRequest, LocatedBlock, LocatedBlocks,
+    PageReply, Status, StatusReply, Text,
 };
 use crate::block_sums::BlockSum;
 use crate::entry::NANOSECONDS_PER_MS;
 use crate::rights::Rights;
 use crate::store::interface::{Chunks, as_text, changed};
-use crate::wire::{Entry, Kind, FileAttributes};
+use crate::wire::{Entry, FileAttributes, Kind};
 
 const DIRECTORY: i32 = 1;
 const FILE: i32 = 2;
@@ -59,7 +59,8 @@ impl Hdfs {
     ) -> Result<(Vec<(OsString, Entry)>, Option<Bytes>)> {
         // A listing shows that a file is open only if it includes the blocks.
         let request = ListingRequest { path: as_text(dir)?.into(), after, with_blocks: true };
-        let Some(page) = self.namenodes.call::<PageReply>("getListing", &request).await?.page else {
+        let Some(page) = self.namenodes.call::<PageReply>("getListing", &request).await?.page
+        else {
             fail!(NotFound, "HDFS: the directory is gone");
         };
         let next = page.entries.last().filter(|_| page.more > 0).map(|last| last.name.clone());
@@ -166,8 +167,11 @@ impl Hdfs {
     }
 
     async fn locate(&self, path: &str, range: Range<u64>) -> Result<LocatedBlocks> {
-        let request =
-            BlockLocationsRequest { path: path.into(), offset: range.start, length: range.end - range.start };
+        let request = BlockLocationsRequest {
+            path: path.into(),
+            offset: range.start,
+            length: range.end - range.start,
+        };
         let reply: BlocksReply = self.namenodes.call("getBlockLocations", &request).await?;
         reply.map.ok_or_else(changed)
     }

@@ -13,7 +13,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 
-use super::wire::{RpcRequestHeader, ConnectionContext, MethodHeader, RpcResponseHeader, Text};
+use super::wire::{ConnectionContext, MethodHeader, RpcRequestHeader, RpcResponseHeader, Text};
 
 /// Version 9 of the protocol.
 const PREAMBLE: &[u8] = b"hrpc\x09\0\0";
@@ -47,7 +47,13 @@ impl NameNodes {
     /// No connection is made until the first call.
     pub(super) fn new(addresses: Vec<String>, user: &str) -> NameNodes {
         let permits = Semaphore::new(CALLS_AT_ONCE);
-        NameNodes { addresses, user: user.into(), active: 0.into(), idle: Mutex::default(), permits }
+        NameNodes {
+            addresses,
+            user: user.into(),
+            active: 0.into(),
+            idle: Mutex::default(),
+            permits,
+        }
     }
 
     /// Calls the active NameNode. After a failover the call may be made more than once.
@@ -126,7 +132,8 @@ impl Connection {
         let client = Bytes::copy_from_slice(&rand::random::<[u8; 16]>());
         let mut connection =
             Connection { stream: connect(address).await?, protocol, client, calls: 0 };
-        let context = ConnectionContext { user: Text { text: user.into() }, protocol: protocol.into() };
+        let context =
+            ConnectionContext { user: Text { text: user.into() }, protocol: protocol.into() };
         let frame = connection.frame(CONTEXT_CALL_ID, &context.encode_length_delimited_to_vec());
         connection.stream.write_all(&[PREAMBLE, &frame].concat()).await?;
         Ok(connection)
@@ -138,7 +145,8 @@ impl Connection {
         request: &impl Message,
     ) -> io::Result<Result<A, Exception>> {
         self.calls = self.calls.wrapping_add(1) & i32::MAX;
-        let method = MethodHeader { name: method.into(), protocol: self.protocol.into(), version: 1 };
+        let method =
+            MethodHeader { name: method.into(), protocol: self.protocol.into(), version: 1 };
         let body =
             [method.encode_length_delimited_to_vec(), request.encode_length_delimited_to_vec()];
         self.stream.write_all(&self.frame(self.calls, &body.concat())).await?;
@@ -149,7 +157,8 @@ impl Connection {
         let mut reply = vec![0; length as usize];
         self.stream.read_exact(&mut reply).await?;
         let mut reply = Bytes::from(reply);
-        let RpcResponseHeader { status, class, message } = RpcResponseHeader::decode_length_delimited(&mut reply)?;
+        let RpcResponseHeader { status, class, message } =
+            RpcResponseHeader::decode_length_delimited(&mut reply)?;
         if status != SUCCESS {
             return Ok(Err(Exception::new(&class, &message)));
         }
@@ -157,8 +166,12 @@ impl Connection {
     }
 
     fn frame(&self, call: i32, body: &[u8]) -> Vec<u8> {
-        let head =
-            RpcRequestHeader { kind: PROTOCOL_BUFFERS, operation: 0, call, client: self.client.clone() };
+        let head = RpcRequestHeader {
+            kind: PROTOCOL_BUFFERS,
+            operation: 0,
+            call,
+            client: self.client.clone(),
+        };
         let head = head.encode_length_delimited_to_vec();
         [&((head.len() + body.len()) as u32).to_be_bytes(), &head[..], body].concat()
     }

@@ -34,11 +34,11 @@ use wire::{Flag, Mode, NewDirectory};
 
 use super::access::Access;
 use super::interface::{Chunks, Listing, Store, Upload, as_text};
-use crate::local_file::Xattrs;
 use crate::address::System;
 use crate::block_sums::BlockSum;
 use crate::entry::{FILE_MODE, NANOSECONDS_PER_MS};
 use crate::hadoop_site::{HadoopSite, SITE_FILES};
+use crate::local_file::Xattrs;
 use crate::rights::OWNER_BITS;
 use crate::wire::{Entry, FileAttributes};
 
@@ -111,7 +111,12 @@ impl Store for Hdfs {
         self.sums(as_text(path)?, range, listed.length).await
     }
 
-    async fn create(&self, path: &Path, initial_attributes: &FileAttributes, _: u64) -> Result<Box<dyn Upload>> {
+    async fn create(
+        &self,
+        path: &Path,
+        initial_attributes: &FileAttributes,
+        _: u64,
+    ) -> Result<Box<dyn Upload>> {
         let options = WriteOptions {
             block_size: initial_attributes.block_size.or(self.block_size),
             replication: initial_attributes.replication.or(self.replication),
@@ -149,11 +154,16 @@ impl Store for Hdfs {
             let ms = |time: Option<i64>| {
                 time.map_or(SAME_TIME, |time| (time.max(0) / NANOSECONDS_PER_MS) as u64)
             };
-            call(self.client.set_times(path, ms(attributes.modified), ms(attributes.accessed))).await?;
+            call(self.client.set_times(path, ms(attributes.modified), ms(attributes.accessed)))
+                .await?;
         }
         if attributes.owner.is_some() || attributes.group.is_some() {
-            call(self.client.set_owner(path, attributes.owner.as_deref(), attributes.group.as_deref()))
-                .await?;
+            call(self.client.set_owner(
+                path,
+                attributes.owner.as_deref(),
+                attributes.group.as_deref(),
+            ))
+            .await?;
         }
         if let Some(rights) = attributes.acl.as_ref().and(attributes.rights()) {
             self.set_acl(path, &rights.whole_acl()).await?;

@@ -106,7 +106,8 @@ impl From<Error> for Failure {
 
 impl From<reqwest::Error> for Failure {
     fn from(error: reqwest::Error) -> Failure {
-        let failure_kind = if error.is_connect() { FailureKind::Unreachable } else { FailureKind::Busy };
+        let failure_kind =
+            if error.is_connect() { FailureKind::Unreachable } else { FailureKind::Busy };
         let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
         let cause = causes.last().map(ToString::to_string).unwrap_or_default();
         let server = error.url().map_or("the server", |url| url.authority());
@@ -217,7 +218,10 @@ impl Client {
         let (region, _under_way) = (self.region.lock().clone(), self.under_way.clone());
         let credential = match &self.credentials {
             Some(provider) => Some(provider.get_credential().await.map_err(|error| {
-                Failure(FailureKind::Unreachable, Error::new(ErrorKind::Unavailable, error.to_string()))
+                Failure(
+                    FailureKind::Unreachable,
+                    Error::new(ErrorKind::Unavailable, error.to_string()),
+                )
             })?),
             None => None,
         };
@@ -370,7 +374,8 @@ fn refusal(status: StatusCode, fault: &xml::Fault) -> Failure {
         (400, _) => ErrorKind::InvalidInput,
         _ => ErrorKind::Other,
     };
-    let failure_kind = if kind == ErrorKind::Unavailable { FailureKind::Busy } else { FailureKind::Refused };
+    let failure_kind =
+        if kind == ErrorKind::Unavailable { FailureKind::Busy } else { FailureKind::Refused };
     let message = match &*fault.code {
         "" => format!("S3 answered {status}"),
         code => format!("S3 answered {status}: {code}: {}", fault.message),

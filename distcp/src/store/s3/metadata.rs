@@ -17,7 +17,7 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use crate::local_file::{Xattrs, group_id, group_name, user_id, user_name};
 use crate::rights::Rights;
 use crate::store::interface::Metadata;
-use crate::wire::{Entry, Kind, FileAttributes};
+use crate::wire::{Entry, FileAttributes, Kind};
 
 const VERSION: &str = "keelfs-version";
 const CURRENT_VERSION: &str = "1";

@@ -37,7 +37,7 @@ pub(crate) use upload::part_bytes;
 
 use super::access::Access;
 use super::interface::{Chunks, Listing, Metadata, ObjectStore, Store, Upload, as_text};
-use crate::wire::{Entry, Kind, Object, FileAttributes};
+use crate::wire::{Entry, FileAttributes, Kind, Object};
 
 /// How often a prefix is listed and emptied before its removal gives up.
 const PASSES_MAX: usize = 100;
@@ -152,12 +152,7 @@ impl ObjectStore for Bucket {
         self.client.is_waiting()
     }
 
-    fn upload(
-        &self,
-        path: &Path,
-        metadata: &Metadata,
-        length: u64,
-    ) -> Result<Box<dyn Upload>> {
+    fn upload(&self, path: &Path, metadata: &Metadata, length: u64) -> Result<Box<dyn Upload>> {
         let headers = self.headers_of_new(metadata)?;
         Ok(Box::new(ObjectUpload::new(self.client.clone(), key(path)?, headers, length)))
     }
@@ -176,12 +171,7 @@ impl ObjectStore for Bucket {
         fail!(Unsupported, "the server does not keep the metadata of an object")
     }
 
-    async fn set_metadata(
-        &self,
-        path: &Path,
-        present: &Entry,
-        metadata: &Metadata,
-    ) -> Result<()> {
+    async fn set_metadata(&self, path: &Path, present: &Entry, metadata: &Metadata) -> Result<()> {
         self.replace_metadata(key(path)?, present, metadata).await
     }
 
@@ -250,7 +240,12 @@ impl Store for Bucket {
         Ok(download::start(self.client.clone(), key(path)?, listed, range))
     }
 
-    async fn create(&self, path: &Path, _: &FileAttributes, length: u64) -> Result<Box<dyn Upload>> {
+    async fn create(
+        &self,
+        path: &Path,
+        _: &FileAttributes,
+        length: u64,
+    ) -> Result<Box<dyn Upload>> {
         self.upload(path, &Metadata::new(), length)
     }
 
