@@ -9,9 +9,9 @@ use std::path::{Component, Path, PathBuf};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use keelfs_client::{Client, Error, ErrorKind, Result};
+use keelfs_client_core::glob::{self, Glob, GlobTree, Pattern};
 use keelfs_job_protocol::ids::{as_path, home, path_bytes};
 use keelfs_proto::fail;
-use keelfs_proto::glob::{self, Pattern};
 
 use crate::address::System;
 use crate::entry::at;
@@ -183,7 +183,8 @@ impl PathResolver<'_> {
             found => Vec::from_iter(found?),
         };
         if sources.is_empty() && is_pattern {
-            let paths = stream::iter(self.matches(system, typed).await?);
+            let tree = StoreTree(self.stores.store(system));
+            let paths = stream::iter(Glob::new(typed)?.expand(&tree).await?);
             let found = paths
                 .map(|path| self.matched_source(system, path, has_slash))
                 .buffered(CALLS_AT_ONCE);
@@ -252,27 +253,6 @@ impl PathResolver<'_> {
         Ok(Some(Source { origin: Origin { system, path, entry: Some(entry) }, name, real }))
     }
 
-    /// The paths that fit a pattern. Some may not exist, since literal names are not looked up.
-    async fn matches(&self, system: u32, pattern: &Path) -> Result<Vec<PathBuf>> {
-        let (store, mut all) = (self.stores.store(system), Vec::new());
-        for alternative in glob::alternatives(pattern.as_os_str().as_bytes())? {
-            let mut level = vec![PathBuf::from("/")];
-            for name in alternative.split(|byte| *byte == b'/').filter(|name| !name.is_empty()) {
-                let name = Pattern::new(name);
-                level = match name.literal() {
-                    Some(name) => level.iter().map(|dir| dir.join(as_path(&name))).collect(),
-                    None => {
-                        let lists = stream::iter(&level).map(|dir| children(store, dir, &name));
-                        lists.buffered(CALLS_AT_ONCE).try_concat().await?
-                    }
-                };
-                check_count(all.len() + level.len())?;
-            }
-            all.extend(level);
-        }
-        Ok(all)
-    }
-
     /// Takes the links and `..` out of a path, which need not exist.
     async fn resolve(&self, system: u32, path: &Path) -> Result<(PathBuf, Option<Entry>)> {
         let names = |path: &Path| {
@@ -317,16 +297,44 @@ impl PathResolver<'_> {
     }
 }
 
-async fn children(store: &dyn Store, dir: &Path, wanted: &Pattern) -> Result<Vec<PathBuf>> {
-    let found = match store.bucket() {
-        Some(_) => store.stat_directory(dir).await?,
-        None => store.stat(dir, true).await?,
-    };
-    if !found.is_some_and(|entry| entry.is_dir()) {
-        return Ok(Vec::new());
+/// A store as the glob expansion sees it. Literal names are not looked up, so some of the matching
+/// paths may not exist.
+struct StoreTree<'a>(&'a dyn Store);
+
+impl GlobTree for StoreTree<'_> {
+    type Entry = PathBuf;
+    type Error = Error;
+
+    const CALLS_AT_ONCE: usize = CALLS_AT_ONCE;
+
+    async fn start(&self, _: bool) -> Result<Option<PathBuf>> {
+        Ok(Some("/".into()))
     }
-    let fitting = async |(name, entry): (OsString, Entry)| {
-        Ok((entry.odd_path().is_none() && wanted.matches(name.as_bytes())).then(|| dir.join(name)))
-    };
-    store.list(dir).try_filter_map(fitting).try_collect().await
+
+    async fn stat(&self, dir: &PathBuf, name: &OsStr) -> Result<Option<PathBuf>> {
+        Ok(Some(dir.join(name)))
+    }
+
+    async fn list(&self, dir: &PathBuf, pattern: &Pattern) -> Result<Vec<PathBuf>> {
+        let found = match self.0.bucket() {
+            Some(_) => self.0.stat_directory(dir).await?,
+            None => self.0.stat(dir, true).await?,
+        };
+        if !found.is_some_and(|entry| entry.is_dir()) {
+            return Ok(Vec::new());
+        }
+        let fitting = async |(name, entry): (OsString, Entry)| {
+            Ok((entry.odd_path().is_none() && pattern.matches(name.as_bytes()))
+                .then(|| dir.join(name)))
+        };
+        self.0.list(dir).try_filter_map(fitting).try_collect().await
+    }
+
+    async fn enter(&self, path: PathBuf) -> Result<Option<PathBuf>> {
+        Ok(Some(path))
+    }
+
+    fn check_count(&self, count: usize) -> Result<()> {
+        check_count(count)
+    }
 }
