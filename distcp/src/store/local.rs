@@ -399,7 +399,8 @@ impl Store for LocalStore {
             let directory = match File::open(path) {
                 // A directory that may be written but not read cannot be opened, and so not synced.
                 Err(error)
-                    if error.kind() == io::ErrorKind::PermissionDenied && kept.is_empty() =>
+                    if error.kind() == io::ErrorKind::PermissionDenied
+                        && !kept.has_local_attributes() =>
                 {
                     return Ok(Warnings::new());
                 }

@@ -32,10 +32,9 @@ impl KeptAttributes {
         self.times_and_owners.owner.is_some()
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.rights.is_none()
-            && self.times_and_owners == FileAttributes::default()
-            && self.xattrs.is_empty()
+    /// Whether there is anything to set on a local file, which never gets its source's owners.
+    pub(crate) fn has_local_attributes(&self) -> bool {
+        self.rights.is_some() || self.times_and_owners.modified.is_some() || !self.xattrs.is_empty()
     }
 }
 

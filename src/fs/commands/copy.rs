@@ -57,8 +57,8 @@ async fn put(shell: &Shell, args: &ParsedArgs) -> Result<()> {
         }
     }
     let items = items(shell, sources, &mut destination)?;
-    transfer(shell, args, (&Endpoint::local(shell.client.umask()), &cluster), &destination, items)
-        .await
+    let local = Endpoint::local(shell.client.umask());
+    transfer(shell, copy_options(args)?, (&local, &cluster), &destination, items).await
 }
 
 pub(super) const MOVE_FROM_LOCAL: Command = Command {
@@ -89,8 +89,9 @@ async fn move_from_local(shell: &Shell, args: &ParsedArgs) -> Result<()> {
         };
         movable.extend(shell.check(checked)?.map(|()| item));
     }
-    transfer(shell, args, (&Endpoint::local(shell.client.umask()), &cluster), &destination, movable)
-        .await
+    let local = Endpoint::local(shell.client.umask());
+    let options = CopyOptions { removes_sources: true, ..copy_options(args)? };
+    transfer(shell, options, (&local, &cluster), &destination, movable).await
 }
 
 async fn require_movable(
@@ -145,7 +146,7 @@ async fn get(shell: &Shell, args: &ParsedArgs) -> Result<()> {
     let mut destination = Destination::find(&local, resolve_local(pathname).await, count).await?;
     let items = items(shell, cluster_sources(shell, entries).await?, &mut destination)?;
     let cluster = Endpoint::cluster(&shell.client, CreateOptions::new());
-    transfer(shell, args, (&cluster, &local), &destination, items).await?;
+    transfer(shell, copy_options(args)?, (&cluster, &local), &destination, items).await?;
     let directory = destination.directory();
     let synced = local.sync_dir(&directory.path).await.at(&directory);
     // If the directory is missing, the transfer has reported that already.
@@ -171,7 +172,7 @@ async fn cp(shell: &Shell, args: &ParsedArgs) -> Result<()> {
     for item in items(shell, cluster_sources(shell, entries).await?, &mut destination)? {
         safe.extend(shell.check(require_apart(shell, &item, &above).await)?.map(|()| item));
     }
-    transfer(shell, args, (&cluster, &cluster), &destination, safe).await
+    transfer(shell, copy_options(args)?, (&cluster, &cluster), &destination, safe).await
 }
 
 /// Refuses to copy a file onto itself, or a tree into itself, which would never end. `above` has
@@ -246,25 +247,26 @@ fn items(
     Ok(items)
 }
 
+fn copy_options(args: &ParsedArgs) -> Result<CopyOptions> {
+    let at_once = args.number("-t")?.map_or(FILES_AT_ONCE, NonZeroUsize::get);
+    Ok(CopyOptions {
+        overwrite: args.has("-f"),
+        preserve: preserve_of_letters(&Vec::from_iter(args.values("-p"))),
+        removes_sources: false,
+        files_at_once: at_once.min(FILES_AT_ONCE),
+    })
+}
+
 async fn transfer(
     shell: &Shell,
-    args: &ParsedArgs,
+    options: CopyOptions,
     endpoints: (&Endpoint, &Endpoint),
     destination: &Destination,
     items: Vec<CopyPair<Pathname>>,
 ) -> Result<()> {
-    let options = CopyOptions {
-        overwrite: args.has("-f"),
-        preserve: preserve_of_letters(&Vec::from_iter(args.values("-p"))),
-        removes_sources: args.command.name == MOVE_FROM_LOCAL.name,
-        files_at_once: args
-            .number("-t")?
-            .map_or(FILES_AT_ONCE, NonZeroUsize::get)
-            .min(FILES_AT_ONCE),
-    };
     let report = |failure| {
         let failure = destination.advise(failure);
-        shell.reporter.report(if args.has("-f") {
+        shell.reporter.report(if options.overwrite {
             failure
         } else {
             failure.advise(EXISTS, ADD_FORCE)
