@@ -152,7 +152,7 @@ pub fn of_query(query: &query::Body) -> u32 {
         | Op::Suggest(Suggest { count: _, excluded: _, for_writing: _, current: _ })
         | Op::Quota(_)
         | Op::ListQuotas(_)
-        | Op::ListUsage(ListUsage { target: _, start: _, by_size: _, skip: _, limit: _ })
+        | Op::ListUsage(ListUsage { target: _, start: _, by_size: _, skip: _, limit: _, quotas_only: _ })
         | Op::ListTokens(_)
         | Op::ListOpenFiles(ListOpenFiles { target: _, after: _, holding_up_drains: _ })
         | Op::Clocks(_)

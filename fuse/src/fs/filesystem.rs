@@ -34,7 +34,7 @@ pub struct Filesystem {
     pub(super) accounts: Accounts,
     pub(super) inodes: Arc<InodeTable>,
     pub(super) files: Arc<OpenFileTable>,
-    pub(super) quotas: Arc<QuotaCache>,
+    pub(super) quotas: QuotaCache,
     /// Whether the kernel can map a file that bypasses the page cache, as it can since Linux 6.6.
     pub(crate) can_map_direct: AtomicBool,
     pub(super) retries: ExpectedRetries,
@@ -82,7 +82,7 @@ impl Filesystem {
             accounts,
             inodes,
             files: Arc::default(),
-            quotas: Arc::default(),
+            quotas: QuotaCache::default(),
             retries: ExpectedRetries::default(),
             next_handle: AtomicU64::new(0),
             can_map_direct: AtomicBool::new(false),

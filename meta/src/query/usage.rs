@@ -97,6 +97,21 @@ impl State {
         self.list_usage_within(who, op, BUDGET)
     }
 
+    /// The headroom and kept totals of a directory, as far as they are known without a walk.
+    pub fn quota_headroom(
+        &self,
+        who: &Credentials,
+        target: &Option<Target>,
+    ) -> Result<UsageListing> {
+        let directory = self.lookup(who, target)?;
+        directory.require_directory()?;
+        who.require(LIST, &directory)?;
+        let mut no_walk = WalkBudget { added: 0, checked: 0 };
+        let size = Some(self.kept_totals(who, &directory, &mut no_walk)?);
+        let headroom = self.headroom(who, directory.id, &mut no_walk)?;
+        Ok(UsageListing { size, headroom, ..UsageListing::default() })
+    }
+
     pub(crate) fn list_usage_within(
         &self,
         who: &Credentials,

@@ -188,4 +188,10 @@ fn a_listing_with_sizes_stays_within_its_budget_and_its_order_tells_nothing_priv
     assert_eq!(shown(&list(by_size(0, 9), 99, 0)), "c=20/20 a=15/15 b=?/? d=?/?");
     let found = list(wire::ListUsage { start: "c".into(), limit: 1, ..Default::default() }, 99, 99);
     assert_eq!((shown(&found), found.next), ("c=20/20".into(), "d".into()));
+
+    let who = world.state.credentials(&world.caller);
+    let quotas_only = world.state.quota_headroom(&who, &at("/t")).unwrap();
+    assert_eq!((quotas_only.entries, quotas_only.headroom), (Vec::new(), all.headroom));
+    // Only a walk would have found the closed directory, and so set `denied`.
+    assert_eq!(quotas_only.size, Some(wire::TreeSize::default()));
 }

@@ -46,6 +46,9 @@ impl Connection {
                     .await
                     .map(Body::Quota)
             }
+            query::Body::ListUsage(op) if op.quotas_only => read(&|state| {
+                state.quota_headroom(&state.credentials(caller), &op.target).map(Body::Usage)
+            }),
             query::Body::ListUsage(op) => {
                 let caller = caller.clone();
                 node.on_snapshot(move |state| state.list_usage(&state.credentials(&caller), &op))

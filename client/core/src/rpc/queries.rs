@@ -86,8 +86,24 @@ impl<C: NameNodeChannel> NameNodeClient<C> {
             UsageOrder::ByName(start) => (start, false, 0),
             UsageOrder::BySize(skip) => (Bytes::new(), true, skip),
         };
-        let list = wire::ListUsage { target: field(directory), start, by_size, skip, limit };
+        let list = wire::ListUsage {
+            target: field(directory),
+            start,
+            by_size,
+            skip,
+            limit,
+            quotas_only: false,
+        };
         self.walk(Body::ListUsage(list)).await.map(UsageListing::from_wire)
+    }
+
+    /// The headroom under the quotas of a directory and its ancestors, in a listing without entries.
+    /// The NameNode walks no tree for this, so it leaves out the limits and totals that it could
+    /// show only after checking the permissions of every subdirectory.
+    pub async fn quota_headroom(&self, directory: Target) -> Result<UsageListing, C::Error> {
+        let list =
+            wire::ListUsage { target: field(directory), quotas_only: true, ..Default::default() };
+        self.query(Body::ListUsage(list)).await.map(UsageListing::from_wire)
     }
 }
 
