@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use keelfs_client::{Error, ErrorKind, Result};
-use keelfs_job_protocol::ids::{home, is_engines_dir};
+use keelfs_job_protocol::ids::{home, is_job_system_dir};
 use keelfs_proto::fail;
 use regex::{Regex, RegexSet};
 
@@ -89,7 +89,7 @@ impl Filters {
         };
         // The path and the address are both tried, so that each filter that matches is noted.
         (!self.set.is_empty() && (matches(path.as_ref()) | matches(&system.address(path))))
-            || (system.is_keelfs() && is_engines_dir(path))
+            || (system.is_keelfs() && is_job_system_dir(path))
             || path.file_name().is_some_and(is_temp)
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use keelfs_client::{Config, Result};
 use keelfs_job_protocol::properties::{Properties, key};
-use keelfs_job_protocol::tuning::{Tuning, within};
+use keelfs_job_protocol::tuning::{JobSettings, within};
 use keelfs_proto::fail;
 use keelfs_proto::limits::{REPLICATION_MAX, check_block_size};
 use keelfs_proto::settings::HadoopSize;
@@ -132,7 +132,7 @@ impl Request {
             }
         }
         job.check_supported(false)?;
-        Tuning::of(&job)?;
+        JobSettings::of(&job)?;
         Ok((job, settings))
     }
 }

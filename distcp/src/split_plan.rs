@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use keelfs_client::{BlockLocation, Client, CreateOptions, Result};
 use keelfs_job_protocol::ids::path_bytes;
 use keelfs_job_protocol::tuning::MAPS_MAX;
-use keelfs_job_protocol::wire::{Piece, Place, PlannedFile, Split};
+use keelfs_job_protocol::wire::{NodeLocation, PlannedFile, Split, SplitPiece};
 use keelfs_proto::fail;
 
 use crate::address::System;
@@ -94,10 +94,12 @@ fn part_bytes(item: &Item, block: u64, blocks_per_part: Option<u64>) -> u64 {
         .unwrap_or(0)
 }
 
-fn places(blocks: &[BlockLocation], offset: u64) -> Vec<Place> {
+fn places(blocks: &[BlockLocation], offset: u64) -> Vec<NodeLocation> {
     let block = blocks.get(blocks.partition_point(|block| block.offset + block.length <= offset));
     let nodes = block.into_iter().flat_map(|block| &block.nodes);
-    nodes.map(|node| Place { host: node.host.clone(), rack: node.location.clone() }).collect()
+    nodes
+        .map(|node| NodeLocation { host: node.host.clone(), rack: node.location.clone() })
+        .collect()
 }
 
 #[derive(Default)]
@@ -105,7 +107,7 @@ struct OpenSplit {
     frames: Vec<u8>,
     weight: u64,
     /// The hosts that have a replica of everything in the split.
-    places: Vec<Place>,
+    places: Vec<NodeLocation>,
 }
 
 struct SplitPlanner {
@@ -140,7 +142,7 @@ impl SplitPlanner {
         }
     }
 
-    fn add(&mut self, item: &Item, places: Vec<Place>) -> Result<()> {
+    fn add(&mut self, item: &Item, places: Vec<NodeLocation>) -> Result<()> {
         let (host, frame) = (places.first().map(|place| place.host.clone()), frame(item));
         let split = self
             .open
@@ -170,7 +172,7 @@ impl SplitPlanner {
             );
         }
         let start = self.splits.last().map_or(0, |last| last.pieces[0].end);
-        let piece = Piece {
+        let piece = SplitPiece {
             file: Some(self.file.clone()),
             start,
             end: start + split.frames.len() as u64,
@@ -219,7 +221,7 @@ mod tests {
         for (at, item) in items.iter().enumerate() {
             let hosts = [String::from_utf8_lossy(&item.to).into_owned(), format!("other{at}")];
             planner
-                .add(item, hosts.map(|host| Place { host, rack: String::new() }).into())
+                .add(item, hosts.map(|host| NodeLocation { host, rack: String::new() }).into())
                 .unwrap();
         }
         planner.close_all().unwrap();

@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 
 use futures::TryStreamExt;
 use keelfs_client::{Client, Result};
-use keelfs_client_core::{Target, UsageOrder};
+use keelfs_client_core::Target;
 use keelfs_job_protocol::error::unless_gone;
 use keelfs_job_protocol::ids::{as_path, home, path_bytes};
 use keelfs_proto::fail;
@@ -227,8 +227,7 @@ fn copies_dir(client: &Client) -> PathBuf {
 async fn home_has_more_room(client: &Client, usual: &Path) -> bool {
     let own_limits = async |dir: &Path, other: &Path| {
         let Ok(target) = Target::followed(dir) else { return Vec::new() };
-        let order = UsageOrder::ByName(Default::default());
-        let usage = client.core().namenode().list_usage(target, order, 1).await;
+        let usage = client.core().namenode().quota_headroom(target).await;
         let limits = usage.map(|usage| usage.headroom).unwrap_or_default().into_iter();
         Vec::from_iter(limits.filter(|limit| !other.starts_with(as_path(&limit.path))))
     };

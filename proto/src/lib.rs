@@ -13,7 +13,6 @@ pub mod cancel;
 pub mod checksum;
 mod data_messages;
 mod error;
-pub mod glob;
 mod ids;
 pub mod level;
 pub mod limits;

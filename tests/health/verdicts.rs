@@ -4,7 +4,7 @@
 use keelfs_client::{Severity, Verdict};
 use keelfs_client_core::decode_report;
 use keelfs_proto::wire::{
-    AdminState, Backlog, BlockCounts, ClusterReport, Member, MemberState, Node, NodeReport,
+    AdminState, Backlog, BlockCounts, ClusterReport, DataNodeInfo, Member, MemberState, NodeReport,
     NodeState, Space, Upgrade,
 };
 
@@ -12,7 +12,7 @@ use keelfs_proto::wire::{
 fn judge(fault: impl FnOnce(&mut ClusterReport)) -> Verdict {
     let space = Some(Space { capacity: 1000, used: 500, available: 500 });
     let datanode = |id| NodeReport {
-        node: Some(Node { id, name: format!("dn{id}"), ..Node::default() }),
+        node: Some(DataNodeInfo { id, name: format!("dn{id}"), ..DataNodeInfo::default() }),
         space,
         ..NodeReport::default()
     };

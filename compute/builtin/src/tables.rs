@@ -13,7 +13,7 @@ use keelfs_formats::input::{
 use keelfs_job_protocol::error::Result;
 use keelfs_job_protocol::properties::{Properties, key};
 use keelfs_job_protocol::read_options::ReadOptions;
-use keelfs_job_protocol::tuning::Tuning;
+use keelfs_job_protocol::tuning::JobSettings;
 use keelfs_job_protocol::write_options::OutputKind;
 
 /// The most files that the planner opens to learn what a column holds.
@@ -51,7 +51,7 @@ pub(crate) fn open_each<'a>(
     format: Detect,
     properties: &Properties,
 ) -> Result<impl Iterator<Item = Result<Table>> + use<'a>> {
-    let tuning = Tuning::of(properties)?;
+    let tuning = JobSettings::of(properties)?;
     let open = move |file: &ListedFile| {
         inputs.open(&file.planned, &format, &tuning).map(Table::new).transpose()
     };

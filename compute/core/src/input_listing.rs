@@ -8,7 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use keelfs_client::{Client, Error, ErrorKind, FileKind, Result, Status};
 use keelfs_formats::input::InputFormat;
 use keelfs_job_protocol::ids::{as_path, home, path_bytes};
-use keelfs_job_protocol::wire::{Place, PlannedFile};
+use keelfs_job_protocol::wire::{NodeLocation, PlannedFile};
 use keelfs_proto::fail;
 
 use crate::input_glob::{AT_ONCE, PathStatus, expand, is_input, stat};
@@ -67,7 +67,8 @@ pub async fn locate(
 ) -> Result<Vec<LocatedFile>> {
     let locate = async |(input, ListedFile { planned, block_size }): (u32, &ListedFile)| {
         let path = as_path(&planned.path);
-        let place = |node: keelfs_client::DataNode| Place { host: node.host, rack: node.location };
+        let place =
+            |node: keelfs_client::DataNode| NodeLocation { host: node.host, rack: node.location };
         let parts =
             client.block_locations(path, 0..planned.length).await?.into_iter().map(|part| {
                 (

@@ -6,8 +6,8 @@ use keelfs_client::blocking::Client;
 use keelfs_formats::input::{self, InputFormat, Records, Source};
 use keelfs_job_protocol::error::Result;
 use keelfs_job_protocol::ids::as_path;
-use keelfs_job_protocol::tuning::Tuning;
-use keelfs_job_protocol::wire::{Piece, PlannedFile};
+use keelfs_job_protocol::tuning::JobSettings;
+use keelfs_job_protocol::wire::{PlannedFile, SplitPiece};
 
 use crate::input_listing::{self, ListedFile, Listing};
 use crate::job::Job;
@@ -54,9 +54,10 @@ impl<'a> JobInputs<'a> {
         &self,
         file: &PlannedFile,
         format: &dyn InputFormat,
-        tuning: &Tuning,
+        tuning: &JobSettings,
     ) -> Result<Box<dyn Records>> {
-        let piece = Piece { file: Some(file.clone()), end: file.length, ..Piece::default() };
+        let piece =
+            SplitPiece { file: Some(file.clone()), end: file.length, ..SplitPiece::default() };
         input::open(format, Source::open(self.client, &piece, tuning, false, None)?)
     }
 }

@@ -75,7 +75,7 @@ impl RecordSink for PartFile<'_> {
     #[inline]
     fn put(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
         self.format.write(key, value, &mut self.buffer)?;
-        self.records.add_alone(1);
+        self.records.add_unshared(1);
         if self.buffer.len() >= BUFFER_BYTES { self.drain() } else { Ok(()) }
     }
 }

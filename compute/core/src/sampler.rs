@@ -4,7 +4,7 @@ use bytes::Bytes;
 use keelfs_client::blocking::Client;
 use keelfs_formats::input::{self, Source};
 use keelfs_job_protocol::error::{Fatal, Result};
-use keelfs_job_protocol::tuning::Tuning;
+use keelfs_job_protocol::tuning::JobSettings;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
@@ -63,7 +63,7 @@ impl Sampler {
         client: &Client,
         files: &[LocatedFile],
         logic: &Logic,
-        tuning: &Tuning,
+        tuning: &JobSettings,
         partitions: u32,
     ) -> Result<Vec<Bytes>> {
         let bytes: u64 = files.iter().map(|located| located.file.length).sum();
@@ -88,7 +88,7 @@ impl Sampler {
             });
             // A sample may start within a quoted field, and so see a malformed record that is not
             // there. If a record is truly bad, the task that reads it says so.
-            read.or_else(|error| if Fatal::is_behind(&error) { Ok(()) } else { Err(error) })?;
+            read.or_else(|error| if Fatal::is_cause_of(&error) { Ok(()) } else { Err(error) })?;
             keys.append(&mut sample.keys);
         }
         let order = logic.order.as_deref().unwrap_or(&ByteOrder);

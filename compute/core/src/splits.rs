@@ -12,8 +12,8 @@ use keelfs_client::Result;
 use keelfs_formats::input::Records;
 use keelfs_job_protocol::fatal;
 use keelfs_job_protocol::ids::as_path;
-use keelfs_job_protocol::tuning::{MAPS_MAX, Tuning};
-use keelfs_job_protocol::wire::{Piece, Place, PlannedFile, Split};
+use keelfs_job_protocol::tuning::{JobSettings, MAPS_MAX};
+use keelfs_job_protocol::wire::{NodeLocation, PlannedFile, Split, SplitPiece};
 use keelfs_proto::fail;
 
 const FILES_PER_SPLIT_MAX: usize = 1000;
@@ -27,7 +27,7 @@ pub struct LocatedFile {
     pub block_size: u64,
     pub(crate) splittable: bool,
     /// The file's byte ranges in order, each with the hosts of its replicas.
-    pub parts: Vec<(Range<u64>, Vec<Place>)>,
+    pub parts: Vec<(Range<u64>, Vec<NodeLocation>)>,
 }
 
 /// A piece, before it is known which split it goes into.
@@ -49,8 +49,8 @@ impl LocatedFile {
     }
 }
 
-pub(crate) fn piece((located, range): &FileRange<'_>) -> Piece {
-    Piece {
+pub(crate) fn piece((located, range): &FileRange<'_>) -> SplitPiece {
+    SplitPiece {
         file: Some(located.file.clone()),
         start: range.start,
         end: range.end,
@@ -59,7 +59,7 @@ pub(crate) fn piece((located, range): &FileRange<'_>) -> Piece {
 }
 
 /// Cuts large files into a split for each piece, and combines small files that lie on one host.
-pub fn plan(files: &[LocatedFile], tuning: &Tuning) -> Result<Vec<Split>> {
+pub fn plan(files: &[LocatedFile], tuning: &JobSettings) -> Result<Vec<Split>> {
     let wished =
         files.iter().map(|located| located.file.length).sum::<u64>() / u64::from(tuning.maps);
     let (least, most) = tuning.split_bytes.clone().into_inner();
@@ -135,11 +135,11 @@ fn split(cuts: &[FileRange<'_>]) -> Split {
 /// Ranks the hosts for a split: first by how many of its bytes their rack holds, and then by how
 /// many they hold themselves. A host with less than nine tenths of the best host's bytes is left
 /// out, since a task there would not be local in any useful sense.
-fn rank(cuts: &[FileRange<'_>]) -> Vec<Place> {
+fn rank(cuts: &[FileRange<'_>]) -> Vec<NodeLocation> {
     // Each host has its bytes, and the order in which it was met. That order breaks ties, since the
     // NameNode lists replicas so as to spread the load.
     let (mut hosts, mut racks) =
-        (HashMap::<&Place, (u64, usize)>::new(), HashMap::<&str, u64>::new());
+        (HashMap::<&NodeLocation, (u64, usize)>::new(), HashMap::<&str, u64>::new());
     for (located, range) in cuts {
         let first = located.parts.partition_point(|(part, _)| part.end <= range.start);
         for (part, places) in
@@ -175,7 +175,7 @@ mod tests {
     /// Each part is a length and its hosts. A host's rack is its first letter.
     fn file(parts: &[(u64, &str)]) -> LocatedFile {
         let (mut length, place) =
-            (0, |host: &str| Place { host: host.into(), rack: host[..1].into() });
+            (0, |host: &str| NodeLocation { host: host.into(), rack: host[..1].into() });
         let part = |(bytes, hosts): &(u64, &str)| {
             length += bytes;
             (length - bytes..length, hosts.split(' ').map(place).collect())
@@ -195,7 +195,7 @@ mod tests {
                 .collect::<Vec<_>>()
                 .join(" ")
         };
-        plan(files, &Tuning::of(&properties).unwrap()).unwrap().into_iter().map(line).collect()
+        plan(files, &JobSettings::of(&properties).unwrap()).unwrap().into_iter().map(line).collect()
     }
 
     #[test]

@@ -178,7 +178,7 @@ pub(crate) fn reduce_groups(
         reducer.reduce(&key, &mut values, out)?;
         while values.next_value()?.is_some() {}
         more = values.at == Position::AtNextGroup;
-        groups.add_alone(1);
+        groups.add_unshared(1);
     }
     reducer.clean_up(out)
 }

@@ -16,9 +16,9 @@ use keelfs_job_protocol::ids::as_path;
 use keelfs_job_protocol::properties::Properties;
 use keelfs_job_protocol::staging::umask_of;
 use keelfs_job_protocol::status::ENGINE;
-use keelfs_job_protocol::tuning::Tuning;
+use keelfs_job_protocol::tuning::JobSettings;
 use keelfs_job_protocol::wire::{
-    Assignment, AttemptId, Launch, MapOutput, Piece, PlannedFile, Selection, Spec,
+    Assignment, AttemptId, Launch, MapOutput, PlannedFile, Selection, Spec, SplitPiece,
 };
 use keelfs_sandbox::isolate::spawn_isolated;
 use parking_lot::Mutex;
@@ -31,7 +31,7 @@ pub struct Task {
     pub attempt: AttemptId,
     #[doc(hidden)]
     pub launch: Launch,
-    pub(crate) tuning: Tuning,
+    pub(crate) tuning: JobSettings,
     pub(crate) config: Config,
     pub(crate) scratch: Vec<PathBuf>,
     /// The maps' outputs, in a reduce that runs without a scheduler and reads them in place.
@@ -68,7 +68,7 @@ impl Task {
         Ok(Task {
             attempt: launch.id.clone().unwrap_or_default(),
             launch,
-            tuning: Tuning::of(&properties)?,
+            tuning: JobSettings::of(&properties)?,
             client: Client::connect(config.clone())?,
             config,
             scratch: assignment.scratch.iter().map(|dir| as_path(dir).into()).collect(),
@@ -159,7 +159,8 @@ impl Task {
 
     /// Opens a whole file as records.
     pub fn open(&self, file: &InputFile, format: &dyn InputFormat) -> Result<Box<dyn Records>> {
-        let piece = Piece { file: Some(file.0.clone()), end: file.0.length, ..Piece::default() };
+        let piece =
+            SplitPiece { file: Some(file.0.clone()), end: file.0.length, ..SplitPiece::default() };
         input::open(
             format,
             Source::open(&self.client, &piece, &self.tuning, self.attempt.reduce, None)?,
@@ -205,7 +206,7 @@ impl Task {
     }
 
     #[doc(hidden)]
-    pub fn pieces(&self) -> &[Piece] {
+    pub fn pieces(&self) -> &[SplitPiece] {
         self.launch.split.as_ref().map_or(&[], |split| &split.pieces)
     }
 

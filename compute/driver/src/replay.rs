@@ -20,9 +20,9 @@ use keelfs_executor::live_attempt::LiveAttempt;
 use keelfs_job_protocol::ids::{as_path, path_bytes, shipped_dir, steps_dir};
 use keelfs_job_protocol::logic_name::{BuiltIn, COPY_LOGIC};
 use keelfs_job_protocol::properties::{Properties, key};
-use keelfs_job_protocol::tuning::Tuning;
+use keelfs_job_protocol::tuning::JobSettings;
 use keelfs_job_protocol::wire::{
-    AttemptId, Ended, JobRef, Launch, MapOutput, Outcome, PastAttempt, Plan, Spec, Split,
+    AttemptId, AttemptResult, JobRef, Launch, MapOutput, Outcome, PastAttempt, Plan, Spec, Split,
 };
 use keelfs_net::threads::blocking;
 use keelfs_proto::fail;
@@ -87,7 +87,7 @@ pub fn replay(driver: &Driver, wanted: &Replay, tell: impl Fn(&str)) -> Result<R
             key::REDUCES
         ));
     }
-    let skips = Tuning::of_spec(&spec)?.skip_width[0] > 0;
+    let skips = JobSettings::of_spec(&spec)?.skip_width[0] > 0;
 
     let (stop, _running) = interruption::enter()?;
     let scratch = tempfile::Builder::new().prefix("keelfs-").tempdir()?;
@@ -126,7 +126,7 @@ pub fn replay(driver: &Driver, wanted: &Replay, tell: impl Fn(&str)) -> Result<R
     for count in &ended.counts {
         counters.entry(count.group.clone()).or_default().insert(count.name.clone(), count.value);
     }
-    let error = Some(ended.placed_error()).filter(|_| !ended.error.is_empty());
+    let error = Some(ended.error_with_position()).filter(|_| !ended.error.is_empty());
     Ok(Replayed { attempt: id.to_string(), error, counters, output })
 }
 
@@ -252,8 +252,8 @@ impl Replayer {
     }
 }
 
-fn map_failure(ended: &Ended) -> Error {
-    let (id, error) = (ended.id.clone().unwrap_or_default(), ended.placed_error());
+fn map_failure(ended: &AttemptResult) -> Error {
+    let (id, error) = (ended.id.clone().unwrap_or_default(), ended.error_with_position());
     Error::new(ErrorKind::Other, format!("the reduce's input cannot be made: {id}: {error}"))
 }
 

@@ -14,7 +14,7 @@ use keelfs_compute_core::input_listing::resolve;
 use keelfs_compute_core::job::Shipment;
 use keelfs_executor::archives::pack;
 use keelfs_job_protocol::ids::{as_path, path_bytes, shipped_dir};
-use keelfs_job_protocol::wire::{Packing, Shipped};
+use keelfs_job_protocol::wire::{Packing, ShippedFile};
 use keelfs_proto::fail;
 
 const ARCHIVES: [(&str, Packing); 6] = [
@@ -30,7 +30,7 @@ const ARCHIVES: [(&str, Packing); 6] = [
 pub(crate) fn ship_all<'a>(
     client: &Client,
     shipments: impl Iterator<Item = &'a Shipment>,
-) -> Result<Vec<Shipped>> {
+) -> Result<Vec<ShippedFile>> {
     let (mut all, mut names) = (Vec::new(), BTreeSet::new());
     for shipment in shipments {
         let shipped = ship_one(client, shipment);
@@ -46,11 +46,11 @@ pub(crate) fn ship_all<'a>(
 }
 
 /// Ships the running program.
-pub(crate) fn own_executable(client: &Client) -> Result<Shipped> {
+pub(crate) fn own_executable(client: &Client) -> Result<ShippedFile> {
     let shipped =
         File::open("/proc/self/exe").map_err(Error::from).and_then(|file| upload(client, file));
     let shipped = shipped.map_err(|error| error.context("ship this program"))?;
-    Ok(Shipped { name: "program".into(), ..shipped })
+    Ok(ShippedFile { name: "program".into(), ..shipped })
 }
 
 /// Fails if a local file is missing.
@@ -79,7 +79,7 @@ fn parse(source: &Path) -> Result<(&[u8], &Path, &Path)> {
     Ok((path, local, name))
 }
 
-fn ship_one(client: &Client, Shipment { source, unpack }: &Shipment) -> Result<Shipped> {
+fn ship_one(client: &Client, Shipment { source, unpack }: &Shipment) -> Result<ShippedFile> {
     let (path, local, name) = parse(source)?;
     let lowercase = path.to_ascii_lowercase();
     let mut packing =
@@ -100,22 +100,22 @@ fn ship_one(client: &Client, Shipment { source, unpack }: &Shipment) -> Result<S
     } else {
         upload(client, File::open(local)?)?
     };
-    Ok(Shipped { name: path_bytes(name), packing: packing.into(), ..shipped })
+    Ok(ShippedFile { name: path_bytes(name), packing: packing.into(), ..shipped })
 }
 
 fn digest(bytes: impl io::Read) -> io::Result<String> {
     Ok(blake3::Hasher::new().update_reader(bytes)?.finalize().to_string())
 }
 
-fn in_cluster(client: &Client, path: PathBuf) -> Result<Shipped> {
-    Ok(Shipped {
+fn in_cluster(client: &Client, path: PathBuf) -> Result<ShippedFile> {
+    Ok(ShippedFile {
         digest: digest(client.open(&path)?)?,
         path: path_bytes(path),
-        ..Shipped::default()
+        ..ShippedFile::default()
     })
 }
 
-fn upload(client: &Client, mut file: File) -> Result<Shipped> {
+fn upload(client: &Client, mut file: File) -> Result<ShippedFile> {
     let digest = digest(&mut file)?;
     let path = shipped_dir(client.user()).join(&digest);
     // Touching the file shows whether it is there already. It also records this use, which keeps
@@ -140,5 +140,5 @@ fn upload(client: &Client, mut file: File) -> Result<Shipped> {
         }
         touched => touched?,
     }
-    Ok(Shipped { digest, path: path_bytes(path), ..Shipped::default() })
+    Ok(ShippedFile { digest, path: path_bytes(path), ..ShippedFile::default() })
 }

@@ -10,9 +10,9 @@ use keelfs_client::{Client, Config};
 use keelfs_client_core::config::client_file;
 use keelfs_job_protocol::error::{Fatal, Result};
 use keelfs_job_protocol::ids::{TASK_FLAG, as_path, path_bytes};
-use keelfs_job_protocol::tuning::Tuning;
+use keelfs_job_protocol::tuning::JobSettings;
 use keelfs_job_protocol::wire::{
-    Assignment, AttemptId, Confinement, Ended, Launch, MapOutput, Report, Selection, Spec,
+    Assignment, AttemptId, AttemptResult, Confinement, Launch, MapOutput, Report, Selection, Spec,
 };
 use keelfs_net::threads::blocking;
 use keelfs_sandbox::confine;
@@ -59,7 +59,7 @@ pub(crate) enum Purpose<'a> {
 
 /// How one process of the task ended.
 pub(crate) struct ProcessOutcome {
-    pub(crate) ended: Ended,
+    pub(crate) ended: AttemptResult,
     pub(crate) output: Option<MapOutput>,
     /// The process's last report, or an empty one if it made none.
     pub(crate) report: Report,
@@ -80,8 +80,8 @@ impl<'a> Attempt<'a> {
         Attempt { executor, launch, live, id, map_outputs, dirs, client: OnceCell::new() }
     }
 
-    pub(crate) fn tuning(&self) -> keelfs_client::Result<Tuning> {
-        Tuning::of_spec(self.launch.spec.as_ref().unwrap_or(&Spec::default()))
+    pub(crate) fn tuning(&self) -> keelfs_client::Result<JobSettings> {
+        JobSettings::of_spec(self.launch.spec.as_ref().unwrap_or(&Spec::default()))
     }
 
     /// Runs the task's process in fresh directories.
@@ -113,12 +113,12 @@ impl<'a> Attempt<'a> {
         let has_passed_limit =
             outcome.as_ref().is_err_and(|error| error.is::<supervise::OverLimit>());
         let (ended, output) = outcome.unwrap_or_else(|error| {
-            let fatal = Fatal::is_behind(&error);
-            (Ended { error: error.to_string(), fatal, ..Ended::default() }, None)
+            let fatal = Fatal::is_cause_of(&error);
+            (AttemptResult { error: error.to_string(), fatal, ..AttemptResult::default() }, None)
         });
         // The process runs the user's code, so its word on where it failed is not taken. The
         // diagnosis fills these in.
-        let ended = Ended { place: String::new(), suspect: None, ..ended };
+        let ended = AttemptResult { place: String::new(), suspect: None, ..ended };
         let report = self.live.report.lock().clone().unwrap_or_default();
         let mut sandbox_note = String::new();
         if !ended.error.is_empty() && matches!(purpose, Purpose::Attempt) {
@@ -136,7 +136,7 @@ impl<'a> Attempt<'a> {
         &self,
         selection: Option<Selection>,
         purpose: Purpose<'_>,
-    ) -> Result<(Ended, Option<MapOutput>)> {
+    ) -> Result<(AttemptResult, Option<MapOutput>)> {
         let (spec, tuning) = (self.launch.spec.clone().unwrap_or_default(), self.tuning()?);
         let is_trial = selection.as_ref().is_some_and(|selection| selection.only.is_some());
         let held = self
@@ -193,7 +193,7 @@ impl<'a> Attempt<'a> {
     async fn supervise(
         &self,
         program: Option<&Path>,
-        tuning: &Tuning,
+        tuning: &JobSettings,
         purpose: Purpose<'_>,
     ) -> Result<Report> {
         let (confiner, mut command, live) =

@@ -12,7 +12,7 @@ use keelfs_client::{Client, FileReader};
 use keelfs_job_protocol::error::Result;
 use keelfs_job_protocol::fatal;
 use keelfs_job_protocol::ids::as_path;
-use keelfs_job_protocol::wire::{Packing, Shipped};
+use keelfs_job_protocol::wire::{Packing, ShippedFile};
 use keelfs_net::threads::blocking;
 use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
@@ -102,7 +102,7 @@ impl Cache {
     pub(crate) async fn get(
         &self,
         user: &str,
-        shipped: &Shipped,
+        shipped: &ShippedFile,
         client: impl Future<Output = keelfs_client::Result<&Client>>,
     ) -> Result<Arc<CacheEntry>> {
         let digest = blake3::Hash::from_hex(&shipped.digest)?;
@@ -202,7 +202,7 @@ impl Cache {
 
 async fn fetch(
     mut reader: FileReader,
-    shipped: &Shipped,
+    shipped: &ShippedFile,
     digest: blake3::Hash,
     to: &Path,
 ) -> Result<()> {

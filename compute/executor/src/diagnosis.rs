@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use keelfs_job_protocol::logic_name::{BuiltIn, COPY_LOGIC};
 use keelfs_job_protocol::properties::{Properties, key};
-use keelfs_job_protocol::tuning::Tuning;
-use keelfs_job_protocol::wire::{Description, Selection, Span, Suspect};
+use keelfs_job_protocol::tuning::JobSettings;
+use keelfs_job_protocol::wire::{BadRecordSearch, Description, Selection, Span};
 use keelfs_proto::text::printable;
 use parking_lot::Mutex;
 
@@ -31,7 +31,7 @@ pub(crate) struct Diagnosis {
     /// Further lines for the error.
     pub(crate) notes: Vec<String>,
     /// The records that are to blame, from which the task's next attempt resumes the search.
-    pub(crate) suspect: Option<Suspect>,
+    pub(crate) suspect: Option<BadRecordSearch>,
     /// Whether the question is still open: no record is named, though one may be the cause.
     pub(crate) is_open: bool,
 }
@@ -47,7 +47,7 @@ struct TrialRunner<'a> {
 /// Looks for the record behind `failed`, which was a run of the whole task and lasted for `took`.
 pub(crate) async fn diagnose(
     attempt: &Attempt<'_>,
-    tuning: &Tuning,
+    tuning: &JobSettings,
     failed: &ProcessOutcome,
     took: Duration,
 ) -> Diagnosis {
@@ -88,7 +88,9 @@ pub(crate) async fn diagnose(
     }
     let limit = limit.max(SEARCH_TIMEOUT);
     let note = match finding {
-        Some(Finding::Suspect(suspect)) => return name_suspect(attempt, suspect, limit).await,
+        Some(Finding::BadRecordSearch(suspect)) => {
+            return name_suspect(attempt, suspect, limit).await;
+        }
         Some(Finding::Unreadable) => return Diagnosis::default(),
         Some(Finding::FailsWithoutRecords) => {
             let how =
@@ -132,7 +134,7 @@ pub(crate) async fn diagnose(
 /// succeeds on a few records may then have side effects, which a retry could take for its own work.
 /// So it gets trials only after the task's last attempt, and only if the job's settings allow tasks
 /// to be repeated anyway.
-fn tolerates_effects(attempt: &Attempt<'_>, tuning: &Tuning) -> bool {
+fn tolerates_effects(attempt: &Attempt<'_>, tuning: &JobSettings) -> bool {
     let kind = usize::from(attempt.id.reduce);
     !attempt.launch.has_retries && tuning.attempts[kind] > 1 && tuning.speculate[kind]
 }
@@ -142,7 +144,11 @@ fn out_of_time() -> String {
 }
 
 /// Puts the search's finding into words, with the place and the start of the record.
-async fn name_suspect(attempt: &Attempt<'_>, suspect: Suspect, limit: Duration) -> Diagnosis {
+async fn name_suspect(
+    attempt: &Attempt<'_>,
+    suspect: BadRecordSearch,
+    limit: Duration,
+) -> Diagnosis {
     let (span, mut notes) = (suspect.span(), Vec::new());
     let mut ends = vec![span.start, span.end.saturating_sub(1)];
     ends.dedup();

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use keelfs_job_protocol::ids::{as_path, logs_dir};
-use keelfs_job_protocol::tuning::Tuning;
-use keelfs_job_protocol::wire::{Ended, Launch, MapOutput, Piece};
+use keelfs_job_protocol::tuning::JobSettings;
+use keelfs_job_protocol::wire::{AttemptResult, Launch, MapOutput, SplitPiece};
 use keelfs_net::threads::blocking;
 use keelfs_proto::text::printable;
 use tokio_util::sync::CancellationToken;
@@ -28,7 +28,7 @@ pub async fn execute(
     launch: &Launch,
     map_outputs: Option<Vec<MapOutput>>,
     live: &LiveAttempt,
-) -> (Ended, Option<MapOutput>) {
+) -> (AttemptResult, Option<MapOutput>) {
     let attempt = Attempt::new(executor, launch, map_outputs, live);
     let done = CancellationToken::new();
     let work = async {
@@ -54,12 +54,12 @@ pub async fn execute(
         ended.error += &format!("\nits log could not be saved: {}", log.error);
     }
     let fingerprint = output.as_ref().map_or(ended.fingerprint, |output| output.fingerprint);
-    (Ended { id: Some(attempt.id), fingerprint, log, ..ended }, output)
+    (AttemptResult { id: Some(attempt.id), fingerprint, log, ..ended }, output)
 }
 
 impl Attempt<'_> {
     /// Runs the task on all its input. If it fails, the error says where.
-    async fn run_whole(&self) -> (Ended, Option<MapOutput>) {
+    async fn run_whole(&self) -> (AttemptResult, Option<MapOutput>) {
         let started = Instant::now();
         let run = self.run_once(None, Purpose::Attempt).await;
         let diagnosis = match self.tuning() {
@@ -71,10 +71,10 @@ impl Attempt<'_> {
     }
 
     /// Runs the task's process again and again, until it succeeds without the bad records.
-    async fn run_skipping(&self, tuning: &Tuning) -> (Ended, Option<MapOutput>) {
+    async fn run_skipping(&self, tuning: &JobSettings) -> (AttemptResult, Option<MapOutput>) {
         let mut search =
             SkipSearch::new(tuning.skip_width[usize::from(self.id.reduce)], tuning.skip_limit);
-        let mut failure = Ended::default();
+        let mut failure = AttemptResult::default();
         loop {
             let selection = search.selection();
             let is_whole = selection.only.is_none();
@@ -95,13 +95,13 @@ impl Attempt<'_> {
     }
 
     /// Adds to a failed run's error where in its input it was, and the last lines of its log.
-    fn explain(&self, run: ProcessOutcome, diagnosis: Diagnosis) -> Ended {
+    fn explain(&self, run: ProcessOutcome, diagnosis: Diagnosis) -> AttemptResult {
         let ProcessOutcome { ended, report, sandbox_note, .. } = run;
         let Diagnosis { mut place, notes, suspect, is_open } = diagnosis;
         let mut error = ended.error.trim_end().to_owned() + &sandbox_note;
         error.extend(notes.iter().map(|note| format!("\n{note}")));
         let pieces = self.launch.split.as_ref().map_or(&[][..], |split| &split.pieces);
-        if let Some(Piece { file: Some(file), start, .. }) =
+        if let Some(SplitPiece { file: Some(file), start, .. }) =
             pieces.first().filter(|_| place.is_empty())
         {
             let first = as_path(&file.path);
@@ -120,6 +120,6 @@ impl Attempt<'_> {
             let lines = String::from_utf8_lossy(&last_lines);
             error.extend(lines.lines().map(|line| format!("\n  {}", printable(line))));
         }
-        Ended { error, place, suspect, ..ended }
+        AttemptResult { error, place, suspect, ..ended }
     }
 }

@@ -21,7 +21,7 @@
 
 use std::ops::Range;
 
-use keelfs_job_protocol::wire::Suspect;
+use keelfs_job_protocol::wire::BadRecordSearch;
 
 /// How often the code must fail with a record, and pass without it. Code that fails at random in
 /// half of its runs gets through that once in 64 times.
@@ -66,7 +66,7 @@ pub(crate) struct Failure {
 #[derive(Debug, PartialEq)]
 pub(crate) enum Finding {
     /// The record that is to blame. If the time ran out, it is an unconfirmed span.
-    Suspect(Suspect),
+    BadRecordSearch(BadRecordSearch),
     FailsWithoutRecords,
     /// The input cannot be read, and the error says where.
     Unreadable,
@@ -79,7 +79,7 @@ struct Search<'a, T> {
     trials: &'a mut T,
     failure: Failure,
     /// The answer if the time runs out.
-    best: Option<Suspect>,
+    best: Option<BadRecordSearch>,
 }
 
 /// Searches for the record behind `failure`. `earlier` is what the search after the task's previous
@@ -87,22 +87,22 @@ struct Search<'a, T> {
 pub(crate) async fn search(
     trials: &mut impl Trials,
     failure: Failure,
-    earlier: Option<Suspect>,
+    earlier: Option<BadRecordSearch>,
 ) -> Finding {
     let mut search = Search { trials, failure, best: None };
     let earlier = earlier.filter(|earlier| !failure.is_exact || earlier.span().end <= failure.read);
     match search.run(earlier).await {
         Ok(finding) => finding,
-        Err(OutOfTime) => search.best.map_or(Finding::OutOfTime, Finding::Suspect),
+        Err(OutOfTime) => search.best.map_or(Finding::OutOfTime, Finding::BadRecordSearch),
     }
 }
 
 impl<T: Trials> Search<'_, T> {
-    async fn run(&mut self, earlier: Option<Suspect>) -> Result<Finding, OutOfTime> {
+    async fn run(&mut self, earlier: Option<BadRecordSearch>) -> Result<Finding, OutOfTime> {
         if let Some(known) = earlier.filter(|earlier| earlier.is_confirmed)
             && self.confirm(known.span().start, known.needs_earlier, 1).await?
         {
-            return Ok(Finding::Suspect(known));
+            return Ok(Finding::BadRecordSearch(known));
         }
         let empty = self.trials.run(None).await?;
         let end = if self.failure.is_exact { self.failure.read } else { empty.read };
@@ -120,12 +120,15 @@ impl<T: Trials> Search<'_, T> {
         if let Some(span) = undecided {
             let record = self.halve(span, true).await?;
             if self.confirm(record, true, ROUNDS).await? {
-                self.best = Some(Suspect::new(record..record + 1, true, true));
+                self.best = Some(BadRecordSearch::new(record..record + 1, true, true));
                 let needs_earlier = !self.fails(record..record + 1).await?;
-                self.best = Some(Suspect::new(record..record + 1, needs_earlier, true));
+                self.best = Some(BadRecordSearch::new(record..record + 1, needs_earlier, true));
             }
         }
-        Ok(self.best.filter(|best| best.is_confirmed).map_or(Finding::Nothing, Finding::Suspect))
+        Ok(self
+            .best
+            .filter(|best| best.is_confirmed)
+            .map_or(Finding::Nothing, Finding::BadRecordSearch))
     }
 
     /// Takes steps 2 to 5 of the search. If the shortest failing start of the input has to be
@@ -141,7 +144,7 @@ impl<T: Trials> Search<'_, T> {
             self.best = None;
             return Ok(self.failure.was_short.then_some(0..end));
         }
-        self.best = Some(Suspect::new(record..record + 1, false, true));
+        self.best = Some(BadRecordSearch::new(record..record + 1, false, true));
         let has_earlier = self.failure.was_short && record > 1 && self.fails(0..record).await?;
         Ok(has_earlier.then_some(0..record))
     }
@@ -175,7 +178,7 @@ impl<T: Trials> Search<'_, T> {
     async fn halve(&mut self, mut span: Range<u64>, with_earlier: bool) -> Result<u64, OutOfTime> {
         loop {
             if !self.best.is_some_and(|best| best.is_confirmed) {
-                self.best = Some(Suspect::new(span.clone(), with_earlier, false));
+                self.best = Some(BadRecordSearch::new(span.clone(), with_earlier, false));
             }
             if span.end.saturating_sub(span.start) <= 1 {
                 return Ok(span.start);
@@ -241,7 +244,7 @@ mod tests {
 
     fn find(
         failure: Failure,
-        earlier: Option<Suspect>,
+        earlier: Option<BadRecordSearch>,
         trials_left: u32,
         fails: impl FnMut(&[u64]) -> bool + Send,
     ) -> Finding {
@@ -249,7 +252,7 @@ mod tests {
     }
 
     fn confirmed(record: u64, needs_earlier: bool) -> Finding {
-        Finding::Suspect(Suspect::new(record..record + 1, needs_earlier, true))
+        Finding::BadRecordSearch(BadRecordSearch::new(record..record + 1, needs_earlier, true))
     }
 
     #[test]
@@ -294,7 +297,7 @@ mod tests {
         }
         let mut random = StdRng::seed_from_u64(21);
         let blames = |_: &u32| {
-            matches!(find(command(500), None, 60, |_| random.random()), Finding::Suspect(_))
+            matches!(find(command(500), None, 60, |_| random.random()), Finding::BadRecordSearch(_))
         };
         assert!((0..1000).filter(blames).count() < 30);
     }
@@ -302,9 +305,12 @@ mod tests {
     #[test]
     fn the_next_attempt_goes_on_from_where_the_time_ran_out_and_then_only_confirms() {
         let fails = |given: &[u64]| given.contains(&15_000);
-        let Finding::Suspect(unfinished) = find(command(TOTAL), None, 12, fails) else { panic!() };
+        let Finding::BadRecordSearch(unfinished) = find(command(TOTAL), None, 12, fails) else {
+            panic!()
+        };
         assert!(!unfinished.is_confirmed && unfinished.span().contains(&15_000));
-        let Finding::Suspect(found) = find(command(TOTAL), Some(unfinished), 12, fails) else {
+        let Finding::BadRecordSearch(found) = find(command(TOTAL), Some(unfinished), 12, fails)
+        else {
             panic!()
         };
         assert_eq!(find(command(TOTAL), Some(found), 2, fails), confirmed(15_000, false));

@@ -27,7 +27,7 @@ impl Counter {
     /// Adds without a locked instruction, for a counter that one thread alone adds to.
     #[inline]
     #[doc(hidden)]
-    pub fn add_alone(&self, amount: i64) {
+    pub fn add_unshared(&self, amount: i64) {
         self.0.store(self.get() + amount, Relaxed);
     }
 }

@@ -14,7 +14,7 @@ pub struct Fatal(String);
 impl Fatal {
     /// Whether `error` is a `Fatal`, or was caused by a `Fatal`.
     #[doc(hidden)]
-    pub fn is_behind(error: &BoxError) -> bool {
+    pub fn is_cause_of(error: &BoxError) -> bool {
         let first: &(dyn std::error::Error + 'static) = &**error;
         // An `io::Error` leaves what it wraps out of its sources.
         let wraps =

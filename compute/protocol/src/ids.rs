@@ -25,7 +25,7 @@ pub fn is_job_id(text: &str) -> bool {
 
 /// What a map's output adds to the fingerprint of a reduce that reads it. The shares are summed, so
 /// the order in which the outputs are fetched does not matter.
-pub fn input_share(map: u32, fingerprint: u64) -> u64 {
+pub fn input_fingerprint_term(map: u32, fingerprint: u64) -> u64 {
     let hash = blake3::hash(&(u128::from(map) << 64 | u128::from(fingerprint)).to_be_bytes());
     u64::from_be_bytes(*hash.as_bytes().first_chunk().expect("a hash is longer"))
 }
@@ -86,7 +86,7 @@ pub fn steps_dir(user: &str) -> PathBuf {
 }
 
 /// Whether `path` is the system directory, or the `.keelfs` directory in a user's home.
-pub fn is_engines_dir(path: &Path) -> bool {
+pub fn is_job_system_dir(path: &Path) -> bool {
     path == system_dir()
         || (path.ends_with(".keelfs") && path.ancestors().nth(2) == Some(&home("")))
 }

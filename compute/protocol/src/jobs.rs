@@ -3,18 +3,18 @@
 use keelfs_client::{Config, Result};
 
 use crate::attempt_history::PastAttempt;
-use crate::link::Link;
+use crate::link::SchedulerLink;
 use crate::logs::{self, AttemptLog};
 use crate::status::JobStatus;
 use crate::wire::{Empty, JobRef, Overview};
 
 /// The jobs that one user may view. Unlike a `Driver`, this type does not block.
-pub struct Jobs(Link);
+pub struct Jobs(SchedulerLink);
 
 impl Jobs {
     /// Connects only when the first call is made.
     pub fn new(config: Config) -> Jobs {
-        Jobs(Link::new(config))
+        Jobs(SchedulerLink::new(config))
     }
 
     /// The jobs that run and those in the history, oldest first.

@@ -26,7 +26,7 @@ pub const MESSAGE_BYTES_MAX: usize = 256 << 20;
 const RETRY_PAUSE: Duration = Duration::from_millis(25);
 
 /// A connection to the leader's scheduler. It connects on the first call.
-pub struct Link {
+pub struct SchedulerLink {
     config: Config,
     route: Mutex<LeaderRoute<SchedulerClient<Channel>>>,
 }
@@ -39,9 +39,9 @@ macro_rules! calls {
     )*};
 }
 
-impl Link {
-    pub fn new(config: Config) -> Link {
-        Link { config, route: Mutex::default() }
+impl SchedulerLink {
+    pub fn new(config: Config) -> SchedulerLink {
+        SchedulerLink { config, route: Mutex::default() }
     }
 
     calls! {

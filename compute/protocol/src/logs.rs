@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use keelfs_client::{Bytes, Result};
 
 use crate::ids::unix_ms;
-use crate::link::Link;
+use crate::link::SchedulerLink;
 use crate::wire::{AttemptId, JobRef, LiveLog, LogReceipt, LogsWanted, Outcome, PastAttempt};
 
 /// Ends the file of a log that was saved before its attempt had ended.
@@ -31,7 +31,7 @@ pub struct AttemptLog {
 
 /// The logs of the attempts whose ids contain `like`, ordered by task and then by age. Empty logs
 /// are left out, unless `like` is given and matches only empty logs.
-pub async fn read(link: &Link, job: &str, like: &str) -> Result<Vec<AttemptLog>> {
+pub async fn read(link: &SchedulerLink, job: &str, like: &str) -> Result<Vec<AttemptLog>> {
     let mut attempts = attempts_like(link, job, like).await?;
     // Ask the runners before reading the saved logs. A runner saves a log before it forgets the
     // attempt, so the log of an attempt that ends meanwhile is found in one place or the other.
@@ -69,7 +69,7 @@ fn is_running(past: &PastAttempt) -> bool {
 }
 
 async fn attempts_like(
-    link: &Link,
+    link: &SchedulerLink,
     job: &str,
     like: &str,
 ) -> Result<BTreeMap<AttemptId, PastAttempt>> {
@@ -85,7 +85,7 @@ async fn attempts_like(
         .collect())
 }
 
-async fn saved(link: &Link, job: &str, like: &str) -> Result<BTreeMap<String, Bytes>> {
+async fn saved(link: &SchedulerLink, job: &str, like: &str) -> Result<BTreeMap<String, Bytes>> {
     let mut wanted = LogsWanted { job: job.into(), after: String::new(), like: like.into() };
     let mut logs = BTreeMap::new();
     loop {

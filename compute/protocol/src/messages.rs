@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use crate::wire::{Ended, Load, LogReceipt, RunningAttempt, Span, Suspect};
+use crate::wire::{AttemptResult, BadRecordSearch, Load, LogReceipt, RunningAttempt, Span};
 
-impl Ended {
+impl AttemptResult {
     /// The error, preceded by the position in the input at which it happened.
-    pub fn placed_error(&self) -> String {
+    pub fn error_with_position(&self) -> String {
         if self.place.is_empty() {
             self.error.clone()
         } else {
@@ -33,13 +33,13 @@ impl RunningAttempt {
     }
 }
 
-impl Suspect {
+impl BadRecordSearch {
     pub fn new(
         Range { start, end }: Range<u64>,
         needs_earlier: bool,
         is_confirmed: bool,
-    ) -> Suspect {
-        Suspect { records: Some(Span { start, end }), is_confirmed, needs_earlier }
+    ) -> BadRecordSearch {
+        BadRecordSearch { records: Some(Span { start, end }), is_confirmed, needs_earlier }
     }
 
     pub fn span(&self) -> Range<u64> {

@@ -25,7 +25,7 @@ const SORT_MIB_MAX: u64 = 4095;
 
 /// A job's settings. Arrays of two hold the value for maps, and then the value for reduces.
 #[derive(Clone, Debug)]
-pub struct Tuning {
+pub struct JobSettings {
     pub reduces: Option<u32>,
     /// The number of maps that the user has asked for, as a hint for splitting the input.
     pub maps: u32,
@@ -69,9 +69,9 @@ pub struct Tuning {
     pub part_options: CreateOptions,
 }
 
-impl Tuning {
+impl JobSettings {
     /// Parses and checks the settings. An error names the property.
-    pub fn of(properties: &Properties) -> Result<Tuning> {
+    pub fn of(properties: &Properties) -> Result<JobSettings> {
         let p = properties;
         check_shuffle_codec(p)?;
         within(p, key::SEARCH_TIMEOUT, 0..=u32::MAX)?;
@@ -100,7 +100,7 @@ impl Tuning {
             Result::<_>::Ok(limit.filter(|limit| *limit > 0).unwrap_or(u32::MAX))
         };
         let width = |key| p.parse(key).map(Option::unwrap_or_default);
-        let tuning = Tuning {
+        let tuning = JobSettings {
             start_timeout: Duration::from_millis(start_timeout.unwrap_or(600_000)),
             queue: p.get(key::QUEUE).map_or(DEFAULT_QUEUE, str::trim).into(),
             priority: p.parse(key::PRIORITY)?.unwrap_or_default(),
@@ -143,8 +143,8 @@ impl Tuning {
         Ok(tuning)
     }
 
-    pub fn of_spec(spec: &Spec) -> Result<Tuning> {
-        Tuning::of(&Properties(spec.properties.clone()))
+    pub fn of_spec(spec: &Spec) -> Result<JobSettings> {
+        JobSettings::of(&Properties(spec.properties.clone()))
     }
 
     /// Whether a task that has failed so many times runs in skip mode.
@@ -186,11 +186,11 @@ pub fn within<T: FromStr<Err: Display> + PartialOrd + Display>(
 mod tests {
     use super::*;
 
-    fn tune(assignment: &str) -> Result<Tuning> {
+    fn tune(assignment: &str) -> Result<JobSettings> {
         let (mut properties, (key, value)) =
             (Properties::default(), assignment.split_once('=').unwrap());
         properties.set(key, value);
-        properties.check_supported(false).and_then(|()| Tuning::of(&properties))
+        properties.check_supported(false).and_then(|()| JobSettings::of(&properties))
     }
 
     #[test]

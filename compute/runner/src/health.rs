@@ -7,7 +7,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use keelfs_executor::scratch_limit::free_bytes;
-use keelfs_job_protocol::wire::Machine;
+use keelfs_job_protocol::wire::RunnerResources;
 use keelfs_proto::text::printable;
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
@@ -29,8 +29,8 @@ pub(crate) async fn check(
     script: Option<&Path>,
     limit: Duration,
     pending: &mut PendingProbes,
-) -> Machine {
-    let mut machine = Machine { disks: dirs.len() as u32, ..Machine::default() };
+) -> RunnerResources {
+    let mut machine = RunnerResources { disks: dirs.len() as u32, ..RunnerResources::default() };
     for dir in dirs {
         let own = dir.clone();
         let mut asked = pending.remove(dir).unwrap_or_else(|| spawn_blocking(move || probe(&own)));

@@ -13,10 +13,11 @@ use keelfs_executor::execute::execute;
 use keelfs_executor::executor::Executor;
 use keelfs_executor::live_attempt::LiveAttempt;
 use keelfs_job_protocol::ids::as_path;
-use keelfs_job_protocol::link::Link;
-use keelfs_job_protocol::tuning::Tuning;
+use keelfs_job_protocol::link::SchedulerLink;
+use keelfs_job_protocol::tuning::JobSettings;
 use keelfs_job_protocol::wire::{
-    AttemptId, Ended, Launch, Load, Machine, MapOutput, RunnerHeartbeat, RunnerOrders,
+    AttemptId, AttemptResult, Launch, Load, MapOutput, RunnerHeartbeat, RunnerOrders,
+    RunnerResources,
 };
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -47,9 +48,9 @@ pub(crate) struct HeartbeatLoop<'a> {
     running: BTreeMap<AttemptId, Slot>,
     /// The same attempts, for the watchers of the volumes' scratch space.
     watched: watch::Sender<scratch::Attempts>,
-    tasks: JoinSet<(Launch, Ended, Option<MapOutput>)>,
+    tasks: JoinSet<(Launch, AttemptResult, Option<MapOutput>)>,
     /// The results that the scheduler has not acknowledged yet.
-    ended: BTreeMap<AttemptId, Ended>,
+    ended: BTreeMap<AttemptId, AttemptResult>,
 }
 
 /// An attempt that is running or stopping.
@@ -83,8 +84,8 @@ impl<'a> HeartbeatLoop<'a> {
     }
 
     /// Sends heartbeats for ever, beginning once the first health check has ended.
-    pub(crate) async fn run(mut self, mut health: watch::Receiver<Machine>) {
-        let link = Link::new(self.config.cluster.clone());
+    pub(crate) async fn run(mut self, mut health: watch::Receiver<RunnerResources>) {
+        let link = SchedulerLink::new(self.config.cluster.clone());
         health.changed().await.expect("the checks never end");
         for sequence in 1.. {
             let heartbeat = RunnerHeartbeat {
@@ -143,7 +144,10 @@ impl<'a> HeartbeatLoop<'a> {
 
     /// Frees the slot of an attempt that has ended, and keeps its result unless it was told to
     /// stop.
-    fn finish_attempt(&mut self, (launch, ended, output): (Launch, Ended, Option<MapOutput>)) {
+    fn finish_attempt(
+        &mut self,
+        (launch, ended, output): (Launch, AttemptResult, Option<MapOutput>),
+    ) {
         let id = launch.id.unwrap_or_default();
         let slot = self.running.remove(&id).expect("it had a slot");
         self.logs.remove(&id);
@@ -156,7 +160,7 @@ impl<'a> HeartbeatLoop<'a> {
             info!(attempt = %id, error = ended.error.lines().next(), "an attempt did not succeed");
         }
         let elapsed_ms = slot.since.elapsed().as_millis() as u64;
-        self.ended.insert(id.clone(), Ended { elapsed_ms, ..ended });
+        self.ended.insert(id.clone(), AttemptResult { elapsed_ms, ..ended });
         if let Some(output) = output {
             self.outputs.add(id, &launch.job_key, output);
         }
@@ -188,7 +192,7 @@ impl<'a> HeartbeatLoop<'a> {
                 launch.id.clone().unwrap_or_default(),
             );
             // If the properties are invalid, the attempt fails with that error by itself.
-            let tuning = launch.spec.as_ref().and_then(|spec| Tuning::of_spec(spec).ok());
+            let tuning = launch.spec.as_ref().and_then(|spec| JobSettings::of_spec(spec).ok());
             let memory = tuning.map_or(0, |tuning| tuning.memory[usize::from(id.reduce)]);
             self.watched.send_modify(|attempts| drop(attempts.insert(id.clone(), live.clone())));
             self.logs.add(id.clone(), &launch.job_key, live.clone());

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use keelfs_client::Result;
 use keelfs_client_core::config::acting_as;
 use keelfs_executor::executor::Executor;
-use keelfs_job_protocol::wire::{Fetch, Machine};
+use keelfs_job_protocol::wire::{Fetch, RunnerResources};
 use keelfs_net::data::frame;
 use keelfs_net::threads::blocking;
 use keelfs_net::transport::Socket;
@@ -84,7 +84,7 @@ impl Runner {
             Ok(executor) => Arc::new(executor),
             Err(error) => return warn!(%error, "this node cannot run tasks"),
         };
-        let (health, checked) = watch::channel(Machine::default());
+        let (health, checked) = watch::channel(RunnerResources::default());
         let watched = watch::Sender::default();
         let watch_volume = |dir: &PathBuf| {
             scratch::watch_volume(&executor, dir.clone(), limit, watched.subscribe())
@@ -105,7 +105,12 @@ impl Runner {
         );
     }
 
-    async fn watch_health(&self, dirs: &[PathBuf], confines: bool, health: watch::Sender<Machine>) {
+    async fn watch_health(
+        &self,
+        dirs: &[PathBuf],
+        confines: bool,
+        health: watch::Sender<RunnerResources>,
+    ) {
         let (config, version) = (&self.config, env!("CARGO_PKG_VERSION"));
         let mut pending = health::PendingProbes::new();
         loop {
@@ -117,7 +122,7 @@ impl Runner {
                 trouble if trouble.is_empty() => info!("this node takes tasks again"),
                 trouble => warn!(trouble, "this node takes no tasks"),
             }
-            health.send_replace(Machine {
+            health.send_replace(RunnerResources {
                 version: version.into(),
                 cpus: config.slots,
                 memory: config.memory,

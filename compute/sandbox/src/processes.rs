@@ -179,7 +179,7 @@ pub fn kill_descendants(root: Pid) {
 }
 
 /// Makes the kernel's out-of-memory killer choose this process and its children before the node.
-pub fn offer_to_killer() {
+pub fn raise_oom_score() {
     // /proc may be read-only.
     let _ = fs::write("/proc/self/oom_score_adj", "1000");
 }

@@ -6,7 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use keelfs_job_protocol::wire::{AttemptId, Load, Machine, Place, RunnerHeartbeat, RunnerView};
+use keelfs_job_protocol::wire::{
+    AttemptId, Load, NodeLocation, RunnerHeartbeat, RunnerResources, RunnerView,
+};
 
 use crate::step_count::count_step;
 
@@ -16,12 +18,12 @@ const GRAYLIST_COMPLAINTS: usize = 3;
 /// A runner as of its last heartbeat.
 pub(crate) struct RunnerState {
     pub(crate) address: String,
-    pub(crate) place: Place,
+    pub(crate) place: NodeLocation,
     pub(crate) boot: u64,
     pub(crate) sequence: u64,
     /// When the last heartbeat arrived.
     pub(crate) heard: Instant,
-    pub(crate) machine: Machine,
+    pub(crate) machine: RunnerResources,
     pub(crate) load: Load,
     /// The attempts that were launched there, and are not known to have ended.
     pub(crate) attempts: BTreeSet<AttemptId>,
@@ -65,7 +67,7 @@ impl RunnerTable {
     }
 
     /// Registers the sender of `heartbeat`. No runner may be registered under its address.
-    pub(crate) fn add(&mut self, heartbeat: &RunnerHeartbeat, place: Place, now: Instant) {
+    pub(crate) fn add(&mut self, heartbeat: &RunnerHeartbeat, place: NodeLocation, now: Instant) {
         *self.hosts.entry(place.host.clone()).or_default() += 1;
         let (address, boot, (machine, load, attempts)) =
             (heartbeat.address.clone(), heartbeat.boot, Default::default());

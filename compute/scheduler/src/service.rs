@@ -9,7 +9,7 @@ use keelfs_job_protocol::logs::LIFETIME;
 use keelfs_job_protocol::status::Priority;
 use keelfs_job_protocol::wire::{
     AttemptId, AttemptList, Credentials, Empty, JobList, JobRef, JobStatus, LiveLog, LogList,
-    LogsWanted, LostOutput, NewPriority, OutputList, OutputsWanted, Overview, Place, Plan,
+    LogsWanted, LostOutput, NewPriority, NodeLocation, OutputList, OutputsWanted, Overview, Plan,
     RunnerHeartbeat, RunnerOrders, State, Submission, scheduler_server,
 };
 use keelfs_net::{audit, grpc};
@@ -222,10 +222,10 @@ impl UserCall {
 
 impl LeaderTerm {
     /// The host and rack of the DataNode whose data port is at `address`.
-    async fn find_location(&self, address: &str) -> Result<Place> {
+    async fn find_location(&self, address: &str) -> Result<NodeLocation> {
         let report = Admin::new(self.context.acting_as_itself())?.report().await?;
         match report.datanodes.into_iter().find(|listed| listed.node.address == address) {
-            Some(listed) => Ok(Place { host: listed.node.host, rack: listed.node.location }),
+            Some(listed) => Ok(NodeLocation { host: listed.node.host, rack: listed.node.location }),
             None => fail!(NotFound, "its DataNode has not joined yet"),
         }
     }

@@ -5,8 +5,8 @@ use std::collections::BinaryHeap;
 use std::time::{Duration, Instant};
 
 use keelfs_job_protocol::wire::{
-    AttemptId, Ended, Load, Locality, Machine, Outcome, Place, RunnerHeartbeat, RunningAttempt,
-    Split, State,
+    AttemptId, AttemptResult, Load, Locality, NodeLocation, Outcome, RunnerHeartbeat,
+    RunnerResources, RunningAttempt, Split, State,
 };
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -37,8 +37,8 @@ struct Figures {
     backups: u32,
 }
 
-fn place(runner: usize) -> Place {
-    Place { host: runner.to_string(), rack: (runner / RUNNERS_PER_RACK).to_string() }
+fn place(runner: usize) -> NodeLocation {
+    NodeLocation { host: runner.to_string(), rack: (runner / RUNNERS_PER_RACK).to_string() }
 }
 
 /// One replica anywhere, and two in one other rack.
@@ -58,8 +58,12 @@ fn simulate(runners: usize, seed: u64) -> Figures {
         .queues
         .extend(WEIGHTS.map(|weight| (weight.to_string(), Queue::new(Some(weight), None, None))));
     let mut state = SchedulerState::new(config, 1);
-    let machine =
-        Some(Machine { cpus: SLOTS, memory: 64 << 30, confines: true, ..Machine::default() });
+    let machine = Some(RunnerResources {
+        cpus: SLOTS,
+        memory: 64 << 30,
+        confines: true,
+        ..RunnerResources::default()
+    });
     let idle = |runner: usize| RunnerHeartbeat {
         address: runner.to_string(),
         machine: machine.clone(),
@@ -108,7 +112,7 @@ fn simulate(runners: usize, seed: u64) -> Figures {
         let (own, mut load) = (&mut attempts[runner], Load::default());
         let ended = own
             .extract_if(.., |(_, _, end)| *end <= ms)
-            .map(|(id, ..)| Ended { id: Some(id), ..Ended::default() })
+            .map(|(id, ..)| AttemptResult { id: Some(id), ..AttemptResult::default() })
             .collect();
         let reported = |(id, from, to): &(AttemptId, u64, u64)| {
             load.add(false, 1 << 30);

@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use keelfs_job_protocol::wire::{
-    AttemptId, JobStatus, Launch, Overview, Place, QueueView, RunnerHeartbeat, RunnerOrders, State,
+    AttemptId, JobStatus, Launch, NodeLocation, Overview, QueueView, RunnerHeartbeat, RunnerOrders,
+    State,
 };
 
 use crate::config::{PolicyName, SchedulerConfig};
@@ -182,7 +183,7 @@ impl SchedulerState {
         wished.max(paced).min(HOLD_MAX).min(self.config.runner_timeout / 3)
     }
 
-    pub(crate) fn place_of(&self, heartbeat: &RunnerHeartbeat) -> Option<Place> {
+    pub(crate) fn place_of(&self, heartbeat: &RunnerHeartbeat) -> Option<NodeLocation> {
         self.runners.of(heartbeat).map(|runner| runner.place.clone())
     }
 
@@ -196,7 +197,7 @@ impl SchedulerState {
     pub(crate) fn handle_heartbeat(
         &mut self,
         heartbeat: &RunnerHeartbeat,
-        place: Place,
+        place: NodeLocation,
         now: Instant,
     ) {
         if self.has_timed_out(heartbeat) {
@@ -428,7 +429,7 @@ fn find<'a, 'b>(
 }
 
 /// The order to run an attempt. The service adds the task's token.
-fn launch(job: &Job, id: AttemptId, place: &Place) -> Launch {
+fn launch(job: &Job, id: AttemptId, place: &NodeLocation) -> Launch {
     let task = &job.tasks[usize::from(id.reduce)][id.task as usize];
     Launch {
         spec: Some(job.spec.clone()),

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use keelfs_job_protocol::properties::Properties;
-use keelfs_job_protocol::tuning::Tuning;
+use keelfs_job_protocol::tuning::JobSettings;
 use keelfs_job_protocol::wire::{
-    AttemptId, Count, Ended, JobRecord, Load, Machine, Place, RunnerHeartbeat, RunnerOrders,
-    RunningAttempt, Spec, Split, State,
+    AttemptId, AttemptResult, Count, JobRecord, Load, NodeLocation, RunnerHeartbeat, RunnerOrders,
+    RunnerResources, RunningAttempt, Spec, Split, State,
 };
 
 use crate::config::{PolicyName, Queue, SchedulerConfig};
@@ -26,8 +26,8 @@ struct TestCluster {
     records: Vec<JobRecord>,
 }
 
-fn place(host: &str) -> Place {
-    Place { host: host.into(), rack: host[..1].into() }
+fn place(host: &str) -> NodeLocation {
+    NodeLocation { host: host.into(), rack: host[..1].into() }
 }
 
 fn names(ids: impl IntoIterator<Item = AttemptId>) -> String {
@@ -43,7 +43,7 @@ fn launched(orders: RunnerOrders) -> String {
 
 pub(crate) fn job_of(record: &JobRecord, now: Instant) -> Job {
     let properties = Properties(record.spec.clone().unwrap_or_default().properties);
-    Job::new(record.clone(), Tuning::of(&properties).unwrap(), (now, record.submitted_ms))
+    Job::new(record.clone(), JobSettings::of(&properties).unwrap(), (now, record.submitted_ms))
 }
 
 /// `settings` are assignments with spaces between them.
@@ -64,8 +64,12 @@ impl TestCluster {
     }
 
     fn idle(runners: &[&'static str], config: SchedulerConfig) -> TestCluster {
-        let machine =
-            Some(Machine { cpus: 1, memory: 2 * GIB, confines: true, ..Machine::default() });
+        let machine = Some(RunnerResources {
+            cpus: 1,
+            memory: 2 * GIB,
+            confines: true,
+            ..RunnerResources::default()
+        });
         let heartbeat = |name: &str| RunnerHeartbeat {
             address: name.into(),
             machine: machine.clone(),
@@ -99,12 +103,12 @@ impl TestCluster {
         self.runners.get_mut(name).unwrap()
     }
 
-    fn machine(&mut self, name: &str) -> &mut Machine {
+    fn machine(&mut self, name: &str) -> &mut RunnerResources {
         self.runner(name).machine.as_mut().unwrap()
     }
 
     /// Reports what a runner has, without asking for orders.
-    fn report(&mut self, runner: &'static str, ended: Vec<Ended>) -> RunnerHeartbeat {
+    fn report(&mut self, runner: &'static str, ended: Vec<AttemptResult>) -> RunnerHeartbeat {
         let heartbeat = self.runner(runner);
         heartbeat.sequence += 1;
         heartbeat.running.retain(|reported| !ended.iter().any(|ended| ended.id == reported.id));
@@ -119,7 +123,7 @@ impl TestCluster {
         heartbeat
     }
 
-    fn heartbeat(&mut self, runner: &'static str, ended: Vec<Ended>) -> RunnerOrders {
+    fn heartbeat(&mut self, runner: &'static str, ended: Vec<AttemptResult>) -> RunnerOrders {
         let heartbeat = self.report(runner, ended);
         let (orders, own) = (
             self.state.orders(&heartbeat, self.now).unwrap(),
@@ -154,7 +158,7 @@ impl TestCluster {
         launched(self.heartbeat(runner, vec![]))
     }
 
-    fn ending(&mut self, runner: &'static str, reduce: bool, error: &str) -> Ended {
+    fn ending(&mut self, runner: &'static str, reduce: bool, error: &str) -> AttemptResult {
         let id = self
             .runner(runner)
             .running
@@ -163,12 +167,18 @@ impl TestCluster {
             .find(|id| id.reduce == reduce)
             .cloned();
         let counts = vec![Count { value: 1, ..Count::default() }];
-        Ended { id, error: error.into(), fatal: error == "fatal", counts, ..Ended::default() }
+        AttemptResult {
+            id,
+            error: error.into(),
+            fatal: error == "fatal",
+            counts,
+            ..AttemptResult::default()
+        }
     }
 
     /// Ends the runner's attempt of a kind, which counts 1, and returns the next that it gets.
     fn end(&mut self, runner: &'static str, reduce: bool, error: &str, fingerprint: u64) -> String {
-        let ended = Ended { fingerprint, ..self.ending(runner, reduce, error) };
+        let ended = AttemptResult { fingerprint, ..self.ending(runner, reduce, error) };
         launched(self.heartbeat(runner, vec![ended]))
     }
 
@@ -243,7 +253,7 @@ fn reduces_start_after_their_share_of_maps() {
 fn slots_follow_processors_and_memory() {
     let mut cluster = TestCluster::new(&["a1"], &["a1"; 9], 0);
     *cluster.machine("a1") =
-        Machine { cpus: 4, memory: 3 * GIB, confines: true, ..Machine::default() };
+        RunnerResources { cpus: 4, memory: 3 * GIB, confines: true, ..RunnerResources::default() };
     assert_eq!(cluster.ask("a1"), "m0.0 m1.0 m2.0");
     cluster.machine("a1").memory = 64 * GIB;
     assert_eq!(cluster.ask("a1"), "m3.0");
@@ -267,8 +277,12 @@ fn fifo_goes_by_priority_and_age_and_fair_by_the_queues_weights() {
             .with("A", &["a1"; 9], 0, "")
             .with("B", &["a1"; 9], 0, "mapreduce.job.queuename=big")
             .with("C", &["a1"; 4], 0, "mapreduce.job.priority=HIGH");
-        *cluster.machine("a1") =
-            Machine { cpus: 8, memory: 64 * GIB, confines: true, ..Machine::default() };
+        *cluster.machine("a1") = RunnerResources {
+            cpus: 8,
+            memory: 64 * GIB,
+            confines: true,
+            ..RunnerResources::default()
+        };
         assert_eq!(
             String::from_iter(cluster.ask("a1").split(' ').map(|name| &name[..1])),
             expected

@@ -25,7 +25,7 @@ impl Access {
         };
         match PropertyKind::of(name) {
             PropertyKind::Setting => self.set("s3a", name, value),
-            PropertyKind::Tuning => {}
+            PropertyKind::JobSettings => {}
             PropertyKind::Unknown => fail!(Unsupported, "the property {key} is not supported"),
         }
         Ok(true)

@@ -57,12 +57,12 @@ impl Service for NameNodeService {
     ) -> Result<Self::Caller> {
         self.context.require_login()?;
         let claims = self.context.log_in_by_proof(identifier, peer, proves)?;
-        Ok((Arc::new(claims.clone()), self.handle.admit(claims, peer)))
+        Ok((Arc::new(claims.clone()), self.handle.caller(claims, peer)))
     }
 
     async fn authenticate_simple(&self, user: String, peer: Peer) -> Result<Self::Caller> {
         let claims = self.context.log_in_by_name(user, peer).await?;
-        Ok((Arc::new(claims.clone()), self.handle.admit(claims, peer.address)))
+        Ok((Arc::new(claims.clone()), self.handle.caller(claims, peer.address)))
     }
 
     async fn answer(

@@ -17,7 +17,7 @@ const STANDBY: u64 = 2;
 
 /// `HAServiceProtocol`. The leader is the active NameNode, and every other is a standby.
 pub(super) fn ha(handle: &NameNodeHandle, method: &str) -> Result<Vec<u8>> {
-    match (method, handle.trouble().map(|error| error.to_string())) {
+    match (method, handle.change_obstacle().map(|error| error.to_string())) {
         ("getServiceStatus" | "getHAServiceState", not_ready_reason) => {
             let state = if handle.leads() { ACTIVE } else { STANDBY };
             Ok(HaServiceStatus {

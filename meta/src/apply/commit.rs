@@ -58,7 +58,8 @@ use std::collections::BTreeSet;
 use keelfs_proto::checksum::CHUNK_BYTES;
 use keelfs_proto::limits::{BLOCK_BYTES_MAX, FILE_EXTENTS_MAX, REPLICATION_MAX};
 use keelfs_proto::wire::{
-    Allocate, Allocation, Commit, Create, Extent, Kind, Node, OpenMode, Reroute, Seal, Status,
+    Allocate, Allocation, Commit, Create, DataNodeInfo, Extent, Kind, OpenMode, Reroute, Seal,
+    Status,
 };
 use keelfs_proto::{BlockId, InodeId, NodeId, Result, SessionId, fail};
 
@@ -133,7 +134,8 @@ impl State {
         let (id, open) =
             (self.block_ids.allocate(), OpenBlock { pipeline: pipeline.into(), inode: op.inode });
         let block = self.blocks.create(id, session, replication, &open);
-        let pipeline = pipeline.iter().map(|id| Node { id: *id, ..Node::default() }).collect();
+        let pipeline =
+            pipeline.iter().map(|id| DataNodeInfo { id: *id, ..DataNodeInfo::default() }).collect();
         Ok(Allocation { block: id.0, generation: block.generation, pipeline, ..Default::default() })
     }
 

@@ -1,6 +1,6 @@
 //! Where a leased file stands, for writers that keep no record of their own, as Hadoop's do not.
 
-use keelfs_proto::wire::{Allocation, GetStreamState, Node, OpenMode, StreamState, Target};
+use keelfs_proto::wire::{Allocation, DataNodeInfo, GetStreamState, OpenMode, StreamState, Target};
 use keelfs_proto::{BlockId, InodeId, Result, SessionId, fail};
 
 use crate::namespace::Credentials;
@@ -40,7 +40,10 @@ impl State {
             committed: open.map_or(0, |(_, block)| block.length),
             open: open.map(|(id, block)| {
                 let nodes = self.blocks.get_open(id).expect("a lease's block is open").pipeline;
-                let pipeline = nodes.into_iter().map(|id| Node { id, ..Node::default() }).collect();
+                let pipeline = nodes
+                    .into_iter()
+                    .map(|id| DataNodeInfo { id, ..DataNodeInfo::default() })
+                    .collect();
                 Allocation {
                     block: id.0,
                     generation: block.generation,

@@ -88,9 +88,9 @@ impl ReplicaManager {
         }
     }
 
-    pub(crate) fn describe(&self, id: NodeId) -> wire::Node {
+    pub(crate) fn describe(&self, id: NodeId) -> wire::DataNodeInfo {
         let row = self.nodes[&id].row.clone();
-        wire::Node {
+        wire::DataNodeInfo {
             id: id.0,
             name: row.name,
             address: row.address,

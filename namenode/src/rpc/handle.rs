@@ -45,7 +45,7 @@ impl NameNodeHandle {
     }
 
     /// Why this node could not take changes if it led, if anything stands in the way.
-    pub fn trouble(&self) -> Option<Error> {
+    pub fn change_obstacle(&self) -> Option<Error> {
         self.0
             .group
             .log_monitor
@@ -72,7 +72,7 @@ impl NameNodeHandle {
     }
 
     /// `peer` is where the caller calls from, which decides what is near to it.
-    pub fn admit(&self, claims: Claims, peer: IpAddr) -> InProcessCaller {
+    pub fn caller(&self, claims: Claims, peer: IpAddr) -> InProcessCaller {
         let host = host_at(&self.0.hosts.lock(), peer);
         let connection = Connection::new(self.0.clone(), claims);
         connection.origin.get_or_init(|| Origin { host, location: String::new() });

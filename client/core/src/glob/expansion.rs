@@ -11,7 +11,8 @@ use std::os::unix::ffi::OsStrExt;
 use futures::StreamExt;
 use futures::stream::FuturesOrdered;
 use keelfs_proto::Result;
-use keelfs_proto::glob::{Pattern, alternatives};
+
+use super::pattern::{Pattern, alternatives};
 
 /// A tree of directories in which a [`Glob`] is expanded.
 ///

@@ -4,6 +4,7 @@
 //! [`GlobTree`], which says how its file system is read and what becomes of a failure.
 
 mod expansion;
+mod pattern;
 
 pub use expansion::{Glob, GlobTree};
-pub use keelfs_proto::glob::{Pattern, alternatives, has_magic};
+pub use pattern::{Pattern, alternatives, has_magic};

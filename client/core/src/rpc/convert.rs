@@ -164,8 +164,10 @@ impl FromWire<wire::LocatedExtent> for LocatedExtent {
     }
 }
 
-impl FromWire<wire::Node> for DataNodeInfo {
-    fn from_wire(wire::Node { id, name, address, host, location }: wire::Node) -> DataNodeInfo {
+impl FromWire<wire::DataNodeInfo> for DataNodeInfo {
+    fn from_wire(
+        wire::DataNodeInfo { id, name, address, host, location }: wire::DataNodeInfo,
+    ) -> DataNodeInfo {
         DataNodeInfo { id: NodeId(id), name, address, host, location }
     }
 }

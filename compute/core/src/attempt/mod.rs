@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use keelfs_job_protocol::error::{Fatal, Result, unless_gone};
 use keelfs_job_protocol::properties::Properties;
-use keelfs_job_protocol::wire::{Assignment, Ended, MapOutput, Report};
+use keelfs_job_protocol::wire::{Assignment, AttemptResult, MapOutput, Report};
 use keelfs_sandbox::processes;
 use prost::Message;
 use rustix::process::{Resource, Rlimit, getpid, set_child_subreaper, setrlimit};
@@ -57,13 +57,14 @@ pub fn main(assignment: &Path, define: Define<'_>) -> Result<Infallible> {
 
     let outcome = catch_unwind(AssertUnwindSafe(|| attempt(assignment, metrics.clone(), define)));
     let fingerprint = metrics.fingerprint.load(Ordering::Relaxed);
-    let mut ended = Ended { counts: metrics.counts(), fingerprint, ..Ended::default() };
+    let mut ended =
+        AttemptResult { counts: metrics.counts(), fingerprint, ..AttemptResult::default() };
     let output = outcome.unwrap_or_else(|panic| Err(panic_message(&*panic).into())).unwrap_or_else(
         |error| {
             let message = error.to_string().chars().take(ERROR_CHARS_MAX).collect::<String>();
             ended.error =
                 if message.is_empty() { "an error with no message".into() } else { message };
-            ended.fatal = Fatal::is_behind(&error);
+            ended.fatal = Fatal::is_cause_of(&error);
             None
         },
     );
@@ -91,7 +92,7 @@ fn attempt(
     let data = Some(4 * task.memory_limit() + (1 << 30));
     // This fails if a lower limit is in force already, which serves as well.
     let _ = setrlimit(Resource::Data, Rlimit { current: data, maximum: data });
-    processes::offer_to_killer();
+    processes::raise_oom_score();
 
     let mut logic = define(&task.spec().logic, task.properties())?;
     if let Some(selection) = &task.selection {

@@ -126,7 +126,7 @@ struct Counted<S>(S, Counter);
 
 impl<S: RecordSink> RecordSink for Counted<S> {
     fn put(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
-        self.1.add_alone(1);
+        self.1.add_unshared(1);
         self.0.put(key, value)
     }
 }
@@ -150,7 +150,7 @@ impl Records for ReduceInput<'_> {
             if self.count.get() % 256 == 0 {
                 self.task.set_progress(0.5 + self.read as f32 / self.bytes as f32 / 2.0);
             }
-            self.count.add_alone(1);
+            self.count.add_unshared(1);
         }
         Ok(found)
     }

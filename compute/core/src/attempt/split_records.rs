@@ -8,7 +8,7 @@ use keelfs_job_protocol::counter::Counter;
 use keelfs_job_protocol::error::Result;
 use keelfs_job_protocol::ids::as_path;
 use keelfs_job_protocol::status::{INPUT_BYTES, NODE_BYTES, RACK_BYTES};
-use keelfs_job_protocol::wire::Piece;
+use keelfs_job_protocol::wire::SplitPiece;
 
 use crate::task::Task;
 
@@ -18,7 +18,7 @@ const PROGRESS_EVERY: i64 = 256;
 pub(super) struct SplitRecords<'a> {
     task: &'a Task,
     format: &'a dyn InputFormat,
-    pieces: &'a [Piece],
+    pieces: &'a [SplitPiece],
     current: Option<Box<dyn Records>>,
     counters: ReadCounters,
     bytes: u64,
@@ -40,7 +40,7 @@ impl<'a> SplitRecords<'a> {
         }
     }
 
-    fn open(&mut self, piece: &Piece) -> Result<()> {
+    fn open(&mut self, piece: &SplitPiece) -> Result<()> {
         let (task, counters) = (self.task, Some(self.counters.clone()));
         let path = piece.file.as_ref().map(|file| as_path(&file.path).into());
         *task.metrics.input.lock() = path.map(|path| (path, piece.input));
@@ -66,7 +66,7 @@ impl Records for SplitRecords<'_> {
                     self.task
                         .set_progress(self.counters.all.get() as f32 / self.bytes.max(1) as f32);
                 }
-                self.count.add_alone(1);
+                self.count.add_unshared(1);
                 return Ok(true);
             }
             self.current = None;

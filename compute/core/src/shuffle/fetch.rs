@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use keelfs_job_protocol::counter::Counter;
-use keelfs_job_protocol::wire::{Fetch, OutputPlace};
+use keelfs_job_protocol::wire::{Fetch, MapOutputLocation};
 use keelfs_net::data::{Op, frame};
 use keelfs_net::transport::{Socket, Transport};
 use keelfs_proto::wire::OpReply;
@@ -84,7 +84,7 @@ impl Fetcher {
     /// Returns the segment as a run of one partition, with its reservation if it is in memory.
     pub(super) fn fetch(
         &mut self,
-        from: &OutputPlace,
+        from: &MapOutputLocation,
     ) -> Result<(SortedRun, Option<Reservation>), FetchError> {
         let (mut input, length) = self.request(from).map_err(FetchError::Remote)?;
         let mut blocks = BlockReader::new(&mut input, length);
@@ -115,7 +115,7 @@ impl Fetcher {
         ))
     }
 
-    fn request(&mut self, from: &OutputPlace) -> io::Result<(BufReader<Socket>, u64)> {
+    fn request(&mut self, from: &MapOutputLocation) -> io::Result<(BufReader<Socket>, u64)> {
         let mut input = match self.connection.take() {
             Some((address, input)) if address == from.address => input,
             _ => BufReader::new(self.transport.dial_blocking(&from.address, TIMEOUT, TIMEOUT)?),

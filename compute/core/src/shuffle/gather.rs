@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use keelfs_client::blocking::Client;
 use keelfs_job_protocol::error::Result;
-use keelfs_job_protocol::ids::input_share;
-use keelfs_job_protocol::link::Link;
-use keelfs_job_protocol::wire::{LostOutput, OutputPlace, OutputsWanted};
+use keelfs_job_protocol::ids::input_fingerprint_term;
+use keelfs_job_protocol::link::SchedulerLink;
+use keelfs_job_protocol::wire::{LostOutput, MapOutputLocation, OutputsWanted};
 use parking_lot::Mutex;
 
 use super::fetch::{FetchError, Fetcher, MemoryBudget, Reservation};
@@ -27,17 +27,17 @@ const PAUSE: Duration = Duration::from_millis(100);
 /// these threads, since the process ends with the task.
 struct FetchState {
     client: Client,
-    link: Link,
+    link: SchedulerLink,
     /// For each map, whether the task has taken its segment.
     has: Vec<AtomicBool>,
     /// The outputs that the scheduler has named and no thread has started to fetch.
-    wanted: Mutex<mpsc::Receiver<OutputPlace>>,
+    wanted: Mutex<mpsc::Receiver<MapOutputLocation>>,
     /// For each map whose output could not be fetched, the address that was tried.
     lost: Mutex<HashMap<usize, String>>,
 }
 
 enum FetchEvent {
-    Fetched(OutputPlace, SortedRun, Option<Reservation>),
+    Fetched(MapOutputLocation, SortedRun, Option<Reservation>),
     /// The scheduler still answers, so waiting is no fault of this task.
     Waiting,
 }
@@ -58,7 +58,7 @@ pub(crate) fn gather(task: &Task, spiller: &mut Spiller<'_>) -> Result<(Vec<Sort
             continue;
         }
         count += 1;
-        fingerprint = fingerprint.wrapping_add(input_share(map, place.fingerprint));
+        fingerprint = fingerprint.wrapping_add(input_fingerprint_term(map, place.fingerprint));
         task.set_progress(count as f32 / maps as f32 / 2.0);
         match reservation {
             _ if run.bytes() == 0 => {}
@@ -94,7 +94,7 @@ fn start_threads(
     let ((want, wanted), (sender, events)) = (mpsc::channel(), mpsc::channel());
     let state = Arc::new(FetchState {
         client: task.client().clone(),
-        link: Link::new(task.config.clone()),
+        link: SchedulerLink::new(task.config.clone()),
         has: (0..task.spec().maps).map(|_| AtomicBool::new(false)).collect(),
         wanted: Mutex::new(wanted),
         lost: Mutex::default(),
@@ -128,12 +128,12 @@ fn start_threads(
 }
 
 impl FetchState {
-    fn next_wanted(&self) -> Option<OutputPlace> {
+    fn next_wanted(&self) -> Option<MapOutputLocation> {
         self.wanted.lock().recv().ok()
     }
 
     /// Asks the scheduler for the outputs after `from`, and queues them for the fetching threads.
-    fn ask(&self, from: &mut OutputsWanted, want: &mpsc::Sender<OutputPlace>) -> Result<()> {
+    fn ask(&self, from: &mut OutputsWanted, want: &mpsc::Sender<MapOutputLocation>) -> Result<()> {
         let list = self.client.block_on(async |_| self.link.map_outputs(from.clone()).await)?;
         (from.from, from.incarnation) = (list.next, list.incarnation);
         Ok(list.outputs.into_iter().try_for_each(|place| want.send(place))?)
@@ -142,7 +142,7 @@ impl FetchState {
     /// Fetches one output, unless the task has that map's segment already. An output that cannot be
     /// fetched is reported to the scheduler, which later names another. If the same map's output is
     /// then out of reach on a second node, this node is the likelier cause, and the attempt fails.
-    fn fetch(&self, fetcher: &mut Fetcher, place: OutputPlace) -> Result<Option<FetchEvent>> {
+    fn fetch(&self, fetcher: &mut Fetcher, place: MapOutputLocation) -> Result<Option<FetchEvent>> {
         let map = place.attempt.as_ref().map_or(0, |attempt| attempt.task as usize);
         for tries in 1.. {
             if self.has[map].load(Ordering::Relaxed) {

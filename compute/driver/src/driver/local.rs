@@ -124,7 +124,7 @@ impl LocalJob {
             } else if !stop.is_cancelled() {
                 stop.cancel();
                 self.counts(reduce).failed_attempts += 1;
-                let error = ended.placed_error();
+                let error = ended.error_with_position();
                 failure = Some(format!("{}: {error}", ended.id.unwrap_or_default()));
             }
         }

@@ -14,7 +14,7 @@ use keelfs_client::blocking::Client;
 use keelfs_client::{Bytes, Config, Error, ErrorKind, Result};
 use keelfs_compute_core::job::Job;
 use keelfs_job_protocol::ids::{path_bytes, steps_dir};
-use keelfs_job_protocol::link::Link;
+use keelfs_job_protocol::link::SchedulerLink;
 use keelfs_job_protocol::logs::{self, AttemptLog};
 use keelfs_job_protocol::properties::key;
 use keelfs_job_protocol::staging::Staging;
@@ -33,7 +33,7 @@ pub struct Driver {
     definitions: Definitions,
     /// An error in loading the configuration is reported only when the cluster is needed.
     pub(crate) config: Result<Config>,
-    connection: OnceLock<Result<(Client, Link)>>,
+    connection: OnceLock<Result<(Client, SchedulerLink)>>,
     /// What the generic options add to every job.
     pub(crate) defaults: Job,
     pub(crate) local: bool,
@@ -217,15 +217,15 @@ impl Driver {
         self.call(async |link| link.watch(JobRef { id: id.into(), wait }).await)
     }
 
-    pub(crate) fn call<T>(&self, call: impl AsyncFnOnce(&Link) -> Result<T>) -> Result<T> {
+    pub(crate) fn call<T>(&self, call: impl AsyncFnOnce(&SchedulerLink) -> Result<T>) -> Result<T> {
         let (client, link) = self.connect()?;
         client.block_on(async |_| call(link).await)
     }
 
-    fn connect(&self) -> Result<&(Client, Link)> {
+    fn connect(&self) -> Result<&(Client, SchedulerLink)> {
         let connect = || {
             let config = self.config.clone()?;
-            Ok((Client::connect(config.clone())?, Link::new(config)))
+            Ok((Client::connect(config.clone())?, SchedulerLink::new(config)))
         };
         self.connection.get_or_init(connect).as_ref().map_err(Error::clone)
     }

@@ -15,7 +15,7 @@ use keelfs_job_protocol::ids::path_bytes;
 use keelfs_job_protocol::logic_name::STREAMING;
 use keelfs_job_protocol::properties::Properties;
 use keelfs_job_protocol::staging::check_output;
-use keelfs_job_protocol::tuning::{MAPS_MAX, Tuning};
+use keelfs_job_protocol::tuning::{JobSettings, MAPS_MAX};
 use keelfs_job_protocol::wire::{FileSet, Spec, Split, Submission};
 use keelfs_proto::fail;
 
@@ -35,12 +35,12 @@ impl Driver {
 
     /// Checks all that can be checked without the cluster, and returns the job's full properties,
     /// its settings and its logic.
-    pub(crate) fn check(&self, job: &Job) -> Result<(Properties, Tuning, Logic)> {
+    pub(crate) fn check(&self, job: &Job) -> Result<(Properties, JobSettings, Logic)> {
         let mut properties = job.properties.clone();
         properties.inherit(&self.defaults.properties);
         properties.inherit(&job.defaults);
         properties.check_supported(job.logic == STREAMING)?;
-        let tuning = Tuning::of(&properties)?;
+        let tuning = JobSettings::of(&properties)?;
         let logic = self.definitions.logic(&job.logic, &properties).map_err(typed)?;
         if let Some(reduces) =
             tuning.reduces.filter(|_| logic.reduce.is_some() && !logic.maps_write_parts)
@@ -65,7 +65,7 @@ impl Driver {
             check_output(client, &output, tuning.overwrite, &read).await
         })?;
         registry::prepare(&job.logic, &mut properties, &mut listed).map_err(typed)?;
-        let tuning = Tuning::of(&properties)?;
+        let tuning = JobSettings::of(&properties)?;
         let mut logic = self.definitions.logic(&job.logic, &properties).map_err(typed)?;
         let lines = std::mem::replace(&mut logic.output, Box::new(Text::new()));
         writer(&tuning.output, lines, &logic.shape, tuning.memory[0]).map_err(typed)?;

@@ -19,7 +19,7 @@ use keelfs_job_protocol::error::unless_gone;
 use keelfs_job_protocol::ids::as_path;
 use keelfs_job_protocol::properties::key;
 use keelfs_job_protocol::staging::receipt::{self, Receipt};
-use keelfs_job_protocol::wire::{Shipped, Spec, Submission};
+use keelfs_job_protocol::wire::{ShippedFile, Spec, Submission};
 use keelfs_proto::fail;
 
 use crate::driver::Driver;
@@ -138,7 +138,7 @@ fn add_plan(digest: &mut Digest, plan: &Submission, output: &Path) -> Result<()>
     for (key, value) in BTreeSet::from_iter(properties) {
         digest.add("property").add(key).add(value);
     }
-    for Shipped { name, digest: contents, packing, .. } in shipped {
+    for ShippedFile { name, digest: contents, packing, .. } in shipped {
         digest.add("shipped").add(name).add(contents).add(packing.to_be_bytes());
     }
     // If the output lies in an input directory, its own files were not there for the last run.

@@ -12,8 +12,8 @@ use keelfs_codec::file_format::Format;
 use keelfs_codec::signature::{self, Content, HEAD_BYTES};
 use keelfs_job_protocol::error::{Fatal, Result};
 use keelfs_job_protocol::fatal;
-use keelfs_job_protocol::tuning::Tuning;
-use keelfs_job_protocol::wire::Piece;
+use keelfs_job_protocol::tuning::JobSettings;
+use keelfs_job_protocol::wire::SplitPiece;
 
 use super::bzip2_blocks::Bzip2Blocks;
 use super::{ReadCounters, StoredFile};
@@ -61,8 +61,8 @@ impl Source {
     #[doc(hidden)]
     pub fn open(
         client: &Client,
-        piece: &Piece,
-        tuning: &Tuning,
+        piece: &SplitPiece,
+        tuning: &JobSettings,
         reduce: bool,
         counters: Option<ReadCounters>,
     ) -> Result<Source> {

@@ -12,7 +12,7 @@ use keelfs_job_protocol::counter::Counter;
 use keelfs_job_protocol::error::Result;
 use keelfs_job_protocol::fatal;
 use keelfs_job_protocol::ids::as_path;
-use keelfs_job_protocol::wire::{Place, PlannedFile};
+use keelfs_job_protocol::wire::{NodeLocation, PlannedFile};
 use parking_lot::Mutex;
 
 /// An open input file. Clones share the connection.
@@ -30,7 +30,7 @@ pub struct StoredFile {
 /// elsewhere in its rack.
 #[derive(Clone)]
 pub struct ReadCounters {
-    pub place: Place,
+    pub place: NodeLocation,
     pub all: Counter,
     pub node: Counter,
     pub rack: Counter,

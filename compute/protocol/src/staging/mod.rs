@@ -61,7 +61,7 @@ use old_output::OldOutput;
 
 use crate::error::unless_gone;
 use crate::ids::{as_path, path_bytes};
-use crate::tuning::Tuning;
+use crate::tuning::JobSettings;
 use crate::wire::{AttemptId, Spec};
 
 const ATTEMPTS_AT_ONCE: usize = 64;
@@ -96,7 +96,7 @@ impl Staging {
         // The claim lasts as long as its session, so each job needs a client of its own.
         let client = Client::connect(config.with_umask(umask_of(spec))).await?;
         let (output, hidden_dir, submission_dir) = paths(spec, nonce)?;
-        let (overwrite, recipe) = (Tuning::of_spec(spec)?.overwrite, receipt::recipe_of(spec));
+        let (overwrite, recipe) = (JobSettings::of_spec(spec)?.overwrite, receipt::recipe_of(spec));
         if !overwrite {
             require_absent(&client, &output).await?;
         }
@@ -138,7 +138,7 @@ impl Staging {
         if !client.exists(&submission_dir).await? {
             return Ok(None);
         }
-        let (overwrite, recipe) = (Tuning::of_spec(spec)?.overwrite, receipt::recipe_of(spec));
+        let (overwrite, recipe) = (JobSettings::of_spec(spec)?.overwrite, receipt::recipe_of(spec));
         let _claim = take_lease(&client, &hidden_dir.join("claim"), &output, true).await?;
         Ok(Some(Staging {
             client,
@@ -172,7 +172,7 @@ impl Staging {
     pub async fn require_published(client: &Client, nonce: u64, spec: &Spec) -> Result<()> {
         let output = as_path(&spec.output);
         client.stat(output.join(MARKER)).await?;
-        if Tuning::of_spec(spec)?.overwrite
+        if JobSettings::of_spec(spec)?.overwrite
             && tree::xattr(client, output, NONCE_XATTR).await? != Some(nonce.to_string().into())
         {
             fail!(NotFound, "its hidden directory has been removed");

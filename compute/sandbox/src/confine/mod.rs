@@ -55,7 +55,7 @@ const ABI_WANTED: ABI = ABI::V9;
 /// is in this executable. The process must have one thread.
 pub fn enter(assignment: &Path) -> Result<()> {
     let mut plan = Confinement::decode(Bytes::from(fs::read(assignment.with_file_name(FILE))?))?;
-    crate::processes::offer_to_killer();
+    crate::processes::raise_oom_score();
     let [mut own, shipped, mut hidden] =
         [&plan.own, &plan.shipped, &plan.hidden].map(|paths| existing(paths));
     if let Some(uid) = plan.uid {

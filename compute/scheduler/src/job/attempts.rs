@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use keelfs_job_protocol::wire::{
-    AttemptId, Ended, JournalEntry, Locality, Outcome, PastAttempt, Place, RunningAttempt, State,
+    AttemptId, AttemptResult, JournalEntry, Locality, NodeLocation, Outcome, PastAttempt,
+    RunningAttempt, State,
 };
 
 use super::state::{ATTEMPT_NUMBERS, Job, Lifecycle};
@@ -105,12 +106,12 @@ impl Job {
 
     /// Handles a runner's report that an attempt has ended. A repeated report, or a report of an
     /// attempt that the job has given up, changes nothing.
-    pub(crate) fn end(&mut self, id: &AttemptId, ended: &Ended, now: Instant) {
+    pub(crate) fn end(&mut self, id: &AttemptId, ended: &AttemptResult, now: Instant) {
         let Some(running) = self.running.get_mut(id) else { return };
         running.log.clone_from(&ended.log);
         if !ended.error.is_empty() {
             self.task(id).suspect = ended.suspect;
-            return self.fail(id, &ended.placed_error(), ended.fatal, now);
+            return self.fail(id, &ended.error_with_position(), ended.fatal, now);
         } else if id.reduce && ![0, self.inputs].contains(&ended.fingerprint) {
             return self.forget(id, "it read an output that has since been made again", now);
         }
@@ -287,7 +288,7 @@ impl Job {
         }
     }
 
-    fn locality(&self, id: &AttemptId, at: &Place) -> Locality {
+    fn locality(&self, id: &AttemptId, at: &NodeLocation) -> Locality {
         match self.splits.get(id.task as usize).map(|split| &split.places[..]) {
             _ if id.reduce => Locality::None,
             None | Some([]) => Locality::None,

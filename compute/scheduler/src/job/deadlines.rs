@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use keelfs_job_protocol::wire::{Ended, State};
+use keelfs_job_protocol::wire::{AttemptResult, State};
 
 use super::state::Job;
 use crate::runners::RunnerTable;
@@ -64,7 +64,7 @@ impl Job {
             overdue.push((id.clone(), error));
         }
         for (id, error) in overdue {
-            self.end(&id, &Ended { error, ..Ended::default() }, now);
+            self.end(&id, &AttemptResult { error, ..AttemptResult::default() }, now);
         }
     }
 }

@@ -5,9 +5,9 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use keelfs_job_protocol::status::{Priority, Totals};
-use keelfs_job_protocol::tuning::Tuning;
+use keelfs_job_protocol::tuning::JobSettings;
 use keelfs_job_protocol::wire::{
-    AttemptId, JobRecord, JournalEntry, OutputPlace, PastAttempt, Spec, Split, State,
+    AttemptId, JobRecord, JournalEntry, MapOutputLocation, PastAttempt, Spec, Split, State,
 };
 use keelfs_proto::wire::Claims;
 
@@ -41,7 +41,7 @@ pub(crate) struct Job {
     pub(crate) submitter: Claims,
     pub(crate) spec: Spec,
     pub(crate) splits: Vec<Split>,
-    pub(crate) tuning: Tuning,
+    pub(crate) tuning: JobSettings,
     pub(crate) priority: Priority,
     /// The key with which reduces fetch the job's map output.
     pub(crate) key: Bytes,
@@ -88,7 +88,7 @@ pub(crate) struct Job {
     /// How many of `entries` are stored in the cluster.
     pub(crate) stored_entries: usize,
     /// Every map output that has ever won, in order. Reduces page through this list by position.
-    pub(super) outputs: Vec<OutputPlace>,
+    pub(super) outputs: Vec<MapOutputLocation>,
     /// The fingerprint that a reduce reports if it has read exactly the current winners' outputs.
     pub(super) inputs: u64,
     /// The runners that the job used before it was resumed. Their map outputs are assumed to exist
@@ -104,7 +104,7 @@ pub(crate) struct Job {
 }
 
 impl Job {
-    pub(crate) fn new(record: JobRecord, tuning: Tuning, since: (Instant, u64)) -> Job {
+    pub(crate) fn new(record: JobRecord, tuning: JobSettings, since: (Instant, u64)) -> Job {
         let JobRecord {
             id, user, groups, admin, submitted_ms, splits, token, token_expires, ..
         } = record;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use keelfs_job_protocol::wire::{Locality, LogReceipt, RunningAttempt, Suspect};
+use keelfs_job_protocol::wire::{BadRecordSearch, Locality, LogReceipt, RunningAttempt};
 
 use super::runner_history::Durations;
 
@@ -28,7 +28,7 @@ pub(crate) struct TaskState {
     /// The addresses of the runners on which the task has failed.
     pub(crate) failed_on: BTreeSet<String>,
     /// How far the search for a bad record got after the task's last failure.
-    pub(crate) suspect: Option<Suspect>,
+    pub(crate) suspect: Option<BadRecordSearch>,
     pub(super) winner: Option<Winner>,
 }
 

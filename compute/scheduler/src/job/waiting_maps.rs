@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use keelfs_job_protocol::wire::Place;
+use keelfs_job_protocol::wire::NodeLocation;
 
 use crate::step_count::count_step;
 
@@ -21,17 +21,17 @@ impl WaitingMaps {
         self.all.len()
     }
 
-    pub(crate) fn add(&mut self, map: u32, places: &[Place]) {
+    pub(crate) fn add(&mut self, map: u32, places: &[NodeLocation]) {
         self.all.insert(map);
-        for Place { host, rack } in places {
+        for NodeLocation { host, rack } in places {
             self.by_host.entry(host.clone()).or_default().insert(map);
             self.by_rack.entry(rack.clone()).or_default().insert(map);
         }
     }
 
-    pub(crate) fn remove(&mut self, map: u32, places: &[Place]) {
+    pub(crate) fn remove(&mut self, map: u32, places: &[NodeLocation]) {
         self.all.remove(&map);
-        for Place { host, rack } in places {
+        for NodeLocation { host, rack } in places {
             self.by_host.get_mut(host).map(|maps| maps.remove(&map));
             self.by_rack.get_mut(rack).map(|maps| maps.remove(&map));
         }
@@ -42,7 +42,7 @@ impl WaitingMaps {
     pub(crate) fn on_host<'a>(
         &self,
         host: &str,
-        places: impl Fn(u32) -> &'a [Place],
+        places: impl Fn(u32) -> &'a [NodeLocation],
     ) -> Option<u32> {
         let backlog_elsewhere = |map: &u32| {
             count_step();

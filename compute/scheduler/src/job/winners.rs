@@ -3,8 +3,8 @@
 use std::time::Instant;
 
 use keelfs_job_protocol::counter::COUNTERS_MAX;
-use keelfs_job_protocol::ids::input_share;
-use keelfs_job_protocol::wire::{AttemptId, JournalEntry, Outcome, OutputPlace, State};
+use keelfs_job_protocol::ids::input_fingerprint_term;
+use keelfs_job_protocol::wire::{AttemptId, JournalEntry, MapOutputLocation, Outcome, State};
 
 use super::state::Job;
 use super::task::Winner;
@@ -57,11 +57,16 @@ impl Job {
         if !id.reduce {
             let (address, fingerprint) = (entry.runner.clone(), entry.fingerprint);
             let before = earlier.map(|earlier| earlier.fingerprint);
-            self.inputs = self.inputs.wrapping_add(input_share(id.task, fingerprint));
-            self.inputs =
-                self.inputs.wrapping_sub(before.map_or(0, |old| input_share(id.task, old)));
+            self.inputs = self.inputs.wrapping_add(input_fingerprint_term(id.task, fingerprint));
+            self.inputs = self
+                .inputs
+                .wrapping_sub(before.map_or(0, |old| input_fingerprint_term(id.task, old)));
             self.runner_history.at(&address).outputs.insert(id.task);
-            self.outputs.push(OutputPlace { attempt: Some(id.clone()), address, fingerprint });
+            self.outputs.push(MapOutputLocation {
+                attempt: Some(id.clone()),
+                address,
+                fingerprint,
+            });
             if before.is_some_and(|before| before != fingerprint) {
                 self.restart_reduces(now);
             }
@@ -135,9 +140,9 @@ impl Job {
 
     /// The map outputs that are still valid among `most` from position `from`, and the next
     /// position.
-    pub(crate) fn outputs_from(&self, from: u32, most: usize) -> (Vec<OutputPlace>, u32) {
+    pub(crate) fn outputs_from(&self, from: u32, most: usize) -> (Vec<MapOutputLocation>, u32) {
         let page = self.outputs.iter().skip(from as usize).take(most);
-        let current = |place: &&OutputPlace| {
+        let current = |place: &&MapOutputLocation| {
             place.attempt.as_ref().and_then(|id| self.winning_entry(id)).is_some()
         };
         (page.clone().filter(current).cloned().collect(), from + page.len() as u32)

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use keelfs_client::Result;
 use keelfs_job_protocol::ids::{job_id, unix_ms};
 use keelfs_job_protocol::staging::Staging;
-use keelfs_job_protocol::tuning::{MAPS_MAX, REDUCES_MAX, Tuning};
+use keelfs_job_protocol::tuning::{JobSettings, MAPS_MAX, REDUCES_MAX};
 use keelfs_job_protocol::wire::{JobRecord, Submission};
 use keelfs_proto::fail;
 use keelfs_proto::wire::Claims;
@@ -40,7 +40,7 @@ impl LeaderTerm {
     async fn start(self: &Arc<Self>, submitter: Claims, submission: Submission) -> Result<String> {
         let Submission { nonce, spec, splits, credentials } = submission;
         let mut spec = spec.unwrap_or_default();
-        let tuning = Tuning::of_spec(&spec)?;
+        let tuning = JobSettings::of_spec(&spec)?;
         self.context.config.check_submit(&submitter, &tuning.queue)?;
         if !submitter.admin && self.with(|state| state.lacks_sandbox()) {
             fail!(

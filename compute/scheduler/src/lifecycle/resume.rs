@@ -6,7 +6,7 @@ use std::time::{Instant, UNIX_EPOCH};
 use keelfs_client::{Error, ErrorKind, Result};
 use keelfs_job_protocol::ids::unix_ms;
 use keelfs_job_protocol::staging::Staging;
-use keelfs_job_protocol::tuning::Tuning;
+use keelfs_job_protocol::tuning::JobSettings;
 use keelfs_job_protocol::wire::{
     AttemptId, AttemptList, JobStatus, JobSummary, PastAttempt, State,
 };
@@ -104,7 +104,7 @@ impl LeaderTerm {
             return job_store.discard(journal).await.map(|()| Restored::Finished);
         };
         let spec = record.spec.clone().unwrap_or_default();
-        let tuning = Tuning::of_spec(&spec)?;
+        let tuning = JobSettings::of_spec(&spec)?;
         let mut job = Job::new(record, tuning, (Instant::now(), unix_ms()));
         job.resume(job_store.pages(journal).await?, Instant::now());
         if let Some(verdict) = job_store.noted_verdict(journal).await? {

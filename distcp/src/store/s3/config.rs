@@ -69,7 +69,7 @@ const BUSY_RETRIES: u32 = 20;
 #[derive(PartialEq)]
 pub(crate) enum PropertyKind {
     Setting,
-    Tuning,
+    JobSettings,
     Unknown,
 }
 
@@ -84,7 +84,7 @@ impl PropertyKind {
         if keys.iter().any(|key| READ.contains(key) || REFUSED.contains(key)) {
             PropertyKind::Setting
         } else if keys.iter().any(|key| TUNING.iter().any(|start| key.starts_with(start))) {
-            PropertyKind::Tuning
+            PropertyKind::JobSettings
         } else {
             PropertyKind::Unknown
         }

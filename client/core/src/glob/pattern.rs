@@ -4,7 +4,7 @@
 
 use std::ops::RangeInclusive;
 
-use crate::{Result, fail};
+use keelfs_proto::{Result, fail};
 
 /// Each pair of braces multiplies the patterns, so a short argument could ask for billions.
 const ALTERNATIVES_MAX: usize = 10_000;
@@ -25,6 +25,7 @@ enum Token {
     },
 }
 
+/// Whether `text` has a character that means something in a pattern.
 pub fn has_magic(text: &[u8]) -> bool {
     text.iter().any(|byte| b"*?[{\\".contains(byte))
 }
@@ -69,6 +70,7 @@ fn first_group(text: &[u8]) -> Option<Vec<usize>> {
 }
 
 impl Pattern {
+    /// Any text is a valid pattern.
     pub fn new(text: &[u8]) -> Pattern {
         let (units, mut tokens) = (units(text), Vec::new());
         let mut rest = &units[..];
@@ -86,7 +88,7 @@ impl Pattern {
         Pattern(tokens)
     }
 
-    /// The one name that it matches, if it has no wildcard.
+    /// The one name that the pattern matches, if it has no wildcard.
     pub fn literal(&self) -> Option<Vec<u8>> {
         let mut name = Vec::new();
         for token in &self.0 {
