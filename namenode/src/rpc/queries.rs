@@ -46,9 +46,12 @@ impl Connection {
                     .await
                     .map(Body::Quota)
             }
-            query::Body::ListUsage(op) if op.quotas_only => read(&|state| {
+            query::Body::ListUsage(op) if op.quotas_only => {
+                // Finding the path of each quota's directory can search thousands of names, so the
+                // lock is let go first. `on_snapshot` would queue behind tree walks.
+                let state = node.group.machine.read().state.clone();
                 state.quota_headroom(&state.credentials(caller), &op.target).map(Body::Usage)
-            }),
+            }
             query::Body::ListUsage(op) => {
                 let caller = caller.clone();
                 node.on_snapshot(move |state| state.list_usage(&state.credentials(&caller), &op))
