@@ -96,11 +96,13 @@ async fn require_different_files(shell: &Shell, from: &Pathname, to: &Pathname) 
     let Some(replaced) = optional(shell.client.symlink_stat(&to.path).await).at(to)? else {
         return Ok(());
     };
-    // A link that cannot be followed does not lead to the file that is replaced.
     match shell.client.stat(&from.path).await {
         Ok(source) if source.inode == replaced.inode => {
             Err(Failure::at(&both(from, to), "Are the same file"))
         }
+        // Without an answer, it is not known where the source leads.
+        Err(error) if error.kind() == ErrorKind::Unavailable => Err(error).at(from),
+        // A link that cannot be followed does not lead to the file that is replaced.
         _ => Ok(()),
     }
 }
