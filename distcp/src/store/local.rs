@@ -428,7 +428,12 @@ impl Store for LocalStore {
             // Only opening a file makes a network file system look it up again. If the source is a
             // mount of the cluster, the name may by now belong to the copy.
             let now = if is_file { File::open(path)?.metadata() } else { path.symlink_metadata() }?;
-            match (now.ino(), now.len(), Some(Timestamp::nearest(now.modified()?).0)) == copied {
+            // Not every file system gives a link the size of its target's name.
+            let length = match now.is_symlink() {
+                true => fs::read_link(path)?.as_os_str().len() as u64,
+                false => now.len(),
+            };
+            match (now.ino(), length, Some(Timestamp::nearest(now.modified()?).0)) == copied {
                 true => fs::remove_file(path),
                 false => Err(io::Error::other("Changed while it was copied, and was not removed")),
             }
