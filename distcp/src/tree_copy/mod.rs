@@ -315,7 +315,7 @@ impl<'a> TreeCopy<'a> {
         let (mut kept, warning) = self.options.kept(&pair.entry);
         let times = [kept.times_and_owners.modified, kept.times_and_owners.accessed];
         kept.has_clamped_time = self.source.is_local()
-            && times.into_iter().flatten().any(|time| time.abs() == i64::MAX);
+            && times.into_iter().flatten().any(|time| time.unsigned_abs() == i64::MAX as u64);
         if self.options.preserve.xattrs && matches!(pair.entry.kind(), Kind::File | Kind::Directory)
         {
             let xattrs = self.source.store.xattrs(pair.from.path()).await;
