@@ -10,9 +10,10 @@
 //! # How it works
 //!
 //! Each client has a random id of 16 bytes, and numbers its calls. The reply to each change is
-//! stored under the two, in the same edit that makes the change. A second attempt finds the reply,
-//! and changes nothing. With each batch the client also sends `settled_below`, which promises that
-//! it will never ask about an earlier call again, and those replies are dropped.
+//! stored under the client's id and the call's number, in the same edit that makes the change. A
+//! second attempt finds the reply, and changes nothing. A call is *settled* once the client has its
+//! reply or has given up on it. With each batch of calls the client sends `settled_below`, a number
+//! below which all its calls are settled, and the replies to those are dropped.
 //!
 //! ```text
 //! call  settled_below  what happens                       replies kept
@@ -27,21 +28,24 @@
 //!
 //! # Invariants
 //!
-//! - Refusals are kept like successes, so their messages are stored bytes. The exception is
-//!   `Unavailable`, which asks the client to try again, and so must let the next attempt through.
-//! - A refusal is kept without the operand at fault. Members of different releases apply the same
-//!   log and must store the same bytes, and an older release does not know that field.
+//! - Refusals are kept like successes. Their text is thus part of the replicated state, and must
+//!   not change between releases. The exception is `Unavailable`, which asks the client to try
+//!   again, and so must let the next attempt through.
+//! - A refusal is kept without its `operand`, the field that says which path of a rename, link,
+//!   concat or clone was at fault. Members of different releases apply the same log and must store
+//!   the same bytes, and an older release does not know that field.
 //! - A client's rows go only by a `ForgetClients` edit, which the leader proposes once the client
 //!   has been idle for longer than a call is retried. The edit spares a client that has called
 //!   since.
 //! - Hadoop's clients never settle a call, so their replies all stay until the client is forgotten.
+//!   The leader therefore forgets them sooner: after 10 idle minutes rather than an hour.
 //! - A request that is marked `unrecorded` bypasses the cache. Its caller finds out from the state
 //!   whether the change has happened.
 //!
 //! # Why not in the leader's memory
 //!
 //! A retry is most likely just after the leader has died. As part of the state, the cache reaches
-//! every member and every image, and is exactly as durable as the change that it guards.
+//! every NameNode and every checkpoint, and is exactly as durable as the change that it guards.
 
 use bytes::Bytes;
 use keelfs_proto::wire::{Failure, Outcome, outcome};
@@ -124,8 +128,9 @@ impl RetryCache {
         self.replies.get((client.try_into().ok()?, call))
     }
 
-    /// The edit that forgets some of the clients that have made none since edit number `edit`. With
-    /// `only_unsettled`, just those that never say what they have settled, and so keep every reply.
+    /// Plans a `ForgetClients` edit for some of the clients that have sent no change since edit
+    /// number `edit`. With `only_unsettled`, it takes only clients that never send `settled_below`,
+    /// such as Hadoop's, whose replies pile up until then.
     pub fn idle_clients(&self, edit: u64, only_unsettled: bool) -> Option<ForgetClients> {
         let is_due =
             |row: &ClientRow| row.last_edit <= edit && !(only_unsettled && row.settled_below > 0);
@@ -140,7 +145,8 @@ impl RetryCache {
         (!clients.is_empty()).then_some(ForgetClients { clients, idle_since_edit: edit })
     }
 
-    /// A client with more replies than one edit can drop stays, and is found idle again.
+    /// Removes the listed clients that are still idle, and up to `most` replies of each. A client
+    /// with more replies keeps its row, and a later edit finishes the work.
     pub(crate) fn forget_clients(&mut self, forget: &ForgetClients, most: usize) {
         for client in forget.clients.iter().filter_map(|client| client[..].try_into().ok()) {
             if self.clients.get(client).is_some_and(|row| row.last_edit <= forget.idle_since_edit)

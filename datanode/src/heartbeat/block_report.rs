@@ -17,8 +17,9 @@
 //!   that no heartbeat has named since the first page.
 //!
 //! A full report is sent when the node starts, when the NameNode asks for one, when a volume is
-//! lost or comes back, and when too many changes have piled up. There is no periodic full report,
-//! since no incremental one is ever dropped without one.
+//! lost or comes back, and when too many changes have piled up. Unlike in HDFS, there is no
+//! periodic full report. None is needed, since a change is either repeated until the NameNode
+//! accepts it, or replaced by a full report.
 //!
 //! # Reports are states, not events
 //!
@@ -68,7 +69,8 @@ pub(super) struct BlockReporter {
     pending: Arc<PendingReport>,
     /// Where the next page starts, while a full report is under way.
     next_page: Option<BlockId>,
-    /// Changes were dropped in favour of a full report, whose end is not known to have arrived.
+    /// Incremental changes were dropped in favour of a full report, and the NameNode has not yet
+    /// accepted that report's last page.
     owes_full_report: bool,
     /// The blocks of incremental reports that the NameNode is not known to have accepted.
     unconfirmed: BTreeSet<BlockId>,
@@ -122,8 +124,9 @@ impl BlockReporter {
         }
     }
 
-    /// Notes that the last report was refused or may not have arrived. A full report that this node
-    /// owes starts again. One that the NameNode asked for is dropped, since it will ask again.
+    /// Notes that the last report was refused or may not have arrived. A full report that replaces
+    /// dropped changes starts again. A full report that the NameNode asked for is abandoned, since
+    /// the NameNode will ask again.
     pub(super) fn on_failed(&mut self) {
         self.next_page = self.owes_full_report.then_some(START);
     }

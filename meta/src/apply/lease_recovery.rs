@@ -34,7 +34,9 @@ impl State {
         file.require_file()?;
         context.who.require(WRITE, &file)?;
         if let Some(holder) = self.open_files.lease(file.id).and_then(|lease| lease.holder()) {
-            // A named session cannot be replaced, and its writers are told apart by their blocks.
+            // A revoked lease keeps its session from leasing the file again. A Hadoop client could
+            // not get round that by opening another session, since its name stands for only one. It
+            // needs no such guard either: its writers are told apart by their blocks.
             if !self.sessions.is_named(holder) {
                 self.open_files.note_revoked(holder, file.id);
             }
@@ -43,7 +45,8 @@ impl State {
         Ok(self.status(&self.inode(file.id)))
     }
 
-    /// Seals a block whose writer has gone. A stream's flushed tail joins its file.
+    /// Applies a `Recovered` edit, which seals a block whose writer has gone. If the block
+    /// continues a file, its flushed but uncommitted bytes are appended to that file.
     pub(crate) fn seal_recovered(&mut self, recovered: Recovered, time: i64) {
         let id = BlockId(recovered.block);
         let Some(block) =

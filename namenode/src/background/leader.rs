@@ -17,11 +17,14 @@ use tracing::{debug, info};
 use crate::clocks::{EditAges, Renewals, Uptime, time_of_day};
 use crate::node::NameNode;
 
-/// Looking for idle clients and spent tokens reads their whole tables.
+/// How often the leader looks for idle clients in the retry cache, and for tokens whose records can
+/// go. Each search reads a whole table.
 const CLIENT_SEARCH_INTERVAL: Duration = Duration::from_secs(60);
-/// Hadoop's clients expect a retry to be known for this long.
+/// How long the retry cache keeps the replies of an idle client that never sends `settled_below`.
+/// Hadoop's clients are of that kind, and expect a retry to be recognised for this long.
 const UNSETTLED_RETRY_TIME: Duration = Duration::from_secs(600);
-/// A leader that stops loses this much of the cluster's uptime at most.
+/// How often the leader writes the cluster's uptime to the log, and so the most uptime that is lost
+/// when a leader stops.
 const UPTIME_NOTE_INTERVAL_MS: u64 = 5 * 60 * 1000;
 /// The pause between two rounds while there is more to do, in which others get the locks.
 const BUSY_PAUSE: Duration = Duration::from_millis(1);
@@ -91,7 +94,8 @@ async fn propose_due_edits(node: &NameNode) {
     let (mut last_round, mut last_search) = (Instant::now(), Instant::now());
     loop {
         let (has_majority, now) = (node.group.barrier().await.is_ok(), Instant::now());
-        // If we stood still or were cut off, writers had no way to renew.
+        // If this leader was paused or cut off from the majority, writers could not renew their
+        // sessions, so all session timers start again.
         let pause = now - std::mem::replace(&mut last_round, now);
         if !has_majority || pause > node.tick() + config.session_timeout / 4 {
             *node.renewals.lock() = Renewals::default();
@@ -146,7 +150,7 @@ async fn propose_due_edits(node: &NameNode) {
         }
         drop(state);
         let has_more = edits.len() > others;
-        // Whatever fails is found to be due again.
+        // A proposal that fails needs no handling, since the next round plans it again.
         let results = join_all(edits.into_iter().map(|edit| node.group.propose(edit))).await;
         let hurry = has_more && results.iter().all(Result::is_ok);
         sleep(if hurry { BUSY_PAUSE } else { node.tick() }).await;

@@ -12,11 +12,11 @@
 //! carries an *incremental block report*: the replicas that have changed, including those that are
 //! gone.
 //!
-//! A NameNode asks for a *full block report* when it first hears from a run of a DataNode. That
-//! report comes in pages, over as many heartbeats as it needs, so that no call holds the lock for
-//! long. At the first page the manager notes the blocks that it believes the node to have. Each
-//! page strikes off those that it names, and whatever is left after the last page is no longer on
-//! the node:
+//! A NameNode asks for a *full block report* when it first hears from a DataNode, and after each
+//! restart of that node. That report comes in pages, over as many heartbeats as it needs, so that
+//! no call holds the lock for long. At the first page the manager notes the blocks that it believes
+//! the node to have. Each page strikes off those that it names, and whatever is left after the last
+//! page is no longer on the node:
 //!
 //! ```text
 //! believed before     1 2 3
@@ -32,14 +32,15 @@
 //! | --- | --- |
 //! | Sealed, and the replica is whole and at least that long | Good |
 //! | Open, or the replica is short or damaged | Unsound: kept, and judged again at the seal |
-//! | Gone, and its id was given out | A pending delete |
+//! | Gone, and its id was given out | To be deleted |
 //! | Never given out | An [unknown block](super::unknown_blocks), which is not deleted |
 //!
 //! # Invariants
 //!
-//! - Heartbeats are taken in order. Each has its node's `boot` and a rising `sequence`, and one
-//!   that was overtaken is ignored. A new boot must name the boot that it follows, so that a
-//!   delayed call from an earlier run cannot pass for a restart.
+//! - Heartbeats are processed in order. Each has a `boot` id, which is random for each start of the
+//!   DataNode, and a rising `sequence`. A heartbeat that was overtaken is ignored. A new boot must
+//!   name the boot that it follows, so that a delayed call from an earlier run cannot pass for a
+//!   restart.
 //! - A replica is forgotten for its absence only at the end of a full report.
 //!
 //! # Why not clear the node's replicas when a full report starts
@@ -59,7 +60,9 @@ use super::datanode::BlockReport;
 use super::manager::ReplicaManager;
 
 impl ReplicaManager {
-    /// The node's id and location, if the registry has it as it describes itself.
+    /// The node's id and location, if the registry has the name, address and host in `identity`.
+    /// `None` means that the node must be registered first. Fails if another process is live at
+    /// another address with the same volumes.
     pub(crate) fn find_registration(
         &self,
         identity: &DataNodeIdentity,
@@ -82,8 +85,9 @@ impl ReplicaManager {
         Ok(same.then(|| (id, location.clone())))
     }
 
-    /// A call that a later one has overtaken is not taken in, and the error is the boot that is
-    /// known.
+    /// Processes a heartbeat and its block report. A heartbeat that a later one has overtaken is
+    /// ignored. The error is then the boot id that this NameNode knows for the node, which the
+    /// reply passes on as `known_boot`.
     pub(crate) fn process_heartbeat(
         &mut self,
         state: &State,
@@ -146,8 +150,9 @@ impl ReplicaManager {
         Ok(())
     }
 
-    /// A replica is good exactly when its block is sealed and it has synced that many bytes: byte
-    /// `n` of a block has one value for ever, so neither its generation nor any surplus matters.
+    /// Records one entry of a block report. A replica is good if it is not corrupt, its block is
+    /// sealed, and it has synced at least the sealed length. Byte `n` of a block has one value for
+    /// ever, so neither the replica's generation nor any extra bytes matter.
     pub(super) fn process_replica(&mut self, state: &State, id: NodeId, replica: Replica) {
         let block = BlockId(replica.block);
         let node = self.nodes.get_mut(&id).expect("a node is never forgotten");

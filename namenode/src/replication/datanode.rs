@@ -14,7 +14,7 @@ pub(super) struct DataNode {
     pub(super) location: Location,
     /// When the node last called, or else when this NameNode began to wait for it.
     pub(super) heard: Instant,
-    /// The node's last heartbeat, without its block report.
+    /// The node's last heartbeat, without its block report. `None` until the node has called.
     pub(super) last: Option<wire::HeartbeatRequest>,
     pub(super) report: BlockReport,
     /// A full block report has come since this NameNode started.
@@ -25,16 +25,17 @@ pub(super) struct DataNode {
     pub(super) pending_deletes: RoaringTreemap,
     /// When the node last failed to fetch a block.
     pub(super) failed_copy: Option<Instant>,
-    /// As of the last check, to notice a change.
+    /// The node's state at the last liveness check, so that the next check can notice a change.
     pub(super) was: NodeState,
-    /// As of the last check: why it counts as slow, if it does.
+    /// Why the node counted as slow at the last liveness check, if it did.
     pub(super) slow: Option<String>,
 }
 
 /// How far a node's full block report has got.
 pub(super) enum BlockReport {
     Wanted,
-    /// Pages are arriving. These are the blocks that it had before and has not named yet.
+    /// Pages are arriving. The set holds the blocks that the node was believed to have before the
+    /// first page, and that no heartbeat has named since.
     Partial(RoaringTreemap),
     Complete,
 }
@@ -53,7 +54,8 @@ impl DataNode {
         }
     }
 
-    /// A node of the first release reports only the space outside its reserve.
+    /// The bytes that compaction could write to the node, including its reserved space. A node of
+    /// the first release does not report this, so its ordinary free space is used.
     pub(super) fn compaction_room(&self) -> u64 {
         self.last.as_ref().map_or(0, |beat| beat.compaction_room).max(self.space().available)
     }

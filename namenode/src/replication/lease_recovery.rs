@@ -27,24 +27,34 @@
 //! A flush is acknowledged only when the whole pipeline has the bytes. So a node that stayed up has
 //! them all, and the shortest such replica is long enough: 250 in the example. A node that crashed
 //! may have lost bytes that it had not synced, so if only such nodes answer, the longest replica is
-//! the best there is. If readers may have seen 280 bytes, the seal is at 280, since two replicas
-//! have that much. It is never below the committed length.
+//! the best there is. The seal is never below the committed length.
 //!
-//! Only the stream block of a file that has a name has a tail to save. Any other block is sealed at
-//! its committed length, and is fenced only to stop its writer and to learn who has it.
+//! HBase sends to each node itself, so one node may have shown readers bytes that another lacks.
+//! Those are kept as far as two replicas have them: if readers may have seen 280 bytes in the
+//! example, the seal is at 280.
+//!
+//! The *tail* is the bytes that were flushed but not committed. It is saved only for a stream block
+//! whose file has a name. Any other block, such as a pack, is sealed at its committed length, and
+//! is fenced only to stop its writer and to learn who has it.
 //!
 //! # How long to wait
 //!
-//! | The best node that has not answered | Seal if the evidence is |
+//! The answers so far are the *evidence* about the tail ([`TailEvidence`]). It is *complete* once a
+//! node that stayed up has answered with an undamaged replica. It is *partial* if the best answer
+//! is from a node that crashed or never had the block, and *missing* if no answer is even that
+//! good. It is *not needed* if there is no tail to save. How much evidence is enough depends on
+//! whether a further answer is likely:
+//!
+//! | The healthiest node that has not answered | Seal if the evidence is |
 //! | --- | --- |
 //! | None is left | Anything |
 //! | Live | Never: the node's answer is a heartbeat away |
 //! | Stale, or with a hung volume | Not needed, or complete |
 //! | Dead | Not needed, complete or partial |
 //!
-//! With no evidence at all the recovery waits without end, until a node returns or an operator
-//! forgets it. To seal at the committed length would drop acknowledged bytes on the absence of
-//! evidence.
+//! So while the evidence is missing and a node has yet to answer, recovery waits until that node
+//! returns or an operator forgets it, since the node may have the only copy of acknowledged bytes.
+//! Once no node is left to answer, such a block is sealed at its committed length.
 //!
 //! # Why not the longest replica
 //!
@@ -69,9 +79,11 @@ enum TailEvidence {
     NotNeeded,
     /// A node that stayed up has answered with a sound replica, which has them all.
     Complete,
-    /// Only nodes that were interrupted, or that have no replica, have answered.
+    /// No node that stayed up has answered with a sound replica. But an interrupted node has, or a
+    /// node with no failed volume has answered that it has no replica.
     Partial,
-    /// No node has answered, or only with a damaged replica or from behind a failed volume.
+    /// No node has answered, or every answer is a damaged replica, or "no replica" from a node that
+    /// has a failed volume.
     Missing,
 }
 
@@ -81,7 +93,8 @@ enum RecoveryDecision {
     Wait,
 }
 
-/// `best_silent` is the state of the likeliest to answer among the nodes that have not.
+/// Decides whether to seal a block now or to wait for more answers. `best_silent` is the best
+/// state, from live to dead, among the pipeline's nodes that have not answered.
 fn decide(evidence: TailEvidence, best_silent: Option<NodeState>) -> RecoveryDecision {
     use RecoveryDecision::{Seal, Wait};
     use TailEvidence::{Complete, Missing, NotNeeded, Partial};
@@ -97,7 +110,9 @@ fn decide(evidence: TailEvidence, best_silent: Option<NodeState>) -> RecoveryDec
 }
 
 impl ReplicaManager {
-    /// Starts to fence the blocks that need it, and returns the seals of those that have been.
+    /// Returns a `Recovered` edit for each recovering block that has enough answers to its fences.
+    /// A block that is seen for the first time is added to `recoveries`, after which the replies to
+    /// heartbeats order its nodes to fence it.
     pub(crate) fn plan_recoveries(&mut self, state: &State, now: Instant) -> Vec<Recovered> {
         let mut seals = Vec::new();
         for (id, open) in state.blocks().iter_open() {
@@ -149,8 +164,9 @@ impl ReplicaManager {
         }
     }
 
-    /// A node cannot answer a fence for a replica on a hung disk, though its heartbeats go on. It
-    /// is then waited for like a frozen node: only if no other node knows what the writer flushed.
+    /// A node with a hung disk goes on sending heartbeats, but cannot answer a fence for a replica
+    /// on that disk. So recovery treats the node as stale, and waits for it only if no other node
+    /// knows what the writer flushed.
     fn state_for_recovery(&self, id: NodeId, now: Instant) -> NodeState {
         let mut volumes = self.nodes[&id].last.iter().flat_map(|beat| &beat.troubled_volumes);
         let has_hung = volumes.any(|volume| volume.condition() == VolumeCondition::Hung);

@@ -49,21 +49,23 @@ use super::hedge::{Progress, RANGE_PROGRESS};
 use super::pool::DataNodePool;
 use crate::types::{DataNodeInfo, Extent};
 
-/// Each cached replica has two open files.
+/// The most replicas in the cache. Each takes two file descriptors.
 const REPLICAS_MAX: usize = 64;
 /// How long a replica's files, or a node's refusal to pass them, are kept.
 const CACHE_TIME: Duration = Duration::from_secs(10);
 /// A cached replica gives way to another only after this long unused. Otherwise, random reads of a
 /// file with more blocks than the cache holds would each have to ask for files.
 const IDLE_MIN: Duration = Duration::from_secs(1);
-/// Up to this size, bytes in the page cache are read sooner than another thread is woken.
+/// A range of up to this size is read on the caller's thread if it is in the page cache, since that
+/// is faster than waking a blocking thread.
 const INLINE_BYTES_MAX: u64 = 64 * 1024;
-/// Each read that waits for a disk has a thread, which a hung disk never gives back.
+/// The most reads that may wait for a disk at once. Each holds a blocking thread, for good if the
+/// disk hangs. Further reads go through the DataNode.
 const WAITING_READS_MAX: usize = 64;
 
 type ReplicaKey = (NodeId, BlockId);
-/// A node's answer, which is `None` if it has refused. All who wait for one answer share a failure
-/// too.
+/// A DataNode's answer to the request for a replica's files, which is `None` if the node declined.
+/// Concurrent readers share one request, and so also its error.
 type Slot = Arc<OnceCell<Result<Option<Arc<ShortCircuitReplica>>>>>;
 
 /// The replicas whose files this client has open.
@@ -75,13 +77,14 @@ pub(crate) struct ShortCircuitCache {
 
 #[derive(Default)]
 struct ReplicaTable {
-    /// Each with the time of its last use.
+    /// The answer for each replica, and when it was last used.
     slots: HashMap<ReplicaKey, (Slot, Instant)>,
     remote_nodes: HashSet<NodeId>,
 }
 
 impl ShortCircuitCache {
-    /// A shorter replica is read through its node sooner than its files are passed.
+    /// The shortest extent that is worth a short-circuit read. For less, reading through the
+    /// DataNode is faster than asking for the files.
     pub(crate) const REPLICA_BYTES_MIN: u64 = 1 << 20;
 
     pub(crate) fn new(runtime: Handle) -> ShortCircuitCache {

@@ -31,7 +31,8 @@ pub struct Replicas {
     pub(super) good: usize,
     /// How many replicas the block should have.
     pub replication: u32,
-    /// The grant may cover a whole replica, and one that is long enough for a short-circuit read.
+    /// Whether to try a short-circuit read: the extent starts at the start of its block, so its
+    /// grant may cover a whole replica, and the extent is long enough to be worth the request.
     pub(super) may_short_circuit: bool,
 }
 
