@@ -345,7 +345,7 @@ impl Verifier<'_> {
 }
 
 impl<T: Clone + Default> CountsById<T> {
-    /// `ids` rise.
+    /// `ids` must be in ascending order.
     fn of(ids: impl Iterator<Item = u64>) -> CountsById<T> {
         let ids = Vec::from_iter(ids);
         CountsById { counts: vec![T::default(); ids.len()], ids }

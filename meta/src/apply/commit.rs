@@ -207,8 +207,8 @@ impl State {
             && self.sessions.is_named(session)
             && extents.iter().any(|extent| extent.offset < file.length)
         {
-            // Two calls of a Hadoop writer have raced, and both commit the same bytes. The second
-            // would count as an overwrite.
+            // Two calls of a Hadoop writer have raced, and both commit the same bytes. Refuse the
+            // second, which would otherwise count as an overwrite.
             fail!(SessionExpired, "the file has grown since the commit was drawn up");
         }
         self.check_extents(session, Some(file.id), &extents, &op.seals)?;

@@ -53,7 +53,7 @@ impl State {
         Ok(())
     }
 
-    /// Returns how many bytes it covered.
+    /// Makes a range of one file share the extents of another. Returns how many bytes were cloned.
     pub(crate) fn clone_range(&mut self, context: &EditContext, op: &CloneRange) -> Result<u64> {
         let (in_source, in_destination) =
             (Operand::SOURCE.at_fault(), Operand::Destination.at_fault());
@@ -168,8 +168,9 @@ impl State {
         self.edit.effects.extend(blocks.into_iter().map(Effect::Shared));
     }
 
-    /// Retargets the blocks that are this file's alone, as far as one edit can. The compaction
-    /// planner finds the other extents, and has them retargeted or rewritten.
+    /// Sets a file's replication, and that of the blocks which only this file uses, as far as one
+    /// edit can. The compaction planner later finds the other blocks, and either changes their
+    /// replication (*retargets* them) or has the extents rewritten.
     pub(crate) fn set_replication(
         &mut self,
         context: &EditContext,
@@ -201,7 +202,9 @@ impl State {
         Ok(self.status(&file))
     }
 
-    /// A file may have asked for more copies since the plan was made, and then no block loses any.
+    /// Sets the replication of blocks, as the compaction planner has asked. If any file's
+    /// replication was set since the plan was made, that file may need more copies, so no block's
+    /// replication is lowered.
     pub(crate) fn retarget(&mut self, Retarget { replication, blocks, planned_at }: &Retarget) {
         let may_lower = self.replication_set <= *planned_at;
         for id in blocks.iter().copied().map(BlockId) {

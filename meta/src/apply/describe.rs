@@ -7,11 +7,13 @@ use crate::namespace::LoadedInode;
 use crate::schema::Inode;
 use crate::state::State;
 
-/// A rename touches four. Ending a session can touch any number, and needs no description.
+/// The most inodes that the reply to a change describes. A rename touches four. Ending a session
+/// can touch any number, but needs no description.
 const TOUCHED_MAX: usize = 16;
 
 impl State {
-    /// Remembers how `inode` was, for a change that is to be described. It comes before the save.
+    /// Remembers the row of `inode` before the change, if the client has asked for the change to be
+    /// described. Call this before saving the inode.
     pub(crate) fn note_touched(&mut self, inode: &LoadedInode) {
         if let Some(touched) = &mut self.touched
             && touched.len() < TOUCHED_MAX

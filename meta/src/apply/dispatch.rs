@@ -154,8 +154,9 @@ impl State {
         }
     }
 
-    /// Makes the state of a backup that of a new group. Nothing that a client kept from the time
-    /// after the backup can name a session or an inode that is yet to be made.
+    /// Turns the state from a backup into the state of a new Raft group. Clients may still hold
+    /// session and inode ids from after the backup, so this makes sure that no new session or inode
+    /// gets one of those ids.
     pub fn start_new_lineage(&mut self, founder: String, lineage: u64) {
         for session in self.sessions.ids().collect::<Vec<_>>() {
             self.end_session(session);

@@ -64,7 +64,8 @@ impl State {
                 inode.group = self.principals.intern(group);
             }
         }
-        // At feature level 1 only a mount, which sends `ownership`, passed the bit on.
+        // A new directory inherits its parent's set-group-id bit. At feature level 1 that holds
+        // only for a mount, which is the one client that sends `ownership`.
         if inode.is_directory() && (ownership.is_some() || self.is_at_level(2)) {
             inode.mode |= directory.mode & SET_GROUP;
         }
@@ -73,7 +74,8 @@ impl State {
         inode
     }
 
-    /// Nobody can make a program run in a group that they are not in.
+    /// Clears the set-group-id bit where it would let the caller make a program run in a group that
+    /// the caller is not in.
     pub(crate) fn limit_set_group(&self, who: &Credentials, inode: &mut LoadedInode) {
         let is_set = inode.mode & SET_GROUP != 0 && !inode.is_directory();
         if is_set && !who.is_in_group(&self.principals.name_of(inode.group)) {

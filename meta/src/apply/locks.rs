@@ -13,7 +13,8 @@ impl State {
         let (file, mut locks, mut answer) = self.find_conflict(who, op)?;
         let mut wanted = op.lock.unwrap_or_default();
         if answer.conflict.is_some() && wanted.flock {
-            // As in Linux, so that two sharers who both wait to upgrade do not deadlock.
+            // Two holders of a shared `flock` who both waited to upgrade it would deadlock. So, as
+            // in Linux, a failed attempt releases the caller's old lock.
             wanted.set_mode(LockMode::Unlocked);
         }
         if answer.conflict.is_none() || wanted.flock {
@@ -31,7 +32,7 @@ impl State {
         self.find_conflict(who, op).map(|(_, _, answer)| answer)
     }
 
-    /// The file, all its locks, and how they bear on `op`.
+    /// Returns the file, all its locks, and the answer to `op`, which names any conflicting lock.
     fn find_conflict(
         &self,
         who: &Credentials,

@@ -302,8 +302,8 @@ impl State {
         mode: NewMode,
     ) -> InodeId {
         place.missing.iter().fold(place.directory.id, |parent, name| {
-            // The first use of a trash, which is private, must not shut everyone out of their
-            // homes.
+            // A trash is made with a private mode, and its first use may also have to make `/user`.
+            // With that mode, `/user` would shut all other users out of their homes.
             let is_homes = parent == InodeId::ROOT && name == HOMES.trim_start_matches('/');
             let mode = if is_homes { NewMode::exact(PARENT_MODE) } else { mode };
             let directory = self.new_inode(context, Kind::Directory, mode, &place.directory, &None);

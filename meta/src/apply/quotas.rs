@@ -65,8 +65,8 @@ impl State {
         Ok(())
     }
 
-    /// Checks the quotas for a new name at `place`, with any missing directories, which leads to
-    /// `bytes`.
+    /// Checks that the quotas allow a new name at `place`, any missing directories on the way to
+    /// it, and the charge `bytes` for the file's contents.
     pub(crate) fn check_room_at(&self, place: &ResolvedPath, bytes: Charge) -> Result<()> {
         let replaced = place.found.map_or(Charge::default(), |old| self.quotas.refund(&old));
         let charge = Charge::names(place.missing.len() + 1) + bytes + replaced;
@@ -78,7 +78,8 @@ impl State {
         self.check_change(file, &Inode { length: length.max(file.length), ..**file })
     }
 
-    /// A file that is still to be named must fit where it is going.
+    /// Checks the quotas for a change of a file's size. A file that has no name yet is checked
+    /// against the directory in which it will be published.
     pub(crate) fn check_change(&self, file: &LoadedInode, after: &Inode) -> Result<()> {
         let more = Charge::space(after) + -Charge::space(file);
         if more.space <= 0 || !self.quotas.any_are_set() {

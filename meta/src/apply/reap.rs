@@ -21,7 +21,8 @@ impl State {
 
     pub(crate) fn reap(&mut self, budget: usize) {
         for _ in 0..budget {
-            // Writers may be waiting for the first two, so those come first.
+            // Writers may be waiting for an ending session's leases or for a file's overlays, so
+            // those come before pending deletes.
             if let Some(session) = self.sessions.newest_ending() {
                 self.release_session_rows(session, 1);
             } else if let Some(id) = self.extents.last_overlaid_file() {
@@ -30,8 +31,8 @@ impl State {
                     .merge_overlay_step(&mut self.blocks.refcounts(&mut self.edit), &mut file);
                 self.save(&file);
             } else if let Some(id) = self.inodes.newest_pending_delete() {
-                // Newest first: children are mostly newer than their directory, so few wait at a
-                // time.
+                // Take the newest first. Children are mostly newer than their directory, so a tree
+                // is freed depth first, and the table of pending deletes stays small.
                 self.reap_one_row(id);
             } else {
                 return;

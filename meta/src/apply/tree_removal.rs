@@ -95,8 +95,9 @@ impl State {
         self.quotas.beneath(tree.id).names > INLINE_NAMES_MAX as i64
     }
 
-    /// Comes before a name is added to `directory`. A walk has not looked at the mode of an empty
-    /// directory, unless its parent has the same.
+    /// Call this before adding a name to `directory`. The leader's walk does not check the mode of
+    /// an empty directory, so the first name in one can change the walk's verdict, unless the
+    /// directory has the same permissions as its parent. So can any name in a sticky directory.
     pub(crate) fn note_new_name(&mut self, directory: &LoadedInode) {
         let is_like_parent = || {
             self.inodes
@@ -108,15 +109,15 @@ impl State {
         }
     }
 
-    /// Comes before `moved` goes into the directory `to`. The trees that hold it already have been
-    /// walked with it.
+    /// Call this before moving `moved` into the directory `to`. Trees that contain `moved` already
+    /// need no note, since a walk of those has checked it.
     pub(crate) fn note_move(&mut self, moved: &LoadedInode, to: InodeId) {
         if moved.is_directory() && moved.length > 0 && moved.parent() != Some(to) {
             self.note_access_change(to, moved.parent());
         }
     }
 
-    /// Comes after the mode, ACL, owner or group of an inode may have been set.
+    /// Call this after any change that may have set an inode's mode, ACL, owner or group.
     pub(crate) fn note_attributes(&mut self, before: &Inode, inode: &LoadedInode) {
         if inode.is_directory() && inode.length > 0 && access_of(before) != access_of(inode) {
             self.note_access_change(inode.id, Some(InodeId::ROOT));

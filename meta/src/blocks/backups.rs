@@ -42,7 +42,8 @@ impl Backups {
 
     /// Keeps the blocks up to `last_block` until `until`.
     pub(crate) fn hold(&mut self, until: u64, last_block: BlockId) {
-        // This backup covers every block that one which expires sooner does.
+        // This backup covers all the blocks of any backup that expires sooner, so those rows can
+        // go.
         self.remove_while(|expiry| expiry < until);
         self.backups.insert(until, &last_block.0);
     }

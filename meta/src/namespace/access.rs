@@ -51,8 +51,9 @@ impl<'a> Credentials<'a> {
         self.caller.admin
     }
 
-    /// Whether the caller may reach the cluster's own files. Whoever could would be able to put
-    /// back the record of a job that has ended, and so run it again.
+    /// Whether the caller may reach the cluster's own files, in `/.keelfs`. That takes an
+    /// administrator with a token, and not just a login by name. Anyone with access there could put
+    /// back the record of a job that has ended, and so run the job again.
     pub(crate) fn is_trusted(&self) -> bool {
         self.caller.admin && !self.caller.unproven
     }

@@ -26,7 +26,8 @@ impl NewMode {
         NewMode { masked: mode, unmasked: None }
     }
 
-    /// For a directory that is made on the way, into which its owner must be able to go on.
+    /// The mode for a missing parent directory, whose owner must be able to make the next name in
+    /// it.
     pub(crate) fn for_parents(self) -> NewMode {
         NewMode { masked: self.masked | 0o300, unmasked: self.unmasked.map(|mode| mode | 0o300) }
     }

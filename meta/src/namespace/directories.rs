@@ -12,7 +12,8 @@ table_group! {
     tables {
         /// Each directory's names, and the inode of each.
         2 entries: (InodeId, Name) => u64,
-        /// How many names a file has in each directory, besides the one that its inode knows of.
+        /// For a file with hard links: how many names it has in each directory, not counting the
+        /// one name that the inode's `parent` stands for.
         8 other_parents: (InodeId, InodeId) => u64,
     }
 }

@@ -122,7 +122,8 @@ impl Extents {
         extent: Extent,
     ) {
         let end = extent.offset + extent.length;
-        // Counted first, so that the cut cannot drop the very block that is being put in.
+        // Raise the new block's refcount first. The cut may remove the last other extent of that
+        // same block, which would otherwise be dropped.
         Self::recount(
             file,
             refcounts,
@@ -169,8 +170,8 @@ impl Extents {
         }
     }
 
-    /// Fails while the file has so many overlays that replacing them all would be a long edit in
-    /// its turn. Clients retry, and the leader merges the overlays meanwhile.
+    /// Fails while the file has so many overlays that removing them would itself be too much work
+    /// for one edit. Clients retry, and the leader merges the overlays meanwhile.
     pub(crate) fn require_few_overlays(&self, file: &LoadedInode) -> Result<()> {
         if self.overlays.len() > CHANGE_ITEMS_MAX as u64
             && self.overlays.keys_under(file.id).nth(CHANGE_ITEMS_MAX).is_some()

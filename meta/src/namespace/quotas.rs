@@ -185,8 +185,9 @@ impl Quotas {
         }
     }
 
-    /// Passes the edit's charges up. A directory is mostly newer than those above it, so charges
-    /// meet, and cancel, before they go further.
+    /// Adds the edit's charges to the totals of all directories above. A directory is mostly newer
+    /// than its ancestors, so taking the newest first lets charges be summed, or cancel out, before
+    /// they are passed further up.
     pub(crate) fn settle_charges(&mut self, inodes: &Inodes) {
         while let Some((id, charge)) = self.charges.pop_last() {
             let Some(directory) = inodes.get(id).filter(|_| charge != Charge::default()) else {

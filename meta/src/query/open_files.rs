@@ -11,7 +11,7 @@ use keelfs_proto::{InodeId, NodeId, Result};
 use crate::namespace::Credentials;
 use crate::state::State;
 
-/// Each takes a search for its path.
+/// A page is short, since each file on it takes a search for its path.
 const FILES_PER_PAGE: usize = PAGE_ITEMS_MAX / 10;
 
 impl State {

@@ -44,7 +44,8 @@ pub(crate) fn not_found() -> Error {
     Error::new(ErrorKind::NotFound, "No such file or directory")
 }
 
-/// A directory does not know its name, and the search for it gives up after so many entries.
+/// An inode does not store its name, so finding a path means searching the parents' entries. The
+/// search gives up after this many.
 const NAMES_SEARCHED_MAX: usize = 50_000;
 
 impl State {
@@ -118,7 +119,8 @@ impl State {
     /// some path too. An open file that has lost its names is its owner's alone.
     pub(crate) fn by_id(&self, who: &Credentials, id: InodeId) -> Result<LoadedInode> {
         let inode = self.find(id).ok_or_else(not_found)?;
-        // Modes would let in whoever gives an administrator's name, or that of its owner.
+        // A caller who logged in by name alone could claim to be an administrator, or the owner of
+        // the cluster's own files. So the modes of those files are not enough to protect them.
         if !who.is_trusted()
             && let Some(system) = self.directories.get(InodeId::ROOT, SYSTEM_DIR.as_bytes())
             && self.inodes.upwards(Some(id)).any(|above| above == system)
@@ -140,7 +142,8 @@ impl State {
         Err(refusal)
     }
 
-    /// A path of an inode. If that is too hard to find, it is one by number, as HDFS writes them.
+    /// A path of an inode. If the search for one gives up, the result names the inode by its
+    /// number, in the form that HDFS uses.
     pub(crate) fn path_of(&self, inode: InodeId) -> Bytes {
         let (mut path, mut budget) = (Vec::new(), NAMES_SEARCHED_MAX);
         for id in self.inodes.upwards(Some(inode)).filter(|id| *id != InodeId::ROOT) {

@@ -15,7 +15,8 @@ use crate::namespace::{Credentials, LIST, LoadedInode, READ, no_such_attribute};
 use crate::sessions::LeaseState;
 use crate::state::State;
 
-/// Extents past the range that a reader wants, which spare one that reads on the next call.
+/// How many extents a page holds past the range that the reader asked for. They save a sequential
+/// reader its next call.
 const EXTENTS_AHEAD: usize = 32;
 /// A page of a listing ends early once its ACLs take this much.
 pub(crate) const PAGE_ACL_BYTES_MAX: usize = 1 << 20;

@@ -203,7 +203,8 @@ impl State {
         Ok(Visibility::Open)
     }
 
-    /// The totals that take no adding up, if the caller may see them.
+    /// The totals that a directory stores, and that therefore need no adding up, if the caller may
+    /// see them.
     fn kept_totals(
         &self,
         who: &Credentials,

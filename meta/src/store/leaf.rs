@@ -17,7 +17,8 @@ pub(super) fn compare(one: &[u8], other: &[u8]) -> Ordering {
 pub(super) struct Leaf {
     /// Each record's key and then its value.
     bytes: Vec<u8>,
-    /// Each record's start in `bytes`, above the length of its key.
+    /// For each record: its offset in `bytes` in the high bits, and the length of its key in the
+    /// low bits.
     slots: Vec<u32>,
 }
 

@@ -194,7 +194,7 @@ impl Branch {
 /// Makes a tree of full pages from records that come in order, without searching for their places.
 #[derive(Default)]
 pub struct TreeBuilder {
-    /// Each with its least key.
+    /// The finished pages, each with its least key.
     pages: Vec<(Box<[u8]>, Arc<Page>)>,
     open: Leaf,
     len: u64,
