@@ -10,7 +10,8 @@ use keelfs_meta::State;
 use keelfs_proto::SessionId;
 
 const NOTE_INTERVAL: Duration = Duration::from_secs(1);
-/// A named session lasts for this many timeouts. After the first, another writer may end it.
+/// A named session, which a Hadoop client has, expires after this many times `session_timeout`.
+/// After just one `session_timeout`, another writer may take its files.
 pub(crate) const NAMED_TIMEOUTS: u32 = 20;
 
 /// Nanoseconds since 1970.
@@ -71,12 +72,14 @@ impl Uptime {
     }
 }
 
-/// How many edits there had been at some moments in the past.
+/// Samples of the edit count over time, which tell how old an edit is by the leader's monotonic
+/// clock.
 #[derive(Default)]
 pub(crate) struct EditAges(VecDeque<(Instant, u64)>);
 
 impl EditAges {
-    /// Notes the count, and forgets what no question about ages up to `longest` needs.
+    /// Records the current edit count, and drops the samples that are not needed for ages up to
+    /// `longest`.
     pub(crate) fn note(&mut self, edits: u64, now: Instant, longest: Duration) {
         if self.0.back().is_none_or(|(at, count)| *count != edits && *at + NOTE_INTERVAL <= now) {
             self.0.push_back((now, edits));

@@ -21,17 +21,20 @@ use super::references::{Reference, References, Segment, segments};
 use super::rewrite::{REWRITE_REFERENCES_MAX, add_piece};
 use super::scope::SearchScope;
 
-/// Reading one more extent costs about as much as reading a tenth of this.
+/// An extent below this size counts as small. Reading one more extent costs about as much as
+/// reading a tenth of this many bytes.
 const SMALL_EXTENT_BYTES: u64 = 256 * 1024;
-/// A seam is where one extent of a file ends and the next begins. Fewer are not worth a new block.
+/// The fewest seams that a rewrite must remove to be worth a new block. A *seam* is where one
+/// extent of a file ends and the next begins.
 const SEAMS_MIN: u64 = 8;
-/// A file that is being written would soon be fragmented again, so it waits until it has this many
-/// in a window.
+/// A file that is being written would soon be fragmented again, so it is left alone until a window
+/// has this many seams.
 const BUSY_SEAMS_MIN: u64 = 8192;
-/// A file with more extents is compacted wherever it can be, to keep it from the limit at which
-/// writes fail. For that, it does get its own copy of bytes that it shares with longer extents.
+/// A file with more extents than this is nearing the limit at which writes fail, so it is compacted
+/// wherever possible. It then even gets its own copy of bytes that other files refer to as part of
+/// longer extents.
 const CROWDED_EXTENTS: u64 = FILE_EXTENTS_MAX / 4;
-/// This bounds a compactor's memory.
+/// The most extents in one span, which bounds a compactor's memory.
 const SPAN_EXTENTS_MAX: usize = 65_536;
 
 /// The part of a window from its first small extent to its last.
@@ -136,7 +139,8 @@ impl SpanJoiner {
         is_worthwhile.then_some(rewrite)
     }
 
-    /// The places in `all` of the references that move with an extent, or `None` if it must stay.
+    /// The indexes in `all` of the references that must move together with an extent, or `None` if
+    /// the extent must stay where it is.
     fn movers_of(
         &mut self,
         extent: &Extent,
