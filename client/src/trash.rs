@@ -13,7 +13,8 @@ use keelfs_proto::{Error, ErrorKind, Operand, Result, fail};
 use crate::client::Client;
 
 const HINT: &str = "; `rm -skipTrash` deletes it for good";
-/// Each further try follows a race with another remover, or with the trash emptier.
+/// The most attempts to move something to the trash. A further attempt is needed only after a race
+/// with another remover, or with the trash emptier.
 const TRIES_MAX: usize = 100;
 
 impl Client {

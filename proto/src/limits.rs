@@ -70,7 +70,7 @@ pub const TOKEN_BYTES_MAX: usize = 8000;
 /// How long a task's token lasts. It is the only token that may outlive the one that it was
 /// obtained with.
 pub const TASK_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
-/// Issued tokens that the cluster lists.
+/// The most issued tokens that the cluster keeps on record.
 pub const TOKENS_MAX: u64 = 100_000;
 /// How long a client may retry a change. The retry cache keeps replies for twice as long.
 pub const RETRY_TIME_MAX: Duration = Duration::from_secs(30 * 60);

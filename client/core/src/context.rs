@@ -8,13 +8,14 @@ use crate::datanodes::{DataNodePool, Hedging, ShortCircuitCache};
 use crate::rpc::{LeaderRpc, NameNodeClient};
 use crate::types::Defaults;
 
-/// The ways to a cluster's nodes, and its settings.
+/// What the clones of a client share: its connections to the cluster's nodes, and the cluster's
+/// settings.
 pub(crate) struct ClusterContext {
     pub(crate) namenode: NameNodeClient<LeaderRpc>,
     pub(crate) nodes: DataNodePool,
     pub(crate) short_circuit: ShortCircuitCache,
     pub(crate) hedging: Hedging,
-    /// As they were when the client connected.
+    /// The cluster's settings when the client connected.
     pub(crate) defaults: Defaults,
     /// Where background tasks run, also those that a `Drop` on a plain thread starts.
     pub(crate) runtime: Handle,

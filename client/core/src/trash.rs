@@ -43,7 +43,8 @@ pub async fn expire(
         };
         // By inode, so that the trash's owner cannot put another directory in its place meanwhile.
         let inside = |name: &str| Target::beneath(top, Bytes::from(name.to_owned()));
-        // If either clock is wrong, things stay longer.
+        // Use both this machine's clock and the leader's, so that one wrong clock can only keep
+        // things in the trash for longer.
         let clocks = [SystemTime::now(), namenode.clocks().await?.time];
         let (now, latest) = (clocks[0].min(clocks[1]), clocks[0].max(clocks[1]));
         let (mut deleted, mut refusal) = (0, None);

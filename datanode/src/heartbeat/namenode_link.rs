@@ -65,7 +65,8 @@ pub(super) struct NameNodeLink {
     reporter: BlockReporter,
     /// The NameNode that last answered at the address.
     member: Option<MemberId>,
-    /// The boot of this node that the NameNode last said it knew, which is sent back as it came.
+    /// The `known_boot` of the NameNode's last reply. The next heartbeat returns it as
+    /// `follows_boot`, to show that this process is newer than the one that the NameNode knows.
     known_boot: u64,
     /// The answers to the last reply's fences, which go into the next heartbeat.
     fenced: Vec<FencedReplica>,

@@ -14,7 +14,7 @@ pub(crate) struct DownstreamConnection {
     pub(crate) socket: Socket,
 }
 
-/// The node's open connections of that kind.
+/// All of this node's open connections to the next nodes of pipelines.
 #[derive(Default)]
 pub(crate) struct DownstreamConnections(Mutex<Vec<Weak<DownstreamConnection>>>);
 

@@ -22,7 +22,8 @@ use std::time::{Duration, Instant};
 use keelfs_proto::Result;
 use parking_lot::Mutex;
 
-/// Longer than a busy disk's sync, or a round trip between continents.
+/// The shortest wait that counts as a stall. It is longer than a busy disk's sync, or a round trip
+/// between continents.
 const STALL_MIN: Duration = Duration::from_millis(250);
 /// A suspect becomes slow at this debt, which is also the most that it can have.
 const DEBT_MAX: Duration = Duration::from_secs(3);

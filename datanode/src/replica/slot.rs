@@ -10,7 +10,8 @@ use keelfs_proto::{BlockId, Generation, Result, fail};
 const MAGIC: [u8; 8] = *b"KEELREPL";
 const FORMAT: u32 = 1;
 const PAGE_BYTES: u64 = 4096;
-/// Every format keeps the magic and its number first, and a checksum in the last four of these.
+/// The size of a slot. In every format, a slot starts with the magic and the format number, and its
+/// last four bytes are a checksum.
 const SLOT_BYTES: usize = 64;
 
 /// The first `length` bytes of a block.

@@ -119,7 +119,8 @@ impl ReplicaStore {
         self.table.lock().replicas.get(&block).map(|replica| replica.volume.clone())
     }
 
-    /// Starts an empty replica. The caller [closes](Store::close_writer) it, whatever happens.
+    /// Starts an empty replica. The caller must [close its writer](ReplicaStore::close_writer),
+    /// whatever happens.
     pub(crate) fn create(
         &self,
         block: BlockId,

@@ -186,7 +186,7 @@ impl Volume {
         write_probe(&self.disk, &self.dir, round)
     }
 
-    /// The worst that is known of the volume.
+    /// The volume's condition. If several apply, this is the worst.
     pub(crate) fn condition(&self) -> VolumeCondition {
         let presence = *self.presence.lock();
         match self.responsiveness() {

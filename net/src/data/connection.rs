@@ -19,12 +19,14 @@ use keelfs_proto::checksum::{chunk_start, first_mismatch, sums_len};
 use keelfs_proto::wire::{BlockRange, OpReply, ReadRequest};
 use keelfs_proto::{Result, fail};
 
-/// Waking a reader for every TCP segment of a long range costs its sender more than the sending.
+/// During a long range, the kernel wakes the reader only once this many bytes have arrived. Waking
+/// the reader for every TCP segment would cost the sender more than the sending does.
 const WAKE_BYTES: u32 = 256 * 1024;
-/// More than this module and TLS together ever buffer beyond what has been asked of them.
+/// An upper bound on the bytes that this module and TLS together buffer ahead of what the caller
+/// has asked for.
 const READ_AHEAD_BYTES: u64 = 64 * 1024;
 
-/// After an error, or a cancelled call, the connection must be dropped.
+/// A connection to a DataNode's data port. After an error or a cancelled call, it must be dropped.
 #[derive(Debug)]
 pub struct Connection {
     stream: BufReader<Stream>,

@@ -101,7 +101,8 @@ impl Read for &Socket {
                 continue;
             }
             drop(session);
-            // Each protocol knows where its messages end, so the end needs no notice.
+            // A TCP close without TLS's `close_notify` is accepted, since each protocol notices a
+            // cut message by its own framing.
             *unseen = 0..(&self.tcp).read(inbox)?;
             if unseen.end == 0 {
                 return Ok(0);

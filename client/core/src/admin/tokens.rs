@@ -70,7 +70,8 @@ impl TokenOptions {
 }
 
 impl Admin {
-    /// Returns a new token. The cluster keeps a record of it, from which it cannot be had again.
+    /// Returns a new token. The cluster keeps a record of the token, but cannot show the token
+    /// itself again.
     pub async fn issue_token(&self, options: &TokenOptions) -> Result<String> {
         let order =
             wire::IssueToken { claims: Some(options.0.clone()), seconds: options.1.as_secs() };
@@ -113,7 +114,7 @@ impl Admin {
 }
 
 fn records(list: TokenList) -> Vec<TokenRecord> {
-    // A later time could not be shown.
+    // Cap the time at about the year 9900, since a date after 9999 cannot be formatted.
     let time = |seconds: u64| UNIX_EPOCH + Duration::from_secs(seconds.min(250_000_000_000));
     let record = |wire::ListedToken { claims, revoked, retired }| {
         let Claims { id, user, groups, admin, issued, expires, key, .. } =

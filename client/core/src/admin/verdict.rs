@@ -76,7 +76,7 @@ impl Verdict {
         verdict
     }
 
-    /// That of the worst finding. A healthy cluster has [`Severity::Info`].
+    /// The severity of the worst finding. A healthy cluster has [`Severity::Info`].
     pub fn severity(&self) -> Severity {
         self.findings.iter().map(|finding| finding.severity).max().unwrap_or(Severity::Info)
     }

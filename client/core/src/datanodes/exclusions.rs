@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 use keelfs_proto::NodeId;
 use parking_lot::Mutex;
 
-/// Longer than it takes the NameNode to notice a silent node and stop offering it.
+/// How long writers leave out a node that has failed. It is longer than the NameNode takes to
+/// notice a silent node and stop offering it.
 const EXCLUSION: Duration = Duration::from_secs(15);
 
 /// When each node last failed.

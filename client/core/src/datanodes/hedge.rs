@@ -43,7 +43,8 @@ use parking_lot::Mutex;
 
 use crate::types::DataNodeInfo;
 
-/// At the default threshold this is 10 MiB a second, a tenth of what a hard disk gives.
+/// A read lags if it receives fewer bytes than this within the hedge threshold. At the default
+/// threshold that is 10 MiB a second, a tenth of what a hard disk gives.
 const PROGRESS_MIN: u64 = 1 << 20;
 /// Each range of a request counts as this much progress besides its bytes, since it may cost a
 /// seek.
@@ -52,7 +53,8 @@ pub(crate) const RANGE_PROGRESS: u64 = 128 * 1024;
 const BACKOFF_MAX: u32 = 32;
 /// Each prompt read shortens the threshold by this part of it.
 const RECOVERY_DIVISOR: u32 = 64;
-/// A node that stays slow then costs a reader a hundredth of its time, at the default threshold.
+/// How long a node that has lost to a hedge is tried after the others. At the default threshold, a
+/// node that stays slow thus costs a reader a hundredth of its time.
 const SLOW_PERIOD: Duration = Duration::from_secs(10);
 
 /// The bytes that one attempt has received so far.

@@ -15,14 +15,14 @@ use crate::types::DataNodeInfo;
 /// How long readers try a failed node last: longer than it takes the NameNode to notice a silent
 /// node and stop offering it.
 const SUSPICION: Duration = Duration::from_secs(15);
-/// Shorter than a DataNode keeps an idle connection.
+/// How long an idle connection is kept. A DataNode keeps its end for longer.
 const IDLE_MAX: Duration = Duration::from_secs(20);
 const IDLE_CONNECTIONS_MAX: usize = 256;
 
 pub(crate) struct DataNodePool {
     pub(crate) transport: Transport,
     pub(crate) io_timeout: Duration,
-    /// Each with its address and since when it is idle, the oldest first.
+    /// The idle connections, oldest first, each with its address and the time of its last use.
     idle: Mutex<Vec<(String, Connection, Instant)>>,
     /// The nodes that readers try last.
     suspects: Mutex<HashMap<NodeId, Instant>>,

@@ -88,7 +88,7 @@ impl FileSource {
                 for batch in indexes.chunks(READ_RANGES_MAX) {
                     let wanted: Vec<&BlockSpan> =
                         batch.iter().map(|index| &spans[*index]).collect();
-                    // The second pass finds out what is wrong.
+                    // Spans that fail here are read again one by one, which finds the error.
                     let Some(data) = self.read_batch(&node, &wanted).await else { break };
                     delivered.extend(batch.iter().copied().zip(data));
                 }
@@ -140,7 +140,8 @@ impl FileSource {
                 Ok(data) => return Ok(data),
                 Err(error) => error,
             };
-            // With fresh locations, only a node that is down may do better in a moment.
+            // If the locations were just fetched, another attempt can help only if the error was a
+            // node that is down.
             let settled = fresh && error.kind() != ErrorKind::Unavailable;
             if settled || !retry.pause().await {
                 return Err(error);

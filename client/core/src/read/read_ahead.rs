@@ -28,7 +28,7 @@ use super::source::FileSource;
 
 /// The first window past a [limit](ReadAhead::limit), and so the least that is fetched there.
 const OVERRUN_BYTES_MIN: u64 = 2048;
-/// Reads count as sequential although they overtake each other by up to this many.
+/// Reads still count as sequential if they arrive out of order by up to this many reads.
 const DISORDER: u64 = 4;
 
 /// How much is fetched ahead, and in what pieces.

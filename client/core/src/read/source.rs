@@ -13,7 +13,7 @@ use super::span::BlockSpan;
 use crate::context::ClusterContext;
 use crate::types::{DataNodeInfo, InodeStatus, Layout, Target};
 
-/// How many spans are kept. That many take about 4 MiB.
+/// The most spans whose locations are cached. That many take about 4 MiB.
 const SPANS_MAX: usize = 16_384;
 
 /// Reads any range of one file. It keeps the locations that it has learnt, but no bytes.
@@ -176,8 +176,8 @@ async fn locate(
     let mut length = status.length;
     if let Some(mut tail) = BlockSpan::all_of(tail, &nodes).pop() {
         let visible = match Box::pin(visible(cluster, &tail)).await {
-            // The tail's nodes all count as dead, which should not lock away the file's synced
-            // bytes.
+            // No live node has the open block, so its flushed length is unknown. Leave the tail
+            // out, so that the file's committed bytes can still be read.
             Err(_) if tail.replicas.good == 0 => 0,
             visible => visible?,
         };
@@ -193,7 +193,8 @@ async fn locate(
 
 /// How much of an open block its writer has flushed.
 async fn visible(cluster: &ClusterContext, tail: &BlockSpan) -> Result<u64> {
-    // The most that is known from nodes that cannot give the final answer.
+    // The greatest length from the nodes whose answer may be too short, such as one that was
+    // interrupted. It is used if no node gives a sure answer.
     let at_least = &Mutex::new(None);
     let ask = |node: Arc<DataNodeInfo>, _| async move {
         let (length, error) = match cluster.nodes.call(&node, Op::Visible, &tail.request()).await {

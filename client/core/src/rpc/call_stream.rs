@@ -22,7 +22,8 @@ use super::call_ids::CallIds;
 use crate::config::Config;
 
 const OPEN_TIMEOUT: Duration = Duration::from_secs(3);
-/// A connection that is refused fails at once. One that takes this long to fail met a silent node.
+/// A refused connection fails at once. So if connecting takes this long to fail, the NameNode was
+/// silent, and may be only slow.
 pub(super) const SILENCE: Duration = Duration::from_millis(1500);
 /// After this long the next call opens another stream, with a later token if there is one.
 const AGE_MAX: Duration = Duration::from_secs(24 * 3600);

@@ -67,8 +67,8 @@ const TREE_WALK_TIMEOUT: Duration = Duration::from_secs(3600);
 /// A client that every NameNode has refused from the start stops trying after this long: the
 /// address is probably wrong, or the cluster is not running.
 const FIRST_CONTACT: Duration = Duration::from_secs(3);
-/// A retry sent just before the deadline still gets this long for its answer. Otherwise a change
-/// that was refused each time would end as one that may yet happen.
+/// The least time that an attempt gets for its answer, even if that passes the deadline. Otherwise,
+/// a last attempt that is cut short would turn a series of plain refusals into `OutcomeUnknown`.
 const LAST_ANSWER: Duration = Duration::from_secs(2);
 
 /// The [`NameNodeChannel`] over the network. It retries each call until the configured timeout.

@@ -9,7 +9,7 @@ use keelfs_proto::{Error, ErrorKind, Result, SessionId};
 use crate::context::ClusterContext;
 use crate::rpc::{NameNodeChannel, QueryCost};
 
-/// In the order in which a session passes through them.
+/// The states of a session, in the order in which it passes through them.
 #[derive(Clone, Copy)]
 pub(super) enum SessionState {
     Active,
@@ -26,8 +26,8 @@ pub struct SessionChannel {
     state: Arc<AtomicU8>,
 }
 
-/// Retires a session when it is dropped, unless it has been emptied. It so covers a caller that
-/// stops waiting, too.
+/// A guard that retires a session when it is dropped, unless the call was answered and the guard
+/// emptied first. As a guard, it also covers a caller that stops waiting.
 struct RetireUnlessAnswered<'a>(Option<&'a SessionChannel>);
 
 impl SessionChannel {

@@ -11,7 +11,8 @@ use tokio::task::JoinHandle;
 use crate::byte_queue::ByteQueue;
 use crate::types::Extent;
 
-/// The way to a task that writes packs. The task ends when the last clone has gone.
+/// The sending end of the queue of a task that writes packs. The task ends when the last clone has
+/// been dropped.
 #[derive(Clone)]
 pub(crate) struct PackQueue(pub(crate) mpsc::Sender<Vec<PieceRequest>>);
 

@@ -23,7 +23,7 @@ pub struct Extent {
 pub struct LocatedExtent {
     /// The range of the file, and of its block.
     pub extent: Extent,
-    /// The NameNode's signed leave to read the range, which DataNodes ask for.
+    /// The grant, signed by the NameNode, that DataNodes require for reading the range.
     pub grant: Bytes,
     /// The nodes with a good replica, nearest first.
     pub nodes: Vec<NodeId>,
@@ -86,7 +86,7 @@ pub struct Allocation {
     pub generation: u64,
     /// The nodes, in the order in which the bytes pass through them.
     pub pipeline: Vec<DataNodeInfo>,
-    /// The NameNode's signed leave to write the block.
+    /// The grant, signed by the NameNode, that DataNodes require for writing the block.
     pub grant: Bytes,
     /// The block's replication. A writer whose pipeline is shorter watches for more nodes.
     pub replication: u32,
@@ -101,7 +101,8 @@ pub enum StreamOf {
     Block(BlockId),
 }
 
-/// Where a file stands for a writer that keeps no record of its own, as Hadoop's writers do not.
+/// The state of a file that is being written. It is for Hadoop's writers, whose calls do not carry
+/// all that a commit needs.
 #[derive(Clone, Debug)]
 pub struct StreamState {
     /// The file.

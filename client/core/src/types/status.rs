@@ -58,7 +58,8 @@ pub struct InodeStatus {
     pub stored: u64,
     /// Whether the inode has any extended attribute.
     pub has_xattrs: bool,
-    /// The number of the last edit when this was true. Of two statuses, it tells the newer.
+    /// The number of the last edit that had been applied when this status was read. Of two statuses
+    /// of one inode, the one with the higher number is newer.
     pub as_of: u64,
 }
 

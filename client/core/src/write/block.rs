@@ -181,7 +181,8 @@ async fn finish_replicas(
     let others = (0..allocation.pipeline.len()).filter(|at| *at != culprit);
     let mut holders: Vec<NodeId> =
         join_all(others.map(finish)).await.into_iter().flatten().collect();
-    // A frozen culprit is not worth waiting for, unless there is no other way.
+    // The node that was blamed may be frozen. Wait the full `io_timeout` for it only if the others
+    // are too few.
     let time_limit = if holders.len() < needed { cluster.nodes.io_timeout } else { CULPRIT_GRACE };
     holders.extend(timeout(time_limit, finish(culprit)).await.ok().flatten());
     holders

@@ -47,7 +47,7 @@ impl LivenessProbe {
         }
     }
 
-    /// To hear that the node has no such replica is an answer too.
+    /// Whether the node answers a probe. A reply that it has no such replica counts as an answer.
     async fn is_answered(&self, cluster: &ClusterContext) -> bool {
         let reply = cluster.nodes.call(&self.node, Op::Visible, &self.request).await;
         !reply.is_err_and(|error| error.kind() == ErrorKind::Unavailable)

@@ -46,11 +46,13 @@ use crate::byte_queue::ByteQueue;
 use crate::session::{PackQueue, PackTask, PieceRequest, Session, SyncedPiece};
 use crate::types::Commit;
 
-/// Above this, a pipeline of the file's own costs little beside the bytes.
+/// The largest piece that goes into a pack. For more bytes, setting up a pipeline for the file
+/// alone costs little compared with sending them.
 const PIECE_BYTES_MAX: u64 = 1 << 20;
 const BATCH_BYTES_MAX: u64 = 32 << 20;
 const QUEUED_CALLS_MAX: usize = 256;
-/// Only sealed blocks are repaired or deleted, so a pack does not stay open for long.
+/// A pack is sealed after this long without a write. Only sealed blocks are repaired or deleted, so
+/// a pack must not stay open for long.
 const IDLE_MAX: Duration = Duration::from_secs(2);
 const AGE_MAX: Duration = Duration::from_secs(60);
 
@@ -134,7 +136,8 @@ async fn run(session: Weak<Session>, replication: u32, mut queue: Queue) {
             pack.fill(&mut waiting, &mut queue, &mut failures).await
         };
         if let Err(error) = written.await {
-            // The requests that queued up meanwhile would each wait as long to learn the same.
+            // Fail the requests that have queued up meanwhile too. Each would otherwise wait just
+            // as long for the same error.
             waiting.extend(std::iter::from_fn(|| queue.try_recv().ok()).flatten());
             for request in waiting.drain(..) {
                 request.answer(Err(error.clone()));

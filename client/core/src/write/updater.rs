@@ -101,7 +101,8 @@ impl FileUpdater {
 
     async fn commit(&mut self, close: bool) -> Result<()> {
         self.check()?;
-        // This failure stands if the caller stops waiting.
+        // Record a failure in advance. If the caller stops waiting, the commit's outcome is
+        // unknown, and this error stays in place.
         self.failure = Some(Error::new(ErrorKind::OutcomeUnknown, "an earlier call was cancelled"));
         self.failure = self.store_and_commit(close).await.err();
         self.check()
