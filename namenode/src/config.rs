@@ -13,8 +13,8 @@ use keelfs_net::transport::Transport;
 pub struct Config {
     /// This node's key in `members`.
     pub id: u64,
-    /// The address of each member. They found the group if all are empty, and after that the log
-    /// says who is in it.
+    /// The address of each member. If all of them start with empty directories, they found the
+    /// group. From then on, the log says who is in the group.
     pub members: BTreeMap<u64, String>,
     /// Holds the edit log and the checkpoints.
     pub dir: PathBuf,
@@ -44,7 +44,8 @@ pub struct Config {
     pub superseded_grace: Duration,
     /// The least time between two searches for ranges to compact.
     pub compaction_interval: Duration,
-    /// A checkpoint starts when the log has grown by this many bytes and by 1/48 of the last one.
+    /// A checkpoint starts when the log has grown by this many bytes, and also by 1/48 of the size
+    /// of the last checkpoint.
     pub checkpoint_after: u64,
     /// What clients are told of how long the trash keeps things.
     pub trash_lifetime: Duration,

@@ -55,7 +55,9 @@ pub(crate) struct Plan {
 }
 
 pub(crate) fn plan(state: &State, scope: &SearchScope) -> Plan {
-    // Each kept byte has taken up to one byte of the free space, so they meet in the middle.
+    // A block that is compacted while a backup names it is kept, so its copy takes extra space.
+    // Allow half of the amount by which the free space exceeds the kept bytes. Copying that much
+    // leaves the two about equal.
     let backup_allowance = scope.available.saturating_sub(state.blocks().kept_for_backups().1) / 2;
     let mut planner = Planner {
         state,
@@ -99,13 +101,15 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    /// The blocks that may need work. Only their references can tell.
+    /// The blocks that may need work. Whether they do is known only once their references have been
+    /// found.
     fn blocks_to_examine(&mut self) -> BTreeSet<BlockId> {
         let (mut wasteful, mut tiny, mut maybe_shared) = (Vec::new(), Vec::new(), Vec::new());
         let mut replications = BTreeSet::new();
         for (id, block) in self.state.blocks().iter().filter(|(_, block)| block.refcount > 0) {
             replications.insert(block.replication);
-            // Without sharing this is what is live, with padding. With sharing, less is.
+            // An upper bound on the bytes that a rewrite would copy, with padding. The true number
+            // is less if extents share bytes.
             let live_max = block.live_bytes + block.refcount * (CHUNK_BYTES as u64 - 1);
             let candidate = (id, block.refcount);
             if !self.may_move(id, &block) {

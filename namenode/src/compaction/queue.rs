@@ -32,10 +32,12 @@ pub(crate) struct RewriteQueue {
     began_amid_rewrites: bool,
     /// When the last search ended, and how long it took.
     searched: Option<(Instant, Duration)>,
-    /// The next search is not to wait: the last was cut to size and found work, or a change of
-    /// replication is under way, of whose end a user may be waiting to hear.
+    /// The next search should not wait for the interval. Either the last search found work and
+    /// could not examine everything, or a change of replication is under way, which a user may be
+    /// waiting for.
     is_behind: bool,
-    /// An edit number, and how many more searches must find nothing there before all is known.
+    /// Set while searches find no work: the edit number that they searched at, and how many more
+    /// searches it takes to have examined everything. At 0, searching stops until the next edit.
     quiet: Option<(u64, u64)>,
     /// A file's replication was set since the last search began.
     replication_was_set: bool,

@@ -10,7 +10,8 @@ use keelfs_proto::{BlockId, InodeId};
 
 use super::references::Reference;
 
-/// This keeps a rewrite's message within the limit. A range that is shared more often stays.
+/// The most references in one rewrite, which keeps its message within the size limit. A range with
+/// more references than this is not moved.
 pub(super) const REWRITE_REFERENCES_MAX: usize = 1 << 17;
 
 /// A segment that is to move out of its block.
@@ -45,8 +46,8 @@ pub(super) fn padded_bytes(rewrite: &Rewrite) -> u64 {
     rewrite.pieces.iter().map(|piece| chunk_end(piece.length)).sum()
 }
 
-/// The survivors go in the order of their files, so what adjoins in a file adjoins in the new
-/// block.
+/// Packs live segments into rewrites of up to one block each. The segments are sorted by file and
+/// offset, so bytes that adjoin in a file also adjoin in the new block.
 pub(super) fn pack(mut live_segments: Vec<LiveSegment>, block_size: u64) -> Vec<Rewrite> {
     live_segments.retain(|live_segment| live_segment.references.len() <= REWRITE_REFERENCES_MAX);
     live_segments.sort_by_key(LiveSegment::place);

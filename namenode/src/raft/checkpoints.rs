@@ -78,7 +78,8 @@ impl Checkpoints {
             .collect())
     }
 
-    /// Has the next checkpoint written even if nothing has changed.
+    /// Marks the newest image as damaged, so that the next checkpoint is written even if nothing
+    /// has changed.
     pub(super) fn distrust(&self) {
         self.kept.lock().is_damaged = true;
     }
@@ -131,8 +132,8 @@ impl Checkpoints {
             return Ok(());
         }
         let spare = self.dir.join(SPARE);
-        // Whatever a shorter image gave back to a full disk would be gone when a longer one needs
-        // it.
+        // On a full disk, pad the image to the length of the spare that it overwrites. Other files
+        // would take any space that a shorter image freed, and a later, longer image would not fit.
         let is_padded = self.is_disk_full() && applied.state.is_at_level(2);
         let length_min = if is_padded { length_of(&spare) } else { 0 };
         let mut image = self.disk.begin_replace_over(&self.path(applied.last), &spare)?;

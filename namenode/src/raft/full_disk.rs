@@ -18,7 +18,8 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 /// With less of the reserve left, checkpoints are written to win some back.
 const RECLAIM_BELOW_BYTES: usize = 4 * SEGMENT_BYTES;
 const RECLAIM_RETRY_PAUSE: Duration = Duration::from_secs(2);
-/// If every member's disk is full, the lead would otherwise go round without a pause.
+/// The least time between two handovers of the lead. If every member's disk is full, the members
+/// would otherwise pass the lead around without a pause.
 const HANDOVER_INTERVAL: Duration = Duration::from_secs(60);
 
 /// How much a change is needed on a full disk.

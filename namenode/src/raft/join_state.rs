@@ -15,7 +15,8 @@ pub(crate) struct JoinState {
     disk: Disk,
     marker: PathBuf,
     votes: AtomicBool,
-    /// The earliest term whose leader it follows. It may have voted in any term that it has lost.
+    /// The earliest term whose leader this member follows. A member that has lost its disk no
+    /// longer knows in which terms it voted.
     term_min: AtomicU64,
 }
 

@@ -69,13 +69,15 @@ enum JoinDecision {
     Follow(u64, Option<u64>),
 }
 
-/// `members` is how many the configuration lists, and `others` has the answers that came.
+/// Decides what a member that started empty does next. `members` is how many NameNodes the
+/// configuration lists, and `others` has the statuses of those that answered.
 fn decide(members: usize, own: &PeerStatus, others: &[PeerStatus]) -> JoinDecision {
     // Entry 0 names the members, and only a leader writes more.
     if others.len() + 1 == members && others.iter().chain([own]).all(|one| one.last_index == 0) {
         return JoinDecision::FoundGroup;
     }
-    // Every majority that this member was ever part of has a member among these.
+    // If these peers are a majority, they overlap every majority that this member was part of
+    // before it lost its disk.
     let voting_peers = || others.iter().filter(|one| one.votes);
     let Some(newest) = voting_peers().max_by_key(|one| (one.term, one.last_index)) else {
         return JoinDecision::Wait;

@@ -57,7 +57,8 @@ pub(super) struct Peer {
     secret: Secret,
     transport: Transport,
     failing: bool,
-    /// Ours, unless the peer is only asked for its status.
+    /// This member's state machine, whose lineage goes with each call. It is `None` if the peer is
+    /// only asked for its status.
     machine: Option<StateMachine>,
 }
 

@@ -65,7 +65,7 @@ impl Group {
         written.flatten().ok_or_else(unknown)
     }
 
-    /// Waits for as long as edits are being applied. Were a log that is only slow to refuse its
+    /// Awaits `wait` for as long as edits are being applied. If a log that is only slow refused its
     /// callers, they would send the same edits again, and slow it further.
     async fn while_log_advances<T>(&self, wait: impl Future<Output = T>) -> Option<T> {
         let applied = || self.raft.metrics().borrow_watched().last_applied;

@@ -40,7 +40,9 @@ pub async fn restore(config: &Config, source: &Path) -> Result<u64> {
 
     let address = config.members[&config.id].clone();
     applied.state.start_new_lineage(address.clone(), rand::random_range(1..=u64::MAX));
-    // DataNodes obey only the latest term that they know, and no group holds an election a second.
+    // DataNodes obey only the latest term that they know, and the old group may have reached a
+    // later term than the backup's. The seconds since 1970 exceed any such term, since no group
+    // averages an election a second.
     let last = schema::LogId::from(applied.last.ok_or_else(|| damaged("it is empty".into()))?);
     let term = (last.term + 1).max((time_of_day() / 1_000_000_000) as u64);
     applied.last = Some(schema::LogId { term, index: last.index + 1 }.into());
@@ -71,7 +73,8 @@ fn read(disk: &Disk, source: &Path) -> io::Result<Applied> {
     }
 }
 
-/// All that a stopped member has, committed or not.
+/// The state after applying the whole log of a stopped member, including entries that were never
+/// committed.
 fn replay(disk: &Disk, dir: &Path) -> io::Result<Applied> {
     let _lock = disk.lock_dir(dir)?;
     if JoinState::is_marked(dir)? {

@@ -8,7 +8,8 @@ use openraft::BasicNode;
 
 openraft::declare_raft_types!(pub(crate) Types: D = Command, R = Outcome, NodeId = u64, Node = BasicNode, LeaderId = LeaderId);
 
-/// The kind that allows one leader in a term, so that a term alone says whose order is newer.
+/// The variant of `openraft`'s leader id that allows only one leader in a term. A DataNode can
+/// therefore tell which order is newer by its term alone.
 pub(crate) type LeaderId = openraft::impls::leader_id_std::LeaderId<u64, u64>;
 
 /// An encoded `Edit`.

@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 use keelfs_proto::BlockId;
 use roaring::RoaringTreemap;
 
-/// A few milliseconds of work.
+/// The most blocks that one round of repair looks at, which takes a few milliseconds.
 pub(super) const BLOCKS_PER_ROUND: usize = 1000;
 /// The urgency of a block that has enough replicas, but in too few racks.
 pub(super) const LEAST_URGENT: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum WaitReason {
-    /// The block waits for its turn to be copied. The number is mostly that of its good replicas,
-    /// and the least is first.
+    /// The block waits for its turn to be copied. The number is its urgency, which is mostly its
+    /// count of good replicas. Lower numbers go first.
     Turn(usize),
     /// The block has excess replicas, which go once the others are confirmed.
     Trim,
@@ -31,11 +31,12 @@ pub(super) enum WaitReason {
 
 #[derive(Default)]
 pub(super) struct Backlog {
-    /// Blocks that may have changed. They stay among the waiting until they are looked at.
+    /// Blocks that may have changed and must be checked again. Until then, each keeps any place
+    /// that it has in `waiting`.
     pub(super) unchecked: RoaringTreemap,
     /// Where a check of every block has got to.
     pub(super) sweep: Option<BlockId>,
-    /// No set is empty, and a block is in one at most.
+    /// The blocks that wait, by reason. No set is empty, and a block is in at most one set.
     waiting: BTreeMap<WaitReason, RoaringTreemap>,
 }
 

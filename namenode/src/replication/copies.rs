@@ -12,9 +12,10 @@ use super::manager::ReplicaManager;
 
 /// A round ends when this many blocks have found their nodes busy.
 const REFUSALS_MAX: usize = 32;
-/// A node ignores an order that it has in hand.
+/// How soon an order to copy is sent again. Repeating is safe, since a node ignores an order that
+/// it is already working on.
 const REPEAT_ORDER_AFTER: Duration = Duration::from_secs(5);
-/// A copy that takes longer, on a node that is otherwise well, is given to another.
+/// A copy that takes longer than this is given to another node, even if its target is still live.
 const COPY_TIMEOUT: Duration = Duration::from_secs(900);
 
 impl ReplicaManager {
@@ -27,7 +28,8 @@ impl ReplicaManager {
         random: &mut impl Rng,
     ) -> bool {
         let (mut budget, mut refusals) = (BLOCKS_PER_ROUND, 0);
-        // Until all has been looked at, only a block with one replica left is known to be next.
+        // While some blocks are unchecked, a more urgent one may be among them. So until they have
+        // been checked, copy only blocks that are down to one replica.
         let least = if self.backlog.unchecked.is_empty() { LEAST_URGENT } else { 1 };
         for urgency in 0..=least {
             let mut first_refused = None;

@@ -26,7 +26,8 @@ use super::backlog::BLOCKS_PER_ROUND;
 use super::health_index::{BlockHealth, Presence};
 use super::manager::ReplicaManager;
 
-/// The pause between two rechecks of the unhealthy blocks grows with each this many of them.
+/// The pause between two rechecks of the unhealthy blocks is `stale_after`, plus as much again for
+/// every this many unhealthy blocks.
 const UNHEALTHY_BLOCKS_PER_PAUSE: u64 = 100_000;
 
 /// A block's health, with the details that fsck and the console show.
@@ -142,7 +143,8 @@ impl ReplicaManager {
         }
     }
 
-    /// The rule. `holders` have a good replica each, and the block should have `wanted`.
+    /// Decides a block's health. Each of `holders` has a good replica, and the block should have
+    /// `wanted` replicas.
     fn judge(
         &self,
         holders: &[NodeId],

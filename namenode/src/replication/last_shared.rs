@@ -2,10 +2,12 @@
 
 use keelfs_proto::BlockId;
 
-/// Blocks share the slots by their ids. A clash only puts a rewrite off until the next search.
+/// Block ids are hashed into this many slots. A collision only delays a rewrite until the next
+/// search.
 const SLOTS: usize = 4096;
 
-/// For each block, an edit number since which no file has come to share its bytes.
+/// For each block, the number of the last edit in which a clone or a concat shared its bytes. After
+/// a collision the number may be too high, which is safe.
 pub(super) struct LastShared(Vec<u64>);
 
 impl Default for LastShared {

@@ -12,7 +12,8 @@ use super::datanode::BlockReport;
 use super::manager::ReplicaManager;
 use super::placement;
 
-/// The replicas of a node that is gone are forgotten in steps of a few milliseconds.
+/// How many replicas of a replaced or forgotten node are dropped in one check, which takes a few
+/// milliseconds.
 const FORGOTTEN_PER_WATCH: usize = 10_000;
 
 impl ReplicaManager {
@@ -24,7 +25,9 @@ impl ReplicaManager {
     /// Notices nodes that have died or come back, and replicas that were never confirmed.
     pub(crate) fn check_liveness(&mut self, now: Instant) {
         self.watched = now;
-        // A node that died just after a write may have the only replica, and could not say so.
+        // A node that died just after a write may have the only replica, without having reported
+        // it. So an expected replica expires only once its node has been heard from after the
+        // deadline, or is gone for good.
         let unconfirmed = self.replicas.expire(|id, until| {
             let node = &self.nodes[&id];
             node.row.is_gone()
@@ -68,7 +71,8 @@ impl ReplicaManager {
             .zip(std::mem::replace(&mut self.spread, spread))
             .any(|(is, was)| *is && !was)
         {
-            // Blocks that were as well placed as they could be may no longer be.
+            // The cluster now spans several racks or data centres, so any block may be spread too
+            // little.
             self.backlog.sweep = Some(BlockId(0));
         }
         self.update_presence(now);

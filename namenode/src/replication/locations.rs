@@ -17,7 +17,9 @@ const START: [u8; 12] = *b"KEELLOCS\0\0\0\x01";
 /// Far more than a page has, unless each of its blocks is on thousands of nodes.
 const PAGE_ENTRIES_MAX: u32 = 1 << 20;
 
-/// A clone is a snapshot. Each entry of a page is a block's low bits above a node's id, in order.
+/// Which nodes have each block, in pages that clones share, so a clone is a cheap snapshot. A page
+/// is a sorted list of entries. Each entry has the low bits of a block's id in its high bits, and a
+/// node's id in the rest.
 #[derive(Clone, Default)]
 pub(crate) struct ReplicaLocations(BTreeMap<u64, Arc<Vec<u32>>>);
 

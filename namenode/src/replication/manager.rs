@@ -29,7 +29,8 @@ pub(crate) struct ReplicaManager {
     pub(super) topology: TopologyIndex,
     /// Whether the nodes in service that are not dead span several racks, and several data centres.
     pub(super) spread: [bool; 2],
-    /// As of the last check: a node that may be alive, and has never reported.
+    /// A node that was not dead at the last liveness check, and has yet to send a full block
+    /// report.
     pub(super) awaited: Option<NodeId>,
     pub(super) health: HealthIndex,
     /// As of the last check: the nodes that have lately fallen silent, if writes can do without
@@ -39,18 +40,19 @@ pub(crate) struct ReplicaManager {
     /// When the blocks that are stuck were last tried.
     pub(super) retried: Instant,
     pub(super) copies: PendingCopies,
-    /// Why the last copy that failed did.
+    /// The error of the last copy that failed.
     pub(super) copy_failure: String,
-    /// The node that the balancer wants each block off.
+    /// For each block that the balancer is moving, the node that is to lose its replica.
     pub(super) moves: BTreeMap<BlockId, NodeId>,
-    /// Reported blocks that the log did not know at the time. It may just have been behind.
+    /// Reported blocks that the log did not know at the time. This NameNode may just have been
+    /// behind in applying the log.
     pub(super) unknown_blocks: BTreeSet<BlockId>,
-    /// What the nodes of each block whose writer has gone said when they were fenced.
+    /// For each block in lease recovery, the answers to its fences so far.
     pub(super) recoveries: BTreeMap<BlockId, BTreeMap<NodeId, wire::FencedReplica>>,
     pub(super) last_shared: LastShared,
     pub(super) started: Instant,
     pub(super) watched: Instant,
-    /// The sum of what the nodes have moved between their calls.
+    /// The bytes that all DataNodes have read and written, added up from their heartbeats.
     pub(super) traffic: wire::Traffic,
 }
 

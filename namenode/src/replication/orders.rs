@@ -12,7 +12,8 @@ use super::manager::ReplicaManager;
 const DELETES_PER_BEAT: usize = 1000;
 
 impl ReplicaManager {
-    /// What a node should do. Only the leader, which passes its `term`, orders more than a report.
+    /// The reply to a node's heartbeat. A follower passes no `term`, and can only ask for a full
+    /// block report. The leader also orders fences, closes, copies and deletes.
     pub(crate) fn orders(
         &mut self,
         state: &State,

@@ -7,8 +7,8 @@ use keelfs_proto::{BlockId, NodeId};
 
 use super::replicas::pairs_of;
 
-/// What one node has in hand. It is enough to keep it busy between two heartbeats, and little
-/// enough that a more urgent block waits only seconds.
+/// The most copies that one node is given at a time. That is enough to keep the node busy between
+/// two heartbeats, and few enough that a more urgent block waits only seconds.
 const COPIES_MAX: usize = 32;
 const COPY_BYTES_MAX: u64 = 512 << 20;
 

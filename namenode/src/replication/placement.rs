@@ -18,7 +18,8 @@ use rand::seq::IndexedRandom;
 use super::datanode::DataNode;
 use super::manager::ReplicaManager;
 
-/// A node whose copy failed comes last for this many retries.
+/// After a copy to a node fails, the node is the last choice as a target for this many times
+/// `stale_after`.
 const AVOIDED_PAUSES: u32 = 4;
 
 /// Where a client runs.
@@ -217,8 +218,8 @@ impl ReplicaManager {
             && self.nodes[&id].space().available >= bytes
     }
 
-    /// One of the most suitable nodes, where less is better. It looks at every node only if no
-    /// drawn one will do.
+    /// Picks one of the nodes with the lowest `suitability` key, at random by weight. It first
+    /// tries a small sample, and looks at every node only if no sampled node `will_do`.
     fn pick<K: Ord + Copy>(
         &self,
         held: &[&DataNode],

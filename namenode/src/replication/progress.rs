@@ -39,7 +39,8 @@ impl ReplicaManager {
         drain
     }
 
-    /// Counts the blocks of one node, for which racks do not matter, or else all.
+    /// Sums up the backlog of all blocks, or of `only` those on a draining node. A drain does not
+    /// wait for blocks that merely lack a second rack.
     fn tally(&mut self, state: &State, only: Option<&RoaringTreemap>) -> Backlog {
         let repair_paused_by = self.repair_paused_by(state);
         let count =

@@ -14,7 +14,8 @@ use super::backlog::{BLOCKS_PER_ROUND, Backlog, LEAST_URGENT, WaitReason};
 use super::manager::ReplicaManager;
 use super::replica_counts::ReplicaCounts;
 
-/// The more blocks are stuck, the more seldom they are tried, so that this stays a small cost.
+/// Stuck blocks are retried after `stale_after`, plus as much again for every this many of them.
+/// That keeps the cost of retrying small.
 const STUCK_BLOCKS_PER_PAUSE: u64 = 100_000;
 
 impl ReplicaManager {

@@ -19,8 +19,9 @@ pub(crate) struct Replicas {
     good_by_node: HashMap<NodeId, RoaringTreemap>,
     /// Replicas that are short or damaged, or whose block is not sealed, as they were reported.
     unsound: BTreeMap<(BlockId, NodeId), Replica>,
-    /// Replicas that a writer vouched for, and by when a node that is heard from must agree. They
-    /// are read from and put off repair, but nothing is deleted on their strength.
+    /// Replicas that a seal named and their node has not reported yet, each with the deadline for
+    /// that report. Readers are sent to them and repair counts them, but they never justify
+    /// deleting another replica.
     expected: BTreeMap<(BlockId, NodeId), Instant>,
     /// The blocks that have gained or lost a believed replica since `take_changed`.
     changed: RoaringTreemap,
@@ -80,7 +81,7 @@ impl Replicas {
         later.chain(all.iter().take_while(|block| *block < first)).take(most).map(BlockId).collect()
     }
 
-    /// The good and the expected.
+    /// The nodes that have a good or an expected replica of the block.
     pub(super) fn believed(&self, block: BlockId) -> impl Iterator<Item = NodeId> {
         self.good(block).chain(self.expected.range(pairs_of(block)).map(|((_, node), _)| *node))
     }

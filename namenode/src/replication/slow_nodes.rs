@@ -48,7 +48,8 @@ impl ReplicaManager {
             let live = self.nodes.iter().filter(|(_, node)| node.was == NodeState::Live);
             live.filter_map(|(id, node)| Some((*id, node, node.last.as_ref()?)))
         };
-        // To a node that stalls, its peers seem slow, so its word on them does not count.
+        // To a node that stalls, all its peers seem slow. So only the reports of nodes that are not
+        // slow themselves count.
         let mut witnesses = HashMap::<&str, Vec<_>>::new();
         for (_, node, beat) in live().filter(|(_, _, beat)| beat.slow.is_empty()) {
             for address in &beat.slow_peers {

@@ -80,8 +80,9 @@ impl ReplicaManager {
         (in_service.len() > target || !excess.is_empty()).then_some(WaitReason::Trim)
     }
 
-    /// The replica to give up. The rest keep their spread; then the balancer has a say, and then it
-    /// is one whose rack and data centre have the most others, on the fullest node.
+    /// Chooses the excess replica to delete. First, the remaining replicas must stay as well
+    /// spread. Next comes a replica that the balancer is moving, then one that shares its rack and
+    /// data centre with the most others, and last the one on the fullest node.
     fn least_useful(&self, block: BlockId, holders: &[NodeId], replication: u32) -> NodeId {
         let uselessness = |id: &NodeId| {
             let (node, others) =

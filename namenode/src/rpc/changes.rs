@@ -30,7 +30,8 @@ impl Connection {
         check_enums(&change)?;
         let rules = rights::of_change(&change);
         self.check_rights(rules)?;
-        // A retry gets its first answer, whatever would now stand in its way.
+        // A retry of a change that was applied must get its cached reply, even if safe mode or a
+        // full disk would now refuse the change.
         let is_retry = || {
             node.group
                 .machine

@@ -20,7 +20,7 @@ use tracing::warn;
 use crate::config::Topology;
 use crate::node::NameNode;
 
-/// A longer report is taken in on a thread of its own.
+/// A block report with more replicas than this is processed on a thread of its own.
 const INLINE_REPLICAS_MAX: usize = 256;
 /// Short, so that a node does not look silent for having waited.
 const CONFIRM_TIMEOUT: Duration = Duration::from_millis(500);
@@ -85,7 +85,8 @@ impl DataNodeService {
             );
         drop(turn);
         if !(orders.deletes.is_empty() && orders.fences.is_empty()) {
-            // A DataNode that has just started does not know of a later term, so we make sure.
+            // A DataNode that has just started has not heard of any later term, and would obey a
+            // deposed leader. So confirm the lead before ordering a delete or a fence.
             if timeout(CONFIRM_TIMEOUT, self.0.group.barrier()).await != Ok(Ok(()))
                 || self.0.group.leading_term() != term
             {
@@ -108,7 +109,8 @@ impl DataNodeService {
         Ok(HeartbeatResponse { namespace, member, term: term.unwrap_or(0), ..orders })
     }
 
-    /// The node's id, once the registry has it as it describes itself. The leader sees to that.
+    /// The node's id, once the registry matches `identity`. If it does not, the leader proposes the
+    /// edit that registers the node.
     async fn register(&self, identity: DataNodeIdentity, boot: u64) -> Result<Option<NodeId>> {
         let node = &self.0;
         if identity.uuid.len() != 16

@@ -11,7 +11,8 @@ use tokio::time::timeout;
 use super::handle::NameNodeHandle;
 use crate::replication::BlockCondition;
 
-/// A probe should have its answer before it gives up.
+/// How long to wait for a majority to confirm the lead. It is short, so that a health probe gets
+/// its answer before it times out.
 const CONFIRM_TIMEOUT: Duration = Duration::from_millis(900);
 /// A follower that has not heard from a leader for this many election timeouts has none.
 const SILENT_TIMEOUTS: u32 = 4;

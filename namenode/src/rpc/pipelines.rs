@@ -103,8 +103,8 @@ impl Connection {
         .await
     }
 
-    /// From when on a heartbeat shows that its node is alive for this call. With rarer heartbeats
-    /// than are waited for, a node's latest one has to do.
+    /// The time after which a heartbeat proves, for this call, that its node is alive. If
+    /// heartbeats are further apart than a call waits, a node's latest heartbeat has to do.
     fn sign_of_life_since(&self) -> Instant {
         let (now, heartbeat) = (Instant::now(), self.node.config.heartbeat);
         now.checked_sub(heartbeat.saturating_sub(HEARTBEAT_AWAITED_MAX)).unwrap_or(now)

@@ -67,7 +67,7 @@ fn incoming(
     port: Port,
     divert: impl Fn(Incoming) + Send + Sync + 'static,
 ) -> (impl Future<Output = Result<()>>, impl Stream<Item = io::Result<transport::Stream>>) {
-    // The port's limit on connections bounds it.
+    // The queue needs no bound of its own, since the port limits its connections.
     let (accepted, mut queue) = mpsc::unbounded_channel();
     let accept = port.serve(move |incoming| match incoming.protocol {
         Protocol::Grpc => drop(accepted.send(Ok(incoming.stream))),

@@ -53,7 +53,8 @@ impl Segments {
                 || damaged(format!("{} is empty, though there is a checkpoint", dir.display()));
             return Ok((index, tail.ok_or_else(lost)??));
         };
-        // Those before a gap are left over from a purge, or else the check below fails.
+        // Replay the last unbroken run of segments. Segments before a gap should be left over from
+        // a purge. If the log still needs them, the check below fails.
         let unbroken =
             numbers.iter().rev().zip((1..=last).rev()).take_while(|(a, b)| **a == *b).count();
         let first = last + 1 - unbroken as u32;
@@ -153,7 +154,7 @@ impl Segments {
         Ok(entries)
     }
 
-    /// It needs no sync: recovery passes over what comes back.
+    /// The removals need no sync. If a crash brings old segments back, recovery skips them.
     pub(super) fn remove_before(&self, first: u32) -> io::Result<()> {
         let old = self.list()?.into_iter().take_while(|number| *number < first);
         old.map(|number| self.path(number)).try_for_each(|path| self.reserve.recycle(&path))

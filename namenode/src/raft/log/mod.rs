@@ -38,7 +38,7 @@ pub(super) use reserve::is_disk_full;
 pub(super) use segment::segment_of;
 pub(super) use segment::{MAGIC, SEGMENT_BYTES};
 
-/// A batch for a follower ends with the entry that passes this.
+/// A batch of entries for a follower ends with the entry that takes it past this size.
 const REPLICATION_BYTES: usize = 2 << 20;
 
 pub(crate) struct Log {
@@ -135,7 +135,7 @@ fn write_batch(
     let (mut written, mut first_segment) = (Vec::new(), None);
     for mut body in records {
         if let record::Body::Purge(purge) = &mut body {
-            // The vote is said again, since its segment may be about to go.
+            // Write the vote again, since the purge may remove the segment that holds it.
             let vote = index.lock().vote;
             let kept = index.lock().segment_after(purge.up_to.unwrap_or_default().index);
             let pending =

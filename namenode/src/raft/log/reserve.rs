@@ -16,9 +16,10 @@ use tracing::{error, info, warn};
 
 use super::segment::SEGMENT_BYTES;
 
-/// More than the 16 MiB of edits that can be on their way when the disk turns out to be full.
+/// How many spare segments are kept. Together they hold more than the 16 MiB of edits that can be
+/// in flight when the disk turns out to be full.
 const SPARES: usize = 5;
-/// Between two looks for free space.
+/// The pause between two attempts to find free space.
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 pub(crate) struct Reserve {
