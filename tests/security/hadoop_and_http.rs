@@ -81,7 +81,7 @@ fn web_requests(path: &str) -> Vec<(&'static str, String)> {
     ops.into_iter().map(request).collect()
 }
 
-/// The block of a file, and the ticket for it.
+/// The block of a file, and the block token for it.
 fn ticket(socket: &mut TcpStream, path: &str) -> (Vec<u8>, Vec<u8>) {
     let request = [message(1, &[path.as_bytes()]), numbers(2, &[0, 1000])].concat();
     let map = call(socket, (NAMENODE, 0), "getBlockLocations", &request).unwrap();
@@ -167,7 +167,8 @@ async fn every_hadoop_and_http_operation_refuses_bad_credentials_and_changes_not
         for bad in [&[][..], &tickets[0].1, &tickets[1].1, &forged] {
             assert_eq!(data_op(&stage, code, (block, bad), 9).0, 5, "operation {code}");
         }
-        // A ticket names its own bytes, whatever block the request does, and the neighbour follows those.
+        // A block token names its own bytes, whatever block the request names, and the neighbour
+        // follows those.
         let (status, sent) = data_op(&stage, code, (block, &own), 1000);
         assert!((status != 0 || code == 85) && !sent.contains(TEXT), "operation {code}");
     }

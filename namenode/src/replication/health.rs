@@ -26,8 +26,8 @@ use super::backlog::BLOCKS_PER_ROUND;
 use super::health_index::{BlockHealth, Presence};
 use super::manager::ReplicaManager;
 
-/// The pause between two rechecks of the unhealthy blocks is `stale_after`, plus as much again for
-/// every this many unhealthy blocks.
+/// Unhealthy blocks are rechecked after `stale_after * (1 + unhealthy / this)`, so that rechecking
+/// many of them stays cheap.
 const UNHEALTHY_BLOCKS_PER_PAUSE: u64 = 100_000;
 
 /// A block's health, with the details that fsck and the console show.

@@ -14,8 +14,8 @@ use super::backlog::{BLOCKS_PER_ROUND, Backlog, LEAST_URGENT, WaitReason};
 use super::manager::ReplicaManager;
 use super::replica_counts::ReplicaCounts;
 
-/// Stuck blocks are retried after `stale_after`, plus as much again for every this many of them.
-/// That keeps the cost of retrying small.
+/// Stuck blocks are retried after `stale_after * (1 + stuck / this)`, so that retrying many of them
+/// stays cheap.
 const STUCK_BLOCKS_PER_PAUSE: u64 = 100_000;
 
 impl ReplicaManager {

@@ -28,7 +28,8 @@ use super::source::FileSource;
 
 /// The first window past a [limit](ReadAhead::limit), and so the least that is fetched there.
 const OVERRUN_BYTES_MIN: u64 = 2048;
-/// Reads still count as sequential if they arrive out of order by up to this many reads.
+/// Reads may overtake each other. So a read still counts as sequential if it starts within this
+/// many times its own length of the reader's position.
 const DISORDER: u64 = 4;
 
 /// How much is fetched ahead, and in what pieces.
