@@ -91,6 +91,8 @@ fn damage_to_a_maps_output_is_found_and_the_map_run_again() {
         let id = jobs.detach(&format!(
             "run --input /in --output /{number} --mapper '{mapper}' --reducer cat --split-size 1 -D mapred.reduce.slowstart.completed.maps=1"
         ));
+        // The output's file exists before it is whole.
+        jobs.await_status(&id, "the first map", |status| status["maps"]["succeeded"] == 1);
         damage(&scratch_file(&jobs, "_m_000000_0.out"));
         fs::write(jobs.local(&format!("go{number}")), "").unwrap();
         let status = jobs.run(&format!("wait {id}"));

@@ -189,8 +189,8 @@ async fn change(fs: &FileSystem, request: &WebRequest) -> Result<Value> {
                 Encoding::decode,
             )?;
             let flags = request.required("flag")?;
-            let flags = u32::from(list_contains(flags, "CREATE"))
-                | u32::from(list_contains(flags, "REPLACE")) << 1;
+            let has = |flag| u32::from(list_contains(flags, flag));
+            let flags = has("CREATE") | has("REPLACE") << 1;
             fs.set_xattr(path, Xattr { value: value.map(Bytes::from), ..attribute()? }, flags)
                 .await?
                 .into()

@@ -34,6 +34,9 @@
 //!
 //! - A change that runs out of time fails with `OutcomeUnknown` if any attempt left it in doubt,
 //!   and otherwise with `Unavailable`, which therefore means that it did not happen.
+//! - A refusal from the state machine is final even for a change in doubt, because the retry cache
+//!   was asked first. A refusal of the token comes before that, and so says nothing of an earlier
+//!   attempt.
 //! - A change in doubt is never sent again after [`RETRY_TIME_MAX`] by the wall clock. The retry
 //!   cache keeps replies for twice as long, and a later retry could be taken for a new change.
 //! - Queries and control calls are retried in the same way, without the cache.
