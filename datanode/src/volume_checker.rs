@@ -15,7 +15,7 @@ use tracing::{error, info, warn};
 
 use crate::config::Config;
 use crate::node::DataNode;
-use crate::volume::{Presence, Responsiveness, Volume};
+use crate::volume::{Responsiveness, Volume, VolumePresence};
 
 /// How often the probe writes and syncs a file. The kernel answers the probe's other calls from its
 /// caches, so only a sync shows that the disk works.
@@ -34,17 +34,17 @@ pub(crate) fn probe(node: &DataNode, volume: &Arc<Volume>) {
         sleep(node.config.heartbeat);
         let presence = if volume.is_present() {
             seen = Instant::now();
-            Presence::Present
+            VolumePresence::Present
         } else if seen.elapsed() < node.config.dead_after {
-            Presence::Missing
+            VolumePresence::Missing
         } else {
-            Presence::Lost
+            VolumePresence::Lost
         };
         match presence {
             _ if volume.set_presence(presence) == presence => {}
-            Presence::Present => info!(volume = %name, "a volume is back"),
-            Presence::Missing => warn!(volume = %name, "a volume is missing"),
-            Presence::Lost => {
+            VolumePresence::Present => info!(volume = %name, "a volume is back"),
+            VolumePresence::Missing => warn!(volume = %name, "a volume is missing"),
+            VolumePresence::Lost => {
                 error!(volume = %name, "a volume is still missing, so its replicas are made again")
             }
         }

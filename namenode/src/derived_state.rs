@@ -15,7 +15,7 @@ use tracing::warn;
 
 use crate::config::Config;
 use crate::raft::StateObserver;
-use crate::replication::{Policy, ReplicaLocations, ReplicaManager, Replicas};
+use crate::replication::{Policy, ReplicaLocations, ReplicaManager, ReplicaMap};
 
 pub(crate) struct DerivedState {
     /// Locked after the replicated state, with which it is always in step.
@@ -23,7 +23,7 @@ pub(crate) struct DerivedState {
     /// The file of last known locations. It is locked while that is written.
     locations_file: Mutex<(Disk, PathBuf)>,
     /// At start-up: what that file held, until the image has been loaded too.
-    last_known: Mutex<Replicas>,
+    last_known: Mutex<ReplicaMap>,
     secret: Secret,
     /// The version of the revocations that `secret` was last given.
     revocations_version: AtomicU64,
@@ -34,7 +34,7 @@ impl DerivedState {
         let manager = ReplicaManager::new(
             Policy::of(config),
             &State::default(),
-            Replicas::default(),
+            ReplicaMap::default(),
             Instant::now(),
         );
         DerivedState {
@@ -75,7 +75,7 @@ impl StateObserver for DerivedState {
 
     fn replaced(&self, state: &State) -> Box<dyn Send> {
         self.set_revocations(state);
-        Box::new(self.manager.lock().reset(state, Replicas::default(), Instant::now()))
+        Box::new(self.manager.lock().reset(state, ReplicaMap::default(), Instant::now()))
     }
 
     fn checkpointed(&self) {
@@ -97,14 +97,14 @@ fn save_locations(locations: &ReplicaLocations, disk: &Disk, path: &Path) -> io:
     file.commit()
 }
 
-fn load_locations(path: &Path) -> Replicas {
+fn load_locations(path: &Path) -> ReplicaMap {
     match fs::File::open(path).and_then(ReplicaLocations::read) {
         Ok(locations) => locations.into(),
         Err(error) => {
             if error.kind() != io::ErrorKind::NotFound {
                 warn!(file = %path.display(), %error, "going on without the replicas' last locations");
             }
-            Replicas::default()
+            ReplicaMap::default()
         }
     }
 }

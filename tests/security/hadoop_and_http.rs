@@ -82,15 +82,20 @@ fn web_requests(path: &str) -> Vec<(&'static str, String)> {
 }
 
 /// The block of a file, and the block token for it.
-fn ticket(socket: &mut TcpStream, path: &str) -> (Vec<u8>, Vec<u8>) {
+fn block_token(socket: &mut TcpStream, path: &str) -> (Vec<u8>, Vec<u8>) {
     let request = [message(1, &[path.as_bytes()]), numbers(2, &[0, 1000])].concat();
     let map = call(socket, (NAMENODE, 0), "getBlockLocations", &request).unwrap();
     (field(&map, &[1, 4, 1]).into(), field(&map, &[1, 4, 5, 1]).into())
 }
 
 /// The status of the reply to one of Hadoop's data operations, and all that follows it.
-fn data_op(stage: &Stage, code: u8, (block, ticket): (&[u8], &[u8]), length: u64) -> (u64, String) {
-    let subject = message(1, &[block, &message(1, &[ticket])]);
+fn data_op(
+    stage: &Stage,
+    code: u8,
+    (block, block_token): (&[u8], &[u8]),
+    length: u64,
+) -> (u64, String) {
+    let subject = message(1, &[block, &message(1, &[block_token])]);
     let head =
         if code == 85 { message(1, &[&subject]) } else { message(1, &[&message(1, &[&subject])]) };
     let request = [head, if code == 81 { numbers(3, &[length]) } else { Vec::new() }].concat();
@@ -111,22 +116,22 @@ async fn every_hadoop_and_http_operation_refuses_bad_credentials_and_changes_not
     let (tokens, namenode, datanode) = (stage.tokens().await, stage.namenode(), stage.datanode());
     let (ended, good) = ([&tokens.expiring, &tokens.revocable], stage.cluster.token("ada", true));
     let mut sockets = ended.map(|token| log_in(&namenode, &credentials(token)).unwrap());
-    let tickets = sockets.each_mut().map(|socket| ticket(socket, PRIVATE));
-    let tails = sockets.each_mut().map(|socket| ticket(socket, "/user/ada/open"));
+    let block_tokens = sockets.each_mut().map(|socket| block_token(socket, PRIVATE));
+    let tails = sockets.each_mut().map(|socket| block_token(socket, "/user/ada/open"));
     let open = |token: &str| {
         location(&http(&namenode, &format!("GET /webhdfs/v1{PRIVATE}?op=OPEN&delegation={token}")))
             .1
     };
     let urls = ended.map(|token| open(&keelfs_hadoop::delegation(token).unwrap()));
-    let ask_length = |(block, ticket): &(Vec<u8>, Vec<u8>)| {
-        let mut socket = log_in(&datanode, &(ticket.clone(), b"keelfs".into()))?;
+    let ask_length = |(block, block_token): &(Vec<u8>, Vec<u8>)| {
+        let mut socket = log_in(&datanode, &(block_token.clone(), b"keelfs".into()))?;
         call(&mut socket, (DATANODE, 0), "getReplicaVisibleLength", &message(1, &[block]))
     };
     assert!(
         http(&datanode, &format!("GET {}", urls[1])).ends_with(TEXT)
             && ask_length(&tails[1]).is_ok()
     );
-    assert!(data_op(&stage, 81, (&tickets[1].0, &tickets[1].1), 9).1.contains(TEXT));
+    assert!(data_op(&stage, 81, (&block_tokens[1].0, &block_tokens[1].1), 9).1.contains(TEXT));
     stage.end(&tokens).await;
     let before = stage.everything().await;
 
@@ -160,11 +165,11 @@ async fn every_hadoop_and_http_operation_refuses_bad_credentials_and_changes_not
         );
     }
 
-    let (block, own) = (&tickets[0].0, ticket(&mut mallory, "/user/ada/public").1);
+    let (block, own) = (&block_tokens[0].0, block_token(&mut mallory, "/user/ada/public").1);
     let mut forged = own.clone();
     forged[8] ^= 1;
     for code in [80, 81, 85, 86] {
-        for bad in [&[][..], &tickets[0].1, &tickets[1].1, &forged] {
+        for bad in [&[][..], &block_tokens[0].1, &block_tokens[1].1, &forged] {
             assert_eq!(data_op(&stage, code, (block, bad), 9).0, 5, "operation {code}");
         }
         // A block token names its own bytes, whatever block the request names, and the neighbour

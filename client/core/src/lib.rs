@@ -57,8 +57,8 @@ pub use client::CoreClient;
 pub use config::Config;
 pub use keelfs_proto::{BlockId, InodeId, NodeId, SessionId};
 pub use read::{
-    BlockSpan, FileChecksum, FileReader, FileSource, Prefetched, ReadAhead, ReadAheadDepth,
-    ReadAheadPolicy, Replicas, chunk_sums,
+    BlockHolders, BlockSpan, FileChecksum, FileReader, FileSource, Prefetched, ReadAhead,
+    ReadAheadDepth, ReadAheadPolicy, chunk_sums,
 };
 pub use rpc::{
     ChangeReply, LeaderProbe, LeaderRoute, LeaderRpc, NameNodeChannel, NameNodeClient, QueryCost,

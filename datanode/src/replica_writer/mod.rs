@@ -94,7 +94,7 @@ pub(crate) struct ReplicaWriter {
     direct: Option<Option<DirectFile>>,
     /// The direct writes in flight, oldest first.
     pending: VecDeque<PendingWrite>,
-    buffered: Option<WriteBuffer>,
+    buffered: Option<CoalescingBuffer>,
     /// All that has been appended, including what is pending or buffered.
     accepted: BlockPrefix,
     /// The checksums of the last full chunks, which are not in the file yet.
@@ -121,7 +121,7 @@ pub(crate) struct ReplicaWriter {
 }
 
 /// The last bytes that were appended, which are in no file yet. They start at an aligned offset.
-struct WriteBuffer {
+struct CoalescingBuffer {
     buffer: Buffer,
     offset: u64,
     bytes: usize,
@@ -380,7 +380,7 @@ impl ReplicaWriter {
                 // later failure to write the buffer would lose accepted bytes.
                 self.preallocate(offset + WRITE_BUFFER_BYTES as u64)?;
                 let buffer = pool.try_take();
-                self.buffered = buffer.map(|buffer| WriteBuffer { buffer, offset, bytes: 0 });
+                self.buffered = buffer.map(|buffer| CoalescingBuffer { buffer, offset, bytes: 0 });
             }
             let room = match &self.buffered {
                 Some(buffered) => WRITE_BUFFER_BYTES - buffered.bytes,
@@ -405,7 +405,7 @@ impl ReplicaWriter {
     }
 
     fn write_buffered(&mut self) -> Result<()> {
-        let Some(WriteBuffer { buffer, offset, bytes }) = self.buffered.take() else {
+        let Some(CoalescingBuffer { buffer, offset, bytes }) = self.buffered.take() else {
             return Ok(());
         };
         self.poison_on_error(|writer| match bytes {

@@ -43,7 +43,7 @@ pub(crate) struct Volume {
     reserved: u64,
     /// The disk has lost a write, and is not trusted again until the node restarts.
     failed: AtomicBool,
-    presence: Mutex<Presence>,
+    presence: Mutex<VolumePresence>,
     responsiveness: Mutex<Responsiveness>,
     /// The last measurement, for callers that must not wait for this disk.
     space: Mutex<Option<Space>>,
@@ -52,7 +52,7 @@ pub(crate) struct Volume {
 
 /// Whether a volume's files can be seen, as of the last probe.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Presence {
+pub(crate) enum VolumePresence {
     Present,
     Missing,
     /// Missing for `dead_after`, so its replicas are made again elsewhere.
@@ -129,7 +129,7 @@ impl Volume {
             orders: Arc::new(Semaphore::new(1)),
             reserved,
             failed,
-            presence: Mutex::new(Presence::Present),
+            presence: Mutex::new(VolumePresence::Present),
             responsiveness: Mutex::new(Responsiveness::Normal),
             space: Mutex::default(),
             _lock,
@@ -191,7 +191,7 @@ impl Volume {
         let presence = *self.presence.lock();
         match self.responsiveness() {
             _ if self.failed.load(Ordering::Relaxed) => VolumeCondition::Failed,
-            _ if presence != Presence::Present => VolumeCondition::Missing,
+            _ if presence != VolumePresence::Present => VolumeCondition::Missing,
             Responsiveness::Hung | Responsiveness::Lost => VolumeCondition::Hung,
             Responsiveness::Slow => VolumeCondition::Slow,
             Responsiveness::Normal => VolumeCondition::Good,
@@ -208,7 +208,7 @@ impl Volume {
     pub(crate) fn is_lost(&self) -> bool {
         self.failed.load(Ordering::Relaxed)
             || self.responsiveness() == Responsiveness::Lost
-            || *self.presence.lock() == Presence::Lost
+            || *self.presence.lock() == VolumePresence::Lost
     }
 
     pub(crate) fn is_hung(&self) -> bool {
@@ -236,7 +236,7 @@ impl Volume {
     }
 
     /// Returns the previous value.
-    pub(crate) fn set_presence(&self, presence: Presence) -> Presence {
+    pub(crate) fn set_presence(&self, presence: VolumePresence) -> VolumePresence {
         std::mem::replace(&mut self.presence.lock(), presence)
     }
 

@@ -51,7 +51,7 @@ pub(super) struct Network {
     pub(super) machine: StateMachine,
 }
 
-pub(super) struct Peer {
+pub(super) struct RaftPeer {
     address: String,
     client: Result<RaftClient<Channel>>,
     secret: Secret,
@@ -63,11 +63,11 @@ pub(super) struct Peer {
 }
 
 impl RaftNetworkFactory<Types> for Network {
-    type Network = Peer;
+    type Network = RaftPeer;
 
-    async fn new_client(&mut self, id: u64, node: &BasicNode) -> Peer {
+    async fn new_client(&mut self, id: u64, node: &BasicNode) -> RaftPeer {
         let address = self.config.members.get(&id).unwrap_or(&node.addr);
-        Peer { machine: Some(self.machine.clone()), ..Peer::new(address, &self.config) }
+        RaftPeer { machine: Some(self.machine.clone()), ..RaftPeer::new(address, &self.config) }
     }
 }
 
@@ -77,17 +77,17 @@ pub(super) async fn ask_peers(
     members: &BTreeMap<u64, String>,
 ) -> Vec<schema::PeerStatus> {
     let ask = async |(id, address): (&u64, &String)| {
-        Peer::new(address, config).status().await.ok().filter(|answer| answer.id == *id)
+        RaftPeer::new(address, config).status().await.ok().filter(|answer| answer.id == *id)
     };
     let others = members.iter().filter(|(id, _)| **id != config.id);
     join_all(others.map(ask).collect::<Vec<_>>()).await.into_iter().flatten().collect()
 }
 
-impl Peer {
-    pub(super) fn new(address: &str, Config { secret, transport, .. }: &Config) -> Peer {
+impl RaftPeer {
+    pub(super) fn new(address: &str, Config { secret, transport, .. }: &Config) -> RaftPeer {
         let client =
             grpc::endpoint(address).map(|endpoint| RaftClient::new(transport.channel(&endpoint)));
-        Peer {
+        RaftPeer {
             address: address.into(),
             client,
             secret: secret.clone(),
@@ -143,7 +143,7 @@ impl Peer {
     }
 }
 
-impl RaftNetworkV2<Types> for Peer {
+impl RaftNetworkV2<Types> for RaftPeer {
     type SnapshotData = Image;
 
     async fn append_entries(

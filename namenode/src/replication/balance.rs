@@ -48,7 +48,7 @@ impl ReplicaManager {
         self.moves.retain(|block, from| {
             self.copies.targets(*block).next().is_some()
                 || self.backlog.unchecked.contains(block.0)
-                || self.nodes[from].pending_deletes.contains(block.0)
+                || self.nodes[from].replicas_to_delete.contains(block.0)
                     && self.nodes[from].was == NodeState::Live
         });
         let mut imbalances = self.imbalances(threshold, now);
@@ -128,7 +128,7 @@ impl ReplicaManager {
                 && from.surplus - to.surplus > block.length as i64
                 && !held.contains(taker)
                 && !self.copies.is_busy(*taker)
-                && !self.nodes[taker].pending_deletes.contains(id.0)
+                && !self.nodes[taker].replicas_to_delete.contains(id.0)
                 && self.nodes[taker].space().available >= block.length
                 && self.shortfall(after, block.replication) == 0
         };

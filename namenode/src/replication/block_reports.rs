@@ -56,7 +56,7 @@ use keelfs_proto::wire::{DataNodeIdentity, HeartbeatRequest, NodeState, Replica,
 use keelfs_proto::{BlockId, NodeId, Result, fail};
 
 use super::backlog::WaitReason;
-use super::datanode::BlockReport;
+use super::datanode::FullReportProgress;
 use super::manager::ReplicaManager;
 
 impl ReplicaManager {
@@ -106,23 +106,25 @@ impl ReplicaManager {
                 return Err(last.boot);
             }
             _ => {
-                node.report = BlockReport::Wanted;
+                node.report = FullReportProgress::Wanted;
                 self.backlog.unchecked.extend(self.copies.end_all(id));
             }
         }
         let node = self.node_mut(id);
         (node.heard, node.new_blocks) = (now, 0);
         if beat.full_report_starts {
-            node.pending_deletes.clear();
-            self.node_mut(id).report = BlockReport::Partial(self.replicas.blocks_on(id));
+            node.replicas_to_delete.clear();
+            self.node_mut(id).report = FullReportProgress::Partial(self.replicas.blocks_on(id));
         }
         for replica in std::mem::take(&mut beat.replicas) {
             self.process_replica(state, id, replica);
         }
         let node = self.node_mut(id);
-        if let (BlockReport::Partial(unnamed), true) = (&mut node.report, beat.full_report_ends) {
+        if let (FullReportProgress::Partial(unnamed), true) =
+            (&mut node.report, beat.full_report_ends)
+        {
             let unnamed = std::mem::take(unnamed);
-            (node.report, node.has_reported) = (BlockReport::Complete, true);
+            (node.report, node.has_reported) = (FullReportProgress::Complete, true);
             unnamed.iter().for_each(|block| self.replicas.remove(BlockId(block), id));
             self.backlog.unchecked |= unnamed;
         }
@@ -156,17 +158,17 @@ impl ReplicaManager {
     pub(super) fn process_replica(&mut self, state: &State, id: NodeId, replica: Replica) {
         let block = BlockId(replica.block);
         let node = self.nodes.get_mut(&id).expect("a node is never forgotten");
-        if let BlockReport::Partial(unnamed) = &mut node.report {
+        if let FullReportProgress::Partial(unnamed) = &mut node.report {
             unnamed.remove(block.0);
         }
-        node.pending_deletes.remove(block.0);
+        node.replicas_to_delete.remove(block.0);
         let stored = state.blocks().get(block);
         match stored {
             _ if replica.state() == ReplicaState::Absent => self.replicas.remove(block, id),
             // Ids are never reused, so this is evidence that the block was deleted.
             None if state.block_ids().was_issued(block) => {
                 self.replicas.remove(block, id);
-                node.pending_deletes.insert(block.0);
+                node.replicas_to_delete.insert(block.0);
             }
             Some(sealed)
                 if sealed.is_sealed()

@@ -88,7 +88,7 @@ impl ReplicaManager {
         if self.copies.is_busy(target) {
             return Ok(false);
         }
-        self.node_mut(target).pending_deletes.remove(block.0);
+        self.node_mut(target).replicas_to_delete.remove(block.0);
         self.copies.start(block, target, stored.length, urgency, now);
         Ok(true)
     }

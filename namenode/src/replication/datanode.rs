@@ -9,20 +9,20 @@ use roaring::RoaringTreemap;
 
 use super::policy::Policy;
 
-pub(super) struct DataNode {
+pub(super) struct TrackedDataNode {
     pub(super) row: NodeRow,
     pub(super) location: Location,
     /// When the node last called, or else when this NameNode began to wait for it.
     pub(super) heard: Instant,
     /// The node's last heartbeat, without its block report. `None` until the node has called.
     pub(super) last: Option<wire::HeartbeatRequest>,
-    pub(super) report: BlockReport,
+    pub(super) report: FullReportProgress,
     /// A full block report has come since this NameNode started.
     pub(super) has_reported: bool,
     /// Blocks that the node was given since its last heartbeat.
     pub(super) new_blocks: u32,
     /// Replicas that the node should delete, until it reports that they are gone.
-    pub(super) pending_deletes: RoaringTreemap,
+    pub(super) replicas_to_delete: RoaringTreemap,
     /// When the node last failed to fetch a block.
     pub(super) failed_copy: Option<Instant>,
     /// The node's state at the last liveness check, so that the next check can notice a change.
@@ -32,7 +32,7 @@ pub(super) struct DataNode {
 }
 
 /// How far a node's full block report has got.
-pub(super) enum BlockReport {
+pub(super) enum FullReportProgress {
     Wanted,
     /// Pages are arriving. The set holds the blocks that the node was believed to have before the
     /// first page, and that no heartbeat has named since.
@@ -40,14 +40,16 @@ pub(super) enum BlockReport {
     Complete,
 }
 
-impl DataNode {
+impl TrackedDataNode {
     pub(super) fn state(&self, policy: &Policy, now: Instant) -> NodeState {
         #[cfg(test)]
         super::tests::count_look();
         let silent = now.saturating_duration_since(self.heard);
         if silent >= policy.dead_after || self.row.is_gone() {
             NodeState::Dead
-        } else if silent >= policy.stale_after || !matches!(self.report, BlockReport::Complete) {
+        } else if silent >= policy.stale_after
+            || !matches!(self.report, FullReportProgress::Complete)
+        {
             NodeState::Stale
         } else {
             NodeState::Live

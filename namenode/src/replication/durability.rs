@@ -18,7 +18,7 @@ use keelfs_meta::State;
 use keelfs_proto::wire::{AdminState, NodeState, Seal};
 use keelfs_proto::{BlockId, Error, NodeId, Result, fail};
 
-use super::datanode::DataNode;
+use super::datanode::TrackedDataNode;
 use super::manager::ReplicaManager;
 
 const REPLICATION_MIN_DEFAULT: u32 = 2;
@@ -87,7 +87,7 @@ impl ReplicaManager {
         )
     }
 
-    fn why_unwritable(&self, node: &DataNode, now: Instant) -> Option<String> {
+    fn why_unwritable(&self, node: &TrackedDataNode, now: Instant) -> Option<String> {
         let has_failed_volumes = node.last.as_ref().is_some_and(|beat| beat.failed_volumes > 0);
         let cause = match (node.state(&self.policy, now), node.row.admin_state()) {
             (_, AdminState::Maintenance) => "is in maintenance",

@@ -23,7 +23,7 @@ use keelfs_proto::{BlockId, NodeId};
 use roaring::RoaringTreemap;
 
 use super::backlog::BLOCKS_PER_ROUND;
-use super::health_index::{BlockHealth, Presence};
+use super::health_index::{BlockHealth, NodeAvailability};
 use super::manager::ReplicaManager;
 
 /// Unhealthy blocks are rechecked after `stale_after * (1 + unhealthy / this)`, so that rechecking
@@ -149,11 +149,12 @@ impl ReplicaManager {
         &self,
         holders: &[NodeId],
         wanted: u32,
-        presence: impl Fn(NodeId) -> Presence,
+        presence: impl Fn(NodeId) -> NodeAvailability,
     ) -> BlockHealth {
         let wanted = self.replica_target(wanted);
-        let counted = || holders.iter().copied().filter(|node| presence(*node) != Presence::Down);
-        if !holders.iter().any(|node| presence(*node) == Presence::Live) {
+        let counted =
+            || holders.iter().copied().filter(|node| presence(*node) != NodeAvailability::Down);
+        if !holders.iter().any(|node| presence(*node) == NodeAvailability::Live) {
             BlockHealth::Missing
         } else if counted().count() < wanted as usize {
             BlockHealth::UnderReplicated
@@ -165,18 +166,19 @@ impl ReplicaManager {
     }
 
     fn judge_as_recorded(&self, state: &State, id: BlockId, wanted: u32) -> BlockHealth {
-        let recorded = |node| self.health.nodes.get(&node).copied().unwrap_or(Presence::Down);
+        let recorded =
+            |node| self.health.nodes.get(&node).copied().unwrap_or(NodeAvailability::Down);
         self.judge(&self.sound_holders(state, id), wanted, recorded)
     }
 
-    fn presence(&self, id: NodeId, now: Instant) -> Presence {
+    fn presence(&self, id: NodeId, now: Instant) -> NodeAvailability {
         let row = &self.nodes[&id].row;
         if self.is_live(id, now) {
-            Presence::Live
+            NodeAvailability::Live
         } else if row.admin_state() == AdminState::Maintenance && !row.is_gone() {
-            Presence::DownForMaintenance
+            NodeAvailability::DownForMaintenance
         } else {
-            Presence::Down
+            NodeAvailability::Down
         }
     }
 

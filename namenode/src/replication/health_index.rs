@@ -21,7 +21,7 @@ pub enum BlockHealth {
 
 /// What the replicas on a DataNode are worth.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Presence {
+pub(super) enum NodeAvailability {
     Live,
     DownForMaintenance,
     Down,
@@ -35,7 +35,7 @@ pub(super) struct HealthIndex {
     pub(super) sweep: Option<BlockId>,
     /// Blocks are judged against this record of the nodes, never against the clock. Otherwise a
     /// node that fell silent and came back between two updates would leave wrong verdicts behind.
-    pub(super) nodes: BTreeMap<NodeId, Presence>,
+    pub(super) nodes: BTreeMap<NodeId, NodeAvailability>,
     /// Nodes whose row has changed since the last update of `nodes`.
     pub(super) moved: BTreeSet<NodeId>,
     /// `ReplicaManager::spread` as of the last update of `nodes`.

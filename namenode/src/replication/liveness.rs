@@ -8,7 +8,7 @@ use keelfs_proto::{BlockId, NodeId};
 use roaring::RoaringTreemap;
 use tracing::{info, warn};
 
-use super::datanode::BlockReport;
+use super::datanode::FullReportProgress;
 use super::manager::ReplicaManager;
 use super::placement;
 
@@ -31,7 +31,7 @@ impl ReplicaManager {
         let unconfirmed = self.replicas.expire(|id, until| {
             let node = &self.nodes[&id];
             node.row.is_gone()
-                || (node.heard >= until && matches!(node.report, BlockReport::Complete))
+                || (node.heard >= until && matches!(node.report, FullReportProgress::Complete))
         });
         self.backlog.unchecked.extend(unconfirmed.iter().map(|block| block.0));
         let (mut has_changed, mut doubted) = (false, Vec::new());
@@ -57,7 +57,7 @@ impl ReplicaManager {
             }
         }
         doubted.into_iter().for_each(|id| self.recheck_drains(id));
-        self.watch_laggards(now);
+        self.update_slow_nodes(now);
         if has_changed {
             self.backlog.retry();
         }

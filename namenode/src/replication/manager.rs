@@ -12,20 +12,20 @@ use keelfs_proto::{BlockId, NodeId};
 use roaring::RoaringTreemap;
 
 use super::backlog::Backlog;
-use super::datanode::{BlockReport, DataNode};
+use super::datanode::{FullReportProgress, TrackedDataNode};
 use super::health_index::HealthIndex;
 use super::last_shared::LastShared;
 use super::locations::ReplicaLocations;
 use super::pending_copies::PendingCopies;
 use super::policy::Policy;
-use super::replicas::Replicas;
+use super::replicas::ReplicaMap;
 use super::topology_index::TopologyIndex;
 
 pub(crate) struct ReplicaManager {
     pub(super) policy: Policy,
-    pub(super) nodes: BTreeMap<NodeId, DataNode>,
+    pub(super) nodes: BTreeMap<NodeId, TrackedDataNode>,
     pub(super) by_uuid: BTreeMap<bytes::Bytes, NodeId>,
-    pub(super) replicas: Replicas,
+    pub(super) replicas: ReplicaMap,
     pub(super) topology: TopologyIndex,
     /// Whether the nodes in service that are not dead span several racks, and several data centres.
     pub(super) spread: [bool; 2],
@@ -61,7 +61,7 @@ impl ReplicaManager {
     pub(crate) fn new(
         policy: Policy,
         state: &State,
-        mut replicas: Replicas,
+        mut replicas: ReplicaMap,
         now: Instant,
     ) -> ReplicaManager {
         replicas.retain_nodes(|id| state.datanodes().contains(id));
@@ -95,7 +95,7 @@ impl ReplicaManager {
     pub(crate) fn reset(
         &mut self,
         state: &State,
-        replicas: Replicas,
+        replicas: ReplicaMap,
         now: Instant,
     ) -> ReplicaManager {
         std::mem::replace(self, ReplicaManager::new(self.policy, state, replicas, now))
@@ -137,7 +137,7 @@ impl ReplicaManager {
             }
             Effect::Dropped(block) => {
                 for node in self.replicas.remove_block(block) {
-                    self.node_mut(node).pending_deletes.insert(block.0);
+                    self.node_mut(node).replicas_to_delete.insert(block.0);
                 }
                 self.backlog.unchecked.remove(block.0);
                 self.backlog.set(block, None);
@@ -157,16 +157,16 @@ impl ReplicaManager {
         let location = row.location.parse().unwrap_or_default();
         let old_target = self.replica_target(REPLICATION_MAX);
         self.by_uuid.insert(row.uuid.clone(), id);
-        let node = self.nodes.entry(id).or_insert_with(|| DataNode {
+        let node = self.nodes.entry(id).or_insert_with(|| TrackedDataNode {
             row: NodeRow::default(),
             location: Location::default(),
             heard: now,
             last: None,
-            report: BlockReport::Wanted,
+            report: FullReportProgress::Wanted,
             has_reported: false,
             new_blocks: 0,
             failed_copy: None,
-            pending_deletes: RoaringTreemap::new(),
+            replicas_to_delete: RoaringTreemap::new(),
             was: NodeState::Stale,
             slow: None,
         });
@@ -177,7 +177,8 @@ impl ReplicaManager {
             self.backlog.unchecked.extend(self.copies.end_all(id));
         }
         if row.is_gone() {
-            (node.report, node.pending_deletes) = (BlockReport::Wanted, RoaringTreemap::new());
+            (node.report, node.replicas_to_delete) =
+                (FullReportProgress::Wanted, RoaringTreemap::new());
         } else {
             self.topology.add(id, &row.host, &location);
             self.awaited = self.awaited.or((!node.has_reported).then_some(id));
@@ -194,7 +195,7 @@ impl ReplicaManager {
         self.backlog.retry();
     }
 
-    pub(super) fn node_mut(&mut self, id: NodeId) -> &mut DataNode {
+    pub(super) fn node_mut(&mut self, id: NodeId) -> &mut TrackedDataNode {
         self.nodes.get_mut(&id).expect("a node is never forgotten")
     }
 
@@ -213,8 +214,8 @@ impl ReplicaManager {
 
     /// The nodes that may hold replicas that we do not know of.
     pub(super) fn unreported(&self, now: Instant) -> impl Iterator<Item = NodeId> {
-        let unreported = move |node: &DataNode| {
-            !matches!(node.report, BlockReport::Complete)
+        let unreported = move |node: &TrackedDataNode| {
+            !matches!(node.report, FullReportProgress::Complete)
                 && node.state(&self.policy, now) != NodeState::Dead
         };
         self.nodes.iter().filter(move |(_, node)| unreported(node)).map(|(id, _)| *id)

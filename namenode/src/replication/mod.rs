@@ -41,4 +41,4 @@ pub(crate) use locations::ReplicaLocations;
 pub(crate) use manager::ReplicaManager;
 pub(crate) use placement::{ClientLocation, Excluded, PlacementHints, Room};
 pub(crate) use policy::Policy;
-pub(crate) use replicas::Replicas;
+pub(crate) use replicas::ReplicaMap;

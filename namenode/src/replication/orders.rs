@@ -6,7 +6,7 @@ use keelfs_meta::State;
 use keelfs_proto::wire::{AdminState, Fence, HeartbeatResponse};
 use keelfs_proto::{BlockId, NodeId};
 
-use super::datanode::BlockReport;
+use super::datanode::FullReportProgress;
 use super::manager::ReplicaManager;
 
 const DELETES_PER_BEAT: usize = 1000;
@@ -21,7 +21,7 @@ impl ReplicaManager {
         term: Option<u64>,
         now: Instant,
     ) -> HeartbeatResponse {
-        let wants_full_report = !matches!(self.nodes[&id].report, BlockReport::Complete);
+        let wants_full_report = !matches!(self.nodes[&id].report, FullReportProgress::Complete);
         let mut orders =
             HeartbeatResponse { accepted: true, wants_full_report, ..HeartbeatResponse::default() };
         let Some(term) = term else { return orders };
@@ -42,7 +42,7 @@ impl ReplicaManager {
         if self.check_writable(state).is_ok() {
             orders.copies = self.copy_orders(state, id, now);
             orders.deletes =
-                self.nodes[&id].pending_deletes.iter().take(DELETES_PER_BEAT).collect();
+                self.nodes[&id].replicas_to_delete.iter().take(DELETES_PER_BEAT).collect();
             // Other replicas may have been lost since this one was found to be spare.
             let withheld = orders
                 .deletes
@@ -55,7 +55,8 @@ impl ReplicaManager {
             // If a block needs a replica whose delete was withheld, a full block report makes that
             // replica count again. If the other replicas are only unconfirmed, waiting will do.
             if Vec::from_iter(withheld).into_iter().any(is_needed) {
-                (self.node_mut(id).report, orders.wants_full_report) = (BlockReport::Wanted, true);
+                (self.node_mut(id).report, orders.wants_full_report) =
+                    (FullReportProgress::Wanted, true);
             }
         }
         orders

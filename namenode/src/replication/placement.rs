@@ -15,12 +15,12 @@ use keelfs_proto::{NodeId, Result, fail};
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
-use super::datanode::DataNode;
+use super::datanode::TrackedDataNode;
 use super::manager::ReplicaManager;
 
 /// After a copy to a node fails, the node is the last choice as a target for this many times
 /// `stale_after`.
-const AVOIDED_PAUSES: u32 = 4;
+const FAILED_TARGET_STALE_PERIODS: u32 = 4;
 
 /// Where a client runs.
 #[derive(Clone, Debug, Default)]
@@ -31,7 +31,7 @@ pub(crate) struct ClientLocation {
 
 impl ClientLocation {
     /// 0 for the same machine, then the same rack, the same data centre, and elsewhere.
-    pub(super) fn distance(&self, node: &DataNode) -> usize {
+    pub(super) fn distance(&self, node: &TrackedDataNode) -> usize {
         match self.location.distance(&node.location) {
             _ if node.row.host.eq_ignore_ascii_case(&self.host) => 0,
             0 => 1,
@@ -185,9 +185,9 @@ impl ReplicaManager {
             let key = || {
                 (
                     is_short
-                        && self.nodes[&id]
-                            .failed_copy
-                            .is_some_and(|at| now < at + AVOIDED_PAUSES * self.policy.stale_after),
+                        && self.nodes[&id].failed_copy.is_some_and(|at| {
+                            now < at + FAILED_TARGET_STALE_PERIODS * self.policy.stale_after
+                        }),
                     shortfall(Some(id)),
                     (self.nodes[&id].slow.is_some(), self.copies.is_busy(id)),
                     rank(&self.nodes[&id], &held, &nowhere),
@@ -222,7 +222,7 @@ impl ReplicaManager {
     /// tries a small sample, and looks at every node only if no sampled node `will_do`.
     fn pick<K: Ord + Copy>(
         &self,
-        held: &[&DataNode],
+        held: &[&TrackedDataNode],
         writer: &ClientLocation,
         suitability: impl Fn(NodeId) -> Option<K>,
         will_do: impl Fn(&K) -> bool,
@@ -242,7 +242,7 @@ impl ReplicaManager {
         judged.choose_weighted(random, |(_, id)| self.nodes[id].weight()).ok().map(|(_, id)| *id)
     }
 
-    fn rows(&self, nodes: &[NodeId]) -> Vec<&DataNode> {
+    fn rows(&self, nodes: &[NodeId]) -> Vec<&TrackedDataNode> {
         nodes.iter().map(|id| &self.nodes[id]).collect()
     }
 }
@@ -268,7 +268,11 @@ fn is_same_host(given: &str, known: &str) -> bool {
 }
 
 /// How well a node suits the next replica. Less is better.
-fn rank(node: &DataNode, held: &[&DataNode], writer: &ClientLocation) -> (usize, usize) {
+fn rank(
+    node: &TrackedDataNode,
+    held: &[&TrackedDataNode],
+    writer: &ClientLocation,
+) -> (usize, usize) {
     let in_rack = held.iter().filter(|other| other.location == node.location).count();
     let in_centre =
         held.iter().any(|other| other.location.data_centre() == node.location.data_centre());
@@ -293,7 +297,7 @@ fn rank(node: &DataNode, held: &[&DataNode], writer: &ClientLocation) -> (usize,
     (class, on_host)
 }
 
-impl DataNode {
+impl TrackedDataNode {
     fn weight(&self) -> f64 {
         let load = self.last.as_ref().map_or(0, |beat| beat.load) + self.new_blocks;
         (self.space().available as f64 + 1.0) / f64::from(load + 1)

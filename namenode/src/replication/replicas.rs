@@ -13,7 +13,7 @@ use super::locations::ReplicaLocations;
 
 /// A pair of block and node is in at most one of `good` and `unsound`.
 #[derive(Default)]
-pub(crate) struct Replicas {
+pub(crate) struct ReplicaMap {
     /// Whole replicas of sealed blocks. Nearly all are here, so this is the compact one.
     good: ReplicaLocations,
     good_by_node: HashMap<NodeId, RoaringTreemap>,
@@ -31,8 +31,8 @@ pub(super) fn pairs_of(block: BlockId) -> RangeInclusive<(BlockId, NodeId)> {
     (block, NodeId(0))..=(block, NodeId(u32::MAX))
 }
 
-impl From<ReplicaLocations> for Replicas {
-    fn from(good: ReplicaLocations) -> Replicas {
+impl From<ReplicaLocations> for ReplicaMap {
+    fn from(good: ReplicaLocations) -> ReplicaMap {
         // Appending in runs is several times as fast as inserting one by one.
         let mut runs = Vec::<(RoaringTreemap, Vec<u64>)>::new();
         for (block, NodeId(node)) in good.iter() {
@@ -46,7 +46,7 @@ impl From<ReplicaLocations> for Replicas {
         runs.iter_mut().for_each(|(blocks, run)| append(blocks, run));
         let good_by_node =
             (0..).map(NodeId).zip(runs.into_iter().map(|(blocks, _)| blocks)).collect();
-        Replicas { good, good_by_node, ..Replicas::default() }
+        ReplicaMap { good, good_by_node, ..ReplicaMap::default() }
     }
 }
 
@@ -54,7 +54,7 @@ fn append(blocks: &mut RoaringTreemap, run: &mut Vec<u64>) {
     blocks.append(run.drain(..)).expect("holders are in order of block");
 }
 
-impl Replicas {
+impl ReplicaMap {
     /// With the expected ones, since a start from a checkpoint does not replay their seals.
     pub(super) fn snapshot(&self) -> ReplicaLocations {
         let mut holders = self.good.clone();
@@ -190,10 +190,10 @@ mod tests {
 
     #[test]
     fn a_replica_that_was_not_yet_reported_is_known_after_a_restart() {
-        let mut replicas = Replicas::default();
+        let mut replicas = ReplicaMap::default();
         replicas.add_good(BlockId(7), NodeId(1));
         replicas.expect(BlockId(7), NodeId(2), Instant::now());
-        let restarted = Replicas::from(replicas.snapshot());
+        let restarted = ReplicaMap::from(replicas.snapshot());
         assert!(restarted.believed(BlockId(7)).eq([NodeId(1), NodeId(2)]));
     }
 }

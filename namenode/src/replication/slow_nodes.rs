@@ -20,7 +20,7 @@ const SILENCE_ANNOUNCED_FOR: Duration = Duration::from_secs(60);
 
 impl ReplicaManager {
     /// Brings the lists of slow and of silent nodes up to date.
-    pub(super) fn watch_laggards(&mut self, now: Instant) {
+    pub(super) fn update_slow_nodes(&mut self, now: Instant) {
         let mut verdicts = self.find_slow_nodes();
         self.silent.clear();
         for (id, node) in &mut self.nodes {

@@ -74,7 +74,7 @@ impl ReplicaManager {
         if confirmed.len() == target {
             for node in excess.drain(..) {
                 self.replicas.remove(id, node);
-                self.node_mut(node).pending_deletes.insert(id.0);
+                self.node_mut(node).replicas_to_delete.insert(id.0);
             }
         }
         (in_service.len() > target || !excess.is_empty()).then_some(WaitReason::Trim)

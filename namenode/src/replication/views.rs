@@ -9,7 +9,7 @@ use keelfs_proto::wire::{self, AdminState, NodeReport, NodeState, Space};
 use keelfs_proto::{BlockId, NodeId, Result, fail};
 use rand::Rng;
 
-use super::datanode::DataNode;
+use super::datanode::TrackedDataNode;
 use super::manager::ReplicaManager;
 use super::placement::ClientLocation;
 
@@ -127,7 +127,7 @@ impl ReplicaManager {
             leaving.into_iter().map(|id| (id, self.drain(state, id))).collect();
         let mut nodes: Vec<_> = self.nodes.iter().filter(|(_, node)| !node.row.is_gone()).collect();
         nodes.sort_by_key(|(_, node)| (&node.location, &node.row.name));
-        let report = |(id, node): (&NodeId, &DataNode)| NodeReport {
+        let report = |(id, node): (&NodeId, &TrackedDataNode)| NodeReport {
             node: Some(self.describe(*id)),
             state: node.state(&self.policy, now).into(),
             space: Some(node.space()),

@@ -66,7 +66,7 @@ const WAITING_READS_MAX: usize = 64;
 type ReplicaKey = (NodeId, BlockId);
 /// A DataNode's answer to the request for a replica's files, which is `None` if the node declined.
 /// Concurrent readers share one request, and so also its error.
-type Slot = Arc<OnceCell<Result<Option<Arc<ShortCircuitReplica>>>>>;
+type CachedAnswer = Arc<OnceCell<Result<Option<Arc<ShortCircuitReplica>>>>>;
 
 /// The replicas whose files this client has open.
 pub(crate) struct ShortCircuitCache {
@@ -78,14 +78,14 @@ pub(crate) struct ShortCircuitCache {
 #[derive(Default)]
 struct ReplicaTable {
     /// The answer for each replica, and when it was last used.
-    slots: HashMap<ReplicaKey, (Slot, Instant)>,
+    slots: HashMap<ReplicaKey, (CachedAnswer, Instant)>,
     remote_nodes: HashSet<NodeId>,
 }
 
 impl ShortCircuitCache {
     /// The shortest extent that is worth a short-circuit read. For less, reading through the
     /// DataNode is faster than asking for the files.
-    pub(crate) const REPLICA_BYTES_MIN: u64 = 1 << 20;
+    pub(crate) const EXTENT_BYTES_MIN: u64 = 1 << 20;
 
     pub(crate) fn new(runtime: Handle) -> ShortCircuitCache {
         let threads = Semaphore::new(WAITING_READS_MAX).into();
@@ -191,7 +191,7 @@ impl ShortCircuitCache {
 impl ReplicaTable {
     /// Returns the slot and whether it is new, or `None` if the node is remote or the table is
     /// full.
-    fn find_or_add(&mut self, key: ReplicaKey, now: Instant) -> Option<(Slot, bool)> {
+    fn find_or_add(&mut self, key: ReplicaKey, now: Instant) -> Option<(CachedAnswer, bool)> {
         if self.remote_nodes.contains(&key.0) {
             return None;
         } else if let Some((slot, used)) = self.slots.get_mut(&key) {
@@ -200,7 +200,7 @@ impl ReplicaTable {
         } else if self.slots.len() == REPLICAS_MAX {
             self.slots.retain(|_, (_, used)| now - *used < IDLE_MIN);
         }
-        let slot = (self.slots.len() < REPLICAS_MAX).then(Slot::default)?;
+        let slot = (self.slots.len() < REPLICAS_MAX).then(CachedAnswer::default)?;
         self.slots.insert(key, (slot.clone(), now));
         Some((slot, true))
     }

@@ -13,9 +13,9 @@ const ALTERNATIVES_MAX: usize = 10_000;
 type Unit = std::result::Result<char, u8>;
 
 /// A pattern for one name, without braces.
-pub struct Pattern(Vec<Token>);
+pub struct Pattern(Vec<PatternItem>);
 
-enum Token {
+enum PatternItem {
     Literal(Unit),
     Star,
     /// `?` is the negation of the empty set.
@@ -77,11 +77,11 @@ impl Pattern {
         while let [first, after @ ..] = rest {
             let token;
             (token, rest) = match (first, after) {
-                (Ok('\\'), [escaped, after @ ..]) => (Token::Literal(*escaped), after),
-                (Ok('*'), _) => (Token::Star, after),
-                (Ok('?'), _) => (Token::Set { negated: true, ranges: Vec::new() }, after),
-                (Ok('['), _) => set(after).unwrap_or((Token::Literal(*first), after)),
-                _ => (Token::Literal(*first), after),
+                (Ok('\\'), [escaped, after @ ..]) => (PatternItem::Literal(*escaped), after),
+                (Ok('*'), _) => (PatternItem::Star, after),
+                (Ok('?'), _) => (PatternItem::Set { negated: true, ranges: Vec::new() }, after),
+                (Ok('['), _) => set(after).unwrap_or((PatternItem::Literal(*first), after)),
+                _ => (PatternItem::Literal(*first), after),
             };
             tokens.push(token);
         }
@@ -93,8 +93,8 @@ impl Pattern {
         let mut name = Vec::new();
         for token in &self.0 {
             match token {
-                Token::Literal(Ok(c)) => name.extend(c.encode_utf8(&mut [0; 4]).as_bytes()),
-                Token::Literal(Err(byte)) => name.push(*byte),
+                PatternItem::Literal(Ok(c)) => name.extend(c.encode_utf8(&mut [0; 4]).as_bytes()),
+                PatternItem::Literal(Err(byte)) => name.push(*byte),
                 _ => return None,
             }
         }
@@ -107,13 +107,13 @@ impl Pattern {
         let (mut token, mut unit, mut star) = (0, 0, None);
         while let Some(next) = name.get(unit) {
             let fits = match self.0.get(token) {
-                Some(Token::Star) => {
+                Some(PatternItem::Star) => {
                     token += 1;
                     star = Some((token, unit));
                     continue;
                 }
-                Some(Token::Literal(literal)) => literal == next,
-                Some(Token::Set { negated, ranges }) => {
+                Some(PatternItem::Literal(literal)) => literal == next,
+                Some(PatternItem::Set { negated, ranges }) => {
                     ranges.iter().any(|range| range.contains(next)) != *negated
                 }
                 None => false,
@@ -127,12 +127,12 @@ impl Pattern {
                 None => return false,
             };
         }
-        self.0[token..].iter().all(|token| matches!(token, Token::Star))
+        self.0[token..].iter().all(|token| matches!(token, PatternItem::Star))
     }
 }
 
 /// The set whose opening bracket came just before `text`, and what follows it.
-fn set(text: &[Unit]) -> Option<(Token, &[Unit])> {
+fn set(text: &[Unit]) -> Option<(PatternItem, &[Unit])> {
     fn member(text: &[Unit]) -> Option<(Unit, &[Unit])> {
         match text {
             [Ok('\\'), unit, rest @ ..] | [unit, rest @ ..] => Some((*unit, rest)),
@@ -150,7 +150,7 @@ fn set(text: &[Unit]) -> Option<(Token, &[Unit])> {
         ranges.push(low..=high);
         rest = after;
     }
-    Some((Token::Set { negated, ranges }, &rest[1..]))
+    Some((PatternItem::Set { negated, ranges }, &rest[1..]))
 }
 
 fn units(text: &[u8]) -> Vec<Unit> {

@@ -15,4 +15,4 @@ pub use read_ahead::{Prefetched, ReadAhead, ReadAheadDepth, ReadAheadPolicy};
 pub use reader::{FileReader, chunk_sums};
 pub use source::FileSource;
 pub(crate) use span::responsive_holder;
-pub use span::{BlockSpan, Replicas};
+pub use span::{BlockHolders, BlockSpan};

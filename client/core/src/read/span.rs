@@ -19,11 +19,11 @@ pub struct BlockSpan {
     /// The range of the file, and of the block.
     pub extent: Extent,
     /// Where the block is.
-    pub replicas: Arc<Replicas>,
+    pub replicas: Arc<BlockHolders>,
 }
 
 /// The nodes that have a block.
-pub struct Replicas {
+pub struct BlockHolders {
     pub(super) grant: Bytes,
     /// The nodes with a good replica, nearest first, and then the doubtful ones.
     nodes: Vec<Arc<DataNodeInfo>>,
@@ -49,7 +49,7 @@ impl BlockSpan {
                 described.entry(*id).or_insert_with(find).clone()
             };
             let extent = located.extent;
-            let replicas = Replicas {
+            let replicas = BlockHolders {
                 nodes: located
                     .nodes
                     .iter()
@@ -87,7 +87,7 @@ impl BlockSpan {
     }
 }
 
-impl Replicas {
+impl BlockHolders {
     /// The nodes with a good replica, nearest first.
     pub fn good(&self) -> impl Iterator<Item = &DataNodeInfo> {
         self.nodes.iter().take(self.good).map(|node| &**node)
@@ -134,7 +134,7 @@ pub(crate) async fn responsive_holder(
 ) -> Option<DataNodeInfo> {
     let (good, nodes) = (holders.len(), holders.into_iter().map(Arc::new).collect());
     let request = &BlockRange { grant: grant.clone(), offset: 0, length: 0 };
-    let replicas = Replicas { grant, nodes, good, replication: 0, may_short_circuit: false };
+    let replicas = BlockHolders { grant, nodes, good, replication: 0, may_short_circuit: false };
     let nodes = replicas.in_order(cluster);
     let ask = |node: Arc<DataNodeInfo>, _| async move {
         cluster.nodes.call(&node, Op::Visible, request).await.map(|_| DataNodeInfo::clone(&node))

@@ -58,7 +58,7 @@ impl Sim {
             block_size: 1024,
         };
         let (world, now) = (World::new(), Instant::now());
-        let manager = ReplicaManager::new(policy, &world.state, Replicas::default(), now);
+        let manager = ReplicaManager::new(policy, &world.state, ReplicaMap::default(), now);
         let mut sim =
             Sim { world, manager, now, boot: 0, sequence: 0, random: StdRng::seed_from_u64(1) };
         (1..).zip(racks).for_each(|(n, rack)| sim.join(n, rack));

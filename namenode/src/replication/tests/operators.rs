@@ -154,7 +154,7 @@ fn nothing_is_trimmed_in_favour_of_a_node_that_misses_a_volume() {
 fn a_node_that_never_reported_is_not_safe_to_stop_while_blocks_are_missing() {
     let mut sim = Sim::new(&["/r"; 2]);
     sim.store(&[1]);
-    sim.manager.reset(&sim.world.state, Replicas::default(), sim.now);
+    sim.manager.reset(&sim.world.state, ReplicaMap::default(), sim.now);
     sim.manager.reset_for_new_term();
     sim.assign(1, AdminState::Decommission);
     sim.beat(2, |beat| (beat.full_report_starts, beat.full_report_ends) = (true, true));
