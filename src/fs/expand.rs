@@ -1,19 +1,38 @@
 //! Glob expansion: from an argument to the entries that it names.
 //!
 //! What exists as typed is never read as a pattern, be it the whole path or its first directories.
+//!
+//! A wildcard also matches a leading dot, as in Hadoop, so `*` in a home directory matches
+//! `.Trash`. `rm -r '*'` would then delete the trash for good, with the files that the same command
+//! has just moved there. Commands that remove or move therefore ask for [`Trash::OnlyByName`].
 
+use std::cell::RefCell;
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use keelfs_client::{Client, ErrorKind};
 use keelfs_client_core::glob::{self, Glob, GlobTree, Pattern};
+use keelfs_proto::paths::TRASH_DIR;
 
 use super::failure::{At, Failure, NOT_DIRECTORY, Result, optional};
 use super::pathname::{Entry, Pathname};
 use super::reporter::Reporter;
 use super::uri;
 use super::walk::Walk;
+
+/// The reason for the failure of a glob whose every match was left out as part of a trash.
+pub(super) const ONLY_TRASH: &str = "Matches only the trash";
+
+/// Whether a wildcard may stand for the name `.Trash`.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Trash {
+    LikeAnyName,
+    /// A `.Trash` that a wildcard matched is left out, with all that is in it. The rule goes by the
+    /// name alone, since `..` and symbolic links give a home directory many paths.
+    OnlyByName,
+}
 
 /// Where arguments are looked up, and who is told of a directory that cannot be searched.
 pub(super) struct Scope<'a> {
@@ -29,7 +48,11 @@ impl Scope<'_> {
 }
 
 /// The entries in order of path, or none. A directory that cannot be searched is reported.
-pub(super) async fn expand(scope: &Scope<'_>, argument: &OsStr) -> Result<Vec<Entry>> {
+pub(super) async fn expand(
+    scope: &Scope<'_>,
+    argument: &OsStr,
+    trash: Trash,
+) -> Result<Vec<Entry>> {
     let (typed, (authority, argument)) = (scope.pathname(argument), uri::split(argument));
     let directories_only = typed.wants_directory();
     let is_pattern = glob::has_magic(argument.as_bytes());
@@ -47,11 +70,21 @@ pub(super) async fn expand(scope: &Scope<'_>, argument: &OsStr) -> Result<Vec<En
         None if is_pattern => {
             let (base, pattern) = split(scope, argument.as_ref()).await?;
             let glob = Glob::new(pattern).map_err(Failure::new)?;
-            let tree = ShellTree { scope, base };
+            let tree = ShellTree { scope, base, matched_trashes: RefCell::default() };
             let mut entries = Vec::new();
             for found in glob.expand(&tree).await? {
                 let found = if directories_only { tree.enter(found).await? } else { Some(found) };
                 entries.extend(found.and_then(Candidate::into_entry));
+            }
+            let trashes = tree.matched_trashes.take();
+            if trash == Trash::OnlyByName && !trashes.is_empty() && !entries.is_empty() {
+                entries.retain(|entry| {
+                    !entry.pathname.path.ancestors().any(|above| trashes.contains(above))
+                });
+                if entries.is_empty() {
+                    let advice = "a wildcard leaves it alone, so write .Trash if you mean it";
+                    return Err(Failure::at(&typed, ONLY_TRASH).with_advice(advice));
+                }
             }
             entries.sort_unstable_by(|a, b| a.pathname.path.cmp(&b.pathname.path));
             entries.dedup_by(|a, b| a.pathname.path == b.pathname.path);
@@ -86,6 +119,8 @@ struct ShellTree<'a> {
     scope: &'a Scope<'a>,
     /// Where the pattern starts, or `.` if it is the whole argument.
     base: &'a Path,
+    /// The paths whose last name is `.Trash` and was matched by a wildcard.
+    matched_trashes: RefCell<HashSet<PathBuf>>,
 }
 
 /// A path that matches the pattern so far.
@@ -143,6 +178,8 @@ impl GlobTree for ShellTree<'_> {
         while let Some(entries) = walk.next().await? {
             found.extend(entries.into_iter().filter(matches).map(Candidate::Matched));
         }
+        let paths = found.iter().map(|candidate| &candidate.pathname().path);
+        self.matched_trashes.borrow_mut().extend(paths.filter(|p| p.ends_with(TRASH_DIR)).cloned());
         Ok(found)
     }
 

@@ -66,11 +66,13 @@ impl Failure {
     }
 
     /// Adds what to do next, if the failure has this `reason` and no advice yet.
-    pub(super) fn advise(mut self, reason: &str, advice: impl Display) -> Failure {
-        if self.is(reason) {
-            self.advice.get_or_insert_with(|| printable(advice.to_string()));
-        }
-        self
+    pub(super) fn advise(self, reason: &str, advice: impl Display) -> Failure {
+        if self.is(reason) && self.advice.is_none() { self.with_advice(advice) } else { self }
+    }
+
+    /// Sets what to do next, whatever the reason is, in place of any earlier advice.
+    pub(super) fn with_advice(self, advice: impl Display) -> Failure {
+        Failure { advice: Some(printable(advice.to_string())), ..self }
     }
 
     pub(super) fn is(&self, reason: &str) -> bool {

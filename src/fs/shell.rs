@@ -8,7 +8,7 @@ use futures::{StreamExt, stream};
 use keelfs_client::{Client, Config};
 use keelfs_proto::paths;
 
-use super::expand::{Scope, expand};
+use super::expand::{Scope, Trash, expand};
 use super::failure::{At, Failure, NOT_DIRECTORY, NOT_FOUND, Result};
 use super::pathname::{Entry, Pathname};
 use super::printer::{Printer, Row};
@@ -58,8 +58,16 @@ impl Shell {
 
     /// The entries that an argument names, which may be none.
     pub(super) async fn expand(&self, argument: &OsStr) -> Result<Vec<Entry>> {
-        let scope = Scope { client: &self.client, reporter: &self.reporter, home: &self.home };
-        expand(&scope, argument).await
+        expand(&self.scope(), argument, Trash::LikeAnyName).await
+    }
+
+    /// Like [`Shell::expand`], for commands that remove or move: no wildcard matches a trash.
+    pub(super) async fn expand_sparing_trash(&self, argument: &OsStr) -> Result<Vec<Entry>> {
+        expand(&self.scope(), argument, Trash::OnlyByName).await
+    }
+
+    fn scope(&self) -> Scope<'_> {
+        Scope { client: &self.client, reporter: &self.reporter, home: &self.home }
     }
 
     /// Like [`Shell::expand`], for commands that say nothing of missing paths. To these, `file/`
@@ -73,7 +81,16 @@ impl Shell {
 
     /// The entries that an argument names. If there are none, a failure has been reported.
     pub(super) async fn entries(&self, argument: &OsStr) -> Result<Vec<Entry>> {
-        let entries = self.expand(argument).await.and_then(|entries| match entries.is_empty() {
+        self.report_if_none(argument, self.expand(argument).await)
+    }
+
+    /// Like [`Shell::entries`], for commands that remove or move: no wildcard matches a trash.
+    pub(super) async fn entries_sparing_trash(&self, argument: &OsStr) -> Result<Vec<Entry>> {
+        self.report_if_none(argument, self.expand_sparing_trash(argument).await)
+    }
+
+    fn report_if_none(&self, argument: &OsStr, found: Result<Vec<Entry>>) -> Result<Vec<Entry>> {
+        let entries = found.and_then(|entries| match entries.is_empty() {
             true => Err(Failure::at(&self.pathname(argument), NOT_FOUND)),
             false => Ok(entries),
         });

@@ -6,6 +6,7 @@ mod modes;
 mod namespace;
 mod scripts;
 mod transfer;
+mod trash;
 mod unix_habits;
 
 use std::fs;

@@ -58,7 +58,10 @@ pub(super) const MV: Command = Command {
 async fn mv(shell: &Shell, args: &ParsedArgs) -> Result<()> {
     use ErrorKind::{AlreadyExists, DirectoryNotEmpty, NotFound};
     let (arguments, destination) = args.sources_and_destination();
-    let sources = shell.all_entries(arguments).await?;
+    let mut sources = Vec::new();
+    for argument in arguments {
+        sources.extend(shell.entries_sparing_trash(argument).await?);
+    }
     let cluster = Endpoint::cluster(&shell.client, CreateOptions::new());
     let count = sources.len().max(arguments.len());
     let mut destination = Destination::find(&cluster, shell.pathname(destination), count).await?;

@@ -1,5 +1,6 @@
 //! Removing, with and without the trash: `rm` and `expunge`.
 
+use std::ffi::OsStr;
 use std::path::Path;
 use std::time::Duration;
 
@@ -7,7 +8,8 @@ use keelfs_client::{Client, ErrorKind};
 use serde_json::json;
 
 use super::names::require_name;
-use crate::fs::failure::{At, Failure, IS_DIRECTORY, Result};
+use crate::fs::expand::ONLY_TRASH;
+use crate::fs::failure::{At, Failure, IS_DIRECTORY, NOT_DIRECTORY, Result};
 use crate::fs::pathname::Entry;
 use crate::fs::shell::Shell;
 use crate::fs::syntax::{Command, JSON, MANY, ParsedArgs};
@@ -56,14 +58,26 @@ async fn rm(shell: &Shell, args: &ParsedArgs) -> Result<()> {
             },
         }))
     };
-    if !args.has("-f") {
-        return shell.for_each(&args.operands, action).await;
-    }
     for argument in &args.operands {
-        let entries = shell.check(shell.expand_quietly(argument).await)?;
-        shell.apply(entries.unwrap_or_default(), &action).await?;
+        let entries = match args.has("-f") {
+            true => entries_if_any(shell, argument).await?,
+            false => shell.entries_sparing_trash(argument).await?,
+        };
+        shell.apply(entries, &action).await?;
     }
     Ok(())
+}
+
+/// What `rm -f` removes for an argument. An argument that names nothing is not a failure.
+async fn entries_if_any(shell: &Shell, argument: &OsStr) -> Result<Vec<Entry>> {
+    match shell.expand_sparing_trash(argument).await {
+        Err(failure) if failure.is(NOT_DIRECTORY) => Ok(Vec::new()),
+        Err(failure) if failure.is(ONLY_TRASH) => {
+            shell.reporter.warn(failure);
+            Ok(Vec::new())
+        }
+        entries => Ok(shell.check(entries)?.unwrap_or_default()),
+    }
 }
 
 /// Whether `path` is in the trash already, so that `rm` deletes it for good. A path through a link
