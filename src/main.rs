@@ -31,15 +31,17 @@ mod process;
 mod signals;
 mod web;
 
+use std::ffi::OsString;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use clap::{CommandFactory, Parser, Subcommand};
 use keelfs_client::Config;
 use keelfs_compute::Program;
 use keelfs_distcp::{LOGIC, logic};
+use keelfs_proto::settings::chosen_client_file;
 
 /// An HDFS-like distributed file system in one executable
 #[derive(Parser)]
@@ -95,13 +97,49 @@ fn main() -> ExitCode {
     // task and never returns.
     Program::new().define(LOGIC, logic).run_task_if_asked();
     let arguments = mount::fstab::arguments().and_then(distcp::respell);
-    arguments.and_then(|arguments| run(Cli::parse_from(arguments))).unwrap_or_else(|error| {
+    arguments.and_then(|arguments| run(parse(&arguments))).unwrap_or_else(|error| {
         let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
         if kind == Some(io::ErrorKind::BrokenPipe) {
             return ExitCode::from(output::EXIT_BROKEN_PIPE);
         }
         eprintln!("keelfs: {error:#}");
         ExitCode::FAILURE
+    })
+}
+
+/// Parses the command line, or exits as clap does. A user who left out `fs` is told so.
+fn parse(arguments: &[OsString]) -> Cli {
+    Cli::try_parse_from(arguments).unwrap_or_else(|error| {
+        let mut at = 1;
+        while let Some(rest) =
+            arguments.get(at).and_then(|word| word.to_str()?.strip_prefix("--config"))
+        {
+            at += if rest.is_empty() { 2 } else { 1 };
+        }
+        let name = arguments.get(at).and_then(|word| fs::command_named(word));
+        let Some(name) = name.filter(|_| error.use_stderr()) else { error.exit() };
+        let _ = error.print();
+        eprintln!("`{name}` is a command of the file shell: try `keelfs fs {name}`.");
+        std::process::exit(error.exit_code())
+    })
+}
+
+/// Loads a client's configuration, from the file of `--config` if there is one. The error for a
+/// file that cannot be read says what the file is, since it looks like an error about an operand.
+fn load_client_config(flag: Option<&Path>) -> Result<Config> {
+    let (file, named_by) = match (flag, chosen_client_file()) {
+        (Some(file), _) => (file.to_owned(), "--config"),
+        (None, Some(file)) => (file, "KEELFS_CONFIG"),
+        (None, None) => return Ok(Config::from_environment()?),
+    };
+    Config::load(&file).map_err(|error| {
+        match file.is_file() && std::fs::File::open(&file).is_ok() {
+            true => anyhow::Error::from(error),
+            false => anyhow!(
+                "{error}; this is the configuration file that {named_by} names, which must be a \
+             client.toml that you can read"
+            ),
+        }
     })
 }
 
@@ -122,8 +160,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
 
 async fn dispatch(Cli { config, command }: Cli) -> Result<ExitCode> {
     let node_file = || config.as_deref().context("a node needs its file: add --config FILE");
-    let client_config =
-        || Ok(config.as_ref().map_or_else(Config::from_environment, Config::load)?);
+    let client_config = || load_client_config(config.as_deref());
     let takes_none = matches!(command, Command::Demo(_) | Command::Local(_) | Command::Init(_));
     anyhow::ensure!(
         config.is_none() || !takes_none,
@@ -134,7 +171,9 @@ async fn dispatch(Cli { config, command }: Cli) -> Result<ExitCode> {
         Command::Admin(args) => return admin::run(args, config.as_deref(), client_config).await,
         Command::Mount(args) => return mount::run(args, client_config).await,
         Command::Job(command) => {
-            return tokio::task::spawn_blocking(|| job::run(command, config)).await?;
+            let config = config.clone();
+            let client_config = move || load_client_config(config.as_deref());
+            return tokio::task::spawn_blocking(|| job::run(command, client_config)).await?;
         }
         Command::Distcp(args) => {
             let config = client_config()?;

@@ -24,7 +24,7 @@ mod uri;
 mod uri_check;
 mod walk;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -57,6 +57,12 @@ pub(crate) fn describe(fs: clap::Command) -> clap::Command {
     clap::Command::new("fs")
         .about(fs.get_about().cloned().unwrap_or_default())
         .subcommands(commands)
+}
+
+/// The name of the shell's command that `word` spells, with or without a leading dash.
+pub(crate) fn command_named(word: &OsStr) -> Option<&'static str> {
+    let mut names = commands::ALL.iter().map(|command| command.name);
+    names.find(|name| name.as_bytes() == syntax::undashed(word))
 }
 
 pub(crate) async fn run(args: Args, config: impl FnOnce() -> anyhow::Result<Config>) -> ExitCode {

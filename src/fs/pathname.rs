@@ -61,6 +61,12 @@ impl Pathname {
         let typed = self.shown.as_os_str().as_bytes();
         typed.ends_with(b"/") || typed.ends_with(b"/.")
     }
+
+    /// Whether the path was typed as `link/`, and so stands for the directory that a symbolic link
+    /// leads to. Expansion marks such a path with a last `.`.
+    pub(super) fn is_followed_link(&self) -> bool {
+        self.path.as_os_str().as_bytes().ends_with(b"/.")
+    }
 }
 
 #[cfg(test)]

@@ -78,8 +78,7 @@ pub(super) fn parse(
     let name = words.remove(start);
     let find = |word: &OsStr| {
         let command = commands.iter().find(|command| undashed(word) == command.name.as_bytes());
-        let unknown = || (None, Failure::usage(format!("{}: Unknown command", printable(word))));
-        command.copied().ok_or_else(unknown)
+        command.copied().ok_or_else(|| (None, unknown_command(word)))
     };
     if matches!(undashed(&name), b"help" | b"usage") {
         let topics: Result<Vec<_>, _> = words.iter().map(|word| Ok(find(word)?.help())).collect();
@@ -90,13 +89,21 @@ pub(super) fn parse(
     command.parse(words).map_err(|failure| (Some(command), failure))
 }
 
+fn unknown_command(word: &OsStr) -> Failure {
+    let failure = Failure::usage(format!("{}: Unknown command", printable(word)));
+    match undashed(word) {
+        b"ln" => failure.with_advice("make links with `ln` in a mount (`keelfs mount DIR`)"),
+        _ => failure,
+    }
+}
+
 fn parse_umask(octal: &[u8]) -> Result<u32> {
     let umask = u32::from_str_radix(&String::from_utf8_lossy(octal), 8).ok();
     let refusal = || Failure::usage("fs.permissions.umask-mode is an octal number up to 777");
     umask.filter(|umask| *umask <= 0o777).ok_or_else(refusal)
 }
 
-fn undashed(word: &OsStr) -> &[u8] {
+pub(super) fn undashed(word: &OsStr) -> &[u8] {
     word.as_bytes().strip_prefix(b"-").unwrap_or(word.as_bytes())
 }
 
@@ -185,12 +192,43 @@ impl Command {
                 None if word.as_bytes().starts_with(b"--config") => {
                     return Err(Failure::usage("--config goes in front of the command"));
                 }
-                None => return Err(Failure::usage(format!("Illegal option {}", printable(&word)))),
+                None => return Err(self.illegal_option(&word)),
             }
         }
         args.operands.extend(words);
         args.check_operands()?;
         Ok(Request::Run(args))
+    }
+
+    fn illegal_option(&self, word: &OsStr) -> Failure {
+        let failure = Failure::usage(format!("Illegal option {}", printable(word)));
+        word.to_str()
+            .and_then(|word| self.advice_on(word))
+            .into_iter()
+            .fold(failure, Failure::with_advice)
+    }
+
+    /// What to type in place of `word`, which is not a flag of this command.
+    fn advice_on(&self, word: &str) -> Option<String> {
+        if self.name == "find" && matches!(word, "-delete" | "-exec") {
+            let pipe = "-print0 | xargs -0 -r keelfs fs rm";
+            return Some(format!("pipe the paths to a command, as in `{pipe}`"));
+        }
+        let bare = |flag: &str| flag.replace(['-', '_'], "").to_ascii_lowercase();
+        let names = self.flags.iter().filter_map(|(flag, _)| flag.split([' ', '[']).next());
+        let (letters, words): (Vec<_>, Vec<_>) =
+            names.filter(|name| *name != BARE_COUNT).partition(|name| name.len() <= 2);
+        if let Some(meant) = words.iter().find(|name| bare(name) == bare(word)) {
+            return Some(format!("did you mean {meant}?"));
+        }
+        // A word with several unknown letters is more likely a long flag than a cluster.
+        let cluster =
+            word.strip_prefix('-').filter(|rest| rest.len() > 1 && !rest.contains('-'))?;
+        let flags = cluster.chars().map(|letter| format!("-{letter}"));
+        match &flags.filter(|flag| !letters.contains(&flag.as_str())).collect::<Vec<_>>()[..] {
+            [unknown] => Some(format!("{} has no {unknown}", self.name)),
+            _ => None,
+        }
     }
 
     /// The flags in a word such as `-rf` or `-n5`, each with its value. The value is empty for a

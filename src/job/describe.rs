@@ -1,8 +1,9 @@
 //! The subcommands that describe a job, and their translation into a `Job`. The command line and
 //! flow files both use them.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, Subcommand, ValueEnum};
@@ -188,6 +189,27 @@ pub(super) struct RunMode {
 }
 
 impl Description {
+    /// The names in the current directory that the commands of `job run` mention, and that no
+    /// `--file` or `--archive` ships. For `bin/map.py`, the name is `bin`. Such a word may also be
+    /// a program that the nodes have, so the names serve only to explain a failure.
+    pub(super) fn unshipped_files(&self) -> BTreeSet<String> {
+        let Description::Run(run) = self else { return BTreeSet::new() };
+        let is_shipped = |name: &str| {
+            let paths = run.file.iter().chain(&run.archive);
+            let mut last_names = paths.filter_map(|path| path.file_name()?.to_str());
+            last_names.any(|last| last.rsplit('#').next() == Some(name))
+        };
+        let commands = [&run.mapper].into_iter().chain(&run.combiner).chain(&run.reducer);
+        commands
+            .flat_map(|command| command.split_whitespace())
+            .map(|word| word.trim_matches(['\'', '"']).trim_start_matches("./"))
+            .filter(|word| Path::new(word).is_file())
+            .filter_map(|word| word.split('/').next())
+            .filter(|name| !matches!(*name, "" | "..") && !is_shipped(name))
+            .map(String::from)
+            .collect()
+    }
+
     pub(super) fn into_job(self) -> Result<(Job, RunMode)> {
         let from = |make: &dyn Fn(PathBuf) -> Job, InputOutputArgs { input, output, common }| {
             common.apply(make(input).output(output))

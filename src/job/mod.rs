@@ -9,7 +9,7 @@ mod listings;
 mod logs;
 mod replay;
 
-use std::path::PathBuf;
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -21,7 +21,7 @@ use keelfs_compute::{Driver, JobStatus, Priority, Program};
 use keelfs_driver::queries;
 use keelfs_executor::execute::LAST_LINES;
 
-use crate::output::{printable_lines, say};
+use crate::output::{printable_lines, say, shell_word};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -68,13 +68,11 @@ pub(crate) enum Command {
 }
 
 /// Runs a command. This blocks, so it must not be called on one of the runtime's worker threads.
-pub(crate) fn run(command: Command, config: Option<PathBuf>) -> Result<ExitCode> {
-    let driver = || -> Result<Driver> {
-        let config = config.map_or_else(Config::from_environment, Config::load)?;
-        Ok(Program::new().driver(config))
-    };
+pub(crate) fn run(command: Command, config: impl FnOnce() -> Result<Config>) -> Result<ExitCode> {
+    let driver = || -> Result<Driver> { Ok(Program::new().driver(config()?)) };
     match command {
         Command::Submit(description) => {
+            let unshipped = description.unshipped_files();
             let (job, mode) = description.into_job()?;
             let driver = driver()?.local(mode.local).quiet(mode.quiet || mode.json);
             let status = if mode.detach { driver.submit(&job) } else { driver.run_to_end(&job) };
@@ -85,7 +83,15 @@ pub(crate) fn run(command: Command, config: Option<PathBuf>) -> Result<ExitCode>
             if mode.detach && !mode.json {
                 say!("{}", status.id)?;
             }
-            return report_outcome(&status, mode.json, mode.local);
+            let code = report_outcome(&status, mode.json, mode.local)?;
+            let is_blamed = |name: &&String| {
+                status.error.as_ref().is_some_and(|error| error.contains(name.as_str()))
+            };
+            for name in unshipped.iter().filter(is_blamed) {
+                let name = shell_word(Path::new(name));
+                eprintln!("A task sees only the local files that the job ships: add --file {name}");
+            }
+            return Ok(code);
         }
         Command::Flow(args) => return flow::run(&args, driver()?),
         Command::Replay(args) => return replay::run(args, &driver()?),

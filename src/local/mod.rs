@@ -83,14 +83,23 @@ fn dir_or_default(dir: Option<PathBuf>) -> Result<PathBuf> {
 
 pub(crate) async fn run(command: Command) -> Result<()> {
     match command {
-        Command::Start { dir, options } => start(&dir_or_default(dir)?, &options).await,
-        Command::Status { folder, json } => {
-            let status = status::of(&LocalCluster::open(&folder.path()?)?).await?;
-            if json {
-                Ok(say!("{}", serde_json::to_string_pretty(&status)?)?)
-            } else {
-                Ok(say!("{status}")?)
+        Command::Start { dir, options } => {
+            if dir.is_none() {
+                note_other_cluster()?;
             }
+            start(&dir_or_default(dir)?, &options).await
+        }
+        Command::Status { folder, json } => {
+            let dir = folder.path()?;
+            let status = status::of(&LocalCluster::open(&dir)?).await?;
+            if json {
+                return Ok(say!("{}", serde_json::to_string_pretty(&status)?)?);
+            }
+            say!("{status}")?;
+            if status.is_stopped() {
+                say!("Every node is down. To start them: {}", start_command(&dir))?;
+            }
+            Ok(())
         }
         Command::Stop { folder } => {
             let dir = folder.path()?;
@@ -98,11 +107,34 @@ pub(crate) async fn run(command: Command) -> Result<()> {
             say!("Stopped {}.", count(stopped as u64, "node"))?;
             // A plain `local start` would start the default cluster, and not this one.
             if folder.dir.is_none() && default_local_dir().ok().as_ref() != Some(&dir) {
-                say!("To start them again: keelfs local start --dir {}", shell_word(&dir))?;
+                say!("To start them again: {}", start_command(&dir))?;
             }
             Ok(())
         }
     }
+}
+
+/// The command line that starts the cluster in `dir`.
+fn start_command(dir: &Path) -> String {
+    match default_local_dir().is_ok_and(|default| default == dir) {
+        true => "keelfs local start".into(),
+        false => format!("keelfs local start --dir {}", shell_word(dir)),
+    }
+}
+
+/// Without `--dir`, `start` means the default cluster, while the other commands follow
+/// `KEELFS_CONFIG`. Says so if that variable names another local cluster.
+fn note_other_cluster() -> Result<()> {
+    let default = dir_or_default(None)?;
+    let Ok(named) = (Folder { dir: None }).path() else { return Ok(()) };
+    if named.canonicalize().ok() != default.canonicalize().ok() {
+        say!(
+            "Note: this starts the cluster in {}; for the one that KEELFS_CONFIG names, run: {}",
+            printable(&default),
+            start_command(&named)
+        )?;
+    }
+    Ok(())
 }
 
 async fn start(dir: &Path, options: &StartOptions) -> Result<()> {

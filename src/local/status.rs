@@ -25,6 +25,12 @@ pub(super) struct Status {
     console_url: Option<String>,
 }
 
+impl Status {
+    pub(super) fn is_stopped(&self) -> bool {
+        self.nodes.iter().all(|node| node.pid.is_none())
+    }
+}
+
 #[derive(Serialize)]
 struct NodeStatus {
     name: String,

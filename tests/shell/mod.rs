@@ -1,6 +1,7 @@
 //! `keelfs fs`, through the real executable.
 
 mod acls;
+mod advice;
 mod faults;
 mod modes;
 mod namespace;

@@ -129,7 +129,8 @@ pub(super) const GET: Command = Command {
 
 async fn get(shell: &Shell, args: &ParsedArgs) -> Result<()> {
     let (arguments, destination) = args.sources_and_destination();
-    let (entries, pathname) = (shell.all_entries(arguments).await?, Pathname::local(destination));
+    let (entries, pathname) =
+        (source_entries(shell, arguments).await?, Pathname::local(destination));
     if destination == "-" {
         return write_files(shell, entries, &Output::stdout()?).await;
     }
@@ -164,7 +165,7 @@ pub(super) const CP: Command = Command {
 async fn cp(shell: &Shell, args: &ParsedArgs) -> Result<()> {
     let cluster = Endpoint::cluster(&shell.client, create_options(args)?);
     let (arguments, destination) = args.sources_and_destination();
-    let entries = shell.all_entries(arguments).await?;
+    let entries = source_entries(shell, arguments).await?;
     let count = entries.len().max(arguments.len());
     let mut destination = Destination::find(&cluster, shell.pathname(destination), count).await?;
     let above = inodes_above(shell, destination.directory()).await?;
@@ -220,6 +221,25 @@ pub(super) async fn local_sources(
         sources.extend(shell.check(entry)?.map(|entry| (pathname, entry)));
     }
     Ok(sources)
+}
+
+/// The entries that `get` or `cp` is to copy. A user who names a local file is told of `put`.
+async fn source_entries(shell: &Shell, arguments: &[OsString]) -> Result<Vec<Entry>> {
+    let entries = shell.all_entries(arguments).await?;
+    let local = Endpoint::local(shell.client.umask());
+    for pathname in arguments.iter().map(Pathname::local) {
+        if shell.reporter.was_missing(&pathname.shown)
+            && pathname.name().is_some()
+            && matches!(local.stat(&pathname.path).await, Ok(Some(_)))
+        {
+            shell.reporter.warn(format_args!(
+                "`{}' is on this machine; `keelfs fs put` copies it into the cluster",
+                printable(&pathname.shown)
+            ));
+            break;
+        }
+    }
+    Ok(entries)
 }
 
 async fn cluster_sources(

@@ -98,8 +98,8 @@ mod tests {
 
     #[test]
     fn what_is_not_understood_is_refused() {
-        assert_eq!(read("rm -rz a"), "Illegal option -rz");
-        assert_eq!(read("rm -skiptrash a"), "Illegal option -skiptrash");
+        assert_eq!(read("rm -rz a"), "Illegal option -rz; rm has no -z");
+        assert_eq!(read("rm -skiptrash a"), "Illegal option -skiptrash; did you mean -skipTrash?");
         assert_eq!(read("rm -5 a"), "Illegal option -5");
         assert_eq!(read("-Da=1 ls"), "Illegal option -Da=1");
         assert_eq!(read("-D"), "No command");

@@ -12,6 +12,8 @@ use crate::fs::syntax::{Command, MANY, ParsedArgs};
 use crate::fs::transfer::Destination;
 use crate::output::printable;
 
+const SAME_FILE: &str = "Are the same file";
+
 pub(super) const MKDIR: Command = Command {
     name: "mkdir",
     about: "Make directories",
@@ -77,8 +79,14 @@ async fn mv(shell: &Shell, args: &ParsedArgs) -> Result<()> {
                 shell.client.rename_no_replace(&from.path, &to.path).await
             };
             let Err(error) = &renamed else { return Ok(()) };
+            // `-f` would be refused too if both paths are one file, so it is not advised then.
+            let is_same_file = error.kind() == AlreadyExists
+                && if_exists.is_none()
+                && require_different_files(shell, &from, &to).await.is_err_and(|f| f.is(SAME_FILE));
             match (error.kind(), error.operand()) {
                 (AlreadyExists, _) if if_exists == Some("-n") => Ok(()),
+                _ if is_same_file => Err(Failure::at(&to, EXISTS)
+                    .with_advice("the source and the destination are the same file")),
                 // It is reported here, since the advice below is about the destination.
                 (_, Some(Operand::Source(_))) => shell.check(renamed.at(&from)).map(drop),
                 (_, Some(Operand::Destination))
@@ -101,7 +109,7 @@ async fn require_different_files(shell: &Shell, from: &Pathname, to: &Pathname) 
     };
     match shell.client.stat(&from.path).await {
         Ok(source) if source.inode == replaced.inode => {
-            Err(Failure::at(&both(from, to), "Are the same file"))
+            Err(Failure::at(&both(from, to), SAME_FILE))
         }
         // Without an answer, it is not known where the source leads.
         Err(error) if error.kind() == ErrorKind::Unavailable => Err(error).at(from),

@@ -34,9 +34,13 @@ async fn rm(shell: &Shell, args: &ParsedArgs) -> Result<()> {
         (args.has("-r") || args.has("-R"), client.trash_lifetime().is_some());
     let action = async |Entry { pathname, status }| {
         require_name(&pathname)?;
+        let advise_on_link = |failure: Failure| match pathname.is_followed_link() {
+            true => failure.with_advice("drop the slash to remove the link"),
+            false => failure,
+        };
         if status.is_dir() && !is_recursive {
             let advice = "add -r to remove it with all that is in it";
-            return Err(Failure::at(&pathname, IS_DIRECTORY).advise(IS_DIRECTORY, advice));
+            return Err(advise_on_link(Failure::at(&pathname, IS_DIRECTORY).with_advice(advice)));
         }
         let is_kept = has_trash
             && !args.has("-skipTrash")
@@ -48,14 +52,18 @@ async fn rm(shell: &Shell, args: &ParsedArgs) -> Result<()> {
         };
         Ok(Some(match removed {
             Err(error) if args.has("-f") && error.kind() == ErrorKind::NotFound => return Ok(None),
-            removed => match removed.at(&pathname)?.map(|path| shell.pathname(path)) {
-                None => shell.printer.row(&pathname, [&"Deleted ", &pathname, &"\n"], || json!({})),
-                Some(to) => shell.printer.row(
-                    &pathname,
-                    [&"Moved: '", &pathname, &"' to trash at: ", &to, &"\n"],
-                    || json!({ "trash": to.path.to_string_lossy() }),
-                ),
-            },
+            removed => {
+                match removed.at(&pathname).map_err(advise_on_link)?.map(|to| shell.pathname(to)) {
+                    None => {
+                        shell.printer.row(&pathname, [&"Deleted ", &pathname, &"\n"], || json!({}))
+                    }
+                    Some(to) => shell.printer.row(
+                        &pathname,
+                        [&"Moved: '", &pathname, &"' to trash at: ", &to, &"\n"],
+                        || json!({ "trash": to.path.to_string_lossy() }),
+                    ),
+                }
+            }
         }))
     };
     for argument in &args.operands {
