@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use tracing::info;
 
 use super::group::Group;
-use super::network::{Peer, ask_peers};
+use super::network::{RaftPeer, ask_peers};
 
 /// A step of a change that takes longer is given up, and tried again.
 const STEP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -100,7 +100,7 @@ impl Group {
             }
             _ => {}
         }
-        match Peer::new(&address, &self.config).status().await {
+        match RaftPeer::new(&address, &self.config).status().await {
             Err(error) => fail!(
                 InvalidInput,
                 "no NameNode of this cluster answers at {address}; start it first ({error})"

@@ -60,7 +60,7 @@ impl BlockSpan {
                 grant: located.grant,
                 replication: located.replication,
                 may_short_circuit: extent.block_offset == 0
-                    && extent.length >= ShortCircuitCache::REPLICA_BYTES_MIN,
+                    && extent.length >= ShortCircuitCache::EXTENT_BYTES_MIN,
             };
             BlockSpan { extent, replicas: Arc::new(replicas) }
         };
