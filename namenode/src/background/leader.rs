@@ -104,6 +104,8 @@ async fn propose_due_edits(node: &NameNode) {
             sleep(node.tick()).await;
             continue;
         }
+        // Seal the blocks whose lease recovery has finished, and end maintenance periods that are
+        // over.
         let mut edits = node.with_replicas(|state, manager| {
             let seals = manager.is_current(now).then(|| manager.plan_recoveries(state, now));
             let back = manager.overdue_maintenance(time_of_day()).map(|(id, until)| {
@@ -116,10 +118,14 @@ async fn propose_due_edits(node: &NameNode) {
             Vec::from_iter(seals.into_iter().flatten().map(edit::Body::Recovered).chain(back))
         });
         let state = node.group.machine.read().state.clone();
+        // Expire the sessions that were not renewed in time.
         for session in node.renewals.lock().overdue(&state, config.session_timeout, now) {
             info!(%session, "a session has expired");
             edits.push(edit::Body::ExpireSession(session.0));
         }
+        // The remaining edits are housekeeping: reaping deleted rows, noting the uptime, expiring
+        // backups and dropping superseded blocks. If any is due, the next round follows at once, in
+        // case there is more.
         let others = edits.len();
         ages.note(state.edits(), now, config.superseded_grace.max(2 * RETRY_TIME_MAX));
         edits.extend(state.has_rows_to_reap().then_some(edit::Body::Reap(true)));
@@ -133,6 +139,8 @@ async fn propose_due_edits(node: &NameNode) {
             .last_older_than(config.superseded_grace, now)
             .filter(|edit| state.blocks().has_superseded(*edit));
         edits.extend(superseded.map(edit::Body::DropSuperseded));
+        // Forget idle clients, and once none is left, spent tokens. Only then does the interval
+        // start again.
         if now >= last_search + CLIENT_SEARCH_INTERVAL {
             let idle = |age, only_unsettled| {
                 state.retry_cache().idle_clients(ages.last_older_than(age, now)?, only_unsettled)

@@ -28,7 +28,7 @@ async fn watch_datanodes(node: Arc<NameNode>) -> Result<()> {
     let wait = node.group.raft.wait(None);
     if let Ok(metrics) = wait.metrics(|metrics| metrics.cluster_committed.is_some(), "leader").await
     {
-        // It fails only when Raft has stopped, which ends the node.
+        // The wait fails only when Raft has stopped, which ends the node.
         let _ = wait
             .applied_index_at_least(metrics.cluster_committed.map(|id| id.index), "replay")
             .await;

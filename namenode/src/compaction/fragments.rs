@@ -95,7 +95,8 @@ fn seams_worth_joining(extents: &[Extent], is_crowded: bool) -> Option<u64> {
     (seams >= SEAMS_MIN && (is_dense || is_crowded)).then_some(seams)
 }
 
-/// Plans windows, and keeps the segments of the blocks that it has met.
+/// Plans the rewrites that join fragmented windows. It caches the segments of each block that it
+/// has seen.
 #[derive(Default)]
 pub(super) struct SpanJoiner(HashMap<BlockId, Vec<Segment>>);
 
@@ -113,7 +114,7 @@ impl SpanJoiner {
         window: &FragmentedSpan,
         references: &mut References,
     ) -> Option<Rewrite> {
-        // Each extent that can move, with the places of the references that move with it.
+        // Collect each extent that can move, with the indexes of the references that move with it.
         let (mut extents, mut movers, mut count) = (Vec::new(), Vec::new(), 0);
         for extent in window.extents(state) {
             let all = references.of(BlockId(extent.block));
@@ -126,6 +127,8 @@ impl SpanJoiner {
             extents.push(extent);
             movers.push(places);
         }
+        // Build the rewrite. If too few extents can move to be worth it, unmark their references,
+        // so that other rewrites may move them.
         let is_worthwhile = seams_worth_joining(&extents, window.is_crowded).is_some();
         let mut rewrite = Rewrite { replication: window.replication, ..Rewrite::default() };
         let mut last_end = None;

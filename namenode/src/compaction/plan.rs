@@ -9,9 +9,9 @@
 //! | Files ask for another replication than their block has | The block is retargeted if they all agree, and otherwise their bytes move. |
 //!
 //! Clones share bytes, so a block's live bytes are the union of its references, and not their sum.
-//! A range is copied once, and all who refer to it are relocated. It gets the highest replication
-//! that any of them asks for. None of the four holds of bytes that have just moved, so the work
-//! ends.
+//! A range is copied once, and every extent that refers to it is relocated. The copy gets the
+//! highest replication that any of those files asks for. Bytes that have just moved have none of
+//! the four faults above, so compaction comes to an end.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -27,13 +27,15 @@ use super::references::{Reference, References, Segment, Wanted, segments};
 use super::rewrite::{LiveSegment, pack};
 use super::scope::SearchScope;
 
-/// A block is rewritten when that frees a fifth of it, so blocks hold at most 1.25 times their
-/// need.
+/// A block is rewritten when more than one part in this many is dead, so blocks take at most 1.25
+/// times the space of their live bytes.
 const DEAD_SHARE: u64 = 5;
 const DEAD_BYTES_MIN: u64 = 4096;
-/// A replica takes about 16 KiB of disk besides its bytes, which is a fifth of this.
+/// A block below this size counts as tiny. A replica takes about 16 KiB of disk besides its bytes,
+/// which at this size is a fifth of the total.
 const TINY_BLOCK_BYTES: u64 = 64 * 1024;
-/// Merging fewer would copy the same bytes over and over as more arrive.
+/// The fewest tiny blocks that are merged. Merging fewer would copy the same bytes over and over as
+/// more tiny blocks arrive.
 const TINY_BLOCKS_MIN: usize = 16;
 /// The extents that one search examines for each kind of work. This bounds a plan's memory.
 const EXTENTS_PER_SEARCH: u64 = 1 << 18;
@@ -47,7 +49,7 @@ pub(crate) struct Plan {
     pub(super) deferred: bool,
     /// Some bytes do not have the replication that their files ask for.
     pub(super) misreplicated: bool,
-    /// Some of those have a lower one.
+    /// Some bytes have a lower replication than their files ask for.
     pub(super) lacks_copies: bool,
     pub(super) is_for_full_cluster: bool,
     /// How many searches it takes to examine everything.
@@ -65,6 +67,8 @@ pub(crate) fn plan(state: &State, scope: &SearchScope) -> Plan {
         backup_allowance: if scope.is_full { 0 } else { backup_allowance },
         plan: Plan { is_for_full_cluster: scope.is_full, ..Plan::default() },
     };
+    // Choose the fragmented windows to join. A full cluster joins none. The windows of files that
+    // near the limit on extents are exempt from the backup allowance.
     let (windows, deferred) = match scope.is_full {
         true => (Vec::new(), true),
         false => fragments::find(state, scope),
@@ -78,6 +82,8 @@ pub(crate) fn plan(state: &State, scope: &SearchScope) -> Plan {
             windows.push(window);
         }
     }
+    // Choose the blocks to examine, and find the references to them and to the windows' bytes in
+    // one scan of all extents.
     let blocks = planner.blocks_to_examine();
 
     let mut wanted = Wanted::default();
@@ -86,6 +92,8 @@ pub(crate) fn plan(state: &State, scope: &SearchScope) -> Plan {
         wanted.add(BlockId(extent.block), in_block(&extent));
     }
     let (mut references, mut joiner) = (wanted.gather(state), SpanJoiner::default());
+    // Plan the joins first, so that the plans for whole blocks can skip the bytes that a join
+    // moves.
     let joins = windows.iter().filter_map(|window| joiner.plan(state, window, &mut references));
     planner.plan.rewrites.extend(joins);
     planner.plan_blocks(&blocks, &mut references);
@@ -132,7 +140,8 @@ impl Planner<'_> {
         blocks
     }
 
-    /// The blocks that a file of another replication refers to, with their counts of references.
+    /// The blocks whose replication differs from that of a file that refers to them, each with its
+    /// refcount.
     fn blocks_unlike_a_file(&mut self, mut replications: BTreeSet<u32>) -> Vec<(BlockId, u64)> {
         let files = || self.state.inodes().iter().filter(|(_, file)| file.has_live_extents());
         replications.extend(files().map(|(_, file)| file.replication));
@@ -167,6 +176,9 @@ impl Planner<'_> {
             let asked = BTreeSet::from_iter(segments.iter().map(|segment| segment.replication));
             let is_misreplicated = asked.iter().any(|asked| *asked != block.replication);
             self.plan.misreplicated |= is_misreplicated;
+            // Take the first remedy that applies: rewrite a wasteful block, retarget a block whose
+            // files agree on another replication, move the segments that need another replication,
+            // or merge a tiny block. A full cluster uses only the first two.
             if frees_space {
                 moving.push((live, live_segments(id, all, segments)));
             } else if is_misreplicated && asked.len() == 1 && self.state.is_at_level(2) {
@@ -185,6 +197,8 @@ impl Planner<'_> {
                 merged.push((live, live_segments(id, all, segments)));
             }
         }
+        // Pack the segments into rewrites, cheapest block first. On a full cluster each block is
+        // packed by itself, so that it is freed with the least room.
         moving.extend(tiny.into_values().filter(|tiny| tiny.len() >= TINY_BLOCKS_MIN).flatten());
         moving.sort_by_key(|(live, _)| *live);
         let (blocks, size) = (moving.into_iter().map(|(_, moving)| moving), self.scope.block_size);
@@ -215,7 +229,8 @@ impl Planner<'_> {
         block.length < TINY_BLOCK_BYTES.min(self.scope.block_size / 8)
     }
 
-    /// A file that chose small blocks keeps them, and one that is being written waits.
+    /// Whether a tiny block may be merged with others. It may not if a file that refers to it is
+    /// being written, or chose a block size at which the block is not tiny.
     fn may_merge(&mut self, block: &Block, references: &[Reference]) -> bool {
         references.iter().all(|reference| {
             let file = self.state.inode(reference.inode);
@@ -248,7 +263,8 @@ fn is_wasteful(block: &Block, live: u64) -> bool {
     dead >= DEAD_BYTES_MIN && dead * DEAD_SHARE > block.length
 }
 
-/// Leaves out the segments that the joining of a window moves already.
+/// Prepares a block's `segments` for packing, without those that a rewrite of a fragmented window
+/// already moves.
 fn live_segments(block: BlockId, all: &[Reference], segments: Vec<Segment>) -> Vec<LiveSegment> {
     let live_segment = |Segment { range, members, replication }| {
         let references = &all[members];

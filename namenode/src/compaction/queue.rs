@@ -11,7 +11,8 @@ use super::plan::Plan;
 use super::rewrite::padded_bytes;
 use crate::replication::Room;
 
-/// After this, the blocks of a DataNode that has not asked again may go to another.
+/// How long a claim lasts. If its DataNode has not asked for more work by then, the claimed blocks
+/// may go to another DataNode.
 const CLAIM_TIMEOUT: Duration = Duration::from_secs(300);
 /// The pause after a search is at least this many times as long as the search took.
 const REST_FACTOR: u32 = 20;
@@ -24,7 +25,7 @@ pub(crate) struct RewriteQueue {
     /// The waiting rewrites were planned for a full cluster, so each frees more space than it
     /// takes.
     may_use_reserve: bool,
-    /// By the name of the DataNode.
+    /// The rewrites in progress, by the name of the DataNode that claimed each.
     claimed: HashMap<String, Claim>,
     searches: u64,
     searching: bool,
@@ -49,7 +50,7 @@ pub(crate) struct RewriteQueue {
 
 /// A rewrite that a DataNode is doing.
 struct Claim {
-    /// The id under which its compactor calls.
+    /// The client id under which the DataNode's compactor calls.
     client: Bytes,
     since: Instant,
     blocks: HashSet<BlockId>,
@@ -59,9 +60,9 @@ struct Claim {
 /// What the leader needs to know when a compactor allocates a block or relocates extents.
 #[derive(Clone, Copy)]
 pub(crate) struct ClaimedRewrite {
-    /// What a node needs in order to take the rewrite's new block.
+    /// The free space that a DataNode needs in order to take the rewrite's new block.
     pub(crate) room: Room,
-    /// The last edit of the snapshot on which it was planned.
+    /// The last edit of the snapshot on which the rewrite was planned.
     pub(crate) planned_at: u64,
 }
 
@@ -115,10 +116,14 @@ impl RewriteQueue {
         interval: Duration,
         now: Instant,
     ) -> Option<(u64, HashSet<BlockId>)> {
+        // Wait out the interval, unless the search is urgent. Even an urgent search rests in
+        // proportion to how long the last search took.
         let is_urgent = self.replication_was_set || self.is_behind;
         let interval = if is_urgent { Duration::ZERO } else { interval };
         let rests =
             self.searched.is_some_and(|(at, took)| now < at + interval.max(REST_FACTOR * took));
+        // Skip the search if everything was examined without finding work, and no edit has come
+        // since.
         let is_settled = self.quiet == Some((edits, 0)) && !self.replication_was_set;
         if self.searching || rests || is_settled {
             return None;
@@ -130,11 +135,16 @@ impl RewriteQueue {
         Some((self.searches, claimed.copied().collect()))
     }
 
-    /// `edits` is the last edit of the snapshot that was searched.
+    /// Queues the rewrites that a search has planned, and notes how soon to search again. `edits`
+    /// is the last edit of the snapshot that was searched.
     pub(crate) fn end_search(&mut self, plan: Plan, edits: u64, began: Instant, now: Instant) {
         let has_work = !(plan.rewrites.is_empty() && plan.retargets.is_empty());
+        // Count down the searches that find nothing while the state is unchanged. Work, whether
+        // planned or deferred, ends the countdown.
         let turns_left = self.quiet.filter(|(at, _)| *at == edits).map_or(plan.turns, |(_, n)| n);
         self.quiet = (!has_work && !plan.deferred).then_some((edits, turns_left.saturating_sub(1)));
+        // Decide whether the next search is urgent, and what to tell users who wait for a change of
+        // replication.
         let is_changing_replication = plan.misreplicated && (has_work || self.began_amid_rewrites);
         self.is_behind = (has_work && plan.turns > 1) || is_changing_replication;
         self.lacks_copies = plan.lacks_copies;

@@ -10,7 +10,8 @@ use keelfs_meta::State;
 use keelfs_proto::checksum::chunk_end;
 use keelfs_proto::{BlockId, InodeId, wire};
 
-/// This bounds a search's memory. Past it, blocks are left out of the search.
+/// The most references that one search collects, which bounds its memory. A block whose references
+/// would exceed it is left out of the search.
 const REFERENCES_MAX: usize = 2 << 20;
 
 /// One extent, as seen from its block.
@@ -22,7 +23,7 @@ pub(super) struct Reference {
     pub(super) block_offset: u32,
     /// The replication of the file.
     pub(super) replication: u32,
-    /// A rewrite of this plan moves it already.
+    /// A rewrite in the current plan already moves this reference.
     pub(super) is_planned: bool,
 }
 
@@ -90,7 +91,7 @@ fn merge(ranges: &mut Vec<Range<u64>>) {
 }
 
 impl References {
-    /// Empty for a block that was left out of the search.
+    /// The references to `block`. Empty if the block was left out of the search.
     pub(super) fn of(&mut self, block: BlockId) -> &mut [Reference] {
         self.0.get_mut(&block).map_or(&mut [], |references| references)
     }
@@ -121,7 +122,7 @@ pub(super) struct Segment {
     pub(super) range: Range<u64>,
     /// The segment's positions among the references of the block.
     pub(super) members: Range<usize>,
-    /// The highest replication of the files that share it.
+    /// The highest replication of the files that share the segment.
     pub(super) replication: u32,
 }
 
@@ -143,7 +144,7 @@ pub(super) fn segments(references: &[Reference]) -> Vec<Segment> {
 }
 
 impl Segment {
-    /// The bytes that it takes in a new block, where it may need padding to a whole chunk.
+    /// The bytes that the segment takes in a new block, where it may be padded to a whole chunk.
     pub(super) fn padded_bytes(&self) -> u64 {
         chunk_end(self.range.end - self.range.start)
     }

@@ -79,7 +79,7 @@ pub(super) fn pack(mut live_segments: Vec<LiveSegment>, block_size: u64) -> Vec<
 }
 
 impl LiveSegment {
-    /// The first file that refers to it, and where.
+    /// The inode of the segment's first reference, and that reference's offset in the file.
     fn place(&self) -> (InodeId, u64) {
         (self.references[0].inode, self.references[0].offset)
     }

@@ -17,7 +17,8 @@ use super::types::Types;
 const SUFFIX: &str = ".image";
 /// An image that is no longer needed, over which the next is written.
 const SPARE: &str = "spare";
-/// Space for two images on a full disk. A young cluster has no old ones large enough to write over.
+/// Files that reserve space for two images on a full disk. A young cluster has no old images that
+/// are large enough to write over.
 const RESERVES: [&str; 2] = ["reserve-1", "reserve-2"];
 const RESERVE_BYTES: u64 = 2 << 20;
 
@@ -41,19 +42,20 @@ pub(crate) struct KeptImages {
     pub(crate) newest_bytes: u64,
     /// The last entry in the image before the newest.
     pub(crate) previous: Option<LogId>,
-    /// A member that was sent the newest found it damaged.
+    /// The newest image was sent to another member, which found it damaged.
     pub(crate) is_damaged: bool,
 }
 
 impl Checkpoints {
     pub(super) fn new(disk: &Disk, dir: &Path) -> io::Result<Checkpoints> {
         disk.create_dir_all(dir)?;
-        // The last run may have died just before this, and the log is about to rely on the names.
+        // The last run may have died between renaming an image and syncing the directory. Sync it
+        // now, before the log is purged on the strength of that image.
         disk.sync_dir(dir)?;
         Ok(Checkpoints::existing(disk, dir))
     }
 
-    /// For reading alone.
+    /// Opens the directory for reading only, without creating or syncing it.
     pub(super) fn existing(disk: &Disk, dir: &Path) -> Checkpoints {
         Checkpoints {
             disk: disk.clone(),
@@ -88,7 +90,8 @@ impl Checkpoints {
         self.kept.lock().clone()
     }
 
-    /// The newest whole image. The log must go on from it, which means that it reaches `purged`.
+    /// Loads the newest undamaged image. Fails if that image ends before `purged`, the last entry
+    /// purged from the log, because the entries in between would be lost.
     pub(super) fn load(&self, purged: Option<LogId>) -> io::Result<Applied> {
         let (mut applied, mut failures) = (Applied::default(), String::new());
         for path in self.newest_first()? {
@@ -123,7 +126,8 @@ impl Checkpoints {
         }
     }
 
-    /// Writes an image, unless one as new is there, and then retires those that are not needed.
+    /// Writes an image, unless an equally new image exists, and then retires the images that are no
+    /// longer needed.
     pub(super) fn store(&self, applied: &Applied) -> io::Result<()> {
         let _writing = self.writing.lock();
         let KeptImages { newest, previous: older, is_damaged, .. } = self.kept();
@@ -159,9 +163,9 @@ impl Checkpoints {
         Ok(())
     }
 
-    /// For a full disk: has the next image written over the older of the two. Returns the last
-    /// entry of the newest, up to which the log is then not needed, unless no image can be relied
-    /// on.
+    /// On a full disk, turns the older image into the spare, so that the next image is written over
+    /// it. Returns the last entry of the newest image, up to which the log can then be purged. Does
+    /// nothing, and returns `None`, if the newest image is missing or damaged.
     pub(super) fn retire_older(&self) -> io::Result<Option<LogId>> {
         let _writing = self.writing.lock();
         let KeptImages { newest: Some(newest), is_damaged: false, .. } = self.kept() else {
@@ -181,7 +185,8 @@ impl Checkpoints {
         for path in RESERVES.map(|name| self.dir.join(name)) {
             let allocate = || self.disk.create(&path)?.allocate(0, RESERVE_BYTES);
             if length_of(&path) < RESERVE_BYTES && !self.is_disk_full() && allocate().is_err() {
-                // A part of a reserve is of no use. If it stays, the next try replaces it.
+                // A partly allocated reserve is of no use. If removing it fails, the next try
+                // replaces it.
                 let _ = self.disk.remove(&path);
             }
         }
@@ -213,7 +218,7 @@ impl Checkpoints {
     }
 }
 
-/// A file that is missing has no bytes.
+/// The length of the file, or 0 if it is missing.
 fn length_of(path: &Path) -> u64 {
     path.metadata().map_or(0, |found| found.len())
 }

@@ -51,7 +51,7 @@ fn dump_file(path: &Path, out: &mut impl Write) -> io::Result<()> {
     if start != image::MAGIC {
         return Err(damaged("it is neither an image nor a log segment".into()));
     }
-    // Only rows that are whole can be taken apart.
+    // Verify the image's checksum in a first pass, because damaged rows cannot be decoded safely.
     image::scan(fs::File::open(path)?, |_| Ok(()))?;
     image::scan(fs::File::open(path)?, |part| match part {
         Part::Header(header) => line(json!({ "image": message("ImageHeader", header)? })),
@@ -77,7 +77,7 @@ fn in_full<V: Message + Default>(name: &str, row: &[u8]) -> io::Result<Value>
 where
     OmitDefaults: RowForm<V>,
 {
-    // A table takes its rows to be whole, and a file may hold anything.
+    // Check that the row decodes. `OmitDefaults` assumes a valid row, and a file may hold anything.
     V::decode(row)?;
     message(name, &OmitDefaults::decode(row).encode_to_vec())
 }

@@ -15,7 +15,7 @@ use super::group::Group;
 use super::log::SEGMENT_BYTES;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(200);
-/// With less of the reserve left, checkpoints are written to win some back.
+/// When fewer bytes than this are left of the reserve, checkpoints are written to win some back.
 const RECLAIM_BELOW_BYTES: usize = 4 * SEGMENT_BYTES;
 const RECLAIM_RETRY_PAUSE: Duration = Duration::from_secs(2);
 /// The least time between two handovers of the lead. If every member's disk is full, the members

@@ -36,22 +36,22 @@ pub(crate) struct Group {
     pub(crate) membership_change: tokio::sync::Mutex<()>,
 }
 
-/// `openraft` is told of a checkpoint again if it has not taken note after this long.
+/// How long to wait for `openraft` to take note of a checkpoint before telling it again.
 const SNAPSHOT_RETRY: Duration = Duration::from_millis(200);
 
 impl Group {
     /// The term in which this node leads and is ready, as far as it knows.
     pub(crate) fn leading_term(&self) -> Option<u64> {
         let term = self.raft.as_leader().ok()?.leader_id().term;
-        // A leader that has removed itself keeps its vote.
+        // Check `is_leader` too: a leader that has removed itself from the group keeps its vote.
         (term == self.ready_term.load(Ordering::Relaxed) && self.raft.is_leader()).then_some(term)
     }
 
-    /// Writes an image, and drops the log up to the one before it.
+    /// Writes an image, and purges the log up to the previous image.
     pub(crate) async fn checkpoint(&self) -> Result<()> {
         let kept = self.machine.checkpoint().await?;
         let newest = kept.newest.and_then(|meta| meta.last_log_id);
-        // These fail only when Raft has stopped, which ends the node.
+        // The triggers below fail only when Raft has stopped, which ends the node.
         while self.raft.trigger().snapshot().await.is_ok() {
             let told = self.raft.wait(Some(SNAPSHOT_RETRY));
             if told.metrics(|metrics| metrics.snapshot >= newest, "checkpoint").await.is_ok() {
@@ -64,9 +64,11 @@ impl Group {
         Ok(())
     }
 
-    /// Ends if Raft stops, as it does when a write to the log fails. The node must then exit.
+    /// Waits until Raft stops, as it does when a write to the log fails, and returns the cause. The
+    /// node must then exit.
     pub(crate) async fn failure(&self) -> Error {
-        // These metrics change seldom, and their sender goes when Raft does.
+        // Wait for the channel to close, which it does when Raft stops. These metrics seldom
+        // change, so the loop seldom wakes.
         let mut metrics = self.raft.server_metrics();
         while metrics.changed().await.is_ok() {}
         let cause = match &self.raft.metrics().borrow_watched().running_state {
@@ -76,8 +78,8 @@ impl Group {
         Error::new(ErrorKind::Other, format!("the edit log has stopped: {cause}"))
     }
 
-    /// Waits until the term in which this node leads, if it does, is as `wanted`, and returns it.
-    /// `Raft::wait` would wake for every edit.
+    /// Waits until `wanted` accepts this node's leading term, which is `None` while it does not
+    /// lead, and returns that term. This avoids `Raft::wait`, which would wake for every edit.
     pub(crate) async fn await_term(&self, wanted: impl Fn(Option<u64>) -> bool) -> Option<u64> {
         let mut metrics = self.raft.server_metrics();
         loop {

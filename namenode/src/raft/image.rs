@@ -26,7 +26,8 @@ use crate::schema::ImageHeader;
 pub(super) const MAGIC: [u8; 8] = *b"KEELIMAG";
 /// Format 1 differs only in that no row omits defaults.
 const FORMAT: u32 = 2;
-/// An image that has shrunk by more gives the rest back, so that deletes can free a full disk.
+/// The most padding in an image. An image that has shrunk by more gives the rest of its space back,
+/// so that deletes can free a full disk.
 const PADDING_BYTES_MAX: u64 = 2 << 20;
 const BUFFER_BYTES: usize = 1 << 20;
 /// The longest row, with its key and their lengths.
@@ -144,7 +145,8 @@ pub(super) enum Part<'a> {
     Row { tag: u64, key: &'a [u8], row: &'a [u8] },
 }
 
-/// Shows each part to `visit`. Only at the end is it known whether they were whole.
+/// Passes the image's header and each row to `visit`. The checksum is verified only at the end, so
+/// `visit` may see damaged parts before this fails.
 pub(super) fn scan(
     source: impl Read + Send,
     visit: impl FnMut(Part<'_>) -> io::Result<()>,
@@ -157,7 +159,7 @@ pub(super) fn scan(
     })
 }
 
-/// Sends all but the digest, and then fails unless that matches.
+/// Sends the image to `pieces` without its final digest, and fails if that digest does not match.
 fn read_pieces(mut source: impl Read, pieces: &SyncSender<io::Result<Vec<u8>>>) -> io::Result<()> {
     let (mut hasher, mut last) = (blake3::Hasher::new(), Vec::new());
     loop {
@@ -180,7 +182,8 @@ fn parse(input: &mut Input, mut visit: impl FnMut(Part<'_>) -> io::Result<()>) -
     }
     let format = u32::from_be_bytes(input.take(take_array)?);
     if !(1..=FORMAT).contains(&format) {
-        // Every format ends with the digest, which tells a newer one from a damaged number.
+        // Verify the digest, with which every format ends, to tell a newer format from a damaged
+        // format number.
         input.pieces.iter().try_for_each(|piece| piece.map(drop))?;
         return Err(too_new(format_args!("image format {format}")));
     }
@@ -210,7 +213,8 @@ struct Input {
 }
 
 impl Input {
-    /// Has `parse` take what it needs from the next bytes, which hold any row whole.
+    /// Runs `parse` on the next bytes, and consumes what it takes. The buffer is first filled far
+    /// enough to hold the longest possible row.
     fn take<T>(&mut self, parse: impl FnOnce(&mut &[u8]) -> io::Result<T>) -> io::Result<T> {
         while self.buffer.len() - self.taken < ROW_BYTES_MAX && !self.has_ended {
             self.buffer.drain(..std::mem::take(&mut self.taken));

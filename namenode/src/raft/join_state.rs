@@ -1,4 +1,4 @@
-//! Whether this member may vote, and the marker file that keeps a "no" across restarts.
+//! Whether this member may vote, and the marker file that keeps it from voting across restarts.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -21,7 +21,8 @@ pub(crate) struct JoinState {
 }
 
 impl JoinState {
-    /// Must come before the log is made.
+    /// Reads the join state, and writes the marker if the member has neither a log nor an image.
+    /// Call this before creating the log, or an empty member would pass for one that may vote.
     pub(super) fn open(disk: &Disk, dir: &Path) -> io::Result<JoinState> {
         let marker = dir.join(MARKER);
         let holds_files = |part| disk.list(&dir.join(part)).is_ok_and(|names| !names.is_empty());

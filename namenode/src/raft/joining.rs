@@ -103,7 +103,8 @@ async fn ask_around(config: &Config) -> Vec<PeerStatus> {
     answers
 }
 
-/// Whether this member could catch up now, were it empty.
+/// Whether the other members have a leader and a majority without this member, so that it could
+/// catch up from them if it started empty.
 pub(super) async fn is_led_without_us(config: &Config) -> bool {
     let others = ask_around(config).await;
     matches!(
@@ -132,7 +133,8 @@ impl Group {
         if !self.joining.votes() {
             self.earn_vote().await?;
         }
-        // Only a founder can vote with an empty log.
+        // A member that may vote and still has an empty log is a founder, and writes the first
+        // membership.
         if !self.raft.is_initialized().await.map_err(other)? {
             let member = |(id, address): (&u64, &String)| (*id, BasicNode::new(address));
             let members: BTreeMap<_, _> = self.config.members.iter().map(member).collect();

@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use keelfs_proto::{Error, ErrorKind};
 use parking_lot::Mutex;
 
-/// With no majority for this long, a client is better off asking another member.
+/// How long a call waits for a majority. After that, its client is better off asking another
+/// member.
 pub(super) const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The latest measurements, so that a report never waits for a disk.

@@ -31,8 +31,8 @@ const IMAGE_BYTES_PER_LOG_BYTE: u64 = 48;
 
 const ROOM_RETRY_PAUSE: Duration = Duration::from_secs(2);
 
-/// Whatever the rest of the NameNode derives from the state, and must keep in step with it. This
-/// is all that `raft` knows of it.
+/// Receives each change of the state, so that the rest of the NameNode can keep what it derives
+/// from the state in step. This trait is all that `raft` knows of the rest of the NameNode.
 pub(crate) trait StateObserver: Send + Sync {
     /// Reads the observer's own files at start-up, on a thread beside that which loads the image.
     fn load(&self);
@@ -87,7 +87,8 @@ impl StateMachine {
         })))
     }
 
-    /// Edits wait while this is held. For long work, clone it.
+    /// Locks the state for reading. No edit is applied while the guard is held, so for long work,
+    /// clone the state and drop the guard.
     pub(crate) fn read(&self) -> RwLockReadGuard<'_, Applied> {
         self.0.applied.read()
     }
@@ -110,7 +111,8 @@ impl StateMachine {
         .await
     }
 
-    /// Whether the log has grown by `least`, and by enough to be worth writing the whole state.
+    /// Whether to write a checkpoint: either the newest is damaged, or the log has grown by `least`
+    /// bytes and by enough to be worth writing the whole state.
     pub(crate) fn is_checkpoint_due(&self, least: u64) -> bool {
         let KeptImages { newest_bytes, is_damaged, .. } = self.0.checkpoints.kept();
         let grown = self.0.log_bytes.load(Ordering::Relaxed);
@@ -178,8 +180,9 @@ impl RaftStateMachine<Types> for StateMachine {
         Ok(())
     }
 
-    /// `openraft` stops the node if a snapshot fails, and a full disk should not. So we write
-    /// images ourselves, and the snapshot that we then ask for only tells it of the newest.
+    /// `openraft` stops the node if building a snapshot fails, which a full disk should not cause.
+    /// So we write images ourselves, and then trigger a snapshot that only reports the newest image
+    /// to `openraft`. The builder writes an image only if forced, or if none exists.
     async fn try_create_snapshot_builder(&mut self, force: bool) -> Option<SnapshotBuilder> {
         let fresh = force || self.0.checkpoints.kept().newest.is_none();
         Some(SnapshotBuilder { machine: self.clone(), fresh })
@@ -237,7 +240,8 @@ impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
     }
 }
 
-/// For a checkpoint without which Raft cannot go on, and whose failure would stop the node.
+/// Repeats `store` until the disk has room. This is for checkpoints that Raft needs in order to go
+/// on, and whose failure would stop the node.
 async fn wait_for_room<T, F: Future<Output = io::Result<T>>>(
     store: impl Fn() -> F,
 ) -> io::Result<T> {

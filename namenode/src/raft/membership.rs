@@ -18,18 +18,19 @@ use tracing::info;
 use super::group::Group;
 use super::network::{RaftPeer, ask_peers};
 
-/// A step of a change that takes longer is given up, and tried again.
+/// How long one step of a membership change may take before it is given up, to be tried again.
 const STEP_TIMEOUT: Duration = Duration::from_secs(5);
 /// A member that is no more entries behind than this counts as caught up.
 const LAG_MAX: u64 = 1000;
 
 impl Group {
-    /// The newest in the log, which counts whether or not it is committed.
+    /// The newest membership in the log, which is in force whether or not it is committed.
     pub(super) fn membership(&self) -> Membership<u64, BasicNode> {
         self.raft.metrics().borrow_watched().membership_config.membership().clone()
     }
 
-    /// The configuration overrules the addresses in the log, so that a member can be moved.
+    /// Each member's address, by id. The configuration overrules the addresses in the log, so that
+    /// a member can be moved.
     pub(crate) fn addresses(&self) -> BTreeMap<u64, String> {
         let address = |(id, node): (&u64, &BasicNode)| {
             (*id, self.config.members.get(id).unwrap_or(&node.addr).clone())
@@ -146,7 +147,8 @@ impl Group {
         change_step(self.raft.change_membership(change([id].into()), false)).await
     }
 
-    /// Takes the next step of any change that is under way.
+    /// Takes the next step of any membership change that is under way: leaves a joint membership,
+    /// and promotes the learners that have caught up.
     pub(crate) async fn advance_membership_change(&self) -> Result<()> {
         let _turn = self.membership_change.lock().await;
         self.leave_joint_membership().await?;
@@ -163,7 +165,9 @@ impl Group {
         Ok(())
     }
 
-    /// Succeeds only on the member that is to lead, so the caller asks again.
+    /// Hands the lead to member `to`. This succeeds only when it runs on `to` itself. The old
+    /// leader starts the handover and fails with `Unavailable`, so that the caller retries at the
+    /// new leader.
     pub(crate) async fn transfer_leadership(&self, to: u64) -> Result<()> {
         if to == self.config.id {
             return Ok(());
@@ -182,7 +186,8 @@ impl Group {
         fail!(Unavailable, "NameNode {to} has not taken over yet")
     }
 
-    /// Spares the group the wait for an election, if this node leads and is about to stop.
+    /// If this node leads, hands the lead to a member that has caught up, which spares the group
+    /// the wait for an election. It is used before stopping, and when the disk is full.
     pub(crate) async fn resign(&self) {
         if self.leading_term().is_some() {
             let is_fit = |member: &Member| {
@@ -198,7 +203,7 @@ impl Group {
 
     async fn hand_over(&self, to: u64) {
         info!(to, "handing over");
-        // If either fails, an ordinary election follows.
+        // If the handover fails or times out, an ordinary election follows.
         let _ = self.raft.trigger().transfer_leader(to).await;
         let _ = self
             .raft

@@ -33,17 +33,20 @@ use crate::config::Config;
 use crate::schema::raft_client::RaftClient;
 use crate::schema::{self, AppendRequest, ImagePart, append_reply};
 
-/// Long enough for a slow sync on the follower. A dead peer is noticed sooner, by its pings.
+/// How long a call to another member may take, which allows for a slow sync on a follower. A dead
+/// peer is noticed sooner, by its pings.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
-/// A report waits this long for a frozen member.
+/// How long to wait for a member's status, and so how long a frozen member delays a report.
 const STATUS_TIMEOUT: Duration = Duration::from_millis(500);
-/// A large image on a slow link takes this long. A dead peer is noticed much sooner, by its pings.
+/// How long sending an image may take, which allows for a large image on a slow link. A dead peer
+/// is noticed much sooner, by its pings.
 pub(super) const IMAGE_TIMEOUT: Duration = Duration::from_secs(3600);
 const IMAGE_PART_BYTES: usize = 1 << 20;
 
-/// The metadata that carries the caller's lineage.
+/// The gRPC metadata key for the caller's lineage, a number that changes when a group is restored
+/// from a backup.
 pub(super) const LINEAGE: &str = "keelfs-lineage";
-/// On a slow link, a ping queues up behind an image.
+/// The ping timeout while an image is sent. On a slow link, a ping queues up behind the image.
 const IMAGE_PING_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) struct Network {
@@ -71,7 +74,8 @@ impl RaftNetworkFactory<Types> for Network {
     }
 }
 
-/// What each of the `members` but this one says of itself, if it answers soon.
+/// Asks the other `members` for their status. Leaves out any that do not answer in time, or that
+/// answer with an unexpected id.
 pub(super) async fn ask_peers(
     config: &Config,
     members: &BTreeMap<u64, String>,

@@ -37,8 +37,9 @@ impl Group {
         confirmed.ok().and_then(Result::ok).map(drop).ok_or_else(not_leader)
     }
 
-    /// The read barrier, which needs no call to Raft where this node is the only member. Nobody
-    /// else can lead until it has applied the entry that adds a second.
+    /// The read barrier, with a shortcut for a group of one. A sole member need not confirm its
+    /// lead: no other node can lead until this node has applied the entry that adds a second
+    /// member.
     pub(crate) async fn barrier_for_queries(&self) -> Result<(), Failure> {
         let is_alone =
             || self.machine.read().membership.nodes().map(|(id, _)| *id).eq([self.config.id]);
@@ -65,8 +66,9 @@ impl Group {
         written.flatten().ok_or_else(unknown)
     }
 
-    /// Awaits `wait` for as long as edits are being applied. If a log that is only slow refused its
-    /// callers, they would send the same edits again, and slow it further.
+    /// Awaits `wait`, and gives up with `None` only if no edit is applied for a whole
+    /// `COMMIT_TIMEOUT`. If a log that is merely slow refused its callers, they would send the same
+    /// edits again, and slow it further.
     async fn while_log_advances<T>(&self, wait: impl Future<Output = T>) -> Option<T> {
         let applied = || self.raft.metrics().borrow_watched().last_applied;
         let mut wait = std::pin::pin!(wait);
@@ -80,7 +82,8 @@ impl Group {
     }
 }
 
-/// An edit on its way through the log. It keeps its room there even if its caller stops waiting.
+/// An edit on its way through the log. If its caller stops waiting, the write goes on in a task of
+/// its own, so that the edit counts against the limit on proposed bytes until it is applied.
 struct Proposal(Option<BoxFuture<'static, Option<Outcome>>>);
 
 impl Drop for Proposal {

@@ -14,11 +14,13 @@ use super::join_state::JoinState;
 use super::joining;
 use crate::config::Config;
 
-/// Long enough for the others to elect a leader, if all were started together.
+/// How many election timeouts to wait for the other members to have a leader. This is enough for an
+/// election if all were started together.
 const ELECTIONS_AWAITED: u32 = 12;
 
-/// Moves the log and the images aside, so that the node starts empty. It does so only while the
-/// others have a leader and a majority, and so all that was committed; otherwise it fails.
+/// Moves the damaged log and images aside, so that this node starts empty. That is safe only while
+/// the other members have a leader and a majority, because they then hold every committed edit.
+/// Fails if they do not reach that state in time.
 pub(super) async fn set_aside(disk: &Disk, config: &Config, damage: io::Error) -> Result<()> {
     error!(%damage, "this NameNode's files are damaged");
     let deadline = Instant::now() + ELECTIONS_AWAITED * config.election_timeout;
@@ -41,7 +43,7 @@ pub(super) async fn set_aside(disk: &Disk, config: &Config, damage: io::Error) -
 }
 
 fn move_files(disk: &Disk, dir: &Path) -> io::Result<()> {
-    // First, so that whatever a crash leaves, the node does not vote with it.
+    // Write the marker first, so that after a crash the node does not vote with half of its files.
     JoinState::mark(disk, dir)?;
     for part in [LOG, IMAGES].map(|part| dir.join(part)).iter().filter(|part| part.exists()) {
         let aside = part.with_extension("damaged");

@@ -24,8 +24,8 @@ use crate::clocks::time_of_day;
 use crate::config::Config;
 use crate::schema::{self, record};
 
-/// Fills the empty directory of `config`, and returns how many inodes it has. The node starts in
-/// safe mode.
+/// Fills the empty directory of `config` from `source`, which is a backup or a stopped member's
+/// directory. Returns the number of inodes restored. The node will start in safe mode.
 pub async fn restore(config: &Config, source: &Path) -> Result<u64> {
     let (disk, dir, source) = (Disk::new(Engine::Plain), &config.dir, source.to_owned());
     disk.create_dir_all(dir)?;
@@ -50,7 +50,8 @@ pub async fn restore(config: &Config, source: &Path) -> Result<u64> {
     let members = Membership::new(vec![BTreeSet::from([config.id])], members).map_err(other)?;
     applied.membership = StoredMembershipOf::<Types>::new(applied.last, members);
 
-    // The image comes first, since a node refuses to start with an image and no log.
+    // Write the image before the log. After a crash in between, the node refuses to start, since it
+    // has an image and no log.
     let (images, inodes) =
         (Checkpoints::new(&disk, &dir.join(IMAGES))?, applied.state.inodes().count());
     let last = applied.last.expect("it was just set");

@@ -90,7 +90,7 @@ impl raft_server::Raft for PeerService {
         Ok(Response::new(HandOverReply {}))
     }
 
-    /// The image is checked whole before anything is replaced.
+    /// Receives an image from the leader. The whole image is verified before anything is replaced.
     async fn install_image(
         &self,
         request: Request<Streaming<ImagePart>>,
@@ -120,7 +120,9 @@ impl raft_server::Raft for PeerService {
 }
 
 impl PeerService {
-    /// After a restore, the logs of the old members and the new have nothing to do with each other.
+    /// Fails unless the caller is a node of the same lineage, or this member is empty and still
+    /// joining. A restore from a backup starts a new lineage, whose log must not mix with the old
+    /// members' logs.
     fn require_same_group<T>(&self, request: &Request<T>) -> Result<(), Status> {
         require_node(request, "raft")?;
         let theirs =

@@ -24,7 +24,8 @@ use super::types::Types;
 use super::{log, rescue};
 use crate::config::Config;
 
-/// Past this, changes wait for the log, so that a slow disk slows clients and fills no memory.
+/// The most bytes of edits that may be proposed and not yet applied. Further changes wait, so that
+/// a slow disk slows clients down instead of filling memory.
 const PROPOSED_BYTES_MAX: usize = 16 << 20;
 
 /// Opens the log and the newest checkpoint. A member that starts empty must then
@@ -34,7 +35,7 @@ pub(crate) async fn start(
     config: &Config,
     observer: Arc<dyn StateObserver>,
 ) -> Result<Group> {
-    // On the main thread, whose heap grows in larger steps than another's, and so loads faster.
+    // Load on the main thread. Its heap grows in larger steps than other threads', which is faster.
     let open = || tokio::task::block_in_place(|| open(&disk, config, observer.clone()));
     let (log, machine, joining) = match open() {
         Err(damage) if damage.kind() == io::ErrorKind::InvalidData && config.members.len() > 1 => {
@@ -54,12 +55,15 @@ pub(crate) async fn start(
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: u64::MAX,
         enable_elect: joining.votes(),
-        // A member that has lost its directory is filled again, and `joining` makes that safe.
+        // Let a follower's log go backwards, so that a member that has lost its directory is filled
+        // again. The `joining` module makes that safe.
         allow_log_reversion: Some(true),
         enable_pre_vote: Some(true),
-        // A leader may have sent entries that it then lost in a power cut, so it needs a new term.
+        // A restarted leader must win a new term, since it may have sent entries that it then lost
+        // in a power cut.
         enable_leader_restore: Some(false),
-        // A leader that is heard but hears nobody falls silent, so that the others can elect one.
+        // A leader that can send but gets no replies stops its heartbeats, so that the other
+        // members can elect a new leader.
         quorum_loss_probe_interval: Some(4 * election),
         ..openraft::Config::default()
     };
@@ -77,7 +81,7 @@ pub(crate) async fn start(
         warn!(?voters, "the log overrules [members]; `keelfs admin namenode` changes the group");
     }
     if voters == [config.id] {
-        // There is nobody to wait for.
+        // A group of one need not wait for the election timeout.
         raft.trigger().elect(false).await.map_err(other)?;
     }
     Ok(Group {

@@ -21,9 +21,10 @@ use prometheus::{HistogramVec, IntCounterVec, register_histogram_vec, register_i
 
 use super::rights::{self, Audit};
 
-/// Enough for the longest name of an attribute with every byte escaped.
+/// The most characters of one detail in an audit line. This fits the longest name of an extended
+/// attribute with every byte escaped.
 const DETAIL_CHARS_MAX: usize = 1024;
-/// Enough for the arrow and the inode before a path.
+/// The bytes allowed for the arrow and the inode number that precede a path in an audit line.
 const TARGET_OVERHEAD_BYTES: usize = 32;
 
 static SECONDS: LazyLock<HistogramVec> = LazyLock::new(|| {
@@ -36,7 +37,7 @@ static FAILURES: LazyLock<IntCounterVec> = LazyLock::new(|| {
         .expect("the name is its own")
 });
 
-/// A call that is being answered.
+/// The audit record of a call that is being answered.
 pub(super) struct AuditRecord {
     op: &'static str,
     subject: Subject,
@@ -82,7 +83,8 @@ impl AuditRecord {
         }
     }
 
-    /// Nodes and open writers make other calls all the time.
+    /// Whether the call names a file. Only such calls count as activity, because nodes and open
+    /// writers make other calls all the time.
     pub(super) fn is_about_files(&self) -> bool {
         !self.subject.targets.is_empty()
     }
@@ -90,7 +92,7 @@ impl AuditRecord {
     pub(super) fn close(mut self, who: &Claims, answer: &Result<outcome::Body, Failure>) {
         let failure = match answer {
             Ok(outcome::Body::Failure(failure)) | Err(failure) => Some(failure),
-            // So that later lines can be traced to it.
+            // Log the new token's id, so that later audit lines can be traced to this one.
             Ok(outcome::Body::Issued(issued)) => {
                 self.subject.detail += &format!(" token={:016x}", issued.id);
                 None
@@ -123,8 +125,8 @@ impl AuditRecord {
     }
 }
 
-/// A call can be far longer than a line should be, so only the first two paths are sure to be
-/// named.
+/// The subject of a call on `targets`. A call can name more paths than fit in an audit line, so
+/// only the first two are sure to be listed, and any that do not fit are counted.
 fn on<'a>(targets: impl IntoIterator<Item = &'a Target>) -> Subject {
     let (mut targets, mut named, mut bytes) = (targets.into_iter(), Vec::new(), 0);
     while bytes < 2 * PATH_BYTES_MAX
@@ -287,8 +289,9 @@ fn of_command(command: &command::Body) -> (&'static str, Subject) {
     }
 }
 
-/// A path that starts at an inode, as a mount's do, is like `#12/name`. That is what the change
-/// acted on. The full path after it is the mount's word, as in `#12/name path=/data/name`.
+/// A path that starts at an inode, as a mount's paths do, is shown as `#12/name`, which is what the
+/// change acted on. The full path that the mount reported follows, unverified, as in `#12/name
+/// path=/data/name`.
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let printable = |path: &[u8]| {

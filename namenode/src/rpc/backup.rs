@@ -17,17 +17,19 @@ use tonic::Status;
 
 use crate::node::NameNode;
 
-/// A receiver that takes nothing for this long no longer keeps its snapshot in memory.
+/// How long a backup's receiver may read nothing before the stream ends and its snapshot is freed.
 const STALL_MAX: Duration = Duration::from_secs(60);
 const PARTS_QUEUED: usize = 4;
-/// Long enough for a daily backup to be missed over a weekend. A longer life keeps more dead space.
+/// How long a backup's blocks are kept by default. This lets a daily backup be missed over a
+/// weekend. A longer life keeps more dead space.
 const LIFE_DEFAULT: Duration = Duration::from_secs(3 * 24 * 3600);
 const LIFE_MAX: Duration = Duration::from_secs(366 * 24 * 3600);
 
 struct BackupSink(mpsc::Sender<Bytes>);
 
 impl NameNode {
-    /// A stream that fails just ends, and its receiver then misses the digest.
+    /// Streams an image of the state, and keeps the blocks that it names for `life`. If sending
+    /// fails, the stream just ends, and the receiver notices that the final digest is missing.
     pub(super) async fn backup(
         &self,
         life: Option<Duration>,

@@ -105,7 +105,7 @@ impl namespace_server::Namespace for ClientService {
     }
 }
 
-/// Gathers replies into messages that stay well within the limit.
+/// Gathers replies into batches that stay well within the limit on a message's size.
 fn pack(ready: Vec<Result<Reply, Status>>) -> Vec<Result<ReplyBatch, Status>> {
     let (mut batches, mut bytes) = (Vec::new(), 0);
     for reply in ready {

@@ -115,7 +115,8 @@ impl Connection {
                 }
                 if !moved.is_empty() {
                     let confirmed = node.watchers.announce(&batch.client, &moved);
-                    // No harm can be done in a directory that is gone, so a delete need not wait.
+                    // A rename waits until the mounts confirm that they know of it. A delete need
+                    // not wait, since a mount can do no harm in a directory that is gone.
                     if is_rename {
                         Box::pin(confirmed).await;
                     }
@@ -125,7 +126,8 @@ impl Connection {
         })
     }
 
-    /// The directories that `change` may take from their names, if any mount would want to know.
+    /// The directories that `change` may rename, replace or delete. Empty if no mount is watching
+    /// for moved directories.
     fn directories_moved_by(&self, change: &change::Body) -> Vec<InodeId> {
         let targets = match change {
             change::Body::Rename(op) => [&op.from, &op.to],
@@ -144,7 +146,8 @@ impl Connection {
             .collect()
     }
 
-    /// Past its timeout, a named session keeps a file only while no other writer wants it.
+    /// Recovers the lease on `target` if its holder is a named session that has been silent past
+    /// its timeout. Such a session keeps a file only while no other writer wants it.
     async fn displace_silent_writer(&self, target: &Option<Target>) -> Result<(), Failure> {
         let node = &self.node;
         let holder = {
@@ -184,8 +187,8 @@ impl Connection {
     }
 }
 
-/// A value that we do not know would be applied as the default now, and as itself by a later
-/// release.
+/// Refuses a change with an enum value that this release does not know. In the log, such a value
+/// would be applied as the default now, but with its real meaning when a later release replays it.
 fn check_enums(change: &change::Body) -> Result<()> {
     let attrs = match change {
         change::Body::SetAttrs(op) => Some(op),

@@ -11,7 +11,7 @@ use tracing::info;
 use crate::clocks::time_of_day;
 use crate::node::NameNode;
 
-/// A node that is away for longer should be decommissioned.
+/// The longest maintenance period. A node that is away for longer should be decommissioned.
 const MAINTENANCE_SECONDS_MAX: u64 = 30 * 24 * 3600;
 
 impl NameNode {

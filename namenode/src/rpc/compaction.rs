@@ -13,8 +13,9 @@ use crate::node::NameNode;
 use crate::replication::ClientLocation;
 
 impl NameNode {
-    /// The next rewrite, or an empty one. Running out starts a search, so a cluster in which no
-    /// DataNode compacts never searches.
+    /// Hands a compactor the next rewrite, or an empty rewrite if there is no work. Only a claim
+    /// that finds the queue empty starts a search, so a cluster in which no DataNode compacts never
+    /// searches.
     pub(crate) fn claim_rewrite(
         self: &Arc<NameNode>,
         (worker, client): (String, Bytes),

@@ -34,7 +34,7 @@ pub(super) struct Connection {
 pub(super) struct Batch {
     pub(super) client: Bytes,
     pub(super) settled_below: u64,
-    /// No reply is kept for its changes.
+    /// The retry cache keeps no reply for this batch's changes.
     pub(super) unrecorded: bool,
     /// The read barrier. It starts when a query first waits for it, which is after all the batch's
     /// calls have arrived.
@@ -83,7 +83,8 @@ impl Connection {
         Batch { client, settled_below, unrecorded: false, barrier }
     }
 
-    /// Worked out when first needed, since it may run a script.
+    /// The client's host and rack. They are worked out on first use, since that may run the
+    /// topology script.
     pub(super) async fn client_location(&self) -> &ClientLocation {
         if let Some(known) = self.client_location.get() {
             return known;

@@ -53,8 +53,8 @@ impl Connection {
                 return Ok(outcome::Body::Session(Session { id: session.0 }));
             }
         }
-        // The session's end may be on the way to the log already, so no new file can be given to
-        // it.
+        // The session is overdue, and the edit that expires it may be on its way to the log
+        // already. Expire it now, so that the caller opens no new file in it.
         node.group.propose(edit::Body::ExpireSession(session.0)).await.map(|_| none)
     }
 

@@ -15,7 +15,8 @@ use roaring::RoaringTreemap;
 use crate::node::NameNode;
 use crate::replication::{BlockCondition, BlockHealth};
 
-/// Each of the two lists may fill this much of the reply, which is about 60,000 files.
+/// The most bytes of the reply that each of the two lists of unhealthy files may fill, which is
+/// about 60,000 files.
 const LISTED_BYTES_MAX: usize = MESSAGE_BYTES_MAX / 8 * 3;
 const AWAITED_NODES_MAX: usize = 4;
 
@@ -23,11 +24,12 @@ const AWAITED_NODES_MAX: usize = 4;
 struct HealthTotals {
     health: Health,
     total: Summary,
-    /// Files share blocks, which count once.
+    /// The ids of the blocks seen so far. A block that several files share counts once.
     blocks: RoaringTreemap,
     missing: RoaringTreemap,
     under_replicated: RoaringTreemap,
-    /// The first files with missing blocks, and the first of the others, each with their bytes.
+    /// Two lists, each with its encoded size: the first files found with missing blocks, and the
+    /// first found with only under-replicated blocks.
     unhealthy_files: [(Vec<UnhealthyFile>, usize); 2],
 }
 

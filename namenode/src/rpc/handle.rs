@@ -17,7 +17,7 @@ use crate::node::NameNode;
 use crate::raft::Urgency;
 
 const LEADER_POLL: Duration = Duration::from_millis(20);
-/// Enough for an election that has to be repeated.
+/// How many election timeouts to wait for a leader. This allows for an election that is repeated.
 const ELECTIONS_AWAITED: u32 = 8;
 
 /// A running NameNode.
@@ -53,8 +53,8 @@ impl NameNodeHandle {
             .or_else(|| self.0.group.check_log_space(Urgency::Growth).err())
     }
 
-    /// Whether this node leads, once any election is over. Some clients ask each NameNode only
-    /// once.
+    /// Whether this node leads, after waiting for any election to end. Some clients ask each
+    /// NameNode only once, and would give up if all said no during an election.
     pub async fn leads_after_election(&self) -> bool {
         let (node, timeout) = (&self.0, self.0.config.election_timeout);
         let deadline = Instant::now() + timeout * ELECTIONS_AWAITED;
@@ -71,7 +71,8 @@ impl NameNodeHandle {
         true
     }
 
-    /// `peer` is where the caller calls from, which decides what is near to it.
+    /// A caller with these `claims`. `peer` is the caller's address, which decides which DataNodes
+    /// are near to it.
     pub fn caller(&self, claims: Claims, peer: IpAddr) -> InProcessCaller {
         let host = host_at(&self.0.hosts.lock(), peer);
         let connection = Connection::new(self.0.clone(), claims);
@@ -81,8 +82,8 @@ impl NameNodeHandle {
 }
 
 impl InProcessCaller {
-    /// `client` is 16 bytes, as in a `CallBatch`. Its replies are kept until it has been idle for a
-    /// while.
+    /// Starts a request. `client` is a 16-byte client id, as in a `CallBatch`. The retry cache
+    /// keeps that client's replies until it has been idle for a while.
     pub fn request_context(&self, client: Bytes) -> RequestContext {
         RequestContext { connection: self.0.clone(), batch: self.0.batch(client, 0) }
     }
@@ -121,7 +122,8 @@ impl RequestContext {
     }
 }
 
-/// The one DataNode's host that calls from this address, or else the address.
+/// The host name for the address `peer`, if exactly one DataNode host calls from there. Otherwise,
+/// the address as text.
 fn host_at(hosts: &HashMap<String, IpAddr>, peer: IpAddr) -> String {
     let peer = peer.to_canonical();
     match Vec::from_iter(hosts.iter().filter(|(_, address)| **address == peer))[..] {

@@ -22,7 +22,8 @@ use crate::node::NameNode;
 
 /// A block report with more replicas than this is processed on a thread of its own.
 const INLINE_REPLICAS_MAX: usize = 256;
-/// Short, so that a node does not look silent for having waited.
+/// How long a heartbeat waits for a majority to confirm the lead. It is short, so that the wait
+/// does not make the DataNode look silent.
 const CONFIRM_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub(super) struct DataNodeService(pub(super) Arc<NameNode>);
@@ -47,7 +48,8 @@ impl DataNodeService {
     async fn answer(&self, mut beat: HeartbeatRequest) -> Result<HeartbeatResponse> {
         let node = self.0.clone();
         let namespace = node.group.machine.read().state.namespace_id().clone();
-        // A node joins the file system, on its disks, before any replica of it is counted.
+        // A DataNode's replicas count only once it has joined this file system, which it records on
+        // its disks and shows by naming the namespace and this member.
         let member = node.config.id;
         let joined = !namespace.is_empty() && beat.namespace == namespace && beat.member == member;
         let cluster_level = node.group.machine.level();
@@ -93,7 +95,7 @@ impl DataNodeService {
                 (orders.deletes, orders.fences) = Default::default();
             }
         }
-        // A deposed leader's list would be out of date.
+        // Confirm the lead before sending the revoked tokens: a deposed leader's list may be stale.
         if !is_informed
             && term.is_some()
             && timeout(CONFIRM_TIMEOUT, self.0.group.barrier()).await == Ok(Ok(()))

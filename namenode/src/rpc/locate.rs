@@ -44,7 +44,8 @@ impl Connection {
         for (located, sealed) in layout.extents.iter_mut().chain(&mut layout.tail).zip(sealed) {
             let Extent { block, block_offset: start, length, .. } =
                 located.extent.unwrap_or_default();
-            // Only the tail has no length, and the rest of its block is this file's alone.
+            // Only the tail, which is still being written, has no length. Its grant can cover the
+            // rest of the block, because no other file has bytes there.
             let end = if length == 0 { BLOCK_BYTES_MAX } else { start + length };
             let grant = Grant { block, start, end, sealed, ..Grant::default() };
             located.grant = self.node.config.secret.sign_grant_for(&self.claims, grant);

@@ -14,7 +14,8 @@ use crate::replication::BlockCondition;
 /// How long to wait for a majority to confirm the lead. It is short, so that a health probe gets
 /// its answer before it times out.
 const CONFIRM_TIMEOUT: Duration = Duration::from_millis(900);
-/// A follower that has not heard from a leader for this many election timeouts has none.
+/// A follower that hears from no leader for this many election timeouts reports that there is no
+/// leader.
 const SILENT_TIMEOUTS: u32 = 4;
 
 pub struct NameNodeMetrics {
@@ -33,7 +34,7 @@ pub enum ClusterView {
     Leader(Box<ClusterReport>),
     /// This NameNode hears from a leader, which is the one to ask.
     Follower,
-    /// As far as it can tell no NameNode leads, so every call fails.
+    /// As far as this NameNode can tell, none leads, so every call fails.
     NoLeader,
 }
 
@@ -61,8 +62,8 @@ impl NameNodeHandle {
         }
     }
 
-    /// All that the DataNodes have moved since this node started, and the calls that it has
-    /// answered.
+    /// The DataNodes' total traffic since this NameNode started, and the number of calls about
+    /// files that this NameNode has answered.
     pub fn activity(&self) -> (Traffic, u64) {
         let traffic = self.0.with_replicas(|_, manager| manager.traffic());
         (traffic, self.0.calls.load(Ordering::Relaxed))
@@ -99,7 +100,8 @@ impl NameNodeHandle {
         others.map(|(_, address)| address).collect()
     }
 
-    /// Why it is not a working member of a group that has a majority, if so.
+    /// Why this NameNode is not ready, or `None` if it is a working member of a group with a
+    /// majority.
     pub async fn why_not_ready(&self) -> Option<&'static str> {
         let node = &self.0;
         if self.leads() {

@@ -93,8 +93,9 @@ impl Connection {
         })
     }
 
-    /// Called after a commit has been applied. If this fails, the client sends the commit again,
-    /// which changes nothing and brings it back here.
+    /// Waits until each sealed block is on enough nodes. It is called after a commit has been
+    /// applied. If the wait fails, the client sends the commit again, which changes nothing and
+    /// waits again.
     pub(super) async fn await_durability(&self, seals: &[Seal]) -> Result<()> {
         let since = self.sign_of_life_since();
         self.await_nodes(|state, manager, now| {
@@ -111,7 +112,7 @@ impl Connection {
     }
 
     /// Repeats `attempt` while it fails with `Unavailable`, until every DataNode has had time to
-    /// call.
+    /// send a heartbeat.
     async fn await_nodes<T>(
         &self,
         attempt: impl Fn(&State, &mut ReplicaManager, Instant) -> Result<T>,

@@ -62,7 +62,8 @@ pub(crate) async fn serve(
     }
 }
 
-/// The work of accepting, and the connections that speak gRPC. The rest go to `divert`.
+/// Returns the future that accepts connections, and the stream of those connections that speak
+/// gRPC. The other connections go to `divert`.
 fn incoming(
     port: Port,
     divert: impl Fn(Incoming) + Send + Sync + 'static,
@@ -76,7 +77,7 @@ fn incoming(
     (accept, stream::poll_fn(move |context| queue.poll_recv(context)))
 }
 
-/// No message is read before its token has been checked.
+/// Wraps `routes` so that a call's token is checked before any of its messages is read.
 fn guard(routes: Routes, secret: &Secret) -> Routes {
     routes.into_axum_router().layer(from_fn_with_state(secret.clone(), authenticate)).into()
 }

@@ -33,7 +33,8 @@ pub(super) enum CallableBy {
 pub(super) enum AnsweredBy {
     /// The call is about the member that is asked.
     AnyMember,
-    /// A member that believes that it leads. A change needs no more, since it commits only if so.
+    /// A member that believes that it leads. That is enough for a change, which commits only if the
+    /// belief is right.
     Leader,
     /// The leader, after the read barrier, so that the answer reflects every acknowledged change.
     LeaderAfterBarrier,
@@ -173,7 +174,7 @@ pub(super) fn of_change(change: &change::Body) -> CallRules {
         | Op::Truncate(_) => Audit::Always,
     };
     let in_safe_mode = if alters_no_file { InSafeMode::Allowed } else { InSafeMode::Refused };
-    // A change that takes an administrator, as `SetQuota` does, is refused by `apply`.
+    // `apply` checks whether a change needs an administrator, as `SetQuota` does.
     rules(CallableBy::AnyUser, AnsweredBy::Leader, audit, in_safe_mode)
 }
 

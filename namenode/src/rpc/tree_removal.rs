@@ -10,7 +10,7 @@ use super::connection::Connection;
 
 const WALKS_MAX: u32 = 8;
 
-/// The tree that a change removes, if it may be one.
+/// The target of `change`, if it is a recursive delete or a move to the trash.
 pub(super) fn removed_tree(change: &change::Body) -> Option<Target> {
     match change {
         change::Body::Delete(delete) if delete.mode() == DeleteMode::Tree => delete.target.clone(),
@@ -20,7 +20,9 @@ pub(super) fn removed_tree(change: &change::Body) -> Option<Target> {
 }
 
 impl Connection {
-    /// A refusal is left to the edit, which knows whether this is a retry.
+    /// Proposes the removal of `tree`, after checking its permissions on a snapshot if it is large.
+    /// The edit is proposed even if that check fails, because only `apply` knows whether the call
+    /// is a retry of a removal that succeeded.
     pub(super) async fn propose_removal(
         &self,
         mut request: Request,

@@ -73,7 +73,8 @@ impl Segments {
         Ok((index, tail))
     }
 
-    /// Returns the tail, unless the log goes on in the next segment.
+    /// Replays segment `number` into `index`. Returns the segment as the tail to append to, or
+    /// `None` if the log goes on in the next segment.
     fn replay(&self, number: u32, last: u32, index: &mut Index) -> io::Result<Option<Tail>> {
         let mut bytes = self.disk.read(&self.path(number))?;
         let scan = segment::scan(&bytes, number.into())?;
@@ -128,7 +129,8 @@ impl Segments {
                 let (file, mut head) = (self.disk.open_read(&self.path(number))?, [0; 32]);
                 file.read_exact_at(&mut head, 0)?;
                 let salt = Salt::of(&head, number.into())?;
-                // Replaying spends a third of its time on system calls if each entry has its own.
+                // Read the segment's entries together. With a read for each entry, a replay would
+                // spend a third of its time on system calls.
                 let start = run[0].offset as usize;
                 let wanted =
                     run.partition_point(|at| at.offset as usize - start < bytes_max - total);
@@ -154,7 +156,8 @@ impl Segments {
         Ok(entries)
     }
 
-    /// The removals need no sync. If a crash brings old segments back, recovery skips them.
+    /// Recycles or removes the segments numbered below `first`. This needs no sync: if a crash
+    /// brings old segments back, recovery skips them.
     pub(super) fn remove_before(&self, first: u32) -> io::Result<()> {
         let old = self.list()?.into_iter().take_while(|number| *number < first);
         old.map(|number| self.path(number)).try_for_each(|path| self.reserve.recycle(&path))
@@ -181,7 +184,8 @@ impl Segments {
         })
     }
 
-    /// The numbers of the segments, in order. Half-made ones are removed.
+    /// The numbers of the segments, in order. Also removes the temporary files of half-made
+    /// segments.
     fn list(&self) -> io::Result<Vec<u32>> {
         let mut numbers = Vec::new();
         for name in self.disk.list(&self.dir)? {
@@ -203,7 +207,7 @@ impl Segments {
     }
 }
 
-/// The segments in `dir`, in order, for reading alone.
+/// The paths of the segments in `dir`, in order. This changes nothing in the directory.
 pub(in crate::raft) fn segment_paths(disk: &Disk, dir: &Path) -> io::Result<Vec<PathBuf>> {
     let names = disk.list(dir)?.into_iter().filter(|name| name.ends_with(".log"));
     Ok(BTreeSet::from_iter(names).into_iter().map(|name| dir.join(name)).collect())

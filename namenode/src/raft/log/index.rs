@@ -1,4 +1,4 @@
-//! What the log's records add up to, and where its entries are. It does no I/O.
+//! The log's in-memory index: the vote, the last purge, and where each entry is. It does no I/O.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -7,7 +7,8 @@ use prost::Message;
 
 use crate::schema::{LogEntry, Purge, Vote, record};
 
-/// Enough that applying and healthy followers never read the disk.
+/// How many bytes of the newest entries stay in memory. This is enough that neither applying
+/// entries nor sending them to a healthy follower reads the disk.
 const RECENT_BYTES: usize = 2 << 20;
 
 #[derive(Clone, Copy, Debug)]
@@ -23,7 +24,7 @@ pub(super) struct Index {
     /// The index of the entry at the first position.
     first: u64,
     positions: VecDeque<Position>,
-    /// The last entries, among them all that are not written yet.
+    /// The newest entries, including every entry that is not written yet.
     recent: VecDeque<LogEntry>,
     recent_bytes: usize,
 }
@@ -42,7 +43,8 @@ impl Index {
             record::Body::Entry(entry) => {
                 self.truncate(entry.index());
                 if entry.index() != self.written().end {
-                    // Segments that are no longer needed may start anywhere.
+                    // After a gap, start the index afresh: old segments that a purge has made
+                    // obsolete may start at any entry.
                     (self.first, self.positions) = (entry.index(), VecDeque::new());
                 }
                 self.positions.push_back(position);
@@ -76,7 +78,8 @@ impl Index {
         }
     }
 
-    /// The entries in `range`: where to read the first of them, and then the rest.
+    /// Looks up the entries in `range`. Returns the positions of the older entries, which must be
+    /// read from disk, and then the newer entries, which are in memory.
     pub(super) fn find(&self, range: Range<u64>) -> (Vec<Position>, Vec<LogEntry>) {
         let split = self.recent.front().map_or(u64::MAX, LogEntry::index);
         let on_disk = range.start.max(self.first)..range.end.min(split).min(self.written().end);

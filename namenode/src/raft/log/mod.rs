@@ -43,7 +43,8 @@ const REPLICATION_BYTES: usize = 2 << 20;
 
 pub(crate) struct Log {
     reader: Reader,
-    /// Bounded by the calls in flight, each of which waits for its entry.
+    /// The queue to the writer thread. Its length is bounded by the calls in flight, each of which
+    /// waits for its entry.
     jobs: mpsc::Sender<Job>,
 }
 
@@ -100,7 +101,8 @@ fn stopped() -> io::Error {
     io::Error::other("an earlier write to the log failed")
 }
 
-/// Ends at the first failure: a sync that is tried again can succeed without the lost bytes.
+/// The writer thread: writes the queued jobs in batches, with one sync for each batch. It stops at
+/// the first failure, because a repeated sync can report success although the bytes were lost.
 fn write_jobs(mut tail: Tail, index: &Mutex<Index>, queue: &mpsc::Receiver<Job>) {
     let reserve = tail.segments().reserve.clone();
     while let Some(first) = next_job(queue, &reserve) {
@@ -115,7 +117,8 @@ fn write_jobs(mut tail: Tail, index: &Mutex<Index>, queue: &mpsc::Receiver<Job>)
     }
 }
 
-/// `None` once the log is closed. While the disk is full, it keeps looking for room.
+/// Waits for the next job, or returns `None` once the log is closed. While the disk is full, it
+/// keeps trying to refill the reserve.
 fn next_job(queue: &mpsc::Receiver<Job>, reserve: &Reserve) -> Option<Job> {
     while reserve.is_full() {
         reserve.refill();
@@ -228,7 +231,8 @@ impl RaftLogReader<Types> for Reader {
         self.read(half_open(&range), usize::MAX).await
     }
 
-    /// Replaying a long log must not hold it all in memory.
+    /// Reads the entries a page at a time, so that replaying a long log does not hold it all in
+    /// memory.
     async fn entries_stream<R>(
         &mut self,
         range: R,
@@ -250,8 +254,9 @@ impl RaftLogReader<Types> for Reader {
         stream::try_unfold((reader, start), page).try_flatten()
     }
 
-    /// When a member turns out to have lost its log, `openraft` lets a purge overtake the task that
-    /// sends to it. That task would send any entries that it got as if they began at `start`.
+    /// Reads a batch for a follower, or nothing if the entry at `start` has been purged. When a
+    /// follower turns out to have lost its log, `openraft` lets a purge overtake the task that
+    /// replicates to it. That task would send any later entries as if they began at `start`.
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
         let entries = self.read(start..end, REPLICATION_BYTES).await;
         if start < self.index.lock().range().start { Ok(Vec::new()) } else { entries }

@@ -28,7 +28,7 @@ pub(crate) struct Reserve {
     /// The spare files that exist.
     spares: Mutex<Vec<PathBuf>>,
     is_full: AtomicBool,
-    /// What is unused of the segment that is being written.
+    /// The unused bytes of the segment that is being written.
     tail_bytes: AtomicUsize,
 }
 
@@ -72,7 +72,8 @@ impl Reserve {
         while let Some(path) = self.vacancy() {
             let allocate = || self.disk.create(&path)?.allocate(0, SEGMENT_BYTES as u64);
             if !has_room() || allocate().is_err() {
-                // A part of a spare is of no use. If it stays, the next try replaces it.
+                // A partly allocated spare is of no use. If removing it fails, the next try
+                // replaces it.
                 let _ = self.disk.remove(&path);
                 return self.note_full();
             }
@@ -122,7 +123,8 @@ impl Reserve {
         self.spares.lock().pop().map_or(Ok(()), |path| self.disk.remove(&path))
     }
 
-    /// Once the spares are used up, this waits for somebody to free space. Edits wait meanwhile.
+    /// Repeats `step` while it fails for lack of space, and tells it whether the call is a retry.
+    /// Once the spares are used up, this waits for somebody to free space, and edits wait too.
     fn retry_while_full(&self, mut step: impl FnMut(bool) -> io::Result<()>) -> io::Result<()> {
         let (mut is_retry, mut is_waiting) = (false, false);
         loop {

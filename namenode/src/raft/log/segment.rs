@@ -11,8 +11,8 @@ use bytes::{Buf, BufMut};
 
 use crate::raft::errors::{damaged, too_new};
 
-/// Room for the largest edit several times over. A segment is filled with zeros when it is made, so
-/// that syncing it later changes nothing else in the file system.
+/// The size of a segment, which holds the largest edit several times over. A segment is filled with
+/// zeros when it is made, so that syncing it later changes nothing else in the file system.
 pub(in crate::raft) const SEGMENT_BYTES: usize = 4 << 20;
 /// The segment's own header has a sector to itself, which is never written again.
 pub(super) const FIRST_RECORD: usize = 512;
@@ -35,7 +35,7 @@ pub(super) struct Header {
 /// The records that a segment holds.
 pub(super) struct Scan {
     pub(super) salt: Salt,
-    /// Where each starts, and its body.
+    /// The offset at which each record starts, and the byte range of its body.
     pub(super) records: Vec<(usize, Range<usize>)>,
     pub(super) last_batch: Range<usize>,
 }
@@ -57,7 +57,7 @@ pub(in crate::raft) fn segment_of<'a>(bodies: impl Iterator<Item = &'a [u8]>) ->
     [start(1, salt), batch, mark].concat()
 }
 
-/// All that comes before the first record.
+/// The segment's header, padded up to the first record.
 fn start(number: u64, salt: Salt) -> Vec<u8> {
     let mut bytes = MAGIC.to_vec();
     bytes.put_u32(FORMAT);
@@ -88,7 +88,8 @@ impl Salt {
         }
     }
 
-    /// Adds a record to a batch that will be written at `batch_start`. An empty one is a mark.
+    /// Adds a record to a batch that will be written at `batch_start`. An empty `body` makes a
+    /// mark.
     pub(super) fn append(self, batch: &mut Vec<u8>, batch_start: usize, body: &[u8]) {
         let (start, mut fields) = (batch.len(), Vec::with_capacity(12));
         for field in [body.len() as u32, crc32c::crc32c(body), batch_start as u32] {
