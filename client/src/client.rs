@@ -5,7 +5,8 @@ use std::fmt;
 use keelfs_client_core::{Config, CoreClient, LeaderRpc, NameNodeClient};
 use keelfs_proto::Result;
 
-/// A connection to a cluster. Clones are cheap and share it, and so do their small writes.
+/// A connection to a cluster. Clones are cheap and share the connection. Small files that they
+/// write at the same time share a block.
 #[derive(Clone)]
 pub struct Client {
     core: CoreClient,
@@ -28,9 +29,9 @@ impl Client {
         self.core.umask()
     }
 
-    /// Gives up what this client holds in the cluster, so that its last small files need not wait
-    /// for a timeout to be repaired or deleted. Close every writer first. Nothing acknowledged
-    /// depends on this call, and the client can be used again after it.
+    /// Ends this client's session, so that the block with its last small files can be repaired or
+    /// deleted without waiting for a timeout. Close every writer first. Acknowledged writes are
+    /// safe without this call, and the client can be used again after it.
     pub async fn close(&self) -> Result<()> {
         self.core.close().await
     }

@@ -43,7 +43,8 @@ impl Client {
         }
     }
 
-    /// Every entry of a directory, in byte order. A name that is there throughout appears once.
+    /// Every entry of a directory, in byte order of the names. If the directory changes meanwhile,
+    /// a name that exists for the whole call still appears exactly once.
     pub async fn list(&self, path: impl AsRef<Path>) -> Result<Vec<DirEntry>> {
         let path = path.as_ref();
         doing("list", path, async {
@@ -76,23 +77,24 @@ impl Client {
             .await
     }
 
-    /// The space on the live DataNodes.
+    /// The total, used and available space of the DataNodes that are not dead.
     pub async fn space(&self) -> Result<Space> {
         self.namenode().space().await
     }
 
-    /// Makes a directory with the given permission bits. Its parent must exist, and it must not.
+    /// Makes a directory with exactly the given permission bits, whatever the umask. Fails if
+    /// `path` exists, or if its parent does not.
     pub async fn create_dir(&self, path: impl AsRef<Path>, mode: u32) -> Result<()> {
         self.make_dir(path.as_ref(), CreationMode::exact(mode), false).await
     }
 
-    /// Makes a directory and any missing parents. One that exists already is left as it is.
+    /// Makes a directory and any missing parents. A directory that exists already is left as it is.
     pub async fn create_dir_all(&self, path: impl AsRef<Path>, mode: u32) -> Result<()> {
         self.make_dir(path.as_ref(), CreationMode::exact(mode), true).await
     }
 
-    /// Like [`Client::create_dir`], but as `mkdir(2)` does it: the umask is taken from `mode`,
-    /// unless the parent has a default ACL, which then limits it instead.
+    /// Like [`Client::create_dir`], but as `mkdir(2)` does it: the umask's bits are cleared from
+    /// `mode`. If the parent has a default ACL, that ACL limits the mode instead of the umask.
     pub async fn mkdir(&self, path: impl AsRef<Path>, mode: u32) -> Result<()> {
         self.make_dir(path.as_ref(), CreationMode::under_umask(mode, self.umask()), false).await
     }
@@ -140,7 +142,7 @@ impl Client {
         .await
     }
 
-    /// Gives the file `existing` the further name `link`, under the same quota.
+    /// Makes `link` a hard link to the file `existing`. Both names must be under the same quota.
     pub async fn hard_link(
         &self,
         existing: impl AsRef<Path>,
@@ -170,7 +172,8 @@ impl Client {
         .await
     }
 
-    /// The ACL of what `path` leads to. A file that has only a mode has the three entries of that.
+    /// The ACL of what `path` leads to. For a file without an ACL, this returns the three entries
+    /// that stand for its mode: owner, group and others.
     pub async fn acl(&self, path: impl AsRef<Path>) -> Result<Acl> {
         let Status { acl, mode, .. } = self.stat(path).await?;
         Ok(acl.unwrap_or_else(|| Acl::from_mode(mode)))
@@ -246,7 +249,7 @@ impl Client {
     }
 
     /// Appends the `sources` to the file at `path` and removes them, without copying a byte.
-    /// All must have the same replication.
+    /// All the files must have the same replication.
     pub async fn concat(&self, path: impl AsRef<Path>, sources: &[impl AsRef<Path>]) -> Result<()> {
         let path = path.as_ref();
         let sources = Vec::from_iter(sources.iter().map(AsRef::as_ref));

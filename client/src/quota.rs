@@ -9,8 +9,9 @@ use keelfs_proto::Result;
 use crate::client::Client;
 
 impl Client {
-    /// The limits of a directory, and its use. The caller must be able to list every directory in
-    /// it, unless it has a limit and the caller may write in it.
+    /// A directory's quota limits, and how much of them is used. The caller must be able to list
+    /// every directory in the tree, unless the directory has a limit and the caller may write in
+    /// it.
     pub async fn quota(&self, path: impl AsRef<Path>) -> Result<Quota> {
         let path = path.as_ref();
         doing("read the quota of", path, async {
@@ -19,7 +20,8 @@ impl Client {
         .await
     }
 
-    /// For administrators. A limit may be below what is used, and then only stops growth.
+    /// Changes a directory's quota limits, which only an administrator may do. A limit may be below
+    /// what is already used, and then only stops further growth.
     pub async fn set_quota(&self, path: impl AsRef<Path>, limits: &QuotaLimits) -> Result<()> {
         let path = path.as_ref();
         doing("set the quota of", path, async {

@@ -17,7 +17,7 @@ impl Client {
         self.core().open_reader(path.as_ref()).await
     }
 
-    /// Reads a whole file into memory. For one of more than 1 GiB, use [`Client::open`].
+    /// Reads a whole file into memory. For a file of more than 1 GiB, use [`Client::open`].
     pub async fn read(&self, path: impl AsRef<Path>) -> Result<Bytes> {
         self.open(path).await?.read_at(0, u64::MAX).await
     }

@@ -18,24 +18,25 @@ const HINT: &str = "; `rm -skipTrash` deletes it for good";
 const TRIES_MAX: usize = 100;
 
 impl Client {
-    /// How long the trash keeps things at least, or `None` if the cluster has none.
+    /// The least time for which the trash keeps things, or `None` if the cluster has no trash.
     pub fn trash_lifetime(&self) -> Option<Duration> {
         self.core().defaults().trash_lifetime
     }
 
-    /// The caller's trash.
+    /// The path of the caller's trash directory.
     pub fn trash_dir(&self) -> PathBuf {
         home(self.user()).join(TRASH_DIR)
     }
 
-    /// Moves a file or a tree to the caller's trash, and returns where it is now. That takes the
-    /// same rights as to remove it. Until it expires, a rename brings it back.
+    /// Moves a file or a tree to the caller's trash, and returns its new path. The caller needs the
+    /// same permissions as for removing it. Until it expires, a rename brings it back.
     pub async fn move_to_trash(&self, path: impl AsRef<Path>) -> Result<PathBuf> {
         self.move_to_trash_as(path.as_ref(), path.as_ref()).await
     }
 
-    /// Like [`Client::move_to_trash`], for something that has just been moved aside from
-    /// `old_path`, under which its owner will look for it in the trash.
+    /// Like [`Client::move_to_trash`], but files `path` in the trash as if it had come from
+    /// `old_path`. Use this for something that was just renamed aside, so that its owner finds it
+    /// under the original name.
     pub async fn move_to_trash_as(&self, path: &Path, old_path: &Path) -> Result<PathBuf> {
         let trash = self.trash_dir();
         doing("move to the trash", path, async {
@@ -82,8 +83,8 @@ impl Client {
             }
     }
 
-    /// The same path, with another name for the first directory on the way that an earlier file
-    /// blocks.
+    /// Returns `to` with a timestamp added to the first of its ancestors that is not a directory,
+    /// as when a file of that name was moved to the trash earlier.
     async fn around_obstacle(&self, to: &Path, trash: &Path) -> Result<PathBuf> {
         for above in Vec::from_iter(to.ancestors().skip(1)).into_iter().rev() {
             if self.symlink_stat(above).await.is_ok_and(|status| !status.is_dir())
@@ -98,9 +99,9 @@ impl Client {
         Ok(to.into())
     }
 
-    /// Deletes what has been in the trash at `trash` for `lifetime`, and starts that time for what
-    /// has gathered for `period`. Symbolic links are not followed. Returns how many directories it
-    /// deleted.
+    /// Empties the trash directory `trash` of what has expired. Trashed items gather for `period`,
+    /// are then set aside together in a directory, and are deleted `lifetime` later. Symbolic links
+    /// are not followed. Returns how many such directories were deleted.
     pub async fn expire_trash(
         &self,
         trash: impl AsRef<Path>,

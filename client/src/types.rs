@@ -14,7 +14,7 @@ use keelfs_proto::acl::AclEdit;
 pub struct DirEntry {
     /// The name, without its directory.
     pub name: OsString,
-    /// The attributes of what it names. A symbolic link is not followed.
+    /// The attributes of the file or directory with this name. A symbolic link is not followed.
     pub status: Status,
 }
 
@@ -30,7 +30,7 @@ impl DirEntry {
 pub struct DirPage {
     /// At most 1,000 entries.
     pub entries: Vec<DirEntry>,
-    /// Whether names follow the last of these.
+    /// Whether the directory has more entries after this page.
     pub more: bool,
 }
 
@@ -40,9 +40,9 @@ pub struct DirPage {
 pub struct BlockLocation {
     /// Where the range starts in the file.
     pub offset: u64,
-    /// Its length.
+    /// The length of the range, in bytes.
     pub length: u64,
-    /// The block that holds it. Small files share blocks.
+    /// The id of the block that holds the range. Small files share blocks.
     pub block: u64,
     /// Where the range starts in the block.
     pub block_offset: u64,
@@ -63,7 +63,7 @@ pub struct Attributes {
 }
 
 impl Attributes {
-    /// No change.
+    /// An empty set of changes.
     pub fn new() -> Self {
         Self::default()
     }
@@ -87,7 +87,7 @@ impl Attributes {
         Attributes { owner: Some(owner.into()), ..self }
     }
 
-    /// The group. The owner may choose among their own.
+    /// The group. A file's owner may choose any group that they belong to.
     #[must_use]
     pub fn group(self, group: impl Into<String>) -> Self {
         Attributes { group: Some(group.into()), ..self }

@@ -25,9 +25,9 @@ impl Client {
         self.core().append(path.as_ref()).await
     }
 
-    /// Takes a file from its streaming writer, if it has one, and returns once another can open it.
-    /// The file keeps all that was flushed, and the writer's further calls fail. It takes the right
-    /// to write the file.
+    /// Recovers a file's lease from its streaming writer, if it has one, and returns once another
+    /// writer can open the file. The file keeps all that was flushed, and the old writer's further
+    /// calls fail. The caller needs permission to write the file.
     pub async fn recover(&self, path: impl AsRef<Path>) -> Result<Status> {
         self.core().recover_lease(path.as_ref()).await.map(Status::from)
     }
@@ -50,9 +50,9 @@ impl Client {
         self.core().write(path.as_ref(), data.into(), options).await
     }
 
-    /// Sets how many copies a file has. The cluster makes or trims the copies in the background,
-    /// and never leaves the bytes with fewer than they had or the file asks for. Bytes that several
-    /// files share keep the highest replication of any of them.
+    /// Sets how many copies a file has. The cluster adds or removes copies in the background.
+    /// Meanwhile the bytes keep at least the old or the new number of copies, whichever is lower.
+    /// Bytes that several files share keep the highest replication of any of those files.
     pub async fn set_replication(&self, path: impl AsRef<Path>, replication: u32) -> Result<()> {
         let path = path.as_ref();
         doing("set the replication of", path, async {

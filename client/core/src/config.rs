@@ -75,9 +75,10 @@ impl Config {
         }
     }
 
-    /// Reads a `client.toml`. An unknown key or a bad value is an error that names it.
+    /// Reads a `client.toml`. An unknown key or a bad value fails with an error that names the key.
     ///
-    /// If the file later holds another token of the same user, clients go on with that one.
+    /// If the file later holds another token of the same user, clients use the new token for new
+    /// connections.
     pub fn load(path: impl AsRef<Path>) -> Result<Config> {
         let path = path.as_ref();
         let load = || -> Result<Config> {
@@ -87,7 +88,7 @@ impl Config {
             let user_of =
                 |token: &str| Some(Token::parse(token).ok()?.unverified_claims().ok()?.user);
             let (user, namenodes) = (user_of(&config.token), config.namenodes.clone());
-            // A pipe can be read only once.
+            // Only a regular file is read again for a newer token. A pipe can be read only once.
             if path.is_file() {
                 config.source = Some(Arc::new(move || {
                     let file: ConfigFile = toml::from_str(&fs::read_to_string(&path).ok()?).ok()?;
@@ -132,8 +133,8 @@ impl Config {
         self
     }
 
-    /// Uses TLS, and trusts the nodes whose certificates one of these authorities has signed. They
-    /// are given as PEM.
+    /// Uses TLS, and trusts the nodes whose certificates one of `authorities` has signed.
+    /// `authorities` holds the CA certificates as PEM.
     pub fn with_ca(mut self, authorities: &str) -> Result<Config> {
         self.transport = Transport::trusting(authorities)?;
         Ok(self)
@@ -281,9 +282,9 @@ pub fn acting_as(cluster: &Config, secret: &Secret, claims: &Claims) -> Config {
     Config { source: Some(Arc::new(sign)), umask: DEFAULT_UMASK, ..cluster.clone() }
 }
 
-/// Has `attribute` asked what the audit record should add about each change to a file or a name.
-/// It is given the inodes from which the change's targets start, and runs in the task that makes
-/// the change.
+/// Sets the function that says what a mount adds to the audit record of each change to a file or a
+/// name. `attribute` is given the inodes from which the change's targets start, and runs in the
+/// task that makes the change.
 pub fn with_attribution(
     config: Config,
     attribute: impl Fn(&[InodeId]) -> Option<Attribution> + Send + Sync + 'static,
@@ -301,7 +302,8 @@ pub fn client_file(config: &Config, token: &str, host: Option<&str>) -> String {
     file.to_string()
 }
 
-/// `umask(2)` can read the mask only by changing it, which would race with other threads.
+/// Reads the process's umask from `/proc`. `umask(2)` can read the mask only by changing it, which
+/// would race with other threads.
 fn process_umask() -> Option<u32> {
     let status = fs::read("/proc/self/status").ok()?;
     let status = String::from_utf8_lossy(&status);

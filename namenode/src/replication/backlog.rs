@@ -34,7 +34,7 @@ pub(super) struct Backlog {
     /// Blocks that may have changed and must be checked again. Until then, each keeps any place
     /// that it has in `waiting`.
     pub(super) unchecked: RoaringTreemap,
-    /// Where a check of every block has got to.
+    /// The next block of the sweep that checks every block, while such a sweep is under way.
     pub(super) sweep: Option<BlockId>,
     /// The blocks that wait, by reason. No set is empty, and a block is in at most one set.
     waiting: BTreeMap<WaitReason, RoaringTreemap>,
@@ -56,7 +56,7 @@ impl Backlog {
         self.waiting.values().chain([&self.unchecked]).any(|blocks| blocks.contains(block.0))
     }
 
-    /// The first block that waits for `wait` from `from` on, or else the first of all.
+    /// The first block at or after `from` that waits for this reason, wrapping round to the start.
     pub(super) fn next(&self, wait: WaitReason, from: BlockId) -> Option<BlockId> {
         let blocks = self.waiting.get(&wait)?;
         let mut later = blocks.iter();
@@ -64,7 +64,7 @@ impl Backlog {
         later.next().or(blocks.min()).map(BlockId)
     }
 
-    /// Has the blocks that wait for anything but their turn looked at again.
+    /// Marks every block that waits for something other than its turn to be checked again.
     pub(super) fn retry(&mut self) {
         for (_, blocks) in self.waiting.range(WaitReason::Trim..) {
             self.unchecked |= blocks;

@@ -96,6 +96,8 @@ impl ReplicaManager {
         now: Instant,
     ) -> Result<(), u64> {
         let node = self.node_mut(id);
+        // Check the order. The heartbeat is the next of a known run, or it is out of date, or it
+        // starts a new run of the DataNode, which needs a full block report.
         match &node.last {
             Some(last) if last.boot == beat.boot && last.sequence < beat.sequence => {
                 let [before, now] = [last.traffic, beat.traffic].map(Option::unwrap_or_default);
@@ -112,6 +114,8 @@ impl ReplicaManager {
         }
         let node = self.node_mut(id);
         (node.heard, node.new_blocks) = (now, 0);
+        // Take in the block report. After the last page of a full report, forget the replicas that
+        // no page named.
         if beat.full_report_starts {
             node.replicas_to_delete.clear();
             self.node_mut(id).report = FullReportProgress::Partial(self.replicas.blocks_on(id));
@@ -128,6 +132,7 @@ impl ReplicaManager {
             unnamed.iter().for_each(|block| self.replicas.remove(BlockId(block), id));
             self.backlog.unchecked |= unnamed;
         }
+        // Record the results of earlier orders: copies that failed, and answers to fences.
         for block in beat.failed_copies.drain(..) {
             if self.copies.end(BlockId(block), id) {
                 self.node_mut(id).failed_copy = Some(now);
@@ -140,6 +145,8 @@ impl ReplicaManager {
             let block = BlockId(fenced.replica.unwrap_or_default().block);
             self.recoveries.entry(block).and_modify(|answers| _ = answers.insert(id, fenced));
         }
+        // Keep the heartbeat. If a volume has just gone missing, drains of other nodes may no
+        // longer be able to count on this node's replicas.
         let misses_volume = beat.misses_volume;
         if self
             .node_mut(id)

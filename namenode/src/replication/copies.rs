@@ -19,7 +19,8 @@ const REPEAT_ORDER_AFTER: Duration = Duration::from_secs(5);
 const COPY_TIMEOUT: Duration = Duration::from_secs(900);
 
 impl ReplicaManager {
-    /// Gives waiting blocks their turn, and returns whether more could have one now.
+    /// Plans copies for the waiting blocks, the most urgent first. Returns whether it stopped only
+    /// because the round's budget ran out.
     pub(super) fn plan_copies(
         &mut self,
         state: &State,
@@ -50,7 +51,8 @@ impl ReplicaManager {
                             wait
                         }
                         Err(obstacle) => {
-                            // It may have taken a look at every node to find that none will do.
+                            // Charge extra: finding that no node will do may have taken a look at
+                            // every node.
                             budget = budget.saturating_sub(self.nodes.len() / 32);
                             Some(obstacle)
                         }
@@ -62,7 +64,8 @@ impl ReplicaManager {
         false
     }
 
-    /// Returns false if the nodes that suit the block are busy.
+    /// Starts one copy of a block. Returns false if the nodes that suit the block are busy, and an
+    /// error if the block must wait for something else.
     fn plan_copy(
         &mut self,
         state: &State,
@@ -130,7 +133,8 @@ impl ReplicaManager {
         orders
     }
 
-    /// Damaged replicas come last. A copy checks every chunk, and theirs may add up to a whole one.
+    /// The live nodes to copy a block from. Nodes with a damaged replica come last: a copy checks
+    /// every chunk, and their intact chunks may add up to a whole replica.
     fn sources(&self, block: BlockId, length: u64, now: Instant) -> Vec<NodeId> {
         let damaged = self.replicas.unsound(block).filter(|(_, replica)| replica.length >= length);
         let mut sources: Vec<_> = self.replicas.believed(block).collect();

@@ -75,7 +75,8 @@ impl ReplicaManager {
             self.update_presence(now);
         }
         let complete = !self.update_health(state);
-        // An open block's nodes change without a report, and there are few such blocks.
+        // Judge the open blocks afresh each time. Their pipelines change without a block report,
+        // and there are few of them.
         let open = state.blocks().iter_open().map(|(id, _)| (id, state.block(id)));
         let open: Vec<_> = open
             .filter(|(_, block)| block.refcount > 0)
@@ -93,7 +94,7 @@ impl ReplicaManager {
         }
     }
 
-    /// Marks the blocks of every node that has come or gone since the last call.
+    /// Marks for judging the blocks of every node that has come or gone since the last call.
     pub(super) fn update_presence(&mut self, now: Instant) {
         for id in self.nodes.keys() {
             let presence = self.presence(*id, now);
@@ -131,8 +132,9 @@ impl ReplicaManager {
         self.health.sweep.is_some() || !self.health.pending.is_empty()
     }
 
-    /// From time to time, marks the blocks that are unhealthy. A block whose bytes have all been
-    /// overwritten stops counting, and no report or effect says when that happens.
+    /// From time to time, marks the unhealthy blocks to be judged again. A block whose bytes have
+    /// all been overwritten stops counting as unhealthy, and no report or effect says when that
+    /// happens.
     pub(super) fn recheck_unhealthy(&mut self, now: Instant) {
         let index = &mut self.health;
         let unhealthy: u64 = index.unhealthy.values().map(RoaringTreemap::len).sum();
@@ -182,7 +184,8 @@ impl ReplicaManager {
         }
     }
 
-    /// An open block's pipeline still lists a node after its replica has been found damaged.
+    /// The block's holders, without any whose replica is corrupt. An open block's pipeline still
+    /// lists a node after its replica has been found damaged.
     fn sound_holders(&self, state: &State, id: BlockId) -> Vec<NodeId> {
         let mut holders = self.holders(state, id);
         self.corrupt_holders(id).for_each(|corrupt| holders.retain(|node| *node != corrupt));

@@ -31,7 +31,7 @@ pub(super) enum NodeAvailability {
 pub(super) struct HealthIndex {
     pub(super) unhealthy: BTreeMap<BlockHealth, RoaringTreemap>,
     pub(super) pending: RoaringTreemap,
-    /// Where a pass over every block has got to.
+    /// The next block of the sweep that judges every block, while such a sweep is under way.
     pub(super) sweep: Option<BlockId>,
     /// Blocks are judged against this record of the nodes, never against the clock. Otherwise a
     /// node that fell silent and came back between two updates would leave wrong verdicts behind.

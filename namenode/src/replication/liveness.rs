@@ -17,7 +17,8 @@ use super::placement;
 const FORGOTTEN_PER_WATCH: usize = 10_000;
 
 impl ReplicaManager {
-    /// This process stood still for `pause`, so the nodes' silence in that time means nothing.
+    /// Discounts `pause` from every node's silence, because this process stood still for that long
+    /// and could not hear heartbeats.
     pub(crate) fn discount_pause(&mut self, pause: Duration, now: Instant) {
         self.nodes.values_mut().for_each(|node| node.heard = (node.heard + pause).min(now));
     }
@@ -78,7 +79,8 @@ impl ReplicaManager {
         self.update_presence(now);
     }
 
-    /// A node can no longer vouch for its replicas, so drains that counted on them are not over.
+    /// Rechecks the blocks that node `id` shares with draining nodes. The node can no longer vouch
+    /// for its replicas, so a drain that counted on them may not be over.
     pub(super) fn recheck_drains(&mut self, id: NodeId) {
         let leaving =
             self.nodes.iter().filter(|(_, node)| node.row.admin_state() != AdminState::InService);

@@ -14,7 +14,8 @@ const PAGE_BITS: u32 = 8;
 const NODE_BITS: u32 = u32::BITS - PAGE_BITS;
 const GROWTH: usize = 32;
 const START: [u8; 12] = *b"KEELLOCS\0\0\0\x01";
-/// Far more than a page has, unless each of its blocks is on thousands of nodes.
+/// The most entries that a page in the file may claim. A real page has far fewer, unless each of
+/// its blocks is on thousands of nodes.
 const PAGE_ENTRIES_MAX: u32 = 1 << 20;
 
 /// Which nodes have each block, in pages that clones share, so a clone is a cheap snapshot. A page
@@ -46,7 +47,7 @@ impl ReplicaLocations {
         self.0.iter().flat_map(|(number, page)| page.iter().map(|entry| split(*number, *entry)))
     }
 
-    /// Returns whether it is new.
+    /// Records that `node` has `block`. Returns whether that was not recorded before.
     pub(super) fn insert(&mut self, block: BlockId, node: NodeId) -> bool {
         let (number, entry) = entry(block, node);
         let page = self.0.entry(number).or_default();

@@ -57,7 +57,7 @@ pub(crate) struct ReplicaManager {
 }
 
 impl ReplicaManager {
-    /// `replicas` are where they were last known to be, which serves until the nodes have reported.
+    /// `replicas` has the last known locations, which serve until the nodes have reported.
     pub(crate) fn new(
         policy: Policy,
         state: &State,
@@ -91,7 +91,7 @@ impl ReplicaManager {
         manager
     }
 
-    /// Forgets everything, because the state has been replaced. Returns what was known.
+    /// Forgets everything, because the state has been replaced. Returns the old manager.
     pub(crate) fn reset(
         &mut self,
         state: &State,
@@ -221,12 +221,13 @@ impl ReplicaManager {
         self.nodes.iter().filter(move |(_, node)| unreported(node)).map(|(id, _)| *id)
     }
 
-    /// Whether this NameNode is so new that nodes which are well may not have reported yet.
+    /// Whether this NameNode started so recently that healthy DataNodes may not have reported yet.
     pub(crate) fn is_warming_up(&self, now: Instant) -> bool {
         now < self.started + self.policy.stale_after && self.unreported(now).next().is_some()
     }
 
-    /// Starts the wait for reports again, since they are refused until the log has been replayed.
+    /// Restarts the wait for block reports. It is called once the log has been replayed, since
+    /// reports are refused until then.
     pub(crate) fn begin_listening(&mut self, now: Instant) {
         (self.started, self.watched) = (now, now);
         self.nodes.values_mut().for_each(|node| node.heard = now);

@@ -45,8 +45,8 @@ impl ClientLocation {
 #[derive(Clone, Copy)]
 pub(crate) struct Excluded<'a> {
     pub(crate) nodes: &'a [u32],
-    /// An excluded node that has called since this moment is alive, and is used if the write would
-    /// otherwise be refused.
+    /// An excluded node that has sent a heartbeat since this moment is alive, and is used if the
+    /// write would otherwise be refused.
     pub(crate) since: Instant,
 }
 
@@ -63,7 +63,8 @@ pub(crate) struct PlacementHints<'a> {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Room {
     WholeBlock,
-    /// For a rewrite of this many bytes that frees space in a full cluster. The reserve counts.
+    /// Room for a rewrite of this many bytes that frees space in a full cluster. The node's
+    /// reserved space counts as free.
     Reserve(u64),
 }
 
@@ -102,6 +103,7 @@ impl ReplicaManager {
             }
         };
         let mut chosen = Vec::new();
+        // Start with the writer's favoured nodes, as far as they are fit for the block.
         for name in hints.favoured.iter().take(REPLICATION_MAX as usize) {
             let is_good = |id: &NodeId| {
                 !excluded.nodes.contains(&id.0)
@@ -111,6 +113,8 @@ impl ReplicaManager {
             let found = self.named(name).into_iter().find(is_good);
             chosen.extend(found.filter(|_| chosen.len() < wanted));
         }
+        // Fill the pipeline without the excluded nodes. If that leaves it below the minimum, also
+        // take excluded nodes that have proved to be alive.
         for (count, is_last_resort) in [(wanted, false), (least, true)] {
             while chosen.len() < count {
                 let held = self.rows(&chosen);
@@ -255,8 +259,8 @@ pub(super) fn spread<'a>(mut places: impl Iterator<Item = &'a Location>) -> [boo
     })
 }
 
-/// Java sends what its resolver calls a host: `a.example.com` for `a`, or `localhost` for
-/// `127.0.0.1`.
+/// Whether two names mean the same host. A Java client sends the name that its resolver gives, such
+/// as `a.example.com` for `a`, or `localhost` for `127.0.0.1`.
 fn is_same_host(given: &str, known: &str) -> bool {
     let is_short_for = |short: &str, long: &str| {
         long.split_once('.').is_some_and(|(first, _)| first.eq_ignore_ascii_case(short))
@@ -267,7 +271,7 @@ fn is_same_host(given: &str, known: &str) -> bool {
         || (given, known) == ("localhost", "127.0.0.1")
 }
 
-/// How well a node suits the next replica. Less is better.
+/// How well `node` suits the next replica, given the nodes in `held`. Lower is better.
 fn rank(
     node: &TrackedDataNode,
     held: &[&TrackedDataNode],

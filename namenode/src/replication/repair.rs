@@ -1,4 +1,5 @@
-//! Repair: judging whether each sealed block has the replicas that it should. Only the leader does.
+//! Repair, which only the leader runs: judging whether each sealed block has the replicas it
+//! should.
 //!
 //! Nothing is decided while a node that may be alive has never reported. A block that lacks
 //! replicas goes to [`copies`](super::copies), and one with too many to
@@ -40,12 +41,14 @@ impl ReplicaManager {
         if self.repair_paused_by(state).is_some() {
             return has_more_to_judge;
         }
+        // From time to time, check the stuck blocks again, in case their obstacle has gone.
         let stuck = self.backlog.waiting().map(|(_, blocks)| blocks.len()).sum::<u64>();
         let pause = self.policy.stale_after * (1 + stuck / STUCK_BLOCKS_PER_PAUSE) as u32;
         if now >= self.retried + pause && self.backlog.unchecked.is_empty() {
             self.backlog.retry();
             self.retried = now;
         }
+        // Check the blocks that may have changed, and spend the rest of the round on the sweep.
         let changed = self.backlog.unchecked.iter().take(BLOCKS_PER_ROUND);
         let mut blocks: Vec<_> = changed.map(BlockId).collect();
         if let Some(last) = blocks.last() {
@@ -67,7 +70,7 @@ impl ReplicaManager {
             || !self.backlog.unchecked.is_empty()
     }
 
-    /// Why nothing is being repaired, if so.
+    /// Why all repair is paused, or `None` if it is not.
     pub(super) fn repair_paused_by(&mut self, state: &State) -> Option<String> {
         let awaited = self.awaited.map(|id| {
             let name = &self.nodes[&id].row.name;
@@ -89,6 +92,7 @@ impl ReplicaManager {
         let target = self.replica_target(block.replication) as usize;
         let ReplicaCounts { mut in_service, in_maintenance, pending, has_leaving, live } =
             self.replica_counts(id, now);
+        // Replicas in maintenance count towards the target, but at least one must be in service.
         let wanted = target.saturating_sub(in_maintenance.len()).max(1);
         if in_service.len() + pending.len() < wanted {
             return Some(WaitReason::Turn((live + pending.len()).min(LEAST_URGENT - 1)));
@@ -96,6 +100,8 @@ impl ReplicaManager {
         if !pending.is_empty() {
             return None;
         }
+        // The block has enough replicas. Before a node leaves or a replica is deleted, the replicas
+        // that remain must be confirmed.
         let excess: Vec<NodeId> = self.replicas.unsound(id).map(|(node, _)| node).collect();
         let mut wait = None;
         if has_leaving || in_service.len() > target || !excess.is_empty() {

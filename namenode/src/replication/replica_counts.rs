@@ -7,18 +7,19 @@ use keelfs_proto::{BlockId, NodeId};
 
 use super::manager::ReplicaManager;
 
-/// The nodes of one block.
+/// The nodes that hold one block, or are about to.
 #[derive(Default)]
 pub(super) struct ReplicaCounts {
-    /// In service and not dead. One that has been silent only briefly is likely to come back.
+    /// Holders that are in service and not dead. A stale node counts, since it is likely to come
+    /// back.
     pub(super) in_service: Vec<NodeId>,
-    /// In maintenance, and expected back.
+    /// Holders that are in maintenance, and expected back.
     pub(super) in_maintenance: Vec<NodeId>,
     /// The targets of pending copies.
     pub(super) pending: Vec<NodeId>,
-    /// Whether any is out of service, and so may be stopped once the others suffice.
+    /// Whether any holder is out of service, and so may be stopped once the other replicas suffice.
     pub(super) has_leaving: bool,
-    /// How many are on live nodes, whatever their admin state.
+    /// How many replicas are on live nodes, whatever their admin state.
     pub(super) live: usize,
 }
 

@@ -11,10 +11,11 @@ use roaring::RoaringTreemap;
 
 use super::locations::ReplicaLocations;
 
-/// A pair of block and node is in at most one of `good` and `unsound`.
+/// Where each block's replicas are. A pair of block and node is in at most one of `good` and
+/// `unsound`.
 #[derive(Default)]
 pub(crate) struct ReplicaMap {
-    /// Whole replicas of sealed blocks. Nearly all are here, so this is the compact one.
+    /// Whole replicas of sealed blocks. Nearly all replicas are here, so they are stored compactly.
     good: ReplicaLocations,
     good_by_node: HashMap<NodeId, RoaringTreemap>,
     /// Replicas that are short or damaged, or whose block is not sealed, as they were reported.
@@ -55,7 +56,8 @@ fn append(blocks: &mut RoaringTreemap, run: &mut Vec<u64>) {
 }
 
 impl ReplicaMap {
-    /// With the expected ones, since a start from a checkpoint does not replay their seals.
+    /// The locations to save with a checkpoint. They include the expected replicas, since a start
+    /// from the checkpoint does not replay the seals that named them.
     pub(super) fn snapshot(&self) -> ReplicaLocations {
         let mut holders = self.good.clone();
         self.expected.keys().for_each(|(block, node)| _ = holders.insert(*block, *node));
@@ -70,7 +72,7 @@ impl ReplicaMap {
         self.good.of(block)
     }
 
-    /// Up to `most` of a node's good replicas, from a random one on.
+    /// Up to `most` of a node's good replicas, in order of block from a random starting point.
     pub(super) fn draw(&self, node: NodeId, most: usize, random: &mut impl Rng) -> Vec<BlockId> {
         let Some(all) = self.good_by_node.get(&node).filter(|all| !all.is_empty()) else {
             return Vec::new();
@@ -108,7 +110,7 @@ impl ReplicaMap {
         blocks
     }
 
-    /// Returns whether that is news.
+    /// Records a good replica. Returns whether it was not already known as good.
     pub(super) fn add_good(&mut self, block: BlockId, node: NodeId) -> bool {
         self.unsound.remove(&(block, node));
         self.expected.remove(&(block, node));
@@ -153,7 +155,7 @@ impl ReplicaMap {
         self.remove_good(block, node);
     }
 
-    /// Returns the nodes that had it.
+    /// Forgets every replica of `block`, and returns the nodes that had one.
     pub(super) fn remove_block(&mut self, block: BlockId) -> Vec<NodeId> {
         let nodes: Vec<_> =
             self.believed(block).chain(self.unsound(block).map(|(node, _)| node)).collect();

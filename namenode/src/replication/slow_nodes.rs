@@ -15,7 +15,8 @@ use tracing::{info, warn};
 
 use super::manager::ReplicaManager;
 
-/// By then every pipeline through a silent node has been cut, so orders stop naming the node.
+/// How long replies to heartbeats name a node that has fallen silent. After that, every pipeline
+/// through the node has been cut.
 const SILENCE_ANNOUNCED_FOR: Duration = Duration::from_secs(60);
 
 impl ReplicaManager {
@@ -75,8 +76,9 @@ impl ReplicaManager {
         if slow.len() > live().count() / 2 { HashMap::new() } else { slow }
     }
 
-    /// The nodes of an open pipeline that its writer should stop waiting for: a silent one if a
-    /// write can go on without it, and a slow one if a pipeline as long can be had without it.
+    /// The nodes of an open pipeline that its writer should stop waiting for. A silent node is
+    /// listed if a write can go on without it. A slow node is listed if enough other nodes could
+    /// form a pipeline of the same length.
     pub(crate) fn slow_nodes(&self, pipeline: &[u32], replication: u32, now: Instant) -> Vec<u32> {
         let should_leave = |id: &u32| match self.nodes.get(&NodeId(*id)) {
             Some(_) if self.is_silent(NodeId(*id), now) => self.can_spare_silent(replication, now),

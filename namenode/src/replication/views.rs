@@ -13,11 +13,13 @@ use super::datanode::TrackedDataNode;
 use super::manager::ReplicaManager;
 use super::placement::ClientLocation;
 
-/// A reader can try this many nodes that have not reported. With more, it is told to wait.
+/// The most nodes without a block report that a reader is sent to on the chance that they have a
+/// block. If there are more, and no holder is known, the reader is told to wait.
 const GUESSES_MAX: usize = 8;
 
 impl ReplicaManager {
-    /// The nodes to read a block from, nearest first, and then those that are worth a try.
+    /// Two lists of nodes to read a block from: its holders, nearest first, and then fallbacks that
+    /// are worth a try if the holders fail.
     pub(crate) fn locate(
         &self,
         state: &State,
@@ -26,8 +28,8 @@ impl ReplicaManager {
         now: Instant,
     ) -> Result<[Vec<u32>; 2]> {
         let mut holders = self.holders(state, block);
-        // Equally near nodes share the blocks out, and every reader of a block warms the same
-        // cache.
+        // Rotate by block id, so that equally near nodes share the load, while all readers of one
+        // block use the same node's cache.
         let turn = block.0 as usize % holders.len().max(1);
         holders.rotate_left(turn);
         holders.sort_by_key(|id| {
@@ -43,7 +45,7 @@ impl ReplicaManager {
                 fail!(Unavailable, "block {block} is not ready yet: DataNodes are still to report");
             }
             if holders.is_empty() {
-                // Even a node that counts as dead may have it, if we have never heard from it.
+                // Even a node that counts as dead may have the block, if it has never reported.
                 let unheard =
                     self.nodes.iter().filter(|(_, node)| !node.has_reported && !node.row.is_gone());
                 let unheard = unheard.map(|(id, _)| *id).filter(|id| !unreported.contains(id));
@@ -118,7 +120,8 @@ impl ReplicaManager {
         })
     }
 
-    /// By location and name. A node whose address another has taken is left out.
+    /// A report on each node, sorted by location and name. A node whose address another node has
+    /// taken is left out.
     pub(crate) fn node_reports(&mut self, state: &State, now: Instant) -> Vec<NodeReport> {
         let leaving =
             self.nodes.iter().filter(|(_, node)| node.row.admin_state() != AdminState::InService);

@@ -20,10 +20,10 @@ const DIGEST_BYTES: usize = 32;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Backup {
-    /// Its length.
+    /// The length of the backup, in bytes.
     pub bytes: u64,
-    /// For how long it restores every file that nobody changes. It is zero while an upgrade to this
-    /// release is not finalized.
+    /// How long the cluster keeps the blocks that the backup needs to restore every unchanged file.
+    /// This is zero while an upgrade to this release is not finalized.
     pub life: Duration,
 }
 
@@ -31,22 +31,23 @@ pub struct Backup {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct BackupHolds {
-    /// For how much longer the last backup lives.
+    /// The time until the last backup expires.
     pub life_left: Duration,
-    /// The blocks that only backups need.
+    /// The number of blocks that only backups need.
     pub blocks: u64,
-    /// Their bytes, with replicas.
+    /// The bytes of those blocks, counting every replica.
     pub bytes: u64,
 }
 
 impl Admin {
-    /// Writes the namespace, with every change acknowledged before the call, to `out`. It holds no
-    /// file's bytes, and has the default life. Returns its length, once it has matched its digest.
+    /// Writes a backup of the namespace, with every change acknowledged before the call, to `out`.
+    /// The backup holds no file contents, and has the default life of 3 days. Returns its length in
+    /// bytes, after verifying its digest.
     pub async fn backup(&self, out: impl AsyncWrite + Unpin) -> Result<u64> {
         Ok(self.backup_with_life(out, None).await?.bytes)
     }
 
-    /// What the cluster keeps for the backups that live.
+    /// What the cluster keeps for the backups that have not expired.
     pub async fn backup_holds(&self) -> Result<BackupHolds> {
         self.order(command::Body::ShowBackups(Empty {})).await.map(BackupHolds::from_wire)
     }

@@ -18,13 +18,13 @@ pub struct Admin {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct NameNodeStatus {
-    /// Its id in the configuration.
+    /// The NameNode's id in the configuration.
     pub id: u64,
-    /// Whether it believes that it leads.
+    /// Whether the NameNode believes that it is the leader.
     pub leader: bool,
-    /// Its Raft term.
+    /// The NameNode's current Raft term.
     pub term: u64,
-    /// The last log entry that it has applied.
+    /// The index of the last log entry that the NameNode has applied.
     pub applied_index: u64,
 }
 

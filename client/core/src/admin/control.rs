@@ -16,21 +16,21 @@ pub struct BalanceStep {
     pub excess: u64,
     /// The replicas that this step began to move.
     pub moves: u64,
-    /// Their bytes.
+    /// The bytes of the replicas that this step began to move.
     pub bytes: u64,
     /// Earlier moves or repairs are still under way, so no move was tried.
     pub busy: bool,
 }
 
 impl Admin {
-    /// Has a DataNode's replicas made elsewhere. The [report](DataNodeReport::is_safe_to_stop) says
-    /// when that is done.
+    /// Starts to copy a DataNode's replicas to other nodes, so that it can leave for good. The
+    /// [report](DataNodeReport::is_safe_to_stop) says when that is done.
     pub async fn decommission(&self, node: &DataNodeReport) -> Result<()> {
         self.set_admin_state(node, wire::AdminState::Decommission, 0).await
     }
 
-    /// Lets a DataNode be down for up to `duration` without its replicas being made again. Only
-    /// blocks that would be left with none are copied first.
+    /// Lets a DataNode be down for up to `duration` without its replicas being copied to other
+    /// nodes. Only blocks that would otherwise have no live replica are copied first.
     pub async fn begin_maintenance(&self, node: &DataNodeReport, duration: Duration) -> Result<()> {
         self.set_admin_state(node, wire::AdminState::Maintenance, duration.as_secs()).await
     }
@@ -53,8 +53,8 @@ impl Admin {
         Ok(BalanceStep { excess, moves, bytes, busy })
     }
 
-    /// In safe mode no file changes, and no replica is made or deleted. It cannot be left while a
-    /// DataNode has blocks that the log does not know.
+    /// Enters or leaves safe mode, in which no file changes and no replica is made or deleted.
+    /// Leaving fails while a DataNode has blocks that the NameNodes' log does not know.
     pub async fn set_safe_mode(&self, on: bool) -> Result<()> {
         self.leader.set_safe_mode(on).await
     }
@@ -75,12 +75,12 @@ impl Admin {
         self.order(command::Body::AddMember(member)).await
     }
 
-    /// Removes a NameNode, if the group has it. The rest must have a majority.
+    /// Removes a NameNode, if it is a member. The remaining members must have a working majority.
     pub async fn remove_namenode(&self, id: u64) -> Result<()> {
         self.order(command::Body::RemoveMember(id)).await
     }
 
-    /// Returns once that NameNode leads.
+    /// Makes the NameNode `id` the leader, and returns once it leads.
     pub async fn transfer_leadership(&self, id: u64) -> Result<()> {
         self.order(command::Body::TransferLeader(id)).await
     }

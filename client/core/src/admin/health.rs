@@ -16,17 +16,17 @@ use crate::types::Target;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Health {
-    /// Files and symbolic links.
+    /// The number of files and symbolic links.
     pub files: u64,
-    /// Directories.
+    /// The number of directories.
     pub directories: u64,
-    /// The lengths of the files.
+    /// The total length of the files, in bytes.
     pub bytes: u64,
     /// The blocks that those files use.
     pub blocks: u64,
     /// Blocks with no good replica on a live node.
     pub missing_blocks: u64,
-    /// Blocks with some, but too few.
+    /// Blocks that can be read, but have too few replicas.
     pub under_replicated_blocks: u64,
     /// Replicas that failed their checksums and have not been replaced yet.
     pub corrupt_replicas: u64,
@@ -36,10 +36,10 @@ pub struct Health {
     pub troubled_files: u64,
     /// Blocks with enough replicas, but in too few racks or data centres.
     pub misplaced_blocks: u64,
-    /// Says so, if a DataNode has blocks that are newer than the NameNodes' log.
+    /// A message for the operator, if a DataNode has blocks that are newer than the NameNodes' log.
     pub unknown_blocks: Option<String>,
     /// For a check of the root: a sentence for each count or index in the NameNode's state that
-    /// does not match the rows that it is derived from. Any is a fault of KeelFS.
+    /// does not match the rows that it is derived from. Any entry means a bug in KeelFS.
     pub broken_invariants: Vec<String>,
     /// The troubled files, up to the limit of a reply: the ones with missing blocks first.
     pub troubles: Vec<Trouble>,
@@ -60,13 +60,13 @@ impl Health {
 pub struct Trouble {
     /// The file.
     pub path: PathBuf,
-    /// Its blocks with no good replica on a live node.
+    /// How many of the file's blocks have no good replica on a live node.
     pub missing_blocks: u64,
-    /// Its blocks with some, but too few.
+    /// How many of the file's blocks can be read, but have too few replicas.
     pub under_replicated_blocks: u64,
-    /// Those of its missing blocks that have a damaged replica.
+    /// How many of the file's missing blocks have a damaged replica.
     pub corrupt_blocks: u64,
-    /// The names of a few DataNodes that are down and have its missing blocks.
+    /// The names of a few DataNodes that are down and have the file's missing blocks.
     pub awaited_nodes: Vec<String>,
 }
 

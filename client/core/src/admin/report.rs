@@ -17,17 +17,17 @@ pub struct ClusterReport {
     pub namenodes: Vec<NameNodeReport>,
     /// Every DataNode that has joined, by location and name.
     pub datanodes: Vec<DataNodeReport>,
-    /// The sum over the DataNodes that are not dead.
+    /// The total space of the DataNodes that are not dead.
     pub space: Space,
-    /// Files, directories and symbolic links.
+    /// The number of files, directories and symbolic links.
     pub inodes: u64,
-    /// Blocks.
+    /// The number of blocks.
     pub blocks: u64,
     /// The error that writing data would meet, if any.
     pub write_obstacle: Option<Error>,
-    /// Why no file can be changed, if so.
+    /// Why no file can be changed, if the cluster is read-only.
     pub read_only: Option<String>,
-    /// The blocks that wait for a copy, for a repair or a drain.
+    /// The blocks that wait to be copied, either to repair them or to drain a DataNode.
     pub repairs: Backlog,
     /// Blocks without a good replica on a live node.
     pub missing_blocks: u64,
@@ -50,15 +50,15 @@ pub struct ClusterReport {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct NameNodeReport {
-    /// Its id in the configuration.
+    /// The NameNode's id in the configuration.
     pub id: u64,
-    /// Its `host:port`.
+    /// The NameNode's `host:port`.
     pub address: String,
-    /// Whether it leads.
+    /// Whether the NameNode is the leader.
     pub leader: bool,
-    /// Whether it counts towards a majority.
+    /// Whether the NameNode counts towards a majority.
     pub state: MemberState,
-    /// The free bytes where it keeps the edit log, if it has said.
+    /// The free bytes on the disk of the NameNode's edit log, if it has reported them.
     pub log_available: Option<u64>,
 }
 
@@ -66,11 +66,11 @@ pub struct NameNodeReport {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum MemberState {
-    /// It does.
+    /// The NameNode votes, and counts towards a majority.
     Voting,
-    /// It is new or started with an empty directory, and has not caught up.
+    /// The NameNode is new or started with an empty directory, and has not caught up.
     Joining,
-    /// It does not answer the leader.
+    /// The NameNode does not answer the leader.
     Unreachable,
 }
 
@@ -78,11 +78,12 @@ pub enum MemberState {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum NodeState {
-    /// Its heartbeats arrive, and its replicas are known.
+    /// The node's heartbeats arrive, and its replicas are known.
     Live,
-    /// It has been silent for a short while. It gets no new blocks and is read last.
+    /// The node has been silent for a short while, or has not finished reporting its replicas. It
+    /// gets no new blocks and is read last.
     Stale,
-    /// It has been silent for `dead_after`. Its replicas are made again elsewhere.
+    /// The node has been silent for `dead_after`. Its blocks are copied to other nodes.
     Dead,
 }
 
@@ -90,27 +91,27 @@ pub enum NodeState {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct DataNodeReport {
-    /// Which and where.
+    /// The node's name, address and rack.
     pub node: DataNode,
-    /// Whether it is heard from.
+    /// Whether the node is live, stale or dead.
     pub state: NodeState,
-    /// Its disks.
+    /// The space on the node's disks.
     pub space: Space,
-    /// How many good replicas of sealed blocks it holds.
+    /// How many good replicas of sealed blocks the node holds.
     pub replicas: u64,
-    /// The time since its last heartbeat.
+    /// The time since the node's last heartbeat.
     pub silent_for: Duration,
-    /// `io_uring` or `plain`.
+    /// How the node does disk I/O: `io_uring` or `plain`.
     pub io_engine: String,
-    /// How many of its volumes are out of use.
+    /// How many of the node's volumes are out of use.
     pub failed_volumes: u32,
-    /// Its volumes that are slow or out of use.
+    /// The node's volumes that are slow or out of use.
     pub troubled_volumes: Vec<TroubledVolume>,
-    /// What an operator wants of it.
+    /// The node's admin state: in service, decommission or maintenance.
     pub duty: Duty,
-    /// Unless it is in service: the blocks that still need it.
+    /// The blocks that still need the node before it can be stopped, or `None` if it is in service.
     pub drain: Option<Backlog>,
-    /// Why writers avoid it as slow, if they do.
+    /// Why writers avoid the node as slow, if they do.
     pub slow: Option<String>,
     pub(super) id: NodeId,
 }
@@ -119,9 +120,9 @@ pub struct DataNodeReport {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TroubledVolume {
-    /// Its folder on the DataNode's machine.
+    /// The volume's folder on the DataNode's machine.
     pub path: String,
-    /// What is wrong with it.
+    /// What is wrong with the volume.
     pub trouble: VolumeTrouble,
 }
 
@@ -129,14 +130,16 @@ pub struct TroubledVolume {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum VolumeTrouble {
-    /// Its disk answers slowly. It gets new replicas only if the node's other volumes are full.
+    /// The disk answers slowly. The volume gets new replicas only if the node's other volumes are
+    /// full.
     Slow,
-    /// A call to its disk has not returned within `io_timeout`. It is out of use until that call
-    /// does.
+    /// A call to the disk has not returned within `io_timeout`. The volume is out of use until that
+    /// call returns.
     Hung,
-    /// Its files cannot be seen, as when it is unmounted.
+    /// The volume's files cannot be seen, as when its disk is unmounted.
     Missing,
-    /// It has lost a write, or could not be opened. It is out of use until the node restarts.
+    /// The volume has lost a write, or could not be opened. It is out of use until the node
+    /// restarts.
     Failed,
 }
 
@@ -153,15 +156,15 @@ impl TroubledVolume {
     }
 }
 
-/// What an operator wants of a DataNode.
+/// A DataNode's admin state, which an operator sets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Duty {
-    /// It takes new blocks.
+    /// The node takes new blocks.
     InService,
-    /// It is to leave for good, so its replicas are made elsewhere.
+    /// The node is to leave for good, so its replicas are copied to other nodes.
     Decommission,
-    /// It may be down until this time without its replicas being made again.
+    /// The node may be down until this time without its replicas being copied to other nodes.
     Maintenance(SystemTime),
 }
 
@@ -169,11 +172,11 @@ pub enum Duty {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Backlog {
-    /// How many there are.
+    /// How many blocks wait.
     pub blocks: u64,
     /// How many of them are being copied.
     pub copying: u64,
-    /// What holds up the others, if it is more than their turn.
+    /// What holds up the blocks that are not being copied, unless they only wait for their turn.
     pub obstacles: Vec<Obstacle>,
     /// Not every block has been looked at, so there may be more.
     pub incomplete: bool,
@@ -185,12 +188,12 @@ pub struct Backlog {
 pub struct Obstacle {
     /// A sentence for an operator.
     pub cause: String,
-    /// How many blocks it holds up.
+    /// How many blocks this obstacle holds up.
     pub blocks: u64,
 }
 
 impl DataNodeReport {
-    /// Whether it is out of service, and no block needs it any more.
+    /// Whether the node is out of service, and no block needs it any more.
     pub fn is_safe_to_stop(&self) -> bool {
         self.drain.as_ref().is_some_and(|drain| drain.blocks == 0 && !drain.incomplete)
     }

@@ -9,11 +9,12 @@ use keelfs_proto::{Error, Result, fail};
 
 use super::Admin;
 
-/// Names a token or a key, and gives nothing of it away. It is written as 16 hexadecimal digits.
+/// The id of a token or a key, which reveals nothing secret. It is written as 16 hexadecimal
+/// digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CredentialId(pub(super) u64);
 
-/// Whom a new token is to name.
+/// The user, groups, rights and lifetime of a new token.
 #[derive(Clone, Debug)]
 pub struct TokenOptions(Claims, Duration);
 
@@ -21,35 +22,35 @@ pub struct TokenOptions(Claims, Duration);
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct TokenRecord {
-    /// As in the audit log.
+    /// The token's id, as the audit log shows it.
     pub id: CredentialId,
-    /// Whom it names.
+    /// The user that the token names.
     pub user: String,
     /// That user's groups.
     pub groups: Vec<String>,
-    /// Whether its bearer may do anything.
+    /// Whether the token is an administrator's, who may do anything.
     pub admin: bool,
-    /// When it was made.
+    /// When the token was issued.
     pub issued: SystemTime,
-    /// When it ends.
+    /// When the token expires.
     pub expires: SystemTime,
-    /// The key that signed it.
+    /// The id of the key that signed the token.
     pub key: CredentialId,
-    /// Whether it was ended early.
+    /// Whether the token has been revoked.
     pub revoked: bool,
-    /// Whether it has ended with its key.
+    /// Whether the key that signed the token has been retired, which ends the token too.
     pub retired: bool,
 }
 
 impl TokenRecord {
-    /// Whether the cluster accepts it now.
+    /// Whether the cluster accepts the token now.
     pub fn is_valid(&self) -> bool {
         !self.revoked && !self.retired && self.expires > SystemTime::now()
     }
 }
 
 impl TokenOptions {
-    /// For an ordinary user who is in no group.
+    /// Options for the token of an ordinary user who is in no group.
     pub fn new(user: impl Into<String>, lifetime: Duration) -> TokenOptions {
         TokenOptions(Claims { user: user.into(), ..Claims::default() }, lifetime)
     }
@@ -98,12 +99,12 @@ impl Admin {
         self.revoke(revoke::Body::Id(id.0)).await
     }
 
-    /// The same for the token itself, which need not be on record.
+    /// Like `revoke_token_id`, but takes the token itself, which need not be on record.
     pub async fn revoke_token(&self, token: &str) -> Result<Vec<TokenRecord>> {
         self.revoke(revoke::Body::Token(token.trim().into())).await
     }
 
-    /// The same for each of a user's tokens that is on record. Returns the first 1,000.
+    /// Revokes each of a user's tokens that is on record. Returns the records of the first 1,000.
     pub async fn revoke_tokens_of(&self, user: &str) -> Result<Vec<TokenRecord>> {
         self.revoke(revoke::Body::User(user.into())).await
     }

@@ -23,7 +23,7 @@ impl Upgrade {
         self.level >= self.level_max
     }
 
-    /// A leader of the first release sends no such message.
+    /// `upgrade` is `None` from a leader of the first release, which counts as the first level.
     pub(super) fn from_wire(upgrade: Option<wire::Upgrade>) -> Upgrade {
         let wire::Upgrade { level, level_max, obstacles } = upgrade.unwrap_or_default();
         Upgrade {

@@ -13,8 +13,8 @@ use crate::types::Space;
 
 /// Disks are nearly full when less than one part in this many is available.
 const NEARLY_FULL_PARTS: u64 = 10;
-/// A NameNode takes no new files once it cannot start the next file of its log, which takes this
-/// much.
+/// The size of a file of the edit log. A NameNode with less free space cannot start the next such
+/// file, and then accepts no new files.
 const LOG_BYTES_MIN: u64 = 4 << 20;
 /// With less than this, the next checkpoint or a busy hour may fill the disk.
 const LOG_BYTES_LOW: u64 = 256 << 20;
@@ -37,18 +37,18 @@ pub struct Verdict {
 pub struct Finding {
     /// A name for scripts and alerts, such as `missing_blocks`. `docs/reference/metrics.md` lists them.
     pub kind: &'static str,
-    /// How much it matters.
+    /// How much the finding matters.
     pub severity: Severity,
     /// A sentence for people. It can hold the names of nodes, which may have control characters.
     pub text: String,
 }
 
-/// How much a finding matters. The least is first.
+/// How much a finding matters. The variants are ordered from least to most severe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
     /// Nothing is wrong. For example, a node is being decommissioned.
     Info,
-    /// Reads and writes work, but the cluster would survive less than it should.
+    /// Reads and writes work, but the cluster would survive fewer failures than it should.
     Warning,
     /// Some data cannot be read, or writes fail.
     Critical,
@@ -173,7 +173,8 @@ impl Verdict {
 
     fn judge_datanodes(&mut self, report: &ClusterReport) {
         for check in DATANODE_CHECKS {
-            // The cluster's own finding says as much as a list of all its nodes would.
+            // If the whole cluster is nearly full, that finding makes a list of its full nodes
+            // redundant.
             if check.kind == "datanode_nearly_full" && is_nearly_full(&report.space) {
                 continue;
             }
@@ -297,7 +298,8 @@ const DATANODE_CHECKS: &[DataNodeCheck] = &[
 ];
 
 impl DataNodeCheck {
-    /// A node that an operator has taken out of service is expected to be down, or worked on.
+    /// Whether `node` has this problem. A node that is in maintenance or safe to stop is excused,
+    /// since it is expected to be down or worked on.
     fn finds(&self, node: &DataNodeReport) -> bool {
         let is_excused = node.is_safe_to_stop() || matches!(node.duty, Duty::Maintenance(_));
         !is_excused && (self.applies)(node)

@@ -17,8 +17,8 @@ pub enum OpenMode {
     Reference,
 }
 
-/// The mode of a new inode. The cluster chooses between the two, since a directory with a default
-/// ACL overrides the umask.
+/// The mode of a new inode, with and without the umask. The cluster chooses between the two, since
+/// a directory with a default ACL overrides the umask.
 #[derive(Clone, Copy, Debug)]
 pub struct CreationMode {
     /// The mode less the caller's umask.
@@ -39,7 +39,7 @@ impl CreationMode {
     }
 }
 
-/// Has an inode made as POSIX does, for a local user of a mount.
+/// The owner and group of a new inode that a mount makes for a local user, by POSIX's rules.
 #[derive(Clone, Debug)]
 pub struct Ownership {
     /// The owner. Only an administrator may name someone else.
@@ -114,7 +114,8 @@ pub struct Rename {
     /// This session gets an [open reference](OpenMode::Reference) to a file that loses its last
     /// name.
     pub reference_in: Option<SessionId>,
-    /// What moves is to be deleted later, so the caller must be free to delete all of it now.
+    /// The rename is a move to the trash, so the caller must have the right to delete the whole
+    /// tree.
     pub to_trash: bool,
     /// As on Linux, a directory that gets another parent must be writable itself.
     pub checks_moved_directory: bool,
@@ -149,7 +150,7 @@ pub enum DeleteMode {
     File,
     /// An empty directory.
     EmptyDirectory,
-    /// Either of those.
+    /// Anything but a directory that has entries.
     FileOrEmptyDirectory,
     /// Anything, with all that is in it.
     Tree,
@@ -179,7 +180,7 @@ pub struct XattrChange {
     pub name: Bytes,
     /// `None` removes the attribute.
     pub value: Option<Bytes>,
-    /// Refuses the change unless the attribute exists, or unless it does not.
+    /// `Some(true)` requires that the attribute exists, and `Some(false)` that it does not.
     pub exists: Option<bool>,
 }
 
@@ -192,14 +193,15 @@ pub struct Changed {
     pub cloned: u64,
 }
 
-/// An inode after a change. What it was before shows whether anyone else has written to it.
+/// An inode after a change. The values from before the change show whether another client has
+/// written to the inode.
 #[derive(Clone, Debug)]
 pub struct ChangedInode {
     /// The inode afterwards.
     pub status: InodeStatus,
-    /// Its length just before the change.
+    /// The inode's length just before the change.
     pub length_before: u64,
-    /// Its [count of overwrites](InodeStatus::overwrites) just before the change.
+    /// The inode's [count of overwrites](InodeStatus::overwrites) just before the change.
     pub overwrites_before: u64,
 }
 

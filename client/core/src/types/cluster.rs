@@ -46,15 +46,16 @@ pub struct Clocks {
     pub uptime: Duration,
 }
 
-/// Bytes on DataNodes, before replication.
+/// Disk space on DataNodes, in bytes. Every replica counts, so a file with three replicas uses
+/// three times its length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Space {
     /// The size of the disks.
     pub capacity: u64,
-    /// What replicas take.
+    /// The bytes that replicas take.
     pub used: u64,
-    /// What new replicas can take.
+    /// The bytes that are free for new replicas.
     pub available: u64,
 }
 
@@ -62,13 +63,13 @@ pub struct Space {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DataNode {
-    /// Its name in reports and logs.
+    /// The node's name in reports and logs.
     pub name: String,
-    /// The `host:port` of its data port.
+    /// The `host:port` of the node's data port.
     pub address: String,
-    /// The machine that it runs on.
+    /// The machine that the node runs on.
     pub host: String,
-    /// Its rack, such as `/dc1/rack2`.
+    /// The node's rack, such as `/dc1/rack2`.
     pub location: String,
 }
 
@@ -79,11 +80,11 @@ pub struct DataNodeInfo {
     pub id: NodeId,
     /// The node's name in reports and logs.
     pub name: String,
-    /// The `host:port` of its data port.
+    /// The `host:port` of the node's data port.
     pub address: String,
-    /// The machine that it runs on.
+    /// The machine that the node runs on.
     pub host: String,
-    /// Its rack, such as `/dc1/rack2`.
+    /// The node's rack, such as `/dc1/rack2`.
     pub location: String,
 }
 

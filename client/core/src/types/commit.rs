@@ -55,7 +55,7 @@ impl From<FileCommit> for Commit {
 pub struct Seal {
     /// The block.
     pub block: BlockId,
-    /// Its final length.
+    /// The block's final length.
     pub length: u64,
     /// The nodes that have synced `length` bytes.
     pub holders: Vec<NodeId>,

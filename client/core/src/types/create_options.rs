@@ -52,10 +52,11 @@ impl CreateOptions {
         CreateOptions { mode: Some(mode), ..self }
     }
 
-    /// The mode that `open(2)` would be given, by default `0666`. The umask is taken from it,
-    /// unless the directory has a default ACL, which then limits it instead.
+    /// The mode that `open(2)` would be given, by default `0666`. The umask's bits are cleared from
+    /// it. If the directory has a default ACL, that ACL limits the mode instead of the umask.
     ///
-    /// If [`CreateOptions::mode`] is set too, that stands for the mode less the umask.
+    /// If [`CreateOptions::mode`] is set too, that mode is used in place of this mode less the
+    /// umask.
     #[must_use]
     pub fn requested_mode(self, mode: u32) -> Self {
         CreateOptions { requested_mode: Some(mode), ..self }

@@ -146,25 +146,27 @@ pub enum FileKind {
 pub struct Status {
     /// A number that stays with the inode through renames and is never reused.
     pub inode: u64,
-    /// What it is.
+    /// Whether the inode is a file, a directory, a symbolic link or a special file.
     pub kind: FileKind,
     /// A file's committed bytes, the length of a link's target, or 0 for a directory.
     pub length: u64,
-    /// The permission, set-id and sticky bits. With an access ACL, the group's bits are its mask.
+    /// The permission, set-id and sticky bits. With an access ACL, the group's bits are the ACL's
+    /// mask.
     pub mode: u32,
-    /// Its whole ACL, or `None` if the mode says it all.
+    /// The whole ACL, or `None` if the mode alone describes the permissions.
     pub acl: Option<Acl>,
     /// The owning user.
     pub owner: String,
     /// The owning group.
     pub group: String,
-    /// How many names it has, counted as POSIX does.
+    /// The number of hard links, counted as POSIX does.
     pub links: u32,
-    /// When its contents last changed.
+    /// When the contents last changed.
     pub modified: SystemTime,
-    /// When it was made, or the time last set. Reading does not change it.
+    /// The access time: when the inode was made, unless the time has been set since. Reading does
+    /// not change it.
     pub accessed: SystemTime,
-    /// When its contents or attributes last changed.
+    /// When the contents or attributes last changed.
     pub changed: SystemTime,
     /// How many copies a file's bytes should have.
     pub replication: u32,
@@ -176,17 +178,18 @@ pub struct Status {
     pub symlink: Option<PathBuf>,
     /// Whether a streaming writer has the file open.
     pub being_written: bool,
-    /// Rises whenever bytes that were in a file change or go. Appending leaves it as it is.
+    /// A counter that rises whenever existing bytes of a file are overwritten or removed. Appending
+    /// does not change it.
     pub overwrites: u64,
 }
 
 impl Status {
-    /// Whether it is a directory.
+    /// Whether the inode is a directory.
     pub fn is_dir(&self) -> bool {
         self.kind == FileKind::Directory
     }
 
-    /// Whether it is a regular file.
+    /// Whether the inode is a regular file.
     pub fn is_file(&self) -> bool {
         self.kind == FileKind::File
     }

@@ -8,18 +8,18 @@ use super::InodeStatus;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Summary {
-    /// The lengths of the files.
+    /// The total length of the files, in bytes.
     pub length: u64,
-    /// Files and symbolic links.
+    /// The number of files and symbolic links.
     pub files: u64,
-    /// Directories, with the top one.
+    /// The number of directories, including the top one.
     pub directories: u64,
-    /// Each file's length times its replication.
+    /// The sum of each file's length times its replication.
     pub space_consumed: u64,
 }
 
-/// A directory's own limits, and what counts against them. Those of the directories above it apply
-/// too.
+/// A directory's own quota limits, and the usage that counts against them. The limits of the
+/// directories above it apply too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Quota {
@@ -27,13 +27,14 @@ pub struct Quota {
     pub names_max: Option<u64>,
     /// The limit on `space`.
     pub space_max: Option<u64>,
-    /// The directory itself, and every name beneath it.
+    /// The number of names in use: the directory itself, and every name beneath it.
     pub names: u64,
-    /// Each file's length times its replication.
+    /// The bytes in use: the sum of each file's length times its replication.
     pub space: u64,
 }
 
-/// Limits to change in one step. One that is not named stays as it is, and `None` removes one.
+/// Quota limits to change in one step. A limit that is not set here stays as it is, and setting a
+/// limit to `None` removes it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct QuotaLimits {
     pub(crate) names: Option<Option<u64>>,
@@ -41,18 +42,18 @@ pub struct QuotaLimits {
 }
 
 impl QuotaLimits {
-    /// No change.
+    /// An empty set of changes.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// The most names, with the directory's own.
+    /// Limits the number of names in the tree, including the directory's own.
     #[must_use]
     pub fn names(self, most: Option<u64>) -> Self {
         QuotaLimits { names: Some(most), ..self }
     }
 
-    /// The most bytes, with replicas.
+    /// Limits the bytes in the tree, counting every replica.
     #[must_use]
     pub fn space(self, most: Option<u64>) -> Self {
         QuotaLimits { space: Some(most), ..self }
@@ -64,7 +65,7 @@ impl QuotaLimits {
 pub enum UsageOrder {
     /// By name, from this name on.
     ByName(Bytes),
-    /// The largest first, without this many of the largest.
+    /// The largest first, skipping this many entries.
     BySize(u32),
 }
 
@@ -94,7 +95,7 @@ pub struct UsageEntry {
     pub size: TreeSize,
 }
 
-/// A tree's totals. One is `None` if the caller may not see it, or if finding it would take too
+/// A tree's totals. A total is `None` if the caller may not see it, or if finding it would take too
 /// long a walk.
 #[derive(Clone, Copy, Debug)]
 pub struct TreeSize {
