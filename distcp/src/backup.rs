@@ -78,13 +78,14 @@ impl Stores {
         let Some(new) = source.rights().filter(|_| path.parent().is_some()) else { return Ok(()) };
         let stored = present.map(Entry::attributes).unwrap_or_default();
         let has_other_group = stored.group.is_some() && stored.group != source.attributes().group;
-        // The end of the run reports the warnings.
+        // Drop the warnings here, since the end of the run reports them.
         let (wanted, _) = match stored.rights() {
             None if adds_marker => self.metadata_of_new(settings, from).await?,
             Some(old) if old != new || has_other_group => {
                 let allowed = if has_other_group { 0 } else { old.narrowed() };
                 let both = new.narrowed() & (allowed | !0o077);
-                // A sticky bit takes rights from those who may write.
+                // Keep the old sticky bit if the group or others may write, since it restricts
+                // them.
                 let sticky = if both & 0o022 == 0 { 0 } else { old.mode() & STICKY };
                 self.metadata_for(settings, from, Some(Rights::plain(both | sticky))).await?
             }

@@ -27,7 +27,7 @@ const PARTS_PER_CONCAT: usize = 1000;
 /// Copies the files of one task.
 pub(crate) struct Copier<'a> {
     pub(crate) transfer: Transfer<'a>,
-    /// An earlier attempt of the task may have done some of the work.
+    /// Whether an earlier attempt of the task may have done some of the work.
     pub(crate) is_repeat: bool,
     pub(crate) creation_dirs: CreationDirs,
 }
@@ -203,7 +203,8 @@ impl Copier<'_> {
         if item.entry().kind() != Kind::File {
             return Ok(());
         }
-        // This machine may have another file at the path than the one that listed it.
+        // The source was listed on the driver's machine. This machine may have another file at the
+        // same local path.
         if *stores.system(from.system) == System::Local {
             self.transfer.require_unchanged(from).await?;
         }

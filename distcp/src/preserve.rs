@@ -259,7 +259,7 @@ impl Stores {
             let both = new.narrowed() & old.narrowed();
             let common = match lacking.group.is_some() || present.acl_fault.is_some() {
                 true => Rights::private(both | OWNER_BITS),
-                // A sticky bit takes rights away.
+                // A sticky bit only takes rights away, so keep it if either mode has it.
                 false => Rights::plain(both | (new.mode() | old.mode()) & STICKY | OWNER_BITS),
             };
             let early = FileAttributes {

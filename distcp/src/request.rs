@@ -25,10 +25,10 @@ pub struct Request {
     pub update: bool,
     pub overwrite: bool,
     pub delete: bool,
-    /// Deletes also where the sources are empty, or are only files.
+    /// Whether to delete even if the sources are empty, or are only files.
     pub force_delete: bool,
     pub skip_trash: bool,
-    /// A warning or an open file is an error.
+    /// Whether a warning, or a source that is open for writing, makes the copy fail.
     pub strict: bool,
     pub atomic: bool,
     pub tmp: Option<OsString>,

@@ -18,8 +18,8 @@ use crate::store::Stores;
 use crate::walk::WalkResult;
 use crate::wire::{Item, Settings};
 
-/// A lighter split is not worth starting a process for, and a heavier one is too much work to lose
-/// when that process dies.
+/// The bounds on a split's weight, which is its work in bytes. A lighter split is not worth
+/// starting a process for, and a heavier split is too much work to lose when that process dies.
 const SPLIT_WEIGHT_MIN: u64 = 8 << 20;
 const SPLIT_WEIGHT_MAX: u64 = 1 << 30;
 const PART_BYTES_MIN: u64 = 32 << 20;

@@ -45,7 +45,7 @@ pub(crate) struct WorkDirs {
     pub(crate) needs_mark: bool,
     is_staged: bool,
     temp: PathBuf,
-    /// Where `temp` would be, but for a quota.
+    /// The usual place of `temp`. The two differ if a quota leaves too little room there.
     default_temp: PathBuf,
     pub(crate) scratch: PathBuf,
     /// The directory for all runs of this copy, in the cluster that runs the job. `work` is this
@@ -141,7 +141,7 @@ impl WorkDirs {
             .filter(|origin| *stores.system(origin.system) == System::Local);
         settings.sample_source = local.max_by_key(|origin| origin.entry().is_dir()).cloned();
         if self.is_staged {
-            // What an earlier run has left there may be out of date.
+            // An earlier run may have left outdated files in the staged tree, so update them.
             settings.set_existing(Existing::Update);
         } else if self.placement == Placement::File
             && source_listing.present.is_some()
@@ -168,7 +168,8 @@ impl WorkDirs {
         if self.temp != self.default_temp {
             target.remove_all(&self.default_temp).await?;
         }
-        // A tree that is built far from its target must inherit as it would there.
+        // With `-tmp`, the tree is built away from its target. Its top must still pass on what a
+        // directory made at the target would inherit.
         if let Some(tmp) = &source_listing.tmp
             && target.stat(&self.temp, false).await?.is_none()
         {

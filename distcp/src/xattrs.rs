@@ -16,8 +16,9 @@ use crate::wire::{Entry, Existing, FileAttributes, Kind, Origin, Settings, Warni
 const OWNER_READS_AND_WRITES: u32 = 0o600;
 
 impl Stores {
-    /// Copies the extended attributes. An earlier copy of a read-only source is read-only too, so
-    /// if the attempt is refused, the owner gets the right to write until it has been repeated.
+    /// Copies the extended attributes. An earlier copy of a read-only source is read-only too, and
+    /// refuses them. In that case the owner gets the right to write for as long as a second try
+    /// takes.
     pub(crate) async fn copy_xattrs_as_owner(
         &self,
         settings: &Settings,

@@ -30,7 +30,8 @@ use crate::Result;
 /// The id shown for a name that this machine does not know. It is not that of `nobody`, because
 /// programs do run as `nobody`, and would own those files.
 const UNKNOWN: u32 = u32::MAX - 1;
-/// The stand-ins, far above the numbers that systems give to accounts and containers.
+/// The range of stand-in ids, which an ACL shows for names that have no id of their own on this
+/// machine. It lies far above the ids that systems give to accounts and containers.
 const STAND_INS: Range<u32> = UNKNOWN - (1 << 24)..UNKNOWN;
 /// How soon a change to the machine's accounts shows.
 const LIFETIME: Duration = Duration::from_secs(60);

@@ -23,7 +23,7 @@ impl Callers {
         self.0
     }
 
-    /// Those for whom the present task works.
+    /// The local users on whose behalf the current Tokio task works.
     pub(crate) fn current() -> Callers {
         CALLERS.try_with(Callers::clone).unwrap_or_default()
     }

@@ -37,7 +37,8 @@ struct InFlightChange {
     deferred: Option<(InodeStatus, Instant)>,
 }
 
-/// Every change to the contents changes one of these two.
+/// The version of a file's contents: its length and its count of overwrites. Every change to the
+/// contents changes one of the two.
 fn version(status: &InodeStatus) -> (u64, u64) {
     (status.length, status.overwrites)
 }

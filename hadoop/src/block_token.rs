@@ -54,13 +54,14 @@ use crate::virtual_block::VirtualBlock;
 const TOKEN_KEY_CONTEXT: &str = "KeelFS Hadoop ticket 1";
 /// Derives the key that signs DataNodes' UUIDs.
 const UUID_KEY_CONTEXT: &str = "KeelFS Hadoop node 1";
-/// The kind of most tokens. Clients would try to parse a token of HDFS's own kind.
+/// The kind of most block tokens. It is not HDFS's own kind, because clients would try to parse a
+/// token of that kind.
 const OPAQUE_TOKEN_KIND: &str = "KEELFS_TICKET";
 /// The kind of a token for reading an open block. Readers ask a DataNode over IPC how long that
 /// block is, and log in there only with a token of this kind.
 const HDFS_TOKEN_KIND: &str = "HDFS_BLOCK_TOKEN";
-/// The password of that login. It need not be secret: the signed identifier is the credential, and
-/// the data transfer protocol sends that whole anyway.
+/// The password with which a reader logs in to a DataNode over IPC. It need not be secret: the
+/// signed identifier is the credential, and the data transfer protocol sends that whole anyway.
 pub(crate) const PASSWORD: &[u8] = b"keelfs";
 
 /// What a block token allows its bearer.

@@ -9,7 +9,8 @@ use crate::client_cache::ClientCache;
 use crate::config::{Config, Logins};
 use crate::limits::ResourceLimits;
 
-/// One for each node. It holds only settings, caches and limits, so losing it loses nothing.
+/// What all of one node's Hadoop connections share. It holds only settings, caches and limits, so
+/// nothing is lost when the node restarts.
 pub(crate) struct NodeContext {
     pub(crate) logins: Logins,
     pub(crate) secret: Secret,

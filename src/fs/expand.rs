@@ -57,7 +57,7 @@ pub(super) async fn expand(
     let directories_only = typed.wants_directory();
     let is_pattern = glob::has_magic(argument.as_bytes());
     let found = match scope.client.symlink_stat(&typed.path).await {
-        // A list in braces may well be longer than a name can be.
+        // A pattern with a list in braces may be too long for a name, and still be a valid glob.
         Err(error) if is_pattern && error.kind() == ErrorKind::NameTooLong => None,
         outcome => optional(outcome).at(&typed)?,
     };
@@ -150,13 +150,13 @@ impl GlobTree for ShellTree<'_> {
     type Entry = Candidate;
     type Error = Failure;
 
-    /// Error lines must come in order of path.
+    /// One call at a time, so that error lines come in order of path.
     const CALLS_AT_ONCE: usize = 1;
 
     async fn start(&self, is_absolute: bool) -> Result<Option<Candidate>> {
         let from_root = is_absolute && self.base == Path::new(".");
         let start = self.scope.pathname(if from_root { Path::new("/") } else { self.base });
-        // The home directory need not exist.
+        // A relative pattern starts at the home directory, which may not exist.
         let exists = from_root || self.scope.client.exists(&start.path).await.at(&start)?;
         Ok(exists.then_some(Candidate::Start(start)))
     }

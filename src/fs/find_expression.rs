@@ -44,7 +44,7 @@ enum Test {
 
 impl Expression {
     pub(super) fn parse(mut words: Words<'_>) -> Result<Expression> {
-        // Two tests side by side are joined anyway.
+        // Drop `-a`, since two tests side by side must both hold even without it.
         words.retain(|(flag, _)| !matches!(*flag, "-a" | "-and"));
         let print = words.iter().position(|(flag, _)| matches!(*flag, "-print" | "-print0"));
         if print.is_some_and(|index| index + 1 < words.len()) {

@@ -11,7 +11,8 @@ use super::syntax::ParsedArgs;
 use super::uri;
 use crate::output::printable;
 
-/// Prints one line of advice if an operand was reported as missing for one of those reasons.
+/// Prints one line of advice if an operand was reported as missing because it relied on `~`, or
+/// because it is relative and the home directory does not exist.
 pub(super) async fn explain_missing_operands(shell: &Shell, args: &ParsedArgs) {
     let operands = args.operands.iter().enumerate();
     let missing: Vec<&Path> = operands

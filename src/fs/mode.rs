@@ -54,7 +54,7 @@ fn union(letters: &str, meanings: &[(char, u32)]) -> Option<u32> {
     letters.chars().try_fold(0, |bits, letter| Some(bits | meaning(letter)?.1))
 }
 
-/// Such as `rwxr-xr-t`.
+/// The mode as `ls` shows it, such as `rwxr-xr-t`.
 pub(super) fn symbolic(mode: u32) -> String {
     let class = |(shift, special, letter): (u32, u32, char)| {
         let bit = |mask: u32, letter| if mode >> shift & mask != 0 { letter } else { '-' };

@@ -18,7 +18,8 @@ const BUFFER_BYTES: usize = 64 * 1024;
 pub(super) struct Printer {
     json: bool,
     terminal: bool,
-    /// A terminal is shown control characters spelled out. A script gets the very bytes.
+    /// Whether control characters in names are spelled out, as they are for a terminal. A script
+    /// gets the exact bytes.
     escape: bool,
     state: Mutex<State>,
 }

@@ -18,7 +18,8 @@ pub(super) struct Uri<'a> {
 }
 
 impl Uri<'_> {
-    /// Only the known schemes are URIs with a single slash. `12:/x` stays a path.
+    /// Parses `word` if it is a URI. The form with a single slash, as in `hdfs:/x`, counts only for
+    /// the known schemes, so that `12:/x` stays a path.
     pub(super) fn parse(word: &OsStr) -> Option<Uri<'_>> {
         let bytes = word.as_bytes();
         let (scheme, rest) = bytes.split_at(bytes.iter().position(|byte| *byte == b':')?);
@@ -32,7 +33,7 @@ impl Uri<'_> {
             [b':', b'/', ..] if SCHEMES.contains(&&*scheme) => (&b""[..], &rest[1..]),
             _ => return None,
         };
-        // No cluster has a name that is not text.
+        // An authority that is not UTF-8 gets a placeholder, which matches no cluster.
         let authority = str::from_utf8(authority).unwrap_or("\u{fffd}");
         Some(Uri { scheme, authority, path: OsStr::from_bytes(path) })
     }

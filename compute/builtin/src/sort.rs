@@ -38,10 +38,10 @@ pub fn sort(input: impl AsRef<Path>) -> Job {
     job("sort").input(input).total_order(Sampler::split(20_000, 100))
 }
 
-/// Sorts the rows of CSV, TSV or Parquet by columns, each a name or a number from 1. `:desc` after
-/// one reverses its order, and `:number` or `:text` says what it holds, which is otherwise judged
-/// from the first rows. Empty fields come last. Each part file is CSV, with the header if the input
-/// has one.
+/// Sorts the rows of CSV, TSV or Parquet by columns, each given by its name or by its number,
+/// counted from 1. `:desc` after a column reverses its order. `:number` or `:text` says what the
+/// column holds, which is otherwise judged from the first rows. Empty fields come last. Each part
+/// file is CSV, with the header if the input has one.
 pub fn sort_by(input: impl AsRef<Path>, columns: impl IntoIterator<Item = impl AsRef<str>>) -> Job {
     sort(input).set(BY, as_list(columns))
 }

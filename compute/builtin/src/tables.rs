@@ -93,7 +93,7 @@ pub(crate) fn first_schema(
 /// piece is from.
 type Adapt = dyn Fn(Box<dyn Records>, usize) -> Result<Box<dyn Records>>;
 
-/// A reader of the engine's, with its records made into the keys and values that a job sorts.
+/// Wraps a built-in input format, and turns its records into the keys and values that a job sorts.
 pub(crate) struct AdaptedFormat {
     /// A reader for each of the job's inputs, where the last also serves any further inputs. The
     /// readers differ only in their columns and separators.

@@ -60,7 +60,7 @@ pub struct Row {
 }
 
 impl Row {
-    /// For records with `separator` between their fields.
+    /// Makes an empty row, for reading records that have `separator` between their fields.
     pub fn new(separator: u8) -> Row {
         Row::of(Dialect { separator, has_quotes: true })
     }
@@ -71,7 +71,8 @@ impl Row {
         Row { dialect, parser, bytes: Vec::new(), fields: Vec::new() }
     }
 
-    /// Takes the next record, which has no line end after it.
+    /// Splits `record` into fields, which replace those of the previous record. `record` must not
+    /// include its line end.
     #[inline]
     pub fn read(&mut self, mut record: &[u8]) {
         self.fields.clear();

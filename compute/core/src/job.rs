@@ -46,7 +46,8 @@ pub struct Shipment {
 }
 
 impl Job {
-    /// A job of the logic that the program defines under this name.
+    /// Starts the description of a job. `logic` is the name under which the program has defined the
+    /// job's logic with `Program::define`.
     pub fn new(logic: &str) -> Job {
         Job {
             logic: logic.into(),
@@ -62,7 +63,7 @@ impl Job {
         }
     }
 
-    /// Sets the name in listings.
+    /// Sets the job's name, which listings of jobs show.
     pub fn name(self, name: &str) -> Job {
         self.set(key::NAME, name)
     }
@@ -75,16 +76,16 @@ impl Job {
         self
     }
 
-    /// Takes every input file for this format, whatever its name. Its first bytes must still agree.
-    /// This and the next four are for logic that does not name a
-    /// [reader](crate::logic::Logic::read).
+    /// Reads every input file in this format, whatever the file's name. A file's first bytes must
+    /// still agree with the format. This method, `header`, `separator`, `quotes` and `columns` are
+    /// for logic that does not name a [reader](crate::logic::Logic::read).
     pub fn format(self, format: Format) -> Job {
         self.set(key::FORMAT, format)
     }
 
-    /// Says whether each CSV file starts with a header, which is then no record: a mapper finds it
-    /// in [`Task::input_columns`](crate::task::Task::input_columns). Until this is said, a CSV file
-    /// is not split, and its first line is a record like any other.
+    /// Says whether each CSV file starts with a header. A header is not passed on as a record: a
+    /// mapper finds it in [`Task::input_columns`](crate::task::Task::input_columns). If the job
+    /// does not say, a CSV file is not split, and its first line is a record like any other.
     pub fn header(self, present: bool) -> Job {
         self.set(key::HEADER, present)
     }
@@ -94,13 +95,14 @@ impl Job {
         self.set(key::SEPARATOR, separator)
     }
 
-    /// With `false`, a double quote in CSV or TSV is a character like any other.
+    /// Says whether double quotes enclose fields in CSV and TSV. With `false`, a double quote is a
+    /// character like any other.
     pub fn quotes(self, enclose_fields: bool) -> Job {
         self.set(key::QUOTES, enclose_fields)
     }
 
-    /// Reads only these columns of CSV or Parquet, in this order. Each is a name, or a number from
-    /// 1.
+    /// Reads only these columns of CSV or Parquet, in this order. Each column is given by its name,
+    /// or by its number, counted from 1.
     pub fn columns(self, columns: impl IntoIterator<Item = impl AsRef<str>>) -> Job {
         self.set(key::COLUMNS, as_list(columns))
     }
@@ -150,13 +152,14 @@ impl Job {
         Job { output: Some(path.as_ref().into()), ..self }
     }
 
-    /// Lets the output exist already. The old one is replaced only if the job succeeds.
+    /// Allows the output directory to exist already. The old output is replaced only if the job
+    /// succeeds.
     pub fn overwrite(self, overwrite: bool) -> Job {
         self.set(key::OVERWRITE, overwrite)
     }
 
-    /// Sets the number of reduce tasks. Without this, logic with a reducer gets one for each 256
-    /// MiB of input, and other logic none.
+    /// Sets the number of reduce tasks. By default, a job whose logic has a reducer gets one reduce
+    /// task for each 256 MiB of input, and any other job gets none.
     pub fn reducers(self, count: u32) -> Job {
         self.set(key::REDUCES, count)
     }
@@ -168,13 +171,14 @@ impl Job {
         Job { sampler: Some(sampler), ..self }
     }
 
-    /// Sets a property. This overrules `-D`.
+    /// Sets a property of the job. The value overrules one from `-D` on the command line.
     pub fn set(mut self, key: &str, value: impl ToString) -> Job {
         self.properties.set(key, value);
         self
     }
 
-    /// Sets a property, unless `-D` or [`set`](Job::set) does.
+    /// Sets a default for a property. Both `-D` on the command line and [`set`](Job::set) overrule
+    /// it.
     pub fn with_default(mut self, key: &str, value: impl ToString) -> Job {
         self.defaults.set(key, value);
         self
@@ -188,8 +192,8 @@ impl Job {
         self
     }
 
-    /// Like [`file`](Job::file), for a `.zip`, `.jar`, `.whl`, `.tar`, `.tar.gz` or `.tgz`, which
-    /// appears as a directory.
+    /// Like [`file`](Job::file), but unpacks a `.zip`, `.jar`, `.whl`, `.tar`, `.tar.gz` or `.tgz`,
+    /// so that tasks see it as a directory.
     pub fn archive(mut self, source: impl AsRef<Path>) -> Job {
         self.shipments.push(Shipment { source: source.as_ref().into(), unpack: true });
         self

@@ -77,7 +77,7 @@ impl Default for Logic {
 }
 
 impl Logic {
-    /// Logic that copies lines.
+    /// Logic with every stage at its default, which copies the input's lines to the output.
     pub fn new() -> Logic {
         Logic::default()
     }
@@ -132,21 +132,23 @@ impl Logic {
         Logic { shape, ..self }
     }
 
-    /// Sets a first mapper that owns the loop over the input.
+    /// Sets a first mapper that reads the input's records in a loop of its own, instead of being
+    /// called for each record.
     #[must_use]
     pub fn map_loop(self, mapper: impl RecordLoop + 'static) -> Logic {
         Logic { map_loop: Box::new(mapper), ..self }
     }
 
-    /// Adds a mapper after those so far, in the same task.
+    /// Adds a mapper, which gets the records that the previous mapper emits. All of a job's mappers
+    /// run in the same task.
     #[must_use]
     pub fn map(mut self, mapper: impl Mapper + 'static) -> Logic {
         self.mappers.push(Box::new(mapper));
         self
     }
 
-    /// Sets which reducer gets a record. [`Job::total_order`](crate::job::Job::total_order)
-    /// overrules it.
+    /// Sets the partitioner, which chooses the reducer of each record.
+    /// [`Job::total_order`](crate::job::Job::total_order) overrules the partitioner.
     #[must_use]
     pub fn partition(self, partitioner: impl Partitioner + 'static) -> Logic {
         Logic { partitioner: Box::new(partitioner), ..self }
@@ -171,7 +173,8 @@ impl Logic {
         Logic { combine_loop: Some(Box::new(combiner)), ..self }
     }
 
-    /// Sets which neighbouring keys make one group: those that `order` finds equal.
+    /// Sets how sorted records are grouped for the reducer: neighbouring keys that `order` finds
+    /// equal make one group.
     #[must_use]
     pub fn group(self, order: impl Order + 'static) -> Logic {
         Logic { grouping: Some(Box::new(order)), ..self }
@@ -183,7 +186,8 @@ impl Logic {
         Logic { reduce: Some(Reduce::Groups(Box::new(reducer))), ..self }
     }
 
-    /// Sets a reducer that owns the loop over the sorted records.
+    /// Sets a reducer that reads the sorted records in a loop of its own, instead of being called
+    /// for each group.
     #[must_use]
     pub fn reduce_loop(self, reducer: impl RecordLoop + 'static) -> Logic {
         Logic { reduce: Some(Reduce::Loop(Box::new(reducer))), ..self }

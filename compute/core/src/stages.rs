@@ -36,20 +36,22 @@ pub trait Reducer {
 
 /// Folds the values of equal keys into one before the reducer sees them.
 ///
-/// It runs any number of times, on any subset of a key's values and on its own results.
+/// A combiner may run any number of times, on any subset of a key's values and on its own results.
 pub trait Combiner {
-    /// Adds `value` to `total`, which starts as another of the key's values.
+    /// Adds `value` to `total`. For each key, `total` starts as one of that key's values.
     fn combine(&mut self, key: &[u8], total: &mut Vec<u8>, value: &[u8]) -> Result<()>;
 }
 
-/// A mapper, combiner or reducer that owns its loop: it pulls records when it likes.
+/// A mapper, combiner or reducer that reads its records in a loop of its own, instead of being
+/// called for each record or group.
 pub trait RecordLoop {
-    /// Runs at the start of each attempt of the job's first map, so that what is missing shows
-    /// early.
+    /// Checks that the stage has what it needs, such as a command that it runs. This is called at
+    /// the start of each attempt of the job's first map, so that even a reducer's fault fails the
+    /// job early.
     fn check(&self, _task: &Task) -> Result<()> {
         Ok(())
     }
-    /// Handles all the records.
+    /// Reads `records`, and emits the results to `out`.
     fn run(&mut self, records: &mut dyn Records, out: &mut Output<'_>) -> Result<()>;
 }
 
@@ -67,7 +69,7 @@ pub struct Output<'a> {
 }
 
 impl<'a> Output<'a> {
-    /// Passes a record on.
+    /// Passes a record on to the next stage.
     #[inline]
     pub fn emit(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
         match self.chain.split_first_mut() {
@@ -144,7 +146,8 @@ impl Values<'_> {
         Ok(self.next_record()?.map(|(_, value)| value))
     }
 
-    /// The next value with its own key, which under a grouping order can differ from the first.
+    /// The next record of the group as a key and a value, or `None` at the group's end. If the
+    /// logic sets a grouping order, the key can differ from the group's first key.
     #[inline]
     pub fn next_record(&mut self) -> Result<Option<(&[u8], &[u8])>> {
         self.at = match self.at {

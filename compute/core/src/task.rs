@@ -87,7 +87,7 @@ impl Task {
         &self.properties
     }
 
-    /// A client with the submitter's rights.
+    /// A client for the cluster's files, with the rights of the user who submitted the job.
     pub fn client(&self) -> &Client {
         &self.client
     }
@@ -112,7 +112,7 @@ impl Task {
         self.spec.reduces
     }
 
-    /// The bytes that the task, with all that it starts, may have in memory.
+    /// How many bytes of memory the task may use, together with all the processes that it starts.
     pub fn memory_limit(&self) -> u64 {
         self.tuning.memory[usize::from(self.attempt.reduce)]
     }
@@ -135,7 +135,8 @@ impl Task {
         self.metrics.input.lock().as_ref().map_or(0, |(_, index)| *index as usize)
     }
 
-    /// The place of the last record read, such as `"/in/c.csv" line 7`. It may read the file again.
+    /// Describes where the last record read is, as in `"/in/c.csv" line 7`. Finding the line number
+    /// may read the file again.
     pub fn describe_position(&self) -> Option<String> {
         let (path, offset) = (self.input_file()?, self.input_offset());
         Some(match self.input_layout() {
@@ -167,8 +168,9 @@ impl Task {
         )
     }
 
-    /// This attempt's directory in the cluster. Files put there join the job's output if the
-    /// attempt wins, so their names must differ from those of other tasks.
+    /// This attempt's directory in the cluster. Files put there join the job's output if this is
+    /// the attempt whose result counts for its task, so their names must differ from those of other
+    /// tasks' files.
     pub fn output_dir(&self) -> PathBuf {
         as_path(&self.launch.attempts_dir).join(self.attempt.to_string())
     }
@@ -185,7 +187,8 @@ impl Task {
         self.note_activity();
     }
 
-    /// Shows that the task is alive, in long work that moves no record and no counter.
+    /// Shows that the task is alive, so that it is not stopped as hung. Call this during long work
+    /// that reads no record, emits none and changes no counter.
     #[inline]
     pub fn note_activity(&self) {
         self.metrics.activity.fetch_add(1, Relaxed);

@@ -275,7 +275,8 @@ fn lay_out(
     confinement: Option<Confinement>,
 ) -> Result<()> {
     let home = as_path(&assignment.scratch[0]).to_owned();
-    // The task does without any volume but the first on which its directory cannot be made.
+    // Leave out each volume on which the attempt's directory cannot be made. Only the first volume
+    // is required.
     assignment.scratch.retain(|dir| as_path(dir) == home || fs::create_dir(as_path(dir)).is_ok());
     for dir in [home.clone(), home.join("work"), home.join("tmp")] {
         fs::create_dir(&dir).map_err(|error| format!("create {dir:?}: {error}"))?;

@@ -178,7 +178,8 @@ impl Cache {
         drop(self.take_unused(self.bytes_max));
     }
 
-    /// Removes all that no attempt holds, and returns whether there was any. Blocks meanwhile.
+    /// Removes every entry that no attempt holds, and returns whether there was any. Blocks while
+    /// it removes files.
     pub fn evict_unused(&self) -> bool {
         !self.take_unused(0).is_empty()
     }

@@ -111,7 +111,8 @@ pub(crate) async fn diagnose(
             format!("it was not run again to find the record; {} allows that", key::SEARCH_TIMEOUT)
         }
     };
-    // A mapper in the task's own process has not read ahead. A reducer has, by the next key.
+    // A mapper that runs in the task's own process does not read ahead, so it failed on the last
+    // record read. That does not hold for a reducer, which has read on to the next key.
     if is_exact
         && !is_command
         && !attempt.id.reduce

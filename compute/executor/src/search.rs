@@ -23,8 +23,9 @@ use std::ops::Range;
 
 use keelfs_job_protocol::wire::BadRecordSearch;
 
-/// How often the code must fail with a record, and pass without it. Code that fails at random in
-/// half of its runs gets through that once in 64 times.
+/// How many times in a row the code must fail with a suspect record, and pass without it, before
+/// the record is blamed. Code that fails at random in half of its runs passes this test once in 64
+/// times.
 const ROUNDS: u32 = 3;
 /// The width of the first span for a command, which is about what its pipe and its buffers hold.
 const READ_AHEAD_RECORDS: u64 = 8192;

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 /// The most counters of one job, with the engine's own.
 pub const COUNTERS_MAX: usize = 500;
 
-/// A number that is summed over the tasks of a job. Clones share it.
+/// A number that is summed over the tasks of a job. Clones of a counter add to the same number.
 #[derive(Clone, Debug, Default)]
 pub struct Counter(Arc<AtomicI64>);
 

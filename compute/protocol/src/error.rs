@@ -1,12 +1,13 @@
 //! Errors in a job's own code, which can be of any type.
 
-/// Any error. `?` makes one from most errors, and `.into()` from a string.
+/// An error of any type. `?` converts most errors to this type, and `.into()` converts a string.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// What the code in a task returns. An error fails the attempt, and the task is tried again.
 pub type Result<T, E = BoxError> = std::result::Result<T, E>;
 
-/// An error that another attempt would meet too. It fails the job at once.
+/// An error that fails the job at once, without a retry of the task. Return it when another attempt
+/// would meet the same error.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Fatal(String);

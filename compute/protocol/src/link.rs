@@ -21,7 +21,8 @@ use crate::wire::{
     RunnerHeartbeat, RunnerOrders, Submission,
 };
 
-/// Room for the splits of about a million files.
+/// The largest message to or from the scheduler. It has room for the splits of about a million
+/// files.
 pub const MESSAGE_BYTES_MAX: usize = 256 << 20;
 const RETRY_PAUSE: Duration = Duration::from_millis(25);
 

@@ -74,7 +74,8 @@ async fn attempts_like(
     like: &str,
 ) -> Result<BTreeMap<AttemptId, PastAttempt>> {
     let timeline = link.timeline(JobRef { id: job.into(), wait: false }).await?.attempts;
-    // A whole id that ends in `_1` does not also mean the one that ends in `_1000`.
+    // If `like` is a whole attempt id, it must match exactly. As a substring, an id that ends in
+    // `_1` would also match the id that ends in `_1000`.
     let whole = AttemptId::parse(like);
     let fits = |id: &AttemptId| {
         whole.as_ref().map_or_else(|| id.to_string().contains(like), |whole| whole == id)

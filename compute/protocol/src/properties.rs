@@ -86,7 +86,7 @@ keys! {
     REDUCE_KEY_FIELDS = "stream.num.reduce.output.key.fields",
     EXIT_IS_FAILURE = "stream.non.zero.exit.is.failure",
     REPORTER_PREFIX = "stream.stderr.reporter.prefix",
-    // In Hadoop too, this changes nothing about text.
+    // Accepted, but without effect on text output, as in Hadoop.
     COMPRESSION_TYPE = "mapreduce.output.fileoutputformat.compress.type" | "mapred.output.compression.type",
     LINES_PER_MAP = "mapreduce.input.lineinputformat.linespermap" | "mapred.line.input.format.linespermap",
     VARIABLE_LIMIT = "stream.jobconf.truncate.limit",

@@ -22,13 +22,13 @@ pub const RACK_BYTES: &str = "input bytes from the rack";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum JobState {
-    /// It has not ended.
+    /// The job has not ended.
     Running,
-    /// Its output is in place.
+    /// The job has ended, and its output is in place.
     Succeeded,
-    /// It has ended with an error, and left no output.
+    /// The job has ended with an error, and left no output.
     Failed,
-    /// Somebody ended it, and it left no output.
+    /// The job was killed, and left no output.
     Killed,
 }
 
@@ -80,60 +80,61 @@ impl FromStr for Priority {
     }
 }
 
-/// A job at one moment.
+/// A snapshot of a job's state, progress and counters.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct JobStatus {
-    /// Such as `job_1700000000000_0001`.
+    /// The job's id, such as `job_1700000000000_0001`.
     pub id: String,
-    /// The name in listings.
+    /// The job's name, as listings of jobs show it.
     pub name: String,
-    /// Who submitted it.
+    /// The user who submitted the job.
     pub user: String,
-    /// Whether it has ended.
+    /// Whether the job has ended, and how.
     pub state: JobState,
-    /// Why it did not succeed.
+    /// Why the job did not succeed, if it has failed or was killed.
     pub error: Option<String>,
-    /// The directory that it makes.
+    /// The job's output directory.
     pub output: PathBuf,
-    /// When it was submitted.
+    /// When the job was submitted.
     pub submitted: SystemTime,
-    /// How long it has run, or ran.
+    /// How long the job has run so far, or how long it ran if it has ended.
     pub elapsed: Duration,
-    /// Its map tasks.
+    /// The progress of the job's map tasks.
     pub maps: Phase,
-    /// Its reduce tasks.
+    /// The progress of the job's reduce tasks.
     pub reduces: Phase,
-    /// By group and name, summed over one successful attempt of each task.
+    /// The job's counters, by group and then by name. Each is summed over one successful attempt of
+    /// each task.
     pub counters: BTreeMap<String, BTreeMap<String, i64>>,
     /// Up to 100 of the attempts that are running.
     pub running: Vec<Attempt>,
-    /// The queue that it was submitted to.
+    /// The queue that the job was submitted to.
     pub queue: String,
-    /// Its priority there.
+    /// The job's priority within its queue.
     pub priority: Priority,
-    /// The hosts that get none of its tasks, because too many have failed there.
+    /// The hosts that get no more of the job's tasks, because too many have failed there.
     pub blacklist: Vec<String>,
     /// What was noticed while the job was planned, such as the files of an input that were left
     /// out.
     pub notes: Vec<String>,
 }
 
-/// The tasks of one kind.
+/// The progress of one phase of a job: either its map tasks or its reduce tasks.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Phase {
-    /// How many there are.
+    /// How many tasks the phase has.
     pub total: u32,
     /// How many attempts are running.
     pub running: u32,
-    /// How many are done.
+    /// How many tasks have succeeded.
     pub succeeded: u32,
     /// How many attempts have failed.
     pub failed_attempts: u32,
     /// How many speculative attempts were started, each beside a slow attempt.
     pub backups: u32,
-    /// From 0 to 1.
+    /// The fraction of the phase's work that is done, from 0 to 1.
     pub progress: f32,
 }
 
@@ -141,18 +142,19 @@ pub struct Phase {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Attempt {
-    /// Such as `attempt_1700000000000_0001_m_000007_0`.
+    /// The attempt's id, such as `attempt_1700000000000_0001_m_000007_0`.
     pub id: String,
-    /// Where it runs.
+    /// The host on which the attempt runs.
     pub host: String,
-    /// From 0 to 1.
+    /// The fraction of the attempt's work that is done, from 0 to 1.
     pub progress: f32,
-    /// The last status message that it reported.
+    /// The last status message that the attempt reported.
     pub status: String,
 }
 
 impl JobStatus {
-    /// The value of a counter, or 0. The engine's own are in the group `KeelFS`.
+    /// The value of a counter, or 0 if the job has no such counter. The engine's own counters are
+    /// in the group `KeelFS`.
     pub fn counter(&self, group: &str, name: &str) -> i64 {
         self.counters.get(group).and_then(|group| group.get(name)).copied().unwrap_or(0)
     }

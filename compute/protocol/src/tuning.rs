@@ -20,7 +20,7 @@ use crate::write_options::WriteOptions;
 pub const DEFAULT_QUEUE: &str = "default";
 pub const MAPS_MAX: u32 = 200_000;
 pub const REDUCES_MAX: u32 = 10_000;
-/// The sort buffer's offsets have 32 bits.
+/// The largest sort buffer, in MiB. Offsets into the buffer have 32 bits.
 const SORT_MIB_MAX: u64 = 4095;
 
 /// A job's settings. Arrays of two hold the value for maps, and then the value for reduces.

@@ -9,11 +9,11 @@ use keelfs_proto::fail;
 use crate::columns::{self, Column};
 use crate::properties::{Properties, key};
 
-/// What a job's part files are.
+/// The format of a job's part files, which are the files in its output directory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum OutputKind {
-    /// What the job's logic writes.
+    /// The lines that the job's logic writes, unchanged.
     Lines,
     /// CSV, with a header in each part file if the columns have names.
     Csv,

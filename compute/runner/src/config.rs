@@ -22,13 +22,14 @@ pub struct RunnerConfig {
     pub secret: Secret,
     /// How many maps run at once, and as many reduces.
     pub slots: u32,
-    /// What the memory limits of its tasks may add up to.
+    /// The most that the memory limits of the runner's tasks may add up to.
     pub memory: u64,
     /// The processes and threads that one task may have.
     pub task_processes: u32,
     /// How much of each volume jobs may take.
     pub scratch: ScratchLimit,
-    /// Takes the node out by printing a line that starts with `ERROR`.
+    /// A script that is run periodically to check the node. If it prints a line that starts with
+    /// `ERROR`, the node gets no more tasks.
     pub health_script: Option<PathBuf>,
     /// The time between runs of the health script, and between probes of the volumes.
     pub health_interval: Duration,

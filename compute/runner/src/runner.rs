@@ -67,7 +67,8 @@ impl Runner {
                 config.sandbox.network.clone(),
             ),
             task_threads,
-            // Room for every slot, and for one task to be seen going over its limit.
+            // Allow the threads of a task in every map and reduce slot, and of one task more, so
+            // that a task can exceed its own limit and be noticed.
             node_threads: (2 * u64::from(config.slots) + 1) * task_threads,
         };
         node_sandbox.sandbox.hidden.extend(config.volumes.iter().cloned());

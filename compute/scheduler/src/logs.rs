@@ -16,7 +16,7 @@ use keelfs_proto::wire::{Claims, OpReply};
 
 use crate::term::LeaderTerm;
 
-/// More than a runner keeps of one log.
+/// The limit on the size of one attempt's log. It is more than a runner keeps of a log.
 const LOG_BYTES_MAX: u64 = 1 << 20;
 const LOG_BYTES_PER_REPLY: usize = 8 << 20;
 /// How long to wait for a runner. The console waits ten seconds for all of a job's logs.

@@ -29,7 +29,8 @@ type Reply<T> = Result<Response<T>, Status>;
 const WATCH_HOLD: Duration = Duration::from_millis(250);
 const OUTPUTS_HOLD: Duration = Duration::from_millis(500);
 const OUTPUTS_PER_REPLY: usize = 10_000;
-/// Longer than any real id. A caller may send any text for one.
+/// How much of a job's id goes into an audit record. This is longer than any real id, but a caller
+/// may send any text as an id.
 const AUDITED_ID_CHARS_MAX: usize = 64;
 
 /// One user's call.

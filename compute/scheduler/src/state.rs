@@ -152,8 +152,8 @@ impl SchedulerState {
         matches!(self.resuming.get(id), Some(Resuming::Loading))
     }
 
-    /// Removes a job. If it has succeeded, its failures were not its own fault, and so it complains
-    /// of the runners that it blacklisted.
+    /// Removes a job. If the job has succeeded, its failed attempts were not its own fault, so each
+    /// runner that it blacklisted gets a complaint, which counts towards the graylist.
     pub(crate) fn remove(&mut self, id: &str, now: Instant) {
         self.resuming.remove(id);
         self.touched.insert(id.into());

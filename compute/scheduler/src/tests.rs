@@ -322,7 +322,7 @@ fn a_lost_reply_repeats_nothing() {
     cluster.runner("a1").running.clear();
     assert_eq!((cluster.ask("a1"), cluster.job().phase(false).failed_attempts), ("m0.1".into(), 0));
 
-    // A success is told until it is on record, and counts once.
+    // A runner repeats a success until the journal has stored it, and the success counts once.
     let ended = cluster.ending("a1", false, "");
     assert!((0..2).all(|_| cluster.heartbeat("a1", vec![ended.clone()]).commits.is_empty()));
     cluster.job().stored_entries = cluster.job().entries.len();

@@ -56,7 +56,8 @@ pub trait CopyProgress: Send + Sync {
 
 /// An open source.
 pub struct Contents {
-    /// Read on opening, so that opening many small files at once also reads them at once.
+    /// The first chunk. It is read on opening, so that opening many small files at once also reads
+    /// them at once.
     first: Option<Bytes>,
     rest: Option<Reader>,
     progress: Option<Arc<dyn CopyProgress>>,

@@ -22,7 +22,8 @@ use crate::local_file::LocalFile;
 use crate::rights::{PORTABLE_BITS, Rights};
 use crate::wire::{FileAttributes, Warning};
 
-/// Every draft holds this for reading, also while it is on the blocking pool.
+/// The lock through which `drafts_gone` waits for all drafts. Every draft holds it for reading,
+/// also while the draft is on the blocking pool.
 static DRAFTS: RwLock<()> = RwLock::const_new(());
 
 /// Waits until every draft is published or removed, so that an interrupted command leaves none.

@@ -84,7 +84,7 @@ impl KeelFsStore {
     async fn keep(&self, path: &Path, kept: KeptAttributes) -> Result<Warnings> {
         let KeptAttributes { rights, times_and_owners: rest, xattrs, has_clamped_time } = kept;
         let mut warnings = Warnings::new();
-        // These come first, since the mode may take away the right to set them.
+        // Extended attributes come first, since the mode may take away the right to set them.
         for (name, value) in xattrs {
             match self.set_xattr(path, &name, Some(value)).await {
                 Err(error) if error.kind() == ErrorKind::LimitExceeded => {
@@ -260,7 +260,8 @@ impl Store for KeelFsStore {
         let mut all = Attributes::new().no_follow(true);
         all = attributes.mode.into_iter().fold(all, Attributes::mode);
         if let Some(rights) = attributes.acl.as_ref().and(attributes.rights()) {
-            // The ACL widens the mode again, unless the NameNode is too old to know of ACLs.
+            // Send the narrowed mode with the ACL, which widens the mode again. A NameNode that is
+            // too old to know of ACLs then sets a mode that is safe without one.
             all = all.mode(rights.narrowed()).acl(AclEdit::Replace(rights.whole_acl()));
         }
         all = attributes.owner.iter().fold(all, Attributes::owner);
@@ -422,7 +423,7 @@ fn version(status: &Status) -> String {
     format!("{}.{}", status.inode, status.overwrites)
 }
 
-/// The entry has no version.
+/// Converts a status, and leaves the entry's `version` empty.
 impl From<Status> for Entry {
     fn from(status: Status) -> Entry {
         let (is_file, rights) = (status.is_file(), Rights::of(&status));

@@ -179,7 +179,8 @@ impl LocalStore {
 
 type ListedPage = Vec<Result<(OsString, Entry)>>;
 
-/// A file's version changes with its bytes. A directory's only tells it from other directories.
+/// The version of a local entry. A file's version changes with its bytes. A directory's version is
+/// its inode number, which only tells it from other directories.
 fn version(found: &Metadata) -> String {
     if found.is_file() {
         let times = [found.mtime(), found.mtime_nsec(), found.ctime(), found.ctime_nsec()];

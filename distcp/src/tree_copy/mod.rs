@@ -85,7 +85,7 @@ enum CopyStep<'a, P> {
 
 enum StepResult<'a, P> {
     Copied(P, Warnings),
-    /// The number holds the mode bits that the directory has only until it is filled.
+    /// A directory was made. The number holds the mode bits that it has only until it is filled.
     MadeDirectory(Box<CopyPair<P>>, u32),
     Listed {
         page: Vec<PathResult<CopyPair<P>, P>>,

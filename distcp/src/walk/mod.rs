@@ -73,7 +73,8 @@ impl Walk<'_, '_> {
     /// directories.
     pub(crate) async fn resume(&self, found: &mut WalkResult) -> Result<()> {
         (found.items, found.weight) = (DiskList::new()?, 0.into());
-        // A dry run has cleared nothing away, and so must not look.
+        // A dry run has not removed the obstacles. Treat the targets as new, so that no lookup
+        // finds the obstacles again.
         let is_new = self.settings.dry_run;
         for outcome in found.blocked_files.all()? {
             found.add(&Item {
@@ -112,7 +113,8 @@ impl Walk<'_, '_> {
         let to = as_path(&dir.to);
         let empty_source = self.empty_local_source(&dir).await;
         let withholds = empty_source.is_some() && self.if_empty == EmptyDirectory::Withhold;
-        // The owner and the mode of a bare mount point must not reach the tree that stays.
+        // An empty source may be a mount point whose disk is absent. Its owner and mode must not be
+        // copied to a target directory that keeps its files.
         let is_spared = (withholds && dir.from.len() == 1)
             || (self.spares_top && dir.to == self.settings.target);
         let is_new = match self.make(&dir, is_spared).await {

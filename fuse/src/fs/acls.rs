@@ -47,7 +47,8 @@ impl Filesystem {
             kernel_acl.take_if(|told| **told != shown_entries(view, AclScope::Access)).is_some()
         };
         if let Some(kernel) = self.context.kernel.get().filter(|_| is_stale) {
-            // It fails if the kernel does not have the inode, and so has nothing to drop.
+            // The invalidation fails if the kernel does not have the inode, and so has nothing to
+            // drop.
             let _ = kernel.inval_inode(self.context.kernel_number(inode.id), -1, 0);
         }
         is_stale

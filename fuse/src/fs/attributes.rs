@@ -17,7 +17,8 @@ use super::{Filesystem, Handle};
 use crate::write_batch::plain_acl;
 use crate::{Result, errno};
 
-/// Programs size their buffers by `st_blksize`, and each call of theirs is a request to the mount.
+/// The `st_blksize` of every file. It is large because programs size their buffers by it, and each
+/// of their reads and writes is a request to the mount.
 const IO_BYTES: u32 = 128 * 1024;
 const DIRECTORY_BYTES: u64 = 4096;
 

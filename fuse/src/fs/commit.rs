@@ -131,8 +131,8 @@ impl OpenFile {
 }
 
 /// Merges the replies to two consecutive commits. If another client changed the file between them,
-/// the result has a version before it that no view can have, so that the view counts a foreign
-/// change.
+/// the merged reply claims a previous version that no view can have, so that the view counts a
+/// foreign change.
 fn join(first: ChangedInode, next: ChangedInode) -> ChangedInode {
     let between = (first.status.length, first.status.overwrites);
     let is_alone = between == (next.length_before, next.overwrites_before);

@@ -22,7 +22,8 @@ use crate::accounts::Accounts;
 use crate::callers::Callers;
 use crate::{Close, Options, Result};
 
-/// Ending the session only hastens what its expiry would do, so it is not waited for long.
+/// How long a mount that shuts down waits for its session to end. The wait is short, since the
+/// session would expire anyway, to the same effect.
 const END_SESSION_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A directory of the cluster, with every operation that the kernel can ask of a file system.

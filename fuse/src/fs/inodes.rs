@@ -43,7 +43,8 @@ pub(super) struct InodeState {
     pub(super) kernel_acl: Option<Box<[AclEntry]>>,
     /// Whether this mount removed the last name of the inode, or created it without one.
     pub(super) is_unlinked_here: bool,
-    /// Stops the cluster from deleting such a file for as long as the kernel may use it.
+    /// For a file that `is_unlinked_here`: stops the cluster from deleting the file for as long as
+    /// the kernel may use it.
     pub(super) open_reference: Option<OpenFileGuard>,
     /// For a directory: how often this mount has changed its entries. A listing that was fetched at
     /// a lower count is out of date.
@@ -124,7 +125,8 @@ impl InodeTable {
         let (mut names, mut bytes) = (Vec::new(), 0);
         while id != root {
             let name = self.get(id)?.state.lock().dentries.newest()?.clone();
-            // Names that were seen at different times can even form a loop.
+            // Limit the path's length, since names that were seen at different times can form a
+            // loop.
             bytes += name.name.len() + 1;
             if bytes > PATH_BYTES_MAX {
                 return None;

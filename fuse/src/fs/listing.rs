@@ -19,7 +19,7 @@ use super::inodes::CachedInode;
 use super::{Entry, Filesystem};
 use crate::{Result, errno};
 
-/// `.` and `..` come first.
+/// How many entries come before a directory's own names: `.` and `..`.
 const DOTS: usize = 2;
 /// The length of a page that replaces one which went stale before it was used up. A program such as
 /// `rm -r` changes the directory as it reads, and would waste most of each full page.

@@ -168,8 +168,8 @@ impl Handle {
 }
 
 impl OpenFile {
-    /// Releases all the locks of each holder for which `choose` is true. It is given the holder and
-    /// the handle through which that last locked.
+    /// Releases all the locks of each holder for which `choose` is true. `choose` is given the
+    /// holder, and the handle through which the holder last locked.
     pub(super) async fn unlock_all(
         self: &Arc<Self>,
         choose: impl Fn(LockHolder, HandleId) -> bool,

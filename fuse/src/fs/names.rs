@@ -126,7 +126,8 @@ impl Filesystem {
         flags: OpenFlags,
     ) -> Result<(Entry, Handle)> {
         self.require_writable()?;
-        // The cluster checks a name in the directory even for a file that is not to have it.
+        // The cluster's `create` checks a name in the directory even for an unnamed file, so make
+        // up a name that is free.
         let unused = || format!("{:032x}", rand::random::<u128>()).into();
         let target = self.named(parent, &name.map_or_else(unused, OsStr::to_owned));
         let mut create = creation(target, mode.for_cluster(), self.ownership(owner).await?);

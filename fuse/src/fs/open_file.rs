@@ -41,8 +41,8 @@ pub(super) struct OpenFile {
     pub(super) committing: AsyncMutex<()>,
     /// Locked while a change to the file's locks is in flight.
     pub(super) locking: AsyncMutex<()>,
-    /// Each holder that has asked for a lock, with the handle that it used. Any other can close the
-    /// file without waiting for `locking`.
+    /// Each holder that has asked for a lock, with the handle that it used. A holder that is not
+    /// listed can close the file without waiting for `locking`.
     pub(super) lockers: Mutex<HashSet<(LockHolder, HandleId)>>,
     /// Locked while the kernel's pages are invalidated or stored to.
     pub(super) dropping_pages: AsyncMutex<()>,

@@ -14,7 +14,7 @@ use super::Filesystem;
 use super::open_file::OpenFile;
 use super::session_state::HandleId;
 
-/// A `stat` does not wait longer than this for a DataNode.
+/// How long a `stat` may wait for a DataNode to send the file's last byte.
 const LAST_BYTE_TIMEOUT: Duration = Duration::from_millis(500);
 
 impl Filesystem {
@@ -25,10 +25,11 @@ impl Filesystem {
 }
 
 impl OpenFile {
-    /// Makes the kernel ask for the attributes again. It does not wait.
+    /// Makes the kernel ask for the attributes again. This call does not block.
     pub(super) fn drop_attributes(&self) {
         if let Some(kernel) = self.context.kernel.get() {
-            // It fails if the kernel does not have the inode, and so has nothing to drop.
+            // The invalidation fails if the kernel does not have the inode, and so has nothing to
+            // drop.
             let _ = kernel.inval_inode(self.context.kernel_number(self.inode.id), -1, 0);
         }
     }
@@ -124,7 +125,7 @@ impl OpenFile {
     ) {
         if let Some(kernel) = self.context.kernel.get().cloned() {
             let ino = self.context.kernel_number(self.inode.id);
-            // It fails if the kernel does not have the inode, or the mount has gone.
+            // The notification fails if the kernel does not have the inode, or the mount has gone.
             let _ = tokio::task::spawn_blocking(move || send(&kernel, ino)).await;
         }
     }

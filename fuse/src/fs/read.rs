@@ -92,7 +92,7 @@ impl OpenFile {
         read_ahead: Option<&HandleReadAhead>,
     ) -> keelfs_proto::Result<Bytes> {
         let ReadSnapshot { range, overlay, .. } = snapshot;
-        // Whatever the overlay covers from the start on need not be fetched.
+        // If uncommitted writes cover the start of the range, that part need not be fetched.
         let reach = |end: u64, (at, data): &(u64, Bytes)| match *at <= end {
             true => end.max(at + data.len() as u64),
             false => end,

@@ -70,7 +70,8 @@ impl Filesystem {
         if self.retries.of_calls.take(thread) {
             return Ok(());
         }
-        // All are checked, since the kernel will repeat the call only once.
+        // Check every inode, even after one is found stale. The kernel will repeat the call only
+        // once, so all stale names must be found now.
         let checks = inos.iter().map(|ino| self.is_stale_for(thread, *ino));
         if try_join_all(checks).await?.contains(&true) {
             self.retries.of_calls.expect(thread);
@@ -117,7 +118,8 @@ impl Filesystem {
         name: &OsStr,
     ) -> Result<Entry> {
         if self.retries.of_calls.is_expected(thread) {
-            // A name that is missing may end the repeated call, and the thread's next is a new one.
+            // This lookup belongs to a call that the kernel is repeating. A failure may end that
+            // call, so stop expecting it: the thread's next call must be checked again.
             return self
                 .lookup(parent, name)
                 .await

@@ -19,7 +19,8 @@ use super::dentries::DentryState;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 impl Filesystem {
-    /// Runs for as long as the kernel is served.
+    /// Asks the NameNode which directories have moved, and expires their names in the kernel's
+    /// cache. Runs for as long as the mount is served.
     pub(crate) async fn watch_directories(&self) -> Infallible {
         if self.context.options.cache_timeout.is_zero() {
             return std::future::pending().await;

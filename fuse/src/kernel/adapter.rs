@@ -467,7 +467,7 @@ impl AsyncFilesystem for Adapter {
             if list.add(next, &name, &response(entry.attr)).is_err() {
                 break;
             }
-            // The kernel keeps no reference for the dots.
+            // The kernel keeps no reference for `.` and `..`.
             if *name != *"." && *name != *".." {
                 entry.hand_over();
             }

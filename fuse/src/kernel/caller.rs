@@ -55,7 +55,8 @@ pub(super) fn is_in_group(pid: u32, group: u32) -> bool {
 async fn killed(pid: u32) {
     loop {
         tokio::time::sleep(INTERVAL).await;
-        // There is no such file for the kernel's own requests, nor for another pid namespace's.
+        // The read fails if the request came from the kernel itself, or from a process in another
+        // pid namespace. Such a caller never counts as killed.
         let stat = tokio::fs::read(format!("/proc/{pid}/stat")).await.unwrap_or_default();
         if is_killed(&String::from_utf8_lossy(&stat)) == Some(true) {
             return;

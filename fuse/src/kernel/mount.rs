@@ -55,8 +55,8 @@ impl Mount {
         })
     }
 
-    /// Serves until it is unmounted or `stop` ends, and then stores the writes that remain. Fails
-    /// if any were lost without a program being told.
+    /// Serves until the file system is unmounted or `stop` ends, and then stores the writes that
+    /// remain. Fails if any writes were lost without a program being told.
     pub async fn serve(self, stop: impl Future<Output = ()>) -> Result<()> {
         let Mount { fs, mut unmounter, mut session } = self;
         let ended = tokio::select! {

@@ -151,8 +151,9 @@ impl FileSystem {
             {
                 return Err(error.with_path(source));
             }
-            // Either the NameNode has not said which path is missing, or the target is. A missing
-            // source is reported ahead of a missing target.
+            // Either the NameNode has not said which path is missing, or the missing path is the
+            // target. Check the sources, since a missing source is reported ahead of a missing
+            // target.
             for source in sources {
                 self.stat(source).await?;
             }

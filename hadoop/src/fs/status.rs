@@ -51,7 +51,8 @@ pub(crate) fn parent_mode(file_mode: u32) -> u32 {
     0o755 | file_mode & 0o020
 }
 
-/// The mode of those directories under a default ACL, which alone then limits them.
+/// The mode that a new file's missing parent directories ask for under a default ACL. The ACL alone
+/// then limits their rights.
 pub(crate) const UNMASKED_PARENT_MODE: u32 = 0o777;
 
 impl FileSystem {

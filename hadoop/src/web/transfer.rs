@@ -31,7 +31,7 @@ use crate::fs::{FileSystem, UNMASKED_PARENT_MODE, WRITE, new_name, parent_mode, 
 use crate::limits::SILENCE_MAX;
 use crate::schema::WebAccess;
 
-/// How long a request waits when the DataNode already has its most transfers.
+/// How long a request waits for its turn when the DataNode is at its limit of transfers.
 const PERMIT_TIMEOUT: Duration = Duration::from_secs(30);
 /// A body up to this size is read whole, so that it can share a block with other small files.
 const SMALL_BYTES_MAX: usize = 1 << 20;

@@ -30,13 +30,14 @@ async fn getfacl(shell: &Shell, args: &ParsedArgs) -> Result<()> {
         let row = || {
             shell.printer.row(&pathname, [&"# file: ", &pathname, &listing(&status, &acl)], json)
         };
-        // A link in a tree has none of its own.
+        // Print nothing for a symbolic link inside a tree, since a link has no ACL of its own.
         Ok(status.symlink.is_none().then(row))
     };
     shell.for_each_followed(&args.operands, args.has("-R"), action).await
 }
 
-/// All that follows the file's name.
+/// What `getfacl` prints after a file's name: the owner, the group, the flags and the ACL's
+/// entries.
 fn listing(status: &Status, acl: &Acl) -> String {
     let (owner, group) = (printable(&status.owner), printable(&status.group));
     let mut text = format!("\n# owner: {owner}\n# group: {group}\n");
@@ -101,7 +102,8 @@ async fn setfacl(shell: &Shell, args: &ParsedArgs) -> Result<()> {
     shell.for_each_followed(paths, args.has("-R"), action).await
 }
 
-/// `None` if nothing is left of it.
+/// `edit` without its default entries, which only a directory can have. Returns `None` if the edit
+/// had no other entries.
 fn without_defaults(mut edit: AclEdit) -> Option<AclEdit> {
     if let AclEdit::Set(entries) | AclEdit::Modify(entries) | AclEdit::Remove(entries) = &mut edit {
         entries.retain(|entry| entry.scope == AclScope::Access);

@@ -55,7 +55,8 @@ async fn append(shell: &Shell, args: &ParsedArgs) -> Result<()> {
     sources.iter().for_each(|(_, length)| progress.expect(*length));
     for (source, length) in sources {
         let input = Input::local(&source, length).await;
-        // A source that fails midway ends the command: the next must not follow half of it.
+        // A source that cannot be opened is skipped. One that fails midway ends the command, so
+        // that the next source is not appended after half of it.
         if let Some(input) = progress.aside(|| shell.check(input))? {
             input.counted(&progress).send(&mut writer, &pathname).await?;
             progress.file_done();
@@ -189,7 +190,7 @@ async fn touchz(shell: &Shell, args: &ParsedArgs) -> Result<()> {
     Ok(())
 }
 
-/// A file that someone else makes at the same moment will do as well.
+/// Creates an empty file. It is no error if another client creates the file at the same moment.
 async fn make_empty(shell: &Shell, pathname: &Pathname) -> Result<()> {
     require_file_name(shell, pathname).await?;
     match shell.client.write(&pathname.path, Bytes::new(), &CreateOptions::new()).await {

@@ -75,7 +75,8 @@ async fn move_from_local(shell: &Shell, args: &ParsedArgs) -> Result<()> {
     let mut destination =
         Destination::find(&cluster, shell.pathname(destination), arguments.len()).await?;
     let items = items(shell, sources, &mut destination)?;
-    // With `-f`, a file of one source would replace that of another, which would then be removed.
+    // A source such as `data/.` merges into the destination. With `-f`, its files could replace
+    // those of another source, whose originals the move would then remove.
     if args.has("-f") && items.len() > 1 && items.iter().any(|item| item.from.name().is_none()) {
         return Err(Failure::usage("With -f, a source such as `data/.' must be the only one"));
     }
@@ -106,7 +107,8 @@ async fn require_movable(
         Kind::Directory => match cluster.stat(&to.path).await.at(to)? {
             // As in Hadoop, a directory does not merge with another. `data/.` asks for just that.
             Some(_) if from.name().is_some() => Err(Failure::at(to, EXISTS)),
-            // A mount shows the cluster's inode numbers, but 1 for its own top.
+            // The local source may be the destination, seen through a FUSE mount. A mount shows the
+            // cluster's inode numbers, except that its root is 1.
             Some(there)
                 if there.modified() == entry.modified()
                     && [there.inode, 1].contains(&entry.inode) =>

@@ -15,7 +15,7 @@ use crate::fs::syntax::{Command, JSON, MANY, ParsedArgs};
 use crate::fs::{format, mode};
 use crate::output::printable;
 
-/// Each checksum may have to read several MiB at a time.
+/// How many checksums are computed at once. Each may have to read several MiB at a time.
 const CHECKSUMS_AT_ONCE: usize = 8;
 
 pub(super) const STAT: Command = Command {
@@ -29,7 +29,7 @@ pub(super) const STAT: Command = Command {
 async fn stat(shell: &Shell, args: &ParsedArgs) -> Result<()> {
     let first = args.operands[0].to_str().filter(|first| first.contains('%'));
     let template = match first {
-        // A path can hold a `%` too.
+        // The first operand is a format if it has a `%`, unless it is the path of an existing file.
         Some(first) if args.operands.len() > 1 => {
             let exists = shell.client.symlink_stat(shell.pathname(first).path).await.is_ok();
             (!exists).then_some(first)
@@ -145,7 +145,8 @@ async fn checksum(shell: &Shell, args: &ParsedArgs) -> Result<()> {
         let _turn = turns.acquire().await;
         let sum = shell.client.checksum(&pathname.path).await;
         if sum.is_err() {
-            // This tells a lost cluster, which ends the command, from a lost block.
+            // Find out why the checksum failed. If `stat` fails too, the cluster may be
+            // unreachable, which ends the command. A lost block fails only this file.
             shell.client.stat(&pathname.path).await.at(&pathname)?;
         }
         let sum = reading(sum, &pathname)?;

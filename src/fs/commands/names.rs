@@ -79,7 +79,8 @@ async fn mv(shell: &Shell, args: &ParsedArgs) -> Result<()> {
                 shell.client.rename_no_replace(&from.path, &to.path).await
             };
             let Err(error) = &renamed else { return Ok(()) };
-            // `-f` would be refused too if both paths are one file, so it is not advised then.
+            // If both paths are one file, `-f` would be refused too, so the error must not advise
+            // it.
             let is_same_file = error.kind() == AlreadyExists
                 && if_exists.is_none()
                 && require_different_files(shell, &from, &to).await.is_err_and(|f| f.is(SAME_FILE));
@@ -87,7 +88,8 @@ async fn mv(shell: &Shell, args: &ParsedArgs) -> Result<()> {
                 (AlreadyExists, _) if if_exists == Some("-n") => Ok(()),
                 _ if is_same_file => Err(Failure::at(&to, EXISTS)
                     .with_advice("the source and the destination are the same file")),
-                // It is reported here, since the advice below is about the destination.
+                // Report a fault of the source here. A failure that is returned gets the advice
+                // below, which is about the destination.
                 (_, Some(Operand::Source(_))) => shell.check(renamed.at(&from)).map(drop),
                 (_, Some(Operand::Destination))
                 | (AlreadyExists | NotFound | DirectoryNotEmpty, None) => renamed.at(&to),
@@ -111,7 +113,7 @@ async fn require_different_files(shell: &Shell, from: &Pathname, to: &Pathname) 
         Ok(source) if source.inode == replaced.inode => {
             Err(Failure::at(&both(from, to), SAME_FILE))
         }
-        // Without an answer, it is not known where the source leads.
+        // The cluster did not answer, so the source may still be a link to the destination.
         Err(error) if error.kind() == ErrorKind::Unavailable => Err(error).at(from),
         // A link that cannot be followed does not lead to the file that is replaced.
         _ => Ok(()),

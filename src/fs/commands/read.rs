@@ -13,7 +13,8 @@ use crate::fs::shell::Shell;
 use crate::fs::syntax::{Command, Flag, MANY, ParsedArgs};
 use crate::fs::transfer::{Destination, Input, Output, Progress, resolve_local};
 
-/// Small files are read while those before them are written.
+/// How many files are opened ahead, so that small files are read while those before them are
+/// written.
 const OPENED_AHEAD: usize = 16;
 
 pub(super) const IGNORE_CRC: Flag = ("-ignoreCrc", "Changes nothing, since every read is checked");

@@ -70,7 +70,9 @@ pub(super) fn replication(word: &OsStr) -> Result<u32> {
     (1..=REPLICATION_MAX).contains(&copies).then_some(copies).ok_or_else(outside)
 }
 
-/// Refuses a wait that could not end. A user who may not see the nodes just waits.
+/// Refuses to wait for more copies than there are live DataNodes, since that wait could not end.
+/// The check is skipped if the cluster's report cannot be fetched, as for a user who may not see
+/// it.
 async fn require_nodes(shell: &Shell, copies: u32) -> Result<()> {
     let Ok(report) = async { Admin::new(shell.config.clone())?.report().await }.await else {
         return Ok(());

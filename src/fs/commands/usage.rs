@@ -13,7 +13,7 @@ use crate::fs::syntax::{Command, Flag, HUMAN, JSON, MANY, ParsedArgs};
 use crate::output::widths;
 
 const HEADER: Flag = ("-v", "Print a header");
-/// Each summary makes the NameNode walk a tree.
+/// How many summaries are requested at once. Each makes the NameNode walk a tree.
 const SUMMARIES_AT_ONCE: usize = 8;
 
 pub(super) const DU: Command = Command {

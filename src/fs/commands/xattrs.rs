@@ -37,7 +37,7 @@ async fn getfattr(shell: &Shell, args: &ParsedArgs) -> Result<()> {
         return Err(Failure::usage("Give -n NAME or -d"));
     }
     let action = async |Entry { pathname, status }| {
-        // A link in a tree has none of its own.
+        // Skip a symbolic link inside a tree, since a link has no extended attributes of its own.
         if status.symlink.is_some() {
             return Ok(None);
         }
@@ -48,7 +48,7 @@ async fn getfattr(shell: &Shell, args: &ParsedArgs) -> Result<()> {
         let mut found = Vec::new();
         for name in names {
             match shell.client.xattr(&pathname.path, &name).await {
-                // It has been removed since it was listed.
+                // The attribute has been removed since it was listed.
                 Err(error) if only.is_none() && error.kind() == ErrorKind::NoSuchAttribute => {}
                 value => found.push((name, value.at(&pathname)?)),
             }
@@ -144,7 +144,7 @@ impl Encoding {
         }
     }
 
-    /// In a form that [`decode`] takes back.
+    /// Encodes an attribute's value in a form that [`decode`] accepts.
     fn encode(self, value: &[u8]) -> Vec<u8> {
         match self {
             Encoding::Text => [b"\"", value, b"\""].concat(),

@@ -15,7 +15,7 @@ use super::progress::Progress;
 use crate::fs::failure::{At, Result};
 use crate::fs::pathname::Pathname;
 
-/// The size of a pipe's buffer.
+/// The size of the buffer for a filter's output, which is that of a pipe's buffer.
 const FILTERED_BYTES: usize = 64 << 10;
 
 /// The contents of a file, in order.

@@ -93,7 +93,8 @@ impl<'a> Batches<'a> {
             (Framing::Table { header: Some(header), .. }, _) => {
                 self.feed.append_header(header, &mut self.preamble);
             }
-            // A trial that leaves out the first line would fail for want of the header.
+            // The file's first line may be a header. If a trial in the search for a bad record
+            // leaves that line out, feed it anyway, or the command would fail for lack of it.
             (Framing::UnknownTable { first, offset }, _)
                 if !first.is_empty() && (!has_record || self.records.offset() > *offset) =>
             {

@@ -50,7 +50,7 @@ pub(super) fn variables(task: &Task) -> Result<Vec<(String, OsString)>> {
     add(&["mapreduce.task.output.dir", "mapred.work.output.dir"], task.output_dir().into());
     let output = as_path(&task.spec().output).into();
     add(&["mapreduce.output.fileoutputformat.outputdir", "mapred.output.dir"], output);
-    // With several files in a split, no one name would be true.
+    // Name the input file only if the split has just one.
     if let [piece] = task.pieces() {
         let file = piece.file.as_ref().map(|file| as_path(&file.path).into()).unwrap_or_default();
         add(&INPUT_FILE, file);

@@ -47,17 +47,18 @@ const FILE_NAMES: &str = "command.file.names";
 pub struct Commands(Job);
 
 impl Commands {
-    /// A job with this mapper, and no reducer.
+    /// Starts a job whose mapper is `command`, and which has no reducer.
     pub fn mapper(command: &str) -> Commands {
         Commands(job("run").set(MAPPER, command))
     }
 
-    /// Sets a command that shortens a map's sorted lines to fewer of the same form.
+    /// Sets the combiner: a command that reads a map's sorted lines, and writes fewer lines of the
+    /// same form.
     pub fn combiner(self, command: &str) -> Commands {
         Commands(self.0.set(COMBINER, command))
     }
 
-    /// Sets the reducer.
+    /// Sets the reducer's command.
     pub fn reducer(self, command: &str) -> Commands {
         Commands(self.0.set(REDUCER, command))
     }

@@ -17,15 +17,15 @@ use sides::Sides;
 
 use crate::constructor::{job, required};
 
-/// How the records of a join meet.
+/// How a join brings together the left and right records that have the same key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum JoinStrategy {
-    /// Both sides are shuffled. It works on any input.
+    /// Both sides are shuffled, and are joined in the reducers. This strategy works on any input.
     Reduce,
-    /// No shuffle: each left file is merged with the right file of the same rank. Both sides must
-    /// be the output of jobs with the same number of reducers and hash partitioning, which is
-    /// checked.
+    /// No shuffle: the first left file is merged with the first right file, the second with the
+    /// second, and so on. Both sides must be the output of jobs with hash partitioning and the same
+    /// number of reducers. The join checks this.
     Merge,
     /// No shuffle of records: every map holds the whole right side in memory.
     Hash,
@@ -37,8 +37,7 @@ pub enum JoinStrategy {
 /// partner.
 ///
 /// In CSV, TSV and Parquet, keys are compared as text without their quotes, or by value if Parquet
-/// says that they are numbers or times, and an empty one matches
-/// nothing, as in SQL.
+/// says that they are numbers or times, and an empty key matches nothing, as in SQL.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Join {
@@ -66,7 +65,8 @@ impl Join {
         Join { separator: Some(separator.into()), ..self }
     }
 
-    /// Sets another separator for the right side, which is then a table.
+    /// Sets a separate field separator for the right side. The right side is then read as a table,
+    /// and not as plain lines.
     pub fn right_separator(self, separator: &str) -> Join {
         Join { right_separator: Some(separator.into()), ..self }
     }

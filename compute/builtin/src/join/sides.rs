@@ -22,8 +22,8 @@ use crate::tables::{self, AdaptedFormat};
 const SCHEMAS: [&str; 2] = ["join.left.table", "join.right.table"];
 /// The properties that say which of the chosen columns each side has.
 const COLUMNS: [&str; 2] = ["join.left.columns", "join.right.columns"];
-/// With one of these separators a file is CSV whatever its name, since nothing else uses them and
-/// any CSV may have quotes.
+/// The separators that make a join read a file as CSV, whatever its name. Only CSV uses them, and
+/// any CSV may have quoted fields.
 const CSV_SEPARATORS: [&str; 3] = [",", ";", "|"];
 
 /// Decides whether the sides are tables, and if so records their schemas.

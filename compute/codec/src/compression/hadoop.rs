@@ -23,7 +23,7 @@ pub fn unsnap(piece: &[u8], room: u64) -> io::Result<Vec<u8>> {
 }
 
 pub(super) fn unlz4(piece: &[u8], room: u64) -> io::Result<Vec<u8>> {
-    // No byte of LZ4 stands for more than 255.
+    // LZ4 expands at most 255 times, which bounds the buffer for a short piece.
     lz4_flex::block::decompress(piece, (room as usize).min(piece.len() * 255)).map_err(damaged)
 }
 

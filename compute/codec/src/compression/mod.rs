@@ -24,7 +24,8 @@ pub enum Codec {
     Xz,
     /// The frames of the `lz4` command.
     Lz4,
-    /// Hadoop has a framing of its own, under the same extension. Neither tool reads the other's.
+    /// LZ4 in Hadoop's own framing, which has the same extension. Hadoop and the `lz4` command
+    /// cannot read each other's files.
     HadoopLz4,
     HadoopSnappy,
     FramedSnappy,

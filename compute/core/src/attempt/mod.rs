@@ -87,8 +87,9 @@ fn attempt(
     define: Define<'_>,
 ) -> Result<Option<MapOutput>> {
     let task = Task::new(assignment, metrics)?;
-    // The runner enforces the limit on resident memory a few times a second. These make sure that
-    // what grows faster than that hurts the task and not the node.
+    // The runner checks the task's resident memory only a few times a second. If memory grows
+    // faster than that, the limit on data and the raised OOM score make the task fail, and not the
+    // node.
     let data = Some(4 * task.memory_limit() + (1 << 30));
     // This fails if a lower limit is in force already, which serves as well.
     let _ = setrlimit(Resource::Data, Rlimit { current: data, maximum: data });

@@ -73,8 +73,8 @@ pub(crate) use run::SortedRun;
 pub(crate) use sorter::Sorter;
 pub(crate) use spill::{SpillPaths, Spiller};
 
-/// Allocates memory that goes back to the kernel on drop, which the allocator's might not. Huge
-/// pages save most of the page faults in filling it.
+/// Allocates memory that goes back to the kernel on drop, whereas the allocator might keep freed
+/// memory. Huge pages save most of the page faults in filling it.
 fn pages(bytes: usize) -> std::io::Result<memmap2::MmapMut> {
     let pages = memmap2::MmapMut::map_anon(bytes)?;
     // This is only a hint, and the kernel may have no huge pages.

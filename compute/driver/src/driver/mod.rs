@@ -64,18 +64,18 @@ impl Driver {
         Ok(&self.connect()?.0)
     }
 
-    /// Runs a job to its end. It is an error if the job does not succeed.
+    /// Runs a job to its end, and returns its status. Returns an error if the job does not succeed.
     pub fn run(&self, job: &Job) -> Result<JobStatus> {
         succeeded(self.run_to_end(job)?)
     }
 
-    /// Runs a job to its end, and returns its status whether or not it succeeded. It is an error
+    /// Runs a job to its end, and returns its status whether or not it succeeded. Returns an error
     /// only if the job cannot be started or followed.
     pub fn run_to_end(&self, job: &Job) -> Result<JobStatus> {
         self.run_showing(job, !self.quiet)
     }
 
-    /// Starts a job, which goes on whatever becomes of this process.
+    /// Starts a job without waiting for its end. The job keeps running even if this process exits.
     pub fn submit(&self, job: &Job) -> Result<JobStatus> {
         if self.local || job.first.is_some() {
             fail!(InvalidInput, "a job that is local, or made of several, must be waited for");
@@ -91,7 +91,7 @@ impl Driver {
         })
     }
 
-    /// What a job has done so far, whether it runs or is in the history.
+    /// The status of a job, whether it is running or has ended and is in the history.
     pub fn status(&self, id: &str) -> Result<JobStatus> {
         self.watch(id, false).map(JobStatus::from_wire)
     }
@@ -103,16 +103,18 @@ impl Driver {
         Ok(list.jobs.into_iter().map(JobStatus::from_wire).collect())
     }
 
-    /// Ends a job and removes its output, unless all its tasks are done.
+    /// Kills a job, removes what it has written, and returns its final status. A job whose tasks
+    /// are all done is not killed any more.
     pub fn kill(&self, id: &str) -> Result<JobStatus> {
-        // The order is repeated until the job has ended, since a leader that dies before it has
-        // stored the order takes it along.
+        // Repeat the request until the job has ended. If the leader dies before it has stored the
+        // kill, the next leader knows nothing of it.
         let kill =
             || self.call(async |link| link.kill(JobRef { id: id.into(), wait: false }).await);
         self.follow(kill()?, Progress::new(false), |_| kill())
     }
 
-    /// Changes which job gets the next free slot. Tasks that run are left alone.
+    /// Sets a job's priority, which decides which job of a queue gets the next free slot. Running
+    /// tasks are left alone.
     pub fn set_priority(&self, id: &str, priority: Priority) -> Result<JobStatus> {
         let change = NewPriority { job: id.into(), priority: priority as i32 };
         self.call(async |link| link.set_priority(change).await).map(JobStatus::from_wire)

@@ -22,8 +22,9 @@ const AT_ONCE: usize = 8;
 ///
 /// When a workflow is run again, a job is skipped if its output is still what it would make: the
 /// program, the properties, the shipped files and the inputs are the same, and no job that it comes
-/// after has run again. Otherwise it replaces the output of its earlier run. An output that
-/// anything else has made or changed fails the job, unless that may [overwrite](Job::overwrite) it.
+/// after has run again. Otherwise the job runs, and replaces the output of its earlier run. If
+/// anything else has made or changed that output, the job fails, unless it is allowed to
+/// [overwrite](Job::overwrite) its output.
 #[derive(Clone, Debug, Default)]
 pub struct Workflow {
     name: Option<String>,
@@ -37,8 +38,8 @@ impl Workflow {
         Workflow::default()
     }
 
-    /// Sets a name that tells this workflow from others with the same names for their jobs, so that
-    /// none replaces another's outputs. The default is the path of the executable.
+    /// Sets the workflow's name. Two workflows whose steps have the same names are told apart by
+    /// it, so that neither replaces the other's outputs. The default is the path of the executable.
     #[must_use]
     pub fn name(self, name: &str) -> Workflow {
         Workflow { name: Some(name.into()), ..self }
@@ -60,10 +61,10 @@ impl Workflow {
         self
     }
 
-    /// Runs the jobs, and tells `observe` of each state that each enters. A failure stops only the
-    /// jobs that depend on it, and is returned when the others have ended. A cycle, an unknown
-    /// name, a bad property, a missing local file or an output within its job's input is an error
-    /// before anything starts.
+    /// Runs the jobs, and calls `observe` whenever a job enters a new state. A failure stops only
+    /// the jobs that depend on the failed job, and is returned when the others have ended. A cycle,
+    /// an unknown name, a bad property, a missing local file or an output within its job's input is
+    /// an error before anything starts.
     pub fn run(&self, driver: &Driver, observe: impl FnMut(&str, &StepState)) -> Result<()> {
         let steps = self.in_order()?;
         for step in &steps {

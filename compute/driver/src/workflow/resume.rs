@@ -117,7 +117,8 @@ impl Recipe {
             () if !is_intact => {
                 OutputState::Foreign("it has been changed or copied since it was made")
             }
-            // The same work gives the same result, also if the flow's file has moved.
+            // Equal inputs give an equal result, so the output is current even if the workflow has
+            // another name now, as when its file has moved.
             () if inputs == self.inputs => OutputState::Current,
             () if step == self.step => OutputState::Stale,
             () => OutputState::Foreign("another flow, or another job of this one, made it"),
@@ -131,7 +132,7 @@ fn add_plan(digest: &mut Digest, plan: &Submission, output: &Path) -> Result<()>
     };
     digest.add(logic);
     if registry::definition(logic).is_none() {
-        // A local job ships no program, and runs this one.
+        // A local job ships no program. Its tasks run this executable, so use that digest.
         digest.add(program.as_ref().map_or_else(own_digest, |sent| Ok(sent.digest.clone()))?);
     }
     let properties = properties.iter().filter(|(key, _)| !IGNORED.contains(&key.as_str()));

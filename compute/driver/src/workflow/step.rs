@@ -19,17 +19,18 @@ pub(super) struct WorkflowStep {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum StepState {
-    /// A job that it comes after has not succeeded yet.
+    /// The job waits for an earlier job, which has not succeeded yet.
     Waiting,
-    /// The job starts as soon as fewer than 8 are running.
+    /// The job starts as soon as fewer than 8 of the workflow's jobs are running.
     Ready,
-    /// The job has been started, which begins with the check whether it can be skipped.
+    /// The job has been started. The first thing done is to check whether it can be skipped.
     Running,
     /// The job's output is in place.
     Succeeded(Box<JobStatus>),
     /// The job has failed, or will not run because a job that it comes after has failed.
     Failed(Error),
-    /// An earlier run has made its output, and nothing that the output depends on has changed.
+    /// The job was not run: an earlier run of the workflow has made its output, and nothing that
+    /// the output depends on has changed.
     Skipped,
 }
 

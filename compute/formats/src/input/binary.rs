@@ -10,7 +10,8 @@ use super::layout::{Locator, OffsetUnit};
 use super::{Framing, InputFormat, Layout, Records, Source, too_long};
 use crate::output::OutputFormat;
 
-/// Records of one length, each a key and then a value. A file that ends within one is an error.
+/// Reads records of a fixed length, each a key and then a value. A file that ends in the middle of
+/// a record is an error.
 #[derive(Clone, Copy, Debug)]
 pub struct FixedLength {
     key_bytes: usize,

@@ -8,18 +8,21 @@ use keelfs_job_protocol::error::Result;
 use super::records::Records;
 use super::source::Source;
 
-/// Finds the records in a piece of a file.
+/// Finds the records in a piece of a file. A piece is a range of the file's bytes that one task
+/// reads.
 pub trait InputFormat {
     /// Whether a file may be cut into pieces at any byte. If so, `open` must give each record to
     /// exactly one of the pieces, and may read past its piece's end to finish one.
     fn is_splittable(&self) -> bool;
 
-    /// Whether the file of this name is to be cut. By default a compressed one is not.
+    /// Whether the file at `path` may be cut into pieces. By default, a file whose name says that
+    /// it is compressed is not cut.
     fn splits(&self, path: &Path) -> bool {
         self.is_splittable() && Codec::named(path).is_none()
     }
 
-    /// Whether `open` gets the bytes as they are stored, even those of a file named `a.gz`.
+    /// Whether `open` gets the bytes as they are stored. By default, a file with a name such as
+    /// `a.gz` is decompressed first.
     fn wants_stored_bytes(&self) -> bool {
         false
     }

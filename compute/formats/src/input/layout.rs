@@ -17,7 +17,8 @@ use super::stored::StoredFile;
 const COUNTING_TIME_MAX: Duration = Duration::from_secs(30);
 const COUNTED_LINE_BYTES_MAX: usize = 32 << 20;
 
-/// What the engine's own formats know of the file that they read. It has no public parts.
+/// What a built-in input format knows of the file that it reads, such as a table's header. A
+/// program can only pass a layout on, and cannot look into it.
 #[derive(Clone)]
 pub struct Layout {
     #[doc(hidden)]

@@ -54,15 +54,15 @@ impl Lines {
         Lines { key: Key::Line, ..Lines::new() }
     }
 
-    /// The key is what comes before the first `separator`, and the value what follows it. A line
-    /// without one is all key.
+    /// Lines whose key is what comes before the first `separator`, and whose value is what follows
+    /// it. A line without the separator is all key.
     pub fn key_value(separator: impl Into<Vec<u8>>) -> Lines {
         Lines { key: Key::Before(separator.into()), ..Lines::new() }
     }
 
-    /// Ends records at `delimiter` alone, unless it is empty. If the delimiter has several bytes,
-    /// files are not split, since a piece could start in the middle of it. The default is the job's
-    /// `record_delimiter`.
+    /// Ends records at `delimiter`, and no longer at line ends. An empty delimiter is ignored. If
+    /// the delimiter has several bytes, files are not split, since a piece could start in the
+    /// middle of a delimiter. The default is the job's `record_delimiter`.
     #[must_use]
     pub fn delimiter(self, delimiter: impl Into<Vec<u8>>) -> Lines {
         Lines { delimiter: Some(delimiter.into()).filter(|bytes| !bytes.is_empty()), ..self }

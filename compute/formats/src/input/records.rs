@@ -12,11 +12,12 @@ pub trait Records {
     fn key(&self) -> &[u8];
     /// The current record's value.
     fn value(&self) -> &[u8];
-    /// Where the current record starts in its file, if it is from one.
+    /// The offset at which the current record starts in its file, if the record comes from a file.
     fn offset(&self) -> u64 {
         0
     }
-    /// What the engine's own formats know of their file. Records that wrap others may pass it on.
+    /// What a built-in input format knows of the file that these records come from. A cursor that
+    /// wraps another may return the inner cursor's layout.
     fn layout(&self) -> Option<&Layout> {
         None
     }

@@ -4,17 +4,17 @@ use keelfs_job_protocol::error::Result;
 
 /// Turns the records of one task into the bytes of its part file. Each method appends to `out`.
 pub trait OutputFormat {
-    /// What follows the dot in the part file's name, if it has one.
+    /// The extension of the part file's name, without the dot, or `None` for no extension.
     fn extension(&self) -> Option<&str> {
         None
     }
-    /// Comes before the first record.
+    /// Writes what comes before the first record, such as a header.
     fn begin(&mut self, _out: &mut Vec<u8>) -> Result<()> {
         Ok(())
     }
     /// Writes one record.
     fn write(&mut self, key: &[u8], value: &[u8], out: &mut Vec<u8>) -> Result<()>;
-    /// Comes after the last record.
+    /// Writes what comes after the last record, such as a footer.
     fn end(&mut self, _out: &mut Vec<u8>) -> Result<()> {
         Ok(())
     }

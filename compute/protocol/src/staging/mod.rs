@@ -188,7 +188,8 @@ impl Staging {
                 let path = dir.join(&entry.name);
                 if path != self.submission_dir && entry.name != "claim" {
                     if dir == &self.hidden_dir && entry.status.is_dir() {
-                        // That job may have died just after its exchange.
+                        // The earlier job may have died just after it exchanged its output for the
+                        // old one, which then still lies in that job's directory.
                         swap::dispose_of_old(&self.client, &path, &self.output).await?;
                     }
                     unless_gone(self.client.remove_all(path).await)?;
@@ -202,7 +203,8 @@ impl Staging {
                 .set_attributes(&self.submission_dir, &Attributes::new().mode(0o700))
                 .await?;
         } else {
-            // The earlier holder may have published just before.
+            // The claim's earlier holder may have published the output just before this job took
+            // the claim.
             require_absent(&self.client, &self.output).await?;
         }
         for (number, shipped) in spec.program.iter_mut().chain(&mut spec.shipped).enumerate() {

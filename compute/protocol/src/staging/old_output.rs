@@ -110,7 +110,8 @@ impl OldOutput {
         for dir in [client.trash_dir(), home(client.user())] {
             let quota = match client.quota(&dir).await {
                 _ if output.starts_with(&dir) => continue,
-                // Those who write under a quota may read it, so this directory has none of theirs.
+                // A user may read any quota that limits their writes, so a quota that the submitter
+                // cannot read does not apply.
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => continue,
                 quota => quota?,
             };

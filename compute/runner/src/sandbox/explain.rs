@@ -69,7 +69,8 @@ impl NodeSandbox {
         let open = Vec::from_iter(self.readable().chain(self.writable()).filter_map(canonical));
         let is_in = |tops: &[PathBuf], path: &Path| tops.iter().any(|top| path.starts_with(top));
         let explain_path = |typed: &Path, is_denial: bool| {
-            // These lead elsewhere for the task than for the runner.
+            // These paths lead to other files in the task than in the runner, which therefore
+            // cannot examine them.
             let is_tasks = ["/proc", "/dev/fd", "/dev/stdin", "/dev/stdout", "/dev/stderr"];
             let is_tasks = is_tasks.iter().any(|top| typed.starts_with(top))
                 || (has_shared_memory && typed.starts_with(SHARED_MEMORY_DIR));

@@ -134,7 +134,7 @@ pub(crate) fn forbid_connections() -> io::Result<()> {
 /// The filter for an ordinary user's task.
 pub(super) fn for_task(plan: &Confinement, landlock_scopes_signals: bool) -> Filter {
     let mut filter = Filter::new();
-    // A ring's operations pass no filter.
+    // Refuse io_uring, since seccomp does not see the operations that go through a ring.
     filter.add(libc::SYS_io_uring_setup, &[], fail_with(libc::ENOSYS));
     // Should the broker die, a listener of the task's own could let every call through.
     let listens = has_flag(1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as c_int);
@@ -215,7 +215,7 @@ impl Filter {
     /// so it is allowed only with `udp`.
     fn guard_network(&mut self, udp: bool) {
         let refuse = fail_with(libc::EACCES);
-        // The rest of that argument holds flags.
+        // Compare only the low four bits of the socket's type, since the rest are flags.
         let of_type = |value| Condition { argument: 1, mask: 0xF, value };
         for call in [libc::SYS_socket, libc::SYS_socketpair] {
             for kind in [libc::SOCK_STREAM, libc::SOCK_SEQPACKET] {

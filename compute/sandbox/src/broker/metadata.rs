@@ -12,7 +12,8 @@ use rustix::io::{Errno, Result};
 use super::call::{SuspendedCall, name_of};
 use crate::paths::existing;
 
-/// It has this number on every architecture, but the `libc` crate lacks it for some.
+/// The number of `fchmodat2`. It is the same on every architecture, but the `libc` crate lacks it
+/// for some.
 const SYS_FCHMODAT2: c_long = 452;
 const XATTR_BYTES_MAX: u64 = 64 * 1024;
 

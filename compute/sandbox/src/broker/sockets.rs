@@ -28,9 +28,11 @@ use crate::paths::existing;
 pub const DNS_PORT: u16 = 53;
 /// The size of `struct sockaddr_storage`.
 const ADDRESS_BYTES_MAX: usize = 128;
-/// Over TCP, the C library would wait minutes for a dead name server before it tried the next.
+/// The deadline for connecting to a name server. Over TCP, the C library would wait minutes for a
+/// dead name server before it tried the next.
 const NAME_SERVER_TIMEOUT: Duration = Duration::from_secs(2);
-/// Past this many, a task's earlier abstract sockets are forgotten.
+/// How many names of a task's abstract sockets are remembered. Past this many, the earlier names
+/// are forgotten.
 const ABSTRACT_NAMES_MAX: usize = 4096;
 
 pub(super) struct SocketBroker {

@@ -74,7 +74,7 @@ impl Job {
             (self.tuning.memory[kind], runner.machine.memory.saturating_sub(load.reduce_memory));
         let fits = need + load.map_memory <= beside_reduces;
         match chosen {
-            // A reduce that waits for maps leaves room for one.
+            // A reduce that starts before the maps are done must leave enough memory for a map.
             Some(_)
                 if offer.offer_kind == OfferKind::EarlyReduces
                     && need + self.tuning.memory[0] > beside_reduces =>

@@ -274,7 +274,7 @@ impl Job {
         self.dequeue(reduce, index);
         self.has_news = true;
         match &self.tasks[usize::from(reduce)][index as usize] {
-            // Stop one short, which leaves a number for a speculative attempt.
+            // Fail the job one attempt number early, since a speculative attempt may need the last.
             task if task.attempts + 1 >= ATTEMPT_NUMBERS => {
                 self.decide(
                     State::Failed,

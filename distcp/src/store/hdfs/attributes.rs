@@ -32,7 +32,7 @@ impl Hdfs {
         let reply: AclReply =
             self.namenodes.call("getAclStatus", &Text { text: path.into() }).await?;
         let AclStatus { entries, mode: now } = reply.status;
-        // The mode holds the mask, so it is best taken at the same instant.
+        // The mode's group bits are the ACL's mask, so prefer the mode that came with the entries.
         let mode = now.map_or(mode, |now| now.bits & 0o1777);
         let has_mask = entries.iter().any(|item| !item.is_default);
         let of_mode = Acl::from_mode(mode);
@@ -46,7 +46,8 @@ impl Hdfs {
 
     pub(super) async fn set_acl(&self, path: &str, acl: &Acl) -> Result<()> {
         let entries = Vec::from_iter(acl.entries().map(item));
-        // A scope for which the call has no entries would stay as it is.
+        // `setAcl` leaves the default ACL as it is if the call has no default entries, so remove
+        // that ACL first.
         if entries.iter().all(|item| !item.is_default) {
             self.namenodes.call::<Empty>("removeDefaultAcl", &Text { text: path.into() }).await?;
         }

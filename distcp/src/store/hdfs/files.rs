@@ -197,7 +197,8 @@ fn entry(status: &Status, rights: &Rights) -> Entry {
     Entry {
         kind: kind.into(),
         length: status.length,
-        // Closing and truncating move the time. Until then, a writer only adds bytes.
+        // Closing or truncating a file changes its modification time. In between, a writer only
+        // appends, so the bytes that were listed stay the same.
         version: format!("{}.{}", status.inode, status.modified_ms),
         attributes: Some(FileAttributes {
             modified: Some(time(status.modified_ms)),

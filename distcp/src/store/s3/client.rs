@@ -32,18 +32,21 @@ use crate::store::interface::changed;
 const IN_QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 pub(super) const IN_PATH: &AsciiSet = &IN_QUERY.remove(b'/');
 const CALLS_AT_ONCE: usize = 64;
-/// A page of 1,000 keys of 1 KiB each, every byte of them escaped, fits.
+/// The longest reply that is read whole. It has room for a page of 1,000 keys of 1 KiB each, with
+/// every byte escaped.
 const ANSWER_BYTES_MAX: usize = 16 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const PAUSE_MAX: Duration = Duration::from_secs(10);
 const SILENT_RETRIES: u32 = 2;
-/// A body is handed to the connection in such pieces, and each counts as progress.
+/// The size of the pieces in which a request's body is handed to the connection. Each piece that is
+/// taken counts as progress.
 const PIECE_BYTES: usize = 64 << 10;
-/// Sockets and proxies take up to about so much of a body at once, and then drain it unseen.
+/// About how much of a body sockets and proxies can take at once. They then send it on without the
+/// client seeing any progress.
 const BUFFERED_BYTES_MAX: usize = 8 << 20;
-/// For each such amount that may still be draining, a request is allowed one more period of
-/// silence. With the default period, a connection may thus be as slow as 9 KB a second.
+/// For each such amount of a body that may still be in those buffers, a request is allowed one more
+/// period of silence. With the default period, a connection may thus be as slow as 9 KB a second.
 const DRAINED_BYTES_MIN: usize = 1 << 20;
 
 pub(super) struct Request {

@@ -61,7 +61,8 @@ const TUNING: [&str; 16] = [
     "threads.",
 ];
 const SILENCE_MAX: Duration = Duration::from_secs(120);
-/// With the backoff in `client`, these retries last about half a minute and two minutes.
+/// How often a request is retried if it cannot connect, and if the server is busy. With the backoff
+/// in `client`, these retries last about half a minute and two minutes.
 const CONNECT_RETRIES: u32 = 10;
 const BUSY_RETRIES: u32 = 20;
 

@@ -17,9 +17,9 @@ use super::config::Lookup;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Provider {
-    /// The properties, with a session token.
+    /// Keys from the `fs.s3a.` properties, with a session token.
     Temporary,
-    /// The properties, without one.
+    /// Keys from the `fs.s3a.` properties, without a session token.
     Simple,
     Environment,
     /// The shared credentials file of Amazon's tools.

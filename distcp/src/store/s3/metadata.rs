@@ -103,7 +103,8 @@ pub(crate) fn encode(source: &Entry, kept: &FileAttributes, xattrs: Option<&Xatt
 /// The metadata that should replace `present`, or `None` if `present` has all that matters of
 /// `wanted`.
 pub(crate) fn corrected(present: &Metadata, wanted: &Metadata) -> Option<Metadata> {
-    // Reading a file moves its access time, and the numbers depend on the machine that copies.
+    // Some differences do not matter: reading a file moves its access time, and the uid and gid
+    // depend on the machine that copies.
     let matters = |name: &str| ![VERSION, SOURCE, "atime", "uid", "gid"].contains(&name);
     let differs =
         wanted.iter().any(|(name, value)| matters(name) && present.get(name) != Some(value));

@@ -98,7 +98,8 @@ impl Bucket {
 
     async fn marker(&self, key: &str) -> Result<Option<Entry>> {
         match self.head(key).await {
-            // A policy or another encryption can close a marker, and leave the files open.
+            // A policy or another encryption key can make a marker unreadable while the directory's
+            // files are readable. Go on as if there were no marker.
             Err(error) if is_forbidden(error.kind()) => Ok(None),
             found => Ok(found?.filter(|entry| entry.length == 0)),
         }

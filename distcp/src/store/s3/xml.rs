@@ -15,7 +15,8 @@ pub(super) struct Fault {
     pub(super) region: Option<String>,
 }
 
-/// The error that an answer reports. That of a bulk delete has one for each key that stays.
+/// The first error that an answer reports. The answer to a bulk delete has an error for each key
+/// that was not deleted.
 pub(super) fn fault(body: &[u8]) -> Option<Fault> {
     let document = parse(body).ok()?;
     let error = document.descendants().find(|node| node.has_tag_name("Error"))?;

@@ -11,8 +11,8 @@ use crate::command::shell_syntax::Pipeline;
 /// A redirection that changes no descriptor, but keeps Bash from giving `/dev/null` to a background
 /// job as its input.
 pub(super) const KEEP_INPUT: &str = " <&0";
-/// Builtins that only print, and get no wrapper. One would double the cost of `x=$(echo "$line" |
-/// cut -f1)`, and would change what `jobs`, `set` and `trap` list.
+/// Builtins that only print, and get no wrapper. A wrapper would double the cost of
+/// `x=$(echo "$line" | cut -f1)`, and would change what `jobs`, `set` and `trap` list.
 const PRINTERS: [&str; 5] = ["echo", "printf", "jobs", "set", "trap"];
 
 pub(super) fn wrap(source: &ShellText, pipeline: &Pipeline, edits: &mut Edits) {

@@ -14,8 +14,8 @@ use crate::input::source::undecodable;
 #[derive(Clone)]
 pub(super) struct Chunks {
     file: StoredFile,
-    /// The last error of the cluster's. The library turns errors into text, and this one must keep
-    /// its type, since unlike damage it is worth a retry.
+    /// The last error in reading from the cluster. The Parquet library turns errors into text, but
+    /// this error must keep its type: an outage is worth a retry, and a damaged file is not.
     outage: Arc<parking_lot::Mutex<Option<io::Error>>>,
 }
 
