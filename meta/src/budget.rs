@@ -2,10 +2,10 @@
 
 use keelfs_proto::limits::CHANGE_ITEMS_MAX;
 
-/// Rows that an edit of its own may free: a few milliseconds of work.
+/// The most rows that a housekeeping edit such as `Reap` frees: a few milliseconds of work.
 pub(crate) const EDIT_BUDGET: usize = 2000;
 
-/// Rows that any successful change frees on the side.
+/// The most rows that are reaped as part of any successful change.
 pub(crate) const INLINE_BUDGET: usize = 16;
 
 /// The rows of `extents` that one edit may remove: some milliseconds of work. It is more than a

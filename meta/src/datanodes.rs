@@ -45,7 +45,8 @@ impl DataNodeRegistry {
             if row.uuid == node.uuid {
                 known = Some((other, row));
             } else if row.address == node.address {
-                // A new node has this node's address, so this node's disks were replaced or erased.
+                // Another node is registered at this address, so its disks must have been replaced
+                // or erased. Forget that old node.
                 self.forget_node(edit, other);
             }
         }

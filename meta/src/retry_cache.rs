@@ -104,7 +104,7 @@ impl RetryCache {
             self.drop_replies(client, settled_below, row_budget);
         }
         if request.call < settled_below {
-            // A copy that was delayed on its way. Its reply is gone, and nobody waits for it.
+            // This is a delayed copy of a settled call. Its reply is gone, and nobody waits for it.
             return refuse("the client has given up on this call");
         }
         let call = (client, request.call);

@@ -50,7 +50,8 @@ pub struct State {
     pub(crate) replication_set: u64,
 
     pub(crate) edit: CurrentEdit,
-    /// While a change that is to be described runs: the inodes that it saved, as they were.
+    /// The inodes that the current change has saved, with their rows from before it. `None` unless
+    /// the client has asked for the change to be described.
     pub(crate) touched: Option<Vec<(InodeId, Inode)>>,
 }
 
@@ -111,12 +112,12 @@ impl State {
         &self.founders
     }
 
-    /// Random for each restore from a backup, and else 0.
+    /// A random number that each restore from a backup replaces, or 0 if there has been no restore.
     pub fn lineage(&self) -> u64 {
         self.lineage
     }
 
-    /// For how many milliseconds the cluster has had a leader, at least.
+    /// A lower bound on how many milliseconds the cluster has had a leader.
     pub fn uptime(&self) -> u64 {
         self.uptime
     }
@@ -126,12 +127,12 @@ impl State {
         self.inodes.get(id)
     }
 
-    /// An inode that something in the state refers to.
+    /// An inode that something in the state refers to. Panics if it does not exist.
     pub fn inode(&self, id: InodeId) -> LoadedInode {
         self.find(id).expect("an inode outlives every reference to it")
     }
 
-    /// A block that something in the state refers to.
+    /// A block that something in the state refers to. Panics if it does not exist.
     pub fn block(&self, id: BlockId) -> Block {
         self.blocks.referenced(id)
     }
@@ -217,7 +218,8 @@ impl State {
         sections
     }
 
-    /// `None` if a section is of a table that this release does not know.
+    /// Builds the state from an image. Returns `None` if a section belongs to a table that this
+    /// release does not know.
     pub fn from_image(header: Meta, mut sections: Sections) -> Option<State> {
         let state = State {
             inodes: Inodes::load(&header, &mut sections),

@@ -6,8 +6,8 @@ use keelfs_proto::wire::{Claims, ListedToken, Revocations};
 use crate::schema::{Meta, TokenRow};
 use crate::store::{Sections, table_group};
 
-/// A row outlasts its token by this much: for the tokens of its jobs' tasks, and for clocks that
-/// are off.
+/// How long a token's record is kept after the token ends. This covers the tokens of its jobs'
+/// tasks, and clocks that are off.
 const KEPT_SECONDS: u64 = 2 * TASK_LIFETIME.as_secs();
 
 table_group! {

@@ -15,7 +15,8 @@ use crate::namespace::{Charge, HOLE, acl_digest, rows_from};
 use crate::schema::Inode;
 use crate::state::State;
 
-/// One broken count tends to show in many places, and the first few are enough to find it.
+/// The most findings that are reported. One broken count tends to show in many places, and the
+/// first few are enough to find it.
 const FINDINGS_MAX: usize = 100;
 
 /// A count for each row of a table. It takes less memory than a hash map would.
@@ -28,7 +29,7 @@ struct CountsById<T> {
 #[derive(Clone, Default)]
 struct InodeCounts {
     names: u32,
-    /// The wrapping sum of the directories of its names.
+    /// The wrapping sum of the ids of the directories that hold the inode's names.
     parents: u64,
     open_count: u32,
 }
@@ -36,9 +37,9 @@ struct InodeCounts {
 struct Verifier<'a> {
     state: &'a State,
     inodes: CountsById<InodeCounts>,
-    /// Each block's extents, and their bytes.
+    /// For each block, the number of extents that name it, and their bytes.
     blocks: CountsById<(u64, u64)>,
-    /// Each ACL's inodes.
+    /// For each ACL, the number of inodes that have it.
     acls: CountsById<u64>,
     findings: Findings,
 }
@@ -162,8 +163,8 @@ impl Verifier<'_> {
         }
     }
 
-    /// Each directory's totals are checked against those of its children, so all are right if each
-    /// is.
+    /// Checks a directory's entry count, links and totals against its direct children. If every
+    /// directory passes, the totals of whole trees are right too.
     fn check_directory(&mut self, id: InodeId, directory: &Inode) {
         let (state, subject) = (self.state, ("directory", id.0));
         let (mut entries, mut subdirectories, mut totals) = (0, 0, Charge::default());
@@ -177,7 +178,7 @@ impl Verifier<'_> {
             entries += 1;
             subdirectories += u32::from(child.is_directory());
             totals = totals + state.quotas.charge_of_name(&child);
-            // A file's bytes count once, in the directory that its inode knows of.
+            // A file's bytes count once, in the directory that is its inode's `parent`.
             if child.parent == id.0 && (child.links == 1 || linked.insert(child.id)) {
                 totals = totals + Charge::space(&child);
             }

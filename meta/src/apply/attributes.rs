@@ -50,7 +50,7 @@ impl State {
         Ok(())
     }
 
-    /// For attributes that have passed [`State::check_attrs`]. The caller saves the inode.
+    /// Sets attributes that have passed [`State::check_attrs`]. The caller saves the inode.
     pub(crate) fn apply_attrs(
         &mut self,
         context: &EditContext,

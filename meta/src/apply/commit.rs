@@ -114,7 +114,8 @@ impl State {
         Ok(self.status(&self.inode(file.id)))
     }
 
-    /// The reply names the nodes by id alone. The server adds their addresses and the grant.
+    /// Makes an open block on `pipeline` for the caller's session. The reply names the nodes by id
+    /// alone, and the server adds their addresses and the grant.
     pub(crate) fn allocate(
         &mut self,
         context: &EditContext,
@@ -139,7 +140,7 @@ impl State {
         Ok(Allocation { block: id.0, generation: block.generation, pipeline, ..Default::default() })
     }
 
-    /// Takes an open block on to other nodes, as a Hadoop writer does when its pipeline breaks.
+    /// Gives an open block a new pipeline, as a Hadoop writer does when its pipeline breaks.
     pub(crate) fn reroute(&mut self, context: &EditContext, op: Reroute) -> Result<()> {
         let session = self.own_session(&context.who, op.session)?;
         self.blocks.held_by(session, BlockId(op.block))?;

@@ -64,7 +64,8 @@ impl State {
         self.open_files.require_unleased(&source).map_err(in_source)?;
         self.open_files.require_unleased(&file).map_err(in_destination)?;
         if file.replication > source.replication {
-            // The whole of each shared block would get the extra copies, and keep them.
+            // Each shared block would get the extra replicas as a whole, however little of it is
+            // cloned.
             fail!(InvalidInput, "a clone cannot have a higher replication than its source");
         }
         let (start, mut end) = (op.from_offset, op.from_offset.saturating_add(op.length));
@@ -243,7 +244,7 @@ impl State {
             }
         }
         self.check_extents(session, Some(file.id), &extents, &[])?;
-        // There is some slack, so that a file at the limit can be compacted.
+        // Allow some slack, so that a file at the limit on extents can still be compacted.
         if file.extents + 2 * splits > FILE_EXTENTS_MAX + CHANGE_ITEMS_MAX as u64 {
             self.check_extent_room(&file, splits)?;
         }

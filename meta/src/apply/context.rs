@@ -3,7 +3,7 @@
 use crate::namespace::Credentials;
 use crate::schema::Inode;
 
-/// The time is the leader's, in nanoseconds since 1970.
+/// The caller and the time of a change. The time is the leader's, in nanoseconds since 1970.
 pub(crate) struct EditContext<'a> {
     pub(crate) who: Credentials<'a>,
     pub(crate) time: i64,

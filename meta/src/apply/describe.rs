@@ -1,4 +1,4 @@
-//! Telling a client that caches which inodes its change touched, so that it need not ask again.
+//! Describing the inodes that a change touched, so that a caching client need not ask for them.
 
 use keelfs_proto::Result;
 use keelfs_proto::wire::{Changed, ChangedInode, outcome};

@@ -94,7 +94,7 @@ impl State {
         let result = self.change(request, change, time);
         let answer = self.describe(result);
         if answer.is_ok() {
-            // Enough to free a small file at once, without an edit of its own.
+            // Reap a few rows, which frees a small deleted file without a separate `Reap` edit.
             self.reap(INLINE_BUDGET);
         }
         let reply = to_outcome(answer);

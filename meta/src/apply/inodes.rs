@@ -15,7 +15,7 @@ use crate::state::State;
 impl State {
     /// Creates the root directory.
     pub(crate) fn format(&mut self, format: Format, time: i64) {
-        // Two leaders in turn may each have proposed the edit.
+        // Ignore a second `Format` edit, which two successive leaders may each have proposed.
         if !self.is_formatted() {
             (self.namespace_id, self.level, self.founders) =
                 (format.namespace, format.level, format.founders);

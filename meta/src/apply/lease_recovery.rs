@@ -34,9 +34,10 @@ impl State {
         file.require_file()?;
         context.who.require(WRITE, &file)?;
         if let Some(holder) = self.open_files.lease(file.id).and_then(|lease| lease.holder()) {
-            // A revoked lease keeps its session from leasing the file again. A Hadoop client could
-            // not get round that by opening another session, since its name stands for only one. It
-            // needs no such guard either: its writers are told apart by their blocks.
+            // Marking the lease as revoked keeps the session from leasing the file again. Named
+            // sessions are exempt: a Hadoop client has only one session for its name, so it could
+            // not open another instead. It needs no such guard, since its writers are told apart by
+            // their blocks.
             if !self.sessions.is_named(holder) {
                 self.open_files.note_revoked(holder, file.id);
             }

@@ -218,7 +218,8 @@ impl State {
         }
     }
 
-    /// Takes the same time whatever is beneath the name, since `reap` frees that later.
+    /// Removes a name. This takes the same time however large the tree is, apart from checking the
+    /// permissions of a small tree, since `reap` frees the contents later.
     pub(crate) fn delete(
         &mut self,
         context: &EditContext,
@@ -255,7 +256,7 @@ impl State {
         Ok(place)
     }
 
-    /// Gives a file that has no name the one that [`State::check_naming`] checked, and saves it.
+    /// Gives an unnamed file the name that [`State::check_naming`] checked, and saves the file.
     pub(crate) fn name_file(
         &mut self,
         context: &EditContext,
@@ -273,8 +274,8 @@ impl State {
         self.attach(parent, &place.name, file, context.time);
     }
 
-    /// Removes a name, and queues the inode's delete if nothing else reaches it. Without a `time`,
-    /// no time changes.
+    /// Removes a name, and queues the inode's delete if nothing else reaches it. If `time` is
+    /// `None`, no timestamps change.
     pub(crate) fn unlink(
         &mut self,
         directory: InodeId,

@@ -49,7 +49,8 @@ impl State {
         }
         let extent = self.extents_from(id, 0).next();
         if let Some(extent) = extent {
-            // The row is counted against the reaper's own budget.
+            // This row counts against the reaper's budget, so exempt it from the edit's limit on
+            // cuts.
             self.extents.allow_one_cut();
             self.cut(
                 &mut inode,

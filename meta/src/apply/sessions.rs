@@ -21,7 +21,8 @@ impl State {
         Ok(())
     }
 
-    /// The session ends at once. If it holds more than one edit can release, `reap` does the rest.
+    /// Ends a session at once. If it holds more than one edit can release, `reap` releases the
+    /// rest.
     pub(crate) fn end_session(&mut self, session: SessionId) {
         self.sessions.end(session);
         self.release_session_rows(session, self.row_budget());

@@ -96,8 +96,9 @@ impl State {
     }
 
     /// Call this before adding a name to `directory`. The leader's walk does not check the mode of
-    /// an empty directory, so the first name in one can change the walk's verdict, unless the
-    /// directory has the same permissions as its parent. So can any name in a sticky directory.
+    /// an empty directory, so adding its first name can change the walk's verdict, unless the
+    /// directory has the same permissions as its parent. Any new name in a sticky directory can
+    /// change the verdict too.
     pub(crate) fn note_new_name(&mut self, directory: &LoadedInode) {
         let is_like_parent = || {
             self.inodes
@@ -133,7 +134,7 @@ impl State {
         }
     }
 
-    /// Notes this edit for `directory` and those above it, except `spared` and those above that.
+    /// Notes this edit for `directory` and its ancestors, except `spared` and its ancestors.
     fn note_access_change(&mut self, directory: InodeId, spared: Option<InodeId>) {
         if self.is_at_level(2) {
             self.access_changes.note(&self.inodes, directory, spared, self.edit.number);

@@ -11,7 +11,8 @@ use crate::store::{Sections, table_group};
 
 /// The start of 2026, in milliseconds.
 const EPOCH_MS: i64 = 1_767_225_600_000;
-/// Ids stay behind the clock unless a cluster makes more than 16,000 blocks a second.
+/// How many ids each millisecond of the clock stands for. Ids stay behind the clock unless a
+/// cluster makes more than 16,000 blocks a second.
 const IDS_PER_MS: u64 = 16;
 
 table_group! {
@@ -48,7 +49,7 @@ impl BlockIds {
         let last = (time / 1_000_000 - EPOCH_MS).max(0) as u64 * IDS_PER_MS;
         let previous = self.last_id;
         if last > previous {
-            // A leader that made no block leaves no range of its own.
+            // If the last leader made no block, extend its skipped range instead of adding another.
             let first = self.skipped_blocks.get(BlockId(previous)).unwrap_or(previous + 1);
             self.skipped_blocks.remove(BlockId(previous));
             self.skipped_blocks.insert(BlockId(last), &first);

@@ -217,7 +217,7 @@ impl Blocks {
     }
 }
 
-/// The right to change refcounts, which is all that the extent map may do to blocks.
+/// Access to the blocks that can only change refcounts, which is all that the extent map may do.
 pub(crate) struct Refcounts<'a> {
     blocks: &'a mut Blocks,
     edit: &'a mut CurrentEdit,

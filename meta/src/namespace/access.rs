@@ -21,8 +21,8 @@ pub struct Credentials<'a> {
     caller: &'a Caller,
     user: Option<u32>,
     groups: Vec<u32>,
-    /// A snapshot of the ACLs. It stays right within an edit, which checks before it changes
-    /// anything.
+    /// A snapshot of the ACLs. It is current for all of an edit's checks, since an edit checks
+    /// before it changes anything.
     acls: Table<u64, wire::Acl>,
 }
 
@@ -36,7 +36,8 @@ impl<'a> Credentials<'a> {
         }
     }
 
-    /// Nobody but its owner may change a program and have it still run with the owner's rights.
+    /// Clears the set-id bits, unless the caller is the file's owner or an administrator. Nobody
+    /// else may change a program and have it still run with the owner's rights.
     pub(crate) fn clear_setid_bits(&self, file: &mut Inode) {
         if !self.owns(file) {
             file.mode &= !(SET_USER | SET_GROUP);
@@ -66,7 +67,8 @@ impl<'a> Credentials<'a> {
         self.is_admin() || self.user == Some(inode.owner)
     }
 
-    /// Every check of a mode or an ACL comes here.
+    /// Whether the caller has the `wanted` rights to `inode`. Every check of a mode or an ACL comes
+    /// here.
     pub(crate) fn may(&self, wanted: u32, inode: &Inode) -> bool {
         let in_group = self.groups.contains(&inode.group);
         let shift = match self.user == Some(inode.owner) {
@@ -109,7 +111,8 @@ impl<'a> Credentials<'a> {
         )
     }
 
-    /// An owner who has the file open is not checked again, since the mode is theirs to change.
+    /// Requires the `wanted` rights, unless the caller owns the file and has it open. Such an owner
+    /// need not be checked again, since they could change the mode anyway.
     pub(crate) fn require_if_closed(
         &self,
         wanted: u32,

@@ -27,7 +27,7 @@ impl AccessChanges {
         self.access_changes.get(tree).is_some_and(|changed| changed > edit)
     }
 
-    /// Notes `edit` for `directory` and those above it, except `spared` and those above that.
+    /// Notes `edit` for `directory` and its ancestors, except `spared` and its ancestors.
     pub(crate) fn note(
         &mut self,
         inodes: &Inodes,

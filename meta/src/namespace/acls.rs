@@ -1,4 +1,4 @@
-//! Storing ACLs. Equal ones share a row, which goes when the last inode gives it up.
+//! Storing ACLs. Equal ACLs share a row, which is removed when the last inode gives it up.
 //!
 //! An inode holds the number of its row, and an inode without an ACL holds nothing. The rules of
 //! ACLs are in `keelfs_proto::acl`, and permissions are checked in [`access`](super::access).
@@ -15,7 +15,7 @@ use crate::store::{Sections, table_group};
 /// The mode that the maker of a new inode asks for.
 #[derive(Clone, Copy)]
 pub(crate) struct NewMode {
-    /// Less the maker's umask.
+    /// The mode less the maker's umask.
     pub(crate) masked: u32,
     /// Before the umask, if the maker has one. It counts in a directory with a default ACL.
     pub(crate) unmasked: Option<u32>,
@@ -81,7 +81,8 @@ impl Acls {
         let acl = acl::Acl::from_stored(directory.mode, Some(&stored))
             .inherited(asked, inode.is_directory());
         if let Some(acl) = acl.filter(|_| inode.kind() != Kind::Symlink) {
-            // Java's umask takes the sticky bit too.
+            // Restore the sticky bit from the unmasked mode, since Java's umask clears that bit
+            // too.
             inode.mode |= asked & STICKY;
             self.set_acl(inode, &acl);
         }

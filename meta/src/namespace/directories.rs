@@ -72,8 +72,8 @@ impl Directories {
         self.entries.insert((directory.id, name), &inode.id.0);
     }
 
-    /// Takes a name of `inode` out of `directory`. The caller saves both. Without a `time`, no time
-    /// changes.
+    /// Takes a name of `inode` out of `directory`. The caller saves both. If `time` is `None`, no
+    /// timestamps change.
     pub(crate) fn detach(
         &mut self,
         directory: &mut LoadedInode,
@@ -84,7 +84,7 @@ impl Directories {
         let id = inode.id;
         directory.length -= 1;
         if inode.is_directory() {
-            // A deleted directory stays at 0.
+            // A deleted directory's link count is already 0, and stays there while it is reaped.
             directory.links = directory.links.saturating_sub(1);
         } else {
             inode.links -= 1;

@@ -241,7 +241,8 @@ impl Extents {
         is_all.then_some(rows.len())
     }
 
-    /// For an extent that is counted already, and whose range has no rows in `extents`.
+    /// Stores an extent in `extents`, joined to the previous extent if it continues that one. The
+    /// extent must be counted already, and its range must have no rows in `extents`.
     fn join_or_put(&mut self, refcounts: &mut Refcounts, file: &mut LoadedInode, extent: Extent) {
         let continued = self.extents.before(file.id, extent.offset).map(to_extent).filter(|last| {
             last.block == extent.block

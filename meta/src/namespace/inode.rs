@@ -47,7 +47,7 @@ impl Inode {
         non_zero(self.parent).map(InodeId)
     }
 
-    /// The number of the inode's ACL, unless its mode says it all.
+    /// The number of the inode's ACL, or `None` if the inode has only a mode.
     pub(crate) fn acl_id(&self) -> Option<u64> {
         non_zero(self.acl)
     }
@@ -77,7 +77,7 @@ impl Inode {
         }
     }
 
-    /// Whether it is a file with stored bytes that can still be read.
+    /// Whether the inode is a file with stored bytes that can still be read.
     pub fn has_live_extents(&self) -> bool {
         self.extents > 0 && !self.is_unreachable()
     }

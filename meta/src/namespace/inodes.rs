@@ -83,7 +83,7 @@ impl Inodes {
         self.inodes.insert(inode.id, inode);
     }
 
-    /// The caller saves the link.
+    /// Stores a symbolic link's target, and sets the link's length. The caller saves the link.
     pub(crate) fn set_symlink_target(&mut self, link: &mut LoadedInode, target: &Bytes) {
         link.length = target.len() as u64;
         self.symlinks.insert(link.id, target);

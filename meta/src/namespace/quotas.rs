@@ -1,8 +1,8 @@
 //! What lies beneath each directory, and the limits on that.
 //!
 //! Every directory's totals are kept, so that setting a quota or moving a tree takes no walk. A
-//! file's bytes count once, in the directory that its inode knows of. A file without a name counts
-//! nowhere.
+//! file's bytes count once, in the directory that is its inode's `parent`. A file without a name
+//! counts nowhere.
 
 use std::collections::BTreeMap;
 use std::ops::{Add, Neg};
@@ -27,7 +27,7 @@ impl Charge {
         Charge { names: names as i64, space: 0 }
     }
 
-    /// The bytes of a file, and nothing for anything else.
+    /// The charge for a file's bytes in all replicas. It is zero for any other kind of inode.
     pub(crate) fn space(inode: &Inode) -> Charge {
         Charge { names: 0, space: i128::from(inode.length) * i128::from(inode.replication) }
     }
@@ -76,7 +76,8 @@ impl Quotas {
         self.quotas.get(directory)
     }
 
-    /// Limits without either part remove the quota.
+    /// Sets a directory's limits. With neither a name limit nor a space limit, the quota is
+    /// removed.
     pub(crate) fn set_limits(&mut self, directory: InodeId, limits: Limits) {
         match limits.names.or(limits.space) {
             Some(_) => self.quotas.insert(directory, &limits),
@@ -128,7 +129,8 @@ impl Quotas {
         self.charge(Some(directory), -self.charge_of_name(inode));
     }
 
-    /// Charges for the difference between a file and its row. It comes before `inode` is saved.
+    /// Charges for the difference between `inode` and its stored row. Call this before saving
+    /// `inode`.
     pub(crate) fn charge_bytes(&mut self, inodes: &Inodes, inode: &LoadedInode) {
         if inode.kind() == Kind::File {
             let old = inodes.get(inode.id).map_or_else(Inode::default, |old| *old);
@@ -165,7 +167,8 @@ impl Quotas {
             + if inode.is_directory() { self.beneath(inode.id) } else { Charge::default() }
     }
 
-    /// What is given back when a name goes.
+    /// The negative charge for removing a name. A file's bytes are refunded only with its last
+    /// name.
     pub(crate) fn refund(&self, inode: &LoadedInode) -> Charge {
         -if inode.links == 1 { self.charge_of(inode) } else { self.charge_of_name(inode) }
     }

@@ -9,16 +9,18 @@ use keelfs_proto::{Error, ErrorKind, InodeId, Result, SessionId, fail};
 use crate::namespace::{Credentials, LoadedInode, SEARCH};
 use crate::state::State;
 
-/// Renames can build a tree deeper than any path. No operation climbs further than this.
+/// The most levels that an operation climbs towards the root. Renames can build a tree that is
+/// deeper than any path.
 const CLIMB_MAX: usize = 4 * PATH_DEPTH_MAX;
 
 /// Where a path ends.
 pub(crate) struct ResolvedPath {
     /// The last directory on the way that exists.
     pub(crate) directory: LoadedInode,
-    /// The directories on the way that do not.
+    /// The names of the directories on the way that do not exist.
     pub(crate) missing: Vec<Bytes>,
-    /// Empty if the path ends without a name: the root, `.`, `..` or a bare inode.
+    /// The path's last name. It is empty if the path ends without one: the root, `.`, `..` or a
+    /// bare inode.
     pub(crate) name: Bytes,
     pub(crate) found: Option<LoadedInode>,
 }
@@ -28,7 +30,8 @@ impl ResolvedPath {
         self.found.ok_or_else(not_found)
     }
 
-    /// What the path names, where the name itself is to be removed.
+    /// The inode that the path names, for a caller that will remove or move the name. Fails if the
+    /// path does not end in a name.
     pub(crate) fn existing_entry(&self) -> Result<LoadedInode> {
         if self.name.is_empty() {
             fail!(
@@ -44,8 +47,8 @@ pub(crate) fn not_found() -> Error {
     Error::new(ErrorKind::NotFound, "No such file or directory")
 }
 
-/// An inode does not store its name, so finding a path means searching the parents' entries. The
-/// search gives up after this many.
+/// The most directory entries that are searched to find an inode's path. An inode does not store
+/// its name, so the search must read its parents' entries.
 const NAMES_SEARCHED_MAX: usize = 50_000;
 
 impl State {
@@ -115,8 +118,9 @@ impl State {
         })
     }
 
-    /// An inode by number. Numbers are easy to guess, so the caller must be able to reach it by
-    /// some path too. An open file that has lost its names is its owner's alone.
+    /// Looks up an inode by number. Numbers are easy to guess, so the caller must be able to reach
+    /// the inode by some path too. An open file that has lost its names can be reached only by its
+    /// owner.
     pub(crate) fn by_id(&self, who: &Credentials, id: InodeId) -> Result<LoadedInode> {
         let inode = self.find(id).ok_or_else(not_found)?;
         // A caller who logged in by name alone could claim to be an administrator, or the owner of
@@ -181,7 +185,8 @@ impl State {
         self.sessions.require_own(who.name(), SessionId(field))
     }
 
-    /// Checks each directory from `id` up to the root. One in a deleted tree is not found.
+    /// Runs `check` on each directory from `id` up to the root. Fails with `NotFound` if the
+    /// directory is in a deleted tree.
     pub(crate) fn climb(
         &self,
         mut id: InodeId,

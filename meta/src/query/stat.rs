@@ -57,7 +57,7 @@ impl State {
             recovering: lease.is_some_and(|lease| lease.state() == LeaseState::Recovering),
             device: inode.device,
             extents: inode.extents,
-            // Rows that an overlay hides are still counted.
+            // `stored` still counts extents that an overlay hides, so cap it at the length.
             stored: inode.stored.min(length),
             has_xattrs: self.xattrs.has_any(inode.id),
             acl: self.acls.stored_acl(inode).map(Box::new),

@@ -1,4 +1,4 @@
-//! Where a leased file stands, for writers that keep no record of their own, as Hadoop's do not.
+//! The state of a leased file, for writers such as Hadoop's that keep no record of their own.
 
 use keelfs_proto::wire::{Allocation, DataNodeInfo, GetStreamState, OpenMode, StreamState, Target};
 use keelfs_proto::{BlockId, InodeId, Result, SessionId, fail};
@@ -14,7 +14,8 @@ impl State {
         lease.holder().filter(|session| self.sessions.is_named(*session))
     }
 
-    /// The reply names the nodes by id alone.
+    /// The state of a file that is being written, found by its target or by its open block. The
+    /// reply names the pipeline's nodes by id alone.
     pub fn stream_state(&self, who: &Credentials, op: &GetStreamState) -> Result<StreamState> {
         let session = self.own_session(who, op.session).ok();
         let holds = |inode: &InodeId| {

@@ -22,18 +22,18 @@ use super::stat::PAGE_ACL_BYTES_MAX;
 use crate::namespace::{Credentials, LIST, LoadedInode};
 use crate::state::State;
 
-/// The console asks for a listing every few seconds, so its walks end after this many names. One
-/// such budget is for the entries, and another for the directory itself.
+/// How many names the walks of one listing may visit. It is bounded because the console asks for a
+/// listing every few seconds. The entries get one such budget, and the directory itself another.
 const BUDGET: WalkBudget = WalkBudget { added: 200_000, checked: 1_000_000 };
-/// Sorting keeps this many entries in memory, besides the page.
+/// The most entries that a listing by size may skip. Sorting keeps them all in memory.
 const SKIP_MAX: usize = 100_000;
 
 /// How many more names may be visited.
 #[derive(Clone, Copy)]
 pub(crate) struct WalkBudget {
-    /// To add up the lengths of files, which no directory keeps.
+    /// Names that may be visited to add up the lengths of files, a total that no directory stores.
     pub(crate) added: u64,
-    /// To find the directories of a tree, and check their permissions.
+    /// Names that may be visited to find a tree's directories and check their permissions.
     pub(crate) checked: u64,
 }
 
@@ -54,8 +54,8 @@ struct SizedEntry<'a> {
 }
 
 impl State {
-    /// A page of quotas. Those of deleted directories linger until they are reaped, and are left
-    /// out.
+    /// A page of quotas. The quotas of deleted directories linger until they are reaped, and are
+    /// left out.
     pub fn list_quotas(&self, after: InodeId) -> Vec<Quota> {
         let ids = self.quotas.directories_after(after);
         let named = ids.filter(|id| self.inodes.upwards(Some(*id)).last() == Some(InodeId::ROOT));
@@ -67,7 +67,7 @@ impl State {
         named.take(PAGE_ITEMS_MAX / 10).map(listed).collect()
     }
 
-    /// A tree's quota and totals. This may walk the tree, so it is for a snapshot.
+    /// A tree's quota and totals. This may walk the tree, so call it on a snapshot.
     pub fn quota(&self, who: &Credentials, target: Target) -> Result<Quota> {
         if let Some(quota) = self.quota_without_walk(who, target.clone())? {
             return Ok(quota);
@@ -80,7 +80,8 @@ impl State {
         Ok(self.quotas.quota_of(&directory))
     }
 
-    /// `None` if only a walk can tell whether the caller may see the answer.
+    /// A tree's quota and totals, or `None` if only a walk can tell whether the caller may see
+    /// them.
     pub fn quota_without_walk(&self, who: &Credentials, target: Target) -> Result<Option<Quota>> {
         let inode = self.lookup(who, &Some(target))?;
         if inode.is_directory() {
@@ -92,7 +93,8 @@ impl State {
         Ok(is_shown.then(|| self.quotas.quota_of(&inode)))
     }
 
-    /// A page of a directory's entries with their sizes. This walks trees, so it is for a snapshot.
+    /// A page of a directory's entries with their sizes. This walks trees, so call it on a
+    /// snapshot.
     pub fn list_usage(&self, who: &Credentials, op: &ListUsage) -> Result<UsageListing> {
         self.list_usage_within(who, op, BUDGET)
     }
@@ -268,8 +270,8 @@ impl State {
     }
 }
 
-/// The `count` largest rows after the first `skip`. Those whose size is not shown come last, in the
-/// order of their names, so that their places tell nothing.
+/// The `count` largest rows after the first `skip`. Rows whose size is hidden from the caller come
+/// last, in order of name, so that their position does not reveal their size.
 fn largest<'a>(
     rows: impl Iterator<Item = Result<SizedEntry<'a>>>,
     by_space: bool,

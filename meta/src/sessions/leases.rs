@@ -197,7 +197,8 @@ impl OpenFileTable {
         self.revoked_leases.insert((session, file), &());
     }
 
-    /// Returns whether the session's lease on the file had been revoked.
+    /// Clears the note that the session's lease on the file was revoked. Returns whether there was
+    /// one.
     pub(crate) fn forget_revoked(&mut self, session: SessionId, file: InodeId) -> bool {
         self.revoked_leases.remove((session, file))
     }

@@ -34,7 +34,7 @@ impl FileLocks {
         self.locks.get(file).unwrap_or_default().locks
     }
 
-    /// Only the locks of `session` have changed.
+    /// Stores a file's `locks`, of which only those of `session` may have changed.
     pub(crate) fn save_locks(&mut self, session: SessionId, file: InodeId, locks: Vec<Lock>) {
         match locks.iter().any(|lock| lock.session == session.0) {
             true => self.session_locks.insert((session, file), &()),
@@ -60,7 +60,8 @@ pub(crate) fn conflicts(held: &Lock, wanted: &Lock) -> bool {
         && !modes.contains(&LockMode::Unlocked)
 }
 
-/// Gives the owner `new` in place of what it had there. Its neighbours of the same mode join it.
+/// Replaces whatever the owner of `new` holds in that range with `new`. The owner's adjoining or
+/// overlapping locks of the same mode are merged into it.
 pub(crate) fn replace_lock(locks: Vec<Lock>, mut new: Lock) -> Vec<Lock> {
     let (start, end, mut kept) = (new.start, new.end, Vec::new());
     for lock in locks {

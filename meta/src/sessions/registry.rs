@@ -95,7 +95,8 @@ impl Sessions {
         })
     }
 
-    /// The caller releases what the session holds, and then calls [`Sessions::set_ending`].
+    /// Takes a session out of the live ones. The caller releases what the session holds, and then
+    /// calls [`Sessions::set_ending`].
     pub(crate) fn end(&mut self, session: SessionId) {
         if let Some(digest) = self.session_names.get(session) {
             self.named_sessions.remove(digest[..].try_into().expect("a digest has 16 bytes"));
@@ -113,7 +114,8 @@ impl Sessions {
     }
 }
 
-/// A user's name holds no NUL, so no two pairs have the same input.
+/// The key of a named session. A NUL separates the user from the name, and a user's name holds no
+/// NUL, so no two pairs hash the same input.
 fn name_digest(user: &str, name: &[u8]) -> [u8; 16] {
     let digest = blake3::hash(&[user.as_bytes(), name].join(&0));
     *digest.as_bytes().first_chunk().expect("a digest has 32 bytes")

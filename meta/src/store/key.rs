@@ -45,7 +45,7 @@ impl Key for u64 {
     }
 }
 
-/// The bytes as they are, so it must be the last part.
+/// A key part that is stored as its bytes, without a length, and so must be the key's last part.
 pub(crate) struct Name;
 
 impl Key for Name {

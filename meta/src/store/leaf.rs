@@ -7,7 +7,8 @@ const KEY_LEN_BITS: u32 = 10;
 /// A page grows by this much at a time, so that it is never much larger than its records.
 const GROWTH_BYTES: usize = 128;
 
-/// Keys mostly differ within a few bytes, for which a call to `memcmp` costs more than it saves.
+/// Compares two keys byte by byte. Keys mostly differ within a few bytes, for which a call to
+/// `memcmp` costs more than it saves.
 pub(super) fn compare(one: &[u8], other: &[u8]) -> Ordering {
     let difference = one.iter().zip(other).find(|(one, other)| one != other);
     difference.map_or(one.len().cmp(&other.len()), |(one, other)| one.cmp(other))
@@ -70,7 +71,8 @@ impl Leaf {
         true
     }
 
-    /// Moves the records into a page with no room to spare, and keeps the room.
+    /// Moves the records into a new page with no spare capacity. This page keeps its buffers for
+    /// reuse.
     pub(super) fn take(&mut self) -> Leaf {
         let full = self.clone();
         self.bytes.clear();

@@ -12,7 +12,8 @@ use crate::schema::{Block, Inode};
 /// The row form of inodes and blocks.
 pub struct OmitDefaults;
 
-/// A default may be that of another field, which must then come first.
+/// Implements the short form of a row type, from each field's bit and default. A default may be the
+/// value of another field, which must then be listed first.
 macro_rules! omitted_defaults {
     ($row:ident: $type:ty { $($bit:literal $field:ident = $value:expr,)* }) => {
         impl RowForm<$type> for OmitDefaults {

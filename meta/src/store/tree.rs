@@ -10,7 +10,7 @@ use super::leaf::{Leaf, compare};
 /// The longest key and value. Together they keep a page's offsets within its slots.
 pub const KEY_BYTES_MAX: usize = 272;
 pub const VALUE_BYTES_MAX: usize = 256 * 1024;
-/// A page costs about 250 bytes besides its records.
+/// The size at which a leaf splits. A page costs about 250 bytes besides its records.
 const LEAF_BYTES: usize = 16 * 1024;
 const BRANCH_CHILDREN: usize = 64;
 
@@ -115,7 +115,8 @@ impl Page {
                 *len += u64::from(place.is_err());
                 leaf.put(place, key, value);
                 (leaf.size() > LEAF_BYTES && leaf.len() > 1).then(|| {
-                    // Rising keys leave full pages behind them.
+                    // When appending, move only the new record, so that rising keys leave full
+                    // pages behind.
                     let right =
                         leaf.split_off(if appended { leaf.len() - 1 } else { leaf.len() / 2 });
                     (right.record(0).expect("a split moves a record").0.into(), Page::Leaf(right))
@@ -201,7 +202,8 @@ pub struct TreeBuilder {
 }
 
 impl TreeBuilder {
-    /// Returns false, and adds nothing, unless `key` is greater than the last.
+    /// Appends a record. Returns false, and adds nothing, unless `key` is greater than the last
+    /// key.
     pub fn push(&mut self, key: &[u8], value: &[u8]) -> bool {
         let is_full = self.open.size() + key.len() + value.len() > LEAF_BYTES;
         if is_full && self.open.find(key) == Err(self.open.len()) {

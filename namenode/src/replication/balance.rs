@@ -13,7 +13,8 @@ use rand::seq::IndexedRandom;
 use super::backlog::{LEAST_URGENT, WaitReason};
 use super::manager::ReplicaManager;
 
-/// The blocks that one step looks at, and the fewest that it does on one node.
+/// How many blocks one step of balancing looks at in all, and the fewest that it looks at on each
+/// node that is to give up replicas.
 const BLOCKS_PER_STEP: usize = 2048;
 const BLOCKS_PER_NODE_MIN: usize = 16;
 const TAKERS_TRIED: usize = 8;
@@ -32,8 +33,8 @@ impl Imbalance {
 }
 
 impl ReplicaManager {
-    /// Starts a batch of moves, once the last is over. `threshold` is a percentage of a node's
-    /// share.
+    /// Starts a batch of moves, unless the last batch or a repair is still under way. `threshold`
+    /// is how far a node may be from its share, as a percentage of that share.
     pub(crate) fn balance(
         &mut self,
         state: &State,
@@ -82,7 +83,8 @@ impl ReplicaManager {
         Ok(step)
     }
 
-    /// A node's share is in proportion to its room. It may always be off by one block.
+    /// How far each usable node is from its share of the stored bytes. A node's share is in
+    /// proportion to its size, and its tolerance is at least one block.
     fn imbalances(&self, threshold: u32, now: Instant) -> BTreeMap<NodeId, Imbalance> {
         let usable = self.nodes.iter().filter(|(id, _)| self.is_usable(**id, now));
         let spaces =
@@ -100,8 +102,8 @@ impl ReplicaManager {
         sizes.into_iter().map(imbalance).collect()
     }
 
-    /// The emptiest of `takers` that the block may move to, and its length. Each move leaves the
-    /// two nodes closer to each other, so balancing comes to an end.
+    /// The emptiest of `takers` that the block may move to, and the block's length. Each move
+    /// leaves the two nodes closer to each other, so balancing comes to an end.
     fn find_move(
         &self,
         state: &State,

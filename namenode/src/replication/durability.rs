@@ -115,8 +115,8 @@ impl ReplicaManager {
     }
 
     /// Fails while a block that was sealed on too few nodes is waiting for another replica. A node
-    /// that the writer could not reach counts only if it has called since `since`: it may have
-    /// reported its replica just before it died.
+    /// that the writer could not reach counts only if it has sent a heartbeat since `since`,
+    /// because it may have reported its replica just before it died.
     pub(crate) fn check_durable(
         &self,
         state: &State,
@@ -138,7 +138,7 @@ impl ReplicaManager {
         fail!(Unavailable, "a pipeline broke, and left {held} of block {block}'s replicas: {cause}")
     }
 
-    /// A block that has been deleted needs none.
+    /// The fewest nodes that must have `block`, or 0 if it has been deleted.
     fn replication_min_of(&self, state: &State, block: BlockId) -> usize {
         state
             .blocks()

@@ -43,7 +43,8 @@ impl ReplicaManager {
             orders.copies = self.copy_orders(state, id, now);
             orders.deletes =
                 self.nodes[&id].replicas_to_delete.iter().take(DELETES_PER_BEAT).collect();
-            // Other replicas may have been lost since this one was found to be spare.
+            // Check each delete again: other replicas may have been lost since this node's was
+            // found to be in excess.
             let withheld = orders
                 .deletes
                 .extract_if(.., |block| !self.has_enough(state, BlockId(*block), term, now));

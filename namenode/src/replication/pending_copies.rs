@@ -17,7 +17,8 @@ const COPY_BYTES_MAX: u64 = 512 << 20;
 pub(super) struct PendingCopies {
     pub(super) by_node: BTreeMap<NodeId, BTreeMap<BlockId, PendingCopy>>,
     by_block: BTreeSet<(BlockId, NodeId)>,
-    /// Where the last round stopped, so that blocks which wait for one rack hold up no others.
+    /// The block at which the next round of planning resumes, so that blocks which wait for one
+    /// busy rack do not hold up the others.
     pub(super) cursor: BlockId,
 }
 
@@ -43,7 +44,7 @@ impl PendingCopies {
         self.by_block.insert((block, node));
     }
 
-    /// Returns whether there was such a copy.
+    /// Ends the copy of `block` to `node`, and returns whether there was such a copy.
     pub(super) fn end(&mut self, block: BlockId, node: NodeId) -> bool {
         self.by_block.remove(&(block, node))
             && self.by_node.get_mut(&node).and_then(|copies| copies.remove(&block)).is_some()

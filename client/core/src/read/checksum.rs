@@ -31,7 +31,7 @@ const HASHED_BYTES_MAX: u64 = 64 * 1024;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct FileChecksum {
-    /// Such as `MD5-of-0MD5-of-512CRC32C`.
+    /// The name of the algorithm, such as `MD5-of-0MD5-of-512CRC32C`.
     pub algorithm: String,
     /// The chunk size, the chunks per block and the digest.
     pub bytes: Vec<u8>,

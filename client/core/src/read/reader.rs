@@ -28,9 +28,10 @@ const READ_AHEAD: ReadAheadPolicy = ReadAheadPolicy {
 
 /// Reads a file, in order or at any offset.
 ///
-/// It sees the length that the file had when it was opened, flushed bytes included, until
+/// The reader sees the length that the file had when it was opened, flushed bytes included, until
 /// [`refresh`](FileReader::refresh). It stays with its file through renames. Every byte is checked
-/// against the checksum that its writer made, and a dead node or a bad copy sends it to the next.
+/// against the checksum that its writer made. If a node is dead or its replica is damaged, the
+/// reader tries the next replica.
 pub struct FileReader {
     path: PathBuf,
     source: Arc<FileSource>,
@@ -68,7 +69,7 @@ impl FileReader {
     }
 
     /// Makes reads fail rather than return bytes that were written over since the file was opened.
-    /// It lasts until [`refresh`](FileReader::refresh).
+    /// The setting lasts until [`refresh`](FileReader::refresh).
     pub fn refuse_changes(&mut self) {
         self.source.refuse_changes();
     }

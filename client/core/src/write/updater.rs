@@ -21,9 +21,9 @@ const BUFFER_BYTES_MAX: usize = 8 << 20;
 ///
 /// Writes are buffered. They are durable and visible after [`sync`](FileUpdater::sync) or
 /// [`close`](FileUpdater::close), or earlier when 8 MiB or 4,096 separate writes have gathered;
-/// each such batch takes effect in one step. It takes no lease: where writers overlap the later
-/// commit wins, and a commit fails with [`Busy`](ErrorKind::Busy) while a streaming writer has the
-/// file.
+/// each such batch takes effect in one step. The updater takes no lease: where writers overlap the
+/// later commit wins, and a commit fails with [`Busy`](ErrorKind::Busy) while a streaming writer
+/// has the file.
 ///
 /// Once a call has failed or been cancelled, every later one fails. Dropping the updater loses what
 /// is still buffered.
@@ -94,7 +94,7 @@ impl FileUpdater {
         if self.pieces == 0 { self.check() } else { self.commit(false).await }
     }
 
-    /// Syncs, and lets go of the file.
+    /// Syncs the writes, and closes the file.
     pub async fn close(mut self) -> Result<()> {
         self.commit(true).await
     }

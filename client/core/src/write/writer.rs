@@ -26,8 +26,8 @@ use crate::error_context::in_context;
 /// | [`sync`](FileWriter::sync) | on the disk of every pipeline node, and part of the file's length |
 /// | [`close`](FileWriter::close), `shutdown` | the same, and the lease is released |
 ///
-/// The writer moves on to other nodes when one fails. Once a call has failed, every later one does.
-/// Dropping it without `close` keeps what was flushed, and may lose the rest.
+/// The writer moves on to other nodes when a node fails. Once a call has failed, every later call
+/// fails too. Dropping the writer without `close` keeps what was flushed, and may lose the rest.
 pub struct FileWriter {
     path: PathBuf,
     position: u64,
