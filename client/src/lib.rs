@@ -27,6 +27,7 @@
 //! The client finds the leading NameNode, and retries until [`Config::with_timeout`] has passed. A
 //! retried change happens once. What reaches the caller is an [`Error`], whose [`ErrorKind`] says
 //! what to do next. The I/O traits wrap it in an `io::Error`, and `Error::from` takes it back out.
+#![cfg_attr(not(test), warn(clippy::disallowed_methods))]
 #![warn(missing_docs)]
 
 pub mod blocking;

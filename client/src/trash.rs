@@ -2,11 +2,12 @@
 
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use keelfs_client_core::error_context::doing;
 use keelfs_client_core::trash::{self, CURRENT};
 use keelfs_client_core::{Rename, RenameMode, Target};
+use keelfs_os::clock;
 use keelfs_proto::paths::{TRASH_DIR, home};
 use keelfs_proto::{Error, ErrorKind, Operand, Result, fail};
 
@@ -136,7 +137,7 @@ fn without_dots(path: &Path) -> PathBuf {
 
 /// Appends the time to the last name, as Hadoop does when the trash has that name already.
 fn stamped(path: &Path) -> PathBuf {
-    let stamp = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis().to_string();
+    let stamp = clock::since_epoch().as_millis().to_string();
     let name = path.file_name().unwrap_or_default().as_encoded_bytes();
     let kept = &name[..name.len().min(keelfs_proto::limits::NAME_BYTES_MAX - stamp.len())];
     let name: OsString = crate::types::os_string(&[kept, stamp.as_bytes()].concat());

@@ -13,11 +13,11 @@ use bytes::{Bytes, BytesMut};
 use keelfs_net::data::{Connection, Op};
 use keelfs_net::retry::{Backoff, Retry};
 use keelfs_net::transport::Transport;
+use keelfs_os::thread::block_on;
 use keelfs_proto::checksum::{append_sums, chunk_end};
 use keelfs_proto::limits::PACKET_BYTES_MAX;
 use keelfs_proto::wire::{self, BlockRange};
 use keelfs_proto::{BlockId, Error, ErrorKind, Generation, Result};
-use tokio::runtime::Handle;
 
 use crate::node::DataNode;
 use crate::replica_writer::Payload;
@@ -46,12 +46,7 @@ impl From<wire::Copy> for CopyOrder {
 
 /// Makes the copy, and blocks until the new replica is durable. Every byte is checked against the
 /// checksum that its writer computed, so corruption is never copied.
-pub(crate) fn run(
-    node: &DataNode,
-    order: &CopyOrder,
-    volume: &Arc<Volume>,
-    runtime: &Handle,
-) -> Result<()> {
+pub(crate) fn run(node: &DataNode, order: &CopyOrder, volume: &Arc<Volume>) -> Result<()> {
     let mut sources = CopySources {
         order,
         transport: &node.config.transport,
@@ -65,7 +60,7 @@ pub(crate) fn run(
             let length = (order.length - offset).min(PACKET_BYTES_MAX as u64);
             node.fetch_limiter.acquire_blocking(length);
             data.clear();
-            runtime.block_on(sources.fetch_from_any(offset..offset + length, &mut data))?;
+            block_on(sources.fetch_from_any(offset..offset + length, &mut data))?;
             let mut payload = Payload::new(&node.buffers, length as usize);
             // The source's replica may be longer than the sealed length. Its last checksum then
             // covers bytes that this copy leaves out, so the checksums are computed again.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use keelfs_net::threads::blocking;
 use keelfs_net::transport::Port;
+use keelfs_os::thread::Thread;
 use keelfs_proto::Result;
 use tokio::task::JoinSet;
 
@@ -57,7 +58,7 @@ async fn serve(
     for volume in node.store.volumes.all() {
         let spawn = |name: &str, work: fn(&DataNode, &Arc<Volume>)| {
             let (node, volume) = (node.clone(), volume.clone());
-            std::thread::Builder::new().name(name.into()).spawn(move || work(&node, &volume))
+            Thread::named(name).spawn(move || work(&node, &volume))
         };
         spawn("volume", volume_checker::probe)?;
         if node.config.scrub_rate > 0 {

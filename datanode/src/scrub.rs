@@ -2,11 +2,12 @@
 //! and then, so that corruption is found and repaired while other replicas are still good.
 
 use std::sync::Arc;
-use std::thread::sleep;
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::Duration;
 
 use bytes::{Buf, BufMut};
 use keelfs_net::rate_limiter::RateLimiter;
+use keelfs_os::clock;
+use keelfs_os::thread::sleep;
 use keelfs_proto::limits::PACKET_BYTES_MAX;
 use keelfs_proto::{BlockId, ErrorKind, Result};
 use tracing::debug;
@@ -42,7 +43,7 @@ pub(crate) fn run(node: &DataNode, volume: &Arc<Volume>) {
         .ok()
         .and_then(|bytes| ScrubProgress::decode(&bytes))
         .unwrap_or_default();
-    let (mut saved, now) = (Instant::now(), || UNIX_EPOCH.elapsed().unwrap_or_default());
+    let (mut saved, now) = (clock::now(), clock::since_epoch);
     loop {
         if progress.next.is_none() {
             // A clock that was set back cannot make this longer than one interval.
@@ -61,8 +62,8 @@ pub(crate) fn run(node: &DataNode, volume: &Arc<Volume>) {
             continue;
         }
         progress.next = block.map(|block| BlockId(block.0 + 1));
-        if (block.is_none() || saved.elapsed() > SAVE_INTERVAL) && !volume.is_out_of_use() {
-            saved = Instant::now();
+        if (block.is_none() || clock::since(saved) > SAVE_INTERVAL) && !volume.is_out_of_use() {
+            saved = clock::now();
             if let Err(error) = volume.disk.replace(&path, &progress.encode()) {
                 debug!(%error, "cannot save the scrubber's progress");
             }

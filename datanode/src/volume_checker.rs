@@ -7,9 +7,10 @@
 //! recorded.
 
 use std::sync::Arc;
-use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use keelfs_os::clock;
+use keelfs_os::thread::sleep;
 use keelfs_proto::Result;
 use tracing::{error, info, warn};
 
@@ -29,13 +30,13 @@ const SLOW_WAIT: Duration = Duration::from_secs(1);
 /// returns.
 pub(crate) fn probe(node: &DataNode, volume: &Arc<Volume>) {
     let name = volume.dir.display();
-    let (mut seen, mut was_lost) = (Instant::now(), false);
+    let (mut seen, mut was_lost) = (clock::now(), false);
     for round in 1u64.. {
         sleep(node.config.heartbeat);
         let presence = if volume.is_present() {
-            seen = Instant::now();
+            seen = clock::now();
             VolumePresence::Present
-        } else if seen.elapsed() < node.config.dead_after {
+        } else if clock::since(seen) < node.config.dead_after {
             VolumePresence::Missing
         } else {
             VolumePresence::Lost
@@ -68,11 +69,11 @@ pub(crate) async fn watch_latency(node: Arc<DataNode>) -> Result<()> {
     let interval = node.config.heartbeat.min(LATENCY_CHECK_INTERVAL_MAX);
     let volumes = node.store.volumes.all();
     let mut were_lost = vec![false; volumes.len()];
-    let mut running_since = Instant::now();
+    let mut running_since = clock::now();
     loop {
-        let before = Instant::now();
+        let before = clock::now();
         tokio::time::sleep(interval).await;
-        let now = Instant::now();
+        let now = clock::now();
         // If the whole process stood still, as under SIGSTOP, that time is not the disks' fault.
         if now - before > interval + SLOW_WAIT {
             running_since = now;

@@ -1,12 +1,10 @@
 //! Writes that bypass the page cache.
 
-use std::os::unix::fs::OpenOptionsExt;
+use std::io;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
-use std::{fs, io};
 
-use rustix::fs::OFlags;
-
+use crate::backend::{Descriptor, OpenMode};
 use crate::buffer::Buffer;
 use crate::disk::Disk;
 use crate::file::File;
@@ -37,8 +35,7 @@ pub struct PendingWrite {
 impl File {
     /// `None` if the file system refuses direct I/O.
     pub fn direct(&self) -> io::Result<Option<DirectFile>> {
-        let flags = OFlags::DIRECT.bits() as i32;
-        let open = || fs::File::options().write(true).custom_flags(flags).open(&self.path);
+        let open = || self.disk.backend.open(&self.path, OpenMode::Direct);
         let inner = match self.disk.monitored(open) {
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => return Ok(None),
             opened => opened.map_err(in_context("open", &self.path))?,
@@ -46,9 +43,9 @@ impl File {
         let ring = self.disk.ring.as_ref();
         #[cfg(feature = "faults")]
         let ring = ring.filter(|_| self.disk.faults.is_none());
-        let backend = match ring {
-            Some(ring) => Backend::Ring(ring.adopt(inner)),
-            None => {
+        let backend = match (ring, inner) {
+            (Some(ring), Descriptor::Real(file)) => Backend::Ring(ring.adopt(file)),
+            (_, inner) => {
                 Backend::Plain(File { disk: self.disk.clone(), path: self.path.clone(), inner })
             }
         };
@@ -59,6 +56,7 @@ impl File {
 impl DirectFile {
     /// Starts to write the first `length` bytes of `buffer` at `offset`.
     pub fn submit(&self, buffer: Buffer, length: usize, offset: u64) -> PendingWrite {
+        #[allow(clippy::disallowed_methods, reason = "without io_uring, nobody waits on it")]
         let (done, result) = mpsc::sync_channel(1);
         match &self.backend {
             Backend::Ring(file) => file.write(RingWrite { buffer, length, offset, done }),

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::backend::{Backend, FileInfo, Space};
 #[cfg(feature = "faults")]
 use crate::faults;
 use crate::monitor::{CallKind, Monitor};
@@ -23,25 +24,17 @@ pub enum Engine {
 /// The handle through which a node uses its local file systems. Clones share one io_uring.
 #[derive(Clone)]
 pub struct Disk {
+    pub(crate) backend: Backend,
     pub(crate) ring: Option<Ring>,
     monitor: Option<Arc<Monitor>>,
     #[cfg(feature = "faults")]
     pub(crate) faults: Option<Arc<faults::Injector>>,
 }
 
-/// The size of a file system, and what an ordinary user can still write to it.
-#[derive(Clone, Copy, Debug)]
-pub struct Space {
-    pub capacity: u64,
-    pub available: u64,
-    /// The same for every path on one file system.
-    pub device: u64,
-}
-
 /// Keeps other processes out of a directory until it is dropped.
 #[derive(Debug)]
 pub struct DirLock {
-    _held: fs::File,
+    _held: Option<fs::File>,
 }
 
 impl Disk {
@@ -51,6 +44,7 @@ impl Disk {
             tracing::warn!(%error, "io_uring is unavailable; using plain system calls");
         };
         Disk {
+            backend: Backend::current(),
             ring: (engine == Engine::Uring).then(|| Ring::start().inspect_err(warn).ok()).flatten(),
             monitor: None,
             #[cfg(feature = "faults")]
@@ -76,7 +70,20 @@ impl Disk {
 
     /// Whether something can be seen at `path`.
     pub fn exists(&self, path: &Path) -> bool {
-        self.perform(Operation::Inspect("find"), path, || fs::metadata(path)).is_ok()
+        self.info(path).is_ok()
+    }
+
+    pub fn info(&self, path: &Path) -> io::Result<FileInfo> {
+        self.perform(Operation::Inspect("find"), path, || self.backend.info(path))
+    }
+
+    /// The stand-in for the `sled` database of the volume in `dir`, on a simulated disk.
+    #[cfg(feature = "simulation")]
+    pub fn simulated_database(&self, dir: &Path) -> Option<Box<dyn crate::simulation::Database>> {
+        match &self.backend {
+            Backend::Real => None,
+            Backend::Simulated(files) => Some(files.database(dir)),
+        }
     }
 
     /// The engine in use.
@@ -87,12 +94,24 @@ impl Disk {
     /// Renames within one directory, replacing any file at `to`.
     pub fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         assert_eq!(from.parent(), to.parent(), "one directory's sync must cover a rename");
-        self.perform(Operation::Rename { from }, to, || fs::rename(from, to))
+        self.perform(Operation::Rename { from }, to, || self.backend.rename(from, to))
+    }
+
+    /// Renames a directory within its parent, in place of any directory at `to` and all that is in
+    /// it. The fault journal cannot undo this, and does not see it.
+    pub fn rename_dir(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let rename = || {
+            if self.backend.info(to).is_ok() {
+                self.backend.remove_tree(to)?;
+            }
+            self.backend.rename(from, to)
+        };
+        self.monitored(rename).map_err(in_context("rename to", to))
     }
 
     /// Removes a file, if it is there.
     pub fn remove(&self, path: &Path) -> io::Result<()> {
-        match self.perform(Operation::Remove, path, || fs::remove_file(path)) {
+        match self.perform(Operation::Remove, path, || self.backend.remove(path)) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             result => result,
         }
@@ -100,18 +119,20 @@ impl Disk {
 
     /// Makes a directory for the owner alone, unless it is there. The caller syncs its parent.
     pub fn create_dir(&self, path: &Path) -> io::Result<()> {
-        use std::os::unix::fs::DirBuilderExt;
-        if self.monitored(|| path.is_dir()) {
+        if self.is_dir(path) {
             return Ok(());
         }
-        self.perform(Operation::Create, path, || fs::DirBuilder::new().mode(0o700).create(path))
+        self.perform(Operation::Create, path, || self.backend.create_dir(path))
+    }
+
+    fn is_dir(&self, path: &Path) -> bool {
+        self.monitored(|| self.backend.info(path)).is_ok_and(|found| found.is_dir)
     }
 
     /// Makes a directory and its parents, durably.
     pub fn create_dir_all(&self, path: &Path) -> io::Result<()> {
         let path = std::path::absolute(path)?;
-        let missing: Vec<&Path> =
-            path.ancestors().take_while(|dir| !self.monitored(|| dir.is_dir())).collect();
+        let missing: Vec<&Path> = path.ancestors().take_while(|dir| !self.is_dir(dir)).collect();
         for dir in missing.into_iter().rev() {
             self.create_dir(dir)?;
             self.sync_dir(parent(dir))?;
@@ -121,33 +142,23 @@ impl Disk {
 
     /// Makes the names in a directory durable.
     pub fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        self.perform(Operation::SyncDir, dir, || fs::File::open(dir)?.sync_all())
+        self.perform(Operation::SyncDir, dir, || self.backend.sync_dir(dir))
     }
 
     /// The names in a directory, in no order. Those that are not UTF-8 are not ours.
     pub fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
-        let list = || -> io::Result<Vec<String>> {
-            let names = fs::read_dir(dir)?.map(|entry| Ok(entry?.file_name().into_string().ok()));
-            names.filter_map(Result::transpose).collect()
-        };
-        self.perform(Operation::Inspect("list"), dir, list)
+        self.perform(Operation::Inspect("list"), dir, || self.backend.list(dir))
     }
 
     /// The space on the file system that holds `path`.
     pub fn space(&self, path: &Path) -> io::Result<Space> {
-        let measure = || -> io::Result<Space> {
-            let (stats, device) = (rustix::fs::statvfs(path)?, rustix::fs::stat(path)?.st_dev);
-            let [capacity, available] =
-                [stats.f_blocks, stats.f_bavail].map(|n| n * stats.f_frsize);
-            Ok(Space { capacity, available, device })
-        };
-        self.perform(Operation::Inspect("measure"), path, measure)
+        self.perform(Operation::Inspect("measure"), path, || self.backend.space(path))
     }
 
     /// Fails with `ResourceBusy` if the directory is locked already.
     pub fn lock_dir(&self, dir: &Path) -> io::Result<DirLock> {
-        let held = self.perform(Operation::Inspect("open"), dir, || fs::File::open(dir))?;
-        match held.try_lock() {
+        let held = self.perform(Operation::Inspect("open"), dir, || self.backend.open_dir(dir))?;
+        match held.as_ref().map_or(Ok(()), fs::File::try_lock) {
             Ok(()) => Ok(DirLock { _held: held }),
             Err(TryLockError::Error(error)) => Err(in_context("lock", dir)(error)),
             Err(TryLockError::WouldBlock) => {

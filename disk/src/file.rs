@@ -1,14 +1,11 @@
 //! Files written through the page cache, and replacing one so that a crash leaves the old or the
 //! new.
 
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
-use rustix::fs::FallocateFlags;
-use rustix::io::Errno;
-
+use crate::backend::{Descriptor, OpenMode};
 use crate::disk::Disk;
 use crate::operation::{Operation, parent};
 
@@ -22,7 +19,13 @@ const UNSYNCED_BYTES_MAX: u64 = 2 << 20;
 pub struct File {
     pub(crate) disk: Disk,
     pub(crate) path: PathBuf,
-    pub(crate) inner: fs::File,
+    pub(crate) inner: Descriptor,
+}
+
+/// A [`File`] that is read from start to end.
+pub struct FileReader {
+    file: File,
+    position: u64,
 }
 
 /// A file that is written under a temporary name, and takes its real name durably once it is whole.
@@ -40,7 +43,7 @@ impl Disk {
     /// Makes an empty file for the owner alone, in place of any that has the name.
     pub fn create(&self, path: &Path) -> io::Result<File> {
         self.remove(path)?;
-        let create = || read_write().create_new(true).mode(0o600).open(path);
+        let create = || self.backend.open(path, OpenMode::CreateNew);
         Ok(self.file(path, self.perform(Operation::Create, path, create)?))
     }
 
@@ -48,19 +51,25 @@ impl Disk {
     pub fn open(&self, path: &Path) -> io::Result<File> {
         Ok(self.file(
             path,
-            self.perform(Operation::Inspect("open"), path, || read_write().open(path))?,
+            self.perform(Operation::Inspect("open"), path, || {
+                self.backend.open(path, OpenMode::ReadWrite)
+            })?,
         ))
     }
 
     /// Opens a file for reading.
     pub fn open_read(&self, path: &Path) -> io::Result<File> {
-        Ok(self
-            .file(path, self.perform(Operation::Inspect("open"), path, || fs::File::open(path))?))
+        Ok(self.file(
+            path,
+            self.perform(Operation::Inspect("open"), path, || {
+                self.backend.open(path, OpenMode::Read)
+            })?,
+        ))
     }
 
     /// Reads a whole file.
     pub fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
-        self.perform(Operation::Inspect("read"), path, || fs::read(path))
+        self.perform(Operation::Inspect("read"), path, || self.backend.read(path))
     }
 
     /// Gives `path` these contents, atomically and durably.
@@ -77,12 +86,13 @@ impl Disk {
     }
 
     /// How many names a file has, without any that the fault journal has given it.
-    fn link_count(&self, file: &fs::Metadata) -> u64 {
+    fn link_count(&self, path: &Path) -> Option<u64> {
+        let (_inode, links) = self.backend.links(path)?;
         #[cfg(feature = "faults")]
-        if self.faults.as_ref().is_some_and(|faults| faults.has_journal_link(file.ino())) {
-            return file.nlink() - 1;
+        if self.faults.as_ref().is_some_and(|faults| faults.has_journal_link(_inode)) {
+            return Some(links - 1);
         }
-        file.nlink()
+        Some(links)
     }
 
     /// Starts a replacement of `path` that overwrites the unneeded file `spare`, if that exists.
@@ -90,9 +100,7 @@ impl Disk {
     /// on a file system that discards freed blocks.
     pub fn begin_replace_over(&self, path: &Path, spare: &Path) -> io::Result<Replacement> {
         // A spare with a second name may be somebody's backup, and must not be overwritten.
-        if !fs::symlink_metadata(spare)
-            .is_ok_and(|found| found.is_file() && self.link_count(&found) == 1)
-        {
+        if self.link_count(spare) != Some(1) {
             return self.begin_replace(path);
         }
         self.rename(spare, &temporary(path))?;
@@ -102,7 +110,7 @@ impl Disk {
         Ok(Replacement { file, target: path.into(), spare, length: 0, committed: false })
     }
 
-    fn file(&self, path: &Path, inner: fs::File) -> File {
+    fn file(&self, path: &Path, inner: Descriptor) -> File {
         File { disk: self.clone(), path: path.into(), inner }
     }
 }
@@ -114,10 +122,6 @@ pub fn temporary(path: &Path) -> PathBuf {
     name.into()
 }
 
-fn read_write() -> fs::OpenOptions {
-    fs::File::options().read(true).write(true).clone()
-}
-
 impl File {
     /// The name under which it was opened.
     pub fn path(&self) -> &Path {
@@ -125,10 +129,7 @@ impl File {
     }
 
     pub fn size(&self) -> io::Result<u64> {
-        Ok(self
-            .disk
-            .perform(Operation::Inspect("measure"), &self.path, || self.inner.metadata())?
-            .len())
+        self.disk.perform(Operation::Inspect("measure"), &self.path, || self.inner.size())
     }
 
     pub fn read_exact_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<()> {
@@ -137,8 +138,10 @@ impl File {
 
     /// Asks the kernel to drop the file's cached pages, so that later reads come from the disk.
     pub fn uncache(&self) {
-        // It is only advice.
-        let _ = rustix::fs::fadvise(&self.inner, 0, None, rustix::fs::Advice::DontNeed);
+        if let Some(file) = self.inner.real() {
+            // It is only advice.
+            let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
+        }
     }
 
     pub fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
@@ -154,24 +157,34 @@ impl File {
     /// Lengthens the file from `from` to `to` with zeros, and claims the space if the file system
     /// can.
     pub fn allocate(&self, from: u64, to: u64) -> io::Result<()> {
-        self.disk.perform(Operation::Resize(&self.inner, to), &self.path, || {
-            match rustix::fs::fallocate(&self.inner, FallocateFlags::empty(), from, to - from) {
-                Err(Errno::OPNOTSUPP) => self.inner.set_len(to),
-                result => Ok(result?),
-            }
-        })
+        let operation = Operation::Resize(&self.inner, to);
+        self.disk.perform(operation, &self.path, || self.inner.allocate(from, to))
     }
 
     /// Makes the bytes and the length durable. After a failure the kernel may have dropped them,
     /// and a second call would succeed all the same, so the caller must stop trusting the file.
     pub fn sync(&self) -> io::Result<()> {
-        self.disk.perform(Operation::Sync(&self.inner), &self.path, || self.inner.sync_data())
+        self.disk.perform(Operation::Sync(&self.inner), &self.path, || self.inner.sync())
+    }
+
+    /// Reads the file from its start, in order.
+    pub fn into_reader(self) -> FileReader {
+        FileReader { file: self, position: 0 }
+    }
+}
+
+impl io::Read for FileReader {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        let File { disk, path, inner } = &self.file;
+        let read = disk.perform(Operation::Read, path, || inner.read_at(bytes, self.position))?;
+        self.position += read as u64;
+        Ok(read)
     }
 }
 
 impl AsFd for File {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.inner.as_fd()
+        self.inner.real().expect("a simulated file has no descriptor").as_fd()
     }
 }
 

@@ -3,6 +3,7 @@
 
 use std::time::{Duration, Instant};
 
+use keelfs_os::clock;
 use parking_lot::Mutex;
 
 /// The weight of each call in the moving average of its kind.
@@ -55,10 +56,10 @@ impl Monitor {
     }
 
     pub(crate) fn time<T>(&self, call: CallKind, action: impl FnOnce() -> T) -> T {
-        let began = Instant::now();
+        let began = clock::now();
         self.0.lock().pending.push(began);
         let result = action();
-        let ended = Instant::now();
+        let ended = clock::now();
         self.0.lock().end(call, began, ended);
         result
     }

@@ -1,9 +1,10 @@
 //! The kinds of call to a file system, which fault injection matches on, and how their errors are
 //! worded.
 
-use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::Path;
+
+use crate::backend::Descriptor;
 
 /// One call to a file system, with what the fault journal needs to undo it.
 #[cfg_attr(not(feature = "faults"), expect(dead_code, reason = "only faults look inside"))]
@@ -11,9 +12,9 @@ pub(crate) enum Operation<'a> {
     /// Opening a file, or asking about one.
     Inspect(&'static str),
     Read,
-    Write(&'a fs::File, std::ops::Range<u64>),
-    Resize(&'a fs::File, u64),
-    Sync(&'a fs::File),
+    Write(&'a Descriptor, std::ops::Range<u64>),
+    Resize(&'a Descriptor, u64),
+    Sync(&'a Descriptor),
     Create,
     Remove,
     Rename {

@@ -1,5 +1,7 @@
 //! The thread that owns the io_uring. `tokio-uring` needs a runtime of its own.
 
+#![allow(clippy::disallowed_methods, reason = "a simulated disk has no io_uring")]
+
 use std::rc::Rc;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Duration;

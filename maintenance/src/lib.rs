@@ -5,6 +5,7 @@
 //! every rule to them as it does to any client.
 //!
 //! This crate is internal to KeelFS, and its interface changes without notice.
+#![cfg_attr(not(test), warn(clippy::disallowed_methods))]
 #![warn(missing_docs)]
 
 mod compactor;

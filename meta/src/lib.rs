@@ -41,6 +41,8 @@
 //!
 //! This crate is internal to KeelFS, and its interface changes without notice.
 
+#![cfg_attr(not(test), warn(clippy::disallowed_methods))]
+
 mod apply;
 pub mod blocks;
 mod budget;

@@ -4,9 +4,10 @@
 //! leader or of the time of day can only make something last longer.
 
 use std::collections::{HashMap, VecDeque};
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use keelfs_meta::State;
+use keelfs_os::clock;
 use keelfs_proto::SessionId;
 
 const NOTE_INTERVAL: Duration = Duration::from_secs(1);
@@ -16,7 +17,7 @@ pub(crate) const NAMED_TIMEOUTS: u32 = 20;
 
 /// Nanoseconds since 1970.
 pub(crate) fn time_of_day() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as i64)
+    clock::since_epoch().as_nanos() as i64
 }
 
 /// When each session was last heard from.
@@ -64,7 +65,7 @@ pub(crate) struct Uptime {
 
 impl Uptime {
     pub(crate) fn from_now(milliseconds: u64) -> Uptime {
-        Uptime { milliseconds, at: Instant::now() }
+        Uptime { milliseconds, at: clock::now() }
     }
 
     pub(crate) fn milliseconds(&self, now: Instant) -> u64 {

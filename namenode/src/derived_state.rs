@@ -2,15 +2,15 @@
 //!
 //! It also keeps the file of the replicas' last known locations, which is written with each image.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Instant;
-use std::{fs, io};
 
 use keelfs_disk::Disk;
 use keelfs_meta::{Effect, State};
 use keelfs_net::token::Secret;
-use parking_lot::Mutex;
+use keelfs_os::clock;
+use keelfs_os::sync::Mutex;
 use tracing::warn;
 
 use crate::config::Config;
@@ -35,7 +35,7 @@ impl DerivedState {
             Policy::of(config),
             &State::default(),
             ReplicaMap::default(),
-            Instant::now(),
+            clock::now(),
         );
         DerivedState {
             manager: Mutex::new(manager),
@@ -54,12 +54,13 @@ impl DerivedState {
 
 impl StateObserver for DerivedState {
     fn load(&self) {
-        *self.last_known.lock() = load_locations(&self.locations_file.lock().1);
+        let (disk, path) = &*self.locations_file.lock();
+        *self.last_known.lock() = load_locations(disk, path);
     }
 
     fn opened(&self, state: &State) {
         let replicas = std::mem::take(&mut *self.last_known.lock());
-        self.manager.lock().reset(state, replicas, Instant::now());
+        self.manager.lock().reset(state, replicas, clock::now());
         self.set_revocations(state);
     }
 
@@ -69,13 +70,13 @@ impl StateObserver for DerivedState {
             self.set_revocations(state);
         }
         for effect in effects {
-            self.manager.lock().follow(state, effect, Instant::now());
+            self.manager.lock().follow(state, effect, clock::now());
         }
     }
 
     fn replaced(&self, state: &State) -> Box<dyn Send> {
         self.set_revocations(state);
-        Box::new(self.manager.lock().reset(state, ReplicaMap::default(), Instant::now()))
+        Box::new(self.manager.lock().reset(state, ReplicaMap::default(), clock::now()))
     }
 
     fn checkpointed(&self) {
@@ -91,14 +92,14 @@ fn save_locations(locations: &ReplicaLocations, disk: &Disk, path: &Path) -> io:
     let spare = path.with_extension("spare");
     let mut file = disk.begin_replace_over(path, &spare)?;
     locations.write(&mut file)?;
-    if path.exists() {
+    if disk.exists(path) {
         disk.rename(path, &spare)?;
     }
     file.commit()
 }
 
-fn load_locations(path: &Path) -> ReplicaMap {
-    match fs::File::open(path).and_then(ReplicaLocations::read) {
+fn load_locations(disk: &Disk, path: &Path) -> ReplicaMap {
+    match disk.open_read(path).and_then(|file| ReplicaLocations::read(file.into_reader())) {
         Ok(locations) => locations.into(),
         Err(error) => {
             if error.kind() != io::ErrorKind::NotFound {

@@ -35,6 +35,8 @@
 //! This crate is internal to KeelFS, and its interface changes without notice. Programs use
 //! `keelfs-client` and `keelfs-compute`.
 
+#![cfg_attr(not(test), warn(clippy::disallowed_methods))]
+
 mod background;
 mod clocks;
 mod compaction;

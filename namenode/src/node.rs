@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use keelfs_meta::State;
 use keelfs_net::threads::cancellable;
-use parking_lot::Mutex;
+use keelfs_os::clock;
+use keelfs_os::sync::Mutex;
 use tokio::sync::{Semaphore, watch};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -101,7 +102,7 @@ impl NameNode {
 
     /// The cluster's [`Uptime`] in milliseconds, on the leader.
     pub(crate) fn uptime(&self) -> u64 {
-        self.uptime.lock().milliseconds(Instant::now())
+        self.uptime.lock().milliseconds(clock::now())
     }
 
     /// How often background tasks look for work.

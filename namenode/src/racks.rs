@@ -5,9 +5,10 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
+use keelfs_os::clock;
+use keelfs_os::sync::Mutex;
 use keelfs_proto::topology::Location;
 use keelfs_proto::{Error, ErrorKind, Result, fail};
-use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use crate::config::Topology;
@@ -39,7 +40,8 @@ impl Racks {
         let names: Vec<String> =
             names.iter().filter(|name| is_host(name)).map(|name| name.to_string()).collect();
         let known = self.remembered.lock().get(&names).cloned();
-        if let Some((location, _)) = known.filter(|(_, since)| since.elapsed() < REMEMBER_FOR) {
+        if let Some((location, _)) = known.filter(|(_, since)| clock::since(*since) < REMEMBER_FOR)
+        {
             return Ok(location);
         }
         let _turn = self.lookups.acquire().await;
@@ -57,7 +59,7 @@ impl Racks {
         if remembered.len() >= REMEMBERED_MAX {
             remembered.clear();
         }
-        remembered.insert(names, (location.clone(), Instant::now()));
+        remembered.insert(names, (location.clone(), clock::now()));
         Ok(location)
     }
 }

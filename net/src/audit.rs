@@ -4,8 +4,9 @@
 use std::fmt::Display;
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use keelfs_os::clock;
 use keelfs_proto::wire::Claims;
 use keelfs_proto::{Error, ErrorKind};
 
@@ -68,7 +69,7 @@ pub fn record_for(
 /// Records the refusal of an unauthenticated peer. Beyond 50 a second such records are dropped, and
 /// the next one that is kept says how many.
 pub fn refuse_unauthenticated(peer: IpAddr, op: &str, error: impl Display) {
-    if UNAUTHENTICATED_LIMITER.reserve(1, Duration::ZERO, Instant::now()).is_none() {
+    if UNAUTHENTICATED_LIMITER.reserve(1, Duration::ZERO, clock::now()).is_none() {
         LEFT_OUT.fetch_add(1, Ordering::Relaxed);
         return;
     }

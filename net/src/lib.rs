@@ -14,6 +14,8 @@
 //! This crate is internal to KeelFS, and its interface changes without notice. Programs use
 //! `keelfs-client` and `keelfs-compute`.
 
+#![cfg_attr(not(test), warn(clippy::disallowed_methods))]
+
 pub mod audit;
 pub mod data;
 #[cfg(feature = "fuzz")]

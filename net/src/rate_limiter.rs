@@ -21,6 +21,7 @@
 
 use std::time::{Duration, Instant};
 
+use keelfs_os::clock;
 use parking_lot::Mutex;
 
 /// Keeps all its callers together to one rate, of bytes or of anything else that can be counted.
@@ -74,12 +75,12 @@ impl RateLimiter {
     /// Like [`RateLimiter::acquire_blocking`], but returns false at once, and charges nothing, if
     /// the wait would be longer than `wait_max`.
     pub fn acquire_blocking_within(&self, amount: u64, wait_max: Duration) -> bool {
-        self.reserve(amount, wait_max, Instant::now()).map(std::thread::sleep).is_some()
+        self.reserve(amount, wait_max, clock::now()).map(keelfs_os::thread::sleep).is_some()
     }
 
     /// Waits in a task until everything that was [charged](RateLimiter::charge) has been paid for.
     pub async fn ready(&self) {
-        let delay = self.delay(Instant::now());
+        let delay = self.delay(clock::now());
         if !delay.is_zero() {
             tokio::time::sleep(delay).await;
         }

@@ -14,9 +14,11 @@
 //! this is not a crate such as `backon`, which is built around repeating one closure.
 //!
 //! [`Backoff::next_pause`] and [`Retry::next_pause`] never wait or read the clock. A thread passes
-//! their result to `std::thread::sleep`.
+//! their result to `keelfs_os::thread::sleep`.
 
 use std::time::{Duration, Instant};
+
+use keelfs_os::{clock, random};
 
 /// The pauses between attempts. Each is twice the one before, up to a ceiling.
 #[derive(Clone, Copy, Debug)]
@@ -49,7 +51,7 @@ impl Backoff {
     pub fn next_pause(&mut self) -> Duration {
         let pause = self.next.min(self.longest);
         self.next = pause.saturating_mul(2);
-        if self.has_jitter { pause.mul_f64(rand::random_range(0.5..1.0)) } else { pause }
+        if self.has_jitter { pause.mul_f64(random::within(0.5..1.0)) } else { pause }
     }
 
     /// Goes back to the first pause, after an attempt that has succeeded.
@@ -68,7 +70,7 @@ pub struct Retry {
 impl Retry {
     /// Allows attempts to start for `timeout` from now.
     pub fn new(backoff: Backoff, timeout: Duration) -> Retry {
-        Retry::until(backoff, Instant::now() + timeout)
+        Retry::until(backoff, clock::now() + timeout)
     }
 
     /// Allows attempts to start before `deadline`.
@@ -91,7 +93,7 @@ impl Retry {
 
     /// Waits for the next attempt, or returns false at once if there is no time for one.
     pub async fn pause(&mut self) -> bool {
-        let Some(pause) = self.next_pause(Instant::now()) else { return false };
+        let Some(pause) = self.next_pause(clock::now()) else { return false };
         tokio::time::sleep(pause).await;
         true
     }

@@ -4,7 +4,7 @@ use keelfs_proto::cancel;
 
 /// Runs `work` on a thread that may block. If it panics, so does the caller.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    tokio::task::spawn_blocking(work).await.expect("blocking work does not panic")
+    keelfs_os::thread::spawn_blocking(work).await.expect("blocking work does not panic")
 }
 
 /// Like [`blocking`], for long work that changes nothing and is of use only to its caller. Once

@@ -14,6 +14,7 @@ pub mod checksum;
 mod data_messages;
 mod error;
 mod ids;
+pub mod knobs;
 pub mod level;
 pub mod limits;
 pub mod paths;

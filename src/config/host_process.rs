@@ -58,6 +58,7 @@ impl ProcessConfig {
     pub(crate) fn port(&self, listener: TcpListener) -> Port {
         let (transport, connection_limit) =
             (self.transport.clone(), ConnectionLimit::new(self.settings.connections_max()));
+        let listener = keelfs_os::tcp::Listener::Real(listener);
         Port { listener, transport, allow_plaintext: self.allow_plaintext, connection_limit }
     }
 

@@ -29,6 +29,7 @@
 //! - `context` and `session`: what the clones of a client share, and what a writer holds.
 //! - `read` and `write`: the data paths.
 //! - `client`, [`trash`] and `admin`: the entry points.
+#![cfg_attr(not(test), warn(clippy::disallowed_methods))]
 #![warn(missing_docs)]
 
 mod admin;

@@ -12,6 +12,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
+use keelfs_os::clock;
 use keelfs_proto::{ErrorKind, InodeId, Result};
 
 use crate::client::CoreClient;
@@ -45,7 +46,7 @@ pub async fn expire(
         let inside = |name: &str| Target::beneath(top, Bytes::from(name.to_owned()));
         // Use both this machine's clock and the leader's, so that one wrong clock can only keep
         // things in the trash for longer.
-        let clocks = [SystemTime::now(), namenode.clocks().await?.time];
+        let clocks = [clock::time_of_day(), namenode.clocks().await?.time];
         let (now, latest) = (clocks[0].min(clocks[1]), clocks[0].max(clocks[1]));
         let (mut deleted, mut refusal) = (0, None);
         for ListedEntry { name, status } in

@@ -52,6 +52,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use keelfs_proto::knobs::Knob;
 use keelfs_proto::{BlockId, wire};
 
 use crate::store::{PendingReport, ReplicaStore};
@@ -104,8 +105,9 @@ impl BlockReporter {
             self.unconfirmed.iter().map(|block| store.report(*block)).collect();
         let page_start = self.next_page;
         if let Some(page_start) = page_start {
-            let page = store.report_from(page_start, REPORT_PAGE);
-            self.next_page = page.get(REPORT_PAGE - 1).map(|last| BlockId(last.block + 1));
+            let page_size = Knob::ReportPage.or(REPORT_PAGE);
+            let page = store.report_from(page_start, page_size);
+            self.next_page = page.get(page_size - 1).map(|last| BlockId(last.block + 1));
             replicas.extend(page);
         }
         BlockReport {

@@ -4,9 +4,9 @@
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
+use keelfs_os::sync::Mutex;
+use keelfs_os::thread::spawn_blocking;
 use keelfs_proto::{BlockId, Error, ErrorKind, Result, fail};
-use parking_lot::Mutex;
-use tokio::runtime::Handle;
 use tracing::warn;
 
 use crate::copy::{self, CopyOrder};
@@ -73,7 +73,7 @@ impl CopyQueue {
         }
         while let Some(first) = copies.start_next(&self.node.store) {
             let queue = self.clone();
-            tokio::task::spawn_blocking(move || queue.run_copies(first));
+            spawn_blocking(move || queue.run_copies(first));
         }
     }
 
@@ -81,7 +81,7 @@ impl CopyQueue {
     fn run_copies(&self, first: Arc<RunningCopy>) {
         let mut next = Some(first);
         while let Some(copy) = next {
-            let result = copy::run(&self.node, &copy.order, &copy.volume, &Handle::current());
+            let result = copy::run(&self.node, &copy.order, &copy.volume);
             let mut copies = self.copies.lock();
             copies.end(&copy, result);
             next = copies.start_next(&self.node.store);

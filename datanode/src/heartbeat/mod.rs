@@ -14,16 +14,17 @@ mod orders;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use keelfs_net::grpc;
 use keelfs_net::member_list::MemberList;
 use keelfs_net::retry::Backoff;
 use keelfs_net::services::cluster_client::ClusterClient;
 use keelfs_net::threads::blocking;
+use keelfs_os::clock;
+use keelfs_os::sync::Mutex;
 use keelfs_proto::{Error, ErrorKind, Result};
 use namenode_link::{HeartbeatContext, NameNodeLink};
-use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::Endpoint;
@@ -86,7 +87,7 @@ async fn send_heartbeats(link: NameNodeLink, endpoint: Endpoint) {
         }
         if matches!(outcome, Ok(true)) {
             backoff.reset();
-            *node.last_accepted_heartbeat.lock() = Some(Instant::now());
+            *node.last_accepted_heartbeat.lock() = Some(clock::now());
             // The timeout is not an error: with nothing to report, the interval just passes.
             let _ = timeout(node.config.heartbeat, pending.wake.notified()).await;
             sleep(PAUSE_MIN).await;

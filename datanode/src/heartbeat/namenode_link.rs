@@ -11,15 +11,15 @@ use std::collections::HashMap;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Instant;
 
 use bytes::Bytes;
 use keelfs_net::member_list::MemberList;
+use keelfs_os::sync::Mutex;
+use keelfs_os::{clock, random};
 use keelfs_proto::Result;
 use keelfs_proto::wire::{
     DataNodeIdentity, FencedReplica, HeartbeatRequest, HeartbeatResponse, VolumeCondition,
 };
-use parking_lot::Mutex;
 
 use super::block_report::BlockReporter;
 use super::orders::OrderExecutor;
@@ -49,7 +49,7 @@ impl HeartbeatContext {
             orders: OrderExecutor::new(node.clone()),
             node,
             member_list,
-            boot: rand::random(),
+            boot: random::any(),
             sequence: AtomicU64::new(0),
             routes: Mutex::default(),
         }
@@ -99,7 +99,7 @@ impl NameNodeLink {
         let DataNode { config, store, .. } = &*self.context.node;
         let (label, (failed_copies, copy_failure)) =
             (store.volumes.label(), self.pending.take_failed_copies());
-        let (slow, slow_peers) = self.context.node.stalls.findings(Instant::now());
+        let (slow, slow_peers) = self.context.node.stalls.findings(clock::now());
         let beat = HeartbeatRequest {
             identity: Some(DataNodeIdentity {
                 uuid: Bytes::copy_from_slice(&label.node),

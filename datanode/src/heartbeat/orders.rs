@@ -31,12 +31,15 @@
 //! then [expires](OrderValidity) the orders, after which a late thread can take no more replicas
 //! out of the table. The leader sees in the next report what was left undone, and orders it again.
 
-use std::sync::{Arc, mpsc};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
+use keelfs_os::channel;
+use keelfs_os::clock;
+use keelfs_os::sync::Mutex;
+use keelfs_os::thread::spawn_blocking;
 use keelfs_proto::wire::{FencedReplica, HeartbeatResponse, VolumeCondition};
 use keelfs_proto::{BlockId, ErrorKind, Generation};
-use parking_lot::Mutex;
 use tracing::warn;
 
 use super::copy_queue::CopyQueue;
@@ -114,7 +117,7 @@ impl OrderExecutor {
         orders: impl Iterator<Item = ReplicaOrder>,
         version: TableVersion,
     ) -> Vec<FencedReplica> {
-        let (store, deadline) = (&self.node.store, Instant::now() + ORDERS_TIME_MAX);
+        let (store, deadline) = (&self.node.store, clock::now() + ORDERS_TIME_MAX);
         let validity = Arc::new(OrderValidity::new(version));
         let (mut fenced, mut by_volume) =
             (Vec::new(), Vec::<(Arc<Volume>, Vec<ReplicaOrder>)>::new());
@@ -137,12 +140,12 @@ impl OrderExecutor {
                 }
             }
         }
-        let (answer, answers) = mpsc::channel();
+        let (answer, answers) = channel::channel();
         for (volume, share) in by_volume {
             // A volume that is still busy with earlier orders gets no second thread.
             let Ok(permit) = volume.orders.clone().try_acquire_owned() else { continue };
             let (node, validity, answer) = (self.node.clone(), validity.clone(), answer.clone());
-            tokio::task::spawn_blocking(move || {
+            spawn_blocking(move || {
                 for order in share.into_iter().take_while(|_| !validity.has_expired()) {
                     if let Some(fenced) = order.carry_out(&node.store, &validity) {
                         // If the answer comes too late, the leader repeats the fence.
@@ -154,7 +157,7 @@ impl OrderExecutor {
             });
         }
         drop(answer);
-        let time_left = || deadline.saturating_duration_since(Instant::now());
+        let time_left = || deadline.saturating_duration_since(clock::now());
         fenced.extend(std::iter::from_fn(|| answers.recv_timeout(time_left()).ok()));
         validity.expire();
         fenced

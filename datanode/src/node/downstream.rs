@@ -6,7 +6,7 @@ use std::net::Shutdown;
 use std::sync::{Arc, Weak};
 
 use keelfs_net::transport::Socket;
-use parking_lot::Mutex;
+use keelfs_os::sync::Mutex;
 
 /// A connection to the next node of a pipeline.
 pub(crate) struct DownstreamConnection {

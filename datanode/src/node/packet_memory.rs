@@ -1,9 +1,10 @@
 //! The limit on the memory that Hadoop writers' oversized packets take, all pipelines together.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use keelfs_os::clock;
+use keelfs_os::sync::{Condvar, Mutex};
 use keelfs_proto::{Result, fail};
-use parking_lot::{Condvar, Mutex};
 use tracing::warn;
 
 /// The most memory for packets that are larger than KeelFS's own. Further packets wait.
@@ -22,7 +23,7 @@ pub(crate) struct Reservation<'a>(&'a PacketMemory, usize);
 impl PacketMemory {
     /// Takes `bytes` of the limit, and waits up to `patience` for other packets to free them.
     pub(crate) fn reserve(&self, bytes: usize, patience: Duration) -> Result<Reservation<'_>> {
-        let (mut used, deadline) = (self.used.lock(), Instant::now() + patience);
+        let (mut used, deadline) = (self.used.lock(), clock::now() + patience);
         while *used + bytes > LARGE_PACKET_BYTES_MAX {
             if self.freed.wait_until(&mut used, deadline).timed_out() {
                 warn!(bytes, "refused a large packet, for lack of memory");

@@ -8,8 +8,8 @@
 
 use std::collections::VecDeque;
 
+use keelfs_os::sync::Mutex;
 use keelfs_proto::{BlockId, Error, ErrorKind};
-use parking_lot::Mutex;
 
 /// The NameNode asks within seconds of a refusal, so only the latest are kept.
 const KEPT_MAX: usize = 256;

@@ -19,8 +19,9 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use keelfs_os::clock;
+use keelfs_os::sync::Mutex;
 use keelfs_proto::Result;
-use parking_lot::Mutex;
 
 /// The shortest wait that counts as a stall. It is longer than a busy disk's sync, or a round trip
 /// between continents.
@@ -75,9 +76,9 @@ impl Stalls {
     /// Measures the pauses of this process. It never returns.
     pub(crate) async fn watch_process(&self) -> Result<()> {
         loop {
-            let due = Instant::now() + TIMER_INTERVAL;
+            let due = clock::now() + TIMER_INTERVAL;
             tokio::time::sleep_until(due.into()).await;
-            let now = Instant::now();
+            let now = clock::now();
             self.note(|| Suspect::Process, now.saturating_duration_since(due), now);
         }
     }

@@ -2,10 +2,11 @@
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::Shutdown;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use keelfs_net::audit;
 use keelfs_net::transport::Socket;
+use keelfs_os::clock;
 use keelfs_proto::Error;
 use prost::Message;
 
@@ -33,10 +34,10 @@ pub(super) fn send(mut socket: &Socket, message: &impl Message) -> io::Result<()
 /// bytes would reset the connection, and the peer could lose our last reply.
 pub(super) fn linger(input: &mut Input<'_>) {
     let socket = input.get_ref().tcp();
-    let deadline = Instant::now() + LINGER;
+    let deadline = clock::now() + LINGER;
     let open = socket.shutdown(Shutdown::Write).and(socket.set_read_timeout(Some(LINGER))).is_ok();
     while open
-        && Instant::now() < deadline
+        && clock::now() < deadline
         && let Ok(unread @ 1..) = input.fill_buf().map(<[u8]>::len)
     {
         input.consume(unread);

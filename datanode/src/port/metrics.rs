@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use keelfs_os::clock;
 use keelfs_proto::wire::{Space, Traffic};
 
 use super::handle::DataNodeHandle;
@@ -44,7 +45,7 @@ impl DataNodeHandle {
     pub fn why_not_ready(&self) -> Option<&'static str> {
         let DataNode { config, store, last_accepted_heartbeat, .. } = &*self.0;
         let silence_max = config.heartbeat * SILENT_HEARTBEATS + SILENCE_SLACK;
-        if last_accepted_heartbeat.lock().is_none_or(|last| last.elapsed() > silence_max) {
+        if last_accepted_heartbeat.lock().is_none_or(|last| clock::since(last) > silence_max) {
             Some("no NameNode takes its reports")
         } else {
             (store.volumes.failed() as usize >= config.volumes.len()).then_some("no volume works")

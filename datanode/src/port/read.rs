@@ -79,7 +79,7 @@ pub(super) fn send_packets(
         );
         reader.append_sums(start..end, out)?;
         node.traffic.count_sent(end - start);
-        if end - start > COPY_BYTES_MAX {
+        if end - start > COPY_BYTES_MAX && !keelfs_os::is_simulated() {
             send_from_file(reader, start..end, socket, out)?;
             out.clear();
         } else {

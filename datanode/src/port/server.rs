@@ -1,12 +1,12 @@
 //! Accepting connections, giving each a thread, and passing each request to its operation.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::sync::Arc;
 use std::time::Duration;
-use std::{io, thread};
 
 use keelfs_net::data::{Op, frame};
 use keelfs_net::transport::{ConnectionLimit, Incoming, Peer, Port, Protocol, Socket};
+use keelfs_os::thread::Thread;
 use keelfs_proto::Result;
 use keelfs_proto::wire::OpReply;
 use tracing::{debug, warn};
@@ -67,7 +67,7 @@ impl DataPort {
                 // If the reply cannot be sent at once, the peer sees the connection close instead.
                 let _ = socket
                     .tcp()
-                    .set_nonblocking(true)
+                    .set_nonblocking()
                     .and_then(|()| send(&socket, &OpReply::from(error)));
                 return Ok(());
             }
@@ -76,8 +76,7 @@ impl DataPort {
             self.serve_connection(&socket, peer);
             drop(permit);
         };
-        let thread = thread::Builder::new().name("data port".into()).stack_size(STACK_BYTES);
-        thread.spawn(work).map(drop)
+        Thread::named("data port").with_stack(STACK_BYTES).spawn(work)
     }
 
     fn serve_connection(&self, socket: &Socket, peer: Peer) {

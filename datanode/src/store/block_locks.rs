@@ -5,10 +5,11 @@
 //! deadline.
 
 use std::collections::HashSet;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use keelfs_os::clock;
+use keelfs_os::sync::{Condvar, Mutex};
 use keelfs_proto::{BlockId, Result, fail};
-use parking_lot::{Condvar, Mutex};
 
 #[derive(Default)]
 pub(super) struct BlockLocks {
@@ -23,7 +24,7 @@ pub(super) struct BlockLock<'a> {
 
 impl BlockLocks {
     pub(super) fn lock(&self, block: BlockId, timeout: Duration) -> Result<BlockLock<'_>> {
-        let (mut held, deadline) = (self.held.lock(), Instant::now() + timeout);
+        let (mut held, deadline) = (self.held.lock(), clock::now() + timeout);
         while !held.insert(block) {
             if self.released.wait_until(&mut held, deadline).timed_out() {
                 fail!(Unavailable, "earlier work on block {block} is still waiting for its disk");

@@ -29,9 +29,9 @@ use std::time::Duration;
 
 use block_locks::{BlockLock, BlockLocks};
 use keelfs_disk::Disk;
+use keelfs_os::sync::{Mutex, MutexGuard};
 use keelfs_proto::wire::{self, ReplicaState};
 use keelfs_proto::{BlockId, Error, ErrorKind, Generation, Result, fail};
-use parking_lot::{Mutex, MutexGuard};
 pub(crate) use pending_report::PendingReport;
 use replica::{Lifecycle, Replica};
 pub(crate) use replica::{SharedWriter, TableVersion};
@@ -79,9 +79,8 @@ impl ReplicaStore {
             let mut duplicates = Vec::from_iter(table.replicas.get(&block).cloned());
             duplicates.push(Replica::new(volume.clone(), stored));
             duplicates.sort_by_key(|duplicate| {
-                let written =
-                    duplicate.volume.paths(block).meta.metadata().and_then(|meta| meta.modified());
-                (!duplicate.corrupt, duplicate.synced, written.ok())
+                let meta = duplicate.volume.disk.info(&duplicate.volume.paths(block).meta);
+                (!duplicate.corrupt, duplicate.synced, meta.ok().map(|meta| meta.modified))
             });
             let best = duplicates.pop().expect("one was just added");
             for spare in duplicates.iter().filter(|_| !best.corrupt) {

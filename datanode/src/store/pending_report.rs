@@ -3,8 +3,8 @@
 
 use std::collections::BTreeSet;
 
+use keelfs_os::sync::Mutex;
 use keelfs_proto::{BlockId, Error};
-use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 /// With more changed blocks than this, the NameNode gets a full block report instead.

@@ -35,9 +35,9 @@
 
 use std::sync::Arc;
 
+use keelfs_os::sync::Mutex;
 use keelfs_proto::BlockId;
 use keelfs_proto::wire::{self, ReplicaState};
-use parking_lot::Mutex;
 
 use crate::replica::BlockPrefix;
 use crate::replica_writer::ReplicaWriter;

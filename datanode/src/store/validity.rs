@@ -1,7 +1,7 @@
 //! The limits on when an order to delete a replica may still be carried out. The module
 //! `heartbeat::orders` explains why they are needed.
 
-use parking_lot::Mutex;
+use keelfs_os::sync::Mutex;
 
 use super::replica::TableVersion;
 

@@ -2,10 +2,13 @@
 //! hung.
 
 use std::sync::Arc;
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::{Duration, Instant};
+use std::sync::mpsc::RecvTimeoutError;
+use std::time::Duration;
 
 use keelfs_disk::Monitor;
+use keelfs_os::channel::{Receiver, channel};
+use keelfs_os::clock;
+use keelfs_os::thread::Thread;
 use keelfs_proto::{Result, fail};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -13,7 +16,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// A thread that works on one disk.
 pub(super) struct VolumeThread<T> {
     monitor: Arc<Monitor>,
-    result: mpsc::Receiver<T>,
+    result: Receiver<T>,
 }
 
 impl<T: Send + 'static> VolumeThread<T> {
@@ -22,10 +25,10 @@ impl<T: Send + 'static> VolumeThread<T> {
         monitor: Arc<Monitor>,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<VolumeThread<T>> {
-        let (done, result) = mpsc::channel();
+        let (done, result) = channel();
         // The send fails if `join` has given up on this thread, and then nobody wants the result.
         let work = move || drop(done.send(work()));
-        std::thread::Builder::new().name("volume".into()).spawn(work)?;
+        Thread::named("volume").spawn(work)?;
         Ok(VolumeThread { monitor, result })
     }
 
@@ -38,7 +41,7 @@ impl<T: Send + 'static> VolumeThread<T> {
                 Err(RecvTimeoutError::Disconnected) => fail!(Other, "its thread has panicked"),
                 Err(RecvTimeoutError::Timeout) => {}
             }
-            if self.monitor.longest_wait(Instant::now()) >= patience {
+            if self.monitor.longest_wait(clock::now()) >= patience {
                 fail!(Unavailable, "its disk has not answered for {patience:?}");
             }
         }

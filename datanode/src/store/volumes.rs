@@ -8,9 +8,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use keelfs_disk::{Disk, Engine, Monitor};
+use keelfs_os::random;
+use keelfs_os::sync::Mutex;
 use keelfs_proto::wire::{TroubledVolume, VolumeCondition};
 use keelfs_proto::{BlockId, ErrorKind, Result, fail, wire};
-use parking_lot::Mutex;
 use tracing::{error, info};
 
 use super::volume_thread::VolumeThread;
@@ -78,7 +79,7 @@ impl Volumes {
         let labelled = || opened.iter().filter_map(|(volume, label)| Some((volume, (*label)?)));
         let leading = labelled().max_by_key(|(_, label)| label.namespace);
         let label = leading
-            .map_or(VolumeLabel { node: rand::random(), namespace: None }, |(_, label)| label);
+            .map_or(VolumeLabel { node: random::any(), namespace: None }, |(_, label)| label);
         if let Some(((one, _), (other, _))) =
             leading.zip(labelled().find(|(_, own)| own.node != label.node))
         {

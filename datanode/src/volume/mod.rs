@@ -9,12 +9,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use keelfs_disk::{DirLock, Disk, Monitor, Space, TEMPORARY_SUFFIX};
+use keelfs_os::clock;
+use keelfs_os::sync::Mutex;
 use keelfs_proto::wire::VolumeCondition;
 use keelfs_proto::{BlockId, Error, ErrorKind, Result, fail};
-use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tracing::{error, warn};
 
@@ -219,7 +220,7 @@ impl Volume {
     /// as for a bad sector, does not stop reads of the volume's other replicas.
     pub(crate) fn require_responsive(&self, wait: Duration) -> Result<()> {
         if self.responsiveness() != Responsiveness::Normal
-            && self.monitor.calls_waiting_for(wait, Instant::now()) >= STUCK_CALLS_MAX
+            && self.monitor.calls_waiting_for(wait, clock::now()) >= STUCK_CALLS_MAX
         {
             fail!(Unavailable, "the volume {} does not answer", self.dir.display());
         }
@@ -283,8 +284,7 @@ impl Volume {
     /// otherwise from the `.meta` file.
     fn scan_replica(&self, block: BlockId, indexed: Option<BlockPrefix>) -> Result<ScannedReplica> {
         let paths = self.paths(block);
-        let size =
-            self.disk.monitored(|| paths.data.metadata()).map_or(0, |metadata| metadata.len());
+        let size = self.disk.info(&paths.data).map_or(0, |found| found.length);
         if let Some(synced) = indexed.filter(|synced| synced.length == size) {
             return Ok(ScannedReplica { synced, closed: true, ..ScannedReplica::default() });
         }

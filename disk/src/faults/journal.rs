@@ -15,6 +15,7 @@ use std::path::Path;
 use prost::Message;
 use rustix::fs::{AtFlags, CWD};
 
+use crate::backend::Descriptor;
 use crate::operation::{Operation, parent};
 
 /// The unit that a disk writes wholly or not at all.
@@ -53,12 +54,14 @@ pub(super) fn record<T>(
 ) -> io::Result<T> {
     let undo = match operation {
         Operation::Inspect(_) | Operation::Read => return perform(),
-        Operation::Write(file, range) => undo_bytes(journal_dir, file, range.start, range.end)?,
+        Operation::Write(file, range) => {
+            undo_bytes(journal_dir, real(file), range.start, range.end)?
+        }
         Operation::Resize(file, length) => {
-            undo_bytes(journal_dir, file, *length, file.metadata()?.len())?
+            undo_bytes(journal_dir, real(file), *length, file.size()?)?
         }
         Operation::Sync(file) => {
-            Undo { inode: file.metadata()?.ino(), synced: true, ..Undo::default() }
+            Undo { inode: real(file).metadata()?.ino(), synced: true, ..Undo::default() }
         }
         Operation::Create | Operation::Remove => undo_names(journal_dir, &[path])?,
         Operation::Rename { from } => undo_names(journal_dir, &[from, path])?,
@@ -76,6 +79,10 @@ pub(super) fn record<T>(
     } else {
         append().and_then(|()| perform())
     }
+}
+
+fn real(file: &Descriptor) -> &fs::File {
+    file.real().expect("a simulated disk has no fault journal")
 }
 
 fn undo_bytes(journal_dir: &Path, file: &fs::File, start: u64, end: u64) -> io::Result<Undo> {

@@ -5,6 +5,8 @@
 //! them. The directory must be on the same file system as the data, since the journal makes hard
 //! links.
 
+#![allow(clippy::disallowed_methods, reason = "it serves real processes only")]
+
 mod journal;
 
 use std::path::{Path, PathBuf};

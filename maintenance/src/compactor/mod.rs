@@ -8,13 +8,14 @@
 mod steps;
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use keelfs_client_core::{
     BlockSpan, BlockWriter, Config, CoreClient, ExtentMove, Session, WriteRun,
 };
 use keelfs_net::rate_limiter::RateLimiter;
+use keelfs_os::clock;
 use keelfs_proto::checksum::chunk_end;
 use keelfs_proto::limits::REWRITE_STEP_EXTENTS;
 use keelfs_proto::{BlockId, ErrorKind, InodeId, Result};
@@ -78,8 +79,7 @@ impl Compactor {
         let mut moved = 0;
         for step in steps(&rewrite, |block| blocks.contains_key(&block)) {
             self.limiter.ready().await;
-            let (began, (bytes, files)) =
-                (Instant::now(), self.step(&writer, &blocks, &step).await?);
+            let (began, (bytes, files)) = (clock::now(), self.step(&writer, &blocks, &step).await?);
             let padded = step.iter().map(|part| chunk_end(part.range.end - part.range.start));
             self.limiter.charge(padded.sum::<u64>().max(files * FILE_COST_MIN), began);
             moved += bytes;

@@ -46,7 +46,7 @@ impl State {
             edit::Body::ForgetClients(forget) => {
                 self.retry_cache.forget_clients(&forget, self.row_budget())
             }
-            edit::Body::SkipBlocks(_) => self.block_ids.skip_blocks(time),
+            edit::Body::SkipBlocks(_) => self.skip_ids(time),
             edit::Body::SetAdminState(change) => {
                 self.datanodes.set_admin_state(&mut self.edit, change)
             }
@@ -151,6 +151,17 @@ impl State {
             Op::SetLock(op) => self.set_lock(&context.who, &op).map(Lock),
             Op::SetQuota(op) => self.set_quota(context, op).map(done),
             Op::RecoverLease(target) => self.recover_lease(context, target).map(Status),
+        }
+    }
+
+    /// Moves the next ids up to ones that are derived from `time`, as each new leader does. A
+    /// NameNode whose directory was put back from a copy would otherwise give a new client the id
+    /// of a session that an old client still renews, or closes.
+    fn skip_ids(&mut self, time: i64) {
+        self.block_ids.skip_blocks(time);
+        if self.is_at_level(2) {
+            let behind = self.block_ids.last_id().0.saturating_sub(self.sessions.last_id().0);
+            self.sessions.skip_ids(behind);
         }
     }
 

@@ -11,6 +11,7 @@
 //! the owner, group, mode and ACL of its directory, and in a sticky directory on the name's owner.
 //! So a job that keeps making files and directories like those around them delays no delete.
 
+use keelfs_proto::knobs::Knob;
 use keelfs_proto::wire::Target;
 use keelfs_proto::{InodeId, Result, fail};
 
@@ -92,7 +93,7 @@ impl State {
     }
 
     fn is_large(&self, tree: &LoadedInode) -> bool {
-        self.quotas.beneath(tree.id).names > INLINE_NAMES_MAX as i64
+        self.quotas.beneath(tree.id).names > Knob::InlineNames.or(INLINE_NAMES_MAX as usize) as i64
     }
 
     /// Call this before adding a name to `directory`. The leader's walk does not check the mode of

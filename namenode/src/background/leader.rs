@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::future::join_all;
 use keelfs_meta::schema::{AdminStateChange, Format, TokenIds, edit};
 use keelfs_net::token::expiry;
+use keelfs_os::{clock, random};
 use keelfs_proto::Result;
+use keelfs_proto::knobs::Knob;
 use keelfs_proto::level::LEVEL_MAX;
 use keelfs_proto::limits::RETRY_TIME_MAX;
 use keelfs_proto::wire::Failure;
@@ -54,10 +56,9 @@ async fn start_term(node: &NameNode, term: u64) -> Result<(), Failure> {
     node.group.barrier().await?;
     if !node.group.machine.read().state.is_formatted() {
         let (namespace, founders) =
-            (rand::random::<[u8; 16]>().to_vec().into(), node.group.founders());
-        node.group
-            .propose(edit::Body::Format(Format { namespace, level: LEVEL_MAX, founders }))
-            .await?;
+            (random::any::<[u8; 16]>().to_vec().into(), node.group.founders());
+        let level = Knob::FoundingLevel.or(LEVEL_MAX as usize) as u32;
+        node.group.propose(edit::Body::Format(Format { namespace, level, founders })).await?;
     }
     node.group.propose(edit::Body::SkipBlocks(true)).await?;
     node.with_replicas(|_, manager| manager.reset_for_new_term());
@@ -71,9 +72,10 @@ async fn start_term(node: &NameNode, term: u64) -> Result<(), Failure> {
 
 async fn repair(node: &NameNode, term: u64) {
     loop {
-        let now = Instant::now();
+        let now = clock::now();
         let has_more = node.with_replicas(|state, manager| {
-            manager.is_current(now) && manager.plan_repairs(state, term, now, &mut rand::rng())
+            manager.is_current(now)
+                && manager.plan_repairs(state, term, now, &mut random::generator())
         });
         sleep(if has_more { BUSY_PAUSE } else { node.tick() }).await;
     }
@@ -91,9 +93,9 @@ async fn advance_membership_change(node: &NameNode) {
 async fn propose_due_edits(node: &NameNode) {
     let config = &node.config;
     let mut ages = EditAges::default();
-    let (mut last_round, mut last_search) = (Instant::now(), Instant::now());
+    let (mut last_round, mut last_search) = (clock::now(), clock::now());
     loop {
-        let (has_majority, now) = (node.group.barrier().await.is_ok(), Instant::now());
+        let (has_majority, now) = (node.group.barrier().await.is_ok(), clock::now());
         // If this leader was paused or cut off from the majority, writers could not renew their
         // sessions, so all session timers start again.
         let pause = now - std::mem::replace(&mut last_round, now);

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Instant;
 
+use keelfs_os::clock;
 use keelfs_proto::Result;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -33,12 +33,12 @@ async fn watch_datanodes(node: Arc<NameNode>) -> Result<()> {
             .applied_index_at_least(metrics.cluster_committed.map(|id| id.index), "replay")
             .await;
     }
-    node.with_replicas(|_, manager| manager.begin_listening(Instant::now()));
+    node.with_replicas(|_, manager| manager.begin_listening(clock::now()));
     node.caught_up.store(true, Ordering::Relaxed);
-    let mut last = Instant::now();
+    let mut last = clock::now();
     loop {
         sleep(node.tick()).await;
-        let now = Instant::now();
+        let now = clock::now();
         let pause = now - std::mem::replace(&mut last, now);
         node.with_replicas(|_, manager| {
             if pause > (node.tick() + Policy::of(&node.config).stale_after) / 2 {

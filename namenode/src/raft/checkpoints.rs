@@ -1,12 +1,12 @@
 //! The directory of images. The last two are kept, with the log that follows the older, so that a
 //! node whose newest image is damaged can still start.
 
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
-use keelfs_disk::{Disk, TEMPORARY_SUFFIX};
+use keelfs_disk::{Disk, File, TEMPORARY_SUFFIX};
+use keelfs_os::sync::Mutex;
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf};
-use parking_lot::Mutex;
 use tracing::{error, info};
 
 use super::codec::LogId;
@@ -24,7 +24,7 @@ const RESERVE_BYTES: u64 = 2 << 20;
 
 /// What `openraft` passes around as a snapshot.
 pub(crate) enum Image {
-    Stored(fs::File),
+    Stored(File),
     Received(Box<Applied>),
 }
 
@@ -95,9 +95,9 @@ impl Checkpoints {
     pub(super) fn load(&self, purged: Option<LogId>) -> io::Result<Applied> {
         let (mut applied, mut failures) = (Applied::default(), String::new());
         for path in self.newest_first()? {
-            match fs::File::open(&path).and_then(Applied::read) {
+            match self.disk.open_read(&path).and_then(|file| Applied::read(file.into_reader())) {
                 Ok(loaded) => {
-                    let newest_bytes = path.metadata()?.len();
+                    let newest_bytes = self.disk.info(&path)?.length;
                     *self.kept.lock() = KeptImages {
                         newest: Some(loaded.meta()),
                         newest_bytes,
@@ -139,7 +139,7 @@ impl Checkpoints {
         // On a full disk, pad the image to the length of the spare that it overwrites. Other files
         // would take any space that a shorter image freed, and a later, longer image would not fit.
         let is_padded = self.is_disk_full() && applied.state.is_at_level(2);
-        let length_min = if is_padded { length_of(&spare) } else { 0 };
+        let length_min = if is_padded { self.length_of(&spare) } else { 0 };
         let mut image = self.disk.begin_replace_over(&self.path(applied.last), &spare)?;
         applied.write_padded(&mut image, length_min)?;
         let bytes = image.length();
@@ -184,7 +184,8 @@ impl Checkpoints {
     pub(super) fn refill_reserves(&self) {
         for path in RESERVES.map(|name| self.dir.join(name)) {
             let allocate = || self.disk.create(&path)?.allocate(0, RESERVE_BYTES);
-            if length_of(&path) < RESERVE_BYTES && !self.is_disk_full() && allocate().is_err() {
+            if self.length_of(&path) < RESERVE_BYTES && !self.is_disk_full() && allocate().is_err()
+            {
                 // A partly allocated reserve is of no use. If removing it fails, the next try
                 // replaces it.
                 let _ = self.disk.remove(&path);
@@ -196,7 +197,7 @@ impl Checkpoints {
     pub(super) fn use_reserve(&self) -> io::Result<()> {
         let (_writing, spare) = (self.writing.lock(), self.dir.join(SPARE));
         let mut reserves = RESERVES.iter().map(|name| self.dir.join(name));
-        let larger = reserves.find(|path| length_of(path) > length_of(&spare));
+        let larger = reserves.find(|path| self.length_of(path) > self.length_of(&spare));
         larger.map_or(Ok(()), |path| self.disk.rename(&path, &spare))
     }
 
@@ -207,18 +208,18 @@ impl Checkpoints {
     pub(super) fn newest(&self) -> io::Result<Option<SnapshotOf<Types, Image>>> {
         let kept = self.kept.lock();
         let open = |meta: SnapshotMetaOf<Types>| {
-            let snapshot = Image::Stored(fs::File::open(self.path(meta.last_log_id))?);
+            let snapshot = Image::Stored(self.disk.open_read(&self.path(meta.last_log_id))?);
             Ok(SnapshotOf::<Types, Image> { meta, snapshot })
         };
         kept.newest.clone().map(open).transpose()
     }
 
+    /// The length of the file, or 0 if it is missing.
+    fn length_of(&self, path: &Path) -> u64 {
+        self.disk.info(path).map_or(0, |found| found.length)
+    }
+
     fn path(&self, last: Option<LogId>) -> PathBuf {
         self.dir.join(format!("{:020}{SUFFIX}", last.map_or(0, |last| last.index)))
     }
-}
-
-/// The length of the file, or 0 if it is missing.
-fn length_of(path: &Path) -> u64 {
-    path.metadata().map_or(0, |found| found.len())
 }

@@ -7,16 +7,17 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use keelfs_os::clock;
 use keelfs_proto::{ErrorKind, Result, fail};
 use tokio::time::sleep;
 use tracing::error;
 
 use super::group::Group;
-use super::log::SEGMENT_BYTES;
+use super::log::segment_bytes;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(200);
-/// When fewer bytes than this are left of the reserve, checkpoints are written to win some back.
-const RECLAIM_BELOW_BYTES: usize = 4 * SEGMENT_BYTES;
+/// When fewer segments than this are left of the reserve, checkpoints are written to win some back.
+const RECLAIM_BELOW_SEGMENTS: usize = 4;
 const RECLAIM_RETRY_PAUSE: Duration = Duration::from_secs(2);
 /// The least time between two handovers of the lead. If every member's disk is full, the members
 /// would otherwise pass the lead around without a pause.
@@ -39,8 +40,8 @@ impl Urgency {
     fn bytes_to_leave(self) -> usize {
         match self {
             Urgency::Growth => usize::MAX,
-            Urgency::Upkeep => 2 * SEGMENT_BYTES,
-            Urgency::Removal => SEGMENT_BYTES / 4,
+            Urgency::Upkeep => 2 * segment_bytes(),
+            Urgency::Removal => segment_bytes() / 4,
         }
     }
 }
@@ -91,12 +92,14 @@ pub(crate) async fn watch_disk(group: Arc<Group>) -> Result<()> {
         sleep(WATCH_INTERVAL).await;
         let Some(left) = group.log_reserve.bytes_left() else { continue };
         if group.leading_term().is_some()
-            && handed_over.is_none_or(|last| last.elapsed() > HANDOVER_INTERVAL)
+            && handed_over.is_none_or(|last| clock::since(last) > HANDOVER_INTERVAL)
         {
-            handed_over = Some(Instant::now());
+            handed_over = Some(clock::now());
             group.resign().await;
         }
-        if left < RECLAIM_BELOW_BYTES && group.machine.has_edits_since_checkpoint() {
+        if left < RECLAIM_BELOW_SEGMENTS * segment_bytes()
+            && group.machine.has_edits_since_checkpoint()
+        {
             let failure = group.reclaim_log().await.err();
             if let Some(error) = &failure {
                 if !has_failed {

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use keelfs_os::sync::Mutex;
 use keelfs_proto::{Error, ErrorKind, Result};
 use openraft::async_runtime::WatchReceiver;
-use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::join_state::JoinState;

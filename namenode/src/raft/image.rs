@@ -7,10 +7,11 @@
 //! replaces.
 
 use std::io::{self, BufWriter, Read, Write};
-use std::sync::mpsc::{self, Receiver, SyncSender};
 
 use keelfs_meta::State;
 use keelfs_meta::store::{KEY_BYTES_MAX, TreeBuilder, VALUE_BYTES_MAX};
+use keelfs_os::channel::{Receiver, SyncSender, sync_channel};
+use keelfs_os::thread::Thread;
 use keelfs_proto::level::LEVEL_MAX;
 use keelfs_proto::wire::Outcome;
 use openraft::EntryPayload;
@@ -151,12 +152,12 @@ pub(super) fn scan(
     source: impl Read + Send,
     visit: impl FnMut(Part<'_>) -> io::Result<()>,
 ) -> io::Result<()> {
-    std::thread::scope(|scope| {
-        // Reading and hashing take a third of the time, so they have a thread of their own.
-        let (sender, pieces) = mpsc::sync_channel(4);
-        scope.spawn(move || read_pieces(source, &sender).map_err(|error| sender.send(Err(error))));
-        parse(&mut Input { pieces, buffer: Vec::new(), taken: 0, has_ended: false }, visit)
-    })
+    // Reading and hashing take a third of the time, so they have a thread of their own.
+    let (sender, pieces) = sync_channel(4);
+    Thread::named("image").run_beside(
+        move || drop(read_pieces(source, &sender).map_err(|error| sender.send(Err(error)))),
+        || parse(&mut Input { pieces, buffer: Vec::new(), taken: 0, has_ended: false }, visit),
+    )?
 }
 
 /// Sends the image to `pieces` without its final digest, and fails if that digest does not match.

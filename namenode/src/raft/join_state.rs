@@ -29,7 +29,7 @@ impl JoinState {
         if !holds_files(LOG) && !holds_files(IMAGES) {
             JoinState::mark(disk, dir)?;
         }
-        let votes = !JoinState::is_marked(dir)?;
+        let votes = !JoinState::is_marked(disk, dir)?;
         let term_min = AtomicU64::new(if votes { 0 } else { u64::MAX });
         Ok(JoinState { disk: disk.clone(), marker, votes: votes.into(), term_min })
     }
@@ -38,8 +38,11 @@ impl JoinState {
         disk.replace(&dir.join(MARKER), &[])
     }
 
-    pub(super) fn is_marked(dir: &Path) -> io::Result<bool> {
-        dir.join(MARKER).try_exists()
+    pub(super) fn is_marked(disk: &Disk, dir: &Path) -> io::Result<bool> {
+        match disk.info(&dir.join(MARKER)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+            found => found.map(|_| true),
+        }
     }
 
     /// From now on, entries are taken from leaders of this term or later.

@@ -5,8 +5,9 @@
 
 use std::time::{Duration, Instant};
 
+use keelfs_os::clock;
+use keelfs_os::sync::Mutex;
 use keelfs_proto::{Error, ErrorKind};
-use parking_lot::Mutex;
 
 /// How long a call waits for a majority. After that, its client is better off asking another
 /// member.
@@ -33,7 +34,7 @@ impl LogMonitor {
     /// `is_stuck` says that entries wait, and that none was applied since the last call.
     pub(crate) fn note_progress(&self, is_stuck: bool) {
         let mut since = self.waiting_since.lock();
-        *since = is_stuck.then(|| since.unwrap_or_else(Instant::now));
+        *since = is_stuck.then(|| since.unwrap_or_else(clock::now));
     }
 
     /// The error that a change would meet, if the log has stood still for longer than changes wait.

@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures::{Stream, TryStreamExt};
 use keelfs_meta::{Effect, State};
 use keelfs_net::threads::blocking;
+use keelfs_os::thread::Thread;
 use keelfs_proto::wire::Outcome;
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
@@ -73,10 +74,8 @@ impl StateMachine {
         purged: Option<LogId>,
         observer: Arc<dyn StateObserver>,
     ) -> io::Result<StateMachine> {
-        let applied = std::thread::scope(|scope| {
-            scope.spawn(|| observer.load());
-            checkpoints.load(purged)
-        })?;
+        let applied = Thread::named("locations")
+            .run_beside(|| observer.load(), || checkpoints.load(purged))??;
         observer.opened(&applied.state);
         Ok(StateMachine(Arc::new(SharedMachine {
             lineage: applied.state.lineage().into(),
@@ -198,7 +197,7 @@ impl RaftStateMachine<Types> for StateMachine {
         image: Image,
     ) -> io::Result<()> {
         let new = match image {
-            Image::Stored(file) => blocking(move || Applied::read(file)).await?,
+            Image::Stored(file) => blocking(move || Applied::read(file.into_reader())).await?,
             Image::Received(applied) => *applied,
         };
         let shared = self.0.clone();

@@ -1,13 +1,13 @@
 //! Calling the other members of the group.
 
 use std::collections::BTreeMap;
-use std::io;
+use std::io::{self, Read};
 use std::time::Duration;
 
-use bytes::BytesMut;
 use futures::future::join_all;
 use futures::stream;
 use keelfs_net::grpc;
+use keelfs_net::threads::blocking;
 use keelfs_net::token::Secret;
 use keelfs_net::transport::Transport;
 use keelfs_proto::{Error, ErrorKind, Result};
@@ -19,7 +19,6 @@ use openraft::raft::{
 };
 use openraft::type_config::alias::SnapshotOf;
 use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
-use tokio::io::AsyncReadExt;
 use tonic::transport::Channel;
 use tonic::{Request, Response, Status};
 use tracing::{info, warn};
@@ -41,7 +40,7 @@ const STATUS_TIMEOUT: Duration = Duration::from_millis(500);
 /// How long sending an image may take, which allows for a large image on a slow link. A dead peer
 /// is noticed much sooner, by its pings.
 pub(super) const IMAGE_TIMEOUT: Duration = Duration::from_secs(3600);
-const IMAGE_PART_BYTES: usize = 1 << 20;
+const IMAGE_PART_BYTES: u64 = 1 << 20;
 
 /// The gRPC metadata key for the caller's lineage, a number that changes when a group is restored
 /// from a backup.
@@ -229,10 +228,13 @@ impl RaftNetworkV2<Types> for RaftPeer {
             );
         };
         // A failed read ends the stream early, and the receiver then misses the digest.
-        let parts = stream::unfold(tokio::fs::File::from_std(file), move |mut file| async move {
-            let mut data = BytesMut::with_capacity(IMAGE_PART_BYTES);
-            file.read_buf(&mut data).await.ok().filter(|read| *read > 0)?;
-            Some((ImagePart { vote: Some(vote.into()), data: data.freeze() }, file))
+        let parts = stream::unfold(file.into_reader(), move |mut file| {
+            blocking(move || {
+                let mut data = Vec::new();
+                file.by_ref().take(IMAGE_PART_BYTES).read_to_end(&mut data).ok()?;
+                let part = ImagePart { vote: Some(vote.into()), data: data.into() };
+                (!part.data.is_empty()).then_some((part, file))
+            })
         });
         info!(member = self.address, "sending a checkpoint");
         let endpoint = grpc::endpoint(&self.address).map_err(|error| Unreachable::new(&error))?;

@@ -1,11 +1,12 @@
 //! Starting again from the other members, when the files of this one are damaged.
 
+use std::io;
 use std::path::Path;
-use std::time::{Duration, Instant};
-use std::{fs, io};
+use std::time::Duration;
 
 use keelfs_disk::Disk;
 use keelfs_net::threads::blocking;
+use keelfs_os::clock;
 use keelfs_proto::{Result, fail};
 use tracing::{error, warn};
 
@@ -23,9 +24,9 @@ const ELECTIONS_AWAITED: u32 = 12;
 /// Fails if they do not reach that state in time.
 pub(super) async fn set_aside(disk: &Disk, config: &Config, damage: io::Error) -> Result<()> {
     error!(%damage, "this NameNode's files are damaged");
-    let deadline = Instant::now() + ELECTIONS_AWAITED * config.election_timeout;
+    let deadline = clock::now() + ELECTIONS_AWAITED * config.election_timeout;
     while !joining::is_led_without_us(config).await {
-        if Instant::now() > deadline {
+        if clock::now() > deadline {
             fail!(
                 Corrupt,
                 "{damage}; start this NameNode again when a majority of the group, not counting \
@@ -45,13 +46,8 @@ pub(super) async fn set_aside(disk: &Disk, config: &Config, damage: io::Error) -
 fn move_files(disk: &Disk, dir: &Path) -> io::Result<()> {
     // Write the marker first, so that after a crash the node does not vote with half of its files.
     JoinState::mark(disk, dir)?;
-    for part in [LOG, IMAGES].map(|part| dir.join(part)).iter().filter(|part| part.exists()) {
-        let aside = part.with_extension("damaged");
-        if aside.exists() {
-            fs::remove_dir_all(&aside)?;
-        }
-        // `Disk` renames only files.
-        fs::rename(part, aside)?;
+    for part in [LOG, IMAGES].map(|part| dir.join(part)).iter().filter(|part| disk.exists(part)) {
+        disk.rename_dir(part, &part.with_extension("damaged"))?;
     }
     disk.sync_dir(dir)
 }

@@ -2,11 +2,12 @@
 //! group.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::path::Path;
-use std::{fs, io};
 
 use keelfs_disk::{Disk, Engine};
 use keelfs_net::threads::blocking;
+use keelfs_os::random;
 use keelfs_proto::{Error, Result, fail};
 use openraft::storage::RaftLogStorage;
 use openraft::type_config::alias::StoredMembershipOf;
@@ -39,7 +40,7 @@ pub async fn restore(config: &Config, source: &Path) -> Result<u64> {
     let mut applied = blocking(read).await?;
 
     let address = config.members[&config.id].clone();
-    applied.state.start_new_lineage(address.clone(), rand::random_range(1..=u64::MAX));
+    applied.state.start_new_lineage(address.clone(), random::within(1..=u64::MAX));
     // DataNodes obey only the latest term that they know, and the old group may have reached a
     // later term than the backup's. The seconds since 1970 exceed any such term, since no group
     // averages an election a second.
@@ -63,10 +64,10 @@ pub async fn restore(config: &Config, source: &Path) -> Result<u64> {
 }
 
 fn read(disk: &Disk, source: &Path) -> io::Result<Applied> {
-    let applied = if source.is_dir() {
+    let applied = if disk.info(source)?.is_dir {
         replay(disk, source)?
     } else {
-        Applied::read(fs::File::open(source)?)?
+        Applied::read(disk.open_read(source)?.into_reader())?
     };
     match applied.state.is_formatted() {
         true => Ok(applied),
@@ -78,7 +79,7 @@ fn read(disk: &Disk, source: &Path) -> io::Result<Applied> {
 /// committed.
 fn replay(disk: &Disk, dir: &Path) -> io::Result<Applied> {
     let _lock = disk.lock_dir(dir)?;
-    if JoinState::is_marked(dir)? {
+    if JoinState::is_marked(disk, dir)? {
         return Err(damaged("it had not caught up with its group".into()));
     }
     let (mut entries, mut purged, mut goes_on) = (BTreeMap::new(), None, false);

@@ -6,10 +6,13 @@ use std::sync::Arc;
 use futures::{StreamExt, TryStreamExt, stream};
 use keelfs_net::grpc::require_node;
 use keelfs_net::threads::blocking;
+use keelfs_os::clock;
+use keelfs_os::thread::block_on;
 use keelfs_proto::Result;
 use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest};
 use openraft::type_config::alias::SnapshotOf;
-use tokio_util::io::{StreamReader, SyncIoBridge};
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio_util::io::StreamReader;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::checkpoints::Image;
@@ -26,6 +29,15 @@ use crate::schema::{
 
 pub(crate) struct PeerService(pub(crate) Arc<Group>);
 
+/// Lets a thread read what a task would.
+struct BlockingReader<R>(R);
+
+impl<R: AsyncRead + Unpin> io::Read for BlockingReader<R> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        block_on(self.0.read(bytes))
+    }
+}
+
 #[tonic::async_trait]
 impl raft_server::Raft for PeerService {
     async fn append(
@@ -35,7 +47,7 @@ impl raft_server::Raft for PeerService {
         self.require_same_group(&request)?;
         let AppendRequest { vote, previous, entries, committed } = request.into_inner();
         self.require(self.0.joining.follows(vote.unwrap_or_default().term))?;
-        *self.0.leader_heard.lock() = std::time::Instant::now();
+        *self.0.leader_heard.lock() = clock::now();
         let request = AppendEntriesRequest {
             vote: vote.unwrap_or_default().into(),
             prev_log_id: previous.map(Into::into),
@@ -104,7 +116,7 @@ impl raft_server::Raft for PeerService {
             .chain(parts)
             .map_ok(|part| part.data)
             .map_err(io::Error::other);
-        let input = SyncIoBridge::new(StreamReader::new(bytes));
+        let input = BlockingReader(StreamReader::new(bytes));
         let applied =
             blocking(|| Applied::read(input)).await.map_err(|error| match error.kind() {
                 io::ErrorKind::InvalidData => Status::data_loss(error.to_string()),

@@ -3,12 +3,13 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::time::Instant;
 
 use keelfs_disk::Disk;
+use keelfs_os::clock;
+use keelfs_os::sync::Mutex;
+use keelfs_os::thread::block_in_place;
 use keelfs_proto::Result;
 use openraft::SnapshotPolicy;
-use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tracing::warn;
 
@@ -36,11 +37,11 @@ pub(crate) async fn start(
     observer: Arc<dyn StateObserver>,
 ) -> Result<Group> {
     // Load on the main thread. Its heap grows in larger steps than other threads', which is faster.
-    let open = || tokio::task::block_in_place(|| open(&disk, config, observer.clone()));
-    let (log, machine, joining) = match open() {
+    let open = || block_in_place(|| open(&disk, config, observer.clone()));
+    let (log, machine, joining) = match open().await {
         Err(damage) if damage.kind() == io::ErrorKind::InvalidData && config.members.len() > 1 => {
             rescue::set_aside(&disk, config, damage).await?;
-            open()?
+            open().await?
         }
         opened => opened?,
     };
@@ -91,7 +92,7 @@ pub(crate) async fn start(
         joining,
         log_monitor: LogMonitor::default(),
         log_reserve,
-        leader_heard: Mutex::new(Instant::now()),
+        leader_heard: Mutex::new(clock::now()),
         ready_term: AtomicU64::new(0),
         proposed: Arc::new(Semaphore::new(PROPOSED_BYTES_MAX)),
         membership_change: Default::default(),

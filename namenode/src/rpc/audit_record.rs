@@ -10,6 +10,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use keelfs_net::audit;
+use keelfs_os::clock;
 use keelfs_proto::acl::AclEdit;
 use keelfs_proto::limits::{PATH_BYTES_MAX, is_principal_name};
 use keelfs_proto::wire::{
@@ -79,7 +80,7 @@ impl AuditRecord {
             subject: Subject { paths, ..subject },
             callers,
             is_audited: audit == Audit::Always,
-            started: Instant::now(),
+            started: clock::now(),
         }
     }
 
@@ -106,7 +107,7 @@ impl AuditRecord {
         if failure.is_some_and(|failure| failure.code() == Code::NotLeader) {
             return;
         }
-        SECONDS.with_label_values(&[self.op]).observe(self.started.elapsed().as_secs_f64());
+        SECONDS.with_label_values(&[self.op]).observe(clock::since(self.started).as_secs_f64());
         if let Some(failure) = failure {
             let code = failure.code().as_str_name().trim_start_matches("CODE_").to_lowercase();
             FAILURES.with_label_values(&[code]).inc();

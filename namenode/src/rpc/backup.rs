@@ -9,9 +9,10 @@ use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use keelfs_meta::State;
 use keelfs_meta::schema::edit;
+use keelfs_os::thread::block_on;
+use keelfs_os::thread::spawn_blocking;
 use keelfs_proto::wire::{BackupPart, Backups, Failure};
 use keelfs_proto::{Result, fail};
-use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tonic::Status;
 
@@ -52,7 +53,7 @@ impl NameNode {
         let (applied, (parts, mut queue)) =
             (self.group.machine.read().clone(), mpsc::channel(PARTS_QUEUED));
         hold_blocks().await?;
-        tokio::task::spawn_blocking(move || (applied.write(BackupSink(parts)), turn));
+        spawn_blocking(move || (applied.write(BackupSink(parts)), turn));
         Ok(stream::poll_fn(move |context| queue.poll_recv(context))
             .map(move |data| Ok(BackupPart { data, life_seconds: life.as_secs() }))
             .boxed())
@@ -78,8 +79,7 @@ impl NameNode {
 
 impl io::Write for BackupSink {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let sent = Handle::current()
-            .block_on(self.0.send_timeout(Bytes::copy_from_slice(bytes), STALL_MAX));
+        let sent = block_on(self.0.send_timeout(Bytes::copy_from_slice(bytes), STALL_MAX));
         sent.map(|()| bytes.len()).map_err(|_| io::ErrorKind::BrokenPipe.into())
     }
 

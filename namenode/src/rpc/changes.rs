@@ -1,10 +1,9 @@
 //! A client's change on its way into the log. The leader adds whatever depends on its configuration
 //! or on the live cluster, so that applying the edit needs neither.
 
-use std::time::Instant;
-
 use keelfs_meta::DONE;
 use keelfs_meta::schema::{Request, edit};
+use keelfs_os::clock;
 use keelfs_proto::acl::AclEdit;
 use keelfs_proto::wire::{
     Change, DeleteMode, Failure, Kind, LockMode, OpenMode, RenameMode, Target, change, outcome,
@@ -158,7 +157,7 @@ impl Connection {
                 .then(|| state.named_holder(&state.credentials(&self.caller), target))
         };
         let is_silent = |session: &_| {
-            node.renewals.lock().silence(*session, Instant::now()) >= node.config.session_timeout
+            node.renewals.lock().silence(*session, clock::now()) >= node.config.session_timeout
         };
         if holder.flatten().filter(is_silent).is_some() {
             // Lease recovery takes the right to write. If the caller lacks it, this edit is

@@ -1,9 +1,8 @@
 //! An administrator's orders to the leader.
 
-use std::time::Instant;
-
 use keelfs_meta::DONE;
 use keelfs_meta::schema::{AdminStateChange, edit};
+use keelfs_os::{clock, random};
 use keelfs_proto::wire::{AdminState, Failure, Issued, SafeMode, SetAdminState, command, outcome};
 use keelfs_proto::{NodeId, Result, fail};
 use tracing::info;
@@ -29,7 +28,7 @@ impl NameNode {
         match command {
             Order::SetAdminState(order) => self.set_admin_state(order).await?,
             Order::ForgetNode(node) => {
-                if self.with_replicas(|_, manager| manager.is_live(NodeId(node), Instant::now())) {
+                if self.with_replicas(|_, manager| manager.is_live(NodeId(node), clock::now())) {
                     fail!(InvalidInput, "it is running; decommission it and stop it first");
                 }
                 self.group.propose(edit::Body::ForgetNode(node)).await?;
@@ -51,7 +50,7 @@ impl NameNode {
             Order::Revoke(order) => return self.revoke(order).await.map(outcome::Body::Tokens),
             Order::Balance(threshold) => {
                 let step = self.with_replicas(|state, manager| {
-                    manager.balance(state, threshold, Instant::now(), &mut rand::rng())
+                    manager.balance(state, threshold, clock::now(), &mut random::generator())
                 });
                 return Ok(outcome::Body::Balance(step?));
             }

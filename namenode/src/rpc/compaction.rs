@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Instant;
 
 use bytes::Bytes;
+use keelfs_os::clock;
 use keelfs_proto::limits::CHANGE_ITEMS_MAX;
 use keelfs_proto::wire::{Extent, Grant, LocatedExtent, Move, Relocate, Rewrite};
 use keelfs_proto::{BlockId, InodeId, NodeId, Result};
@@ -21,7 +21,7 @@ impl NameNode {
         (worker, client): (String, Bytes),
         client_location: &ClientLocation,
     ) -> Rewrite {
-        let now = Instant::now();
+        let now = clock::now();
         let (is_writable, is_full, edits) = self.with_replicas(|state, manager| {
             let is_full = manager.is_full(self.config.replication, now);
             (manager.check_writable(state).is_ok(), is_full, state.edits())
@@ -47,7 +47,7 @@ impl NameNode {
     /// that has no good replica now, is left out, and the compactor passes over its pieces.
     fn locate_sources(&self, mut rewrite: Rewrite, reader: &ClientLocation) -> Rewrite {
         let blocks = BTreeSet::from_iter(rewrite.pieces.iter().map(|piece| piece.block));
-        let (mut nodes, now) = (BTreeSet::new(), Instant::now());
+        let (mut nodes, now) = (BTreeSet::new(), clock::now());
         for id in blocks {
             let found = self.with_replicas(|state, manager| {
                 let block = state.blocks().get(BlockId(id)).filter(|block| block.refcount > 0)?;
@@ -90,7 +90,7 @@ impl NameNode {
             }
             let pairs = op.moves.iter().map(|one| (source(one), BlockId(one.block)));
             for pair in BTreeSet::from_iter(pairs.take(CHANGE_ITEMS_MAX)) {
-                manager.check_as_safe(state, pair, file.replication, Instant::now())?;
+                manager.check_as_safe(state, pair, file.replication, clock::now())?;
             }
             Ok(())
         })

@@ -7,9 +7,9 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::{AbortHandle, BoxFuture, Shared};
 use keelfs_meta::schema::Caller;
+use keelfs_os::sync::Mutex;
 use keelfs_proto::wire::{Claims, Failure, Origin};
 use keelfs_proto::{Error, Result};
-use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::rights::{AnsweredBy, CallRules, CallableBy, InSafeMode};

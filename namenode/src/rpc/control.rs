@@ -2,11 +2,10 @@
 //! on a rewrite or a member's keys. An administrator's orders to the leader are in
 //! [`commands`](super::commands).
 
-use std::time::Instant;
-
 use keelfs_meta::DONE;
 use keelfs_meta::schema::edit;
 use keelfs_net::threads::blocking;
+use keelfs_os::clock;
 use keelfs_proto::wire::query::Control;
 use keelfs_proto::wire::{self, Failure, MovedDirectories, Session, outcome};
 use keelfs_proto::{Result, SessionId};
@@ -36,13 +35,13 @@ impl Connection {
     fn renew_session(&self, session: SessionId) -> Result<outcome::Body> {
         let state = &self.node.group.machine.read().state;
         state.sessions().require_own(&self.caller.user, session)?;
-        self.node.renewals.lock().renew(session, Instant::now());
+        self.node.renewals.lock().renew(session, clock::now());
         Ok(DONE)
     }
 
     /// Finds and renews the caller's session of this name. The reply has no id if there is none.
     async fn find_session(&self, name: &[u8]) -> Result<outcome::Body, Failure> {
-        let (node, now) = (&self.node, Instant::now());
+        let (node, now) = (&self.node, clock::now());
         let none = outcome::Body::Session(Session::default());
         let found = node.group.machine.read().state.sessions().find_named(&self.caller.user, name);
         let Some(session) = found else { return Ok(none) };

@@ -1,11 +1,11 @@
 //! Checking the files beneath a path against the replicas that DataNodes have reported.
 
 use std::collections::BTreeSet;
-use std::time::Instant;
 
 use bytes::Bytes;
 use keelfs_meta::schema::Caller;
 use keelfs_meta::{State, WalkEntry};
+use keelfs_os::clock;
 use keelfs_proto::limits::{MESSAGE_BYTES_MAX, PATH_BYTES_MAX};
 use keelfs_proto::wire::{Health, Summary, Target, UnhealthyFile};
 use keelfs_proto::{BlockId, InodeId, Result, fail};
@@ -40,7 +40,7 @@ pub(super) fn check(
     caller: &Caller,
     target: Target,
 ) -> Result<Health> {
-    if node.with_replicas(|_, manager| manager.is_warming_up(Instant::now())) {
+    if node.with_replicas(|_, manager| manager.is_warming_up(clock::now())) {
         fail!(Unavailable, "the NameNode has just started, and waits for DataNodes to report");
     }
     let whole = node.with_replicas(|state, manager| manager.check_log_is_whole(state));
@@ -76,7 +76,7 @@ impl HealthTotals {
         {
             // The block may have been deleted since the snapshot.
             let Some(condition) = node.with_replicas(|state, manager| {
-                manager.condition(state, BlockId(block), file.replication, Instant::now())
+                manager.condition(state, BlockId(block), file.replication, clock::now())
             }) else {
                 continue;
             };

@@ -39,6 +39,13 @@ impl NameNodeHandle {
         NameNodeHandle(node.clone())
     }
 
+    /// The index of the last applied entry, and a snapshot of the state at that entry.
+    #[cfg(feature = "simulation")]
+    pub fn applied(&self) -> (u64, keelfs_meta::State) {
+        let applied = self.0.group.machine.read();
+        (applied.last.map_or(0, |last| last.index), applied.state.clone())
+    }
+
     /// Whether this node leads and is ready.
     pub fn leads(&self) -> bool {
         self.0.group.leading_term().is_some()
@@ -61,7 +68,7 @@ impl NameNodeHandle {
         while !self.leads() {
             let leader = node.group.raft.metrics().borrow_watched().current_leader;
             let follows = leader.is_some_and(|leader| leader != node.config.id);
-            if (follows && node.group.leader_heard.lock().elapsed() < timeout / 2)
+            if (follows && keelfs_os::clock::since(*node.group.leader_heard.lock()) < timeout / 2)
                 || Instant::now() > deadline
             {
                 return false;

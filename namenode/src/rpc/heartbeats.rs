@@ -3,13 +3,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use keelfs_meta::schema::{NodeRow, edit};
 use keelfs_net::grpc;
 use keelfs_net::services::cluster_server;
 use keelfs_net::threads::blocking;
 use keelfs_net::transport::{Peer, host_of};
+use keelfs_os::clock;
 use keelfs_proto::topology::Location;
 use keelfs_proto::wire::{DataNodeIdentity, Grant, HeartbeatRequest, HeartbeatResponse};
 use keelfs_proto::{NodeId, Result, fail, level};
@@ -75,7 +76,7 @@ impl DataNodeService {
         let turn = if is_long { Some(self.0.reporting.lock().await) } else { None };
         let exchange = move || {
             node.with_replicas(|state, manager| {
-                let now = Instant::now();
+                let now = clock::now();
                 manager
                     .process_heartbeat(state, id, beat, now)
                     .map(|()| manager.orders(state, id, term, now))
@@ -124,7 +125,7 @@ impl DataNodeService {
         }
         let find_registration = || {
             node.with_replicas(|_, manager| {
-                manager.find_registration(&identity, boot, Instant::now())
+                manager.find_registration(&identity, boot, clock::now())
             })
         };
         let registered = find_registration()?;

@@ -1,8 +1,8 @@
 //! Telling a reader where a file's extents are, with a grant for each.
 
 use std::collections::BTreeSet;
-use std::time::Instant;
 
+use keelfs_os::clock;
 use keelfs_proto::limits::BLOCK_BYTES_MAX;
 use keelfs_proto::wire::{Extent, Grant, Layout, Locate, LocatedExtent};
 use keelfs_proto::{BlockId, Error, NodeId, Result};
@@ -11,7 +11,7 @@ use super::connection::Connection;
 
 impl Connection {
     pub(super) async fn locate(&self, op: &Locate) -> Result<Layout> {
-        let (reader, now) = (self.client_location().await, Instant::now());
+        let (reader, now) = (self.client_location().await, clock::now());
         let mut sealed = Vec::new();
         let mut layout = self.node.with_replicas(|state, manager| {
             let page = state.extent_page(&state.credentials(&self.caller), op)?;

@@ -1,8 +1,9 @@
 //! What a NameNode says of itself to monitoring, whether or not it leads.
 
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use keelfs_os::clock;
 use keelfs_proto::BlockId;
 use keelfs_proto::wire::{ClusterReport, Traffic};
 use openraft::async_runtime::WatchReceiver;
@@ -78,7 +79,7 @@ impl NameNodeHandle {
     /// a follower can say too, unless it has just started or does not have the block in its log
     /// yet.
     pub fn block_condition(&self, block: u64, replication: u32) -> Option<BlockCondition> {
-        let now = Instant::now();
+        let now = clock::now();
         self.0.with_replicas(|state, manager| {
             let condition = manager.condition(state, BlockId(block), replication, now);
             condition.filter(|_| !manager.is_warming_up(now))

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use keelfs_meta::State;
+use keelfs_os::{clock, random};
 use keelfs_proto::limits::{BLOCK_BYTES_MAX, REPLICATION_MAX};
 use keelfs_proto::wire::{Allocate, Allocation, Grant, Seal, Suggest, change};
 use keelfs_proto::{BlockId, ErrorKind, NodeId, Result, fail};
@@ -33,8 +34,13 @@ impl Connection {
         let writer = (writer, excluded, hints);
         self.await_nodes(|state, manager, now| {
             let replication = state.replication_for(allocate)?;
-            let nodes =
-                manager.allocate(state, writer, (replication, room), now, &mut rand::rng())?;
+            let nodes = manager.allocate(
+                state,
+                writer,
+                (replication, room),
+                now,
+                &mut random::generator(),
+            )?;
             Ok(nodes.into_iter().map(|node| node.0).collect())
         })
         .await
@@ -72,7 +78,7 @@ impl Connection {
         }
         let (caller, count) = (self.client_location().await, op.count.min(REPLICATION_MAX));
         self.node.with_replicas(|state, manager| {
-            let (now, random) = (Instant::now(), &mut rand::rng());
+            let (now, random) = (clock::now(), &mut random::generator());
             let excluded = Excluded { nodes: &op.excluded, since: now };
             let nodes = match op.for_writing {
                 true => manager.choose(
@@ -107,7 +113,7 @@ impl Connection {
     /// The time after which a heartbeat proves, for this call, that its node is alive. If
     /// heartbeats are further apart than a call waits, a node's latest heartbeat has to do.
     fn sign_of_life_since(&self) -> Instant {
-        let (now, heartbeat) = (Instant::now(), self.node.config.heartbeat);
+        let (now, heartbeat) = (clock::now(), self.node.config.heartbeat);
         now.checked_sub(heartbeat.saturating_sub(HEARTBEAT_AWAITED_MAX)).unwrap_or(now)
     }
 
@@ -118,9 +124,9 @@ impl Connection {
         attempt: impl Fn(&State, &mut ReplicaManager, Instant) -> Result<T>,
     ) -> Result<T> {
         let patience = self.node.config.heartbeat.min(HEARTBEAT_AWAITED_MAX) * 3 / 2;
-        let deadline = Instant::now() + patience;
+        let deadline = clock::now() + patience;
         loop {
-            let now = Instant::now();
+            let now = clock::now();
             match self.node.with_replicas(|state, manager| attempt(state, manager, now)) {
                 Err(error) if error.kind() == ErrorKind::Unavailable && now < deadline => {}
                 result => return result,

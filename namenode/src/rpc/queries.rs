@@ -1,8 +1,7 @@
 //! Queries: calls that change nothing.
 
-use std::time::Instant;
-
 use keelfs_meta::State;
+use keelfs_os::clock;
 use keelfs_proto::wire::outcome::Body;
 use keelfs_proto::wire::{Clocks, Defaults, Failure, QuotaList, Replication, TokenList, query};
 use keelfs_proto::{InodeId, NodeId, Result};
@@ -124,7 +123,7 @@ impl Connection {
                 level: node.group.machine.level(),
             })),
             query::Body::Space(_) => {
-                Ok(Body::Space(node.with_replicas(|_, manager| manager.space(Instant::now()))))
+                Ok(Body::Space(node.with_replicas(|_, manager| manager.space(clock::now()))))
             }
             query::Body::Report(_) => {
                 Ok(Body::Report(node.report(Box::pin(node.group.members()).await)))

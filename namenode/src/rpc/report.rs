@@ -1,7 +1,6 @@
 //! The cluster's report, as the leader draws it up.
 
-use std::time::Instant;
-
+use keelfs_os::clock;
 use keelfs_proto::wire::{ClusterReport, Member};
 
 use crate::node::NameNode;
@@ -9,7 +8,7 @@ use crate::raft::Urgency;
 
 impl NameNode {
     pub(super) fn report(&self, members: Vec<Member>) -> ClusterReport {
-        let (config, now) = (&self.config, Instant::now());
+        let (config, now) = (&self.config, clock::now());
         let upgrade = Some(self.upgrade_status(&members));
         let raising_replication = self.rewrites.lock().lacks_copies();
         let log_obstacle =

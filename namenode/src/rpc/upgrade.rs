@@ -1,8 +1,7 @@
 //! Raising the cluster's feature level, once every node runs a release that supports it.
 
-use std::time::Instant;
-
 use keelfs_meta::schema::edit;
+use keelfs_os::clock;
 use keelfs_proto::level::LEVEL_MAX;
 use keelfs_proto::wire::{Failure, Member, MemberState, Upgrade};
 use keelfs_proto::{Result, fail};
@@ -15,7 +14,7 @@ impl NameNode {
     /// The cluster's level, and the nodes that keep it from being raised to this release's.
     pub(super) fn upgrade_status(&self, members: &[Member]) -> Upgrade {
         let (level, datanodes) = self.with_replicas(|state, manager| {
-            (state.level(), manager.datanodes_below(LEVEL_MAX, Instant::now()))
+            (state.level(), manager.datanodes_below(LEVEL_MAX, clock::now()))
         });
         let namenodes = members.iter().filter(|member| member.level_max < LEVEL_MAX);
         let namenodes = namenodes.map(|member| match member.state() {

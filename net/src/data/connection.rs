@@ -56,15 +56,17 @@ impl Connection {
 
     /// Whether the node is on this machine.
     pub fn is_local(&self) -> bool {
-        let tcp = self.stream.get_ref().tcp();
-        let ends = tcp.local_addr().and_then(|own| Ok((own.ip(), tcp.peer_addr()?.ip())));
-        ends.is_ok_and(|(own, peer)| own == peer || peer.is_loopback())
+        let ends = self.stream.get_ref().tcp().addresses();
+        ends.is_ok_and(|(own, peer)| own.ip() == peer.ip() || peer.ip().is_loopback())
     }
 
     /// Asks a node on this machine for a short-circuit read of the replica that `grant` covers.
     /// `None` means that the node declined or the files did not arrive, and the connection is still
     /// good.
     pub async fn short_circuit(&mut self, grant: Bytes) -> Result<Option<ShortCircuitReplica>> {
+        if keelfs_os::is_simulated() {
+            return Ok(None);
+        }
         let Ok(receiver) = FileReceiver::open(grant) else { return Ok(None) };
         let reply = self.call(Op::ShortCircuit, &receiver.request).await?;
         Ok(reply.short_circuit.and_then(|layout| receiver.collect(layout).ok()))

@@ -49,6 +49,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
+use keelfs_os::random;
 use rustix::io::{ReadWriteFlags, preadv2, retry_on_intr};
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -83,8 +84,8 @@ impl FileReceiver {
     pub(super) fn open(grant: Bytes) -> io::Result<FileReceiver> {
         let request = ShortCircuitRequest {
             grant,
-            receiver: rand::random(),
-            secret: Bytes::copy_from_slice(&rand::random::<[u8; SECRET_BYTES]>()),
+            receiver: random::any(),
+            secret: Bytes::copy_from_slice(&random::any::<[u8; SECRET_BYTES]>()),
             user: geteuid().as_raw(),
             process: std::process::id(),
         };

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::{fmt, io};
 
+use keelfs_os::random;
 use parking_lot::{Mutex, RwLock};
 
 use keelfs_proto::wire::{KeyOrder, KeyRing, Revocations, key_order};
@@ -53,7 +54,7 @@ impl Key {
 impl Secret {
     /// A new random secret.
     pub fn generate() -> Secret {
-        Secret::of(vec![Key::new(rand::random())])
+        Secret::of(vec![Key::new(random::any())])
     }
 
     fn of(keys: Vec<Key>) -> Secret {

@@ -41,10 +41,11 @@
 
 mod keys;
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use bytes::Bytes;
+use keelfs_os::{clock, random};
 pub use keys::Secret;
 use prost::Message;
 
@@ -116,7 +117,7 @@ impl Secret {
 
     /// Signs claims. They get a new id unless they have one.
     pub fn token(&self, claims: Claims) -> String {
-        let id = if claims.id == 0 { rand::random_range(1..=u64::MAX) } else { claims.id };
+        let id = if claims.id == 0 { random::within(1..=u64::MAX) } else { claims.id };
         let key = self.signing_key();
         let signed = sign(&key.for_tokens, &Claims { id, key: key.id, ..claims });
         format!("{TOKEN_PREFIX}{}", BASE64.encode(signed))
@@ -197,7 +198,7 @@ fn invalid_token() -> Error {
 
 /// The time, in seconds since 1970, at which `lifetime` from now is over.
 pub fn expiry(lifetime: Duration) -> u64 {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    let now = clock::since_epoch();
     now.saturating_add(lifetime).as_secs()
 }
 

@@ -1,6 +1,5 @@
 //! Whether a process uses TLS, whom it trusts, and dialling accordingly.
 
-use std::net::ToSocketAddrs;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -8,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
+use keelfs_os::tcp::{self, TcpSocket, TcpStream};
 use parking_lot::RwLock;
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::ServerCertVerifier;
@@ -16,7 +16,6 @@ use rustls::crypto::ring::{self, cipher_suite};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig};
-use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use super::stream::Io;
@@ -151,7 +150,7 @@ impl Transport {
         choose: fn(&TlsConfigs) -> &Arc<ClientConfig>,
     ) -> io::Result<Stream> {
         let mut attempt = Err(io::Error::other("the name has no address"));
-        for resolved in tokio::net::lookup_host(address).await? {
+        for resolved in tcp::resolve(address).await? {
             if attempt.is_err() {
                 let tried = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(resolved));
                 attempt = tried.await.unwrap_or_else(|late| Err(late.into()));
@@ -159,7 +158,7 @@ impl Transport {
         }
         let tcp = attempt?;
         self.check_server(&tcp)?;
-        tcp.set_nodelay(true)?;
+        tcp.set_nodelay()?;
         let io = match self.tls.as_ref().map(|tls| choose(&tls.read()).clone()) {
             None => Io::Plain(tcp),
             Some(config) => {
@@ -180,13 +179,11 @@ impl Transport {
     ) -> io::Result<Socket> {
         let patience = connect_timeout.min(CONNECT_TIMEOUT);
         let mut attempt = Err(io::Error::other("the name has no address"));
-        for resolved in address.to_socket_addrs()? {
-            attempt =
-                attempt.or_else(|_| std::net::TcpStream::connect_timeout(&resolved, patience));
+        for resolved in tcp::resolve_blocking(address)? {
+            attempt = attempt.or_else(|_| TcpSocket::connect(resolved, patience));
         }
-        let mut tcp = attempt?;
+        let tcp = attempt?;
         self.check_server(&tcp)?;
-        tcp.set_nodelay(true)?;
         tcp.set_read_timeout(Some(timeout))?;
         tcp.set_write_timeout(Some(timeout))?;
         let Some(config) = self.tls.as_ref().map(|tls| tls.read().data.clone()) else {
@@ -194,7 +191,7 @@ impl Transport {
         };
         let mut session = ClientConnection::new(config, server_name(address)?).map_err(invalid)?;
         while session.is_handshaking() {
-            session.complete_io(&mut tcp).map_err(handshake_failure)?;
+            session.complete_io(&mut &tcp).map_err(handshake_failure)?;
         }
         Ok(Socket::new(tcp, Some(session.into()), None))
     }

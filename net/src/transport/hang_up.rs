@@ -3,9 +3,8 @@
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-
 use super::{Socket, Stream};
+use keelfs_os::tcp::has_hung_up;
 use keelfs_proto::{Result, fail};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -31,15 +30,9 @@ impl Socket {
     /// Fails if the peer has closed the connection. It is for the steps of long work that sends
     /// nothing.
     pub fn require_peer(&self) -> Result<()> {
-        if has_hung_up(self.tcp()) {
+        if self.tcp().has_hung_up() {
             fail!(Unavailable, "the peer has closed the connection");
         }
         Ok(())
     }
-}
-
-fn has_hung_up(socket: &impl AsFd) -> bool {
-    // A reset is reported too, without being asked for.
-    let mut sockets = [PollFd::new(socket, PollFlags::RDHUP)];
-    poll(&mut sockets, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
 }

@@ -1,11 +1,10 @@
 //! A node's one port: accepting connections, shaking hands, and telling the protocols apart.
 
 use std::io;
-use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::TcpStream;
+use keelfs_os::tcp::{Listener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
@@ -26,7 +25,7 @@ const PREFACE: &[u8; 3] = b"PRI";
 /// A bound socket, and the rules for the connections that it accepts.
 #[derive(Debug)]
 pub struct Port {
-    pub listener: TcpListener,
+    pub listener: Listener,
     pub transport: Transport,
     /// Accept callers without TLS even though the node has it.
     pub allow_plaintext: bool,
@@ -54,10 +53,9 @@ impl Port {
     /// Passes each connection to `take`, which must not block. It ends only if it cannot start.
     pub async fn serve(self, take: impl Fn(Incoming) + Send + Sync + 'static) -> Result<()> {
         let Port { listener, transport, allow_plaintext, connection_limit } = self;
-        listener.set_nonblocking(true)?;
-        let (listener, take) = (tokio::net::TcpListener::from_std(listener)?, Arc::new(take));
+        let ((mut listener, own_address), take) = (listener.start()?, Arc::new(take));
         let must_encrypt = transport.is_encrypted() && !allow_plaintext;
-        let is_local = listener.local_addr()?.ip().to_canonical().is_loopback();
+        let is_local = own_address.ip().to_canonical().is_loopback();
         loop {
             let (socket, address) = match listener.accept().await {
                 Ok((socket, from)) => (socket, from.ip().to_canonical()),
@@ -105,7 +103,7 @@ impl Port {
 }
 
 async fn detect_protocol(socket: TcpStream, transport: &Transport) -> io::Result<(Io, Protocol)> {
-    socket.set_nodelay(true)?;
+    socket.set_nodelay()?;
     let mut start = [0; PREFACE.len()];
     let protocol = loop {
         let count = socket.peek(&mut start).await?;

@@ -1,10 +1,10 @@
 //! A connection for threads. One may read while another writes, as a pipeline needs.
 
 use std::io::{self, IoSlice, Read, Write};
-use std::net::TcpStream;
 use std::ops::Range;
 use std::os::fd::AsFd;
 
+use keelfs_os::tcp::TcpSocket;
 use parking_lot::Mutex;
 use rustix::io::retry_on_intr;
 use rustix::net::SendFlags;
@@ -18,7 +18,7 @@ const STEP_BYTES: usize = 64 * 1024;
 /// A blocking connection, with or without TLS. A write has reached the kernel when it returns.
 #[derive(Debug)]
 pub struct Socket {
-    tcp: TcpStream,
+    tcp: TcpSocket,
     tls: Option<Box<TlsSession>>,
     _permit: Option<ConnectionPermit>,
 }
@@ -35,7 +35,7 @@ struct TlsSession {
 
 impl Socket {
     pub(super) fn new(
-        tcp: TcpStream,
+        tcp: TcpSocket,
         session: Option<rustls::Connection>,
         permit: Option<ConnectionPermit>,
     ) -> Socket {
@@ -49,7 +49,7 @@ impl Socket {
 
     /// The TCP socket, for setting options and for shutting it down. Reading or writing it would
     /// bypass TLS.
-    pub fn tcp(&self) -> &TcpStream {
+    pub fn tcp(&self) -> &TcpSocket {
         &self.tcp
     }
 

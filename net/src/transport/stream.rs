@@ -1,12 +1,12 @@
 //! A connection for tasks.
 
 use std::io::{self, IoSlice};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use keelfs_os::tcp::TcpStream;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 
 use super::tls_error::tls_failure;
@@ -38,7 +38,10 @@ impl Stream {
 
     /// Has the kernel wake a reader only once so many bytes wait, or the connection has ended.
     pub(crate) fn set_low_water(&self, bytes: u32) -> io::Result<()> {
-        let socket = self.tcp().as_raw_fd();
+        if keelfs_os::is_simulated() {
+            return Ok(());
+        }
+        let socket = self.tcp().as_fd().as_raw_fd();
         let (value, size) = ((&raw const bytes).cast(), size_of_val(&bytes) as libc::socklen_t);
         // SAFETY: the socket is open, and the kernel reads `size` bytes at `value` during the call.
         match unsafe { libc::setsockopt(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, value, size) }
@@ -62,9 +65,7 @@ impl Stream {
                 TlsStream::Server(tls) => parts(tls.into_inner()),
             },
         };
-        let tcp = tcp.into_std()?;
-        tcp.set_nonblocking(false)?;
-        Ok(Socket::new(tcp, session, self.accepted.map(|(_, permit)| permit)))
+        Ok(Socket::new(tcp.into_socket()?, session, self.accepted.map(|(_, permit)| permit)))
     }
 }
 

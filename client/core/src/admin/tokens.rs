@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use keelfs_os::clock;
 use keelfs_proto::wire::{self, Claims, TokenList, command, query, revoke};
 use keelfs_proto::{Error, Result, fail};
 
@@ -45,7 +46,7 @@ pub struct TokenRecord {
 impl TokenRecord {
     /// Whether the cluster accepts the token now.
     pub fn is_valid(&self) -> bool {
-        !self.revoked && !self.retired && self.expires > SystemTime::now()
+        !self.revoked && !self.retired && self.expires > clock::time_of_day()
     }
 }
 

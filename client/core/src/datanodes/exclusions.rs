@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use keelfs_os::clock;
 use keelfs_proto::NodeId;
 use parking_lot::Mutex;
 
@@ -20,18 +21,18 @@ pub(crate) struct Exclusions(Mutex<HashMap<NodeId, Instant>>);
 impl Exclusions {
     pub(crate) fn nodes(&self) -> Vec<NodeId> {
         let mut nodes = self.0.lock();
-        nodes.retain(|_, since| since.elapsed() < EXCLUSION);
+        nodes.retain(|_, since| clock::since(*since) < EXCLUSION);
         nodes.keys().copied().collect()
     }
 
     /// Returns whether the node was excluded already.
     pub(crate) fn add(&self, node: NodeId, now: Instant) -> bool {
-        self.0.lock().insert(node, now).is_some_and(|since| since.elapsed() < EXCLUSION)
+        self.0.lock().insert(node, now).is_some_and(|since| clock::since(since) < EXCLUSION)
     }
 
     /// Whether the exclusion that began at `since` is still in force.
     pub(crate) fn stands(&self, node: NodeId, since: Instant) -> bool {
-        since.elapsed() < EXCLUSION && self.0.lock().get(&node) == Some(&since)
+        clock::since(since) < EXCLUSION && self.0.lock().get(&node) == Some(&since)
     }
 
     /// Does nothing if the node has failed again after `since`.

@@ -38,6 +38,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use futures::future::BoxFuture;
+use keelfs_os::clock;
 use keelfs_proto::{Error, NodeId, Result};
 use parking_lot::Mutex;
 
@@ -81,7 +82,7 @@ impl Hedging {
     /// The nodes that have lately been slower than another replica.
     pub(crate) fn slow_nodes(&self) -> Vec<NodeId> {
         let slow_nodes = &mut self.history.lock().slow_nodes;
-        slow_nodes.retain(|(_, since)| since.elapsed() < SLOW_PERIOD);
+        slow_nodes.retain(|(_, since)| clock::since(*since) < SLOW_PERIOD);
         slow_nodes.iter().map(|(node, _)| *node).collect()
     }
 
@@ -157,11 +158,11 @@ impl Hedging {
     async fn lag(&self, progress: &AtomicU64) -> Duration {
         let (threshold, mut counted) = (self.history.lock().threshold, 0);
         loop {
-            let began = Instant::now();
+            let began = clock::now();
             tokio::time::sleep(threshold).await;
             let before = std::mem::replace(&mut counted, progress.load(Ordering::Relaxed));
             // If this process has itself stood still, the node is not to blame.
-            if counted - before < PROGRESS_MIN && began.elapsed() < 2 * threshold {
+            if counted - before < PROGRESS_MIN && clock::since(began) < 2 * threshold {
                 return threshold;
             }
         }
@@ -181,7 +182,7 @@ impl Hedging {
     fn note_slow_node(&self, node: NodeId) {
         let slow_nodes = &mut self.history.lock().slow_nodes;
         slow_nodes.retain(|(other, _)| *other != node);
-        slow_nodes.push((node, Instant::now()));
+        slow_nodes.push((node, clock::now()));
     }
 }
 

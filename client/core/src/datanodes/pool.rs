@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use keelfs_net::data::{Connection, Op};
 use keelfs_net::transport::Transport;
+use keelfs_os::clock;
 use keelfs_proto::wire::{BlockRange, OpReply};
 use keelfs_proto::{ErrorKind, NodeId, Result};
 use parking_lot::Mutex;
@@ -57,7 +58,7 @@ impl DataNodePool {
     ) -> Result<T> {
         let mut idle = self.take_idle(&node.address);
         let result = loop {
-            let (reused, started) = (idle.is_some(), Instant::now());
+            let (reused, started) = (idle.is_some(), clock::now());
             let connection = match idle.take() {
                 Some(connection) => connection,
                 None => {
@@ -73,7 +74,7 @@ impl DataNodePool {
                 Err(error)
                     if reused
                         && error.kind() == ErrorKind::Unavailable
-                        && started.elapsed() < self.io_timeout => {}
+                        && clock::since(started) < self.io_timeout => {}
                 result => break result,
             }
         };
@@ -93,18 +94,18 @@ impl DataNodePool {
 
     /// Has readers avoid a node for a while.
     pub(crate) fn suspect(&self, node: NodeId) {
-        self.suspects.lock().insert(node, Instant::now());
+        self.suspects.lock().insert(node, clock::now());
     }
 
     pub(crate) fn suspects(&self) -> Vec<NodeId> {
         let mut suspects = self.suspects.lock();
-        suspects.retain(|_, since| since.elapsed() < SUSPICION);
+        suspects.retain(|_, since| clock::since(*since) < SUSPICION);
         suspects.keys().copied().collect()
     }
 
     fn take_idle(&self, address: &str) -> Option<Connection> {
         let mut idle = self.idle.lock();
-        let expired = idle.partition_point(|(_, _, since)| since.elapsed() > IDLE_MAX);
+        let expired = idle.partition_point(|(_, _, since)| clock::since(*since) > IDLE_MAX);
         idle.drain(..expired);
         let newest = idle.iter().rposition(|(to, _, _)| to == address)?;
         Some(idle.remove(newest).1)
@@ -115,6 +116,6 @@ impl DataNodePool {
         if idle.len() == IDLE_CONNECTIONS_MAX {
             idle.remove(0);
         }
-        idle.push((address.to_owned(), connection, Instant::now()));
+        idle.push((address.to_owned(), connection, clock::now()));
     }
 }

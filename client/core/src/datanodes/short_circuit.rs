@@ -39,6 +39,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use keelfs_net::data::{Connection, ShortCircuitReplica};
+use keelfs_os::clock;
 use keelfs_proto::{BlockId, ErrorKind, NodeId, Result, fail};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -117,7 +118,7 @@ impl ShortCircuitCache {
         grant: &Bytes,
     ) -> Result<Option<Arc<ShortCircuitReplica>>> {
         let (key, table) = ((node.id, block), &self.table);
-        let Some((slot, is_new)) = table.lock().find_or_add(key, Instant::now()) else {
+        let Some((slot, is_new)) = table.lock().find_or_add(key, clock::now()) else {
             return Ok(None);
         };
         if is_new {
@@ -168,6 +169,7 @@ impl ShortCircuitCache {
         }
         let Ok(thread) = self.threads.clone().try_acquire_owned() else { return Ok(None) };
         let progress = progress.clone();
+        #[allow(clippy::disallowed_methods, reason = "a simulation makes no short-circuit reads")]
         let read = self.runtime.spawn_blocking(move || {
             let _thread = thread;
             replica.read_counting(offset, length, &progress)

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
+use keelfs_os::random;
 use parking_lot::Mutex;
 
 /// Numbers a client's calls, and knows which of them may still be retried.
@@ -22,7 +23,7 @@ pub(super) struct UnsettledCall<'a> {
 
 impl CallIds {
     pub(super) fn new() -> CallIds {
-        let client = Bytes::copy_from_slice(&rand::random::<[u8; 16]>());
+        let client = Bytes::copy_from_slice(&random::any::<[u8; 16]>());
         CallIds { client, calls: Mutex::new((1, BTreeSet::new())) }
     }
 

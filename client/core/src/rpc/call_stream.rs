@@ -9,6 +9,7 @@ use futures::Stream;
 use keelfs_net::grpc;
 use keelfs_net::member_list::MemberList;
 use keelfs_net::services::namespace_client::NamespaceClient;
+use keelfs_os::clock;
 use keelfs_proto::limits::{CALL_BYTES_MAX, MESSAGE_BYTES_MAX};
 use keelfs_proto::wire::{Call, CallBatch, Origin, ReplyBatch, call, outcome};
 use keelfs_proto::{Error, ErrorKind, Result, fail};
@@ -71,7 +72,7 @@ impl CallStream {
         )));
         Ok(CallStream {
             address: address.into(),
-            opened: Instant::now(),
+            opened: clock::now(),
             calls,
             waiters,
             _receiver: receiver,
@@ -79,7 +80,7 @@ impl CallStream {
     }
 
     pub(super) fn is_open(&self) -> bool {
-        self.waiters.lock().is_ok() && self.opened.elapsed() < AGE_MAX
+        self.waiters.lock().is_ok() && clock::since(self.opened) < AGE_MAX
     }
 
     /// An error means that the stream broke, and the call may have been received.

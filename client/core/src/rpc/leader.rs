@@ -48,9 +48,10 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use keelfs_net::retry::Retry;
+use keelfs_os::clock;
 use keelfs_proto::limits::{CALL_BYTES_MAX, RETRY_TIME_MAX};
 use keelfs_proto::wire::{self, Call, Code, call, change, outcome, query};
 use keelfs_proto::{Error, ErrorKind, Result, fail};
@@ -164,7 +165,7 @@ impl LeaderRpc {
         if call.encoded_len() > CALL_BYTES_MAX {
             fail!(LimitExceeded, "the request is larger than the limit of {CALL_BYTES_MAX} bytes");
         }
-        let (started, first_sent) = (Instant::now(), SystemTime::now());
+        let (started, first_sent) = (Instant::now(), clock::time_of_day());
         let mut retry = Retry::new(BACKOFF, self.config.timeout);
         let deadline = Instant::from(retry.deadline());
         let mut in_doubt = false;
@@ -178,7 +179,8 @@ impl LeaderRpc {
             let Ok(stream) = timeout_at(deadline, self.stream()).await else { break };
             // The monotonic clock stands still while the machine sleeps. After a long sleep the
             // NameNodes have forgotten their reply, and would make the change a second time.
-            if is_change && in_doubt && first_sent.elapsed().is_ok_and(|age| age > RETRY_TIME_MAX) {
+            let age = || clock::time_of_day().duration_since(first_sent);
+            if is_change && in_doubt && age().is_ok_and(|age| age > RETRY_TIME_MAX) {
                 cause = Error::new(ErrorKind::Unavailable, "this machine has slept meanwhile");
                 leaderless = None;
                 break;

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use futures::future::join_all;
 use keelfs_net::data::{Fault, Op, Pipeline};
 use keelfs_net::retry::Retry;
+use keelfs_os::clock;
 use keelfs_proto::wire::BlockRange;
 use keelfs_proto::{BlockId, Error, ErrorKind, InodeId, NodeId, Result, fail};
 use tokio::time::{sleep, timeout};
@@ -70,7 +71,7 @@ impl OpenBlock {
                 Pipeline::open(&nodes.transport, &first.address, grant, count, nodes.io_timeout);
             match watch(&session.cluster, &allocation, Box::pin(open)).await {
                 Ok(pipeline) => {
-                    let reviewed = Instant::now();
+                    let reviewed = clock::now();
                     return Ok(OpenBlock { allocation, pipeline, reviewed, is_outgrown: false });
                 }
                 Err(fault) => {
@@ -87,14 +88,14 @@ impl OpenBlock {
         let (nodes, count) = (self.allocation.pipeline.len(), self.allocation.replication);
         if nodes < count as usize
             && !self.is_outgrown
-            && self.reviewed.elapsed() >= GROWTH_REVIEW_INTERVAL
+            && clock::since(self.reviewed) >= GROWTH_REVIEW_INTERVAL
         {
             let excluded = cluster.nodes.exclusions.nodes();
             let offer = Box::pin(cluster.namenode.suggest_nodes(count, excluded, true));
             // A failure counts as no advice: the writer goes on with the nodes that it has.
             let offer = timeout(GROWTH_REVIEW_INTERVAL, offer).await;
             self.is_outgrown = matches!(offer, Ok(Ok(offer)) if offer.len() > nodes);
-            self.reviewed = Instant::now();
+            self.reviewed = clock::now();
         }
         self.is_outgrown
     }
@@ -107,13 +108,13 @@ pub(super) async fn watch<T>(
     allocation: &Allocation,
     step: impl Future<Output = Result<T, Fault>>,
 ) -> Result<T, PipelineFailure> {
-    let started = Instant::now();
+    let started = clock::now();
     tokio::select! {
         // The step comes first, so that the pipeline has taken its bytes before it can be
         // cancelled.
         biased;
         outcome = step => outcome.map_err(|Fault { culprit, error }| {
-            PipelineFailure { culprit, error, is_sudden: started.elapsed() < STALL_REVIEW_INTERVAL }
+            PipelineFailure { culprit, error, is_sudden: clock::since(started) < STALL_REVIEW_INTERVAL }
         }),
         culprit = await_slow_node(cluster, allocation) => {
             let error = Error::new(ErrorKind::Unavailable, "the node is silent or slow");
@@ -157,9 +158,9 @@ pub(super) async fn survivors(
 ) -> Vec<NodeId> {
     let mut retry = Retry::new(BACKOFF, cluster.config().timeout);
     loop {
-        let asked = Instant::now();
+        let asked = clock::now();
         let holders = finish_replicas(cluster, allocation, (length, needed), culprit).await;
-        let met_silence = asked.elapsed() >= cluster.nodes.io_timeout;
+        let met_silence = clock::since(asked) >= cluster.nodes.io_timeout;
         if holders.len() >= needed || !met_silence || !retry.pause().await {
             return holders;
         }
@@ -209,7 +210,7 @@ impl FailureStreak {
     ) -> Result<()> {
         let error = describe(allocation, &fault);
         tracing::warn!(%error, "a pipeline failed");
-        let (node, since) = (allocation.pipeline[fault.culprit].clone(), Instant::now());
+        let (node, since) = (allocation.pipeline[fault.culprit].clone(), clock::now());
         cluster.nodes.suspect(node.id);
         let again = cluster.nodes.exclusions.add(node.id, since);
         if error.kind() == ErrorKind::Unavailable {

@@ -37,6 +37,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use keelfs_os::clock;
 use keelfs_proto::checksum::{CHUNK_BYTES, chunk_start};
 use keelfs_proto::{BlockId, Result};
 use tokio::sync::mpsc;
@@ -132,7 +133,7 @@ async fn run(session: Weak<Session>, replication: u32, mut queue: Queue) {
             let block = OpenBlock::open(&session, None, replication, &mut failures).await?;
             let guard =
                 Arc::new(PackGuard { session: session.clone(), block: block.allocation.block });
-            let pack = Pack { block, guard, synced: 0, opened: Instant::now() };
+            let pack = Pack { block, guard, synced: 0, opened: clock::now() };
             pack.fill(&mut waiting, &mut queue, &mut failures).await
         };
         if let Err(error) = written.await {
@@ -165,7 +166,7 @@ impl Pack {
             let room = session.cluster.defaults.block_size - self.synced;
             let count = batch_len(waiting, room.min(BATCH_BYTES_MAX));
             if count == 0
-                || self.opened.elapsed() > AGE_MAX
+                || clock::since(self.opened) > AGE_MAX
                 || self.block.is_outgrown(&session.cluster).await
             {
                 let OpenBlock { allocation, pipeline, .. } = &mut self.block;

@@ -53,15 +53,17 @@
 mod relay;
 mod translate;
 
-use std::io::{IoSlice, Read, Write};
+use std::io::{self, IoSlice, Read, Write};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::time::Duration;
 
 use keelfs_net::audit;
 use keelfs_net::data::packet::{HEARTBEAT, LENGTHS_BYTES, PacketLengths};
 use keelfs_net::data::{Op, frame, hop_timeout};
 use keelfs_net::transport::Socket;
+use keelfs_os::channel::sync_channel;
+use keelfs_os::clock;
+use keelfs_os::thread::Thread;
 use keelfs_proto::checksum::{chunk_start, first_mismatch, sums_len};
 use keelfs_proto::limits::HADOOP_PACKET_BYTES_MAX;
 use keelfs_proto::wire::{OpReply, PacketHeader, WriteRequest};
@@ -231,18 +233,17 @@ impl<'a> BlockReceiver<'a> {
             return Ok(());
         }
         // Waiting for the next node's acknowledgements takes a thread of its own.
-        thread::scope(|scope| {
-            let (receipts, queue) = std::sync::mpsc::sync_channel(RECEIPTS_MAX);
-            let thread = thread::Builder::new().name("relay".into()).stack_size(STACK_BYTES);
-            thread.spawn_scoped(scope, || relay.run(queue))?;
+        let (receipts, queue) = sync_channel(RECEIPTS_MAX);
+        let receive = move || {
             loop {
                 let receipt = self.receive_packet(input);
                 let ends = !matches!(receipt, Ok(Receipt { last: false, .. }));
                 if receipts.send(receipt).is_err() || ends {
-                    return Ok(());
+                    return;
                 }
             }
-        })
+        };
+        Thread::named("relay").with_stack(STACK_BYTES).run_beside(|| relay.run(queue), receive)
     }
 
     fn receive_packet(&mut self, input: &mut Input<'_>) -> Result<Receipt, Blame> {
@@ -251,9 +252,9 @@ impl<'a> BlockReceiver<'a> {
         if let Some(next) = self.next {
             forward(next, &self.head, &payload).map_err(|error| (1, error.into()))?;
         }
-        let started = Instant::now();
+        let started = clock::now();
         let visible = self.store_packet(&header, payload).map_err(own)?;
-        let disk_time = started.elapsed();
+        let disk_time = clock::since(started);
         let (sequence, last, is_partial) = (header.sequence, header.last, self.pieces.is_some());
         Ok(Receipt { sequence, last, is_partial, visible, disk_time })
     }

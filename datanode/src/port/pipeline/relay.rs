@@ -3,11 +3,12 @@
 
 use std::io::BufReader;
 use std::net::Shutdown;
-use std::sync::mpsc::Receiver;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use keelfs_net::data::frame;
 use keelfs_net::transport::Socket;
+use keelfs_os::channel::Receiver;
+use keelfs_os::clock;
 use keelfs_proto::wire::Ack;
 use keelfs_proto::{BlockId, Error, ErrorKind};
 use tracing::{debug, warn};
@@ -92,9 +93,9 @@ impl AckRelay<'_> {
     /// Waits for the next node's acknowledgement. If this node's disk or the last node of the
     /// pipeline held the packet up, that is noted as a stall.
     fn confirm(&self, acks: &mut Input<'_>, receipt: &Receipt) -> Result<(), Blame> {
-        let started = Instant::now();
+        let started = clock::now();
         let ack: Ack = frame::read_blocking(acks).map_err(|error| (1, error))?;
-        let (now, next_disk_time) = (Instant::now(), Duration::from_millis(ack.disk_ms().into()));
+        let (now, next_disk_time) = (clock::now(), Duration::from_millis(ack.disk_ms().into()));
         ack.confirm(receipt.sequence).map_err(|(hops, error)| (hops + 1, error))?;
         let stalls = &self.node.stalls;
         stalls.note(|| Suspect::Disks, receipt.disk_time.saturating_sub(next_disk_time), now);

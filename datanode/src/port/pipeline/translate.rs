@@ -8,10 +8,11 @@
 
 use std::io::ErrorKind::{Interrupted, TimedOut, WouldBlock};
 use std::io::{self, Read};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use keelfs_disk::BufferPool;
 use keelfs_net::data::packet::append_header;
+use keelfs_os::clock;
 use keelfs_proto::checksum::{CHUNK_BYTES, SUM_BYTES, append_sums, ieee_sum, sum, sums_len};
 use keelfs_proto::limits::PACKET_BYTES_MAX;
 use keelfs_proto::wire::PacketHeader;
@@ -123,10 +124,10 @@ impl<'a> TranslatedPacket<'a> {
 /// Fills `rest`, so that a writer which freezes or trickles cannot keep memory that others wait
 /// for.
 fn read_within(input: &mut Input<'_>, mut rest: &mut [u8], time: Duration) -> Result<()> {
-    let (socket, deadline) = (input.get_ref().tcp(), Instant::now() + time);
+    let (socket, deadline) = (input.get_ref().tcp(), clock::now() + time);
     let previous_timeout = socket.read_timeout()?;
     while !rest.is_empty() {
-        let left = deadline.saturating_duration_since(Instant::now());
+        let left = deadline.saturating_duration_since(clock::now());
         if left.is_zero() {
             warn!(?time, "refused a large packet that did not arrive in time");
             fail!(Unavailable, "a large packet did not arrive within {time:?}");

@@ -14,7 +14,7 @@ use prost::Message;
 
 use super::index::{Index, Position};
 use super::reserve::Reserve;
-use super::segment::{self, FIRST_RECORD, HEADER_BYTES, SEGMENT_BYTES, Salt, record_bytes};
+use super::segment::{self, FIRST_RECORD, HEADER_BYTES, Salt, record_bytes, segment_bytes};
 use crate::raft::errors::{damaged, naming, too_new};
 use crate::schema::{LogEntry, Record, record};
 
@@ -97,7 +97,7 @@ impl Segments {
         // The last batch is written again, since after a failed sync the page cache can show bytes
         // that the disk lacks. Zeros replace the torn tail, which later batches might half cover.
         bytes.truncate(end);
-        bytes.resize(SEGMENT_BYTES, 0);
+        bytes.resize(segment_bytes(), 0);
         let file = self.disk.open(&self.path(number))?;
         self.reserve.overwrite(|| file.write_all_at(&bytes[start..], start as u64))?;
         file.sync()?;
@@ -139,7 +139,7 @@ impl Segments {
                 file.read_exact_at(&mut bytes, start as u64)?;
                 let body_bytes =
                     salt.header(&bytes[last - start..], last).map_or(0, |header| header.body_bytes);
-                bytes.resize(bytes.len() + body_bytes.min(SEGMENT_BYTES), 0);
+                bytes.resize(bytes.len() + body_bytes.min(segment_bytes()), 0);
                 file.read_exact_at(
                     &mut bytes[last + HEADER_BYTES - start..],
                     (last + HEADER_BYTES) as u64,
@@ -172,7 +172,7 @@ impl Segments {
             replacement.write_all(&bytes)?;
             replacement.commit()
         })?;
-        self.reserve.set_tail_bytes(SEGMENT_BYTES - FIRST_RECORD);
+        self.reserve.set_tail_bytes(segment_bytes() - FIRST_RECORD);
         let file = self.disk.open(&path)?;
         Ok(Tail {
             segments: self.clone(),
@@ -238,7 +238,7 @@ impl Tail {
     /// Adds a record to the batch, and returns where it will lie.
     pub(super) fn push(&mut self, record: &Record) -> io::Result<Position> {
         let body = record.encode_to_vec();
-        let fits = |used: usize| used + record_bytes(body.len()) + CLOSING_BYTES <= SEGMENT_BYTES;
+        let fits = |used: usize| used + record_bytes(body.len()) + CLOSING_BYTES <= segment_bytes();
         assert!(fits(FIRST_RECORD), "the limit on a call keeps an edit far below a segment");
         if !fits(self.synced + self.batch.len()) {
             let next = self.segments.create(self.number + 1)?;
@@ -272,7 +272,7 @@ impl Tail {
     fn write(&self, bytes: &[u8]) -> io::Result<()> {
         let reserve = &self.segments.reserve;
         reserve.overwrite(|| self.file.write_all_at(bytes, self.synced as u64))?;
-        reserve.set_tail_bytes(SEGMENT_BYTES - self.synced);
+        reserve.set_tail_bytes(segment_bytes() - self.synced);
         Ok(())
     }
 }

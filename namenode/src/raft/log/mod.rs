@@ -11,19 +11,21 @@ mod segment;
 mod tests;
 
 use std::fmt::Debug;
+use std::io;
 use std::ops::{Bound, Range, RangeBounds};
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::{io, thread};
+use std::sync::mpsc::RecvTimeoutError;
 
 use files::{Segments, Tail};
 use index::Index;
 use keelfs_disk::Disk;
 use keelfs_net::threads::blocking;
+use keelfs_os::channel::{Receiver, Sender, channel};
+use keelfs_os::sync::Mutex;
+use keelfs_os::thread::Thread;
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogState, RaftLogReader};
-use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::oneshot;
 
@@ -36,7 +38,7 @@ pub(crate) use reserve::Reserve;
 pub(super) use reserve::is_disk_full;
 #[cfg(feature = "fuzz")]
 pub(super) use segment::segment_of;
-pub(super) use segment::{MAGIC, SEGMENT_BYTES};
+pub(super) use segment::{MAGIC, segment_bytes};
 
 /// A batch of entries for a follower ends with the entry that takes it past this size.
 const REPLICATION_BYTES: usize = 2 << 20;
@@ -45,7 +47,7 @@ pub(crate) struct Log {
     reader: Reader,
     /// The queue to the writer thread. Its length is bounded by the calls in flight, each of which
     /// waits for its entry.
-    jobs: mpsc::Sender<Job>,
+    jobs: Sender<Job>,
 }
 
 #[derive(Clone)]
@@ -65,10 +67,8 @@ impl Log {
         tail.segments().reserve.refill();
         let reader =
             Reader { index: Arc::new(Mutex::new(index)), segments: tail.segments().clone() };
-        let ((jobs, queue), index) = (mpsc::channel(), reader.index.clone());
-        thread::Builder::new()
-            .name("edit log".into())
-            .spawn(move || write_jobs(tail, &index, &queue))?;
+        let ((jobs, queue), index) = (channel(), reader.index.clone());
+        Thread::named("edit log").spawn(move || write_jobs(tail, &index, &queue))?;
         Ok(Log { reader, jobs })
     }
 
@@ -103,7 +103,7 @@ fn stopped() -> io::Error {
 
 /// The writer thread: writes the queued jobs in batches, with one sync for each batch. It stops at
 /// the first failure, because a repeated sync can report success although the bytes were lost.
-fn write_jobs(mut tail: Tail, index: &Mutex<Index>, queue: &mpsc::Receiver<Job>) {
+fn write_jobs(mut tail: Tail, index: &Mutex<Index>, queue: &Receiver<Job>) {
     let reserve = tail.segments().reserve.clone();
     while let Some(first) = next_job(queue, &reserve) {
         let jobs = [first].into_iter().chain(queue.try_iter());
@@ -119,7 +119,7 @@ fn write_jobs(mut tail: Tail, index: &Mutex<Index>, queue: &mpsc::Receiver<Job>)
 
 /// Waits for the next job, or returns `None` once the log is closed. While the disk is full, it
 /// keeps trying to refill the reserve.
-fn next_job(queue: &mpsc::Receiver<Job>, reserve: &Reserve) -> Option<Job> {
+fn next_job(queue: &Receiver<Job>, reserve: &Reserve) -> Option<Job> {
     while reserve.is_full() {
         reserve.refill();
         match queue.recv_timeout(reserve::RETRY_PAUSE) {

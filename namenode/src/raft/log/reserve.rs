@@ -11,10 +11,10 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use keelfs_disk::Disk;
-use parking_lot::Mutex;
+use keelfs_os::sync::Mutex;
 use tracing::{error, info, warn};
 
-use super::segment::SEGMENT_BYTES;
+use super::segment::segment_bytes;
 
 /// How many spare segments are kept. Together they hold more than the 16 MiB of edits that can be
 /// in flight when the disk turns out to be full.
@@ -39,8 +39,9 @@ pub(in crate::raft) fn is_disk_full(error: &io::Error) -> bool {
 impl Reserve {
     /// Finds the spares of an earlier run. [`Reserve::refill`] makes the others.
     pub(super) fn open(disk: &Disk, dir: &Path) -> Reserve {
-        let is_whole =
-            |path: &PathBuf| path.metadata().is_ok_and(|found| found.len() == SEGMENT_BYTES as u64);
+        let is_whole = |path: &PathBuf| {
+            disk.info(path).is_ok_and(|found| found.length == segment_bytes() as u64)
+        };
         Reserve {
             disk: disk.clone(),
             dir: dir.into(),
@@ -53,7 +54,7 @@ impl Reserve {
     /// While the disk is full: how many more bytes the log can take.
     pub(crate) fn bytes_left(&self) -> Option<usize> {
         let tail_bytes = self.tail_bytes.load(Ordering::Relaxed);
-        self.is_full().then(|| self.spares.lock().len() * SEGMENT_BYTES + tail_bytes)
+        self.is_full().then(|| self.spares.lock().len() * segment_bytes() + tail_bytes)
     }
 
     pub(super) fn is_full(&self) -> bool {
@@ -67,10 +68,10 @@ impl Reserve {
     /// Makes the spares that are missing, as far as there is room.
     pub(super) fn refill(&self) {
         let has_room = || {
-            self.disk.space(&self.dir).is_ok_and(|space| space.available >= SEGMENT_BYTES as u64)
+            self.disk.space(&self.dir).is_ok_and(|space| space.available >= segment_bytes() as u64)
         };
         while let Some(path) = self.vacancy() {
-            let allocate = || self.disk.create(&path)?.allocate(0, SEGMENT_BYTES as u64);
+            let allocate = || self.disk.create(&path)?.allocate(0, segment_bytes() as u64);
             if !has_room() || allocate().is_err() {
                 // A partly allocated spare is of no use. If removing it fails, the next try
                 // replaces it.
@@ -136,7 +137,7 @@ impl Reserve {
                         if !std::mem::replace(&mut is_waiting, true) {
                             error!(%error, "the edit log has used up its reserve, and waits for room");
                         }
-                        std::thread::sleep(RETRY_PAUSE);
+                        keelfs_os::thread::sleep(RETRY_PAUSE);
                     }
                     is_retry = true;
                 }

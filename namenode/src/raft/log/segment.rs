@@ -8,12 +8,17 @@ use std::io;
 use std::ops::Range;
 
 use bytes::{Buf, BufMut};
+use keelfs_os::random;
+use keelfs_proto::knobs::Knob;
 
 use crate::raft::errors::{damaged, too_new};
 
 /// The size of a segment, which holds the largest edit several times over. A segment is filled with
 /// zeros when it is made, so that syncing it later changes nothing else in the file system.
-pub(in crate::raft) const SEGMENT_BYTES: usize = 4 << 20;
+pub(in crate::raft) fn segment_bytes() -> usize {
+    Knob::SegmentBytes.or(4 << 20)
+}
+
 /// The segment's own header has a sector to itself, which is never written again.
 pub(super) const FIRST_RECORD: usize = 512;
 pub(super) const HEADER_BYTES: usize = 16;
@@ -42,9 +47,9 @@ pub(super) struct Scan {
 
 /// A new, empty segment.
 pub(super) fn blank(number: u64) -> (Salt, Vec<u8>) {
-    let salt = Salt(rand::random());
+    let salt = Salt(random::any());
     let mut bytes = start(number, salt);
-    bytes.resize(SEGMENT_BYTES, 0);
+    bytes.resize(segment_bytes(), 0);
     (salt, bytes)
 }
 

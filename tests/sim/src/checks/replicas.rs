@@ -1,0 +1,147 @@
+//! How many disks hold the bytes of each file.
+//!
+//! A copy counts only if it would survive a power cut. The DataNode that faults have robbed of data
+//! is given the benefit of the doubt, since the cluster may have been told that it has a copy.
+
+use std::collections::BTreeMap;
+
+use keelfs_meta::State;
+use keelfs_meta::schema::Caller;
+use keelfs_proto::wire::{Extent, Target};
+use keelfs_proto::{BlockId, InodeId};
+
+use crate::cluster::{Cluster, Machine, NODE_DIR, Role};
+use crate::workloads::Run;
+use crate::workloads::contents::File;
+
+/// A set of DataNodes, with a bit for each one's number.
+type Holders = u32;
+
+/// What each file was like at the last check.
+#[derive(Default)]
+pub(super) struct Watch(BTreeMap<String, Sighting>);
+
+struct Sighting {
+    /// The file's count of resets, and the operator's of wipes.
+    epoch: (u64, u32),
+    replication: u32,
+    /// For each extent.
+    holders: Vec<Holders>,
+}
+
+impl Watch {
+    /// Checks that every acknowledged byte is still on two disks, and that nothing in the
+    /// background has left a file with fewer copies than it had, unless it asks for fewer.
+    pub(super) fn check(&mut self, run: &Run) {
+        let (cluster, state) = (&*run.cluster, run.cluster.newest_state());
+        let (trusted, robbed) = (set_of(cluster, Machine::is_trusted), robbed(cluster));
+        for file in run.files.all() {
+            let file = &*file.borrow();
+            if !file.is_settled() || file.durable == 0 {
+                continue;
+            }
+            let (replication, holders) = check_durable_in(&state, cluster, file);
+            let now = Sighting { epoch: (file.resets, cluster.wipes.get()), replication, holders };
+            let fewest = |holders: &[Holders], keep: Holders, add: Holders| {
+                holders.iter().map(|holders| (holders & keep | add).count_ones()).min()
+            };
+            if let Some(last) = self.0.get(&file.path).filter(|last| last.epoch == now.epoch)
+                && let Some(had) = fewest(&last.holders, trusted, 0)
+                && let Some(has) = fewest(&now.holders, !0, robbed)
+            {
+                let path = &file.path;
+                assert!(
+                    has >= had.min(last.replication).min(replication).min(3),
+                    "{path} had {had} copies and now has {has}, though its replication is {replication}"
+                );
+            }
+            if file.settled().is_some() {
+                self.0.insert(file.path.clone(), now);
+            }
+        }
+    }
+}
+
+/// Checks that what was acknowledged of a file is synced on two DataNodes, or on one if the file
+/// has asked for that. Every change of the file must have been acknowledged.
+pub(crate) fn check_durable(cluster: &Cluster, file: &File) {
+    if file.durable > 0 {
+        check_durable_in(&cluster.newest_state(), cluster, file);
+    }
+}
+
+/// Returns the file's replication, and the holders of each of its acknowledged extents.
+fn check_durable_in(state: &State, cluster: &Cluster, file: &File) -> (u32, Vec<Holders>) {
+    let (path, durable) = (&file.path, file.durable as u64);
+    let (replication, length, extents) = layout(state, path);
+    assert!(length >= durable, "{path} has {length} bytes, but {durable} were acknowledged");
+    let holders = extents.iter().filter(|extent| extent.offset < durable).map(|extent| {
+        let end = extent.block_offset + extent.length.min(durable - extent.offset);
+        let data = data_file(extent.block);
+        let holders = set_of(cluster, |node| {
+            node.disks()
+                .each()
+                .any(|disk| disk.durable_length(&data).is_some_and(|length| length >= end))
+        });
+        let (block, copies) = (extent.block, holders.count_ones());
+        assert!(
+            (holders | robbed(cluster)).count_ones() >= file.replication_min.min(2),
+            "acknowledged bytes of {path}, in block {block}, are synced on only {copies} DataNodes"
+        );
+        holders
+    });
+    (replication, holders.collect())
+}
+
+/// What keeps a file from having as many intact copies as it asks for, if anything does.
+pub(super) fn shortfall(state: &State, cluster: &Cluster, file: &File) -> Option<String> {
+    let (path, bytes) = (&file.path, file.settled()?);
+    let (replication, _, extents) = layout(state, path);
+    let wanted = replication.min(cluster.settings.datanodes as u32);
+    extents.iter().find_map(|Extent { offset, length, block, block_offset }| {
+        let (right, data) = (&bytes[*offset as usize..][..*length as usize], data_file(*block));
+        let is_right = |stored: Vec<u8>| stored[*block_offset as usize..] == *right;
+        let holders = set_of(cluster, |node| {
+            node.disks()
+                .each()
+                .any(|disk| disk.durable_bytes(&data, block_offset + length).is_some_and(is_right))
+        });
+        let copies = holders.count_ones();
+        (copies < wanted)
+            .then(|| format!("{wanted} intact copies of {path}, whose block {block} has {copies}"))
+    })
+}
+
+/// Whether a fault may have destroyed the only copy of some of the file's bytes.
+pub(super) fn may_be_lost(cluster: &Cluster, file: &File) -> bool {
+    file.replication_min == 1 && robbed(cluster) != 0
+}
+
+/// The blocks of which a DataNode has a file.
+pub(super) fn stored_blocks(node: &Machine) -> Vec<BlockId> {
+    let paths = Vec::from_iter(node.disks().each().flat_map(|disk| disk.paths()));
+    let block = |path: &String| path.rsplit_once('/')?.1.split_once('.')?.0.parse().ok();
+    paths.iter().filter_map(block).map(BlockId).collect()
+}
+
+/// A file's replication, length and extents.
+fn layout(state: &State, path: &str) -> (u32, u64, Vec<Extent>) {
+    let caller = Caller { user: "root".into(), admin: true, ..Caller::default() };
+    let target = Target { path: path.to_owned().into(), ..Target::default() };
+    let status = state.stat(&state.credentials(&caller), target);
+    let status =
+        status.unwrap_or_else(|error| panic!("{path} was acknowledged, and is lost: {error}"));
+    (status.replication, status.length, state.extents_from(InodeId(status.inode), 0).collect())
+}
+
+fn data_file(block: u64) -> String {
+    format!("{NODE_DIR}/replicas/{:02x}/{block}.data", block % 256)
+}
+
+fn robbed(cluster: &Cluster) -> Holders {
+    set_of(cluster, |node| node.has_lost_data.get())
+}
+
+fn set_of(cluster: &Cluster, is_in: impl Fn(&Machine) -> bool) -> Holders {
+    cluster.of_role(Role::DataNode).filter(|node| is_in(node)).map(|node| 1 << node.number).sum()
+}
