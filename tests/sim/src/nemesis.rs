@@ -41,8 +41,10 @@ impl Nemesis {
         if within(0..15_000) < tick {
             self.calm_until = now + dice::millis(500, 5000);
         }
-        if now >= self.calm_until && within(0..1000) < settings.faults_per_second * tick {
-            self.inject(*choose(&settings.faults).expect("a run has faults"));
+        for _ in (0..tick).filter(|_| within(0..1000) < settings.faults_per_second) {
+            if now >= self.calm_until {
+                self.inject(*choose(&settings.faults).expect("a run has faults"));
+            }
         }
     }
 

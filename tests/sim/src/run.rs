@@ -13,7 +13,7 @@ use crate::workloads::{self, Run};
 
 pub(crate) const SIMULATED_SECONDS: &str = "simulated seconds";
 /// A run that takes this long in real time has a task that spins or a lock that is never freed.
-const REAL_SECONDS_MAX: u32 = 600;
+const REAL_SECONDS_MAX: u32 = 90;
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Ends the process, with a failure if a check fails or the product panics.

@@ -100,8 +100,8 @@ impl Settings {
     pub(crate) fn draw() -> Settings {
         use {Fault::*, Workload::*};
         let (seconds, millis) = (Duration::from_secs, Duration::from_millis);
-        let tick = pick([2, 5, 10, 10, 10]);
-        let faults_per_second = pick([2, 10, 40, 80]);
+        let tick = pick([2, 5, 10, 10, 10, 10, 10, 10]);
+        let faults_per_second = pick([3, 15, 60, 150]);
         Settings {
             namenodes: pick([1, 3, 3, 3, 3, 3, 3, 5]),
             datanodes: pick([3, 3, 4, 4, 5]),
@@ -145,7 +145,7 @@ impl Settings {
                 Membership,
                 Backups,
             ]),
-            pace: pick([100, 400, 1000]),
+            pace: pick([200, 800, 2000]),
             has_single_copies: one_in(4),
             faults: some_of([
                 Kill,

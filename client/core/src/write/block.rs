@@ -192,7 +192,14 @@ async fn finish_replicas(
 /// A fault as an error that names the node.
 pub(super) fn describe(allocation: &Allocation, fault: &PipelineFailure) -> Error {
     let node = &allocation.pipeline[fault.culprit].name;
-    fault.error.clone().context(format_args!("block {} on DataNode {node}", allocation.block))
+    // These kinds speak of the node's own files. A caller would take them for news of its file.
+    let error = match fault.error.kind() {
+        ErrorKind::NotFound | ErrorKind::AlreadyExists => {
+            Error::new(ErrorKind::Other, fault.error.to_string())
+        }
+        _ => fault.error.clone(),
+    };
+    error.context(format_args!("block {} on DataNode {node}", allocation.block))
 }
 
 impl FailureStreak {

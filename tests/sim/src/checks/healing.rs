@@ -124,15 +124,22 @@ async fn read_all(run: &Run, client: &Client, files: Vec<SharedFile>) {
     run.begin_step("every file to be read");
     for files in files.chunks(16) {
         join_all(files.iter().map(async |file| {
-            while let Err(error) = contents::read(client, file).await
-                && !replicas::may_be_lost(&run.cluster, &file.borrow())
-            {
+            while let Err(error) = read(run, client, file).await {
                 run.set_awaited(format!("a file to be readable: {error}"));
                 sleep(POLL_INTERVAL).await;
             }
         }))
         .await;
     }
+}
+
+/// Reads the whole file, or else as much of it as faults had no right to destroy.
+async fn read(run: &Run, client: &Client, file: &SharedFile) -> keelfs_client::Result<()> {
+    let result = contents::read(client, file).await;
+    if result.is_err() && replicas::may_be_lost(&run.cluster, &file.borrow()) {
+        return contents::read_synced_part(client, file).await;
+    }
+    result
 }
 
 async fn check_agreement(run: &Run, admin: &Admin) -> Result<(), String> {
@@ -195,6 +202,11 @@ async fn remove_everything(run: &Run, client: &Client, admin: &Admin) {
         Ok(())
     })
     .await;
+    // Files that could not be removed from a bad disk stay until the next start.
+    run.cluster.after_tick(|cluster| {
+        let nodes = cluster.of_role(Role::DataNode).filter(|node| node.has_had_bad_disk.get());
+        nodes.for_each(|node| cluster.end(node));
+    });
     until(run, "the disks to be empty", async || {
         let stored = |node| Some((node, *replicas::stored_blocks(node).first()?));
         match run.cluster.of_role(Role::DataNode).find_map(stored) {

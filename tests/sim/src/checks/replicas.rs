@@ -112,9 +112,11 @@ pub(super) fn shortfall(state: &State, cluster: &Cluster, file: &File) -> Option
     })
 }
 
-/// Whether a fault may have destroyed the only copy of some of the file's bytes.
+/// Whether a fault may have destroyed the only copy of some of the file's bytes. Bytes may have
+/// only one copy if the file has asked for that, or if they were never acknowledged as durable.
 pub(super) fn may_be_lost(cluster: &Cluster, file: &File) -> bool {
-    file.replication_min == 1 && robbed(cluster) != 0
+    let is_acknowledged = file.settled().is_some_and(|bytes| bytes.len() == file.durable);
+    (file.replication_min == 1 || !is_acknowledged) && robbed(cluster) != 0
 }
 
 /// The blocks of which a DataNode has a file.

@@ -69,9 +69,11 @@ impl Buffers {
         may_send: bool,
     ) -> Poll<()> {
         self.kernel = Some(context.waker().clone());
-        let sent = if may_send { self.send(context, stream) } else { Ok(()) };
-        if self.receive(context, stream).and(sent).is_err() {
-            self.reset();
+        if !self.is_reset {
+            let sent = if may_send { self.send(context, stream) } else { Ok(()) };
+            if self.receive(context, stream).and(sent).is_err() {
+                self.reset();
+            }
         }
         let is_over = self.is_reset || (self.is_closed && self.outgoing.is_empty());
         if is_over && may_send { Poll::Ready(()) } else { Poll::Pending }

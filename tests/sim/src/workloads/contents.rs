@@ -26,6 +26,8 @@ pub(crate) struct File {
     pub(crate) acknowledged: usize,
     /// How many of the first bytes of that version were acknowledged as durable.
     pub(crate) durable: usize,
+    /// `None` once a change of it has failed, and so may yet take effect.
+    pub(super) replication: Option<u32>,
     /// The lowest replication that any of its bytes were ever given.
     pub(crate) replication_min: u32,
     /// Counts the changes after which it may rightly have fewer replicas than before.
@@ -65,6 +67,7 @@ impl Files {
             versions: vec![Version::exactly(None)],
             acknowledged: 0,
             durable: 0,
+            replication: Some(replication),
             replication_min: replication,
             resets: 0,
             stream: None,
@@ -129,6 +132,25 @@ pub(crate) async fn read(client: &Client, file: &SharedFile) -> Result<()> {
     let is_right = allowed.iter().any(|version| version.allows(found.as_deref()))
         || found.as_ref().is_some_and(|found| is_blend(found, &allowed));
     assert!(is_right, "{path} reads wrongly: {}", describe(found.as_deref(), &allowed));
+    Ok(())
+}
+
+/// Reads what the writer of a stream has synced, which must outlast the loss of any one DataNode.
+pub(crate) async fn read_synced_part(client: &Client, file: &SharedFile) -> Result<()> {
+    let (path, synced) = match &*file.borrow() {
+        File {
+            path,
+            versions,
+            durable: durable @ 1..,
+            stream: Some(_),
+            replication_min: 2..,
+            ..
+        } => (path.clone(), versions[1].bytes.clone().unwrap_or_default().slice(..durable)),
+        _ => return Ok(()),
+    };
+    let read = async { client.open(&path).await?.read_at(0, synced.len() as u64).await };
+    let found = attempt_allowing(&[], "read the synced part", &path, read).await?;
+    assert!(found == synced, "the synced part of {path} reads wrongly");
     Ok(())
 }
 

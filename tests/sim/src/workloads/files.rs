@@ -89,6 +89,7 @@ async fn perform(
         Operation::Write => {
             let (data, replication) = (some_bytes(settings), replication(settings));
             lower_replication(replication);
+            file.borrow_mut().replication.iter_mut().for_each(|own| *own = replication);
             let options = CreateOptions::new().parents(true).replication(replication);
             let options = options.overwrite(file.borrow().acknowledged > 0);
             let write = client.write(path, data.clone(), &options);
@@ -130,7 +131,10 @@ async fn perform(
         }
         Operation::Clone => {
             let (from, bytes) = (source.borrow().path.clone(), source.borrow().settled());
-            let Some(bytes) = bytes.filter(|bytes| !bytes.is_empty() && from != *path) else {
+            // A clone may not ask for more replicas than its source.
+            let replications = file.borrow().replication.zip(source.borrow().replication);
+            let is_allowed = from != *path && replications.is_some_and(|(own, its)| own <= its);
+            let Some(bytes) = bytes.filter(|bytes| is_allowed && !bytes.is_empty()) else {
                 return Ok(());
             };
             lower_replication(source.borrow().replication_min);
@@ -149,8 +153,11 @@ async fn perform(
             // The checker of replicas knows the file's replication only from the state, and must
             // not miss a lower one that lasts for a moment.
             file.borrow_mut().resets += u64::from(replication < 3);
+            let known = file.borrow_mut().replication.take();
             let set = client.set_replication(path, replication);
-            attempt_allowing(&[], "setrep", format_args!("{path} to {replication}"), set).await
+            attempt_allowing(&[], "setrep", format_args!("{path} to {replication}"), set).await?;
+            file.borrow_mut().replication = known.and(Some(replication));
+            Ok(())
         }
     }
 }

@@ -131,6 +131,10 @@ pub(crate) fn start(run: &Rc<Run>, finish: fn(&Rc<Run>) -> LocalBoxFuture<'_, ()
 }
 
 async fn run_client(run: Rc<Run>, host: &'static str) -> Result<(), String> {
+    // A cluster that knows of only one DataNode takes writes with one copy, as the manual says.
+    while run.cluster.newest_state().datanodes().iter().count() < run.cluster.settings.datanodes
+        && run.goes_on().await
+    {}
     if let Some(client) = run.connect("root", host).await {
         let (run, client, settings) = (&*run, &client, &run.cluster.settings);
         let workers = FuturesUnordered::new();
