@@ -129,10 +129,20 @@ impl Disk {
         self.monitored(|| self.backend.info(path)).is_ok_and(|found| found.is_dir)
     }
 
-    /// Makes a directory and its parents, durably.
+    /// Makes a directory and its parents, durably, even if they are there already.
     pub fn create_dir_all(&self, path: &Path) -> io::Result<()> {
+        use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
         let path = std::path::absolute(path)?;
         let missing: Vec<&Path> = path.ancestors().take_while(|dir| !self.is_dir(dir)).collect();
+        // An earlier process may have made the last directory that is there, and died before the
+        // sync. A power cut would then take away that directory, with all that is stored in it.
+        if let Some(above) = path.ancestors().nth(missing.len() + 1) {
+            self.sync_dir(above).or_else(|error| match error.kind() {
+                // No process of ours has made a directory where it cannot sync one.
+                PermissionDenied | ReadOnlyFilesystem | InvalidInput => Ok(()),
+                _ => Err(error),
+            })?;
+        }
         for dir in missing.into_iter().rev() {
             self.create_dir(dir)?;
             self.sync_dir(parent(dir))?;

@@ -242,6 +242,8 @@ impl Drop for Replacement {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     #[test]

@@ -3,9 +3,10 @@
 use keelfs_proto::wire::change::Body;
 use keelfs_proto::wire::{self, Commit, DeleteMode, Extent, OpenMode, Target};
 use keelfs_proto::{BlockId, ErrorKind};
+use prost::Message;
 
 use super::{DENIED, kind};
-use crate::schema::{Recovered, edit};
+use crate::schema::{Edit, Recovered, edit};
 use crate::testing::{World, at};
 
 #[test]
@@ -127,4 +128,20 @@ fn a_tree_of_any_depth_is_deleted_at_once_and_freed_in_bounded_edits() {
     assert!(world.stat("/top").is_err() && world.state.inodes.inodes.len() > 4900);
     world.settle();
     assert_eq!(world.state.inodes.inodes.len(), 1);
+}
+
+/// A NameNode's directory is copied, the cluster goes on, and then the copy is put back.
+#[test]
+fn a_state_that_was_put_back_gives_out_no_session_id_again() {
+    let elect = |world: &mut World, seconds: i64| {
+        let (time, body) = (seconds * 1_000_000_000, Some(edit::Body::SkipBlocks(true)));
+        world.state.apply(&Edit { time, body }.encode_to_vec()).unwrap();
+    };
+    let mut world = World::new();
+    elect(&mut world, 1_800_000_000);
+    let copy = world.state.clone();
+    let forgotten = [world.session(), world.session()];
+    world.state = copy;
+    elect(&mut world, 1_800_000_001);
+    assert!(world.session() > forgotten[1]);
 }

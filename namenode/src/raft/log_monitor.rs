@@ -39,7 +39,7 @@ impl LogMonitor {
 
     /// The error that a change would meet, if the log has stood still for longer than changes wait.
     pub(crate) fn stall(&self) -> Option<Error> {
-        let waited = self.waiting_since.lock().as_ref()?.elapsed();
+        let waited = clock::since((*self.waiting_since.lock())?);
         (waited >= COMMIT_TIMEOUT).then(|| {
             let cause = "the edit log has stalled, because a majority of the NameNodes cannot sync it; \
                          check their disks";

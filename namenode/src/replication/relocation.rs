@@ -35,7 +35,10 @@ impl ReplicaManager {
         };
         let [old, new] = [from, to]
             .map(|block| Vec::from_iter(self.holders(state, block).into_iter().filter(counts)));
-        let copies = old.len().min(replication as usize).max(1);
+        // A node that has not reported since this NameNode started may have the old block too.
+        let unreported = self.nodes.iter().filter(|(_, node)| !node.has_reported);
+        let unknown = unreported.filter(|(id, _)| counts(id) && !old.contains(id)).count();
+        let copies = (old.len() + unknown).min(replication as usize).max(1);
         if new.len() < copies {
             fail!(Busy, "too few DataNodes take writes to keep {copies} copies");
         }

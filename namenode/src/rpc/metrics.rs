@@ -119,7 +119,7 @@ impl NameNodeHandle {
     }
 
     fn hears_leader(&self) -> bool {
-        self.0.group.leader_heard.lock().elapsed()
+        clock::since(*self.0.group.leader_heard.lock())
             <= self.0.config.election_timeout * SILENT_TIMEOUTS
     }
 }

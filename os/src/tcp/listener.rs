@@ -26,6 +26,14 @@ type Backlog =
     tokio::sync::mpsc::UnboundedReceiver<std::sync::Arc<dyn crate::simulation::Connection>>;
 
 impl Listener {
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        match self {
+            Listener::Real(listener) => listener.local_addr(),
+            #[cfg(feature = "simulation")]
+            Listener::Simulated(address, _) => Ok(*address),
+        }
+    }
+
     /// Registers the socket with the current runtime, and also returns its address.
     pub fn start(self) -> io::Result<(Acceptor, SocketAddr)> {
         match self {

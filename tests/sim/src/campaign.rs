@@ -2,18 +2,19 @@
 //! would carry over from one run to the next.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::num::NonZeroUsize;
 use std::ops::Range;
-use std::process::{Command, ExitCode, Output};
+use std::process::{Command, Output};
 use std::str::FromStr;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use crate::run::SIMULATED_SECONDS;
 
 #[derive(Clone)]
-pub(crate) struct Seeds(Range<u64>);
+pub(crate) struct Seeds(pub(crate) Range<u64>);
 
 impl FromStr for Seeds {
     type Err = &'static str;
@@ -28,47 +29,62 @@ impl FromStr for Seeds {
 }
 
 #[derive(Default)]
-struct Totals {
+pub(crate) struct Totals {
     passed: u64,
-    failed: usize,
+    pub(crate) failed: usize,
     faults: u64,
     /// For each counter: its sum, and in how many runs it was above zero.
-    counters: BTreeMap<String, (u64, u64)>,
+    pub(crate) counters: BTreeMap<String, (u64, u64)>,
+    elapsed: Duration,
 }
 
+/// Runs one seed in a new process, with further `options`.
+pub(crate) fn run_seed(seed: u64, options: &[&str]) -> Output {
+    let own = std::env::current_exe().expect("the executable has a path");
+    let output = Command::new(own).args(["--seed", &seed.to_string()]).args(options).output();
+    output.expect("the executable can be run")
+}
+
+/// Runs the seeds until one of the limits is reached, and prints each failure as it comes.
 pub(crate) fn run(
     Seeds(seeds): Seeds,
     faults_max: Option<u64>,
     failures_max: usize,
     jobs: Option<NonZeroUsize>,
-) -> ExitCode {
+) -> Totals {
     let (seeds, totals, began) = (Mutex::new(seeds), Mutex::new(Totals::default()), Instant::now());
     let next = || {
         let Totals { failed, faults, .. } = *totals.lock();
         let goes_on = failed < failures_max.max(1) && faults_max.is_none_or(|most| faults < most);
         goes_on.then(|| seeds.lock().next()).flatten()
     };
-    let own = std::env::current_exe().expect("the executable has a path");
     let work = || {
         while let Some(seed) = next() {
-            let output = Command::new(&own).args(["--quiet", "--seed", &seed.to_string()]).output();
-            totals.lock().add(seed, &output.expect("the executable can be run"));
+            let output = run_seed(seed, &["--quiet"]);
+            totals.lock().add(seed, &output);
         }
     };
     let jobs = jobs.or(std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
     std::thread::scope(|scope| (0..jobs).for_each(|_| _ = scope.spawn(work)));
+    Totals { elapsed: began.elapsed(), ..totals.into_inner() }
+}
 
-    let Totals { passed, failed, faults, counters } = totals.into_inner();
-    println!("{:>12} {:>7}  counter", "total", "runs");
-    counters.iter().for_each(|(name, (sum, runs))| println!("{sum:>12} {runs:>7}  {name}"));
-    let simulated = counters.get(SIMULATED_SECONDS).map_or(0, |(sum, _)| *sum);
-    let seconds = began.elapsed().as_secs_f64();
-    println!(
-        "{passed} seeds passed and {failed} failed. Those that passed had {faults} faults in \
-         {simulated} simulated seconds. It took {seconds:.0} s, or {:.0} faults a second.",
-        faults as f64 / seconds
-    );
-    if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+impl fmt::Display for Totals {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Totals { passed, failed, faults, counters, elapsed } = self;
+        writeln!(out, "{:>12} {:>7}  counter", "total", "runs")?;
+        for (name, (sum, runs)) in counters {
+            writeln!(out, "{sum:>12} {runs:>7}  {name}")?;
+        }
+        let simulated = counters.get(SIMULATED_SECONDS).map_or(0, |(sum, _)| *sum);
+        let seconds = elapsed.as_secs_f64();
+        writeln!(
+            out,
+            "{passed} seeds passed and {failed} failed. Those that passed had {faults} faults in \
+             {simulated} simulated seconds. It took {seconds:.0} s, or {:.0} faults a second.",
+            *faults as f64 / seconds
+        )
+    }
 }
 
 impl Totals {

@@ -3,11 +3,14 @@
 //!
 //! | Module | Job |
 //! | --- | --- |
+//! | `suite` | The seeds that `cargo test` runs |
 //! | `campaign` | Running many seeds, each in a process of its own |
 //! | `run` | One run, from the first fault to the last check |
 //! | `nemesis` | Injecting faults |
+//! | `healing` | The last phase, without faults |
 //! | `workloads` | What clients and the operator do, and what each may expect |
 //! | `checks` | What must hold of the cluster as a whole |
+//! | `model` | What each file may hold |
 //! | `cluster` | The machines, and the product's nodes on them |
 //! | `platform` | Stand-ins for threads, sockets, disks and clocks |
 //! | `settings`, `dice`, `trace` | What a seed draws, and the record of a run |
@@ -16,10 +19,14 @@ mod campaign;
 mod checks;
 mod cluster;
 mod dice;
+mod healing;
+mod model;
 mod nemesis;
 mod platform;
 mod run;
 mod settings;
+#[cfg(test)]
+mod suite;
 mod trace;
 mod workloads;
 
@@ -40,7 +47,7 @@ struct Arguments {
     /// With --seed: print only the counters, or the end of a trace that has failed.
     #[arg(long, conflicts_with_all = ["seeds", "verbose"])]
     quiet: bool,
-    /// With --seed: also print Raft's log and the audit log.
+    /// With --seed: also print Raft's log, the audit log, and the files that come and go.
     #[arg(long, conflicts_with = "seeds")]
     verbose: bool,
     /// Run the seeds from FIRST up to and without END, and print the failures and the counters.
@@ -58,9 +65,16 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
+    // The tests run each seed by starting this same executable again.
+    #[cfg(test)]
+    if !std::env::args().any(|argument| argument == "--seed") {
+        return suite::run();
+    }
     let Arguments { seed, quiet, verbose, seeds, faults, failures, jobs } = Arguments::parse();
     if let Some(seeds) = seeds {
-        return campaign::run(seeds, faults, failures, jobs);
+        let totals = campaign::run(seeds, faults, failures, jobs);
+        print!("{totals}");
+        return if totals.failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE };
     }
     let detail = match (quiet, verbose) {
         (true, _) => Detail::Summary,

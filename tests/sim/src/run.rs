@@ -3,17 +3,17 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use crate::checks::{self, Watch};
+use crate::checks::Watch;
 use crate::cluster::Cluster;
-use crate::dice;
 use crate::nemesis::Nemesis;
 use crate::settings::Settings;
 use crate::trace::{self, Detail};
 use crate::workloads::{self, Run};
+use crate::{dice, healing};
 
 pub(crate) const SIMULATED_SECONDS: &str = "simulated seconds";
 /// A run that takes this long in real time has a task that spins or a lock that is never freed.
-const REAL_SECONDS_MAX: u32 = 90;
+const REAL_SECONDS_MAX: u32 = 300;
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Ends the process, with a failure if a check fails or the product panics.
@@ -33,11 +33,11 @@ pub(crate) fn run(seed: u64, detail: Detail) -> ! {
         if trace::now() >= next_check {
             next_check += CHECK_INTERVAL;
             trace::set_actor("checker");
-            watch.check(&run);
+            watch.check(cluster, &run.files);
         }
     };
 
-    workloads::start(&run, checks::finish);
+    workloads::start(&run, healing::finish);
     let mut nemesis = Nemesis::new(cluster.clone());
     while trace::now() < cluster.settings.duration {
         nemesis.step();

@@ -25,7 +25,7 @@ pub(crate) enum Detail {
     #[default]
     Summary,
     Trace,
-    /// The trace, with `openraft`'s log and the audit log. Those are not part of the digest.
+    /// The trace, with `openraft`'s log, the audit log and the files that come and go. Those are not part of the digest.
     Everything,
 }
 
@@ -53,7 +53,7 @@ pub(crate) fn start(seed: u64, detail: Detail) {
     tracing::subscriber::set_global_default(ProductLog(detail)).expect("this is the only log");
     std::panic::set_hook(Box::new(move |panic| {
         let last_lines = TRACE.with_borrow_mut(|trace| std::mem::take(&mut trace.last_lines));
-        last_lines.iter().for_each(|line| print(line));
+        last_lines.iter().for_each(print);
         let backtrace = std::backtrace::Backtrace::capture();
         if backtrace.status() == std::backtrace::BacktraceStatus::Captured {
             print(backtrace);
@@ -62,7 +62,7 @@ pub(crate) fn start(seed: u64, detail: Detail) {
         let cause =
             cause.downcast_ref::<String>().map(String::as_str).or(cause.downcast_ref().copied());
         note("FAILED", format_args!("{} ({place})", cause.unwrap_or("a panic")));
-        TRACE.with_borrow(|trace| trace.last_lines.iter().for_each(|line| print(line)));
+        TRACE.with_borrow(|trace| trace.last_lines.iter().for_each(print));
         print(format_args!("replay it with: tests/sim/run --seed {seed}"));
         print_digest();
         std::process::exit(1);
@@ -117,6 +117,13 @@ pub(crate) fn note(kind: &str, details: impl Display) {
     });
 }
 
+/// Prints a line if everything is to be printed. The line is not part of the digest.
+pub(crate) fn note_detail(kind: &str, details: impl Display) {
+    if TRACE.with_borrow(|trace| trace.detail == Detail::Everything) {
+        print(line(kind, details));
+    }
+}
+
 fn line(kind: &str, details: impl Display) -> String {
     let (now, actor) = TRACE.with_borrow(|trace| (trace.now, trace.actor));
     format!("{:>4}.{:03} {actor:<8} {kind}: {details}", now.as_secs(), now.subsec_millis())
@@ -125,6 +132,7 @@ fn line(kind: &str, details: impl Display) -> String {
 pub(crate) fn count(name: &str, amount: u64) {
     TRACE.with_borrow_mut(|trace| match trace.counters.get_mut(name) {
         Some(count) => *count += amount,
+        None if amount == 0 => {}
         None => drop(trace.counters.insert(name.into(), amount)),
     });
 }
@@ -183,7 +191,7 @@ impl Subscriber for ProductLog {
         event.record(&mut fields);
         let Fields { message, node, others } = fields;
         if !event.metadata().target().starts_with("keelfs") {
-            return print(line(event.metadata().target(), format_args!("{message} {others}")));
+            return note_detail(event.metadata().target(), format_args!("{message} {others}"));
         }
         note(&message, others.trim_end());
         if message == "a DataNode counts as dead" && !was_written_off(&node) {

@@ -35,8 +35,9 @@
 //! - A change that runs out of time fails with `OutcomeUnknown` if any attempt left it in doubt,
 //!   and otherwise with `Unavailable`, which therefore means that it did not happen.
 //! - A refusal from the state machine is final even for a change in doubt, because the retry cache
-//!   was asked first. A refusal of the token comes before that, and so says nothing of an earlier
-//!   attempt.
+//!   was asked first. A refusal for the token, for safe mode or for a full disk comes before the
+//!   log, where an earlier attempt may still be on its way. A change in doubt then fails with
+//!   `OutcomeUnknown`.
 //! - A change in doubt is never sent again after [`RETRY_TIME_MAX`] by the wall clock. The retry
 //!   cache keeps replies for twice as long, and a later retry could be taken for a new change.
 //! - Queries and control calls are retried in the same way, without the cache.
@@ -188,7 +189,9 @@ impl LeaderRpc {
             let due =
                 (started + reply_timeout).max(Instant::now() + LAST_ANSWER.min(reply_timeout));
             match stream {
-                Err(error) if error.kind() != ErrorKind::Unavailable => return Err(error),
+                Err(error) if error.kind() != ErrorKind::Unavailable => {
+                    return Err(early_refusal(error, in_doubt && is_change));
+                }
                 Err(error) => {
                     // Only a refusal comes at once. A NameNode that is slow may yet answer.
                     met_silence |= asked.elapsed() >= call_stream::SILENCE;
@@ -206,6 +209,10 @@ impl LeaderRpc {
                             Code::Unauthenticated if std::mem::take(&mut may_renew) => {
                                 self.give_up(attempt).await;
                                 continue;
+                            }
+                            Code::Unauthenticated | Code::ReadOnly | Code::NoSpace => {
+                                let error = failure.into();
+                                return Err(early_refusal(error, in_doubt && is_change));
                             }
                             _ => return Err(failure.into()),
                         }
@@ -268,4 +275,13 @@ impl LeaderRpc {
         started.elapsed() > FIRST_CONTACT
             && self.route.lock().await.attempts() >= self.config.namenodes.len()
     }
+}
+
+/// The error for a call that a NameNode has refused before it reached the log.
+fn early_refusal(refusal: Error, may_have_happened: bool) -> Error {
+    if !may_have_happened {
+        return refusal;
+    }
+    let message = format!("the change may have happened, and its retry was refused ({refusal})");
+    Error::new(ErrorKind::OutcomeUnknown, message)
 }

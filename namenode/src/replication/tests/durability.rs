@@ -76,3 +76,16 @@ fn a_small_cluster_lacks_nothing_and_copies_its_blocks_as_it_grows() {
         sim.report(node, block, 100, ReplicaState::Closed);
     }
 }
+
+/// A new leader has not heard from the third node yet, which may well have the old block.
+#[test]
+fn bytes_do_not_move_to_fewer_copies_than_unheard_nodes_may_have() {
+    let mut sim = Sim::new(&["/r"; 3]);
+    let [old, new] = [(); 2].map(|()| BlockId(sim.store(&[1, 2])));
+    let check = |sim: &Sim| sim.manager.check_as_safe(&sim.world.state, (old, new), 3, sim.now);
+    check(&sim).unwrap();
+    sim.manager.nodes.get_mut(&NodeId(3)).unwrap().has_reported = false;
+    assert_eq!(check(&sim).unwrap_err().kind(), ErrorKind::Busy);
+    sim.round(61 * SECOND, &[1, 2]);
+    check(&sim).unwrap();
+}

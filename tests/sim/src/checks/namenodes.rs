@@ -41,7 +41,7 @@ impl Watch {
     }
 }
 
-pub(super) fn digest(state: &State) -> blake3::Hash {
+pub(crate) fn digest(state: &State) -> blake3::Hash {
     let mut bytes = format!("{:?}", state.header()).into_bytes();
     for (tag, rows) in state.sections() {
         bytes.extend(tag.to_be_bytes());

@@ -11,8 +11,7 @@ use keelfs_proto::wire::{Extent, Target};
 use keelfs_proto::{BlockId, InodeId};
 
 use crate::cluster::{Cluster, Machine, NODE_DIR, Role};
-use crate::workloads::Run;
-use crate::workloads::contents::File;
+use crate::model::{File, Files};
 
 /// A set of DataNodes, with a bit for each one's number.
 type Holders = u32;
@@ -32,10 +31,10 @@ struct Sighting {
 impl Watch {
     /// Checks that every acknowledged byte is still on two disks, and that nothing in the
     /// background has left a file with fewer copies than it had, unless it asks for fewer.
-    pub(super) fn check(&mut self, run: &Run) {
-        let (cluster, state) = (&*run.cluster, run.cluster.newest_state());
+    pub(super) fn check(&mut self, cluster: &Cluster, files: &Files) {
+        let state = cluster.newest_state();
         let (trusted, robbed) = (set_of(cluster, Machine::is_trusted), robbed(cluster));
-        for file in run.files.all() {
+        for file in files.all() {
             let file = &*file.borrow();
             if !file.is_settled() || file.durable == 0 {
                 continue;
@@ -94,7 +93,7 @@ fn check_durable_in(state: &State, cluster: &Cluster, file: &File) -> (u32, Vec<
 }
 
 /// What keeps a file from having as many intact copies as it asks for, if anything does.
-pub(super) fn shortfall(state: &State, cluster: &Cluster, file: &File) -> Option<String> {
+pub(crate) fn shortfall(state: &State, cluster: &Cluster, file: &File) -> Option<String> {
     let (path, bytes) = (&file.path, file.settled()?);
     let (replication, _, extents) = layout(state, path);
     let wanted = replication.min(cluster.settings.datanodes as u32);
@@ -112,15 +111,27 @@ pub(super) fn shortfall(state: &State, cluster: &Cluster, file: &File) -> Option
     })
 }
 
+/// A block that takes more space than its replication asks for, if there is one.
+pub(crate) fn excess(state: &State, cluster: &Cluster) -> Option<String> {
+    state.blocks().ids_from(BlockId(0)).find_map(|id| {
+        let (block, data) = (state.blocks().get(id)?, data_file(id.0));
+        let holds =
+            |node: &Machine| node.disks().each().any(|disk| disk.durable_length(&data).is_some());
+        let copies = set_of(cluster, holds).count_ones();
+        (copies > block.replication)
+            .then(|| format!("block {id} to go from {copies} copies to {}", block.replication))
+    })
+}
+
 /// Whether a fault may have destroyed the only copy of some of the file's bytes. Bytes may have
 /// only one copy if the file has asked for that, or if they were never acknowledged as durable.
-pub(super) fn may_be_lost(cluster: &Cluster, file: &File) -> bool {
+pub(crate) fn may_be_lost(cluster: &Cluster, file: &File) -> bool {
     let is_acknowledged = file.settled().is_some_and(|bytes| bytes.len() == file.durable);
     (file.replication_min == 1 || !is_acknowledged) && robbed(cluster) != 0
 }
 
 /// The blocks of which a DataNode has a file.
-pub(super) fn stored_blocks(node: &Machine) -> Vec<BlockId> {
+pub(crate) fn stored_blocks(node: &Machine) -> Vec<BlockId> {
     let paths = Vec::from_iter(node.disks().each().flat_map(|disk| disk.paths()));
     let block = |path: &String| path.rsplit_once('/')?.1.split_once('.')?.0.parse().ok();
     paths.iter().filter_map(block).map(BlockId).collect()

@@ -240,6 +240,7 @@ impl FileSystem for ProcessFiles {
     fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Box<dyn OpenFile>> {
         let entry = match mode {
             OpenMode::CreateNew => {
+                trace::note_detail("create", path.display());
                 self.at(Call::Name, path, |disk, path| disk.storage.create(path, false))
             }
             _ => self.at(Call::Inspect, path, |disk, path| disk.storage.find(path)),
@@ -259,6 +260,7 @@ impl FileSystem for ProcessFiles {
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        trace::note_detail("rename", format_args!("{} to {}", from.display(), to.display()));
         let (_, to) = split(to)?;
         self.at(Call::Name, from, |disk, from| {
             let entry = disk.storage.find(from)?;
@@ -269,6 +271,7 @@ impl FileSystem for ProcessFiles {
 
     fn remove(&self, path: &Path) -> io::Result<()> {
         self.info(path)?;
+        trace::note_detail("remove", path.display());
         self.at(Call::Name, path, |disk, path| {
             disk.release(path)?;
             disk.storage.set_names(&[(path, None)])
@@ -280,6 +283,10 @@ impl FileSystem for ProcessFiles {
     }
 
     fn sync_dir(&self, path: &Path) -> io::Result<()> {
+        // The directory that holds the mount points is on no simulated disk.
+        if path == Path::new("/") {
+            return Ok(());
+        }
         self.at(Call::Sync, path, |disk, path| disk.storage.sync_directory(path))
     }
 

@@ -148,7 +148,7 @@ impl Kernel {
 
     pub(super) fn listen(&self, is_dead: Arc<AtomicBool>) -> Listener {
         let (accepted, backlog) = mpsc::unbounded_channel();
-        self.calls.send(Call::Listen(accepted, is_dead)).ok().expect("a kernel never ends");
+        self.calls.send(Call::Listen(accepted, is_dead)).expect("a kernel never ends");
         Listener::Simulated(SocketAddr::new(self.address, PORT), backlog)
     }
 
@@ -158,7 +158,7 @@ impl Kernel {
         is_dead: Arc<AtomicBool>,
     ) -> BoxFuture<'static, io::Result<Arc<dyn Connection>>> {
         let (answer, result) = oneshot::channel();
-        self.calls.send(Call::Connect(to, answer, is_dead)).ok().expect("a kernel never ends");
+        self.calls.send(Call::Connect(to, answer, is_dead)).expect("a kernel never ends");
         Box::pin(async { result.await.expect("a kernel answers") })
     }
 
@@ -196,7 +196,9 @@ async fn run_kernel(
                     while is_cut(own, to.ip()) || is_cut(to.ip(), own) {
                         tokio::time::sleep(Duration::from_millis(100)).await;
                     }
-                    Ok(adopt(TcpStream::connect(to).await?, is_dead, &links))
+                    // The text of `turmoil`'s error is only the address.
+                    let stream = TcpStream::connect(to).await.map_err(|error| error.kind())?;
+                    Ok(adopt(stream, is_dead, &links))
                 };
                 tokio::select! {
                     biased;

@@ -7,10 +7,10 @@ use bytes::Bytes;
 use keelfs_client::{Client, CreateOptions, ErrorKind, Result};
 use keelfs_client_core::Target;
 
-use super::contents::{SharedFile, Version};
 use super::{Run, attempt_allowing};
-use crate::checks;
+use crate::checks::replicas::check_durable;
 use crate::dice::{self, choose, one_in, within};
+use crate::model::{SharedFile, Version};
 use crate::settings::{Settings, Workload};
 
 /// A worker that has this many files replaces them instead of making more.
@@ -177,7 +177,7 @@ async fn change(
     // After a session has expired, its lease is busy until it has been recovered.
     attempt_allowing(&[ErrorKind::Busy], name, subject, call).await?;
     file.borrow_mut().acknowledge();
-    checks::check_durable(&run.cluster, &file.borrow());
+    check_durable(&run.cluster, &file.borrow());
     Ok(())
 }
 

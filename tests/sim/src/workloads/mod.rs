@@ -3,12 +3,12 @@
 //! Each workload keeps a model of what it may expect. The models belong to the [`Run`], and so
 //! outlast a client that is killed: a call that never returned is one whose outcome is unknown.
 
-pub(crate) mod contents;
 mod files;
 mod locks;
 pub(crate) mod names;
 pub(crate) mod operator;
 mod quotas;
+pub(crate) mod reads;
 mod streams;
 mod tree_removal;
 
@@ -24,6 +24,7 @@ use keelfs_client::{Client, ErrorKind, Result};
 use tokio::time::sleep;
 
 use crate::cluster::{Cluster, Role};
+use crate::model::Files;
 use crate::settings::Workload;
 use crate::{dice, trace};
 
@@ -31,7 +32,7 @@ use crate::{dice, trace};
 pub(crate) struct Run {
     pub(crate) cluster: Rc<Cluster>,
     pub(crate) names: names::Names,
-    pub(crate) files: contents::Files,
+    pub(crate) files: Files,
     locks: locks::Holders,
     pub(crate) backup: RefCell<Option<operator::Backup>>,
     last_number: Cell<u64>,
@@ -139,7 +140,7 @@ async fn run_client(run: Rc<Run>, host: &'static str) -> Result<(), String> {
         let (run, client, settings) = (&*run, &client, &run.cluster.settings);
         let workers = FuturesUnordered::new();
         workers.push(files::work(run, client).boxed_local());
-        workers.push(contents::read_at_random(run, client).boxed_local());
+        workers.push(reads::read_at_random(run, client).boxed_local());
         for workload in &settings.workloads {
             workers.push(match workload {
                 Workload::Names => names::work(run, client).boxed_local(),

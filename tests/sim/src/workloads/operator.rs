@@ -10,10 +10,10 @@ use bytes::Bytes;
 use keelfs_client::{Admin, ClusterReport, Duty, ErrorKind, MemberState, NodeState, Result};
 use tokio::time::sleep;
 
-use super::contents::SharedFile;
 use super::{Run, attempt, attempt_allowing};
 use crate::cluster::{Role, address};
 use crate::dice::{self, choose, one_in};
+use crate::model::SharedFile;
 use crate::settings::Workload;
 use crate::trace;
 

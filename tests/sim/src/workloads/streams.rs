@@ -6,20 +6,11 @@
 use keelfs_client::{Client, CreateOptions, ErrorKind, Result};
 use tokio::time::sleep;
 
-use super::contents::{File, SharedFile, Version};
 use super::{Run, attempt, attempt_allowing, files};
-use crate::checks;
+use crate::checks::replicas::check_durable;
 use crate::cluster::{Cluster, Role};
 use crate::dice::{self, one_in, within};
-
-/// How far a stream's writer has got.
-pub(crate) struct Progress {
-    flushed: usize,
-    /// The length at which lease recovery has closed the file.
-    recovered: Option<usize>,
-    /// [`disturbances`] when the file was begun.
-    disturbances: Option<u64>,
-}
+use crate::model::{File, Progress, SharedFile, Version};
 
 /// How many DataNodes' processes have ended, or `None` if a DataNode is not trusted. While this
 /// stays the same, the cluster has no excuse to lose a byte that was only flushed.
@@ -94,7 +85,7 @@ async fn write_log(run: &Run, client: &Client) -> Result<()> {
 fn note_durable(run: &Run, file: &SharedFile, length: usize) {
     let file = &mut *file.borrow_mut();
     (file.durable, file.versions[1].length_min) = (length, length.max(file.versions[1].length_min));
-    checks::check_durable(&run.cluster, file);
+    check_durable(&run.cluster, file);
 }
 
 async fn recover(run: &Run, client: &Client, file: &SharedFile) -> Result<()> {

@@ -9,11 +9,11 @@ use futures::future::{LocalBoxFuture, join_all};
 use keelfs_client::{Admin, Client, CreateOptions, Duty, MemberState, NodeState};
 use tokio::time::sleep;
 
-use super::{namenodes, replicas};
+use crate::checks::{namenodes, replicas};
 use crate::cluster::Role;
-use crate::workloads::contents::{self, SharedFile};
+use crate::model::SharedFile;
 use crate::workloads::operator::Backup;
-use crate::workloads::{Run, attempt};
+use crate::workloads::{Run, attempt, reads};
 use crate::{dice, trace};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -41,6 +41,10 @@ pub(crate) fn finish(run: &Rc<Run>) -> LocalBoxFuture<'_, ()> {
         .await;
         trace::count("seconds to heal", (trace::now() - cluster.settings.duration).as_secs());
 
+        until(run, "the excess replicas to go", async || {
+            replicas::excess(&cluster.newest_state(), cluster).map_or(Ok(()), Err)
+        })
+        .await;
         read_all(run, &client, run.files.all()).await;
         run.names.check(run, &client).await;
         until(run, "the NameNodes to agree", async || check_agreement(run, &admin).await).await;
@@ -135,9 +139,9 @@ async fn read_all(run: &Run, client: &Client, files: Vec<SharedFile>) {
 
 /// Reads the whole file, or else as much of it as faults had no right to destroy.
 async fn read(run: &Run, client: &Client, file: &SharedFile) -> keelfs_client::Result<()> {
-    let result = contents::read(client, file).await;
+    let result = reads::read(client, file).await;
     if result.is_err() && replicas::may_be_lost(&run.cluster, &file.borrow()) {
-        return contents::read_synced_part(client, file).await;
+        return reads::read_synced_part(client, file).await;
     }
     result
 }

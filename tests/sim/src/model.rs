@@ -1,0 +1,122 @@
+//! The model of what each file may hold.
+//!
+//! One worker changes a file, one change at a time, so its versions form a list. A read must return
+//! the last version that was acknowledged when the read began, or a later one. A change that fails
+//! may still take effect at any time, so its file is never changed again.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+use crate::dice;
+
+#[derive(Default)]
+pub(crate) struct Files(RefCell<Vec<SharedFile>>);
+
+pub(crate) type SharedFile = Rc<RefCell<File>>;
+
+pub(crate) struct File {
+    pub(crate) path: String,
+    /// The first version is the file's absence.
+    pub(crate) versions: Vec<Version>,
+    /// The last version that was acknowledged.
+    pub(crate) acknowledged: usize,
+    /// How many of the first bytes of that version were acknowledged as durable.
+    pub(crate) durable: usize,
+    /// `None` once a change of it has failed, and so may yet take effect.
+    pub(crate) replication: Option<u32>,
+    /// The lowest replication that any of its bytes were ever given.
+    pub(crate) replication_min: u32,
+    /// Counts the changes after which it may rightly have fewer replicas than before.
+    pub(crate) resets: u64,
+    /// `None` unless it is written as a stream.
+    pub(crate) stream: Option<Progress>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Version {
+    /// `None` if the file does not exist.
+    pub(crate) bytes: Option<Bytes>,
+    /// While it is appended to, the file may hold any first part of `bytes` that is this long.
+    pub(crate) length_min: usize,
+}
+
+/// How far a stream's writer has got.
+pub(crate) struct Progress {
+    pub(crate) flushed: usize,
+    /// The length at which lease recovery has closed the file.
+    pub(crate) recovered: Option<usize>,
+    /// How many DataNodes' processes had ended when the file was begun, if all were trusted.
+    pub(crate) disturbances: Option<u64>,
+}
+
+impl Version {
+    pub(crate) fn exactly(bytes: Option<Bytes>) -> Version {
+        Version { length_min: bytes.as_ref().map_or(0, Bytes::len), bytes }
+    }
+
+    pub(crate) fn allows(&self, found: Option<&[u8]>) -> bool {
+        match (&self.bytes, found) {
+            (Some(bytes), Some(found)) => {
+                found.len() >= self.length_min && bytes.starts_with(found)
+            }
+            (bytes, found) => bytes.is_none() && found.is_none(),
+        }
+    }
+}
+
+impl Files {
+    /// A file that does not exist yet.
+    pub(crate) fn add(&self, path: String, replication: u32) -> SharedFile {
+        let file = Rc::new(RefCell::new(File {
+            path,
+            versions: vec![Version::exactly(None)],
+            acknowledged: 0,
+            durable: 0,
+            replication: Some(replication),
+            replication_min: replication,
+            resets: 0,
+            stream: None,
+        }));
+        self.0.borrow_mut().push(file.clone());
+        file
+    }
+
+    pub(crate) fn all(&self) -> Vec<SharedFile> {
+        self.0.borrow().clone()
+    }
+
+    /// Stops checking the files that there are.
+    pub(crate) fn forget(&self) {
+        self.0.take();
+    }
+
+    /// One of the files, and mostly a recent one.
+    pub(crate) fn choose(&self) -> Option<SharedFile> {
+        let files = self.0.borrow();
+        let age = (!files.is_empty()).then(|| dice::skewed(1, files.len() as u64))?;
+        Some(files[files.len() - age as usize].clone())
+    }
+}
+
+impl File {
+    /// The contents, unless the file is absent or a change of it may be under way.
+    pub(crate) fn settled(&self) -> Option<Bytes> {
+        let last = self.versions.last().filter(|_| self.is_settled())?;
+        last.bytes.clone().filter(|bytes| bytes.len() == last.length_min)
+    }
+
+    /// Whether every change was acknowledged.
+    pub(crate) fn is_settled(&self) -> bool {
+        self.acknowledged + 1 == self.versions.len()
+    }
+
+    /// Notes that the last version is acknowledged in full.
+    pub(crate) fn acknowledge(&mut self) {
+        self.acknowledged = self.versions.len() - 1;
+        let last = &mut self.versions[self.acknowledged];
+        *last = Version::exactly(last.bytes.take());
+        self.durable = last.length_min;
+    }
+}
