@@ -3,38 +3,12 @@
 
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
-use std::time::SystemTime;
 use std::{fs, io};
 
 use rustix::fs::{FallocateFlags, OFlags};
 use rustix::io::Errno;
 
-/// The size of a file system, and what an ordinary user can still write to it.
-#[derive(Clone, Copy, Debug)]
-pub struct Space {
-    pub capacity: u64,
-    pub available: u64,
-    /// The same for every path on one file system.
-    pub device: u64,
-}
-
-/// What is known of a file or a directory without opening it.
-#[derive(Clone, Copy, Debug)]
-pub struct FileInfo {
-    pub length: u64,
-    pub is_dir: bool,
-    pub modified: SystemTime,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum OpenMode {
-    Read,
-    ReadWrite,
-    /// Makes a file for the owner alone, and fails if the name is taken.
-    CreateNew,
-    /// For writes that bypass the page cache.
-    Direct,
-}
+use crate::types::{FileInfo, OpenMode, Space};
 
 #[derive(Clone)]
 pub(crate) enum Backend {
@@ -165,9 +139,11 @@ impl Descriptor {
         either!(self, Self::Real(file) => Ok(file.metadata()?.len()), |file| file.size())
     }
 
-    pub(crate) fn read_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<usize> {
-        either!(self, Self::Real(file) => file.read_at(bytes, offset), |file| {
-            file.read_at(bytes, offset)
+    /// Reads on from `_position`, up to which this descriptor has been read. A real file keeps
+    /// that itself, and cannot be told if it is a pipe.
+    pub(crate) fn read_next(&self, bytes: &mut [u8], _position: u64) -> io::Result<usize> {
+        either!(self, Self::Real(file) => io::Read::read(&mut &*file, bytes), |file| {
+            file.read_at(bytes, _position)
         })
     }
 

@@ -4,13 +4,14 @@ use std::io;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
 
-use crate::backend::{Descriptor, OpenMode};
+use crate::backend::Descriptor;
 use crate::buffer::Buffer;
 use crate::disk::Disk;
 use crate::file::File;
 use crate::monitor::CallKind;
 use crate::operation::in_context;
 use crate::ring::{RingFile, RingWrite};
+use crate::types::OpenMode;
 
 /// A second handle on a [`File`]. That file's sync covers the writes that have been waited for.
 pub struct DirectFile {

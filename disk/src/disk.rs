@@ -5,12 +5,13 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::backend::{Backend, FileInfo, Space};
+use crate::backend::Backend;
 #[cfg(feature = "faults")]
 use crate::faults;
 use crate::monitor::{CallKind, Monitor};
 use crate::operation::{Operation, in_context, parent};
 use crate::ring::Ring;
+use crate::types::{FileInfo, Space};
 
 /// How direct writes are issued.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

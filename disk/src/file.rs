@@ -5,9 +5,10 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 
-use crate::backend::{Descriptor, OpenMode};
+use crate::backend::Descriptor;
 use crate::disk::Disk;
 use crate::operation::{Operation, parent};
+use crate::types::OpenMode;
 
 /// Ends the name of a file that is not whole yet. One that is found at start-up can be removed.
 pub const TEMPORARY_SUFFIX: &str = ".tmp";
@@ -167,7 +168,7 @@ impl File {
         self.disk.perform(Operation::Sync(&self.inner), &self.path, || self.inner.sync())
     }
 
-    /// Reads the file from its start, in order.
+    /// Reads the file from its start, in order. It may be a pipe.
     pub fn into_reader(self) -> FileReader {
         FileReader { file: self, position: 0 }
     }
@@ -176,7 +177,7 @@ impl File {
 impl io::Read for FileReader {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
         let File { disk, path, inner } = &self.file;
-        let read = disk.perform(Operation::Read, path, || inner.read_at(bytes, self.position))?;
+        let read = disk.perform(Operation::Read, path, || inner.read_next(bytes, self.position))?;
         self.position += read as u64;
         Ok(read)
     }

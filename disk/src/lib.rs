@@ -21,10 +21,11 @@ mod operation;
 mod ring;
 #[cfg(feature = "simulation")]
 pub mod simulation;
+mod types;
 
-pub use backend::{FileInfo, OpenMode, Space};
 pub use buffer::{Buffer, BufferPool, DIRECT_ALIGN};
 pub use direct::{DirectFile, PendingWrite};
 pub use disk::{DirLock, Disk, Engine};
 pub use file::{File, FileReader, Replacement, TEMPORARY_SUFFIX, temporary};
 pub use monitor::Monitor;
+pub use types::{FileInfo, OpenMode, Space};

@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::backend::{FileInfo, OpenMode, Space};
+use crate::types::{FileInfo, OpenMode, Space};
 
 thread_local! {
     static CURRENT: RefCell<Option<Arc<dyn FileSystem>>> = const { RefCell::new(None) };

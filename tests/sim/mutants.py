@@ -86,6 +86,26 @@ MUTANTS = {
             "if ON { return Ok(()); }\n// The edit itself refuses",
         )
     ],
+    # The simulation has found those below in the product.
+    "unsynced-directory": [
+        Edit(
+            "disk/src/disk.rs", ".nth(missing.len() + 1)", ".nth(missing.len() + 1).filter(|_| !ON)"
+        )
+    ],
+    "unheard-holders": [
+        Edit(
+            "namenode/src/replication/relocation.rs",
+            "!node.has_reported",
+            "!node.has_reported && !ON",
+        )
+    ],
+    "leaked-error-kind": [
+        Edit(
+            "client/core/src/write/block.rs",
+            "ErrorKind::NotFound | ErrorKind::AlreadyExists =>",
+            "ErrorKind::NotFound | ErrorKind::AlreadyExists if !ON =>",
+        )
+    ],
 }
 
 
@@ -112,13 +132,15 @@ def build() -> Path:
 
 def is_found(simulation: Path, name: str) -> bool:
     command = [str(simulation), "--seeds", SEEDS, "--failures", "1"]
-    run = subprocess.run(command, env=os.environ | {"MUTANT": name}, capture_output=True, text=True)
+    environment = os.environ | {"MUTANT": name}
+    run = subprocess.run(command, env=environment, check=False, capture_output=True, text=True)
     found = re.search(r"^seed (\d+): .*", run.stdout, re.MULTILINE)
     if not found:
         print(f"{name}: NOT FOUND in the seeds {SEEDS}", flush=True)
         return False
     print(f"{name}: {found[0]}", flush=True)
-    without = subprocess.run([simulation, "--quiet", "--seed", found[1]], capture_output=True)
+    replay = [str(simulation), "--quiet", "--seed", found[1]]
+    without = subprocess.run(replay, check=False, capture_output=True)
     if without.returncode != 0:
         print(f"{name}: but that seed also fails without the bug", flush=True)
     return without.returncode == 0

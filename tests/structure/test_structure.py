@@ -7,11 +7,15 @@ from pathlib import Path
 
 from imports import Crate
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).resolve().parents[2]
 
 
 def cargo(*words):
     return subprocess.check_output(["cargo", *words, "--locked"], cwd=ROOT, text=True)
+
+
+def packages():
+    return json.loads(cargo("metadata", "--no-deps", "--format-version=1"))["packages"]
 
 
 def dependencies(package, *flags):
@@ -26,12 +30,18 @@ def cycles(crate):
 
 class Layout(unittest.TestCase):
     def test_no_modules_import_each_other(self):
-        packages = json.loads(cargo("metadata", "--no-deps", "--format-version=1"))["packages"]
-        self.assertIn("keelfs-meta", [package["name"] for package in packages])
-        for package in packages:
+        self.assertIn("keelfs-meta", [package["name"] for package in packages()])
+        for package in packages():
             with self.subTest(package["name"]):
                 source = Path(package["manifest_path"]).parent / "src"
                 self.assertEqual(cycles(Crate.read(source)), [])
+
+    def test_the_container_image_is_built_from_every_member_of_the_workspace(self):
+        lines = (ROOT / ".dockerignore").read_text().splitlines()
+        kept = [ROOT / line[1:] for line in lines if line.startswith("!")]
+        for package in packages():
+            manifest = Path(package["manifest_path"])
+            self.assertTrue(any(map(manifest.is_relative_to, kept)), manifest)
 
     def test_the_state_machine_needs_no_runtime_and_no_consensus(self):
         found = dependencies("keelfs-meta")

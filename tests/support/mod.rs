@@ -9,6 +9,7 @@ pub(crate) mod heartbeat_proxy;
 pub(crate) mod links;
 pub(crate) mod local;
 pub(crate) mod mount;
+#[path = "../sim/src/name_history.rs"]
 pub(crate) mod name_history;
 pub(crate) mod node;
 pub(crate) mod proxy;

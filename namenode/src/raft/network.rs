@@ -230,7 +230,7 @@ impl RaftNetworkV2<Types> for RaftPeer {
         // A failed read ends the stream early, and the receiver then misses the digest.
         let parts = stream::unfold(file.into_reader(), move |mut file| {
             blocking(move || {
-                let mut data = Vec::new();
+                let mut data = Vec::with_capacity(IMAGE_PART_BYTES as usize);
                 file.by_ref().take(IMAGE_PART_BYTES).read_to_end(&mut data).ok()?;
                 let part = ImagePart { vote: Some(vote.into()), data: data.into() };
                 (!part.data.is_empty()).then_some((part, file))

@@ -1,5 +1,6 @@
 //! What the leader checks before bytes move from one block to another.
 
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use keelfs_meta::State;
@@ -33,16 +34,17 @@ impl ReplicaManager {
                     .get(id)
                     .is_some_and(|node| node.row.admin_state() == AdminState::Maintenance)
         };
-        let [old, new] = [from, to]
-            .map(|block| Vec::from_iter(self.holders(state, block).into_iter().filter(counts)));
+        let [mut old, new] = [from, to].map(|block| {
+            BTreeSet::from_iter(self.holders(state, block).into_iter().filter(counts))
+        });
         // A node that has not reported since this NameNode started may have the old block too.
-        let unreported = self.nodes.iter().filter(|(_, node)| !node.has_reported);
-        let unknown = unreported.filter(|(id, _)| counts(id) && !old.contains(id)).count();
-        let copies = (old.len() + unknown).min(replication as usize).max(1);
+        let unheard = self.nodes.iter().filter(|(_, node)| !node.has_reported);
+        old.extend(unheard.map(|(id, _)| *id).filter(counts));
+        let copies = old.len().min(replication as usize).max(1);
         if new.len() < copies {
             fail!(Busy, "too few DataNodes take writes to keep {copies} copies");
         }
-        let [old, new] = [old, new].map(|nodes| self.shortfall(nodes.into_iter(), replication));
+        let [old, new] = [old, new].map(|nodes| self.shortfall(nodes.iter().copied(), replication));
         if new > old {
             fail!(Busy, "too few DataNodes take writes to keep the copies in several racks");
         }

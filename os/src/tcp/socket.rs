@@ -119,7 +119,6 @@ mod simulated {
     use parking_lot::Mutex;
     use tokio::io::ReadBuf;
 
-    use super::TcpSocket;
     use crate::simulation::{Connection, wait};
 
     #[derive(Debug)]
@@ -129,9 +128,9 @@ mod simulated {
         pub(super) timeouts: Mutex<[Option<Duration>; 2]>,
     }
 
-    impl TcpSocket {
-        pub(in crate::tcp) fn simulated(connection: Arc<dyn Connection>) -> TcpSocket {
-            TcpSocket::Simulated(SimulatedSocket { connection, timeouts: Mutex::default() })
+    impl super::TcpSocket {
+        pub(in crate::tcp) fn simulated(connection: Arc<dyn Connection>) -> super::TcpSocket {
+            super::TcpSocket::Simulated(SimulatedSocket { connection, timeouts: Mutex::default() })
         }
     }
 

@@ -11,9 +11,8 @@ use tokio::time::sleep;
 
 use crate::checks::{namenodes, replicas};
 use crate::cluster::Role;
-use crate::model::SharedFile;
-use crate::workloads::operator::Backup;
-use crate::workloads::{Run, attempt, reads};
+use crate::model::{Backup, SharedFile};
+use crate::workloads::{Run, attempt, names, reads};
 use crate::{dice, trace};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -46,7 +45,7 @@ pub(crate) fn finish(run: &Rc<Run>) -> LocalBoxFuture<'_, ()> {
         })
         .await;
         read_all(run, &client, run.files.all()).await;
-        run.names.check(run, &client).await;
+        names::check(run, &client).await;
         until(run, "the NameNodes to agree", async || check_agreement(run, &admin).await).await;
         match run.backup.take().filter(|_| !dice::one_in(4)) {
             Some(backup) => restore(run, backup).await,

@@ -10,7 +10,7 @@
 //! | `healing` | The last phase, without faults |
 //! | `workloads` | What clients and the operator do, and what each may expect |
 //! | `checks` | What must hold of the cluster as a whole |
-//! | `model` | What each file may hold |
+//! | `model`, `name_history` | What each file may hold, and which histories of names are linearizable |
 //! | `cluster` | The machines, and the product's nodes on them |
 //! | `platform` | Stand-ins for threads, sockets, disks and clocks |
 //! | `settings`, `dice`, `trace` | What a seed draws, and the record of a run |
@@ -21,6 +21,7 @@ mod cluster;
 mod dice;
 mod healing;
 mod model;
+mod name_history;
 mod nemesis;
 mod platform;
 mod run;

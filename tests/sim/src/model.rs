@@ -40,6 +40,16 @@ pub(crate) struct Version {
     pub(crate) bytes: Option<Bytes>,
     /// While it is appended to, the file may hold any first part of `bytes` that is this long.
     pub(crate) length_min: usize,
+    pub(crate) change: Change,
+}
+
+/// How a version comes from the one before.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Change {
+    Append,
+    InPlace,
+    /// The file is created, replaced or removed.
+    Name,
 }
 
 /// How far a stream's writer has got.
@@ -51,9 +61,15 @@ pub(crate) struct Progress {
     pub(crate) disturbances: Option<u64>,
 }
 
+pub(crate) struct Backup {
+    pub(crate) image: Bytes,
+    /// The files that were not being changed when it began, each with its count of versions then.
+    pub(crate) files: Vec<(SharedFile, usize)>,
+}
+
 impl Version {
-    pub(crate) fn exactly(bytes: Option<Bytes>) -> Version {
-        Version { length_min: bytes.as_ref().map_or(0, Bytes::len), bytes }
+    pub(crate) fn exactly(change: Change, bytes: Option<Bytes>) -> Version {
+        Version { length_min: bytes.as_ref().map_or(0, Bytes::len), bytes, change }
     }
 
     pub(crate) fn allows(&self, found: Option<&[u8]>) -> bool {
@@ -71,7 +87,7 @@ impl Files {
     pub(crate) fn add(&self, path: String, replication: u32) -> SharedFile {
         let file = Rc::new(RefCell::new(File {
             path,
-            versions: vec![Version::exactly(None)],
+            versions: vec![Version::exactly(Change::Name, None)],
             acknowledged: 0,
             durable: 0,
             replication: Some(replication),
@@ -112,11 +128,18 @@ impl File {
         self.acknowledged + 1 == self.versions.len()
     }
 
+    /// Whether the acknowledged bytes must still be there, since a change that is under way or has
+    /// failed can only add to them.
+    pub(crate) fn keeps_its_bytes(&self) -> bool {
+        let later = &self.versions[self.acknowledged + 1..];
+        later.iter().all(|version| version.change == Change::Append)
+    }
+
     /// Notes that the last version is acknowledged in full.
     pub(crate) fn acknowledge(&mut self) {
         self.acknowledged = self.versions.len() - 1;
         let last = &mut self.versions[self.acknowledged];
-        *last = Version::exactly(last.bytes.take());
+        *last = Version::exactly(last.change, last.bytes.take());
         self.durable = last.length_min;
     }
 }

@@ -11,8 +11,8 @@ use crate::campaign::{self, Seeds, run_seed};
 /// About two minutes' worth, in a debug build on two processors.
 const FIXED_SEEDS: Range<u64> = 0..60;
 
-/// Seeds that have found a bug. Each fails again with the mutant of its name, which
-/// `tests/sim/mutants.py` checks.
+/// Bugs that the simulation has found, each with a seed that failed with it. The mutant of the same
+/// name puts the bug back, and `tests/sim/mutants.py NAME` prints a seed for today's source.
 const FINDS: &[(&str, u64)] = &[("unsynced-directory", 214)];
 
 /// The counters that the fixed seeds must reach. A simulation that no longer reached them would
@@ -26,21 +26,27 @@ const RARE_BRANCHES: &[&str] = &[
     "a session has expired",
     "a volume has failed, and is out of use until the node restarts",
     "a volume is back",
+    "append succeeds",
     "cannot sync a replica",
     "cannot write a checkpoint; the log is kept, and grows",
     "caught up; now voting",
+    "clone succeeds",
     "compacted",
     "files restored from a backup",
     "linearizable calls",
     "no longer leading",
+    "overwrite succeeds",
     "recover succeeds",
     "removing a NameNode",
     "sending a checkpoint",
+    "setrep succeeds",
     "states compared",
+    "sync succeeds",
     "the edit log's disk is full; using the reserve",
     "the lock is taken",
     "the upgrade is finalized",
     "this NameNode's files are damaged",
+    "truncate succeeds",
 ];
 
 pub(crate) fn run() -> ExitCode {

@@ -5,7 +5,7 @@
 //! Each kind of line is counted, which shows whether runs reach the product's rare branches.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt::{self, Display, Write as _};
 use std::io::Write as _;
 use std::time::Duration;
@@ -17,6 +17,11 @@ use tracing::{Event, Level, Metadata, Subscriber};
 
 /// How many of the last lines a failure shows, if the trace is not being printed.
 const LINES_KEPT: usize = 40;
+const DAMAGE: [&str; 3] = [
+    "a replica is damaged",
+    "passing over a damaged checkpoint",
+    "this NameNode's files are damaged",
+];
 
 /// How much of a run is printed.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
@@ -40,6 +45,8 @@ struct Trace {
     counters: BTreeMap<String, u64>,
     /// The DataNodes that a NameNode has counted as dead.
     written_off: Vec<String>,
+    /// The machines that have found stored bytes damaged.
+    damaged: BTreeSet<&'static str>,
 }
 
 thread_local! {
@@ -150,6 +157,11 @@ pub(crate) fn was_written_off(datanode: &str) -> bool {
     TRACE.with_borrow(|trace| trace.written_off.iter().any(|name| name == datanode))
 }
 
+/// Whether the machine has ever logged that its log, a checkpoint or a replica is damaged.
+pub(crate) fn has_found_damage(machine: &str) -> bool {
+    TRACE.with_borrow(|trace| trace.damaged.contains(machine))
+}
+
 struct ProductLog(Detail);
 
 #[derive(Default)]
@@ -196,6 +208,8 @@ impl Subscriber for ProductLog {
         note(&message, others.trim_end());
         if message == "a DataNode counts as dead" && !was_written_off(&node) {
             TRACE.with_borrow_mut(|trace| trace.written_off.push(node));
+        } else if DAMAGE.contains(&message.as_str()) {
+            TRACE.with_borrow_mut(|trace| trace.damaged.insert(trace.actor));
         }
     }
 

@@ -78,15 +78,19 @@ impl Segments {
     fn replay(&self, number: u32, last: u32, index: &mut Index) -> io::Result<Option<Tail>> {
         let mut bytes = self.disk.read(&self.path(number))?;
         let scan = segment::scan(&bytes, number.into())?;
+        let (start, end) = (scan.last_batch.start, scan.last_batch.end);
         for (offset, body) in scan.records {
             match Record::decode(&bytes[body])?.body.ok_or_else(|| too_new("a record"))? {
+                // The last process may have died just before it synced this segment's end.
+                record::Body::End(_) if number + 1 == last => {
+                    return self.write_again(number, &bytes[..end], start).map(|_| None);
+                }
                 record::Body::End(_) => return Ok(None),
                 record => {
                     index.absorb(&record, Position { segment: number, offset: offset as u32 })
                 }
             }
         }
-        let (start, end) = (scan.last_batch.start, scan.last_batch.end);
         if number < last {
             // A crash came between making the next segment and closing this one.
             let next = segment::scan(&self.disk.read(&self.path(last))?, last.into())?;
@@ -94,13 +98,10 @@ impl Segments {
                 return Err(damaged(format!("the synced record at offset {end} is damaged")));
             }
         }
-        // The last batch is written again, since after a failed sync the page cache can show bytes
-        // that the disk lacks. Zeros replace the torn tail, which later batches might half cover.
+        // Zeros replace the torn tail, which later batches might half cover.
         bytes.truncate(end);
         bytes.resize(segment_bytes(), 0);
-        let file = self.disk.open(&self.path(number))?;
-        self.reserve.overwrite(|| file.write_all_at(&bytes[start..], start as u64))?;
-        file.sync()?;
+        let file = self.write_again(number, &bytes, start)?;
         let tail = Tail {
             segments: self.clone(),
             number,
@@ -111,6 +112,15 @@ impl Segments {
         };
         tail.mark()?;
         Ok(Some(tail))
+    }
+
+    /// Makes a segment's `bytes` durable from `start` on. A sync alone would not do, since after a
+    /// failed sync the page cache can show bytes that the disk lacks.
+    fn write_again(&self, number: u32, bytes: &[u8], start: usize) -> io::Result<File> {
+        let file = self.disk.open(&self.path(number))?;
+        self.reserve.overwrite(|| file.write_all_at(&bytes[start..], start as u64))?;
+        file.sync()?;
+        Ok(file)
     }
 
     /// Reads entries until their records span `bytes_max`.

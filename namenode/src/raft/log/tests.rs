@@ -139,3 +139,20 @@ async fn a_failed_sync_stops_the_log_and_a_power_cut_keeps_what_was_synced() {
         );
     }
 }
+
+/// After the restart, only the page cache has the record that ends the first segment.
+#[tokio::test]
+async fn a_segment_whose_end_was_never_synced_survives_a_restart_and_then_a_power_cut() {
+    let [dir, faults] = [(); 2].map(|()| tempdir().unwrap());
+    let start = || Log::open(&Disk::with_faults(faults.path()), dir.path(), true).unwrap();
+    let log = start();
+    log.write((0..4).map(|index| entry(index, 1_000_000)).collect()).await.unwrap();
+    let rule = Rule::new(Op::Sync, FIRST_FILE, Action::FailWithIoError);
+    set_rule(faults.path(), Some(&rule)).unwrap();
+    log.write(vec![entry(4, 10), entry(5, 1_000_000)]).await.unwrap_err();
+    set_rule(faults.path(), None).unwrap();
+
+    start().write(vec![entry(5, 10)]).await.unwrap();
+    power_cut(faults.path(), 0).unwrap();
+    assert_eq!(indexes(&open(&dir).unwrap()).await, Vec::from_iter(0..6));
+}

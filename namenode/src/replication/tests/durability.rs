@@ -89,3 +89,16 @@ fn bytes_do_not_move_to_fewer_copies_than_unheard_nodes_may_have() {
     sim.round(61 * SECOND, &[1, 2]);
     check(&sim).unwrap();
 }
+
+#[test]
+fn bytes_do_not_move_to_fewer_racks_than_unheard_nodes_may_give_them() {
+    let mut sim = Sim::new(&["/a", "/a", "/b"]);
+    let [old, new] = [(); 2].map(|()| BlockId(sim.store(&[1, 2, 3])));
+    [old, new].into_iter().for_each(|block| sim.manager.replicas.remove(block, NodeId(3)));
+    sim.join(4, "/a");
+    sim.report(4, new.0, 100, ReplicaState::Closed);
+    let check = |sim: &Sim| sim.manager.check_as_safe(&sim.world.state, (old, new), 3, sim.now);
+    check(&sim).unwrap();
+    sim.manager.nodes.get_mut(&NodeId(3)).unwrap().has_reported = false;
+    assert!(check(&sim).unwrap_err().to_string().contains("several racks"));
+}

@@ -1,7 +1,7 @@
 //! How many disks hold the bytes of each file.
 //!
 //! A copy counts only if it would survive a power cut. The DataNode that faults have robbed of data
-//! is given the benefit of the doubt, since the cluster may have been told that it has a copy.
+//! counts as a holder of each block that it has ever had, since the cluster may have been told so.
 
 use std::collections::BTreeMap;
 
@@ -33,20 +33,20 @@ impl Watch {
     /// background has left a file with fewer copies than it had, unless it asks for fewer.
     pub(super) fn check(&mut self, cluster: &Cluster, files: &Files) {
         let state = cluster.newest_state();
-        let (trusted, robbed) = (set_of(cluster, Machine::is_trusted), robbed(cluster));
+        let trusted = set_of(cluster, Machine::is_trusted);
         for file in files.all() {
             let file = &*file.borrow();
-            if !file.is_settled() || file.durable == 0 {
+            if !file.keeps_its_bytes() || file.durable == 0 {
                 continue;
             }
             let (replication, holders) = check_durable_in(&state, cluster, file);
             let now = Sighting { epoch: (file.resets, cluster.wipes.get()), replication, holders };
-            let fewest = |holders: &[Holders], keep: Holders, add: Holders| {
-                holders.iter().map(|holders| (holders & keep | add).count_ones()).min()
+            let fewest = |holders: &[Holders], among: Holders| {
+                holders.iter().map(|holders| (holders & among).count_ones()).min()
             };
             if let Some(last) = self.0.get(&file.path).filter(|last| last.epoch == now.epoch)
-                && let Some(had) = fewest(&last.holders, trusted, 0)
-                && let Some(has) = fewest(&now.holders, !0, robbed)
+                && let Some(had) = fewest(&last.holders, trusted)
+                && let Some(has) = fewest(&now.holders, !0)
             {
                 let path = &file.path;
                 assert!(
@@ -62,7 +62,7 @@ impl Watch {
 }
 
 /// Checks that what was acknowledged of a file is synced on two DataNodes, or on one if the file
-/// has asked for that. Every change of the file must have been acknowledged.
+/// has asked for that. No change that would replace those bytes may be under way.
 pub(crate) fn check_durable(cluster: &Cluster, file: &File) {
     if file.durable > 0 {
         check_durable_in(&cluster.newest_state(), cluster, file);
@@ -78,13 +78,14 @@ fn check_durable_in(state: &State, cluster: &Cluster, file: &File) -> (u32, Vec<
         let end = extent.block_offset + extent.length.min(durable - extent.offset);
         let data = data_file(extent.block);
         let holders = set_of(cluster, |node| {
-            node.disks()
-                .each()
-                .any(|disk| disk.durable_length(&data).is_some_and(|length| length >= end))
+            node.disks().each().any(|disk| match node.has_lost_data.get() {
+                true => disk.has_ever_had(&data),
+                false => disk.durable_length(&data).is_some_and(|length| length >= end),
+            })
         });
         let (block, copies) = (extent.block, holders.count_ones());
         assert!(
-            (holders | robbed(cluster)).count_ones() >= file.replication_min.min(2),
+            copies >= file.replication_min.min(2),
             "acknowledged bytes of {path}, in block {block}, are synced on only {copies} DataNodes"
         );
         holders

@@ -1,7 +1,7 @@
 //! A machine's disks as its process uses them, and their faults. The first disk is mounted at `/0`,
 //! the second at `/1`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -30,6 +30,8 @@ pub(crate) struct Disk {
     /// The longest that a sync takes, in milliseconds, while the disk is well.
     sync_time: u64,
     pub(crate) faults: DiskFaults,
+    /// Every path that a file has ever had here.
+    names_given: BTreeSet<String>,
 }
 
 type RowChange = (Vec<u8>, Option<Vec<u8>>);
@@ -102,6 +104,10 @@ impl Disk {
     /// The paths of the files, from the top of the disk.
     pub(crate) fn paths(&self) -> impl Iterator<Item = String> + use<> {
         self.storage.all_files().into_iter().map(|(path, _)| path)
+    }
+
+    pub(crate) fn has_ever_had(&self, path: &str) -> bool {
+        self.names_given.contains(path)
     }
 
     /// Flips a bit of the file, and returns its offset, unless the file has only zeros.
@@ -241,7 +247,10 @@ impl FileSystem for ProcessFiles {
         let entry = match mode {
             OpenMode::CreateNew => {
                 trace::note_detail("create", path.display());
-                self.at(Call::Name, path, |disk, path| disk.storage.create(path, false))
+                self.at(Call::Name, path, |disk, path| {
+                    disk.names_given.insert(path.into());
+                    disk.storage.create(path, false)
+                })
             }
             _ => self.at(Call::Inspect, path, |disk, path| disk.storage.find(path)),
         };
@@ -265,6 +274,7 @@ impl FileSystem for ProcessFiles {
         self.at(Call::Name, from, |disk, from| {
             let entry = disk.storage.find(from)?;
             disk.release(to)?;
+            disk.names_given.insert(to.into());
             disk.storage.set_names(&[(from, None), (to, Some(entry))])
         })
     }

@@ -7,10 +7,11 @@ use bytes::Bytes;
 use keelfs_client::{Client, CreateOptions, ErrorKind, Result};
 use keelfs_client_core::Target;
 
-use super::{Run, attempt_allowing};
+use super::attempt::attempt_allowing;
+use super::run::Run;
 use crate::checks::replicas::check_durable;
 use crate::dice::{self, choose, one_in, within};
-use crate::model::{SharedFile, Version};
+use crate::model::{Change, SharedFile, Version};
 use crate::settings::{Settings, Workload};
 
 /// A worker that has this many files replaces them instead of making more.
@@ -93,10 +94,17 @@ async fn perform(
             let options = CreateOptions::new().parents(true).replication(replication);
             let options = options.overwrite(file.borrow().acknowledged > 0);
             let write = client.write(path, data.clone(), &options);
-            change(run, "write", file, Version::exactly(Some(data)), write).await
+            change(run, "write", file, Version::exactly(Change::Name, Some(data)), write).await
         }
         Operation::Remove => {
-            change(run, "remove", file, Version::exactly(None), client.remove_file(path)).await
+            change(
+                run,
+                "remove",
+                file,
+                Version::exactly(Change::Name, None),
+                client.remove_file(path),
+            )
+            .await
         }
         Operation::Append => {
             let data = some_bytes(settings);
@@ -106,7 +114,14 @@ async fn perform(
                 writer.write_bytes(data).await?;
                 writer.close().await
             };
-            change(run, "append", file, Version { bytes, length_min: old.len() }, append).await
+            change(
+                run,
+                "append",
+                file,
+                Version { bytes, length_min: old.len(), change: Change::Append },
+                append,
+            )
+            .await
         }
         Operation::Overwrite => {
             let write =
@@ -121,13 +136,15 @@ async fn perform(
                 }
                 updater.close().await
             };
-            change(run, "overwrite", file, Version::exactly(Some(new)), update).await
+            change(run, "overwrite", file, Version::exactly(Change::InPlace, Some(new)), update)
+                .await
         }
         Operation::Truncate => {
             let length = within(0..=old.len() + 600);
             let new = splice(&old, length, &[]).slice(..length);
             let truncate = client.truncate(path, length as u64);
-            change(run, "truncate", file, Version::exactly(Some(new)), truncate).await
+            change(run, "truncate", file, Version::exactly(Change::InPlace, Some(new)), truncate)
+                .await
         }
         Operation::Clone => {
             let (from, bytes) = (source.borrow().path.clone(), source.borrow().settled());
@@ -144,8 +161,10 @@ async fn perform(
             let [from, to] = [&from, path].map(|path| Target::followed(Path::new(path)));
             let (from, to) = ((from?, start as u64), (to?, offset as u64));
             let clone = client.core().namenode().clone_range(from, to, length as u64);
-            change(run, "clone", file, Version::exactly(Some(new)), async { clone.await.map(drop) })
-                .await
+            change(run, "clone", file, Version::exactly(Change::InPlace, Some(new)), async {
+                clone.await.map(drop)
+            })
+            .await
         }
         Operation::SetReplication => {
             let replication = if one_in(3) { within(3..=5) } else { replication(settings) };

@@ -1,21 +1,17 @@
 //! Clients that contend for one exclusive lock. Two may think that they have it only if the session
 //! of one has ended.
 
-use std::cell::RefCell;
 use std::path::Path;
 
 use keelfs_client::{Client, CreateOptions, ErrorKind, Result};
 use keelfs_client_core::{Lock, LockMode, SessionId, Target};
 use tokio::time::sleep;
 
-use super::{Run, attempt, attempt_allowing};
+use super::attempt::{attempt, attempt_allowing};
+use super::run::Run;
 use crate::{dice, trace};
 
 const PATH: &str = "/lock";
-
-/// The sessions that were granted the lock, and have not begun to give it up.
-#[derive(Default)]
-pub(super) struct Holders(RefCell<Vec<SessionId>>);
 
 pub(super) async fn work(run: &Run, client: &Client) {
     let (mut exists, options) = (false, CreateOptions::new());
@@ -45,11 +41,11 @@ async fn hold_lock(run: &Run, client: &Client) -> Result<()> {
     }
     let state = run.cluster.newest_state();
     let is_alive = |holder: &SessionId| state.sessions().ids().any(|id| id == *holder);
-    run.locks.0.borrow_mut().push(id);
-    run.locks.0.borrow_mut().retain(is_alive);
-    let holders = run.locks.0.borrow().clone();
+    run.lock_holders.borrow_mut().push(id);
+    run.lock_holders.borrow_mut().retain(is_alive);
+    let holders = run.lock_holders.borrow().clone();
     assert!(holders.len() <= 1, "the live sessions {holders:?} all have the exclusive lock");
     sleep(dice::millis(10, 3000)).await;
-    run.locks.0.borrow_mut().retain(|holder| *holder != id);
+    run.lock_holders.borrow_mut().retain(|holder| *holder != id);
     attempt("unlock", &subject, set(LockMode::Unlocked)).await.map(drop)
 }

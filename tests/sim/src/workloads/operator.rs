@@ -6,14 +6,14 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use keelfs_client::{Admin, ClusterReport, Duty, ErrorKind, MemberState, NodeState, Result};
 use tokio::time::sleep;
 
-use super::{Run, attempt, attempt_allowing};
+use super::attempt::{attempt, attempt_allowing};
+use super::run::Run;
 use crate::cluster::{Role, address};
 use crate::dice::{self, choose, one_in};
-use crate::model::SharedFile;
+use crate::model::Backup;
 use crate::settings::Workload;
 use crate::trace;
 
@@ -21,12 +21,6 @@ use crate::trace;
 const REFUSALS: [ErrorKind; 4] =
     [ErrorKind::InvalidInput, ErrorKind::NotFound, ErrorKind::Busy, ErrorKind::ReadOnly];
 const DRAIN_POLLS: u32 = 16;
-
-pub(crate) struct Backup {
-    pub(crate) image: Bytes,
-    /// The files that were not being changed when it began, each with its count of versions then.
-    pub(crate) files: Vec<(SharedFile, usize)>,
-}
 
 struct Operator<'a> {
     run: &'a Rc<Run>,

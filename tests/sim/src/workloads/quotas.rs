@@ -2,7 +2,8 @@
 
 use keelfs_client::{Client, CreateOptions, ErrorKind, QuotaLimits, Result};
 
-use super::{Run, attempt, attempt_allowing};
+use super::attempt::{attempt, attempt_allowing};
+use super::run::Run;
 use crate::dice::{self, within};
 
 const DIRECTORY: &str = "/quota";

@@ -2,8 +2,9 @@
 
 use keelfs_client::{Client, ErrorKind, Result};
 
-use super::{Run, attempt_allowing};
-use crate::model::{File, SharedFile, Version};
+use super::attempt::attempt_allowing;
+use super::run::Run;
+use crate::model::{Change, File, SharedFile, Version};
 
 /// Reads a file, and fails the run if what it returns is not allowed.
 pub(crate) async fn read(client: &Client, file: &SharedFile) -> Result<()> {
@@ -13,10 +14,11 @@ pub(crate) async fn read(client: &Client, file: &SharedFile) -> Result<()> {
     };
     let result = attempt_allowing(&[ErrorKind::NotFound], "read", &path, client.read(&path)).await;
     allowed.extend_from_slice(&file.borrow().versions[first_later..]);
+    let may_have_gone = allowed[1..].iter().any(|version| version.change == Change::Name);
     let found = match result {
         Ok(bytes) => Some(bytes),
         // A file that is replaced or removed may also go in the middle of a read.
-        Err(error) if error.kind() == ErrorKind::NotFound && allowed.len() > 1 => return Ok(()),
+        Err(error) if error.kind() == ErrorKind::NotFound && may_have_gone => return Ok(()),
         Err(error) if error.kind() == ErrorKind::NotFound => None,
         Err(error) => return Err(error),
     };
@@ -26,18 +28,16 @@ pub(crate) async fn read(client: &Client, file: &SharedFile) -> Result<()> {
     Ok(())
 }
 
-/// Reads what the writer of a stream has synced, which must outlast the loss of any one DataNode.
+/// Reads the bytes that were acknowledged as durable, which must outlast the loss of any one
+/// DataNode even if later ones do not.
 pub(crate) async fn read_synced_part(client: &Client, file: &SharedFile) -> Result<()> {
-    let (path, synced) = match &*file.borrow() {
-        File {
-            path,
-            versions,
-            durable: durable @ 1..,
-            stream: Some(_),
-            replication_min: 2..,
-            ..
-        } => (path.clone(), versions[1].bytes.clone().unwrap_or_default().slice(..durable)),
-        _ => return Ok(()),
+    let (path, synced) = {
+        let file = file.borrow();
+        if file.durable == 0 || file.replication_min < 2 || !file.keeps_its_bytes() {
+            return Ok(());
+        }
+        let bytes = file.versions[file.acknowledged].bytes.clone().unwrap_or_default();
+        (file.path.clone(), bytes.slice(..file.durable))
     };
     let read = async { client.open(&path).await?.read_at(0, synced.len() as u64).await };
     let found = attempt_allowing(&[], "read the synced part", &path, read).await?;
@@ -60,7 +60,7 @@ fn is_blend(found: &[u8], versions: &[Version]) -> bool {
 }
 
 fn describe(found: Option<&[u8]>, allowed: &[Version]) -> String {
-    let version = |Version { bytes, length_min }: &Version| match bytes {
+    let version = |Version { bytes, length_min, .. }: &Version| match bytes {
         None => "absent".into(),
         Some(bytes) => {
             let same =

@@ -6,11 +6,13 @@
 use keelfs_client::{Client, CreateOptions, ErrorKind, Result};
 use tokio::time::sleep;
 
-use super::{Run, attempt, attempt_allowing, files};
+use super::attempt::{attempt, attempt_allowing};
+use super::files;
+use super::run::Run;
 use crate::checks::replicas::check_durable;
 use crate::cluster::{Cluster, Role};
 use crate::dice::{self, one_in, within};
-use crate::model::{File, Progress, SharedFile, Version};
+use crate::model::{Change, File, Progress, SharedFile, Version};
 
 /// How many DataNodes' processes have ended, or `None` if a DataNode is not trusted. While this
 /// stays the same, the cluster has no excuse to lose a byte that was only flushed.
@@ -47,7 +49,11 @@ async fn write_log(run: &Run, client: &Client) -> Result<()> {
         dice::bytes(dice::skewed(settings.block_size / 4, settings.block_size * 3) as usize);
     let replication = files::replication(settings);
     let file = run.files.add(path.clone(), replication);
-    file.borrow_mut().versions.push(Version { bytes: Some(planned.clone()), length_min: 0 });
+    file.borrow_mut().versions.push(Version {
+        bytes: Some(planned.clone()),
+        length_min: 0,
+        change: Change::Name,
+    });
     file.borrow_mut().stream =
         Some(Progress { flushed: 0, recovered: None, disturbances: disturbances(&run.cluster) });
     let options = CreateOptions::new().parents(true).replication(replication);
@@ -98,7 +104,7 @@ async fn recover(run: &Run, client: &Client, file: &SharedFile) -> Result<()> {
         earlier.is_none_or(|earlier| earlier == length),
         "{path} was closed at {earlier:?} bytes, and now has {length}"
     );
-    let Version { bytes, length_min } = &mut file.versions[1];
+    let Version { bytes, length_min, .. } = &mut file.versions[1];
     bytes.iter_mut().for_each(|bytes| bytes.truncate(length));
     *length_min = length;
     check_recovered(run, file);

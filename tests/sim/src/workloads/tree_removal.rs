@@ -5,7 +5,8 @@
 use keelfs_client::{Client, ErrorKind, Result};
 use tokio::time::sleep;
 
-use super::{Run, attempt, attempt_allowing};
+use super::attempt::{attempt, attempt_allowing};
+use super::run::Run;
 use crate::dice;
 
 pub(super) async fn work(run: &Run, root: &Client, host: &str) {
