@@ -60,7 +60,10 @@ pub(crate) fn run(node: &DataNode, order: &CopyOrder, volume: &Arc<Volume>) -> R
             let length = (order.length - offset).min(PACKET_BYTES_MAX as u64);
             node.fetch_limiter.acquire_blocking(length);
             data.clear();
-            block_on(sources.fetch_from_any(offset..offset + length, &mut data))?;
+            block_on(
+                &tokio::runtime::Handle::current(),
+                sources.fetch_from_any(offset..offset + length, &mut data),
+            )?;
             let mut payload = Payload::new(&node.buffers, length as usize);
             // The source's replica may be longer than the sealed length. Its last checksum then
             // covers bytes that this copy leaves out, so the checksums are computed again.

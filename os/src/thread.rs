@@ -73,13 +73,13 @@ pub async fn block_in_place<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     tokio::task::block_in_place(work)
 }
 
-/// Blocks a thread of [`spawn_blocking`] until `future` ends.
-pub fn block_on<F: Future>(future: F) -> F::Output {
+/// Blocks a thread until `future`, whose sockets and timers are those of `runtime`, has ended.
+pub fn block_on<F: Future>(runtime: &Handle, future: F) -> F::Output {
     #[cfg(feature = "simulation")]
     if simulator().is_some() {
         return simulation::wait(future);
     }
-    Handle::current().block_on(future)
+    runtime.block_on(future)
 }
 
 /// Blocks the thread for `duration`.

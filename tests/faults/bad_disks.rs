@@ -92,6 +92,27 @@ async fn a_volume_that_fails_or_vanishes_is_made_up_for_and_its_node_goes_on() {
     }
 }
 
+/// A disk is added, and at the next start the old one is not mounted.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_takes_no_new_identity_while_the_volume_with_its_own_is_away() {
+    let cluster = Cluster::start(1, 1).await;
+    let (client, node) = (cluster.client().await, &cluster.datanodes[0]);
+    let data = put(&client, "/file", 1).await;
+    node.kill();
+    let [old, away] = ["data", "away"].map(|name| node.home.join(name));
+    fs::rename(&old, &away).unwrap();
+    fs::write(&old, "").unwrap();
+    cluster.configure(node, |file| file["volumes"] = vec!["data", "added"].into());
+    node.start();
+    node.await_log("only empty volumes can be used");
+    node.await_exit();
+
+    fs::remove_file(&old).unwrap();
+    fs::rename(&away, &old).unwrap();
+    node.start();
+    assert_holds(&client, "/file", &data).await;
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_lack_of_descriptors_or_a_hidden_directory_condemns_nothing() {
     let cluster = Cluster::unstarted(3, 4)

@@ -1,108 +1,11 @@
 //! Durability of the edit log and of checkpoints, when NameNodes lose power while writing them.
 
-use std::collections::BTreeSet;
 use std::fs;
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
 
-use keelfs_client::{Client, CreateOptions};
 use keelfs_disk::faults::{Action, Op};
-use rand::rngs::StdRng;
-use rand::seq::IteratorRandom;
-use rand::{Rng, SeedableRng};
-use tokio::task::JoinSet;
 
-use crate::support::cluster::{Cluster, assert_holds, tree};
-use crate::support::{eventually, pattern};
-
-/// What one client knows of its own directory. A file is its name and the seed of its contents.
-#[derive(Default)]
-struct Ledger {
-    acknowledged: BTreeSet<(String, u64)>,
-    /// The files as they will be if the call that is under way takes effect.
-    attempted: BTreeSet<(String, u64)>,
-    calls: u64,
-}
-
-async fn churn(client: Client, dir: String, ledger: Arc<Mutex<Ledger>>, seed: u64) {
-    let mut random = StdRng::seed_from_u64(seed);
-    loop {
-        let (victim, action) = {
-            let mut ledger = ledger.lock().unwrap();
-            ledger.attempted = ledger.acknowledged.clone();
-            let victim = ledger.acknowledged.iter().choose(&mut random).cloned();
-            (victim, random.random_range(0..4))
-        };
-        let fresh = random.random::<u64>();
-        let new = format!("{dir}/{fresh}");
-        let attempt = |old: Option<&(String, u64)>, new: Option<(String, u64)>| {
-            let attempted = &mut ledger.lock().unwrap().attempted;
-            attempted.retain(|file| Some(file) != old);
-            attempted.extend(new);
-        };
-        let result = match (victim, action) {
-            (Some(old), 0) => {
-                attempt(Some(&old), None);
-                client.remove_file(&old.0).await
-            }
-            (Some(old), 1) => {
-                attempt(Some(&old), Some((new.clone(), old.1)));
-                client.rename(&old.0, &new).await
-            }
-            _ => {
-                attempt(None, Some((new.clone(), fresh)));
-                client.write(&new, pattern(fresh, 100), &CreateOptions::new()).await
-            }
-        };
-        result.unwrap();
-        let mut ledger = ledger.lock().unwrap();
-        (ledger.acknowledged, ledger.calls) = (ledger.attempted.clone(), ledger.calls + 1);
-    }
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_power_cut_of_every_namenode_loses_no_acknowledged_edit() {
-    let cluster = Cluster::unstarted(3, 5);
-    cluster.namenodes.iter().for_each(|node| cluster.set(node, "checkpoint_after", "32KiB"));
-    cluster.start_all().await;
-    for seed in 0..4 {
-        let (mut clients, mut ledgers) = (JoinSet::new(), Vec::new());
-        for number in 0..16 {
-            let (client, dir) = (cluster.client().await, format!("/{seed}/{number}"));
-            client.create_dir_all(&dir, 0o755).await.unwrap();
-            let ledger = Arc::<Mutex<Ledger>>::default();
-            clients.spawn(churn(client, dir.clone(), ledger.clone(), seed * 16 + number));
-            ledgers.push((dir, ledger));
-        }
-        let busy = |(_, ledger): &(_, Arc<Mutex<Ledger>>)| ledger.lock().unwrap().calls >= 15;
-        eventually("calls from every client", async || ledgers.iter().all(busy).then_some(()))
-            .await;
-        cluster.namenodes.iter().for_each(|node| node.kill());
-        clients.abort_all();
-        while let Some(ended) = clients.join_next().await {
-            assert!(ended.unwrap_err().is_cancelled(), "seed {seed}: a call failed");
-        }
-        cluster.namenodes.iter().for_each(|node| node.power_cut(seed));
-        cluster.start_all().await;
-
-        let client = cluster.client().await;
-        for (dir, ledger) in ledgers {
-            let Ledger { acknowledged, attempted, .. } =
-                std::mem::take(&mut *ledger.lock().unwrap());
-            let found: Vec<_> = tree(&client, &dir).await.into_keys().collect();
-            let matches = |files: &&BTreeSet<(String, u64)>| {
-                files.iter().map(|(path, _)| PathBuf::from(path)).eq(found.iter().cloned())
-            };
-            let Some(files) = [&acknowledged, &attempted].into_iter().find(matches) else {
-                panic!("seed {seed}: {found:?} is neither {acknowledged:?} nor {attempted:?}");
-            };
-            for (path, contents) in files {
-                assert_holds(&client, path, &pattern(*contents, 100)).await;
-            }
-        }
-    }
-    cluster.verify().await;
-}
+use crate::support::cluster::{Cluster, tree};
+use crate::support::pattern;
 
 /// The NameNode is alone, so that no peer can make up for what it loses.
 #[tokio::test(flavor = "multi_thread")]

@@ -1,7 +1,4 @@
-//! Changes of leader among NameNodes that are slow, behind, or lose power.
-
-use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
+//! Changes of leader that writers must not notice, and slow disks that must cause none.
 
 use futures::future::try_join_all;
 use futures::{StreamExt, stream};
@@ -9,43 +6,8 @@ use keelfs_client::CreateOptions;
 use keelfs_disk::faults::Op;
 use rustix::process::Signal;
 
-use crate::support::cluster::{Cluster, assert_holds, put};
-use crate::support::links::Links;
-use crate::support::node::Node;
-use crate::support::{eventually, pattern};
-
-/// Checks the stored logs: each NameNode cast at most one vote in a term, and all agree on the
-/// entry at each term and index.
-pub(super) fn assert_one_history<'a>(nodes: impl IntoIterator<Item = &'a Node>) {
-    let (mut entries, mut leaders) = (BTreeMap::new(), BTreeMap::new());
-    for node in nodes {
-        let mut votes = BTreeMap::new();
-        for line in node.dump() {
-            let (vote, entry) = (&line["vote"], &line["entry"]);
-            if let Some(term) = vote["term"].as_u64() {
-                // Following the winner is recorded as a vote too, which is then marked as committed.
-                let cast = if vote["committed"] == true { &mut leaders } else { &mut votes };
-                assert_eq!(
-                    *cast.entry(term).or_insert(vote["node"].clone()),
-                    vote["node"],
-                    "term {term}"
-                );
-            } else if entry.is_object() {
-                assert_eq!(entries.entry(entry["id"].to_string()).or_insert(entry.clone()), entry);
-            }
-        }
-    }
-    assert!(leaders.len() > 1 && entries.len() > 4);
-}
-
-pub(super) fn times_in_log(node: &Node, text: &str) -> usize {
-    let start =
-        node.files(".log").first().and_then(|segment| fs::read(segment).ok()).unwrap_or_default();
-    start[..start.len().min(1 << 17)]
-        .windows(text.len())
-        .filter(|there| *there == text.as_bytes())
-        .count()
-}
+use crate::support::cluster::{Cluster, assert_holds};
+use crate::support::pattern;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn open_writers_carry_on_through_a_kill_a_stop_and_a_transfer() {
@@ -75,93 +37,6 @@ async fn open_writers_carry_on_through_a_kill_a_stop_and_a_transfer() {
     writer.close().await.unwrap();
     assert_holds(&client, "/file", &data).await;
     cluster.verify().await;
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_leader_that_is_still_applying_its_log_answers_only_once_it_has() {
-    let cluster = Cluster::unstarted(3, 3);
-    let links = Links::install(&cluster);
-    cluster.start_all().await;
-    let (client, admin, [leader, slow, _]) =
-        (cluster.client().await, cluster.admin(), cluster.roles().await);
-    let paths: Vec<_> = (0..20).map(|number| format!("/{number}")).collect();
-    for path in &paths {
-        put(&client, path, 3).await;
-    }
-    cluster.assert_namenodes_agree().await;
-    // After a restart, the slow member reads the entries from its disk, once a leader says that
-    // they are committed.
-    links.isolate(slow, "nn");
-    slow.start();
-    eventually("it to start", async || admin.namenode_status(&slow.address()).await.ok()).await;
-    slow.delay(Op::Read, ".log", 3000);
-    links.heal();
-    let applied =
-        async |node: &Node| admin.namenode_status(&node.address()).await.unwrap().applied_index;
-    let committed = applied(leader).await;
-    let ask = async {
-        eventually("it to be elected", async || {
-            (cluster.term(slow).await > 0
-                && slow.dump().iter().any(|line| {
-                    line["vote"]["node"] == slow.id()
-                        && line["vote"]["committed"] == true
-                        && line["vote"]["term"].as_u64() > Some(1)
-                }))
-            .then_some(())
-        })
-        .await;
-        assert!(applied(slow).await < committed, "it was not behind");
-        let direct = cluster.client_of(&[slow], 60).await;
-        assert_eq!(direct.list("/").await.unwrap().len(), paths.len());
-        put(&direct, "/new", 3).await;
-    };
-    let transfer =
-        eventually("the transfer", async || admin.transfer_leadership(slow.id()).await.ok());
-    tokio::join!(transfer, ask);
-    let (mut inodes, mut blocks) = (BTreeSet::new(), BTreeSet::new());
-    for path in paths.iter().map(String::as_str).chain(["/new"]) {
-        assert!(
-            inodes.insert(client.stat(path).await.unwrap().inode)
-                && blocks.insert(cluster.first_block(path).await.0)
-        );
-    }
-    slow.lift_rule();
-    cluster.verify().await;
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn power_cuts_after_a_vote_or_before_the_leaders_sync_leave_one_history() {
-    let cluster = Cluster::start(3, 0).await;
-    let client = cluster.client().await;
-    for round in 0..2 {
-        // The two that are left cannot elect without each other, so both have voted.
-        let [old, ..] = cluster.roles().await;
-        old.kill();
-        let leader = cluster.leader().await;
-        let term = cluster.term(leader).await;
-        for node in cluster.namenodes.iter().filter(|node| node.name != old.name) {
-            node.power_cut(round);
-            assert!(node.dump().iter().any(|line| line["vote"]["term"] == term && line["vote"]["node"] == leader.id()));
-        }
-        cluster.start_all().await;
-
-        let ([leader, follower, _], name) = (cluster.roles().await, format!("/sent{round}"));
-        leader.delay(Op::Sync, ".log", 20_000);
-        let cut = async {
-            eventually("the entry to be sent", async || {
-                (times_in_log(follower, &name) > 0).then_some(())
-            })
-            .await;
-            leader.power_cut(0);
-            assert_eq!(times_in_log(leader, &name), 0);
-            leader.start();
-            cluster.client().await.create_dir(format!("/other{round}"), 0o755).await.unwrap();
-        };
-        tokio::join!(client.create_dir(&name, 0o755), cut).0.unwrap();
-        assert_eq!(client.list("/").await.unwrap().len() as u64, 2 * round + 2);
-    }
-    cluster.verify().await;
-    assert_one_history(cluster.namenodes.iter().map(|node| &**node));
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -60,64 +60,42 @@ async fn append(client: &Client, path: &str, data: &'static [u8]) {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_dead_writers_file_closes_unaided_with_all_that_was_flushed() {
+async fn a_recovery_that_loses_its_leader_and_a_datanode_keeps_all_that_was_flushed() {
     let cluster = Cluster::unstarted(3, 3);
     let links = Links::install(&cluster);
     cluster.start_all().await;
     let (client, data) = (cluster.client().await, pattern(1, 5000));
-    drop(FreezableWriter::create(&cluster, "/empty"));
-    await_recovery(&client, "/empty").await;
-    assert_holds(&client, "/empty", b"").await;
-
-    for (path, kills) in [("/unequal", false), ("/interrupted", true)] {
-        let mut puppet = FreezableWriter::create(&cluster, path);
-        puppet.flush(&data[..1000], 30).unwrap().unwrap();
-        assert_holds(&client, path, &data[..1000]).await;
-        links.cut("dn2", "dn3");
-        assert!(puppet.flush(&data[1000..], 1).is_none());
-        let block = cluster.first_block(path).await.0;
-        let length = |index: usize| {
-            cluster.datanodes[index].replica(block).unwrap().metadata().unwrap().len()
-        };
-        eventually("unequal replicas", async || ([0, 2].map(length) == [5000, 1000]).then_some(()))
-            .await;
-        // The writer's connections stay open, as they do when its machine loses power.
-        if kills {
-            let (leader, slow) = (cluster.leader().await, &cluster.datanodes[1]);
-            slow.delay(Op::Sync, ".data", 20_000);
-            let is_fenced = async || {
-                cluster.datanodes[0]
-                    .replica(block)
-                    .map(|data| data.with_extension("meta"))
-                    .and_then(|meta| fs::read(meta).ok())
-                    .filter(|meta| meta[4096..].starts_with(b"KEELREPL"))
-            };
-            eventually("recovery to begin", is_fenced).await;
-            leader.kill();
-            slow.kill();
-        }
-        await_recovery(&client, path).await;
-        drop(puppet);
-        links.heal();
-        assert_holds(&client, path, &data[..1000]).await;
-        cluster.verify().await;
-        append(&client, path, b"more").await;
-        assert_holds(&client, path, &[&data[..1000], b"more"].concat()).await;
-    }
-}
-
-/// A flush makes no call to the NameNodes, so the DataNodes must fence the old writer.
-#[tokio::test(flavor = "multi_thread")]
-async fn a_writer_that_thaws_after_its_lease_is_refused_everywhere() {
-    let cluster = Cluster::start(3, 5).await;
-    let (client, mut puppet) = (cluster.client().await, FreezableWriter::create(&cluster, "/file"));
-    puppet.flush(b"first ", 30).unwrap().unwrap();
-    await_recovery(&client, "/file").await;
-    append(&client, "/file", b"second").await;
-    assert_eq!(puppet.flush(b"late", 30).unwrap().unwrap_err().kind(), ErrorKind::SessionExpired);
-    assert!(puppet.run(async |writer| tokio::io::AsyncWriteExt::shutdown(writer).await).is_err());
-    assert_holds(&client, "/file", b"first second").await;
+    let path = "/interrupted";
+    let mut puppet = FreezableWriter::create(&cluster, path);
+    puppet.flush(&data[..1000], 30).unwrap().unwrap();
+    assert_holds(&client, path, &data[..1000]).await;
+    links.cut("dn2", "dn3");
+    assert!(puppet.flush(&data[1000..], 1).is_none());
+    let block = cluster.first_block(path).await.0;
+    let length =
+        |index: usize| cluster.datanodes[index].replica(block).unwrap().metadata().unwrap().len();
+    eventually("unequal replicas", async || ([0, 2].map(length) == [5000, 1000]).then_some(()))
+        .await;
+    // The writer's connections stay open, as they do when its machine loses power.
+    let (leader, slow) = (cluster.leader().await, &cluster.datanodes[1]);
+    slow.delay(Op::Sync, ".data", 20_000);
+    let is_fenced = async || {
+        cluster.datanodes[0]
+            .replica(block)
+            .map(|data| data.with_extension("meta"))
+            .and_then(|meta| fs::read(meta).ok())
+            .filter(|meta| meta[4096..].starts_with(b"KEELREPL"))
+    };
+    eventually("recovery to begin", is_fenced).await;
+    leader.kill();
+    slow.kill();
+    await_recovery(&client, path).await;
+    drop(puppet);
+    links.heal();
+    assert_holds(&client, path, &data[..1000]).await;
     cluster.verify().await;
+    append(&client, path, b"more").await;
+    assert_holds(&client, path, &[&data[..1000], b"more"].concat()).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,13 +1,14 @@
 //! Changes to the NameNodes' member list, and members so far behind that they must be sent a
 //! checkpoint.
 
+use std::collections::BTreeMap;
+use std::fs;
 use std::sync::Arc;
 
 use keelfs_client::{CreateOptions, ErrorKind, MemberState};
 use keelfs_disk::faults::Op;
 use rustix::process::Signal;
 
-use super::elections::{assert_one_history, times_in_log};
 use crate::support::cluster::{Cluster, assert_holds, put};
 use crate::support::links::Links;
 use crate::support::node::Node;
@@ -17,6 +18,39 @@ async fn start_empty(cluster: &Cluster, node: &Node) {
     node.start();
     let answers = async || cluster.admin().namenode_status(&node.address()).await.ok();
     eventually("the new NameNode", answers).await;
+}
+
+/// Checks the stored logs: each NameNode cast at most one vote in a term, and all agree on the
+/// entry at each term and index.
+fn assert_one_history<'a>(nodes: impl IntoIterator<Item = &'a Node>) {
+    let (mut entries, mut leaders) = (BTreeMap::new(), BTreeMap::new());
+    for node in nodes {
+        let mut votes = BTreeMap::new();
+        for line in node.dump() {
+            let (vote, entry) = (&line["vote"], &line["entry"]);
+            if let Some(term) = vote["term"].as_u64() {
+                // Following the winner is recorded as a vote too, which is then marked as committed.
+                let cast = if vote["committed"] == true { &mut leaders } else { &mut votes };
+                assert_eq!(
+                    *cast.entry(term).or_insert(vote["node"].clone()),
+                    vote["node"],
+                    "term {term}"
+                );
+            } else if entry.is_object() {
+                assert_eq!(entries.entry(entry["id"].to_string()).or_insert(entry.clone()), entry);
+            }
+        }
+    }
+    assert!(leaders.len() > 1 && entries.len() > 4);
+}
+
+fn times_in_log(node: &Node, text: &str) -> usize {
+    let start =
+        node.files(".log").first().and_then(|segment| fs::read(segment).ok()).unwrap_or_default();
+    start[..start.len().min(1 << 17)]
+        .windows(text.len())
+        .filter(|there| *there == text.as_bytes())
+        .count()
 }
 
 /// No client's or DataNode's file names the added members.

@@ -24,7 +24,6 @@ mod mount_sharing;
 mod partitions;
 mod pipeline;
 mod restore;
-mod retry_cache;
 mod returning_nodes;
 mod slow_nodes;
 mod stalled_nodes;

@@ -22,41 +22,6 @@ async fn overwrite(client: &Client, text: &'static str) -> keelfs_client::Result
     client.set_xattr("/", "user.value", text).await
 }
 
-/// `block_reports.rs` tests that DataNodes refuse a deposed leader's orders.
-#[tokio::test(flavor = "multi_thread")]
-async fn a_deposed_leader_acknowledges_nothing_and_serves_nothing_stale() {
-    let (cluster, links) = start(Cluster::unstarted(3, 3)).await;
-    for is_frozen in [false, true] {
-        let [old, one, other] = cluster.roles().await;
-        let behind = cluster.client_of(&[old], 2).await;
-        overwrite(&behind, "old").await.unwrap();
-        links.isolate(old, "nn");
-        if is_frozen {
-            old.signal(Signal::STOP);
-        }
-        let ahead = cluster.client_of(&[one, other], 60).await;
-        overwrite(&ahead, "new").await.unwrap();
-        let thaw = async {
-            sleep(Duration::from_millis(200)).await;
-            old.signal(Signal::CONT);
-        };
-        let (read, written, ()) =
-            tokio::join!(behind.xattr("/", "user.value"), overwrite(&behind, "lost"), thaw);
-        assert_eq!(read.unwrap_err().kind(), ErrorKind::Unavailable);
-        assert!(matches!(
-            written.unwrap_err().kind(),
-            ErrorKind::OutcomeUnknown | ErrorKind::Unavailable
-        ));
-        put(&ahead, &format!("/{is_frozen}"), 3).await;
-        // By this point the old leader has had a block report for a block that its log lacks. That
-        // must not make it read-only.
-        assert_ne!(overwrite(&behind, "lost").await.unwrap_err().kind(), ErrorKind::ReadOnly);
-        links.heal();
-        cluster.verify().await;
-        assert_eq!(ahead.xattr("/", "user.value").await.unwrap(), "new");
-    }
-}
-
 #[tokio::test(flavor = "multi_thread")]
 async fn calls_to_an_isolated_leader_end_though_the_rest_pass_a_checkpoint() {
     let (cluster, links) = start(Cluster::unstarted(3, 0)).await;

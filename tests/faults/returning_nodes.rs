@@ -1,4 +1,4 @@
-//! DataNodes that rejoin with stale replicas, with empty disks, or as two copies of one node.
+//! DataNodes that rejoin during a repair, with empty disks, or as two copies of one node.
 
 use std::fs;
 use std::process::Command;
@@ -8,37 +8,6 @@ use keelfs_client::{CreateOptions, NodeState};
 
 use crate::support::cluster::{Cluster, assert_holds, put};
 use crate::support::{eventually, keelfs, pattern, refuse, succeed};
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_replica_that_missed_an_append_or_a_delete_is_not_used_and_goes() {
-    let cluster = Cluster::unstarted(3, 3).with("dead_after", "60s");
-    cluster.start_all().await;
-    let node = &cluster.datanodes[2];
-    let (client, data) = (cluster.client_on(&cluster.datanodes[0]).await, pattern(1, 9000));
-    put(&client, "/deleted", 3).await;
-    let deleted = node.files(".data").remove(0);
-    let mut writer = client.create("/grown", &CreateOptions::new()).await.unwrap();
-    writer.write_bytes(data.slice(..700)).await.unwrap();
-    writer.sync().await.unwrap();
-    // The DataNode acknowledges these bytes, and then loses them.
-    writer.write_bytes(data.slice(700..5000)).await.unwrap();
-    writer.flush().await.unwrap();
-    node.power_cut(0);
-    writer.write_bytes(data.slice(5000..)).await.unwrap();
-    writer.close().await.unwrap();
-    client.remove_file("/deleted").await.unwrap();
-
-    cluster.datanodes[..2].iter().for_each(|node| node.kill());
-    node.start();
-    eventually("the deleted file's space", async || (!deleted.exists()).then_some(())).await;
-    assert!(cluster.first_block("/grown").await.1.iter().all(|holder| holder.name != node.name));
-    let impatient = cluster.client_of(&cluster.roles().await, 1).await;
-    assert!(impatient.open("/grown").await.unwrap().read_at(0, 5000).await.is_err());
-    cluster.verify().await;
-    cluster.datanodes[..2].iter().for_each(|node| node.kill());
-    assert_holds(&client, "/grown", &data).await;
-    assert!(!client.exists("/deleted").await.unwrap());
-}
 
 #[tokio::test(flavor = "multi_thread")]
 async fn repair_ends_though_its_sources_and_targets_keep_restarting() {

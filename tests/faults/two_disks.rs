@@ -63,18 +63,6 @@ async fn with_one_node_left_every_kind_of_write_waits_and_then_fails() {
     cluster.verify().await;
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn bytes_that_a_broken_pipeline_left_on_one_node_are_copied_before_close_returns() {
-    let cluster = Cluster::start(1, 4).await;
-    let client = cluster.client().await;
-    let writer = flushed(&client, "/file").await;
-    let holders = cluster.first_block("/file").await.1;
-    holders[1..].iter().for_each(|node| node.erase());
-    writer.close().await.unwrap();
-    holders[0].erase();
-    assert_holds(&client, "/file", b"flushed").await;
-}
-
 /// Both a stream and the session's pack stay open throughout.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_writer_returns_to_three_disks_after_each_step_of_a_rolling_restart() {

@@ -19,6 +19,13 @@ fn start() -> Jobs {
     jobs
 }
 
+/// Like [`job`], without the search for the bad record, which runs the mapper dozens of times.
+fn quick_job(jobs: &Jobs, kind: &str, mapper: &str, files: &[&str]) -> Command {
+    let mut command = job(jobs, kind, mapper, files);
+    command.args(["-D", "keelfs.task.search.timeout=0"]);
+    command
+}
+
 /// A job of one map and one attempt. `kind` is `run` or `streaming`.
 fn job(jobs: &Jobs, kind: &str, mapper: &str, files: &[&str]) -> Command {
     let (dashes, rest) = if kind == "run" { ("--", "") } else { ("-", "-reducer NONE") };
@@ -43,8 +50,9 @@ fn a_crash_before_the_last_stage_fails_the_job_with_its_error_wherever_the_pipel
     ] {
         fs::write(jobs.local(name), text).unwrap();
     }
+    let error = refuse(&mut job(&jobs, "run", "python3 x.py | sort", &["x.py"]));
+    assert!(error.contains("ValueError: bad row"), "{error}");
     for (kind, mapper) in [
-        ("run", "python3 x.py | sort"),
         ("run", "python3 x.py | sort | head"),
         ("run", "rows=`python3 x.py | sort` && echo \"$rows\""),
         ("run", "bash -c 'python3 x.py | sort'"),
@@ -56,7 +64,7 @@ fn a_crash_before_the_last_stage_fails_the_job_with_its_error_wherever_the_pipel
         ("streaming", "sh outer.sh"),
     ] {
         let files = ["x.py", "plain.sh", "outer.sh", "inner.sh"];
-        let error = refuse(&mut job(&jobs, kind, mapper, &files));
+        let error = refuse(&mut quick_job(&jobs, kind, mapper, &files));
         assert!(error.contains("ValueError: bad row"), "{mapper}: {error}");
     }
     for (kind, mapper) in
@@ -97,7 +105,7 @@ fn a_background_jobs_late_line_arrives_and_its_failure_fails_the_job() {
         ("run", "cat >rows; (sleep 1; python3 x.py <rows) &"),
         ("streaming", "bash -c 'cat >rows; sort <(python3 x.py <rows)'"),
     ] {
-        let error = refuse(&mut job(&jobs, kind, mapper, &["x.py"]));
+        let error = refuse(&mut quick_job(&jobs, kind, mapper, &["x.py"]));
         assert!(
             error.contains("bad row") && error.contains("a background job"),
             "{mapper}: {error}"

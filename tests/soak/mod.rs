@@ -83,6 +83,7 @@ fn setting(name: &str, default: u64) -> u64 {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "it is slow; tests/soak/run runs it"]
 async fn a_cluster_under_random_faults_loses_nothing_and_stays_linearizable() {
     require_mounts!();
     let (seed, seconds) = (setting("KEELFS_SEED", 1), setting("KEELFS_SOAK_SECONDS", 40));

@@ -78,6 +78,15 @@ impl Volumes {
         }
         let labelled = || opened.iter().filter_map(|(volume, label)| Some((volume, (*label)?)));
         let leading = labelled().max_by_key(|(_, label)| label.namespace);
+        // A new identity would clash with that of the other volume, once that is back.
+        if leading.is_none() && !failures.is_empty() {
+            fail!(
+                Other,
+                "only empty volumes can be used, and another may hold this DataNode's replicas; \
+                 repair it, or take it out of `volumes`: {}",
+                failures.join("; ")
+            );
+        }
         let label = leading
             .map_or(VolumeLabel { node: random::any(), namespace: None }, |(_, label)| label);
         if let Some(((one, _), (other, _))) =

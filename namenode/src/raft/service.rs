@@ -12,6 +12,7 @@ use keelfs_proto::Result;
 use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest};
 use openraft::type_config::alias::SnapshotOf;
 use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::runtime::Handle;
 use tokio_util::io::StreamReader;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -30,11 +31,11 @@ use crate::schema::{
 pub(crate) struct PeerService(pub(crate) Arc<Group>);
 
 /// Lets a thread read what a task would.
-struct BlockingReader<R>(R);
+struct BlockingReader<R>(Handle, R);
 
 impl<R: AsyncRead + Unpin> io::Read for BlockingReader<R> {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        block_on(self.0.read(bytes))
+        block_on(&self.0, self.1.read(bytes))
     }
 }
 
@@ -116,7 +117,7 @@ impl raft_server::Raft for PeerService {
             .chain(parts)
             .map_ok(|part| part.data)
             .map_err(io::Error::other);
-        let input = BlockingReader(StreamReader::new(bytes));
+        let input = BlockingReader(Handle::current(), StreamReader::new(bytes));
         let applied =
             blocking(|| Applied::read(input)).await.map_err(|error| match error.kind() {
                 io::ErrorKind::InvalidData => Status::data_loss(error.to_string()),

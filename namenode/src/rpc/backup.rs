@@ -79,7 +79,10 @@ impl NameNode {
 
 impl io::Write for BackupSink {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let sent = block_on(self.0.send_timeout(Bytes::copy_from_slice(bytes), STALL_MAX));
+        let sent = block_on(
+            &tokio::runtime::Handle::current(),
+            self.0.send_timeout(Bytes::copy_from_slice(bytes), STALL_MAX),
+        );
         sent.map(|()| bytes.len()).map_err(|_| io::ErrorKind::BrokenPipe.into())
     }
 

@@ -97,7 +97,7 @@ fn is_node(machine: &Machine) -> bool {
 /// Each `strike_` function returns what lifts its fault, if the fault lasts.
 fn strike_process(cluster: &Cluster, fault: Fault, time: Duration) -> Option<Lift> {
     let machine = target(cluster, |one| match fault {
-        Fault::Erase => one.is_victim,
+        Fault::Erase => cluster.may_rob(one),
         Fault::Stop | Fault::Blackout => one.is_running() && is_node(one),
         _ => one.is_running() && one.role != Role::Operator,
     })?;
@@ -160,11 +160,12 @@ fn cut_power(cluster: &Cluster, names: Vec<&'static str>) -> Lift {
 
 fn strike_disk(cluster: &Cluster, fault: Fault, time: Duration) -> Option<Lift> {
     let machine = target(cluster, |one| match fault {
-        Fault::BitFlip => one.is_victim,
+        Fault::BitFlip => cluster.may_rob(one),
         Fault::MissingDisk => one.role == Role::DataNode,
         _ => is_node(one),
     })?;
     let (name, number) = (machine.name(), within(0..machine.disks().count()));
+    let may_rob = cluster.may_rob(machine);
     let mut disk = machine.disks().get(number);
     let note = |kind| trace::note(kind, format_args!("{name}, disk {number}, for {time:?}"));
     // These end a process or spoil a replica at once, and many a second would leave no cluster.
@@ -188,11 +189,10 @@ fn strike_disk(cluster: &Cluster, fault: Fault, time: Duration) -> Option<Lift> 
             // A NameNode takes a file that it cannot read for damaged, and may set its log aside.
             // A DataNode does not write again what a failed sync has lost, as a NameNode does.
             let is_namenode = machine.role == Role::NameNode;
-            (machine.is_victim || !(is_namenode && call == Call::Read)).then_some(())?;
-            (disk.faults.failing, disk.faults.loses_writes) =
-                (Some(call), machine.is_victim || is_namenode);
+            (may_rob || !(is_namenode && call == Call::Read)).then_some(())?;
+            (disk.faults.failing, disk.faults.loses_writes) = (Some(call), may_rob || is_namenode);
             machine.has_had_bad_disk.set(true);
-            machine.has_lost_data.update(|has| has || machine.is_victim);
+            machine.has_lost_data.update(|has| has || may_rob);
             return None;
         }
         Fault::FullDisk if disk.faults.room.is_none() => {

@@ -208,7 +208,9 @@ impl Subscriber for ProductLog {
         note(&message, others.trim_end());
         if message == "a DataNode counts as dead" && !was_written_off(&node) {
             TRACE.with_borrow_mut(|trace| trace.written_off.push(node));
-        } else if DAMAGE.contains(&message.as_str()) {
+        }
+        // A power cut may leave one of a replica's two files, while they are made or removed.
+        if DAMAGE.contains(&message.as_str()) && !others.contains("entity not found") {
             TRACE.with_borrow_mut(|trace| trace.damaged.insert(trace.actor));
         }
     }

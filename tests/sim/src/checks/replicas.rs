@@ -77,10 +77,13 @@ fn check_durable_in(state: &State, cluster: &Cluster, file: &File) -> (u32, Vec<
     let holders = extents.iter().filter(|extent| extent.offset < durable).map(|extent| {
         let end = extent.block_offset + extent.length.min(durable - extent.offset);
         let data = data_file(extent.block);
+        let meta = data.replace(".data", ".meta");
         let holders = set_of(cluster, |node| {
             node.disks().each().any(|disk| match node.has_lost_data.get() {
                 true => disk.has_ever_had(&data),
-                false => disk.durable_length(&data).is_some_and(|length| length >= end),
+                false => {
+                    disk.durable_length(&data) >= Some(end) && disk.durable_length(&meta) > Some(0)
+                }
             })
         });
         let (block, copies) = (extent.block, holders.count_ones());
@@ -118,7 +121,9 @@ pub(crate) fn excess(state: &State, cluster: &Cluster) -> Option<String> {
         let (block, data) = (state.blocks().get(id)?, data_file(id.0));
         let holds =
             |node: &Machine| node.disks().each().any(|disk| disk.durable_length(&data).is_some());
-        let copies = set_of(cluster, holds).count_ones();
+        // The files of a replica that was given up on a hung disk stay until the next start.
+        let copies =
+            set_of(cluster, |node| holds(node) && !node.has_had_bad_disk.get()).count_ones();
         (copies > block.replication)
             .then(|| format!("block {id} to go from {copies} copies to {}", block.replication))
     })

@@ -91,6 +91,17 @@ impl Cluster {
         self.machines.iter().find(|machine| machine.name() == name).expect("it is a machine's name")
     }
 
+    /// Whether a fault may now destroy what the machine has stored. A founder that has yet to earn
+    /// its vote is as good as erased, and a group need not survive the loss of two.
+    pub(crate) fn may_rob(&self, machine: &Machine) -> bool {
+        let has_voted = |founder: &Machine| {
+            let (disk, marker) = (founder.disks().get(0), format!("{NODE_DIR}/joining"));
+            disk.has_ever_had(&marker) && disk.paths().all(|path| path != marker)
+        };
+        let mut others = self.founders().filter(|founder| founder.name() != machine.name());
+        machine.is_victim && (machine.role == Role::DataNode || others.all(has_voted))
+    }
+
     /// Moves the network's traffic for one tick, and then runs each process for that long.
     pub(crate) fn step(&self) {
         trace::set_now(self.network.borrow_mut().step());

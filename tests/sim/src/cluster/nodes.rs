@@ -41,7 +41,7 @@ fn port() -> Port {
 }
 
 impl Cluster {
-    fn founders(&self) -> impl Iterator<Item = &Machine> {
+    pub(super) fn founders(&self) -> impl Iterator<Item = &Machine> {
         self.of_role(Role::NameNode).take(self.settings.namenodes)
     }
 
