@@ -93,6 +93,8 @@ fn bytes_do_not_move_to_fewer_copies_than_unheard_nodes_may_have() {
 #[test]
 fn bytes_do_not_move_to_fewer_racks_than_unheard_nodes_may_give_them() {
     let mut sim = Sim::new(&["/a", "/a", "/b"]);
+    // The leader works out that the cluster has several racks.
+    sim.round(SECOND, &[1, 2, 3]);
     let [old, new] = [(); 2].map(|()| BlockId(sim.store(&[1, 2, 3])));
     [old, new].into_iter().for_each(|block| sim.manager.replicas.remove(block, NodeId(3)));
     sim.join(4, "/a");
