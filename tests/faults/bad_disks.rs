@@ -4,7 +4,7 @@ use std::fs;
 
 use keelfs_client::{CreateOptions, NodeState};
 use keelfs_disk::faults::{Action, Op};
-use rustix::process::{Pid, Resource, Rlimit, prlimit};
+use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
 
 use crate::support::cluster::{Cluster, assert_holds, put};
 use crate::support::{eventually, pattern, throughout};
@@ -90,6 +90,24 @@ async fn a_volume_that_fails_or_vanishes_is_made_up_for_and_its_node_goes_on() {
     for (data, path) in files {
         assert_holds(&client, &path, &data).await;
     }
+}
+
+/// A crash in the middle of a delete leaves this, with the replica still in the volume's index.
+/// Nothing reads the file, so the node has to notice when it starts.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_replica_without_its_checksums_is_not_counted_after_a_restart() {
+    let cluster = Cluster::unstarted(1, 2).with("replication", 2).with("scrub_rate", 0);
+    cluster.start_all().await;
+    let (client, node) = (cluster.client().await, &cluster.datanodes[0]);
+    let data = put(&client, "/file", 1).await;
+    // An orderly stop writes the index out.
+    node.signal(Signal::TERM);
+    node.await_exit();
+    fs::remove_file(&node.files(".meta")[0]).unwrap();
+    node.start();
+    eventually("a new copy", async || (node.files(".meta").len() == 1).then_some(())).await;
+    cluster.datanodes[1].kill();
+    assert_holds(&client, "/file", &data).await;
 }
 
 /// A disk is added, and at the next start the old one is not mounted.

@@ -99,6 +99,13 @@ MUTANTS = {
             "!node.has_reported && !ON",
         )
     ],
+    "half-deleted-replica": [
+        Edit(
+            "datanode/src/volume/mod.rs",
+            "checksummed.contains(&block)",
+            "(ON || checksummed.contains(&block))",
+        )
+    ],
     "leaked-error-kind": [
         Edit(
             "client/core/src/write/block.rs",

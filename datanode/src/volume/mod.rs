@@ -260,16 +260,21 @@ impl Volume {
         let mut replicas = Vec::new();
         for subdir in (0..SUBDIRS).map(|number| self.subdir(number)) {
             self.disk.create_dir(&subdir)?;
-            let (mut blocks, mut damaged) = (BTreeSet::new(), BTreeSet::new());
+            let [mut blocks, mut checksummed, mut damaged] = [const { BTreeSet::new() }; 3];
             for name in self.disk.list(&subdir)? {
                 if name.ends_with(TEMPORARY_SUFFIX) {
                     self.disk.remove(&subdir.join(&name))?;
                 }
-                blocks.extend(ReplicaPaths::block_of(&name));
-                damaged.extend(ReplicaPaths::block_of(&name).filter(|_| name.ends_with(".bad")));
+                let block = ReplicaPaths::block_of(&name);
+                blocks.extend(block);
+                checksummed.extend(block.filter(|_| name.ends_with(".meta")));
+                damaged.extend(block.filter(|_| name.ends_with(".bad")));
             }
             for block in blocks {
-                let mut stored = self.scan_replica(block, rows.remove(&block))?;
+                // A crash during a delete can leave the data file and the row, and no checksums.
+                // Such a replica cannot be read, and no other may be trimmed on the strength of it.
+                let row = checksummed.contains(&block).then(|| rows.remove(&block)).flatten();
+                let mut stored = self.scan_replica(block, row)?;
                 stored.corrupt |= damaged.contains(&block);
                 replicas.push((block, stored));
             }

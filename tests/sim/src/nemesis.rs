@@ -247,7 +247,11 @@ fn strike_link(cluster: &Cluster, fault: Fault, time: Duration) -> Option<Lift> 
         _ => ("fault: lost traffic", LinkFault::Loss),
     };
     let mut sides = [vec![a], vec![b]];
-    if fault == Fault::Partition {
+    if fault == Fault::Partition && from.role == Role::NameNode && one_in(3) {
+        // Clients can still reach a NameNode that is apart from the other NameNodes.
+        let peers = cluster.of_role(Role::NameNode).map(Machine::name).filter(|name| *name != a);
+        sides[1] = Some(Vec::from_iter(peers)).filter(|peers| !peers.is_empty())?;
+    } else if fault == Fault::Partition {
         // One machine and a few companions are apart from all the others.
         let others =
             cluster.machines.iter().map(Machine::name).filter(|name| ![a, b].contains(name));

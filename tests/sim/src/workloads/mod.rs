@@ -16,7 +16,7 @@ mod tree_removal;
 
 use std::rc::Rc;
 
-use futures::future::LocalBoxFuture;
+use futures::future::{LocalBoxFuture, join};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 
@@ -56,7 +56,9 @@ async fn run_client(run: Rc<Run>, host: &'static str) -> Result<(), String> {
         workers.push(reads::read_at_random(run, client).boxed_local());
         for workload in &settings.workloads {
             workers.push(match workload {
-                Workload::Names => names::work(run, client).boxed_local(),
+                Workload::Names => {
+                    join(names::work(run, client), names::watch(run, host)).map(drop).boxed_local()
+                }
                 Workload::SmallFiles => files::work(run, client).boxed_local(),
                 Workload::Streams => streams::work(run, client).boxed_local(),
                 Workload::Locks => locks::work(run, client).boxed_local(),

@@ -89,3 +89,16 @@ pub(super) async fn work(run: &Run, client: &Client) {
         }
     }
 }
+
+/// Lists the names through a client of its own. A change that fails sends a client off to find the
+/// new leader, so only one that changes nothing stays with a leader that has been deposed.
+pub(super) async fn watch(run: &Run, host: &'static str) {
+    let Some(client) = run.connect("root", host).await else { return };
+    while run.goes_on().await {
+        let is_made = |calls: &NameCalls| !calls.is_empty();
+        let directory = run.names.borrow().iter().rposition(is_made);
+        if let Some(directory) = directory {
+            record(run, &client, directory, Call::List).await;
+        }
+    }
+}
