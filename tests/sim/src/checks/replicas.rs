@@ -89,11 +89,27 @@ fn check_durable_in(state: &State, cluster: &Cluster, file: &File) -> (u32, Vec<
         let (block, copies) = (extent.block, holders.count_ones());
         assert!(
             copies >= file.replication_min.min(2),
-            "acknowledged bytes of {path}, in block {block}, are synced on only {copies} DataNodes"
+            "acknowledged bytes of {path}, up to {end} in block {block}, are synced on only \
+             {copies} DataNodes; {}",
+            synced_lengths(cluster, &data, &meta)
         );
         holders
     });
     (replication, holders.collect())
+}
+
+/// What a power cut would leave of a replica's two files, on each DataNode that has either.
+fn synced_lengths(cluster: &Cluster, data: &str, meta: &str) -> String {
+    let mut lengths = Vec::new();
+    for node in cluster.of_role(Role::DataNode) {
+        for disk in node.disks().each() {
+            let [data, meta] = [data, meta].map(|file| disk.durable_length(file));
+            if data.or(meta).is_some() {
+                lengths.push(format!("{} has data {data:?} and meta {meta:?}", node.name()));
+            }
+        }
+    }
+    lengths.join(", ")
 }
 
 /// What keeps a file from having as many intact copies as it asks for, if anything does.
