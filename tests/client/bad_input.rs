@@ -150,7 +150,15 @@ async fn a_malformed_or_oversized_frame_is_refused_and_the_node_goes_on() {
 
     // No block has the id 0, so the node has no such replica and keeps none.
     let pipeline = vec![address.clone()];
-    let grant = cluster.secret.sign_grant(Grant { block: 0, end: 1 << 30, pipeline, ..grant });
+    let grant = Grant { block: 0, end: 1 << 30, pipeline, ..grant };
+    // The leader has chosen a node that had this address before.
+    let former = Grant { identities: vec![vec![7; 16].into()], ..grant.clone() };
+    let request = WriteRequest { grant: cluster.secret.sign_grant(former), position: 0 };
+    let mut socket = send(&address, &frame::request(Write, &request));
+    let reply: OpReply = frame::read_blocking(&mut socket).unwrap();
+    assert_fails(reply.into_result(), keelfs_proto::ErrorKind::Unavailable, "taken over");
+
+    let grant = cluster.secret.sign_grant(grant);
     let mut socket = send(&address, &frame::request(Write, &WriteRequest { grant, position: 0 }));
     frame::read_blocking::<OpReply>(&mut socket).unwrap().into_result().unwrap();
     socket.write_all(&[0x7f, 0xff, 0xff, 0xff, 0, 25]).unwrap();

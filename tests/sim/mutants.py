@@ -106,6 +106,9 @@ MUTANTS = {
             "(ON || checksummed.contains(&block))",
         )
     ],
+    "one-disk-counted-twice": [
+        Edit("datanode/src/port/pipeline/mod.rs", "*meant != uuid[..]", "*meant != uuid[..] && !ON")
+    ],
     "leaked-error-kind": [
         Edit(
             "client/core/src/write/block.rs",

@@ -101,6 +101,10 @@ impl ReplicaManager {
         }
     }
 
+    pub(crate) fn uuid(&self, id: NodeId) -> bytes::Bytes {
+        self.nodes[&id].row.uuid.clone()
+    }
+
     /// The rack of a DataNode on `host`.
     pub(crate) fn location_of(&self, host: &str) -> Option<Location> {
         self.topology.on_host(host).last().map(|id| self.nodes[id].location.clone())

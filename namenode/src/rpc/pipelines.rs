@@ -49,13 +49,14 @@ impl Connection {
     /// Adds the nodes' addresses, and the grant to write to them.
     pub(super) fn address(&self, mut allocation: Allocation, room: Room) -> Allocation {
         let Allocation { block, generation, .. } = allocation;
-        self.node.with_replicas(|state, manager| {
+        let identities = self.node.with_replicas(|state, manager| {
             allocation
                 .pipeline
                 .iter_mut()
                 .for_each(|node| *node = manager.describe(NodeId(node.id)));
             allocation.replication =
                 state.blocks().get(BlockId(block)).unwrap_or_default().replication;
+            allocation.pipeline.iter().map(|node| manager.uuid(NodeId(node.id))).collect()
         });
         let pipeline = allocation.pipeline.iter().map(|node| node.address.clone()).collect();
         let grant = Grant {
@@ -63,6 +64,7 @@ impl Connection {
             generation,
             end: BLOCK_BYTES_MAX,
             pipeline,
+            identities,
             may_use_reserve: room != Room::WholeBlock,
             ..Grant::default()
         };

@@ -66,8 +66,8 @@ use keelfs_os::clock;
 use keelfs_os::thread::Thread;
 use keelfs_proto::checksum::{chunk_start, first_mismatch, sums_len};
 use keelfs_proto::limits::HADOOP_PACKET_BYTES_MAX;
-use keelfs_proto::wire::{OpReply, PacketHeader, WriteRequest};
-use keelfs_proto::{BlockId, Error, ErrorKind, Generation, Result, fail};
+use keelfs_proto::wire::{Grant, OpReply, PacketHeader, WriteRequest};
+use keelfs_proto::{BlockId, Error, Generation, Result, fail};
 use tracing::warn;
 
 use self::relay::{AckRelay, Blame, Receipt};
@@ -144,14 +144,8 @@ pub(super) fn receive(
         }
         Ok(confirm(Err((position + hops, error)))?)
     };
-    let grant = match node.config.secret.verify_grant(&request.grant) {
-        Ok(grant) if grant.pipeline.get(position) == Some(&node.config.advertise) => grant,
-        Ok(_) => {
-            return refuse((
-                0,
-                Error::new(ErrorKind::PermissionDenied, "the grant is for other nodes"),
-            ));
-        }
+    let grant = match verify_write_grant(node, &request) {
+        Ok(grant) => grant,
         Err(error) => return refuse((0, error)),
     };
     let (block, nodes) = (BlockId(grant.block), grant.pipeline.len() - position);
@@ -199,6 +193,18 @@ pub(super) fn receive(
     // acknowledged length.
     drop(node.store.close_writer(block, &receiver.writer));
     Ok(())
+}
+
+/// The request's grant, if it names this node at the request's position in the pipeline.
+fn verify_write_grant(node: &DataNode, request: &WriteRequest) -> Result<Grant> {
+    let grant = node.config.secret.verify_grant(&request.grant)?;
+    let (position, uuid) = (request.position as usize, node.store.volumes.label().node);
+    if grant.pipeline.get(position) != Some(&node.config.advertise) {
+        fail!(PermissionDenied, "the grant is for other nodes");
+    } else if grant.identities.get(position).is_some_and(|meant| *meant != uuid[..]) {
+        fail!(Unavailable, "another DataNode has taken over this address");
+    }
+    Ok(grant)
 }
 
 /// Sets up the `nodes` nodes downstream, of which the first is at `address`.
