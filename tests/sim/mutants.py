@@ -109,6 +109,9 @@ MUTANTS = {
     "one-disk-counted-twice": [
         Edit("datanode/src/port/pipeline/mod.rs", "*meant != uuid[..]", "*meant != uuid[..] && !ON")
     ],
+    "unsynced-copy": [
+        Edit("datanode/src/volume/mod.rs", "if !blocks.is_empty()", "if !blocks.is_empty() && !ON")
+    ],
     "leaked-error-kind": [
         Edit(
             "client/core/src/write/block.rs",

@@ -270,6 +270,11 @@ impl Volume {
                 checksummed.extend(block.filter(|_| name.ends_with(".meta")));
                 damaged.extend(block.filter(|_| name.ends_with(".bad")));
             }
+            // The last process may have ended between naming a replica and syncing its directory,
+            // as when a copy replaces a damaged one. A power cut would bring the damaged one back.
+            if !blocks.is_empty() {
+                self.disk.sync_dir(&subdir)?;
+            }
             for block in blocks {
                 // A crash during a delete can leave the data file and the row, and no checksums.
                 // Such a replica cannot be read, and no other may be trimmed on the strength of it.
@@ -299,7 +304,6 @@ impl Volume {
             // be read from the page cache, and its length must not be reported before it is
             // durable.
             meta.sync()?;
-            self.disk.sync_dir(paths.dir())?;
             Slot::recover(&meta, block)
         };
         match recover() {
