@@ -112,6 +112,9 @@ MUTANTS = {
     "unsynced-copy": [
         Edit("datanode/src/volume/mod.rs", "if !blocks.is_empty()", "if !blocks.is_empty() && !ON")
     ],
+    "stuck-follower": [
+        Edit("namenode/src/raft/network.rs", "(!request.entries", "(ON || !request.entries")
+    ],
     "leaked-error-kind": [
         Edit(
             "client/core/src/write/block.rs",

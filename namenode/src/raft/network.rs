@@ -4,18 +4,18 @@ use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::time::Duration;
 
-use futures::future::join_all;
-use futures::stream;
+use futures::future::{BoxFuture, join_all};
+use futures::stream::{self, BoxStream, Stream, StreamExt};
 use keelfs_net::grpc;
 use keelfs_net::threads::blocking;
 use keelfs_net::token::Secret;
 use keelfs_net::transport::Transport;
 use keelfs_proto::{Error, ErrorKind, Result};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
-use openraft::network::RPCOption;
+use openraft::network::{RPCOption, stream_append_sequential};
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
-    TransferLeaderResponse, VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, StreamAppendResult,
+    TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::SnapshotOf;
 use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
@@ -47,6 +47,8 @@ const IMAGE_PART_BYTES: u64 = 1 << 20;
 pub(super) const LINEAGE: &str = "keelfs-lineage";
 /// The ping timeout while an image is sent. On a slow link, a ping queues up behind the image.
 const IMAGE_PING_TIMEOUT: Duration = Duration::from_secs(30);
+
+type AppendReplies<'s> = BoxStream<'s, Result<StreamAppendResult<Types>, RPCError<Types>>>;
 
 pub(super) struct Network {
     pub(super) config: Config,
@@ -181,6 +183,27 @@ impl RaftNetworkV2<Types> for RaftPeer {
             }
             None => Err(Unreachable::new(&too_new("the reply")).into()),
         }
+    }
+
+    /// Sends the requests one at a time, and ends after one that has no entries. Only between two
+    /// streams does `openraft` notice that it has been given another place in the log to send from.
+    /// A stream whose place has been purged, as after the follower lost its log, would otherwise
+    /// send empty requests for ever, and the follower would never catch up.
+    fn stream_append<'s, S>(
+        &'s mut self,
+        requests: S,
+        option: RPCOption,
+    ) -> BoxFuture<'s, Result<AppendReplies<'s>, RPCError<Types>>>
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+    {
+        let until_empty = stream::unfold(Some(requests), |requests| async {
+            let mut requests = requests?;
+            let request = requests.next().await?;
+            let rest = (!request.entries.is_empty()).then_some(requests);
+            Some((request, rest))
+        });
+        stream_append_sequential(self, until_empty.boxed(), option)
     }
 
     async fn vote(

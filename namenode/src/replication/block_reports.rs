@@ -41,7 +41,8 @@
 //!   DataNode, and a rising `sequence`. A heartbeat that was overtaken is ignored. A new boot must
 //!   name the boot that it follows, so that a delayed call from an earlier run cannot pass for a
 //!   restart.
-//! - A replica is forgotten for its absence only at the end of a full report.
+//! - A replica is forgotten for its absence only at the end of a full report. Only the node's own
+//!   word strikes it off. An old entry that is judged again, at a seal, does not.
 //!
 //! # Why not clear the node's replicas when a full report starts
 //!
@@ -121,6 +122,9 @@ impl ReplicaManager {
             self.node_mut(id).report = FullReportProgress::Partial(self.replicas.blocks_on(id));
         }
         for replica in std::mem::take(&mut beat.replicas) {
+            if let FullReportProgress::Partial(unnamed) = &mut self.node_mut(id).report {
+                unnamed.remove(replica.block);
+            }
             self.process_replica(state, id, replica);
         }
         let node = self.node_mut(id);
@@ -165,9 +169,6 @@ impl ReplicaManager {
     pub(super) fn process_replica(&mut self, state: &State, id: NodeId, replica: Replica) {
         let block = BlockId(replica.block);
         let node = self.nodes.get_mut(&id).expect("a node is never forgotten");
-        if let FullReportProgress::Partial(unnamed) = &mut node.report {
-            unnamed.remove(block.0);
-        }
         node.replicas_to_delete.remove(block.0);
         let stored = state.blocks().get(block);
         match stored {

@@ -142,10 +142,16 @@ impl Sim {
 
     /// The same, before the nodes have reported it.
     fn seal(&mut self, holders: &[u32]) -> u64 {
+        self.seal_after(holders, |_, _| {})
+    }
+
+    /// The same, with something that happens while the block is open.
+    fn seal_after(&mut self, holders: &[u32], meanwhile: impl FnOnce(&mut Sim, u64)) -> u64 {
         let session = self.world.session();
         let inode =
             self.world.create(&format!("/{session}"), session, OpenMode::Lease, false).unwrap();
         let block = self.world.allocate(session, inode, holders);
+        meanwhile(self, block);
         let (extents, open_mode) =
             (vec![Extent { length: 100, block, ..Extent::default() }], OpenMode::Lease.into());
         let (seals, releases) =
@@ -322,6 +328,18 @@ fn a_late_report_is_ignored_and_a_full_one_drops_what_it_leaves_out() {
     sim.report(1, kept, 100, ReplicaState::Closed);
     sim.beat(1, |beat| beat.full_report_ends = true);
     assert_eq!(counts(&sim), [1, 0]);
+}
+
+/// The node has lost a disk and restarted, and the block is sealed between two pages of its report.
+#[test]
+fn a_seal_during_a_full_report_does_not_keep_a_replica_that_the_report_leaves_out() {
+    let mut sim = Sim::new(&["/r1"]);
+    let lost = sim.seal_after(&[1], |sim, block| {
+        sim.report(1, block, 100, ReplicaState::Writing);
+        sim.beat(1, |beat| beat.full_report_starts = true);
+    });
+    sim.beat(1, |beat| beat.full_report_ends = true);
+    assert_eq!(sim.manager.replicas.believed(BlockId(lost)).count(), 0);
 }
 
 #[test]
