@@ -24,8 +24,8 @@ struct Sighting {
     /// The file's count of resets, and the operator's of wipes.
     epoch: (u64, u32),
     replication: u32,
-    /// For each extent.
-    holders: Vec<Holders>,
+    /// Each extent's block, and its holders.
+    holders: Vec<(u64, Holders)>,
 }
 
 impl Watch {
@@ -33,32 +33,45 @@ impl Watch {
     /// background has left a file with fewer copies than it had, unless it asks for fewer.
     pub(super) fn check(&mut self, cluster: &Cluster, files: &Files) {
         let state = cluster.newest_state();
-        let trusted = set_of(cluster, Machine::is_trusted);
         for file in files.all() {
             let file = &*file.borrow();
             if !file.keeps_its_bytes() || file.durable == 0 {
                 continue;
             }
             let (replication, holders) = check_durable_in(&state, cluster, file);
-            let now = Sighting { epoch: (file.resets, cluster.wipes.get()), replication, holders };
-            let fewest = |holders: &[Holders], among: Holders| {
-                holders.iter().map(|holders| (holders & among).count_ones()).min()
+            let mut now =
+                Sighting { epoch: (file.resets, cluster.wipes.get()), replication, holders };
+            let fewest = |holders: &[(u64, Holders)]| {
+                holders.iter().map(|(block, nodes)| (nodes.count_ones(), *block)).min()
             };
             if let Some(last) = self.0.get(&file.path).filter(|last| last.epoch == now.epoch)
-                && let Some(had) = fewest(&last.holders, trusted)
-                && let Some(has) = fewest(&now.holders, !0)
+                && let Some((had, old)) = fewest(&last.holders)
+                && let Some((has, new)) = fewest(&now.holders)
             {
                 let path = &file.path;
                 assert!(
                     has >= had.min(last.replication).min(replication).min(3),
-                    "{path} had {had} copies and now has {has}, though its replication is {replication}"
+                    "{path} had {had} copies in block {old} and now has {has} in block {new}, \
+                     though its replication is {replication}"
                 );
             }
             if file.settled().is_some() {
+                for (block, holders) in &mut now.holders {
+                    *holders &= dependable(cluster, *block);
+                }
                 self.0.insert(file.path.clone(), now);
             }
         }
     }
+}
+
+/// The DataNodes whose copy of `block`, if they have one, the cluster has a duty to keep. That leaves
+/// out a copy that was trimmed and that a power cut brought back, which the leader may not know of.
+fn dependable(cluster: &Cluster, block: u64) -> Holders {
+    let data = data_file(block);
+    set_of(cluster, |node| {
+        node.is_trusted() && !node.disks().each().any(|disk| disk.was_removed(&data))
+    })
 }
 
 /// Checks that what was acknowledged of a file is synced on two DataNodes, or on one if the file
@@ -70,7 +83,7 @@ pub(crate) fn check_durable(cluster: &Cluster, file: &File) {
 }
 
 /// Returns the file's replication, and the holders of each of its acknowledged extents.
-fn check_durable_in(state: &State, cluster: &Cluster, file: &File) -> (u32, Vec<Holders>) {
+fn check_durable_in(state: &State, cluster: &Cluster, file: &File) -> (u32, Vec<(u64, Holders)>) {
     let (path, durable) = (&file.path, file.durable as u64);
     let (replication, length, extents) = layout(state, path);
     assert!(length >= durable, "{path} has {length} bytes, but {durable} were acknowledged");
@@ -93,7 +106,7 @@ fn check_durable_in(state: &State, cluster: &Cluster, file: &File) -> (u32, Vec<
              {copies} DataNodes; {}",
             synced_lengths(cluster, &data, &meta)
         );
-        holders
+        (block, holders)
     });
     (replication, holders.collect())
 }

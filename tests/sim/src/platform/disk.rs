@@ -1,7 +1,7 @@
 //! A machine's disks as its process uses them, and their faults. The first disk is mounted at `/0`,
 //! the second at `/1`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -30,8 +30,8 @@ pub(crate) struct Disk {
     /// The longest that a sync takes, in milliseconds, while the disk is well.
     sync_time: u64,
     pub(crate) faults: DiskFaults,
-    /// Every path that a file has ever had here.
-    names_given: BTreeSet<String>,
+    /// Every path that a file has ever had here, and whether the last such file was removed.
+    names_given: BTreeMap<String, bool>,
 }
 
 type RowChange = (Vec<u8>, Option<Vec<u8>>);
@@ -107,7 +107,12 @@ impl Disk {
     }
 
     pub(crate) fn has_ever_had(&self, path: &str) -> bool {
-        self.names_given.contains(path)
+        self.names_given.contains_key(path)
+    }
+
+    /// Whether the file was removed. If it is there, a power cut has brought it back.
+    pub(crate) fn was_removed(&self, path: &str) -> bool {
+        self.names_given.get(path) == Some(&true)
     }
 
     /// Flips a bit of the file, and returns its offset, unless the file has only zeros.
@@ -248,7 +253,7 @@ impl FileSystem for ProcessFiles {
             OpenMode::CreateNew => {
                 trace::note_detail("create", path.display());
                 self.at(Call::Name, path, |disk, path| {
-                    disk.names_given.insert(path.into());
+                    disk.names_given.insert(path.into(), false);
                     disk.storage.create(path, false)
                 })
             }
@@ -274,7 +279,7 @@ impl FileSystem for ProcessFiles {
         self.at(Call::Name, from, |disk, from| {
             let entry = disk.storage.find(from)?;
             disk.release(to)?;
-            disk.names_given.insert(to.into());
+            disk.names_given.insert(to.into(), false);
             disk.storage.set_names(&[(from, None), (to, Some(entry))])
         })
     }
@@ -284,6 +289,7 @@ impl FileSystem for ProcessFiles {
         trace::note_detail("remove", path.display());
         self.at(Call::Name, path, |disk, path| {
             disk.release(path)?;
+            disk.names_given.insert(path.into(), true);
             disk.storage.set_names(&[(path, None)])
         })
     }
