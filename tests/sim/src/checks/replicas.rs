@@ -23,6 +23,7 @@ pub(super) struct Watch(BTreeMap<String, Sighting>);
 struct Sighting {
     /// The file's count of resets, and the operator's of wipes.
     epoch: (u64, u32),
+    /// The lowest of the file's and its blocks'.
     replication: u32,
     /// Each extent's block, and its holders.
     holders: Vec<(u64, Holders)>,
@@ -58,6 +59,10 @@ impl Watch {
             if file.settled().is_some() {
                 for (block, holders) in &mut now.holders {
                     *holders &= dependable(cluster, *block);
+                    // Until `setrep` has moved a file out of a pack, the pack's own replication
+                    // holds. Copies beyond that, as a drain leaves them, may be trimmed.
+                    let block = state.blocks().get(BlockId(*block)).expect("a file refers to it");
+                    now.replication = now.replication.min(block.replication);
                 }
                 self.0.insert(file.path.clone(), now);
             }
