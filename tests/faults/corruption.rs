@@ -82,6 +82,31 @@ async fn a_replica_that_cannot_be_read_counts_as_damaged() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_copy_that_counts_after_a_crash_survives_a_later_power_cut() {
+    let cluster = Cluster::unstarted(1, 2).with("scrub_interval", "200ms");
+    cluster.start_all().await;
+    let data = put(&cluster.client().await, "/file", 2).await;
+    let (block, holders) = cluster.first_block("/file").await;
+    let (node, source) = (holders[0], holders[1]);
+    // An orderly stop writes the index out, and a start trusts the rows in it.
+    node.signal(rustix::process::Signal::TERM);
+    node.await_exit();
+    source.kill();
+    flip(&node.replica(block).unwrap(), 1000).unwrap();
+    node.start();
+    node.await_log("a replica is damaged");
+    // The copy has taken the damaged replica's name, and its directory is not synced yet.
+    node.set_rule(Op::SyncDir, "replicas/", Action::CrashBefore);
+    source.start();
+    node.await_exit();
+    node.lift_rule();
+    node.start();
+    cluster.verify().await;
+    node.power_cut(0);
+    assert!(std::fs::read(node.replica(block).unwrap()).unwrap() == data);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn the_only_live_replica_is_neither_copied_nor_deleted_when_it_is_damaged() {
     let cluster = Cluster::start(3, 5).await;
     let data = put(&cluster.client().await, "/file", 3).await;

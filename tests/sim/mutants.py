@@ -92,35 +92,8 @@ MUTANTS = {
             "disk/src/disk.rs", ".nth(missing.len() + 1)", ".nth(missing.len() + 1).filter(|_| !ON)"
         )
     ],
-    "unheard-holders": [
-        Edit(
-            "namenode/src/replication/relocation.rs",
-            "!node.has_reported",
-            "!node.has_reported && !ON",
-        )
-    ],
-    "half-deleted-replica": [
-        Edit(
-            "datanode/src/volume/mod.rs",
-            "checksummed.contains(&block)",
-            "(ON || checksummed.contains(&block))",
-        )
-    ],
-    "one-disk-counted-twice": [
-        Edit("datanode/src/port/pipeline/mod.rs", "*meant != uuid[..]", "*meant != uuid[..] && !ON")
-    ],
-    "unsynced-copy": [
-        Edit("datanode/src/volume/mod.rs", "if !blocks.is_empty()", "if !blocks.is_empty() && !ON")
-    ],
-    "stuck-follower": [
-        Edit("namenode/src/raft/network.rs", "(!request.entries", "(ON || !request.entries")
-    ],
-    "leaked-error-kind": [
-        Edit(
-            "client/core/src/write/block.rs",
-            "ErrorKind::NotFound | ErrorKind::AlreadyExists =>",
-            "ErrorKind::NotFound | ErrorKind::AlreadyExists if !ON =>",
-        )
+    "leaked-duplicate": [
+        Edit("datanode/src/store/mod.rs", "|| meta().is_err_and", "|| !ON && meta().is_err_and")
     ],
 }
 

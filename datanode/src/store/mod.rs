@@ -24,6 +24,7 @@ mod validity;
 mod volume_thread;
 mod volumes;
 
+use std::io;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -83,7 +84,13 @@ impl ReplicaStore {
                 (!duplicate.corrupt, duplicate.synced, meta.ok().map(|meta| meta.modified))
             });
             let best = duplicates.pop().expect("one was just added");
-            for spare in duplicates.iter().filter(|_| !best.corrupt) {
+            // Of two damaged replicas, each may have chunks that the other lacks, so both stay. One
+            // without a `.meta` file is only what a crash has left of a delete.
+            let is_useless = |spare: &&Replica| {
+                let meta = || spare.volume.disk.info(&spare.volume.paths(block).meta);
+                !best.corrupt || meta().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+            };
+            for spare in duplicates.iter().filter(is_useless) {
                 spare.volume.index.remove(block);
                 // If the removal fails, the next start tries again.
                 drop(spare.volume.paths(block).remove(disk));

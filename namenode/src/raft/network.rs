@@ -148,6 +148,21 @@ impl RaftPeer {
     }
 }
 
+/// Ends a stream of requests after one that has no entries. Only between two streams does `openraft`
+/// notice that it has been given another place in the log to send from. A stream whose place has
+/// been purged, as after the follower lost its log, would otherwise send empty requests for ever,
+/// and the follower would never catch up.
+fn until_empty(
+    requests: impl Stream<Item = AppendEntriesRequest<Types>> + Unpin,
+) -> impl Stream<Item = AppendEntriesRequest<Types>> {
+    stream::unfold(Some(requests), |requests| async {
+        let mut requests = requests?;
+        let request = requests.next().await?;
+        let rest = (!request.entries.is_empty()).then_some(requests);
+        Some((request, rest))
+    })
+}
+
 impl RaftNetworkV2<Types> for RaftPeer {
     type SnapshotData = Image;
 
@@ -185,10 +200,6 @@ impl RaftNetworkV2<Types> for RaftPeer {
         }
     }
 
-    /// Sends the requests one at a time, and ends after one that has no entries. Only between two
-    /// streams does `openraft` notice that it has been given another place in the log to send from.
-    /// A stream whose place has been purged, as after the follower lost its log, would otherwise
-    /// send empty requests for ever, and the follower would never catch up.
     fn stream_append<'s, S>(
         &'s mut self,
         requests: S,
@@ -197,13 +208,7 @@ impl RaftNetworkV2<Types> for RaftPeer {
     where
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
-        let until_empty = stream::unfold(Some(requests), |requests| async {
-            let mut requests = requests?;
-            let request = requests.next().await?;
-            let rest = (!request.entries.is_empty()).then_some(requests);
-            Some((request, rest))
-        });
-        stream_append_sequential(self, until_empty.boxed(), option)
+        stream_append_sequential(self, until_empty(requests).boxed(), option)
     }
 
     async fn vote(
@@ -276,5 +281,28 @@ impl RaftNetworkV2<Types> for RaftPeer {
             machine.distrust_checkpoint();
         }
         Ok(SnapshotResponse::new(reply.map_err(|error| Unreachable::new(&error))?.into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::raft::codec::Entry;
+
+    #[tokio::test]
+    async fn replication_from_a_purged_place_does_not_go_on_for_ever() {
+        let blank = |_| Entry {
+            log_id: schema::LogId::default().into(),
+            payload: openraft::EntryPayload::Blank,
+        };
+        let request = |entries| AppendEntriesRequest::<Types> {
+            vote: schema::Vote::default().into(),
+            prev_log_id: None,
+            entries: Vec::from_iter((0..entries).map(blank)),
+            leader_commit: None,
+        };
+        let requests = stream::iter([2, 1, 0, 0, 0].map(request));
+        let sent = until_empty(requests).map(|request| request.entries.len());
+        assert_eq!(sent.collect::<Vec<_>>().await, [2, 1, 0]);
     }
 }
