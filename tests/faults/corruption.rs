@@ -99,11 +99,10 @@ async fn a_copy_that_counts_after_a_crash_survives_a_later_power_cut() {
     node.set_rule(Op::SyncDir, "replicas/", Action::CrashBefore);
     source.start();
     node.await_exit();
-    node.lift_rule();
     node.start();
     cluster.verify().await;
     node.power_cut(0);
-    assert!(std::fs::read(node.replica(block).unwrap()).unwrap() == data);
+    assert!(fs::read(node.replica(block).unwrap()).unwrap() == data);
 }
 
 #[tokio::test(flavor = "multi_thread")]
