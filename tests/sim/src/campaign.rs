@@ -28,6 +28,9 @@ impl FromStr for Seeds {
     }
 }
 
+/// A line of progress comes once in this many seeds, so that a run that is stopped can be resumed.
+const PROGRESS_SEEDS: u64 = 100;
+
 #[derive(Default)]
 pub(crate) struct Totals {
     passed: u64,
@@ -61,7 +64,11 @@ pub(crate) fn run(
     let work = || {
         while let Some(seed) = next() {
             let output = run_seed(seed, &["--quiet"]);
-            totals.lock().add(seed, &output);
+            let mut totals = totals.lock();
+            totals.add(seed, &output);
+            if seed % PROGRESS_SEEDS == PROGRESS_SEEDS - 1 {
+                eprintln!("at seed {seed}: {} faults, {} failures", totals.faults, totals.failed);
+            }
         }
     };
     let jobs = jobs.or(std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);

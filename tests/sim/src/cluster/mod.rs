@@ -109,6 +109,7 @@ impl Cluster {
             if let Some(is_power_cut) = machine.step(self.settings.tick) {
                 self.end(machine);
                 if is_power_cut {
+                    trace::note("the crash is a power cut", machine.name());
                     machine.lose_power();
                 }
             }
