@@ -99,7 +99,7 @@ async fn a_replica_without_its_checksums_is_not_counted_after_a_restart() {
     let cluster = Cluster::unstarted(1, 2).with("replication", 2).with("scrub_rate", 0);
     cluster.start_all().await;
     let (client, node) = (cluster.client().await, &cluster.datanodes[0]);
-    let data = put(&client, "/file", 1).await;
+    let data = put(&client, "/file", 2).await;
     // An orderly stop writes the index out.
     node.signal(Signal::TERM);
     node.await_exit();
