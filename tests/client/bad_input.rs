@@ -156,7 +156,7 @@ async fn a_malformed_or_oversized_frame_is_refused_and_the_node_goes_on() {
     let request = WriteRequest { grant: cluster.secret.sign_grant(former), position: 0 };
     let mut socket = send(&address, &frame::request(Write, &request));
     let reply: OpReply = frame::read_blocking(&mut socket).unwrap();
-    assert_fails(reply.into_result(), keelfs_proto::ErrorKind::Unavailable, "taken over");
+    assert_fails(reply.into_result(), ErrorKind::Unavailable, "taken over");
 
     let grant = cluster.secret.sign_grant(grant);
     let mut socket = send(&address, &frame::request(Write, &WriteRequest { grant, position: 0 }));
