@@ -34,6 +34,8 @@ impl Watch {
     /// background has left a file with fewer copies than it had, unless it asks for fewer.
     pub(super) fn check(&mut self, cluster: &Cluster, files: &Files) {
         let state = cluster.newest_state();
+        // A node that a fault has robbed since the last check may have lost the copy that it had.
+        let trusted = set_of(cluster, Machine::is_trusted);
         for file in files.all() {
             let file = &*file.borrow();
             if !file.keeps_its_bytes() || file.durable == 0 {
@@ -42,12 +44,12 @@ impl Watch {
             let (replication, holders) = check_durable_in(&state, cluster, file);
             let mut now =
                 Sighting { epoch: (file.resets, cluster.wipes.get()), replication, holders };
-            let fewest = |holders: &[(u64, Holders)]| {
-                holders.iter().map(|(block, nodes)| (nodes.count_ones(), *block)).min()
+            let fewest = |holders: &[(u64, Holders)], among: Holders| {
+                holders.iter().map(|(block, nodes)| ((nodes & among).count_ones(), *block)).min()
             };
             if let Some(last) = self.0.get(&file.path).filter(|last| last.epoch == now.epoch)
-                && let Some((had, old)) = fewest(&last.holders)
-                && let Some((has, new)) = fewest(&now.holders)
+                && let Some((had, old)) = fewest(&last.holders, trusted)
+                && let Some((has, new)) = fewest(&now.holders, !0)
             {
                 let path = &file.path;
                 assert!(
@@ -58,7 +60,7 @@ impl Watch {
             }
             if file.settled().is_some() {
                 for (block, holders) in &mut now.holders {
-                    *holders &= dependable(cluster, *block);
+                    *holders &= !once_trimmed(cluster, *block);
                     // Until `setrep` has moved a file out of a pack, the pack's own replication
                     // holds. Copies beyond that, as a drain leaves them, may be trimmed.
                     let block = state.blocks().get(BlockId(*block)).expect("a file refers to it");
@@ -70,13 +72,11 @@ impl Watch {
     }
 }
 
-/// The DataNodes whose copy of `block`, if they have one, the cluster has a duty to keep. That leaves
-/// out a copy that was trimmed and that a power cut brought back, which the leader may not know of.
-fn dependable(cluster: &Cluster, block: u64) -> Holders {
+/// The DataNodes that have deleted their copy of `block`. If a power cut has brought that copy back,
+/// the leader may not know of it, and need not keep it.
+fn once_trimmed(cluster: &Cluster, block: u64) -> Holders {
     let data = data_file(block);
-    set_of(cluster, |node| {
-        node.is_trusted() && !node.disks().each().any(|disk| disk.was_removed(&data))
-    })
+    set_of(cluster, |node| node.disks().each().any(|disk| disk.was_removed(&data)))
 }
 
 /// Checks that what was acknowledged of a file is synced on two DataNodes, or on one if the file
