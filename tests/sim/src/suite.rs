@@ -13,7 +13,7 @@ const FIXED_SEEDS: Range<u64> = 0..60;
 
 /// Bugs that the simulation has found, each with a seed that failed with it. The mutant of the same
 /// name puts the bug back, and `tests/sim/mutants.py NAME` prints a seed for today's source.
-const FINDS: &[(&str, u64)] = &[("unsynced-directory", 214), ("leaked-duplicate", 384)];
+const FINDS: &[(&str, u64)] = &[("unsynced-directory", 104), ("leaked-duplicate", 384)];
 
 /// The counters that the fixed seeds must reach. A simulation that no longer reached them would
 /// pass without showing much.
