@@ -41,8 +41,9 @@
 //!   DataNode, and a rising `sequence`. A heartbeat that was overtaken is ignored. A new boot must
 //!   name the boot that it follows, so that a delayed call from an earlier run cannot pass for a
 //!   restart.
-//! - A replica is forgotten for its absence only at the end of a full report. Only the node's own
-//!   word strikes it off. An old entry that is judged again, at a seal, does not.
+//! - A replica is forgotten for its absence only at the end of a full report.
+//! - A block counts as named in a full report only if one of the node's heartbeats names it. A seal
+//!   between two pages judges the node's older entry again, but the node may have lost that disk.
 //!
 //! # Why not clear the node's replicas when a full report starts
 //!

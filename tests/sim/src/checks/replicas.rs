@@ -23,7 +23,7 @@ pub(super) struct Watch(BTreeMap<String, Sighting>);
 struct Sighting {
     /// The file's count of resets, and the operator's of wipes.
     epoch: (u64, u32),
-    /// The lowest of the file's and its blocks'.
+    /// The lowest replication among the file and its blocks.
     replication: u32,
     /// Each extent's block, and its holders.
     holders: Vec<(u64, Holders)>,
