@@ -123,7 +123,13 @@ impl Disk {
         if self.is_dir(path) {
             return Ok(());
         }
-        self.perform(Operation::Create, path, || self.backend.create_dir(path))
+        match self.perform(Operation::Create, path, || self.backend.create_dir(path)) {
+            // Another thread or process was quicker, as when two volumes open in one new folder.
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists && self.is_dir(path) => {
+                Ok(())
+            }
+            outcome => outcome,
+        }
     }
 
     fn is_dir(&self, path: &Path) -> bool {
@@ -210,5 +216,34 @@ impl Disk {
             Some(monitor) => monitor.time(call, action),
             None => action(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    use super::*;
+
+    #[test]
+    fn threads_may_make_the_same_parents_at_once_but_no_directory_replaces_a_file() {
+        let (home, disk) = (tempfile::tempdir().unwrap(), Disk::new(Engine::Plain));
+        let start = Barrier::new(4);
+        for round in 0..20 {
+            let parent = home.path().join(format!("{round}/a/b"));
+            std::thread::scope(|scope| {
+                for own in ["one", "two", "three", "four"].map(|name| parent.join(name)) {
+                    let (start, disk) = (&start, &disk);
+                    scope.spawn(move || {
+                        start.wait();
+                        disk.create_dir_all(&own).unwrap();
+                    });
+                }
+            });
+            assert_eq!(disk.list(&parent).unwrap().len(), 4);
+        }
+        let file = home.path().join("file");
+        disk.create(&file).unwrap();
+        assert_eq!(disk.create_dir_all(&file).unwrap_err().kind(), io::ErrorKind::AlreadyExists);
     }
 }
