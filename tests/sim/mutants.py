@@ -9,7 +9,6 @@ bugs are built into one executable, and the variable MUTANT turns one on.
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -114,9 +113,11 @@ def build() -> Path:
         if not copy.exists() or copy.read_bytes() != contents:
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(contents)
+    # Cargo cannot tell the copy's crates from the real ones. If they shared a target directory,
+    # `tests/sim/run` would take this build for its own, and miss later changes to the source.
     command = "cargo build --locked --profile sim --package keelfs-sim --example sim --target-dir"
-    subprocess.run([*command.split(), TARGET], cwd=COPY, check=True)
-    return Path(shutil.copy(TARGET / "sim/examples/sim", COPY / "sim"))
+    subprocess.run([*command.split(), COPY / "target"], cwd=COPY, check=True)
+    return COPY / "target/sim/examples/sim"
 
 
 def is_found(simulation: Path, name: str) -> bool:
