@@ -125,9 +125,7 @@ impl Disk {
         }
         match self.perform(Operation::Create, path, || self.backend.create_dir(path)) {
             // Another thread or process was quicker, as when two volumes open in one new folder.
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists && self.is_dir(path) => {
-                Ok(())
-            }
+            Err(error) if error.kind() == ErrorKind::AlreadyExists && self.is_dir(path) => Ok(()),
             outcome => outcome,
         }
     }
@@ -244,6 +242,6 @@ mod tests {
         }
         let file = home.path().join("file");
         disk.create(&file).unwrap();
-        assert_eq!(disk.create_dir_all(&file).unwrap_err().kind(), io::ErrorKind::AlreadyExists);
+        assert_eq!(disk.create_dir_all(&file).unwrap_err().kind(), ErrorKind::AlreadyExists);
     }
 }

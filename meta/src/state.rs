@@ -17,7 +17,7 @@ use crate::sessions::{FileLocks, OpenFileTable, Sessions};
 use crate::store::{SectionLayout, Sections, Tree};
 use crate::tokens::Tokens;
 
-/// The replicated state. A clone is a snapshot, and costs next to nothing.
+/// The replicated state. A clone is a frozen copy, and costs next to nothing.
 ///
 /// Other crates can change it only through [`State::apply`] and [`State::start_new_lineage`].
 #[derive(Clone, Default)]

@@ -3,7 +3,7 @@
 //! `apply` keeps many counts in step as it goes: a block's refcount, a directory's totals, a file's
 //! open count. One that is wrong could free a block that a file still uses. This module derives
 //! them all again, in a different way, and says where the two disagree. It reads the whole state,
-//! so it runs on a snapshot.
+//! so it runs on a copy of the state.
 
 use std::collections::HashSet;
 use std::fmt::Debug;

@@ -81,7 +81,7 @@ impl StateObserver for DerivedState {
 
     fn checkpointed(&self) {
         let (disk, path) = &*self.locations_file.lock();
-        let locations = self.manager.lock().locations_snapshot();
+        let locations = self.manager.lock().copy_of_locations();
         if let Err(error) = save_locations(&locations, disk, path) {
             warn!(%error, "cannot save the replicas' locations");
         }

@@ -27,7 +27,7 @@
 //! 5. The leader replies. For a commit, it first waits until the bytes are on enough DataNodes.
 //!
 //! A query is not logged. The leader confirms that it still leads, which is the *read barrier*, and
-//! then reads its own state. Long walks run on a snapshot, so that edits go on.
+//! then reads its own state. Long walks run on a copy of the state, so that edits go on.
 //!
 //! The state is always locked before the replica manager, and neither lock is held across an
 //! `await`.

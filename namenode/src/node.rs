@@ -83,9 +83,9 @@ impl NameNode {
         work(&self.group.machine.read().state, &mut self.derived.manager.lock())
     }
 
-    /// Runs long work on a snapshot and a thread of its own, so that edits go on. If the caller
-    /// leaves, the work gives up its place in the queue, or is [cancelled](cancellable).
-    pub(crate) async fn on_snapshot<T: Send + 'static>(
+    /// Runs long work on a copy of the state and a thread of its own, so that edits go on. If the
+    /// caller leaves, the work gives up its place in the queue, or is [cancelled](cancellable).
+    pub(crate) async fn on_copy<T: Send + 'static>(
         &self,
         work: impl FnOnce(&State) -> T + Send + 'static,
     ) -> T {

@@ -1,10 +1,10 @@
 //! Whether a user may remove a whole tree, decided as of the edit that removes it.
 //!
 //! A small tree is walked inside that edit. A walk of a large one would hold up every other edit,
-//! so the leader walks a snapshot first and sends the verdict with the request. The tree can change
+//! so the leader walks a copy first and sends the verdict with the request. The tree can change
 //! in between: Alice may move her private directory into the tree that Bob is deleting, after the
 //! walk has passed. So every change that could turn the verdict notes its edit's number in
-//! `access_changes`, for each directory above it. If the tree's number is later than the snapshot,
+//! `access_changes`, for each directory above it. If the tree's number is later than the copy,
 //! the edit refuses, and the leader walks again.
 //!
 //! Most changes cannot turn a verdict, and note nothing. The right to remove a name depends only on
@@ -23,12 +23,12 @@ use crate::state::State;
 /// A tree of up to this many names is walked inside the edit, in about a millisecond.
 pub(crate) const INLINE_NAMES_MAX: u64 = 1000;
 
-/// What the leader found on its walk of a snapshot.
+/// What the leader found on its walk of a copy of the state.
 #[derive(Clone, Copy)]
 pub(crate) struct RemovalCheck {
     /// The directory in which the caller may remove everything, if there is one.
     tree: Option<InodeId>,
-    /// The snapshot's last edit, if the leader walked one.
+    /// The copy's last edit, if the leader walked one.
     edit: Option<u64>,
 }
 

@@ -21,7 +21,7 @@ pub struct Credentials<'a> {
     caller: &'a Caller,
     user: Option<u32>,
     groups: Vec<u32>,
-    /// A snapshot of the ACLs. It is current for all of an edit's checks, since an edit checks
+    /// A copy of the ACLs. It is current for all of an edit's checks, since an edit checks
     /// before it changes anything.
     acls: Table<u64, wire::Acl>,
 }

@@ -1,5 +1,5 @@
 //! Listing the files that are open for writing. That reads every open file, so it runs on a
-//! snapshot.
+//! copy of the state.
 
 use std::collections::BTreeMap;
 

@@ -67,7 +67,7 @@ impl State {
         named.take(PAGE_ITEMS_MAX / 10).map(listed).collect()
     }
 
-    /// A tree's quota and totals. This may walk the tree, so call it on a snapshot.
+    /// A tree's quota and totals. This may walk the tree, so call it on a copy of the state.
     pub fn quota(&self, who: &Credentials, target: Target) -> Result<Quota> {
         if let Some(quota) = self.quota_without_walk(who, target.clone())? {
             return Ok(quota);
@@ -94,7 +94,7 @@ impl State {
     }
 
     /// A page of a directory's entries with their sizes. This walks trees, so call it on a
-    /// snapshot.
+    /// copy of the state.
     pub fn list_usage(&self, who: &Credentials, op: &ListUsage) -> Result<UsageListing> {
         self.list_usage_within(who, op, BUDGET)
     }

@@ -1,4 +1,4 @@
-//! Questions about a whole tree. They can take long, so they are asked of a snapshot.
+//! Questions about a whole tree. They can take long, so they are asked of a copy of the state.
 
 use std::collections::HashSet;
 

@@ -1,4 +1,4 @@
-//! Ordered tables of compact rows, whose clones are snapshots.
+//! Ordered tables of compact rows, whose clones share their pages.
 //!
 //! A key is stored so that its bytes sort as its value does, and a row as a protobuf message. Both
 //! encodings are also those of the image, so they cannot change.

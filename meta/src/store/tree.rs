@@ -291,10 +291,10 @@ mod tests {
     }
 
     #[test]
-    fn it_agrees_with_a_btreemap_and_its_snapshots_never_change() {
+    fn it_agrees_with_a_btreemap_and_its_clones_never_change() {
         let mut rng = StdRng::seed_from_u64(1);
         let (mut tree, mut model) = (Tree::default(), Model::new());
-        let mut snapshots = Vec::new();
+        let mut clones = Vec::new();
         // It grows to three levels, and then shrinks to nearly nothing.
         for step in 0..60_000 {
             let key = rng.random_range(0..6000).to_string().into_bytes();
@@ -312,7 +312,7 @@ mod tests {
             let next = model.range(key.clone()..).next();
             assert_eq!(tree.iter_from(&key).next().map(|row| row.0), next.map(|row| &row.0[..]));
             if step % 5000 == 0 {
-                snapshots.push((tree.clone(), model.clone()));
+                clones.push((tree.clone(), model.clone()));
             } else if step % 5000 == 2500 {
                 let mut builder = TreeBuilder::default();
                 for (key, value) in &model {
@@ -322,6 +322,6 @@ mod tests {
             }
         }
         assert_same(&tree, &model);
-        snapshots.iter().for_each(|(tree, model)| assert_same(tree, model));
+        clones.iter().for_each(|(tree, model)| assert_same(tree, model));
     }
 }

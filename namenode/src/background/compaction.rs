@@ -1,4 +1,4 @@
-//! One search for compaction work, on a snapshot, and the edits that it leads to.
+//! One search for compaction work, on a copy of the state, and the edits that it leads to.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -24,7 +24,7 @@ impl NameNode {
         let available = self.with_replicas(|_, manager| manager.space(began).available);
         let scope = SearchScope { block_size, busy_since, claimed, search, is_full, available };
         let (plan, planned_at) =
-            self.on_snapshot(move |state| (compaction::plan(state, &scope), state.edits())).await;
+            self.on_copy(move |state| (compaction::plan(state, &scope), state.edits())).await;
         let retargets = plan.retargets.clone();
         self.rewrites.lock().end_search(plan, planned_at, began, clock::now());
         for (replication, blocks) in retargets {

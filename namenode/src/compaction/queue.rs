@@ -20,7 +20,7 @@ const REST_FACTOR: u32 = 20;
 #[derive(Default)]
 pub(crate) struct RewriteQueue {
     waiting: VecDeque<Rewrite>,
-    /// The last edit of the snapshot on which the waiting rewrites were planned.
+    /// The last edit of the copy of the state on which the waiting rewrites were planned.
     planned_at: u64,
     /// The waiting rewrites were planned for a full cluster, so each frees more space than it
     /// takes.
@@ -62,7 +62,7 @@ struct Claim {
 pub(crate) struct ClaimedRewrite {
     /// The free space that a DataNode needs in order to take the rewrite's new block.
     pub(crate) room: Room,
-    /// The last edit of the snapshot on which the rewrite was planned.
+    /// The last edit of the copy of the state on which the rewrite was planned.
     pub(crate) planned_at: u64,
 }
 
@@ -136,7 +136,7 @@ impl RewriteQueue {
     }
 
     /// Queues the rewrites that a search has planned, and notes how soon to search again. `edits`
-    /// is the last edit of the snapshot that was searched.
+    /// is the last edit of the copy of the state that was searched.
     pub(crate) fn end_search(&mut self, plan: Plan, edits: u64, began: Instant, now: Instant) {
         let has_work = !(plan.rewrites.is_empty() && plan.retargets.is_empty());
         // Count down the searches that find nothing while the state is unchanged. Work, whether

@@ -18,7 +18,7 @@ const START: [u8; 12] = *b"KEELLOCS\0\0\0\x01";
 /// its blocks is on thousands of nodes.
 const PAGE_ENTRIES_MAX: u32 = 1 << 20;
 
-/// Which nodes have each block, in pages that clones share, so a clone is a cheap snapshot. A page
+/// Which nodes have each block, in pages that clones share, so a clone is a cheap copy. A page
 /// is a sorted list of entries. Each entry has the low bits of a block's id in its high bits, and a
 /// node's id in the rest.
 #[derive(Clone, Default)]

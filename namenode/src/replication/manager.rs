@@ -101,8 +101,8 @@ impl ReplicaManager {
         std::mem::replace(self, ReplicaManager::new(self.policy, state, replicas, now))
     }
 
-    pub(crate) fn locations_snapshot(&self) -> ReplicaLocations {
-        self.replicas.snapshot()
+    pub(crate) fn copy_of_locations(&self) -> ReplicaLocations {
+        self.replicas.locations()
     }
 
     /// Keeps in step with an edit that `state` has applied.

@@ -58,7 +58,7 @@ fn append(blocks: &mut RoaringTreemap, run: &mut Vec<u64>) {
 impl ReplicaMap {
     /// The locations to save with a checkpoint. They include the expected replicas, since a start
     /// from the checkpoint does not replay the seals that named them.
-    pub(super) fn snapshot(&self) -> ReplicaLocations {
+    pub(super) fn locations(&self) -> ReplicaLocations {
         let mut holders = self.good.clone();
         self.expected.keys().for_each(|(block, node)| _ = holders.insert(*block, *node));
         holders
@@ -195,7 +195,7 @@ mod tests {
         let mut replicas = ReplicaMap::default();
         replicas.add_good(BlockId(7), NodeId(1));
         replicas.expect(BlockId(7), NodeId(2), Instant::now());
-        let restarted = ReplicaMap::from(replicas.snapshot());
+        let restarted = ReplicaMap::from(replicas.locations());
         assert!(restarted.believed(BlockId(7)).eq([NodeId(1), NodeId(2)]));
     }
 }

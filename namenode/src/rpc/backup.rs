@@ -18,7 +18,7 @@ use tonic::Status;
 
 use crate::node::NameNode;
 
-/// How long a backup's receiver may read nothing before the stream ends and its snapshot is freed.
+/// How long a backup's receiver may read nothing before the stream ends and its copy is freed.
 const STALL_MAX: Duration = Duration::from_secs(60);
 const PARTS_QUEUED: usize = 4;
 /// How long a backup's blocks are kept by default. This lets a daily backup be missed over a
@@ -66,7 +66,7 @@ impl NameNode {
             let left = state.backups().last_expiry().unwrap_or(0).saturating_sub(now);
             Backups { seconds_left: left / 1000, blocks, bytes }
         };
-        self.on_snapshot(describe).await
+        self.on_copy(describe).await
     }
 
     pub(super) async fn release_backups(&self) -> Result<(), Failure> {

@@ -33,10 +33,10 @@ struct HealthTotals {
     unhealthy_files: [(Vec<UnhealthyFile>, usize); 2],
 }
 
-/// Walks `snapshot`, and locks the replica manager for one block at a time.
+/// Walks `copy`, and locks the replica manager for one block at a time.
 pub(super) fn check(
     node: &NameNode,
-    snapshot: &State,
+    copy: &State,
     caller: &Caller,
     target: Target,
 ) -> Result<Health> {
@@ -45,10 +45,10 @@ pub(super) fn check(
     }
     let whole = node.with_replicas(|state, manager| manager.check_log_is_whole(state));
     let mut tally = HealthTotals::default();
-    let top = snapshot.walk(&snapshot.credentials(caller), target, |entry| {
+    let top = copy.walk(&copy.credentials(caller), target, |entry| {
         entry.count(&mut tally.total);
         if entry.first && !entry.inode.is_directory() {
-            tally.add_file(node, snapshot, &entry);
+            tally.add_file(node, copy, &entry);
         }
         Ok(())
     })?;
@@ -61,20 +61,20 @@ pub(super) fn check(
         under_replicated_blocks: tally.under_replicated.len(),
         unhealthy_files: tally.unhealthy_files.into_iter().flat_map(|(listed, _)| listed).collect(),
         unknown_blocks: whole.err().map_or(String::new(), |error| error.to_string()),
-        broken_invariants: if top == InodeId::ROOT { snapshot.verify() } else { Vec::new() },
+        broken_invariants: if top == InodeId::ROOT { copy.verify() } else { Vec::new() },
         ..tally.health
     })
 }
 
 impl HealthTotals {
-    fn add_file(&mut self, node: &NameNode, snapshot: &State, entry: &WalkEntry) {
+    fn add_file(&mut self, node: &NameNode, copy: &State, entry: &WalkEntry) {
         let file = entry.inode;
-        self.health.open_files += u64::from(snapshot.open_files().lease(file.id).is_some());
+        self.health.open_files += u64::from(copy.open_files().lease(file.id).is_some());
         let mut unhealthy = UnhealthyFile::default();
         for block in
-            snapshot.extents_from(file.id, 0).map(|extent| extent.block).collect::<BTreeSet<_>>()
+            copy.extents_from(file.id, 0).map(|extent| extent.block).collect::<BTreeSet<_>>()
         {
-            // The block may have been deleted since the snapshot.
+            // The block may have been deleted since the copy.
             let Some(condition) = node.with_replicas(|state, manager| {
                 manager.condition(state, BlockId(block), file.replication, clock::now())
             }) else {

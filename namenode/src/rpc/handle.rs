@@ -39,7 +39,7 @@ impl NameNodeHandle {
         NameNodeHandle(node.clone())
     }
 
-    /// The index of the last applied entry, and a snapshot of the state at that entry.
+    /// The index of the last applied entry, and a copy of the state at that entry.
     #[cfg(feature = "simulation")]
     pub fn applied(&self) -> (u64, keelfs_meta::State) {
         let applied = self.0.group.machine.read();

@@ -41,33 +41,31 @@ impl Connection {
                     return Ok(Body::Quota(quota));
                 }
                 let caller = caller.clone();
-                node.on_snapshot(move |state| state.quota(&state.credentials(&caller), target))
+                node.on_copy(move |state| state.quota(&state.credentials(&caller), target))
                     .await
                     .map(Body::Quota)
             }
             query::Body::ListUsage(op) if op.quotas_only => {
                 // Finding the path of each quota's directory can search thousands of names, so the
-                // lock is let go first. `on_snapshot` would queue behind tree walks.
+                // lock is let go first. `on_copy` would queue behind tree walks.
                 let state = node.group.machine.read().state.clone();
                 state.quota_headroom(&state.credentials(caller), &op.target).map(Body::Usage)
             }
             query::Body::ListUsage(op) => {
                 let caller = caller.clone();
-                node.on_snapshot(move |state| state.list_usage(&state.credentials(&caller), &op))
+                node.on_copy(move |state| state.list_usage(&state.credentials(&caller), &op))
                     .await
                     .map(Body::Usage)
             }
             query::Body::ListQuotas(after) => {
-                let quotas = node.on_snapshot(move |state| state.list_quotas(InodeId(after))).await;
+                let quotas = node.on_copy(move |state| state.list_quotas(InodeId(after))).await;
                 Ok(Body::Quotas(QuotaList { quotas }))
             }
             query::Body::ListOpenFiles(op) => {
                 let caller = caller.clone();
-                node.on_snapshot(move |state| {
-                    state.list_open_files(&state.credentials(&caller), &op)
-                })
-                .await
-                .map(Body::OpenFiles)
+                node.on_copy(move |state| state.list_open_files(&state.credentials(&caller), &op))
+                    .await
+                    .map(Body::OpenFiles)
             }
             query::Body::ListTokens(after) => {
                 let keys = node.config.secret.ring().ids;
@@ -96,13 +94,13 @@ impl Connection {
             query::Body::Locate(op) => self.locate(&op).await.map(Body::Layout),
             query::Body::Summarize(target) => {
                 let caller = caller.clone();
-                node.on_snapshot(move |state| state.summarize(&state.credentials(&caller), target))
+                node.on_copy(move |state| state.summarize(&state.credentials(&caller), target))
                     .await
                     .map(Body::Summary)
             }
             query::Body::Check(target) => {
                 let (caller, live) = (caller.clone(), node.clone());
-                node.on_snapshot(move |state| fsck::check(&live, state, &caller, target))
+                node.on_copy(move |state| fsck::check(&live, state, &caller, target))
                     .await
                     .map(Body::Health)
             }

@@ -20,9 +20,9 @@ pub(super) fn removed_tree(change: &change::Body) -> Option<Target> {
 }
 
 impl Connection {
-    /// Proposes the removal of `tree`, after checking its permissions on a snapshot if it is large.
-    /// The edit is proposed even if that check fails, because only `apply` knows whether the call
-    /// is a retry of a removal that succeeded.
+    /// Proposes the removal of `tree`, after checking its permissions on a copy of the state if it
+    /// is large. The edit is proposed even if that check fails, because only `apply` knows whether
+    /// the call is a retry of a removal that succeeded.
     pub(super) async fn propose_removal(
         &self,
         mut request: Request,
@@ -41,7 +41,7 @@ impl Connection {
                     let checked = state.check_tree_removal(&state.credentials(&caller), tree);
                     (checked.map_or(0, |inode| inode.0), state.edits())
                 };
-                let (tree, edit) = self.node.on_snapshot(walk).await;
+                let (tree, edit) = self.node.on_copy(walk).await;
                 request.checked_tree = tree;
                 request.checked_edit = if is_guarded { edit } else { 0 };
             }
