@@ -29,6 +29,7 @@ mod node;
 mod output;
 mod process;
 mod signals;
+mod snapshot;
 mod web;
 
 use std::ffi::OsString;
@@ -63,6 +64,8 @@ enum Command {
     Local(local::Command),
     /// Work with files, as `hdfs dfs` does
     Fs(fs::Args),
+    /// Take snapshots of directories, compare them, and restore from them
+    Snapshot(snapshot::Args),
     /// Mount the cluster as a directory of this machine
     Mount(mount::Args),
     /// Unmount, and wait until all that was written is stored
@@ -179,6 +182,7 @@ async fn dispatch(Cli { config, command }: Cli) -> Result<ExitCode> {
             let config = client_config()?;
             return tokio::task::spawn_blocking(|| distcp::run(*args, config)).await?;
         }
+        Command::Snapshot(args) => snapshot::run(args, client_config()?).await?,
         Command::Umount(args) => mount::umount::run(args).await?,
         Command::Demo(args) => demo::run(args).await?,
         Command::Local(command) => local::run(command).await?,

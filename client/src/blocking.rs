@@ -32,7 +32,8 @@ use tokio::runtime::Runtime;
 
 use crate::{
     Acl, AclEdit, Attributes, BlockLocation, Bytes, Config, CreateOptions, DirEntry, DirPage,
-    FileChecksum, Quota, QuotaLimits, Result, Space, Status, Summary,
+    FileChecksum, Quota, QuotaLimits, Restored, Result, Snapshot, SnapshotChange, SnapshotList,
+    SnapshotRoot, SnapshotSchedule, Space, Status, Summary,
 };
 
 /// Declares methods that wait for the asynchronous method of the same name.
@@ -127,6 +128,14 @@ impl Client {
         fn summary(&self, path: impl AsRef<Path>) -> Summary;
         fn quota(&self, path: impl AsRef<Path>) -> Quota;
         fn set_quota(&self, path: impl AsRef<Path>, limits: &QuotaLimits) -> ();
+        fn create_snapshot(&self, dir: impl AsRef<Path>, name: Option<&str>) -> Snapshot;
+        fn delete_snapshot(&self, dir: impl AsRef<Path>, name: &str) -> ();
+        fn rename_snapshot(&self, dir: impl AsRef<Path>, from: &str, to: &str) -> ();
+        fn snapshots(&self, dir: impl AsRef<Path>) -> SnapshotList;
+        fn snapshot_roots(&self) -> Vec<(PathBuf, SnapshotRoot)>;
+        fn diff_snapshots(&self, dir: impl AsRef<Path>, from: &str, to: Option<&str>) -> Vec<SnapshotChange>;
+        fn restore_snapshot(&self, dir: impl AsRef<Path>, name: &str, path: impl AsRef<Path>) -> Restored;
+        fn schedule_snapshots(&self, dir: impl AsRef<Path>, schedule: Option<SnapshotSchedule>) -> ();
         fn move_to_trash(&self, path: impl AsRef<Path>) -> PathBuf;
         fn expire_trash(&self, trash: impl AsRef<Path>, period: Duration, lifetime: Duration) -> usize;
         fn space(&self) -> Space;

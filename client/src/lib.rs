@@ -20,7 +20,9 @@
 //!
 //! # Paths
 //!
-//! Paths are absolute. A name is any bytes but `/` and NUL, and nothing in it is special.
+//! Paths are absolute. A name is any bytes but `/` and NUL, and nothing in it is special, with one
+//! exception: in a directory that has [snapshots](Client::create_snapshot), `.snapshot/NAME` leads
+//! into one.
 //!
 //! # Errors
 //!
@@ -35,6 +37,7 @@ mod client;
 mod namespace;
 mod quota;
 mod read;
+mod snapshots;
 mod trash;
 mod types;
 mod write;
@@ -42,11 +45,13 @@ mod write;
 pub use bytes::Bytes;
 pub use client::Client;
 pub use keelfs_client_core::{
-    Admin, Backlog, Backup, BackupHolds, BalanceStep, ClusterReport, Config, CreateOptions,
-    CredentialId, DataNode, DataNodeReport, Duty, FileChecksum, FileKind, FileReader, FileUpdater,
-    FileWriter, Finding, Health, MemberState, NameNodeReport, NameNodeStatus, NodeState, Obstacle,
-    Quota, QuotaLimits, Severity, Space, Status, Summary, TokenOptions, TokenRecord, Trouble,
-    TroubledVolume, Upgrade, Verdict, VolumeTrouble,
+    Admin, Backlog, Backup, BackupHolds, BalanceStep, ChangeKind, ClusterReport, Config,
+    CreateOptions, CredentialId, DataNode, DataNodeReport, Duty, FileChecksum, FileKind,
+    FileReader, FileUpdater, FileWriter, Finding, Health, MemberState, Modification,
+    NameNodeReport, NameNodeStatus, NodeState, Obstacle, Quota, QuotaLimits, Restored, Severity,
+    Snapshot, SnapshotChange, SnapshotList, SnapshotOrigin, SnapshotRoot, SnapshotSchedule, Space,
+    Status, Summary, TokenOptions, TokenRecord, Trouble, TroubledVolume, Upgrade, Verdict,
+    VolumeTrouble,
 };
 pub use keelfs_proto::acl::{Acl, AclEdit, AclEntry, AclScope, AclTag};
 pub use keelfs_proto::{Error, ErrorKind, Result};

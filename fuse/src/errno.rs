@@ -21,6 +21,8 @@ pub(crate) fn of_name(error: Error) -> Errno {
         ErrorKind::NoSpace => Errno::ENOSPC,
         ErrorKind::NameQuotaExceeded | ErrorKind::SpaceQuotaExceeded => Errno::EDQUOT,
         ErrorKind::CrossesQuotas => Errno::EXDEV,
+        ErrorKind::ReadOnlySnapshot => Errno::EROFS,
+        ErrorKind::HasSnapshots => Errno::ENOTEMPTY,
         ErrorKind::ReadOnly => Errno::EROFS,
         _ => {
             tracing::warn!(%error, "a call fails with EIO");

@@ -19,6 +19,7 @@
 //! | [`namespace`] | Inodes, directories, extents, attributes, ACLs, quotas and pending deletes |
 //! | [`blocks`] | Block ids, block states and refcounts, and the backups that keep blocks |
 //! | [`sessions`] | Sessions, leases, open files and locks |
+//! | [`snapshots`] | Snapshots, their schedules, and the old rows that they keep |
 //! | [`retry_cache`], [`datanodes`], [`tokens`] | Replies, the DataNode registry, users' tokens |
 //! | `state` | [`State`], which holds one of each group of tables |
 //! | `query` | Resolving paths, and answering questions |
@@ -57,6 +58,7 @@ pub mod retry_cache;
 mod safe_mode;
 pub mod schema;
 pub mod sessions;
+pub mod snapshots;
 mod state;
 pub mod store;
 #[cfg(any(test, feature = "testing"))]
@@ -67,7 +69,7 @@ pub mod tokens;
 mod verify;
 
 pub use effect::Effect;
-pub use query::{ExtentPage, WalkEntry};
+pub use query::{ExtentOwner, ExtentPage, WalkEntry};
 pub use replies::{DONE, asks_for_retry};
 pub use safe_mode::is_allowed_in_safe_mode;
 pub use state::State;

@@ -18,6 +18,11 @@ pub fn is_allowed_in_safe_mode(change: &change::Body) -> bool {
         // Such a commit only seals or releases blocks, or closes files.
         Op::Commit(op) => op.extents.is_empty() && op.publish.is_none() && op.attrs.is_none(),
         Op::Allocate(_)
+        | Op::AllowSnapshots(_)
+        | Op::CreateSnapshot(_)
+        | Op::DeleteSnapshot(_)
+        | Op::RenameSnapshot(_)
+        | Op::ScheduleSnapshots(_)
         | Op::CloneRange(_)
         | Op::Concat(_)
         | Op::Create(_)

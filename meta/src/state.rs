@@ -8,12 +8,13 @@ use crate::budget::EDIT_BUDGET;
 use crate::datanodes::DataNodeRegistry;
 use crate::effect::{CurrentEdit, Effect};
 use crate::namespace::{
-    AccessChanges, Acls, Credentials, Directories, ExtendedAttributes, Extents, Inodes,
-    LoadedInode, Principals, Quotas,
+    AccessChanges, Acls, Credentials, Directories, ExtendedAttributes, Extents, Inodes, Principals,
+    Quotas,
 };
 use crate::retry_cache::RetryCache;
 use crate::schema::{Block, Caller, Inode, Meta};
 use crate::sessions::{FileLocks, OpenFileTable, Sessions};
+use crate::snapshots::{KeptExtents, KeptRows, Schedules, Snapshots, Versions};
 use crate::store::{SectionLayout, Sections, Tree};
 use crate::tokens::Tokens;
 
@@ -39,6 +40,11 @@ pub struct State {
     pub(crate) retry_cache: RetryCache,
     pub(crate) datanodes: DataNodeRegistry,
     pub(crate) tokens: Tokens,
+    pub(crate) snapshots: Snapshots,
+    pub(crate) schedules: Schedules,
+    pub(crate) versions: Versions,
+    pub(crate) kept_rows: KeptRows,
+    pub(crate) kept_extents: KeptExtents,
 
     // These are stored in the image's header, and the schema's `Meta` explains each.
     pub(crate) namespace_id: Bytes,
@@ -122,14 +128,8 @@ impl State {
         self.uptime
     }
 
-    /// An inode, if it exists.
-    pub fn find(&self, id: InodeId) -> Option<LoadedInode> {
-        self.inodes.get(id)
-    }
-
-    /// An inode that something in the state refers to. Panics if it does not exist.
-    pub fn inode(&self, id: InodeId) -> LoadedInode {
-        self.find(id).expect("an inode outlives every reference to it")
+    pub fn schedules(&self) -> &Schedules {
+        &self.schedules
     }
 
     /// A block that something in the state refers to. Panics if it does not exist.
@@ -189,6 +189,8 @@ impl State {
             uptime: self.uptime,
             replication_set: self.replication_set,
             last_acl: self.acls.last_id(),
+            last_epoch: self.snapshots.last_epoch(),
+            last_epoch_inode: self.snapshots.last_epoch_inode().0,
         }
     }
 
@@ -212,6 +214,11 @@ impl State {
             self.retry_cache.sections(),
             self.datanodes.sections(),
             self.tokens.sections(),
+            self.snapshots.sections(),
+            self.schedules.sections(),
+            self.versions.sections(),
+            self.kept_rows.sections(),
+            self.kept_extents.sections(),
         ]
         .concat();
         sections.sort_unstable_by_key(|(tag, _)| *tag);
@@ -239,6 +246,11 @@ impl State {
             retry_cache: RetryCache::load(&mut sections),
             datanodes: DataNodeRegistry::load(&header, &mut sections),
             tokens: Tokens::load(&header, &mut sections),
+            snapshots: Snapshots::load(&header, &mut sections),
+            schedules: Schedules::load(&mut sections),
+            versions: Versions::load(&mut sections),
+            kept_rows: KeptRows::load(&mut sections),
+            kept_extents: KeptExtents::load(&mut sections),
 
             namespace_id: header.namespace,
             level: header.level,
@@ -272,6 +284,11 @@ impl State {
             RetryCache::section_layout,
             DataNodeRegistry::section_layout,
             Tokens::section_layout,
+            Snapshots::section_layout,
+            Schedules::section_layout,
+            Versions::section_layout,
+            KeptRows::section_layout,
+            KeptExtents::section_layout,
         ]
         .into_iter()
         .find_map(|layout| layout(tag))

@@ -63,7 +63,12 @@ impl Call {
 fn walks_tree(query: &query::Body) -> bool {
     use query::Body as Op;
     match query {
-        Op::Check(_) | Op::ListUsage(_) | Op::Quota(_) | Op::Summarize(_) => true,
+        Op::Check(_)
+        | Op::DiffSnapshots(_)
+        | Op::ListSnapshots(_)
+        | Op::ListUsage(_)
+        | Op::Quota(_)
+        | Op::Summarize(_) => true,
         Op::Access(_)
         | Op::Clocks(_)
         | Op::Defaults(_)
@@ -71,6 +76,7 @@ fn walks_tree(query: &query::Body) -> bool {
         | Op::List(_)
         | Op::ListOpenFiles(_)
         | Op::ListQuotas(_)
+        | Op::ListSnapshotRoots(_)
         | Op::ListTokens(_)
         | Op::Locate(_)
         | Op::Member(_)

@@ -134,6 +134,10 @@ kinds! {
     Unsupported => Unsupported,
     /// The cluster is in safe mode, and refuses changes until an operator ends that.
     ReadOnly => ReadOnlyFilesystem,
+    /// The path is in a snapshot, where nothing can be changed.
+    ReadOnlySnapshot => ReadOnlyFilesystem,
+    /// The directory, or one beneath it, has snapshots. Delete those first.
+    HasSnapshots => DirectoryNotEmpty,
     /// Anything else, such as a failing disk.
     Other => Other,
 }

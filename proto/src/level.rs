@@ -43,7 +43,13 @@ pub fn of_change(change: &change::Body) -> u32 {
     use wire::*;
     match change {
         Op::SetAttrs(SetAttrs { acl: Some(_), .. })
-        | Op::Commit(Commit { attrs: Some(SetAttrs { acl: Some(_), .. }), .. }) => 2,
+        | Op::Commit(Commit { attrs: Some(SetAttrs { acl: Some(_), .. }), .. })
+        | Op::Relocate(Relocate { version: 1.., .. })
+        | Op::CreateSnapshot(CreateSnapshot { target: _, name: _, is_prefix: _ })
+        | Op::DeleteSnapshot(DeleteSnapshot { target: _, name: _ })
+        | Op::RenameSnapshot(RenameSnapshot { target: _, from: _, to: _ })
+        | Op::ScheduleSnapshots(ScheduleSnapshots { target: _, schedule: _ })
+        | Op::AllowSnapshots(AllowSnapshots { target: _, is_allowed: _ }) => 2,
         // An unmasked mode counts only under a default ACL, and at level 1 there is none.
         Op::OpenSession(Empty {})
         | Op::OpenNamedSession(_)
@@ -108,7 +114,7 @@ pub fn of_change(change: &change::Body) -> u32 {
         | Op::Truncate(Truncate { target: _, length: _, shortens: _ })
         | Op::Concat(Concat { target: _, sources: _ })
         | Op::SetReplication(SetReplication { target: _, replication: _ })
-        | Op::Relocate(Relocate { session: _, inode: _, moves: _, replication: _ })
+        | Op::Relocate(Relocate { session: _, inode: _, moves: _, replication: _, version: 0 })
         | Op::Abandon(Abandon { session: _, inode: _ })
         | Op::MakeSpecial(MakeSpecial {
             target: _,
@@ -155,6 +161,9 @@ pub fn of_query(query: &query::Body) -> u32 {
         | Op::ListUsage(ListUsage { target: _, start: _, by_size: _, skip: _, limit: _, quotas_only: _ })
         | Op::ListTokens(_)
         | Op::ListOpenFiles(ListOpenFiles { target: _, after: _, holding_up_drains: _ })
+        | Op::ListSnapshots(ListSnapshots { target: _, with_space: _ })
+        | Op::ListSnapshotRoots(_)
+        | Op::DiffSnapshots(DiffSnapshots { target: _, from: _, to: _, with_directory_times: _, after: _ })
         | Op::Clocks(_)
         | Op::Replication(_) => FIRST,
     }

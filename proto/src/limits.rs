@@ -29,6 +29,21 @@ pub const ACL_ENTRIES_MAX: usize = 32;
 /// Bytes in all the names of an access ACL, or of a default ACL. The reply to a change holds up to
 /// 16 statuses with their ACLs, and must fit into one row of the retry cache.
 pub const ACL_NAME_BYTES_MAX: usize = 4096;
+/// Snapshots of one directory.
+pub const DIRECTORY_SNAPSHOTS_MAX: u32 = 10_000;
+/// Snapshots in the cluster, of those that users take. Administrators may take
+/// [`DIRECTORY_SNAPSHOTS_MAX`] more, so that no user can stop their schedules and backups.
+pub const SNAPSHOTS_MAX: u64 = 250_000;
+/// Directories with a schedule of snapshots.
+pub const SCHEDULES_MAX: u64 = 10_000;
+/// The shortest time between two snapshots of a schedule.
+pub const SCHEDULE_INTERVAL_MIN: Duration = Duration::from_secs(1);
+/// The longest time between two snapshots of a schedule.
+pub const SCHEDULE_INTERVAL_MAX: Duration = Duration::from_secs(366 * 24 * 3600);
+/// Changes in the diff of two snapshots.
+pub const DIFF_CHANGES_MAX: usize = 2_000_000;
+/// Bytes in all the paths of such a diff.
+pub const DIFF_BYTES_MAX: usize = 512 << 20;
 /// Copies of a block.
 pub const REPLICATION_MAX: u32 = 32;
 /// The smallest block size. Every block size is a multiple of the checksum chunk.

@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 /// The name, in the root, of the directory that holds the cluster's own files.
 pub const SYSTEM_DIR: &str = ".keelfs";
+/// The name under which a directory's snapshots are found. No listing shows it.
+pub const SNAPSHOT_DIR: &str = ".snapshot";
 /// The directory that holds each user's home.
 pub const HOMES: &str = "/user";
 /// The name of the trash in a home.

@@ -28,7 +28,7 @@ use keelfs_proto::settings::chosen_client_file;
 use outcome::Outcome;
 pub(crate) use report::json as report_json;
 use serde_json::json;
-use timing::parse_duration;
+pub(crate) use timing::parse_duration;
 
 use crate::output::{printable, say};
 

@@ -10,7 +10,7 @@ pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(250);
 pub(super) const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Parses an argument such as `30m` or `2days`.
-pub(super) fn parse_duration(text: &str) -> Result<Duration> {
+pub(crate) fn parse_duration(text: &str) -> Result<Duration> {
     // `humantime` reads `30M` as 30 months, but the user may well mean minutes.
     let mut units = text.split(|c: char| !c.is_alphabetic());
     ensure!(!units.any(|unit| unit == "M"), "write `m` for minutes or `months` for months");

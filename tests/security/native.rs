@@ -1,5 +1,6 @@
-//! Every operation of our own protocols, with no token, an expired one, a revoked one, an altered one
-//! and another user's. The lists are checked against the schemas, so a new operation cannot be missed.
+//! Every operation of our own protocols, with no token, an expired one, a revoked one, an altered
+//! one and another user's. The lists are checked against the schemas, so a new operation cannot be
+//! missed.
 
 use std::collections::BTreeSet;
 use std::io::Read;
@@ -102,8 +103,8 @@ async fn grpc_refusal(stage: &Stage, path: &str, token: Option<&str>) -> Option<
     })
 }
 
-/// Each call as it would harm Ada or the cluster, and how another user is refused. `None` marks those
-/// that concern only the caller.
+/// Each call as it would harm Ada or the cluster, and how another user is refused. `None` marks
+/// those that concern only the caller.
 fn calls(session: u64, inode: u64, block: u64) -> Vec<(call::Body, Option<ErrorKind>)> {
     use change::Body as C;
     use command::Body as O;
@@ -142,6 +143,7 @@ fn calls(session: u64, inode: u64, block: u64) -> Vec<(call::Body, Option<ErrorK
         Q::Clocks(empty),
         Q::Replication(empty),
         Q::Suggest(Default::default()),
+        Q::ListSnapshotRoots(0),
     ];
     let own_controls = [Control::WatchDirectories(empty), Control::FindSession("x".into())];
     let mut controls = vec![
@@ -167,6 +169,8 @@ fn calls(session: u64, inode: u64, block: u64) -> Vec<(call::Body, Option<ErrorK
         Q::Stream(wire::GetStreamState { session, block, target: None }),
         Q::Quota(at("/user/ada").unwrap()),
         Q::ListUsage(wire::ListUsage { target: at("/user/ada"), ..Default::default() }),
+        Q::ListSnapshots(wire::ListSnapshots { target: at("/user/ada"), with_space: true }),
+        Q::DiffSnapshots(wire::DiffSnapshots { target: at("/user/ada"), ..Default::default() }),
         Q::ListQuotas(0),
         Q::ListTokens(0),
         Q::ListOpenFiles(wire::ListOpenFiles { target: at("/"), ..Default::default() }),
@@ -182,6 +186,7 @@ fn calls(session: u64, inode: u64, block: u64) -> Vec<(call::Body, Option<ErrorK
     controls.extend(commands.map(Control::Command));
     let own_changes = [C::OpenSession(empty), C::OpenNamedSession("x".into())];
     let naming = Some(wire::NewFileName { target: file(), overwrite: true, ..Default::default() });
+    let home = || at("/user/ada");
     let changes = [
         C::CloseSession(session),
         C::Mkdir(wire::Mkdir { target: new(), ..Default::default() }),
@@ -224,6 +229,15 @@ fn calls(session: u64, inode: u64, block: u64) -> Vec<(call::Body, Option<ErrorK
         C::SetLock(lock()),
         C::RecoverLease(at("/user/ada/open").unwrap()),
         C::Reroute(wire::Reroute { session, block, pipeline: vec![1] }),
+        C::CreateSnapshot(wire::CreateSnapshot { target: home(), ..Default::default() }),
+        C::DeleteSnapshot(wire::DeleteSnapshot { target: home(), name: "s".into() }),
+        C::RenameSnapshot(wire::RenameSnapshot {
+            target: home(),
+            from: "s".into(),
+            to: "t".into(),
+        }),
+        C::ScheduleSnapshots(wire::ScheduleSnapshots { target: home(), schedule: None }),
+        C::AllowSnapshots(wire::AllowSnapshots { target: home(), is_allowed: true }),
         C::SetQuota(wire::SetQuota {
             target: at("/user/ada"),
             names: Some(wire::Limit { most: Some(1) }),

@@ -28,7 +28,7 @@
 //! - `datanodes`: connections to DataNodes, which nodes to avoid, hedged and short-circuit reads.
 //! - `context` and `session`: what the clones of a client share, and what a writer holds.
 //! - `read` and `write`: the data paths.
-//! - `client`, [`trash`] and `admin`: the entry points.
+//! - `client`, [`trash`], `restore` and `admin`: the entry points.
 #![cfg_attr(not(test), warn(clippy::disallowed_methods))]
 #![warn(missing_docs)]
 
@@ -42,6 +42,7 @@ mod datanodes;
 pub mod error_context;
 pub mod glob;
 mod read;
+mod restore;
 mod rpc;
 mod session;
 pub mod trash;
@@ -61,9 +62,10 @@ pub use read::{
     BlockHolders, BlockSpan, FileChecksum, FileReader, FileSource, Prefetched, ReadAhead,
     ReadAheadDepth, ReadAheadPolicy, chunk_sums,
 };
+pub use restore::Restored;
 pub use rpc::{
     ChangeReply, LeaderProbe, LeaderRoute, LeaderRpc, NameNodeChannel, NameNodeClient, QueryCost,
-    RouteAttempt, probe_namenodes,
+    RouteAttempt, check_snapshot_name, probe_namenodes,
 };
 pub use session::{OpenFileGuard, Session, SessionChannel};
 pub use types::*;

@@ -34,7 +34,7 @@ pub async fn expire(
     lifetime: Duration,
     may_delete: impl Fn(InodeId) -> bool,
 ) -> Result<usize> {
-    use ErrorKind::{AlreadyExists, NotFound, PermissionDenied};
+    use ErrorKind::{AlreadyExists, HasSnapshots, NotFound, PermissionDenied};
     let namenode = client.namenode();
     doing("empty", trash, async {
         let top = match stat(client, trash).await {
@@ -70,7 +70,7 @@ pub async fn expire(
             match outcome {
                 // Another client that empties this trash has just done the same.
                 Err(error) if matches!(error.kind(), NotFound | AlreadyExists) => {}
-                Err(error) if error.kind() == PermissionDenied => {
+                Err(error) if matches!(error.kind(), PermissionDenied | HasSnapshots) => {
                     refusal = Some(error.context(name))
                 }
                 outcome => outcome?,

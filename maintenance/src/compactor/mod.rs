@@ -12,13 +12,13 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use keelfs_client_core::{
-    BlockSpan, BlockWriter, Config, CoreClient, ExtentMove, Session, WriteRun,
+    BlockSpan, BlockWriter, Config, CoreClient, ExtentMove, ExtentOwner, Session, WriteRun,
 };
 use keelfs_net::rate_limiter::RateLimiter;
 use keelfs_os::clock;
 use keelfs_proto::checksum::chunk_end;
 use keelfs_proto::limits::REWRITE_STEP_EXTENTS;
-use keelfs_proto::{BlockId, ErrorKind, InodeId, Result};
+use keelfs_proto::{BlockId, ErrorKind, Result};
 use steps::{StepPart, moves, steps};
 use tokio::time::sleep;
 use tracing::{debug, info, warn};
@@ -116,10 +116,13 @@ impl Compactor {
 }
 
 /// A file that has been deleted since the plan needs no move.
-async fn relocate(session: &Session, (inode, mut moves): (InodeId, Vec<ExtentMove>)) -> Result<()> {
+async fn relocate(
+    session: &Session,
+    (file, mut moves): (ExtentOwner, Vec<ExtentMove>),
+) -> Result<()> {
     moves.sort_by_key(|extent| extent.from.offset);
     for moves in moves.chunks(REWRITE_STEP_EXTENTS).map(Vec::from) {
-        match session.namenode().relocate(session.id(), inode, moves).await {
+        match session.namenode().relocate(session.id(), file, moves).await {
             Err(error) if error.kind() == ErrorKind::NotFound => break,
             // The file has been cut up further since the plan, and the next search finds it again.
             Err(error) if error.kind() == ErrorKind::LimitExceeded => {}

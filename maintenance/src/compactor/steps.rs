@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use keelfs_client_core::{Extent, ExtentMove, PieceReference, Rewrite};
+use keelfs_client_core::{Extent, ExtentMove, ExtentOwner, PieceReference, Rewrite};
+use keelfs_proto::BlockId;
 use keelfs_proto::checksum::chunk_start;
 use keelfs_proto::limits::{REWRITE_STEP_BYTES, REWRITE_STEP_EXTENTS};
-use keelfs_proto::{BlockId, InodeId};
 
 /// The part of a piece that one step copies.
 pub(super) struct StepPart<'a> {
@@ -54,8 +54,11 @@ pub(super) fn steps(
 
 /// The moves of each file. `stored` says where the step's bytes are now, by their offsets in the
 /// step.
-pub(super) fn moves(step: &[StepPart], stored: &[Extent]) -> BTreeMap<InodeId, Vec<ExtentMove>> {
-    let (mut moves, mut start) = (BTreeMap::<InodeId, Vec<ExtentMove>>::new(), 0);
+pub(super) fn moves(
+    step: &[StepPart],
+    stored: &[Extent],
+) -> BTreeMap<ExtentOwner, Vec<ExtentMove>> {
+    let (mut moves, mut start) = (BTreeMap::<ExtentOwner, Vec<ExtentMove>>::new(), 0);
     for part in step {
         let in_step = start..start + (part.range.end - part.range.start);
         start = in_step.end;
@@ -77,7 +80,7 @@ pub(super) fn moves(step: &[StepPart], stored: &[Extent]) -> BTreeMap<InodeId, V
                     };
                     let block_offset = new_start + (used.start - old.start);
                     let one = ExtentMove { from, block: new.block, block_offset };
-                    moves.entry(reference.inode).or_default().push(one);
+                    moves.entry(reference.owner).or_default().push(one);
                 }
             }
         }
@@ -92,6 +95,7 @@ fn overlap(range: &Range<u64>, start: u64, length: u64) -> Range<u64> {
 #[cfg(test)]
 mod tests {
     use keelfs_client_core::RewritePiece;
+    use keelfs_proto::InodeId;
 
     use super::*;
 
@@ -104,8 +108,9 @@ mod tests {
             continues: false,
             references,
         };
+        let file = |inode| ExtentOwner { inode: InodeId(inode), version: None };
         let reference = |inode, offset, length, block_offset| PieceReference {
-            inode: InodeId(inode),
+            owner: file(inode),
             offset,
             length,
             block_offset,
@@ -133,9 +138,9 @@ mod tests {
             let from = one.from;
             (from.offset, from.length, one.block.0, one.block_offset)
         };
-        assert_eq!(Vec::from_iter(moves.keys().copied()), [2, 3].map(InodeId));
+        assert_eq!(Vec::from_iter(moves.keys().copied()), [2, 3].map(file));
         assert_eq!(
-            Vec::from_iter(moves[&InodeId(3)].iter().map(describe)),
+            Vec::from_iter(moves[&file(3)].iter().map(describe)),
             [(60, 4, 8, 512), (64, 6, 9, 0)]
         );
     }

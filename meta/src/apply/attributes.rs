@@ -57,6 +57,8 @@ impl State {
         inode: &mut LoadedInode,
         op: SetAttrs,
     ) {
+        // The old ACL may be released below, before the inode is saved.
+        self.keep(inode.id);
         let before = **inode;
         let acl = self.acls.edited_acl(inode, &op).expect("the edit was checked");
         inode.mode = op.mode.unwrap_or(inode.mode);
@@ -78,25 +80,21 @@ impl State {
         let mut inode = self.lookup(&context.who, &op.target)?;
         xattr::check_name(&op.name, context.who.is_admin())?;
         context.who.require(WRITE, &inode)?;
-        let key = (inode.id, &op.name[..]);
-        let exists = self.xattrs.contains(key);
+        let exists = self.xattrs.contains((inode.id, &op.name));
         match (op.exists, exists) {
             (Some(true), false) => return Err(no_such_attribute()),
             (Some(false), true) => fail!(AlreadyExists, "the attribute exists"),
             _ => {}
         }
-        match op.value {
+        match &op.value {
             Some(value) if value.len() > XATTR_VALUE_BYTES_MAX => {
                 fail!(LimitExceeded, "a value is limited to {XATTR_VALUE_BYTES_MAX} bytes")
             }
-            Some(value) => {
-                if !exists && self.xattrs.names(inode.id).count() >= XATTRS_MAX {
-                    fail!(LimitExceeded, "an inode has at most {XATTRS_MAX} extended attributes");
-                }
-                self.xattrs.insert(key, &value);
+            Some(_) if !exists && self.xattrs.names(inode.id).count() >= XATTRS_MAX => {
+                fail!(LimitExceeded, "an inode has at most {XATTRS_MAX} extended attributes")
             }
-            None if self.xattrs.remove(key) => {}
-            None => return Err(no_such_attribute()),
+            None if !exists => return Err(no_such_attribute()),
+            _ => self.change_xattr(inode.id, &op.name, op.value),
         }
         inode.touch_attributes(context.time);
         self.save(&inode);

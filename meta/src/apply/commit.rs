@@ -223,7 +223,10 @@ impl State {
         let after = Inode { length: file.length.max(end_of(&extents)), ..*file };
         match &place {
             Some(place) => self.check_room_at(place, Charge::space(&after))?,
-            None => self.check_change(&file, &after)?,
+            None => self.check_write(
+                &file,
+                extents.iter().map(|new| new.offset..new.offset + new.length),
+            )?,
         }
         if !extents.is_empty() {
             file.overwrites += u64::from(extents.iter().any(|extent| extent.offset < file.length));
@@ -243,11 +246,16 @@ impl State {
     /// Splices in extents that passed [`State::check_extents`]. The caller saves the file.
     pub(crate) fn add_extents(&mut self, file: &mut LoadedInode, extents: &[Extent]) {
         for extent in extents {
-            let (id, end) = (BlockId(extent.block), extent.block_offset + extent.length);
             // The file's replication may have been raised since its writer chose the block.
-            self.blocks.grow(id, end, file.replication, &mut self.edit);
+            self.grow_block(extent, file.replication);
             self.splice(file, *extent);
         }
+    }
+
+    /// Raises a block's length and replication to what a new extent of it needs.
+    pub(crate) fn grow_block(&mut self, extent: &Extent, replication: u32) {
+        let end = extent.block_offset + extent.length;
+        self.blocks.grow(BlockId(extent.block), end, replication, &mut self.edit);
     }
 
     pub(crate) fn check_extents(

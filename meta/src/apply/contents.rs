@@ -1,17 +1,16 @@
-//! Changes to a file's contents that move no bytes: truncate, punch, clone, concat, replication and
-//! relocation.
+//! Changes to a file's contents that move no bytes: truncate, punch, clone, concat and replication.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keelfs_proto::limits::{CHANGE_ITEMS_MAX, CONCAT_EXTENTS_MAX, FILE_EXTENTS_MAX};
+use keelfs_proto::limits::{CHANGE_ITEMS_MAX, CONCAT_EXTENTS_MAX};
 use keelfs_proto::wire::{
-    CloneRange, Concat, Extent, Punch, Relocate, SetReplication, Status, Target, Truncate,
+    CloneRange, Concat, Extent, Punch, SetReplication, Status, Target, Truncate,
 };
 use keelfs_proto::{BlockId, InodeId, Operand, Result, fail};
 
 use super::context::EditContext;
 use crate::blocks::{BlockState, ReleaseCause};
-use crate::checks::{check_count, check_extent, check_length, check_replication};
+use crate::checks::{check_count, check_length, check_replication};
 use crate::effect::Effect;
 use crate::namespace::{Charge, Credentials, LoadedInode, READ, WRITE, clip};
 use crate::query::resolve::ResolvedPath;
@@ -57,7 +56,7 @@ impl State {
     pub(crate) fn clone_range(&mut self, context: &EditContext, op: &CloneRange) -> Result<u64> {
         let (in_source, in_destination) =
             (Operand::SOURCE.at_fault(), Operand::Destination.at_fault());
-        let source = self.lookup(&context.who, &op.from).map_err(in_source)?;
+        let source = self.lookup(&context.who.for_reading(), &op.from).map_err(in_source)?;
         source.require_file().map_err(in_source)?;
         context.who.require_if_closed(READ, &source, &op.from).map_err(in_source)?;
         let mut file = self.writable_file(&context.who, &op.to).map_err(in_destination)?;
@@ -80,7 +79,8 @@ impl State {
             fail!(InvalidInput, "the two ranges overlap");
         }
         self.check_extent_room(&file, shared.len() as u64 + 1).map_err(in_destination)?;
-        self.check_growth(&file, op.to_offset + length).map_err(in_destination)?;
+        let written = op.to_offset..op.to_offset + length;
+        self.check_write(&file, std::iter::once(written)).map_err(in_destination)?;
 
         let shift =
             |extent: Extent| Extent { offset: extent.offset - start + op.to_offset, ..extent };
@@ -119,7 +119,7 @@ impl State {
         self.check_extent_room(&file, extents).map_err(in_destination)?;
         let growth = Charge::space(&Inode { length: length - file.length, ..*file });
         let refunds =
-            sources.iter().map(|(place, source)| (place.directory.id, self.quotas.refund(source)));
+            sources.iter().flat_map(|(place, source)| self.refunds(place.directory.id, source));
         self.check_room(&Vec::from_iter(
             refunds.chain(file.parent().map(|parent| (parent, growth))),
         ))
@@ -180,6 +180,8 @@ impl State {
         let mut file = self.writable_file(&context.who, &op.target)?;
         check_replication(op.replication)?;
         self.check_change(&file, &Inode { replication: op.replication, ..*file })?;
+        self.keep(file.id);
+        let needed = op.replication.max(self.replication_of_versions(file.id));
         let stream = self.open_files.stream_block(file.id);
         let mut own_extents = BTreeMap::from_iter(stream.map(|block| (block, 0)));
         for extent in self.extents_from(file.id, 0).take(self.row_budget()) {
@@ -191,7 +193,7 @@ impl State {
             if (block.state() == BlockState::Settled || stream == Some(id))
                 && block.refcount == own_extents
             {
-                self.blocks.retarget(id, op.replication, &mut self.edit);
+                self.blocks.retarget(id, needed, &mut self.edit);
             }
         }
         if self.is_at_level(2) {
@@ -215,50 +217,6 @@ impl State {
                 self.blocks.retarget(id, *replication, &mut self.edit);
             }
         }
-    }
-
-    pub(crate) fn relocate(&mut self, context: &EditContext, op: &Relocate) -> Result<()> {
-        let session = self.own_session(&context.who, op.session)?;
-        let mut file = self.by_id(&context.who, InodeId(op.inode))?;
-        file.require_file()?;
-        context.who.require(WRITE, &file)?;
-        check_count(op.moves.len())?;
-        if op.replication != 0 && op.replication != file.replication {
-            fail!(Busy, "the file's replication has changed meanwhile");
-        }
-        let (mut extents, mut examined, mut splits) = (Vec::new(), 0, 0);
-        let mut sources = BTreeSet::new();
-        for shift in &op.moves {
-            let from = shift.from.unwrap_or_default();
-            let to = Extent { block: shift.block, block_offset: shift.block_offset, ..from };
-            check_extent(&from).and(check_extent(&to))?;
-            for now in self.extents_in(file.id, from.offset..from.offset + from.length) {
-                examined += 1;
-                check_count(examined)?;
-                let range = now.offset..now.offset + now.length;
-                if clip(from, range.clone()) == clip(now, from.offset..from.offset + from.length) {
-                    splits += u64::from(clip(from, range.clone()) != Some(now));
-                    extents.extend(clip(to, range));
-                    sources.insert(BlockId(from.block));
-                }
-            }
-        }
-        self.check_extents(session, Some(file.id), &extents, &[])?;
-        // Allow some slack, so that a file at the limit on extents can still be compacted.
-        if file.extents + 2 * splits > FILE_EXTENTS_MAX + CHANGE_ITEMS_MAX as u64 {
-            self.check_extent_room(&file, splits)?;
-        }
-        self.extents.require_few_overlays(&file)?;
-        for block in sources {
-            if let Some(until) = self.backups.expiry_for(block) {
-                self.blocks.keep_until(block, until);
-            }
-        }
-        // Clear the set-id bits: the caller may have moved other bytes in, as after any write.
-        context.who.clear_setid_bits(&mut file);
-        self.add_extents(&mut file, &extents);
-        self.save(&file);
-        Ok(())
     }
 
     fn writable_file(&self, who: &Credentials, target: &Option<Target>) -> Result<LoadedInode> {

@@ -69,8 +69,13 @@ impl State {
             edit::Body::ExpireBackups(now) => {
                 self.backups.expire(now);
                 self.blocks.expire_kept(now, &mut self.edit);
+                self.expire_backup_snapshots(now, time);
             }
             edit::Body::Retarget(retarget) => self.retarget(&retarget),
+            edit::Body::TakeScheduledSnapshot(op) => self.take_scheduled_snapshot(op, time),
+            edit::Body::TakeBackupSnapshot(until) => {
+                return Ok(to_outcome(self.take_backup_snapshot(until, time).map(|()| DONE)));
+            }
         }
         Ok(Outcome { body: Some(DONE) })
     }
@@ -111,9 +116,11 @@ impl State {
         time: i64,
     ) -> Result<outcome::Body> {
         use change::Body as Op;
-        use outcome::Body::{Allocation, Lock, Session, Status};
+        use outcome::Body::{Allocation, Lock, Session, Snapshot, Status};
         let caller = request.caller.clone().unwrap_or_default();
-        let context = &EditContext { who: self.credentials(&caller), time };
+        let mut who = self.credentials(&caller);
+        who.is_changing = true;
+        let context = &EditContext { who, time };
         check_principal(&caller.user)?;
         if !is_allowed_in_safe_mode(&change) {
             self.check_writable()?;
@@ -151,6 +158,11 @@ impl State {
             Op::SetLock(op) => self.set_lock(&context.who, &op).map(Lock),
             Op::SetQuota(op) => self.set_quota(context, op).map(done),
             Op::RecoverLease(target) => self.recover_lease(context, target).map(Status),
+            Op::CreateSnapshot(op) => self.create_snapshot(context, &op).map(Snapshot),
+            Op::DeleteSnapshot(op) => self.delete_snapshot(context, &op).map(done),
+            Op::RenameSnapshot(op) => self.rename_snapshot(context, op).map(done),
+            Op::ScheduleSnapshots(op) => self.schedule_snapshots(context, op).map(done),
+            Op::AllowSnapshots(op) => self.allow_snapshots(context, &op).map(done),
         }
     }
 

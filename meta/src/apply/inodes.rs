@@ -34,6 +34,8 @@ impl State {
     }
 
     pub(crate) fn save(&mut self, inode: &LoadedInode) {
+        assert!(!inode.id.is_in_snapshot(), "no change finds an inode in a snapshot");
+        self.keep_before_saving(inode);
         self.note_touched(inode);
         self.quotas.charge_bytes(&self.inodes, inode);
         self.inodes.save(inode);
@@ -91,11 +93,13 @@ impl State {
 
     /// Puts an extent in a file, in place of whatever was there. The caller saves the file.
     pub(crate) fn splice(&mut self, file: &mut LoadedInode, extent: Extent) {
-        self.extents.splice(&mut self.blocks.refcounts(&mut self.edit), file, extent);
+        let latest = self.keep(file.id);
+        self.change_extents(latest, |extents, ledger| extents.splice(ledger, file, extent));
     }
 
     /// Makes `range` of a file a hole. The caller saves the file.
     pub(crate) fn cut(&mut self, file: &mut LoadedInode, range: Range<u64>, cause: ReleaseCause) {
-        self.extents.cut(&mut self.blocks.refcounts(&mut self.edit), file, range, cause);
+        let latest = self.keep(file.id);
+        self.change_extents(latest, |extents, ledger| extents.cut(ledger, file, range, cause));
     }
 }

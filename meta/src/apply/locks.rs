@@ -10,7 +10,7 @@ use crate::state::State;
 
 impl State {
     pub(crate) fn set_lock(&mut self, who: &Credentials, op: &SetLock) -> Result<LockState> {
-        let (file, mut locks, mut answer) = self.find_conflict(who, op)?;
+        let (file, mut locks, mut answer) = self.find_conflict(&who.for_reading(), op)?;
         let mut wanted = op.lock.unwrap_or_default();
         if answer.conflict.is_some() && wanted.flock {
             // Two holders of a shared `flock` who both waited to upgrade it would deadlock. So, as

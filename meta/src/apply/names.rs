@@ -112,6 +112,7 @@ impl State {
         let moved = from.existing_entry().map_err(source)?;
         who.require_removable(&from.directory, &moved).map_err(source)?;
         if op.to_trash {
+            self.require_no_snapshots(&moved).map_err(source)?;
             self.require_removable_tree(who, (&moved, &op.from), checked_by_leader)
                 .map_err(source)?;
         }
@@ -154,12 +155,12 @@ impl State {
             let mode =
                 if moved.is_directory() { DeleteMode::EmptyDirectory } else { DeleteMode::File };
             check_deletable(&replaced, mode).map_err(destination)?;
+            self.require_no_snapshots(&replaced).map_err(destination)?;
         }
-        let (charge_of, refund) =
-            (self.quotas.charge_of(&moved), to.found.map(|old| self.quotas.refund(&old)));
-        let arrival = charge_of + refund.unwrap_or_default();
-        self.check_room(&[(from.directory.id, -charge_of), (to.directory.id, arrival)])
-            .map_err(destination)?;
+        let charge = self.quotas.charge_of(&moved);
+        let mut charges = vec![(from.directory.id, -charge), (to.directory.id, charge)];
+        charges.extend(to.found.iter().flat_map(|old| self.refunds(to.directory.id, old)));
+        self.check_room(&charges).map_err(destination)?;
         if let Some(replaced) = to.found {
             self.reference_if_last_name(referrer, replaced);
             self.unlink(to.directory.id, &to.name, replaced.id, Some(context.time));
@@ -230,6 +231,7 @@ impl State {
         let inode = place.existing_entry()?;
         context.who.require_removable(&place.directory, &inode)?;
         check_deletable(&inode, op.mode())?;
+        self.require_no_snapshots(&inode)?;
         self.require_removable_tree(&context.who, (&inode, &op.target), checked_by_leader)?;
         let referrer = self.referrer(&context.who, op.reference_in)?;
         self.reference_if_last_name(referrer, inode);
@@ -317,7 +319,9 @@ impl State {
     fn attach(&mut self, directory: InodeId, name: &[u8], mut inode: LoadedInode, time: i64) {
         let mut directory = self.inode(directory);
         self.note_new_name(&directory);
-        self.directories.attach(&mut directory, name, &mut inode, time);
+        self.change_name((directory.id, name), &mut inode, |state, inode| {
+            state.directories.attach(&mut directory, name, inode, time);
+        });
         self.quotas.add_name(directory.id, &inode);
         self.save(&directory);
         self.save(&inode);
@@ -332,7 +336,9 @@ impl State {
         time: Option<i64>,
     ) -> LoadedInode {
         let (mut directory, mut inode) = (self.inode(directory), self.inode(id));
-        self.directories.detach(&mut directory, name, &mut inode, time);
+        self.change_name((directory.id, name), &mut inode, |state, inode| {
+            state.directories.detach(&mut directory, name, inode, time);
+        });
         self.quotas.remove_name(directory.id, &inode);
         self.save(&directory);
         inode

@@ -1,7 +1,9 @@
 //! Setting quotas, and refusing a change that would exceed one.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
+use keelfs_proto::limits::PATH_DEPTH_MAX;
 use keelfs_proto::wire::SetQuota;
 use keelfs_proto::{InodeId, Result, fail};
 
@@ -43,7 +45,8 @@ impl State {
         }
         for (root, more) in sums {
             let limits = self.quotas.limits_of(root).expect("it was just found");
-            let Charge { names, space } = self.quotas.charge_of(&self.inode(root)) + more;
+            let Charge { names, space, kept_space, .. } =
+                self.quotas.charge_of(&self.inode(root)) + more;
             let path = || format!("{:?}", String::from_utf8_lossy(&self.path_of(root)));
             if let Some(most) = limits.names.filter(|most| more.names > 0 && names > *most as i64) {
                 fail!(
@@ -55,9 +58,14 @@ impl State {
             if let Some(most) =
                 limits.space.filter(|most| more.space > 0 && space > i128::from(*most))
             {
+                let of_snapshots = match kept_space {
+                    0 => String::new(),
+                    kept => format!(", of which snapshots hold {kept}"),
+                };
                 fail!(
                     SpaceQuotaExceeded,
-                    "the space quota of {} is {most} bytes, and this would take {space} with replicas",
+                    "the space quota of {} is {most} bytes, and this would take {space} with \
+                     replicas{of_snapshots}",
                     path()
                 );
             }
@@ -68,9 +76,68 @@ impl State {
     /// Checks that the quotas allow a new name at `place`, any missing directories on the way to
     /// it, and the charge `bytes` for the file's contents.
     pub(crate) fn check_room_at(&self, place: &ResolvedPath, bytes: Charge) -> Result<()> {
-        let replaced = place.found.map_or(Charge::default(), |old| self.quotas.refund(&old));
-        let charge = Charge::names(place.missing.len() + 1) + bytes + replaced;
-        self.check_room(&[(place.directory.id, charge)])
+        // The check leaves room for the missing directories.
+        if self.inodes.last_id().0 > InodeId::LIVE_MAX.0 - 2 * PATH_DEPTH_MAX as u64 {
+            fail!(LimitExceeded, "the cluster has used all {} inode numbers", InodeId::LIVE_MAX);
+        }
+        if !self.quotas.any_are_set() {
+            return Ok(());
+        }
+        let mut charges =
+            vec![(place.directory.id, Charge::names(place.missing.len() + 1) + bytes)];
+        charges.extend(place.found.iter().flat_map(|old| self.refunds(place.directory.id, old)));
+        self.check_room(&charges)
+    }
+
+    /// The charges for removing a name of `inode` from `directory`. A file that a snapshot shows
+    /// is not refunded, but counts in the snapshot's root from then on.
+    pub(crate) fn refunds(
+        &self,
+        directory: InodeId,
+        inode: &LoadedInode,
+    ) -> impl Iterator<Item = (InodeId, Charge)> + use<> {
+        let is_freed = !inode.is_directory() && inode.links == 1;
+        let kept = is_freed.then(|| self.keeping_charge(inode, std::iter::once(0..inode.length)));
+        std::iter::once((directory, self.quotas.refund(inode))).chain(kept.flatten())
+    }
+
+    /// The root that is charged if `ranges` of a file are replaced, and about how much: the holes
+    /// in them are taken for bytes. `None` if no snapshot shows them, or no quota could care.
+    fn keeping_charge(
+        &self,
+        file: &LoadedInode,
+        ranges: impl Iterator<Item = Range<u64>>,
+    ) -> Option<(InodeId, Charge)> {
+        if !self.quotas.any_are_set() || !self.snapshots.may_cover(file.id) {
+            return None;
+        }
+        let lengths = |length: u64| ranges.map(move |range| range.start..range.end.min(length));
+        let (holder, lost): (_, Vec<_>) = match self.newest_covering(file.id) {
+            Some(holder) => (holder, lengths(file.length).collect()),
+            None => {
+                let (number, version) = self.versions.latest(file.id)?;
+                let gaps = |range| self.kept_extents.gaps((file.id, number), range);
+                (version.holder, lengths(version.length_max).flat_map(gaps).collect())
+            }
+        };
+        let bytes = lost.iter().map(|range| range.end.saturating_sub(range.start));
+        let bytes = bytes.fold(0, u64::saturating_add).min(file.stored);
+        Some((
+            self.snapshots.root_to_charge(holder)?,
+            Charge::kept(0, bytes.into(), file.replication),
+        ))
+    }
+
+    /// Checks the quotas for new bytes in `ranges` of a file.
+    pub(crate) fn check_write(
+        &self,
+        file: &LoadedInode,
+        ranges: impl Iterator<Item = Range<u64>> + Clone,
+    ) -> Result<()> {
+        let length = ranges.clone().map(|range| range.end).fold(file.length, u64::max);
+        let mut charges = self.growth_charges(file, &Inode { length, ..**file });
+        charges.extend(self.keeping_charge(file, ranges));
+        self.check_room(&charges)
     }
 
     /// Checks the quotas for a file that is to be at least `length` bytes long.
@@ -78,26 +145,25 @@ impl State {
         self.check_change(file, &Inode { length: length.max(file.length), ..**file })
     }
 
-    /// Checks the quotas for a change of a file's size. A file that has no name yet is checked
-    /// against the directory in which it will be published.
+    /// Checks the quotas for a change of a file's size.
     pub(crate) fn check_change(&self, file: &LoadedInode, after: &Inode) -> Result<()> {
+        self.check_room(&self.growth_charges(file, after))
+    }
+
+    /// The charges for a file that grows. A file that has no name yet is checked against the
+    /// directory in which it will be published.
+    fn growth_charges(&self, file: &LoadedInode, after: &Inode) -> Vec<(InodeId, Charge)> {
         let more = Charge::space(after) + -Charge::space(file);
         if more.space <= 0 || !self.quotas.any_are_set() {
-            return Ok(());
+            return Vec::new();
         }
-        self.check_room(&[match self.quotas.draft_of(file.id) {
-            None => match file.parent() {
-                Some(parent) => (parent, more),
-                None => return Ok(()),
-            },
-            Some(Draft { directory, replaces }) => {
-                let replaced = non_zero(replaces)
-                    .and_then(|id| self.find(InodeId(id)))
-                    .filter(|old| old.links > 0);
-                let refund = replaced.map_or(Charge::default(), |old| self.quotas.refund(&old));
-                (InodeId(directory), Charge::space(after) + refund)
-            }
-        }])
+        let Some(Draft { directory, replaces }) = self.quotas.draft_of(file.id) else {
+            return Vec::from_iter(file.parent().map(|parent| (parent, more)));
+        };
+        let directory = InodeId(directory);
+        let replaced = non_zero(replaces).and_then(|id| self.find(InodeId(id)));
+        let refunds = replaced.filter(|old| old.links > 0).map(|old| self.refunds(directory, &old));
+        refunds.into_iter().flatten().chain([(directory, Charge::space(after))]).collect()
     }
 
     /// Checks the quotas for a further name of a file, whose bytes count in one place only.

@@ -17,6 +17,7 @@ pub(crate) const SEARCH: u32 = 1;
 pub(crate) const LIST: u32 = READ | SEARCH;
 
 /// A caller, with its names turned into the numbers that inodes hold.
+#[derive(Clone)]
 pub struct Credentials<'a> {
     caller: &'a Caller,
     user: Option<u32>,
@@ -24,6 +25,9 @@ pub struct Credentials<'a> {
     /// A copy of the ACLs. It is current for all of an edit's checks, since an edit checks
     /// before it changes anything.
     acls: Table<u64, wire::Acl>,
+    /// The caller will change what it looks up, so a path that ends in a snapshot is refused. That
+    /// is the one place where snapshots are made read-only.
+    pub(crate) is_changing: bool,
 }
 
 impl<'a> Credentials<'a> {
@@ -33,7 +37,13 @@ impl<'a> Credentials<'a> {
             user: principals.id_of(&caller.user),
             groups: caller.groups.iter().filter_map(|name| principals.id_of(name)).collect(),
             acls: acls.acls().clone(),
+            is_changing: false,
         }
+    }
+
+    /// The same caller, for a path that a change only reads.
+    pub(crate) fn for_reading(&self) -> Credentials<'a> {
+        Credentials { is_changing: false, ..self.clone() }
     }
 
     /// Clears the set-id bits, unless the caller is the file's owner or an administrator. Nobody

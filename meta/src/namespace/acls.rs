@@ -34,7 +34,7 @@ impl NewMode {
 }
 
 table_group! {
-    /// An ACL's refcount is the number of inodes that have it.
+    /// An ACL's refcount is the number of inodes and old versions that have it.
     pub(crate) struct Acls {
         last_id: u64,
     }
@@ -105,6 +105,14 @@ impl Acls {
         });
         self.acl_refcounts.insert(id, &(self.acl_refcounts.get(id).unwrap_or(0) + 1));
         id
+    }
+
+    /// Raises the refcount of an inode's ACL, if it has one, for a copy of the inode.
+    pub(crate) fn share_acl(&mut self, inode: &Inode) {
+        if let Some(id) = inode.acl_id() {
+            let uses = self.acl_refcounts.get(id).expect("each use is counted");
+            self.acl_refcounts.insert(id, &(uses + 1));
+        }
     }
 
     /// Lowers the refcount of an inode's ACL, if it has one. The caller replaces or removes the

@@ -1,5 +1,7 @@
 //! The entries of directories, and the link counts and parents that follow from them.
 
+use std::collections::BTreeSet;
+
 use keelfs_proto::InodeId;
 
 use super::inode::LoadedInode;
@@ -41,9 +43,25 @@ impl Directories {
         self.entries.under_from(directory, start).map(|(name, id)| (name, InodeId(id)))
     }
 
+    /// The entries of a directory that name one of `inodes`. This reads the whole directory.
+    pub(crate) fn names_of<'a>(
+        &'a self,
+        directory: InodeId,
+        inodes: &BTreeSet<InodeId>,
+    ) -> impl Iterator<Item = (&'a [u8], InodeId)> + use<'a> {
+        let found =
+            self.entries.find_under(directory, &Vec::from_iter(inodes.iter().map(|id| id.0)));
+        found.map(|(name, id)| (name, InodeId(id)))
+    }
+
     /// The directories that hold a file's further names.
     pub(crate) fn other_parents_of(&self, file: InodeId) -> impl Iterator<Item = InodeId> {
         self.other_parents.keys_under(file)
+    }
+
+    /// Whether a file has a name in `directory`.
+    pub(crate) fn is_parent(&self, directory: InodeId, file: &LoadedInode) -> bool {
+        file.parent == directory.0 || self.other_parents.contains((file.id, directory))
     }
 
     /// Enters `inode` in `directory`. The caller saves both.

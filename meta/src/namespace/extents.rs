@@ -30,14 +30,23 @@ use keelfs_proto::wire::Extent;
 use keelfs_proto::{BlockId, InodeId, Result, fail};
 
 use super::inode::LoadedInode;
-use crate::blocks::{Refcounts, ReleaseCause};
+use crate::blocks::ReleaseCause;
 use crate::schema::ExtentRow;
-use crate::store::{Sections, Table, table_group};
+use crate::store::{Key, Sections, Table, table_group};
 
 /// The block of an overlay that stands for a hole. No block has this id.
 pub(crate) const HOLE: u64 = 0;
 
 pub(crate) type ExtentTable = Table<(InodeId, u64), ExtentRow>;
+
+/// What the extent map tells of its changes to a file.
+pub(crate) trait ExtentLedger {
+    /// Counts more or fewer extents of a block, and their bytes. `cause` applies if none is left.
+    fn recount(&mut self, block: BlockId, extents: i64, bytes: i64, cause: ReleaseCause);
+    /// Called before an extent or a hole in `extents` gives way to something else, while its block
+    /// is still counted. Overlays are left out, since snapshots do not see them.
+    fn note_replaced(&mut self, old: Extent);
+}
 
 /// One of the two tables that hold extents.
 #[derive(Clone, Copy)]
@@ -114,10 +123,16 @@ impl Extents {
         })
     }
 
+    /// The first row of `extents` that ends after `offset`, even if an overlay hides it. No
+    /// snapshot is taken while there are overlays, so this is what snapshots see.
+    pub(crate) fn row_beneath_overlays(&self, file: InodeId, offset: u64) -> Option<Extent> {
+        rows_from(&self.extents, file, offset).next()
+    }
+
     /// Puts an extent in a file, in place of whatever was there. The caller saves the file.
     pub(crate) fn splice(
         &mut self,
-        refcounts: &mut Refcounts,
+        ledger: &mut impl ExtentLedger,
         file: &mut LoadedInode,
         extent: Extent,
     ) {
@@ -126,13 +141,13 @@ impl Extents {
         // same block, which would otherwise be dropped.
         Self::recount(
             file,
-            refcounts,
+            ledger,
             BlockId(extent.block),
             (1, extent.length as i64),
             ReleaseCause::Superseded,
         );
-        match self.clear(refcounts, file, extent.offset..end, ReleaseCause::Superseded) {
-            true => self.join_or_put(refcounts, file, extent),
+        match self.clear(ledger, file, extent.offset..end, ReleaseCause::Superseded) {
+            true => self.join_or_put(ledger, file, extent),
             false => self.put_extent(Layer::Overlays, file.id, extent),
         }
         file.length = file.length.max(end);
@@ -141,12 +156,12 @@ impl Extents {
     /// Makes `range` of a file a hole. The caller saves the file.
     pub(crate) fn cut(
         &mut self,
-        refcounts: &mut Refcounts,
+        ledger: &mut impl ExtentLedger,
         file: &mut LoadedInode,
         range: Range<u64>,
         cause: ReleaseCause,
     ) {
-        if !self.clear(refcounts, file, range.clone(), cause) {
+        if !self.clear(ledger, file, range.clone(), cause) {
             let (offset, length) = (range.start, range.end - range.start);
             let hole = Extent { offset, length, block: HOLE, block_offset: 0 };
             self.put_extent(Layer::Overlays, file.id, hole);
@@ -155,17 +170,21 @@ impl Extents {
 
     /// Takes one step towards moving a file's first overlay into `extents`. The caller saves the
     /// file.
-    pub(crate) fn merge_overlay_step(&mut self, refcounts: &mut Refcounts, file: &mut LoadedInode) {
+    pub(crate) fn merge_overlay_step(
+        &mut self,
+        ledger: &mut impl ExtentLedger,
+        file: &mut LoadedInode,
+    ) {
         let id = file.id;
         let Some(overlay) = self.overlays.under(id).next().map(to_extent) else { return };
 
         let is_gone = overlay.offset >= file.length || file.is_unreachable();
         let cause = if is_gone { ReleaseCause::Deleted } else { ReleaseCause::Superseded };
         let hidden = overlay.offset..overlay.offset + overlay.length;
-        if self.remove_rows(refcounts, Layer::Extents, file, hidden, 1, cause).is_some() {
+        if self.remove_rows(ledger, Layer::Extents, file, hidden, 1, cause).is_some() {
             self.overlays.remove((id, overlay.offset));
             if overlay.block != HOLE {
-                self.join_or_put(refcounts, file, overlay);
+                self.join_or_put(ledger, file, overlay);
             }
         }
     }
@@ -189,16 +208,16 @@ impl Extents {
     /// Returns whether the range is now empty.
     fn clear(
         &mut self,
-        refcounts: &mut Refcounts,
+        ledger: &mut impl ExtentLedger,
         file: &mut LoadedInode,
         range: Range<u64>,
         cause: ReleaseCause,
     ) -> bool {
         if self.overlays.len() > 0 {
-            self.remove_rows(refcounts, Layer::Overlays, file, range.clone(), usize::MAX, cause);
+            self.remove_rows(ledger, Layer::Overlays, file, range.clone(), usize::MAX, cause);
         }
         let most = self.cut_rows_left;
-        let removed = self.remove_rows(refcounts, Layer::Extents, file, range, most, cause);
+        let removed = self.remove_rows(ledger, Layer::Extents, file, range, most, cause);
         self.cut_rows_left -= removed.unwrap_or(most);
         removed.is_some()
     }
@@ -207,7 +226,7 @@ impl Extents {
     /// remain.
     fn remove_rows(
         &mut self,
-        refcounts: &mut Refcounts,
+        ledger: &mut impl ExtentLedger,
         layer: Layer,
         file: &mut LoadedInode,
         range: Range<u64>,
@@ -220,6 +239,9 @@ impl Extents {
         let is_all = rows.len() <= most;
         rows.truncate(most);
         for old in &rows {
+            if let (Layer::Extents, Some(lost)) = (layer, clip(*old, range.clone())) {
+                ledger.note_replaced(lost);
+            }
             self.layer(layer).remove((file.id, old.offset));
             let (mut references, mut bytes) = (-1, 0);
             for side in [0..range.start, range.end..u64::MAX] {
@@ -231,7 +253,7 @@ impl Extents {
             if old.block != HOLE {
                 Self::recount(
                     file,
-                    refcounts,
+                    ledger,
                     BlockId(old.block),
                     (references, -((old.length - bytes) as i64)),
                     cause,
@@ -243,19 +265,22 @@ impl Extents {
 
     /// Stores an extent in `extents`, joined to the previous extent if it continues that one. The
     /// extent must be counted already, and its range must have no rows in `extents`.
-    fn join_or_put(&mut self, refcounts: &mut Refcounts, file: &mut LoadedInode, extent: Extent) {
-        let continued = self.extents.before(file.id, extent.offset).map(to_extent).filter(|last| {
-            last.block == extent.block
-                && last.offset + last.length == extent.offset
-                && last.block_offset + last.length == extent.block_offset
-        });
+    fn join_or_put(
+        &mut self,
+        ledger: &mut impl ExtentLedger,
+        file: &mut LoadedInode,
+        extent: Extent,
+    ) {
+        ledger.note_replaced(Extent { block: HOLE, block_offset: 0, ..extent });
+        let last = self.extents.before(file.id, extent.offset).map(to_extent);
+        let continued = last.filter(|last| is_continued_by(last, &extent));
         match continued {
             Some(last) => {
                 let joined = Extent { length: last.length + extent.length, ..last };
                 self.put_extent(Layer::Extents, file.id, joined);
                 Self::recount(
                     file,
-                    refcounts,
+                    ledger,
                     BlockId(extent.block),
                     (-1, 0),
                     ReleaseCause::Superseded,
@@ -280,25 +305,32 @@ impl Extents {
     /// Adds to the counts of extents and of their bytes, in the file and in the block.
     fn recount(
         file: &mut LoadedInode,
-        refcounts: &mut Refcounts,
+        ledger: &mut impl ExtentLedger,
         block: BlockId,
         (extents, bytes): (i64, i64),
         cause: ReleaseCause,
     ) {
-        refcounts.add(block, extents, bytes, cause);
+        ledger.recount(block, extents, bytes, cause);
         file.extents = file.extents.checked_add_signed(extents).expect("every extent is counted");
         file.stored = file.stored.checked_add_signed(bytes).expect("every extent is counted");
     }
 }
 
 /// The rows of one table that end after `offset` of a file, in order.
-pub(crate) fn rows_from(
-    table: &ExtentTable,
-    file: InodeId,
+pub(crate) fn rows_from<'a, F: Key>(
+    table: &'a Table<(F, u64), ExtentRow>,
+    file: F::Value<'_>,
     offset: u64,
-) -> impl Iterator<Item = Extent> {
+) -> impl Iterator<Item = Extent> + use<'a, F> {
     let straddling = table.before(file, offset).filter(|(at, row)| at + row.length > offset);
     straddling.into_iter().chain(table.under_from(file, offset)).map(to_extent)
+}
+
+/// Whether two extents, or two holes, could be one.
+pub(crate) fn is_continued_by(first: &Extent, next: &Extent) -> bool {
+    first.block == next.block
+        && first.offset + first.length == next.offset
+        && (first.block == HOLE || first.block_offset + first.length == next.block_offset)
 }
 
 /// The part of an extent that lies in `range` of its file.

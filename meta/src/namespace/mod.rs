@@ -19,7 +19,7 @@ pub(crate) use access::{LIST, READ, SEARCH, WRITE, check_mode, check_ownership};
 pub(crate) use access_changes::AccessChanges;
 pub(crate) use acls::{Acls, NewMode, acl_digest};
 pub(crate) use directories::Directories;
-pub(crate) use extents::{Extents, HOLE, clip, rows_from};
+pub(crate) use extents::{ExtentLedger, Extents, HOLE, clip, is_continued_by, rows_from};
 pub use inode::LoadedInode;
 pub(crate) use inode::{SET_GROUP, STICKY};
 pub use inodes::Inodes;

@@ -2,7 +2,7 @@
 //!
 //! Every directory's totals are kept, so that setting a quota or moving a tree takes no walk. A
 //! file's bytes count once, in the directory that is its inode's `parent`. A file without a name
-//! counts nowhere.
+//! counts nowhere. What only snapshots hold counts in their root.
 
 use std::collections::BTreeMap;
 use std::ops::{Add, Neg};
@@ -20,16 +20,28 @@ use crate::store::{Sections, table_group};
 pub(crate) struct Charge {
     pub(crate) names: i64,
     pub(crate) space: i128,
+    pub(crate) snapshots: i64,
+    /// The part of `space` that only snapshots hold.
+    pub(crate) kept_space: i128,
 }
 
 impl Charge {
+    pub(crate) const SNAPSHOT: Charge = Charge { names: 0, space: 0, snapshots: 1, kept_space: 0 };
+
     pub(crate) fn names(names: usize) -> Charge {
-        Charge { names: names as i64, space: 0 }
+        Charge { names: names as i64, ..Charge::default() }
     }
 
     /// The charge for a file's bytes in all replicas. It is zero for any other kind of inode.
     pub(crate) fn space(inode: &Inode) -> Charge {
-        Charge { names: 0, space: i128::from(inode.length) * i128::from(inode.replication) }
+        let space = i128::from(inode.length) * i128::from(inode.replication);
+        Charge { space, ..Charge::default() }
+    }
+
+    /// The charge for names and bytes that only snapshots hold.
+    pub(crate) fn kept(names: i64, bytes: i128, replication: u32) -> Charge {
+        let space = bytes * i128::from(replication);
+        Charge { names, space, snapshots: 0, kept_space: space }
     }
 }
 
@@ -37,7 +49,12 @@ impl Add for Charge {
     type Output = Charge;
 
     fn add(self, other: Charge) -> Charge {
-        Charge { names: self.names + other.names, space: self.space + other.space }
+        Charge {
+            names: self.names + other.names,
+            space: self.space + other.space,
+            snapshots: self.snapshots + other.snapshots,
+            kept_space: self.kept_space + other.kept_space,
+        }
     }
 }
 
@@ -45,12 +62,36 @@ impl Neg for Charge {
     type Output = Charge;
 
     fn neg(self) -> Charge {
-        Charge { names: -self.names, space: -self.space }
+        let Charge { names, space, snapshots, kept_space } = self;
+        Charge { names: -names, space: -space, snapshots: -snapshots, kept_space: -kept_space }
+    }
+}
+
+impl From<Totals> for Charge {
+    fn from(totals: Totals) -> Charge {
+        let join = |low: u64, high: u64| i128::from(high) << 64 | i128::from(low);
+        Charge {
+            names: totals.names as i64,
+            space: join(totals.space, totals.space_high),
+            snapshots: totals.snapshots as i64,
+            kept_space: join(totals.kept_space, totals.kept_space_high),
+        }
+    }
+}
+
+impl From<Charge> for Totals {
+    fn from(sum: Charge) -> Totals {
+        let split = |space: i128| (space.max(0) as u64, (space.max(0) >> 64) as u64);
+        let ((space, space_high), (kept_space, kept_space_high)) =
+            (split(sum.space), split(sum.kept_space));
+        let (names, snapshots) = (sum.names as u64, sum.snapshots as u64);
+        Totals { names, space, space_high, snapshots, kept_space, kept_space_high }
     }
 }
 
 table_group! {
-    /// Between two edits, a directory's totals are the sum of the charges of its entries.
+    /// Between two edits, a directory's totals are the sum of the charges of its entries and of its
+    /// snapshots.
     pub(crate) struct Quotas {
         /// While an edit runs: what it adds to the totals of directories and those above them.
         charges: BTreeMap<InodeId, Charge>,
@@ -151,9 +192,10 @@ impl Quotas {
     pub(crate) fn quota_of(&self, inode: &LoadedInode) -> Quota {
         let Limits { names: names_max, space: space_max } =
             self.quotas.get(inode.id).unwrap_or_default();
-        let Charge { names, space } = self.charge_of(inode);
-        let space = space.try_into().unwrap_or(u64::MAX);
-        Quota { names_max, space_max, names: names as u64, space, ..Quota::default() }
+        let Charge { names, space, kept_space, .. } = self.charge_of(inode);
+        let [space, snapshot_space] = [space, kept_space].map(|n| n.try_into().unwrap_or(u64::MAX));
+        let names = names as u64;
+        Quota { names_max, space_max, names, space, snapshot_space, ..Quota::default() }
     }
 
     /// What a name counts for in its directory's totals, with all that it leads to.
@@ -174,12 +216,11 @@ impl Quotas {
     }
 
     pub(crate) fn beneath(&self, directory: InodeId) -> Charge {
-        let Totals { names, space, space_high } = self.totals.get(directory).unwrap_or_default();
-        Charge { names: names as i64, space: i128::from(space_high) << 64 | i128::from(space) }
+        self.totals.get(directory).unwrap_or_default().into()
     }
 
     /// Adds to a directory's totals at the end of the edit. A file without a name counts nowhere.
-    fn charge(&mut self, directory: Option<InodeId>, charge: Charge) {
+    pub(crate) fn charge(&mut self, directory: Option<InodeId>, charge: Charge) {
         if let Some(directory) = directory
             && charge != Charge::default()
         {
@@ -196,13 +237,9 @@ impl Quotas {
             let Some(directory) = inodes.get(id).filter(|_| charge != Charge::default()) else {
                 continue;
             };
-            let Charge { names, space } = self.beneath(id) + charge;
-            match names {
-                ..=0 => _ = self.totals.remove(id),
-                _ => {
-                    let (space, space_high) = (space.max(0) as u64, (space.max(0) >> 64) as u64);
-                    self.totals.insert(id, &Totals { names: names as u64, space, space_high });
-                }
+            match self.beneath(id) + charge {
+                Charge { names: ..=0, snapshots: 0, .. } => _ = self.totals.remove(id),
+                sum => self.totals.insert(id, &sum.into()),
             }
             if id != InodeId::ROOT {
                 self.charge(directory.parent(), charge);

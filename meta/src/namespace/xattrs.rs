@@ -38,9 +38,8 @@ impl ExtendedAttributes {
         self.xattrs.insert(key, value);
     }
 
-    /// Returns whether there was such an attribute.
-    pub(crate) fn remove(&mut self, key: (InodeId, &[u8])) -> bool {
-        self.xattrs.remove(key)
+    pub(crate) fn remove(&mut self, key: (InodeId, &[u8])) {
+        self.xattrs.remove(key);
     }
 }
 

@@ -6,7 +6,9 @@ use keelfs_proto::paths::SYSTEM_DIR;
 use keelfs_proto::wire::{Kind, OpenMode, Target};
 use keelfs_proto::{Error, ErrorKind, InodeId, Result, SessionId, fail};
 
+use super::history::is_system_dir;
 use crate::namespace::{Credentials, LoadedInode, SEARCH};
+use crate::snapshots::View;
 use crate::state::State;
 
 /// The most levels that an operation climbs towards the root. Renames can build a tree that is
@@ -61,6 +63,14 @@ impl State {
         who: &Credentials,
         target: &Option<Target>,
     ) -> Result<ResolvedPath> {
+        let place = self.follow_path(who, target)?;
+        if who.is_changing {
+            require_live(place.found.unwrap_or(place.directory).id)?;
+        }
+        Ok(place)
+    }
+
+    fn follow_path(&self, who: &Credentials, target: &Option<Target>) -> Result<ResolvedPath> {
         let Some(target) = target else { fail!(InvalidInput, "the request names no path") };
         let mut ahead = names_in_reverse(&target.path)?;
         let mut here = match target.base == 0 || target.path.starts_with(b"/") {
@@ -79,7 +89,7 @@ impl State {
             if is_hidden_system_dir(who, here.id, &name) {
                 return Err(system_dir_denied());
             }
-            let Some(id) = self.directories.get(here.id, &name) else {
+            let Some(id) = self.entry(who, here.id, &name) else {
                 if ahead.iter().any(is_dots) {
                     return Err(not_found());
                 }
@@ -94,7 +104,7 @@ impl State {
                 if hops > SYMLINK_HOPS_MAX {
                     fail!(TooManySymlinks, "Too many levels of symbolic links");
                 }
-                let points_to = self.inodes.symlink_target(next.id).expect("a link has a target");
+                let points_to = self.symlink_target(next.id).expect("a link has a target");
                 ahead.extend(names_in_reverse(&points_to)?);
                 if points_to.starts_with(b"/") {
                     here = self.inode(InodeId::ROOT);
@@ -123,6 +133,9 @@ impl State {
     /// owner.
     pub(crate) fn by_id(&self, who: &Credentials, id: InodeId) -> Result<LoadedInode> {
         let inode = self.find(id).ok_or_else(not_found)?;
+        if id.is_in_snapshot() {
+            return self.require_reachable_in_snapshot(who, id).map(|()| inode);
+        }
         // A caller who logged in by name alone could claim to be an administrator, or the owner of
         // the cluster's own files. So the modes of those files are not enough to protect them.
         if !who.is_trusted()
@@ -146,7 +159,39 @@ impl State {
         Err(refusal)
     }
 
-    /// A path of an inode. If the search for one gives up, the result names the inode by its
+    /// Checks that the snapshot covers the inode, and that the caller can reach it: with the rights
+    /// of today as far as the snapshot's root, and from there with those that it recorded.
+    fn require_reachable_in_snapshot(&self, who: &Credentials, id: InodeId) -> Result<()> {
+        let Some(epoch) = self.epoch_of(id) else {
+            // It is a `.snapshot` directory.
+            return who.require(SEARCH, &*self.by_id(who, id.live())?);
+        };
+        if !self.is_shown_to(who, epoch) {
+            return Err(not_found());
+        }
+        let view = View::of(epoch, &self.snapshots.get(epoch));
+        who.require(SEARCH, &*self.by_id(who, view.root)?)?;
+        if id.live() == view.root {
+            return Ok(());
+        }
+        let mut outcome = Err(not_found());
+        for parent in self.parents_in(&view, id.live()) {
+            let above = |id: &InodeId| {
+                (*id != view.root).then(|| self.parents_in(&view, *id).pop()).flatten()
+            };
+            let way = Vec::from_iter(std::iter::successors(Some(parent), above).take(CLIMB_MAX));
+            if way.last() == Some(&view.root) {
+                let rows = way.iter().flat_map(|directory| self.inode_at(*directory, epoch));
+                outcome = rows.map(|row| who.require(SEARCH, &row)).collect();
+            }
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome
+    }
+
+    /// A path of a live inode. If the search for one gives up, the result names the inode by its
     /// number, in the form that HDFS uses.
     pub(crate) fn path_of(&self, inode: InodeId) -> Bytes {
         let (mut path, mut budget) = (Vec::new(), NAMES_SEARCHED_MAX);
@@ -207,7 +252,15 @@ impl State {
 /// Whether a name is that of the directory of the cluster's own files, which this caller may not
 /// see.
 pub(crate) fn is_hidden_system_dir(who: &Credentials, directory: InodeId, name: &[u8]) -> bool {
-    directory == InodeId::ROOT && name == SYSTEM_DIR.as_bytes() && !who.is_trusted()
+    is_system_dir(directory, name) && !who.is_trusted()
+}
+
+/// Fails if an inode that is to be changed is in a snapshot.
+pub(crate) fn require_live(id: InodeId) -> Result<()> {
+    if id.is_in_snapshot() {
+        fail!(ReadOnlySnapshot, "Read-only file system: a snapshot cannot be changed");
+    }
+    Ok(())
 }
 
 fn system_dir_denied() -> Error {

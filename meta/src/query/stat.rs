@@ -10,8 +10,8 @@ use keelfs_proto::wire::{
 use keelfs_proto::{InodeId, Result, xattr};
 use prost::Message;
 
-use super::resolve::is_hidden_system_dir;
-use crate::namespace::{Credentials, LIST, LoadedInode, READ, no_such_attribute};
+use super::resolve::{is_hidden_system_dir, require_live};
+use crate::namespace::{Credentials, LIST, LoadedInode, READ, WRITE, no_such_attribute};
 use crate::sessions::LeaseState;
 use crate::state::State;
 
@@ -34,7 +34,7 @@ impl State {
     pub(crate) fn status(&self, inode: &LoadedInode) -> Status {
         let (length, entries) =
             if inode.is_directory() { (0, inode.length) } else { (inode.length, 0) };
-        let symlink = (inode.kind() == Kind::Symlink).then(|| self.inodes.symlink_target(inode.id));
+        let symlink = (inode.kind() == Kind::Symlink).then(|| self.symlink_target(inode.id));
         let lease = (inode.open_count > 0).then(|| self.open_files.lease(inode.id)).flatten();
         Status {
             inode: inode.id.0,
@@ -59,7 +59,8 @@ impl State {
             extents: inode.extents,
             // `stored` still counts extents that an overlay hides, so cap it at the length.
             stored: inode.stored.min(length),
-            has_xattrs: self.xattrs.has_any(inode.id),
+            has_xattrs: self.has_xattrs(inode.id),
+            is_snapshot_root: inode.is_directory() && self.snapshots.root(inode.id).is_some(),
             acl: self.acls.stored_acl(inode).map(Box::new),
             as_of: self.edits(),
         }
@@ -70,17 +71,12 @@ impl State {
         who.require(READ, &inode)?;
         if op.name.is_empty() {
             let visible = |name: &&[u8]| xattr::check_name(name, who.is_admin()).is_ok();
-            let names = self.xattrs.names(inode.id).filter(visible).map(Bytes::copy_from_slice);
+            let names = self.xattr_names(inode.id).filter(visible).map(Bytes::copy_from_slice);
             return Ok(Xattrs { names: names.collect(), ..Xattrs::default() });
         }
         xattr::check_name(&op.name, who.is_admin())?;
-        let value = self.xattrs.get((inode.id, &op.name)).ok_or_else(no_such_attribute)?;
+        let value = self.xattr(inode.id, &op.name).ok_or_else(no_such_attribute)?;
         Ok(Xattrs { value, ..Xattrs::default() })
-    }
-
-    /// The extents of a file that end after `offset`, in order, as readers see them.
-    pub fn extents_from(&self, file: InodeId, offset: u64) -> impl Iterator<Item = Extent> {
-        self.extents.extents_from(file, offset)
     }
 
     /// The extents that overlap `range` of a file, whole.
@@ -94,6 +90,9 @@ impl State {
 
     pub fn access(&self, who: &Credentials, op: &Access) -> Result<Status> {
         let inode = self.lookup(who, &op.target)?;
+        if op.wanted & WRITE != 0 {
+            require_live(inode.id)?;
+        }
         who.require(op.wanted, &inode).map(|()| self.status(&inode))
     }
 
@@ -103,7 +102,7 @@ impl State {
         who.require(LIST, &directory)?;
         let limit =
             if op.limit == 0 { PAGE_ITEMS_MAX } else { PAGE_ITEMS_MAX.min(op.limit as usize) };
-        let names = self.directories.list_from(directory.id, &op.after);
+        let names = self.entries(who, directory.id, &op.after);
         let names = names.skip_while(|(name, _)| *name == op.after);
         let mut names = names.filter(|(name, _)| !is_hidden_system_dir(who, directory.id, name));
         let entry = |(name, id)| Entry {

@@ -13,8 +13,10 @@ use std::cmp::Reverse;
 use bytes::Bytes;
 use keelfs_proto::cancel::check_cancelled;
 use keelfs_proto::limits::PAGE_ITEMS_MAX;
-use keelfs_proto::wire::{Headroom, ListUsage, Quota, Target, TreeSize, UsageEntry, UsageListing};
-use keelfs_proto::{InodeId, Result, fail};
+use keelfs_proto::wire::{
+    Headroom, ListUsage, Quota, Summary, Target, TreeSize, UsageEntry, UsageListing,
+};
+use keelfs_proto::{ErrorKind, InodeId, Result, fail};
 use prost::Message;
 
 use super::resolve::is_hidden_system_dir;
@@ -77,6 +79,11 @@ impl State {
             let user = who.name();
             fail!(PermissionDenied, "Permission denied: user {user:?} may not read all of it");
         }
+        if directory.id.is_in_snapshot() {
+            let size = self.size_in_snapshot(who, directory.id, &mut unlimited)?;
+            let (names, space) = size.names.zip(size.space).expect("the walk had no limit");
+            return Ok(Quota { names, space, ..Quota::default() });
+        }
         Ok(self.quotas.quota_of(&directory))
     }
 
@@ -86,6 +93,9 @@ impl State {
         let inode = self.lookup(who, &Some(target))?;
         if inode.is_directory() {
             who.require(LIST, &inode)?;
+            if inode.id.is_in_snapshot() {
+                return Ok(None);
+            }
         }
         let is_shown = !inode.is_directory()
             || self.shares_quota(who, &inode)
@@ -128,7 +138,7 @@ impl State {
             op.by_size && self.quotas.quota_of(&directory).names > whole_budget.added;
         let mut budget = whole_budget;
         let start = if op.by_size { &[][..] } else { &op.start };
-        let names = self.directories.list_from(directory.id, start);
+        let names = self.entries(who, directory.id, start);
         let rows = names.filter(|(name, _)| !is_hidden_system_dir(who, directory.id, name)).map(
             |(name, id)| {
                 let inode = self.inode(id);
@@ -182,7 +192,7 @@ impl State {
             return Ok(Visibility::Closed);
         }
         let enter = |directory: &LoadedInode| {
-            (self.directories.list(directory.id), directory.links.saturating_sub(2))
+            (self.entries(who, directory.id, &[]), directory.links.saturating_sub(2))
         };
         let mut open = vec![enter(top)];
         while let Some((entries, subdirectories_left)) = open.last_mut() {
@@ -221,9 +231,39 @@ impl State {
             return Ok(TreeSize { length: Some(length), ..kept });
         }
         Ok(match self.visibility(who, inode, &mut budget.checked)? {
+            Visibility::Open if inode.id.is_in_snapshot() => {
+                self.size_in_snapshot(who, inode.id, &mut budget.added)?
+            }
             Visibility::Open => kept,
             other => TreeSize { denied: other == Visibility::Closed, ..TreeSize::default() },
         })
+    }
+
+    /// The totals of a directory in a snapshot, which stores none. They are left out if the tree
+    /// has more names than `budget`.
+    fn size_in_snapshot(
+        &self,
+        who: &Credentials,
+        top: InodeId,
+        budget: &mut u64,
+    ) -> Result<TreeSize> {
+        let (mut names, mut total) = (0, Summary::default());
+        let walked = self.walk(who, Target { base: top.0, ..Target::default() }, |entry| {
+            let Some(rest) = budget.checked_sub(1) else { fail!(LimitExceeded, "it is too large") };
+            (*budget, names) = (rest, names + 1);
+            entry.count(&mut total);
+            Ok(())
+        });
+        match walked {
+            Err(error) if error.kind() == ErrorKind::LimitExceeded => Ok(TreeSize::default()),
+            Err(error) => Err(error),
+            Ok(_) => Ok(TreeSize {
+                length: Some(total.length),
+                names: Some(names),
+                space: Some(total.space_consumed),
+                denied: false,
+            }),
+        }
     }
 
     /// Adds up the length of a tree whose other totals are shown, if the budget allows.

@@ -31,7 +31,7 @@ impl State {
         let top = self.lookup(who, &Some(target))?;
         visit(WalkEntry { path: &path, inode: &top, directory: None, first: true })?;
         path.truncate(path.len() - usize::from(path.ends_with(b"/")));
-        let mut open = vec![(top, self.directories.list(top.id), path.len())];
+        let mut open = vec![(top, self.entries(who, top.id, &[]), path.len())];
         let mut linked = HashSet::new();
         while let Some((directory, entries, path_len)) = open.last_mut() {
             check_cancelled()?;
@@ -46,7 +46,7 @@ impl State {
             let first = inode.is_directory() || inode.links == 1 || linked.insert(id);
             visit(WalkEntry { path: &path, inode: &inode, directory: Some(directory), first })?;
             if inode.is_directory() {
-                open.push((inode, self.directories.list(inode.id), path.len()));
+                open.push((inode, self.entries(who, inode.id, &[]), path.len()));
             }
         }
         Ok(top.id)

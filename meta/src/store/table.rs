@@ -8,6 +8,7 @@ use std::marker::PhantomData;
 use prost::Message;
 
 use super::key::Key;
+use super::leaf::compare;
 use super::tree::Tree;
 
 pub(crate) struct Table<K, V, F = AllFields> {
@@ -117,6 +118,35 @@ impl<A: Key, B: Key, V: Message + Default> Table<(A, B), V> {
         let mut start = prefix.clone();
         B::write(second, &mut start);
         within::<B, V>(self.tree.iter_from(&start), prefix)
+    }
+
+    /// The rows under `first` that equal one of `wanted`. The others are not decoded, which makes
+    /// this several times as fast as a filter.
+    pub(crate) fn find_under<'a>(
+        &'a self,
+        first: A::Value<'_>,
+        wanted: &[V],
+    ) -> impl Iterator<Item = (B::Value<'a>, V)> + use<'a, A, B, V> {
+        let (prefix, mut wanted) =
+            (encode::<A>(first), Vec::from_iter(wanted.iter().map(V::encode_to_vec)));
+        wanted.sort_unstable();
+        let (rows, own) = (self.tree.iter_from(&prefix), prefix.clone());
+        let rows = rows.take_while(move |(key, _)| key.iter().zip(&own).all(|(a, b)| a == b));
+        let is_wanted = move |row: &[u8]| wanted.binary_search_by(|one| compare(one, row)).is_ok();
+        within::<B, V>(rows.filter(move |(_, row)| is_wanted(row)), prefix)
+    }
+
+    /// The keys of the rows under `first`, starting at `second`.
+    pub(crate) fn keys_under_from<'a>(
+        &'a self,
+        first: A::Value<'_>,
+        second: B::Value<'_>,
+    ) -> impl Iterator<Item = B::Value<'a>> + use<'a, A, B, V> {
+        let prefix = encode::<A>(first);
+        let mut start = prefix.clone();
+        B::write(second, &mut start);
+        let keys = self.tree.iter_from(&start).map(|(key, _)| (key, &[][..]));
+        within::<B, ()>(keys, prefix).map(|(key, ())| key)
     }
 
     /// The last row under `first` that comes before `second`.

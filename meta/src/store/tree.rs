@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::leaf::{Leaf, compare};
 
 /// The longest key and value. Together they keep a page's offsets within its slots.
-pub const KEY_BYTES_MAX: usize = 272;
+pub const KEY_BYTES_MAX: usize = 288;
 pub const VALUE_BYTES_MAX: usize = 256 * 1024;
 /// The size at which a leaf splits. A page costs about 250 bytes besides its records.
 const LEAF_BYTES: usize = 16 * 1024;

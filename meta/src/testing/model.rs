@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use keelfs_proto::ErrorKind::{self, *};
-use keelfs_proto::wire::DeleteMode;
+use keelfs_proto::wire::{DeleteMode, Extent};
 
 /// The block and the offset in it, or a hole.
 pub(crate) type Byte = Option<(u64, u64)>;
@@ -23,6 +23,8 @@ pub(crate) struct Model {
     pub(crate) leased: BTreeSet<usize>,
     /// For files that do not have 3.
     pub(crate) replications: BTreeMap<usize, u32>,
+    /// The directory of each snapshot.
+    pub(crate) snapshot_roots: Vec<usize>,
 }
 
 /// The directories from the root down, the last name, and what it names.
@@ -33,7 +35,12 @@ type Result<T = ()> = std::result::Result<T, ErrorKind>;
 impl Model {
     pub(crate) fn new() -> Model {
         let nodes = vec![ModelInode::Directory(BTreeMap::new())];
-        Model { nodes, leased: BTreeSet::new(), replications: BTreeMap::new() }
+        Model {
+            nodes,
+            leased: BTreeSet::new(),
+            replications: BTreeMap::new(),
+            snapshot_roots: Vec::new(),
+        }
     }
 
     fn find(&self, path: &str) -> Result<ModelPath> {
@@ -84,8 +91,14 @@ impl Model {
             (ModelInode::File(_) | ModelInode::Symlink(_), DeleteMode::EmptyDirectory) => {
                 Err(NotADirectory)
             }
+            _ if self.has_snapshots(node) => Err(HasSnapshots),
             _ => Ok(()),
         }
+    }
+
+    fn has_snapshots(&self, node: usize) -> bool {
+        let ModelInode::Directory(entries) = &self.nodes[node] else { return false };
+        self.snapshot_roots.contains(&node) || entries.values().any(|one| self.has_snapshots(*one))
     }
 
     pub(crate) fn make(&mut self, path: &str, node: ModelInode, overwrite: bool) -> Result {
@@ -214,5 +227,12 @@ impl Model {
                 self.paths(&format!("{prefix}/{name}"), *child, out);
             }
         }
+    }
+}
+
+pub(crate) fn paint(bytes: &mut Vec<Byte>, extent: &Extent) {
+    bytes.resize(bytes.len().max((extent.offset + extent.length) as usize), None);
+    for n in 0..extent.length {
+        bytes[(extent.offset + n) as usize] = Some((extent.block, extent.block_offset + n));
     }
 }

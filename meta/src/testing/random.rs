@@ -9,33 +9,11 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
-use super::model::{Byte, Model, ModelInode};
+use super::model::{Model, ModelInode, paint};
+use super::run::{KINDS, ModelRun};
 use super::world::{World, at};
 use crate::query::WalkEntry;
 use crate::schema::edit;
-
-pub(crate) const KINDS: usize = 19;
-
-/// A writer with a session of its own, and one open block.
-pub(crate) struct Stream {
-    pub(super) node: usize,
-    pub(super) inode: u64,
-    pub(super) session: u64,
-    pub(super) block: u64,
-    pub(super) committed: u64,
-    pub(super) has_gone: bool,
-}
-
-pub(crate) struct ModelRun {
-    pub(crate) world: World,
-    pub(crate) model: Model,
-    pub(crate) random: StdRng,
-    pub(crate) session: u64,
-    pub(crate) streams: Vec<Stream>,
-    /// An inode, its node and its extents, as a compactor was told of them some steps ago.
-    planned: Option<(u64, usize, Vec<Extent>)>,
-    pub(crate) successes: [u32; KINDS],
-}
 
 impl World {
     /// A world after `count` random changes, each of which was checked against the model.
@@ -49,11 +27,29 @@ impl ModelRun {
         let mut world = if seed % 5 == 4 { World::at_level(1) } else { World::new() };
         let (session, random) = (world.session(), StdRng::seed_from_u64(seed));
         let (model, streams, successes) = (Model::new(), Vec::new(), [0; KINDS]);
-        let mut run = ModelRun { world, model, random, session, streams, planned: None, successes };
+        let mut run = ModelRun {
+            world,
+            model,
+            random,
+            session,
+            streams,
+            planned: None,
+            planned_version: None,
+            origins: BTreeMap::new(),
+            snapshots: Vec::new(),
+            successes,
+        };
         for step in 0..count {
             let context = format!("seed {seed}, step {step}");
             run.step(&context);
             run.compare(&context);
+            // Reading every snapshot is slow, and what one step has broken mostly stays broken.
+            if step % 4 == 0 {
+                run.compare_snapshots(&context);
+            }
+            if step % 32 == 0 {
+                run.compare_snapshot_space(&context);
+            }
         }
         run
     }
@@ -76,7 +72,7 @@ impl ModelRun {
         let (path, other, flag) = (self.path(), self.path(), self.random.random_bool(0.5));
         let kind = *[
             0, 0, 0, 1, 1, 1, 1, 2, 2, 3, 3, 3, 3, 3, 4, 5, 5, 6, 7, 7, 7, 7, 7, 7, 7, 7, 8, 8, 8,
-            8, 9, 10, 11, 11, 11, 12, 13, 14, 14, 15, 16, 16, 17, 18,
+            8, 9, 10, 11, 11, 11, 12, 13, 14, 14, 15, 16, 16, 17, 18, 19, 19, 20, 21, 21, 22,
         ]
         .choose(&mut self.random)
         .unwrap();
@@ -191,6 +187,25 @@ impl ModelRun {
                 }
                 (Ok(()), Ok(()))
             }
+            19 if !world.state.is_at_level(2) => return,
+            19 => {
+                self.take_snapshot();
+                (Ok(()), Ok(()))
+            }
+            20 if self.snapshots.is_empty() => return,
+            20 => {
+                self.delete_snapshot();
+                (Ok(()), Ok(()))
+            }
+            // Nor does the model know these, but snapshots must keep them.
+            21 => match self.change_attribute(&path) {
+                Ok(()) => (Ok(()), Ok(())),
+                Err(_) => return,
+            },
+            22 => match self.relocate_version() {
+                true => (Ok(()), Ok(())),
+                false => return,
+            },
             _ => {
                 let numbers = [0; 3].map(|_| self.random.random_range(0..60));
                 let [from_offset, to_offset, length] = numbers;
@@ -268,19 +283,17 @@ impl ModelRun {
         if paths.iter().all(|(_, named)| *named != node) {
             return false;
         }
-        let block = self.world.allocate(self.session, 0, &[1]);
-        let (mut moves, mut end, mut has_moved) = (Vec::new(), 0, false);
-        for from in extents {
+        let ((block, end, moves), mut has_moved) = (self.copy(extents), false);
+        for wire::Move { from, block_offset, .. } in &moves {
+            let from = from.unwrap();
             for n in 0..from.length {
                 let byte = self.model.bytes(node).get_mut((from.offset + n) as usize);
                 if let Some(byte) =
                     byte.filter(|now| **now == Some((from.block, from.block_offset + n)))
                 {
-                    (*byte, has_moved) = (Some((block, end + n)), true);
+                    (*byte, has_moved) = (Some((block, block_offset + n)), true);
                 }
             }
-            moves.push(wire::Move { from: Some(from), block, block_offset: end });
-            end += from.length;
         }
         self.world.relocate(self.session, (block, end), [(inode, moves)]);
         has_moved
@@ -380,15 +393,13 @@ impl ModelRun {
             }
             if !directories.is_empty() {
                 let quota = state.quota(&who, at(path).unwrap()).unwrap();
-                assert_eq!((quota.names, quota.space), (names, space), "{context}: {path}");
+                let roots = directories.iter().map(|id| InodeId(*id));
+                for epoch in roots.flat_map(|root| state.snapshots.of_root(root)) {
+                    names += state.snapshots.get(epoch).kept_charge().names as u64;
+                }
+                let live = (quota.names, quota.space - quota.snapshot_space);
+                assert_eq!(live, (names, space), "{context}: {path}");
             }
         }
-    }
-}
-
-pub(crate) fn paint(bytes: &mut Vec<Byte>, extent: &Extent) {
-    bytes.resize(bytes.len().max((extent.offset + extent.length) as usize), None);
-    for n in 0..extent.length {
-        bytes[(extent.offset + n) as usize] = Some((extent.block, extent.block_offset + n));
     }
 }

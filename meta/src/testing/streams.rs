@@ -5,7 +5,8 @@ use keelfs_proto::wire::change::Body;
 use keelfs_proto::wire::{self, Extent, OpenMode, Target};
 use rand::Rng;
 
-use super::random::{ModelRun, Stream, paint};
+use super::model::paint;
+use super::run::{ModelRun, Stream};
 use super::world::at;
 use crate::schema::{Recovered, edit};
 

@@ -175,7 +175,7 @@ impl World {
     ) {
         for (inode, moves) in files {
             for moves in moves.chunks(1024).map(Vec::from) {
-                let relocate = wire::Relocate { session, inode, moves, replication: 0 };
+                let relocate = wire::Relocate { session, inode, moves, ..Default::default() };
                 self.change(change::Body::Relocate(relocate)).unwrap();
             }
         }
@@ -203,6 +203,16 @@ impl World {
             mode: mode.into(),
             reference_in: 0,
         }))
+    }
+
+    pub fn snapshot(&mut self, path: &str, name: &str) -> Result<()> {
+        let create = wire::CreateSnapshot { target: at(path), name: name.into(), is_prefix: false };
+        self.change(change::Body::CreateSnapshot(create)).map(drop)
+    }
+
+    pub fn delete_snapshot(&mut self, path: &str, name: &str) -> Result<()> {
+        let delete = wire::DeleteSnapshot { target: at(path), name: name.into() };
+        self.change(change::Body::DeleteSnapshot(delete)).map(drop)
     }
 
     pub fn stat(&self, path: &str) -> Result<Status> {

@@ -9,7 +9,7 @@ use rand::{Rng, SeedableRng};
 use crate::blocks::ReleaseCause;
 use crate::budget::{CUT_ROWS_MAX, EDIT_BUDGET, INLINE_BUDGET};
 use crate::schema::{Block, TokenIds, TokenRow, edit};
-use crate::testing::random::paint;
+use crate::testing::model::paint;
 use crate::testing::{World, at};
 
 const ISLANDS: u64 = 12_000;
@@ -61,6 +61,34 @@ fn a_change_that_replaces_very_many_extents_is_seen_whole_and_freed_in_steps() {
         assert_eq!(world.stat("/f").unwrap().extents, expected.len() as u64);
         world.assert_sound();
     }
+}
+
+#[test]
+fn a_snapshot_keeps_what_overlays_hide_and_is_freed_in_steps() {
+    let (mut world, session, file) = islands(2);
+    let all = Vec::from_iter(world.state.extents_from(InodeId(file), 0));
+    world.snapshot("/", "s").unwrap();
+    let kept = InodeId(world.stat("/.snapshot/s/f").unwrap().inode);
+    world.write(session, file, &[(9, ISLANDS * 1024)]);
+    assert_eq!(world.snapshot("/", "t").unwrap_err().kind(), ErrorKind::Unavailable);
+    while world.state.has_rows_to_reap() {
+        assert!(world.state.extents_from(kept, 0).eq(all.iter().copied()));
+        world.assert_sound();
+        world.edit(edit::Body::Reap(true));
+    }
+    assert!(world.state.extents_from(kept, 0).eq(all.iter().copied()));
+    assert_eq!(world.state.snapshot_totals(), (1, 3 * (ISLANDS * 512 - 9)));
+
+    world.delete_snapshot("/", "s").unwrap();
+    let mut rows = world.state.kept_extents.kept_extents.len();
+    assert!(rows > ISLANDS);
+    while world.state.has_rows_to_reap() {
+        world.edit(edit::Body::Reap(true));
+        let before = std::mem::replace(&mut rows, world.state.kept_extents.kept_extents.len());
+        assert!(before - rows <= EDIT_BUDGET as u64);
+    }
+    assert_eq!(rows, 0);
+    world.assert_sound();
 }
 
 #[test]

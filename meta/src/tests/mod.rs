@@ -11,6 +11,7 @@ mod random;
 mod removal;
 mod rules;
 mod sections;
+mod snapshots;
 mod verify;
 
 use keelfs_proto::{ErrorKind, Result};

@@ -5,7 +5,7 @@ use keelfs_proto::wire::change::Body;
 
 use crate::schema::edit;
 use crate::testing::model::ModelInode;
-use crate::testing::random::{KINDS, ModelRun};
+use crate::testing::run::{KINDS, ModelRun};
 
 #[test]
 fn the_namespace_and_the_extents_agree_with_the_model() {
@@ -14,6 +14,9 @@ fn the_namespace_and_the_extents_agree_with_the_model() {
         let mut run = ModelRun::of(seed, 640);
         while !run.streams.is_empty() {
             run.break_stream();
+        }
+        while !run.snapshots.is_empty() {
+            run.delete_snapshot();
         }
         let ModelRun { mut world, model, session, successes: more, .. } = run;
         successes.iter_mut().zip(more).for_each(|(total, more)| *total += more);

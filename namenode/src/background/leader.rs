@@ -5,14 +5,14 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::future::join_all;
-use keelfs_meta::schema::{AdminStateChange, Format, TokenIds, edit};
+use keelfs_meta::schema::{AdminStateChange, Format, ScheduledSnapshot, TokenIds, edit};
 use keelfs_net::token::expiry;
 use keelfs_os::{clock, random};
-use keelfs_proto::Result;
 use keelfs_proto::knobs::Knob;
 use keelfs_proto::level::LEVEL_MAX;
 use keelfs_proto::limits::RETRY_TIME_MAX;
 use keelfs_proto::wire::Failure;
+use keelfs_proto::{InodeId, Result};
 use tokio::time::sleep;
 use tracing::{debug, info};
 
@@ -28,6 +28,8 @@ const UNSETTLED_RETRY_TIME: Duration = Duration::from_secs(600);
 /// How often the leader writes the cluster's uptime to the log, and so the most uptime that is lost
 /// when a leader stops.
 const UPTIME_NOTE_INTERVAL_MS: u64 = 5 * 60 * 1000;
+/// How many schedules of snapshots one round runs. Clients' edits get a turn between two rounds.
+const SCHEDULES_AT_ONCE: usize = 8;
 /// The pause between two rounds while there is more to do, in which others get the locks.
 const BUSY_PAUSE: Duration = Duration::from_millis(1);
 
@@ -119,21 +121,28 @@ async fn propose_due_edits(node: &NameNode) {
             });
             Vec::from_iter(seals.into_iter().flatten().map(edit::Body::Recovered).chain(back))
         });
+        let is_writable =
+            node.with_replicas(|state, manager| manager.check_writable(state).is_ok());
         let state = node.group.machine.read().state.clone();
         // Expire the sessions that were not renewed in time.
         for session in node.renewals.lock().overdue(&state, config.session_timeout, now) {
             info!(%session, "a session has expired");
             edits.push(edit::Body::ExpireSession(session.0));
         }
-        // The remaining edits are housekeeping: reaping deleted rows, noting the uptime, expiring
-        // backups and dropping superseded blocks. If any is due, the next round follows at once, in
-        // case there is more.
+        // The remaining edits are housekeeping: reaping deleted rows, noting the uptime, running
+        // schedules, expiring backups and dropping superseded blocks. If any is due, the next round
+        // follows at once, in case there is more.
         let others = edits.len();
         ages.note(state.edits(), now, config.superseded_grace.max(2 * RETRY_TIME_MAX));
         edits.extend(state.has_rows_to_reap().then_some(edit::Body::Reap(true)));
         let uptime = node.uptime();
         if state.is_at_level(2) && uptime >= state.uptime() + UPTIME_NOTE_INTERVAL_MS {
             edits.push(edit::Body::NoteUptime(uptime));
+        }
+        if is_writable && state.is_ready_for_snapshots() {
+            let due = state.schedules().due(uptime, time_of_day()).take(SCHEDULES_AT_ONCE);
+            let take = |root: InodeId| ScheduledSnapshot { root: root.0, uptime };
+            edits.extend(due.map(take).map(edit::Body::TakeScheduledSnapshot));
         }
         edits
             .extend(state.has_expired_backups(uptime).then_some(edit::Body::ExpireBackups(uptime)));

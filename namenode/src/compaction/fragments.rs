@@ -69,7 +69,7 @@ pub(super) fn find(state: &State, scope: &SearchScope) -> (Vec<FragmentedSpan>, 
             windows.push(FragmentedSpan {
                 inode,
                 range,
-                replication: file.replication,
+                replication: state.needed_replication(inode).unwrap_or(file.replication),
                 extents,
                 is_crowded,
             });

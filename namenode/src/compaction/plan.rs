@@ -8,10 +8,11 @@
 //! | There are many tiny blocks | They are merged. |
 //! | Files ask for another replication than their block has | The block is retargeted if they all agree, and otherwise their bytes move. |
 //!
-//! Clones share bytes, so a block's live bytes are the union of its references, and not their sum.
-//! A range is copied once, and every extent that refers to it is relocated. The copy gets the
-//! highest replication that any of those files asks for. Bytes that have just moved have none of
-//! the four faults above, so compaction comes to an end.
+//! The extents that snapshots keep count like those of files. Clones share bytes, so a block's live
+//! bytes are the union of its references, and not their sum. A range is copied once, and every
+//! extent that refers to it is relocated. The copy gets the highest replication that any of those
+//! files asks for. Bytes that have just moved have none of the four faults above, so compaction
+//! comes to an end.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -143,13 +144,12 @@ impl Planner<'_> {
     /// The blocks whose replication differs from that of a file that refers to them, each with its
     /// refcount.
     fn blocks_unlike_a_file(&mut self, mut replications: BTreeSet<u32>) -> Vec<(BlockId, u64)> {
-        let files = || self.state.inodes().iter().filter(|(_, file)| file.has_live_extents());
-        replications.extend(files().map(|(_, file)| file.replication));
+        replications.extend(self.state.extent_owners().map(|file| file.replication));
         let mut found = BTreeMap::new();
         // Most clusters use one replication, and are spared a look at each extent's block.
         if replications.len() > 1 {
-            for (id, file) in files() {
-                for extent in self.state.extents_from(id, 0) {
+            for file in self.state.extent_owners() {
+                for extent in self.state.extents_of(&file) {
                     let block = self.state.block(BlockId(extent.block));
                     self.plan.lacks_copies |= block.replication < file.replication;
                     if block.replication == file.replication {
@@ -233,7 +233,8 @@ impl Planner<'_> {
     /// being written, or chose a block size at which the block is not tiny.
     fn may_merge(&mut self, block: &Block, references: &[Reference]) -> bool {
         references.iter().all(|reference| {
-            let file = self.state.inode(reference.inode);
+            // What is left of a deleted file in a snapshot has no reason to stay where it is.
+            let Some(file) = self.state.find(reference.inode) else { return true };
             let is_busy = file.changed() > self.scope.busy_since;
             self.plan.deferred |= is_busy;
             !is_busy

@@ -4,6 +4,7 @@
 //! extent. The planner first says which ranges it cares about, to keep the result small.
 
 use std::collections::HashMap;
+use std::num::NonZeroU64;
 use std::ops::Range;
 
 use keelfs_meta::State;
@@ -18,10 +19,12 @@ const REFERENCES_MAX: usize = 2 << 20;
 #[derive(Clone, Copy)]
 pub(super) struct Reference {
     pub(super) inode: InodeId,
+    /// The old version that has the extent, if the live file does not.
+    pub(super) version: Option<NonZeroU64>,
     pub(super) offset: u64,
     pub(super) length: u32,
     pub(super) block_offset: u32,
-    /// The replication of the file.
+    /// The replication that the file and its snapshots need.
     pub(super) replication: u32,
     /// A rewrite in the current plan already moves this reference.
     pub(super) is_planned: bool,
@@ -46,8 +49,8 @@ impl Wanted {
         }
         self.0.values_mut().for_each(merge);
         let mut count = 0;
-        for (id, file) in state.inodes().iter().filter(|(_, file)| file.has_live_extents()) {
-            for extent in state.extents_from(id, 0) {
+        for file in state.extent_owners() {
+            for extent in state.extents_of(&file) {
                 let Some(ranges) = self.0.get(&BlockId(extent.block)) else { continue };
                 let next = ranges.partition_point(|range| range.end <= extent.block_offset);
                 let end = extent.block_offset + extent.length;
@@ -55,7 +58,8 @@ impl Wanted {
                     continue;
                 }
                 found.entry(BlockId(extent.block)).or_default().push(Reference {
-                    inode: id,
+                    inode: file.inode,
+                    version: file.version.and_then(NonZeroU64::new),
                     offset: extent.offset,
                     // A block has at most 2 GiB.
                     length: extent.length as u32,
@@ -106,9 +110,10 @@ impl Reference {
 
 impl From<&Reference> for wire::Reference {
     fn from(reference: &Reference) -> wire::Reference {
-        let Reference { inode, offset, length, block_offset, .. } = *reference;
+        let Reference { inode, version, offset, length, block_offset, .. } = *reference;
         wire::Reference {
             inode: inode.0,
+            version: version.map_or(0, NonZeroU64::get),
             offset,
             length: length.into(),
             block_offset: block_offset.into(),

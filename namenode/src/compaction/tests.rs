@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
+use keelfs_meta::WalkEntry;
 use keelfs_meta::schema::{Retarget, edit};
 use keelfs_meta::testing::{World, at};
 use keelfs_proto::wire::change::Body;
@@ -62,13 +63,23 @@ fn compact(world: &mut World, origins: &mut Origins) {
                 end = start + piece.length;
                 origins.entry(block).or_default().push((start, piece.block, piece.block_offset));
                 for one in references.by_ref().take(piece.references as usize) {
-                    let wire::Reference { inode, offset, length, block_offset } = one;
+                    let wire::Reference { inode, offset, length, block_offset, version } = one;
                     let from = Some(Extent { offset, length, block: piece.block, block_offset });
                     let block_offset = start + (block_offset - piece.block_offset);
-                    files.entry(inode).or_default().push(Move { from, block, block_offset });
+                    files.entry((inode, version)).or_default().push(Move {
+                        from,
+                        block,
+                        block_offset,
+                    });
                 }
             }
-            world.relocate(session, (block, end), files);
+            for ((inode, version), moves) in files {
+                for moves in moves.chunks(1024).map(Vec::from) {
+                    let relocate = Relocate { session, inode, moves, replication: 0, version };
+                    world.change(Body::Relocate(relocate)).unwrap();
+                }
+            }
+            world.relocate(session, (block, end), []);
         }
         world.settle();
     }
@@ -163,7 +174,8 @@ fn a_move_spares_what_was_overwritten_meanwhile_and_changes_no_time() {
     let before = scene.world.stat("/f").unwrap();
     let block = scene.world.allocate(scene.session, 0, &[1]);
     let moves = vec![Move { from, block, block_offset: 0 }];
-    let relocate = Relocate { session: scene.session, inode: scene.file, moves, replication: 3 };
+    let relocate =
+        Relocate { session: scene.session, inode: scene.file, moves, replication: 3, version: 0 };
     let outdated = Relocate { replication: 1, ..relocate.clone() };
     scene.world.change(Body::Relocate(outdated)).unwrap_err();
     scene.world.change(Body::Relocate(relocate)).unwrap();
@@ -301,10 +313,19 @@ fn a_plan_takes_no_copies_from_a_file_that_has_asked_for_them_since() {
 /// All that is written here is in whole pages.
 const PAGE: u64 = 4096;
 
-/// For each page of each file: the block and the offset at which it was first written.
+/// For each page of each file, also in snapshots: the block and the offset at which it was first
+/// written.
 fn contents(world: &World, origins: &Origins) -> BTreeMap<(u64, u64), (u64, u64)> {
     let mut pages = BTreeMap::new();
-    for (id, _) in world.state.inodes().iter().filter(|(_, file)| file.has_live_extents()) {
+    let (who, mut files) = (world.state.credentials(&world.caller), Vec::new());
+    for top in ["/", "/.snapshot"].into_iter().filter(|top| world.stat(top).is_ok()) {
+        let note = |entry: WalkEntry| {
+            files.push(entry.inode.id);
+            Ok(())
+        };
+        world.state.walk(&who, at(top).unwrap(), note).unwrap();
+    }
+    for id in files {
         for extent in world.state.extents_from(id, 0) {
             for skip in (0..extent.length).step_by(PAGE as usize) {
                 let (mut block, mut offset) = (extent.block, extent.block_offset + skip);
@@ -330,6 +351,14 @@ fn compaction_ends_and_keeps_every_byte_shared_and_at_the_highest_replication_as
             let session = world.session();
             for _ in 0..12 {
                 let [path, other] = [0; 2].map(|_| format!("/{}", random.random_range(0..5)));
+                if seed % 3 == 2 && random.random_bool(0.2) {
+                    let name = random.random_range(0..3).to_string();
+                    world
+                        .snapshot("/", &name)
+                        .or_else(|_| world.delete_snapshot("/", &name))
+                        .unwrap();
+                    world.settle();
+                }
                 match (world.stat(&path), random.random_range(0..8)) {
                     (Err(_), _) => _ = world.create(&path, 0, OpenMode::None, false).unwrap(),
                     (_, 0) => _ = world.delete(&path, DeleteMode::File).unwrap(),

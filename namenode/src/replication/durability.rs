@@ -14,9 +14,10 @@
 
 use std::time::Instant;
 
+use bytesize::ByteSize;
 use keelfs_meta::State;
 use keelfs_proto::wire::{AdminState, NodeState, Seal};
-use keelfs_proto::{BlockId, Error, NodeId, Result, fail};
+use keelfs_proto::{BlockId, Error, ErrorKind, NodeId, Result, fail};
 
 use super::datanode::TrackedDataNode;
 use super::manager::ReplicaManager;
@@ -50,7 +51,8 @@ impl ReplicaManager {
         replication: u32,
         now: Instant,
     ) -> Option<Error> {
-        self.check_writable(state).and_then(|()| self.check_nodes(replication, now)).err()
+        let checked = self.check_writable(state).and_then(|()| self.check_nodes(replication, now));
+        checked.err().map(|error| blame_snapshots(state, error))
     }
 
     /// Fails if too few nodes could take a new block. The error is `NoSpace` if room is all that
@@ -144,5 +146,21 @@ impl ReplicaManager {
             .blocks()
             .get(block)
             .map_or(0, |block| self.replication_min(block.replication) as usize)
+    }
+}
+
+/// Adds to a refusal for lack of space how much snapshots hold. Deleting files would not free that,
+/// which would otherwise look like a fault.
+pub(super) fn blame_snapshots(state: &State, error: Error) -> Error {
+    match (error.kind(), state.snapshot_totals()) {
+        (ErrorKind::NoSpace, (_, space @ 1..)) => Error::new(
+            ErrorKind::NoSpace,
+            format!(
+                "{error}; snapshots hold {} of deleted and overwritten bytes, with replicas \
+                 (see `keelfs snapshot list`)",
+                ByteSize(space)
+            ),
+        ),
+        _ => error,
     }
 }

@@ -16,6 +16,7 @@ use rand::Rng;
 use rand::seq::IndexedRandom;
 
 use super::datanode::TrackedDataNode;
+use super::durability::blame_snapshots;
 use super::manager::ReplicaManager;
 
 /// After a copy to a node fails, the node is the last choice as a target for this many times
@@ -137,7 +138,7 @@ impl ReplicaManager {
             }
         }
         if chosen.len() < if room == Room::WholeBlock { wanted } else { least } {
-            self.check_nodes(replication, now)?;
+            self.check_nodes(replication, now).map_err(|error| blame_snapshots(state, error))?;
         }
         if chosen.len() < least {
             let passed_over = self.nodes_for_new_blocks(now).filter(|id| !chosen.contains(id));

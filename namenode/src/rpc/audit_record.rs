@@ -98,6 +98,12 @@ impl AuditRecord {
                 self.subject.detail += &format!(" token={:016x}", issued.id);
                 None
             }
+            // The leader may have chosen the name.
+            Ok(outcome::Body::Snapshot(snapshot)) => {
+                self.subject =
+                    std::mem::take(&mut self.subject).with_snapshot("snapshot", &snapshot.name);
+                None
+            }
             Ok(outcome::Body::Status(status)) if self.is_audited => {
                 self.subject.detail += &format!(" inode={}", status.inode);
                 None
@@ -151,6 +157,10 @@ impl Subject {
             .extend(value.map(|value| format!(" {name}={:.DETAIL_CHARS_MAX$}", value.to_string())));
         self
     }
+
+    fn with_snapshot(self, label: &str, name: &str) -> Subject {
+        self.with(label, Some(text::printable(name)))
+    }
 }
 
 fn of_change(change: &change::Body) -> (&'static str, Subject) {
@@ -195,6 +205,23 @@ fn of_change(change: &change::Body) -> (&'static str, Subject) {
             ("set_replication", on(&op.target).with("replication", Some(op.replication)))
         }
         Op::RecoverLease(target) => ("recover_lease", on([target])),
+        Op::CreateSnapshot(op) => ("create_snapshot", on(&op.target)),
+        Op::DeleteSnapshot(op) => {
+            ("delete_snapshot", on(&op.target).with_snapshot("snapshot", &op.name))
+        }
+        Op::RenameSnapshot(op) => (
+            "rename_snapshot",
+            on(&op.target).with_snapshot("snapshot", &op.from).with_snapshot("to", &op.to),
+        ),
+        Op::ScheduleSnapshots(op) => {
+            let every =
+                op.schedule.as_ref().map_or("never".into(), |one| format!("{}ms", one.every_ms));
+            let keep = op.schedule.as_ref().map(|schedule| schedule.keep);
+            ("schedule_snapshots", on(&op.target).with("every", Some(every)).with("keep", keep))
+        }
+        Op::AllowSnapshots(op) => {
+            ("allow_snapshots", on(&op.target).with("allowed", Some(op.is_allowed)))
+        }
         Op::SetQuota(op) => {
             let [names, space] = [op.names, op.space].map(|limit| {
                 limit.map(|limit| limit.most.map_or("none".into(), |most| most.to_string()))
@@ -228,6 +255,9 @@ fn of_query(query: &query::Body) -> (&'static str, Subject) {
         Op::ListUsage(op) => ("list_usage", on(&op.target)),
         Op::ListQuotas(_) => ("list_quotas", none),
         Op::ListOpenFiles(op) => ("list_open_files", on(&op.target)),
+        Op::ListSnapshots(op) => ("list_snapshots", on(&op.target)),
+        Op::ListSnapshotRoots(_) => ("list_snapshot_roots", none),
+        Op::DiffSnapshots(op) => ("diff_snapshots", on(&op.target)),
         Op::ListTokens(_) => ("list_tokens", none),
     }
 }

@@ -1,5 +1,9 @@
 //! Backups: sending an image of the state to an administrator, and keeping the blocks that it names
 //! for as long as it lives.
+//!
+//! A snapshot of the root keeps the bytes that users then delete or overwrite. That is not enough,
+//! since compaction moves a snapshot's bytes too, and the image names the blocks that they were in.
+//! `blocks/backups.rs` in `keelfs-meta` keeps those.
 
 use std::io;
 use std::time::Duration;
@@ -11,7 +15,7 @@ use keelfs_meta::State;
 use keelfs_meta::schema::edit;
 use keelfs_os::thread::block_on;
 use keelfs_os::thread::spawn_blocking;
-use keelfs_proto::wire::{BackupPart, Backups, Failure};
+use keelfs_proto::wire::{BackupPart, Backups, Failure, outcome};
 use keelfs_proto::{Result, fail};
 use tokio::sync::mpsc;
 use tonic::Status;
@@ -50,6 +54,12 @@ impl NameNode {
         // The first hold keeps the blocks that the image may name from being compacted away while
         // it is taken. The second extends that to the blocks that were made in between.
         hold_blocks().await?;
+        if !life.is_zero() {
+            let taken = self.group.propose(edit::Body::TakeBackupSnapshot(until)).await?;
+            if let Some(outcome::Body::Failure(refusal)) = taken.body {
+                return Err(refusal);
+            }
+        }
         let (applied, (parts, mut queue)) =
             (self.group.machine.read().clone(), mpsc::channel(PARTS_QUEUED));
         hold_blocks().await?;

@@ -84,13 +84,15 @@ impl NameNode {
         let planned_at = self.rewrites.lock().work_of(client).map(|work| work.planned_at);
         let source = |one: &Move| BlockId(one.from.unwrap_or_default().block);
         self.with_replicas(|state, manager| {
-            let Some(file) = state.find(InodeId(op.inode)) else { return Ok(()) };
+            let Some(replication) = state.needed_replication(InodeId(op.inode)) else {
+                return Ok(());
+            };
             if let Some(edit) = planned_at {
                 op.moves.retain(|one| !manager.may_be_shared_since(source(one), edit));
             }
             let pairs = op.moves.iter().map(|one| (source(one), BlockId(one.block)));
             for pair in BTreeSet::from_iter(pairs.take(CHANGE_ITEMS_MAX)) {
-                manager.check_as_safe(state, pair, file.replication, clock::now())?;
+                manager.check_as_safe(state, pair, replication, clock::now())?;
             }
             Ok(())
         })

@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
+use keelfs_meta::State;
+use keelfs_meta::namespace::LoadedInode;
 use keelfs_meta::schema::Caller;
-use keelfs_meta::{State, WalkEntry};
 use keelfs_os::clock;
+use keelfs_proto::cancel::check_cancelled;
 use keelfs_proto::limits::{MESSAGE_BYTES_MAX, PATH_BYTES_MAX};
 use keelfs_proto::wire::{Health, Summary, Target, UnhealthyFile};
 use keelfs_proto::{BlockId, InodeId, Result, fail};
@@ -48,10 +50,25 @@ pub(super) fn check(
     let top = copy.walk(&copy.credentials(caller), target, |entry| {
         entry.count(&mut tally.total);
         if entry.first && !entry.inode.is_directory() {
-            tally.add_file(node, copy, &entry);
+            let file = entry.inode;
+            tally.health.open_files += u64::from(copy.open_files().lease(file.id).is_some());
+            let unhealthy = tally.check_file(node, copy, file);
+            unhealthy.into_iter().for_each(|unhealthy| tally.add_unhealthy(unhealthy, entry.path));
         }
         Ok(())
     })?;
+    // Snapshots may have the only copy of a file, so what they alone hold is checked too.
+    let (mut kept, mut findings) = (Vec::new(), Vec::new());
+    for id in copy.files_kept_beneath(top) {
+        check_cancelled()?;
+        if let Some(unhealthy) = tally.check_file(node, copy, &copy.inode(id)) {
+            kept.push(id);
+            findings.push(unhealthy);
+        }
+    }
+    for (unhealthy, path) in findings.into_iter().zip(copy.paths_in_snapshots(&kept)?) {
+        tally.add_unhealthy(unhealthy, &path);
+    }
     Ok(Health {
         files: tally.total.files,
         directories: tally.total.directories,
@@ -67,9 +84,13 @@ pub(super) fn check(
 }
 
 impl HealthTotals {
-    fn add_file(&mut self, node: &NameNode, copy: &State, entry: &WalkEntry) {
-        let file = entry.inode;
-        self.health.open_files += u64::from(copy.open_files().lease(file.id).is_some());
+    /// Counts a file's blocks, and returns what is wrong with them, without the path.
+    fn check_file(
+        &mut self,
+        node: &NameNode,
+        copy: &State,
+        file: &LoadedInode,
+    ) -> Option<UnhealthyFile> {
         let mut unhealthy = UnhealthyFile::default();
         for block in
             copy.extents_from(file.id, 0).map(|extent| extent.block).collect::<BTreeSet<_>>()
@@ -96,17 +117,17 @@ impl HealthTotals {
                 unhealthy.under_replicated_blocks += 1;
             }
         }
-        if unhealthy != UnhealthyFile::default() {
-            self.health.troubled_files += 1;
-            let (listed, bytes) =
-                &mut self.unhealthy_files[usize::from(unhealthy.missing_blocks == 0)];
-            if *bytes < LISTED_BYTES_MAX {
-                // Renames can build a path of any length, and the reply has a limit.
-                unhealthy.path =
-                    Bytes::copy_from_slice(&entry.path[..entry.path.len().min(PATH_BYTES_MAX)]);
-                *bytes += unhealthy.encoded_len() + 3;
-                listed.push(unhealthy);
-            }
+        (unhealthy != UnhealthyFile::default()).then_some(unhealthy)
+    }
+
+    fn add_unhealthy(&mut self, mut unhealthy: UnhealthyFile, path: &[u8]) {
+        self.health.troubled_files += 1;
+        let (listed, bytes) = &mut self.unhealthy_files[usize::from(unhealthy.missing_blocks == 0)];
+        if *bytes < LISTED_BYTES_MAX {
+            // Renames can build a path of any length, and the reply has a limit.
+            unhealthy.path = Bytes::copy_from_slice(&path[..path.len().min(PATH_BYTES_MAX)]);
+            *bytes += unhealthy.encoded_len() + 3;
+            listed.push(unhealthy);
         }
     }
 }

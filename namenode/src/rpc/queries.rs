@@ -3,7 +3,9 @@
 use keelfs_meta::State;
 use keelfs_os::clock;
 use keelfs_proto::wire::outcome::Body;
-use keelfs_proto::wire::{Clocks, Defaults, Failure, QuotaList, Replication, TokenList, query};
+use keelfs_proto::wire::{
+    Clocks, Defaults, Failure, QuotaList, Replication, SnapshotRootList, TokenList, query,
+};
 use keelfs_proto::{InodeId, NodeId, Result};
 
 use super::connection::{Batch, Connection};
@@ -21,7 +23,38 @@ impl Connection {
                 state.stat(&state.credentials(caller), target.clone()).map(Body::Status)
             }),
             query::Body::List(op) => {
-                read(&|state| state.list(&state.credentials(caller), &op).map(Body::Listing))
+                let applied = node.group.machine.read();
+                let who = applied.state.credentials(caller);
+                if applied.state.leads_into_snapshot(&who, &op.target) {
+                    let state = applied.state.clone();
+                    drop(applied);
+                    state.list(&who, &op).map(Body::Listing)
+                } else {
+                    applied.state.list(&who, &op).map(Body::Listing)
+                }
+            }
+            query::Body::ListSnapshots(op) if !op.with_space => {
+                let state = node.group.machine.read().state.clone();
+                state.list_snapshots(&state.credentials(caller), &op).map(Body::Snapshots)
+            }
+            query::Body::ListSnapshots(op) => {
+                let caller = caller.clone();
+                node.on_copy(move |state| state.list_snapshots(&state.credentials(&caller), &op))
+                    .await
+                    .map(Body::Snapshots)
+            }
+            query::Body::ListSnapshotRoots(after) => {
+                let caller = caller.clone();
+                let list = move |state: &State| {
+                    state.list_snapshot_roots(&state.credentials(&caller), InodeId(after))
+                };
+                Ok(Body::SnapshotRoots(SnapshotRootList { roots: node.on_copy(list).await }))
+            }
+            query::Body::DiffSnapshots(op) => {
+                let caller = caller.clone();
+                node.on_copy(move |state| state.diff_snapshots(&state.credentials(&caller), &op))
+                    .await
+                    .map(Body::SnapshotDiff)
             }
             query::Body::GetXattrs(op) => {
                 read(&|state| state.get_xattrs(&state.credentials(caller), &op).map(Body::Xattrs))

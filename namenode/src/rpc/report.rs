@@ -16,7 +16,11 @@ impl NameNode {
         self.with_replicas(|state, manager| {
             let counts = manager.block_counts(state, now);
             let refusal = manager.write_obstacle(state, config.replication, now);
+            let (snapshots, snapshot_space) = state.snapshot_totals();
             ClusterReport {
+                snapshots,
+                snapshot_space,
+                failing_schedules: state.schedules().failing(),
                 upgrade,
                 raising_replication,
                 nodes: manager.node_reports(state, now),

@@ -73,8 +73,11 @@ pub(super) fn of_query(query: &query::Body) -> CallRules {
         Op::Access(_)
         | Op::Clocks(_)
         | Op::Defaults(_)
+        | Op::DiffSnapshots(_)
         | Op::GetXattrs(_)
         | Op::List(_)
+        | Op::ListSnapshotRoots(_)
+        | Op::ListSnapshots(_)
         | Op::ListUsage(_)
         | Op::Locate(_)
         | Op::Quota(_)
@@ -153,11 +156,14 @@ pub(super) fn of_change(change: &change::Body) -> CallRules {
         | Op::Reroute(_)
         | Op::SetLock(_) => Audit::IfRefused,
         Op::Commit(_) if alters_no_file => Audit::IfRefused,
-        Op::CloneRange(_)
+        Op::AllowSnapshots(_)
+        | Op::CloneRange(_)
         | Op::Commit(_)
         | Op::Concat(_)
         | Op::Create(_)
+        | Op::CreateSnapshot(_)
         | Op::Delete(_)
+        | Op::DeleteSnapshot(_)
         | Op::Link(_)
         | Op::MakeSpecial(_)
         | Op::Mkdir(_)
@@ -166,6 +172,8 @@ pub(super) fn of_change(change: &change::Body) -> CallRules {
         | Op::RecoverLease(_)
         | Op::Relocate(_)
         | Op::Rename(_)
+        | Op::RenameSnapshot(_)
+        | Op::ScheduleSnapshots(_)
         | Op::SetAttrs(_)
         | Op::SetQuota(_)
         | Op::SetReplication(_)
@@ -182,13 +190,16 @@ pub(super) fn of_change(change: &change::Body) -> CallRules {
 pub(super) fn urgency_of(change: &change::Body, caller: &Caller) -> Urgency {
     use change::Body as Op;
     match change {
-        Op::Delete(_) | Op::Truncate(_) | Op::Abandon(_) => Urgency::Removal,
+        Op::Delete(_) | Op::DeleteSnapshot(_) | Op::Truncate(_) | Op::Abandon(_) => {
+            Urgency::Removal
+        }
         Op::OpenSession(_) | Op::OpenNamedSession(_) | Op::CloseSession(_) => Urgency::Removal,
         Op::Create(_)
         | Op::MakeSpecial(_)
         | Op::Symlink(_)
         | Op::Link(_)
         | Op::SetXattr(_)
+        | Op::CreateSnapshot(_)
         | Op::CloneRange(_) => {
             // The scheduler must be able to record that a job was killed.
             let is_cluster = caller.admin && caller.user == CLUSTER_USER;
@@ -203,7 +214,10 @@ pub(super) fn urgency_of(change: &change::Body, caller: &Caller) -> Urgency {
         | Op::RecoverLease(_)
         | Op::Relocate(_)
         | Op::Rename(_)
+        | Op::RenameSnapshot(_)
         | Op::Reroute(_)
+        | Op::AllowSnapshots(_)
+        | Op::ScheduleSnapshots(_)
         | Op::SetAttrs(_)
         | Op::SetLock(_)
         | Op::SetQuota(_)

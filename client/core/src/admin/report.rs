@@ -42,6 +42,12 @@ pub struct ClusterReport {
     pub blocks_counted: bool,
     /// Blocks that have a damaged replica.
     pub corrupt_blocks: u64,
+    /// The number of snapshots.
+    pub snapshots: u64,
+    /// The bytes that only snapshots hold, with replicas.
+    pub snapshot_space: u64,
+    /// The schedules of snapshots that took none when they last ran.
+    pub failing_schedules: u64,
     /// The feature level, and whether an upgrade is still to be finalized.
     pub upgrade: Upgrade,
 }
@@ -292,6 +298,9 @@ impl ClusterReport {
             under_replicated_blocks: counts.under_replicated,
             misplaced_blocks: counts.misplaced,
             raising_replication: report.raising_replication,
+            snapshots: report.snapshots,
+            snapshot_space: report.snapshot_space,
+            failing_schedules: report.failing_schedules,
             blocks_counted: counts.complete,
             corrupt_blocks: report.corrupt_blocks,
             write_obstacle: report.write_obstacle.map(Into::into),

@@ -35,7 +35,8 @@ pub struct Verdict {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Finding {
-    /// A name for scripts and alerts, such as `missing_blocks`. `docs/reference/metrics.md` lists them.
+    /// A name for scripts and alerts, such as `missing_blocks`. `docs/reference/metrics.md` lists
+    /// them.
     pub kind: &'static str,
     /// How much the finding matters.
     pub severity: Severity,
@@ -63,6 +64,7 @@ impl Verdict {
         verdict.judge_namenodes(report);
         verdict.judge_datanodes(report);
         verdict.judge_space(report);
+        verdict.judge_schedules(report);
         verdict.judge_upgrade(report);
         verdict.describe_drains(report);
         verdict.findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
@@ -184,11 +186,23 @@ impl Verdict {
         }
     }
 
-    fn judge_space(&mut self, ClusterReport { space, .. }: &ClusterReport) {
+    fn judge_space(&mut self, ClusterReport { space, snapshot_space, .. }: &ClusterReport) {
         if is_nearly_full(space) {
             let (available, capacity) = (size(space.available), size(space.capacity));
-            let text = format!("The disks are nearly full: {available} of {capacity} is left.");
+            let mut text = format!("The disks are nearly full: {available} of {capacity} is left.");
+            if *snapshot_space > 0 {
+                let held = size(*snapshot_space);
+                text += &format!(" Snapshots hold {held}; `keelfs snapshot list` shows which.");
+            }
             self.add(Severity::Warning, "nearly_full", text);
+        }
+    }
+
+    fn judge_schedules(&mut self, report: &ClusterReport) {
+        if report.failing_schedules > 0 {
+            let schedules = are(report.failing_schedules, "schedule");
+            let text = format!("{schedules} taking no snapshots; `keelfs snapshot list` says why.");
+            self.add(Severity::Warning, "snapshots_failing", text);
         }
     }
 

@@ -286,12 +286,13 @@ impl<C: NameNodeChannel> NameNodeClient<C> {
     pub async fn relocate(
         &self,
         session: SessionId,
-        file: InodeId,
+        file: ExtentOwner,
         moves: Vec<ExtentMove>,
     ) -> Result<(), C::Error> {
         let relocate = wire::Relocate {
             session: session.0,
-            inode: file.0,
+            inode: file.inode.0,
+            version: file.version.unwrap_or(0),
             moves: moves.into_wire(),
             replication: 0,
         };

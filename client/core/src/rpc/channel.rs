@@ -153,5 +153,6 @@ answers! {
     Rewrite(Rewrite), Balance(Balance), Stream(StreamState), Quota(Quota), Quotas(QuotaList),
     Tokens(TokenList), Issued(Issued), Keys(KeyRing), Backups(Backups), Clocks(Clocks),
     Replication(Replication), MovedDirectories(MovedDirectories), OpenFiles(OpenFiles),
-    Usage(UsageListing)
+    Usage(UsageListing), Snapshot(Snapshot), Snapshots(SnapshotList),
+    SnapshotRoots(SnapshotRootList), SnapshotDiff(SnapshotDiff)
 }

@@ -41,7 +41,7 @@ impl<W, T: ToWire<W>> ToWire<Option<W>> for Option<T> {
 }
 
 /// Converts a field that the NameNode always sets, and that protobuf still makes optional.
-fn required<W: Default, T: FromWire<W>>(message: Option<W>) -> T {
+pub(super) fn required<W: Default, T: FromWire<W>>(message: Option<W>) -> T {
     T::from_wire(message.unwrap_or_default())
 }
 
@@ -113,6 +113,7 @@ impl FromWire<wire::Status> for InodeStatus {
             extents: status.extents,
             stored: status.stored,
             has_xattrs: status.has_xattrs,
+            is_snapshot_root: status.is_snapshot_root,
             as_of: status.as_of,
         }
     }
@@ -258,8 +259,9 @@ impl FromWire<wire::Summary> for Summary {
 }
 
 impl FromWire<wire::Quota> for Quota {
-    fn from_wire(wire::Quota { names_max, space_max, names, space, .. }: wire::Quota) -> Quota {
-        Quota { names_max, space_max, names, space }
+    fn from_wire(quota: wire::Quota) -> Quota {
+        let wire::Quota { names_max, space_max, names, space, snapshot_space, .. } = quota;
+        Quota { names_max, space_max, names, space, snapshot_space }
     }
 }
 
@@ -311,12 +313,16 @@ impl FromWire<wire::Rewrite> for Rewrite {
         let piece = |wire::Piece { block, block_offset, length, continues, references }| {
             RewritePiece { block: BlockId(block), block_offset, length, continues, references }
         };
-        let reference = |wire::Reference { inode, offset, length, block_offset }| PieceReference {
-            inode: InodeId(inode),
-            offset,
-            length,
-            block_offset,
-        };
+        let reference =
+            |wire::Reference { inode, offset, length, block_offset, version }| PieceReference {
+                owner: ExtentOwner {
+                    inode: InodeId(inode),
+                    version: (version != 0).then_some(version),
+                },
+                offset,
+                length,
+                block_offset,
+            };
         Rewrite {
             replication: rewrite.replication,
             pieces: rewrite.pieces.into_iter().map(piece).collect(),

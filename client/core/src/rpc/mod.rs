@@ -14,6 +14,7 @@ mod leader;
 mod probe;
 mod queries;
 mod route;
+mod snapshots;
 
 pub(crate) use channel::Answer;
 pub use channel::{ChangeReply, NameNodeChannel, NameNodeClient, QueryCost};
@@ -21,3 +22,4 @@ pub(crate) use convert::{FromWire, ToWire};
 pub use leader::LeaderRpc;
 pub use probe::{LeaderProbe, probe_namenodes};
 pub use route::{LeaderRoute, RouteAttempt};
+pub use snapshots::check_snapshot_name;

@@ -38,13 +38,22 @@ pub struct RewritePiece {
 #[derive(Clone, Copy, Debug)]
 pub struct PieceReference {
     /// The file.
-    pub inode: InodeId,
+    pub owner: ExtentOwner,
     /// Where the extent starts in the file.
     pub offset: u64,
     /// The length of the extent.
     pub length: u64,
     /// Where the extent starts in the old block.
     pub block_offset: u64,
+}
+
+/// A file as it is now, or an old version of it that snapshots hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ExtentOwner {
+    /// The file.
+    pub inode: InodeId,
+    /// The number of the old version.
+    pub version: Option<u64>,
 }
 
 /// Points a range of a file at a new copy of the same bytes.

@@ -58,6 +58,8 @@ pub struct InodeStatus {
     pub stored: u64,
     /// Whether the inode has any extended attribute.
     pub has_xattrs: bool,
+    /// The directory has snapshots or a schedule, or Hadoop's `allowSnapshot` has marked it.
+    pub is_snapshot_root: bool,
     /// The number of the last edit that had been applied when this status was read. Of two statuses
     /// of one inode, the one with the higher number is newer.
     pub as_of: u64,
@@ -144,7 +146,8 @@ pub enum FileKind {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Status {
-    /// A number that stays with the inode through renames and is never reused.
+    /// A number that stays with the inode through renames and is never reused. In each snapshot,
+    /// the inode has another number.
     pub inode: u64,
     /// Whether the inode is a file, a directory, a symbolic link or a special file.
     pub kind: FileKind,
@@ -187,6 +190,11 @@ impl Status {
     /// Whether the inode is a directory.
     pub fn is_dir(&self) -> bool {
         self.kind == FileKind::Directory
+    }
+
+    /// Whether the inode is in a snapshot, and so cannot be changed.
+    pub fn is_in_snapshot(&self) -> bool {
+        InodeId(self.inode).is_in_snapshot()
     }
 
     /// Whether the inode is a regular file.

@@ -27,10 +27,14 @@ pub struct Quota {
     pub names_max: Option<u64>,
     /// The limit on `space`.
     pub space_max: Option<u64>,
-    /// The number of names in use: the directory itself, and every name beneath it.
+    /// The number of names in use: the directory itself, every name beneath it, and the names that
+    /// only snapshots still hold.
     pub names: u64,
-    /// The bytes in use: the sum of each file's length times its replication.
+    /// The bytes in use: the sum of each file's length times its replication, and `snapshot_space`.
     pub space: u64,
+    /// The bytes that only snapshots of the directory, or of directories beneath it, still hold,
+    /// with replicas.
+    pub snapshot_space: u64,
 }
 
 /// Quota limits to change in one step. A limit that is not set here stays as it is, and setting a

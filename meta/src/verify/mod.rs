@@ -5,6 +5,8 @@
 //! them all again, in a different way, and says where the two disagree. It reads the whole state,
 //! so it runs on a copy of the state.
 
+mod snapshots;
+
 use std::collections::HashSet;
 use std::fmt::Debug;
 
@@ -60,6 +62,7 @@ impl State {
         verifier.count_names();
         verifier.count_extents();
         verifier.count_open_files();
+        verifier.check_snapshots();
         verifier.check_inodes();
         verifier.check_acls();
         verifier.check_blocks();
@@ -182,6 +185,10 @@ impl Verifier<'_> {
             if child.parent == id.0 && (child.links == 1 || linked.insert(child.id)) {
                 totals = totals + Charge::space(&child);
             }
+        }
+        for epoch in state.snapshots.of_root(id) {
+            let kept = state.snapshots.snapshots().get(epoch).map(|row| row.kept_charge());
+            totals = totals + Charge::SNAPSHOT + kept.unwrap_or_default();
         }
         self.findings.compare(subject, "entries", directory.length, entries);
         self.findings.compare(subject, "totals", state.quotas.beneath(id), totals);
@@ -334,6 +341,8 @@ impl Verifier<'_> {
             .chain(state.quotas.totals().keys())
             .chain(state.quotas.quotas().keys())
             .chain(state.quotas.drafts().keys())
+            .chain(state.snapshots.snapshot_roots().keys())
+            .chain(state.versions.arrivals().keys())
             .chain(state.access_changes.access_changes().keys());
         for id in owners {
             findings.require(

@@ -1,0 +1,407 @@
+//! The walk of a restore, and the changes that it makes.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use keelfs_os::sync::Mutex;
+use keelfs_proto::paths::SYSTEM_DIR;
+use keelfs_proto::{Error, ErrorKind, InodeId, Result, fail};
+
+use super::attributes::{changes, has_same_contents};
+use crate::client::CoreClient;
+use crate::types::*;
+
+/// Edits that are under way at the same time share their syncs.
+const DIRECTORIES_AT_ONCE: usize = 16;
+const FILES_AT_ONCE: usize = 32;
+/// How many of the names that could not be restored the error shows.
+const FAILURES_SHOWN: usize = 5;
+
+/// A name in a live directory, and what it led to in the snapshot and leads to now.
+pub(super) struct Item {
+    /// `None` for the snapshot's own directory, which is never made or removed.
+    pub(super) directory: Option<InodeId>,
+    pub(super) name: Bytes,
+    pub(super) path: PathBuf,
+    pub(super) old: Option<InodeStatus>,
+    pub(super) now: Option<InodeStatus>,
+    /// Unless this is empty, only this path beneath the item is restored.
+    pub(super) only: Vec<Bytes>,
+}
+
+pub(super) struct Restorer<'a> {
+    client: &'a CoreClient,
+    /// The snapshot that was taken first.
+    undo: Option<&'a Snapshot>,
+    progress: Mutex<Progress>,
+}
+
+#[derive(Default)]
+struct Progress {
+    restored: u64,
+    removed: u64,
+    /// The names that were refused, each with its error. The restore goes on without them.
+    failures: Vec<Error>,
+    failed: u64,
+    /// The directories of the next level.
+    ahead: Vec<Item>,
+    /// The names of files with hard links, by their inode in the snapshot.
+    linked: BTreeMap<InodeId, Vec<Item>>,
+    /// Each directory that was entered, as it was and by its live inode.
+    entered: Vec<(PathBuf, InodeStatus, InodeId)>,
+}
+
+impl<'a> Restorer<'a> {
+    pub(super) fn new(client: &'a CoreClient, undo: Option<&'a Snapshot>) -> Restorer<'a> {
+        Restorer { client, undo, progress: Mutex::default() }
+    }
+
+    /// Returns how many names were restored, and how many removed.
+    pub(super) async fn run(&mut self, top: Item) -> Result<(u64, u64)> {
+        self.visit(top).await?;
+        loop {
+            let level = std::mem::take(&mut self.progress.lock().ahead);
+            if level.is_empty() {
+                break;
+            }
+            let entered = Vec::from_iter(level.into_iter().map(|item| self.visit_directory(item)));
+            stream::iter(entered).buffer_unordered(DIRECTORIES_AT_ONCE).try_collect::<()>().await?;
+        }
+        let linked = std::mem::take(&mut self.progress.lock().linked);
+        let linked = Vec::from_iter(linked.into_values().map(|names| self.restore_links(names)));
+        stream::iter(linked).buffer_unordered(FILES_AT_ONCE).try_collect::<()>().await?;
+        // Children come before their parents, whose modes may shut the caller out.
+        let entered = std::mem::take(&mut self.progress.lock().entered);
+        let depth = |path: &Path| path.components().count();
+        for level in entered.chunk_by(|one, other| depth(&one.0) == depth(&other.0)).rev() {
+            let left =
+                level.iter().map(|(path, old, inode)| self.leave_directory(path, old, *inode));
+            stream::iter(Vec::from_iter(left))
+                .buffer_unordered(FILES_AT_ONCE)
+                .try_collect::<()>()
+                .await?;
+        }
+        let Progress { restored, removed, failures, failed, .. } =
+            std::mem::take(&mut *self.progress.lock());
+        let Some(kind) = failures.first().map(Error::kind) else { return Ok((restored, removed)) };
+        let mut shown = Vec::from_iter(failures.iter().map(Error::to_string));
+        shown.extend((failed > shown.len() as u64).then(|| format!("{failed} in all")));
+        Err(Error::new(kind, shown.join("; ")))
+    }
+
+    /// Notes an error that concerns only this path, so that the rest is restored. Returns any
+    /// other.
+    fn tolerate(&self, path: &Path, outcome: Result<()>) -> Result<()> {
+        use ErrorKind::{Busy, CrossesQuotas, HasSnapshots, PermissionDenied, ReadOnlySnapshot};
+        let Err(error) = outcome else { return Ok(()) };
+        let error = error.context(format_args!("{path:?}"));
+        if ![Busy, CrossesQuotas, HasSnapshots, PermissionDenied, ReadOnlySnapshot]
+            .contains(&error.kind())
+        {
+            return Err(error);
+        }
+        let mut progress = self.progress.lock();
+        progress.failed += 1;
+        if progress.failures.len() < FAILURES_SHOWN {
+            progress.failures.push(error);
+        }
+        Ok(())
+    }
+
+    async fn visit(&self, item: Item) -> Result<()> {
+        let outcome = match &item.old {
+            None => self.remove(&item).await.map(|()| self.progress.lock().removed += 1),
+            Some(old) if old.kind == FileKind::Directory => {
+                self.progress.lock().ahead.push(item);
+                return Ok(());
+            }
+            Some(old) if old.links > 1 => {
+                self.progress.lock().linked.entry(old.inode).or_default().push(item);
+                return Ok(());
+            }
+            Some(old) => self.restore_file(&item, old).await.map(drop),
+        };
+        self.tolerate(&item.path, outcome)
+    }
+
+    async fn visit_directory(&self, item: Item) -> Result<()> {
+        let outcome = self.restore_entries(&item).await;
+        self.tolerate(&item.path, outcome)
+    }
+
+    async fn restore_entries(&self, item: &Item) -> Result<()> {
+        let (namenode, old) =
+            (self.client.namenode(), item.old.as_ref().expect("it was a directory"));
+        let mut entries = BTreeMap::<Bytes, [Option<InodeStatus>; 2]>::new();
+        // The snapshot is read first, so that nothing is removed for a directory that is private.
+        match item.only.first() {
+            Some(name) => {
+                let status = namenode.stat(Target::beneath(old.inode, name.clone())).await?;
+                entries.insert(name.clone(), [Some(status), None]);
+            }
+            None => {
+                let listed = namenode.list_all(Target::inode(old.inode), |entry| entry).await?;
+                entries.extend(listed.into_iter().map(|one| (one.name, [Some(one.status), None])));
+            }
+        }
+        let directory = self.enter_directory(item, old).await?;
+        for entry in namenode.list_all(Target::inode(directory), |entry| entry).await? {
+            // No snapshot has the cluster's own files.
+            if item.only.is_empty() && (directory != InodeId::ROOT || entry.name != SYSTEM_DIR) {
+                entries.entry(entry.name).or_default()[1] = Some(entry.status);
+            }
+        }
+        let visit = |(name, [old, now]): (Bytes, [Option<InodeStatus>; 2])| {
+            let (path, only) = (item.path.join(OsStr::from_bytes(&name)), item.only.iter().skip(1));
+            self.visit(Item {
+                directory: Some(directory),
+                name,
+                path,
+                old,
+                now,
+                only: only.cloned().collect(),
+            })
+        };
+        stream::iter(entries.into_iter().map(visit))
+            .buffer_unordered(FILES_AT_ONCE)
+            .try_collect()
+            .await
+    }
+
+    /// Makes sure that the directory exists, and returns it. It gets its old permissions before it
+    /// gets any file, since those may have been all that kept the files private.
+    async fn enter_directory(&self, item: &Item, old: &InodeStatus) -> Result<InodeId> {
+        let now = match item.now.clone().filter(|now| now.kind == FileKind::Directory) {
+            Some(now) => now,
+            None => {
+                self.remove(item).await?;
+                let mode = CreationMode::exact(0o700);
+                self.client.namenode().mkdir::<()>(item.target(), mode, false, None).await?;
+                self.client.namenode().stat(item.target()).await?
+            }
+        };
+        self.progress.lock().entered.push((item.path.clone(), old.clone(), now.inode));
+        let is_untouched = (old.inode.live(), old.changed) == (now.inode, now.changed);
+        let caller = self.client.defaults();
+        if !is_untouched || old.mode & 0o700 != 0o700 {
+            let (mut first, _) =
+                changes(caller, &InodeStatus { mode: old.mode | 0o700, ..old.clone() }, &now);
+            (first.modified, first.accessed) = (None, None);
+            if first != AttributeChanges::default() && (now.owner == caller.user || caller.admin) {
+                self.client
+                    .namenode()
+                    .set_attributes::<()>(Target::inode(now.inode), first)
+                    .await?;
+            }
+            let differs = self.restore_xattrs(old, &now).await?
+                || item
+                    .now
+                    .as_ref()
+                    .is_none_or(|before| (old.mode, &old.acl) != (before.mode, &before.acl))
+                || (&old.owner, &old.group, old.kind) != (&now.owner, &now.group, now.kind);
+            self.progress.lock().restored += u64::from(differs);
+        }
+        Ok(now.inode)
+    }
+
+    async fn leave_directory(&self, path: &Path, old: &InodeStatus, inode: InodeId) -> Result<()> {
+        let left = async {
+            let now = self.client.namenode().stat(Target::inode(inode)).await?;
+            self.set_attributes(old, &now).await.map(drop)
+        };
+        self.tolerate(path, left.await)
+    }
+
+    /// Restores the names of one file as one inode. If the file itself is still there, that is it.
+    async fn restore_links(&self, mut names: Vec<Item>) -> Result<()> {
+        let old = names[0].old.clone().expect("it was a file");
+        names
+            .sort_by_key(|item| !item.now.as_ref().is_some_and(|now| has_same_contents(&old, now)));
+        let mut file = None;
+        for item in names {
+            let outcome = match file {
+                None => self.restore_file(&item, &old).await.map(|inode| file = Some(inode)),
+                Some(file) if item.now.as_ref().is_some_and(|now| now.inode == file) => Ok(()),
+                Some(file) => self.link(&item, file).await,
+            };
+            self.tolerate(&item.path, outcome)?;
+        }
+        Ok(())
+    }
+
+    async fn link(&self, item: &Item, file: InodeId) -> Result<()> {
+        self.remove(item).await?;
+        self.client.namenode().link::<()>(Target::inode(file), item.target()).await?;
+        self.progress.lock().restored += 1;
+        Ok(())
+    }
+
+    /// Restores anything but a directory, and returns the inode that then has the name.
+    async fn restore_file(&self, item: &Item, old: &InodeStatus) -> Result<InodeId> {
+        let namenode = self.client.namenode();
+        let (now, is_new) = match item.now.clone().filter(|now| has_same_contents(old, now)) {
+            Some(now) if now.changed == old.changed => return Ok(now.inode),
+            Some(now) => (now, false),
+            None if old.kind == FileKind::File => return self.clone_file(item, old).await,
+            None => {
+                self.remove(item).await?;
+                let (name, private) = (item.target(), CreationMode::exact(0o600));
+                match old.kind {
+                    FileKind::Symlink => {
+                        namenode.symlink::<()>(name, old.symlink.clone(), None).await?
+                    }
+                    kind => namenode.make_special(name, kind, old.device, private, None).await?,
+                }
+                (namenode.stat(item.target()).await?, true)
+            }
+        };
+        let mut differs = self.restore_xattrs(old, &now).await? || is_new;
+        if old.replication != now.replication {
+            namenode.set_replication(Target::inode(now.inode), old.replication).await?;
+            differs = true;
+        }
+        differs |= self.set_attributes(old, &now).await?;
+        self.progress.lock().restored += u64::from(differs);
+        Ok(now.inode)
+    }
+
+    /// Makes a file without a name that shares the bytes of `old`, and then gives it the name.
+    async fn clone_file(&self, item: &Item, old: &InodeStatus) -> Result<InodeId> {
+        let session = self.client.session().await?;
+        let naming = NewFileName { target: item.target(), overwrite: true, parents: None };
+        let create = Create {
+            unnamed: true,
+            replication: Some(old.replication),
+            block_size: Some(old.block_size),
+            block_rounding: old.block_rounding,
+            session: Some(session.id()),
+            open_mode: Some(OpenMode::Write),
+            ..Create::new(naming.clone(), CreationMode::exact(0o600))
+        };
+        self.require_saved(item).await?;
+        let new: Changed = match session.namenode().create(create.clone()).await {
+            // A directory, or a file that is read-only, cannot be replaced in one step.
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::IsADirectory | ErrorKind::PermissionDenied
+                ) =>
+            {
+                self.client.namenode().check_access(Target::inode(old.inode), 4).await?;
+                self.remove(item).await?;
+                session.namenode().create(create).await?
+            }
+            made => made?,
+        };
+        let new = &new.inodes.first().expect("a new file is described").status;
+        let _open = session.guard(new.inode, OpenMode::Write);
+        let target = Target { opened: Opened::HeldBy(session.id()), ..Target::inode(new.inode) };
+        let mut offset = 0;
+        while offset < old.length {
+            let (from, to) = ((Target::inode(old.inode), offset), (target.clone(), offset));
+            offset += session.namenode().clone_range(from, to, old.length - offset).await?.cloned;
+        }
+        self.restore_xattrs(old, new).await?;
+        let (mut attributes, shortfall) = changes(self.client.defaults(), old, new);
+        attributes.modified = Some(old.modified);
+        let publish = FileCommit {
+            attributes: Some(attributes),
+            publish: Some(naming),
+            ..FileCommit::new(new.inode, OpenMode::Write)
+        };
+        session.commit::<()>(publish.into()).await?;
+        self.progress.lock().restored += 1;
+        self.tolerate(&item.path, fall_short(shortfall)).map(|()| new.inode)
+    }
+
+    /// Returns whether any attribute differed.
+    async fn set_attributes(&self, old: &InodeStatus, now: &InodeStatus) -> Result<bool> {
+        let (changes, shortfall) = changes(self.client.defaults(), old, now);
+        let differs = changes != AttributeChanges::default();
+        if differs {
+            self.client.namenode().set_attributes::<()>(Target::inode(now.inode), changes).await?;
+        }
+        fall_short(shortfall).map(|()| differs)
+    }
+
+    /// Returns whether any extended attribute differed.
+    async fn restore_xattrs(&self, old: &InodeStatus, now: &InodeStatus) -> Result<bool> {
+        let (mut wanted, present) = (self.xattrs(old).await?, self.xattrs(now).await?);
+        let mut changes = Vec::new();
+        for (name, value) in present {
+            match wanted.get(&name) {
+                Some(same) if *same == value => _ = wanted.remove(&name),
+                Some(_) => {}
+                None => changes.push(XattrChange { name, value: None, exists: None }),
+            }
+        }
+        changes.extend(wanted.into_iter().map(|(name, value)| XattrChange {
+            name,
+            value: Some(value),
+            exists: None,
+        }));
+        let differs = !changes.is_empty();
+        for change in changes {
+            self.client.namenode().change_xattr::<()>(Target::inode(now.inode), change).await?;
+        }
+        Ok(differs)
+    }
+
+    async fn xattrs(&self, status: &InodeStatus) -> Result<BTreeMap<Bytes, Bytes>> {
+        let (namenode, mut all) = (self.client.namenode(), BTreeMap::new());
+        if status.has_xattrs {
+            for name in namenode.xattr_names(Target::inode(status.inode)).await? {
+                all.insert(name.clone(), namenode.xattr(Target::inode(status.inode), name).await?);
+            }
+        }
+        Ok(all)
+    }
+
+    /// Removes what has the item's name now, if anything has.
+    async fn remove(&self, item: &Item) -> Result<()> {
+        if item.now.is_some() {
+            self.require_saved(item).await?;
+            self.client.namenode().delete::<()>(item.target(), DeleteMode::Tree, None).await?;
+        }
+        Ok(())
+    }
+
+    /// Fails if somebody has written to what has the item's name since the restore took its
+    /// snapshot. Replacing it would lose that for good.
+    async fn require_saved(&self, item: &Item) -> Result<()> {
+        let Some(now) = &item.now else { return Ok(()) };
+        let is_saved = match self.undo {
+            None => false,
+            Some(undo) => {
+                let saved = Target::inode(now.inode.in_slot(InodeId(undo.status.inode).slot()));
+                let contents =
+                    |status: &InodeStatus| (status.overwrites, status.length, status.modified);
+                match self.client.namenode().stat(saved).await {
+                    Err(error) if error.kind() == ErrorKind::NotFound => false,
+                    saved => contents(&saved?) == contents(now),
+                }
+            }
+        };
+        if !is_saved {
+            fail!(Busy, "it was left alone, since it has changed while the restore ran");
+        }
+        Ok(())
+    }
+}
+
+impl Item {
+    fn target(&self) -> Target {
+        Target::beneath(self.directory.expect("the snapshot's directory stays"), self.name.clone())
+    }
+}
+
+fn fall_short(shortfall: Option<String>) -> Result<()> {
+    match shortfall {
+        Some(shortfall) => fail!(PermissionDenied, "it is restored, but {shortfall}"),
+        None => Ok(()),
+    }
+}
