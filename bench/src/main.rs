@@ -11,6 +11,7 @@ mod namespace;
 mod payload;
 mod round_trip;
 mod samples;
+mod snapshots;
 mod straggler;
 
 use std::path::PathBuf;
@@ -38,6 +39,9 @@ enum Command {
     Failover(failover::Args),
     /// A NameNode with millions of files: memory, start and checkpoints
     Namespace(namespace::Args),
+    /// What snapshots cost, and what a copy of only their changes saves
+    #[command(subcommand)]
+    Snapshots(snapshots::Command),
     /// Batch jobs
     #[command(subcommand)]
     Jobs(jobs::Args),
@@ -59,6 +63,7 @@ fn main() -> Result<()> {
         Command::Compaction(args) => compaction::run(&args, scratch()?.path()),
         Command::Failover(args) => failover::run(&args, scratch()?.path()),
         Command::Namespace(args) => namespace::run(&args, scratch()?.path()),
+        Command::Snapshots(command) => snapshots::run(&command, scratch()?.path()),
         Command::Floor(server) => server.run(),
         Command::Driver(args) => driver::run(&args),
         Command::Resident(counts) => namespace::resident(&counts, scratch()?.path()),

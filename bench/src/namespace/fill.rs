@@ -23,7 +23,7 @@ pub(super) type Sample = (String, BTreeSet<String>);
 
 /// The path of a numbered file. Each million files form a tree of their own, and names are 20 bytes
 /// of a hash, so they do not arrive in sorted order.
-fn path(number: u64) -> String {
+pub(super) fn path(number: u64) -> String {
     let name = blake3::hash(&number.to_be_bytes()).to_hex();
     format!("/{}/{}/{}", number / 1_000_000, number / 1000, &name[..20])
 }

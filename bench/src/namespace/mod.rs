@@ -5,6 +5,7 @@
 
 mod fill;
 mod fleet;
+pub(crate) mod snapshots;
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};

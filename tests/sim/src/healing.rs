@@ -1,7 +1,9 @@
-//! The last phase, without faults. The cluster must heal, with only the help that the manual asks of
-//! an operator. Everything must then read back. Last, either a backup is restored, or everything is
-//! removed and must leave the disks.
+//! The last phase, without faults. The cluster must heal, with only the help that the manual asks
+//! of an operator. Everything must then read back. Last, either a backup is restored, or everything
+//! is removed and must leave the disks.
 
+use std::ops::RangeInclusive;
+use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -12,10 +14,12 @@ use tokio::time::sleep;
 use crate::checks::{namenodes, replicas};
 use crate::cluster::Role;
 use crate::model::{Backup, SharedFile};
-use crate::workloads::{Run, attempt, names, reads};
+use crate::workloads::{Run, attempt, names, reads, snapshots};
 use crate::{dice, trace};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// The tags of the tables that only snapshots fill.
+const SNAPSHOT_TAGS: RangeInclusive<u32> = 40..=53;
 
 /// The operator's last work.
 pub(crate) fn finish(run: &Rc<Run>) -> LocalBoxFuture<'_, ()> {
@@ -45,6 +49,7 @@ pub(crate) fn finish(run: &Rc<Run>) -> LocalBoxFuture<'_, ()> {
         })
         .await;
         read_all(run, &client, run.files.all()).await;
+        read_snapshots(run, &client).await;
         names::check(run, &client).await;
         until(run, "the NameNodes to agree", async || check_agreement(run, &admin).await).await;
         match run.backup.take().filter(|_| !dice::one_in(4)) {
@@ -108,10 +113,14 @@ async fn check_files(run: &Run, admin: &Admin) -> Result<(), String> {
     } else if health.open_files > 0 {
         return Err(format!("{} files are open", health.open_files));
     }
-    let (files, state) = (run.files.all(), cluster.newest_state());
-    let is_excused = |path: &std::path::Path| {
-        let file = files.iter().find(|file| *path == *file.borrow().path);
-        file.is_some_and(|file| replicas::may_be_lost(cluster, &file.borrow()))
+    let (mut files, state) = (run.files.all(), cluster.newest_state());
+    for snapshot in run.snapshots.borrow().iter() {
+        files.extend(snapshot.files.iter().map(|one| Rc::new(one.file.clone())));
+    }
+    let is_excused = |path: &Path| match files.iter().find(|file| *path == *file.borrow().path) {
+        Some(file) => replicas::may_be_lost(cluster, &file.borrow()),
+        // The model has only some files of some snapshots.
+        None => path.iter().any(|name| name == ".snapshot") && replicas::robbed(cluster) != 0,
     };
     // A file may ask for more replicas than there are DataNodes, so the copies are counted below.
     let mut missing = health.troubles.iter().filter(|trouble| trouble.missing_blocks > 0);
@@ -132,6 +141,20 @@ async fn read_all(run: &Run, client: &Client, files: Vec<SharedFile>) {
                 sleep(POLL_INTERVAL).await;
             }
         }))
+        .await;
+    }
+}
+
+async fn read_snapshots(run: &Run, client: &Client) {
+    let all = run.snapshots.borrow().clone();
+    for (snapshot, file) in all.iter().flat_map(|one| one.files.iter().map(move |file| (one, file)))
+    {
+        until(run, "a file of a snapshot to be read", async || {
+            let result = snapshots::read(run, client, snapshot, file).await.map_err(text);
+            result.or_else(|error| {
+                replicas::may_be_lost(&run.cluster, &file.file.borrow()).then_some(()).ok_or(error)
+            })
+        })
         .await;
     }
 }
@@ -157,8 +180,8 @@ async fn check_agreement(run: &Run, admin: &Admin) -> Result<(), String> {
     agree.then_some(()).ok_or("their states differ".into())
 }
 
-/// Follows the manual's steps for a cluster whose NameNodes are all lost. Every file that nobody has
-/// changed since the backup must read back.
+/// Follows the manual's steps for a cluster whose NameNodes are all lost. Every file must read back
+/// as it was, whatever has become of it since.
 async fn restore(run: &Rc<Run>, Backup { image, files }: Backup) {
     let cluster = run.cluster.clone();
     run.files.forget();
@@ -187,22 +210,34 @@ async fn restore(run: &Rc<Run>, Backup { image, files }: Backup) {
         until(run, "a connection", async || Client::connect(config.clone()).await.map_err(text))
             .await;
     until(run, "a write", async || write(&client).await).await;
-    let unchanged =
-        files.into_iter().filter(|(file, versions)| file.borrow().versions.len() == *versions);
-    let unchanged = Vec::from_iter(unchanged.map(|(file, _)| file));
-    trace::count("files restored from a backup", unchanged.len() as u64);
-    read_all(run, &client, unchanged).await;
+    trace::count("files restored from a backup", files.len() as u64);
+    read_all(run, &client, files).await;
 }
 
 async fn remove_everything(run: &Run, client: &Client, admin: &Admin) {
     run.files.forget();
     until(run, "everything to be removed", async || {
         admin.release_backups().await.map_err(text)?;
+        for (root, _) in client.snapshot_roots().await.map_err(text)? {
+            client.schedule_snapshots(&root, None).await.map_err(text)?;
+            for snapshot in client.snapshots(&root).await.map_err(text)?.snapshots {
+                client.delete_snapshot(&root, &snapshot.name).await.map_err(text)?;
+            }
+        }
         for entry in client.list("/").await.map_err(text)? {
-            let path = std::path::Path::new("/").join(entry.name);
+            let path = Path::new("/").join(entry.name);
             attempt("remove tree", path.display(), client.remove_all(&path)).await.map_err(text)?;
         }
         Ok(())
+    })
+    .await;
+    until(run, "the rows of snapshots to go", async || {
+        let state = run.cluster.newest_state();
+        let left = state
+            .sections()
+            .into_iter()
+            .find(|(tag, rows)| SNAPSHOT_TAGS.contains(tag) && rows.len() > 0);
+        left.map_or(Ok(()), |(tag, _)| Err(format!("table {tag} has some")))
     })
     .await;
     // Files that could not be removed from a bad disk stay until the next start.

@@ -4,10 +4,11 @@
 //! the last version that was acknowledged when the read began, or a later one. A change that fails
 //! may still take effect at any time, so its file is never changed again.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use bytes::Bytes;
+use keelfs_client::Status;
 
 use crate::dice;
 
@@ -16,6 +17,7 @@ pub(crate) struct Files(RefCell<Vec<SharedFile>>);
 
 pub(crate) type SharedFile = Rc<RefCell<File>>;
 
+#[derive(Clone)]
 pub(crate) struct File {
     pub(crate) path: String,
     /// The first version is the file's absence.
@@ -53,6 +55,7 @@ pub(crate) enum Change {
 }
 
 /// How far a stream's writer has got.
+#[derive(Clone)]
 pub(crate) struct Progress {
     pub(crate) flushed: usize,
     /// The length at which lease recovery has closed the file.
@@ -63,8 +66,24 @@ pub(crate) struct Progress {
 
 pub(crate) struct Backup {
     pub(crate) image: Bytes,
-    /// The files that were not being changed when it began, each with its count of versions then.
-    pub(crate) files: Vec<(SharedFile, usize)>,
+    /// The files that were not being changed while it was taken, as they were then.
+    pub(crate) files: Vec<SharedFile>,
+}
+
+/// A snapshot that was acknowledged.
+pub(crate) struct Snapshot {
+    pub(crate) root: &'static str,
+    pub(crate) name: String,
+    /// Some of the files that there were, or were about to be.
+    pub(crate) files: Vec<SnapshotFile>,
+    pub(crate) may_be_deleted: Cell<bool>,
+}
+
+pub(crate) struct SnapshotFile {
+    /// The versions that the file may be. The first read leaves one.
+    pub(crate) file: RefCell<File>,
+    /// What the first read found.
+    pub(crate) status: RefCell<Option<Status>>,
 }
 
 impl Version {
@@ -133,6 +152,22 @@ impl File {
     pub(crate) fn keeps_its_bytes(&self) -> bool {
         let later = &self.versions[self.acknowledged + 1..];
         later.iter().all(|version| version.change == Change::Append)
+    }
+
+    /// The file as a snapshot may have it that was taken after `before` was its model.
+    pub(crate) fn since(&self, before: &File) -> File {
+        let mut versions = self.versions[before.acknowledged..].to_vec();
+        let keeps_its_bytes = versions[1..].iter().all(|version| version.change == Change::Append);
+        // A snapshot has only what was committed by then, which may be less than the file has now.
+        let mut committed = before.durable;
+        for version in &mut versions {
+            if self.stream.is_some() || version.change == Change::Append {
+                version.length_min = committed;
+            }
+            committed = version.bytes.as_ref().map_or(0, Bytes::len);
+        }
+        let durable = if keeps_its_bytes { before.durable } else { 0 };
+        File { versions, acknowledged: 0, durable, ..self.clone() }
     }
 
     /// Notes that the last version is acknowledged in full.

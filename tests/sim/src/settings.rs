@@ -23,6 +23,7 @@ pub(crate) enum Workload {
     Maintenance,
     Membership,
     Backups,
+    Snapshots,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -144,6 +145,7 @@ impl Settings {
                 Maintenance,
                 Membership,
                 Backups,
+                Snapshots,
             ]),
             pace: pick([200, 800, 2000]),
             has_single_copies: one_in(4),

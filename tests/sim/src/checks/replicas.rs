@@ -72,8 +72,8 @@ impl Watch {
     }
 }
 
-/// The DataNodes that have deleted their copy of `block`. If a power cut has brought that copy back,
-/// the leader may not know of it, and need not keep it.
+/// The DataNodes that have deleted their copy of `block`. If a power cut has brought that copy
+/// back, the leader may not know of it, and need not keep it.
 fn once_trimmed(cluster: &Cluster, block: u64) -> Holders {
     let data = data_file(block);
     set_of(cluster, |node| node.disks().each().any(|disk| disk.was_removed(&data)))
@@ -191,7 +191,8 @@ fn data_file(block: u64) -> String {
     format!("{NODE_DIR}/replicas/{:02x}/{block}.data", block % 256)
 }
 
-fn robbed(cluster: &Cluster) -> Holders {
+/// The DataNodes whose stored bytes a fault has destroyed.
+pub(crate) fn robbed(cluster: &Cluster) -> Holders {
     set_of(cluster, |node| node.has_lost_data.get())
 }
 

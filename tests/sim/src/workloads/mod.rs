@@ -11,6 +11,7 @@ mod operator;
 mod quotas;
 pub(crate) mod reads;
 mod run;
+pub(crate) mod snapshots;
 mod streams;
 mod tree_removal;
 
@@ -61,6 +62,7 @@ async fn run_client(run: Rc<Run>, host: &'static str) -> Result<(), String> {
                 }
                 Workload::SmallFiles => files::work(run, client).boxed_local(),
                 Workload::Streams => streams::work(run, client).boxed_local(),
+                Workload::Snapshots => snapshots::work(run, client).boxed_local(),
                 Workload::Locks => locks::work(run, client).boxed_local(),
                 Workload::Quotas => quotas::work(run, client).boxed_local(),
                 Workload::TreeRemoval => tree_removal::work(run, client, host).boxed_local(),

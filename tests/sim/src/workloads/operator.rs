@@ -1,6 +1,6 @@
-//! An operator who drains DataNodes, changes the group of NameNodes, takes backups and finalizes the
-//! upgrade, all during the faults. The operator acts on what the cluster says: a DataNode that is
-//! reported safe to stop is erased.
+//! An operator who drains DataNodes, changes the group of NameNodes, takes backups and finalizes
+//! the upgrade, all during the faults. The operator acts on what the cluster says: a DataNode that
+//! is reported safe to stop is erased.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -13,7 +13,7 @@ use super::attempt::{attempt, attempt_allowing};
 use super::run::Run;
 use crate::cluster::{Role, address};
 use crate::dice::{self, choose, one_in};
-use crate::model::Backup;
+use crate::model::{Backup, SharedFile};
 use crate::settings::Workload;
 use crate::trace;
 
@@ -148,10 +148,13 @@ impl Operator<'_> {
     async fn back_up(&self) -> Result<()> {
         let settled =
             self.run.files.all().into_iter().filter(|file| file.borrow().settled().is_some());
-        let files =
-            Vec::from_iter(settled.map(|file| (file.clone(), file.borrow().versions.len())));
+        let before = Vec::from_iter(settled.map(|file| (file.clone(), file.borrow().clone())));
         let mut image = Vec::new();
         attempt("backup", "", self.admin.backup(&mut image)).await?;
+        let unchanged = before
+            .into_iter()
+            .filter(|(now, then)| now.borrow().versions.len() == then.versions.len());
+        let files = unchanged.map(|(_, then)| SharedFile::new(then.into())).collect();
         // An early backup must outlast more compaction.
         let backup = &mut *self.run.backup.borrow_mut();
         if backup.is_none() || one_in(3) {

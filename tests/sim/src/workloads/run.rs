@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use super::attempt::attempt;
 use crate::cluster::Cluster;
-use crate::model::{Backup, Files};
+use crate::model::{Backup, Files, Snapshot};
 use crate::name_history::Event;
 use crate::{dice, trace};
 
@@ -26,6 +26,8 @@ pub(crate) struct Run {
     /// The sessions that were granted the lock, and have not begun to give it up.
     pub(super) lock_holders: RefCell<Vec<SessionId>>,
     pub(crate) backup: RefCell<Option<Backup>>,
+    /// Those that nobody has begun to delete.
+    pub(crate) snapshots: RefCell<Vec<Rc<Snapshot>>>,
     last_number: Cell<u64>,
     /// Once the faults are over: by when the present step of the last phase must end, and what it
     /// waits for.
@@ -39,9 +41,19 @@ impl Run {
     const STEP_TIME_MAX: Duration = Duration::from_secs(180);
 
     pub(crate) fn new(cluster: Rc<Cluster>) -> Run {
-        let (names, files, lock_holders, backup, last_number, deadline, is_over) =
+        let (names, files, lock_holders, backup, snapshots, last_number, deadline, is_over) =
             Default::default();
-        Run { cluster, names, files, lock_holders, backup, last_number, deadline, is_over }
+        Run {
+            cluster,
+            names,
+            files,
+            lock_holders,
+            backup,
+            snapshots,
+            last_number,
+            deadline,
+            is_over,
+        }
     }
 
     /// Has the workers stop after their present operation.
