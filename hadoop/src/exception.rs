@@ -46,6 +46,8 @@ pub(crate) enum Class {
     RecoveryInProgress,
     LeaseExpired,
     SafeMode,
+    Snapshot,
+    SnapshotAccessControl,
     ReplicaNotFound,
     Standby,
     HealthCheckFailed,
@@ -90,6 +92,10 @@ impl Class {
             }
             Class::LeaseExpired => "org.apache.hadoop.hdfs.server.namenode.LeaseExpiredException",
             Class::SafeMode => "org.apache.hadoop.hdfs.server.namenode.SafeModeException",
+            Class::Snapshot => "org.apache.hadoop.hdfs.protocol.SnapshotException",
+            Class::SnapshotAccessControl => {
+                "org.apache.hadoop.hdfs.protocol.SnapshotAccessControlException"
+            }
             Class::ReplicaNotFound => {
                 "org.apache.hadoop.hdfs.server.datanode.ReplicaNotFoundException"
             }
@@ -169,6 +175,8 @@ impl From<Error> for Exception {
             ErrorKind::Busy => Class::AlreadyBeingCreated,
             ErrorKind::SessionExpired => Class::LeaseExpired,
             ErrorKind::ReadOnly => Class::SafeMode,
+            ErrorKind::ReadOnlySnapshot => Class::SnapshotAccessControl,
+            ErrorKind::HasSnapshots => Class::Snapshot,
             ErrorKind::Unavailable => Class::Retriable,
             ErrorKind::Unsupported => Class::UnsupportedOperation,
             _ => Class::Io,

@@ -7,8 +7,6 @@ import unittest
 from world import MIB, keelfs, local_file, ours, theirs
 
 DATA = random.Random(1).randbytes(2 * MIB + 1234)
-# What KeelFS answers where it is not what HDFS does.
-DIFFERENCES = {"snapshots": "org.apache.hadoop.ipc.RpcNoSuchMethodException"}
 
 
 def form(text):
@@ -34,16 +32,7 @@ class SameAsHdfs(unittest.TestCase):
             for agent in [ours(), theirs()]
         )
         self.assertGreater(len(expected), 250)
-        different = {
-            name.split(". ", 1)[1]: found[name]
-            for name in expected
-            if found[name] != expected[name]
-        }
-        self.assertEqual(
-            different,
-            DIFFERENCES,
-            [(name, expected[name]) for name in expected if found[name] != expected[name]],
-        )
+        self.assertEqual(found, expected)
 
     def test_the_shell_works_and_prints_what_ours_does(self):
         self.both("-mkdir -p /shell/sub")

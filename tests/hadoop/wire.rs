@@ -46,8 +46,10 @@ async fn bad_and_silent_peers_are_dropped_and_nobody_else_notices() {
     let cluster = start(1, 1).await;
     let (namenode, datanode) = (&cluster.namenodes[0], &cluster.datanodes[0]);
     let mut good = dial(&namenode.address(), &greeting());
-    let unknown = call(&mut good, 0, "createSnapshot", &[b"/"]);
-    assert!(unknown.contains("RpcNoSuchMethodException") && unknown.contains("createSnapshot"));
+    let unknown = call(&mut good, 0, "createEncryptionZone", &[b"/"]);
+    assert!(
+        unknown.contains("RpcNoSuchMethodException") && unknown.contains("createEncryptionZone")
+    );
 
     let mut silent = Vec::new();
     for node in [namenode, datanode] {

@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from servers import HTTP, LOG4J, Hdfs
+from servers import HOST, HTTP, LOG4J, Hdfs, free_ports
 
 MIB = 1 << 20
 STACK = contextlib.ExitStack()
@@ -132,10 +132,24 @@ def ours():
 
 
 @functools.cache
+def real_hdfs():
+    web = f"{HOST}:{free_ports(1)[0]}"
+    settings = {
+        "dfs.namenode.http-address": web,
+        # A truncate waits for the DataNode's next heartbeat, and a close for its report.
+        "dfs.heartbeat.interval": "100ms",
+        "dfs.client.block.write.locateFollowingBlock.initial.delay.ms": 10,
+        "dfs.client.block.write.locateFollowingBlock.retries": 12,
+    }
+    hdfs = Hdfs(STACK, HOME / "hdfs", settings)
+    hdfs.web_authority = web
+    (hdfs.conf / "log4j.properties").write_text(QUIET)
+    return hdfs
+
+
+@functools.cache
 def theirs():
-    conf = Hdfs(STACK, HOME / "hdfs").conf
-    (conf / "log4j.properties").write_text(QUIET)
-    return Agent(conf)
+    return Agent(real_hdfs().conf)
 
 
 @functools.cache

@@ -71,12 +71,10 @@ class Hdfs:
             "dfs.replication": 1,
             "dfs.blocksize": 1536 << 10,
             "dfs.datanode.hostname": HOST,
+            **{f"dfs.{name}": f"{HOST}:0" for name in listeners},
             **(more_settings or {}),
         }
-        self.write_site(
-            self.conf / "hdfs-site.xml",
-            settings | {f"dfs.{name}": f"{HOST}:0" for name in listeners},
-        )
+        self.write_site(self.conf / "hdfs-site.xml", settings)
         (self.conf / "log4j.properties").write_text(LOG4J)
         # Maven's jars have no web pages, and the servers insist on their folders.
         for name in ["hdfs", "datanode", "static"]:

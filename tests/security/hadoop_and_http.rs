@@ -66,7 +66,7 @@ fn web_requests(path: &str) -> Vec<(&'static str, String)> {
         names_in(include_str!("../../hadoop/src/web/names.rs"), |word| word == word.to_uppercase());
     let request = |op: &'static str| {
         let method = match op {
-            "DELETE" => "DELETE",
+            "DELETE" | "DELETESNAPSHOT" => "DELETE",
             "APPEND" | "TRUNCATE" | "CONCAT" | "UNSETSTORAGEPOLICY" => "POST",
             _ if ["GET", "LIST", "OPEN", "CHECK"].iter().any(|start| op.starts_with(start)) => {
                 "GET"
@@ -74,7 +74,8 @@ fn web_requests(path: &str) -> Vec<(&'static str, String)> {
             _ => "PUT",
         };
         let more = "destination=/user/ada/closed/other&sources=/user/ada/closed/other&newlength=0&owner=mallory\
-                    &fsaction=r--&xattr.name=user.x&flag=CREATE&overwrite=true&namespacequota=9&storagepolicy=HOT";
+                    &fsaction=r--&xattr.name=user.x&flag=CREATE&overwrite=true&namespacequota=9&storagepolicy=HOT\
+                    &snapshotname=new&oldsnapshotname=old";
         let rights = if op == "REMOVEACLENTRIES" { "" } else { ":rwx" };
         (op, format!("{method} /webhdfs/v1{path}?op={op}&{more}&aclspec=user:mallory{rights}"))
     };

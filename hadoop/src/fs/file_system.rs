@@ -6,12 +6,13 @@ use std::sync::Arc;
 use keelfs_client::Client;
 use keelfs_client_core::{InodeStatus, NameNodeClient};
 use keelfs_namenode::RequestContext;
+use keelfs_proto::ErrorKind::ReadOnlySnapshot;
 use keelfs_proto::wire::Claims;
 
 use super::channel::RequestChannel;
 use super::path::followed;
 use crate::context::NodeContext;
-use crate::exception::{Result, missing_as_none};
+use crate::exception::{Class, Result, missing_as_none};
 
 /// The write bit in one octal digit of a mode.
 pub(crate) const WRITE: u32 = 2;
@@ -56,6 +57,12 @@ impl FileSystem {
     pub(crate) async fn check_access(&self, path: &str, wanted: u32) -> Result<()> {
         let checked = self.namenode.check_access(followed(path)?, wanted & 7).await;
         checked.map(drop).map_err(|error| error.with_path(path))
+    }
+
+    /// `checkAccess`. Java's client knows only one exception for a refusal of this call.
+    pub(crate) async fn access(&self, path: &str, wanted: u32) -> Result<()> {
+        let checked = self.check_access(path, wanted).await;
+        checked.map_err(|error| error.reclassify(ReadOnlySnapshot, Class::AccessControl))
     }
 
     /// `None` if a name on the path is missing. A path beneath a file is still an error.

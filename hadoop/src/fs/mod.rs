@@ -15,12 +15,15 @@ mod locate;
 mod namespace;
 mod path;
 mod policies;
+mod snapshot_diff;
+mod snapshots;
 mod status;
 mod writer;
 
 pub(crate) use cluster::{NodeFilter, SafeModeAction};
 pub(crate) use file_system::{FileSystem, WRITE};
-pub(crate) use path::new_name;
 pub(crate) use policies::storage_policy;
+pub(crate) use snapshot_diff::DiffOf;
+pub(crate) use snapshots::snapshot_path;
 pub(crate) use status::{UNMASKED_PARENT_MODE, creation_mode, parent_mode};
 pub(crate) use writer::{LeasedFile, round_block_size};

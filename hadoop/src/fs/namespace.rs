@@ -5,13 +5,13 @@ use keelfs_client_core::{
     CreationMode, DeleteMode, FileKind, LeaseState, Rename, RenameMode, Target,
 };
 use keelfs_proto::ErrorKind::{
-    AlreadyExists, Busy, DirectoryNotEmpty, InvalidInput, IsADirectory, LimitExceeded,
-    NotADirectory, NotFound, PermissionDenied,
+    AlreadyExists, Busy, DirectoryNotEmpty, HasSnapshots, InvalidInput, IsADirectory,
+    LimitExceeded, NotADirectory, NotFound, PermissionDenied, ReadOnlySnapshot,
 };
 use keelfs_proto::Operand;
 
 use super::file_system::{FileSystem, WRITE};
-use super::path::{followed, named, new_name, parent};
+use super::path::{followed, named, parent};
 use crate::exception::{Class, Exception, Result, absent_as_none, sanitize, throw};
 
 impl FileSystem {
@@ -22,7 +22,7 @@ impl FileSystem {
         mode: CreationMode,
         parents: bool,
     ) -> Result<()> {
-        let target = Target { follow: true, ..new_name(path)? };
+        let target = Target { follow: true, ..self.new_target(path).await? };
         match self.namenode.mkdir(target, mode, parents, None).await {
             Err(error)
                 if error.is(AlreadyExists)
@@ -86,7 +86,9 @@ impl FileSystem {
             .iter()
             .any(|kind| error.is(*kind))
         {
-            return Err(error.reclassify(DirectoryNotEmpty, Class::Io).with_path(to));
+            let is_of_source = to_trash && error.is(HasSnapshots) || error.is(ReadOnlySnapshot);
+            let path = if is_of_source { from } else { to };
+            return Err(error.reclassify(DirectoryNotEmpty, Class::Io).with_path(path));
         }
         // The exception depends on both ends, so the error's operand is not enough. A missing
         // source is reported even if the target's parent is missing too, which the NameNode finds
@@ -109,7 +111,7 @@ impl FileSystem {
         mode: RenameMode,
         to_trash: bool,
     ) -> Result<()> {
-        let to = Target { follow: mode == RenameMode::Into, ..new_name(to)? };
+        let to = Target { follow: mode == RenameMode::Into, ..self.new_target(to).await? };
         self.namenode.rename(Rename { to_trash, ..Rename::new(named(from)?, to, mode) }).await
     }
 
@@ -166,6 +168,7 @@ impl FileSystem {
 
     /// Returns `false` unless the path leads to a file.
     pub(crate) async fn set_replication(&self, path: &str, replication: u32) -> Result<bool> {
+        self.require_outside_snapshots(path).await?;
         if self.stat_if_there(path).await?.is_none_or(|status| status.kind != FileKind::File) {
             return Ok(false);
         }

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use keelfs_client_core::{InodeId, Target};
 use keelfs_proto::limits::NAME_BYTES_MAX;
+use keelfs_proto::paths::SNAPSHOT_DIR;
 
 use crate::exception::{Result, sanitize, throw};
 
@@ -35,7 +36,7 @@ pub(crate) fn followed(path: &str) -> Result<Target> {
 
 /// The target for a path that is to be created. A colon is refused, since Java's clients could not
 /// list a directory with such a name in it.
-pub(crate) fn new_name(path: &str) -> Result<Target> {
+pub(super) fn new_name(path: &str) -> Result<Target> {
     if path.contains(':') {
         throw!(
             InvalidPath,
@@ -58,6 +59,15 @@ pub(super) fn parent(path: &str) -> &str {
     above.filter(|above| !above.is_empty()).unwrap_or("/")
 }
 
+/// Each start of `path` that ends in the name `.snapshot`, the shortest first.
+pub(super) fn snapshot_dirs(path: &str) -> impl Iterator<Item = &str> {
+    let ends = path.match_indices(SNAPSHOT_DIR).map(|(start, name)| (start, start + name.len()));
+    let is_whole_name = |&(start, end): &(usize, usize)| {
+        path[..start].ends_with('/') && (end == path.len() || path[end..].starts_with('/'))
+    };
+    ends.filter(is_whole_name).map(|(_, end)| &path[..end])
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -74,5 +84,11 @@ mod tests {
         assert_eq!(parse("/.reserved/.inodes/0"), Err(Class::FileNotFound));
         assert_eq!(["", "a", "/a/../b"].map(parse), [const { Err(Class::InvalidPath) }; 3]);
         assert_eq!(new_name("/a/b:c").unwrap_err().class, Class::InvalidPath);
+    }
+
+    #[test]
+    fn only_a_whole_name_is_a_snapshot_directory() {
+        let found = Vec::from_iter(snapshot_dirs("/.snapshot/a.snapshot/.snapshots/.snapshot"));
+        assert_eq!(found, ["/.snapshot", "/.snapshot/a.snapshot/.snapshots/.snapshot"]);
     }
 }

@@ -50,6 +50,7 @@ impl FileSystem {
         erasure: &str,
     ) -> Result<()> {
         check_policies(storage, erasure)?;
+        self.require_outside_snapshots(path).await?;
         self.check_access(path, WRITE).await
     }
 }

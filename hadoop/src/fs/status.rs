@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 use keelfs_client_core::{
-    CreationMode, FileKind, InodeId, InodeStatus, ListedEntry, Listing, Quota, QuotaLimits,
-    Summary, Target,
+    CreationMode, FileKind, InodeId, InodeStatus, ListedEntry, Listing, Quota, QuotaLimits, Status,
+    Summary, Target, Timestamp,
 };
 use keelfs_proto::ErrorKind;
 use keelfs_proto::limits::PAGE_ITEMS_MAX;
@@ -21,6 +21,8 @@ pub(super) const MODE_BITS: u32 = 0o1777;
 const HAS_ACL: u32 = 1;
 /// The bit in the mode which says the same to clients before Hadoop 3.0.
 const MODE_HAS_ACL: u32 = 1 << 12;
+/// The bit in a status's flags which says that the directory has a `.snapshot`.
+const SNAPSHOTTABLE: u32 = 8;
 pub(super) const NANOSECONDS_PER_MS: i64 = 1_000_000;
 const NO_QUOTA: i64 = -1;
 
@@ -37,6 +39,10 @@ pub(crate) fn creation_mode(
 impl HdfsFileStatus {
     pub(crate) fn has_acl(&self) -> bool {
         self.flags() & HAS_ACL != 0
+    }
+
+    pub(crate) fn is_snapshottable(&self) -> bool {
+        self.flags() & SNAPSHOTTABLE != 0
     }
 
     pub(crate) fn permission(&self) -> u32 {
@@ -168,21 +174,31 @@ impl FileSystem {
         Ok(HdfsFileStatus { blocks: Some(blocks), ..file_status(status) })
     }
 
+    /// As in HDFS, the space includes what only snapshots hold, since that counts against the
+    /// quota. The length and the counts are those of the tree as it is.
     pub(crate) async fn content_summary(&self, path: &str) -> Result<ContentSummary> {
         let summary = self.namenode.summary(followed(path)?).await;
-        let Summary { length, files, directories, space_consumed: space, .. } =
+        let Summary { length, files, directories, space_consumed, .. } =
             summary.map_err(|error| error.with_path(path))?;
-        let QuotaUsage { name_quota, space_quota, .. } = self.quota_usage(path).await?;
-        Ok(ContentSummary { length, files, directories, space, name_quota, space_quota })
+        let quota = self.quota(path).await?;
+        let QuotaUsage { name_quota, space_quota, .. } = quota_usage(quota);
+        Ok(ContentSummary {
+            length,
+            files,
+            directories,
+            space: space_consumed.saturating_add(quota.snapshot_space),
+            snapshot_space: quota.snapshot_space,
+            name_quota,
+            space_quota,
+        })
     }
 
     pub(crate) async fn quota_usage(&self, path: &str) -> Result<QuotaUsage> {
-        let quota = self.namenode.quota(followed(path)?).await;
-        let Quota { names, space, names_max, space_max, .. } =
-            quota.map_err(|error| error.with_path(path))?;
-        let [name_quota, space_quota] =
-            [names_max, space_max].map(|most| most.map_or(NO_QUOTA, |most| most as i64));
-        Ok(QuotaUsage { names, name_quota, space, space_quota })
+        self.quota(path).await.map(quota_usage)
+    }
+
+    async fn quota(&self, path: &str) -> Result<Quota> {
+        self.namenode.quota(followed(path)?).await.map_err(|error| error.with_path(path))
     }
 
     /// `names` and `space` are each a limit, or -1 to remove the limit, or `i64::MAX` to keep it.
@@ -202,6 +218,29 @@ impl FileSystem {
     }
 }
 
+fn quota_usage(Quota { names, space, names_max, space_max, .. }: Quota) -> QuotaUsage {
+    let [name_quota, space_quota] =
+        [names_max, space_max].map(|most| most.map_or(NO_QUOTA, |most| most as i64));
+    QuotaUsage { names, name_quota, space, space_quota }
+}
+
+/// The status of a directory in a list of snapshots or of snapshottable directories.
+pub(super) fn directory_status(name: Bytes, status: Status) -> HdfsFileStatus {
+    let milliseconds = |time| Timestamp::nearest(time).0.div_euclid(NANOSECONDS_PER_MS);
+    HdfsFileStatus {
+        kind: FileType::Directory.into(),
+        name,
+        mode: FsPermission { bits: status.mode & MODE_BITS },
+        modified_ms: milliseconds(status.modified),
+        accessed_ms: milliseconds(status.accessed),
+        inode: status.inode,
+        entries: status.entries.try_into().unwrap_or(i32::MAX),
+        owner: status.owner,
+        group: status.group,
+        ..HdfsFileStatus::default()
+    }
+}
+
 /// Converts a native status. A FIFO, a socket or a device shows as an empty file.
 pub(super) fn file_status(status: InodeStatus) -> HdfsFileStatus {
     let kind = match status.kind {
@@ -217,6 +256,8 @@ pub(super) fn file_status(status: InodeStatus) -> HdfsFileStatus {
         ),
         _ => (0, 0, 0),
     };
+    let flags = status.acl.as_ref().map_or(0, |_| HAS_ACL)
+        | if status.is_snapshot_root { SNAPSHOTTABLE } else { 0 };
     HdfsFileStatus {
         kind: kind.into(),
         length,
@@ -225,7 +266,7 @@ pub(super) fn file_status(status: InodeStatus) -> HdfsFileStatus {
         mode: FsPermission {
             bits: status.mode & MODE_BITS | status.acl.as_ref().map_or(0, |_| MODE_HAS_ACL),
         },
-        flags: status.acl.is_some().then_some(HAS_ACL),
+        flags: (flags != 0).then_some(flags),
         modified_ms: status.modified.0.div_euclid(NANOSECONDS_PER_MS),
         accessed_ms: status.accessed.0.div_euclid(NANOSECONDS_PER_MS),
         inode: status.inode.0,

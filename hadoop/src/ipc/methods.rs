@@ -11,22 +11,25 @@ use prost::Message;
 use super::service::unknown_method;
 use crate::exception::{Result, absent_as_none, missing_as_none, throw};
 use crate::fs::{
-    FileSystem, LeasedFile, NodeFilter, SafeModeAction, creation_mode, storage_policy,
+    DiffOf, FileSystem, LeasedFile, NodeFilter, SafeModeAction, creation_mode, storage_policy,
 };
 use crate::schema::{
     AbandonBlockRequest, AppendRequest, AppendResponse, BlockAndClientName, BlockStats,
-    BoolResponse, CompleteRequest, EmptyListing, FsyncRequest, GetBlockLocationsRequest,
-    GetListingRequest, HdfsAclEntry, ListResponse, NumberMessage, PathAndAcl, PathAndMode,
-    PathAndNumber, PathAndTexts, PathAndXattrs, RenameRequest, ReportBadBlocksRequest,
-    SetOwnerRequest, SetQuotaRequest, SetTimesRequest, TextMessage, UpdatePipelineRequest,
+    BoolResponse, CompleteRequest, DiffCursor, EmptyListing, FsyncRequest,
+    GetBlockLocationsRequest, GetListingRequest, HdfsAclEntry, ListResponse, NumberMessage,
+    PathAndAcl, PathAndMode, PathAndNumber, PathAndTexts, PathAndXattrs, RenameRequest,
+    ReportBadBlocksRequest, SetOwnerRequest, SetQuotaRequest, SetTimesRequest, SnapshotRequest,
+    TextMessage, UpdatePipelineRequest,
 };
 
-/// Runs the method, and returns its encoded response. Each of the three groups below returns `None`
+/// Runs the method, and returns its encoded response. Each of the four groups below returns `None`
 /// for a method that is not its own.
 pub(super) async fn call(fs: &FileSystem, method: &str, request: Bytes) -> Result<Vec<u8>> {
     if let Some(reply) = query(fs, method, request.clone()).await? {
         return Ok(reply);
     } else if let Some(reply) = change(fs, method, request.clone()).await? {
+        return Ok(reply);
+    } else if let Some(reply) = snapshot(fs, method, request.clone()).await? {
         return Ok(reply);
     }
     write(fs, method, request).await?.ok_or_else(|| unknown_method(method))
@@ -56,7 +59,7 @@ async fn query(fs: &FileSystem, method: &str, request: Bytes) -> Result<Option<V
         "isFileClosed" => flag(fs.is_closed(&path()?).await?),
         "checkAccess" => {
             let PathAndNumber { path, number } = Message::decode(request)?;
-            empty_response(fs.check_access(&path, number as u32).await)?
+            empty_response(fs.access(&path, number as u32).await)?
         }
         "listXAttrs" => items(fs.list_xattrs(&path()?).await?),
         "getXAttrs" => {
@@ -76,12 +79,12 @@ async fn query(fs: &FileSystem, method: &str, request: Bytes) -> Result<Option<V
         // query will do.
         "msync" => empty_response(fs.defaults().await)?,
         // Clients make these calls in the course of ordinary work, so they must not fail. KeelFS
-        // has one storage policy, and no encryption zones, erasure coding, cache pools or
-        // snapshots. It issues no delegation tokens on request: an administrator does that.
+        // has one storage policy, and no encryption zones, erasure coding or cache pools. It
+        // issues no delegation tokens on request: an administrator does that.
         "getStoragePolicies" => items([storage_policy()]),
         "getStoragePolicy" => items([fs.storage_policy(&path()?).await?]),
         "getErasureCodingPolicy" => empty_response(fs.stat(&path()?).await)?,
-        "getEZForPath" | "getSnapshottableDirListing" | "getDelegationToken" => Vec::new(),
+        "getEZForPath" | "getDelegationToken" => Vec::new(),
         "getErasureCodingPolicies" | "getErasureCodingCodecs" => Vec::new(),
         "getFsECBlockGroupStats" => BlockStats::default().encode_to_vec(),
         "listEncryptionZones" | "listCachePools" | "listCacheDirectives" => {
@@ -198,6 +201,42 @@ async fn change(fs: &FileSystem, method: &str, request: Bytes) -> Result<Option<
     }))
 }
 
+/// The methods of snapshots.
+async fn snapshot(fs: &FileSystem, method: &str, request: Bytes) -> Result<Option<Vec<u8>>> {
+    let decode = || SnapshotRequest::decode(request.clone());
+    Ok(Some(match method {
+        "allowSnapshot" => empty_response(fs.allow_snapshots(&decode()?.root, true).await)?,
+        "disallowSnapshot" => empty_response(fs.allow_snapshots(&decode()?.root, false).await)?,
+        "createSnapshot" => {
+            let SnapshotRequest { root, name, .. } = decode()?;
+            TextMessage { text: fs.create_snapshot(&root, &name).await? }.encode_to_vec()
+        }
+        "renameSnapshot" => {
+            let SnapshotRequest { root, name, second_name, .. } = decode()?;
+            empty_response(fs.rename_snapshot(&root, &name, &second_name).await)?
+        }
+        "deleteSnapshot" => {
+            let SnapshotRequest { root, name, .. } = decode()?;
+            empty_response(fs.delete_snapshot(&root, &name).await)?
+        }
+        "getSnapshotListing" => items([list(fs.snapshots(&decode()?.root).await?)]),
+        "getSnapshottableDirListing" => {
+            let directories = fs.snapshottable_directories().await?;
+            items((!directories.is_empty()).then(|| list(directories)))
+        }
+        "getSnapshotDiffReport" => {
+            let SnapshotRequest { root, name: from, second_name: to, .. } = &decode()?;
+            items([fs.diff_report(&DiffOf { root, from, to }).await?])
+        }
+        "getSnapshotDiffReportListing" => {
+            let SnapshotRequest { root, name, second_name, cursor } = decode()?;
+            let of = DiffOf { root: &root, from: &name, to: &second_name };
+            items([fs.diff_listing(&of, cursor.unwrap_or_else(DiffCursor::none)).await?])
+        }
+        _ => return Ok(None),
+    }))
+}
+
 /// The methods of leases, blocks and pipelines.
 async fn write(fs: &FileSystem, method: &str, request: Bytes) -> Result<Option<Vec<u8>>> {
     Ok(Some(match method {
@@ -251,10 +290,13 @@ async fn write(fs: &FileSystem, method: &str, request: Bytes) -> Result<Option<V
 
 /// A response whose field 1 has these messages, whether Hadoop declares it repeated or optional.
 fn items(messages: impl IntoIterator<Item = impl Message>) -> Vec<u8> {
+    list(messages).encode_to_vec()
+}
+
+fn list(messages: impl IntoIterator<Item = impl Message>) -> ListResponse {
     ListResponse {
         items: messages.into_iter().map(|message| message.encode_to_vec().into()).collect(),
     }
-    .encode_to_vec()
 }
 
 fn flag(value: bool) -> Vec<u8> {

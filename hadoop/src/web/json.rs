@@ -36,6 +36,9 @@ pub(super) fn file(file: &HdfsFileStatus) -> Value {
     if file.has_acl() {
         value["aclBit"] = true.into();
     }
+    if file.is_snapshottable() {
+        value["snapshotEnabled"] = true.into();
+    }
     if let Some(symlink) = &file.symlink {
         value["symlink"] = String::from_utf8_lossy(symlink).into();
     }
@@ -50,6 +53,7 @@ pub(super) fn content_summary(totals: ContentSummary) -> Value {
         "quota": totals.name_quota,
         "spaceConsumed": totals.space,
         "spaceQuota": totals.space_quota,
+        "snapshotSpaceConsumed": totals.snapshot_space,
     })
 }
 

@@ -11,6 +11,7 @@ mod names;
 mod request;
 mod response;
 mod routes;
+mod snapshot_json;
 mod transfer;
 
 pub use response::refusal;

@@ -17,10 +17,10 @@ use serde_json::{Value, json};
 use super::json::{self, Encoding};
 use super::request::{WebRequest, list_contains};
 use super::response::{json_body, reply};
-use super::transfer;
+use super::{snapshot_json, transfer};
 use crate::exception::{Class, Exception, Result, sanitize, throw};
-use crate::fs::{FileSystem, storage_policy};
-use crate::schema::{DirectoryListing, LocatedBlocks, Xattr};
+use crate::fs::{DiffOf, FileSystem, storage_policy};
+use crate::schema::{DiffCursor, DirectoryListing, LocatedBlocks, Xattr};
 
 const DIRECTORY_MODE: u32 = 0o755;
 
@@ -32,6 +32,14 @@ pub(super) async fn answer(fs: FileSystem, request: WebRequest) -> Result<Respon
             return transfer::redirect(&fs, &request).await;
         }
         (&Method::GET, "LISTSTATUS") => return list(fs, request.path).await,
+        (&Method::GET, "GETSNAPSHOTDIFF") => {
+            let report = fs.diff_report(&diff_of(&request)).await?;
+            return Ok(json_body(snapshot_json::diff_report(report)));
+        }
+        (&Method::GET, "GETSNAPSHOTDIFFLISTING") => {
+            let listing = fs.diff_listing(&diff_of(&request), diff_cursor(&request)?).await?;
+            return Ok(json_body(snapshot_json::diff_listing(listing)));
+        }
         (&Method::GET, _) => query(&fs, &request).await?,
         _ => change(&fs, &request).await?,
     };
@@ -73,7 +81,15 @@ async fn query(fs: &FileSystem, request: &WebRequest) -> Result<Value> {
         "GETALLSTORAGEPOLICY" => {
             json!({ "BlockStoragePolicies": { "BlockStoragePolicy": [json::policy(storage_policy())] } })
         }
-        "GETSNAPSHOTTABLEDIRECTORYLIST" => json!({ "SnapshottableDirectoryList": [] }),
+        "GETSNAPSHOTTABLEDIRECTORYLIST" => {
+            let all = fs.snapshottable_directories().await?;
+            let all = Vec::from_iter(all.iter().map(snapshot_json::snapshottable));
+            json!({ "SnapshottableDirectoryList": all })
+        }
+        "GETSNAPSHOTLIST" => {
+            let all = fs.snapshots(path).await?;
+            json!({ "SnapshotList": Vec::from_iter(all.iter().map(snapshot_json::snapshot)) })
+        }
         "CHECKACCESS" => {
             let bits = |text: &str| {
                 let actions = ["---", "--x", "-w-", "-wx", "r--", "r-x", "rw-", "rwx"];
@@ -83,7 +99,7 @@ async fn query(fs: &FileSystem, request: &WebRequest) -> Result<Value> {
             let Some(wanted) = wanted else {
                 throw!(IllegalArgument, "the parameter fsaction is missing")
             };
-            fs.check_access(path, wanted as u32).await?.into()
+            fs.access(path, wanted as u32).await?.into()
         }
         "GETXATTRS" => {
             let encoding = request
@@ -117,6 +133,18 @@ async fn query(fs: &FileSystem, request: &WebRequest) -> Result<Value> {
 async fn locate(fs: &FileSystem, request: &WebRequest) -> Result<LocatedBlocks> {
     let (offset, length) = (request.number("offset")?, request.number("length")?);
     fs.block_locations(&request.path, offset.unwrap_or(0), length.unwrap_or(u64::MAX)).await
+}
+
+fn diff_of(request: &WebRequest) -> DiffOf<'_> {
+    let [from, to] =
+        ["oldsnapshotname", "snapshotname"].map(|name| request.text(name).unwrap_or_default());
+    DiffOf { root: &request.path, from, to }
+}
+
+fn diff_cursor(request: &WebRequest) -> Result<DiffCursor> {
+    let Some(path) = request.text("snapshotdiffstartpath") else { return Ok(DiffCursor::none()) };
+    let index = request.number("snapshotdiffindex")?.unwrap_or_default();
+    Ok(DiffCursor { path: path.to_owned().into(), index })
 }
 
 /// The operations that change something. Returns the response's JSON, or null for an empty body.
@@ -200,6 +228,19 @@ async fn change(fs: &FileSystem, request: &WebRequest) -> Result<Value> {
             fs.set_policies(path, request.required("storagepolicy")?, "").await?.into()
         }
         (&Method::POST, "UNSETSTORAGEPOLICY") => fs.set_policies(path, "", "").await?.into(),
+        (&Method::PUT, "ALLOWSNAPSHOT") => fs.allow_snapshots(path, true).await?.into(),
+        (&Method::PUT, "DISALLOWSNAPSHOT") => fs.allow_snapshots(path, false).await?.into(),
+        (&Method::PUT, "CREATESNAPSHOT") => {
+            let name = request.text("snapshotname").unwrap_or_default();
+            json!({ "Path": fs.create_snapshot(path, name).await? })
+        }
+        (&Method::PUT, "RENAMESNAPSHOT") => {
+            let from = request.required("oldsnapshotname")?;
+            fs.rename_snapshot(path, from, request.required("snapshotname")?).await?.into()
+        }
+        (&Method::DELETE, "DELETESNAPSHOT") => {
+            fs.delete_snapshot(path, request.required("snapshotname")?).await?.into()
+        }
         (&Method::PUT, _) => fs.edit_acl(path, acl_edit(request)?).await?.into(),
         _ => return Err(request.unknown_op()),
     })

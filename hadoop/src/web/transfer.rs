@@ -27,7 +27,7 @@ use super::response::reply;
 use crate::block_token::Access;
 use crate::context::NodeContext;
 use crate::exception::{Class, Exception, Result, absent_as_none, sanitize, throw};
-use crate::fs::{FileSystem, UNMASKED_PARENT_MODE, WRITE, new_name, parent_mode, round_block_size};
+use crate::fs::{FileSystem, UNMASKED_PARENT_MODE, WRITE, parent_mode, round_block_size};
 use crate::limits::SILENCE_MAX;
 use crate::schema::WebAccess;
 
@@ -96,8 +96,14 @@ async fn choose_holder(
 async fn precheck_write(fs: &FileSystem, request: &WebRequest) -> Result<()> {
     let (path, is_new) = (&request.path, request.op == "CREATE");
     let found = match is_new {
-        true => new_name(path).and(options(request)).and(absent_as_none(fs.stat(path).await))?,
-        false => Some(fs.stat(path).await?),
+        true => {
+            fs.new_target(path).await.and(options(request))?;
+            absent_as_none(fs.stat(path).await)?
+        }
+        false => {
+            fs.require_outside_snapshots(path).await?;
+            Some(fs.stat(path).await?)
+        }
     };
     match found {
         None => Ok(()),

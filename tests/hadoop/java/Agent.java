@@ -1,8 +1,10 @@
 import java.io.BufferedReader;
 import java.io.IOException;
 import java.io.InputStreamReader;
+import java.net.URI;
 import java.nio.charset.StandardCharsets;
 import java.util.Arrays;
+import java.util.HexFormat;
 import java.util.Random;
 import java.util.concurrent.Callable;
 import java.util.concurrent.FutureTask;
@@ -32,7 +34,7 @@ public class Agent {
     var input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
     var agent = new Agent();
     for (String line; (line = input.readLine()) != null; ) {
-      String[] words = line.split("\t");
+      String[] words = line.split("\t", -1);
       Object result = agent.obey(words[0], Arrays.copyOfRange(words, 1, words.length));
       System.out.println("\0" + result);
     }
@@ -53,6 +55,19 @@ public class Agent {
         return Tools.place(fs, new Path(words[0]), Arrays.copyOfRange(words, 1, words.length));
       case "calls":
         return Calls.print(fs);
+      case "snapshot-calls":
+        return SnapshotCalls.print(fs, URI.create(words[0]));
+      case "step":
+        return Snapshots.step(fs, words);
+      case "diff":
+        var root = new Path(words[0]);
+        return Snapshots.diff(root.getFileSystem(conf), root, words[1], words[2]);
+      case "read-at":
+        try (var in = fs.open(new Path(words[0]))) {
+          byte[] bytes = new byte[Integer.parseInt(words[2])];
+          in.readFully(Long.parseLong(words[1]), bytes);
+          return HexFormat.of().formatHex(bytes);
+        }
       case "create":
         out = (HdfsDataOutputStream) fs.create(new Path(words[0]), true, 4096, (short) 3, Long.parseLong(words[1]));
         progress = 0;

@@ -26,9 +26,9 @@ public class Calls {
   }
 
   private static final FsPermission MODE = new FsPermission((short) 0755);
-  private static int count;
+  static int count;
 
-  private static void ask(String name, Callable<Object> call) {
+  static void ask(String name, Callable<Object> call) {
     Object result;
     try {
       result = call.call();
@@ -40,7 +40,7 @@ public class Calls {
     System.out.println(++count + ". " + name + "\t" + result);
   }
 
-  private static void act(String name, Action action) {
+  static void act(String name, Action action) {
     ask(name, () -> {
       action.run();
       return "done";
@@ -65,7 +65,7 @@ public class Calls {
     reset(fs);
     String[] names = {"f", "d", "e", "none", "none/x", "f/x"};
     for (String name : names) {
-      questions(fs, name);
+      questions(fs, name, at(name));
     }
     for (String name : names) {
       changes(fs, name);
@@ -95,12 +95,10 @@ public class Calls {
     ask("enter safe mode", () -> fs.setSafeMode(SafeModeAction.ENTER));
     act("mkdirs in safe mode", () -> fs.mkdirs(at("safe")));
     ask("leave safe mode", () -> fs.setSafeMode(SafeModeAction.LEAVE));
-    act("snapshots", () -> fs.allowSnapshot(at("d")));
     return count;
   }
 
-  private static void questions(DistributedFileSystem fs, String name) {
-    Path path = at(name);
+  static void questions(DistributedFileSystem fs, String name, Path path) {
     ask("status of " + name, () -> {
       var status = fs.getFileStatus(path);
       return Arrays.asList(status.isDirectory(), status.getLen(), status.getPermission(), status.getOwner());
@@ -113,7 +111,7 @@ public class Calls {
     ask("checksum of " + name, () -> fs.getFileChecksum(path));
     ask("is closed: " + name, () -> fs.isFileClosed(path));
     ask("ACL of " + name, () -> fs.getAclStatus(path).getEntries());
-    ask("attributes of " + name, () -> fs.getXAttrs(path));
+    ask("attributes of " + name, () -> fs.getXAttrs(path).keySet());
     ask("storage of " + name, () -> fs.getStoragePolicy(path).getName());
     act("access to " + name, () -> fs.access(path, FsAction.READ));
   }

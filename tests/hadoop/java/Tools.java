@@ -8,10 +8,14 @@ import org.apache.hadoop.hdfs.tools.DFSHAAdmin;
 import org.apache.hadoop.hdfs.tools.DFSck;
 import org.apache.hadoop.hdfs.tools.GetGroups;
 import org.apache.hadoop.hdfs.tools.StoragePolicyAdmin;
+import org.apache.hadoop.hdfs.tools.snapshot.LsSnapshot;
+import org.apache.hadoop.hdfs.tools.snapshot.LsSnapshottableDir;
+import org.apache.hadoop.hdfs.tools.snapshot.SnapshotDiff;
+import org.apache.hadoop.tools.DistCp;
 import org.apache.hadoop.util.Tool;
 import org.apache.hadoop.util.ToolRunner;
 
-/** The operators' commands of `hdfs`, by the names that they have there. */
+/** The operators' commands of `hdfs` and `hadoop`, by the names that they have there. */
 public class Tools {
   static Object run(String name, String[] words) {
     var conf = new HdfsConfiguration();
@@ -20,9 +24,13 @@ public class Tools {
     try {
       Tool tool = switch (name) {
         case "dfsadmin" -> new DFSAdmin();
+        case "distcp" -> new DistCp(conf, null);
         case "fsck" -> new DFSck(conf);
         case "groups" -> new GetGroups(conf);
         case "haadmin" -> new DFSHAAdmin();
+        case "lsSnapshot" -> new LsSnapshot();
+        case "lsSnapshottableDir" -> new LsSnapshottableDir();
+        case "snapshotDiff" -> new SnapshotDiff(conf);
         case "storagepolicies" -> new StoragePolicyAdmin(conf);
         default -> throw new IllegalArgumentException(name);
       };

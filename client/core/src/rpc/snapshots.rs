@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use bytes::Bytes;
 use keelfs_proto::wire::{self, change, query};
 use keelfs_proto::{Error, ErrorKind, Result};
 
@@ -106,28 +107,49 @@ impl<C: NameNodeChannel> NameNodeClient<C> {
     pub async fn diff_snapshots(
         &self,
         root: Target,
-        [from, to]: [Option<&str>; 2],
+        ends: [Option<&str>; 2],
         with_directory_times: bool,
     ) -> Result<Vec<SnapshotChange>, C::Error> {
-        let [from, to] = [from, to].map(|name| name.unwrap_or_default().to_owned());
-        let mut ask = wire::DiffSnapshots {
-            target: field(root),
-            from,
-            to,
-            with_directory_times,
-            after: None,
-        };
-        let mut all = Vec::new();
+        let (mut all, mut after) = (Vec::new(), None);
         loop {
-            let wire::SnapshotDiff { changes, more } =
-                self.walk(query::Body::DiffSnapshots(ask.clone())).await?;
-            ask.after =
-                changes.last().map(|last| wire::SnapshotChange { to: None, ..last.clone() });
-            all.extend(changes.into_iter().map(SnapshotChange::from_wire));
-            if !more {
+            let (changes, next) =
+                self.diff_snapshots_page(root.clone(), ends, with_directory_times, after).await?;
+            all.extend(changes);
+            after = next;
+            if after.is_none() {
                 return Ok(all);
             }
         }
+    }
+
+    /// One page of [`Self::diff_snapshots`]: the changes that follow the one with this path and
+    /// kind. If more follow, it also returns the `after` of the next page.
+    pub async fn diff_snapshots_page(
+        &self,
+        root: Target,
+        ends: [Option<&str>; 2],
+        with_directory_times: bool,
+        after: Option<(Bytes, ChangeKind)>,
+    ) -> Result<(Vec<SnapshotChange>, Option<(Bytes, ChangeKind)>), C::Error> {
+        let [from, to] = ends.map(|name| name.unwrap_or_default().to_owned());
+        let after = after.map(|(path, kind)| {
+            let kind = match kind {
+                ChangeKind::Created => wire::SnapshotChangeKind::Created,
+                ChangeKind::Deleted => wire::SnapshotChangeKind::Deleted,
+                ChangeKind::Modified(_) => wire::SnapshotChangeKind::Modified,
+                ChangeKind::Renamed => wire::SnapshotChangeKind::Renamed,
+            };
+            wire::SnapshotChange { kind: kind.into(), path, ..wire::SnapshotChange::default() }
+        });
+        let ask =
+            wire::DiffSnapshots { target: field(root), from, to, with_directory_times, after };
+        let wire::SnapshotDiff { changes, more } =
+            self.walk(query::Body::DiffSnapshots(ask)).await?;
+        let changes = Vec::<SnapshotChange>::from_wire(changes);
+        let last = changes.last().filter(|_| more);
+        let next =
+            last.map(|last| (Bytes::copy_from_slice(last.path.as_os_str().as_bytes()), last.kind));
+        Ok((changes, next))
     }
 }
 

@@ -31,6 +31,7 @@ impl<'a> LeasedFile<'a> {
 impl FileSystem {
     /// Starts lease recovery, and returns whether the file is closed yet. Clients poll this call.
     pub(crate) async fn recover_lease(&self, path: &str) -> Result<bool> {
+        self.require_outside_snapshots(path).await?;
         if self.is_closed(path).await? {
             return Ok(true);
         }

@@ -13,7 +13,7 @@ use keelfs_proto::checksum::CHUNK_BYTES;
 use super::lease::{LeasedFile, lease_expired};
 use crate::exception::{Class, Exception, Result, sanitize, throw};
 use crate::fs::file_system::FileSystem;
-use crate::fs::path::{followed, new_name, parent};
+use crate::fs::path::{followed, parent};
 use crate::fs::policies::check_policies;
 use crate::fs::status::{UNMASKED_PARENT_MODE, creation_mode, file_status, parent_mode};
 use crate::schema::{AddBlockRequest, CreateRequest, ExtendedBlock, HdfsFileStatus, LocatedBlock};
@@ -39,7 +39,7 @@ impl FileSystem {
         let parents =
             CreationMode { masked: parent_mode(mode.masked), unmasked: Some(UNMASKED_PARENT_MODE) };
         let naming = NewFileName {
-            target: new_name(path)?,
+            target: self.new_target(path).await?,
             overwrite: op.flags & OVERWRITE != 0,
             parents: op.parents.then_some(parents),
         };
