@@ -60,7 +60,7 @@ fn a_quota_stops_writers_at_its_limit_and_says_whose_it_is() {
         words("fs count -u -h /q /q/inner"),
         "none inf 1 M -3.8 M /q none inf none inf /q/inner"
     );
-    assert!(words("admin quota list").ends_with("/q 5 none 4.8 MiB 1.0 MiB"));
+    assert!(words("admin quota list").ends_with("/q 5 none 4.8 MiB 1.0 MiB 0 B"));
     for (line, mention) in [
         ("/q", "--names"),
         ("/q --space 5G", "5GiB"),

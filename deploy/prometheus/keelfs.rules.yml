@@ -79,4 +79,4 @@ groups:
           severity: warning
         annotations:
           summary: "Only {{ $value | humanizePercentage }} of the space of KeelFS is available."
-          description: Add DataNodes or disks, or delete files.
+          description: Add DataNodes or disks, or delete files and the snapshots that hold them.

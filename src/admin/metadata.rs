@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use keelfs_client::{Admin, Backup};
+use keelfs_client::{Admin, Backup, Client, Config, SnapshotOrigin};
 use keelfs_disk::{Disk, Engine};
 use serde_json::json;
 
@@ -19,34 +19,49 @@ pub(super) struct BackupArgs {
     /// A file that does not exist yet
     #[arg(group = "action")]
     file: Option<PathBuf>,
-    /// For how long the backup must restore every file that nobody changes [default: 3d]
+    /// For how long the cluster keeps the backup's files, even deleted ones [default: 3d]
     #[arg(long, value_name = "DURATION", value_parser = super::timing::parse_duration, conflicts_with_all = ["status", "release"])]
     life: Option<Duration>,
     /// Show how long backups stay restorable, and the space that is kept for them
     #[arg(long, group = "action")]
     status: bool,
-    /// Stop keeping blocks for any backup, and free that space
+    /// End the life of every backup, delete their snapshots, and free that space
     #[arg(long, group = "action")]
     release: bool,
 }
 
-pub(super) async fn backup(admin: &Admin, args: BackupArgs) -> Result<Outcome> {
+pub(super) async fn backup(admin: &Admin, config: Config, args: BackupArgs) -> Result<Outcome> {
     let holds = match args.file {
         Some(file) => return write_backup(admin, &file, args.life).await,
         None if args.release => admin.release_backups().await?,
         None => admin.backup_holds().await?,
     };
+    let mut snapshots = Vec::new();
+    if !holds.life_left.is_zero() {
+        snapshots = Client::connect(config).await?.snapshots("/").await?.snapshots;
+        snapshots.retain(|snapshot| snapshot.origin == SnapshotOrigin::Backup);
+    }
+    // What several snapshots share is in none of their own figures, so this is a lower bound.
+    let held: u64 = snapshots.iter().filter_map(|snapshot| snapshot.own_space).sum();
     let text = match holds.life_left {
         Duration::ZERO => "No backup lives.".into(),
         left => format!(
-            "The last backup lives for another {}. Only backups need {}, which take {}.",
+            "The last backup lives for another {}. Only backups need, with replicas:\n  \
+             at least {} of deleted and overwritten files, in {} of /\n  \
+             {} in {} that compaction has replaced",
             duration(left),
+            size(held),
+            count(snapshots.len() as u64, "snapshot"),
+            size(holds.bytes),
             count(holds.blocks, "block"),
-            size(holds.bytes)
         ),
     };
     let json = json!({
-        "life_seconds": holds.life_left.as_secs(), "blocks": holds.blocks, "bytes": holds.bytes,
+        "life_seconds": holds.life_left.as_secs(),
+        "blocks": holds.blocks,
+        "bytes": holds.bytes,
+        "snapshots": snapshots.len(),
+        "snapshot_space": held,
     });
     Ok(Outcome::success(text, json))
 }
@@ -68,7 +83,11 @@ async fn write_backup(admin: &Admin, file: &Path, life: Option<Duration>) -> Res
                            blocks for a backup; take another then."
             .into(),
         life => {
-            format!("For {} the backup restores every file that nobody changes.", duration(life))
+            format!(
+                "For {} the cluster keeps its files' bytes.\nUntil then, deleting or overwriting \
+                 those files frees no space; `keelfs admin backup --release` ends that.",
+                duration(life)
+            )
         }
     };
     let json = json!({ "bytes": bytes, "life_seconds": life.as_secs() });

@@ -206,7 +206,7 @@ async fn call_cluster(command: Command, config: Config, file: Option<&Path>) -> 
         Command::Namenode(command) => namenodes::run(admin, command).await,
         Command::Upgrade(command) => upgrade::run(admin, command).await,
         Command::Checkpoint => Ok(namenodes::checkpoint(admin, config.namenodes()).await),
-        Command::Backup(args) => metadata::backup(admin, args).await,
+        Command::Backup(args) => metadata::backup(admin, config, args).await,
         Command::HadoopConfig(args) => hadoop::run(admin, config, args).await,
         Command::Key(command) => {
             let file = file.map(PathBuf::from).or_else(chosen_client_file);

@@ -34,7 +34,7 @@ pub(super) enum Command {
         /// The directory
         path: PathBuf,
     },
-    /// Show every directory that has a limit
+    /// Show every directory that has a limit, and how much of its space only snapshots hold
     List,
 }
 
@@ -57,14 +57,22 @@ fn listing(quotas: &[(PathBuf, Quota)]) -> Outcome {
         let [names, space] =
             [quota.names_max.map(|most| most.to_string()), quota.space_max.map(size)];
         let [names, space] = [names, space].map(|most| most.unwrap_or("none".into()));
-        [printable(path), quota.names.to_string(), names, size(quota.space), space]
+        let held = size(quota.snapshot_space);
+        [printable(path), quota.names.to_string(), names, size(quota.space), space, held]
     };
-    let entry = |(path, Quota { names, names_max, space, space_max, .. }): &(PathBuf, Quota)| {
-        let path = path.to_string_lossy();
-        json!({ "path": path, "names": names, "name_quota": names_max, "space": space, "space_quota": space_max })
+    let entry = |(path, quota): &(PathBuf, Quota)| {
+        json!({
+            "path": path.to_string_lossy(),
+            "names": quota.names,
+            "name_quota": quota.names_max,
+            "space": quota.space,
+            "space_quota": quota.space_max,
+            "snapshot_space": quota.snapshot_space,
+        })
     };
+    let header = ["DIRECTORY", "NAMES", "NAME QUOTA", "SPACE", "SPACE QUOTA", "HELD BY SNAPSHOTS"];
     Outcome::success(
-        table(["DIRECTORY", "NAMES", "NAME QUOTA", "SPACE", "SPACE QUOTA"], quotas.iter().map(row)),
+        table(header, quotas.iter().map(row)),
         json!({ "quotas": Value::from_iter(quotas.iter().map(entry)) }),
     )
 }

@@ -27,7 +27,11 @@ pub(super) fn text(report: &ClusterReport) -> String {
     let live = report.datanodes.iter().filter(|listed| listed.state == NodeState::Live).count();
     let repairs = &report.repairs;
     let has_repairs = repairs.blocks > 0 || !repairs.obstacles.is_empty();
-    let mut notes = Vec::from_iter(has_repairs.then(|| format!("Repairs: {}", progress(repairs))));
+    let mut notes = Vec::from_iter((report.snapshots > 0).then(|| {
+        let (snapshots, held) = (report.snapshots, size(report.snapshot_space));
+        format!("Snapshots: {snapshots}, and {held} that only they hold, with replicas")
+    }));
+    notes.extend(has_repairs.then(|| format!("Repairs: {}", progress(repairs))));
     notes.extend(
         report.datanodes.iter().filter(|listed| listed.drain.is_some()).map(admin_state_line),
     );
@@ -64,6 +68,9 @@ pub(crate) fn json(report: &ClusterReport) -> Value {
         "under_replicated_blocks": report.under_replicated_blocks,
         "misplaced_blocks": report.misplaced_blocks,
         "corrupt_blocks": report.corrupt_blocks,
+        "snapshots": report.snapshots,
+        "snapshot_space": report.snapshot_space,
+        "failing_schedules": report.failing_schedules,
         "write_obstacle": report.write_obstacle.as_ref().map(ToString::to_string),
         "read_only": report.read_only,
         "repairs": backlog(&report.repairs),

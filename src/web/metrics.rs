@@ -122,6 +122,17 @@ impl MetricFamilies {
             "Blocks that are being copied for a repair or a drain.",
             repairs.copying,
         );
+        self.add("cluster_snapshots", "Snapshots of all directories.", report.snapshots);
+        self.add(
+            "cluster_snapshot_bytes",
+            "The space that only snapshots hold, with replicas.",
+            report.snapshot_space,
+        );
+        self.add(
+            "cluster_failing_snapshot_schedules",
+            "Schedules that took no snapshot when they last ran.",
+            report.failing_schedules,
+        );
         self.of_verdict(&Verdict::of(report));
     }
 

@@ -1,6 +1,7 @@
 //! The report, fsck and the metrics must agree on a cluster's health after each kind of fault.
 //! `tests/console` checks the same in a browser.
 
+mod snapshots;
 mod verdicts;
 
 use std::collections::BTreeSet;

@@ -50,6 +50,11 @@ fn each_lesser_fault_is_one_documented_warning() {
         (|r| r.nodes[2].space.as_mut().unwrap().available = 99, "nearly full: dn2."),
         (|r| r.space.as_mut().unwrap().available = 50, "nearly full: 50 B of 1000 B"),
         (
+            |r| (r.space.as_mut().unwrap().available, r.snapshot_space) = (50, 400),
+            "is left. Snapshots hold 400 B; `keelfs snapshot list`",
+        ),
+        (|r| r.failing_schedules = 2, "2 schedules are taking no snapshots"),
+        (
             |r| r.nodes.iter_mut().for_each(|node| node.set_state(NodeState::Dead)),
             "8 DataNodes are dead: dn0, dn1, dn2, dn3, dn4 and 3 more.",
         ),

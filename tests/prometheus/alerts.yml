@@ -149,4 +149,4 @@ tests:
           - exp_labels: { severity: warning, job: keelfs }
             exp_annotations:
               summary: "Only 14% of the space of KeelFS is available."
-              description: Add DataNodes or disks, or delete files.
+              description: Add DataNodes or disks, or delete files and the snapshots that hold them.
