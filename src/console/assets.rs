@@ -23,9 +23,9 @@ pub(super) fn routes() -> Router {
     let assets = assets! {
         "image/svg+xml": "icon.svg";
         "text/css; charset=utf-8": "style.css";
-        "text/javascript; charset=utf-8": "api.js", "chart.js", "dom.js", "files.js", "format.js",
-            "health.js", "job.js", "jobs.js", "main.js", "names.js", "nodes.js", "outage.js", "overview.js",
-            "parts.js", "timeline.js";
+        "text/javascript; charset=utf-8": "api.js", "chart.js", "diff.js", "dom.js", "download.js",
+            "files.js", "format.js", "health.js", "job.js", "jobs.js", "main.js", "names.js",
+            "nodes.js", "outage.js", "overview.js", "parts.js", "snapshots.js", "timeline.js";
     };
     assets.into_iter().chain([page]).fold(Router::new(), |router, (path, kind, text)| {
         let headers = [

@@ -11,10 +11,10 @@ use keelfs_client_core::{
     UsageOrder,
 };
 use keelfs_namenode::{BlockCondition, BlockHealth, NameNodeHandle};
-use keelfs_proto::fail;
 use serde_json::{Value, json};
 
 use super::params::{Params, escaped};
+use super::snapshots::{self, Place};
 
 const ENTRIES_MAX: u32 = 200;
 const EXTENTS_MAX: usize = 100;
@@ -24,18 +24,22 @@ pub(super) async fn show(
     client: Client,
     params: Params<'_>,
 ) -> Result<Value> {
-    let path = params.bytes("path");
-    let path = Path::new(&path);
-    if !path.is_absolute() {
-        fail!(InvalidInput, "the path {path:?} must start with a slash");
-    }
+    let path = &params.path()?;
     let stat = client.core().namenode().stat(target(path)).await;
     let status = stat.map_err(|error| error.context(format_args!("stat {path:?}")))?;
-    let mut shown = json!({ "status": attributes(&status) });
-    if status.kind == FileKind::Directory {
-        let listed = listing(client, path, params).await;
+    let place = snapshots::place_of(&client, path, &status).await?;
+    let mut shown = json!({ "status": attributes(&status), "place": place.to_json() });
+    if let Place::Listing(root) = &place {
+        // An ordinary listing would walk the tree of every snapshot to add up its size.
+        let from = params.number("from")?.try_into().unwrap_or(usize::MAX);
+        shown["snapshots"] = snapshots::list(&client, root, from, snapshots::PAGE_MAX).await?;
+    } else if status.kind == FileKind::Directory {
+        let listed = listing(&client, path, params).await;
         shown["listing"] = listed.map_err(|error| error.context(format_args!("list {path:?}")))?;
         shown["listing"]["total"] = status.entries.into();
+        if status.is_snapshot_root {
+            shown["snapshots"] = snapshots::list(&client, path, 0, snapshots::NEWEST_MAX).await?;
+        }
     } else if status.kind == FileKind::File {
         match layout(node, client, path, params.number("from")?).await {
             Ok(layout) => shown["layout"] = layout,
@@ -49,7 +53,7 @@ pub(super) async fn show(
     Ok(shown)
 }
 
-async fn listing(client: Client, path: &Path, params: Params<'_>) -> Result<Value> {
+async fn listing(client: &Client, path: &Path, params: Params<'_>) -> Result<Value> {
     let skip = params.number("from")?.try_into().unwrap_or(u32::MAX);
     let order = match params.text("sort") == "size" {
         true => UsageOrder::BySize(skip),

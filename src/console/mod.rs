@@ -2,19 +2,18 @@
 //!
 //! Each request is answered through an ordinary client that acts as the user of the request's
 //! token. So the rules of who may see what stay in the core, and any NameNode can serve the
-//! console. There is one exception: the findings on the cluster's health that concern every user
-//! are fetched with the cluster's own rights, as they are for the metrics.
-//!
-//! Each answer comes from an ordinary client that acts as the bearer of the request's token. So the
-//! rules of who may see what stay in the core, and any NameNode can serve the console. The one
-//! exception is the part of the cluster's health that concerns every user, as in the metrics.
+//! console. There is one exception: the findings on the cluster's health that concern every user,
+//! and the space that all snapshots hold, are fetched with the cluster's own rights, as they are
+//! for the metrics.
 
 mod activity;
 mod assets;
+mod downloads;
 mod files;
 mod jobs;
 mod missing_files;
 mod params;
+mod snapshots;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,6 +25,7 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Router};
+use downloads::Downloads;
 use keelfs_client::{Admin, Client, Config, Error, ErrorKind, Result, Verdict};
 use keelfs_job_protocol::jobs::Jobs;
 use keelfs_namenode::NameNodeHandle;
@@ -50,6 +50,8 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(8);
 /// To serve one page of a job's attempts or logs, all of them are loaded into memory. This limit on
 /// such requests bounds that memory.
 const JOBS_AT_ONCE_MAX: usize = 2;
+/// A download outlasts an election or a slow DataNode, since it cannot be resumed.
+const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(60);
 
 struct Console {
     node: NameNodeHandle,
@@ -58,6 +60,7 @@ struct Console {
     history: Arc<Mutex<History>>,
     missing_files: MissingFiles,
     job_permits: Semaphore,
+    downloads: Downloads,
 }
 
 /// The page at `/`, and all that it needs under `/console/`.
@@ -69,8 +72,11 @@ pub(crate) fn routes(node: NameNodeHandle, cluster: Config, secret: Secret) -> R
         node,
         missing_files: MissingFiles::default(),
         job_permits: Semaphore::new(JOBS_AT_ONCE_MAX),
+        downloads: Downloads::new(),
     };
-    let api = Router::new().route("/console/api/{subject}", get(serve));
+    let api = Router::new()
+        .route("/console/api/{subject}", get(serve))
+        .route("/console/download/{ticket}", get(download));
     api.with_state(Arc::new(console)).merge(assets::routes())
 }
 
@@ -99,6 +105,11 @@ async fn serve(
         response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
     }
     response
+}
+
+async fn download(State(console): State<Arc<Console>>, Path(ticket): Path<String>) -> Response {
+    let refusal = (StatusCode::NOT_FOUND, "This link works only once. Click Download again.\n");
+    console.downloads.redeem(&ticket).unwrap_or_else(|| refusal.into_response())
 }
 
 impl Console {
@@ -132,10 +143,21 @@ impl Console {
                     "capacity": capacity,
                     "used": used,
                     "available": available,
+                    "snapshots": report.snapshots,
+                    "snapshot_space": report.snapshot_space,
                     "health": verdict::json(&Verdict::of(&report).for_users()),
                 }))
             }
             "file" => files::show(&self.node, Client::connect(config).await?, params).await,
+            "snapshot-sizes" => snapshots::sizes(Client::connect(config).await?, params).await,
+            "snapshots-above" => {
+                snapshots::roots_above(Client::connect(config).await?, params).await
+            }
+            "diff" => snapshots::diff(Client::connect(config).await?, params).await,
+            "download" => {
+                let client = Client::connect(config.with_timeout(DOWNLOAD_TIMEOUT)).await?;
+                self.downloads.prepare(client, params).await
+            }
             "jobs" => jobs::list(Jobs::new(config), params).await,
             "job" => self.with_job_permit(jobs::show(Jobs::new(config), params)).await,
             "logs" => self.with_job_permit(jobs::logs(Jobs::new(config), params)).await,
@@ -165,9 +187,11 @@ fn status_of(error: &Error) -> StatusCode {
         ErrorKind::Unauthenticated => StatusCode::UNAUTHORIZED,
         ErrorKind::PermissionDenied => StatusCode::FORBIDDEN,
         ErrorKind::NotFound | ErrorKind::NotADirectory => StatusCode::NOT_FOUND,
-        ErrorKind::InvalidInput | ErrorKind::NameTooLong | ErrorKind::TooManySymlinks => {
-            StatusCode::BAD_REQUEST
-        }
+        ErrorKind::InvalidInput
+        | ErrorKind::IsADirectory
+        | ErrorKind::NameTooLong
+        | ErrorKind::TooManySymlinks => StatusCode::BAD_REQUEST,
+        ErrorKind::LimitExceeded => StatusCode::UNPROCESSABLE_ENTITY,
         ErrorKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         _ => StatusCode::INTERNAL_SERVER_ERROR,
     }

@@ -3,6 +3,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::PathBuf;
 
 use keelfs_proto::{Result, fail};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
@@ -22,6 +23,15 @@ impl Params<'_> {
 
     pub(super) fn text(self, key: &str) -> String {
         self.bytes(key).to_string_lossy().into_owned()
+    }
+
+    /// The value of `path`, which must be absolute.
+    pub(super) fn path(self) -> Result<PathBuf> {
+        let path = PathBuf::from(self.bytes("path"));
+        if !path.is_absolute() {
+            fail!(InvalidInput, "the path {path:?} must start with a slash");
+        }
+        Ok(path)
     }
 
     /// The value of `key` as a number, which is 0 if the key is absent.

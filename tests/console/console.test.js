@@ -2,10 +2,12 @@
 // nodes last.
 
 import assert from "node:assert/strict";
+import { execFile } from "node:child_process";
 import { randomBytes } from "node:crypto";
-import { mkdir, readdir, writeFile } from "node:fs/promises";
+import { mkdir, readFile, readdir, symlink, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { after, before, test } from "node:test";
+import { promisify } from "node:util";
 import { Tab, card, eventually, follow, go, inspect, inspectOnPhones, shows } from "./browser.js";
 import { Cluster } from "./cluster.js";
 
@@ -112,6 +114,10 @@ test("the API answers only to a token, and the page may load nothing from outsid
     "activity",
     "space",
     "file?path=/",
+    "snapshot-sizes?path=/",
+    "snapshots-above?path=/a",
+    "diff?path=/&from=a",
+    "download?path=/a",
     "jobs",
     "job?id=x",
     "logs?id=x",
@@ -121,7 +127,7 @@ test("the API answers only to a token, and the page may load nothing from outsid
   }
   for (const subject of ["report", "activity"])
     assert.equal((await get(subject, user)).status, 403, subject);
-  for (const subject of ["file?path=relative", "jobs?from=x"])
+  for (const subject of ["file?path=relative", "diff?path=/", "download?path=/", "jobs?from=x"])
     assert.equal((await get(subject, admin)).status, 400, subject);
   assert.equal((await get("report", admin)).headers.get("Cache-Control"), "no-store");
   const policy = String((await fetch(origin)).headers.get("Content-Security-Policy"));
@@ -299,6 +305,155 @@ test("directories have sizes and sort by them, with quotas, as far as the user m
   await cluster.run("fs", "rm", "-r", "-skipTrash", "/lab");
 });
 
+test("snapshots are listed, browsed, compared and restored from, without polling", async (t) => {
+  const [odd, report] = ["it's `a` & b?.txt", randomBytes(2 << 20)];
+  const snapshot = (/** @type {string[]} */ ...args) => cluster.run("snapshot", ...args);
+  await cluster.run("fs", "mkdir", "-p", "/past/docs/deep", "/past/own/.snapshot/mine");
+  await put(`/past/docs/${odd}`, report);
+  await put("/past/docs/deep/kept", randomBytes(1 << 20));
+  await put("/past/draft", "x");
+  await cluster.run("admin", "quota", "set", "/past", "--space", "1GiB");
+  await snapshot("create", "/past", IMAGE);
+  await cluster.run("fs", "rm", "-skipTrash", "/past/docs/it*");
+  await cluster.run("fs", "mv", "/past/draft", "/past/final");
+  await snapshot("schedule", "/past", "--every", "1h", "--keep", "24");
+
+  const page = await visit(t, "#/", { failures: /404/ });
+  await shows(card(page, "Capacity"), "6 MiB is held only by 2 snapshots");
+  /** @type {string[]} */
+  const asked = [];
+  const listen = (/** @type {Request} */ request) => asked.push(new URL(request.url()).pathname);
+  page.on("request", listen);
+  t.after(() => page.off("request", listen));
+  const times = (/** @type {string} */ subject) =>
+    asked.filter((path) => path === `/console/api/${subject}`).length;
+  const twoMore = (/** @type {string} */ subject, before = times(subject)) =>
+    eventually(async () => assert.ok(times(subject) >= before + 2));
+
+  await go(page, "#/files/past");
+  const first = card(page, "Snapshots").locator("tr", { hasText: IMAGE });
+  await shows(first, /a user\s+2 MiB\s+6 MiB/);
+  await shows(
+    card(page, "Snapshots"),
+    /every hour, and the schedule keeps the last 24[^]*the schedule\s+0 B/,
+  );
+  await twoMore("file");
+  assert.equal(times("snapshot-sizes"), 1);
+  await page.getByRole("button", { name: "Refresh" }).click();
+  await eventually(async () => assert.equal(times("snapshot-sizes"), 2));
+  await inspect(page, "snapshots");
+  await inspectOnPhones(page, "snapshots");
+
+  await put("/past/later", "x");
+  await first.getByRole("link", { name: "the next" }).click();
+  const row = (/** @type {string} */ text) => page.locator("tr", { hasText: text });
+  await shows(row("draft → final"), "renamed");
+  assert.equal(await row("later").count(), 0);
+  await page.goBack();
+  await first.getByRole("link", { name: "now" }).click();
+  await shows(row("later"), "created");
+  await shows(row(odd), "deleted");
+  await inspect(page, "snapshot-diff");
+  await inspectOnPhones(page, "snapshot-diff");
+  await twoMore("session");
+  assert.equal(times("diff"), 2);
+
+  await row(odd).getByRole("link", { name: "before" }).click();
+  await shows(page.locator(".snapshot"), `Snapshot ${IMAGE}. This is /past/docs/${odd} as it was`);
+  await inspect(page, "snapshot-file");
+  await inspectOnPhones(page, "snapshot-file");
+  const restore = await page.locator(".snapshot code").innerText();
+  const [download] = await Promise.all([
+    page.waitForEvent("download"),
+    page.getByRole("button", { name: "Download" }).click(),
+  ]);
+  assert.ok(report.equals(await readFile(await download.path())));
+  assert.match(download.suggestedFilename(), /^it's `a` & b.\.txt$/);
+  assert.equal((await fetch(download.url())).status, 404, "the link has worked twice");
+
+  await follow(page, IMAGE);
+  await shows(row("docs"), /^docs\s+3 MiB\s+9 MiB/);
+  await inspect(page, "snapshot-directory");
+  await go(page, "#/files/past/own/.snapshot");
+  await shows(page.locator("tbody"), "mine");
+  assert.equal(await page.locator(".snapshot").count(), 0);
+
+  // From the path of a deleted file, the snapshots above it lead to its last version.
+  await go(page, `#/files/past/docs/${encodeURIComponent(odd)}`);
+  await shows(page.getByRole("alert"), "No such file");
+  await follow(page, "the snapshots of /past");
+  await follow(page, IMAGE);
+  await shows(page.locator(".snapshot code"), restore);
+  const env = { ...process.env, KEELFS_CONFIG: cluster.config };
+  await promisify(execFile)("bash", ["-c", `keelfs() { "$KEELFS" "$@"; }; ${restore}`], { env });
+  await follow(page, "what is there now");
+  await shows(page.locator("main"), /2,097,152 bytes[^]*earlier versions/);
+});
+
+test("snapshots show only what the user may see, and long lists say where they end", async (t) => {
+  const names = Array.from({ length: 1001 }, (_, index) => `empty-${index}`);
+  await Promise.all(names.map((name) => writeFile(join(cluster.dir, name), "")));
+  await put("/past/secret", "x");
+  await cluster.run("fs", "chmod", "600", "/past/secret");
+  await cluster.run("fs", "chmod", "700", "/past/docs");
+  await mkdir(join(cluster.dir, "links"));
+  await symlink("/past/final", join(cluster.dir, "links/out"));
+  await symlink("/past/.snapshot/a", join(cluster.dir, "links/in"));
+  await cluster.run("fs", "put", "links", "/past/links");
+  for (const name of ["a", "b", "c"]) await cluster.run("snapshot", "create", "/past", name);
+  await cluster.run("fs", "put", ...names, "/past/own");
+  const token = await cluster.token("bob");
+  const page = await visit(t, "#/files/past", { token, failures: /403|422/ });
+  await shows(card(page, "Snapshots"), /The newest 5 of 6 snapshots[^]*Only the directory’s owner/);
+  await follow(page, "Show all");
+  await shows(card(page, "Snapshots").locator("tr", { hasText: IMAGE }), /a user\s+–\s+–/);
+  await follow(page, "now");
+  await shows(page.locator(".banner"), /first 1,000 of 1,002 changes.*snapshot diff \/past c$/);
+  await go(page, `#/files/past?diff=${encodeURIComponent(IMAGE)}`);
+  await shows(page.getByRole("alert"), "may not list all that has changed");
+  await go(page, "#/files/past/.snapshot/c/links/out");
+  await shows(page.locator(".snapshot"), "This is not in the snapshot");
+  await go(page, "#/files/past/links/in");
+  await shows(page.locator(".snapshot"), "This is in a snapshot");
+  await go(page, "#/files/past/.snapshot/c");
+  await shows(page.locator("tr", { hasText: "docs" }), /^docs\s+no access/);
+
+  const ask = (/** @type {string} */ name) =>
+    fetch(`${origin}/console/api/download?path=/past/.snapshot/c/${name}`, {
+      headers: { Authorization: `Bearer ${token}` },
+    });
+  assert.equal((await ask("secret")).status, 403);
+  const answers = await Promise.all(Array.from({ length: 5 }, () => ask("final")));
+  assert.deepEqual(answers.map(({ status }) => status).sort(), [200, 200, 200, 200, 422]);
+  for (const answer of answers.filter(({ ok }) => ok)) {
+    assert.equal(await (await fetch(origin + (await answer.json()).url)).text(), "x");
+  }
+  await follow(page, "final");
+  await page.route(/api\/download/, (route) =>
+    route.fulfill({ status: 422, json: { error: "too many downloads" } }),
+  );
+  await page.getByRole("button", { name: "Download" }).click();
+  await shows(page.getByRole("alert"), "too many downloads");
+
+  // A schedule fails only at limits that take thousands of snapshots to reach.
+  await page.route(/api\/file/, async (route) => {
+    const answer = await (await route.fetch()).json();
+    if (answer.snapshots) answer.snapshots.schedule.failure = SCRIPT;
+    await route.fulfill({ json: answer });
+  });
+  await go(page, "#/files/past");
+  await shows(card(page, "Snapshots").locator(".banner"), `no snapshot last time: ${SCRIPT}`);
+  await inspect(page, "snapshots-failing");
+
+  await go(page, "#/");
+  await shows(card(page, "Capacity"), "is held only by 6 snapshots");
+  await page.unrouteAll({ behavior: "wait" });
+  await cluster.run("snapshot", "schedule", "/past", "--off");
+  const { snapshots } = JSON.parse(await cluster.run("snapshot", "list", "/past", "--json"));
+  for (const { name } of snapshots) await cluster.run("snapshot", "delete", "/past", name);
+  await cluster.run("fs", "rm", "-r", "-skipTrash", "/past");
+});
+
 test("a job has a timeline by locality, counters and logs, all shown as text", async (t) => {
   await put("/lines", "a line\n".repeat(700), "-D", "dfs.replication=1");
   // Seven maps wait together, so they fill the input's node and its rack, and spill into the other.
@@ -442,7 +597,7 @@ test("commands in the server's messages are code, and users' backticks are kept"
   await follow(page, "Nodes");
   await shows(page.locator(".datanodes"), shown);
   for (const [status, selector] of /** @type {const} */ ([
-    [404, "main"],
+    [404, "main [role=alert]"],
     [401, "#refusal"],
   ])) {
     await page.route("**/api/jobs?", (route) => route.fulfill({ status, json: { error: advice } }));

@@ -3,6 +3,7 @@
 /**
  * @typedef {{user: string, admin: boolean, version: string, other_namenodes: string[]}} Session
  * @typedef {{capacity: number, used: number, available: number}} Space
+ * @typedef {{snapshots: number, snapshot_space: number}} SnapshotTotals
  * @typedef {{blocks: number, copying: number, incomplete: boolean,
  *   obstacles: {cause: string, blocks: number}[]}} Backlog
  * @typedef {{kind: string, severity: "info" | "warning" | "critical", text: string}} Finding
@@ -13,9 +14,10 @@
  *   silent_ms: number, replicas: number, failed_volumes: number, duty: string,
  *   safe_to_stop: boolean, problems: string[], drain: Backlog | null, slow: string | null,
  *   troubled_volumes: {path: string, state: string}[]}} DataNode
- * @typedef {Space & {namenodes: NameNode[], datanodes: DataNode[], inodes: number, blocks: number,
- *   missing_blocks: number, under_replicated_blocks: number, corrupt_blocks: number,
- *   repairs: Backlog, health: Verdict, missing_files: MissingFiles | null}} Report
+ * @typedef {Space & SnapshotTotals & {namenodes: NameNode[], datanodes: DataNode[], inodes: number,
+ *   blocks: number, missing_blocks: number, under_replicated_blocks: number,
+ *   corrupt_blocks: number, repairs: Backlog, health: Verdict,
+ *   missing_files: MissingFiles | null}} Report
  * @typedef {{age_ms: number, read: number, written: number, calls: number | null,
  *   repairs: number | null}} Point
  * @typedef {{span_ms: number, points: Point[], repairs_peak: number}} Activity
@@ -33,6 +35,18 @@
  * @typedef {{offset: string, length: number, block: string, replication: number, good: Replica[],
  *   doubtful: Replica[], condition: {health: string, live_replicas: number} | null}} Extent
  * @typedef {{extents: Extent[], next: string | null}} Layout
+ *
+ * @typedef {{kind: "live"} | {kind: "listing", root: string} |
+ *   {kind: "inside", root: string, name: string, part: string, taken_ms: number, restore: string} |
+ *   {kind: "indirect", in_snapshot: boolean}} Place
+ * @typedef {{name: string, number: number, taken_ms: number, by: "user" | "schedule" | "backup",
+ *   next: string | null}} Snapshot
+ * @typedef {Page<Snapshot> &
+ *   {schedule: {every_ms: number, keep: number, failure: string | null} | null}} Snapshots
+ * @typedef {Record<number, {bytes: number | null, space: number | null}>} SnapshotSizes
+ * @typedef {{kind: "created" | "deleted" | "renamed" | "entries" | "contents" | "appended" |
+ *   "attributes" | "time", path: string, to: string, is_directory: boolean}} Change
+ * @typedef {{changes: Change[], found: number, more: boolean, command: string}} Diff
  *
  * @typedef {{total: number, running: number, succeeded: number, progress: number}} Phase
  * @typedef {{id: string, name: string, user: string, queue: string, priority: string, state: string,
@@ -56,8 +70,13 @@
  * @property {Session} session
  * @property {Report} report
  * @property {Activity} activity
- * @property {Space & {health: Verdict}} space
- * @property {{status: Status, listing?: Listing, layout?: Layout, refusal?: string}} file
+ * @property {Space & SnapshotTotals & {health: Verdict}} space
+ * @property {{status: Status, place: Place, listing?: Listing, snapshots?: Snapshots,
+ *   layout?: Layout, refusal?: string}} file
+ * @property {SnapshotSizes} snapshot-sizes
+ * @property {{root: string, part: string}[]} snapshots-above
+ * @property {Diff} diff
+ * @property {{url: string}} download
  * @property {{jobs: Page<Job>, queues: Queue[], runners: number}} jobs
  * @property {{job: Job, attempts: Page<Attempt>, failures: Page<Attempt>}} job
  * @property {Page<Log>} logs

@@ -1,9 +1,11 @@
 // The file browser: a directory's entries, or a file's extents and their replicas.
 
 import { ApiError, request } from "./api.js";
+import { diffCard } from "./diff.js";
 import { html } from "./dom.js";
+import { downloadButton } from "./download.js";
 import { count, dateTime, number, size } from "./format.js";
-import { decodeName, fileLink } from "./names.js";
+import { decodeName, fileLink, namesOf } from "./names.js";
 import {
   badge,
   card,
@@ -17,6 +19,7 @@ import {
   table,
   userText,
 } from "./parts.js";
+import { earlierVersions, placeBanner, snapshotsCard } from "./snapshots.js";
 
 /**
  * @import {Extent, Headroom, Layout, Listing, Replica, Session, Status, TreeSize} from "./api.js"
@@ -27,28 +30,48 @@ import {
 const REFRESH_MS = 5000;
 
 /** @type {(route: Route) => Promise<View>} */
-export async function files({ path, params, session }) {
+export async function files({ path, params, session, visit }) {
   const whole = `/${path.join("/")}`;
   const title = decodeName(whole);
   const head = html("div.spread", {}, breadcrumbs(path), goToForm("Go to a path", "#/files/"));
+  if (params.diff) return { title, content: [head, await diffCard(whole, params.diff, params.to)] };
   let answer;
   try {
     const { start, sort, from } = params;
     answer = await request("file", { path: whole, start, sort, from });
   } catch (error) {
     if (!(error instanceof ApiError && error.isFinal && error.status !== 401)) throw error;
-    return { title, content: [head, refusalBanner(error.message)] };
+    const earlier = error.status === 404 && (await earlierVersions(whole, visit));
+    return { title, content: [head, refusalBanner(error.message), earlier] };
   }
-  const { status, listing, layout, refusal } = answer;
+  const { status, place, listing, snapshots, layout, refusal } = answer;
+  if (place.kind === "listing" && snapshots) {
+    const options = { isAll: true, within: params.within };
+    const all = await snapshotsCard(place.root, snapshots, visit, options);
+    return { title, content: [head, all], refreshMs: REFRESH_MS };
+  }
   const content = [
     head,
-    html("section.card", {}, attributes(status, listing)),
+    placeBanner(place, status.kind === "directory"),
+    html(
+      "section.card",
+      {},
+      attributes(status, listing, Boolean(snapshots?.total)),
+      layout && downloadButton(whole, visit),
+      place.kind === "live" && path.length > 0 && (await earlierVersions(whole, visit)),
+    ),
     listing && listing.headroom.length > 0 && quotas(listing.headroom),
+    snapshots &&
+      (snapshots.total > 0 || snapshots.schedule) &&
+      (await snapshotsCard(whole, snapshots, visit)),
     listing && directory(path, listing, params),
     layout && replicas(path, layout, params.from, session),
     refusal && card("Replicas", note(message(refusal))),
   ];
-  return { title, content, refreshMs: REFRESH_MS };
+  // A directory in a snapshot never changes, and each listing of it takes a walk of its tree.
+  const isFixed =
+    listing && (place.kind === "indirect" ? place.in_snapshot : place.kind !== "live");
+  return { title, content, refreshMs: isFixed ? undefined : REFRESH_MS };
 }
 
 /** @param {string[]} path */
@@ -63,8 +86,9 @@ function breadcrumbs(path) {
 /**
  * @param {Status} status
  * @param {Listing | undefined} listing
+ * @param {boolean} hasSnapshots The totals are those of a quota, which counts what snapshots hold.
  */
-function attributes(status, listing) {
+function attributes(status, listing, hasSnapshots) {
   const isFile = status.kind === "file";
   const { length, names = null, space = null } = listing?.size ?? { length: status.length };
   const exact = (/** @type {number} */ bytes) =>
@@ -76,8 +100,9 @@ function attributes(status, listing) {
         : (listing || isFile) && exact(length ?? 0),
     Replication: isFile && String(status.replication),
     "Block size": isFile && size(status.block_size),
-    "Files and directories in the tree": names !== null && number(names),
-    "Space, with replicas": space !== null && exact(space),
+    [`Files and directories in the tree${hasSnapshots ? " and its snapshots" : ""}`]:
+      names !== null && number(names),
+    [`Space, with replicas${hasSnapshots ? " and snapshots" : ""}`]: space !== null && exact(space),
     Owner: owner(status),
     Permissions: permissions(status),
     ACL: status.acl && userText(status.acl.replaceAll(",", ", ")),
@@ -106,7 +131,7 @@ function quotas(limits) {
     };
     const room = BigInt(left);
     return [
-      html("a", { href: fileLink(path.split("/").filter(Boolean)) }, userText(decodeName(path))),
+      html("a", { href: fileLink(namesOf(path)) }, userText(decodeName(path))),
       ofNames ? "Files and directories" : "Space, with replicas",
       room > 0n ? amount(room) : badge("bad", room ? `over by ${amount(-room)}` : "none"),
       limit !== null && amount(BigInt(limit)),

@@ -36,6 +36,13 @@ export function duration(ms) {
   return parts.filter((part) => !part.startsWith("0")).join(" ");
 }
 
+/** A schedule's interval, exactly, in the largest unit that divides it. @param {number} ms */
+export function interval(ms) {
+  const units = Object.entries({ day: 86_400_000, hour: 3_600_000, minute: 60_000 });
+  const [unit, length] = units.find(([, length]) => ms % length === 0) ?? ["second", 1000];
+  return ms === length ? unit : count(ms / length, unit);
+}
+
 /**
  * A date and time in the browser's zone. The Swedish locale gives the form 2025-01-31 23:59:00.
  * @param {number | string} when

@@ -1,7 +1,7 @@
 // The health banner. The NameNode judges the cluster, and the page only shows that verdict.
 
 import { html } from "./dom.js";
-import { decodeName, fileLink } from "./names.js";
+import { decodeName, fileLink, namesOf } from "./names.js";
 import { dataNodeAnchor, message, nameNodeAnchor, userText } from "./parts.js";
 
 /**
@@ -69,7 +69,7 @@ function affectedFiles(files) {
   if (!files) return [];
   const items = files.paths.flatMap((path, index) => [
     index ? ", " : " Affected files: ",
-    html("a", { href: fileLink(path.split("/").filter(Boolean)) }, userText(decodeName(path))),
+    html("a", { href: fileLink(namesOf(path)) }, userText(decodeName(path))),
   ]);
   return [...items, files.more && message(", and more. `keelfs admin fsck` lists them all.")];
 }

@@ -10,6 +10,7 @@ import {
   withToken,
 } from "./api.js";
 import { html, update } from "./dom.js";
+import { download } from "./download.js";
 import { files } from "./files.js";
 import { capitalize, timeOfDay } from "./format.js";
 import { job } from "./job.js";
@@ -55,7 +56,14 @@ let session;
 let shown;
 /** Numbers the loads, so that a slow answer cannot replace the view of a later load. */
 let latestLoad = 0;
+let visit = 0;
 let timer = 0;
+
+/** Loads the view because the user has asked for it, and so also what is too costly to poll. */
+function open() {
+  visit += 1;
+  return load();
+}
 
 async function load() {
   const [thisLoad, address] = [++latestLoad, location.hash];
@@ -69,7 +77,7 @@ async function load() {
     if (thisLoad !== latestLoad) return;
     session = known;
     showFrame(session, section.key);
-    const view = await section.view({ path, params, session });
+    const view = await section.view({ path, params, session, visit });
     if (thisLoad !== latestLoad) return;
     show(view, address);
     refreshMs = view.refreshMs;
@@ -180,7 +188,7 @@ function logIn(pasted) {
   logOut(token ? "" : "That text has no token in it. A token starts with `keel1.`");
   if (!token) return;
   keepToken(token);
-  load();
+  open();
 }
 
 /** @param {string} reason Shown above the log-in form, unless it is empty. */
@@ -205,13 +213,13 @@ function logOut(reason) {
 /** Loads the view that the fragment names, or logs in with the token that the fragment holds. */
 function followAddress() {
   const address = location.hash;
-  if (!address.startsWith("#token=")) return load();
+  if (!address.startsWith("#token=")) return open();
   history.replaceState(null, "", "#/");
   return logIn(address);
 }
 
 element("log-out").addEventListener("click", () => logOut(""));
-element("refresh").addEventListener("click", load);
+element("refresh").addEventListener("click", open);
 element("log-in").addEventListener("submit", (event) => {
   event.preventDefault();
   logIn(tokenInput.value);
@@ -228,6 +236,10 @@ element("view").addEventListener("submit", (event) => {
   event.preventDefault();
   const form = /** @type {HTMLFormElement} */ (event.target);
   location.hash = form.dataset.link + escapeTyped(String(new FormData(form).get("to")));
+});
+element("view").addEventListener("click", async (event) => {
+  const path = /** @type {HTMLElement} */ (event.target).dataset.download;
+  if (path && (await download(path, visit))) load();
 });
 // Each NameNode is an origin of its own, and cannot read this tab's token. A plain click on a link
 // to another NameNode hands the token over. Opening the link in a new tab or window does not.

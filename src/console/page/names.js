@@ -36,6 +36,16 @@ export const escapeTyped = (typed) => encodeURIComponent(typed).replaceAll("%2F"
 /** @param {string[]} names Escaped, from the root down. */
 export const fileLink = (names) => ["#/files", ...names].join("/");
 
+/** The names in these escaped paths, one after another. @param {string[]} paths */
+export const namesOf = (...paths) => paths.flatMap((path) => path.split("/")).filter(Boolean);
+
+/**
+ * The page of a directory's snapshots, or with a name that of one, or of a path within that.
+ * @param {string} root
+ * @param {string[]} beneath
+ */
+export const snapshotLink = (root, ...beneath) => fileLink(namesOf(root, ".snapshot", ...beneath));
+
 /** The console's page for a DataNode. @param {string} name The DataNode's name, or its host's. */
 export const dataNodeLink = (name) => `#/nodes/${encodeURIComponent(name)}`;
 

@@ -9,7 +9,7 @@ import { rackSummaries, spaceMeter } from "./nodes.js";
 import { LIVE_MS, card, message, meter, nameNodeAnchor, note, tile } from "./parts.js";
 
 /**
- * @import {Backlog, Space} from "./api.js"
+ * @import {Backlog, SnapshotTotals, Space} from "./api.js"
  * @import {Route, View} from "./parts.js"
  */
 
@@ -123,7 +123,7 @@ function outOf(some, all) {
   return html("span", {}, number(some), html("span.quiet", {}, ` of ${number(all)}`));
 }
 
-/** @param {Space} space */
+/** @param {Space & SnapshotTotals} space */
 function capacity(space) {
   const key = (/** @type {string} */ kind, /** @type {string} */ text) =>
     html(`li.${kind}`, {}, html("span.swatch"), text);
@@ -145,6 +145,11 @@ function capacity(space) {
         `Other data ${size(Math.max(space.capacity - space.used - space.available, 0))}`,
       ),
     ),
+    space.snapshots > 0 &&
+      note(
+        `${size(space.snapshot_space)} is held only by ${count(space.snapshots, "snapshot")}, ` +
+          "with replicas",
+      ),
   );
 }
 

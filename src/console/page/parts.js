@@ -8,8 +8,10 @@ import { dataNodeLink, nodeUrl, printable } from "./names.js";
  * @import {Child} from "./dom.js"
  * @import {Page, Session} from "./api.js"
  * @typedef {"good" | "warn" | "bad" | "busy" | "idle"} Tone
- * @typedef {{path: string[], params: Record<string, string | undefined>, session: Session}} Route
- *   The part of the URL's fragment after the section, still percent-escaped.
+ * @typedef {{path: string[], params: Record<string, string | undefined>, session: Session,
+ *   visit: number}} Route
+ *   The part of the URL's fragment after the section, still percent-escaped. `visit` changes when
+ *   the user opens a view or asks for a refresh, and stays the same while the view is polled.
  * @typedef {{title: string, content: Child[], refreshMs?: number}} View
  */
 
@@ -196,7 +198,8 @@ export function pager(text, links) {
  */
 export function numberedPager({ items, from, size, total }, things, link) {
   const end = from + items.length;
-  const at = (/** @type {number} */ start) => `${link}?from=${Math.max(start, 0)}`;
+  const at = (/** @type {number} */ start) =>
+    `${link}${link.includes("?") ? "&" : "?"}from=${Math.max(start, 0)}`;
   return pager(`${things} ${number(from + 1)} to ${number(end)} of ${number(total)}`, {
     First: from > size && link,
     Previous: from > 0 && at(from - size),
