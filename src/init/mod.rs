@@ -23,6 +23,14 @@ use service::{HOME, SCRIPT_FILE};
 use crate::config::{self, CA_FILE, CERTIFICATE_FILE, CLIENT_FILE, KEY_FILE, SECRET_FILE};
 use crate::output::{say, shell_word};
 
+const SCHEDULE_ADVICE: &str = "
+So that a deletion or an overwrite can be undone for a day, take a snapshot every hour:
+
+  keelfs snapshot schedule / --every 1h --keep 24
+
+Snapshots copy nothing, but what is deleted or overwritten then keeps its space for that day.
+";
+
 /// The nodes of each machine, by the name of its folder.
 type Machines<'a> = BTreeMap<&'a str, Vec<&'a NodeFile>>;
 
@@ -86,7 +94,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         // a node.
         config::write_private(&folder.join(SCRIPT_FILE), service::script(nodes, &args.volumes))?;
     }
-    explain(args, &to_install)
+    explain(args, &to_install, to_install.len() == machines.len())
 }
 
 /// The machines to list in the installation instructions: those that gain a node, so that running
@@ -144,11 +152,14 @@ fn check_existing(dir: &Path, namenodes: &[String], nodes: &[NodeFile]) -> Resul
     Ok(())
 }
 
-fn explain(args: &Args, machines: &[&str]) -> Result<()> {
+/// The advice on snapshots is only for a cluster that `is_new`, because its command would replace
+/// the schedule that a running cluster has.
+fn explain(args: &Args, machines: &[&str], is_new: bool) -> Result<()> {
     let (dir, names) = (shell_word(&args.dir), machines.join(" "));
     let client_file = shell_word(&std::path::absolute(args.dir.join(CLIENT_FILE))?);
     let traffic =
         if args.allow_plaintext { "Traffic is NOT encrypted" } else { "Traffic is encrypted" };
+    let snapshots = if is_new { SCHEDULE_ADVICE } else { "" };
     Ok(say!(
         "{dir} has a folder for each machine. {traffic}. To install and start the nodes:
 
@@ -162,7 +173,7 @@ Then, from any machine:
 
   export KEELFS_CONFIG={client_file}
   keelfs admin report
-
+{snapshots}
 Whoever can read {dir} can do anything to the cluster. Keep it safe, and keep it: more machines are
 added from it."
     )?)
