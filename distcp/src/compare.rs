@@ -29,7 +29,7 @@ pub(crate) struct Comparison<'a> {
 impl Comparison<'_> {
     /// Compares one range. The files are equal if this holds for ranges that together cover them.
     pub(crate) async fn finds_equal(&self, range: Range<u64>) -> Result<bool> {
-        let Comparison { transfer, from, path, present } = *self;
+        let Comparison { from, present, .. } = *self;
         if present.object.is_some() {
             return self.finds_object_equal().await;
         } else if from.entry().object.is_some() {
@@ -37,6 +37,12 @@ impl Comparison<'_> {
         } else if from.entry().is_newer_than(present) {
             return self.by_bytes(range).await;
         }
+        self.by_checksums(range).await
+    }
+
+    /// Compares one range of two files by what costs the least.
+    pub(crate) async fn by_checksums(&self, range: Range<u64>) -> Result<bool> {
+        let Comparison { transfer, from, path, present } = *self;
         let source = transfer.stores.store(from.system);
         if let Some(blocks) = source.block_sums(from.path(), from.entry(), range.clone()).await? {
             return self.by_blocks(blocks).await;

@@ -19,7 +19,7 @@ use crate::limits::CALLS_AT_ONCE;
 use crate::store::changed;
 use crate::temp_names::random_name_in;
 use crate::transfer::Transfer;
-use crate::wire::{Action, Blocker, Entry, Existing, Item, Kind, Warning};
+use crate::wire::{Action, Blocker, Entry, Existing, Expected, Item, Kind, Warning};
 
 const TRIES: u32 = 3;
 const PARTS_PER_CONCAT: usize = 1000;
@@ -164,6 +164,12 @@ impl Copier<'_> {
                     left => return left,
                 }
             }
+            // Whatever keeps the end from being added, a whole copy may still replace the file.
+            if settings.may_append(item, present)
+                && let Ok(Some(done)) = self.append(item, present).await
+            {
+                return Ok(done);
+            }
         }
         let make = async |temp: &Path| match item.entry().kind() {
             Kind::Symlink => target.symlink(as_path(&item.entry().symlink), temp).await,
@@ -178,6 +184,24 @@ impl Copier<'_> {
             }
             None => self.deliver(item, present.as_ref(), make).await,
         }
+    }
+
+    /// Copies only the end of a file, if `present` has the bytes before that.
+    async fn append(&self, item: &Item, present: &Entry) -> Result<Option<FileResult>> {
+        let (transfer, from) = (&self.transfer, item.origin());
+        let (target, path) = (transfer.stores.target(), &transfer.settings.staged(&item.to));
+        if transfer.settings.dry_run || !transfer.is_prefix(from, path, present).await? {
+            return Ok(None);
+        }
+        if let Some(client) = target.keelfs_client() {
+            let join = async |temp: &Path| {
+                transfer.join_to_prefix(client, from, (path, present), temp).await
+            };
+            return self.deliver(item, Some(present), join).await.map(Some);
+        }
+        transfer.extend_in_place(from, path, present).await?;
+        let now = target.stat(path, false).await?.ok_or_else(changed)?;
+        self.correct(item, &now, Action::Copied).await.map(Some)
     }
 
     /// Completes the item with what a bucket's listing leaves out: the object's version and
@@ -247,14 +271,17 @@ impl Copier<'_> {
         if !source.has_shape_of(present) {
             return Ok(false);
         }
-        if source.length == 0 {
+        if source.length == 0 || item.expected() == Expected::Same {
             return Ok(true);
         }
-        if transfer.settings.skip_digests {
+        if transfer.settings.skip_digests && item.expected() == Expected::WithoutDiff {
             return Ok(!source.is_newer_than(present) || present.was_uploaded_from(source));
         }
         let path = &transfer.settings.staged(&item.to);
-        Comparison { transfer, from, path, present }.finds_equal(item.range()).await
+        let comparison = Comparison { transfer, from, path, present };
+        let is_doubtful = item.expected() == Expected::Other && present.object.is_none();
+        Ok(comparison.finds_equal(item.range()).await?
+            && (!is_doubtful || comparison.by_bytes(item.range()).await?))
     }
 
     /// Skips a file. If it was compared and found equal, it still gets the preserved attributes.

@@ -9,6 +9,7 @@ use keelfs_proto::fail;
 
 use crate::limits::CALLS_AT_ONCE;
 use crate::modes::DEFAULT_DIR_MODE;
+use crate::moves::{self, Moves};
 use crate::prune::Pruner;
 use crate::report::Report;
 use crate::request::Request;
@@ -28,6 +29,9 @@ pub(crate) struct Finish<'a, 'r> {
     pub(crate) report: &'a Report<'r>,
     /// `-p` leaves the target directory itself alone.
     pub(crate) spares_top: bool,
+    /// The target is to lose what the sources do not have.
+    pub(crate) deletes: bool,
+    pub(crate) moves: Option<&'a Moves<'a>>,
 }
 
 impl Finish<'_, '_> {
@@ -49,6 +53,9 @@ impl Finish<'_, '_> {
         self.pruner.report_withheld(self.found);
         if may_commit {
             self.pruner.delete(&self.found.extraneous).await?;
+            if self.deletes {
+                moves::clear(self.moves, self.pruner).await?;
+            }
         }
         if !settings.dry_run {
             // After a failure, the mark and the staged tree stay, so that a rerun puts the missing
@@ -63,7 +70,7 @@ impl Finish<'_, '_> {
             // should have been deleted may be protected only by a directory that its source has
             // since opened up.
             let may_have_extraneous = self.found.has_deletions() || !self.found.is_complete.get();
-            if may_commit || !(self.request.delete && may_have_extraneous) {
+            if may_commit || !(self.request.mirrors() && may_have_extraneous) {
                 self.preserve_directories().await?;
             }
             if settings.is_staged() && may_commit {
@@ -74,7 +81,7 @@ impl Finish<'_, '_> {
         if !may_commit && settings.is_staged() {
             fail!(Other, "the target was not made, because of the failures");
         }
-        if !may_commit && self.request.delete {
+        if !may_commit && self.request.mirrors() {
             let amount = if self.report.totals().deleted == 0 { "nothing" } else { "nothing more" };
             fail!(Other, "{amount} was deleted, because of the failures");
         }
@@ -162,7 +169,13 @@ impl Finish<'_, '_> {
     /// A quota is copied at the end, since the hidden files would have counted against it.
     async fn copy_quota(&self, from: &Origin, path: &Path) -> Result<()> {
         let (target, source) = (self.stores.target(), self.stores.store(from.system));
-        let wanted @ [names, space] = source.quota(from.path()).await?;
+        // A snapshot holds no quotas, so they come from the directory that has its path today.
+        let wanted @ [names, space] = match self.stores.live_path(from) {
+            Some(live) if !source.stat(&live, false).await?.is_some_and(|it| it.is_dir()) => {
+                [None; 2]
+            }
+            live => source.quota(live.as_deref().unwrap_or(from.path())).await?,
+        };
         match target.keelfs_client() {
             Some(client) if target.quota(path).await? != wanted => {
                 client.set_quota(path, &QuotaLimits::new().names(names).space(space)).await

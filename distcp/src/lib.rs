@@ -36,6 +36,9 @@
 //! 6. **Finish.** The driver deletes the extraneous entries (`prune`) and gives the directories
 //!    their attributes (`finish`). With `-atomic`, it renames the whole tree into place.
 //!
+//! With `-diff`, the walk visits only what has changed between two snapshots (`mirror`). With
+//! `-append`, a map copies only the new end of a file (`append`).
+//!
 //! # Resuming
 //!
 //! Say that a file of 1 GiB is cut into 8 parts, and the driver is killed when 5 are done. Each
@@ -49,7 +52,8 @@
 //! # Invariants
 //!
 //! - A file has its final name only when it is whole, verified and of one version of its source.
-//!   `-skipcrccheck` reduces the verification to the length.
+//!   `-skipcrccheck` reduces the verification to the length, and `-append` outside KeelFS lets a
+//!   file grow under its name.
 //! - A copy is never more open than its source, also while it is being made.
 //! - Extraneous entries are deleted only if every listing was complete and nothing has failed. The
 //!   exception is to make room under a quota, which `prune` describes.
@@ -66,6 +70,7 @@
 //! `keelfs-compute`.
 
 mod address;
+mod append;
 mod backup;
 mod block_sums;
 mod command;
@@ -83,7 +88,10 @@ mod hadoop_site;
 mod limits;
 mod lists;
 mod local_file;
+mod mirror;
+mod mirror_record;
 mod modes;
+mod moves;
 mod overlap;
 mod preserve;
 mod prune;
@@ -91,6 +99,8 @@ mod report;
 mod request;
 mod rights;
 mod run;
+mod scope;
+mod snapshots;
 mod source_listing;
 mod split_plan;
 mod store;

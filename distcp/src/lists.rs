@@ -1,10 +1,10 @@
 //! Parses the two files that users write: the list of sources (`-f`), and the filters (`-filters`).
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use keelfs_client::{Error, ErrorKind, Result};
 use keelfs_job_protocol::ids::{home, is_job_system_dir};
@@ -12,6 +12,7 @@ use keelfs_proto::fail;
 use regex::{Regex, RegexSet};
 
 use crate::address::System;
+use crate::snapshots::{below, split_at_snapshot};
 use crate::temp_names::is_temp;
 
 pub(crate) const LIST_BYTES_MAX: u64 = 256 << 20;
@@ -39,11 +40,13 @@ pub(crate) fn sources(text: &[u8]) -> Result<Vec<OsString>> {
 }
 
 /// The regular expressions of `-filters`. A path that one of them matches in full is left out.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Filters {
     set: RegexSet,
     /// The number and the text of each line that has matched nothing yet, by its index in `set`.
     unmatched: RefCell<BTreeMap<usize, (usize, String)>>,
+    /// The directories whose snapshots are copied. A path in those also goes by its live spelling.
+    snapshot_roots: HashSet<(System, PathBuf)>,
 }
 
 impl Filters {
@@ -62,7 +65,29 @@ impl Filters {
         let typed = lines(text)?.map(|(number, line)| {
             (number, String::from_utf8_lossy(line.trim_ascii()).into_owned())
         });
-        Ok(Filters { set, unmatched: RefCell::new(typed.enumerate().collect()) })
+        let unmatched = RefCell::new(typed.enumerate().collect());
+        Ok(Filters { set, unmatched, ..Filters::default() })
+    }
+
+    /// Notes that `path`, which is being copied, lies in a snapshot.
+    pub(crate) fn note_snapshot(&mut self, system: &System, path: &Path) {
+        let root = split_at_snapshot(path).map(|(dir, ..)| (system.clone(), dir.into()));
+        self.snapshot_roots.extend(root);
+    }
+
+    fn live_path(&self, system: &System, path: &Path) -> Option<PathBuf> {
+        if self.snapshot_roots.is_empty() {
+            return None;
+        }
+        let (dir, _, rest) = split_at_snapshot(path)?;
+        self.snapshot_roots.contains(&(system.clone(), dir.into())).then(|| below(dir, rest))
+    }
+
+    /// A hash of the expressions, in any order.
+    pub(crate) fn fingerprint(&self) -> String {
+        let mut lines = self.set.patterns().to_vec();
+        lines.sort_unstable();
+        format!("{:.16}", blake3::hash(lines.join("\n").as_bytes()).to_hex())
     }
 
     /// A warning for each filter that has matched nothing so far.
@@ -74,7 +99,8 @@ impl Filters {
     }
 
     pub(crate) fn may_exclude_beneath(&self, system: &System, dir: &Path) -> bool {
-        let homes = home("");
+        let (homes, live) = (home(""), self.live_path(system, dir));
+        let dir = live.as_deref().unwrap_or(dir);
         !self.set.is_empty()
             || (system.is_keelfs() && (dir == homes || dir.parent() == Some(&homes)))
     }
@@ -82,6 +108,11 @@ impl Filters {
     /// Whether `path` is left out: a filter matches the whole path or the whole address, or it is a
     /// hidden directory of jobs or of a copy.
     pub(crate) fn exclude(&self, system: &System, path: &Path) -> bool {
+        let as_live = self.live_path(system, path).is_some_and(|it| self.match_path(system, &it));
+        self.match_path(system, path) || as_live
+    }
+
+    fn match_path(&self, system: &System, path: &Path) -> bool {
         let matches = |text: &OsStr| {
             let found = self.set.matches(&text.to_string_lossy());
             found.iter().for_each(|index| _ = self.unmatched.borrow_mut().remove(&index));

@@ -46,6 +46,17 @@ impl Preserve {
         })
     }
 
+    /// The letters that keep these attributes.
+    pub(crate) fn letters(self) -> String {
+        let Preserve { replication, block_size, owner, group, mode, times, acl, xattrs, .. } = self;
+        let kept = [replication, block_size, owner, group, mode, times, acl, xattrs];
+        "rbugptax"
+            .chars()
+            .zip(kept)
+            .filter_map(|(letter, is_kept)| is_kept.then_some(letter))
+            .collect()
+    }
+
     /// The warning for an ACL that is not even sent to the target, because it could not be read or
     /// was not asked for.
     pub(crate) fn acl_warning(self, source: &Entry) -> Option<Warning> {

@@ -7,7 +7,7 @@
 //! failed. Before that round, the extraneous entries are deleted if a quota was met, and each
 //! obstacle is set aside. An obstacle comes back if its replacement fails.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use keelfs_client::{Client, Error, ErrorKind, Result};
@@ -125,6 +125,16 @@ impl Pruner<'_, '_> {
             Some(client) => unless_gone(client.move_to_trash(path).await),
             None => self.stores.target().remove(path, candidate.entry()).await.map(|()| None),
         }
+    }
+
+    /// Deletes the entry at `place`, which had the path `name` until it was in a rename's way.
+    pub(crate) async fn delete_displaced(&self, place: &Path, name: &Path) -> Result<()> {
+        let trash = match self.trash() {
+            Some(client) => Some(client.move_to_trash_as(place, name).await?),
+            None => self.stores.target().remove_all(place).await.map(|()| None)?,
+        };
+        self.report.deleted(name, trash.as_deref());
+        Ok(())
     }
 
     pub(crate) async fn set_aside(&self, obstacles: &DiskList<Item>) -> Result<Vec<SetAside>> {

@@ -1,6 +1,6 @@
 //! What has become of each file, and the totals.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -50,6 +50,7 @@ pub struct Totals {
     pub failed: Amount,
     pub directories: u64,
     pub deleted: u64,
+    pub renamed: u64,
     /// Failures of directories and of deletions.
     pub other_failures: u64,
     /// How many of the copied or skipped files were open for writing.
@@ -83,6 +84,8 @@ pub(crate) struct Report<'a> {
     totals: Cell<Totals>,
     /// The targets that have failed since [`Report::watch_failures`].
     failed: RefCell<Option<Vec<PathBuf>>>,
+    /// The first directory that a dry run would have made.
+    lacking_directory: OnceCell<PathBuf>,
 }
 
 impl<'a> Report<'a> {
@@ -91,7 +94,14 @@ impl<'a> Report<'a> {
         access: &'a Access,
         tell: &'a mut dyn FnMut(&Event),
     ) -> Report<'a> {
-        Report { stores, access, tell: tell.into(), totals: Cell::default(), failed: None.into() }
+        Report {
+            stores,
+            access,
+            tell: tell.into(),
+            totals: Cell::default(),
+            failed: None.into(),
+            lacking_directory: OnceCell::new(),
+        }
     }
 
     pub(crate) fn totals(&self) -> Totals {
@@ -112,6 +122,14 @@ impl<'a> Report<'a> {
 
     pub(crate) fn found_directory(&self) {
         self.count(|totals| totals.directories += 1);
+    }
+
+    pub(crate) fn would_make_directory(&self, path: &Path) {
+        self.lacking_directory.get_or_init(|| path.into());
+    }
+
+    pub(crate) fn lacking_directory(&self) -> Option<&PathBuf> {
+        self.lacking_directory.get()
     }
 
     pub(crate) fn outcome(&self, outcome: Outcome) {
@@ -156,6 +174,17 @@ impl<'a> Report<'a> {
             action: Action::Deleted,
             target: self.target(path),
             trash: trash.map(|path| self.target(path)),
+            ..Event::default()
+        });
+    }
+
+    /// Reports a rename within the target.
+    pub(crate) fn renamed(&self, old: &Path, new: &Path) {
+        self.count(|totals| totals.renamed += 1);
+        self.tell.borrow_mut()(&Event {
+            action: Action::Renamed,
+            source: Some(self.target(old)),
+            target: self.target(new),
             ..Event::default()
         });
     }

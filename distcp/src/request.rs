@@ -17,7 +17,7 @@ use crate::wire::{Existing, Preserve, Settings};
 const TASKS_AT_ONCE: u32 = 20;
 
 /// The operands and options of `keelfs distcp`.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Request {
     pub sources: Vec<OsString>,
     pub source_list: Option<OsString>,
@@ -25,6 +25,11 @@ pub struct Request {
     pub update: bool,
     pub overwrite: bool,
     pub delete: bool,
+    /// The two snapshots of the source whose differences are to be copied.
+    pub diff: Option<[String; 2]>,
+    /// Whether HDFS's diff is taken for complete, so that its snapshots are not listed.
+    pub trust_diff: bool,
+    pub append: bool,
     /// Whether to delete even if the sources are empty, or are only files.
     pub force_delete: bool,
     pub skip_trash: bool,
@@ -51,11 +56,16 @@ pub struct Request {
 
 impl Request {
     pub(crate) fn existing(&self) -> Existing {
-        match (self.update, self.overwrite) {
+        match (self.update || self.diff.is_some(), self.overwrite) {
             (true, _) => Existing::Update,
             (_, true) => Existing::Overwrite,
             _ => Existing::Keep,
         }
+    }
+
+    /// Whether the target is to lose what the sources do not have.
+    pub(crate) fn mirrors(&self) -> bool {
+        self.delete || self.diff.is_some()
     }
 
     /// Whether `-p` leaves the target directory itself alone, as Hadoop's does.
@@ -71,12 +81,25 @@ impl Request {
     /// paths. Properties for other systems go into `access`.
     pub(crate) fn check(&self, access: &mut Access) -> Result<(Properties, Settings)> {
         let replaces = self.update || self.overwrite;
+        let (has_diff, mut names) = (self.diff.is_some(), self.diff.iter().flatten());
+        let is_no_name = |name: &String| ["", ".", ".."].contains(&&**name) || name.contains('/');
         let rules = [
+            (has_diff && self.delete, "-diff excludes -delete, and itself deletes what is gone"),
+            (has_diff && (self.overwrite || self.atomic), "-diff excludes -overwrite and -atomic"),
+            (has_diff && self.quotas, "-diff excludes --quotas, since snapshots hold no quotas"),
+            (
+                has_diff && (self.sources.len() != 1 || self.source_list.is_some()),
+                "-diff takes two snapshots, one source and a target",
+            ),
+            (names.any(is_no_name), "-diff takes the names of two snapshots"),
+            (self.trust_diff && !has_diff, "--trust-diff needs -diff"),
+            (self.append && self.existing() != Existing::Update, "-append needs -update"),
+            (self.append && self.skip_digests, "-append excludes -skipcrccheck"),
             (self.update && self.overwrite, "-update and -overwrite exclude each other"),
             (self.delete && !replaces, "-delete needs -update or -overwrite"),
             (
-                (self.force_delete || self.skip_trash) && !self.delete,
-                "--force-delete and -skipTrash need -delete",
+                (self.force_delete || self.skip_trash) && !self.mirrors(),
+                "--force-delete and -skipTrash need -delete or -diff",
             ),
             (self.atomic && replaces, "-atomic excludes -update and -overwrite"),
             (self.tmp.is_some() && !self.atomic, "-tmp needs -atomic"),
@@ -104,6 +127,7 @@ impl Request {
             existing: self.existing().into(),
             skip_digests: self.skip_digests,
             dry_run: self.dry_run,
+            append: self.append,
             keep_going: self.keep_going,
             preserve: self.preserve.as_deref().map(Preserve::parse).transpose()?,
             bandwidth: self.bandwidth.map(|rate| (rate * f64::from(1 << 20)) as u64),

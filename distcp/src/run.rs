@@ -16,10 +16,13 @@ use prost::Message;
 use crate::delete_policy::EmptyDirectory;
 use crate::disk_list::{DiskList, messages};
 use crate::finish::Finish;
+use crate::mirror_record::Record;
 use crate::modes::DEFAULT_DIR_MODE;
+use crate::moves::Moves;
 use crate::prune::Pruner;
 use crate::report::Report;
 use crate::request::Request;
+use crate::scope::Scope;
 use crate::source_listing::SourceListing;
 use crate::split_plan;
 use crate::store::Stores;
@@ -46,17 +49,19 @@ pub(crate) struct CopyRun<'a, 'r> {
     pub(crate) report: &'a Report<'r>,
     /// `-delete` is given, and applies to these sources.
     pub(crate) deletes: bool,
+    /// For `-diff`: the only paths to look at, and the renames to make first.
+    pub(crate) scope: Option<&'a Scope>,
+    pub(crate) moves: Option<&'a Moves<'a>>,
 }
 
-impl CopyRun<'_, '_> {
+impl<'a, 'r> CopyRun<'a, 'r> {
     /// Runs every step. `job` gets the status of the last job that was started.
     pub(crate) fn all(&self, job: &mut Option<JobStatus>) -> Result<()> {
         let CopyRun {
             request, settings, stores, source_listing, work_dirs, report, deletes, ..
         } = *self;
-        let (client, pruner) =
-            (self.driver.client()?, &Pruner { request, settings, stores, report });
-        let is_guarded = deletes && !request.force_delete;
+        let (client, pruner) = (self.driver.client()?, &self.pruner());
+        let is_guarded = request.delete && deletes && !request.force_delete;
         let empty_source = is_guarded
             .then(|| client.block_on(async |_| pruner.empty_source(source_listing).await))
             .flatten();
@@ -69,7 +74,7 @@ impl CopyRun<'_, '_> {
         let top_has_mode =
             source_listing.present.as_ref().is_some_and(|top| top.rights().is_some());
         let spares_top = request.spares_top() && top_has_mode;
-        let walk = Walk {
+        let mut walk = Walk {
             stores,
             settings,
             filters: &source_listing.filters,
@@ -84,7 +89,14 @@ impl CopyRun<'_, '_> {
             // A run without `-p` must not add an open directory to a backup that `-p` has made.
             adds_markers: settings.preserve.is_some() || top_has_mode,
             is_new: source_listing.present.is_none() && !settings.is_staged(),
+            scope: self.scope,
         };
+        if let Some(moves) = self.moves
+            && self.wait(moves.run(&walk))?
+        {
+            // In a dry run nothing has moved, so the walk must not look at the target.
+            (walk.scope, walk.is_new) = (Some(&moves.scope), request.dry_run);
+        }
         let mut found = client
             .block_on(async |_| walk.run(&source_listing.sources, work_dirs.placement).await)?;
         self.warn_of_idle_options();
@@ -96,6 +108,10 @@ impl CopyRun<'_, '_> {
                 client.block_on(async |here| work_dirs.clear(stores, here).await)?;
             }
             return Err(refusal);
+        }
+        let is_in_directory = source_listing.present.as_ref().is_some_and(|top| top.is_dir());
+        if is_in_directory && request.diff.is_none() && !request.dry_run {
+            self.wait(Record::withdraw(stores, &source_listing.target))?;
         }
         // Ctrl-C ends the process only once the obstacles are back and the hidden files gone.
         let guard = interruption::enter()?;
@@ -118,8 +134,36 @@ impl CopyRun<'_, '_> {
             pruner,
             report,
             spares_top,
+            deletes,
+            moves: self.moves,
         };
-        client.block_on(async |here| finish.run(here).await)
+        client.block_on(async |here| finish.run(here).await)?;
+        self.check_strictness()
+    }
+
+    pub(crate) fn pruner(&self) -> Pruner<'a, 'r> {
+        let CopyRun { request, settings, stores, report, .. } = *self;
+        Pruner { request, settings, stores, report }
+    }
+
+    /// Runs `work` on the client's runtime.
+    pub(crate) fn wait<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.driver.client()?.block_on(async |_| work.await)
+    }
+
+    /// Fails if a copy that has reached its end is still less than was asked for.
+    fn check_strictness(&self) -> Result<()> {
+        let (totals, kept) = (self.report.totals(), self.settings.preserve);
+        if totals.lacking > 0 && kept.is_some_and(|kept| kept.is_explicit) {
+            fail!(
+                Other,
+                "some copies lack an ACL or an extended attribute that the letters of -p ask for"
+            );
+        }
+        if self.request.strict && totals.open + totals.warned > 0 {
+            fail!(Other, "--strict: a source is open for writing, or there is a warning");
+        }
+        Ok(())
     }
 
     async fn create_work_dirs(&self, here: &Client) -> Result<()> {
@@ -135,7 +179,8 @@ impl CopyRun<'_, '_> {
 
     fn warn_of_idle_options(&self) {
         let CopyRun { request, source_listing, report, .. } = *self;
-        if let Some(file) = &request.filters {
+        // Under `-diff`, a filter sees only the paths that have changed.
+        if let Some(file) = request.filters.as_ref().filter(|_| request.diff.is_none()) {
             let warnings = source_listing.filters.unmatched().into_iter().map(Warning::new);
             report.warn(None, file.into(), warnings.collect());
         }

@@ -27,6 +27,7 @@ const SOURCES_MAX: usize = 1_000_000;
 const LINKS_MAX: u32 = 40;
 
 /// The operands of a copy, resolved.
+#[derive(Clone)]
 pub(crate) struct SourceListing {
     pub(crate) sources: Vec<Source>,
     /// The addresses of the sources or of their list, as they were given. They identify the copy
@@ -46,7 +47,7 @@ pub(crate) async fn take(
     stores: &mut Stores,
     access: &mut Access,
 ) -> Result<SourceListing> {
-    let filters = request.filters.as_deref().map(read_filters).transpose()?.unwrap_or_default();
+    let mut filters = request.filters.as_deref().map(read_filters).transpose()?.unwrap_or_default();
     let mut locate = async |typed: &OsStr, stores: &mut Stores| {
         let (system, path) = System::locate(typed, &home(here.user()))?;
         if !stores.0.iter().any(|(open, _)| *open == system) {
@@ -92,6 +93,10 @@ pub(crate) async fn take(
             }));
         check_count(sources.len())?;
     }
+    for Source { origin, .. } in sources.iter().filter(|it| stores.live_path(&it.origin).is_some())
+    {
+        filters.note_snapshot(stores.system(origin.system), origin.path());
+    }
     if sources
         .iter()
         .all(|one| filters.exclude(stores.system(one.origin.system), one.origin.path()))
@@ -112,6 +117,17 @@ pub(crate) async fn take(
 }
 
 impl SourceListing {
+    /// Makes a snapshot the only source of a mirror. The copy goes by the snapshot's directory, so
+    /// that it ends an earlier run for another snapshot, which would go on writing older files.
+    pub(crate) fn mirror_snapshot(&mut self, snapshot: &Source, stores: &Stores) {
+        let (system, path) = (stores.system(snapshot.origin.system), snapshot.origin.path());
+        self.filters.note_snapshot(system, path);
+        if let Some(dir) = stores.live_path(&snapshot.origin) {
+            self.asked = [system.address(&dir)].into();
+        }
+        self.sources = vec![snapshot.clone()];
+    }
+
     /// The source directories that the filters do not leave out.
     pub(crate) fn directories<'a>(
         &'a self,

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use keelfs_client::{BlockLocation, Client, CreateOptions, Result};
-use keelfs_job_protocol::ids::path_bytes;
+use keelfs_job_protocol::ids::{as_path, path_bytes};
 use keelfs_job_protocol::tuning::MAPS_MAX;
 use keelfs_job_protocol::wire::{NodeLocation, PlannedFile, Split, SplitPiece};
 use keelfs_proto::fail;
@@ -53,16 +53,22 @@ pub(crate) async fn plan(
         } else {
             None
         };
-        Ok((item, blocks.unwrap_or_default()))
+        // One task adds the end of a file. If this lookup fails, the file is merely copied in full.
+        let may_grow = settings.append && !item.is_new && item.entry().length > 0;
+        let present =
+            if may_grow { stores.target().stat(as_path(&item.to), false).await.ok() } else { None };
+        let is_whole = present.flatten().is_some_and(|it| settings.may_append(&item, &it));
+        Ok((item, blocks.unwrap_or_default(), is_whole))
     };
     let mut located =
         stream::iter(found.items.all()?).map_ok(locate).try_buffered(CALLS_AT_ONCE).boxed_local();
     let mut file = here.create(path, &CreateOptions::new().mode(0o600)).await?;
     let mut planner = SplitPlanner::new(found.weight.get(), request.tasks_at_once(), path);
     let mut joins = 0u32;
-    while let Some((item, blocks)) = located.try_next().await? {
+    while let Some((item, blocks, is_whole)) = located.try_next().await? {
         // Only KeelFS can join parts without copying them again.
         let block = default_block
+            .filter(|_| !is_whole)
             .map(|usual| settings.initial_attributes(item.entry()).block_size.unwrap_or(usual));
         let part_bytes = block.map_or(0, |block| part_bytes(&item, block, request.blocks_per_part));
         joins = joins.saturating_add(u32::from(part_bytes > 0));

@@ -8,6 +8,7 @@ use keelfs_proto::xattr::is_user_name;
 
 use crate::compare_objects::RECEIPT;
 use crate::local_file::Xattrs;
+use crate::mirror_record::RECORD_XATTR;
 use crate::preserve::cannot_hold;
 use crate::store::Stores;
 use crate::store::s3::metadata;
@@ -49,15 +50,15 @@ impl Stores {
         }
     }
 
-    /// The extended attributes of a source, or `None` if it cannot have any. A receipt describes
-    /// one copy, and is left out.
+    /// The extended attributes of a source, or `None` if it cannot have any. Those that describe
+    /// one copy are left out.
     pub(crate) async fn xattrs_of(&self, from: &Origin) -> Result<Option<Xattrs>> {
         let all = match &from.entry().object {
             _ if from.entry().kind() == Kind::Symlink => None,
             Some(object) => metadata::xattrs(&object.metadata),
             None => self.store(from.system).xattrs(from.path()).await?,
         };
-        Ok(all.map(|all| all.into_iter().filter(|(name, _)| name != RECEIPT).collect()))
+        Ok(all.map(|all| all.into_iter().filter(|(name, _)| !describes_copy(name)).collect()))
     }
 
     /// Sets the attributes that the copy lacks. If `is_mirror` is set, the copy also loses those in
@@ -78,7 +79,7 @@ impl Stores {
             if may_differ { target.xattrs(copy).await? } else { None }.unwrap_or_default();
         let is_users = |name: &OsStr| is_user_name(name.as_encoded_bytes());
         for (name, _) in present.iter().filter(|(name, _)| is_mirror && is_users(name)) {
-            if name != RECEIPT && wanted.iter().all(|(kept, _)| kept != name) {
+            if !describes_copy(name) && wanted.iter().all(|(kept, _)| kept != name) {
                 target.set_xattr(copy, name, None).await?;
             }
         }
@@ -96,4 +97,8 @@ impl Stores {
         }
         Ok(warnings)
     }
+}
+
+fn describes_copy(name: &OsStr) -> bool {
+    name == RECEIPT || name == RECORD_XATTR
 }

@@ -16,7 +16,7 @@ pub(crate) use spelling::respell;
 
 #[derive(clap::Args)]
 #[command(
-    override_usage = "keelfs distcp [OPTIONS] SRC... DST\n       keelfs distcp [OPTIONS] -f LIST DST",
+    override_usage = "keelfs distcp [OPTIONS] SRC... DST\n       keelfs distcp [OPTIONS] -f LIST DST\n       keelfs distcp [OPTIONS] -diff FROM TO SRC DST",
     after_help = "\
 An address is a path in this cluster, or starts with keelfs://NAME/, hdfs://HOST:PORT/, s3://BUCKET/ or file:///.
 A file:// path must show the same files on this machine and on every DataNode, unless --local is given.
@@ -35,6 +35,15 @@ pub(crate) struct Args {
     /// With -update or -overwrite, delete what the target has and no source does
     #[arg(long)]
     delete: bool,
+    /// Bring a mirror of the source's snapshot FROM up to its snapshot TO, by copying only the changes
+    #[arg(long, num_args = 2, value_names = ["FROM", "TO"], action = clap::ArgAction::Set)]
+    diff: Option<Vec<String>>,
+    /// With -diff from HDFS, do not list the snapshots for the changes that HDFS's diff misses
+    #[arg(long)]
+    trust_diff: bool,
+    /// With -update, copy only the end of a file whose copy has all the bytes before that
+    #[arg(long)]
+    append: bool,
     /// Let -delete go ahead also if a source is empty, or if the sources are only files
     #[arg(long)]
     force_delete: bool,
@@ -125,6 +134,9 @@ pub(crate) fn run(mut args: Args, config: Config) -> Result<ExitCode> {
         update: args.update,
         overwrite: args.overwrite,
         delete: args.delete,
+        diff: args.diff.map(|names| names.try_into().expect("the parser takes two")),
+        trust_diff: args.trust_diff,
+        append: args.append,
         force_delete: args.force_delete,
         skip_trash: args.skiptrash,
         strict: args.strict,

@@ -98,11 +98,12 @@ impl ReportPrinter {
             Action::Copied if self.dry_run => "would copy",
             Action::Skipped if self.dry_run => "would skip",
             Action::Deleted if self.dry_run => "would delete",
+            Action::Renamed if self.dry_run => "would rename",
             action => name(action),
         }
     }
 
-    fn totals(&mut self, Summary { totals, .. }: &Summary) -> io::Result<()> {
+    fn totals(&mut self, Summary { totals, snapshot, .. }: &Summary) -> io::Result<()> {
         let amount =
             |amount: Amount| format!("{}, {}", count(amount.files, "file"), size(amount.bytes));
         let mut rows = vec![
@@ -118,6 +119,7 @@ impl ReportPrinter {
                 .map(|(name, some)| (name, amount(some))),
         );
         let others = [
+            (self.verb(Action::Renamed), totals.renamed),
             (self.verb(Action::Deleted), totals.deleted),
             ("other failures", totals.other_failures),
             ("still open", totals.open),
@@ -128,6 +130,11 @@ impl ReportPrinter {
                 .into_iter()
                 .filter(|(_, some)| *some > 0)
                 .map(|(name, some)| (name, count(some, "path"))),
+        );
+        rows.extend(
+            snapshot
+                .iter()
+                .map(|name| ("took snapshot", format!("{} of the target", printable(name)))),
         );
         rows.iter().try_for_each(|(name, figure)| writeln!(self.out, "{name:15} {figure}"))
     }
@@ -148,7 +155,7 @@ impl ReportPrinter {
         write!(self.out, "{lead}\n{entry}")
     }
 
-    fn close_json(&mut self, Summary { totals, job, error }: &Summary) -> io::Result<()> {
+    fn close_json(&mut self, Summary { totals, job, snapshot, error }: &Summary) -> io::Result<()> {
         let amount = |amount: Amount| json!({ "files": amount.files, "bytes": amount.bytes });
         let totals = json!({
             "found": amount(totals.found),
@@ -157,6 +164,7 @@ impl ReportPrinter {
             "failed": amount(totals.failed),
             "unconfirmed": amount(totals.unconfirmed()),
             "directories": totals.directories,
+            "renamed": totals.renamed,
             "deleted": totals.deleted,
             "other_failures": totals.other_failures,
             "open": totals.open,
@@ -165,9 +173,10 @@ impl ReportPrinter {
         let (lead, dry_run) =
             (if self.has_entries { "" } else { r#"{"entries": ["# }, self.dry_run);
         let (job, error) = (json!(job.as_ref().map(crate::job::json::status)), json!(error));
+        let snapshot = json!(snapshot);
         writeln!(
             self.out,
-            "{lead}\n],\n\"totals\": {totals},\n\"dry_run\": {dry_run},\n\"error\": {error},\n\"job\": {job}}}"
+            "{lead}\n],\n\"totals\": {totals},\n\"dry_run\": {dry_run},\n\"snapshot\": {snapshot},\n\"error\": {error},\n\"job\": {job}}}"
         )
     }
 }
@@ -178,6 +187,7 @@ fn name(action: Action) -> &'static str {
         Action::Skipped => "skipped",
         Action::Failed => "failed",
         Action::Deleted => "deleted",
+        Action::Renamed => "renamed",
         Action::Warned => "warned",
     }
 }

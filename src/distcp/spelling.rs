@@ -6,11 +6,9 @@ use anyhow::{Result, bail};
 use clap::Args as _;
 
 /// Hadoop's options that change what a copy does, and have no equal here.
-const REFUSED: [&str; 13] = [
-    "append",
+const REFUSED: [&str; 11] = [
     "async",
     "conf",
-    "diff",
     "direct",
     "files",
     "fs",
@@ -67,6 +65,6 @@ mod tests {
             "k --config c distcp --update --preserve=ugp --preserve= --updateroot -m 3 -Da=B --numliststatusthreads 4 -- -delete"
         );
         assert_eq!(respelt("k fs mkdir -p distcp").unwrap(), "k fs mkdir -p distcp");
-        assert!(respelt("k distcp -diff a b").unwrap_err().to_string().contains("-diff"));
+        assert!(respelt("k distcp -rdiff a b").unwrap_err().to_string().contains("-rdiff"));
     }
 }

@@ -18,6 +18,7 @@ mod resource_limits;
 mod rust;
 mod sandbox;
 mod sharing;
+mod snapshots;
 mod streaming;
 mod tables;
 
@@ -115,6 +116,10 @@ impl Jobs {
     fn put(&self, path: &str, contents: impl AsRef<[u8]>) {
         let options = CreateOptions::new().parents(true).overwrite(true);
         self.client.write(path, contents.as_ref().to_vec(), &options).unwrap();
+    }
+
+    fn snapshot(&self, dir: &str, name: &str) {
+        self.client.create_snapshot(dir, Some(name)).unwrap();
     }
 
     fn names(&self, dir: &str) -> Vec<String> {

@@ -1,15 +1,18 @@
 """`keelfs distcp` against real servers. `run`, beside this file, sets up its environment."""
 
 import contextlib
+import itertools
 import json
 import os
 import random
 import subprocess
 import tempfile
+import time
 import unittest
 from pathlib import Path
 
-from servers import S3, Hdfs
+from changes import History, Shell, Web
+from servers import HOST, S3, Hdfs, free_ports
 
 MIB = 1 << 20
 LENGTHS = [0, 1, MIB - 1, MIB, 3 * MIB // 2 - 1, 3 * MIB // 2, 3 * MIB // 2 + 1, 20 * MIB + 7]
@@ -53,6 +56,20 @@ def fetch(path):
     return read_tree(local)
 
 
+def describe(top):
+    """The names, bytes, modes and times beneath a directory of KeelFS."""
+    local = Path(tempfile.mkdtemp(dir=HOME)) / "copy"
+    keelfs("fs", "get", "-p", top, local)
+    return {
+        str(path.relative_to(local)): (
+            path.read_bytes() if path.is_file() else None,
+            oct(path.stat().st_mode),
+            path.stat().st_mtime_ns // 1_000_000,
+        )
+        for path in local.rglob("*")
+    }
+
+
 def setUpModule():
     unittest.addModuleCleanup(STACK.close)
     STACK.callback(keelfs, "local", "stop", "--dir", HOME / "cluster")
@@ -77,7 +94,11 @@ def setUpModule():
 class WithHdfs(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
-        cls.hdfs = Hdfs(cls.enterClassContext(contextlib.ExitStack()), HOME / "hdfs")
+        web = f"{HOST}:{free_ports(1)[0]}"
+        # Closing or truncating a file waits for a heartbeat.
+        settings = {"dfs.namenode.http-address": web, "dfs.heartbeat.interval": "100ms"}
+        cls.hdfs = Hdfs(cls.enterClassContext(contextlib.ExitStack()), HOME / "hdfs", settings)
+        cls.web = Web(web)
         cls.uri = f"hdfs://{cls.hdfs.authority}"
 
     def test_a_tree_moves_in_with_its_attributes(self):
@@ -127,6 +148,62 @@ class WithHdfs(unittest.TestCase):
         )
         self.assertEqual(distcp(f"-update /tree/sizes {self.uri}/out/sizes"), (0, 8, 0))
         self.assertEqual(distcp(f"-overwrite -delete /tree/odd {self.uri}/out/sizes"), (2, 0, 8))
+
+    def test_mirrors_follow_a_random_history_from_hdfs_and_back_to_it(self):
+        history = History(self.web, "/history", int(os.environ.get("KEELFS_SEED", "1")))
+        history.advance(25, "0")
+        self.web.call("PUT", "/guarded", "MKDIRS")
+        self.web.call("PUT", "/guarded", "ALLOWSNAPSHOT")
+        # Each is the source of the next. Only the last can have no snapshots.
+        chain = [f"{self.uri}/history", "/mirror", f"{self.uri}/guarded", f"{self.uri}/plain"]
+        for source, target in itertools.pairwise(chain):
+            distcp(f"-update -delete -ppt {source}/.snapshot/0 {target}")
+        for name in [1, 2]:
+            history.advance(30, name)
+            for source, target in itertools.pairwise(chain):
+                distcp(f"-update -append -ppt -diff {name - 1} {name} {source} {target}")
+            distcp(f"-ppt {chain[0]}/.snapshot/{name} /whole-{name}")
+            distcp(f"-ppt {chain[-1]} /last-{name}")
+            for copy in [f"/mirror/.snapshot/{name}", f"/last-{name}"]:
+                self.assertEqual(describe(copy), describe(f"/whole-{name}"), copy)
+
+        self.web.call("PUT", "/guarded/foreign", "MKDIRS")
+        keelfs("snapshot", "create", "/mirror", 3)
+        said = keelfs("distcp", "-diff", 2, 3, *chain[1:3], check=False)
+        self.assertIn('"/guarded/foreign" has been created', said)
+
+    def test_what_the_diff_of_hdfs_misses_is_copied_too(self):
+        self.web.call("PUT", "/logs/refilled", "CREATE", b"old")
+        self.web.call("PUT", "/logs", "ALLOWSNAPSHOT")
+        command = [*self.hdfs.java("fs.FsShell"), "-put", "-d", "-", "/logs/open"]
+        with subprocess.Popen(command, stdin=subprocess.PIPE) as writer:
+            while not self.web.call("GET", "/logs/open", "GETFILESTATUS"):
+                self.assertIsNone(writer.poll())
+                time.sleep(0.1)
+            self.web.call("PUT", "/logs", "CREATESNAPSHOT", snapshotname=1)
+            for target in ["/listed", "/trusted", f"{self.uri}/unguarded"]:
+                distcp(f"-update -delete {self.uri}/logs/.snapshot/1 {target}")
+            writer.communicate(b"late")
+        self.web.call("POST", "/logs/refilled", "TRUNCATE", newlength=0)
+        self.web.call("POST", "/logs/refilled", "APPEND", b"new")
+        self.web.call("PUT", "/logs", "CREATESNAPSHOT", snapshotname=2)
+        distcp(f"-diff 1 2 {self.uri}/logs /listed")
+        distcp(f"-diff 1 2 {self.uri}/logs {self.uri}/unguarded")
+        self.assertEqual(self.web.call("GET", "/unguarded/open", "OPEN"), b"late")
+        distcp(f"--trust-diff -diff 1 2 {self.uri}/logs /trusted")
+        self.assertEqual(fetch("/listed"), {"open": b"late", "refilled": b"new"})
+        self.assertEqual(fetch("/trusted"), {"open": b"", "refilled": b"old"})
+
+    def test_only_the_end_of_a_file_is_copied_in_either_direction(self):
+        data = FILES[f"sizes/{LENGTHS[-1]}"][: 4 * MIB]
+        self.web.call("PUT", "/grown", "CREATE", data)
+        for copy in ["/short", f"{self.uri}/short"]:
+            (HOME / "short").write_bytes(data[:-1000])
+            distcp(f"--local file://{HOME}/short {copy}")
+        for hop in [f"{self.uri}/grown /short", f"/short {self.uri}/short"]:
+            report = json.loads(keelfs("distcp", "--json", "-update", "-append", *hop.split()))
+            self.assertEqual(report["job"]["counters"]["DistCp"]["bytes written"], 1000)
+        self.assertTrue(self.web.call("GET", "/short", "OPEN") == data)
 
 
 class WithS3(unittest.TestCase):
@@ -185,6 +262,16 @@ class WithS3(unittest.TestCase):
         keelfs("fs", "touchz", "/guarded/deep")
         line = "-update -delete -p -updateRoot /guarded s3://bucket/guarded"
         self.assertEqual([distcp(line, self.env) for _ in range(2)], [(3, 1, 3), (0, 4, 0)])
+
+    def test_a_backup_of_snapshots_follows_a_random_history(self):
+        history = History(Shell(keelfs, HOME), "/changing", int(os.environ.get("KEELFS_SEED", "1")))
+        history.advance(25, "0")
+        distcp("-update -delete -p /changing/.snapshot/0 s3://bucket/changing", self.env)
+        for name in [1, 2]:
+            history.advance(25, name)
+            distcp(f"-p -diff {name - 1} {name} /changing s3://bucket/changing", self.env)
+            distcp(f"-p s3://bucket/changing /changed-{name}", self.env)
+            self.assertEqual(describe(f"/changed-{name}"), describe(f"/changing/.snapshot/{name}"))
 
     def rclone(self, *args):
         remote = {

@@ -29,6 +29,7 @@ use super::contents::{Contents, CopyFault, PutError};
 use super::new_file::{DirOutcome, KeptAttributes, NewFile, Warnings};
 use crate::block_sums::BlockSum;
 use crate::local_file::Xattrs;
+use crate::snapshots::Change;
 use crate::wire::{Entry, FileAttributes};
 
 /// An object's user metadata. The names are in lower case, and without `x-amz-meta-`.
@@ -87,6 +88,11 @@ pub(crate) trait Store {
         upload.finish().await
     }
 
+    /// Opens the file `present` for writing at its end. KeelFS shares its bytes instead.
+    async fn append(&self, _path: &Path, _present: &Entry) -> Result<Box<dyn Upload>> {
+        fail!(Unsupported, "the target's system cannot append")
+    }
+
     /// Makes a directory and its parents, unless it exists. The umask or a default ACL limits
     /// `mode`.
     async fn make_dir(&self, path: &Path, mode: u32) -> Result<()>;
@@ -122,6 +128,33 @@ pub(crate) trait Store {
     /// A directory's own limits on names and on space.
     async fn quota(&self, _dir: &Path) -> Result<[Option<u64>; 2]> {
         Ok([None; 2])
+    }
+
+    /// Whether the system has snapshots, though a given directory may be unable to.
+    fn has_snapshots(&self) -> bool {
+        false
+    }
+
+    /// The top directory of a snapshot of `dir`, or `None` if it has none of that name.
+    async fn snapshot(&self, _dir: &Path, _name: &str) -> Result<Option<Entry>> {
+        Ok(None)
+    }
+
+    /// Takes a snapshot. Fails as `Unsupported` if the directory can have none.
+    async fn create_snapshot(&self, _dir: &Path, _name: &str) -> Result<()> {
+        fail!(Unsupported, "the system has no snapshots")
+    }
+
+    /// What has changed from one snapshot of `dir` to another, or to the directory as it is now.
+    /// Unless `is_thorough` is set, this may leave out what the system's own diff does not show.
+    async fn changes(
+        &self,
+        _dir: &Path,
+        _from: &str,
+        _to: Option<&str>,
+        _is_thorough: bool,
+    ) -> Result<Vec<Change>> {
+        fail!(Unsupported, "the system has no snapshots")
     }
 
     /// Whether a checksum covers the bytes on their way to the reader.

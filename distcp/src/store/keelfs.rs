@@ -10,9 +10,9 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use keelfs_client::{
     AclEdit, Attributes, Client, CreateOptions, ErrorKind, FileKind, FileReader, FileWriter,
-    Result, Status,
+    Modification, Result, SnapshotChange, Status,
 };
-use keelfs_client_core::Timestamp;
+use keelfs_client_core::{InodeId, Target, Timestamp};
 use keelfs_job_protocol::error::unless_gone;
 use keelfs_job_protocol::ids::path_bytes;
 use keelfs_proto::fail;
@@ -25,7 +25,8 @@ use super::new_file::{DirOutcome, KeptAttributes, NewFile, Warnings};
 use crate::entry::parent_dir;
 use crate::local_file::Xattrs;
 use crate::rights::{OWNER_BITS, OWNER_WRITES, Rights, SET_GROUP_ID};
-use crate::wire::{Entry, FileAttributes, Kind, Warning};
+use crate::snapshots::{Change, ChangeKind, snapshot_path};
+use crate::wire::{Entry, Expected, FileAttributes, Kind, Warning};
 
 pub(crate) struct KeelFsStore {
     client: Client,
@@ -303,6 +304,37 @@ impl Store for KeelFsStore {
         self.client.quota(dir).await.map(|quota| [quota.names_max, quota.space_max])
     }
 
+    fn has_snapshots(&self) -> bool {
+        true
+    }
+
+    async fn snapshot(&self, dir: &Path, name: &str) -> Result<Option<Entry>> {
+        let found = self.stat(&snapshot_path(dir, name), false).await?;
+        // The directory may have an ordinary entry named `.snapshot`.
+        Ok(found.filter(|top| InodeId(top.inode).is_in_snapshot()))
+    }
+
+    async fn create_snapshot(&self, dir: &Path, name: &str) -> Result<()> {
+        self.client.create_snapshot(dir, Some(name)).await.map(drop)
+    }
+
+    async fn changes(
+        &self,
+        dir: &Path,
+        from: &str,
+        to: Option<&str>,
+        _: bool,
+    ) -> Result<Vec<Change>> {
+        // The times of a mirror's directories move whenever a copy makes a hidden file in them.
+        let (names, with_directory_times) = ([Some(from), to], to.is_some());
+        let namenode = self.client.core().namenode();
+        let all =
+            namenode.diff_snapshots(Target::followed(dir)?, names, with_directory_times).await;
+        let all =
+            all.map_err(|error| error.context(format_args!("compare snapshots of {dir:?}")))?;
+        Ok(all.into_iter().map(Change::from).collect())
+    }
+
     fn checks_reads(&self) -> bool {
         true
     }
@@ -419,8 +451,24 @@ fn unless_absent(found: Result<Status>) -> Result<Option<Status>> {
     }
 }
 
+/// A file has the same version in every snapshot that has the same bytes of it.
 fn version(status: &Status) -> String {
-    format!("{}.{}", status.inode, status.overwrites)
+    format!("{}.{}", InodeId(status.inode).live().0, status.overwrites)
+}
+
+impl From<SnapshotChange> for Change {
+    fn from(SnapshotChange { kind, path, to, .. }: SnapshotChange) -> Change {
+        use keelfs_client::ChangeKind::{Created, Deleted, Modified, Renamed};
+        let kind = match kind {
+            Created => ChangeKind::Created,
+            Deleted => ChangeKind::Deleted,
+            Renamed => ChangeKind::Renamed,
+            Modified(Modification::Contents) => ChangeKind::Modified(Expected::Other),
+            Modified(Modification::Appended) => ChangeKind::Modified(Expected::Unknown),
+            Modified(_) => ChangeKind::Modified(Expected::Same),
+        };
+        Change { kind, old: path, new: to }
+    }
 }
 
 /// Converts a status, and leaves the entry's `version` empty.

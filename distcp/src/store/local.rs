@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata};
-use std::io;
+use std::io::{self, Seek};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{
@@ -262,6 +262,23 @@ impl Store for LocalStore {
             // for.
             let _ = file.set_permissions(fs::Permissions::from_mode(mode));
             Ok(file)
+        })
+        .await?;
+        Ok(Box::new(LocalUpload { path: path.into(), file: Arc::new(file) }))
+    }
+
+    async fn append(&self, path: &Path, present: &Entry) -> Result<Box<dyn Upload>> {
+        let (compared, length) = (present.version.clone(), present.length);
+        let file = run_naming_path(path, move |path| {
+            let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32;
+            let mut file = File::options().write(true).custom_flags(flags).open(path)?;
+            // Another name of the file may belong to an older backup, as `cp -al` makes them.
+            let found = file.metadata()?;
+            if found.nlink() > 1 || version(&found) != compared {
+                return Err(io::Error::other("it has other names, or has changed"));
+            }
+            // With `O_APPEND`, two attempts of one task would add the bytes twice.
+            file.seek(io::SeekFrom::Start(length)).map(|_| file)
         })
         .await?;
         Ok(Box::new(LocalUpload { path: path.into(), file: Arc::new(file) }))

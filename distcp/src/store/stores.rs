@@ -1,8 +1,10 @@
 //! The stores that one job has open. Plans and outcomes refer to each store by its index here.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use keelfs_client::{Client, Result};
+use keelfs_proto::InodeId;
 
 use super::access::Access;
 use super::hdfs::Hdfs;
@@ -11,6 +13,7 @@ use super::keelfs::KeelFsStore;
 use super::local::LocalStore;
 use super::s3::Bucket;
 use crate::address::System;
+use crate::snapshots::{below, split_at_snapshot};
 use crate::wire::{Origin, Settings};
 
 /// The systems of one copy. The target's is the first.
@@ -66,6 +69,16 @@ impl Stores {
 
     pub(crate) fn address(&self, origin: &Origin) -> OsString {
         self.system(origin.system).address(origin.path())
+    }
+
+    /// The path that a source has outside snapshots, if it lies in one.
+    pub(crate) fn live_path(&self, origin: &Origin) -> Option<PathBuf> {
+        let is_in_snapshot = match self.system(origin.system) {
+            System::Hdfs(_) => true,
+            system => system.is_keelfs() && InodeId(origin.entry().inode).is_in_snapshot(),
+        };
+        let (dir, _, rest) = split_at_snapshot(origin.path()).filter(|_| is_in_snapshot)?;
+        Some(below(dir, rest))
     }
 
     /// Ends the sessions with other clusters. A session that cannot be closed expires, to the same

@@ -1,7 +1,7 @@
 //! Finds the extraneous entries: those that a directory of the target has and no source does.
 //! Entries that the filters leave out, and the trash, are spared.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::{OsStr, OsString};
 
 use futures::StreamExt;
@@ -41,16 +41,16 @@ impl Walk<'_, '_> {
     }
 
     /// Notes the extraneous entries of `dir` for deletion, and returns whether there are any. If
-    /// `withholds` is set, none is noted.
+    /// `withholds` is set, none is noted. With `names`, only those are looked at.
     pub(crate) async fn find_extraneous(
         &self,
         found: &WalkResult,
         dir: &Directory,
-        wanted: &Wanted,
+        (names, wanted): (Option<&BTreeSet<OsString>>, &Wanted),
         withholds: bool,
     ) -> Result<bool> {
         let (staged, mut has_extraneous) = (self.settings.staged(&dir.to), false);
-        let mut listing = self.stores.target().list(&staged);
+        let mut listing = self.list(0, &staged, names);
         while let Some(next) = listing.next().await {
             let Some((name, entry)) = self.note_listing_error(found, None, as_path(&dir.to), next)
             else {
@@ -73,9 +73,13 @@ impl Walk<'_, '_> {
             } else if is_wanted || self.is_spared(&candidate) {
                 continue;
             } else if entry.is_dir() && self.holds_spared(found, &candidate).await {
-                has_extraneous |=
-                    Box::pin(self.find_extraneous(found, &candidate, &Wanted::new(), withholds))
-                        .await?;
+                has_extraneous |= Box::pin(self.find_extraneous(
+                    found,
+                    &candidate,
+                    (None, &Wanted::new()),
+                    withholds,
+                ))
+                .await?;
             } else if withholds {
                 return Ok(true);
             } else {

@@ -23,7 +23,9 @@ use crate::disk_list::DiskList;
 use crate::limits::CALLS_AT_ONCE;
 use crate::modes::DEFAULT_DIR_MODE;
 use crate::target_path::{Placement, Source};
-use crate::wire::{Blocker, Directory, Entry, Item, Kind, Origin, Warning};
+use crate::wire::{
+    Action, Blocker, Directory, Entry, Expected, Item, Kind, Origin, Outcome, Warning,
+};
 
 /// Sources by the name that they get in one directory.
 type Named = BTreeMap<OsString, Vec<Origin>>;
@@ -135,8 +137,10 @@ impl Walk<'_, '_> {
         let (is_alone, seeks_extraneous) =
             (dir.from.len() == 1 && named.is_empty(), self.seeks_extraneous && !is_new);
         let mut wanted = Wanted::new();
+        // A directory that had to be made needs all its entries. A dry run only takes it for new.
+        let names = self.names_in(to).filter(|_| !is_new || (self.is_new && self.settings.dry_run));
         for from in &dir.from {
-            let mut listing = self.stores.store(from.system).list(from.path());
+            let mut listing = self.list(from.system, from.path(), names);
             while let Some(next) = listing.next().await {
                 let Some((name, entry)) = self.note_listing_error(found, Some(from), to, next)
                 else {
@@ -172,8 +176,8 @@ impl Walk<'_, '_> {
             }
             self.place(found, &to.join(name), is_new, origins)?;
         }
-        let has_extraneous =
-            seeks_extraneous && self.find_extraneous(found, &dir, &wanted, withholds).await?;
+        let has_extraneous = seeks_extraneous
+            && self.find_extraneous(found, &dir, (names, &wanted), withholds).await?;
         match empty_source.filter(|_| has_extraneous) {
             Some(from) if withholds => {
                 found.withheld.borrow_mut().insert(dir.to.clone(), from.clone());
@@ -188,7 +192,7 @@ impl Walk<'_, '_> {
 
     /// Makes the directory unless it exists, and returns whether it is new. If `is_spared` is set,
     /// an existing directory keeps its attributes.
-    async fn make(&self, dir: &Directory, is_spared: bool) -> Result<bool> {
+    pub(crate) async fn make(&self, dir: &Directory, is_spared: bool) -> Result<bool> {
         let (target, path) = (self.stores.target(), self.settings.staged(&dir.to));
         let present = if dir.is_new { None } else { target.stat_directory(&path).await? };
         match present {
@@ -204,7 +208,9 @@ impl Walk<'_, '_> {
                 NotADirectory,
                 "the source is a directory, and the target is not; {HINT_OF_OTHER_KIND}"
             ),
-            None if self.settings.dry_run => {}
+            // In a bucket, a directory without files may not show.
+            None if self.settings.dry_run && target.bucket().is_some() => {}
+            None if self.settings.dry_run => self.report.would_make_directory(&path),
             None => {
                 let mode = match dir.from.first() {
                     Some(from) => self.stores.dir_mode(self.settings, from.entry(), &path).await?,
@@ -240,7 +246,7 @@ impl Walk<'_, '_> {
         is_new: bool,
         origins: Vec<Origin>,
     ) -> Result<()> {
-        let to = path_bytes(to);
+        let (expected, to) = (self.expected(to), path_bytes(to));
         let collision = (origins.len() > 1).then(|| {
             let [first, second] = [0, 1].map(|at| self.stores.address(&origins[at]));
             Error::new(
@@ -251,7 +257,8 @@ impl Walk<'_, '_> {
         let (dirs, files): (Vec<_>, Vec<_>) =
             origins.into_iter().partition(|origin| origin.entry().is_dir());
         for origin in files {
-            let item = Item { from: Some(origin), to: to.clone(), is_new, ..Item::default() };
+            let (to, expected) = (to.clone(), expected.into());
+            let item = Item { from: Some(origin), to, is_new, expected, ..Item::default() };
             if let Some(collision) = &collision {
                 self.report.refused(item, collision);
             } else if item.entry().kind() == Kind::Special {
@@ -259,6 +266,11 @@ impl Walk<'_, '_> {
                     item,
                     &Error::new(ErrorKind::Unsupported, "it is a device, a pipe or a socket"),
                 );
+            } else if self.is_new && item.expected() == Expected::Same {
+                // A dry run has left this file at its old path, where no task would find it.
+                self.report.found(&item);
+                let action = Action::Skipped.into();
+                self.report.outcome(Outcome { item: Some(item), action, ..Outcome::default() });
             } else {
                 self.report.found(&item);
                 found.add(&item)?;

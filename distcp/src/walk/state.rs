@@ -1,19 +1,25 @@
 //! What a walk is given, and what it collects.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::ffi::OsString;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
 use keelfs_client::{Error, Result};
+use keelfs_job_protocol::ids::as_path;
 
 use crate::delete_policy::EmptyDirectory;
 use crate::disk_list::DiskList;
+use crate::limits::CALLS_AT_ONCE;
 use crate::lists::Filters;
 use crate::report::Report;
+use crate::scope::Scope;
 use crate::store::Stores;
-use crate::wire::{Blocker, Directory, Item, Origin, Outcome, Settings};
+use crate::store::interface::Listing;
+use crate::wire::{Blocker, Directory, Expected, Item, Origin, Outcome, Settings};
 
 /// The work that a walk has found. Lists that grow with the tree are on the local disk.
 pub(crate) struct WalkResult {
@@ -78,6 +84,8 @@ pub(crate) struct Walk<'a, 'r> {
     pub(crate) adds_markers: bool,
     /// Whether this run has made the target.
     pub(crate) is_new: bool,
+    /// The only paths to look at, for `-diff`.
+    pub(crate) scope: Option<&'a Scope>,
 }
 
 impl Walk<'_, '_> {
@@ -94,6 +102,37 @@ impl Walk<'_, '_> {
             self.report.other_failure(from, to, &error.context("the listing is incomplete"));
         };
         next.map_err(note).ok()
+    }
+
+    /// The only names to look at in the target's directory `to`, if it need not be listed.
+    pub(super) fn names_in(&self, to: &Path) -> Option<&BTreeSet<OsString>> {
+        self.scope?.names_in(to.strip_prefix(as_path(&self.settings.target)).ok()?)
+    }
+
+    pub(super) fn expected(&self, to: &Path) -> Expected {
+        let within = self.scope.zip(to.strip_prefix(as_path(&self.settings.target)).ok());
+        within.map_or(Expected::WithoutDiff, |(scope, path)| scope.expected(path))
+    }
+
+    /// Lists a directory, or looks up only `names` in it.
+    pub(super) fn list<'s>(
+        &'s self,
+        system: u32,
+        dir: &'s Path,
+        names: Option<&'s BTreeSet<OsString>>,
+    ) -> Listing<'s> {
+        let store = self.stores.store(system);
+        let Some(names) = names else { return store.list(dir) };
+        let look_up = move |name: &'s OsString| async move {
+            let entry = match store.stat(&dir.join(name), false).await? {
+                // An empty directory may show only by a marker beside it.
+                None if store.bucket().is_some() => store.stat_directory(&dir.join(name)).await?,
+                found => found,
+            };
+            Ok(entry.map(|entry| (name.clone(), entry)))
+        };
+        let found = stream::iter(names).map(look_up).buffered(CALLS_AT_ONCE);
+        found.try_filter_map(|named| async { Ok(named) }).boxed_local()
     }
 
     pub(crate) fn is_left_out(&self, system: u32, path: &Path) -> bool {

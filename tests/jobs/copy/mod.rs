@@ -1,9 +1,12 @@
 //! `keelfs distcp`.
 
 mod acls;
+mod append;
+mod diff;
 mod faults;
 mod flags;
 mod hdfs;
+mod history;
 mod mirror;
 mod owners;
 mod s3;

@@ -55,7 +55,8 @@ use std::path::{Path, PathBuf};
 use futures::{StreamExt, TryStreamExt, stream};
 use keelfs_client::{Attributes, Client, Config, CreateOptions, ErrorKind, FileWriter, Result};
 use keelfs_client_core::config::DEFAULT_UMASK;
-use keelfs_proto::fail;
+use keelfs_proto::paths::SNAPSHOT_DIR;
+use keelfs_proto::{InodeId, fail};
 use layout::{MARKER, paths};
 use old_output::OldOutput;
 
@@ -210,7 +211,10 @@ impl Staging {
         for (number, shipped) in spec.program.iter_mut().chain(&mut spec.shipped).enumerate() {
             let link = self.submission_dir.join(format!("shipped-{number}"));
             match self.client.hard_link(as_path(&shipped.path), &link).await {
-                Err(error) if error.kind() == ErrorKind::CrossesQuotas => {
+                Err(error)
+                    if [ErrorKind::CrossesQuotas, ErrorKind::ReadOnlySnapshot]
+                        .contains(&error.kind()) =>
+                {
                     self.copy(as_path(&shipped.path), &link).await?
                 }
                 linked => linked?,
@@ -322,6 +326,12 @@ pub async fn check_output(
     overwrite: bool,
     inputs: &[&Path],
 ) -> Result<()> {
+    // Otherwise an old output in a snapshot would be refused for some lesser reason.
+    for dir in output.ancestors().filter(|dir| dir.ends_with(SNAPSHOT_DIR)) {
+        if client.stat(dir).await.is_ok_and(|status| InodeId(status.inode).is_in_snapshot()) {
+            fail!(ReadOnlySnapshot, "the output {output:?}: a snapshot cannot be changed");
+        }
+    }
     if !overwrite {
         return require_absent(client, output).await;
     }

@@ -25,7 +25,7 @@ use crate::rights::Rights;
 use crate::store::interface::{Chunks, as_text, changed};
 use crate::wire::{Entry, FileAttributes, Kind};
 
-const DIRECTORY: i32 = 1;
+pub(super) const DIRECTORY: i32 = 1;
 const FILE: i32 = 2;
 /// The bit that says that a file has an ACL. It is in the flags, and before Hadoop 3 in the mode.
 const HAS_ACL: u32 = 1;

@@ -203,9 +203,10 @@ impl From<Exception> for Error {
             "FileNotFoundException" => ErrorKind::NotFound,
             "AccessControlException" => ErrorKind::PermissionDenied,
             "InvalidPathException" | "HadoopIllegalArgumentException" => ErrorKind::InvalidInput,
-            "AclException" | "RpcNoSuchMethodException" | "UnsupportedOperationException" => {
-                ErrorKind::Unsupported
-            }
+            "AclException"
+            | "SnapshotException"
+            | "RpcNoSuchMethodException"
+            | "UnsupportedOperationException" => ErrorKind::Unsupported,
             _ => ErrorKind::Other,
         };
         Error::new(kind, format!("HDFS: {message}"))

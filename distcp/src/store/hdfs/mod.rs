@@ -8,6 +8,7 @@ mod clients;
 mod datanodes;
 mod files;
 mod ipc;
+mod snapshots;
 
 #[allow(unreachable_pub, unused_qualifications, missing_docs, reason = "generated")]
 mod wire {
@@ -30,7 +31,7 @@ use ipc::{Exception, NameNodes};
 use keelfs_client::{Error, ErrorKind, Result};
 use keelfs_proto::settings::HadoopSize;
 use tonic::async_trait;
-use wire::{Flag, Mode, NewDirectory};
+use wire::{Empty, Flag, Mode, NewDirectory, NewSnapshot};
 
 use super::access::Access;
 use super::interface::{Chunks, Listing, Store, Upload, as_text};
@@ -40,6 +41,7 @@ use crate::entry::{FILE_MODE, NANOSECONDS_PER_MS};
 use crate::hadoop_site::{HadoopSite, SITE_FILES};
 use crate::local_file::Xattrs;
 use crate::rights::OWNER_BITS;
+use crate::snapshots::{Change, snapshot_path};
 use crate::wire::{Entry, FileAttributes};
 
 /// The deadline for each call of `hdfs-native`, which would wait for a silent server for ever.
@@ -127,6 +129,10 @@ impl Store for Hdfs {
         Ok(Box::new(call(self.client.create(as_text(path)?, options)).await?))
     }
 
+    async fn append(&self, path: &Path, _: &Entry) -> Result<Box<dyn Upload>> {
+        Ok(Box::new(call(self.client.append(as_text(path)?)).await?))
+    }
+
     async fn make_dir(&self, path: &Path, mode: u32) -> Result<()> {
         let new = NewDirectory {
             path: as_text(path)?.into(),
@@ -185,6 +191,33 @@ impl Store for Hdfs {
 
     async fn quota(&self, dir: &Path) -> Result<[Option<u64>; 2]> {
         self.read_quota(as_text(dir)?).await
+    }
+
+    fn has_snapshots(&self) -> bool {
+        true
+    }
+
+    async fn snapshot(&self, dir: &Path, name: &str) -> Result<Option<Entry>> {
+        self.look(as_text(&snapshot_path(dir, name))?).await
+    }
+
+    async fn create_snapshot(&self, dir: &Path, name: &str) -> Result<()> {
+        let new = NewSnapshot { dir: as_text(dir)?.into(), name: name.into() };
+        self.namenodes.call("createSnapshot", &new).await.map(|Empty {}| ())
+    }
+
+    async fn changes(
+        &self,
+        dir: &Path,
+        from: &str,
+        to: Option<&str>,
+        is_thorough: bool,
+    ) -> Result<Vec<Change>> {
+        let mut changes = self.diff(dir, from, to).await?;
+        if let Some(to) = to.filter(|to| is_thorough && *to != from) {
+            changes.extend(self.unreported(dir, [from, to], &changes).await?);
+        }
+        Ok(changes)
     }
 
     fn checks_reads(&self) -> bool {

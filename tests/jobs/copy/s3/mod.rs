@@ -2,6 +2,7 @@
 
 mod access;
 mod backup;
+mod diff;
 mod faults;
 mod keys;
 mod server;

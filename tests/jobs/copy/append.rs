@@ -1,0 +1,52 @@
+//! `-append`: copying only the end of a file that has grown.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use keelfs_client::{Attributes, CreateOptions};
+
+use crate::jobs::Jobs;
+use crate::support::pattern;
+
+const OLD: usize = 3_000_001;
+const NEW: usize = OLD + 1000;
+
+#[test]
+fn only_the_end_is_copied_and_only_after_a_true_prefix() {
+    let jobs = Jobs::start(1);
+    let bytes = pattern(1, NEW);
+    let options = CreateOptions::new().parents(true).block_size(1 << 20);
+    jobs.client.write("/s/log", bytes.clone(), &options).unwrap();
+    for damaged in [None, Some(0), Some(OLD - 1)] {
+        let mut old = bytes[..OLD].to_vec();
+        damaged.iter().for_each(|at| old[*at] ^= 1);
+        jobs.put("/t/log", &old);
+        jobs.put_local("t/log", &old);
+        for target in ["/t", "--local file://$T/t"] {
+            let report = jobs.copy(&format!("-update -append -blocksperchunk 1 -pbpt /s {target}"));
+            let expected = if damaged.is_some() { NEW } else { NEW - OLD };
+            assert_eq!(report.bytes_written(), expected as u64, "{target} {damaged:?}");
+            assert!(damaged.is_some() || target != "/t" || report.bytes_read() < 70_000);
+        }
+        jobs.assert_same_tree("/t", "/s");
+        assert!(fs::read(jobs.local("t/log")).unwrap() == bytes);
+    }
+}
+
+#[test]
+fn new_bytes_reach_no_other_name_of_the_copy_and_no_wider_mode() {
+    let jobs = Jobs::start(1);
+    for name in ["linked", "closed"] {
+        jobs.put(&format!("/s/{name}"), "old and new");
+        jobs.put_local(&format!("t/{name}"), "old");
+    }
+    jobs.client.set_attributes("/s/closed", &Attributes::new().mode(0o600)).unwrap();
+    fs::hard_link(jobs.local("t/linked"), jobs.local("yesterday")).unwrap();
+    jobs.copy("--local -update -append /s file://$T/t");
+    let read = |name| fs::read_to_string(jobs.local(name)).unwrap();
+    assert_eq!(
+        ["yesterday", "t/linked", "t/closed"].map(read),
+        ["old", "old and new", "old and new"]
+    );
+    assert_eq!(fs::metadata(jobs.local("t/closed")).unwrap().mode() & 0o077, 0);
+}
