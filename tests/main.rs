@@ -14,5 +14,6 @@ mod pipes;
 mod quotas;
 mod security;
 mod shell;
+mod snapshots;
 mod soak;
 mod support;

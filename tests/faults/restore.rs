@@ -156,7 +156,8 @@ async fn safe_mode_outlasts_a_leader_and_holds_back_changes_and_repairs() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_backup_restores_the_files_that_compaction_has_moved_until_it_is_released() {
+async fn a_backup_restores_deleted_files_and_those_that_compaction_has_moved_until_it_is_released()
+{
     let cluster = Cluster::unstarted(1, 3).with("compaction_interval", "200ms");
     cluster.start_all().await;
     let (client, admin, options) = (cluster.client().await, cluster.admin(), CreateOptions::new());
@@ -164,17 +165,21 @@ async fn a_backup_restores_the_files_that_compaction_has_moved_until_it_is_relea
     futures::future::try_join_all((0..100).map(write)).await.unwrap();
     client.close().await.unwrap();
     let packed_in = cluster.first_block("/0").await.0;
-    let compact = async |backup: &str| {
-        assert!(succeed(&mut cluster.keelfs(&format!("admin backup {backup}"))).contains("3 days"));
-        for n in (0..100).filter(|n| n % 10 != 0) {
-            client.remove_file(format!("/{n}")).await.unwrap();
-        }
-        eventually("compaction", async || {
-            admin.backup_holds().await.ok().filter(|holds| holds.blocks > 0)
-        })
-        .await;
+    let alone = put(&client, "/alone", 3).await;
+    // The DataNodes would compact the pack before the backup has named it.
+    cluster.datanodes.iter().for_each(|node| node.kill());
+    for n in (0..100).filter(|n| n % 10 != 0) {
+        client.remove_file(format!("/{n}")).await.unwrap();
+    }
+    assert!(succeed(&mut cluster.keelfs("admin backup saved")).contains("3 days"));
+    client.remove_file("/10").await.and(client.remove_file("/alone").await).unwrap();
+    client.truncate("/20", 1).await.unwrap();
+    cluster.start_all().await;
+    let await_compaction = async || {
+        let holds = async || admin.backup_holds().await.ok().filter(|holds| holds.blocks > 0);
+        eventually("compaction", holds).await
     };
-    compact("saved").await;
+    await_compaction().await;
     let is_stored = || cluster.datanodes.iter().any(|node| node.replica(packed_in).is_some());
     throughout(3, async || assert!(is_stored())).await;
 
@@ -192,10 +197,12 @@ async fn a_backup_restores_the_files_that_compaction_has_moved_until_it_is_relea
     for n in (0..100).step_by(10) {
         assert_holds(&client, &format!("/{n}"), &pattern(n, 5000)).await;
     }
+    assert_holds(&client, "/alone", &alone).await;
 
     succeed(&mut cluster.keelfs("admin safemode leave --discard-unknown-blocks"));
-    compact("later").await;
+    await_compaction().await;
     assert_eq!(succeed(&mut cluster.keelfs("admin backup --release")), "No backup lives.\n");
+    assert_eq!(client.snapshots("/").await.unwrap().snapshots, []);
     eventually("the old block to go", async || (!is_stored()).then_some(())).await;
     cluster.verify().await;
 }

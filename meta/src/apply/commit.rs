@@ -248,8 +248,8 @@ impl State {
         for extent in extents {
             // The file's replication may have been raised since its writer chose the block.
             self.grow_block(extent, file.replication);
-            self.splice(file, *extent);
         }
+        self.splice(file, extents);
     }
 
     /// Raises a block's length and replication to what a new extent of it needs.

@@ -128,11 +128,10 @@ impl State {
         // The extents are shared rather than moved, so a source's other names keep its bytes.
         for (place, source) in sources {
             let start = file.length;
-            let shared = Vec::from_iter(self.extents_from(source.id, 0));
+            let shift = |extent: Extent| Extent { offset: start + extent.offset, ..extent };
+            let shared = Vec::from_iter(self.extents_from(source.id, 0).map(shift));
             self.note_shared(&shared);
-            for extent in shared {
-                self.splice(&mut file, Extent { offset: start + extent.offset, ..extent });
-            }
+            self.splice(&mut file, &shared);
             file.length = start + source.length;
             self.unlink(place.directory.id, &place.name, source.id, Some(context.time));
         }

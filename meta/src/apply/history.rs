@@ -9,7 +9,7 @@ use keelfs_proto::InodeId;
 
 use crate::namespace::{Charge, Extents, LoadedInode};
 use crate::schema::{Inode, KeptRow, Version};
-use crate::snapshots::{ExtentKeeper, RowKind, VersionId};
+use crate::snapshots::{ExtentKeeper, RangeSet, RowKind, VersionId};
 use crate::state::State;
 
 /// What dealing with one version or one of its rows costs, in rows of the reaper's budget.
@@ -56,6 +56,7 @@ impl State {
             has_links: has_links || latest.is_some_and(|latest| latest.has_links),
             kept_bytes: 0,
             kept_names: 0,
+            has_xattrs: self.xattrs.has_any(id),
         };
         self.acls.share_acl(&inode);
         self.versions.add((id, holder), &version);
@@ -125,6 +126,7 @@ impl State {
             kept: &mut self.kept_extents,
             version: latest.map(|latest| (latest.id, latest.length_max)),
             bytes: 0,
+            filled: RangeSet::default(),
         };
         change(&mut self.extents, &mut keeper);
         let bytes = keeper.bytes as i64;

@@ -91,10 +91,12 @@ impl State {
         self.inodes.queue_delete_if_unreachable(inode);
     }
 
-    /// Puts an extent in a file, in place of whatever was there. The caller saves the file.
-    pub(crate) fn splice(&mut self, file: &mut LoadedInode, extent: Extent) {
+    /// Puts extents in a file, in place of whatever was there. The caller saves the file.
+    pub(crate) fn splice(&mut self, file: &mut LoadedInode, new: &[Extent]) {
         let latest = self.keep(file.id);
-        self.change_extents(latest, |extents, ledger| extents.splice(ledger, file, extent));
+        self.change_extents(latest, |extents, ledger| {
+            new.iter().for_each(|extent| extents.splice(ledger, file, *extent));
+        });
     }
 
     /// Makes `range` of a file a hole. The caller saves the file.

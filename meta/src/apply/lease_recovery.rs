@@ -60,7 +60,7 @@ impl State {
         if let Some(stream_of) = stream_of {
             let mut file = self.inode(stream_of);
             if let Some(tail) = self.tail_extent(&file, id, recovered.length) {
-                self.splice(&mut file, tail);
+                self.splice(&mut file, &[tail]);
                 file.touch_contents(time);
                 self.save(&file);
                 length = recovered.length;

@@ -12,6 +12,7 @@ use crate::namespace::{Charge, LoadedInode};
 use crate::optional::non_zero;
 use crate::query::resolve::ResolvedPath;
 use crate::schema::{Draft, Inode, Limits};
+use crate::snapshots::RangeSet;
 use crate::state::State;
 
 impl State {
@@ -111,17 +112,19 @@ impl State {
         if !self.quotas.any_are_set() || !self.snapshots.may_cover(file.id) {
             return None;
         }
-        let lengths = |length: u64| ranges.map(move |range| range.start..range.end.min(length));
+        let mut seen = RangeSet::default();
+        let below = |length: u64| {
+            ranges.flat_map(move |range| seen.insert(range.start..range.end.min(length)))
+        };
         let (holder, lost): (_, Vec<_>) = match self.newest_covering(file.id) {
-            Some(holder) => (holder, lengths(file.length).collect()),
+            Some(holder) => (holder, below(file.length).collect()),
             None => {
                 let (number, version) = self.versions.latest(file.id)?;
                 let gaps = |range| self.kept_extents.gaps((file.id, number), range);
-                (version.holder, lengths(version.length_max).flat_map(gaps).collect())
+                (version.holder, below(version.length_max).flat_map(gaps).collect())
             }
         };
-        let bytes = lost.iter().map(|range| range.end.saturating_sub(range.start));
-        let bytes = bytes.fold(0, u64::saturating_add).min(file.stored);
+        let bytes = lost.iter().map(|range| range.end - range.start).sum::<u64>().min(file.stored);
         Some((
             self.snapshots.root_to_charge(holder)?,
             Charge::kept(0, bytes.into(), file.replication),

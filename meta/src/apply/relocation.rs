@@ -30,7 +30,9 @@ impl State {
     pub(crate) fn relocate(&mut self, context: &EditContext, op: &Relocate) -> Result<()> {
         let (who, id) = (&context.who, InodeId(op.inode));
         let session = self.own_session(who, op.session)?;
-        require_live(id)?;
+        if self.is_at_level(2) {
+            require_live(id)?;
+        }
         let versions = self.versions_to_relocate(who, op)?;
         let file = match self.relocatable_file(who, op) {
             _ if op.version != 0 => None,
@@ -75,12 +77,10 @@ impl State {
             file.overwrites += u64::from(latest.is_some());
             // Clear the set-id bits: the caller may have moved other bytes in, as after any write.
             who.clear_setid_bits(&mut file);
-            for copy in live.copies {
-                self.grow_block(&copy, replication);
-                self.change_extents(latest, |extents, ledger| {
-                    extents.splice(ledger, &mut file, copy)
-                });
-            }
+            live.copies.iter().for_each(|copy| self.grow_block(copy, replication));
+            self.change_extents(latest, |extents, ledger| {
+                live.copies.iter().for_each(|copy| extents.splice(ledger, &mut file, *copy));
+            });
             self.save(&file);
         }
         Ok(())

@@ -3,8 +3,8 @@
 //! A backup is an image of the namespace, so it names blocks by id. Compaction moves the bytes of
 //! files that nobody has changed into new blocks, which the backup does not know. So while a backup
 //! lives, a block that existed when it was taken is marked when bytes are relocated out of it, and
-//! it is kept and repaired until the backup expires. Blocks that only users' own deletes and
-//! overwrites have freed are not kept: a backup makes no promise for changed files.
+//! it is kept and repaired until the backup expires. What users delete or overwrite is held by
+//! the backup's snapshot, which ends at the same time.
 //!
 //! Times here are the cluster's uptime, so no wrong clock ends a backup's life early.
 

@@ -43,9 +43,12 @@ pub(crate) type ExtentTable = Table<(InodeId, u64), ExtentRow>;
 pub(crate) trait ExtentLedger {
     /// Counts more or fewer extents of a block, and their bytes. `cause` applies if none is left.
     fn recount(&mut self, block: BlockId, extents: i64, bytes: i64, cause: ReleaseCause);
-    /// Called before an extent or a hole in `extents` gives way to something else, while its block
-    /// is still counted. Overlays are left out, since snapshots do not see them.
+    /// Called before a part of a row leaves `extents`, while its block is still counted. Overlays
+    /// are left out, since snapshots do not see them.
     fn note_replaced(&mut self, old: Extent);
+    /// Called before a row enters `extents` at `range`. `hole` gives the range around it that has
+    /// no rows.
+    fn note_filled(&mut self, range: Range<u64>, hole: impl FnOnce() -> Range<u64>);
 }
 
 /// One of the two tables that hold extents.
@@ -271,8 +274,11 @@ impl Extents {
         file: &mut LoadedInode,
         extent: Extent,
     ) {
-        ledger.note_replaced(Extent { block: HOLE, block_offset: 0, ..extent });
         let last = self.extents.before(file.id, extent.offset).map(to_extent);
+        ledger.note_filled(extent.offset..extent.offset + extent.length, || {
+            let next = self.extents.keys_under_from(file.id, extent.offset).next();
+            last.map_or(0, |last| last.offset + last.length)..next.unwrap_or(u64::MAX)
+        });
         let continued = last.filter(|last| is_continued_by(last, &extent));
         match continued {
             Some(last) => {

@@ -21,7 +21,12 @@ impl State {
     /// The newest snapshot that shows the inode as it is now. If there is one, the inode's next
     /// change must first make a version.
     pub(crate) fn newest_covering(&self, id: InodeId) -> Option<u64> {
-        self.snapshots.may_cover(id).then(|| self.newest_showing(id, LIVE)).flatten()
+        // This spares a file with thousands of names the climb from each.
+        let has_just_arrived = || {
+            self.versions.arrival(id) == self.snapshots.last_epoch()
+                && self.snapshots.root(id).is_none()
+        };
+        (self.snapshots.may_cover(id) && !has_just_arrived()).then(|| self.newest_showing(id, LIVE))?
     }
 
     /// The newest snapshot before the epoch `before` that shows the inode as it was at that epoch.

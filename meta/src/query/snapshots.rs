@@ -1,7 +1,7 @@
 //! Listing snapshots and their roots, and the space that snapshots hold.
 
 use keelfs_proto::cancel::check_cancelled;
-use keelfs_proto::limits::PAGE_ITEMS_MAX;
+use keelfs_proto::limits::{NAME_BYTES_MAX, PAGE_ITEMS_MAX};
 use keelfs_proto::paths::SNAPSHOT_DIR;
 use keelfs_proto::wire::{
     ListSnapshots, Snapshot, SnapshotList, SnapshotRoot, SnapshotSchedule, Status, Target,
@@ -115,10 +115,14 @@ impl State {
         root: InodeId,
         name: &str,
     ) -> Result<u64> {
+        // A refusal is stored in the retry cache, so it must not repeat a name of any length.
+        if name.len() > NAME_BYTES_MAX {
+            fail!(NameTooLong, "a snapshot's name is limited to {NAME_BYTES_MAX} bytes");
+        }
         let found = self.snapshots.named(root, name.as_bytes());
         match found.filter(|epoch| self.is_shown_to(who, *epoch)) {
             Some(epoch) => Ok(epoch),
-            None => fail!(NotFound, "the directory has no snapshot named {name:.255?}"),
+            None => fail!(NotFound, "the directory has no snapshot named {name:?}"),
         }
     }
 

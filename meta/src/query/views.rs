@@ -97,10 +97,10 @@ impl State {
     }
 
     pub(crate) fn has_xattrs(&self, id: InodeId) -> bool {
-        match id.is_in_snapshot() {
-            true => self.xattr_names(id).next().is_some(),
-            false => self.xattrs.has_any(id),
-        }
+        self.epoch_of(id).is_some_and(|epoch| match self.versions.seen_at(id.live(), epoch) {
+            Some(version) => version.has_xattrs,
+            None => self.xattrs.has_any(id.live()),
+        })
     }
 
     /// Whether the caller may know of a snapshot. Nobody has asked for a backup's snapshot, so it

@@ -5,11 +5,15 @@ use std::ops::Range;
 use keelfs_proto::wire::Extent;
 use keelfs_proto::{BlockId, InodeId};
 
+use super::range_set::RangeSet;
 use super::versions::VersionId;
 use crate::blocks::{Refcounts, ReleaseCause};
 use crate::namespace::{ExtentLedger, HOLE, clip, is_continued_by, rows_from};
 use crate::schema::ExtentRow;
 use crate::store::{Sections, table_group};
+
+/// The most pieces that a reader gets as one extent, which bounds the work of a page of extents.
+const PIECES_JOINED_MAX: usize = 16;
 
 table_group! {
     /// The refcounts of blocks include these rows. A version's `kept_bytes` agrees with its rows,
@@ -85,10 +89,13 @@ impl KeptExtents {
             None
         })
         .peekable();
-        // An extent that a later write has cut up is read as the one that it was.
+        // Pieces of an extent that later writes have cut up are joined again.
         std::iter::from_fn(move || {
             let mut extent = pieces.next()?;
-            while let Some(next) = pieces.next_if(|next| is_continued_by(&extent, next)) {
+            for _ in 1..PIECES_JOINED_MAX {
+                let Some(next) = pieces.next_if(|next| is_continued_by(&extent, next)) else {
+                    break;
+                };
                 extent.length += next.length;
             }
             Some(extent)
@@ -179,6 +186,8 @@ pub(crate) struct ExtentKeeper<'a> {
     pub(crate) version: Option<(VersionId, u64)>,
     /// How many more bytes the version keeps so far.
     pub(crate) bytes: u64,
+    /// Where the version is known to have no gaps.
+    pub(crate) filled: RangeSet,
 }
 
 impl ExtentLedger for ExtentKeeper<'_> {
@@ -187,8 +196,30 @@ impl ExtentLedger for ExtentKeeper<'_> {
     }
 
     fn note_replaced(&mut self, old: Extent) {
-        if let Some(version) = self.version {
-            self.bytes += self.kept.fill_gaps(&mut self.refcounts, version, old);
+        let Some(version) = self.version else { return };
+        for range in self.filled.insert(old.offset..old.offset + old.length) {
+            let part = clip(old, range).expect("the range is within the extent");
+            self.bytes += self.kept.fill_gaps(&mut self.refcounts, version, part);
         }
+    }
+
+    /// Keeps the whole of a hole at the first write into it. A million scattered writes into a
+    /// sparse file then leave one row, and not a million that each reader would have to step over.
+    fn note_filled(&mut self, range: Range<u64>, hole: impl FnOnce() -> Range<u64>) {
+        let Some((version, _)) = self.version.filter(|(_, length_max)| range.start < *length_max)
+        else {
+            return;
+        };
+        let (hole, before) = (hole(), self.kept.kept_extents.before(version, range.start));
+        let start =
+            before.map_or(0, |(offset, row)| offset + row.length).clamp(hole.start, range.start);
+        let after = self.kept.rows_from(version, range.end).next();
+        let end = after.map_or(u64::MAX, |row| row.offset).clamp(range.end, hole.end);
+        self.note_replaced(Extent {
+            offset: start,
+            length: end - start,
+            block: HOLE,
+            block_offset: 0,
+        });
     }
 }

@@ -48,12 +48,14 @@
 
 mod kept_extents;
 mod kept_rows;
+mod range_set;
 mod registry;
 mod schedules;
 mod versions;
 
 pub(crate) use kept_extents::{ExtentKeeper, KeptExtents};
 pub(crate) use kept_rows::{KeptRows, RowKind};
+pub(crate) use range_set::RangeSet;
 pub(crate) use registry::{LISTING_SLOT, Snapshots, View, slot_of};
 pub use schedules::Schedules;
 pub(crate) use versions::{VersionId, Versions};

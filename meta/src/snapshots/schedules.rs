@@ -30,9 +30,13 @@ impl Schedules {
         self.schedules.iter().filter(|(_, row)| !row.failure.is_empty()).count() as u64
     }
 
-    /// The directories whose next snapshot is due at this uptime and time of day.
+    /// The directories whose next snapshot is due at this uptime and time of day. Those that have
+    /// waited longest come first, so that many frequent schedules cannot keep another from running.
     pub fn due(&self, uptime: u64, time: i64) -> impl Iterator<Item = InodeId> {
-        self.schedules.iter().filter(move |(_, row)| row.is_due(uptime, time)).map(|(id, _)| id)
+        let due = self.schedules.iter().filter(|(_, row)| row.is_due(uptime, time));
+        let mut due = Vec::from_iter(due.map(|(id, row)| (row.last_uptime, id)));
+        due.sort_unstable();
+        due.into_iter().map(|(_, id)| id)
     }
 
     pub(crate) fn get(&self, root: InodeId) -> Option<ScheduleRow> {

@@ -92,6 +92,18 @@ fn a_snapshot_keeps_what_overlays_hide_and_is_freed_in_steps() {
 }
 
 #[test]
+fn scattered_writes_into_a_hole_keep_one_row() {
+    let mut world = World::new();
+    let session = world.session();
+    let file = world.create("/f", session, OpenMode::Write, false).unwrap();
+    world.write(session, file, &[(0, 1), (1 << 30, 1)]);
+    world.snapshot("/", "s").unwrap();
+    world.write(session, file, &Vec::from_iter((1..1000).map(|n| (n * 4096, 512))));
+    assert_eq!(world.state.kept_extents.kept_extents.len(), 1);
+    assert_eq!(ranges(&world, world.stat("/.snapshot/s/f").unwrap().inode), [(0, 1), (1 << 30, 1)]);
+}
+
+#[test]
 fn at_level_1_a_truncate_stores_nothing_new() {
     let (mut world, ..) = islands(1);
     let truncate = wire::Truncate { target: at("/f"), length: 0, shortens: false };
@@ -107,12 +119,21 @@ fn overlays_hide_just_what_was_replaced_however_little_an_edit_may_remove() {
         let session = world.session();
         let id = InodeId(world.create("/f", session, OpenMode::Write, false).unwrap());
         let block = world.allocate(session, 0, &[1]);
-        let (state, mut model) = (&mut world.state, Vec::new());
+        let (state, mut model, mut snapshots) = (&mut world.state, Vec::new(), Vec::new());
         state
             .blocks
             .blocks
             .insert(BlockId(block), &Block { length: 1000, ..state.block(BlockId(block)) });
         for step in 0..150 {
+            if seed % 2 == 1 && world.state.is_ready_for_snapshots() && random.random_bool(0.2) {
+                world.snapshot("/", &step.to_string()).unwrap();
+                snapshots.push((step, model.clone()));
+                if snapshots.len() > 3 {
+                    let (name, _) = snapshots.remove(random.random_range(0..4));
+                    world.delete_snapshot("/", &name.to_string()).unwrap();
+                }
+            }
+            let state = &mut world.state;
             let (offset, mut file) = (random.random_range(0..200), state.inode(id));
             let longest = if random.random_bool(0.8) { 6 } else { 150 };
             let length = random.random_range(1..longest);
@@ -138,7 +159,7 @@ fn overlays_hide_just_what_was_replaced_however_little_an_edit_may_remove() {
                 _ => {
                     let block_offset = offset + random.random_range(0..3) * 300;
                     let extent = Extent { offset, length, block, block_offset };
-                    state.splice(&mut file, extent);
+                    state.splice(&mut file, &[extent]);
                     paint(&mut model, &extent);
                 }
             }
@@ -156,6 +177,15 @@ fn overlays_hide_just_what_was_replaced_however_little_an_edit_may_remove() {
             }
             assert_eq!(seen[from..], model[from..], "seed {seed}, step {step}");
             assert_eq!(state.verify(), [""; 0], "seed {seed}, step {step}");
+            for (name, bytes) in &snapshots {
+                let file = world.stat(&format!("/.snapshot/{name}/f")).unwrap();
+                let mut seen = vec![None; file.length as usize];
+                world
+                    .state
+                    .extents_from(InodeId(file.inode), 0)
+                    .for_each(|one| paint(&mut seen, &one));
+                assert_eq!(seen, *bytes, "seed {seed}, step {step}, snapshot {name}");
+            }
         }
     }
     assert!(overlaid_steps > 1000, "{overlaid_steps}");

@@ -127,6 +127,7 @@ fn bad_names_missing_snapshots_and_too_many_are_refused() {
     assert_eq!(kind(world.snapshot("/d", "s")), Some(AlreadyExists));
     assert_eq!(kind(world.snapshot("/d/f", "s")), Some(NotADirectory));
     assert_eq!(kind(world.delete_snapshot("/d", "t")), Some(NotFound));
+    assert_eq!(kind(world.delete_snapshot("/d", &"\x01".repeat(1 << 19))), Some(NameTooLong));
     assert_eq!(kind(world.changes_since("/d", "t")), Some(NotFound));
     assert_eq!(kind(world.clone().acting_as("bob").snapshot("/d", "t")), DENIED);
     assert_eq!(kind(world.clone().acting_as("bob").delete_snapshot("/d", "s")), DENIED);

@@ -58,7 +58,7 @@ impl Admin {
     }
 
     /// Like [`Admin::backup`]. For `life`, which is 3 days if `None`, the cluster keeps the blocks
-    /// that the backup needs to restore every file that nobody has changed.
+    /// that the backup needs to restore every file as it was.
     pub async fn backup_with_life(
         &self,
         mut out: impl AsyncWrite + Unpin,

@@ -54,3 +54,7 @@ pub(super) fn has_same_contents(old: &InodeStatus, now: &InodeStatus) -> bool {
         }
     }
 }
+
+pub(super) fn has_same_permissions(old: &InodeStatus, now: &InodeStatus) -> bool {
+    (old.mode, &old.acl, &old.owner, &old.group) == (now.mode, &now.acl, &now.owner, &now.group)
+}

@@ -1,6 +1,6 @@
 //! The walk of a restore, and the changes that it makes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ use keelfs_os::sync::Mutex;
 use keelfs_proto::paths::SYSTEM_DIR;
 use keelfs_proto::{Error, ErrorKind, InodeId, Result, fail};
 
-use super::attributes::{changes, has_same_contents};
+use super::attributes::{changes, has_same_contents, has_same_permissions};
 use crate::client::CoreClient;
 use crate::types::*;
 
@@ -40,6 +40,15 @@ pub(super) struct Restorer<'a> {
     progress: Mutex<Progress>,
 }
 
+/// A directory that gets its attributes back at the end.
+struct Entered {
+    path: PathBuf,
+    old: InodeStatus,
+    inode: InodeId,
+    /// The directory was there, with other permissions, and is private until the end.
+    is_shut: bool,
+}
+
 #[derive(Default)]
 struct Progress {
     restored: u64,
@@ -51,8 +60,9 @@ struct Progress {
     ahead: Vec<Item>,
     /// The names of files with hard links, by their inode in the snapshot.
     linked: BTreeMap<InodeId, Vec<Item>>,
-    /// Each directory that was entered, as it was and by its live inode.
-    entered: Vec<(PathBuf, InodeStatus, InodeId)>,
+    entered: Vec<Entered>,
+    /// The names that still lead to what they should not.
+    left_in_place: BTreeSet<PathBuf>,
 }
 
 impl<'a> Restorer<'a> {
@@ -77,9 +87,8 @@ impl<'a> Restorer<'a> {
         // Children come before their parents, whose modes may shut the caller out.
         let entered = std::mem::take(&mut self.progress.lock().entered);
         let depth = |path: &Path| path.components().count();
-        for level in entered.chunk_by(|one, other| depth(&one.0) == depth(&other.0)).rev() {
-            let left =
-                level.iter().map(|(path, old, inode)| self.leave_directory(path, old, *inode));
+        for level in entered.chunk_by(|one, other| depth(&one.path) == depth(&other.path)).rev() {
+            let left = level.iter().map(|one| self.leave_directory(one));
             stream::iter(Vec::from_iter(left))
                 .buffer_unordered(FILES_AT_ONCE)
                 .try_collect::<()>()
@@ -112,6 +121,13 @@ impl<'a> Restorer<'a> {
         Ok(())
     }
 
+    fn conclude(&self, item: &Item, outcome: Result<()>) -> Result<()> {
+        if outcome.is_err() && item.now.is_some() {
+            self.progress.lock().left_in_place.insert(item.path.clone());
+        }
+        self.tolerate(&item.path, outcome)
+    }
+
     async fn visit(&self, item: Item) -> Result<()> {
         let outcome = match &item.old {
             None => self.remove(&item).await.map(|()| self.progress.lock().removed += 1),
@@ -125,12 +141,12 @@ impl<'a> Restorer<'a> {
             }
             Some(old) => self.restore_file(&item, old).await.map(drop),
         };
-        self.tolerate(&item.path, outcome)
+        self.conclude(&item, outcome)
     }
 
     async fn visit_directory(&self, item: Item) -> Result<()> {
         let outcome = self.restore_entries(&item).await;
-        self.tolerate(&item.path, outcome)
+        self.conclude(&item, outcome)
     }
 
     async fn restore_entries(&self, item: &Item) -> Result<()> {
@@ -172,45 +188,50 @@ impl<'a> Restorer<'a> {
             .await
     }
 
-    /// Makes sure that the directory exists, and returns it. It gets its old permissions before it
-    /// gets any file, since those may have been all that kept the files private.
+    /// Makes sure that the directory exists, and returns it.
+    ///
+    /// Its old permissions may be all that kept the old files private, and its present ones all
+    /// that keeps the present files so. If they differ, only the caller may enter until the end.
     async fn enter_directory(&self, item: &Item, old: &InodeStatus) -> Result<InodeId> {
-        let now = match item.now.clone().filter(|now| now.kind == FileKind::Directory) {
+        let (namenode, caller) = (self.client.namenode(), self.client.defaults());
+        let present = item.now.clone().filter(|now| now.kind == FileKind::Directory);
+        let is_shut = present.as_ref().is_some_and(|now| !has_same_permissions(old, now));
+        let is_new = present.is_none();
+        let now = match present {
             Some(now) => now,
             None => {
                 self.remove(item).await?;
-                let mode = CreationMode::exact(0o700);
-                self.client.namenode().mkdir::<()>(item.target(), mode, false, None).await?;
-                self.client.namenode().stat(item.target()).await?
+                namenode
+                    .mkdir::<()>(item.target(), CreationMode::exact(0o700), false, None)
+                    .await?;
+                namenode.stat(item.target()).await?
             }
         };
-        self.progress.lock().entered.push((item.path.clone(), old.clone(), now.inode));
-        let is_untouched = (old.inode.live(), old.changed) == (now.inode, now.changed);
-        let caller = self.client.defaults();
-        if !is_untouched || old.mode & 0o700 != 0o700 {
-            let (mut first, _) =
-                changes(caller, &InodeStatus { mode: old.mode | 0o700, ..old.clone() }, &now);
-            (first.modified, first.accessed) = (None, None);
-            if first != AttributeChanges::default() && (now.owner == caller.user || caller.admin) {
-                self.client
-                    .namenode()
-                    .set_attributes::<()>(Target::inode(now.inode), first)
-                    .await?;
-            }
-            let differs = self.restore_xattrs(old, &now).await?
-                || item
-                    .now
-                    .as_ref()
-                    .is_none_or(|before| (old.mode, &old.acl) != (before.mode, &before.acl))
-                || (&old.owner, &old.group, old.kind) != (&now.owner, &now.group, now.kind);
-            self.progress.lock().restored += u64::from(differs);
+        // The owner of a read-only directory must also be able to change it meanwhile.
+        if is_shut || (now.mode & 0o700 != 0o700 && now.owner == caller.user && !caller.admin) {
+            let changes = AttributeChanges {
+                mode: Some(if is_shut { now.mode & !0o077 } else { now.mode } | 0o700),
+                owner: (caller.admin && old.owner != now.owner).then(|| caller.user.clone()),
+                ..AttributeChanges::default()
+            };
+            namenode.set_attributes::<()>(Target::inode(now.inode), changes).await?;
         }
+        let entered =
+            Entered { path: item.path.clone(), old: old.clone(), inode: now.inode, is_shut };
+        self.progress.lock().entered.push(entered);
+        let is_untouched = (old.inode.live(), old.changed) == (now.inode, now.changed);
+        let has_other_xattrs = !is_untouched && self.restore_xattrs(old, &now).await?;
+        self.progress.lock().restored += u64::from(is_new || is_shut || has_other_xattrs);
         Ok(now.inode)
     }
 
-    async fn leave_directory(&self, path: &Path, old: &InodeStatus, inode: InodeId) -> Result<()> {
+    async fn leave_directory(&self, Entered { path, old, inode, is_shut }: &Entered) -> Result<()> {
+        let next_left = self.progress.lock().left_in_place.range(path.clone()..).next().cloned();
         let left = async {
-            let now = self.client.namenode().stat(Target::inode(inode)).await?;
+            if *is_shut && next_left.is_some_and(|left| left.starts_with(path)) {
+                fail!(Busy, "it stays private, since it still has what the snapshot does not");
+            }
+            let now = self.client.namenode().stat(Target::inode(*inode)).await?;
             self.set_attributes(old, &now).await.map(drop)
         };
         self.tolerate(path, left.await)
@@ -228,7 +249,7 @@ impl<'a> Restorer<'a> {
                 Some(file) if item.now.as_ref().is_some_and(|now| now.inode == file) => Ok(()),
                 Some(file) => self.link(&item, file).await,
             };
-            self.tolerate(&item.path, outcome)?;
+            self.conclude(&item, outcome)?;
         }
         Ok(())
     }
@@ -243,7 +264,7 @@ impl<'a> Restorer<'a> {
     /// Restores anything but a directory, and returns the inode that then has the name.
     async fn restore_file(&self, item: &Item, old: &InodeStatus) -> Result<InodeId> {
         let namenode = self.client.namenode();
-        let (now, is_new) = match item.now.clone().filter(|now| has_same_contents(old, now)) {
+        let (mut now, is_new) = match item.now.clone().filter(|now| has_same_contents(old, now)) {
             Some(now) if now.changed == old.changed => return Ok(now.inode),
             Some(now) => (now, false),
             None if old.kind == FileKind::File => return self.clone_file(item, old).await,
@@ -259,7 +280,17 @@ impl<'a> Restorer<'a> {
                 (namenode.stat(item.target()).await?, true)
             }
         };
-        let mut differs = self.restore_xattrs(old, &now).await? || is_new;
+        let original_mode = now.mode;
+        if now.mode & 0o600 != 0o600
+            && (old.has_xattrs || now.has_xattrs || old.replication != now.replication)
+        {
+            // The next steps take the rights to read and to write.
+            now.mode |= 0o600;
+            let changes = AttributeChanges { mode: Some(now.mode), ..AttributeChanges::default() };
+            namenode.set_attributes::<()>(Target::inode(now.inode), changes).await?;
+        }
+        let mut differs =
+            self.restore_xattrs(old, &now).await? || is_new || old.mode != original_mode;
         if old.replication != now.replication {
             namenode.set_replication(Target::inode(now.inode), old.replication).await?;
             differs = true;
@@ -282,7 +313,6 @@ impl<'a> Restorer<'a> {
             open_mode: Some(OpenMode::Write),
             ..Create::new(naming.clone(), CreationMode::exact(0o600))
         };
-        self.require_saved(item).await?;
         let new: Changed = match session.namenode().create(create.clone()).await {
             // A directory, or a file that is read-only, cannot be replaced in one step.
             Err(error)
@@ -310,7 +340,7 @@ impl<'a> Restorer<'a> {
         attributes.modified = Some(old.modified);
         let publish = FileCommit {
             attributes: Some(attributes),
-            publish: Some(naming),
+            publish: Some(NewFileName { overwrite: self.is_taken(item).await?, ..naming }),
             ..FileCommit::new(new.inode, OpenMode::Write)
         };
         session.commit::<()>(publish.into()).await?;
@@ -363,33 +393,32 @@ impl<'a> Restorer<'a> {
 
     /// Removes what has the item's name now, if anything has.
     async fn remove(&self, item: &Item) -> Result<()> {
-        if item.now.is_some() {
-            self.require_saved(item).await?;
+        if self.is_taken(item).await? {
             self.client.namenode().delete::<()>(item.target(), DeleteMode::Tree, None).await?;
         }
         Ok(())
     }
 
-    /// Fails if somebody has written to what has the item's name since the restore took its
-    /// snapshot. Replacing it would lose that for good.
-    async fn require_saved(&self, item: &Item) -> Result<()> {
-        let Some(now) = &item.now else { return Ok(()) };
-        let is_saved = match self.undo {
-            None => false,
-            Some(undo) => {
-                let saved = Target::inode(now.inode.in_slot(InodeId(undo.status.inode).slot()));
-                let contents =
-                    |status: &InodeStatus| (status.overwrites, status.length, status.modified);
-                match self.client.namenode().stat(saved).await {
-                    Err(error) if error.kind() == ErrorKind::NotFound => false,
-                    saved => contents(&saved?) == contents(now),
-                }
-            }
+    /// Whether anything has the item's name at this moment. Fails if the snapshot that the restore
+    /// took first does not have that as it is, since replacing it would lose a write for good.
+    async fn is_taken(&self, item: &Item) -> Result<bool> {
+        let find = async |target| match self.client.namenode().stat(target).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            found => found.map(Some),
         };
-        if !is_saved {
+        let Some(now) = find(item.target()).await? else { return Ok(false) };
+        if now.is_leased() {
+            fail!(Busy, "it was left alone, since a writer has it open");
+        }
+        let saved = match self.undo.map(|undo| InodeId(undo.status.inode).slot()) {
+            Some(slot) => find(Target::inode(now.inode.in_slot(slot))).await?,
+            None => None,
+        };
+        let contents = |status: &InodeStatus| (status.overwrites, status.length, status.modified);
+        if saved.is_none_or(|saved| contents(&saved) != contents(&now)) {
             fail!(Busy, "it was left alone, since it has changed while the restore ran");
         }
-        Ok(())
+        Ok(true)
     }
 }
 
