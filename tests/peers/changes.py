@@ -20,7 +20,7 @@ class History:
     def advance(self, count, snapshot):
         for _ in range(count):
             self.change()
-        self.write(f"{self.top}/newest", b"%d" % self.random.randrange(10))
+        self.write(f"{self.top}/new-in-{snapshot}", b"new")
         self.system.snapshot(self.top, snapshot)
 
     def change(self):

@@ -35,7 +35,7 @@ impl<'a> History<'a> {
             // Many are impossible, such as a rename of a directory into itself.
             let _ = self.change();
         }
-        self.jobs.plant(&format!("{}/newest", self.top));
+        self.jobs.plant(&format!("{}/new-in-{snapshot}", self.top));
         self.jobs.snapshot(self.top, snapshot);
     }
 
