@@ -53,6 +53,9 @@ pub(crate) fn shell_word(path: &Path) -> String {
     let word = printable(path);
     if word.chars().all(|c| c.is_alphanumeric() || "/._-+:@".contains(c)) {
         word
+    } else if path.to_str() != Some(&word) {
+        // Only in this kind of quotes does a shell turn escapes back into bytes.
+        format!("$'{}'", path.as_os_str().as_encoded_bytes().escape_ascii())
     } else {
         format!("'{}'", word.replace('\'', r"'\''"))
     }
@@ -118,5 +121,6 @@ mod tests {
     fn a_word_is_quoted_only_when_a_shell_would_change_it() {
         assert_eq!(shell_word(Path::new("/a/b.toml")), "/a/b.toml");
         assert_eq!(shell_word(Path::new("/it's here")), r"'/it'\''s here'");
+        assert_eq!(shell_word(Path::new(OsStr::from_bytes(b"/it's\n\xff"))), r"$'/it\'s\n\xff'");
     }
 }

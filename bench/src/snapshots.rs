@@ -166,7 +166,6 @@ async fn mirror(files: u64, cluster: &Cluster) -> Result<()> {
     };
     let update =
         copy("distcp -update -delete /source/.snapshot/1 /mirror", change(1).await?).await?;
-    client.create_snapshot("/mirror", Some("1")).await?;
     let diff = copy("distcp -update -diff 1 2 /source /mirror", change(2).await?).await?;
     println!("-diff is {:.1} times as fast, among {files} files", update.div_duration_f64(diff));
     Ok(client.close().await?)

@@ -1,5 +1,6 @@
 //! `keelfs snapshot`: the command line of snapshots.
 
+mod advice;
 mod listings;
 
 use std::path::{Path, PathBuf};
@@ -42,6 +43,7 @@ enum Command {
         /// The directory
         dir: PathBuf,
         /// The snapshot
+        #[arg(value_parser = advice::snapshot_name)]
         name: String,
     },
     /// Rename a snapshot; if a schedule took it, that no longer deletes it
@@ -49,6 +51,7 @@ enum Command {
         /// The directory
         dir: PathBuf,
         /// The snapshot's name
+        #[arg(value_parser = advice::snapshot_name)]
         old: String,
         /// Its new name
         new: String,
@@ -58,8 +61,10 @@ enum Command {
         /// The directory
         dir: PathBuf,
         /// The first snapshot
+        #[arg(value_parser = advice::snapshot_name)]
         from: String,
         /// The second snapshot [default: the directory as it is now]
+        #[arg(value_parser = advice::snapshot_name)]
         to: Option<String>,
     },
     /// Put a directory, or a path in it, back as it was; a snapshot is taken first to undo that
@@ -67,6 +72,7 @@ enum Command {
         /// The directory that has the snapshot
         dir: PathBuf,
         /// The snapshot
+        #[arg(value_parser = advice::snapshot_name)]
         name: String,
         /// A file or a directory in DIR [default: all of DIR]
         path: Option<PathBuf>,
@@ -92,7 +98,11 @@ type Output = (String, Value);
 
 pub(crate) async fn run(Args { json, command }: Args, config: Config) -> Result<()> {
     let client = Client::connect(config).await?;
-    let outcome = execute(&client, command, json).await;
+    let dir = command.dir().map(|dir| absolute(&client, dir));
+    let outcome = match (execute(&client, command, json).await, dir) {
+        (Err(error), Some(dir)) => Err(advice::explain(&client, &dir, error).await),
+        (outcome, _) => outcome,
+    };
     // A restore has a session. One that is left open only expires a little later.
     drop(client.close().await);
     match outcome? {
@@ -104,8 +114,7 @@ pub(crate) async fn run(Args { json, command }: Args, config: Config) -> Result<
 }
 
 async fn execute(client: &Client, command: Command, json: bool) -> Result<Output> {
-    // As in the shell, a relative path starts at the user's home.
-    let absolute = |dir: PathBuf| PathBuf::from_iter(home(client.user()).join(dir).components());
+    let absolute = |dir: PathBuf| absolute(client, &dir);
     Ok(match command {
         Command::Create { dir, name } => {
             let dir = absolute(dir);
@@ -114,6 +123,7 @@ async fn execute(client: &Client, command: Command, json: bool) -> Result<Output
             (text, listings::snapshot_json(&dir, &snapshot))
         }
         Command::List { dir } => {
+            let asked = absolute(dir.clone().unwrap_or_default());
             let dirs = match dir {
                 Some(dir) => vec![absolute(dir)],
                 None => client.snapshot_roots().await?.into_iter().map(|(dir, _)| dir).collect(),
@@ -122,7 +132,13 @@ async fn execute(client: &Client, command: Command, json: bool) -> Result<Output
             for dir in dirs {
                 lists.push((dir.clone(), client.snapshots(dir).await?));
             }
-            listings::snapshots(&lists)
+            let (mut text, value) = listings::snapshots(&lists);
+            for (above, line) in advice::snapshots_above(client, &asked).await {
+                if !lists.iter().any(|(dir, _)| *dir == above) {
+                    text += &format!("\n{line}");
+                }
+            }
+            (text, value)
         }
         Command::Delete { dir, name } => {
             client.delete_snapshot(absolute(dir), &name).await?;
@@ -161,6 +177,25 @@ async fn execute(client: &Client, command: Command, json: bool) -> Result<Output
             (listings::schedule_line(&dir, schedule), listings::schedule_json(&dir, schedule, None))
         }
     })
+}
+
+impl Command {
+    fn dir(&self) -> Option<&Path> {
+        match self {
+            Command::List { dir } => dir.as_deref(),
+            Command::Create { dir, .. }
+            | Command::Delete { dir, .. }
+            | Command::Rename { dir, .. }
+            | Command::Diff { dir, .. }
+            | Command::Restore { dir, .. }
+            | Command::Schedule { dir, .. } => Some(dir),
+        }
+    }
+}
+
+/// As in the shell, a relative path starts at the user's home.
+fn absolute(client: &Client, dir: &Path) -> PathBuf {
+    home(client.user()).join(dir).components().collect()
 }
 
 fn path_of(dir: &Path, snapshot: &str) -> PathBuf {

@@ -39,6 +39,7 @@ async fn a_snapshot_is_taken_read_compared_renamed_and_deleted() {
     let listed = json("snapshot list --json");
     let own = |index: usize| &listed["snapshots"][index]["own_bytes"];
     assert_eq!([own(0), own(1)], [300_003, 0]);
+    assert!(ok("snapshot list /d/sub").starts_with("No snapshots.\n/d has 2 snapshots; see"));
 
     // All of it is in the checkpoint, and nothing depends on the name.
     ok("admin checkpoint");
@@ -63,7 +64,10 @@ async fn a_snapshot_is_taken_read_compared_renamed_and_deleted() {
         ("snapshot delete /d one", "no snapshot named \"one\""),
         ("snapshot diff /d first one", "no snapshot named \"one\""),
         ("snapshot restore /d one", "no snapshot named \"one\""),
-        ("snapshot restore /d first sub/moved", "does not have"),
+        ("snapshot restore /d first/ sub/moved", "does not have"),
+        ("snapshot restore /d/sub first", "see `keelfs fs ls -d '/d/.snapshot/*/sub'`"),
+        ("snapshot restore first /d", "the directory comes first"),
+        ("snapshot restore /d/.snapshot/first/gone /d", "give the directory /d first"),
         ("snapshot restore /d first ../copy", "not a path within"),
         ("snapshot schedule /d --every 1h --keep 0", "keeps from 1"),
         ("snapshot schedule /d --every 1h", "--keep"),

@@ -83,6 +83,8 @@ async fn a_restore_undoes_any_changes_without_storing_a_byte_and_can_be_undone()
 
         let done = client.restore_snapshot("/d", &name, "").await.unwrap();
         assert_eq!(describe(&client, "/d").await, before, "round {round}");
+        let again = client.restore_snapshot("/d", &name, "").await.unwrap();
+        assert_eq!((again.restored, again.removed), (0, 0), "round {round}");
         client.restore_snapshot("/d", &done.undo.unwrap().1, "").await.unwrap();
         assert_eq!(describe(&client, "/d").await, after, "round {round}");
         assert!(cluster.admin().report().await.unwrap().blocks <= blocks);

@@ -59,7 +59,7 @@ impl State {
         op: &DeleteSnapshot,
     ) -> Result<()> {
         let root = self.owned_root(&context.who, &op.target)?;
-        let epoch = self.named_snapshot(&context.who, root.id, &op.name)?;
+        let epoch = self.users_snapshot(&context.who, root.id, &op.name)?;
         self.drop_snapshot(epoch, context.time);
         Ok(())
     }
@@ -70,7 +70,7 @@ impl State {
         op: RenameSnapshot,
     ) -> Result<()> {
         let root = self.owned_root(&context.who, &op.target)?;
-        let epoch = self.named_snapshot(&context.who, root.id, &op.from)?;
+        let epoch = self.users_snapshot(&context.who, root.id, &op.from)?;
         if op.to != op.from {
             self.check_new_name(root.id, &op.to)?;
             self.snapshots.rename(epoch, op.to, context.time);
@@ -260,6 +260,20 @@ impl State {
         {
             self.snapshots.forget_root(root);
         }
+    }
+
+    /// The epoch of a snapshot that may be renamed or deleted. A backup would no longer restore
+    /// without its snapshot, and nothing would say so.
+    fn users_snapshot(&self, who: &Credentials, root: InodeId, name: &str) -> Result<u64> {
+        let epoch = self.named_snapshot(who, root, name)?;
+        if self.snapshots.get(epoch).origin() == SnapshotOrigin::Backup {
+            fail!(
+                InvalidInput,
+                "a namespace backup needs {name:?}, which ends with it; \
+                 `keelfs admin backup --release` ends all backups now"
+            );
+        }
+        Ok(epoch)
     }
 
     fn owned_root(&self, who: &Credentials, target: &Option<Target>) -> Result<LoadedInode> {

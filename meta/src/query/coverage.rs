@@ -26,7 +26,8 @@ impl State {
             self.versions.arrival(id) == self.snapshots.last_epoch()
                 && self.snapshots.root(id).is_none()
         };
-        (self.snapshots.may_cover(id) && !has_just_arrived()).then(|| self.newest_showing(id, LIVE))?
+        (self.snapshots.may_cover(id) && !has_just_arrived())
+            .then(|| self.newest_showing(id, LIVE))?
     }
 
     /// The newest snapshot before the epoch `before` that shows the inode as it was at that epoch.

@@ -181,8 +181,8 @@ impl State {
             };
             let way = Vec::from_iter(std::iter::successors(Some(parent), above).take(CLIMB_MAX));
             if way.last() == Some(&view.root) {
-                let rows = way.iter().flat_map(|directory| self.inode_at(*directory, epoch));
-                outcome = rows.map(|row| who.require(SEARCH, &row)).collect();
+                let mut rows = way.iter().flat_map(|directory| self.inode_at(*directory, epoch));
+                outcome = rows.try_for_each(|row| who.require(SEARCH, &row));
             }
             if outcome.is_ok() {
                 break;

@@ -176,9 +176,7 @@ impl Snapshots {
         let root = InodeId(snapshot.root);
         self.snapshot_names.remove((root, snapshot.name.as_bytes()));
         self.snapshot_names.insert((root, name.as_bytes()), &epoch);
-        if snapshot.origin() == SnapshotOrigin::Schedule {
-            snapshot.origin = SnapshotOrigin::User.into();
-        }
+        snapshot.origin = SnapshotOrigin::User.into();
         self.snapshots.insert(epoch, &SnapshotRow { name, ..snapshot });
         self.edit_root(root, time, |_| {});
     }

@@ -205,6 +205,7 @@ fn a_backups_snapshot_is_for_administrators_and_none_has_the_clusters_own_files(
         Some(NotFound)
     );
     assert_eq!(world.state.snapshot_totals(), (1, 0));
+    assert_eq!(kind(world.delete_snapshot("/", &world.snapshot_names("/")[0])), Some(InvalidInput));
 
     world.acting_as("ada");
     assert_eq!([kind(world.stat(&top)), kind(world.stat_number(file))], [Some(NotFound); 2]);

@@ -42,17 +42,21 @@ pub(super) fn changes(
     (changes, shortfall)
 }
 
-/// Whether the live inode `now` can stay in the place of `old`, because it has the same contents.
-pub(super) fn has_same_contents(old: &InodeStatus, now: &InodeStatus) -> bool {
-    match old.kind {
-        _ if old.kind != now.kind => false,
-        FileKind::Directory => true,
-        _ => {
-            (old.inode.live(), old.overwrites, old.length)
-                == (now.inode, now.overwrites, now.length)
-                && !now.is_leased()
-        }
-    }
+/// Whether the live inode `now` is the one that `old` was, and has not been written to since.
+pub(super) fn is_unwritten(old: &InodeStatus, now: &InodeStatus) -> bool {
+    (old.inode.live(), old.overwrites, old.length) == (now.inode, now.overwrites, now.length)
+        && !now.is_leased()
+}
+
+/// Whether `now` may be what an earlier restore has made of `old`. For a regular file, only its
+/// extents can tell.
+pub(super) fn resembles(old: &InodeStatus, now: &InodeStatus) -> bool {
+    let outline =
+        |status: &InodeStatus| (status.kind, status.length, status.modified, status.device);
+    outline(old) == outline(now)
+        && old.symlink == now.symlink
+        && now.links <= old.links
+        && !now.is_leased()
 }
 
 pub(super) fn has_same_permissions(old: &InodeStatus, now: &InodeStatus) -> bool {

@@ -11,7 +11,7 @@ use keelfs_os::sync::Mutex;
 use keelfs_proto::paths::SYSTEM_DIR;
 use keelfs_proto::{Error, ErrorKind, InodeId, Result, fail};
 
-use super::attributes::{changes, has_same_contents, has_same_permissions};
+use super::attributes::{changes, has_same_permissions, is_unwritten, resembles};
 use crate::client::CoreClient;
 use crate::types::*;
 
@@ -240,8 +240,12 @@ impl<'a> Restorer<'a> {
     /// Restores the names of one file as one inode. If the file itself is still there, that is it.
     async fn restore_links(&self, mut names: Vec<Item>) -> Result<()> {
         let old = names[0].old.clone().expect("it was a file");
-        names
-            .sort_by_key(|item| !item.now.as_ref().is_some_and(|now| has_same_contents(&old, now)));
+        for index in 0..names.len() {
+            if self.same_contents(&names[index], &old).await?.is_some() {
+                names.swap(0, index);
+                break;
+            }
+        }
         let mut file = None;
         for item in names {
             let outcome = match file {
@@ -264,8 +268,10 @@ impl<'a> Restorer<'a> {
     /// Restores anything but a directory, and returns the inode that then has the name.
     async fn restore_file(&self, item: &Item, old: &InodeStatus) -> Result<InodeId> {
         let namenode = self.client.namenode();
-        let (mut now, is_new) = match item.now.clone().filter(|now| has_same_contents(old, now)) {
-            Some(now) if now.changed == old.changed => return Ok(now.inode),
+        let (mut now, is_new) = match self.same_contents(item, old).await? {
+            Some(now) if (now.inode, now.changed) == (old.inode.live(), old.changed) => {
+                return Ok(now.inode);
+            }
             Some(now) => (now, false),
             None if old.kind == FileKind::File => return self.clone_file(item, old).await,
             None => {
@@ -298,6 +304,50 @@ impl<'a> Restorer<'a> {
         differs |= self.set_attributes(old, &now).await?;
         self.progress.lock().restored += u64::from(differs);
         Ok(now.inode)
+    }
+
+    /// What has the item's name, if it has the contents of `old` and so can stay. A second restore
+    /// must not clone again what the first has restored, since each clone counts against quotas.
+    async fn same_contents(&self, item: &Item, old: &InodeStatus) -> Result<Option<InodeStatus>> {
+        let Some(now) = &item.now else { return Ok(None) };
+        let is_same = match old.kind {
+            _ if is_unwritten(old, now) => true,
+            FileKind::File if resembles(old, now) => {
+                let extents = (self.extents(old).await?, self.extents(now).await?);
+                extents.0.is_some() && extents.0 == extents.1
+            }
+            _ => resembles(old, now),
+        };
+        Ok(is_same.then(|| now.clone()))
+    }
+
+    /// A file's extents, joined wherever they could be, or `None` if the caller may not read it.
+    async fn extents(&self, file: &InodeStatus) -> Result<Option<Vec<Extent>>> {
+        let (mut all, mut offset) = (Vec::<Extent>::new(), 0);
+        while offset < file.length {
+            let page = match self
+                .client
+                .namenode()
+                .locate(Target::inode(file.inode), offset, None)
+                .await
+            {
+                Ok(page) if page.end > offset => page,
+                Err(error) if error.kind() != ErrorKind::PermissionDenied => return Err(error),
+                _ => return Ok(None),
+            };
+            for LocatedExtent { extent, .. } in page.extents {
+                let start = (extent.block, extent.offset, extent.block_offset);
+                let end = |last: &Extent| {
+                    (last.block, last.offset + last.length, last.block_offset + last.length)
+                };
+                match all.last_mut().filter(|last| end(last) == start) {
+                    Some(last) => last.length += extent.length,
+                    None => all.push(extent),
+                }
+            }
+            offset = page.end;
+        }
+        Ok(Some(all))
     }
 
     /// Makes a file without a name that shares the bytes of `old`, and then gives it the name.
