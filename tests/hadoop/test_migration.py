@@ -12,8 +12,10 @@ from servers import Hdfs
 from world import ENV, HOME, MIB, QUIET, Agent, cluster, java, keelfs, local_file, ours, wait_for
 
 GUIDE = (Path(__file__).parents[2] / "docs/guides/migrate-from-hdfs.md").read_text()
+# The way with snapshots, which follows these steps, is tested in `tests/peers`.
+STEPS = GUIDE.split("## A shorter last run")[0]
 FIRST_RUN, LAST_RUN = re.findall(
-    r"^ *keelfs distcp (.*hdfs://OLD:8020/data /data)$", GUIDE, re.MULTILINE
+    r"^ *keelfs distcp (.*hdfs://OLD:8020/data /data)$", STEPS, re.MULTILINE
 )
 GROUPS = {"ann": ["sales"], "bob": ["sales", "audit"], "cat": ["audit"], "dan": ["temps"]}
 DATA = random.Random(2).randbytes(4 * MIB + 321)
