@@ -63,7 +63,12 @@ pub(super) fn record<T>(
         Operation::Sync(file) => {
             Undo { inode: real(file).metadata()?.ino(), synced: true, ..Undo::default() }
         }
-        Operation::Create | Operation::Remove => undo_names(journal_dir, &[path])?,
+        Operation::Create => match undo_names(journal_dir, &[path]) {
+            // Another thread has just made a directory there, which the journal cannot link to.
+            Err(_) if path.is_dir() => return Err(io::ErrorKind::AlreadyExists.into()),
+            undo => undo?,
+        },
+        Operation::Remove => undo_names(journal_dir, &[path])?,
         Operation::Rename { from } => undo_names(journal_dir, &[from, path])?,
         Operation::SyncDir => {
             Undo { dir: text(&path.canonicalize()?), synced: true, ..Undo::default() }
