@@ -1,6 +1,8 @@
 //! The limits on what one change may ask for.
 
-use keelfs_proto::limits::{BLOCK_BYTES_MAX, CHANGE_ITEMS_MAX, FILE_BYTES_MAX, REPLICATION_MAX};
+use keelfs_proto::limits::{
+    BLOCK_BYTES_MAX, CHANGE_ITEMS_MAX, FILE_BYTES_MAX, NAME_BYTES_MAX, REPLICATION_MAX,
+};
 use keelfs_proto::wire::Extent;
 use keelfs_proto::{Result, fail};
 
@@ -31,6 +33,14 @@ pub(crate) fn check_count(items: usize) -> Result<()> {
 pub(crate) fn check_replication(replication: u32) -> Result<()> {
     if !(1..=REPLICATION_MAX).contains(&replication) {
         fail!(InvalidInput, "replication is from 1 to {REPLICATION_MAX}, not {replication}");
+    }
+    Ok(())
+}
+
+/// Call this before any error that quotes the name, since errors are stored in the retry cache.
+pub(crate) fn check_snapshot_name_length(name: &str) -> Result<()> {
+    if name.len() > NAME_BYTES_MAX {
+        fail!(NameTooLong, "a snapshot's name is limited to {NAME_BYTES_MAX} bytes");
     }
     Ok(())
 }

@@ -115,3 +115,18 @@ async fn a_schedule_outlasts_its_leader_and_deletes_only_its_own_snapshots() {
     assert_eq!((left.root.schedule, left.snapshots.len()), (None, 3));
     cluster.verify().await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_diff_tells_nothing_of_a_directory_that_has_since_been_closed() {
+    let cluster = Cluster::start(1, 3).await;
+    let root = cluster.client().await;
+    let bob = cluster.config().with_token(cluster.token("bob", false));
+    let bob = keelfs_client::Client::connect(bob).await.unwrap();
+    put(&root, "/d/closed/log", 3).await;
+    root.create_snapshot("/d", Some("s")).await.unwrap();
+    root.truncate("/d/closed/log", 1).await.unwrap();
+    assert_eq!(bob.diff_snapshots("/d", "s", None).await.unwrap().len(), 1);
+    root.set_attributes("/d/closed", &keelfs_client::Attributes::new().mode(0o700)).await.unwrap();
+    let refusal = bob.diff_snapshots("/d", "s", None).await.unwrap_err();
+    assert_eq!(refusal.kind(), keelfs_client::ErrorKind::PermissionDenied);
+}

@@ -14,7 +14,8 @@ use keelfs_client_core::{
 
 use super::fleet::{BLOCK_BYTES, Fleet};
 
-/// The files of one directory, which are made together.
+pub(super) const DIRECTORY_FILES: u64 = 1000;
+/// So many files of one directory are made together.
 pub(super) const BATCH: u64 = 250;
 const BATCHES_AT_ONCE: usize = 4;
 
@@ -25,7 +26,7 @@ pub(super) type Sample = (String, BTreeSet<String>);
 /// of a hash, so they do not arrive in sorted order.
 pub(super) fn path(number: u64) -> String {
     let name = blake3::hash(&number.to_be_bytes()).to_hex();
-    format!("/{}/{}/{}", number / 1_000_000, number / 1000, &name[..20])
+    format!("/{}/{}/{}", number / 1_000_000, number / DIRECTORY_FILES, &name[..20])
 }
 
 /// Creates the files with these `numbers`, and adds one file of each batch to `samples`.

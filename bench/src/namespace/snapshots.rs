@@ -9,12 +9,16 @@ use keelfs_client::ChangeKind;
 use tokio::time::sleep;
 
 use super::Bench;
-use super::fill::path;
+use super::fill::{DIRECTORY_FILES, path};
+use super::fleet::BLOCK_BYTES;
 
 /// The size of the small namespace, with whose diff the large one's is compared.
 const FEW_FILES: u64 = 100_000;
 const CHANGES: u64 = 1000;
 const DIFF_ROUNDS: usize = 21;
+/// Over how many directories the changes are spread. The small namespace has only 100, so the
+/// second diff of the large one has ten times as many directories to report on.
+const SPREADS: [u64; 2] = [100, 1000];
 
 #[tokio::main]
 pub(crate) async fn run(millions: u64, scratch: &Path) -> Result<()> {
@@ -27,12 +31,14 @@ pub(crate) async fn run(millions: u64, scratch: &Path) -> Result<()> {
         println!("{files} files");
         bench.print_memory("resident without snapshots")?;
         bench.take_a_hundred().await?;
-        diffs.push(bench.diff().await?);
+        for spread in SPREADS.into_iter().filter(|spread| *spread <= files / DIRECTORY_FILES) {
+            diffs.push(bench.diff(spread).await?);
+        }
     }
-    println!(
-        "the diff takes {:.2} times as long as among {FEW_FILES} files",
-        diffs[1].div_duration_f64(diffs[0])
-    );
+    for (spread, time) in SPREADS.iter().zip(&diffs[1..]) {
+        let ratio = time.div_duration_f64(diffs[0]);
+        println!("in {spread} directories: {ratio:.2} times as long as among {FEW_FILES} files");
+    }
     bench.delete_a_large_one().await
 }
 
@@ -58,10 +64,16 @@ impl Bench {
         Ok(())
     }
 
-    /// Changes files all over the namespace, and returns the median time of their diff.
-    async fn diff(&self) -> Result<Duration> {
+    /// Changes files in so many directories, all over the namespace, and returns the median time of
+    /// their diff.
+    async fn diff(&self, directories: u64) -> Result<Duration> {
         self.client.create_snapshot("/", Some("from")).await?;
-        let truncate = |n| self.client.truncate(path(n * (self.files / CHANGES) + n % 97), 1);
+        let truncate = |n: u64| {
+            let first = n % directories * (self.files / directories);
+            let within = n / directories * 100 + n % 97;
+            // Some files are in an earlier diff too, and must get shorter again.
+            self.client.truncate(path(first + within), BLOCK_BYTES - self.files / 100 - directories)
+        };
         stream::iter(0..CHANGES).map(truncate).buffer_unordered(64).try_collect::<()>().await?;
         self.client.create_snapshot("/", Some("to")).await?;
         let mut times = Vec::new();
@@ -75,7 +87,10 @@ impl Bench {
                 "the diff is wrong"
             );
         }
-        println!("  a diff of {CHANGES} changes: {}", spread(&mut times));
+        println!(
+            "  a diff of {CHANGES} changes in {directories} directories: {}",
+            spread(&mut times)
+        );
         for name in ["from", "to"] {
             self.client.delete_snapshot("/", name).await?;
         }

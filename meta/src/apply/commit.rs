@@ -88,6 +88,7 @@ impl State {
         self.check_extents(session, None, &op.extents, &[])?;
         let contents =
             Inode { length: end_of(&op.extents), replication: op.replication, ..Inode::default() };
+        self.require_inode_numbers()?;
         self.check_room_at(&place, Charge::space(&contents))?;
 
         let mode = NewMode { masked: op.mode, unmasked: op.unmasked_mode };

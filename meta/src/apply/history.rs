@@ -145,7 +145,9 @@ impl State {
     pub(crate) fn reap_history(&mut self, budget: usize) -> usize {
         // The oldest goes first, so that no version passes to a snapshot that is dying too.
         let Some(dying) = self.snapshots.oldest_dying() else {
-            return self.spent_arrival().map(|id| self.versions.forget_arrival(id)).iter().count();
+            let Some(id) = self.spent_arrival() else { return 0 };
+            self.versions.forget_arrival(id);
+            return 1;
         };
         let Some(id) = self.versions.held_by(dying).next() else {
             self.snapshots.remove(dying);

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use keelfs_proto::InodeId;
+use keelfs_proto::limits::PATH_DEPTH_MAX;
 use keelfs_proto::principals::{ADMIN_GROUP, CLUSTER_USER};
 use keelfs_proto::wire::{Extent, Kind, Ownership};
+use keelfs_proto::{InodeId, Result, fail};
 
 use super::context::EditContext;
 use crate::blocks::ReleaseCause;
@@ -39,6 +40,14 @@ impl State {
         self.note_touched(inode);
         self.quotas.charge_bytes(&self.inodes, inode);
         self.inodes.save(inode);
+    }
+
+    /// Fails unless there are numbers left for a new inode and any missing directories above it.
+    pub(crate) fn require_inode_numbers(&self) -> Result<()> {
+        if self.inodes.last_id().0 > InodeId::LIVE_MAX.0 - 2 * PATH_DEPTH_MAX as u64 {
+            fail!(LimitExceeded, "the cluster has used all {} inode numbers", InodeId::LIVE_MAX);
+        }
+        Ok(())
     }
 
     /// An inode that has no name and is not saved yet. As in HDFS, it takes its directory's group,

@@ -29,6 +29,7 @@ impl State {
             return Ok(());
         }
         check_vacant(&context.who, &place, op.parents)?;
+        self.require_inode_numbers()?;
         self.check_room_at(&place, Charge::default())?;
         let mode = NewMode { masked: op.mode, unmasked: op.unmasked_mode };
         let parent = self.make_parents(context, &place, mode.for_parents());
@@ -295,6 +296,7 @@ impl State {
     fn vacant_place(&self, who: &Credentials, target: &Option<Target>) -> Result<ResolvedPath> {
         let place = self.resolve(who, target)?;
         check_vacant(who, &place, false)?;
+        self.require_inode_numbers()?;
         self.check_room_at(&place, Charge::default()).map(|()| place)
     }
 

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use keelfs_proto::limits::PATH_DEPTH_MAX;
 use keelfs_proto::wire::SetQuota;
 use keelfs_proto::{InodeId, Result, fail};
 
@@ -77,10 +76,6 @@ impl State {
     /// Checks that the quotas allow a new name at `place`, any missing directories on the way to
     /// it, and the charge `bytes` for the file's contents.
     pub(crate) fn check_room_at(&self, place: &ResolvedPath, bytes: Charge) -> Result<()> {
-        // The check leaves room for the missing directories.
-        if self.inodes.last_id().0 > InodeId::LIVE_MAX.0 - 2 * PATH_DEPTH_MAX as u64 {
-            fail!(LimitExceeded, "the cluster has used all {} inode numbers", InodeId::LIVE_MAX);
-        }
         if !self.quotas.any_are_set() {
             return Ok(());
         }

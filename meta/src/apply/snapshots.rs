@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use keelfs_proto::limits::{
-    DIRECTORY_SNAPSHOTS_MAX, NAME_BYTES_MAX, SCHEDULE_INTERVAL_MAX, SCHEDULE_INTERVAL_MIN,
-    SCHEDULES_MAX, SNAPSHOTS_MAX,
+    DIRECTORY_SNAPSHOTS_MAX, SCHEDULE_INTERVAL_MAX, SCHEDULE_INTERVAL_MIN, SCHEDULES_MAX,
+    SNAPSHOTS_MAX,
 };
 use keelfs_proto::paths::SNAPSHOT_DIR;
 use keelfs_proto::wire::{
@@ -16,6 +16,7 @@ use keelfs_proto::{ErrorKind, InodeId, Result, fail};
 
 use super::context::EditContext;
 use crate::budget::EDIT_BUDGET;
+use crate::checks::check_snapshot_name_length;
 use crate::namespace::{Charge, Credentials, LoadedInode};
 use crate::schema::{ScheduleRow, ScheduledSnapshot, SnapshotRow};
 use crate::state::State;
@@ -293,9 +294,7 @@ impl State {
     }
 
     fn check_new_name(&self, root: InodeId, name: &str) -> Result<()> {
-        if name.len() > NAME_BYTES_MAX {
-            fail!(NameTooLong, "a snapshot's name is limited to {NAME_BYTES_MAX} bytes");
-        }
+        check_snapshot_name_length(name)?;
         if [".", "..", SNAPSHOT_DIR].contains(&name) {
             fail!(InvalidInput, "{name:?} is a reserved name, which no snapshot can have");
         }

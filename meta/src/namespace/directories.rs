@@ -1,6 +1,7 @@
 //! The entries of directories, and the link counts and parents that follow from them.
 
 use std::collections::BTreeSet;
+use std::ops::ControlFlow;
 
 use keelfs_proto::InodeId;
 
@@ -43,15 +44,16 @@ impl Directories {
         self.entries.under_from(directory, start).map(|(name, id)| (name, InodeId(id)))
     }
 
-    /// The entries of a directory that name one of `inodes`. This reads the whole directory.
-    pub(crate) fn names_of<'a>(
+    /// Shows `visit` the entries of a directory that name one of `inodes`, until it breaks. This
+    /// reads through the directory.
+    pub(crate) fn find_names<'a>(
         &'a self,
         directory: InodeId,
         inodes: &BTreeSet<InodeId>,
-    ) -> impl Iterator<Item = (&'a [u8], InodeId)> + use<'a> {
-        let found =
-            self.entries.find_under(directory, &Vec::from_iter(inodes.iter().map(|id| id.0)));
-        found.map(|(name, id)| (name, InodeId(id)))
+        mut visit: impl FnMut(&'a [u8], InodeId) -> ControlFlow<()>,
+    ) {
+        let wanted = inodes.iter().map(|id| id.0);
+        self.entries.find_under(directory, wanted, |name, id| visit(name, InodeId(id)));
     }
 
     /// The directories that hold a file's further names.

@@ -47,8 +47,8 @@ struct Comparison<'a> {
     followed: HashMap<InodeId, bool>,
     names: BTreeMap<InodeId, ChangedNames<'a>>,
     modified: BTreeMap<InodeId, Modification>,
-    /// The directories whose entries differ.
-    opened: Vec<InodeId>,
+    /// The directories whose entries differ, or that have a name of a modified inode.
+    opened: BTreeSet<InodeId>,
 }
 
 /// The changes so far, and the bytes of their paths.
@@ -72,7 +72,7 @@ impl State {
             followed: HashMap::from([(root.id, true)]),
             names: BTreeMap::new(),
             modified: BTreeMap::new(),
-            opened: Vec::new(),
+            opened: BTreeSet::new(),
         };
         comparison.compare_inodes(op.with_directory_times)?;
         comparison.search_names(who)?;
@@ -220,7 +220,7 @@ impl<'a> Comparison<'a> {
         for id in Vec::from_iter(self.modified.keys().copied()) {
             for parent in self.followed_parents(id) {
                 self.from.want(parent, id);
-                self.to.want_path(parent);
+                self.opened.insert(parent);
             }
         }
         let moved_far = self.names.iter().filter(|(_, one)| one.removed.len() > one.added.len());
@@ -229,7 +229,7 @@ impl<'a> Comparison<'a> {
         }
         for tree in [&mut self.from, &mut self.to] {
             self.opened.iter().for_each(|directory| tree.want_path(*directory));
-            for directory in tree.search()?.iter().chain(&self.opened) {
+            for directory in tree.search()?.union(&self.opened) {
                 let row = self.state.inode_at(*directory, tree.view.epoch).expect("it is covered");
                 if !who.may(LIST, &row) {
                     let user = who.name();

@@ -1,7 +1,7 @@
 //! Listing snapshots and their roots, and the space that snapshots hold.
 
 use keelfs_proto::cancel::check_cancelled;
-use keelfs_proto::limits::{NAME_BYTES_MAX, PAGE_ITEMS_MAX};
+use keelfs_proto::limits::PAGE_ITEMS_MAX;
 use keelfs_proto::paths::SNAPSHOT_DIR;
 use keelfs_proto::wire::{
     ListSnapshots, Snapshot, SnapshotList, SnapshotRoot, SnapshotSchedule, Status, Target,
@@ -9,6 +9,7 @@ use keelfs_proto::wire::{
 use keelfs_proto::{InodeId, Result, fail};
 
 use super::tree_paths::TreePaths;
+use crate::checks::check_snapshot_name_length;
 use crate::namespace::{Credentials, HOLE, LIST, LoadedInode, clip};
 use crate::schema::{ScheduleRow, Version};
 use crate::snapshots::{VersionId, View, slot_of};
@@ -115,10 +116,7 @@ impl State {
         root: InodeId,
         name: &str,
     ) -> Result<u64> {
-        // A refusal is stored in the retry cache, so it must not repeat a name of any length.
-        if name.len() > NAME_BYTES_MAX {
-            fail!(NameTooLong, "a snapshot's name is limited to {NAME_BYTES_MAX} bytes");
-        }
+        check_snapshot_name_length(name)?;
         let found = self.snapshots.named(root, name.as_bytes());
         match found.filter(|epoch| self.is_shown_to(who, *epoch)) {
             Some(epoch) => Ok(epoch),

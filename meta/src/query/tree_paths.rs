@@ -5,6 +5,7 @@
 //! then reads each directory once, for all of them.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::ControlFlow;
 
 use keelfs_proto::cancel::check_cancelled;
 use keelfs_proto::{InodeId, Result};
@@ -69,28 +70,36 @@ impl<'a> TreePaths<'a> {
     }
 
     /// Finds the names that are wanted. Returns the directories that were read.
-    pub(crate) fn search(&mut self) -> Result<Vec<InodeId>> {
+    pub(crate) fn search(&mut self) -> Result<BTreeSet<InodeId>> {
         let (state, epoch) = (self.state, self.view.epoch);
         let wanted = std::mem::take(&mut self.wanted);
         for (&directory, ids) in &wanted {
             check_cancelled()?;
             // Unless a file has several names, the search ends when each inode has one.
             let has_one_name = |id: &InodeId| {
-                state.inode_at(*id, epoch).is_some_and(|row| row.is_directory() || row.links == 1)
+                self.directories.contains_key(id)
+                    || (state.inode_at(*id, epoch))
+                        .is_some_and(|row| row.is_directory() || row.links == 1)
             };
-            let most = if ids.iter().all(has_one_name) { ids.len() } else { usize::MAX };
-            let kept = (state.versions.layers(directory, epoch))
-                .flat_map(|layer| state.kept_rows.list_from(layer, RowKind::Entry, &[]))
+            let mut missing = if ids.iter().all(has_one_name) { ids.len() } else { usize::MAX };
+            let layers = Vec::from_iter(state.versions.layers(directory, epoch));
+            let mut kept = (layers.iter())
+                .flat_map(|layer| state.kept_rows.list_from(*layer, RowKind::Entry, &[]))
                 .map(|(name, row)| (name, InodeId(row.inode)))
                 .filter(|(_, id)| ids.contains(id));
             let mut found = BTreeSet::new();
-            for (name, id) in kept.chain(state.directories.names_of(directory, ids)) {
-                if state.entry_at(directory, name, epoch) == Some(id) && found.insert(name) {
+            let mut note = |name: &'a [u8], id| {
+                // A directory without layers has not changed since the view's epoch.
+                if layers.is_empty()
+                    || (state.entry_at(directory, name, epoch) == Some(id) && found.insert(name))
+                {
                     self.names.entry((directory, id)).or_default().push(name);
+                    missing -= 1;
                 }
-                if found.len() == most {
-                    break;
-                }
+                if missing == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            };
+            if kept.try_for_each(|(name, id)| note(name, id)).is_continue() {
+                state.directories.find_names(directory, ids, note);
             }
         }
         Ok(wanted.into_keys().collect())

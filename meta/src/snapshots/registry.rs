@@ -200,12 +200,12 @@ impl Snapshots {
         self.snapshots.remove(epoch);
     }
 
-    /// Adds to what a snapshot keeps, and returns the root to charge. A dying snapshot has none.
+    /// Adds to what a snapshot keeps, and returns the root to charge.
     pub(crate) fn add_kept(&mut self, epoch: u64, charge: Charge) -> Option<InodeId> {
         let mut snapshot = self.get(epoch);
         snapshot.kept = Some((snapshot.kept_charge() + charge).into());
         self.snapshots.insert(epoch, &snapshot);
-        (!self.dying_snapshots.contains(epoch)).then_some(InodeId(snapshot.root))
+        self.root_to_charge(epoch)
     }
 
     /// The root that is charged for what a snapshot keeps. A dying snapshot has none.

@@ -6,6 +6,8 @@ use std::ops::Range;
 const KEY_LEN_BITS: u32 = 10;
 /// A page grows by this much at a time, so that it is never much larger than its records.
 const GROWTH_BYTES: usize = 128;
+/// How many records from its guess a search looks next, if the guess was wrong.
+const NEAR: usize = 8;
 
 /// Compares two keys byte by byte. Keys mostly differ within a few bytes, for which a call to
 /// `memcmp` costs more than it saves.
@@ -37,12 +39,67 @@ impl Leaf {
         Some((key, &self.bytes[self.span(index)][key.len()..]))
     }
 
+    /// The records in `range` whose value has a second byte that `passes`. No record is cut out of
+    /// the page before that test, so this is much faster than a filter of all records. It
+    /// may also yield records whose value is shorter.
+    pub(super) fn sieve<'a>(
+        &'a self,
+        range: Range<usize>,
+        passes: &[bool; 256],
+    ) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+        let passes = move |slot: &u32| {
+            let value = (slot >> KEY_LEN_BITS) + slot % (1 << KEY_LEN_BITS);
+            self.bytes.get(value as usize + 1).is_none_or(|byte| passes[usize::from(*byte)])
+        };
+        let passed =
+            self.slots[range.clone()].iter().zip(range).filter(move |(slot, _)| passes(slot));
+        passed.filter_map(|(_, index)| self.record(index))
+    }
+
+    /// Where the run of keys that start with `prefix` ends, if it begins at `start`.
+    pub(super) fn end_of_prefix(&self, start: usize, prefix: &[u8]) -> usize {
+        let has_prefix = |slot: &u32| self.key(*slot).starts_with(prefix);
+        match self.slots.last().is_none_or(has_prefix) {
+            true => self.len(),
+            false => start + self.slots[start..].partition_point(has_prefix),
+        }
+    }
+
     pub(super) fn find(&self, key: &[u8]) -> Result<usize, usize> {
         // Ids rise, so most new keys go at the end.
-        if self.slots.last().is_none_or(|last| compare(self.key(*last), key).is_lt()) {
+        let last = self.slots.last().map(|last| self.key(*last));
+        let Some(last) = last.filter(|last| compare(last, key).is_ge()) else {
             return Err(self.len());
+        };
+        let Range { start, end } = self.likely_range(key, last).unwrap_or(0..self.len());
+        let found = self.slots[start..end].binary_search_by(|slot| compare(self.key(*slot), key));
+        found.map(|index| start + index).map_err(|index| start + index)
+    }
+
+    /// Narrows down where `key` belongs, in a page whose keys are short enough to be numbers.
+    ///
+    /// Among millions of rows, nearly every step of a binary search misses the processor's caches.
+    /// Ids are about evenly spread, so a guess from the first and the `last` key saves most steps.
+    fn likely_range(&self, key: &[u8], last: &[u8]) -> Option<Range<usize>> {
+        let first = self.key(self.slots[0]);
+        if key.len() > 8 || first.len() != key.len() || last.len() != key.len() {
+            return None;
         }
-        self.slots.binary_search_by(|slot| compare(self.key(*slot), key))
+        let number = |key: &[u8]| key.iter().fold(0, |sum, byte| sum << 8 | u64::from(*byte));
+        let [key_at, last_at] = [key, last].map(|key| number(key).saturating_sub(number(first)));
+        let guess = key_at.checked_mul(self.len() as u64 - 1)?.checked_div(last_at)? as usize;
+        let order = |index: usize| compare(self.key(self.slots[index]), key);
+        let mut range = match order(guess) {
+            Ordering::Equal => return Some(guess..guess + 1),
+            Ordering::Less => guess + 1..self.len(),
+            Ordering::Greater => 0..guess,
+        };
+        for near in [guess.wrapping_sub(NEAR), guess + NEAR] {
+            if range.contains(&near) {
+                if order(near).is_lt() { range.start = near + 1 } else { range.end = near + 1 }
+            }
+        }
+        Some(range)
     }
 
     /// Stores a record at the place that [`Leaf::find`] gave for its key.

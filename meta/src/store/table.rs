@@ -4,11 +4,11 @@
 //! encodings are also those of the image, so they cannot change.
 
 use std::marker::PhantomData;
+use std::ops::ControlFlow;
 
 use prost::Message;
 
 use super::key::Key;
-use super::leaf::compare;
 use super::tree::Tree;
 
 pub(crate) struct Table<K, V, F = AllFields> {
@@ -120,22 +120,6 @@ impl<A: Key, B: Key, V: Message + Default> Table<(A, B), V> {
         within::<B, V>(self.tree.iter_from(&start), prefix)
     }
 
-    /// The rows under `first` that equal one of `wanted`. The others are not decoded, which makes
-    /// this several times as fast as a filter.
-    pub(crate) fn find_under<'a>(
-        &'a self,
-        first: A::Value<'_>,
-        wanted: &[V],
-    ) -> impl Iterator<Item = (B::Value<'a>, V)> + use<'a, A, B, V> {
-        let (prefix, mut wanted) =
-            (encode::<A>(first), Vec::from_iter(wanted.iter().map(V::encode_to_vec)));
-        wanted.sort_unstable();
-        let (rows, own) = (self.tree.iter_from(&prefix), prefix.clone());
-        let rows = rows.take_while(move |(key, _)| key.iter().zip(&own).all(|(a, b)| a == b));
-        let is_wanted = move |row: &[u8]| wanted.binary_search_by(|one| compare(one, row)).is_ok();
-        within::<B, V>(rows.filter(move |(_, row)| is_wanted(row)), prefix)
-    }
-
     /// The keys of the rows under `first`, starting at `second`.
     pub(crate) fn keys_under_from<'a>(
         &'a self,
@@ -159,6 +143,24 @@ impl<A: Key, B: Key, V: Message + Default> Table<(A, B), V> {
         let mut end = prefix.clone();
         B::write(second, &mut end);
         within::<B, V>(self.tree.before(&end).into_iter(), prefix).next()
+    }
+}
+
+impl<A: Key, B: Key> Table<(A, B), u64> {
+    /// Shows `visit` the rows under `first` that equal one of `wanted`, none of which is 0, until
+    /// it breaks. The other rows are not decoded.
+    pub(crate) fn find_under<'a>(
+        &'a self,
+        first: A::Value<'_>,
+        wanted: impl Iterator<Item = u64>,
+        mut visit: impl FnMut(B::Value<'a>, u64) -> ControlFlow<()>,
+    ) {
+        // A number's message is a tag and then its lowest bits, which tell most numbers apart.
+        let (prefix, values) =
+            (encode::<A>(first), wanted.map(|one| one.encode_to_vec()).collect());
+        self.tree.find_values(&prefix, values, |key, row| {
+            visit(B::read(&mut &key[prefix.len()..]), AllFields::decode(row))
+        });
     }
 }
 

@@ -3,6 +3,7 @@
 //! A clone costs one reference count, and a later write copies only the pages on its path. That is
 //! what lets a checkpoint or a walk of a large tree run while edits go on.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::leaf::{Leaf, compare};
@@ -68,6 +69,33 @@ impl Tree {
         let mut above = Vec::new();
         let (leaf, index) = descend(&self.root, key, &mut above);
         Iter { above, leaf, index }
+    }
+
+    /// Shows `visit` the records whose key starts with `prefix` and whose value is one of `values`,
+    /// until it breaks. Each value has at least two bytes. The search is fastest if few of the
+    /// other values share their second byte with one of those.
+    pub(crate) fn find_values<'a>(
+        &'a self,
+        prefix: &[u8],
+        mut values: Vec<Vec<u8>>,
+        mut visit: impl FnMut(&'a [u8], &'a [u8]) -> ControlFlow<()>,
+    ) {
+        let mut passes = [false; 256];
+        values.iter().for_each(|value| passes[usize::from(value[1])] = true);
+        values.sort_unstable();
+        let mut place = self.iter_from(prefix);
+        loop {
+            let end = place.leaf.end_of_prefix(place.index, prefix);
+            for (key, value) in place.leaf.sieve(place.index..end, &passes) {
+                let is_wanted = values.binary_search_by(|one| compare(one, value)).is_ok();
+                if is_wanted && visit(key, value).is_break() {
+                    return;
+                }
+            }
+            if end < place.leaf.len() || place.next_leaf().is_none() {
+                return;
+            }
+        }
     }
 
     pub(crate) fn insert(&mut self, key: &[u8], value: &[u8]) {
@@ -267,10 +295,20 @@ impl<'a> Iterator for Iter<'a> {
                 self.index += 1;
                 return Some(record);
             }
-            match self.above.last_mut()?.next() {
-                Some(node) => (self.leaf, self.index) = descend(node, &[], &mut self.above),
-                None => drop(self.above.pop()),
+            self.next_leaf()?;
+        }
+    }
+}
+
+impl Iter<'_> {
+    /// Moves to the start of the next leaf, if there is one.
+    fn next_leaf(&mut self) -> Option<()> {
+        loop {
+            if let Some(node) = self.above.last_mut()?.next() {
+                (self.leaf, self.index) = descend(node, &[], &mut self.above);
+                return Some(());
             }
+            self.above.pop();
         }
     }
 }
@@ -323,5 +361,45 @@ mod tests {
         }
         assert_same(&tree, &model);
         clones.iter().for_each(|(tree, model)| assert_same(tree, model));
+    }
+
+    #[test]
+    fn ids_are_found_however_unevenly_they_are_spread() {
+        let mut rng = StdRng::seed_from_u64(3);
+        for gap_bits in [1, 2, 10, 50] {
+            let (mut tree, mut ids) = (Tree::default(), vec![1u64]);
+            for _ in 0..5000 {
+                let gap = 1 << rng.random_range(0..gap_bits);
+                ids.push(ids[ids.len() - 1] + gap);
+            }
+            ids.iter().for_each(|id| tree.insert(&id.to_be_bytes(), &[]));
+            for id in ids.iter().flat_map(|id| [id - 1, *id, id + 1]) {
+                let next = ids.get(ids.partition_point(|other| *other < id));
+                let found = tree.iter_from(&id.to_be_bytes()).next();
+                assert_eq!(found.map(|row| row.0.to_vec()), next.map(|id| id.to_be_bytes().into()));
+                assert_eq!(tree.get(&id.to_be_bytes()).is_some(), next == Some(&id));
+            }
+        }
+    }
+
+    #[test]
+    fn a_search_by_value_finds_what_a_filter_does() {
+        let (mut rng, mut tree) = (StdRng::seed_from_u64(2), Tree::default());
+        let value = |rng: &mut StdRng| vec![rng.random_range(0..9); rng.random_range(0..5)];
+        for _ in 0..30_000 {
+            tree.insert(rng.random_range(0..99_999).to_string().as_bytes(), &value(&mut rng));
+        }
+        for prefix in ["", "0", "1", "42", "777", "9", "99", "a"].map(str::as_bytes) {
+            let values = Vec::from_iter((0..6).map(|_| value(&mut rng)).filter(|v| v.len() > 1));
+            let is_wanted = |(key, value): &(&[u8], &[u8])| {
+                key.starts_with(prefix) && values.iter().any(|one| one == value)
+            };
+            let mut found = Vec::new();
+            tree.find_values(prefix, values.clone(), |key, value| {
+                found.push((key, value));
+                ControlFlow::Continue(())
+            });
+            assert_eq!(found, Vec::from_iter(tree.iter_from(&[]).filter(is_wanted)));
+        }
     }
 }
