@@ -52,10 +52,6 @@ pub(crate) fn below(top: &Path, path: &Path) -> PathBuf {
     top.components().chain(path.components()).collect()
 }
 
-pub(crate) fn snapshot_path(dir: &Path, name: &str) -> PathBuf {
-    dir.join(SNAPSHOT_DIR).join(name)
-}
-
 /// Splits `DIR/.snapshot/NAME/REST` into `DIR`, `NAME` and `REST`. This goes by the spelling alone,
 /// though a system may have an ordinary directory of that name.
 pub(crate) fn split_at_snapshot(path: &Path) -> Option<(&Path, &OsStr, &Path)> {

@@ -15,3 +15,8 @@ pub const TRASH_DIR: &str = ".Trash";
 pub fn home(user: &str) -> PathBuf {
     Path::new(HOMES).join(user)
 }
+
+/// Where the snapshot `name` of the directory `dir` is read.
+pub fn snapshot_path(dir: impl AsRef<Path>, name: &str) -> PathBuf {
+    dir.as_ref().join(SNAPSHOT_DIR).join(name)
+}

@@ -9,7 +9,7 @@ use std::path::{Component, Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use keelfs_client::{
-    ChangeKind, Client, ErrorKind, Result, Snapshot, SnapshotChange, SnapshotList, SnapshotOrigin,
+    ChangeKind, Client, ErrorKind, Result, Snapshot, SnapshotChange, SnapshotList,
 };
 use keelfs_client_core::{FileKind, InodeStatus, Modification, Target, check_snapshot_name};
 use keelfs_proto::InodeId;
@@ -115,11 +115,7 @@ pub(super) async fn list(client: &Client, root: &Path, from: usize, most: usize)
             "name": escaped(&snapshot.name),
             "number": snapshot.number,
             "taken_ms": taken.as_millis() as u64,
-            "by": match snapshot.origin {
-                SnapshotOrigin::Schedule => "schedule",
-                SnapshotOrigin::Backup => "backup",
-                _ => "user",
-            },
+            "by": snapshot.origin.to_string(),
             "next": snapshots.get(index + 1).map(|next| escaped(&next.name)),
         })
     };

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Error, anyhow};
 use keelfs_client::{Client, ErrorKind};
 use keelfs_client_core::Target;
-use keelfs_proto::paths::SNAPSHOT_DIR;
+use keelfs_proto::paths::{SNAPSHOT_DIR, snapshot_path};
 
 use crate::output::{count, printable, shell_word};
 
@@ -24,8 +24,7 @@ pub(super) async fn snapshots_above(client: &Client, dir: &Path) -> Vec<(PathBuf
             client.core().namenode().list_snapshots(Target::followed(above)?, false).await
         };
         if let Ok(snapshots @ 1..) = list.await.map(|list| list.root.count) {
-            let pattern =
-                above.join(SNAPSHOT_DIR).join("*").join(dir.strip_prefix(above).unwrap_or(dir));
+            let pattern = snapshot_path(above, "*").join(dir.strip_prefix(above).unwrap_or(dir));
             let (above_shown, snapshots) = (printable(above), count(snapshots.into(), "snapshot"));
             let advice = format!(
                 "{above_shown} has {snapshots}; see `keelfs fs ls -d {}`",

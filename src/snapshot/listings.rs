@@ -3,10 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use humantime::format_rfc3339_seconds;
-use keelfs_client::{
-    ChangeKind, Snapshot, SnapshotChange, SnapshotList, SnapshotOrigin, SnapshotSchedule,
-};
-use keelfs_proto::paths::SNAPSHOT_DIR;
+use keelfs_client::{ChangeKind, Snapshot, SnapshotChange, SnapshotList, SnapshotSchedule};
+use keelfs_proto::paths::snapshot_path;
 use serde_json::{Value, json};
 
 use crate::output::{duration, printable, size, table};
@@ -18,7 +16,7 @@ pub(super) fn snapshots(lists: &[(PathBuf, SnapshotList)]) -> (String, Value) {
         let [bytes, space] =
             [snapshot.own_bytes, snapshot.own_space].map(|n| n.map_or("-".into(), size));
         let created = format_rfc3339_seconds(snapshot.created).to_string();
-        [printable(dir), snapshot.name.clone(), created, origin(snapshot).into(), bytes, space]
+        [printable(dir), snapshot.name.clone(), created, snapshot.origin.to_string(), bytes, space]
     };
     let header = ["DIRECTORY", "NAME", "CREATED", "BY", "HOLDS ALONE", "WITH REPLICAS"];
     let mut lines =
@@ -43,20 +41,12 @@ pub(super) fn snapshot_json(dir: &Path, snapshot: &Snapshot) -> Value {
     json!({
         "directory": dir.to_string_lossy(),
         "name": snapshot.name,
-        "path": dir.join(SNAPSHOT_DIR).join(&snapshot.name).to_string_lossy(),
+        "path": snapshot_path(dir, &snapshot.name).to_string_lossy(),
         "created": humantime::format_rfc3339_millis(snapshot.created).to_string(),
-        "by": origin(snapshot),
+        "by": snapshot.origin.to_string(),
         "own_bytes": snapshot.own_bytes,
         "own_space": snapshot.own_space,
     })
-}
-
-fn origin(snapshot: &Snapshot) -> &'static str {
-    match snapshot.origin {
-        SnapshotOrigin::Schedule => "schedule",
-        SnapshotOrigin::Backup => "backup",
-        _ => "user",
-    }
 }
 
 pub(super) fn schedule_line(dir: &Path, schedule: Option<SnapshotSchedule>) -> String {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Subcommand;
 use keelfs_client::{Client, Config, Restored, SnapshotSchedule};
-use keelfs_proto::paths::{SNAPSHOT_DIR, home};
+use keelfs_proto::paths::{home, snapshot_path};
 use serde_json::{Value, json};
 
 use crate::admin::parse_duration;
@@ -119,7 +119,8 @@ async fn execute(client: &Client, command: Command, json: bool) -> Result<Output
         Command::Create { dir, name } => {
             let dir = absolute(dir);
             let snapshot = client.create_snapshot(&dir, name.as_deref()).await?;
-            let text = format!("Created snapshot {}", printable(path_of(&dir, &snapshot.name)));
+            let text =
+                format!("Created snapshot {}", printable(snapshot_path(&dir, &snapshot.name)));
             (text, listings::snapshot_json(&dir, &snapshot))
         }
         Command::List { dir } => {
@@ -166,7 +167,7 @@ async fn execute(client: &Client, command: Command, json: bool) -> Result<Output
             let restored = client.restore_snapshot(&dir, &name, &path).await?;
             let inside = dir.join(&path);
             let inside = inside
-                .strip_prefix(path_of(&dir, &name))
+                .strip_prefix(snapshot_path(&dir, &name))
                 .map_or(inside.clone(), |rest| dir.join(rest));
             describe_restore(&inside, &restored)
         }
@@ -196,10 +197,6 @@ impl Command {
 /// As in the shell, a relative path starts at the user's home.
 fn absolute(client: &Client, dir: &Path) -> PathBuf {
     home(client.user()).join(dir).components().collect()
-}
-
-fn path_of(dir: &Path, snapshot: &str) -> PathBuf {
-    dir.join(SNAPSHOT_DIR).join(snapshot)
 }
 
 fn describe_restore(path: &Path, Restored { undo, restored, removed, .. }: &Restored) -> Output {

@@ -85,6 +85,14 @@ MUTANTS = {
             "if ON { return Ok(()); }\n// The edit itself refuses",
         )
     ],
+    # An overwrite or a truncation keeps none of the old bytes for the file's snapshots.
+    "snapshot-loses-bytes": [
+        Edit(
+            "meta/src/snapshots/kept_extents.rs",
+            "let Some(version) = self.version else",
+            "let Some(version) = self.version.filter(|_| !ON) else",
+        )
+    ],
     # The simulation has found those below in the product.
     "unsynced-directory": [
         Edit(

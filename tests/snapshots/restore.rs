@@ -166,3 +166,21 @@ async fn a_restore_spares_a_writers_file_and_opens_no_directory_that_still_has_i
     assert_eq!((ada.stat("/d/sub").await.unwrap().mode, tree(&ada, "/d").await.len()), (0o755, 2));
     assert_holds(&ada, &format!("/d/.snapshot/{undo}/sub/secret"), b"not in any snapshot").await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_restore_spares_a_new_tree_with_a_writer_deep_in_it() {
+    let cluster = Cluster::start(1, 3).await;
+    let client = cluster.client().await;
+    put(&client, "/d/old", 3).await;
+    client.create_snapshot("/d", Some("s")).await.unwrap();
+    put(&client, "/d/done/a/b/file", 3).await;
+    put(&client, "/d/busy/a/b/file", 3).await;
+    let mut writer = client.create("/d/busy/a/b/log", &CreateOptions::new()).await.unwrap();
+    writer.write_bytes("in no snapshot".into()).await.and(writer.flush().await).unwrap();
+
+    let refusal = client.restore_snapshot("/d", "s", "").await.unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::Busy, "{refusal}");
+    writer.close().await.unwrap();
+    assert_holds(&client, "/d/busy/a/b/log", b"in no snapshot").await;
+    assert_eq!(client.stat("/d/done").await.unwrap_err().kind(), ErrorKind::NotFound);
+}

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use keelfs_client::Result;
 use keelfs_job_protocol::ids::path_bytes;
 use keelfs_proto::fail;
+use keelfs_proto::paths::snapshot_path;
 
-use crate::snapshots::{snapshot_path, split_at_snapshot};
+use crate::snapshots::split_at_snapshot;
 use crate::source_listing::SourceListing;
 use crate::store::Stores;
 use crate::target_path::Source;

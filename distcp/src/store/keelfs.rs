@@ -16,6 +16,7 @@ use keelfs_client_core::{InodeId, Target, Timestamp};
 use keelfs_job_protocol::error::unless_gone;
 use keelfs_job_protocol::ids::path_bytes;
 use keelfs_proto::fail;
+use keelfs_proto::paths::snapshot_path;
 use tokio::io::AsyncSeekExt;
 use tonic::async_trait;
 
@@ -25,7 +26,7 @@ use super::new_file::{DirOutcome, KeptAttributes, NewFile, Warnings};
 use crate::entry::parent_dir;
 use crate::local_file::Xattrs;
 use crate::rights::{OWNER_BITS, OWNER_WRITES, Rights, SET_GROUP_ID};
-use crate::snapshots::{Change, ChangeKind, snapshot_path};
+use crate::snapshots::{Change, ChangeKind};
 use crate::wire::{Entry, Expected, FileAttributes, Kind, Warning};
 
 pub(crate) struct KeelFsStore {

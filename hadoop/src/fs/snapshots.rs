@@ -146,7 +146,7 @@ impl FileSystem {
 }
 
 pub(crate) fn snapshot_path(root: &str, name: &str) -> String {
-    format!("{}/{SNAPSHOT_DIR}/{name}", root.trim_end_matches('/'))
+    keelfs_proto::paths::snapshot_path(root, name).display().to_string()
 }
 
 /// Java's clients could not list `.snapshot` if a name in it had a colon.

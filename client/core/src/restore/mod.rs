@@ -9,13 +9,14 @@
 
 mod attributes;
 mod tree;
+mod undo;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use bytes::Bytes;
-use keelfs_proto::paths::SNAPSHOT_DIR;
+use keelfs_proto::paths::snapshot_path;
 use keelfs_proto::{ErrorKind, InodeId, Result, fail};
 
 use self::tree::{Item, Restorer};
@@ -116,7 +117,11 @@ impl CoreClient {
         else {
             return Ok(None);
         };
-        match self.namenode().stat(Target::beneath(directory.inode, name.clone())).await {
+        self.find(Target::beneath(directory.inode, name.clone())).await
+    }
+
+    async fn find(&self, target: Target) -> Result<Option<InodeStatus>> {
+        match self.namenode().stat(target).await {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             found => found.map(Some),
         }
@@ -154,8 +159,7 @@ fn is_directory_or_absent(step: &Step) -> bool {
 /// The names of `part` from `root`. Users also paste the path that they found in the snapshot.
 fn names_within<'a>(root: &Path, snapshot: &str, part: &'a Path) -> Result<Vec<&'a OsStr>> {
     let relative = part.strip_prefix(root).unwrap_or(part);
-    let relative =
-        relative.strip_prefix(Path::new(SNAPSHOT_DIR).join(snapshot)).unwrap_or(relative);
+    let relative = relative.strip_prefix(snapshot_path("", snapshot)).unwrap_or(relative);
     let name = |component| match component {
         Component::Normal(name) => Ok(name),
         _ => fail!(InvalidInput, "{part:?} is not a path within the directory"),

@@ -452,23 +452,8 @@ impl<'a> Restorer<'a> {
     /// Whether anything has the item's name at this moment. Fails if the snapshot that the restore
     /// took first does not have that as it is, since replacing it would lose a write for good.
     async fn is_taken(&self, item: &Item) -> Result<bool> {
-        let find = async |target| match self.client.namenode().stat(target).await {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            found => found.map(Some),
-        };
-        let Some(now) = find(item.target()).await? else { return Ok(false) };
-        if now.is_leased() {
-            fail!(Busy, "it was left alone, since a writer has it open");
-        }
-        let saved = match self.undo.map(|undo| InodeId(undo.status.inode).slot()) {
-            Some(slot) => find(Target::inode(now.inode.in_slot(slot))).await?,
-            None => None,
-        };
-        let contents = |status: &InodeStatus| (status.overwrites, status.length, status.modified);
-        if saved.is_none_or(|saved| contents(&saved) != contents(&now)) {
-            fail!(Busy, "it was left alone, since it has changed while the restore ran");
-        }
-        Ok(true)
+        let Some(now) = self.client.find(item.target()).await? else { return Ok(false) };
+        self.client.require_saved(self.undo, &now).await.map(|()| true)
     }
 }
 

@@ -53,6 +53,16 @@ pub enum SnapshotOrigin {
     Backup,
 }
 
+impl std::fmt::Display for SnapshotOrigin {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(match self {
+            SnapshotOrigin::User => "user",
+            SnapshotOrigin::Schedule => "schedule",
+            SnapshotOrigin::Backup => "backup",
+        })
+    }
+}
+
 /// How often the cluster takes a snapshot of a directory, and how many it keeps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SnapshotSchedule {

@@ -29,6 +29,7 @@ use hdfs_native::file::FileWriter;
 use hdfs_native::{ClientBuilder, HdfsError, WriteOptions};
 use ipc::{Exception, NameNodes};
 use keelfs_client::{Error, ErrorKind, Result};
+use keelfs_proto::paths::snapshot_path;
 use keelfs_proto::settings::HadoopSize;
 use tonic::async_trait;
 use wire::{Empty, Flag, Mode, NewDirectory, NewSnapshot};
@@ -41,7 +42,7 @@ use crate::entry::{FILE_MODE, NANOSECONDS_PER_MS};
 use crate::hadoop_site::{HadoopSite, SITE_FILES};
 use crate::local_file::Xattrs;
 use crate::rights::OWNER_BITS;
-use crate::snapshots::{Change, snapshot_path};
+use crate::snapshots::Change;
 use crate::wire::{Entry, FileAttributes};
 
 /// The deadline for each call of `hdfs-native`, which would wait for a silent server for ever.

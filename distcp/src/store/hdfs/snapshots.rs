@@ -17,13 +17,14 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use keelfs_client::Result;
 use keelfs_proto::fail;
+use keelfs_proto::paths::snapshot_path;
 
 use super::clients::Hdfs;
 use super::files::DIRECTORY;
 use super::wire::{DiffReply, DiffRequest, ListingRequest, PageReply, Status};
 use crate::entry::NANOSECONDS_PER_MS;
 use crate::limits::CALLS_AT_ONCE;
-use crate::snapshots::{Change, ChangeKind, Renames, below, snapshot_path};
+use crate::snapshots::{Change, ChangeKind, Renames, below};
 use crate::store::interface::as_text;
 use crate::wire::Expected;
 
