@@ -18,7 +18,7 @@ use crate::store::{changed, open_listed_version};
 use crate::transfer::Transfer;
 use crate::wire::{Entry, Expected, Item, Kind, Origin, Settings};
 
-/// How much of the end of a prefix is compared byte by byte. Checksums do for the rest.
+/// How much of the end of a prefix is compared byte by byte, even if a diff has named the file.
 const READ_BYTES: u64 = 64 << 10;
 
 impl Settings {
@@ -34,13 +34,20 @@ impl Settings {
 
 impl Transfer<'_> {
     /// Whether the file `present` at `path` has the first bytes of the source.
+    ///
+    /// The source has changed, and checksums miss some edits. So they are trusted only if a diff
+    /// has shown that this is the file that was copied before, and has found no overwrite in it.
     pub(crate) async fn is_prefix(
         &self,
-        from: &Origin,
+        item: &Item,
         path: &Path,
         present: &Entry,
     ) -> Result<bool> {
-        let checked = chunk_start(present.length.saturating_sub(READ_BYTES));
+        let from = item.origin();
+        let checked = match item.expected() {
+            Expected::WithoutDiff => 0,
+            _ => chunk_start(present.length.saturating_sub(READ_BYTES)),
+        };
         let entry = Some(Entry { length: checked, ..from.entry().clone() });
         let start = Origin { entry, ..from.clone() };
         let comparison = |from| Comparison { transfer: self, from, path, present };

@@ -190,7 +190,7 @@ impl Copier<'_> {
     async fn append(&self, item: &Item, present: &Entry) -> Result<Option<FileResult>> {
         let (transfer, from) = (&self.transfer, item.origin());
         let (target, path) = (transfer.stores.target(), &transfer.settings.staged(&item.to));
-        if transfer.settings.dry_run || !transfer.is_prefix(from, path, present).await? {
+        if transfer.settings.dry_run || !transfer.is_prefix(item, path, present).await? {
             return Ok(None);
         }
         if let Some(client) = target.keelfs_client() {
@@ -299,6 +299,7 @@ impl Copier<'_> {
         let mut done = FileResult::new(action, item);
         if !settings.dry_run {
             let name = settings.staged(&item.to);
+            stores.narrow(settings, item.entry(), &name, present).await?;
             done.warnings = stores.preserve(settings, item.origin(), &name, Some(present)).await?;
         }
         Ok(done)

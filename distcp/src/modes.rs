@@ -116,6 +116,32 @@ impl Stores {
         self.target().set_attributes(copy, &FileAttributes::default().with_rights(&rights)).await
     }
 
+    /// Takes from what a mirror keeps at `copy` the rights that its source has lost. If `-p` keeps
+    /// the mode, that does so instead.
+    pub(crate) async fn narrow(
+        &self,
+        settings: &Settings,
+        source: &Entry,
+        copy: &Path,
+        present: &Entry,
+    ) -> Result<()> {
+        let applies = settings.is_mirror
+            && settings.preserved(source).mode.is_none()
+            && source.rights().is_some()
+            && present.kind() != Kind::Symlink
+            && !self.system(0).is_bucket();
+        let Some(old) = present.rights().filter(|_| applies) else { return Ok(()) };
+        let asked = source.mode_in_job(&Rights::plain(OWNER_BITS), Some(&old));
+        // The owner's bits and the special ones stay.
+        match old.mode() & (asked | !0o077) {
+            mode if mode == old.mode() => Ok(()),
+            mode => {
+                let narrowed = FileAttributes { mode: Some(mode), ..FileAttributes::default() };
+                self.target().set_attributes(copy, &narrowed).await
+            }
+        }
+    }
+
     /// Takes away the ACL that a new, private directory has inherited, so that it passes none on.
     pub(crate) async fn remove_inherited_acl(&self, dir: &Path) -> Result<()> {
         let made = self.target().stat(dir, false).await?.unwrap_or_default();

@@ -160,8 +160,8 @@ impl<'a> Moves<'a> {
         levels
     }
 
-    /// Makes the directories above a rename's new path as the walk would, from the top down, so that
-    /// none is a link or is more open than its source.
+    /// Makes the directories above a rename's new path as the walk would, from the top down, so
+    /// that none is a link or is more open than its source.
     async fn make_way(
         &self,
         walk: &Walk<'_, '_>,
@@ -210,6 +210,11 @@ impl<'a> Moves<'a> {
         if has_changed && keeps_mode && entry.kind() != Kind::Symlink {
             let private = FileAttributes { mode: Some(OWNER_BITS), ..<_>::default() };
             target.set_attributes(&held, &private).await?;
+        } else if has_changed && !keeps_mode {
+            let (source, path) = (self.source.system, below(self.source.path(), new));
+            if let Some(source) = walk.stores.store(source).stat(&path, false).await? {
+                walk.stores.narrow(walk.settings, &source, &held, &entry).await?;
+            }
         }
         let new = top.join(new);
         if target.stat(&new, false).await?.is_some() {

@@ -280,6 +280,10 @@ impl Stores {
             };
             // The end of the run tries again, and reports what comes of it.
             let _ = self.apply(early.with_rights(&common), copy, Some(present)).await;
+        } else if let Some(mode) = wanted.mode.filter(|mode| mode & OWNER_BITS != OWNER_BITS) {
+            let open = FileAttributes { mode: Some(mode | OWNER_BITS), ..<_>::default() };
+            // If this is refused, the files that it was meant to let in tell of that.
+            let _ = self.target().set_attributes(copy, &open).await;
         }
     }
 

@@ -128,6 +128,7 @@ impl Request {
             skip_digests: self.skip_digests,
             dry_run: self.dry_run,
             append: self.append,
+            is_mirror: self.mirrors(),
             keep_going: self.keep_going,
             preserve: self.preserve.as_deref().map(Preserve::parse).transpose()?,
             bandwidth: self.bandwidth.map(|rate| (rate * f64::from(1 << 20)) as u64),

@@ -47,8 +47,10 @@ impl CopyRun<'_, '_> {
         if has_snapshot {
             self.wait(self.require_unchanged(from, None))?;
         }
+        record.map(|record| self.require_all_letters(record, from)).transpose()?;
         match (record.map(|record| record.state), has_snapshot) {
-            (Some(State::Guarded), true) => Ok(true),
+            // Somebody may have deleted that snapshot, and taken another of the same name.
+            (Some(State::Guarded), true) => self.wait(self.require_sample(from)).map(|()| true),
             (Some(State::Finished), _) | (None, true) => {
                 self.wait(self.require_sample(from))?;
                 self.compare(from, Some(touched)).map(|()| has_snapshot)
@@ -58,7 +60,8 @@ impl CopyRun<'_, '_> {
                 if self.request.dry_run {
                     return Ok(false);
                 }
-                // The comparison is of names and bytes. An earlier copy may have kept no attributes.
+                // The comparison is of names and bytes. An earlier copy may have kept no
+                // attributes.
                 if self.settings.preserve.is_some() {
                     self.run_aside(from, None, false)?;
                 }
@@ -82,6 +85,15 @@ impl CopyRun<'_, '_> {
             return Err(self.refusal(held, "it was copied with other -filters"));
         } else if !asked.kept.chars().all(|letter| record.kept.contains(letter)) {
             return Err(self.refusal(held, "it was copied without some of what -p now asks for"));
+        }
+        Ok(())
+    }
+
+    /// Fails if this copy would leave the changed files without something that all the others have.
+    fn require_all_letters(&self, record: &Record, held: &Snapshot) -> Result<()> {
+        let (asked, kept) = (self.record(record.state, held, held).kept, &record.kept);
+        if !kept.chars().all(|letter| asked.contains(letter)) {
+            fail!(InvalidInput, "-diff: this mirror was made with -p{kept}, so add that");
         }
         Ok(())
     }
@@ -113,7 +125,8 @@ impl CopyRun<'_, '_> {
                 })
         };
         let is_allowed = |path: &Path| ours.is_some_and(|it| it.covers(path)) || is_left_out(path);
-        // A directory counts as modified for each entry that comes or goes, which has its own change.
+        // A directory counts as modified for each entry that comes or goes, which has its own
+        // change.
         let of_entries = changes.iter().filter(|one| !matches!(one.kind, ChangeKind::Modified(_)));
         let parents: HashSet<_> =
             of_entries.flat_map(|one| [one.old.parent(), one.new.parent()]).flatten().collect();

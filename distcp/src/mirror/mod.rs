@@ -10,7 +10,7 @@
 //!
 //! | Record | The target's snapshot `FROM` | What is compared first (`evidence`) |
 //! | --- | --- | --- |
-//! | Names `FROM` | Taken by distcp | Nothing |
+//! | Names `FROM` | Taken by distcp | A sample |
 //! | Names `FROM` | Cannot be taken | All that the copy will touch, and a sample |
 //! | None | Taken by the user, as for Hadoop | The same |
 //! | Names `FROM`, or none | Missing | Both trees, whole |

@@ -232,6 +232,7 @@ impl Walk<'_, '_> {
                 stores.protect_in_bucket(bucket, settings, (from, path), present, adds_markers);
             return marked.await.map_err(|error| error.context("store the directory's mode"));
         } else if let Some(present) = present {
+            stores.narrow(settings, from.entry(), path, present).await?;
             stores.protect(settings, from, path, present).await;
         }
         Ok(())

@@ -4,9 +4,10 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use keelfs_client::{Attributes, CreateOptions};
+use keelfs_proto::checksum::sum;
 
 use crate::jobs::Jobs;
-use crate::support::pattern;
+use crate::support::{pattern, succeed};
 
 const OLD: usize = 3_000_001;
 const NEW: usize = OLD + 1000;
@@ -26,7 +27,6 @@ fn only_the_end_is_copied_and_only_after_a_true_prefix() {
             let report = jobs.copy(&format!("-update -append -blocksperchunk 1 -pbpt /s {target}"));
             let expected = if damaged.is_some() { NEW } else { NEW - OLD };
             assert_eq!(report.bytes_written(), expected as u64, "{target} {damaged:?}");
-            assert!(damaged.is_some() || target != "/t" || report.bytes_read() < 70_000);
         }
         jobs.assert_same_tree("/t", "/s");
         assert!(fs::read(jobs.local("t/log")).unwrap() == bytes);
@@ -49,4 +49,27 @@ fn new_bytes_reach_no_other_name_of_the_copy_and_no_wider_mode() {
         ["old", "old and new", "old and new"]
     );
     assert_eq!(fs::metadata(jobs.local("t/closed")).unwrap().mode() & 0o077, 0);
+}
+
+#[test]
+fn checksums_stand_for_a_prefix_only_after_a_diff() {
+    let jobs = Jobs::start(1);
+    let mut bytes = pattern(1, NEW).to_vec();
+    jobs.put("/s/log", &bytes[..OLD]);
+    jobs.snapshot("/s", "1");
+    jobs.copy("-update -delete /s/.snapshot/1 /t");
+    jobs.put_local("end", &bytes[OLD..]);
+    succeed(&mut jobs.keelfs(&format!("fs appendToFile {} /s/log", jobs.local("end").display())));
+    jobs.snapshot("/s", "2");
+    let report = jobs.copy("-append -diff 1 2 /s /t");
+    assert!(report.bytes_read() < 70_000 && report.bytes_written() == (NEW - OLD) as u64);
+
+    // Adding CRC32C's polynomial to a chunk changes its bytes, and not its checksum.
+    let before = sum(&bytes[..512]);
+    bytes.iter_mut().zip([0xF1, 0x76, 0xEC, 0x05, 0x01]).for_each(|(byte, term)| *byte ^= term);
+    assert_eq!(sum(&bytes[..512]), before);
+    bytes.push(1);
+    jobs.put("/s/log", &bytes);
+    jobs.copy("-update -append /s /t");
+    assert!(jobs.client.read("/t/log").unwrap() == bytes);
 }

@@ -282,3 +282,52 @@ fn filters_go_by_live_paths_and_apply_to_what_is_renamed() {
     jobs.copy("--strict -filters filters -diff 1 2 /s /t");
     assert_eq!(jobs.listing("/t"), "c/f c/x.log done tmp/own");
 }
+
+#[test]
+fn without_p_a_mirror_still_loses_the_rights_that_its_source_has_lost() {
+    let jobs = Jobs::start(1);
+    jobs.plant("/s/private/moved /s/private/tree/inner /s/open/stays /s/again/old /s/early");
+    jobs.copy("/s /t");
+    jobs.set_mode("/s/early", 0o640);
+    jobs.snapshot("/s", "1");
+    jobs.copy("-update -delete /s/.snapshot/1 /t");
+    for path in ["/s/private/moved", "/s/private/tree/inner", "/s/open/stays"] {
+        jobs.set_mode(path, 0o600);
+    }
+    jobs.rename("/s/private/moved", "/s/open/moved");
+    jobs.rename("/s/private/tree", "/s/open/tree");
+    jobs.client.remove_all("/s/again").unwrap();
+    jobs.client.create_dir("/s/again", 0o700).unwrap();
+    jobs.snapshot("/s", "2");
+    jobs.copy("-diff 1 2 /s /t");
+    let modes = ["early", "open/moved", "open/tree/inner", "open/stays", "again", "open"]
+        .map(|path| jobs.client.stat(format!("/t/{path}")).unwrap().mode);
+    assert_eq!(modes, [0o640, 0o600, 0o600, 0o600, 0o700, 0o755]);
+}
+
+#[test]
+fn a_mirror_keeps_its_letters_of_p_and_its_read_only_directories_get_new_files() {
+    let jobs = Jobs::start(1);
+    jobs.plant("/s/sealed/a");
+    jobs.set_mode("/s/sealed", 0o555);
+    jobs.snapshot("/s", "1");
+    for dir in ["/t", "/user/ada"] {
+        jobs.client.create_dir_all(dir, 0o755).unwrap();
+        jobs.client.set_attributes(dir, &Attributes::new().owner("ada")).unwrap();
+    }
+    let ada = format!("--config {} --local", jobs.config_of("ada"));
+    jobs.copy(&format!("{ada} -pp -update -delete /s/.snapshot/1 /t"));
+    for name in ["2", "3"] {
+        jobs.plant(&format!("/s/sealed/{name}"));
+        jobs.snapshot("/s", name);
+    }
+    jobs.assert_refused(&format!("{ada} -diff 1 2 /s /t"), "made with -pp");
+    jobs.copy(&format!("{ada} -pp -diff 1 2 /s /t"));
+    assert_eq!(jobs.listing("/t"), "sealed/2 sealed/a");
+    assert_eq!(jobs.client.stat("/t/sealed").unwrap().mode, 0o555);
+
+    jobs.client.remove_file("/t/sealed/a").unwrap();
+    succeed(&mut jobs.keelfs("snapshot delete /t 2"));
+    jobs.snapshot("/t", "2");
+    jobs.assert_refused("-pp -diff 2 3 /s /t", "\"/t/sealed/a\" is missing");
+}
