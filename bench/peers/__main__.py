@@ -9,10 +9,13 @@ import tempfile
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from . import machine, report, rows
-from .contest import Contest, Sample
+from .contest import Contest, Run, Sample
 from .work import GROUPS
+
+COMMIT = machine.commit()
 
 
 def arguments() -> argparse.Namespace:
@@ -27,23 +30,23 @@ def arguments() -> argparse.Namespace:
     add("--alone", action="store_true", help="run only KeelFS and keep nothing, as for a profile")
     add("--growth", action="store_true", help="run KeelFS at one size and at ten times that")
     add("--report", action="store_true", help="run nothing, and show what earlier runs found")
-    add("--results", type=Path, metavar="DIR", help="(default: one for each scale, in target/)")
+    results = machine.TOOLS / "results"
+    add("--results", type=Path, default=results, metavar="DIR", help="(default: in target/)")
     given = parser.parse_args()
     if unknown := set(given.groups) - set(GROUPS):
         parser.error(f"there is no group {unknown.pop()}")
     if given.rounds < 1 or not 0.01 <= given.scale <= 100:
         parser.error("--rounds must be 1 or more, and --scale from 0.01 to 100")
-    given.results = given.results or machine.TOOLS / "results" / f"scale-{given.scale:g}"
     return given
 
 
-def measure(group: str, scale: float, rounds: int, peers: bool) -> list[dict[str, object]]:
+def measure(group: str, scale: float, rounds: int, peers: bool) -> Run:
     print(f"== {group}, at scale {scale:g}", file=sys.stderr)
     with ExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         contest = Contest(stack, home, scale, rounds, peers)
         GROUPS[group].run(contest)
-        return [asdict(sample) for sample in contest.samples]
+        return Run(group, scale, COMMIT, machine.describe(), contest.samples)
 
 
 def largest_scale(group: str, wanted: float) -> float:
@@ -54,30 +57,31 @@ def largest_scale(group: str, wanted: float) -> float:
     return min(wanted, math.floor(fitting * 2) / 2 or fitting)
 
 
-def show(results: Path) -> None:
-    def load(kind: str) -> list[dict[float, list[Sample]]]:
-        paths = filter(Path.exists, (results / f"{group}.{kind}.json" for group in GROUPS))
-        runs = (json.loads(path.read_text()).items() for path in paths)
-        return [{float(scale): [Sample(**s) for s in found] for scale, found in r} for r in runs]
+def save(runs: list[Run], path: Path) -> None:
+    path.write_text(json.dumps([asdict(run) for run in runs]))
 
-    runs = load("peers")
-    samples = [sample for run in runs for found in run.values() for sample in found]
-    print(machine.describe())
-    if scales := {scale for run in runs for scale in run} - {1}:
-        print(f"Some sizes are not those in the titles, but {min(scales):g} times that.")
-    parts = {
-        "Peers": rows.PEERS,
-        "Without local reads": rows.THROUGH_SOCKETS,
-        "The floor": rows.AGAINST_FLOOR,
-        "TLS": rows.COST_OF_TLS,
-    }
-    for title, wanted in parts.items():
-        if found := list(report.results(wanted, samples)):
+
+def load(results: Path, kind: str) -> list[list[Run]]:
+    """The runs of each group that has any."""
+
+    def parse(run: dict[str, Any]) -> Run:
+        run["samples"] = [Sample(**sample) for sample in run["samples"]]
+        return Run(**run)
+
+    paths = filter(Path.exists, (results / f"{group}.{kind}.json" for group in GROUPS))
+    return [list(map(parse, json.loads(path.read_text()))) for path in paths]
+
+
+def show(results: Path) -> None:
+    runs, pairs = [run for (run,) in load(results, "peers")], load(results, "growth")
+    print(f"## Runs\n\n{report.conditions([*runs, *(large for _, large in pairs)])}")
+    for title, wanted in {"Peers": rows.PEERS, "TLS": rows.COST_OF_TLS}.items():
+        if found := list(report.results(wanted, runs)):
             print(f"\n## {title}\n\n{report.table(found)}")
-    if lines := [line for run in load("growth") for line in report.growth(rows.PEERS, run)]:
+    if lines := [line for pair in pairs for line in report.growth(rows.PEERS, *pair)]:
         head = ["Work", "Scales", "At the smaller", "At the larger", "Cost grows", "Peak, MiB"]
         print(f"\n## Ten times the size\n\n{report.markdown(head, lines)}")
-    if found := list(report.results(rows.PEERS, samples)):
+    if found := list(report.results(rows.PEERS, runs)):
         report.chart(found, results / "chart.svg")
         print(f"\nThe chart is {results / 'chart.svg'}.")
 
@@ -90,13 +94,12 @@ def main() -> None:
         if given.alone:
             measure(group, given.scale, given.rounds, peers=False)
         elif not given.growth:
-            found = {given.scale: measure(group, given.scale, given.rounds, peers=True)}
-            (given.results / f"{group}.peers.json").write_text(json.dumps(found))
+            run = measure(group, given.scale, given.rounds, peers=True)
+            save([run], given.results / f"{group}.peers.json")
         elif GROUPS[group].gigabytes:
             most = largest_scale(group, 10 * given.scale)
-            scales = [most / 10, most]
-            found = {scale: measure(group, scale, given.rounds, peers=False) for scale in scales}
-            (given.results / f"{group}.growth.json").write_text(json.dumps(found))
+            runs = [measure(group, scale, given.rounds, peers=False) for scale in [most / 10, most]]
+            save(runs, given.results / f"{group}.growth.json")
     if not given.alone:
         show(given.results)
 

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
-from . import machine
+from . import disk, machine
 from .machine import MIB
 
 T = TypeVar("T")
@@ -29,6 +29,17 @@ class Sample:
     p99: float | None = None
     cpu: float | None = None
     peak: int | None = None
+
+
+@dataclass
+class Run:
+    """What one group has measured at one scale, and with what."""
+
+    group: str
+    scale: float
+    commit: str
+    machine: str
+    samples: list[Sample]
 
 
 @dataclass
@@ -55,9 +66,16 @@ class Contest:
         return path
 
     def turns(self, contestants: Sequence[T], warm_up: bool = True) -> Iterator[T]:
-        """Yields the contestants round by round, rotating the first. A warm-up is not recorded."""
+        """Yields the contestants round by round, rotating the first. A warm-up is not recorded.
+
+        Each round starts with the disk's own rates, which vary as much as anyone's.
+        """
         for number in range(-1 if warm_up and self.peers else 0, self.rounds):
             self.counts = number >= 0
+            if self.counts and self.peers:
+                os.sync()
+                for work, seconds in disk.probe(self.home / "probe").items():
+                    self.add(Sample(work, disk.NAME, disk.LENGTH, seconds))
             first = number % len(contestants)
             yield from [*contestants[first:], *contestants[:first]]
         self.counts = False

@@ -169,3 +169,8 @@ def describe() -> str:
     return (
         f"{CORES} cores ({model}), {MEMORY / GIB:.0f} GiB, Linux {os.uname().release.split('-')[0]}"
     )
+
+
+def commit() -> str:
+    """The commit that was built, with `-dirty` if the source differs from it."""
+    return run("git", "-C", REPOSITORY, "describe", "--always", "--dirty", "--exclude=*").strip()

@@ -12,6 +12,7 @@ from .machine import HOST, OTHER_HOST, TOOLS, Word, run, start, until
 from .stores import KeelFs
 
 ASYNC, MOOSEFS, SEAWEEDFS = "KeelFS with --close=async", "MooseFS", "SeaweedFS"
+MOOSEFS_SYNCED, LOCAL_DISK = "MooseFS, synced", "The local disk"
 
 
 @dataclass
@@ -59,7 +60,8 @@ def await_port(host: str, port: int) -> None:
     until(f"port {port}", connect)
 
 
-def moosefs(stack: ExitStack, home: Path) -> Mountable:
+def moosefs(stack: ExitStack, home: Path, synced: bool) -> Mountable:
+    port = 9420 + 100 * synced
     programs, data, point = TOOLS / "moosefs/usr", home / "data", home / "mount"
 
     def serve(program: str, name: str, **settings: Word) -> None:
@@ -74,8 +76,15 @@ def moosefs(stack: ExitStack, home: Path) -> Mountable:
     (home / "master").mkdir(parents=True)
     shutil.copy(TOOLS / "moosefs/var/lib/mfs/metadata.mfs.empty", home / "master/metadata.mfs")
     (home / "exports").write_text("* / rw,alldirs,admin,maproot=0:0\n")
-    serve("mfsmaster", "master", EXPORTS_FILENAME=home / "exports")
-    await_port(OTHER_HOST, 9420)
+    serve(
+        "mfsmaster",
+        "master",
+        EXPORTS_FILENAME=home / "exports",
+        MATOML_LISTEN_PORT=port - 1,
+        MATOCS_LISTEN_PORT=port,
+        MATOCL_LISTEN_PORT=port + 1,
+    )
+    await_port(OTHER_HOST, port)
     for number in range(3):
         (data / str(number)).mkdir(parents=True)
         (home / f"disks{number}").write_text(f"{data / str(number)}\n")
@@ -84,12 +93,15 @@ def moosefs(stack: ExitStack, home: Path) -> Mountable:
             f"chunks{number}",
             HDD_CONF_FILENAME=home / f"disks{number}",
             HDD_TEST_SPEED=0,
+            HDD_FSYNC_BEFORE_CLOSE=int(synced),
             MASTER_HOST=OTHER_HOST,
-            CSSERV_LISTEN_PORT=9430 + number,
+            MASTER_PORT=port,
+            CSSERV_LISTEN_PORT=port + 10 + number,
         )
-        await_port(OTHER_HOST, 9430 + number)
+        await_port(OTHER_HOST, port + 10 + number)
     command: list[Word] = [programs / "bin/mfsmount", point, "-f", "-H", OTHER_HOST]
-    store = Mountable(MOOSEFS, data, point, [*command, "-o", "mfsnice=0"])
+    command += ["-P", port + 1, "-o", "mfsnice=0"]
+    store = Mountable(MOOSEFS_SYNCED if synced else MOOSEFS, data, point, command)
     with store.mounted():
         run(programs / "bin/mfssetgoal", "-r", "3", point)
         run(programs / "bin/mfssettrashtime", "-r", "0", point)

@@ -8,9 +8,10 @@ from statistics import median
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from .contest import Sample
+from . import disk
+from .contest import Run, Sample
 from .machine import GIB, MIB
-from .rows import Row, Unit
+from .rows import ON_DISK, Row, Unit
 
 # How a sample is shown, and what follows the number.
 FORMS: dict[Unit, tuple[Callable[[Sample], float], str]] = {
@@ -21,6 +22,8 @@ FORMS: dict[Unit, tuple[Callable[[Sample], float], str]] = {
     Unit.BYTES_EACH: (lambda sample: sample.cost / sample.amount, " bytes"),
     Unit.MEMORY: (lambda sample: sample.cost / MIB, " MiB"),
 }
+# Work that moves bytes at this share of the disk's own rate is limited by the disk.
+DISK_LIMIT = 0.75
 
 
 @dataclass
@@ -28,6 +31,7 @@ class Result:
     row: Row
     ours: list[Sample]
     theirs: list[Sample]
+    run: Run
 
     @property
     def ratio(self) -> float:
@@ -36,6 +40,15 @@ class Result:
     @property
     def missed(self) -> bool:
         return self.ratio < (self.row.goal or 0)
+
+    @property
+    def disk_use(self) -> str:
+        """How much of the disk's own rate KeelFS has used, for work that waits for the disk."""
+        if self.row.work not in ON_DISK:
+            return ""
+        work, copies = ON_DISK[self.row.work]
+        share = copies * price(of(self.run.samples, work, disk.NAME)) / price(self.ours)
+        return f"{share:.0%}{', the limit' if share >= DISK_LIMIT else ''}"
 
 
 def price(samples: list[Sample]) -> float:
@@ -46,11 +59,13 @@ def of(samples: Iterable[Sample], work: str, contestant: str) -> list[Sample]:
     return [one for one in samples if (one.work, one.contestant) == (work, contestant)]
 
 
-def results(rows: list[Row], samples: list[Sample]) -> Iterator[Result]:
+def results(rows: list[Row], runs: list[Run]) -> Iterator[Result]:
+    """Both sides of a result are from the same run."""
     for row in rows:
-        peers = [found for peer in row.peers if (found := of(samples, row.work, peer))]
-        if peers and (ours := of(samples, row.work, row.ours)):
-            yield Result(row, ours, min(peers, key=price))
+        for run in runs:
+            peers = [found for peer in row.peers if (found := of(run.samples, row.work, peer))]
+            if peers and (ours := of(run.samples, row.work, row.ours)):
+                yield Result(row, ours, min(peers, key=price), run)
 
 
 def number(value: float, digits: int = 3) -> str:
@@ -73,12 +88,27 @@ def markdown(head: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in [head, ["---"] * len(head), *lines])
 
 
+def title(row: Row, samples: list[Sample]) -> str:
+    """Puts the size of the work in place of the row's `{size}`."""
+    return row.title.format(size=f"{number(samples[0].amount / 1e9, 2)} GB")
+
+
+def conditions(runs: list[Run]) -> str:
+    def line(run: Run) -> list[str]:
+        probes = (of(run.samples, work, disk.NAME) for work in [disk.WRITE, disk.READ])
+        rates = (figure(Unit.BYTES_A_SECOND, found) if found else "" for found in probes)
+        return [run.group, f"{run.scale:g}", run.commit, run.machine, *rates]
+
+    head = ["Group", "Scale", "Commit", "Machine", "The disk writes", "The disk reads"]
+    return markdown(head, map(line, runs))
+
+
 def table(found: list[Result]) -> str:
     def line(result: Result) -> list[str]:
         row = result.row
         moves_bytes = row.unit in (Unit.BYTES_A_SECOND, Unit.JOB_SECONDS)
         return [
-            row.title,
+            title(row, result.ours),
             figure(row.unit, result.ours),
             result.theirs[0].contestant,
             figure(row.unit, result.theirs),
@@ -86,21 +116,21 @@ def table(found: list[Result]) -> str:
             f"{row.goal}x{', missed' if result.missed else ''}" if row.goal else "",
             pair(result, lambda one: one.p99 and one.p99 * 1000),
             pair(result, lambda one: moves_bytes and one.cpu and one.cpu / one.amount * GIB),
+            result.disk_use,
         ]
 
     head = ["Work", "KeelFS", "Against", "Its result", "Ratio", "Goal", "p99, ms", "CPU, s/GiB"]
-    return markdown(head, map(line, found))
+    return markdown([*head, "Disk"], map(line, found))
 
 
-def growth(rows: list[Row], sizes: dict[float, list[Sample]]) -> Iterator[list[str]]:
-    """Lines for the samples of one group at two scales."""
-    (_, small), (scale, large) = sorted(sizes.items())
+def growth(rows: list[Row], small: Run, large: Run) -> Iterator[list[str]]:
+    """Lines for the runs of one group at two scales."""
     for row in {(row.work, row.ours): row for row in rows}.values():
-        before, after = sides = [of(samples, row.work, row.ours) for samples in [small, large]]
+        before, after = sides = [of(run.samples, row.work, row.ours) for run in [small, large]]
         if before and after:
             yield [
-                row.title,
-                f"{scale / 10:g} and {scale:g}",
+                title(row, after),
+                f"{small.scale:g} and {large.scale:g}",
                 *(figure(row.unit, side) for side in sides),
                 f"{number(10 * price(after) / price(before))}x",
                 " to ".join(number(max(one.peak or 0 for one in side) / MIB) for side in sides),
@@ -123,7 +153,8 @@ def chart(found: list[Result], path: Path) -> None:
         )
         if result.row.goal:
             axes.plot(result.row.goal, place, "k|", markersize=11)
-    axes.set_yticks(places, [f"{r.row.title} ({r.theirs[0].contestant})" for r in found])
+    labels = [f"{title(one.row, one.ours)} ({one.theirs[0].contestant})" for one in found]
+    axes.set_yticks(places, labels)
     axes.set_xscale("log")
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.set_xlabel("Times better than the peer. Marks are goals; orange is short of one.")

@@ -3,8 +3,10 @@
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from .mounts import ASYNC, MOOSEFS, SEAWEEDFS
-from .stores import HDFS, JAVA, KEELFS, SOCKETS, TLS
+from . import disk
+from .mounts import ASYNC, LOCAL_DISK, MOOSEFS, MOOSEFS_SYNCED, SEAWEEDFS
+from .stores import HDFS, HDFS_SYNCED, JAVA, KEELFS, SOCKETS, TLS
+from .work.duck import DUCKDB
 from .work.files import FLOORS
 from .work.jobs import HADOOP, SPARK
 
@@ -31,49 +33,77 @@ class Row:
 
 
 BYTES, CALLS, JOB = Unit.BYTES_A_SECOND, Unit.CALLS_A_SECOND, Unit.JOB_SECONDS
-ON_HDFS, FLOOR, MOUNTS = (HDFS,), tuple(FLOORS), (MOOSEFS, SEAWEEDFS)
+FLOOR, MOUNTS, DUCK = tuple(FLOORS), (MOOSEFS, SEAWEEDFS), (DUCKDB,)
+# One HDFS cluster has the default, unsynced close and socket reads. The other has neither.
+UNSYNCED = BY_SOCKET = (HDFS,)
+SYNCED = LOCAL = (HDFS_SYNCED,)
+ON_HDFS = (HDFS, HDFS_SYNCED)
+# For work that waits for the disk: the disk's own rate to compare with, and the copies it moves.
+ON_DISK = {"write": (disk.WRITE, 3), "mount write": (disk.WRITE, 3), "cold read": (disk.READ, 1)}
 
 PEERS = [
-    Row("Write 2 GiB", "write", BYTES, ON_HDFS, 2.5),
-    Row("Read it, warm", "warm read", BYTES, ON_HDFS, 2),
-    Row("Read it, cold", "cold read", BYTES, ON_HDFS, 1.2),
-    Row("4 KiB random reads, 1 caller", "random read 1", CALLS, ON_HDFS, 3),
-    Row("4 KiB random reads, 32 callers", "random read 32", CALLS, ON_HDFS, 3),
+    Row("Write {size}", "write", BYTES, SYNCED, None),
+    Row("Write {size}", "write", BYTES, UNSYNCED, None),
+    Row("Write {size}", "write", BYTES, FLOOR, 0.9),
+    Row("Local read, warm", "warm read", BYTES, LOCAL, 1.5),
+    Row("Local read, cold", "cold read", BYTES, LOCAL, 1.1),
+    Row("Local 4 KiB reads, 1 caller", "random read 1", CALLS, LOCAL, None),
+    Row("Local 4 KiB reads, 32 callers", "random read 32", CALLS, LOCAL, None),
+    Row("Socket read, warm", "warm read", BYTES, BY_SOCKET, None, SOCKETS),
+    Row("Socket read, warm", "warm read", BYTES, FLOOR, 0.9, SOCKETS),
+    Row("Socket read, cold", "cold read", BYTES, BY_SOCKET, None, SOCKETS),
+    Row("Socket read, cold", "cold read", BYTES, FLOOR, 0.9, SOCKETS),
+    Row("Socket 4 KiB reads, 1 caller", "random read 1", CALLS, BY_SOCKET, None, SOCKETS),
+    Row("Socket 4 KiB reads, 32 callers", "random read 32", CALLS, BY_SOCKET, None, SOCKETS),
     Row("Create, 32 callers", "create", CALLS, ON_HDFS, 5),
-    Row("Stat, 32 callers", "stat", CALLS, ON_HDFS, 5),
-    Row("Rename, 32 callers", "rename", CALLS, ON_HDFS, 5),
-    Row("Delete, 32 callers", "delete", CALLS, ON_HDFS, 5),
-    Row("Write 4 KiB files, 32 callers", "put", CALLS, ON_HDFS, 10),
+    Row("Stat, 32 callers", "stat", CALLS, ON_HDFS, 10),
+    Row("Rename, 32 callers", "rename", CALLS, ON_HDFS, 6),
+    Row("Delete, 32 callers", "delete", CALLS, ON_HDFS, 6),
+    Row("Write 4 KiB files, 32 callers", "put", CALLS, SYNCED, 10),
+    Row("Write 4 KiB files, 32 callers", "put", CALLS, UNSYNCED, 10),
     Row("Read 4 KiB files, 32 callers", "get", CALLS, ON_HDFS, 5),
-    Row("Java client: write 2 GiB", "write", BYTES, ON_HDFS, 1.5, JAVA),
-    Row("Java client: read it, warm", "warm read", BYTES, ON_HDFS, 1.5, JAVA),
+    Row("Java client: write {size}", "write", BYTES, SYNCED, None, JAVA),
+    Row("Java client: write {size}", "write", BYTES, UNSYNCED, None, JAVA),
+    Row("Java client: socket read, warm", "warm read", BYTES, BY_SOCKET, None, JAVA),
+    # Hadoop's client has no local reads from KeelFS, so this is what a job beside its data loses.
+    Row("Java client: socket read, warm", "warm read", BYTES, LOCAL, None, JAVA),
     Row("Java client: stat, 32 callers", "stat", CALLS, ON_HDFS, 1.5, JAVA),
-    Row("Java client: create, 32 callers", "create", CALLS, ON_HDFS, None, JAVA),
-    Row("Java client: write 4 KiB files", "put", CALLS, ON_HDFS, None, JAVA),
-    Row("Mount: write 1 GiB", "mount write", BYTES, MOUNTS, 2),
-    Row("Mount: read it", "mount read", BYTES, MOUNTS, 2),
-    Row("Mount: 4 KiB random reads", "mount random read", CALLS, MOUNTS, 2),
+    Row("Java client: create, 32 callers", "create", CALLS, ON_HDFS, 2, JAVA),
+    Row("Java client: write 4 KiB files", "put", CALLS, SYNCED, 5, JAVA),
+    Row("Java client: write 4 KiB files", "put", CALLS, UNSYNCED, 5, JAVA),
+    Row("Mount: write {size}", "mount write", BYTES, (MOOSEFS_SYNCED,), None),
+    Row("Mount: write {size}", "mount write", BYTES, MOUNTS, 2),
+    # The peers' mounts cannot read locally, so only the socket's rows are like for like.
+    Row("Mount: socket read", "mount read", BYTES, MOUNTS, 3, SOCKETS),
+    Row("Mount: socket 4 KiB reads", "mount random read", CALLS, MOUNTS, 2, SOCKETS),
+    Row("Mount: local read", "mount read", BYTES, MOUNTS, None),
+    Row("Mount: local 4 KiB reads", "mount random read", CALLS, MOUNTS, None),
     Row("Mount: 4 KiB random writes", "mount random write", CALLS, MOUNTS, 2),
-    Row("Mount: untar, files", "untar", CALLS, MOUNTS, 1),
-    Row("Mount: untar with --close=async", "untar", CALLS, MOUNTS, 3, ASYNC),
-    Row("TeraSort, 5 GB", "terasort", JOB, (SPARK,), 3),
-    Row("TeraSort, 5 GB", "terasort", JOB, (HADOOP,), 5),
-    Row("Word count, 1 GB, built in", "wordcount", JOB, (HADOOP,), 10),
-    Row("Word count, 1 GB, Python scripts", "streaming", JOB, (HADOOP,), 1.5),
-    Row("distcp, 10,000 files and 2 GiB", "distcp", JOB, (HADOOP,), 5),
+    *(
+        row
+        for work in ["untar", "git clone"]
+        for row in [
+            Row(f"Mount: {work}, files", work, CALLS, (MOOSEFS_SYNCED,), None),
+            Row(f"Mount: {work}, files", work, CALLS, MOUNTS, 1.5),
+            Row(f"Mount: {work}, --close=async", work, CALLS, (LOCAL_DISK,), 0.33, ASYNC),
+        ]
+    ),
+    Row("Sort {size}", "small sort", JOB, DUCK, 2),
+    Row("Sort {size}", "large sort", JOB, DUCK, 2),
+    Row("Sort {size}", "terasort", JOB, (SPARK,), 3),
+    Row("Sort {size}", "terasort", JOB, (HADOOP,), 5),
+    Row("Word count, {size}, built in", "words", JOB, DUCK, 1.5),
+    Row("Word count, {size}, built in", "wordcount", JOB, (HADOOP,), 10),
+    Row("Word count, {size}, Python scripts", "streaming", JOB, (HADOOP,), 1.5),
+    Row("distcp of {size}, and small files", "distcp", JOB, (HADOOP,), 5),
     Row("NameNode memory for a file", "file memory", Unit.BYTES_EACH, ON_HDFS, 2),
     Row("Start to first write", "start", Unit.SECONDS, ON_HDFS, 10),
     Row("One ls command", "ls", Unit.SECONDS, ON_HDFS, 50),
     Row("Idle NameNode", "idle namenode", Unit.MEMORY, ON_HDFS, 5),
     Row("Idle DataNode", "idle datanode", Unit.MEMORY, ON_HDFS, 5),
 ]
-SHORT_CIRCUIT = [row for row in PEERS if "read" in row.work and row.ours == KEELFS]
-THROUGH_SOCKETS = [replace(row, ours=SOCKETS) for row in SHORT_CIRCUIT]
-
-
-def by_socket(row: Row) -> str:
-    return SOCKETS if row in SHORT_CIRCUIT else KEELFS
-
-
-AGAINST_FLOOR = [replace(row, peers=FLOOR, goal=0.8, ours=by_socket(row)) for row in PEERS[:3]]
-COST_OF_TLS = [replace(row, peers=(by_socket(row),), goal=None, ours=TLS) for row in PEERS[:11]]
+COST_OF_TLS = [
+    replace(row, peers=(row.ours,), goal=0.8 if row.work == "get" else None, ours=TLS)
+    for row in PEERS
+    if row.ours in (KEELFS, SOCKETS) and HDFS in row.peers and row.unit in (BYTES, CALLS)
+]

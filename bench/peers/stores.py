@@ -9,9 +9,10 @@ from pathlib import Path
 
 from . import machine
 from .contest import Contest
-from .machine import CORES, HOST, MIB, PROGRAMS, TOOLS, Word, run, start, until
+from .machine import CORES, HOST, MIB, PROGRAMS, TOOLS, Word, require, run, start, until
 
-KEELFS, TLS, HDFS, JAVA = "KeelFS", "KeelFS with TLS", "HDFS", "Java on KeelFS"
+KEELFS, TLS, JAVA = "KeelFS", "KeelFS with TLS", "Java on KeelFS"
+HDFS, HDFS_SYNCED = "HDFS", "HDFS, synced and local"
 # KeelFS with short-circuit reads off, so reads use a socket as they would from another machine.
 SOCKETS, NO_SHORT_CIRCUIT = "KeelFS without local reads", "--set=local_reads=false"
 
@@ -26,6 +27,7 @@ HDFS_SETTINGS = {
     "dfs.block.invalidate.limit": 100_000,
     # Neither store may spend its time on a scan of what was just written.
     "dfs.block.scanner.volume.bytes.per.second": 0,
+    "dfs.block.local-path-access.user": "root",
 }
 HDFS_CLIENT_SETTINGS = {
     "io.file.buffer.size": 128 << 10,
@@ -33,6 +35,11 @@ HDFS_CLIENT_SETTINGS = {
     "dfs.client.block.write.locateFollowingBlock.initial.delay.ms": 5,
     "dfs.client.block.write.locateFollowingBlock.retries": 12,
     "dfs.client.socketcache.capacity": 128,
+}
+# HDFS's older short-circuit reads, which need no native library.
+LOCAL_READS = {
+    "dfs.client.read.shortcircuit": "true",
+    "dfs.client.use.legacy.blockreader.local": "true",
 }
 JOB_SETTINGS = {
     # The local runner starts no JVMs, so on one machine it is faster than YARN.
@@ -97,16 +104,16 @@ class Hdfs(Store):
     """An HDFS cluster. The constructor writes its configuration, and `start` runs it."""
 
     NAMENODE = "org.apache.hadoop.hdfs.server.namenode.NameNode"
-    URI = f"hdfs://{HOST}:8020"
 
-    def __init__(self, stack: ExitStack, home: Path) -> None:
+    def __init__(self, stack: ExitStack, home: Path, synced: bool = False) -> None:
         super().__init__(home)
         stack.callback(shutil.rmtree, home)
-        self.stack = stack
+        self.stack, self.uri = stack, f"hdfs://{HOST}:{8020 + synced}"
         self.processes: dict[str, list[int]] = {}
         listeners = ["address", "ipc.address", "http.address"]
         settings = {
-            "fs.defaultFS": self.URI,
+            "fs.defaultFS": self.uri,
+            "dfs.datanode.synconclose": str(synced).lower(),
             "hadoop.tmp.dir": home,
             "dfs.namenode.http-address": f"{HOST}:0",
             "dfs.datanode.hostname": HOST,
@@ -175,10 +182,11 @@ def native_client(contest: Contest, name: str, store: KeelFs) -> Driver:
     return Driver(contest.stack, name, store, words)
 
 
-def java_client(contest: Contest, name: str, store: Store) -> Driver:
+def java_client(contest: Contest, name: str, store: Store, local: bool = False) -> Driver:
     if isinstance(store, KeelFs):
         store.run("admin", "hadoop-config", store.conf)
-    settings = [f"{key}={value}" for key, value in (HDFS_CLIENT_SETTINGS | JOB_SETTINGS).items()]
+    wanted = HDFS_CLIENT_SETTINGS | JOB_SETTINGS | (LOCAL_READS if local else {})
+    settings = [f"{key}={value}" for key, value in wanted.items()]
     settings += [f"hadoop.tmp.dir={store.home / 'tmp'}"]
     words = java(store.conf, "-XX:+UseParallelGC", "Driver", contest.payload, *settings)
     return Driver(contest.stack, name, store, words)
@@ -192,11 +200,14 @@ def start_without_short_circuit(contest: Contest) -> KeelFs:
     return KeelFs(contest.stack, contest.home / "sockets", NO_SHORT_CIRCUIT)
 
 
-def start_hdfs(contest: Contest) -> Driver:
-    store = Hdfs(contest.stack, contest.home / "hdfs")
-    client = java_client(contest, HDFS, store)
+def start_hdfs(contest: Contest, name: str, *, synced: bool, local: bool) -> tuple[Driver, str]:
+    """Returns a client of a new cluster, and the cluster's URI."""
+    store = Hdfs(contest.stack, contest.home / f"hdfs{synced:d}", synced)
+    client = java_client(contest, name, store, local)
     store.start(client)
-    return client
+    # Hadoop's client falls back to a socket without a word.
+    require(client.ask("local", "/ready") == [local], f"{name} reads in the other way")
+    return client, store.uri
 
 
 def clients(contest: Contest) -> list[Driver]:
@@ -205,6 +216,7 @@ def clients(contest: Contest) -> list[Driver]:
     found = [native_client(contest, KEELFS, keelfs)]
     if contest.peers:
         encrypted = KeelFs(contest.stack, contest.home / "tls", "--tls", NO_SHORT_CIRCUIT)
-        found += [start_hdfs(contest), java_client(contest, JAVA, keelfs)]
-        found += [native_client(contest, TLS, encrypted)]
+        found += [start_hdfs(contest, HDFS, synced=False, local=False)[0]]
+        found += [start_hdfs(contest, HDFS_SYNCED, synced=True, local=True)[0]]
+        found += [java_client(contest, JAVA, keelfs), native_client(contest, TLS, encrypted)]
     return found

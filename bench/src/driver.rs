@@ -3,10 +3,6 @@
 //! Each request on standard input is a line of tab-separated words, and each answer is a line of
 //! numbers. A timed request is answered with its total seconds and the 99th percentile of its
 //! calls' latencies. `Driver.java` speaks the same protocol for Hadoop's client.
-//!
-//! A request is a line of words with tabs between them, and its answer a line of numbers. Timed
-//! work answers with its seconds and the 99th percentile of its calls'. `Driver.java` does the same
-//! for Hadoop's client.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

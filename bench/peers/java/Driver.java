@@ -1,6 +1,7 @@
 import java.io.BufferedReader;
 import java.io.InputStreamReader;
 import java.io.PrintStream;
+import java.nio.ByteBuffer;
 import java.nio.file.Files;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -11,6 +12,7 @@ import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.FileSystem;
 import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.hdfs.HdfsConfiguration;
+import org.apache.hadoop.hdfs.client.HdfsDataInputStream;
 
 /**
  * Hadoop's client as a contestant, with the requests and answers of bench/src/driver.rs. Its
@@ -67,6 +69,11 @@ public class Driver {
           check(block.getNames().length == 3, "a block lacks its three copies");
         }
         return read(path, numbers[0], true);
+      case "local":
+        try (var in = (HdfsDataInputStream) fs.open(path)) {
+          in.readAllBytes();
+          return new double[] {in.getReadStatistics().getTotalShortCircuitBytesRead() > 0 ? 1 : 0};
+        }
       case "pread":
         return pread(path, (int) numbers[0], (int) numbers[1]);
       case "folders":
@@ -119,12 +126,16 @@ public class Driver {
   static double[] read(Path path, long length, boolean compares) throws Exception {
     long started = System.nanoTime();
     long[] laps = new long[(int) (length / STEP)];
-    byte[] buffer = new byte[STEP];
+    // Local reads go straight into a direct buffer, but into an array only through a copy.
+    ByteBuffer buffer = ByteBuffer.allocateDirect(STEP);
     try (var in = fs.open(path)) {
       time(laps, 0, 1, step -> {
-        in.readFully(buffer);
+        for (buffer.clear(); buffer.hasRemaining(); ) {
+          check(in.read(buffer) > 0, "the file is too short");
+        }
         if (compares) {
-          compare(buffer, (long) step * STEP);
+          var expected = ByteBuffer.wrap(payload, at((long) step * STEP), STEP);
+          check(buffer.flip().equals(expected), "other bytes came back");
         }
       });
       check(in.read() < 0, "the file is too long");
@@ -186,8 +197,8 @@ public class Driver {
 
   static void compare(byte[] found, long offset) {
     int start = at(offset);
-    int end = start + Math.max(found.length, PAGE);
-    check(Arrays.equals(found, 0, found.length, payload, start, end), "other bytes came back");
+    boolean isSame = Arrays.equals(found, 0, found.length, payload, start, start + PAGE);
+    check(isSame, "other bytes came back");
   }
 
   static void check(boolean holds, String otherwise) {

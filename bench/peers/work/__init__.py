@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from ..contest import Contest
-from . import files, footprint, jobs, mount
+from . import duck, files, footprint, jobs, mount, trees
 
 
 @dataclass
@@ -21,7 +22,10 @@ GROUPS = {
     "names": Group(files.names, 0.1),
     "small": Group(files.small, 0.2),
     "mount": Group(mount.calls, 3.6, cached=True),
-    "untar": Group(mount.untar, 0.3),
+    "untar": Group(trees.unpack, 0.3),
+    "sort-small": Group(partial(duck.sort, "small sort", 5_000_000), 3.6),
+    "sort-large": Group(partial(duck.sort, "large sort", 50_000_000), 36),
+    "words": Group(duck.count_words, 4.2),
     "terasort": Group(jobs.terasort, 26),
     "wordcount": Group(jobs.wordcount, 4.2),
     "distcp": Group(jobs.distcp, 13.5),

@@ -6,19 +6,20 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import accumulate
 from pathlib import Path
 
 from ..contest import Contest, timed
 from ..machine import CORES, GIB, MIB, REPOSITORY, TOOLS, Word, require, set_cache
 from ..stores import (
+    HDFS,
     HDFS_CLIENT_SETTINGS,
     JAVA,
     JVM,
     KEELFS,
+    LOCAL_READS,
     Driver,
-    Hdfs,
     KeelFs,
     java_client,
     native_client,
@@ -62,13 +63,18 @@ def on_keelfs(store: KeelFs, *words: Word) -> list[float]:
     return timed(partial(store.run, *words, "--quiet"))
 
 
-def start_spark(contest: Contest, hdfs: Driver) -> Driver:
+def hdfs_for_jobs(contest: Contest) -> tuple[Driver, str]:
+    """HDFS at its fastest: it syncs no data, and tasks read their replicas locally."""
+    return start_hdfs(contest, HDFS, synced=False, local=True)
+
+
+def start_spark(contest: Contest, hdfs: Driver, uri: str) -> Driver:
     settings = {
         "master": f"local[{CORES}]",
         "ui.enabled": "false",
         "local.dir": contest.home / "spark",
-        "hadoop.fs.defaultFS": Hdfs.URI,
-        **{f"hadoop.{key}": value for key, value in HDFS_CLIENT_SETTINGS.items()},
+        "hadoop.fs.defaultFS": uri,
+        **{f"hadoop.{key}": value for key, value in (HDFS_CLIENT_SETTINGS | LOCAL_READS).items()},
         "buffer.size": 128 << 10,
         "shuffle.file.buffer": "1m",
         "sql.warehouse.dir": contest.home / "warehouse",
@@ -96,9 +102,9 @@ def terasort(contest: Contest) -> None:
 
     engines = [Engine(KEELFS, judge, ours)]
     if contest.peers:
-        hdfs = start_hdfs(contest)
-        judge.ask("job", "fs", "-cp", "/in", "/sample", f"{Hdfs.URI}/")
-        spark = start_spark(contest, hdfs)
+        hdfs, uri = hdfs_for_jobs(contest)
+        judge.ask("job", "fs", "-cp", "/in", "/sample", f"{uri}/")
+        spark = start_spark(contest, hdfs, uri)
         # In one JVM the tasks would share the driver's client, and with it its replication.
         flags = [f"-Dmapreduce.job.reduces={parts}", "-Dfs.hdfs.impl.disable.cache=true"]
         # A whole split fits into this. Word count is faster with the default.
@@ -111,6 +117,7 @@ def terasort(contest: Contest) -> None:
     race(contest, "terasort", rows * 100, engines, check)
 
 
+@cache
 def make_text(size: int) -> bytes:
     """Lines of 12 words out of 100,000, which are as frequent as Zipf's law says."""
     dice, ranks = random.Random(0), range(1, 100_001)
@@ -122,13 +129,18 @@ def make_text(size: int) -> bytes:
     return bytes(text)
 
 
+def write_text(path: Path, repeats: int) -> list[bytes]:
+    """Writes 50 MB of text so many times, and returns the sorted lines of its word count."""
+    text = make_text(50_000_000)
+    with path.open("wb") as file:
+        file.writelines([text] * repeats)
+    return sorted(b"%s\t%d" % (word, n * repeats) for word, n in Counter(text.split()).items())
+
+
 def wordcount(contest: Contest) -> None:
-    text, repeats, keelfs = make_text(50_000_000), contest.sized(20), start_keelfs(contest)
-    expected = sorted(b"%s\t%d" % (word, n * repeats) for word, n in Counter(text.split()).items())
-    files = [contest.home / "in", contest.home / "sample"]
-    for path, times in zip(files, [repeats, 1], strict=True):
-        with path.open("wb") as file:
-            file.writelines([text] * times)
+    files, keelfs = [contest.home / "in", contest.home / "sample"], start_keelfs(contest)
+    expected = write_text(files[0], contest.sized(20))
+    write_text(files[1], 1)
     scripts = REPOSITORY / "examples/streaming"
     mapper, reducer = (
         f"{Path(sys.executable).resolve()} {scripts}/{n}er.py" for n in ["mapp", "reduc"]
@@ -161,13 +173,13 @@ def wordcount(contest: Contest) -> None:
     built_in = [Engine(KEELFS, judge, count)]
     scripted = [Engine(KEELFS, judge, lambda source: on_keelfs(keelfs, "job", *streaming(source)))]
     if contest.peers:
-        hdfs = start_hdfs(contest)
+        hdfs, _ = hdfs_for_jobs(contest)
         hdfs.ask("job", "fs", "-put", *files, "/")
         job = partial(hdfs.ask, "job")
         built_in += [Engine(HADOOP, hdfs, lambda source: job("wordcount", source, "/out", CORES))]
         scripted += [Engine(HADOOP, hdfs, lambda source: job(*streaming(source)))]
-    race(contest, "wordcount", len(text) * repeats, built_in, check)
-    race(contest, "streaming", len(text) * repeats, scripted, check)
+    race(contest, "wordcount", files[0].stat().st_size, built_in, check)
+    race(contest, "streaming", files[0].stat().st_size, scripted, check)
 
 
 def distcp(contest: Contest) -> None:
@@ -177,7 +189,7 @@ def distcp(contest: Contest) -> None:
     client = native_client(contest, KEELFS, keelfs)
     engines = [Engine(KEELFS, client, lambda source: on_keelfs(keelfs, "distcp", source, "/out"))]
     if contest.peers:
-        hdfs = start_hdfs(contest)
+        hdfs, _ = hdfs_for_jobs(contest)
         # Copying mostly waits, so it gets more tasks at once than there are cores.
         flags = ["-Dmapreduce.local.map.tasks.maximum=20", "-strategy", "dynamic", "-direct"]
         job = partial(hdfs.ask, "job", "distcp", *flags)

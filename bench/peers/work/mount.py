@@ -1,15 +1,14 @@
 """System calls on mounts. Each step has a new mount, so its reads reach the servers."""
 
 import os
-import shutil
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
 from .. import mounts
-from ..contest import Contest, timed
-from ..machine import GIB, MIB, REPOSITORY, kept_warm, require, run, set_cache, three_copies
+from ..contest import Contest
+from ..machine import GIB, MIB, kept_warm, require, set_cache, three_copies
 from ..mounts import Mountable
 from ..stores import KEELFS, SOCKETS, start_keelfs, start_without_short_circuit
 
@@ -25,7 +24,8 @@ def contestants(contest: Contest, with_async: bool) -> list[Mountable]:
     if with_async:
         found += [mounts.keelfs(store, mounts.ASYNC, "--close=async")]
     if contest.peers:
-        found += [mounts.moosefs(contest.stack, contest.home / "moosefs")]
+        found += [mounts.moosefs(contest.stack, contest.home / "moosefs", synced=False)]
+        found += [mounts.moosefs(contest.stack, contest.home / "moosefs-synced", synced=True)]
         found += [mounts.seaweedfs(contest.stack, contest.home / "seaweedfs")]
     return found
 
@@ -100,21 +100,3 @@ def calls(contest: Contest) -> None:
         stores += [mounts.keelfs(start_without_short_circuit(contest), SOCKETS)]
     for store in contest.turns(stores, warm_up=False):
         file.turn(store)
-
-
-def untar(contest: Contest) -> None:
-    """The tree is several copies of KeelFS's own source. The time ends when `tar` does."""
-    tree, archive = contest.home / "tree", contest.home / "tree.tar"
-    run("git", "-C", REPOSITORY, "archive", "--output", archive, "HEAD")
-    for copy in range(contest.sized(4)):
-        shutil.unpack_archive(archive, tree / str(copy))
-    run("tar", "-cf", archive, "-C", tree, ".")
-    files = sum(path.is_file() for path in tree.rglob("*"))
-    for store in contest.turns(contestants(contest, with_async=True), warm_up=False):
-        with store.mounted() as point:
-            (point / "tree").mkdir()
-            extract = partial(run, "tar", "-xf", archive, "-C", point / "tree")
-            contest.measure("untar", store.name, files, partial(timed, extract))
-        with store.mounted() as point:
-            run("diff", "--recursive", "--brief", tree, point / "tree")
-            shutil.rmtree(point / "tree")
