@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
 use keelfs_meta::{Effect, State};
 use keelfs_net::threads::blocking;
@@ -13,7 +14,7 @@ use keelfs_proto::wire::Outcome;
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 use openraft::{EntryPayload, RaftSnapshotBuilder};
-use parking_lot::{RwLock, RwLockReadGuard};
+use parking_lot::RwLock;
 use tokio::time::sleep;
 use tracing::warn;
 
@@ -21,8 +22,8 @@ use super::checkpoints::{Checkpoints, Image, KeptImages};
 use super::codec::{Entry, LogId};
 use super::image::Applied;
 use super::log::is_disk_full;
-use super::types::Command;
-use super::types::Types;
+use super::read_guard::ReadGuard;
+use super::types::{Command, Types};
 
 /// About what the log spends on an entry besides its edit.
 const ENTRY_OVERHEAD_BYTES: u64 = 32;
@@ -88,8 +89,12 @@ impl StateMachine {
 
     /// Locks the state for reading. No edit is applied while the guard is held, so for long work,
     /// clone the state and drop the guard.
-    pub(crate) fn read(&self) -> RwLockReadGuard<'_, Applied> {
-        self.0.applied.read()
+    pub(crate) fn read(&self) -> ReadGuard<'_, Applied> {
+        ReadGuard::of(&self.0.applied)
+    }
+
+    pub(crate) fn namespace_id(&self) -> Bytes {
+        self.read().state.namespace_id().clone()
     }
 
     /// The cluster's feature level, as far as this member has applied the log.

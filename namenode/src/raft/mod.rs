@@ -22,6 +22,7 @@ mod machine;
 mod membership;
 mod network;
 mod proposals;
+mod read_guard;
 mod rescue;
 mod restore;
 mod service;

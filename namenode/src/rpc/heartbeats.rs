@@ -48,7 +48,7 @@ impl cluster_server::Cluster for DataNodeService {
 impl DataNodeService {
     async fn answer(&self, mut beat: HeartbeatRequest) -> Result<HeartbeatResponse> {
         let node = self.0.clone();
-        let namespace = node.group.machine.read().state.namespace_id().clone();
+        let namespace = node.group.machine.namespace_id();
         // A DataNode's replicas count only once it has joined this file system, which it records on
         // its disks and shows by naming the namespace and this member.
         let member = node.config.id;

@@ -149,7 +149,7 @@ impl Connection {
                 user: caller.user.clone(),
                 admin: caller.admin,
                 groups: caller.groups.clone(),
-                namespace: node.group.machine.read().state.namespace_id().clone(),
+                namespace: node.group.machine.namespace_id(),
                 trash_lifetime_ms: node.config.trash_lifetime.as_millis() as u64,
                 level: node.group.machine.level(),
             })),
