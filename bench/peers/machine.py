@@ -88,6 +88,12 @@ def ticks() -> tuple[float, float]:
     return user + nice + system + hard + soft, waiting
 
 
+def loopback_bytes() -> int:
+    """The bytes that have gone through sockets, all of which use this namespace's own loopback."""
+    devices = (line.partition(":") for line in Path("/proc/net/dev").read_text().splitlines())
+    return next(int(counts.split()[0]) for name, _, counts in devices if name.strip() == "lo")
+
+
 def settle() -> None:
     """Waits for the last contestant's unsynced writes to end, so that nobody is timed for them."""
     os.sync()

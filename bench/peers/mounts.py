@@ -8,10 +8,10 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from .machine import HOST, OTHER_HOST, TOOLS, Word, run, start, until
+from .machine import HOST, OTHER_HOST, TOOLS, Word, require, run, start, until
 from .stores import KeelFs
 
-ASYNC, MOOSEFS, SEAWEEDFS = "KeelFS with --close=async", "MooseFS", "SeaweedFS"
+ASYNC, MOOSEFS, SEAWEEDFS = "KeelFS with --close=async", "MooseFS, unsynced", "SeaweedFS, unsynced"
 MOOSEFS_SYNCED, LOCAL_DISK = "MooseFS, synced", "The local disk"
 
 
@@ -35,7 +35,9 @@ class Mountable:
                 yield self.point
             finally:
                 run("umount", self.point)
-                process.wait(120)
+                status = process.wait(120)
+        # Only the exit status of this mount says that its last writes were stored.
+        require(self.name != ASYNC or status == 0, f"the mount has exited with {status}")
 
     def await_writes(self) -> None:
         def write() -> bool:

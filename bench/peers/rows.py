@@ -45,10 +45,10 @@ PEERS = [
     Row("Write {size}", "write", BYTES, SYNCED, None),
     Row("Write {size}", "write", BYTES, UNSYNCED, None),
     Row("Write {size}", "write", BYTES, FLOOR, 0.9),
-    Row("Local read, warm", "warm read", BYTES, LOCAL, 1.5),
-    Row("Local read, cold", "cold read", BYTES, LOCAL, 1.1),
-    Row("Local 4 KiB reads, 1 caller", "random read 1", CALLS, LOCAL, None),
-    Row("Local 4 KiB reads, 32 callers", "random read 32", CALLS, LOCAL, None),
+    Row("Local read, warm", "warm read", BYTES, ON_HDFS, 1.5),
+    Row("Local read, cold", "cold read", BYTES, ON_HDFS, 1.1),
+    Row("Local 4 KiB reads, 1 caller", "random read 1", CALLS, ON_HDFS, None),
+    Row("Local 4 KiB reads, 32 callers", "random read 32", CALLS, ON_HDFS, None),
     Row("Socket read, warm", "warm read", BYTES, BY_SOCKET, None, SOCKETS),
     Row("Socket read, warm", "warm read", BYTES, FLOOR, 0.9, SOCKETS),
     Row("Socket read, cold", "cold read", BYTES, BY_SOCKET, None, SOCKETS),
@@ -61,7 +61,7 @@ PEERS = [
     Row("Delete, 32 callers", "delete", CALLS, ON_HDFS, 6),
     Row("Write 4 KiB files, 32 callers", "put", CALLS, SYNCED, 10),
     Row("Write 4 KiB files, 32 callers", "put", CALLS, UNSYNCED, 10),
-    Row("Read 4 KiB files, 32 callers", "get", CALLS, ON_HDFS, 5),
+    Row("Read 4 KiB files, 32 callers", "get", CALLS, ON_HDFS, 5, SOCKETS),
     Row("Java client: write {size}", "write", BYTES, SYNCED, None, JAVA),
     Row("Java client: write {size}", "write", BYTES, UNSYNCED, None, JAVA),
     Row("Java client: socket read, warm", "warm read", BYTES, BY_SOCKET, None, JAVA),
@@ -73,11 +73,11 @@ PEERS = [
     Row("Java client: write 4 KiB files", "put", CALLS, UNSYNCED, 5, JAVA),
     Row("Mount: write {size}", "mount write", BYTES, (MOOSEFS_SYNCED,), None),
     Row("Mount: write {size}", "mount write", BYTES, MOUNTS, 2),
-    # The peers' mounts cannot read locally, so only the socket's rows are like for like.
     Row("Mount: socket read", "mount read", BYTES, MOUNTS, 3, SOCKETS),
     Row("Mount: socket 4 KiB reads", "mount random read", CALLS, MOUNTS, 2, SOCKETS),
-    Row("Mount: local read", "mount read", BYTES, MOUNTS, None),
-    Row("Mount: local 4 KiB reads", "mount random read", CALLS, MOUNTS, None),
+    Row("Mount: local read, which the peers lack", "mount read", BYTES, MOUNTS, None),
+    Row("Mount: local 4 KiB reads, which the peers lack", "mount random read", CALLS, MOUNTS, None),
+    Row("Mount: 4 KiB random writes", "mount random write", CALLS, (MOOSEFS_SYNCED,), None),
     Row("Mount: 4 KiB random writes", "mount random write", CALLS, MOUNTS, 2),
     *(
         row
@@ -105,5 +105,6 @@ PEERS = [
 COST_OF_TLS = [
     replace(row, peers=(row.ours,), goal=0.8 if row.work == "get" else None, ours=TLS)
     for row in PEERS
-    if row.ours in (KEELFS, SOCKETS) and HDFS in row.peers and row.unit in (BYTES, CALLS)
+    if HDFS in row.peers and row.unit in (BYTES, CALLS)
+    if row.ours == (SOCKETS if "read" in row.work or row.work == "get" else KEELFS)
 ]

@@ -12,7 +12,7 @@ from .contest import Contest
 from .machine import CORES, HOST, MIB, PROGRAMS, TOOLS, Word, require, run, start, until
 
 KEELFS, TLS, JAVA = "KeelFS", "KeelFS with TLS", "Java on KeelFS"
-HDFS, HDFS_SYNCED = "HDFS", "HDFS, synced and local"
+HDFS, HDFS_SYNCED = "HDFS, unsynced", "HDFS, synced and local"
 # KeelFS with short-circuit reads off, so reads use a socket as they would from another machine.
 SOCKETS, NO_SHORT_CIRCUIT = "KeelFS without local reads", "--set=local_reads=false"
 
@@ -210,13 +210,15 @@ def start_hdfs(contest: Contest, name: str, *, synced: bool, local: bool) -> tup
     return client, store.uri
 
 
-def clients(contest: Contest) -> list[Driver]:
-    """Each way to call KeelFS and HDFS."""
+def clients(contest: Contest, reads: bool) -> list[Driver]:
+    """Each way to call KeelFS and HDFS. Some differ only for work that `reads` files."""
     keelfs = start_keelfs(contest)
     found = [native_client(contest, KEELFS, keelfs)]
     if contest.peers:
         encrypted = KeelFs(contest.stack, contest.home / "tls", "--tls", NO_SHORT_CIRCUIT)
         found += [start_hdfs(contest, HDFS, synced=False, local=False)[0]]
         found += [start_hdfs(contest, HDFS_SYNCED, synced=True, local=True)[0]]
+        if reads:
+            found += [native_client(contest, SOCKETS, start_without_short_circuit(contest))]
         found += [java_client(contest, JAVA, keelfs), native_client(contest, TLS, encrypted)]
     return found

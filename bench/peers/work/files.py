@@ -5,8 +5,8 @@ from functools import partial
 from pathlib import Path
 
 from ..contest import Contest
-from ..machine import GIB, MIB, kept_warm, require, set_cache, three_copies
-from ..stores import SOCKETS, Driver, clients, native_client, start_without_short_circuit
+from ..machine import GIB, MIB, kept_warm, loopback_bytes, require, set_cache, three_copies
+from ..stores import HDFS_SYNCED, KEELFS, Driver, clients
 
 CALLERS = 32
 PAGE = 4096
@@ -15,13 +15,8 @@ FLOORS = {"Floor, 256 KiB packets": 256 << 10, "Floor, 1 MiB packets": MIB}
 
 
 def large(contest: Contest) -> None:
-    length, drivers = contest.sized(2 * GIB, 64 * MIB), clients(contest)
-    contestants: list[Driver | str] = [*drivers]
-    if contest.peers:
-        contestants += [
-            native_client(contest, SOCKETS, start_without_short_circuit(contest)),
-            *FLOORS,
-        ]
+    length, drivers = contest.sized(2 * GIB, 64 * MIB), clients(contest, reads=True)
+    contestants: list[Driver | str] = [*drivers, *FLOORS] if contest.peers else [*drivers]
     for contestant in contest.turns(contestants):
         if isinstance(contestant, Driver):
             with contestant.store.space_returned():
@@ -37,7 +32,11 @@ def write_and_read(contest: Contest, driver: Driver, length: int) -> None:
     measure("write", length, "write", length)
     with kept_warm(driver.store.data):
         driver.ask("verify", "/file", length)
+        before = loopback_bytes()
         measure("warm read", length, "read", length)
+        share = (loopback_bytes() - before) / length
+        is_local = driver.name in (KEELFS, HDFS_SYNCED)
+        require(share < 0.02 if is_local else share >= 1, f"{share:.0%} came through sockets")
         for callers, calls in [(1, contest.sized(10_000)), (CALLERS, contest.sized(30_000))]:
             measure(f"random read {callers}", calls, "pread", callers, calls)
     # Last, so that everyone's read fills memory that has just been in use. On a virtual machine
@@ -65,7 +64,7 @@ def floor(contest: Contest, name: str, driver: Driver, length: int) -> None:
 
 def names(contest: Contest) -> None:
     count = contest.sized(20_000)
-    for driver in contest.turns(clients(contest)):
+    for driver in contest.turns(clients(contest, reads=False)):
         driver.ask("folders", "/names")
         for verb in ["create", "stat", "rename", "delete"]:
             act = partial(driver.ask, verb, "/names", CALLERS, count)
@@ -77,7 +76,7 @@ def names(contest: Contest) -> None:
 
 def small(contest: Contest) -> None:
     count = contest.sized(3_000)
-    for driver in contest.turns(clients(contest)):
+    for driver in contest.turns(clients(contest, reads=True)):
         driver.ask("folders", "/small")
         put, get = (partial(driver.ask, verb, "/small", CALLERS, count) for verb in ["put", "get"])
         with three_copies(driver.store.data, count * PAGE):

@@ -38,7 +38,10 @@ def start(contest: Contest) -> None:
                 settle()
                 started = time.perf_counter()
                 store = KeelFs(stack, contest.home / "keelfs")
+                # As much as `Hdfs.start` does.
+                store.run("fs", "rm", "-f", "/ready")
                 store.run("fs", "put", piece, "/ready")
+                store.run("fs", "get", "/ready", store.home / "ready")
                 ls = [*store.program, "fs", "ls", "/"]
             else:
                 store = Hdfs(stack, contest.home / "hdfs")

@@ -12,11 +12,14 @@ from ..machine import REPOSITORY, run
 from ..mounts import ASYNC, LOCAL_DISK, Mountable
 from .mount import contestants
 
+# One fixed version of the source, so that the work is the same in every run. It has 720 files.
+REVISION = "9ac2d42"
+
 
 def unpack(contest: Contest) -> None:
     """The tree is several copies of the source, and the repository has it as its one commit."""
     tree, archive, origin = (contest.home / name for name in ["tree", "tree.tar", "origin"])
-    run("git", "-C", REPOSITORY, "archive", "--output", archive, "HEAD")
+    run("git", "-C", REPOSITORY, "archive", "--output", archive, REVISION)
     for copy in range(contest.sized(2)):
         shutil.unpack_archive(archive, tree / str(copy))
     run("tar", "-cf", archive, "-C", tree, ".")
@@ -55,4 +58,6 @@ def turn(
         if store:
             mount.enter_context(store.mounted())
         run("diff", "--recursive", "--brief", "--exclude=.git", tree, copy)
+        if work == "git clone":
+            run("git", "-C", copy, "fsck")
         shutil.rmtree(copy)
