@@ -36,7 +36,8 @@ impl Transfer<'_> {
     /// Whether the file `present` at `path` has the first bytes of the source.
     ///
     /// The source has changed, and checksums miss some edits. So they are trusted only if a diff
-    /// has shown that this is the file that was copied before, and has found no overwrite in it.
+    /// has shown that this is the file that was copied before, and reports no overwrite in it. HDFS
+    /// cannot overwrite, and the last bytes show whether it was truncated and written again.
     pub(crate) async fn is_prefix(
         &self,
         item: &Item,

@@ -259,9 +259,17 @@ impl Copier<'_> {
     }
 
     async fn can_stay(&self, item: &Item, present: &Entry) -> Result<bool> {
-        match self.transfer.settings.existing() {
+        let (stores, settings) = (self.transfer.stores, self.transfer.settings);
+        // A file that cannot be closed as far as its source is, such as another user's, is
+        // replaced.
+        let is_closed_enough = async || {
+            let copy = settings.staged(&item.to);
+            settings.keeps_modes()
+                || stores.narrow(settings, item.entry(), &copy, present).await.is_ok()
+        };
+        match settings.existing() {
             Existing::Keep => Ok(true),
-            Existing::Update => self.is_equal(item, present).await,
+            Existing::Update => Ok(self.is_equal(item, present).await? && is_closed_enough().await),
             Existing::Overwrite => Ok(false),
         }
     }
@@ -299,7 +307,6 @@ impl Copier<'_> {
         let mut done = FileResult::new(action, item);
         if !settings.dry_run {
             let name = settings.staged(&item.to);
-            stores.narrow(settings, item.entry(), &name, present).await?;
             done.warnings = stores.preserve(settings, item.origin(), &name, Some(present)).await?;
         }
         Ok(done)

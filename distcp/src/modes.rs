@@ -28,6 +28,10 @@ impl Entry {
 }
 
 impl Settings {
+    pub(crate) fn keeps_modes(&self) -> bool {
+        self.preserve.is_some_and(|kept| kept.mode)
+    }
+
     fn mask(&self) -> u32 {
         self.umask.unwrap_or(DEFAULT_UMASK)
     }
@@ -116,8 +120,7 @@ impl Stores {
         self.target().set_attributes(copy, &FileAttributes::default().with_rights(&rights)).await
     }
 
-    /// Takes from what a mirror keeps at `copy` the rights that its source has lost. If `-p` keeps
-    /// the mode, that does so instead.
+    /// Takes from what a mirror keeps at `copy` the rights that its source has lost.
     pub(crate) async fn narrow(
         &self,
         settings: &Settings,
@@ -126,7 +129,7 @@ impl Stores {
         present: &Entry,
     ) -> Result<()> {
         let applies = settings.is_mirror
-            && settings.preserved(source).mode.is_none()
+            && !settings.dry_run
             && source.rights().is_some()
             && present.kind() != Kind::Symlink
             && !self.system(0).is_bucket();

@@ -206,15 +206,9 @@ impl<'a> Moves<'a> {
         };
         // The source may have been closed, or rid of a secret, before it was moved into the open.
         // So the copy is private until the walk has brought it up to date.
-        let keeps_mode = walk.settings.preserve.is_some_and(|kept| kept.mode);
-        if has_changed && keeps_mode && entry.kind() != Kind::Symlink {
+        if has_changed && walk.settings.keeps_modes() && entry.kind() != Kind::Symlink {
             let private = FileAttributes { mode: Some(OWNER_BITS), ..<_>::default() };
             target.set_attributes(&held, &private).await?;
-        } else if has_changed && !keeps_mode {
-            let (source, path) = (self.source.system, below(self.source.path(), new));
-            if let Some(source) = walk.stores.store(source).stat(&path, false).await? {
-                walk.stores.narrow(walk.settings, &source, &held, &entry).await?;
-            }
         }
         let new = top.join(new);
         if target.stat(&new, false).await?.is_some() {

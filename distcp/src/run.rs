@@ -85,6 +85,7 @@ impl<'a, 'r> CopyRun<'a, 'r> {
             // An empty source may be a bare mount point, whose owner and mode must not reach the
             // target.
             spares_top: spares_top || empty_source.is_some(),
+            narrows_top: spares_top && empty_source.is_none(),
             if_empty: if is_guarded { pruner.guard_of_empty() } else { EmptyDirectory::Follow },
             // A run without `-p` must not add an open directory to a backup that `-p` has made.
             adds_markers: settings.preserve.is_some() || top_has_mode,

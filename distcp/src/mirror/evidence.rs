@@ -60,11 +60,8 @@ impl CopyRun<'_, '_> {
                 if self.request.dry_run {
                     return Ok(false);
                 }
-                // The comparison is of names and bytes. An earlier copy may have kept no
-                // attributes.
-                if self.settings.preserve.is_some() {
-                    self.run_aside(from, None, false)?;
-                }
+                // The comparison is of names and bytes. An earlier copy may have other attributes.
+                self.run_aside(from, None, false)?;
                 self.wait(self.seal(from, from))
             }
         }

@@ -21,6 +21,9 @@
 mod evidence;
 mod snapshot;
 
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
 use keelfs_client::{ErrorKind, Result};
 use keelfs_job_protocol::status::JobStatus;
 use keelfs_proto::fail;
@@ -32,6 +35,9 @@ use crate::run::CopyRun;
 use crate::scope::Scope;
 use crate::snapshots::{Change, ChangeKind, Renames, below};
 use crate::wire::Warning;
+
+/// The bits that let the group and others list and enter a directory.
+const OPEN_TO_ALL: u32 = 0o055;
 
 impl CopyRun<'_, '_> {
     /// Copies the whole of `snapshot`, and records the mirror. Returns whether the target has got a
@@ -91,8 +97,11 @@ impl CopyRun<'_, '_> {
         let is_thorough = !self.request.trust_diff;
         let changes =
             self.wait(source.changes(&pair.dir, &from.name, Some(&to.name), is_thorough))?;
-        let (planned, scope) =
-            (self.plan_renames(pair, &changes), Scope::after(&changes, &<_>::default()));
+        let mut planned = self.plan_renames(pair, &changes);
+        if !self.settings.keeps_modes() {
+            self.wait(self.drop_exposing_renames(from, &changes, &mut planned))?;
+        }
+        let scope = Scope::after(&changes, &<_>::default());
         let moves = Moves::new(&to.source.origin, &changes, &planned, is_resumed);
         let mut is_guarded = has_from;
         if let Some(last) = record.as_ref().filter(|_| is_resumed) {
@@ -144,7 +153,7 @@ impl CopyRun<'_, '_> {
     fn plan_renames<'c>(&self, pair: &SnapshotPair, changes: &'c [Change]) -> Renames<'c> {
         let (filters, source) = (&self.source_listing.filters, &pair.to.source.origin);
         let tops = [(source.system, source.path()), (0, &self.source_listing.target)];
-        let is_plain = |path: &std::path::Path| {
+        let is_plain = |path: &Path| {
             tops.iter().all(|(system, top)| {
                 let system = self.stores.system(*system);
                 !filters.may_exclude_beneath(system, &top.join(path))
@@ -158,6 +167,37 @@ impl CopyRun<'_, '_> {
                 && is_plain(&change.new)
         });
         Renames(renames.map(|change| (&*change.old, &*change.new)).collect())
+    }
+
+    /// Leaves out the renames that take something changed out of a closed directory, so that it is
+    /// copied instead. Its source may have been rid of a secret before the move, and the mirror
+    /// would show that secret until the run ends. Under `-p` it is private meanwhile.
+    async fn drop_exposing_renames(
+        &self,
+        from: &Snapshot,
+        changes: &[Change],
+        planned: &mut Renames<'_>,
+    ) -> Result<()> {
+        let with_changes = HashSet::<&Path>::from_iter(changes.iter().flat_map(|change| {
+            change.old.ancestors().skip((change.kind == ChangeKind::Renamed).into())
+        }));
+        let (origin, mut is_open) = (&from.source.origin, HashMap::new());
+        for (old, new) in
+            planned.0.clone().into_iter().filter(|(old, _)| with_changes.contains(old))
+        {
+            for left in old.ancestors().skip(1).take_while(|above| !new.starts_with(above)) {
+                if !is_open.contains_key(left) {
+                    let path = below(origin.path(), left);
+                    let entry = self.stores.store(origin.system).stat(&path, false).await?;
+                    let mode = entry.and_then(|entry| entry.rights()).map_or(0, |it| it.narrowed());
+                    is_open.insert(left, mode & OPEN_TO_ALL == OPEN_TO_ALL);
+                }
+                if !is_open[left] {
+                    planned.0.remove(old);
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Records that the target is a mirror of `to`, and takes its snapshot if it can have one.

@@ -197,6 +197,10 @@ impl Walk<'_, '_> {
         let present = if dir.is_new { None } else { target.stat_directory(&path).await? };
         match present {
             Some(present) if present.is_dir() => {
+                let is_top = dir.to == self.settings.target;
+                if (is_top && self.narrows_top) || !(is_spared || self.settings.keeps_modes()) {
+                    self.narrow(dir, &path, &present).await;
+                }
                 if !is_spared {
                     self.protect(dir, &path, Some(&present)).await?;
                 }
@@ -222,6 +226,17 @@ impl Walk<'_, '_> {
         self.protect(dir, &path, None).await.map(|()| true)
     }
 
+    /// Closes a mirror's directory as far as its source is closed. Only its owner can do that, and
+    /// a mirror that a team shares must go on working, so a refusal is a warning.
+    async fn narrow(&self, dir: &Directory, path: &Path, present: &Entry) {
+        if let Some(from) = dir.from.first()
+            && let Err(error) = self.stores.narrow(self.settings, from.entry(), path, present).await
+        {
+            let warning = Warning::new(format!("it stays more open than its source: {error}"));
+            self.report.warn_of_directory(from, as_path(&dir.to), vec![warning]);
+        }
+    }
+
     /// Takes from the directory at `path` the rights that its source does not give. Outside a
     /// bucket, a new directory was made without them.
     async fn protect(&self, dir: &Directory, path: &Path, present: Option<&Entry>) -> Result<()> {
@@ -232,7 +247,6 @@ impl Walk<'_, '_> {
                 stores.protect_in_bucket(bucket, settings, (from, path), present, adds_markers);
             return marked.await.map_err(|error| error.context("store the directory's mode"));
         } else if let Some(present) = present {
-            stores.narrow(settings, from.entry(), path, present).await?;
             stores.protect(settings, from, path, present).await;
         }
         Ok(())

@@ -79,6 +79,9 @@ pub(crate) struct Walk<'a, 'r> {
     pub(crate) trash: Option<PathBuf>,
     /// `-p` leaves the target directory itself alone.
     pub(crate) spares_top: bool,
+    /// Though it is spared, a mirror's top directory loses the rights that its source does not
+    /// give.
+    pub(crate) narrows_top: bool,
     pub(crate) if_empty: EmptyDirectory,
     /// Whether each directory in a bucket gets a marker with its mode.
     pub(crate) adds_markers: bool,

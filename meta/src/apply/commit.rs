@@ -221,6 +221,9 @@ impl State {
         if place.is_some() && file.links > 0 {
             fail!(InvalidInput, "the file has a name already");
         }
+        if place.as_ref().is_some_and(|place| !place.missing.is_empty()) {
+            self.require_inode_numbers()?;
+        }
         let after = Inode { length: file.length.max(end_of(&extents)), ..*file };
         match &place {
             Some(place) => self.check_room_at(place, Charge::space(&after))?,

@@ -145,6 +145,10 @@ fn an_ordinary_copy_becomes_a_mirror_if_it_is_equal_or_has_the_snapshot() {
     jobs.rename("/t/empty", "/empty");
     jobs.assert_refused("-diff 1 2 /s /t", "\"/t/empty\" is missing");
     jobs.rename("/empty", "/t/empty");
+    jobs.copy("/s/.snapshot/1 /wide");
+    jobs.set_mode("/wide/d/b", 0o666);
+    jobs.copy("-diff 1 2 /s /wide");
+    assert_eq!(jobs.client.stat("/wide/d/b").unwrap().mode, 0o644);
     jobs.copy("-p -diff 1 2 /s /t");
     jobs.assert_same_tree("/t", "/s/.snapshot/2");
     jobs.assert_same_tree("/t/.snapshot/1", "/s/.snapshot/1");
@@ -289,6 +293,7 @@ fn without_p_a_mirror_still_loses_the_rights_that_its_source_has_lost() {
     jobs.plant("/s/private/moved /s/private/tree/inner /s/open/stays /s/again/old /s/early");
     jobs.copy("/s /t");
     jobs.set_mode("/s/early", 0o640);
+    jobs.set_mode("/s/private", 0o700);
     jobs.snapshot("/s", "1");
     jobs.copy("-update -delete /s/.snapshot/1 /t");
     for path in ["/s/private/moved", "/s/private/tree/inner", "/s/open/stays"] {
@@ -298,11 +303,12 @@ fn without_p_a_mirror_still_loses_the_rights_that_its_source_has_lost() {
     jobs.rename("/s/private/tree", "/s/open/tree");
     jobs.client.remove_all("/s/again").unwrap();
     jobs.client.create_dir("/s/again", 0o700).unwrap();
+    jobs.set_mode("/s", 0o750);
     jobs.snapshot("/s", "2");
-    jobs.copy("-diff 1 2 /s /t");
-    let modes = ["early", "open/moved", "open/tree/inner", "open/stays", "again", "open"]
+    assert!(jobs.copy("-diff 1 2 /s /t").targets("renamed").is_empty());
+    let modes = ["", "early", "open/moved", "open/tree/inner", "open/stays", "again", "open"]
         .map(|path| jobs.client.stat(format!("/t/{path}")).unwrap().mode);
-    assert_eq!(modes, [0o640, 0o600, 0o600, 0o600, 0o700, 0o755]);
+    assert_eq!(modes, [0o750, 0o640, 0o600, 0o600, 0o600, 0o700, 0o755]);
 }
 
 #[test]

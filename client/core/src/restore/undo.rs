@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use keelfs_proto::{InodeId, Result, fail};
+use keelfs_proto::{ErrorKind, InodeId, Result, fail};
 
 use super::attributes::is_unwritten;
 use crate::client::CoreClient;
@@ -25,7 +25,12 @@ impl CoreClient {
             let list = |id| self.namenode().list_all(Target::inode(id), |entry| entry);
             let saved = list(saved).await?.into_iter().map(|entry| (entry.name, entry.status));
             let saved = HashMap::<_, _>::from_iter(saved);
-            for entry in list(now).await? {
+            let entries = match list(now).await {
+                // Somebody has removed the directory meanwhile, so there is nothing in it to lose.
+                Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+                listed => listed?,
+            };
+            for entry in entries {
                 directories.extend(compare(saved.get(&entry.name), &entry.status)?);
             }
         }
