@@ -40,8 +40,8 @@ impl Leaf {
     }
 
     /// The records in `range` whose value has a second byte that `passes`. No record is cut out of
-    /// the page before that test, so this is much faster than a filter of all records. It
-    /// may also yield records whose value is shorter.
+    /// the page before that test, so this is much faster than a filter of all records. It may also
+    /// yield records whose value is shorter.
     pub(super) fn sieve<'a>(
         &'a self,
         range: Range<usize>,
