@@ -20,16 +20,19 @@ pub(crate) fn prepare() -> Result<impl Future<Output = ()> + Send> {
         std::process::abort();
     }));
 
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
-        warn!(%error, "cannot raise the limit on open files");
-    }
-
+    raise_open_files_limit();
     let stop = signals::stop_requested()?;
     Ok(async {
         let signal = stop.await;
         info!(signal, "stopping");
     })
+}
+
+pub(crate) fn raise_open_files_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        warn!(%error, "cannot raise the limit on open files");
+    }
 }
 
 /// Keeps the node's credentials and their files in step. A key rotation is written to the secret's

@@ -69,6 +69,8 @@ pub(crate) async fn run(args: Args, config: impl FnOnce() -> Result<Config>) -> 
     if args.background && !background::is_child() {
         return background::spawn().await;
     }
+    // Short-circuit reads may use a quarter of the limit.
+    crate::process::raise_open_files_limit();
     let (config, stop) = (config()?, signals::stop_requested()?);
     let log = args.background.then(|| background::open_log(args.log.as_deref())).transpose()?;
     let mut stop = std::pin::pin!(async { _ = stop.await });

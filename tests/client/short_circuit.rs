@@ -103,7 +103,7 @@ async fn short_circuit_needs_a_sealed_replica_that_the_grant_covers_whole() {
     }
     let replica =
         connection.short_circuit(cluster.secret.sign_grant(whole)).await.unwrap().unwrap();
-    assert!(replica.read(0, 1_500_000).unwrap() == data);
+    assert!(replica.read(0, 1_500_000, |_, _| ()).unwrap() == data);
     let forged = connection.short_circuit(vec![0; 40].into()).await;
     assert_eq!(forged.unwrap_err().kind(), ErrorKind::Unauthenticated);
 }

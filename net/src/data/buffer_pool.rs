@@ -21,6 +21,14 @@ struct Pooled(BytesMut);
 
 /// An empty buffer with room for the whole chunks that cover a range of `length` bytes.
 pub(super) fn take(length: u64) -> BytesMut {
+    let mut buffer = take_used(length);
+    buffer.clear();
+    buffer
+}
+
+/// Like [`take`], but the buffer may still hold its last bytes. A caller that will overwrite them
+/// all is spared filling it with zeros first.
+pub(super) fn take_used(length: u64) -> BytesMut {
     let length = length as usize + CHUNKS_BYTES;
     if !LENGTHS.contains(&length) {
         return BytesMut::with_capacity(length);
@@ -48,7 +56,6 @@ impl Drop for Pooled {
     fn drop(&mut self) {
         let mut kept = POOL.lock();
         if kept.len() < POOLED_MAX {
-            self.0.clear();
             kept.push(std::mem::take(&mut self.0));
         }
     }

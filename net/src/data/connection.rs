@@ -64,9 +64,6 @@ impl Connection {
     /// `None` means that the node declined or the files did not arrive, and the connection is still
     /// good.
     pub async fn short_circuit(&mut self, grant: Bytes) -> Result<Option<ShortCircuitReplica>> {
-        if keelfs_os::is_simulated() {
-            return Ok(None);
-        }
         let Ok(receiver) = FileReceiver::open(grant) else { return Ok(None) };
         let reply = self.call(Op::ShortCircuit, &receiver.request).await?;
         Ok(reply.short_circuit.and_then(|layout| receiver.collect(layout).ok()))

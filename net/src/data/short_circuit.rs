@@ -46,11 +46,12 @@ use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use keelfs_os::random;
-use rustix::io::{ReadWriteFlags, preadv2, retry_on_intr};
+use rustix::io::{ReadWriteFlags, preadv2};
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
@@ -78,6 +79,7 @@ pub struct ShortCircuitReplica {
     data: File,
     sums: File,
     layout: ShortCircuitLayout,
+    is_cold: AtomicBool,
 }
 
 impl FileReceiver {
@@ -111,7 +113,9 @@ impl FileReceiver {
         };
         match <[File; 2]>::try_from(files) {
             Ok([data, sums]) if self.request.secret == secret[..] => {
-                Ok(ShortCircuitReplica { data, sums, layout })
+                // This doubles the kernel's read-ahead once reads are in order. It is only advice.
+                let _ = rustix::fs::fadvise(&data, 0, None, rustix::fs::Advice::Sequential);
+                Ok(ShortCircuitReplica { data, sums, layout, is_cold: AtomicBool::new(false) })
             }
             _ => fail!(Other, "the replica's files did not arrive"),
         }
@@ -155,28 +159,40 @@ fn address(request: &ShortCircuitRequest) -> io::Result<SocketAddrUnix> {
 }
 
 impl ShortCircuitReplica {
-    /// Reads `length` bytes at `offset`, and checks them. It may wait for the disk.
-    pub fn read(&self, offset: u64, length: u64) -> Result<Bytes> {
-        self.read_counting(offset, length, &AtomicU64::new(0))
+    /// Reads `length` bytes at `offset`, and checks them. It may wait for the disk. After each
+    /// step, `on_step` is told how many bytes that has read, and how many steps are left.
+    pub fn read(&self, offset: u64, length: u64, on_step: impl FnMut(u64, u64)) -> Result<Bytes> {
+        let fill = |file: &File, bytes: &mut [u8], offset| {
+            let cached = if self.is_cold() { 0 } else { read_cached(file, bytes, offset) };
+            if cached < bytes.len() {
+                self.is_cold.store(true, Ordering::Relaxed);
+            }
+            file.read_exact_at(&mut bytes[cached..], offset + cached as u64)
+        };
+        self.read_with(offset, length, fill, on_step)
     }
 
-    /// Like [`ShortCircuitReplica::read`], and adds the bytes to `counted` as they are read.
-    pub fn read_counting(&self, offset: u64, length: u64, counted: &AtomicU64) -> Result<Bytes> {
-        self.read_with(offset, length, ReadWriteFlags::empty(), counted)
+    /// Whether a read has had to wait for the disk.
+    pub fn is_cold(&self) -> bool {
+        self.is_cold.load(Ordering::Relaxed)
     }
 
     /// Like [`ShortCircuitReplica::read`], but fails unless the bytes are in the page cache. It can
     /// therefore be called in a task.
     pub fn read_cached(&self, offset: u64, length: u64) -> Result<Bytes> {
-        self.read_with(offset, length, ReadWriteFlags::NOWAIT, &AtomicU64::new(0))
+        let fill = |file: &File, bytes: &mut [u8], offset| {
+            let is_whole = read_cached(file, bytes, offset) == bytes.len();
+            if is_whole { Ok(()) } else { Err(io::ErrorKind::WouldBlock.into()) }
+        };
+        self.read_with(offset, length, fill, |_, _| ())
     }
 
     fn read_with(
         &self,
         offset: u64,
         length: u64,
-        flags: ReadWriteFlags,
-        counted: &AtomicU64,
+        fill: impl Fn(&File, &mut [u8], u64) -> io::Result<()>,
+        mut on_step: impl FnMut(u64, u64),
     ) -> Result<Bytes> {
         let ShortCircuitLayout { length: stored, sums_at, tail_sum } = self.layout;
         if offset + length > stored {
@@ -184,39 +200,32 @@ impl ShortCircuitReplica {
         }
         let (start, end) = (chunk_start(offset), chunk_end(offset + length).min(stored));
         let mut sums = vec![0; sums_len((chunk_start(end) - start) as usize)];
-        fill(&self.sums, &mut sums, sums_at + sums_len(start as usize) as u64, flags)?;
+        fill(&self.sums, &mut sums, sums_at + sums_len(start as usize) as u64)?;
         sums.extend(tail_sum.to_be_bytes());
-        let mut data = buffer_pool::take(length);
+        let mut data = buffer_pool::take_used(length);
+        data.resize((end - start) as usize, 0);
         for step in steps(start..end, STEP_BYTES) {
-            let done = data.len();
-            data.resize((step.end - start) as usize, 0);
-            fill(&self.data, &mut data[done..], step.start, flags)?;
-            if let Some(bad) = first_mismatch(&data[done..], &sums[sums_len(done)..]) {
+            let done = (step.start - start) as usize;
+            let part = &mut data[done..(step.end - start) as usize];
+            fill(&self.data, part, step.start)?;
+            if let Some(bad) = first_mismatch(part, &sums[sums_len(done)..]) {
                 fail!(Corrupt, "bad checksum at offset {}", step.start + bad as u64);
             }
-            counted.fetch_add(step.end - step.start, Ordering::Relaxed);
+            on_step(step.end - step.start, (end - step.end).div_ceil(STEP_BYTES));
         }
         Ok(buffer_pool::into_bytes(data, offset, length))
     }
 }
 
-fn fill(file: &File, bytes: &mut [u8], offset: u64, flags: ReadWriteFlags) -> io::Result<()> {
-    let mut done = 0;
-    while done < bytes.len() {
-        let rest = &mut [IoSliceMut::new(&mut bytes[done..])];
-        match retry_on_intr(|| preadv2(file, rest, offset + done as u64, flags))? {
-            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-            read => done += read,
-        }
-    }
-    Ok(())
+/// Reads as far as the page cache has the bytes, and returns how many those are.
+fn read_cached(file: &File, bytes: &mut [u8], offset: u64) -> usize {
+    preadv2(file, &mut [IoSliceMut::new(bytes)], offset, ReadWriteFlags::NOWAIT).unwrap_or(0)
 }
 
 #[cfg(test)]
 mod tests {
     use std::io::Write;
     use std::os::fd::AsFd;
-    use std::os::unix::fs::FileExt;
 
     use super::*;
     use keelfs_proto::ErrorKind;
@@ -243,19 +252,22 @@ mod tests {
         send_files(&receiver.request, [data.as_fd(), sums.as_fd()]).unwrap();
         let short_circuit = receiver.collect(layout).unwrap();
         for (offset, length) in [(0, 600_100), (511, 2), (512, 512), (600_099, 1), (7, 530_000)] {
-            let found = short_circuit.read(offset as u64, length as u64).unwrap();
+            let found = short_circuit.read(offset as u64, length as u64, |_, _| ()).unwrap();
             assert!(found == bytes[offset..][..length], "{length} bytes at {offset}");
         }
-        assert_eq!(short_circuit.read(600_000, 101).unwrap_err().kind(), ErrorKind::NotFound);
+        assert_eq!(
+            short_circuit.read(600_000, 101, |_, _| ()).unwrap_err().kind(),
+            ErrorKind::NotFound
+        );
         for at in [300_000, 600_090] {
             data.write_all_at(&[255], at).unwrap();
             assert_eq!(
-                short_circuit.read(at - 290_000, 290_001).unwrap_err().kind(),
+                short_circuit.read(at - 290_000, 290_001, |_, _| ()).unwrap_err().kind(),
                 ErrorKind::Corrupt
             );
         }
         data.set_len(100).unwrap();
-        assert!(short_circuit.read(0, 200).is_err());
+        assert!(short_circuit.read(0, 200, |_, _| ()).is_err());
     }
 
     #[test]

@@ -3,6 +3,7 @@
 mod exclusions;
 mod hedge;
 mod pool;
+mod read_order;
 mod short_circuit;
 
 pub(crate) use hedge::{Hedging, Progress, RANGE_PROGRESS};

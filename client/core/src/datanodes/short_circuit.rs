@@ -33,8 +33,8 @@
 //! The reader would need the right to read the node's volumes, and so every user's blocks.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -42,16 +42,18 @@ use keelfs_net::data::{Connection, ShortCircuitReplica};
 use keelfs_os::clock;
 use keelfs_proto::{BlockId, ErrorKind, NodeId, Result, fail};
 use parking_lot::Mutex;
+use rustix::process::{Resource, getrlimit};
 use tokio::runtime::Handle;
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 
 use super::hedge::{Progress, RANGE_PROGRESS};
 use super::pool::DataNodePool;
+use super::read_order::ReadOrder;
 use crate::types::{DataNodeInfo, Extent};
 
-/// The most replicas in the cache. Each takes two file descriptors.
-const REPLICAS_MAX: usize = 64;
+/// The most replicas that the clients of one process have open. In full blocks that is 1 TiB.
+const REPLICAS_MAX: u64 = 8192;
 /// How long a replica's files, or a node's refusal to pass them, are kept.
 const CACHE_TIME: Duration = Duration::from_secs(10);
 /// A cached replica gives way to another only after this long unused. Otherwise, random reads of a
@@ -64,10 +66,22 @@ const INLINE_BYTES_MAX: u64 = 64 * 1024;
 /// disk hangs. Further reads go through the DataNode.
 const WAITING_READS_MAX: usize = 64;
 
+/// A permit for each replica that the process may have open. Each takes two file descriptors, and
+/// all together take at most a quarter of the process's limit on those.
+static DESCRIPTORS: LazyLock<Arc<Semaphore>> = LazyLock::new(|| {
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    Semaphore::new((limit / 8).min(REPLICAS_MAX) as usize).into()
+});
+
 type ReplicaKey = (NodeId, BlockId);
 /// A DataNode's answer to the request for a replica's files, which is `None` if the node declined.
 /// Concurrent readers share one request, and so also its error.
-type CachedAnswer = Arc<OnceCell<Result<Option<Arc<ShortCircuitReplica>>>>>;
+type CachedAnswer = Arc<OnceCell<Result<Option<Arc<OpenReplica>>>>>;
+
+struct OpenReplica {
+    files: ShortCircuitReplica,
+    order: Arc<ReadOrder>,
+}
 
 /// The replicas whose files this client has open.
 pub(crate) struct ShortCircuitCache {
@@ -76,11 +90,18 @@ pub(crate) struct ShortCircuitCache {
     runtime: Handle,
 }
 
-#[derive(Default)]
 struct ReplicaTable {
-    /// The answer for each replica, and when it was last used.
-    slots: HashMap<ReplicaKey, (CachedAnswer, Instant)>,
+    slots: HashMap<ReplicaKey, Slot>,
     remote_nodes: HashSet<NodeId>,
+    descriptors: Arc<Semaphore>,
+    /// When idle slots were last dropped, which takes a pass over them all.
+    swept: Option<Instant>,
+}
+
+struct Slot {
+    answer: CachedAnswer,
+    used: Instant,
+    _descriptors: OwnedSemaphorePermit,
 }
 
 impl ShortCircuitCache {
@@ -90,7 +111,8 @@ impl ShortCircuitCache {
 
     pub(crate) fn new(runtime: Handle) -> ShortCircuitCache {
         let threads = Semaphore::new(WAITING_READS_MAX).into();
-        ShortCircuitCache { table: Arc::default(), threads, runtime }
+        let table = Mutex::new(ReplicaTable::new(DESCRIPTORS.clone())).into();
+        ShortCircuitCache { table, threads, runtime }
     }
 
     /// Reads `extent` from the files of its replica on `node`. `None` means that the node must be
@@ -116,7 +138,11 @@ impl ShortCircuitCache {
         node: &DataNodeInfo,
         block: BlockId,
         grant: &Bytes,
-    ) -> Result<Option<Arc<ShortCircuitReplica>>> {
+    ) -> Result<Option<Arc<OpenReplica>>> {
+        // The limit on descriptors is the host's, and must not steer a simulated run.
+        if keelfs_os::is_simulated() {
+            return Ok(None);
+        }
         let (key, table) = ((node.id, block), &self.table);
         let Some((slot, is_new)) = table.lock().find_or_add(key, clock::now()) else {
             return Ok(None);
@@ -137,7 +163,7 @@ impl ShortCircuitCache {
         nodes: &DataNodePool,
         node: &DataNodeInfo,
         grant: &Bytes,
-    ) -> Result<Option<Arc<ShortCircuitReplica>>> {
+    ) -> Result<Option<Arc<OpenReplica>>> {
         let exchange = |mut connection: Connection| async move {
             if !connection.is_local() {
                 self.table.lock().remote_nodes.insert(node.id);
@@ -147,7 +173,10 @@ impl ShortCircuitCache {
         };
         match nodes.exchange(node, exchange).await {
             Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
-            replica => Ok(replica.ok().flatten().map(Arc::new)),
+            files => {
+                let open = |files| Arc::new(OpenReplica { files, order: Arc::default() });
+                Ok(files.ok().flatten().map(open))
+            }
         }
     }
 
@@ -155,32 +184,41 @@ impl ShortCircuitCache {
         &self,
         nodes: &DataNodePool,
         node: &DataNodeInfo,
-        replica: Arc<ShortCircuitReplica>,
+        replica: Arc<OpenReplica>,
         extent: Extent,
         progress: &Progress,
     ) -> Result<Option<Bytes>> {
         let Extent { block, block_offset: offset, length, .. } = extent;
         if length <= INLINE_BYTES_MAX
-            && let Ok(data) = replica.read_cached(offset, length)
+            && let Ok(data) = replica.files.read_cached(offset, length)
         {
             // A caller that never has to wait would keep its thread from every other task.
             tokio::task::coop::consume_budget().await;
             return Ok(Some(data));
         }
         let Ok(thread) = self.threads.clone().try_acquire_owned() else { return Ok(None) };
-        let progress = progress.clone();
+        let (progress, place) = (progress.clone(), replica.order.join(offset..offset + length));
         #[allow(clippy::disallowed_methods, reason = "a simulation makes no short-circuit reads")]
         let read = self.runtime.spawn_blocking(move || {
             let _thread = thread;
-            replica.read_counting(offset, length, &progress)
+            if replica.files.is_cold() {
+                place.wait();
+            }
+            let mut place = Some(place);
+            replica.files.read(offset, length, |bytes, steps_left| {
+                progress.fetch_add(bytes, Ordering::Relaxed);
+                // The kernel has read ahead past this range by now, and the next read's thread
+                // takes about as long to wake as the last step does.
+                place.take_if(|_| steps_left <= 1);
+            })
         });
         let outcome = timeout(nodes.io_timeout, read).await;
         if let Ok(Ok(Ok(data))) = outcome {
             return Ok(Some(data));
         }
         // The files are of no use. Remember a refusal in their place, until the entry expires.
-        if let Some((slot, _)) = self.table.lock().slots.get_mut(&(node.id, block)) {
-            *slot = Arc::new(OnceCell::new_with(Some(Ok(None))));
+        if let Some(slot) = self.table.lock().slots.get_mut(&(node.id, block)) {
+            slot.answer = Arc::new(OnceCell::new_with(Some(Ok(None))));
         }
         if outcome.is_err() {
             nodes.suspect(node.id);
@@ -191,20 +229,29 @@ impl ShortCircuitCache {
 }
 
 impl ReplicaTable {
+    fn new(descriptors: Arc<Semaphore>) -> ReplicaTable {
+        let (slots, remote_nodes) = Default::default();
+        ReplicaTable { slots, remote_nodes, descriptors, swept: None }
+    }
+
     /// Returns the slot and whether it is new, or `None` if the node is remote or the table is
     /// full.
     fn find_or_add(&mut self, key: ReplicaKey, now: Instant) -> Option<(CachedAnswer, bool)> {
         if self.remote_nodes.contains(&key.0) {
             return None;
-        } else if let Some((slot, used)) = self.slots.get_mut(&key) {
-            *used = now;
-            return Some((slot.clone(), false));
-        } else if self.slots.len() == REPLICAS_MAX {
-            self.slots.retain(|_, (_, used)| now - *used < IDLE_MIN);
+        } else if let Some(slot) = self.slots.get_mut(&key) {
+            slot.used = now;
+            return Some((slot.answer.clone(), false));
         }
-        let slot = (self.slots.len() < REPLICAS_MAX).then(CachedAnswer::default)?;
-        self.slots.insert(key, (slot.clone(), now));
-        Some((slot, true))
+        let is_sweep_due = self.swept.is_none_or(|swept| now - swept >= IDLE_MIN / 8);
+        if self.descriptors.available_permits() == 0 && is_sweep_due {
+            self.slots.retain(|_, slot| now - slot.used < IDLE_MIN);
+            self.swept = Some(now);
+        }
+        let _descriptors = self.descriptors.clone().try_acquire_owned().ok()?;
+        let answer = CachedAnswer::default();
+        self.slots.insert(key, Slot { answer: answer.clone(), used: now, _descriptors });
+        Some((answer, true))
     }
 }
 
@@ -214,11 +261,11 @@ mod tests {
 
     #[test]
     fn only_an_idle_replica_gives_way() {
-        let (mut table, start) = (ReplicaTable::default(), Instant::now());
+        let (mut table, start) = (ReplicaTable::new(Semaphore::new(64).into()), Instant::now());
         let mut is_new = |block, now| {
             table.find_or_add((NodeId(1), BlockId(block)), now).map(|(_, is_new)| is_new)
         };
-        assert!((0..REPLICAS_MAX as u64).all(|block| is_new(block, start) == Some(true)));
+        assert!((0..64).all(|block| is_new(block, start) == Some(true)));
         assert_eq!([5, 99].map(|block| is_new(block, start + IDLE_MIN / 2)), [Some(false), None]);
         let later = [99, 5, 6].map(|block| is_new(block, start + IDLE_MIN));
         assert_eq!(later, [true, false, true].map(Some));
