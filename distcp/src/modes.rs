@@ -11,7 +11,7 @@ use keelfs_client::{ErrorKind, Result};
 use keelfs_client_core::config::DEFAULT_UMASK;
 
 use crate::address::System;
-use crate::rights::{OWNER_BITS, Rights, SET_GROUP_ID};
+use crate::rights::{OWNER_BITS, PERMISSION_BITS, Rights, SET_GROUP_ID, no_more_open};
 use crate::store::Stores;
 use crate::temp_names::temp_name;
 use crate::wire::{Entry, FileAttributes, Kind, Settings};
@@ -135,8 +135,8 @@ impl Stores {
             && !self.system(0).is_bucket();
         let Some(old) = present.rights().filter(|_| applies) else { return Ok(()) };
         let asked = source.mode_in_job(&Rights::plain(OWNER_BITS), Some(&old));
-        // The owner's bits and the special ones stay.
-        match old.mode() & (asked | !0o077) {
+        // The set-id and sticky bits stay.
+        match no_more_open(old.mode(), asked | !PERMISSION_BITS) {
             mode if mode == old.mode() => Ok(()),
             mode => {
                 let narrowed = FileAttributes { mode: Some(mode), ..FileAttributes::default() };

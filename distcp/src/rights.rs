@@ -10,7 +10,7 @@ use keelfs_client::{Acl, AclEntry, AclScope, AclTag, Status};
 
 pub(crate) const OWNER_BITS: u32 = 0o700;
 const GROUP_BITS: u32 = 0o070;
-const PERMISSION_BITS: u32 = 0o777;
+pub(crate) const PERMISSION_BITS: u32 = 0o777;
 const SET_USER_ID: u32 = 0o4000;
 pub(crate) const SET_GROUP_ID: u32 = 0o2000;
 pub(crate) const OWNER_WRITES: u32 = 0o200;

@@ -205,12 +205,16 @@ impl Snapshots {
         let mut snapshot = self.get(epoch);
         snapshot.kept = Some((snapshot.kept_charge() + charge).into());
         self.snapshots.insert(epoch, &snapshot);
-        self.root_to_charge(epoch)
+        self.root_of_living(epoch, &snapshot)
     }
 
     /// The root that is charged for what a snapshot keeps. A dying snapshot has none.
     pub(crate) fn root_to_charge(&self, epoch: u64) -> Option<InodeId> {
-        (!self.dying_snapshots.contains(epoch)).then(|| InodeId(self.get(epoch).root))
+        self.root_of_living(epoch, &self.get(epoch))
+    }
+
+    fn root_of_living(&self, epoch: u64, snapshot: &SnapshotRow) -> Option<InodeId> {
+        (!self.dying_snapshots.contains(epoch)).then_some(InodeId(snapshot.root))
     }
 
     /// Makes a directory a root if it is not one, and changes its row.
