@@ -35,9 +35,6 @@ pub(crate) fn write_to(folder: &Path, size: u64) {
 /// When the queue is full, callers wait for the disk, so that load cannot lose a record. With
 /// `is_lossy` the record is dropped instead. A DataNode needs that, because its log is on its first
 /// volume: if that disk hung, the waiting callers would stop the whole node.
-///
-/// With `is_lossy`, lines are dropped when the queue is full. That is for a DataNode, whose log is on its
-/// first volume: if that disk hangs, callers who waited for it would stop the whole node.
 pub(crate) fn writer(is_lossy: bool) -> (NonBlocking, WorkerGuard) {
     let builder =
         NonBlockingBuilder::default().buffered_lines_limit(QUEUED_LINES_MAX).lossy(is_lossy);

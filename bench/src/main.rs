@@ -5,6 +5,7 @@ mod compaction;
 mod driver;
 mod failover;
 mod floor;
+mod followers;
 mod jobs;
 mod mount;
 mod namespace;
@@ -37,6 +38,8 @@ enum Command {
     Compaction(compaction::Args),
     /// How long writes stand still when the leader is killed
     Failover(failover::Args),
+    /// How three NameNodes share the work of reading names
+    Followers,
     /// A NameNode with millions of files: memory, start and checkpoints
     Namespace(namespace::Args),
     /// What snapshots cost, and what a copy of only their changes saves
@@ -62,6 +65,7 @@ fn main() -> Result<()> {
         Command::Jobs(args) => jobs::run(&args, scratch()?.path()),
         Command::Compaction(args) => compaction::run(&args, scratch()?.path()),
         Command::Failover(args) => failover::run(&args, scratch()?.path()),
+        Command::Followers => followers::run(scratch()?.path()),
         Command::Namespace(args) => namespace::run(&args, scratch()?.path()),
         Command::Snapshots(command) => snapshots::run(&command, scratch()?.path()),
         Command::Floor(server) => server.run(),

@@ -81,7 +81,7 @@ impl Disk {
     }
 
     /// Starts a replacement of `path` whose contents are streamed.
-    fn begin_replace(&self, path: &Path) -> io::Result<Replacement> {
+    pub fn begin_replace(&self, path: &Path) -> io::Result<Replacement> {
         let file = self.create(&temporary(path))?;
         Ok(Replacement { file, target: path.into(), spare: None, length: 0, committed: false })
     }

@@ -103,6 +103,12 @@ impl InodeView {
         self.requested_at = None;
     }
 
+    /// Has the next status replace this one, which shows changes that the cluster may never make.
+    pub(crate) fn distrust(&mut self) {
+        self.status.as_of = 0;
+        self.expire();
+    }
+
     /// Whether the committed contents are those that `status` describes.
     pub(crate) fn is_at(&self, status: &InodeStatus) -> bool {
         version(&self.status) == version(status)

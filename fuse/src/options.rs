@@ -36,7 +36,8 @@ pub struct Options {
 pub enum Close {
     /// Closing waits until the file's writes are synced and committed.
     Durable,
-    /// Closing does not wait. The file's writes are sent within 50 ms, in the background.
+    /// Closing does not wait. The file's writes are sent within 50 ms, in the background. Nor
+    /// do other changes wait, in a directory that the mount has leased.
     Async,
 }
 

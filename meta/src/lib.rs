@@ -18,13 +18,14 @@
 //! | [`store`] | Copy-on-write trees, the encodings of keys and rows, the sections of an image |
 //! | [`namespace`] | Inodes, directories, extents, attributes, ACLs, quotas and pending deletes |
 //! | [`blocks`] | Block ids, block states and refcounts, and the backups that keep blocks |
-//! | [`sessions`] | Sessions, leases, open files and locks |
+//! | [`sessions`] | Sessions, leases of files and directories, open files and locks |
 //! | [`snapshots`] | Snapshots, their schedules, and the old rows that they keep |
 //! | [`retry_cache`], [`datanodes`], [`tokens`] | Replies, the DataNode registry, users' tokens |
 //! | `state` | [`State`], which holds one of each group of tables |
 //! | `query` | Resolving paths, and answering questions |
 //! | `apply` | The operations behind edits |
 //! | `verify` | Recounting every refcount, total and index from the rows |
+//! | `shadow` | A client's copy of a directory that it has leased |
 //!
 //! Each table belongs to one struct and is private to that struct's file, whose methods keep its
 //! indexes and counts right. An operation that spans groups calls those methods. A commit, for
@@ -53,11 +54,13 @@ mod effect;
 pub mod namespace;
 mod optional;
 mod query;
+pub mod reach;
 mod replies;
 pub mod retry_cache;
 mod safe_mode;
 pub mod schema;
 pub mod sessions;
+mod shadow;
 pub mod snapshots;
 mod state;
 pub mod store;
@@ -72,4 +75,5 @@ pub use effect::Effect;
 pub use query::{ExtentOwner, ExtentPage, WalkEntry};
 pub use replies::{DONE, asks_for_retry};
 pub use safe_mode::is_allowed_in_safe_mode;
+pub use shadow::{Grant, Made, Shadow};
 pub use state::State;

@@ -17,6 +17,7 @@ pub fn is_allowed_in_safe_mode(change: &change::Body) -> bool {
         | Op::SetLock(_) => true,
         // Such a commit only seals or releases blocks, or closes files.
         Op::Commit(op) => op.extents.is_empty() && op.publish.is_none() && op.attrs.is_none(),
+        Op::Queued(op) => op.changes.is_empty(),
         Op::Allocate(_)
         | Op::AllowSnapshots(_)
         | Op::CreateSnapshot(_)

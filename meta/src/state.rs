@@ -13,7 +13,7 @@ use crate::namespace::{
 };
 use crate::retry_cache::RetryCache;
 use crate::schema::{Block, Caller, Inode, Meta};
-use crate::sessions::{FileLocks, OpenFileTable, Sessions};
+use crate::sessions::{DirectoryLeases, FileLocks, OpenFileTable, Sessions};
 use crate::snapshots::{KeptExtents, KeptRows, Schedules, Snapshots, Versions};
 use crate::store::{SectionLayout, Sections, Tree};
 use crate::tokens::Tokens;
@@ -37,6 +37,7 @@ pub struct State {
     pub(crate) sessions: Sessions,
     pub(crate) open_files: OpenFileTable,
     pub(crate) locks: FileLocks,
+    pub(crate) directory_leases: DirectoryLeases,
     pub(crate) retry_cache: RetryCache,
     pub(crate) datanodes: DataNodeRegistry,
     pub(crate) tokens: Tokens,
@@ -84,6 +85,10 @@ impl State {
 
     pub fn open_files(&self) -> &OpenFileTable {
         &self.open_files
+    }
+
+    pub fn directory_leases(&self) -> &DirectoryLeases {
+        &self.directory_leases
     }
 
     pub fn retry_cache(&self) -> &RetryCache {
@@ -211,6 +216,7 @@ impl State {
             self.sessions.sections(),
             self.open_files.sections(),
             self.locks.sections(),
+            self.directory_leases.sections(),
             self.retry_cache.sections(),
             self.datanodes.sections(),
             self.tokens.sections(),
@@ -243,6 +249,7 @@ impl State {
             sessions: Sessions::load(&header, &mut sections),
             open_files: OpenFileTable::load(&mut sections),
             locks: FileLocks::load(&mut sections),
+            directory_leases: DirectoryLeases::load(&mut sections),
             retry_cache: RetryCache::load(&mut sections),
             datanodes: DataNodeRegistry::load(&header, &mut sections),
             tokens: Tokens::load(&header, &mut sections),
@@ -281,6 +288,7 @@ impl State {
             Sessions::section_layout,
             OpenFileTable::section_layout,
             FileLocks::section_layout,
+            DirectoryLeases::section_layout,
             RetryCache::section_layout,
             DataNodeRegistry::section_layout,
             Tokens::section_layout,

@@ -48,6 +48,7 @@ pub mod fuzz;
 mod node;
 mod racks;
 mod raft;
+mod recalls;
 mod replication;
 mod rpc;
 mod schema;

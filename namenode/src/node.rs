@@ -20,6 +20,7 @@ use crate::derived_state::DerivedState;
 use crate::directory_watchers::DirectoryWatchers;
 use crate::racks::Racks;
 use crate::raft::Group;
+use crate::recalls::Recalls;
 use crate::replication::ReplicaManager;
 
 /// More at once would only take processors from the calls that are quick.
@@ -36,6 +37,7 @@ pub(crate) struct NameNode {
     pub(crate) uptime: Mutex<Uptime>,
     pub(crate) rewrites: Mutex<RewriteQueue>,
     pub(crate) watchers: DirectoryWatchers,
+    pub(crate) recalls: Recalls,
     /// Where the heartbeats of each DataNode's host come from.
     pub(crate) hosts: Mutex<HashMap<String, IpAddr>>,
     /// The node has applied the log that it found at start-up.
@@ -66,6 +68,7 @@ impl NameNode {
             uptime: Mutex::new(Uptime::from_now(0)),
             rewrites: Mutex::default(),
             watchers: DirectoryWatchers::default(),
+            recalls: Recalls::default(),
             hosts: Mutex::default(),
             caught_up: AtomicBool::new(false),
             calls: AtomicU64::new(0),

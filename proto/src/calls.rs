@@ -1,4 +1,4 @@
-//! Telling queries from control calls, and which calls can be cancelled.
+//! Telling queries from control calls, and which can be cancelled or sent to a follower.
 //!
 //! A query changes nothing. A control call changes something that is not a file, such as a
 //! session's timer. Both travel in the wire's [`Query`], since the first release expects them
@@ -35,13 +35,13 @@ pub fn unknown_call() -> Error {
 
 impl From<query::Body> for Query {
     fn from(body: query::Body) -> Query {
-        Query { level: level::of_query(&body), body: Some(body), control: None }
+        Query { level: level::of_query(&body), body: Some(body), ..Query::default() }
     }
 }
 
 impl From<query::Control> for Query {
     fn from(control: query::Control) -> Query {
-        Query { level: level::of_control(&control), body: None, control: Some(control) }
+        Query { level: level::of_control(&control), control: Some(control), ..Query::default() }
     }
 }
 
@@ -50,7 +50,7 @@ impl Call {
     /// stops waiting, and the NameNode then ends the walk.
     pub fn is_cancellable(&self) -> bool {
         match &self.body {
-            Some(call::Body::Query(Query { body: Some(query), control: None, level: _ })) => {
+            Some(call::Body::Query(Query { body: Some(query), control: None, .. })) => {
                 walks_tree(query)
             }
             Some(call::Body::Query(_) | call::Body::Change(_) | call::Body::Cancel(_)) | None => {
@@ -58,6 +58,13 @@ impl Call {
             }
         }
     }
+}
+
+/// Whether a query reads only names and attributes, and a bounded number of them. Every member has
+/// those, so a follower can answer it.
+pub fn suits_follower(query: &query::Body) -> bool {
+    use query::Body::{Access, GetXattrs, List, Stat};
+    matches!(query, Access(_) | GetXattrs(_) | List(_) | Stat(_))
 }
 
 fn walks_tree(query: &query::Body) -> bool {

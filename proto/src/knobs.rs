@@ -15,10 +15,12 @@ pub enum Knob {
     InlineNames,
     /// The feature level at which a new cluster starts.
     FoundingLevel,
+    /// How many queries in a row a client sends to the leader before it turns to a follower.
+    QueryStreak,
 }
 
 #[cfg(feature = "simulation")]
-static VALUES: std::sync::OnceLock<[usize; 4]> = std::sync::OnceLock::new();
+static VALUES: std::sync::OnceLock<[usize; 5]> = std::sync::OnceLock::new();
 
 impl Knob {
     /// The constant's value, which is `real` outside a simulation.
@@ -33,7 +35,7 @@ impl Knob {
 
     /// Sets every knob for the life of this process, in the order of the variants.
     #[cfg(feature = "simulation")]
-    pub fn set_all(values: [usize; 4]) {
+    pub fn set_all(values: [usize; 5]) {
         VALUES.set(values).expect("a process runs one simulation");
     }
 }

@@ -45,6 +45,8 @@ pub fn of_change(change: &change::Body) -> u32 {
         Op::SetAttrs(SetAttrs { acl: Some(_), .. })
         | Op::Commit(Commit { attrs: Some(SetAttrs { acl: Some(_), .. }), .. })
         | Op::Relocate(Relocate { version: 1.., .. })
+        | Op::Mkdir(Mkdir { lease_in: 1.., .. })
+        | Op::Queued(QueuedChanges { directory: _, changes: _, reserve: _, gives_back: _ })
         | Op::CreateSnapshot(CreateSnapshot { target: _, name: _, is_prefix: _ })
         | Op::DeleteSnapshot(DeleteSnapshot { target: _, name: _ })
         | Op::RenameSnapshot(RenameSnapshot { target: _, from: _, to: _ })
@@ -54,7 +56,14 @@ pub fn of_change(change: &change::Body) -> u32 {
         Op::OpenSession(Empty {})
         | Op::OpenNamedSession(_)
         | Op::CloseSession(_)
-        | Op::Mkdir(Mkdir { target: _, mode: _, parents: _, ownership: _, unmasked_mode: _ })
+        | Op::Mkdir(Mkdir {
+            target: _,
+            mode: _,
+            parents: _,
+            ownership: _,
+            unmasked_mode: _,
+            lease_in: 0,
+        })
         | Op::Create(Create {
             naming: _,
             session: _,
@@ -178,6 +187,7 @@ pub fn of_control(control: &query::Control) -> u32 {
         Op::RenewSession(_)
         | Op::FindSession(_)
         | Op::WatchDirectories(Empty {})
+        | Op::AwaitRecall(_)
         | Op::ClaimRewrite(_)
         | Op::Checkpoint(Empty {})
         | Op::Keys(KeyOrder {

@@ -106,3 +106,13 @@ pub fn check_block_size(size: u64) -> crate::Result<()> {
     }
     Ok(())
 }
+
+/// How long the holder of a directory lease has to give it back, from its recall. The leader then
+/// breaks the lease, and whatever the holder had queued is lost.
+pub const RECALL_TIME_MAX: Duration = Duration::from_secs(8);
+/// The most changes that the holder of a directory lease sends in one call.
+pub const QUEUED_CHANGES_MAX: usize = 128;
+/// The most files that one of those changes closes.
+pub const QUEUED_CLOSES_MAX: usize = 64;
+/// The most inode numbers that a directory lease has set aside at one time.
+pub const LEASED_NUMBERS_MAX: u32 = 8192;

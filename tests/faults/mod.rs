@@ -11,6 +11,7 @@ mod determinism;
 mod draining;
 mod edit_log;
 mod elections;
+mod follower_reads;
 mod full_disks;
 mod hedged_reads;
 mod hung_disks;

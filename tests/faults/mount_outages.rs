@@ -95,6 +95,8 @@ async fn callers_can_be_killed_and_block_nobody_while_the_cluster_stalls() {
     callers.into_iter().zip(signals).for_each(|(caller, signal)| kill(caller, signal));
     cluster.datanodes[0].signal(Signal::CONT);
 
+    // This recalls the mount's lease of `d`, under which its calls there would not wait.
+    client.stat("/d/f").await.unwrap();
     succeed(&mut mount.sh("sync closed endless; stat . d d/e d/f"));
     proxy.mute(true);
     let (looker, patient) =

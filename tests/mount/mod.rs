@@ -3,6 +3,7 @@
 mod acls;
 mod command;
 mod compaction;
+mod directory_leases;
 mod files;
 mod locks;
 mod quotas;

@@ -213,7 +213,10 @@ async fn after_an_async_close_a_replacement_is_stored_first_and_a_loss_is_still_
     assert_eq!(replace("doomed").await, Err(Errno::EIO));
     drop(forgotten);
     let (told, _untold) = (save("told", "lost".into()).await, save("untold", "lost".into()).await);
-    assert_eq!((fs.sync_closed().await, fs.sync_closed().await), (Err(Errno::EIO), Ok(())));
+    assert_eq!(
+        (fs.sync_directory(ROOT).await, fs.sync_directory(ROOT).await),
+        (Err(Errno::EIO), Ok(()))
+    );
     assert_eq!(replace("gone").await, Err(Errno::EIO));
     let reopened = fs.open(told.attr.attr.ino, READ_WRITE, 0).await.unwrap();
     assert_eq!((reopened.fsync().await, reopened.fsync().await), (Err(Errno::EIO), Ok(())));

@@ -145,7 +145,11 @@ fn calls(session: u64, inode: u64, block: u64) -> Vec<(call::Body, Option<ErrorK
         Q::Suggest(Default::default()),
         Q::ListSnapshotRoots(0),
     ];
-    let own_controls = [Control::WatchDirectories(empty), Control::FindSession("x".into())];
+    let own_controls = [
+        Control::WatchDirectories(empty),
+        Control::FindSession("x".into()),
+        Control::AwaitRecall(inode),
+    ];
     let mut controls = vec![
         Control::RenewSession(session),
         Control::Checkpoint(empty),
@@ -238,6 +242,7 @@ fn calls(session: u64, inode: u64, block: u64) -> Vec<(call::Body, Option<ErrorK
         }),
         C::ScheduleSnapshots(wire::ScheduleSnapshots { target: home(), schedule: None }),
         C::AllowSnapshots(wire::AllowSnapshots { target: home(), is_allowed: true }),
+        C::Queued(wire::QueuedChanges { directory: inode, reserve: 1, ..Default::default() }),
         C::SetQuota(wire::SetQuota {
             target: at("/user/ada"),
             names: Some(wire::Limit { most: Some(1) }),

@@ -75,6 +75,18 @@ MUTANTS = {
             "is_some() && (ON || is_alone())",
         )
     ],
+    # A follower answers without waiting until it has applied the read index.
+    "stale-follower": [
+        Edit("namenode/src/raft/read_index.rs", "last.index < index)", "last.index < index && !ON)")
+    ],
+    # A query is answered although a mount has leased the directory, and has changes queued.
+    "unrecalled-lease": [
+        Edit(
+            "namenode/src/rpc/directory_leases.rs",
+            "if leases.is_empty()",
+            "if ON || leases.is_empty()",
+        )
+    ],
     "recursive-delete-race": [
         Edit("meta/src/apply/tree_removal.rs", "|| has_changed)", "|| (has_changed && !ON))")
     ],

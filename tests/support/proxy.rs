@@ -54,7 +54,19 @@ impl Proxy {
         let muted = Arc::<AtomicBool>::default();
         let own = muted.clone();
         let mut proxy = Proxy::start(node, move |connection| {
-            connection.pass(copy, |server, caller| pass_replies(server, caller, &own));
+            connection.pass(copy, |server, caller| pass_unless_muted(server, caller, &own));
+        });
+        proxy.muted = muted;
+        proxy
+    }
+
+    /// Like [`Proxy::to`], but muting it drops requests as well.
+    pub(crate) fn both_ways(node: &Node) -> Proxy {
+        let muted = Arc::<AtomicBool>::default();
+        let own = muted.clone();
+        let mut proxy = Proxy::start(node, move |connection| {
+            let pass = |from: &TcpStream, to: &TcpStream| pass_unless_muted(from, to, &own);
+            connection.pass(pass, pass);
         });
         proxy.muted = muted;
         proxy
@@ -116,15 +128,15 @@ impl Drop for Proxy {
     }
 }
 
-fn pass_replies(server: &TcpStream, mut caller: &TcpStream, muted: &AtomicBool) -> io::Result<()> {
-    let mut server = BufReader::with_capacity(1 << 16, server);
-    while let bytes @ [_, ..] = server.fill_buf()? {
+fn pass_unless_muted(from: &TcpStream, mut to: &TcpStream, muted: &AtomicBool) -> io::Result<()> {
+    let mut from = BufReader::with_capacity(1 << 16, from);
+    while let bytes @ [_, ..] = from.fill_buf()? {
         if muted.load(Ordering::SeqCst) {
-            return io::copy(&mut server, &mut io::sink()).map(drop);
+            return io::copy(&mut from, &mut io::sink()).map(drop);
         }
-        caller.write_all(bytes)?;
+        to.write_all(bytes)?;
         let length = bytes.len();
-        server.consume(length);
+        from.consume(length);
     }
     Ok(())
 }

@@ -64,8 +64,8 @@ pub use read::{
 };
 pub use restore::Restored;
 pub use rpc::{
-    ChangeReply, LeaderProbe, LeaderRoute, LeaderRpc, NameNodeChannel, NameNodeClient, QueryCost,
-    RouteAttempt, check_snapshot_name, probe_namenodes,
+    CallInterceptor, ChangeReply, LeaderProbe, LeaderRoute, LeaderRpc, NameNodeChannel,
+    NameNodeClient, QueryCost, RouteAttempt, check_snapshot_name, probe_namenodes,
 };
 pub use session::{OpenFileGuard, Session, SessionChannel};
 pub use types::*;

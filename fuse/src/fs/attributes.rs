@@ -76,7 +76,7 @@ impl Filesystem {
                 |file: Arc<OpenFile>| file.writers.lock().values().any(|user| *user == caller);
             drop_set_ids = kind != FileType::Directory;
             if !(caller == 0 || caller == uid || self.open_file(&inode).is_some_and(writes)) {
-                let would_change = drop_set_ids && without_set_ids(perm.into()) != perm.into();
+                let would_change = drop_set_ids && without_set_ids(perm.into()) != u32::from(perm);
                 return if would_change { Err(Errno::EPERM) } else { Ok(found) };
             }
         }

@@ -9,15 +9,16 @@ use bytes::Bytes;
 use fuser::{Errno, INodeNo, Notifier};
 use futures::future::join_all;
 use keelfs_client_core::{Config, CoreClient, FileKind, InodeId, InodeStatus, Target};
+use keelfs_client_leases::Leases;
 use keelfs_proto::acl::linux::AccountKind;
 use keelfs_proto::{Error, fail};
 
-use super::audit;
 use super::context::MountContext;
 use super::inodes::{CachedInode, InodeTable};
 use super::open_file::{OpenFile, OpenFileTable};
 use super::quota_cache::QuotaCache;
 use super::refused_threads::ExpectedRetries;
+use super::{audit, leases};
 use crate::accounts::Accounts;
 use crate::callers::Callers;
 use crate::{Close, Options, Result};
@@ -35,6 +36,7 @@ pub struct Filesystem {
     pub(super) accounts: Accounts,
     pub(super) inodes: Arc<InodeTable>,
     pub(super) files: Arc<OpenFileTable>,
+    pub(super) leases: Arc<Leases>,
     pub(super) quotas: QuotaCache,
     /// Whether the kernel can map a file that bypasses the page cache, as it can since Linux 6.6.
     pub(crate) can_map_direct: AtomicBool,
@@ -77,8 +79,10 @@ impl Filesystem {
             if shared { Accounts::default() } else { Accounts::for_one_user(token).await? };
         let root = *root.get_or_init(|| status.inode);
         inodes.enter(status, requested_at).hand_over();
+        let context = Arc::new(MountContext::new(cluster, options, root));
         Ok(Arc::new(Filesystem {
-            context: Arc::new(MountContext::new(cluster, options, root)),
+            leases: leases::start(&context, inodes.clone()),
+            context,
             shared,
             accounts,
             inodes,
@@ -116,14 +120,23 @@ impl Filesystem {
         self.sync_files(self.open_files()).await
     }
 
-    /// Like [`Filesystem::sync_all`], for the files whose closing did not wait.
-    pub async fn sync_closed(&self) -> Result<()> {
-        if self.context.options.close == Close::Durable {
-            return Ok(());
+    /// Makes a directory's entries durable. The kernel does not pass `sync` on, so for the root
+    /// this stands in for that, and also waits for the files and names that nothing has waited for.
+    pub async fn sync_directory(&self, ino: INodeNo) -> Result<()> {
+        if ino != INodeNo::ROOT || self.context.options.close == Close::Durable {
+            return self.sync_queued(self.context.cluster_number(ino)).await;
         }
         let mut files = self.open_files();
         files.retain(|file| !file.is_being_written());
         self.sync_files(files).await
+    }
+
+    /// Waits for the changes to an inode that are queued under a directory lease. Fails if the
+    /// inode has lost changes of which no program has been told.
+    pub(super) async fn sync_queued(&self, id: InodeId) -> Result<()> {
+        // A failure concerns this inode only if it is among the losses.
+        let _ = self.leases.sync(id).await;
+        self.context.take_loss(id)
     }
 
     /// Refuses further writes and commits the rest. Then it ends the session, which releases the
@@ -149,6 +162,7 @@ impl Filesystem {
 
     async fn sync_files(&self, files: Vec<Arc<OpenFile>>) -> Result<()> {
         join_all(files.iter().map(|file| file.commit())).await;
+        self.leases.sync_all().await;
         let is_new = self.context.has_new_loss.swap(false, Ordering::SeqCst);
         if is_new && !self.context.losses.lock().is_empty() { Err(Errno::EIO) } else { Ok(()) }
     }

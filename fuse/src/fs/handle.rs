@@ -25,6 +25,8 @@ pub struct Handle {
     pub(super) id: HandleId,
     pub(super) read_ahead: HandleReadAhead,
     writes: bool,
+    /// The file was made as this handle was opened.
+    pub(super) has_created: bool,
     /// The user who opened the handle, to whom the audit log attributes its writes.
     pub(super) opener: Callers,
     /// The file's failure counts when the handle was opened.
@@ -170,6 +172,7 @@ impl Handle {
             id,
             read_ahead: HandleReadAhead::default(),
             writes,
+            has_created: false,
             opener: Callers::current(),
             failures,
             kernel_flags,
@@ -190,7 +193,7 @@ impl Handle {
     pub async fn fsync(&self) -> Result<()> {
         self.file.commit().await;
         self.check()?;
-        self.file.context.take_loss(self.file.inode.id)
+        self.fs.sync_queued(self.file.inode.id).await
     }
 
     /// Called at each `close` of a descriptor. It commits the writes as the mount's close mode
@@ -205,7 +208,14 @@ impl Handle {
         self.file
             .unlock_all(|holder, _| holder == LockHolder { owner: lock_owner, flock: false })
             .await;
-        if self.writes { self.check() } else { Ok(()) }
+        if self.writes {
+            self.check()?;
+        }
+        if self.has_created && self.file.context.options.close == Close::Durable {
+            // The creation may still be queued, if the file has had no writes.
+            self.fs.sync_queued(self.file.inode.id).await?;
+        }
+        Ok(())
     }
 
     /// Called after the last descriptor and mapping have gone. No program waits for this.

@@ -84,7 +84,8 @@
 //! If the NameNode recorded who caches each file and recalled those caches before every change,
 //! reads would never be stale. But the NameNode would need memory for every cached inode of every
 //! mount, and each writer would wait for the slowest reader, even a dead one. With close-to-open,
-//! the NameNode keeps nothing per cached file, and programs that need more take locks.
+//! the NameNode keeps nothing per cached file, and programs that need more take locks. Only a
+//! directory that a mount has just made is leased, for as long as the mount fills it (`leases`).
 //!
 //! # What is not covered
 //!
@@ -106,6 +107,7 @@ mod dentries;
 mod filesystem;
 mod handle;
 mod inodes;
+mod leases;
 mod listing;
 mod locks;
 mod names;

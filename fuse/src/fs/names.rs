@@ -1,4 +1,5 @@
-//! Looking up, creating, renaming and removing names. Each change is durable when it returns.
+//! Looking up, creating, renaming and removing names. Each change is durable when it returns,
+//! unless a [directory lease](super::leases) has queued it.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -151,7 +152,9 @@ impl Filesystem {
             Some(name) => self.named_entry(parent, name, inode).await,
             None => self.entry(inode).await,
         };
-        Ok((entry, Handle::new(self.clone(), file, flags, owner.uid)))
+        let mut handle = Handle::new(self.clone(), file, flags, owner.uid);
+        handle.has_created = true;
+        Ok((entry, handle))
     }
 
     pub async fn link(&self, ino: INodeNo, parent: INodeNo, name: &OsStr) -> Result<Entry> {

@@ -217,7 +217,7 @@ impl Filesystem {
     }
 
     /// Each path by which the kernel may have reached `inode`, from its last name upwards, as far
-    /// as the names are believed to hold.
+    /// as the names are believed to hold, or up to a leased directory.
     fn cached_paths(&self, inode: &Arc<CachedInode>) -> Vec<Vec<PathComponent>> {
         let now = Instant::now();
         let is_cached =
@@ -227,7 +227,10 @@ impl Filesystem {
             let cached = dentries.iter_mut().filter(is_cached);
             cached.map(|dentry| (dentry.name.clone(), inode.clone())).collect()
         };
-        let above = |(name, _): &PathComponent| {
+        let above = |(name, inode): &PathComponent| {
+            if self.leases.holds(inode.id) {
+                return None;
+            }
             components_to(
                 &self.inodes.get(name.parent).filter(|inode| inode.id != self.context.root)?,
             )

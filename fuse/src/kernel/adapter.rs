@@ -479,14 +479,9 @@ impl AsyncFilesystem for Adapter {
         self.directories.take(handle).map(drop)
     }
 
-    /// Changes to names are durable already. But the kernel does not pass `sync` on, so an `fsync`
-    /// of the root stands in for that, and waits for the files that have been closed.
     async fn fsyncdir(&self, caller: &Caller, ino: INodeNo, _: FileHandle, _: bool) -> Result<()> {
-        if ino != INodeNo::ROOT {
-            return Ok(());
-        }
         let fs = self.fs.clone();
-        detach_if_killed(caller.pid(), async move { fs.sync_closed().await }).await
+        detach_if_killed(caller.pid(), async move { fs.sync_directory(ino).await }).await
     }
 
     async fn syncfs(&self, caller: &Caller, _: INodeNo) -> Result<()> {

@@ -2,9 +2,10 @@
 
 use std::io;
 
+use bytes::Buf;
 use keelfs_proto::level::LEVEL_MAX;
 use keelfs_proto::wire::{self, Change, Changed, Outcome, change, outcome};
-use keelfs_proto::{BlockId, NodeId, Result, SessionId};
+use keelfs_proto::{BlockId, InodeId, NodeId, Result, SessionId};
 use prost::Message;
 
 use super::context::EditContext;
@@ -13,21 +14,20 @@ use crate::namespace::check_principal;
 use crate::replies::{DONE, to_outcome};
 use crate::retry_cache::CacheLookup;
 use crate::safe_mode::is_allowed_in_safe_mode;
-use crate::schema::{Edit, Request, edit};
+use crate::schema::{Caller, Edit, Request, edit};
 use crate::state::State;
 
 impl State {
     /// Applies a committed edit. A refusal is an outcome. The only error is an edit from a newer
     /// release, which must stop the node.
-    pub fn apply(&mut self, edit: &[u8]) -> io::Result<Outcome> {
+    pub fn apply(&mut self, edit: impl Buf) -> io::Result<Outcome> {
         let outcome = self.dispatch(Edit::decode(edit)?);
         self.quotas.settle_charges(&self.inodes);
         outcome
     }
 
     fn dispatch(&mut self, Edit { time, body }: Edit) -> io::Result<Outcome> {
-        self.edit.number += 1;
-        self.extents.set_cut_budget(if self.is_at_level(2) { CUT_ROWS_MAX } else { usize::MAX });
+        self.begin_edit();
         match body.ok_or_else(too_new)? {
             edit::Body::Request(request) => {
                 let Change { body, describe, .. } = Change::decode(request.change.clone())?;
@@ -53,6 +53,9 @@ impl State {
             edit::Body::ForgetNode(node) => {
                 self.datanodes.forget_node(&mut self.edit, NodeId(node))
             }
+            edit::Body::SafeMode(true) if self.directory_leases.count() > 0 => {
+                return Ok(held_back_by(self.directory_leases.directories()));
+            }
             edit::Body::SafeMode(on) => self.safe_mode = on,
             edit::Body::DiscardUnknownBlocks(last) => {
                 self.block_ids.claim_up_to(BlockId(last), &mut self.edit)
@@ -71,6 +74,9 @@ impl State {
                 self.blocks.expire_kept(now, &mut self.edit);
                 self.expire_backup_snapshots(now, time);
             }
+            edit::Body::BreakLease(directory) => {
+                self.directory_leases.end(&self.inodes, InodeId(directory))
+            }
             edit::Body::Retarget(retarget) => self.retarget(&retarget),
             edit::Body::TakeScheduledSnapshot(op) => self.take_scheduled_snapshot(op, time),
             edit::Body::TakeBackupSnapshot(until) => {
@@ -78,6 +84,18 @@ impl State {
             }
         }
         Ok(Outcome { body: Some(DONE) })
+    }
+
+    pub(crate) fn begin_edit(&mut self) {
+        self.edit.number += 1;
+        self.extents.set_cut_budget(if self.is_at_level(2) { CUT_ROWS_MAX } else { usize::MAX });
+    }
+
+    /// Follows a change that has succeeded. It reaps a few rows, which frees a small deleted file
+    /// without a separate `Reap` edit.
+    pub(crate) fn finish_change(&mut self) {
+        self.reap(INLINE_BUDGET);
+        self.quotas.settle_charges(&self.inodes);
     }
 
     /// Applies a client's change, unless the retry cache has the reply to an earlier attempt.
@@ -95,12 +113,15 @@ impl State {
                 CacheLookup::FirstAttempt(call) => recorded_as = Some(call),
             }
         }
+        let leases = request.caller.iter().flat_map(|it| self.leases_against_change(it, &change));
+        if let leases @ [_, ..] = &Vec::from_iter(leases)[..] {
+            return held_back_by(leases.iter().copied());
+        }
         self.touched = describe.then(Vec::new);
         let result = self.change(request, change, time);
         let answer = self.describe(result);
         if answer.is_ok() {
-            // Reap a few rows, which frees a small deleted file without a separate `Reap` edit.
-            self.reap(INLINE_BUDGET);
+            self.finish_change();
         }
         let reply = to_outcome(answer);
         if let Some(call) = recorded_as {
@@ -109,7 +130,7 @@ impl State {
         reply
     }
 
-    fn change(
+    pub(crate) fn change(
         &mut self,
         request: &Request,
         change: change::Body,
@@ -117,8 +138,9 @@ impl State {
     ) -> Result<outcome::Body> {
         use change::Body as Op;
         use outcome::Body::{Allocation, Lock, Session, Snapshot, Status};
-        let caller = request.caller.clone().unwrap_or_default();
-        let mut who = self.credentials(&caller);
+        let nobody = Caller::default();
+        let caller = request.caller.as_ref().unwrap_or(&nobody);
+        let mut who = self.credentials(caller);
         who.is_changing = true;
         let context = &EditContext { who, time };
         check_principal(&caller.user)?;
@@ -134,6 +156,10 @@ impl State {
             }
             Op::Reroute(op) => self.reroute(context, op).map(done),
             Op::CloseSession(session) => self.close_session(context, SessionId(session)).map(done),
+            Op::Mkdir(op) if op.lease_in != 0 => {
+                self.mkdir_leased(context, request, op).map(outcome::Body::Changed)
+            }
+            Op::Queued(op) => self.apply_queued(context, request, op).map(outcome::Body::Queued),
             Op::Mkdir(op) => self.mkdir(context, op).map(done),
             Op::Create(op) => self.create(context, op).map(Status),
             Op::Open(op) => self.open(context, op).map(Status),
@@ -154,7 +180,7 @@ impl State {
             Op::Punch(op) => self.punch(context, &op).map(done),
             Op::CloneRange(op) => self
                 .clone_range(context, &op)
-                .map(|cloned| outcome::Body::Changed(Changed { cloned, inodes: Vec::new() })),
+                .map(|cloned| outcome::Body::Changed(Changed { cloned, ..Changed::default() })),
             Op::SetLock(op) => self.set_lock(&context.who, &op).map(Lock),
             Op::SetQuota(op) => self.set_quota(context, op).map(done),
             Op::RecoverLease(target) => self.recover_lease(context, target).map(Status),
@@ -193,6 +219,12 @@ impl State {
         (self.founders, self.lineage) = (vec![founder], lineage);
         self.safe_mode = true;
     }
+}
+
+/// The outcome of an edit that changes nothing, because directory leases are in its way.
+fn held_back_by(leases: impl Iterator<Item = InodeId>) -> Outcome {
+    let inodes = leases.map(|directory| directory.0).collect();
+    Outcome { body: Some(outcome::Body::Leased(wire::LeasedDirectories { inodes })) }
 }
 
 fn too_new() -> io::Error {

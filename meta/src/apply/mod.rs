@@ -6,6 +6,7 @@ mod commit;
 mod contents;
 mod context;
 mod describe;
+pub(crate) mod directory_leases;
 mod dispatch;
 mod history;
 mod inodes;

@@ -25,6 +25,9 @@ impl State {
     /// rest.
     pub(crate) fn end_session(&mut self, session: SessionId) {
         self.sessions.end(session);
+        for directory in Vec::from_iter(self.directory_leases.of_session(session)) {
+            self.directory_leases.end(&self.inodes, directory);
+        }
         self.release_session_rows(session, self.row_budget());
     }
 

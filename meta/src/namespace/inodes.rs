@@ -79,6 +79,11 @@ impl Inodes {
         self.last_id += count;
     }
 
+    /// Has the next inodes numbered from `last + 1` on, and returns the last id before that.
+    pub(crate) fn number_after(&mut self, last: u64) -> u64 {
+        std::mem::replace(&mut self.last_id, last)
+    }
+
     pub(crate) fn save(&mut self, inode: &LoadedInode) {
         self.inodes.insert(inode.id, inode);
     }

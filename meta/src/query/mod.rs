@@ -2,6 +2,7 @@
 
 mod coverage;
 mod diff;
+pub(crate) mod directory_leases;
 mod history;
 mod open_files;
 mod references;

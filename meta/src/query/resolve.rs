@@ -63,14 +63,20 @@ impl State {
         who: &Credentials,
         target: &Option<Target>,
     ) -> Result<ResolvedPath> {
-        let place = self.follow_path(who, target)?;
+        let place = self.follow_path(who, target, |_| ())?;
         if who.is_changing {
             require_live(place.found.unwrap_or(place.directory).id)?;
         }
         Ok(place)
     }
 
-    fn follow_path(&self, who: &Credentials, target: &Option<Target>) -> Result<ResolvedPath> {
+    /// `meet` is shown each inode to which a name on the way leads.
+    pub(super) fn follow_path(
+        &self,
+        who: &Credentials,
+        target: &Option<Target>,
+        mut meet: impl FnMut(InodeId),
+    ) -> Result<ResolvedPath> {
         let Some(target) = target else { fail!(InvalidInput, "the request names no path") };
         let mut ahead = names_in_reverse(&target.path)?;
         let mut here = match target.base == 0 || target.path.starts_with(b"/") {
@@ -98,6 +104,7 @@ impl State {
                 let name = missing.pop().expect("it starts with one name");
                 return Ok(ResolvedPath { directory: here, missing, name, found: None });
             };
+            meet(id);
             let next = self.inode(id);
             if next.kind() == Kind::Symlink && (target.follow || !ahead.is_empty()) {
                 hops += 1;

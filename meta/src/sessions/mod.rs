@@ -55,10 +55,13 @@
 //! - A session from which a lease was taken cannot lease that file again until its old writer has
 //!   acknowledged the loss, since their commits would look alike. Named sessions are exempt.
 
+mod directory_leases;
 mod leases;
 mod locks;
 mod registry;
 
+pub use directory_leases::DirectoryLeases;
+pub(crate) use directory_leases::keys_above;
 pub(crate) use leases::AfterClose;
 pub use leases::{LeaseState, OpenFileTable};
 pub(crate) use locks::{FileLocks, conflicts, replace_lock, same_owner};

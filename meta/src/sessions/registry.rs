@@ -58,7 +58,7 @@ impl Sessions {
         }
     }
 
-    pub(crate) fn user_of(&self, session: SessionId) -> Option<String> {
+    pub fn user_of(&self, session: SessionId) -> Option<String> {
         self.sessions.get(session)
     }
 

@@ -3,11 +3,15 @@
 
 use keelfs_proto::{BlockId, InodeId, NodeId, SessionId};
 use serde_json::Value;
+use smallvec::SmallVec;
+
+/// An encoded key. Only one with a long name takes an allocation.
+pub(crate) type KeyBytes = SmallVec<[u8; 64]>;
 
 /// A kind of key, or of the part of one.
 pub(crate) trait Key {
     type Value<'a>: Copy;
-    fn write(key: Self::Value<'_>, out: &mut Vec<u8>);
+    fn write(key: Self::Value<'_>, out: &mut KeyBytes);
     fn read<'a>(bytes: &mut &'a [u8]) -> Self::Value<'a>;
 
     /// Takes a key off `bytes`, and adds its parts to `parts`.
@@ -32,10 +36,10 @@ pub fn dump_bytes(bytes: &[u8]) -> Value {
 impl Key for u64 {
     type Value<'a> = u64;
 
-    fn write(key: u64, out: &mut Vec<u8>) {
+    fn write(key: u64, out: &mut KeyBytes) {
         let skipped = key.leading_zeros() as usize / 8;
         out.push(8 - skipped as u8);
-        out.extend_from_slice(&key.to_be_bytes()[skipped..]);
+        out.extend(key.to_be_bytes().into_iter().skip(skipped));
     }
 
     fn read(bytes: &mut &[u8]) -> u64 {
@@ -51,7 +55,7 @@ pub(crate) struct Name;
 impl Key for Name {
     type Value<'a> = &'a [u8];
 
-    fn write(key: &[u8], out: &mut Vec<u8>) {
+    fn write(key: &[u8], out: &mut KeyBytes) {
         out.extend_from_slice(key);
     }
 
@@ -67,7 +71,7 @@ impl Key for Name {
 impl Key for [u8; 16] {
     type Value<'a> = [u8; 16];
 
-    fn write(key: [u8; 16], out: &mut Vec<u8>) {
+    fn write(key: [u8; 16], out: &mut KeyBytes) {
         out.extend_from_slice(&key);
     }
 
@@ -85,7 +89,7 @@ impl Key for [u8; 16] {
 impl<A: Key, B: Key> Key for (A, B) {
     type Value<'a> = (A::Value<'a>, B::Value<'a>);
 
-    fn write((first, second): Self::Value<'_>, out: &mut Vec<u8>) {
+    fn write((first, second): Self::Value<'_>, out: &mut KeyBytes) {
         A::write(first, out);
         B::write(second, out);
     }
@@ -105,7 +109,7 @@ macro_rules! id_keys {
         impl Key for $id {
             type Value<'a> = $id;
 
-            fn write(key: $id, out: &mut Vec<u8>) {
+            fn write(key: $id, out: &mut KeyBytes) {
                 u64::write(key.0.into(), out);
             }
 

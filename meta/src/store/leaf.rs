@@ -16,6 +16,18 @@ pub(super) fn compare(one: &[u8], other: &[u8]) -> Ordering {
     difference.map_or(one.len().cmp(&other.len()), |(one, other)| one.cmp(other))
 }
 
+/// The first 16 bytes of a key of `length` bytes, as a number, padded with zeros. Of two keys with
+/// different heads, that with the smaller head sorts first. `bytes` may go on past the key, which
+/// lets one load fetch the head.
+fn head(bytes: &[u8], length: usize) -> u128 {
+    let start = bytes.first_chunk().copied().unwrap_or_else(|| {
+        let mut padded = [0; 16];
+        padded[..bytes.len()].copy_from_slice(bytes);
+        padded
+    });
+    u128::from_be_bytes(start) & !u128::MAX.unbounded_shr(8 * length as u32)
+}
+
 #[derive(Clone, Default)]
 pub(super) struct Leaf {
     /// Each record's key and then its value.
@@ -72,7 +84,18 @@ impl Leaf {
             return Err(self.len());
         };
         let Range { start, end } = self.likely_range(key, last).unwrap_or(0..self.len());
-        let found = self.slots[start..end].binary_search_by(|slot| compare(self.key(*slot), key));
+        if end - start == 1 && compare(self.key(self.slots[start]), key).is_eq() {
+            return Ok(start);
+        }
+        // Comparing heads takes no branch that the processor could mispredict.
+        let wanted = head(key, key.len());
+        let found = self.slots[start..end].binary_search_by(|slot| {
+            let stored = self.key(*slot);
+            match head(&self.bytes[(slot >> KEY_LEN_BITS) as usize..], stored.len()) {
+                same if same == wanted => stored.cmp(key),
+                other => other.cmp(&wanted),
+            }
+        });
         found.map(|index| start + index).map_err(|index| start + index)
     }
 

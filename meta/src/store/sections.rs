@@ -1,7 +1,7 @@
 //! Groups of tables, and the sections that they take in an image.
 //!
 //! Each table has a tag, which names its section in every image ever written. A tag is never
-//! changed or used twice. The highest so far is 53, and those from 32 on have rows only from
+//! changed or used twice. The highest so far is 56, and those from 32 on have rows only from
 //! feature level 2.
 
 use std::collections::BTreeMap;

@@ -8,7 +8,7 @@ use std::ops::ControlFlow;
 
 use prost::Message;
 
-use super::key::Key;
+use super::key::{Key, KeyBytes};
 use super::tree::Tree;
 
 pub(crate) struct Table<K, V, F = AllFields> {
@@ -53,11 +53,16 @@ impl<K: Key, V, F: RowForm<V>> Table<K, V, F> {
     }
 
     pub(crate) fn get(&self, key: K::Value<'_>) -> Option<V> {
-        self.tree.get(&encode::<K>(key)).map(F::decode)
+        self.stored(key).map(F::decode)
     }
 
     pub(crate) fn contains(&self, key: K::Value<'_>) -> bool {
-        self.tree.get(&encode::<K>(key)).is_some()
+        self.stored(key).is_some()
+    }
+
+    fn stored(&self, key: K::Value<'_>) -> Option<&[u8]> {
+        // The tables of a feature that nobody uses are empty, and are asked all the same.
+        if self.len() == 0 { None } else { self.tree.get(&encode::<K>(key)) }
     }
 
     pub(crate) fn insert(&mut self, key: K::Value<'_>, row: &V) {
@@ -65,7 +70,7 @@ impl<K: Key, V, F: RowForm<V>> Table<K, V, F> {
     }
 
     pub(crate) fn remove(&mut self, key: K::Value<'_>) -> bool {
-        self.tree.remove(&encode::<K>(key))
+        self.len() > 0 && self.tree.remove(&encode::<K>(key))
     }
 
     /// The greatest key of a table whose keys start with a number.
@@ -166,15 +171,15 @@ impl<A: Key, B: Key> Table<(A, B), u64> {
 
 fn within<'a, B: Key, V: Message + Default>(
     records: impl Iterator<Item = (&'a [u8], &'a [u8])>,
-    prefix: Vec<u8>,
+    prefix: KeyBytes,
 ) -> impl Iterator<Item = (B::Value<'a>, V)> {
     records.map_while(move |(key, row)| {
         Some((B::read(&mut key.strip_prefix(&prefix[..])?), AllFields::decode(row)))
     })
 }
 
-fn encode<K: Key>(key: K::Value<'_>) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(48);
+fn encode<K: Key>(key: K::Value<'_>) -> KeyBytes {
+    let mut bytes = KeyBytes::new();
     K::write(key, &mut bytes);
     bytes
 }

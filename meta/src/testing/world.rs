@@ -41,7 +41,7 @@ impl World {
 
     pub fn edit(&mut self, body: edit::Body) -> outcome::Body {
         let edit = Edit { time: self.state.edits() as i64, body: Some(body) };
-        self.state.apply(&edit.encode_to_vec()).unwrap().body.unwrap()
+        self.state.apply(&edit.encode_to_vec()[..]).unwrap().body.unwrap()
     }
 
     pub fn change(&mut self, body: change::Body) -> Result<outcome::Body> {

@@ -47,7 +47,7 @@ fn a_default_acl_takes_the_place_of_the_umask_and_is_stored_once() {
         mode: 0o700,
         unmasked_mode: Some(0o777),
         parents: true,
-        ownership: None,
+        ..Default::default()
     };
     world.change(Body::Mkdir(mkdir)).unwrap();
     for path in ["/d/a", "/d/a/b"] {

@@ -3,6 +3,7 @@
 mod acls;
 mod backups;
 mod bounds;
+mod directory_leases;
 mod locks;
 mod mounts;
 mod operands;

@@ -22,13 +22,7 @@ fn a_new_inode_is_owned_as_in_posix_and_only_administrators_give_it_away() {
     world.mkdir("/shared", 0o2777).unwrap();
     let make = |world: &mut World, path: &str, owner: &str, group: &str| {
         let ownership = Some(Ownership { owner: owner.into(), group: group.into() });
-        let mkdir = wire::Mkdir {
-            target: at(path),
-            mode: 0o755,
-            parents: false,
-            ownership,
-            unmasked_mode: None,
-        };
+        let mkdir = wire::Mkdir { target: at(path), mode: 0o755, ownership, ..Default::default() };
         let status = world.change(Body::Mkdir(mkdir)).and_then(|_| world.stat(path))?;
         Ok(format!("{}:{} {:o}", status.owner, status.group, status.mode))
     };

@@ -135,7 +135,7 @@ fn a_tree_of_any_depth_is_deleted_at_once_and_freed_in_bounded_edits() {
 fn a_state_that_was_put_back_gives_out_no_session_id_again() {
     let elect = |world: &mut World, seconds: i64| {
         let (time, body) = (seconds * 1_000_000_000, Some(edit::Body::SkipBlocks(true)));
-        world.state.apply(&Edit { time, body }.encode_to_vec()).unwrap();
+        world.state.apply(&Edit { time, body }.encode_to_vec()[..]).unwrap();
     };
     let mut world = World::new();
     elect(&mut world, 1_800_000_000);

@@ -300,7 +300,7 @@ fn a_schedule_keeps_its_newest_snapshots_and_a_racing_clock_cannot_use_them_up()
             uptime: uptime_minutes * 60_000,
         });
         let edit = Edit { time: clock_hours * 3600 * 1_000_000_000, body: Some(body) };
-        world.state.apply(&edit.encode_to_vec()).unwrap();
+        world.state.apply(&edit.encode_to_vec()[..]).unwrap();
         Vec::from_iter(world.snapshot_names("/d").iter().map(|name| name.replace("s1970010", "")))
     };
     assert_eq!(run(&mut world, 0, 1), ["mine", "1-010000.000"]);

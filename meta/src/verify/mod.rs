@@ -5,6 +5,7 @@
 //! them all again, in a different way, and says where the two disagree. It reads the whole state,
 //! so it runs on a copy of the state.
 
+mod directory_leases;
 mod snapshots;
 
 use std::collections::HashSet;
@@ -67,6 +68,7 @@ impl State {
         verifier.check_acls();
         verifier.check_blocks();
         verifier.check_indexes();
+        verifier.check_directory_leases();
         verifier.findings.0
     }
 }

@@ -30,6 +30,9 @@ const UNSETTLED_RETRY_TIME: Duration = Duration::from_secs(600);
 const UPTIME_NOTE_INTERVAL_MS: u64 = 5 * 60 * 1000;
 /// How many schedules of snapshots one round runs. Clients' edits get a turn between two rounds.
 const SCHEDULES_AT_ONCE: usize = 8;
+/// The most of one round that counts against the holder of a recalled lease. In a longer round the
+/// leader or its log has stalled, and the holder's changes may have been waiting on that.
+const ROUND_COUNTED_MAX: Duration = Duration::from_millis(400);
 /// The pause between two rounds while there is more to do, in which others get the locks.
 const BUSY_PAUSE: Duration = Duration::from_millis(1);
 
@@ -65,6 +68,7 @@ async fn start_term(node: &NameNode, term: u64) -> Result<(), Failure> {
     node.group.propose(edit::Body::SkipBlocks(true)).await?;
     node.with_replicas(|_, manager| manager.reset_for_new_term());
     *node.renewals.lock() = Renewals::default();
+    node.recalls.restart(clock::now());
     let uptime = node.group.machine.read().state.uptime();
     *node.uptime.lock() = Uptime::from_now(uptime);
     node.rewrites.lock().discard();
@@ -99,11 +103,13 @@ async fn propose_due_edits(node: &NameNode) {
     loop {
         let (has_majority, now) = (node.group.barrier().await.is_ok(), clock::now());
         // If this leader was paused or cut off from the majority, writers could not renew their
-        // sessions, so all session timers start again.
+        // sessions or give back their directory leases, so all those timers start again.
         let pause = now - std::mem::replace(&mut last_round, now);
         if !has_majority || pause > node.tick() + config.session_timeout / 4 {
             *node.renewals.lock() = Renewals::default();
+            node.recalls.restart(now);
         }
+        node.recalls.excuse(pause.saturating_sub(ROUND_COUNTED_MAX), now);
         if !has_majority {
             sleep(node.tick()).await;
             continue;
@@ -128,6 +134,10 @@ async fn propose_due_edits(node: &NameNode) {
         for session in node.renewals.lock().overdue(&state, config.session_timeout, now) {
             info!(%session, "a session has expired");
             edits.push(edit::Body::ExpireSession(session.0));
+        }
+        for directory in node.recalls.overdue(&state, now) {
+            info!(%directory, "breaking a directory's lease, since its holder is silent");
+            edits.push(edit::Body::BreakLease(directory.0));
         }
         // The remaining edits are housekeeping: reaping deleted rows, noting the uptime, running
         // schedules, expiring backups and dropping superseded blocks. If any is due, the next round

@@ -74,7 +74,10 @@ impl From<Entry> for schema::LogEntry {
     fn from(entry: Entry) -> Self {
         let payload = match entry.payload {
             EntryPayload::Blank => Some(Payload::Blank(true)),
-            EntryPayload::Normal(Command(edit)) => Some(Payload::Edit(edit)),
+            EntryPayload::Normal(Command(edits)) => Some(match <[_; 1]>::try_from(edits) {
+                Ok([edit]) => Payload::Edit(edit),
+                Err(edits) => Payload::Edits(schema::Edits { edits }),
+            }),
             EntryPayload::Membership(membership) => Some(Payload::Membership((&membership).into())),
         };
         schema::LogEntry { id: Some(entry.log_id.into()), payload }
@@ -85,7 +88,8 @@ pub(super) fn entry(stored: schema::LogEntry) -> io::Result<Entry> {
     let payload = match stored.payload {
         None => return Err(too_new("a log entry")),
         Some(Payload::Blank(_)) => EntryPayload::Blank,
-        Some(Payload::Edit(edit)) => EntryPayload::Normal(Command(edit)),
+        Some(Payload::Edit(edit)) => EntryPayload::Normal(Command(vec![edit])),
+        Some(Payload::Edits(shared)) => EntryPayload::Normal(Command(shared.edits)),
         Some(Payload::Membership(stored)) => EntryPayload::Membership(membership(stored)?),
     };
     Ok(Entry { log_id: stored.id.unwrap_or_default().into(), payload })

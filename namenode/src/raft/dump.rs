@@ -102,7 +102,9 @@ fn value(field: &FieldDescriptor, held: &prost_reflect::Value) -> io::Result<Val
     use prost_reflect::Value as Held;
     Ok(match (held, field.kind()) {
         (Held::Bytes(bytes), _) => match field.full_name() {
-            "keelfs.namenode.v1.LogEntry.edit" => message("Edit", bytes)?,
+            "keelfs.namenode.v1.LogEntry.edit" | "keelfs.namenode.v1.Edits.edits" => {
+                message("Edit", bytes)?
+            }
             "keelfs.meta.v1.Request.change" => message("Change", bytes)?,
             _ => dump_bytes(bytes),
         },

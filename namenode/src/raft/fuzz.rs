@@ -40,7 +40,7 @@ pub fn log_segment(bytes: &[u8]) {
             && let Ok(entry) = codec::entry(entry)
             && !matches!(entry.payload, openraft::EntryPayload::Normal(_))
         {
-            applied.apply(entry).expect("only an edit can be too new");
+            applied.apply(entry, |_| ()).expect("only an edit can be too new");
         }
     }
 }

@@ -7,16 +7,14 @@ use std::time::{Duration, Instant};
 use keelfs_os::sync::Mutex;
 use keelfs_proto::{Error, ErrorKind, Result};
 use openraft::async_runtime::WatchReceiver;
-use tokio::sync::Semaphore;
 
 use super::join_state::JoinState;
 use super::log::Reserve;
 use super::log_monitor::LogMonitor;
-use super::machine::StateMachine;
-use super::types::Types;
+use super::machine::{Raft, StateMachine};
+use super::network::RaftPeer;
+use super::proposer::Proposer;
 use crate::config::Config;
-
-pub(crate) type Raft = openraft::Raft<Types, StateMachine>;
 
 /// A running member of the group of NameNodes.
 pub(crate) struct Group {
@@ -30,10 +28,25 @@ pub(crate) struct Group {
     pub(crate) leader_heard: Mutex<Instant>,
     /// The last term in which this node led, and had applied all that earlier leaders committed.
     pub(crate) ready_term: AtomicU64,
-    /// A permit for each byte of the edits that are proposed and not yet applied.
-    pub(super) proposed: Arc<Semaphore>,
+    pub(super) proposer: Proposer,
+    pub(super) read_index_rounds: ReadIndexRounds,
     /// Held while the membership is changed.
     pub(crate) membership_change: tokio::sync::Mutex<()>,
+}
+
+/// A follower's requests for the read index, which it makes one at a time.
+#[derive(Default)]
+pub(super) struct ReadIndexRounds {
+    pub(super) begun: AtomicU64,
+    pub(super) last: tokio::sync::Mutex<Round>,
+}
+
+#[derive(Default)]
+pub(super) struct Round {
+    pub(super) number: u64,
+    pub(super) index: Option<u64>,
+    /// The member that was asked, and the connection to it.
+    pub(super) leader: Option<(u64, RaftPeer)>,
 }
 
 /// How long to wait for `openraft` to take note of a checkpoint before telling it again.

@@ -50,16 +50,25 @@ impl Applied {
         SnapshotMetaOf::<Types> { last_log_id: self.last, last_membership: self.membership.clone() }
     }
 
-    pub(super) fn apply(&mut self, entry: Entry) -> io::Result<Outcome> {
+    /// Applies an entry, and returns the outcome of each of its edits. `after_edit` is shown the
+    /// state after each.
+    pub(super) fn apply(
+        &mut self,
+        entry: Entry,
+        mut after_edit: impl FnMut(&mut State),
+    ) -> io::Result<Vec<Outcome>> {
         self.last = Some(entry.log_id);
         match entry.payload {
             EntryPayload::Blank => {}
             EntryPayload::Membership(members) => {
                 self.membership = StoredMembershipOf::<Types>::new(self.last, members);
             }
-            EntryPayload::Normal(Command(edit)) => return self.state.apply(&edit),
+            EntryPayload::Normal(Command(edits)) => {
+                let apply = |edit| self.state.apply(edit).inspect(|_| after_edit(&mut self.state));
+                return edits.into_iter().map(apply).collect();
+            }
         }
-        Ok(Outcome::default())
+        Ok(Vec::new())
     }
 
     /// Writes the image, and returns its digest.

@@ -31,6 +31,10 @@ const ENTRY_OVERHEAD_BYTES: u64 = 32;
 /// a start takes at most about twice as long as loading the image.
 const IMAGE_BYTES_PER_LOG_BYTE: u64 = 48;
 
+/// After this many answers, applying lets them be sent. Their clients then work on their next calls
+/// while the rest are applied.
+const ANSWERS_BEFORE_YIELD: usize = 12;
+
 const ROOM_RETRY_PAUSE: Duration = Duration::from_secs(2);
 
 /// Receives each change of the state, so that the rest of the NameNode can keep what it derives
@@ -42,7 +46,7 @@ pub(crate) trait StateObserver: Send + Sync {
     /// The newest image has been loaded.
     fn opened(&self, state: &State);
 
-    /// An entry has been applied. The state is locked, so nobody sees it ahead of the observer.
+    /// An edit has been applied. The state is locked, so nobody sees it ahead of the observer.
     fn applied(&self, state: &State, effects: Vec<Effect>);
 
     /// The state is being replaced by an image from the leader, and is locked. What this returns is
@@ -52,6 +56,8 @@ pub(crate) trait StateObserver: Send + Sync {
     /// An image has been written. This may block.
     fn checkpointed(&self);
 }
+
+pub(crate) type Raft = openraft::Raft<Types, StateMachine>;
 
 /// The state and its checkpoints. Clones share them.
 #[derive(Clone)]
@@ -148,16 +154,17 @@ impl StateMachine {
         self.0.checkpoints.distrust();
     }
 
-    fn apply_entry(&self, entry: Entry) -> io::Result<Outcome> {
-        if let EntryPayload::Normal(Command(edit)) = &entry.payload {
-            self.0.log_bytes.fetch_add(edit.len() as u64 + ENTRY_OVERHEAD_BYTES, Ordering::Relaxed);
+    /// The state stays locked for the whole entry, so that a checkpoint has all of its edits or
+    /// none.
+    fn apply_entry(&self, entry: Entry) -> io::Result<Vec<Outcome>> {
+        if let EntryPayload::Normal(Command(edits)) = &entry.payload {
+            let bytes = edits.iter().map(|edit| edit.len() as u64 + ENTRY_OVERHEAD_BYTES).sum();
+            self.0.log_bytes.fetch_add(bytes, Ordering::Relaxed);
         }
-        let applied = &mut *self.0.applied.write();
-
-        let outcome = applied.apply(entry)?;
-        let effects = applied.state.take_effects();
-        self.0.observer.applied(&applied.state, effects);
-        Ok(outcome)
+        self.0.applied.write().apply(entry, |state| {
+            let effects = state.take_effects();
+            self.0.observer.applied(state, effects);
+        })
     }
 }
 
@@ -174,10 +181,16 @@ impl RaftStateMachine<Types> for StateMachine {
     where
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
+        let mut answered = 0;
         while let Some((entry, responder)) = entries.try_next().await? {
-            let outcome = self.apply_entry(entry)?;
+            if answered >= ANSWERS_BEFORE_YIELD {
+                answered = 0;
+                tokio::task::yield_now().await;
+            }
+            let outcomes = self.apply_entry(entry)?;
             if let Some(responder) = responder {
-                responder.send(outcome);
+                answered += outcomes.len();
+                responder.send(outcomes);
             }
             tokio::task::coop::consume_budget().await;
         }

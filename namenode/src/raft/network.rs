@@ -71,7 +71,7 @@ impl RaftNetworkFactory<Types> for Network {
 
     async fn new_client(&mut self, id: u64, node: &BasicNode) -> RaftPeer {
         let address = self.config.members.get(&id).unwrap_or(&node.addr);
-        RaftPeer { machine: Some(self.machine.clone()), ..RaftPeer::new(address, &self.config) }
+        RaftPeer::new(address, &self.config).in_lineage_of(&self.machine)
     }
 }
 
@@ -100,6 +100,17 @@ impl RaftPeer {
             failing: false,
             machine: None,
         }
+    }
+
+    pub(super) fn in_lineage_of(self, machine: &StateMachine) -> RaftPeer {
+        RaftPeer { machine: Some(machine.clone()), ..self }
+    }
+
+    pub(super) async fn read_index(&self, request: schema::ReadIndexRequest) -> Result<u64> {
+        let call = self.call(request, CALL_TIMEOUT, |mut client, request| async move {
+            client.read_index(request).await
+        });
+        Ok(call.await?.index)
     }
 
     pub(super) async fn status(&self) -> Result<schema::PeerStatus> {
@@ -148,10 +159,10 @@ impl RaftPeer {
     }
 }
 
-/// Ends a stream of requests after one that has no entries. Only between two streams does `openraft`
-/// notice that it has been given another place in the log to send from. A stream whose place has
-/// been purged, as after the follower lost its log, would otherwise send empty requests for ever,
-/// and the follower would never catch up.
+/// Ends a stream of requests after one that has no entries. Only between two streams does
+/// `openraft` notice that it has been given another place in the log to send from. A stream whose
+/// place has been purged, as after the follower lost its log, would otherwise send empty requests
+/// for ever, and the follower would never catch up.
 fn until_empty(
     requests: impl Stream<Item = AppendEntriesRequest<Types>> + Unpin,
 ) -> impl Stream<Item = AppendEntriesRequest<Types>> {

@@ -108,7 +108,7 @@ fn replay(disk: &Disk, dir: &Path) -> io::Result<Applied> {
         if index != expected {
             return Err(damaged(format!("its log lacks entry {expected}")));
         }
-        applied.apply(codec::entry(entry)?)?;
+        applied.apply(codec::entry(entry)?, |_| ())?;
         applied.state.take_effects();
     }
     Ok(applied)

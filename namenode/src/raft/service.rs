@@ -25,7 +25,7 @@ use super::types::Types;
 use crate::schema::append_reply::Body;
 use crate::schema::{
     AppendReply, AppendRequest, HandOverReply, HandOverRequest, ImagePart, Partial, PeerStatus,
-    PeerStatusRequest, Vote, VoteReply, VoteRequest, raft_server,
+    PeerStatusRequest, ReadIndexReply, ReadIndexRequest, Vote, VoteReply, VoteRequest, raft_server,
 };
 
 pub(crate) struct PeerService(pub(crate) Arc<Group>);
@@ -101,6 +101,17 @@ impl raft_server::Raft for PeerService {
             TransferLeaderRequest::new(vote.unwrap_or_default().into(), to, last.map(Into::into));
         self.0.raft.handle_transfer_leader(request).await.map_err(stopped)?.map_err(stopped)?;
         Ok(Response::new(HandOverReply {}))
+    }
+
+    async fn read_index(
+        &self,
+        request: Request<ReadIndexRequest>,
+    ) -> Result<Response<ReadIndexReply>, Status> {
+        self.require_same_group(&request)?;
+        let index = self.0.read_index_for(request.into_inner()).await;
+        Ok(Response::new(ReadIndexReply {
+            index: index.ok_or_else(|| stopped("it does not lead"))?,
+        }))
     }
 
     /// Receives an image from the leader. The whole image is verified before anything is replaced.

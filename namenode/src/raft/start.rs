@@ -10,24 +10,20 @@ use keelfs_os::sync::Mutex;
 use keelfs_os::thread::block_in_place;
 use keelfs_proto::Result;
 use openraft::SnapshotPolicy;
-use tokio::sync::Semaphore;
 use tracing::warn;
 
 use super::checkpoints::Checkpoints;
 use super::directory::{IMAGES, LOG};
 use super::errors::other;
-use super::group::{Group, Raft};
+use super::group::Group;
 use super::join_state::JoinState;
 use super::log_monitor::LogMonitor;
-use super::machine::{StateMachine, StateObserver};
+use super::machine::{Raft, StateMachine, StateObserver};
 use super::network::{IMAGE_TIMEOUT, Network};
+use super::proposer::Proposer;
 use super::types::Types;
 use super::{log, rescue};
 use crate::config::Config;
-
-/// The most bytes of edits that may be proposed and not yet applied. Further changes wait, so that
-/// a slow disk slows clients down instead of filling memory.
-const PROPOSED_BYTES_MAX: usize = 16 << 20;
 
 /// Opens the log and the newest checkpoint. A member that starts empty must then
 /// [join](Group::join).
@@ -87,6 +83,7 @@ pub(crate) async fn start(
     }
     Ok(Group {
         config: config.clone(),
+        proposer: Proposer::start(raft.clone(), machine.clone()),
         raft,
         machine,
         joining,
@@ -94,7 +91,7 @@ pub(crate) async fn start(
         log_reserve,
         leader_heard: Mutex::new(clock::now()),
         ready_term: AtomicU64::new(0),
-        proposed: Arc::new(Semaphore::new(PROPOSED_BYTES_MAX)),
+        read_index_rounds: Default::default(),
         membership_change: Default::default(),
     })
 }

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use keelfs_net::audit;
 use keelfs_os::clock;
 use keelfs_proto::acl::AclEdit;
-use keelfs_proto::limits::{PATH_BYTES_MAX, is_principal_name};
+use keelfs_proto::limits::{PATH_BYTES_MAX, QUEUED_CHANGES_MAX, is_principal_name};
 use keelfs_proto::wire::{
     Attribution, Change, Claims, Code, Failure, Query, Target, call, change, command, outcome,
     query, revoke,
@@ -47,6 +47,8 @@ pub(super) struct AuditRecord {
     /// The call is logged even if it is not refused.
     is_audited: bool,
     started: Instant,
+    /// For the changes that the holder of a directory lease has queued: the record of each.
+    queued: Vec<AuditRecord>,
 }
 
 #[derive(Default)]
@@ -59,9 +61,10 @@ struct Subject {
 
 impl AuditRecord {
     pub(super) fn open(call: &Option<call::Body>, attribution: Option<Attribution>) -> AuditRecord {
-        let ((op, subject), audit) = match call {
+        let attribution = attribution.unwrap_or_default();
+        let (about, audit) = match call {
             Some(call::Body::Change(Change { body: Some(body), .. })) => {
-                (of_change(body), rights::of_change(body).audit)
+                return AuditRecord::of_change(body, attribution);
             }
             Some(call::Body::Query(Query { body: Some(body), control: None, .. })) => {
                 (of_query(body), rights::of_query(body).audit)
@@ -74,13 +77,39 @@ impl AuditRecord {
                 (("unknown", Subject::default()), Audit::IfRefused)
             }
         };
-        let Attribution { callers, paths } = attribution.unwrap_or_default();
+        AuditRecord::new(about, audit, attribution)
+    }
+
+    fn of_change(change: &change::Body, mut attribution: Attribution) -> AuditRecord {
+        let mut attributions = std::mem::take(&mut attribution.queued).into_iter();
+        let mut record =
+            AuditRecord::new(of_change(change), rights::of_change(change).audit, attribution);
+        if let change::Body::Queued(op) = change {
+            let changes = op.changes.iter().take(QUEUED_CHANGES_MAX);
+            for change in changes.flat_map(|queued| queued.change.as_ref()?.body.as_ref()) {
+                let (audit, attribution) = (rights::of_change(change).audit, attributions.next());
+                record.queued.push(AuditRecord::new(
+                    of_change(change),
+                    audit,
+                    attribution.unwrap_or_default(),
+                ));
+            }
+        }
+        record
+    }
+
+    fn new(
+        (op, subject): (&'static str, Subject),
+        audit: Audit,
+        Attribution { callers, paths, .. }: Attribution,
+    ) -> AuditRecord {
         AuditRecord {
             op,
             subject: Subject { paths, ..subject },
             callers,
             is_audited: audit == Audit::Always,
             started: clock::now(),
+            queued: Vec::new(),
         }
     }
 
@@ -91,6 +120,14 @@ impl AuditRecord {
     }
 
     pub(super) fn close(mut self, who: &Claims, answer: &Result<outcome::Body, Failure>) {
+        for (index, record) in std::mem::take(&mut self.queued).into_iter().enumerate() {
+            match answer {
+                Ok(outcome::Body::Queued(queued)) if index >= queued.made as usize => {
+                    record.close(who, &Err(queued.refusal.clone().unwrap_or_default()))
+                }
+                answer => record.close(who, answer),
+            }
+        }
         let failure = match answer {
             Ok(outcome::Body::Failure(failure)) | Err(failure) => Some(failure),
             // Log the new token's id, so that later audit lines can be traced to this one.
@@ -171,6 +208,7 @@ fn of_change(change: &change::Body) -> (&'static str, Subject) {
         Op::CloseSession(_) => ("close_session", none),
         Op::Allocate(op) => ("allocate", on_inode(op.inode)),
         Op::Reroute(_) => ("reroute", none),
+        Op::Queued(op) => ("queued_changes", on_inode(op.directory)),
         Op::Abandon(op) => ("abandon", on_inode(op.inode)),
         Op::SetLock(op) => ("lock", on(&op.target)),
         Op::Mkdir(op) => ("mkdir", on(&op.target)),
@@ -269,6 +307,7 @@ fn of_control(control: &query::Control) -> (&'static str, Subject) {
         Op::RenewSession(_) | Op::FindSession(_) => ("renew_session", none),
         Op::Checkpoint(_) => ("checkpoint", none),
         Op::ClaimRewrite(_) => ("claim_rewrite", none),
+        Op::AwaitRecall(_) => ("await_recall", none),
         Op::WatchDirectories(_) => ("watch_directories", none),
         Op::Keys(order) => ("keys", none.with("step", Some(order))),
         Op::Command(command) => command.body.as_ref().map_or(("unknown", none), of_command),

@@ -17,6 +17,7 @@ use keelfs_os::thread::block_on;
 use keelfs_os::thread::spawn_blocking;
 use keelfs_proto::wire::{BackupPart, Backups, Failure, outcome};
 use keelfs_proto::{Result, fail};
+use tokio::sync::Semaphore;
 use tokio::sync::mpsc;
 use tonic::Status;
 
@@ -44,6 +45,9 @@ impl NameNode {
         if life > LIFE_MAX {
             fail!(LimitExceeded, "a backup lives for at most 366 days");
         }
+        let leases =
+            Vec::from_iter(self.group.machine.read().state.directory_leases().directories());
+        self.recall(&leases, &Semaphore::new(1)).await?;
         let turn = self.tree_walks.clone().acquire_owned().await;
         let life = if self.group.machine.level() >= 2 { life } else { Duration::ZERO };
         let until = self.uptime() + life.as_millis() as u64;

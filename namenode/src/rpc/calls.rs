@@ -2,7 +2,7 @@
 //! reads.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures::future::{AbortHandle, abortable};
@@ -23,10 +23,10 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::audit_record::AuditRecord;
 use super::connection::{Batch, Connection};
+use super::reply_batches::in_batches;
 use crate::node::NameNode;
 
 const CALLS_IN_FLIGHT_MAX: usize = 256;
-const REPLIES_PER_BATCH_MAX: usize = 64;
 
 pub(super) struct ClientService(pub(super) Arc<NameNode>);
 
@@ -76,13 +76,19 @@ impl namespace_server::Namespace for ClientService {
             return Err(Status::permission_denied("the token names no user"));
         }
         let connection = Arc::new(Connection::new(self.0.clone(), claims));
+        let in_flight = Arc::new(AtomicUsize::new(0));
+        let arrived = in_flight.clone();
         let calls = request.into_inner().map_ok(
             move |CallBatch { client, settled_below, calls, origin }| {
                 let connection = connection.clone();
                 connection.origin.get_or_init(|| origin.unwrap_or_default());
                 let batch = connection.batch(client, settled_below);
+                arrived.fetch_add(calls.len(), Ordering::Relaxed);
+                // Boxed, so that the adapters below move a pointer and not the future's kilobytes.
                 stream::iter(calls).map(move |call| {
-                    Ok::<_, Status>(connection.clone().answer(batch.clone(), call).map(Ok))
+                    Ok::<_, Status>(
+                        Box::pin(connection.clone().answer(batch.clone(), call)).map(Ok),
+                    )
                 })
             },
         );
@@ -95,35 +101,8 @@ impl namespace_server::Namespace for ClientService {
                 ..batch
             }
         };
-        Ok(Response::new(
-            replies
-                .ready_chunks(REPLIES_PER_BATCH_MAX)
-                .flat_map(|ready| stream::iter(pack(ready)))
-                .map_ok(tell)
-                .boxed(),
-        ))
+        Ok(Response::new(in_batches(replies, in_flight).map_ok(tell).boxed()))
     }
-}
-
-/// Gathers replies into batches that stay well within the limit on a message's size.
-fn pack(ready: Vec<Result<Reply, Status>>) -> Vec<Result<ReplyBatch, Status>> {
-    let (mut batches, mut bytes) = (Vec::new(), 0);
-    for reply in ready {
-        let length = reply.as_ref().map_or(0, Reply::encoded_len);
-        match (batches.last_mut(), reply) {
-            (Some(Ok(ReplyBatch { replies, .. })), Ok(reply)) if bytes < CALL_BYTES_MAX => {
-                replies.push(reply)
-            }
-            (_, reply) => {
-                batches.push(
-                    reply.map(|reply| ReplyBatch { replies: vec![reply], added_members: None }),
-                );
-                bytes = 0;
-            }
-        }
-        bytes += length;
-    }
-    batches
 }
 
 impl Connection {
@@ -178,19 +157,21 @@ impl Connection {
             fail!(LimitExceeded, "the request is larger than the limit of {CALL_BYTES_MAX} bytes");
         }
         match call.body {
-            Some(call::Body::Query(message @ Query { level, .. })) => match message.into_call()? {
-                QueryOrControl::Query(query) => {
-                    self.check_level(level.max(level::of_query(&query)))?;
-                    self.query(batch, query).await
+            Some(call::Body::Query(message @ Query { level, allows_follower, .. })) => {
+                match message.into_call()? {
+                    QueryOrControl::Query(query) => {
+                        self.check_level(level.max(level::of_query(&query)))?;
+                        self.query(batch, query, allows_follower).await
+                    }
+                    QueryOrControl::Control(control) => {
+                        self.check_level(level.max(level::of_control(&control)))?;
+                        Box::pin(self.control(batch, control)).await
+                    }
                 }
-                QueryOrControl::Control(control) => {
-                    self.check_level(level.max(level::of_control(&control)))?;
-                    self.control(batch, control).await
-                }
-            },
+            }
             Some(call::Body::Change(Change { body: Some(change), level, describe })) => {
                 self.check_level(level.max(level::of_change(&change)))?;
-                self.change(batch, call.id, change, describe).await
+                Box::pin(self.change(batch, call.id, change, describe)).await
             }
             Some(call::Body::Change(Change { body: None, .. }) | call::Body::Cancel(_)) | None => {
                 Err(unknown_call().into())

@@ -5,8 +5,10 @@ use keelfs_meta::DONE;
 use keelfs_meta::schema::{Request, edit};
 use keelfs_os::clock;
 use keelfs_proto::acl::AclEdit;
+use keelfs_proto::calls::unknown_call;
 use keelfs_proto::wire::{
-    Change, DeleteMode, Failure, Kind, LockMode, OpenMode, RenameMode, Target, change, outcome,
+    Change, DeleteMode, Failure, Kind, LockMode, OpenMode, QueuedChange, RenameMode, Target,
+    change, outcome,
 };
 use keelfs_proto::{BlockId, InodeId, Result, fail};
 use prost::Message;
@@ -15,6 +17,7 @@ use super::connection::{Batch, Connection};
 use super::pipelines::seals_of_new_bytes;
 use super::rights::{self, InSafeMode};
 use super::tree_removal::removed_tree;
+use crate::raft::Urgency;
 use crate::replication::Room;
 
 impl Connection {
@@ -72,7 +75,7 @@ impl Connection {
             }
             change::Body::Allocate(allocate) if !is_retry() => {
                 allocate.replication = or_default(allocate.replication);
-                request.pipeline = match self.choose_pipeline(allocate, room()).await {
+                request.pipeline = match Box::pin(self.choose_pipeline(allocate, room())).await {
                     Ok(pipeline) => pipeline,
                     Err(refusal) => return self.refuse(refusal).await,
                 };
@@ -85,6 +88,15 @@ impl Connection {
             }
             change::Body::Open(op) => Box::pin(self.displace_silent_writer(&op.target)).await?,
             change::Body::Truncate(op) => Box::pin(self.displace_silent_writer(&op.target)).await?,
+            change::Body::Mkdir(op)
+                if op.lease_in != 0 && !node.recalls.may_grant(&self.caller.user) =>
+            {
+                op.lease_in = 0
+            }
+            // What a holder has queued is let in on a full disk, and it must queue no more.
+            change::Body::Queued(op) if node.group.check_log_space(Urgency::Growth).is_err() => {
+                node.recalls.recall(InodeId(op.directory), clock::now());
+            }
             change::Body::Reroute(op) => node.with_replicas(|state, manager| {
                 manager.check_pipeline(state, BlockId(op.block), op.pipeline.len())
             })?,
@@ -95,11 +107,20 @@ impl Connection {
         let seals = seals_of_new_bytes(&change);
         let moved = self.directories_moved_by(&change);
         let is_rename = matches!(change, change::Body::Rename(_));
+        let leased = match &change {
+            change::Body::Queued(op) => Some(InodeId(op.directory)),
+            _ => None,
+        };
         request.change = Change { body: Some(change), level: 0, describe }.encode_to_vec().into();
         let outcome = match tree {
             Some(tree) => Box::pin(self.propose_removal(request, tree)).await?,
-            None => node.group.propose(edit::Body::Request(request)).await?,
+            None => node.propose_past_leases(edit::Body::Request(request), &self.held_back).await?,
         };
+        if let Some(directory) = leased
+            && !node.group.machine.read().state.directory_leases().contains(directory)
+        {
+            node.recalls.note_end(directory);
+        }
         if sets_replication {
             node.rewrites.lock().note_replication_set();
         }
@@ -190,6 +211,13 @@ impl Connection {
 /// would be applied as the default now, but with its real meaning when a later release replays it.
 fn check_enums(change: &change::Body) -> Result<()> {
     let attrs = match change {
+        change::Body::Queued(op) => {
+            let known = |queued: &QueuedChange| {
+                let body = queued.change.as_ref().and_then(|change| change.body.as_ref());
+                check_enums(body.ok_or_else(unknown_call)?)
+            };
+            return op.changes.iter().try_for_each(known);
+        }
         change::Body::SetAttrs(op) => Some(op),
         change::Body::Commit(op) => op.attrs.as_ref(),
         _ => None,

@@ -10,11 +10,16 @@ use keelfs_meta::schema::Caller;
 use keelfs_os::sync::Mutex;
 use keelfs_proto::wire::{Claims, Failure, Origin};
 use keelfs_proto::{Error, Result};
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, Semaphore};
 
 use super::rights::{AnsweredBy, CallRules, CallableBy, InSafeMode};
 use crate::node::NameNode;
+use crate::raft::not_leader;
 use crate::replication::ClientLocation;
+
+/// The most calls of a connection that wait for directory leases. They leave room among its calls
+/// in flight for those with which it gives its own leases back.
+const HELD_BACK_MAX: usize = 128;
 
 /// Who is at the other end of a stream.
 pub(super) struct Connection {
@@ -27,6 +32,8 @@ pub(super) struct Connection {
     client_location: OnceCell<ClientLocation>,
     /// The calls in progress that walk a tree, which the client may cancel.
     pub(super) walks: Mutex<HashMap<u64, AbortHandle>>,
+    /// A permit for each call that waits for directory leases.
+    pub(super) held_back: Semaphore,
 }
 
 /// What the calls of one batch share.
@@ -38,7 +45,14 @@ pub(super) struct Batch {
     pub(super) unrecorded: bool,
     /// The read barrier. It starts when a query first waits for it, which is after all the batch's
     /// calls have arrived.
-    pub(super) barrier: Shared<BoxFuture<'static, Result<(), Failure>>>,
+    pub(super) barrier: Shared<BoxFuture<'static, Result<Role, Failure>>>,
+}
+
+/// As what a member has passed the read barrier.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role {
+    Leader,
+    Follower,
 }
 
 impl Connection {
@@ -50,7 +64,8 @@ impl Connection {
             unproven: claims.unproven,
         };
         let (enrolled, origin, client_location, walks) = Default::default();
-        Connection { node, caller, claims, enrolled, origin, client_location, walks }
+        let held_back = Semaphore::new(HELD_BACK_MAX);
+        Connection { node, caller, claims, enrolled, origin, client_location, walks, held_back }
     }
 
     /// Fails unless this caller may make a call with these rules, and this member may answer it.
@@ -58,7 +73,7 @@ impl Connection {
         if rules.caller == CallableBy::Admin {
             self.claims.require_admin()?;
         }
-        if rules.member != AnsweredBy::AnyMember {
+        if matches!(rules.member, AnsweredBy::Leader | AnsweredBy::LeaderAfterBarrier) {
             self.node.group.require_leading()?;
         }
         Ok(())
@@ -68,8 +83,16 @@ impl Connection {
     /// barrier if the call needs it, and refuses the call if it cannot be made in safe mode.
     pub(super) async fn enforce(&self, rules: CallRules, batch: &Batch) -> Result<(), Failure> {
         self.check_rights(rules)?;
-        if rules.member == AnsweredBy::LeaderAfterBarrier {
-            batch.barrier.clone().await?;
+        if matches!(
+            rules.member,
+            AnsweredBy::LeaderAfterBarrier | AnsweredBy::AnyMemberAfterBarrier
+        ) && batch.barrier.clone().await? == Role::Follower
+        {
+            if rules.member == AnsweredBy::LeaderAfterBarrier {
+                return Err(not_leader());
+            }
+            // The follower may only just have learnt that the token is revoked.
+            self.node.config.secret.check(&self.claims)?;
         }
         if rules.in_safe_mode == InSafeMode::Refused {
             self.node.with_replicas(|state, manager| manager.check_writable(state))?;
@@ -78,9 +101,14 @@ impl Connection {
     }
 
     pub(super) fn batch(&self, client: Bytes, settled_below: u64) -> Batch {
-        let node = self.node.clone();
-        let barrier = async move { node.group.barrier_for_queries().await }.boxed().shared();
-        Batch { client, settled_below, unrecorded: false, barrier }
+        let group = self.node.group.clone();
+        let barrier = async move {
+            match group.leading_term() {
+                Some(_) => group.barrier_for_queries().await.map(|()| Role::Leader),
+                None => group.barrier_on_follower().await.map(|()| Role::Follower),
+            }
+        };
+        Batch { client, settled_below, unrecorded: false, barrier: barrier.boxed().shared() }
     }
 
     /// The client's host and rack. They are worked out on first use, since that may run the

@@ -8,7 +8,7 @@ use keelfs_net::threads::blocking;
 use keelfs_os::clock;
 use keelfs_proto::wire::query::Control;
 use keelfs_proto::wire::{self, Failure, MovedDirectories, Session, outcome};
-use keelfs_proto::{Result, SessionId};
+use keelfs_proto::{InodeId, Result, SessionId};
 
 use super::connection::{Batch, Connection};
 use super::rights;
@@ -25,6 +25,9 @@ impl Connection {
             Control::RenewSession(id) => Ok(self.renew_session(SessionId(id))?),
             Control::FindSession(name) => Box::pin(self.find_session(&name)).await,
             Control::WatchDirectories(_) => Ok(Box::pin(self.watch_directories(batch)).await),
+            Control::AwaitRecall(directory) => {
+                Ok(outcome::Body::Recalled(Box::pin(self.await_recall(InodeId(directory))).await?))
+            }
             Control::ClaimRewrite(worker) => Ok(self.claim_rewrite(batch, worker).await),
             Control::Checkpoint(_) => Ok(Box::pin(self.checkpoint()).await?),
             Control::Keys(order) => Ok(self.change_keys(order).await?),

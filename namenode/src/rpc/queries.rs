@@ -2,6 +2,7 @@
 
 use keelfs_meta::State;
 use keelfs_os::clock;
+use keelfs_proto::calls::suits_follower;
 use keelfs_proto::wire::outcome::Body;
 use keelfs_proto::wire::{
     Clocks, Defaults, Failure, QuotaList, Replication, SnapshotRootList, TokenList, query,
@@ -10,18 +11,28 @@ use keelfs_proto::{InodeId, NodeId, Result};
 
 use super::connection::{Batch, Connection};
 use super::fsck;
-use super::rights;
+use super::rights::{self, AnsweredBy};
 use crate::clocks::time_of_day;
 
 impl Connection {
-    pub(super) async fn query(&self, batch: &Batch, query: query::Body) -> Result<Body, Failure> {
-        let (node, caller) = (&self.node, &self.caller);
-        self.enforce(rights::of_query(&query), batch).await?;
+    pub(super) async fn query(
+        &self,
+        batch: &Batch,
+        query: query::Body,
+        allows_follower: bool,
+    ) -> Result<Body, Failure> {
+        let (node, caller, mut rules) = (&self.node, &self.caller, rights::of_query(&query));
+        if allows_follower && suits_follower(&query) {
+            rules.member = AnsweredBy::AnyMemberAfterBarrier;
+        }
+        self.enforce(rules, batch).await?;
+        self.clear_way_for(batch, &query).await?;
         let read = |look: &dyn Fn(&State) -> Result<Body>| look(&node.group.machine.read().state);
         let answer = match query {
-            query::Body::Stat(target) => read(&|state| {
-                state.stat(&state.credentials(caller), target.clone()).map(Body::Status)
-            }),
+            query::Body::Stat(target) => {
+                let state = &node.group.machine.read().state;
+                state.stat(&state.credentials(caller), target).map(Body::Status)
+            }
             query::Body::List(op) => {
                 let applied = node.group.machine.read();
                 let who = applied.state.credentials(caller);
@@ -110,7 +121,7 @@ impl Connection {
                     Ok(Body::Tokens(TokenList { tokens }))
                 })
             }
-            query::Body::Suggest(op) => self.suggest(&op).await.map(Body::Allocation),
+            query::Body::Suggest(op) => Box::pin(self.suggest(&op)).await.map(Body::Allocation),
             query::Body::Stream(op) => node.with_replicas(|state, manager| {
                 let mut stream = state.stream_state(&state.credentials(caller), &op)?;
                 for node in stream.open.iter_mut().flat_map(|open| &mut open.pipeline) {
@@ -124,7 +135,7 @@ impl Connection {
             query::Body::Replication(_) => Ok(Body::Replication(Replication {
                 settled: node.rewrites.lock().replication_is_settled(),
             })),
-            query::Body::Locate(op) => self.locate(&op).await.map(Body::Layout),
+            query::Body::Locate(op) => Box::pin(self.locate(&op)).await.map(Body::Layout),
             query::Body::Summarize(target) => {
                 let caller = caller.clone();
                 node.on_copy(move |state| state.summarize(&state.credentials(&caller), target))

@@ -38,6 +38,8 @@ pub(super) enum AnsweredBy {
     Leader,
     /// The leader, after the read barrier, so that the answer reflects every acknowledged change.
     LeaderAfterBarrier,
+    /// Any member, after the read barrier.
+    AnyMemberAfterBarrier,
 }
 
 /// When a call gets a line in the audit log.
@@ -105,7 +107,9 @@ pub(super) fn of_control(control: &query::Control) -> CallRules {
     use key_order::Body::{KeepOnly, Learn, Show, SignWith};
     use query::Control as Op;
     match control {
-        Op::RenewSession(_) => rules(AnyUser, LeaderAfterBarrier, IfRefused, Allowed),
+        Op::AwaitRecall(_) | Op::RenewSession(_) => {
+            rules(AnyUser, LeaderAfterBarrier, IfRefused, Allowed)
+        }
         Op::FindSession(_) | Op::WatchDirectories(_) => rules(AnyUser, Leader, IfRefused, Allowed),
         // While the cluster is read-only, a compactor is told that there is no work.
         Op::ClaimRewrite(_) => rules(Admin, LeaderAfterBarrier, IfRefused, Allowed),
@@ -155,6 +159,8 @@ pub(super) fn of_change(change: &change::Body) -> CallRules {
         | Op::OpenSession(_)
         | Op::Reroute(_)
         | Op::SetLock(_) => Audit::IfRefused,
+        // Each of the queued changes has a record of its own.
+        Op::Queued(_) => Audit::IfRefused,
         Op::Commit(_) if alters_no_file => Audit::IfRefused,
         Op::AllowSnapshots(_)
         | Op::CloneRange(_)
@@ -194,6 +200,8 @@ pub(super) fn urgency_of(change: &change::Body, caller: &Caller) -> Urgency {
             Urgency::Removal
         }
         Op::OpenSession(_) | Op::OpenNamedSession(_) | Op::CloseSession(_) => Urgency::Removal,
+        // A refusal would lose changes that the holder has acknowledged, and keep others waiting.
+        Op::Queued(_) => Urgency::Removal,
         Op::Create(_)
         | Op::MakeSpecial(_)
         | Op::Symlink(_)

@@ -45,7 +45,10 @@ impl Connection {
                 request.checked_tree = tree;
                 request.checked_edit = if is_guarded { edit } else { 0 };
             }
-            let outcome = self.node.group.propose(edit::Body::Request(request.clone())).await?;
+            let outcome = self
+                .node
+                .propose_past_leases(edit::Body::Request(request.clone()), &self.held_back)
+                .await?;
             if !asks_for_retry(&outcome) {
                 return Ok(outcome);
             }

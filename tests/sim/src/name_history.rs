@@ -10,7 +10,7 @@ use todc_utils::{Action, History, Specification, WGLChecker};
 const NAMES: usize = 3;
 
 /// The value under each name.
-type Directory = [Option<usize>; NAMES];
+pub(crate) type Directory = [Option<usize>; NAMES];
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Call {

@@ -24,6 +24,7 @@ pub(crate) enum Workload {
     Membership,
     Backups,
     Snapshots,
+    DirectoryLeases,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -72,7 +73,7 @@ pub(crate) struct Settings {
     pub(crate) checkpoint_after: u64,
     pub(crate) client_timeout: Duration,
     /// The value of each of `keelfs_proto::knobs`, in their order.
-    pub(crate) knobs: [usize; 4],
+    pub(crate) knobs: [usize; 5],
 
     pub(crate) tick: Duration,
     pub(crate) latency: Duration,
@@ -125,6 +126,7 @@ impl Settings {
                 pick([3, 20, 4000]),
                 pick([1, 1000]),
                 pick([1, 2, 2, 2]),
+                pick([0, 0, 3, 100]),
             ],
             tick: millis(tick),
             latency: millis(pick([0, 2 * tick, 4 * tick])),
@@ -146,6 +148,7 @@ impl Settings {
                 Membership,
                 Backups,
                 Snapshots,
+                DirectoryLeases,
             ]),
             pace: pick([200, 800, 2000]),
             has_single_copies: one_in(4),

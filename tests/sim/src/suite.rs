@@ -19,6 +19,7 @@ const FINDS: &[(&str, u64)] = &[("unsynced-directory", 104), ("leaked-duplicate"
 /// pass without showing much.
 const RARE_BRANCHES: &[&str] = &[
     "a DataNode counts as dead",
+    "a directory's lease is recalled",
     "a drained DataNode is erased",
     "a new NameNode has caught up, and becomes a voter",
     "a pipeline failed",
@@ -27,6 +28,8 @@ const RARE_BRANCHES: &[&str] = &[
     "a volume has failed, and is out of use until the node restarts",
     "a volume is back",
     "append succeeds",
+    "breaking a directory's lease, since its holder is silent",
+    "calls under a lease",
     "cannot sync a replica",
     "cannot write a checkpoint; the log is kept, and grows",
     "caught up; now voting",
@@ -41,6 +44,7 @@ const RARE_BRANCHES: &[&str] = &[
     "recover succeeds",
     "removing a NameNode",
     "sending a checkpoint",
+    "sending queries to a follower",
     "setrep succeeds",
     "states compared",
     "sync succeeds",

@@ -28,6 +28,7 @@ impl<C: NameNodeChannel> NameNodeClient<C> {
             unmasked_mode,
             parents,
             ownership,
+            lease_in: 0,
         }))
         .await
     }

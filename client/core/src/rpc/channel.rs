@@ -1,5 +1,6 @@
 //! The typed client of a NameNode, and the channel beneath it that carries its messages.
 
+use futures::future::BoxFuture;
 use keelfs_proto::wire::{self, change, outcome, query};
 use keelfs_proto::{Error, Result, fail};
 
@@ -8,8 +9,8 @@ use crate::types::Changed;
 
 /// Carries calls to the leading NameNode, over the network or through an in-process handle.
 ///
-/// This is the only place where the core shows wire messages. An implementation passes them on, and
-/// has no need to make or read any.
+/// Only here and in [`CallInterceptor`] does the core show wire messages. An implementation passes
+/// them on, and has no need to make or read any.
 pub trait NameNodeChannel {
     /// What a refusal, or a failure of the channel, becomes.
     type Error: From<Error>;
@@ -35,6 +36,16 @@ pub trait NameNodeChannel {
         body: change::Body,
         describe: bool,
     ) -> impl Future<Output = Result<outcome::Body, Self::Error>> + Send;
+}
+
+/// Takes a client's queries and changes before they are sent, as a mount's directory leases do. It
+/// answers each by itself, or passes it on to the client's `LeaderRpc`.
+pub trait CallInterceptor: Send + Sync {
+    /// In place of [`NameNodeChannel::query`].
+    fn query(&self, body: query::Body, cost: QueryCost) -> BoxFuture<'_, Result<outcome::Body>>;
+
+    /// In place of [`NameNodeChannel::change`].
+    fn change(&self, body: change::Body, describe: bool) -> BoxFuture<'_, Result<outcome::Body>>;
 }
 
 /// How long a NameNode that is at work may take over a query or a control call.

@@ -135,7 +135,7 @@ impl FromWire<wire::Listing> for Listing {
 }
 
 impl FromWire<wire::Changed> for Changed {
-    fn from_wire(wire::Changed { inodes, cloned }: wire::Changed) -> Changed {
+    fn from_wire(wire::Changed { inodes, cloned, .. }: wire::Changed) -> Changed {
         let touched = |wire::ChangedInode { status, length_before, overwrites_before }| {
             Some(ChangedInode {
                 status: InodeStatus::from_wire(status?),
@@ -524,5 +524,5 @@ pub(super) fn attribution(
     let Attribution { callers, paths } =
         attribute(&inodes[inodes.partition_point(|inode| inode.0 == 0)..])?;
     let paths = paths.into_iter().map(|(inode, path)| (inode.0, path)).collect();
-    Some(wire::Attribution { callers, paths })
+    Some(wire::Attribution { callers, paths, queued: Vec::new() })
 }

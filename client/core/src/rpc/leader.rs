@@ -47,12 +47,13 @@
 //! A second exclusive create or rename cannot tell its own first success from another client's,
 //! and a second append adds its bytes twice. One cache gives every change the same guarantee.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use keelfs_net::retry::Retry;
 use keelfs_os::clock;
+use keelfs_proto::calls::suits_follower;
 use keelfs_proto::limits::{CALL_BYTES_MAX, RETRY_TIME_MAX};
 use keelfs_proto::wire::{self, Call, Code, call, change, outcome, query};
 use keelfs_proto::{Error, ErrorKind, Result, fail};
@@ -61,8 +62,9 @@ use tokio::time::{Instant, timeout_at};
 
 use super::call_ids::CallIds;
 use super::call_stream::{self, CallStream};
-use super::channel::{NameNodeChannel, QueryCost};
+use super::channel::{CallInterceptor, NameNodeChannel, QueryCost};
 use super::convert;
+use super::follower::FollowerRoute;
 use super::route::{LeaderRoute, RouteAttempt};
 use crate::backoff::BACKOFF;
 use crate::config::Config;
@@ -81,8 +83,10 @@ pub struct LeaderRpc {
     config: Config,
     call_ids: Arc<CallIds>,
     route: tokio::sync::Mutex<LeaderRoute<Arc<CallStream>>>,
-    /// Whether any NameNode has ever accepted a connection.
-    reached: AtomicBool,
+    follower: FollowerRoute,
+    interceptor: OnceLock<Weak<dyn CallInterceptor>>,
+    /// How many connections the NameNodes have accepted.
+    connections: AtomicU64,
     /// The one NameNode to call, leader or not.
     only: Option<String>,
 }
@@ -90,12 +94,11 @@ pub struct LeaderRpc {
 impl NameNodeChannel for LeaderRpc {
     type Error = Error;
 
-    fn query(
-        &self,
-        body: query::Body,
-        cost: QueryCost,
-    ) -> impl Future<Output = Result<outcome::Body>> + Send {
-        self.call(call::Body::Query(body.into()), self.reply_timeout(cost))
+    async fn query(&self, body: query::Body, cost: QueryCost) -> Result<outcome::Body> {
+        match self.interceptor() {
+            Some(interceptor) => interceptor.query(body, cost).await,
+            None => self.send_query(body, cost).await,
+        }
     }
 
     fn control(
@@ -103,24 +106,71 @@ impl NameNodeChannel for LeaderRpc {
         control: query::Control,
         cost: QueryCost,
     ) -> impl Future<Output = Result<outcome::Body>> + Send {
-        self.call(call::Body::Query(control.into()), self.reply_timeout(cost))
+        self.call(call::Body::Query(control.into()), None, self.reply_timeout(cost))
     }
 
-    fn change(
+    async fn change(&self, body: change::Body, describe: bool) -> Result<outcome::Body> {
+        if let Some(interceptor) = self.interceptor() {
+            return interceptor.change(body, describe).await;
+        }
+        let attribution = self.attribution_of(&body);
+        self.send_change(body, describe, attribution).await
+    }
+}
+
+/// What a [`CallInterceptor`] needs.
+impl LeaderRpc {
+    /// Has queries and changes go to `interceptor`, for as long as that lives. A client can be
+    /// given only one.
+    pub fn intercept(&self, interceptor: Weak<dyn CallInterceptor>) {
+        assert!(self.interceptor.set(interceptor).is_ok(), "the client has an interceptor already");
+    }
+
+    /// Sends a query past the interceptor.
+    pub async fn send_query(&self, body: query::Body, cost: QueryCost) -> Result<outcome::Body> {
+        if suits_follower(&body)
+            && self.only.is_none()
+            && let Some(answer) = self.follower.ask(&body, &self.config, &self.call_ids).await
+        {
+            return answer;
+        }
+        self.call(call::Body::Query(body.into()), None, self.reply_timeout(cost)).await
+    }
+
+    /// Sends a change past the interceptor.
+    pub fn send_change(
         &self,
         body: change::Body,
         describe: bool,
+        attribution: Option<wire::Attribution>,
     ) -> impl Future<Output = Result<outcome::Body>> + Send {
+        self.follower.note_change();
         let level = keelfs_proto::level::of_change(&body);
         let body = call::Body::Change(wire::Change { body: Some(body), level, describe });
-        self.call(body, self.config.timeout)
+        self.call(body, attribution, self.config.timeout)
+    }
+
+    /// How many times the client has connected. Each time it may show another token, which may give
+    /// its user other groups.
+    pub fn connections(&self) -> u64 {
+        self.connections.load(Ordering::Relaxed)
+    }
+
+    /// What the audit log is to be told of a change that the calling task makes.
+    pub fn attribution_of(&self, change: &change::Body) -> Option<wire::Attribution> {
+        convert::attribution(change, &**self.config.attribute.as_ref()?)
     }
 }
 
 impl LeaderRpc {
     pub(crate) fn new(config: Config) -> LeaderRpc {
-        let (call_ids, reached) = (Arc::new(CallIds::new()), AtomicBool::new(false));
-        LeaderRpc { config, call_ids, route: Default::default(), reached, only: None }
+        let (route, follower, interceptor, connections, only) = Default::default();
+        let call_ids = Arc::new(CallIds::new());
+        LeaderRpc { config, call_ids, route, follower, interceptor, connections, only }
+    }
+
+    fn interceptor(&self) -> Option<Arc<dyn CallInterceptor>> {
+        self.interceptor.get()?.upgrade()
     }
 
     /// Calls only the NameNode at `address`, leader or not.
@@ -153,15 +203,14 @@ impl LeaderRpc {
     }
 
     /// Retries for the configured timeout, and waits up to `reply_timeout` for a NameNode at work.
-    async fn call(&self, body: call::Body, reply_timeout: Duration) -> Result<outcome::Body> {
+    async fn call(
+        &self,
+        body: call::Body,
+        attribution: Option<wire::Attribution>,
+        reply_timeout: Duration,
+    ) -> Result<outcome::Body> {
         let unsettled = self.call_ids.begin();
         let is_change = matches!(body, call::Body::Change(_));
-        let attribution = match (&body, &self.config.attribute) {
-            (call::Body::Change(change), Some(attribute)) => {
-                change.body.as_ref().and_then(|body| convert::attribution(body, &**attribute))
-            }
-            _ => None,
-        };
         let call = Call { id: unsettled.id, body: Some(body), attribution };
         if call.encoded_len() > CALL_BYTES_MAX {
             fail!(LimitExceeded, "the request is larger than the limit of {CALL_BYTES_MAX} bytes");
@@ -229,9 +278,7 @@ impl LeaderRpc {
                     Err(_) => in_doubt = true,
                 },
             }
-            let hopeless = !met_silence
-                && !self.reached.load(Ordering::Relaxed)
-                && self.tried_all(started).await;
+            let hopeless = !met_silence && self.connections() == 0 && self.tried_all(started).await;
             tried = Some(tried.saturating_add(1))
                 .filter(|tried| *tried < self.addresses().len())
                 .unwrap_or(0);
@@ -239,7 +286,7 @@ impl LeaderRpc {
                 break;
             }
         }
-        if !self.reached.load(Ordering::Relaxed) {
+        if self.connections() == 0 {
             let tried = self.config.namenodes.join(", ");
             fail!(Unavailable, "cannot reach the cluster at {tried}; is it running? ({cause})");
         }
@@ -263,7 +310,8 @@ impl LeaderRpc {
         // Boxed, like other rare steps, since every call would otherwise carry its kilobytes.
         let stream = Box::pin(CallStream::open(address, &self.config, self.call_ids.clone())).await;
         let stream = stream.map_err(|error| error.context(format_args!("NameNode {address}")))?;
-        self.reached.store(true, Ordering::Relaxed);
+        self.connections.fetch_add(1, Ordering::Relaxed);
+        self.follower.note_leader(address);
         Ok(route.connected(Arc::new(stream)))
     }
 

@@ -10,6 +10,7 @@ mod changes;
 mod channel;
 mod control;
 mod convert;
+mod follower;
 mod leader;
 mod probe;
 mod queries;
@@ -17,7 +18,7 @@ mod route;
 mod snapshots;
 
 pub(crate) use channel::Answer;
-pub use channel::{ChangeReply, NameNodeChannel, NameNodeClient, QueryCost};
+pub use channel::{CallInterceptor, ChangeReply, NameNodeChannel, NameNodeClient, QueryCost};
 pub(crate) use convert::{FromWire, ToWire};
 pub use leader::LeaderRpc;
 pub use probe::{LeaderProbe, probe_namenodes};

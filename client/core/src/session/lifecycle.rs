@@ -83,6 +83,11 @@ impl Session {
         self.namenode.channel().has_reached(SessionState::Expired)
     }
 
+    /// Has new work get another session, because it is no longer known what this one holds.
+    pub fn retire(&self) {
+        self.namenode.channel().advance_to(SessionState::Retired);
+    }
+
     /// Takes charge of a file that a change has just opened in this session.
     pub fn guard(self: &Arc<Self>, inode: InodeId, mode: OpenMode) -> OpenFileGuard {
         OpenFileGuard { session: self.clone(), file: (inode, mode) }
@@ -104,7 +109,7 @@ impl Session {
 
     /// Seals the open packs and ends the session. Files that are still open fail from now on.
     pub(crate) async fn close(&self) -> Result<()> {
-        self.namenode.channel().advance_to(SessionState::Retired);
+        self.retire();
         let packs: Vec<PackTask> = self.shared_packs.lock().drain().map(|(_, task)| task).collect();
         for task in packs {
             task.finish().await;

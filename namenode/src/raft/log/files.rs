@@ -20,6 +20,9 @@ use crate::schema::{LogEntry, Record, record};
 
 /// Kept free in each segment, for the `End` record and a mark.
 const CLOSING_BYTES: usize = 64;
+/// A new segment is filled in writes of this size. The kernel caches a file in units as large as
+/// the writes that made it, and goes through a whole unit at each later write and sync.
+const FILL_STEP_BYTES: usize = 64 * 1024;
 
 #[derive(Clone)]
 pub(super) struct Segments {
@@ -177,9 +180,11 @@ impl Segments {
         let (salt, bytes) = segment::blank(number.into());
         let path = self.path(number);
         self.reserve.create_segment(|spare| {
-            let Some(spare) = spare else { return self.disk.replace(&path, &bytes) };
-            let mut replacement = self.disk.begin_replace_over(&path, spare)?;
-            replacement.write_all(&bytes)?;
+            let mut replacement = match spare {
+                Some(spare) => self.disk.begin_replace_over(&path, spare)?,
+                None => self.disk.begin_replace(&path)?,
+            };
+            bytes.chunks(FILL_STEP_BYTES).try_for_each(|step| replacement.write_all(step))?;
             replacement.commit()
         })?;
         self.reserve.set_tail_bytes(segment_bytes() - FIRST_RECORD);

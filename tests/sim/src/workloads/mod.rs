@@ -4,6 +4,7 @@
 //! outlast a client that is killed: a call that never returned is one whose outcome is unknown.
 
 mod attempt;
+mod directory_leases;
 mod files;
 mod locks;
 pub(crate) mod names;
@@ -59,6 +60,10 @@ async fn run_client(run: Rc<Run>, host: &'static str) -> Result<(), String> {
             workers.push(match workload {
                 Workload::Names => {
                     join(names::work(run, client), names::watch(run, host)).map(drop).boxed_local()
+                }
+                Workload::DirectoryLeases => {
+                    let others = join(names::work(run, client), names::watch(run, host));
+                    join(directory_leases::work(run, client, host), others).map(drop).boxed_local()
                 }
                 Workload::SmallFiles => files::work(run, client).boxed_local(),
                 Workload::Streams => streams::work(run, client).boxed_local(),

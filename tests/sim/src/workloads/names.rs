@@ -45,32 +45,63 @@ pub(crate) async fn check(run: &Run, client: &Client) {
     }
 }
 
-/// Makes a call and records it. Returns whether it was answered.
-async fn record(run: &Run, client: &Client, directory: usize, call: Call) -> bool {
-    let (path, began) = (format!("/names/{directory}"), run.next_number() as usize);
-    let is_change = !matches!(call, Call::Read(_) | Call::List);
-    // This is what stays on record if the client is killed.
-    let unknown =
-        is_change.then_some(Event { call, answer: Answer::Unknown, began, ended: usize::MAX });
-    let index = run.names.borrow()[directory].len();
-    run.names.borrow_mut()[directory].push(unknown);
+/// A call, and its place in a directory's history.
+pub(super) struct NameCall {
+    directory: usize,
+    index: usize,
+    call: Call,
+    began: usize,
+    /// Its answer and when that came. `None` means that the call had no effect.
+    outcome: Option<(Answer, usize)>,
+}
 
+impl NameCall {
+    /// Puts the outcome on record, and returns whether the call was answered.
+    pub(super) fn record(self, run: &Run) -> bool {
+        let NameCall { directory, index, call, began, outcome } = self;
+        run.names.borrow_mut()[directory][index] =
+            outcome.map(|(answer, ended)| Event { call, answer, began, ended });
+        outcome.is_some()
+    }
+}
+
+/// Records a call with an unknown outcome, which is what stays on record if the client is killed.
+pub(super) fn begin_call(run: &Run, directory: usize, call: Call) -> NameCall {
+    let (began, calls) = (run.next_number() as usize, &mut run.names.borrow_mut()[directory]);
+    let is_change = !matches!(call, Call::Read(_) | Call::List);
+    calls.push(is_change.then_some(Event {
+        call,
+        answer: Answer::Unknown,
+        began,
+        ended: usize::MAX,
+    }));
+    NameCall { directory, index: calls.len() - 1, call, began, outcome: None }
+}
+
+/// Awaits a call's answer. Returns `None` if its outcome stays unknown.
+pub(super) async fn make_call(
+    run: &Run,
+    call: NameCall,
+    answer: impl Future<Output = keelfs_client::Result<Answer>>,
+) -> Option<NameCall> {
     let refusals = [ErrorKind::AlreadyExists, ErrorKind::NotFound];
-    let subject = format!("{path} {call:?}");
-    let result =
-        attempt_allowing(&refusals, "call on a name", &subject, perform(client, &path, call)).await;
+    let subject = format!("/names/{} {:?}", call.directory, call.call);
+    let result = attempt_allowing(&refusals, "call on a name", &subject, answer).await;
     let answer = match result.map_err(|error| error.kind()) {
         Ok(answer) => Some(answer),
         Err(ErrorKind::AlreadyExists) => Some(Answer::Exists),
         Err(ErrorKind::NotFound) => Some(Answer::Absent),
-        Err(ErrorKind::OutcomeUnknown) => return false,
+        Err(ErrorKind::OutcomeUnknown) => return None,
         Err(_) => None,
     };
     answer.inspect(|answer| trace::note("answer", format_args!("{subject}: {answer:?}")));
-    let ended = run.next_number() as usize;
-    run.names.borrow_mut()[directory][index] =
-        answer.map(|answer| Event { call, answer, began, ended });
-    answer.is_some()
+    Some(NameCall { outcome: answer.map(|answer| (answer, run.next_number() as usize)), ..call })
+}
+
+/// Makes a call and records it. Returns whether it was answered.
+async fn record(run: &Run, client: &Client, directory: usize, call: Call) -> bool {
+    let (begun, path) = (begin_call(run, directory, call), format!("/names/{directory}"));
+    make_call(run, begun, perform(client, &path, call)).await.is_some_and(|call| call.record(run))
 }
 
 pub(super) async fn work(run: &Run, client: &Client) {
