@@ -20,6 +20,20 @@ fn calls(cluster: &Cluster, op: &str) -> f64 {
     metrics.get(&format!("keelfs_call_seconds_count{{op=\"{op}\"}}")).copied().unwrap_or(0.0)
 }
 
+/// A cluster in which a silent mount loses its leases long before its session.
+async fn cluster_with_long_sessions() -> Cluster {
+    let cluster = Cluster::unstarted(1, 3).with("session_timeout", "5min");
+    cluster.start_all().await;
+    cluster
+}
+
+/// A mount that the proxy can cut off from the NameNode.
+fn mount_behind_proxy(cluster: &Cluster, close: &str) -> (Proxy, Mount) {
+    let proxy = Proxy::both_ways(&cluster.namenodes[0]);
+    let config = keelfs_client::Config::new([proxy.port.address()], cluster.token("root", true));
+    (proxy, Mount::start(&config, &["--close", close]))
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_new_tree_takes_few_calls_and_another_client_sees_all_of_it_at_once() {
     require_mounts!();
@@ -53,8 +67,7 @@ async fn a_new_tree_takes_few_calls_and_another_client_sees_all_of_it_at_once() 
 #[tokio::test(flavor = "multi_thread")]
 async fn what_was_closed_or_synced_survives_a_holder_that_is_killed() {
     require_mounts!();
-    let cluster = Cluster::unstarted(1, 3).with("session_timeout", "5min");
-    cluster.start_all().await;
+    let cluster = cluster_with_long_sessions().await;
     let mut mounts =
         ["durable", "async"].map(|close| Mount::start(&cluster.config(), &["--close", close]));
     for (mount, top) in mounts.iter_mut().zip(["a", "b"]) {
@@ -72,13 +85,27 @@ async fn what_was_closed_or_synced_survives_a_holder_that_is_killed() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_holder_that_is_cut_off_does_not_win_a_lock_file_that_another_client_wins() {
+    require_mounts!();
+    let cluster = cluster_with_long_sessions().await;
+    let (proxy, mount) = mount_behind_proxy(&cluster, "durable");
+    fs::create_dir(mount.at("d")).unwrap();
+    proxy.mute(true);
+    let path = mount.at("d/lock");
+    let holder = tokio::task::spawn_blocking(|| File::create_new(path));
+    tokio::time::sleep(Duration::from_millis(200)).await;
+
+    cluster.client().await.create_dir("/d/lock", 0o755).await.unwrap();
+    cluster.namenodes[0].await_log("breaking a directory's lease");
+    proxy.mute(false);
+    assert_eq!(errno(holder.await.unwrap()), libc::EEXIST);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn changes_that_are_lost_with_a_broken_lease_are_reported_and_never_arrive() {
     require_mounts!();
-    let cluster = Cluster::unstarted(1, 3).with("session_timeout", "5min");
-    cluster.start_all().await;
-    let proxy = Proxy::both_ways(&cluster.namenodes[0]);
-    let config = keelfs_client::Config::new([proxy.port.address()], cluster.token("root", true));
-    let mut mount = Mount::start(&config, &[]);
+    let cluster = cluster_with_long_sessions().await;
+    let (proxy, mut mount) = mount_behind_proxy(&cluster, "async");
     fs::create_dir(mount.at("d")).unwrap();
     proxy.mute(true);
     let (mut written, empty) =
@@ -88,8 +115,9 @@ async fn changes_that_are_lost_with_a_broken_lease_are_reported_and_never_arrive
     let client = cluster.client().await;
     client.create_dir("/d/f", 0o755).await.unwrap();
     proxy.mute(false);
-    assert!([libc::EIO, libc::ESTALE].contains(&errno(close(written))));
-    assert_eq!(errno(close(empty)), libc::EIO);
+    assert!([libc::EIO, libc::ESTALE].contains(&errno(written.sync_all())));
+    assert_eq!(errno(empty.sync_all()), libc::EIO);
+    drop((written, empty));
     assert_eq!(client.stat("/d/empty").await.unwrap_err().kind(), ErrorKind::NotFound);
     assert_eq!(succeed(&mut mount.sh("ls -F d")), "f/\n");
     mount.signal(Signal::TERM);
@@ -104,11 +132,8 @@ async fn changes_that_are_lost_with_a_broken_lease_are_reported_and_never_arrive
 #[tokio::test(flavor = "multi_thread")]
 async fn after_a_loss_the_mount_sees_what_others_do_to_the_files_that_were_not_lost() {
     require_mounts!();
-    let cluster = Cluster::unstarted(1, 3).with("session_timeout", "5min");
-    cluster.start_all().await;
-    let proxy = Proxy::both_ways(&cluster.namenodes[0]);
-    let config = keelfs_client::Config::new([proxy.port.address()], cluster.token("root", true));
-    let mount = Mount::start(&config, &["--close", "async"]);
+    let cluster = cluster_with_long_sessions().await;
+    let (proxy, mount) = mount_behind_proxy(&cluster, "async");
     succeed(&mut mount.sh("mkdir d d/other; echo newer >d/f; sync d/f"));
     proxy.mute(true);
     for time in 1..300 {
@@ -126,8 +151,7 @@ async fn after_a_loss_the_mount_sees_what_others_do_to_the_files_that_were_not_l
 #[tokio::test(flavor = "multi_thread")]
 async fn a_holder_loses_nothing_because_the_leader_stalls_during_a_recall() {
     require_mounts!();
-    let cluster = Cluster::unstarted(1, 3).with("session_timeout", "5min");
-    cluster.start_all().await;
+    let cluster = cluster_with_long_sessions().await;
     let (namenode, client) = (&cluster.namenodes[0], cluster.client().await);
     let mount = Mount::start(&cluster.config(), &["--close", "async"]);
     succeed(&mut mount.sh("mkdir d"));

@@ -9,7 +9,7 @@ use keelfs_meta::schema::Caller;
 use keelfs_meta::{DONE, Grant, reach};
 use keelfs_os::clock;
 use keelfs_proto::limits::QUEUED_CLOSES_MAX;
-use keelfs_proto::wire::{Commit, Mkdir, OpenMode, Target, change, outcome, query};
+use keelfs_proto::wire::{Commit, Mkdir, Target, change, outcome, query};
 use keelfs_proto::{InodeId, Result};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
@@ -20,18 +20,19 @@ use crate::queue::Loss;
 /// The most leases that a client asks for at one time.
 const LEASES_MAX: usize = 8;
 
-/// Which changes under a lease return before they are durable. A write's commit never does.
+/// When a change under a lease returns. A write's commit always waits until it is durable.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum EarlyReplies {
-    /// Only the creation of a file that is then open, and that its writer will [`Leases::sync`].
-    NewFiles,
-    All,
+pub enum Replies {
+    /// As without a lease, which then only spares the client its lookups.
+    OnceDurable,
+    /// At once. The change is lost if the lease is broken before a [`Leases::sync`].
+    Early,
 }
 
 /// A client's directory leases. Dropping this abandons them, as a crash would.
 pub struct Leases {
     client: CoreClient,
-    early: EarlyReplies,
+    replies: Replies,
     on_loss: Arc<dyn Fn(Loss) + Send + Sync>,
     /// Whom the client's token names, and the number of the connection on which that was asked.
     caller: Mutex<Option<(Caller, u64)>>,
@@ -44,12 +45,12 @@ impl Leases {
     /// find that changes are missing.
     pub fn start(
         client: CoreClient,
-        early: EarlyReplies,
+        replies: Replies,
         on_loss: impl Fn(Loss) + Send + Sync + 'static,
     ) -> Arc<Leases> {
         let on_loss = Arc::new(on_loss);
         let (caller, held) = Default::default();
-        let leases = Arc::new(Leases { client, early, on_loss, caller, held });
+        let leases = Arc::new(Leases { client, replies, on_loss, caller, held });
         leases.rpc().intercept(Arc::downgrade(&leases) as Weak<dyn CallInterceptor>);
         leases
     }
@@ -144,11 +145,9 @@ impl Leases {
     }
 
     fn reply_to(&self, change: &change::Body) -> Reply {
-        match change {
-            change::Body::Commit(_) => Reply::OnceDurable,
-            change::Body::Create(create) if create.open_mode() == OpenMode::Write => Reply::Early,
-            _ if self.early == EarlyReplies::All => Reply::Early,
-            _ => Reply::OnceDurable,
+        match (change, self.replies) {
+            (change::Body::Commit(_), _) | (_, Replies::OnceDurable) => Reply::OnceDurable,
+            (_, Replies::Early) => Reply::Early,
         }
     }
 

@@ -21,5 +21,5 @@ mod lease;
 mod leases;
 mod queue;
 
-pub use leases::{EarlyReplies, Leases};
+pub use leases::{Leases, Replies};
 pub use queue::Loss;

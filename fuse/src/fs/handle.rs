@@ -25,8 +25,6 @@ pub struct Handle {
     pub(super) id: HandleId,
     pub(super) read_ahead: HandleReadAhead,
     writes: bool,
-    /// The file was made as this handle was opened.
-    pub(super) has_created: bool,
     /// The user who opened the handle, to whom the audit log attributes its writes.
     pub(super) opener: Callers,
     /// The file's failure counts when the handle was opened.
@@ -172,7 +170,6 @@ impl Handle {
             id,
             read_ahead: HandleReadAhead::default(),
             writes,
-            has_created: false,
             opener: Callers::current(),
             failures,
             kernel_flags,
@@ -210,10 +207,6 @@ impl Handle {
             .await;
         if self.writes {
             self.check()?;
-        }
-        if self.has_created && self.file.context.options.close == Close::Durable {
-            // The creation may still be queued, if the file has had no writes.
-            self.fs.sync_queued(self.file.inode.id).await?;
         }
         Ok(())
     }

@@ -152,9 +152,7 @@ impl Filesystem {
             Some(name) => self.named_entry(parent, name, inode).await,
             None => self.entry(inode).await,
         };
-        let mut handle = Handle::new(self.clone(), file, flags, owner.uid);
-        handle.has_created = true;
-        Ok((entry, handle))
+        Ok((entry, Handle::new(self.clone(), file, flags, owner.uid)))
     }
 
     pub async fn link(&self, ino: INodeNo, parent: INodeNo, name: &OsStr) -> Result<Entry> {

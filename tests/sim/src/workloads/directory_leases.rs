@@ -13,7 +13,7 @@ use keelfs_client::{Client, ErrorKind, Result};
 use keelfs_client_core::{
     Changed, CreationMode, DeleteMode, InodeId, InodeStatus, Rename, RenameMode, Target,
 };
-use keelfs_client_leases::{EarlyReplies, Leases};
+use keelfs_client_leases::{Leases, Replies};
 use keelfs_proto::limits::RECALL_TIME_MAX;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
@@ -29,9 +29,9 @@ pub(super) async fn work(run: &Run, root: &Client, host: &str) {
     // A user whose lease has been broken gets no more for a while, so each life is another user's.
     while let Some(client) = run.connect(&format!("holder{}", run.next_number()), host).await {
         let has_lost = Arc::new(AtomicBool::new(false));
-        let (early, flag) =
-            (dice::pick([EarlyReplies::NewFiles, EarlyReplies::All]), has_lost.clone());
-        let leases = Leases::start(client.core().clone(), early, move |_| {
+        let (replies, flag) =
+            (dice::pick([Replies::OnceDurable, Replies::Early]), has_lost.clone());
+        let leases = Leases::start(client.core().clone(), replies, move |_| {
             flag.store(true, Ordering::Relaxed)
         });
         let holder = Holder { run, client: &client, leases, has_lost };
