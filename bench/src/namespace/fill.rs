@@ -12,7 +12,7 @@ use keelfs_client_core::{
     Allocate, Allocation, Commit, Create, CreationMode, Extent, NewFileName, Seal, Target,
 };
 
-use super::fleet::{BLOCK_BYTES, Fleet};
+use super::fleet::{Fleet, block_length};
 
 pub(super) const DIRECTORY_FILES: u64 = 1000;
 /// So many files of one directory are made together.
@@ -43,7 +43,7 @@ pub(super) async fn fill(
         let seal = |Allocation { block, pipeline, .. }: &Allocation| {
             pipeline.iter().for_each(|node| fleet.store(&node.name, block.0));
             let holders = pipeline.iter().map(|node| node.id).collect();
-            Seal { block: *block, length: BLOCK_BYTES, holders }
+            Seal { block: *block, length: block_length(block.0), holders }
         };
         let seals = blocks.iter().map(seal).collect();
         session.commit::<()>(Commit { seals, ..Commit::default() }).await?;
@@ -51,8 +51,11 @@ pub(super) async fn fill(
             let target = Target { path: path(number).into(), ..Target::default() };
             let naming =
                 NewFileName { target, overwrite: false, parents: Some(CreationMode::exact(0o755)) };
-            let extent =
-                Extent { length: BLOCK_BYTES, block: allocation.block, ..Extent::default() };
+            let extent = Extent {
+                length: block_length(allocation.block.0),
+                block: allocation.block,
+                ..Extent::default()
+            };
             session.namenode().create::<()>(Create {
                 session: Some(session.id()),
                 extents: vec![extent],

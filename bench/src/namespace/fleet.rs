@@ -10,8 +10,13 @@ use keelfs_net::token::Secret;
 use keelfs_proto::wire::{DataNodeIdentity, HeartbeatRequest, Replica, ReplicaState, Space};
 use tokio::task::JoinSet;
 
-/// The length of every block that the simulated DataNodes report.
-pub(super) const BLOCK_BYTES: u64 = 100_000_000;
+/// The length of the shortest block that the simulated DataNodes report.
+pub(super) const BLOCK_BYTES_MIN: u64 = 100_000_000;
+
+/// The length of a block. Lengths differ, since equal ones would take less of the NameNode's memory.
+pub(super) fn block_length(block: u64) -> u64 {
+    BLOCK_BYTES_MIN + (block.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 39)
+}
 
 pub(super) const NODES: usize = 100;
 const RACKS: usize = 10;
@@ -74,7 +79,7 @@ async fn converse(
             .collect();
         let stored = page.iter().map(|block| Replica {
             block: *block,
-            length: BLOCK_BYTES,
+            length: block_length(*block),
             ..Replica::default()
         });
         let absent = deleted.drain(..).map(|block| Replica {

@@ -149,8 +149,9 @@ impl Bench {
     /// Returns the bytes of edit log written since the last checkpoint.
     async fn lengthen_log(&mut self, image: u64) -> Result<u64> {
         let bytes = |bench: &Bench| -> Result<u64> {
-            let last = bench.stored("log").pop().context("there is no log")?;
-            Ok(last.file_stem().unwrap_or_default().to_string_lossy().parse::<u64>()? * (4 << 20))
+            let number = |path: PathBuf| path.file_stem()?.to_str()?.parse::<u64>().ok();
+            let last = bench.stored("log").into_iter().filter_map(number).max();
+            Ok(last.context("there is no log")? * (4 << 20))
         };
         let (images, before) = (self.stored("images"), bytes(self)?);
         // Segments have 4 MiB, and one is partly filled at each end.
@@ -194,6 +195,8 @@ impl Bench {
             "  only reading the image takes {floor:.2?}, so the start takes {:.1} times that",
             first.as_secs_f64() / floor.as_secs_f64()
         );
+        self.fill_to(self.files + BATCH).await?;
+        println!("  {BATCH} new files have been written after {:.1?}", started.elapsed());
         let longest = self.beside_calls(self.await_reports()).await?.1;
         println!(
             "  every DataNode has reported after {:.1?}; the longest call meanwhile: {longest:.1?}",

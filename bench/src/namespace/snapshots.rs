@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use super::Bench;
 use super::fill::{DIRECTORY_FILES, path};
-use super::fleet::BLOCK_BYTES;
+use super::fleet::BLOCK_BYTES_MIN;
 
 /// The size of the small namespace, with whose diff the large one's is compared.
 const FEW_FILES: u64 = 100_000;
@@ -72,7 +72,8 @@ impl Bench {
             let first = n % directories * (self.files / directories);
             let within = n / directories * 100 + n % 97;
             // Some files are in an earlier diff too, and must get shorter again.
-            self.client.truncate(path(first + within), BLOCK_BYTES - self.files / 100 - directories)
+            self.client
+                .truncate(path(first + within), BLOCK_BYTES_MIN - self.files / 100 - directories)
         };
         stream::iter(0..CHANGES).map(truncate).buffer_unordered(64).try_collect::<()>().await?;
         self.client.create_snapshot("/", Some("to")).await?;

@@ -3,24 +3,22 @@
 
 use keelfs_proto::{BlockId, InodeId, NodeId, SessionId};
 use serde_json::Value;
-use smallvec::SmallVec;
 
-/// An encoded key. Only one with a long name takes an allocation.
-pub(crate) type KeyBytes = SmallVec<[u8; 64]>;
+use super::record::{Joined, StoredKey};
 
 /// A kind of key, or of the part of one.
 pub(crate) trait Key {
     type Value<'a>: Copy;
-    fn write(key: Self::Value<'_>, out: &mut KeyBytes);
-    fn read<'a>(bytes: &mut &'a [u8]) -> Self::Value<'a>;
+    fn write(key: Self::Value<'_>, out: &mut Joined);
+    fn read<'a>(bytes: &mut StoredKey<'a>) -> Self::Value<'a>;
 
     /// Takes a key off `bytes`, and adds its parts to `parts`.
-    fn dump(bytes: &mut &[u8], parts: &mut Vec<Value>) {
+    fn dump(bytes: &mut StoredKey<'_>, parts: &mut Vec<Value>) {
         parts.push(u64::read(bytes).into());
     }
 }
 
-pub type DumpKey = fn(&mut &[u8], &mut Vec<Value>);
+pub type DumpKey = fn(&mut StoredKey<'_>, &mut Vec<Value>);
 
 /// Text as it is, and other bytes as `{"hex": ...}`.
 pub fn dump_bytes(bytes: &[u8]) -> Value {
@@ -36,34 +34,35 @@ pub fn dump_bytes(bytes: &[u8]) -> Value {
 impl Key for u64 {
     type Value<'a> = u64;
 
-    fn write(key: u64, out: &mut KeyBytes) {
+    fn write(key: u64, out: &mut Joined) {
         let skipped = key.leading_zeros() as usize / 8;
         out.push(8 - skipped as u8);
         out.extend(key.to_be_bytes().into_iter().skip(skipped));
     }
 
-    fn read(bytes: &mut &[u8]) -> u64 {
-        let (digits, rest) = bytes[1..].split_at(bytes[0].into());
-        *bytes = rest;
-        digits.iter().fold(0, |number, digit| number << 8 | u64::from(*digit))
+    fn read(bytes: &mut StoredKey<'_>) -> u64 {
+        let digits = bytes.take_byte();
+        (0..digits).fold(0, |number, _| number << 8 | u64::from(bytes.take_byte()))
     }
 }
 
 /// A key part that is stored as its bytes, without a length, and so must be the key's last part.
+/// If it is also the first, it must not start with a control character, as a number does.
 pub(crate) struct Name;
 
 impl Key for Name {
     type Value<'a> = &'a [u8];
 
-    fn write(key: &[u8], out: &mut KeyBytes) {
+    fn write(key: &[u8], out: &mut Joined) {
         out.extend_from_slice(key);
     }
 
-    fn read<'a>(bytes: &mut &'a [u8]) -> &'a [u8] {
-        std::mem::take(bytes)
+    fn read<'a>(bytes: &mut StoredKey<'a>) -> &'a [u8] {
+        assert!(bytes.shared.is_empty(), "only a number is shared with a page's pattern");
+        std::mem::take(&mut bytes.own)
     }
 
-    fn dump(bytes: &mut &[u8], parts: &mut Vec<Value>) {
+    fn dump(bytes: &mut StoredKey<'_>, parts: &mut Vec<Value>) {
         parts.push(dump_bytes(Self::read(bytes)));
     }
 }
@@ -71,17 +70,15 @@ impl Key for Name {
 impl Key for [u8; 16] {
     type Value<'a> = [u8; 16];
 
-    fn write(key: [u8; 16], out: &mut KeyBytes) {
+    fn write(key: [u8; 16], out: &mut Joined) {
         out.extend_from_slice(&key);
     }
 
-    fn read(bytes: &mut &[u8]) -> [u8; 16] {
-        let (key, rest) = bytes.split_first_chunk().expect("the key was written whole");
-        *bytes = rest;
-        *key
+    fn read(bytes: &mut StoredKey<'_>) -> [u8; 16] {
+        std::array::from_fn(|_| bytes.take_byte())
     }
 
-    fn dump(bytes: &mut &[u8], parts: &mut Vec<Value>) {
+    fn dump(bytes: &mut StoredKey<'_>, parts: &mut Vec<Value>) {
         parts.push(dump_bytes(&<Self as Key>::read(bytes)));
     }
 }
@@ -89,16 +86,16 @@ impl Key for [u8; 16] {
 impl<A: Key, B: Key> Key for (A, B) {
     type Value<'a> = (A::Value<'a>, B::Value<'a>);
 
-    fn write((first, second): Self::Value<'_>, out: &mut KeyBytes) {
+    fn write((first, second): Self::Value<'_>, out: &mut Joined) {
         A::write(first, out);
         B::write(second, out);
     }
 
-    fn read<'a>(bytes: &mut &'a [u8]) -> Self::Value<'a> {
+    fn read<'a>(bytes: &mut StoredKey<'a>) -> Self::Value<'a> {
         (A::read(bytes), B::read(bytes))
     }
 
-    fn dump(bytes: &mut &[u8], parts: &mut Vec<Value>) {
+    fn dump(bytes: &mut StoredKey<'_>, parts: &mut Vec<Value>) {
         A::dump(bytes, parts);
         B::dump(bytes, parts);
     }
@@ -109,11 +106,11 @@ macro_rules! id_keys {
         impl Key for $id {
             type Value<'a> = $id;
 
-            fn write(key: $id, out: &mut KeyBytes) {
+            fn write(key: $id, out: &mut Joined) {
                 u64::write(key.0.into(), out);
             }
 
-            fn read(bytes: &mut &[u8]) -> $id {
+            fn read(bytes: &mut StoredKey<'_>) -> $id {
                 $id(u64::read(bytes) as $number)
             }
         }

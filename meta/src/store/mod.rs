@@ -5,6 +5,7 @@
 mod key;
 mod leaf;
 mod omitted_defaults;
+mod record;
 mod sections;
 mod table;
 mod tree;
@@ -13,6 +14,7 @@ pub use key::{DumpKey, dump_bytes};
 pub(crate) use key::{Key, Name};
 
 pub use omitted_defaults::OmitDefaults;
+pub use record::{Joined, Record, StoredKey, StoredValue};
 pub(crate) use sections::table_group;
 pub use sections::{SectionLayout, Sections};
 pub use table::RowForm;

@@ -8,7 +8,8 @@ use std::ops::ControlFlow;
 
 use prost::Message;
 
-use super::key::{Key, KeyBytes};
+use super::key::Key;
+use super::record::{Joined, Record, StoredValue};
 use super::tree::Tree;
 
 pub(crate) struct Table<K, V, F = AllFields> {
@@ -53,14 +54,14 @@ impl<K: Key, V, F: RowForm<V>> Table<K, V, F> {
     }
 
     pub(crate) fn get(&self, key: K::Value<'_>) -> Option<V> {
-        self.stored(key).map(F::decode)
+        self.stored(key).map(|row| F::decode(&row.joined()))
     }
 
     pub(crate) fn contains(&self, key: K::Value<'_>) -> bool {
         self.stored(key).is_some()
     }
 
-    fn stored(&self, key: K::Value<'_>) -> Option<&[u8]> {
+    fn stored(&self, key: K::Value<'_>) -> Option<StoredValue<'_>> {
         // The tables of a feature that nobody uses are empty, and are asked all the same.
         if self.len() == 0 { None } else { self.tree.get(&encode::<K>(key)) }
     }
@@ -90,7 +91,7 @@ impl<K: Key, V, F: RowForm<V>> Table<K, V, F> {
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (K::Value<'_>, V)> {
-        self.tree.iter_from(&[]).map(|(mut key, row)| (K::read(&mut key), F::decode(row)))
+        self.tree.iter_from(&[]).map(|(mut key, row)| (K::read(&mut key), F::decode(&row.joined())))
     }
 }
 
@@ -101,7 +102,7 @@ impl<A: Key, B: Key, V: Message + Default> Table<(A, B), V> {
         first: A::Value<'_>,
     ) -> impl Iterator<Item = (B::Value<'a>, V)> + use<'a, A, B, V> {
         let prefix = encode::<A>(first);
-        within::<B, V>(self.tree.iter_from(&prefix), prefix)
+        within::<B>(self.tree.iter_from(&prefix), prefix).map(decoded)
     }
 
     pub(crate) fn keys_under<'a>(
@@ -109,8 +110,7 @@ impl<A: Key, B: Key, V: Message + Default> Table<(A, B), V> {
         first: A::Value<'_>,
     ) -> impl Iterator<Item = B::Value<'a>> + use<'a, A, B, V> {
         let prefix = encode::<A>(first);
-        let keys = self.tree.iter_from(&prefix).map(|(key, _)| (key, &[][..]));
-        within::<B, ()>(keys, prefix).map(|(key, ())| key)
+        within::<B>(self.tree.iter_from(&prefix), prefix).map(|(key, _)| key)
     }
 
     /// The rows under `first`, starting at `second`.
@@ -122,7 +122,7 @@ impl<A: Key, B: Key, V: Message + Default> Table<(A, B), V> {
         let prefix = encode::<A>(first);
         let mut start = prefix.clone();
         B::write(second, &mut start);
-        within::<B, V>(self.tree.iter_from(&start), prefix)
+        within::<B>(self.tree.iter_from(&start), prefix).map(decoded)
     }
 
     /// The keys of the rows under `first`, starting at `second`.
@@ -134,8 +134,7 @@ impl<A: Key, B: Key, V: Message + Default> Table<(A, B), V> {
         let prefix = encode::<A>(first);
         let mut start = prefix.clone();
         B::write(second, &mut start);
-        let keys = self.tree.iter_from(&start).map(|(key, _)| (key, &[][..]));
-        within::<B, ()>(keys, prefix).map(|(key, ())| key)
+        within::<B>(self.tree.iter_from(&start), prefix).map(|(key, _)| key)
     }
 
     /// The last row under `first` that comes before `second`.
@@ -147,7 +146,7 @@ impl<A: Key, B: Key, V: Message + Default> Table<(A, B), V> {
         let prefix = encode::<A>(first);
         let mut end = prefix.clone();
         B::write(second, &mut end);
-        within::<B, V>(self.tree.before(&end).into_iter(), prefix).next()
+        within::<B>(self.tree.before(&end).into_iter(), prefix).next().map(decoded)
     }
 }
 
@@ -163,23 +162,26 @@ impl<A: Key, B: Key> Table<(A, B), u64> {
         // A number's message is a tag and then its lowest bits, which tell most numbers apart.
         let (prefix, values) =
             (encode::<A>(first), wanted.map(|one| one.encode_to_vec()).collect());
-        self.tree.find_values(&prefix, values, |key, row| {
-            visit(B::read(&mut &key[prefix.len()..]), AllFields::decode(row))
+        self.tree.find_values(&prefix, values, |mut key, row| {
+            visit(<(A, B)>::read(&mut key).1, AllFields::decode(row))
         });
     }
 }
 
-fn within<'a, B: Key, V: Message + Default>(
-    records: impl Iterator<Item = (&'a [u8], &'a [u8])>,
-    prefix: KeyBytes,
-) -> impl Iterator<Item = (B::Value<'a>, V)> {
-    records.map_while(move |(key, row)| {
-        Some((B::read(&mut key.strip_prefix(&prefix[..])?), AllFields::decode(row)))
-    })
+/// The records up to the first whose key lacks `prefix`, each with the rest of its key.
+fn within<'a, B: Key>(
+    records: impl Iterator<Item = Record<'a>>,
+    prefix: Joined,
+) -> impl Iterator<Item = (B::Value<'a>, StoredValue<'a>)> {
+    records.map_while(move |(key, row)| Some((B::read(&mut key.strip_prefix(&prefix)?), row)))
 }
 
-fn encode<K: Key>(key: K::Value<'_>) -> KeyBytes {
-    let mut bytes = KeyBytes::new();
+fn decoded<K, V: Message + Default>((key, row): (K, StoredValue<'_>)) -> (K, V) {
+    (key, AllFields::decode(&row.joined()))
+}
+
+fn encode<K: Key>(key: K::Value<'_>) -> Joined {
+    let mut bytes = Joined::new();
     K::write(key, &mut bytes);
     bytes
 }

@@ -6,9 +6,11 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use super::leaf::{Leaf, compare};
+use super::leaf::Leaf;
+use super::record::{Record, StoredKey, StoredValue, compare};
 
-/// The longest key and value. Together they keep a page's offsets within its slots.
+/// The longest key and value. A page splits near the middle of its bytes, so it never has more than
+/// three such values, and its offsets fit in its slots.
 pub const KEY_BYTES_MAX: usize = 288;
 pub const VALUE_BYTES_MAX: usize = 256 * 1024;
 /// The size at which a leaf splits. A page costs about 250 bytes besides its records.
@@ -49,7 +51,7 @@ impl Tree {
         self.len
     }
 
-    pub(crate) fn get(&self, key: &[u8]) -> Option<&[u8]> {
+    pub(crate) fn get(&self, key: &[u8]) -> Option<StoredValue<'_>> {
         let mut node = &*self.root;
         loop {
             match node {
@@ -60,7 +62,7 @@ impl Tree {
     }
 
     /// The last record whose key is less than `key`.
-    pub(crate) fn before(&self, key: &[u8]) -> Option<(&[u8], &[u8])> {
+    pub(crate) fn before(&self, key: &[u8]) -> Option<Record<'_>> {
         self.root.before(key)
     }
 
@@ -78,7 +80,7 @@ impl Tree {
         &'a self,
         prefix: &[u8],
         mut values: Vec<Vec<u8>>,
-        mut visit: impl FnMut(&'a [u8], &'a [u8]) -> ControlFlow<()>,
+        mut visit: impl FnMut(StoredKey<'a>, &[u8]) -> ControlFlow<()>,
     ) {
         let mut passes = [false; 256];
         values.iter().for_each(|value| passes[usize::from(value[1])] = true);
@@ -87,8 +89,9 @@ impl Tree {
         loop {
             let end = place.leaf.end_of_prefix(place.index, prefix);
             for (key, value) in place.leaf.sieve(place.index..end, &passes) {
-                let is_wanted = values.binary_search_by(|one| compare(one, value)).is_ok();
-                if is_wanted && visit(key, value).is_break() {
+                let value = value.joined();
+                let is_wanted = values.binary_search_by(|one| compare(one, &value)).is_ok();
+                if is_wanted && visit(key, &value).is_break() {
                     return;
                 }
             }
@@ -120,7 +123,7 @@ impl Tree {
 }
 
 impl Page {
-    fn before(&self, key: &[u8]) -> Option<(&[u8], &[u8])> {
+    fn before(&self, key: &[u8]) -> Option<Record<'_>> {
         match self {
             Page::Leaf(leaf) => leaf.record(leaf.find(key).unwrap_or_else(|at| at).checked_sub(1)?),
             Page::Branch(branch) => {
@@ -146,8 +149,9 @@ impl Page {
                     // When appending, move only the new record, so that rising keys leave full
                     // pages behind.
                     let right =
-                        leaf.split_off(if appended { leaf.len() - 1 } else { leaf.len() / 2 });
-                    (right.record(0).expect("a split moves a record").0.into(), Page::Leaf(right))
+                        leaf.split_off(if appended { leaf.len() - 1 } else { leaf.middle() });
+                    let (least, _) = right.record(0).expect("a split moves a record");
+                    (least.joined()[..].into(), Page::Leaf(right))
                 })
             }
             Page::Branch(branch) => {
@@ -233,13 +237,14 @@ impl TreeBuilder {
     /// Appends a record. Returns false, and adds nothing, unless `key` is greater than the last
     /// key.
     pub fn push(&mut self, key: &[u8], value: &[u8]) -> bool {
-        let is_full = self.open.size() + key.len() + value.len() > LEAF_BYTES;
-        if is_full && self.open.find(key) == Err(self.open.len()) {
+        if !self.open.ends_before(key) {
+            return false;
+        } else if self.open.size() + key.len() + value.len() > LEAF_BYTES {
             self.close_page();
         }
-        let pushed = self.open.push(key, value);
-        self.len += u64::from(pushed);
-        pushed
+        self.open.push(key, value);
+        self.len += 1;
+        true
     }
 
     pub fn finish(mut self) -> Tree {
@@ -257,7 +262,7 @@ impl TreeBuilder {
 
     fn close_page(&mut self) {
         if let Some((least, _)) = self.open.record(0) {
-            self.pages.push((least.into(), Arc::new(Page::Leaf(self.open.take()))));
+            self.pages.push((least.joined()[..].into(), Arc::new(Page::Leaf(self.open.take()))));
         }
     }
 }
@@ -287,7 +292,7 @@ fn descend<'a>(
 }
 
 impl<'a> Iterator for Iter<'a> {
-    type Item = (&'a [u8], &'a [u8]);
+    type Item = Record<'a>;
 
     fn next(&mut self) -> Option<Self::Item> {
         loop {
@@ -323,9 +328,17 @@ mod tests {
 
     type Model = BTreeMap<Vec<u8>, Vec<u8>>;
 
+    fn whole((key, value): Record<'_>) -> (Vec<u8>, Vec<u8>) {
+        (key.joined().to_vec(), value.joined().to_vec())
+    }
+
+    fn key_of(record: Option<Record<'_>>) -> Option<Vec<u8>> {
+        record.map(|record| whole(record).0)
+    }
+
     fn assert_same(tree: &Tree, model: &Model) {
         assert_eq!(tree.len(), model.len() as u64);
-        assert!(tree.iter_from(&[]).eq(model.iter().map(|(k, v)| (&k[..], &v[..]))));
+        assert!(tree.iter_from(&[]).map(whole).eq(model.clone()));
     }
 
     #[test]
@@ -335,20 +348,33 @@ mod tests {
         let mut clones = Vec::new();
         // It grows to three levels, and then shrinks to nearly nothing.
         for step in 0..60_000 {
+            // Keys that start with a small byte share it and more with their page, and others do not.
             let key = rng.random_range(0..6000).to_string().into_bytes();
+            let key = Vec::from_iter(key.iter().map(|digit| digit - b'0'));
             if rng.random_bool(if step < 20_000 { 0.8 } else { 0.01 }) {
-                let size =
-                    if step % 997 == 0 { 70_000 } else { rng.random_range(0..LEAF_BYTES / 10) };
-                tree.insert(&key, &vec![step as u8; size]);
-                model.insert(key.clone(), vec![step as u8; size]);
+                let size = match step % 997 {
+                    0 => VALUE_BYTES_MAX,
+                    _ if rng.random() => rng.random_range(0..40),
+                    _ => rng.random_range(0..LEAF_BYTES / 5),
+                };
+                let mut value = vec![0; size];
+                value
+                    .get_mut(rng.random_range(0..=size))
+                    .into_iter()
+                    .for_each(|it| *it = step as u8);
+                tree.insert(&key, &value);
+                model.insert(key.clone(), value);
             } else {
                 assert_eq!(tree.remove(&key), model.remove(&key).is_some());
             }
-            assert_eq!(tree.get(&key), model.get(&key).map(Vec::as_slice));
+            assert_eq!(
+                tree.get(&key).map(|value| value.joined().to_vec()).as_ref(),
+                model.get(&key)
+            );
             let before = model.range(..key.clone()).next_back();
-            assert_eq!(tree.before(&key).map(|row| row.0), before.map(|row| &row.0[..]));
+            assert_eq!(key_of(tree.before(&key)).as_ref(), before.map(|row| row.0));
             let next = model.range(key.clone()..).next();
-            assert_eq!(tree.iter_from(&key).next().map(|row| row.0), next.map(|row| &row.0[..]));
+            assert_eq!(key_of(tree.iter_from(&key).next()).as_ref(), next.map(|row| row.0));
             if step % 5000 == 0 {
                 clones.push((tree.clone(), model.clone()));
             } else if step % 5000 == 2500 {
@@ -364,6 +390,20 @@ mod tests {
     }
 
     #[test]
+    fn a_page_stays_within_its_slots_however_the_longest_values_arrive() {
+        for order in [|n: u8| n, |n: u8| 255 - n, |n: u8| n.reverse_bits(), |n: u8| n ^ 128] {
+            let (mut tree, mut model) = (Tree::default(), Model::new());
+            let small = (0..=255).flat_map(|n| [0, 1, 2].map(|more| (vec![n, more], vec![])));
+            let long = (0..40).map(|n| (vec![order(n)], vec![n; VALUE_BYTES_MAX]));
+            for (key, value) in small.chain(long) {
+                tree.insert(&key, &value);
+                model.insert(key, value);
+            }
+            assert_same(&tree, &model);
+        }
+    }
+
+    #[test]
     fn ids_are_found_however_unevenly_they_are_spread() {
         let mut rng = StdRng::seed_from_u64(3);
         for gap_bits in [1, 2, 10, 50] {
@@ -376,7 +416,7 @@ mod tests {
             for id in ids.iter().flat_map(|id| [id - 1, *id, id + 1]) {
                 let next = ids.get(ids.partition_point(|other| *other < id));
                 let found = tree.iter_from(&id.to_be_bytes()).next();
-                assert_eq!(found.map(|row| row.0.to_vec()), next.map(|id| id.to_be_bytes().into()));
+                assert_eq!(key_of(found), next.map(|id| id.to_be_bytes().into()));
                 assert_eq!(tree.get(&id.to_be_bytes()).is_some(), next == Some(&id));
             }
         }
@@ -385,21 +425,23 @@ mod tests {
     #[test]
     fn a_search_by_value_finds_what_a_filter_does() {
         let (mut rng, mut tree) = (StdRng::seed_from_u64(2), Tree::default());
-        let value = |rng: &mut StdRng| vec![rng.random_range(0..9); rng.random_range(0..5)];
+        let value = |rng: &mut StdRng| {
+            Vec::from_iter((0..rng.random_range(0..5)).map(|_| rng.random_range(0..3)))
+        };
         for _ in 0..30_000 {
             tree.insert(rng.random_range(0..99_999).to_string().as_bytes(), &value(&mut rng));
         }
         for prefix in ["", "0", "1", "42", "777", "9", "99", "a"].map(str::as_bytes) {
             let values = Vec::from_iter((0..6).map(|_| value(&mut rng)).filter(|v| v.len() > 1));
-            let is_wanted = |(key, value): &(&[u8], &[u8])| {
+            let is_wanted = |(key, value): &(Vec<u8>, Vec<u8>)| {
                 key.starts_with(prefix) && values.iter().any(|one| one == value)
             };
             let mut found = Vec::new();
             tree.find_values(prefix, values.clone(), |key, value| {
-                found.push((key, value));
+                found.push((key.joined().to_vec(), value.to_vec()));
                 ControlFlow::Continue(())
             });
-            assert_eq!(found, Vec::from_iter(tree.iter_from(&[]).filter(is_wanted)));
+            assert_eq!(found, Vec::from_iter(tree.iter_from(&[]).map(whole).filter(is_wanted)));
         }
     }
 }

@@ -71,7 +71,7 @@ impl World {
                     let tables =
                         state.sections().into_iter().filter(|(tag, _)| ![18, 19].contains(tag));
                     let rows = tables.flat_map(|(tag, tree)| {
-                        tree.iter_from(&[]).map(move |(k, v)| (tag, k.to_vec(), v.to_vec()))
+                        tree.iter_from(&[]).map(move |(k, v)| (tag, k.joined(), v.joined()))
                     });
                     (rows.collect::<Vec<_>>(), Meta { edits: 0, ..state.header() })
                 };

@@ -55,11 +55,11 @@ fn dump_file(path: &Path, out: &mut impl Write) -> io::Result<()> {
     image::scan(fs::File::open(path)?, |_| Ok(()))?;
     image::scan(fs::File::open(path)?, |part| match part {
         Part::Header(header) => line(json!({ "image": message("ImageHeader", header)? })),
-        Part::Row { tag, mut key, row } => {
+        Part::Row { tag, key, row } => {
             let SectionLayout { table, row_type, dump_key } =
                 State::section_layout(tag).ok_or_else(|| too_new("a table"))?;
             let mut parts = Vec::new();
-            dump_key(&mut key, &mut parts);
+            dump_key(&mut key.into(), &mut parts);
             let row = match row_type {
                 "()" => Value::Null,
                 "u32" | "u64" => u64::decode(row)?.into(),

@@ -91,13 +91,13 @@ impl Applied {
         };
         out.write_all(&MAGIC)?;
         out.write_all(&FORMAT.to_be_bytes())?;
-        write_field(&mut out, &header.encode_to_vec())?;
+        write_field(&mut out, [&header.encode_to_vec()])?;
         for (tag, tree) in self.state.sections().into_iter().filter(|(_, tree)| tree.len() > 0) {
             write_number(&mut out, tag.into())?;
             write_number(&mut out, tree.len())?;
             for (key, row) in tree.iter_from(&[]) {
-                write_field(&mut out, key)?;
-                write_field(&mut out, row)?;
+                write_field(&mut out, key.pieces())?;
+                write_field(&mut out, row.pieces())?;
             }
         }
         write_number(&mut out, 0)?;
@@ -145,9 +145,9 @@ fn write_number(out: &mut impl Write, number: u64) -> io::Result<()> {
     out.write_all(&bytes[..prost::encoding::encoded_len_varint(number)])
 }
 
-fn write_field(out: &mut impl Write, bytes: &[u8]) -> io::Result<()> {
-    write_number(out, bytes.len() as u64)?;
-    out.write_all(bytes)
+fn write_field<const N: usize>(out: &mut impl Write, pieces: [&[u8]; N]) -> io::Result<()> {
+    write_number(out, pieces.iter().map(|piece| piece.len() as u64).sum())?;
+    pieces.iter().try_for_each(|piece| out.write_all(piece))
 }
 
 pub(super) enum Part<'a> {

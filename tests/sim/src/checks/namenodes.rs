@@ -45,7 +45,8 @@ pub(crate) fn digest(state: &State) -> blake3::Hash {
     let mut bytes = format!("{:?}", state.header()).into_bytes();
     for (tag, rows) in state.sections() {
         bytes.extend(tag.to_be_bytes());
-        rows.iter_from(&[]).for_each(|(key, row)| bytes.extend(key.iter().chain(row.iter())));
+        rows.iter_from(&[])
+            .for_each(|(key, row)| bytes.extend(key.joined().into_iter().chain(row.joined())));
     }
     blake3::hash(&bytes)
 }
