@@ -24,7 +24,8 @@
 //! page 2 names 3      still unnamed: 2       the last page, so 2 is removed and checked for repair
 //! ```
 //!
-//! Until its report is complete a node counts as stale, so it gets no new blocks.
+//! Until its report is complete a node counts as stale, so repair sends it no copies. It does get
+//! new blocks, which it names in the incremental reports that go with the pages.
 //!
 //! # What a reported replica means
 //!

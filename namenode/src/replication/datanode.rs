@@ -56,6 +56,19 @@ impl TrackedDataNode {
         }
     }
 
+    /// Whether the node is live, or would be but for the full block report that it is sending. With
+    /// millions of replicas that report takes minutes, and a new block need not wait for it.
+    pub(super) fn answers(&self, policy: &Policy, now: Instant) -> bool {
+        match self.state(policy, now) {
+            NodeState::Live => true,
+            NodeState::Stale => {
+                matches!(self.report, FullReportProgress::Partial(_))
+                    && now < self.heard + policy.stale_after
+            }
+            NodeState::Dead => false,
+        }
+    }
+
     /// The bytes that compaction could write to the node, including its reserved space. A node of
     /// the first release does not report this, so its ordinary free space is used.
     pub(super) fn compaction_room(&self) -> u64 {

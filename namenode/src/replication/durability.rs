@@ -95,7 +95,7 @@ impl ReplicaManager {
             (_, AdminState::Maintenance) => "is in maintenance",
             (_, AdminState::Decommission) => "is being decommissioned",
             (NodeState::Dead, _) => "is dead",
-            (NodeState::Stale, _) => "is stale",
+            (NodeState::Stale, _) if !node.answers(&self.policy, now) => "is stale",
             _ if node.is_hung() => "has no volume that answers",
             _ if has_failed_volumes && node.space().capacity == 0 => "has no working volume",
             _ => return None,

@@ -207,7 +207,7 @@ impl ReplicaManager {
         self.state_of(id, now) == NodeState::Live
     }
 
-    /// Whether a node can be given blocks.
+    /// Whether a node is live and in service.
     pub(super) fn is_usable(&self, id: NodeId, now: Instant) -> bool {
         self.is_live(id, now) && self.nodes[&id].row.admin_state() == AdminState::InService
     }

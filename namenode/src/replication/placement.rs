@@ -11,6 +11,7 @@ use keelfs_meta::State;
 use keelfs_meta::schema::Block;
 use keelfs_proto::limits::REPLICATION_MAX;
 use keelfs_proto::topology::Location;
+use keelfs_proto::wire::AdminState;
 use keelfs_proto::{NodeId, Result, fail};
 use rand::Rng;
 use rand::seq::IndexedRandom;
@@ -165,7 +166,7 @@ impl ReplicaManager {
         exact.map_or_else(|| on_host.clone(), |id| vec![*id])
     }
 
-    /// The nodes that are live, in service and have room for a block.
+    /// The nodes that answer, are in service and have room for a block.
     pub(super) fn nodes_for_new_blocks(&self, now: Instant) -> impl Iterator<Item = NodeId> {
         let all = self.topology.all().iter().copied();
         all.filter(move |id| self.may_take(*id, &[], self.policy.block_size, now))
@@ -198,7 +199,8 @@ impl ReplicaManager {
                     rank(&self.nodes[&id], &held, &nowhere),
                 )
             };
-            self.may_take(id, holders, block.length, now).then(key)
+            // A node that is still reporting may yet turn out to have the block.
+            (self.may_take(id, holders, block.length, now) && self.is_live(id, now)).then(key)
         };
         let before = shortfall(None);
         let will_do = |(failed, after, ..): &(bool, usize, _, _)| {
@@ -217,10 +219,12 @@ impl ReplicaManager {
     }
 
     fn may_take(&self, id: NodeId, holders: &[NodeId], bytes: u64, now: Instant) -> bool {
-        self.is_usable(id, now)
+        let node = &self.nodes[&id];
+        node.answers(&self.policy, now)
+            && node.row.admin_state() == AdminState::InService
             && !holders.contains(&id)
-            && !self.nodes[&id].is_hung()
-            && self.nodes[&id].space().available >= bytes
+            && !node.is_hung()
+            && node.space().available >= bytes
     }
 
     /// Picks one of the nodes with the lowest `suitability` key, at random by weight. It first

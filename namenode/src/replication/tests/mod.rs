@@ -330,6 +330,18 @@ fn a_late_report_is_ignored_and_a_full_one_drops_what_it_leaves_out() {
     assert_eq!(counts(&sim), [1, 0]);
 }
 
+#[test]
+fn a_node_takes_new_blocks_while_it_sends_a_full_report_and_keeps_them_after_it() {
+    let mut sim = Sim::new(&["/r1"]);
+    sim.beat(1, |beat| beat.full_report_starts = true);
+    let takers = |sim: &Sim, now| Vec::from_iter(sim.manager.nodes_for_new_blocks(now));
+    assert_eq!(takers(&sim, sim.now), [NodeId(1)]);
+    assert_eq!(takers(&sim, sim.now + sim.manager.policy.stale_after), []);
+    let new = sim.store(&[1]);
+    sim.beat(1, |beat| beat.full_report_ends = true);
+    assert!(sim.manager.replicas.good(BlockId(new)).eq([NodeId(1)]));
+}
+
 /// The node has lost a disk and restarted, and the block is sealed between two pages of its report.
 #[test]
 fn a_seal_during_a_full_report_does_not_keep_a_replica_that_the_report_leaves_out() {
