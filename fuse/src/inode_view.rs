@@ -103,7 +103,8 @@ impl InodeView {
         self.requested_at = None;
     }
 
-    /// Has the next status replace this one, which shows changes that the cluster may never make.
+    /// Lets the next status replace this one, even if it seems older. After a directory lease is
+    /// broken, this one may show changes that the cluster never made.
     pub(crate) fn distrust(&mut self) {
         self.status.as_of = 0;
         self.expire();

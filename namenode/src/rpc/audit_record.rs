@@ -82,17 +82,14 @@ impl AuditRecord {
 
     fn of_change(change: &change::Body, mut attribution: Attribution) -> AuditRecord {
         let mut attributions = std::mem::take(&mut attribution.queued).into_iter();
-        let mut record =
-            AuditRecord::new(of_change(change), rights::of_change(change).audit, attribution);
+        let of_one = |change, attribution| {
+            AuditRecord::new(describe_change(change), rights::of_change(change).audit, attribution)
+        };
+        let mut record = of_one(change, attribution);
         if let change::Body::Queued(op) = change {
             let changes = op.changes.iter().take(QUEUED_CHANGES_MAX);
             for change in changes.flat_map(|queued| queued.change.as_ref()?.body.as_ref()) {
-                let (audit, attribution) = (rights::of_change(change).audit, attributions.next());
-                record.queued.push(AuditRecord::new(
-                    of_change(change),
-                    audit,
-                    attribution.unwrap_or_default(),
-                ));
+                record.queued.push(of_one(change, attributions.next().unwrap_or_default()));
             }
         }
         record
@@ -200,7 +197,7 @@ impl Subject {
     }
 }
 
-fn of_change(change: &change::Body) -> (&'static str, Subject) {
+fn describe_change(change: &change::Body) -> (&'static str, Subject) {
     use change::Body as Op;
     let (none, octal) = (Subject::default(), |mode: u32| format!("{mode:04o}"));
     match change {
@@ -399,7 +396,7 @@ mod tests {
 
     #[test]
     fn a_subject_has_two_whole_paths_and_stays_short_however_long_the_call() {
-        let subject = |change| of_change(&change).1.to_string();
+        let subject = |change| describe_change(&change).1.to_string();
         let both = format!("{} -> {}", "a".repeat(8192), "b".repeat(8192));
         let (from, to) = (target("a", 1 << 19), target("b", 8192));
         assert_eq!(subject(change::Body::Rename(Rename { from, to, ..Rename::default() })), both);

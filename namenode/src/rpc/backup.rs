@@ -17,7 +17,6 @@ use keelfs_os::thread::block_on;
 use keelfs_os::thread::spawn_blocking;
 use keelfs_proto::wire::{BackupPart, Backups, Failure, outcome};
 use keelfs_proto::{Result, fail};
-use tokio::sync::Semaphore;
 use tokio::sync::mpsc;
 use tonic::Status;
 
@@ -47,7 +46,7 @@ impl NameNode {
         }
         let leases =
             Vec::from_iter(self.group.machine.read().state.directory_leases().directories());
-        self.recall(&leases, &Semaphore::new(1)).await?;
+        self.recall(&leases, None).await?;
         let turn = self.tree_walks.clone().acquire_owned().await;
         let life = if self.group.machine.level() >= 2 { life } else { Duration::ZERO };
         let until = self.uptime() + life.as_millis() as u64;

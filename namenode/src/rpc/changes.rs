@@ -114,7 +114,10 @@ impl Connection {
         request.change = Change { body: Some(change), level: 0, describe }.encode_to_vec().into();
         let outcome = match tree {
             Some(tree) => Box::pin(self.propose_removal(request, tree)).await?,
-            None => node.propose_past_leases(edit::Body::Request(request), &self.held_back).await?,
+            None => {
+                node.propose_past_leases(edit::Body::Request(request), Some(&self.held_back))
+                    .await?
+            }
         };
         if let Some(directory) = leased
             && !node.group.machine.read().state.directory_leases().contains(directory)

@@ -5,7 +5,6 @@ use keelfs_meta::schema::{AdminStateChange, edit};
 use keelfs_os::{clock, random};
 use keelfs_proto::wire::{AdminState, Failure, Issued, SafeMode, SetAdminState, command, outcome};
 use keelfs_proto::{NodeId, Result, fail};
-use tokio::sync::Semaphore;
 use tracing::info;
 
 use crate::clocks::time_of_day;
@@ -103,7 +102,7 @@ impl NameNode {
             }
             (false, false) => whole?,
         }
-        self.propose_past_leases(edit::Body::SafeMode(on), &Semaphore::new(1)).await?;
+        self.propose_past_leases(edit::Body::SafeMode(on), None).await?;
         info!(on, "safe mode");
         Ok(())
     }

@@ -19,13 +19,14 @@ const POLL_WAIT: Duration = Duration::from_secs(1);
 
 impl NameNode {
     /// Recalls the leases of `directories`, and returns once they have all ended. The leader's
-    /// housekeeping breaks those whose holders are silent.
+    /// housekeeping breaks those whose holders are silent. A client's call takes one of its
+    /// connection's `turns` meanwhile.
     pub(super) async fn recall(
         &self,
         directories: &[InodeId],
-        turns: &Semaphore,
+        turns: Option<&Semaphore>,
     ) -> Result<(), Failure> {
-        let Ok(_turn) = turns.try_acquire() else {
+        let Ok(_turn) = turns.map(Semaphore::try_acquire).transpose() else {
             fail!(Unavailable, "too many of this client's calls are waiting for directory leases");
         };
         let started = clock::now();
@@ -52,7 +53,7 @@ impl NameNode {
     pub(super) async fn propose_past_leases(
         &self,
         edit: edit::Body,
-        turns: &Semaphore,
+        turns: Option<&Semaphore>,
     ) -> Result<Outcome, Failure> {
         let (edit, mut no_grants) = (EncodedEdit::from(edit), None);
         loop {
@@ -84,7 +85,7 @@ impl Connection {
                 return Ok(());
             }
             no_grants.get_or_insert_with(|| node.recalls.stop_grants());
-            Box::pin(node.recall(&leases, &self.held_back)).await?;
+            Box::pin(node.recall(&leases, Some(&self.held_back))).await?;
         }
     }
 

@@ -47,7 +47,7 @@ impl Connection {
             }
             let outcome = self
                 .node
-                .propose_past_leases(edit::Body::Request(request.clone()), &self.held_back)
+                .propose_past_leases(edit::Body::Request(request.clone()), Some(&self.held_back))
                 .await?;
             if !asks_for_retry(&outcome) {
                 return Ok(outcome);

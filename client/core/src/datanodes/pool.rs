@@ -129,7 +129,11 @@ impl DataNodePool {
         &self,
         address: &str,
     ) -> (Option<Connection>, Option<OwnedMutexGuard<()>>) {
-        let dialler = self.diallers.lock().entry(address.into()).or_default().clone();
+        let dialler = {
+            let mut diallers = self.diallers.lock();
+            diallers.retain(|_, it| Arc::strong_count(it) > 1 || it.turn.try_lock().is_err());
+            diallers.entry(address.into()).or_default().clone()
+        };
         let mut turn = pin!(timeout(DIAL_WAIT_MAX, dialler.turn.clone().lock_owned()));
         loop {
             tokio::select! {

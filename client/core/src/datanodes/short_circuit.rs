@@ -78,9 +78,14 @@ type ReplicaKey = (NodeId, BlockId);
 /// Concurrent readers share one request, and so also its error.
 type CachedAnswer = Arc<OnceCell<Result<Option<Arc<OpenReplica>>>>>;
 
+/// The permit for the two descriptors of one replica.
+type Descriptors = Arc<OwnedSemaphorePermit>;
+
 struct OpenReplica {
     files: ShortCircuitReplica,
     order: Arc<ReadOrder>,
+    /// Shared with the slot, which a read on a hung disk can outlast.
+    _descriptors: Descriptors,
 }
 
 /// The replicas whose files this client has open.
@@ -98,10 +103,11 @@ struct ReplicaTable {
     swept: Option<Instant>,
 }
 
+#[derive(Clone)]
 struct Slot {
     answer: CachedAnswer,
     used: Instant,
-    _descriptors: OwnedSemaphorePermit,
+    descriptors: Descriptors,
 }
 
 impl ShortCircuitCache {
@@ -154,7 +160,8 @@ impl ShortCircuitCache {
                 table.upgrade().and_then(|table| table.lock().slots.remove(&key));
             });
         }
-        let answer = slot.get_or_init(|| Box::pin(self.request_files(nodes, node, grant))).await;
+        let request = || Box::pin(self.request_files(nodes, node, grant, slot.descriptors));
+        let answer = slot.answer.get_or_init(request).await;
         answer.clone().inspect_err(|_| drop(table.lock().slots.remove(&key)))
     }
 
@@ -163,6 +170,7 @@ impl ShortCircuitCache {
         nodes: &DataNodePool,
         node: &DataNodeInfo,
         grant: &Bytes,
+        _descriptors: Descriptors,
     ) -> Result<Option<Arc<OpenReplica>>> {
         let exchange = |mut connection: Connection| async move {
             if !connection.is_local() {
@@ -174,7 +182,8 @@ impl ShortCircuitCache {
         match nodes.exchange(node, exchange).await {
             Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
             files => {
-                let open = |files| Arc::new(OpenReplica { files, order: Arc::default() });
+                let open =
+                    |files| Arc::new(OpenReplica { files, order: Arc::default(), _descriptors });
                 Ok(files.ok().flatten().map(open))
             }
         }
@@ -236,22 +245,22 @@ impl ReplicaTable {
 
     /// Returns the slot and whether it is new, or `None` if the node is remote or the table is
     /// full.
-    fn find_or_add(&mut self, key: ReplicaKey, now: Instant) -> Option<(CachedAnswer, bool)> {
+    fn find_or_add(&mut self, key: ReplicaKey, now: Instant) -> Option<(Slot, bool)> {
         if self.remote_nodes.contains(&key.0) {
             return None;
         } else if let Some(slot) = self.slots.get_mut(&key) {
             slot.used = now;
-            return Some((slot.answer.clone(), false));
+            return Some((slot.clone(), false));
         }
         let is_sweep_due = self.swept.is_none_or(|swept| now - swept >= IDLE_MIN / 8);
         if self.descriptors.available_permits() == 0 && is_sweep_due {
             self.slots.retain(|_, slot| now - slot.used < IDLE_MIN);
             self.swept = Some(now);
         }
-        let _descriptors = self.descriptors.clone().try_acquire_owned().ok()?;
-        let answer = CachedAnswer::default();
-        self.slots.insert(key, Slot { answer: answer.clone(), used: now, _descriptors });
-        Some((answer, true))
+        let descriptors = self.descriptors.clone().try_acquire_owned().ok()?.into();
+        let slot = Slot { answer: CachedAnswer::default(), used: now, descriptors };
+        self.slots.insert(key, slot.clone());
+        Some((slot, true))
     }
 }
 

@@ -83,7 +83,8 @@ impl Session {
         self.namenode.channel().has_reached(SessionState::Expired)
     }
 
-    /// Has new work get another session, because it is no longer known what this one holds.
+    /// Makes new work use another session. After a directory lease has lost changes that opened or
+    /// closed files, the client no longer knows what this one holds.
     pub fn retire(&self) {
         self.namenode.channel().advance_to(SessionState::Retired);
     }
