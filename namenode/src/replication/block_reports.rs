@@ -55,7 +55,7 @@ use std::time::Instant;
 
 use keelfs_meta::State;
 use keelfs_meta::schema::NodeRow;
-use keelfs_proto::wire::{DataNodeIdentity, HeartbeatRequest, NodeState, Replica, ReplicaState};
+use keelfs_proto::wire::{DataNodeIdentity, HeartbeatRequest, Replica, ReplicaState};
 use keelfs_proto::{BlockId, NodeId, Result, fail};
 
 use super::backlog::WaitReason;
@@ -78,10 +78,7 @@ impl ReplicaManager {
         };
         let NodeRow { name, address, host, location, .. } = &node.row;
         let other_boot = node.last.as_ref().is_some_and(|last| last.boot != boot);
-        if other_boot
-            && *address != identity.address
-            && node.state(&self.policy, now) == NodeState::Live
-        {
+        if other_boot && *address != identity.address && node.answers(&self.policy, now) {
             fail!(InvalidInput, "its volumes are those of {name}, which is running at {address}");
         }
         let same = (name, address, host) == (&identity.name, &identity.address, &identity.host);

@@ -134,7 +134,8 @@ impl ReplicaManager {
             return Ok(());
         }
         let cause = match self.check_nodes(least as u32, now) {
-            Ok(()) => format!("a write needs {least}, and the copy is not finished"),
+            Ok(()) => (self.awaited_report())
+                .unwrap_or_else(|| format!("a write needs {least}, and the copy is not finished")),
             Err(obstacle) => obstacle.to_string(),
         };
         fail!(Unavailable, "a pipeline broke, and left {held} of block {block}'s replicas: {cause}")

@@ -166,11 +166,17 @@ impl ReplicaManager {
 
     /// A node with a hung disk goes on sending heartbeats, but cannot answer a fence for a replica
     /// on that disk. So recovery treats the node as stale, and waits for it only if no other node
-    /// knows what the writer flushed.
+    /// knows what the writer flushed. A node that is stale only for its full block report will
+    /// answer as soon as a live one.
     fn state_for_recovery(&self, id: NodeId, now: Instant) -> NodeState {
-        let mut volumes = self.nodes[&id].last.iter().flat_map(|beat| &beat.troubled_volumes);
+        let node = &self.nodes[&id];
+        let mut volumes = node.last.iter().flat_map(|beat| &beat.troubled_volumes);
         let has_hung = volumes.any(|volume| volume.condition() == VolumeCondition::Hung);
-        self.state_of(id, now).max(if has_hung { NodeState::Stale } else { NodeState::Live })
+        match node.answers(&self.policy, now) {
+            true if has_hung => NodeState::Stale,
+            true => NodeState::Live,
+            false => node.state(&self.policy, now),
+        }
     }
 }
 

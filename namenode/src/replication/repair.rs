@@ -72,11 +72,15 @@ impl ReplicaManager {
 
     /// Why all repair is paused, or `None` if it is not.
     pub(super) fn repair_paused_by(&mut self, state: &State) -> Option<String> {
-        let awaited = self.awaited.map(|id| {
-            let name = &self.nodes[&id].row.name;
-            format!("DataNode {name} has not reported since this NameNode started, and does not count as dead yet")
-        });
-        self.check_writable(state).err().map(|error| error.to_string()).or(awaited)
+        self.check_writable(state).err().map(|error| error.to_string()).or(self.awaited_report())
+    }
+
+    /// Names a node for whose first full block report all repair waits, if there is one.
+    pub(super) fn awaited_report(&self) -> Option<String> {
+        let name = &self.nodes[&self.awaited?].row.name;
+        Some(format!(
+            "DataNode {name} has not reported since this NameNode started, and does not count as dead yet"
+        ))
     }
 
     /// Orders excess replicas deleted, and returns what the block waits for.

@@ -22,7 +22,7 @@ const SILENCE_ANNOUNCED_FOR: Duration = Duration::from_secs(60);
 impl ReplicaManager {
     /// Brings the lists of slow and of silent nodes up to date.
     pub(super) fn update_slow_nodes(&mut self, now: Instant) {
-        let mut verdicts = self.find_slow_nodes();
+        let mut verdicts = self.find_slow_nodes(now);
         self.silent.clear();
         for (id, node) in &mut self.nodes {
             let slow = verdicts.remove(id);
@@ -44,9 +44,9 @@ impl ReplicaManager {
         }
     }
 
-    fn find_slow_nodes(&self) -> HashMap<NodeId, String> {
+    fn find_slow_nodes(&self, now: Instant) -> HashMap<NodeId, String> {
         let live = || {
-            let live = self.nodes.iter().filter(|(_, node)| node.was == NodeState::Live);
+            let live = self.nodes.iter().filter(|(_, node)| node.answers(&self.policy, now));
             live.filter_map(|(id, node)| Some((*id, node, node.last.as_ref()?)))
         };
         // To a node that stalls, all its peers seem slow. So only the reports of nodes that are not

@@ -64,7 +64,8 @@ impl ReplicaManager {
         Ok([holders, fallback_nodes].map(|nodes| nodes.into_iter().map(|id| id.0).collect()))
     }
 
-    /// Live nodes, nearest first, and equally near ones in any order. Slow ones come last.
+    /// The nodes that answer, nearest first, and equally near ones in any order. Slow ones come
+    /// last.
     pub(crate) fn nearest(
         &self,
         (reader, excluded): (&ClientLocation, &[u32]),
@@ -72,8 +73,10 @@ impl ReplicaManager {
         now: Instant,
         random: &mut impl Rng,
     ) -> Vec<NodeId> {
-        let live =
-            self.nodes.keys().filter(|id| self.is_live(**id, now) && !excluded.contains(&id.0));
+        let live = self
+            .nodes
+            .keys()
+            .filter(|id| self.nodes[id].answers(&self.policy, now) && !excluded.contains(&id.0));
         let mut nodes: Vec<_> = live.copied().collect();
         nodes.sort_by_cached_key(|id| {
             let node = &self.nodes[id];

@@ -87,7 +87,7 @@ pub enum NodeState {
     /// The node's heartbeats arrive, and its replicas are known.
     Live,
     /// The node has been silent for a short while, or has not finished reporting its replicas. It
-    /// gets no new blocks and is read last.
+    /// is read last, and gets no new blocks while it is silent.
     Stale,
     /// The node has been silent for `dead_after`. Its blocks are copied to other nodes.
     Dead,

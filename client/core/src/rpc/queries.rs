@@ -122,8 +122,8 @@ impl<C: NameNodeChannel> NameNodeClient<C> {
         self.query(Body::Locate(locate)).await.map(Layout::from_wire)
     }
 
-    /// Up to `count` live DataNodes, the best for this caller first. With `for_writing`, only those
-    /// that could take a new block are offered.
+    /// Up to `count` DataNodes that answer, the best for this caller first. With `for_writing`, only
+    /// those that could take a new block are offered.
     pub async fn suggest_nodes(
         &self,
         count: u32,

@@ -337,6 +337,8 @@ fn a_node_takes_new_blocks_while_it_sends_a_full_report_and_keeps_them_after_it(
     let takers = |sim: &Sim, now| Vec::from_iter(sim.manager.nodes_for_new_blocks(now));
     assert_eq!(takers(&sim, sim.now), [NodeId(1)]);
     assert_eq!(takers(&sim, sim.now + sim.manager.policy.stale_after), []);
+    let anywhere = (&Default::default(), &[][..]);
+    assert_eq!(sim.manager.nearest(anywhere, 1, sim.now, &mut sim.random), [NodeId(1)]);
     let new = sim.store(&[1]);
     sim.beat(1, |beat| beat.full_report_ends = true);
     assert!(sim.manager.replicas.good(BlockId(new)).eq([NodeId(1)]));
@@ -368,6 +370,8 @@ fn a_dead_writers_block_is_sealed_at_the_shortest_replica_that_stayed_up() {
         let inode = sim.world.create("/f", session, OpenMode::Lease, false).unwrap();
         let block = sim.world.allocate(session, inode, &[1, 2, 3]);
         sim.world.edit(edit::Body::ExpireSession(session));
+        // A node that is in the middle of a full block report is waited for like the others.
+        sim.beat(3, |beat| beat.full_report_starts = true);
         for (node, (length, visible, interrupted)) in (1..).zip(answers) {
             assert!(sim.manager.plan_recoveries(&sim.world.state, sim.now).is_empty());
             assert_eq!(sim.beat(node, |_| {}).fences.len(), 1);
