@@ -102,6 +102,23 @@ async fn a_holder_that_is_cut_off_does_not_win_a_lock_file_that_another_client_w
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn no_program_sees_a_change_that_is_not_yet_durable() {
+    require_mounts!();
+    let cluster = cluster_with_long_sessions().await;
+    let (proxy, mount) = mount_behind_proxy(&cluster, "durable");
+    succeed(&mut mount.sh("mkdir d; touch d/f"));
+    proxy.mute(true);
+    let mut writer = mount.sh("setfattr -n user.a -v new d/f").spawn().unwrap();
+    tokio::time::sleep(Duration::from_millis(500)).await;
+    let mut reader = mount.sh("getfattr -n user.a d/f >/dev/null").spawn().unwrap();
+    tokio::time::sleep(Duration::from_millis(500)).await;
+    let early = reader.try_wait().unwrap();
+    proxy.mute(false);
+    assert!(writer.wait().unwrap().success() && reader.wait().is_ok());
+    assert!(!early.is_some_and(|status| status.success()));
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn changes_that_are_lost_with_a_broken_lease_are_reported_and_never_arrive() {
     require_mounts!();
     let cluster = cluster_with_long_sessions().await;
@@ -165,4 +182,24 @@ async fn a_holder_loses_nothing_because_the_leader_stalls_during_a_recall() {
     mount.signal(Signal::CONT);
     listing.await.unwrap();
     assert!(!namenode.log().contains("breaking a directory's lease"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn calls_that_wait_for_a_frozen_holder_do_not_hold_up_their_clients_other_calls() {
+    require_mounts!();
+    let cluster = cluster_with_long_sessions().await;
+    let client = cluster.client().await;
+    let mount = Mount::start(&cluster.config(), &[]);
+    fs::create_dir(mount.at("d")).unwrap();
+    mount.signal(Signal::STOP);
+    // These are more than a connection may have in progress.
+    let waiting = tokio::task::JoinSet::from_iter((0..300).map(|n| {
+        let client = client.clone();
+        async move { client.create_dir(format!("/d/{n}"), 0o755).await }
+    }));
+    tokio::time::sleep(Duration::from_millis(500)).await;
+    client.create_dir("/elsewhere", 0o755).await.unwrap();
+    assert!(!cluster.namenodes[0].log().contains("breaking a directory's lease"));
+    mount.signal(Signal::CONT);
+    waiting.join_all().await.into_iter().for_each(Result::unwrap);
 }

@@ -29,6 +29,7 @@ pub(crate) struct Lease {
     granted_on_day: SystemTime,
     /// The connection for whose token the shadow was made. The lease is given back on another.
     connection: u64,
+    replies: Replies,
     /// Shared while the leader is asked where a file's bytes are, and taken to make a change. So
     /// the leader's answer agrees with the shadow.
     turn: RwLock<()>,
@@ -43,11 +44,23 @@ struct LeaseState {
     /// `None` once the lease has ended.
     shadow: Option<Shadow>,
     queue: Queue,
+    /// The number of the last change that no answer may show before it is durable. Without it, one
+    /// program could find a file gone whose removal by another is then lost.
+    unconfirmed: u64,
     /// Why changes were lost, and whether those that were awaited may simply be made again.
     failure: Option<(Error, bool)>,
 }
 
-/// When a change returns.
+/// When a client's changes under a lease return. A write's commit always waits until it is durable.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Replies {
+    /// As without a lease, which then only spares the client its lookups.
+    OnceDurable,
+    /// At once. The change is lost if the lease is broken before a [sync](crate::Leases::sync).
+    Early,
+}
+
+/// When one change returns.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Reply {
     OnceDurable,
@@ -57,7 +70,7 @@ pub(crate) enum Reply {
 }
 
 impl Lease {
-    pub(crate) fn new(grant: Grant, asked: Instant, connection: u64) -> Lease {
+    pub(crate) fn new(grant: Grant, asked: Instant, connection: u64, replies: Replies) -> Lease {
         let now = clock::now();
         Lease {
             directory: InodeId(grant.status.inode),
@@ -65,10 +78,12 @@ impl Lease {
             granted: (grant.status.changed, now),
             granted_on_day: clock::time_of_day(),
             connection,
+            replies,
             turn: RwLock::default(),
             state: Mutex::new(LeaseState {
                 shadow: Some(Shadow::new(grant)),
                 queue: Queue::new(asked, now),
+                unconfirmed: 0,
                 failure: None,
             }),
             work: Notify::new(),
@@ -107,9 +122,13 @@ impl Lease {
     }
 
     /// The answer to a query, or `None` if the lease must be given back for it.
-    pub(crate) fn query(&self, query: &query::Body) -> Option<Result<outcome::Body>> {
-        let LeaseState { shadow, queue, .. } = &mut *self.state.lock();
-        shadow.as_ref().filter(|_| self.is_usable(queue, clock::now()))?.query(query)
+    pub(crate) async fn query(&self, query: &query::Body) -> Option<Result<outcome::Body>> {
+        let (answer, unconfirmed) = {
+            let LeaseState { shadow, queue, unconfirmed, .. } = &mut *self.state.lock();
+            let shadow = shadow.as_ref().filter(|_| self.is_usable(queue, clock::now()))?;
+            (shadow.query(query)?, *unconfirmed)
+        };
+        self.until_durable(unconfirmed).await.ok().map(|()| answer)
     }
 
     /// Asks the leader where a file's bytes are, which the shadow does not know.
@@ -138,7 +157,7 @@ impl Lease {
             let progress = self.progress.notified();
             {
                 let _turn = self.turn.write().await;
-                let (LeaseState { shadow, queue, .. }, now) =
+                let (LeaseState { shadow, queue, unconfirmed, .. }, now) =
                     (&mut *self.state.lock(), clock::now());
                 let shadow = shadow.as_mut().filter(|_| self.is_usable(queue, now))?;
                 if shadow.lacks_number_for(change) {
@@ -147,7 +166,7 @@ impl Lease {
                     let time = self.granted.0 + (now - self.granted.1).as_nanos() as i64;
                     let Made { answer, touched } = match shadow.change(change, describe, time)? {
                         Ok(made) => made,
-                        Err(refusal) => return Some(Err(refusal)),
+                        Err(refusal) => break (Err(refusal), *unconfirmed),
                     };
                     let change = Some(Change { body: Some(change.clone()), ..Change::default() });
                     let queued = Queued {
@@ -160,16 +179,20 @@ impl Lease {
                     if queue.push(queued) && reply != Reply::OnceDurable {
                         self.work.notify_one();
                     }
-                    break (answer, queue.last());
+                    if (self.replies, reply) == (Replies::OnceDurable, Reply::OnceDurable) {
+                        *unconfirmed = queue.last();
+                    }
+                    break (Ok(answer), queue.last());
                 }
             }
             self.work.notify_one();
             progress.await;
         };
         match reply {
-            Reply::Early | Reply::Unheeded => Some(Ok(answer)),
+            _ if answer.is_err() => self.until_durable(number).await.ok().map(|()| answer),
+            Reply::Early | Reply::Unheeded => Some(answer),
             Reply::OnceDurable => match self.until_durable(number).await {
-                Ok(()) => Some(Ok(answer)),
+                Ok(()) => Some(answer),
                 Err((error, may_repeat)) => (!may_repeat).then_some(Err(error)),
             },
         }

@@ -14,20 +14,11 @@ use keelfs_proto::{InodeId, Result};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::lease::{Lease, Reply};
+use crate::lease::{Lease, Replies, Reply};
 use crate::queue::Loss;
 
 /// The most leases that a client asks for at one time.
 const LEASES_MAX: usize = 8;
-
-/// When a change under a lease returns. A write's commit always waits until it is durable.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Replies {
-    /// As without a lease, which then only spares the client its lookups.
-    OnceDurable,
-    /// At once. The change is lost if the lease is broken before a [`Leases::sync`].
-    Early,
-}
 
 /// A client's directory leases. Dropping this abandons them, as a crash would.
 pub struct Leases {
@@ -97,7 +88,7 @@ impl Leases {
         if let Some(lease) = self.starts_of(|| reach::of_query(&body)).pop() {
             if let query::Body::Locate(locate) = body {
                 return lease.locate(self.rpc(), locate).await;
-            } else if let Some(answer) = lease.query(&body) {
+            } else if let Some(answer) = lease.query(&body).await {
                 return answer;
             }
             lease.give_back().await;
@@ -213,7 +204,7 @@ impl Leases {
         if let Some((numbers, status)) = changed.lease.zip(made.cloned()) {
             let level = self.client.defaults().level;
             let grant = Grant { caller, session: session.id(), level, place, status, numbers };
-            let lease = Arc::new(Lease::new(grant, asked, connection));
+            let lease = Arc::new(Lease::new(grant, asked, connection, self.replies));
             if connection != self.rpc().connections() {
                 lease.begin_giving_back();
             }

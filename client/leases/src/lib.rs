@@ -21,5 +21,6 @@ mod lease;
 mod leases;
 mod queue;
 
-pub use leases::{Leases, Replies};
+pub use lease::Replies;
+pub use leases::Leases;
 pub use queue::Loss;

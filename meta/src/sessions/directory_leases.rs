@@ -10,7 +10,8 @@
 //! A `Mkdir` may ask for a lease of its new directory, which comes with a range of inode numbers.
 //! The holder then keeps a [`Shadow`](crate::Shadow) of the tree, applies its changes to that, and
 //! sends them on in order, many to an edit. The shadow runs this crate's `apply`, so the changes
-//! have the same outcomes here.
+//! have the same outcomes here. A mount returns from a change before it is sent only with
+//! `--close=async`. By default the lease spares it just the lookups.
 //!
 //! That holds only while nothing else touches the tree, or what decides the holder's rights in it.
 //! So a call whose path leads into a leased directory is held back, and so is one that reads or

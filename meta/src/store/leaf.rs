@@ -31,6 +31,7 @@ impl Slot {
     const OFFSET_SHIFT: u32 = 12;
 
     fn new(offset: usize, shared: usize, own: usize) -> Slot {
+        debug_assert!(offset < 1 << 20 && shared < 8 && own < 512);
         Slot((offset << Slot::OFFSET_SHIFT | shared << 9 | own) as u32)
     }
 
@@ -246,6 +247,7 @@ impl Leaf {
         self.bytes.resize(total.max(new_total), 0);
         self.bytes.copy_within(old.end..total, old.start + size);
         self.bytes.truncate(new_total);
+        debug_assert!(new_total < 1 << 20, "a slot's offset has 20 bits");
         let shift = (size.wrapping_sub(old.len()) << Slot::OFFSET_SHIFT) as u32;
         self.slots[index + 1..].iter_mut().for_each(|slot| slot.0 = slot.0.wrapping_add(shift));
     }

@@ -2,8 +2,9 @@
 //! makes calls in it while the other clients come to do the same. Now and then it dies with its
 //! lease, and leaves its session alive.
 //!
-//! A change under a lease is promised only once it is synced. So it stays on record with an unknown
-//! outcome until then, and only afterwards with the answer that it got, at the time that it got it.
+//! With early replies, a change is promised only once it is synced. So it stays on record with an
+//! unknown outcome until then, and only afterwards with the answer that it got, at the time that it
+//! got it. Otherwise every answer counts at once.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -34,7 +35,7 @@ pub(super) async fn work(run: &Run, root: &Client, host: &str) {
         let leases = Leases::start(client.core().clone(), replies, move |_| {
             flag.store(true, Ordering::Relaxed)
         });
-        let holder = Holder { run, client: &client, leases, has_lost };
+        let holder = Holder { run, client: &client, leases, replies, has_lost };
         while run.goes_on().await && holder.fill_directory(root).await.unwrap_or(true) {}
         if run.has_faults() {
             trace::note("a lease's holder dies", client.user());
@@ -49,6 +50,7 @@ struct Holder<'a> {
     run: &'a Run,
     client: &'a Client,
     leases: Arc<Leases>,
+    replies: Replies,
     has_lost: Arc<AtomicBool>,
 }
 
@@ -80,6 +82,9 @@ impl Holder<'_> {
                 }
                 let begun = begin_call(run, number, call);
                 answered.extend(make_call(run, begun, self.perform(directory, call)).await);
+                if self.replies == Replies::OnceDurable {
+                    answered.drain(..).for_each(|call| _ = call.record(run));
+                }
                 sleep(dice::millis(1, 30)).await;
             }
             if dice::one_in(12) {
