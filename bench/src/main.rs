@@ -1,5 +1,6 @@
 //! Benchmarks of KeelFS alone, and its side of `bench/compare`. Each checks its results.
 
+mod buffer;
 mod cluster;
 mod compaction;
 mod driver;

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use rustix::fs::{Advice, fadvise};
 
+use crate::buffer::page_aligned;
 use crate::cluster::Cluster;
 use crate::payload::Payload;
 
@@ -56,10 +57,11 @@ pub(crate) fn write_and_sync(path: &Path, payload: &Payload) -> Result<Duration>
 
 /// Reads a file that is not in this machine's cache under that name.
 pub(crate) fn read_afresh(path: &Path, mut take: impl FnMut(&[u8])) -> Result<Duration> {
-    let (mut file, mut buffer) = (File::open(path)?, vec![0; CALL_BYTES]);
+    let (mut file, mut memory) = (File::open(path)?, Vec::new());
+    let buffer = page_aligned(&mut memory, CALL_BYTES);
     fadvise(&file, 0, None, Advice::DontNeed)?;
     let started = Instant::now();
-    while let length @ 1.. = file.read(&mut buffer)? {
+    while let length @ 1.. = file.read(buffer)? {
         take(&buffer[..length]);
     }
     let time = started.elapsed();

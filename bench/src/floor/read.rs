@@ -11,17 +11,19 @@ use anyhow::Result;
 
 use super::process::ServerProcess;
 use super::sums::Sums;
+use crate::buffer::page_aligned;
 use crate::payload::Payload;
 
 /// The time to read `path`, which holds the payload.
 pub(crate) fn measure(payload: &Payload, packet: usize, path: &Path) -> Result<Duration> {
     let server = ServerProcess::start(|command| command.arg("send").arg(path))?;
-    let (mut buffer, mut sums, mut expected) = (vec![0; packet], Sums::default(), Sums::default());
+    let (mut memory, mut sums, mut expected) = (Vec::new(), Sums::default(), Sums::default());
+    let buffer = page_aligned(&mut memory, packet);
     let started = Instant::now();
     let mut socket = server.connect()?;
     for _ in (0..payload.length).step_by(packet) {
-        socket.read_exact(&mut buffer)?;
-        sums.add(&buffer);
+        socket.read_exact(buffer)?;
+        sums.add(buffer);
     }
     let time = started.elapsed();
     payload.pieces(packet).for_each(|piece| expected.add(&piece));

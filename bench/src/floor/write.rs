@@ -15,11 +15,11 @@ use rustix::fs::FallocateFlags;
 
 use super::process::ServerProcess;
 use super::sums::Sums;
+use crate::buffer::page_aligned;
 use crate::payload::Payload;
 
 /// Writes in flight on each hop.
 const DEPTH: usize = 4;
-const ALIGN: usize = 4096;
 
 /// The time until all three files are durable.
 pub(crate) fn measure(payload: &Payload, packet: usize, scratch: &Path) -> Result<Duration> {
@@ -57,13 +57,13 @@ pub(super) fn hop(
     let file =
         File::options().create_new(true).write(true).custom_flags(libc::O_DIRECT).open(path)?;
     rustix::fs::fallocate(&file, FallocateFlags::empty(), 0, length)?;
-    let mut memory = vec![0; (DEPTH + 1) * packet + ALIGN];
-    let start = memory.as_ptr().align_offset(ALIGN);
+    let mut memory = Vec::new();
+    let buffers = page_aligned(&mut memory, (DEPTH + 1) * packet);
     let mut sums = Sums::default();
 
     // Each buffer has a thread that writes it, and one buffer is being filled.
     thread::scope(|scope| -> Result<()> {
-        let writers = memory[start..].chunks_exact_mut(packet).map(|buffer| {
+        let writers = buffers.chunks_exact_mut(packet).map(|buffer| {
             let ((full, filled), (free, freed)) = (mpsc::channel(), mpsc::channel());
             let (file, first) = (&file, free.send(Ok(buffer)));
             first.expect("the receiver is here");
