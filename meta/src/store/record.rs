@@ -118,7 +118,7 @@ impl<'a> From<&'a [u8]> for StoredKey<'a> {
     }
 }
 
-/// A value as [`Pattern::shorten`] left it.
+/// A value as `Pattern::shorten` left it.
 #[derive(Clone, Copy)]
 pub struct StoredValue<'a> {
     pub(super) pattern: &'a Pattern,
